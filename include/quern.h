@@ -1,0 +1,210 @@
+/* Quern: run language models.
+ *
+ * A call that can fail returns false or NULL and describes the cause in its quern_error, which
+ * may be NULL. The library never prints, exits or aborts. Zero in an options struct means the
+ * default, and so does a NULL pointer to one. Every _free function accepts NULL.
+ *
+ * A tokenizer may be used from many threads at once. A model, with its contexts and sequences,
+ * belongs to one thread at a time.
+ */
+#ifndef QUERN_H
+#define QUERN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define QUERN_VERSION "0.1.0"
+
+typedef int32_t quern_token;
+#define QUERN_NO_TOKEN (-1)
+
+typedef struct quern_model quern_model;
+typedef struct quern_tokenizer quern_tokenizer;
+typedef struct quern_context quern_context;
+typedef struct quern_sequence quern_sequence;
+typedef struct quern_sampler quern_sampler;
+
+typedef struct quern_error {
+    char message[1024];
+} quern_error;
+
+/* Hears of long work and of things worth a warning. Either function may be NULL. Calls come from
+ * the thread that called the library. A task's last report has done == total. */
+typedef struct quern_reporter {
+    void (*progress)(void *user, const char *task, uint64_t done, uint64_t total);
+    void (*warning)(void *user, const char *message);
+    void *user;
+} quern_reporter;
+
+/* Releases an array or string that the library returned as the caller's. */
+void quern_free(void *memory);
+
+/* Models */
+
+typedef struct quern_model_options {
+    const char *hub_file;     /* which file of a hub repository to use */
+    const char *quant;        /* quantize while loading, to a type or mix such as "Q8_0" */
+    const char *isa;          /* the highest instruction set to use, such as "avx2" */
+    const char *pretokenizer; /* replaces the file's tokenizer.ggml.pre */
+    const char *rope_scaling; /* replaces the model's: "none", "linear" or "yarn" */
+    float rope_scale;         /* the factor by which rope_scaling stretches the context */
+    float rope_base;          /* replaces the model's base frequency */
+    int32_t yarn_original_context;
+    int32_t threads;  /* by default, as many as this process may use */
+    bool lock_memory; /* keep the weights from being swapped out */
+    quern_reporter reporter;
+} quern_model_options;
+
+typedef struct quern_model_info {
+    const char *name;
+    const char *architecture;
+    const char *file_type; /* such as "Q4_K_M" */
+    const char *isa;       /* the kernels in use */
+    uint64_t parameters;
+    uint64_t weight_bytes;
+    int32_t layers;
+    int32_t width;
+    int32_t vocabulary; /* logits in a row, which may be more than the tokenizer has tokens */
+    int32_t context;    /* the longest sequence that the model is made for */
+    int32_t threads;
+} quern_model_info;
+
+/* `source` is a GGUF file or any of its shards, a Hugging Face folder, or owner/repo[:QUANT]. */
+quern_model *quern_model_open(const char *source, const quern_model_options *options,
+                              quern_error *error);
+void quern_model_free(quern_model *model);
+const quern_model_info *quern_model_describe(const quern_model *model);
+const quern_tokenizer *quern_model_tokenizer(const quern_model *model);
+
+/* Text */
+
+enum quern_tokenize_flags {
+    QUERN_ADD_SPECIAL = 1,  /* add BOS and EOS, if the vocabulary asks for them */
+    QUERN_PARSE_SPECIAL = 2 /* read the names of control tokens as those tokens */
+};
+
+/* Opens a model's tokenizer without its weights. */
+quern_tokenizer *quern_tokenizer_open(const char *source, const quern_model_options *options,
+                                      quern_error *error);
+void quern_tokenizer_free(quern_tokenizer *tokenizer);
+int32_t quern_tokenizer_size(const quern_tokenizer *tokenizer);
+
+/* Accepts any bytes. *tokens is the caller's. */
+bool quern_tokenize(const quern_tokenizer *tokenizer, const char *text, size_t size, int flags,
+                    quern_token **tokens, size_t *count, quern_error *error);
+
+/* A token's bytes, which may be part of a character. Empty for an id outside the vocabulary. */
+const char *quern_token_text(const quern_tokenizer *tokenizer, quern_token token, size_t *size);
+bool quern_token_is_control(const quern_tokenizer *tokenizer, quern_token token);
+bool quern_token_ends_reply(const quern_tokenizer *tokenizer, quern_token token);
+/* QUERN_NO_TOKEN if the vocabulary has none. */
+quern_token quern_token_bos(const quern_tokenizer *tokenizer);
+quern_token quern_token_eos(const quern_tokenizer *tokenizer);
+bool quern_tokenizer_adds_bos(const quern_tokenizer *tokenizer);
+
+typedef struct quern_message {
+    const char *role;
+    const char *content;
+} quern_message;
+
+/* The model's chat template, or NULL. */
+const char *quern_chat_template(const quern_tokenizer *tokenizer);
+
+/* The prompt that asks for the assistant's next turn, by `chat_template` or, if that is NULL, by
+ * the model's own. A message's text never becomes a control token. *tokens is the caller's. */
+bool quern_chat_prompt(const quern_tokenizer *tokenizer, const char *chat_template,
+                       const quern_message *messages, size_t message_count, quern_token **tokens,
+                       size_t *count, quern_error *error);
+
+/* Evaluation */
+
+/* Sees the hidden state after the embedding (layer -1) and after each layer. */
+typedef void quern_layer_observer(void *user, int32_t layer, const float *rows, size_t row_count,
+                                  size_t width);
+
+typedef struct quern_context_options {
+    int32_t context;        /* the most tokens in a sequence; by default the model's own */
+    int32_t micro_batch;    /* tokens that pass through the layers together; by default 512 */
+    const char *key_type;   /* "f16", the default, or "f32" */
+    const char *value_type; /* likewise */
+    quern_layer_observer *observer;
+    void *observer_user;
+} quern_context_options;
+
+/* Holds the cache, which grows as it is used. Free sequences first, and the model last. */
+quern_context *quern_context_new(quern_model *model, const quern_context_options *options,
+                                 quern_error *error);
+void quern_context_free(quern_context *context);
+int32_t quern_context_limit(const quern_context *context);
+
+quern_sequence *quern_sequence_new(quern_context *context, quern_error *error);
+/* A copy that shares the cache of the tokens so far. */
+quern_sequence *quern_sequence_fork(const quern_sequence *sequence, quern_error *error);
+void quern_sequence_free(quern_sequence *sequence);
+/* The tokens evaluated so far; valid until the sequence changes. */
+const quern_token *quern_sequence_tokens(const quern_sequence *sequence, size_t *count);
+/* Keeps as much as it can of the prefix that the sequence shares with `tokens`, forgets the rest,
+ * and returns the length kept. A count of 0 empties the sequence. */
+size_t quern_sequence_keep_prefix(quern_sequence *sequence, const quern_token *tokens,
+                                  size_t count);
+
+/* Saves a sequence, or restores it in place of its contents. Only the same weights, RoPE settings
+ * and cache types can restore a state. */
+bool quern_sequence_save(const quern_sequence *sequence, const char *path, quern_error *error);
+bool quern_sequence_restore(quern_sequence *sequence, const char *path, quern_error *error);
+
+typedef struct quern_input {
+    quern_sequence *sequence;
+    const quern_token *tokens; /* appended to the sequence */
+    size_t count;
+    size_t logit_rows; /* how many of the last tokens need logits */
+} quern_input;
+
+/* Evaluates tokens of different sequences together. If it fails, no sequence has changed.
+ * Logits that are not finite are a failure. */
+bool quern_step(quern_context *context, const quern_input *inputs, size_t input_count,
+                quern_error *error);
+
+/* A row of the last step's logits, numbered through its inputs in order; NULL past the last. */
+const float *quern_logits(const quern_context *context, size_t row);
+
+/* Sampling */
+
+typedef struct quern_logit_bias {
+    quern_token token;
+    float bias; /* -INFINITY bans the token */
+} quern_logit_bias;
+
+/* Zero turns each stage off, so that all zeros is greedy. */
+typedef struct quern_sampler_options {
+    uint64_t seed;
+    float temperature;
+    int32_t top_k;
+    float top_p;
+    float min_p;
+    float repeat_penalty;
+    float presence_penalty;
+    float frequency_penalty;
+    int32_t penalty_window; /* how many of the latest tokens are penalised; -1 for all */
+    bool ignore_eos;        /* ban the tokens that end a reply */
+    const quern_logit_bias *biases;
+    size_t bias_count;
+} quern_sampler_options;
+
+quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_options *options,
+                                 quern_error *error);
+void quern_sampler_free(quern_sampler *sampler);
+/* Picks the token that follows `history`. The same arguments always give the same token. */
+quern_token quern_sample(quern_sampler *sampler, const float *logits, const quern_token *history,
+                         size_t history_count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

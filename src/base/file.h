@@ -1,0 +1,38 @@
+/* Reading files, and writing them so that a failure leaves nothing behind. */
+#ifndef QUERN_BASE_FILE_H
+#define QUERN_BASE_FILE_H
+
+#include "base/memory.h"
+
+struct input_file {
+    char *path; /* NULL when closed, so {0} is safe to close */
+    int descriptor;
+    uint64_t size;
+};
+
+/* Opens a regular file. Every error here names the path. */
+bool input_open(struct input_file *file, const char *path, quern_error *error);
+/* Reads exactly `size` bytes. Safe from many threads. */
+bool input_read(const struct input_file *file, uint64_t offset, void *data, size_t size,
+                quern_error *error);
+void input_close(struct input_file *file);
+
+/* Appends all of a file or pipe, refusing one of more than `limit` bytes. */
+bool file_read_all(const char *path, size_t limit, struct buffer *contents, quern_error *error);
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+/* Whether both exist and are one file, through whatever links. */
+bool paths_are_same_file(const char *a, const char *b);
+
+/* Bytes go to a temporary file beside `path`, which takes that name only in output_commit. */
+struct output_file;
+
+struct output_file *output_open(const char *path, quern_error *error);
+bool output_write(struct output_file *file, const void *data, size_t size, quern_error *error);
+/* Flushes, and returns a path by which what was written can be read and checked. */
+const char *output_preview(struct output_file *file, quern_error *error);
+bool output_commit(struct output_file *file, quern_error *error);
+/* Discards the file unless it was committed. Accepts NULL. */
+void output_close(struct output_file *file);
+
+#endif

@@ -1,0 +1,125 @@
+#include "base/machine.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+/* Copies what follows `marker` on the first line of the file that has it. */
+static bool find_in_file(const char *path, const char *marker, char rest[PATH_MAX]) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    char line[PATH_MAX];
+    const char *found = NULL;
+    while (!found && fgets(line, sizeof line, file))
+        found = strstr(line, marker);
+    fclose(file);
+    if (found) {
+        found += strlen(marker);
+        snprintf(rest, PATH_MAX, "%.*s", (int)strcspn(found, "\n"), found);
+    }
+    return found != NULL;
+}
+
+/* The index-th number in a one-line file; 0 if that is missing, negative or "max". */
+static uint64_t read_number(const char *folder, const char *name, int index) {
+    char path[2 * PATH_MAX], line[PATH_MAX], *next = line;
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    if (!find_in_file(path, "", line))
+        return 0;
+    long long number = 0;
+    for (int i = 0; i <= index; i++)
+        number = strtoll(next, &next, 10);
+    return number > 0 ? (uint64_t)number : 0;
+}
+
+static uint64_t tighter(uint64_t a, uint64_t b) {
+    return a && (!b || a < b) ? a : b;
+}
+
+static uint64_t tightest_limit(const char *root, const char *group,
+                               uint64_t (*read_limit)(const char *folder)) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s%s", root, group);
+    for (uint64_t limit = 0;;) {
+        limit = tighter(limit, read_limit(folder));
+        char *slash = strrchr(folder, '/');
+        if (!slash || (size_t)(slash - folder) < strlen(root))
+            return limit;
+        *slash = '\0';
+    }
+}
+
+/* Versions 2 and 1 of control groups name their files differently. */
+static uint64_t read_cpu_limit(const char *folder) {
+    uint64_t quota = read_number(folder, "cpu.max", 0) | read_number(folder, "cpu.cfs_quota_us", 0);
+    uint64_t period =
+        read_number(folder, "cpu.max", 1) | read_number(folder, "cpu.cfs_period_us", 0);
+    return period ? (quota + period - 1) / period : 0;
+}
+
+static uint64_t read_memory_limit(const char *folder) {
+    return read_number(folder, "memory.max", 0) | read_number(folder, "memory.limit_in_bytes", 0);
+}
+
+int cgroup_cpu_limit(const char *root, const char *group) {
+    uint64_t limit = tightest_limit(root, group, read_cpu_limit);
+    return limit < INT_MAX ? (int)limit : 0;
+}
+
+uint64_t cgroup_memory_limit(const char *root, const char *group) {
+    return tightest_limit(root, group, read_memory_limit);
+}
+
+/* Hyperthreads share their core's arithmetic units, so each core counts once. */
+static int cores_in_affinity(void) {
+    cpu_set_t allowed, cores;
+    if (sched_getaffinity(0, sizeof allowed, &allowed))
+        return 1;
+    CPU_ZERO(&cores);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &allowed))
+            continue;
+        char path[128], siblings[PATH_MAX];
+        snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
+                 cpu);
+        size_t core = find_in_file(path, "", siblings) ? strtoul(siblings, NULL, 10) : cpu;
+        CPU_SET(core, &cores);
+    }
+    return CPU_COUNT(&cores);
+}
+
+int usable_cores(void) {
+    char group[PATH_MAX];
+    uint64_t cores = (uint64_t)cores_in_affinity();
+    if (find_in_file("/proc/self/cgroup", "0::", group))
+        cores = tighter(cores, (uint64_t)cgroup_cpu_limit(CGROUP_ROOT, group));
+    if (find_in_file("/proc/self/cgroup", ":cpu,cpuacct:", group) ||
+        find_in_file("/proc/self/cgroup", ":cpu:", group))
+        cores = tighter(cores, (uint64_t)cgroup_cpu_limit(CGROUP_ROOT "/cpu", group));
+    return (int)cores;
+}
+
+uint64_t usable_memory(void) {
+    char text[PATH_MAX];
+    uint64_t bytes = UINT64_MAX;
+    if (find_in_file("/proc/meminfo", "MemAvailable:", text))
+        bytes = strtoull(text, NULL, 10) * 1024;
+    if (find_in_file("/proc/self/cgroup", "0::", text))
+        bytes = tighter(bytes, cgroup_memory_limit(CGROUP_ROOT, text));
+    if (find_in_file("/proc/self/cgroup", ":memory:", text))
+        bytes = tighter(bytes, cgroup_memory_limit(CGROUP_ROOT "/memory", text));
+    return bytes;
+}
+
+double clock_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,21 @@
+/* What this process may use of the machine. */
+#ifndef QUERN_BASE_MACHINE_H
+#define QUERN_BASE_MACHINE_H
+
+#include <stdint.h>
+
+/* The physical cores in the affinity mask, capped by the control group's CPU quota. */
+int usable_cores(void);
+
+/* Bytes that can be allocated without swapping, capped by the control group's limit. */
+uint64_t usable_memory(void);
+
+/* The tightest limits on the control group `group` and its parents, in the hierarchy mounted at
+ * `root`. 0 means none. A quota of 1.5 CPUs counts as 2. */
+int cgroup_cpu_limit(const char *root, const char *group);
+uint64_t cgroup_memory_limit(const char *root, const char *group);
+
+/* Seconds from an arbitrary start. */
+double clock_seconds(void);
+
+#endif

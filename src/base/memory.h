@@ -1,0 +1,51 @@
+/* Allocation that reports failure, and growing arrays. */
+#ifndef QUERN_BASE_MEMORY_H
+#define QUERN_BASE_MEMORY_H
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline size_t min_size(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static inline size_t max_size(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+static inline size_t divide_up(size_t value, size_t unit) {
+    return (value + unit - 1) / unit;
+}
+
+static inline size_t round_up(size_t value, size_t unit) {
+    return divide_up(value, unit) * unit;
+}
+
+/* These are released with free(). mem_alloc zeroes, and succeeds for a count of 0. */
+void *mem_alloc(size_t count, size_t size, quern_error *error);
+char *mem_copy_string(const char *text, size_t size, quern_error *error);
+PRINTF_LIKE(2) char *mem_format(quern_error *error, const char *format, ...);
+
+/* Makes room for `count` items in the array whose pointer is at `items_address`. */
+bool mem_reserve(void *items_address, size_t *capacity, size_t count, size_t size,
+                 quern_error *error);
+
+/* Zeroed memory straight from the system, in huge pages where it can be. A page costs nothing
+ * until it is touched. */
+void *pages_alloc(size_t size, quern_error *error);
+void pages_free(void *pages, size_t size);
+
+/* Growing bytes, with a NUL after them once any call has succeeded. Start from {0}. */
+struct buffer {
+    char *data;
+    size_t size, capacity;
+};
+
+bool buffer_append(struct buffer *buffer, const void *data, size_t size, quern_error *error);
+bool buffer_append_string(struct buffer *buffer, const char *text, quern_error *error);
+void buffer_free(struct buffer *buffer);
+
+#endif

@@ -1,0 +1,193 @@
+#include "base/pool.h"
+
+#include "base/machine.h"
+#include "base/memory.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <string.h>
+
+/* A waiting thread spins, then yields, so that it never starves the thread it waits for, and
+ * then sleeps. Together they outlast the gap between two tokens. */
+enum { SPINS = 256, YIELDS = 2000 };
+
+struct worker {
+    /* Tasks not yet taken: the first in the low half, the end in the high half. The owner takes
+     * from the front and thieves from the back, so each reads its memory in order. */
+    alignas(128) _Atomic uint64_t range;
+    struct pool *pool;
+    pthread_t thread;
+};
+
+struct pool {
+    int size, started;
+    pool_task *run;
+    void *job;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    atomic_bool stopping;
+    atomic_int sleepers;
+    alignas(128) atomic_size_t jobs_posted;
+    /* A job ends when its tasks have, so a thread that gets no CPU time holds nobody up. */
+    alignas(128) atomic_size_t tasks_done;
+    struct worker workers[];
+};
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void wait_until(struct pool *pool, atomic_size_t *counter, size_t target) {
+    for (int i = 0; i < SPINS + YIELDS; i++) {
+        if (atomic_load(counter) >= target)
+            return;
+        if (i < SPINS)
+            relax();
+        else
+            sched_yield();
+    }
+    pthread_mutex_lock(&pool->lock);
+    atomic_fetch_add(&pool->sleepers, 1);
+    while (atomic_load(counter) < target)
+        pthread_cond_wait(&pool->changed, &pool->lock);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void advance(struct pool *pool, atomic_size_t *counter, size_t amount) {
+    atomic_fetch_add(counter, amount);
+    if (atomic_load(&pool->sleepers)) {
+        pthread_mutex_lock(&pool->lock);
+        pthread_cond_broadcast(&pool->changed);
+        pthread_mutex_unlock(&pool->lock);
+    }
+}
+
+static bool take_task(struct worker *owner, bool from_front, size_t *task) {
+    uint64_t range = atomic_load(&owner->range);
+    for (;;) {
+        uint32_t first = (uint32_t)range, end = (uint32_t)(range >> 32);
+        if (first == end)
+            return false;
+        uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&owner->range, &range, rest)) {
+            *task = from_front ? first : end - 1;
+            return true;
+        }
+    }
+}
+
+/* The job is read only after a task is taken, which keeps that job from ending. */
+static void work(struct pool *pool, int thread) {
+    size_t done = 0, task;
+    for (int i = 0; i < pool->size; i++)
+        for (; take_task(&pool->workers[(thread + i) % pool->size], i == 0, &task); done++)
+            pool->run(pool->job, task, thread);
+    if (done)
+        advance(pool, &pool->tasks_done, done);
+}
+
+static void *worker_main(void *argument) {
+    struct worker *self = argument;
+    struct pool *pool = self->pool;
+    for (size_t seen = 0;;) {
+        wait_until(pool, &pool->jobs_posted, seen + 1);
+        seen = atomic_load(&pool->jobs_posted);
+        if (atomic_load(&pool->stopping))
+            return NULL;
+        work(pool, (int)(self - pool->workers));
+    }
+}
+
+static size_t pool_bytes(int threads) {
+    return sizeof(struct pool) + (size_t)threads * sizeof(struct worker);
+}
+
+struct pool *pool_new(int threads, quern_error *error) {
+    if (threads > POOL_MAX_THREADS) {
+        error_set(error, "%d threads is more than the limit of %d", threads, POOL_MAX_THREADS);
+        return NULL;
+    }
+    if (threads <= 0)
+        threads = usable_cores();
+    struct pool *pool = pages_alloc(pool_bytes(threads), error);
+    if (!pool)
+        return NULL;
+    pool->size = threads;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->changed, NULL);
+    for (pool->started = 1; pool->started < threads; pool->started++) {
+        struct worker *worker = &pool->workers[pool->started];
+        worker->pool = pool;
+        int status = pthread_create(&worker->thread, NULL, worker_main, worker);
+        if (status) {
+            error_set(error, "cannot start %d threads: %s", threads, strerror(status));
+            pool_free(pool);
+            return NULL;
+        }
+    }
+    return pool;
+}
+
+void pool_free(struct pool *pool) {
+    if (!pool)
+        return;
+    atomic_store(&pool->stopping, true);
+    advance(pool, &pool->jobs_posted, 1);
+    for (int i = 1; i < pool->started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->changed);
+    pthread_mutex_destroy(&pool->lock);
+    pages_free(pool, pool_bytes(pool->size));
+}
+
+int pool_size(const struct pool *pool) {
+    return pool->size;
+}
+
+void pool_run(struct pool *pool, pool_task *run, void *job, size_t count) {
+    if (count <= 1 || pool->size == 1) {
+        for (size_t task = 0; task < count; task++)
+            run(job, task, 0);
+        return;
+    }
+    pool->run = run;
+    pool->job = job;
+    size_t target = atomic_load(&pool->tasks_done) + count, threads = (size_t)pool->size;
+    for (size_t i = 0; i < threads; i++) {
+        uint64_t first = count * i / threads, end = count * (i + 1) / threads;
+        atomic_store_explicit(&pool->workers[i].range, end << 32 | first, memory_order_release);
+    }
+    advance(pool, &pool->jobs_posted, 1);
+    work(pool, 0);
+    wait_until(pool, &pool->tasks_done, target);
+}
+
+struct fallible_job {
+    pool_fallible_task *run;
+    void *job;
+    quern_error *error;
+    atomic_bool failed;
+};
+
+static void run_fallible(void *argument, size_t task, int thread) {
+    struct fallible_job *job = argument;
+    quern_error error;
+    if (atomic_load(&job->failed) || job->run(job->job, task, thread, &error))
+        return;
+    if (!atomic_exchange(&job->failed, true) && job->error)
+        *job->error = error;
+}
+
+bool pool_try(struct pool *pool, pool_fallible_task *run, void *job, size_t count,
+              quern_error *error) {
+    struct fallible_job fallible = {.run = run, .job = job, .error = error};
+    pool_run(pool, run_fallible, &fallible, count);
+    return !atomic_load(&fallible.failed);
+}

@@ -1,0 +1,27 @@
+/* A thread pool. Each thread owns a fixed range of a job's tasks, and steals when it is done. */
+#ifndef QUERN_BASE_POOL_H
+#define QUERN_BASE_POOL_H
+
+#include "base/error.h"
+
+#define POOL_MAX_THREADS 1024
+
+struct pool;
+
+/* `thread` is below pool_size(), and no two running tasks have the same. */
+typedef void pool_task(void *job, size_t task, int thread);
+
+/* The calling thread counts as one. With threads <= 0, takes usable_cores(). */
+struct pool *pool_new(int threads, quern_error *error);
+void pool_free(struct pool *pool);
+int pool_size(const struct pool *pool);
+
+/* Runs tasks 0 to count - 1, fewer than 2^31, and returns when all have ended. */
+void pool_run(struct pool *pool, pool_task *run, void *job, size_t count);
+
+/* The same for tasks that can fail. After a failure the rest are skipped. */
+typedef bool pool_fallible_task(void *job, size_t task, int thread, quern_error *error);
+bool pool_try(struct pool *pool, pool_fallible_task *run, void *job, size_t count,
+              quern_error *error);
+
+#endif

@@ -1,0 +1,21 @@
+/* Models from the Hugging Face hub, kept in its standard cache. */
+#ifndef QUERN_FORMATS_HUB_H
+#define QUERN_FORMATS_HUB_H
+
+#include "base/error.h"
+
+/* Whether `source` has the form owner/repo[:QUANT]. */
+bool hub_is_name(const char *source);
+
+struct hub_request {
+    const char *name;
+    const char *file;    /* one file of the repository, with its other shards; or NULL to choose */
+    bool tokenizer_only; /* a checkpoint's weights are not needed */
+    const quern_reporter *reporter;
+};
+
+/* Downloads what is missing. Returns the path of a GGUF file or of a checkpoint's folder, for the
+ * caller to free. */
+char *hub_fetch(const struct hub_request *request, quern_error *error);
+
+#endif

@@ -1,0 +1,33 @@
+/* A model's keys and tensors under GGUF's names, whatever they were stored as. Loading,
+ * converting and quantizing all start here. */
+#ifndef QUERN_MODEL_CHECKPOINT_H
+#define QUERN_MODEL_CHECKPOINT_H
+
+#include "formats/metadata.h"
+#include "formats/tensor.h"
+
+struct checkpoint {
+    struct metadata meta;
+    struct tensor *tensors;
+    size_t tensor_count;
+    struct checkpoint_storage *storage;
+};
+
+struct checkpoint_options {
+    const char *hub_file;
+    bool tokenizer_only; /* only the tokenizer.* keys are needed */
+    const quern_reporter *reporter;
+};
+
+/* `source` is as for quern_model_open. Reads no weights, but checks that all are there. */
+struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_options *options,
+                                   quern_error *error);
+void checkpoint_free(struct checkpoint *checkpoint);
+const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);
+
+/* Zeroed memory that lives as long as the checkpoint, for views of its tensors. */
+void *checkpoint_alloc(struct checkpoint *checkpoint, size_t size, quern_error *error);
+/* Whether `path` is one of the files that it reads. */
+bool checkpoint_reads_file(const struct checkpoint *checkpoint, const char *path);
+
+#endif

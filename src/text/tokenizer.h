@@ -1,0 +1,17 @@
+/* Tokenizers. Each is built from GGUF's keys, into which Hugging Face's files are first turned. */
+#ifndef QUERN_TEXT_TOKENIZER_H
+#define QUERN_TEXT_TOKENIZER_H
+
+#include "formats/metadata.h"
+
+/* Sets the tokenizer.* keys from a Hugging Face folder, padding the vocabulary with unused tokens
+ * up to `min_size`. */
+bool tokenizer_import(const char *folder, size_t min_size, struct metadata *meta,
+                      quern_error *error);
+
+/* Keeps no pointer into `meta`. `pretokenizer`, if not NULL, replaces tokenizer.ggml.pre. */
+quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,
+                               const quern_reporter *reporter, quern_error *error);
+void tokenizer_free(quern_tokenizer *tokenizer);
+
+#endif
