@@ -29,7 +29,7 @@ static bool find_in_file(const char *path, const char *marker, char rest[PATH_MA
 
 /* The index-th number in a one-line file; 0 if that is missing, negative or "max". */
 static uint64_t read_number(const char *folder, const char *name, int index) {
-    char path[2 * PATH_MAX], line[PATH_MAX], *next = line;
+    char path[3 * PATH_MAX], line[PATH_MAX], *next = line;
     snprintf(path, sizeof path, "%s/%s", folder, name);
     if (!find_in_file(path, "", line))
         return 0;
@@ -45,7 +45,7 @@ static uint64_t tighter(uint64_t a, uint64_t b) {
 
 static uint64_t tightest_limit(const char *root, const char *group,
                                uint64_t (*read_limit)(const char *folder)) {
-    char folder[PATH_MAX];
+    char folder[2 * PATH_MAX];
     snprintf(folder, sizeof folder, "%s%s", root, group);
     for (uint64_t limit = 0;;) {
         limit = tighter(limit, read_limit(folder));
