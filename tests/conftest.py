@@ -1,0 +1,114 @@
+"""Fixtures that all tests share. QUERN_BUILD_DIR names the build under test."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+TRAINED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# By default a sanitizer exits with 1, which a test of a bad file would take for success.
+SANITIZER_STATUS = 86
+for sanitizer in "ASAN", "LSAN", "UBSAN", "TSAN":
+    os.environ[f"{sanitizer}_OPTIONS"] = f"exitcode={SANITIZER_STATUS}:allocator_may_return_null=1"
+for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
+    del os.environ[name]
+
+
+@dataclass
+class Result:
+    raw: bytes
+    out: str
+    err: str
+    status: int
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return ROOT / os.environ.get("QUERN_BUILD_DIR", "build")
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Runs a program and asserts its exit status, unless that is None.
+
+    `env` adds to the environment, and a value of None removes a variable.
+    """
+
+    def run_program(*command, stdin=b"", env=None, status=0, timeout=600, **options):
+        merged = {**os.environ, **(env or {})}
+        done = subprocess.run(
+            [part if isinstance(part, bytes) else str(part) for part in command],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            env={key: str(value) for key, value in merged.items() if value is not None},
+            capture_output=True,
+            timeout=timeout,
+            check=False,
+            **options,
+        )
+        out, err = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
+        assert done.returncode != SANITIZER_STATUS, err
+        assert status in (None, done.returncode), f"status {done.returncode}\n{out[-2000:]}\n{err}"
+        return Result(done.stdout, out, err, done.returncode)
+
+    return run_program
+
+
+@pytest.fixture(scope="session")
+def quern(run, build_dir):
+    return functools.partial(run, build_dir / "quern")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(run, tmp_path_factory):
+    """Gives the path of a seeded F16 GGUF of that shape. Tests share it: copy it to change it."""
+
+    @functools.cache
+    def make(shape="tiny-llama"):
+        path = tmp_path_factory.mktemp("model") / f"{shape}.gguf"
+        run(sys.executable, ROOT / "scripts/make_model.py", shape, path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def trained_folder():
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "merges.txt", "model.safetensors"]
+    return Path(snapshot_download(TRAINED_MODEL, allow_patterns=wanted))
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """Gives the path of a llama.cpp program, such as "llama-quantize" or just "quantize"."""
+    folder = os.environ.get("QUERN_LLAMA_CPP")
+    if not folder:
+        pytest.skip("needs llama.cpp: install micromamba, or name its programs in QUERN_LLAMA_CPP")
+
+    def find(tool):
+        program = shutil.which("llama-" + tool.removeprefix("llama-"), path=folder)
+        assert program, f"{folder} has no {tool}"
+        return Path(program)
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def prose(tmp_path_factory):
+    """Some tens of kB of English, from the language reference that comes with Python."""
+    chapters = "execmodel", "objects", "naming", "exceptions", "import", "types"
+    path = tmp_path_factory.mktemp("text") / "prose.txt"
+    paragraphs = "\n\n".join(topics[chapter] for chapter in chapters).split("\n\n")
+    lines = (" ".join(paragraph.split()) for paragraph in paragraphs)
+    unique = dict.fromkeys(line for line in lines if len(line) > 100 and "***" not in line)
+    path.write_text("\n".join(unique) + "\n", encoding="utf-8")
+    return path
