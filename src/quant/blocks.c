@@ -1,0 +1,239 @@
+/* The types that store each value by itself. One layout for each drives packing and unpacking. */
+#include "quant/blocks.h"
+
+#include "base/bytes.h"
+#include "quant/codebooks.h"
+
+#include <math.h>
+
+/* Inlined where the layout is a constant, the loops below become a few vector operations. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* Some bits of every number in an array. The first `run` numbers take the lowest bits of `run`
+ * bytes, the next `run` the bits above those, and so on until the bytes are full. */
+struct plane {
+    int offset, bits, run;
+};
+
+/* Numbers stored with `zero` added, and split into low and perhaps high bits. */
+struct field {
+    int count, zero;
+    struct plane low, high;
+};
+
+SPECIALISED void read_plane(struct plane plane, int count, int shift,
+                            const uint8_t *restrict block, uint8_t *restrict numbers) {
+    for (int byte = 0; byte < count * plane.bits / 8; byte += plane.run) {
+        const uint8_t *bytes = block + plane.offset + byte;
+        for (int bit = 0; bit < 8; bit += plane.bits, numbers += plane.run)
+            for (int i = 0; i < plane.run; i++)
+                numbers[i] |= (uint8_t)((bytes[i] >> bit & ((1 << plane.bits) - 1)) << shift);
+    }
+}
+
+SPECIALISED void write_plane(struct plane plane, int count, int shift,
+                             const uint8_t *restrict numbers, uint8_t *restrict block) {
+    memset(block + plane.offset, 0, (size_t)(count * plane.bits / 8));
+    for (int byte = 0; byte < count * plane.bits / 8; byte += plane.run) {
+        uint8_t *bytes = block + plane.offset + byte;
+        for (int bit = 0; bit < 8; bit += plane.bits, numbers += plane.run)
+            for (int i = 0; i < plane.run; i++)
+                bytes[i] |= (uint8_t)((numbers[i] >> shift & ((1 << plane.bits) - 1)) << bit);
+    }
+}
+
+SPECIALISED void read_field(struct field field, const uint8_t *block, int8_t *numbers) {
+    memset(numbers, 0, (size_t)field.count);
+    read_plane(field.low, field.count, 0, block, (uint8_t *)numbers);
+    read_plane(field.high, field.count, field.low.bits, block, (uint8_t *)numbers);
+    for (int i = 0; i < field.count; i++)
+        numbers[i] = (int8_t)(numbers[i] - field.zero);
+}
+
+SPECIALISED void write_field(struct field field, const int8_t *numbers, uint8_t *block) {
+    uint8_t stored[MAX_BLOCK_VALUES];
+    for (int i = 0; i < field.count; i++)
+        stored[i] = (uint8_t)(numbers[i] + field.zero);
+    write_plane(field.low, field.count, 0, stored, block);
+    write_plane(field.high, field.count, field.low.bits, stored, block);
+}
+
+struct layout {
+    int scale_at; /* of an F16, which an F16 minimum follows if there is one; or -1 */
+    int min_sign; /* 1 if the minimum is added, -1 if subtracted, 0 if there is none */
+    struct field values, group_scales;
+    const int8_t *table; /* what the values index, if anything */
+};
+
+SPECIALISED void unpack(struct layout layout, const uint8_t *block, struct unpacked_block *out) {
+    if (layout.scale_at >= 0)
+        out->scale = f16_to_float(load_le16(block + layout.scale_at));
+    if (layout.min_sign)
+        out->min_scale =
+            (float)layout.min_sign * f16_to_float(load_le16(block + layout.scale_at + 2));
+    out->group_scales[0] = out->group_mins[0] = 1;
+    read_field(layout.group_scales, block, out->group_scales);
+    read_field(layout.values, block, out->values);
+    for (int i = 0; layout.table && i < layout.values.count; i++)
+        out->values[i] = layout.table[out->values[i]];
+}
+
+SPECIALISED void pack(struct layout layout, const struct unpacked_block *in, uint8_t *block) {
+    if (layout.scale_at >= 0)
+        store_le16(block + layout.scale_at, float_to_f16(in->scale));
+    if (layout.min_sign)
+        store_le16(block + layout.scale_at + 2,
+                   float_to_f16((float)layout.min_sign * in->min_scale));
+    write_field(layout.group_scales, in->group_scales, block);
+    write_field(layout.values, in->values, block);
+}
+
+static const struct layout
+    q4_0 = {.values = {32, 8, .low = {2, 4, 16}}},
+    q4_1 = {.min_sign = 1, .values = {32, 0, .low = {4, 4, 16}}},
+    q5_0 = {.values = {32, 16, {6, 4, 16}, {2, 1, 1}}},
+    q5_1 = {.min_sign = 1, .values = {32, 0, {8, 4, 16}, {4, 1, 1}}},
+    q8_0 = {.values = {32, 0, .low = {2, 8, 32}}},
+    f8q8 = {.scale_at = -1, .values = {32, 0, .low = {1, 8, 32}}},
+    mxfp4 = {.scale_at = -1, .values = {32, 0, .low = {1, 4, 16}}, .table = mxfp4_values},
+    iq4_nl = {.values = {32, 0, .low = {2, 4, 16}}, .table = iq4_values},
+    iq4_xs = {.values = {256, 0, .low = {8, 4, 16}},
+              .group_scales = {8, 32, {4, 4, 1}, {2, 2, 1}},
+              .table = iq4_values},
+    q2_k = {.scale_at = 80, .min_sign = -1, .values = {256, 0, .low = {16, 2, 32}}},
+    q3_k = {.scale_at = 108,
+            .values = {256, 4, {32, 2, 32}, {0, 1, 32}},
+            .group_scales = {16, 32, {96, 4, 8}, {104, 2, 4}}},
+    q4_k = {.min_sign = -1, .values = {256, 0, .low = {16, 4, 32}}},
+    q5_k = {.min_sign = -1, .values = {256, 0, {48, 4, 32}, {16, 1, 32}}},
+    q6_k = {.scale_at = 208,
+            .values = {256, 32, {0, 4, 64}, {128, 2, 32}},
+            .group_scales = {16, 0, .low = {192, 8, 16}}};
+
+/* For a type that its layout describes in full. */
+#define PLAIN_TYPE(unpacker, packer, layout)                                                       \
+    void unpacker(const uint8_t *block, struct unpacked_block *out) {                              \
+        unpack(layout, block, out);                                                                \
+    }                                                                                              \
+    void packer(const struct unpacked_block *in, uint8_t *block) {                                 \
+        pack(layout, in, block);                                                                   \
+    }
+
+PLAIN_TYPE(unpack_q4_0, pack_q4_0, q4_0)
+PLAIN_TYPE(unpack_q4_1, pack_q4_1, q4_1)
+PLAIN_TYPE(unpack_q5_0, pack_q5_0, q5_0)
+PLAIN_TYPE(unpack_q5_1, pack_q5_1, q5_1)
+PLAIN_TYPE(unpack_q8_0, pack_q8_0, q8_0)
+PLAIN_TYPE(unpack_iq4_nl, pack_iq4_nl, iq4_nl)
+PLAIN_TYPE(unpack_iq4_xs, pack_iq4_xs, iq4_xs)
+PLAIN_TYPE(unpack_q3_k, pack_q3_k, q3_k)
+PLAIN_TYPE(unpack_q6_k, pack_q6_k, q6_k)
+
+void unpack_q2_k(const uint8_t *block, struct unpacked_block *out) {
+    unpack(q2_k, block, out);
+    for (int g = 0; g < 16; g++) {
+        out->group_scales[g] = (int8_t)(block[g] & 15);
+        out->group_mins[g] = (int8_t)(block[g] >> 4);
+    }
+}
+
+void pack_q2_k(const struct unpacked_block *in, uint8_t *block) {
+    pack(q2_k, in, block);
+    for (int g = 0; g < 16; g++)
+        block[g] = (uint8_t)(in->group_scales[g] | in->group_mins[g] << 4);
+}
+
+/* Eight scales and eight minimums of six bits. The first four of each have a byte, whose top two
+ * bits go to the last four. */
+static void read_six_bit_groups(const uint8_t *bytes, struct unpacked_block *out) {
+    for (int g = 0; g < 4; g++) {
+        out->group_scales[g] = (int8_t)(bytes[g] & 63);
+        out->group_mins[g] = (int8_t)(bytes[g + 4] & 63);
+        out->group_scales[g + 4] = (int8_t)((bytes[g + 8] & 15) | bytes[g] >> 6 << 4);
+        out->group_mins[g + 4] = (int8_t)(bytes[g + 8] >> 4 | bytes[g + 4] >> 6 << 4);
+    }
+}
+
+static void write_six_bit_groups(const struct unpacked_block *in, uint8_t *bytes) {
+    const int8_t *scales = in->group_scales, *mins = in->group_mins;
+    for (int g = 0; g < 4; g++) {
+        bytes[g] = (uint8_t)(scales[g] | scales[g + 4] >> 4 << 6);
+        bytes[g + 4] = (uint8_t)(mins[g] | mins[g + 4] >> 4 << 6);
+        bytes[g + 8] = (uint8_t)((scales[g + 4] & 15) | (mins[g + 4] & 15) << 4);
+    }
+}
+
+void unpack_q4_k(const uint8_t *block, struct unpacked_block *out) {
+    unpack(q4_k, block, out);
+    read_six_bit_groups(block + 4, out);
+}
+
+void pack_q4_k(const struct unpacked_block *in, uint8_t *block) {
+    pack(q4_k, in, block);
+    write_six_bit_groups(in, block + 4);
+}
+
+void unpack_q5_k(const uint8_t *block, struct unpacked_block *out) {
+    unpack(q5_k, block, out);
+    read_six_bit_groups(block + 4, out);
+}
+
+void pack_q5_k(const struct unpacked_block *in, uint8_t *block) {
+    pack(q5_k, in, block);
+    write_six_bit_groups(in, block + 4);
+}
+
+/* An E4M3 number over 416. */
+float f8q8_scale(uint8_t byte) {
+    int exponent = byte >> 3 & 15, fraction = byte & 7;
+    if ((byte & 0x7f) == 0x7f)
+        return NAN;
+    int steps = exponent ? (8 + fraction) << (exponent - 1) : fraction;
+    float magnitude = (float)steps * 0x1p-9f / 416.0f;
+    return byte & 0x80 ? -magnitude : magnitude;
+}
+
+/* 2 to the power of byte - 128. */
+float mxfp4_scale(uint8_t byte) {
+    return float_from_bits(byte < 2 ? 0x00200000u << byte : (uint32_t)(byte - 1) << 23);
+}
+
+static uint8_t first_byte_reaching(float scale, float (*scale_of)(uint8_t), int last) {
+    int first = 0;
+    while (first < last) {
+        int middle = (first + last) / 2;
+        if (scale_of((uint8_t)middle) < scale)
+            first = middle + 1;
+        else
+            last = middle;
+    }
+    return (uint8_t)first;
+}
+
+uint8_t f8q8_scale_byte(float scale) {
+    return first_byte_reaching(scale, f8q8_scale, 0x7e);
+}
+
+uint8_t mxfp4_scale_byte(float scale) {
+    return first_byte_reaching(scale, mxfp4_scale, 0xfe);
+}
+
+void unpack_f8q8(const uint8_t *block, struct unpacked_block *out) {
+    unpack(f8q8, block, out);
+    out->scale = f8q8_scale(block[0]);
+}
+
+void pack_f8q8(const struct unpacked_block *in, uint8_t *block) {
+    pack(f8q8, in, block);
+    block[0] = f8q8_scale_byte(in->scale);
+}
+
+void unpack_mxfp4(const uint8_t *block, struct unpacked_block *out) {
+    unpack(mxfp4, block, out);
+    out->scale = mxfp4_scale(block[0]);
+}
+
+void pack_mxfp4(const struct unpacked_block *in, uint8_t *block) {
+    pack(mxfp4, in, block);
+    block[0] = mxfp4_scale_byte(in->scale);
+}
