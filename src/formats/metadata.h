@@ -41,6 +41,16 @@ struct metadata {
     size_t count, capacity;
 };
 
+#define META_TYPE_COUNT 13
+
+/* Such as "u32". */
+const char *meta_type_name(enum meta_type type);
+/* Of one element of an entry's values. */
+size_t meta_type_size(enum meta_type type);
+/* Element `index` of an entry of integers or of any numbers. A u64 saturates at INT64_MAX. */
+int64_t meta_entry_int(const struct meta_entry *entry, size_t index);
+double meta_entry_number(const struct meta_entry *entry, size_t index);
+
 void meta_free(struct metadata *meta);
 const struct meta_entry *meta_find(const struct metadata *meta, const char *key);
 void meta_remove(struct metadata *meta, const char *key);
@@ -64,5 +74,8 @@ bool meta_set_u32(struct metadata *meta, const char *key, uint32_t value, quern_
 bool meta_set_float(struct metadata *meta, const char *key, float value, quern_error *error);
 bool meta_set_bool(struct metadata *meta, const char *key, bool value, quern_error *error);
 bool meta_set_string(struct metadata *meta, const char *key, const char *value, quern_error *error);
+
+/* Takes over an entry's key and values, each a single allocation, even if it fails. */
+bool meta_adopt(struct metadata *meta, struct meta_entry entry, quern_error *error);
 
 #endif

@@ -3,14 +3,13 @@
 #ifndef QUERN_MODEL_CHECKPOINT_H
 #define QUERN_MODEL_CHECKPOINT_H
 
-#include "formats/metadata.h"
-#include "formats/tensor.h"
+#include "formats/gguf.h"
 
 struct checkpoint {
     struct metadata meta;
     struct tensor *tensors;
     size_t tensor_count;
-    struct checkpoint_storage *storage;
+    struct tensor_store *storage;
 };
 
 struct checkpoint_options {
@@ -29,5 +28,9 @@ const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const 
 void *checkpoint_alloc(struct checkpoint *checkpoint, size_t size, quern_error *error);
 /* Whether `path` is one of the files that it reads. */
 bool checkpoint_reads_file(const struct checkpoint *checkpoint, const char *path);
+
+/* As gguf_write, but never over a file that the checkpoint reads. */
+bool checkpoint_write(const struct checkpoint *checkpoint, const char *path,
+                      const struct gguf_write_options *options, quern_error *error);
 
 #endif

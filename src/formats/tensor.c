@@ -1,0 +1,22 @@
+#include "formats/tensor.h"
+
+#include "base/memory.h"
+
+/* Small enough that stored rows are decoded from the cache. */
+#define STAGING_BYTES ((size_t)64 << 10)
+
+bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *values,
+                        quern_error *error) {
+    size_t row_bytes = tensor_row_bytes(tensor), columns = tensor->shape[0];
+    size_t band = min_size(count, divide_up(STAGING_BYTES, row_bytes));
+    uint8_t *rows = mem_alloc(band, row_bytes, error);
+    bool ok = rows != NULL;
+    for (size_t done = 0; ok && done < count; done += band) {
+        size_t taken = min_size(band, count - done);
+        ok = tensor->read(tensor, first + done, taken, rows, error);
+        if (ok)
+            type_decode(tensor->type, rows, taken * columns, values + done * columns);
+    }
+    free(rows);
+    return ok;
+}

@@ -1,0 +1,121 @@
+#include "formats/tensor_store.h"
+
+#include "formats/diagnosis.h"
+
+#include <string.h>
+
+/* Far past any real tensor, and far from overflow. */
+#define MAX_TENSOR_VALUES ((uint64_t)1 << 48)
+
+void store_free(struct tensor_store *store) {
+    for (size_t i = 0; i < store->file_count; i++)
+        input_close(&store->files[i]->input);
+    for (size_t i = 0; i < store->allocation_count; i++)
+        free(store->allocations[i]);
+    free(store->tensors);
+    free((void *)store->files);
+    free((void *)store->allocations);
+    *store = (struct tensor_store){0};
+}
+
+void *store_alloc(struct tensor_store *store, size_t size, quern_error *error) {
+    if (!mem_reserve((void *)&store->allocations, &store->allocation_capacity,
+                     store->allocation_count + 1, sizeof(void *), error))
+        return NULL;
+    return store->allocations[store->allocation_count++] = mem_alloc(1, size, error);
+}
+
+struct store_file *store_open_file(struct tensor_store *store, const char *path,
+                                   quern_error *error) {
+    struct store_file *file = store_alloc(store, sizeof *file, error);
+    if (!file ||
+        !mem_reserve((void *)&store->files, &store->file_capacity, store->file_count + 1,
+                     sizeof(struct store_file *), error) ||
+        !input_open(&file->input, path, error))
+        return NULL;
+    return store->files[store->file_count++] = file;
+}
+
+bool store_reads_file(const struct tensor_store *store, const char *path) {
+    for (size_t i = 0; i < store->file_count; i++)
+        if (paths_are_same_file(store->files[i]->input.path, path))
+            return true;
+    return false;
+}
+
+static bool read_stored(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                        quern_error *error) {
+    const struct stored_tensor *stored = tensor->source;
+    size_t row_bytes = tensor_row_bytes(tensor);
+    if (!input_read(&stored->file->input, stored->offset + first * row_bytes, rows,
+                    count * row_bytes, error))
+        return false;
+    if (stored->file->big_endian)
+        type_swap(tensor->type, rows, count * tensor->shape[0]);
+    return true;
+}
+
+static bool check_shape(const struct tensor *tensor, quern_error *error) {
+    uint64_t values = 1;
+    for (int i = 0; i < TENSOR_MAX_RANK; i++) {
+        if (tensor->shape[i] == 0 || tensor->shape[i] > MAX_TENSOR_VALUES / values)
+            return fail_damaged(error, "the tensor %.200s has a dimension of %zu", tensor->name,
+                                tensor->shape[i]);
+        values *= tensor->shape[i];
+    }
+    if (tensor->shape[0] % tensor->type->block_values != 0)
+        return fail_damaged(error, "rows of %zu in the tensor %.200s are not whole %s blocks",
+                            tensor->shape[0], tensor->name, tensor->type->name);
+    return true;
+}
+
+bool store_add(struct tensor_store *store, struct store_file *file, uint64_t offset,
+               const struct tensor *description, quern_error *error) {
+    if (store->tensor_count == STORE_MAX_TENSORS)
+        return FAIL(error, "a model may have at most %d tensors", STORE_MAX_TENSORS);
+    if (!check_shape(description, error))
+        return false;
+    if (offset > file->input.size || tensor_bytes(description) > file->input.size - offset)
+        return fail_cut_short(&file->input, error, "the tensor %.200s", description->name);
+
+    size_t name_size = strlen(description->name) + 1;
+    struct stored_tensor *stored = store_alloc(store, sizeof *stored + name_size, error);
+    if (!stored || !mem_reserve(&store->tensors, &store->tensor_capacity, store->tensor_count + 1,
+                                sizeof *store->tensors, error))
+        return false;
+    stored->file = file;
+    stored->offset = offset;
+    struct tensor *tensor = &store->tensors[store->tensor_count++];
+    *tensor = *description;
+    tensor->name = memcpy(stored->name, description->name, name_size);
+    tensor->read = read_stored;
+    tensor->source = stored;
+    file->tensor_count++;
+    return true;
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+bool store_check_unique_names(const struct tensor_store *store, quern_error *error) {
+    const char **names = (const char **)mem_alloc(store->tensor_count, sizeof *names, error);
+    if (!names)
+        return false;
+    for (size_t i = 0; i < store->tensor_count; i++)
+        names[i] = store->tensors[i].name;
+    qsort((void *)names, store->tensor_count, sizeof *names, compare_names);
+    bool ok = true;
+    for (size_t i = 1; ok && i < store->tensor_count; i++)
+        if (strcmp(names[i - 1], names[i]) == 0)
+            ok = fail_damaged(error, "the tensor %.200s appears twice", names[i]);
+    free((void *)names);
+    return ok;
+}
+
+const struct tensor *tensor_find(const struct tensor *tensors, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(tensors[i].name, name) == 0)
+            return &tensors[i];
+    return NULL;
+}

@@ -1,0 +1,48 @@
+/* Open files and the tensors that lie in them. Every kind of weight file is read into one. */
+#ifndef QUERN_FORMATS_TENSOR_STORE_H
+#define QUERN_FORMATS_TENSOR_STORE_H
+
+#include "base/file.h"
+#include "formats/tensor.h"
+
+#define STORE_MAX_TENSORS 100000
+
+struct store_file {
+    struct input_file input;
+    bool big_endian;
+    size_t tensor_count;
+};
+
+/* Start from {0}. */
+struct tensor_store {
+    struct tensor *tensors; /* file after file */
+    size_t tensor_count, tensor_capacity;
+    struct store_file **files;
+    size_t file_count, file_capacity;
+    void **allocations;
+    size_t allocation_count, allocation_capacity;
+};
+
+/* The source of a tensor that store_add made. */
+struct stored_tensor {
+    const struct store_file *file;
+    uint64_t offset;
+    char name[];
+};
+
+void store_free(struct tensor_store *store);
+/* Zeroed memory that lives as long as the store. */
+void *store_alloc(struct tensor_store *store, size_t size, quern_error *error);
+struct store_file *store_open_file(struct tensor_store *store, const char *path,
+                                   quern_error *error);
+bool store_reads_file(const struct tensor_store *store, const char *path);
+
+/* Adds a tensor with the name, type and shape of `description`, whose rows start at `offset`.
+ * Checks that the shape is sound and that all rows are inside the file. */
+bool store_add(struct tensor_store *store, struct store_file *file, uint64_t offset,
+               const struct tensor *description, quern_error *error);
+bool store_check_unique_names(const struct tensor_store *store, quern_error *error);
+
+const struct tensor *tensor_find(const struct tensor *tensors, size_t count, const char *name);
+
+#endif
