@@ -1,0 +1,73 @@
+/* Groups of options that several commands share, each with the settings that it fills. */
+#ifndef QUERN_CLI_GROUPS_H
+#define QUERN_CLI_GROUPS_H
+
+#include "cli/command.h"
+#include "cli/report.h"
+
+/* Models */
+
+struct model_settings {
+    const char *source; /* NULL only if the group was marked .optional */
+    quern_model_options options;
+};
+
+/* Each of these three includes the one before it. */
+extern const struct option source_options[];    /* MODEL, -m, -hf, --hf-file, --offline */
+extern const struct option tokenizer_options[]; /* --pretokenizer */
+extern const struct option model_options[];     /* -t, and loading_options */
+/* --quant, --isa, --mlock, RoPE, and llama.cpp's flags for hardware; fills quern_model_options. */
+extern const struct option loading_options[];
+
+/* The options, with the terminal as their reporter. */
+quern_model_options model_options_of(const struct model_settings *settings);
+
+static inline quern_model *open_model(const struct model_settings *settings, quern_error *error) {
+    quern_model_options options = model_options_of(settings);
+    return quern_model_open(settings->source, &options, error);
+}
+
+/* For an int32_t. Stores 0 for -1, since both mean every core. */
+option_setter set_threads;
+
+/* Contexts */
+
+struct context_settings {
+    quern_context_options options;
+    int32_t batch;
+};
+
+extern const struct option cache_options[];   /* -b, -ub, -ctk, -ctv */
+extern const struct option context_options[]; /* those, and -c */
+
+quern_context_options context_options_of(const struct context_settings *settings);
+
+/* Prompts */
+
+struct prompt_settings {
+    const char *text, *file;
+    bool escape;
+};
+
+extern const struct option prompt_options[]; /* -p, -f, --no-escape */
+
+/* Appends the text of -f, or else that of -p with its escapes expanded, or else nothing. */
+bool read_prompt(const struct prompt_settings *settings, bool keep_final_newline,
+                 struct buffer *prompt, quern_error *error);
+
+/* Sampling */
+
+struct sampling_settings {
+    quern_sampler_options options;
+    int64_t seed;
+    struct text_list biases;
+};
+
+extern const struct option sampling_options[];
+
+/* Tells wrong usage from other failures, so call it before loading a model. */
+bool check_sampling(const struct sampling_settings *settings, quern_error *error);
+quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
+                            quern_error *error);
+
+#endif

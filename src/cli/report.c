@@ -1,0 +1,109 @@
+#include "cli/report.h"
+
+#include "base/machine.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#define BAR_SECONDS 0.2 /* between drawings, and before the first */
+#define LINE_SECONDS 10.0
+
+enum { BAR_CELLS = 24 };
+
+static struct {
+    char task[128]; /* empty between tasks */
+    uint64_t done_at_start;
+    double started, shown;
+    bool bar_is_visible;
+} progress;
+
+static void erase_bar(void) {
+    if (progress.bar_is_visible)
+        fputs("\r\033[K", stderr);
+    progress.bar_is_visible = false;
+}
+
+/* A bar that wrapped could not be erased, so the task's name gives way. */
+static void draw_bar(double fraction, const char *status) {
+    static const char full[BAR_CELLS + 1] = "########################";
+    struct winsize window = {0};
+    int columns =
+        ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    int room = columns - BAR_CELLS - (int)strlen(status) - 5;
+    if (room > 0)
+        fprintf(stderr, "\r%.*s [%-*.*s] %s\033[K", room, progress.task, BAR_CELLS,
+                (int)(fraction * BAR_CELLS), full, status);
+    else
+        fprintf(stderr, "\r%.*s\033[K", columns - 1, status);
+    progress.bar_is_visible = true;
+}
+
+static void show_progress(void *user, const char *task, uint64_t done, uint64_t total) {
+    (void)user;
+    if (done >= total) {
+        erase_bar();
+        progress.task[0] = '\0';
+        return;
+    }
+    double now = clock_seconds();
+    if (strncmp(task, progress.task, sizeof progress.task - 1) != 0) {
+        snprintf(progress.task, sizeof progress.task, "%s", task);
+        progress.done_at_start = done;
+        progress.started = progress.shown = now;
+    }
+    bool on_terminal = isatty(STDERR_FILENO);
+    if (now - progress.shown < (on_terminal ? BAR_SECONDS : LINE_SECONDS) ||
+        done <= progress.done_at_start)
+        return;
+    progress.shown = now;
+
+    double fraction = (double)done / (double)total;
+    long left = (long)((now - progress.started) * (double)(total - done) /
+                       (double)(done - progress.done_at_start));
+    char status[64];
+    snprintf(status, sizeof status, "%d%%, %ld:%02ld left", (int)(100 * fraction), left / 60,
+             left % 60);
+    if (on_terminal)
+        draw_bar(fraction, status);
+    else
+        print_note("%s: %s", task, status);
+}
+
+static void show_warning(void *user, const char *message) {
+    (void)user;
+    print_note("quern: warning: %s", message);
+}
+
+const quern_reporter terminal_reporter = {.progress = show_progress, .warning = show_warning};
+
+void print_note(const char *format, ...) {
+    erase_bar();
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+}
+
+void print_warning(const char *format, ...) {
+    quern_error warning;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(warning.message, sizeof warning.message, format, arguments);
+    va_end(arguments);
+    show_warning(NULL, warning.message);
+}
+
+void print_error(const char *message) {
+    print_note("quern: %s", message);
+}
+
+bool flush_results(quern_error *error) {
+    if (fflush(stdout) != 0)
+        return FAIL(error, "cannot write to standard output: %s", strerror(errno));
+    return !ferror(stdout) || FAIL(error, "cannot write to standard output");
+}
