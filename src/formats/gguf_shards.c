@@ -61,6 +61,7 @@ static bool read_shards(const char *path, struct shard_label label, bool keys_on
     bool ok = find_prefix(path, &label, &prefix, error);
     meta_free(meta);
     store_free(store);
+    store->is_gguf_shards = true;
     for (label.index = 0; ok && label.index < (keys_only ? 1 : label.count); label.index++) {
         struct metadata later = {0};
         char *shard =

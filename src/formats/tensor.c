@@ -1,5 +1,6 @@
 #include "formats/tensor.h"
 
+#include "base/bytes.h"
 #include "base/memory.h"
 
 /* Small enough that stored rows are decoded from the cache. */
@@ -19,4 +20,13 @@ bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count,
     }
     free(rows);
     return ok;
+}
+
+bool tensor_read_memory(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                        quern_error *error) {
+    (void)error;
+    const float *values = (const float *)tensor->source + first * tensor->shape[0];
+    for (size_t i = 0; i < count * tensor->shape[0]; i++)
+        store_le32(rows + i * sizeof(float), float_to_bits(values[i]));
+    return true;
 }

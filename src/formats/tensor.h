@@ -37,4 +37,8 @@ static inline size_t tensor_bytes(const struct tensor *tensor) {
 bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *values,
                         quern_error *error);
 
+/* The reader of an F32 tensor whose source is an array of floats in memory. */
+bool tensor_read_memory(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                        quern_error *error);
+
 #endif

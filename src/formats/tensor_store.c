@@ -12,6 +12,7 @@ void store_free(struct tensor_store *store) {
         input_close(&store->files[i]->input);
     for (size_t i = 0; i < store->allocation_count; i++)
         free(store->allocations[i]);
+    buffer_free(&store->input_paths);
     free(store->tensors);
     free((void *)store->files);
     free((void *)store->allocations);
@@ -31,14 +32,19 @@ struct store_file *store_open_file(struct tensor_store *store, const char *path,
     if (!file ||
         !mem_reserve((void *)&store->files, &store->file_capacity, store->file_count + 1,
                      sizeof(struct store_file *), error) ||
-        !input_open(&file->input, path, error))
+        !store_note_input(store, path, error) || !input_open(&file->input, path, error))
         return NULL;
     return store->files[store->file_count++] = file;
 }
 
+bool store_note_input(struct tensor_store *store, const char *path, quern_error *error) {
+    return buffer_append(&store->input_paths, path, strlen(path) + 1, error);
+}
+
 bool store_reads_file(const struct tensor_store *store, const char *path) {
-    for (size_t i = 0; i < store->file_count; i++)
-        if (paths_are_same_file(store->files[i]->input.path, path))
+    const struct buffer *paths = &store->input_paths;
+    for (size_t at = 0; at < paths->size; at += strlen(paths->data + at) + 1)
+        if (paths_are_same_file(paths->data + at, path))
             return true;
     return false;
 }
@@ -92,6 +98,39 @@ bool store_add(struct tensor_store *store, struct store_file *file, uint64_t off
     tensor->source = stored;
     file->tensor_count++;
     return true;
+}
+
+static const struct weight_type *element_type(struct tensor_store *store, const char *name,
+                                              quern_error *error) {
+    const struct weight_type *known = type_by_name(name);
+    if (known && known->block_values == 1)
+        return known;
+    struct weight_type *foreign = store_alloc(store, sizeof *foreign + strlen(name) + 1, error);
+    if (foreign)
+        *foreign = (struct weight_type){
+            .name = memcpy(foreign + 1, name, strlen(name)), .block_values = 1, .block_bytes = 1};
+    return foreign;
+}
+
+bool tensor_is_readable(const struct tensor *tensor) {
+    return tensor->type == type_by_id(tensor->type->id);
+}
+
+bool store_add_array(struct tensor_store *store, struct store_file *file, uint64_t offset,
+                     const char *name, const char *element, const uint64_t *shape, size_t rank,
+                     quern_error *error) {
+    struct tensor tensor = {.name = name,
+                            .type = element_type(store, element, error),
+                            .rank = (int)min_size(rank, TENSOR_MAX_RANK),
+                            .shape = {1, 1, 1, 1}};
+    for (size_t i = 0; i < rank; i++) {
+        if (shape[i] == 0)
+            return true;
+        size_t *size = &tensor.shape[min_size(rank - 1 - i, TENSOR_MAX_RANK - 1)];
+        if (__builtin_mul_overflow(*size, shape[i], size))
+            return fail_damaged(error, "the shape of the tensor %.200s overflows", name);
+    }
+    return tensor.type && store_add(store, file, offset, &tensor, error);
 }
 
 static int compare_names(const void *a, const void *b) {

@@ -6,6 +6,7 @@
 #include "formats/tensor.h"
 
 #define STORE_MAX_TENSORS 100000
+#define ARRAY_MAX_RANK 8
 
 struct store_file {
     struct input_file input;
@@ -19,6 +20,8 @@ struct tensor_store {
     size_t tensor_count, tensor_capacity;
     struct store_file **files;
     size_t file_count, file_capacity;
+    bool is_gguf_shards;
+    struct buffer input_paths; /* each followed by a NUL */
     void **allocations;
     size_t allocation_count, allocation_capacity;
 };
@@ -35,12 +38,21 @@ void store_free(struct tensor_store *store);
 void *store_alloc(struct tensor_store *store, size_t size, quern_error *error);
 struct store_file *store_open_file(struct tensor_store *store, const char *path,
                                    quern_error *error);
+/* Counts a file that was read in some other way among those that store_reads_file knows. */
+bool store_note_input(struct tensor_store *store, const char *path, quern_error *error);
 bool store_reads_file(const struct tensor_store *store, const char *path);
 
 /* Adds a tensor with the name, type and shape of `description`, whose rows start at `offset`.
  * Checks that the shape is sound and that all rows are inside the file. */
 bool store_add(struct tensor_store *store, struct store_file *file, uint64_t offset,
                const struct tensor *description, quern_error *error);
+/* The same for an array as PyTorch describes it: `shape` starts with the outermost dimension, and
+ * `element` is a name such as "BF16". An element that is no float type of ours gets a type that has
+ * only that name, and an array with no elements is skipped. */
+bool store_add_array(struct tensor_store *store, struct store_file *file, uint64_t offset,
+                     const char *name, const char *element, const uint64_t *shape, size_t rank,
+                     quern_error *error);
+bool tensor_is_readable(const struct tensor *tensor);
 bool store_check_unique_names(const struct tensor_store *store, quern_error *error);
 
 const struct tensor *tensor_find(const struct tensor *tensors, size_t count, const char *name);

@@ -1,6 +1,7 @@
 #include "model/checkpoint.h"
 
 #include "formats/hub.h"
+#include "model/hf_folder.h"
 
 #include <string.h>
 
@@ -18,6 +19,8 @@ static bool read_gguf(struct checkpoint *checkpoint, const char *path, bool keys
 
 static bool read_path(struct checkpoint *checkpoint, const char *path,
                       const struct checkpoint_options *options, quern_error *error) {
+    if (path_is_folder(path))
+        return hf_read_folder(checkpoint, path, options, error);
     return read_gguf(checkpoint, path, options->tokenizer_only, error);
 }
 

@@ -1,0 +1,158 @@
+#include "formats/folder.h"
+
+#include "formats/json.h"
+#include "formats/pytorch.h"
+#include "formats/safetensors.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <string.h>
+
+/* In order of preference. A pattern counts only if exactly one file matches it. */
+static const char *const weight_patterns[] = {
+    "model.safetensors", "model.safetensors.index.json", "*.safetensors.index.json",
+    "pytorch_model.bin", "pytorch_model.bin.index.json", "*.safetensors",
+};
+
+static const char *const settings_patterns[] = {"*.json", "*.jinja", "*.model", "merges.txt"};
+
+struct listing {
+    const char *folder;
+    struct dirent **entries;
+    int count;
+};
+
+static bool matches(const char *pattern, const char *name) {
+    return fnmatch(pattern, name, FNM_PERIOD) == 0;
+}
+
+static bool list_folder(struct listing *listing, const char *folder, quern_error *error) {
+    listing->folder = folder;
+    listing->count = scandir(folder, &listing->entries, NULL, alphasort);
+    return listing->count >= 0 || FAIL(error, "cannot list %.800s: %s", folder, strerror(errno));
+}
+
+static void free_listing(struct listing *listing) {
+    for (int i = 0; i < listing->count; i++)
+        free(listing->entries[i]);
+    free((void *)listing->entries);
+}
+
+static size_t count_matches(const struct listing *listing, const char *pattern,
+                            const char **first) {
+    size_t count = 0;
+    for (int i = 0; i < listing->count; i++)
+        if (matches(pattern, listing->entries[i]->d_name) && count++ == 0)
+            *first = listing->entries[i]->d_name;
+    return count;
+}
+
+static bool read_weights(struct tensor_store *store, const char *path, quern_error *error) {
+    struct store_file *file = store_open_file(store, path, error);
+    if (!file)
+        return false;
+    bool is_pytorch = fnmatch("*.bin", path, 0) == 0;
+    return (is_pytorch ? pytorch_read : safetensors_read)(store, file, error) ||
+           FAIL_IN(error, "%s", path);
+}
+
+static bool is_open(const struct tensor_store *store, const char *path) {
+    for (size_t i = 0; i < store->file_count; i++)
+        if (strcmp(store->files[i]->input.path, path) == 0)
+            return true;
+    return false;
+}
+
+static bool read_shard(struct tensor_store *store, const char *folder, const char *index_path,
+                       json_object *name_value, quern_error *error) {
+    const char *name = json_object_get_string(name_value);
+    if (!json_object_is_type(name_value, json_type_string) || name[0] == '/' || strstr(name, "../"))
+        return FAIL(error, "%.600s lists %.200s, which is not a file inside the folder", index_path,
+                    name ? name : "null");
+    char *path = mem_format(error, "%s/%s", folder, name);
+    bool ok = path != NULL;
+    if (ok && !is_open(store, path))
+        ok = path_exists(path) ? read_weights(store, path, error)
+                               : FAIL(error, "a shard is missing: download %.800s", path);
+    free(path);
+    return ok;
+}
+
+static bool read_index(struct tensor_store *store, const char *folder, const char *path,
+                       quern_error *error) {
+    json_object *index = json_read_file(path, error);
+    json_object *map = json_member(index, "weight_map", json_type_object);
+    bool ok = map || (index && FAIL(error, "%.800s has no weight_map", path));
+    if (ok) {
+        json_object_object_foreach(map, tensor, file) {
+            (void)tensor;
+            ok = ok && read_shard(store, folder, path, file, error);
+        }
+    }
+    json_object_put(index);
+    return ok;
+}
+
+static bool find_weights(const struct listing *listing, const char **name, quern_error *error) {
+    for (size_t i = 0; i < COUNT_OF(weight_patterns); i++)
+        if (count_matches(listing, weight_patterns[i], name) == 1 && !matches("*-of-*", *name))
+            return true;
+    if (count_matches(listing, "*-of-*.safetensors", name) ||
+        count_matches(listing, "*-of-*.bin", name))
+        return FAIL(error, "%.600s has shards such as %s but no index; download its .index.json",
+                    listing->folder, *name);
+    return FAIL(error,
+                "%.600s has no weights: download model.safetensors or pytorch_model.bin, or their "
+                "shards and index",
+                listing->folder);
+}
+
+static bool note_settings_files(const struct listing *listing, struct tensor_store *store,
+                                quern_error *error) {
+    bool ok = true;
+    for (int i = 0; ok && i < listing->count; i++) {
+        const char *name = listing->entries[i]->d_name;
+        bool is_settings = false;
+        for (size_t p = 0; p < COUNT_OF(settings_patterns); p++)
+            is_settings |= matches(settings_patterns[p], name);
+        if (is_settings) {
+            char *path = mem_format(error, "%s/%s", listing->folder, name);
+            ok = path && store_note_input(store, path, error);
+            free(path);
+        }
+    }
+    return ok;
+}
+
+bool folder_read_tensors(const char *folder, struct tensor_store *store, quern_error *error) {
+    struct listing listing;
+    if (!list_folder(&listing, folder, error))
+        return false;
+    const char *name = NULL;
+    char *path =
+        find_weights(&listing, &name, error) ? mem_format(error, "%s/%s", folder, name) : NULL;
+    bool ok = path && (matches("*.json", name) ? read_index(store, folder, path, error)
+                                               : read_weights(store, path, error));
+    ok = ok && (store_check_unique_names(store, error) || FAIL_IN(error, "%s", path));
+    ok = ok && note_settings_files(&listing, store, error);
+    free(path);
+    free_listing(&listing);
+    return ok;
+}
+
+void folder_explain_no_model(const char *folder, quern_error *error) {
+    struct listing listing;
+    const char *name = NULL;
+    if (!list_folder(&listing, folder, error))
+        return;
+    if (count_matches(&listing, "*.gguf", &name))
+        error_set(error, "%.600s is a folder; name a GGUF file in it, such as %s", folder, name);
+    else if (count_matches(&listing, "adapter_config.json", &name))
+        error_set(error, "%.600s is a folder with a LoRA adapter; merge that into its base model",
+                  folder);
+    else
+        error_set(error, "%.600s is a folder with no model: it has no config.json and no GGUF file",
+                  folder);
+    free_listing(&listing);
+}

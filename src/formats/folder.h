@@ -1,0 +1,14 @@
+/* The files of a Hugging Face folder. */
+#ifndef QUERN_FORMATS_FOLDER_H
+#define QUERN_FORMATS_FOLDER_H
+
+#include "formats/tensor_store.h"
+
+/* Reads safetensors or else PyTorch files, single or as an index lists them. The folder's
+ * settings and vocabulary files join the store too, so that it knows them for inputs. */
+bool folder_read_tensors(const char *folder, struct tensor_store *store, quern_error *error);
+
+/* For a folder with no config.json: says what it holds instead. */
+void folder_explain_no_model(const char *folder, quern_error *error);
+
+#endif

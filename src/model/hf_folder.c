@@ -1,0 +1,56 @@
+#include "model/hf_folder.h"
+
+#include "formats/folder.h"
+#include "model/hf_tensors.h"
+#include "text/tokenizer.h"
+
+#include <string.h>
+
+/* The folder's name or, in the hub's cache, REPO from models--OWNER--REPO/snapshots/COMMIT. */
+static bool put_name(struct metadata *meta, const char *folder, quern_error *error) {
+    char *path = realpath(folder, NULL);
+    if (!path)
+        return FAIL(error, "cannot resolve the path");
+    char *name = strrchr(path, '/') + 1, *cached = strstr(path, "/models--");
+    char *repository = cached ? strstr(cached + strlen("/models--"), "--") : NULL;
+    if (repository) {
+        name = repository + 2;
+        name[strcspn(name, "/")] = '\0';
+    }
+    bool ok = meta_set_string(meta, "general.name", name, error);
+    free(path);
+    return ok;
+}
+
+/* GGUF's numbers for files of one float type. */
+static uint32_t file_type(const struct weight_type *type) {
+    return type->id == TYPE_BF16 ? 32 : type->id == TYPE_F16;
+}
+
+static bool read_model(struct checkpoint *checkpoint, const char *folder, const char *config_path,
+                       const quern_reporter *reporter, quern_error *error) {
+    struct metadata *meta = &checkpoint->meta;
+    struct hf_config config;
+    if (!hf_read_config(config_path, checkpoint, &config, error) ||
+        !folder_read_tensors(folder, checkpoint->storage, error))
+        return false;
+    if (!hf_map_tensors(checkpoint, &config, reporter, error) || !put_name(meta, folder, error))
+        return FAIL_IN(error, "%s", folder);
+    const struct tensor *embedding =
+        checkpoint_find(checkpoint, family_tensor(config.family, ROLE_EMBEDDING)->gguf_name);
+    return meta_set_u32(meta, "general.file_type", file_type(embedding->type), error) &&
+           tokenizer_import(folder, tensor_rows(embedding), meta, error);
+}
+
+bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
+                    const struct checkpoint_options *options, quern_error *error) {
+    if (options->tokenizer_only)
+        return tokenizer_import(folder, 0, &checkpoint->meta, error);
+    char *config_path = mem_format(error, "%s/config.json", folder);
+    bool ok = config_path && path_exists(config_path);
+    if (config_path && !ok)
+        folder_explain_no_model(folder, error);
+    ok = ok && read_model(checkpoint, folder, config_path, options->reporter, error);
+    free(config_path);
+    return ok;
+}
