@@ -1,1 +1,17 @@
-set_source_files_properties(src/quant/blocks.c src/quant/floats.c PROPERTIES COMPILE_OPTIONS -O3)
+# These lean on the compiler to vectorise their loops.
+set_source_files_properties(src/quant/blocks.c src/quant/floats.c src/quant/search.c
+  PROPERTIES COMPILE_OPTIONS -O3)
+
+# The library has the portable search. On x86-64 it gets the same source with wider vectors too.
+function(add_search name flag)
+  add_library(${name} OBJECT src/quant/search.c)
+  target_include_directories(${name} PRIVATE include src)
+  target_compile_definitions(${name} PRIVATE SEARCH_FUNCTION=${name})
+  target_compile_options(${name} PRIVATE ${flag})
+  target_sources(libquern PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_search(search_avx2 -mavx2)
+  add_search(search_avx512 -mavx512f)
+endif()

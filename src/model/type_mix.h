@@ -2,15 +2,28 @@
 #ifndef QUERN_MODEL_TYPE_MIX_H
 #define QUERN_MODEL_TYPE_MIX_H
 
+#include "formats/imatrix_file.h"
 #include "model/checkpoint.h"
 
 struct mix_options {
     const char *name; /* a type or mix such as "Q8_0" or "q4_k_m" */
     bool allow_requantize;
+    bool pure;         /* every matrix gets the mix's main type */
+    bool leave_output; /* output.weight stays as it is */
+    /* These name types, or are NULL. The first also applies to a tied embedding. */
+    const char *output_type, *embedding_type;
+    /* Each is PATTERN=TYPE, with a regular expression to find in names. The first match counts. */
+    const char *const *overrides;
+    size_t override_count;
+    const struct imatrix *imatrix; /* or NULL; not needed after the call */
     const quern_reporter *reporter;
 };
 
-/* Replaces each tensor whose type the mix changes by a view, and sets general.file_type. */
+/* Checks the names and patterns, as mix_apply does, with no checkpoint. */
+bool mix_check(const struct mix_options *options, quern_error *error);
+
+/* Replaces each tensor whose type the mix changes by a view, and sets general.file_type. Reading a
+ * view fails at a weight that is not finite, or is too large for the new type. */
 bool mix_apply(struct checkpoint *checkpoint, const struct mix_options *options,
                quern_error *error);
 

@@ -21,8 +21,8 @@ struct field {
     struct plane low, high;
 };
 
-SPECIALISED void read_plane(struct plane plane, int count, int shift,
-                            const uint8_t *restrict block, uint8_t *restrict numbers) {
+SPECIALISED void read_plane(struct plane plane, int count, int shift, const uint8_t *restrict block,
+                            uint8_t *restrict numbers) {
     for (int byte = 0; byte < count * plane.bits / 8; byte += plane.run) {
         const uint8_t *bytes = block + plane.offset + byte;
         for (int bit = 0; bit < 8; bit += plane.bits, numbers += plane.run)
@@ -85,30 +85,39 @@ SPECIALISED void pack(struct layout layout, const struct unpacked_block *in, uin
         store_le16(block + layout.scale_at + 2,
                    float_to_f16((float)layout.min_sign * in->min_scale));
     write_field(layout.group_scales, in->group_scales, block);
-    write_field(layout.values, in->values, block);
+    int8_t indices[MAX_BLOCK_VALUES];
+    for (int i = 0; layout.table && i < layout.values.count; i++) {
+        indices[i] = 0;
+        for (int8_t index = 15; index >= 0; index--)
+            indices[i] = in->values[i] == layout.table[index] ? index : indices[i];
+    }
+    write_field(layout.values, layout.table ? indices : in->values, block);
 }
 
-static const struct layout
-    q4_0 = {.values = {32, 8, .low = {2, 4, 16}}},
-    q4_1 = {.min_sign = 1, .values = {32, 0, .low = {4, 4, 16}}},
-    q5_0 = {.values = {32, 16, {6, 4, 16}, {2, 1, 1}}},
-    q5_1 = {.min_sign = 1, .values = {32, 0, {8, 4, 16}, {4, 1, 1}}},
-    q8_0 = {.values = {32, 0, .low = {2, 8, 32}}},
-    f8q8 = {.scale_at = -1, .values = {32, 0, .low = {1, 8, 32}}},
-    mxfp4 = {.scale_at = -1, .values = {32, 0, .low = {1, 4, 16}}, .table = mxfp4_values},
-    iq4_nl = {.values = {32, 0, .low = {2, 4, 16}}, .table = iq4_values},
-    iq4_xs = {.values = {256, 0, .low = {8, 4, 16}},
-              .group_scales = {8, 32, {4, 4, 1}, {2, 2, 1}},
-              .table = iq4_values},
-    q2_k = {.scale_at = 80, .min_sign = -1, .values = {256, 0, .low = {16, 2, 32}}},
-    q3_k = {.scale_at = 108,
-            .values = {256, 4, {32, 2, 32}, {0, 1, 32}},
-            .group_scales = {16, 32, {96, 4, 8}, {104, 2, 4}}},
-    q4_k = {.min_sign = -1, .values = {256, 0, .low = {16, 4, 32}}},
-    q5_k = {.min_sign = -1, .values = {256, 0, {48, 4, 32}, {16, 1, 32}}},
-    q6_k = {.scale_at = 208,
-            .values = {256, 32, {0, 4, 64}, {128, 2, 32}},
-            .group_scales = {16, 0, .low = {192, 8, 16}}};
+static const struct layout q4_0 = {.values = {32, 8, .low = {2, 4, 16}}},
+                           q4_1 = {.min_sign = 1, .values = {32, 0, .low = {4, 4, 16}}},
+                           q5_0 = {.values = {32, 16, {6, 4, 16}, {2, 1, 1}}},
+                           q5_1 = {.min_sign = 1, .values = {32, 0, {8, 4, 16}, {4, 1, 1}}},
+                           q8_0 = {.values = {32, 0, .low = {2, 8, 32}}},
+                           f8q8 = {.scale_at = -1, .values = {32, 0, .low = {1, 8, 32}}},
+                           mxfp4 = {.scale_at = -1,
+                                    .values = {32, 0, .low = {1, 4, 16}},
+                                    .table = mxfp4_values},
+                           iq4_nl = {.values = {32, 0, .low = {2, 4, 16}}, .table = iq4_values},
+                           iq4_xs = {.values = {256, 0, .low = {8, 4, 16}},
+                                     .group_scales = {8, 32, {4, 4, 1}, {2, 2, 1}},
+                                     .table = iq4_values},
+                           q2_k = {.scale_at = 80,
+                                   .min_sign = -1,
+                                   .values = {256, 0, .low = {16, 2, 32}}},
+                           q3_k = {.scale_at = 108,
+                                   .values = {256, 4, {32, 2, 32}, {0, 1, 32}},
+                                   .group_scales = {16, 32, {96, 4, 8}, {104, 2, 4}}},
+                           q4_k = {.min_sign = -1, .values = {256, 0, .low = {16, 4, 32}}},
+                           q5_k = {.min_sign = -1, .values = {256, 0, {48, 4, 32}, {16, 1, 32}}},
+                           q6_k = {.scale_at = 208,
+                                   .values = {256, 32, {0, 4, 64}, {128, 2, 32}},
+                                   .group_scales = {16, 0, .low = {192, 8, 16}}};
 
 /* For a type that its layout describes in full. */
 #define PLAIN_TYPE(unpacker, packer, layout)                                                       \
@@ -198,24 +207,17 @@ float mxfp4_scale(uint8_t byte) {
     return float_from_bits(byte < 2 ? 0x00200000u << byte : (uint32_t)(byte - 1) << 23);
 }
 
-static uint8_t first_byte_reaching(float scale, float (*scale_of)(uint8_t), int last) {
+/* Allows for a `scale` that is off in its last bits. */
+static uint8_t find_scale_byte(float scale, float (*scale_of)(uint8_t), int last) {
     int first = 0;
     while (first < last) {
         int middle = (first + last) / 2;
-        if (scale_of((uint8_t)middle) < scale)
+        if (scale_of((uint8_t)middle) < 0.999f * scale)
             first = middle + 1;
         else
             last = middle;
     }
     return (uint8_t)first;
-}
-
-uint8_t f8q8_scale_byte(float scale) {
-    return first_byte_reaching(scale, f8q8_scale, 0x7e);
-}
-
-uint8_t mxfp4_scale_byte(float scale) {
-    return first_byte_reaching(scale, mxfp4_scale, 0xfe);
 }
 
 void unpack_f8q8(const uint8_t *block, struct unpacked_block *out) {
@@ -225,7 +227,7 @@ void unpack_f8q8(const uint8_t *block, struct unpacked_block *out) {
 
 void pack_f8q8(const struct unpacked_block *in, uint8_t *block) {
     pack(f8q8, in, block);
-    block[0] = f8q8_scale_byte(in->scale);
+    block[0] = find_scale_byte(in->scale, f8q8_scale, 0x7e);
 }
 
 void unpack_mxfp4(const uint8_t *block, struct unpacked_block *out) {
@@ -235,5 +237,5 @@ void unpack_mxfp4(const uint8_t *block, struct unpacked_block *out) {
 
 void pack_mxfp4(const struct unpacked_block *in, uint8_t *block) {
     pack(mxfp4, in, block);
-    block[0] = mxfp4_scale_byte(in->scale);
+    block[0] = find_scale_byte(in->scale, mxfp4_scale, 0xfe);
 }

@@ -11,14 +11,9 @@ block_unpacker unpack_q4_0, unpack_q4_1, unpack_q5_0, unpack_q5_1, unpack_q8_0, 
 block_unpacker unpack_iq1_s, unpack_iq1_m, unpack_iq2_xxs, unpack_iq2_xs, unpack_iq2_s,
     unpack_iq3_xxs, unpack_iq3_s;
 
-/* The reverse, for scales that the type can hold. Where a type has a table of values, `in` holds
- * indices into it. */
+/* The reverse, for scales and values that the type can hold. */
 typedef void block_packer(const struct unpacked_block *in, uint8_t *block);
 block_packer pack_q4_0, pack_q4_1, pack_q5_0, pack_q5_1, pack_q8_0, pack_f8q8, pack_mxfp4,
     pack_iq4_nl, pack_iq4_xs, pack_q2_k, pack_q3_k, pack_q4_k, pack_q5_k, pack_q6_k;
-
-/* The byte of the smallest scale that is at least `scale`, or else of the largest. */
-uint8_t f8q8_scale_byte(float scale);
-uint8_t mxfp4_scale_byte(float scale);
 
 #endif

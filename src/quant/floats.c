@@ -1,11 +1,36 @@
+/* The float types, in loops without branches, which the compiler vectorises. */
 #include "base/bytes.h"
 #include "quant/encoders.h"
 
+/* Equal to f16_to_float. */
+static float widen_f16(uint16_t half) {
+    int32_t magnitude = half & 0x7fff;
+    uint32_t subnormal = float_to_bits((float)magnitude * 0x1p-24f);
+    uint32_t normal = ((uint32_t)magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000 : 0x38000000);
+    uint32_t is_subnormal = -(uint32_t)(magnitude < 0x0400);
+    return float_from_bits((uint32_t)(half & 0x8000) << 16 | (subnormal & is_subnormal) |
+                           (normal & ~is_subnormal));
+}
+
 void decode_floats(enum type_id id, const uint8_t *bytes, size_t count, float *values) {
-    for (size_t i = 0; i < count; i++)
-        values[i] = id == TYPE_F32   ? float_from_bits(load_le32(bytes + 4 * i))
-                    : id == TYPE_F16 ? f16_to_float(load_le16(bytes + 2 * i))
-                                     : bf16_to_float(load_le16(bytes + 2 * i));
+    if (id == TYPE_F16)
+        for (size_t i = 0; i < count; i++)
+            values[i] = widen_f16(load_le16(bytes + 2 * i));
+    else if (id == TYPE_BF16)
+        for (size_t i = 0; i < count; i++)
+            values[i] = bf16_to_float(load_le16(bytes + 2 * i));
+    else
+        for (size_t i = 0; i < count; i++)
+            values[i] = float_from_bits(load_le32(bytes + 4 * i));
+}
+
+float largest_magnitude(const float *values, size_t count) {
+    int32_t largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        int32_t bits = (int32_t)(float_to_bits(values[i]) & 0x7fffffff);
+        largest = bits > largest ? bits : largest;
+    }
+    return float_from_bits((uint32_t)largest);
 }
 
 void encode_f32(const float *values, const float *importance, size_t count, uint8_t *blocks) {
@@ -22,6 +47,9 @@ void encode_f16(const float *values, const float *importance, size_t count, uint
 
 void encode_bf16(const float *values, const float *importance, size_t count, uint8_t *blocks) {
     (void)importance;
-    for (size_t i = 0; i < count; i++)
-        store_le16(blocks + 2 * i, float_to_bf16(values[i]));
+    for (size_t i = 0; i < count; i++) {
+        uint16_t half = float_to_bf16(values[i]);
+        bool rounded_to_infinity = (half & 0x7fff) == 0x7f80;
+        store_le16(blocks + 2 * i, half - rounded_to_infinity);
+    }
 }

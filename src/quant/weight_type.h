@@ -58,7 +58,8 @@ struct weight_type {
     /* NULL for floats. */
     void (*unpack)(const uint8_t *block, struct unpacked_block *out);
     /* NULL for a type that is only read. `count` is a multiple of block_values, and `importance`
-     * is NULL or a weight for each value. The bytes are the same on every host. */
+     * is NULL or a weight for each value. Values must be finite, and saturate at the type's range.
+     * The bytes are the same on every host, and however a row is divided among calls. */
     void (*encode)(const float *values, const float *importance, size_t count, uint8_t *blocks);
 };
 
@@ -78,5 +79,7 @@ void type_decode(const struct weight_type *type, const uint8_t *blocks, size_t c
                  float *values);
 /* Turns `count` values' blocks from one byte order to the other, in place. */
 void type_swap(const struct weight_type *type, uint8_t *blocks, size_t count);
+/* NaN if any value is. */
+float largest_magnitude(const float *values, size_t count);
 
 #endif

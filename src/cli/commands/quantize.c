@@ -1,0 +1,123 @@
+#include "cli/groups.h"
+
+#include "model/type_mix.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct settings {
+    const char *source, *output, *imatrix;
+    struct mix_options mix;
+    struct text_list overrides;
+    int32_t threads;
+    bool keep_split, dry_run;
+};
+
+#define SETTING(member) FIELD(struct settings, member)
+
+static const struct option options[] = {
+    {"IN", "IN", "a GGUF file, a Hugging Face folder or a hub name", SETTING(source),
+     .required = true},
+    {"OUT", "OUT", "the GGUF file to write", SETTING(output), .required = true},
+    {"TYPE", "TYPE", "a type or mix, such as Q8_0 or Q4_K_M", SETTING(mix.name)},
+    {"THREADS -t --threads", "N", "by default, every core",
+     FIELD_SET_BY(set_threads, struct settings, threads)},
+    {"--imatrix", "FILE", "favour the weights that this importance matrix marks", SETTING(imatrix)},
+    {"--pure", NULL, "give every matrix the mix's main type", SETTING(mix.pure)},
+    {"--tensor-type", "PATTERN=TYPE", "the type of matrices whose names match; may be repeated",
+     SETTING(overrides)},
+    {"--output-tensor-type", "TYPE", "the type of the output matrix", SETTING(mix.output_type)},
+    {"--token-embedding-type", "TYPE", "the type of the embedding", SETTING(mix.embedding_type)},
+    {"--leave-output-tensor", NULL, "keep output.weight as it is", SETTING(mix.leave_output)},
+    {"--allow-requantize", NULL, "accept weights that are already quantized",
+     SETTING(mix.allow_requantize)},
+    {"--keep-split", NULL, "write the same shards as the input has", SETTING(keep_split)},
+    {"--dry-run", NULL, "list each tensor's type and size, and write nothing; OUT may be left out",
+     SETTING(dry_run)},
+    {"--include-weights --exclude-weights --prune-layers --override-kv --tensor-type-file", "VALUE",
+     .set = option_refuse},
+    {0}};
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* The model may be published, so it is told the files' names and not their folders. */
+static bool record_imatrix(struct metadata *meta, const char *path, const struct imatrix *imatrix,
+                           quern_error *error) {
+    return meta_set_string(meta, "quantize.imatrix.file", base_name(path), error) &&
+           (!imatrix->dataset || meta_set_string(meta, "quantize.imatrix.dataset",
+                                                 base_name(imatrix->dataset), error)) &&
+           meta_set_u32(meta, "quantize.imatrix.entries_count", (uint32_t)imatrix->count, error) &&
+           meta_set_u32(meta, "quantize.imatrix.chunks_count", imatrix->chunk_count, error);
+}
+
+static bool apply_mix(const struct settings *settings, struct checkpoint *checkpoint,
+                      quern_error *error) {
+    struct mix_options mix = settings->mix;
+    struct imatrix imatrix = {0};
+    bool ok = true;
+    if (settings->imatrix) {
+        mix.imatrix = &imatrix;
+        ok = imatrix_read(settings->imatrix, &imatrix, error) &&
+             record_imatrix(&checkpoint->meta, settings->imatrix, &imatrix, error);
+    }
+    ok = ok && mix_apply(checkpoint, &mix, error);
+    imatrix_free(&imatrix);
+    return ok;
+}
+
+static bool write_model(const struct settings *settings, const struct checkpoint *checkpoint,
+                        quern_error *error) {
+    if (settings->imatrix && paths_are_same_file(settings->imatrix, settings->output))
+        return FAIL(error, "%s is an input, and will not be written over", settings->output);
+    struct gguf_write_options writing = {.keep_shards = settings->keep_split,
+                                         .pool = pool_new(settings->threads, error),
+                                         .task = "quantizing",
+                                         .reporter = &terminal_reporter};
+    bool ok = writing.pool && checkpoint_write(checkpoint, settings->output, &writing, error);
+    pool_free(writing.pool);
+    return ok;
+}
+
+static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
+    size_t bytes = 0, weights = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        const struct tensor *tensor = &checkpoint->tensors[i];
+        bytes += tensor_bytes(tensor);
+        weights += tensor->shape[0] * tensor_rows(tensor);
+        if (each_tensor)
+            printf("%-40s %-7s %12zu\n", tensor->name, tensor->type->name, tensor_bytes(tensor));
+    }
+    printf("%s: %.1f MB, %.2f bits a weight\n", mix_describe(checkpoint), (double)bytes / 1e6,
+           8.0 * (double)bytes / (double)max_size(weights, 1));
+}
+
+static enum status run(void *parsed, quern_error *error) {
+    struct settings *settings = parsed;
+    if (!settings->mix.name && !settings->dry_run)
+        return WRONG_USAGE(error, "TYPE is missing: quantize takes IN OUT TYPE");
+    if (!settings->mix.name)
+        settings->mix.name = settings->output;
+    settings->mix.overrides = settings->overrides.items;
+    settings->mix.override_count = settings->overrides.count;
+    settings->mix.reporter = &terminal_reporter;
+    if (!mix_check(&settings->mix, error))
+        return STATUS_USAGE;
+
+    struct checkpoint_options opening = {.reporter = &terminal_reporter};
+    struct checkpoint *checkpoint = checkpoint_open(settings->source, &opening, error);
+    bool ok = checkpoint && apply_mix(settings, checkpoint, error) &&
+              (settings->dry_run || write_model(settings, checkpoint, error));
+    if (ok)
+        print_sizes(checkpoint, settings->dry_run);
+    checkpoint_free(checkpoint);
+    return status_of(ok);
+}
+
+const struct command quantize_command = {.name = "quantize",
+                                         .summary = "write a model with smaller weights",
+                                         .options = options,
+                                         .settings_size = sizeof(struct settings),
+                                         .run = run};

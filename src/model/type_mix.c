@@ -1,0 +1,201 @@
+#include "model/type_mix.h"
+
+#include "base/memory.h"
+#include "model/type_mix_rules.h"
+#include "model/type_view.h"
+
+#include <string.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#define FILE_TYPE_KEY "general.file_type"
+#define QUANTIZATION_VERSION 2
+
+struct override {
+    pcre2_code *pattern;
+    const struct weight_type *type;
+    bool used;
+};
+
+/* The options with their names looked up, and what is worth a warning in the end. */
+struct plan {
+    const struct mix_options *options;
+    const struct mix *mix;
+    const struct weight_type *output_type, *embedding_type;
+    struct override *overrides;
+    pcre2_match_data *match;
+    size_t substituted, unweighted;
+    const char *first_substituted, *first_unweighted;
+};
+
+/* Leaves *type alone if `name` is NULL. */
+static bool find_writable_type(const char *name, const struct weight_type **type,
+                               quern_error *error) {
+    if (!name)
+        return true;
+    *type = type_by_name(name);
+    if (!*type)
+        return FAIL(error, "'%s' is not a weight type, such as Q4_K, Q8_0 or F16", name);
+    return (*type)->encode || FAIL(error, "%s can be read but not written", (*type)->name);
+}
+
+static bool parse_override(const char *text, struct override *override, quern_error *error) {
+    const char *equals = strrchr(text, '=');
+    if (!equals || equals == text)
+        return FAIL(error, "a tensor type must be PATTERN=TYPE, not '%s'", text);
+    int code;
+    size_t offset;
+    override->pattern = pcre2_compile((PCRE2_SPTR)text, (size_t)(equals - text), PCRE2_CASELESS,
+                                      &code, &offset, NULL);
+    if (!override->pattern) {
+        PCRE2_UCHAR reason[128];
+        pcre2_get_error_message(code, reason, sizeof reason);
+        return FAIL(error, "bad pattern in '%s': %s", text, (const char *)reason);
+    }
+    return find_writable_type(equals + 1, &override->type, error);
+}
+
+/* Needs plan_free even after a failure. */
+static bool plan_init(struct plan *plan, const struct mix_options *options, quern_error *error) {
+    *plan = (struct plan){.options = options, .mix = mix_by_name(options->name, error)};
+    if (!plan->mix || !find_writable_type(options->output_type, &plan->output_type, error) ||
+        !find_writable_type(options->embedding_type, &plan->embedding_type, error))
+        return false;
+    plan->overrides = mem_alloc(options->override_count, sizeof *plan->overrides, error);
+    plan->match = pcre2_match_data_create(1, NULL);
+    if (!plan->overrides || !plan->match)
+        return FAIL(error, "out of memory");
+    for (size_t i = 0; i < options->override_count; i++)
+        if (!parse_override(options->overrides[i], &plan->overrides[i], error))
+            return false;
+    return true;
+}
+
+static void plan_free(struct plan *plan) {
+    for (size_t i = 0; plan->overrides && i < plan->options->override_count; i++)
+        pcre2_code_free(plan->overrides[i].pattern);
+    free(plan->overrides);
+    pcre2_match_data_free(plan->match);
+}
+
+static const struct weight_type *overriding_type(struct plan *plan, const char *name) {
+    for (size_t i = 0; i < plan->options->override_count; i++) {
+        struct override *override = &plan->overrides[i];
+        if (pcre2_match(override->pattern, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0,
+                        plan->match, NULL) >= 0) {
+            override->used = true;
+            return override->type;
+        }
+    }
+    return NULL;
+}
+
+static const struct weight_type *wanted_type(struct plan *plan, const struct checkpoint *checkpoint,
+                                             const struct tensor *tensor) {
+    const struct weight_type *overriding = overriding_type(plan, tensor->name);
+    if (plan->embedding_type && !strcmp(tensor->name, "token_embd.weight"))
+        return plan->embedding_type;
+    if (plan->output_type && mix_is_output(checkpoint, tensor))
+        return plan->output_type;
+    if (overriding)
+        return overriding;
+    if (plan->options->pure)
+        return type_by_id(plan->mix->type);
+    return mix_choose(plan->mix, checkpoint, tensor, plan->options->imatrix != NULL);
+}
+
+static const struct weight_type *final_type(struct plan *plan, const struct checkpoint *checkpoint,
+                                            const struct tensor *tensor) {
+    if (!mix_is_quantizable(tensor))
+        return tensor->type->unpack ? tensor->type : type_by_id(TYPE_F32);
+    if (plan->options->leave_output && !strcmp(tensor->name, "output.weight"))
+        return tensor->type;
+    const struct weight_type *wanted = wanted_type(plan, checkpoint, tensor);
+    const struct weight_type *type = mix_fit_row(wanted, tensor->shape[0]);
+    if (type != wanted && plan->substituted++ == 0)
+        plan->first_substituted = tensor->name;
+    return type;
+}
+
+static const struct imatrix_entry *find_statistics(struct plan *plan, const char *name) {
+    if (!plan->options->imatrix)
+        return NULL;
+    const struct imatrix_entry *entry = imatrix_find(plan->options->imatrix, name);
+    /* Only the layers are normally measured. */
+    if (!entry && !strncmp(name, "blk.", 4) && plan->unweighted++ == 0)
+        plan->first_unweighted = name;
+    return entry;
+}
+
+static bool retype(struct plan *plan, struct checkpoint *checkpoint, struct tensor *tensor,
+                   quern_error *error) {
+    const struct weight_type *type = final_type(plan, checkpoint, tensor);
+    if (type == tensor->type)
+        return true;
+    if (type->unpack && tensor->type->unpack && !plan->options->allow_requantize)
+        return FAIL(error,
+                    "tensor %s is already %s, and requantizing loses accuracy: start from F16 or "
+                    "BF16 weights, or use quantize --allow-requantize",
+                    tensor->name, tensor->type->name);
+    return type_view_install(checkpoint, tensor, type,
+                             type->unpack ? find_statistics(plan, tensor->name) : NULL, error);
+}
+
+static void warn_of_surprises(const struct plan *plan) {
+    const struct mix_options *options = plan->options;
+    if (plan->substituted)
+        report_warning(options->reporter,
+                       "%zu tensors, such as %s, get a larger type, since their rows are no "
+                       "whole number of blocks",
+                       plan->substituted, plan->first_substituted);
+    if (plan->unweighted)
+        report_warning(options->reporter, "the importance matrix lacks %zu tensors, such as %s",
+                       plan->unweighted, plan->first_unweighted);
+    for (size_t i = 0; i < options->override_count; i++)
+        if (!plan->overrides[i].used)
+            report_warning(options->reporter, "'%s' applies to no matrix", options->overrides[i]);
+}
+
+bool mix_check(const struct mix_options *options, quern_error *error) {
+    struct plan plan;
+    bool ok = plan_init(&plan, options, error);
+    plan_free(&plan);
+    return ok;
+}
+
+bool mix_apply(struct checkpoint *checkpoint, const struct mix_options *options,
+               quern_error *error) {
+    struct plan plan;
+    bool ok = plan_init(&plan, options, error);
+    for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
+        ok = retype(&plan, checkpoint, &checkpoint->tensors[i], error);
+    ok = ok && meta_set_u32(&checkpoint->meta, FILE_TYPE_KEY, plan.mix->file_type, error) &&
+         meta_set_u32(&checkpoint->meta, "general.quantization_version", QUANTIZATION_VERSION,
+                      error);
+    if (ok)
+        warn_of_surprises(&plan);
+    plan_free(&plan);
+    return ok;
+}
+
+static size_t values_of_type(const struct checkpoint *checkpoint, const struct weight_type *type) {
+    size_t count = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        if (checkpoint->tensors[i].type == type)
+            count += checkpoint->tensors[i].shape[0] * tensor_rows(&checkpoint->tensors[i]);
+    return count;
+}
+
+const char *mix_describe(const struct checkpoint *checkpoint) {
+    int64_t file_type = -1;
+    meta_get_int(&checkpoint->meta, FILE_TYPE_KEY, &file_type, NULL);
+    const char *name = mix_file_type_name(file_type);
+    if (name)
+        return name;
+    const struct weight_type *commonest = type_at(0);
+    for (size_t i = 1; type_at(i); i++)
+        if (values_of_type(checkpoint, type_at(i)) > values_of_type(checkpoint, commonest))
+            commonest = type_at(i);
+    return commonest->name;
+}

@@ -1,0 +1,26 @@
+/* Which type a named mix gives to each matrix. For type_mix.c alone. */
+#ifndef QUERN_MODEL_TYPE_MIX_RULES_H
+#define QUERN_MODEL_TYPE_MIX_RULES_H
+
+#include "model/checkpoint.h"
+
+struct mix {
+    const char *name;
+    uint32_t file_type; /* general.file_type */
+    enum type_id type;  /* of a matrix that no rule names */
+};
+
+/* Fails with the list of names. */
+const struct mix *mix_by_name(const char *name, quern_error *error);
+/* The name that goes with a general.file_type, whether or not we write it; or NULL. */
+const char *mix_file_type_name(int64_t file_type);
+
+bool mix_is_quantizable(const struct tensor *tensor);
+/* Whether it is the output matrix, or the embedding that doubles as one. */
+bool mix_is_output(const struct checkpoint *checkpoint, const struct tensor *tensor);
+const struct weight_type *mix_choose(const struct mix *mix, const struct checkpoint *checkpoint,
+                                     const struct tensor *tensor, bool has_imatrix);
+/* `type`, or its substitute if a row of `columns` is no whole number of its blocks. */
+const struct weight_type *mix_fit_row(const struct weight_type *type, size_t columns);
+
+#endif

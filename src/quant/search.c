@@ -1,0 +1,358 @@
+/* Finds the scales and levels with the least weighted squared error. Each lane is one block.
+ *
+ * A try rounds a group's values to the levels of some line, scale * level + min, and then moves
+ * the line to the storable one that fits those levels best. The best of many tries is kept. */
+#include "quant/search.h"
+
+#include "base/memory.h"
+#include "quant/lanes.h"
+
+#include <float.h>
+
+#ifndef SEARCH_FUNCTION
+#define SEARCH_FUNCTION search_portable
+#endif
+
+/* Between these bounds no sum overflows, and few are subnormal. */
+#define SMALLEST_VALUE 1e-12f
+#define LARGEST_VALUE 1e9f
+#define LEAST_IMPORTANCE 1e-7f /* relative to the block's greatest */
+
+struct line {
+    lanes scale, min;
+};
+
+struct fit {
+    struct line line;
+    lanes error;
+};
+
+/* Weighted sums of 1, the level q, the residual r, and their products. */
+struct sums {
+    lanes one, q, qq, r, qr, rr;
+};
+
+/* A scale or a minimum is stored as a number times a unit. */
+struct store {
+    struct number_format format;
+    lanes unit, per_unit;
+};
+
+struct line_store {
+    struct store scale, min;
+};
+
+struct group {
+    const struct encoding *encoding;
+    int size;
+    bool has_min;
+    const lanes *values, *weights;
+    lanes lowest, highest, total_weight;
+};
+
+static struct store store_of(struct number_format format, lanes unit) {
+    return (struct store){format, unit, ratio(splat(1), unit)};
+}
+
+/* The nearest number, or with a `bias` of nearly 1/2 the next away from zero. */
+static inline lanes stored_number(const struct store *store, lanes value, float bias) {
+    struct number_format format = store->format;
+    lanes number = clamp(value * store->per_unit, format.low, format.high);
+    lanes step = greater(binade(number) * format.precision, splat(format.finest));
+    if (bias > 0)
+        number += choose(number < 0, -step, step) * bias;
+    return round_to(number, step);
+}
+
+static inline lanes nearest_stored(const struct store *store, lanes value) {
+    return stored_number(store, value, 0) * store->unit;
+}
+
+static inline lanes stored_at_least(const struct store *store, lanes value) {
+    return stored_number(store, value, 0.49f) * store->unit;
+}
+
+static inline lanes nearest_level(const struct encoding *encoding, lanes position) {
+    const int8_t *table = encoding->table;
+    if (!table)
+        return round_to(clamp(position, (float)encoding->low, (float)encoding->high), splat(1));
+    lanes level = splat(table[0]);
+    for (int i = 1; i < encoding->table_size; i++)
+        level = choose(position > 0.5f * (float)(table[i - 1] + table[i]), splat(table[i]), level);
+    return level;
+}
+
+static inline __attribute__((always_inline)) struct sums sum_group(const struct group *group,
+                                                                   struct line line, bool has_min) {
+    struct sums sums = {.one = group->total_weight};
+    lanes per_scale = ratio(splat(1), line.scale);
+    for (int i = 0; i < group->size; i++) {
+        lanes value = has_min ? group->values[i] - line.min : group->values[i];
+        lanes q = nearest_level(group->encoding, value * per_scale), r = value - q * line.scale;
+        lanes wq = group->weights[i] * q, wr = group->weights[i] * r;
+        sums.qq += wq * q;
+        sums.qr += wq * r;
+        sums.rr += wr * r;
+        if (has_min) {
+            sums.q += wq;
+            sums.r += wr;
+        }
+    }
+    return sums;
+}
+
+/* Rounds the group to the line's levels. Nearly all the time goes here. */
+static struct sums measure(const struct group *group, struct line line) {
+    return group->has_min ? sum_group(group, line, true) : sum_group(group, line, false);
+}
+
+/* Least squares for fixed levels. The minimum makes up for the rounding of the scale. */
+static struct fit refit(const struct sums *s, struct line line, const struct line_store *store,
+                        bool has_min) {
+    lanes mean_q = has_min ? ratio(s->q, s->one) : splat(0);
+    lanes spread = s->qq - mean_q * s->q;
+    lanes ideal = ratio(s->qr - mean_q * s->r, choose(spread > s->qq * 1e-6f, spread, splat(0)));
+    struct fit fit = {.line = {nearest_stored(&store->scale, line.scale + ideal), line.min}};
+    lanes ds = fit.line.scale - line.scale;
+    fit.error = s->rr + ds * (ds * s->qq - 2 * s->qr);
+    if (has_min) {
+        lanes rest = s->r - ds * s->q;
+        fit.line.min = nearest_stored(&store->min, line.min + ratio(rest, s->one));
+        lanes dm = fit.line.min - line.min;
+        fit.error += dm * (dm * s->one - 2 * rest);
+    }
+    return fit;
+}
+
+static void try_line(const struct group *group, struct line line, const struct line_store *store,
+                     struct fit *best) {
+    struct sums sums = measure(group, line);
+    struct fit fit = refit(&sums, line, store, group->has_min);
+    lane_mask better = fit.error < best->error;
+    best->line.scale = choose(better, fit.line.scale, best->line.scale);
+    best->line.min = choose(better, fit.line.min, best->line.min);
+    best->error = choose(better, fit.error, best->error);
+}
+
+/* How far past an end level try `index` goes. The first goes just to it. With an irrational
+ * `stride`, any number of tries covers the range evenly. */
+static float overshoot(const struct encoding *encoding, int index, float stride) {
+    float turns = (float)index * stride, range = encoding->inside + encoding->outside;
+    float past = (turns - (float)(int)turns) * range;
+    return past > encoding->outside ? past - range : past;
+}
+
+static struct line starting_line(const struct group *group, int index,
+                                 const struct line_store *store) {
+    const struct encoding *encoding = group->encoding;
+    if (group->has_min) {
+        float below = overshoot(encoding, index, 0.7548777f);
+        float above = overshoot(encoding, index, 0.5698403f);
+        lanes scale = (group->highest - group->lowest) * (1 / (encoding->high + below + above));
+        scale = stored_at_least(&store->scale, scale);
+        lanes middle = (group->highest + group->lowest) * 0.5f;
+        lanes min = middle - scale * (0.5f * (encoding->high + above - below));
+        return (struct line){scale, nearest_stored(&store->min, min)};
+    }
+    /* Levels reach further below zero than above, so the scale's sign is worth choosing. */
+    lanes extreme = choose(group->highest > -group->lowest, group->highest, group->lowest);
+    bool flipped = index % 4 == 4 - 1;
+    float past = overshoot(encoding, index, 0.618034f);
+    lanes scale = extreme * (1 / (flipped ? encoding->high + past : encoding->low - past));
+    if (store->scale.format.low == 0)
+        scale = magnitude(scale);
+    return (struct line){.scale = stored_at_least(&store->scale, scale)};
+}
+
+static struct fit search_group(const struct group *group, int tries, int polish,
+                               const struct line_store *store, const struct line *hint) {
+    struct fit best = {.error = splat(FLT_MAX)};
+    if (hint)
+        try_line(group,
+                 (struct line){nearest_stored(&store->scale, hint->scale),
+                               nearest_stored(&store->min, hint->min)},
+                 store, &best);
+    for (int index = 0; index < tries; index++)
+        try_line(group, starting_line(group, index, store), store, &best);
+    for (int round = 0; round < polish; round++) {
+        struct line line = best.line;
+        if (group->has_min && round < polish - 1) {
+            float a = (round + 1) * 0.7548777f, b = (round + 1) * 0.5698403f;
+            a = (a - (int)a - 0.5f) * 1, b = (b - (int)b - 0.5f) * 1;
+            line.min += line.scale * a;
+            line.scale += line.scale * ((b - a) / group->encoding->high);
+            line = (struct line){nearest_stored(&store->scale, line.scale),
+                                 nearest_stored(&store->min, line.min)};
+        }
+        try_line(group, line, store, &best);
+    }
+    return best;
+}
+
+/* LANES blocks, transposed. */
+struct tile {
+    const struct encoding *encoding;
+    const struct weight_type *type;
+    int group_count;
+    struct group groups[MAX_BLOCK_GROUPS];
+    struct line block;                       /* the result: the block's scale and minimum, */
+    struct line multiples[MAX_BLOCK_GROUPS]; /* and each group's as multiples of those */
+    lanes values[MAX_BLOCK_VALUES], weights[MAX_BLOCK_VALUES];
+};
+
+static struct line group_line(const struct tile *tile, int g) {
+    return (struct line){tile->block.scale * tile->multiples[g].scale,
+                         tile->block.min * tile->multiples[g].min};
+}
+
+/* The block's scale and minimum are one more line, with levels of multiple * level. */
+static struct fit refit_block(struct tile *tile, const struct line_store *store) {
+    struct sums total = {0};
+    for (int g = 0; g < tile->group_count; g++) {
+        struct sums sums = measure(&tile->groups[g], group_line(tile, g));
+        lanes s = tile->multiples[g].scale, m = tile->multiples[g].min;
+        total.one += m * m * sums.one;
+        total.q += s * m * sums.q;
+        total.qq += s * s * sums.qq;
+        total.r += m * sums.r;
+        total.qr += s * sums.qr;
+        total.rr += sums.rr;
+    }
+    return refit(&total, tile->block, store, tile->type->has_mins);
+}
+
+static void search_groups(struct tile *tile, const struct line_store *block_store) {
+    const struct encoding *encoding = tile->encoding;
+    const struct number_format any = {-1e12f, 1e12f, 0x1p-60f, 0x1p-16f},
+                               negative = {-1e12f, 0, 0x1p-60f, 0x1p-16f};
+    struct number_format positive = any;
+    if (tile->type->has_mins)
+        positive.low = 0;
+    const struct line_store free_store = {store_of(positive, splat(1)),
+                                          store_of(negative, splat(1))};
+    struct line extreme = {0}, rough[MAX_BLOCK_GROUPS];
+    for (int g = 0; g < tile->group_count; g++) {
+        struct line line = rough[g] = search_group(&tile->groups[g], 6, 1, &free_store, NULL).line;
+        extreme.scale =
+            choose(magnitude(line.scale) > magnitude(extreme.scale), line.scale, extreme.scale);
+        extreme.min = lesser(line.min, extreme.min);
+    }
+    float top = (float)(encoding->group_low < 0 ? encoding->group_low : encoding->group_high);
+    tile->block.scale = stored_at_least(&block_store->scale, extreme.scale / top);
+    tile->block.min = stored_at_least(&block_store->min, extreme.min / top);
+
+    struct number_format multiple = {(float)encoding->group_low, (float)encoding->group_high, 1, 0};
+    for (int round = 0; round < 1; round++) {
+        struct line_store store = {store_of(multiple, tile->block.scale),
+                                   store_of(multiple, tile->block.min)};
+        for (int g = 0; g < tile->group_count; g++) {
+            struct line line = rough[g] =
+                search_group(&tile->groups[g], round ? 0 : encoding->tries, round ? 2 : 2, &store,
+                             &rough[g])
+                    .line;
+            tile->multiples[g].scale = stored_number(&store.scale, line.scale, 0);
+            tile->multiples[g].min = stored_number(&store.min, line.min, 0);
+        }
+        tile->block = refit_block(tile, block_store).line;
+        for (int g = 0; g < tile->group_count; g++)
+            rough[g] = group_line(tile, g);
+    }
+}
+
+static void search_tile(struct tile *tile) {
+    const struct encoding *encoding = tile->encoding;
+    lanes unit = splat(encoding->scale_unit ? encoding->scale_unit : 1);
+    struct line_store store = {store_of(encoding->scale, unit), store_of(encoding->scale, unit)};
+    if (tile->group_count > 1) {
+        search_groups(tile, &store);
+    } else {
+        tile->block = search_group(&tile->groups[0], encoding->tries, 2, &store, NULL).line;
+        tile->multiples[0] = (struct line){splat(1), splat(1)};
+    }
+}
+
+/* Lanes past the last block repeat it. */
+static void transpose(const float *rows, size_t blocks, size_t size, lanes *columns) {
+    for (size_t lane = 0; lane < LANES; lane++) {
+        const float *row = rows + min_size(lane, blocks - 1) * size;
+        for (size_t i = 0; i < size; i++)
+            ((float *)columns)[i * LANES + lane] = row[i];
+    }
+}
+
+static void load_tile(struct tile *tile, const float *values, const float *importance,
+                      size_t blocks) {
+    size_t size = tile->type->block_values;
+    lanes energy = splat(0), greatest = splat(0);
+    transpose(values, blocks, size, tile->values);
+    if (importance)
+        transpose(importance, blocks, size, tile->weights);
+    for (size_t i = 0; i < size; i++) {
+        lanes value = clamp(tile->values[i], -LARGEST_VALUE, LARGEST_VALUE);
+        tile->values[i] = value = choose(magnitude(value) < SMALLEST_VALUE, splat(0), value);
+        energy += value * value;
+        tile->weights[i] = importance ? clamp(tile->weights[i], 0, 1e30f) : splat(1);
+        greatest = greater(greatest, tile->weights[i]);
+    }
+    lanes per_greatest = ratio(splat(1), greatest), per_energy = ratio(splat((float)size), energy);
+    for (size_t i = 0; i < size; i++) {
+        lanes relative = tile->values[i] * tile->values[i] * per_energy;
+        lanes w = tile->weights[i] * per_greatest + LEAST_IMPORTANCE;
+        tile->weights[i] = w * square_root(1 + 0.5f * relative);
+    }
+}
+
+static void describe_group(struct tile *tile, int g) {
+    int size = tile->type->group_values;
+    struct group *group = &tile->groups[g];
+    *group = (struct group){tile->encoding,           size,
+                            tile->type->has_mins,     tile->values + g * size,
+                            tile->weights + g * size, .total_weight = splat(0)};
+    group->lowest = group->highest = group->values[0];
+    for (int i = 0; i < size; i++) {
+        group->lowest = lesser(group->lowest, group->values[i]);
+        group->highest = greater(group->highest, group->values[i]);
+        group->total_weight += group->weights[i];
+    }
+    if (tile->group_count > 1) /* a group's minimum cannot be positive */
+        group->lowest = lesser(group->lowest, splat(0));
+}
+
+static void store_tile(const struct tile *tile, size_t blocks, uint8_t *bytes) {
+    struct unpacked_block out[LANES];
+    for (int g = 0; g < tile->group_count; g++) {
+        const struct group *group = &tile->groups[g];
+        struct line line = group_line(tile, g);
+        lanes per_scale = ratio(splat(1), line.scale);
+        for (int i = 0; i < group->size; i++) {
+            lanes level = nearest_level(tile->encoding, (group->values[i] - line.min) * per_scale);
+            lane_mask whole = __builtin_convertvector(level, lane_mask);
+            for (size_t lane = 0; lane < LANES; lane++)
+                out[lane].values[g * group->size + i] = (int8_t)whole[lane];
+        }
+        for (size_t lane = 0; lane < LANES; lane++) {
+            out[lane].group_scales[g] = (int8_t)tile->multiples[g].scale[lane];
+            out[lane].group_mins[g] = (int8_t)tile->multiples[g].min[lane];
+        }
+    }
+    for (size_t lane = 0; lane < blocks; lane++) {
+        out[lane].scale = tile->block.scale[lane];
+        out[lane].min_scale = tile->block.min[lane];
+        tile->encoding->pack(&out[lane], bytes + lane * tile->type->block_bytes);
+    }
+}
+
+void SEARCH_FUNCTION(const struct encoding *encoding, const float *values, const float *importance,
+                     size_t count, uint8_t *blocks) {
+    const struct weight_type *type = type_by_id(encoding->id);
+    struct encoding copy = *encoding;
+    struct tile tile = {&copy, type, .group_count = type->block_values / type->group_values};
+    for (size_t done = 0; done < count; done += (size_t)LANES * type->block_values) {
+        size_t taken = min_size(LANES, (count - done) / type->block_values);
+        load_tile(&tile, values + done, importance ? importance + done : NULL, taken);
+        for (int g = 0; g < tile.group_count; g++)
+            describe_group(&tile, g);
+        search_tile(&tile);
+        store_tile(&tile, taken, blocks + type_bytes(type, done));
+    }
+}

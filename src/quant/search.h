@@ -1,0 +1,35 @@
+/* One search, which encodes every quantized type from a description of it. */
+#ifndef QUERN_QUANT_SEARCH_H
+#define QUERN_QUANT_SEARCH_H
+
+#include "quant/blocks.h"
+
+/* The numbers that a field can hold: floats, or integers if `precision` is 0. */
+struct number_format {
+    float low, high;
+    float finest;    /* the least spacing */
+    float precision; /* the spacing between 1 and 2 */
+};
+
+/* A value is stored as a level, and stands for scale * level + min. */
+struct encoding {
+    enum type_id id;
+    block_packer *pack;
+    int low, high;       /* of the levels */
+    const int8_t *table; /* the levels in rising order, or NULL for every integer */
+    int table_size;
+    struct number_format scale; /* the block's */
+    float scale_unit;           /* multiplies it; 0 for 1 */
+    int group_low, group_high;  /* of a group's scale and minimum, if a block has several groups */
+    /* Each try puts a group's extremes between `inside` levels short of the end levels and
+     * `outside` levels beyond them. */
+    int tries;
+    float inside, outside;
+};
+
+typedef void block_search(const struct encoding *encoding, const float *values,
+                          const float *importance, size_t count, uint8_t *blocks);
+/* One source, built for each instruction set. All give the same bytes. */
+block_search search_portable, search_avx2, search_avx512;
+
+#endif
