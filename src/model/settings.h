@@ -13,6 +13,7 @@ struct rope_settings {
     size_t original_context;
     float base, factor, beta_fast, beta_slow;
     float attention_factor; /* multiplies cosines and sines, on top of YaRN's own factor */
+    float yarn_magnitude;   /* YaRN's own factor; 0 for the usual 1 + 0.1 ln(factor) */
     bool exact_ramp;        /* the ends of YaRN's ramp are not rounded to whole pairs */
 };
 
@@ -23,6 +24,8 @@ struct model_settings {
     float norm_epsilon;
     struct rope_settings rope;
 };
+
+bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_error *error);
 
 /* The vocabulary is the embedding's row count. */
 bool settings_read(const struct checkpoint *checkpoint, struct model_settings *settings,
