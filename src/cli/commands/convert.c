@@ -1,0 +1,45 @@
+#include "tools/convert.h"
+#include "cli/groups.h"
+#include "cli/shard_options.h"
+
+#include <strings.h>
+
+struct settings {
+    struct model_settings model;
+    const char *output;
+    struct convert_options convert;
+};
+
+static const struct option options[] = {
+    {GROUP(source_options, struct settings, model)},
+    {"-o --outfile", "FILE", "the GGUF file to write", FIELD(struct settings, output),
+     .required = true},
+    {"--outtype", "TYPE", "a type or mix, such as f16, bf16 or q4_k_m; auto keeps the source's",
+     FIELD(struct settings, convert.type), .initial = "auto"},
+    {"--bigendian", NULL, "write a big-endian file",
+     FIELD(struct settings, convert.write.big_endian)},
+    {"--allow-requantize", NULL, "allow quantizing tensors that are already quantized",
+     FIELD(struct settings, convert.allow_requantize)},
+    {"--model-name", "NAME", "the name to record", FIELD(struct settings, convert.name)},
+    {GROUP(shard_options, struct settings, convert.write)},
+    {"-t --threads", "N", "threads to use; by default every core",
+     FIELD_SET_BY(set_threads, struct settings, convert.threads)},
+    {"--use-temp-file --no-lazy --verbose", .set = option_ignore},
+    {0}};
+
+static enum status run(void *data, quern_error *error) {
+    struct settings *settings = data;
+    struct convert_options *convert = &settings->convert;
+    if (strcasecmp(convert->type, "auto") == 0)
+        convert->type = NULL;
+    convert->hub_file = settings->model.options.hub_file;
+    convert->write.task = "converting";
+    convert->write.reporter = &terminal_reporter;
+    return status_of(convert_model(settings->model.source, settings->output, convert, error));
+}
+
+const struct command convert_command = {.name = "convert",
+                                        .summary = "write any model as a GGUF file",
+                                        .options = options,
+                                        .settings_size = sizeof(struct settings),
+                                        .run = run};

@@ -1,0 +1,52 @@
+#include "cli/groups.h"
+#include "cli/shard_options.h"
+#include "tools/convert.h"
+
+#define DEFAULT_SHARD_TENSORS 128
+
+struct settings {
+    const char *input, *output;
+    bool split, merge;
+    struct convert_options convert;
+};
+
+static const struct option options[] = {
+    {"IN", "IN", "a GGUF file, or any one of its shards", FIELD(struct settings, input),
+     .required = true},
+    {"OUT", "OUT", "the prefix of the shards' names, or with --merge the new file",
+     FIELD(struct settings, output), .required = true},
+    {"--split", NULL, "divide the model, by default into shards of 128 tensors",
+     FIELD(struct settings, split)},
+    {"--merge", NULL, "join the shards into one file", FIELD(struct settings, merge)},
+    {GROUP(shard_options, struct settings, convert.write)},
+    {"--bigendian", NULL, "write big-endian files",
+     FIELD(struct settings, convert.write.big_endian)},
+    {"--delete-splits", .instead = "the shards are kept"},
+    {"--dry-run", .set = option_refuse},
+    {0}};
+
+static enum status run(void *data, quern_error *error) {
+    struct settings *settings = data;
+    struct gguf_write_options *write = &settings->convert.write;
+    bool has_limit = write->shard_max_tensors || write->shard_max_bytes;
+    if (settings->merge && (settings->split || has_limit || write->first_shard_empty))
+        return WRONG_USAGE(error, "--merge cannot go with the options for splitting");
+    /* A shell pattern that matches two files makes the second of them the output. */
+    if (settings->merge && path_exists(settings->output))
+        return status_of(FAIL(error,
+                              "%.800s exists, and --merge never writes over a file; give one shard "
+                              "and a new name",
+                              settings->output));
+    if (!settings->merge && !has_limit)
+        write->shard_max_tensors = DEFAULT_SHARD_TENSORS;
+    write->task = settings->merge ? "merging" : "splitting";
+    write->reporter = &terminal_reporter;
+    return status_of(convert_model(settings->input, settings->output, &settings->convert, error));
+}
+
+const struct command split_command = {.name = "split",
+                                      .aliases = "gguf-split",
+                                      .summary = "divide a GGUF file into shards, or merge them",
+                                      .options = options,
+                                      .settings_size = sizeof(struct settings),
+                                      .run = run};

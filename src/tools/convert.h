@@ -1,0 +1,19 @@
+/* Writing any model source as GGUF. Splitting and merging are conversions that change no tensor. */
+#ifndef QUERN_TOOLS_CONVERT_H
+#define QUERN_TOOLS_CONVERT_H
+
+#include "formats/gguf.h"
+
+struct convert_options {
+    const char *hub_file;
+    const char *type; /* a type or mix; NULL keeps each tensor's own */
+    const char *name; /* replaces general.name */
+    bool allow_requantize;
+    int32_t threads;
+    struct gguf_write_options write; /* but for its pool */
+};
+
+bool convert_model(const char *source, const char *output, const struct convert_options *options,
+                   quern_error *error);
+
+#endif

@@ -1,0 +1,89 @@
+"""Small model files for the tests of formats, and views of GGUF files through the gguf package."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+Arrays = dict[str, np.ndarray[Any, Any]]
+
+ABSENT = object()
+CONFIG = {
+    "model_type": "llama",
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "vocab_size": 288,
+}
+
+
+def write_tokenizer(folder: Path) -> None:
+    """Byte-level BPE with 259 tokens, which is fewer than the models have rows."""
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "Ġt", "he"]
+    vocabulary = {token: number for number, token in enumerate(tokens)}
+    tokenizer = Tokenizer(models.BPE(vocabulary, [("Ġ", "t"), ("h", "e")]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    names = {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(names))
+
+
+def random_weights() -> Arrays:
+    """The tensors that CONFIG calls for."""
+    shapes = {"model.embed_tokens": (288, 64), "model.norm": (64,), "lm_head": (288, 64)}
+    layer = {
+        "input_layernorm": (64,),
+        "post_attention_layernorm": (64,),
+        **{f"self_attn.{x}_proj": (64, 64) for x in "qo"},
+        **{f"self_attn.{x}_proj": (32, 64) for x in "kv"},
+        **{f"mlp.{x}_proj": (96, 64) for x in ("gate", "up")},
+        "mlp.down_proj": (64, 96),
+    }
+    shapes |= {f"model.layers.{i}.{name}": shape for i in (0, 1) for name, shape in layer.items()}
+    random = np.random.default_rng(1)
+    return {
+        f"{name}.weight": random.normal(0, 0.2, shape).astype(np.float16)
+        for name, shape in shapes.items()
+    }
+
+
+def write_folder(folder: Path, weights: Arrays | None = None, **changes: object) -> Path:
+    """A Hugging Face folder. With weights of {}, it has no file of weights."""
+    folder.mkdir(exist_ok=True)
+    config = {key: value for key, value in (CONFIG | changes).items() if value is not ABSENT}
+    (folder / "config.json").write_text(json.dumps(config))
+    write_tokenizer(folder)
+    if weights != {}:
+        save_file(weights or random_weights(), folder / "model.safetensors")
+    return folder
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def keys_of(path: Path) -> dict[str, Any]:
+    fields = gguf.GGUFReader(path).fields
+    return {key: field.contents() for key, field in fields.items() if not key.startswith("GGUF.")}
+
+
+def tensors_of(path: Path) -> Arrays:
+    return {tensor.name: np.array(tensor.data) for tensor in gguf.GGUFReader(path).tensors}
+
+
+def assert_same_tensors(actual: Arrays, expected: Arrays) -> None:
+    assert actual.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_array_equal(actual[name], values, err_msg=name)
