@@ -2,6 +2,7 @@
 #include "cli/report.h"
 #include "cli/words.h"
 
+#include <signal.h>
 #include <string.h>
 
 static const struct command *find_command(const char *name) {
@@ -71,6 +72,7 @@ int main(int argc, char **argv) {
         help_list_commands(stderr);
         return STATUS_USAGE;
     }
+    signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is an error like a full disk */
     quern_error error = {{0}};
     enum status status =
         linked ? dispatch(linked, argv + 1, &error) : dispatch(argv[1], argv + 2, &error);

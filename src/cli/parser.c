@@ -22,7 +22,6 @@ static bool is_end(const struct option *row) {
     return !row->names && !row->group;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): only as deep as the tables nest
 static bool spread(struct parser *parser, const struct option *table, size_t offset, bool optional,
                    quern_error *error) {
     for (const struct option *row = table; !is_end(row); row++) {
@@ -106,7 +105,6 @@ static bool read_variables(const struct parser *parser, struct parsed_option *ro
     return true;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): only as deep as the tables nest
 static bool table_reads(const struct option *table, const char *variable) {
     const char *positive = strncmp(variable, "NO_", 3) == 0 ? variable + 3 : variable;
     for (const struct option *row = table; !is_end(row); row++)
