@@ -1,6 +1,7 @@
 /* Which of a repository's files make up the model that was asked for. */
 #include "formats/hub.h"
 
+#include "formats/gguf.h"
 #include "formats/hub_repo.h"
 #include "formats/json.h"
 
@@ -33,7 +34,7 @@ static bool ends_with(const char *text, const char *end) {
 /* GGUF files */
 
 /* Where NAME-00002-of-00003.gguf has its "-00002"; 0 for any other name. */
-static size_t shard_suffix(const char *path, long *count) {
+static size_t shard_suffix(const char *path, size_t *count) {
     static const char pattern[] = "-#####-of-#####.gguf";
     if (strlen(path) <= strlen(pattern))
         return 0;
@@ -42,7 +43,7 @@ static size_t shard_suffix(const char *path, long *count) {
         if (pattern[i] == '#' ? !strchr("0123456789", path[start + i])
                               : path[start + i] != pattern[i])
             return 0;
-    *count = strtol(path + start + strlen("-#####-of-"), NULL, 10);
+    *count = strtoul(path + start + strlen("-#####-of-"), NULL, 10);
     return start;
 }
 
@@ -50,12 +51,12 @@ static size_t shard_suffix(const char *path, long *count) {
 static const char *get_with_shards(struct hub_repo *repo, const char *path, quern_error *error) {
     if (!require(repo, path, error))
         return NULL;
-    long count = 0;
+    size_t count = 0;
     size_t stem = shard_suffix(path, &count);
     const struct hub_file *first = find_file(repo, path);
-    for (long i = count; i >= 1; i--) {
+    for (size_t i = count; i >= 1; i--) {
         char shard[PATH_MAX];
-        snprintf(shard, sizeof shard, "%.*s-%05ld-of-%05ld.gguf", (int)stem, path, i, count);
+        snprintf(shard, sizeof shard, "%.*s" GGUF_SHARD_SUFFIX, (int)stem, path, i, count);
         if (!require(repo, shard, error))
             return NULL;
         first = find_file(repo, shard);
@@ -96,7 +97,7 @@ static void explain_missing_tag(const struct hub_repo *repo, const char *tag, qu
     char names[700] = "";
     for (size_t i = 0; i < repo->file_count; i++) {
         const char *path = repo->files[i].path;
-        long count = 0;
+        size_t count = 0;
         size_t used = strlen(names), stem = shard_suffix(path, &count);
         if (is_gguf_model(path) && (!stem || strstr(path + stem, "-00001-")))
             snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", path);

@@ -1,0 +1,26 @@
+#include "cli/groups.h"
+
+#include "formats/hub.h"
+
+#include <stdio.h>
+
+static enum status run(void *argument, quern_error *error) {
+    const struct model_settings *settings = argument;
+    struct hub_request request = {.name = settings->source,
+                                  .file = settings->options.hub_file,
+                                  .reporter = &terminal_reporter};
+    char *path = hub_fetch(&request, error);
+    if (!path)
+        return STATUS_FAILED;
+    puts(path);
+    free(path);
+    return STATUS_OK;
+}
+
+const struct command pull_command = {
+    .name = "pull",
+    .aliases = "download",
+    .summary = "fetch a model into the Hugging Face cache, and print its path",
+    .options = source_options,
+    .settings_size = sizeof(struct model_settings),
+    .run = run};

@@ -1,0 +1,69 @@
+"""scripts/pipeline, on a trained model and on damaged copies of it."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from conftest import ROOT
+
+TYPES = "f16 bf16 q8_0 q4_0 q4_1 q5_0 q5_1 q2_k q3_k q4_k q5_k q6_k q4_k-imatrix"
+
+
+@pytest.fixture
+def pipeline(run, build_dir, prose, tmp_path):
+    def run_pipeline(model, status, **env):
+        out = tmp_path / "the results"
+        env |= {"QUERN": build_dir / "quern", "PIPELINE_CONTEXT": 128, "PIPELINE_CHUNKS": 2}
+        run(ROOT / "scripts/pipeline", model, prose, out, env=env, status=status)
+        return (out / "report.md").read_text()
+
+    return run_pipeline
+
+
+def failed_steps(report):
+    return re.findall(r"^\| (\S+) \| FAILED \|$", report, re.M)
+
+
+@pytest.mark.full
+def test_passes_on_a_trained_model(pipeline, trained_folder):
+    report = pipeline(trained_folder, status=0)
+    rows = re.findall(r"^\| (\S+) \| \d+ \| ([\d.]+) \| (\S+) \|$", report, re.M)
+    assert [name for name, _, _ in rows] == TYPES.split()
+    limits = {name: limit for name, _, limit in rows}
+    assert limits["q2_k"] == "exempt"
+    assert float(limits["q4_0"]) == pytest.approx(1.5 * float(rows[0][1]), abs=1e-3)
+    for step in "fit-q6_k", "check-state", "restore-state", "merged-is-original":
+        assert f"| {step} | ok |" in report
+
+
+@pytest.mark.full
+def test_fails_on_shuffled_weights(pipeline, trained_folder, tmp_path):
+    """The file stays valid and every weight finite, so only a measurement can tell."""
+    damaged = shutil.copytree(trained_folder, tmp_path / "damaged")
+    weights = np.memmap(damaged / "model.safetensors", np.uint16)
+    np.random.default_rng(1).shuffle(weights[len(weights) // 2 :][:20_000_000])
+    weights.flush()
+    assert failed_steps(pipeline(damaged, status=1)) == ["limit-f16"]
+
+
+def test_fails_on_a_file_cut_short(pipeline, tiny_model, tmp_path):
+    damaged = tmp_path / "short.gguf"
+    damaged.write_bytes(tiny_model("tiny-llama").read_bytes()[:-1000])
+    report = pipeline(damaged, status=1)
+    assert report.startswith("# Pipeline: FAILED")
+    assert failed_steps(report) == ["convert-f16"]
+
+
+def test_fails_when_a_quantized_type_passes_its_limit(run, tmp_path, prose):
+    """With a stand-in for the program, whose Q2_K and Q3_K are twice as bad as its F16."""
+    stand_in = tmp_path / "quern"
+    stand_in.write_text("""#!/bin/sh
+case "$*" in
+  perplexity*q[23]_k.gguf*) echo "Final estimate: PPL = 20.0000 +/- 0.1" ;;
+  perplexity*) echo "Final estimate: PPL = 10.0000 +/- 0.1" ;;
+  *) for word; do case $word in *.gguf | *.state) echo bytes >"$word" ;; esac; done ;;
+esac""")
+    stand_in.chmod(0o755)
+    run(ROOT / "scripts/pipeline", "model", prose, tmp_path, env={"QUERN": stand_in}, status=1)
+    assert failed_steps((tmp_path / "report.md").read_text()) == ["limit-q3_k"]
