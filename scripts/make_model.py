@@ -94,7 +94,7 @@ def tensors(s: Shape, seed: int) -> Iterator[tuple[str, np.ndarray]]:
         return noise(*dims, spread=gain * dims[-1] ** -0.5).astype(np.float16)
 
     def norm(size: int) -> np.ndarray:
-        return 1 + noise(size, spread=0.1)
+        return np.asarray(1 + noise(size, spread=0.1))
 
     def attention() -> Iterator[tuple[str, np.ndarray]]:
         q, kv = s.heads * s.head_size, s.kv_heads * s.head_size
