@@ -4,6 +4,11 @@
 
 #include "formats/metadata.h"
 
+/* Our own keys: tokenizer.json without its vocabulary, merges and decoder, and the ids besides
+ * EOS that end a reply. */
+#define TOKENIZER_RULES_KEY "tokenizer.quern.rules"
+#define TOKENIZER_REPLY_ENDS_KEY "tokenizer.quern.eos_token_ids"
+
 /* Sets the tokenizer.* keys from a Hugging Face folder, padding the vocabulary with unused tokens
  * up to `min_size`. */
 bool tokenizer_import(const char *folder, size_t min_size, struct metadata *meta,

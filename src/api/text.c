@@ -1,0 +1,100 @@
+/* The "Text" section of quern.h. */
+#include "model/checkpoint.h"
+#include "text/chat.h"
+#include "text/encoder.h"
+#include "text/tokenizer.h"
+
+quern_tokenizer *quern_tokenizer_open(const char *source, const quern_model_options *options,
+                                      quern_error *error) {
+    static const quern_model_options defaults;
+    if (!options)
+        options = &defaults;
+    struct checkpoint_options wanted = {
+        .hub_file = options->hub_file, .tokenizer_only = true, .reporter = &options->reporter};
+    struct checkpoint *checkpoint = checkpoint_open(source, &wanted, error);
+    if (!checkpoint)
+        return NULL;
+    quern_tokenizer *tokenizer =
+        tokenizer_new(&checkpoint->meta, options->pretokenizer, &options->reporter, error);
+    if (!tokenizer)
+        error_prefix(error, "%s", source);
+    checkpoint_free(checkpoint);
+    return tokenizer;
+}
+
+void quern_tokenizer_free(quern_tokenizer *tokenizer) {
+    tokenizer_free(tokenizer);
+}
+
+int32_t quern_tokenizer_size(const quern_tokenizer *tokenizer) {
+    return tokenizer->vocabulary.count;
+}
+
+/* Gives the caller an array that is never NULL, or frees it after a failure. */
+static bool hand_over(bool ok, struct token_list list, quern_token **tokens, size_t *count,
+                      quern_error *error) {
+    ok = ok && mem_reserve(&list.items, &list.capacity, 1, sizeof *list.items, error);
+    if (!ok)
+        free(list.items);
+    *tokens = ok ? list.items : NULL;
+    *count = ok ? list.count : 0;
+    return ok;
+}
+
+bool quern_tokenize(const quern_tokenizer *tokenizer, const char *text, size_t size, int flags,
+                    quern_token **tokens, size_t *count, quern_error *error) {
+    struct marked_text input = {{text, size}, .parse_control = flags & QUERN_PARSE_SPECIAL};
+    bool frame = flags & QUERN_ADD_SPECIAL;
+    struct token_list list = {0};
+    bool ok = (!(frame && tokenizer->add_bos) || token_list_add(&list, tokenizer->bos, error)) &&
+              encode_text(tokenizer, input, &list, error) &&
+              (!(frame && tokenizer->add_eos) || token_list_add(&list, tokenizer->eos, error));
+    return hand_over(ok, list, tokens, count, error);
+}
+
+static bool has_token(const quern_tokenizer *tokenizer, quern_token token) {
+    return token >= 0 && token < tokenizer->vocabulary.count;
+}
+
+const char *quern_token_text(const quern_tokenizer *tokenizer, quern_token token, size_t *size) {
+    struct slice text =
+        has_token(tokenizer, token) ? string_at(&tokenizer->vocabulary.texts, token) : slice_of("");
+    if (size)
+        *size = text.size;
+    return text.data;
+}
+
+bool quern_token_is_control(const quern_tokenizer *tokenizer, quern_token token) {
+    return has_token(tokenizer, token) && vocabulary_is_control(&tokenizer->vocabulary, token);
+}
+
+bool quern_token_ends_reply(const quern_tokenizer *tokenizer, quern_token token) {
+    for (size_t i = 0; i < tokenizer->reply_ends.count; i++)
+        if (tokenizer->reply_ends.items[i] == token)
+            return true;
+    return false;
+}
+
+quern_token quern_token_bos(const quern_tokenizer *tokenizer) {
+    return tokenizer->bos;
+}
+
+quern_token quern_token_eos(const quern_tokenizer *tokenizer) {
+    return tokenizer->eos;
+}
+
+bool quern_tokenizer_adds_bos(const quern_tokenizer *tokenizer) {
+    return tokenizer->add_bos;
+}
+
+const char *quern_chat_template(const quern_tokenizer *tokenizer) {
+    return tokenizer->chat_template;
+}
+
+bool quern_chat_prompt(const quern_tokenizer *tokenizer, const char *chat_template,
+                       const quern_message *messages, size_t message_count, quern_token **tokens,
+                       size_t *count, quern_error *error) {
+    struct token_list list = {0};
+    bool ok = chat_prompt(tokenizer, chat_template, messages, message_count, &list, error);
+    return hand_over(ok, list, tokens, count, error);
+}

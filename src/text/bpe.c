@@ -1,0 +1,281 @@
+#include "text/bpe.h"
+
+#include "base/bytes.h"
+
+#include <stdio.h>
+
+struct merge {
+    quern_token left, right, result;
+};
+
+/* A stretch of the word, in a linked list. One that was merged into its left has an end of 0. */
+struct symbol {
+    int32_t start, end, previous, next;
+    quern_token token;
+};
+
+/* A pair that could merge, unless either half has changed since. */
+struct candidate {
+    uint64_t order; /* the rank, then the index of the left symbol */
+    int32_t end;
+    quern_token token;
+};
+
+/* Loading */
+
+void bpe_init(struct bpe *bpe, const struct vocabulary *vocabulary, const struct rules *rules,
+              quern_token unknown) {
+    *bpe = (struct bpe){.vocabulary = vocabulary,
+                        .unknown = unknown,
+                        .ignore_merges = rules->ignore_merges,
+                        .fuse_unknown = rules->fuse_unknown};
+    for (unsigned byte = 0; byte < 256; byte++) {
+        char spelling[8];
+        snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
+        bpe->byte_tokens[byte] =
+            rules->byte_fallback ? vocabulary_find(vocabulary, slice_of(spelling)) : QUERN_NO_TOKEN;
+    }
+}
+
+static int32_t *find_slot(const struct bpe *bpe, quern_token left, quern_token right) {
+    for (size_t i = hash_mix((uint64_t)left << 32 | (uint32_t)right);; i++) {
+        int32_t *slot = &bpe->slots[i & bpe->slot_mask];
+        if (*slot < 0 || (bpe->merges[*slot].left == left && bpe->merges[*slot].right == right))
+            return slot;
+    }
+}
+
+/* Reads "LEFT RIGHT". A token that the vocabulary lacks becomes QUERN_NO_TOKEN. */
+static bool parse_merge(const struct vocabulary *vocabulary, struct slice text,
+                        struct buffer *joined, struct merge *merge, quern_error *error) {
+    const char *space = text.size > 2 ? memchr(text.data + 1, ' ', text.size - 2) : NULL;
+    if (!space)
+        return FAIL(error, "tokenizer.ggml.merges holds \"%.100s\", which is no pair", text.data);
+    size_t cut = (size_t)(space - text.data);
+    struct slice left = slice_range(text, 0, cut), right = slice_range(text, cut + 1, text.size);
+    joined->size = 0;
+    if (!buffer_append(joined, left.data, left.size, error) ||
+        !buffer_append(joined, right.data, right.size, error))
+        return false;
+    *merge =
+        (struct merge){vocabulary_find(vocabulary, left), vocabulary_find(vocabulary, right),
+                       vocabulary_find(vocabulary, (struct slice){joined->data, joined->size})};
+    return true;
+}
+
+static bool index_merges(struct bpe *bpe, const struct meta_string *texts, size_t count,
+                         size_t *useless, quern_error *error) {
+    struct buffer joined = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        struct merge *merge = &bpe->merges[i];
+        ok = parse_merge(bpe->vocabulary, (struct slice){texts[i].data, texts[i].size}, &joined,
+                         merge, error);
+        if (merge->left < 0 || merge->right < 0 || merge->result < 0)
+            ++*useless;
+        else if (ok && !vocabulary_is_control(bpe->vocabulary, merge->result))
+            *find_slot(bpe, merge->left, merge->right) = (int32_t)i;
+    }
+    buffer_free(&joined);
+    return ok;
+}
+
+bool bpe_load_merges(struct bpe *bpe, const struct metadata *meta, const quern_reporter *reporter,
+                     quern_error *error) {
+    const struct meta_entry *entry = NULL;
+    if (!meta_get_array(meta, "tokenizer.ggml.merges", META_STRING, &entry, error))
+        return false;
+    if (!entry || entry->count > INT32_MAX)
+        return FAIL(error, "tokenizer.ggml.merges is missing");
+    bpe->slot_mask = hash_mask(2 * entry->count); /* most searches are for pairs that are absent */
+    if (!(bpe->merges = mem_alloc(entry->count, sizeof *bpe->merges, error)) ||
+        !(bpe->slots = mem_alloc(bpe->slot_mask + 1, sizeof *bpe->slots, error)))
+        return false;
+    memset(bpe->slots, 0xff, (bpe->slot_mask + 1) * sizeof *bpe->slots);
+    size_t useless = 0;
+    if (!index_merges(bpe, entry->values, entry->count, &useless, error))
+        return false;
+    if (useless)
+        report_warning(reporter, "ignoring %zu merges of tokens that are not in the vocabulary",
+                       useless);
+    return true;
+}
+
+/* An integer that falls as the score rises. */
+static uint32_t rank_of_score(float score) {
+    uint32_t bits = float_to_bits(score + 0.0f); /* the sum makes -0 equal to 0 */
+    return bits >> 31 ? bits : 0x7fffffff - bits;
+}
+
+bool bpe_load_scores(struct bpe *bpe, const struct metadata *meta, quern_error *error) {
+    const struct vocabulary *vocabulary = bpe->vocabulary;
+    const void *scores;
+    if (!vocabulary_get_array(vocabulary, meta, "tokenizer.ggml.scores", META_F32, &scores,
+                              error) ||
+        !(bpe->ranks = mem_alloc((size_t)vocabulary->count, sizeof *bpe->ranks, error)))
+        return false;
+    for (quern_token token = 0; scores && token < vocabulary->count; token++)
+        bpe->ranks[token] = rank_of_score(((const float *)scores)[token]);
+    return true;
+}
+
+void bpe_free(struct bpe *bpe) {
+    free(bpe->ranks);
+    free(bpe->merges);
+    free(bpe->slots);
+}
+
+/* Encoding */
+
+static bool heap_push(struct bpe_scratch *scratch, struct candidate candidate, quern_error *error) {
+    if (!mem_reserve(&scratch->heap, &scratch->heap_capacity, scratch->heap_count + 1,
+                     sizeof candidate, error))
+        return false;
+    size_t i = scratch->heap_count++;
+    for (; i && candidate.order < scratch->heap[(i - 1) / 2].order; i = (i - 1) / 2)
+        scratch->heap[i] = scratch->heap[(i - 1) / 2];
+    scratch->heap[i] = candidate;
+    return true;
+}
+
+static struct candidate heap_pop(struct bpe_scratch *scratch) {
+    struct candidate *heap = scratch->heap, top = heap[0], last = heap[--scratch->heap_count];
+    size_t i = 0;
+    for (size_t child = 1; child < scratch->heap_count; i = child, child = 2 * i + 1) {
+        child += child + 1 < scratch->heap_count && heap[child + 1].order < heap[child].order;
+        if (last.order <= heap[child].order)
+            break;
+        heap[i] = heap[child];
+    }
+    heap[i] = last;
+    return top;
+}
+
+/* The token that two neighbours merge into, or QUERN_NO_TOKEN. */
+static quern_token merged_token(const struct bpe *bpe, struct slice word, const struct symbol *left,
+                                const struct symbol *right, uint32_t *rank) {
+    if (bpe->merges) {
+        int32_t index = *find_slot(bpe, left->token, right->token);
+        *rank = (uint32_t)index;
+        return index < 0 ? QUERN_NO_TOKEN : bpe->merges[index].result;
+    }
+    quern_token token = vocabulary_find(bpe->vocabulary,
+                                        slice_range(word, (size_t)left->start, (size_t)right->end));
+    if (token == QUERN_NO_TOKEN || vocabulary_is_control(bpe->vocabulary, token))
+        return QUERN_NO_TOKEN;
+    *rank = bpe->ranks[token];
+    return token;
+}
+
+/* Queues the pair that starts at symbol `index`, if it is one that merges. */
+static bool consider(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
+                     int32_t index, quern_error *error) {
+    if (index < 0 || scratch->symbols[index].next < 0)
+        return true;
+    const struct symbol *left = &scratch->symbols[index], *right = &scratch->symbols[left->next];
+    uint32_t rank = 0;
+    quern_token token = merged_token(bpe, word, left, right, &rank);
+    struct candidate candidate = {(uint64_t)rank << 32 | (uint32_t)index, right->end, token};
+    return token == QUERN_NO_TOKEN || heap_push(scratch, candidate, error);
+}
+
+static bool merge_symbols(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
+                          int32_t count, quern_error *error) {
+    struct symbol *symbols = scratch->symbols;
+    for (int32_t i = 0; i < count; i++)
+        if (!consider(bpe, word, scratch, i, error))
+            return false;
+    while (scratch->heap_count) {
+        struct candidate best = heap_pop(scratch);
+        int32_t index = (int32_t)(best.order & INT32_MAX);
+        struct symbol *left = &symbols[index];
+        if (!left->end || left->next < 0 || symbols[left->next].end != best.end)
+            continue;
+        struct symbol *right = &symbols[left->next];
+        *left = (struct symbol){left->start, right->end, left->previous, right->next, best.token};
+        right->end = 0;
+        if (left->next >= 0)
+            symbols[left->next].previous = index;
+        if (!consider(bpe, word, scratch, left->previous, error) ||
+            !consider(bpe, word, scratch, index, error))
+            return false;
+    }
+    return true;
+}
+
+/* Published vocabularies leave out control bytes, and bytes that start no character in use. The
+ * tokenizers library drops those, so that their neighbours can merge. */
+static bool is_dropped(const struct bpe *bpe, struct character character) {
+    if (!bpe->vocabulary->byte_level || bpe->unknown != QUERN_NO_TOKEN)
+        return false;
+    int byte = byte_alphabet_decode(character.code);
+    return (byte < ' ' && byte != '\t' && byte != '\n') || byte == 0x7f || byte == 0xc0 ||
+           byte == 0xc1 || byte > 0xf0;
+}
+
+static int32_t split_characters(const struct bpe *bpe, struct slice word, struct symbol *symbols) {
+    int32_t count = 0;
+    for (size_t start = 0, end; start < word.size; start = end) {
+        struct character character = character_at(word, start);
+        end = start + character.size;
+        quern_token token = vocabulary_find(bpe->vocabulary, slice_range(word, start, end));
+        if (token == QUERN_NO_TOKEN && is_dropped(bpe, character))
+            continue;
+        symbols[count] = (struct symbol){(int32_t)start, (int32_t)end, count - 1, count + 1, token};
+        count++;
+    }
+    if (count)
+        symbols[count - 1].next = -1;
+    return count;
+}
+
+/* Appends the byte tokens of a character that has no token, or else the unknown token. */
+static bool add_fallback(const struct bpe *bpe, struct slice character, size_t word_start,
+                         struct token_list *tokens, quern_error *error) {
+    const uint8_t *bytes = (const uint8_t *)character.data;
+    size_t known = 0;
+    while (known < character.size && bpe->byte_tokens[bytes[known]] != QUERN_NO_TOKEN)
+        known++;
+    if (known == character.size) {
+        for (size_t i = 0; i < known; i++)
+            if (!token_list_add(tokens, bpe->byte_tokens[bytes[i]], error))
+                return false;
+        return true;
+    }
+    if (bpe->unknown == QUERN_NO_TOKEN)
+        return FAIL(error, "the vocabulary has no token for the byte 0x%02X",
+                    bpe->vocabulary->byte_level
+                        ? byte_alphabet_decode(character_at(character, 0).code)
+                        : bytes[known]);
+    bool fuses = bpe->fuse_unknown && tokens->count > word_start &&
+                 tokens->items[tokens->count - 1] == bpe->unknown;
+    return fuses || token_list_add(tokens, bpe->unknown, error);
+}
+
+bool bpe_encode(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
+                struct token_list *tokens, quern_error *error) {
+    quern_token whole =
+        bpe->ignore_merges ? vocabulary_find(bpe->vocabulary, word) : QUERN_NO_TOKEN;
+    if (whole != QUERN_NO_TOKEN && bpe->vocabulary->types[whole] == TOKEN_NORMAL)
+        return token_list_add(tokens, whole, error);
+    if (word.size > INT32_MAX)
+        return FAIL(error, "the text has a word of more than 2 GB");
+    if (!mem_reserve(&scratch->symbols, &scratch->symbol_capacity, word.size, sizeof(struct symbol),
+                     error))
+        return false;
+    int32_t count = split_characters(bpe, word, scratch->symbols);
+    bool ok = merge_symbols(bpe, word, scratch, count, error);
+    size_t word_start = tokens->count;
+    for (int32_t i = count ? 0 : -1; ok && i >= 0; i = scratch->symbols[i].next) {
+        const struct symbol *symbol = &scratch->symbols[i];
+        struct slice text = slice_range(word, (size_t)symbol->start, (size_t)symbol->end);
+        ok = symbol->token == QUERN_NO_TOKEN ? add_fallback(bpe, text, word_start, tokens, error)
+                                             : token_list_add(tokens, symbol->token, error);
+    }
+    return ok;
+}
+
+void bpe_scratch_free(struct bpe_scratch *scratch) {
+    free(scratch->symbols);
+    free(scratch->heap);
+}

@@ -1,0 +1,39 @@
+/* Byte-pair encoding of one word, by a list of merges or by SentencePiece's scores. */
+#ifndef QUERN_TEXT_BPE_H
+#define QUERN_TEXT_BPE_H
+
+#include "text/rules.h"
+#include "text/vocabulary.h"
+
+struct bpe {
+    const struct vocabulary *vocabulary;
+    uint32_t *ranks;      /* by scores: of each token, where the lowest is made first */
+    struct merge *merges; /* by merges: in order, with a hash table of their indexes */
+    int32_t *slots;
+    size_t slot_mask;
+    quern_token byte_tokens[256]; /* for characters that have no token */
+    quern_token unknown;
+    bool ignore_merges, fuse_unknown;
+};
+
+/* One thread's working memory. Start from {0}. */
+struct bpe_scratch {
+    struct symbol *symbols;
+    struct candidate *heap;
+    size_t symbol_capacity, heap_count, heap_capacity;
+};
+
+/* Start from {0}, call bpe_init and one of the loaders, and free it even if that fails. */
+void bpe_init(struct bpe *bpe, const struct vocabulary *vocabulary, const struct rules *rules,
+              quern_token unknown);
+bool bpe_load_merges(struct bpe *bpe, const struct metadata *meta, const quern_reporter *reporter,
+                     quern_error *error);
+bool bpe_load_scores(struct bpe *bpe, const struct metadata *meta, quern_error *error);
+void bpe_free(struct bpe *bpe);
+
+/* Appends the tokens of a word that is spelled as the vocabulary spells. */
+bool bpe_encode(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
+                struct token_list *tokens, quern_error *error);
+void bpe_scratch_free(struct bpe_scratch *scratch);
+
+#endif

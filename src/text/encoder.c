@@ -1,0 +1,193 @@
+#include "text/encoder.h"
+
+struct encoder {
+    const quern_tokenizer *tokenizer;
+    struct marked_text input;
+    struct token_list *tokens;
+    struct buffer rewritten[MAX_RULES]; /* each rule's latest result */
+    struct matcher matcher;
+    struct bpe_scratch scratch;
+    quern_error *error;
+};
+
+struct piece {
+    struct slice text;
+    bool is_first; /* it starts where the whole text does */
+};
+
+static struct piece part_of(struct piece piece, size_t start, size_t end) {
+    return (struct piece){slice_range(piece.text, start, end), piece.is_first && start == 0};
+}
+
+static void encoder_free(struct encoder *encoder) {
+    for (size_t i = 0; i < MAX_RULES; i++)
+        buffer_free(&encoder->rewritten[i]);
+    matcher_free(&encoder->matcher);
+    bpe_scratch_free(&encoder->scratch);
+}
+
+/* Rules that rewrite a piece */
+
+struct replacer {
+    struct slice replacement;
+    struct buffer *out;
+    quern_error *error;
+};
+
+static bool replace_segment(void *user, struct slice segment, enum segment_kind kind) {
+    struct replacer *replacer = user;
+    struct slice text = kind == SEGMENT_MATCH ? replacer->replacement : segment;
+    return buffer_append(replacer->out, text.data, text.size, replacer->error);
+}
+
+static bool prepend(const struct rule *rule, struct piece piece, struct buffer *out,
+                    quern_error *error) {
+    bool skip = (rule->if_missing && slice_starts_with(piece.text, slice_of(rule->text))) ||
+                (rule->if_first && !piece.is_first);
+    return (skip || buffer_append_string(out, rule->text, error)) &&
+           buffer_append(out, piece.text.data, piece.text.size, error);
+}
+
+static bool rewrite(struct encoder *encoder, size_t index, struct piece *piece) {
+    const struct rule *rule = &encoder->tokenizer->rules.items[index];
+    struct buffer *out = &encoder->rewritten[index];
+    out->size = 0;
+    bool ok;
+    if (rule->kind == RULE_NORMAL_FORM)
+        ok = unicode_normalize(piece->text, rule->text, out, encoder->error);
+    else if (rule->kind == RULE_PREPEND)
+        ok = prepend(rule, *piece, out, encoder->error);
+    else if (rule->kind == RULE_REPLACE)
+        ok = pattern_scan(
+            encoder->tokenizer->patterns[index], &encoder->matcher, piece->text, replace_segment,
+            &(struct replacer){slice_of(rule->text), out, encoder->error}, encoder->error);
+    else
+        ok = byte_alphabet_encode(piece->text, out, encoder->error);
+    piece->text = (struct slice){out->data, out->size};
+    return ok;
+}
+
+static bool normalize(struct encoder *encoder, struct piece *piece) {
+    for (size_t i = 0; i < encoder->tokenizer->rules.normalizer_count && piece->text.size; i++)
+        if (!rewrite(encoder, i, piece))
+            return false;
+    return true;
+}
+
+bool add_normalized_token(quern_tokenizer *tokenizer, struct added_token token, struct slice name,
+                          quern_error *error) {
+    struct encoder encoder = {.tokenizer = tokenizer, .error = error};
+    struct piece piece = {name, true};
+    bool ok = normalize(&encoder, &piece) &&
+              added_tokens_add(&tokenizer->normalized_tokens, token, piece.text, error);
+    encoder_free(&encoder);
+    return ok;
+}
+
+/* Rules that split a piece. Each part goes through the later rules at once, so that calls nest no
+ * deeper than there are rules. */
+
+static bool pretokenize(struct encoder *encoder, size_t index, struct piece piece);
+
+struct splitter {
+    struct encoder *encoder;
+    size_t index;
+    struct piece whole;
+    size_t start, end; /* the part that is being gathered */
+    bool after_match;
+};
+
+static bool joins(enum split_behavior behavior, bool after_match, bool is_match) {
+    return (behavior == SPLIT_CONTIGUOUS && after_match == is_match) ||
+           (behavior == SPLIT_MERGED_WITH_PREVIOUS && !after_match && is_match) ||
+           (behavior == SPLIT_MERGED_WITH_NEXT && after_match && !is_match);
+}
+
+static bool finish_part(struct splitter *splitter) {
+    struct piece part = part_of(splitter->whole, splitter->start, splitter->end);
+    splitter->start = splitter->end;
+    return pretokenize(splitter->encoder, splitter->index + 1, part);
+}
+
+static bool split_segment(void *user, struct slice segment, enum segment_kind kind) {
+    struct splitter *splitter = user;
+    const struct rule *rule = &splitter->encoder->tokenizer->rules.items[splitter->index];
+    bool is_match = kind == (rule->invert ? SEGMENT_GAP : SEGMENT_MATCH);
+    if (!joins(rule->behavior, splitter->after_match, is_match) && !finish_part(splitter))
+        return false;
+    splitter->end += segment.size;
+    splitter->after_match = is_match;
+    if (is_match && rule->behavior == SPLIT_REMOVED)
+        splitter->start = splitter->end;
+    return true;
+}
+
+static bool pretokenize(struct encoder *encoder, size_t index, struct piece piece) {
+    const quern_tokenizer *tokenizer = encoder->tokenizer;
+    for (; piece.text.size; index++) {
+        if (index == tokenizer->rules.count)
+            return bpe_encode(&tokenizer->bpe, piece.text, &encoder->scratch, encoder->tokens,
+                              encoder->error);
+        if (tokenizer->rules.items[index].kind == RULE_SPLIT) {
+            struct splitter splitter = {encoder, index, .whole = piece};
+            return pattern_scan(tokenizer->patterns[index], &encoder->matcher, piece.text,
+                                split_segment, &splitter, encoder->error) &&
+                   finish_part(&splitter);
+        }
+        if (!rewrite(encoder, index, &piece))
+            return false;
+    }
+    return true;
+}
+
+/* Added tokens. Normalizing loses track of which bytes are markup, so in marked text all control
+ * tokens are found before it. */
+
+static bool counts_in_raw_text(const void *user, const struct added_token *token, size_t offset) {
+    const struct marked_text *input = user;
+    if (token->control && input->is_markup)
+        return !memchr(input->is_markup + offset, 0, token->size);
+    return !token->normalized && (!token->control || input->parse_control);
+}
+
+static bool counts_in_normalized_text(const void *user, const struct added_token *token,
+                                      size_t offset) {
+    (void)offset;
+    const struct marked_text *input = user;
+    return !token->control || (input->parse_control && !input->is_markup);
+}
+
+typedef bool piece_encoder(struct encoder *encoder, struct piece piece);
+
+static bool encode_around(struct encoder *encoder, struct piece piece,
+                          const struct added_tokens *set, added_token_filter *counts,
+                          piece_encoder *encode_gap) {
+    for (size_t done = 0; done < piece.text.size;) {
+        struct added_match match =
+            added_tokens_find(set, piece.text, done, counts, &encoder->input);
+        if (!encode_gap(encoder, part_of(piece, done, match.start)) ||
+            (match.token && !token_list_add(encoder->tokens, match.token->token, encoder->error)))
+            return false;
+        done = match.end;
+    }
+    return true;
+}
+
+static bool encode_normalized(struct encoder *encoder, struct piece piece) {
+    return pretokenize(encoder, encoder->tokenizer->rules.normalizer_count, piece);
+}
+
+static bool encode_raw(struct encoder *encoder, struct piece piece) {
+    return normalize(encoder, &piece) &&
+           encode_around(encoder, piece, &encoder->tokenizer->normalized_tokens,
+                         counts_in_normalized_text, encode_normalized);
+}
+
+bool encode_text(const quern_tokenizer *tokenizer, struct marked_text input,
+                 struct token_list *tokens, quern_error *error) {
+    struct encoder encoder = {tokenizer, input, tokens, .error = error};
+    bool ok = encode_around(&encoder, (struct piece){input.text, true}, &tokenizer->raw_tokens,
+                            counts_in_raw_text, encode_raw);
+    encoder_free(&encoder);
+    return ok;
+}

@@ -1,0 +1,175 @@
+/* Special tokens and the chat template, which Hugging Face spreads over several files. */
+#include "text/import.h"
+
+#include "base/file.h"
+#include "text/tokenizer.h"
+
+enum { MAX_TEMPLATE_BYTES = 1 << 24 };
+
+/* The tokens that the post-processor puts around a text. */
+struct frame {
+    quern_token before, after;
+};
+
+static json_object *first_of(json_object *value) {
+    return json_object_is_type(value, json_type_array) ? json_object_array_get_idx(value, 0)
+                                                       : value;
+}
+
+static bool read_template(const struct importer *importer, json_object *processor,
+                          struct frame *frame) {
+    json_object *items = json_member(processor, "single", json_type_array);
+    json_object *definitions = json_member(processor, "special_tokens", json_type_object);
+    quern_token *place = &frame->before;
+    for (size_t i = 0; items && i < json_object_array_length(items); i++) {
+        json_object *item = json_object_array_get_idx(items, i);
+        const char *name =
+            json_member_string(json_member(item, "SpecialToken", json_type_object), "id");
+        if (!name) {
+            place = &frame->after;
+            continue;
+        }
+        json_object *definition = json_member(definitions, name, json_type_object);
+        json_object *ids = json_member(definition, "ids", json_type_array);
+        if (*place != QUERN_NO_TOKEN || !ids || json_object_array_length(ids) != 1)
+            return FAIL(importer->error, "the post_processor TemplateProcessing is supported only "
+                                         "with at most one token on each side of the text");
+        *place = json_object_get_int(first_of(ids));
+    }
+    return true;
+}
+
+static quern_token find_first(const struct importer *importer, json_object *node, const char *key) {
+    return importer_find(importer,
+                         json_object_get_string(first_of(json_member(node, key, json_type_array))));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the JSON parser bounds the depth
+static bool read_frame(const struct importer *importer, json_object *processor,
+                       struct frame *frame) {
+    const char *type = json_member_string(processor, "type");
+    json_object *sequence = json_member(processor, "processors", json_type_array);
+    for (size_t i = 0; sequence && i < json_object_array_length(sequence); i++)
+        if (!read_frame(importer, json_object_array_get_idx(sequence, i), frame))
+            return false;
+    if (!type || sequence || strcmp(type, "ByteLevel") == 0)
+        return true;
+    if (strcmp(type, "TemplateProcessing") == 0)
+        return read_template(importer, processor, frame);
+    if (strcmp(type, "RobertaProcessing") != 0 && strcmp(type, "BertProcessing") != 0)
+        return FAIL(importer->error, "the post_processor %s is not supported", type);
+    *frame = (struct frame){find_first(importer, processor, "cls"),
+                            find_first(importer, processor, "sep")};
+    return true;
+}
+
+/* A token is named by a string, or by an object with "content". */
+static const char *token_name(json_object *file, const char *key) {
+    json_object *object = json_member(file, key, json_type_object);
+    return object ? json_member_string(object, "content") : json_member_string(file, key);
+}
+
+static quern_token named_token(const struct importer *importer, const char *key) {
+    const char *name = token_name(importer->tokenizer_config, key);
+    return importer_find(importer, name ? name : token_name(importer->special_tokens_map, key));
+}
+
+/* A config's ids are often a class's defaults, so one outside the vocabulary is passed over. */
+static bool add_id(const struct importer *importer, json_object *id, struct token_list *list) {
+    return !json_object_is_type(id, json_type_int) ||
+           (uint64_t)json_object_get_int64(id) >= importer->token_count ||
+           token_list_add(list, json_object_get_int(id), importer->error);
+}
+
+/* Lists the tokens for a role, the most trusted first. Configs give an id or a list of them. */
+static bool list_tokens(const struct importer *importer, quern_token framing, const char *name_key,
+                        const char *id_key, struct token_list *list) {
+    quern_token known[] = {framing, named_token(importer, name_key)};
+    json_object *configs[] = {importer->generation_config, importer->config,
+                              json_member(importer->config, "text_config", json_type_object)};
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(known); i++)
+        ok = known[i] == QUERN_NO_TOKEN || token_list_add(list, known[i], importer->error);
+    for (size_t i = 0; ok && i < COUNT_OF(configs); i++) {
+        json_object *ids = json_member(configs[i], id_key, json_type_array);
+        ok = add_id(importer, json_member(configs[i], id_key, json_type_int), list);
+        for (size_t j = 0; ok && ids && j < json_object_array_length(ids); j++)
+            ok = add_id(importer, json_object_array_get_idx(ids, j), list);
+    }
+    return ok;
+}
+
+static bool set_id(const struct importer *importer, const char *key, quern_token token) {
+    return token == QUERN_NO_TOKEN ||
+           meta_set_u32(importer->meta, key, (uint32_t)token, importer->error);
+}
+
+/* Keeps the tokens that differ from the first, once each. */
+static bool set_other_ends(const struct importer *importer, struct token_list *ends) {
+    size_t count = 0;
+    for (size_t i = 0; i < ends->count; i++) {
+        size_t same = 0;
+        while (same < count && ends->items[same] != ends->items[i])
+            same++;
+        if (same == count)
+            ends->items[count++] = ends->items[i];
+    }
+    return count < 2 || meta_set_array(importer->meta, TOKENIZER_REPLY_ENDS_KEY, META_I32,
+                                       ends->items + 1, count - 1, importer->error);
+}
+
+static bool set_adds(const struct importer *importer, const char *key, quern_token framing,
+                     const struct token_list *candidates) {
+    const char *config_key = strrchr(key, '.') + 1;
+    bool adds = framing != QUERN_NO_TOKEN ||
+                (candidates->count && json_flag(importer->tokenizer_config, config_key, false));
+    return meta_set_bool(importer->meta, key, adds, importer->error);
+}
+
+bool import_special_tokens(const struct importer *importer) {
+    struct frame frame = {QUERN_NO_TOKEN, QUERN_NO_TOKEN};
+    struct token_list starts = {0}, ends = {0};
+    quern_token unknown = importer_find(importer, json_member_string(importer->model, "unk_token"));
+    if (unknown == QUERN_NO_TOKEN)
+        unknown = named_token(importer, "unk_token");
+    json_object *processor = json_member(importer->tokenizer, "post_processor", json_type_object);
+    bool ok =
+        read_frame(importer, processor, &frame) &&
+        list_tokens(importer, frame.before, "bos_token", "bos_token_id", &starts) &&
+        list_tokens(importer, frame.after, "eos_token", "eos_token_id", &ends) &&
+        (!starts.count || set_id(importer, "tokenizer.ggml.bos_token_id", starts.items[0])) &&
+        (!ends.count || set_id(importer, "tokenizer.ggml.eos_token_id", ends.items[0])) &&
+        set_id(importer, "tokenizer.ggml.unknown_token_id", unknown) &&
+        set_id(importer, "tokenizer.ggml.padding_token_id", named_token(importer, "pad_token")) &&
+        set_adds(importer, "tokenizer.ggml.add_bos_token", frame.before, &starts) &&
+        set_adds(importer, "tokenizer.ggml.add_eos_token", frame.after, &ends) &&
+        set_other_ends(importer, &ends);
+    free(starts.items);
+    free(ends.items);
+    return ok;
+}
+
+/* tokenizer_config.json has one template, or a list of named ones. */
+static const char *configured_template(json_object *config) {
+    json_object *list = json_member(config, "chat_template", json_type_array);
+    for (size_t i = 0; list && i < json_object_array_length(list); i++) {
+        json_object *entry = json_object_array_get_idx(list, i);
+        const char *name = json_member_string(entry, "name");
+        if (name && strcmp(name, "default") == 0)
+            return json_member_string(entry, "template");
+    }
+    return json_member_string(config, "chat_template");
+}
+
+bool import_chat_template(const struct importer *importer) {
+    struct buffer file = {0};
+    char *path = mem_format(importer->error, "%s/chat_template.jinja", importer->folder);
+    bool ok = path && (!path_exists(path) ||
+                       file_read_all(path, MAX_TEMPLATE_BYTES, &file, importer->error));
+    const char *text = file.size ? file.data : configured_template(importer->tokenizer_config);
+    ok = ok && (!text ||
+                meta_set_string(importer->meta, "tokenizer.chat_template", text, importer->error));
+    free(path);
+    buffer_free(&file);
+    return ok;
+}

@@ -1,0 +1,80 @@
+/* A model's tokens: how the vocabulary spells each, what it stands for, and its type. */
+#ifndef QUERN_TEXT_VOCABULARY_H
+#define QUERN_TEXT_VOCABULARY_H
+
+#include "formats/metadata.h"
+#include "text/unicode.h"
+
+#define MAX_TOKENS (1 << 22)
+
+/* GGUF's values. */
+enum token_type {
+    TOKEN_NORMAL = 1,
+    TOKEN_UNKNOWN,
+    TOKEN_CONTROL,
+    TOKEN_USER_DEFINED,
+    TOKEN_UNUSED,
+    TOKEN_BYTE
+};
+
+/* Strings end to end, each with a NUL after it. */
+struct string_table {
+    char *bytes;
+    uint32_t *offsets;
+};
+
+struct vocabulary {
+    int32_t count;
+    bool byte_level; /* spelled in the byte-level alphabet; otherwise with SentencePiece's marks */
+    uint8_t *types;
+    struct string_table spellings, texts;
+    quern_token *slots; /* a hash table of spellings */
+    size_t slot_mask;
+};
+
+struct token_list {
+    quern_token *items;
+    size_t count, capacity;
+};
+
+/* Start from {0}, and free it even if this fails. */
+bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta, bool byte_level,
+                     quern_error *error);
+void vocabulary_free(struct vocabulary *vocabulary);
+
+/* The first token spelled so, or QUERN_NO_TOKEN. */
+quern_token vocabulary_find(const struct vocabulary *vocabulary, struct slice spelling);
+
+/* Reads an array that, if it is there, must have a value for each token. */
+bool vocabulary_get_array(const struct vocabulary *vocabulary, const struct metadata *meta,
+                          const char *key, enum meta_type type, const void **values,
+                          quern_error *error);
+
+/* The byte that a spelling such as <0x0A> stands for, or -1. */
+int byte_token_value(struct slice spelling);
+
+bool token_list_add(struct token_list *list, quern_token token, quern_error *error);
+
+static inline struct slice string_at(const struct string_table *table, quern_token token) {
+    uint32_t start = table->offsets[token];
+    return (struct slice){table->bytes + start, table->offsets[token + 1] - start - 1};
+}
+
+/* Plain text never yields these. */
+static inline bool vocabulary_is_control(const struct vocabulary *vocabulary, quern_token token) {
+    return vocabulary->types[token] == TOKEN_CONTROL || vocabulary->types[token] == TOKEN_UNKNOWN;
+}
+
+/* A power of two, less one, for a hash table of `count` items that is at most 3/4 full. */
+static inline size_t hash_mask(size_t count) {
+    size_t size = 2;
+    while (size * 3 <= count * 4)
+        size *= 2;
+    return size - 1;
+}
+
+static inline size_t hash_mix(uint64_t key) {
+    return (size_t)((key ^ key >> 29) * 0x9e3779b97f4a7c15u >> 32);
+}
+
+#endif
