@@ -8,6 +8,8 @@ MEMORY_SANITIZERS = address,undefined
 compile = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(2) && cmake --build $(1)
 # gcc 12's sanitizers cannot start under the wider address randomisation of newer kernels.
 SANITIZED = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+# Some tests ask for more memory than there is, and expect an error.
+export ASAN_OPTIONS = allocator_may_return_null=1
 
 .PHONY: all run test test-full test-memory test-threads lint format deps clean
 .NOTPARALLEL:
