@@ -98,6 +98,7 @@ def test_takes_the_only_model_whatever_its_name(hub, pull):
     ("weights", "expected"),
     [
         (["pytorch_model.bin", "model.safetensors"], "model.safetensors"),
+        (["weights.safetensors", "old/weights.safetensors"], "weights.safetensors"),
         (["pytorch_model.bin", "training_args.bin"], "pytorch_model.bin"),
     ],
 )

@@ -9,11 +9,13 @@
 #include <fnmatch.h>
 #include <string.h>
 
-/* In order of preference. A pattern counts only if exactly one file matches it. */
-static const char *const weight_patterns[] = {
-    "model.safetensors", "model.safetensors.index.json", "*.safetensors.index.json",
-    "pytorch_model.bin", "pytorch_model.bin.index.json", "*.safetensors",
-};
+const char *const folder_weight_patterns[] = {"model.safetensors",
+                                              "model.safetensors.index.json",
+                                              "*.safetensors.index.json",
+                                              "pytorch_model.bin",
+                                              "pytorch_model.bin.index.json",
+                                              "*.safetensors",
+                                              NULL};
 
 static const char *const settings_patterns[] = {"*.json", "*.jinja", "*.model", "merges.txt"};
 
@@ -95,8 +97,9 @@ static bool read_index(struct tensor_store *store, const char *folder, const cha
 }
 
 static bool find_weights(const struct listing *listing, const char **name, quern_error *error) {
-    for (size_t i = 0; i < COUNT_OF(weight_patterns); i++)
-        if (count_matches(listing, weight_patterns[i], name) == 1 && !matches("*-of-*", *name))
+    for (size_t i = 0; folder_weight_patterns[i]; i++)
+        if (count_matches(listing, folder_weight_patterns[i], name) == 1 &&
+            !matches("*-of-*", *name))
             return true;
     if (count_matches(listing, "*-of-*.safetensors", name) ||
         count_matches(listing, "*-of-*.bin", name))

@@ -11,4 +11,8 @@ bool folder_read_tensors(const char *folder, struct tensor_store *store, quern_e
 /* For a folder with no config.json: says what it holds instead. */
 void folder_explain_no_model(const char *folder, quern_error *error);
 
+/* What the file of weights, or their index, may be called: in order of preference, and ended by
+ * NULL. A pattern counts only if exactly one file matches it. */
+extern const char *const folder_weight_patterns[];
+
 #endif

@@ -1,10 +1,12 @@
 /* Which of a repository's files make up the model that was asked for. */
 #include "formats/hub.h"
 
+#include "formats/folder.h"
 #include "formats/gguf.h"
 #include "formats/hub_repo.h"
 #include "formats/json.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -130,14 +132,23 @@ static bool want_indexed_shards(struct hub_repo *repo, const char *index_name, q
     return ok;
 }
 
-/* In the order that transformers looks for them. */
+static const char *find_only_match(const struct hub_repo *repo, const char *pattern) {
+    const char *found = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < repo->file_count; i++) {
+        if (!fnmatch(pattern, repo->files[i].path, FNM_PATHNAME)) {
+            found = repo->files[i].path;
+            count++;
+        }
+    }
+    return count == 1 ? found : NULL;
+}
+
 static const char *find_weights(const struct hub_repo *repo) {
-    static const char *const names[] = {"model.safetensors", "model.safetensors.index.json",
-                                        "pytorch_model.bin", "pytorch_model.bin.index.json"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (find_file(repo, names[i]))
-            return names[i];
-    return NULL;
+    const char *found = NULL;
+    for (size_t i = 0; !found && folder_weight_patterns[i]; i++)
+        found = find_only_match(repo, folder_weight_patterns[i]);
+    return found;
 }
 
 /* The small files come first, so that a cache with weights is never short of a setting. */

@@ -35,6 +35,10 @@ struct sink {
     quern_error *error;
 };
 
+static bool cannot_store(const struct sink *sink) {
+    return FAIL(sink->error, "cannot write to the cache: %s", strerror(errno));
+}
+
 static bool read_token(struct hub_client *client, quern_error *error) {
     static const char blanks[] = " \t\r\n";
     const char *token = hub_setting("HF_TOKEN");
@@ -59,19 +63,20 @@ static size_t receive(char *data, size_t unit, size_t count, void *user) {
                   sink->limit);
         return 0;
     }
-    if (!sink->file && !buffer_append(&sink->text, data, size, sink->error))
-        return 0;
-    for (size_t done = 0; sink->file && done < size;) {
+    if (!sink->file) {
+        sink->size += size;
+        return buffer_append(&sink->text, data, size, sink->error) ? size : 0;
+    }
+    for (size_t done = 0; done < size;) {
         ssize_t written = write(sink->descriptor, data + done, size - done);
         if (written < 0) {
-            error_set(sink->error, "cannot write to the cache: %s", strerror(errno));
+            cannot_store(sink);
             return 0;
         }
         done += (size_t)written;
+        sink->size += (size_t)written;
     }
-    sink->size += size;
-    if (sink->file)
-        report_progress(sink->reporter, basename(sink->file->path), sink->size, sink->limit);
+    report_progress(sink->reporter, basename(sink->file->path), sink->size, sink->limit);
     return size;
 }
 
@@ -170,8 +175,7 @@ static enum outcome request_once(struct hub_client *client, const char *url, str
 
 static bool empty_sink(struct sink *sink) {
     sink->size = sink->text.size = 0;
-    return !sink->file || !ftruncate(sink->descriptor, 0) ||
-           FAIL(sink->error, "cannot write to the cache: %s", strerror(errno));
+    return !sink->file || !ftruncate(sink->descriptor, 0) || cannot_store(sink);
 }
 
 /* Only attempts that get no further than an earlier one count, so a poor line still finishes. */
@@ -345,8 +349,7 @@ static bool complete_and_check(struct hub_client *client, const char *url, struc
     if (sink->size < sink->limit && !(check_room(sink) && request(client, url, sink, ATTEMPTS)))
         return false;
     if (hash_matches(sink))
-        return !fsync(sink->descriptor) ||
-               FAIL(sink->error, "cannot write to the cache: %s", strerror(errno));
+        return !fsync(sink->descriptor) || cannot_store(sink);
     if (!empty_sink(sink))
         return false;
     /* What an earlier run left may be to blame. */
