@@ -30,7 +30,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
-  json-c libpcre2-8 libutf8proc libcurl libcrypto libzip)
+  json-c libpcre2-8 libutf8proc libcurl libcrypto libzip libxxhash)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|backend/cpu/x86)/[^ ]*$")
@@ -39,9 +39,9 @@ set_target_properties(libquern PROPERTIES OUTPUT_NAME quern)
 target_include_directories(libquern PUBLIC include src)
 target_link_libraries(libquern PUBLIC PkgConfig::DEPS Threads::Threads m)
 
-include(cmake/kernels.cmake OPTIONAL)
-include(cmake/encoders.cmake OPTIONAL)
-include(cmake/cli.cmake OPTIONAL)
+include(cmake/kernels.cmake)
+include(cmake/encoders.cmake)
+include(cmake/cli.cmake)
 
 if(QUERN_TESTS)
   enable_testing()

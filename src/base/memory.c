@@ -48,18 +48,32 @@ bool mem_reserve(void *items_address, size_t *capacity, size_t count, size_t siz
     return true;
 }
 
+#define HUGE_PAGE ((size_t)2 << 20)
+
 void *pages_alloc(size_t size, quern_error *error) {
-    size = max_size(size, 1);
-    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED)
+    if (size < HUGE_PAGE) {
+        void *memory = aligned_alloc(PAGES_ALIGNMENT, round_up(size + 1, PAGES_ALIGNMENT));
+        return memory ? memset(memory, 0, size) : out_of_memory(size, 1, error);
+    }
+    /* Huge pages must be aligned, so map one more than is needed and trim both ends. */
+    size_t whole = round_up(size, HUGE_PAGE);
+    uint8_t *mapping =
+        mmap(NULL, whole + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
         return out_of_memory(size, 1, error);
-    madvise(pages, size, MADV_HUGEPAGE); /* only a hint */
-    return pages;
+    size_t lead = -(uintptr_t)mapping % HUGE_PAGE;
+    if (lead)
+        munmap(mapping, lead);
+    munmap(mapping + lead + whole, HUGE_PAGE - lead);
+    madvise(mapping + lead, size, MADV_HUGEPAGE); /* only a hint */
+    return mapping + lead;
 }
 
 void pages_free(void *pages, size_t size) {
-    if (pages)
-        munmap(pages, max_size(size, 1));
+    if (size < HUGE_PAGE)
+        free(pages);
+    else if (pages)
+        munmap(pages, round_up(size, HUGE_PAGE));
 }
 
 bool buffer_append(struct buffer *buffer, const void *data, size_t size, quern_error *error) {

@@ -33,8 +33,9 @@ PRINTF_LIKE(2) char *mem_format(quern_error *error, const char *format, ...);
 bool mem_reserve(void *items_address, size_t *capacity, size_t count, size_t size,
                  quern_error *error);
 
-/* Zeroed memory straight from the system, in huge pages where it can be. A page costs nothing
- * until it is touched. */
+/* Zeroed, aligned memory. A large piece comes straight from the system, in huge pages where it
+ * can, and costs nothing until it is touched. */
+#define PAGES_ALIGNMENT 128
 void *pages_alloc(size_t size, quern_error *error);
 void pages_free(void *pages, size_t size);
 

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Far above any real model, and low enough that no product of sizes overflows. */
-enum { MAX_LAYERS = 4096, MAX_HEADS = 1024, MAX_HEAD_SIZE = 1024, MAX_WIDTH = 1 << 20 };
+enum { MAX_LAYERS = 4096, MAX_HEADS = 1024, MAX_WIDTH = 1 << 20 };
 
 /* Reads keys under the architecture's prefix. After a failure, further reads do nothing. */
 struct key_reader {

@@ -5,6 +5,8 @@
 #include "model/checkpoint.h"
 #include "model/family.h"
 
+#define MAX_HEAD_SIZE 1024
+
 enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_YARN, ROPE_LONG };
 
 struct rope_settings {

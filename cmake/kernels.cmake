@@ -1,0 +1,11 @@
+# Each instruction set is one source file with its own flags; the choice is made at run time.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  set(avx512vnni_flags ${avx512_flags} -mavx512vnni)
+  foreach(isa avx2 avx512 avx512vnni)
+    set(source src/backend/cpu/x86/${isa}.c)
+    target_sources(libquern PRIVATE ${source})
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${${isa}_flags}")
+  endforeach()
+endif()

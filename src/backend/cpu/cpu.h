@@ -1,0 +1,15 @@
+/* The CPU back end. */
+#ifndef QUERN_BACKEND_CPU_CPU_H
+#define QUERN_BACKEND_CPU_CPU_H
+
+#include "backend/backend.h"
+#include "base/pool.h"
+
+/* `isa` caps the kernels used, and may be NULL. The pool must outlive the back end. */
+struct backend *cpu_backend_new(struct pool *pool, const char *isa, quern_error *error);
+
+/* The working memory that batches of `count` rows need, for matrices of these types and sizes. */
+size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count,
+                         int threads);
+
+#endif

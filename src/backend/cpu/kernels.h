@@ -1,0 +1,113 @@
+/* The inner loops. scalar/ defines each one's result, and every other version gives the same
+ * bits. A kernel never allocates or schedules. */
+#ifndef QUERN_BACKEND_CPU_KERNELS_H
+#define QUERN_BACKEND_CPU_KERNELS_H
+
+#include "backend/backend.h"
+#include "backend/cpu/panel.h"
+
+/* Reductions keep this many running values, whatever the vector width, and join them in a tree. */
+#define REDUCTION_LANES 16
+
+/* Activations for types with blocks of 32. */
+struct input_block {
+    int8_t values[32];
+    float scale;
+    float sum;
+    /* The sum times -8, -16 and -128: what undoes a bias that made weights unsigned. */
+    int32_t offsets[3];
+};
+
+/* Activations for types with blocks of 256. */
+struct input_superblock {
+    int8_t values[256];
+    float scale;
+    int16_t sums_of_16[16], sums_of_32[8];
+};
+
+/* A tile is BAND_ROWS rows of weights by at most this many tokens. */
+#define MAX_TILE_TOKENS 6
+
+struct tile {
+    const void *weights; /* from unpack */
+    size_t blocks;
+    const uint8_t *inputs; /* a row of input blocks for each token */
+    size_t input_stride, tokens;
+    float *sums; /* [MAX_TILE_TOKENS][BAND_ROWS]; rows past `tokens` may be written too */
+    /* Memory to start loading meanwhile, a step for each 32 columns. */
+    const uint8_t *prefetch;
+    size_t prefetch_step;
+};
+
+/* The products of one quantized type. */
+struct block_kernels {
+    /* One token, straight from packed panels. */
+    void (*multiply_one)(const struct weight_type *type, const uint8_t *panels, size_t panel_count,
+                         size_t blocks, const void *input, float *sums);
+    /* For more tokens, a band is unpacked once and then multiplied a tile at a time. */
+    void (*unpack)(const struct weight_type *type, const uint8_t *band, size_t blocks,
+                   void *weights);
+    void (*multiply_tile)(const struct weight_type *type, const struct tile *tile);
+    size_t unpacked_block_bytes; /* for a band */
+    size_t tile_tokens;
+};
+
+/* sums[r][i] = the sum over k, in order, of factors[r][k] * terms[k][i]. It serves float weights,
+ * attention's scores and its weighted values. */
+struct float_product {
+    const float *factors;
+    size_t factor_stride, rows, depth;
+    /* Groups of 16 consecutive i, as F32, F16 or BF16, little-endian. Strides are in bytes. */
+    const uint8_t *terms;
+    enum type_id type;
+    size_t groups, group_stride, depth_stride;
+    float *sums;
+    size_t sum_stride;
+    bool resume; /* start from what sums holds */
+};
+
+/* The end of a product: adds the bias, and combines the result with what is in out. */
+struct epilogue {
+    const float *sums, *bias;
+    float *out;
+    size_t rows, width; /* the width is a multiple of 16 */
+    size_t sum_stride, out_stride;
+    enum combine combine;
+};
+
+struct kernels {
+    const struct block_kernels *(*for_type)(const struct weight_type *type);
+    void (*multiply_floats)(const struct float_product *product);
+    void (*finish)(const struct epilogue *epilogue);
+    void (*quantize_blocks)(const float *values, size_t count, struct input_block *blocks);
+    void (*quantize_superblocks)(const float *values, size_t count,
+                                 struct input_superblock *blocks);
+
+    /* In those below, out may be the input. */
+    void (*rms_norm)(const float *values, const float *weights, size_t count, float epsilon,
+                     float *out);
+    /* `rotation` is as in struct attention. */
+    void (*rotate)(float *head, const float *rotation, size_t count, bool adjacent_pairs);
+    void (*scale)(const float *values, size_t count, float factor, float *out);
+    /* out = out * out_factor + values * factor */
+    void (*blend)(const float *values, size_t count, float factor, float out_factor, float *out);
+    void (*to_f16)(const float *values, size_t count, uint8_t *halves);
+    /* Ignores NaN. */
+    float (*maximum)(const float *values, size_t count);
+    /* out = exp(values - shift), and returns their sum. */
+    float (*exp_sum)(const float *values, size_t count, float shift, float *out);
+
+    /* Does `rounds` rounds of the fastest exact int8 products, in registers, and returns the
+     * multiply-adds done. NULL for portable C. */
+    double (*integer_peak)(size_t rounds);
+    /* Reads memory in the way that multiply_one does. NULL for portable C. */
+    uint32_t (*read_memory)(const uint8_t *bytes, size_t size);
+};
+
+/* Each overwrites the slots that it has better kernels for. */
+void install_scalar(struct kernels *kernels);
+void install_avx2(struct kernels *kernels);
+void install_avx512(struct kernels *kernels);
+void install_avx512vnni(struct kernels *kernels);
+
+#endif

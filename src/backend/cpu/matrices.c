@@ -1,0 +1,130 @@
+/* Loads matrices into panels, and reads rows back. The file is never mapped, so there is only ever
+ * one copy of the weights in the process. */
+#include "backend/cpu/state.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* Enough to make a read's overhead small, and little enough to stay in the cache until packed. */
+#define LOAD_TASK_BYTES ((size_t)256 << 10)
+
+struct load_task {
+    size_t matrix, first_row, rows;
+};
+
+struct load_job {
+    const struct cpu *cpu;
+    const struct tensor *const *tensors;
+    struct load_task *tasks;
+    size_t task_count;
+    struct scratch staging;
+    size_t staging_bytes; /* for each thread */
+    atomic_size_t done;
+    const quern_reporter *reporter;
+};
+
+static size_t packed_bytes(const struct matrix *matrix) {
+    return round_up(round_up(matrix->rows, BAND_ROWS) * matrix->row_bytes, PAGES_ALIGNMENT);
+}
+
+static bool plan_load(struct load_job *job, size_t count, quern_error *error) {
+    size_t capacity = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct matrix *matrix = &job->cpu->matrices[i];
+        size_t step = round_up(divide_up(LOAD_TASK_BYTES, matrix->row_bytes), PANEL_ROWS);
+        job->staging_bytes = max_size(job->staging_bytes, step * matrix->row_bytes);
+        for (size_t row = 0; row < matrix->rows; row += step) {
+            if (!mem_reserve(&job->tasks, &capacity, job->task_count + 1, sizeof *job->tasks,
+                             error))
+                return false;
+            job->tasks[job->task_count++] =
+                (struct load_task){i, row, min_size(step, matrix->rows - row)};
+        }
+    }
+    return scratch_reserve(&job->staging, job->staging_bytes * (size_t)pool_size(job->cpu->pool),
+                           error);
+}
+
+static bool load_rows(void *argument, size_t index, int thread, quern_error *error) {
+    struct load_job *job = argument;
+    struct load_task task = job->tasks[index];
+    const struct tensor *tensor = job->tensors[task.matrix];
+    const struct matrix *matrix = &job->cpu->matrices[task.matrix];
+    uint8_t *staging = job->staging.data + (size_t)thread * job->staging_bytes;
+    if (!tensor->read(tensor, task.first_row, task.rows, staging, error))
+        return false;
+    memset(staging + task.rows * matrix->row_bytes, 0, -task.rows % PANEL_ROWS * matrix->row_bytes);
+    for (size_t row = 0; row < task.rows; row += PANEL_ROWS)
+        panel_pack(matrix->type, staging + row * matrix->row_bytes,
+                   matrix->columns / matrix->type->block_values,
+                   matrix->panels + (task.first_row + row) * matrix->row_bytes);
+    size_t done = atomic_fetch_add(&job->done, 1);
+    if (thread == 0)
+        report_progress(job->reporter, "loading", done, job->task_count);
+    return true;
+}
+
+bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tensors, size_t count,
+                       const struct matrix **matrices, const quern_reporter *reporter,
+                       quern_error *error) {
+    struct cpu *cpu = cpu_of(backend);
+    cpu->needs = product_needs(&cpu->kernels, tensors, count);
+    cpu->matrices = mem_alloc(count, sizeof *cpu->matrices, error);
+    if (!cpu->matrices)
+        return false;
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        cpu->matrices[i] =
+            (struct matrix){tensors[i]->type, tensor_rows(tensors[i]), tensors[i]->shape[0],
+                            tensor_row_bytes(tensors[i]), NULL};
+        matrices[i] = &cpu->matrices[i];
+        total += packed_bytes(matrices[i]);
+    }
+    /* One piece of memory, so that small matrices get huge pages too. */
+    if (!scratch_reserve(&cpu->weights, total, error))
+        return false;
+    for (size_t i = 0, offset = 0; i < count; offset += packed_bytes(matrices[i++]))
+        cpu->matrices[i].panels = cpu->weights.data + offset;
+
+    struct load_job job = {.cpu = cpu, .tensors = tensors, .reporter = reporter};
+    bool ok = plan_load(&job, count, error) &&
+              pool_try(cpu->pool, load_rows, &job, job.task_count, error);
+    if (ok)
+        report_progress(reporter, "loading", job.task_count, job.task_count);
+    pages_free(job.staging.data, job.staging.size);
+    free(job.tasks);
+    return ok;
+}
+
+bool cpu_lock_matrices(struct backend *backend, quern_error *error) {
+    const struct scratch *weights = &cpu_of(backend)->weights;
+    return mlock(weights->data, weights->size) == 0 ||
+           FAIL(error, "cannot lock %zu MB of weights in memory (see ulimit -l): %s",
+                weights->size / 1000000, strerror(errno));
+}
+
+void cpu_matrix_read(const struct matrix *matrix, size_t row, uint8_t *blocks) {
+    const uint8_t *panel = matrix->panels + (row - row % PANEL_ROWS) * matrix->row_bytes;
+    panel_extract(matrix->type, panel, row % PANEL_ROWS,
+                  matrix->columns / matrix->type->block_values, blocks);
+}
+
+struct embed_job {
+    const struct cpu *cpu;
+    const struct matrix *embedding;
+    struct rows *out;
+};
+
+static void embed_row(void *argument, size_t row, int thread) {
+    const struct embed_job *job = argument;
+    uint8_t *blocks = thread_scratch(job->cpu, thread);
+    cpu_matrix_read(job->embedding, (size_t)job->cpu->batch->tokens[row], blocks);
+    type_decode(job->embedding->type, blocks, job->embedding->columns, row_at(job->out, row));
+}
+
+void cpu_embed(struct backend *backend, const struct matrix *embedding, struct rows *out) {
+    struct embed_job job = {cpu_of(backend), embedding, out};
+    pool_run(job.cpu->pool, embed_row, &job, job.cpu->batch->count);
+}

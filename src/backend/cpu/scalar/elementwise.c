@@ -1,0 +1,121 @@
+/* The reference for everything but products. */
+#include "backend/cpu/scalar/formulas.h"
+
+/* Returns the scale. */
+static float quantize(const float *values, size_t count, int8_t *integers) {
+    uint32_t largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t magnitude = float_to_bits(values[i]) & 0x7fffffff;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    float scale, multiplier = input_scale(largest, &scale);
+    for (size_t i = 0; i < count; i++)
+        integers[i] = (int8_t)(multiplier != 0 ? rintf(values[i] * multiplier) : 0);
+    return scale;
+}
+
+static int32_t sum_bytes(const int8_t *bytes, size_t count) {
+    int32_t sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += bytes[i];
+    return sum;
+}
+
+static void quantize_blocks(const float *values, size_t count, struct input_block *block) {
+    for (size_t i = 0; i < count; i += 32, block++) {
+        block->scale = quantize(values + i, 32, block->values);
+        set_input_sum(block, sum_bytes(block->values, 32));
+    }
+}
+
+static void quantize_superblocks(const float *values, size_t count,
+                                 struct input_superblock *block) {
+    for (size_t i = 0; i < count; i += 256, block++) {
+        block->scale = quantize(values + i, 256, block->values);
+        for (size_t group = 0; group < 16; group++)
+            block->sums_of_16[group] = (int16_t)sum_bytes(block->values + 16 * group, 16);
+        for (size_t group = 0; group < 8; group++)
+            block->sums_of_32[group] = (int16_t)sum_bytes(block->values + 32 * group, 32);
+    }
+}
+
+static void finish(const struct epilogue *epilogue) {
+    for (size_t row = 0; row < epilogue->rows; row++) {
+        float *out = epilogue->out + row * epilogue->out_stride;
+        for (size_t i = 0; i < epilogue->width; i++) {
+            float value = epilogue->sums[row * epilogue->sum_stride + i];
+            if (epilogue->bias)
+                value += epilogue->bias[i];
+            if (epilogue->combine == COMBINE_ADD)
+                value += out[i];
+            else if (epilogue->combine == COMBINE_GATE)
+                value *= out[i] / (1 + reference_exp(-out[i]));
+            out[i] = value;
+        }
+    }
+}
+
+void scalar_rms_norm(const float *values, const float *weights, size_t count, float epsilon,
+                     float *out) {
+    float squares[REDUCTION_LANES] = {0};
+    for (size_t i = 0; i < count; i++)
+        squares[i % REDUCTION_LANES] = fmaf(values[i], values[i], squares[i % REDUCTION_LANES]);
+    float factor = rms_factor(tree_sum(squares), count, epsilon);
+    for (size_t i = 0; i < count; i++)
+        out[i] = values[i] * factor * weights[i];
+}
+
+void scalar_rotate(float *head, const float *rotation, size_t count, bool adjacent_pairs) {
+    const float *cosines = rotation, *sines = rotation + count;
+    for (size_t pair = 0; pair < count / 2; pair++) {
+        size_t i = adjacent_pairs ? 2 * pair : pair, j = adjacent_pairs ? i + 1 : i + count / 2;
+        float first = head[i], second = head[j];
+        head[i] = fmaf(second, sines[i], first * cosines[i]);
+        head[j] = fmaf(first, sines[j], second * cosines[j]);
+    }
+}
+
+static void scale(const float *values, size_t count, float factor, float *out) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = values[i] * factor;
+}
+
+static void blend(const float *values, size_t count, float factor, float out_factor, float *out) {
+    for (size_t i = 0; i < count; i++)
+        out[i] = fmaf(out[i], out_factor, values[i] * factor);
+}
+
+void scalar_to_f16(const float *values, size_t count, uint8_t *halves) {
+    for (size_t i = 0; i < count; i++)
+        store_le16(halves + 2 * i, float_to_f16(values[i]));
+}
+
+static float maximum(const float *values, size_t count) {
+    float largest = -INFINITY;
+    for (size_t i = 0; i < count; i++)
+        largest = values[i] > largest ? values[i] : largest;
+    return largest + 0.0f; /* -0 and 0 tie, so give one of them */
+}
+
+float scalar_exp_sum(const float *values, size_t count, float shift, float *out) {
+    float sums[REDUCTION_LANES] = {0};
+    for (size_t i = 0; i < count; i++) {
+        out[i] = reference_exp(values[i] - shift);
+        sums[i % REDUCTION_LANES] += out[i];
+    }
+    return tree_sum(sums);
+}
+
+void install_scalar(struct kernels *kernels) {
+    install_scalar_products(kernels);
+    kernels->quantize_blocks = quantize_blocks;
+    kernels->quantize_superblocks = quantize_superblocks;
+    kernels->finish = finish;
+    kernels->rms_norm = scalar_rms_norm;
+    kernels->rotate = scalar_rotate;
+    kernels->scale = scale;
+    kernels->blend = blend;
+    kernels->to_f16 = scalar_to_f16;
+    kernels->maximum = maximum;
+    kernels->exp_sum = scalar_exp_sum;
+}

@@ -1,0 +1,72 @@
+/* The small formulas and constants that portable and vector kernels share. */
+#ifndef QUERN_BACKEND_CPU_SCALAR_FORMULAS_H
+#define QUERN_BACKEND_CPU_SCALAR_FORMULAS_H
+
+#include "backend/cpu/kernels.h"
+#include "base/bytes.h"
+
+#include <float.h>
+#include <math.h>
+
+/* exp is 0 below the floor, which keeps denormals out of softmax, and constant above the ceiling.
+ */
+#define EXP_FLOOR (-60.0f)
+#define EXP_CEILING 80.0f
+#define EXP_LOG2_E 0x1.715476p0f
+#define EXP_LN2_HIGH 0x1.62e4p-1f
+#define EXP_LN2_LOW 0x1.7f7d1cp-20f
+/* Adding this rounds to an integer and leaves it, plus the exponent's bias, in the low bits. */
+#define EXP_ROUNDER (0x1.8p23f + 127)
+#define EXP_DEGREE 6
+static const float exp_coefficients[EXP_DEGREE + 1] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6,
+                                                       1.0f / 2,   1.0f,       1.0f};
+
+static inline float reference_exp(float x) {
+    if (x < EXP_FLOOR)
+        return 0;
+    x = x > EXP_CEILING ? EXP_CEILING : x;
+    float rounded = fmaf(x, EXP_LOG2_E, EXP_ROUNDER), twos = rounded - EXP_ROUNDER;
+    float rest = fmaf(twos, -EXP_LN2_LOW, fmaf(twos, -EXP_LN2_HIGH, x));
+    float sum = exp_coefficients[0];
+    for (int i = 1; i <= EXP_DEGREE; i++)
+        sum = fmaf(sum, rest, exp_coefficients[i]);
+    return sum * float_from_bits(float_to_bits(rounded) << 23);
+}
+
+static inline float tree_sum(float lanes[REDUCTION_LANES]) {
+    for (int half = REDUCTION_LANES / 2; half; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+static inline float rms_factor(float sum_of_squares, size_t count, float epsilon) {
+    return 1 / sqrtf(sum_of_squares / (float)count + epsilon);
+}
+
+/* From the bits of a block's largest magnitude, sets its scale and returns what multiplies its
+ * values. That is 0 for a block whose integers are all 0: a tiny one, or one whose infinity or
+ * NaN reaches the result through the scale. */
+static inline float input_scale(uint32_t largest_bits, float *scale) {
+    float largest = float_from_bits(largest_bits);
+    *scale = largest < 0x1p-100f ? 0 : largest / 127;
+    return largest >= 0x1p-100f && largest <= FLT_MAX ? 127 / largest : 0;
+}
+
+static inline void set_input_sum(struct input_block *block, int32_t sum) {
+    block->sum = (float)sum;
+    block->offsets[0] = -8 * sum;
+    block->offsets[1] = -16 * sum;
+    block->offsets[2] = -128 * sum;
+}
+
+/* Vector kernels leave to these the sizes that are no multiple of their width. */
+void scalar_rms_norm(const float *values, const float *weights, size_t count, float epsilon,
+                     float *out);
+void scalar_rotate(float *head, const float *rotation, size_t count, bool adjacent_pairs);
+void scalar_to_f16(const float *values, size_t count, uint8_t *halves);
+float scalar_exp_sum(const float *values, size_t count, float shift, float *out);
+
+void install_scalar_products(struct kernels *kernels);
+
+#endif

@@ -1,0 +1,113 @@
+/* The reference for matrix products. */
+#include "backend/cpu/scalar/formulas.h"
+
+/* Adds one block's product to a row's running sum. This is the formula for every quantized type. */
+static float add_block(const struct weight_type *type, const struct unpacked_block *weights,
+                       const void *input, size_t block, float sum) {
+    const int8_t *values;
+    float scale;
+    if (type->block_values == 32) {
+        const struct input_block *in = (const struct input_block *)input + block;
+        values = in->values, scale = in->scale;
+    } else {
+        const struct input_superblock *in = (const struct input_superblock *)input + block;
+        values = in->values, scale = in->scale;
+    }
+
+    int32_t products = 0, minimums = 0;
+    for (size_t start = 0; start < type->block_values; start += 16) {
+        int32_t dot = 0, input_sum = 0;
+        for (size_t i = 0; i < 16; i++) {
+            dot += weights->values[start + i] * values[start + i];
+            input_sum += values[start + i];
+        }
+        size_t group = type->group_values == 16 ? start / 16 : start / 32;
+        products += weights->group_scales[group] * dot;
+        if (type->has_mins)
+            minimums += weights->group_mins[group] * input_sum;
+    }
+    sum = fmaf((float)products, weights->scale * scale, sum);
+    return type->has_mins ? fmaf((float)minimums, weights->min_scale * scale, sum) : sum;
+}
+
+static void unpack_block(const struct weight_type *type, const uint8_t *panels, size_t blocks,
+                         size_t row, size_t block, struct unpacked_block *weights) {
+    uint8_t bytes[MAX_BLOCK_BYTES];
+    size_t index = row / PANEL_ROWS * blocks + block;
+    panel_extract(type, panels + index * PANEL_ROWS * type->block_bytes, row % PANEL_ROWS, 1,
+                  bytes);
+    type->unpack(bytes, weights);
+}
+
+static void multiply_one(const struct weight_type *type, const uint8_t *panels, size_t panel_count,
+                         size_t blocks, const void *input, float *sums) {
+    for (size_t row = 0; row < panel_count * PANEL_ROWS; row++) {
+        sums[row] = 0;
+        for (size_t block = 0; block < blocks; block++) {
+            struct unpacked_block weights;
+            unpack_block(type, panels, blocks, row, block, &weights);
+            sums[row] = add_block(type, &weights, input, block, sums[row]);
+        }
+    }
+}
+
+static void unpack(const struct weight_type *type, const uint8_t *band, size_t blocks,
+                   void *weights) {
+    struct unpacked_block *next = weights;
+    for (size_t row = 0; row < BAND_ROWS; row++)
+        for (size_t block = 0; block < blocks; block++)
+            unpack_block(type, band, blocks, row, block, next++);
+}
+
+static void multiply_tile(const struct weight_type *type, const struct tile *tile) {
+    for (size_t token = 0; token < tile->tokens; token++) {
+        const struct unpacked_block *weights = tile->weights;
+        for (size_t row = 0; row < BAND_ROWS; row++) {
+            float sum = 0;
+            for (size_t block = 0; block < tile->blocks; block++)
+                sum = add_block(type, weights++, tile->inputs + token * tile->input_stride, block,
+                                sum);
+            tile->sums[token * BAND_ROWS + row] = sum;
+        }
+    }
+}
+
+static const struct block_kernels *for_type(const struct weight_type *type) {
+    static const struct block_kernels any_type = {multiply_one, unpack, multiply_tile,
+                                                  BAND_ROWS * sizeof(struct unpacked_block),
+                                                  MAX_TILE_TOKENS};
+    (void)type;
+    return &any_type;
+}
+
+static float load_term(enum type_id type, const uint8_t *group, size_t lane) {
+    if (type == TYPE_F32)
+        return float_from_bits(load_le32(group + 4 * lane));
+    uint16_t half = load_le16(group + 2 * lane);
+    return type == TYPE_F16 ? f16_to_float(half) : bf16_to_float(half);
+}
+
+static void multiply_floats(const struct float_product *product) {
+    for (size_t row = 0; row < product->rows && !product->resume; row++)
+        memset(product->sums + row * product->sum_stride, 0, product->groups * 16 * sizeof(float));
+    for (size_t group = 0; group < product->groups; group++) {
+        for (size_t k = 0; k < product->depth; k++) {
+            const uint8_t *bytes =
+                product->terms + group * product->group_stride + k * product->depth_stride;
+            float terms[16];
+            for (size_t lane = 0; lane < 16; lane++)
+                terms[lane] = load_term(product->type, bytes, lane);
+            for (size_t row = 0; row < product->rows; row++) {
+                float factor = product->factors[row * product->factor_stride + k];
+                float *sums = product->sums + row * product->sum_stride + 16 * group;
+                for (size_t lane = 0; lane < 16; lane++)
+                    sums[lane] = fmaf(factor, terms[lane], sums[lane]);
+            }
+        }
+    }
+}
+
+void install_scalar_products(struct kernels *kernels) {
+    kernels->for_type = for_type;
+    kernels->multiply_floats = multiply_floats;
+}

@@ -1,0 +1,184 @@
+/* Everything but products. */
+#ifndef QUERN_BACKEND_CPU_VECTOR_ELEMENTWISE_H
+#define QUERN_BACKEND_CPU_VECTOR_ELEMENTWISE_H
+
+#include "backend/cpu/vector/types.h"
+
+INLINE vfloat vector_exp(vfloat x) {
+    vfloat bounded = smaller(splat(EXP_CEILING), larger(splat(EXP_FLOOR), x));
+    vfloat rounded = fused(bounded, splat(EXP_LOG2_E), splat(EXP_ROUNDER));
+    vfloat twos = rounded - EXP_ROUNDER;
+    vfloat rest = fused(twos, splat(-EXP_LN2_LOW), fused(twos, splat(-EXP_LN2_HIGH), bounded));
+    vfloat sum = splat(exp_coefficients[0]);
+    UNROLL
+    for (int i = 1; i <= EXP_DEGREE; i++)
+        sum = fused(sum, rest, splat(exp_coefficients[i]));
+    return zero_below(sum * (vfloat)((vword)rounded << 23), x, splat(EXP_FLOOR));
+}
+
+INLINE float sum_group(vfloat lanes[GROUP_VECTORS]) {
+    for (int half = GROUP_VECTORS / 2; half; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return sum_lanes(lanes[0]);
+}
+
+/* Sets the scale, and returns what multiplies the values. */
+INLINE float block_multiplier(const float *values, size_t count, float *scale) {
+    vint largest = (vint)(load_words(values) & 0x7fffffff);
+    UNROLL
+    for (size_t i = LANES; i < count; i += LANES)
+        largest = larger_int(largest, (vint)(load_words(values + i) & 0x7fffffff));
+    return input_scale((uint32_t)largest_int_lane(largest), scale);
+}
+
+/* Returns the integers, to be summed across lanes. */
+INLINE vint round_values(const float *values, size_t count, float multiplier, int8_t *out) {
+    vint sums = {0};
+    UNROLL
+    for (size_t i = 0; i < count; i += LANES) {
+        vint integers =
+            multiplier != 0 ? round_to_int(load_floats(values + i) * multiplier) : (vint){0};
+        store_i8(out + i, integers);
+        sums += integers;
+    }
+    return sums;
+}
+
+static void quantize_blocks(const float *values, size_t count, struct input_block *block) {
+    for (size_t i = 0; i < count; i += 32, block++) {
+        float multiplier = block_multiplier(values + i, 32, &block->scale);
+        set_input_sum(block,
+                      sum_int_lanes(round_values(values + i, 32, multiplier, block->values)));
+    }
+}
+
+static void quantize_superblocks(const float *values, size_t count,
+                                 struct input_superblock *block) {
+    for (; count; count -= 256, values += 256, block++) {
+        float multiplier = block_multiplier(values, 256, &block->scale);
+        for (size_t i = 0; i < 256; i += 32) {
+            vint low = round_values(values + i, 16, multiplier, block->values + i);
+            vint high = round_values(values + i + 16, 16, multiplier, block->values + i + 16);
+            /* Both sums are small enough to share one reduction. */
+            int32_t both = sum_int_lanes(low + high * 65536);
+            int16_t low_sum = (int16_t)both, high_sum = (int16_t)((both - low_sum) / 65536);
+            block->sums_of_16[i / 16] = low_sum;
+            block->sums_of_16[i / 16 + 1] = high_sum;
+            block->sums_of_32[i / 32] = (int16_t)(low_sum + high_sum);
+        }
+    }
+}
+
+static void finish(const struct epilogue *epilogue) {
+    const struct epilogue work = *epilogue;
+    for (size_t row = 0; row < work.rows; row++) {
+        float *out = work.out + row * work.out_stride;
+        for (size_t i = 0; i < work.width; i += LANES) {
+            vfloat value = load_floats(work.sums + row * work.sum_stride + i);
+            if (work.bias)
+                value += load_floats(work.bias + i);
+            if (work.combine == COMBINE_ADD)
+                value += load_floats(out + i);
+            else if (work.combine == COMBINE_GATE)
+                value *= load_floats(out + i) / (1 + vector_exp(-load_floats(out + i)));
+            store_floats(out + i, value);
+        }
+    }
+}
+
+static void rms_norm(const float *values, const float *weights, size_t count, float epsilon,
+                     float *out) {
+    if (count % REDUCTION_LANES) {
+        scalar_rms_norm(values, weights, count, epsilon, out);
+        return;
+    }
+    vfloat squares[GROUP_VECTORS] = {0};
+    for (size_t i = 0; i < count; i += REDUCTION_LANES) {
+        UNROLL
+        for (size_t v = 0; v < GROUP_VECTORS; v++) {
+            vfloat value = load_floats(values + i + v * LANES);
+            squares[v] = fused(value, value, squares[v]);
+        }
+    }
+    float factor = rms_factor(sum_group(squares), count, epsilon);
+    for (size_t i = 0; i < count; i += LANES)
+        store_floats(out + i, load_floats(values + i) * factor * load_floats(weights + i));
+}
+
+INLINE void rotate_vector(float *head, const float *rotation, size_t count, size_t i, vfloat own,
+                          vfloat partners) {
+    store_floats(head + i, fused(partners, load_floats(rotation + count + i),
+                                 own * load_floats(rotation + i)));
+}
+
+static void rotate(float *head, const float *rotation, size_t count, bool adjacent_pairs) {
+    if (adjacent_pairs && count % LANES == 0) {
+        for (size_t i = 0; i < count; i += LANES) {
+            vpair own = (vpair)load_floats(head + i);
+            rotate_vector(head, rotation, count, i, (vfloat)own, (vfloat)(own << 32 | own >> 32));
+        }
+    } else if (!adjacent_pairs && count / 2 % LANES == 0) {
+        for (size_t i = 0, j = count / 2; j < count; i += LANES, j += LANES) {
+            vfloat first = load_floats(head + i), second = load_floats(head + j);
+            rotate_vector(head, rotation, count, i, first, second);
+            rotate_vector(head, rotation, count, j, second, first);
+        }
+    } else {
+        scalar_rotate(head, rotation, count, adjacent_pairs);
+    }
+}
+
+static void scale(const float *values, size_t count, float factor, float *out) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store_floats(out + i, load_floats(values + i) * factor);
+    for (; i < count; i++)
+        out[i] = values[i] * factor;
+}
+
+static void blend(const float *values, size_t count, float factor, float out_factor, float *out) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store_floats(out + i, fused(load_floats(out + i), splat(out_factor),
+                                    load_floats(values + i) * factor));
+    for (; i < count; i++)
+        out[i] = fmaf(out[i], out_factor, values[i] * factor);
+}
+
+static void to_f16(const float *values, size_t count, uint8_t *halves) {
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store_f16(halves + 2 * i,
+                  smaller(splat(65504), larger(splat(-65504), load_floats(values + i))));
+    if (i < count)
+        scalar_to_f16(values + i, count - i, halves + 2 * i);
+}
+
+static float maximum(const float *values, size_t count) {
+    vfloat lanes = splat(-INFINITY);
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        lanes = larger(load_floats(values + i), lanes);
+    float largest = largest_lane(lanes);
+    for (; i < count; i++)
+        largest = values[i] > largest ? values[i] : largest;
+    return largest + 0.0f;
+}
+
+static float exp_sum(const float *values, size_t count, float shift, float *out) {
+    if (count % REDUCTION_LANES)
+        return scalar_exp_sum(values, count, shift, out);
+    vfloat sums[GROUP_VECTORS] = {0};
+    for (size_t i = 0; i < count; i += REDUCTION_LANES) {
+        UNROLL
+        for (size_t v = 0; v < GROUP_VECTORS; v++) {
+            vfloat power = vector_exp(load_floats(values + i + v * LANES) - shift);
+            store_floats(out + i + v * LANES, power);
+            sums[v] += power;
+        }
+    }
+    return sum_group(sums);
+}
+
+#endif

@@ -1,0 +1,51 @@
+/* Fills the kernel table with one instruction set's vector kernels. */
+#ifndef QUERN_BACKEND_CPU_VECTOR_INSTALL_H
+#define QUERN_BACKEND_CPU_VECTOR_INSTALL_H
+
+#include "backend/cpu/vector/block_types.h"
+#include "backend/cpu/vector/elementwise.h"
+#include "backend/cpu/vector/float_products.h"
+
+static double integer_peak(size_t rounds) {
+    enum { SUMS = 12 };
+    vint partials[SUMS] = {0};
+    vword operand = splat_word(EACH_BYTE);
+    for (size_t round = 0; round < rounds; round++) {
+        UNROLL
+        for (int i = 0; i < SUMS; i++) {
+            operand = (vword)pin((vint)operand);
+            partials[i] = pin(dot_step(partials[i], operand, operand, 4));
+        }
+    }
+    return (double)rounds * SUMS * LANES * 4;
+}
+
+static uint32_t read_memory(const uint8_t *bytes, size_t size) {
+    vword all = {0};
+    for (size_t line = 0; line + CACHE_LINE <= size; line += CACHE_LINE) {
+        __builtin_prefetch(bytes + line + PREFETCH_DISTANCE, 0, 2);
+        UNROLL
+        for (size_t offset = 0; offset < CACHE_LINE; offset += sizeof all)
+            all |= load_words(bytes + line + offset);
+    }
+    return (uint32_t)largest_int_lane((vint)all);
+}
+
+static inline void install_vector_kernels(struct kernels *kernels) {
+    kernels->for_type = for_type;
+    kernels->multiply_floats = multiply_floats;
+    kernels->finish = finish;
+    kernels->quantize_blocks = quantize_blocks;
+    kernels->quantize_superblocks = quantize_superblocks;
+    kernels->rms_norm = rms_norm;
+    kernels->rotate = rotate;
+    kernels->scale = scale;
+    kernels->blend = blend;
+    kernels->to_f16 = to_f16;
+    kernels->maximum = maximum;
+    kernels->exp_sum = exp_sum;
+    kernels->integer_peak = integer_peak;
+    kernels->read_memory = read_memory;
+}
+
+#endif

@@ -1,0 +1,9 @@
+#include "backend/cpu/x86/lanes_512.h"
+
+#include "backend/cpu/x86/dot_int16.h"
+
+#include "backend/cpu/vector/install.h"
+
+void install_avx512(struct kernels *kernels) {
+    install_vector_kernels(kernels);
+}

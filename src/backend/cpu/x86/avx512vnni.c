@@ -1,0 +1,15 @@
+#include "backend/cpu/x86/lanes_512.h"
+
+/* With the intrinsic, gcc 12 copies the accumulator before and after each instruction. */
+INLINE vint vpdpbusd(vint sums, vword unsigned_bytes, vword signed_bytes) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+    return sums;
+}
+
+#include "backend/cpu/x86/dot_vnni.h"
+
+#include "backend/cpu/vector/install.h"
+
+void install_avx512vnni(struct kernels *kernels) {
+    install_vector_kernels(kernels);
+}

@@ -1,0 +1,124 @@
+/* The vector primitives in AVX2. */
+#ifndef QUERN_BACKEND_CPU_X86_LANES_256_H
+#define QUERN_BACKEND_CPU_X86_LANES_256_H
+
+#define LANES 8
+#define TILE_TOKENS 4
+#define FLOAT_ACCUMULATORS 12
+
+#include "backend/cpu/vector/types.h"
+#include "backend/cpu/x86/reduce.h"
+
+INLINE vfloat splat(float value) {
+    return _mm256_set1_ps(value);
+}
+
+INLINE vword splat_word(uint32_t value) {
+    return (vword)_mm256_set1_epi32((int)value);
+}
+
+INLINE vfloat fused(vfloat a, vfloat b, vfloat addend) {
+    return _mm256_fmadd_ps(a, b, addend);
+}
+
+INLINE vfloat larger(vfloat a, vfloat b) {
+    return _mm256_max_ps(a, b);
+}
+
+INLINE vfloat smaller(vfloat a, vfloat b) {
+    return _mm256_min_ps(a, b);
+}
+
+INLINE vint larger_int(vint a, vint b) {
+    return (vint)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+INLINE vint round_to_int(vfloat values) {
+    return (vint)_mm256_cvtps_epi32(values);
+}
+
+INLINE vfloat zero_below(vfloat values, vfloat test, vfloat bound) {
+    return _mm256_andnot_ps(_mm256_cmp_ps(test, bound, _CMP_LT_OQ), values);
+}
+
+INLINE float sum_lanes(vfloat values) {
+    return sum_of_8(values);
+}
+
+INLINE float largest_lane(vfloat values) {
+    return largest_of_8(values);
+}
+
+INLINE int32_t sum_int_lanes(vint values) {
+    __m128i four = _mm_add_epi32(_mm256_castsi256_si128((__m256i)values),
+                                 _mm256_extracti128_si256((__m256i)values, 1));
+    __m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
+    return _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_epi64(two, 32)));
+}
+
+INLINE int32_t largest_int_lane(vint values) {
+    __m128i four = _mm_max_epi32(_mm256_castsi256_si128((__m256i)values),
+                                 _mm256_extracti128_si256((__m256i)values, 1));
+    __m128i two = _mm_max_epi32(four, _mm_unpackhi_epi64(four, four));
+    return _mm_cvtsi128_si32(_mm_max_epi32(two, _mm_srli_epi64(two, 32)));
+}
+
+INLINE vword load_u8(const uint8_t *bytes) {
+    return (vword)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
+}
+
+INLINE vword load_u16(const uint8_t *bytes) {
+    return (vword)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)bytes));
+}
+
+INLINE vfloat load_f16(const uint8_t *bytes) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)bytes));
+}
+
+INLINE void store_f16(uint8_t *bytes, vfloat values) {
+    _mm_storeu_si128((void *)bytes, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE void store_i8(int8_t *bytes, vint values) {
+    __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
+                                     _mm256_extracti128_si256((__m256i)values, 1));
+    _mm_storeu_si64(bytes, _mm_packs_epi16(halves, halves));
+}
+
+INLINE vfloat widen_f16(vword words) {
+    __m256i low = (__m256i)(words & 0xffff);
+    return _mm256_cvtph_ps(
+        _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+}
+
+INLINE vword lookup_bytes(const int8_t table[16], vword indices) {
+    return (vword)_mm256_shuffle_epi8(
+        _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)indices);
+}
+
+INLINE vword lookup_words(const void *table, vword indices) {
+    return (vword)_mm256_i32gather_epi32(table, (__m256i)indices, 4);
+}
+
+INLINE vint dot_pairs(vword a, vword b) {
+    return (vint)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
+INLINE vhalf multiply_byte_pairs(vword unsigned_bytes, vword signed_bytes) {
+    return (vhalf)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
+}
+
+INLINE vword byte_magnitudes(vword bytes) {
+    return (vword)_mm256_abs_epi8((__m256i)bytes);
+}
+
+INLINE vword with_signs_of(vword bytes, vword signs) {
+    return (vword)_mm256_sign_epi8((__m256i)bytes, (__m256i)signs);
+}
+
+INLINE vint pin(vint value) {
+    __asm__ volatile("" : "+x"(value));
+    return value;
+}
+
+#endif

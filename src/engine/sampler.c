@@ -1,0 +1,205 @@
+/* Sampling, in llama.cpp's order: biases, penalties, top-k, top-p, min-p, temperature. */
+#include "backend/cpu/softmax.h"
+#include "base/memory.h"
+#include "base/portable_math.h"
+#include "model/model.h"
+
+#include <math.h>
+#include <string.h>
+
+struct candidate {
+    float logit;
+    quern_token token;
+};
+
+struct quern_sampler {
+    quern_sampler_options options;
+    size_t vocabulary;
+    float *biases;     /* for each token; NULL if there are none */
+    uint32_t *repeats; /* all 0 between calls */
+    float *logits, *weights;
+    struct candidate *candidates;
+};
+
+static bool check_options(const quern_sampler_options *options, size_t vocabulary,
+                          quern_error *error) {
+    const struct {
+        const char *name;
+        float value;
+        bool may_be_negative;
+    } numbers[] = {{"the temperature", options->temperature, true},
+                   {"top-p", options->top_p, false},
+                   {"min-p", options->min_p, false},
+                   {"the repeat penalty", options->repeat_penalty, false},
+                   {"the presence penalty", options->presence_penalty, true},
+                   {"the frequency penalty", options->frequency_penalty, true}};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (!isfinite(numbers[i].value) || (numbers[i].value < 0 && !numbers[i].may_be_negative))
+            return FAIL(error, "%s cannot be %g", numbers[i].name, numbers[i].value);
+    for (size_t i = 0; i < options->bias_count; i++) {
+        quern_logit_bias bias = options->biases[i];
+        if (bias.token < 0 || (size_t)bias.token >= vocabulary)
+            return FAIL(error, "a logit bias names the token %d, outside the vocabulary of %zu",
+                        bias.token, vocabulary);
+        if (isnan(bias.bias))
+            return FAIL(error, "the logit bias of the token %d is not a number", bias.token);
+    }
+    return true;
+}
+
+static bool set_biases(quern_sampler *sampler, const quern_model *model, quern_error *error) {
+    const quern_sampler_options *options = &sampler->options;
+    if (!options->bias_count && !options->ignore_eos)
+        return true;
+    sampler->biases = mem_alloc(sampler->vocabulary, sizeof *sampler->biases, error);
+    if (!sampler->biases)
+        return false;
+    /* The cap keeps sums of logits and biases finite. */
+    for (size_t i = 0; i < options->bias_count; i++)
+        sampler->biases[options->biases[i].token] += fminf(options->biases[i].bias, 1e20f);
+    bool any_left = false;
+    for (size_t token = 0; token < sampler->vocabulary; token++) {
+        if (options->ignore_eos && quern_token_ends_reply(model->tokenizer, (quern_token)token))
+            sampler->biases[token] = -INFINITY;
+        any_left |= isfinite(sampler->biases[token]) != 0;
+    }
+    return any_left || FAIL(error, "the logit biases ban every token");
+}
+
+quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_options *options,
+                                 quern_error *error) {
+    quern_sampler *sampler = mem_alloc(1, sizeof *sampler, error);
+    if (!sampler)
+        return NULL;
+    if (options)
+        sampler->options = *options;
+    size_t vocabulary = sampler->vocabulary = model->settings.vocabulary;
+    sampler->repeats = mem_alloc(vocabulary, sizeof *sampler->repeats, error);
+    sampler->logits = mem_alloc(vocabulary, sizeof *sampler->logits, error);
+    sampler->weights = mem_alloc(vocabulary, sizeof *sampler->weights, error);
+    sampler->candidates = mem_alloc(vocabulary, sizeof *sampler->candidates, error);
+    if (sampler->repeats && sampler->logits && sampler->weights && sampler->candidates &&
+        check_options(&sampler->options, vocabulary, error) && set_biases(sampler, model, error))
+        return sampler;
+    quern_sampler_free(sampler);
+    return NULL;
+}
+
+void quern_sampler_free(quern_sampler *sampler) {
+    if (!sampler)
+        return;
+    free(sampler->biases);
+    free(sampler->repeats);
+    free(sampler->logits);
+    free(sampler->weights);
+    free(sampler->candidates);
+    free(sampler);
+}
+
+static void penalize(quern_sampler *sampler, const quern_token *history, size_t count) {
+    const quern_sampler_options *options = &sampler->options;
+    size_t first =
+        options->penalty_window < 0 ? 0 : count - min_size(count, (size_t)options->penalty_window);
+    for (size_t i = first; i < count; i++)
+        if ((size_t)history[i] < sampler->vocabulary)
+            sampler->repeats[history[i]]++;
+    float repeat = options->repeat_penalty > 0 ? options->repeat_penalty : 1;
+    for (size_t i = first; i < count; i++) {
+        if ((size_t)history[i] >= sampler->vocabulary || !sampler->repeats[history[i]])
+            continue;
+        float *logit = &sampler->logits[history[i]];
+        *logit = *logit > 0 ? *logit / repeat : *logit * repeat;
+        *logit -= (float)sampler->repeats[history[i]] * options->frequency_penalty +
+                  options->presence_penalty;
+        sampler->repeats[history[i]] = 0;
+    }
+}
+
+/* Best first; ties go to the lower id. */
+static int compare_candidates(const void *left, const void *right) {
+    const struct candidate *a = left, *b = right;
+    return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
+}
+
+/* Sorts the best `most` tokens that reach `least` to the front, without sorting the rest: whenever
+ * twice as many have gathered, the worse half goes and the bar rises. */
+static size_t select_best(quern_sampler *sampler, size_t most, float least) {
+    struct candidate *candidates = sampler->candidates;
+    size_t count = 0;
+    for (size_t token = 0; token < sampler->vocabulary; token++) {
+        if (!(sampler->logits[token] >= least))
+            continue;
+        candidates[count++] = (struct candidate){sampler->logits[token], (quern_token)token};
+        if (count == 2 * most) {
+            qsort(candidates, count, sizeof *candidates, compare_candidates);
+            count = most;
+            least = nextafterf(candidates[most - 1].logit, INFINITY);
+        }
+    }
+    qsort(candidates, count, sizeof *candidates, compare_candidates);
+    return min_size(count, most);
+}
+
+/* Fills in the candidates' weights, relative to the best one's, and returns their sum. */
+static double weigh(quern_sampler *sampler, size_t count, float temperature) {
+    for (size_t i = 0; i < count; i++)
+        sampler->weights[i] =
+            (sampler->candidates[i].logit - sampler->candidates[0].logit) / temperature;
+    exp_shifted(sampler->weights, count, 0, sampler->weights);
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += sampler->weights[i];
+    return sum;
+}
+
+/* How many of the first candidates it takes for their weights to pass `mass`. */
+static size_t count_past(const quern_sampler *sampler, size_t count, double mass) {
+    size_t taken = 1;
+    for (double sum = sampler->weights[0]; taken < count && sum <= mass; taken++)
+        sum += sampler->weights[taken];
+    return taken;
+}
+
+/* SplitMix64's output function. */
+static uint64_t scramble(uint64_t value) {
+    value += 0x9e3779b97f4a7c15;
+    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
+    value = (value ^ value >> 27) * 0x94d049bb133111eb;
+    return value ^ value >> 31;
+}
+
+static size_t shortlist(quern_sampler *sampler, float best) {
+    const quern_sampler_options *options = &sampler->options;
+    bool has_top_k = options->top_k > 0 && (size_t)options->top_k < sampler->vocabulary;
+    float min_p_bar = best + (float)portable_log(fminf(options->min_p, 1));
+    /* Tokens this far down have no weight. Top-p needs the others of a top-k, even below min-p. */
+    float least = best - 60 * fmaxf(options->temperature, 1);
+    size_t count = has_top_k ? select_best(sampler, (size_t)options->top_k, least)
+                             : select_best(sampler, sampler->vocabulary, fmaxf(least, min_p_bar));
+    if (options->top_p > 0 && options->top_p < 1) {
+        double sum = weigh(sampler, count, 1);
+        if (!has_top_k)
+            sum = portable_exp(log_sum_exp(sampler->logits, sampler->vocabulary, NULL) - best);
+        count = count_past(sampler, count, options->top_p * sum);
+    }
+    while (count > 1 && sampler->candidates[count - 1].logit < min_p_bar)
+        count--;
+    return count;
+}
+
+quern_token quern_sample(quern_sampler *sampler, const float *logits, const quern_token *history,
+                         size_t history_count) {
+    memcpy(sampler->logits, logits, sampler->vocabulary * sizeof *logits);
+    for (size_t token = 0; sampler->biases && token < sampler->vocabulary; token++)
+        sampler->logits[token] += sampler->biases[token];
+    penalize(sampler, history, history_count);
+    float best = largest_value(sampler->logits, sampler->vocabulary);
+    if (sampler->options.temperature <= 0 || isinf(best))
+        return select_best(sampler, 1, best) ? sampler->candidates[0].token : 0;
+
+    size_t count = shortlist(sampler, best);
+    uint64_t draw = scramble(scramble(sampler->options.seed) + history_count);
+    double mass =
+        weigh(sampler, count, sampler->options.temperature) * (double)(draw >> 11) * 0x1p-53;
+    return sampler->candidates[count_past(sampler, count, mass) - 1].token;
+}

@@ -1,0 +1,24 @@
+/* Rotary position embedding: the angle by which each pair of channels turns. */
+#ifndef QUERN_MODEL_ROPE_H
+#define QUERN_MODEL_ROPE_H
+
+#include "model/model.h"
+
+struct rope {
+    size_t pairs;
+    bool adjacent_pairs;
+    double magnitude;
+    double frequencies[MAX_HEAD_SIZE / 2];
+};
+
+/* Applies the options' RoPE settings over the model's own. */
+bool rope_override(struct model_settings *settings, const quern_model_options *options,
+                   quern_error *error);
+
+/* For sequences of up to `context` tokens, by which longrope chooses its divisors. */
+void rope_init(struct rope *rope, const quern_model *model, size_t context);
+
+/* A row of struct attention's rotations: 4 x pairs values. */
+void rope_rotation(const struct rope *rope, size_t position, float *rotation);
+
+#endif

@@ -1,0 +1,59 @@
+/* logits MODEL OUT [threads=N] [micro_batch=N] [isa=NAME] [cache=TYPE] [context=N] [quant=TYPE]
+ * Reads token ids from standard input, and writes every row of logits as raw floats. */
+#include "quern.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_TOKENS 8192
+
+static const char *text_option(char **argv, const char *prefix) {
+    for (argv += 3; *argv; argv++)
+        if (strncmp(*argv, prefix, strlen(prefix)) == 0)
+            return *argv + strlen(prefix);
+    return NULL;
+}
+
+static int32_t number_option(char **argv, const char *prefix) {
+    const char *text = text_option(argv, prefix);
+    return text ? (int32_t)strtol(text, NULL, 10) : 0;
+}
+
+static bool write_logits(const char *path, const quern_context *context, size_t vocabulary) {
+    FILE *out = fopen(path, "wb");
+    bool ok = out != NULL;
+    for (size_t row = 0; ok && quern_logits(context, row); row++)
+        ok = fwrite(quern_logits(context, row), sizeof(float), vocabulary, out) == vocabulary;
+    return out && fclose(out) == 0 && ok;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 3)
+        return 2;
+    static quern_token tokens[MAX_TOKENS];
+    size_t count = 0;
+    for (char word[32]; count < MAX_TOKENS && scanf("%31s", word) == 1;)
+        tokens[count++] = (quern_token)strtol(word, NULL, 10);
+
+    quern_model_options model_options = {.isa = text_option(argv, "isa="),
+                                         .quant = text_option(argv, "quant="),
+                                         .threads = number_option(argv, "threads=")};
+    quern_context_options context_options = {.context = number_option(argv, "context="),
+                                             .micro_batch = number_option(argv, "micro_batch="),
+                                             .key_type = text_option(argv, "cache="),
+                                             .value_type = text_option(argv, "cache=")};
+    quern_error error = {"cannot write the logits"};
+    quern_model *model = quern_model_open(argv[1], &model_options, &error);
+    quern_context *context = model ? quern_context_new(model, &context_options, &error) : NULL;
+    quern_sequence *sequence = context ? quern_sequence_new(context, &error) : NULL;
+    bool ok = sequence &&
+              quern_step(context, &(quern_input){sequence, tokens, count, count}, 1, &error) &&
+              write_logits(argv[2], context, (size_t)quern_model_describe(model)->vocabulary);
+    if (!ok)
+        fprintf(stderr, "%s\n", error.message);
+    quern_sequence_free(sequence);
+    quern_context_free(context);
+    quern_model_free(model);
+    return ok ? 0 : 1;
+}
