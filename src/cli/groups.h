@@ -45,15 +45,26 @@ quern_context_options context_options_of(const struct context_settings *settings
 /* Prompts */
 
 struct prompt_settings {
-    const char *text, *file;
+    const char *text, *file, *binary_file;
     bool escape;
 };
 
-extern const struct option prompt_options[]; /* -p, -f, --no-escape */
+extern const struct option text_options[];   /* -p, -f, -bf */
+extern const struct option prompt_options[]; /* those, and --no-escape */
 
-/* Appends the text of -f, or else that of -p with its escapes expanded, or else nothing. */
-bool read_prompt(const struct prompt_settings *settings, bool keep_final_newline,
-                 struct buffer *prompt, quern_error *error);
+static inline const char *prompt_file(const struct prompt_settings *settings) {
+    return settings->binary_file ? settings->binary_file : settings->file;
+}
+
+static inline bool has_prompt(const struct prompt_settings *settings) {
+    return settings->text || prompt_file(settings);
+}
+
+/* Fills an empty buffer with the file's text, or else that of -p with its escapes expanded. Unless
+ * it is -bf or `exact`, a file loses its byte order mark, the CR of each CRLF and a final newline.
+ */
+bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,
+                 quern_error *error);
 
 /* Sampling */
 

@@ -4,13 +4,19 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #define PROMPT(member) FIELD(struct prompt_settings, member)
 #define PROMPT_FILE_LIMIT ((size_t)1 << 30)
 
-const struct option prompt_options[] = {
+const struct option text_options[] = {
     {"-p --prompt", "TEXT", "the text", PROMPT(text)},
     {"-f --file", "FILE", "a file that holds the text, in UTF-8", PROMPT(file)},
+    {"-bf --binary-file", "FILE", "a file whose bytes are the text, exactly", PROMPT(binary_file)},
+    {0}};
+
+const struct option prompt_options[] = {
+    {.group = text_options},
     {"-e --escape", NULL, "expand \\n, \\r, \\t, \\', \\\", \\\\ and \\xNN in -p", PROMPT(escape),
      .negations = "--no-escape", .initial = "on"},
     {0}};
@@ -32,17 +38,47 @@ static size_t read_escaped(const char *text, char *byte) {
     return 4;
 }
 
-bool read_prompt(const struct prompt_settings *settings, bool keep_final_newline,
-                 struct buffer *prompt, quern_error *error) {
+static bool starts_with(const struct buffer *text, const char *prefix) {
+    return strncmp(text->data, prefix, strlen(prefix)) == 0;
+}
+
+/* Only a warning, since texts for calibration hold stray bytes on purpose. */
+static void warn_unless_utf8(const struct buffer *text, const char *path) {
+    const utf8proc_uint8_t *at = (const utf8proc_uint8_t *)text->data, *end = at + text->size;
+    for (size_t line = 1; at < end;) {
+        utf8proc_int32_t code;
+        utf8proc_ssize_t size = utf8proc_iterate(at, end - at, &code);
+        if (size < 0 || code == 0) {
+            print_warning("%s is not UTF-8 text at line %zu, and is read as bytes", path, line);
+            return;
+        }
+        line += code == '\n';
+        at += size;
+    }
+}
+
+/* Removes what an editor adds to a text. */
+static bool tidy_text(struct buffer *text, const char *path, quern_error *error) {
+    if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
+        return FAIL(error, "%s is UTF-16: save it as UTF-8", path);
+    size_t size = 0;
+    for (size_t i = starts_with(text, "\xef\xbb\xbf") ? 3 : 0; i < text->size; i++)
+        if (text->data[i] != '\r' || text->data[i + 1] != '\n')
+            text->data[size++] = text->data[i];
+    text->size = size - (size && text->data[size - 1] == '\n');
+    text->data[text->size] = '\0';
+    warn_unless_utf8(text, path);
+    return true;
+}
+
+bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,
+                 quern_error *error) {
     if (!buffer_append(prompt, "", 0, error))
         return false;
-    if (settings->file) {
-        if (!file_read_all(settings->file, PROMPT_FILE_LIMIT, prompt, error))
-            return false;
-        if (!keep_final_newline && prompt->size && prompt->data[prompt->size - 1] == '\n')
-            prompt->data[--prompt->size] = '\0';
-        return true;
-    }
+    const char *path = prompt_file(settings);
+    if (path)
+        return file_read_all(path, PROMPT_FILE_LIMIT, prompt, error) &&
+               (exact || settings->binary_file || tidy_text(prompt, path, error));
     for (const char *text = settings->text; text && *text;) {
         char byte = *text;
         text += settings->escape ? read_escaped(text, &byte) : 1;

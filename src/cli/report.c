@@ -19,9 +19,16 @@ static struct {
     uint64_t done_at_start;
     double started, shown;
     bool bar_is_visible;
+    bool line_is_open; /* results on the terminal have left the cursor after some text */
 } progress;
 
-static void erase_bar(void) {
+static void close_line(void) {
+    if (progress.line_is_open)
+        fputc('\n', stderr);
+    progress.line_is_open = false;
+}
+
+void erase_progress(void) {
     if (progress.bar_is_visible)
         fputs("\r\033[K", stderr);
     progress.bar_is_visible = false;
@@ -33,6 +40,7 @@ static void draw_bar(double fraction, const char *status) {
     struct winsize window = {0};
     int columns =
         ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    close_line();
     int room = columns - BAR_CELLS - (int)strlen(status) - 5;
     if (room > 0)
         fprintf(stderr, "\r%.*s [%-*.*s] %s\033[K", room, progress.task, BAR_CELLS,
@@ -45,7 +53,7 @@ static void draw_bar(double fraction, const char *status) {
 static void show_progress(void *user, const char *task, uint64_t done, uint64_t total) {
     (void)user;
     if (done >= total) {
-        erase_bar();
+        erase_progress();
         progress.task[0] = '\0';
         return;
     }
@@ -81,7 +89,8 @@ static void show_warning(void *user, const char *message) {
 const quern_reporter terminal_reporter = {.progress = show_progress, .warning = show_warning};
 
 void print_note(const char *format, ...) {
-    erase_bar();
+    erase_progress();
+    close_line();
     va_list arguments;
     va_start(arguments, format);
     vfprintf(stderr, format, arguments);
@@ -106,4 +115,15 @@ bool flush_results(quern_error *error) {
     if (fflush(stdout) != 0)
         return FAIL(error, "cannot write to standard output: %s", strerror(errno));
     return !ferror(stdout) || FAIL(error, "cannot write to standard output");
+}
+
+bool flush_partial_line(quern_error *error) {
+    progress.line_is_open = isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
+    return flush_results(error);
+}
+
+void end_partial_line(void) {
+    if (progress.line_is_open || !isatty(STDOUT_FILENO) || !isatty(STDERR_FILENO))
+        putchar('\n');
+    progress.line_is_open = false;
 }

@@ -13,7 +13,15 @@ PRINTF_LIKE(1) void print_note(const char *format, ...);
 PRINTF_LIKE(1) void print_warning(const char *format, ...);
 void print_error(const char *message);
 
+/* Makes way for results on the same terminal. */
+void erase_progress(void);
+
 /* Fails if anything written to standard output has been lost. */
 bool flush_results(quern_error *error);
+/* The same, for results that stop in the middle of a line, which a bar or note must not overwrite.
+ */
+bool flush_partial_line(quern_error *error);
+/* Ends that line, unless a bar or note on the same terminal already has. */
+void end_partial_line(void);
 
 #endif

@@ -1,0 +1,95 @@
+#include "tools/imatrix.h"
+#include "base/file.h"
+#include "cli/scoring.h"
+
+#include <string.h>
+
+#define DEFAULT_OUTPUT "imatrix.gguf"
+
+struct settings {
+    struct scoring_settings scoring;
+    const char *output, *format;
+    struct text_list earlier;
+    bool with_output, with_perplexity;
+};
+
+static const struct option options[] = {
+    {"-o --output --output-file", "FILE", "where to write it, in place of " DEFAULT_OUTPUT,
+     FIELD(struct settings, output)},
+    {"--in-file", "FILE", "add in an earlier matrix, GGUF or .dat; may be repeated",
+     FIELD(struct settings, earlier)},
+    {"--process-output", NULL, "measure output.weight too", FIELD(struct settings, with_output)},
+    {"--ppl", NULL, "print the perplexity", FIELD(struct settings, with_perplexity),
+     .negations = "--no-ppl", .initial = "on"},
+    {"--parse-special", NULL, "read the names of control tokens as those tokens",
+     FIELD(struct settings, scoring.parse_special)},
+    {"--chunk --from-chunk", "N", "chunks to skip", FIELD(struct settings, scoring.first_chunk)},
+    {GROUP(scoring_options, struct settings, scoring), .optional = true},
+    {"--output-format", "gguf|dat", FIELD(struct settings, format)},
+    {"-ofreq --output-frequency --save-frequency", "N", .initial = "0",
+     .instead = "the file is written once, at the end"},
+    {"--show-statistics", .set = option_refuse},
+    {0}};
+
+/* Finds out before the long work whether its result can be kept. */
+static bool check_output(const struct settings *settings, const char *path, quern_error *error) {
+    if (!settings->output && path_exists(path))
+        return FAIL(error, "%s exists; to replace it, give -o %s", path, path);
+    for (size_t i = 0; i < settings->earlier.count; i++)
+        if (paths_are_same_file(path, settings->earlier.items[i]))
+            return FAIL(error, "%s is an input, and will not be written over", path);
+    if (!scoring_check_output(&settings->scoring, path, error))
+        return false;
+    struct output_file *trial = output_open(path, error);
+    bool ok = trial != NULL;
+    output_close(trial);
+    return ok;
+}
+
+static bool measure(const struct settings *settings, struct imatrix *imatrix, quern_error *error) {
+    const char *file = prompt_file(&settings->scoring.text);
+    free(imatrix->dataset);
+    imatrix->dataset = mem_format(error, "%s", file ? basename(file) : "");
+    struct scoring scoring = {0};
+    struct moments losses = {0};
+    bool ok = imatrix->dataset && scoring_load(&scoring, &settings->scoring, error) &&
+              scoring_prepare(&scoring, &settings->scoring, error);
+    scoring.run.all_logits = settings->with_output;
+    if (!settings->with_perplexity)
+        scoring.run.on_chunk = NULL;
+    ok = ok && imatrix_measure(&scoring.run, imatrix, &losses, error);
+    if (ok && settings->with_perplexity)
+        print_final_perplexity(losses);
+    scoring_close(&scoring);
+    return ok && flush_results(error);
+}
+
+static enum status run(void *argument, quern_error *error) {
+    const struct settings *settings = argument;
+    bool has_text = has_prompt(&settings->scoring.text);
+    if (!has_text && settings->earlier.count == 0)
+        return WRONG_USAGE(error, "a text is needed: give -f FILE");
+    if (has_text && !settings->scoring.model.source)
+        return WRONG_USAGE(error, "MODEL is missing");
+    if (settings->format && strcmp(settings->format, "gguf") != 0)
+        print_warning("--output-format %s is ignored: the file is GGUF", settings->format);
+
+    const char *path = settings->output ? settings->output : DEFAULT_OUTPUT;
+    struct imatrix imatrix = {0};
+    bool ok = check_output(settings, path, error);
+    for (size_t i = 0; ok && i < settings->earlier.count; i++)
+        ok = imatrix_merge_file(&imatrix, settings->earlier.items[i], error);
+    ok = ok && (!has_text || measure(settings, &imatrix, error)) &&
+         imatrix_write(&imatrix, path, error);
+    if (ok)
+        print_note("wrote %s, for %zu weights", path, imatrix.count);
+    imatrix_free(&imatrix);
+    return status_of(ok);
+}
+
+const struct command imatrix_command = {.name = "imatrix",
+                                        .summary =
+                                            "measure an importance matrix, which guides quantize",
+                                        .options = options,
+                                        .settings_size = sizeof(struct settings),
+                                        .run = run};

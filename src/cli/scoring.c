@@ -1,0 +1,87 @@
+#include "cli/scoring.h"
+
+#include "base/file.h"
+#include "model/checkpoint.h"
+
+#include <stdio.h>
+
+#define SCORING(member) FIELD(struct scoring_settings, member)
+
+const struct option scoring_options[] = {
+    {GROUP(text_options, struct scoring_settings, text)},
+    {"-c --ctx-size", "N", "tokens in a chunk; 0 for the model's context",
+     SCORING(context.options.context), .initial = "512", .variables = "CTX_SIZE"},
+    {"--chunks", "N", "the most chunks to evaluate; -1 for all", SCORING(chunks), .initial = "-1",
+     .min = -1},
+    {GROUP(model_options, struct scoring_settings, model)},
+    {GROUP(cache_options, struct scoring_settings, context)},
+    {"--no-escape", .set = option_ignore},
+    {"-s --seed -np --parallel", "N", .set = option_ignore},
+    {0}};
+
+bool scoring_load(struct scoring *scoring, const struct scoring_settings *settings,
+                  quern_error *error) {
+    struct buffer text = {0};
+    bool ok = read_prompt(&settings->text, false, &text, error) &&
+              (scoring->model = open_model(&settings->model, error));
+    int32_t chunk_size = settings->context.options.context;
+    if (ok && chunk_size == 0)
+        chunk_size = quern_model_describe(scoring->model)->context;
+    ok = ok && corpus_from_text(&scoring->corpus, quern_model_tokenizer(scoring->model), &text,
+                                settings->parse_special, (size_t)chunk_size, error);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool print_running(void *user, size_t chunk, struct moments losses, quern_error *error) {
+    (void)user;
+    erase_progress();
+    printf("[%zu]%.4f,", chunk, moments_exp_of_mean(losses).value);
+    return flush_partial_line(error);
+}
+
+bool scoring_prepare(struct scoring *scoring, const struct scoring_settings *settings,
+                     quern_error *error) {
+    struct corpus *corpus = &scoring->corpus;
+    if (!corpus_select(corpus, (size_t)settings->first_chunk, settings->chunks, error))
+        return false;
+    quern_context_options options = context_options_of(&settings->context);
+    options.context = (int32_t)corpus->chunk_size;
+    print_note("%zu chunks of %zu tokens", corpus->chunk_count, corpus->chunk_size);
+    scoring->run =
+        (struct perplexity_run){.model = scoring->model,
+                                .context = quern_context_new(scoring->model, &options, error),
+                                .corpus = corpus,
+                                .reporter = &terminal_reporter,
+                                .on_chunk = print_running};
+    return scoring->run.context != NULL;
+}
+
+void scoring_close(struct scoring *scoring) {
+    quern_context_free(scoring->run.context);
+    quern_model_free(scoring->model);
+    free(scoring->corpus.tokens);
+}
+
+bool scoring_check_output(const struct scoring_settings *settings, const char *path,
+                          quern_error *error) {
+    if (!path_exists(path))
+        return true;
+    const char *text = prompt_file(&settings->text);
+    bool is_input = text && paths_are_same_file(path, text);
+    if (!is_input && settings->model.source) {
+        struct checkpoint_options options = {.hub_file = settings->model.options.hub_file};
+        struct checkpoint *checkpoint = checkpoint_open(settings->model.source, &options, error);
+        if (!checkpoint)
+            return false;
+        is_input = checkpoint_reads_file(checkpoint, path);
+        checkpoint_free(checkpoint);
+    }
+    return !is_input || FAIL(error, "%s is an input, and will not be written over", path);
+}
+
+void print_final_perplexity(struct moments losses) {
+    struct estimate perplexity = moments_exp_of_mean(losses);
+    end_partial_line();
+    printf("Final estimate: PPL = %.4f +/- %.5f\n", perplexity.value, perplexity.error);
+}
