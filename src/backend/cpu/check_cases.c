@@ -1,0 +1,164 @@
+/* How each kernel is called for comparison. A new kernel needs a function and a row here. */
+#include "backend/cpu/check_cases.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+static const uint16_t token_counts[] = {
+    1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 19, SAMPLE_TOKENS, 0};
+static const uint16_t panel_counts[] = {1, 2, 3, 4, 5, 6, SAMPLE_PANELS, 0};
+static const uint16_t lengths[] = {1,  2,  3,  7,  8,   9,   15,  16,  17,   24,   31, 32,
+                                   33, 48, 64, 80, 100, 128, 172, 256, 2307, 2304, 0};
+static const uint16_t whole_blocks[] = {32, 64, 96, 576, 4096, 0};
+static const uint16_t whole_superblocks[] = {256, 512, 768, 4096, 0};
+
+/* Short rows, but for the size that is timed. */
+static size_t block_count(const struct sample *in, size_t size, size_t timed_size) {
+    return size == timed_size ? SAMPLE_COLUMNS / in->type->block_values : 1 + size % 3;
+}
+
+static size_t multiply_one(const struct kernels *kernels, const struct sample *in, size_t panels,
+                           float *out) {
+    size_t blocks = block_count(in, panels, SAMPLE_PANELS);
+    kernels->for_type(in->type)->multiply_one(in->type, in->panels, panels, blocks,
+                                              in->inputs + panels * SAMPLE_INPUT_STRIDE, out);
+    return panels * PANEL_ROWS * blocks * in->type->block_values;
+}
+
+static size_t multiply_tiles(const struct kernels *kernels, const struct sample *in, size_t tokens,
+                             float *out) {
+    const struct block_kernels *products = kernels->for_type(in->type);
+    _Alignas(64) float sums[MAX_TILE_TOKENS * BAND_ROWS] = {0};
+    struct tile tile = {.weights = in->unpacked,
+                        .blocks = block_count(in, tokens, SAMPLE_TOKENS),
+                        .input_stride = SAMPLE_INPUT_STRIDE,
+                        .sums = sums,
+                        .prefetch = in->panels};
+    products->unpack(in->type, in->panels, tile.blocks, in->unpacked);
+    for (size_t token = 0; token < tokens; token += tile.tokens) {
+        tile.tokens = min_size(products->tile_tokens, tokens - token);
+        tile.inputs = in->inputs + token * SAMPLE_INPUT_STRIDE;
+        products->multiply_tile(in->type, &tile);
+        memcpy(out + token * BAND_ROWS, sums, tile.tokens * BAND_ROWS * sizeof(float));
+    }
+    return tokens * BAND_ROWS * tile.blocks * in->type->block_values;
+}
+
+static size_t multiply_floats(const struct kernels *kernels, const struct sample *in, size_t rows,
+                              float *out) {
+    size_t group_bytes = PANEL_ROWS * in->type->block_bytes, done = 0;
+    for (size_t resume = 0; resume < 2; resume++) {
+        /* Terms as weights lie, and then as the cache's values do. */
+        struct float_product product = {
+            .factors = in->values,
+            .factor_stride = SAMPLE_COLUMNS,
+            .rows = rows,
+            .depth = rows == SAMPLE_TOKENS ? 128 : rows * 3 - 2,
+            .terms = in->panels,
+            .type = in->type->id,
+            .groups = resume ? SAMPLE_PANELS : 1 + rows % SAMPLE_PANELS,
+            .group_stride = resume ? group_bytes : group_bytes * SAMPLE_COLUMNS,
+            .depth_stride = resume ? group_bytes * SAMPLE_PANELS : group_bytes,
+            .sums = out + resume * RESULT_FLOATS / 2,
+            .sum_stride = (SAMPLE_PANELS + 1) * PANEL_ROWS,
+            .resume = resume};
+        kernels->multiply_floats(&product);
+        done += rows * product.depth * product.groups * PANEL_ROWS;
+    }
+    return done;
+}
+
+static size_t finish(const struct kernels *kernels, const struct sample *in, size_t rows,
+                     float *out) {
+    static const enum combine combines[] = {COMBINE_STORE, COMBINE_ADD, COMBINE_GATE};
+    size_t width = 16 * (1 + rows % 4), stride = width + 16;
+    for (size_t i = 0; i < COUNT_OF(combines); i++)
+        kernels->finish(&(struct epilogue){.sums = in->values,
+                                           .bias = rows % 2 ? in->others : NULL,
+                                           .out = out + i * rows * stride,
+                                           .rows = rows,
+                                           .width = width,
+                                           .sum_stride = width,
+                                           .out_stride = stride,
+                                           .combine = combines[i]});
+    return COUNT_OF(combines) * rows * width;
+}
+
+static size_t quantize_blocks(const struct kernels *kernels, const struct sample *in, size_t count,
+                              float *out) {
+    kernels->quantize_blocks(in->values, count, (void *)out);
+    return count;
+}
+
+static size_t quantize_superblocks(const struct kernels *kernels, const struct sample *in,
+                                   size_t count, float *out) {
+    kernels->quantize_superblocks(in->values, count, (void *)out);
+    return count;
+}
+
+/* Heads of odd sizes start anywhere, so these get arrays that are not aligned. */
+
+static size_t rms_norm(const struct kernels *kernels, const struct sample *in, size_t count,
+                       float *out) {
+    kernels->rms_norm(in->values + 1, in->others, count, 1e-6f, out + 1);
+    kernels->rms_norm(out + count + 2, in->others, count, 1e-5f, out + count + 2);
+    return 2 * count;
+}
+
+static size_t rotate(const struct kernels *kernels, const struct sample *in, size_t size,
+                     float *out) {
+    size_t count = round_up(size, 2);
+    memcpy(out + 1, in->others, 2 * count * sizeof(float));
+    kernels->rotate(out + 1, in->values, count, false);
+    kernels->rotate(out + 1 + count, in->values, count, true);
+    return 2 * count;
+}
+
+static size_t scale(const struct kernels *kernels, const struct sample *in, size_t count,
+                    float *out) {
+    kernels->scale(in->values + 1, count, in->others[count], out + 1);
+    return count;
+}
+
+static size_t blend(const struct kernels *kernels, const struct sample *in, size_t count,
+                    float *out) {
+    kernels->blend(in->values + 1, count, in->others[count], 0.3f, out + 1);
+    return count;
+}
+
+static size_t to_f16(const struct kernels *kernels, const struct sample *in, size_t count,
+                     float *out) {
+    kernels->to_f16(in->values + 1, count, (uint8_t *)out + 2);
+    return count;
+}
+
+static size_t maximum(const struct kernels *kernels, const struct sample *in, size_t count,
+                      float *out) {
+    enum { STARTS = 32 }; /* so that the largest value falls in each lane, and in the tail */
+    for (size_t i = 0; i < STARTS; i++)
+        out[i] = kernels->maximum(in->values + i, count);
+    return STARTS * count;
+}
+
+static size_t exp_sum(const struct kernels *kernels, const struct sample *in, size_t count,
+                      float *out) {
+    out[0] = kernels->exp_sum(in->values + 1, count, in->others[count], out + 1);
+    return count;
+}
+
+const struct kernel_case kernel_cases[] = {
+    {"multiply_one", multiply_one, panel_counts, .weights = TAKES_BLOCKS},
+    {"multiply_tile", multiply_tiles, token_counts, .weights = TAKES_BLOCKS},
+    {"multiply_floats", multiply_floats, token_counts, .weights = TAKES_FLOATS},
+    {"finish", finish, .sizes = token_counts},
+    {"quantize_blocks", quantize_blocks, whole_blocks, .writes_bytes = true},
+    {"quantize_superblocks", quantize_superblocks, whole_superblocks, .writes_bytes = true},
+    {"rms_norm", rms_norm, .sizes = lengths},
+    {"rotate", rotate, .sizes = lengths},
+    {"scale", scale, .sizes = lengths},
+    {"blend", blend, .sizes = lengths},
+    {"to_f16", to_f16, lengths, .writes_bytes = true},
+    {"maximum", maximum, .sizes = lengths},
+    {"exp_sum", exp_sum, .sizes = lengths},
+    {0}};

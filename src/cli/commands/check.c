@@ -1,0 +1,122 @@
+#include "backend/cpu/check.h"
+#include "backend/cpu/isa.h"
+#include "cli/groups.h"
+#include "tools/state_check.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+struct settings {
+    struct model_settings model;
+    struct context_settings context;
+    bool bench, limits;
+};
+
+static const struct option options[] = {
+    {"--bench", NULL, "time each kernel too", FIELD(struct settings, bench)},
+    {"--limits", NULL, "only measure the read bandwidth and the integer peak, with -t threads",
+     FIELD(struct settings, limits)},
+    {GROUP(model_options, struct settings, model), .optional = true},
+    {GROUP(context_options, struct settings, context)},
+    {0}};
+
+struct tally {
+    const char *isa;
+    size_t kernels, cases, wrong;
+};
+
+static void show_verdict(void *user, const struct kernel_verdict *verdict) {
+    struct tally *tally = user;
+    const char *type = verdict->type ? verdict->type->name : "";
+    tally->kernels++;
+    tally->cases += verdict->cases;
+    tally->wrong += verdict->difference[0] != '\0';
+    if (verdict->difference[0])
+        printf("%-11s %-20s %-8s DIFFERS for %s\n", tally->isa, verdict->kernel, type,
+               verdict->difference);
+    else if (verdict->speed > 0)
+        printf("%-11s %-20s %-8s %7.1f %-9s %6.1fx scalar\n", tally->isa, verdict->kernel, type,
+               verdict->speed / 1e9, verdict->type ? "GMAC/s" : "Gvalues/s",
+               verdict->speed / verdict->reference_speed);
+}
+
+static bool check_isas(size_t highest, bool timed, quern_error *error) {
+    size_t wrong = 0;
+    if (highest == 0)
+        printf("scalar: the reference itself, with no other kernels to compare\n");
+    for (size_t isa = 1; isa <= highest; isa++) {
+        if (!isa_available(isa))
+            continue;
+        struct kernels kernels;
+        struct tally tally = {.isa = isa_name(isa)};
+        isa_kernels(isa, &kernels);
+        if (!check_kernels(&kernels, timed, show_verdict, &tally, error))
+            return false;
+        printf("%s: %zu of %zu kernels equal the reference, over %zu cases\n", tally.isa,
+               tally.kernels - tally.wrong, tally.kernels, tally.cases);
+        wrong += tally.wrong;
+    }
+    return !wrong ||
+           FAIL(error, "%zu kernels differ from the reference; a lower --isa avoids them", wrong);
+}
+
+static bool show_limits(size_t isa, int threads, quern_error *error) {
+    struct kernels kernels;
+    struct machine_limits limits;
+    isa_kernels(isa, &kernels);
+    struct pool *pool = pool_new(threads, error);
+    bool ok = pool && measure_limits(&kernels, pool, &limits, error);
+    if (ok)
+        printf("read bandwidth: %.1f GB/s\ninteger peak: %.1f GMAC/s\n",
+               limits.read_bandwidth / 1e9, limits.integer_peak / 1e9);
+    pool_free(pool);
+    return ok;
+}
+
+static bool check_state(quern_model *model, const struct context_settings *settings,
+                        quern_error *error) {
+    const char *folder = getenv("TMPDIR");
+    char *path = mem_format(error, "%s/quern-state-XXXXXX", folder && *folder ? folder : "/tmp");
+    if (!path)
+        return false;
+    int descriptor = mkstemp(path);
+    bool ok = descriptor >= 0 || FAIL(error, "cannot create %s: %s", path, strerror(errno));
+    if (ok) {
+        close(descriptor);
+        quern_context_options context = context_options_of(settings);
+        struct state_check result;
+        ok = check_saved_state(model, &context, path, &result, error);
+        if (ok)
+            printf("saved state: %zu tokens restored, and %zu more give the same bits\n",
+                   result.saved_tokens, result.continued_tokens);
+        unlink(path);
+    }
+    free(path);
+    return ok;
+}
+
+static enum status run(void *data, quern_error *error) {
+    const struct settings *settings = data;
+    if (settings->limits && settings->bench)
+        return WRONG_USAGE(error, "--limits and --bench are separate runs");
+    size_t isa;
+    if (!isa_choose(settings->model.options.isa, &isa, error))
+        return STATUS_FAILED;
+    if (settings->limits)
+        return status_of(show_limits(isa, settings->model.options.threads, error));
+    quern_model *model = settings->model.source ? open_model(&settings->model, error) : NULL;
+    bool ok = (model || !settings->model.source) && check_isas(isa, settings->bench, error) &&
+              (!model || check_state(model, &settings->context, error));
+    quern_model_free(model);
+    return status_of(ok);
+}
+
+const struct command check_command = {
+    .name = "check",
+    .aliases = "save-load-state",
+    .summary = "compare this machine's kernels with the reference, and test a model's saved state",
+    .options = options,
+    .settings_size = sizeof(struct settings),
+    .run = run};

@@ -1,0 +1,45 @@
+"""The check command."""
+
+import json
+import re
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def vector_isas(quern):
+    return json.loads(quern("info", "--json").out)["kernels"][1:]
+
+
+def test_every_kernel_equals_the_reference(quern, vector_isas):
+    verdicts = re.findall(r"^(\w+): (\d+) of (\d+) kernels equal", quern("check").out, re.M)
+    assert [isa for isa, _, _ in verdicts] == vector_isas
+    assert all(int(equal) == int(total) > 50 for _, equal, total in verdicts)
+
+
+@pytest.mark.threads
+def test_a_model_s_state_continues_and_no_file_stays(quern, tiny_model, tmp_path):
+    command = "save-load-state", "-m", tiny_model(), "--isa", "scalar", "-t", 2, "-c", 20
+    assert "10 tokens restored, and 10 more" in quern(*command, env={"TMPDIR": tmp_path}).out
+    assert not list(tmp_path.iterdir())
+    assert "cannot create" in quern(*command, env={"TMPDIR": tmp_path / "absent"}, status=1).err
+
+
+def test_wrong_requests(quern, tmp_path):
+    assert "choose from: scalar" in quern("check", "--isa", "mmx", status=1).err
+    assert "absent.gguf" in quern("check", tmp_path / "absent.gguf", status=1).err
+    assert "portable" in quern("check", "--limits", "--isa", "scalar", status=1).err
+    quern("check", "--limits", "--bench", status=2)
+
+
+@pytest.mark.full
+def test_timings(quern, vector_isas):
+    if not vector_isas:
+        pytest.skip("this machine has no vector kernels to time")
+    limits = quern("check", "--limits", "-t", 1).out
+    match = re.fullmatch(r"read bandwidth: ([\d.]+) GB/s\ninteger peak: ([\d.]+) GMAC/s\n", limits)
+    assert 0.5 < float(match[1]) < 500
+    timings = quern("check", "--bench", "--isa", vector_isas[0]).out
+    speed, gain = re.search(r"multiply_tile +Q4_0 +([\d.]+) GMAC/s +([\d.]+)x", timings).groups()
+    assert float(gain) > 2
+    assert float(match[2]) / 50 < float(speed) < float(match[2]) * 2

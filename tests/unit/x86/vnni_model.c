@@ -1,0 +1,22 @@
+/* The VNNI kernels' source, over a C model of the instruction. */
+#include "vnni_model.h"
+
+#include "backend/cpu/x86/lanes_256.h"
+
+/* Each lane adds four products of an unsigned and a signed byte, and wraps. */
+__attribute__((noinline)) static vint vpdpbusd(vint sums, vword unsigned_bytes,
+                                               vword signed_bytes) {
+    vword total = (vword)sums;
+    for (int shift = 0; shift < 32; shift += 8)
+        total +=
+            (unsigned_bytes >> shift & 0xff) * (vword)((vint)(signed_bytes << (24 - shift)) >> 24);
+    return (vint)total;
+}
+
+#include "backend/cpu/x86/dot_vnni.h"
+
+#include "backend/cpu/vector/install.h"
+
+void install_vnni_model(struct kernels *kernels) {
+    install_vector_kernels(kernels);
+}
