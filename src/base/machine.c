@@ -118,6 +118,11 @@ uint64_t usable_memory(void) {
     return bytes;
 }
 
+uint64_t resident_memory(void) {
+    char text[PATH_MAX];
+    return find_in_file("/proc/self/status", "VmRSS:", text) ? strtoull(text, NULL, 10) * 1024 : 0;
+}
+
 double clock_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

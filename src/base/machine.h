@@ -9,6 +9,8 @@ int usable_cores(void);
 
 /* Bytes that can be allocated without swapping, capped by the control group's limit. */
 uint64_t usable_memory(void);
+/* Bytes that this process has in memory now. */
+uint64_t resident_memory(void);
 
 /* The tightest limits on the control group `group` and its parents, in the hierarchy mounted at
  * `root`. 0 means none. A quota of 1.5 CPUs counts as 2. */

@@ -1,0 +1,91 @@
+#include "tools/fit.h"
+
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/isa.h"
+#include "base/machine.h"
+#include "base/memory.h"
+#include "engine/context.h"
+#include "text/tokenizer.h"
+
+/* A row of logits, and the sampler's copy, weights and candidates. */
+#define BYTES_PER_LOGIT (5 * sizeof(float))
+
+struct plan {
+    struct model_settings settings;
+    struct model_tensors tensors;
+    struct cache_shape cache;
+    size_t micro_batch;
+    int threads;
+    uint64_t program;
+};
+
+static struct memory_needs needs_for(const struct plan *plan, size_t context) {
+    size_t rows = min_size(plan->micro_batch, context);
+    return (struct memory_needs){
+        .context = context,
+        .weights = plan->tensors.bytes,
+        .cache = (uint64_t)round_up(context, PAGE_POSITIONS) * cache_position_bytes(&plan->cache),
+        .working = rows * forward_token_bytes(&plan->settings) +
+                   cpu_scratch_bytes(plan->tensors.sources, plan->tensors.matrix_count, rows,
+                                     plan->threads) +
+                   plan->settings.vocabulary * BYTES_PER_LOGIT,
+        .program = plan->program};
+}
+
+static bool fits(const struct plan *plan, size_t context, uint64_t memory) {
+    struct memory_needs needs = needs_for(plan, context);
+    /* A product of a damaged file's sizes could wrap. */
+    return context <= memory / cache_position_bytes(&plan->cache) && memory_total(&needs) <= memory;
+}
+
+/* A shorter context is whole pages, since a part of one costs as much. */
+static size_t longest_context(const struct plan *plan, size_t asked, uint64_t memory) {
+    if (fits(plan, asked, memory))
+        return asked;
+    size_t fitting = 0, too_many = divide_up(asked, PAGE_POSITIONS);
+    while (fitting + 1 < too_many) {
+        size_t middle = (fitting + too_many) / 2;
+        *(fits(plan, middle * PAGE_POSITIONS, memory) ? &fitting : &too_many) = middle;
+    }
+    return fitting * PAGE_POSITIONS;
+}
+
+/* Building the tokenizer both checks it and shows what it takes. */
+static bool measure_program(const struct checkpoint *checkpoint, const quern_model_options *options,
+                            uint64_t *bytes, quern_error *error) {
+    quern_tokenizer *tokenizer =
+        tokenizer_new(&checkpoint->meta, options->pretokenizer, &options->reporter, error);
+    bool ok = tokenizer != NULL;
+    *bytes = resident_memory();
+    tokenizer_free(tokenizer);
+    return ok;
+}
+
+bool fit_model(const char *source, const quern_model_options *model_options,
+               const quern_context_options *context_options, uint64_t memory, struct fit *fit,
+               quern_error *error) {
+    size_t isa;
+    struct checkpoint *checkpoint = isa_choose(model_options->isa, &isa, error)
+                                        ? model_open_checkpoint(source, model_options, error)
+                                        : NULL;
+    if (!checkpoint)
+        return false;
+    struct plan plan = {
+        .micro_batch = context_options->micro_batch > 0 ? (size_t)context_options->micro_batch
+                                                        : DEFAULT_MICRO_BATCH,
+        .threads = model_options->threads > 0 ? model_options->threads : usable_cores()};
+    bool ok = settings_read(checkpoint, &plan.settings, error) &&
+              rope_override(&plan.settings, model_options, error) &&
+              model_find_tensors(checkpoint, &plan.settings, &plan.tensors, error) &&
+              context_cache_shape(&plan.settings, context_options, &plan.cache, error) &&
+              measure_program(checkpoint, model_options, &plan.program, error);
+    if (ok) {
+        size_t asked =
+            context_options->context > 0 ? (size_t)context_options->context : plan.settings.context;
+        fit->asked = needs_for(&plan, asked);
+        fit->fitted = needs_for(&plan, longest_context(&plan, asked, memory));
+    }
+    model_tensors_free(&plan.tensors);
+    checkpoint_free(checkpoint);
+    return ok || FAIL_IN(error, "%s", source);
+}

@@ -1,0 +1,29 @@
+/* The memory that generating from a model takes, found without reading its weights. */
+#ifndef QUERN_TOOLS_FIT_H
+#define QUERN_TOOLS_FIT_H
+
+#include "quern.h"
+
+/* In bytes, for one sequence that fills its context. */
+struct memory_needs {
+    size_t context;
+    uint64_t weights, cache, working;
+    uint64_t program; /* code, libraries and the tokenizer, as this process holds them */
+};
+
+static inline uint64_t memory_total(const struct memory_needs *needs) {
+    return needs->weights + needs->cache + needs->working + needs->program;
+}
+
+struct fit {
+    struct memory_needs asked;
+    /* For the longest context, up to the one asked for, that fits; that is 0 if none does. */
+    struct memory_needs fitted;
+};
+
+/* Fails for a model that could not be loaded, whatever the memory. */
+bool fit_model(const char *source, const quern_model_options *model_options,
+               const quern_context_options *context_options, uint64_t memory, struct fit *fit,
+               quern_error *error);
+
+#endif
