@@ -4,8 +4,8 @@
 
 #define CONTEXT(member) FIELD(struct context_settings, member)
 
-static bool set_cache_type(const struct option *option, const char *text, void *field,
-                           quern_error *error) {
+bool set_cache_type(const struct option *option, const char *text, void *field,
+                    quern_error *error) {
     if (words_contain("bf16 q8_0 q4_0 q4_1 iq4_nl q5_0 q5_1", text)) {
         print_warning("there is no %s cache: f16 is used instead", text);
         text = "f16";

@@ -16,8 +16,10 @@ struct model_settings {
 extern const struct option source_options[];    /* MODEL, -m, -hf, --hf-file, --offline */
 extern const struct option tokenizer_options[]; /* --pretokenizer */
 extern const struct option model_options[];     /* -t, and loading_options */
-/* --quant, --isa, --mlock, RoPE, and llama.cpp's flags for hardware; fills quern_model_options. */
-extern const struct option loading_options[];
+/* These two are parts of those, and fill a quern_model_options. */
+extern const struct option hub_options[]; /* --hf-file, --hf-token, --offline */
+extern const struct option
+    loading_options[]; /* --quant, --isa, RoPE, and llama.cpp's for hardware */
 
 /* The options, with the terminal as their reporter. */
 quern_model_options model_options_of(const struct model_settings *settings);
@@ -39,6 +41,9 @@ struct context_settings {
 
 extern const struct option cache_options[];   /* -b, -ub, -ctk, -ctv */
 extern const struct option context_options[]; /* those, and -c */
+
+/* For a const char *. Stores "f16" or "f32". */
+option_setter set_cache_type;
 
 quern_context_options context_options_of(const struct context_settings *settings);
 

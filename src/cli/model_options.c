@@ -26,17 +26,21 @@ static bool set_offline(const struct option *option, const char *text, void *fie
            (!offline || set_variable("HF_HUB_OFFLINE", "1", error));
 }
 
-const struct option source_options[] = {
-    {"MODEL -m --model -hf -hfr --hf-repo", "MODEL",
-     "a GGUF file or one of its shards, a Hugging Face folder, or a hub name owner/repo[:QUANT]",
-     SOURCE(source), .variables = "MODEL HF_REPO", .required = true},
-    {"-hff --hf-file", "FILE", "which file of the hub repository to use", SOURCE(options.hub_file),
+const struct option hub_options[] = {
+    {"-hff --hf-file", "FILE", "which file of the hub repository to use", LOADING(hub_file),
      .variables = "HF_FILE"},
     {"-hft --hf-token", "TOKEN", "an access token for the hub, in place of HF_TOKEN",
      .set = set_token},
     {"--offline", NULL, "use only what is in the hub's cache", .set = set_offline,
      .variables = "OFFLINE"},
     {"-mu --model-url -dr --docker-repo", "URL", .set = option_refuse},
+    {0}};
+
+const struct option source_options[] = {
+    {"MODEL -m --model -hf -hfr --hf-repo", "MODEL",
+     "a GGUF file or one of its shards, a Hugging Face folder, or a hub name owner/repo[:QUANT]",
+     SOURCE(source), .variables = "MODEL HF_REPO", .required = true},
+    {GROUP(hub_options, struct model_settings, options)},
     {0}};
 
 const struct option tokenizer_options[] = {

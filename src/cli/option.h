@@ -37,7 +37,7 @@ struct option {
     double min, max;       /* of a number; a max of 0 means the type's */
     bool required;
     /* For a feature that we lack and can run without, in place of `set`: the warning, given
-     * unless the value is "off" or the `initial` number, that says what is done instead. */
+     * unless the value is `initial`, or "off" without one, that says what is done instead. */
     const char *instead;
     const struct option *group; /* makes the row stand for another table */
     bool optional;              /* nothing in that group is required */

@@ -67,7 +67,7 @@ static bool turns_feature_off(const struct option *option, const char *text) {
     double number;
     if (option->initial && parse_real(text, -DBL_MAX, DBL_MAX, &number, NULL))
         return number == strtod(option->initial, NULL);
-    return strcmp(text, "off") == 0;
+    return strcmp(text, option->initial ? option->initial : "off") == 0;
 }
 
 static bool value_is_optional(const struct option *option) {

@@ -15,8 +15,9 @@ const struct option scoring_options[] = {
      .min = -1},
     {GROUP(model_options, struct scoring_settings, model)},
     {GROUP(cache_options, struct scoring_settings, context)},
-    {"--no-escape", .set = option_ignore},
-    {"-s --seed -np --parallel", "N", .set = option_ignore},
+    {"-e --escape --no-escape --perf --no-perf --ignore-eos", .set = option_ignore},
+    {"-s --seed -np --parallel -n --predict --n-predict --keep --temp --top-k --top-p --min-p", "N",
+     .set = option_ignore},
     {0}};
 
 bool scoring_load(struct scoring *scoring, const struct scoring_settings *settings,

@@ -1,5 +1,7 @@
 #include "cli/words.h"
 
+#include "base/file.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -9,6 +11,15 @@ bool words_next(const char **words, char word[WORD_SIZE]) {
     size_t size = strcspn(*words, " |");
     snprintf(word, WORD_SIZE, "%.*s", (int)size, *words);
     *words += size + strspn(*words + size, " |");
+    return true;
+}
+
+bool paths_next(const char **paths, char path[PATH_MAX]) {
+    if (!*paths)
+        return false;
+    size_t size = path_exists(*paths) ? strlen(*paths) : strcspn(*paths, ",");
+    snprintf(path, PATH_MAX, "%.*s", (int)size, *paths);
+    *paths = (*paths)[size] ? *paths + size + 1 : NULL;
     return true;
 }
 

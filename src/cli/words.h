@@ -2,6 +2,7 @@
 #ifndef QUERN_CLI_WORDS_H
 #define QUERN_CLI_WORDS_H
 
+#include <limits.h>
 #include <stdbool.h>
 
 #define WORD_SIZE 64
@@ -9,6 +10,10 @@
 /* Moves the first word of *words into `word`, if there is one. */
 bool words_next(const char **words, char word[WORD_SIZE]);
 bool words_contain(const char *words, const char *word);
+
+/* Moves the first of some paths that are separated by commas into `path`. Commas stay in the name
+ * of a file that exists. */
+bool paths_next(const char **paths, char path[PATH_MAX]);
 
 /* Finds what a mistyped word was meant to be. Start from {.typed = WORD}. */
 struct suggestion {

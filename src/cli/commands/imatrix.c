@@ -1,6 +1,7 @@
 #include "tools/imatrix.h"
 #include "base/file.h"
 #include "cli/scoring.h"
+#include "cli/words.h"
 
 #include <string.h>
 
@@ -16,7 +17,7 @@ struct settings {
 static const struct option options[] = {
     {"-o --output --output-file", "FILE", "where to write it, in place of " DEFAULT_OUTPUT,
      FIELD(struct settings, output)},
-    {"--in-file", "FILE", "add in an earlier matrix, GGUF or .dat; may be repeated",
+    {"--in-file", "FILES", "add in earlier matrices, GGUF or .dat, separated by commas",
      FIELD(struct settings, earlier)},
     {"--process-output", NULL, "measure output.weight too", FIELD(struct settings, with_output)},
     {"--ppl", NULL, "print the perplexity", FIELD(struct settings, with_perplexity),
@@ -35,15 +36,23 @@ static const struct option options[] = {
 static bool check_output(const struct settings *settings, const char *path, quern_error *error) {
     if (!settings->output && path_exists(path))
         return FAIL(error, "%s exists; to replace it, give -o %s", path, path);
-    for (size_t i = 0; i < settings->earlier.count; i++)
-        if (paths_are_same_file(path, settings->earlier.items[i]))
-            return FAIL(error, "%s is an input, and will not be written over", path);
     if (!scoring_check_output(&settings->scoring, path, error))
         return false;
     struct output_file *trial = output_open(path, error);
     bool ok = trial != NULL;
     output_close(trial);
     return ok;
+}
+
+static bool merge_earlier(const char *paths, const char *output, struct imatrix *imatrix,
+                          quern_error *error) {
+    for (char path[PATH_MAX]; paths_next(&paths, path);) {
+        if (paths_are_same_file(path, output))
+            return FAIL(error, "%s is an input, and will not be written over", output);
+        if (!imatrix_merge_file(imatrix, path, error))
+            return false;
+    }
+    return true;
 }
 
 static bool measure(const struct settings *settings, struct imatrix *imatrix, quern_error *error) {
@@ -78,7 +87,7 @@ static enum status run(void *argument, quern_error *error) {
     struct imatrix imatrix = {0};
     bool ok = check_output(settings, path, error);
     for (size_t i = 0; ok && i < settings->earlier.count; i++)
-        ok = imatrix_merge_file(&imatrix, settings->earlier.items[i], error);
+        ok = merge_earlier(settings->earlier.items[i], path, &imatrix, error);
     ok = ok && (!has_text || measure(settings, &imatrix, error)) &&
          imatrix_write(&imatrix, path, error);
     if (ok)

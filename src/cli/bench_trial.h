@@ -1,0 +1,23 @@
+/* One row of a benchmark: what to time, and how long it took. */
+#ifndef QUERN_CLI_BENCH_TRIAL_H
+#define QUERN_CLI_BENCH_TRIAL_H
+
+#include "quern.h"
+
+struct trial {
+    const char *source;
+    quern_model *model;
+    quern_context_options options;
+    int32_t batch, sequences, repetitions;
+    int32_t depth, prompt, generated; /* tokens of each sequence */
+    bool warm_up;
+};
+
+static inline double trial_timed_tokens(const struct trial *trial) {
+    return (double)trial->sequences * ((double)trial->prompt + trial->generated);
+}
+
+/* Fills in the seconds that each repetition took. */
+bool trial_run(const struct trial *trial, double *seconds, quern_error *error);
+
+#endif

@@ -1,0 +1,187 @@
+#include "base/pool.h"
+#include "cli/bench_table.h"
+#include "cli/groups.h"
+#include "cli/number_list.h"
+#include "cli/words.h"
+
+#include <string.h>
+
+/* Every combination of these is timed, with the last changing fastest. */
+enum axis { BATCH, MICRO_BATCH, KEY_BITS, VALUE_BITS, SEQUENCES, REPETITIONS, DEPTH, AXES };
+
+struct settings {
+    struct text_list models;
+    struct model_settings model;
+    struct number_list threads, axes[AXES];
+    struct number_list prompts, generations, pairs;
+    const char *format;
+    bool warm_up;
+};
+
+static bool add_pair(const struct option *option, const char *text, void *field,
+                     quern_error *error) {
+    const struct number_list *list = field;
+    size_t before = list->count;
+    return add_numbers(option, text, field, error) &&
+           (list->count == before + 2 || FAIL(error, "'%s' is not two numbers", text));
+}
+
+static bool add_cache_bits(const struct option *option, const char *text, void *field,
+                           quern_error *error) {
+    number_list_begin(field, option, text);
+    char *copy = mem_copy_string(text, strlen(text), error), *rest = copy;
+    bool ok = copy != NULL;
+    for (const char *type; ok && rest;)
+        ok = set_cache_type(option, strsep(&rest, ","), (void *)&type, error) &&
+             number_list_add(field, strcmp(type, "f32") == 0 ? 32 : 16, error);
+    free(copy);
+    return ok;
+}
+
+#define NUMBERS(member) FIELD_SET_BY(add_numbers, struct settings, member)
+
+static const struct option options[] = {
+    {"MODEL -m --model -hf -hfr --hf-repo", "LIST", "the models to time",
+     FIELD(struct settings, models), .required = true},
+    {"-p --n-prompt", "LIST", "tokens of a prompt, such as 64,512 or 16-512*2; 0 for no such test",
+     NUMBERS(prompts), .initial = "512"},
+    {"-n --n-gen", "LIST", "tokens to generate; 0 for no such test", NUMBERS(generations),
+     .initial = "128"},
+    {"-pg", "P,N", "a prompt and its reply, timed together",
+     FIELD_SET_BY(add_pair, struct settings, pairs)},
+    {"-d --n-depth", "LIST", "tokens already in the context", NUMBERS(axes[DEPTH]), .initial = "0"},
+    {"-np --parallel", "LIST", "sequences that run together, whose speeds add up",
+     NUMBERS(axes[SEQUENCES]), .initial = "1", .min = 1, .max = 4096},
+    {"-t --threads", "LIST", "threads to use; -1 for every core", NUMBERS(threads), .initial = "-1",
+     .min = -1, .max = POOL_MAX_THREADS},
+    {"-r --repetitions", "LIST", "how often to time each test", NUMBERS(axes[REPETITIONS]),
+     .initial = "5", .min = 1, .max = 1e6},
+    {"-b --batch-size", "LIST", "a prompt's tokens in one step", NUMBERS(axes[BATCH]),
+     .initial = "2048", .min = 1},
+    {"-ub --ubatch-size", "LIST", "tokens that pass through the layers together",
+     NUMBERS(axes[MICRO_BATCH]), .initial = "512", .min = 1},
+    {"-ctk --cache-type-k", "LIST", "f16 or f32, for the cache's keys",
+     FIELD_SET_BY(add_cache_bits, struct settings, axes[KEY_BITS]), .initial = "f16"},
+    {"-ctv --cache-type-v", "LIST", "f16 or f32, for the cache's values",
+     FIELD_SET_BY(add_cache_bits, struct settings, axes[VALUE_BITS]), .initial = "f16"},
+    {"-o --output", "md|json|jsonl|csv", "the format", FIELD(struct settings, format),
+     .initial = "md"},
+    {"--warmup", NULL, "run each test once before timing it", FIELD(struct settings, warm_up),
+     .negations = "--no-warmup", .initial = "on"},
+    /* These take a list in llama-bench, and no value elsewhere. */
+    {"-fa --flash-attn -mmp --mmap -dio --direct-io -nkvo --no-kv-offload -nopo --no-op-offload "
+     "--no-host",
+     "LIST", .set = option_ignore},
+    {"--progress", .set = option_ignore},
+    {"-ngl --n-gpu-layers", "LIST", .instead = "this build runs on the CPU", .initial = "0"},
+    {"--delay", "N", .instead = "the tests follow each other at once", .initial = "0"},
+    {"-oe --output-err", "FORMAT", .instead = "results go to standard output", .initial = "none"},
+    {"-embd --embeddings", "LIST", .instead = "logits are computed", .initial = "0"},
+    {GROUP(hub_options, struct settings, model.options)},
+    {GROUP(loading_options, struct settings, model.options)},
+    {0}};
+
+static bool time_test(struct trial *trial, int32_t prompt, int32_t generated,
+                      struct bench_table *table, quern_error *error) {
+    if (prompt == 0 && generated == 0)
+        return true;
+    trial->prompt = prompt;
+    trial->generated = generated;
+    double *seconds = mem_alloc((size_t)trial->repetitions, sizeof *seconds, error);
+    bool ok = seconds && trial_run(trial, seconds, error) &&
+              bench_table_add(table, trial, seconds, error);
+    free(seconds);
+    return ok;
+}
+
+static bool time_tests(const struct settings *settings, struct trial *trial,
+                       struct bench_table *table, quern_error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < settings->prompts.count; i++)
+        ok = time_test(trial, settings->prompts.items[i], 0, table, error);
+    for (size_t i = 0; ok && i < settings->generations.count; i++)
+        ok = time_test(trial, 0, settings->generations.items[i], table, error);
+    for (size_t i = 0; ok && i < settings->pairs.count; i += 2)
+        ok = time_test(trial, settings->pairs.items[i], settings->pairs.items[i + 1], table, error);
+    return ok;
+}
+
+/* Counts like an odometer. Returns false once it is back at zero. */
+static bool next_combination(const struct number_list *axes, size_t *places) {
+    for (int axis = AXES - 1; axis >= 0; axis--) {
+        if (++places[axis] < axes[axis].count)
+            return true;
+        places[axis] = 0;
+    }
+    return false;
+}
+
+static bool time_combinations(const struct settings *settings, const char *source,
+                              quern_model *model, struct bench_table *table, quern_error *error) {
+    size_t places[AXES] = {0};
+    do {
+        int32_t values[AXES];
+        for (int axis = 0; axis < AXES; axis++)
+            values[axis] = settings->axes[axis].items[places[axis]];
+        struct context_settings context = {
+            .options = {.micro_batch = values[MICRO_BATCH],
+                        .key_type = values[KEY_BITS] == 32 ? "f32" : "f16",
+                        .value_type = values[VALUE_BITS] == 32 ? "f32" : "f16"},
+            .batch = values[BATCH]};
+        struct trial trial = {.source = source,
+                              .model = model,
+                              .options = context_options_of(&context),
+                              .batch = values[BATCH],
+                              .sequences = values[SEQUENCES],
+                              .repetitions = values[REPETITIONS],
+                              .depth = values[DEPTH],
+                              .warm_up = settings->warm_up};
+        if (!time_tests(settings, &trial, table, error))
+            return false;
+    } while (next_combination(settings->axes, places));
+    return true;
+}
+
+/* A model owns its threads, so it is loaded for each count. */
+static bool time_models(const struct settings *settings, const char *sources,
+                        struct bench_table *table, quern_error *error) {
+    struct model_settings loading = settings->model;
+    bool ok = true;
+    for (char source[PATH_MAX]; ok && paths_next(&sources, source);) {
+        for (size_t i = 0; ok && i < settings->threads.count; i++) {
+            loading.source = source;
+            loading.options.threads =
+                settings->threads.items[i] < 0 ? 0 : settings->threads.items[i];
+            quern_model *model = open_model(&loading, error);
+            ok = model && time_combinations(settings, source, model, table, error);
+            quern_model_free(model);
+        }
+    }
+    return ok;
+}
+
+static enum status run(void *argument, quern_error *error) {
+    static const char *const fields[AXES] = {[BATCH] = "n_batch",
+                                             [MICRO_BATCH] = "n_ubatch",
+                                             [KEY_BITS] = "type_k",
+                                             [VALUE_BITS] = "type_v",
+                                             [SEQUENCES] = "n_parallel"};
+    const struct settings *settings = argument;
+    struct bench_table table = {.format = settings->format};
+    for (int axis = 0, columns = 0; axis < AXES; axis++)
+        if (fields[axis] && settings->axes[axis].is_given)
+            table.columns[columns++] = fields[axis];
+    bool ok = true;
+    for (size_t i = 0; ok && i < settings->models.count; i++)
+        ok = time_models(settings, settings->models.items[i], &table, error);
+    bench_table_end(&table);
+    if (ok && table.rows == 0)
+        return WRONG_USAGE(error, "-p and -n are both 0, which leaves nothing to time");
+    return status_of(ok);
+}
+
+const struct command bench_command = {.name = "bench",
+                                      .summary = "time prompts and generation",
+                                      .options = options,
+                                      .settings_size = sizeof(struct settings),
+                                      .run = run};
