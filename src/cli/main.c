@@ -19,8 +19,8 @@ static const char *linked_command(const char *program) {
     return strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
 }
 
-static enum status run_command(const struct command *command, char *const *arguments,
-                               quern_error *error) {
+static enum status execute(const struct command *command, char *const *arguments,
+                           quern_error *error) {
     struct parser parser;
     enum status status = STATUS_OK;
     if (!parser_init(&parser, command, error))
@@ -56,7 +56,7 @@ static enum status dispatch(const char *name, char *const *arguments, quern_erro
     }
     const struct command *command = find_command(name);
     if (command)
-        return run_command(command, arguments, error);
+        return execute(command, arguments, error);
     if (name[0] == '-')
         return WRONG_USAGE(error, "a command must come first, as in 'quern run %s'", name);
     struct suggestion suggestion = {.typed = name};

@@ -1,0 +1,158 @@
+#include "cli/conversation.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SETTING(member) FIELD(struct settings, member)
+#define PLAIN_CHATML "the chat is plain ChatML, and any reasoning is printed as it comes"
+
+struct settings {
+    struct generator_settings generator;
+    struct prompt_settings prompt, system, chat_template;
+    struct conversation_settings conversation;
+    enum toggle chat, color;
+    bool show_prompt;
+};
+
+/* llama.cpp's options for what Quern does in one way, or does not do. */
+static const struct option foreign_options[] = {
+    {"--keep -np --parallel -ptc --print-token-count", "N", .set = option_ignore},
+    {"--skip-chat-parsing --no-skip-chat-parsing", .set = option_ignore},
+    {"-i --interactive -if --interactive-first",
+     .instead = "a chat reads messages, and -no-cnv only continues its prompt"},
+    {"--in-prefix --in-suffix", "TEXT", .instead = "the chat template frames each message"},
+    {"--in-prefix-bos", .instead = "the chat template frames each message"},
+    {"--chat-template-kwargs", "JSON", .instead = PLAIN_CHATML, .initial = "{}",
+     .variables = "CHAT_TEMPLATE_KWARGS"},
+    {"-rea --reasoning", "[on|off|auto]", .instead = PLAIN_CHATML, .initial = "auto",
+     .variables = "REASONING"},
+    {"--reasoning-format", "FORMAT", .instead = PLAIN_CHATML, .initial = "none",
+     .variables = "THINK"},
+    {"--reasoning-budget", "N", .instead = PLAIN_CHATML, .initial = "-1",
+     .variables = "THINK_BUDGET"},
+    {"-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf --spec-type",
+     "VALUE", .instead = "tokens are generated one at a time, without drafts"},
+    {"--draft --draft-n --draft-max --draft-min --draft-n-min --draft-p-min --spec-draft-n-max "
+     "--spec-draft-n-min --spec-draft-p-min -ngld --gpu-layers-draft --n-gpu-layers-draft",
+     "N", .set = option_ignore},
+    {"--image --audio --video", "FILE", .set = option_refuse},
+    {0}};
+
+static const struct option options[] = {
+    {GROUP(prompt_options, struct settings, prompt)},
+    {"-cnv --conversation", NULL,
+     "chat, or only continue the text; by default a model with a chat template chats",
+     SETTING(chat), .negations = "-no-cnv --no-conversation"},
+    {"-st --single-turn", NULL, "end the chat after one reply", SETTING(conversation.single_turn)},
+    {"-sys --system-prompt", "TEXT", "the chat's system message", SETTING(system.text)},
+    {"-sysf --system-prompt-file", "FILE", "a file that holds it", SETTING(system.file)},
+    {"--chat-template", "TEMPLATE", "chatml, or a template in that format, in place of the model's",
+     SETTING(chat_template.text), .variables = "CHAT_TEMPLATE"},
+    {"--chat-template-file", "FILE", "a file that holds it", SETTING(chat_template.file),
+     .variables = "CHAT_TEMPLATE_FILE"},
+    {"-mli --multiline-input", NULL, "a message goes on until a line ends with \\",
+     SETTING(conversation.input.multiline)},
+    {"--simple-io", NULL, "no line editing", SETTING(conversation.input.plain)},
+    {"--display-prompt", NULL, "print a text before its continuation", SETTING(show_prompt),
+     .negations = "--no-display-prompt", .initial = "on"},
+    {"-co --color", "[on|off|auto]", "colour that text, and the chat's >", SETTING(color),
+     .initial = "auto"},
+    {GROUP(generator_options, struct settings, generator)},
+    {.group = foreign_options},
+    {0}};
+
+/* Read before the model is loaded, so that a wrong path fails at once. */
+struct texts {
+    struct buffer prompt, system, chat_template;
+};
+
+static bool read_texts(struct settings *settings, struct texts *texts, quern_error *error) {
+    settings->system.escape = settings->prompt.escape;
+    return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
+           read_prompt(&settings->system, false, &texts->system, error) &&
+           read_prompt(&settings->chat_template, false, &texts->chat_template, error);
+}
+
+static bool wants_color(const struct settings *settings) {
+    return settings->color == TOGGLE_AUTO ? isatty(STDOUT_FILENO) && !getenv("NO_COLOR")
+                                          : settings->color == TOGGLE_ON;
+}
+
+static bool print_prompt(const struct settings *settings, const struct buffer *prompt,
+                         quern_error *error) {
+    bool color = wants_color(settings);
+    fputs(color ? "\033[33m" : "", stdout);
+    fwrite(prompt->data, 1, prompt->size, stdout);
+    fputs(color ? "\033[0m" : "", stdout);
+    return flush_partial_line(error);
+}
+
+static bool complete(struct generator *generator, const struct settings *settings,
+                     const struct buffer *prompt, quern_error *error) {
+    if (has_prompt(&settings->system))
+        print_warning("the system prompt is ignored: this is no chat");
+    quern_token *tokens = NULL;
+    size_t count = 0;
+    struct buffer reply = {0};
+    generator->starts_text = prompt->size == 0;
+    bool ok = quern_tokenize(generator->tokenizer, prompt->data, prompt->size,
+                             QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &tokens, &count, error) &&
+              (count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
+              generator_admits(generator, count, error) &&
+              (!settings->show_prompt || !prompt->size || print_prompt(settings, prompt, error)) &&
+              generator_reply(generator, tokens, count, &reply, error);
+    buffer_free(&reply);
+    quern_free(tokens);
+    return ok;
+}
+
+static bool chat(struct generator *generator, const struct settings *settings,
+                 const struct texts *texts, quern_error *error) {
+    if (strlen(texts->prompt.data) < texts->prompt.size ||
+        strlen(texts->system.data) < texts->system.size)
+        return FAIL(error, "a chat's message cannot hold a NUL byte");
+    struct conversation_settings conversation = settings->conversation;
+    conversation.chat_template = texts->chat_template.size ? texts->chat_template.data : NULL;
+    conversation.system = has_prompt(&settings->system) ? texts->system.data : NULL;
+    conversation.first_message = texts->prompt.size ? texts->prompt.data : NULL;
+    conversation.input.color = wants_color(settings);
+    return converse(generator, &conversation, error);
+}
+
+static bool talk(struct generator *generator, const struct settings *settings,
+                 const struct texts *texts, quern_error *error) {
+    bool has_template = texts->chat_template.size || quern_chat_template(generator->tokenizer);
+    if (settings->chat == TOGGLE_ON || (settings->chat == TOGGLE_AUTO && has_template))
+        return chat(generator, settings, texts, error);
+    if (settings->chat == TOGGLE_AUTO)
+        print_note("the model has no chat template, so it continues the text");
+    return complete(generator, settings, &texts->prompt, error);
+}
+
+static enum status run(void *argument, quern_error *error) {
+    struct settings *settings = argument;
+    if (!check_sampling(&settings->generator.sampling, error))
+        return STATUS_USAGE;
+    struct texts texts = {0};
+    struct generator generator = {0};
+    bool ok = read_texts(settings, &texts, error) &&
+              generator_open(&generator, &settings->generator, settings->prompt.escape, error) &&
+              talk(&generator, settings, &texts, error);
+    generator_close(&generator);
+    buffer_free(&texts.prompt);
+    buffer_free(&texts.system);
+    buffer_free(&texts.chat_template);
+    /* A shell stops a script only if the program dies of the signal. */
+    if (ok && generator.was_interrupted)
+        raise(SIGINT);
+    return status_of(ok);
+}
+
+const struct command run_command = {.name = "run",
+                                    .aliases = "cli completion",
+                                    .summary = "chat with a model, or continue a text",
+                                    .options = options,
+                                    .settings_size = sizeof(struct settings),
+                                    .run = run};

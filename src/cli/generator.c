@@ -1,0 +1,240 @@
+#include "cli/generator.h"
+
+#include "base/machine.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define SETTING(member) FIELD(struct generator_settings, member)
+
+enum { UNTIL_CONTEXT_IS_FULL = -2 };
+
+const struct option generator_options[] = {
+    {"-n --predict --n-predict", "N", "the most tokens in a reply; -1 for no limit",
+     SETTING(most_tokens), .initial = "-1", .min = UNTIL_CONTEXT_IS_FULL, .variables = "N_PREDICT"},
+    {"-r --reverse-prompt", "TEXT", "end a reply after this text; may be repeated", SETTING(stops)},
+    {"--prompt-cache", "FILE", "start from the state in FILE, and save the prompt's state there",
+     SETTING(cache_path)},
+    {"--prompt-cache-all", NULL, "save the state after each reply too", SETTING(cache_all)},
+    {"--prompt-cache-ro", NULL, "never write that file", SETTING(cache_read_only)},
+    {"-sp --special", NULL, "print control tokens", SETTING(show_special)},
+    {"--verbose-prompt", NULL, "list the prompt's tokens", SETTING(show_tokens)},
+    {"--show-timings --perf", NULL, "print the speed and the seed after each reply",
+     SETTING(show_timings), .negations = "--no-show-timings --no-perf", .initial = "on",
+     .variables = "SHOW_TIMINGS PERF"},
+    {GROUP(model_options, struct generator_settings, model)},
+    {GROUP(context_options, struct generator_settings, context)},
+    {GROUP(sampling_options, struct generator_settings, sampling)},
+    {0}};
+
+static atomic_bool interrupted;
+
+static void note_interrupt(int number) {
+    (void)number;
+    interrupted = true;
+}
+
+static bool read_stops(struct generator *generator, bool escape, quern_error *error) {
+    const struct text_list *stops = &generator->settings->stops;
+    generator->stops = mem_alloc(stops->count, sizeof *generator->stops, error);
+    bool ok = generator->stops != NULL;
+    for (size_t i = 0; ok && i < stops->count; i++)
+        ok = read_prompt(&(struct prompt_settings){.text = stops->items[i], .escape = escape}, true,
+                         &generator->stops[i], error);
+    return ok;
+}
+
+/* A file that is no state of this model is an error, so it is never written over. */
+static bool restore_cache(struct generator *generator, quern_error *error) {
+    const char *path = generator->settings->cache_path;
+    struct stat file;
+    return !path || stat(path, &file) != 0 || (S_ISREG(file.st_mode) && file.st_size == 0) ||
+           quern_sequence_restore(generator->sequence, path, error);
+}
+
+static bool save_cache(const struct generator *generator, quern_error *error) {
+    const struct generator_settings *settings = generator->settings;
+    return !settings->cache_path || settings->cache_read_only ||
+           quern_sequence_save(generator->sequence, settings->cache_path, error);
+}
+
+bool generator_open(struct generator *generator, const struct generator_settings *settings,
+                    bool escape, quern_error *error) {
+    generator->settings = settings;
+    if (!read_stops(generator, escape, error) ||
+        !(generator->model = open_model(&settings->model, error)))
+        return false;
+    generator->tokenizer = quern_model_tokenizer(generator->model);
+    quern_context_options options = context_options_of(&settings->context);
+    return (generator->context = quern_context_new(generator->model, &options, error)) &&
+           (generator->sequence = quern_sequence_new(generator->context, error)) &&
+           (generator->sampler = open_sampler(generator->model, &settings->sampling, error)) &&
+           restore_cache(generator, error);
+}
+
+void generator_close(struct generator *generator) {
+    for (size_t i = 0; generator->stops && i < generator->settings->stops.count; i++)
+        buffer_free(&generator->stops[i]);
+    free(generator->stops);
+    quern_sampler_free(generator->sampler);
+    quern_sequence_free(generator->sequence);
+    quern_context_free(generator->context);
+    quern_model_free(generator->model);
+}
+
+bool generator_admits(const struct generator *generator, size_t count, quern_error *error) {
+    int32_t limit = quern_context_limit(generator->context);
+    return count <= (size_t)limit ||
+           FAIL(error, "the prompt of %zu tokens exceeds the available context size of %d (-c)",
+                count, limit);
+}
+
+static void list_tokens(const quern_tokenizer *tokenizer, const quern_token *tokens, size_t count) {
+    print_note("the prompt has %zu tokens", count);
+    for (size_t i = 0, size; i < count; i++) {
+        const char *text = quern_token_text(tokenizer, tokens[i], &size);
+        print_note("%6d -> '%.*s'", tokens[i], (int)size, text);
+    }
+}
+
+/* What was done for one reply. */
+struct turn {
+    size_t reused, evaluated, generated;
+    size_t steps; /* the first token comes from the prompt's logits, and takes none */
+    double prompt_seconds, reply_seconds;
+    bool filled_context;
+};
+
+/* The last token is evaluated even if it is in the cache, for its logits. */
+static bool read_in(struct generator *generator, const quern_token *prompt, size_t count,
+                    struct turn *turn, quern_error *error) {
+    size_t held = quern_sequence_keep_prefix(generator->sequence, prompt, count);
+    size_t done = quern_sequence_keep_prefix(generator->sequence, prompt, count - 1);
+    size_t stride = (size_t)context_options_of(&generator->settings->context).micro_batch;
+    turn->reused = done;
+    double start = clock_seconds();
+    while (done < count && !interrupted) {
+        report_progress(&terminal_reporter, "reading the prompt", done, count);
+        size_t step = min_size(count - done, stride);
+        quern_input input = {generator->sequence, prompt + done, step, done + step == count};
+        if (!quern_step(generator->context, &input, 1, error))
+            return false;
+        done += step;
+    }
+    report_progress(&terminal_reporter, "reading the prompt", count, count);
+    turn->evaluated = done - turn->reused;
+    turn->prompt_seconds = clock_seconds() - start;
+    bool is_first = !generator->has_prompted;
+    generator->has_prompted = true;
+    return !is_first || done <= held || save_cache(generator, error);
+}
+
+/* Cuts the reply after the first stop string that ends past `old_size`, if there is one. */
+static bool cut_at_stop(const struct generator *generator, struct buffer *reply, size_t old_size) {
+    bool found = false;
+    for (size_t i = 0; i < generator->settings->stops.count; i++) {
+        const struct buffer *stop = &generator->stops[i];
+        if (stop->size == 0)
+            continue;
+        size_t from = old_size - min_size(old_size, stop->size - 1);
+        const char *at = memmem(reply->data + from, reply->size - from, stop->data, stop->size);
+        if (at) {
+            reply->size = (size_t)(at - reply->data) + stop->size;
+            reply->data[reply->size] = '\0';
+            found = true;
+        }
+    }
+    return found;
+}
+
+static bool emit(struct generator *generator, quern_token token, struct buffer *reply, bool *ended,
+                 quern_error *error) {
+    size_t size, old_size = reply->size;
+    const char *text = quern_token_text(generator->tokenizer, token, &size);
+    *ended = quern_token_ends_reply(generator->tokenizer, token);
+    if (*ended || quern_token_is_control(generator->tokenizer, token)) {
+        if (!generator->settings->show_special)
+            return true;
+        fwrite(text, 1, size, stdout);
+        return flush_partial_line(error);
+    }
+    size_t dropped = generator->starts_text && size && text[0] == ' ';
+    generator->starts_text = false;
+    if (!buffer_append(reply, text + dropped, size - dropped, error))
+        return false;
+    *ended = cut_at_stop(generator, reply, old_size);
+    fwrite(reply->data + old_size, 1, reply->size - old_size, stdout);
+    return flush_partial_line(error);
+}
+
+static bool generate(struct generator *generator, struct buffer *reply, struct turn *turn,
+                     quern_error *error) {
+    int32_t most = generator->settings->most_tokens;
+    size_t limit = (size_t)quern_context_limit(generator->context), count;
+    double start = clock_seconds();
+    for (bool ended = most == 0; !ended && !interrupted;) {
+        const quern_token *history = quern_sequence_tokens(generator->sequence, &count);
+        if (count == limit) {
+            turn->filled_context = true;
+            break;
+        }
+        quern_token token =
+            quern_sample(generator->sampler, quern_logits(generator->context, 0), history, count);
+        if (!emit(generator, token, reply, &ended, error))
+            return false;
+        ended |= (int64_t)++turn->generated == most;
+        if (ended)
+            break;
+        if (!quern_step(generator->context, &(quern_input){generator->sequence, &token, 1, 1}, 1,
+                        error))
+            return false;
+        turn->steps++;
+        turn->reply_seconds = clock_seconds() - start;
+    }
+    return true;
+}
+
+static double speed(size_t tokens, double seconds) {
+    return seconds > 0 ? (double)tokens / seconds : 0;
+}
+
+static void report_turn(const struct generator *generator, const struct turn *turn) {
+    const struct generator_settings *settings = generator->settings;
+    if (turn->filled_context && settings->most_tokens != UNTIL_CONTEXT_IS_FULL)
+        print_warning("the context of %d tokens (-c) is full, so the reply ends here",
+                      quern_context_limit(generator->context));
+    if (settings->show_timings)
+        print_note("[prompt: %zu tokens reused, %zu read at %.1f/s; reply: %zu tokens at %.1f/s; "
+                   "seed %" PRId64 "]",
+                   turn->reused, turn->evaluated, speed(turn->evaluated, turn->prompt_seconds),
+                   turn->generated, speed(turn->steps, turn->reply_seconds),
+                   settings->sampling.seed);
+}
+
+bool generator_reply(struct generator *generator, const quern_token *prompt, size_t count,
+                     struct buffer *reply, quern_error *error) {
+    if (generator->settings->show_tokens)
+        list_tokens(generator->tokenizer, prompt, count);
+    /* The handler lasts for one signal, so a second Ctrl-C ends even a slow step. */
+    struct sigaction once = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction before;
+    interrupted = false;
+    sigaction(SIGINT, &once, &before);
+    struct turn turn = {0};
+    bool ok = buffer_append(reply, "", 0, error) &&
+              read_in(generator, prompt, count, &turn, error) &&
+              generate(generator, reply, &turn, error);
+    sigaction(SIGINT, &before, NULL);
+    generator->was_interrupted = interrupted;
+    if (!ok)
+        return false;
+    end_partial_line();
+    if (!flush_results(error))
+        return false;
+    report_turn(generator, &turn);
+    return !generator->settings->cache_all || save_cache(generator, error);
+}
