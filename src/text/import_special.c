@@ -44,7 +44,6 @@ static quern_token find_first(const struct importer *importer, json_object *node
                          json_object_get_string(first_of(json_member(node, key, json_type_array))));
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): the JSON parser bounds the depth
 static bool read_frame(const struct importer *importer, json_object *processor,
                        struct frame *frame) {
     const char *type = json_member_string(processor, "type");

@@ -117,7 +117,6 @@ static bool translate_members(struct translator *t, bool negated) {
 }
 
 /* PCRE2 has neither nested classes nor &&, so [ab[c]&&d] looks ahead for (ab or c) and for d. */
-// NOLINTNEXTLINE(misc-no-recursion): MAX_CLASS_DEPTH bounds it
 static bool translate_class(struct translator *t, int depth) {
     if (depth > MAX_CLASS_DEPTH || (depth && sees(t, "[:")) || sees(t, "[]") || sees(t, "[^]"))
         return refuse(t, 12);

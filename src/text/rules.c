@@ -125,7 +125,6 @@ static const struct stage pre_tokenizer = {"pre_tokenizer",
                                             {"Punctuation", read_punctuation},
                                             {"Split", read_split}}};
 
-// NOLINTNEXTLINE(misc-no-recursion): the JSON parser bounds the depth
 static bool read_node(struct reader *reader, const struct stage *stage, json_object *node) {
     const char *type;
     if (!node)
