@@ -70,6 +70,7 @@ static inline bool has_prompt(const struct prompt_settings *settings) {
  */
 bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,
                  quern_error *error);
+void expand_escapes(struct buffer *text);
 
 /* Sampling */
 

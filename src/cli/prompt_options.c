@@ -38,6 +38,16 @@ static size_t read_escaped(const char *text, char *byte) {
     return 4;
 }
 
+void expand_escapes(struct buffer *text) {
+    size_t size = 0;
+    for (size_t i = 0; i < text->size; size++) {
+        char byte;
+        i += read_escaped(text->data + i, &byte);
+        text->data[size] = byte;
+    }
+    text->data[text->size = size] = '\0';
+}
+
 static bool starts_with(const struct buffer *text, const char *prefix) {
     return strncmp(text->data, prefix, strlen(prefix)) == 0;
 }
@@ -79,11 +89,9 @@ bool read_prompt(const struct prompt_settings *settings, bool exact, struct buff
     if (path)
         return file_read_all(path, PROMPT_FILE_LIMIT, prompt, error) &&
                (exact || settings->binary_file || tidy_text(prompt, path, error));
-    for (const char *text = settings->text; text && *text;) {
-        char byte = *text;
-        text += settings->escape ? read_escaped(text, &byte) : 1;
-        if (!buffer_append(prompt, &byte, 1, error))
-            return false;
-    }
+    if (settings->text && !buffer_append_string(prompt, settings->text, error))
+        return false;
+    if (settings->escape)
+        expand_escapes(prompt);
     return true;
 }

@@ -1,0 +1,100 @@
+#include "cli/groups.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+struct settings {
+    struct model_settings model;
+    struct prompt_settings prompt;
+    bool from_stdin, ids, no_bos, no_parse_special, show_count;
+};
+
+static const struct option options[] = {
+    {GROUP(tokenizer_options, struct settings, model)},
+    {GROUP(text_options, struct settings, prompt)},
+    {"--stdin", NULL, "read the text from standard input", FIELD(struct settings, from_stdin)},
+    {"-e --escape", NULL, "expand \\n, \\t and the like, in all but -bf",
+     FIELD(struct settings, prompt.escape), .negations = "--no-escape", .initial = "on"},
+    {"--ids", NULL, "print only the ids, as [1, 2, 3]", FIELD(struct settings, ids)},
+    {"--no-bos", NULL, "add no BOS or EOS token", FIELD(struct settings, no_bos)},
+    {"--no-parse-special", NULL, "read the names of control tokens as plain text",
+     FIELD(struct settings, no_parse_special)},
+    {"--show-count", NULL, "end with the number of tokens", FIELD(struct settings, show_count)},
+    {0}};
+
+static void print_ids(const quern_token *tokens, size_t count) {
+    printf("[");
+    for (size_t i = 0; i < count; i++)
+        printf("%s%d", i ? ", " : "", tokens[i]);
+    printf("]\n");
+}
+
+static void print_table(const quern_tokenizer *tokenizer, const quern_token *tokens, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        size_t size;
+        const char *text = quern_token_text(tokenizer, tokens[i], &size);
+        printf("%6d -> '", tokens[i]);
+        fwrite(text, 1, size, stdout);
+        printf("'\n");
+    }
+}
+
+static bool print_tokens(const struct settings *settings, const quern_tokenizer *tokenizer,
+                         const struct buffer *text, quern_error *error) {
+    int flags = (settings->no_bos ? 0 : QUERN_ADD_SPECIAL) |
+                (settings->no_parse_special ? 0 : QUERN_PARSE_SPECIAL);
+    quern_token *tokens;
+    size_t count;
+    if (!quern_tokenize(tokenizer, text->data, text->size, flags, &tokens, &count, error))
+        return false;
+    if (settings->ids)
+        print_ids(tokens, count);
+    else
+        print_table(tokenizer, tokens, count);
+    if (settings->show_count)
+        printf("Total number of tokens: %zu\n", count);
+    quern_free(tokens);
+    return true;
+}
+
+static bool read_standard_input(struct buffer *text, quern_error *error) {
+    bool ok = true;
+    do {
+        char chunk[16384];
+        ok = buffer_append(text, chunk, fread(chunk, 1, sizeof chunk, stdin), error) &&
+             (!ferror(stdin) || FAIL(error, "cannot read standard input: %s", strerror(errno)));
+    } while (ok && !feof(stdin));
+    return ok;
+}
+
+/* As in llama-tokenize, a file is taken whole, and has its escapes expanded too. */
+static bool read_text(const struct settings *settings, struct buffer *text, quern_error *error) {
+    const struct prompt_settings *prompt = &settings->prompt;
+    if (!(settings->from_stdin ? read_standard_input(text, error)
+                               : read_prompt(prompt, true, text, error)))
+        return false;
+    if (prompt->escape && (settings->from_stdin || (prompt->file && !prompt->binary_file)))
+        expand_escapes(text);
+    return true;
+}
+
+static enum status run(void *parsed, quern_error *error) {
+    struct settings *settings = parsed;
+    if (!settings->from_stdin && !has_prompt(&settings->prompt))
+        return WRONG_USAGE(error, "give the text with -p, -f or --stdin");
+    quern_model_options loading = model_options_of(&settings->model);
+    quern_tokenizer *tokenizer = quern_tokenizer_open(settings->model.source, &loading, error);
+    struct buffer text = {0};
+    bool ok = tokenizer && read_text(settings, &text, error) &&
+              print_tokens(settings, tokenizer, &text, error);
+    buffer_free(&text);
+    quern_tokenizer_free(tokenizer);
+    return status_of(ok);
+}
+
+const struct command tokenize_command = {.name = "tokenize",
+                                         .summary = "show the tokens of a text",
+                                         .options = options,
+                                         .settings_size = sizeof(struct settings),
+                                         .run = run};
