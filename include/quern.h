@@ -98,6 +98,13 @@ int32_t quern_tokenizer_size(const quern_tokenizer *tokenizer);
 bool quern_tokenize(const quern_tokenizer *tokenizer, const char *text, size_t size, int flags,
                     quern_token **tokens, size_t *count, quern_error *error);
 
+/* A reranker's query and document, as plain text, with the special tokens that the model puts
+ * around and between them. Token type 1 begins at *second_start, which is *count if the model uses
+ * type 0 throughout. *tokens is the caller's. */
+bool quern_tokenize_pair(const quern_tokenizer *tokenizer, const char *first, size_t first_size,
+                         const char *second, size_t second_size, quern_token **tokens,
+                         size_t *count, size_t *second_start, quern_error *error);
+
 /* A token's bytes, which may be part of a character. Empty for an id outside the vocabulary. */
 const char *quern_token_text(const quern_tokenizer *tokenizer, quern_token token, size_t *size);
 bool quern_token_is_control(const quern_tokenizer *tokenizer, quern_token token);

@@ -2,6 +2,7 @@
 #include "model/checkpoint.h"
 #include "text/chat.h"
 #include "text/encoder.h"
+#include "text/pair.h"
 #include "text/tokenizer.h"
 
 quern_tokenizer *quern_tokenizer_open(const char *source, const quern_model_options *options,
@@ -49,6 +50,15 @@ bool quern_tokenize(const quern_tokenizer *tokenizer, const char *text, size_t s
     bool ok = (!(frame && tokenizer->add_bos) || token_list_add(&list, tokenizer->bos, error)) &&
               encode_text(tokenizer, input, &list, error) &&
               (!(frame && tokenizer->add_eos) || token_list_add(&list, tokenizer->eos, error));
+    return hand_over(ok, list, tokens, count, error);
+}
+
+bool quern_tokenize_pair(const quern_tokenizer *tokenizer, const char *first, size_t first_size,
+                         const char *second, size_t second_size, quern_token **tokens,
+                         size_t *count, size_t *second_start, quern_error *error) {
+    struct token_list list = {0};
+    bool ok = pair_encode(tokenizer, (struct slice){first, first_size},
+                          (struct slice){second, second_size}, &list, second_start, error);
     return hand_over(ok, list, tokens, count, error);
 }
 

@@ -1,24 +1,14 @@
 #include "text/chat.h"
 
 #include "text/encoder.h"
+#include "text/prompt.h"
 
 #define TURN_START "<|im_start|>"
 #define TURN_END "<|im_end|>"
 #define ADVICE "continue a plain text with -no-cnv, or try --chat-template chatml"
 
-/* The prompt's text, and for each byte of it whether the template or a message wrote it. */
-struct prompt {
-    struct buffer text, is_markup;
-    quern_error *error;
-};
-
 static bool append(struct prompt *prompt, const char *text, bool is_markup) {
-    size_t start = prompt->text.size, size = strlen(text);
-    if (!buffer_append(&prompt->text, text, size, prompt->error) ||
-        !buffer_append(&prompt->is_markup, text, size, prompt->error))
-        return false;
-    memset(prompt->is_markup.data + start, is_markup, size);
-    return true;
+    return prompt_append(prompt, slice_of(text), is_markup);
 }
 
 static bool append_header(struct prompt *prompt, const char *role) {
@@ -103,9 +93,7 @@ bool chat_prompt(const quern_tokenizer *tokenizer, const char *chat_template,
     struct prompt prompt = {.error = error};
     bool ok = render_chatml(&prompt, source, messages, count) &&
               (!needs_bos(tokenizer, source) || token_list_add(tokens, tokenizer->bos, error));
-    struct marked_text input = {{prompt.text.data, prompt.text.size}, true, prompt.is_markup.data};
-    ok = ok && encode_text(tokenizer, input, tokens, error);
-    buffer_free(&prompt.text);
-    buffer_free(&prompt.is_markup);
+    ok = ok && prompt_encode(&prompt, tokenizer, tokens);
+    prompt_free(&prompt);
     return ok;
 }

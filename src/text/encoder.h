@@ -5,6 +5,7 @@
 
 #include "text/added_tokens.h"
 #include "text/bpe.h"
+#include "text/frame.h"
 #include "text/pattern.h"
 
 struct quern_tokenizer {
@@ -16,8 +17,9 @@ struct quern_tokenizer {
     struct added_tokens raw_tokens, normalized_tokens;
     quern_token bos, eos;
     bool add_bos, add_eos;
+    struct frame pair;
     struct token_list reply_ends;
-    char *chat_template;
+    char *chat_template, *rerank_template;
 };
 
 /* Text in which only some bytes may be read as control tokens. */

@@ -2,65 +2,10 @@
 #include "text/import.h"
 
 #include "base/file.h"
+#include "text/frame.h"
 #include "text/tokenizer.h"
 
 enum { MAX_TEMPLATE_BYTES = 1 << 24 };
-
-/* The tokens that the post-processor puts around a text. */
-struct frame {
-    quern_token before, after;
-};
-
-static json_object *first_of(json_object *value) {
-    return json_object_is_type(value, json_type_array) ? json_object_array_get_idx(value, 0)
-                                                       : value;
-}
-
-static bool read_template(const struct importer *importer, json_object *processor,
-                          struct frame *frame) {
-    json_object *items = json_member(processor, "single", json_type_array);
-    json_object *definitions = json_member(processor, "special_tokens", json_type_object);
-    quern_token *place = &frame->before;
-    for (size_t i = 0; items && i < json_object_array_length(items); i++) {
-        json_object *item = json_object_array_get_idx(items, i);
-        const char *name =
-            json_member_string(json_member(item, "SpecialToken", json_type_object), "id");
-        if (!name) {
-            place = &frame->after;
-            continue;
-        }
-        json_object *definition = json_member(definitions, name, json_type_object);
-        json_object *ids = json_member(definition, "ids", json_type_array);
-        if (*place != QUERN_NO_TOKEN || !ids || json_object_array_length(ids) != 1)
-            return FAIL(importer->error, "the post_processor TemplateProcessing is supported only "
-                                         "with at most one token on each side of the text");
-        *place = json_object_get_int(first_of(ids));
-    }
-    return true;
-}
-
-static quern_token find_first(const struct importer *importer, json_object *node, const char *key) {
-    return importer_find(importer,
-                         json_object_get_string(first_of(json_member(node, key, json_type_array))));
-}
-
-static bool read_frame(const struct importer *importer, json_object *processor,
-                       struct frame *frame) {
-    const char *type = json_member_string(processor, "type");
-    json_object *sequence = json_member(processor, "processors", json_type_array);
-    for (size_t i = 0; sequence && i < json_object_array_length(sequence); i++)
-        if (!read_frame(importer, json_object_array_get_idx(sequence, i), frame))
-            return false;
-    if (!type || sequence || strcmp(type, "ByteLevel") == 0)
-        return true;
-    if (strcmp(type, "TemplateProcessing") == 0)
-        return read_template(importer, processor, frame);
-    if (strcmp(type, "RobertaProcessing") != 0 && strcmp(type, "BertProcessing") != 0)
-        return FAIL(importer->error, "the post_processor %s is not supported", type);
-    *frame = (struct frame){find_first(importer, processor, "cls"),
-                            find_first(importer, processor, "sep")};
-    return true;
-}
 
 /* A token is named by a string, or by an object with "content". */
 static const char *token_name(json_object *file, const char *key) {
@@ -125,24 +70,43 @@ static bool set_adds(const struct importer *importer, const char *key, quern_tok
     return meta_set_bool(importer->meta, key, adds, importer->error);
 }
 
+static quern_token item_token(const struct frame *frame, size_t index) {
+    return index < frame->count && frame->items[index] >= 0 ? frame->items[index] : QUERN_NO_TOKEN;
+}
+
+/* llama.cpp parts a pair by EOS, if that is added, and then by SEP, if that is. */
+static bool set_separator(const struct importer *importer, const struct frame *pair,
+                          quern_token eos) {
+    size_t second = 0;
+    while (second < pair->count && pair->items[second] != SECOND_TEXT)
+        second++;
+    quern_token last = item_token(pair, second - 1);
+    bool adds = last != eos || item_token(pair, second - 2) != QUERN_NO_TOKEN;
+    return last == QUERN_NO_TOKEN ||
+           (set_id(importer, SEPARATOR_KEY, last) &&
+            meta_set_bool(importer->meta, "tokenizer.ggml.add_sep_token", adds, importer->error));
+}
+
 bool import_special_tokens(const struct importer *importer) {
-    struct frame frame = {QUERN_NO_TOKEN, QUERN_NO_TOKEN};
+    struct frames frames;
+    if (!frames_from_json(importer->tokenizer, importer->token_count, &frames, importer->error))
+        return false;
+    quern_token before = item_token(&frames.single, 0);
+    quern_token after = item_token(&frames.single, frames.single.count - 1);
     struct token_list starts = {0}, ends = {0};
     quern_token unknown = importer_find(importer, json_member_string(importer->model, "unk_token"));
     if (unknown == QUERN_NO_TOKEN)
         unknown = named_token(importer, "unk_token");
-    json_object *processor = json_member(importer->tokenizer, "post_processor", json_type_object);
     bool ok =
-        read_frame(importer, processor, &frame) &&
-        list_tokens(importer, frame.before, "bos_token", "bos_token_id", &starts) &&
-        list_tokens(importer, frame.after, "eos_token", "eos_token_id", &ends) &&
+        list_tokens(importer, before, "bos_token", "bos_token_id", &starts) &&
+        list_tokens(importer, after, "eos_token", "eos_token_id", &ends) &&
         (!starts.count || set_id(importer, "tokenizer.ggml.bos_token_id", starts.items[0])) &&
         (!ends.count || set_id(importer, "tokenizer.ggml.eos_token_id", ends.items[0])) &&
         set_id(importer, "tokenizer.ggml.unknown_token_id", unknown) &&
         set_id(importer, "tokenizer.ggml.padding_token_id", named_token(importer, "pad_token")) &&
-        set_adds(importer, "tokenizer.ggml.add_bos_token", frame.before, &starts) &&
-        set_adds(importer, "tokenizer.ggml.add_eos_token", frame.after, &ends) &&
-        set_other_ends(importer, &ends);
+        set_adds(importer, "tokenizer.ggml.add_bos_token", before, &starts) &&
+        set_adds(importer, "tokenizer.ggml.add_eos_token", after, &ends) &&
+        set_separator(importer, &frames.pair, after) && set_other_ends(importer, &ends);
     free(starts.items);
     free(ends.items);
     return ok;

@@ -116,6 +116,24 @@ static bool load_bos_and_eos(const struct loader *loader) {
     return ok;
 }
 
+static bool load_pair(const struct loader *loader) {
+    quern_tokenizer *tokenizer = loader->tokenizer;
+    struct frames stored;
+    quern_token separator;
+    bool add_separator = tokenizer->add_bos && tokenizer->add_eos; /* as RoBERTa does */
+    if (!frames_from_json(tokenizer->stored_rules, (size_t)tokenizer->vocabulary.count, &stored,
+                          loader->error) ||
+        !load_id(loader, SEPARATOR_KEY, QUERN_NO_TOKEN, &separator) ||
+        !meta_get_bool(loader->meta, "tokenizer.ggml.add_sep_token", &add_separator, loader->error))
+        return false;
+    tokenizer->pair = stored.pair.count
+                          ? stored.pair
+                          : frame_of_pair(tokenizer->add_bos ? tokenizer->bos : QUERN_NO_TOKEN,
+                                          tokenizer->add_eos ? tokenizer->eos : QUERN_NO_TOKEN,
+                                          add_separator ? separator : QUERN_NO_TOKEN, false);
+    return true;
+}
+
 /* Finds a marker of turns, and makes it a control token, which some converters failed to do. A
  * name such as </s> may be ordinary text, though, if the vocabulary says that it is. */
 static quern_token claim_marker(struct vocabulary *vocabulary, const char *name) {
@@ -220,12 +238,10 @@ static bool load_bpe(const struct loader *loader) {
                : bpe_load_scores(&tokenizer->bpe, loader->meta, loader->error);
 }
 
-static bool load_chat_template(const struct loader *loader) {
+static bool load_template(const struct loader *loader, const char *key, char **copy) {
     const char *text = NULL;
-    return meta_get_string(loader->meta, "tokenizer.chat_template", &text, loader->error) &&
-           (!text || !*text ||
-            (loader->tokenizer->chat_template =
-                 mem_copy_string(text, strlen(text), loader->error)));
+    return meta_get_string(loader->meta, key, &text, loader->error) &&
+           (!text || !*text || (*copy = mem_copy_string(text, strlen(text), loader->error)));
 }
 
 quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,
@@ -236,7 +252,9 @@ quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretoken
         compile_patterns(tokenizer, error) &&
         vocabulary_load(&tokenizer->vocabulary, meta, loader.byte_level, error) &&
         load_bos_and_eos(&loader) && load_reply_ends(&loader) && load_added_tokens(&loader) &&
-        load_bpe(&loader) && load_chat_template(&loader))
+        load_bpe(&loader) && load_pair(&loader) &&
+        load_template(&loader, "tokenizer.chat_template", &tokenizer->chat_template) &&
+        load_template(&loader, "tokenizer.chat_template.rerank", &tokenizer->rerank_template))
         return tokenizer;
     tokenizer_free(tokenizer);
     return NULL;
@@ -254,5 +272,6 @@ void tokenizer_free(quern_tokenizer *tokenizer) {
     added_tokens_free(&tokenizer->normalized_tokens);
     free(tokenizer->reply_ends.items);
     free(tokenizer->chat_template);
+    free(tokenizer->rerank_template);
     free(tokenizer);
 }

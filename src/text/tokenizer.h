@@ -9,6 +9,8 @@
 #define TOKENIZER_RULES_KEY "tokenizer.quern.rules"
 #define TOKENIZER_REPLY_ENDS_KEY "tokenizer.quern.eos_token_ids"
 
+#define SEPARATOR_KEY "tokenizer.ggml.seperator_token_id" /* GGUF's spelling */
+
 /* Sets the tokenizer.* keys from a Hugging Face folder, padding the vocabulary with unused tokens
  * up to `min_size`. */
 bool tokenizer_import(const char *folder, size_t min_size, struct metadata *meta,
