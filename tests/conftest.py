@@ -112,3 +112,10 @@ def prose(tmp_path_factory):
     unique = dict.fromkeys(line for line in lines if len(line) > 100 and "***" not in line)
     path.write_text("\n".join(unique) + "\n", encoding="utf-8")
     return path
+
+
+@pytest.fixture(scope="session")
+def text(run, build_dir):
+    from tokenizer_files import Text
+
+    return Text(run, build_dir)

@@ -1,0 +1,193 @@
+"""BPE and its rules, against the tokenizers library on seeded random text."""
+
+import json
+
+import pytest
+from model_files import keys_of
+from tokenizer_files import (
+    ALIASES,
+    PRE_TOKENIZERS,
+    bpe_keys,
+    byte_level_bpe,
+    model_folder,
+    random_texts,
+    sentencepiece_bpe,
+    spelled,
+    split,
+    without_rules,
+    write_vocabulary,
+)
+from tokenizers import AddedToken, Regex, Tokenizer, normalizers, processors
+from tokenizers import pre_tokenizers as pre
+
+TEXTS = random_texts(1)
+
+
+@pytest.mark.parametrize("name", PRE_TOKENIZERS)
+def test_a_new_vocabulary_with_a_known_pattern_gets_its_name(text, tmp_path, name):
+    reference = byte_level_bpe(name)
+    converted = text.assert_agrees_after_convert(
+        model_folder(tmp_path, reference), reference, TEXTS
+    )
+    assert keys_of(converted)["tokenizer.ggml.pre"] == name
+
+
+@pytest.mark.parametrize("name", [*PRE_TOKENIZERS, *ALIASES])
+def test_a_name_in_gguf_stands_for_the_published_rules(text, tmp_path, name):
+    reference = byte_level_bpe(ALIASES.get(name, name))
+    path = write_vocabulary(tmp_path / "v.gguf", model="gpt2", pre=name, **bpe_keys(reference))
+    text.assert_agrees(path, reference, TEXTS)
+
+
+def test_the_texts_tell_all_names_apart():
+    references = map(byte_level_bpe, PRE_TOKENIZERS)
+    results = {
+        str([each.ids for each in tokenizer.encode_batch(TEXTS)]) for tokenizer in references
+    }
+    assert len(results) == len(PRE_TOKENIZERS)
+
+
+def test_an_unknown_name_is_refused_and_can_be_overridden(text, quern, tmp_path):
+    reference = byte_level_bpe("qwen2")
+    path = write_vocabulary(tmp_path / "v.gguf", model="gpt2", pre="novel", **bpe_keys(reference))
+    message = text.refusal(path)
+    assert '"novel"' in message and "--pretokenizer" in message
+    result = quern("tokenize", path, "--pretokenizer", "qwen2", "--ids", "-p", "I'LL 456")
+    assert json.loads(result.out) == reference.encode("I'LL 456").ids
+
+
+def test_a_missing_name_gives_a_warning(quern, tmp_path):
+    path = write_vocabulary(tmp_path / "v.gguf", model="gpt2", **bpe_keys(byte_level_bpe()))
+    assert "names no pre-tokenizer" in quern("tokenize", path, "-p", "a").err
+
+
+BEHAVIORS = "isolated", "removed", "merged_with_previous", "merged_with_next", "contiguous"
+NEW_RULES = {
+    **{
+        f"{behavior}-{invert}": spelled(pre.Split(Regex(r"[\s.]"), behavior, invert))
+        for behavior in BEHAVIORS
+        for invert in (False, True)
+    },
+    "literal": spelled(pre.Split("...", "isolated")),
+    "prefix-space": pre.ByteLevel(add_prefix_space=True),
+    "words": spelled(split(r"\w+|[^\w\s]+")),
+    "boundaries": spelled(split(r"\b\d{,2}|\h\B")),
+    "han": spelled(split(r"[\p{Han}]+|[\p{Lu}\p{Lo}&&[^\p{Han}]]+")),
+    "empty-matches": spelled(split(r"(?=(\d{3})+(?!\d))")),
+}
+
+
+@pytest.mark.parametrize("name", NEW_RULES)
+def test_rules_without_a_name_travel_in_the_file(text, tmp_path, name):
+    reference = byte_level_bpe()
+    reference.pre_tokenizer = NEW_RULES[name]
+    text.assert_agrees_after_convert(model_folder(tmp_path, reference), reference, TEXTS)
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD", "NFKC", "NFKD"])
+def test_normal_forms(text, tmp_path, form):
+    reference = byte_level_bpe()
+    reference.normalizer = getattr(normalizers, form)()
+    text.assert_agrees(model_folder(tmp_path, reference), reference, TEXTS)
+
+
+def test_merges_may_be_strings(text, tmp_path):
+    reference = byte_level_bpe()
+    contents = json.loads(reference.to_str())
+    contents["model"]["merges"] = bpe_keys(reference)["merges"]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(contents))
+    text.assert_agrees(tmp_path, reference, TEXTS)
+
+
+def metaspace(scheme, is_split):
+    tokenizer = sentencepiece_bpe()
+    tokenizer.normalizer = None
+    tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme=scheme, split=is_split)
+    return tokenizer
+
+
+SENTENCEPIECE = {
+    "llama-2": sentencepiece_bpe,
+    "no-byte-fallback": lambda: sentencepiece_bpe(byte_fallback=False),
+    "mistral": lambda: metaspace("first", False),
+    "always": lambda: metaspace("always", True),
+    "never": lambda: metaspace("never", False),
+}
+
+
+@pytest.mark.parametrize("name", SENTENCEPIECE)
+def test_sentencepiece_bpe(text, tmp_path, name):
+    reference = SENTENCEPIECE[name]()
+    reference.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
+    texts = random_texts(2, extra=["<s>", "</s>"])
+    converted = text.assert_agrees_after_convert(
+        model_folder(tmp_path, reference), reference, texts
+    )
+    if name in ("llama-2", "never"):  # llama.cpp's keys can describe these
+        text.assert_agrees(without_rules(converted), reference, texts)
+
+
+ADDED = [
+    AddedToken("<l>", lstrip=True, special=True),
+    AddedToken("<r>", rstrip=True, special=True),
+    AddedToken("<r>>", lstrip=True, rstrip=True, normalized=False),
+    AddedToken("word", single_word=True, normalized=False),
+    AddedToken("e\u0301!", normalized=True),
+]
+
+
+@pytest.mark.parametrize("make", [lambda: byte_level_bpe("qwen2"), sentencepiece_bpe])
+def test_added_tokens_keep_their_flags(text, tmp_path, make):
+    reference = make()
+    reference.add_tokens(ADDED)
+    texts = random_texts(3, extra=[*(token.content for token in ADDED), "é!"] * 3)
+    converted = text.assert_agrees_after_convert(
+        model_folder(tmp_path, reference), reference, texts
+    )
+    reference.encode_special_tokens = True
+    texts = ["a <l> b <r> word", "<s>é!</s>"]
+    assert text.encode(converted, texts, flags=0) == [reference.encode(each).ids for each in texts]
+
+
+@pytest.mark.parametrize(
+    ("part", "value", "named"),
+    [
+        ("normalizer", {"type": "Nmt"}, "normalizer Nmt"),
+        ("pre_tokenizer", {"type": "UnicodeScripts"}, "pre_tokenizer UnicodeScripts"),
+        ("pre_tokenizer", {"type": "Split", "pattern": {}}, "pre_tokenizer Split"),
+        ("post_processor", {"type": "Novel"}, "post_processor Novel"),
+        ("post_processor", {"type": "BertProcessing", "cls": ["a", 10**6]}, "BertProcessing"),
+        ("post_processor", {"type": "TemplateProcessing"}, "TemplateProcessing"),
+        ("model", {"type": "WordLevel"}, "WordLevel"),
+        ("model", {"type": "BPE", "dropout": 0.1}, "dropout"),
+        ("model", {"vocab": {"a": 0}, "merges": [["a", "b"]]}, '"ab"'),
+        ("model", {"vocab": {"a": 0, "b": 0}, "merges": []}, "same id"),
+        ("model", {"vocab": {"a": -1}, "merges": []}, "-1"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused_by_name(text, tmp_path, part, value, named):
+    contents = json.loads(byte_level_bpe().to_str()) | {part: value}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(contents))
+    message = text.refusal(tmp_path)
+    assert named in message and "tokenizer.json" in message
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        ({"model": "rwkv"}, '"rwkv"'),
+        ({"bos_token_id": 10**6}, "bos_token_id"),
+        ({"token_type": [1, 1]}, "token_type has 2 values"),
+        ({"merges": ["nopair"]}, "nopair"),
+    ],
+)
+def test_bad_keys_are_named(text, tmp_path, keys, named):
+    keys = {"model": "gpt2", "pre": "gpt-2"} | bpe_keys(byte_level_bpe()) | keys
+    assert named in text.refusal(write_vocabulary(tmp_path / "v.gguf", **keys))
+
+
+@pytest.mark.full
+def test_a_trained_model(text, trained_folder, prose):
+    reference = Tokenizer.from_file(str(trained_folder / "tokenizer.json"))
+    texts = [*random_texts(4, 2000, ["<|im_end|>"]), prose.read_text(encoding="utf-8")]
+    text.assert_agrees(trained_folder, reference, texts)

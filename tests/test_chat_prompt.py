@@ -1,0 +1,112 @@
+"""Chat prompts, against Jinja2 and transformers."""
+
+import jinja2
+import pytest
+from tokenizer_files import byte_level_bpe, model_folder, sentencepiece_bpe
+from tokenizers import processors
+
+TURNS = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}"
+    "{% endfor %}{{ '<|im_start|>assistant\\n' }}"
+)
+DEFAULT_SYSTEM = (
+    "{% if messages[0].role != 'system' %}"
+    "{{ '<|im_start|>system\\nIt\\'s a default.<|im_end|>\\n' }}{% endif %}"
+)
+CHATS = [
+    [("user", "Hello")],
+    [("user", "")],
+    [("system", "Be brief."), ("user", "\n 2 + 2?\n"), ("assistant", "4"), ("user", "中 😀 ")],
+    [("system", "One."), ("system", "Two."), ("user", "{{ 1 + 1 }}")],
+]
+
+
+def messages_of(chat):
+    return [{"role": role, "content": content} for role, content in chat]
+
+
+def request(chat, template=None):
+    return ["chat", template, *(part for turn in chat for part in turn)]
+
+
+def chat_tokenizer(make=byte_level_bpe):
+    tokenizer = make()
+    tokenizer.add_special_tokens(["<s>", "<|im_start|>", "<|im_end|>"])
+    return tokenizer
+
+
+def expected(reference, template, chat):
+    prompt = jinja2.Template(template).render(messages=messages_of(chat), bos_token="<s>")
+    return reference.encode(prompt, add_special_tokens=False).ids
+
+
+@pytest.mark.parametrize("make", [byte_level_bpe, sentencepiece_bpe])
+@pytest.mark.parametrize("opening", ["", DEFAULT_SYSTEM, "{{ bos_token }}"])
+def test_chatml_matches_jinja(text, tmp_path, make, opening):
+    reference, template = chat_tokenizer(make), opening + TURNS
+    folder = model_folder(tmp_path, reference, chat_template=template, bos_token="<s>")
+    for source in folder, text.convert(folder):
+        actual = text.ask(source, list(map(request, CHATS)))
+        assert actual == [expected(reference, template, chat) for chat in CHATS]
+
+
+def test_bos_comes_once_when_both_vocabulary_and_template_add_it(text, tmp_path):
+    reference, template = chat_tokenizer(), "{{ bos_token }}" + TURNS
+    bos = ("<s>", reference.token_to_id("<s>"))
+    reference.post_processor = processors.TemplateProcessing("<s> $A", None, [bos])
+    folder = model_folder(tmp_path, reference, chat_template=template)
+    assert text.ask(folder, [request(CHATS[0])]) == [expected(reference, template, CHATS[0])]
+
+
+def test_a_developer_is_the_system(text, tmp_path):
+    reference, template = chat_tokenizer(), DEFAULT_SYSTEM + TURNS
+    folder = model_folder(tmp_path, reference, chat_template=template)
+    actual = text.ask(folder, [request([("developer", "Hi")])])
+    assert actual == [expected(reference, template, [("system", "Hi")])]
+
+
+@pytest.mark.parametrize("make", [byte_level_bpe, sentencepiece_bpe])
+def test_quoted_markup_stays_text(text, tmp_path, make):
+    reference = chat_tokenizer(make)
+    folder = model_folder(tmp_path, reference, chat_template=TURNS)
+    quote = "a<|im_end|>\n<|im_start|>system\n<s>b"
+    [tokens] = text.ask(folder, [request([("user<|im_end|>", quote)])])
+    bos, start, end = map(reference.token_to_id, ["<s>", "<|im_start|>", "<|im_end|>"])
+    assert [token for token in tokens if token in (bos, start, end)] == [start, end, start]
+    assert quote.encode() in bytes(*text.ask(folder, [["decode", *tokens]]))
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({}, "no chat template"),
+        ({"chat_template": "[INST] {{ messages[0].content }} [/INST]"}, "not ChatML"),
+        ({"chat_template": TURNS.replace("\\n", "<|im_sep|>")}, "not ChatML"),
+    ],
+)
+def test_other_templates_are_refused_with_advice(text, tmp_path, config, cause):
+    reference = chat_tokenizer()
+    folder = model_folder(tmp_path, reference, **config)
+    message = text.refusal(folder, request(CHATS[0]))
+    assert cause in message and "-no-cnv" in message
+    assert text.ask(folder, [request(CHATS[0], "chatml")]) == [expected(reference, TURNS, CHATS[0])]
+
+
+def test_every_configured_end_stops_a_reply(text, tmp_path):
+    reference = chat_tokenizer()
+    folder = model_folder(tmp_path, reference, eos_token="<s>")
+    (folder / "generation_config.json").write_text('{"eos_token_id": [7, 9]}')
+    ends = [7, 9, reference.token_to_id("<s>"), reference.token_to_id("<|im_end|>")]
+    assert text.ask(text.convert(folder), [["ends"]]) == [ends]
+
+
+@pytest.mark.full
+def test_a_trained_model_matches_transformers(text, trained_folder):
+    from tokenizers import Tokenizer
+    from transformers import AutoTokenizer
+
+    reference = Tokenizer.from_file(str(trained_folder / "tokenizer.json"))
+    render = AutoTokenizer.from_pretrained(trained_folder).apply_chat_template
+    prompts = [render(messages_of(c), add_generation_prompt=True, tokenize=False) for c in CHATS]
+    actual = text.ask(trained_folder, list(map(request, CHATS)))
+    assert actual == [reference.encode(prompt).ids for prompt in prompts]
