@@ -88,6 +88,14 @@ def trained_folder():
 
 
 @pytest.fixture(scope="session")
+def trained_gguf(quern, trained_folder, tmp_path_factory):
+    """The trained model as an F16 GGUF. Tests share it: copy it to change it."""
+    path = tmp_path_factory.mktemp("trained") / "f16.gguf"
+    quern("convert", trained_folder, "--outfile", path, "--outtype", "f16")
+    return path
+
+
+@pytest.fixture(scope="session")
 def llama_cpp():
     """Gives the path of a llama.cpp program, such as "llama-quantize" or just "quantize"."""
     folder = os.environ.get("QUERN_LLAMA_CPP")

@@ -1,0 +1,150 @@
+"""Perplexity and KL divergence, against NumPy on the model's logits and against llama.cpp."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from model_files import write_folder
+
+CHUNK, CHUNKS = 33, 3
+# In the tiny models' vocabulary a capital letter is one token.
+TOKENS = np.random.default_rng(1).integers(32, 58, CHUNK * CHUNKS + 10)
+TEXT = "".join(chr(token + 33) for token in TOKENS)
+ON_TEXT = "-p", TEXT, "-c", CHUNK
+SCORED = np.concatenate([TOKENS[i * CHUNK :][CHUNK // 2 + 1 : CHUNK] for i in range(CHUNKS)])
+
+
+def final(result):
+    found = re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", result.out + result.err)
+    return float(found[1]), float(found[2])
+
+
+def figure(result, label):
+    return float(re.search(rf"{re.escape(label)} *: *([-\d.]+)", result.out + result.err)[1])
+
+
+@pytest.fixture
+def log_probabilities(run, build_dir, tiny_model, tmp_path):
+    """A row for each scored position."""
+
+    def compute(*options):
+        rows = []
+        for chunk in TOKENS[: CHUNK * CHUNKS].reshape(CHUNKS, CHUNK):
+            out, ids = tmp_path / "logits", " ".join(map(str, chunk))
+            run(build_dir / "tests/logits", tiny_model(), out, *options, stdin=ids)
+            rows.extend(np.fromfile(out, np.float32).reshape(CHUNK, -1)[CHUNK // 2 : -1])
+        logits = np.array(rows, np.float64)
+        return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+    return compute
+
+
+@pytest.fixture
+def base(quern, tiny_model, tmp_path):
+    quern("perplexity", tiny_model(), *ON_TEXT, "--kl-divergence-base", tmp_path / "base")
+    return tmp_path / "base"
+
+
+def test_the_second_half_of_each_chunk_is_scored(quern, tiny_model, log_probabilities):
+    losses = -log_probabilities()[np.arange(len(SCORED)), SCORED]
+    result = quern("perplexity", tiny_model(), *ON_TEXT)
+    assert re.fullmatch(r"(\[\d\]\d+\.\d{4},){3}\nFinal .*\.\d{4} \+/- \d+\.\d{5}\n", result.out)
+    running = [np.exp(losses[: len(losses) // CHUNKS * (i + 1)].mean()) for i in range(CHUNKS)]
+    assert list(map(float, re.findall(r"\](.*?),", result.out))) == pytest.approx(running, 1e-5)
+    error = running[-1] * losses.std(ddof=1) / len(losses) ** 0.5
+    assert final(result) == pytest.approx((running[-1], error), 1e-5)
+    two_chunks = quern("perplexity", tiny_model(), *ON_TEXT, "--chunks", 2)
+    assert final(two_chunks)[0] == pytest.approx(running[1], 1e-5)
+
+
+def test_divergence_of_a_quantized_model(quern, tiny_model, base, log_probabilities):
+    p, q = log_probabilities(), log_probabilities("quant=Q4_0")
+    divergences = (np.exp(p) * (p - q)).sum(axis=1)
+    changes = 100 * (np.exp(q) - np.exp(p))[np.arange(len(SCORED)), SCORED]
+    flags = "--quant", "Q4_0", "--kl-divergence-base", base, "--kl-divergence"
+    result = quern("perplexity", tiny_model(), *flags)
+    assert divergences.mean() > 1e-3
+    for label, value, tolerance in [
+        ("Mean    KLD", divergences.mean(), 2e-5),
+        ("Maximum KLD", divergences.max(), 1e-4),
+        ("90.0%   KLD", np.quantile(divergences, 0.9), 1e-4),
+        ("Minimum Δp", changes.min(), 1e-3),
+        ("RMS Δp", np.sqrt((changes**2).mean()), 1e-3),
+        ("Same top p", 100 * (p.argmax(axis=1) == q.argmax(axis=1)).mean(), 1e-3),
+        ("Mean ln(PPL(Q)/PPL(base))", (p - q)[np.arange(len(SCORED)), SCORED].mean(), 1e-4),
+    ]:
+        assert figure(result, label) == pytest.approx(value, abs=tolerance), label
+
+
+@pytest.mark.threads
+def test_the_base_file_has_the_same_bits_under_every_setting(quern, tiny_model, base, tmp_path):
+    flags = "-t", 3, "-ub", 5, "--isa", "scalar", "--save-all-logits", tmp_path / "again"
+    quern("perplexity", tiny_model(), *ON_TEXT, *flags)
+    assert (tmp_path / "again").read_bytes() == base.read_bytes()
+
+
+def test_too_little_text_is_refused(quern, tiny_model):
+    result = quern("perplexity", tiny_model(), "-p", TEXT, status=1)
+    assert "the text has 109 tokens, and a context of 512 needs 1024" in result.err
+    assert "no token" in quern("perplexity", tiny_model(), "-p", TEXT, "-c", 2, status=1).err
+
+
+def test_a_wrong_base_file_is_refused(quern, tiny_model, base, tmp_path):
+    good = base.read_bytes()
+    for contents, model, cause in [
+        (b"", tiny_model(), "not a KL base file"),
+        (good[:12], tiny_model(), "cut short"),
+        (good[:-1], tiny_model(), "cut short"),
+        (good[:20] + b"\xff" * 4 + good[24:], tiny_model(), "outside the vocabulary"),
+        (good[:-5000] + bytes(5000), tiny_model(), "holds no probabilities"),
+        (good, write_folder(tmp_path / "other"), "a vocabulary of 512 tokens"),
+    ]:
+        base.write_bytes(contents)
+        flags = "--kl-divergence-base", base, "--kl-divergence"
+        assert cause in quern("perplexity", model, *flags, status=1).err
+
+
+def test_a_base_file_replaces_nothing_else(quern, tiny_model, tmp_path):
+    model = shutil.copy(tiny_model(), tmp_path)
+    other_model = shutil.copy(tiny_model(), tmp_path / "other.gguf")
+    (tmp_path / "text").write_text(TEXT)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for target in model, other_model, tmp_path / "text":
+        flags = "-f", tmp_path / "text", "-c", CHUNK, "--kl-divergence-base", target
+        assert "will not be" in quern("perplexity", model, *flags, status=1).err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.fixture
+def on_prose(prose):
+    return "-f", prose, "-c", 256, "-b", 256, "--chunks", 3, "--no-warmup"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_quantized_files_agree(quern, run, llama_cpp, trained_gguf, on_prose, tmp_path, mix):
+    flags = "-m", tmp_path / "model.gguf", *on_prose
+    run(llama_cpp("quantize"), trained_gguf, tmp_path / "model.gguf", mix)
+    theirs = final(run(llama_cpp("perplexity"), *flags))
+    assert final(quern("perplexity", *flags))[0] == pytest.approx(theirs[0], rel=0.01)
+
+
+@pytest.mark.full
+def test_f16_agrees_and_base_files_cross(quern, run, llama_cpp, trained_gguf, on_prose, tmp_path):
+    def llama(*flags):
+        return run(llama_cpp("perplexity"), "-m", trained_gguf, *on_prose, *flags)
+
+    ours, theirs = (("--kl-divergence-base", tmp_path / name) for name in ("ours", "theirs"))
+    expected = final(llama(*theirs))
+    assert final(quern("perplexity", trained_gguf, *on_prose, *ours)) == pytest.approx(
+        expected, rel=0.003
+    )
+    assert ours[1].stat().st_size == theirs[1].stat().st_size
+    for result in (
+        llama(*ours, "--kl-divergence"),
+        quern("perplexity", trained_gguf, *theirs, "--kl-divergence"),
+    ):
+        assert abs(figure(result, "Mean    KLD")) < 1e-4
+        assert figure(result, "Mean PPL(Q)") == pytest.approx(expected[0], rel=0.003)
+        assert figure(result, "Same top p") > 98

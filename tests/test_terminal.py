@@ -1,0 +1,125 @@
+"""The program on a terminal: line editing, Ctrl-C and progress bars."""
+
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+import termios
+
+import pytest
+
+ONLY_A = "-l", "64+100"
+LEFT, UP, CTRL_C, CTRL_D = "\033[D", "\033[A", "\x03", "\x04"
+
+
+class Terminal:
+    def __init__(self, command):
+        self.keyboard, self.device = pty.openpty()
+        self.unread = b""
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", "env", "--default-signal=INT", *map(str, command)],
+            stdin=self.device,
+            stdout=self.device,
+            stderr=self.device,
+            env=os.environ | {"TERM": "xterm", "LC_ALL": "C", "NO_COLOR": "1"},
+        )
+
+    def expect(self, pattern):
+        """Returns what was shown, up to the end of the first match."""
+        while not (found := re.search(pattern.encode(), self.unread)):
+            assert select.select([self.keyboard], [], [], 60)[0], self.unread[-2000:]
+            self.unread += os.read(self.keyboard, 65536)
+        shown, self.unread = self.unread[: found.end()], self.unread[found.end() :]
+        return shown.decode(errors="replace")
+
+    def is_editing(self):
+        return not termios.tcgetattr(self.device)[3] & termios.ICANON
+
+    def type(self, keys):
+        os.write(self.keyboard, keys.encode())
+
+    def answer(self, keys):
+        """Types at the next >, once the line editor has taken the terminal."""
+        self.expect(r"\n(\x1b\S*)?> ")
+        for _ in range(6000):
+            if self.is_editing():
+                break
+            select.select([], [], [], 0.01)
+        self.type(keys)
+
+    def status(self):
+        return self.process.wait(60)
+
+
+@pytest.fixture
+def start(build_dir, tiny_model):
+    terminals = []
+
+    def start_command(command, *flags):
+        terminals.append(Terminal([build_dir / "quern", command, tiny_model(), *flags]))
+        return terminals[-1]
+
+    yield start_command
+    for terminal in terminals:
+        terminal.process.kill()
+        terminal.process.wait()
+        os.close(terminal.keyboard)
+        os.close(terminal.device)
+
+
+def test_editing_and_history_in_any_locale(start, quern, tiny_model):
+    def ids(text):
+        return re.findall(r"(\d+) -> ", text)
+
+    flags = *ONLY_A, "-n", 2, "--verbose-prompt"
+    terminal = start("run", *flags)
+    terminal.answer(f"é日{LEFT}X\r")
+    shown = terminal.expect("seed")
+    terminal.answer(f"{UP}!\r")
+    shown += terminal.expect("seed")
+    terminal.answer(CTRL_D)
+    assert terminal.status() == 0
+    assert ids(shown) == ids(quern("run", tiny_model(), *flags, stdin="éX日\néX日!\n").err) != []
+
+
+def test_ctrl_c_stops_a_reply_and_then_the_chat(start):
+    terminal = start("run", *ONLY_A)
+    for _ in range(2):
+        terminal.answer("Hi\r")
+        terminal.expect("aaa")
+        terminal.type(CTRL_C)
+        assert "is full" not in terminal.expect("seed")
+    terminal.answer(CTRL_C)
+    assert terminal.status() == -signal.SIGINT
+    assert not terminal.is_editing()
+
+
+def test_ctrl_c_ends_a_completion_and_keeps_its_state(start, tmp_path):
+    cache = "--prompt-cache", tmp_path / "state", "--prompt-cache-all"
+    terminal = start("run", "-no-cnv", "-p", "X", *ONLY_A, *cache)
+    terminal.expect("aaaaa")
+    terminal.type(CTRL_C)
+    terminal.expect("seed")
+    assert terminal.status() == -signal.SIGINT
+    start("run", "-no-cnv", "-p", "XaaaaZ", "-n", 0, *cache).expect("5 tokens reused")
+
+
+def test_a_full_chat_can_be_cleared(start):
+    terminal = start("run", *ONLY_A, "-c", 30)
+    terminal.answer("Hi\r")
+    terminal.expect("is full")
+    terminal.answer("More\r")
+    terminal.expect("exceeds the available context size")
+    terminal.answer("/clear\r")
+    terminal.answer("Hi\r")
+    terminal.expect("aaa")
+    terminal.answer("/exit\r")
+    assert terminal.status() == 0
+
+
+@pytest.mark.parametrize("line", ["bench -p 8 -n 0 -r 1000000", "perplexity -c 32 -f {}"])
+def test_long_work_shows_a_bar(start, prose, line):
+    terminal = start(*line.format(prose).split(), "--isa", "scalar")
+    terminal.expect(r"\r\w+ \[[# ]{24}\] \d+%, \d+:\d\d left")
