@@ -91,6 +91,7 @@ struct kernels {
     void (*scale)(const float *values, size_t count, float factor, float *out);
     /* out = out * out_factor + values * factor */
     void (*blend)(const float *values, size_t count, float factor, float out_factor, float *out);
+    /* Saturates, but an infinity becomes NaN, by x * 0 + x, so that damage reaches the logits. */
     void (*to_f16)(const float *values, size_t count, uint8_t *halves);
     /* Ignores NaN. */
     float (*maximum)(const float *values, size_t count);

@@ -87,7 +87,7 @@ static void blend(const float *values, size_t count, float factor, float out_fac
 
 void scalar_to_f16(const float *values, size_t count, uint8_t *halves) {
     for (size_t i = 0; i < count; i++)
-        store_le16(halves + 2 * i, float_to_f16(values[i]));
+        store_le16(halves + 2 * i, float_to_f16(fmaf(values[i], 0, values[i])));
 }
 
 static float maximum(const float *values, size_t count) {

@@ -148,9 +148,11 @@ static void blend(const float *values, size_t count, float factor, float out_fac
 
 static void to_f16(const float *values, size_t count, uint8_t *halves) {
     size_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        store_f16(halves + 2 * i,
-                  smaller(splat(65504), larger(splat(-65504), load_floats(values + i))));
+    for (; i + LANES <= count; i += LANES) {
+        vfloat value = load_floats(values + i);
+        value = fused(value, splat(0), value);
+        store_f16(halves + 2 * i, smaller(splat(65504), larger(splat(-65504), value)));
+    }
     if (i < count)
         scalar_to_f16(values + i, count - i, halves + 2 * i);
 }
