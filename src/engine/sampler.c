@@ -7,6 +7,9 @@
 #include <math.h>
 #include <string.h>
 
+/* Biases and penalties stop here, which keeps logits finite unless they are banned. */
+#define LARGEST_SHIFT 1e20f
+
 struct candidate {
     float logit;
     quern_token token;
@@ -54,9 +57,8 @@ static bool set_biases(quern_sampler *sampler, const quern_model *model, quern_e
     sampler->biases = mem_alloc(sampler->vocabulary, sizeof *sampler->biases, error);
     if (!sampler->biases)
         return false;
-    /* The cap keeps sums of logits and biases finite. */
     for (size_t i = 0; i < options->bias_count; i++)
-        sampler->biases[options->biases[i].token] += fminf(options->biases[i].bias, 1e20f);
+        sampler->biases[options->biases[i].token] += fminf(options->biases[i].bias, LARGEST_SHIFT);
     bool any_left = false;
     for (size_t token = 0; token < sampler->vocabulary; token++) {
         if (options->ignore_eos && quern_token_ends_reply(model->tokenizer, (quern_token)token))
@@ -108,9 +110,11 @@ static void penalize(quern_sampler *sampler, const quern_token *history, size_t 
         if ((size_t)history[i] >= sampler->vocabulary || !sampler->repeats[history[i]])
             continue;
         float *logit = &sampler->logits[history[i]];
-        *logit = *logit > 0 ? *logit / repeat : *logit * repeat;
-        *logit -= (float)sampler->repeats[history[i]] * options->frequency_penalty +
-                  options->presence_penalty;
+        float penalized = (*logit > 0 ? *logit / repeat : *logit * repeat) -
+                          ((float)sampler->repeats[history[i]] * options->frequency_penalty +
+                           options->presence_penalty);
+        if (isfinite(*logit))
+            *logit = fminf(fmaxf(penalized, -LARGEST_SHIFT), LARGEST_SHIFT);
         sampler->repeats[history[i]] = 0;
     }
 }
