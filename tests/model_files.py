@@ -1,6 +1,7 @@
 """Small model files for the tests of formats, and views of GGUF files through the gguf package."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,28 @@ def finish(writer: gguf.GGUFWriter) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def rewrite(
+    source: Path,
+    path: Path,
+    change: Callable[[Arrays], Arrays] = dict,
+    alignment: int | None = None,
+    kinds: dict[str, gguf.GGMLQuantizationType] | None = None,
+    **options: Any,
+) -> Path:
+    """Copies a model through the gguf package, with `change` applied to its tensors."""
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    for name, field in reader.fields.items():
+        if not name.startswith("GGUF.") and name != "general.architecture":
+            writer.add_key_value(name, field.contents(), *field.types)
+    if alignment:
+        writer.add_custom_alignment(alignment)
+    for name, values in change({t.name: np.array(t.data) for t in reader.tensors}).items():
+        writer.add_tensor(name, values, raw_dtype=(kinds or {}).get(name))
+    finish(writer)
+    return path
 
 
 def keys_of(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import struct
 import gguf
 import numpy as np
 import pytest
-from model_files import finish, write_folder
+from model_files import rewrite, write_folder
 
 GENERATE = "-p", "one two", "-n", 4, "--temp", 0, "-no-cnv", "--ignore-eos", "-t", 1
 
@@ -167,21 +167,6 @@ def test_version_2_in_a_file_with_no_extension(quern, tiny_model, tmp_path, expe
     path = tmp_path / "sha256-0123"
     path.write_bytes(b"GGUF" + struct.pack("<I", 2) + tiny_model().read_bytes()[8:])
     assert quern("run", path, *GENERATE).raw == expected_text
-
-
-def rewrite(source, path, change=dict, alignment=None, **options):
-    """Copies a model through the gguf package, with `change` applied to its tensors."""
-    reader = gguf.GGUFReader(source)
-    writer = gguf.GGUFWriter(path, "llama", **options)
-    for name, field in reader.fields.items():
-        if not name.startswith("GGUF.") and name != "general.architecture":
-            writer.add_key_value(name, field.contents(), *field.types)
-    if alignment:
-        writer.add_custom_alignment(alignment)
-    for name, values in change({t.name: np.array(t.data) for t in reader.tensors}).items():
-        writer.add_tensor(name, values)
-    finish(writer)
-    return path
 
 
 EXTRAS = {name: np.ones((4, 8), np.float32) for name in ("v.blk.0.ln.weight", "blk.3.nextn.weight")}

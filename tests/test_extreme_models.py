@@ -1,0 +1,121 @@
+"""Models whose numbers overflow narrow types, and models of every block type."""
+
+import gguf
+import numpy as np
+import pytest
+from model_files import rewrite
+
+TOKENS = np.random.default_rng(1).integers(512, size=12).tolist()
+
+
+@pytest.fixture
+def logits(run, build_dir, tmp_path):
+    def compute(model, *options, status=0):
+        out, ids = tmp_path / "logits.f32", " ".join(map(str, TOKENS))
+        result = run(build_dir / "tests/logits", model, out, *options, stdin=ids, status=status)
+        return result.err if status else np.fromfile(out, np.float32).reshape(len(TOKENS), -1)
+
+    return compute
+
+
+@pytest.fixture
+def edited(tiny_model, tmp_path):
+    """An F32 model, in which `edit` has changed the tensors in place."""
+
+    def write(edit):
+        def change(tensors):
+            wide = {name: values.astype(np.float32) for name, values in tensors.items()}
+            edit(wide)
+            return wide
+
+        return rewrite(tiny_model(), tmp_path / "edited.gguf", change)
+
+    return write
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+QUANTS = ["F16", "Q8_0", "Q4_1", "Q4_K_M"]
+
+
+@pytest.mark.parametrize("quant", QUANTS)
+def test_huge_activations_lose_nothing(logits, edited, quant):
+    """A power of two is exact, so the last norm's must pass through to the logits."""
+
+    def scaled(factor):
+        def grow(tensors):
+            tensors["output_norm.weight"] *= factor
+
+        return logits(edited(grow), f"quant={quant}") / factor
+
+    np.testing.assert_array_equal(scaled(2.0**24), scaled(1))
+
+
+@pytest.mark.parametrize("quant", QUANTS)
+def test_activations_of_3000_and_one_of_ten_million(logits, edited, quant):
+    def spike(tensors):
+        tensors["blk.1.ffn_norm.weight"][:] = 3000
+        tensors["blk.1.ffn_norm.weight"][5] = 1e7
+
+    def rounding_error(model):
+        return relative_error(logits(model, f"quant={quant}"), logits(model))
+
+    assert rounding_error(edited(spike)) <= 2 * rounding_error(edited(lambda tensors: None))
+
+
+@pytest.mark.parametrize("matrix", ["attn_k", "attn_v"])
+def test_keys_and_values_past_the_f16_range_saturate(logits, edited, matrix):
+    def grow(tensors):
+        tensors[f"blk.1.{matrix}.weight"] *= 1e6
+
+    model = edited(grow)
+    saturated = logits(model)
+    assert np.isfinite(saturated).all()
+    assert relative_error(saturated, logits(model, "cache=f32")) > 0.01
+    np.testing.assert_array_equal(logits(model, "isa=scalar"), saturated)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["output", "blk.0.attn_norm"]
+    + [f"blk.1.{part}" for part in ("attn_q", "attn_k", "attn_v", "attn_output")]
+    + [f"blk.2.{part}" for part in ("ffn_gate", "ffn_up", "ffn_down")],
+)
+def test_one_weight_that_is_not_finite_is_an_error(logits, edited, name):
+    for value, cache in (np.inf, "f16"), (-np.inf, "f32"), (np.nan, "f16"):
+        model = edited(lambda tensors, value=value: tensors[f"{name}.weight"].put(7, value))
+        assert "damaged" in logits(model, f"cache={cache}", status=1)
+
+
+BLOCK_TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS IQ3_S IQ3_XXS IQ2_S"
+BLOCK_TYPES += " IQ2_XS IQ2_XXS IQ1_S IQ1_M MXFP4 BF16"
+
+
+def random_blocks(kind, shape, random):
+    """Blocks of random bytes, of those that decode to a weight's usual size."""
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    stock = random.integers(256, size=(4000, size), dtype=np.uint8)
+    with np.errstate(all="ignore"):
+        largest = np.abs(gguf.dequantize(stock, kind)).max(axis=1)
+    stock = stock[(largest > 0.01) & (largest < 0.15)]
+    return random.choice(stock, (shape[0], shape[1] // values)).reshape(shape[0], -1)
+
+
+def test_every_type_runs_alike_in_both_byte_orders(quern, logits, tiny_model, tmp_path):
+    random = np.random.default_rng(1)
+    matrices = [t for t in gguf.GGUFReader(tiny_model()).tensors if t.data.ndim == 2][1:-1]
+    kinds, blocks = {}, {}
+    for tensor, name in zip(matrices, BLOCK_TYPES.split(), strict=True):
+        kinds[tensor.name] = gguf.GGMLQuantizationType[name]
+        blocks[tensor.name] = random_blocks(kinds[tensor.name], tensor.data.shape, random)
+    little = rewrite(tiny_model(), tmp_path / "little.gguf", lambda t: t | blocks, kinds=kinds)
+    quern("convert", little, "--outfile", tmp_path / "big.gguf", "--bigendian")
+    ours = logits(little)
+    np.testing.assert_array_equal(logits(tmp_path / "big.gguf"), ours)
+
+    # What remains against the gguf package's decoding is the rounding of activations to 8 bits.
+    decoded = {name: gguf.dequantize(blocks[name], kinds[name]) for name in blocks}
+    reference = logits(rewrite(tiny_model(), tmp_path / "f32.gguf", lambda t: t | decoded))
+    assert relative_error(ours, reference) < 0.03
