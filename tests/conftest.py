@@ -127,3 +127,19 @@ def text(run, build_dir):
     from tokenizer_files import Text
 
     return Text(run, build_dir)
+
+
+@pytest.fixture
+def divergence_from_llama_cpp(run, quern, llama_cpp, prose, tmp_path):
+    """The mean KL divergence of Quern on one model from llama.cpp on another.
+
+    It passes through a file, since llama.cpp can exit before its log's last lines are printed.
+    """
+
+    def measure(theirs, ours):
+        base = "--kl-divergence-base", tmp_path / "base.kld", "-c", 256, "--chunks", 1, "-t", 1
+        run(llama_cpp("perplexity"), "-m", theirs, "-f", prose, *base)
+        report = quern("perplexity", "-m", ours, *base, "--kl-divergence").out
+        return abs(float(report.split("Mean    KLD:")[1].split()[0]))
+
+    return measure

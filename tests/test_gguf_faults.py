@@ -187,6 +187,19 @@ def test_a_valid_variant_gives_the_same_text(quern, tiny_model, tmp_path, expect
     assert quern("run", tmp_path / "again.gguf", *GENERATE).raw == expected_text
 
 
+def test_every_form_of_a_model_shares_its_saved_state(quern, tmp_path):
+    folder, cache = write_folder(tmp_path / "folder"), ("--prompt-cache", tmp_path / "state")
+    expected = quern("run", folder, *GENERATE, *cache).raw
+    state = cache[1].read_bytes()
+    flags = "--bigendian", "--split-max-tensors", 11, "--model-name", "another name"
+    quern("convert", folder, "--outfile", tmp_path / "m", *flags)
+    assert quern("run", tmp_path / "m-00002-of-00002.gguf", *GENERATE, *cache).raw == expected
+    assert cache[1].read_bytes() == state
+    assert (
+        "another model" in quern("run", folder, "--quant", "Q8_0", *GENERATE, *cache, status=1).err
+    )
+
+
 def test_without_an_output_tensor_the_embedding_serves(quern, tiny_model, tmp_path):
     def generate(change):
         return quern("run", rewrite(tiny_model(), tmp_path / "m.gguf", change), *GENERATE).raw

@@ -276,16 +276,7 @@ def test_shards_pass_to_and_from_llama_cpp(quern, run, llama_cpp, model, tmp_pat
 
 
 @pytest.mark.full
-def test_llama_cpp_runs_a_converted_model(quern, run, llama_cpp, trained_folder, prose, tmp_path):
-    def perplexity(result):
-        return float((result.out + result.err).split("PPL = ")[1].split()[0])
-
+def test_llama_cpp_runs_our_shards(quern, divergence_from_llama_cpp, trained_folder, tmp_path):
     flags = "--outfile", tmp_path / "m.gguf", "--outtype", "f16", "--split-max-size", "150M"
     quern("convert", trained_folder, *flags)
-    first = tmp_path / "m-00001-of-00002.gguf"
-    text = "-f", prose, "-c", 256, "--chunks", 2
-    theirs = perplexity(run(llama_cpp("perplexity"), "-m", first, *text))
-    assert theirs < 60
-    assert perplexity(quern("perplexity", "-m", trained_folder, *text)) == pytest.approx(
-        theirs, rel=0.003
-    )
+    assert divergence_from_llama_cpp(tmp_path / "m-00001-of-00002.gguf", trained_folder) < 1e-4

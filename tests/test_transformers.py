@@ -159,3 +159,11 @@ def test_pytorch_files(check, tmp_path, case, dtype, shards, protocol):
     widened = random_model(*CASES[case])
     widened.load_state_dict(weights)
     check(widened)
+
+
+@pytest.mark.parametrize("case", ["llama biases", "qwen2", "qwen3", "linear", "llama3", "yarn"])
+def test_llama_cpp_reads_a_conversion_alike(divergence_from_llama_cpp, quern, tmp_path, case):
+    random_model(*CASES[case]).save_pretrained(tmp_path)
+    write_tokenizer(tmp_path)
+    quern("convert", tmp_path, "--outfile", tmp_path / "model.gguf")
+    assert divergence_from_llama_cpp(tmp_path / "model.gguf", tmp_path) < 1e-4
