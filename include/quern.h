@@ -60,6 +60,16 @@ typedef struct quern_model_options {
     quern_reporter reporter;
 } quern_model_options;
 
+/* How the states of a text's tokens become its embedding. */
+enum quern_pooling {
+    QUERN_POOLING_DEFAULT, /* the model's own */
+    QUERN_POOLING_NONE,    /* an embedding for each token */
+    QUERN_POOLING_MEAN,
+    QUERN_POOLING_CLS, /* the first token's */
+    QUERN_POOLING_LAST,
+    QUERN_POOLING_RANK /* a reranker's scores */
+};
+
 typedef struct quern_model_info {
     const char *name;
     const char *architecture;
@@ -72,6 +82,10 @@ typedef struct quern_model_info {
     int32_t vocabulary; /* logits in a row, which may be more than the tokenizer has tokens */
     int32_t context;    /* the longest sequence that the model is made for */
     int32_t threads;
+    int32_t labels;             /* the scores that a reranker gives; 0 for other models */
+    enum quern_pooling pooling; /* QUERN_POOLING_DEFAULT if the model names none */
+    bool rewinds;               /* a sequence can go back to any of its prefixes */
+    bool is_encoder;            /* it embeds or ranks, and cannot generate */
 } quern_model_info;
 
 /* `source` is a GGUF file or any of its shards, a Hugging Face folder, or owner/repo[:QUANT]. */
@@ -137,7 +151,7 @@ typedef void quern_layer_observer(void *user, int32_t layer, const float *rows, 
 typedef struct quern_context_options {
     int32_t context;        /* the most tokens in a sequence; by default the model's own */
     int32_t micro_batch;    /* tokens that pass through the layers together; by default 512 */
-    const char *key_type;   /* "f16", the default, or "f32" */
+    const char *key_type;   /* "f16", the default, "f32" or "q8_0" */
     const char *value_type; /* likewise */
     quern_layer_observer *observer;
     void *observer_user;
@@ -156,7 +170,9 @@ void quern_sequence_free(quern_sequence *sequence);
 /* The tokens evaluated so far; valid until the sequence changes. */
 const quern_token *quern_sequence_tokens(const quern_sequence *sequence, size_t *count);
 /* Keeps as much as it can of the prefix that the sequence shares with `tokens`, forgets the rest,
- * and returns the length kept. A count of 0 empties the sequence. */
+ * and returns the length kept. A count of 0 empties the sequence. So does going back at all with
+ * recurrent layers, or by more than 64 tokens once a sliding window is full: to return to a point
+ * in such a model, keep a fork made there. */
 size_t quern_sequence_keep_prefix(quern_sequence *sequence, const quern_token *tokens,
                                   size_t count);
 
@@ -172,13 +188,28 @@ typedef struct quern_input {
     size_t logit_rows; /* how many of the last tokens need logits */
 } quern_input;
 
-/* Evaluates tokens of different sequences together. If it fails, no sequence has changed.
- * Logits that are not finite are a failure. */
+/* Evaluates tokens of different sequences together. Bad inputs change nothing. After a later
+ * failure, such as logits that are not finite, each sequence goes back to its former tokens as
+ * quern_sequence_keep_prefix would. */
 bool quern_step(quern_context *context, const quern_input *inputs, size_t input_count,
                 quern_error *error);
 
 /* A row of the last step's logits, numbered through its inputs in order; NULL past the last. */
 const float *quern_logits(const quern_context *context, size_t row);
+
+/* Embeddings */
+
+typedef struct quern_text {
+    const quern_token *tokens;
+    size_t count;
+    size_t second_start; /* where the second text of a pair starts; 0 for a single text */
+} quern_text;
+
+/* Embeds or ranks texts, as many at a time as fit a micro-batch. `out` gets a row for each text, or
+ * with QUERN_POOLING_NONE for each token, not normalised. A row is as wide as the model, or with
+ * QUERN_POOLING_RANK as its labels. A text's row does not depend on the other texts. */
+bool quern_embed(quern_context *context, const quern_text *texts, size_t count,
+                 enum quern_pooling pooling, float *out, quern_error *error);
 
 /* Sampling */
 

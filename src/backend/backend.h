@@ -12,10 +12,15 @@ struct rows;   /* rows of floats: activations, or one row for a norm's weights o
 struct cache;  /* pages of keys and values */
 
 #define PAGE_POSITIONS ((size_t)64)
+#define MAX_HEAD_SIZE 1024
+
+/* Layers with a sliding window have pages of their own, which can be freed sooner. */
+enum cache_kind { CACHE_FULL, CACHE_WINDOW, CACHE_KINDS };
 
 struct cache_shape {
-    size_t layers, kv_heads, head_size;
-    const struct weight_type *key_type, *value_type; /* F16 or F32 */
+    size_t layers, heads, kv_heads, head_size;
+    size_t window; /* how many positions a token sees, itself included; 0 for all */
+    const struct weight_type *key_type, *value_type; /* F32, F16 or Q8_0 */
 };
 
 /* The size of a position in the canonical form that cache_read and cache_write use: for each
@@ -26,53 +31,153 @@ static inline size_t cache_position_bytes(const struct cache_shape *shape) {
             type_bytes(shape->value_type, shape->head_size));
 }
 
+struct delta_shape {
+    size_t key_heads, value_heads, head_size, taps;
+};
+
+/* All queries, then all keys, then all values. */
+static inline size_t delta_channels(const struct delta_shape *shape) {
+    return (2 * shape->key_heads + shape->value_heads) * shape->head_size;
+}
+
+/* One layer's state: for each value head, its matrix as [value / 16][key][value % 16], and then
+ * the convolution's earlier inputs as [tap][channel], the oldest first. */
+static inline size_t delta_state_floats(const struct delta_shape *shape) {
+    return shape->value_heads * shape->head_size * shape->head_size +
+           (shape->taps - 1) * delta_channels(shape);
+}
+
 /* Consecutive tokens of one sequence. */
 struct segment {
     size_t first_row, count;
-    size_t position;       /* of the first token */
-    const uint32_t *pages; /* position p is in pages[p / PAGE_POSITIONS] */
+    size_t position; /* of the first token */
+    /* Position p is in pages[kind][p / PAGE_POSITIONS]. */
+    const uint32_t *pages[CACHE_KINDS];
+    struct rows *state; /* a row for each delta net layer */
 };
+
+/* What picks a token's row of an embedding. */
+enum lookup { LOOKUP_TOKEN, LOOKUP_POSITION, LOOKUP_TYPE, LOOKUPS };
 
 struct batch {
     size_t count;
-    const quern_token *tokens;
+    const int32_t *ids[LOOKUPS];
     const struct segment *segments;
     size_t segment_count;
-    const uint32_t *output_rows; /* those that need logits, ascending */
+    const uint32_t *output_rows; /* those whose result is wanted, ascending */
     size_t output_count;
 };
 
-/* RMS norm, or nothing if weights is NULL. */
+/* RMS norm, or LayerNorm if it is centred, or nothing if weights is NULL. */
 struct norm {
-    const struct rows *weights;
+    const struct rows *weights, *bias; /* only a centred norm may have a bias */
     float epsilon;
+    bool centred;
 };
 
-enum combine {
-    COMBINE_STORE, /* out = product */
-    COMBINE_ADD,   /* out += product */
-    COMBINE_GATE   /* out = silu(out) * product, where the projection before it stored out */
+enum activation {
+    ACTIVATION_NONE,
+    ACTIVATION_SILU,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_GELU,
+    ACTIVATION_GELU_TANH,
+    ACTIVATION_TANH,         /* limit x tanh(x / limit) */
+    ACTIVATION_CLAMPED_GATE, /* x sigmoid(1.702 x), with x at most the limit */
+    ACTIVATION_CLAMPED_UP,   /* x + 1, with x within the limit */
+    ACTIVATIONS
 };
 
+/* What happens to `out` and a result. */
+enum combine { COMBINE_STORE, COMBINE_ADD, COMBINE_MULTIPLY };
+
+/* The result is activation(matrix x input + bias). One that multiplies may follow the projection
+ * that stores its `out`. */
 struct projection {
     const struct matrix *matrix;
     const struct rows *bias; /* may be NULL */
     struct rows *out;
     size_t first_out_row;
     enum combine combine;
+    enum activation activation;
+    float limit;
+};
+
+/* out = ((add ? out : 0) + norm(in) x sigmoid(gate)) x scale, over the width of out. The norm
+ * applies to each piece that is as wide as its weights. `in` may be `out`. */
+struct transfer {
+    const struct rows *in;
+    size_t first_column;
+    struct norm norm;
+    const struct rows *gates; /* one for each row, or NULL */
+    bool add;
+    float scale;
+    struct rows *out;
+    size_t first_out_row;
 };
 
 struct attention {
-    const struct rows *queries, *keys, *values;
+    const struct rows *queries;
+    const struct rows *keys, *values; /* NULL if an earlier layer has stored them */
     struct norm query_norm, key_norm; /* of each head */
-    /* A row for each token: a cosine for each rotated channel, then the signed sine that
+    bool normalize_values;            /* as keys are, but with no weights */
+    /* Each query is followed by as many gates, whose sigmoids multiply its result. */
+    bool gated;
+    /* NULL, or a row for each token: a cosine for each rotated channel, then the signed sine that
      * multiplies that channel's partner. */
     const struct rows *rotations;
     bool adjacent_pairs;
-    struct cache *cache;
-    size_t layer, heads, window;
+    /* NULL, or for each head: the score of a position that has no value, and what a score loses
+     * for each position of distance. */
+    const struct rows *sinks, *slopes;
+    bool sees_ahead; /* to the end of the segment */
+    enum cache_kind kind;
+    size_t layer; /* of that cache */
     float scale;
     struct rows *out;
+};
+
+struct delta_net {
+    struct delta_shape shape;
+    struct rows *inputs; /* overwritten */
+    const struct rows *gates, *alphas, *betas;
+    const struct rows *taps; /* a row for each tap */
+    const struct rows *decays, *step_biases;
+    struct norm norm;
+    size_t layer; /* the row of each segment's state */
+    struct rows *out;
+};
+
+#define MAX_EXPERTS 1024
+
+enum gating {
+    GATING_SOFTMAX,
+    GATING_SIGMOID,
+    GATING_SOFTMAX_OF_CHOSEN,
+    GATING_ROOT_SOFTPLUS,
+    GATINGS
+};
+
+/* How tokens choose experts. With several groups, they choose only within the best groups. */
+struct routing {
+    size_t experts, used, groups, groups_used;
+    enum gating gating;
+    bool normalize; /* the chosen weights sum to 1 before they are scaled */
+    float scale;
+};
+
+struct router {
+    struct routing routing;
+    const struct rows *logits;
+    float logit_scale;
+    /* NULL, or for each expert: what is added to its score for the choice alone, and what
+     * multiplies its weight. */
+    const struct rows *choice_bias, *expert_scales;
+};
+
+/* What a batch will use. */
+struct batch_needs {
+    struct cache *caches[CACHE_KINDS]; /* NULL for a kind that no layer has */
+    size_t experts_used;
 };
 
 struct backend {
@@ -87,10 +192,13 @@ struct backend {
     /* Gives back a row as it was loaded. Safe from many threads. */
     void (*matrix_read)(const struct matrix *matrix, size_t row, uint8_t *blocks);
 
+    /* They start as zeros. */
     struct rows *(*rows_new)(struct backend *backend, size_t count, size_t width,
                              quern_error *error);
     void (*rows_free)(struct rows *rows);
     void (*rows_write)(struct rows *rows, size_t row, const float *values);
+    /* Between rows of one size. */
+    void (*rows_copy)(struct rows *to, const struct rows *from);
     /* Valid until the next operation. */
     const float *(*rows_read)(const struct rows *rows, size_t row);
 
@@ -106,15 +214,33 @@ struct backend {
 
     /* The batch must outlive the operations on it. */
     bool (*begin_batch)(struct backend *backend, const struct batch *batch,
-                        const struct cache *cache, size_t heads, quern_error *error);
-    void (*embed)(struct backend *backend, const struct matrix *embedding, struct rows *out);
+                        const struct batch_needs *needs, quern_error *error);
+    /* Stores or adds each token's row of the embedding, times `scale`. */
+    void (*embed)(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
+                  float scale, bool add, struct rows *out);
     /* Multiplies the norm of the first `count` rows by each matrix. */
     void (*project)(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                     const struct projection *projections, size_t projection_count);
-    void (*normalize)(struct backend *backend, const struct rows *in, size_t count,
-                      struct norm norm, struct rows *out);
+    void (*transfer)(struct backend *backend, const struct transfer *transfer, size_t count);
     /* Stores the batch's keys and values, and attends to all that each token may see. */
     void (*attend)(struct backend *backend, const struct attention *attention);
+    /* Advances each segment's state through its tokens. */
+    void (*delta_net)(struct backend *backend, const struct delta_net *net);
+
+    /* Chooses experts for the first `count` rows. A choice is one row's use of one expert, and
+     * choices are numbered by expert, then by row. */
+    void (*route)(struct backend *backend, const struct router *router, size_t count);
+    /* As project, with each row going to its experts, and a row of `out` for each choice. */
+    void (*project_to_experts)(struct backend *backend, const struct rows *in, size_t count,
+                               struct norm norm, const struct projection *projections,
+                               size_t projection_count);
+    /* From a row for each choice, stores each row's weighted results, summed by ascending expert.
+     */
+    void (*project_from_experts)(struct backend *backend, const struct rows *in,
+                                 const struct projection *projection);
+    /* The rows that chose an expert. Valid until the next route. */
+    const uint32_t *(*choices_read)(struct backend *backend, size_t expert, size_t *count);
+
     /* Moves the batch's output rows to the front. */
     void (*keep_output_rows)(struct backend *backend, struct rows *rows);
 };

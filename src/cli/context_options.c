@@ -6,12 +6,12 @@
 
 bool set_cache_type(const struct option *option, const char *text, void *field,
                     quern_error *error) {
-    if (words_contain("bf16 q8_0 q4_0 q4_1 iq4_nl q5_0 q5_1", text)) {
+    if (words_contain("bf16 q4_0 q4_1 iq4_nl q5_0 q5_1", text)) {
         print_warning("there is no %s cache: f16 is used instead", text);
         text = "f16";
     }
-    if (!words_contain("f16 f32", text))
-        return FAIL(error, "'%s' is not f16 or f32", text);
+    if (!words_contain("f16 f32 q8_0", text))
+        return FAIL(error, "'%s' is not f16, f32 or q8_0", text);
     return set_text(option, text, field, error);
 }
 
@@ -20,10 +20,10 @@ const struct option cache_options[] = {
      .variables = "BATCH"},
     {"-ub --ubatch-size", "N", "tokens that pass through the layers together",
      CONTEXT(options.micro_batch), .initial = "512", .min = 1, .variables = "UBATCH"},
-    {"-ctk --cache-type-k", "TYPE", "f16 or f32, for the cache's keys",
+    {"-ctk --cache-type-k", "TYPE", "f16, f32 or q8_0, for the cache's keys",
      FIELD_SET_BY(set_cache_type, struct context_settings, options.key_type), .initial = "f16",
      .variables = "CACHE_TYPE_K"},
-    {"-ctv --cache-type-v", "TYPE", "f16 or f32, for the cache's values",
+    {"-ctv --cache-type-v", "TYPE", "f16, f32 or q8_0, for the cache's values",
      FIELD_SET_BY(set_cache_type, struct context_settings, options.value_type), .initial = "f16",
      .variables = "CACHE_TYPE_V"},
     {"--context-shift", .negations = "--no-context-shift",

@@ -4,19 +4,60 @@
 
 static const struct weight_type *cache_type(const char *name, quern_error *error) {
     const struct weight_type *type = type_by_name(name ? name : "f16");
-    if (type && (type->id == TYPE_F16 || type->id == TYPE_F32))
+    if (type && (type->id == TYPE_F16 || type->id == TYPE_F32 || type->id == TYPE_Q8_0))
         return type;
-    error_set(error, "the cache type '%.40s' is not f16 or f32", name);
+    error_set(error, "the cache type '%.40s' is not f16, f32 or q8_0", name);
     return NULL;
 }
 
-bool context_cache_shape(const struct model_settings *settings,
-                         const quern_context_options *options, struct cache_shape *shape,
-                         quern_error *error) {
-    *shape = (struct cache_shape){settings->layers, settings->kv_heads, settings->head_size,
-                                  cache_type(options->key_type, error),
-                                  cache_type(options->value_type, error)};
-    return shape->key_type && shape->value_type;
+bool context_cache_shapes(const struct model_settings *settings,
+                          const quern_context_options *options,
+                          struct cache_shape shapes[CACHE_KINDS], quern_error *error) {
+    const struct weight_type *keys = cache_type(options->key_type, error);
+    const struct weight_type *values = keys ? cache_type(options->value_type, error) : NULL;
+    for (int kind = 0; values && kind < CACHE_KINDS; kind++) {
+        const struct attention_settings *own = &settings->attention[kind];
+        shapes[kind] = (struct cache_shape){settings->slots[kind],
+                                            settings->heads,
+                                            own->kv_heads,
+                                            own->head_size,
+                                            own->window,
+                                            keys,
+                                            values};
+        if (shapes[kind].layers &&
+            own->head_size % max_size(keys->block_values, values->block_values))
+            return FAIL(
+                error,
+                "a q8_0 cache needs a head size that is a multiple of 32, and this model's is %zu",
+                own->head_size);
+    }
+    return values != NULL;
+}
+
+size_t context_limit(const struct model_settings *settings, const quern_context_options *options) {
+    size_t limit = options->context > 0 ? (size_t)options->context : settings->context;
+    /* Learned positions end where their table does. */
+    return family_tensor(settings->family, ROLE_POSITION_EMBEDDING)
+               ? min_size(limit, settings->context)
+               : limit;
+}
+
+static bool open_caches(quern_context *context, const quern_context_options *options,
+                        quern_error *error) {
+    struct forward *forward = &context->forward;
+    struct backend *backend = context->backend;
+    struct cache_shape shapes[CACHE_KINDS];
+    if (!context_cache_shapes(&forward->model->settings, options, shapes, error))
+        return false;
+    for (enum cache_kind kind = 0; kind < CACHE_KINDS; kind++) {
+        rope_init(&forward->ropes[kind], forward->model, kind, context->limit);
+        if (shapes[kind].layers &&
+            !(forward->caches[kind] = backend->cache_new(backend, &shapes[kind], error)))
+            return false;
+        context->pools[kind] =
+            (struct page_pool){backend, shapes[kind], .cache = forward->caches[kind]};
+    }
+    return true;
 }
 
 quern_context *quern_context_new(quern_model *model, const quern_context_options *options,
@@ -32,16 +73,13 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
     if (!context)
         return NULL;
     context->backend = model->backend;
-    context->limit = options->context ? (size_t)options->context : model->settings.context;
+    context->limit = context_limit(&model->settings, options);
     context->micro_batch =
         options->micro_batch ? (size_t)options->micro_batch : DEFAULT_MICRO_BATCH;
     context->forward.model = model;
     context->forward.observe_layer = options->observer;
     context->forward.layer_user = options->observer_user;
-    rope_init(&context->forward.rope, model, context->limit);
-    if (context_cache_shape(&model->settings, options, &context->shape, error))
-        context->forward.cache = model->backend->cache_new(model->backend, &context->shape, error);
-    if (context->forward.cache)
+    if (open_caches(context, options, error))
         return context;
     quern_context_free(context);
     return NULL;
@@ -51,9 +89,11 @@ void quern_context_free(quern_context *context) {
     if (!context)
         return;
     forward_release(&context->forward);
-    context->backend->cache_free(context->forward.cache);
-    context->backend->rows_free(context->logits);
-    free(context->page_users);
+    for (int kind = 0; kind < CACHE_KINDS; kind++) {
+        context->backend->cache_free(context->forward.caches[kind]);
+        free(context->pools[kind].users);
+    }
+    context->backend->rows_free(context->results);
     free(context);
 }
 

@@ -2,6 +2,7 @@
 #ifndef QUERN_ENGINE_CONTEXT_H
 #define QUERN_ENGINE_CONTEXT_H
 
+#include "engine/pages.h"
 #include "model/forward.h"
 
 #define DEFAULT_MICRO_BATCH 512
@@ -9,15 +10,11 @@
 struct quern_context {
     struct forward forward;
     struct backend *backend;
-    struct cache_shape shape;
     size_t limit, micro_batch;
+    struct page_pool pools[CACHE_KINDS];
 
-    uint32_t *page_users; /* how many sequences hold each page */
-    size_t page_count, page_capacity;
-    size_t first_free_page; /* none before it is free */
-
-    struct rows *logits;
-    size_t logit_count, logit_capacity;
+    struct rows *results;
+    size_t result_count, result_capacity, result_width;
 
     uint64_t steps;
     uint64_t identity; /* 0 until a saved state needs it */
@@ -27,21 +24,35 @@ struct quern_sequence {
     quern_context *context;
     quern_token *tokens;
     size_t count, token_capacity;
-    uint32_t *pages;
-    size_t page_count, page_capacity;
+    struct page_table tables[CACHE_KINDS];
+    struct rows *state;  /* of the recurrent layers; NULL while it is empty */
+    size_t second_start; /* as in quern_text */
+
     uint64_t last_step;
+    size_t count_before_step;
 };
 
-/* The cache that these settings and options call for. */
-bool context_cache_shape(const struct model_settings *settings,
-                         const quern_context_options *options, struct cache_shape *shape,
-                         quern_error *error);
+/* The caches that these settings and options call for. One with no layers is not needed. */
+bool context_cache_shapes(const struct model_settings *settings,
+                          const quern_context_options *options,
+                          struct cache_shape shapes[CACHE_KINDS], quern_error *error);
+/* The longest sequence that they allow. */
+size_t context_limit(const struct model_settings *settings, const quern_context_options *options);
 
 void context_observe_inputs(quern_context *context, input_observer *observer, void *user);
 
-/* Gives the sequence room, in pages of its own, for `more` tokens. */
+/* As quern_step, for any kind of result, which quern_logits then reads. With `from_start`, an
+ * input's logit_rows count from its first token. */
+bool context_step(quern_context *context, const quern_input *inputs, size_t input_count,
+                  enum forward_result result, bool from_start, quern_error *error);
+
+/* Fails if `more` tokens would take the sequence past the context's limit. */
+bool sequence_admits(const quern_sequence *sequence, size_t more, quern_error *error);
+/* Gives the sequence room of its own for `more` tokens. */
 bool sequence_reserve(quern_sequence *sequence, size_t more, quern_error *error);
-/* Forgets tokens, and room, past `count`. */
-void sequence_truncate(quern_sequence *sequence, size_t count);
+/* Releases what a sliding window has left behind, but for enough to go back by a page. */
+void sequence_slide(quern_sequence *sequence);
+/* Forgets tokens, and room, past `count`; or all of them, if it cannot go back that far. */
+void sequence_rewind(quern_sequence *sequence, size_t count);
 
 #endif

@@ -21,24 +21,51 @@ enum {
     CHECKSUM_BYTES = 8
 };
 
-/* A file being read or written, with the checksum so far and room for a page of it. */
+/* A file being read or written, with the checksum so far and room for its largest piece. */
 struct stream {
     XXH3_state_t *checksum;
     struct output_file *output;
     struct input_file input;
     uint64_t offset;
-    uint8_t *page;
-    size_t position_bytes; /* a token and its cache */
+    uint8_t *piece;
 };
 
+static size_t state_row_bytes(const quern_context *context) {
+    const struct model_settings *settings = &context->forward.model->settings;
+    return settings->slots[MIXER_DELTA] ? 4 * delta_state_floats(&settings->delta) : 0;
+}
+
+/* The rows of recurrent state that a sequence of `count` tokens has. */
+static size_t state_rows(const quern_context *context, size_t count) {
+    return count ? context->forward.model->settings.slots[MIXER_DELTA] : 0;
+}
+
+static size_t positions_in_page(size_t page, size_t count) {
+    return min_size(PAGE_POSITIONS, count - page * PAGE_POSITIONS);
+}
+
+static uint64_t file_bytes(const quern_context *context, size_t count) {
+    uint64_t bytes = HEADER_BYTES + 4 * (uint64_t)count + CHECKSUM_BYTES +
+                     state_rows(context, count) * state_row_bytes(context);
+    for (int kind = 0; kind < CACHE_KINDS; kind++) {
+        const struct cache_shape *shape = &context->pools[kind].shape;
+        bytes += (uint64_t)(count - first_visible_page(shape, count) * PAGE_POSITIONS) *
+                 cache_position_bytes(shape);
+    }
+    return bytes;
+}
+
 static bool stream_start(struct stream *stream, quern_context *context, quern_error *error) {
-    stream->position_bytes = 4 + cache_position_bytes(&context->shape);
-    stream->page = mem_alloc(PAGE_POSITIONS, stream->position_bytes, error);
+    size_t largest = max_size(4 * PAGE_POSITIONS, state_row_bytes(context));
+    for (int kind = 0; kind < CACHE_KINDS; kind++)
+        largest =
+            max_size(largest, PAGE_POSITIONS * cache_position_bytes(&context->pools[kind].shape));
+    stream->piece = mem_alloc(largest, 1, error);
     stream->checksum = XXH3_createState();
-    if (!stream->page || !stream->checksum)
+    if (!stream->piece || !stream->checksum)
         return FAIL(error, "out of memory");
     XXH3_64bits_reset(stream->checksum);
-    return context->identity || model_identity(context->forward.model, &context->forward.rope,
+    return context->identity || model_identity(context->forward.model, context->forward.ropes,
                                                &context->identity, error);
 }
 
@@ -46,7 +73,7 @@ static void stream_end(struct stream *stream) {
     XXH3_freeState(stream->checksum);
     output_close(stream->output);
     input_close(&stream->input);
-    free(stream->page);
+    free(stream->piece);
 }
 
 static bool put(struct stream *stream, const uint8_t *bytes, size_t size, quern_error *error) {
@@ -62,26 +89,47 @@ static bool get(struct stream *stream, uint8_t *bytes, size_t size, quern_error 
     return true;
 }
 
+static bool write_page(struct stream *stream, const quern_sequence *sequence, size_t page,
+                       quern_error *error) {
+    size_t count = positions_in_page(page, sequence->count);
+    for (size_t i = 0; i < count; i++)
+        store_le32(stream->piece + 4 * i, (uint32_t)sequence->tokens[page * PAGE_POSITIONS + i]);
+    bool ok = put(stream, stream->piece, 4 * count, error);
+    for (int kind = 0; ok && kind < CACHE_KINDS; kind++) {
+        const struct page_pool *pool = &sequence->context->pools[kind];
+        if (!pool->cache || page < first_visible_page(&pool->shape, sequence->count))
+            continue;
+        pool->backend->cache_read(pool->cache, sequence->tables[kind].pages[page], count,
+                                  stream->piece);
+        ok = put(stream, stream->piece, count * cache_position_bytes(&pool->shape), error);
+    }
+    return ok;
+}
+
+static bool write_state_row(struct stream *stream, const quern_sequence *sequence, size_t row,
+                            quern_error *error) {
+    size_t size = state_row_bytes(sequence->context);
+    type_by_id(TYPE_F32)->encode(sequence->context->backend->rows_read(sequence->state, row), NULL,
+                                 size / 4, stream->piece);
+    return put(stream, stream->piece, size, error);
+}
+
 static bool write_state(struct stream *stream, const quern_sequence *sequence, quern_error *error) {
     const quern_context *context = sequence->context;
     uint8_t header[HEADER_BYTES] = MAGIC, checksum[CHECKSUM_BYTES];
     store_le32(header + AT_VERSION, VERSION);
     store_le32(header + AT_TOKEN_COUNT, (uint32_t)sequence->count);
-    store_le32(header + AT_KEY_TYPE, context->shape.key_type->id);
-    store_le32(header + AT_VALUE_TYPE, context->shape.value_type->id);
+    store_le32(header + AT_KEY_TYPE, context->pools->shape.key_type->id);
+    store_le32(header + AT_VALUE_TYPE, context->pools->shape.value_type->id);
     store_le64(header + AT_IDENTITY, context->identity);
     if (!put(stream, header, sizeof header, error))
         return false;
-    for (size_t first = 0; first < sequence->count; first += PAGE_POSITIONS) {
-        size_t count = min_size(PAGE_POSITIONS, sequence->count - first);
-        for (size_t i = 0; i < count; i++)
-            store_le32(stream->page + 4 * i, (uint32_t)sequence->tokens[first + i]);
-        context->backend->cache_read(context->forward.cache,
-                                     sequence->pages[first / PAGE_POSITIONS], count,
-                                     stream->page + 4 * count);
-        if (!put(stream, stream->page, count * stream->position_bytes, error))
+    for (size_t page = 0; page * PAGE_POSITIONS < sequence->count; page++)
+        if (!write_page(stream, sequence, page, error))
             return false;
-    }
+    for (size_t row = 0; row < state_rows(context, sequence->count); row++)
+        if (!write_state_row(stream, sequence, row, error))
+            return false;
     store_le64(checksum, XXH3_64bits_digest(stream->checksum));
     return put(stream, checksum, sizeof checksum, error) && output_commit(stream->output, error);
 }
@@ -116,11 +164,12 @@ static bool read_header(struct stream *stream, const quern_context *context, siz
                            "or other RoPE settings");
     uint32_t key_type = load_le32(header + AT_KEY_TYPE),
              value_type = load_le32(header + AT_VALUE_TYPE);
-    if (key_type != context->shape.key_type->id || value_type != context->shape.value_type->id)
+    if (key_type != context->pools->shape.key_type->id ||
+        value_type != context->pools->shape.value_type->id)
         return FAIL(error, "the state was saved with other cache types: %s keys and %s values",
                     type_name(key_type), type_name(value_type));
     *count = load_le32(header + AT_TOKEN_COUNT);
-    uint64_t expected = HEADER_BYTES + (uint64_t)*count * stream->position_bytes + CHECKSUM_BYTES;
+    uint64_t expected = file_bytes(context, *count);
     if (size != expected)
         return FAIL(error, "the saved state is %s: it has %llu bytes, not %llu",
                     size < expected ? "cut short" : "damaged", (unsigned long long)size,
@@ -128,21 +177,52 @@ static bool read_header(struct stream *stream, const quern_context *context, siz
     return true;
 }
 
-static bool read_state(struct stream *stream, quern_sequence *sequence, quern_error *error) {
-    quern_context *context = sequence->context;
-    size_t total;
-    if (!read_header(stream, context, &total, error) || !sequence_reserve(sequence, total, error))
+/* Appends the next page, of a sequence that will have `total` tokens. */
+static bool read_page(struct stream *stream, quern_sequence *sequence, size_t total,
+                      quern_error *error) {
+    size_t page = sequence->count / PAGE_POSITIONS, count = positions_in_page(page, total);
+    if (!sequence_reserve(sequence, count, error) || !get(stream, stream->piece, 4 * count, error))
         return false;
-    while (sequence->count < total) {
-        size_t count = min_size(PAGE_POSITIONS, total - sequence->count);
-        if (!get(stream, stream->page, count * stream->position_bytes, error))
+    for (size_t i = 0; i < count; i++)
+        sequence->tokens[sequence->count++] = (quern_token)load_le32(stream->piece + 4 * i);
+    for (int kind = 0; kind < CACHE_KINDS; kind++) {
+        struct page_pool *pool = &sequence->context->pools[kind];
+        size_t first = first_visible_page(&pool->shape, total);
+        pages_keep(pool, &sequence->tables[kind], first, sequence->count);
+        if (!pool->cache || page < first)
+            continue;
+        if (!get(stream, stream->piece, count * cache_position_bytes(&pool->shape), error))
             return false;
-        context->backend->cache_write(context->forward.cache,
-                                      sequence->pages[sequence->count / PAGE_POSITIONS], count,
-                                      stream->page + 4 * count);
-        for (size_t i = 0; i < count; i++)
-            sequence->tokens[sequence->count++] = (quern_token)load_le32(stream->page + 4 * i);
+        pool->backend->cache_write(pool->cache, sequence->tables[kind].pages[page], count,
+                                   stream->piece);
     }
+    return true;
+}
+
+static bool read_state_row(struct stream *stream, quern_sequence *sequence, size_t row,
+                           quern_error *error) {
+    size_t size = state_row_bytes(sequence->context);
+    float *values = mem_alloc(size, 1, error);
+    bool ok = values && get(stream, stream->piece, size, error);
+    if (ok) {
+        type_decode(type_by_id(TYPE_F32), stream->piece, size / 4, values);
+        sequence->context->backend->rows_write(sequence->state, row, values);
+    }
+    free(values);
+    return ok;
+}
+
+static bool read_state(struct stream *stream, quern_sequence *sequence, quern_error *error) {
+    size_t total;
+    if (!read_header(stream, sequence->context, &total, error) ||
+        !sequence_admits(sequence, total, error))
+        return false;
+    while (sequence->count < total)
+        if (!read_page(stream, sequence, total, error))
+            return false;
+    for (size_t row = 0; row < state_rows(sequence->context, total); row++)
+        if (!read_state_row(stream, sequence, row, error))
+            return false;
     uint64_t computed = XXH3_64bits_digest(stream->checksum);
     uint8_t stored[CHECKSUM_BYTES];
     return get(stream, stored, sizeof stored, error) &&

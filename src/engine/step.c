@@ -10,6 +10,7 @@ static bool admit(quern_context *context, const quern_input *input, quern_error 
     if (input->sequence->last_step == context->steps)
         return FAIL(error, "a sequence is in one step twice");
     input->sequence->last_step = context->steps;
+    input->sequence->count_before_step = input->sequence->count;
     if (input->logit_rows > input->count)
         return FAIL(error, "an input of %zu tokens cannot give %zu rows of logits", input->count,
                     input->logit_rows);
@@ -18,84 +19,114 @@ static bool admit(quern_context *context, const quern_input *input, quern_error 
         if (input->tokens[i] < 0 || (size_t)input->tokens[i] >= vocabulary)
             return FAIL(error, "the token %d is outside the model's vocabulary of %zu",
                         input->tokens[i], vocabulary);
-    return true;
+    return sequence_admits(input->sequence, input->count, error);
 }
 
-static bool reserve_logits(quern_context *context, size_t count, quern_error *error) {
-    if (count <= context->logit_capacity)
+static bool reserve_results(quern_context *context, size_t count, size_t width,
+                            quern_error *error) {
+    if (count <= context->result_capacity && width == context->result_width)
         return true;
-    struct backend *backend = context->backend;
-    backend->rows_free(context->logits);
-    context->logits =
-        backend->rows_new(backend, count, context->forward.model->settings.vocabulary, error);
-    context->logit_capacity = context->logits ? count : 0;
-    return context->logits != NULL;
+    context->backend->rows_free(context->results);
+    context->results = context->backend->rows_new(context->backend, count, width, error);
+    context->result_capacity = context->results ? count : 0;
+    context->result_width = width;
+    return context->results != NULL;
 }
 
 /* The micro-batch being filled. */
 struct builder {
+    quern_context *context;
+    enum forward_result result;
+    bool from_start;
     struct batch batch;
     size_t capacity;
-    quern_token *tokens;
-    struct segment *segments;
+    int32_t *ids; /* [LOOKUPS][capacity] */
     uint32_t *output_rows;
+    struct segment *segments;
+    quern_sequence **sequences; /* of each segment */
 };
 
-static bool run_batch(quern_context *context, struct batch *batch, quern_error *error) {
+static bool run_batch(struct builder *builder, quern_error *error) {
+    quern_context *context = builder->context;
     struct forward *forward = &context->forward;
+    struct batch *batch = &builder->batch;
     if (!forward_begin(forward, batch, error))
         return false;
     forward_layers(forward, 0, forward->model->settings.layers);
-    forward_logits(forward, context->logits, context->logit_count);
-    context->logit_count += batch->output_count;
+    forward_end(forward, builder->result, context->results, context->result_count);
+    context->result_count += batch->output_count;
+    for (size_t i = 0; i < batch->segment_count; i++)
+        sequence_slide(builder->sequences[i]);
     batch->count = batch->segment_count = batch->output_count = 0;
     return true;
 }
 
-static bool add_input(quern_context *context, struct builder *builder, const quern_input *input,
-                      quern_error *error) {
+static void add_token(struct builder *builder, const quern_input *input, size_t index) {
+    quern_sequence *sequence = input->sequence;
+    size_t row = builder->batch.count++, position = sequence->count++;
+    bool is_second = sequence->second_start && position >= sequence->second_start &&
+                     builder->context->forward.model->settings.token_types > 1;
+    sequence->tokens[position] = input->tokens[index];
+    builder->ids[LOOKUP_TOKEN * builder->capacity + row] = input->tokens[index];
+    builder->ids[LOOKUP_POSITION * builder->capacity + row] = (int32_t)position;
+    builder->ids[LOOKUP_TYPE * builder->capacity + row] = is_second;
+    if (builder->from_start ? index < input->logit_rows : index >= input->count - input->logit_rows)
+        builder->output_rows[builder->batch.output_count++] = (uint32_t)row;
+}
+
+/* Pages are taken a micro-batch at a time, so that a sliding window can reuse its old ones. */
+static bool add_input(struct builder *builder, const quern_input *input, quern_error *error) {
     struct batch *batch = &builder->batch;
-    const quern_sequence *sequence = input->sequence;
+    quern_sequence *sequence = input->sequence;
     for (size_t next = 0; next < input->count;) {
         size_t count = min_size(input->count - next, builder->capacity - batch->count);
-        builder->segments[batch->segment_count++] =
-            (struct segment){batch->count, count, sequence->count + next, sequence->pages};
-        for (size_t end = next + count; next < end; next++, batch->count++) {
-            builder->tokens[batch->count] = sequence->tokens[sequence->count + next] =
-                input->tokens[next];
-            if (next >= input->count - input->logit_rows)
-                builder->output_rows[batch->output_count++] = (uint32_t)batch->count;
-        }
-        if (batch->count == builder->capacity && !run_batch(context, batch, error))
+        if (!sequence_reserve(sequence, count, error))
+            return false;
+        builder->sequences[batch->segment_count] = sequence;
+        builder->segments[batch->segment_count++] = (struct segment){
+            batch->count,
+            count,
+            sequence->count,
+            {sequence->tables[CACHE_FULL].pages, sequence->tables[CACHE_WINDOW].pages},
+            sequence->state};
+        for (size_t end = next + count; next < end; next++)
+            add_token(builder, input, next);
+        if (batch->count == builder->capacity && !run_batch(builder, error))
             return false;
     }
     return true;
 }
 
-static bool run_inputs(quern_context *context, const quern_input *inputs, size_t input_count,
+static bool run_inputs(struct builder *builder, const quern_input *inputs, size_t input_count,
                        quern_error *error) {
-    size_t tokens = 0, logit_rows = 0;
+    quern_context *context = builder->context;
+    const struct model_settings *settings = &context->forward.model->settings;
+    size_t tokens = 0, result_rows = 0;
     for (size_t i = 0; i < input_count; i++) {
-        if (!sequence_reserve(inputs[i].sequence, inputs[i].count, error))
-            return false;
         tokens += inputs[i].count;
-        logit_rows += inputs[i].logit_rows;
+        result_rows += inputs[i].logit_rows;
     }
-    struct builder builder = {.capacity = min_size(tokens, context->micro_batch)};
-    builder.batch.tokens = builder.tokens =
-        mem_alloc(builder.capacity, sizeof *builder.tokens, error);
-    builder.batch.segments = builder.segments =
-        mem_alloc(input_count, sizeof *builder.segments, error);
-    builder.batch.output_rows = builder.output_rows =
-        mem_alloc(builder.capacity, sizeof *builder.output_rows, error);
-    bool ok = builder.tokens && builder.segments && builder.output_rows &&
-              reserve_logits(context, logit_rows, error);
+    /* An encoder's text cannot be cut. */
+    size_t capacity = settings->is_encoder ? tokens : min_size(tokens, context->micro_batch);
+    struct batch *batch = &builder->batch;
+    builder->capacity = capacity;
+    builder->ids = mem_alloc(LOOKUPS * capacity, sizeof *builder->ids, error);
+    builder->sequences = mem_alloc(input_count, sizeof(quern_sequence *), error);
+    batch->segments = builder->segments = mem_alloc(input_count, sizeof *builder->segments, error);
+    batch->output_rows = builder->output_rows =
+        mem_alloc(capacity, sizeof *builder->output_rows, error);
+    bool ok = builder->ids && builder->sequences && builder->segments && builder->output_rows &&
+              reserve_results(context, result_rows, forward_result_width(settings, builder->result),
+                              error);
+    for (size_t lookup = 0; ok && lookup < LOOKUPS; lookup++)
+        batch->ids[lookup] = builder->ids + lookup * capacity;
     for (size_t i = 0; ok && i < input_count; i++)
-        ok = add_input(context, &builder, &inputs[i], error);
-    ok = ok && (!builder.batch.count || run_batch(context, &builder.batch, error));
-    free(builder.tokens);
-    free(builder.segments);
-    free(builder.output_rows);
+        ok = add_input(builder, &inputs[i], error);
+    ok = ok && (!batch->count || run_batch(builder, error));
+    free(builder->ids);
+    free(builder->sequences);
+    free(builder->segments);
+    free(builder->output_rows);
     return ok;
 }
 
@@ -114,30 +145,43 @@ static bool all_finite(const float *values, size_t count) {
     return !(any >> 31);
 }
 
-static bool check_logits(const quern_context *context, quern_error *error) {
-    for (size_t row = 0; row < context->logit_count; row++)
-        if (!all_finite(quern_logits(context, row), context->forward.model->settings.vocabulary))
-            return FAIL(error, "the model's logits are not finite, so its weights are damaged or "
-                               "overflow; `quern trace` shows the layer");
+static bool check_results(const quern_context *context, enum forward_result result,
+                          quern_error *error) {
+    for (size_t row = 0; row < context->result_count; row++)
+        if (!all_finite(quern_logits(context, row), context->result_width))
+            return FAIL(error,
+                        "the model's %s are not finite, so its weights are damaged or "
+                        "overflow; `quern trace` shows the layer",
+                        result == RESULT_LOGITS ? "logits" : "results");
     return true;
+}
+
+bool context_step(quern_context *context, const quern_input *inputs, size_t input_count,
+                  enum forward_result result, bool from_start, quern_error *error) {
+    context->steps++;
+    context->result_count = 0;
+    for (size_t i = 0; i < input_count; i++)
+        if (!admit(context, &inputs[i], error))
+            return false;
+    struct builder builder = {context, result, .from_start = from_start};
+    if (run_inputs(&builder, inputs, input_count, error) && check_results(context, result, error))
+        return true;
+    for (size_t i = 0; i < input_count; i++)
+        sequence_rewind(inputs[i].sequence, inputs[i].sequence->count_before_step);
+    context->result_count = 0;
+    return false;
 }
 
 bool quern_step(quern_context *context, const quern_input *inputs, size_t input_count,
                 quern_error *error) {
-    context->steps++;
-    context->logit_count = 0;
-    for (size_t i = 0; i < input_count; i++)
-        if (!admit(context, &inputs[i], error))
-            return false;
-    bool ok = run_inputs(context, inputs, input_count, error) && check_logits(context, error);
-    for (size_t i = 0; i < input_count; i++)
-        sequence_truncate(inputs[i].sequence,
-                          inputs[i].sequence->count + (ok ? inputs[i].count : 0));
-    if (!ok)
-        context->logit_count = 0;
-    return ok;
+    const quern_model_info *info = &context->forward.model->info;
+    if (info->is_encoder)
+        return FAIL(
+            error, "a %s model embeds or ranks texts, and cannot predict tokens; use `quern embed`",
+            info->architecture);
+    return context_step(context, inputs, input_count, RESULT_LOGITS, false, error);
 }
 
 const float *quern_logits(const quern_context *context, size_t row) {
-    return row < context->logit_count ? context->backend->rows_read(context->logits, row) : NULL;
+    return row < context->result_count ? context->backend->rows_read(context->results, row) : NULL;
 }

@@ -5,9 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
-extern const struct family llama_family, qwen2_family, qwen3_family;
+extern const struct family llama_family, qwen2_family, qwen3_family, qwen3moe_family, qwen35_family;
 
-static const struct family *const registry[] = {&llama_family, &qwen2_family, &qwen3_family};
+static const struct family *const registry[] = {&llama_family, &qwen2_family, &qwen3_family,
+                                                &qwen3moe_family, &qwen35_family};
 
 const struct tensor_spec decoder_tensors[] = {
     /* clang-format off */
@@ -18,18 +19,21 @@ const struct tensor_spec decoder_tensors[] = {
     {ROLE_ROPE_DIVISORS_SHORT, "rope_factors_short.weight", NULL, DIM_ROPE_PAIRS, DIM_ONE, TENSOR_OPTIONAL},
     {ROLE_ROPE_DIVISORS_LONG, "rope_factors_long.weight", NULL, DIM_ROPE_PAIRS, DIM_ONE, TENSOR_OPTIONAL},
     {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_QKV, "attn_qkv.weight", NULL, DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
     {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, 0},
     {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, 0},
     {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_KEYS, 0},
-    {ROLE_QUERY_BIAS, "attn_q.bias", "self_attn.q_proj.bias", DIM_QUERIES, DIM_ONE, TENSOR_OPTIONAL},
-    {ROLE_KEY_BIAS, "attn_k.bias", "self_attn.k_proj.bias", DIM_KEYS, DIM_ONE, TENSOR_OPTIONAL},
-    {ROLE_VALUE_BIAS, "attn_v.bias", "self_attn.v_proj.bias", DIM_KEYS, DIM_ONE, TENSOR_OPTIONAL},
-    {ROLE_ATTENTION_OUT, "attn_output.weight", "self_attn.o_proj.weight", DIM_QUERIES, DIM_WIDTH, 0},
-    {ROLE_ATTENTION_OUT_BIAS, "attn_output.bias", "self_attn.o_proj.bias", DIM_WIDTH, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_ATTENTION_OUT, "attn_output.weight", "self_attn.o_proj.weight", DIM_ATTENDED, DIM_WIDTH, 0},
     {ROLE_FFN_NORM, "ffn_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_GATE, "ffn_gate.weight", "mlp.gate_proj.weight", DIM_WIDTH, DIM_FFN, 0},
     {ROLE_UP, "ffn_up.weight", "mlp.up_proj.weight", DIM_WIDTH, DIM_FFN, 0},
     {ROLE_DOWN, "ffn_down.weight", "mlp.down_proj.weight", DIM_FFN, DIM_WIDTH, 0},
+    {ROLE_ROUTER, "ffn_gate_inp.weight", "mlp.gate.weight", DIM_WIDTH, DIM_EXPERTS, 0},
+    {ROLE_CHOICE_BIAS, "exp_probs_b.bias", NULL, DIM_EXPERTS, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_EXPERT_GATE_UP, "ffn_gate_up_exps.weight", NULL, DIM_WIDTH, DIM_EXPERT_GATE_UP, TENSOR_PER_EXPERT | TENSOR_OPTIONAL},
+    {ROLE_EXPERT_GATE, "ffn_gate_exps.weight", NULL, DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
+    {ROLE_EXPERT_UP, "ffn_up_exps.weight", NULL, DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
+    {ROLE_EXPERT_DOWN, "ffn_down_exps.weight", NULL, DIM_EXPERT_FFN, DIM_WIDTH, TENSOR_PER_EXPERT},
     {0},
     /* clang-format on */
 };
@@ -81,4 +85,12 @@ void tensor_gguf_name(const struct tensor_spec *spec, size_t layer, char name[TE
         snprintf(name, TENSOR_NAME_SIZE, "blk.%zu.%s", layer, spec->gguf_name);
     else
         snprintf(name, TENSOR_NAME_SIZE, "%s", spec->gguf_name);
+}
+
+bool tensor_bias_name(char *name) {
+    char *suffix = strrchr(name, '.');
+    if (!suffix || strcmp(suffix, ".weight") != 0)
+        return false;
+    memcpy(suffix, ".bias", sizeof ".bias");
+    return true;
 }

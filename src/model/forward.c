@@ -1,27 +1,67 @@
-#include "model/forward.h"
+/* A pass's memory, and what comes before and after the layers. */
+#include "model/operations.h"
 
 #include "base/memory.h"
 
 #include <math.h>
-#include <string.h>
 
-static size_t activation_width(const struct model_settings *settings, enum activation activation) {
-    static const enum dimension dimensions[] = {
-        [HIDDEN] = DIM_WIDTH, [NORMED] = DIM_WIDTH,     [QUERIES] = DIM_QUERIES, [KEYS] = DIM_KEYS,
-        [VALUES] = DIM_KEYS,  [ATTENDED] = DIM_QUERIES, [GATED] = DIM_FFN};
-    return activation == ROTATIONS ? 2 * settings->rope.size
-                                   : settings_dimension(settings, dimensions[activation]);
+/* 0 for activations that the layer does not use. */
+static size_t width_in_layer(const struct model_settings *settings, size_t layer,
+                             enum activations which) {
+    static const enum dimension usual[ACTIVATION_BUFFERS] = {[HIDDEN] = DIM_WIDTH,
+                                                             [NORMED] = DIM_WIDTH,
+                                                             [RESULT] = DIM_WIDTH,
+                                                             [QUERIES] = DIM_QUERIES,
+                                                             [KEYS] = DIM_KEYS,
+                                                             [VALUES] = DIM_KEYS,
+                                                             [ATTENDED] = DIM_ATTENDED,
+                                                             [GATED] = DIM_FFN,
+                                                             [ROUTER_LOGITS] = DIM_EXPERTS,
+                                                             [SHARED_EXPERT_GATES] = DIM_SINGLE,
+                                                             [CHOSEN] = DIM_EXPERT_FFN,
+                                                             [EXPERTS_SUM] = DIM_WIDTH,
+                                                             [LAYER_INPUTS] = DIM_LAYER_INPUTS,
+                                                             [PROJECTED_INPUTS] = DIM_LAYER_INPUTS,
+                                                             [LAYER_INPUT] = DIM_LAYER_INPUT};
+    static const enum dimension in_delta_net[ACTIVATION_BUFFERS] = {
+        [DELTA_QKV] = DIM_DELTA_QKV,
+        [DELTA_ALPHAS] = DIM_DELTA_HEADS,
+        [DELTA_BETAS] = DIM_DELTA_HEADS,
+        [DELTA_GATES] = DIM_DELTA_VALUES,
+        [ATTENDED] = DIM_DELTA_VALUES};
+    if (which == FULL_ROTATIONS || which == WINDOW_ROTATIONS)
+        return 2 * (which == FULL_ROTATIONS ? settings->rope : settings->window_rope).size;
+    if ((which == EXPERTS_SUM || which == SHARED_EXPERT_GATES) && !settings->routing.experts)
+        return 0;
+    bool is_delta = settings->layer[layer].mixer == MIXER_DELTA && in_delta_net[which];
+    return max_size(settings_dimension(settings, layer, usual[which]),
+                    is_delta ? settings_dimension(settings, layer, in_delta_net[which]) : 0);
+}
+
+static size_t width_of(const struct model_settings *settings, enum activations which) {
+    size_t widest = 0;
+    for (size_t layer = 0; layer < settings->layers; layer++)
+        widest = max_size(widest, width_in_layer(settings, layer, which));
+    return widest;
+}
+
+static size_t rows_for_token(const struct model_settings *settings, enum activations which) {
+    return which == CHOSEN ? settings->routing.used : 1;
 }
 
 size_t forward_token_bytes(const struct model_settings *settings) {
     size_t floats = 0;
-    for (enum activation i = HIDDEN; i < ACTIVATIONS; i++)
-        floats += i == NORMED ? 0 : activation_width(settings, i); /* only observers need that */
+    /* Memory costs nothing until it is written. */
+    bool has_results = family_tensor(settings->family, ROLE_FFN_RESULT_NORM) ||
+                       (settings->routing.experts && settings->layer[0].ffn);
+    for (enum activations i = HIDDEN; i < ACTIVATION_BUFFERS; i++)
+        if (i != NORMED && (i != RESULT || has_results))
+            floats += width_of(settings, i) * rows_for_token(settings, i);
     return floats * sizeof(float);
 }
 
 void forward_release(struct forward *forward) {
-    for (enum activation i = HIDDEN; i < ACTIVATIONS; i++) {
+    for (enum activations i = HIDDEN; i < ACTIVATION_BUFFERS; i++) {
         forward->model->backend->rows_free(forward->rows[i]);
         forward->rows[i] = NULL;
     }
@@ -30,22 +70,18 @@ void forward_release(struct forward *forward) {
     forward->capacity = 0;
 }
 
-static bool is_observed(const struct forward *forward) {
-    return forward->observe_layer || forward->observe_input;
-}
-
 static bool reserve_rows(struct forward *forward, size_t count, quern_error *error) {
     if (count <= forward->capacity && (forward->observed || !is_observed(forward)))
         return true;
     forward_release(forward);
+    const struct model_settings *settings = &forward->model->settings;
     struct backend *backend = forward->model->backend;
     size_t widest = 0;
-    for (enum activation i = HIDDEN; i < ACTIVATIONS; i++) {
-        size_t width = activation_width(&forward->model->settings, i);
+    for (enum activations i = HIDDEN; i < ACTIVATION_BUFFERS; i++) {
+        size_t width = width_of(settings, i);
         widest = max_size(widest, width);
-        forward->rows[i] = backend->rows_new(
-            backend, i == NORMED && !is_observed(forward) ? 0 : count, width, error);
-        if (!forward->rows[i])
+        if (width && !(forward->rows[i] = backend->rows_new(
+                           backend, count * rows_for_token(settings, i), width, error)))
             return false;
     }
     if (is_observed(forward))
@@ -54,159 +90,95 @@ static bool reserve_rows(struct forward *forward, size_t count, quern_error *err
     return forward->observed || !is_observed(forward);
 }
 
-/* Copies the rows for an observer, and returns their width. */
-static size_t gather(const struct forward *forward, enum activation activation) {
-    size_t width = activation_width(&forward->model->settings, activation);
-    for (size_t row = 0; row < forward->count; row++)
-        memcpy(forward->observed + row * width,
-               forward->model->backend->rows_read(forward->rows[activation], row),
-               width * sizeof(float));
-    return width;
-}
-
-static void show_hidden(const struct forward *forward, int32_t layer) {
-    if (forward->observe_layer)
-        forward->observe_layer(forward->layer_user, layer, forward->observed, forward->count,
-                               gather(forward, HIDDEN));
-}
-
-#define NO_ROLE ROLE_COUNT
-
-/* One matrix of a product, by roles. */
-struct output {
-    enum tensor_role matrix, bias;
-    struct rows *rows;
-    enum combine combine;
-    size_t first_row;
-};
-
-#define MAX_OUTPUTS 3
-
-static const struct rows *vector_of(const quern_model *model, size_t layer, enum tensor_role role) {
-    return role == NO_ROLE ? NULL : model_weights(model, layer, role)->vector[role];
-}
-
-static struct norm norm_of(const quern_model *model, size_t layer, enum tensor_role role) {
-    return (struct norm){vector_of(model, layer, role), model->settings.norm_epsilon};
-}
-
-static void show_input(const struct forward *forward, size_t layer, enum activation in,
-                       struct norm norm, const struct output *outputs, size_t count) {
-    struct backend *backend = forward->model->backend;
-    if (norm.weights)
-        backend->normalize(backend, forward->rows[in], forward->count, norm, forward->rows[NORMED]);
-    size_t width = gather(forward, norm.weights ? NORMED : in);
-    for (size_t i = 0; i < count; i++) {
-        char name[TENSOR_NAME_SIZE];
-        tensor_gguf_name(family_tensor(forward->model->settings.family, outputs[i].matrix), layer,
-                         name);
-        forward->observe_input(forward->input_user, name, forward->observed, forward->count, width);
+static void write_rotations(const struct forward *forward, const struct rope *rope,
+                            struct rows *rows) {
+    for (size_t row = 0; rows && row < forward->count; row++) {
+        float rotation[2 * MAX_HEAD_SIZE];
+        rope_rotation(rope, (size_t)forward->batch->ids[LOOKUP_POSITION][row], rotation);
+        forward->model->backend->rows_write(rows, row, rotation);
     }
 }
 
-static void project(const struct forward *forward, size_t layer, enum activation in,
-                    enum tensor_role norm_role, const struct output *outputs, size_t count) {
-    const quern_model *model = forward->model;
-    if (!forward->count)
-        return;
-    struct norm norm = norm_of(model, layer, norm_role);
-    if (forward->observe_input)
-        show_input(forward, layer, in, norm, outputs, count);
-    struct projection projections[MAX_OUTPUTS];
-    for (size_t i = 0; i < count; i++) {
-        struct output out = outputs[i];
-        projections[i] = (struct projection){
-            model_weights(model, layer, out.matrix)->matrix[out.matrix],
-            vector_of(model, layer, out.bias), out.rows, out.first_row, out.combine};
-    }
-    model->backend->project(model->backend, forward->rows[in], forward->count, norm, projections,
-                            count);
+static void embed(struct layer top, enum tensor_role role, enum lookup lookup, float scale,
+                  bool add, enum activations out) {
+    struct backend *backend = top.forward->model->backend;
+    if (matrix_of(top, role))
+        backend->embed(backend, matrix_of(top, role), lookup, scale, add, top.forward->rows[out]);
 }
 
-static void keep_output_rows(struct forward *forward, enum activation activation) {
-    forward->model->backend->keep_output_rows(forward->model->backend, forward->rows[activation]);
-    forward->count = forward->batch->output_count;
-}
-
-static void run_layer(struct forward *forward, size_t layer) {
-    const quern_model *model = forward->model;
-    const struct model_settings *settings = &model->settings;
-    struct rows **rows = forward->rows;
-
-    /* [width] -> [heads x head size], and twice [kv heads x head size] */
-    const struct output qkv[] = {{ROLE_QUERY, ROLE_QUERY_BIAS, rows[QUERIES], COMBINE_STORE, 0},
-                                 {ROLE_KEY, ROLE_KEY_BIAS, rows[KEYS], COMBINE_STORE, 0},
-                                 {ROLE_VALUE, ROLE_VALUE_BIAS, rows[VALUES], COMBINE_STORE, 0}};
-    project(forward, layer, HIDDEN, ROLE_ATTENTION_NORM, qkv, COUNT_OF(qkv));
-
-    const struct attention attention = {
-        .queries = rows[QUERIES],
-        .keys = rows[KEYS],
-        .values = rows[VALUES],
-        .query_norm = norm_of(model, layer, ROLE_QUERY_NORM),
-        .key_norm = norm_of(model, layer, ROLE_KEY_NORM),
-        .rotations = rows[ROTATIONS],
-        .adjacent_pairs = forward->rope.adjacent_pairs,
-        .cache = forward->cache,
-        .layer = layer,
-        .heads = settings->heads,
-        .window = settings->window,
-        .scale = 1 / sqrtf((float)settings->head_size),
-        .out = rows[ATTENDED],
-    };
-    model->backend->attend(model->backend, &attention);
-
-    /* Once the last keys are stored, only rows that need logits matter. */
-    if (layer + 1 == settings->layers && !is_observed(forward)) {
-        keep_output_rows(forward, HIDDEN);
-        keep_output_rows(forward, ATTENDED);
-    }
-
-    /* [heads x head size] -> [width] */
-    const struct output mix = {ROLE_ATTENTION_OUT, ROLE_ATTENTION_OUT_BIAS, rows[HIDDEN],
-                               COMBINE_ADD, 0};
-    project(forward, layer, ATTENDED, NO_ROLE, &mix, 1);
-
-    /* [width] -> [ffn] as silu(gate) * up -> [width] */
-    const struct output gated[] = {{ROLE_GATE, ROLE_GATE_BIAS, rows[GATED], COMBINE_STORE, 0},
-                                   {ROLE_UP, ROLE_UP_BIAS, rows[GATED], COMBINE_GATE, 0}};
-    project(forward, layer, HIDDEN, ROLE_FFN_NORM, gated, COUNT_OF(gated));
-    const struct output down = {ROLE_DOWN, ROLE_DOWN_BIAS, rows[HIDDEN], COMBINE_ADD, 0};
-    project(forward, layer, GATED, NO_ROLE, &down, 1);
+/* [layers x layer input]: a table's row, plus the norm of a projection of the embedding */
+static void make_layer_inputs(struct layer top) {
+    const struct model_settings *settings = &top.forward->model->settings;
+    struct rows **rows = top.forward->rows;
+    embed(top, ROLE_LAYER_INPUTS_EMBEDDING, LOOKUP_TOKEN, sqrtf((float)settings->layer_input),
+          false, LAYER_INPUTS);
+    project(top, HIDDEN, NO_ROLE,
+            &(struct output){ROLE_LAYER_INPUTS_PROJECTION, .rows = rows[PROJECTED_INPUTS]}, 1);
+    /* The same as dividing the projection by sqrt(width). */
+    struct norm norm = norm_of(top, ROLE_LAYER_INPUTS_NORM);
+    norm.epsilon *= (float)settings->width;
+    transfer(top, (struct transfer){rows[PROJECTED_INPUTS], .norm = norm, .add = true,
+                                    .scale = sqrtf(0.5f), .out = rows[LAYER_INPUTS]});
 }
 
 bool forward_begin(struct forward *forward, const struct batch *batch, quern_error *error) {
-    const quern_model *model = forward->model;
-    struct backend *backend = model->backend;
+    const struct model_settings *settings = &forward->model->settings;
+    struct backend *backend = forward->model->backend;
+    const struct batch_needs needs = {{forward->caches[CACHE_FULL], forward->caches[CACHE_WINDOW]},
+                                      settings->routing.used};
     if (!reserve_rows(forward, batch->count, error) ||
-        !backend->begin_batch(backend, batch, forward->cache, model->settings.heads, error))
+        !backend->begin_batch(backend, batch, &needs, error))
         return false;
     forward->batch = batch;
     forward->count = batch->count;
-    for (size_t i = 0; i < batch->segment_count; i++) {
-        const struct segment *segment = &batch->segments[i];
-        for (size_t token = 0; token < segment->count; token++) {
-            float rotation[2 * MAX_HEAD_SIZE];
-            rope_rotation(&forward->rope, segment->position + token, rotation);
-            backend->rows_write(forward->rows[ROTATIONS], segment->first_row + token, rotation);
-        }
-    }
-    backend->embed(backend, model->shared->matrix[ROLE_EMBEDDING], forward->rows[HIDDEN]);
+    write_rotations(forward, &forward->ropes[CACHE_FULL], forward->rows[FULL_ROTATIONS]);
+    write_rotations(forward, &forward->ropes[CACHE_WINDOW], forward->rows[WINDOW_ROTATIONS]);
+
+    struct layer top = {forward, 0};
+    embed(top, ROLE_EMBEDDING, LOOKUP_TOKEN, settings->embedding_scale, false, HIDDEN);
+    embed(top, ROLE_TYPE_EMBEDDING, LOOKUP_TYPE, 1, true, HIDDEN);
+    embed(top, ROLE_POSITION_EMBEDDING, LOOKUP_POSITION, 1, true, HIDDEN);
+    normalize(top, HIDDEN, ROLE_EMBEDDING_NORM);
+    if (settings->layer_input)
+        make_layer_inputs(top);
     show_hidden(forward, -1);
     return true;
 }
 
-void forward_layers(struct forward *forward, size_t first, size_t end) {
-    for (size_t layer = first; layer < end; layer++) {
-        run_layer(forward, layer);
-        show_hidden(forward, (int32_t)layer);
-    }
+size_t forward_result_width(const struct model_settings *settings, enum forward_result result) {
+    return result == RESULT_LOGITS   ? settings->vocabulary
+           : result == RESULT_STATES ? settings->width
+                                     : settings->labels;
 }
 
-void forward_logits(struct forward *forward, struct rows *logits, size_t first_row) {
+/* [width] -> [width] -> [labels], or one of the two steps alone */
+static void score(struct layer top, struct rows *out, size_t first_row) {
+    struct output pooler = {ROLE_POOLER, out, COMBINE_STORE, ACTIVATION_TANH, 1, first_row};
+    if (matrix_of(top, ROLE_CLASSIFIER)) {
+        pooler.rows = top.forward->rows[RESULT];
+        pooler.first_row = 0;
+    }
+    normalize(top, HIDDEN, ROLE_OUTPUT_NORM);
+    project(top, HIDDEN, NO_ROLE, &pooler, 1);
+    project(top, matrix_of(top, ROLE_POOLER) ? RESULT : HIDDEN, NO_ROLE,
+            &(struct output){ROLE_CLASSIFIER, out, .first_row = first_row}, 1);
+}
+
+void forward_end(struct forward *forward, enum forward_result result, struct rows *out,
+                 size_t first_row) {
+    struct layer top = {forward, 0};
+    float cap = forward->model->settings.logit_cap;
     if (is_observed(forward))
         keep_output_rows(forward, HIDDEN);
-    /* [width] -> [vocabulary] */
-    const struct output output = {ROLE_OUTPUT, NO_ROLE, logits, COMBINE_STORE, first_row};
-    project(forward, 0, HIDDEN, ROLE_OUTPUT_NORM, &output, 1);
+    if (result == RESULT_LOGITS)
+        project(top, HIDDEN, ROLE_OUTPUT_NORM,
+                &(struct output){ROLE_OUTPUT, out, COMBINE_STORE,
+                                 cap > 0 ? ACTIVATION_TANH : ACTIVATION_NONE, cap, first_row},
+                1);
+    else if (result == RESULT_STATES)
+        transfer(top,
+                 (struct transfer){forward->rows[HIDDEN], .norm = norm_of(top, ROLE_OUTPUT_NORM),
+                                   .scale = 1, .out = out, .first_out_row = first_row});
+    else
+        score(top, out, first_row);
 }

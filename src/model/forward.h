@@ -4,17 +4,48 @@
 
 #include "model/rope.h"
 
-/* Sees the rows that a matrix is about to multiply. */
-typedef void input_observer(void *user, const char *tensor_name, const float *rows,
-                            size_t row_count, size_t columns);
+/* The rows that a matrix, or one expert's matrix, is about to multiply. */
+struct matrix_input {
+    const char *tensor_name;
+    size_t expert, experts; /* 0 and 1 for a plain matrix */
+    const float *rows;
+    size_t row_count, columns;
+};
 
-enum activation { HIDDEN, NORMED, QUERIES, KEYS, VALUES, ATTENDED, GATED, ROTATIONS, ACTIVATIONS };
+typedef void input_observer(void *user, const struct matrix_input *input);
 
-/* What passes need besides the weights. Set the model, cache and rope, and zero the rest. */
+/* Each has a row for each token, but for CHOSEN, which has one for each choice of an expert. */
+enum activations {
+    HIDDEN,
+    NORMED, /* for observers */
+    RESULT, /* of a part of a layer, before it joins HIDDEN */
+    QUERIES,
+    KEYS,
+    VALUES,
+    ATTENDED,
+    GATED,
+    ROUTER_LOGITS,
+    SHARED_EXPERT_GATES,
+    CHOSEN,
+    EXPERTS_SUM,
+    LAYER_INPUTS,
+    PROJECTED_INPUTS,
+    LAYER_INPUT,
+    FULL_ROTATIONS,
+    WINDOW_ROTATIONS,
+    ACTIVATION_BUFFERS,
+    /* A delta net uses attention's. */
+    DELTA_QKV = QUERIES,
+    DELTA_ALPHAS = KEYS,
+    DELTA_BETAS = VALUES,
+    DELTA_GATES = GATED
+};
+
+/* What passes need besides the weights. Set the model, caches and ropes, and zero the rest. */
 struct forward {
     const quern_model *model;
-    struct cache *cache;
-    struct rope rope;
+    struct cache *caches[CACHE_KINDS];
+    struct rope ropes[CACHE_KINDS];
     quern_layer_observer *observe_layer;
     input_observer *observe_input;
     void *layer_user, *input_user;
@@ -22,7 +53,7 @@ struct forward {
     const struct batch *batch;
     size_t count;    /* rows still in play */
     size_t capacity; /* of the activations */
-    struct rows *rows[ACTIVATIONS];
+    struct rows *rows[ACTIVATION_BUFFERS];
     float *observed;
 };
 
@@ -30,10 +61,15 @@ struct forward {
 size_t forward_token_bytes(const struct model_settings *settings);
 void forward_release(struct forward *forward);
 
-/* A pass is forward_begin, every layer in order, and forward_logits. The first embeds the batch's
- * tokens, and the last writes its output rows from `first_row` on. */
+enum forward_result { RESULT_LOGITS, RESULT_STATES, RESULT_SCORES };
+
+size_t forward_result_width(const struct model_settings *settings, enum forward_result result);
+
+/* A pass is forward_begin, every layer in order, and forward_end. The first embeds the batch's
+ * tokens, and the last writes the results of its output rows from `first_row` on. */
 bool forward_begin(struct forward *forward, const struct batch *batch, quern_error *error);
 void forward_layers(struct forward *forward, size_t first, size_t end);
-void forward_logits(struct forward *forward, struct rows *logits, size_t first_row);
+void forward_end(struct forward *forward, enum forward_result result, struct rows *out,
+                 size_t first_row);
 
 #endif

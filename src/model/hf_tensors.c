@@ -1,7 +1,7 @@
 #include "model/hf_tensors.h"
 
 #include "base/bytes.h"
-#include "model/settings.h"
+#include "model/tensors.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -141,6 +141,23 @@ static bool add_made_tensor(const struct mapper *mapper, const struct tensor_spe
     return true;
 }
 
+static bool map_bias(const struct mapper *mapper, const struct tensor_spec *weight, size_t layer,
+                     char *stored_name) {
+    const struct tensor_store *store = mapper->checkpoint->storage;
+    const struct tensor *stored =
+        weight->rows != DIM_ONE && tensor_bias_name(stored_name)
+            ? tensor_find(store->tensors, store->tensor_count, stored_name)
+            : NULL;
+    if (!stored)
+        return true;
+    mapper->used[stored - store->tensors] = true;
+    char name[TENSOR_NAME_SIZE];
+    snprintf(name, sizeof name, "%s", weight->gguf_name);
+    tensor_bias_name(name);
+    struct tensor_spec bias = {weight->role, name, NULL, weight->rows, DIM_ONE, weight->flags};
+    return add_tensor(mapper, &bias, layer, stored);
+}
+
 static bool map_role(const struct mapper *mapper, enum tensor_role role, size_t layer) {
     const struct tensor_spec *spec = family_tensor(mapper->config->family, role);
     if (role < FIRST_LAYER_ROLE && mapper->config->made_tensors[role])
@@ -149,8 +166,8 @@ static bool map_role(const struct mapper *mapper, enum tensor_role role, size_t 
     char name[STORED_NAME_SIZE];
     const struct tensor *stored = find_stored(mapper, role, layer, name);
     if (stored)
-        return add_tensor(mapper, spec, layer, stored);
-    return !spec || spec->flags & TENSOR_OPTIONAL ||
+        return add_tensor(mapper, spec, layer, stored) && map_bias(mapper, spec, layer, name);
+    return !spec || spec->flags & TENSOR_OPTIONAL || role >= ROLE_SHARED_EXPERT_GATE ||
            FAIL(mapper->error, "the tensor %s is missing", name);
 }
 
@@ -244,14 +261,12 @@ static bool check_leftovers(const struct mapper *mapper, const quern_reporter *r
 
 static bool check_shapes(const struct checkpoint *checkpoint, quern_error *error) {
     struct model_settings settings;
-    const struct tensor *tensor;
+    struct model_tensors tensors;
     if (!settings_read(checkpoint, &settings, error))
         return false;
-    for (size_t layer = 0; layer < settings.layers; layer++)
-        for (enum tensor_role role = layer ? FIRST_LAYER_ROLE : 0; role < ROLE_COUNT; role++)
-            if (!settings_find_tensor(&settings, checkpoint, role, layer, &tensor, error))
-                return FAIL_IN(error, "config.json does not fit the weights");
-    return true;
+    bool ok = model_find_tensors(checkpoint, &settings, &tensors, error);
+    model_tensors_free(&tensors);
+    return ok || FAIL_IN(error, "config.json does not fit the weights");
 }
 
 bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *config,

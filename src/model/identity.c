@@ -25,10 +25,12 @@ static uint64_t mix_floats(uint64_t digest, const float *values, size_t count) {
     return digest;
 }
 
-static uint64_t name_digest(const quern_model *model, enum tensor_role role, size_t layer) {
+static uint64_t name_digest(const quern_model *model, const struct model_tensor *tensor) {
     char name[TENSOR_NAME_SIZE];
-    tensor_gguf_name(family_tensor(model->settings.family, role), layer, name);
-    return XXH3_64bits(name, strlen(name));
+    tensor_gguf_name(family_tensor(model->settings.family, tensor->stored_role), tensor->layer,
+                     name);
+    return mix_number(XXH3_64bits(name, strlen(name)),
+                      2 * tensor->first_output + (tensor->use == USE_BIAS));
 }
 
 static bool add_tensor(void *argument, size_t index, int thread, quern_error *error) {
@@ -37,10 +39,12 @@ static bool add_tensor(void *argument, size_t index, int thread, quern_error *er
     const quern_model *model = job->model;
     const struct model_tensor *tensor = &model->tensors[index];
     const struct weights *weights = model_weights(model, tensor->layer, tensor->role);
-    uint64_t digest = name_digest(model, tensor->role, tensor->layer);
-    if (weights->vector[tensor->role]) {
-        digest = mix_floats(digest, model->backend->rows_read(weights->vector[tensor->role], 0),
-                            tensor->columns);
+    uint64_t digest = name_digest(model, tensor);
+    if (tensor->use != USE_MATRIX) {
+        const struct rows *rows =
+            (tensor->use == USE_BIAS ? weights->bias : weights->vector)[tensor->role];
+        for (size_t row = 0; row < tensor->rows; row++)
+            digest = mix_floats(digest, model->backend->rows_read(rows, row), tensor->columns);
     } else {
         size_t row_bytes = type_bytes(tensor->type, tensor->columns);
         uint8_t *blocks = mem_alloc(row_bytes, 1, error);
@@ -57,20 +61,37 @@ static bool add_tensor(void *argument, size_t index, int thread, quern_error *er
     return true;
 }
 
-bool model_identity(const quern_model *model, const struct rope *rope, uint64_t *identity,
-                    quern_error *error) {
+static uint64_t mix_settings(uint64_t digest, const struct model_settings *settings) {
+    const struct routing *routing = &settings->routing;
+    const size_t numbers[] = {settings->heads,
+                              settings->attention[CACHE_WINDOW].window,
+                              float_to_bits(settings->norm_epsilon),
+                              float_to_bits(settings->attention_scale),
+                              settings->alibi,
+                              routing->used,
+                              routing->groups,
+                              routing->groups_used,
+                              routing->gating,
+                              routing->normalize,
+                              float_to_bits(routing->scale)};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        digest = mix_number(digest, numbers[i]);
+    for (size_t layer = 0; layer < settings->layers; layer++)
+        digest = mix_number(digest, settings->layer[layer].mixer);
+    return digest;
+}
+
+bool model_identity(const quern_model *model, const struct rope ropes[CACHE_KINDS],
+                    uint64_t *identity, quern_error *error) {
     struct identity_job job = {.model = model};
     if (!pool_try(model->pool, add_tensor, &job, model->tensor_count, error))
         return false;
-    const struct model_settings *settings = &model->settings;
-    const size_t numbers[] = {settings->heads, settings->kv_heads, settings->window,
-                              float_to_bits(settings->norm_epsilon)};
-    uint64_t digest = atomic_load(&job.sum);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        digest = mix_number(digest, numbers[i]);
+    *identity = mix_settings(atomic_load(&job.sum), &model->settings);
     /* One position's rotation stands for all of RoPE's settings. */
-    float rotation[2 * MAX_HEAD_SIZE];
-    rope_rotation(rope, 1, rotation);
-    *identity = mix_floats(digest, rotation, 4 * rope->pairs);
+    for (int kind = 0; kind < CACHE_KINDS; kind++) {
+        float rotation[2 * MAX_HEAD_SIZE];
+        rope_rotation(&ropes[kind], 1, rotation);
+        *identity = mix_floats(*identity, rotation, 4 * ropes[kind].pairs);
+    }
     return true;
 }

@@ -5,7 +5,7 @@
 #include "model/rope.h"
 
 /* Reads every weight. The value is stored in users' files, so its definition cannot change. */
-bool model_identity(const quern_model *model, const struct rope *rope, uint64_t *identity,
-                    quern_error *error);
+bool model_identity(const quern_model *model, const struct rope ropes[CACHE_KINDS],
+                    uint64_t *identity, quern_error *error);
 
 #endif

@@ -3,6 +3,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/machine.h"
 #include "base/memory.h"
+#include "base/portable_math.h"
 #include "model/rope.h"
 #include "model/type_mix.h"
 #include "text/tokenizer.h"
@@ -22,64 +23,56 @@ struct checkpoint *model_open_checkpoint(const char *source, const quern_model_o
     return NULL;
 }
 
-static bool is_matrix(const struct model_settings *settings, enum tensor_role role) {
-    const struct tensor_spec *spec = family_tensor(settings->family, role);
-    return spec && spec->rows != DIM_ONE;
-}
-
-static bool add_tensors(const struct checkpoint *checkpoint, const struct model_settings *settings,
-                        bool matrices, struct model_tensors *tensors, quern_error *error) {
-    for (size_t layer = 0; layer <= settings->layers; layer++) {
-        bool shared = layer == settings->layers;
-        enum tensor_role end = shared ? FIRST_LAYER_ROLE : ROLE_COUNT;
-        for (enum tensor_role role = shared ? ROLE_EMBEDDING : FIRST_LAYER_ROLE; role < end;
-             role++) {
-            const struct tensor *tensor = NULL;
-            if (is_matrix(settings, role) == matrices &&
-                !settings_find_tensor(settings, checkpoint, role, layer, &tensor, error))
-                return false;
-            if (!tensor)
-                continue;
-            tensors->matrix_count += matrices;
-            tensors->sources[tensors->count] = tensor;
-            tensors->uses[tensors->count++] = (struct model_tensor){
-                role, layer, tensor_rows(tensor), tensor->shape[0], tensor->type};
-            tensors->bytes += tensor_bytes(tensor);
-            tensors->parameters += tensor->shape[0] * tensor_rows(tensor);
-        }
-    }
-    return true;
-}
-
-bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_settings *settings,
-                        struct model_tensors *tensors, quern_error *error) {
-    *tensors = (struct model_tensors){
-        .uses = mem_alloc(checkpoint->tensor_count, sizeof *tensors->uses, error),
-        .sources = mem_alloc(checkpoint->tensor_count, sizeof(const struct tensor *), error)};
-    return tensors->uses && tensors->sources &&
-           add_tensors(checkpoint, settings, true, tensors, error) &&
-           add_tensors(checkpoint, settings, false, tensors, error);
-}
-
-void model_tensors_free(struct model_tensors *tensors) {
-    free(tensors->uses);
-    free(tensors->sources);
-}
-
-static bool load_vector(quern_model *model, const struct tensor *tensor,
-                        const struct model_tensor *use, quern_error *error) {
-    size_t width = use->columns;
-    struct rows *rows = model->backend->rows_new(model->backend, 1, width, error);
-    model_weights(model, use->layer, use->role)->vector[use->role] = rows;
-    float *values = rows ? mem_alloc(width, sizeof *values, error) : NULL;
-    bool ok = values && tensor_read_floats(tensor, 0, 1, values, error);
-    for (size_t i = 0; ok && i < width; i++)
+/* `values` has room for the whole tensor, and then for a row. */
+static bool fill_rows(quern_model *model, const struct tensor *tensor,
+                      const struct model_tensor *use, float *values, quern_error *error) {
+    size_t count = tensor_rows(tensor) * tensor->shape[0];
+    if (!tensor_read_floats(tensor, 0, tensor_rows(tensor), values, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
         if (!isfinite(values[i]))
-            ok = FAIL(error, "the tensor %s is damaged: it holds %g", tensor->name, values[i]);
-    if (ok)
-        model->backend->rows_write(rows, 0, values);
+            return FAIL(error, "the tensor %s is damaged: it holds %g", tensor->name, values[i]);
+
+    /* A file has a row of taps for each channel, and the back end a row for each tap. */
+    bool transpose = use->role == ROLE_DELTA_TAPS;
+    size_t height = use->rows, width = use->columns;
+    struct weights *weights = model_weights(model, use->layer, use->role);
+    struct rows *rows = model->backend->rows_new(model->backend, height, width, error);
+    (use->use == USE_BIAS ? weights->bias : weights->vector)[use->role] = rows;
+    for (size_t row = 0; rows && row < height; row++) {
+        for (size_t i = 0; i < width; i++)
+            values[count + i] = transpose ? values[i * height + row]
+                                          : values[row * tensor->shape[0] + use->first_output + i];
+        model->backend->rows_write(rows, row, values + count);
+    }
+    if (use->role == ROLE_LAYER_SCALE)
+        weights->scale = values[0];
+    return rows != NULL;
+}
+
+static bool load_floats(quern_model *model, const struct tensor *tensor,
+                        const struct model_tensor *use, quern_error *error) {
+    float *values = mem_alloc(tensor_rows(tensor) * tensor->shape[0], 2 * sizeof(float), error);
+    bool ok = values && fill_rows(model, tensor, use, values, error);
     free(values);
     return ok;
+}
+
+/* Slopes fall by equal ratios to 2^-8 over the largest power of two of the heads. Further heads
+ * take the values in between. */
+static bool make_slopes(quern_model *model, quern_error *error) {
+    size_t heads = model->settings.heads, power = 1;
+    while (2 * power <= heads)
+        power *= 2;
+    float slopes[MAX_HEADS];
+    for (size_t head = 0; head < heads; head++) {
+        double steps = head < power ? (double)head + 1 : (double)(head - power) + 0.5;
+        slopes[head] = (float)portable_exp(-8 * steps / (double)power * portable_log(2));
+    }
+    model->slopes = model->backend->rows_new(model->backend, 1, heads, error);
+    if (model->slopes)
+        model->backend->rows_write(model->slopes, 0, slopes);
+    return model->slopes != NULL;
 }
 
 static bool load_matrices(quern_model *model, const struct model_tensors *tensors,
@@ -90,10 +83,14 @@ static bool load_matrices(quern_model *model, const struct model_tensors *tensor
                                                       loaded, reporter, error);
     for (size_t i = 0; ok && i < count; i++) {
         const struct model_tensor *use = &tensors->uses[i];
-        model_weights(model, use->layer, use->role)->matrix[use->role] = loaded[i];
+        struct weights *weights = model_weights(model, use->layer, use->role);
+        weights->matrix[use->role] = loaded[i];
+        weights->stored_role[use->role] = use->stored_role;
     }
-    if (!model->shared->matrix[ROLE_OUTPUT])
+    if (!model->shared->matrix[ROLE_OUTPUT]) {
         model->shared->matrix[ROLE_OUTPUT] = model->shared->matrix[ROLE_EMBEDDING];
+        model->shared->stored_role[ROLE_OUTPUT] = ROLE_OUTPUT;
+    }
     free(loaded);
     return ok;
 }
@@ -111,9 +108,10 @@ static bool load_weights(quern_model *model, const struct model_tensors *tensors
         return false;
     model->shared = &model->layers[model->settings.layers];
     for (size_t i = tensors->matrix_count; i < tensors->count; i++)
-        if (!load_vector(model, tensors->sources[i], &tensors->uses[i], error))
+        if (!load_floats(model, tensors->sources[i], &tensors->uses[i], error))
             return false;
-    if (!load_matrices(model, tensors, &options->reporter, error))
+    if ((model->settings.alibi && !make_slopes(model, error)) ||
+        !load_matrices(model, tensors, &options->reporter, error))
         return false;
     quern_error refusal;
     if (options->lock_memory && !model->backend->lock_matrices(model->backend, &refusal))
@@ -140,6 +138,10 @@ static bool describe(quern_model *model, const struct checkpoint *checkpoint,
         .vocabulary = (int32_t)settings->vocabulary,
         .context = (int32_t)settings->context,
         .threads = pool_size(model->pool),
+        .labels = (int32_t)settings->labels,
+        .pooling = settings->pooling,
+        .rewinds = !settings->slots[MIXER_WINDOW] && !settings->slots[MIXER_DELTA],
+        .is_encoder = settings->is_encoder,
     };
     return model->name != NULL;
 }
@@ -180,11 +182,16 @@ quern_model *model_load(const struct checkpoint *checkpoint, const quern_model_o
 void model_free(quern_model *model) {
     if (!model)
         return;
-    for (size_t layer = 0; model->layers && layer <= model->settings.layers; layer++)
-        for (int role = 0; role < ROLE_COUNT; role++)
+    for (size_t layer = 0; model->layers && layer <= model->settings.layers; layer++) {
+        for (int role = 0; role < ROLE_COUNT; role++) {
             model->backend->rows_free(model->layers[layer].vector[role]);
-    if (model->backend)
+            model->backend->rows_free(model->layers[layer].bias[role]);
+        }
+    }
+    if (model->backend) {
+        model->backend->rows_free(model->slopes);
         model->backend->free(model->backend);
+    }
     pool_free(model->pool);
     tokenizer_free(model->tokenizer);
     free(model->layers);

@@ -48,8 +48,9 @@ static const float *divisors_for(const quern_model *model, size_t context) {
     return rows ? model->backend->rows_read(rows, 0) : NULL;
 }
 
-void rope_init(struct rope *rope, const quern_model *model, size_t context) {
-    const struct rope_settings *settings = &model->settings.rope;
+void rope_init(struct rope *rope, const quern_model *model, enum cache_kind kind, size_t context) {
+    const struct rope_settings *settings =
+        kind == CACHE_FULL ? &model->settings.rope : &model->settings.window_rope;
     rope->pairs = settings->size / 2;
     rope->adjacent_pairs = model->settings.family->rope_adjacent_pairs;
     rope->magnitude = settings->attention_factor;
@@ -58,7 +59,7 @@ void rope_init(struct rope *rope, const quern_model *model, size_t context) {
     else if (settings->scaling == ROPE_YARN && settings->factor > 1)
         rope->magnitude *= 1 + 0.1 * portable_log(settings->factor);
 
-    const float *divisors = divisors_for(model, context);
+    const float *divisors = kind == CACHE_FULL ? divisors_for(model, context) : NULL;
     for (size_t pair = 0; pair < rope->pairs; pair++) {
         double frequency =
             portable_exp(-portable_log(settings->base) * (double)pair / (double)rope->pairs);

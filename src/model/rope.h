@@ -15,8 +15,9 @@ struct rope {
 bool rope_override(struct model_settings *settings, const quern_model_options *options,
                    quern_error *error);
 
-/* For sequences of up to `context` tokens, by which longrope chooses its divisors. */
-void rope_init(struct rope *rope, const quern_model *model, size_t context);
+/* For one kind of attention, and sequences of up to `context` tokens, by which longrope chooses its
+ * divisors. There are no pairs if it does not rotate, or if it uses the full layers' rotations. */
+void rope_init(struct rope *rope, const quern_model *model, enum cache_kind kind, size_t context);
 
 /* A row of struct attention's rotations: 4 x pairs values. */
 void rope_rotation(const struct rope *rope, size_t position, float *rotation);

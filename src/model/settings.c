@@ -2,52 +2,7 @@
 
 #include "base/memory.h"
 
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
 #include <string.h>
-
-/* Far above any real model, and low enough that no product of sizes overflows. */
-enum { MAX_LAYERS = 4096, MAX_HEADS = 1024, MAX_WIDTH = 1 << 20 };
-
-/* Reads keys under the architecture's prefix. After a failure, further reads do nothing. */
-struct key_reader {
-    const struct metadata *meta;
-    const char *prefix;
-    char key[128];
-    bool ok;
-    quern_error *error;
-};
-
-#define REQUIRED (-1)
-
-static const char *full_key(struct key_reader *reader, const char *name) {
-    snprintf(reader->key, sizeof reader->key, "%s.%s", reader->prefix, name);
-    return reader->key;
-}
-
-static size_t read_size(struct key_reader *reader, const char *name, int64_t fallback,
-                        int64_t least, int64_t most) {
-    const char *key = full_key(reader, name);
-    int64_t value = fallback;
-    if (reader->ok && fallback == REQUIRED && !meta_find(reader->meta, key))
-        reader->ok = FAIL(reader->error, "the model lacks the key %s", key);
-    reader->ok = reader->ok && meta_get_int(reader->meta, key, &value, reader->error);
-    if (reader->ok && (value < least || value > most))
-        reader->ok = FAIL(reader->error, "%s is %" PRId64 ", outside %" PRId64 " to %" PRId64, key,
-                          value, least, most);
-    return reader->ok ? (size_t)value : 1;
-}
-
-/* Converters write 0 for a setting that is not in use. */
-static float read_positive(struct key_reader *reader, const char *name, float fallback) {
-    float value = 0;
-    const char *key = full_key(reader, name);
-    reader->ok = reader->ok && meta_get_float(reader->meta, key, &value, reader->error);
-    if (reader->ok && (!isfinite(value) || value < 0))
-        reader->ok = FAIL(reader->error, "%s is %g, but must be positive", key, value);
-    return value > 0 ? value : fallback;
-}
 
 bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_error *error) {
     static const char *const names[] = {[ROPE_PLAIN] = "none",
@@ -65,57 +20,177 @@ bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_er
 
 static void read_rope(struct key_reader *reader, struct model_settings *settings) {
     struct rope_settings *rope = &settings->rope;
-    int64_t head_size = (int64_t)settings->head_size;
-    rope->size = read_size(reader, "rope.dimension_count", head_size, 2, head_size);
-    if (reader->ok && rope->size % 2)
-        reader->ok = FAIL(reader->error, "%s is %zu, but must be even", reader->key, rope->size);
-    rope->base = read_positive(reader, "rope.freq_base", 10000);
+    int64_t head_size = (int64_t)settings->attention[CACHE_FULL].head_size;
+    rope->size = key_size(reader, "rope.dimension_count", head_size, 2, head_size);
+    key_check(reader, rope->size % 2 == 0, "must be even");
+    rope->base = key_positive(reader, "rope.freq_base", 10000);
     rope->factor =
-        read_positive(reader, "rope.scaling.factor", read_positive(reader, "rope.scale_linear", 1));
+        key_positive(reader, "rope.scaling.factor", key_positive(reader, "rope.scale_linear", 1));
     rope->original_context =
-        read_size(reader, "rope.scaling.original_context_length", 0, 0, INT32_MAX);
+        key_size(reader, "rope.scaling.original_context_length", 0, 0, INT32_MAX);
     if (!rope->original_context)
         rope->original_context = settings->context;
-    rope->beta_fast = read_positive(reader, "rope.scaling.yarn_beta_fast", 32);
-    rope->beta_slow = read_positive(reader, "rope.scaling.yarn_beta_slow", 1);
-
-    const char *scaling = rope->factor == 1 ? "none" : "linear";
-    reader->ok = reader->ok &&
-                 meta_get_string(reader->meta, full_key(reader, "rope.scaling.type"), &scaling,
-                                 reader->error) &&
-                 rope_scaling_by_name(scaling, &rope->scaling, reader->error) &&
-                 meta_get_bool(reader->meta, full_key(reader, "rope.scaling.yarn_exact_ramp"),
-                               &rope->exact_ramp, reader->error);
-
-    rope->attention_factor = read_positive(reader, "rope.scaling.attn_factor", 1);
-    rope->yarn_magnitude = read_positive(reader, "rope.scaling.yarn_attn_factor", 0);
+    rope->beta_fast = key_positive(reader, "rope.scaling.yarn_beta_fast", 32);
+    rope->beta_slow = key_positive(reader, "rope.scaling.yarn_beta_slow", 1);
+    const char *scaling =
+        key_text(reader, "rope.scaling.type", rope->factor == 1 ? "none" : "linear");
+    reader->ok = reader->ok && rope_scaling_by_name(scaling, &rope->scaling, reader->error);
+    rope->exact_ramp = key_flag(reader, "rope.scaling.yarn_exact_ramp", false);
+    rope->attention_factor = key_positive(reader, "rope.scaling.attn_factor", 1);
+    rope->yarn_magnitude = key_positive(reader, "rope.scaling.yarn_attn_factor", 0);
 }
 
-static void read_attention(struct key_reader *reader, struct model_settings *settings) {
-    settings->heads = read_size(reader, "attention.head_count", REQUIRED, 1, MAX_HEADS);
+static void read_head_size(struct key_reader *reader, struct model_settings *settings) {
+    int64_t size = (int64_t)key_size(reader, "attention.key_length",
+                                     (int64_t)(settings->width / settings->heads), 2, MAX_HEAD_SIZE);
+    key_size(reader, "attention.value_length", size, size, size);
+    for (int kind = 0; kind < CACHE_KINDS; kind++)
+        settings->attention[kind].head_size = (size_t)size;
+}
+
+static void read_common(struct key_reader *reader, struct model_settings *settings) {
+    /* The count includes the blocks that predict further tokens, which come last. */
+    settings->layers = key_size(reader, "block_count", KEY_REQUIRED, 1, MAX_LAYERS);
+    size_t unused = key_size(reader, "nextn_predict_layers", 0, 0, (int64_t)settings->layers - 1);
+    settings->layers -= reader->ok ? unused : 0;
+    settings->width = key_size(reader, "embedding_length", KEY_REQUIRED, 1, MAX_WIDTH);
+    settings->heads = key_size(reader, "attention.head_count", KEY_REQUIRED, 1, MAX_HEADS);
+    settings->context = key_size(reader, "context_length", KEY_REQUIRED, 1, INT32_MAX);
+    bool has_experts = key_size(reader, "expert_count", 0, 0, MAX_EXPERTS);
+    for (size_t i = 0; i < settings->layers; i++)
+        settings->layer[i].ffn = key_layer_size(reader, "feed_forward_length", i,
+                                                has_experts ? 0 : KEY_REQUIRED, !has_experts, MAX_WIDTH);
+    settings->norm_epsilon =
+        key_positive(reader, "attention.layer_norm_rms_epsilon",
+                     key_positive(reader, "attention.layer_norm_epsilon", 1e-5f));
+    settings->logit_cap = key_positive(reader, "final_logit_softcapping", 0);
+    settings->attention_scale = key_positive(reader, "attention.scale", 0);
+    /* GGUF numbers these from 0, for none. */
+    if (key_find(reader, "pooling_type"))
+        settings->pooling = (enum quern_pooling)(
+            QUERN_POOLING_NONE + key_size(reader, "pooling_type", 0, 0, QUERN_POOLING_RANK - QUERN_POOLING_NONE));
+    read_head_size(reader, settings);
+    read_rope(reader, settings);
+}
+
+/* Gives `mixer` to the layers that an array of flags names, or else to all but the last of each
+ * `period`. A period of 0 takes them all. */
+static void set_mixers(struct key_reader *reader, struct model_settings *settings, enum mixer mixer,
+                       const char *flags_key, size_t period) {
+    const struct meta_entry *flags = key_find(reader, flags_key);
+    for (size_t i = 0; i < settings->layers; i++)
+        if (flags && flags->is_array ? key_layer_size(reader, flags_key, i, 0, 0, 1)
+                                     : !period || (i + 1) % period)
+            settings->layer[i].mixer = mixer;
+}
+
+void settings_read_windows(struct key_reader *reader, struct model_settings *settings,
+                           size_t period) {
+    static const char pattern_key[] = "attention.sliding_window_pattern";
+    size_t window = key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX);
+    const struct meta_entry *pattern = key_find(reader, pattern_key);
+    if (pattern && !pattern->is_array)
+        period = key_size(reader, pattern_key, 0, 0, INT32_MAX);
+    settings->attention[CACHE_WINDOW].window = window;
+    if (window)
+        set_mixers(reader, settings, MIXER_WINDOW, pattern_key, period);
+}
+
+void settings_read_delta(struct key_reader *reader, struct model_settings *settings) {
+    struct delta_shape *delta = &settings->delta;
+    delta->taps = key_size(reader, "ssm.conv_kernel", KEY_REQUIRED, 2, 16);
+    delta->head_size = key_size(reader, "ssm.state_size", KEY_REQUIRED, 16, MAX_HEAD_SIZE);
+    key_check(reader, delta->head_size % 16 == 0, "must be a multiple of 16");
+    delta->key_heads = key_size(reader, "ssm.group_count", KEY_REQUIRED, 1, MAX_HEADS);
+    delta->value_heads = key_size(reader, "ssm.time_step_rank", KEY_REQUIRED, 1, MAX_HEADS);
+    key_check(reader, delta->value_heads % delta->key_heads == 0,
+              "must be a multiple of ssm.group_count");
+    int64_t values = (int64_t)(delta->value_heads * delta->head_size);
+    key_size(reader, "ssm.inner_size", values, values, values);
+    set_mixers(reader, settings, MIXER_DELTA, "attention.recurrent_layers",
+               key_size(reader, "full_attention_interval", 4, 1, INT32_MAX));
+}
+
+static void read_routing(struct key_reader *reader, struct routing *routing) {
+    int64_t experts = (int64_t)routing->experts;
+    routing->groups = max_size(key_size(reader, "expert_group_count", 0, 0, experts), 1);
+    key_check(reader, routing->experts % routing->groups == 0, "must divide expert_count");
+    int64_t groups = (int64_t)routing->groups;
+    routing->groups_used =
+        groups > 1 ? key_size(reader, "expert_group_used_count", KEY_REQUIRED, 1, groups) : 1;
+    routing->used = key_size(reader, "expert_used_count", KEY_REQUIRED, 1,
+                             experts / groups * (int64_t)routing->groups_used);
+    /* GGUF numbers these from 1. */
+    size_t gating = key_size(reader, "expert_gating_func", 0, 0, GATINGS);
+    if (gating)
+        routing->gating = (enum gating)(gating - 1);
+    routing->normalize = key_flag(reader, "expert_weights_norm", routing->normalize);
+    routing->scale = key_positive(reader, "expert_weights_scale", 1);
+}
+
+void settings_read_experts(struct key_reader *reader, struct model_settings *settings,
+                           bool shared) {
+    settings->routing.experts = key_size(reader, "expert_count", 0, 0, MAX_EXPERTS);
+    key_check(reader, settings->routing.experts != 1, "is 1, which leaves nothing to choose");
+    if (!settings->routing.experts)
+        return;
+    read_routing(reader, &settings->routing);
+    settings->expert_ffn = key_size(reader, "expert_feed_forward_length",
+                                    (int64_t)settings->layer[0].ffn, 1, MAX_WIDTH);
+    for (size_t i = 0; i < settings->layers; i++)
+        settings->layer[i].ffn = shared ? key_size(reader, "expert_shared_feed_forward_length",
+                                                   (int64_t)settings->layer[i].ffn, 0, MAX_WIDTH)
+                                        : 0;
+}
+
+static void read_kv_heads(struct key_reader *reader, struct model_settings *settings,
+                          size_t layer) {
+    size_t *kv_heads = &settings->attention[settings->layer[layer].mixer].kv_heads;
     int64_t heads = (int64_t)settings->heads;
-    settings->kv_heads = read_size(reader, "attention.head_count_kv", heads, 1, heads);
-    if (reader->ok && settings->heads % settings->kv_heads)
+    size_t own = key_layer_size(reader, "attention.head_count_kv", layer, heads, 1, heads);
+    if (reader->ok && settings->heads % own)
         reader->ok = FAIL(reader->error, "%s is %zu, which does not divide the %zu heads",
-                          reader->key, settings->kv_heads, settings->heads);
-    settings->head_size = read_size(reader, "attention.key_length",
-                                    (int64_t)settings->width / heads, 2, MAX_HEAD_SIZE);
-    int64_t head_size = (int64_t)settings->head_size;
-    read_size(reader, "attention.value_length", head_size, head_size, head_size);
-    if (settings->family->has_sliding_window)
-        settings->window = read_size(reader, "attention.sliding_window", 0, 0, INT32_MAX);
+                          reader->key, own, settings->heads);
+    key_check(reader, !*kv_heads || own == *kv_heads, "differs among layers of one kind");
+    *kv_heads = own;
 }
 
-static bool read_vocabulary(const struct checkpoint *checkpoint, struct model_settings *settings,
+static void assign_slots(struct key_reader *reader, struct model_settings *settings) {
+    for (size_t i = 0; reader->ok && i < settings->layers; i++) {
+        struct layer_settings *layer = &settings->layer[i];
+        size_t *slots = &settings->slots[layer->mixer];
+        if (layer->mixer != MIXER_DELTA)
+            read_kv_heads(reader, settings, i);
+        /* An encoder needs a layer's keys only during that layer. */
+        if (!layer->borrows_cache)
+            *slots = settings->is_encoder ? 1 : *slots + 1;
+        if (reader->ok && !*slots)
+            reader->ok = FAIL(reader->error, "layer %zu has no earlier cache to share", i);
+        layer->slot = *slots - 1;
+    }
+}
+
+/* 0 if there is no such tensor. */
+static size_t row_count(const struct checkpoint *checkpoint, const struct family *family,
+                        enum tensor_role role) {
+    const struct tensor_spec *spec = family_tensor(family, role);
+    const struct tensor *tensor = spec ? checkpoint_find(checkpoint, spec->gguf_name) : NULL;
+    return tensor ? tensor->shape[1] : 0;
+}
+
+static bool read_row_counts(const struct checkpoint *checkpoint, struct model_settings *settings,
                             quern_error *error) {
-    const char *name = family_tensor(settings->family, ROLE_EMBEDDING)->gguf_name;
-    const struct tensor *embedding = checkpoint_find(checkpoint, name);
-    if (!embedding)
+    const struct family *family = settings->family;
+    settings->token_types = row_count(checkpoint, family, ROLE_TYPE_EMBEDDING);
+    settings->labels = row_count(checkpoint, family, ROLE_CLASSIFIER);
+    if (!settings->labels && row_count(checkpoint, family, ROLE_POOLER) == 1)
+        settings->labels = 1;
+    settings->vocabulary = row_count(checkpoint, family, ROLE_EMBEDDING);
+    const char *name = family_tensor(family, ROLE_EMBEDDING)->gguf_name;
+    if (!settings->vocabulary)
         return FAIL(error, "the model lacks the tensor %s", name);
-    settings->vocabulary = embedding->shape[1];
-    if (settings->vocabulary < 1 || settings->vocabulary > INT32_MAX)
-        return FAIL(error, "the tensor %s has %zu rows", name, settings->vocabulary);
-    return true;
+    return settings->vocabulary <= INT32_MAX ||
+           FAIL(error, "the tensor %s has %zu rows", name, settings->vocabulary);
 }
 
 bool settings_read(const struct checkpoint *checkpoint, struct model_settings *settings,
@@ -125,54 +200,62 @@ bool settings_read(const struct checkpoint *checkpoint, struct model_settings *s
         return false;
     if (!architecture)
         return FAIL(error, "this is not a model: it lacks the key general.architecture");
-    *settings = (struct model_settings){.family = family_by_name(architecture, error)};
-    if (!settings->family)
+    const struct family *family = family_by_name(architecture, error);
+    if (!family)
         return false;
+    *settings = (struct model_settings){
+        .family = family, .embedding_scale = 1, .ffn_activation = ACTIVATION_SILU};
 
     struct key_reader reader = {&checkpoint->meta, architecture, .ok = true, .error = error};
-    if (read_size(&reader, "expert_count", 0, 0, INT32_MAX) && reader.ok)
-        return FAIL(error, "%s is set, but models with experts are not supported", reader.key);
-    settings->layers = read_size(&reader, "block_count", REQUIRED, 1, MAX_LAYERS);
-    settings->width = read_size(&reader, "embedding_length", REQUIRED, 1, MAX_WIDTH);
-    settings->ffn = read_size(&reader, "feed_forward_length", REQUIRED, 1, MAX_WIDTH);
-    settings->context = read_size(&reader, "context_length", REQUIRED, 1, INT32_MAX);
-    settings->norm_epsilon = read_positive(&reader, "attention.layer_norm_rms_epsilon", 1e-5f);
-    read_attention(&reader, settings);
-    read_rope(&reader, settings);
-    return reader.ok && read_vocabulary(checkpoint, settings, error);
+    read_common(&reader, settings);
+    if (family->has_sliding_window)
+        settings_read_windows(&reader, settings, 0);
+    if (family->adjust && reader.ok)
+        family->adjust(&reader, settings);
+    key_check(&reader,
+              key_size(&reader, "expert_count", 0, 0, MAX_EXPERTS) == settings->routing.experts,
+              "is set, but this architecture has no experts");
+    assign_slots(&reader, settings);
+    return reader.ok && read_row_counts(checkpoint, settings, error);
 }
 
-size_t settings_dimension(const struct model_settings *settings, enum dimension dimension) {
+size_t settings_dimension(const struct model_settings *settings, size_t layer,
+                          enum dimension dimension) {
+    const struct layer_settings *own = &settings->layer[layer];
+    const struct delta_shape *delta = &settings->delta;
+    struct attention_settings attention = {0};
+    if (own->mixer != MIXER_DELTA)
+        attention = settings->attention[own->mixer];
+    size_t attended = settings->heads * attention.head_size;
+    size_t keys = attention.kv_heads * attention.head_size;
+    size_t queries = settings->gated_attention ? 2 * attended : attended;
     const size_t sizes[] = {
         [DIM_ONE] = 1,
+        [DIM_SINGLE] = 1,
         [DIM_WIDTH] = settings->width,
         [DIM_VOCABULARY] = settings->vocabulary,
-        [DIM_FFN] = settings->ffn,
-        [DIM_HEAD] = settings->head_size,
-        [DIM_QUERIES] = settings->heads * settings->head_size,
-        [DIM_KEYS] = settings->kv_heads * settings->head_size,
+        [DIM_CONTEXT] = settings->context,
+        [DIM_TOKEN_TYPES] = settings->token_types,
+        [DIM_LABELS] = settings->labels,
+        [DIM_HEADS] = settings->heads,
+        [DIM_HEAD] = attention.head_size,
+        [DIM_ATTENDED] = attended,
+        [DIM_QUERIES] = queries,
+        [DIM_KEYS] = keys,
+        [DIM_QKV] = queries + 2 * keys,
         [DIM_ROPE_PAIRS] = settings->rope.size / 2,
+        [DIM_FFN] = own->ffn,
+        [DIM_GATE_UP] = 2 * own->ffn,
+        [DIM_EXPERTS] = settings->routing.experts,
+        [DIM_EXPERT_FFN] = settings->expert_ffn,
+        [DIM_EXPERT_GATE_UP] = 2 * settings->expert_ffn,
+        [DIM_DELTA_HEADS] = delta->value_heads,
+        [DIM_DELTA_HEAD] = delta->head_size,
+        [DIM_DELTA_VALUES] = delta->value_heads * delta->head_size,
+        [DIM_DELTA_QKV] = delta_channels(delta),
+        [DIM_DELTA_TAPS] = delta->taps,
+        [DIM_LAYER_INPUT] = settings->layer_input,
+        [DIM_LAYER_INPUTS] = settings->layers * settings->layer_input,
     };
     return sizes[dimension];
-}
-
-bool settings_find_tensor(const struct model_settings *settings,
-                          const struct checkpoint *checkpoint, enum tensor_role role, size_t layer,
-                          const struct tensor **tensor, quern_error *error) {
-    *tensor = NULL;
-    const struct tensor_spec *spec = family_tensor(settings->family, role);
-    if (!spec)
-        return true;
-    char name[TENSOR_NAME_SIZE];
-    tensor_gguf_name(spec, layer, name);
-    const struct tensor *found = checkpoint_find(checkpoint, name);
-    if (!found)
-        return spec->flags & TENSOR_OPTIONAL || FAIL(error, "the model lacks the tensor %s", name);
-    size_t columns = settings_dimension(settings, spec->columns);
-    size_t rows = settings_dimension(settings, spec->rows);
-    if (found->shape[0] != columns || found->shape[1] != rows || tensor_rows(found) != rows)
-        return FAIL(error, "the tensor %s is %zu x %zu, but the model's settings make it %zu x %zu",
-                    name, found->shape[0], tensor_rows(found), columns, rows);
-    *tensor = found;
-    return true;
 }

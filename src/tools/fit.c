@@ -13,21 +13,35 @@
 struct plan {
     struct model_settings settings;
     struct model_tensors tensors;
-    struct cache_shape cache;
+    struct cache_shape caches[CACHE_KINDS];
     size_t micro_batch;
     int threads;
     uint64_t program;
 };
+
+/* A window also holds the micro-batch in hand, and a page to go back by. */
+static uint64_t cache_bytes(const struct plan *plan, size_t context) {
+    uint64_t bytes = plan->settings.slots[MIXER_DELTA] * delta_state_floats(&plan->settings.delta) *
+                     sizeof(float);
+    for (const struct cache_shape *shape = plan->caches; shape < plan->caches + CACHE_KINDS;
+         shape++) {
+        size_t held = shape->window
+                          ? min_size(context, shape->window + plan->micro_batch + PAGE_POSITIONS)
+                          : context;
+        bytes += (uint64_t)round_up(held, PAGE_POSITIONS) * cache_position_bytes(shape);
+    }
+    return bytes;
+}
 
 static struct memory_needs needs_for(const struct plan *plan, size_t context) {
     size_t rows = min_size(plan->micro_batch, context);
     return (struct memory_needs){
         .context = context,
         .weights = plan->tensors.bytes,
-        .cache = (uint64_t)round_up(context, PAGE_POSITIONS) * cache_position_bytes(&plan->cache),
+        .cache = cache_bytes(plan, context),
         .working = rows * forward_token_bytes(&plan->settings) +
                    cpu_scratch_bytes(plan->tensors.sources, plan->tensors.matrix_count, rows,
-                                     plan->threads) +
+                                     plan->settings.routing.used, plan->threads) +
                    plan->settings.vocabulary * BYTES_PER_LOGIT,
         .program = plan->program};
 }
@@ -35,7 +49,8 @@ static struct memory_needs needs_for(const struct plan *plan, size_t context) {
 static bool fits(const struct plan *plan, size_t context, uint64_t memory) {
     struct memory_needs needs = needs_for(plan, context);
     /* A product of a damaged file's sizes could wrap. */
-    return context <= memory / cache_position_bytes(&plan->cache) && memory_total(&needs) <= memory;
+    return cache_position_bytes(&plan->caches[CACHE_FULL]) <= memory / context &&
+           memory_total(&needs) <= memory;
 }
 
 /* A shorter context is whole pages, since a part of one costs as much. */
@@ -77,11 +92,10 @@ bool fit_model(const char *source, const quern_model_options *model_options,
     bool ok = settings_read(checkpoint, &plan.settings, error) &&
               rope_override(&plan.settings, model_options, error) &&
               model_find_tensors(checkpoint, &plan.settings, &plan.tensors, error) &&
-              context_cache_shape(&plan.settings, context_options, &plan.cache, error) &&
+              context_cache_shapes(&plan.settings, context_options, plan.caches, error) &&
               measure_program(checkpoint, model_options, &plan.program, error);
     if (ok) {
-        size_t asked =
-            context_options->context > 0 ? (size_t)context_options->context : plan.settings.context;
+        size_t asked = context_limit(&plan.settings, context_options);
         fit->asked = needs_for(&plan, asked);
         fit->fitted = needs_for(&plan, longest_context(&plan, asked, memory));
     }

@@ -10,7 +10,8 @@
 /* Summed in double precision and in the order of the tokens, whatever the batches. */
 struct tally {
     char *name;
-    size_t columns, rows;
+    size_t columns, experts;
+    size_t *rows; /* for each expert */
     double *sums;
 };
 
@@ -21,7 +22,8 @@ struct collector {
     quern_error *error;
 };
 
-static struct tally *tally_for(struct collector *collector, const char *name, size_t columns) {
+static struct tally *tally_for(struct collector *collector, const struct matrix_input *input) {
+    const char *name = input->tensor_name;
     for (size_t i = 0; i < collector->count; i++)
         if (strcmp(collector->tallies[i].name, name) == 0)
             return &collector->tallies[i];
@@ -30,27 +32,32 @@ static struct tally *tally_for(struct collector *collector, const char *name, si
                      sizeof *collector->tallies, error))
         return NULL;
     struct tally *tally = &collector->tallies[collector->count++];
-    *tally = (struct tally){.name = mem_copy_string(name, strlen(name), error),
-                            .columns = columns,
-                            .sums = mem_alloc(columns, sizeof(double), error)};
-    return tally->name && tally->sums ? tally : NULL;
+    *tally =
+        (struct tally){.name = mem_copy_string(name, strlen(name), error),
+                       .columns = input->columns,
+                       .experts = input->experts,
+                       .rows = mem_alloc(input->experts, sizeof(size_t), error),
+                       .sums = mem_alloc(input->experts * input->columns, sizeof(double), error)};
+    return tally->name && tally->rows && tally->sums ? tally : NULL;
 }
 
-static void collect(void *user, const char *name, const float *rows, size_t row_count,
-                    size_t columns) {
+static void collect(void *user, const struct matrix_input *input) {
     struct collector *collector = user;
-    bool wanted = strncmp(name, "blk.", 4) == 0 ||
-                  (collector->with_output && strcmp(name, "output.weight") == 0);
+    bool wanted = strncmp(input->tensor_name, "blk.", 4) == 0 ||
+                  (collector->with_output && strcmp(input->tensor_name, "output.weight") == 0);
     if (!wanted || collector->failed)
         return;
-    struct tally *tally = tally_for(collector, name, columns);
+    struct tally *tally = tally_for(collector, input);
     collector->failed = !tally;
     if (!tally)
         return;
-    tally->rows += row_count;
-    for (const float *row = rows; row < rows + row_count * columns; row += columns)
+    size_t columns = input->columns;
+    double *sums = tally->sums + input->expert * columns;
+    tally->rows[input->expert] += input->row_count;
+    for (const float *row = input->rows; row < input->rows + input->row_count * columns;
+         row += columns)
         for (size_t i = 0; i < columns; i++)
-            tally->sums[i] += (double)row[i] * row[i];
+            sums[i] += (double)row[i] * row[i];
 }
 
 static struct imatrix_entry *entry_for(struct imatrix *imatrix, const char *name, size_t columns,
@@ -66,12 +73,14 @@ static struct imatrix_entry *entry_for(struct imatrix *imatrix, const char *name
 }
 
 static bool add_tally(struct imatrix *imatrix, const struct tally *tally, quern_error *error) {
-    struct imatrix_entry *entry = entry_for(imatrix, tally->name, tally->columns, 1, error);
+    struct imatrix_entry *entry =
+        entry_for(imatrix, tally->name, tally->columns, tally->experts, error);
     if (!entry)
         return false;
-    for (size_t i = 0; i < tally->columns; i++)
+    for (size_t i = 0; i < tally->experts * tally->columns; i++)
         entry->sums[i] += (float)tally->sums[i];
-    entry->counts[0] += (float)tally->rows;
+    for (size_t i = 0; i < tally->experts; i++)
+        entry->counts[i] += (float)tally->rows[i];
     return true;
 }
 
@@ -84,6 +93,7 @@ bool imatrix_measure(const struct perplexity_run *run, struct imatrix *imatrix,
     for (size_t i = 0; i < collector.count; i++) {
         ok = ok && add_tally(imatrix, &collector.tallies[i], error);
         free(collector.tallies[i].name);
+        free(collector.tallies[i].rows);
         free(collector.tallies[i].sums);
     }
     free(collector.tallies);

@@ -33,8 +33,8 @@ static struct session start_with(size_t count) {
 
 static size_t pages_in_use(const quern_context *context) {
     size_t count = 0;
-    for (size_t i = 0; i < context->page_count; i++)
-        count += context->page_users[i] > 0;
+    for (size_t i = 0; i < context->pools[CACHE_FULL].count; i++)
+        count += context->pools[CACHE_FULL].users[i] > 0;
     return count;
 }
 
@@ -74,7 +74,7 @@ static void pages_are_shared_until_written_and_then_reused(UNUSED_STATE) {
     assert_int_equal(quern_sequence_keep_prefix(source.sequence, NULL, 0), 0);
     assert_int_equal(pages_in_use(source.context), 0);
     assert_continues(source, tokens, 0, LENGTH, expected);
-    assert_int_equal(source.context->page_count, 4);
+    assert_int_equal(source.context->pools[CACHE_FULL].count, 4);
     session_end(source);
 }
 

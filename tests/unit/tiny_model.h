@@ -116,15 +116,16 @@ static inline struct checkpoint *tiny_checkpoint(struct recipe recipe) {
     for (size_t layer = 0; layer < TINY_LAYERS; layer++) {
         for (int role = layer ? FIRST_LAYER_ROLE : 0; role < ROLE_COUNT; role++) {
             const struct tensor_spec *spec = family_tensor(settings.family, (enum tensor_role)role);
-            if (!spec || spec->flags & TENSOR_OPTIONAL || role == ROLE_EMBEDDING)
+            if (!spec || spec->flags & TENSOR_OPTIONAL || role == ROLE_EMBEDDING ||
+                !layer_has_role(&settings, layer, spec->role))
                 continue;
             char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, NULL);
             tensor_gguf_name(spec, layer, name);
-            size_t columns = settings_dimension(&settings, spec->columns);
+            size_t columns = settings_dimension(&settings, layer, spec->columns);
             bool takes_turn =
                 spec->rows != DIM_ONE && columns % type_by_name(*type)->block_values == 0;
             add_tiny_tensor(checkpoint, &recipe, name, type_by_name(takes_turn ? *type : "F32"),
-                            columns, settings_dimension(&settings, spec->rows));
+                            columns, settings_dimension(&settings, layer, spec->rows));
             if (takes_turn)
                 type = type[1] ? type + 1 : recipe.types;
         }

@@ -35,82 +35,101 @@ size_t attention_thread_bytes(const struct cache *cache) {
            sizeof(float);
 }
 
-bool attention_plan(struct cpu *cpu, const struct cache *cache, size_t heads, quern_error *error) {
+bool attention_plan(const struct cpu *cpu, struct attention_plan *plan, quern_error *error) {
     const struct batch *batch = cpu->batch;
-    size_t group = heads / cache->shape.kv_heads, longest = 0;
+    const struct cache_shape *shape = &plan->cache->shape;
+    size_t group = shape->heads / shape->kv_heads, longest = 0;
     size_t most_tiles = batch->count * group / TILE_QUERIES + batch->segment_count;
-    if (!scratch_reserve(&cpu->query_tiles, most_tiles * sizeof(struct query_tile), error))
+    if (!scratch_reserve(&plan->query_tiles, most_tiles * sizeof(struct query_tile), error))
         return false;
-    struct query_tile *tiles = (void *)cpu->query_tiles.data;
-    cpu->query_tile_count = 0;
+    struct query_tile *tiles = (void *)plan->query_tiles.data;
+    plan->query_tile_count = 0;
     for (size_t i = 0; i < batch->segment_count; i++) {
         const struct segment *segment = &batch->segments[i];
         longest = max_size(longest, segment->position + segment->count);
         for (size_t first = 0; first < segment->count * group; first += TILE_QUERIES)
-            tiles[cpu->query_tile_count++] = (struct query_tile){
+            tiles[plan->query_tile_count++] = (struct query_tile){
                 segment, first, min_size(TILE_QUERIES, segment->count * group - first)};
     }
     /* Too few tasks would leave threads idle, so then they share out the spans. */
-    size_t tasks = cpu->query_tile_count * cache->shape.kv_heads,
-           threads = (size_t)pool_size(cpu->pool);
-    bool share = threads > 1 && tasks < 4 * threads && longest > SPAN_POSITIONS;
-    cpu->shared_spans = share ? divide_up(longest, SPAN_POSITIONS) : 0;
-    size_t results = tasks * cpu->shared_spans * TILE_QUERIES;
-    return scratch_reserve(&cpu->span_results, results * result_stride(cache) * sizeof(float),
-                           error);
+    size_t tasks = plan->query_tile_count * shape->kv_heads, threads = (size_t)pool_size(cpu->pool);
+    size_t spans = divide_up(longest, SPAN_POSITIONS);
+    if (shape->window)
+        spans = min_size(spans, divide_up(shape->window + TILE_QUERIES, SPAN_POSITIONS) + 1);
+    plan->shared_spans = threads > 1 && tasks < 4 * threads && spans > 1 ? spans : 0;
+    size_t results = tasks * plan->shared_spans * TILE_QUERIES;
+    return scratch_reserve(&plan->span_results,
+                           results * result_stride(plan->cache) * sizeof(float), error);
 }
 
 struct attention_job {
     const struct cpu *cpu;
     const struct kernels *kernels;
     const struct attention *attention;
+    const struct attention_plan *plan;
     const struct cache *cache;
     size_t head_size, group, stride;
 };
 
-/* Copies a head's query or key, with its norm and rotation. */
-static void prepare_head(const struct attention_job *job, const struct rows *rows, size_t row,
-                         size_t head, struct norm norm, float *out) {
-    const struct attention *attention = job->attention;
-    const float *values = row_at(rows, row) + head * job->head_size;
-    if (norm.weights)
-        job->kernels->rms_norm(values, norm.weights->data, job->head_size, norm.epsilon, out);
-    else
-        memcpy(out, values, job->head_size * sizeof(float));
-    job->kernels->rotate(out, row_at(attention->rotations, row), attention->rotations->width / 2,
-                         attention->adjacent_pairs);
+/* Copies a query or a key, with its norm and rotation. */
+static void prepare_head(const struct attention_job *job, const float *head, size_t row,
+                         struct norm norm, float *out) {
+    const struct rows *rotations = job->attention->rotations;
+    apply_norm(job->kernels, norm, head, job->head_size, out);
+    if (rotations)
+        job->kernels->rotate(out, row_at(rotations, row), rotations->width / 2,
+                             job->attention->adjacent_pairs);
 }
 
-static void encode_head(const struct attention_job *job, const struct weight_type *type,
-                        const float *values, uint8_t *bytes) {
-    if (type->id == TYPE_F16)
+static uint8_t *head_at(const struct attention_job *job, const struct segment *segment,
+                        size_t position, size_t kv_head) {
+    uint32_t page = segment->pages[job->attention->kind][position / PAGE_POSITIONS];
+    return cache_head(job->cache, page, job->attention->layer, kv_head);
+}
+
+/* Q8_0 with the rounding of activations, which lets a NaN through to the scale. */
+static void encode_q8(const struct attention_job *job, const float *values, uint8_t *bytes) {
+    struct input_block blocks[MAX_HEAD_SIZE / 32];
+    job->kernels->quantize_blocks(values, job->head_size, blocks);
+    for (size_t i = 0; i < job->head_size / 32; i++, bytes += 2 + sizeof blocks->values) {
+        store_le16(bytes, float_to_f16(blocks[i].scale));
+        memcpy(bytes + 2, blocks[i].values, sizeof blocks->values);
+    }
+}
+
+static void store_head(const struct attention_job *job, const struct plane *plane,
+                       const float *values, uint8_t *head, size_t slot) {
+    _Alignas(64) uint8_t bytes[MAX_HEAD_SIZE * sizeof(float)];
+    if (plane->type->id == TYPE_F16)
         job->kernels->to_f16(values, job->head_size, bytes);
+    else if (plane->type->id == TYPE_Q8_0)
+        encode_q8(job, values, bytes);
     else
-        type->encode(values, NULL, job->head_size, bytes);
+        plane->type->encode(values, NULL, job->head_size, bytes);
+    cache_store(job->cache, plane, head, slot, bytes);
 }
 
 static void store_task(void *argument, size_t task, int thread) {
     const struct attention_job *job = argument;
     const struct attention *attention = job->attention;
     const struct batch *batch = job->cpu->batch;
-    size_t tasks_for_head = divide_up(batch->count, STORE_TOKENS), head = task / tasks_for_head;
-    size_t first = task % tasks_for_head * STORE_TOKENS;
-    float *key = thread_scratch(job->cpu, thread);
-    uint8_t *key_bytes = (uint8_t *)(key + job->stride),
-            *value_bytes = (uint8_t *)(key + 2 * job->stride);
+    size_t tasks_for_head = divide_up(batch->count, STORE_TOKENS), kv_head = task / tasks_for_head;
+    size_t first = task % tasks_for_head * STORE_TOKENS, column = kv_head * job->head_size;
+    float *prepared = thread_scratch(job->cpu, thread);
     const struct segment *segment = batch->segments;
     for (size_t row = first; row < min_size(first + STORE_TOKENS, batch->count); row++) {
         while (row >= segment->first_row + segment->count)
             segment++;
         size_t position = segment->position + row - segment->first_row;
-        prepare_head(job, attention->keys, row, head, attention->key_norm, key);
-        encode_head(job, job->cache->shape.key_type, key, key_bytes);
-        encode_head(job, job->cache->shape.value_type,
-                    row_at(attention->values, row) + head * job->head_size, value_bytes);
-        cache_store(job->cache,
-                    cache_keys(job->cache, segment->pages[position / PAGE_POSITIONS],
-                               attention->layer, head),
-                    position % PAGE_POSITIONS, key_bytes, value_bytes);
+        uint8_t *head = head_at(job, segment, position, kv_head);
+        prepare_head(job, row_at(attention->keys, row) + column, row, attention->key_norm, prepared);
+        store_head(job, &job->cache->keys, prepared, head, position % PAGE_POSITIONS);
+        const float *value = row_at(attention->values, row) + column;
+        if (attention->normalize_values) {
+            job->kernels->rms_norm(value, NULL, job->head_size, attention->key_norm.epsilon, prepared);
+            value = prepared;
+        }
+        store_head(job, &job->cache->values, value, head, position % PAGE_POSITIONS);
     }
 }
 
@@ -123,8 +142,8 @@ struct tile_work {
 };
 
 static struct tile_work tile_work(const struct attention_job *job, size_t task, int thread) {
-    const struct query_tile *tiles = (const void *)job->cpu->query_tiles.data;
-    size_t count = job->cpu->query_tile_count, part = TILE_QUERIES * job->stride;
+    const struct query_tile *tiles = (const void *)job->plan->query_tiles.data;
+    size_t count = job->plan->query_tile_count, part = TILE_QUERIES * job->stride;
     float *memory = thread_scratch(job->cpu, thread);
     return (struct tile_work){job,           tiles[task % count], task / count,     memory,
                               memory + part, memory + 2 * part,   memory + 3 * part};
@@ -138,13 +157,26 @@ static size_t head_of(const struct tile_work *work, size_t query) {
     return work->kv_head * work->job->group + (work->tile.first + query) % work->job->group;
 }
 
+static size_t row_of(const struct tile_work *work, size_t query) {
+    return work->tile.segment->first_row + token_of(work, query);
+}
+
+static size_t position_of(const struct tile_work *work, size_t query) {
+    return work->tile.segment->position + token_of(work, query);
+}
+
+/* The query as it was projected, with any gates after it. */
+static const float *raw_query(const struct tile_work *work, size_t query) {
+    const struct attention *attention = work->job->attention;
+    return row_at(attention->queries, row_of(work, query)) +
+           head_of(work, query) * work->job->head_size * (attention->gated ? 2 : 1);
+}
+
 static void prepare_queries(const struct tile_work *work) {
     const struct attention_job *job = work->job;
     for (size_t i = 0; i < work->tile.count; i++) {
         float *query = work->queries + i * job->stride;
-        prepare_head(job, job->attention->queries,
-                     work->tile.segment->first_row + token_of(work, i), head_of(work, i),
-                     job->attention->query_norm, query);
+        prepare_head(job, raw_query(work, i), row_of(work, i), job->attention->query_norm, query);
         job->kernels->scale(query, job->head_size, job->attention->scale, query);
     }
 }
@@ -155,8 +187,10 @@ struct range {
 };
 
 static struct range visible(const struct tile_work *work, size_t query) {
-    size_t end = work->tile.segment->position + token_of(work, query) + 1;
-    size_t window = work->job->attention->window;
+    const struct segment *segment = work->tile.segment;
+    if (work->job->attention->sees_ahead)
+        return (struct range){0, segment->position + segment->count};
+    size_t end = position_of(work, query) + 1, window = work->job->cache->shape.window;
     return (struct range){window && end > window ? end - window : 0, end};
 }
 
@@ -173,30 +207,45 @@ static size_t page_end(size_t position, size_t end) {
     return min_size(round_up(position + 1, PAGE_POSITIONS), end);
 }
 
-static const uint8_t *keys_at(const struct tile_work *work, size_t position) {
-    return cache_keys(work->job->cache, work->tile.segment->pages[position / PAGE_POSITIONS],
-                      work->job->attention->layer, work->kv_head);
+/* Points a product at a plane of the page that holds `position`, from that position on. */
+static void aim(struct float_product *product, const struct tile_work *work,
+                const struct plane *plane, size_t position) {
+    const uint8_t *head = head_at(work->job, work->tile.segment, position, work->kv_head);
+    size_t slot = position % PAGE_POSITIONS;
+    product->terms = head + plane->numbers + slot * plane->position_stride;
+    product->group_stride = 16 * plane->size;
+    product->format = term_format_of(plane->type);
+    if (plane->type->id == TYPE_Q8_0) {
+        product->scales = head + plane->scales + 2 * slot;
+        product->format = plane == &work->job->cache->keys ? TERMS_SCALED_KEYS : TERMS_SCALED_VALUES;
+    }
 }
 
 static void score(const struct tile_work *work, size_t first, size_t count, struct range range) {
     const struct attention_job *job = work->job;
-    size_t size = job->cache->key_size;
+    struct float_product product = {.factors = work->queries + first * job->stride,
+                                    .factor_stride = job->stride,
+                                    .rows = count,
+                                    .depth = job->head_size,
+                                    .depth_stride = job->cache->keys.channel_stride,
+                                    .sum_stride = SPAN_POSITIONS};
     range = whole_groups(range);
     for (size_t position = range.begin; position < range.end;
-         position = page_end(position, range.end))
-        job->kernels->multiply_floats(&(struct float_product){
-            .factors = work->queries + first * job->stride,
-            .factor_stride = job->stride,
-            .rows = count,
-            .depth = job->head_size,
-            .terms = keys_at(work, position) + position % PAGE_POSITIONS * size,
-            .type = job->cache->shape.key_type->id,
-            .groups = (page_end(position, range.end) - position) / 16,
-            .group_stride = 16 * size,
-            .depth_stride = PAGE_POSITIONS * size,
-            .sums = work->scores + position % SPAN_POSITIONS,
-            .sum_stride = SPAN_POSITIONS,
-        });
+         position = page_end(position, range.end)) {
+        aim(&product, work, &job->cache->keys, position);
+        product.groups = (page_end(position, range.end) - position) / 16;
+        product.sums = work->scores + position % SPAN_POSITIONS;
+        job->kernels->multiply_floats(&product);
+    }
+}
+
+static void penalize_distance(const struct tile_work *work, size_t query, float *scores,
+                              struct range range) {
+    float slope = work->job->attention->slopes->data[head_of(work, query)];
+    int32_t offset = (int32_t)range.begin - (int32_t)position_of(work, query);
+    scores += range.begin % SPAN_POSITIONS;
+    for (int32_t i = 0; i < (int32_t)(range.end - range.begin); i++)
+        scores[i] -= slope * fabsf((float)(offset + i));
 }
 
 /* Turns a query's scores into weights. Those beside the range may be NaN from a stale page. */
@@ -217,25 +266,20 @@ static struct softmax_totals soften(const struct kernels *kernels, float *scores
 static void add_values(const struct tile_work *work, size_t first, size_t count, struct range range,
                        float *results) {
     const struct attention_job *job = work->job;
-    const struct cache *cache = job->cache;
-    size_t position_bytes = cache->padded_head * cache->value_size;
+    struct float_product product = {.factor_stride = SPAN_POSITIONS,
+                                    .rows = count,
+                                    .groups = job->cache->padded_head / 16,
+                                    .depth_stride = job->cache->values.position_stride,
+                                    .sums = results + first * job->stride,
+                                    .sum_stride = job->stride,
+                                    .resume = true};
     for (size_t position = range.begin; position < range.end;
-         position = page_end(position, range.end))
-        job->kernels->multiply_floats(&(struct float_product){
-            .factors = work->scores + first * SPAN_POSITIONS + position % SPAN_POSITIONS,
-            .factor_stride = SPAN_POSITIONS,
-            .rows = count,
-            .depth = page_end(position, range.end) - position,
-            .terms = keys_at(work, position) + cache->key_bytes +
-                     position % PAGE_POSITIONS * position_bytes,
-            .type = cache->shape.value_type->id,
-            .groups = cache->padded_head / 16,
-            .group_stride = 16 * cache->value_size,
-            .depth_stride = position_bytes,
-            .sums = results + first * job->stride,
-            .sum_stride = job->stride,
-            .resume = true,
-        });
+         position = page_end(position, range.end)) {
+        aim(&product, work, &job->cache->values, position);
+        product.factors = work->scores + first * SPAN_POSITIONS + position % SPAN_POSITIONS;
+        product.depth = page_end(position, range.end) - position;
+        job->kernels->multiply_floats(&product);
+    }
 }
 
 /* The results of up to GROUP_QUERIES queries over one span. */
@@ -261,8 +305,10 @@ static void attend_group(const struct tile_work *work, size_t first, size_t coun
     for (size_t i = 0; i < count; i++) {
         if (ranges[i].begin >= ranges[i].end)
             continue;
-        *totals_of(job->cache, results + i * job->stride) =
-            soften(job->kernels, work->scores + i * SPAN_POSITIONS, ranges[i]);
+        float *scores = work->scores + i * SPAN_POSITIONS;
+        if (job->attention->slopes)
+            penalize_distance(work, first + i, scores, ranges[i]);
+        *totals_of(job->cache, results + i * job->stride) = soften(job->kernels, scores, ranges[i]);
         add_values(work, i, 1, (struct range){ranges[i].begin, min_size(ranges[i].end, all.begin)},
                    results);
     }
@@ -294,56 +340,78 @@ static void merge_result(const struct attention_job *job, float *result, float *
     all->maximum = rises ? part.maximum : all->maximum;
 }
 
+static size_t first_span(const struct tile_work *work) {
+    return visible(work, 0).begin / SPAN_POSITIONS;
+}
+
+/* `span` counts from the tile's first. */
 static float *shared_results(const struct attention_job *job, size_t task, size_t span) {
-    float *results = (void *)job->cpu->span_results.data;
-    return results + (task * job->cpu->shared_spans + span) * TILE_QUERIES * job->stride;
+    float *results = (void *)job->plan->span_results.data;
+    return results + (task * job->plan->shared_spans + span) * TILE_QUERIES * job->stride;
 }
 
 static void span_task(void *argument, size_t task, int thread) {
     const struct attention_job *job = argument;
-    size_t span = task % job->cpu->shared_spans, tile = task / job->cpu->shared_spans;
+    size_t span = task % job->plan->shared_spans, tile = task / job->plan->shared_spans;
     struct tile_work work = tile_work(job, tile, thread);
     prepare_queries(&work);
-    attend_span(&work, span, shared_results(job, tile, span));
+    attend_span(&work, first_span(&work) + span, shared_results(job, tile, span));
+}
+
+/* A sink is one more position, whose value is zero. */
+static void start_result(const struct tile_work *work, size_t query, float *merged) {
+    const struct attention_job *job = work->job;
+    const struct rows *sinks = job->attention->sinks;
+    if (sinks)
+        memset(merged, 0, job->head_size * sizeof(float));
+    *totals_of(job->cache, merged) =
+        (struct softmax_totals){sinks ? sinks->data[head_of(work, query)] : 0, sinks ? 1 : 0};
+}
+
+static void write_result(const struct tile_work *work, size_t query, float *merged) {
+    const struct attention_job *job = work->job;
+    float *out = row_at(job->attention->out, row_of(work, query)) + head_of(work, query) * job->head_size;
+    job->kernels->scale(merged, job->head_size, 1 / totals_of(job->cache, merged)->sum, out);
+    if (job->attention->gated)
+        job->kernels->finish(&(struct epilogue){.sums = raw_query(work, query) + job->head_size,
+                                                .out = out,
+                                                .rows = 1,
+                                                .width = job->head_size,
+                                                .combine = COMBINE_MULTIPLY,
+                                                .activation = ACTIVATION_SIGMOID});
 }
 
 /* Merges a tile's spans, computing them first unless span_task has. */
 static void tile_task(void *argument, size_t task, int thread) {
     const struct attention_job *job = argument;
     struct tile_work work = tile_work(job, task, thread);
-    size_t count = work.tile.count, shared = job->cpu->shared_spans;
+    size_t count = work.tile.count, shared = job->plan->shared_spans;
     if (!shared)
         prepare_queries(&work);
     for (size_t i = 0; i < count; i++)
-        totals_of(job->cache, work.merged + i * job->stride)->sum = 0;
-    size_t end = divide_up(visible(&work, count - 1).end, SPAN_POSITIONS);
-    for (size_t span = visible(&work, 0).begin / SPAN_POSITIONS; span < end; span++) {
-        float *results = shared ? shared_results(job, task, span) : work.results;
+        start_result(&work, i, work.merged + i * job->stride);
+    size_t first = first_span(&work), end = divide_up(visible(&work, count - 1).end, SPAN_POSITIONS);
+    for (size_t span = first; span < end; span++) {
+        float *results = shared ? shared_results(job, task, span - first) : work.results;
         if (!shared)
             attend_span(&work, span, results);
         for (size_t i = 0; i < count; i++)
             merge_result(job, results + i * job->stride, work.merged + i * job->stride);
     }
-    for (size_t i = 0; i < count; i++) {
-        float *merged = work.merged + i * job->stride;
-        float *out = row_at(job->attention->out, work.tile.segment->first_row + token_of(&work, i));
-        job->kernels->scale(merged, job->head_size, 1 / totals_of(job->cache, merged)->sum,
-                            out + head_of(&work, i) * job->head_size);
-    }
+    for (size_t i = 0; i < count; i++)
+        write_result(&work, i, work.merged + i * job->stride);
 }
 
 void cpu_attend(struct backend *backend, const struct attention *attention) {
     const struct cpu *cpu = cpu_of(backend);
-    const struct cache *cache = attention->cache;
-    size_t kv_heads = cache->shape.kv_heads, tasks = cpu->query_tile_count * kv_heads;
-    struct attention_job job = {cpu,
-                                &cpu->kernels,
-                                attention,
-                                cache,
-                                cache->shape.head_size,
-                                attention->heads / kv_heads,
-                                result_stride(cache)};
-    pool_run(cpu->pool, store_task, &job, kv_heads * divide_up(cpu->batch->count, STORE_TOKENS));
-    pool_run(cpu->pool, span_task, &job, tasks * cpu->shared_spans);
+    const struct attention_plan *plan = &cpu->plans[attention->kind];
+    const struct cache_shape *shape = &plan->cache->shape;
+    struct attention_job job = {cpu, &cpu->kernels, attention, plan, plan->cache, shape->head_size,
+                                shape->heads / shape->kv_heads, result_stride(plan->cache)};
+    size_t tasks = plan->query_tile_count * shape->kv_heads;
+    if (attention->keys)
+        pool_run(cpu->pool, store_task, &job,
+                 shape->kv_heads * divide_up(cpu->batch->count, STORE_TOKENS));
+    pool_run(cpu->pool, span_task, &job, tasks * plan->shared_spans);
     pool_run(cpu->pool, tile_task, &job, tasks);
 }

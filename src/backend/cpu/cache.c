@@ -3,6 +3,18 @@
 
 #include <string.h>
 
+#define Q8_VALUES ((size_t)32)
+#define Q8_SCALE_BYTES ((size_t)2)
+
+/* Lays out a plane of `channels` from *end on. */
+static struct plane plane_from(const struct weight_type *type, size_t channels, size_t *end) {
+    bool scaled = type->id == TYPE_Q8_0;
+    struct plane plane = {type, scaled ? 1 : type->block_bytes, .numbers = *end};
+    plane.scales = plane.numbers + PAGE_POSITIONS * channels * plane.size;
+    *end = plane.numbers + PAGE_POSITIONS * type_bytes(type, channels);
+    return plane;
+}
+
 struct cache *cpu_cache_new(struct backend *backend, const struct cache_shape *shape,
                             quern_error *error) {
     (void)backend;
@@ -10,11 +22,13 @@ struct cache *cpu_cache_new(struct backend *backend, const struct cache_shape *s
     if (!cache)
         return NULL;
     cache->shape = *shape;
-    cache->key_size = shape->key_type->block_bytes;
-    cache->value_size = shape->value_type->block_bytes;
     cache->padded_head = round_up(shape->head_size, 16);
-    cache->key_bytes = PAGE_POSITIONS * shape->head_size * cache->key_size;
-    cache->head_bytes = cache->key_bytes + PAGE_POSITIONS * cache->padded_head * cache->value_size;
+    cache->keys = plane_from(shape->key_type, shape->head_size, &cache->head_bytes);
+    cache->keys.position_stride = cache->keys.size;
+    cache->keys.channel_stride = PAGE_POSITIONS * cache->keys.size;
+    cache->values = plane_from(shape->value_type, cache->padded_head, &cache->head_bytes);
+    cache->values.position_stride = cache->padded_head * cache->values.size;
+    cache->values.channel_stride = cache->values.size;
     cache->page_bytes = shape->layers * shape->kv_heads * cache->head_bytes;
     return cache;
 }
@@ -42,10 +56,15 @@ void cpu_cache_copy_page(struct cache *cache, uint32_t to, uint32_t from) {
     memcpy(cache->pages[to], cache->pages[from], cache->page_bytes);
 }
 
-/* Copies a key's channels, of 2 or 4 bytes, between two strides. */
-static void copy_channels(uint8_t *to, size_t to_stride, const uint8_t *from, size_t from_stride,
-                          size_t count, size_t size) {
-    if (size == 2)
+/* Copies numbers of `size` bytes between two strides. Constant sizes make each copy one move. */
+static void copy_numbers(uint8_t *to, size_t to_stride, const uint8_t *from, size_t from_stride,
+                         size_t count, size_t size) {
+    if (to_stride == size && from_stride == size)
+        memcpy(to, from, count * size);
+    else if (size == 1)
+        for (size_t i = 0; i < count; i++)
+            to[i * to_stride] = from[i * from_stride];
+    else if (size == 2)
         for (size_t i = 0; i < count; i++)
             memcpy(to + i * to_stride, from + i * from_stride, 2);
     else
@@ -53,37 +72,56 @@ static void copy_channels(uint8_t *to, size_t to_stride, const uint8_t *from, si
             memcpy(to + i * to_stride, from + i * from_stride, 4);
 }
 
-static size_t value_offset(const struct cache *cache, size_t slot) {
-    return cache->key_bytes + slot * cache->padded_head * cache->value_size;
+static size_t scale_offset(const struct plane *plane, size_t channel, size_t slot) {
+    return plane->scales + (channel / Q8_VALUES * PAGE_POSITIONS + slot) * Q8_SCALE_BYTES;
 }
 
-void cache_store(const struct cache *cache, uint8_t *head, size_t slot, const uint8_t *key,
-                 const uint8_t *value) {
-    size_t size = cache->key_size, channels = cache->shape.head_size;
-    copy_channels(head + slot * size, PAGE_POSITIONS * size, key, size, channels, size);
-    memcpy(head + value_offset(cache, slot), value, channels * cache->value_size);
+void cache_store(const struct cache *cache, const struct plane *plane, uint8_t *head, size_t slot,
+                 const uint8_t *encoded) {
+    uint8_t *numbers = head + plane->numbers + slot * plane->position_stride;
+    size_t channels = cache->shape.head_size, stride = plane->channel_stride;
+    if (plane->type->id != TYPE_Q8_0) {
+        copy_numbers(numbers, stride, encoded, plane->size, channels, plane->size);
+        return;
+    }
+    for (size_t i = 0; i < channels; i += Q8_VALUES, encoded += plane->type->block_bytes) {
+        memcpy(head + scale_offset(plane, i, slot), encoded, Q8_SCALE_BYTES);
+        copy_numbers(numbers + i * stride, stride, encoded + Q8_SCALE_BYTES, 1, Q8_VALUES, 1);
+    }
+}
+
+static void cache_load(const struct cache *cache, const struct plane *plane, const uint8_t *head,
+                       size_t slot, uint8_t *encoded) {
+    const uint8_t *numbers = head + plane->numbers + slot * plane->position_stride;
+    size_t channels = cache->shape.head_size, stride = plane->channel_stride;
+    if (plane->type->id != TYPE_Q8_0) {
+        copy_numbers(encoded, plane->size, numbers, stride, channels, plane->size);
+        return;
+    }
+    for (size_t i = 0; i < channels; i += Q8_VALUES, encoded += plane->type->block_bytes) {
+        memcpy(encoded, head + scale_offset(plane, i, slot), Q8_SCALE_BYTES);
+        copy_numbers(encoded + Q8_SCALE_BYTES, 1, numbers + i * stride, stride, Q8_VALUES, 1);
+    }
 }
 
 void cpu_cache_read(const struct cache *cache, uint32_t page, size_t count, uint8_t *bytes) {
-    size_t size = cache->key_size, channels = cache->shape.head_size;
+    size_t key_bytes = type_bytes(cache->keys.type, cache->shape.head_size);
     for (size_t slot = 0; slot < count; slot++) {
         for (size_t offset = 0; offset < cache->page_bytes; offset += cache->head_bytes) {
-            const uint8_t *head = cache->pages[page] + offset;
-            copy_channels(bytes, size, head + slot * size, PAGE_POSITIONS * size, channels, size);
-            memcpy(bytes + channels * size, head + value_offset(cache, slot),
-                   channels * cache->value_size);
-            bytes += channels * (size + cache->value_size);
+            cache_load(cache, &cache->keys, cache->pages[page] + offset, slot, bytes);
+            cache_load(cache, &cache->values, cache->pages[page] + offset, slot, bytes + key_bytes);
+            bytes += key_bytes + type_bytes(cache->values.type, cache->shape.head_size);
         }
     }
 }
 
 void cpu_cache_write(struct cache *cache, uint32_t page, size_t count, const uint8_t *bytes) {
-    size_t channels = cache->shape.head_size;
+    size_t key_bytes = type_bytes(cache->keys.type, cache->shape.head_size);
     for (size_t slot = 0; slot < count; slot++) {
         for (size_t offset = 0; offset < cache->page_bytes; offset += cache->head_bytes) {
-            cache_store(cache, cache->pages[page] + offset, slot, bytes,
-                        bytes + channels * cache->key_size);
-            bytes += channels * (cache->key_size + cache->value_size);
+            cache_store(cache, &cache->keys, cache->pages[page] + offset, slot, bytes);
+            cache_store(cache, &cache->values, cache->pages[page] + offset, slot, bytes + key_bytes);
+            bytes += key_bytes + type_bytes(cache->values.type, cache->shape.head_size);
         }
     }
 }

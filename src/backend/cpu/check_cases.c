@@ -1,6 +1,7 @@
 /* How each kernel is called for comparison. A new kernel needs a function and a row here. */
 #include "backend/cpu/check_cases.h"
 
+#include "backend/cpu/scalar/formulas.h"
 #include "base/memory.h"
 
 #include <string.h>
@@ -10,6 +11,8 @@ static const uint16_t token_counts[] = {
 static const uint16_t panel_counts[] = {1, 2, 3, 4, 5, 6, SAMPLE_PANELS, 0};
 static const uint16_t lengths[] = {1,  2,  3,  7,  8,   9,   15,  16,  17,   24,   31, 32,
                                    33, 48, 64, 80, 100, 128, 172, 256, 2307, 2304, 0};
+static const uint16_t whole_groups[] = {16, 48, 128, 768, 0};
+static const uint16_t state_sizes[] = {16, 32, 48, 80, 64, 0};
 static const uint16_t whole_blocks[] = {32, 64, 96, 576, 4096, 0};
 static const uint16_t whole_superblocks[] = {256, 512, 768, 4096, 0};
 
@@ -56,7 +59,7 @@ static size_t multiply_floats(const struct kernels *kernels, const struct sample
             .rows = rows,
             .depth = rows == SAMPLE_TOKENS ? 128 : rows * 3 - 2,
             .terms = in->panels,
-            .type = in->type->id,
+            .format = term_format_of(in->type),
             .groups = resume ? SAMPLE_PANELS : 1 + rows % SAMPLE_PANELS,
             .group_stride = resume ? group_bytes : group_bytes * SAMPLE_COLUMNS,
             .depth_stride = resume ? group_bytes * SAMPLE_PANELS : group_bytes,
@@ -69,20 +72,99 @@ static size_t multiply_floats(const struct kernels *kernels, const struct sample
     return done;
 }
 
+/* A Q8_0 cache's keys and values. Any bytes will do for their numbers. */
+static size_t multiply_scaled(const struct kernels *kernels, const struct sample *in, size_t rows,
+                              float *out) {
+    enum { CHANNELS = 96 };
+    uint8_t scales[2 * CHANNELS / 32 * PAGE_POSITIONS];
+    scalar_to_f16(in->others, sizeof scales / 2, scales);
+    struct float_product product = {.factors = in->values,
+                                    .factor_stride = SAMPLE_COLUMNS,
+                                    .rows = rows,
+                                    .depth = CHANNELS,
+                                    .terms = (const uint8_t *)in->others,
+                                    .scales = scales,
+                                    .format = TERMS_SCALED_KEYS,
+                                    .groups = 4 - rows % 4,
+                                    .group_stride = 16,
+                                    .depth_stride = PAGE_POSITIONS,
+                                    .sums = out,
+                                    .sum_stride = CHANNELS + 16};
+    kernels->multiply_floats(&product);
+    size_t positions = 16 * product.groups;
+    product.format = TERMS_SCALED_VALUES;
+    product.depth = positions;
+    product.depth_stride = CHANNELS;
+    product.groups = CHANNELS / 16;
+    product.sums = out + RESULT_FLOATS / 2;
+    product.resume = true;
+    kernels->multiply_floats(&product);
+    return 2 * rows * positions * CHANNELS;
+}
+
 static size_t finish(const struct kernels *kernels, const struct sample *in, size_t rows,
                      float *out) {
-    static const enum combine combines[] = {COMBINE_STORE, COMBINE_ADD, COMBINE_GATE};
-    size_t width = 16 * (1 + rows % 4), stride = width + 16;
+    static const enum combine combines[] = {COMBINE_STORE, COMBINE_ADD, COMBINE_MULTIPLY};
+    size_t width = rows == 5 ? 21 : 16 * (1 + rows % 4), stride = width + 16;
+    uint32_t reversed[SAMPLE_TOKENS];
+    for (size_t i = 0; i < rows; i++)
+        reversed[i] = (uint32_t)(rows - 1 - i);
     for (size_t i = 0; i < COUNT_OF(combines); i++)
-        kernels->finish(&(struct epilogue){.sums = in->values,
-                                           .bias = rows % 2 ? in->others : NULL,
-                                           .out = out + i * rows * stride,
-                                           .rows = rows,
-                                           .width = width,
-                                           .sum_stride = width,
-                                           .out_stride = stride,
-                                           .combine = combines[i]});
+        kernels->finish(
+            &(struct epilogue){.sums = in->values,
+                               .bias = rows % 2 ? in->others : NULL,
+                               .out = out + i * rows * stride,
+                               .rows = rows,
+                               .width = width,
+                               .sum_stride = width,
+                               .out_stride = stride,
+                               .combine = combines[i],
+                               .activation = rows / 2 % 2 ? ACTIVATION_SILU : ACTIVATION_NONE,
+                               .factors = rows % 3 == 1 ? in->others : NULL,
+                               .out_rows = rows % 3 == 1 ? reversed : NULL});
     return COUNT_OF(combines) * rows * width;
+}
+
+static size_t activate(const struct kernels *kernels, const struct sample *in, size_t count,
+                       float *out) {
+    for (enum activation activation = 0; activation < ACTIVATIONS; activation++)
+        kernels->finish(&(struct epilogue){.sums = in->values + count,
+                                           .out = out + activation * count,
+                                           .rows = 1,
+                                           .width = count,
+                                           .activation = activation,
+                                           .limit = count == 16 ? 7 : 0.9f});
+    return ACTIVATIONS * count;
+}
+
+static size_t convolve(const struct kernels *kernels, const struct sample *in, size_t count,
+                       float *out) {
+    enum { TOKENS = 5 };
+    struct convolution convolution = {.count = count,
+                                      .taps = in->values,
+                                      .earlier = out + TOKENS * count,
+                                      .tap_count = count == 16 ? 2 : 4,
+                                      .tap_stride = count + 16,
+                                      .earlier_stride = count + 32};
+    for (size_t token = 0; token < TOKENS; token++) {
+        convolution.values = out + token * count;
+        kernels->convolve(&convolution);
+    }
+    return TOKENS * count;
+}
+
+static size_t delta_rule(const struct kernels *kernels, const struct sample *in, size_t size,
+                         float *out) {
+    size_t tokens = size == 16 ? 1 : size / 8;
+    float decays[SAMPLE_TOKENS], betas[SAMPLE_TOKENS];
+    for (size_t i = 0; i < tokens; i++) {
+        decays[i] = 0.9f / (float)(i + 1);
+        betas[i] = decays[i] / (float)size;
+    }
+    kernels->delta_rule(&(struct delta_steps){out, size, tokens, in->values, in->values + size,
+                                              in->values + 2 * size, decays, betas,
+                                              out + size * size, SAMPLE_COLUMNS, size + 16});
+    return 4 * tokens * size * size;
 }
 
 static size_t quantize_blocks(const struct kernels *kernels, const struct sample *in, size_t count,
@@ -102,7 +184,15 @@ static size_t quantize_superblocks(const struct kernels *kernels, const struct s
 static size_t rms_norm(const struct kernels *kernels, const struct sample *in, size_t count,
                        float *out) {
     kernels->rms_norm(in->values + 1, in->others, count, 1e-6f, out + 1);
-    kernels->rms_norm(out + count + 2, in->others, count, 1e-5f, out + count + 2);
+    kernels->rms_norm(out + count + 2, count % 3 ? in->others : NULL, count, 1e-5f,
+                      out + count + 2);
+    return 2 * count;
+}
+
+static size_t layer_norm(const struct kernels *kernels, const struct sample *in, size_t count,
+                         float *out) {
+    kernels->layer_norm(in->values + 1, in->others, in->others + count, count, 1e-12f, out + 1);
+    kernels->layer_norm(out + count + 2, in->others, NULL, count, 1e-5f, out + count + 2);
     return 2 * count;
 }
 
@@ -151,10 +241,15 @@ const struct kernel_case kernel_cases[] = {
     {"multiply_one", multiply_one, panel_counts, .weights = TAKES_BLOCKS},
     {"multiply_tile", multiply_tiles, token_counts, .weights = TAKES_BLOCKS},
     {"multiply_floats", multiply_floats, token_counts, .weights = TAKES_FLOATS},
+    {"multiply_floats, scaled", multiply_scaled, .sizes = token_counts},
     {"finish", finish, .sizes = token_counts},
+    {"finish, activations", activate, .sizes = whole_groups},
+    {"convolve", convolve, .sizes = whole_groups},
+    {"delta_rule", delta_rule, .sizes = state_sizes},
     {"quantize_blocks", quantize_blocks, whole_blocks, .writes_bytes = true},
     {"quantize_superblocks", quantize_superblocks, whole_superblocks, .writes_bytes = true},
     {"rms_norm", rms_norm, .sizes = lengths},
+    {"layer_norm", layer_norm, .sizes = lengths},
     {"rotate", rotate, .sizes = lengths},
     {"scale", scale, .sizes = lengths},
     {"blend", blend, .sizes = lengths},

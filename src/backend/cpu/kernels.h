@@ -52,27 +52,60 @@ struct block_kernels {
     size_t tile_tokens;
 };
 
+/* How a product's terms are stored, little-endian. Scaled ones are int8, with F16 scales laid out
+ * as [block][PAGE_POSITIONS]: a key's scale is [k / 32][i], and a value's [i / 32][k]. */
+enum term_format { TERMS_F32, TERMS_F16, TERMS_BF16, TERMS_SCALED_KEYS, TERMS_SCALED_VALUES };
+
+/* Of a float type. */
+static inline enum term_format term_format_of(const struct weight_type *type) {
+    return type->id == TYPE_F16 ? TERMS_F16 : type->id == TYPE_BF16 ? TERMS_BF16 : TERMS_F32;
+}
+
 /* sums[r][i] = the sum over k, in order, of factors[r][k] * terms[k][i]. It serves float weights,
  * attention's scores and its weighted values. */
 struct float_product {
     const float *factors;
     size_t factor_stride, rows, depth;
-    /* Groups of 16 consecutive i, as F32, F16 or BF16, little-endian. Strides are in bytes. */
-    const uint8_t *terms;
-    enum type_id type;
-    size_t groups, group_stride, depth_stride;
+    const uint8_t *terms, *scales; /* in groups of 16 consecutive i */
+    enum term_format format;
+    size_t groups, group_stride, depth_stride; /* strides in bytes */
     float *sums;
     size_t sum_stride;
     bool resume; /* start from what sums holds */
 };
 
-/* The end of a product: adds the bias, and combines the result with what is in out. */
+/* The end of a product: combines activation(sums + bias) x factor with what is in out. */
 struct epilogue {
     const float *sums, *bias;
     float *out;
-    size_t rows, width; /* the width is a multiple of 16 */
+    size_t rows, width;
     size_t sum_stride, out_stride;
     enum combine combine;
+    enum activation activation;
+    float limit;
+    /* Both NULL, or for each row its factor and its place in out. */
+    const float *factors;
+    const uint32_t *out_rows;
+};
+
+/* One token of a causal convolution of each channel, and then SiLU. */
+struct convolution {
+    float *values; /* in and out */
+    size_t count;  /* a multiple of 16 */
+    const float *taps;
+    float *earlier; /* tap_count - 1 inputs, the oldest first; moves on by one */
+    size_t tap_count, tap_stride, earlier_stride;
+};
+
+/* The gated delta rule for one head, token by token: with S the state,
+ *     d = beta (v - decay S'k),  S = decay S + k d',  out = S'q. */
+struct delta_steps {
+    float *state; /* laid out as delta_state_floats says */
+    size_t size;  /* a multiple of 16 */
+    size_t tokens;
+    const float *queries, *keys, *values, *decays, *betas;
+    float *out;
+    size_t in_stride, out_stride;
 };
 
 struct kernels {
@@ -83,9 +116,14 @@ struct kernels {
     void (*quantize_superblocks)(const float *values, size_t count,
                                  struct input_superblock *blocks);
 
-    /* In those below, out may be the input. */
+    void (*convolve)(const struct convolution *convolution);
+    void (*delta_rule)(const struct delta_steps *steps);
+
+    /* In those below, out may be the input. Here the weights may be NULL, and next the bias. */
     void (*rms_norm)(const float *values, const float *weights, size_t count, float epsilon,
                      float *out);
+    void (*layer_norm)(const float *values, const float *weights, const float *bias, size_t count,
+                       float epsilon, float *out);
     /* `rotation` is as in struct attention. */
     void (*rotate)(float *head, const float *rotation, size_t count, bool adjacent_pairs);
     void (*scale)(const float *values, size_t count, float factor, float *out);

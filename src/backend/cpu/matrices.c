@@ -11,7 +11,7 @@
 #define LOAD_TASK_BYTES ((size_t)256 << 10)
 
 struct load_task {
-    size_t matrix, first_row, rows;
+    size_t matrix, expert, first_row, rows;
 };
 
 struct load_job {
@@ -25,22 +25,19 @@ struct load_job {
     const quern_reporter *reporter;
 };
 
-static size_t packed_bytes(const struct matrix *matrix) {
-    return round_up(round_up(matrix->rows, BAND_ROWS) * matrix->row_bytes, PAGES_ALIGNMENT);
-}
-
 static bool plan_load(struct load_job *job, size_t count, quern_error *error) {
     size_t capacity = 0;
     for (size_t i = 0; i < count; i++) {
         const struct matrix *matrix = &job->cpu->matrices[i];
         size_t step = round_up(divide_up(LOAD_TASK_BYTES, matrix->row_bytes), PANEL_ROWS);
         job->staging_bytes = max_size(job->staging_bytes, step * matrix->row_bytes);
-        for (size_t row = 0; row < matrix->rows; row += step) {
-            if (!mem_reserve(&job->tasks, &capacity, job->task_count + 1, sizeof *job->tasks,
-                             error))
-                return false;
+        size_t steps = divide_up(matrix->rows, step), tasks = steps * job->tensors[i]->shape[2];
+        if (!mem_reserve(&job->tasks, &capacity, job->task_count + tasks, sizeof *job->tasks, error))
+            return false;
+        for (size_t task = 0; task < tasks; task++) {
+            size_t row = task % steps * step;
             job->tasks[job->task_count++] =
-                (struct load_task){i, row, min_size(step, matrix->rows - row)};
+                (struct load_task){i, task / steps, row, min_size(step, matrix->rows - row)};
         }
     }
     return scratch_reserve(&job->staging, job->staging_bytes * (size_t)pool_size(job->cpu->pool),
@@ -53,13 +50,13 @@ static bool load_rows(void *argument, size_t index, int thread, quern_error *err
     const struct tensor *tensor = job->tensors[task.matrix];
     const struct matrix *matrix = &job->cpu->matrices[task.matrix];
     uint8_t *staging = job->staging.data + (size_t)thread * job->staging_bytes;
-    if (!tensor->read(tensor, task.first_row, task.rows, staging, error))
+    if (!tensor->read(tensor, task.expert * matrix->rows + task.first_row, task.rows, staging, error))
         return false;
     memset(staging + task.rows * matrix->row_bytes, 0, -task.rows % PANEL_ROWS * matrix->row_bytes);
     for (size_t row = 0; row < task.rows; row += PANEL_ROWS)
         panel_pack(matrix->type, staging + row * matrix->row_bytes,
                    matrix->columns / matrix->type->block_values,
-                   matrix->panels + (task.first_row + row) * matrix->row_bytes);
+                   panel_at(matrix, task.expert, task.first_row + row));
     size_t done = atomic_fetch_add(&job->done, 1);
     if (thread == 0)
         report_progress(job->reporter, "loading", done, job->task_count);
@@ -77,23 +74,24 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
     size_t total = 0;
     for (size_t i = 0; i < count; i++) {
         cpu->matrices[i] =
-            (struct matrix){tensors[i]->type, tensor_rows(tensors[i]), tensors[i]->shape[0],
+            (struct matrix){tensors[i]->type, tensors[i]->shape[1], tensors[i]->shape[0],
                             tensor_row_bytes(tensors[i]), NULL};
         matrices[i] = &cpu->matrices[i];
-        total += packed_bytes(matrices[i]);
+        total += tensors[i]->shape[2] * expert_bytes(matrices[i]);
     }
     /* One piece of memory, so that small matrices get huge pages too. */
     if (!scratch_reserve(&cpu->weights, total, error))
         return false;
-    for (size_t i = 0, offset = 0; i < count; offset += packed_bytes(matrices[i++]))
-        cpu->matrices[i].panels = cpu->weights.data + offset;
+    cpu->matrices[0].panels = cpu->weights.data;
+    for (size_t i = 1; i < count; i++)
+        cpu->matrices[i].panels = panel_at(matrices[i - 1], tensors[i - 1]->shape[2], 0);
 
     struct load_job job = {.cpu = cpu, .tensors = tensors, .reporter = reporter};
     bool ok = plan_load(&job, count, error) &&
               pool_try(cpu->pool, load_rows, &job, job.task_count, error);
     if (ok)
         report_progress(reporter, "loading", job.task_count, job.task_count);
-    pages_free(job.staging.data, job.staging.size);
+    scratch_free(&job.staging);
     free(job.tasks);
     return ok;
 }
@@ -106,25 +104,37 @@ bool cpu_lock_matrices(struct backend *backend, quern_error *error) {
 }
 
 void cpu_matrix_read(const struct matrix *matrix, size_t row, uint8_t *blocks) {
-    const uint8_t *panel = matrix->panels + (row - row % PANEL_ROWS) * matrix->row_bytes;
-    panel_extract(matrix->type, panel, row % PANEL_ROWS,
-                  matrix->columns / matrix->type->block_values, blocks);
+    size_t within = row % matrix->rows;
+    panel_extract(matrix->type, panel_at(matrix, row / matrix->rows, within - within % PANEL_ROWS),
+                  within % PANEL_ROWS, matrix->columns / matrix->type->block_values, blocks);
 }
 
 struct embed_job {
     const struct cpu *cpu;
     const struct matrix *embedding;
+    const int32_t *ids;
+    float scale;
+    bool add;
     struct rows *out;
 };
 
 static void embed_row(void *argument, size_t row, int thread) {
     const struct embed_job *job = argument;
-    uint8_t *blocks = thread_scratch(job->cpu, thread);
-    cpu_matrix_read(job->embedding, (size_t)job->cpu->batch->tokens[row], blocks);
-    type_decode(job->embedding->type, blocks, job->embedding->columns, row_at(job->out, row));
+    const struct kernels *kernels = &job->cpu->kernels;
+    size_t width = job->embedding->columns;
+    float *values = thread_scratch(job->cpu, thread), *out = row_at(job->out, row);
+    uint8_t *blocks = (uint8_t *)(values + width);
+    cpu_matrix_read(job->embedding, (size_t)job->ids[row], blocks);
+    type_decode(job->embedding->type, blocks, width, values);
+    if (job->add)
+        kernels->blend(values, width, job->scale, 1, out);
+    else
+        kernels->scale(values, width, job->scale, out);
 }
 
-void cpu_embed(struct backend *backend, const struct matrix *embedding, struct rows *out) {
-    struct embed_job job = {cpu_of(backend), embedding, out};
-    pool_run(job.cpu->pool, embed_row, &job, job.cpu->batch->count);
+void cpu_embed(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
+               float scale, bool add, struct rows *out) {
+    const struct cpu *cpu = cpu_of(backend);
+    struct embed_job job = {cpu, embedding, cpu->batch->ids[lookup], scale, add, out};
+    pool_run(cpu->pool, embed_row, &job, cpu->batch->count);
 }

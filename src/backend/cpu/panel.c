@@ -43,8 +43,10 @@ void panel_extract(const struct weight_type *type, const uint8_t *panel, size_t 
             const uint8_t *field = panel + (block + offset) * PANEL_ROWS + row * size;
             if (size == WORD)
                 memcpy(out + block + offset, field, WORD);
+            else if (size == 2)
+                memcpy(out + block + offset, field, 2);
             else
-                memcpy(out + block + offset, field, size);
+                out[block + offset] = *field;
         }
     }
 }

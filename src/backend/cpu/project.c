@@ -1,5 +1,7 @@
 /* Matrix products: prepares the input once, and shares the outputs among threads. */
-#include "backend/cpu/state.h"
+#include "backend/cpu/piece.h"
+
+#include <string.h>
 
 enum {
     /* Rows that one task normalises and quantizes. */
@@ -8,9 +10,6 @@ enum {
     RUN_BYTES = 384 << 10,
     /* For one token, a task is this much of the weights: a few microseconds. */
     TASK_BYTES = 32 << 10,
-    MAX_TASK_ROWS = 256,
-    FLOAT_TOKENS = 6,
-    FLOAT_ROWS = 64,
 };
 
 static enum input_format format_of(const struct weight_type *type) {
@@ -32,9 +31,10 @@ struct product_needs product_needs(const struct kernels *kernels,
     for (size_t i = 0; i < count; i++) {
         const struct weight_type *type = tensors[i]->type;
         enum input_format format = format_of(type);
-        size_t columns = tensors[i]->shape[0], bytes = columns * sizeof(float);
-        needs.input_stride[format] =
-            max_size(needs.input_stride[format], input_stride(format, columns));
+        /* A row of an embedding passes through a thread's memory twice. */
+        size_t columns = tensors[i]->shape[0], bytes = 2 * columns * sizeof(float);
+        size_t *widest = tensors[i]->shape[2] > 1 ? needs.expert_stride : needs.input_stride;
+        widest[format] = max_size(widest[format], input_stride(format, columns));
         if (format != INPUT_FLOATS)
             bytes = columns / type->block_values * kernels->for_type(type)->unpacked_block_bytes;
         needs.thread_bytes = max_size(needs.thread_bytes, bytes);
@@ -49,190 +49,160 @@ struct project_job {
     struct norm norm;
     const struct projection *projections;
     size_t projection_count;
+    bool to_experts; /* each row is prepared once, and copied to each of its choices */
+
     /* Of the prepared input; the stride is 0 for a format that nothing reads. */
     uint8_t *inputs[INPUT_FORMATS];
     size_t strides[INPUT_FORMATS];
     size_t task_rows, run_tokens, tasks_in_run;
 };
 
-static void prepare_rows(void *argument, size_t task, int thread) {
-    const struct project_job *job = argument;
+/* Plain floats are read where they lie. */
+static bool is_in_place(const struct project_job *job, enum input_format format) {
+    return format == INPUT_FLOATS && !job->norm.weights && !job->to_experts;
+}
+
+static void prepare_row(const struct project_job *job, size_t row, int thread) {
     const struct kernels *kernels = &job->cpu->kernels;
-    size_t width = job->in->width;
+    const struct choices *choices = &job->cpu->choices;
+    const uint32_t *places = job->to_experts ? choices->of_rows + row * choices->used : NULL;
+    size_t width = job->projections->matrix->columns, place = places ? places[0] : row;
+    void *out[INPUT_FORMATS] = {0};
+    for (enum input_format format = 0; format < INPUT_FORMATS; format++)
+        if (job->strides[format] && !is_in_place(job, format))
+            out[format] = job->inputs[format] + place * job->strides[format];
+    const float *values = row_at(job->in, row);
+    if (job->norm.weights || out[INPUT_FLOATS]) {
+        float *normed = out[INPUT_FLOATS] ? out[INPUT_FLOATS] : thread_scratch(job->cpu, thread);
+        apply_norm(kernels, job->norm, values, width, normed);
+        values = normed;
+    }
+    if (out[INPUT_BLOCKS])
+        kernels->quantize_blocks(values, width, out[INPUT_BLOCKS]);
+    if (out[INPUT_SUPERBLOCKS])
+        kernels->quantize_superblocks(values, width, out[INPUT_SUPERBLOCKS]);
+    for (enum input_format format = 0; places && format < INPUT_FORMATS; format++)
+        for (size_t i = 1; out[format] && i < choices->used; i++)
+            memcpy(job->inputs[format] + places[i] * job->strides[format], out[format],
+                   job->strides[format]);
+}
+
+static void prepare_task(void *argument, size_t task, int thread) {
+    const struct project_job *job = argument;
     for (size_t row = task * PREPARE_ROWS; row < min_size(job->count, (task + 1) * PREPARE_ROWS);
-         row++) {
-        void *out[INPUT_FORMATS];
-        for (int format = 0; format < INPUT_FORMATS; format++)
-            out[format] =
-                job->strides[format] ? job->inputs[format] + row * job->strides[format] : NULL;
-        const float *values = row_at(job->in, row);
-        if (job->norm.weights) {
-            float *normed =
-                out[INPUT_FLOATS] ? out[INPUT_FLOATS] : thread_scratch(job->cpu, thread);
-            kernels->rms_norm(values, job->norm.weights->data, width, job->norm.epsilon, normed);
-            values = normed;
-        }
-        if (out[INPUT_BLOCKS])
-            kernels->quantize_blocks(values, width, out[INPUT_BLOCKS]);
-        if (out[INPUT_SUPERBLOCKS])
-            kernels->quantize_superblocks(values, width, out[INPUT_SUPERBLOCKS]);
+         row++)
+        prepare_row(job, row, thread);
+}
+
+static void prepare_inputs(struct project_job *job) {
+    for (size_t i = 0; i < job->projection_count; i++) {
+        const struct matrix *matrix = job->projections[i].matrix;
+        enum input_format format = format_of(matrix->type);
+        bool in_place = is_in_place(job, format);
+        job->inputs[format] = in_place ? (uint8_t *)job->in->data : job->cpu->inputs[format].data;
+        job->strides[format] =
+            in_place ? job->in->stride * sizeof(float) : input_stride(format, matrix->columns);
     }
+    pool_run(job->cpu->pool, prepare_task, job, divide_up(job->count, PREPARE_ROWS));
 }
 
-/* Some rows of one matrix, by some tokens. */
-struct piece {
-    const struct kernels *kernels;
-    const struct projection *projection;
-    size_t first_row, end_row, first_token, end_token;
-    const uint8_t *inputs;
-    size_t input_stride;
-};
-
-static float *output_at(const struct piece *piece, size_t token, size_t row) {
-    return row_at(piece->projection->out, piece->projection->first_out_row + token) + row;
+/* Part `part` of a projection's rows. */
+static struct piece piece_of(const struct project_job *job, const struct projection *projection,
+                             size_t part, struct run run) {
+    enum input_format format = format_of(projection->matrix->type);
+    size_t rows = round_up(projection->matrix->rows, BAND_ROWS);
+    return (struct piece){.kernels = &job->cpu->kernels,
+                          .projection = projection,
+                          .first_row = part * job->task_rows,
+                          .end_row = min_size((part + 1) * job->task_rows, rows),
+                          .run = run,
+                          .inputs = job->inputs[format],
+                          .input_stride = job->strides[format]};
 }
 
-static void finish(const struct piece *piece, const float *sums, size_t token, size_t tokens,
-                   size_t row, size_t rows) {
-    const struct projection *projection = piece->projection;
-    piece->kernels->finish(&(struct epilogue){
-        .sums = sums,
-        .bias = projection->bias ? projection->bias->data + row : NULL,
-        .out = output_at(piece, token, row),
-        .rows = tokens,
-        .width = rows,
-        .sum_stride = rows,
-        .out_stride = projection->out->stride,
-        .combine = projection->combine,
-    });
+/* Such a projection has no tasks of its own: each task of the one before it goes on to it. */
+static bool follows(const struct project_job *job, size_t index) {
+    return index && index < job->projection_count &&
+           job->projections[index].combine == COMBINE_MULTIPLY;
 }
 
-static void multiply_float_piece(const struct piece *piece) {
-    const struct matrix *matrix = piece->projection->matrix;
-    _Alignas(64) float sums[FLOAT_TOKENS * FLOAT_ROWS];
-    for (size_t row = piece->first_row; row < piece->end_row; row += FLOAT_ROWS) {
-        size_t rows = min_size(FLOAT_ROWS, piece->end_row - row);
-        for (size_t token = piece->first_token; token < piece->end_token; token += FLOAT_TOKENS) {
-            size_t tokens = min_size(FLOAT_TOKENS, piece->end_token - token);
-            piece->kernels->multiply_floats(&(struct float_product){
-                .factors = (const void *)(piece->inputs + token * piece->input_stride),
-                .factor_stride = piece->input_stride / sizeof(float),
-                .rows = tokens,
-                .depth = matrix->columns,
-                .terms = matrix->panels + row * matrix->row_bytes,
-                .type = matrix->type->id,
-                .groups = rows / PANEL_ROWS,
-                .group_stride = PANEL_ROWS * matrix->row_bytes,
-                .depth_stride = PANEL_ROWS * matrix->type->block_bytes,
-                .sums = sums,
-                .sum_stride = rows,
-            });
-            finish(piece, sums, token, tokens, row, rows);
-        }
-    }
+static size_t task_count(const struct project_job *job, size_t index) {
+    return follows(job, index) ? 0
+                               : divide_up(job->projections[index].matrix->rows, job->task_rows);
 }
 
-static void multiply_single_token(const struct piece *piece) {
-    const struct matrix *matrix = piece->projection->matrix;
-    size_t rows = piece->end_row - piece->first_row;
-    _Alignas(64) float sums[MAX_TASK_ROWS];
-    piece->kernels->for_type(matrix->type)
-        ->multiply_one(matrix->type, matrix->panels + piece->first_row * matrix->row_bytes,
-                       rows / PANEL_ROWS, matrix->columns / matrix->type->block_values,
-                       piece->inputs + piece->first_token * piece->input_stride, sums);
-    finish(piece, sums, piece->first_token, 1, piece->first_row, rows);
-}
-
-static void multiply_band(const struct piece *piece, size_t row, void *unpacked) {
-    const struct matrix *matrix = piece->projection->matrix;
-    const struct block_kernels *kernels = piece->kernels->for_type(matrix->type);
-    const uint8_t *band = matrix->panels + row * matrix->row_bytes;
-    size_t band_bytes = BAND_ROWS * matrix->row_bytes, chunks = matrix->columns / 32;
-    size_t tiles = divide_up(piece->end_token - piece->first_token, kernels->tile_tokens);
-    _Alignas(64) float sums[MAX_TILE_TOKENS * BAND_ROWS];
-    /* The tiles share the work of fetching the next band. */
-    struct tile tile = {.weights = unpacked,
-                        .blocks = matrix->columns / matrix->type->block_values,
-                        .input_stride = piece->input_stride,
-                        .sums = sums,
-                        .prefetch = band + band_bytes,
-                        .prefetch_step = min_size(64, divide_up(band_bytes, tiles * chunks))};
-    kernels->unpack(matrix->type, band, tile.blocks, unpacked);
-    for (size_t token = piece->first_token; token < piece->end_token; token += tile.tokens) {
-        tile.tokens = min_size(kernels->tile_tokens, piece->end_token - token);
-        tile.inputs = piece->inputs + token * piece->input_stride;
-        for (size_t t = token; t < token + tile.tokens; t++) {
-            __builtin_prefetch(output_at(piece, t, row), 1);
-            __builtin_prefetch(output_at(piece, t, row + PANEL_ROWS), 1);
-        }
-        kernels->multiply_tile(matrix->type, &tile);
-        finish(piece, sums, token, tile.tokens, row, BAND_ROWS);
-        tile.prefetch += tile.prefetch_step * chunks;
-    }
-}
-
-static void multiply(const struct project_job *job, struct piece piece, int thread) {
-    enum input_format format = format_of(piece.projection->matrix->type);
-    piece.inputs = job->inputs[format];
-    piece.input_stride = job->strides[format];
-    if (format == INPUT_FLOATS)
-        multiply_float_piece(&piece);
-    else if (piece.end_token - piece.first_token == 1)
-        multiply_single_token(&piece);
-    else
-        for (size_t row = piece.first_row; row < piece.end_row; row += BAND_ROWS)
-            multiply_band(&piece, row, thread_scratch(job->cpu, thread));
-}
-
-/* A gated projection has no tasks of its own: it follows the one before it. */
-static size_t task_count(const struct project_job *job, const struct projection *projection) {
-    return projection->combine == COMBINE_GATE
-               ? 0
-               : divide_up(projection->matrix->rows, job->task_rows);
+static struct run run_at(const struct project_job *job, size_t index) {
+    if (job->to_experts)
+        return job->cpu->choices.runs[index];
+    return (struct run){0, index * job->run_tokens,
+                        min_size((index + 1) * job->run_tokens, job->count)};
 }
 
 static void multiply_task(void *argument, size_t task, int thread) {
     const struct project_job *job = argument;
-    struct piece piece = {.kernels = &job->cpu->kernels, .projection = job->projections};
-    piece.first_token = task / job->tasks_in_run * job->run_tokens;
-    piece.end_token = min_size(piece.first_token + job->run_tokens, job->count);
-    for (task %= job->tasks_in_run; task >= task_count(job, piece.projection); piece.projection++)
-        task -= task_count(job, piece.projection);
-    piece.first_row = task * job->task_rows;
-    piece.end_row = min_size(piece.first_row + job->task_rows,
-                             round_up(piece.projection->matrix->rows, BAND_ROWS));
-    multiply(job, piece, thread);
-    if (++piece.projection < job->projections + job->projection_count &&
-        piece.projection->combine == COMBINE_GATE)
-        multiply(job, piece, thread);
+    struct run run = run_at(job, task / job->tasks_in_run);
+    size_t index = 0, part = task % job->tasks_in_run;
+    for (; part >= task_count(job, index); index++)
+        part -= task_count(job, index);
+    do {
+        struct piece piece = piece_of(job, &job->projections[index], part, run);
+        piece_multiply(&piece, thread_scratch(job->cpu, thread));
+    } while (follows(job, ++index));
 }
 
-static void plan_tasks(struct project_job *job) {
-    const struct matrix *first = job->projections[0].matrix;
+/* Tasks of about `rows` rows. */
+static void plan_tasks(struct project_job *job, size_t rows) {
     size_t unit = job->strides[INPUT_FLOATS] ? FLOAT_ROWS : BAND_ROWS;
-    size_t rows = job->count == 1 ? TASK_BYTES / first->row_bytes : 0;
-    job->task_rows = min_size(round_up(max_size(rows, 1), unit), MAX_TASK_ROWS);
+    job->task_rows = min_size(round_up(max_size(rows, 1), unit), MAX_PIECE_ROWS);
     for (size_t i = 0; i < job->projection_count; i++)
-        job->tasks_in_run += task_count(job, &job->projections[i]);
-
-    /* A multiple of every tile size, and never so short that unpacking dominates. */
-    size_t longest = max_size(RUN_BYTES / job->strides[format_of(first->type)], 60);
-    job->run_tokens = round_up(divide_up(job->count, divide_up(job->count, longest)), 12);
+        job->tasks_in_run += task_count(job, i);
 }
 
 void cpu_project(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                  const struct projection *projections, size_t projection_count) {
-    struct cpu *cpu = cpu_of(backend);
-    struct project_job job = {cpu,  in,          count,
-                              norm, projections, .projection_count = projection_count};
-    for (size_t i = 0; i < projection_count; i++) {
-        enum input_format format = format_of(projections[i].matrix->type);
-        bool in_place = format == INPUT_FLOATS && !norm.weights;
-        job.inputs[format] = in_place ? (uint8_t *)in->data : cpu->inputs[format].data;
-        job.strides[format] =
-            in_place ? in->stride * sizeof(float) : input_stride(format, in->width);
+    struct project_job job = {
+        cpu_of(backend), in, count, norm, projections, .projection_count = projection_count};
+    const struct matrix *first = projections->matrix;
+    prepare_inputs(&job);
+    plan_tasks(&job, count == 1 ? TASK_BYTES / first->row_bytes : 0);
+    /* A multiple of every tile size, and never so short that unpacking dominates. */
+    size_t longest = max_size(RUN_BYTES / job.strides[format_of(first->type)], 60);
+    job.run_tokens = round_up(divide_up(count, divide_up(count, longest)), 12);
+    pool_run(job.cpu->pool, multiply_task, &job,
+             divide_up(count, job.run_tokens) * job.tasks_in_run);
+}
+
+void cpu_project_to_experts(struct backend *backend, const struct rows *in, size_t count,
+                            struct norm norm, const struct projection *projections,
+                            size_t projection_count) {
+    struct project_job job = {cpu_of(backend),   in, count, norm, projections, projection_count,
+                              .to_experts = true};
+    prepare_inputs(&job);
+    plan_tasks(&job, TASK_BYTES / projections->matrix->row_bytes);
+    pool_run(job.cpu->pool, multiply_task, &job, job.cpu->choices.run_count * job.tasks_in_run);
+}
+
+/* A task owns some outputs of every row, so that it can add the experts in order. */
+static void sum_experts_task(void *argument, size_t task, int thread) {
+    const struct project_job *job = argument;
+    const struct choices *choices = &job->cpu->choices;
+    struct piece piece = piece_of(job, job->projections, task, choices->runs[0]);
+    piece.choices = choices;
+    for (size_t row = 0; row < job->count / choices->used; row++)
+        memset(row_at(job->projections->out, row) + piece.first_row, 0,
+               (piece.end_row - piece.first_row) * sizeof(float));
+    for (size_t i = 0; i < choices->run_count; i++) {
+        piece.run = choices->runs[i];
+        piece_multiply(&piece, thread_scratch(job->cpu, thread));
     }
-    pool_run(cpu->pool, prepare_rows, &job, divide_up(count, PREPARE_ROWS));
-    plan_tasks(&job);
-    pool_run(cpu->pool, multiply_task, &job, divide_up(count, job.run_tokens) * job.tasks_in_run);
+}
+
+void cpu_project_from_experts(struct backend *backend, const struct rows *in,
+                              const struct projection *projection) {
+    const struct cpu *cpu = cpu_of(backend);
+    struct project_job job = {cpu, in, cpu->choices.runs[cpu->choices.run_count - 1].end,
+                              .projections = projection, .projection_count = 1};
+    prepare_inputs(&job);
+    plan_tasks(&job, projection->matrix->rows / (4 * (size_t)pool_size(cpu->pool)));
+    pool_run(cpu->pool, sum_experts_task, &job, job.tasks_in_run);
 }

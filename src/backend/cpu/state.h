@@ -8,9 +8,18 @@
 
 struct matrix {
     const struct weight_type *type;
-    size_t rows, columns, row_bytes;
+    size_t rows, columns, row_bytes; /* of each expert */
     uint8_t *panels;
 };
+
+static inline size_t expert_bytes(const struct matrix *matrix) {
+    return round_up(round_up(matrix->rows, BAND_ROWS) * matrix->row_bytes, PAGES_ALIGNMENT);
+}
+
+/* The panel that starts at `row`. */
+static inline uint8_t *panel_at(const struct matrix *matrix, size_t expert, size_t row) {
+    return matrix->panels + expert * expert_bytes(matrix) + row * matrix->row_bytes;
+}
 
 /* Rows are padded to a whole band, so that products need no partial stores. */
 struct rows {
@@ -22,17 +31,26 @@ static inline float *row_at(const struct rows *rows, size_t row) {
     return rows->data + row * rows->stride;
 }
 
+/* Where a head's keys, or its values, lie among its bytes. Q8_0's scales are apart from its
+ * numbers, as [block][position]. */
+struct plane {
+    const struct weight_type *type;
+    size_t size; /* of one number */
+    size_t numbers, scales;
+    size_t position_stride, channel_stride;
+};
+
 /* A page holds, for each layer and head, keys as [channel][position] and then values as
  * [position][channel], with channels padded to a multiple of 16. */
 struct cache {
     struct cache_shape shape;
-    size_t key_size, value_size; /* of one number */
-    size_t padded_head, key_bytes, head_bytes, page_bytes;
+    struct plane keys, values;
+    size_t padded_head, head_bytes, page_bytes;
     uint8_t **pages;
     size_t page_count, page_capacity;
 };
 
-static inline uint8_t *cache_keys(const struct cache *cache, uint32_t page, size_t layer,
+static inline uint8_t *cache_head(const struct cache *cache, uint32_t page, size_t layer,
                                   size_t head) {
     return cache->pages[page] + (layer * cache->shape.kv_heads + head) * cache->head_bytes;
 }
@@ -44,14 +62,46 @@ struct scratch {
 };
 
 bool scratch_reserve(struct scratch *scratch, size_t size, quern_error *error);
+void scratch_free(const struct scratch *scratch);
 
 /* How activations are prepared for a type. */
 enum input_format { INPUT_FLOATS, INPUT_BLOCKS, INPUT_SUPERBLOCKS, INPUT_FORMATS };
 
 /* The sizes that a model's products need. */
 struct product_needs {
-    size_t input_stride[INPUT_FORMATS]; /* of the widest row */
+    /* Of the widest row, for plain matrices and for experts. */
+    size_t input_stride[INPUT_FORMATS], expert_stride[INPUT_FORMATS];
     size_t thread_bytes;
+};
+
+static inline size_t input_bytes(const struct product_needs *needs, enum input_format format,
+                                 size_t count, size_t experts_used) {
+    return count * max_size(needs->input_stride[format], experts_used * needs->expert_stride[format]);
+}
+
+/* How the batch's attention over one cache is shared out. */
+struct attention_plan {
+    const struct cache *cache;
+    struct scratch query_tiles, span_results;
+    size_t query_tile_count;
+    size_t shared_spans; /* if not 0, a task is one of this many spans, not all of them */
+};
+
+/* Consecutive inputs of one expert, or of a plain matrix. */
+struct run {
+    size_t expert, first, end;
+};
+
+/* The last routing. */
+struct choices {
+    struct scratch memory;
+    size_t used;
+    uint32_t *of_rows; /* [row][used] */
+    uint32_t *rows;    /* for each choice */
+    float *weights;    /* likewise */
+    uint32_t starts[MAX_EXPERTS + 1];
+    struct run *runs; /* by ascending expert */
+    size_t run_count;
 };
 
 struct cpu {
@@ -67,10 +117,8 @@ struct cpu {
     struct scratch inputs[INPUT_FORMATS];
     struct scratch threads;
     size_t thread_bytes;
-
-    struct scratch query_tiles, span_results;
-    size_t query_tile_count;
-    size_t shared_spans; /* if not 0, a task is one of this many spans, not all of them */
+    struct attention_plan plans[CACHE_KINDS];
+    struct choices choices;
 };
 
 static inline struct cpu *cpu_of(struct backend *backend) {
@@ -87,13 +135,39 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
                        quern_error *error);
 bool cpu_lock_matrices(struct backend *backend, quern_error *error);
 void cpu_matrix_read(const struct matrix *matrix, size_t row, uint8_t *blocks);
-void cpu_embed(struct backend *backend, const struct matrix *embedding, struct rows *out);
+void cpu_embed(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
+               float scale, bool add, struct rows *out);
+
+/* rows.c */
+struct rows *cpu_rows_new(struct backend *backend, size_t count, size_t width, quern_error *error);
+void cpu_rows_free(struct rows *rows);
+void cpu_rows_write(struct rows *rows, size_t row, const float *values);
+void cpu_rows_copy(struct rows *to, const struct rows *from);
+const float *cpu_rows_read(const struct rows *rows, size_t row);
+void cpu_keep_output_rows(struct backend *backend, struct rows *rows);
+void cpu_transfer(struct backend *backend, const struct transfer *transfer, size_t count);
+/* Normalises or, with no weights, copies. `out` may be `values`. */
+void apply_norm(const struct kernels *kernels, struct norm norm, const float *values, size_t count,
+                float *out);
 
 /* project.c */
 struct product_needs product_needs(const struct kernels *kernels,
                                    const struct tensor *const *tensors, size_t count);
 void cpu_project(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                  const struct projection *projections, size_t projection_count);
+void cpu_project_to_experts(struct backend *backend, const struct rows *in, size_t count,
+                            struct norm norm, const struct projection *projections,
+                            size_t projection_count);
+void cpu_project_from_experts(struct backend *backend, const struct rows *in,
+                              const struct projection *projection);
+
+/* routing.c */
+bool choices_reserve(struct choices *choices, size_t count, size_t used, quern_error *error);
+void cpu_route(struct backend *backend, const struct router *router, size_t count);
+const uint32_t *cpu_choices_read(struct backend *backend, size_t expert, size_t *count);
+
+/* delta_net.c */
+void cpu_delta_net(struct backend *backend, const struct delta_net *net);
 
 /* cache.c */
 struct cache *cpu_cache_new(struct backend *backend, const struct cache_shape *shape,
@@ -103,13 +177,13 @@ bool cpu_cache_add_page(struct cache *cache, quern_error *error);
 void cpu_cache_copy_page(struct cache *cache, uint32_t to, uint32_t from);
 void cpu_cache_read(const struct cache *cache, uint32_t page, size_t count, uint8_t *bytes);
 void cpu_cache_write(struct cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
-/* Stores one head's key and value, which are already in the cache's types. */
-void cache_store(const struct cache *cache, uint8_t *head, size_t slot, const uint8_t *key,
-                 const uint8_t *value);
+/* Stores one head's key or value, which is already in the plane's type. */
+void cache_store(const struct cache *cache, const struct plane *plane, uint8_t *head, size_t slot,
+                 const uint8_t *encoded);
 
 /* attention.c */
 size_t attention_thread_bytes(const struct cache *cache);
-bool attention_plan(struct cpu *cpu, const struct cache *cache, size_t heads, quern_error *error);
+bool attention_plan(const struct cpu *cpu, struct attention_plan *plan, quern_error *error);
 void cpu_attend(struct backend *backend, const struct attention *attention);
 
 #endif

@@ -39,17 +39,50 @@ static void quantize_superblocks(const float *values, size_t count,
     }
 }
 
-static void finish(const struct epilogue *epilogue) {
+static float gelu(float x) {
+    float size = fabsf(x), t = 1 / fmaf(size, GELU_ERFC_SLOPE, 1), sum = gelu_coefficients[0];
+    for (int i = 1; i < GELU_ERFC_TERMS; i++)
+        sum = fmaf(sum, t, gelu_coefficients[i]);
+    return fmaf(-size, sum * t * reference_exp(x * x * -0.5f), 0 > x ? 0 : x);
+}
+
+static float activate(float x, enum activation activation, float limit) {
+    float capped = limit < x ? limit : x;
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return times_sigmoid(x, x);
+    case ACTIVATION_SIGMOID:
+        return times_sigmoid(1, x);
+    case ACTIVATION_GELU:
+        return gelu(x);
+    case ACTIVATION_GELU_TANH:
+        return times_sigmoid(x, x * fmaf(x * x, GELU_TANH_CUBIC, GELU_TANH_LINEAR));
+    case ACTIVATION_TANH:
+        return times_sigmoid(2 * limit, x * (2 / limit)) - limit;
+    case ACTIVATION_CLAMPED_GATE:
+        return times_sigmoid(capped, capped * CLAMPED_GATE_SLOPE);
+    case ACTIVATION_CLAMPED_UP:
+        return (-limit > capped ? -limit : capped) + 1;
+    default:
+        return x;
+    }
+}
+
+void scalar_finish(const struct epilogue *epilogue) {
     for (size_t row = 0; row < epilogue->rows; row++) {
-        float *out = epilogue->out + row * epilogue->out_stride;
+        size_t out_row = epilogue->out_rows ? epilogue->out_rows[row] : row;
+        float *out = epilogue->out + out_row * epilogue->out_stride;
         for (size_t i = 0; i < epilogue->width; i++) {
             float value = epilogue->sums[row * epilogue->sum_stride + i];
             if (epilogue->bias)
                 value += epilogue->bias[i];
+            value = activate(value, epilogue->activation, epilogue->limit);
+            if (epilogue->factors)
+                value *= epilogue->factors[row];
             if (epilogue->combine == COMBINE_ADD)
                 value += out[i];
-            else if (epilogue->combine == COMBINE_GATE)
-                value *= out[i] / (1 + reference_exp(-out[i]));
+            else if (epilogue->combine == COMBINE_MULTIPLY)
+                value *= out[i];
             out[i] = value;
         }
     }
@@ -62,7 +95,20 @@ void scalar_rms_norm(const float *values, const float *weights, size_t count, fl
         squares[i % REDUCTION_LANES] = fmaf(values[i], values[i], squares[i % REDUCTION_LANES]);
     float factor = rms_factor(tree_sum(squares), count, epsilon);
     for (size_t i = 0; i < count; i++)
-        out[i] = values[i] * factor * weights[i];
+        out[i] = weights ? values[i] * factor * weights[i] : values[i] * factor;
+}
+
+void scalar_layer_norm(const float *values, const float *weights, const float *bias, size_t count,
+                       float epsilon, float *out) {
+    float sums[REDUCTION_LANES] = {0};
+    for (size_t i = 0; i < count; i++)
+        sums[i % REDUCTION_LANES] += values[i];
+    float mean = tree_sum(sums) / (float)count;
+    for (size_t i = 0; i < count; i++)
+        out[i] = values[i] - mean;
+    scalar_rms_norm(out, weights, count, epsilon, out);
+    for (size_t i = 0; bias && i < count; i++)
+        out[i] += bias[i];
 }
 
 void scalar_rotate(float *head, const float *rotation, size_t count, bool adjacent_pairs) {
@@ -108,9 +154,11 @@ float scalar_exp_sum(const float *values, size_t count, float shift, float *out)
 
 void install_scalar(struct kernels *kernels) {
     install_scalar_products(kernels);
+    install_scalar_recurrences(kernels);
     kernels->quantize_blocks = quantize_blocks;
     kernels->quantize_superblocks = quantize_superblocks;
-    kernels->finish = finish;
+    kernels->finish = scalar_finish;
+    kernels->layer_norm = scalar_layer_norm;
     kernels->rms_norm = scalar_rms_norm;
     kernels->rotate = scalar_rotate;
     kernels->scale = scale;

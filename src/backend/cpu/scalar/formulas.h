@@ -4,6 +4,7 @@
 
 #include "backend/cpu/kernels.h"
 #include "base/bytes.h"
+#include "base/portable_math.h"
 
 #include <float.h>
 #include <math.h>
@@ -31,6 +32,26 @@ static inline float reference_exp(float x) {
     for (int i = 1; i <= EXP_DEGREE; i++)
         sum = fmaf(sum, rest, exp_coefficients[i]);
     return sum * float_from_bits(float_to_bits(rounded) << 23);
+}
+
+/* GELU's two forms. The first is x sigmoid(x (a + b x^2)). The second takes erfc from formula 7.1.26
+ * of Abramowitz and Stegun, which is good to 1.5e-7; its coefficients here are halved. */
+#define GELU_TANH_LINEAR 1.5957691216f
+#define GELU_TANH_CUBIC 0.0713548163f
+#define GELU_ERFC_SLOPE 0.2316418883f
+#define GELU_ERFC_TERMS 5
+static const float gelu_coefficients[GELU_ERFC_TERMS] = {0.5307027145f, -0.7265760135f, 0.7107068705f,
+                                                         -0.142248368f, 0.127414796f};
+#define CLAMPED_GATE_SLOPE 1.702f
+
+/* value x sigmoid(x) */
+static inline float times_sigmoid(float value, float x) {
+    return value / (1 + reference_exp(-x));
+}
+
+/* log(1 + exp(x)) */
+static inline float softplus(float x) {
+    return x > 20 ? x : (float)portable_log(1 + (double)reference_exp(x));
 }
 
 static inline float tree_sum(float lanes[REDUCTION_LANES]) {
@@ -63,10 +84,14 @@ static inline void set_input_sum(struct input_block *block, int32_t sum) {
 /* Vector kernels leave to these the sizes that are no multiple of their width. */
 void scalar_rms_norm(const float *values, const float *weights, size_t count, float epsilon,
                      float *out);
+void scalar_layer_norm(const float *values, const float *weights, const float *bias, size_t count,
+                       float epsilon, float *out);
+void scalar_finish(const struct epilogue *epilogue);
 void scalar_rotate(float *head, const float *rotation, size_t count, bool adjacent_pairs);
 void scalar_to_f16(const float *values, size_t count, uint8_t *halves);
 float scalar_exp_sum(const float *values, size_t count, float shift, float *out);
 
 void install_scalar_products(struct kernels *kernels);
+void install_scalar_recurrences(struct kernels *kernels);
 
 #endif

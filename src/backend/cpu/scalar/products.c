@@ -80,11 +80,18 @@ static const struct block_kernels *for_type(const struct weight_type *type) {
     return &any_type;
 }
 
-static float load_term(enum type_id type, const uint8_t *group, size_t lane) {
-    if (type == TYPE_F32)
+static float load_term(const struct float_product *product, size_t k, size_t i) {
+    const uint8_t *group = product->terms + i / 16 * product->group_stride + k * product->depth_stride;
+    size_t lane = i % 16;
+    if (product->format == TERMS_F32)
         return float_from_bits(load_le32(group + 4 * lane));
-    uint16_t half = load_le16(group + 2 * lane);
-    return type == TYPE_F16 ? f16_to_float(half) : bf16_to_float(half);
+    if (product->format == TERMS_F16)
+        return f16_to_float(load_le16(group + 2 * lane));
+    if (product->format == TERMS_BF16)
+        return bf16_to_float(load_le16(group + 2 * lane));
+    size_t scale = product->format == TERMS_SCALED_KEYS ? k / 32 * PAGE_POSITIONS + i
+                                                        : i / 32 * PAGE_POSITIONS + k;
+    return (float)(int8_t)group[lane] * f16_to_float(load_le16(product->scales + 2 * scale));
 }
 
 static void multiply_floats(const struct float_product *product) {
@@ -92,11 +99,9 @@ static void multiply_floats(const struct float_product *product) {
         memset(product->sums + row * product->sum_stride, 0, product->groups * 16 * sizeof(float));
     for (size_t group = 0; group < product->groups; group++) {
         for (size_t k = 0; k < product->depth; k++) {
-            const uint8_t *bytes =
-                product->terms + group * product->group_stride + k * product->depth_stride;
             float terms[16];
             for (size_t lane = 0; lane < 16; lane++)
-                terms[lane] = load_term(product->type, bytes, lane);
+                terms[lane] = load_term(product, k, 16 * group + lane);
             for (size_t row = 0; row < product->rows; row++) {
                 float factor = product->factors[row * product->factor_stride + k];
                 float *sums = product->sums + row * product->sum_stride + 16 * group;

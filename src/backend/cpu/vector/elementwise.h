@@ -70,21 +70,67 @@ static void quantize_superblocks(const float *values, size_t count,
     }
 }
 
-static void finish(const struct epilogue *epilogue) {
-    const struct epilogue work = *epilogue;
+INLINE vfloat vector_times_sigmoid(vfloat value, vfloat x) {
+    return value / (1 + vector_exp(-x));
+}
+
+INLINE vfloat gelu(vfloat x) {
+    vfloat size = (vfloat)((vword)x & 0x7fffffff), sum = splat(gelu_coefficients[0]);
+    vfloat t = 1 / fused(size, splat(GELU_ERFC_SLOPE), splat(1));
+    UNROLL
+    for (int i = 1; i < GELU_ERFC_TERMS; i++)
+        sum = fused(sum, t, splat(gelu_coefficients[i]));
+    return fused(-size, sum * t * vector_exp(x * x * -0.5f), larger(splat(0), x));
+}
+
+INLINE vfloat activate(vfloat x, enum activation activation, float limit) {
+    vfloat capped = smaller(splat(limit), x);
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return vector_times_sigmoid(x, x);
+    case ACTIVATION_SIGMOID:
+        return vector_times_sigmoid(splat(1), x);
+    case ACTIVATION_GELU:
+        return gelu(x);
+    case ACTIVATION_GELU_TANH:
+        return vector_times_sigmoid(x, x * fused(x * x, splat(GELU_TANH_CUBIC), splat(GELU_TANH_LINEAR)));
+    case ACTIVATION_TANH:
+        return vector_times_sigmoid(splat(2 * limit), x * (2 / limit)) - limit;
+    case ACTIVATION_CLAMPED_GATE:
+        return vector_times_sigmoid(capped, capped * CLAMPED_GATE_SLOPE);
+    case ACTIVATION_CLAMPED_UP:
+        return larger(splat(-limit), capped) + 1;
+    default:
+        return x;
+    }
+}
+
+INLINE void finish_with(const struct epilogue work, enum activation activation) {
     for (size_t row = 0; row < work.rows; row++) {
-        float *out = work.out + row * work.out_stride;
+        float *out = work.out + (work.out_rows ? work.out_rows[row] : row) * work.out_stride;
         for (size_t i = 0; i < work.width; i += LANES) {
             vfloat value = load_floats(work.sums + row * work.sum_stride + i);
             if (work.bias)
                 value += load_floats(work.bias + i);
+            value = activate(value, activation, work.limit);
+            if (work.factors)
+                value *= work.factors[row];
             if (work.combine == COMBINE_ADD)
                 value += load_floats(out + i);
-            else if (work.combine == COMBINE_GATE)
-                value *= load_floats(out + i) / (1 + vector_exp(-load_floats(out + i)));
+            else if (work.combine == COMBINE_MULTIPLY)
+                value *= load_floats(out + i);
             store_floats(out + i, value);
         }
     }
+}
+
+static void finish(const struct epilogue *epilogue) {
+    if (epilogue->width % LANES)
+        scalar_finish(epilogue);
+    else if (epilogue->activation == ACTIVATION_NONE)
+        finish_with(*epilogue, ACTIVATION_NONE);
+    else
+        finish_with(*epilogue, epilogue->activation);
 }
 
 static void rms_norm(const float *values, const float *weights, size_t count, float epsilon,
@@ -102,8 +148,30 @@ static void rms_norm(const float *values, const float *weights, size_t count, fl
         }
     }
     float factor = rms_factor(sum_group(squares), count, epsilon);
+    for (size_t i = 0; i < count; i += LANES) {
+        vfloat value = load_floats(values + i) * factor;
+        store_floats(out + i, weights ? value * load_floats(weights + i) : value);
+    }
+}
+
+static void layer_norm(const float *values, const float *weights, const float *bias, size_t count,
+                       float epsilon, float *out) {
+    if (count % REDUCTION_LANES) {
+        scalar_layer_norm(values, weights, bias, count, epsilon, out);
+        return;
+    }
+    vfloat sums[GROUP_VECTORS] = {0};
+    for (size_t i = 0; i < count; i += REDUCTION_LANES) {
+        UNROLL
+        for (size_t v = 0; v < GROUP_VECTORS; v++)
+            sums[v] += load_floats(values + i + v * LANES);
+    }
+    float mean = sum_group(sums) / (float)count;
     for (size_t i = 0; i < count; i += LANES)
-        store_floats(out + i, load_floats(values + i) * factor * load_floats(weights + i));
+        store_floats(out + i, load_floats(values + i) - mean);
+    rms_norm(out, weights, count, epsilon, out);
+    for (size_t i = 0; bias && i < count; i += LANES)
+        store_floats(out + i, load_floats(out + i) + load_floats(bias + i));
 }
 
 INLINE void rotate_vector(float *head, const float *rotation, size_t count, size_t i, vfloat own,

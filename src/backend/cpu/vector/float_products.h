@@ -7,15 +7,22 @@
 #define FLOAT_TILE_ROWS 6
 #define FLOAT_TILE_GROUPS 4
 
-INLINE vfloat load_terms(enum type_id type, const uint8_t *group, size_t lane) {
-    if (type == TYPE_F32)
+/* From depth k, and from the i that is `lane` of `group`. */
+INLINE vfloat load_terms(enum term_format format, const uint8_t *group, size_t lane,
+                         const uint8_t *scales, size_t k, size_t i) {
+    if (format == TERMS_F32)
         return load_floats(group + 4 * lane);
-    return type == TYPE_F16 ? load_f16(group + 2 * lane)
-                            : (vfloat)(load_u16(group + 2 * lane) << 16);
+    if (format == TERMS_F16)
+        return load_f16(group + 2 * lane);
+    if (format == TERMS_BF16)
+        return (vfloat)(load_u16(group + 2 * lane) << 16);
+    return to_floats(load_i8(group + lane)) *
+           (format == TERMS_SCALED_KEYS ? load_f16(scales + 2 * (k / 32 * PAGE_POSITIONS + i))
+                                        : splat_f16(scales + 2 * (i / 32 * PAGE_POSITIONS + k)));
 }
 
-/* The type and the counts of rows and groups are constants. */
-INLINE void float_tile(const struct float_product *product, enum type_id type, size_t first_row,
+/* The format and the counts of rows and groups are constants. */
+INLINE void float_tile(const struct float_product *product, enum term_format format, size_t first_row,
                        size_t rows, size_t first_group, size_t groups) {
     const float *factors = product->factors + first_row * product->factor_stride;
     const uint8_t *terms = product->terms + first_group * product->group_stride;
@@ -35,7 +42,7 @@ INLINE void float_tile(const struct float_product *product, enum type_id type, s
             /* With few rows, memory is the limit. */
             if (rows < FLOAT_TILE_ROWS && v % GROUP_VECTORS == 0)
                 __builtin_prefetch(group + PREFETCH_DISTANCE / 2, 0, 2);
-            loaded[v] = load_terms(type, group, v % GROUP_VECTORS * LANES);
+            loaded[v] = load_terms(format, group, v % GROUP_VECTORS * LANES, product->scales, k, 16 * first_group + v * LANES);
         }
         UNROLL
         for (size_t i = 0; i < rows * vectors; i++) {
@@ -51,7 +58,7 @@ INLINE void float_tile(const struct float_product *product, enum type_id type, s
 }
 
 /* Takes tiles of `rows` rows while they fit, each as wide as the registers allow. */
-INLINE void float_rows(const struct float_product *product, enum type_id type, size_t *row,
+INLINE void float_rows(const struct float_product *product, enum term_format format, size_t *row,
                        size_t rows) {
     for (; *row + rows <= product->rows; *row += rows) {
         size_t group = 0;
@@ -61,26 +68,30 @@ INLINE void float_rows(const struct float_product *product, enum type_id type, s
             if (rows * groups * GROUP_VECTORS > FLOAT_ACCUMULATORS)
                 continue;
             for (; group + groups <= product->groups; group += groups)
-                float_tile(product, type, *row, rows, group, groups);
+                float_tile(product, format, *row, rows, group, groups);
         }
     }
 }
 
-INLINE void float_product_of(const struct float_product *product, enum type_id type) {
+INLINE void float_product_of(const struct float_product *product, enum term_format format) {
     size_t row = 0;
-    float_rows(product, type, &row, FLOAT_TILE_ROWS);
-    float_rows(product, type, &row, 4);
-    float_rows(product, type, &row, 2);
-    float_rows(product, type, &row, 1);
+    float_rows(product, format, &row, FLOAT_TILE_ROWS);
+    float_rows(product, format, &row, 4);
+    float_rows(product, format, &row, 2);
+    float_rows(product, format, &row, 1);
 }
 
 static void multiply_floats(const struct float_product *product) {
-    if (product->type == TYPE_F16)
-        float_product_of(product, TYPE_F16);
-    else if (product->type == TYPE_BF16)
-        float_product_of(product, TYPE_BF16);
+    if (product->format == TERMS_F16)
+        float_product_of(product, TERMS_F16);
+    else if (product->format == TERMS_BF16)
+        float_product_of(product, TERMS_BF16);
+    else if (product->format == TERMS_SCALED_KEYS)
+        float_product_of(product, TERMS_SCALED_KEYS);
+    else if (product->format == TERMS_SCALED_VALUES)
+        float_product_of(product, TERMS_SCALED_VALUES);
     else
-        float_product_of(product, TYPE_F32);
+        float_product_of(product, TERMS_F32);
 }
 
 #endif

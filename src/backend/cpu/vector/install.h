@@ -5,6 +5,7 @@
 #include "backend/cpu/vector/block_types.h"
 #include "backend/cpu/vector/elementwise.h"
 #include "backend/cpu/vector/float_products.h"
+#include "backend/cpu/vector/recurrences.h"
 
 static double integer_peak(size_t rounds) {
     enum { SUMS = 12 };
@@ -37,7 +38,10 @@ static inline void install_vector_kernels(struct kernels *kernels) {
     kernels->finish = finish;
     kernels->quantize_blocks = quantize_blocks;
     kernels->quantize_superblocks = quantize_superblocks;
+    kernels->convolve = convolve;
+    kernels->delta_rule = delta_rule;
     kernels->rms_norm = rms_norm;
+    kernels->layer_norm = layer_norm;
     kernels->rotate = rotate;
     kernels->scale = scale;
     kernels->blend = blend;

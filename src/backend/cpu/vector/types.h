@@ -39,10 +39,13 @@ INLINE int32_t largest_int_lane(vint values);
 
 /* A lane for each narrow number in memory. */
 INLINE vword load_u8(const uint8_t *bytes);
+INLINE vint load_i8(const uint8_t *bytes);
 INLINE vword load_u16(const uint8_t *bytes);
 INLINE vfloat load_f16(const uint8_t *bytes);
 INLINE void store_f16(uint8_t *bytes, vfloat values);
 INLINE void store_i8(int8_t *bytes, vint values);
+/* One F16, in every lane. */
+INLINE vfloat splat_f16(const uint8_t *bytes);
 /* Widens the F16 in each lane's low half. */
 INLINE vfloat widen_f16(vword words);
 

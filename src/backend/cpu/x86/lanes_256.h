@@ -67,6 +67,10 @@ INLINE vword load_u8(const uint8_t *bytes) {
     return (vword)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
 }
 
+INLINE vint load_i8(const uint8_t *bytes) {
+    return (vint)_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes));
+}
+
 INLINE vword load_u16(const uint8_t *bytes) {
     return (vword)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)bytes));
 }
@@ -83,6 +87,10 @@ INLINE void store_i8(int8_t *bytes, vint values) {
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
                                      _mm256_extracti128_si256((__m256i)values, 1));
     _mm_storeu_si64(bytes, _mm_packs_epi16(halves, halves));
+}
+
+INLINE vfloat splat_f16(const uint8_t *bytes) {
+    return _mm256_cvtph_ps(_mm_set1_epi16((int16_t)load_le16(bytes)));
 }
 
 INLINE vfloat widen_f16(vword words) {

@@ -62,6 +62,10 @@ INLINE vword load_u8(const uint8_t *bytes) {
     return (vword)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes));
 }
 
+INLINE vint load_i8(const uint8_t *bytes) {
+    return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)bytes));
+}
+
 INLINE vword load_u16(const uint8_t *bytes) {
     return (vword)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)bytes));
 }
@@ -76,6 +80,10 @@ INLINE void store_f16(uint8_t *bytes, vfloat values) {
 
 INLINE void store_i8(int8_t *bytes, vint values) {
     _mm_storeu_si128((void *)bytes, _mm512_cvtepi32_epi8((__m512i)values));
+}
+
+INLINE vfloat splat_f16(const uint8_t *bytes) {
+    return _mm512_cvtph_ps(_mm256_set1_epi16((int16_t)load_le16(bytes)));
 }
 
 INLINE vfloat widen_f16(vword words) {

@@ -1,0 +1,104 @@
+/* The gated delta net. Prompts take the same steps as single tokens, a head at a time. */
+#include "backend/cpu/state.h"
+
+#include "backend/cpu/scalar/formulas.h"
+
+/* Tokens that pass through a head together. Their inputs stay in the second-level cache. */
+#define STEP_TOKENS ((size_t)64)
+
+struct delta_job {
+    const struct cpu *cpu;
+    const struct delta_net *net;
+};
+
+/* A task is one segment's queries, keys or values for one head. */
+static void convolve_task(void *argument, size_t task, int thread) {
+    (void)thread;
+    const struct delta_job *job = argument;
+    const struct kernels *kernels = &job->cpu->kernels;
+    const struct delta_net *net = job->net;
+    const struct delta_shape *shape = &net->shape;
+    size_t size = shape->head_size, channels = delta_channels(shape), heads = channels / size;
+    const struct segment *segment = &job->cpu->batch->segments[task / heads];
+    size_t head = task % heads;
+    float *earlier = row_at(segment->state, net->layer) + shape->value_heads * size * size;
+    struct convolution convolution = {.count = size,
+                                      .taps = net->taps->data + head * size,
+                                      .earlier = earlier + head * size,
+                                      .tap_count = shape->taps,
+                                      .tap_stride = net->taps->stride,
+                                      .earlier_stride = channels};
+    /* Keys get a length of 1, and queries of 1 / sqrt(size). */
+    float shrink = head < shape->key_heads ? 1 / (float)size : 1 / sqrtf((float)size);
+    for (size_t row = segment->first_row; row < segment->first_row + segment->count; row++) {
+        float *values = convolution.values = row_at(net->inputs, row) + head * size;
+        for (size_t i = 0; i < size; i += 16)
+            __builtin_prefetch(values + 4 * net->inputs->stride + i, 1);
+        kernels->convolve(&convolution);
+        if (head < 2 * shape->key_heads) {
+            kernels->rms_norm(values, NULL, size, net->norm.epsilon / (float)size, values);
+            kernels->scale(values, size, shrink, values);
+        }
+    }
+}
+
+static void step_head(const struct delta_job *job, float *state, size_t head, size_t first_row,
+                      size_t tokens) {
+    const struct kernels *kernels = &job->cpu->kernels;
+    const struct delta_net *net = job->net;
+    size_t size = net->shape.head_size, key_heads = net->shape.key_heads;
+    const float *inputs = row_at(net->inputs, first_row);
+    float decays[STEP_TOKENS], betas[STEP_TOKENS];
+    struct delta_steps steps = {.state = state,
+                                .size = size,
+                                .tokens = tokens,
+                                .queries = inputs + head % key_heads * size,
+                                .keys = inputs + (key_heads + head % key_heads) * size,
+                                .values = inputs + (2 * key_heads + head) * size,
+                                .decays = decays,
+                                .betas = betas,
+                                .out = row_at(net->out, first_row) + head * size,
+                                .in_stride = net->inputs->stride,
+                                .out_stride = net->out->stride};
+    for (size_t t = 0; t < tokens; t++) {
+        for (size_t i = t * steps.in_stride; i < t * steps.in_stride + size; i += 16) {
+            __builtin_prefetch(steps.queries + i, 0, 2);
+            __builtin_prefetch(steps.keys + i, 0, 2);
+            __builtin_prefetch(steps.values + i, 0, 2);
+        }
+        float alpha = row_at(net->alphas, first_row + t)[head] + net->step_biases->data[head];
+        decays[t] = reference_exp(net->decays->data[head] * softplus(alpha));
+        betas[t] = times_sigmoid(1, row_at(net->betas, first_row + t)[head]);
+    }
+    kernels->delta_rule(&steps);
+    for (float *out = steps.out; out < steps.out + tokens * steps.out_stride; out += steps.out_stride)
+        apply_norm(kernels, net->norm, out, size, out);
+    kernels->finish(&(struct epilogue){.sums = row_at(net->gates, first_row) + head * size,
+                                       .out = steps.out,
+                                       .rows = tokens,
+                                       .width = size,
+                                       .sum_stride = net->gates->stride,
+                                       .out_stride = steps.out_stride,
+                                       .combine = COMBINE_MULTIPLY,
+                                       .activation = ACTIVATION_SILU});
+}
+
+static void head_task(void *argument, size_t task, int thread) {
+    (void)thread;
+    const struct delta_job *job = argument;
+    const struct delta_shape *shape = &job->net->shape;
+    const struct segment *segment = &job->cpu->batch->segments[task / shape->value_heads];
+    size_t head = task % shape->value_heads;
+    float *state = row_at(segment->state, job->net->layer) + head * shape->head_size * shape->head_size;
+    for (size_t first = 0; first < segment->count; first += STEP_TOKENS)
+        step_head(job, state, head, segment->first_row + first,
+                  min_size(STEP_TOKENS, segment->count - first));
+}
+
+void cpu_delta_net(struct backend *backend, const struct delta_net *net) {
+    struct delta_job job = {cpu_of(backend), net};
+    size_t segments = job.cpu->batch->segment_count;
+    pool_run(job.cpu->pool, convolve_task, &job,
+             segments * delta_channels(&net->shape) / net->shape.head_size);
+    pool_run(job.cpu->pool, head_task, &job, segments * net->shape.value_heads);
+}

@@ -1,0 +1,102 @@
+#include "backend/cpu/piece.h"
+
+#define FLOAT_TOKENS ((size_t)6)
+
+static float *output_at(const struct piece *piece, size_t token, size_t row) {
+    size_t out_row = piece->choices ? piece->choices->rows[token] : token;
+    return row_at(piece->projection->out, piece->projection->first_out_row + out_row) + row;
+}
+
+static void finish(const struct piece *piece, const float *sums, size_t token, size_t tokens,
+                   size_t row, size_t rows) {
+    const struct projection *projection = piece->projection;
+    const struct choices *choices = piece->choices;
+    piece->kernels->finish(&(struct epilogue){
+        .sums = sums,
+        .bias = projection->bias ? row_at(projection->bias, piece->run.expert) + row : NULL,
+        .out = row_at(projection->out, projection->first_out_row + (choices ? 0 : token)) + row,
+        .rows = tokens,
+        .width = rows,
+        .sum_stride = rows,
+        .out_stride = projection->out->stride,
+        .combine = choices ? COMBINE_ADD : projection->combine,
+        .activation = projection->activation,
+        .limit = projection->limit,
+        .factors = choices ? choices->weights + token : NULL,
+        .out_rows = choices ? choices->rows + token : NULL,
+    });
+}
+
+static void multiply_floats(const struct piece *piece) {
+    const struct matrix *matrix = piece->projection->matrix;
+    _Alignas(64) float sums[FLOAT_TOKENS * FLOAT_ROWS];
+    for (size_t row = piece->first_row; row < piece->end_row; row += FLOAT_ROWS) {
+        size_t rows = min_size(FLOAT_ROWS, piece->end_row - row);
+        for (size_t token = piece->run.first; token < piece->run.end; token += FLOAT_TOKENS) {
+            size_t tokens = min_size(FLOAT_TOKENS, piece->run.end - token);
+            piece->kernels->multiply_floats(&(struct float_product){
+                .factors = (const void *)(piece->inputs + token * piece->input_stride),
+                .factor_stride = piece->input_stride / sizeof(float),
+                .rows = tokens,
+                .depth = matrix->columns,
+                .terms = panel_at(matrix, piece->run.expert, row),
+                .format = term_format_of(matrix->type),
+                .groups = rows / PANEL_ROWS,
+                .group_stride = PANEL_ROWS * matrix->row_bytes,
+                .depth_stride = PANEL_ROWS * matrix->type->block_bytes,
+                .sums = sums,
+                .sum_stride = rows,
+            });
+            finish(piece, sums, token, tokens, row, rows);
+        }
+    }
+}
+
+static void multiply_single_token(const struct piece *piece) {
+    const struct matrix *matrix = piece->projection->matrix;
+    size_t rows = piece->end_row - piece->first_row;
+    _Alignas(64) float sums[MAX_PIECE_ROWS];
+    piece->kernels->for_type(matrix->type)
+        ->multiply_one(matrix->type, panel_at(matrix, piece->run.expert, piece->first_row),
+                       rows / PANEL_ROWS, matrix->columns / matrix->type->block_values,
+                       piece->inputs + piece->run.first * piece->input_stride, sums);
+    finish(piece, sums, piece->run.first, 1, piece->first_row, rows);
+}
+
+static void multiply_band(const struct piece *piece, size_t row, void *unpacked) {
+    const struct matrix *matrix = piece->projection->matrix;
+    const struct block_kernels *kernels = piece->kernels->for_type(matrix->type);
+    const uint8_t *band = panel_at(matrix, piece->run.expert, row);
+    size_t band_bytes = BAND_ROWS * matrix->row_bytes, chunks = matrix->columns / 32;
+    size_t tiles = divide_up(piece->run.end - piece->run.first, kernels->tile_tokens);
+    _Alignas(64) float sums[MAX_TILE_TOKENS * BAND_ROWS];
+    /* The tiles share the work of fetching the next band. */
+    struct tile tile = {.weights = unpacked,
+                        .blocks = matrix->columns / matrix->type->block_values,
+                        .input_stride = piece->input_stride,
+                        .sums = sums,
+                        .prefetch = band + band_bytes,
+                        .prefetch_step = min_size(64, divide_up(band_bytes, tiles * chunks))};
+    kernels->unpack(matrix->type, band, tile.blocks, unpacked);
+    for (size_t token = piece->run.first; token < piece->run.end; token += tile.tokens) {
+        tile.tokens = min_size(kernels->tile_tokens, piece->run.end - token);
+        tile.inputs = piece->inputs + token * piece->input_stride;
+        for (size_t t = token; t < token + tile.tokens; t++) {
+            __builtin_prefetch(output_at(piece, t, row), 1);
+            __builtin_prefetch(output_at(piece, t, row + PANEL_ROWS), 1);
+        }
+        kernels->multiply_tile(matrix->type, &tile);
+        finish(piece, sums, token, tile.tokens, row, BAND_ROWS);
+        tile.prefetch += tile.prefetch_step * chunks;
+    }
+}
+
+void piece_multiply(const struct piece *piece, void *scratch) {
+    if (piece->projection->matrix->type->block_values == 1)
+        multiply_floats(piece);
+    else if (piece->run.end - piece->run.first == 1)
+        multiply_single_token(piece);
+    else
+        for (size_t row = piece->first_row; row < piece->end_row; row += BAND_ROWS)
+            multiply_band(piece, row, scratch);
+}

@@ -1,0 +1,142 @@
+/* Chooses each token's experts, and sorts the choices by expert. */
+#include "backend/cpu/state.h"
+
+#include "backend/cpu/scalar/formulas.h"
+
+#define ROUTE_ROWS ((size_t)8)
+/* A multiple of every tile size, whose inputs stay in the second-level cache. */
+#define RUN_CHOICES ((size_t)144)
+
+bool choices_reserve(struct choices *choices, size_t count, size_t used, quern_error *error) {
+    size_t total = count * used;
+    if (!scratch_reserve(&choices->memory, total * (sizeof(struct run) + 4 * sizeof(float)), error))
+        return false;
+    choices->used = used;
+    choices->runs = (void *)choices->memory.data;
+    choices->of_rows = (uint32_t *)(choices->runs + total);
+    choices->rows = choices->of_rows + total;
+    choices->weights = (float *)(choices->rows + total);
+    return true;
+}
+
+struct route_job {
+    const struct kernels *kernels;
+    const struct router *router;
+    size_t count;
+    /* Both [row][used], until they are sorted. */
+    uint32_t *experts;
+    float *weights;
+};
+
+static void softmax(const struct kernels *kernels, float *values, size_t count) {
+    float sum = kernels->exp_sum(values, count, kernels->maximum(values, count), values);
+    kernels->scale(values, count, 1 / sum, values);
+}
+
+/* Takes the best that is not yet taken. Ties go to the lower index. */
+static size_t take_best(const float *scores, bool *taken, size_t count) {
+    size_t best = 0;
+    while (taken[best])
+        best++;
+    for (size_t i = best + 1; i < count; i++)
+        if (scores[i] > scores[best] && !taken[i])
+            best = i;
+    taken[best] = true;
+    return best;
+}
+
+/* Marks as taken the experts outside the best groups, which rank by the sum of their top two. */
+static void exclude_groups(const struct routing *routing, const float *ranks, bool *taken) {
+    size_t size = routing->experts / routing->groups;
+    float totals[MAX_EXPERTS] = {0};
+    bool kept[MAX_EXPERTS] = {0};
+    for (size_t group = 0; group < routing->groups; group++) {
+        const float *own = ranks + group * size;
+        for (size_t i = 0; i < min_size(2, size); i++)
+            totals[group] += own[take_best(own, taken + group * size, size)];
+    }
+    for (size_t i = 0; i < routing->groups_used; i++)
+        take_best(totals, kept, routing->groups);
+    for (size_t group = 0; group < routing->groups; group++)
+        memset(taken + group * size, !kept[group], size);
+}
+
+static void score_experts(const struct route_job *job, size_t row, float *scores) {
+    const struct router *router = job->router;
+    size_t experts = router->routing.experts;
+    enum gating gating = router->routing.gating;
+    job->kernels->scale(row_at(router->logits, row), experts, router->logit_scale, scores);
+    if (gating == GATING_SOFTMAX)
+        softmax(job->kernels, scores, experts);
+    for (size_t i = 0; gating == GATING_SIGMOID && i < experts; i++)
+        scores[i] = times_sigmoid(1, scores[i]);
+    for (size_t i = 0; gating == GATING_ROOT_SOFTPLUS && i < experts; i++)
+        scores[i] = sqrtf(softplus(scores[i]));
+}
+
+static void choose(const struct route_job *job, size_t row) {
+    const struct router *router = job->router;
+    const struct routing *routing = &router->routing;
+    float scores[MAX_EXPERTS], ranks[MAX_EXPERTS];
+    bool taken[MAX_EXPERTS] = {0};
+    score_experts(job, row, scores);
+    memcpy(ranks, scores, routing->experts * sizeof(float));
+    if (router->choice_bias)
+        job->kernels->blend(router->choice_bias->data, routing->experts, 1, 1, ranks);
+    if (routing->groups > 1)
+        exclude_groups(routing, ranks, taken);
+
+    uint32_t *experts = job->experts + row * routing->used;
+    float *weights = job->weights + row * routing->used, sum = 0;
+    for (size_t i = 0; i < routing->used; i++) {
+        experts[i] = (uint32_t)take_best(ranks, taken, routing->experts);
+        weights[i] = scores[experts[i]];
+    }
+    if (routing->gating == GATING_SOFTMAX_OF_CHOSEN)
+        softmax(job->kernels, weights, routing->used);
+    for (size_t i = 0; i < routing->used; i++)
+        sum += weights[i];
+    float factor = routing->scale / (!routing->normalize ? 1 : sum < 0x1p-14f ? 0x1p-14f : sum);
+    for (size_t i = 0; i < routing->used; i++)
+        weights[i] *= router->expert_scales ? factor * router->expert_scales->data[experts[i]] : factor;
+}
+
+static void route_task(void *argument, size_t task, int thread) {
+    (void)thread;
+    const struct route_job *job = argument;
+    for (size_t row = task * ROUTE_ROWS; row < min_size(job->count, (task + 1) * ROUTE_ROWS); row++)
+        choose(job, row);
+}
+
+void cpu_route(struct backend *backend, const struct router *router, size_t count) {
+    struct cpu *cpu = cpu_of(backend);
+    struct choices *choices = &cpu->choices;
+    size_t experts = router->routing.experts, total = count * choices->used;
+    struct route_job job = {&cpu->kernels, router, count, choices->of_rows, choices->weights + total};
+    pool_run(cpu->pool, route_task, &job, divide_up(count, ROUTE_ROWS));
+
+    uint32_t next[MAX_EXPERTS] = {0};
+    for (size_t i = 0; i < total; i++)
+        next[job.experts[i]]++;
+    choices->run_count = 0;
+    for (size_t expert = 0; expert < experts; expert++) {
+        size_t start = choices->starts[expert], end = start + next[expert];
+        choices->starts[expert + 1] = (uint32_t)end;
+        next[expert] = (uint32_t)start;
+        for (size_t first = start; first < end; first += RUN_CHOICES)
+            choices->runs[choices->run_count++] =
+                (struct run){expert, first, min_size(first + RUN_CHOICES, end)};
+    }
+    for (size_t i = 0; i < total; i++) {
+        uint32_t choice = next[job.experts[i]]++;
+        choices->rows[choice] = (uint32_t)(i / choices->used);
+        choices->weights[choice] = job.weights[i];
+        choices->of_rows[i] = choice;
+    }
+}
+
+const uint32_t *cpu_choices_read(struct backend *backend, size_t expert, size_t *count) {
+    const struct choices *choices = &cpu_of(backend)->choices;
+    *count = choices->starts[expert + 1] - choices->starts[expert];
+    return choices->rows + choices->starts[expert];
+}

@@ -1,0 +1,93 @@
+/* Rows of floats, and what moves between them. */
+#include "backend/cpu/state.h"
+
+#include "backend/cpu/scalar/formulas.h"
+
+#define TRANSFER_ROWS ((size_t)8)
+
+static size_t rows_bytes(const struct rows *rows) {
+    return rows->count * rows->stride * sizeof(float);
+}
+
+struct rows *cpu_rows_new(struct backend *backend, size_t count, size_t width, quern_error *error) {
+    (void)backend;
+    struct rows *rows = mem_alloc(1, sizeof *rows, error);
+    if (!rows)
+        return NULL;
+    /* An odd number of cache lines keeps a column from falling into one cache set. */
+    *rows = (struct rows){NULL, count, width, round_up(width, BAND_ROWS) + 16};
+    rows->data = pages_alloc(rows_bytes(rows), error);
+    if (rows->data)
+        return rows;
+    free(rows);
+    return NULL;
+}
+
+void cpu_rows_free(struct rows *rows) {
+    if (rows)
+        pages_free(rows->data, rows_bytes(rows));
+    free(rows);
+}
+
+void cpu_rows_write(struct rows *rows, size_t row, const float *values) {
+    memcpy(row_at(rows, row), values, rows->width * sizeof(float));
+}
+
+void cpu_rows_copy(struct rows *to, const struct rows *from) {
+    memcpy(to->data, from->data, rows_bytes(from));
+}
+
+const float *cpu_rows_read(const struct rows *rows, size_t row) {
+    return row_at(rows, row);
+}
+
+void cpu_keep_output_rows(struct backend *backend, struct rows *rows) {
+    const struct batch *batch = cpu_of(backend)->batch;
+    for (size_t i = 0; i < batch->output_count; i++)
+        if (batch->output_rows[i] != i)
+            cpu_rows_write(rows, i, row_at(rows, batch->output_rows[i]));
+}
+
+void apply_norm(const struct kernels *kernels, struct norm norm, const float *values, size_t count,
+                float *out) {
+    if (!norm.weights)
+        memmove(out, values, count * sizeof(float));
+    else if (norm.centred)
+        kernels->layer_norm(values, norm.weights->data, norm.bias ? norm.bias->data : NULL, count,
+                            norm.epsilon, out);
+    else
+        kernels->rms_norm(values, norm.weights->data, count, norm.epsilon, out);
+}
+
+struct transfer_job {
+    const struct cpu *cpu;
+    const struct transfer *transfer;
+    size_t count;
+};
+
+static void transfer_rows(void *argument, size_t task, int thread) {
+    const struct transfer_job *job = argument;
+    const struct kernels *kernels = &job->cpu->kernels;
+    const struct transfer *transfer = job->transfer;
+    size_t width = transfer->out->width;
+    size_t piece = transfer->norm.weights ? transfer->norm.weights->width : width;
+    for (size_t row = task * TRANSFER_ROWS; row < min_size(job->count, (task + 1) * TRANSFER_ROWS);
+         row++) {
+        const float *in = row_at(transfer->in, row) + transfer->first_column;
+        float *out = row_at(transfer->out, transfer->first_out_row + row);
+        float gate = transfer->gates ? times_sigmoid(1, *row_at(transfer->gates, row)) : 1;
+        for (size_t i = 0; i < width; i += piece) {
+            float *normed = transfer->add ? thread_scratch(job->cpu, thread) : out + i;
+            apply_norm(kernels, transfer->norm, in + i, piece, normed);
+            if (transfer->add)
+                kernels->blend(normed, piece, gate * transfer->scale, transfer->scale, out + i);
+            else if (gate * transfer->scale != 1)
+                kernels->scale(normed, piece, gate * transfer->scale, out + i);
+        }
+    }
+}
+
+void cpu_transfer(struct backend *backend, const struct transfer *transfer, size_t count) {
+    struct transfer_job job = {cpu_of(backend), transfer, count};
+    pool_run(job.cpu->pool, transfer_rows, &job, divide_up(count, TRANSFER_ROWS));
+}

@@ -1,0 +1,76 @@
+/* The gated delta net. A lane is a channel. */
+#ifndef QUERN_BACKEND_CPU_VECTOR_RECURRENCES_H
+#define QUERN_BACKEND_CPU_VECTOR_RECURRENCES_H
+
+#include "backend/cpu/vector/elementwise.h"
+
+static void convolve(const struct convolution *convolution) {
+    const struct convolution work = *convolution;
+    for (size_t i = 0; i < work.count; i += LANES) {
+        vfloat sum = {0}, newer = load_floats(work.values + i);
+        for (size_t tap = work.tap_count - 1; tap > 0; tap--) {
+            float *slot = &work.earlier[(tap - 1) * work.earlier_stride + i];
+            vfloat older = load_floats(slot);
+            sum = fused(load_floats(work.taps + tap * work.tap_stride + i), newer, sum);
+            store_floats(slot, newer);
+            newer = older;
+        }
+        sum = fused(load_floats(work.taps + i), newer, sum);
+        store_floats(work.values + i, vector_times_sigmoid(sum, sum));
+    }
+}
+
+/* Enough sums to hide their latency, over a part of the state that stays in the first cache. */
+#define DELTA_VECTORS 4
+
+/* Takes `vectors` vectors of channels, a constant, through all the tokens. Each pass over the state
+ * also does the next token's recall. */
+INLINE void delta_channels_from(const struct delta_steps steps, size_t first, size_t vectors) {
+    float *columns[DELTA_VECTORS];
+    vfloat recalled[DELTA_VECTORS] = {0}, changes[DELTA_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < vectors; v++)
+        columns[v] = steps.state + (first + v / GROUP_VECTORS * 16) * steps.size + v % GROUP_VECTORS * LANES;
+    for (size_t i = 0; i < steps.size; i++) {
+        UNROLL
+        for (size_t v = 0; v < vectors; v++) {
+            __builtin_prefetch(columns[v] + 16 * i + vectors * LANES * steps.size, 1, 2);
+            recalled[v] = fused(load_floats(columns[v] + 16 * i), splat(steps.keys[i]), recalled[v]);
+        }
+    }
+    for (size_t token = 0; token < steps.tokens; token++) {
+        size_t row = token * steps.in_stride;
+        const float *key = steps.keys + row, *query = steps.queries + row;
+        const float *next_key = token + 1 < steps.tokens ? key + steps.in_stride : key;
+        vfloat decay = splat(steps.decays[token]), outs[DELTA_VECTORS] = {0};
+        UNROLL
+        for (size_t v = 0; v < vectors; v++) {
+            vfloat value = load_floats(steps.values + row + first + v * LANES);
+            changes[v] = fused(recalled[v], -decay, value) * steps.betas[token];
+            recalled[v] = (vfloat){0};
+        }
+        for (size_t i = 0; i < steps.size; i++) {
+            vfloat key_i = splat(key[i]), query_i = splat(query[i]), next_i = splat(next_key[i]);
+            UNROLL
+            for (size_t v = 0; v < vectors; v++) {
+                vfloat state = fused(key_i, changes[v], load_floats(columns[v] + 16 * i) * decay);
+                store_floats(columns[v] + 16 * i, state);
+                outs[v] = fused(state, query_i, outs[v]);
+                recalled[v] = fused(state, next_i, recalled[v]);
+            }
+        }
+        UNROLL
+        for (size_t v = 0; v < vectors; v++)
+            store_floats(steps.out + token * steps.out_stride + first + v * LANES, outs[v]);
+    }
+}
+
+static void delta_rule(const struct delta_steps *steps) {
+    size_t first = 0, widest = (size_t)DELTA_VECTORS * LANES;
+    for (; first + widest <= steps->size; first += widest)
+        delta_channels_from(*steps, first, DELTA_VECTORS);
+    for (; first < steps->size; first += 16)
+        delta_channels_from(*steps, first, GROUP_VECTORS);
+}
+
+#endif

@@ -1,0 +1,89 @@
+/* Embeddings and a reranker's scores. Each text is a sequence that lasts for one step. */
+#include "engine/context.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+static bool choose_pooling(const quern_model_info *info, enum quern_pooling *pooling,
+                           quern_error *error) {
+    if (*pooling == QUERN_POOLING_DEFAULT)
+        *pooling = info->pooling;
+    if (*pooling == QUERN_POOLING_DEFAULT || *pooling > QUERN_POOLING_RANK)
+        return FAIL(error, "the model names no pooling: choose none, mean, cls or last");
+    return *pooling != QUERN_POOLING_RANK || info->labels ||
+           FAIL(error, "the model has no classifier head, so it cannot rank");
+}
+
+static bool check_lengths(const quern_context *context, const quern_text *texts, size_t count,
+                          quern_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        if (!texts[i].count)
+            return FAIL(error, "text %zu has no tokens", i + 1);
+        if (texts[i].count > context->limit)
+            return FAIL(error, "text %zu, of %zu tokens, exceeds the available context size of %zu",
+                        i + 1, texts[i].count, context->limit);
+    }
+    return true;
+}
+
+/* Writes the step's results, and returns where they end. */
+static float *pool_results(const quern_context *context, const quern_input *inputs, size_t count,
+                           enum quern_pooling pooling, float *out) {
+    size_t width = context->result_width, row = 0;
+    for (size_t i = 0; i < (pooling == QUERN_POOLING_MEAN ? count : context->result_count);
+         i++, out += width) {
+        memcpy(out, quern_logits(context, row++), width * sizeof(float));
+        if (pooling != QUERN_POOLING_MEAN)
+            continue;
+        for (size_t token = 1; token < inputs[i].count; token++) {
+            const float *state = quern_logits(context, row++);
+            for (size_t j = 0; j < width; j++)
+                out[j] += state[j];
+        }
+        for (size_t j = 0; j < width; j++)
+            out[j] /= (float)inputs[i].count;
+    }
+    return out;
+}
+
+static bool embed_together(quern_context *context, const quern_text *texts, size_t count,
+                           enum quern_pooling pooling, float **out, quern_error *error) {
+    bool every_token = pooling == QUERN_POOLING_NONE || pooling == QUERN_POOLING_MEAN;
+    quern_input *inputs = mem_alloc(count, sizeof *inputs, error);
+    bool ok = inputs != NULL;
+    for (size_t i = 0; ok && i < count; i++) {
+        inputs[i] = (quern_input){quern_sequence_new(context, error), texts[i].tokens,
+                                  texts[i].count, every_token ? texts[i].count : 1};
+        ok = inputs[i].sequence != NULL;
+        if (ok)
+            inputs[i].sequence->second_start = texts[i].second_start;
+    }
+    ok = ok && context_step(context, inputs, count,
+                            pooling == QUERN_POOLING_RANK ? RESULT_SCORES : RESULT_STATES,
+                            pooling != QUERN_POOLING_LAST, error);
+    if (ok)
+        *out = pool_results(context, inputs, count, pooling, *out);
+    context->result_count = 0;
+    for (size_t i = 0; inputs && i < count; i++)
+        quern_sequence_free(inputs[i].sequence);
+    free(inputs);
+    return ok;
+}
+
+bool quern_embed(quern_context *context, const quern_text *texts, size_t count,
+                 enum quern_pooling pooling, float *out, quern_error *error) {
+    if (!choose_pooling(&context->forward.model->info, &pooling, error) ||
+        !check_lengths(context, texts, count, error))
+        return false;
+    /* However short a text is, it takes a page of each cache and any recurrent state. */
+    size_t least = context->forward.model->info.is_encoder ? 1 : PAGE_POSITIONS / 2;
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        size_t tokens = max_size(texts[end++].count, least);
+        while (end < count && (tokens += max_size(texts[end].count, least)) <= context->micro_batch)
+            end++;
+        if (!embed_together(context, texts + first, end - first, pooling, &out, error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,75 @@
+#include "engine/pages.h"
+
+#include "base/memory.h"
+
+size_t first_visible_page(const struct cache_shape *shape, size_t count) {
+    return shape->window && count >= shape->window ? (count + 1 - shape->window) / PAGE_POSITIONS
+                                                   : 0;
+}
+
+static bool take_page(struct page_pool *pool, uint32_t *page, quern_error *error) {
+    size_t index = pool->first_free;
+    while (index < pool->count && pool->users[index])
+        index++;
+    if (index == pool->count) {
+        if (!mem_reserve(&pool->users, &pool->capacity, index + 1, sizeof *pool->users, error) ||
+            !pool->backend->cache_add_page(pool->cache, error))
+            return FAIL_IN(error, "cannot grow the cache past %zu tokens", index * PAGE_POSITIONS);
+        pool->count++;
+    }
+    pool->users[index] = 1;
+    pool->first_free = index + 1;
+    *page = (uint32_t)index;
+    return true;
+}
+
+static void release_page(struct page_pool *pool, uint32_t page) {
+    if (--pool->users[page] == 0)
+        pool->first_free = min_size(pool->first_free, page);
+}
+
+/* A shared page is copied before it is written. */
+static bool own_page(struct page_pool *pool, uint32_t *page, quern_error *error) {
+    uint32_t shared = *page;
+    if (pool->users[shared] == 1)
+        return true;
+    if (!take_page(pool, page, error))
+        return false;
+    pool->backend->cache_copy_page(pool->cache, *page, shared);
+    release_page(pool, shared);
+    return true;
+}
+
+bool pages_reserve(struct page_pool *pool, struct page_table *table, size_t count, size_t more,
+                   quern_error *error) {
+    size_t end = divide_up(count + more, PAGE_POSITIONS);
+    if (!pool->cache || !more)
+        return true;
+    if (!mem_reserve(&table->pages, &table->capacity, end, sizeof *table->pages, error) ||
+        (count % PAGE_POSITIONS && !own_page(pool, &table->pages[count / PAGE_POSITIONS], error)))
+        return false;
+    for (; table->end < end; table->end++)
+        if (!take_page(pool, &table->pages[table->end], error))
+            return false;
+    return true;
+}
+
+bool pages_share(struct page_pool *pool, struct page_table *copy, const struct page_table *table,
+                 quern_error *error) {
+    if (!mem_reserve(&copy->pages, &copy->capacity, table->end, sizeof *copy->pages, error))
+        return false;
+    for (copy->end = copy->first = table->first; copy->end < table->end; copy->end++) {
+        copy->pages[copy->end] = table->pages[copy->end];
+        pool->users[copy->pages[copy->end]]++;
+    }
+    return true;
+}
+
+void pages_keep(struct page_pool *pool, struct page_table *table, size_t first, size_t count) {
+    while (table->end > max_size(table->first, divide_up(count, PAGE_POSITIONS)))
+        release_page(pool, table->pages[--table->end]);
+    while (table->first < min_size(first, table->end))
+        release_page(pool, table->pages[table->first++]);
+    if (!count)
+        table->first = table->end = 0;
+}

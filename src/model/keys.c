@@ -1,0 +1,63 @@
+#include "model/keys.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+const struct meta_entry *key_find(struct key_reader *reader, const char *name) {
+    snprintf(reader->key, sizeof reader->key, "%s.%s", reader->prefix, name);
+    return meta_find(reader->meta, reader->key);
+}
+
+static size_t in_range(struct key_reader *reader, int64_t value, int64_t least, int64_t most) {
+    if (reader->ok && (value < least || value > most))
+        reader->ok = FAIL(reader->error, "%s is %" PRId64 ", outside %" PRId64 " to %" PRId64,
+                          reader->key, value, least, most);
+    return reader->ok ? (size_t)value : 1;
+}
+
+size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, int64_t least,
+                int64_t most) {
+    int64_t value = fallback;
+    if (!key_find(reader, name) && fallback == KEY_REQUIRED && reader->ok)
+        reader->ok = FAIL(reader->error, "the model lacks the key %s", reader->key);
+    reader->ok = reader->ok && meta_get_int(reader->meta, reader->key, &value, reader->error);
+    return in_range(reader, value, least, most);
+}
+
+size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer, int64_t fallback,
+                      int64_t least, int64_t most) {
+    const struct meta_entry *entry = key_find(reader, name);
+    if (!entry || !entry->is_array)
+        return key_size(reader, name, fallback, least, most);
+    bool whole = entry->type != META_F32 && entry->type != META_F64 && entry->type != META_STRING &&
+                 entry->type != META_ARRAY;
+    key_check(reader, whole && layer < entry->count, "must hold a whole number for every layer");
+    return in_range(reader, reader->ok ? meta_entry_int(entry, layer) : 0, least, most);
+}
+
+float key_positive(struct key_reader *reader, const char *name, float fallback) {
+    float value = 0;
+    if (key_find(reader, name) && reader->ok)
+        reader->ok = meta_get_float(reader->meta, reader->key, &value, reader->error);
+    if (reader->ok && (!isfinite(value) || value < 0))
+        reader->ok = FAIL(reader->error, "%s is %g, but must be positive", reader->key, value);
+    return value > 0 ? value : fallback;
+}
+
+bool key_flag(struct key_reader *reader, const char *name, bool fallback) {
+    if (key_find(reader, name) && reader->ok)
+        reader->ok = meta_get_bool(reader->meta, reader->key, &fallback, reader->error);
+    return fallback;
+}
+
+const char *key_text(struct key_reader *reader, const char *name, const char *fallback) {
+    if (key_find(reader, name) && reader->ok)
+        reader->ok = meta_get_string(reader->meta, reader->key, &fallback, reader->error);
+    return fallback;
+}
+
+void key_check(struct key_reader *reader, bool condition, const char *complaint) {
+    if (reader->ok && !condition)
+        reader->ok = FAIL(reader->error, "%s %s", reader->key, complaint);
+}

@@ -1,0 +1,33 @@
+/* Reads a model's keys, which follow the name of its architecture. After a failure, further reads
+ * do nothing and give harmless values, so a run of them needs one check at its end. */
+#ifndef QUERN_MODEL_KEYS_H
+#define QUERN_MODEL_KEYS_H
+
+#include "formats/metadata.h"
+
+struct key_reader {
+    const struct metadata *meta;
+    const char *prefix;
+    char key[128]; /* the last one read, in full */
+    bool ok;
+    quern_error *error;
+};
+
+/* As a fallback. */
+#define KEY_REQUIRED (-1)
+
+/* NULL if it is absent. */
+const struct meta_entry *key_find(struct key_reader *reader, const char *name);
+size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, int64_t least,
+                int64_t most);
+/* For a key that holds one size or flag for all layers, or an array with one for each. */
+size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer, int64_t fallback,
+                      int64_t least, int64_t most);
+/* Converters write 0 for a setting that is not in use, so that gives the fallback too. */
+float key_positive(struct key_reader *reader, const char *name, float fallback);
+bool key_flag(struct key_reader *reader, const char *name, bool fallback);
+const char *key_text(struct key_reader *reader, const char *name, const char *fallback);
+/* Fails unless the last key read meets the condition. The message is that key and `complaint`. */
+void key_check(struct key_reader *reader, bool condition, const char *complaint);
+
+#endif

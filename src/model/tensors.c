@@ -1,0 +1,228 @@
+#include "model/tensors.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+#define MAX_PARTS 3
+
+/* The tensors that hold the outputs of several roles, one after another. */
+static const struct fusion {
+    enum tensor_role whole;
+    size_t count;
+    struct {
+        enum tensor_role role;
+        enum dimension rows;
+    } parts[MAX_PARTS];
+} fusions[] = {
+    {ROLE_QKV, 3, {{ROLE_QUERY, DIM_QUERIES}, {ROLE_KEY, DIM_KEYS}, {ROLE_VALUE, DIM_KEYS}}},
+    {ROLE_GATE_UP, 2, {{ROLE_GATE, DIM_FFN}, {ROLE_UP, DIM_FFN}}},
+    {ROLE_EXPERT_GATE_UP,
+     2,
+     {{ROLE_EXPERT_GATE, DIM_EXPERT_FFN}, {ROLE_EXPERT_UP, DIM_EXPERT_FFN}}},
+};
+
+bool layer_has_role(const struct model_settings *settings, size_t layer, enum tensor_role role) {
+    const struct layer_settings *own = &settings->layer[layer];
+    if (role >= ROLE_LAYER_INPUT_GATE ||
+        (role >= ROLE_LAYER_INPUTS_EMBEDDING && role <= ROLE_LAYER_INPUTS_NORM))
+        return settings->layer_input;
+    if (role >= ROLE_SHARED_EXPERT_GATE)
+        return settings->routing.experts;
+    if (role >= ROLE_GATE_UP)
+        return own->ffn;
+    if (role >= ROLE_DELTA_QKV)
+        return own->mixer == MIXER_DELTA;
+    if (role >= ROLE_KEY && own->borrows_cache)
+        return false;
+    return role < ROLE_QKV || own->mixer != MIXER_DELTA;
+}
+
+/* Some of the rows of each of a matrix's experts. */
+struct matrix_part {
+    struct tensor tensor;
+    const struct tensor *whole;
+    size_t first_row;
+};
+
+static bool read_part(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                      quern_error *error) {
+    const struct matrix_part *part = tensor->source;
+    for (size_t row = first, run; row < first + count; row += run) {
+        size_t expert = row / tensor->shape[1], within = row % tensor->shape[1];
+        run = min_size(first + count - row, tensor->shape[1] - within);
+        if (!part->whole->read(part->whole,
+                               expert * part->whole->shape[1] + part->first_row + within, run,
+                               rows + (row - first) * tensor_row_bytes(tensor), error))
+            return false;
+    }
+    return true;
+}
+
+struct finder {
+    const struct checkpoint *checkpoint;
+    const struct model_settings *settings;
+    struct model_tensors *found;
+    bool *seen; /* for each of the checkpoint's tensors */
+    size_t layer;
+    bool matrices;           /* what this pass collects */
+    bool filled[ROLE_COUNT]; /* by a part, in this layer */
+    quern_error *error;
+};
+
+static size_t dimension(const struct finder *finder, enum dimension which) {
+    return settings_dimension(finder->settings, finder->layer, which);
+}
+
+static const struct tensor *find(const struct finder *finder, const char *name) {
+    const struct tensor *tensor = checkpoint_find(finder->checkpoint, name);
+    if (tensor)
+        finder->seen[tensor - finder->checkpoint->tensors] = true;
+    return tensor;
+}
+
+static bool check_shape(const struct finder *finder, const struct tensor *tensor, size_t columns,
+                        size_t rows, size_t stack) {
+    return (tensor->shape[0] == columns && tensor->shape[1] == rows &&
+            tensor_rows(tensor) == rows * stack) ||
+           FAIL(finder->error,
+                "the tensor %s is %zu x %zu, but the model's settings make it %zu x %zu",
+                tensor->name, tensor->shape[0], tensor_rows(tensor), columns, rows * stack);
+}
+
+/* Adds `outputs` of a tensor's outputs, which are a matrix's rows and otherwise its columns. */
+static void add(const struct finder *finder, const struct tensor *tensor, struct model_tensor use,
+                size_t outputs) {
+    struct model_tensors *found = finder->found;
+    if (finder->matrices != (use.use == USE_MATRIX))
+        return;
+    if (finder->matrices && outputs != tensor->shape[1]) {
+        struct matrix_part *part = &found->parts[found->count];
+        *part = (struct matrix_part){*tensor, tensor, use.first_output};
+        part->tensor.shape[1] = outputs;
+        part->tensor.read = read_part;
+        part->tensor.source = part;
+        tensor = &part->tensor;
+    }
+    use.type = tensor->type;
+    use.rows = tensor_rows(tensor);
+    use.columns = finder->matrices ? tensor->shape[0] : outputs;
+    if (use.role == ROLE_DELTA_TAPS) {
+        use.columns = use.rows;
+        use.rows = outputs;
+    }
+    found->matrix_count += finder->matrices;
+    found->sources[found->count] = tensor;
+    found->uses[found->count++] = use;
+    found->bytes += type_bytes(use.type, use.rows * use.columns);
+    found->parameters += use.rows * use.columns;
+}
+
+static void add_parts(struct finder *finder, const struct tensor *tensor, enum tensor_role role,
+                      enum tensor_use kind) {
+    struct model_tensor use = {role, role, kind, .layer = finder->layer};
+    for (const struct fusion *fusion = fusions; fusion < fusions + COUNT_OF(fusions); fusion++) {
+        if (fusion->whole != role)
+            continue;
+        for (size_t i = 0; i < fusion->count; i++) {
+            size_t outputs = dimension(finder, fusion->parts[i].rows);
+            use.role = fusion->parts[i].role;
+            finder->filled[use.role] = true;
+            add(finder, tensor, use, outputs);
+            use.first_output += outputs;
+        }
+        return;
+    }
+    add(finder, tensor, use, tensor->shape[kind == USE_MATRIX]);
+}
+
+/* A family may give UP's name to GATE_UP too, and then the height tells them apart. */
+static bool is_up_alone(const struct finder *finder, const struct tensor_spec *spec,
+                        const struct tensor *tensor) {
+    return spec->role == ROLE_GATE_UP && spec->flags & TENSOR_OPTIONAL &&
+           tensor->shape[1] == dimension(finder, DIM_FFN);
+}
+
+static bool find_role(struct finder *finder, enum tensor_role role) {
+    const struct model_settings *settings = finder->settings;
+    const struct tensor_spec *spec = family_tensor(settings->family, role);
+    if (!spec || finder->filled[role])
+        return true;
+    char name[TENSOR_NAME_SIZE];
+    tensor_gguf_name(spec, finder->layer, name);
+    /* Files may keep the key and value tensors of a layer that borrows its cache. */
+    if (!layer_has_role(settings, finder->layer, role)) {
+        if (role >= ROLE_KEY && role <= ROLE_KEY_NORM)
+            find(finder, name);
+        return true;
+    }
+    const struct tensor *tensor = find(finder, name);
+    if (!tensor || is_up_alone(finder, spec, tensor))
+        return spec->flags & TENSOR_OPTIONAL ||
+               FAIL(finder->error, "the model lacks the tensor %s", name);
+    size_t columns = dimension(finder, spec->columns), rows = dimension(finder, spec->rows);
+    size_t stack = spec->flags & TENSOR_PER_EXPERT ? settings->routing.experts : 1;
+    bool is_matrix = spec->rows != DIM_ONE && role != ROLE_DELTA_TAPS;
+    if (!check_shape(finder, tensor, columns, rows, stack))
+        return false;
+    add_parts(finder, tensor, role, is_matrix ? USE_MATRIX : USE_VECTOR);
+
+    bool may_have_bias = (is_matrix || settings->layer_norm) && tensor_bias_name(name);
+    const struct tensor *bias = may_have_bias ? find(finder, name) : NULL;
+    if (bias && !check_shape(finder, bias, is_matrix ? rows : columns, stack, 1))
+        return false;
+    if (bias)
+        add_parts(finder, bias, role, USE_BIAS);
+    return true;
+}
+
+static bool find_roles(struct finder *finder, size_t layer, enum tensor_role first,
+                       enum tensor_role end) {
+    finder->layer = layer;
+    memset(finder->filled, 0, sizeof finder->filled);
+    for (enum tensor_role role = first; role < end; role++)
+        if (!find_role(finder, role))
+            return false;
+    return true;
+}
+
+static bool find_all(struct finder *finder, bool matrices) {
+    finder->matrices = matrices;
+    for (size_t layer = 0; layer < finder->settings->layers; layer++)
+        if (!find_roles(finder, layer, FIRST_LAYER_ROLE, ROLE_COUNT))
+            return false;
+    return find_roles(finder, 0, ROLE_EMBEDDING, FIRST_LAYER_ROLE);
+}
+
+/* Leaving out such a tensor would silently change the mathematics. */
+static bool refuse_strays(const struct finder *finder) {
+    for (size_t i = 0; i < finder->checkpoint->tensor_count; i++) {
+        const char *name = finder->checkpoint->tensors[i].name;
+        if (!finder->seen[i] && strncmp(name, "blk.", 4) == 0 &&
+            strtoull(name + 4, NULL, 10) < finder->settings->layers)
+            return FAIL(finder->error, "the tensor %.200s has no place in a %s model", name,
+                        finder->settings->family->name);
+    }
+    return true;
+}
+
+bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_settings *settings,
+                        struct model_tensors *tensors, quern_error *error) {
+    size_t most = MAX_PARTS * checkpoint->tensor_count;
+    *tensors = (struct model_tensors){.uses = mem_alloc(most, sizeof *tensors->uses, error),
+                                      .sources = mem_alloc(most, sizeof(struct tensor *), error),
+                                      .parts = mem_alloc(most, sizeof *tensors->parts, error)};
+    struct finder finder = {checkpoint, settings, tensors,
+                            mem_alloc(checkpoint->tensor_count, sizeof(bool), error),
+                            .error = error};
+    bool ok = tensors->uses && tensors->sources && tensors->parts && finder.seen &&
+              find_all(&finder, true) && find_all(&finder, false) && refuse_strays(&finder);
+    free(finder.seen);
+    return ok;
+}
+
+void model_tensors_free(struct model_tensors *tensors) {
+    free(tensors->uses);
+    free(tensors->sources);
+    free(tensors->parts);
+}

@@ -1,0 +1,37 @@
+/* Finds the tensors that a model's settings call for, and checks their shapes. */
+#ifndef QUERN_MODEL_TENSORS_H
+#define QUERN_MODEL_TENSORS_H
+
+#include "model/settings.h"
+
+enum tensor_use { USE_MATRIX, USE_VECTOR, USE_BIAS };
+
+/* What has one role: a whole tensor, or a part of one that holds several. */
+struct model_tensor {
+    enum tensor_role role, stored_role;
+    enum tensor_use use;
+    size_t layer;
+    size_t first_output;  /* within the stored tensor */
+    size_t rows, columns; /* as loaded; a matrix's rows are those of all its experts */
+    const struct weight_type *type;
+};
+
+struct model_tensors {
+    /* Two parallel arrays: the matrices, layer by layer, and then the rest. A part of a matrix has
+     * a view for its source, and a part of a bias the whole. */
+    const struct tensor **sources;
+    struct model_tensor *uses;
+    size_t count, matrix_count;
+    uint64_t bytes, parameters;
+    struct matrix_part *parts;
+};
+
+/* Whether a layer has a place for the role, if its family does. */
+bool layer_has_role(const struct model_settings *settings, size_t layer, enum tensor_role role);
+
+/* A tensor in a layer that has no role there is an error. Free *tensors whatever the result. */
+bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_settings *settings,
+                        struct model_tensors *tensors, quern_error *error);
+void model_tensors_free(struct model_tensors *tensors);
+
+#endif
