@@ -13,6 +13,7 @@
 
 #include <cmocka.h>
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a parameter */
 #define UNUSED_STATE void **state __attribute__((unused))
 #define SCRATCH_TEST(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
 

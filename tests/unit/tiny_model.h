@@ -187,7 +187,7 @@ static inline logit_row *logits_alone(quern_model *model, quern_context_options 
 }
 
 static inline bool same_bits(const void *row, const void *other) {
-    return memcmp(row, other, sizeof(logit_row)) == 0;
+    return row && other && memcmp(row, other, sizeof(logit_row)) == 0;
 }
 
 /* Feeds tokens [first, end), whose logits must be those rows of `expected`. */
