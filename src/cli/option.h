@@ -35,12 +35,12 @@ struct option {
     const char *negations; /* names that turn it off */
     const char *variables; /* in the environment, without their prefix LLAMA_ARG_ */
     double min, max;       /* of a number; a max of 0 means the type's */
-    bool required;
     /* For a feature that we lack and can run without, in place of `set`: the warning, given
      * unless the value is `initial`, or "off" without one, that says what is done instead. */
     const char *instead;
     const struct option *group; /* makes the row stand for another table */
     bool optional;              /* nothing in that group is required */
+    bool required;
 };
 
 option_setter set_bool, set_toggle, set_int32, set_int64, set_float, set_text, add_text;
