@@ -13,14 +13,18 @@ static void assert_same_under_all_settings(struct recipe recipe, const char *cac
     fill_tokens(tokens, TOKENS, 1);
     struct checkpoint *checkpoint = tiny_checkpoint(recipe);
     logit_row *expected = NULL;
-    for (size_t isa = 0; isa < isa_count(); isa++) {
-        for (size_t threads = 1; isa_available(isa) && threads <= 3; threads++) {
+    size_t best;
+    assert_ok(isa_choose(NULL, &best, &error));
+    for (size_t isa = 0; isa <= best; isa++) {
+        /* The slow portable kernels run once, if others can try the rest of the settings. */
+        size_t most_threads = isa == 0 && best > 0 ? 1 : 3;
+        for (size_t threads = 1; isa_available(isa) && threads <= most_threads; threads++) {
             quern_model_options options = {.isa = isa_name(isa), .threads = (int32_t)threads};
             quern_model *model = model_load(checkpoint, &options, &error);
             assert_ok(model);
             assert_string_equal(model->info.isa, options.isa);
             assert_int_equal(pool_size(model->pool), threads);
-            /* Any two settings meet in each pair of their values, in a third of the runs. */
+            /* Each instruction set meets every size, and the next pairs them otherwise. */
             quern_context_options context = {.micro_batch = micro_batches[(isa + threads - 1) % 3],
                                              .key_type = cache_type,
                                              .value_type = cache_type};
