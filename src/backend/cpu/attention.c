@@ -122,11 +122,13 @@ static void store_task(void *argument, size_t task, int thread) {
             segment++;
         size_t position = segment->position + row - segment->first_row;
         uint8_t *head = head_at(job, segment, position, kv_head);
-        prepare_head(job, row_at(attention->keys, row) + column, row, attention->key_norm, prepared);
+        prepare_head(job, row_at(attention->keys, row) + column, row, attention->key_norm,
+                     prepared);
         store_head(job, &job->cache->keys, prepared, head, position % PAGE_POSITIONS);
         const float *value = row_at(attention->values, row) + column;
         if (attention->normalize_values) {
-            job->kernels->rms_norm(value, NULL, job->head_size, attention->key_norm.epsilon, prepared);
+            job->kernels->rms_norm(value, NULL, job->head_size, attention->key_norm.epsilon,
+                                   prepared);
             value = prepared;
         }
         store_head(job, &job->cache->values, value, head, position % PAGE_POSITIONS);
@@ -217,7 +219,8 @@ static void aim(struct float_product *product, const struct tile_work *work,
     product->format = term_format_of(plane->type);
     if (plane->type->id == TYPE_Q8_0) {
         product->scales = head + plane->scales + 2 * slot;
-        product->format = plane == &work->job->cache->keys ? TERMS_SCALED_KEYS : TERMS_SCALED_VALUES;
+        product->format =
+            plane == &work->job->cache->keys ? TERMS_SCALED_KEYS : TERMS_SCALED_VALUES;
     }
 }
 
@@ -370,7 +373,8 @@ static void start_result(const struct tile_work *work, size_t query, float *merg
 
 static void write_result(const struct tile_work *work, size_t query, float *merged) {
     const struct attention_job *job = work->job;
-    float *out = row_at(job->attention->out, row_of(work, query)) + head_of(work, query) * job->head_size;
+    float *out =
+        row_at(job->attention->out, row_of(work, query)) + head_of(work, query) * job->head_size;
     job->kernels->scale(merged, job->head_size, 1 / totals_of(job->cache, merged)->sum, out);
     if (job->attention->gated)
         job->kernels->finish(&(struct epilogue){.sums = raw_query(work, query) + job->head_size,
@@ -390,7 +394,8 @@ static void tile_task(void *argument, size_t task, int thread) {
         prepare_queries(&work);
     for (size_t i = 0; i < count; i++)
         start_result(&work, i, work.merged + i * job->stride);
-    size_t first = first_span(&work), end = divide_up(visible(&work, count - 1).end, SPAN_POSITIONS);
+    size_t first = first_span(&work),
+           end = divide_up(visible(&work, count - 1).end, SPAN_POSITIONS);
     for (size_t span = first; span < end; span++) {
         float *results = shared ? shared_results(job, task, span - first) : work.results;
         if (!shared)
@@ -406,8 +411,14 @@ void cpu_attend(struct backend *backend, const struct attention *attention) {
     const struct cpu *cpu = cpu_of(backend);
     const struct attention_plan *plan = &cpu->plans[attention->kind];
     const struct cache_shape *shape = &plan->cache->shape;
-    struct attention_job job = {cpu, &cpu->kernels, attention, plan, plan->cache, shape->head_size,
-                                shape->heads / shape->kv_heads, result_stride(plan->cache)};
+    struct attention_job job = {cpu,
+                                &cpu->kernels,
+                                attention,
+                                plan,
+                                plan->cache,
+                                shape->head_size,
+                                shape->heads / shape->kv_heads,
+                                result_stride(plan->cache)};
     size_t tasks = plan->query_tile_count * shape->kv_heads;
     if (attention->keys)
         pool_run(cpu->pool, store_task, &job,

@@ -120,7 +120,8 @@ void cpu_cache_write(struct cache *cache, uint32_t page, size_t count, const uin
     for (size_t slot = 0; slot < count; slot++) {
         for (size_t offset = 0; offset < cache->page_bytes; offset += cache->head_bytes) {
             cache_store(cache, &cache->keys, cache->pages[page] + offset, slot, bytes);
-            cache_store(cache, &cache->values, cache->pages[page] + offset, slot, bytes + key_bytes);
+            cache_store(cache, &cache->values, cache->pages[page] + offset, slot,
+                        bytes + key_bytes);
             bytes += key_bytes + type_bytes(cache->values.type, cache->shape.head_size);
         }
     }

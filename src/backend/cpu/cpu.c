@@ -22,7 +22,8 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
     cpu->batch = batch;
     for (enum input_format format = 0; format < INPUT_FORMATS; format++)
         if (!scratch_reserve(&cpu->inputs[format],
-                             input_bytes(&cpu->needs, format, batch->count, needs->experts_used), error))
+                             input_bytes(&cpu->needs, format, batch->count, needs->experts_used),
+                             error))
             return false;
     size_t thread_bytes = cpu->needs.thread_bytes;
     for (int kind = 0; kind < CACHE_KINDS; kind++) {
@@ -39,7 +40,8 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
            choices_reserve(&cpu->choices, batch->count, needs->experts_used, error);
 }
 
-size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count, size_t experts_used, int threads) {
+size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count,
+                         size_t experts_used, int threads) {
     size_t isa;
     struct kernels kernels;
     isa_choose(NULL, &isa, NULL);

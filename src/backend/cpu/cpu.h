@@ -9,6 +9,7 @@
 struct backend *cpu_backend_new(struct pool *pool, const char *isa, quern_error *error);
 
 /* The working memory that batches of `count` rows need, for matrices of these types and sizes. */
-size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count, size_t experts_used, int threads);
+size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count,
+                         size_t experts_used, int threads);
 
 #endif

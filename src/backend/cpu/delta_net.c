@@ -71,7 +71,8 @@ static void step_head(const struct delta_job *job, float *state, size_t head, si
         betas[t] = times_sigmoid(1, row_at(net->betas, first_row + t)[head]);
     }
     kernels->delta_rule(&steps);
-    for (float *out = steps.out; out < steps.out + tokens * steps.out_stride; out += steps.out_stride)
+    for (float *out = steps.out; out < steps.out + tokens * steps.out_stride;
+         out += steps.out_stride)
         apply_norm(kernels, net->norm, out, size, out);
     kernels->finish(&(struct epilogue){.sums = row_at(net->gates, first_row) + head * size,
                                        .out = steps.out,
@@ -89,7 +90,8 @@ static void head_task(void *argument, size_t task, int thread) {
     const struct delta_shape *shape = &job->net->shape;
     const struct segment *segment = &job->cpu->batch->segments[task / shape->value_heads];
     size_t head = task % shape->value_heads;
-    float *state = row_at(segment->state, job->net->layer) + head * shape->head_size * shape->head_size;
+    float *state =
+        row_at(segment->state, job->net->layer) + head * shape->head_size * shape->head_size;
     for (size_t first = 0; first < segment->count; first += STEP_TOKENS)
         step_head(job, state, head, segment->first_row + first,
                   min_size(STEP_TOKENS, segment->count - first));

@@ -28,6 +28,9 @@ struct input_superblock {
 /* A tile is BAND_ROWS rows of weights by at most this many tokens. */
 #define MAX_TILE_TOKENS 6
 
+/* The most that a tile kernel asks for with each 32 columns. */
+#define TILE_PREFETCH_LINES ((size_t)2)
+
 struct tile {
     const void *weights; /* from unpack */
     size_t blocks;

@@ -32,7 +32,8 @@ static bool plan_load(struct load_job *job, size_t count, quern_error *error) {
         size_t step = round_up(divide_up(LOAD_TASK_BYTES, matrix->row_bytes), PANEL_ROWS);
         job->staging_bytes = max_size(job->staging_bytes, step * matrix->row_bytes);
         size_t steps = divide_up(matrix->rows, step), tasks = steps * job->tensors[i]->shape[2];
-        if (!mem_reserve(&job->tasks, &capacity, job->task_count + tasks, sizeof *job->tasks, error))
+        if (!mem_reserve(&job->tasks, &capacity, job->task_count + tasks, sizeof *job->tasks,
+                         error))
             return false;
         for (size_t task = 0; task < tasks; task++) {
             size_t row = task % steps * step;
@@ -50,7 +51,8 @@ static bool load_rows(void *argument, size_t index, int thread, quern_error *err
     const struct tensor *tensor = job->tensors[task.matrix];
     const struct matrix *matrix = &job->cpu->matrices[task.matrix];
     uint8_t *staging = job->staging.data + (size_t)thread * job->staging_bytes;
-    if (!tensor->read(tensor, task.expert * matrix->rows + task.first_row, task.rows, staging, error))
+    if (!tensor->read(tensor, task.expert * matrix->rows + task.first_row, task.rows, staging,
+                      error))
         return false;
     memset(staging + task.rows * matrix->row_bytes, 0, -task.rows % PANEL_ROWS * matrix->row_bytes);
     for (size_t row = 0; row < task.rows; row += PANEL_ROWS)

@@ -71,12 +71,13 @@ static void multiply_band(const struct piece *piece, size_t row, void *unpacked)
     size_t tiles = divide_up(piece->run.end - piece->run.first, kernels->tile_tokens);
     _Alignas(64) float sums[MAX_TILE_TOKENS * BAND_ROWS];
     /* The tiles share the work of fetching the next band. */
-    struct tile tile = {.weights = unpacked,
-                        .blocks = matrix->columns / matrix->type->block_values,
-                        .input_stride = piece->input_stride,
-                        .sums = sums,
-                        .prefetch = band + band_bytes,
-                        .prefetch_step = min_size(64, divide_up(band_bytes, tiles * chunks))};
+    struct tile tile = {
+        .weights = unpacked,
+        .blocks = matrix->columns / matrix->type->block_values,
+        .input_stride = piece->input_stride,
+        .sums = sums,
+        .prefetch = band + band_bytes,
+        .prefetch_step = min_size(64 * TILE_PREFETCH_LINES, divide_up(band_bytes, tiles * chunks))};
     kernels->unpack(matrix->type, band, tile.blocks, unpacked);
     for (size_t token = piece->run.first; token < piece->run.end; token += tile.tokens) {
         tile.tokens = min_size(kernels->tile_tokens, piece->run.end - token);

@@ -98,7 +98,8 @@ static void choose(const struct route_job *job, size_t row) {
         sum += weights[i];
     float factor = routing->scale / (!routing->normalize ? 1 : sum < 0x1p-14f ? 0x1p-14f : sum);
     for (size_t i = 0; i < routing->used; i++)
-        weights[i] *= router->expert_scales ? factor * router->expert_scales->data[experts[i]] : factor;
+        weights[i] *=
+            router->expert_scales ? factor * router->expert_scales->data[experts[i]] : factor;
 }
 
 static void route_task(void *argument, size_t task, int thread) {
@@ -112,7 +113,8 @@ void cpu_route(struct backend *backend, const struct router *router, size_t coun
     struct cpu *cpu = cpu_of(backend);
     struct choices *choices = &cpu->choices;
     size_t experts = router->routing.experts, total = count * choices->used;
-    struct route_job job = {&cpu->kernels, router, count, choices->of_rows, choices->weights + total};
+    struct route_job job = {&cpu->kernels, router, count, choices->of_rows,
+                            choices->weights + total};
     pool_run(cpu->pool, route_task, &job, divide_up(count, ROUTE_ROWS));
 
     uint32_t next[MAX_EXPERTS] = {0};

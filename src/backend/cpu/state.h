@@ -76,7 +76,8 @@ struct product_needs {
 
 static inline size_t input_bytes(const struct product_needs *needs, enum input_format format,
                                  size_t count, size_t experts_used) {
-    return count * max_size(needs->input_stride[format], experts_used * needs->expert_stride[format]);
+    return count *
+           max_size(needs->input_stride[format], experts_used * needs->expert_stride[format]);
 }
 
 /* How the batch's attention over one cache is shared out. */

@@ -34,14 +34,15 @@ static inline float reference_exp(float x) {
     return sum * float_from_bits(float_to_bits(rounded) << 23);
 }
 
-/* GELU's two forms. The first is x sigmoid(x (a + b x^2)). The second takes erfc from formula 7.1.26
- * of Abramowitz and Stegun, which is good to 1.5e-7; its coefficients here are halved. */
+/* GELU's two forms. The first is x sigmoid(x (a + b x^2)). The second takes erfc from
+ * formula 7.1.26 of Abramowitz and Stegun, which is good to 1.5e-7; its coefficients here are
+ * halved. */
 #define GELU_TANH_LINEAR 1.5957691216f
 #define GELU_TANH_CUBIC 0.0713548163f
 #define GELU_ERFC_SLOPE 0.2316418883f
 #define GELU_ERFC_TERMS 5
-static const float gelu_coefficients[GELU_ERFC_TERMS] = {0.5307027145f, -0.7265760135f, 0.7107068705f,
-                                                         -0.142248368f, 0.127414796f};
+static const float gelu_coefficients[GELU_ERFC_TERMS] = {
+    0.5307027145f, -0.7265760135f, 0.7107068705f, -0.142248368f, 0.127414796f};
 #define CLAMPED_GATE_SLOPE 1.702f
 
 /* value x sigmoid(x) */

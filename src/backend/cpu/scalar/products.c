@@ -81,7 +81,8 @@ static const struct block_kernels *for_type(const struct weight_type *type) {
 }
 
 static float load_term(const struct float_product *product, size_t k, size_t i) {
-    const uint8_t *group = product->terms + i / 16 * product->group_stride + k * product->depth_stride;
+    const uint8_t *group =
+        product->terms + i / 16 * product->group_stride + k * product->depth_stride;
     size_t lane = i % 16;
     if (product->format == TERMS_F32)
         return float_from_bits(load_le32(group + 4 * lane));

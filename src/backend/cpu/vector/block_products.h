@@ -27,32 +27,36 @@ typedef void unpacker(struct packed in, struct unpacked *out);
 #define READY_MULTIPLIERS (64 + 2)
 #define READY_PAIRS (READY_MULTIPLIERS + 16)
 
+INLINE size_t chunk_count(struct shape shape) {
+    return (size_t)shape.block_values / 32;
+}
+
 INLINE int total_bias(struct shape shape) {
     return shape.bits == 8 ? DOT_BYTE_BIAS : shape.bias;
 }
 
+/* Fills in one chunk's part of a ready block. Chunks must come in order. */
 INLINE void make_ready(struct packed in, unpacker *unpack, struct shape shape, vword *ready) {
-    struct unpacked block;
-    unpack(in, &block);
+    struct unpacked chunk;
+    unpack(in, &chunk);
     UNROLL
-    for (int i = 0; i < shape.block_values / 4; i++)
-        ready[i] = block.values[i] ^ (shape.bits == 8 ? DOT_BYTE_BIAS * EACH_BYTE : 0);
-    ready[READY_SCALE(shape)] = (vword)block.scale;
-    if (shape.has_mins)
-        ready[READY_MIN_SCALE(shape)] = (vword)block.min_scale;
-    if (shape.block_values == 32)
-        return;
+    for (size_t i = 0; i < 8; i++)
+        ready[8 * in.chunk + i] =
+            chunk.values[i] ^ (shape.bits == 8 ? DOT_BYTE_BIAS * EACH_BYTE : 0);
+    if (in.chunk + 1 == chunk_count(shape)) {
+        ready[READY_SCALE(shape)] = (vword)chunk.scale;
+        if (shape.has_mins)
+            ready[READY_MIN_SCALE(shape)] = (vword)chunk.min_scale;
+    }
+    size_t groups = shape.block_values == 32 ? 0 : 32 / (size_t)shape.group_values;
     UNROLL
-    for (int pair = 0; pair < 128 / shape.group_values; pair++) {
-        vword halves[2];
-        UNROLL
-        for (int group = 2 * pair; group < 2 * pair + 2; group++) {
-            vint scale = block.group_scales[group];
-            ready[READY_MULTIPLIERS + group] = (vword)dot_multiplier(scale);
-            halves[group % 2] =
-                (vword)(shape.has_mins ? block.group_mins[group] : scale * -total_bias(shape));
-        }
-        ready[READY_PAIRS + pair] = (halves[0] & 0xffff) | halves[1] << 16;
+    for (size_t i = 0; i < groups; i++) {
+        size_t group = groups * in.chunk + i;
+        vint scale = chunk.group_scales[i];
+        vword half = (vword)(shape.has_mins ? chunk.group_mins[i] : scale * -total_bias(shape));
+        vword *pair = &ready[READY_PAIRS + group / 2];
+        ready[READY_MULTIPLIERS + group] = (vword)dot_multiplier(scale);
+        *pair = group % 2 ? *pair | half << 16 : half & 0xffff;
     }
 }
 
@@ -107,42 +111,34 @@ INLINE void add_chunk(struct block_tile tile, int first, vint totals[][TILE_VECT
 INLINE vint pair_products(struct block_tile tile, int token, int vector) {
     const struct input_superblock *input = input_of(tile, token);
     const int16_t *sums = tile.shape.group_values == 16 ? input->sums_of_16 : input->sums_of_32;
+    int pairs = 128 / tile.shape.group_values;
     vint total = {0};
     UNROLL
-    for (int pair = 0; pair < 128 / tile.shape.group_values; pair++)
+    for (int pair = 0; pair < pairs; pair++)
         total +=
             dot_pairs(ready_at(tile, vector, READY_PAIRS + pair), splat_word_at(sums + 2 * pair));
     return pin(total);
 }
 
-/* What undoes the bias, so that a total starts from it. */
-INLINE vint starting_total(struct block_tile tile, int token, int vector) {
-    int bias = total_bias(tile.shape);
-    if (!bias)
-        return (vint){0};
-    if (tile.shape.block_values == 256)
-        return pair_products(tile, token, vector);
-    const struct input_block *input = input_of(tile, token);
-    return (vint)splat_word_at(&input->offsets[bias == 8 ? 0 : bias == 16 ? 1 : 2]);
-}
-
-/* The vector form of the reference's add_block. Asks for `lines` cache lines with each chunk. */
-INLINE void add_block(struct block_tile tile, vfloat sums[][TILE_VECTORS], const uint8_t *prefetch,
-                      size_t prefetch_step, int lines) {
-    struct shape shape = tile.shape;
-    vint totals[TILE_TOKENS][TILE_VECTORS];
+/* A small block's totals start from what undoes the bias. */
+INLINE void start_totals(struct block_tile tile, vint totals[][TILE_VECTORS]) {
+    int bias = tile.shape.block_values == 32 ? total_bias(tile.shape) : 0;
     UNROLL
     for (int t = 0; t < tile.tokens; t++) {
+        const struct input_block *input = input_of(tile, t);
         UNROLL
         for (int v = 0; v < tile.vectors; v++)
-            totals[t][v] = starting_total(tile, t, v);
+            totals[t][v] = bias ? (vint)splat_word_at(&input->offsets[bias == 8    ? 0
+                                                                      : bias == 16 ? 1
+                                                                                   : 2])
+                                : (vint){0};
     }
-    for (int first = 0; first < shape.block_values / 4; first += 8, prefetch += prefetch_step) {
-        UNROLL
-        for (int line = 0; line < lines; line++)
-            __builtin_prefetch(prefetch + line * CACHE_LINE, 0, 2);
-        add_chunk(tile, first, totals);
-    }
+}
+
+/* The end of the reference's add_block. */
+INLINE void add_totals(struct block_tile tile, vint totals[][TILE_VECTORS],
+                       vfloat sums[][TILE_VECTORS]) {
+    struct shape shape = tile.shape;
     UNROLL
     for (int t = 0; t < tile.tokens; t++) {
         const struct input_block *small = input_of(tile, t);
@@ -150,6 +146,8 @@ INLINE void add_block(struct block_tile tile, vfloat sums[][TILE_VECTORS], const
         vfloat scale = splat(shape.block_values == 32 ? small->scale : large->scale);
         UNROLL
         for (int v = 0; v < tile.vectors; v++) {
+            if (shape.block_values == 256 && total_bias(shape))
+                totals[t][v] += pair_products(tile, t, v);
             vfloat weight_scale = (vfloat)ready_at(tile, v, READY_SCALE(shape));
             sums[t][v] = fused(to_floats(totals[t][v]), weight_scale * scale, sums[t][v]);
             if (!shape.has_mins)
@@ -162,29 +160,46 @@ INLINE void add_block(struct block_tile tile, vfloat sums[][TILE_VECTORS], const
     }
 }
 
+INLINE void prefetch_lines(const uint8_t *bytes, size_t lines) {
+    UNROLL
+    for (size_t line = 0; line < lines; line++)
+        __builtin_prefetch(bytes + line * CACHE_LINE, 0, 2);
+}
+
 INLINE size_t input_block_bytes(struct shape shape) {
     return shape.block_values == 32 ? sizeof(struct input_block) : sizeof(struct input_superblock);
+}
+
+/* Multiplies each chunk as it is unpacked, so that it never leaves the registers. */
+INLINE void add_packed_block(struct packed in, unpacker *unpack, struct shape shape,
+                             size_t block_bytes, const uint8_t *input,
+                             vfloat sums[][TILE_VECTORS]) {
+    /* Each chunk asks for its share of the memory ahead. */
+    size_t share = LANES * block_bytes / chunk_count(shape);
+    const uint8_t *ahead = in.block + PREFETCH_DISTANCE + in.first_row * block_bytes;
+    vword ready[READY_VECTORS(MAX_BLOCK_VALUES)];
+    vint totals[1][TILE_VECTORS];
+    struct block_tile tile = {shape, 1, 1, ready, &input, 0};
+    size_t chunks = chunk_count(shape);
+    start_totals(tile, totals);
+    UNROLL
+    for (size_t chunk = 0; chunk < chunks; chunk++) {
+        prefetch_lines(ahead + chunk * share, (share + CACHE_LINE - 1) / CACHE_LINE);
+        make_ready((struct packed){in.block, in.first_row, chunk}, unpack, shape, ready);
+        add_chunk(tile, 8 * (int)chunk, totals);
+    }
+    add_totals(tile, totals, sums);
 }
 
 INLINE void multiply_one(unpacker *unpack, struct shape shape, size_t block_bytes,
                          const uint8_t *panels, size_t panel_count, size_t blocks,
                          const uint8_t *input, float *out) {
-    /* Each pass over 32 columns asks for its share of the memory ahead. */
-    size_t passes = (size_t)shape.block_values / 32 * GROUP_VECTORS;
-    size_t share = PANEL_ROWS * block_bytes / passes;
-    int lines = (int)((share + CACHE_LINE - 1) / CACHE_LINE);
     for (size_t panel = 0; panel < panel_count; panel++, out += PANEL_ROWS) {
         vfloat sums[GROUP_VECTORS][TILE_VECTORS] = {0};
-        for (size_t block = 0; block < blocks; block++, panels += PANEL_ROWS * block_bytes) {
-            for (size_t v = 0; v < GROUP_VECTORS; v++) {
-                vword ready[READY_VECTORS(MAX_BLOCK_VALUES)];
-                make_ready((struct packed){panels, v * LANES}, unpack, shape, ready);
-                struct block_tile tile = {shape, 1,      1,
-                                          ready, &input, block * input_block_bytes(shape)};
-                add_block(tile, &sums[v], panels + PREFETCH_DISTANCE + v * LANES * block_bytes,
-                          share, lines);
-            }
-        }
+        for (size_t block = 0; block < blocks; block++, panels += PANEL_ROWS * block_bytes)
+            for (size_t v = 0; v < GROUP_VECTORS; v++)
+                add_packed_block((struct packed){panels, v * LANES, 0}, unpack, shape, block_bytes,
+                                 input + block * input_block_bytes(shape), &sums[v]);
         for (size_t v = 0; v < GROUP_VECTORS; v++)
             store_floats(out + v * LANES, sums[v][0]);
     }
@@ -192,13 +207,17 @@ INLINE void multiply_one(unpacker *unpack, struct shape shape, size_t block_byte
 
 /* Lays a band out in the order that multiply_tile reads it. */
 INLINE void unpack_band(unpacker *unpack, struct shape shape, size_t block_bytes,
-                        const uint8_t *band, size_t blocks, vword *ready) {
+                        const uint8_t *band, size_t blocks, vword *restrict ready) {
+    size_t chunks = chunk_count(shape);
     for (size_t first = 0; first < BAND_ROWS; first += TILE_VECTORS * LANES) {
         for (size_t block = 0; block < blocks; block++) {
             for (size_t row = first; row < first + TILE_VECTORS * LANES; row += LANES) {
                 size_t index = row / PANEL_ROWS * blocks + block;
-                struct packed in = {band + index * PANEL_ROWS * block_bytes, row % PANEL_ROWS};
-                make_ready(in, unpack, shape, ready);
+                const uint8_t *bytes = band + index * PANEL_ROWS * block_bytes;
+                UNROLL
+                for (size_t chunk = 0; chunk < chunks; chunk++)
+                    make_ready((struct packed){bytes, row % PANEL_ROWS, chunk}, unpack, shape,
+                               ready);
                 ready += READY_VECTORS(shape.block_values);
             }
         }
@@ -219,9 +238,15 @@ INLINE void multiply_tokens(struct shape shape, const struct tile *work, size_t 
         const uint8_t *prefetch = work->prefetch;
         for (size_t block = 0; block < work->blocks; block++) {
             tile.input_offset = block * input_block_bytes(shape);
-            add_block(tile, sums, prefetch, work->prefetch_step, 1);
+            vint totals[TILE_TOKENS][TILE_VECTORS];
+            start_totals(tile, totals);
+            for (int word = 0; word < shape.block_values / 4; word += 8) {
+                prefetch_lines(prefetch, TILE_PREFETCH_LINES);
+                prefetch += work->prefetch_step;
+                add_chunk(tile, word, totals);
+            }
+            add_totals(tile, totals, sums);
             tile.ready += TILE_VECTORS * READY_VECTORS(shape.block_values);
-            prefetch += work->prefetch_step * (size_t)(shape.block_values / 32);
         }
         UNROLL
         for (int t = 0; t < tokens; t++) {

@@ -93,7 +93,8 @@ INLINE vfloat activate(vfloat x, enum activation activation, float limit) {
     case ACTIVATION_GELU:
         return gelu(x);
     case ACTIVATION_GELU_TANH:
-        return vector_times_sigmoid(x, x * fused(x * x, splat(GELU_TANH_CUBIC), splat(GELU_TANH_LINEAR)));
+        return vector_times_sigmoid(
+            x, x * fused(x * x, splat(GELU_TANH_CUBIC), splat(GELU_TANH_LINEAR)));
     case ACTIVATION_TANH:
         return vector_times_sigmoid(splat(2 * limit), x * (2 / limit)) - limit;
     case ACTIVATION_CLAMPED_GATE:

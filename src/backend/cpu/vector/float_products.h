@@ -22,8 +22,8 @@ INLINE vfloat load_terms(enum term_format format, const uint8_t *group, size_t l
 }
 
 /* The format and the counts of rows and groups are constants. */
-INLINE void float_tile(const struct float_product *product, enum term_format format, size_t first_row,
-                       size_t rows, size_t first_group, size_t groups) {
+INLINE void float_tile(const struct float_product *product, enum term_format format,
+                       size_t first_row, size_t rows, size_t first_group, size_t groups) {
     const float *factors = product->factors + first_row * product->factor_stride;
     const uint8_t *terms = product->terms + first_group * product->group_stride;
     float *out = product->sums + first_row * product->sum_stride + 16 * first_group;
@@ -42,7 +42,8 @@ INLINE void float_tile(const struct float_product *product, enum term_format for
             /* With few rows, memory is the limit. */
             if (rows < FLOAT_TILE_ROWS && v % GROUP_VECTORS == 0)
                 __builtin_prefetch(group + PREFETCH_DISTANCE / 2, 0, 2);
-            loaded[v] = load_terms(format, group, v % GROUP_VECTORS * LANES, product->scales, k, 16 * first_group + v * LANES);
+            loaded[v] = load_terms(format, group, v % GROUP_VECTORS * LANES, product->scales, k,
+                                   16 * first_group + v * LANES);
         }
         UNROLL
         for (size_t i = 0; i < rows * vectors; i++) {

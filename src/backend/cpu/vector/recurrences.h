@@ -30,12 +30,14 @@ INLINE void delta_channels_from(const struct delta_steps steps, size_t first, si
     vfloat recalled[DELTA_VECTORS] = {0}, changes[DELTA_VECTORS];
     UNROLL
     for (size_t v = 0; v < vectors; v++)
-        columns[v] = steps.state + (first + v / GROUP_VECTORS * 16) * steps.size + v % GROUP_VECTORS * LANES;
+        columns[v] =
+            steps.state + (first + v / GROUP_VECTORS * 16) * steps.size + v % GROUP_VECTORS * LANES;
     for (size_t i = 0; i < steps.size; i++) {
         UNROLL
         for (size_t v = 0; v < vectors; v++) {
             __builtin_prefetch(columns[v] + 16 * i + vectors * LANES * steps.size, 1, 2);
-            recalled[v] = fused(load_floats(columns[v] + 16 * i), splat(steps.keys[i]), recalled[v]);
+            recalled[v] =
+                fused(load_floats(columns[v] + 16 * i), splat(steps.keys[i]), recalled[v]);
         }
     }
     for (size_t token = 0; token < steps.tokens; token++) {

@@ -10,14 +10,15 @@
 struct packed {
     const uint8_t *block;
     size_t first_row;
+    size_t chunk; /* the one to unpack */
 };
 
-/* The same block as small integers. Values come four to a word, plus the bias of the type's
- * shape. Blocks of 32 have no group scales. */
+/* A chunk is 32 values. A block has one, or eight. */
 struct unpacked {
-    vfloat scale, min_scale;
-    vword values[MAX_BLOCK_VALUES / 4];
-    vint group_scales[MAX_BLOCK_GROUPS], group_mins[MAX_BLOCK_GROUPS];
+    vfloat scale, min_scale; /* of the whole block */
+    vword values[8];         /* four to a word, plus the bias of the type's shape */
+    /* Of the chunk's one or two groups. Blocks of 32 have none. */
+    vint group_scales[2], group_mins[2];
 };
 
 #define EACH_BYTE 0x01010101u
@@ -139,88 +140,87 @@ INLINE void unpack_mxfp4(struct packed in, struct unpacked *out) {
         out->values[i] = add_to_bytes(out->values[i], 16);
 }
 
-/* The K types. Word i of a block's values is word i % 8 of its chunk i / 8. */
+/* The K types */
 
 /* Each 32 bytes from `offset` hold `width` bits of several consecutive chunks. */
 INLINE vword chunk_bits(struct packed in, size_t offset, size_t i, int width, int to) {
-    size_t first_bit = i / 8 * (size_t)width;
-    return byte_bits(word_at(in, offset + first_bit / 8 * 32 + i % 8 * 4), (int)(first_bit % 8),
-                     width, to);
+    size_t first_bit = in.chunk * (size_t)width;
+    return byte_bits(word_at(in, offset + first_bit / 8 * 32 + i * 4), (int)(first_bit % 8), width,
+                     to);
 }
 
 INLINE void unpack_q2_k(struct packed in, struct unpacked *out) {
     scale_and_min_at(in, 80, -1, out);
     UNROLL
-    for (size_t group = 0; group < 16; group++) {
-        out->group_scales[group] = (vint)bits_at(in, 0, 8 * group, 4);
-        out->group_mins[group] = (vint)bits_at(in, 0, 8 * group + 4, 4);
+    for (size_t half = 0; half < 2; half++) {
+        out->group_scales[half] = (vint)bits_at(in, 0, 16 * in.chunk + 8 * half, 4);
+        out->group_mins[half] = (vint)bits_at(in, 0, 16 * in.chunk + 8 * half + 4, 4);
     }
     UNROLL
-    for (size_t i = 0; i < 64; i++)
+    for (size_t i = 0; i < 8; i++)
         out->values[i] = chunk_bits(in, 16, i, 2, 0);
 }
 
 INLINE void unpack_q3_k(struct packed in, struct unpacked *out) {
     out->scale = lone_f16_at(in, 108);
     UNROLL
-    for (size_t group = 0; group < 16; group++) {
+    for (size_t half = 0; half < 2; half++) {
+        size_t group = 2 * in.chunk + half;
         vword low = bits_at(in, 96, group % 8 * 8 + group / 8 * 4, 4);
         vword high = bits_at(in, 104, group % 4 * 8 + group / 4 * 2, 2);
-        out->group_scales[group] = (vint)(low | high << 4) - 32;
+        out->group_scales[half] = (vint)(low | high << 4) - 32;
     }
     UNROLL
-    for (size_t i = 0; i < 64; i++)
+    for (size_t i = 0; i < 8; i++)
         out->values[i] = chunk_bits(in, 32, i, 2, 0) | chunk_bits(in, 0, i, 1, 2);
 }
 
 /* Eight scales and eight minimums of 6 bits, in 12 bytes. */
 INLINE void unpack_k_scales(struct packed in, struct unpacked *out) {
     scale_and_min_at(in, 0, -1, out);
-    vword a = word_at(in, 4), b = word_at(in, 8), c = word_at(in, 12);
-    vword scales[2] = {byte_bits(a, 0, 6, 0), byte_bits(c, 0, 4, 0) | byte_bits(a, 6, 2, 4)};
-    vword mins[2] = {byte_bits(b, 0, 6, 0), byte_bits(c, 4, 4, 0) | byte_bits(b, 6, 2, 4)};
-    UNROLL
-    for (size_t group = 0; group < 8; group++) {
-        out->group_scales[group] = (vint)(scales[group / 4] >> (group % 4 * 8) & 0xff);
-        out->group_mins[group] = (vint)(mins[group / 4] >> (group % 4 * 8) & 0xff);
+    vword scales = word_at(in, 4), mins = word_at(in, 8);
+    if (in.chunk >= 4) {
+        scales = byte_bits(word_at(in, 12), 0, 4, 0) | byte_bits(scales, 6, 2, 4);
+        mins = byte_bits(word_at(in, 12), 4, 4, 0) | byte_bits(mins, 6, 2, 4);
     }
+    out->group_scales[0] = (vint)(scales >> (in.chunk % 4 * 8) & 63);
+    out->group_mins[0] = (vint)(mins >> (in.chunk % 4 * 8) & 63);
 }
 
 INLINE void unpack_q4_k(struct packed in, struct unpacked *out) {
     unpack_k_scales(in, out);
     UNROLL
-    for (size_t i = 0; i < 64; i++)
+    for (size_t i = 0; i < 8; i++)
         out->values[i] = chunk_bits(in, 16, i, 4, 0);
 }
 
 INLINE void unpack_q5_k(struct packed in, struct unpacked *out) {
     unpack_k_scales(in, out);
     UNROLL
-    for (size_t i = 0; i < 64; i++)
+    for (size_t i = 0; i < 8; i++)
         out->values[i] = chunk_bits(in, 48, i, 4, 0) | chunk_bits(in, 16, i, 1, 4);
 }
 
 INLINE void unpack_q6_k(struct packed in, struct unpacked *out) {
     out->scale = lone_f16_at(in, 208);
     UNROLL
-    for (size_t group = 0; group < 16; group++)
-        out->group_scales[group] =
-            (vint)(word_at(in, 192 + group / 4 * 4) << (24 - group % 4 * 8)) >> 24;
+    for (size_t half = 0; half < 2; half++)
+        out->group_scales[half] =
+            (vint)(word_at(in, 192 + in.chunk / 2 * 4) << (24 - in.chunk % 2 * 16 - half * 8)) >>
+            24;
     UNROLL
-    for (size_t i = 0; i < 64; i++) {
-        vword low = byte_bits(word_at(in, i / 32 * 64 + i % 16 * 4), i % 32 < 16 ? 0 : 4, 4, 0);
-        out->values[i] = low | chunk_bits(in, 128, i, 2, 4);
+    for (size_t i = 0; i < 8; i++) {
+        vword low = word_at(in, in.chunk / 4 * 64 + in.chunk % 2 * 32 + i * 4);
+        out->values[i] =
+            byte_bits(low, in.chunk % 4 < 2 ? 0 : 4, 4, 0) | chunk_bits(in, 128, i, 2, 4);
     }
 }
 
 INLINE void unpack_iq4_xs(struct packed in, struct unpacked *out) {
     out->scale = widen_f16(word_at(in, 0));
-    UNROLL
-    for (size_t group = 0; group < 8; group++) {
-        vword scale = bits_at(in, 4, 4 * group, 4) | bits_at(in, 0, 16 + 2 * group, 2) << 4;
-        out->group_scales[group] = (vint)scale - 32;
-        coded_nibbles_at(in, 8 + 16 * group, iq4_values, out->values + 8 * group);
-    }
+    vword scale = bits_at(in, 4, 4 * in.chunk, 4) | bits_at(in, 0, 16 + 2 * in.chunk, 2) << 4;
+    out->group_scales[0] = (vint)scale - 32;
+    coded_nibbles_at(in, 8 + 16 * in.chunk, iq4_values, out->values);
 }
 
 /* The codebook types, whose entries hold 4 or 8 values. */
@@ -254,58 +254,51 @@ INLINE void iq2_entry(const void *codebook, vword index, vword signs, vword valu
 
 INLINE void iq2_scales_at(struct packed in, size_t offset, struct unpacked *out) {
     out->scale = lone_f16_at(in, 0) * 0.125f;
-    for (size_t group = 0; group < 16; group++)
-        out->group_scales[group] = odd_scale(bits_at(in, offset, 4 * group, 4));
+    out->group_scales[0] = odd_scale(bits_at(in, offset, 8 * in.chunk, 4));
+    out->group_scales[1] = odd_scale(bits_at(in, offset, 8 * in.chunk + 4, 4));
 }
 
 INLINE void unpack_iq2_xxs(struct packed in, struct unpacked *out) {
+    size_t indices = 2 + 8 * in.chunk, signs = indices + 4;
     out->scale = lone_f16_at(in, 0) * 0.125f;
-    for (size_t group = 0; group < 8; group++) {
-        size_t indices = 2 + 8 * group, signs = indices + 4;
-        out->group_scales[group] = odd_scale(bits_at(in, signs, 28, 4));
-        UNROLL
-        for (size_t i = 0; i < 4; i++)
-            iq2_entry(iq2_xxs_grid, bits_at(in, indices, 8 * i, 8),
-                      complete_signs(bits_at(in, signs, 7 * i, 7)),
-                      &out->values[8 * group + 2 * i]);
-    }
+    out->group_scales[0] = odd_scale(bits_at(in, signs, 28, 4));
+    for (size_t i = 0; i < 4; i++)
+        iq2_entry(iq2_xxs_grid, bits_at(in, indices, 8 * i, 8),
+                  complete_signs(bits_at(in, signs, 7 * i, 7)), &out->values[2 * i]);
 }
 
 INLINE void unpack_iq2_xs(struct packed in, struct unpacked *out) {
+    size_t entries = 2 + 8 * in.chunk;
     iq2_scales_at(in, 66, out);
-    for (size_t i = 0; i < 32; i++)
-        iq2_entry(iq2_xs_grid, bits_at(in, 2, 16 * i, 9),
-                  complete_signs(bits_at(in, 2, 16 * i + 9, 7)), &out->values[2 * i]);
+    for (size_t i = 0; i < 4; i++)
+        iq2_entry(iq2_xs_grid, bits_at(in, entries, 16 * i, 9),
+                  complete_signs(bits_at(in, entries, 16 * i + 9, 7)), &out->values[2 * i]);
 }
 
 INLINE void unpack_iq2_s(struct packed in, struct unpacked *out) {
     iq2_scales_at(in, 74, out);
-    for (size_t i = 0; i < 32; i++)
-        iq2_entry(iq2_s_grid, bits_at(in, 2, 8 * i, 8) | bits_at(in, 66, 2 * i, 2) << 8,
-                  bits_at(in, 34, 8 * i, 8), &out->values[2 * i]);
+    for (size_t i = 0, entry = 4 * in.chunk; i < 4; i++, entry++)
+        iq2_entry(iq2_s_grid, bits_at(in, 2, 8 * entry, 8) | bits_at(in, 66, 2 * entry, 2) << 8,
+                  bits_at(in, 34, 8 * entry, 8), &out->values[2 * i]);
 }
 
 INLINE void unpack_iq3_xxs(struct packed in, struct unpacked *out) {
+    size_t indices = 2 + 8 * in.chunk, signs = 66 + 4 * in.chunk;
     out->scale = lone_f16_at(in, 0) * 0.25f;
-    for (size_t group = 0; group < 8; group++) {
-        size_t indices = 2 + 8 * group, signs = 66 + 4 * group;
-        out->group_scales[group] = odd_scale(bits_at(in, signs, 28, 4));
-        UNROLL
-        for (size_t i = 0; i < 4; i++)
-            signed_entries(
-                iq3_xxs_grid, bits_at(in, indices, 16 * i, 8), bits_at(in, indices, 16 * i + 8, 8),
-                complete_signs(bits_at(in, signs, 7 * i, 7)), 64, &out->values[8 * group + 2 * i]);
-    }
+    out->group_scales[0] = odd_scale(bits_at(in, signs, 28, 4));
+    for (size_t i = 0; i < 4; i++)
+        signed_entries(iq3_xxs_grid, bits_at(in, indices, 16 * i, 8),
+                       bits_at(in, indices, 16 * i + 8, 8),
+                       complete_signs(bits_at(in, signs, 7 * i, 7)), 64, &out->values[2 * i]);
 }
 
 INLINE void unpack_iq3_s(struct packed in, struct unpacked *out) {
     out->scale = lone_f16_at(in, 0);
-    for (size_t group = 0; group < 8; group++)
-        out->group_scales[group] = odd_scale(bits_at(in, 106, 4 * group, 4));
-    for (size_t i = 0; i < 64; i += 2)
-        signed_entries(iq3_s_grid, bits_at(in, 2, 8 * i, 8) | bits_at(in, 66, i, 1) << 8,
-                       bits_at(in, 2, 8 * i + 8, 8) | bits_at(in, 66, i + 1, 1) << 8,
-                       bits_at(in, 74, 4 * i, 8), 16, &out->values[i]);
+    out->group_scales[0] = odd_scale(bits_at(in, 106, 4 * in.chunk, 4));
+    for (size_t i = 0, entry = 8 * in.chunk; i < 8; i += 2, entry += 2)
+        signed_entries(iq3_s_grid, bits_at(in, 2, 8 * entry, 8) | bits_at(in, 66, entry, 1) << 8,
+                       bits_at(in, 2, 8 * entry + 8, 8) | bits_at(in, 66, entry + 1, 1) << 8,
+                       bits_at(in, 74, 4 * entry, 8), 16, &out->values[i]);
 }
 
 /* A value is 8 (entry - 1) plus or minus 1, and here is biased by 16. */
@@ -316,15 +309,12 @@ INLINE void iq1_entry(vword index, vword minus, vword values[2]) {
 }
 
 INLINE void unpack_iq1_s(struct packed in, struct unpacked *out) {
+    vword high = bits_at(in, 34, 16 * in.chunk, 16);
     out->scale = lone_f16_at(in, 0) * 0.125f;
-    for (size_t group = 0; group < 8; group++) {
-        vword high = bits_at(in, 34, 16 * group, 16);
-        out->group_scales[group] = odd_scale(high >> 12 & 7);
-        UNROLL
-        for (size_t i = 0; i < 4; i++)
-            iq1_entry(bits_at(in, 2 + 4 * group, 8 * i, 8) | (high >> 3 * i & 7) << 8, high >> 15,
-                      &out->values[8 * group + 2 * i]);
-    }
+    out->group_scales[0] = odd_scale(high >> 12 & 7);
+    for (size_t i = 0; i < 4; i++)
+        iq1_entry(bits_at(in, 2 + 4 * in.chunk, 8 * i, 8) | (high >> 3 * i & 7) << 8, high >> 15,
+                  &out->values[2 * i]);
 }
 
 INLINE void unpack_iq1_m(struct packed in, struct unpacked *out) {
@@ -332,11 +322,12 @@ INLINE void unpack_iq1_m(struct packed in, struct unpacked *out) {
     for (size_t i = 0; i < 4; i++)
         half |= bits_at(in, 48, 16 * i + 12, 4) << 4 * i;
     out->scale = widen_f16(half) * 0.125f;
-    for (size_t group = 0; group < 16; group++)
-        out->group_scales[group] = odd_scale(bits_at(in, 48, group / 4 * 16 + group % 4 * 3, 3));
-    for (size_t i = 0; i < 32; i++) {
-        vword high = bits_at(in, 32, 4 * i, 4);
-        iq1_entry(bits_at(in, 0, 8 * i, 8) | (high & 7) << 8, high & 8, &out->values[2 * i]);
+    for (size_t i = 0; i < 2; i++)
+        out->group_scales[i] =
+            odd_scale(bits_at(in, 48, in.chunk / 2 * 16 + in.chunk % 2 * 6 + 3 * i, 3));
+    for (size_t i = 0, entry = 4 * in.chunk; i < 4; i++, entry++) {
+        vword high = bits_at(in, 32, 4 * entry, 4);
+        iq1_entry(bits_at(in, 0, 8 * entry, 8) | (high & 7) << 8, high & 8, &out->values[2 * i]);
     }
 }
 
