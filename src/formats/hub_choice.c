@@ -157,7 +157,8 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
                                            "tokenizer_config.json", "added_tokens.json",
                                            "chat_template.jinja",   "special_tokens_map.json",
                                            "chat_template.json"};
-    static const char *const older_tokenizer[] = {"tokenizer.model", "vocab.json", "merges.txt"};
+    static const char *const older_tokenizer[] = {"tokenizer.model", "vocab.json", "merges.txt",
+                                                  "vocab.txt"};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         want(repo, settings[i]);
     if (!want(repo, "tokenizer.json"))

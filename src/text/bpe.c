@@ -2,8 +2,6 @@
 
 #include "base/bytes.h"
 
-#include <stdio.h>
-
 struct merge {
     quern_token left, right, result;
 };
@@ -22,20 +20,6 @@ struct candidate {
 };
 
 /* Loading */
-
-void bpe_init(struct bpe *bpe, const struct vocabulary *vocabulary, const struct rules *rules,
-              quern_token unknown) {
-    *bpe = (struct bpe){.vocabulary = vocabulary,
-                        .unknown = unknown,
-                        .ignore_merges = rules->ignore_merges,
-                        .fuse_unknown = rules->fuse_unknown};
-    for (unsigned byte = 0; byte < 256; byte++) {
-        char spelling[8];
-        snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
-        bpe->byte_tokens[byte] =
-            rules->byte_fallback ? vocabulary_find(vocabulary, slice_of(spelling)) : QUERN_NO_TOKEN;
-    }
-}
 
 static int32_t *find_slot(const struct bpe *bpe, quern_token left, quern_token right) {
     for (size_t i = hash_mix((uint64_t)left << 32 | (uint32_t)right);; i++) {
@@ -80,8 +64,8 @@ static bool index_merges(struct bpe *bpe, const struct meta_string *texts, size_
     return ok;
 }
 
-bool bpe_load_merges(struct bpe *bpe, const struct metadata *meta, const quern_reporter *reporter,
-                     quern_error *error) {
+static bool load_merges(struct bpe *bpe, const struct metadata *meta,
+                        const quern_reporter *reporter, quern_error *error) {
     const struct meta_entry *entry = NULL;
     if (!meta_get_array(meta, "tokenizer.ggml.merges", META_STRING, &entry, error))
         return false;
@@ -107,7 +91,7 @@ static uint32_t rank_of_score(float score) {
     return bits >> 31 ? bits : 0x7fffffff - bits;
 }
 
-bool bpe_load_scores(struct bpe *bpe, const struct metadata *meta, quern_error *error) {
+static bool load_scores(struct bpe *bpe, const struct metadata *meta, quern_error *error) {
     const struct vocabulary *vocabulary = bpe->vocabulary;
     const void *scores;
     if (!vocabulary_get_array(vocabulary, meta, "tokenizer.ggml.scores", META_F32, &scores,
@@ -117,6 +101,22 @@ bool bpe_load_scores(struct bpe *bpe, const struct metadata *meta, quern_error *
     for (quern_token token = 0; scores && token < vocabulary->count; token++)
         bpe->ranks[token] = rank_of_score(((const float *)scores)[token]);
     return true;
+}
+
+static const char *find_mark(const char *from, struct slice text) {
+    return memmem(from, (size_t)(text.data + text.size - from), SPACE_MARK, strlen(SPACE_MARK));
+}
+
+bool bpe_load(struct bpe *bpe, const struct metadata *meta, const quern_reporter *reporter,
+              quern_error *error) {
+    const struct vocabulary *vocabulary = bpe->vocabulary;
+    for (quern_token token = 0; !vocabulary->byte_level && token < vocabulary->count; token++) {
+        struct slice spelling = string_at(&vocabulary->spellings, token);
+        for (const char *at = spelling.data; spelling.size && (at = find_mark(at + 1, spelling));)
+            bpe->joins_mark[(uint8_t)at[-1]] = true;
+    }
+    return bpe->rules->algorithm == ALGORITHM_MERGES ? load_merges(bpe, meta, reporter, error)
+                                                     : load_scores(bpe, meta, error);
 }
 
 void bpe_free(struct bpe *bpe) {
@@ -161,7 +161,7 @@ static quern_token merged_token(const struct bpe *bpe, struct slice word, const 
     }
     quern_token token = vocabulary_find(bpe->vocabulary,
                                         slice_range(word, (size_t)left->start, (size_t)right->end));
-    if (token == QUERN_NO_TOKEN || vocabulary_is_control(bpe->vocabulary, token))
+    if (token == QUERN_NO_TOKEN || !vocabulary_is_text(bpe->vocabulary, token))
         return QUERN_NO_TOKEN;
     *rank = bpe->ranks[token];
     return token;
@@ -206,7 +206,7 @@ static bool merge_symbols(const struct bpe *bpe, struct slice word, struct bpe_s
 /* Published vocabularies leave out control bytes, and bytes that start no character in use. The
  * tokenizers library drops those, so that their neighbours can merge. */
 static bool is_dropped(const struct bpe *bpe, struct character character) {
-    if (!bpe->vocabulary->byte_level || bpe->unknown != QUERN_NO_TOKEN)
+    if (!bpe->vocabulary->byte_level || bpe->fallback->unknown != QUERN_NO_TOKEN)
         return false;
     int byte = byte_alphabet_decode(character.code);
     return (byte < ' ' && byte != '\t' && byte != '\n') || byte == 0x7f || byte == 0xc0 ||
@@ -229,35 +229,9 @@ static int32_t split_characters(const struct bpe *bpe, struct slice word, struct
     return count;
 }
 
-/* Appends the byte tokens of a character that has no token, or else the unknown token. */
-static bool add_fallback(const struct bpe *bpe, struct slice character, size_t word_start,
-                         struct token_list *tokens, quern_error *error) {
-    const uint8_t *bytes = (const uint8_t *)character.data;
-    size_t known = 0;
-    while (known < character.size && bpe->byte_tokens[bytes[known]] != QUERN_NO_TOKEN)
-        known++;
-    if (known == character.size) {
-        for (size_t i = 0; i < known; i++)
-            if (!token_list_add(tokens, bpe->byte_tokens[bytes[i]], error))
-                return false;
-        return true;
-    }
-    if (bpe->unknown == QUERN_NO_TOKEN)
-        return FAIL(error, "the vocabulary has no token for the byte 0x%02X",
-                    bpe->vocabulary->byte_level
-                        ? byte_alphabet_decode(character_at(character, 0).code)
-                        : bytes[known]);
-    bool fuses = bpe->fuse_unknown && tokens->count > word_start &&
-                 tokens->items[tokens->count - 1] == bpe->unknown;
-    return fuses || token_list_add(tokens, bpe->unknown, error);
-}
-
-bool bpe_encode(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
-                struct token_list *tokens, quern_error *error) {
-    quern_token whole =
-        bpe->ignore_merges ? vocabulary_find(bpe->vocabulary, word) : QUERN_NO_TOKEN;
-    if (whole != QUERN_NO_TOKEN && bpe->vocabulary->types[whole] == TOKEN_NORMAL)
-        return token_list_add(tokens, whole, error);
+static bool encode_part(const struct bpe *bpe, struct slice word, size_t word_start,
+                        struct bpe_scratch *scratch, struct token_list *tokens,
+                        quern_error *error) {
     if (word.size > INT32_MAX)
         return FAIL(error, "the text has a word of more than 2 GB");
     if (!mem_reserve(&scratch->symbols, &scratch->symbol_capacity, word.size, sizeof(struct symbol),
@@ -265,14 +239,39 @@ bool bpe_encode(const struct bpe *bpe, struct slice word, struct bpe_scratch *sc
         return false;
     int32_t count = split_characters(bpe, word, scratch->symbols);
     bool ok = merge_symbols(bpe, word, scratch, count, error);
-    size_t word_start = tokens->count;
     for (int32_t i = count ? 0 : -1; ok && i >= 0; i = scratch->symbols[i].next) {
         const struct symbol *symbol = &scratch->symbols[i];
         struct slice text = slice_range(word, (size_t)symbol->start, (size_t)symbol->end);
-        ok = symbol->token == QUERN_NO_TOKEN ? add_fallback(bpe, text, word_start, tokens, error)
-                                             : token_list_add(tokens, symbol->token, error);
+        ok = symbol->token == QUERN_NO_TOKEN
+                 ? fallback_add(bpe->fallback, text, word_start, tokens, error)
+                 : token_list_add(tokens, symbol->token, error);
     }
     return ok;
+}
+
+/* To SentencePiece a whole text is one word. It is faster in parts that no token can span. */
+static size_t part_size(const struct bpe *bpe, struct slice text) {
+    for (const char *at = text.data;
+         !bpe->vocabulary->byte_level && (at = find_mark(at + 1, text));)
+        if (!bpe->joins_mark[(uint8_t)at[-1]])
+            return (size_t)(at - text.data);
+    return text.size;
+}
+
+bool bpe_encode(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
+                struct token_list *tokens, quern_error *error) {
+    bool may_be_whole =
+        bpe->rules->ignore_merges || (bpe->rules->whole_line_ends && word.data[0] == '\n');
+    quern_token whole = may_be_whole ? vocabulary_find(bpe->vocabulary, word) : QUERN_NO_TOKEN;
+    if (whole != QUERN_NO_TOKEN && bpe->vocabulary->types[whole] == TOKEN_NORMAL)
+        return token_list_add(tokens, whole, error);
+    size_t word_start = tokens->count;
+    for (size_t size; word.size; word = slice_range(word, size, word.size)) {
+        size = part_size(bpe, word);
+        if (!encode_part(bpe, slice_range(word, 0, size), word_start, scratch, tokens, error))
+            return false;
+    }
+    return true;
 }
 
 void bpe_scratch_free(struct bpe_scratch *scratch) {

@@ -2,18 +2,17 @@
 #ifndef QUERN_TEXT_BPE_H
 #define QUERN_TEXT_BPE_H
 
-#include "text/rules.h"
-#include "text/vocabulary.h"
+#include "text/fallback.h"
 
 struct bpe {
     const struct vocabulary *vocabulary;
+    const struct fallback *fallback;
+    const struct rules *rules;
     uint32_t *ranks;      /* by scores: of each token, where the lowest is made first */
     struct merge *merges; /* by merges: in order, with a hash table of their indexes */
     int32_t *slots;
     size_t slot_mask;
-    quern_token byte_tokens[256]; /* for characters that have no token */
-    quern_token unknown;
-    bool ignore_merges, fuse_unknown;
+    bool joins_mark[256]; /* whether some token has that byte just before a SPACE_MARK */
 };
 
 /* One thread's working memory. Start from {0}. */
@@ -23,12 +22,9 @@ struct bpe_scratch {
     size_t symbol_capacity, heap_count, heap_capacity;
 };
 
-/* Start from {0}, call bpe_init and one of the loaders, and free it even if that fails. */
-void bpe_init(struct bpe *bpe, const struct vocabulary *vocabulary, const struct rules *rules,
-              quern_token unknown);
-bool bpe_load_merges(struct bpe *bpe, const struct metadata *meta, const quern_reporter *reporter,
-                     quern_error *error);
-bool bpe_load_scores(struct bpe *bpe, const struct metadata *meta, quern_error *error);
+/* Set the first three pointers, and free it even if this fails. */
+bool bpe_load(struct bpe *bpe, const struct metadata *meta, const quern_reporter *reporter,
+              quern_error *error);
 void bpe_free(struct bpe *bpe);
 
 /* Appends the tokens of a word that is spelled as the vocabulary spells. */

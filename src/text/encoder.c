@@ -6,7 +6,9 @@ struct encoder {
     struct token_list *tokens;
     struct buffer rewritten[MAX_RULES]; /* each rule's latest result */
     struct matcher matcher;
-    struct bpe_scratch scratch;
+    struct bpe_scratch bpe;
+    struct buffer wordpiece;
+    struct unigram_scratch unigram;
     quern_error *error;
 };
 
@@ -23,21 +25,27 @@ static void encoder_free(struct encoder *encoder) {
     for (size_t i = 0; i < MAX_RULES; i++)
         buffer_free(&encoder->rewritten[i]);
     matcher_free(&encoder->matcher);
-    bpe_scratch_free(&encoder->scratch);
+    bpe_scratch_free(&encoder->bpe);
+    buffer_free(&encoder->wordpiece);
+    free(encoder->unigram.steps);
 }
 
 /* Rules that rewrite a piece */
 
 struct replacer {
-    struct slice replacement;
+    const struct rule *rule;
     struct buffer *out;
     quern_error *error;
 };
 
 static bool replace_segment(void *user, struct slice segment, enum segment_kind kind) {
     struct replacer *replacer = user;
-    struct slice text = kind == SEGMENT_MATCH ? replacer->replacement : segment;
-    return buffer_append(replacer->out, text.data, text.size, replacer->error);
+    const struct rule *rule = replacer->rule;
+    bool is_match = kind == SEGMENT_MATCH, stays = !is_match || rule->surround;
+    return (!is_match || buffer_append_string(replacer->out, rule->text, replacer->error)) &&
+           (!stays || buffer_append(replacer->out, segment.data, segment.size, replacer->error)) &&
+           (!(is_match && stays) ||
+            buffer_append_string(replacer->out, rule->text, replacer->error));
 }
 
 static bool prepend(const struct rule *rule, struct piece piece, struct buffer *out,
@@ -55,12 +63,17 @@ static bool rewrite(struct encoder *encoder, size_t index, struct piece *piece) 
     bool ok;
     if (rule->kind == RULE_NORMAL_FORM)
         ok = unicode_normalize(piece->text, rule->text, out, encoder->error);
+    else if (rule->kind == RULE_LOWER_CASE)
+        ok = unicode_lower_case(piece->text, out, encoder->error);
+    else if (rule->kind == RULE_CHARSMAP)
+        ok = (rule->by_cluster ? charsmap_apply_by_cluster : charsmap_apply)(
+            &encoder->tokenizer->charsmap, piece->text, out, encoder->error);
     else if (rule->kind == RULE_PREPEND)
         ok = prepend(rule, *piece, out, encoder->error);
     else if (rule->kind == RULE_REPLACE)
-        ok = pattern_scan(
-            encoder->tokenizer->patterns[index], &encoder->matcher, piece->text, replace_segment,
-            &(struct replacer){slice_of(rule->text), out, encoder->error}, encoder->error);
+        ok = pattern_scan(encoder->tokenizer->patterns[index], &encoder->matcher, piece->text,
+                          replace_segment, &(struct replacer){rule, out, encoder->error},
+                          encoder->error);
     else
         ok = byte_alphabet_encode(piece->text, out, encoder->error);
     piece->text = (struct slice){out->data, out->size};
@@ -122,12 +135,25 @@ static bool split_segment(void *user, struct slice segment, enum segment_kind ki
     return true;
 }
 
+static bool encode_word(struct encoder *encoder, struct slice word) {
+    const quern_tokenizer *tokenizer = encoder->tokenizer;
+    struct token_list *tokens = encoder->tokens;
+    quern_error *error = encoder->error;
+    switch (tokenizer->rules.algorithm) {
+    case ALGORITHM_WORDPIECE:
+        return wordpiece_encode(&tokenizer->wordpiece, word, &encoder->wordpiece, tokens, error);
+    case ALGORITHM_UNIGRAM:
+        return unigram_encode(&tokenizer->unigram, word, &encoder->unigram, tokens, error);
+    default:
+        return bpe_encode(&tokenizer->bpe, word, &encoder->bpe, tokens, error);
+    }
+}
+
 static bool pretokenize(struct encoder *encoder, size_t index, struct piece piece) {
     const quern_tokenizer *tokenizer = encoder->tokenizer;
     for (; piece.text.size; index++) {
         if (index == tokenizer->rules.count)
-            return bpe_encode(&tokenizer->bpe, piece.text, &encoder->scratch, encoder->tokens,
-                              encoder->error);
+            return encode_word(encoder, piece.text);
         if (tokenizer->rules.items[index].kind == RULE_SPLIT) {
             struct splitter splitter = {encoder, index, .whole = piece};
             return pattern_scan(tokenizer->patterns[index], &encoder->matcher, piece.text,

@@ -1,16 +1,23 @@
 /* The inside of a tokenizer, and the path from text to tokens:
- * added tokens, the normalizer, normalized added tokens, the pre-tokenizer, and BPE. */
+ * added tokens, the normalizer, normalized added tokens, the pre-tokenizer, and the algorithm. */
 #ifndef QUERN_TEXT_ENCODER_H
 #define QUERN_TEXT_ENCODER_H
 
 #include "text/added_tokens.h"
 #include "text/bpe.h"
+#include "text/charsmap.h"
 #include "text/frame.h"
 #include "text/pattern.h"
+#include "text/unigram.h"
+#include "text/wordpiece.h"
 
 struct quern_tokenizer {
     struct vocabulary vocabulary;
-    struct bpe bpe;
+    struct fallback fallback;
+    struct bpe bpe; /* rules.algorithm says which of these three is loaded */
+    struct wordpiece wordpiece;
+    struct unigram unigram;
+    struct charsmap charsmap;
     json_object *stored_rules; /* if the model has them; `rules` may point into it */
     struct rules rules;
     pcre2_code *patterns[MAX_RULES];

@@ -13,9 +13,27 @@ static const char *token_name(json_object *file, const char *key) {
     return object ? json_member_string(object, "content") : json_member_string(file, key);
 }
 
-static quern_token named_token(const struct importer *importer, const char *key) {
-    const char *name = token_name(importer->tokenizer_config, key);
-    return importer_find(importer, name ? name : token_name(importer->special_tokens_map, key));
+const char *importer_token_name(const struct importer *importer, const char *role) {
+    const char *name = token_name(importer->tokenizer_config, role);
+    return name ? name : token_name(importer->special_tokens_map, role);
+}
+
+bool importer_name_default(const struct importer *importer, const char *role, struct slice name) {
+    return importer_token_name(importer, role) ||
+           importer_put(importer, importer->special_tokens_map, role,
+                        json_object_new_string_len(name.data, (int)name.size));
+}
+
+static quern_token named_token(const struct importer *importer, const char *role) {
+    return importer_find(importer, importer_token_name(importer, role));
+}
+
+static quern_token unknown_token(const struct importer *importer) {
+    json_object *id = json_member(importer->model, "unk_id", json_type_int);
+    if (id && (uint64_t)json_object_get_int64(id) < importer->token_count)
+        return json_object_get_int(id);
+    quern_token token = importer_find(importer, json_member_string(importer->model, "unk_token"));
+    return token == QUERN_NO_TOKEN ? named_token(importer, "unk_token") : token;
 }
 
 /* A config's ids are often a class's defaults, so one outside the vocabulary is passed over. */
@@ -94,19 +112,19 @@ bool import_special_tokens(const struct importer *importer) {
     quern_token before = item_token(&frames.single, 0);
     quern_token after = item_token(&frames.single, frames.single.count - 1);
     struct token_list starts = {0}, ends = {0};
-    quern_token unknown = importer_find(importer, json_member_string(importer->model, "unk_token"));
-    if (unknown == QUERN_NO_TOKEN)
-        unknown = named_token(importer, "unk_token");
+    json_object *types = json_member(importer->config, "type_vocab_size", json_type_int);
     bool ok =
         list_tokens(importer, before, "bos_token", "bos_token_id", &starts) &&
         list_tokens(importer, after, "eos_token", "eos_token_id", &ends) &&
         (!starts.count || set_id(importer, "tokenizer.ggml.bos_token_id", starts.items[0])) &&
         (!ends.count || set_id(importer, "tokenizer.ggml.eos_token_id", ends.items[0])) &&
-        set_id(importer, "tokenizer.ggml.unknown_token_id", unknown) &&
+        set_id(importer, "tokenizer.ggml.unknown_token_id", unknown_token(importer)) &&
         set_id(importer, "tokenizer.ggml.padding_token_id", named_token(importer, "pad_token")) &&
         set_adds(importer, "tokenizer.ggml.add_bos_token", before, &starts) &&
         set_adds(importer, "tokenizer.ggml.add_eos_token", after, &ends) &&
-        set_separator(importer, &frames.pair, after) && set_other_ends(importer, &ends);
+        set_separator(importer, &frames.pair, after) && set_other_ends(importer, &ends) &&
+        (!types || meta_set_u32(importer->meta, TYPE_COUNT_KEY,
+                                (uint32_t)json_object_get_int(types), importer->error));
     free(starts.items);
     free(ends.items);
     return ok;

@@ -96,15 +96,6 @@ bool rules_from_name(const char *name, struct rules *rules, quern_error *error) 
                 name);
 }
 
-void rules_for_sentencepiece(bool add_space_prefix, struct rules *rules) {
-    *rules = (struct rules){.byte_fallback = true, .fuse_unknown = true};
-    if (add_space_prefix)
-        rules->items[rules->count++] = (struct rule){RULE_PREPEND, .text = SPACE_MARK};
-    rules->items[rules->count++] =
-        (struct rule){RULE_REPLACE, .pattern = " ", .literal = true, .text = SPACE_MARK};
-    rules->normalizer_count = rules->count;
-}
-
 static bool same_pattern(const char *a, const char *b) {
     struct buffer left = {0}, right = {0};
     bool same = pattern_translate(a, &left, NULL) && pattern_translate(b, &right, NULL) &&

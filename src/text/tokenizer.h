@@ -10,11 +10,11 @@
 #define TOKENIZER_REPLY_ENDS_KEY "tokenizer.quern.eos_token_ids"
 
 #define SEPARATOR_KEY "tokenizer.ggml.seperator_token_id" /* GGUF's spelling */
+#define TYPE_COUNT_KEY "tokenizer.ggml.token_type_count"
 
-/* Sets the tokenizer.* keys from a Hugging Face folder, padding the vocabulary with unused tokens
- * up to `min_size`. */
-bool tokenizer_import(const char *folder, size_t min_size, struct metadata *meta,
-                      quern_error *error);
+/* Sets the tokenizer.* keys from a Hugging Face folder. Unless the embedding's `rows` is 0, the
+ * vocabulary is padded to it with unused tokens, and added tokens past it are left out. */
+bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta, quern_error *error);
 
 /* Keeps no pointer into `meta`. `pretokenizer`, if not NULL, replaces tokenizer.ggml.pre. */
 quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,

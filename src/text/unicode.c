@@ -142,6 +142,22 @@ bool unicode_normalize(struct slice text, const char *form, struct buffer *out,
     return true;
 }
 
+bool unicode_lower_case(struct slice text, struct buffer *out, quern_error *error) {
+    for (size_t offset = 0; offset < text.size;) {
+        struct character character = character_at(text, offset);
+        uint8_t bytes[4] = {(uint8_t)text.data[offset]};
+        struct slice lower = {(const char *)bytes, 1};
+        if (character.code == 0x130) /* the only one that becomes two: I with a dot above */
+            lower = slice_of("i\u0307");
+        else if (character.code >= 0)
+            lower.size = (size_t)utf8proc_encode_char(utf8proc_tolower(character.code), bytes);
+        if (!buffer_append(out, lower.data, lower.size, error))
+            return false;
+        offset += character.size;
+    }
+    return true;
+}
+
 /* The byte-level alphabet: Latin-1's visible characters stand for themselves, and the other bytes
  * take the codes from 256 up, in order. */
 

@@ -46,6 +46,9 @@ size_t utf8_run_end(struct slice text, size_t start, bool *valid);
 /* Appends `text` in the form named NFC, NFD, NFKC or NFKD. Invalid bytes are copied. */
 bool unicode_normalize(struct slice text, const char *form, struct buffer *out, quern_error *error);
 
+/* Appends `text` with each character in lower case. Invalid bytes are copied. */
+bool unicode_lower_case(struct slice text, struct buffer *out, quern_error *error);
+
 /* A byte-level vocabulary spells each byte as a printable character. */
 bool byte_alphabet_encode(struct slice bytes, struct buffer *out, quern_error *error);
 /* The byte that a character spells, or -1. */

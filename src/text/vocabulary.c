@@ -1,15 +1,27 @@
 #include "text/vocabulary.h"
 
-static quern_token *find_slot(const struct vocabulary *vocabulary, struct slice spelling) {
-    uint64_t hash = 0xcbf29ce484222325u; /* FNV-1a */
-    for (size_t i = 0; i < spelling.size; i++)
-        hash = (hash ^ (uint8_t)spelling.data[i]) * 0x100000001b3u;
+/* FNV-1a */
+#define EMPTY_HASH 0xcbf29ce484222325u
+
+static uint64_t hash_byte(uint64_t hash, char byte) {
+    return (hash ^ (uint8_t)byte) * 0x100000001b3u;
+}
+
+static quern_token *find_hashed(const struct vocabulary *vocabulary, struct slice spelling,
+                                uint64_t hash) {
     for (size_t i = hash_mix(hash);; i++) {
         quern_token *slot = &vocabulary->slots[i & vocabulary->slot_mask];
         if (*slot == QUERN_NO_TOKEN ||
             slice_equals(string_at(&vocabulary->spellings, *slot), spelling))
             return slot;
     }
+}
+
+static quern_token *find_slot(const struct vocabulary *vocabulary, struct slice spelling) {
+    uint64_t hash = EMPTY_HASH;
+    for (size_t i = 0; i < spelling.size; i++)
+        hash = hash_byte(hash, spelling.data[i]);
+    return find_hashed(vocabulary, spelling, hash);
 }
 
 quern_token vocabulary_find(const struct vocabulary *vocabulary, struct slice spelling) {
@@ -28,6 +40,44 @@ static bool index_spellings(struct vocabulary *vocabulary, quern_error *error) {
             *slot = token;
     }
     return true;
+}
+
+/* The bits are sparse, so a search ends soon after the text parts from every spelling. */
+bool vocabulary_index_prefixes(struct vocabulary *vocabulary, quern_error *error) {
+    vocabulary->prefix_mask =
+        hash_mask(2 * (size_t)vocabulary->spellings.offsets[vocabulary->count]);
+    if (!(vocabulary->prefix_bits = mem_alloc(vocabulary->prefix_mask / 8 + 1, 1, error)))
+        return false;
+    for (quern_token token = 0; token < vocabulary->count; token++) {
+        struct slice spelling = string_at(&vocabulary->spellings, token);
+        uint64_t hash = EMPTY_HASH;
+        for (size_t i = 0; i < spelling.size; i++) {
+            hash = hash_byte(hash, spelling.data[i]);
+            size_t bit = hash_mix(hash) & vocabulary->prefix_mask;
+            vocabulary->prefix_bits[bit / 8] |= 1u << bit % 8;
+        }
+    }
+    return true;
+}
+
+struct prefix_search prefix_search_of(struct slice text) {
+    return (struct prefix_search){text, 0, EMPTY_HASH};
+}
+
+quern_token vocabulary_next_prefix(const struct vocabulary *vocabulary,
+                                   struct prefix_search *search) {
+    while (search->size < search->text.size) {
+        for (size_t left = character_at(search->text, search->size).size; left; left--)
+            search->hash = hash_byte(search->hash, search->text.data[search->size++]);
+        size_t bit = hash_mix(search->hash) & vocabulary->prefix_mask;
+        if (!(vocabulary->prefix_bits[bit / 8] >> bit % 8 & 1))
+            break;
+        struct slice prefix = slice_range(search->text, 0, search->size);
+        quern_token token = *find_hashed(vocabulary, prefix, search->hash);
+        if (token != QUERN_NO_TOKEN && vocabulary_is_text(vocabulary, token))
+            return token;
+    }
+    return QUERN_NO_TOKEN;
 }
 
 int byte_token_value(struct slice spelling) {
@@ -139,6 +189,7 @@ void vocabulary_free(struct vocabulary *vocabulary) {
     free(vocabulary->texts.bytes);
     free(vocabulary->texts.offsets);
     free(vocabulary->slots);
+    free(vocabulary->prefix_bits);
 }
 
 bool token_list_add(struct token_list *list, quern_token token, quern_error *error) {

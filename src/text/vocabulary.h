@@ -30,6 +30,8 @@ struct vocabulary {
     struct string_table spellings, texts;
     quern_token *slots; /* a hash table of spellings */
     size_t slot_mask;
+    uint8_t *prefix_bits; /* if indexed, a bit is set for the hash of each start of a spelling */
+    size_t prefix_mask;
 };
 
 struct token_list {
@@ -44,6 +46,18 @@ void vocabulary_free(struct vocabulary *vocabulary);
 
 /* The first token spelled so, or QUERN_NO_TOKEN. */
 quern_token vocabulary_find(const struct vocabulary *vocabulary, struct slice spelling);
+
+struct prefix_search {
+    struct slice text;
+    size_t size; /* of the token that was found last */
+    uint64_t hash;
+};
+
+bool vocabulary_index_prefixes(struct vocabulary *vocabulary, quern_error *error);
+struct prefix_search prefix_search_of(struct slice text);
+/* The next longer token of plain text that the text starts with, or QUERN_NO_TOKEN. */
+quern_token vocabulary_next_prefix(const struct vocabulary *vocabulary,
+                                   struct prefix_search *search);
 
 /* Reads an array that, if it is there, must have a value for each token. */
 bool vocabulary_get_array(const struct vocabulary *vocabulary, const struct metadata *meta,
@@ -63,6 +77,11 @@ static inline struct slice string_at(const struct string_table *table, quern_tok
 /* Plain text never yields these. */
 static inline bool vocabulary_is_control(const struct vocabulary *vocabulary, quern_token token) {
     return vocabulary->types[token] == TOKEN_CONTROL || vocabulary->types[token] == TOKEN_UNKNOWN;
+}
+
+static inline bool vocabulary_is_text(const struct vocabulary *vocabulary, quern_token token) {
+    return vocabulary->types[token] == TOKEN_NORMAL ||
+           vocabulary->types[token] == TOKEN_USER_DEFINED;
 }
 
 /* A power of two, less one, for a hash table of `count` items that is at most 3/4 full. */

@@ -1,0 +1,141 @@
+/* SentencePiece's tokenizer.model, a protocol buffer. */
+#include "text/import.h"
+
+#include "base/bytes.h"
+#include "text/charsmap.h"
+
+/* A field's number and wire type, as they come before its value. */
+enum wire_type { WIRE_NUMBER, WIRE_FIXED64, WIRE_BYTES, WIRE_FIXED32 = 5 };
+#define TAG(number, wire_type) ((number) << 3 | (wire_type))
+
+enum tag {
+    MODEL_PIECE = TAG(1, WIRE_BYTES),
+    MODEL_TRAINER = TAG(2, WIRE_BYTES),
+    MODEL_NORMALIZER = TAG(3, WIRE_BYTES),
+    PIECE_NAME = TAG(1, WIRE_BYTES),
+    PIECE_SCORE = TAG(2, WIRE_FIXED32),
+    PIECE_TYPE = TAG(3, WIRE_NUMBER), /* with GGUF's values */
+    TRAINER_ALGORITHM = TAG(3, WIRE_NUMBER),
+    TRAINER_SPACE_AS_SUFFIX = TAG(24, WIRE_NUMBER),
+    TRAINER_UNKNOWN = TAG(45, WIRE_BYTES),
+    TRAINER_BOS = TAG(46, WIRE_BYTES),
+    TRAINER_EOS = TAG(47, WIRE_BYTES),
+    NORMALIZER_CHARSMAP = TAG(2, WIRE_BYTES),
+    NORMALIZER_SPACE_PREFIX = TAG(3, WIRE_NUMBER),
+    NORMALIZER_TRIM_SPACES = TAG(4, WIRE_NUMBER),
+    NORMALIZER_MARK_SPACES = TAG(5, WIRE_NUMBER),
+};
+
+enum { TRAINED_UNIGRAM = 1, TRAINED_BPE };
+
+struct field {
+    uint64_t tag, number;
+    struct slice bytes;
+};
+
+static bool read_number(struct slice *rest, uint64_t *number) {
+    *number = 0;
+    for (int shift = 0; shift < 64 && rest->size; shift += 7) {
+        uint8_t byte = (uint8_t)rest->data[0];
+        *rest = slice_range(*rest, 1, rest->size);
+        *number |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return true;
+    }
+    return false;
+}
+
+/* Takes the next field from a message. Leaves the message as it is if there is no whole one. */
+static bool read_field(struct slice *message, struct field *field) {
+    struct slice rest = *message;
+    if (!read_number(&rest, &field->tag))
+        return false;
+    uint64_t type = field->tag & 7, size = type == WIRE_FIXED32 ? 4 : type == WIRE_FIXED64 ? 8 : 0;
+    if (!size && !(type == WIRE_NUMBER && read_number(&rest, &field->number)) &&
+        !(type == WIRE_BYTES && read_number(&rest, &size)))
+        return false;
+    if (size > rest.size)
+        return false;
+    field->bytes = slice_range(rest, 0, size);
+    *message = slice_range(rest, size, rest.size);
+    return true;
+}
+
+/* The last field with that tag, or else the default. */
+static struct field field_of(struct slice message, enum tag tag, struct field value) {
+    for (struct field field = {0}; read_field(&message, &field);)
+        if (field.tag == tag)
+            value = field;
+    return value;
+}
+
+static uint64_t number_of(struct slice message, enum tag tag, uint64_t usual) {
+    return field_of(message, tag, (struct field){.number = usual}).number;
+}
+
+static struct slice bytes_of(struct slice message, enum tag tag, const char *usual) {
+    return field_of(message, tag, (struct field){.bytes = slice_of(usual)}).bytes;
+}
+
+static bool place_pieces(struct importer *importer, struct slice model) {
+    for (struct field field; read_field(&model, &field);) {
+        if (field.tag != MODEL_PIECE)
+            continue;
+        struct slice score = bytes_of(field.bytes, PIECE_SCORE, "");
+        uint64_t type = number_of(field.bytes, PIECE_TYPE, TOKEN_NORMAL);
+        if (type < TOKEN_NORMAL || type > TOKEN_BYTE)
+            return FAIL(importer->error, "piece %zu has an unknown type", importer->token_count);
+        struct imported_token token = {bytes_of(field.bytes, PIECE_NAME, ""),
+                                       score.size ? float_from_bits(load_le32(score.data)) : 0,
+                                       (enum token_type)type};
+        if (!importer_place(importer, (int64_t)importer->token_count, token))
+            return false;
+    }
+    return true;
+}
+
+/* A file that is cut between two fields lacks the normalizer, which comes after the pieces. */
+static bool is_whole(struct slice model) {
+    bool has_normalizer = false;
+    for (struct field field; read_field(&model, &field);)
+        has_normalizer |= field.tag == MODEL_NORMALIZER;
+    return has_normalizer && !model.size;
+}
+
+static bool set_rules(const struct importer *importer, struct slice normalizer, bool is_bpe) {
+    struct metadata *meta = importer->meta;
+    quern_error *error = importer->error;
+    struct slice charsmap = bytes_of(normalizer, NORMALIZER_CHARSMAP, "");
+    return importer_set_kind(importer, is_bpe ? "llama" : "t5", slice_of("default")) &&
+           importer_set_spacing(importer, number_of(normalizer, NORMALIZER_SPACE_PREFIX, true),
+                                number_of(normalizer, NORMALIZER_TRIM_SPACES, true)) &&
+           (!charsmap.size ||
+            meta_set_array(meta, CHARSMAP_KEY, META_U8, charsmap.data, charsmap.size, error));
+}
+
+bool import_sentencepiece(struct importer *importer) {
+    if (!importer_read_source(importer, "tokenizer.model"))
+        return false;
+    struct slice model = {importer->file.data, importer->file.size};
+    if (!is_whole(model))
+        return FAIL(importer->error, "this is not a SentencePiece model, or it is cut short");
+    struct slice trainer = bytes_of(model, MODEL_TRAINER, "");
+    struct slice normalizer = bytes_of(model, MODEL_NORMALIZER, "");
+    uint64_t algorithm = number_of(trainer, TRAINER_ALGORITHM, TRAINED_UNIGRAM);
+    if (algorithm != TRAINED_UNIGRAM && algorithm != TRAINED_BPE)
+        return FAIL(importer->error, "only the model types unigram and bpe are supported");
+    if (number_of(trainer, TRAINER_SPACE_AS_SUFFIX, false))
+        return FAIL(importer->error, "treat_whitespace_as_suffix is not supported");
+    if (!number_of(normalizer, NORMALIZER_MARK_SPACES, true))
+        return FAIL(importer->error, "a model without escape_whitespaces is not supported");
+    /* Unless its configuration says otherwise, it is framed as Llama's or T5's is. */
+    bool is_bpe = algorithm == TRAINED_BPE;
+    return place_pieces(importer, model) && set_rules(importer, normalizer, is_bpe) &&
+           importer_name_default(importer, "unk_token",
+                                 bytes_of(trainer, TRAINER_UNKNOWN, "<unk>")) &&
+           importer_name_default(importer, "bos_token", bytes_of(trainer, TRAINER_BOS, "<s>")) &&
+           importer_name_default(importer, "eos_token", bytes_of(trainer, TRAINER_EOS, "</s>")) &&
+           importer_put_default(importer, importer->tokenizer_config,
+                                is_bpe ? "add_bos_token" : "add_eos_token",
+                                json_object_new_boolean(true));
+}
