@@ -106,7 +106,16 @@ def metaspace(scheme, is_split):
     return tokenizer
 
 
+def gemma():
+    tokenizer = sentencepiece_bpe()
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
+    return tokenizer
+
+
 SENTENCEPIECE = {
+    "gemma": gemma,
     "llama-2": sentencepiece_bpe,
     "no-byte-fallback": lambda: sentencepiece_bpe(byte_fallback=False),
     "mistral": lambda: metaspace("first", False),
@@ -123,8 +132,34 @@ def test_sentencepiece_bpe(text, tmp_path, name):
     converted = text.assert_agrees_after_convert(
         model_folder(tmp_path, reference), reference, texts
     )
-    if name in ("llama-2", "never"):  # llama.cpp's keys can describe these
+    if name in ("llama-2", "gemma", "never"):  # llama.cpp's keys can describe these
         text.assert_agrees(without_rules(converted), reference, texts)
+
+
+def test_gemma_4_in_llama_cpps_form(text, tmp_path):
+    reference = gemma()
+    keys = {"bos_token_id": 1, "add_bos_token": False, "add_space_prefix": False}
+    path = write_vocabulary(tmp_path / "v.gguf", model="gemma4", **keys, **bpe_keys(reference))
+    # Unlike Gemma's, this vocabulary joins line ends to their neighbours.
+    text.assert_agrees(path, reference, [each.replace("\n", "") for each in TEXTS])
+    lines = reference.token_to_id("\n\n")
+    [a, b] = map(reference.token_to_id, "ax")
+    assert text.encode(path, ["a\n\nx"]) == [[1, a, lines, b]]
+
+
+def test_an_added_token_with_no_row_in_the_model_stays_text(text, tmp_path):
+    reference, extended = gemma(), gemma()
+    extended.add_special_tokens(["<image_soft_token>"])
+    converted = text.convert(model_folder(tmp_path, extended, rows=reference.get_vocab_size()))
+    text.assert_agrees(converted, reference, ["a <image_soft_token>"])
+
+
+def test_an_added_html_tag_does_not_end_a_reply(text, tmp_path):
+    reference = byte_level_bpe()
+    reference.add_tokens(["</s>"])
+    reference.add_special_tokens(["<end_of_turn>"])
+    ends = text.ask(model_folder(tmp_path, reference), [["ends"]])
+    assert ends == [[reference.token_to_id("<end_of_turn>")]]
 
 
 ADDED = [

@@ -8,7 +8,7 @@ import unicodedata
 import gguf
 import numpy as np
 from model_files import finish, random_weights, write_folder
-from tokenizers import Regex, Tokenizer, models, normalizers, trainers
+from tokenizers import Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
 ADD_SPECIAL, PARSE_SPECIAL = 1, 2
@@ -152,6 +152,29 @@ def sentencepiece_bpe(byte_fallback=True):
     return tokenizer
 
 
+BERT_SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+def wordpiece_tokens():
+    forms = (unicodedata.normalize(form, WORDS) for form in ("NFC", "NFD"))
+    words = [word for form in forms for word in (form + form.lower()).split()]
+    parts = {part for word in words for part in (word, word[:2], word[-3:], *word)}
+    starts = {part for part in parts if not part.startswith("##")}
+    rests = {"##" + part for part in parts if part != "ſ"}  # so that some words are unknown
+    return [*BERT_SPECIALS, *sorted(starts), *sorted(rests)]
+
+
+def wordpiece(longest_word=100, **normalizer):
+    vocabulary = {token: id for id, token in enumerate(wordpiece_tokens())}
+    model = models.WordPiece(vocabulary, unk_token="[UNK]", max_input_chars_per_word=longest_word)
+    tokenizer = Tokenizer(model)
+    tokenizer.normalizer = normalizers.BertNormalizer(**normalizer)
+    tokenizer.pre_tokenizer = pre.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    tokenizer.add_special_tokens(BERT_SPECIALS)
+    return tokenizer
+
+
 def model_folder(folder, tokenizer=None, rows=ROWS, **config):
     """A tiny model with that tokenizer, or none, and `config` as its tokenizer_config.json."""
     weights = random_weights()
@@ -217,6 +240,14 @@ class Text:
     def assert_agrees(self, source, reference, texts):
         for text, actual in zip(texts, self.encode(source, texts), strict=True):
             assert actual == reference.encode(text).ids, ascii(text)
+
+    def assert_pairs_agree(self, source, reference, texts):
+        pairs = list(zip(texts, reversed(texts), strict=True))
+        answers = self.ask(source, [["pair", *pair] for pair in pairs])
+        for pair, (second_start, *tokens) in zip(pairs, answers, strict=True):
+            expected = reference.encode(*pair)
+            assert tokens == expected.ids, ascii(pair)
+            assert [int(i >= second_start) for i in range(len(tokens))] == expected.type_ids
 
     def assert_agrees_after_convert(self, folder, reference, texts):
         """Checks the folder and its converted file, which it returns."""
