@@ -12,7 +12,9 @@ static bool choose_pooling(const quern_model_info *info, enum quern_pooling *poo
     if (*pooling == QUERN_POOLING_DEFAULT || *pooling > QUERN_POOLING_RANK)
         return FAIL(error, "the model names no pooling: choose none, mean, cls or last");
     return *pooling != QUERN_POOLING_RANK || info->labels ||
-           FAIL(error, "the model has no classifier head, so it cannot rank");
+           FAIL(error,
+                "this %s model has no classifier head (cls.output.weight), so it cannot rank",
+                info->architecture);
 }
 
 static bool check_lengths(const quern_context *context, const quern_text *texts, size_t count,
@@ -50,6 +52,9 @@ static float *pool_results(const quern_context *context, const quern_input *inpu
 static bool embed_together(quern_context *context, const quern_text *texts, size_t count,
                            enum quern_pooling pooling, float **out, quern_error *error) {
     bool every_token = pooling == QUERN_POOLING_NONE || pooling == QUERN_POOLING_MEAN;
+    /* In a decoder only the last token has seen the whole text. */
+    bool from_start = pooling == QUERN_POOLING_CLS ||
+                      (pooling == QUERN_POOLING_RANK && context->forward.model->info.is_encoder);
     quern_input *inputs = mem_alloc(count, sizeof *inputs, error);
     bool ok = inputs != NULL;
     for (size_t i = 0; ok && i < count; i++) {
@@ -61,7 +66,7 @@ static bool embed_together(quern_context *context, const quern_text *texts, size
     }
     ok = ok && context_step(context, inputs, count,
                             pooling == QUERN_POOLING_RANK ? RESULT_SCORES : RESULT_STATES,
-                            pooling != QUERN_POOLING_LAST, error);
+                            from_start, error);
     if (ok)
         *out = pool_results(context, inputs, count, pooling, *out);
     context->result_count = 0;

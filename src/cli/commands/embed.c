@@ -1,0 +1,203 @@
+#include "base/machine.h"
+#include "cli/embedding_output.h"
+#include "cli/groups.h"
+#include "cli/words.h"
+
+#include <stdio.h>
+
+/* Results are printed after about this many micro-batches, so memory does not grow with them. */
+enum { BATCHES_IN_A_ROUND = 16 };
+
+/* In the order of their enums, after the default. */
+#define POOLINGS "none|mean|cls|last|rank"
+#define FORMATS "array|json|json+|raw"
+
+struct settings {
+    struct model_settings model;
+    struct context_settings context;
+    struct prompt_settings prompt;
+    const char *pooling, *format, *attention, *separator, *pair_separator;
+    int32_t normalize;
+    bool truncate, no_parse_special, show_tokens, show_timings;
+};
+
+#define SETTING(member) FIELD(struct settings, member)
+
+static const struct option options[] = {
+    {GROUP(prompt_options, struct settings, prompt)},
+    {"--pooling", POOLINGS, "how tokens become one embedding, in place of the model's way",
+     SETTING(pooling), .variables = "POOLING"},
+    {"--embd-normalize", "N", "divide by the N-norm; 0 for the range of int16, -1 for nothing",
+     SETTING(normalize), .initial = "2", .min = NORMALIZE_NONE},
+    {"--embd-output-format", FORMATS, "print every value in this form, in place of a summary",
+     SETTING(format)},
+    {"--embd-separator", "TEXT", "what parts one text from the next", SETTING(separator),
+     .initial = "\\n"},
+    {"--cls-separator", "TEXT", "what parts a query from its document, when ranking",
+     SETTING(pair_separator), .initial = "\\t"},
+    {"--truncate", NULL, "cut a text that is longer than -c, in place of refusing it",
+     SETTING(truncate)},
+    {"--no-parse-special", NULL, "read the names of control tokens as plain text",
+     SETTING(no_parse_special)},
+    {"--verbose-prompt", NULL, "list each text's tokens", SETTING(show_tokens)},
+    {"--show-timings --perf", NULL, "print the speed", SETTING(show_timings),
+     .negations = "--no-show-timings --no-perf", .initial = "on", .variables = "PERF"},
+    {"--attention", "causal|non-causal", NULL, SETTING(attention)},
+    {"--embedding --embeddings", .set = option_ignore, .variables = "EMBEDDINGS"},
+    {"-s --seed -np --parallel -n --predict --n-predict", "N", .set = option_ignore,
+     .variables = "N_PARALLEL N_PREDICT"},
+    {GROUP(model_options, struct settings, model)},
+    {GROUP(context_options, struct settings, context)},
+    {0}};
+
+struct job {
+    const struct settings *settings;
+    struct buffer contents, separator, pair_separator;
+    quern_model *model;
+    quern_context *context;
+    struct embedding_input input;
+    struct embedding_output output;
+};
+
+/* Counts from 1, so that no choice is 0. */
+static int choice_number(const char *choices, const char *choice) {
+    char word[WORD_SIZE];
+    for (int number = 1; choice && words_next(&choices, word); number++)
+        if (strcmp(word, choice) == 0)
+            return number;
+    return 0;
+}
+
+static bool read_separator(const char *text, struct buffer *separator, quern_error *error) {
+    return read_prompt(&(struct prompt_settings){.text = text, .escape = true}, true, separator,
+                       error);
+}
+
+static bool plan_output(struct job *job, quern_error *error) {
+    const struct settings *settings = job->settings;
+    const quern_model_info *info = quern_model_describe(job->model);
+    const char *attention = info->is_encoder ? "non-causal" : "causal";
+    if (settings->attention && strcmp(settings->attention, attention) != 0)
+        return FAIL(error, "--attention: a %s model's is always %s", info->architecture, attention);
+    enum quern_pooling pooling = (enum quern_pooling)choice_number(POOLINGS, settings->pooling);
+    if (pooling == QUERN_POOLING_DEFAULT)
+        pooling = info->pooling;
+    if (pooling == QUERN_POOLING_DEFAULT) {
+        print_warning("the model names no pooling, so each token gets an embedding; for one a "
+                      "text, give --pooling mean, cls or last");
+        pooling = QUERN_POOLING_NONE;
+    }
+    bool ranks = pooling == QUERN_POOLING_RANK;
+    job->output = (struct embedding_output){
+        (enum embedding_format)choice_number(FORMATS, settings->format), pooling,
+        ranks ? NORMALIZE_NONE : settings->normalize, (size_t)(ranks ? info->labels : info->width),
+        .input = &job->input};
+    /* With no texts, this only checks the pooling. */
+    return quern_embed(job->context, NULL, 0, pooling, NULL, error) ||
+           FAIL_IN(error, "%s", settings->model.source);
+}
+
+static void list_tokens(const quern_tokenizer *tokenizer, const struct embedding_input *input) {
+    for (const quern_text *text = input->texts; text < input->texts + input->count; text++) {
+        print_note("text %td has %zu tokens", text - input->texts, text->count);
+        for (size_t i = 0, size; i < text->count; i++) {
+            const char *piece = quern_token_text(tokenizer, text->tokens[i], &size);
+            print_note("%6d -> '%.*s'", text->tokens[i], (int)size, piece);
+        }
+    }
+}
+
+static struct slice slice_of_buffer(const struct buffer *buffer) {
+    return (struct slice){buffer->data, buffer->size};
+}
+
+static bool read_input(struct job *job, quern_error *error) {
+    const struct settings *settings = job->settings;
+    struct embedding_input *input = &job->input;
+    bool ranks = job->output.pooling == QUERN_POOLING_RANK;
+    const struct embedding_rules rules = {
+        .tokenizer = quern_model_tokenizer(job->model),
+        .separator = slice_of_buffer(&job->separator),
+        .pair_separator = ranks ? slice_of_buffer(&job->pair_separator) : slice_of(""),
+        .limit = (size_t)quern_context_limit(job->context),
+        .truncate = settings->truncate,
+        .parse_special = !settings->no_parse_special};
+    if (!embedding_input_read(input, slice_of_buffer(&job->contents), &rules, error))
+        return prompt_file(&settings->prompt) &&
+               FAIL_IN(error, "%s", prompt_file(&settings->prompt));
+    if (input->truncated)
+        print_note("cut %zu of %zu texts to %zu tokens", input->truncated, input->count,
+                   rules.limit);
+    /* A classifier of single texts has several labels. */
+    if (ranks && job->output.width == 1 && input->pairs < input->count)
+        print_warning("%zu of %zu texts have no '%s' between a query and a document",
+                      input->count - input->pairs, input->count, settings->pair_separator);
+    if (settings->show_tokens)
+        list_tokens(rules.tokenizer, input);
+    return true;
+}
+
+static bool embed_round(struct job *job, const quern_text *texts, size_t count, size_t tokens,
+                        quern_error *error) {
+    struct embedding_output *output = &job->output;
+    size_t row_count = output->pooling == QUERN_POOLING_NONE ? tokens : count;
+    float *rows = mem_alloc(row_count, output->width * sizeof *rows, error);
+    bool ok = rows && quern_embed(job->context, texts, count, output->pooling, rows, error);
+    erase_progress();
+    ok =
+        ok && embedding_output_add(output, rows, row_count, error) &&
+        (output->format == FORMAT_TEXT || output->format == FORMAT_RAW ? flush_results
+                                                                       : flush_partial_line)(error);
+    free(rows);
+    return ok;
+}
+
+static bool embed_all(struct job *job, size_t micro_batch, quern_error *error) {
+    const struct embedding_input *input = &job->input;
+    double start = clock_seconds();
+    for (size_t first = 0, end = 0, done = 0; first < input->count; first = end) {
+        report_progress(&terminal_reporter, "embedding", done, input->tokens);
+        size_t tokens = 0;
+        while (end < input->count && tokens < BATCHES_IN_A_ROUND * micro_batch)
+            tokens += input->texts[end++].count;
+        if (!embed_round(job, input->texts + first, end - first, tokens, error))
+            return false;
+        done += tokens;
+    }
+    embedding_output_finish(&job->output);
+    double seconds = clock_seconds() - start;
+    if (job->settings->show_timings && flush_results(NULL))
+        fprintf(stderr, "%zu texts of %zu tokens in %.2f s: %.1f tokens/s\n", input->count,
+                input->tokens, seconds, (double)input->tokens / seconds);
+    return true;
+}
+
+static enum status run(void *parsed, quern_error *error) {
+    const struct settings *settings = parsed;
+    if (!has_prompt(&settings->prompt))
+        return WRONG_USAGE(error, "give the texts with -p or -f, one to a line");
+    quern_context_options context = context_options_of(&settings->context);
+    struct job job = {.settings = settings};
+    bool ok = read_prompt(&settings->prompt, false, &job.contents, error) &&
+              read_separator(settings->separator, &job.separator, error) &&
+              read_separator(settings->pair_separator, &job.pair_separator, error) &&
+              (job.model = open_model(&settings->model, error)) &&
+              (job.context = quern_context_new(job.model, &context, error)) &&
+              plan_output(&job, error) && read_input(&job, error) &&
+              embed_all(&job, (size_t)context.micro_batch, error);
+    embedding_output_free(&job.output);
+    embedding_input_free(&job.input);
+    quern_context_free(job.context);
+    quern_model_free(job.model);
+    buffer_free(&job.contents);
+    buffer_free(&job.separator);
+    buffer_free(&job.pair_separator);
+    return status_of(ok);
+}
+
+const struct command embed_command = {.name = "embed",
+                                      .aliases = "embedding",
+                                      .summary = "embed texts, or score query and document pairs",
+                                      .options = options,
+                                      .settings_size = sizeof(struct settings),
+                                      .run = run};
