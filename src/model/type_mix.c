@@ -1,6 +1,7 @@
 #include "model/type_mix.h"
 
 #include "base/memory.h"
+#include "model/importance.h"
 #include "model/type_mix_rules.h"
 #include "model/type_view.h"
 
@@ -94,7 +95,7 @@ static const struct weight_type *overriding_type(struct plan *plan, const char *
 static const struct weight_type *wanted_type(struct plan *plan, const struct checkpoint *checkpoint,
                                              const struct tensor *tensor) {
     const struct weight_type *overriding = overriding_type(plan, tensor->name);
-    if (plan->embedding_type && !strcmp(tensor->name, "token_embd.weight"))
+    if (plan->embedding_type && mix_is_embedding(tensor))
         return plan->embedding_type;
     if (plan->output_type && mix_is_output(checkpoint, tensor))
         return plan->output_type;
@@ -109,7 +110,8 @@ static const struct weight_type *final_type(struct plan *plan, const struct chec
                                             const struct tensor *tensor) {
     if (!mix_is_quantizable(tensor))
         return tensor->type->unpack ? tensor->type : type_by_id(TYPE_F32);
-    if (plan->options->leave_output && !strcmp(tensor->name, "output.weight"))
+    if (mix_is_kept(tensor) ||
+        (plan->options->leave_output && !strcmp(tensor->name, "output.weight")))
         return tensor->type;
     const struct weight_type *wanted = wanted_type(plan, checkpoint, tensor);
     const struct weight_type *type = mix_fit_row(wanted, tensor->shape[0]);
@@ -118,14 +120,12 @@ static const struct weight_type *final_type(struct plan *plan, const struct chec
     return type;
 }
 
-static const struct imatrix_entry *find_statistics(struct plan *plan, const char *name) {
-    if (!plan->options->imatrix)
-        return NULL;
-    const struct imatrix_entry *entry = imatrix_find(plan->options->imatrix, name);
-    /* Only the layers are normally measured. */
-    if (!entry && !strncmp(name, "blk.", 4) && plan->unweighted++ == 0)
+/* Only the layers are normally measured. */
+static void note_if_unmeasured(struct plan *plan, const char *name) {
+    const struct imatrix *imatrix = plan->options->imatrix;
+    if (imatrix && !strncmp(name, "blk.", 4) && !imatrix_find(imatrix, name) &&
+        plan->unweighted++ == 0)
         plan->first_unweighted = name;
-    return entry;
 }
 
 static bool retype(struct plan *plan, struct checkpoint *checkpoint, struct tensor *tensor,
@@ -138,8 +138,13 @@ static bool retype(struct plan *plan, struct checkpoint *checkpoint, struct tens
                     "tensor %s is already %s, and requantizing loses accuracy: start from F16 or "
                     "BF16 weights, or use quantize --allow-requantize",
                     tensor->name, tensor->type->name);
-    return type_view_install(checkpoint, tensor, type,
-                             type->unpack ? find_statistics(plan, tensor->name) : NULL, error);
+    const float *importance = NULL;
+    if (type->unpack) {
+        note_if_unmeasured(plan, tensor->name);
+        if (!importance_of(checkpoint, tensor, plan->options->imatrix, &importance, error))
+            return false;
+    }
+    return type_view_install(checkpoint, tensor, type, importance, error);
 }
 
 static void warn_of_surprises(const struct plan *plan) {

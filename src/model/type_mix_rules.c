@@ -140,10 +140,18 @@ bool mix_is_quantizable(const struct tensor *tensor) {
     return tensor_rows(tensor) > 1 && suffix && !strcmp(suffix, ".weight");
 }
 
+bool mix_is_kept(const struct tensor *tensor) {
+    return !strcmp(tensor->name, "per_layer_model_proj.weight");
+}
+
+bool mix_is_embedding(const struct tensor *tensor) {
+    return !strcmp(tensor->name, "token_embd.weight") ||
+           !strcmp(tensor->name, "per_layer_token_embd.weight");
+}
+
 bool mix_is_output(const struct checkpoint *checkpoint, const struct tensor *tensor) {
     return !strcmp(tensor->name, "output.weight") ||
-           (!strcmp(tensor->name, "token_embd.weight") &&
-            !checkpoint_find(checkpoint, "output.weight"));
+           (mix_is_embedding(tensor) && !checkpoint_find(checkpoint, "output.weight"));
 }
 
 static unsigned role_of(const struct tensor *tensor) {
@@ -157,24 +165,23 @@ static size_t layer_of(const struct tensor *tensor) {
     return strncmp(tensor->name, "blk.", 4) ? 0 : strtoul(tensor->name + 4, NULL, 10);
 }
 
-/* 0 unless the key holds one count. */
-static size_t model_count(const struct checkpoint *checkpoint, const char *suffix) {
+size_t mix_model_count(const struct checkpoint *checkpoint, const char *suffix) {
     const char *architecture = "";
     char key[256];
-    int64_t count = 0;
     meta_get_string(&checkpoint->meta, "general.architecture", &architecture, NULL);
     snprintf(key, sizeof key, "%s.%s", architecture, suffix);
-    meta_get_int(&checkpoint->meta, key, &count, NULL);
+    const struct meta_entry *entry = meta_find(&checkpoint->meta, key);
+    int64_t count = entry && entry->count ? meta_entry_int(entry, 0) : 0;
     return count > 0 ? (size_t)count : 0;
 }
 
 static unsigned model_traits(const struct checkpoint *checkpoint) {
-    size_t heads = model_count(checkpoint, "attention.head_count");
-    size_t kv_heads = model_count(checkpoint, "attention.head_count_kv");
+    size_t heads = mix_model_count(checkpoint, "attention.head_count");
+    size_t kv_heads = mix_model_count(checkpoint, "attention.head_count_kv");
     size_t sharing = kv_heads ? heads / kv_heads : 1;
     return (sharing >= 4 ? SHARED_KEYS : 0) |
-           (sharing > 1 && model_count(checkpoint, "block_count") == 80 ? SEVENTY_BILLION : 0) |
-           (model_count(checkpoint, "expert_count") == 8 ? EIGHT_EXPERTS : 0);
+           (sharing > 1 && mix_model_count(checkpoint, "block_count") == 80 ? SEVENTY_BILLION : 0) |
+           (mix_model_count(checkpoint, "expert_count") == 8 ? EIGHT_EXPERTS : 0);
 }
 
 static unsigned place_traits(size_t place, size_t count) {
@@ -187,7 +194,7 @@ static unsigned place_traits(size_t place, size_t count) {
 /* Values are counted among themselves, since a layer may have none. */
 static unsigned layer_traits(const struct checkpoint *checkpoint, const struct tensor *tensor) {
     if (role_of(tensor) != VALUE)
-        return place_traits(layer_of(tensor), model_count(checkpoint, "block_count"));
+        return place_traits(layer_of(tensor), mix_model_count(checkpoint, "block_count"));
     size_t place = 0, count = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         if (role_of(&checkpoint->tensors[i]) == VALUE) {

@@ -1,4 +1,4 @@
-/* Which type a named mix gives to each matrix. For type_mix.c alone. */
+/* Which type a named mix gives to each matrix. */
 #ifndef QUERN_MODEL_TYPE_MIX_RULES_H
 #define QUERN_MODEL_TYPE_MIX_RULES_H
 
@@ -15,7 +15,13 @@ const struct mix *mix_by_name(const char *name, quern_error *error);
 /* The name that goes with a general.file_type, whether or not we write it; or NULL. */
 const char *mix_file_type_name(int64_t file_type);
 
+/* A setting such as "block_count": the first layer's if each has its own, or 0 if it is absent. */
+size_t mix_model_count(const struct checkpoint *checkpoint, const char *suffix);
+
 bool mix_is_quantizable(const struct tensor *tensor);
+/* Whether it is a matrix whose type no mix changes. */
+bool mix_is_kept(const struct tensor *tensor);
+bool mix_is_embedding(const struct tensor *tensor);
 /* Whether it is the output matrix, or the embedding that doubles as one. */
 bool mix_is_output(const struct checkpoint *checkpoint, const struct tensor *tensor);
 const struct weight_type *mix_choose(const struct mix *mix, const struct checkpoint *checkpoint,

@@ -11,8 +11,8 @@
 
 struct type_view {
     struct tensor original;
-    float limit;       /* the largest magnitude that the new type holds */
-    float *importance; /* [matrices][columns], or NULL */
+    float limit;             /* the largest magnitude that the new type holds */
+    const float *importance; /* [matrices][columns], or NULL */
 };
 
 static bool check_weights(const struct tensor *tensor, const float *values, size_t count,
@@ -72,31 +72,15 @@ static float type_limit(const struct weight_type *type) {
     return fabsf(values[0]);
 }
 
-static bool copy_importance(struct checkpoint *checkpoint, struct type_view *view,
-                            const struct imatrix_entry *statistics, quern_error *error) {
-    const struct tensor *tensor = &view->original;
-    size_t count = tensor->shape[0] * tensor->shape[2] * tensor->shape[3];
-    if (statistics->columns * statistics->matrices != count)
-        return FAIL(error,
-                    "the importance matrix is for another model: it has %zu values for %s, "
-                    "which needs %zu",
-                    statistics->columns * statistics->matrices, tensor->name, count);
-    view->importance = checkpoint_alloc(checkpoint, count * sizeof(float), error);
-    for (size_t i = 0; view->importance && i < count; i++)
-        view->importance[i] = imatrix_importance(statistics, i);
-    return view->importance != NULL;
-}
-
 bool type_view_install(struct checkpoint *checkpoint, struct tensor *tensor,
-                       const struct weight_type *type, const struct imatrix_entry *statistics,
+                       const struct weight_type *type, const float *importance,
                        quern_error *error) {
     struct type_view *view = checkpoint_alloc(checkpoint, sizeof *view, error);
     if (!view)
         return false;
     view->original = *tensor;
     view->limit = type_limit(type);
-    if (statistics && !copy_importance(checkpoint, view, statistics, error))
-        return false;
+    view->importance = importance;
     tensor->type = type;
     tensor->read = read_encoded;
     tensor->source = view;

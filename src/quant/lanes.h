@@ -3,7 +3,6 @@
 #ifndef QUERN_QUANT_LANES_H
 #define QUERN_QUANT_LANES_H
 
-#include <math.h>
 #include <stdint.h>
 
 #ifdef __SSE2__
@@ -77,12 +76,6 @@ static inline lanes round_to(lanes value, lanes step) {
 static inline lanes ratio(lanes dividend, lanes divisor) {
     lane_mask usable = magnitude(divisor) > 1e-30f;
     return choose(usable, dividend, splat(0)) / choose(usable, divisor, splat(1));
-}
-
-static inline lanes square_root(lanes value) {
-    for (int lane = 0; lane < LANES; lane++)
-        value[lane] = sqrtf(value[lane]);
-    return value;
 }
 
 #endif

@@ -18,6 +18,15 @@
 #define LARGEST_VALUE 1e9f
 #define LEAST_IMPORTANCE 1e-7f /* relative to the block's greatest */
 
+/* Least squares alone shrinks large weights, an error that adds up from layer to layer. So a value
+ * counts this much more for each multiple of its block's mean square. */
+#define SIZE_EMPHASIS 0.3f
+
+/* With irrational strides, any number of tries covers a range, or a square, evenly. */
+#define LINE_STRIDE 0.618034f
+#define SQUARE_STRIDE_X 0.7548777f
+#define SQUARE_STRIDE_Y 0.5698403f
+
 struct line {
     lanes scale, min;
 };
@@ -42,8 +51,16 @@ struct line_store {
     struct store scale, min;
 };
 
+/* An encoding's levels, ready for vectors. In a table, passing a threshold adds a rise. */
+struct levels {
+    lanes low, high;
+    bool is_table;
+    lanes thresholds[TABLE_SIZE - 1], rises[TABLE_SIZE - 1];
+};
+
 struct group {
     const struct encoding *encoding;
+    const struct levels *levels;
     int size;
     bool has_min;
     const lanes *values, *weights;
@@ -72,23 +89,35 @@ static inline lanes stored_at_least(const struct store *store, lanes value) {
     return stored_number(store, value, 0.49f) * store->unit;
 }
 
-static inline lanes nearest_level(const struct encoding *encoding, lanes position) {
+static void prepare_levels(const struct encoding *encoding, struct levels *levels) {
     const int8_t *table = encoding->table;
-    if (!table)
-        return round_to(clamp(position, (float)encoding->low, (float)encoding->high), splat(1));
-    lanes level = splat(table[0]);
-    for (int i = 1; i < encoding->table_size; i++)
-        level = choose(position > 0.5f * (float)(table[i - 1] + table[i]), splat(table[i]), level);
+    levels->low = splat((float)encoding->low);
+    levels->high = splat((float)encoding->high);
+    levels->is_table = table != NULL;
+    for (int i = 0; table && i < TABLE_SIZE - 1; i++) {
+        levels->thresholds[i] = splat(0.5f * (float)(table[i] + table[i + 1]));
+        levels->rises[i] = splat((float)(table[i + 1] - table[i]));
+    }
+}
+
+static inline lanes nearest_level(const struct levels *levels, bool is_table, lanes position) {
+    if (!is_table)
+        return round_to(lesser(greater(position, levels->low), levels->high), splat(1));
+    lanes level = levels->low;
+#pragma GCC unroll 15
+    for (int i = 0; i < TABLE_SIZE - 1; i++)
+        level += (lanes)((position > levels->thresholds[i]) & (lane_mask)levels->rises[i]);
     return level;
 }
 
-static inline __attribute__((always_inline)) struct sums sum_group(const struct group *group,
-                                                                   struct line line, bool has_min) {
+static inline __attribute__((always_inline)) struct sums
+sum_group(const struct group *group, struct line line, bool has_min, bool is_table) {
     struct sums sums = {.one = group->total_weight};
     lanes per_scale = ratio(splat(1), line.scale);
     for (int i = 0; i < group->size; i++) {
         lanes value = has_min ? group->values[i] - line.min : group->values[i];
-        lanes q = nearest_level(group->encoding, value * per_scale), r = value - q * line.scale;
+        lanes q = nearest_level(group->levels, is_table, value * per_scale),
+              r = value - q * line.scale;
         lanes wq = group->weights[i] * q, wr = group->weights[i] * r;
         sums.qq += wq * q;
         sums.qr += wq * r;
@@ -103,7 +132,10 @@ static inline __attribute__((always_inline)) struct sums sum_group(const struct 
 
 /* Rounds the group to the line's levels. Nearly all the time goes here. */
 static struct sums measure(const struct group *group, struct line line) {
-    return group->has_min ? sum_group(group, line, true) : sum_group(group, line, false);
+    if (group->levels->is_table)
+        return sum_group(group, line, false, true);
+    return group->has_min ? sum_group(group, line, true, false)
+                          : sum_group(group, line, false, false);
 }
 
 /* Least squares for fixed levels. The minimum makes up for the rounding of the scale. */
@@ -124,8 +156,8 @@ static struct fit refit(const struct sums *s, struct line line, const struct lin
     return fit;
 }
 
-static void try_line(const struct group *group, struct line line, const struct line_store *store,
-                     struct fit *best) {
+__attribute__((flatten)) static void try_line(const struct group *group, struct line line,
+                                              const struct line_store *store, struct fit *best) {
     struct sums sums = measure(group, line);
     struct fit fit = refit(&sums, line, store, group->has_min);
     lane_mask better = fit.error < best->error;
@@ -134,8 +166,7 @@ static void try_line(const struct group *group, struct line line, const struct l
     best->error = choose(better, fit.error, best->error);
 }
 
-/* How far past an end level try `index` goes. The first goes just to it. With an irrational
- * `stride`, any number of tries covers the range evenly. */
+/* How far past an end level try `index` goes. The first goes just to it. */
 static float overshoot(const struct encoding *encoding, int index, float stride) {
     float turns = (float)index * stride, range = encoding->inside + encoding->outside;
     float past = (turns - (float)(int)turns) * range;
@@ -146,8 +177,8 @@ static struct line starting_line(const struct group *group, int index,
                                  const struct line_store *store) {
     const struct encoding *encoding = group->encoding;
     if (group->has_min) {
-        float below = overshoot(encoding, index, 0.7548777f);
-        float above = overshoot(encoding, index, 0.5698403f);
+        float below = overshoot(encoding, index, SQUARE_STRIDE_X);
+        float above = overshoot(encoding, index, SQUARE_STRIDE_Y);
         lanes scale = (group->highest - group->lowest) * (1 / (encoding->high + below + above));
         scale = stored_at_least(&store->scale, scale);
         lanes middle = (group->highest + group->lowest) * 0.5f;
@@ -156,37 +187,30 @@ static struct line starting_line(const struct group *group, int index,
     }
     /* Levels reach further below zero than above, so the scale's sign is worth choosing. */
     lanes extreme = choose(group->highest > -group->lowest, group->highest, group->lowest);
-    bool flipped = index % 4 == 4 - 1;
-    float past = overshoot(encoding, index, 0.618034f);
+    bool flipped = index % 4 == 3;
+    float past = overshoot(encoding, index, LINE_STRIDE);
     lanes scale = extreme * (1 / (flipped ? encoding->high + past : encoding->low - past));
     if (store->scale.format.low == 0)
         scale = magnitude(scale);
     return (struct line){.scale = stored_at_least(&store->scale, scale)};
 }
 
-static struct fit search_group(const struct group *group, int tries, int polish,
-                               const struct line_store *store, const struct line *hint) {
+static struct line stored_line(const struct line_store *store, struct line line) {
+    return (struct line){nearest_stored(&store->scale, line.scale),
+                         nearest_stored(&store->min, line.min)};
+}
+
+/* `hint` may be NULL. */
+static struct line search_group(const struct group *group, int tries,
+                                const struct line_store *store, const struct line *hint) {
     struct fit best = {.error = splat(FLT_MAX)};
     if (hint)
-        try_line(group,
-                 (struct line){nearest_stored(&store->scale, hint->scale),
-                               nearest_stored(&store->min, hint->min)},
-                 store, &best);
+        try_line(group, stored_line(store, *hint), store, &best);
     for (int index = 0; index < tries; index++)
         try_line(group, starting_line(group, index, store), store, &best);
-    for (int round = 0; round < polish; round++) {
-        struct line line = best.line;
-        if (group->has_min && round < polish - 1) {
-            float a = (round + 1) * 0.7548777f, b = (round + 1) * 0.5698403f;
-            a = (a - (int)a - 0.5f) * 1, b = (b - (int)b - 0.5f) * 1;
-            line.min += line.scale * a;
-            line.scale += line.scale * ((b - a) / group->encoding->high);
-            line = (struct line){nearest_stored(&store->scale, line.scale),
-                                 nearest_stored(&store->min, line.min)};
-        }
-        try_line(group, line, store, &best);
-    }
-    return best;
+    /* A line that has moved may round some values to better levels. */
+    try_line(group, best.line, store, &best);
+    return best.line;
 }
 
 /* LANES blocks, transposed. */
@@ -194,6 +218,7 @@ struct tile {
     const struct encoding *encoding;
     const struct weight_type *type;
     int group_count;
+    struct levels levels;
     struct group groups[MAX_BLOCK_GROUPS];
     struct line block;                       /* the result: the block's scale and minimum, */
     struct line multiples[MAX_BLOCK_GROUPS]; /* and each group's as multiples of those */
@@ -221,18 +246,19 @@ static struct fit refit_block(struct tile *tile, const struct line_store *store)
     return refit(&total, tile->block, store, tile->type->has_mins);
 }
 
+/* Finds each group's line as if any could be stored. The largest decide the block's scale and
+ * minimum, and then each group searches again among the multiples of those. */
 static void search_groups(struct tile *tile, const struct line_store *block_store) {
     const struct encoding *encoding = tile->encoding;
-    const struct number_format any = {-1e12f, 1e12f, 0x1p-60f, 0x1p-16f},
-                               negative = {-1e12f, 0, 0x1p-60f, 0x1p-16f};
-    struct number_format positive = any;
-    if (tile->type->has_mins)
-        positive.low = 0;
-    const struct line_store free_store = {store_of(positive, splat(1)),
-                                          store_of(negative, splat(1))};
-    struct line extreme = {0}, rough[MAX_BLOCK_GROUPS];
+    const struct number_format any_scale = {tile->type->has_mins ? 0 : -1e12f, 1e12f, 0x1p-60f,
+                                            0x1p-16f};
+    const struct number_format any_min = {-1e12f, 0, 0x1p-60f, 0x1p-16f};
+    const struct line_store free_store = {store_of(any_scale, splat(1)),
+                                          store_of(any_min, splat(1))};
+    struct line extreme = {0}, ideal[MAX_BLOCK_GROUPS];
     for (int g = 0; g < tile->group_count; g++) {
-        struct line line = rough[g] = search_group(&tile->groups[g], 6, 1, &free_store, NULL).line;
+        struct line line = ideal[g] =
+            search_group(&tile->groups[g], encoding->tries, &free_store, NULL);
         extreme.scale =
             choose(magnitude(line.scale) > magnitude(extreme.scale), line.scale, extreme.scale);
         extreme.min = lesser(line.min, extreme.min);
@@ -242,31 +268,24 @@ static void search_groups(struct tile *tile, const struct line_store *block_stor
     tile->block.min = stored_at_least(&block_store->min, extreme.min / top);
 
     struct number_format multiple = {(float)encoding->group_low, (float)encoding->group_high, 1, 0};
-    for (int round = 0; round < 1; round++) {
-        struct line_store store = {store_of(multiple, tile->block.scale),
-                                   store_of(multiple, tile->block.min)};
-        for (int g = 0; g < tile->group_count; g++) {
-            struct line line = rough[g] =
-                search_group(&tile->groups[g], round ? 0 : encoding->tries, round ? 2 : 2, &store,
-                             &rough[g])
-                    .line;
-            tile->multiples[g].scale = stored_number(&store.scale, line.scale, 0);
-            tile->multiples[g].min = stored_number(&store.min, line.min, 0);
-        }
-        tile->block = refit_block(tile, block_store).line;
-        for (int g = 0; g < tile->group_count; g++)
-            rough[g] = group_line(tile, g);
+    struct line_store store = {store_of(multiple, tile->block.scale),
+                               store_of(multiple, tile->block.min)};
+    for (int g = 0; g < tile->group_count; g++) {
+        struct line line = search_group(&tile->groups[g], encoding->tries / 2, &store, &ideal[g]);
+        tile->multiples[g].scale = stored_number(&store.scale, line.scale, 0);
+        tile->multiples[g].min = stored_number(&store.min, line.min, 0);
     }
+    tile->block = refit_block(tile, block_store).line;
 }
 
 static void search_tile(struct tile *tile) {
     const struct encoding *encoding = tile->encoding;
-    lanes unit = splat(encoding->scale_unit ? encoding->scale_unit : 1);
+    lanes unit = splat(encoding->scale_unit);
     struct line_store store = {store_of(encoding->scale, unit), store_of(encoding->scale, unit)};
     if (tile->group_count > 1) {
         search_groups(tile, &store);
     } else {
-        tile->block = search_group(&tile->groups[0], encoding->tries, 2, &store, NULL).line;
+        tile->block = search_group(&tile->groups[0], encoding->tries, &store, NULL);
         tile->multiples[0] = (struct line){splat(1), splat(1)};
     }
 }
@@ -297,17 +316,18 @@ static void load_tile(struct tile *tile, const float *values, const float *impor
     lanes per_greatest = ratio(splat(1), greatest), per_energy = ratio(splat((float)size), energy);
     for (size_t i = 0; i < size; i++) {
         lanes relative = tile->values[i] * tile->values[i] * per_energy;
-        lanes w = tile->weights[i] * per_greatest + LEAST_IMPORTANCE;
-        tile->weights[i] = w * square_root(1 + 0.5f * relative);
+        lanes weight = tile->weights[i] * per_greatest + LEAST_IMPORTANCE;
+        tile->weights[i] = weight * (1 + SIZE_EMPHASIS * relative);
     }
 }
 
 static void describe_group(struct tile *tile, int g) {
     int size = tile->type->group_values;
     struct group *group = &tile->groups[g];
-    *group = (struct group){tile->encoding,           size,
-                            tile->type->has_mins,     tile->values + g * size,
-                            tile->weights + g * size, .total_weight = splat(0)};
+    *group =
+        (struct group){tile->encoding,          &tile->levels,           size,
+                       tile->type->has_mins,    tile->values + g * size, tile->weights + g * size,
+                       .total_weight = splat(0)};
     group->lowest = group->highest = group->values[0];
     for (int i = 0; i < size; i++) {
         group->lowest = lesser(group->lowest, group->values[i]);
@@ -325,7 +345,8 @@ static void store_tile(const struct tile *tile, size_t blocks, uint8_t *bytes) {
         struct line line = group_line(tile, g);
         lanes per_scale = ratio(splat(1), line.scale);
         for (int i = 0; i < group->size; i++) {
-            lanes level = nearest_level(tile->encoding, (group->values[i] - line.min) * per_scale);
+            lanes level = nearest_level(&tile->levels, tile->levels.is_table,
+                                        (group->values[i] - line.min) * per_scale);
             lane_mask whole = __builtin_convertvector(level, lane_mask);
             for (size_t lane = 0; lane < LANES; lane++)
                 out[lane].values[g * group->size + i] = (int8_t)whole[lane];
@@ -345,8 +366,8 @@ static void store_tile(const struct tile *tile, size_t blocks, uint8_t *bytes) {
 void SEARCH_FUNCTION(const struct encoding *encoding, const float *values, const float *importance,
                      size_t count, uint8_t *blocks) {
     const struct weight_type *type = type_by_id(encoding->id);
-    struct encoding copy = *encoding;
-    struct tile tile = {&copy, type, .group_count = type->block_values / type->group_values};
+    struct tile tile = {encoding, type, .group_count = type->block_values / type->group_values};
+    prepare_levels(encoding, &tile.levels);
     for (size_t done = 0; done < count; done += (size_t)LANES * type->block_values) {
         size_t taken = min_size(LANES, (count - done) / type->block_values);
         load_tile(&tile, values + done, importance ? importance + done : NULL, taken);

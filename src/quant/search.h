@@ -11,21 +11,25 @@ struct number_format {
     float precision; /* the spacing between 1 and 2 */
 };
 
+#define TABLE_SIZE 16
+
 /* A value is stored as a level, and stands for scale * level + min. */
 struct encoding {
     enum type_id id;
     block_packer *pack;
-    int low, high;       /* of the levels */
-    const int8_t *table; /* the levels in rising order, or NULL for every integer */
-    int table_size;
+    int low, high;              /* of the levels */
+    const int8_t *table;        /* TABLE_SIZE rising levels, or NULL for every integer */
     struct number_format scale; /* the block's */
-    float scale_unit;           /* multiplies it; 0 for 1 */
+    float scale_unit;           /* multiplies it */
     int group_low, group_high;  /* of a group's scale and minimum, if a block has several groups */
     /* Each try puts a group's extremes between `inside` levels short of the end levels and
      * `outside` levels beyond them. */
     int tries;
     float inside, outside;
 };
+
+/* NULL for a float type, or one that is only read. */
+const struct encoding *encoding_of(enum type_id id);
 
 typedef void block_search(const struct encoding *encoding, const float *values,
                           const float *importance, size_t count, uint8_t *blocks);
