@@ -1,0 +1,44 @@
+/* Chat: from messages to a prompt, by the model's Jinja template. */
+#ifndef QUERN_CHAT_H
+#define QUERN_CHAT_H
+
+#include "quern.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A compiled template. It may be used from many threads at once. */
+typedef struct quern_chat quern_chat;
+
+/* `chat_template` is Jinja text, "chatml", or NULL for the model's own. */
+quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_template,
+                           quern_error *error);
+void quern_chat_free(quern_chat *chat);
+const char *quern_chat_source(const quern_chat *chat);
+
+/* Each string is JSON, in the form of OpenAI's chat completions. */
+typedef struct quern_conversation {
+    const char *messages;
+    const char *tools;     /* may be NULL */
+    const char *variables; /* NULL, or an object of more variables for the template */
+    bool no_generation_prompt;
+} quern_conversation;
+
+/* Both arrays are the caller's. The text ends with a NUL that `size` leaves out. */
+typedef struct quern_prompt {
+    char *text;
+    size_t size;
+    quern_token *tokens;
+    size_t count;
+} quern_prompt;
+
+/* No text of a message or a tool becomes a control token, and BOS comes once. */
+bool quern_chat_render(const quern_chat *chat, const quern_conversation *conversation,
+                       quern_prompt *prompt, quern_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,63 @@
+/* Reading a reply as it is generated: whole characters, stop strings, reasoning and tool calls. */
+#ifndef QUERN_REPLY_H
+#define QUERN_REPLY_H
+
+#include "quern_chat.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* It belongs to one thread at a time. */
+typedef struct quern_reply quern_reply;
+
+enum quern_tool_choice { QUERN_TOOLS_AUTO, QUERN_TOOLS_NONE, QUERN_TOOLS_REQUIRED };
+
+/* Nothing here has to outlive quern_reply_new but the chat. */
+typedef struct quern_reply_options {
+    const quern_chat *chat;     /* NULL for a plain continuation, which is all content */
+    const quern_prompt *prompt; /* with a chat, since its end may have opened the reasoning */
+    const char *tools;          /* as in quern_conversation */
+    enum quern_tool_choice tool_choice;
+    const char *tool_name; /* the tool that must be called, or NULL */
+    bool one_tool_call;
+    const char *schema, *grammar; /* NULL, or the JSON Schema or the GBNF of the content */
+    bool reasoning_is_content;    /* leave it in the content, with its markers */
+    int32_t reasoning_budget;     /* the most tokens of reasoning; 0 for no limit */
+    bool show_control_tokens;
+    const char *const *stops;
+    size_t stop_count;
+} quern_reply_options;
+
+enum quern_part_kind {
+    QUERN_PART_CONTENT,
+    QUERN_PART_REASONING,
+    QUERN_PART_TOOL_NAME,     /* starts a call, and holds the whole name */
+    QUERN_PART_TOOL_ARGUMENTS /* of the latest call; together they are a JSON object */
+};
+
+/* The text is valid UTF-8, and lasts until the next call on the reply. */
+typedef struct quern_part {
+    enum quern_part_kind kind;
+    const char *text;
+    size_t size;
+} quern_part;
+
+quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply_options *options,
+                             quern_error *error);
+void quern_reply_free(quern_reply *reply);
+/* The GBNF that holds the whole reply to its options, or NULL if it is free. */
+const char *quern_reply_grammar(const quern_reply *reply);
+
+/* Takes the next token, or QUERN_NO_TOKEN at the end to release what was held back. */
+bool quern_reply_add(quern_reply *reply, quern_token token, quern_error *error);
+/* False when no part is ready. */
+bool quern_reply_next(quern_reply *reply, quern_part *part);
+/* The stop string that ended the reply, or NULL. Later tokens are ignored. */
+const char *quern_reply_stop(const quern_reply *reply);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

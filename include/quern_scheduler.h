@@ -1,0 +1,91 @@
+/* Many requests on one model at once. A request's tokens do not depend on the others, nor on what
+ * was cached. These functions may be called from any thread, but a job has one reader. */
+#ifndef QUERN_SCHEDULER_H
+#define QUERN_SCHEDULER_H
+
+#include "quern_grammar.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct quern_scheduler quern_scheduler;
+typedef struct quern_job quern_job;
+
+typedef struct quern_scheduler_options {
+    int32_t parallel;         /* the most jobs that run together; by default 8 */
+    const char *cache_folder; /* keeps prefixes that leave memory, across restarts; may be NULL */
+    uint64_t cache_folder_bytes;
+    quern_reporter reporter; /* hears warnings, on the scheduler's thread */
+} quern_scheduler_options;
+
+/* Starts a thread, which has the context and its model until the scheduler is freed. The context's
+ * limit bounds the tokens that all running jobs hold together. */
+quern_scheduler *quern_scheduler_new(quern_context *context, const quern_scheduler_options *options,
+                                     quern_error *error);
+/* Free its jobs first. */
+void quern_scheduler_free(quern_scheduler *scheduler);
+
+typedef struct quern_scheduler_status {
+    int32_t parallel, running, waiting;
+    uint64_t held_tokens; /* by running jobs */
+    /* Since the start. */
+    uint64_t steps, prompt_tokens, cached_tokens, generated_tokens, pauses;
+    double busy_seconds;
+} quern_scheduler_status;
+
+/* Never waits for a step. */
+quern_scheduler_status quern_scheduler_describe(quern_scheduler *scheduler);
+
+#define QUERN_MAX_ALTERNATIVES 20
+
+typedef struct quern_request {
+    const quern_token *prompt;
+    size_t count;
+    size_t max_tokens; /* may be 0; generation also ends when the context is full */
+    quern_sampler_options sampling;
+    const char *grammar; /* GBNF, or NULL */
+    bool logprobs;       /* the model's own, from before sampling */
+    bool score_prompt;   /* report the prompt's tokens after the first, with log-probabilities */
+    int32_t alternatives;
+} quern_request;
+
+/* Both copy what they need, and fail only over what they are given or for lack of memory. */
+quern_job *quern_job_generate(quern_scheduler *scheduler, const quern_request *request,
+                              quern_error *error);
+quern_job *quern_job_embed(quern_scheduler *scheduler, const quern_text *texts, size_t count,
+                           enum quern_pooling pooling, quern_error *error);
+/* Cancels it if need be, and never waits for a step. */
+void quern_job_free(quern_job *job);
+
+typedef struct quern_choice {
+    quern_token token;
+    float logprob;
+} quern_choice;
+
+enum quern_event_kind {
+    QUERN_EVENT_NONE, /* the time ran out */
+    QUERN_EVENT_PROMPT_TOKEN,
+    QUERN_EVENT_TOKEN,
+    /* Each of these is the last, and repeats. */
+    QUERN_EVENT_END,   /* after a token that ends a reply, or with the embeddings */
+    QUERN_EVENT_LIMIT, /* max_tokens, or a full context */
+    QUERN_EVENT_FAILURE
+};
+
+typedef struct quern_event {
+    enum quern_event_kind kind;
+    quern_choice choice;
+    quern_choice alternatives[QUERN_MAX_ALTERNATIVES]; /* as many as asked, the likeliest first */
+    size_t cached_tokens;                              /* of the prompt */
+    const float *embeddings; /* as quern_embed writes them; they last as long as the job */
+} quern_event;
+
+/* Waits up to that long for the job's next event. A failure's cause goes to `error`. */
+quern_event quern_job_next(quern_job *job, int32_t milliseconds, quern_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
