@@ -46,6 +46,23 @@ void context_observe_inputs(quern_context *context, input_observer *observer, vo
 bool context_step(quern_context *context, const quern_input *inputs, size_t input_count,
                   enum forward_result result, bool from_start, quern_error *error);
 
+/* What a step or quern_embed would refuse. The last also resolves the default pooling. */
+bool context_predicts(const quern_context *context, quern_error *error);
+bool context_knows(const quern_context *context, const quern_token *tokens, size_t count,
+                   quern_error *error);
+bool embed_admits(const quern_context *context, const quern_text *texts, size_t count,
+                  enum quern_pooling *pooling, quern_error *error);
+
+/* Sets the identity, which reads all the weights the first time. */
+bool context_identify(quern_context *context, quern_error *error);
+/* The size of a saved state of that many tokens. */
+uint64_t state_bytes(const quern_context *context, size_t count);
+/* The tokens of a saved state, which are the caller's; NULL if this context cannot restore it. */
+quern_token *state_tokens(quern_context *context, const char *path, size_t *count);
+
+size_t shared_prefix(const quern_token *a, size_t a_count, const quern_token *b, size_t b_count);
+/* What quern_sequence_keep_prefix would keep. */
+size_t sequence_reusable(const quern_sequence *sequence, const quern_token *tokens, size_t count);
 /* Fails if `more` tokens would take the sequence past the context's limit. */
 bool sequence_admits(const quern_sequence *sequence, size_t more, quern_error *error);
 /* Gives the sequence room of its own for `more` tokens. */

@@ -17,8 +17,10 @@ static bool choose_pooling(const quern_model_info *info, enum quern_pooling *poo
                 info->architecture);
 }
 
-static bool check_lengths(const quern_context *context, const quern_text *texts, size_t count,
-                          quern_error *error) {
+bool embed_admits(const quern_context *context, const quern_text *texts, size_t count,
+                  enum quern_pooling *pooling, quern_error *error) {
+    if (!choose_pooling(&context->forward.model->info, pooling, error))
+        return false;
     for (size_t i = 0; i < count; i++) {
         if (!texts[i].count)
             return FAIL(error, "text %zu has no tokens", i + 1);
@@ -78,8 +80,7 @@ static bool embed_together(quern_context *context, const quern_text *texts, size
 
 bool quern_embed(quern_context *context, const quern_text *texts, size_t count,
                  enum quern_pooling pooling, float *out, quern_error *error) {
-    if (!choose_pooling(&context->forward.model->info, &pooling, error) ||
-        !check_lengths(context, texts, count, error))
+    if (!embed_admits(context, texts, count, &pooling, error))
         return false;
     /* However short a text is, it takes a page of each cache and any recurrent state. */
     size_t least = context->forward.model->info.is_encoder ? 1 : PAGE_POSITIONS / 2;

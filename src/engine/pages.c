@@ -7,6 +7,13 @@ size_t first_visible_page(const struct cache_shape *shape, size_t count) {
                                                    : 0;
 }
 
+size_t pages_used(const struct page_pool *pool) {
+    size_t count = 0;
+    for (size_t i = 0; i < pool->count; i++)
+        count += pool->users[i] > 0;
+    return count;
+}
+
 static bool take_page(struct page_pool *pool, uint32_t *page, quern_error *error) {
     size_t index = pool->first_free;
     while (index < pool->count && pool->users[index])

@@ -36,11 +36,15 @@ void sequence_slide(quern_sequence *sequence) {
                sequence->count);
 }
 
+static bool can_rewind(const quern_sequence *sequence, size_t count) {
+    return !(sequence->state && count < sequence->count) &&
+           first_visible_page(&sequence->context->pools[CACHE_WINDOW].shape, count) >=
+               sequence->tables[CACHE_WINDOW].first;
+}
+
 void sequence_rewind(quern_sequence *sequence, size_t count) {
     quern_context *context = sequence->context;
-    if ((sequence->state && count < sequence->count) ||
-        first_visible_page(&context->pools[CACHE_WINDOW].shape, count) <
-            sequence->tables[CACHE_WINDOW].first)
+    if (!can_rewind(sequence, count))
         count = 0;
     sequence->count = count;
     for (int kind = 0; kind < CACHE_KINDS; kind++)
@@ -91,11 +95,20 @@ const quern_token *quern_sequence_tokens(const quern_sequence *sequence, size_t 
     return sequence->tokens;
 }
 
+size_t shared_prefix(const quern_token *a, size_t a_count, const quern_token *b, size_t b_count) {
+    size_t shared = 0;
+    while (shared < min_size(a_count, b_count) && a[shared] == b[shared])
+        shared++;
+    return shared;
+}
+
+size_t sequence_reusable(const quern_sequence *sequence, const quern_token *tokens, size_t count) {
+    size_t shared = shared_prefix(sequence->tokens, sequence->count, tokens, count);
+    return can_rewind(sequence, shared) ? shared : 0;
+}
+
 size_t quern_sequence_keep_prefix(quern_sequence *sequence, const quern_token *tokens,
                                   size_t count) {
-    size_t kept = 0;
-    while (kept < min_size(count, sequence->count) && tokens[kept] == sequence->tokens[kept])
-        kept++;
-    sequence_rewind(sequence, kept);
+    sequence_rewind(sequence, sequence_reusable(sequence, tokens, count));
     return sequence->count;
 }

@@ -44,7 +44,7 @@ static size_t positions_in_page(size_t page, size_t count) {
     return min_size(PAGE_POSITIONS, count - page * PAGE_POSITIONS);
 }
 
-static uint64_t file_bytes(const quern_context *context, size_t count) {
+uint64_t state_bytes(const quern_context *context, size_t count) {
     uint64_t bytes = HEADER_BYTES + 4 * (uint64_t)count + CHECKSUM_BYTES +
                      state_rows(context, count) * state_row_bytes(context);
     for (int kind = 0; kind < CACHE_KINDS; kind++) {
@@ -53,6 +53,11 @@ static uint64_t file_bytes(const quern_context *context, size_t count) {
                  cache_position_bytes(shape);
     }
     return bytes;
+}
+
+bool context_identify(quern_context *context, quern_error *error) {
+    return context->identity || model_identity(context->forward.model, context->forward.ropes,
+                                               &context->identity, error);
 }
 
 static bool stream_start(struct stream *stream, quern_context *context, quern_error *error) {
@@ -65,8 +70,7 @@ static bool stream_start(struct stream *stream, quern_context *context, quern_er
     if (!stream->piece || !stream->checksum)
         return FAIL(error, "out of memory");
     XXH3_64bits_reset(stream->checksum);
-    return context->identity || model_identity(context->forward.model, context->forward.ropes,
-                                               &context->identity, error);
+    return context_identify(context, error);
 }
 
 static void stream_end(struct stream *stream) {
@@ -169,7 +173,7 @@ static bool read_header(struct stream *stream, const quern_context *context, siz
         return FAIL(error, "the state was saved with other cache types: %s keys and %s values",
                     type_name(key_type), type_name(value_type));
     *count = load_le32(header + AT_TOKEN_COUNT);
-    uint64_t expected = file_bytes(context, *count);
+    uint64_t expected = state_bytes(context, *count);
     if (size != expected)
         return FAIL(error, "the saved state is %s: it has %llu bytes, not %llu",
                     size < expected ? "cut short" : "damaged", (unsigned long long)size,
@@ -177,14 +181,45 @@ static bool read_header(struct stream *stream, const quern_context *context, siz
     return true;
 }
 
+static bool read_tokens(struct stream *stream, quern_token *tokens, size_t count,
+                        quern_error *error) {
+    if (!get(stream, stream->piece, 4 * count, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        tokens[i] = (quern_token)load_le32(stream->piece + 4 * i);
+    return true;
+}
+
+quern_token *state_tokens(quern_context *context, const char *path, size_t *count) {
+    struct stream stream = {0};
+    quern_token *tokens = NULL;
+    bool ok = input_open(&stream.input, path, NULL) && stream_start(&stream, context, NULL) &&
+              read_header(&stream, context, count, NULL) && *count <= context->limit &&
+              (tokens = mem_alloc(*count, sizeof *tokens, NULL));
+    for (size_t page = 0; ok && page * PAGE_POSITIONS < *count; page++) {
+        size_t positions = positions_in_page(page, *count);
+        ok = read_tokens(&stream, tokens + page * PAGE_POSITIONS, positions, NULL);
+        for (const struct page_pool *pool = context->pools; pool < context->pools + CACHE_KINDS;
+             pool++)
+            if (page >= first_visible_page(&pool->shape, *count))
+                stream.offset += positions * cache_position_bytes(&pool->shape);
+    }
+    stream_end(&stream);
+    if (ok)
+        return tokens;
+    free(tokens);
+    *count = 0;
+    return NULL;
+}
+
 /* Appends the next page, of a sequence that will have `total` tokens. */
 static bool read_page(struct stream *stream, quern_sequence *sequence, size_t total,
                       quern_error *error) {
     size_t page = sequence->count / PAGE_POSITIONS, count = positions_in_page(page, total);
-    if (!sequence_reserve(sequence, count, error) || !get(stream, stream->piece, 4 * count, error))
+    if (!sequence_reserve(sequence, count, error) ||
+        !read_tokens(stream, sequence->tokens + sequence->count, count, error))
         return false;
-    for (size_t i = 0; i < count; i++)
-        sequence->tokens[sequence->count++] = (quern_token)load_le32(stream->piece + 4 * i);
+    sequence->count += count;
     for (int kind = 0; kind < CACHE_KINDS; kind++) {
         struct page_pool *pool = &sequence->context->pools[kind];
         size_t first = first_visible_page(&pool->shape, total);

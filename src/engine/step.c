@@ -4,6 +4,16 @@
 #include "base/bytes.h"
 #include "base/memory.h"
 
+bool context_knows(const quern_context *context, const quern_token *tokens, size_t count,
+                   quern_error *error) {
+    size_t vocabulary = context->forward.model->settings.vocabulary;
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= vocabulary)
+            return FAIL(error, "the token %d is outside the model's vocabulary of %zu", tokens[i],
+                        vocabulary);
+    return true;
+}
+
 static bool admit(quern_context *context, const quern_input *input, quern_error *error) {
     if (!input->sequence || input->sequence->context != context)
         return FAIL(error, "an input's sequence does not belong to this context");
@@ -14,12 +24,8 @@ static bool admit(quern_context *context, const quern_input *input, quern_error 
     if (input->logit_rows > input->count)
         return FAIL(error, "an input of %zu tokens cannot give %zu rows of logits", input->count,
                     input->logit_rows);
-    size_t vocabulary = context->forward.model->settings.vocabulary;
-    for (size_t i = 0; i < input->count; i++)
-        if (input->tokens[i] < 0 || (size_t)input->tokens[i] >= vocabulary)
-            return FAIL(error, "the token %d is outside the model's vocabulary of %zu",
-                        input->tokens[i], vocabulary);
-    return sequence_admits(input->sequence, input->count, error);
+    return context_knows(context, input->tokens, input->count, error) &&
+           sequence_admits(input->sequence, input->count, error);
 }
 
 static bool reserve_results(quern_context *context, size_t count, size_t width,
@@ -172,14 +178,18 @@ bool context_step(quern_context *context, const quern_input *inputs, size_t inpu
     return false;
 }
 
+bool context_predicts(const quern_context *context, quern_error *error) {
+    const quern_model_info *info = &context->forward.model->info;
+    return !info->is_encoder ||
+           FAIL(error,
+                "a %s model embeds or ranks texts, and cannot predict tokens; use `quern embed`",
+                info->architecture);
+}
+
 bool quern_step(quern_context *context, const quern_input *inputs, size_t input_count,
                 quern_error *error) {
-    const quern_model_info *info = &context->forward.model->info;
-    if (info->is_encoder)
-        return FAIL(
-            error, "a %s model embeds or ranks texts, and cannot predict tokens; use `quern embed`",
-            info->architecture);
-    return context_step(context, inputs, input_count, RESULT_LOGITS, false, error);
+    return context_predicts(context, error) &&
+           context_step(context, inputs, input_count, RESULT_LOGITS, false, error);
 }
 
 const float *quern_logits(const quern_context *context, size_t row) {

@@ -1,0 +1,313 @@
+/* A job's tokens are those of a plain loop, whatever else the scheduler has to do. */
+#include "backend/cpu/softmax.h"
+#include "base/bytes.h"
+#include "quern_scheduler.h"
+#include "tiny_kinds.h"
+
+#include <glob.h>
+#include <pthread.h> /* the scheduler has a thread, so this also runs under ThreadSanitizer */
+#include <sys/stat.h>
+
+enum { PROMPT = 230, REPLY = 24, CROWD = 8, PATIENCE_MS = 60000 };
+
+struct service {
+    quern_model *model;
+    quern_context *context;
+    quern_scheduler *scheduler;
+};
+
+static int warnings;
+
+static void count_warning(void *user, const char *message) {
+    (void)user, (void)message;
+    warnings++;
+}
+
+static struct service serve(quern_model *model, int32_t context, quern_scheduler_options options) {
+    struct service service = {.model = model};
+    service.context = quern_context_new(
+        model, &(quern_context_options){.context = context, .micro_batch = 96}, &error);
+    assert_ok(service.context);
+    options.reporter.warning = count_warning;
+    service.scheduler = quern_scheduler_new(service.context, &options, &error);
+    assert_ok(service.scheduler);
+    return service;
+}
+
+static void stop(struct service service) {
+    quern_scheduler_free(service.scheduler);
+    quern_context_free(service.context);
+}
+
+static quern_model *one_thread(struct recipe recipe) {
+    return tiny_model(recipe, (quern_model_options){.threads = 1});
+}
+
+/* The prompt, and room for the reply. */
+struct text {
+    quern_token tokens[PROMPT + REPLY];
+};
+
+/* All share their first `common` tokens. */
+static struct text prompt_of(size_t common, uint64_t seed) {
+    struct text text = {0};
+    fill_tokens(text.tokens, common, 1);
+    fill_tokens(text.tokens + common, PROMPT - common, seed + 2);
+    return text;
+}
+
+static quern_request request_for(const struct text *text) {
+    return (quern_request){text->tokens, PROMPT, REPLY,
+                           .sampling = {.seed = 7, .temperature = 1, .ignore_eos = true}};
+}
+
+static struct text plain_loop(quern_model *model, struct text text) {
+    struct session session = session_start(model, (quern_context_options){0});
+    quern_sampler_options options = request_for(&text).sampling;
+    quern_sampler *sampler = quern_sampler_new(model, &options, &error);
+    for (size_t done = 0, count = PROMPT; count < PROMPT + REPLY; done = count++) {
+        assert_ok(feed(session, text.tokens + done, count - done));
+        text.tokens[count] = quern_sample(sampler, quern_logits(session.context, count - done - 1),
+                                          text.tokens, count);
+    }
+    quern_sampler_free(sampler);
+    session_end(session);
+    return text;
+}
+
+static quern_job *submit(struct service service, quern_request request) {
+    quern_job *job = quern_job_generate(service.scheduler, &request, &error);
+    assert_ok(job);
+    return job;
+}
+
+static quern_event next(quern_job *job, enum quern_event_kind kind) {
+    quern_event event = quern_job_next(job, PATIENCE_MS, &error);
+    assert_int_equal(event.kind, kind);
+    return event;
+}
+
+/* Returns the cached tokens. */
+static size_t finish(quern_job *job, const struct text *expected) {
+    for (size_t i = PROMPT; i < PROMPT + REPLY; i++)
+        assert_int_equal(next(job, QUERN_EVENT_TOKEN).choice.token, expected->tokens[i]);
+    size_t cached = next(job, QUERN_EVENT_LIMIT).cached_tokens;
+    quern_job_free(job);
+    return cached;
+}
+
+static size_t ask(struct service service, const struct text *expected) {
+    return finish(submit(service, request_for(expected)), expected);
+}
+
+static quern_scheduler_status ask_together(quern_model *model, int32_t context,
+                                           const struct text texts[CROWD]) {
+    struct service service = serve(model, context, (quern_scheduler_options){0});
+    quern_job *jobs[CROWD];
+    for (size_t i = 0; i < CROWD; i++)
+        jobs[i] = submit(service, request_for(&texts[i]));
+    for (size_t i = 0; i < CROWD; i++)
+        finish(jobs[i], &texts[i]);
+    quern_scheduler_status status = quern_scheduler_describe(service.scheduler);
+    stop(service);
+    return status;
+}
+
+static void a_crowd_gets_the_same_tokens_with_room_or_without(void **state) {
+    quern_model *model = one_thread(recipe_of(state));
+    struct text texts[CROWD];
+    for (size_t i = 0; i < CROWD; i++)
+        texts[i] = plain_loop(model, prompt_of(150, i));
+    quern_scheduler_status roomy = ask_together(model, CROWD * (PROMPT + REPLY), texts);
+    assert_int_equal(roomy.generated_tokens, CROWD * REPLY);
+    assert_int_equal(roomy.prompt_tokens + roomy.cached_tokens, CROWD * PROMPT);
+    assert_true(roomy.cached_tokens >= (size_t)(CROWD - 2) * 150);
+    assert_true(roomy.steps < CROWD * REPLY / 2 && !roomy.pauses);
+    /* Two prompts fit, but not with their replies. */
+    assert_true(ask_together(model, 2 * PROMPT + REPLY, texts).pauses > 0);
+    quern_model_free(model);
+}
+
+static void a_prefix_is_reused_from_memory_and_after_a_restart(void **state) {
+    void *folder;
+    assert_false(enter_scratch(&folder));
+    quern_model *model = one_thread(recipe_of(state));
+    struct text text = plain_loop(model, prompt_of(0, 0));
+    quern_scheduler_options options = {.cache_folder = "kept", .cache_folder_bytes = 1 << 30};
+    struct service service = serve(model, 0, options);
+    assert_int_equal(ask(service, &text), 0);
+    assert_in_range(ask(service, &text), PROMPT - 16, PROMPT - 1);
+    stop(service);
+    service = serve(model, 0, options);
+    assert_in_range(ask(service, &text), PROMPT - 16, PROMPT - 1);
+    stop(service);
+    quern_model_free(model);
+    assert_false(leave_scratch(&folder));
+}
+
+static size_t states_in_folder(off_t cut_to) {
+    glob_t found;
+    size_t count = glob("kept/prefix-*", 0, NULL, &found) ? 0 : found.gl_pathc;
+    for (size_t i = 0; cut_to && i < count; i++)
+        assert_false(truncate(found.gl_pathv[i], cut_to));
+    globfree(&found);
+    return count;
+}
+
+static void the_folder_keeps_to_its_size_and_survives_damage(UNUSED_STATE) {
+    quern_model *model = one_thread(odd_recipe());
+    struct text texts[4];
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        texts[i] = plain_loop(model, prompt_of(0, i));
+    assert_false(mkdir("kept", 0700));
+    write_text("kept/notes.txt", "mine");
+    /* A state of this model takes 100 bytes a token. */
+    quern_scheduler_options options = {.cache_folder = "kept", .cache_folder_bytes = 60000};
+    struct service service = serve(model, 0, options);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        ask(service, &texts[i]);
+    stop(service);
+    assert_int_equal(states_in_folder(0), 2);
+
+    service = serve(model, 0, options);
+    assert_int_equal(ask(service, &texts[3]), PROMPT - 1);
+    assert_int_equal(ask(service, &texts[0]), 0);
+    states_in_folder(1000);
+    warnings = 0;
+    assert_int_equal(ask(service, &texts[2]), 0);
+    stop(service);
+    assert_int_equal(warnings, 1);
+    assert_false(access("kept/notes.txt", R_OK));
+
+    options.cache_folder = "kept/notes.txt";
+    struct session session = session_start(model, (quern_context_options){0});
+    assert_null(quern_scheduler_new(session.context, &options, &error));
+    assert_mentions(error.message, "cannot keep prefixes in kept/notes.txt");
+    session_end(session);
+    quern_model_free(model);
+}
+
+static void a_prompt_is_scored_in_full_though_it_is_cached(UNUSED_STATE) {
+    quern_model *model = one_thread(odd_recipe());
+    struct text text = plain_loop(model, prompt_of(0, 0));
+    logit_row *logits = logits_alone(model, (quern_context_options){0}, text.tokens, PROMPT);
+    struct service service = serve(model, 0, (quern_scheduler_options){0});
+    ask(service, &text);
+    quern_job *job = submit(
+        service, (quern_request){text.tokens, PROMPT, 0, .score_prompt = true, .alternatives = 2});
+    for (size_t i = 1; i < PROMPT; i++) {
+        float largest;
+        double total = log_sum_exp(logits[i - 1], TINY_VOCABULARY, &largest);
+        quern_event event = next(job, QUERN_EVENT_PROMPT_TOKEN);
+        assert_int_equal(event.choice.token, text.tokens[i]);
+        assert_true(event.choice.logprob == (float)(logits[i - 1][text.tokens[i]] - total));
+        assert_true(logits[i - 1][event.alternatives[0].token] == largest);
+        assert_true(event.alternatives[1].logprob < event.alternatives[0].logprob);
+    }
+    next(job, QUERN_EVENT_LIMIT);
+    quern_job_free(job);
+    stop(service);
+    test_free(logits);
+    quern_model_free(model);
+}
+
+static void a_job_that_overflows_fails_alone(void **state) {
+    struct recipe recipe = recipe_of(state);
+    recipe.types = odd_recipe().types;
+    struct checkpoint *checkpoint = tiny_checkpoint(recipe);
+    add_tiny_tensor(checkpoint, &recipe, "output.weight", type_by_name("F32"), recipe.width,
+                    TINY_VOCABULARY);
+    const struct tensor *embedding = &checkpoint->tensors[0];
+    store_le32((uint8_t *)embedding->source + TINY_EOS * tensor_row_bytes(embedding),
+               float_to_bits(INFINITY));
+    quern_model *model = model_load(checkpoint, &(quern_model_options){.threads = 1}, &error);
+    checkpoint_free(checkpoint);
+    struct text good = plain_loop(model, prompt_of(0, 0)), bad = prompt_of(0, 1);
+    bad.tokens[PROMPT - 1] = TINY_EOS;
+    struct service service = serve(model, 0, (quern_scheduler_options){0});
+    quern_job *first = submit(service, request_for(&good));
+    quern_job *failing = submit(service, request_for(&bad));
+    quern_job *last = submit(service, request_for(&good));
+    next(failing, QUERN_EVENT_FAILURE);
+    assert_mentions(error.message, "not finite");
+    quern_job_free(failing);
+    finish(first, &good);
+    finish(last, &good);
+    stop(service);
+    quern_model_free(model);
+}
+
+static void abandoned_jobs_give_way(UNUSED_STATE) {
+    quern_model *model = one_thread(odd_recipe());
+    struct text text = plain_loop(model, prompt_of(0, 0));
+    struct service service = serve(model, 1 << 20, (quern_scheduler_options){.parallel = 1});
+    quern_request endless = request_for(&text);
+    endless.max_tokens = SIZE_MAX;
+    quern_job *running = submit(service, endless), *queued = submit(service, endless);
+    quern_job *wanted = submit(service, request_for(&text));
+    next(running, QUERN_EVENT_TOKEN);
+    assert_int_equal(quern_job_next(wanted, 1, &error).kind, QUERN_EVENT_NONE);
+    quern_job_free(queued);
+    quern_job_free(running);
+    finish(wanted, &text);
+    stop(service);
+    quern_model_free(model);
+}
+
+static void limits_are_checked_at_admission(UNUSED_STATE) {
+    quern_model *model = one_thread(odd_recipe());
+    struct text text = prompt_of(0, 0);
+    struct service service = serve(model, PROMPT - 1, (quern_scheduler_options){0});
+    quern_request request = request_for(&text);
+    assert_null(quern_job_generate(service.scheduler, &request, &error));
+    assert_mentions(error.message, "exceeds the available context size");
+    request.count = PROMPT - 2;
+    quern_job *job = submit(service, request);
+    next(job, QUERN_EVENT_TOKEN);
+    next(job, QUERN_EVENT_LIMIT);
+    quern_job_free(job);
+    text.tokens[3] = TINY_VOCABULARY;
+    assert_null(quern_job_generate(service.scheduler, &request, &error));
+    assert_mentions(error.message, "outside the model's vocabulary");
+    stop(service);
+    quern_model_free(model);
+}
+
+static void embeddings_share_the_model_with_generation(UNUSED_STATE) {
+    enum { TEXTS = 5, WIDTH = 36 };
+    quern_model *model = one_thread(odd_recipe());
+    struct text text = plain_loop(model, prompt_of(0, 0));
+    quern_text texts[TEXTS];
+    for (size_t i = 0; i < TEXTS; i++)
+        texts[i] = (quern_text){text.tokens + i, 20 + 30 * i, 0};
+    float expected[TEXTS * WIDTH];
+    struct session session = session_start(model, (quern_context_options){0});
+    assert_ok(quern_embed(session.context, texts, TEXTS, QUERN_POOLING_MEAN, expected, &error));
+    session_end(session);
+
+    struct service service = serve(model, 0, (quern_scheduler_options){0});
+    quern_job *generating = submit(service, request_for(&text));
+    quern_job *job = quern_job_embed(service.scheduler, texts, TEXTS, QUERN_POOLING_MEAN, &error);
+    assert_memory_equal(next(job, QUERN_EVENT_END).embeddings, expected, sizeof expected);
+    quern_job_free(job);
+    finish(generating, &text);
+    assert_null(quern_job_embed(service.scheduler, texts, TEXTS, QUERN_POOLING_RANK, &error));
+    assert_mentions(error.message, "cannot rank");
+    stop(service);
+    quern_model_free(model);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        WITH_EACH_KIND(a_crowd_gets_the_same_tokens_with_room_or_without),
+        WITH_EACH_KIND(a_prefix_is_reused_from_memory_and_after_a_restart),
+        SCRATCH_TEST(the_folder_keeps_to_its_size_and_survives_damage),
+        cmocka_unit_test(a_prompt_is_scored_in_full_though_it_is_cached),
+        WITH_KIND(a_job_that_overflows_fails_alone, delta_nets),
+        WITH_KIND(a_job_that_overflows_fails_alone, mixed_windows),
+        cmocka_unit_test(abandoned_jobs_give_way),
+        cmocka_unit_test(limits_are_checked_at_admission),
+        cmocka_unit_test(embeddings_share_the_model_with_generation),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
