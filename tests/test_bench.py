@@ -27,6 +27,11 @@ def test_every_combination_is_timed(bench):
     ]
 
 
+def test_a_recurrent_model_is_timed_at_a_depth(quern, tiny_model):
+    text = quern("bench", tiny_model("tiny-qwen35"), *"-p 0 -n 2 -d 70 -np 2 -o json".split()).out
+    assert columns(text, "n_depth", "n_gen") == [(70, 2)]
+
+
 def test_ranges_and_repeated_flags(bench):
     text = bench("-n 0 -r 1 -o json -p 1-3 -p 4-9+2,3-20*2 -fa 0,1 -mmp 0 -ngl 0 --no-warmup")
     assert [n for (n,) in columns(text, "n_prompt")] == [1, 2, 3, 4, 6, 8, 3, 6, 12]
@@ -47,11 +52,11 @@ def test_figures_follow_from_the_samples(bench, tiny_model):
 
 
 def test_markdown_has_a_column_for_each_setting_given(bench):
-    lines = bench("-p 4 -n 2 -d 3 -t 1 -ctk f16,f32 -r 1").splitlines()
+    lines = bench("-p 4 -n 2 -d 3 -t 1 -ctk f16,f32,q8_0 -r 1").splitlines()
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     assert header == ["model", "size", "params", "backend", "threads", "type_k", "test", "t/s"]
     assert [row[4:7] for row in rows] == [
-        ["1", cache, test] for cache in ("f16", "f32") for test in ("pp4 @ d3", "tg2 @ d3")
+        ["1", cache, test] for cache in ("f16", "f32", "q8_0") for test in ("pp4 @ d3", "tg2 @ d3")
     ]
 
 

@@ -10,7 +10,8 @@ struct rig {
     const struct trial *trial;
     quern_context *context;
     quern_input *inputs;
-    quern_token *tokens; /* sequence i starts at token i, so that no two are alike */
+    quern_sequence **starts; /* forks at the depth, since not every model can rewind to it */
+    quern_token *tokens;     /* sequence i starts at token i, so that no two are alike */
     uint64_t done, total;
 };
 
@@ -24,6 +25,7 @@ static bool rig_open(struct rig *rig, quern_error *error) {
     size_t count = (size_t)length + (size_t)trial->sequences;
     if (!(rig->context = quern_context_new(trial->model, &options, error)) ||
         !(rig->inputs = mem_alloc((size_t)trial->sequences, sizeof *rig->inputs, error)) ||
+        !(rig->starts = mem_alloc((size_t)trial->sequences, sizeof(quern_sequence *), error)) ||
         !(rig->tokens = mem_alloc(count, sizeof *rig->tokens, error)))
         return false;
     size_t vocabulary = (size_t)quern_model_describe(trial->model)->vocabulary;
@@ -36,10 +38,13 @@ static bool rig_open(struct rig *rig, quern_error *error) {
 }
 
 static void rig_close(struct rig *rig) {
-    for (int32_t i = 0; rig->inputs && i < rig->trial->sequences; i++)
+    for (int32_t i = 0; rig->starts && i < rig->trial->sequences; i++) {
         quern_sequence_free(rig->inputs[i].sequence);
+        quern_sequence_free(rig->starts[i]);
+    }
     quern_context_free(rig->context);
     free(rig->inputs);
+    free((void *)rig->starts);
     free(rig->tokens);
 }
 
@@ -61,10 +66,20 @@ static bool advance(struct rig *rig, int32_t count, int32_t stride, quern_error 
     return true;
 }
 
+static bool return_to_depth(quern_sequence **sequence, quern_sequence **start, quern_error *error) {
+    if (*start)
+        quern_sequence_free(*sequence);
+    else
+        *start = *sequence;
+    *sequence = quern_sequence_fork(*start, error);
+    return *sequence != NULL;
+}
+
 static bool time_once(struct rig *rig, int32_t generated, double *seconds, quern_error *error) {
     const struct trial *trial = rig->trial;
     for (int32_t i = 0; i < trial->sequences; i++)
-        quern_sequence_keep_prefix(rig->inputs[i].sequence, rig->tokens + i, (size_t)trial->depth);
+        if (!return_to_depth(&rig->inputs[i].sequence, &rig->starts[i], error))
+            return false;
     double start = clock_seconds();
     bool ok = advance(rig, trial->prompt, trial->batch, error) && advance(rig, generated, 1, error);
     *seconds = clock_seconds() - start;

@@ -29,6 +29,9 @@ static inline quern_model *open_model(const struct model_settings *settings, que
     return quern_model_open(settings->source, &options, error);
 }
 
+/* The same, but refuses a model that predicts no tokens. */
+quern_model *open_language_model(const struct model_settings *settings, quern_error *error);
+
 /* For an int32_t. Stores 0 for -1, since both mean every core. */
 option_setter set_threads;
 
@@ -42,7 +45,7 @@ struct context_settings {
 extern const struct option cache_options[];   /* -b, -ub, -ctk, -ctv */
 extern const struct option context_options[]; /* those, and -c */
 
-/* For a const char *. Stores "f16" or "f32". */
+/* For a const char *. Stores "f16", "f32" or "q8_0". */
 option_setter set_cache_type;
 
 quern_context_options context_options_of(const struct context_settings *settings);

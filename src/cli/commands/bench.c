@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* Every combination of these is timed, with the last changing fastest. */
-enum axis { BATCH, MICRO_BATCH, KEY_BITS, VALUE_BITS, SEQUENCES, REPETITIONS, DEPTH, AXES };
+enum axis { BATCH, MICRO_BATCH, KEY_TYPE, VALUE_TYPE, SEQUENCES, REPETITIONS, DEPTH, AXES };
 
 struct settings {
     struct text_list models;
@@ -26,14 +26,24 @@ static bool add_pair(const struct option *option, const char *text, void *field,
            (list->count == before + 2 || FAIL(error, "'%s' is not two numbers", text));
 }
 
-static bool add_cache_bits(const struct option *option, const char *text, void *field,
-                           quern_error *error) {
+/* The values of the axes KEY_TYPE and VALUE_TYPE are places in this. */
+static const char *const cache_types[] = {"f16", "f32", "q8_0"};
+
+static int32_t cache_type_place(const char *type) {
+    int32_t place = COUNT_OF(cache_types) - 1;
+    while (place > 0 && strcmp(cache_types[place], type) != 0)
+        place--;
+    return place;
+}
+
+static bool add_cache_types(const struct option *option, const char *text, void *field,
+                            quern_error *error) {
     number_list_begin(field, option, text);
     char *copy = mem_copy_string(text, strlen(text), error), *rest = copy;
     bool ok = copy != NULL;
     for (const char *type; ok && rest;)
         ok = set_cache_type(option, strsep(&rest, ","), (void *)&type, error) &&
-             number_list_add(field, strcmp(type, "f32") == 0 ? 32 : 16, error);
+             number_list_add(field, cache_type_place(type), error);
     free(copy);
     return ok;
 }
@@ -60,10 +70,10 @@ static const struct option options[] = {
      .initial = "2048", .min = 1},
     {"-ub --ubatch-size", "LIST", "tokens that pass through the layers together",
      NUMBERS(axes[MICRO_BATCH]), .initial = "512", .min = 1},
-    {"-ctk --cache-type-k", "LIST", "f16 or f32, for the cache's keys",
-     FIELD_SET_BY(add_cache_bits, struct settings, axes[KEY_BITS]), .initial = "f16"},
-    {"-ctv --cache-type-v", "LIST", "f16 or f32, for the cache's values",
-     FIELD_SET_BY(add_cache_bits, struct settings, axes[VALUE_BITS]), .initial = "f16"},
+    {"-ctk --cache-type-k", "LIST", "f16, f32 or q8_0, for the cache's keys",
+     FIELD_SET_BY(add_cache_types, struct settings, axes[KEY_TYPE]), .initial = "f16"},
+    {"-ctv --cache-type-v", "LIST", "f16, f32 or q8_0, for the cache's values",
+     FIELD_SET_BY(add_cache_types, struct settings, axes[VALUE_TYPE]), .initial = "f16"},
     {"-o --output", "md|json|jsonl|csv", "the format", FIELD(struct settings, format),
      .initial = "md"},
     {"--warmup", NULL, "run each test once before timing it", FIELD(struct settings, warm_up),
@@ -125,8 +135,8 @@ static bool time_combinations(const struct settings *settings, const char *sourc
             values[axis] = settings->axes[axis].items[places[axis]];
         struct context_settings context = {
             .options = {.micro_batch = values[MICRO_BATCH],
-                        .key_type = values[KEY_BITS] == 32 ? "f32" : "f16",
-                        .value_type = values[VALUE_BITS] == 32 ? "f32" : "f16"},
+                        .key_type = cache_types[values[KEY_TYPE]],
+                        .value_type = cache_types[values[VALUE_TYPE]]},
             .batch = values[BATCH]};
         struct trial trial = {.source = source,
                               .model = model,
@@ -152,7 +162,7 @@ static bool time_models(const struct settings *settings, const char *sources,
             loading.source = source;
             loading.options.threads =
                 settings->threads.items[i] < 0 ? 0 : settings->threads.items[i];
-            quern_model *model = open_model(&loading, error);
+            quern_model *model = open_language_model(&loading, error);
             ok = model && time_combinations(settings, source, model, table, error);
             quern_model_free(model);
         }
@@ -163,8 +173,8 @@ static bool time_models(const struct settings *settings, const char *sources,
 static enum status run(void *argument, quern_error *error) {
     static const char *const fields[AXES] = {[BATCH] = "n_batch",
                                              [MICRO_BATCH] = "n_ubatch",
-                                             [KEY_BITS] = "type_k",
-                                             [VALUE_BITS] = "type_v",
+                                             [KEY_TYPE] = "type_k",
+                                             [VALUE_TYPE] = "type_v",
                                              [SEQUENCES] = "n_parallel"};
     const struct settings *settings = argument;
     struct bench_table table = {.format = settings->format};
