@@ -90,9 +90,17 @@ def test_variables_count_and_arguments_override_them(quern, tiny_model, expected
 def test_flags_that_cannot_change_the_result_are_accepted_in_silence(quern, tiny_model, expected):
     flags = """-fa --jinja -fa on --no-op-offload --no-warmup --no-mmap --no-context-shift --prio 2
         --kv-unified --cache-reuse 256 --metrics --fit off -sm row -t -1 -ngl 0 -c 0 -b 2 -ub 64
-        --typical 1.0 --mirostat 0 --dry-multiplier 0.0 --reasoning auto --keep 48 --no-perf"""
+        --typical 1.0 --mirostat 0 --dry-multiplier 0.0 --reasoning auto --keep 48 --no-perf
+        --chunks 2"""
     result = quern("run", *flags.split(), tiny_model(), *SHORT)
     assert (result.raw, result.err) == (expected, "")
+
+
+def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model):
+    measure = "perplexity", tiny_model(), "-p", "ABCDEFGHIJKLMNOP", "-c", 8
+    flags = """-s 1 -n 5 --temp 2 --top-k 1 --top-p 0.5 --min-p 0.5 --repeat-penalty 2 --ignore-eos
+        --presence-penalty 1 --frequency-penalty 1 --logit-bias 5+1 --no-display-prompt"""
+    assert quern(*measure, *flags.split()) == quern(*measure)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +121,22 @@ def test_a_missing_feature_gets_one_warning(quern, tiny_model, expected, flags):
     result = quern("run", tiny_model(), *SHORT, "--no-perf", *flags.split())
     assert result.raw == expected
     assert re.fullmatch(r"quern: warning: .*: .*\n", result.err)
+
+
+def test_flags_that_change_the_arithmetic_do(quern, tiny_model):
+    settings = [
+        "",
+        "-ctk q8_0",
+        "-ctv q8_0",
+        "-ctk f32",
+        "--rope-scale 2",
+        "--rope-scaling linear --rope-scale 4",
+        "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 64",
+        "--rope-scaling yarn --rope-scale 4 --yarn-orig-ctx 4096",
+    ]
+    results = [quern("trace", tiny_model(), *flags.split()) for flags in settings]
+    assert len({result.out for result in results}) == len(settings)
+    assert not any(result.err for result in results)
 
 
 @pytest.mark.parametrize("line", ["run -no-cnv -p a", "trace", "bench -p 1 -n 0"])

@@ -107,6 +107,23 @@ def test_a_prompt_cache_continues_with_the_same_text(complete, tmp_path):
         assert result.raw == complete(prompt=prompt).raw
 
 
+def test_a_recurrent_model_is_saved_before_the_last_token(complete, tiny_model, tmp_path):
+    cache, model = ("--prompt-cache", tmp_path / "state"), tiny_model("tiny-qwen35")
+    start = "ABCDEFGHIJ" * 7
+    for prompt, held in [
+        (start, 0),
+        (start, 69),
+        (start + "KL", 69),
+        (start + "KZ", 71),
+        (start + "K", 0),
+        (start + "K", 70),
+        ("A", 0),
+    ]:
+        result = complete(*cache, "-n", 5, prompt=prompt, model=model)
+        assert reused(result) == [held]
+        assert result.raw == complete("-n", 5, prompt=prompt, model=model).raw
+
+
 def test_what_a_prompt_cache_saves(complete, tmp_path):
     path = tmp_path / "state"
     flags = "--prompt-cache", path, *ONLY_A
@@ -158,10 +175,31 @@ def test_a_chat_keeps_its_history_and_evaluates_it_once(chat):
     assert reused(result)[1] == first_prompt + 2
 
 
+@pytest.mark.parametrize(("bias", "past_prompt"), [(ONLY_A, 2), (("-l", "400+100"), -1)])
+def test_a_recurrent_chat_resumes_from_its_reply_or_its_checkpoint(
+    quern, tiny_model, bias, past_prompt
+):
+    """The text of token 400 is tokenized in another way when it comes back as history."""
+    flags = "run", tiny_model("tiny-qwen35"), "-n", 3, *bias, "--verbose-prompt"
+    result = quern(*flags, stdin="One\nTwo\nSix\n/clear\nTen\n")
+    first, second, _, _ = map(int, re.findall(r"the prompt has (\d+)", result.err))
+    assert reused(result) == [0, first + past_prompt, second + past_prompt, 0]
+
+
+def test_a_checkpoint_gives_the_same_reply_as_a_fresh_start(quern, tiny_model):
+    fillers = [flag for token in range(400, 440) for flag in ("-l", f"{token}+100")]
+    flags = "run", tiny_model("tiny-qwen35"), "-n", 6, "--temp", 0, *fillers, "--verbose-prompt"
+    result = quern(*flags, stdin="One\nTwo\n")
+    assert reused(result)[1] == int(re.search(r"the prompt has (\d+)", result.err)[1]) - 1
+    fresh = quern(*flags, "-no-cnv", "--no-display-prompt", "-p", prompts(result)[1])
+    assert fresh.out.splitlines() == result.out.splitlines()[1:]
+
+
 @pytest.mark.parametrize(
     ("flags", "typed", "message"),
     [
         ("", "\ufeff\r\n\r\nHé\r\n/exit\r\nUnread\r\n", "Hé"),
+        ("", " \t\n A \n  \n", " A "),
         ("", "A\\\n\\\nB\n", "A\n\nB"),
         ("", r"C:\new", r"C:\new"),
         ("-mli", "A\n\nB\\\n", "A\n\nB"),
@@ -209,6 +247,9 @@ def test_a_trained_model_holds_a_conversation(quern, trained_folder):
 
 @pytest.mark.full
 def test_greedy_text_equals_llama_cpps(quern, run, llama_cpp, trained_gguf):
-    flags = "-m", trained_gguf, "-no-cnv", "-p", "The capital of France is", "--temp", 0, "-n", 12
-    theirs = run(llama_cpp("completion"), *flags, "-c", 64, "--no-warmup").out
-    assert quern("completion", *flags).out.strip() == theirs.strip()
+    flags = "-m", trained_gguf, "-no-cnv", "-p", "The capital of France is", "--temp", 0, "-t", 1
+    # llama.cpp can exit before it has printed its last tokens, so it generates more.
+    theirs = run(llama_cpp("completion"), *flags, "-n", 32, "-c", 64, "--no-warmup").out
+    ours = quern("completion", *flags, "-n", 12).out.strip()
+    assert len(ours.split()) > 10
+    assert theirs.strip().startswith(ours)

@@ -24,6 +24,7 @@ struct generator {
     const quern_tokenizer *tokenizer;
     quern_context *context;
     quern_sequence *sequence;
+    quern_sequence *checkpoint; /* at the latest prompt, if the model cannot rewind */
     quern_sampler *sampler;
     struct buffer *stops;
     bool has_prompted;

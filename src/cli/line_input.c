@@ -57,6 +57,8 @@ static bool append_line(const struct line_input *input, const char *line, struct
     size_t size = strlen(line);
     bool has_backslash = size && line[size - 1] == '\\';
     *continues = has_backslash != input->multiline;
+    if (!message->size && strspn(line, " \t") == size)
+        return true;
     return (!message->size || buffer_append_string(message, "\n", error)) &&
            buffer_append(message, line, size - has_backslash, error);
 }

@@ -15,16 +15,22 @@ const struct option scoring_options[] = {
      .min = -1},
     {GROUP(model_options, struct scoring_settings, model)},
     {GROUP(cache_options, struct scoring_settings, context)},
-    {"-e --escape --no-escape --perf --no-perf --ignore-eos", .set = option_ignore},
-    {"-s --seed -np --parallel -n --predict --n-predict --keep --temp --top-k --top-p --min-p", "N",
+    {"-e --escape --no-escape --perf --no-perf --ignore-eos --no-display-prompt",
      .set = option_ignore},
+    {"-s --seed -np --parallel -n --predict --n-predict --keep --temp --temperature --top-k "
+     "--top-p "
+     "--min-p --repeat-last-n --repeat-penalty --presence-penalty --frequency-penalty -l "
+     "--logit-bias",
+     "N", .set = option_ignore},
+    {"--verbose-prompt", .instead = "'quern tokenize' lists a text's tokens"},
+    {"--prompt-cache", "FILE", .instead = "each chunk starts from an empty state"},
     {0}};
 
 bool scoring_load(struct scoring *scoring, const struct scoring_settings *settings,
                   quern_error *error) {
     struct buffer text = {0};
     bool ok = read_prompt(&settings->text, false, &text, error) &&
-              (scoring->model = open_model(&settings->model, error));
+              (scoring->model = open_language_model(&settings->model, error));
     int32_t chunk_size = settings->context.options.context;
     if (ok && chunk_size == 0)
         chunk_size = quern_model_describe(scoring->model)->context;

@@ -120,7 +120,7 @@ static void print_comparison(struct comparison *comparison, struct moments losse
 static bool compare(struct scoring *scoring, const struct settings *settings, quern_error *error) {
     struct comparison comparison = {0};
     struct moments losses = {0};
-    bool ok = (scoring->model = open_model(&settings->scoring.model, error)) &&
+    bool ok = (scoring->model = open_language_model(&settings->scoring.model, error)) &&
               comparison_open(&comparison, settings->base, vocabulary_of(scoring), &scoring->corpus,
                               error) &&
               scoring_prepare(scoring, &settings->scoring, error);

@@ -18,7 +18,7 @@ struct settings {
 
 /* llama.cpp's options for what Quern does in one way, or does not do. */
 static const struct option foreign_options[] = {
-    {"--keep -np --parallel -ptc --print-token-count", "N", .set = option_ignore},
+    {"--keep -np --parallel -ptc --print-token-count --chunks", "N", .set = option_ignore},
     {"--skip-chat-parsing --no-skip-chat-parsing", .set = option_ignore},
     {"-i --interactive -if --interactive-first",
      .instead = "a chat reads messages, and -no-cnv only continues its prompt"},

@@ -104,7 +104,7 @@ static enum status run(void *argument, quern_error *error) {
     quern_token *tokens = NULL;
     size_t count = 0;
     bool ok = read_prompt(&settings->prompt, false, &text, error) &&
-              (model = open_model(&settings->model, error)) &&
+              (model = open_language_model(&settings->model, error)) &&
               quern_tokenize(quern_model_tokenizer(model), text.data, text.size,
                              QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &tokens, &count, error) &&
               (count > 0 || FAIL(error, "the prompt is empty")) &&
