@@ -3,7 +3,9 @@
 #include "base/memory.h"
 #include "base/portable_math.h"
 #include "model/model.h"
+#include "text/grammar/grammar.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -126,12 +128,15 @@ static int compare_candidates(const void *left, const void *right) {
 }
 
 /* Sorts the best `most` tokens that reach `least` to the front, without sorting the rest: whenever
- * twice as many have gathered, the worse half goes and the bar rises. */
-static size_t select_best(quern_sampler *sampler, size_t most, float least) {
+ * twice as many have gathered, the worse half goes and the bar rises. So the grammar, if there is
+ * one, is asked about few tokens. */
+static size_t select_best(quern_sampler *sampler, size_t most, float least,
+                          quern_grammar *grammar) {
     struct candidate *candidates = sampler->candidates;
     size_t count = 0;
     for (size_t token = 0; token < sampler->vocabulary; token++) {
-        if (!(sampler->logits[token] >= least))
+        if (!(sampler->logits[token] >= least) ||
+            (grammar && !grammar_allows(grammar, (quern_token)token)))
             continue;
         candidates[count++] = (struct candidate){sampler->logits[token], (quern_token)token};
         if (count == 2 * most) {
@@ -172,38 +177,83 @@ static uint64_t scramble(uint64_t value) {
     return value ^ value >> 31;
 }
 
-static size_t shortlist(quern_sampler *sampler, float best) {
+/* How many of the best tokens are all that matters; 0 if there is no such limit. */
+static size_t best_needed(const quern_sampler *sampler) {
     const quern_sampler_options *options = &sampler->options;
     bool has_top_k = options->top_k > 0 && (size_t)options->top_k < sampler->vocabulary;
+    return options->temperature <= 0 ? 1 : has_top_k ? (size_t)options->top_k : 0;
+}
+
+/* A grammar may be given only if best_needed is not 0. */
+static size_t shortlist(quern_sampler *sampler, quern_grammar *grammar) {
+    const quern_sampler_options *options = &sampler->options;
+    const struct candidate *candidates = sampler->candidates;
+    size_t most = best_needed(sampler);
+    size_t count = most ? select_best(sampler, most, -FLT_MAX, grammar) : 0;
+    if (most && count <= 1)
+        return count;
+    float best = most ? candidates[0].logit : largest_value(sampler->logits, sampler->vocabulary);
+    if (isinf(best))
+        return best > 0 ? select_best(sampler, 1, best, grammar) : 0;
     float min_p_bar = best + (float)portable_log(fminf(options->min_p, 1));
     /* Tokens this far down have no weight. Top-p needs the others of a top-k, even below min-p. */
-    float least = best - 60 * fmaxf(options->temperature, 1);
-    size_t count = has_top_k ? select_best(sampler, (size_t)options->top_k, least)
-                             : select_best(sampler, sampler->vocabulary, fmaxf(least, min_p_bar));
+    float least = fmaxf(best - 60 * fmaxf(options->temperature, 1), -FLT_MAX);
+    if (!most)
+        count = select_best(sampler, sampler->vocabulary, fmaxf(least, min_p_bar), NULL);
     if (options->top_p > 0 && options->top_p < 1) {
         double sum = weigh(sampler, count, 1);
-        if (!has_top_k)
+        if (!most)
             sum = portable_exp(log_sum_exp(sampler->logits, sampler->vocabulary, NULL) - best);
         count = count_past(sampler, count, options->top_p * sum);
     }
-    while (count > 1 && sampler->candidates[count - 1].logit < min_p_bar)
+    while (count > 1 && candidates[count - 1].logit < fmaxf(least, min_p_bar))
         count--;
     return count;
+}
+
+/* Picks from the sampler's copy of the logits. QUERN_NO_TOKEN if every token is ruled out. */
+static quern_token pick(quern_sampler *sampler, quern_grammar *grammar, const quern_token *history,
+                        size_t history_count) {
+    for (size_t token = 0; sampler->biases && token < sampler->vocabulary; token++)
+        sampler->logits[token] += sampler->biases[token];
+    penalize(sampler, history, history_count);
+    size_t count = shortlist(sampler, grammar);
+    if (count <= 1)
+        return count ? sampler->candidates[0].token : QUERN_NO_TOKEN;
+    uint64_t draw = scramble(scramble(sampler->options.seed) + history_count);
+    double mass =
+        weigh(sampler, count, sampler->options.temperature) * (double)(draw >> 11) * 0x1p-53;
+    return sampler->candidates[count_past(sampler, count, mass) - 1].token;
 }
 
 quern_token quern_sample(quern_sampler *sampler, const float *logits, const quern_token *history,
                          size_t history_count) {
     memcpy(sampler->logits, logits, sampler->vocabulary * sizeof *logits);
-    for (size_t token = 0; sampler->biases && token < sampler->vocabulary; token++)
-        sampler->logits[token] += sampler->biases[token];
-    penalize(sampler, history, history_count);
-    float best = largest_value(sampler->logits, sampler->vocabulary);
-    if (sampler->options.temperature <= 0 || isinf(best))
-        return select_best(sampler, 1, best) ? sampler->candidates[0].token : 0;
+    quern_token token = pick(sampler, NULL, history, history_count);
+    return token == QUERN_NO_TOKEN ? 0 : token;
+}
 
-    size_t count = shortlist(sampler, best);
-    uint64_t draw = scramble(scramble(sampler->options.seed) + history_count);
-    double mass =
-        weigh(sampler, count, sampler->options.temperature) * (double)(draw >> 11) * 0x1p-53;
-    return sampler->candidates[count_past(sampler, count, mass) - 1].token;
+static void copy_allowed(quern_sampler *sampler, const float *logits,
+                         const struct token_list *allowed) {
+    float *copy = sampler->logits;
+    copy[0] = -INFINITY;
+    for (size_t done = 1; done < sampler->vocabulary; done *= 2)
+        memcpy(copy + done, copy, min_size(done, sampler->vocabulary - done) * sizeof *copy);
+    for (size_t i = 0; i < allowed->count; i++)
+        if ((size_t)allowed->items[i] < sampler->vocabulary)
+            copy[allowed->items[i]] = logits[allowed->items[i]];
+}
+
+/* Where a grammar allows few tokens, listing them is quick. Where it allows many, the best of them
+ * are soon found by asking. */
+quern_token quern_sample_within(quern_sampler *sampler, quern_grammar *grammar, const float *logits,
+                                const quern_token *history, size_t history_count,
+                                quern_error *error) {
+    const struct token_list *allowed = grammar_allowed(grammar, best_needed(sampler) > 0);
+    if (allowed)
+        copy_allowed(sampler, logits, allowed);
+    else
+        memcpy(sampler->logits, logits, sampler->vocabulary * sizeof *logits);
+    quern_token token = pick(sampler, allowed ? NULL : grammar, history, history_count);
+    return grammar_accept(grammar, token, error) ? token : QUERN_NO_TOKEN;
 }

@@ -26,6 +26,7 @@ struct quern_tokenizer {
     bool add_bos, add_eos;
     struct frame pair;
     struct token_list reply_ends;
+    struct token_trie *_Atomic trie; /* made for the first grammar */
     char *chat_template, *rerank_template;
 };
 
