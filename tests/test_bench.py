@@ -28,7 +28,8 @@ def test_every_combination_is_timed(bench):
 
 
 def test_a_recurrent_model_is_timed_at_a_depth(quern, tiny_model):
-    text = quern("bench", tiny_model("tiny-qwen35"), *"-p 0 -n 2 -d 70 -np 2 -o json".split()).out
+    flags = "-p", 0, "-n", 2, "-d", 70, "-np", 2, "-o", "json"
+    text = quern("bench", tiny_model("tiny-qwen35"), *flags).out
     assert columns(text, "n_depth", "n_gen") == [(70, 2)]
 
 
