@@ -12,11 +12,12 @@ MIXES = [
 MIXES_WITH_IMATRIX = ["Q2_K_S", "Q4_0", "Q5_0", "Q4_K_M", "IQ4_NL", "IQ4_XS"]
 ATTENTION = ["attn_q", "attn_k", "attn_v", "attn_output"]
 DENSE = ["ffn_gate", "ffn_up", "ffn_down"]
-EXPERTS = ["ffn_gate_inp", "ffn_up_exps", "ffn_down_exps", "ffn_down_shexp"]
+EXPERTS = ["ffn_gate_inp", "ffn_gate_inp_shexp", "ffn_up_exps", "ffn_down_exps", "ffn_down_shexp"]
 DELTA_NET = ["attn_qkv", "attn_gate", "ssm_conv1d", "ssm_alpha", "ssm_beta", "ssm_out"]
 ENCODER = ["position_embd", "token_types", "cls", "cls.output"]
-PER_LAYER = ["per_layer_token_embd", "per_layer_model_proj"]
+PER_LAYER = ["per_layer_token_embd", "per_layer_model_proj", "altup_proj", "blk.0.time_mix_w1"]
 ALWAYS_F32 = ("ffn_gate_inp", "ssm_conv1d", "position_embd", "token_types")
+ONE_ROW = ("cls.output", "ffn_gate_inp_shexp")
 
 
 def model(layers, others=("output",), columns=256, architecture="llama", **keys):
@@ -25,7 +26,8 @@ def model(layers, others=("output",), columns=256, architecture="llama", **keys)
     names += [f"blk.{index}.{name}" for index, layer in enumerate(layers) for name in layer]
     tensors = {"output_norm.weight": noise(columns)}
     for name in names:
-        values = noise(keys["expert_count"], 2, columns) if "exps" in name else noise(2, columns)
+        rows = 1 if name.endswith(ONE_ROW) else 2
+        values = noise(keys["expert_count"], 2, columns) if "exps" in name else noise(rows, columns)
         tensors[f"{name}.weight"] = values if name.endswith(ALWAYS_F32) else np.float16(values)
     settings = {
         "block_count": len(layers),
@@ -79,7 +81,8 @@ def test_choices_are_llama_quantize_s(quern, run, llama_cpp, tmp_path, out, name
     cases = [([], mix) for mix in MIXES] + [(imatrix, mix) for mix in MIXES_WITH_IMATRIX]
     cases += [
         (["--pure", "--leave-output-tensor"], "Q4_0"),
-        (["--tensor-type", r"blk\.[0-2]\.attn_q=q8_0", "--output-tensor-type", "q5_k"], "Q3_K"),
+        (["--tensor-type", r"blk\.[0-2]\.attn_q=q8_0", "--output-tensor-type", "q5_1"], "q3_k"),
+        (["--tensor-type", r"blk\.[14]\.(attn_v|ffn_down)=q5_k"], "q4_k_m"),
         (["--token-embedding-type", "q4_0"], "Q5_K"),
     ]
     for flags, mix in cases:
@@ -101,7 +104,8 @@ def test_q4_k_m_favours_some_layers(choices, out, spelling):
 def test_small_sensitive_matrices_stay_floats(choices):
     types = choices("hybrid", "Q4_0", "--pure") | choices("encoder", "Q4_0", "--pure")
     for name, kind in types.items():
-        assert kind == ("F32" if name.endswith((*ALWAYS_F32, "norm")) else "Q4_0"), name
+        otherwise = "F16" if name.endswith(ONE_ROW) else "Q4_0"
+        assert kind == ("F32" if name.endswith((*ALWAYS_F32, "norm")) else otherwise), name
 
 
 def test_the_first_override_that_matches_counts(choices):

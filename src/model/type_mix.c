@@ -25,6 +25,7 @@ struct plan {
     const struct mix *mix;
     const struct weight_type *output_type, *embedding_type;
     struct override *overrides;
+    const struct weight_type **overriding; /* for each tensor, or NULL */
     pcre2_match_data *match;
     size_t substituted, unweighted;
     const char *first_substituted, *first_unweighted;
@@ -77,6 +78,7 @@ static void plan_free(struct plan *plan) {
     for (size_t i = 0; plan->overrides && i < plan->options->override_count; i++)
         pcre2_code_free(plan->overrides[i].pattern);
     free(plan->overrides);
+    free((void *)plan->overriding);
     pcre2_match_data_free(plan->match);
 }
 
@@ -92,9 +94,20 @@ static const struct weight_type *overriding_type(struct plan *plan, const char *
     return NULL;
 }
 
-static const struct weight_type *wanted_type(struct plan *plan, const struct checkpoint *checkpoint,
+static bool match_overrides(struct plan *plan, const struct checkpoint *checkpoint,
+                            quern_error *error) {
+    plan->overriding =
+        (const struct weight_type **)mem_alloc(checkpoint->tensor_count, sizeof(void *), error);
+    for (size_t i = 0; plan->overriding && i < checkpoint->tensor_count; i++)
+        if (mix_treatment(&checkpoint->tensors[i]) == TENSOR_MIXED)
+            plan->overriding[i] = overriding_type(plan, checkpoint->tensors[i].name);
+    return plan->overriding != NULL;
+}
+
+static const struct weight_type *wanted_type(const struct plan *plan,
+                                             const struct checkpoint *checkpoint,
                                              const struct tensor *tensor) {
-    const struct weight_type *overriding = overriding_type(plan, tensor->name);
+    const struct weight_type *overriding = plan->overriding[tensor - checkpoint->tensors];
     if (plan->embedding_type && mix_is_embedding(tensor))
         return plan->embedding_type;
     if (plan->output_type && mix_is_output(checkpoint, tensor))
@@ -103,14 +116,16 @@ static const struct weight_type *wanted_type(struct plan *plan, const struct che
         return overriding;
     if (plan->options->pure)
         return type_by_id(plan->mix->type);
-    return mix_choose(plan->mix, checkpoint, tensor, plan->options->imatrix != NULL);
+    return mix_choose(plan->mix, checkpoint, tensor, plan->options->imatrix != NULL,
+                      plan->overriding);
 }
 
 static const struct weight_type *final_type(struct plan *plan, const struct checkpoint *checkpoint,
                                             const struct tensor *tensor) {
-    if (!mix_is_quantizable(tensor))
+    enum tensor_treatment treatment = mix_treatment(tensor);
+    if (treatment == TENSOR_WIDENED || (treatment == TENSOR_KEPT && plan->mix->type == TYPE_F32))
         return tensor->type->unpack ? tensor->type : type_by_id(TYPE_F32);
-    if (mix_is_kept(tensor) ||
+    if (treatment == TENSOR_KEPT ||
         (plan->options->leave_output && !strcmp(tensor->name, "output.weight")))
         return tensor->type;
     const struct weight_type *wanted = wanted_type(plan, checkpoint, tensor);
@@ -172,7 +187,7 @@ bool mix_check(const struct mix_options *options, quern_error *error) {
 bool mix_apply(struct checkpoint *checkpoint, const struct mix_options *options,
                quern_error *error) {
     struct plan plan;
-    bool ok = plan_init(&plan, options, error);
+    bool ok = plan_init(&plan, options, error) && match_overrides(&plan, checkpoint, error);
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
         ok = retype(&plan, checkpoint, &checkpoint->tensors[i], error);
     ok = ok && meta_set_u32(&checkpoint->meta, FILE_TYPE_KEY, plan.mix->file_type, error) &&

@@ -110,8 +110,16 @@ static const struct {
 };
 
 /* Small, and either sensitive or used other than in a product. */
-static const char *const unquantized_parts[] = {"_norm.weight", "ffn_gate_inp.weight",
-                                                "position_embd", "token_types", "conv1d"};
+static const char *const widened_parts[] = {"_norm.weight", "ffn_gate_inp.weight", "position_embd",
+                                            "token_types", "ssm_conv1d"};
+
+/* Matrices that llama.cpp needs as its converter wrote them. */
+/* clang-format off */
+static const char *const kept_parts[] = {
+    "per_layer_model_proj", "altup", "laurel", "shortconv.conv", "indexer.k_proj", "indexer.q_proj",
+    "attn_rel_b", "time_mix_first", "time_mix_w", "time_mix_a", "time_mix_v0", "time_mix_v1",
+    "time_mix_v2", "time_mix_g1", "time_mix_g2", "time_mix_decay_w", "time_mix_lerp_fused"};
+/* clang-format on */
 
 const struct mix *mix_by_name(const char *name, quern_error *error) {
     char names[MIX_COUNT * 12];
@@ -132,16 +140,20 @@ const char *mix_file_type_name(int64_t file_type) {
     return (uint64_t)file_type < COUNT_OF(read_only_mixes) ? read_only_mixes[file_type] : NULL;
 }
 
-bool mix_is_quantizable(const struct tensor *tensor) {
-    const char *suffix = strrchr(tensor->name, '.');
-    for (size_t i = 0; i < COUNT_OF(unquantized_parts); i++)
-        if (strstr(tensor->name, unquantized_parts[i]))
-            return false;
-    return tensor_rows(tensor) > 1 && suffix && !strcmp(suffix, ".weight");
+static bool has_any(const char *name, const char *const *parts, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (strstr(name, parts[i]))
+            return true;
+    return false;
 }
 
-bool mix_is_kept(const struct tensor *tensor) {
-    return !strcmp(tensor->name, "per_layer_model_proj.weight");
+enum tensor_treatment mix_treatment(const struct tensor *tensor) {
+    const char *name = tensor->name, *suffix = strrchr(name, '.');
+    if (!suffix || strcmp(suffix, ".weight") != 0 ||
+        has_any(name, widened_parts, COUNT_OF(widened_parts)))
+        return TENSOR_WIDENED;
+    bool is_kept = tensor_rows(tensor) == 1 || has_any(name, kept_parts, COUNT_OF(kept_parts));
+    return is_kept ? TENSOR_KEPT : TENSOR_MIXED;
 }
 
 bool mix_is_embedding(const struct tensor *tensor) {
@@ -191,23 +203,29 @@ static unsigned place_traits(size_t place, size_t count) {
            (favoured ? FAVOURED : 0);
 }
 
-/* Values are counted among themselves, since a layer may have none. */
-static unsigned layer_traits(const struct checkpoint *checkpoint, const struct tensor *tensor) {
-    if (role_of(tensor) != VALUE)
-        return place_traits(layer_of(tensor), mix_model_count(checkpoint, "block_count"));
+/* Values are counted among themselves, since a layer may have none. An overridden matrix passes its
+ * place on to the next of its role, unless experts make llama.cpp go by layer numbers. */
+static unsigned layer_traits(const struct checkpoint *checkpoint, const struct tensor *tensor,
+                             const struct weight_type *const *overriding) {
+    unsigned role = role_of(tensor);
+    size_t layer = layer_of(tensor), layers = mix_model_count(checkpoint, "block_count");
+    if (role != VALUE && (role != DOWN || mix_model_count(checkpoint, "expert_count") > 1))
+        return place_traits(layer, layers);
     size_t place = 0, count = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
-        if (role_of(&checkpoint->tensors[i]) == VALUE) {
-            place += layer_of(&checkpoint->tensors[i]) < layer_of(tensor);
+        if (role_of(&checkpoint->tensors[i]) == role &&
+            mix_treatment(&checkpoint->tensors[i]) == TENSOR_MIXED) {
+            place += !overriding[i] && layer_of(&checkpoint->tensors[i]) < layer;
             count++;
         }
-    return place_traits(place, count);
+    return place_traits(place, role == VALUE ? count : layers);
 }
 
 const struct weight_type *mix_choose(const struct mix *mix, const struct checkpoint *checkpoint,
-                                     const struct tensor *tensor, bool has_imatrix) {
+                                     const struct tensor *tensor, bool has_imatrix,
+                                     const struct weight_type *const *overriding) {
     size_t id = (size_t)(mix - mixes);
-    unsigned traits = role_of(tensor) | layer_traits(checkpoint, tensor) |
+    unsigned traits = role_of(tensor) | layer_traits(checkpoint, tensor, overriding) |
                       model_traits(checkpoint) | (has_imatrix ? IMATRIX : NO_IMATRIX) |
                       (tensor->shape[2] > 1 ? EXPERTS : 0) |
                       (mix_is_output(checkpoint, tensor) ? OUTPUT : 0);

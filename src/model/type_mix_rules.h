@@ -18,14 +18,16 @@ const char *mix_file_type_name(int64_t file_type);
 /* A setting such as "block_count": the first layer's if each has its own, or 0 if it is absent. */
 size_t mix_model_count(const struct checkpoint *checkpoint, const char *suffix);
 
-bool mix_is_quantizable(const struct tensor *tensor);
-/* Whether it is a matrix whose type no mix changes. */
-bool mix_is_kept(const struct tensor *tensor);
+enum tensor_treatment { TENSOR_MIXED, TENSOR_KEPT, TENSOR_WIDENED /* to F32 */ };
+
+enum tensor_treatment mix_treatment(const struct tensor *tensor);
 bool mix_is_embedding(const struct tensor *tensor);
 /* Whether it is the output matrix, or the embedding that doubles as one. */
 bool mix_is_output(const struct checkpoint *checkpoint, const struct tensor *tensor);
+/* `overriding` has an entry for each tensor: the type that a pattern gives it, or NULL. */
 const struct weight_type *mix_choose(const struct mix *mix, const struct checkpoint *checkpoint,
-                                     const struct tensor *tensor, bool has_imatrix);
+                                     const struct tensor *tensor, bool has_imatrix,
+                                     const struct weight_type *const *overriding);
 /* `type`, or its substitute if a row of `columns` is no whole number of its blocks. */
 const struct weight_type *mix_fit_row(const struct weight_type *type, size_t columns);
 
