@@ -89,7 +89,8 @@ def test_a_model_without_pooling_embeds_each_token(quern, tiny_model):
 
 def test_files_as_people_save_them(rows, embed, tmp_path):
     expected, path = rows(*PROMPT), tmp_path / "texts.txt"
-    for start, newline, end in ("", "\n", ""), ("\ufeff", "\r\n", "\r\n"), ("", "\n", "\n\n\n"):
+    forms = ("", "\n", ""), ("\ufeff", "\r\n", "\r\n"), ("", "\r", "\r"), ("", "\n", "\n \n\n")
+    for start, newline, end in forms:
         path.write_bytes((start + newline.join(TEXTS) + end).encode())
         np.testing.assert_array_equal(rows("-f", path), expected)
     path.write_text("a\n\nb\n")

@@ -1,5 +1,7 @@
 #include "cli/embedding_input.h"
 
+#include <ctype.h>
+
 enum { MAX_PARTS = 2 };
 
 /* A text, or a query and a document. */
@@ -118,13 +120,14 @@ static bool add_text(struct embedding_input *input, struct slice source,
 
 bool embedding_input_read(struct embedding_input *input, struct slice contents,
                           const struct embedding_rules *rules, quern_error *error) {
-    size_t pending = 0; /* empty texts, until another shows that they are not at the end */
-    while (contents.size) {
+    const char *end = contents.data + contents.size;
+    while (end > contents.data && isspace((unsigned char)end[-1]))
+        end--;
+    while (contents.data < end) {
         struct slice source;
         split_off(&contents, rules->separator, &source);
-        for (pending++; source.size && pending; pending--)
-            if (!add_text(input, pending > 1 ? slice_of("") : source, rules, error))
-                return false;
+        if (!add_text(input, source, rules, error))
+            return false;
     }
     return input->count || FAIL(error, "there is no text to embed");
 }

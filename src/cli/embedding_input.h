@@ -21,7 +21,7 @@ struct embedding_input {
     size_t tokens, pairs, truncated;
 };
 
-/* Empty texts at the end are dropped. Others stay, so that results keep their texts' numbers. */
+/* Blank lines at the end are dropped. Others stay, so that results keep their lines' numbers. */
 bool embedding_input_read(struct embedding_input *input, struct slice contents,
                           const struct embedding_rules *rules, quern_error *error);
 void embedding_input_free(struct embedding_input *input);

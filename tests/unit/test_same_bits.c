@@ -1,14 +1,14 @@
 /* Logits do not depend on threads, micro-batches, instruction sets or neighbours. */
 #include "backend/cpu/isa.h"
 #include "base/pool.h"
-#include "tiny_model.h"
+#include "tiny_kinds.h"
 
 /* Three spans of attention, and more than one micro-batch of any size. */
 #define TOKENS 610
 
 static const int32_t micro_batches[] = {512, 1, 37};
 
-static void assert_same_under_all_settings(struct recipe recipe, const char *cache_type) {
+static void assert_same_under_all_settings(struct recipe recipe) {
     quern_token tokens[TOKENS];
     fill_tokens(tokens, TOKENS, 1);
     struct checkpoint *checkpoint = tiny_checkpoint(recipe);
@@ -25,9 +25,8 @@ static void assert_same_under_all_settings(struct recipe recipe, const char *cac
             assert_string_equal(model->info.isa, options.isa);
             assert_int_equal(pool_size(model->pool), threads);
             /* Each instruction set meets every size, and the next pairs them otherwise. */
-            quern_context_options context = {.micro_batch = micro_batches[(isa + threads - 1) % 3],
-                                             .key_type = cache_type,
-                                             .value_type = cache_type};
+            quern_context_options context =
+                tiny_options(recipe, micro_batches[(isa + threads - 1) % 3]);
             logit_row *rows = logits_alone(model, context, tokens, TOKENS);
             for (size_t i = 0; expected && i < TOKENS; i++)
                 if (!same_bits(rows[i], expected[i]))
@@ -46,43 +45,46 @@ static void assert_same_under_all_settings(struct recipe recipe, const char *cac
 }
 
 static void float_weights_of_odd_sizes(UNUSED_STATE) {
-    assert_same_under_all_settings(odd_recipe(), "f32");
+    struct recipe recipe = odd_recipe();
+    recipe.cache_type = "f32";
+    assert_same_under_all_settings(recipe);
 }
 
 static void a_sliding_window(UNUSED_STATE) {
     struct recipe recipe = odd_recipe();
     for (recipe.window = 3; recipe.window < TOKENS; recipe.window *= 90)
-        assert_same_under_all_settings(recipe, "f16");
+        assert_same_under_all_settings(recipe);
 }
 
 static void blocks_of_32(UNUSED_STATE) {
     static const char *const types[] = {"Q8_0", "Q4_0",   "Q4_1", "Q5_0",
                                         "Q5_1", "IQ4_NL", "F16",  NULL};
-    assert_same_under_all_settings((struct recipe){"qwen3", 64, 96, 2, 1, 32, .types = types},
-                                   "f16");
+    assert_same_under_all_settings((struct recipe){"qwen3", 64, 96, 2, 1, 32, .types = types});
 }
 
 /* Matrices that share an input have types that prepare it in different ways. */
 static void blocks_of_256(UNUSED_STATE) {
     static const char *const types[] = {"Q6_K", "Q4_K", "Q8_0",   "Q5_K", "Q2_K",
                                         "F16",  "Q3_K", "IQ4_XS", NULL};
-    assert_same_under_all_settings((struct recipe){"qwen2", 256, 32, 2, 2, 16, .types = types},
-                                   "f16");
+    assert_same_under_all_settings((struct recipe){"qwen2", 256, 32, 2, 2, 16, .types = types});
 }
 
-static void neighbours_change_nothing(UNUSED_STATE) {
-    enum { SEQUENCES = 7, LENGTH = 290 };
-    static const char *const types[] = {"Q4_0", "F16", "Q8_0", NULL};
-    quern_model *model = tiny_model((struct recipe){"llama", 32, 64, 2, 1, 16, .types = types},
-                                    (quern_model_options){.threads = 2});
-    quern_context *context =
-        quern_context_new(model, &(quern_context_options){.micro_batch = 50}, &error);
+static void settings_change_nothing(void **state) {
+    assert_same_under_all_settings(recipe_of(state));
+}
+
+static void neighbours_change_nothing(void **state) {
+    enum { SEQUENCES = 5, LENGTH = 290 };
+    struct recipe recipe = recipe_of(state);
+    quern_model *model = tiny_model(recipe, (quern_model_options){.threads = 2});
+    quern_context_options options = tiny_options(recipe, 50);
+    quern_context *context = quern_context_new(model, &options, &error);
     quern_token tokens[SEQUENCES][LENGTH];
     logit_row *expected[SEQUENCES];
     quern_input inputs[SEQUENCES];
     for (size_t i = 0; i < SEQUENCES; i++) {
         fill_tokens(tokens[i], LENGTH, i);
-        expected[i] = logits_alone(model, (quern_context_options){0}, tokens[i], LENGTH);
+        expected[i] = logits_alone(model, tiny_options(recipe, 0), tokens[i], LENGTH);
         inputs[i].sequence = quern_sequence_new(context, &error);
     }
     /* In each step a sequence rests, generates or reads a prompt, and wants some of its logits. */
@@ -116,9 +118,9 @@ static void count_rows(void *total, int32_t layer, const float *rows, size_t cou
     *(size_t *)total += count;
 }
 
-static void an_observer_changes_nothing(UNUSED_STATE) {
+static void an_observer_changes_nothing(void **state) {
     enum { LENGTH = 20 };
-    quern_model *model = tiny_model(odd_recipe(), (quern_model_options){.threads = 1});
+    quern_model *model = tiny_model(recipe_of(state), (quern_model_options){.threads = 1});
     quern_token tokens[LENGTH];
     fill_tokens(tokens, LENGTH, 1);
     logit_row *expected = logits_alone(model, (quern_context_options){0}, tokens, LENGTH);
@@ -129,7 +131,7 @@ static void an_observer_changes_nothing(UNUSED_STATE) {
     assert_ok(quern_step(session.context, &(quern_input){session.sequence, tokens, LENGTH, 1}, 1,
                          &error));
     assert_true(same_bits(quern_logits(session.context, 0), expected[LENGTH - 1]));
-    assert_int_equal(seen, LENGTH * (1 + TINY_LAYERS));
+    assert_int_equal(seen, LENGTH * (1 + model->settings.layers));
     session_end(session);
     test_free(expected);
     quern_model_free(model);
@@ -140,7 +142,8 @@ int main(void) {
                                        cmocka_unit_test(a_sliding_window),
                                        cmocka_unit_test(blocks_of_32),
                                        cmocka_unit_test(blocks_of_256),
-                                       cmocka_unit_test(neighbours_change_nothing),
-                                       cmocka_unit_test(an_observer_changes_nothing)};
+                                       WITH_EACH_KIND(settings_change_nothing),
+                                       WITH_EACH_KIND(neighbours_change_nothing),
+                                       WITH_EACH_KIND(an_observer_changes_nothing)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -38,12 +38,6 @@ static size_t pages_in_use(const quern_context *context) {
     return count;
 }
 
-static struct session fork_of(struct session session) {
-    session.sequence = quern_sequence_fork(session.sequence, &error);
-    assert_ok(session.sequence);
-    return session;
-}
-
 static void a_fork_and_its_source_go_their_own_ways(UNUSED_STATE) {
     static const size_t points[] = {0, 1, PAGE_POSITIONS - 1, PAGE_POSITIONS, PAGE_POSITIONS + 1};
     for (const size_t *point = points; point < points + COUNT_OF(points); point++) {

@@ -10,18 +10,27 @@
 
 enum { TINY_LAYERS = 2, TINY_VOCABULARY = 259, TINY_EOS = 258, TINY_CONTEXT = 700 };
 
+/* A whole number, under the architecture's prefix. */
+struct tiny_key {
+    const char *name;
+    uint32_t value;
+};
+
 struct recipe {
     const char *architecture;
     uint32_t width, ffn, heads, kv_heads, head_size, window;
     const char *const *types; /* taken in turn by matrices that they fit; ends with NULL */
     /* May change a tensor's values before they are encoded. */
     void (*edit)(const char *name, float *values, size_t columns, size_t rows);
+    struct tiny_key keys[10]; /* set after those that the sizes give */
+    const char *cache_type;   /* for tests to use; NULL for the default */
 };
+
+static const char *const float_types[] = {"F32", "F16", "BF16", NULL};
 
 /* No size is a multiple of a vector's width. */
 static inline struct recipe odd_recipe(void) {
-    static const char *const floats[] = {"F32", "F16", "BF16", NULL};
-    return (struct recipe){"llama", 36, 43, 3, 1, 12, .types = floats};
+    return (struct recipe){"llama", 36, 43, 3, 1, 12, .types = float_types};
 }
 
 static quern_error error;
@@ -41,24 +50,26 @@ static inline void fill_tokens(quern_token *tokens, size_t count, uint64_t seed)
         tokens[i] = (quern_token)(next_random(&seed) % TINY_EOS);
 }
 
+static inline void set_tiny_key(struct metadata *meta, const char *prefix, struct tiny_key key) {
+    char name[96];
+    snprintf(name, sizeof name, "%s.%s", prefix, key.name);
+    assert_ok(meta_set_u32(meta, name, key.value, &error));
+}
+
 static inline void set_tiny_keys(struct metadata *meta, const struct recipe *recipe) {
-    const struct {
-        const char *name;
-        uint32_t value;
-    } sizes[] = {{"block_count", TINY_LAYERS},
-                 {"context_length", TINY_CONTEXT},
-                 {"embedding_length", recipe->width},
-                 {"feed_forward_length", recipe->ffn},
-                 {"attention.head_count", recipe->heads},
-                 {"attention.head_count_kv", recipe->kv_heads},
-                 {"attention.key_length", recipe->head_size},
-                 {"attention.sliding_window", recipe->window}};
+    const struct tiny_key sizes[] = {{"block_count", TINY_LAYERS},
+                                     {"context_length", TINY_CONTEXT},
+                                     {"embedding_length", recipe->width},
+                                     {"feed_forward_length", recipe->ffn},
+                                     {"attention.head_count", recipe->heads},
+                                     {"attention.head_count_kv", recipe->kv_heads},
+                                     {"attention.key_length", recipe->head_size},
+                                     {"attention.sliding_window", recipe->window}};
     assert_ok(meta_set_string(meta, "general.architecture", recipe->architecture, &error));
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        char key[64];
-        snprintf(key, sizeof key, "%s.%s", recipe->architecture, sizes[i].name);
-        assert_ok(meta_set_u32(meta, key, sizes[i].value, &error));
-    }
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        set_tiny_key(meta, recipe->architecture, sizes[i]);
+    for (size_t i = 0; i < COUNT_OF(recipe->keys) && recipe->keys[i].name; i++)
+        set_tiny_key(meta, recipe->architecture, recipe->keys[i]);
 }
 
 static inline void set_tiny_vocabulary(struct metadata *meta) {
@@ -90,6 +101,9 @@ static inline void add_tiny_tensor(struct checkpoint *checkpoint, const struct r
     for (size_t i = 0; i < rows * columns; i++) {
         float unit = (float)next_random(&seed) * 0x1p-31f - 1;
         values[i] = rows == 1 ? 1 + unit / 4 : 2 * unit / sqrtf((float)columns);
+        /* A delta net's state must decay, and slowly enough to be seen many tokens later. */
+        if (strstr(name, "ssm_a") && rows == 1)
+            values[i] /= -50;
     }
     if (recipe->edit)
         recipe->edit(name, values, columns, rows);
@@ -100,12 +114,31 @@ static inline void add_tiny_tensor(struct checkpoint *checkpoint, const struct r
         (struct tensor){name, type, 2, {columns, rows, 1, 1}, read_tiny_rows, blocks};
 }
 
+/* Takes the next of the recipe's types if that fits. */
+static inline void add_tiny_role(struct checkpoint *checkpoint, const struct recipe *recipe,
+                                 const struct model_settings *settings, size_t layer,
+                                 const struct tensor_spec *spec, const char *const **type) {
+    char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, NULL);
+    tensor_gguf_name(spec, layer, name);
+    size_t columns = settings_dimension(settings, layer, spec->columns);
+    size_t rows = settings_dimension(settings, layer, spec->rows);
+    size_t stack = spec->flags & TENSOR_PER_EXPERT ? settings->routing.experts : 1;
+    bool takes_turn = spec->rows != DIM_ONE && columns % type_by_name(**type)->block_values == 0;
+    add_tiny_tensor(checkpoint, recipe, name, type_by_name(takes_turn ? **type : "F32"), columns,
+                    rows * stack);
+    struct tensor *added = &checkpoint->tensors[checkpoint->tensor_count - 1];
+    added->rank += stack > 1;
+    added->shape[1] = rows;
+    added->shape[2] = stack;
+    if (takes_turn)
+        *type = (*type)[1] ? *type + 1 : recipe->types;
+}
+
 /* Has the tensors that the family requires. */
 static inline struct checkpoint *tiny_checkpoint(struct recipe recipe) {
     struct checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     checkpoint->storage = calloc(1, sizeof *checkpoint->storage);
-    checkpoint->tensors =
-        checkpoint_alloc(checkpoint, sizeof(struct tensor) * TINY_LAYERS * ROLE_COUNT, NULL);
+    checkpoint->tensors = checkpoint_alloc(checkpoint, sizeof(struct tensor) * MAX_LAYERS, NULL);
     set_tiny_keys(&checkpoint->meta, &recipe);
     set_tiny_vocabulary(&checkpoint->meta);
     add_tiny_tensor(checkpoint, &recipe, "token_embd.weight", type_by_name(recipe.types[0]),
@@ -113,21 +146,12 @@ static inline struct checkpoint *tiny_checkpoint(struct recipe recipe) {
     struct model_settings settings;
     assert_ok(settings_read(checkpoint, &settings, &error));
     const char *const *type = recipe.types;
-    for (size_t layer = 0; layer < TINY_LAYERS; layer++) {
+    for (size_t layer = 0; layer < settings.layers; layer++) {
         for (int role = layer ? FIRST_LAYER_ROLE : 0; role < ROLE_COUNT; role++) {
             const struct tensor_spec *spec = family_tensor(settings.family, (enum tensor_role)role);
-            if (!spec || spec->flags & TENSOR_OPTIONAL || role == ROLE_EMBEDDING ||
-                !layer_has_role(&settings, layer, spec->role))
-                continue;
-            char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, NULL);
-            tensor_gguf_name(spec, layer, name);
-            size_t columns = settings_dimension(&settings, layer, spec->columns);
-            bool takes_turn =
-                spec->rows != DIM_ONE && columns % type_by_name(*type)->block_values == 0;
-            add_tiny_tensor(checkpoint, &recipe, name, type_by_name(takes_turn ? *type : "F32"),
-                            columns, settings_dimension(&settings, layer, spec->rows));
-            if (takes_turn)
-                type = type[1] ? type + 1 : recipe.types;
+            if (spec && !(spec->flags & TENSOR_OPTIONAL) && role != ROLE_EMBEDDING &&
+                layer_has_role(&settings, layer, spec->role))
+                add_tiny_role(checkpoint, &recipe, &settings, layer, spec, &type);
         }
     }
     return checkpoint;
@@ -139,6 +163,11 @@ static inline quern_model *tiny_model(struct recipe recipe, quern_model_options 
     checkpoint_free(checkpoint);
     assert_ok(model);
     return model;
+}
+
+static inline quern_context_options tiny_options(struct recipe recipe, int32_t micro_batch) {
+    return (quern_context_options){
+        .micro_batch = micro_batch, .key_type = recipe.cache_type, .value_type = recipe.cache_type};
 }
 
 /* A context with one sequence. */
@@ -158,6 +187,12 @@ static inline struct session session_start(quern_model *model, quern_context_opt
 static inline void session_end(struct session session) {
     quern_sequence_free(session.sequence);
     quern_context_free(session.context);
+}
+
+static inline struct session fork_of(struct session session) {
+    session.sequence = quern_sequence_fork(session.sequence, &error);
+    assert_ok(session.sequence);
+    return session;
 }
 
 /* Asks for every token's logits. */

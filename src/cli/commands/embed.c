@@ -115,6 +115,10 @@ static bool read_input(struct job *job, quern_error *error) {
     const struct settings *settings = job->settings;
     struct embedding_input *input = &job->input;
     bool ranks = job->output.pooling == QUERN_POOLING_RANK;
+    /* Some spreadsheets end each line with a CR alone. */
+    if (settings->prompt.file && strcmp(job->separator.data, "\n") == 0 &&
+        !strchr(job->contents.data, '\n'))
+        job->separator.data[0] = '\r';
     const struct embedding_rules rules = {
         .tokenizer = quern_model_tokenizer(job->model),
         .separator = slice_of_buffer(&job->separator),

@@ -1,0 +1,95 @@
+/* A text's embedding does not depend on its batch, the threads or the instruction set. */
+#include "base/pool.h"
+#include "tiny_kinds.h"
+
+/* Within a page and past one, past a micro-batch, and past a span of attention. */
+static const size_t lengths[] = {1, 64, 7, 270, 2, 65, 30, 30};
+
+enum { TEXTS = COUNT_OF(lengths), MOST_TOKENS = 470 };
+
+static quern_token tokens[MOST_TOKENS];
+static quern_text texts[TEXTS];
+
+struct embedder {
+    quern_model *model;
+    quern_context *context;
+    size_t width;
+};
+
+static struct embedder embedder_new(struct recipe recipe, quern_model_options loading,
+                                    int32_t micro_batch) {
+    quern_model *model = tiny_model(recipe, loading);
+    quern_context_options options = tiny_options(recipe, micro_batch);
+    quern_context *context = quern_context_new(model, &options, &error);
+    assert_ok(context);
+    return (struct embedder){model, context, recipe.width};
+}
+
+static void embedder_free(struct embedder embedder) {
+    quern_context_free(embedder.context);
+    quern_model_free(embedder.model);
+}
+
+/* Embeds every text, `together` in a call. Release the rows with test_free. */
+static float *embed_all(struct embedder embedder, enum quern_pooling pooling, size_t together) {
+    float *rows = test_calloc(MOST_TOKENS * embedder.width, sizeof *rows);
+    for (size_t i = 0; i < TEXTS; i += together) {
+        size_t row = pooling == QUERN_POOLING_NONE ? (size_t)(texts[i].tokens - tokens) : i;
+        assert_ok(quern_embed(embedder.context, texts + i, together, pooling,
+                              rows + row * embedder.width, &error));
+    }
+    return rows;
+}
+
+static void an_embedding_does_not_depend_on_its_batch(void **state) {
+    struct recipe recipe = recipe_of(state);
+    struct embedder alone = embedder_new(recipe, (quern_model_options){.threads = 1}, 0);
+    struct embedder others[] = {
+        embedder_new(recipe, (quern_model_options){.threads = 3}, 1024),
+        embedder_new(recipe, (quern_model_options){.threads = 2}, 100),
+        embedder_new(recipe, (quern_model_options){.threads = 1, .isa = "scalar"}, 5)};
+    for (enum quern_pooling pooling = QUERN_POOLING_NONE; pooling < QUERN_POOLING_RANK; pooling++) {
+        float *expected = embed_all(alone, pooling, 1);
+        assert_memory_not_equal(expected, expected + alone.width, alone.width * sizeof(float));
+        /* The slow portable kernels run once. */
+        for (size_t i = 0; i < COUNT_OF(others) - (pooling != QUERN_POOLING_MEAN); i++) {
+            float *rows = embed_all(others[i], pooling, TEXTS);
+            assert_memory_equal(rows, expected, MOST_TOKENS * alone.width * sizeof(float));
+            test_free(rows);
+        }
+        test_free(expected);
+    }
+    embedder_free(alone);
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        embedder_free(others[i]);
+}
+
+static void bad_requests_are_named(UNUSED_STATE) {
+    static const quern_token too_many[TINY_CONTEXT + 1];
+    struct embedder embedder = embedder_new(odd_recipe(), (quern_model_options){.threads = 1}, 0);
+    const struct {
+        quern_text text;
+        enum quern_pooling pooling;
+        const char *cause;
+    } cases[] = {{texts[0], QUERN_POOLING_DEFAULT, "names no pooling"},
+                 {texts[0], QUERN_POOLING_RANK, "no classifier head"},
+                 {{tokens, 0, 0}, QUERN_POOLING_MEAN, "text 2 has no tokens"},
+                 {{too_many, COUNT_OF(too_many), 0}, QUERN_POOLING_MEAN, "text 2, of 701 tokens"},
+                 {{(quern_token[]){TINY_VOCABULARY}, 1, 0}, QUERN_POOLING_CLS, "259 is outside"}};
+    float rows[2 * 36];
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const quern_text pair[] = {texts[1], cases[i].text};
+        assert_false(quern_embed(embedder.context, pair, 2, cases[i].pooling, rows, &error));
+        assert_mentions(error.message, cases[i].cause);
+    }
+    embedder_free(embedder);
+}
+
+int main(void) {
+    fill_tokens(tokens, MOST_TOKENS, 1);
+    for (size_t i = 0, start = 0; i < TEXTS; start += lengths[i++])
+        texts[i] = (quern_text){tokens + start, lengths[i], i % 2 * lengths[i] / 2};
+    const struct CMUnitTest tests[] = {WITH_EACH_KIND(an_embedding_does_not_depend_on_its_batch),
+                                       cmocka_unit_test(bad_requests_are_named)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,41 @@
+/* Tiny models with each kind of layer and of state beyond the plain decoder's. */
+#ifndef QUERN_TESTS_TINY_KINDS_H
+#define QUERN_TESTS_TINY_KINDS_H
+
+#include "tiny_model.h"
+
+enum { TINY_WINDOW = 70 };
+
+static const char *const mixed_types[] = {"Q8_0", "Q4_0", "F16", "Q5_1", NULL};
+
+/* clang-format off */
+#define DELTA_KEYS {"full_attention_interval", 2}, {"ssm.conv_kernel", 4}, {"ssm.state_size", 16}, \
+                   {"ssm.group_count", 1}, {"ssm.time_step_rank", 2}
+#define EXPERT_KEYS {"expert_count", 6}, {"expert_used_count", 3}
+#define EVERY_OTHER_WINDOW {"attention.sliding_window_pattern", 2}
+
+static const struct recipe experts = {"qwen3moe", 32, 32, 2, 1, 16, .types = mixed_types,
+    .keys = {EXPERT_KEYS}};
+static const struct recipe grouped_experts = {"llama", 36, 43, 3, 1, 12, .types = float_types,
+    .keys = {EXPERT_KEYS, {"expert_group_count", 3}, {"expert_group_used_count", 2},
+             {"expert_gating_func", 2}}};
+static const struct recipe delta_nets = {"qwen35", 32, 32, 2, 1, 16, .types = mixed_types,
+    .keys = {DELTA_KEYS, {"block_count", 3}}};
+static const struct recipe mixed_windows = {"llama", 32, 32, 2, 1, 16, TINY_WINDOW, mixed_types,
+    .keys = {EVERY_OTHER_WINDOW}};
+static const struct recipe q8_0_cache = {"llama", 32, 32, 2, 1, 64, TINY_WINDOW, mixed_types,
+    .keys = {EVERY_OTHER_WINDOW}, .cache_type = "q8_0"};
+/* clang-format on */
+
+/* Runs a test with each recipe as its state. */
+#define WITH_KIND(test, recipe)                                                                    \
+    { #test ": " #recipe, test, NULL, NULL, (void *)&(recipe) }
+#define WITH_EACH_KIND(test)                                                                       \
+    WITH_KIND(test, experts), WITH_KIND(test, grouped_experts), WITH_KIND(test, delta_nets),       \
+        WITH_KIND(test, mixed_windows), WITH_KIND(test, q8_0_cache)
+
+static inline struct recipe recipe_of(void **state) {
+    return *(const struct recipe *)*state;
+}
+
+#endif
