@@ -5,6 +5,7 @@ import json
 import pytest
 from model_files import keys_of
 from tokenizer_files import (
+    ADDED,
     ALIASES,
     PRE_TOKENIZERS,
     bpe_keys,
@@ -17,7 +18,7 @@ from tokenizer_files import (
     without_rules,
     write_vocabulary,
 )
-from tokenizers import AddedToken, Regex, Tokenizer, normalizers, processors
+from tokenizers import Regex, Tokenizer, normalizers, processors
 from tokenizers import pre_tokenizers as pre
 
 TEXTS = random_texts(1)
@@ -160,15 +161,6 @@ def test_an_added_html_tag_does_not_end_a_reply(text, tmp_path):
     reference.add_special_tokens(["<end_of_turn>"])
     ends = text.ask(model_folder(tmp_path, reference), [["ends"]])
     assert ends == [[reference.token_to_id("<end_of_turn>")]]
-
-
-ADDED = [
-    AddedToken("<l>", lstrip=True, special=True),
-    AddedToken("<r>", rstrip=True, special=True),
-    AddedToken("<r>>", lstrip=True, rstrip=True, normalized=False),
-    AddedToken("word", single_word=True, normalized=False),
-    AddedToken("e\u0301!", normalized=True),
-]
 
 
 @pytest.mark.parametrize("make", [lambda: byte_level_bpe("qwen2"), sentencepiece_bpe])

@@ -8,7 +8,7 @@ import unicodedata
 import gguf
 import numpy as np
 from model_files import finish, random_weights, write_folder
-from tokenizers import Regex, Tokenizer, models, normalizers, processors, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
 ADD_SPECIAL, PARSE_SPECIAL = 1, 2
@@ -152,6 +152,13 @@ def sentencepiece_bpe(byte_fallback=True):
     return tokenizer
 
 
+ADDED = [
+    AddedToken("<l>", lstrip=True, special=True),
+    AddedToken("<r>", rstrip=True, special=True),
+    AddedToken("<r>>", lstrip=True, rstrip=True, normalized=False),
+    AddedToken("word", single_word=True, normalized=False),
+    AddedToken("e\u0301!", normalized=True),
+]
 BERT_SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 

@@ -56,6 +56,26 @@ static bool prepend(const struct rule *rule, struct piece piece, struct buffer *
            buffer_append(out, piece.text.data, piece.text.size, error);
 }
 
+/* Not a pattern, for which every byte that is not UTF-8 would be an end of the text. */
+static bool trim_spaces(struct slice text, struct buffer *out, quern_error *error) {
+    if (!buffer_append(out, text.data, text.size, error))
+        return false;
+    size_t size = 0, mark = strlen(SPACE_MARK);
+    for (size_t i = 0; i < text.size; i++)
+        if (text.data[i] != ' ' || (size && out->data[size - 1] != ' '))
+            out->data[size++] = text.data[i];
+    while (size) {
+        if (out->data[size - 1] == ' ')
+            size--;
+        else if (size >= mark && memcmp(out->data + size - mark, SPACE_MARK, mark) == 0)
+            size -= mark;
+        else
+            break;
+    }
+    out->size = size;
+    return true;
+}
+
 static bool rewrite(struct encoder *encoder, size_t index, struct piece *piece) {
     const struct rule *rule = &encoder->tokenizer->rules.items[index];
     struct buffer *out = &encoder->rewritten[index];
@@ -68,6 +88,8 @@ static bool rewrite(struct encoder *encoder, size_t index, struct piece *piece) 
     else if (rule->kind == RULE_CHARSMAP)
         ok = (rule->by_cluster ? charsmap_apply_by_cluster : charsmap_apply)(
             &encoder->tokenizer->charsmap, piece->text, out, encoder->error);
+    else if (rule->kind == RULE_TRIM_SPACES)
+        ok = trim_spaces(piece->text, out, encoder->error);
     else if (rule->kind == RULE_PREPEND)
         ok = prepend(rule, *piece, out, encoder->error);
     else if (rule->kind == RULE_REPLACE)

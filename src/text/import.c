@@ -71,6 +71,8 @@ static bool import_vocabulary(struct importer *importer) {
     importer->model = json_member(importer->tokenizer, "model", json_type_object);
     return rules_from_json(importer->tokenizer, &importer->rules, importer->error) &&
            import_rules(importer) && import_ordinary_tokens(importer) &&
+           importer_put(importer, importer->model, "vocab_size",
+                        json_object_new_int((int)importer->token_count)) &&
            import_added_tokens(importer) &&
            (importer->rules.algorithm != ALGORITHM_MERGES || import_merges(importer));
 }

@@ -139,14 +139,20 @@ bool import_older_files(struct importer *importer) {
 
 /* Added tokens */
 
-/* A token that is listed already keeps its entry. `flags` is an object with them, or not. */
-static bool list_token(const struct importer *importer, const char *name, int64_t id, bool special,
-                       json_object *flags) {
+static json_object *listed_token(const struct importer *importer, int64_t id) {
     for (size_t i = 0; i < json_object_array_length(importer->added_tokens); i++) {
         json_object *entry = json_object_array_get_idx(importer->added_tokens, i);
         if (json_object_get_int64(json_member(entry, "id", json_type_int)) == id)
-            return true;
+            return entry;
     }
+    return NULL;
+}
+
+/* A token that is listed already keeps its entry. `flags` is an object with them, or not. */
+static bool list_token(const struct importer *importer, const char *name, int64_t id, bool special,
+                       json_object *flags) {
+    if (listed_token(importer, id))
+        return true;
     json_object *entry = json_object_is_type(flags, json_type_object) ? json_object_get(flags)
                                                                       : json_object_new_object();
     return importer_put(importer, importer->added_tokens, NULL, entry) &&
@@ -176,6 +182,17 @@ static bool list_special_tokens(const struct importer *importer, json_object *fi
     return ok;
 }
 
+/* RoBERTa's mask stands for a word together with the space before it. */
+static bool widen_mask(const struct importer *importer) {
+    json_object *processor = json_member(importer->tokenizer, "post_processor", json_type_object);
+    const char *type = json_member_string(processor, "type");
+    if (!type || strcmp(type, "RobertaProcessing") != 0)
+        return true;
+    json_object *entry = listed_token(
+        importer, importer_find(importer, importer_token_name(importer, "mask_token")));
+    return !entry || importer_put_default(importer, entry, "lstrip", json_object_new_boolean(true));
+}
+
 bool list_older_added_tokens(struct importer *importer) {
     json_object *extra;
     if (!importer_read_json(importer, "added_tokens.json", &extra))
@@ -187,5 +204,5 @@ bool list_older_added_tokens(struct importer *importer) {
         ok = ok && list_token(importer, item.key, json_object_get_int64(item.val), false, NULL);
     }
     json_object_put(extra);
-    return ok;
+    return ok && widen_mask(importer);
 }

@@ -11,11 +11,12 @@ enum rule_kind {
     RULE_END,
     RULE_NORMAL_FORM, /* to the Unicode form named by `text` */
     RULE_LOWER_CASE,
-    RULE_CHARSMAP,   /* by the tokenizer's table of replacements */
-    RULE_PREPEND,    /* `text` */
-    RULE_REPLACE,    /* `pattern` by `text` */
-    RULE_SPLIT,      /* at `pattern` */
-    RULE_SPELL_BYTES /* in the byte-level alphabet */
+    RULE_CHARSMAP,    /* by the tokenizer's table of replacements */
+    RULE_TRIM_SPACES, /* as SentencePiece does: none at either end, and one for a run */
+    RULE_PREPEND,     /* `text` */
+    RULE_REPLACE,     /* `pattern` by `text` */
+    RULE_SPLIT,       /* at `pattern` */
+    RULE_SPELL_BYTES  /* in the byte-level alphabet */
 };
 
 /* What becomes of the matches of a split. */

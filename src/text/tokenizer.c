@@ -78,9 +78,7 @@ static bool load_sentencepiece_rules(const struct loader *loader, struct rules *
     if (loader->tokenizer->charsmap.bytes)
         *rule++ = (struct rule){.kind = RULE_CHARSMAP};
     if (trim)
-        *rule++ =
-            (struct rule){RULE_REPLACE, .text = "",
-                          .pattern = "(?<![^ ]) +|(?<![ " SPACE_MARK "])[ " SPACE_MARK "]+\\z"};
+        *rule++ = (struct rule){.kind = RULE_TRIM_SPACES};
     if (add_prefix)
         *rule++ = (struct rule){RULE_PREPEND, .text = SPACE_MARK};
     *rule++ = (struct rule){RULE_REPLACE, .pattern = " ", .literal = true, .text = SPACE_MARK};
@@ -130,6 +128,11 @@ static bool load_unknown(const struct loader *loader, quern_token *unknown) {
     return true;
 }
 
+/* Only a tokenizer.model leaves stored rules that have no model. */
+static bool is_from_sentencepiece(const struct loader *loader) {
+    return loader->tokenizer->stored_rules && !loader->stored_model;
+}
+
 static bool load_algorithm(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
     struct vocabulary *vocabulary = &tokenizer->vocabulary;
@@ -137,6 +140,9 @@ static bool load_algorithm(const struct loader *loader) {
     quern_token unknown;
     if (!load_unknown(loader, &unknown))
         return false;
+    json_object *own_count = json_member(loader->stored_model, "vocab_size", json_type_int);
+    if (own_count)
+        vocabulary->own_count = json_object_get_int(own_count);
     fallback_init(&tokenizer->fallback, vocabulary, rules, unknown);
     switch (rules->algorithm) {
     case ALGORITHM_WORDPIECE:
@@ -144,7 +150,8 @@ static bool load_algorithm(const struct loader *loader) {
         return unknown == QUERN_NO_TOKEN ? FAIL(loader->error, "WordPiece needs an unknown token")
                                          : vocabulary_index_prefixes(vocabulary, loader->error);
     case ALGORITHM_UNIGRAM:
-        tokenizer->unigram = (struct unigram){vocabulary, .fallback = &tokenizer->fallback};
+        tokenizer->unigram = (struct unigram){vocabulary, &tokenizer->fallback,
+                                              .float_totals = is_from_sentencepiece(loader)};
         return vocabulary_index_prefixes(vocabulary, loader->error) &&
                unigram_load(&tokenizer->unigram, loader->meta, loader->error);
     default:

@@ -2,6 +2,8 @@
 
 /* How far below the rarest token SentencePiece scores an unknown character. */
 #define UNKNOWN_PENALTY 10.0
+/* Where it starts a total again from 0, before a float grows too coarse. */
+#define LOWEST_FLOAT_TOTAL (-100000.0)
 
 /* The last token of the best way to reach an offset. */
 struct step {
@@ -29,26 +31,41 @@ bool unigram_load(struct unigram *model, const struct metadata *meta, quern_erro
     return true;
 }
 
+static double rounded(const struct unigram *model, double total) {
+    return model->float_totals ? (float)total : total;
+}
+
+static void restart_totals(const struct unigram *model, struct step *steps, size_t count) {
+    double base = steps[0].total;
+    for (size_t i = 0; i < count; i++)
+        steps[i].total = rounded(model, steps[i].total - base);
+}
+
 /* A tie goes to the way that was found first, whose last token is the longer. */
-static void offer(struct step *steps, size_t start, size_t size, quern_token token, double score) {
+static void offer(const struct unigram *model, struct step *steps, size_t start, size_t size,
+                  quern_token token) {
+    double score = token == QUERN_NO_TOKEN ? model->unknown_score : model->scores[token];
     struct step *step = &steps[start + size];
-    double total = steps[start].total + score;
+    double total = rounded(model, steps[start].total + score);
     if (!step->reached || total > step->total)
         *step = (struct step){total, start, .token = token, .reached = true};
 }
 
 static void find_best_steps(const struct unigram *model, struct slice word, struct step *steps) {
-    for (size_t start = 0, size; start < word.size; start += size) {
+    for (size_t start = 0, farthest = 0, size; start < word.size; start += size) {
+        if (model->float_totals && steps[start].total < LOWEST_FLOAT_TOTAL)
+            restart_totals(model, steps + start, max_size(start, farthest) - start + 1);
         size = character_at(word, start).size;
         bool is_known = false;
         struct prefix_search search = prefix_search_of(slice_range(word, start, word.size));
         for (quern_token token;
              (token = vocabulary_next_prefix(model->vocabulary, &search)) >= 0;) {
-            offer(steps, start, search.size, token, model->scores[token]);
+            offer(model, steps, start, search.size, token);
+            farthest = max_size(farthest, start + search.size);
             is_known |= search.size == size;
         }
         if (!is_known)
-            offer(steps, start, size, QUERN_NO_TOKEN, model->unknown_score);
+            offer(model, steps, start, size, QUERN_NO_TOKEN);
     }
 }
 

@@ -7,6 +7,7 @@
 struct unigram {
     const struct vocabulary *vocabulary; /* with its prefixes indexed */
     const struct fallback *fallback;
+    bool float_totals; /* as sentencepiece has them: their rounding decides close calls */
     float *scores;
     double unknown_score;
 };
@@ -17,7 +18,7 @@ struct unigram_scratch {
     size_t capacity;
 };
 
-/* Set the two pointers first, and free `scores` even if this fails. */
+/* Set the first three fields, and free `scores` even if this fails. */
 bool unigram_load(struct unigram *model, const struct metadata *meta, quern_error *error);
 
 bool unigram_encode(const struct unigram *model, struct slice word, struct unigram_scratch *scratch,

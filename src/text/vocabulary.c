@@ -176,7 +176,7 @@ bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta,
         return false;
     if (!tokens || !tokens->count || tokens->count > MAX_TOKENS)
         return FAIL(error, "tokenizer.ggml.tokens must hold from 1 to %d tokens", MAX_TOKENS);
-    vocabulary->count = (int32_t)tokens->count;
+    vocabulary->count = vocabulary->own_count = (int32_t)tokens->count;
     vocabulary->byte_level = byte_level;
     return load_types(vocabulary, meta, error) &&
            store_strings(vocabulary, tokens->values, error) && index_spellings(vocabulary, error);

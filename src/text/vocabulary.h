@@ -25,6 +25,7 @@ struct string_table {
 
 struct vocabulary {
     int32_t count;
+    int32_t own_count; /* tokens past these were added, and only their names yield them */
     bool byte_level; /* spelled in the byte-level alphabet; otherwise with SentencePiece's marks */
     uint8_t *types;
     struct string_table spellings, texts;
@@ -81,7 +82,7 @@ static inline bool vocabulary_is_control(const struct vocabulary *vocabulary, qu
 
 static inline bool vocabulary_is_text(const struct vocabulary *vocabulary, quern_token token) {
     return vocabulary->types[token] == TOKEN_NORMAL ||
-           vocabulary->types[token] == TOKEN_USER_DEFINED;
+           (vocabulary->types[token] == TOKEN_USER_DEFINED && token < vocabulary->own_count);
 }
 
 /* A power of two, less one, for a hash table of `count` items that is at most 3/4 full. */
