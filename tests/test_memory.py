@@ -17,29 +17,54 @@ import make_model
 GENERATE = "--temp", 0, "-no-cnv", "--ignore-eos", "-t", 2
 
 
-def hollow_model(path, s, kind):
-    """A qwen3 model whose weights are a hole in the file. Zeros take as much memory as any."""
+def layer_shapes(s, index):
     queries, keys = s.heads * s.head_size, s.kv_heads * s.head_size
-    layer = {
-        **dict.fromkeys(["attn_norm", "ffn_norm"], (s.width,)),
-        **dict.fromkeys(["attn_q_norm", "attn_k_norm"], (s.head_size,)),
-        **dict.fromkeys(["attn_k", "attn_v"], (keys, s.width)),
-        **dict.fromkeys(["ffn_gate", "ffn_up"], (s.ffn, s.width)),
-        "attn_q": (queries, s.width),
-        "attn_output": (s.width, queries),
-        "ffn_down": (s.width, s.ffn),
+    stack, suffix = ((s.experts,), "_exps") if s.experts else ((), "")
+    shapes = {
+        "attn_norm": (s.width,),
+        "post_attention_norm" if s.delta_heads else "ffn_norm": (s.width,),
+        **dict.fromkeys([f"ffn_gate{suffix}", f"ffn_up{suffix}"], (*stack, s.ffn, s.width)),
+        f"ffn_down{suffix}": (*stack, s.width, s.ffn),
     }
+    if s.experts:
+        shapes["ffn_gate_inp"] = s.experts, s.width
+    if s.delta_heads and index % 4 != 3:
+        inner = s.delta_heads * make_model.DELTA_HEAD_SIZE
+        return shapes | {
+            **dict.fromkeys(["ssm_alpha", "ssm_beta"], (s.delta_heads, s.width)),
+            **dict.fromkeys(["ssm_a", "ssm_dt.bias"], (s.delta_heads,)),
+            "attn_qkv": (3 * inner, s.width),
+            "attn_gate": (inner, s.width),
+            "ssm_conv1d": (3 * inner, make_model.CONV_TAPS),
+            "ssm_norm": (make_model.DELTA_HEAD_SIZE,),
+            "ssm_out": (s.width, inner),
+        }
+    if s.arch != "llama":
+        shapes |= dict.fromkeys(["attn_q_norm", "attn_k_norm"], (s.head_size,))
+    return shapes | {
+        **dict.fromkeys(["attn_k", "attn_v"], (keys, s.width)),
+        "attn_q": (2 * queries if s.delta_heads else queries, s.width),
+        "attn_output": (s.width, queries),
+    }
+
+
+def hollow_model(path, s, kind, keys=()):
+    """A model whose weights are a hole in the file. Zeros take as much memory as any."""
     shapes = {"token_embd": (s.vocab, s.width), "output_norm": (s.width,)}
-    shapes |= {f"blk.{i}.{name}": layer[name] for i in range(s.layers) for name in layer}
-    writer = gguf.GGUFWriter(path, "qwen3")
+    for i in range(s.layers):
+        shapes |= {f"blk.{i}.{name}": shape for name, shape in layer_shapes(s, i).items()}
+    writer = gguf.GGUFWriter(path, s.arch)
     make_model.add_hyperparameters(writer, s)
+    for key, value in keys:
+        writer.add_uint32(f"{s.arch}.{key}", value)
     make_model.add_vocabulary(writer, s.vocab)
     total = writer.data_alignment
     for name, shape in shapes.items():
-        stored = gguf.GGMLQuantizationType[kind if len(shape) == 2 else "F32"]
+        stored = gguf.GGMLQuantizationType[kind if len(shape) > 1 and shape[-1] >= 32 else "F32"]
         values, size = gguf.GGML_QUANT_SIZES[stored]
         size *= int(np.prod(shape)) // values
-        writer.add_tensor_info(f"{name}.weight", shape, np.dtype(np.float32), size, stored)
+        suffix = "" if name.endswith(("ssm_a", ".bias")) else ".weight"
+        writer.add_tensor_info(name + suffix, shape, np.dtype(np.float32), size, stored)
         total += size
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -68,11 +93,12 @@ def needs(result):
 
 @pytest.fixture
 def assert_fit_is_close(quern, peak):
-    def check(model, context, *flags):
+    def check(model, context, *flags, reply=4):
         flags = "-c", context, *flags
         estimate = needs(quern("fit", model, "-t", 2, *flags))[context]
         # Each digit is a token.
-        measured, _ = peak("run", model, *flags, *GENERATE, "-p", "7" * (context - 8), "-n", 4)
+        prompt = "7" * (context - reply - 4)
+        measured, _ = peak("run", model, *flags, *GENERATE, "-p", prompt, "-n", reply)
         print(f"fit {estimate / 1e6:.1f} MB, measured {measured / 1e6:.1f} MB")
         assert estimate == pytest.approx(measured, rel=0.05)
 
@@ -106,6 +132,34 @@ def test_fit_on_a_large_vocabulary(assert_fit_is_close, tmp_path, kind, context)
 )
 def test_fit_on_a_folder(assert_fit_is_close, trained_folder, context, flags):
     assert_fit_is_close(trained_folder, context, *flags)
+
+
+WIDE_CACHE = make_model.Shape("llama", 12, 64, 64, 8, 8, 128, 512)
+WINDOWS = ("attention.sliding_window", 128), ("attention.sliding_window_pattern", 6)
+# In each, the part that gives it its name takes far more than 5% of the memory.
+PARTS = {
+    "experts": (make_model.Shape("qwen3moe", 2, 256, 1024, 2, 1, 64, 512, True, 16, 8), (), [600]),
+    "recurrent state": (
+        make_model.Shape("qwen35", 16, 64, 64, 1, 1, 256, 512, delta_heads=32),
+        (),
+        [200, "-ub", 64],
+    ),
+    "windows": (WIDE_CACHE, WINDOWS, [2000]),
+    "q8_0 cache": (WIDE_CACHE, (), [1000, "-ctk", "q8_0", "-ctv", "q8_0"]),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("part", PARTS)
+def test_fit_counts(assert_fit_is_close, tmp_path, part):
+    shape, keys, arguments = PARTS[part]
+    assert_fit_is_close(hollow_model(tmp_path / "m.gguf", shape, "Q8_0", keys), *arguments)
+
+
+@pytest.mark.full
+def test_fit_counts_the_window_that_a_long_reply_leaves_behind(assert_fit_is_close, tmp_path):
+    model = hollow_model(tmp_path / "m.gguf", WIDE_CACHE, "Q8_0", WINDOWS)
+    assert_fit_is_close(model, 600, "-ub", 64, reply=300)
 
 
 def test_fit_gives_the_longest_context_that_fits(quern, tmp_path):

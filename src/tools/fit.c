@@ -19,30 +19,37 @@ struct plan {
     uint64_t program;
 };
 
-/* A window also holds the micro-batch in hand, and a page to go back by. */
+/* A window starts within a page, and has another to go back by. Beside it is the micro-batch in
+ * hand or, during a long reply, the window of the checkpoint. */
+static size_t positions_held(const struct plan *plan, size_t window, size_t context) {
+    size_t kept = round_up(window, PAGE_POSITIONS) + 2 * PAGE_POSITIONS;
+    return window ? min_size(context, kept + max_size(plan->micro_batch, kept)) : context;
+}
+
+/* A model that cannot rewind has a checkpoint: a fork made at the end of the prompt. */
 static uint64_t cache_bytes(const struct plan *plan, size_t context) {
-    uint64_t bytes = plan->settings.slots[MIXER_DELTA] * delta_state_floats(&plan->settings.delta) *
-                     sizeof(float);
+    uint64_t bytes = 2 * plan->settings.slots[MIXER_DELTA] *
+                     delta_state_floats(&plan->settings.delta) * sizeof(float);
     for (const struct cache_shape *shape = plan->caches; shape < plan->caches + CACHE_KINDS;
-         shape++) {
-        size_t held = shape->window
-                          ? min_size(context, shape->window + plan->micro_batch + PAGE_POSITIONS)
-                          : context;
-        bytes += (uint64_t)round_up(held, PAGE_POSITIONS) * cache_position_bytes(shape);
-    }
+         shape++)
+        bytes += (uint64_t)round_up(positions_held(plan, shape->window, context), PAGE_POSITIONS) *
+                 cache_position_bytes(shape);
     return bytes;
 }
 
 static struct memory_needs needs_for(const struct plan *plan, size_t context) {
-    size_t rows = min_size(plan->micro_batch, context);
+    const struct model_settings *settings = &plan->settings;
+    /* An encoder takes a text whole, and gives a state for each token. */
+    size_t rows = (settings->is_encoder ? max_size : min_size)(plan->micro_batch, context);
+    size_t results = settings->is_encoder ? rows * settings->width * sizeof(float)
+                                          : settings->vocabulary * BYTES_PER_LOGIT;
     return (struct memory_needs){
         .context = context,
         .weights = plan->tensors.bytes,
-        .cache = cache_bytes(plan, context),
-        .working = rows * forward_token_bytes(&plan->settings) +
+        .cache = cache_bytes(plan, settings->is_encoder ? rows : context),
+        .working = rows * forward_token_bytes(settings) + results +
                    cpu_scratch_bytes(plan->tensors.sources, plan->tensors.matrix_count, rows,
-                                     plan->settings.routing.used, plan->threads) +
-                   plan->settings.vocabulary * BYTES_PER_LOGIT,
+                                     settings->routing.used, plan->threads),
         .program = plan->program};
 }
 

@@ -1,4 +1,4 @@
-/* The memory that generating from a model takes, found without reading its weights. */
+/* The memory that running a model takes, found without reading its weights. */
 #ifndef QUERN_TOOLS_FIT_H
 #define QUERN_TOOLS_FIT_H
 
