@@ -150,7 +150,8 @@ REFUSED_SETTINGS = [
     ("disagree about rope_type", {"rope_scaling": YARN, "rope_parameters": {"type": "llama3"}}),
     ("partial_rotary_factor", {"partial_rotary_factor": 0.2}),
     ("does not fit the weights", {"intermediate_size": 128}),
-    ("model.layers.2.input_layernorm.weight is missing", {"num_hidden_layers": 2**31 - 1}),
+    ("model.layers.2.input_layernorm.weight is missing", {"num_hidden_layers": 3}),
+    ("over the limit of 512", {"num_hidden_layers": 2**31 - 1}),
 ]
 
 

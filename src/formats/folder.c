@@ -17,7 +17,8 @@ const char *const folder_weight_patterns[] = {"model.safetensors",
                                               "*.safetensors",
                                               NULL};
 
-static const char *const settings_patterns[] = {"*.json", "*.jinja", "*.model", "merges.txt"};
+static const char *const settings_patterns[] = {"*.json", "*.jinja", "*.model", "merges.txt",
+                                                "vocab.txt"};
 
 struct listing {
     const char *folder;

@@ -56,6 +56,8 @@ void checkpoint_free(struct checkpoint *checkpoint) {
     if (!checkpoint)
         return;
     meta_free(&checkpoint->meta);
+    for (struct view_memory *memory = checkpoint->view_memory; memory; memory = memory->next)
+        free(memory->data);
     if (checkpoint->storage)
         store_free(checkpoint->storage);
     free(checkpoint->storage);

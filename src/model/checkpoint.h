@@ -5,11 +5,18 @@
 
 #include "formats/gguf.h"
 
+/* Memory that a view allocates and frees as it is read. The checkpoint frees what is left. */
+struct view_memory {
+    struct view_memory *next;
+    uint8_t *data;
+};
+
 struct checkpoint {
     struct metadata meta;
     struct tensor *tensors;
     size_t tensor_count;
     struct tensor_store *storage;
+    struct view_memory *view_memory;
 };
 
 struct checkpoint_options {

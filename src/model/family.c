@@ -1,42 +1,35 @@
 #include "model/family.h"
 
 #include "base/memory.h"
+#include "formats/json.h"
 
 #include <stdio.h>
 #include <string.h>
 
-extern const struct family llama_family, qwen2_family, qwen3_family, qwen3moe_family, qwen35_family;
+/* clang-format off */
+#define FAMILIES(ROW) \
+    ROW(llama_family) \
+    ROW(qwen2_family) \
+    ROW(qwen2moe_family) \
+    ROW(qwen3_family) \
+    ROW(qwen3moe_family) \
+    ROW(qwen35_family) \
+    ROW(qwen35moe_family) \
+    ROW(gemma3_family) \
+    ROW(gemma4_family) \
+    ROW(gpt_oss_family) \
+    ROW(phi3_family) \
+    ROW(baichuan_family) \
+    ROW(gpt2_family) \
+    ROW(jina_bert_v2_family) \
+    ROW(bert_family) \
+    ROW(nomic_bert_family)
+/* clang-format on */
 
-static const struct family *const registry[] = {&llama_family, &qwen2_family, &qwen3_family,
-                                                &qwen3moe_family, &qwen35_family};
-
-const struct tensor_spec decoder_tensors[] = {
-    /* clang-format off */
-    {ROLE_EMBEDDING, "token_embd.weight", "model.embed_tokens.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
-    {ROLE_OUTPUT_NORM, "output_norm.weight", "model.norm.weight", DIM_WIDTH, DIM_ONE, 0},
-    {ROLE_OUTPUT, "output.weight", "lm_head.weight", DIM_WIDTH, DIM_VOCABULARY, TENSOR_OPTIONAL},
-    {ROLE_ROPE_DIVISORS, "rope_freqs.weight", NULL, DIM_ROPE_PAIRS, DIM_ONE, TENSOR_OPTIONAL},
-    {ROLE_ROPE_DIVISORS_SHORT, "rope_factors_short.weight", NULL, DIM_ROPE_PAIRS, DIM_ONE, TENSOR_OPTIONAL},
-    {ROLE_ROPE_DIVISORS_LONG, "rope_factors_long.weight", NULL, DIM_ROPE_PAIRS, DIM_ONE, TENSOR_OPTIONAL},
-    {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
-    {ROLE_QKV, "attn_qkv.weight", NULL, DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
-    {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, 0},
-    {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, 0},
-    {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_KEYS, 0},
-    {ROLE_ATTENTION_OUT, "attn_output.weight", "self_attn.o_proj.weight", DIM_ATTENDED, DIM_WIDTH, 0},
-    {ROLE_FFN_NORM, "ffn_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
-    {ROLE_GATE, "ffn_gate.weight", "mlp.gate_proj.weight", DIM_WIDTH, DIM_FFN, 0},
-    {ROLE_UP, "ffn_up.weight", "mlp.up_proj.weight", DIM_WIDTH, DIM_FFN, 0},
-    {ROLE_DOWN, "ffn_down.weight", "mlp.down_proj.weight", DIM_FFN, DIM_WIDTH, 0},
-    {ROLE_ROUTER, "ffn_gate_inp.weight", "mlp.gate.weight", DIM_WIDTH, DIM_EXPERTS, 0},
-    {ROLE_CHOICE_BIAS, "exp_probs_b.bias", NULL, DIM_EXPERTS, DIM_ONE, TENSOR_OPTIONAL},
-    {ROLE_EXPERT_GATE_UP, "ffn_gate_up_exps.weight", NULL, DIM_WIDTH, DIM_EXPERT_GATE_UP, TENSOR_PER_EXPERT | TENSOR_OPTIONAL},
-    {ROLE_EXPERT_GATE, "ffn_gate_exps.weight", NULL, DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
-    {ROLE_EXPERT_UP, "ffn_up_exps.weight", NULL, DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
-    {ROLE_EXPERT_DOWN, "ffn_down_exps.weight", NULL, DIM_EXPERT_FFN, DIM_WIDTH, TENSOR_PER_EXPERT},
-    {0},
-    /* clang-format on */
-};
+#define DECLARATION(name) extern const struct family name;
+#define ADDRESS(name) &(name),
+FAMILIES(DECLARATION)
+static const struct family *const registry[] = {FAMILIES(ADDRESS)};
 
 static void add_to_list(char *list, size_t size, const char *name) {
     size_t used = strlen(list);
@@ -55,9 +48,12 @@ const struct family *family_by_name(const char *architecture, quern_error *error
     return NULL;
 }
 
-const struct family *family_by_hf_type(const char *model_type, quern_error *error) {
+const struct family *family_by_hf_type(const char *model_type, json_object *config,
+                                       quern_error *error) {
     char known[512] = "";
     for (size_t i = 0; i < COUNT_OF(registry); i++) {
+        if (registry[i]->hf_mark && !json_object_object_get(config, registry[i]->hf_mark))
+            continue;
         for (const char *const *type = registry[i]->hf_model_types; *type; type++) {
             if (strcmp(*type, model_type) == 0)
                 return registry[i];
@@ -68,16 +64,12 @@ const struct family *family_by_hf_type(const char *model_type, quern_error *erro
     return NULL;
 }
 
-static const struct tensor_spec *find_role(const struct tensor_spec *table, enum tensor_role role) {
-    for (; table && table->gguf_name; table++)
-        if (table->role == role)
-            return table;
-    return NULL;
-}
-
 const struct tensor_spec *family_tensor(const struct family *family, enum tensor_role role) {
-    const struct tensor_spec *own = find_role(family->tensors, role);
-    return own ? own : find_role(family->shared_tensors, role);
+    for (size_t i = 0; i < FAMILY_TABLES && family->tables[i]; i++)
+        for (const struct tensor_spec *spec = family->tables[i]; spec->gguf_name; spec++)
+            if (spec->role == role)
+                return spec;
+    return NULL;
 }
 
 void tensor_gguf_name(const struct tensor_spec *spec, size_t layer, char name[TENSOR_NAME_SIZE]) {

@@ -65,7 +65,8 @@ enum tensor_role {
     /* In models with experts. */
     ROLE_SHARED_EXPERT_GATE,
     ROLE_SHARED_RESULT_NORM,
-    ROLE_ROUTER_NORM, /* replaces FFN_NORM for the router, whose logits then shrink by sqrt(width) */
+    ROLE_ROUTER_NORM, /* replaces FFN_NORM for the router, whose logits then shrink by sqrt(width)
+                       */
     ROLE_ROUTER,
     ROLE_CHOICE_BIAS,
     ROLE_EXPERTS_NORM,   /* replaces FFN_NORM for the experts */
@@ -91,8 +92,9 @@ enum dimension {
     DIM_SINGLE, /* the row count of a matrix with one row */
     DIM_WIDTH,
     DIM_VOCABULARY,
-    DIM_CONTEXT,
+    DIM_POSITIONS,
     DIM_TOKEN_TYPES,
+    DIM_POOLED,
     DIM_LABELS,
     DIM_HEADS,
     DIM_HEAD,
@@ -116,44 +118,74 @@ enum dimension {
 };
 
 enum tensor_flags {
-    TENSOR_OPTIONAL = 1,
-    /* Hugging Face rotates a head's output i with i + n/2, and GGUF's llama 2i with 2i + 1, where
-     * n is the rotated size. Reading a Hugging Face tensor interleaves those outputs. */
-    TENSOR_INTERLEAVE_HEADS = 2,
+    TENSOR_OPTIONAL = 1 << 0,
     /* A matrix for each expert, stacked along a third dimension. Its bias has a row for each. */
-    TENSOR_PER_EXPERT = 4
+    TENSOR_PER_EXPERT = 1 << 1,
+
+    /* The rest say how a Hugging Face tensor becomes GGUF's. */
+
+    /* Hugging Face rotates a head's output i with i + n/2, and GGUF's llama 2i with 2i + 1, where
+     * n is the rotated size. */
+    HF_INTERLEAVE_HEADS = 1 << 2,
+    /* Hugging Face keeps the value heads of one key head together, and GGUF deals them out. */
+    HF_DEAL_VALUE_HEADS = 1 << 3,
+    HF_TRANSPOSE = 1 << 4,
+    HF_ADD_ONE = 1 << 5,
+    HF_NEGATIVE_EXP = 1 << 6,
+    /* For a role that holds several: GGUF gets a tensor for each of them. */
+    HF_SPLIT = 1 << 7,
+    HF_SPLIT_ALTERNATE = 1 << 8 /* likewise, where their outputs take turns */
 };
 
 struct tensor_spec {
     enum tensor_role role;
-    /* For a layer's tensor, what follows "blk.N." and the family's hf_layer_prefix "N.". */
-    const char *gguf_name, *hf_name; /* hf_name is NULL for one made from config.json */
+    /* For a layer's tensor, what follows "blk.N.". */
+    const char *gguf_name;
+    /* The name within the base model or its layer; "../" leaves the base model, for a head. A "|"
+     * parts other spellings, and "#" stands for an expert's number. NULL for one that folders
+     * lack. */
+    const char *hf_name;
     enum dimension columns, rows;
     int flags;
 };
 
+struct config_reader;
+struct json_object;
 struct key_reader;
 struct model_settings;
 
+#define FAMILY_TABLES 4
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 struct family {
-    const char *name;                  /* general.architecture */
-    const char *const *hf_model_types; /* config.json's model_type; ends with NULL */
-    const char *hf_layer_prefix;
-    /* The family's own tensors, then a shared table for the roles that those leave out. Each ends
-     * with an empty row. */
-    const struct tensor_spec *tensors, *shared_tensors;
+    const char *name; /* general.architecture */
+    /* A role's row comes from the first table that has one. Each ends with an empty row. */
+    const struct tensor_spec *tables[FAMILY_TABLES];
     bool rope_adjacent_pairs; /* rotate 2i with 2i + 1, not i with i + n/2 */
     bool has_sliding_window;  /* attention.sliding_window, if set, applies to every layer */
     /* Changes the plain decoder's settings, once the common keys are read. May be NULL. */
     void (*adjust)(struct key_reader *reader, struct model_settings *settings);
+
+    const char *const *hf_model_types; /* config.json's model_type */
+    /* If set, a key that config.json must have, since a later family has the same model_type. */
+    const char *hf_mark;
+    const char *hf_layer_prefix;
+    /* Parts of the names of stored tensors that are known to be of no use. May be NULL. */
+    const char *const *hf_ignored;
+    /* Turns config.json into keys. */
+    void (*hf_read_config)(struct config_reader *reader);
 };
 
-/* The tensors of the plain pre-norm decoder. */
-extern const struct tensor_spec decoder_tensors[];
+/* Tables that several families share. */
+extern const struct tensor_spec decoder_tensors[], head_norm_tensors[], shared_expert_tensors[],
+    encoder_tensors[], qwen35_tensors[];
+/* An encoder's buffers, and the heads that it was trained with. */
+#define ENCODER_IGNORED NAMES("position_ids", "pooler.", "cls.", "lm_head.")
 
 /* Both fail with the list of those that we have. */
 const struct family *family_by_name(const char *architecture, quern_error *error);
-const struct family *family_by_hf_type(const char *model_type, quern_error *error);
+const struct family *family_by_hf_type(const char *model_type, struct json_object *config,
+                                       quern_error *error);
 
 /* NULL if the family has no such tensor. */
 const struct tensor_spec *family_tensor(const struct family *family, enum tensor_role role);

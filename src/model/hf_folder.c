@@ -1,6 +1,7 @@
 #include "model/hf_folder.h"
 
 #include "formats/folder.h"
+#include "model/hf_modules.h"
 #include "model/hf_tensors.h"
 #include "text/tokenizer.h"
 
@@ -32,6 +33,7 @@ static bool read_model(struct checkpoint *checkpoint, const char *folder, const 
     struct metadata *meta = &checkpoint->meta;
     struct hf_config config;
     if (!hf_read_config(config_path, checkpoint, &config, error) ||
+        !hf_read_modules(folder, checkpoint, &config, error) ||
         !folder_read_tensors(folder, checkpoint->storage, error))
         return false;
     if (!hf_map_tensors(checkpoint, &config, reporter, error) || !put_name(meta, folder, error))

@@ -9,17 +9,36 @@
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
 
 /* Every key that a group of RoPE settings may have. */
-static const char *const known_keys[] = {
-    "rope_type",        "type",           "rope_theta",      "partial_rotary_factor",
-    "factor",           ORIGINAL_CONTEXT, "low_freq_factor", "high_freq_factor",
-    "attention_factor", "attn_factor",    "beta_fast",       "beta_slow",
-    "mscale",           "mscale_all_dim", "truncate",        "extrapolation_factor",
-    "short_factor",     "long_factor",    "finetuned",       NULL};
+static const char *const known_keys[] = {"rope_type",
+                                         "type",
+                                         "rope_theta",
+                                         "partial_rotary_factor",
+                                         "factor",
+                                         ORIGINAL_CONTEXT,
+                                         "low_freq_factor",
+                                         "high_freq_factor",
+                                         "attention_factor",
+                                         "attn_factor",
+                                         "beta_fast",
+                                         "beta_slow",
+                                         "mscale",
+                                         "mscale_all_dim",
+                                         "truncate",
+                                         "extrapolation_factor",
+                                         "short_factor",
+                                         "long_factor",
+                                         "finetuned",
+                                         "mrope_section",
+                                         "mrope_interleaved",
+                                         NULL};
 
 /* Spellings outside those groups, the preferred first. */
 static const char *const theta_keys[] = {"global_rope_theta", "rope_global_theta",
                                          "rope_theta_global", "rope_theta",
                                          "rotary_emb_base",   NULL};
+static const char *const window_theta_keys[] = {"local_rope_theta",     "rope_local_theta",
+                                                "rope_theta_local",     "swa_rope_theta",
+                                                "rope_local_base_freq", NULL};
 static const char *const partial_keys[] = {"partial_rotary_factor", "rope_pct", "rope_percent",
                                            "rotary_pct", NULL};
 static const char *const original_context_keys[] = {ORIGINAL_CONTEXT, NULL};
@@ -27,7 +46,7 @@ static const char *const original_context_keys[] = {ORIGINAL_CONTEXT, NULL};
 struct rope_reader {
     struct config_reader *reader;
     json_object *twins[2]; /* rope_parameters and rope_scaling; either may be NULL */
-    double theta;
+    double theta, part;
 };
 
 static bool is_known(const char *key) {
@@ -37,11 +56,8 @@ static bool is_known(const char *key) {
     return *known != NULL;
 }
 
-static json_object *find_group(struct config_reader *reader, const char *name) {
-    json_object *group = config_find(reader, name);
-    const char *layer_type = reader->config->window ? "sliding_attention" : "full_attention";
-    if (json_member(group, layer_type, json_type_object))
-        group = json_member(group, layer_type, json_type_object);
+static json_object *check_group(struct config_reader *reader, const char *name,
+                                json_object *group) {
     if (!json_object_is_type(group, json_type_object)) {
         if (group)
             config_refuse(reader, "%s should be an object", name);
@@ -52,6 +68,20 @@ static json_object *find_group(struct config_reader *reader, const char *name) {
             config_refuse(reader, "%s has the key %.100s, which is not supported", name, key);
     }
     return group;
+}
+
+/* A group holds the settings, or a group of them for each type of layer. */
+static struct rope_reader open_groups(struct config_reader *reader, bool own_window_rope) {
+    static const char *const names[] = {"rope_parameters", "rope_scaling"};
+    const char *layer_type =
+        own_window_rope || reader->config->window ? "sliding_attention" : "full_attention";
+    struct rope_reader rope = {.reader = reader};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        json_object *group = config_find(reader, names[i]);
+        json_object *inner = json_member(group, layer_type, json_type_object);
+        rope.twins[i] = check_group(reader, names[i], inner || own_window_rope ? inner : group);
+    }
+    return rope;
 }
 
 static bool are_equal(json_object *a, json_object *b) {
@@ -76,9 +106,16 @@ static json_object *find(const struct rope_reader *rope, const char *key) {
 static json_object *find_anywhere(const struct rope_reader *rope, const char *key,
                                   const char *const *outer_keys) {
     json_object *value = find(rope, key);
-    for (; !value && *outer_keys; outer_keys++)
+    json_object *assumed = NULL;
+    for (; !value && *outer_keys; outer_keys++) {
         value = config_find(rope->reader, *outer_keys);
-    return value;
+        /* A default under one spelling yields to a value under another. */
+        if (value && value == json_object_object_get(rope->reader->defaults, *outer_keys)) {
+            assumed = value;
+            value = NULL;
+        }
+    }
+    return value ? value : assumed;
 }
 
 static double number(const struct rope_reader *rope, const char *key, double fallback) {
@@ -171,8 +208,8 @@ static void read_yarn(const struct rope_reader *rope) {
         config_refuse(reader, "mscale and mscale_all_dim are supported only together");
     if (number(rope, "extrapolation_factor", 1) != 1)
         config_refuse(reader, "an extrapolation_factor other than 1 is not supported");
-    if (!config_flag(reader, "truncate", find(rope, "truncate"), true))
-        config_put(reader, "rope.scaling.yarn_exact_ramp", META_BOOL, &(bool){true});
+    config_put_flag(reader, "rope.scaling.yarn_exact_ramp",
+                    !config_flag(reader, "truncate", find(rope, "truncate"), true));
 }
 
 static void copy_divisors(const struct rope_reader *rope, const char *key, enum tensor_role role) {
@@ -201,14 +238,22 @@ static void read_longrope(const struct rope_reader *rope) {
     copy_divisors(rope, "long_factor", ROLE_ROPE_DIVISORS_LONG);
 }
 
+/* Pairs span the whole head, and only the fastest part of them turns. */
+static void read_proportional(const struct rope_reader *rope) {
+    size_t pairs = rope->reader->config->rope_size / 2;
+    size_t turning = (size_t)(rope->part * (double)pairs);
+    float factor = (float)number(rope, "factor", 1);
+    float *divisors = make_divisors(rope, ROLE_ROPE_DIVISORS);
+    for (size_t i = 0; divisors && i < pairs; i++)
+        divisors[i] = i < turning ? factor : ROPE_STILL_DIVISOR;
+}
+
 static const struct {
     const char *name;
     void (*read)(const struct rope_reader *rope);
-} scalings[] = {{"linear", read_linear},
-                {"llama3", read_llama3},
-                {"yarn", read_yarn},
-                {"longrope", read_longrope},
-                {"su", read_longrope}};
+} scalings[] = {{"linear", read_linear}, {"llama3", read_llama3},
+                {"yarn", read_yarn},     {"longrope", read_longrope},
+                {"su", read_longrope},   {"proportional", read_proportional}};
 
 /* NULL for a group that scales nothing. */
 static json_object *scaling_type(struct config_reader *reader, json_object *group) {
@@ -220,37 +265,59 @@ static json_object *scaling_type(struct config_reader *reader, json_object *grou
     return type && strcmp(json_object_get_string(type), "default") != 0 ? type : NULL;
 }
 
-static void read_scaling(const struct rope_reader *rope) {
+/* NULL if nothing is scaled. */
+static const char *find_scaling(const struct rope_reader *rope) {
     json_object *type = agree(rope, "rope_type", scaling_type(rope->reader, rope->twins[0]),
                               scaling_type(rope->reader, rope->twins[1]));
-    if (!type)
-        return;
+    /* Early Phi-3 models called longrope by this name. */
+    if (json_is_text(type, "yarn") && find(rope, "long_factor"))
+        return "longrope";
+    return json_object_get_string(type);
+}
+
+static void read_scaling(const struct rope_reader *rope, const char *type) {
     for (size_t i = 0; i < COUNT_OF(scalings); i++) {
-        if (strcmp(scalings[i].name, json_object_get_string(type)) == 0) {
+        if (strcmp(scalings[i].name, type) == 0) {
             scalings[i].read(rope);
             return;
         }
     }
     config_refuse(rope->reader,
-                  "the rope_type '%.100s' is not supported; Quern has linear, llama3, yarn and "
-                  "longrope",
-                  json_object_get_string(type));
+                  "the rope_type '%.100s' is not supported; Quern has linear, llama3, yarn, "
+                  "longrope and proportional",
+                  type);
 }
 
 void config_read_rope(struct config_reader *reader) {
     struct hf_config *config = reader->config;
-    struct rope_reader rope = {.reader = reader};
-    rope.twins[0] = find_group(reader, "rope_parameters");
-    rope.twins[1] = find_group(reader, "rope_scaling");
+    struct rope_reader rope = open_groups(reader, false);
     rope.theta =
         config_number(reader, "rope_theta", find_anywhere(&rope, "rope_theta", theta_keys), 10000);
-    double part = config_number(reader, "partial_rotary_factor",
-                                find_anywhere(&rope, "partial_rotary_factor", partial_keys), 1);
-    config->rope_size = part <= 1 ? (size_t)((double)config->head_size * part) : 0;
+    rope.part = config_number(reader, "partial_rotary_factor",
+                              find_anywhere(&rope, "partial_rotary_factor", partial_keys), 1);
+    const char *type = find_scaling(&rope);
+    double spanned = type && strcmp(type, "proportional") == 0 ? 1 : rope.part;
+    config->rope_size = rope.part <= 1 ? (size_t)((double)config->head_size * spanned) : 0;
     if (config->rope_size == 0 || config->rope_size % 2 || config->rope_size > MAX_ROPE_SIZE)
         config_refuse(reader, "a partial_rotary_factor of %g and a head_dim of %zu cannot be used",
-                      part, config->head_size);
+                      rope.part, config->head_size);
     config_put_size(reader, "rope.dimension_count", config->rope_size);
     config_put_number(reader, "rope.freq_base", rope.theta);
-    read_scaling(&rope);
+    if (type && !reader->failed)
+        read_scaling(&rope, type);
+}
+
+void config_read_window_rope(struct config_reader *reader) {
+    struct rope_reader rope = open_groups(reader, true);
+    json_object *theta = find_anywhere(&rope, "rope_theta", window_theta_keys);
+    config_put_number(reader, "rope.freq_base_swa",
+                      config_number(reader, "rope_theta", theta, 10000));
+    if (find_scaling(&rope) || number(&rope, "partial_rotary_factor", 1) != 1)
+        config_refuse(
+            reader, "a rope_type or partial_rotary_factor for sliding_attention is not supported");
+}
+
+json_object *config_find_in_rope(struct config_reader *reader, const char *key) {
+    struct rope_reader rope = open_groups(reader, false);
+    return find(&rope, key);
 }

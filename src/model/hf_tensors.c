@@ -1,136 +1,140 @@
 #include "model/hf_tensors.h"
 
-#include "base/bytes.h"
+#include "base/memory.h"
+#include "model/hf_names.h"
+#include "model/hf_transform.h"
+#include "model/hf_views.h"
 #include "model/tensors.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#define STORED_NAME_SIZE (2 * TENSOR_NAME_SIZE)
-
-/* Families' tables name the decoder's tensors from the first of these roots. A model saved with
- * no head, or as the language part of a larger one, uses another. */
-static const struct layout {
-    const char *decoder, *head;
-} layouts[] = {
-    {"model.", ""},
-    {"", ""},
-    {"language_model.model.", "language_model."},
-    {"model.language_model.", ""},
-    {"model.text_model.", ""},
-};
-
 struct mapper {
     struct checkpoint *checkpoint;
     const struct hf_config *config;
-    const struct layout *layout;
-    bool *used; /* for each stored tensor */
+    struct model_settings settings;
+    struct stored_names names;
+    size_t layer;
+    bool filled[ROLE_COUNT]; /* by a tensor that holds several, in this layer */
     quern_error *error;
 };
 
-struct view {
-    const struct tensor *stored;
-    size_t head_size, rope_size; /* a rope_size of 0 keeps the order */
-    char name[TENSOR_NAME_SIZE];
-};
-
-static size_t stored_index(const struct view *view, size_t index) {
-    size_t channel = index % view->head_size;
-    if (channel >= view->rope_size)
-        return index;
-    return index - channel + channel / 2 + channel % 2 * (view->rope_size / 2);
+static bool check_type(const struct mapper *mapper, const struct tensor *stored) {
+    return tensor_is_readable(stored) ||
+           FAIL(mapper->error, "the tensor %.200s has the type %.40s, not F32, F16 or BF16",
+                stored->name, stored->type->name);
 }
 
-static bool read_interleaved(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
-                             quern_error *error) {
-    const struct view *view = tensor->source;
-    for (size_t i = 0; i < count; i++)
-        if (!view->stored->read(view->stored, stored_index(view, first + i), 1,
-                                rows + i * tensor_row_bytes(tensor), error))
+static bool fail_missing(const struct mapper *mapper, const char *name) {
+    return FAIL(mapper->error, "the tensor %s is missing", name);
+}
+
+static bool stack_experts(const struct mapper *mapper, const struct tensor_spec *spec,
+                          size_t spelling, struct tensor *found) {
+    size_t count = mapper->settings.routing.experts;
+    const struct tensor **experts = (const struct tensor **)checkpoint_alloc(
+        mapper->checkpoint, count * sizeof(struct tensor *), mapper->error);
+    for (size_t i = 0; experts && i < count; i++) {
+        char name[STORED_NAME_SIZE];
+        names_spell(&mapper->names, spec, spelling, mapper->layer, i, name);
+        experts[i] = names_take(&mapper->names, name, "");
+        if (!experts[i])
+            return fail_missing(mapper, name);
+        if (experts[i]->type != found->type || experts[i]->rank != 2 ||
+            memcmp(experts[i]->shape, found->shape, sizeof found->shape) != 0)
+            return FAIL(mapper->error, "the tensor %s is not a matrix like the first expert's",
+                        name);
+    }
+    if (experts)
+        view_stacked(found, experts, count);
+    return experts != NULL;
+}
+
+/* MXFP4 experts are stored as NAME_blocks and NAME_scales. */
+static bool join_mxfp4(const struct mapper *mapper, const char *name, struct tensor *found) {
+    const struct tensor *blocks = names_take(&mapper->names, name, "_blocks");
+    const struct tensor *scales = names_take(&mapper->names, name, "_scales");
+    if (!blocks && !scales)
+        return true;
+    if (!blocks || !scales || strcmp(blocks->type->name, "U8") != 0 ||
+        strcmp(scales->type->name, "U8") != 0 || blocks->shape[0] != 16 ||
+        tensor_rows(blocks) != tensor_bytes(scales))
+        return FAIL(mapper->error, "the tensors %s_blocks and _scales do not make MXFP4", name);
+    *found = *blocks;
+    return view_mxfp4(mapper->checkpoint, found, scales, mapper->error);
+}
+
+/* Leaves in `name` the spelling that was found, or else the first, and then found->name is NULL. */
+static bool find_weight(const struct mapper *mapper, const struct tensor_spec *spec,
+                        struct tensor *found, char name[STORED_NAME_SIZE]) {
+    const struct stored_names *names = &mapper->names;
+    bool has_experts = spec->flags & TENSOR_PER_EXPERT;
+    *found = (struct tensor){0};
+    for (size_t i = 0; names_spell(names, spec, i, mapper->layer, 0, name); i++) {
+        const struct tensor *stored = names_take(names, name, "");
+        if (stored) {
+            *found = *stored;
+            return check_type(mapper, stored) &&
+                   (!has_experts || stored->rank > 2 || stack_experts(mapper, spec, i, found));
+        }
+        if (has_experts && !join_mxfp4(mapper, name, found))
             return false;
+        if (found->name)
+            return true;
+    }
+    if (!names_spell(names, spec, 0, mapper->layer, 0, name))
+        tensor_gguf_name(spec, mapper->layer, name);
     return true;
 }
 
-static bool read_vector(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
-                        quern_error *error) {
-    const struct view *view = tensor->source;
-    size_t size = count * tensor->shape[0];
-    float *values = mem_alloc(size, sizeof *values, error);
-    bool ok = values && tensor_read_floats(view->stored, first, count, values, error);
-    for (size_t i = 0; ok && i < size; i++)
-        store_le32(rows + i * sizeof(float), float_to_bits(values[stored_index(view, i)]));
-    free(values);
-    return ok;
-}
-
-/* Moves a name of the family's table under this checkpoint's roots. */
-static void put_under_root(const struct mapper *mapper, const char *table_name,
-                           char name[STORED_NAME_SIZE]) {
-    size_t root = strlen(layouts[0].decoder);
-    if (strncmp(table_name, layouts[0].decoder, root) == 0)
-        snprintf(name, STORED_NAME_SIZE, "%s%s", mapper->layout->decoder, table_name + root);
-    else
-        snprintf(name, STORED_NAME_SIZE, "%s%s", mapper->layout->head, table_name);
-}
-
-/* Leaves the name that it looked for in `name`. */
-static const struct tensor *find_stored(const struct mapper *mapper, enum tensor_role role,
-                                        size_t layer, char name[STORED_NAME_SIZE]) {
-    const struct family *family = mapper->config->family;
-    const struct tensor_spec *spec = family_tensor(family, role);
-    const struct tensor_store *store = mapper->checkpoint->storage;
-    name[0] = '\0';
-    if (!spec || !spec->hf_name)
-        return NULL;
-    char in_layer[TENSOR_NAME_SIZE];
-    snprintf(in_layer, sizeof in_layer, "%s%zu.%s", family->hf_layer_prefix, layer, spec->hf_name);
-    put_under_root(mapper, role >= FIRST_LAYER_ROLE ? in_layer : spec->hf_name, name);
-    const struct tensor *tensor = tensor_find(store->tensors, store->tensor_count, name);
-    if (tensor)
-        mapper->used[tensor - store->tensors] = true;
-    return tensor;
-}
-
-static void choose_layout(struct mapper *mapper) {
-    char name[STORED_NAME_SIZE];
-    for (size_t i = COUNT_OF(layouts); i-- > 0;) {
-        mapper->layout = &layouts[i];
-        if (find_stored(mapper, FIRST_LAYER_ROLE, 0, name))
-            return;
-    }
-}
-
-static bool add_tensor(const struct mapper *mapper, const struct tensor_spec *spec, size_t layer,
-                       const struct tensor *stored) {
-    if (!tensor_is_readable(stored))
-        return FAIL(mapper->error, "the tensor %.200s has the type %.40s, not F32, F16 or BF16",
-                    stored->name, stored->type->name);
+static bool add_part(const struct mapper *mapper, const struct transform *transform,
+                     struct tensor tensor) {
     struct checkpoint *checkpoint = mapper->checkpoint;
-    struct view *view = checkpoint_alloc(checkpoint, sizeof *view, mapper->error);
-    if (!view)
+    char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, mapper->error);
+    if (!name || !hf_transform(transform, &tensor, mapper->error))
         return false;
-    bool interleave = spec->flags & TENSOR_INTERLEAVE_HEADS;
-    *view = (struct view){.stored = stored,
-                          .head_size = mapper->config->head_size,
-                          .rope_size = interleave ? mapper->config->rope_size : 0};
-    tensor_gguf_name(spec, layer, view->name);
+    tensor_gguf_name(transform->made, mapper->layer, name);
+    if (transform->is_bias)
+        tensor_bias_name(name);
+    tensor.name = name;
+    checkpoint->tensors[checkpoint->tensor_count++] = tensor;
+    return true;
+}
 
-    struct tensor *tensor = &checkpoint->tensors[checkpoint->tensor_count++];
-    *tensor = *stored;
-    tensor->name = view->name;
-    if (spec->rows == DIM_ONE) {
-        tensor->type = type_by_id(TYPE_F32);
-        tensor->read = read_vector;
-        tensor->source = view;
-    } else if (interleave) {
-        tensor->read = read_interleaved;
-        tensor->source = view;
+/* Adds a stored tensor as one of GGUF's, or as one for each of its parts. */
+static bool add_tensor(struct mapper *mapper, const struct tensor_spec *spec,
+                       const struct tensor *stored, bool is_bias) {
+    struct transform transform = {mapper->checkpoint,
+                                  mapper->config,
+                                  &mapper->settings,
+                                  mapper->layer,
+                                  spec,
+                                  spec,
+                                  0,
+                                  1,
+                                  is_bias};
+    const struct fusion *fusion = role_fusion(spec->role);
+    for (size_t i = 0; fusion && i < fusion->count; i++)
+        mapper->filled[fusion->parts[i].role] = true;
+    if (!fusion || !(spec->flags & (HF_SPLIT | HF_SPLIT_ALTERNATE)))
+        return add_part(mapper, &transform, *stored);
+    bool alternate = spec->flags & HF_SPLIT_ALTERNATE;
+    transform.output_step = alternate ? fusion->count : 1;
+    for (size_t i = 0; i < fusion->count; i++) {
+        transform.made = family_tensor(mapper->config->family, fusion->parts[i].role);
+        if (!add_part(mapper, &transform, *stored))
+            return false;
+        transform.first_output +=
+            alternate ? 1
+                      : settings_dimension(&mapper->settings, mapper->layer, fusion->parts[i].rows);
     }
     return true;
 }
 
 static bool add_made_tensor(const struct mapper *mapper, const struct tensor_spec *spec) {
     struct checkpoint *checkpoint = mapper->checkpoint;
+    if (!spec)
+        return FAIL(mapper->error, "this rope_type is not supported for this model_type");
     checkpoint->tensors[checkpoint->tensor_count++] =
         (struct tensor){.name = spec->gguf_name,
                         .type = type_by_id(TYPE_F32),
@@ -141,34 +145,29 @@ static bool add_made_tensor(const struct mapper *mapper, const struct tensor_spe
     return true;
 }
 
-static bool map_bias(const struct mapper *mapper, const struct tensor_spec *weight, size_t layer,
-                     char *stored_name) {
-    const struct tensor_store *store = mapper->checkpoint->storage;
-    const struct tensor *stored =
-        weight->rows != DIM_ONE && tensor_bias_name(stored_name)
-            ? tensor_find(store->tensors, store->tensor_count, stored_name)
-            : NULL;
-    if (!stored)
-        return true;
-    mapper->used[stored - store->tensors] = true;
-    char name[TENSOR_NAME_SIZE];
-    snprintf(name, sizeof name, "%s", weight->gguf_name);
-    tensor_bias_name(name);
-    struct tensor_spec bias = {weight->role, name, NULL, weight->rows, DIM_ONE, weight->flags};
-    return add_tensor(mapper, &bias, layer, stored);
-}
-
-static bool map_role(const struct mapper *mapper, enum tensor_role role, size_t layer) {
+static bool map_role(struct mapper *mapper, enum tensor_role role, bool required) {
     const struct tensor_spec *spec = family_tensor(mapper->config->family, role);
     if (role < FIRST_LAYER_ROLE && mapper->config->made_tensors[role])
-        return spec ? add_made_tensor(mapper, spec)
-                    : FAIL(mapper->error, "this rope_type is not supported for this model_type");
+        return add_made_tensor(mapper, spec);
+    bool has_role = layer_has_role(&mapper->settings, mapper->layer, role);
+    /* Folders may keep the key and value tensors of a layer that borrows its cache. */
+    bool is_spare = role >= ROLE_KEY && role <= ROLE_KEY_NORM &&
+                    mapper->settings.layer[mapper->layer].borrows_cache;
+    if (!spec || mapper->filled[role] || !(has_role || is_spare))
+        return true;
     char name[STORED_NAME_SIZE];
-    const struct tensor *stored = find_stored(mapper, role, layer, name);
-    if (stored)
-        return add_tensor(mapper, spec, layer, stored) && map_bias(mapper, spec, layer, name);
-    return !spec || spec->flags & TENSOR_OPTIONAL || role >= ROLE_SHARED_EXPERT_GATE ||
-           FAIL(mapper->error, "the tensor %s is missing", name);
+    struct tensor weight;
+    if (!find_weight(mapper, spec, &weight, name))
+        return false;
+    if (is_spare)
+        return true;
+    if (!weight.name)
+        return (spec->flags & TENSOR_OPTIONAL && !required) || fail_missing(mapper, name);
+    const struct tensor *bias = spec->rows != DIM_ONE || mapper->settings.layer_norm
+                                    ? names_take_bias(&mapper->names, name)
+                                    : NULL;
+    return add_tensor(mapper, spec, &weight, false) &&
+           (!bias || (check_type(mapper, bias) && add_tensor(mapper, spec, bias, true)));
 }
 
 static bool compare_tensors(const struct tensor *a, const struct tensor *b, bool *same,
@@ -190,97 +189,77 @@ static bool compare_tensors(const struct tensor *a, const struct tensor *b, bool
 
 /* Tied weights may be stored under either name or both. Two that differ are not tied, whatever
  * config.json says. */
-static bool map_embeddings(const struct mapper *mapper) {
+static bool map_embeddings(struct mapper *mapper) {
     const struct hf_config *config = mapper->config;
-    char embedding_name[STORED_NAME_SIZE], output_name[STORED_NAME_SIZE];
-    const struct tensor *embedding = find_stored(mapper, ROLE_EMBEDDING, 0, embedding_name);
-    const struct tensor *output = find_stored(mapper, ROLE_OUTPUT, 0, output_name);
-    if (!embedding && config->tying == TYING_ON)
-        embedding = output;
-    if (!embedding)
-        return FAIL(mapper->error, "the tensor %s is missing", embedding_name);
-    if (!output && config->tying == TYING_OFF)
+    const struct tensor_spec *in_spec = family_tensor(config->family, ROLE_EMBEDDING),
+                             *out_spec = family_tensor(config->family, ROLE_OUTPUT);
+    if (!out_spec)
+        return map_role(mapper, ROLE_EMBEDDING, true);
+    char in_name[STORED_NAME_SIZE], out_name[STORED_NAME_SIZE];
+    struct tensor in, out;
+    if (!find_weight(mapper, in_spec, &in, in_name) ||
+        !find_weight(mapper, out_spec, &out, out_name))
+        return false;
+    if (!in.name && config->tying == TYING_ON)
+        in = out;
+    if (!in.name)
+        return fail_missing(mapper, in_name);
+    if (!out.name && config->tying == TYING_OFF && !mapper->settings.pooling)
         return FAIL(mapper->error, "tie_word_embeddings is false, but the tensor %s is missing",
-                    output_name);
-    bool tied = !output;
-    if (output && config->tying == TYING_ON &&
-        !compare_tensors(embedding, output, &tied, mapper->error))
+                    out_name);
+    bool tied = !out.name;
+    if (out.name && config->tying == TYING_ON && !compare_tensors(&in, &out, &tied, mapper->error))
         return false;
-    return add_tensor(mapper, family_tensor(config->family, ROLE_EMBEDDING), 0, embedding) &&
-           (tied || add_tensor(mapper, family_tensor(config->family, ROLE_OUTPUT), 0, output));
+    return add_tensor(mapper, in_spec, &in, false) &&
+           (tied || add_tensor(mapper, out_spec, &out, false));
 }
 
-static bool map_other_roles(const struct mapper *mapper) {
+/* A pooler counts only before a classifier: embedders carry one that they never use. */
+static bool map_classifier(struct mapper *mapper) {
+    struct checkpoint *checkpoint = mapper->checkpoint;
+    size_t before = checkpoint->tensor_count;
+    if (!map_role(mapper, ROLE_CLASSIFIER, mapper->config->names_classifier))
+        return FAIL_IN(mapper->error, "the classifier's head");
+    if (checkpoint->tensor_count == before)
+        return true;
+    char key[TENSOR_NAME_SIZE];
+    snprintf(key, sizeof key, "%s.pooling_type", mapper->config->family->name);
+    return map_role(mapper, ROLE_POOLER, true) &&
+           (mapper->settings.pooling ||
+            meta_set_u32(&checkpoint->meta, key, QUERN_POOLING_RANK - QUERN_POOLING_NONE,
+                         mapper->error));
+}
+
+static bool map_other_roles(struct mapper *mapper) {
     for (enum tensor_role role = 0; role < FIRST_LAYER_ROLE; role++)
-        if (role != ROLE_EMBEDDING && role != ROLE_OUTPUT && !map_role(mapper, role, 0))
+        if (role != ROLE_EMBEDDING && role != ROLE_OUTPUT && role != ROLE_POOLER &&
+            role != ROLE_CLASSIFIER && !map_role(mapper, role, false))
             return false;
-    for (size_t layer = 0; layer < mapper->config->layers; layer++)
+    for (; mapper->layer < mapper->settings.layers; mapper->layer++) {
+        memset(mapper->filled, 0, sizeof mapper->filled);
         for (enum tensor_role role = FIRST_LAYER_ROLE; role < ROLE_COUNT; role++)
-            if (!map_role(mapper, role, layer))
+            if (!map_role(mapper, role, false))
                 return false;
-    return true;
-}
-
-/* Whether a tensor that the table does not name would still take part in the mathematics: it is
- * inside one of the layers, or is the bias of a weight that we use. */
-static bool belongs_to_decoder(const struct mapper *mapper, const char *name) {
-    char other[STORED_NAME_SIZE];
-    put_under_root(mapper, mapper->config->family->hf_layer_prefix, other);
-    if (strncmp(name, other, strlen(other)) == 0)
-        return strtoull(name + strlen(other), NULL, 10) < mapper->config->layers;
-    const char *suffix = strrchr(name, '.');
-    if (!suffix || strcmp(suffix, ".bias") != 0)
-        return false;
-    const struct tensor_store *store = mapper->checkpoint->storage;
-    snprintf(other, sizeof other, "%.*s.weight", (int)(suffix - name), name);
-    const struct tensor *weight = tensor_find(store->tensors, store->tensor_count, other);
-    return weight && mapper->used[weight - store->tensors];
-}
-
-static bool check_leftovers(const struct mapper *mapper, const quern_reporter *reporter) {
-    const struct tensor_store *store = mapper->checkpoint->storage;
-    const char *example = NULL;
-    size_t count = 0;
-    for (size_t i = 0; i < store->tensor_count; i++) {
-        const char *name = store->tensors[i].name;
-        /* Old checkpoints saved RoPE's frequencies, which follow from config.json. */
-        if (mapper->used[i] || strstr(name, "rotary_emb.inv_freq"))
-            continue;
-        if (belongs_to_decoder(mapper, name))
-            return FAIL(mapper->error, "the tensor %.200s has no place in a %s model", name,
-                        mapper->config->family->name);
-        example = count++ ? example : name;
     }
-    if (example)
-        report_warning(reporter,
-                       "leaving out %zu tensors that the language model does not use, "
-                       "such as %.200s",
-                       count, example);
     return true;
 }
 
-static bool check_shapes(const struct checkpoint *checkpoint, quern_error *error) {
-    struct model_settings settings;
+static bool check_whole(struct mapper *mapper) {
     struct model_tensors tensors;
-    if (!settings_read(checkpoint, &settings, error))
+    if (!settings_read(mapper->checkpoint, &mapper->settings, mapper->error))
         return false;
-    bool ok = model_find_tensors(checkpoint, &settings, &tensors, error);
+    bool ok = model_find_tensors(mapper->checkpoint, &mapper->settings, &tensors, mapper->error);
     model_tensors_free(&tensors);
-    return ok || FAIL_IN(error, "config.json does not fit the weights");
+    return ok || FAIL_IN(mapper->error, "config.json does not fit the weights");
 }
 
 bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *config,
                     const quern_reporter *reporter, quern_error *error) {
-    size_t stored = checkpoint->storage->tensor_count;
-    struct mapper mapper = {.checkpoint = checkpoint,
-                            .config = config,
-                            .used = checkpoint_alloc(checkpoint, stored, error),
-                            .error = error};
-    checkpoint->tensors =
-        checkpoint_alloc(checkpoint, (stored + FIRST_LAYER_ROLE) * sizeof(struct tensor), error);
-    if (!mapper.used || !checkpoint->tensors)
-        return false;
-    choose_layout(&mapper);
-    return map_embeddings(&mapper) && map_other_roles(&mapper) &&
-           check_leftovers(&mapper, reporter) && check_shapes(checkpoint, error);
+    struct mapper mapper = {.checkpoint = checkpoint, .config = config, .error = error};
+    size_t most = MAX_PARTS * checkpoint->storage->tensor_count + FIRST_LAYER_ROLE;
+    checkpoint->tensors = checkpoint_alloc(checkpoint, most * sizeof(struct tensor), error);
+    return checkpoint->tensors && settings_read_keys(&checkpoint->meta, &mapper.settings, error) &&
+           names_open(&mapper.names, checkpoint, config, error) && map_embeddings(&mapper) &&
+           map_classifier(&mapper) && map_other_roles(&mapper) &&
+           names_check_leftovers(&mapper.names, reporter, error) && check_whole(&mapper);
 }

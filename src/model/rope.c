@@ -66,7 +66,9 @@ void rope_init(struct rope *rope, const quern_model *model, enum cache_kind kind
         double stretch = settings->scaling == ROPE_YARN ? yarn_ramp(settings, pair)
                                                         : settings->scaling == ROPE_LINEAR;
         frequency *= 1 - stretch + stretch / settings->factor;
-        rope->frequencies[pair] = divisors ? frequency / divisors[pair] : frequency;
+        float divisor = divisors ? divisors[pair] : 1;
+        /* Dividing by it would make denormal sines. */
+        rope->frequencies[pair] = divisor >= ROPE_STILL_DIVISOR ? 0 : frequency / divisor;
     }
 }
 

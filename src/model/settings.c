@@ -29,7 +29,7 @@ static void read_rope(struct key_reader *reader, struct model_settings *settings
     rope->original_context =
         key_size(reader, "rope.scaling.original_context_length", 0, 0, INT32_MAX);
     if (!rope->original_context)
-        rope->original_context = settings->context;
+        rope->original_context = settings->positions;
     rope->beta_fast = key_positive(reader, "rope.scaling.yarn_beta_fast", 32);
     rope->beta_slow = key_positive(reader, "rope.scaling.yarn_beta_slow", 1);
     const char *scaling =
@@ -41,8 +41,9 @@ static void read_rope(struct key_reader *reader, struct model_settings *settings
 }
 
 static void read_head_size(struct key_reader *reader, struct model_settings *settings) {
-    int64_t size = (int64_t)key_size(reader, "attention.key_length",
-                                     (int64_t)(settings->width / settings->heads), 2, MAX_HEAD_SIZE);
+    int64_t size =
+        (int64_t)key_size(reader, "attention.key_length",
+                          (int64_t)(settings->width / settings->heads), 2, MAX_HEAD_SIZE);
     key_size(reader, "attention.value_length", size, size, size);
     for (int kind = 0; kind < CACHE_KINDS; kind++)
         settings->attention[kind].head_size = (size_t)size;
@@ -55,11 +56,14 @@ static void read_common(struct key_reader *reader, struct model_settings *settin
     settings->layers -= reader->ok ? unused : 0;
     settings->width = key_size(reader, "embedding_length", KEY_REQUIRED, 1, MAX_WIDTH);
     settings->heads = key_size(reader, "attention.head_count", KEY_REQUIRED, 1, MAX_HEADS);
-    settings->context = key_size(reader, "context_length", KEY_REQUIRED, 1, INT32_MAX);
+    settings->positions = key_size(reader, "context_length", KEY_REQUIRED, 1, INT32_MAX);
+    settings->context =
+        min_size(settings->positions, key_size(reader, "max_seq_length", INT32_MAX, 1, INT32_MAX));
     bool has_experts = key_size(reader, "expert_count", 0, 0, MAX_EXPERTS);
     for (size_t i = 0; i < settings->layers; i++)
-        settings->layer[i].ffn = key_layer_size(reader, "feed_forward_length", i,
-                                                has_experts ? 0 : KEY_REQUIRED, !has_experts, MAX_WIDTH);
+        settings->layer[i].ffn =
+            key_layer_size(reader, "feed_forward_length", i, has_experts ? 0 : KEY_REQUIRED,
+                           !has_experts, MAX_WIDTH);
     settings->norm_epsilon =
         key_positive(reader, "attention.layer_norm_rms_epsilon",
                      key_positive(reader, "attention.layer_norm_epsilon", 1e-5f));
@@ -68,7 +72,8 @@ static void read_common(struct key_reader *reader, struct model_settings *settin
     /* GGUF numbers these from 0, for none. */
     if (key_find(reader, "pooling_type"))
         settings->pooling = (enum quern_pooling)(
-            QUERN_POOLING_NONE + key_size(reader, "pooling_type", 0, 0, QUERN_POOLING_RANK - QUERN_POOLING_NONE));
+            QUERN_POOLING_NONE +
+            key_size(reader, "pooling_type", 0, 0, QUERN_POOLING_RANK - QUERN_POOLING_NONE));
     read_head_size(reader, settings);
     read_rope(reader, settings);
 }
@@ -94,6 +99,15 @@ void settings_read_windows(struct key_reader *reader, struct model_settings *set
     settings->attention[CACHE_WINDOW].window = window;
     if (window)
         set_mixers(reader, settings, MIXER_WINDOW, pattern_key, period);
+}
+
+void settings_read_window_rope(struct key_reader *reader, struct model_settings *settings) {
+    int64_t head_size = (int64_t)settings->attention[CACHE_WINDOW].head_size;
+    struct rope_settings *rope = &settings->window_rope;
+    *rope = (struct rope_settings){.factor = 1, .attention_factor = 1};
+    rope->size = key_size(reader, "rope.dimension_count_swa", head_size, 2, head_size);
+    key_check(reader, rope->size % 2 == 0, "must be even");
+    rope->base = key_positive(reader, "rope.freq_base_swa", 10000);
 }
 
 void settings_read_delta(struct key_reader *reader, struct model_settings *settings) {
@@ -183,8 +197,9 @@ static bool read_row_counts(const struct checkpoint *checkpoint, struct model_se
     const struct family *family = settings->family;
     settings->token_types = row_count(checkpoint, family, ROLE_TYPE_EMBEDDING);
     settings->labels = row_count(checkpoint, family, ROLE_CLASSIFIER);
+    settings->pooled = settings->width;
     if (!settings->labels && row_count(checkpoint, family, ROLE_POOLER) == 1)
-        settings->labels = 1;
+        settings->labels = settings->pooled = 1;
     settings->vocabulary = row_count(checkpoint, family, ROLE_EMBEDDING);
     const char *name = family_tensor(family, ROLE_EMBEDDING)->gguf_name;
     if (!settings->vocabulary)
@@ -193,10 +208,26 @@ static bool read_row_counts(const struct checkpoint *checkpoint, struct model_se
            FAIL(error, "the tensor %s has %zu rows", name, settings->vocabulary);
 }
 
-bool settings_read(const struct checkpoint *checkpoint, struct model_settings *settings,
-                   quern_error *error) {
+/* Keys that would change the mathematics, and that the family has not put to use. */
+static void refuse_unused(struct key_reader *reader, const struct model_settings *settings) {
+    static const char *const lacking[] = {"attn_logit_softcapping", "attention.clamp_kqv"};
+    for (size_t i = 0; i < COUNT_OF(lacking); i++)
+        key_check(reader, key_positive(reader, lacking[i], 0) == 0, "is not supported");
+    key_check(reader,
+              key_size(reader, "expert_count", 0, 0, MAX_EXPERTS) == settings->routing.experts,
+              "is set, but this architecture has no experts");
+    key_check(reader,
+              key_flag(reader, "attention.causal", !settings->is_encoder) != settings->is_encoder,
+              "has a value that this architecture does not support");
+    float alibi_bias = settings->alibi ? 8 : 0;
+    key_check(reader, key_positive(reader, "attention.max_alibi_bias", alibi_bias) == alibi_bias,
+              "has a value that this architecture does not support");
+}
+
+bool settings_read_keys(const struct metadata *meta, struct model_settings *settings,
+                        quern_error *error) {
     const char *architecture = NULL;
-    if (!meta_get_string(&checkpoint->meta, "general.architecture", &architecture, error))
+    if (!meta_get_string(meta, "general.architecture", &architecture, error))
         return false;
     if (!architecture)
         return FAIL(error, "this is not a model: it lacks the key general.architecture");
@@ -206,17 +237,21 @@ bool settings_read(const struct checkpoint *checkpoint, struct model_settings *s
     *settings = (struct model_settings){
         .family = family, .embedding_scale = 1, .ffn_activation = ACTIVATION_SILU};
 
-    struct key_reader reader = {&checkpoint->meta, architecture, .ok = true, .error = error};
+    struct key_reader reader = {meta, architecture, .ok = true, .error = error};
     read_common(&reader, settings);
     if (family->has_sliding_window)
         settings_read_windows(&reader, settings, 0);
     if (family->adjust && reader.ok)
         family->adjust(&reader, settings);
-    key_check(&reader,
-              key_size(&reader, "expert_count", 0, 0, MAX_EXPERTS) == settings->routing.experts,
-              "is set, but this architecture has no experts");
+    refuse_unused(&reader, settings);
     assign_slots(&reader, settings);
-    return reader.ok && read_row_counts(checkpoint, settings, error);
+    return reader.ok;
+}
+
+bool settings_read(const struct checkpoint *checkpoint, struct model_settings *settings,
+                   quern_error *error) {
+    return settings_read_keys(&checkpoint->meta, settings, error) &&
+           read_row_counts(checkpoint, settings, error);
 }
 
 size_t settings_dimension(const struct model_settings *settings, size_t layer,
@@ -234,8 +269,9 @@ size_t settings_dimension(const struct model_settings *settings, size_t layer,
         [DIM_SINGLE] = 1,
         [DIM_WIDTH] = settings->width,
         [DIM_VOCABULARY] = settings->vocabulary,
-        [DIM_CONTEXT] = settings->context,
+        [DIM_POSITIONS] = settings->positions,
         [DIM_TOKEN_TYPES] = settings->token_types,
+        [DIM_POOLED] = settings->pooled,
         [DIM_LABELS] = settings->labels,
         [DIM_HEADS] = settings->heads,
         [DIM_HEAD] = attention.head_size,

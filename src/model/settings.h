@@ -12,6 +12,9 @@ enum { MAX_LAYERS = 512, MAX_HEADS = 1024, MAX_WIDTH = 1 << 20 };
 
 enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_YARN, ROPE_LONG };
 
+/* Marks a pair that does not turn. */
+#define ROPE_STILL_DIVISOR 1e30f
+
 struct rope_settings {
     enum rope_scaling scaling;
     size_t size; /* how many of a head's channels turn; 0 in a model without RoPE */
@@ -40,7 +43,9 @@ struct attention_settings {
 
 struct model_settings {
     const struct family *family;
-    size_t layers, width, heads, vocabulary, context;
+    size_t layers, width, heads, vocabulary;
+    size_t positions; /* the longest sequence that its weights allow */
+    size_t context;   /* the same, or less for an embedder that was tuned on shorter texts */
     struct layer_settings layer[MAX_LAYERS];
     size_t slots[MIXERS];
 
@@ -69,12 +74,16 @@ struct model_settings {
     bool is_encoder; /* every token sees the whole text, and there are no logits */
     enum quern_pooling pooling;
     size_t token_types;
+    size_t pooled; /* the pooler's outputs */
     size_t labels; /* a classifier's outputs; 0 if there is none */
 };
 
 bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_error *error);
 
-/* The vocabulary, token types and labels are the row counts of their tensors. */
+/* All but the vocabulary, token types, pooled outputs and labels, which stay 0. */
+bool settings_read_keys(const struct metadata *meta, struct model_settings *settings,
+                        quern_error *error);
+/* Those too, which are the row counts of their tensors. */
 bool settings_read(const struct checkpoint *checkpoint, struct model_settings *settings,
                    quern_error *error);
 size_t settings_dimension(const struct model_settings *settings, size_t layer,
@@ -86,6 +95,8 @@ size_t settings_dimension(const struct model_settings *settings, size_t layer,
  * the last of each `period` layers. */
 void settings_read_windows(struct key_reader *reader, struct model_settings *settings,
                            size_t period);
+/* Gives window layers a RoPE of their own, which is never scaled. */
+void settings_read_window_rope(struct key_reader *reader, struct model_settings *settings);
 /* Reads the ssm keys, and which layers are delta nets. */
 void settings_read_delta(struct key_reader *reader, struct model_settings *settings);
 /* Reads the expert keys, if expert_count is set, over the gating and normalize that

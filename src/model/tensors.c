@@ -4,23 +4,20 @@
 
 #include <string.h>
 
-#define MAX_PARTS 3
-
-/* The tensors that hold the outputs of several roles, one after another. */
-static const struct fusion {
-    enum tensor_role whole;
-    size_t count;
-    struct {
-        enum tensor_role role;
-        enum dimension rows;
-    } parts[MAX_PARTS];
-} fusions[] = {
+static const struct fusion fusions[] = {
     {ROLE_QKV, 3, {{ROLE_QUERY, DIM_QUERIES}, {ROLE_KEY, DIM_KEYS}, {ROLE_VALUE, DIM_KEYS}}},
     {ROLE_GATE_UP, 2, {{ROLE_GATE, DIM_FFN}, {ROLE_UP, DIM_FFN}}},
     {ROLE_EXPERT_GATE_UP,
      2,
      {{ROLE_EXPERT_GATE, DIM_EXPERT_FFN}, {ROLE_EXPERT_UP, DIM_EXPERT_FFN}}},
 };
+
+const struct fusion *role_fusion(enum tensor_role role) {
+    for (size_t i = 0; i < COUNT_OF(fusions); i++)
+        if (fusions[i].whole == role)
+            return &fusions[i];
+    return NULL;
+}
 
 bool layer_has_role(const struct model_settings *settings, size_t layer, enum tensor_role role) {
     const struct layer_settings *own = &settings->layer[layer];
@@ -121,19 +118,16 @@ static void add(const struct finder *finder, const struct tensor *tensor, struct
 static void add_parts(struct finder *finder, const struct tensor *tensor, enum tensor_role role,
                       enum tensor_use kind) {
     struct model_tensor use = {role, role, kind, .layer = finder->layer};
-    for (const struct fusion *fusion = fusions; fusion < fusions + COUNT_OF(fusions); fusion++) {
-        if (fusion->whole != role)
-            continue;
-        for (size_t i = 0; i < fusion->count; i++) {
-            size_t outputs = dimension(finder, fusion->parts[i].rows);
-            use.role = fusion->parts[i].role;
-            finder->filled[use.role] = true;
-            add(finder, tensor, use, outputs);
-            use.first_output += outputs;
-        }
-        return;
+    const struct fusion *fusion = role_fusion(role);
+    if (!fusion)
+        add(finder, tensor, use, tensor->shape[kind == USE_MATRIX]);
+    for (size_t i = 0; fusion && i < fusion->count; i++) {
+        size_t outputs = dimension(finder, fusion->parts[i].rows);
+        use.role = fusion->parts[i].role;
+        finder->filled[use.role] = true;
+        add(finder, tensor, use, outputs);
+        use.first_output += outputs;
     }
-    add(finder, tensor, use, tensor->shape[kind == USE_MATRIX]);
 }
 
 /* A family may give UP's name to GATE_UP too, and then the height tells them apart. */

@@ -26,6 +26,21 @@ struct model_tensors {
     struct matrix_part *parts;
 };
 
+#define MAX_PARTS 3
+
+/* A tensor that holds the outputs of several roles, one after another. */
+struct fusion {
+    enum tensor_role whole;
+    size_t count;
+    struct {
+        enum tensor_role role;
+        enum dimension rows;
+    } parts[MAX_PARTS];
+};
+
+/* NULL for a role that holds no others. */
+const struct fusion *role_fusion(enum tensor_role role);
+
 /* Whether a layer has a place for the role, if its family does. */
 bool layer_has_role(const struct model_settings *settings, size_t layer, enum tensor_role role);
 

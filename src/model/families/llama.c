@@ -1,12 +1,10 @@
-/* Llama 2 and 3, Mistral, SmolLM and the models distilled into them. */
-#include "model/settings.h"
-
-#define INTERLEAVED TENSOR_INTERLEAVE_HEADS
+/* Llama 2 and 3, Mistral, Mixtral, SmolLM and the models distilled into them. */
+#include "model/hf_config.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
-    {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, INTERLEAVED},
-    {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, INTERLEAVED},
+    {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, HF_INTERLEAVE_HEADS},
+    {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, HF_INTERLEAVE_HEADS},
     {0},
     /* clang-format on */
 };
@@ -16,13 +14,26 @@ static void adjust(struct key_reader *reader, struct model_settings *settings) {
     settings_read_experts(reader, settings, false);
 }
 
+static void read_config(struct config_reader *reader) {
+    if (config_is(reader, "model_type", "mixtral")) {
+        /* clang-format off */
+        config_assume(reader, JSON("rope_theta": 1e6, "rms_norm_eps": 1e-5));
+        config_require(reader, JSON("use_attn_moe": false));
+        /* clang-format on */
+        config_read_experts(reader, true);
+        /* LLaMA-MoE's name for it. */
+        config_copy_number(reader, "scale_factor", "expert_weights_scale");
+    }
+    config_read_decoder(reader);
+}
+
 const struct family llama_family = {
     .name = "llama",
-    .hf_model_types = (const char *const[]){"llama", "mistral", NULL},
-    .hf_layer_prefix = "model.layers.",
-    .tensors = tensors,
-    .shared_tensors = decoder_tensors,
+    .tables = {tensors, decoder_tensors},
     .rope_adjacent_pairs = true,
     .has_sliding_window = true,
     .adjust = adjust,
+    .hf_model_types = NAMES("llama", "mistral", "mixtral"),
+    .hf_layer_prefix = "layers.",
+    .hf_read_config = read_config,
 };

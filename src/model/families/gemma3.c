@@ -1,0 +1,58 @@
+/* Gemma 3's text model: five window layers to each full one, and norms on both sides of every part.
+ */
+#include "model/hf_config.h"
+
+#include <math.h>
+
+static const struct tensor_spec tensors[] = {
+    /* clang-format off */
+    {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_QUERY_NORM, "attn_q_norm.weight", "self_attn.q_norm.weight", DIM_HEAD, DIM_ONE, HF_ADD_ONE},
+    {ROLE_KEY_NORM, "attn_k_norm.weight", "self_attn.k_norm.weight", DIM_HEAD, DIM_ONE, HF_ADD_ONE},
+    {ROLE_ATTENTION_RESULT_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_FFN_NORM, "ffn_norm.weight", "pre_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_FFN_RESULT_NORM, "post_ffw_norm.weight", "post_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {0},
+    /* clang-format on */
+};
+
+enum { WINDOW_PERIOD = 6, LAYERS_OF_27B = 62 };
+
+static void adjust(struct key_reader *reader, struct model_settings *settings) {
+    settings->embedding_scale = sqrtf((float)settings->width);
+    settings->ffn_activation = ACTIVATION_GELU_TANH;
+    /* llama.cpp's files do not record that this one size scales its scores differently. */
+    if (settings->attention_scale == 0 && settings->layers == LAYERS_OF_27B)
+        settings->attention_scale = 1 / sqrtf((float)settings->width / (float)settings->heads);
+    settings_read_windows(reader, settings, WINDOW_PERIOD);
+    settings_read_window_rope(reader, settings);
+}
+
+static void read_config(struct config_reader *reader) {
+    /* The multimodal models' files leave out every setting that has its default. */
+    /* clang-format off */
+    config_assume(reader, JSON("hidden_size": 2304, "intermediate_size": 9216, "head_dim": 256,
+                               "num_hidden_layers": 26, "num_attention_heads": 8,
+                               "num_key_value_heads": 4, "max_position_embeddings": 131072,
+                               "rope_theta": 1e6, "sliding_window": 4096,
+                               "tie_word_embeddings": true));
+    /* clang-format on */
+    config_read_sizes(reader, GELU_TANH_NAMES, false);
+    config_read_mixed_windows(reader,
+                              config_get_size(reader, "sliding_window_pattern", WINDOW_PERIOD));
+    config_read_rope(reader);
+    config_read_window_rope(reader);
+    config_put_number(reader, "attention.scale",
+                      1 / sqrt(config_get_number(reader, "query_pre_attn_scalar", 256)));
+    config_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
+}
+
+const struct family gemma3_family = {
+    .name = "gemma3",
+    .tables = {tensors, decoder_tensors},
+    .adjust = adjust,
+    .hf_model_types = NAMES("gemma3", "gemma3_text"),
+    .hf_layer_prefix = "layers.",
+    .hf_read_config = read_config,
+};

@@ -1,0 +1,152 @@
+/* Gemma 4's text model. Full layers have larger heads than window layers. The small sizes give
+ * each layer an input of its own and share caches among layers, and one size has experts. */
+#include "model/hf_config.h"
+
+#include <math.h>
+
+static const struct tensor_spec tensors[] = {
+    /* clang-format off */
+    {ROLE_LAYER_INPUTS_EMBEDDING, "per_layer_token_embd.weight", "embed_tokens_per_layer.weight", DIM_LAYER_INPUTS, DIM_VOCABULARY, 0},
+    {ROLE_LAYER_INPUTS_PROJECTION, "per_layer_model_proj.weight", "per_layer_model_projection.weight", DIM_WIDTH, DIM_LAYER_INPUTS, 0},
+    {ROLE_LAYER_INPUTS_NORM, "per_layer_proj_norm.weight", "per_layer_projection_norm.weight", DIM_LAYER_INPUT, DIM_ONE, 0},
+    {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_KEYS, TENSOR_OPTIONAL},
+    {ROLE_ATTENTION_RESULT_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_FFN_NORM, "ffn_norm.weight", "pre_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_FFN_RESULT_NORM, "post_ffw_norm.weight", "post_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_LAYER_SCALE, "layer_output_scale.weight", "layer_scalar", DIM_ONE, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_SHARED_RESULT_NORM, "post_ffw_norm_1.weight", "post_feedforward_layernorm_1.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_ROUTER_NORM, "ffn_gate_inp.scale", "router.scale", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_ROUTER, "ffn_gate_inp.weight", "router.proj.weight", DIM_WIDTH, DIM_EXPERTS, 0},
+    {ROLE_EXPERTS_NORM, "pre_ffw_norm_2.weight", "pre_feedforward_layernorm_2.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_EXPERT_GATE_UP, "ffn_gate_up_exps.weight", "experts.gate_up_proj", DIM_WIDTH, DIM_EXPERT_GATE_UP, TENSOR_PER_EXPERT | TENSOR_OPTIONAL},
+    {ROLE_EXPERT_DOWN, "ffn_down_exps.weight", "experts.down_proj", DIM_EXPERT_FFN, DIM_WIDTH, TENSOR_PER_EXPERT},
+    {ROLE_EXPERT_SCALES, "ffn_down_exps.scale", "router.per_expert_scale", DIM_EXPERTS, DIM_ONE, 0},
+    {ROLE_EXPERTS_RESULT_NORM, "post_ffw_norm_2.weight", "post_feedforward_layernorm_2.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_LAYER_INPUT_GATE, "inp_gate.weight", "per_layer_input_gate.weight", DIM_WIDTH, DIM_LAYER_INPUT, 0},
+    {ROLE_LAYER_INPUT_OUT, "proj.weight", "per_layer_projection.weight", DIM_LAYER_INPUT, DIM_WIDTH, 0},
+    {ROLE_LAYER_INPUT_RESULT_NORM, "post_norm.weight", "post_per_layer_input_norm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {0},
+    /* clang-format on */
+};
+
+enum { WINDOW_PERIOD = 6 };
+
+static void adjust(struct key_reader *reader, struct model_settings *settings) {
+    settings->embedding_scale = sqrtf((float)settings->width);
+    settings->ffn_activation = ACTIVATION_GELU_TANH;
+    settings->attention_scale = 1;
+    settings->normalize_values = true;
+    settings->layer_input =
+        key_size(reader, "embedding_length_per_layer_input", 0, 0, MAX_WIDTH / MAX_LAYERS);
+
+    int64_t head_size =
+        (int64_t)key_size(reader, "attention.key_length_swa", KEY_REQUIRED, 2, MAX_HEAD_SIZE);
+    settings->attention[CACHE_WINDOW].head_size =
+        key_size(reader, "attention.value_length_swa", head_size, head_size, head_size);
+    settings_read_windows(reader, settings, WINDOW_PERIOD);
+    settings_read_window_rope(reader, settings);
+    size_t borrowers =
+        key_size(reader, "attention.shared_kv_layers", 0, 0, (int64_t)settings->layers);
+    for (size_t i = settings->layers - borrowers; i < settings->layers; i++)
+        settings->layer[i].borrows_cache = true;
+
+    settings->routing.normalize = true;
+    settings_read_experts(reader, settings, true);
+}
+
+/* Newer files list the full layers' sizes layer by layer. Their tensors' shapes show whether all
+ * are alike. */
+static void read_overrides(struct config_reader *reader, json_object *layers,
+                           struct attention_settings *full) {
+    json_object_object_foreach(layers, layer, own) {
+        json_object *head_size = json_object_object_get(own, "head_dim");
+        json_object *kv_heads = json_object_object_get(own, "num_key_value_heads");
+        if (!json_object_is_type(own, json_type_object) ||
+            json_object_object_length(own) != !!head_size + !!kv_heads)
+            config_refuse(reader,
+                          "per_layer_config gives layer %.20s a setting other than "
+                          "head_dim and num_key_value_heads, which is not supported",
+                          layer);
+        full->head_size = config_size(reader, "head_dim", head_size, full->head_size);
+        full->kv_heads = config_size(reader, "num_key_value_heads", kv_heads, full->kv_heads);
+    }
+}
+
+static struct attention_settings read_full_attention(struct config_reader *reader,
+                                                     struct attention_settings full) {
+    json_object *layers = config_find(reader, "per_layer_config");
+    if (json_object_is_type(layers, json_type_object)) {
+        read_overrides(reader, layers, &full);
+        return full;
+    }
+    full.head_size = config_get_size(reader, "global_head_dim", 512);
+    if (config_get_flag(reader, "attention_k_eq_v", false))
+        full.kv_heads = config_get_size(reader, "num_global_key_value_heads", full.kv_heads);
+    return full;
+}
+
+static void read_attention(struct config_reader *reader) {
+    struct hf_config *config = reader->config;
+    struct attention_settings window = {
+        .kv_heads = config_get_size(reader, "num_key_value_heads", config->heads),
+        .head_size = config->head_size};
+    struct attention_settings full = read_full_attention(reader, window);
+    bool slides[MAX_LAYERS];
+    uint32_t kv_heads[MAX_LAYERS];
+    config_read_layer_types(reader, "sliding_attention", WINDOW_PERIOD, slides);
+    slides[config->layers - 1] = false;
+    for (size_t i = 0; i < config->layers; i++)
+        kv_heads[i] = (uint32_t)(slides[i] ? window : full).kv_heads;
+    config_put_array(reader, "attention.sliding_window_pattern", META_BOOL, slides, config->layers);
+    config_put_array(reader, "attention.head_count_kv", META_U32, kv_heads, config->layers);
+    config_copy_size(reader, "sliding_window", "attention.sliding_window", 512);
+    config_put_size(reader, "attention.key_length", full.head_size);
+    config_put_size(reader, "attention.value_length", full.head_size);
+    config_put_size(reader, "attention.key_length_swa", window.head_size);
+    config_put_size(reader, "attention.value_length_swa", window.head_size);
+    config_put_size(reader, "rope.dimension_count_swa", window.head_size);
+    config->head_size = full.head_size;
+}
+
+/* Layers that borrow a cache may spend what that saves on a wider feed-forward network. */
+static void read_borrowers(struct config_reader *reader) {
+    size_t layers = reader->config->layers,
+           count = config_get_count(reader, "num_kv_shared_layers");
+    config_put_size(reader, "attention.shared_kv_layers", count);
+    if (!config_get_flag(reader, "use_double_wide_mlp", false))
+        return;
+    uint32_t widths[MAX_LAYERS], usual = (uint32_t)config_get_size(reader, "intermediate_size", 0);
+    for (size_t i = 0; i < layers; i++)
+        widths[i] = i + count < layers ? usual : 2 * usual;
+    config_put_array(reader, "feed_forward_length", META_U32, widths, layers);
+}
+
+static void read_config(struct config_reader *reader) {
+    /* clang-format off */
+    config_assume(reader, JSON("head_dim": 256, "hidden_size_per_layer_input": 256,
+        "max_position_embeddings": 131072, "tie_word_embeddings": true,
+        "rope_parameters": {"full_attention": {"rope_type": "proportional", "rope_theta": 1e6,
+                                               "partial_rotary_factor": 0.25}}));
+    config_require(reader, JSON("use_bidirectional_attention": "vision"));
+    /* clang-format on */
+    config_read_sizes(reader, GELU_TANH_NAMES, false);
+    read_attention(reader);
+    read_borrowers(reader);
+    config_read_rope(reader);
+    config_read_window_rope(reader);
+    config_put_size(reader, "embedding_length_per_layer_input",
+                    config_get_count(reader, "hidden_size_per_layer_input"));
+    config_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
+    if (config_get_count(reader, "num_local_experts") &&
+        config_get_flag(reader, "enable_moe_block", false))
+        config_read_experts(reader, true);
+}
+
+const struct family gemma4_family = {
+    .name = "gemma4",
+    .tables = {tensors, head_norm_tensors, decoder_tensors},
+    .adjust = adjust,
+    .hf_model_types = NAMES("gemma4", "gemma4_text"),
+    .hf_layer_prefix = "layers.",
+    .hf_read_config = read_config,
+};

@@ -1,0 +1,46 @@
+/* GPT-2: learned positions, LayerNorm, and a feed-forward network with no gate. */
+#include "model/hf_config.h"
+
+static const struct tensor_spec tensors[] = {
+    /* clang-format off */
+    {ROLE_EMBEDDING, "token_embd.weight", "wte.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
+    {ROLE_POSITION_EMBEDDING, "position_embd.weight", "wpe.weight", DIM_WIDTH, DIM_POSITIONS, 0},
+    {ROLE_OUTPUT_NORM, "output_norm.weight", "ln_f.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_OUTPUT, "output.weight", "../lm_head.weight", DIM_WIDTH, DIM_VOCABULARY, TENSOR_OPTIONAL},
+    {ROLE_ATTENTION_NORM, "attn_norm.weight", "ln_1.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_QKV, "attn_qkv.weight", "attn.c_attn.weight", DIM_WIDTH, DIM_QKV, HF_TRANSPOSE},
+    {ROLE_ATTENTION_OUT, "attn_output.weight", "attn.c_proj.weight", DIM_ATTENDED, DIM_WIDTH, HF_TRANSPOSE},
+    {ROLE_FFN_NORM, "ffn_norm.weight", "ln_2.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_UP, "ffn_up.weight", "mlp.c_fc.weight", DIM_WIDTH, DIM_FFN, HF_TRANSPOSE},
+    {ROLE_DOWN, "ffn_down.weight", "mlp.c_proj.weight", DIM_FFN, DIM_WIDTH, HF_TRANSPOSE},
+    {0},
+    /* clang-format on */
+};
+
+static void adjust(struct key_reader *reader, struct model_settings *settings) {
+    (void)reader;
+    settings->layer_norm = true;
+    settings->ffn_activation = ACTIVATION_GELU_TANH;
+    settings->rope.size = 0;
+}
+
+static void read_config(struct config_reader *reader) {
+    /* clang-format off */
+    config_assume(reader, JSON("layer_norm_eps": 1e-5, "max_position_embeddings": 1024,
+                               "tie_word_embeddings": true));
+    config_require(reader, JSON("scale_attn_weights": true,
+                                "scale_attn_by_inverse_layer_idx": false));
+    /* clang-format on */
+    config_read_sizes(reader, GELU_TANH_NAMES, true);
+    config_copy_size(reader, "intermediate_size", "feed_forward_length", 4 * reader->config->width);
+}
+
+const struct family gpt2_family = {
+    .name = "gpt2",
+    .tables = {tensors},
+    .adjust = adjust,
+    .hf_model_types = NAMES("gpt2"),
+    .hf_layer_prefix = "h.",
+    .hf_ignored = NAMES(".attn.bias", ".attn.masked_bias"), /* the causal mask */
+    .hf_read_config = read_config,
+};

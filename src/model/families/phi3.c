@@ -1,0 +1,34 @@
+/* Phi-3, Phi-3.5-mini and Phi-4: the plain decoder, with its input matrices stored as one. */
+#include "model/hf_config.h"
+
+static const struct tensor_spec tensors[] = {
+    /* clang-format off */
+    {ROLE_QKV, "attn_qkv.weight", "self_attn.qkv_proj.weight", DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
+    {ROLE_GATE_UP, "ffn_up.weight", "mlp.gate_up_proj.weight", DIM_WIDTH, DIM_GATE_UP, 0},
+    {0},
+    /* clang-format on */
+};
+
+static void adjust(struct key_reader *reader, struct model_settings *settings) {
+    /* The long-context models name a window that no text fills, which would only bar rewinding. */
+    if (key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX) >= settings->positions)
+        for (size_t i = 0; i < settings->layers; i++)
+            settings->layer[i].mixer = MIXER_FULL;
+}
+
+static void read_config(struct config_reader *reader) {
+    /* clang-format off */
+    config_assume(reader, JSON("rms_norm_eps": 1e-5));
+    /* clang-format on */
+    config_read_decoder(reader);
+}
+
+const struct family phi3_family = {
+    .name = "phi3",
+    .tables = {tensors, decoder_tensors},
+    .has_sliding_window = true,
+    .adjust = adjust,
+    .hf_model_types = NAMES("phi3"),
+    .hf_layer_prefix = "layers.",
+    .hf_read_config = read_config,
+};

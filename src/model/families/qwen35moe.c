@@ -1,0 +1,23 @@
+/* Qwen3.5 with routed experts beside a shared one. */
+#include "model/hf_config.h"
+
+static void adjust(struct key_reader *reader, struct model_settings *settings) {
+    settings->gated_attention = true;
+    settings->routing.normalize = true;
+    settings_read_delta(reader, settings);
+    settings_read_experts(reader, settings, true);
+}
+
+static void read_config(struct config_reader *reader) {
+    qwen35_read_config(reader);
+    config_read_experts(reader, true);
+}
+
+const struct family qwen35moe_family = {
+    .name = "qwen35moe",
+    .tables = {qwen35_tensors, shared_expert_tensors, decoder_tensors},
+    .adjust = adjust,
+    .hf_model_types = NAMES("qwen3_5_moe", "qwen3_5_moe_text"),
+    .hf_layer_prefix = "layers.",
+    .hf_read_config = read_config,
+};

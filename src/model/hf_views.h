@@ -1,0 +1,32 @@
+/* Tensors that rearrange others as they are read. Each call changes *tensor into a view of what it
+ * was, which lives as long as the checkpoint. Callers have checked the shapes. */
+#ifndef QUERN_MODEL_HF_VIEWS_H
+#define QUERN_MODEL_HF_VIEWS_H
+
+#include "model/checkpoint.h"
+
+/* Row i of each matrix, or column i of each row, becomes what was at order[i]. The order must live
+ * as long as the checkpoint. Columns can be chosen only among floats. */
+bool view_rows(struct checkpoint *checkpoint, struct tensor *tensor, const uint32_t *order,
+               size_t count, quern_error *error);
+bool view_columns(struct checkpoint *checkpoint, struct tensor *tensor, const uint32_t *order,
+                  size_t count, quern_error *error);
+
+/* Each matrix of floats is transposed. It is held in memory until all its rows have been read. */
+bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error);
+
+typedef void row_change(float *row, size_t count);
+/* In another type of floats, after `change`, which may be NULL. */
+bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum type_id type,
+                  row_change *change, quern_error *error);
+
+/* Matrices of one shape and type, one after another. The list must live as long as the
+ * checkpoint. */
+void view_stacked(struct tensor *tensor, const struct tensor *const *matrices, size_t count);
+
+/* *tensor has the bytes [matrix][row][block][16], with neighbouring values in one byte, and
+ * `scales` has an exponent for each block. */
+bool view_mxfp4(struct checkpoint *checkpoint, struct tensor *tensor, const struct tensor *scales,
+                quern_error *error);
+
+#endif
