@@ -5,7 +5,7 @@
 #include "tiny_kinds.h"
 
 #include <glob.h>
-#include <pthread.h> /* the scheduler has a thread, so this also runs under ThreadSanitizer */
+#include <pthread.h>
 #include <sys/stat.h>
 
 enum { PROMPT = 230, REPLY = 24, CROWD = 8, PATIENCE_MS = 60000 };
@@ -23,10 +23,21 @@ static void count_warning(void *user, const char *message) {
     warnings++;
 }
 
+/* While a test holds it, no step ends, so that jobs are sure to overlap. */
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+
+static void pass_gate(void *user, int32_t layer, const float *rows, size_t count, size_t width) {
+    (void)user, (void)layer, (void)rows, (void)count, (void)width;
+    pthread_mutex_lock(&gate);
+    pthread_mutex_unlock(&gate);
+}
+
 static struct service serve(quern_model *model, int32_t context, quern_scheduler_options options) {
     struct service service = {.model = model};
     service.context = quern_context_new(
-        model, &(quern_context_options){.context = context, .micro_batch = 96}, &error);
+        model,
+        &(quern_context_options){.context = context, .micro_batch = 96, .observer = pass_gate},
+        &error);
     assert_ok(service.context);
     options.reporter.warning = count_warning;
     service.scheduler = quern_scheduler_new(service.context, &options, &error);
@@ -104,8 +115,10 @@ static quern_scheduler_status ask_together(quern_model *model, int32_t context,
                                            const struct text texts[CROWD]) {
     struct service service = serve(model, context, (quern_scheduler_options){0});
     quern_job *jobs[CROWD];
+    pthread_mutex_lock(&gate);
     for (size_t i = 0; i < CROWD; i++)
         jobs[i] = submit(service, request_for(&texts[i]));
+    pthread_mutex_unlock(&gate);
     for (size_t i = 0; i < CROWD; i++)
         finish(jobs[i], &texts[i]);
     quern_scheduler_status status = quern_scheduler_describe(service.scheduler);
@@ -129,7 +142,7 @@ static void a_crowd_gets_the_same_tokens_with_room_or_without(void **state) {
 }
 
 static void a_prefix_is_reused_from_memory_and_after_a_restart(void **state) {
-    void *folder;
+    void *folder = NULL;
     assert_false(enter_scratch(&folder));
     quern_model *model = one_thread(recipe_of(state));
     struct text text = plain_loop(model, prompt_of(0, 0));
@@ -225,9 +238,11 @@ static void a_job_that_overflows_fails_alone(void **state) {
     struct text good = plain_loop(model, prompt_of(0, 0)), bad = prompt_of(0, 1);
     bad.tokens[PROMPT - 1] = TINY_EOS;
     struct service service = serve(model, 0, (quern_scheduler_options){0});
+    pthread_mutex_lock(&gate);
     quern_job *first = submit(service, request_for(&good));
     quern_job *failing = submit(service, request_for(&bad));
     quern_job *last = submit(service, request_for(&good));
+    pthread_mutex_unlock(&gate);
     next(failing, QUERN_EVENT_FAILURE);
     assert_mentions(error.message, "not finite");
     quern_job_free(failing);
