@@ -11,10 +11,12 @@ extern "C" {
 /* A compiled template. It may be used from many threads at once. */
 typedef struct quern_chat quern_chat;
 
-/* `chat_template` is Jinja text, "chatml", or NULL for the model's own. */
+/* `chat_template` is Jinja text, "chatml", or NULL for the model's own, which is ChatML if it
+ * has none. The tokenizer must outlive the chat. */
 quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_template,
                            quern_error *error);
 void quern_chat_free(quern_chat *chat);
+/* The template's text. Of a model with another template for tools, that one's. */
 const char *quern_chat_source(const quern_chat *chat);
 
 /* Each string is JSON, in the form of OpenAI's chat completions. */
@@ -33,7 +35,8 @@ typedef struct quern_prompt {
     size_t count;
 } quern_prompt;
 
-/* No text of a message or a tool becomes a control token, and BOS comes once. */
+/* No text of a message or a tool becomes a control token, and BOS comes once. A last message
+ * from the assistant is left open, to be continued, unless `no_generation_prompt` is set. */
 bool quern_chat_render(const quern_chat *chat, const quern_conversation *conversation,
                        quern_prompt *prompt, quern_error *error);
 

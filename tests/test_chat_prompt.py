@@ -76,20 +76,10 @@ def test_quoted_markup_stays_text(text, tmp_path, make):
     assert quote.encode() in bytes(*text.ask(folder, [["decode", *tokens]]))
 
 
-@pytest.mark.parametrize(
-    ("config", "cause"),
-    [
-        ({}, "no chat template"),
-        ({"chat_template": "[INST] {{ messages[0].content }} [/INST]"}, "not ChatML"),
-        ({"chat_template": TURNS.replace("\\n", "<|im_sep|>")}, "not ChatML"),
-    ],
-)
-def test_other_templates_are_refused_with_advice(text, tmp_path, config, cause):
+def test_a_model_with_no_template_uses_chatml(text, tmp_path):
     reference = chat_tokenizer()
-    folder = model_folder(tmp_path, reference, **config)
-    message = text.refusal(folder, request(CHATS[0]))
-    assert cause in message and "-no-cnv" in message
-    assert text.ask(folder, [request(CHATS[0], "chatml")]) == [expected(reference, TURNS, CHATS[0])]
+    actual = text.ask(model_folder(tmp_path, reference), [request(CHATS[2])])
+    assert actual == [expected(reference, TURNS, CHATS[2])]
 
 
 def test_every_configured_end_stops_a_reply(text, tmp_path):

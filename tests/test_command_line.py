@@ -111,9 +111,6 @@ def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model):
         "-ngl all",
         "--context-shift",
         "--dry-multiplier 0.8",
-        "--reasoning off",
-        "--reasoning-budget 0",
-        '--chat-template-kwargs {"enable_thinking":false}',
         "-sys Hello",
     ],
 )

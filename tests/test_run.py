@@ -226,13 +226,10 @@ def test_a_piped_chat_fails_on_what_it_cannot_take(chat):
     assert "NUL" in chat("-p", r"a\x00b", status=1).err
 
 
-def test_only_chatml_is_known(chat, quern, tmp_path):
-    template = tmp_path / "template.jinja"
-    template.write_text("{% for m in messages %}[INST]{{ m.content }}[/INST]{% endfor %}")
-    assert "not ChatML" in chat("--chat-template-file", template, status=1).err
-    assert chat("--chat-template", "chatml", stdin="Hi").out == "aaa\n"
-    base_model = write_folder(tmp_path / "base")
-    assert "no chat template" in quern("run", base_model, "-cnv", status=1).err
+def test_a_base_model_chats_only_when_asked(quern, tmp_path):
+    base_model = write_folder(tmp_path)
+    result = quern("run", base_model, "-cnv", "-n", 1, stdin="Hi")
+    assert "no chat template, so the chat is in ChatML" in result.err
     assert quern("run", base_model, "-p", "Hello", "-n", 2).out.startswith("Hello")
 
 

@@ -1,6 +1,5 @@
 /* The "Text" section of quern.h. */
 #include "model/checkpoint.h"
-#include "text/chat.h"
 #include "text/encoder.h"
 #include "text/pair.h"
 #include "text/tokenizer.h"
@@ -99,12 +98,4 @@ bool quern_tokenizer_adds_bos(const quern_tokenizer *tokenizer) {
 
 const char *quern_chat_template(const quern_tokenizer *tokenizer) {
     return tokenizer->chat_template;
-}
-
-bool quern_chat_prompt(const quern_tokenizer *tokenizer, const char *chat_template,
-                       const quern_message *messages, size_t message_count, quern_token **tokens,
-                       size_t *count, quern_error *error) {
-    struct token_list list = {0};
-    bool ok = chat_prompt(tokenizer, chat_template, messages, message_count, &list, error);
-    return hand_over(ok, list, tokens, count, error);
 }

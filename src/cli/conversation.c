@@ -1,63 +1,77 @@
 #include "cli/conversation.h"
 
+#include "formats/json.h"
+#include "quern_chat.h"
+
 #include <string.h>
 #include <unistd.h>
 
 struct conversation {
     struct generator *generator;
     const struct conversation_settings *settings;
-    quern_message *messages; /* which own their contents */
-    size_t count, capacity;
+    quern_chat *template;
+    json_object *messages;
     bool is_typed;
 };
 
+static size_t message_count(const struct conversation *chat) {
+    return json_object_array_length(chat->messages);
+}
+
 static bool remember(struct conversation *chat, const char *role, const char *text,
                      quern_error *error) {
-    if (!mem_reserve(&chat->messages, &chat->capacity, chat->count + 1, sizeof *chat->messages,
-                     error))
-        return false;
-    char *content = mem_copy_string(text, strlen(text), error);
-    if (content)
-        chat->messages[chat->count++] = (quern_message){role, content};
-    return content != NULL;
+    json_object *message = json_object_new_object();
+    return (message && json_object_array_add(chat->messages, message) == 0 &&
+            json_object_object_add(message, "role", json_object_new_string(role)) == 0 &&
+            json_object_object_add(message, "content", json_object_new_string(text)) == 0) ||
+           FAIL(error, "out of memory");
 }
 
 static void forget_after(struct conversation *chat, size_t count) {
-    while (chat->count > count)
-        free((char *)chat->messages[--chat->count].content);
+    json_object_array_del_idx(chat->messages, count, message_count(chat) - count);
 }
 
-static bool make_prompt(const struct conversation *chat, quern_token **tokens, size_t *count,
-                        quern_error *error) {
-    return quern_chat_prompt(chat->generator->tokenizer, chat->settings->chat_template,
-                             chat->messages, chat->count, tokens, count, error);
+/* Adds the user's message, and makes the prompt that asks for the answer. */
+static bool ask(struct conversation *chat, const char *message, quern_prompt *prompt,
+                quern_error *error) {
+    if (!remember(chat, "user", message, error))
+        return false;
+    quern_conversation all = {json_object_to_json_string(chat->messages),
+                              .variables = chat->settings->choices->variables};
+    return quern_chat_render(chat->template, &all, prompt, error);
 }
 
-/* So that nobody types a message for a model that cannot chat. */
-static bool check_template(const struct conversation *chat, quern_error *error) {
-    quern_token *tokens = NULL;
-    size_t count;
-    bool ok = make_prompt(chat, &tokens, &count, error);
-    quern_free(tokens);
+static void prompt_release(quern_prompt *prompt) {
+    quern_free(prompt->text);
+    quern_free(prompt->tokens);
+}
+
+/* So that nobody types a message for a template that fails. */
+static bool check_template(struct conversation *chat, quern_error *error) {
+    quern_prompt prompt = {0};
+    size_t opening = message_count(chat);
+    bool ok = ask(chat, "Hello", &prompt, error);
+    forget_after(chat, opening);
+    prompt_release(&prompt);
     return ok;
 }
 
 static bool answer(struct conversation *chat, const char *message, quern_error *error) {
-    quern_token *tokens = NULL;
-    size_t count = 0;
+    quern_prompt prompt = {0};
     struct buffer reply = {0};
-    bool ok = remember(chat, "user", message, error) && make_prompt(chat, &tokens, &count, error);
-    if (ok && generator_admits(chat->generator, count, error)) {
-        ok = generator_reply(chat->generator, tokens, count, &reply, error) &&
+    size_t before = message_count(chat);
+    bool ok = ask(chat, message, &prompt, error) &&
+              generator_admits(chat->generator, prompt.count, error);
+    if (ok) {
+        ok = generator_reply(chat->generator, prompt.tokens, prompt.count, &reply, error) &&
              remember(chat, "assistant", reply.data, error);
-    } else if (ok && chat->is_typed) {
+    } else if (chat->is_typed) {
         print_note("quern: %s; /clear starts afresh", error->message);
-        forget_after(chat, chat->count - 1);
-    } else {
-        ok = false;
+        forget_after(chat, before);
+        ok = true;
     }
     buffer_free(&reply);
-    quern_free(tokens);
+    prompt_release(&prompt);
     return ok;
 }
 
@@ -72,10 +86,10 @@ static void greet(const struct conversation *chat) {
 
 static bool take_turns(struct conversation *chat, quern_error *error) {
     const struct conversation_settings *settings = chat->settings;
-    size_t opening = chat->count;
+    size_t opening = message_count(chat);
     bool ok = !settings->first_message || answer(chat, settings->first_message, error);
     struct buffer message = {0};
-    while (ok && !(settings->single_turn && chat->count > opening)) {
+    while (ok && !(settings->single_turn && message_count(chat) > opening)) {
         if (chat->is_typed)
             chat->generator->was_interrupted = false;
         if (chat->generator->was_interrupted)
@@ -97,12 +111,17 @@ bool converse(struct generator *generator, const struct conversation_settings *s
     struct conversation chat = {.generator = generator,
                                 .settings = settings,
                                 .is_typed = isatty(STDIN_FILENO) && !settings->single_turn};
-    bool ok = check_template(&chat, error) &&
-              (!settings->system || remember(&chat, "system", settings->system, error));
+    const char *source = settings->choices->template;
+    if (!source && !quern_chat_template(generator->tokenizer))
+        print_warning("the model has no chat template, so the chat is in ChatML");
+    bool ok = ((chat.messages = json_object_new_array()) || FAIL(error, "out of memory")) &&
+              (chat.template = quern_chat_new(generator->tokenizer, source, error)) &&
+              (!settings->system || remember(&chat, "system", settings->system, error)) &&
+              check_template(&chat, error);
     if (ok && chat.is_typed)
         greet(&chat);
     ok = ok && take_turns(&chat, error);
-    forget_after(&chat, 0);
-    free(chat.messages);
+    json_object_put(chat.messages);
+    quern_chat_free(chat.template);
     return ok;
 }

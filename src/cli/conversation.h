@@ -2,11 +2,12 @@
 #ifndef QUERN_CLI_CONVERSATION_H
 #define QUERN_CLI_CONVERSATION_H
 
+#include "cli/chat_options.h"
 #include "cli/generator.h"
 #include "cli/line_input.h"
 
 struct conversation_settings {
-    const char *chat_template; /* NULL for the model's own */
+    const struct chat_choices *choices;
     const char *system;        /* NULL for the template's default */
     const char *first_message; /* NULL to read it, like the rest */
     bool single_turn;

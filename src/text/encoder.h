@@ -27,7 +27,7 @@ struct quern_tokenizer {
     struct frame pair;
     struct token_list reply_ends;
     struct token_trie *_Atomic trie; /* made for the first grammar */
-    char *chat_template, *rerank_template;
+    char *chat_template, *tool_template, *rerank_template;
 };
 
 /* Text in which only some bytes may be read as control tokens. */

@@ -176,6 +176,7 @@ quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretoken
         vocabulary_load(&tokenizer->vocabulary, meta, loader.kind->byte_level, error) &&
         load_special_tokens(&loader) && load_algorithm(&loader) &&
         load_template(&loader, "tokenizer.chat_template", &tokenizer->chat_template) &&
+        load_template(&loader, "tokenizer.chat_template.tool_use", &tokenizer->tool_template) &&
         load_template(&loader, "tokenizer.chat_template.rerank", &tokenizer->rerank_template))
         return tokenizer;
     tokenizer_free(tokenizer);
@@ -197,6 +198,7 @@ void tokenizer_free(quern_tokenizer *tokenizer) {
     free(tokenizer->reply_ends.items);
     free(tokenizer->trie);
     free(tokenizer->chat_template);
+    free(tokenizer->tool_template);
     free(tokenizer->rerank_template);
     free(tokenizer);
 }

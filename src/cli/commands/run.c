@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #define SETTING(member) FIELD(struct settings, member)
-#define PLAIN_CHATML "the chat is plain ChatML, and any reasoning is printed as it comes"
 
 struct settings {
     struct generator_settings generator;
-    struct prompt_settings prompt, system, chat_template;
+    struct prompt_settings prompt, system;
+    struct chat_settings chatting;
     struct conversation_settings conversation;
     enum toggle chat, color;
     bool show_prompt;
@@ -24,14 +24,6 @@ static const struct option foreign_options[] = {
      .instead = "a chat reads messages, and -no-cnv only continues its prompt"},
     {"--in-prefix --in-suffix", "TEXT", .instead = "the chat template frames each message"},
     {"--in-prefix-bos", .instead = "the chat template frames each message"},
-    {"--chat-template-kwargs", "JSON", .instead = PLAIN_CHATML, .initial = "{}",
-     .variables = "CHAT_TEMPLATE_KWARGS"},
-    {"-rea --reasoning", "[on|off|auto]", .instead = PLAIN_CHATML, .initial = "auto",
-     .variables = "REASONING"},
-    {"--reasoning-format", "FORMAT", .instead = PLAIN_CHATML, .initial = "none",
-     .variables = "THINK"},
-    {"--reasoning-budget", "N", .instead = PLAIN_CHATML, .initial = "-1",
-     .variables = "THINK_BUDGET"},
     {"-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf --spec-type",
      "VALUE", .instead = "tokens are generated one at a time, without drafts"},
     {"--draft --draft-n --draft-max --draft-min --draft-n-min --draft-p-min --spec-draft-n-max "
@@ -48,10 +40,7 @@ static const struct option options[] = {
     {"-st --single-turn", NULL, "end the chat after one reply", SETTING(conversation.single_turn)},
     {"-sys --system-prompt", "TEXT", "the chat's system message", SETTING(system.text)},
     {"-sysf --system-prompt-file", "FILE", "a file that holds it", SETTING(system.file)},
-    {"--chat-template", "TEMPLATE", "chatml, or a template in that format, in place of the model's",
-     SETTING(chat_template.text), .variables = "CHAT_TEMPLATE"},
-    {"--chat-template-file", "FILE", "a file that holds it", SETTING(chat_template.file),
-     .variables = "CHAT_TEMPLATE_FILE"},
+    {GROUP(chat_options, struct settings, chatting)},
     {"-mli --multiline-input", NULL, "a message goes on until a line ends with \\",
      SETTING(conversation.input.multiline)},
     {"--simple-io", NULL, "no line editing", SETTING(conversation.input.plain)},
@@ -65,14 +54,15 @@ static const struct option options[] = {
 
 /* Read before the model is loaded, so that a wrong path fails at once. */
 struct texts {
-    struct buffer prompt, system, chat_template;
+    struct buffer prompt, system;
+    struct chat_choices chat;
 };
 
 static bool read_texts(struct settings *settings, struct texts *texts, quern_error *error) {
     settings->system.escape = settings->prompt.escape;
     return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
            read_prompt(&settings->system, false, &texts->system, error) &&
-           read_prompt(&settings->chat_template, false, &texts->chat_template, error);
+           chat_choices_read(&settings->chatting, &texts->chat, error);
 }
 
 static bool wants_color(const struct settings *settings) {
@@ -114,7 +104,7 @@ static bool chat(struct generator *generator, const struct settings *settings,
         strlen(texts->system.data) < texts->system.size)
         return FAIL(error, "a chat's message cannot hold a NUL byte");
     struct conversation_settings conversation = settings->conversation;
-    conversation.chat_template = texts->chat_template.size ? texts->chat_template.data : NULL;
+    conversation.choices = &texts->chat;
     conversation.system = has_prompt(&settings->system) ? texts->system.data : NULL;
     conversation.first_message = texts->prompt.size ? texts->prompt.data : NULL;
     conversation.input.color = wants_color(settings);
@@ -123,7 +113,7 @@ static bool chat(struct generator *generator, const struct settings *settings,
 
 static bool talk(struct generator *generator, const struct settings *settings,
                  const struct texts *texts, quern_error *error) {
-    bool has_template = texts->chat_template.size || quern_chat_template(generator->tokenizer);
+    bool has_template = texts->chat.template || quern_chat_template(generator->tokenizer);
     if (settings->chat == TOGGLE_ON || (settings->chat == TOGGLE_AUTO && has_template))
         return chat(generator, settings, texts, error);
     if (settings->chat == TOGGLE_AUTO)
@@ -143,7 +133,7 @@ static enum status run(void *argument, quern_error *error) {
     generator_close(&generator);
     buffer_free(&texts.prompt);
     buffer_free(&texts.system);
-    buffer_free(&texts.chat_template);
+    chat_choices_free(&texts.chat);
     /* A shell stops a script only if the program dies of the signal. */
     if (ok && generator.was_interrupted)
         raise(SIGINT);

@@ -1,0 +1,190 @@
+/* quern_chat.h, and quern_chat_prompt. */
+#include "quern_chat.h"
+
+#include "text/chat/template.h"
+#include "text/encoder.h"
+
+#define MEMORY_LIMIT ((size_t)512 << 20)
+#define STEP_LIMIT ((size_t)200000000)
+
+static const char chatml[] = "{% for message in messages %}\n"
+                             "<|im_start|>{{ message.role }}\n"
+                             "{{ message.content }}<|im_end|>\n"
+                             "{% endfor %}\n"
+                             "{% if add_generation_prompt %}\n"
+                             "<|im_start|>assistant\n"
+                             "{% endif %}";
+
+struct quern_chat {
+    const quern_tokenizer *tokenizer;
+    struct chat_template usual, with_tools;
+    struct jinja jinja; /* holds both */
+};
+
+static struct jinja limited_jinja(quern_error *error) {
+    return (struct jinja){MEMORY_LIMIT, STEP_LIMIT, .error = error};
+}
+
+static struct text spelling_of(const quern_tokenizer *tokenizer, quern_token token) {
+    return text_of(quern_token_text(tokenizer, token, NULL));
+}
+
+static void load_template(struct jinja *jinja, const quern_tokenizer *tokenizer,
+                          struct chat_template *template) {
+    template->source = text_terminated(jinja, text_of(template->source));
+    template->bos = spelling_of(tokenizer, tokenizer->bos);
+    template->eos = spelling_of(tokenizer, tokenizer->eos);
+    chat_template_load(jinja, template);
+}
+
+static void load_templates(struct jinja *jinja, void *user) {
+    quern_chat *chat = user;
+    if (!strstr(chat->usual.source, "{{") && !strstr(chat->usual.source, "{%"))
+        jinja_fail(jinja, "the chat template is neither Jinja nor \"chatml\", the only name known: "
+                          "leave it out to use the model's own");
+    load_template(jinja, chat->tokenizer, &chat->usual);
+    if (chat->with_tools.source)
+        load_template(jinja, chat->tokenizer, &chat->with_tools);
+    else
+        chat->with_tools = chat->usual;
+}
+
+quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_template,
+                           quern_error *error) {
+    const char *with_tools = chat_template ? NULL : tokenizer->tool_template;
+    const char *source = chat_template ? chat_template : tokenizer->chat_template;
+    if (!source || strcmp(source, "chatml") == 0)
+        source = !source && with_tools ? with_tools : chatml;
+    quern_chat *chat = mem_alloc(1, sizeof *chat, error);
+    if (!chat)
+        return NULL;
+    *chat =
+        (quern_chat){tokenizer, {.source = source}, {.source = with_tools}, limited_jinja(error)};
+    if (jinja_try(&chat->jinja, load_templates, chat))
+        return chat;
+    quern_chat_free(chat);
+    return NULL;
+}
+
+void quern_chat_free(quern_chat *chat) {
+    if (chat)
+        jinja_free(&chat->jinja);
+    free(chat);
+}
+
+const char *quern_chat_source(const quern_chat *chat) {
+    return chat->with_tools.source;
+}
+
+/* Rendering */
+
+struct rendering {
+    const quern_chat *chat;
+    const quern_conversation *conversation; /* or else the next two */
+    const quern_message *messages;
+    size_t count;
+    struct chat_input input;
+    struct text text;
+};
+
+static struct value read_json(struct jinja *jinja, const char *json, const char *name,
+                              enum value_kind kind) {
+    quern_error cause;
+    struct value value = json ? value_from_json(jinja, slice_of(json), &cause) : NONE;
+    if (value.kind == VALUE_UNDEFINED)
+        jinja_fail(jinja, "%s: %s", name, cause.message);
+    if (json && value.kind != kind)
+        jinja_fail(jinja, "%s must be %s", name, kind == VALUE_LIST ? "a list" : "an object");
+    return value;
+}
+
+static struct chat_input read_input(struct jinja *jinja, const struct rendering *rendering) {
+    const quern_conversation *given = rendering->conversation;
+    if (given)
+        return (struct chat_input){
+            read_json(jinja, given->messages, "the messages", VALUE_LIST),
+            read_json(jinja, given->tools, "the tools", VALUE_LIST),
+            read_json(jinja, given->variables, "the template's variables", VALUE_DICT),
+            !given->no_generation_prompt};
+    struct value messages = container_new(jinja, VALUE_LIST);
+    for (size_t i = 0; i < rendering->count; i++) {
+        struct value message = container_new(jinja, VALUE_DICT);
+        const char *role = rendering->messages[i].role, *content = rendering->messages[i].content;
+        set_member(jinja, message, "role", role ? string_value(role) : NONE);
+        set_member(jinja, message, "content", content ? string_value(content) : NONE);
+        list_add(jinja, messages.list, message);
+    }
+    return (struct chat_input){messages, .wants_reply = true};
+}
+
+static void render_input(struct jinja *jinja, void *user) {
+    struct rendering *rendering = user;
+    const quern_chat *chat = rendering->chat;
+    rendering->text = chat_template_render(
+        jinja, value_truth(rendering->input.tools) ? &chat->with_tools : &chat->usual,
+        &rendering->input);
+}
+
+static void render(struct jinja *jinja, void *user) {
+    struct rendering *rendering = user;
+    rendering->input = read_input(jinja, rendering);
+    struct value *tools = &rendering->input.tools;
+    if (!value_truth(*tools))
+        *tools = NONE;
+    if (jinja_try(jinja, render_input, rendering))
+        return;
+    *tools = chat_tools_complete(jinja, *tools);
+    render_input(jinja, rendering);
+}
+
+/* BOS comes once, whether the vocabulary asks for it, the template writes it, or both. */
+static bool encode(const quern_tokenizer *tokenizer, struct text text, struct token_list *tokens,
+                   quern_error *error) {
+    struct marked_text marked = {text_slice(text), true, text.is_markup};
+    if ((tokenizer->add_bos && !token_list_add(tokens, tokenizer->bos, error)) ||
+        !encode_text(tokenizer, marked, tokens, error))
+        return false;
+    size_t extra = 0;
+    while (extra + 1 < tokens->count && tokens->items[extra] == tokenizer->bos &&
+           tokens->items[extra + 1] == tokenizer->bos)
+        extra++;
+    tokens->count -= extra;
+    if (extra)
+        memmove(tokens->items, tokens->items + extra, tokens->count * sizeof *tokens->items);
+    return tokens->count || FAIL(error, "the chat template writes nothing");
+}
+
+static bool make_prompt(struct rendering rendering, quern_prompt *prompt, quern_error *error) {
+    struct jinja jinja = limited_jinja(error);
+    struct token_list tokens = {0};
+    char *text = NULL;
+    if (jinja_try(&jinja, render, &rendering) &&
+        encode(rendering.chat->tokenizer, rendering.text, &tokens, error))
+        text = mem_copy_string(rendering.text.data, rendering.text.size, error);
+    jinja_free(&jinja);
+    *prompt = text ? (quern_prompt){text, rendering.text.size, tokens.items, tokens.count}
+                   : (quern_prompt){0};
+    if (!text)
+        free(tokens.items);
+    return text != NULL;
+}
+
+bool quern_chat_render(const quern_chat *chat, const quern_conversation *conversation,
+                       quern_prompt *prompt, quern_error *error) {
+    return make_prompt((struct rendering){chat, .conversation = conversation}, prompt, error);
+}
+
+bool quern_chat_prompt(const quern_tokenizer *tokenizer, const char *chat_template,
+                       const quern_message *messages, size_t message_count, quern_token **tokens,
+                       size_t *count, quern_error *error) {
+    quern_chat *chat = quern_chat_new(tokenizer, chat_template, error);
+    quern_prompt prompt = {0};
+    bool ok =
+        chat && make_prompt((struct rendering){chat, .messages = messages, .count = message_count},
+                            &prompt, error);
+    *tokens = prompt.tokens;
+    *count = prompt.count;
+    free(prompt.text);
+    quern_chat_free(chat);
+    return ok;
+}

@@ -1,0 +1,64 @@
+/* A compiled chat template, what it can take, and the one way from messages to a prompt's text. */
+#ifndef QUERN_TEXT_CHAT_TEMPLATE_H
+#define QUERN_TEXT_CHAT_TEMPLATE_H
+
+#include "text/jinja/value.h"
+
+/* What a template needs done to OpenAI's form of a conversation. Among those that one trial may
+ * find, the earlier are preferred. */
+enum need {
+    NEEDS_PARTS = 1 << 0,         /* content is a list of parts */
+    NEEDS_NO_SYSTEM = 1 << 1,     /* every system turn becomes a user's */
+    NEEDS_ONE_SYSTEM = 1 << 2,    /* those at the start are joined */
+    NEEDS_EARLY_SYSTEM = 1 << 3,  /* later ones become a user's */
+    NEEDS_ALTERNATION = 1 << 4,   /* a user's turns in a row are joined */
+    NEEDS_TOOLS_AS_TEXT = 1 << 5, /* the system turn lists them */
+    NEEDS_SHORT_IDS = 1 << 6,     /* nine letters and digits */
+    NEEDS_NAMED_RESULTS = 1 << 7, /* a tool's message names the tool */
+    NEEDS_NULL_CONTENT = 1 << 8,  /* a call with no text has none, or "", in place of no key */
+    NEEDS_EMPTY_CONTENT = 1 << 9,
+    NEEDS_TEXT_ARGUMENTS = 1 << 10, /* JSON in a string, in place of an object */
+    NEEDS_CALLS_AS_TEXT = 1 << 11,  /* so is a call; with both, a result is a user's */
+    NEEDS_ONE_PREAMBLE = 1 << 12,   /* text before a call joins the reasoning, if there is any */
+    NEEDS_NO_PREAMBLE = 1 << 13,    /* it is left out */
+    NEEDS_ONE_CALL = 1 << 14        /* each has a turn of its own */
+};
+
+struct chat_template {
+    const char *source;
+    const struct node *body;
+    struct text bos, eos;
+    unsigned needs;
+};
+
+struct chat_input {
+    struct value messages, tools, variables; /* as from JSON; the last two may be undefined */
+    bool wants_reply;
+};
+
+/* Compiles `source`, which must last, and tries it out to find its needs. */
+void chat_template_load(struct jinja *jinja, struct chat_template *template);
+struct text chat_template_render(struct jinja *jinja, const struct chat_template *template,
+                                 const struct chat_input *input);
+unsigned chat_template_find_needs(struct chat_template template);
+
+/* A copy of the messages, in the form that a template with those needs takes. */
+struct value chat_messages_adapt(struct jinja *jinja, const struct chat_input *input,
+                                 unsigned needs);
+
+/* Adds what may be left out but some templates count on: a description, or the list itself. */
+struct value chat_tools_complete(struct jinja *jinja, struct value tools);
+
+/* Undefined unless it is a dict with that key. */
+static inline struct value member(struct jinja *jinja, struct value dict, const char *key) {
+    const struct value *found =
+        dict.kind == VALUE_DICT ? dict_find(jinja, dict.list, string_value(key)) : NULL;
+    return found ? *found : UNDEFINED;
+}
+
+static inline void set_member(struct jinja *jinja, struct value dict, const char *key,
+                              struct value value) {
+    dict_set(jinja, dict.list, string_value(key), value);
+}
+
+#endif
