@@ -87,6 +87,9 @@ extern const struct option sampling_options[];
 
 /* Tells wrong usage from other failures, so call it before loading a model. */
 bool check_sampling(const struct sampling_settings *settings, quern_error *error);
+/* The biases are the caller's, even after a failure. */
+bool sampler_options_of(const struct sampling_settings *settings, quern_sampler_options *options,
+                        quern_error *error);
 quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
                             quern_error *error);
 

@@ -2,10 +2,12 @@
 
 #include "cli/words.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 bool parse_integer(const char *text, int64_t min, int64_t max, int64_t *value, quern_error *error) {
     char *end;
@@ -96,4 +98,19 @@ bool option_ignore(const struct option *option, const char *text, void *field, q
 bool option_refuse(const struct option *option, const char *text, void *field, quern_error *error) {
     (void)option, (void)text, (void)field;
     return FAIL(error, "Quern lacks this feature of llama.cpp");
+}
+
+bool set_bytes(const struct option *option, const char *text, void *field,
+                      quern_error *error) {
+    (void)option;
+    static const char units[] = "KMG";
+    static const double unit_bytes[] = {1e3, 1e6, 1e9};
+    char *end;
+    double number = strtod(text, &end);
+    const char *unit = strlen(end) == 1 ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    double bytes = unit ? number * unit_bytes[unit - units] : 0;
+    if (!(bytes >= 1 && bytes <= 1e18))
+        return FAIL(error, "'%s' is not a size such as 500M or 4G", text);
+    *(uint64_t *)field = (uint64_t)bytes;
+    return true;
 }

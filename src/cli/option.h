@@ -44,6 +44,8 @@ struct option {
 };
 
 option_setter set_bool, set_toggle, set_int32, set_int64, set_float, set_text, add_text;
+/* For a uint64_t, from a size such as 500M. */
+option_setter set_bytes;
 /* For options of llama.cpp that cannot change our result, and for those that we lack and need. */
 option_setter option_ignore, option_refuse;
 

@@ -81,18 +81,26 @@ bool check_sampling(const struct sampling_settings *settings, quern_error *error
     return true;
 }
 
-quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
-                            quern_error *error) {
-    quern_sampler_options options = settings->options;
+bool sampler_options_of(const struct sampling_settings *settings, quern_sampler_options *options,
+                        quern_error *error) {
+    *options = settings->options;
     quern_logit_bias *biases = mem_alloc(settings->biases.count, sizeof *biases, error);
     bool ok = biases != NULL;
-    for (; ok && options.bias_count < settings->biases.count; options.bias_count++)
-        ok = parse_bias(settings->biases.items[options.bias_count], &biases[options.bias_count],
+    for (; ok && options->bias_count < settings->biases.count; options->bias_count++)
+        ok = parse_bias(settings->biases.items[options->bias_count], &biases[options->bias_count],
                         error);
-    options.biases = biases;
-    options.seed = (uint64_t)settings->seed;
-    options.top_p = fmaxf(options.top_p, FLT_MIN); /* 0 keeps one token; to the library it is off */
+    options->biases = biases;
+    options->seed = (uint64_t)settings->seed;
+    /* 0 keeps one token; to the library it is off. */
+    options->top_p = fmaxf(options->top_p, FLT_MIN);
+    return ok;
+}
+
+quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
+                            quern_error *error) {
+    quern_sampler_options options;
+    bool ok = sampler_options_of(settings, &options, error);
     quern_sampler *sampler = ok ? quern_sampler_new(model, &options, error) : NULL;
-    free(biases);
+    free((void *)options.biases);
     return sampler;
 }
