@@ -16,13 +16,15 @@ typedef struct quern_grammar quern_grammar;
  * otherwise it is left out. The result is the caller's. */
 char *quern_schema_rules(const char *schema, const char *name, bool strict, quern_error *error);
 
-/* Starts at the rule "root". In GBNF, <[N]> is the token N, and !<[N]> any other. */
+/* Starts at the rule "root". In GBNF, <[N]> is the token N, and !<[N]> any other that does not end
+ * a reply. The tokenizer must outlive the grammar. */
 quern_grammar *quern_grammar_new(const quern_tokenizer *tokenizer, const char *gbnf,
                                  quern_error *error);
 void quern_grammar_free(quern_grammar *grammar);
 
 /* As quern_sample, among the tokens that the grammar allows, and moves the grammar past the token.
- * One that ends a reply is allowed only where the grammar may end. QUERN_NO_TOKEN on failure. */
+ * One that ends a reply is allowed only where the grammar may end, or names it as its last token.
+ * A NULL grammar allows all. QUERN_NO_TOKEN on failure. */
 quern_token quern_sample_within(quern_sampler *sampler, quern_grammar *grammar, const float *logits,
                                 const quern_token *history, size_t history_count,
                                 quern_error *error);

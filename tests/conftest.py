@@ -1,6 +1,7 @@
 """Fixtures that all tests share. QUERN_BUILD_DIR names the build under test."""
 
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -127,6 +128,21 @@ def text(run, build_dir):
     from tokenizer_files import Text
 
     return Text(run, build_dir)
+
+
+@pytest.fixture(scope="session")
+def grammars(run, build_dir, tiny_model):
+    """Gives the grammar driver's answers to requests, whose schemas may be values or texts."""
+
+    def ask(*requests, timeout=120):
+        for request in requests:
+            if not isinstance(request.get("schema", ""), str):
+                request["schema"] = json.dumps(request["schema"])
+        stdin = json.dumps(requests)
+        done = run(build_dir / "tests/grammar", tiny_model(), stdin=stdin, timeout=timeout)
+        return json.loads(done.raw.decode())  # which also checks that replies are UTF-8
+
+    return ask
 
 
 @pytest.fixture

@@ -34,7 +34,6 @@ WRONG_USAGE = {
     "run model -l 12": "is not like 15043+1",
     "run model -ctk f64": "'f64' is not f16, f32 or q8_0",
     "run model --rope-scaling long": "not one of none|linear|yarn",
-    "run model --grammar x": "--grammar: Quern lacks this feature",
     "run model --lora x": "--lora: Quern lacks this feature",
     "perplexity model": "give -f FILE",
     "perplexity model --kl-divergence": "needs --kl-divergence-base",

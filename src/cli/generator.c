@@ -29,6 +29,7 @@ const struct option generator_options[] = {
     {GROUP(model_options, struct generator_settings, model)},
     {GROUP(context_options, struct generator_settings, context)},
     {GROUP(sampling_options, struct generator_settings, sampling)},
+    {GROUP(grammar_options, struct generator_settings, grammar)},
     {0}};
 
 static atomic_bool interrupted;
@@ -62,10 +63,17 @@ static bool save_cache(const struct generator *generator, quern_error *error) {
            quern_sequence_save(generator->sequence, settings->cache_path, error);
 }
 
+static bool restart_grammar(struct generator *generator, quern_error *error) {
+    quern_grammar_free(generator->grammar);
+    return !generator->gbnf.size || (generator->grammar = quern_grammar_new(
+                                         generator->tokenizer, generator->gbnf.data, error));
+}
+
 bool generator_open(struct generator *generator, const struct generator_settings *settings,
                     bool escape, quern_error *error) {
     generator->settings = settings;
     if (!read_stops(generator, escape, error) ||
+        !read_grammar(&settings->grammar, &generator->gbnf, error) ||
         !(generator->model = open_language_model(&settings->model, error)))
         return false;
     generator->tokenizer = quern_model_tokenizer(generator->model);
@@ -73,13 +81,15 @@ bool generator_open(struct generator *generator, const struct generator_settings
     return (generator->context = quern_context_new(generator->model, &options, error)) &&
            (generator->sequence = quern_sequence_new(generator->context, error)) &&
            (generator->sampler = open_sampler(generator->model, &settings->sampling, error)) &&
-           restore_cache(generator, error);
+           restart_grammar(generator, error) && restore_cache(generator, error);
 }
 
 void generator_close(struct generator *generator) {
     for (size_t i = 0; generator->stops && i < generator->settings->stops.count; i++)
         buffer_free(&generator->stops[i]);
     free(generator->stops);
+    buffer_free(&generator->gbnf);
+    quern_grammar_free(generator->grammar);
     quern_sampler_free(generator->sampler);
     quern_sequence_free(generator->sequence);
     quern_sequence_free(generator->checkpoint);
@@ -210,8 +220,9 @@ static bool generate(struct generator *generator, struct buffer *reply, struct t
             break;
         }
         quern_token token =
-            quern_sample(generator->sampler, quern_logits(generator->context, 0), history, count);
-        if (!emit(generator, token, reply, &ended, error))
+            quern_sample_within(generator->sampler, generator->grammar,
+                                quern_logits(generator->context, 0), history, count, error);
+        if (token == QUERN_NO_TOKEN || !emit(generator, token, reply, &ended, error))
             return false;
         ended |= (int64_t)++turn->generated == most;
         if (ended)
@@ -254,7 +265,7 @@ bool generator_reply(struct generator *generator, const quern_token *prompt, siz
     struct turn turn = {0};
     bool ok = buffer_append(reply, "", 0, error) &&
               read_in(generator, prompt, count, &turn, error) &&
-              generate(generator, reply, &turn, error);
+              generate(generator, reply, &turn, error) && restart_grammar(generator, error);
     sigaction(SIGINT, &before, NULL);
     generator->was_interrupted = interrupted;
     if (!ok)

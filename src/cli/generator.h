@@ -3,11 +3,13 @@
 #define QUERN_CLI_GENERATOR_H
 
 #include "cli/groups.h"
+#include "quern_grammar.h"
 
 struct generator_settings {
     struct model_settings model;
     struct context_settings context;
     struct sampling_settings sampling;
+    struct grammar_settings grammar;
     struct text_list stops;
     int32_t most_tokens;
     const char *cache_path;
@@ -26,6 +28,8 @@ struct generator {
     quern_sequence *sequence;
     quern_sequence *checkpoint; /* at the latest prompt, if the model cannot rewind */
     quern_sampler *sampler;
+    struct buffer gbnf;
+    quern_grammar *grammar; /* ready for the next reply; NULL if replies are free */
     struct buffer *stops;
     bool has_prompted;
     bool starts_text; /* so the space that a tokenizer puts before the first word is dropped */

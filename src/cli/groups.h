@@ -93,4 +93,15 @@ bool sampler_options_of(const struct sampling_settings *settings, quern_sampler_
 quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
                             quern_error *error);
 
+/* Structured output */
+
+struct grammar_settings {
+    struct prompt_settings gbnf, schema;
+};
+
+extern const struct option grammar_options[];
+
+/* Fills an empty buffer with the GBNF of the grammar or the schema; with "" if there is neither. */
+bool read_grammar(const struct grammar_settings *settings, struct buffer *gbnf, quern_error *error);
+
 #endif

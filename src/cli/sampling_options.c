@@ -44,8 +44,6 @@ static const struct option foreign_options[] = {
      "X", .set = option_ignore},
     {"--samplers --sampler-seq --sampling-seq", "ORDER", .instead = NO_STAGE ", in that order"},
     {"-bs --backend-sampling", .set = option_ignore, .variables = "BACKEND_SAMPLING"},
-    {"--grammar --grammar-file -j --json-schema -jf --json-schema-file", "VALUE",
-     .set = option_refuse},
     {0}};
 
 const struct option sampling_options[] = {

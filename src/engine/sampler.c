@@ -249,6 +249,8 @@ static void copy_allowed(quern_sampler *sampler, const float *logits,
 quern_token quern_sample_within(quern_sampler *sampler, quern_grammar *grammar, const float *logits,
                                 const quern_token *history, size_t history_count,
                                 quern_error *error) {
+    if (!grammar)
+        return quern_sample(sampler, logits, history, history_count);
     const struct token_list *allowed = grammar_allowed(grammar, best_needed(sampler) > 0);
     if (allowed)
         copy_allowed(sampler, logits, allowed);

@@ -10,7 +10,7 @@
 
 #include <stdio.h>
 
-enum { MOST_TOKENS = 100000 };
+enum { MOST_TOKENS = 50000 };
 
 static quern_model *model;
 static const quern_tokenizer *tokenizer;
@@ -43,7 +43,8 @@ static bool sample(quern_grammar *grammar, uint64_t seed, json_object *answers) 
             const char *text = quern_token_text(tokenizer, token, &size);
             bool closes =
                 quern_token_ends_reply(tokenizer, token) || (size && strchr("\"]}", *text));
-            logits[token] = (float)(random() % 1024) / 256 + (closes ? (float)step / 32 : 0) +
+            logits[token] = (float)(random() % 1024) / 256 +
+                            (closes ? (float)(step % 256) / 32 : 0) +
                             (size == 1 && *text == '\\' ? 2.0f : 0);
         }
         quern_token token = quern_sample_within(sampler, grammar, logits, NULL, 0, &error);

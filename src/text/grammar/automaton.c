@@ -1,7 +1,10 @@
 #include "text/grammar/automaton.h"
 
-/* Items handled for one token, and the bytes held beyond twice what is in use. */
-enum { MAX_WORK = 1 << 22, SPARE_BYTES = 4 << 20, MAX_BYTES = 256 << 20 };
+/* Work counts the items handled. One state may take only a little more than the grammar's size
+ * explains, so that ambiguity that grows with the text fails long before it gets slow. */
+enum { TOKEN_WORK = 1 << 23, STATE_WORK = 1 << 16, STATE_WORK_PER_NODE = 16 };
+/* The store is tidied when it holds this much more than twice what was in use. */
+enum { SPARE_BYTES = 4 << 20, MAX_BYTES = 256 << 20 };
 
 struct visit {
     uint32_t round, index;
@@ -18,11 +21,9 @@ static bool succeeds(struct automaton *automaton, bool ok) {
 }
 
 static bool spend(struct automaton *automaton, size_t work) {
-    return succeeds(automaton, (automaton->work += work) <= MAX_WORK ||
-                                   FAIL(&automaton->error,
-                                        "the grammar is too ambiguous: one token "
-                                        "takes more than %d steps",
-                                        MAX_WORK));
+    return succeeds(automaton,
+                    (automaton->work += work) <= automaton->most_work ||
+                        FAIL(&automaton->error, "the grammar is too ambiguous to follow"));
 }
 
 static bool push(struct automaton *automaton, struct items *items, struct item item) {
@@ -222,12 +223,15 @@ const struct moves *automaton_moves(struct automaton *automaton, uint32_t state)
         return &store->moves[store->sets[state].moves];
     automaton->round++;
     reached->count = 0;
+    automaton->most_work = min_size(TOKEN_WORK, automaton->work + STATE_WORK +
+                                                    STATE_WORK_PER_NODE * automaton->node_count);
     reach_set(automaton, state);
     for (uint32_t i = 0; i < reached->count; i++) {
         follow(automaton, i);
         if (i + 1 == reached->count)
             make_calls(automaton);
     }
+    automaton->most_work = TOKEN_WORK;
     struct moves *moves = add_moves(automaton);
     if (!moves)
         return store->moves;
@@ -306,7 +310,7 @@ static void free_store(struct store *store) {
 }
 
 uint32_t automaton_start(struct automaton *automaton, const struct syntax *syntax) {
-    automaton->nodes = syntax->nodes;
+    *automaton = (struct automaton){syntax->nodes, syntax->count, .most_work = TOKEN_WORK};
     open_store(automaton);
     gather(automaton, (struct item){NODE_ACCEPT, DEAD, 0});
     gather(automaton, (struct item){syntax->root, gathered_set(automaton), 0});

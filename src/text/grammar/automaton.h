@@ -43,18 +43,19 @@ struct store {
 
 struct automaton {
     const struct node *nodes;
+    size_t node_count;
     struct store store;
     size_t kept_bytes; /* after the last tidying */
     struct items reached, gathered, calls;
     struct visit *visits; /* a hash table of the items reached */
     size_t visit_mask;
     uint32_t round;
-    size_t work; /* since automaton_settle */
-    bool failed; /* for good; states are DEAD from then on */
+    size_t work, most_work; /* since automaton_settle */
+    bool failed;            /* for good; states are DEAD from then on */
     quern_error error;
 };
 
-/* Start from {0}. Returns the first state. */
+/* Returns the first state. */
 uint32_t automaton_start(struct automaton *automaton, const struct syntax *syntax);
 void automaton_free(struct automaton *automaton);
 
