@@ -53,6 +53,11 @@ static void find_names(struct object *object) {
     object->count = (size_t)json_object_object_length(object->names);
 }
 
+void find_property_names(struct converter *converter, const struct conjunction *all,
+                         json_object *names) {
+    find_names(&(struct object){converter, all, .names = names});
+}
+
 bool may_write_property(struct converter *converter, const struct conjunction *all,
                         const char *name) {
     for (size_t i = 0; i < all->count; i++) {

@@ -191,12 +191,8 @@ static void write_rule(struct converter *converter, size_t number) {
     write_gbnf(&converter->writer, "\n");
 }
 
-static void write_rules(struct converter *converter) {
+void write_referenced_rules(struct converter *converter) {
     struct writer *writer = &converter->writer;
-    struct conjunction root = {0};
-    conjoin(converter, &root, converter->root);
-    write_gbnf(writer, "@ ::=");
-    write_reference(converter, &root);
     write_gbnf(writer, "\n@ws ::= | \" \" | \"\\n\" [ \\t]{0,40}\n"
                        "@comma ::= \",\" @ws\n"
                        "@hex ::= [0-9a-fA-F]\n"
@@ -205,6 +201,15 @@ static void write_rules(struct converter *converter) {
                        "    [dD] [89abAB] @hex{2} [\\\\] \"u\" [dD] [c-fC-F] @hex{2}\n");
     for (size_t i = 0; i < converter->rule_count && may_go_on(converter); i++)
         write_rule(converter, i);
+}
+
+static void write_rules(struct converter *converter) {
+    struct writer *writer = &converter->writer;
+    struct conjunction root = {0};
+    conjoin(converter, &root, converter->root);
+    write_gbnf(writer, "@ ::=");
+    write_reference(converter, &root);
+    write_referenced_rules(converter);
 }
 
 static bool read_schema(struct converter *converter, const char *schema, quern_error *error) {

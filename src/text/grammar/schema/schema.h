@@ -86,6 +86,11 @@ bool excludes(struct converter *converter, const struct conjunction *written,
 
 /* Writes the name of the rule for a conjunction, which is itself written later. */
 void write_reference(struct converter *converter, const struct conjunction *all);
+/* Those rules, and the ones that all values share. */
+void write_referenced_rules(struct converter *converter);
+/* Adds each declared or required name to an object, with whether it is required. */
+void find_property_names(struct converter *converter, const struct conjunction *all,
+                         json_object *names);
 /* The rules named @object and then `number`. */
 void write_object_rules(struct converter *converter, const struct conjunction *all, size_t number);
 /* False only if no object is written with a property of that name. */

@@ -1,0 +1,70 @@
+/* quern_reply.h */
+#include "text/reply/reply.h"
+
+#include "text/encoder.h"
+
+quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply_options *options,
+                             quern_error *error) {
+    quern_reply *reply = mem_alloc(1, sizeof *reply, error);
+    if (!reply)
+        return NULL;
+    reply->tokenizer = tokenizer;
+    reply->reasoning_is_content = options->reasoning_is_content;
+    reply->shows_controls = options->show_control_tokens;
+    reply->counted_close = QUERN_NO_TOKEN;
+    if (options->chat) {
+        reply_format_detect(&reply->format, quern_chat_source(options->chat),
+                            &tokenizer->vocabulary);
+        reply_follow_prompt(reply, options->prompt);
+    }
+    if (buffer_append(&reply->text, "", 0, error) && reply_set_stops(reply, options, error) &&
+        reply_set_tools(reply, options, error) && reply_set_grammar(reply, options, error))
+        return reply;
+    quern_reply_free(reply);
+    return NULL;
+}
+
+void quern_reply_free(quern_reply *reply) {
+    if (!reply)
+        return;
+    for (size_t i = 0; i < reply->stop_count; i++) {
+        free(reply->stops[i].text);
+        free(reply->stops[i].borders);
+    }
+    free(reply->stops);
+    json_object_put(reply->tool_list);
+    free(reply->tools);
+    free(reply->grammar);
+    buffer_free(&reply->text);
+    json_object_put(reply->call.name);
+    json_stream_free(&reply->call.json);
+    buffer_free(&reply->output);
+    free(reply->parts);
+    free(reply);
+}
+
+const char *quern_reply_grammar(const quern_reply *reply) {
+    return reply->grammar;
+}
+
+bool quern_reply_add(quern_reply *reply, quern_token token, quern_error *error) {
+    if (reply->parts_taken == reply->part_count)
+        reply->parts_taken = reply->part_count = reply->output.size = 0;
+    if (!reply->is_over) {
+        reply_take_token(reply, token);
+        reply_parse(reply);
+    }
+    return !reply->failed || FAIL(error, "out of memory");
+}
+
+bool quern_reply_next(quern_reply *reply, quern_part *part) {
+    if (reply->parts_taken == reply->part_count)
+        return false;
+    const struct queued_part *next = &reply->parts[reply->parts_taken++];
+    *part = (quern_part){next->kind, reply->output.data + next->start, next->size};
+    return true;
+}
+
+const char *quern_reply_stop(const quern_reply *reply) {
+    return reply->stop;
+}
