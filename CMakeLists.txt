@@ -33,7 +33,7 @@ pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
   json-c libpcre2-8 libutf8proc libcurl libcrypto libzip libxxhash)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|backend/cpu/x86)/[^ ]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|server|backend/cpu/x86)/[^ ]*$")
 add_library(libquern STATIC ${library_sources})
 set_target_properties(libquern PROPERTIES OUTPUT_NAME quern)
 target_include_directories(libquern PUBLIC include src)
@@ -42,6 +42,7 @@ target_link_libraries(libquern PUBLIC PkgConfig::DEPS Threads::Threads m)
 include(cmake/kernels.cmake)
 include(cmake/encoders.cmake)
 include(cmake/cli.cmake)
+include(cmake/server.cmake)
 
 if(QUERN_TESTS)
   enable_testing()

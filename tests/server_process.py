@@ -56,11 +56,12 @@ class Server:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
-    def openai(self, key="none"):
+    def openai(self, key="none", strict=True):
         """The official client, made to check each answer against its types."""
         import openai
 
-        return openai.OpenAI(base_url=self.url + "/v1", api_key=key, **client_options(openai))
+        options = client_options(openai, strict)
+        return openai.OpenAI(base_url=self.url + "/v1", api_key=key, **options)
 
     def anthropic(self, key="none"):
         import anthropic
@@ -97,12 +98,12 @@ class Server:
         wait_until(matches, f"{running} running and {waiting} waiting")
 
 
-def client_options(package):
+def client_options(package, strict=True):
     return {
         "max_retries": 0,
         "timeout": PATIENCE,
         "http_client": package.DefaultHttpxClient(trust_env=False),
-        "_strict_response_validation": True,
+        "_strict_response_validation": strict,
     }
 
 

@@ -1,0 +1,244 @@
+#include "base/file.h"
+#include "cli/chat_options.h"
+#include "server/server.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_QUEUE = 100000 };
+
+struct settings {
+    struct model_settings model;
+    struct context_settings context;
+    struct sampling_settings sampling;
+    struct chat_settings chat;
+    struct server_options server;
+    struct service service;
+    quern_scheduler_options scheduler;
+    struct text_list keys;
+    const char *key_file, *pooling;
+    int32_t queue;
+    bool embeddings, reranking, verbose;
+};
+
+#define SETTING(member) FIELD(struct settings, member)
+
+/* llama.cpp's options for what Quern does in one way, or does not do. */
+static const struct option foreign_options[] = {
+    {"--slots --no-slots --props --webui --ui --cache-prompt --no-cache-prompt --perf --no-perf "
+     "--cors-credentials --no-cors-credentials",
+     .set = option_ignore, .variables = "ENDPOINT_SLOTS ENDPOINT_PROPS CACHE_PROMPT"},
+    {"--threads-http --keep -sps --slot-prompt-similarity", "N", .set = option_ignore,
+     .variables = "THREADS_HTTP"},
+    {"--no-webui --no-ui", .instead = "the chat page is served at /"},
+    {"--slot-save-path", "FOLDER", .instead = "--cache-dir keeps prefixes on disk"},
+    {"--grammar --grammar-file -j --json-schema -jf --json-schema-file", "VALUE",
+     .set = option_refuse},
+    {"--ssl-key-file --ssl-cert-file --api-prefix --path --models-dir --models-preset", "VALUE",
+     .set = option_refuse, .variables = "SSL_KEY_FILE SSL_CERT_FILE API_PREFIX"},
+    {0}};
+
+static const struct option options[] = {
+    {"--host", "HOST", "the address to listen on; 0.0.0.0 for all", SETTING(server.host),
+     .initial = "127.0.0.1", .variables = "HOST"},
+    {"--port", "N", "0 for any that is free", SETTING(server.port), .initial = "8080",
+     .max = UINT16_MAX, .variables = "PORT"},
+    {"-a --alias", "NAME", "the model's name in answers", SETTING(service.name),
+     .variables = "ALIAS"},
+    {"--api-key", "KEYS", "let in only callers with one of these, as does LLAMA_API_KEY",
+     SETTING(keys)},
+    {"--api-key-file", "FILE", "more keys, one to a line", SETTING(key_file),
+     .variables = "API_KEY_FILE"},
+    {"--cors-origins", "ORIGINS", "other sites whose pages may call, or *", SETTING(server.origins),
+     .variables = "CORS_ORIGINS"},
+    {"--allowed-hosts", "NAMES", "names besides localhost by which it is reached, or *",
+     SETTING(server.host_names)},
+    {"-np --parallel", "N", "the most replies generated together; -1 for 8",
+     SETTING(scheduler.parallel), .initial = "-1", .min = -1, .max = MAX_QUEUE,
+     .variables = "N_PARALLEL"},
+    {"--max-queue", "N", "the most requests that wait beyond those", SETTING(queue),
+     .initial = "128", .max = MAX_QUEUE},
+    {"-to --timeout", "SECONDS", "drop a client that neither sends nor reads for this long",
+     SETTING(server.timeout_seconds), .initial = "60", .max = 1e6, .variables = "TIMEOUT"},
+    {"--sse-ping-interval", "SECONDS", "ping a silent stream this often; -1 for never",
+     SETTING(service.ping_seconds), .initial = "15", .min = -1, .variables = "SSE_PING_INTERVAL"},
+    {"--cache-dir", "FOLDER", "keep prefixes there, across restarts",
+     SETTING(scheduler.cache_folder)},
+    {"--cache-dir-size", "SIZE", "the most that it holds, such as 500M",
+     FIELD_SET_BY(set_bytes, struct settings, scheduler.cache_folder_bytes), .initial = "8G"},
+    {"--embeddings --embedding", NULL, "serve embeddings even if the model names no pooling",
+     SETTING(embeddings), .variables = "EMBEDDINGS"},
+    {"--reranking --rerank", NULL, "refuse to start unless the model is a reranker",
+     SETTING(reranking), .variables = "RERANKING"},
+    {"--pooling", "mean|cls|last|rank",
+     "how tokens become one embedding, in place of the model's way", SETTING(pooling),
+     .variables = "POOLING"},
+    {"-v --verbose --log-verbose", NULL, "print a line for each request", SETTING(verbose)},
+    {"-n --predict --n-predict", "N", "the most tokens where a request sets none; -1 for no limit",
+     SETTING(service.max_tokens), .initial = "-1", .min = -2, .variables = "N_PREDICT"},
+    {"-sp --special", NULL, "leave control tokens in replies",
+     SETTING(service.reply.show_control_tokens)},
+    {"-s --seed", "N", "for requests that give none; -1 for a new one each time",
+     SETTING(service.seed), .initial = "-1", .min = -1},
+    {GROUP(chat_options, struct settings, chat)},
+    {GROUP(model_options, struct settings, model)},
+    {GROUP(context_options, struct settings, context)},
+    {GROUP(sampling_options, struct settings, sampling)},
+    {.group = foreign_options},
+    {0}};
+
+/* What the server's options and its service point to. */
+struct resources {
+    struct buffer keys;
+    struct chat_choices choices;
+    quern_model *model;
+    quern_context *context;
+    quern_chat *chat;
+    struct server *server;
+};
+
+static bool add_keys(struct buffer *keys, const char *more, quern_error *error) {
+    return !more ||
+           (buffer_append_string(keys, ",", error) && buffer_append_string(keys, more, error));
+}
+
+static bool read_keys(struct settings *settings, struct buffer *keys, quern_error *error) {
+    bool ok =
+        read_prompt(&(struct prompt_settings){.file = settings->key_file}, false, keys, error);
+    /* A line that starts with # is a comment, whose words must not become keys. */
+    for (char *line = keys->data; ok && *(line += strspn(line, " \r\n"));) {
+        size_t size = strcspn(line, "\r\n");
+        if (*line == '#')
+            memset(line, ' ', size);
+        line += size;
+    }
+    const char *variable = getenv("LLAMA_API_KEY");
+    for (size_t i = 0; i < settings->keys.count; i++)
+        ok = ok && add_keys(keys, settings->keys.items[i], error);
+    if (!ok || !add_keys(keys, variable && *variable ? variable : NULL, error))
+        return false;
+    if (keys->size > strspn(keys->data, ", \r\n"))
+        settings->server.api_keys = keys->data;
+    return settings->server.api_keys || !(settings->keys.count || settings->key_file) ||
+           FAIL(error, "the API key is empty");
+}
+
+static bool choose_pooling(struct settings *settings, quern_context *context, quern_error *error) {
+    static const char *const names[] = {[QUERN_POOLING_MEAN] = "mean",
+                                        [QUERN_POOLING_CLS] = "cls",
+                                        [QUERN_POOLING_LAST] = "last",
+                                        [QUERN_POOLING_RANK] = "rank"};
+    const quern_model_info *info = settings->service.info;
+    enum quern_pooling pooling = info->pooling == QUERN_POOLING_NONE ? 0 : info->pooling;
+    for (size_t i = QUERN_POOLING_MEAN; settings->pooling && i < COUNT_OF(names); i++)
+        if (strcmp(settings->pooling, names[i]) == 0)
+            pooling = (enum quern_pooling)i;
+    if (settings->reranking)
+        pooling = QUERN_POOLING_RANK;
+    if (!pooling && (settings->embeddings || info->is_encoder)) {
+        pooling = info->is_encoder ? QUERN_POOLING_MEAN : QUERN_POOLING_LAST;
+        print_warning("the model names no pooling, so it gets --pooling %s", names[pooling]);
+    }
+    settings->service.pooling = pooling;
+    /* With no texts, this only checks the pooling. */
+    return !pooling || quern_embed(context, NULL, 0, pooling, NULL, error);
+}
+
+static bool open_chat(struct settings *settings, struct resources *resources, quern_error *error) {
+    struct service *service = &settings->service;
+    service->variables = resources->choices.variables;
+    service->reply.reasoning_is_content = resources->choices.reasoning_is_content;
+    service->reply.reasoning_budget = resources->choices.reasoning_budget;
+    /* Bad defaults are found now, and not by each request. */
+    quern_sampler *trial = quern_sampler_new(resources->model, &service->sampling, error);
+    quern_sampler_free(trial);
+    return trial && (service->chat = resources->chat =
+                         quern_chat_new(service->tokenizer, resources->choices.template, error));
+}
+
+static bool open_service(struct settings *settings, struct resources *resources,
+                         quern_error *error) {
+    struct service *service = &settings->service;
+    quern_context_options context = context_options_of(&settings->context);
+    if (!(resources->model = open_model(&settings->model, error)) ||
+        !(resources->context = quern_context_new(resources->model, &context, error)))
+        return false;
+    service->source = settings->model.source;
+    if (!service->name)
+        service->name = path_exists(service->source) && *basename(service->source)
+                            ? basename(service->source)
+                            : service->source;
+    service->info = quern_model_describe(resources->model);
+    service->tokenizer = quern_model_tokenizer(resources->model);
+    service->context = (size_t)quern_context_limit(resources->context);
+    settings->scheduler.reporter = terminal_reporter;
+    return choose_pooling(settings, resources->context, error) &&
+           (service->info->is_encoder || open_chat(settings, resources, error)) &&
+           (service->scheduler =
+                quern_scheduler_new(resources->context, &settings->scheduler, error));
+}
+
+static sem_t stop_asked;
+
+static void ask_to_stop(int number) {
+    (void)number;
+    sem_post(&stop_asked);
+}
+
+static void serve_until_signal(const struct settings *settings, struct server *server) {
+    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART | SA_RESETHAND};
+    sem_init(&stop_asked, 0, 0);
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    if (!server_is_local(server) && !settings->server.api_keys)
+        print_warning("anyone who can reach this machine can use the model: give --api-key");
+    server_offer(server, &settings->service);
+    const char *host = settings->server.host;
+    print_note(strchr(host, ':') ? "listening on http://[%s]:%d" : "listening on http://%s:%d",
+               host, server_port(server));
+    while (sem_wait(&stop_asked) != 0)
+        continue;
+    print_note("finishing the running requests; the same signal again stops at once");
+}
+
+static void log_line(const char *line) {
+    fprintf(stderr, "%s\n", line);
+}
+
+static enum status run(void *parsed, quern_error *error) {
+    enum { USUAL_PARALLEL = 8 };
+    struct settings *settings = parsed;
+    if (!check_sampling(&settings->sampling, error))
+        return STATUS_USAGE;
+    if (settings->scheduler.parallel <= 0)
+        settings->scheduler.parallel = USUAL_PARALLEL;
+    settings->server.most_requests = settings->scheduler.parallel + settings->queue;
+    settings->server.log = settings->verbose ? log_line : NULL;
+    signal(SIGPIPE, SIG_IGN);
+    struct resources resources = {0};
+    bool ok = read_keys(settings, &resources.keys, error) &&
+              chat_choices_read(&settings->chat, &resources.choices, error) &&
+              sampler_options_of(&settings->sampling, &settings->service.sampling, error) &&
+              (resources.server = server_start(&settings->server, error)) &&
+              open_service(settings, &resources, error);
+    if (ok)
+        serve_until_signal(settings, resources.server);
+    server_stop(resources.server);
+    quern_scheduler_free(settings->service.scheduler);
+    quern_chat_free(resources.chat);
+    quern_context_free(resources.context);
+    quern_model_free(resources.model);
+    free((void *)settings->service.sampling.biases);
+    buffer_free(&resources.keys);
+    chat_choices_free(&resources.choices);
+    return status_of(ok);
+}
+
+const struct command serve_command = {.name = "serve",
+                                      .aliases = "server",
+                                      .summary = "serve a model to OpenAI and Anthropic clients",
+                                      .options = options,
+                                      .settings_size = sizeof(struct settings),
+                                      .run = run};

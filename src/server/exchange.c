@@ -1,0 +1,180 @@
+#include "server/exchange.h"
+
+#include <math.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Parsed, a value takes some tens of bytes and an object nearly a thousand. */
+enum { MAX_VALUES = 1000000, MAX_OBJECTS = 100000 };
+
+void refuse(struct exchange *exchange, enum http_status status, const char *format, ...) {
+    if (is_refused(exchange))
+        return;
+    exchange->status = status;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(exchange->error.message, sizeof exchange->error.message, format, arguments);
+    va_end(arguments);
+}
+
+bool check_memory(struct exchange *exchange, bool allocated) {
+    if (!allocated)
+        refuse(exchange, HTTP_FAILED, "out of memory");
+    return allocated;
+}
+
+bool check_client(struct exchange *exchange) {
+    struct pollfd client = {.fd = exchange->socket, .events = POLLRDHUP};
+    if (poll(&client, 1, 0) > 0)
+        REFUSE(exchange, "the client hung up");
+    return !is_refused(exchange);
+}
+
+static const char *error_type(enum http_status status) {
+    switch (status) {
+    case HTTP_UNAUTHORIZED:
+        return "authentication_error";
+    case HTTP_FORBIDDEN:
+        return "permission_error";
+    case HTTP_NOT_FOUND:
+        return "not_found_error";
+    case HTTP_TOO_LARGE:
+        return "request_too_large";
+    case HTTP_FAILED:
+        return "api_error";
+    case HTTP_UNAVAILABLE:
+        return "overloaded_error";
+    default:
+        return "invalid_request_error";
+    }
+}
+
+void put_refusal(struct exchange *exchange) {
+    put(&exchange->out, "{'type':'error','error':{'type':%s,'message':%s,'code':%s,'param':null}}",
+        error_type(exchange->status), exchange->error.message, exchange->error_code);
+}
+
+static void count_values(struct exchange *exchange, const struct buffer *text) {
+    size_t values = 0, objects = 0;
+    bool in_string = false;
+    for (size_t i = 0; i < text->size && !is_refused(exchange); i++) {
+        char c = text->data[i];
+        i += c == '\\';
+        in_string ^= c == '"';
+        if (in_string)
+            continue;
+        if (c == '\'') /* which json-c would take around a key */
+            REFUSE(exchange, "the body: not valid JSON: strings take double quotes");
+        values += c == ',' || c == '[';
+        objects += c == '{';
+        if (values > MAX_VALUES || objects > MAX_OBJECTS)
+            refuse(exchange, HTTP_TOO_LARGE,
+                   "the body is past the limit of %d values or %d objects", MAX_VALUES,
+                   MAX_OBJECTS);
+    }
+}
+
+void parse_body(struct exchange *exchange, const struct buffer *text) {
+    quern_error error;
+    count_values(exchange, text);
+    if (is_refused(exchange))
+        return;
+    if (!(exchange->body = json_parse(text->data, text->size, &error)))
+        REFUSE(exchange, "the body: %s", error.message);
+    else if (is_array(exchange->body))
+        REFUSE(exchange, "the body must be a JSON object");
+}
+
+json_object *any_field(json_object *object, const char *key) {
+    return json_object_object_get(object, key);
+}
+
+json_object *required_field(struct exchange *exchange, json_object *object, const char *key) {
+    json_object *value = any_field(object, key);
+    if (!value)
+        REFUSE(exchange, "'%s' is missing", key);
+    return value;
+}
+
+json_object *typed_field(struct exchange *exchange, json_object *object, const char *key,
+                         json_type type) {
+    static const char *const names[] = {[json_type_boolean] = "true or false",
+                                        [json_type_double] = "a number",
+                                        [json_type_object] = "an object",
+                                        [json_type_array] = "an array",
+                                        [json_type_string] = "a string"};
+    json_object *value = any_field(object, key);
+    if (!value || json_object_is_type(value, type) ||
+        (type == json_type_double && json_object_is_type(value, json_type_int)))
+        return value;
+    REFUSE(exchange, "'%s' must be %s", key, names[type]);
+    return NULL;
+}
+
+const char *text_field(struct exchange *exchange, json_object *object, const char *key,
+                       const char *fallback) {
+    json_object *value = typed_field(exchange, object, key, json_type_string);
+    if (!value)
+        return fallback;
+    const char *text = json_object_get_string(value);
+    if (strlen(text) != (size_t)json_object_get_string_len(value))
+        REFUSE(exchange, "'%s' cannot hold \\u0000", key);
+    return text;
+}
+
+bool flag_field(struct exchange *exchange, json_object *object, const char *key, bool fallback) {
+    json_object *value = typed_field(exchange, object, key, json_type_boolean);
+    return value ? json_object_get_boolean(value) : fallback;
+}
+
+float number_field(struct exchange *exchange, json_object *object, const char *key,
+                   float fallback) {
+    json_object *value = typed_field(exchange, object, key, json_type_double);
+    return value ? (float)json_object_get_double(value) : fallback;
+}
+
+int64_t integer_field(struct exchange *exchange, json_object *object, const char *key, int64_t min,
+                      int64_t max, int64_t fallback) {
+    json_object *value = typed_field(exchange, object, key, json_type_double);
+    if (!value)
+        return fallback;
+    double real = json_object_get_double(value);
+    /* json-c saturates, except at 2^63 itself. */
+    int64_t whole = real >= 0x1p63 || isnan(real) ? INT64_MAX : json_object_get_int64(value);
+    if (real != floor(real))
+        REFUSE(exchange, "'%s' must be a whole number", key);
+    else if (whole < min || whole > max)
+        REFUSE(exchange, "'%s' must be at %s %lld", key, whole < min ? "least" : "most",
+               (long long)(whole < min ? min : max));
+    else
+        return whole;
+    return fallback;
+}
+
+json_object *string_field(struct exchange *exchange, json_object *object, const char *key) {
+    required_field(exchange, object, key);
+    return typed_field(exchange, object, key, json_type_string);
+}
+
+bool is_string(json_object *value) {
+    return json_object_is_type(value, json_type_string);
+}
+
+bool is_array(json_object *value) {
+    return json_object_is_type(value, json_type_array);
+}
+
+bool has_type(json_object *object, const char *type) {
+    const char *actual = json_member_string(object, "type");
+    return actual && strcmp(actual, type) == 0;
+}
+
+size_t length_of(json_object *array) {
+    return is_array(array) ? json_object_array_length(array) : 0;
+}
+
+json_object *item_at(json_object *array, size_t index) {
+    return index < length_of(array) ? json_object_array_get_idx(array, index) : NULL;
+}

@@ -1,0 +1,74 @@
+/* One request and its answer. The first refusal stands, so a route reads all that it needs and
+ * asks once whether it went well. */
+#ifndef QUERN_SERVER_EXCHANGE_H
+#define QUERN_SERVER_EXCHANGE_H
+
+#include "formats/json.h"
+#include "server/server.h"
+#include "server/writer.h"
+
+enum http_status {
+    HTTP_OK = 200,
+    HTTP_BAD_REQUEST = 400,
+    HTTP_UNAUTHORIZED = 401,
+    HTTP_FORBIDDEN = 403,
+    HTTP_NOT_FOUND = 404,
+    HTTP_WRONG_METHOD = 405,
+    HTTP_TOO_LARGE = 413,
+    HTTP_FAILED = 500,
+    HTTP_UNSUPPORTED = 501,
+    HTTP_UNAVAILABLE = 503
+};
+
+struct exchange {
+    const struct service *service;
+    int socket;
+    json_object *body;
+    struct writer out;
+    const char *content_type;
+    struct generation *stream; /* if it is set, the answer comes from generation_advance */
+    enum http_status status;
+    const char *error_code;
+    quern_error error;
+};
+
+static inline bool is_refused(const struct exchange *exchange) {
+    return exchange->status != HTTP_OK;
+}
+
+PRINTF_LIKE(3)
+void refuse(struct exchange *exchange, enum http_status status, const char *format, ...);
+#define REFUSE(exchange, ...) refuse(exchange, HTTP_BAD_REQUEST, __VA_ARGS__)
+/* Returns `allocated`, and refuses unless it is true. */
+bool check_memory(struct exchange *exchange, bool allocated);
+/* Refuses if the client has hung up, and returns whether the answer is still wanted. */
+bool check_client(struct exchange *exchange);
+/* The refusal, in a form that both OpenAI's and Anthropic's clients read. */
+void put_refusal(struct exchange *exchange);
+
+void parse_body(struct exchange *exchange, const struct buffer *text);
+
+/* Members of the request. One that is absent or null gives NULL or the fallback, and one of the
+ * wrong type is refused as well. `object` may be NULL. */
+json_object *any_field(json_object *object, const char *key);
+json_object *required_field(struct exchange *exchange, json_object *object, const char *key);
+json_object *typed_field(struct exchange *exchange, json_object *object, const char *key,
+                         json_type type);
+const char *text_field(struct exchange *exchange, json_object *object, const char *key,
+                       const char *fallback);
+bool flag_field(struct exchange *exchange, json_object *object, const char *key, bool fallback);
+float number_field(struct exchange *exchange, json_object *object, const char *key, float fallback);
+int64_t integer_field(struct exchange *exchange, json_object *object, const char *key, int64_t min,
+                      int64_t max, int64_t fallback);
+/* A string that must be there. It may hold NUL. */
+json_object *string_field(struct exchange *exchange, json_object *object, const char *key);
+
+bool is_string(json_object *value);
+bool is_array(json_object *value);
+/* Whether the object's "type" is that. */
+bool has_type(json_object *object, const char *type);
+/* 0 for anything but an array. */
+size_t length_of(json_object *array);
+json_object *item_at(json_object *array, size_t index);
+
+#endif

@@ -1,0 +1,272 @@
+#include "server/generation.h"
+
+#include "base/machine.h"
+
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+/* A wait is on one job, so it is shorter when there are others to look at. */
+enum { WAIT_MILLISECONDS = 50, SHARED_WAIT_MILLISECONDS = 5, EVENTS_IN_A_TURN = 64 };
+
+static void make_id(char *id, size_t length) {
+    static const char letters[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    arc4random_buf(id, length);
+    for (size_t i = 0; i < length; i++)
+        id[i] = letters[(unsigned char)id[i] % strlen(letters)];
+}
+
+static void announce(struct generation *generation, enum moment moment, struct choice *choice) {
+    if (generation->is_streamed && (moment == MOMENT_FAILURE || !is_refused(generation->exchange)))
+        generation->dialect->write_moment(generation, moment, choice);
+}
+
+static bool start_block(struct generation *generation, struct choice *choice, quern_part part) {
+    if (choice->block_count)
+        announce(generation, MOMENT_BLOCK_END, choice);
+    if (!mem_reserve(&choice->blocks, &choice->block_capacity, choice->block_count + 1,
+                     sizeof *choice->blocks, NULL))
+        return false;
+    struct block *block = &choice->blocks[choice->block_count++];
+    *block = (struct block){.kind = part.kind};
+    if (part.kind == QUERN_PART_TOOL_NAME) {
+        block->kind = QUERN_PART_TOOL_ARGUMENTS;
+        make_id(block->id, CALL_ID_LENGTH);
+        choice->calls++;
+        if (!(block->name = mem_copy_string(part.text, part.size, NULL)))
+            return false;
+    }
+    if (!buffer_append_string(&block->text, "", NULL))
+        return false;
+    announce(generation, MOMENT_BLOCK_START, choice);
+    return true;
+}
+
+static bool add_part(struct generation *generation, struct choice *choice, quern_part part) {
+    if ((!choice->block_count || last_block(choice)->kind != part.kind) &&
+        !start_block(generation, choice, part))
+        return false;
+    struct block *block = &choice->blocks[choice->block_count - 1];
+    if (part.kind == QUERN_PART_TOOL_NAME)
+        return true;
+    if (!buffer_append(&block->text, part.text, part.size, NULL))
+        return false;
+    announce(generation, MOMENT_BLOCK_TEXT, choice);
+    block->sent = block->text.size;
+    return true;
+}
+
+static void read_reply(struct generation *generation, struct choice *choice, quern_token token) {
+    quern_error error;
+    if (!quern_reply_add(choice->reply, token, &error))
+        refuse(generation->exchange, HTTP_FAILED, "%s", error.message);
+    for (quern_part part; quern_reply_next(choice->reply, &part);)
+        check_memory(generation->exchange, add_part(generation, choice, part));
+}
+
+static void keep_token(struct generation *generation, struct choice *choice,
+                       const quern_event *event) {
+    size_t alternatives = (size_t)generation->request.alternatives;
+    if (!check_memory(generation->exchange,
+                      mem_reserve(&choice->tokens, &choice->token_capacity, choice->token_count + 1,
+                                  (1 + alternatives) * sizeof *choice->tokens, NULL)))
+        return;
+    quern_choice *kept = choice->tokens + choice->token_count++ * (1 + alternatives);
+    *kept = event->choice;
+    memcpy(kept + 1, event->alternatives, alternatives * sizeof *kept);
+}
+
+static void end_choice(struct generation *generation, struct choice *choice, bool is_cut) {
+    quern_job_free(choice->job);
+    choice->job = NULL;
+    read_reply(generation, choice, QUERN_NO_TOKEN);
+    choice->ending = quern_reply_stop(choice->reply) ? ENDING_STOP
+                     : is_cut                        ? ENDING_LIMIT
+                     : choice->calls                 ? ENDING_CALLS
+                                                     : ENDING_TURN;
+    choice->end = clock_seconds();
+    generation->ended++;
+    if (choice->block_count)
+        announce(generation, MOMENT_BLOCK_END, choice);
+    announce(generation, MOMENT_CHOICE_END, choice);
+}
+
+static void take_event(struct generation *generation, struct choice *choice,
+                       const quern_event *event) {
+    if (event->kind == QUERN_EVENT_PROMPT_TOKEN) {
+        keep_token(generation, choice, event);
+        return;
+    }
+    choice->cached = event->cached_tokens;
+    if (!choice->generated) {
+        choice->first_token = clock_seconds();
+        quern_part echo = {QUERN_PART_CONTENT, choice->prompt->text, choice->prompt->size};
+        check_memory(generation->exchange,
+                     !generation->echoes || add_part(generation, choice, echo));
+    }
+    if (event->kind == QUERN_EVENT_TOKEN) {
+        choice->generated++;
+        keep_token(generation, choice, event);
+        read_reply(generation, choice, event->choice.token);
+        choice->reasoned += choice->block_count && last_block(choice)->kind == QUERN_PART_REASONING;
+    }
+    if (event->kind != QUERN_EVENT_TOKEN || quern_reply_stop(choice->reply))
+        end_choice(generation, choice, event->kind == QUERN_EVENT_LIMIT);
+}
+
+/* Returns whether there were any. */
+static bool take_events(struct generation *generation, struct choice *choice, int32_t wait) {
+    int taken = 0;
+    for (; choice->job && taken < EVENTS_IN_A_TURN && !is_refused(generation->exchange); taken++) {
+        quern_error error;
+        quern_event event = quern_job_next(choice->job, taken ? 0 : wait, &error);
+        if (event.kind == QUERN_EVENT_NONE)
+            break;
+        if (event.kind == QUERN_EVENT_FAILURE)
+            refuse(generation->exchange, HTTP_FAILED, "%s", error.message);
+        else
+            take_event(generation, choice, &event);
+    }
+    return taken > 0;
+}
+
+static void start_choice(struct generation *generation, struct choice *choice) {
+    const struct service *service = generation->exchange->service;
+    quern_request request = generation->request;
+    request.prompt = choice->prompt->tokens;
+    request.count = choice->prompt->count;
+    request.sampling.seed += choice->index % generation->copies;
+    generation->reply.prompt = choice->prompt;
+    choice->start = clock_seconds();
+    quern_error error;
+    if ((choice->reply = quern_reply_new(service->tokenizer, &generation->reply, &error))) {
+        request.grammar = quern_reply_grammar(choice->reply);
+        choice->job = quern_job_generate(service->scheduler, &request, &error);
+    }
+    if (!choice->job)
+        REFUSE(generation->exchange, "%s", error.message);
+    else if (request.score_prompt)
+        keep_token(generation, choice, &(quern_event){.choice = {request.prompt[0], NAN}});
+}
+
+/* No more are queued than can run together, so that a large batch lets other requests through. */
+static void start_choices(struct generation *generation) {
+    quern_scheduler *scheduler = generation->exchange->service->scheduler;
+    while (generation->started < generation->choice_count && !is_refused(generation->exchange) &&
+           generation->started - generation->ended <
+               (size_t)quern_scheduler_describe(scheduler).parallel)
+        start_choice(generation, &generation->choices[generation->started++]);
+}
+
+static void ping_if_silent(struct generation *generation) {
+    double now = clock_seconds(), interval = generation->exchange->service->ping_seconds;
+    const char *ping = generation->dialect->ping;
+    if (!generation->out->text.size && interval > 0 && now - generation->last_write >= interval)
+        put(generation->out, "%-s", ping ? ping : ":\n\n");
+    if (generation->out->text.size)
+        generation->last_write = now;
+}
+
+bool generation_advance(struct generation *generation) {
+    if (generation->is_over)
+        return false;
+    struct choice *waiting = NULL;
+    bool moved = false;
+    for (size_t i = generation->started; i-- > 0;) {
+        waiting = generation->choices[i].job ? &generation->choices[i] : waiting;
+        moved |= take_events(generation, &generation->choices[i], 0);
+    }
+    if (waiting && !moved)
+        take_events(generation, waiting,
+                    generation->started - generation->ended > 1 ? SHARED_WAIT_MILLISECONDS
+                                                                : WAIT_MILLISECONDS);
+    start_choices(generation);
+    check_memory(generation->exchange, !generation->out->failed);
+    bool is_wanted = check_client(generation->exchange);
+    generation->is_over = !is_wanted || generation->ended == generation->choice_count;
+    if (generation->is_over)
+        announce(generation, is_wanted ? MOMENT_END : MOMENT_FAILURE, generation->choices);
+    else if (generation->is_streamed)
+        ping_if_silent(generation);
+    return !generation->is_over;
+}
+
+struct generation *generation_read(struct exchange *exchange, const struct dialect *dialect) {
+    const struct service *service = exchange->service;
+    if (service->info->is_encoder)
+        refuse(exchange, HTTP_UNSUPPORTED, "this %s model embeds or ranks, and cannot generate",
+               service->info->architecture);
+    struct generation *generation = mem_alloc(1, sizeof *generation, NULL);
+    if (check_memory(exchange, generation) && generation && !is_refused(exchange)) {
+        *generation = (struct generation){exchange,
+                                          &exchange->out,
+                                          dialect,
+                                          .copies = 1,
+                                          .created = (size_t)time(NULL),
+                                          .model = service->name};
+        make_id(generation->id, ID_LENGTH);
+        read_settings(generation);
+        dialect->read(generation);
+    }
+    if (!is_refused(exchange))
+        return generation;
+    generation_free(generation);
+    return NULL;
+}
+
+static void make_choices(struct generation *generation) {
+    struct exchange *exchange = generation->exchange;
+    size_t count = generation->prompts.count * generation->copies;
+    if (count > MAX_PROMPTS)
+        REFUSE(exchange, "%zu choices are more than the limit of %d", count, MAX_PROMPTS);
+    else if ((generation->choices = mem_alloc(count, sizeof(struct choice), NULL)))
+        generation->choice_count = count;
+    check_memory(exchange, generation->choices);
+    for (size_t i = 0; i < generation->choice_count; i++)
+        generation->choices[i] = (struct choice){
+            .index = i, .prompt = &generation->prompts.items[i / generation->copies]};
+}
+
+void generate(struct exchange *exchange, const struct dialect *dialect) {
+    struct generation *generation = generation_read(exchange, dialect);
+    if (!generation)
+        return;
+    prompts_check(exchange, &generation->prompts, generation->request.max_tokens > 0);
+    make_choices(generation);
+    start_choices(generation);
+    if (generation->is_streamed && !is_refused(exchange)) {
+        exchange->content_type = "text/event-stream";
+        exchange->stream = generation;
+        generation->last_write = clock_seconds();
+        announce(generation, MOMENT_START, generation->choices);
+        return;
+    }
+    while (!is_refused(exchange) && generation_advance(generation))
+        continue;
+    if (!is_refused(exchange))
+        dialect->write_whole(generation);
+    generation_free(generation);
+}
+
+void generation_free(struct generation *generation) {
+    if (!generation)
+        return;
+    for (size_t i = 0; i < generation->choice_count; i++) {
+        struct choice *choice = &generation->choices[i];
+        quern_job_free(choice->job);
+        quern_reply_free(choice->reply);
+        for (size_t j = 0; j < choice->block_count; j++) {
+            free(choice->blocks[j].name);
+            buffer_free(&choice->blocks[j].text);
+        }
+        free(choice->blocks);
+        free(choice->tokens);
+    }
+    free(generation->choices);
+    prompts_free(&generation->prompts);
+    buffer_free(&generation->biases.text);
+    buffer_free(&generation->tools.text);
+    buffer_free(&generation->schema.text);
+    json_object_put(generation->tool_origins);
+    free(generation);
+}

@@ -1,0 +1,284 @@
+/* libmicrohttpd, with a thread for each connection. A route may therefore wait. */
+#include "server/access.h"
+#include "server/generation.h"
+#include "server/routes.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <netdb.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    MAX_BODY_MIB = 16,
+    MAX_BODY = MAX_BODY_MIB << 20,
+    SPARE_CONNECTIONS = 512, /* idle ones, and those for /health and refusals */
+    STREAM_BLOCK = 16 << 10,
+    STOP_POLL_MICROSECONDS = 10000
+};
+
+struct server {
+    struct server_options options;
+    struct MHD_Daemon *daemon;
+    int port;
+    bool is_local;
+    const struct service *_Atomic service;
+    atomic_int requests;
+    atomic_bool is_stopping;
+};
+
+struct request {
+    struct exchange exchange;
+    struct server *server;
+    struct MHD_Connection *connection;
+    const struct route *route; /* NULL for a preflight, and for some refusals */
+    const char *origin;        /* that may read the answer */
+    struct buffer body;
+    size_t received, sent;
+    bool is_counted;
+};
+
+static const char *header(const struct request *request, const char *name) {
+    return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+/* The time-out is for a silent client, so it stops while the client waits for us. */
+static void set_timeout(const struct request *request, bool runs) {
+    unsigned seconds = runs ? (unsigned)request->server->options.timeout_seconds : 0;
+    MHD_set_connection_option(request->connection, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
+}
+
+static void admit(struct request *request, const char *method, const char *path) {
+    struct exchange *exchange = &request->exchange;
+    struct server *server = request->server;
+    struct caller caller = {header(request, "Host"), header(request, "Origin"),
+                            header(request, "Authorization"), header(request, "X-Api-Key")};
+    if (!check_site(exchange, &server->options, server->is_local, &caller))
+        return;
+    request->origin = caller.origin;
+    if (strcmp(method, "OPTIONS") == 0 || !(request->route = find_route(exchange, method, path)))
+        return;
+    if (!request->route->is_public)
+        check_key(exchange, &server->options, &caller);
+    /* Counted before the test of is_stopping, so that server_stop misses none. */
+    request->is_counted = !is_refused(exchange) && strcmp(method, "POST") == 0;
+    if (request->is_counted && server->requests++ >= server->options.most_requests)
+        refuse(exchange, HTTP_UNAVAILABLE, "the queue is full, at %d requests",
+               server->options.most_requests);
+    if (server->is_stopping)
+        refuse(exchange, HTTP_UNAVAILABLE, "the server is stopping");
+    if (!(exchange->service = server->service))
+        refuse(exchange, HTTP_UNAVAILABLE, "the model is loading");
+    if (request->is_counted && is_refused(exchange)) {
+        request->is_counted = false;
+        server->requests--;
+    }
+}
+
+static ssize_t read_stream(void *user, uint64_t position, char *block, size_t room) {
+    (void)position;
+    struct request *request = user;
+    struct writer *out = &request->exchange.out;
+    if (request->sent == out->text.size) {
+        request->sent = out->text.size = 0;
+        set_timeout(request, false);
+        while (!out->text.size && generation_advance(request->exchange.stream))
+            continue;
+        set_timeout(request, true);
+    }
+    size_t size = min_size(room, out->text.size - request->sent);
+    if (out->failed || !size)
+        return out->failed ? MHD_CONTENT_READER_END_WITH_ERROR : MHD_CONTENT_READER_END_OF_STREAM;
+    memcpy(block, out->text.data + request->sent, size);
+    request->sent += size;
+    return (ssize_t)size;
+}
+
+static void add_headers(const struct request *request, struct MHD_Response *response) {
+    const struct exchange *exchange = &request->exchange;
+    const char *asked = request->origin ? header(request, "Access-Control-Request-Headers") : NULL;
+    const char *const headers[][2] = {
+        {"Content-Type", exchange->content_type},
+        {"Cache-Control", "no-store"},
+        {"X-Content-Type-Options", "nosniff"},
+        {"X-Accel-Buffering", exchange->stream ? "no" : NULL},
+        {"Retry-After", exchange->status == HTTP_UNAVAILABLE ? "1" : NULL},
+        {"WWW-Authenticate", exchange->status == HTTP_UNAUTHORIZED ? "Bearer" : NULL},
+        {"Access-Control-Allow-Origin", request->origin},
+        {"Access-Control-Allow-Headers", asked}};
+    for (size_t i = 0; i < COUNT_OF(headers); i++)
+        if (headers[i][1])
+            MHD_add_response_header(response, headers[i][0], headers[i][1]);
+}
+
+static enum MHD_Result answer(struct request *request) {
+    struct exchange *exchange = &request->exchange;
+    struct writer *out = &exchange->out;
+    set_timeout(request, false);
+    if (!is_refused(exchange) && request->is_counted)
+        parse_body(exchange, &request->body);
+    buffer_free(&request->body);
+    if (!is_refused(exchange) && request->route)
+        request->route->handle(exchange);
+    set_timeout(request, true);
+    if (!check_memory(exchange, !out->failed) || is_refused(exchange)) {
+        buffer_free(&out->text);
+        out->failed = false;
+        put_refusal(exchange);
+    }
+    struct MHD_Response *response =
+        exchange->stream && !is_refused(exchange)
+            ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream,
+                                                request, NULL)
+            : MHD_create_response_from_buffer(out->text.size, out->text.data,
+                                              MHD_RESPMEM_PERSISTENT);
+    if (!response)
+        return MHD_NO;
+    add_headers(request, response);
+    enum MHD_Result result = MHD_queue_response(request->connection, exchange->status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* Returns whether the body is worth reading on. A refused one is read and dropped, within reason,
+ * since many clients look for no answer until they have sent it all. */
+static bool check_size(struct request *request, uint64_t size) {
+    if (size > MAX_BODY)
+        refuse(&request->exchange, HTTP_TOO_LARGE, "the body is larger than the limit of %d MiB",
+               MAX_BODY_MIB);
+    return size <= 4 * (uint64_t)MAX_BODY;
+}
+
+/* Called for the headers, for each piece of the body, and at its end. */
+static enum MHD_Result receive(void *server, struct MHD_Connection *connection, const char *path,
+                               const char *method, const char *version, const char *piece,
+                               size_t *size, void **state) {
+    (void)version;
+    struct request *request = *state;
+    if (!request) {
+        if (!(*state = request = mem_alloc(1, sizeof *request, NULL)))
+            return MHD_NO;
+        int socket =
+            MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+        *request = (struct request){
+            {.socket = socket, .content_type = "application/json", .status = HTTP_OK},
+            .server = server,
+            .connection = connection};
+        admit(request, method, path);
+        const char *length = header(request, "Content-Length");
+        return check_size(request, length ? strtoull(length, NULL, 10) : 0) ? MHD_YES
+                                                                            : answer(request);
+    }
+    if (!*size)
+        return answer(request);
+    if (!check_size(request, request->received += *size))
+        return MHD_NO;
+    if (request->is_counted && !is_refused(&request->exchange))
+        check_memory(&request->exchange, buffer_append(&request->body, piece, *size, NULL));
+    *size = 0;
+    return MHD_YES;
+}
+
+static void log_request(const struct request *request) {
+    const struct exchange *exchange = &request->exchange;
+    char line[sizeof exchange->error.message + 64];
+    snprintf(line, sizeof line, "%s %d %s", request->route ? request->route->path : "-",
+             exchange->status, exchange->error.message);
+    for (char *c = line; *c; c++) /* a refusal may quote the client */
+        *c = *c >= ' ' && *c <= '~' ? *c : '?';
+    request->server->options.log(line);
+}
+
+static void finish(void *user, struct MHD_Connection *connection, void **state,
+                   enum MHD_RequestTerminationCode cause) {
+    (void)connection, (void)cause;
+    struct server *server = user;
+    struct request *request = *state;
+    if (!request)
+        return;
+    if (server->options.log)
+        log_request(request);
+    generation_free(request->exchange.stream);
+    json_object_put(request->exchange.body);
+    buffer_free(&request->exchange.out.text);
+    buffer_free(&request->body);
+    server->requests -= request->is_counted;
+    free(request);
+    *state = NULL;
+}
+
+/* Returns the socket, or -1. */
+static int listen_on(struct server *server, quern_error *error) {
+    const struct server_options *options = &server->options;
+    char host[NI_MAXHOST], port[NI_MAXSERV];
+    snprintf(port, sizeof port, "%d", options->port);
+    struct addrinfo *found, wanted = {.ai_family = strchr(options->host, ':') ? AF_INET6 : AF_INET,
+                                      .ai_socktype = SOCK_STREAM};
+    int status = getaddrinfo(options->host, port, &wanted, &found);
+    if (status) {
+        error_set(error, "cannot listen on %s: %s", options->host, gai_strerror(status));
+        return -1;
+    }
+    int listener = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
+    if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
+        bind(listener, found->ai_addr, found->ai_addrlen) || listen(listener, SOMAXCONN) ||
+        getsockname(listener, found->ai_addr, &found->ai_addrlen) ||
+        getnameinfo(found->ai_addr, found->ai_addrlen, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV)) {
+        error_set(error, "cannot listen on %s, port %d: %s", options->host, options->port,
+                  strerror(errno));
+        if (listener >= 0)
+            close(listener);
+        listener = -1;
+    } else {
+        server->port = (int)strtol(port, NULL, 10);
+        server->is_local = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
+    }
+    freeaddrinfo(found);
+    return listener;
+}
+
+struct server *server_start(const struct server_options *options, quern_error *error) {
+    struct server *server = mem_alloc(1, sizeof *server, error);
+    if (!server)
+        return NULL;
+    server->options = *options;
+    int listener = listen_on(server, error);
+    if (listener >= 0) {
+        server->daemon = MHD_start_daemon(
+            MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
+            NULL, receive, server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED,
+            finish, server, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->timeout_seconds,
+            MHD_OPTION_CONNECTION_LIMIT, (unsigned)(options->most_requests + SPARE_CONNECTIONS),
+            MHD_OPTION_END);
+        if (server->daemon)
+            return server;
+        error_set(error, "cannot start the server: %s", strerror(errno));
+    }
+    free(server);
+    return NULL;
+}
+
+int server_port(const struct server *server) {
+    return server->port;
+}
+
+bool server_is_local(const struct server *server) {
+    return server->is_local;
+}
+
+void server_offer(struct server *server, const struct service *service) {
+    server->service = service;
+}
+
+void server_stop(struct server *server) {
+    if (!server)
+        return;
+    server->is_stopping = true;
+    while (server->requests)
+        usleep(STOP_POLL_MICROSECONDS);
+    MHD_stop_daemon(server->daemon);
+    free(server);
+}

@@ -1,0 +1,25 @@
+/* Parts of an answer that several dialects write alike. */
+#ifndef QUERN_SERVER_PARTS_H
+#define QUERN_SERVER_PARTS_H
+
+#include "server/generation.h"
+
+/* Each writes a member of the object that is open. */
+
+/* All the choice's text of one kind. */
+void put_joined(struct generation *generation, const char *key, const struct choice *choice,
+                enum quern_part_kind kind);
+/* The tokens since the last call, with their log-probabilities and alternatives. */
+void put_logprobs(struct generation *generation, const char *key, struct choice *choice);
+/* OpenAI's. */
+void put_finish_reason(struct generation *generation, const struct choice *choice);
+void put_usage(struct generation *generation);
+/* llama.cpp's. */
+void put_timings(struct generation *generation, const struct choice *choice);
+
+/* Opens an answer of chat completions or completions, or a chunk of one, up to its choices. */
+void open_completion(struct generation *generation, const char *prefix, const char *object);
+/* Writes the end or the failure of such a stream. */
+void end_completion_stream(struct generation *generation, const char *prefix, const char *object);
+
+#endif

@@ -1,0 +1,123 @@
+#include "server/prompts.h"
+
+#include <string.h>
+
+/* A prompt under construction. */
+struct pieces {
+    struct writer text, tokens;
+};
+
+static struct pieces pieces_of(quern_prompt *prompt) {
+    size_t bytes = prompt->count * sizeof *prompt->tokens;
+    return (struct pieces){.text.text = {prompt->text, prompt->size, prompt->size},
+                           .tokens.text = {(char *)prompt->tokens, bytes, bytes}};
+}
+
+static void settle(struct exchange *exchange, const struct pieces *pieces, quern_prompt *prompt) {
+    const struct buffer *text = &pieces->text.text, *tokens = &pieces->tokens.text;
+    *prompt = (quern_prompt){text->data, text->size, (quern_token *)tokens->data,
+                             tokens->size / sizeof(quern_token)};
+    check_memory(exchange, !pieces->text.failed && !pieces->tokens.failed);
+}
+
+static void add_text(struct exchange *exchange, struct pieces *pieces, json_object *string,
+                     int flags) {
+    const char *text = json_object_get_string(string);
+    size_t size = (size_t)json_object_get_string_len(string);
+    const quern_tokenizer *tokenizer = exchange->service->tokenizer;
+    quern_token *tokens;
+    size_t count;
+    quern_error error;
+    if (!quern_tokenize(tokenizer, text, size, flags, &tokens, &count, &error)) {
+        REFUSE(exchange, "%s", error.message);
+        return;
+    }
+    /* A text that came from a template may bring its own BOS. */
+    size_t skipped = flags & QUERN_ADD_SPECIAL && quern_tokenizer_adds_bos(tokenizer) &&
+                     count > 1 && tokens[1] == tokens[0];
+    put_bytes(&pieces->text, text, size);
+    put_bytes(&pieces->tokens, (const char *)(tokens + skipped),
+              (count - skipped) * sizeof *tokens);
+    quern_free(tokens);
+}
+
+static void add_id(struct exchange *exchange, struct pieces *pieces, json_object *id) {
+    const struct service *service = exchange->service;
+    quern_token token = json_object_is_type(id, json_type_int) ? json_object_get_int(id) : -1;
+    if (token < 0 || token >= service->info->vocabulary)
+        REFUSE(exchange, "%.40s is neither a text nor a token id below %d",
+               json_object_to_json_string(id), service->info->vocabulary);
+    size_t size;
+    const char *text = quern_token_text(service->tokenizer, token, &size);
+    put_bytes(&pieces->text, text, size);
+    put_bytes(&pieces->tokens, (const char *)&token, sizeof token);
+}
+
+void prompt_add_text(struct exchange *exchange, quern_prompt *prompt, json_object *string,
+                     int flags) {
+    struct pieces pieces = pieces_of(prompt);
+    add_text(exchange, &pieces, string, flags);
+    settle(exchange, &pieces, prompt);
+}
+
+void prompt_add_items(struct exchange *exchange, quern_prompt *prompt, json_object *items) {
+    struct pieces pieces = pieces_of(prompt);
+    for (size_t i = 0; i < (is_array(items) ? length_of(items) : 1) && !is_refused(exchange); i++) {
+        json_object *item = is_array(items) ? item_at(items, i) : items;
+        if (is_string(item))
+            add_text(exchange, &pieces, item, QUERN_PARSE_SPECIAL | (i ? 0 : QUERN_ADD_SPECIAL));
+        else
+            add_id(exchange, &pieces, item);
+    }
+    settle(exchange, &pieces, prompt);
+}
+
+void prompt_release(quern_prompt *prompt) {
+    quern_free(prompt->text);
+    quern_free(prompt->tokens);
+}
+
+bool prompts_reserve(struct exchange *exchange, struct prompts *prompts, size_t count) {
+    if (count > MAX_PROMPTS)
+        REFUSE(exchange, "%zu texts are more than the limit of %d", count, MAX_PROMPTS);
+    if (is_refused(exchange))
+        return false;
+    prompts->items = mem_alloc(count, sizeof *prompts->items, NULL);
+    prompts->count = prompts->items ? count : 0;
+    return check_memory(exchange, prompts->items);
+}
+
+void prompts_read(struct exchange *exchange, struct prompts *prompts, const char *key) {
+    json_object *value = required_field(exchange, exchange->body, key);
+    if (!is_string(value) && !is_array(value))
+        REFUSE(exchange, "'%s' must be a string or an array", key);
+    bool is_batch = length_of(value) > 0;
+    for (size_t i = 0; i < length_of(value); i++)
+        is_batch &= !json_object_is_type(item_at(value, i), json_type_int);
+    prompts_reserve(exchange, prompts, is_batch ? length_of(value) : 1);
+    for (size_t i = 0; i < prompts->count; i++)
+        prompt_add_items(exchange, &prompts->items[i], is_batch ? item_at(value, i) : value);
+}
+
+void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t room) {
+    for (size_t i = 0; i < prompts->count && !is_refused(exchange); i++) {
+        size_t count = prompts->items[i].count, limit = exchange->service->context - room;
+        prompts->tokens += count;
+        if (!count)
+            REFUSE(exchange, "a text is empty, and this model adds no token to it");
+        if (count > limit) {
+            /* Agents look for these words. */
+            REFUSE(exchange,
+                   "prompt is too long: %zu tokens > %zu maximum, so it exceeds the available "
+                   "context size",
+                   count, limit);
+            exchange->error_code = "context_length_exceeded";
+        }
+    }
+}
+
+void prompts_free(struct prompts *prompts) {
+    for (size_t i = 0; i < prompts->count; i++)
+        prompt_release(&prompts->items[i]);
+    free(prompts->items);
+}

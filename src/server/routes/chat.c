@@ -1,0 +1,142 @@
+/* OpenAI's chat completions, and llama.cpp's view of their prompt. */
+#include "server/parts.h"
+#include "server/routes.h"
+#include "server/transcript.h"
+
+#include <string.h>
+
+#define ID_PREFIX "chatcmpl"
+#define CHUNK "chat.completion.chunk"
+
+static void read_request(struct generation *generation) {
+    struct exchange *exchange = generation->exchange;
+    json_object *body = exchange->body;
+    if (any_field(body, "functions"))
+        REFUSE(exchange, "'functions' is not supported: give them as 'tools'");
+    read_alternatives(generation, "top_logprobs");
+    generation->request.logprobs =
+        flag_field(exchange, body, "logprobs", generation->request.alternatives > 0);
+
+    struct transcript transcript = {.generation = generation};
+    required_field(exchange, body, "messages");
+    json_object *messages = typed_field(exchange, body, "messages", json_type_array);
+    for (size_t i = 0; i < length_of(messages); i++) {
+        json_object *message = item_at(messages, i);
+        if (strcmp(text_field(exchange, message, "role", ""), "system") == 0) {
+            /* It may have come from Claude Code, through a proxy. */
+            transcript_turn(&transcript, "system", NULL);
+            transcript_text(&transcript, any_field(message, "content"));
+            transcript_turn(&transcript, NULL, NULL);
+        } else {
+            put(&transcript.messages, ",%p", message);
+        }
+    }
+    transcript_render(&transcript);
+}
+
+static void close_choice(struct generation *generation, struct choice *choice) {
+    if (generation->request.logprobs) {
+        put(generation->out, ",'logprobs':{");
+        put_logprobs(generation, "content", choice);
+        put(generation->out, "}");
+    } else {
+        put(generation->out, ",'logprobs':null");
+    }
+    put(generation->out, "}");
+}
+
+static void put_call(struct writer *out, const struct block *call) {
+    put(out, ",'id':%s,'type':'function','function':{'name':%s,'arguments':%.*s}", call->id,
+        call->name, BLOCK_TEXT(call));
+}
+
+static bool has_block(const struct choice *choice, enum quern_part_kind kind) {
+    for (size_t i = 0; i < choice->block_count; i++)
+        if (choice->blocks[i].kind == kind)
+            return true;
+    return false;
+}
+
+static void put_message(struct generation *generation, const struct choice *choice) {
+    struct writer *out = generation->out;
+    put(out, ",'message':{'role':'assistant'");
+    if (choice->calls && !has_block(choice, QUERN_PART_CONTENT))
+        put(out, ",'content':null");
+    else
+        put_joined(generation, "content", choice, QUERN_PART_CONTENT);
+    if (has_block(choice, QUERN_PART_REASONING))
+        put_joined(generation, "reasoning_content", choice, QUERN_PART_REASONING);
+    if (choice->calls)
+        put(out, ",'tool_calls':[");
+    for (size_t i = 0; i < choice->block_count; i++) {
+        if (!choice->blocks[i].name)
+            continue;
+        put(out, ",{");
+        put_call(out, &choice->blocks[i]);
+        put(out, "}");
+    }
+    put(out, choice->calls ? "]}" : "}");
+}
+
+static void write_whole(struct generation *generation) {
+    open_completion(generation, ID_PREFIX, "chat.completion");
+    for (size_t i = 0; i < generation->choice_count; i++) {
+        put(generation->out, ",{'index':%zu", i);
+        put_message(generation, &generation->choices[i]);
+        put_finish_reason(generation, &generation->choices[i]);
+        close_choice(generation, &generation->choices[i]);
+    }
+    put(generation->out, "]");
+    put_usage(generation);
+    put_timings(generation, generation->choices);
+    put(generation->out, "}");
+}
+
+static void write_chunk(struct generation *generation, enum moment moment, struct choice *choice) {
+    struct writer *out = generation->out;
+    const struct block *block = last_block(choice);
+    open_completion(generation, ID_PREFIX, CHUNK);
+    put(out, "{'index':%zu,'delta':{", choice->index);
+    if (moment == MOMENT_START) {
+        put(out, "'role':'assistant','content':''");
+    } else if (moment != MOMENT_CHOICE_END && block->name) {
+        put(out, "'tool_calls':[{'index':%zu", choice->calls - 1);
+        if (moment == MOMENT_BLOCK_START)
+            put_call(out, block);
+        else
+            put(out, ",'function':{'arguments':%.*s}", NEW_TEXT(block));
+        put(out, "}]");
+    } else if (moment != MOMENT_CHOICE_END) {
+        put(out, "%s:%.*s", block->kind == QUERN_PART_CONTENT ? "content" : "reasoning_content",
+            NEW_TEXT(block));
+    }
+    put(out, "}");
+    put_finish_reason(generation, choice);
+    close_choice(generation, choice);
+    put(out, "]}\n\n");
+}
+
+static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
+    if (moment == MOMENT_START)
+        for (size_t i = 0; i < generation->choice_count; i++)
+            write_chunk(generation, moment, &generation->choices[i]);
+    else if (moment == MOMENT_END || moment == MOMENT_FAILURE)
+        end_completion_stream(generation, ID_PREFIX, CHUNK);
+    else if (moment == MOMENT_BLOCK_START ? last_block(choice)->name != NULL
+                                          : moment != MOMENT_BLOCK_END)
+        write_chunk(generation, moment, choice);
+}
+
+static const struct dialect dialect = {read_request, write_whole, .write_moment = write_moment};
+
+void serve_chat(struct exchange *exchange) {
+    generate(exchange, &dialect);
+}
+
+void serve_template(struct exchange *exchange) {
+    struct generation *generation = generation_read(exchange, &dialect);
+    if (generation)
+        put(&exchange->out, "{'prompt':%.*s}", (int)generation->prompts.items->size,
+            generation->prompts.items->text);
+    generation_free(generation);
+}

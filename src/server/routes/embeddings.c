@@ -1,0 +1,156 @@
+/* OpenAI's embeddings, and reranking in the form of Jina and Cohere. */
+#include "base/bytes.h"
+#include "server/prompts.h"
+#include "server/routes.h"
+
+#include <math.h>
+#include <openssl/evp.h>
+
+enum { WAIT_MILLISECONDS = 50 };
+
+/* Start from {0}. */
+struct batch {
+    struct prompts prompts;
+    size_t second_starts[MAX_PROMPTS];
+    quern_job *job;
+};
+
+/* The rows last as long as the batch. NULL after a refusal. */
+static const float *run_batch(struct exchange *exchange, struct batch *batch,
+                              enum quern_pooling pooling) {
+    prompts_check(exchange, &batch->prompts, 0);
+    size_t count = batch->prompts.count;
+    quern_text *texts = mem_alloc(count, sizeof *texts, NULL);
+    check_memory(exchange, texts);
+    for (size_t i = 0; texts && i < count; i++)
+        texts[i] = (quern_text){batch->prompts.items[i].tokens, batch->prompts.items[i].count,
+                                batch->second_starts[i]};
+    quern_error error;
+    if (!is_refused(exchange) && !(batch->job = quern_job_embed(exchange->service->scheduler, texts,
+                                                                count, pooling, &error)))
+        REFUSE(exchange, "%s", error.message);
+    free(texts);
+    while (check_client(exchange)) {
+        quern_event event = quern_job_next(batch->job, WAIT_MILLISECONDS, &error);
+        if (event.kind == QUERN_EVENT_END)
+            return event.embeddings;
+        if (event.kind == QUERN_EVENT_FAILURE)
+            refuse(exchange, HTTP_FAILED, "%s", error.message);
+    }
+    return NULL;
+}
+
+static void close_answer(struct exchange *exchange, struct batch *batch) {
+    put(&exchange->out,
+        "],'object':'list','model':%s,'usage':{'prompt_tokens':%zu,'total_tokens':%zu}}",
+        exchange->service->name, batch->prompts.tokens, batch->prompts.tokens);
+    quern_job_free(batch->job);
+    prompts_free(&batch->prompts);
+}
+
+/* Scaled to a length of 1. Base64 is of little-endian floats, three of which need no padding. */
+static void put_embedding(struct writer *out, const float *row, size_t width, bool as_base64) {
+    enum { GROUP = 3 };
+    double sum = 0;
+    for (size_t i = 0; i < width; i++)
+        sum += (double)row[i] * row[i];
+    double norm = sum > 0 ? sqrt(sum) : 1;
+    unsigned char bytes[GROUP * sizeof(float)], letters[sizeof bytes / 3 * 4 + 1];
+    put(out, as_base64 ? "'" : "[");
+    for (size_t i = 0; i < width; i++) {
+        float value = (float)(row[i] / norm);
+        store_le32(bytes + i % GROUP * sizeof value, float_to_bits(value));
+        int filled = (int)((i % GROUP + 1) * sizeof value);
+        if (!as_base64)
+            put(out, ",%g", value);
+        else if (filled == sizeof bytes || i + 1 == width)
+            put_bytes(out, (const char *)letters, (size_t)EVP_EncodeBlock(letters, bytes, filled));
+    }
+    put(out, as_base64 ? "'" : "]");
+}
+
+void serve_embeddings(struct exchange *exchange) {
+    const struct service *service = exchange->service;
+    if (service->pooling == QUERN_POOLING_DEFAULT || service->pooling == QUERN_POOLING_RANK)
+        refuse(exchange, HTTP_UNSUPPORTED,
+               "this is not an embedding model: start the server with --pooling mean, cls or last");
+    int32_t width = service->info->width;
+    int64_t kept = integer_field(exchange, exchange->body, "dimensions", 1, width, width);
+    const char *format = text_field(exchange, exchange->body, "encoding_format", "float");
+    bool as_base64 = strcmp(format, "base64") == 0;
+    if (!as_base64 && strcmp(format, "float") != 0)
+        REFUSE(exchange, "'encoding_format' must be float or base64");
+    struct batch batch = {0};
+    prompts_read(exchange, &batch.prompts, "input");
+    const float *rows = run_batch(exchange, &batch, service->pooling);
+    put(&exchange->out, "{'data':[");
+    for (size_t i = 0; rows && i < batch.prompts.count; i++) {
+        put(&exchange->out, ",{'object':'embedding','index':%zu,'embedding':", i);
+        put_embedding(&exchange->out, rows + i * (size_t)width, (size_t)kept, as_base64);
+        put(&exchange->out, "}");
+    }
+    close_answer(exchange, &batch);
+}
+
+struct rank {
+    float score;
+    size_t index;
+};
+
+static int compare_ranks(const void *left, const void *right) {
+    const struct rank *a = left, *b = right;
+    return a->score != b->score ? (a->score > b->score ? -1 : 1) : (a->index < b->index ? -1 : 1);
+}
+
+static json_object *document_at(struct exchange *exchange, json_object *documents, size_t index) {
+    json_object *document = item_at(documents, index);
+    return is_string(document) ? document : string_field(exchange, document, "text");
+}
+
+static void read_pairs(struct exchange *exchange, struct batch *batch, json_object *documents) {
+    json_object *query = string_field(exchange, exchange->body, "query");
+    if (!length_of(documents))
+        REFUSE(exchange, "'documents' must be an array of one text or more");
+    prompts_reserve(exchange, &batch->prompts, length_of(documents));
+    for (size_t i = 0; i < batch->prompts.count; i++) {
+        json_object *document = document_at(exchange, documents, i);
+        quern_prompt *pair = &batch->prompts.items[i];
+        quern_error error;
+        if (is_refused(exchange))
+            return;
+        if (!quern_tokenize_pair(exchange->service->tokenizer, json_object_get_string(query),
+                                 (size_t)json_object_get_string_len(query),
+                                 json_object_get_string(document),
+                                 (size_t)json_object_get_string_len(document), &pair->tokens,
+                                 &pair->count, &batch->second_starts[i], &error))
+            REFUSE(exchange, "%s", error.message);
+        if (pair->count > exchange->service->context)
+            batch->prompts.count = i + 1; /* it will be refused, and the query may be huge */
+    }
+}
+
+void serve_rerank(struct exchange *exchange) {
+    json_object *body = exchange->body, *documents = any_field(body, "documents");
+    size_t labels = (size_t)exchange->service->info->labels;
+    if (!labels)
+        refuse(exchange, HTTP_UNSUPPORTED, "this model is not a reranker");
+    int64_t wanted = integer_field(exchange, body, "top_n", 0, INT64_MAX, MAX_PROMPTS);
+    bool with_documents = flag_field(exchange, body, "return_documents", false);
+    struct batch batch = {0};
+    read_pairs(exchange, &batch, documents);
+    const float *scores = run_batch(exchange, &batch, QUERN_POOLING_RANK);
+    struct rank ranks[MAX_PROMPTS];
+    size_t count = 0;
+    for (; scores && count < batch.prompts.count; count++)
+        ranks[count] = (struct rank){scores[count * labels], count};
+    qsort(ranks, count, sizeof *ranks, compare_ranks);
+    put(&exchange->out, "{'results':[");
+    for (size_t i = 0; i < count && (int64_t)i < wanted; i++) {
+        put(&exchange->out, ",{'index':%zu,'relevance_score':%g", ranks[i].index, ranks[i].score);
+        if (with_documents)
+            put(&exchange->out, ",'document':{'text':%p}",
+                document_at(exchange, documents, ranks[i].index));
+        put(&exchange->out, "}");
+    }
+    close_answer(exchange, &batch);
+}

@@ -1,0 +1,109 @@
+/* llama.cpp's own routes for text. */
+#include "server/parts.h"
+#include "server/routes.h"
+
+static void read_request(struct generation *generation) {
+    read_alternatives(generation, "n_probs");
+    generation->request.logprobs = generation->request.alternatives > 0;
+    if (flag_field(generation->exchange, generation->exchange->body, "post_sampling_probs", false))
+        REFUSE(generation->exchange, "'post_sampling_probs' is not supported");
+    prompts_read(generation->exchange, &generation->prompts, "prompt");
+}
+
+static void close_result(struct generation *generation, struct choice *choice) {
+    static const char *const stop_types[] = {
+        [ENDING_TURN] = "eos", [ENDING_STOP] = "word", [ENDING_LIMIT] = "limit"};
+    struct writer *out = generation->out;
+    put(out, ",'tokens':[");
+    for (size_t i = choice->tokens_sent; i < choice->token_count; i++)
+        put(out, ",%d", token_at(generation, choice, i)->token);
+    put(out, "],'index':%zu,'stop':%i,'tokens_predicted':%zu,'tokens_evaluated':%zu", choice->index,
+        choice->ending != ENDING_NONE, choice->generated, choice->prompt->count);
+    if (generation->request.logprobs)
+        put_logprobs(generation, "completion_probabilities", choice);
+    choice->tokens_sent = choice->token_count;
+    if (choice->ending) {
+        const char *word = quern_reply_stop(choice->reply);
+        put(out,
+            ",'model':%s,'prompt':%.*s,'stop_type':%s,'stopping_word':%s,'truncated':%i,"
+            "'tokens_cached':%zu",
+            generation->model, (int)choice->prompt->size, choice->prompt->text,
+            stop_types[choice->ending], word ? word : "",
+            choice->ending == ENDING_LIMIT && choice->generated < generation->request.max_tokens,
+            choice->cached);
+        put_timings(generation, choice);
+    }
+    put(out, "}");
+}
+
+static void write_whole(struct generation *generation) {
+    if (generation->choice_count > 1)
+        put(generation->out, "[");
+    for (size_t i = 0; i < generation->choice_count; i++) {
+        put(generation->out, ",{");
+        put_joined(generation, "content", &generation->choices[i], QUERN_PART_CONTENT);
+        close_result(generation, &generation->choices[i]);
+    }
+    if (generation->choice_count > 1)
+        put(generation->out, "]");
+}
+
+static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
+    if (moment == MOMENT_BLOCK_TEXT) {
+        put(generation->out, "data: {'content':%.*s", NEW_TEXT(last_block(choice)));
+        close_result(generation, choice);
+    } else if (moment == MOMENT_CHOICE_END) {
+        put(generation->out, "data: {'content':''");
+        close_result(generation, choice);
+    } else if (moment == MOMENT_FAILURE) {
+        put(generation->out, "data: ");
+        put_refusal(generation->exchange);
+    } else {
+        return;
+    }
+    put(generation->out, "\n\n");
+}
+
+void serve_llama_completion(struct exchange *exchange) {
+    static const struct dialect dialect = {read_request, write_whole, .write_moment = write_moment};
+    generate(exchange, &dialect);
+}
+
+static void put_piece(struct exchange *exchange, quern_token token) {
+    size_t size;
+    const char *text = quern_token_text(exchange->service->tokenizer, token, &size);
+    put(&exchange->out, ",{'id':%d,'piece':", token);
+    if (is_utf8(text, size))
+        put(&exchange->out, "%.*s", (int)size, text);
+    else
+        put_byte_values(&exchange->out, text, size);
+    put(&exchange->out, "}");
+}
+
+void serve_tokenize(struct exchange *exchange) {
+    json_object *body = exchange->body, *text = string_field(exchange, body, "content");
+    int flags = (flag_field(exchange, body, "add_special", false) ? QUERN_ADD_SPECIAL : 0) |
+                (flag_field(exchange, body, "parse_special", true) ? QUERN_PARSE_SPECIAL : 0);
+    bool with_pieces = flag_field(exchange, body, "with_pieces", false);
+    quern_prompt prompt = {0};
+    if (text)
+        prompt_add_text(exchange, &prompt, text, flags);
+    put(&exchange->out, "{'tokens':[");
+    for (size_t i = 0; i < prompt.count; i++) {
+        if (with_pieces)
+            put_piece(exchange, prompt.tokens[i]);
+        else
+            put(&exchange->out, ",%d", prompt.tokens[i]);
+    }
+    put(&exchange->out, "]}");
+    prompt_release(&prompt);
+}
+
+void serve_detokenize(struct exchange *exchange) {
+    quern_prompt prompt = {0};
+    required_field(exchange, exchange->body, "tokens");
+    prompt_add_items(exchange, &prompt,
+                     typed_field(exchange, exchange->body, "tokens", json_type_array));
+    put(&exchange->out, "{'content':%.*s}", (int)prompt.size, prompt.text);
+    prompt_release(&prompt);
+}

@@ -1,0 +1,163 @@
+/* Anthropic's messages. */
+#include "server/routes.h"
+#include "server/transcript.h"
+
+#include <string.h>
+
+static void read_block(struct transcript *transcript, const char *role, json_object *block) {
+    struct exchange *exchange = transcript->generation->exchange;
+    if (has_type(block, "tool_result")) {
+        transcript_turn(transcript, "tool", text_field(exchange, block, "tool_use_id", ""));
+        transcript_text(transcript, any_field(block, "content"));
+        transcript_turn(transcript, NULL, NULL);
+        return;
+    }
+    if (!transcript->role)
+        transcript_turn(transcript, role, NULL);
+    if (has_type(block, "tool_use"))
+        transcript_call(transcript, text_field(exchange, block, "id", ""), NULL,
+                        text_field(exchange, block, "name", ""),
+                        required_field(exchange, block, "input"));
+    else if (has_type(block, "thinking"))
+        transcript_reasoning(transcript, block);
+    else if (!has_type(block, "redacted_thinking"))
+        transcript_text(transcript, block);
+}
+
+static void read_message(struct transcript *transcript, const char *role, json_object *content) {
+    transcript_turn(transcript, NULL, NULL);
+    if (!length_of(content))
+        read_block(transcript, role, content);
+    for (size_t i = 0; i < length_of(content); i++)
+        read_block(transcript, role, item_at(content, i));
+}
+
+static void read_request(struct generation *generation) {
+    struct exchange *exchange = generation->exchange;
+    json_object *body = exchange->body;
+    generation->copies = 1;
+    read_format(generation, any_field(body, "output_format"));
+    read_format(generation, any_field(any_field(body, "output_config"), "format"));
+    /* A client that asks for no thinking takes the first block for the text. */
+    struct transcript transcript = {.generation = generation, .thinks_only_if_asked = true};
+    if (any_field(body, "system"))
+        read_message(&transcript, "system", any_field(body, "system"));
+    required_field(exchange, body, "messages");
+    json_object *messages = typed_field(exchange, body, "messages", json_type_array);
+    for (size_t i = 0; i < length_of(messages); i++)
+        read_message(&transcript, text_field(exchange, item_at(messages, i), "role", ""),
+                     required_field(exchange, item_at(messages, i), "content"));
+    transcript_render(&transcript);
+}
+
+static void put_block(struct writer *out, const struct block *block) {
+    if (block->kind == QUERN_PART_CONTENT) {
+        put(out, "{'type':'text','text':%.*s}", BLOCK_TEXT(block));
+    } else if (block->kind == QUERN_PART_REASONING) {
+        put(out, "{'type':'thinking','thinking':%.*s,'signature':''}", BLOCK_TEXT(block));
+    } else {
+        /* There is no object at the start of a call, and there may be none in one that was cut. */
+        json_object *input = json_parse(block->text.data, block->text.size, NULL);
+        put(out, "{'type':'tool_use','id':%s,'name':%s,'input':", block->id, block->name);
+        put(out, "%-s}", input ? json_object_to_json_string_ext(input, 0) : "{}");
+        json_object_put(input);
+    }
+}
+
+static void put_stop(struct writer *out, const struct choice *choice) {
+    static const char *const reasons[] = {[ENDING_TURN] = "end_turn",
+                                          [ENDING_CALLS] = "tool_use",
+                                          [ENDING_STOP] = "stop_sequence",
+                                          [ENDING_LIMIT] = "max_tokens"};
+    put(out, ",'stop_reason':%s,'stop_sequence':%s", reasons[choice->ending],
+        quern_reply_stop(choice->reply));
+}
+
+static void put_token_counts(struct writer *out, const struct choice *choice) {
+    put(out,
+        ",'usage':{'input_tokens':%zu,'cache_read_input_tokens':%zu,"
+        "'cache_creation_input_tokens':0,'output_tokens':%zu}",
+        choice->prompt->count - choice->cached, choice->cached, choice->generated);
+}
+
+static void put_message(struct generation *generation) {
+    struct writer *out = generation->out;
+    const struct choice *choice = generation->choices;
+    put(out, "{'id':'msg_%-s','type':'message','role':'assistant','model':%s,'content':[",
+        generation->id, generation->model);
+    for (size_t i = 0; i < choice->block_count; i++) {
+        put(out, ",");
+        put_block(out, &choice->blocks[i]);
+    }
+    put(out, "]");
+    put_stop(out, choice);
+    put_token_counts(out, choice);
+    put(out, "}");
+}
+
+static void open_event(struct writer *out, const char *type) {
+    put(out, "event: %-s\ndata: {'type':%s", type, type);
+}
+
+static void put_delta(struct writer *out, const struct block *block) {
+    if (block->name)
+        put(out, "{'type':'input_json_delta','partial_json':%.*s}", NEW_TEXT(block));
+    else if (block->kind == QUERN_PART_REASONING)
+        put(out, "{'type':'thinking_delta','thinking':%.*s}", NEW_TEXT(block));
+    else
+        put(out, "{'type':'text_delta','text':%.*s}", NEW_TEXT(block));
+}
+
+static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
+    struct writer *out = generation->out;
+    switch (moment) {
+    case MOMENT_START:
+        open_event(out, "message_start");
+        put(out, ",'message':");
+        put_message(generation);
+        break;
+    case MOMENT_BLOCK_START:
+        open_event(out, "content_block_start");
+        put(out, ",'index':%zu,'content_block':", choice->block_count - 1);
+        put_block(out, last_block(choice));
+        break;
+    case MOMENT_BLOCK_TEXT:
+        open_event(out, "content_block_delta");
+        put(out, ",'index':%zu,'delta':", choice->block_count - 1);
+        put_delta(out, last_block(choice));
+        break;
+    case MOMENT_BLOCK_END:
+        open_event(out, "content_block_stop");
+        put(out, ",'index':%zu", choice->block_count - 1);
+        break;
+    case MOMENT_CHOICE_END:
+        open_event(out, "message_delta");
+        put(out, ",'delta':{");
+        put_stop(out, choice);
+        put(out, "}");
+        put_token_counts(out, choice);
+        break;
+    case MOMENT_END:
+        open_event(out, "message_stop");
+        break;
+    case MOMENT_FAILURE:
+        open_event(out, "error");
+        put(out, ",'error':{'type':'api_error','message':%s}", generation->exchange->error.message);
+        break;
+    }
+    put(out, "}\n\n");
+}
+
+static const struct dialect dialect = {read_request, put_message, write_moment,
+                                       "event: ping\ndata: {\"type\":\"ping\"}\n\n"};
+
+void serve_messages(struct exchange *exchange) {
+    generate(exchange, &dialect);
+}
+
+void serve_token_count(struct exchange *exchange) {
+    struct generation *generation = generation_read(exchange, &dialect);
+    if (generation)
+        put(&exchange->out, "{'input_tokens':%zu}", generation->prompts.items->count);
+    generation_free(generation);
+}

@@ -1,0 +1,85 @@
+/* What the server says about itself. None of it waits for the model. */
+#include "server/routes.h"
+
+void serve_health(struct exchange *exchange) {
+    put(&exchange->out, "{'status':'ok'}");
+}
+
+/* With the members of both OpenAI and Anthropic. Any name finds it. */
+void serve_model(struct exchange *exchange) {
+    const struct service *service = exchange->service;
+    const quern_model_info *info = service->info;
+    put(&exchange->out,
+        "{'id':%s,'object':'model','created':0,'owned_by':'quern','type':'model',"
+        "'display_name':%s,'created_at':'1970-01-01T00:00:00Z','lifecycle':'active',"
+        "'max_input_tokens':%zu,'meta':{'n_vocab':%d,'n_ctx':%zu,'n_ctx_train':%d,'n_embd':%d,"
+        "'n_params':%zu,'size':%zu}}",
+        service->name, service->name, service->context, info->vocabulary, service->context,
+        info->context, info->width, (size_t)info->parameters, (size_t)info->weight_bytes);
+}
+
+void serve_models(struct exchange *exchange) {
+    const char *name = exchange->service->name;
+    put(&exchange->out, "{'object':'list','data':[");
+    serve_model(exchange);
+    put(&exchange->out, "],'has_more':false,'first_id':%s,'last_id':%s}", name, name);
+}
+
+void serve_props(struct exchange *exchange) {
+    const struct service *service = exchange->service;
+    const quern_sampler_options *sampling = &service->sampling;
+    put(&exchange->out,
+        "{'default_generation_settings':{'n_ctx':%zu,'params':{'temperature':%g,'top_k':%d,"
+        "'top_p':%g,'min_p':%g,'repeat_last_n':%d,'repeat_penalty':%g,'presence_penalty':%g,"
+        "'frequency_penalty':%g,'n_predict':%d}}",
+        service->context, sampling->temperature, sampling->top_k, sampling->top_p, sampling->min_p,
+        sampling->penalty_window, sampling->repeat_penalty, sampling->presence_penalty,
+        sampling->frequency_penalty, service->max_tokens);
+    const quern_token tokens[] = {quern_token_bos(service->tokenizer),
+                                  quern_token_eos(service->tokenizer)};
+    for (size_t i = 0, size; i < COUNT_OF(tokens); i++) {
+        const char *text = quern_token_text(service->tokenizer, tokens[i], &size);
+        put(&exchange->out, ",%s:%.*s", i ? "eos_token" : "bos_token", (int)size, text);
+    }
+    put(&exchange->out,
+        ",'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%s,"
+        "'modalities':{'vision':false,'audio':false},'build_info':'quern " QUERN_VERSION "'}",
+        quern_scheduler_describe(service->scheduler).parallel, service->name, service->source,
+        service->chat ? quern_chat_source(service->chat) : "");
+}
+
+/* Requests have no fixed slots here, so the busy ones are listed first. */
+void serve_slots(struct exchange *exchange) {
+    quern_scheduler_status status = quern_scheduler_describe(exchange->service->scheduler);
+    put(&exchange->out, "[");
+    for (int32_t i = 0; i < status.parallel; i++)
+        put(&exchange->out, ",{'id':%d,'n_ctx':%zu,'is_processing':%i}", i,
+            exchange->service->context, i < status.running);
+    put(&exchange->out, "]");
+}
+
+/* Where llama.cpp has the same figure, it has the same name, so that dashboards go on working. */
+void serve_metrics(struct exchange *exchange) {
+    quern_scheduler_status status = quern_scheduler_describe(exchange->service->scheduler);
+    const struct {
+        const char *name, *type, *help;
+        size_t value;
+    } metrics[] = {
+        {"llamacpp:prompt_tokens_total", "counter", "Prompt tokens evaluated.",
+         status.prompt_tokens},
+        {"llamacpp:tokens_predicted_total", "counter", "Tokens generated.",
+         status.generated_tokens},
+        {"llamacpp:n_decode_total", "counter", "Steps of the model.", status.steps},
+        {"llamacpp:requests_processing", "gauge", "Jobs running.", (size_t)status.running},
+        {"llamacpp:requests_deferred", "gauge", "Jobs waiting.", (size_t)status.waiting},
+        {"quern:cached_tokens_total", "counter", "Prompt tokens found in the cache.",
+         status.cached_tokens},
+        {"quern:held_tokens", "gauge", "Tokens that running jobs hold.", status.held_tokens},
+        {"quern:pauses_total", "counter", "Jobs paused for lack of context.", status.pauses},
+        {"quern:busy_milliseconds_total", "counter", "Time spent in the model.",
+         (size_t)(status.busy_seconds * 1000)}};
+    exchange->content_type = "text/plain; version=0.0.4";
+    for (size_t i = 0; i < COUNT_OF(metrics); i++)
+        put(&exchange->out, "# HELP %-s %-s\n# TYPE %-s %-s\n%-s %zu\n", metrics[i].name,
+            metrics[i].help, metrics[i].name, metrics[i].type, metrics[i].name, metrics[i].value);
+}

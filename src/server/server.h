@@ -1,0 +1,47 @@
+/* The HTTP server. */
+#ifndef QUERN_SERVER_SERVER_H
+#define QUERN_SERVER_SERVER_H
+
+#include "quern_reply.h"
+#include "quern_scheduler.h"
+
+/* The lists are separated by commas, and may be NULL. */
+struct server_options {
+    const char *host;
+    const char *api_keys;
+    const char *origins;    /* of other sites whose pages may call, or * */
+    const char *host_names; /* by which the server is reached, besides localhost, or * */
+    int32_t port;           /* 0 for any that is free */
+    int32_t most_requests;  /* running and waiting */
+    int32_t timeout_seconds;
+    void (*log)(const char *line); /* hears of each request; may be NULL */
+};
+
+/* What is served, and what a request gets where it does not choose. */
+struct service {
+    const char *name, *source;
+    const quern_model_info *info;
+    const quern_tokenizer *tokenizer;
+    quern_scheduler *scheduler;
+    const quern_chat *chat; /* NULL for an encoder */
+    size_t context;
+    enum quern_pooling pooling; /* QUERN_POOLING_DEFAULT if there are no embeddings */
+    quern_sampler_options sampling;
+    int64_t seed;          /* -1 for a new one each time */
+    int32_t max_tokens;    /* -1 for no limit */
+    const char *variables; /* for the chat template, as a JSON object */
+    quern_reply_options reply;
+    int32_t ping_seconds;
+};
+
+struct server;
+
+/* Answers 503 until server_offer. What the options point to must outlive the server. */
+struct server *server_start(const struct server_options *options, quern_error *error);
+int server_port(const struct server *server);
+bool server_is_local(const struct server *server);
+void server_offer(struct server *server, const struct service *service);
+/* Refuses new requests, and waits for those that it has. Accepts NULL. */
+void server_stop(struct server *server);
+
+#endif

@@ -1,0 +1,161 @@
+/* The members of a request that mean the same in every dialect. */
+#include "server/generation.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+enum { MAX_COPIES = 128 };
+
+/* `target` is a token id, or a text whose tokens all get the bias. False bans them. */
+static void add_bias(struct generation *generation, json_object *target, json_object *bias) {
+    struct exchange *exchange = generation->exchange;
+    bool bans = json_object_is_type(bias, json_type_boolean) && !json_object_get_boolean(bias);
+    if (!bans && !json_object_is_type(bias, json_type_int) &&
+        !json_object_is_type(bias, json_type_double))
+        REFUSE(exchange, "each value of 'logit_bias' must be a number or false");
+    quern_prompt tokens = {0};
+    if (is_string(target))
+        prompt_add_text(exchange, &tokens, target, QUERN_PARSE_SPECIAL);
+    else
+        prompt_add_items(exchange, &tokens, target);
+    for (size_t i = 0; i < tokens.count; i++) {
+        quern_logit_bias entry = {tokens.tokens[i],
+                                  bans ? -INFINITY : (float)json_object_get_double(bias)};
+        put_bytes(&generation->biases, (const char *)&entry, sizeof entry);
+    }
+    prompt_release(&tokens);
+}
+
+/* OpenAI's object or llama.cpp's array of pairs, in place of the server's own. */
+static void read_biases(struct generation *generation, json_object *biases) {
+    for (size_t i = 0; i < length_of(biases); i++)
+        add_bias(generation, item_at(item_at(biases, i), 0), item_at(item_at(biases, i), 1));
+    if (!is_array(biases) && typed_field(generation->exchange, generation->exchange->body,
+                                         "logit_bias", json_type_object)) {
+        json_object_iter entry;
+        json_object_object_foreachC(biases, entry) {
+            char *end;
+            long long id = strtoll(entry.key, &end, 10);
+            json_object *target = end > entry.key && !*end ? json_object_new_int64(id)
+                                                           : json_object_new_string(entry.key);
+            add_bias(generation, target, entry.val);
+            json_object_put(target);
+        }
+    }
+    check_memory(generation->exchange, !generation->biases.failed);
+    generation->request.sampling.biases = (const quern_logit_bias *)generation->biases.text.data;
+    generation->request.sampling.bias_count =
+        generation->biases.text.size / sizeof(quern_logit_bias);
+}
+
+static int32_t count_field(struct exchange *exchange, const char *key, int32_t fallback) {
+    int64_t count = integer_field(exchange, exchange->body, key, -1, INT64_MAX, fallback);
+    return count < INT32_MAX ? (int32_t)count : INT32_MAX;
+}
+
+static void read_sampling(struct generation *generation) {
+    struct exchange *exchange = generation->exchange;
+    json_object *body = exchange->body;
+    quern_sampler_options *sampling = &generation->request.sampling;
+    *sampling = exchange->service->sampling;
+    const struct {
+        const char *key;
+        float *value;
+    } numbers[] = {{"temperature", &sampling->temperature},
+                   {"top_p", &sampling->top_p},
+                   {"min_p", &sampling->min_p},
+                   {"repetition_penalty", &sampling->repeat_penalty},
+                   {"repeat_penalty", &sampling->repeat_penalty},
+                   {"presence_penalty", &sampling->presence_penalty},
+                   {"frequency_penalty", &sampling->frequency_penalty}};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        *numbers[i].value = number_field(exchange, body, numbers[i].key, *numbers[i].value);
+    if (sampling->top_p == 0)
+        sampling->top_p = FLT_MIN; /* 0 keeps one token; to the library it is off */
+    sampling->top_k = count_field(exchange, "top_k", sampling->top_k);
+    sampling->penalty_window = count_field(exchange, "repeat_last_n", sampling->penalty_window);
+    sampling->ignore_eos = flag_field(exchange, body, "ignore_eos", sampling->ignore_eos);
+    int64_t seed =
+        integer_field(exchange, body, "seed", INT64_MIN, INT64_MAX, exchange->service->seed);
+    sampling->seed = seed == -1 || seed == UINT32_MAX ? arc4random() : (uint64_t)seed;
+    if (any_field(body, "logit_bias"))
+        read_biases(generation, any_field(body, "logit_bias"));
+}
+
+static void read_stops(struct generation *generation, const char *key) {
+    struct exchange *exchange = generation->exchange;
+    json_object *stops = any_field(exchange->body, key);
+    size_t count = is_array(stops) ? length_of(stops) : stops != NULL;
+    if (generation->reply.stop_count + count > MAX_STOPS)
+        REFUSE(exchange, "'%s' has more than the limit of %d strings", key, MAX_STOPS);
+    for (size_t i = 0; i < count && !is_refused(exchange); i++) {
+        json_object *stop = is_array(stops) ? item_at(stops, i) : stops;
+        const char *text = json_object_get_string(stop);
+        if (!is_string(stop) || strlen(text) != (size_t)json_object_get_string_len(stop))
+            REFUSE(exchange, "'%s' must be a string or an array of them, without \\u0000", key);
+        else if (*text)
+            generation->stops[generation->reply.stop_count++] = text;
+    }
+}
+
+static void set_schema(struct generation *generation, json_object *schema) {
+    buffer_free(&generation->schema.text);
+    if (schema)
+        put(&generation->schema, "%p", schema);
+    else
+        put(&generation->schema, "{'type':'object'}");
+    check_memory(generation->exchange, !generation->schema.failed);
+    generation->reply.schema = generation->schema.text.data;
+    generation->reply.grammar = NULL;
+    if (*text_field(generation->exchange, generation->exchange->body, "grammar", ""))
+        REFUSE(generation->exchange, "give a schema or a 'grammar', not both");
+}
+
+void read_format(struct generation *generation, json_object *format) {
+    struct exchange *exchange = generation->exchange;
+    json_object *inner = typed_field(exchange, format, "json_schema", json_type_object);
+    if (has_type(format, "json_schema"))
+        set_schema(generation, required_field(exchange, inner ? inner : format, "schema"));
+    else if (has_type(format, "json_object"))
+        set_schema(generation, any_field(format, "schema"));
+    else if (format && !has_type(format, "text"))
+        REFUSE(exchange, "a format's 'type' must be text, json_object or json_schema");
+}
+
+void read_alternatives(struct generation *generation, const char *key) {
+    struct exchange *exchange = generation->exchange;
+    generation->request.logprobs = any_field(exchange->body, key) != NULL;
+    generation->request.alternatives =
+        (int32_t)integer_field(exchange, exchange->body, key, 0, QUERN_MAX_ALTERNATIVES, 0);
+}
+
+void read_settings(struct generation *generation) {
+    static const char *const limits[] = {"max_tokens", "n_predict", "max_completion_tokens",
+                                         "max_output_tokens"};
+    struct exchange *exchange = generation->exchange;
+    json_object *body = exchange->body;
+    int32_t limit = exchange->service->max_tokens;
+    for (size_t i = 0; i < COUNT_OF(limits); i++)
+        limit = count_field(exchange, limits[i], limit);
+    generation->request.max_tokens = min_size((size_t)limit, exchange->service->context);
+    generation->copies = (size_t)integer_field(exchange, body, "n", 1, MAX_COPIES, 1);
+    generation->is_streamed = flag_field(exchange, body, "stream", false);
+    generation->wants_usage =
+        flag_field(exchange, typed_field(exchange, body, "stream_options", json_type_object),
+                   "include_usage", false);
+    read_sampling(generation);
+
+    generation->reply = exchange->service->reply;
+    generation->reply.stops = generation->stops;
+    read_stops(generation, "stop");
+    read_stops(generation, "stop_sequences");
+    const char *grammar = text_field(exchange, body, "grammar", "");
+    if (*grammar) {
+        generation->reply.grammar = grammar;
+        generation->reply.schema = NULL;
+    }
+    if (any_field(body, "json_schema"))
+        set_schema(generation, any_field(body, "json_schema"));
+    read_format(generation, any_field(body, "response_format"));
+}

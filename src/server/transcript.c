@@ -1,0 +1,150 @@
+#include "server/transcript.h"
+
+#include <string.h>
+
+void transcript_turn(struct transcript *transcript, const char *role, const char *call_id) {
+    struct writer *out = &transcript->messages;
+    if (transcript->role) {
+        put(out, ",{'role':%s", transcript->role);
+        if (transcript->call_id)
+            put(out, ",'tool_call_id':%s", transcript->call_id);
+        put(out, ",'content':'");
+        put_writer(out, &transcript->text);
+        if (transcript->reasoning.text.size)
+            put(out, "','reasoning_content':'");
+        put_writer(out, &transcript->reasoning);
+        bool has_calls = transcript->calls.text.size;
+        put(out, has_calls ? "','tool_calls':[" : "'");
+        put_writer(out, &transcript->calls);
+        put(out, has_calls ? "]}" : "}");
+    }
+    transcript->role = role;
+    transcript->call_id = call_id;
+}
+
+static void add_string(struct transcript *transcript, struct writer *to, json_object *string) {
+    /* Claude Code's first line differs in each request, so no prefix would ever be reused. */
+    static const char billing[] = "x-anthropic-billing-header:";
+    const char *text = json_object_get_string(string);
+    size_t size = (size_t)json_object_get_string_len(string), start = 0;
+    if (size && strcmp(transcript->role, "system") == 0 && !strncmp(text, billing, strlen(billing)))
+        start = min_size(strcspn(text, "\n") + 1, size);
+    if (start == size)
+        return;
+    if (to->text.size)
+        put_escaped(to, "\n", 1);
+    put_escaped(to, text + start, size - start);
+}
+
+static void add_content(struct transcript *transcript, struct writer *to, json_object *content) {
+    /* Where each dialect's parts keep their text. A document has a source, which may be text. */
+    static const char *const keys[] = {"text", "thinking", "refusal", "tool_name", "content"};
+    if (is_string(content))
+        add_string(transcript, to, content);
+    for (size_t i = 0; i < length_of(content); i++)
+        add_content(transcript, to, item_at(content, i));
+    if (!content || is_string(content) || is_array(content))
+        return;
+    json_object *source = has_type(content, "document") ? any_field(content, "source") : content;
+    json_object *text = has_type(source, "text") ? any_field(source, "data") : NULL;
+    for (size_t i = 0; i < COUNT_OF(keys) && !text; i++)
+        text = any_field(source, keys[i]);
+    const char *type = json_member_string(content, "type");
+    if (text)
+        add_content(transcript, to, text);
+    else
+        REFUSE(transcript->generation->exchange, "content must be text, and '%.40s' is not",
+               type ? type : json_object_to_json_string(content));
+}
+
+void transcript_text(struct transcript *transcript, json_object *content) {
+    add_content(transcript, &transcript->text, content);
+}
+
+void transcript_reasoning(struct transcript *transcript, json_object *content) {
+    add_content(transcript, &transcript->reasoning, content);
+}
+
+void transcript_call(struct transcript *transcript, const char *id, const char *space,
+                     const char *name, json_object *arguments) {
+    put(&transcript->calls, ",{'id':%s,'type':'function','function':{'name':", id);
+    put_function_name(&transcript->calls, space, name);
+    put(&transcript->calls, ",'arguments':%p}}", arguments);
+}
+
+static void set_variable(struct exchange *exchange, json_object *variables, const char *name,
+                         json_object *value) {
+    check_memory(exchange, json_object_object_add(variables, name, value) == 0);
+}
+
+/* Each dialect has its own way to ask for reasoning, and clients mix them. */
+static void read_reasoning(struct transcript *transcript, json_object *variables) {
+    struct exchange *exchange = transcript->generation->exchange;
+    quern_reply_options *reply = &transcript->generation->reply;
+    json_object *body = exchange->body;
+    json_object *thinking = typed_field(exchange, body, "thinking", json_type_object);
+    const char *effort = text_field(exchange, body, "reasoning_effort", NULL);
+    effort = text_field(exchange, any_field(body, "reasoning"), "effort", effort);
+    bool is_off = has_type(thinking, "disabled") || (effort && strcmp(effort, "none") == 0);
+    if (thinking || effort)
+        set_variable(exchange, variables, "enable_thinking", json_object_new_boolean(!is_off));
+    else if (transcript->thinks_only_if_asked && !any_field(variables, "enable_thinking"))
+        set_variable(exchange, variables, "enable_thinking", json_object_new_boolean(false));
+    effort = text_field(exchange, any_field(body, "output_config"), "effort", effort);
+    if (effort && !is_off)
+        set_variable(exchange, variables, "reasoning_effort", json_object_new_string(effort));
+    reply->reasoning_budget = (int32_t)integer_field(exchange, thinking, "budget_tokens", 1,
+                                                     INT32_MAX, reply->reasoning_budget);
+    /* The least budget stops a model that its template cannot. */
+    if (is_off)
+        reply->reasoning_budget = 1;
+    const char *format = text_field(exchange, body, "reasoning_format", NULL);
+    if (format)
+        reply->reasoning_is_content = strcmp(format, "none") == 0;
+}
+
+static void put_variables(struct transcript *transcript, struct writer *out) {
+    struct exchange *exchange = transcript->generation->exchange;
+    json_object *variables = json_tokener_parse(exchange->service->variables);
+    if (!check_memory(exchange, variables))
+        return;
+    read_reasoning(transcript, variables);
+    json_object *more =
+        typed_field(exchange, exchange->body, "chat_template_kwargs", json_type_object);
+    if (more) {
+        json_object_iter entry;
+        json_object_object_foreachC(more, entry) {
+            set_variable(exchange, variables, entry.key, json_object_get(entry.val));
+        }
+    }
+    put(out, "%p", variables);
+    json_object_put(variables);
+}
+
+void transcript_render(struct transcript *transcript) {
+    struct generation *generation = transcript->generation;
+    struct exchange *exchange = generation->exchange;
+    struct writer messages = {0}, variables = {0};
+    transcript_turn(transcript, NULL, NULL);
+    put(&messages, "[");
+    put_writer(&messages, &transcript->messages);
+    put(&messages, "]");
+    put_variables(transcript, &variables);
+    read_tools(generation);
+    quern_conversation conversation = {
+        .messages = messages.text.data,
+        .tools = generation->reply.tools,
+        .variables = variables.text.data,
+        .no_generation_prompt =
+            !flag_field(exchange, exchange->body, "add_generation_prompt", true) &&
+            !flag_field(exchange, exchange->body, "continue_final_message", false)};
+    generation->reply.chat = exchange->service->chat;
+    check_memory(exchange, !messages.failed && !variables.failed);
+    quern_error error;
+    if (prompts_reserve(exchange, &generation->prompts, 1) &&
+        !quern_chat_render(generation->reply.chat, &conversation, generation->prompts.items,
+                           &error))
+        REFUSE(exchange, "%s", error.message);
+    buffer_free(&messages.text);
+    buffer_free(&variables.text);
+}

@@ -1,0 +1,128 @@
+#include "server/writer.h"
+
+#include <json-c/json.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <utf8proc.h>
+
+void put_bytes(struct writer *writer, const char *bytes, size_t size) {
+    writer->failed = writer->failed || !buffer_append(&writer->text, bytes, size, NULL);
+}
+
+static void put_plain(struct writer *writer, const char *text) {
+    if (text)
+        put_bytes(writer, text, strlen(text));
+    else
+        writer->failed = true;
+}
+
+/* 0 at an invalid byte. */
+static size_t character_size(const char *text, size_t size) {
+    int32_t code;
+    ssize_t used = utf8proc_iterate((const uint8_t *)text, (ssize_t)size, &code);
+    return used > 0 ? (size_t)used : 0;
+}
+
+bool is_utf8(const char *text, size_t size) {
+    for (size_t at = 0, used; at < size; at += used)
+        if (!(used = character_size(text + at, size - at)))
+            return false;
+    return true;
+}
+
+void put_escaped(struct writer *writer, const char *text, size_t size) {
+    size_t start = 0;
+    for (size_t at = 0; at < size;) {
+        unsigned char byte = (unsigned char)text[at];
+        size_t used = character_size(text + at, size - at);
+        if (used && byte >= ' ' && byte != '"' && byte != '\\') {
+            at += used;
+            continue;
+        }
+        char escape[8] = {'\\', byte == '\n' ? 'n' : (char)byte};
+        if (!used || (byte < ' ' && byte != '\n'))
+            snprintf(escape, sizeof escape, "\\u%04x", used ? byte : 0xfffd);
+        put_bytes(writer, text + start, at - start);
+        put_plain(writer, escape);
+        start = ++at;
+    }
+    if (start < size)
+        put_bytes(writer, text + start, size - start);
+}
+
+static void put_string(struct writer *writer, const char *text, size_t size) {
+    put_plain(writer, "\"");
+    put_escaped(writer, text, size);
+    put_plain(writer, "\"");
+}
+
+/* Returns the length of the conversion, which follows a %. */
+static size_t put_argument(struct writer *writer, const char *conversion, va_list *arguments) {
+    char number[32] = "null";
+    const char *text = number;
+    if (*conversion == '.') {
+        int size = va_arg(*arguments, int);
+        put_string(writer, va_arg(*arguments, const char *), (size_t)size);
+        return strlen(".*s");
+    }
+    if (*conversion == 's') {
+        const char *string = va_arg(*arguments, const char *);
+        if (string) {
+            put_string(writer, string, strlen(string));
+            return 1;
+        }
+    } else if (*conversion == '-') {
+        text = va_arg(*arguments, const char *);
+    } else if (*conversion == 'p') {
+        text = json_object_to_json_string_ext(va_arg(*arguments, json_object *),
+                                              JSON_C_TO_STRING_NOSLASHESCAPE);
+    } else if (*conversion == 'i') {
+        text = va_arg(*arguments, int) ? "true" : "false";
+    } else if (*conversion == 'd') {
+        snprintf(number, sizeof number, "%d", va_arg(*arguments, int));
+    } else if (*conversion == 'z') {
+        snprintf(number, sizeof number, "%zu", va_arg(*arguments, size_t));
+    } else {
+        double value = va_arg(*arguments, double);
+        if (isfinite(value))
+            snprintf(number, sizeof number, "%.9g", value);
+    }
+    put_plain(writer, text);
+    return *conversion == '-' || *conversion == 'z' ? 2 : 1;
+}
+
+void put(struct writer *writer, const char *pattern, ...) {
+    const struct buffer *text = &writer->text;
+    if (*pattern == ',' && (!text->size || strchr("[{", text->data[text->size - 1])))
+        pattern++;
+    va_list arguments;
+    va_start(arguments, pattern);
+    while (*pattern) {
+        size_t plain = strcspn(pattern, "'%");
+        put_bytes(writer, pattern, plain);
+        pattern += plain;
+        if (*pattern == '%') {
+            pattern += 1 + put_argument(writer, pattern + 1, &arguments);
+        } else if (*pattern) {
+            put_plain(writer, "\"");
+            pattern++;
+        }
+    }
+    va_end(arguments);
+}
+
+void put_byte_values(struct writer *writer, const char *bytes, size_t size) {
+    put(writer, "[");
+    for (size_t i = 0; i < size; i++)
+        put(writer, ",%d", (unsigned char)bytes[i]);
+    put(writer, "]");
+}
+
+void put_writer(struct writer *writer, struct writer *other) {
+    writer->failed |= other->failed;
+    if (other->text.size)
+        put_bytes(writer, other->text.data, other->text.size);
+    buffer_free(&other->text);
+}
