@@ -272,6 +272,7 @@ UNENFORCED = [
     ("$ref", {"$ref": "other.json"}),
     ("$ref", {"$ref": "#/$defs/missing"}),
     ("$ref", {"$ref": "#"}),
+    ("$ref", array({"$id": "item.json", "type": "array", "items": {"$ref": "#"}})),
     ("type", {"type": "str"}),
     ("required", record(a=string(required=True))),
     ("maxLength", string(maxLength="9")),

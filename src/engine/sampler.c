@@ -12,6 +12,9 @@
 /* Biases and penalties stop here, which keeps logits finite unless they are banned. */
 #define LARGEST_SHIFT 1e20f
 
+/* Logits are passed over this many at a time while none of them is good enough. */
+enum { GLANCE = 64 };
+
 struct candidate {
     float logit;
     quern_token token;
@@ -135,6 +138,9 @@ static size_t select_best(quern_sampler *sampler, size_t most, float least,
     struct candidate *candidates = sampler->candidates;
     size_t count = 0;
     for (size_t token = 0; token < sampler->vocabulary; token++) {
+        while (token % GLANCE == 0 && token + GLANCE < sampler->vocabulary &&
+               largest_value(sampler->logits + token, GLANCE) < least)
+            token += GLANCE;
         if (!(sampler->logits[token] >= least) ||
             (grammar && !grammar_allows(grammar, (quern_token)token)))
             continue;
@@ -184,22 +190,24 @@ static size_t best_needed(const quern_sampler *sampler) {
     return options->temperature <= 0 ? 1 : has_top_k ? (size_t)options->top_k : 0;
 }
 
-/* A grammar may be given only if best_needed is not 0. */
+/* Top-p without a top-k needs the sum over all tokens, and so cannot go with asking a grammar. */
+static bool needs_total(const quern_sampler *sampler) {
+    return !best_needed(sampler) && sampler->options.top_p > 0 && sampler->options.top_p < 1;
+}
+
 static size_t shortlist(quern_sampler *sampler, quern_grammar *grammar) {
     const quern_sampler_options *options = &sampler->options;
     const struct candidate *candidates = sampler->candidates;
     size_t most = best_needed(sampler);
-    size_t count = most ? select_best(sampler, most, -FLT_MAX, grammar) : 0;
-    if (most && count <= 1)
-        return count;
-    float best = most ? candidates[0].logit : largest_value(sampler->logits, sampler->vocabulary);
-    if (isinf(best))
-        return best > 0 ? select_best(sampler, 1, best, grammar) : 0;
+    size_t count = select_best(sampler, max_size(most, 1), -FLT_MAX, grammar);
+    if (count == 0 || most == 1 || isinf(candidates[0].logit))
+        return min_size(count, 1);
+    float best = candidates[0].logit;
     float min_p_bar = best + (float)portable_log(fminf(options->min_p, 1));
     /* Tokens this far down have no weight. Top-p needs the others of a top-k, even below min-p. */
     float least = fmaxf(best - 60 * fmaxf(options->temperature, 1), -FLT_MAX);
     if (!most)
-        count = select_best(sampler, sampler->vocabulary, fmaxf(least, min_p_bar), NULL);
+        count = select_best(sampler, sampler->vocabulary, fmaxf(least, min_p_bar), grammar);
     if (options->top_p > 0 && options->top_p < 1) {
         double sum = weigh(sampler, count, 1);
         if (!most)
@@ -251,7 +259,7 @@ quern_token quern_sample_within(quern_sampler *sampler, quern_grammar *grammar, 
                                 quern_error *error) {
     if (!grammar)
         return quern_sample(sampler, logits, history, history_count);
-    const struct token_list *allowed = grammar_allowed(grammar, best_needed(sampler) > 0);
+    const struct token_list *allowed = grammar_allowed(grammar, !needs_total(sampler));
     if (allowed)
         copy_allowed(sampler, logits, allowed);
     else

@@ -179,6 +179,11 @@ static void gather(struct converter *converter, struct conjunction *all, json_ob
         all->excluded_types |= TYPE_ANY & ~declared_types(converter, member_of(schema, "type"));
     if (constrains(converter, schema))
         add_conjunct(converter, all, schema);
+    const char *id = json_member_string(schema, "$id");
+    converter->has_inner_id |= id && *id != '#' && schema != converter->root;
+    converter->has_reference |= member_of(schema, "$ref") != NULL;
+    if (converter->has_inner_id && converter->has_reference)
+        cannot_enforce(converter, "$ref", "an $id inside the schema may change what it points to");
     if (member_of(schema, "$ref"))
         gather(converter, all,
                resolve(converter, json_object_get_string(member_of(schema, "$ref"))), depth + 1);

@@ -48,7 +48,7 @@ static void write_choice(struct converter *converter, const struct conjunction *
         for (size_t j = 0; must_differ && j < array_size(branches) && may_go_on(converter); j++) {
             struct conjunction other = {0};
             conjoin(converter, &other, json_object_array_get_idx(branches, j));
-            if (j != i && !excludes(converter, &branch, &other, 0))
+            if (j != i && !excludes(converter, &branch, &other))
                 cannot_enforce(converter, keyword, "a value might match two branches; use anyOf");
         }
     }

@@ -29,7 +29,7 @@ struct conjunction {
 struct converter {
     struct writer writer;
     json_object *root;
-    bool strict;
+    bool strict, has_reference, has_inner_id;
     struct conjunction *rules;
     size_t rule_count, rule_capacity;
     json_object *rule_numbers; /* by a key made from the conjunction */
@@ -82,7 +82,7 @@ bool may_pass(struct converter *converter, const struct conjunction *all, json_o
 const char *find_choice(const struct conjunction *all, json_object **branches);
 /* True only if no value written for `written` passes `other`. */
 bool excludes(struct converter *converter, const struct conjunction *written,
-              const struct conjunction *other, int depth);
+              const struct conjunction *other);
 
 /* Writes the name of the rule for a conjunction, which is itself written later. */
 void write_reference(struct converter *converter, const struct conjunction *all);

@@ -83,10 +83,13 @@ bool may_pass(struct converter *converter, const struct conjunction *all, json_o
     return is_within_limits(converter, all, value);
 }
 
+static bool proves_apart(struct converter *converter, const struct conjunction *written,
+                         const struct conjunction *other, bool is_final, int depth);
+
 /* Looks among the properties that `requirer` requires for one that tells the two apart. */
-static bool property_excludes(struct converter *converter, const struct conjunction *written,
-                              const struct conjunction *other, const struct conjunction *requirer,
-                              int depth) {
+static bool property_tells(struct converter *converter, const struct conjunction *written,
+                           const struct conjunction *other, const struct conjunction *requirer,
+                           bool is_final, int depth) {
     for (size_t i = 0; i < requirer->count; i++) {
         json_object *names = member_of(requirer->schemas[i], "required");
         for (size_t j = 0; j < array_size(names) && may_go_on(converter); j++) {
@@ -95,16 +98,17 @@ static bool property_excludes(struct converter *converter, const struct conjunct
                 continue;
             struct conjunction ours = property_schemas(converter, written, name);
             struct conjunction theirs = property_schemas(converter, other, name);
-            if (!may_write_property(converter, written, name) ||
-                excludes(converter, &ours, &theirs, depth + 1))
+            if ((is_final && !may_write_property(converter, written, name)) ||
+                proves_apart(converter, &ours, &theirs, is_final, depth + 1))
                 return true;
         }
     }
     return false;
 }
 
-bool excludes(struct converter *converter, const struct conjunction *written,
-              const struct conjunction *other, int depth) {
+/* Until every choice is made, `written` may gain properties, and hints at other types. */
+static bool proves_apart(struct converter *converter, const struct conjunction *written,
+                         const struct conjunction *other, bool is_final, int depth) {
     struct listed listed;
     if (find_listed(written, &listed)) {
         for (size_t i = 0; i < listed.count && may_go_on(converter); i++)
@@ -112,14 +116,18 @@ bool excludes(struct converter *converter, const struct conjunction *written,
                 return false;
         return true;
     }
-    /* A later choice may add types that the keywords here do not hint at. */
     json_object *choice;
-    bool is_final = !find_choice(written, &choice);
+    is_final = is_final && !find_choice(written, &choice);
     unsigned shared = (is_final ? meant_types(written) : valid_types(written)) & valid_types(other);
     if (shared != TYPE_OBJECT || depth == MAX_PROOF_DEPTH)
         return !shared;
-    return property_excludes(converter, written, other, written, depth) ||
-           (is_final && property_excludes(converter, written, other, other, depth));
+    return property_tells(converter, written, other, written, is_final, depth) ||
+           property_tells(converter, written, other, other, is_final, depth);
+}
+
+bool excludes(struct converter *converter, const struct conjunction *written,
+              const struct conjunction *other) {
+    return proves_apart(converter, written, other, true, 0);
 }
 
 const char *find_choice(const struct conjunction *all, json_object **branches) {
