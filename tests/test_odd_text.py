@@ -3,16 +3,25 @@
 import random
 
 import pytest
-from tokenizer_files import PRE_TOKENIZERS, byte_level_bpe, model_folder, sentencepiece_bpe
+from sentencepiece_files import unigram
+from tokenizer_files import (
+    PRE_TOKENIZERS,
+    byte_level_bpe,
+    model_folder,
+    sentencepiece_bpe,
+    without_rules,
+    wordpiece,
+)
 
 # Quadratic work on 1 MiB takes many minutes, and linear work well under a second.
 SECONDS = 60
 RUNS = ["a", "A", " ", "7", "中", "\n", " \n", ".", "\u0323\u0301", "\0", "\udce4\udcb8"]
-QUICK = "qwen2", "gpt-4o", "deepseek-llm", "sentencepiece"
+OTHERS = {"sentencepiece": sentencepiece_bpe, "wordpiece": wordpiece, "unigram": unigram}
+QUICK = "qwen2", "gpt-4o", "deepseek-llm", *OTHERS
 
 
 def make(name):
-    return sentencepiece_bpe() if name == "sentencepiece" else byte_level_bpe(name)
+    return OTHERS[name]() if name in OTHERS else byte_level_bpe(name)
 
 
 def bytes_of(string):
@@ -20,13 +29,19 @@ def bytes_of(string):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", [*PRE_TOKENIZERS, "sentencepiece"])
-def test_a_mebibyte_of_one_character(quern, tmp_path, name):
-    folder = model_folder(tmp_path, make(name))
+@pytest.mark.parametrize("name", [*PRE_TOKENIZERS, *OTHERS])
+def test_a_mebibyte_of_one_character(quern, text, tmp_path, name):
+    source = model_folder(tmp_path, make(name))
+    if name == "unigram":  # for SentencePiece's own rules, which make one word of it all
+        source = without_rules(text.convert(source))
+    flags = "--stdin", "--ids", "--no-bos"
     for run in map(bytes_of, RUNS):
-        data = run * (2**20 // len(run)) + b"x"
-        result = quern("tokenize", folder, "--stdin", "--ids", stdin=data, timeout=SECONDS)
-        assert result.out.count(",") > 2**20 // 64
+        data = run * (2**20 // len(run)) + b" x"
+        result = quern("tokenize", source, *flags, stdin=data, timeout=SECONDS)
+        if name in ("wordpiece", "unigram"):  # which drop or fuse some runs
+            assert result.out.endswith(f"{text.encode(source, ['x'], flags=0)[0][-1]}]\n")
+        else:
+            assert result.out.count(",") > 2**20 // 64
 
 
 @pytest.mark.parametrize("name", QUICK)
@@ -46,6 +61,13 @@ def test_any_bytes_come_back(text, tmp_path, name):
     decoded = text.ask(folder, [["decode", *each] for each in tokens])
     prefix = b" " if name == "sentencepiece" else b""
     assert list(map(bytes, decoded)) == [prefix + each for each in samples]
+
+
+@pytest.mark.parametrize(("name", "unknown"), [("wordpiece", 1), ("unigram", 0)])
+def test_broken_characters_are_unknown_without_byte_tokens(text, tmp_path, name, unknown):
+    folder = model_folder(tmp_path, make(name))
+    [broken, alone] = text.encode(folder, ["\udce4\udcb8 the", "the"], flags=0)
+    assert broken[-len(alone) - 1 :] == [unknown, *alone]
 
 
 def test_an_id_outside_the_vocabulary_has_no_text(text, tiny_model):

@@ -121,10 +121,11 @@ static bool normalize_valid(struct slice text, const char *form, struct buffer *
                                 (strchr(form, 'C') ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE);
     struct codes codes = {0};
     bool ok = decompose(text, options, &codes, error) && order_marks(&codes, error);
-    if (ok)
+    if (ok && codes.items) {
         codes.count =
             (size_t)utf8proc_normalize_utf32(codes.items, (utf8proc_ssize_t)codes.count, options);
-    ok = ok && append_codes(&codes, out, error);
+        ok = append_codes(&codes, out, error);
+    }
     free(codes.items);
     return ok;
 }
