@@ -38,7 +38,7 @@ size_t context_limit(const struct model_settings *settings, const quern_context_
     size_t limit = options->context > 0 ? (size_t)options->context : settings->context;
     /* Learned positions end where their table does. */
     return family_tensor(settings->family, ROLE_POSITION_EMBEDDING)
-               ? min_size(limit, settings->context)
+               ? min_size(limit, settings->positions)
                : limit;
 }
 

@@ -41,7 +41,7 @@ static float *embed_all(struct embedder embedder, enum quern_pooling pooling, si
     return rows;
 }
 
-static void an_embedding_does_not_depend_on_its_batch(void **state) {
+static void batches_change_nothing(void **state) {
     struct recipe recipe = recipe_of(state);
     struct embedder alone = embedder_new(recipe, (quern_model_options){.threads = 1}, 0);
     struct embedder others[] = {
@@ -85,11 +85,33 @@ static void bad_requests_are_named(UNUSED_STATE) {
     embedder_free(embedder);
 }
 
+/* With those of tiny_kinds.h and test_same_bits.c, every family. */
+/* clang-format off */
+static const struct recipe bert = {"bert", 32, 64, 2, 2, 16, .types = mixed_types};
+static const struct recipe nomic = {"nomic-bert", 36, 43, 3, 3, 12, .types = float_types};
+static const struct recipe jina = {"jina-bert-v2", 32, 32, 3, 3, 32, .types = mixed_types,
+    .cache_type = "q8_0"};
+static const struct recipe phi3 = {"phi3", 32, 32, 2, 1, 16, TINY_WINDOW, .types = mixed_types};
+static const struct recipe baichuan_alibi = {"baichuan", 8, 8, 2, 2, 4, .types = float_types,
+    .keys = {{"block_count", 40}}};
+static const struct recipe qwen3moe = {"qwen3moe", 32, 32, 2, 1, 16, .types = mixed_types,
+    .keys = {EXPERT_KEYS}};
+static const struct recipe qwen35moe = {"qwen35moe", 32, 32, 2, 1, 16, .types = mixed_types,
+    .keys = {EXPERT_KEYS, DELTA_KEYS}};
+/* clang-format on */
+
 int main(void) {
     fill_tokens(tokens, MOST_TOKENS, 1);
     for (size_t i = 0, start = 0; i < TEXTS; start += lengths[i++])
         texts[i] = (quern_text){tokens + start, lengths[i], i % 2 * lengths[i] / 2};
-    const struct CMUnitTest tests[] = {WITH_EACH_KIND(an_embedding_does_not_depend_on_its_batch),
+    const struct CMUnitTest tests[] = {WITH_EACH_KIND(batches_change_nothing),
+                                       WITH_KIND(batches_change_nothing, bert),
+                                       WITH_KIND(batches_change_nothing, nomic),
+                                       WITH_KIND(batches_change_nothing, jina),
+                                       WITH_KIND(batches_change_nothing, phi3),
+                                       WITH_KIND(batches_change_nothing, baichuan_alibi),
+                                       WITH_KIND(batches_change_nothing, qwen3moe),
+                                       WITH_KIND(batches_change_nothing, qwen35moe),
                                        cmocka_unit_test(bad_requests_are_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -126,10 +126,8 @@ static double distance_with(const char *key_type, const char *value_type) {
 
 /* Rounding to 1/127 of a block's largest value is an error of about 0.5%. */
 static void a_q8_0_cache_is_close_to_f16(UNUSED_STATE) {
-    struct recipe recipe = q8_0_cache;
-    recipe.types = (const char *const[]){"F32", NULL};
-    recipe.cache_type = "f16";
-    struct session session = begin(recipe);
+    struct session session =
+        begin((struct recipe){"llama", 32, 32, 2, 1, 64, .types = float_types});
     const double distances[] = {distance_with("q8_0", "f16"), distance_with("f16", "q8_0"),
                                 distance_with("q8_0", "q8_0")};
     for (size_t i = 0; i < COUNT_OF(distances); i++)

@@ -14,25 +14,31 @@ static const char *const mixed_types[] = {"Q8_0", "Q4_0", "F16", "Q5_1", NULL};
 #define EXPERT_KEYS {"expert_count", 6}, {"expert_used_count", 3}
 #define EVERY_OTHER_WINDOW {"attention.sliding_window_pattern", 2}
 
-static const struct recipe experts = {"qwen3moe", 32, 32, 2, 1, 16, .types = mixed_types,
-    .keys = {EXPERT_KEYS}};
+static const struct recipe shared_expert = {"qwen2moe", 32, 32, 2, 1, 16, .types = mixed_types,
+    .keys = {EXPERT_KEYS, {"expert_feed_forward_length", 64}}};
 static const struct recipe grouped_experts = {"llama", 36, 43, 3, 1, 12, .types = float_types,
     .keys = {EXPERT_KEYS, {"expert_group_count", 3}, {"expert_group_used_count", 2},
              {"expert_gating_func", 2}}};
 static const struct recipe delta_nets = {"qwen35", 32, 32, 2, 1, 16, .types = mixed_types,
     .keys = {DELTA_KEYS, {"block_count", 3}}};
-static const struct recipe mixed_windows = {"llama", 32, 32, 2, 1, 16, TINY_WINDOW, mixed_types,
+static const struct recipe mixed_windows = {"gemma3", 32, 32, 2, 1, 16, TINY_WINDOW, mixed_types,
     .keys = {EVERY_OTHER_WINDOW}};
-static const struct recipe q8_0_cache = {"llama", 32, 32, 2, 1, 64, TINY_WINDOW, mixed_types,
-    .keys = {EVERY_OTHER_WINDOW}, .cache_type = "q8_0"};
+static const struct recipe sinks_and_q8_0 = {"gpt-oss", 32, 32, 2, 1, 64, TINY_WINDOW, mixed_types,
+    .keys = {EXPERT_KEYS}, .cache_type = "q8_0"};
+static const struct recipe shared_caches = {"gemma4", 32, 32, 2, 1, 32, TINY_WINDOW, mixed_types,
+    .keys = {EVERY_OTHER_WINDOW, {"block_count", 4}, {"attention.shared_kv_layers", 2},
+             {"attention.key_length_swa", 16}, {"embedding_length_per_layer_input", 8},
+             {"expert_count", 3}, {"expert_used_count", 2}}};
+static const struct recipe learned_positions = {"gpt2", 32, 32, 2, 2, 16, .types = mixed_types};
 /* clang-format on */
 
 /* Runs a test with each recipe as its state. */
 #define WITH_KIND(test, recipe)                                                                    \
     { #test ": " #recipe, test, NULL, NULL, (void *)&(recipe) }
 #define WITH_EACH_KIND(test)                                                                       \
-    WITH_KIND(test, experts), WITH_KIND(test, grouped_experts), WITH_KIND(test, delta_nets),       \
-        WITH_KIND(test, mixed_windows), WITH_KIND(test, q8_0_cache)
+    WITH_KIND(test, shared_expert), WITH_KIND(test, grouped_experts), WITH_KIND(test, delta_nets), \
+        WITH_KIND(test, mixed_windows), WITH_KIND(test, sinks_and_q8_0),                           \
+        WITH_KIND(test, shared_caches), WITH_KIND(test, learned_positions)
 
 static inline struct recipe recipe_of(void **state) {
     return *(const struct recipe *)*state;

@@ -149,8 +149,11 @@ static inline struct checkpoint *tiny_checkpoint(struct recipe recipe) {
     for (size_t layer = 0; layer < settings.layers; layer++) {
         for (int role = layer ? FIRST_LAYER_ROLE : 0; role < ROLE_COUNT; role++) {
             const struct tensor_spec *spec = family_tensor(settings.family, (enum tensor_role)role);
+            const struct tensor_spec *fused = family_tensor(settings.family, ROLE_GATE_UP);
+            bool is_in_fused = (role == ROLE_GATE || role == ROLE_UP) && fused &&
+                               !(fused->flags & TENSOR_OPTIONAL);
             if (spec && !(spec->flags & TENSOR_OPTIONAL) && role != ROLE_EMBEDDING &&
-                layer_has_role(&settings, layer, spec->role))
+                !is_in_fused && layer_has_role(&settings, layer, spec->role))
                 add_tiny_role(checkpoint, &recipe, &settings, layer, spec, &type);
         }
     }
