@@ -148,6 +148,16 @@ def test_gemma_4_in_llama_cpps_form(text, tmp_path):
     assert text.encode(path, ["a\n\nx"]) == [[1, a, lines, b]]
 
 
+@pytest.mark.full
+def test_gemma_4_agrees_with_llama_cpp(text, run, llama_cpp, tmp_path):
+    keys = {"add_space_prefix": False} | bpe_keys(gemma())
+    path = write_vocabulary(tmp_path / "v.gguf", model="gemma4", **keys)
+    sample = "".join(TEXTS).replace("\0", "")
+    flags = "--stdin", "--ids", "--no-escape", "--no-bos"
+    theirs = run(llama_cpp("tokenize"), "-m", path, *flags, stdin=sample)
+    assert text.encode(path, [sample], flags=0) == [json.loads(theirs.out)]
+
+
 def test_an_added_token_with_no_row_in_the_model_stays_text(text, tmp_path):
     reference, extended = gemma(), gemma()
     extended.add_special_tokens(["<image_soft_token>"])

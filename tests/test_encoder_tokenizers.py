@@ -178,7 +178,7 @@ def test_a_rerank_template_frames_the_pair(text, tmp_path):
     assert second_start == len(tokens)
 
 
-@pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])
+@pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n"), ("", " \n")])
 def test_a_folder_with_only_vocab_txt(text, tmp_path, start, line_end):
     reference = wordpiece(lowercase=False)
     reference.add_tokens(["Quern"])

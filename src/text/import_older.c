@@ -49,12 +49,11 @@ static const struct older_class *find_class(const struct importer *importer) {
     return NULL;
 }
 
-/* Ends the next line with a NUL in place. Returns NULL after the last. */
+/* Ends the next line in place, before any trailing spaces. Returns NULL after the last. */
 static char *next_line(char **rest) {
     char *line = *rest && **rest ? strsep(rest, "\n") : NULL;
-    size_t size = line ? strlen(line) : 0;
-    if (size && line[size - 1] == '\r')
-        line[size - 1] = '\0';
+    for (size_t size = line ? strlen(line) : 0; size && strchr(" \t\r", line[size - 1]);)
+        line[--size] = '\0';
     return line;
 }
 
