@@ -49,6 +49,7 @@ def test_medians_ratios_and_limits(run, tiny_model, tmp_path):
 @pytest.mark.full
 def test_runs_beside_llama_cpp(run, build_dir, tiny_model, llama_cpp):
     engines = "--quern", build_dir / "quern", "--peer", llama_cpp("bench")
-    rows = table(run, tiny_model(), *engines, "-p", 16, "-n", 4, "-d", "0,8", "--rounds", 1)
+    tests = "-p", 16, "-n", 4, "-d", "0,8", "-t", 1, "--rounds", 1
+    rows = table(run, tiny_model(), *engines, *tests)
     assert [row[0] for row in rows] == ["pp16", "tg4", "pp16 @ d8", "tg4 @ d8"]
     assert all(float(cell) > 0 for row in rows for cell in row[1:3])

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+from test_embed_encoder import write_bert
 
 SHORT = "-no-cnv", "-p", "abc", "-n", 12, "-s", 1
 
@@ -61,6 +62,15 @@ def test_a_missing_model_exits_with_1(quern, command, tmp_path):
     result = quern(*command.split(), "-m", tmp_path / "absent.gguf", status=1, cwd=tmp_path)
     assert "absent.gguf" in result.err
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "command", ["run -p a", "bench", "trace", "perplexity -p a", "imatrix -p a"]
+)
+def test_an_encoder_is_refused_before_any_output(quern, command, tmp_path):
+    result = quern(*command.split(), "-m", write_bert(tmp_path, 1), status=1, cwd=tmp_path)
+    message = f"quern: {tmp_path} is a bert encoder, which predicts no tokens: use 'quern embed'\n"
+    assert (result.out, result.err) == ("", message)
 
 
 @pytest.fixture(scope="module")

@@ -112,7 +112,7 @@ def test_writes_over_no_input_and_only_as_asked(quern, measure, tiny_model, tmp_
 def test_matrices_agree_with_llama_cpps_and_cross(
     quern, run, llama_cpp, trained_gguf, tiny_model, measure, prose, tmp_path
 ):
-    flags = "-m", trained_gguf, "-f", prose, "-c", 128, "-b", 128, "--chunks", 2
+    flags = "-m", trained_gguf, "-f", prose, "-c", 128, "-b", 128, "--chunks", 2, "-t", 1
     ours, theirs, old = (tmp_path / name for name in ("ours.gguf", "theirs.gguf", "theirs.dat"))
     quern("imatrix", *flags, "-o", ours)
     run(llama_cpp("imatrix"), *flags, "-o", theirs)
