@@ -1,6 +1,7 @@
 """Fixtures that all tests share. QUERN_BUILD_DIR names the build under test."""
 
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -130,16 +131,35 @@ def text(run, build_dir):
 
 
 @pytest.fixture
+def runs(run, build_dir, tmp_path):
+    from family_runs import Runs
+
+    return Runs(run, build_dir, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def embeddings_from_llama_cpp(run, llama_cpp):
+    """llama-embedding prints through its log, and can exit before that is all written."""
+
+    def embed(*flags):
+        command = llama_cpp("embedding"), *flags, "--embd-output-format", "array"
+        outputs = (run(*command).out for _ in range(30))
+        return json.loads(next(out for out in outputs if out.rstrip().endswith("]]")))
+
+    return embed
+
+
+@pytest.fixture
 def divergence_from_llama_cpp(run, quern, llama_cpp, prose, tmp_path):
     """The mean KL divergence of Quern on one model from llama.cpp on another.
 
     It passes through a file, since llama.cpp can exit before its log's last lines are printed.
     """
 
-    def measure(theirs, ours):
+    def measure(theirs, ours, *flags):
         base = "--kl-divergence-base", tmp_path / "base.kld", "-c", 256, "--chunks", 1, "-t", 1
-        run(llama_cpp("perplexity"), "-m", theirs, "-f", prose, *base)
-        report = quern("perplexity", "-m", ours, *base, "--kl-divergence").out
+        run(llama_cpp("perplexity"), "-m", theirs, "-f", prose, *base, *flags)
+        report = quern("perplexity", "-m", ours, *base, *flags, "--kl-divergence").out
         return abs(float(report.split("Mean    KLD:")[1].split()[0]))
 
     return measure

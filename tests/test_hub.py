@@ -107,6 +107,14 @@ def test_takes_only_what_a_checkpoint_needs(hub, pull, weights, expected):
     assert sorted(path.name for path in pull().path.iterdir()) == sorted([*SETTINGS, expected])
 
 
+def test_takes_the_files_of_sentence_transformers(hub, pull):
+    wanted = ["1_Pooling/config.json", "modules.json", "sentence_bert_config.json"]
+    wanted += ["config.json", "model.safetensors", "tokenizer.model"]
+    offer(hub, [*wanted, "onnx/config.json", "2_Dense/model.safetensors"])
+    pull()
+    assert downloaded(hub) == sorted(wanted)
+
+
 def test_takes_the_shards_that_the_index_names(hub, pull):
     offer(hub, [*SETTINGS, "odd.safetensors", "other.safetensors", "consolidated.safetensors"])
     index = {"weight_map": {"a": "odd.safetensors", "b": "other.safetensors"}}

@@ -1,4 +1,4 @@
-"""Logits against transformers', for each family and each kind of RoPE."""
+"""Logits against transformers', for each kind of RoPE and of PyTorch file."""
 
 import json
 
@@ -8,7 +8,7 @@ from model_files import write_tokenizer
 
 pytestmark = pytest.mark.full
 
-TOLERANCE = 1e-3
+TOLERANCE = 1e-4
 TOKENS = np.random.default_rng(1).integers(288, size=300).tolist()
 SIZES = {
     "vocab_size": 288,
@@ -161,7 +161,7 @@ def test_pytorch_files(check, tmp_path, case, dtype, shards, protocol):
     check(widened)
 
 
-@pytest.mark.parametrize("case", ["llama biases", "qwen2", "qwen3", "linear", "llama3", "yarn"])
+@pytest.mark.parametrize("case", ["llama biases", "linear", "llama3", "yarn"])
 def test_llama_cpp_reads_a_conversion_alike(divergence_from_llama_cpp, quern, tmp_path, case):
     random_model(*CASES[case]).save_pretrained(tmp_path)
     write_tokenizer(tmp_path)

@@ -1,0 +1,358 @@
+"""A small random Hugging Face folder for each family, laid out as its publisher's are."""
+
+import json
+import zlib
+from dataclasses import dataclass, field
+
+import numpy as np
+from model_files import ABSENT, write_tokenizer
+from safetensors.numpy import save_file
+from tokenizer_files import wordpiece, wordpiece_tokens
+
+WIDTH, HEADS, KV_HEADS, HEAD, FFN, VOCABULARY = 128, 4, 2, 32, 96, 288
+EXPERTS, EXPERT_FFN = 6, 64
+TOKENS = np.random.default_rng(1).integers(VOCABULARY, size=300).tolist()
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": WIDTH,
+    "intermediate_size": FFN,
+    "num_hidden_layers": 2,
+    "num_attention_heads": HEADS,
+    "max_position_embeddings": 512,
+}
+DECODER = SIZES | {"num_key_value_heads": KV_HEADS, "head_dim": HEAD, "tie_word_embeddings": False}
+DECODER |= {"bos_token_id": 258, "eos_token_id": 258, "pad_token_id": None}
+ROUTING = {"num_experts": EXPERTS, "num_experts_per_tok": 2, "moe_intermediate_size": EXPERT_FFN}
+
+
+@dataclass
+class Model:
+    """`tensors` gives each one's shape, and the mean and spread of its values."""
+
+    config: dict
+    tensors: dict
+    arrays: dict = field(default_factory=dict)
+
+    def weights(self):
+        def draw(name, shape, mean, spread):
+            random = np.random.default_rng(zlib.crc32(name.encode()))
+            return random.normal(mean, spread, shape).astype(np.float32)
+
+        return {name: draw(name, *form) for name, form in self.tensors.items()} | self.arrays
+
+    def write(self, folder, weights=None, **changes):
+        folder.mkdir(exist_ok=True)
+        config = {k: value for k, value in (self.config | changes).items() if value is not ABSENT}
+        (folder / "config.json").write_text(json.dumps(config))
+        save_file(weights or self.weights(), folder / "model.safetensors", {"format": "pt"})
+        if "type_vocab_size" in config:
+            wordpiece().save(str(folder / "tokenizer.json"))
+        else:
+            write_tokenizer(folder)
+        return folder
+
+
+def matrix(*shape, inputs=-1, gain=1):
+    return shape, 0, gain * shape[inputs] ** -0.5
+
+
+def vector(*shape, mean=0):
+    return shape, mean, 0.3
+
+
+def linear(name, outputs, inputs=WIDTH, bias=False):
+    tensors = {f"{name}.weight": matrix(outputs, inputs)}
+    return tensors | ({f"{name}.bias": vector(outputs)} if bias else {})
+
+
+def norms(*names, size=WIDTH, mean=1, bias=False):
+    tensors = {f"{name}.weight": vector(size, mean=mean) for name in names}
+    return tensors | {f"{name}.bias": vector(size) for name in names if bias}
+
+
+def under(prefix, tensors):
+    return {prefix + name: form for name, form in tensors.items()}
+
+
+def each(pattern, count, tensors):
+    """`tensors` may be a function of the index."""
+    groups = (tensors(i) if callable(tensors) else tensors for i in range(count))
+    return {pattern % i + name: form for i, own in enumerate(groups) for name, form in own.items()}
+
+
+def attention(biases="", head=HEAD, kv_heads=KV_HEADS, parts="qkvo", norm_mean=None, gates=1):
+    rows = {"q": gates * HEADS * head, "k": kv_heads * head, "v": kv_heads * head, "o": WIDTH}
+    tensors = {}
+    for part in parts:
+        inputs = HEADS * head if part == "o" else WIDTH
+        tensors |= linear(f"{part}_proj", rows[part], inputs, part in biases)
+        if part in "qk" and norm_mean is not None:
+            tensors |= norms(f"{part}_norm", size=head, mean=norm_mean)
+    return under("self_attn.", tensors)
+
+
+def feed_forward(prefix="mlp.", size=FFN, names=("gate_proj", "up_proj", "down_proj")):
+    gate, up, down = names
+    return under(prefix, linear(gate, size) | linear(up, size) | linear(down, WIDTH, size))
+
+
+def experts(prefix="mlp.", **names):
+    routed = each("experts.%d.", EXPERTS, feed_forward("", EXPERT_FFN, **names))
+    return under(prefix, routed | linear("gate", EXPERTS))
+
+
+def fused_experts(prefix):
+    return {
+        f"{prefix}gate_up_proj": matrix(EXPERTS, 2 * EXPERT_FFN, WIDTH),
+        f"{prefix}down_proj": matrix(EXPERTS, WIDTH, EXPERT_FFN),
+    }
+
+
+SHARED_EXPERT = feed_forward("mlp.shared_expert.") | linear("mlp.shared_expert_gate", 1)
+SHARED_SIZE = {"shared_expert_intermediate_size": FFN}
+
+
+def decoder(kind, layer, norm_mean=1, root="model.", **settings):
+    config = DECODER | {"model_type": kind} | settings
+    layers = config["num_hidden_layers"]
+    usual = norms("input_layernorm", "post_attention_layernorm", mean=norm_mean)
+    tensors = each("layers.%d.", layers, usual) | each("layers.%d.", layers, layer)
+    tensors |= linear("embed_tokens", VOCABULARY) | norms("norm", mean=norm_mean)
+    head = {} if config["tie_word_embeddings"] else linear("lm_head", VOCABULARY)
+    return Model(config, under(root, tensors) | head)
+
+
+def qwen35(kind, network, root="model.", **settings):
+    keys, values, size = 2, 6, 32
+    delta = (
+        linear("in_proj_qkv", (2 * keys + values) * size)
+        | linear("in_proj_z", values * size)
+        | linear("in_proj_a", values)
+        | linear("in_proj_b", values)
+        | linear("out_proj", WIDTH, values * size)
+        | norms("norm", size=size)
+        | {"conv1d.weight": matrix((2 * keys + values) * size, 1, 4)}
+        | {"A_log": vector(values, mean=-2), "dt_bias": vector(values)}
+    )
+    mixers = [under("linear_attn.", delta)] * 3 + [attention(head=64, norm_mean=0, gates=2)]
+    rope = {"rope_type": "default", "rope_theta": 1e5, "partial_rotary_factor": 0.25}
+    settings |= {
+        "num_hidden_layers": 4,
+        "head_dim": 64,
+        "linear_conv_kernel_dim": 4,
+        "linear_key_head_dim": size,
+        "linear_value_head_dim": size,
+        "linear_num_key_heads": keys,
+        "linear_num_value_heads": values,
+        "rope_parameters": rope | {"mrope_section": [3, 3, 2], "mrope_interleaved": True},
+    }
+    return decoder(kind, lambda i: mixers[i] | network, 0, root, **settings)
+
+
+GEMMA_NORMS = "pre_feedforward_layernorm", "post_feedforward_layernorm"
+GEMMA = {"sliding_window": 37, "tie_word_embeddings": True, "final_logit_softcapping": 4.0}
+
+
+def gemma3(**settings):
+    layer = attention(norm_mean=0) | feed_forward() | norms(*GEMMA_NORMS, mean=0)
+    settings |= {"rope_local_base_freq": 3000, "rope_scaling": {"rope_type": "linear", "factor": 8}}
+    return decoder("gemma3_text", layer, 0, **(GEMMA | settings))
+
+
+def gemma4(small):
+    """The small sizes have layer inputs and shared caches, and a large one has experts."""
+    layers, own_input = (5, 32) if small else (2, 0)
+    slides = [True, True, False, True, False][-layers:]
+
+    def layer(i):
+        borrows = small and i >= 3
+        parts = "qo" if borrows else "qkvo" if small or slides[i] else "qko"
+        sizes = {} if slides[i] else {"head": 64, "kv_heads": KV_HEADS if small else 1}
+        # Scores are not scaled, so the norms must keep them moderate.
+        tensors = attention(parts=parts, norm_mean=0.3, **sizes) | norms(*GEMMA_NORMS)
+        tensors |= feed_forward(size=2 * FFN if borrows else FFN)
+        tensors["layer_scalar"] = (1,), 0.8, 0.1
+        if small:
+            tensors |= linear("per_layer_input_gate", own_input)
+            tensors |= linear("per_layer_projection", WIDTH, own_input)
+            return tensors | norms("post_per_layer_input_norm")
+        tensors |= fused_experts("experts.") | linear("router.proj", EXPERTS)
+        tensors["router.scale"] = vector(WIDTH, mean=11)
+        tensors["router.per_expert_scale"] = vector(EXPERTS, mean=1)
+        return tensors | norms(*(f"{name}_2" for name in GEMMA_NORMS), f"{GEMMA_NORMS[1]}_1")
+
+    settings = GEMMA | {
+        "num_hidden_layers": layers,
+        "layer_types": ["sliding_attention" if s else "full_attention" for s in slides],
+        "global_head_dim": 64,
+        "hidden_size_per_layer_input": own_input,
+        "vocab_size_per_layer_input": VOCABULARY,
+    }
+    if small:
+        settings |= {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}
+    else:
+        settings |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+        settings |= {"enable_moe_block": True, "num_experts": EXPERTS, "top_k_experts": 2}
+        settings |= {"moe_intermediate_size": EXPERT_FFN}
+    model = decoder("gemma4_text", layer, **settings)
+    if small:
+        inputs = linear("embed_tokens_per_layer", VOCABULARY, layers * own_input)
+        inputs |= linear("per_layer_model_projection", layers * own_input)
+        model.tensors |= under("model.", inputs | norms("per_layer_projection_norm", size=32))
+    return model
+
+
+def gpt_oss(packed=False, **settings):
+    shapes = {"gate_up_proj": (WIDTH, 2 * FFN), "down_proj": (FFN, WIDTH)}
+    layer = attention("qkvo") | linear("mlp.router", EXPERTS, bias=True)
+    layer["self_attn.sinks"] = vector(HEADS, mean=2)
+    arrays, random = {}, np.random.default_rng(1)
+    for part, (inputs, outputs) in shapes.items():
+        name = f"mlp.experts.{part}"
+        layer[f"{name}_bias"] = vector(EXPERTS, outputs)
+        if packed:
+            blocks = EXPERTS, outputs, inputs // 32
+            arrays[f"{name}_blocks"] = random.integers(256, size=(*blocks, 16), dtype=np.uint8)
+            arrays[f"{name}_scales"] = random.integers(120, 124, size=blocks, dtype=np.uint8)
+        else:
+            layer[name] = matrix(EXPERTS, inputs, outputs, inputs=1)
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+    settings = {"num_local_experts": EXPERTS, "num_experts_per_tok": 2} | settings
+    settings["sliding_window"] = 37
+    settings["rope_scaling"] = yarn | {"truncate": settings.pop("truncate", False)}
+    if packed:
+        settings["quantization_config"] = {"quant_method": "mxfp4"}
+    model = decoder("gpt_oss", layer, **settings)
+    model.arrays = each("model.layers.%d.", 2, arrays)
+    return model
+
+
+def phi3(**settings):
+    layer = linear("self_attn.qkv_proj", (HEADS + 2 * KV_HEADS) * HEAD) | attention(parts="o")
+    layer |= linear("mlp.gate_up_proj", 2 * FFN) | linear("mlp.down_proj", WIDTH, FFN)
+    return decoder("phi3", layer, **settings)
+
+
+def baichuan(layers):
+    """Only the number of layers tells the 7B, with 32, from the 13B, with 40."""
+    layer = linear("self_attn.W_pack", 3 * WIDTH) | attention(parts="o") | feed_forward(size=32)
+    sizes = {"num_hidden_layers": layers, "num_key_value_heads": HEADS, "intermediate_size": 32}
+    return decoder("baichuan", layer, **sizes)
+
+
+def gpt2():
+    layer = norms("ln_1", "ln_2", bias=True)
+    for name, inputs, outputs in [
+        ("attn.c_attn", WIDTH, 3 * WIDTH),
+        ("attn.c_proj", WIDTH, WIDTH),
+        ("mlp.c_fc", WIDTH, 4 * WIDTH),
+        ("mlp.c_proj", 4 * WIDTH, WIDTH),
+    ]:
+        layer[f"{name}.weight"] = matrix(inputs, outputs, inputs=0)
+        layer[f"{name}.bias"] = vector(outputs)
+    tensors = linear("wte", VOCABULARY) | linear("wpe", 320) | norms("ln_f", bias=True)
+    config = {"model_type": "gpt2", "vocab_size": VOCABULARY, "n_embd": WIDTH, "n_head": HEADS}
+    config |= {"n_layer": 2, "n_positions": 320, "bos_token_id": 258, "eos_token_id": 258}
+    return Model(config, under("transformer.", tensors | each("h.%d.", 2, layer)))
+
+
+LONGROPE = {
+    "type": "longrope",
+    "short_factor": np.linspace(1, 2, 12).tolist(),
+    "long_factor": np.linspace(1.5, 9, 12).tolist(),
+}
+DECODERS = {
+    "llama": decoder("llama", attention() | feed_forward()),
+    "mixtral": decoder(
+        "mixtral",
+        attention() | experts("block_sparse_moe.", names=("w1", "w3", "w2")),
+        num_local_experts=EXPERTS,
+        num_experts_per_tok=2,
+        intermediate_size=EXPERT_FFN,
+    ),
+    "qwen2": decoder("qwen2", attention("qkv") | feed_forward()),
+    "qwen2moe": decoder(
+        "qwen2_moe", attention("qkv") | experts() | SHARED_EXPERT, **ROUTING, **SHARED_SIZE
+    ),
+    "qwen3": decoder("qwen3", attention(norm_mean=1) | feed_forward()),
+    "qwen3moe": decoder(
+        "qwen3_moe", attention(norm_mean=1) | experts(), **ROUTING, norm_topk_prob=True
+    ),
+    "qwen35": qwen35("qwen3_5_text", feed_forward(), tie_word_embeddings=True),
+    "qwen35moe": qwen35(
+        "qwen3_5_moe_text",
+        fused_experts("mlp.experts.") | linear("mlp.gate", EXPERTS) | SHARED_EXPERT,
+        **ROUTING,
+        **SHARED_SIZE,
+        intermediate_size=ABSENT,
+    ),
+    "gemma3": gemma3(num_hidden_layers=3, sliding_window_pattern=3, query_pre_attn_scalar=HEAD),
+    "gemma4": gemma4(small=True),
+    "gemma4 experts": gemma4(small=False),
+    "gpt-oss": gpt_oss(truncate=True),
+    # With every expert in use, the rounding of activations cannot change which are chosen.
+    "gpt-oss mxfp4": gpt_oss(packed=True, truncate=True, num_experts_per_tok=EXPERTS),
+    "phi3": phi3(
+        rope_scaling=LONGROPE, original_max_position_embeddings=128, partial_rotary_factor=0.75
+    ),
+    "baichuan 7b": baichuan(32),
+    "baichuan 13b": baichuan(40),
+    "gpt2": gpt2(),
+}
+
+
+def encoder(kind, layer, root="", head=(), embeddings=None, prefix="layer", **settings):
+    config = SIZES | {"model_type": kind, "vocab_size": len(wordpiece_tokens())}
+    config |= {"type_vocab_size": 2} | settings
+    tables = {"word": config["vocab_size"], "token_type": config["type_vocab_size"]}
+    if embeddings is None:
+        embeddings = norms("embeddings.LayerNorm", bias=True)
+        tables["position"] = 512
+    tensors = {
+        f"embeddings.{name}_embeddings.weight": vector(n, WIDTH) for name, n in tables.items()
+    }
+    tensors |= embeddings | each(f"encoder.{prefix}.%d.", 2, layer)
+    return Model(config, under(root, tensors) | dict(head))
+
+
+BERT_ATTENTION = norms("attention.output.LayerNorm", bias=True)
+for part in "self.query", "self.key", "self.value", "output.dense":
+    BERT_ATTENTION |= linear(f"attention.{part}", WIDTH, bias=True)
+BERT = BERT_ATTENTION | norms("output.LayerNorm", bias=True)
+BERT |= linear("intermediate.dense", FFN, bias=True) | linear("output.dense", WIDTH, FFN, True)
+NOMIC = linear("attn.Wqkv", 3 * WIDTH) | linear("attn.out_proj", WIDTH)
+NOMIC |= feed_forward(names=("fc12", "fc11", "fc2")) | norms("norm1", "norm2", bias=True)
+JINA = BERT_ATTENTION | linear("mlp.gated_layers", 2 * FFN) | linear("mlp.wo", WIDTH, FFN, True)
+JINA |= norms("mlp.layernorm", bias=True)
+JINA_PARTS = {"position_embedding_type": "alibi", "feed_forward_type": "geglu"}
+JINA_PARTS["embeddings"] = norms("embeddings.LayerNorm", bias=True)
+BERT_HEAD = linear("bert.pooler.dense", WIDTH, bias=True) | linear("classifier", 1, bias=True)
+ROBERTA = {"type_vocab_size": 1, "pad_token_id": 4, "layer_norm_eps": 1e-5}
+
+ENCODERS = {
+    "bert": encoder("bert", BERT, head=linear("pooler.dense", WIDTH, bias=True)),
+    "roberta": encoder("roberta", BERT, "roberta.", **ROBERTA),
+    "nomic-bert": encoder(
+        "nomic_bert", NOMIC, embeddings=norms("emb_ln", bias=True), prefix="layers"
+    ),
+    "jina-bert-v2": encoder("bert", JINA, **JINA_PARTS),
+}
+RERANKERS = {
+    "bert": encoder(
+        "bert",
+        BERT,
+        "bert.",
+        BERT_HEAD,
+        architectures=["BertForSequenceClassification"],
+        id2label={"0": "relevant"},
+    ),
+    "xlm-roberta": encoder(
+        "xlm-roberta",
+        BERT,
+        "roberta.",
+        linear("classifier.dense", WIDTH, bias=True) | linear("classifier.out_proj", 2, bias=True),
+        architectures=["XLMRobertaForSequenceClassification"],
+        **ROBERTA,
+    ),
+    "jina-bert-v2": encoder("bert", JINA, "bert.", BERT_HEAD, **JINA_PARTS),
+}

@@ -1,0 +1,344 @@
+"""Every family, from a folder and from GGUF: the same bits, and settings used or refused."""
+
+import json
+
+import gguf
+import numpy as np
+import pytest
+from alibi_reference import jina_states
+from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, baichuan, gemma3, gpt_oss, phi3
+from family_runs import QUERY, TEXT, encode
+from model_files import ABSENT, finish, keys_of, tensors_of
+
+MODELS = DECODERS | ENCODERS | {"reranker": RERANKERS["bert"]}
+SOME_TOKENS = TOKENS[:70]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "model"
+
+
+@pytest.fixture(scope="module")
+def instruction_sets(quern, tiny_model):
+    def can_run(name):
+        flags = "-p", "a", "--pooling", "last", "--isa", name
+        return quern("embed", tiny_model(), *flags, status=None).status == 0
+
+    return ["scalar", *filter(can_run, ["avx2", "avx512"])]
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_a_decoder_keeps_its_bits(runs, folder, instruction_sets, name):
+    tokens = SOME_TOKENS[:8] if "baichuan" in name else SOME_TOKENS
+    expected = runs.logits(DECODERS[name].write(folder), tokens=tokens)
+    assert 0.5 < expected.std() < 2
+    converted = runs.convert(folder)
+    assert keys_of(converted)["general.architecture"] == name.replace("mixtral", "llama").split()[0]
+    options = ["threads=3 micro_batch=33", "micro_batch=1", *(f"isa={x}" for x in instruction_sets)]
+    for option in options:
+        actual = runs.logits(converted, *option.split(), tokens=tokens)
+        np.testing.assert_array_equal(actual, expected, option)
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_an_encoder_keeps_its_bits(runs, folder, instruction_sets, name):
+    expected = runs.states(ENCODERS[name].write(folder))
+    converted = runs.convert(folder)
+    for flags in ("-t", 3, "-ub", 7), *(("--isa", x) for x in instruction_sets):
+        np.testing.assert_array_equal(runs.states(converted, *flags), expected, str(flags))
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("name", ["qwen35moe", "gemma4", "gemma4 experts", "gpt-oss", "gpt2"])
+def test_quantizing_at_load_is_quantizing_the_file(runs, folder, tmp_path, name):
+    exact = runs.logits(DECODERS[name].write(folder), tokens=SOME_TOKENS)
+    runs.quern("convert", folder, "-o", tmp_path / "q.gguf", "--outtype", "q8_0", "-t", 3)
+    rounded = runs.logits(folder, "quant=Q8_0", "threads=3", tokens=SOME_TOKENS)
+    np.testing.assert_array_equal(runs.logits(tmp_path / "q.gguf", tokens=SOME_TOKENS), rounded)
+    assert 0 < np.median(abs(rounded - exact)) < 0.1
+
+
+def test_narrow_weights_keep_their_type_unless_gguf_wants_f32(runs, folder):
+    def types(model):
+        narrow = {name: values.astype(np.float16) for name, values in model.weights().items()}
+        return tensors_of(runs.convert(model.write(folder, narrow))), narrow
+
+    tensors, stored = types(DECODERS["gpt2"])
+    assert tensors["position_embd.weight"].dtype == np.float32
+    up = stored["transformer.h.1.mlp.c_fc.weight"].T
+    np.testing.assert_array_equal(tensors["blk.1.ffn_up.weight"], up, strict=True)
+    tensors, _ = types(DECODERS["qwen35moe"])
+    for name in "ssm_conv1d", "ffn_gate_inp", "ffn_gate_inp_shexp":
+        assert tensors[f"blk.0.{name}.weight"].dtype == np.float32
+    assert tensors["blk.0.ffn_up_exps.weight"].dtype == np.float16
+
+
+def test_baichuan_2_has_unit_output_rows(runs, folder):
+    model, vocabulary = baichuan(1), 125696
+    weights = {name: values.astype(np.float16) for name, values in model.weights().items()}
+    rows = weights["lm_head.weight"].astype(np.float32)
+    unit = {"lm_head.weight": rows / np.linalg.norm(rows, axis=1, keepdims=True)}
+    expected = runs.logits(model.write(folder, weights | unit), tokens=[5, 6])
+    for name in "lm_head.weight", "model.embed_tokens.weight":
+        weights[name] = np.resize(weights[name], (vocabulary, 128))
+    actual = runs.logits(model.write(folder, weights, vocab_size=vocabulary), tokens=[5, 6])
+    np.testing.assert_allclose(actual[:, : len(rows)], expected, atol=2e-3)
+
+
+def renamed(weights, *changes):
+    for old, new in changes:
+        weights = {name.replace(old, new): values for name, values in weights.items()}
+    return weights
+
+
+def test_other_layouts_of_one_model(runs, folder):
+    def check(name, change, **config):
+        model, results = MODELS[name], runs.logits if name in DECODERS else runs.states
+        expected = results(model.write(folder))
+        model.write(folder, change(model.weights()), **config)
+        np.testing.assert_array_equal(results(folder), expected, name)
+
+    old_norms = ("Norm.weight", "Norm.gamma"), ("Norm.bias", "Norm.beta")
+    check("bert", lambda weights: renamed(weights, *old_norms))
+    mask = {"h.0.attn.bias": np.ones((1, 1, 8, 8), bool)}
+    check("gpt2", lambda weights: renamed(weights, ("transformer.", "")) | mask)
+    spare = {"model.layers.4.self_attn.k_proj.weight": np.ones((128, 128), np.float32)}
+    check("gemma4", lambda weights: weights | spare)
+    multimodal = {"model_type": "qwen3_5", "text_config": DECODERS["qwen35"].config}
+    extra = {"mtp.layers.0.fc.weight": np.ones((4, 4), np.float32)}
+    root = "model.", "model.language_model."
+    check("qwen35", lambda weights: renamed(weights, root) | extra, **multimodal)
+    original = {"n_embd": 128, "n_head": 4, "n_layer": 2, "n_inner": 96, "n_positions": 8192}
+    original |= {"activation_function": "swiglu", "rotary_emb_base": 1000, "prenorm": False}
+    original |= dict.fromkeys(["hidden_size", "intermediate_size", "num_hidden_layers"], ABSENT)
+    check("nomic-bert", dict, **original, num_attention_heads=ABSENT, rotary_emb_fraction=1.0)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "expected"),
+    [
+        ("nomic-bert", {"rotary_emb_base": 500}, {"rope.freq_base": 500}),
+        (
+            "nomic-bert",
+            {"max_position_embeddings": ABSENT, "n_positions": 8192},
+            {"context_length": 2048},
+        ),
+        ("roberta", {}, {"context_length": 507}),
+        ("reranker", {}, {"pooling_type": 4, "classifier.output_labels": ["relevant"]}),
+        ("gemma3", {"sliding_window": ABSENT}, {"attention.sliding_window": 4096}),
+        ("gemma3", {"sliding_window": None}, {"attention.sliding_window": None}),
+        ("qwen35", {}, {"rope.dimension_sections": [3, 3, 2, 0], "rope.dimension_count": 16}),
+        (
+            "phi3",
+            {"rope_scaling": DECODERS["phi3"].config["rope_scaling"] | {"type": "yarn"}},
+            {"rope.scaling.type": "longrope"},
+        ),
+    ],
+)
+def test_a_setting_reaches_the_file(runs, folder, name, config, expected):
+    keys = keys_of(runs.convert(MODELS[name].write(folder, **config)))
+    assert {key: keys.get(f"{keys['general.architecture']}.{key}") for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("bert", {"hidden_act": "relu"}),
+        ("bert", {"position_embedding_type": "relative_key"}),
+        ("bert", {"is_decoder": True}),
+        ("bert", {"architectures": ["BertForTokenClassification"]}),
+        ("roberta", {"pad_token_id": 511}),
+        ("nomic-bert", {"prenorm": True}),
+        ("nomic-bert", {"moe_every_n_layers": 2}),
+        ("nomic-bert", {"rotary_emb_scale_base": 512}),
+        ("jina-bert-v2", {"feed_forward_type": "reglu"}),
+        ("gpt2", {"activation_function": "gelu"}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+        ("gemma3", {"attn_logit_softcapping": 50}),
+        ("gemma3", {"use_bidirectional_attention": True}),
+        ("gemma4", {"use_bidirectional_attention": "all"}),
+        ("gemma4", {"per_layer_config": {"2": {"sliding_window": 5}}}),
+        ("gpt-oss", {"swiglu_alpha": 1}),
+        ("llama", {"num_experts": 4}),
+        ("mixtral", {"use_attn_moe": True}),
+        ("qwen2moe", {"decoder_sparse_step": 2}),
+        ("qwen3moe", {"mlp_only_layers": [0]}),
+        ("qwen3moe", {"n_group": 2}),
+        ("qwen35", {"linear_value_head_dim": 64}),
+        ("qwen35", {"layer_types": ["sliding_attention"] * 4}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else next(iter(value)),
+)
+def test_a_setting_is_refused_by_name(runs, folder, name, config):
+    error = runs.refusal(MODELS[name].write(folder, **config))
+    assert next(iter(config)) in error.replace(str(folder), "")
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "values", "cause"),
+    [
+        ("reranker", "classifier.weight", None, "head: the tensor classifier.weight is missing"),
+        ("reranker", "bert.pooler.dense.weight", None, "dense.weight is missing"),
+        (
+            "qwen3moe",
+            "model.layers.1.mlp.experts.5.up_proj.weight",
+            None,
+            "5.up_proj.weight is mis",
+        ),
+        ("qwen3moe", "model.layers.1.mlp.experts.5.up_proj.weight", (8, 128), "like the first"),
+        ("qwen3moe", "model.layers.1.mlp.experts.6.up_proj.weight", (64, 128), "has no place"),
+        ("qwen35", "model.layers.0.linear_attn.A_log", (4,), "does not fit the weights"),
+        ("gpt2", "transformer.h.0.mlp.c_fc.weight", (512, 128), "does not fit the weights"),
+        ("gpt-oss mxfp4", "model.layers.0.mlp.experts.down_proj_scales", None, "not make MXFP4"),
+        ("jina-bert-v2", "encoder.layer.0.attention.self.layer_norm_q.weight", (128,), "no place"),
+    ],
+)
+def test_a_missing_or_odd_tensor_is_named(runs, folder, name, tensor, values, cause):
+    weights = {other: x for other, x in MODELS[name].weights().items() if other != tensor}
+    weights |= {tensor: np.ones(values, np.float32)} if values else {}
+    assert cause in runs.refusal(MODELS[name].write(folder, weights))
+
+
+def test_an_embedder_cannot_rank(runs, folder):
+    flags = "--pooling", "rank", "-p", "a\tb"
+    error = runs.quern("embed", ENCODERS["bert"].write(folder), *flags, status=1).err
+    assert "no classifier head" in error
+
+
+# GGUF files as other programs write them
+
+
+def edited(source, keys=None, change=dict, architecture=None):
+    """A copy with other keys, where None removes one, and with `change` applied to its tensors."""
+    fields, path = gguf.GGUFReader(source).fields, source.with_name("edited.gguf")
+    own = fields["general.architecture"].contents()
+    keys = {f"{own}.{key}": value for key, value in (keys or {}).items()}
+    writer = gguf.GGUFWriter(path, architecture or own)
+    for name, field in fields.items():
+        if not name.startswith(("GGUF.", "general.architecture")) and name not in keys:
+            writer.add_key_value(name, field.contents(), *field.types)
+    for name, value in keys.items():
+        if value is not None:
+            writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+    for name, values in change(tensors_of(source)).items():
+        writer.add_tensor(name, values)
+    finish(writer)
+    return path
+
+
+def test_an_unknown_architecture_is_refused_with_the_list(runs, folder):
+    error = runs.refusal(edited(runs.convert(DECODERS["llama"].write(folder)), architecture="rwkv"))
+    listed = error.split("'rwkv' is not supported; Quern runs ")[1].strip().split(", ")
+    families = {name.split()[0] for name in DECODERS | ENCODERS} - {"mixtral", "roberta"}
+    assert sorted(listed) == sorted(families)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("qwen3", "attention.causal", False),
+        ("bert", "attention.causal", True),
+        ("gemma3", "attn_logit_softcapping", 50.0),
+        ("llama", "attention.max_alibi_bias", 8.0),
+        ("qwen2", "expert_count", 4),
+    ],
+)
+def test_a_key_is_refused_by_name(runs, folder, name, key, value):
+    converted = runs.convert(MODELS[name].write(folder))
+    assert f"{name}.{key}" in runs.refusal(edited(converted, {key: value}))
+
+
+@pytest.mark.parametrize("name", ["mixtral", "qwen2moe", "qwen3moe", "qwen35moe", "gpt-oss"])
+def test_expert_weights_scale_counts_in_every_family(runs, folder, name):
+    def doubled(tensors):
+        return {n: 2 * x if "ffn_down_exps" in n else x for n, x in tensors.items()}
+
+    converted = runs.convert(DECODERS[name].write(folder))
+    scaled = runs.logits(edited(converted, {"expert_weights_scale": 2.0}), tokens=SOME_TOKENS)
+    larger = runs.logits(edited(converted, change=doubled), tokens=SOME_TOKENS)
+    np.testing.assert_array_equal(scaled, larger)
+
+
+@pytest.mark.parametrize(
+    ("model", "key"),
+    [
+        (gemma3(num_hidden_layers=62, query_pre_attn_scalar=32), "attention.scale"),
+        (gpt_oss(), "rope.scaling.yarn_exact_ramp"),
+        (phi3(sliding_window=4096), "attention.sliding_window"),
+    ],
+    ids=["gemma3", "gpt-oss", "phi3"],
+)
+def test_a_key_that_a_file_may_lack(runs, folder, model, key):
+    converted = runs.convert(model.write(folder))
+    without = runs.logits(edited(converted, {key: None}), tokens=TOKENS[:9])
+    np.testing.assert_allclose(without, runs.logits(converted, tokens=TOKENS[:9]), atol=1e-5)
+
+
+def test_jinas_older_tensors_and_its_one_row_head(runs, folder):
+    def as_llama_cpp_has_it(tensors):
+        for name in [name for name in tensors if "ffn_up" in name]:
+            tensors[name.replace("up", "gate")], tensors[name] = np.split(tensors[name], 2)
+        return tensors | {"cls.weight": weights, "cls.bias": bias}
+
+    weights, bias = np.eye(1, 128, 5, np.float32), np.full(1, 0.25, np.float32)
+    converted = runs.convert(ENCODERS["jina-bert-v2"].write(folder))
+    older = edited(converted, change=as_llama_cpp_has_it)
+    np.testing.assert_array_equal(runs.states(older), runs.states(converted))
+    first = jina_states(ENCODERS["jina-bert-v2"], encode(QUERY, TEXT))[:1]
+    expected = np.tanh(first @ weights.T + bias)
+    np.testing.assert_allclose(runs.scores(older, "--pooling", "rank"), expected, atol=1e-5)
+
+
+# sentence-transformers
+
+MODULES = [("Transformer", ""), ("Pooling", "1_Pooling"), ("Normalize", "2_Normalize")]
+MEAN = {"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}
+
+
+def write_modules(folder, pooling=MEAN, modules=MODULES, **settings):
+    listed = [{"type": f"sentence_transformers.models.{t}", "path": path} for t, path in modules]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "sentence_bert_config.json").write_text(json.dumps(settings))
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "pooling"),
+    [
+        ("bert", MEAN, "mean"),
+        ("bert", {"pooling_mode_cls_token": True}, "cls"),
+        ("nomic-bert", {"pooling_mode": ["cls"]}, "cls"),
+        ("qwen3", {"pooling_mode": "lasttoken"}, "last"),
+    ],
+)
+def test_pooling_comes_from_the_modules(runs, folder, name, settings, pooling):
+    expected = runs.embed(MODELS[name].write(folder), "-p", "a b c", "--pooling", pooling)
+    converted = runs.convert(write_modules(folder, settings))
+    np.testing.assert_array_equal(runs.embed(converted, "-p", "a b c"), expected)
+
+
+def test_the_longest_input_comes_from_the_modules(runs, folder):
+    write_modules(ENCODERS["bert"].write(folder), max_seq_length=20)
+    assert "of 20" in runs.quern("embed", runs.convert(folder), "-p", TEXT, status=1).err
+    assert runs.embed(folder, "-p", TEXT, "-c", 512).shape == (1, 128)
+    (write_modules(folder) / "tokenizer_config.json").write_text('{"model_max_length": 30}')
+    assert "of 30" in runs.quern("embed", folder, "-p", TEXT, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("cause", "settings"),
+    [
+        ("models.Dense", {"modules": [*MODULES, ("Dense", "3_Dense")]}),
+        ("max_tokens", {"pooling": {"pooling_mode_max_tokens": True}}),
+        ("several modes", {"pooling": {"pooling_mode": ["mean", "cls"]}}),
+        ("2_Pooling/config.json is missing", {"modules": [("Pooling", "2_Pooling")]}),
+        ("not inside the folder", {"modules": [("Pooling", "../model/1_Pooling")]}),
+        ("do_lower_case", {"do_lower_case": True}),
+        ("max_seq_length is 0", {"max_seq_length": 0}),
+    ],
+)
+def test_a_module_is_refused_by_name(runs, folder, cause, settings):
+    assert cause in runs.refusal(write_modules(ENCODERS["bert"].write(folder), **settings))

@@ -1,0 +1,199 @@
+"""Every family against transformers and llama.cpp, or NumPy where transformers lacks it."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from alibi_reference import baichuan_logits, jina_scores, jina_states
+from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, gemma3, gpt_oss, phi3
+from family_runs import F32_CACHE, QUERY, TEXT, encode
+from model_files import ABSENT
+
+pytestmark = pytest.mark.full
+
+TOLERANCE = 1e-4
+
+
+def changed(family, **settings):
+    return replace(DECODERS[family], config=DECODERS[family].config | settings)
+
+
+# Settings that llama.cpp ignores.
+VARIANTS = {
+    "qwen2moe normalized": changed("qwen2moe", norm_topk_prob=True),
+    "qwen3moe unnormalized": changed("qwen3moe", norm_topk_prob=False),
+    "gemma3 odd layers": gemma3(
+        layer_types=["full_attention", "sliding_attention"], query_pre_attn_scalar=50
+    ),
+    "gpt-oss clamped": gpt_oss(swiglu_limit=0.8),
+    "phi3 window": phi3(sliding_window=37),
+}
+IN_TRANSFORMERS = {
+    name: model
+    for name, model in (DECODERS | VARIANTS).items()
+    if not re.search("baich|mxfp4", name)
+}
+
+
+def load(folder, task="AutoModelForCausalLM", **options):
+    import torch
+    import transformers
+
+    torch.set_num_threads(1)
+    model, report = getattr(transformers, task).from_pretrained(
+        folder, attn_implementation="eager", output_loading_info=True, **options
+    )
+    assert not report["missing_keys"]
+    return model.requires_grad_(False)
+
+
+def logits_of(model):
+    import torch
+
+    return model(torch.tensor([TOKENS])).logits[0].numpy()
+
+
+def results_of(model, encoding):
+    import torch
+
+    types = np.minimum(encoding.type_ids, model.config.type_vocab_size - 1).tolist()
+    return model(torch.tensor([encoding.ids]), token_type_ids=torch.tensor([types]))
+
+
+def assert_close(actual, expected):
+    assert actual.shape == expected.shape
+    assert expected.size < 10 or 0.5 < expected.std() < 2
+    print(f"largest difference {abs(actual - expected).max():.1e}")
+    assert abs(actual - expected).max() < TOLERANCE
+
+
+@pytest.fixture
+def check(runs):
+    """Compares a folder's results, and its conversion's, with a reference's."""
+
+    def compare(results, folder, expected):
+        direct = results(folder)
+        assert_close(direct, expected)
+        np.testing.assert_array_equal(results(runs.convert(folder)), direct)
+        return direct
+
+    return compare
+
+
+@pytest.mark.parametrize("name", IN_TRANSFORMERS)
+def test_logits(check, runs, tmp_path, name):
+    folder = IN_TRANSFORMERS[name].write(tmp_path / "model")
+    model = load(folder)
+    direct = check(runs.logits, folder, logits_of(model))
+    # Saving spells the settings anew, and this way also fuses the experts.
+    model.save_pretrained(folder, save_original_format=False)
+    np.testing.assert_array_equal(runs.logits(folder), direct)
+
+
+@pytest.mark.parametrize("key", ["scale_factor", "expert_weights_scale", "routed_scaling_factor"])
+def test_scaled_experts_are_larger_experts(check, runs, tmp_path, key):
+    mixtral = DECODERS["mixtral"]
+    larger = {name: x * (2.5 if ".w2." in name else 1) for name, x in mixtral.weights().items()}
+    expected = logits_of(load(mixtral.write(tmp_path / "larger", larger)))
+    check(runs.logits, mixtral.write(tmp_path / "scaled", **{key: 2.5}), expected)
+
+
+def test_mxfp4_experts_decode_as_in_transformers(runs, tmp_path):
+    import gguf
+    import torch
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    model = DECODERS["gpt-oss mxfp4"]
+    weights = model.weights()
+    for name in [name.removesuffix("_blocks") for name in weights if name.endswith("_blocks")]:
+        packed = (torch.tensor(weights.pop(name + part)) for part in ("_blocks", "_scales"))
+        weights[name] = convert_moe_packed_tensors(*packed, dtype=torch.float32).numpy()
+
+    def tensors(folder):
+        stored = gguf.GGUFReader(runs.convert(folder)).tensors
+        return {t.name: np.array(gguf.dequantize(t.data, t.tensor_type)) for t in stored}
+
+    expected = tensors(model.write(tmp_path / "plain", weights, quantization_config=ABSENT))
+    np.testing.assert_equal(tensors(model.write(tmp_path / "packed")), expected)
+
+
+def test_baichuan_7b_is_llama(check, runs, tmp_path):
+    model = DECODERS["baichuan 7b"]
+    weights = model.weights()
+    for name in [name for name in weights if "W_pack" in name]:
+        for part, rows in zip("qkv", np.split(weights.pop(name), 3), strict=True):
+            weights[name.replace("W_pack", f"{part}_proj")] = rows
+    expected = logits_of(load(model.write(tmp_path / "llama", weights, model_type="llama")))
+    check(runs.logits, model.write(tmp_path / "model"), expected)
+
+
+def test_baichuan_13b_follows_the_formulas(check, runs, tmp_path):
+    model = DECODERS["baichuan 13b"]
+    check(runs.logits, model.write(tmp_path / "model"), baichuan_logits(model, TOKENS))
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_an_encoders_states(check, runs, tmp_path, name):
+    folder = ENCODERS[name].write(tmp_path / "model")
+    if name == "jina-bert-v2":
+        expected = jina_states(ENCODERS[name], encode(TEXT))
+    else:
+        model = load(folder, "AutoModel", add_pooling_layer=False)
+        expected = results_of(model, encode(TEXT)).last_hidden_state[0].numpy()
+    check(runs.states, folder, expected)
+
+
+@pytest.mark.parametrize("name", RERANKERS)
+def test_a_rerankers_scores(check, runs, tmp_path, name):
+    folder, pair = RERANKERS[name].write(tmp_path / "model"), encode(QUERY, TEXT)
+    if name == "jina-bert-v2":
+        expected = jina_scores(RERANKERS[name], pair)
+    else:
+        model = load(folder, "AutoModelForSequenceClassification")
+        expected = results_of(model, pair).logits.numpy()
+    check(runs.scores, folder, expected)
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_llama_cpp_runs_a_decoder_alike(divergence_from_llama_cpp, runs, tmp_path, name):
+    folder = DECODERS[name].write(tmp_path / "model")
+    divergence = divergence_from_llama_cpp(runs.convert(folder), folder, *F32_CACHE, "-fa", "off")
+    print(f"mean divergence {divergence:.1e}")
+    assert divergence < 1e-4
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_llama_cpp_runs_an_encoder_alike(embeddings_from_llama_cpp, runs, tmp_path, name):
+    converted = runs.convert(ENCODERS[name].write(tmp_path / "model"))
+    flags = "-p", TEXT, "--pooling", "mean", "--embd-normalize", 2, "-t", 1
+    cosine = (
+        runs.embed(converted, *flags)[0] @ embeddings_from_llama_cpp("-m", converted, *flags)[0]
+    )
+    print(f"cosine {cosine:.7f}")
+    assert cosine > 0.99999
+
+
+@pytest.mark.parametrize("shape", ["tiny-qwen35", "tiny-mixtral", "tiny-qwen3moe"])
+def test_perplexity_is_llama_cpps(run, quern, llama_cpp, tiny_model, prose, tmp_path, shape):
+    model, base = ("-m", tiny_model(shape), "-t", 1), ("--kl-divergence-base", tmp_path / "base")
+    run(llama_cpp("perplexity"), *model, *base, "-f", prose, "-c", 256, "--chunks", 2)
+    report = quern("perplexity", *model, *base, "--kl-divergence").out
+    ratio = float(re.search(r"Mean PPL\(Q\)/PPL\(base\) *: *(\S+)", report)[1])
+    print(f"ratio {ratio}")
+    assert ratio == pytest.approx(1, abs=0.01)
+
+
+def test_gpt2_writes_transformers_greedy_text(quern):
+    from huggingface_hub import snapshot_download
+    from transformers import AutoTokenizer
+
+    wanted = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
+    folder = snapshot_download("openai-community/gpt2", allow_patterns=wanted)
+    prompt, tokenizer = (
+        "Alan Turing theorized that computers would",
+        AutoTokenizer.from_pretrained(folder),
+    )
+    ids = load(folder).generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=40)
+    flags = "-p", prompt, "-n", 40, "--temp", 0, "-no-cnv", "-t", 1
+    assert quern("run", folder, *flags).out.rstrip() == tokenizer.decode(ids[0]).rstrip()
