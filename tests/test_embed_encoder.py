@@ -124,4 +124,9 @@ def test_an_embedder_s_own_limit_gives_way_to_c(quern, tmp_path):
     (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 20}')
     command = "embed", folder, "-p", words(30), "--pooling", "mean"
     assert "context size of 20" in quern(*command, status=1).err
-    assert "of 32 tokens" in quern(*command, "-c", 40).err
+    assert "embedded 32 tokens" in quern(*command, "-c", 40).err
+
+
+def test_there_is_no_state_to_check(quern, tmp_path):
+    result = quern("check", write_bert(tmp_path, 1), "--isa", "scalar", status=1)
+    assert "keeps no state" in result.err

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from model_files import rewrite
+from test_trained_embedders import MINILM, download
 
 sys.path.append(str(ROOT / "scripts"))
 import make_model
@@ -160,6 +161,13 @@ def test_fit_counts(assert_fit_is_close, tmp_path, part):
 def test_fit_counts_the_window_that_a_long_reply_leaves_behind(assert_fit_is_close, tmp_path):
     model = hollow_model(tmp_path / "m.gguf", WIDE_CACHE, "Q8_0", WINDOWS)
     assert_fit_is_close(model, 600, "-ub", 64, reply=300)
+
+
+@pytest.mark.full
+def test_fit_on_an_encoder(quern, peak):
+    model = download(MINILM), "-t", 2
+    measured, _ = peak("embed", *model, "-p", "\n".join(["word " * 254] * 3))
+    assert needs(quern("fit", *model))[256] == pytest.approx(measured, rel=0.05)
 
 
 def test_fit_gives_the_longest_context_that_fits(quern, tmp_path):

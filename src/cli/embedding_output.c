@@ -20,8 +20,10 @@ static double norm_of(const float *row, size_t width, int32_t power) {
     /* Relative to the largest, no power overflows. */
     for (size_t i = 0; i < width; i++) {
         double term = 1, base = fabs((double)row[i]) / largest;
-        for (int32_t bits = power; bits; bits >>= 1, base *= base)
+        for (int32_t bits = power; bits; bits >>= 1) {
             term *= bits & 1 ? base : 1;
+            base *= base;
+        }
         sum += term;
     }
     return largest * portable_exp(portable_log(sum) / power);

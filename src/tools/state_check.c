@@ -44,6 +44,9 @@ static bool compare_sides(const struct side sides[SIDES], size_t vocabulary, con
 
 bool check_saved_state(quern_model *model, const quern_context_options *options, const char *path,
                        struct state_check *result, quern_error *error) {
+    if (quern_model_describe(model)->is_encoder)
+        return FAIL(error, "a %s model keeps no state between texts, so there is none to check",
+                    quern_model_describe(model)->architecture);
     struct side sides[SIDES] = {0};
     bool ok = true;
     for (struct side *side = sides; ok && side < sides + SIDES; side++) {

@@ -117,7 +117,7 @@ static bool read_input(struct job *job, quern_error *error) {
     bool ranks = job->output.pooling == QUERN_POOLING_RANK;
     /* Some spreadsheets end each line with a CR alone. */
     if (settings->prompt.file && strcmp(job->separator.data, "\n") == 0 &&
-        !strchr(job->contents.data, '\n'))
+        !memchr(job->contents.data, '\n', job->contents.size) && strchr(job->contents.data, '\r'))
         job->separator.data[0] = '\r';
     const struct embedding_rules rules = {
         .tokenizer = quern_model_tokenizer(job->model),
@@ -171,8 +171,8 @@ static bool embed_all(struct job *job, size_t micro_batch, quern_error *error) {
     embedding_output_finish(&job->output);
     double seconds = clock_seconds() - start;
     if (job->settings->show_timings && flush_results(NULL))
-        fprintf(stderr, "%zu texts of %zu tokens in %.2f s: %.1f tokens/s\n", input->count,
-                input->tokens, seconds, (double)input->tokens / seconds);
+        fprintf(stderr, "embedded %zu tokens in %.2f s: %.1f tokens/s\n", input->tokens, seconds,
+                (double)input->tokens / seconds);
     return true;
 }
 
