@@ -137,6 +137,7 @@ enum tensor_flags {
     HF_SPLIT_ALTERNATE = 1 << 8 /* likewise, where their outputs take turns */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): tables read best in this order. */
 struct tensor_spec {
     enum tensor_role role;
     /* For a layer's tensor, what follows "blk.N.". */

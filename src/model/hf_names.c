@@ -38,8 +38,8 @@ static const struct tensor *find(const struct stored_names *names, const char *n
     snprintf(whole, sizeof whole, "%.*s%s", (int)length, name, suffix);
     const struct tensor *key = &(struct tensor){.name = whole};
     const struct tensor *const *found = (const struct tensor *const *)bsearch(
-        (const void *)&key, (const void *)names->sorted, names->store->tensor_count, sizeof key,
-        compare_tensors);
+        (const void *)&key, (const void *)names->sorted, names->store->tensor_count,
+        sizeof(struct tensor *), compare_tensors);
     return found ? *found : NULL;
 }
 

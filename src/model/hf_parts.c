@@ -79,7 +79,7 @@ static size_t count_sliding_layers(struct config_reader *reader) {
     size_t layers = reader->config->layers, count = 0;
     if (!config_find(reader, "layer_types"))
         return layers - min_size(config_get_count(reader, "max_window_layers"), layers);
-    bool marks[MAX_LAYERS];
+    bool marks[MAX_LAYERS] = {0};
     config_read_layer_types(reader, "sliding_attention", 1, marks);
     for (size_t i = 0; i < layers; i++)
         count += marks[i];
