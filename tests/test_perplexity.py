@@ -12,16 +12,18 @@ CHUNK, CHUNKS = 33, 3
 TOKENS = np.random.default_rng(1).integers(32, 58, CHUNK * CHUNKS + 10)
 TEXT = "".join(chr(token + 33) for token in TOKENS)
 ON_TEXT = "-p", TEXT, "-c", CHUNK
+# One thread, since those of llama.cpp spin for long on a busy machine.
+ON_PROSE = "-c", 256, "-b", 256, "--no-warmup", "-t", 1
 SCORED = np.concatenate([TOKENS[i * CHUNK :][CHUNK // 2 + 1 : CHUNK] for i in range(CHUNKS)])
 
 
 def final(result):
-    found = re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", result.out + result.err)
+    found = re.search(r"Final estimate: PPL = (\S+) \+/- (\S+)", result.out)
     return float(found[1]), float(found[2])
 
 
 def figure(result, label):
-    return float(re.search(rf"{re.escape(label)} *: *([-\d.]+)", result.out + result.err)[1])
+    return float(re.search(rf"{re.escape(label)} *: *([-\d.]+)", result.out)[1])
 
 
 @pytest.fixture
@@ -50,12 +52,12 @@ def test_the_second_half_of_each_chunk_is_scored(quern, tiny_model, log_probabil
     losses = -log_probabilities()[np.arange(len(SCORED)), SCORED]
     result = quern("perplexity", tiny_model(), *ON_TEXT)
     assert re.fullmatch(r"(\[\d\]\d+\.\d{4},){3}\nFinal .*\.\d{4} \+/- \d+\.\d{5}\n", result.out)
-    running = [np.exp(losses[: len(losses) // CHUNKS * (i + 1)].mean()) for i in range(CHUNKS)]
-    assert list(map(float, re.findall(r"\](.*?),", result.out))) == pytest.approx(running, 1e-5)
-    error = running[-1] * losses.std(ddof=1) / len(losses) ** 0.5
-    assert final(result) == pytest.approx((running[-1], error), 1e-5)
+    so_far = [np.exp(losses[: len(losses) // CHUNKS * (i + 1)].mean()) for i in range(CHUNKS)]
+    assert list(map(float, re.findall(r"\](.*?),", result.out))) == pytest.approx(so_far, 1e-5)
+    error = so_far[-1] * losses.std(ddof=1) / len(losses) ** 0.5
+    assert final(result) == pytest.approx((so_far[-1], error), 1e-5)
     two_chunks = quern("perplexity", tiny_model(), *ON_TEXT, "--chunks", 2)
-    assert final(two_chunks)[0] == pytest.approx(running[1], 1e-5)
+    assert final(two_chunks)[0] == pytest.approx(so_far[1], 1e-5)
 
 
 def test_divergence_of_a_quantized_model(quern, tiny_model, base, log_probabilities):
@@ -116,35 +118,44 @@ def test_a_base_file_replaces_nothing_else(quern, tiny_model, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-@pytest.fixture
-def on_prose(prose):
-    return "-f", prose, "-c", 256, "-b", 256, "--chunks", 3, "--no-warmup"
+# llama.cpp can exit before the last lines of its log are printed. It therefore gets one chunk more
+# than is compared, and its running figure is read.
+
+
+def running(result, chunk):
+    return float(re.search(rf"\[{chunk}\]([\d.]+),", result.out)[1])
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_K_M"])
-def test_quantized_files_agree(quern, run, llama_cpp, trained_gguf, on_prose, tmp_path, mix):
-    flags = "-m", tmp_path / "model.gguf", *on_prose
+def test_quantized_files_agree(quern, run, llama_cpp, trained_gguf, prose, tmp_path, mix):
+    """Rounding activations to int8 moves a token's loss by about 0.09 either way, so it takes
+    1000 tokens to tell 1% from chance."""
+    if mix == "Q4_K_M" and "BLAS" in run(llama_cpp("perplexity"), "--list-devices").out:
+        pytest.skip(
+            "needs a llama.cpp without BLAS, which rounds activations as Quern does: "
+            "on this mix that rounding alone moves perplexity by about 1%"
+        )
+    flags = "-m", tmp_path / "model.gguf", "-f", prose, *ON_PROSE, "--chunks"
     run(llama_cpp("quantize"), trained_gguf, tmp_path / "model.gguf", mix)
-    theirs = final(run(llama_cpp("perplexity"), *flags))
-    assert final(quern("perplexity", *flags))[0] == pytest.approx(theirs[0], rel=0.01)
+    theirs = running(run(llama_cpp("perplexity"), *flags, 9), 8)
+    assert final(quern("perplexity", *flags, 8))[0] == pytest.approx(theirs, rel=0.01)
 
 
 @pytest.mark.full
-def test_f16_agrees_and_base_files_cross(quern, run, llama_cpp, trained_gguf, on_prose, tmp_path):
-    def llama(*flags):
-        return run(llama_cpp("perplexity"), "-m", trained_gguf, *on_prose, *flags)
-
-    ours, theirs = (("--kl-divergence-base", tmp_path / name) for name in ("ours", "theirs"))
-    expected = final(llama(*theirs))
-    assert final(quern("perplexity", trained_gguf, *on_prose, *ours)) == pytest.approx(
-        expected, rel=0.003
-    )
-    assert ours[1].stat().st_size == theirs[1].stat().st_size
+def test_f16_agrees_and_base_files_cross(quern, run, llama_cpp, trained_gguf, prose, tmp_path):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    flags = "-m", trained_gguf, "-f", prose, *ON_PROSE, "--chunks", 2, "--kl-divergence-base"
+    expected = running(run(llama_cpp("perplexity"), *flags, theirs), 1)
+    assert running(quern("perplexity", *flags, ours), 1) == pytest.approx(expected, rel=0.003)
+    assert ours.stat().st_size == theirs.stat().st_size
     for result in (
-        llama(*ours, "--kl-divergence"),
-        quern("perplexity", trained_gguf, *theirs, "--kl-divergence"),
+        quern("perplexity", *flags, theirs, "--kl-divergence"),
+        run(llama_cpp("perplexity"), *flags, ours, "--kl-divergence"),
     ):
-        assert abs(figure(result, "Mean    KLD")) < 1e-4
-        assert figure(result, "Mean PPL(Q)") == pytest.approx(expected[0], rel=0.003)
-        assert figure(result, "Same top p") > 98
+        row = re.search(r"^ *1 +(.*%)$", result.out, re.M)[1]
+        perplexity, log_ratio, divergence, _, same_top = map(float, re.findall(r"(\S+) +±", row))
+        assert perplexity == pytest.approx(expected, rel=0.003)
+        assert abs(log_ratio) < 0.003
+        assert abs(divergence) < 1e-4
+        assert same_top > 98

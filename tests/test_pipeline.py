@@ -1,11 +1,13 @@
 """scripts/pipeline, on a trained model and on damaged copies of it."""
 
+import json
 import re
+import shutil
+from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, TRAINED_MODEL
 
 TYPES = "f16 bf16 q8_0 q4_0 q4_1 q5_0 q5_1 q2_k q3_k q4_k q5_k q6_k q4_k-imatrix"
 ENCODER_FILES = ["embedder-f16", "embedder-q8_0", "reranker-f16", "reranker-q8_0"]
@@ -44,22 +46,25 @@ def test_passes_on_a_trained_model(pipeline, trained_folder):
 
 
 @pytest.mark.full
-def test_fails_on_shuffled_weights(quern, pipeline, trained_folder, tmp_path):
+def test_fails_on_shuffled_weights(quern, pipeline, tmp_path):
     """The files stay valid and every weight finite, so only a measurement can tell."""
 
-    def damaged(source, name):
-        path = tmp_path / f"{name}.gguf"
-        quern("convert", source, "--outfile", path, "--outtype", "f16")
-        for tensor in gguf.GGUFReader(path, "r+").tensors:
-            if tensor.name.endswith("ffn_down.weight"):
-                np.random.default_rng(1).shuffle(np.asarray(tensor.data))
-        return path
+    def damaged(source):
+        original = Path(quern("pull", source).out.strip())
+        folder = shutil.copytree(original, tmp_path / source.replace("/", "-"))
+        data = np.asarray(np.memmap(folder / "model.safetensors", np.uint8))
+        start = 8 + int(data[:8].view("<u8")[0])
+        for name, tensor in json.loads(data[8:start].tobytes()).items():
+            if name.endswith(("down_proj.weight", "output.dense.weight")):
+                rows = data[start:][slice(*tensor["data_offsets"])].reshape(tensor["shape"][0], -1)
+                rows[:] = np.random.default_rng(1).permutation(rows)
+        return folder
 
     report = pipeline(
-        damaged(trained_folder, "model"),
+        damaged(TRAINED_MODEL),
         status=1,
-        PIPELINE_EMBEDDER=damaged("sentence-transformers/all-MiniLM-L6-v2", "embedder"),
-        PIPELINE_RERANKER=damaged("cross-encoder/ms-marco-MiniLM-L6-v2", "reranker"),
+        PIPELINE_EMBEDDER=damaged("sentence-transformers/all-MiniLM-L6-v2"),
+        PIPELINE_RERANKER=damaged("cross-encoder/ms-marco-MiniLM-L6-v2"),
     )
     assert failed_steps(report) == ["limit-f16", *(f"match-{name}" for name in ENCODER_FILES)]
 
