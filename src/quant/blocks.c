@@ -51,7 +51,7 @@ SPECIALISED void read_field(struct field field, const uint8_t *block, int8_t *nu
 }
 
 SPECIALISED void write_field(struct field field, const int8_t *numbers, uint8_t *block) {
-    uint8_t stored[MAX_BLOCK_VALUES];
+    uint8_t stored[MAX_BLOCK_VALUES] = {0};
     for (int i = 0; i < field.count; i++)
         stored[i] = (uint8_t)(numbers[i] + field.zero);
     write_plane(field.low, field.count, 0, stored, block);
