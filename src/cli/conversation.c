@@ -27,6 +27,17 @@ static bool remember(struct conversation *chat, const char *role, const char *te
            FAIL(error, "out of memory");
 }
 
+static bool remember_answer(struct conversation *chat, const struct answer *reply,
+                            quern_error *error) {
+    if (!remember(chat, "assistant", reply->content.data, error))
+        return false;
+    json_object *message = json_object_array_get_idx(chat->messages, message_count(chat) - 1);
+    return !reply->reasoning.size ||
+           json_object_object_add(message, "reasoning_content",
+                                  json_object_new_string(reply->reasoning.data)) == 0 ||
+           FAIL(error, "out of memory");
+}
+
 static void forget_after(struct conversation *chat, size_t count) {
     json_object_array_del_idx(chat->messages, count, message_count(chat) - count);
 }
@@ -58,19 +69,23 @@ static bool check_template(struct conversation *chat, quern_error *error) {
 
 static bool answer(struct conversation *chat, const char *message, quern_error *error) {
     quern_prompt prompt = {0};
-    struct buffer reply = {0};
+    struct answer reply = {0};
+    const struct chat_choices *choices = chat->settings->choices;
+    quern_reply_options options = {chat->template, &prompt,
+                                   .reasoning_is_content = choices->reasoning_is_content,
+                                   .reasoning_budget = choices->reasoning_budget};
     size_t before = message_count(chat);
     bool ok = ask(chat, message, &prompt, error) &&
               generator_admits(chat->generator, prompt.count, error);
     if (ok) {
-        ok = generator_reply(chat->generator, prompt.tokens, prompt.count, &reply, error) &&
-             remember(chat, "assistant", reply.data, error);
+        ok = generator_reply(chat->generator, options, &reply, error) &&
+             remember_answer(chat, &reply, error);
     } else if (chat->is_typed) {
         print_note("quern: %s; /clear starts afresh", error->message);
         forget_after(chat, before);
         ok = true;
     }
-    buffer_free(&reply);
+    answer_free(&reply);
     prompt_release(&prompt);
     return ok;
 }

@@ -43,9 +43,14 @@ static bool read_stops(struct generator *generator, bool escape, quern_error *er
     const struct text_list *stops = &generator->settings->stops;
     generator->stops = mem_alloc(stops->count, sizeof *generator->stops, error);
     bool ok = generator->stops != NULL;
-    for (size_t i = 0; ok && i < stops->count; i++)
-        ok = read_prompt(&(struct prompt_settings){.text = stops->items[i], .escape = escape}, true,
-                         &generator->stops[i], error);
+    for (size_t i = 0; ok && i < stops->count; i++) {
+        struct buffer stop = {0};
+        ok =
+            read_prompt(&(struct prompt_settings){.text = stops->items[i], .escape = escape}, true,
+                        &stop, error) &&
+            (strlen(stop.data) == stop.size || FAIL(error, "a stop string cannot hold a NUL byte"));
+        generator->stops[i] = stop.data;
+    }
     return ok;
 }
 
@@ -63,10 +68,14 @@ static bool save_cache(const struct generator *generator, quern_error *error) {
            quern_sequence_save(generator->sequence, settings->cache_path, error);
 }
 
-static bool restart_grammar(struct generator *generator, quern_error *error) {
+static bool set_grammar(struct generator *generator, const char *gbnf, quern_error *error) {
     quern_grammar_free(generator->grammar);
-    return !generator->gbnf.size || (generator->grammar = quern_grammar_new(
-                                         generator->tokenizer, generator->gbnf.data, error));
+    generator->grammar = NULL;
+    return !gbnf || (generator->grammar = quern_grammar_new(generator->tokenizer, gbnf, error));
+}
+
+static const char *own_gbnf(const struct generator *generator) {
+    return generator->gbnf.size ? generator->gbnf.data : NULL;
 }
 
 bool generator_open(struct generator *generator, const struct generator_settings *settings,
@@ -81,12 +90,12 @@ bool generator_open(struct generator *generator, const struct generator_settings
     return (generator->context = quern_context_new(generator->model, &options, error)) &&
            (generator->sequence = quern_sequence_new(generator->context, error)) &&
            (generator->sampler = open_sampler(generator->model, &settings->sampling, error)) &&
-           restart_grammar(generator, error) && restore_cache(generator, error);
+           set_grammar(generator, own_gbnf(generator), error) && restore_cache(generator, error);
 }
 
 void generator_close(struct generator *generator) {
     for (size_t i = 0; generator->stops && i < generator->settings->stops.count; i++)
-        buffer_free(&generator->stops[i]);
+        free(generator->stops[i]);
     free(generator->stops);
     buffer_free(&generator->gbnf);
     quern_grammar_free(generator->grammar);
@@ -118,6 +127,9 @@ struct turn {
     size_t steps; /* the first token comes from the prompt's logits, and takes none */
     double prompt_seconds, reply_seconds;
     bool filled_context;
+    quern_reply *reply;
+    struct answer *answer;
+    bool is_reasoning;
 };
 
 /* Keeps as much of the prompt as the sequence or its checkpoint holds, and says how much. */
@@ -170,49 +182,37 @@ static bool read_in(struct generator *generator, const quern_token *prompt, size
            read_to(generator, prompt, count, count, turn, error);
 }
 
-/* Cuts the reply after the first stop string that ends past `old_size`, if there is one. */
-static bool cut_at_stop(const struct generator *generator, struct buffer *reply, size_t old_size) {
-    bool found = false;
-    for (size_t i = 0; i < generator->settings->stops.count; i++) {
-        const struct buffer *stop = &generator->stops[i];
-        if (stop->size == 0)
-            continue;
-        size_t from = old_size - min_size(old_size, stop->size - 1);
-        const char *at = memmem(reply->data + from, reply->size - from, stop->data, stop->size);
-        if (at) {
-            reply->size = (size_t)(at - reply->data) + stop->size;
-            reply->data[reply->size] = '\0';
-            found = true;
-        }
-    }
-    return found;
-}
-
-static bool emit(struct generator *generator, quern_token token, struct buffer *reply, bool *ended,
-                 quern_error *error) {
-    size_t size, old_size = reply->size;
-    const char *text = quern_token_text(generator->tokenizer, token, &size);
-    *ended = quern_token_ends_reply(generator->tokenizer, token);
-    if (*ended || quern_token_is_control(generator->tokenizer, token)) {
-        if (!generator->settings->show_special)
-            return true;
-        fwrite(text, 1, size, stdout);
-        return flush_partial_line(error);
-    }
-    size_t dropped = generator->starts_text && size && text[0] == ' ';
+static bool print_part(struct generator *generator, struct turn *turn, quern_part part,
+                       quern_error *error) {
+    bool is_reasoning = part.kind == QUERN_PART_REASONING;
+    if (is_reasoning != turn->is_reasoning)
+        fputs(is_reasoning ? "<think>\n" : "\n</think>\n\n", stdout);
+    turn->is_reasoning = is_reasoning;
+    size_t dropped = generator->starts_text && part.text[0] == ' ';
     generator->starts_text = false;
-    if (!buffer_append(reply, text + dropped, size - dropped, error))
-        return false;
-    *ended = cut_at_stop(generator, reply, old_size);
-    fwrite(reply->data + old_size, 1, reply->size - old_size, stdout);
-    return flush_partial_line(error);
+    fwrite(part.text + dropped, 1, part.size - dropped, stdout);
+    return buffer_append(is_reasoning ? &turn->answer->reasoning : &turn->answer->content,
+                         part.text + dropped, part.size - dropped, error);
 }
 
-static bool generate(struct generator *generator, struct buffer *reply, struct turn *turn,
-                     quern_error *error) {
+/* With QUERN_NO_TOKEN, prints what was held back, and the stop string. */
+static bool emit(struct generator *generator, quern_token token, struct turn *turn,
+                 quern_error *error) {
+    bool ok = quern_reply_add(turn->reply, token, error);
+    for (quern_part part; ok && quern_reply_next(turn->reply, &part);)
+        ok = print_part(generator, turn, part, error);
+    const char *stop = quern_reply_stop(turn->reply);
+    enum quern_part_kind kind = turn->is_reasoning ? QUERN_PART_REASONING : QUERN_PART_CONTENT;
+    if (ok && stop && token == QUERN_NO_TOKEN)
+        ok = print_part(generator, turn, (quern_part){kind, stop, strlen(stop)}, error);
+    return ok && flush_partial_line(error);
+}
+
+static bool generate(struct generator *generator, struct turn *turn, quern_error *error) {
     int32_t most = generator->settings->most_tokens;
     size_t limit = (size_t)quern_context_limit(generator->context), count;
     double start = clock_seconds();
+    quern_token end = QUERN_NO_TOKEN;
     for (bool ended = most == 0; !ended && !interrupted;) {
         const quern_token *history = quern_sequence_tokens(generator->sequence, &count);
         if (count == limit) {
@@ -222,9 +222,14 @@ static bool generate(struct generator *generator, struct buffer *reply, struct t
         quern_token token =
             quern_sample_within(generator->sampler, generator->grammar,
                                 quern_logits(generator->context, 0), history, count, error);
-        if (token == QUERN_NO_TOKEN || !emit(generator, token, reply, &ended, error))
+        if (token == QUERN_NO_TOKEN)
             return false;
-        ended |= (int64_t)++turn->generated == most;
+        ended = quern_token_ends_reply(generator->tokenizer, token);
+        if (ended)
+            end = token;
+        else if (!emit(generator, token, turn, error))
+            return false;
+        ended |= (int64_t)++turn->generated == most || quern_reply_stop(turn->reply);
         if (ended)
             break;
         if (!quern_step(generator->context, &(quern_input){generator->sequence, &token, 1, 1}, 1,
@@ -233,7 +238,11 @@ static bool generate(struct generator *generator, struct buffer *reply, struct t
         turn->steps++;
         turn->reply_seconds = clock_seconds() - start;
     }
-    return true;
+    if (!emit(generator, QUERN_NO_TOKEN, turn, error))
+        return false;
+    if (generator->settings->show_special) /* here, so that it stays out of the history */
+        fputs(quern_token_text(generator->tokenizer, end, NULL), stdout);
+    return flush_partial_line(error);
 }
 
 static double speed(size_t tokens, double seconds) {
@@ -253,19 +262,27 @@ static void report_turn(const struct generator *generator, const struct turn *tu
                    settings->sampling.seed);
 }
 
-bool generator_reply(struct generator *generator, const quern_token *prompt, size_t count,
-                     struct buffer *reply, quern_error *error) {
+bool generator_reply(struct generator *generator, quern_reply_options options,
+                     struct answer *answer, quern_error *error) {
+    const quern_token *prompt = options.prompt->tokens;
+    size_t count = options.prompt->count;
     if (generator->settings->show_tokens)
         list_tokens(generator->tokenizer, prompt, count);
+    options.grammar = own_gbnf(generator);
+    options.show_control_tokens = generator->settings->show_special;
+    options.stops = (const char *const *)generator->stops;
+    options.stop_count = generator->settings->stops.count;
     /* The handler lasts for one signal, so a second Ctrl-C ends even a slow step. */
     struct sigaction once = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
     struct sigaction before;
     interrupted = false;
     sigaction(SIGINT, &once, &before);
-    struct turn turn = {0};
-    bool ok = buffer_append(reply, "", 0, error) &&
-              read_in(generator, prompt, count, &turn, error) &&
-              generate(generator, reply, &turn, error) && restart_grammar(generator, error);
+    struct turn turn = {.reply = quern_reply_new(generator->tokenizer, &options, error),
+                        .answer = answer};
+    bool ok = turn.reply && set_grammar(generator, quern_reply_grammar(turn.reply), error) &&
+              buffer_append(&answer->content, "", 0, error) &&
+              read_in(generator, prompt, count, &turn, error) && generate(generator, &turn, error);
+    quern_reply_free(turn.reply);
     sigaction(SIGINT, &before, NULL);
     generator->was_interrupted = interrupted;
     if (!ok)
@@ -275,4 +292,9 @@ bool generator_reply(struct generator *generator, const quern_token *prompt, siz
         return false;
     report_turn(generator, &turn);
     return !generator->settings->cache_all || save_cache(generator, error);
+}
+
+void answer_free(struct answer *answer) {
+    buffer_free(&answer->content);
+    buffer_free(&answer->reasoning);
 }

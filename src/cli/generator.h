@@ -4,6 +4,7 @@
 
 #include "cli/groups.h"
 #include "quern_grammar.h"
+#include "quern_reply.h"
 
 struct generator_settings {
     struct model_settings model;
@@ -29,8 +30,8 @@ struct generator {
     quern_sequence *checkpoint; /* at the latest prompt, if the model cannot rewind */
     quern_sampler *sampler;
     struct buffer gbnf;
-    quern_grammar *grammar; /* ready for the next reply; NULL if replies are free */
-    struct buffer *stops;
+    quern_grammar *grammar; /* of the latest reply; NULL if it is free */
+    char **stops;
     bool has_prompted;
     bool starts_text; /* so the space that a tokenizer puts before the first word is dropped */
     bool was_interrupted;
@@ -44,8 +45,14 @@ void generator_close(struct generator *generator);
 /* Fails unless the context can hold a prompt of that many tokens. */
 bool generator_admits(const struct generator *generator, size_t count, quern_error *error);
 
-/* Prints the reply and a newline, and appends the reply to `reply`. Ctrl-C cuts it short. */
-bool generator_reply(struct generator *generator, const quern_token *prompt, size_t count,
-                     struct buffer *reply, quern_error *error);
+struct answer {
+    struct buffer content, reasoning;
+};
+
+/* Prints the reply to the options' prompt and a newline, and fills an empty `answer`. Ctrl-C cuts
+ * it short. The grammar and the stop strings are the generator's own. */
+bool generator_reply(struct generator *generator, quern_reply_options options,
+                     struct answer *answer, quern_error *error);
+void answer_free(struct answer *answer);
 
 #endif

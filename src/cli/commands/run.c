@@ -83,18 +83,18 @@ static bool complete(struct generator *generator, const struct settings *setting
                      const struct buffer *prompt, quern_error *error) {
     if (has_prompt(&settings->system))
         print_warning("the system prompt is ignored: this is no chat");
-    quern_token *tokens = NULL;
-    size_t count = 0;
-    struct buffer reply = {0};
+    quern_prompt input = {0};
+    struct answer reply = {0};
     generator->starts_text = prompt->size == 0;
     bool ok = quern_tokenize(generator->tokenizer, prompt->data, prompt->size,
-                             QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &tokens, &count, error) &&
-              (count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
-              generator_admits(generator, count, error) &&
+                             QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input.tokens, &input.count,
+                             error) &&
+              (input.count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
+              generator_admits(generator, input.count, error) &&
               (!settings->show_prompt || !prompt->size || print_prompt(settings, prompt, error)) &&
-              generator_reply(generator, tokens, count, &reply, error);
-    buffer_free(&reply);
-    quern_free(tokens);
+              generator_reply(generator, (quern_reply_options){.prompt = &input}, &reply, error);
+    answer_free(&reply);
+    quern_free(input.tokens);
     return ok;
 }
 

@@ -160,7 +160,7 @@ static bool step_json(quern_reply *reply) {
     }
     reply->at = quote ? end : end + 1;
     if (json->out.size > size)
-        call->settled = reply->at;
+        call->settled = reply->at - (json->held.size > 0); /* a comma that ended a number */
     if (call->syntax->body == BODY_ENVELOPE)
         watch_envelope(call);
     else

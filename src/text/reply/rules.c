@@ -169,19 +169,17 @@ static size_t gbnf_word_size(const char *at) {
     return max_size(size, 1);
 }
 
-/* It comes first, with its root renamed, so that its errors name the right lines. */
-static void write_user_grammar(struct writer *writer, const char *gbnf) {
-    bool has_root = false;
+/* It is checked alone, so that an error names its own lines. Its root gets another name. */
+static void write_user_grammar(struct writer *writer, const quern_reply *reply, const char *gbnf) {
+    struct syntax syntax = {0};
+    writer->failed = !gbnf_parse(&syntax, gbnf, &reply->tokenizer->vocabulary, writer->error);
+    free(syntax.nodes);
     for (struct slice word = {gbnf, 0}; *word.data; word.data += word.size) {
         word.size = gbnf_word_size(word.data);
-        bool is_root = slice_equals(word, slice_of("root"));
-        struct slice copy = is_root ? slice_of(CONTENT_RULE) : word;
+        struct slice copy = slice_equals(word, slice_of("root")) ? slice_of(CONTENT_RULE) : word;
         write_text(writer, copy.data, copy.size);
-        has_root |= is_root;
     }
     write_gbnf(writer, "\n");
-    writer->failed =
-        writer->failed || !(has_root || FAIL(writer->error, "the grammar has no rule named root"));
 }
 
 static void write_answer(struct writer *writer, const quern_reply *reply, bool must_call) {
@@ -223,12 +221,15 @@ bool reply_set_grammar(quern_reply *reply, const quern_reply_options *options, q
     if (!reply->holds_content && !reply->holds_calls && !budget)
         return true;
     reply->may_reason = reasons;
+    if (options->grammar && !reasons && !reply->holds_calls && !*reply->format.reasoning.headers[0])
+        return (reply->grammar =
+                    mem_copy_string(options->grammar, strlen(options->grammar), error));
     if (budget)
         count_to_close(reply);
 
     struct writer writer = {.name = "reply", .error = error};
     if (options->grammar)
-        write_user_grammar(&writer, options->grammar);
+        write_user_grammar(&writer, reply, options->grammar);
     if (options->schema)
         write_schema(&writer, quern_schema_rules(options->schema, CONTENT_RULE, true, error));
     write_gbnf(&writer, reasons ? "root ::= @reasoning @answer\n" : "root ::= @answer\n");
