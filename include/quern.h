@@ -137,7 +137,8 @@ typedef struct quern_message {
 const char *quern_chat_template(const quern_tokenizer *tokenizer);
 
 /* The prompt that asks for the assistant's next turn, by `chat_template` or, if that is NULL, by
- * the model's own. A message's text never becomes a control token. *tokens is the caller's. */
+ * the model's own. A message's text never becomes a control token. *tokens is the caller's.
+ * quern_chat.h does the same with tools, and compiles a template only once. */
 bool quern_chat_prompt(const quern_tokenizer *tokenizer, const char *chat_template,
                        const quern_message *messages, size_t message_count, quern_token **tokens,
                        size_t *count, quern_error *error);

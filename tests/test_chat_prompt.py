@@ -1,7 +1,11 @@
 """Chat prompts, against Jinja2 and transformers."""
 
+import json
+
 import jinja2
 import pytest
+from chat_driver import ask
+from chat_driver import request as chat_request
 from tokenizer_files import byte_level_bpe, model_folder, sentencepiece_bpe
 from tokenizers import processors
 
@@ -58,6 +62,14 @@ def test_bos_comes_once_when_both_vocabulary_and_template_add_it(text, tmp_path)
     assert text.ask(folder, [request(CHATS[0])]) == [expected(reference, template, CHATS[0])]
 
 
+def test_bos_comes_once_when_only_the_vocabulary_adds_it(text, tmp_path):
+    reference = chat_tokenizer()
+    bos = ("<s>", reference.token_to_id("<s>"))
+    reference.post_processor = processors.TemplateProcessing("<s> $A", None, [bos])
+    actual = text.ask(model_folder(tmp_path, reference, chat_template=TURNS), [request(CHATS[0])])
+    assert actual == [expected(reference, "{{ bos_token }}" + TURNS, CHATS[0])]
+
+
 def test_a_developer_is_the_system(text, tmp_path):
     reference, template = chat_tokenizer(), DEFAULT_SYSTEM + TURNS
     folder = model_folder(tmp_path, reference, chat_template=template)
@@ -80,6 +92,24 @@ def test_a_model_with_no_template_uses_chatml(text, tmp_path):
     reference = chat_tokenizer()
     actual = text.ask(model_folder(tmp_path, reference), [request(CHATS[2])])
     assert actual == [expected(reference, TURNS, CHATS[2])]
+
+
+@pytest.mark.parametrize("place", ["list", "files", "processor"])
+def test_templates_are_found_by_name(text, run, build_dir, tmp_path, place):
+    named = [{"name": name, "template": f"{{{{ '{name}' }}}}"} for name in ["tool_use", "default"]]
+    named[0]["template"] += "{{ tools }}"
+    config = {"chat_template": named if place == "list" else "{{ 'outdated' }}"}
+    folder = model_folder(tmp_path, chat_tokenizer(), **({} if place == "processor" else config))
+    if place == "processor":
+        (folder / "chat_template.json").write_text(json.dumps({"chat_template": named}))
+    if place == "files":
+        (folder / "additional_chat_templates").mkdir()
+        (folder / "additional_chat_templates/tool_use.jinja").write_text(named[0]["template"])
+        (folder / "chat_template.jinja").write_text(named[1]["template"] + "\n")
+    requests = [chat_request(messages=messages_of(CHATS[0]), tools=tools) for tools in ([], [{}])]
+    for source in folder, text.convert(folder):
+        answers = ask(run, build_dir, source, requests)
+        assert [answer["text"] for answer in answers] == ["default", "tool_use[{}]"]
 
 
 def test_every_configured_end_stops_a_reply(text, tmp_path):

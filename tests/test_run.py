@@ -226,6 +226,31 @@ def test_a_piped_chat_fails_on_what_it_cannot_take(chat):
     assert "NUL" in chat("-p", r"a\x00b", status=1).err
 
 
+@pytest.mark.parametrize(
+    ("flags", "variables"),
+    [
+        ("", "|"),
+        ("--reasoning on", "True|"),
+        ("--reasoning-budget 0", "False|"),
+        ('-rea off --chat-template-kwargs {"enable_thinking":true,"x":[1]}', "False|[1]"),
+    ],
+)
+def test_a_template_from_a_file_gets_the_variables(chat, tmp_path, flags, variables):
+    template = tmp_path / "template.jinja"
+    source = "\ufeff{{ enable_thinking }}|{{ x }}\r\n{{ messages[0].content }}\r\n\r\n"
+    template.write_bytes(source.encode())
+    result = chat("--chat-template-file", template, *flags.split(), "--verbose-prompt", stdin="Hi")
+    assert prompts(result) == [f"{variables}\nHi\n"]
+
+
+def test_a_bad_template_is_refused_before_the_first_message(chat, tmp_path):
+    assert "line 2 of the chat" in chat("--chat-template", "\n{{ no.x }}", status=1).err
+    assert "neither Jinja nor" in chat("--chat-template", "llama3", status=1).err
+    assert "must be an object" in chat("--chat-template-kwargs", "[]", status=2).err
+    (tmp_path / "empty").touch()
+    assert "is empty" in chat("--chat-template-file", tmp_path / "empty", status=1).err
+
+
 def test_a_base_model_chats_only_when_asked(quern, tmp_path):
     base_model = write_folder(tmp_path)
     result = quern("run", base_model, "-cnv", "-n", 1, stdin="Hi")

@@ -74,6 +74,8 @@ bool import_sentencepiece(struct importer *importer);
 const char *importer_token_name(const struct importer *importer, const char *role);
 bool importer_name_default(const struct importer *importer, const char *role, struct slice name);
 bool import_special_tokens(const struct importer *importer);
+
+/* import_templates.c */
 bool import_chat_template(const struct importer *importer);
 
 #endif

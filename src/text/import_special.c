@@ -1,11 +1,8 @@
-/* Special tokens and the chat template, which Hugging Face spreads over several files. */
+/* Special tokens, which Hugging Face spreads over several files. */
 #include "text/import.h"
 
-#include "base/file.h"
 #include "text/frame.h"
 #include "text/tokenizer.h"
-
-enum { MAX_TEMPLATE_BYTES = 1 << 24 };
 
 /* A token is named by a string, or by an object with "content". */
 static const char *token_name(json_object *file, const char *key) {
@@ -127,30 +124,5 @@ bool import_special_tokens(const struct importer *importer) {
                                 (uint32_t)json_object_get_int(types), importer->error));
     free(starts.items);
     free(ends.items);
-    return ok;
-}
-
-/* tokenizer_config.json has one template, or a list of named ones. */
-static const char *configured_template(json_object *config) {
-    json_object *list = json_member(config, "chat_template", json_type_array);
-    for (size_t i = 0; list && i < json_object_array_length(list); i++) {
-        json_object *entry = json_object_array_get_idx(list, i);
-        const char *name = json_member_string(entry, "name");
-        if (name && strcmp(name, "default") == 0)
-            return json_member_string(entry, "template");
-    }
-    return json_member_string(config, "chat_template");
-}
-
-bool import_chat_template(const struct importer *importer) {
-    struct buffer file = {0};
-    char *path = mem_format(importer->error, "%s/chat_template.jinja", importer->folder);
-    bool ok = path && (!path_exists(path) ||
-                       file_read_all(path, MAX_TEMPLATE_BYTES, &file, importer->error));
-    const char *text = file.size ? file.data : configured_template(importer->tokenizer_config);
-    ok = ok && (!text ||
-                meta_set_string(importer->meta, "tokenizer.chat_template", text, importer->error));
-    free(path);
-    buffer_free(&file);
     return ok;
 }

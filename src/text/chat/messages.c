@@ -17,10 +17,6 @@ _Noreturn static void refuse(const struct adapter *adapter, const char *fault) {
     jinja_fail(adapter->jinja, "message %zu %s", adapter->number, fault);
 }
 
-static bool has_role(struct jinja *jinja, struct value message, const char *role) {
-    return value_is_string(member(jinja, message, "role"), role);
-}
-
 /* Templates build control tokens from roles, as in '<|' + role + '|>', so known ones are markup. */
 static void set_role(struct jinja *jinja, struct value message, const char *role) {
     set_member(jinja, message, "role", text_value(text_as_markup(jinja, text_of(role))));
@@ -66,8 +62,10 @@ static void adapt_role(const struct adapter *adapter, struct value message) {
 
 static struct value text_content(const struct adapter *adapter, struct value content) {
     struct jinja *jinja = adapter->jinja;
-    if (content.kind == VALUE_STRING || !value_is_given(content))
-        return text_value(value_str(jinja, content));
+    if (!value_is_given(content))
+        return string_value("");
+    if (content.kind == VALUE_STRING)
+        return content;
     if (content.kind != VALUE_LIST)
         refuse(adapter, "has content that is neither a string nor a list of parts");
     struct value all = string_value("");
@@ -299,19 +297,16 @@ static struct value as_parts(struct jinja *jinja, struct value text) {
     return container_of(jinja, VALUE_LIST, (struct list){&part, .count = 1});
 }
 
-static struct list adapt_each(struct adapter *adapter, const struct chat_input *input) {
+static struct list with_tools_as_text(const struct adapter *adapter, struct list messages,
+                                      struct value tools) {
     struct jinja *jinja = adapter->jinja;
     struct list all = {0};
-    if (adapter->needs & NEEDS_TOOLS_AS_TEXT && value_truth(input->tools) &&
-        !has_role(jinja, *input->messages.list->items, "system")) {
+    if (!has_role(jinja, *messages.items, "system")) {
         list_add(jinja, &all, container_new(jinja, VALUE_DICT));
         set_role(jinja, *all.items, "system");
     }
-    while (adapter->number < input->messages.list->count)
-        list_add(jinja, &all,
-                 adapt_message(adapter, input->messages.list->items[adapter->number++]));
-    if (adapter->needs & NEEDS_TOOLS_AS_TEXT && value_truth(input->tools))
-        add_content(jinja, *all.items, "\n\n", describe_tools(adapter, input->tools));
+    list_extend(jinja, &all, messages);
+    add_content(jinja, *all.items, "\n\n", describe_tools(adapter, tools));
     return all;
 }
 
@@ -320,7 +315,11 @@ struct value chat_messages_adapt(struct jinja *jinja, const struct chat_input *i
     if (input->messages.kind != VALUE_LIST || !input->messages.list->count)
         jinja_fail(jinja, "the messages must be a list of at least one");
     struct adapter adapter = {jinja, needs, .turns = container_new(jinja, VALUE_LIST)};
-    struct list all = adapt_each(&adapter, input);
+    struct list given = *input->messages.list, all = {0};
+    while (adapter.number < given.count)
+        list_add(jinja, &all, adapt_message(&adapter, given.items[adapter.number++]));
+    if (needs & NEEDS_TOOLS_AS_TEXT && value_truth(input->tools))
+        all = with_tools_as_text(&adapter, all, input->tools);
     for (size_t i = 0; i < all.count; i++) {
         if (needs & NEEDS_ONE_CALL && value_truth(member(jinja, all.items[i], "tool_calls")))
             add_calls_singly(&adapter, all.items + i, all.count - i);

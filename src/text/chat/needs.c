@@ -2,13 +2,19 @@
 #include "text/chat/template.h"
 
 #define TURN(role, text) "{\"role\": \"" role "\", \"content\": \"" text "\"}"
+#define SYSTEM(text) TURN("system", text)
 #define ASK TURN("user", "@1")
-#define CALL(id, text)                                                                             \
-    "{\"id\": \"call_number_" id "\", \"function\": {\"name\": \"find\", \"arguments\": "          \
-    "{\"what\": \"" text "\"}}}"
+#define CALL(n)                                                                                    \
+    "{\"id\": \"call_" n "\", \"function\": {\"name\": \"find\", \"arguments\": {\"what\": \"@" n  \
+    "\"}}}"
 #define CALLS(members, calls) "{\"role\": \"assistant\", " members "\"tool_calls\": [" calls "]}"
-#define RESULT(id, text)                                                                           \
-    "{\"role\": \"tool\", \"tool_call_id\": \"call_number_" id "\", \"content\": \"" text "\"}"
+#define RESULT(n, text)                                                                            \
+    "{\"role\": \"tool\", \"tool_call_id\": \"call_" n "\", \"content\": \"" text "\"}"
+#define ONE_CALL(members) CALLS(members, CALL("2")), RESULT("2", "@3")
+
+#define FORMS_OF_A_CALL                                                                            \
+    (NEEDS_SHORT_IDS | NEEDS_NAMED_RESULTS | NEEDS_NULL_CONTENT | NEEDS_EMPTY_CONTENT |            \
+     NEEDS_TEXT_ARGUMENTS | NEEDS_CALLS_AS_TEXT)
 
 static const char tools[] =
     "[{\"type\": \"function\", \"function\": {\"name\": \"find\", \"description\": \"@0\", "
@@ -19,27 +25,26 @@ static const char tools[] =
 struct trial {
     unsigned candidates;
     bool has_tools;
-    const char *shown, *messages;
+    const char *shown, *messages[6];
 };
 
 static const struct trial trials[] = {
-    {NEEDS_PARTS, false, "1", "[" ASK "]"},
-    {NEEDS_ALTERNATION, false, "12", "[" ASK "," TURN("user", "@2") "]"},
-    {NEEDS_NO_SYSTEM, false, "12", "[" TURN("system", "@2") "," ASK "]"},
-    {NEEDS_ONE_SYSTEM, false, "123", "[" TURN("system", "@2") "," TURN("system", "@3") "," ASK "]"},
-    {NEEDS_EARLY_SYSTEM, false, "123",
-     "[" TURN("system", "@2") "," ASK "," TURN("assistant", "A") "," TURN("system", "@3") "," ASK
-                                                                                          "]"},
-    {NEEDS_TOOLS_AS_TEXT, true, "0", "[" ASK "]"},
-    {NEEDS_SHORT_IDS | NEEDS_NAMED_RESULTS | NEEDS_NULL_CONTENT | NEEDS_EMPTY_CONTENT |
-         NEEDS_TEXT_ARGUMENTS | NEEDS_CALLS_AS_TEXT,
-     true, "23", "[" ASK "," CALLS("", CALL("1", "@2")) "," RESULT("1", "@3") "]"},
-    {NEEDS_ONE_PREAMBLE | NEEDS_NO_PREAMBLE, true, "23",
-     "[" ASK "," CALLS("\"content\": \"A\", \"reasoning_content\": \"B\", ",
-                       CALL("1", "@2")) "," RESULT("1", "@3") "]"},
-    {NEEDS_ONE_CALL, true, "2345",
-     "[" ASK "," CALLS("", CALL("1", "@2") "," CALL("2", "@3")) "," RESULT("1", "@4") "," RESULT(
-         "2", "@5") "]"}};
+    {NEEDS_PARTS, false, "1", {ASK}},
+    {NEEDS_ALTERNATION, false, "12", {ASK, TURN("user", "@2")}},
+    {NEEDS_NO_SYSTEM, false, "12", {SYSTEM("@2"), ASK}},
+    {NEEDS_ONE_SYSTEM, false, "123", {SYSTEM("@2"), SYSTEM("@3"), ASK}},
+    {NEEDS_EARLY_SYSTEM,
+     false,
+     "23",
+     {SYSTEM("@2"), ASK, TURN("assistant", "A"), SYSTEM("@3"), ASK}},
+    {NEEDS_TOOLS_AS_TEXT, true, "0", {ASK}},
+    {FORMS_OF_A_CALL, true, "23", {ASK, ONE_CALL("")}},
+    {NEEDS_NO_PREAMBLE, true, "23", {ASK, ONE_CALL("\"content\": \"A\", ")}},
+    {NEEDS_ONE_PREAMBLE, true, "23", {ASK, ONE_CALL("\"content\": \"A\", \"thinking\": \"B\", ")}},
+    {NEEDS_ONE_CALL,
+     true,
+     "2345",
+     {ASK, CALLS("", CALL("2") "," CALL("3")), RESULT("2", "@4"), RESULT("3", "@5")}}};
 
 struct attempt {
     const struct chat_template *template;
@@ -55,18 +60,19 @@ static bool shows_repr(struct jinja *jinja, struct text prompt) {
     for (size_t at = 0; (at = text_find(jinja, prompt, text_of("None"), at)) != NOT_FOUND; at++)
         if (!prompt.is_markup[at])
             return true;
-    return shows(jinja, prompt, "{'what'") || shows(jinja, prompt, "{'type': 'text'");
+    return shows(jinja, prompt, "{'what': '@") || shows(jinja, prompt, "{'type': 'text'");
 }
 
 static void run_trial(struct jinja *jinja, void *user) {
     const struct attempt *attempt = user;
     const struct trial *trial = attempt->trial;
-    struct chat_input input = {value_from_json(jinja, slice_of(trial->messages), NULL),
-                               trial->has_tools ? value_from_json(jinja, slice_of(tools), NULL)
-                                                : NONE,
-                               .wants_reply = true};
+    struct chat_input input = {container_new(jinja, VALUE_LIST), .wants_reply = true};
+    for (const char *const *message = trial->messages; *message; message++)
+        list_add(jinja, input.messages.list, value_from_json(jinja, slice_of(*message), NULL));
+    if (trial->has_tools)
+        input.tools = value_from_json(jinja, slice_of(tools), NULL);
     struct text prompt = chat_template_render(jinja, attempt->template, &input);
-    bool passes = trial->candidates == NEEDS_TOOLS_AS_TEXT || !shows_repr(jinja, prompt);
+    bool passes = !shows_repr(jinja, prompt);
     for (const char *digit = trial->shown; *digit; digit++)
         passes = passes && shows(jinja, prompt, (char[]){'@', *digit, '\0'});
     if (!passes)

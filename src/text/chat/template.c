@@ -27,12 +27,9 @@ static struct value variables_for(struct jinja *jinja, const struct chat_templat
     return all;
 }
 
-/* Marks the end of a message if it is the assistant's. The mark ends with a space, to show whether
- * the template trims. */
-static bool mark_prefill(struct jinja *jinja, struct value last) {
+/* The mark ends with a space, to show whether the template trims. */
+static void mark_prefill(struct jinja *jinja, struct value last) {
     static const char flags[] = {CUT, CUT};
-    if (!value_is_string(member(jinja, last, "role"), "assistant"))
-        return false;
     struct value content = member(jinja, last, "content");
     bool has_parts = content.kind == VALUE_LIST;
     struct value owner = has_parts ? *content.list->items : last;
@@ -40,7 +37,6 @@ static bool mark_prefill(struct jinja *jinja, struct value last) {
     struct text text = value_str(jinja, member(jinja, owner, key));
     set_member(jinja, owner, key,
                text_value(text_join(jinja, text, (struct text){"Z ", flags, .size = 2})));
-    return true;
 }
 
 static struct text cut_prefill(struct jinja *jinja, struct text text) {
@@ -62,8 +58,10 @@ struct text chat_template_render(struct jinja *jinja, const struct chat_template
     struct value messages = chat_messages_adapt(jinja, input, template->needs);
     struct value variables = variables_for(jinja, template, input);
     struct value last = value_item(jinja, input->messages, int_value(-1));
-    bool continues = input->wants_reply && !value_truth(member(jinja, last, "tool_calls")) &&
-                     mark_prefill(jinja, value_item(jinja, messages, int_value(-1)));
+    bool continues = input->wants_reply && has_role(jinja, last, "assistant") &&
+                     !value_truth(member(jinja, last, "tool_calls"));
+    if (continues)
+        mark_prefill(jinja, value_item(jinja, messages, int_value(-1)));
     set_member(jinja, variables, "messages", messages);
     set_member(jinja, variables, "add_generation_prompt",
                bool_value(input->wants_reply && !continues));

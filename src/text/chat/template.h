@@ -61,4 +61,8 @@ static inline void set_member(struct jinja *jinja, struct value dict, const char
     dict_set(jinja, dict.list, string_value(key), value);
 }
 
+static inline bool has_role(struct jinja *jinja, struct value message, const char *role) {
+    return value_is_string(member(jinja, message, "role"), role);
+}
+
 #endif
