@@ -7,6 +7,7 @@ import jsonschema
 import openai
 import pytest
 from server_fixtures import CITY, END_TOKEN, FUNCTIONS, HELLO, TOOLS, chat_server, text_of
+from server_process import serving
 
 ARGUMENTS = {"city": "Oslo", "metric": True}
 CALL = {"id": "c1", "type": "function", "function": {"name": "clock", "arguments": ARGUMENTS}}
@@ -266,3 +267,18 @@ def test_the_server_describes_itself(server):
     text_of(server, HELLO, max_tokens=7, **SEEDED)
     server.wait_for_jobs(0)
     assert server.metric("tokens_predicted_total") == before + 7
+
+
+@pytest.mark.full
+def test_a_trained_model_answers_in_each_dialect(build_dir, trained_gguf):
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    with (
+        serving(build_dir, trained_gguf, "--temp", 0) as server,
+        server.openai() as client,
+        server.anthropic() as claude,
+    ):
+        [choice] = client.chat.completions.create(model="", messages=question).choices
+        assert "Paris" in choice.message.content and choice.finish_reason == "stop"
+        response = client.responses.create(model="", input=question)
+        message = claude.messages.create(model="", messages=question, max_tokens=1000)
+        assert response.output_text == message.content[0].text == choice.message.content

@@ -154,9 +154,9 @@ def test_a_bad_body(server, name):
 def test_the_limit_on_a_body_holds_however_it_is_sent(server):
     assert "16 MiB" in refusal(server.request("/tokenize", (b" " * MIB for _ in range(17))), 413)
     assert "16 MiB" in refusal(server.request(CHAT, b"", {"Content-Length": 10**12}), 413)
-    body = b'\xef\xbb\xbf{"content": "a\xff\\u0000"}'.ljust(16 * MIB)
+    body = b'\xef\xbb\xbf{"content": "a\xf0\x9f\xff\\u0000"}'.ljust(16 * MIB)
     tokens = server.request("/tokenize", body).json["tokens"]
-    assert server.post("/detokenize", tokens=tokens)["content"] == "a\ufffd\0"
+    assert server.post("/detokenize", tokens=tokens)["content"] == "a\ufffd\ufffd\0"
 
 
 def test_paths_and_methods(server):
@@ -224,4 +224,5 @@ def test_a_server_that_cannot_start_says_why(quern, server, tiny_model):
     assert "already in use" in failure("--port", server.port)
     assert "the API key is empty" in failure("--api-key", "")
     assert "no classifier head" in failure("--reranking")
+    assert "absent" in failure("--grammar", "root ::= absent")
     assert "outside the vocabulary" in failure("--logit-bias", "9999+1")

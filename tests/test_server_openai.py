@@ -240,3 +240,19 @@ def test_a_completion_streams_its_echo_and_offsets(server):
     assert "".join(chunk["text"] for chunk in chunks) == plain["text"]
     for key, values in scores.items():
         assert [value for chunk in chunks for value in chunk["logprobs"][key]] == values
+
+
+def test_flags_set_the_defaults_of_requests(build_dir, tiny_model):
+    flags = (
+        "--grammar",
+        'root ::= "abc"',
+        "-n",
+        2,
+        "--chat-template-kwargs",
+        '{"reasoning_effort":1}',
+    )
+    with chat_server(build_dir, tiny_model(), *flags) as server:
+        assert text_of(server, HELLO) == "ab"
+        assert text_of(server, HELLO, max_tokens=9, json_schema={"const": 123}) == "123"
+        assert "(1)" in prompt_of(server, HELLO)
+        assert "(low)" in prompt_of(server, HELLO, reasoning_effort="low")

@@ -84,6 +84,7 @@ struct sampling_settings {
 };
 
 extern const struct option sampling_options[];
+extern const struct option draft_options[]; /* llama.cpp's, which fill nothing */
 
 /* Tells wrong usage from other failures, so call it before loading a model. */
 bool check_sampling(const struct sampling_settings *settings, quern_error *error);

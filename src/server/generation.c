@@ -222,7 +222,7 @@ static void make_choices(struct generation *generation) {
     else if ((generation->choices = mem_alloc(count, sizeof(struct choice), NULL)))
         generation->choice_count = count;
     check_memory(exchange, generation->choices);
-    for (size_t i = 0; i < generation->choice_count; i++)
+    for (size_t i = 0; generation->choices && i < count; i++)
         generation->choices[i] = (struct choice){
             .index = i, .prompt = &generation->prompts.items[i / generation->copies]};
 }

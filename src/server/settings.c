@@ -119,7 +119,7 @@ void read_format(struct generation *generation, json_object *format) {
         set_schema(generation, required_field(exchange, inner ? inner : format, "schema"));
     else if (has_type(format, "json_object"))
         set_schema(generation, any_field(format, "schema"));
-    else if (format && !has_type(format, "text"))
+    else if (strcmp(text_field(exchange, format, "type", "text"), "text") != 0)
         REFUSE(exchange, "a format's 'type' must be text, json_object or json_schema");
 }
 
@@ -151,11 +151,9 @@ void read_settings(struct generation *generation) {
     read_stops(generation, "stop");
     read_stops(generation, "stop_sequences");
     const char *grammar = text_field(exchange, body, "grammar", "");
-    if (*grammar) {
+    if (*grammar)
         generation->reply.grammar = grammar;
-        generation->reply.schema = NULL;
-    }
     if (any_field(body, "json_schema"))
         set_schema(generation, any_field(body, "json_schema"));
-    read_format(generation, any_field(body, "response_format"));
+    read_format(generation, typed_field(exchange, body, "response_format", json_type_object));
 }

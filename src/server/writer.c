@@ -12,10 +12,7 @@ void put_bytes(struct writer *writer, const char *bytes, size_t size) {
 }
 
 static void put_plain(struct writer *writer, const char *text) {
-    if (text)
-        put_bytes(writer, text, strlen(text));
-    else
-        writer->failed = true;
+    put_bytes(writer, text, strlen(text));
 }
 
 /* 0 at an invalid byte. */
@@ -32,12 +29,23 @@ bool is_utf8(const char *text, size_t size) {
     return true;
 }
 
-void put_escaped(struct writer *writer, const char *text, size_t size) {
+/* The bytes that one U+FFFD stands for: the start of a character, or else one. */
+static size_t broken_size(const char *text, size_t size) {
+    for (size_t kept = min_size(size, 3); kept > 1; kept--) {
+        char whole[] = {'\x80', '\x80', '\x80', '\x80'};
+        memcpy(whole, text, kept);
+        if (character_size(whole, sizeof whole) > kept)
+            return kept;
+    }
+    return 1;
+}
+
+static void put_valid(struct writer *writer, const char *text, size_t size, bool escapes) {
     size_t start = 0;
     for (size_t at = 0; at < size;) {
         unsigned char byte = (unsigned char)text[at];
         size_t used = character_size(text + at, size - at);
-        if (used && byte >= ' ' && byte != '"' && byte != '\\') {
+        if (used && (!escapes || (byte >= ' ' && byte != '"' && byte != '\\'))) {
             at += used;
             continue;
         }
@@ -46,10 +54,14 @@ void put_escaped(struct writer *writer, const char *text, size_t size) {
             snprintf(escape, sizeof escape, "\\u%04x", used ? byte : 0xfffd);
         put_bytes(writer, text + start, at - start);
         put_plain(writer, escape);
-        start = ++at;
+        start = at += used ? used : broken_size(text + at, size - at);
     }
     if (start < size)
         put_bytes(writer, text + start, size - start);
+}
+
+void put_escaped(struct writer *writer, const char *text, size_t size) {
+    put_valid(writer, text, size, true);
 }
 
 static void put_string(struct writer *writer, const char *text, size_t size) {
@@ -89,7 +101,8 @@ static size_t put_argument(struct writer *writer, const char *conversion, va_lis
         if (isfinite(value))
             snprintf(number, sizeof number, "%.9g", value);
     }
-    put_plain(writer, text);
+    writer->failed |= !text;
+    put_valid(writer, text, text ? strlen(text) : 0, false);
     return *conversion == '-' || *conversion == 'z' ? 2 : 1;
 }
 

@@ -14,7 +14,7 @@ struct writer {
  *
  *     %s     a string, or null        %d %zu   an integer
  *     %.*s   a string of that size    %i       true or false
- *     %-s    text as it is            %g       a number, or null if it is not finite
+ *     %-s    text, unquoted           %g       a number, or null if it is not finite
  *     %p     a json_object
  */
 PRINTF_LIKE(2) void put(struct writer *writer, const char *pattern, ...);

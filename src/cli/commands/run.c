@@ -24,11 +24,7 @@ static const struct option foreign_options[] = {
      .instead = "a chat reads messages, and -no-cnv only continues its prompt"},
     {"--in-prefix --in-suffix", "TEXT", .instead = "the chat template frames each message"},
     {"--in-prefix-bos", .instead = "the chat template frames each message"},
-    {"-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf --spec-type",
-     "VALUE", .instead = "tokens are generated one at a time, without drafts"},
-    {"--draft --draft-n --draft-max --draft-min --draft-n-min --draft-p-min --spec-draft-n-max "
-     "--spec-draft-n-min --spec-draft-p-min -ngld --gpu-layers-draft --n-gpu-layers-draft",
-     "N", .set = option_ignore},
+    {.group = draft_options},
     {"--image --audio --video", "FILE", .set = option_refuse},
     {0}};
 

@@ -14,6 +14,7 @@ struct settings {
     struct context_settings context;
     struct sampling_settings sampling;
     struct chat_settings chat;
+    struct grammar_settings grammar;
     struct server_options server;
     struct service service;
     quern_scheduler_options scheduler;
@@ -34,8 +35,7 @@ static const struct option foreign_options[] = {
      .variables = "THREADS_HTTP"},
     {"--no-webui --no-ui", .instead = "the chat page is served at /"},
     {"--slot-save-path", "FOLDER", .instead = "--cache-dir keeps prefixes on disk"},
-    {"--grammar --grammar-file -j --json-schema -jf --json-schema-file", "VALUE",
-     .set = option_refuse},
+    {.group = draft_options},
     {"--ssl-key-file --ssl-cert-file --api-prefix --path --models-dir --models-preset", "VALUE",
      .set = option_refuse, .variables = "SSL_KEY_FILE SSL_CERT_FILE API_PREFIX"},
     {0}};
@@ -83,6 +83,7 @@ static const struct option options[] = {
     {"-s --seed", "N", "for requests that give none; -1 for a new one each time",
      SETTING(service.seed), .initial = "-1", .min = -1},
     {GROUP(chat_options, struct settings, chat)},
+    {GROUP(grammar_options, struct settings, grammar)},
     {GROUP(model_options, struct settings, model)},
     {GROUP(context_options, struct settings, context)},
     {GROUP(sampling_options, struct settings, sampling)},
@@ -91,7 +92,7 @@ static const struct option options[] = {
 
 /* What the server's options and its service point to. */
 struct resources {
-    struct buffer keys;
+    struct buffer keys, grammar;
     struct chat_choices choices;
     quern_model *model;
     quern_context *context;
@@ -151,11 +152,17 @@ static bool open_chat(struct settings *settings, struct resources *resources, qu
     service->variables = resources->choices.variables;
     service->reply.reasoning_is_content = resources->choices.reasoning_is_content;
     service->reply.reasoning_budget = resources->choices.reasoning_budget;
+    service->reply.grammar = resources->grammar.size ? resources->grammar.data : NULL;
     /* Bad defaults are found now, and not by each request. */
     quern_sampler *trial = quern_sampler_new(resources->model, &service->sampling, error);
+    const char *gbnf = service->reply.grammar;
+    quern_grammar *grammar =
+        trial && gbnf ? quern_grammar_new(service->tokenizer, gbnf, error) : NULL;
+    bool ok = trial && (grammar || !gbnf);
+    quern_grammar_free(grammar);
     quern_sampler_free(trial);
-    return trial && (service->chat = resources->chat =
-                         quern_chat_new(service->tokenizer, resources->choices.template, error));
+    return ok && (service->chat = resources->chat =
+                      quern_chat_new(service->tokenizer, resources->choices.template, error));
 }
 
 static bool open_service(struct settings *settings, struct resources *resources,
@@ -219,6 +226,7 @@ static enum status run(void *parsed, quern_error *error) {
     signal(SIGPIPE, SIG_IGN);
     struct resources resources = {0};
     bool ok = read_keys(settings, &resources.keys, error) &&
+              read_grammar(&settings->grammar, &resources.grammar, error) &&
               chat_choices_read(&settings->chat, &resources.choices, error) &&
               sampler_options_of(&settings->sampling, &settings->service.sampling, error) &&
               (resources.server = server_start(&settings->server, error)) &&
@@ -232,6 +240,7 @@ static enum status run(void *parsed, quern_error *error) {
     quern_model_free(resources.model);
     free((void *)settings->service.sampling.biases);
     buffer_free(&resources.keys);
+    buffer_free(&resources.grammar);
     chat_choices_free(&resources.choices);
     return status_of(ok);
 }

@@ -56,11 +56,8 @@ static void put_block(struct writer *out, const struct block *block) {
     } else if (block->kind == QUERN_PART_REASONING) {
         put(out, "{'type':'thinking','thinking':%.*s,'signature':''}", BLOCK_TEXT(block));
     } else {
-        /* There is no object at the start of a call, and there may be none in one that was cut. */
-        json_object *input = json_parse(block->text.data, block->text.size, NULL);
-        put(out, "{'type':'tool_use','id':%s,'name':%s,'input':", block->id, block->name);
-        put(out, "%-s}", input ? json_object_to_json_string_ext(input, 0) : "{}");
-        json_object_put(input);
+        put(out, "{'type':'tool_use','id':%s,'name':%s,'input':%-s}", block->id, block->name,
+            block->text.size ? block->text.data : "{}");
     }
 }
 
