@@ -178,3 +178,13 @@ def divergence_from_llama_cpp(run, quern, llama_cpp, prose, tmp_path):
         return abs(float(report.split("Mean    KLD:")[1].split()[0]))
 
     return measure
+
+
+@pytest.fixture(scope="session")
+def reply_models(run, build_dir, tmp_path_factory):
+    """Gives the reply driver for a model whose markers are tokens of that kind."""
+    from reply_formats import Replies
+
+    return functools.cache(
+        lambda kind: Replies(run, build_dir, tmp_path_factory.mktemp("replies"), kind)
+    )

@@ -1,0 +1,205 @@
+"""Small templates in each model family's format, replies to match, and the reply driver."""
+
+import json
+from dataclasses import dataclass, field
+
+from tokenizer_files import model_folder, spelled
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+CONTENT, REASONING, NAME, ARGUMENTS = range(4)
+NONE, REQUIRED = 1, 2
+
+
+def deepseek(name):
+    return f"<｜tool▁{name}｜>"
+
+
+SEP, CALLS_BEGIN, CALLS_END = map(deepseek, ["sep", "calls▁begin", "calls▁end"])
+CALL_BEGIN, CALL_END = map(deepseek, ["call▁begin", "call▁end"])
+MARKERS = [
+    *"<think> </think> <tool_call> </tool_call> <|python_tag|> [THINK] [/THINK]".split(),
+    *"[TOOL_CALLS] [ARGS] [CALL_ID] <|channel> <channel|> <|tool_call> <tool_call|>".split(),
+    *'<|"|> <|channel|> <|message|> <|start|> <|end|> <|constrain|>'.split(),
+    *[SEP, CALLS_BEGIN, CALLS_END, CALL_BEGIN, CALL_END],
+]
+# Ordinary tokens that start or end inside a marker.
+PIECES = ["</parameter>", ">\n<", "\n\n", '"}', '{"', "k>\n", "\n</", "abab", "é\n<"]
+
+
+def dump(value):
+    return json.dumps(value, ensure_ascii=False)
+
+
+def tagged(name, arguments):
+    values = {key: x if isinstance(x, str) else dump(x) for key, x in arguments.items()}
+    body = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
+    return f"<tool_call>\n<function={name}>\n{body}</function>\n</tool_call>"
+
+
+def bare(value):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{bare(x)}" for key, x in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(bare, value)) + "]"
+    return f'<|"|>{value}<|"|>' if isinstance(value, str) else dump(value)
+
+
+def envelope(name, arguments, key="arguments"):
+    return dump({"name": name, key: arguments})
+
+
+def hermes(name, arguments):
+    return f"<tool_call>\n{envelope(name, arguments)}\n</tool_call>"
+
+
+@dataclass
+class Format:
+    clues: str
+    call: object
+    think: str = ""
+    say: str = "{}"
+    calls: tuple = ("", "\n", "")  # before, between and after; None between if there is only one
+
+    @property
+    def template(self):
+        return "{# " + self.clues + " #}{% for m in messages %}{{ m.content }}{% endfor %}"
+
+    def write(self, calls):
+        before, between, after = self.calls
+        return before + (between or "").join(self.call(*call) for call in calls) + after
+
+
+THINK = "<think>\n{}\n</think>\n\n"
+FORMATS = {
+    "generic": Format("", hermes),
+    "qwen3": Format("tools <tool_call> <think>", hermes, THINK),
+    "qwen3.5": Format("tools <parameter= <think>", tagged, THINK),
+    "llama3": Format(
+        'tools "parameters": dictionary',
+        lambda name, arguments: envelope(name, arguments, "parameters"),
+        calls=("", None, ""),
+    ),
+    "mistral-list": Format("tools [TOOL_CALLS]", envelope, calls=("[TOOL_CALLS][", ", ", "]")),
+    "mistral-args": Format(
+        "tools [TOOL_CALLS] [ARGS] [THINK]",
+        lambda name, arguments: f"[TOOL_CALLS]{name}[ARGS]{dump(arguments)}",
+        "[THINK]{}[/THINK]",
+        calls=("", "", ""),
+    ),
+    "gemma4": Format(
+        "tools <|tool_call> <|channel>",
+        lambda name, arguments: f"<|tool_call>call:{name}{bare(arguments)}<tool_call|>",
+        "<|channel>thought\n{}\n<channel|>",
+        calls=("", "", ""),
+    ),
+    "deepseek-r1": Format(
+        f"tools {SEP} ```json </think>",
+        lambda name, x: f"{CALL_BEGIN}function{SEP}{name}\n```json\n{dump(x)}\n```{CALL_END}",
+        THINK,
+        calls=(CALLS_BEGIN, "\n", CALLS_END),
+    ),
+    "deepseek-v3.1": Format(
+        f"tools {SEP}",
+        lambda name, arguments: f"{CALL_BEGIN}{name}{SEP}{dump(arguments)}{CALL_END}",
+        calls=(CALLS_BEGIN, "", CALLS_END),
+    ),
+    "gpt-oss": Format(
+        "tools <|channel|>",
+        lambda name, arguments: (
+            f"<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>"
+            + dump(arguments)
+        ),
+        "<|channel|>analysis<|message|>{}<|end|><|start|>assistant",
+        "<|channel|>final<|message|>{}",
+        ("", None, ""),
+    ),
+}
+
+
+def tool(name, strict=False, required=None, defs=None, **properties):
+    required = list(properties) if required is None else required
+    parameters = {"type": "object", "properties": properties, "required": required, **(defs or {})}
+    function = {"name": name, "strict": strict, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+@dataclass
+class Reply:
+    content: str = ""
+    reasoning: str = ""
+    calls: list = field(default_factory=list)
+    stop: str | None = None
+    allows: bool = field(default=True, compare=False)
+    parts: list = field(default_factory=list, compare=False, repr=False)
+
+
+def refuse_constant(name):
+    raise ValueError(f"{name} is not JSON")
+
+
+def reply_of(answer):
+    if "error" in answer:
+        return answer["error"]
+    reply = Reply(stop=answer.get("stop"), allows=answer["allows"], parts=answer["parts"])
+    calls = []
+    for kind, text, _ in reply.parts:
+        if kind == NAME:
+            calls.append([text, ""])
+        elif kind == ARGUMENTS:
+            calls[-1][1] += text
+        elif kind == REASONING:
+            reply.reasoning += text
+        else:
+            reply.content += text
+    reply.calls = [(name, json.loads(text, parse_constant=refuse_constant)) for name, text in calls]
+    assert all(isinstance(arguments, dict) for _, arguments in reply.calls)
+    return reply
+
+
+class Replies:
+    """A model whose markers are "control" tokens, "added" tokens, or plain "text"."""
+
+    def __init__(self, run, build_dir, folder, kind):
+        alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+        pieces = [spelled().pre_tokenize_str(piece)[0][0] for piece in PIECES]
+        vocabulary = {text: id for id, text in enumerate([*alphabet, *pieces])}
+        self.tokenizer = Tokenizer(models.BPE(vocabulary, []))
+        self.tokenizer.pre_tokenizer = spelled()
+        self.tokenizer.add_special_tokens(["<|return|>", "<|other|>"])
+        if kind != "text":
+            add = getattr(self.tokenizer, "add_tokens" if kind == "added" else "add_special_tokens")
+            add(MARKERS)
+        self.kind = kind
+        self.pieces = {tuple(self.tokens(text)): len(alphabet) + i for i, text in enumerate(PIECES)}
+        rows = self.tokenizer.get_vocab_size()
+        folder = model_folder(folder, self.tokenizer, rows, eos_token="<|return|>")
+        self.run = lambda stdin: run(build_dir / "tests/reply", folder, stdin=stdin, timeout=120)
+
+    def tokens(self, text):
+        """One for each marker that is a token, and for each other byte."""
+        return self.tokenizer.encode(text).ids
+
+    def merged(self, text):
+        tokens = []
+        for token in self.tokens(text):
+            tokens.append(token)
+            for piece, whole in self.pieces.items():
+                if tuple(tokens[-len(piece) :]) == piece:
+                    tokens[-len(piece) :] = [whole]
+        return tokens
+
+    def ask(self, requests):
+        for request in requests:
+            for key in {"tools", "schema"} & set(request):
+                request[key] = json.dumps(request[key])
+        lines = self.run(json.dumps(requests)).raw.decode().split("\n")  # which must be UTF-8
+        return [reply_of(json.loads(line)) for line in lines if line]
+
+    def read(self, text, name=None, **options):
+        """The reply to a text, which must be the same however it is cut into tokens."""
+        if name:
+            options["template"] = FORMATS[name].template
+        cuts = self.tokens(text), self.merged(text)
+        first, second = self.ask([{**options, "tokens": tokens} for tokens in cuts])
+        assert first == second
+        return first
