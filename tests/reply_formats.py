@@ -16,12 +16,12 @@ def deepseek(name):
 
 SEP, CALLS_BEGIN, CALLS_END = map(deepseek, ["sep", "calls▁begin", "calls▁end"])
 CALL_BEGIN, CALL_END = map(deepseek, ["call▁begin", "call▁end"])
-MARKERS = [
-    *"<think> </think> <tool_call> </tool_call> <|python_tag|> [THINK] [/THINK]".split(),
-    *"[TOOL_CALLS] [ARGS] [CALL_ID] <|channel> <channel|> <|tool_call> <tool_call|>".split(),
-    *'<|"|> <|channel|> <|message|> <|start|> <|end|> <|constrain|>'.split(),
-    *[SEP, CALLS_BEGIN, CALLS_END, CALL_BEGIN, CALL_END],
-]
+TAGS = """
+    <think> </think> <tool_call> </tool_call> <|python_tag|> [THINK] [/THINK]
+    [TOOL_CALLS] [ARGS] [CALL_ID] <|channel> <channel|> <|tool_call> <tool_call|>
+    <|"|> <|channel|> <|message|> <|start|> <|end|> <|constrain|>
+"""
+MARKERS = [*TAGS.split(), SEP, CALLS_BEGIN, CALLS_END, CALL_BEGIN, CALL_END]
 # Ordinary tokens that start or end inside a marker.
 PIECES = ["</parameter>", ">\n<", "\n\n", '"}', '{"', "k>\n", "\n</", "abab", "é\n<"]
 
