@@ -43,6 +43,7 @@ include(cmake/kernels.cmake)
 include(cmake/encoders.cmake)
 include(cmake/cli.cmake)
 include(cmake/server.cmake)
+include(cmake/page.cmake)
 
 if(QUERN_TESTS)
   enable_testing()

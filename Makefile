@@ -28,6 +28,7 @@ test:
 	scripts/with test pytest -m 'not full'
 
 test-full: test-memory test-threads
+	@scripts/deps browser
 	$(call compile,build,-DQUERN_TESTS=ON)
 	scripts/with full pytest -m full --durations=10
 
@@ -60,7 +61,7 @@ format:
 	scripts/with test ruff format
 
 deps:
-	scripts/deps build test lint
+	scripts/deps build test browser lint
 	scripts/with test true
 	scripts/with full true
 

@@ -21,6 +21,7 @@ static const struct route routes[] = {
     {"GET", "/props", .handle = serve_props},
     {"GET", "/slots", .handle = serve_slots},
     {"GET", "/metrics", .handle = serve_metrics},
+    {"GET", "/", .handle = serve_page, .is_public = true},
     {"GET", "/health", .handle = serve_health, .is_public = true},
 };
 

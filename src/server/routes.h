@@ -18,6 +18,6 @@ const struct route *find_route(struct exchange *exchange, const char *method, co
 route_handler serve_chat, serve_template, serve_completions, serve_responses, serve_messages,
     serve_token_count, serve_llama_completion, serve_embeddings, serve_rerank, serve_tokenize,
     serve_detokenize, serve_health, serve_models, serve_model, serve_props, serve_slots,
-    serve_metrics;
+    serve_metrics, serve_page;
 
 #endif

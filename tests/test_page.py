@@ -1,0 +1,356 @@
+"""The chat page, in headless Chromium. A grammar dictates what the random model replies."""
+
+import http.server
+import json
+import re
+import shutil
+import signal
+import threading
+
+import pytest
+from server_fixtures import chat_server
+
+pytestmark = pytest.mark.full
+
+CHAT = "**/v1/chat/completions"
+ENDLESS = {"grammar": 'root ::= "First.\\n\\n" "more "+', "ignore_eos": True}
+PATIENCE_MS = 60_000
+
+
+@pytest.fixture(scope="module")
+def server(build_dir, tiny_model):
+    with chat_server(build_dir, tiny_model(), "-c", 65536, "--alias", "<b>tiny") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    program = shutil.which("chromium")
+    assert program, "needs Chromium: run scripts/deps browser"
+    expect.set_options(timeout=PATIENCE_MS)
+    only_loopback = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND,EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=only_loopback)
+
+
+def expect(locator):
+    from playwright import sync_api
+
+    return sync_api.expect(locator)
+
+
+class Chat:
+    """A tab. `additions` join each chat request on its way, and `sent` has them as they left."""
+
+    def __init__(self, page, server):
+        self.page, self.additions, self.sent = page, {}, []
+        self.urls, self.faults = [], []
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("request", lambda request: self.urls.append(request.url))
+        page.on("pageerror", lambda error: self.faults.append(str(error)))
+        page.on("console", self.note_violation)
+        page.route(CHAT, self.pass_on)
+        page.goto(server.url)
+        self.origin = server.url + "/"
+        self.draft = page.get_by_label("Message", exact=True)
+        self.questions = page.get_by_role("article", name="You")
+        self.replies = page.get_by_role("article", name="Reply")
+        self.content = self.replies.last.locator(".content")
+        self.note = self.replies.last.locator("> .note")
+        self.error = page.locator("#error")
+
+    def note_violation(self, message):
+        if "Content Security Policy" in message.text:
+            self.faults.append(message.text)
+
+    def pass_on(self, route):
+        self.sent.append(route.request.post_data_json)
+        route.continue_(post_data=json.dumps(self.sent[-1] | self.additions))
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def start(self, message, **additions):
+        self.additions = additions
+        self.draft.fill(message)
+        self.draft.press("Enter")
+
+    def say(self, message, reply="Yes.", **additions):
+        self.start(message, grammar="root ::= " + json.dumps(reply), **additions)
+        expect(self.button("Send")).to_be_visible()
+
+    def start_endless(self):
+        self.start("Go on", **ENDLESS)
+        expect(self.content).to_contain_text("more more")
+
+    def configure(self, settings):
+        self.button("Settings").click()
+        for label, value in settings.items():
+            self.page.get_by_label(label).fill(value)
+        self.button("Done").click()
+
+
+@pytest.fixture
+def open_chat(browser):
+    """Every tab must end with no uncaught error, no breach of policy and no foreign request."""
+    chats = []
+
+    def open_tab(server, **options):
+        chats.append(Chat(browser.new_page(**options), server))
+        return chats[-1]
+
+    yield open_tab
+    for chat in chats:
+        chat.page.close()
+        assert chat.faults == []
+        assert all(url.startswith(chat.origin) for url in chat.urls), chat.urls
+
+
+@pytest.fixture
+def chat(open_chat, server):
+    return open_chat(server)
+
+
+@pytest.fixture
+def other_site():
+    """Another origin on loopback, which lists the paths that it is asked for."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            site.asked.append(self.path)
+            self.send_error(404)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        site.asked, site.url = [], f"http://127.0.0.1:{site.server_port}"
+        threading.Thread(target=site.serve_forever).start()
+        yield site
+        site.shutdown()
+
+
+def test_a_conversation_sends_its_history_and_settings_and_outlasts_a_reload(chat):
+    expect(chat.page.locator("#model")).to_have_text("<b>tiny")
+    chat.configure({"System prompt": "Be brief.", "Temperature": "0", "Seed": "7"})
+    chat.say("Hello", "Grüß dich, 東京")
+    expect(chat.note).to_have_text(re.compile(r"^\d+ tokens · [1-9]\d*\.\d tokens/s$"))
+    chat.draft.fill("Half a thou")
+    chat.page.reload()
+    expect(chat.content).to_have_text("Grüß dich, 東京")
+    expect(chat.draft).to_have_value("Half a thou")
+    chat.say("Again")
+    assert chat.sent[-1] == {
+        "messages": [
+            {"role": "system", "content": "Be brief."},
+            {"role": "user", "content": "Hello"},
+            {"role": "assistant", "content": "Grüß dich, 東京"},
+            {"role": "user", "content": "Again"},
+        ],
+        "temperature": 0,
+        "seed": 7,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    chat.button("New chat").click()
+    chat.page.reload()
+    chat.configure({"Token limit": "3"})
+    chat.say("Anew", "A reply of more than three tokens")
+    assert [message["content"] for message in chat.sent[-1]["messages"]] == ["Be brief.", "Anew"]
+    expect(chat.note).to_have_text(re.compile("^3 tokens .* cut short"))
+
+
+def test_markup_stays_text(chat, other_site):
+    markup = (
+        "<script>document.title = 'ran'</script>"
+        f"<img src='{other_site.url}/a' onerror=\"document.title = 'ran'\">"
+        " &amp; [link](javascript:document.title='ran')"
+    )
+    chat.say(markup, f"{markup}\n```<i>\n{markup}\n```\n![picture]({other_site.url}/b)")
+    for _ in "as streamed", "as restored":
+        expect(chat.questions).to_have_text(markup)
+        expect(chat.content.locator("p")).to_have_text([markup, "picture"])
+        expect(chat.content.locator("pre")).to_have_text(markup)
+        expect(chat.content.locator("a")).to_have_attribute("href", other_site.url + "/b")
+        expect(chat.page.locator("#log :is(script, img, i)")).to_have_count(0)
+        assert chat.page.title() == "Quern"
+        chat.page.reload()
+    assert other_site.asked == []
+
+
+def test_the_policy_would_stop_a_mistake_in_the_page(browser, server, other_site):
+    mistakes = """async (url) => {
+        const refused = [];
+        await fetch(url, {mode: "no-cors"}).catch(() => refused.push("fetch"));
+        await Object.assign(new Image(), {src: url}).decode().catch(() => {});
+        try { document.body.innerHTML = "<p>"; } catch { refused.push("innerHTML"); }
+        return refused;
+    }"""
+    with browser.new_page() as page:
+        page.goto(server.url)
+        assert page.evaluate(mistakes, other_site.url) == ["fetch", "innerHTML"]
+        assert other_site.asked == []
+        page.goto(other_site.url + "/reachable")
+        assert "/reachable" in other_site.asked
+
+
+MARKDOWN = {
+    "One\nline\n\nTwo": "<p>One\nline</p><p>Two</p>",
+    "*a* **b** ***c*** _d_ ~~e~~ `*f*` ``g`h``": "<p><em>a</em> <strong>b</strong> "
+    "<strong><em>c</em></strong> <em>d</em> <del>e</del> <code>*f*</code> <code>g`h</code></p>",
+    "*a **b** c* **d *e*** **f** *g*": "<p><em>a <strong>b</strong> c</em> "
+    "<strong>d <em>e</em></strong> <strong>f</strong> <em>g</em></p>",
+    "a_b_c, 2 * 3 * 4, x*y*z, **d": "<p>a_b_c, 2 * 3 * 4, x*y*z, **d</p>",
+    r"\*a\*, \(b\)": r"<p>*a*, \(b\)</p>",
+    "# A\n---\n> b\n> > c": "<h2>A</h2><hr>"
+    "<blockquote><p>b</p><blockquote><p>c</p></blockquote></blockquote>",
+    "# a\u2028b": "<h2>a\u2028b</h2>",
+    "So:\n3. a\n   - b\n\n4. c\n- d\n\ne": '<p>So:</p><ol start="3"><li><p>a</p>'
+    "<ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol><ul><li><p>d</p></li></ul><p>e</p>",
+    "| a | b |\n|---|:-:|\n| `c` | d\\|e |": '<div class="table"><table><tr><th>a</th><th>b</th>'
+    "</tr><tr><td><code>c</code></td><td>d|e</td></tr></table></div>",
+}
+
+
+def test_markdown(chat):
+    for text, html in MARKDOWN.items():
+        chat.say("Next", text)
+        assert chat.content.inner_html() == html
+    chat.say("Deep", ">" * 100 + " a")
+    expect(chat.content).to_have_text(re.compile("^>+ a$"))
+
+
+def test_code_keeps_its_spaces_and_can_be_copied(open_chat, server):
+    chat = open_chat(server, permissions=["clipboard-read", "clipboard-write"])
+    code = "if a:\n\n    b(*c, **d)  # e"
+    indented = code.replace("\n", "\n   ")
+    chat.say("Code", f"1. So:\n   ```py\n   {indented}\n   ```\n````\n```\nnever closed")
+    assert chat.content.locator("pre").all_text_contents() == [code, "```\nnever closed"]
+    chat.content.locator("li").get_by_role("button", name="Copy").click()
+    expect(chat.button("Copied")).to_be_visible()
+    assert chat.page.evaluate("navigator.clipboard.readText()") == code
+
+
+def test_reasoning_is_folded(chat):
+    chat.say("Think", "Done.", thinking={"type": "enabled", "budget_tokens": 30}, seed=1)
+    expect(chat.content).to_have_text("Done.")
+    reasoning = chat.replies.locator(".reasoning")
+    expect(reasoning).to_be_hidden()
+    chat.page.get_by_text("Reasoning").press("Enter")
+    expect(reasoning).to_be_visible()
+    expect(reasoning).not_to_be_empty()
+    chat.say("Do not")
+    expect(chat.replies.last.get_by_text("Reasoning")).to_be_hidden()
+    assert chat.sent[-1]["messages"][1]["reasoning_content"]
+
+
+@pytest.mark.parametrize("way", ["Stop", "Escape", "reload"])
+def test_a_reply_streams_until_it_is_stopped(chat, server, way):
+    chat.start_endless()
+    expect(chat.note).to_have_text(re.compile(r"^about [\d.]+ tokens/s$"))
+    first = chat.content.locator("p").first.element_handle()
+    expect(chat.content).not_to_have_text(chat.content.text_content())
+    assert first.evaluate("node => node.isConnected"), "a selection in it would be lost"
+    assert server.metric("requests_processing") == 1
+    if way == "Stop":
+        chat.button("Stop").click()
+        expect(chat.note).to_contain_text("stopped")
+    elif way == "Escape":
+        chat.page.keyboard.press("Escape")
+    else:
+        chat.page.reload()
+    expect(chat.button("Send")).to_be_visible()
+    server.wait_for_jobs(0)
+    expect(chat.content).to_contain_text("more more")
+    expect(chat.error).to_be_hidden()
+
+
+def test_new_chat_ends_a_running_reply(chat, server):
+    chat.start_endless()
+    chat.button("New chat").click()
+    server.wait_for_jobs(0)
+    chat.say("Anew")
+    expect(chat.page.get_by_role("article")).to_have_count(2)
+    assert chat.sent[-1]["messages"] == [{"role": "user", "content": "Anew"}]
+
+
+def test_a_refused_message_returns_to_the_box(chat):
+    chat.say("Hello")
+    long = "~" * 70_000
+    chat.say(long)
+    expect(chat.error).to_contain_text("exceeds the available context size")
+    expect(chat.draft).to_have_value(long)
+    expect(chat.questions).to_have_text(["Hello"])
+    chat.say("Shorter")
+    expect(chat.error).to_be_hidden()
+    assert len(chat.sent[-1]["messages"]) == 3
+
+
+def test_a_failure_within_the_stream_is_shown(chat):
+    chat.say("Hello", "ab~", logit_bias={"~": False})
+    expect(chat.error).to_contain_text("grammar")
+    expect(chat.content).to_have_text("ab")
+    expect(chat.note).to_contain_text("interrupted")
+
+
+def test_a_server_that_goes_away_loses_nothing(open_chat, build_dir, tiny_model):
+    with chat_server(build_dir, tiny_model(), "-c", 65536) as server:
+        chat = open_chat(server)
+        chat.start_endless()
+        server.process.send_signal(signal.SIGKILL)
+        server.process.wait()
+        server.process.returncode = 0  # as the end of this block demands
+    expect(chat.error).to_contain_text("the connection broke")
+    expect(chat.content).to_contain_text("more more")
+    chat.say("Still there?")
+    expect(chat.error).to_contain_text("cannot be reached")
+    expect(chat.draft).to_have_value("Still there?")
+
+
+def test_the_key_is_asked_for(open_chat, build_dir, tiny_model):
+    with chat_server(build_dir, tiny_model(), "--api-key", "sesame", "--alias", "tiny") as server:
+        chat = open_chat(server)
+        key = chat.page.get_by_label("API key")
+        expect(key).to_be_focused()
+        key.press("Escape")
+        chat.start("Hello")
+        expect(key).to_be_focused()
+        expect(chat.draft).to_have_value("Hello")
+        key.fill("barley")
+        key.press("Enter")
+        expect(chat.page.get_by_text("refused that key")).to_be_visible()
+        key.fill("sesame ")
+        key.press("Enter")
+        expect(chat.page.locator("#model")).to_have_text("tiny")
+        chat.page.reload()
+        chat.say("Hello")
+        expect(chat.content).to_have_text("Yes.")
+        expect(key).to_be_hidden()
+
+
+def test_the_keyboard_alone_is_enough(chat):
+    chat.additions = {"grammar": 'root ::= "Yes."'}
+    expect(chat.draft).to_be_focused()
+    for key in "Enter", "a", "Shift+Enter", "b", "Enter":
+        chat.page.keyboard.press(key)
+    expect(chat.note).to_contain_text("tokens/s")
+    assert [request["messages"][-1]["content"] for request in chat.sent] == ["a\nb"]
+    for key in "Shift+Tab", "Shift+Tab", "Enter":
+        chat.page.keyboard.press(key)
+    expect(chat.page.get_by_label("System prompt")).to_be_focused()
+    for key in "Escape", "Shift+Tab", "Enter":
+        chat.page.keyboard.press(key)
+    expect(chat.replies).to_have_count(0)
+    expect(chat.draft).to_be_focused()
+
+
+def test_nothing_is_wider_than_a_phone(open_chat, server):
+    phone = {"viewport": {"width": 320, "height": 560}, "is_mobile": True, "has_touch": True}
+    chat = open_chat(server, **phone)
+    word = "w" * 80
+    chat.say(word, f"{word}\n```\n{word}\n```\n|{word}|\n|-|\n" + "\n- a" * 20)
+    expect(chat.draft).to_have_value(word + "\n")
+    chat.button("Send").tap()
+    expect(chat.note).to_contain_text("tokens ·")
+    expect(chat.note).to_be_in_viewport()
+    for part in "html", "main":
+        assert chat.page.locator(part).evaluate("node => node.scrollWidth") == 320
