@@ -156,14 +156,18 @@ def test_ids_are_shortened_for_a_template_that_insists(render):
     assert (same, answered) == ("abcDEF789", [two, one])
 
 
-def test_a_template_without_tools_gets_them_as_text(render):
-    source = template("{{ m.content }}", ALTERNATING, opening="")
+@pytest.mark.parametrize("calls", ["", CALLS, CALLS.replace(" | tojson", ".arguments")])
+def test_a_template_without_tools_gets_them_as_text(render, calls):
+    source = template("{{ m.content }}" + calls, "false" if calls else ALTERNATING, opening="")
     text = render(source, [ASK, calling(CALL), result(1), result(1, "S")], tools=TOOLS)["text"]
-    asked, called, answered = re.findall(r"<\|\w+\|>(.*?)<\|end\|>", text, re.S)
+    *opening, called, answered = re.findall(r"<\|\w+\|>(.*?)<\|end\|>", text, re.S)
+    asked = "\n\n".join(opening)
     assert json.loads(re.search("<tools>(.*)</tools>", asked, re.S)[1]) == TOOLS[0]
     assert "<tool_call>" in asked and asked.endswith("\n\nQ")
     assert called == '<tool_call>\n{"name": "f", "arguments": {"k": "é"}}\n</tool_call>'
     assert answered == "\n\n".join(f"<tool_response>\n{x}\n</tool_response>" for x in "RS")
+    history = render(source, [ASK, calling(CALL), result(1)])["text"]
+    assert ("(call_1 " if calls else "<tool_call>") in history
 
 
 def test_what_a_template_counts_on_is_filled_in(render):

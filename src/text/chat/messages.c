@@ -193,16 +193,13 @@ static struct value tagged(struct jinja *jinja, const char *tag, struct text tex
     return text_value(writer_text(out));
 }
 
-static struct value describe_tools(const struct adapter *adapter, struct value tools) {
-    struct jinja *jinja = adapter->jinja;
+static struct value describe_tools(struct jinja *jinja, struct value tools) {
     struct value list = string_value("");
     for (size_t i = 0; i < tools.list->count; i++)
         list =
             joined(jinja, list, "\n", text_value(value_to_json(jinja, tools.list->items[i], NULL)));
     struct value text = joined(jinja, string_value("You can call these functions:"), "\n",
                                tagged(jinja, "tools", list.text));
-    if (!(adapter->needs & NEEDS_CALLS_AS_TEXT))
-        return text;
     return joined(jinja, text, "\n\nWrite each call in this form:\n",
                   tagged(jinja, "tool_call", text_of("{\"name\": NAME, \"arguments\": OBJECT}")));
 }
@@ -297,16 +294,15 @@ static struct value as_parts(struct jinja *jinja, struct value text) {
     return container_of(jinja, VALUE_LIST, (struct list){&part, .count = 1});
 }
 
-static struct list with_tools_as_text(const struct adapter *adapter, struct list messages,
+static struct list with_tools_as_text(struct jinja *jinja, struct list messages,
                                       struct value tools) {
-    struct jinja *jinja = adapter->jinja;
     struct list all = {0};
     if (!has_role(jinja, *messages.items, "system")) {
         list_add(jinja, &all, container_new(jinja, VALUE_DICT));
         set_role(jinja, *all.items, "system");
     }
     list_extend(jinja, &all, messages);
-    add_content(jinja, *all.items, "\n\n", describe_tools(adapter, tools));
+    add_content(jinja, *all.items, "\n\n", describe_tools(jinja, tools));
     return all;
 }
 
@@ -314,12 +310,16 @@ struct value chat_messages_adapt(struct jinja *jinja, const struct chat_input *i
                                  unsigned needs) {
     if (input->messages.kind != VALUE_LIST || !input->messages.list->count)
         jinja_fail(jinja, "the messages must be a list of at least one");
+    /* The list comes with a form for calls, and the earlier calls must not show another. */
+    bool lists_tools = needs & NEEDS_TOOLS_AS_TEXT && value_truth(input->tools);
+    if (lists_tools)
+        needs = (needs | NEEDS_CALLS_AS_TEXT) & ~(unsigned)NEEDS_TEXT_ARGUMENTS;
     struct adapter adapter = {jinja, needs, .turns = container_new(jinja, VALUE_LIST)};
     struct list given = *input->messages.list, all = {0};
     while (adapter.number < given.count)
         list_add(jinja, &all, adapt_message(&adapter, given.items[adapter.number++]));
-    if (needs & NEEDS_TOOLS_AS_TEXT && value_truth(input->tools))
-        all = with_tools_as_text(&adapter, all, input->tools);
+    if (lists_tools)
+        all = with_tools_as_text(jinja, all, input->tools);
     for (size_t i = 0; i < all.count; i++) {
         if (needs & NEEDS_ONE_CALL && value_truth(member(jinja, all.items[i], "tool_calls")))
             add_calls_singly(&adapter, all.items + i, all.count - i);

@@ -69,7 +69,8 @@ static void run_trial(struct jinja *jinja, void *user) {
     struct chat_input input = {container_new(jinja, VALUE_LIST), .wants_reply = true};
     for (const char *const *message = trial->messages; *message; message++)
         list_add(jinja, input.messages.list, value_from_json(jinja, slice_of(*message), NULL));
-    if (trial->has_tools)
+    /* Tools as text would make the calls text too, and so hide what the template does with them. */
+    if (trial->has_tools && !(attempt->template->needs & NEEDS_TOOLS_AS_TEXT & ~trial->candidates))
         input.tools = value_from_json(jinja, slice_of(tools), NULL);
     struct text prompt = chat_template_render(jinja, attempt->template, &input);
     bool passes = !shows_repr(jinja, prompt);
