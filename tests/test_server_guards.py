@@ -226,3 +226,15 @@ def test_a_server_that_cannot_start_says_why(quern, server, tiny_model):
     assert "no classifier head" in failure("--reranking")
     assert "absent" in failure("--grammar", "root ::= absent")
     assert "outside the vocabulary" in failure("--logit-bias", "9999+1")
+
+
+def test_the_commands_of_model_cards_start_it(build_dir, tiny_model):
+    chat = "--jinja --reasoning-format deepseek -ngl 99 -fa -sm row --temp 0.6 --top-k 20 "
+    chat += "--top-p 0.95 --min-p 0 -c 40960 -n 32768 --no-context-shift --presence-penalty 1.5"
+    embedding = "--embedding --pooling last -ub 8192 --verbose-prompt"
+    others = "--metrics --kv-unified --cache-reuse 256 --no-mmap --color -ctk q4_0 -sys Hi -s 5"
+    with serving(build_dir, tiny_model(), *f"{chat} {embedding} {others}".split()) as server:
+        defaults = server.request("/props").json["default_generation_settings"]
+        assert (defaults["n_ctx"], defaults["params"]["top_k"]) == (40960, 20)
+        assert text_of(server, HELLO, max_tokens=9) == text_of(server, HELLO, max_tokens=9, seed=5)
+        assert "each request brings its own prompt" in server.log

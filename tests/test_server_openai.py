@@ -2,7 +2,9 @@
 
 import json
 import math
+import shutil
 
+import gguf
 import jsonschema
 import openai
 import pytest
@@ -228,6 +230,16 @@ def test_a_batch_of_token_ids_is_scored_as_evaluation_harnesses_ask(server):
     assert step.logprobs.token_logprobs[-1] == cold.choices[1].logprobs.token_logprobs[40]
 
 
+def test_a_text_gets_one_bos_and_token_ids_get_none(build_dir, tiny_model, tmp_path):
+    model = shutil.copy(tiny_model(), tmp_path)
+    gguf.GGUFReader(model, "r+").fields["tokenizer.ggml.add_bos_token"].parts[-1][0] = True
+    prompts = "x", "<|endoftext|>x", [87]
+    with chat_server(build_dir, model) as server:
+        answer = server.post("/v1/completions", prompt=prompts, echo=True, logprobs=0, max_tokens=0)
+    listed = [choice["logprobs"]["tokens"] for choice in answer["choices"]]
+    assert listed == [["<|endoftext|>", "x"], ["<|endoftext|>", "x"], ["x"]]
+
+
 def test_a_completion_streams_its_echo_and_offsets(server):
     request = {"prompt": "é a b", "echo": True, "logprobs": 2, "grammar": 'root ::= "xy"'}
     [plain] = server.post("/v1/completions", **request)["choices"]
@@ -243,14 +255,8 @@ def test_a_completion_streams_its_echo_and_offsets(server):
 
 
 def test_flags_set_the_defaults_of_requests(build_dir, tiny_model):
-    flags = (
-        "--grammar",
-        'root ::= "abc"',
-        "-n",
-        2,
-        "--chat-template-kwargs",
-        '{"reasoning_effort":1}',
-    )
+    variables = "--chat-template-kwargs", '{"reasoning_effort":1}'
+    flags = "--grammar", 'root ::= "abc"', "-n", 2, *variables
     with chat_server(build_dir, tiny_model(), *flags) as server:
         assert text_of(server, HELLO) == "ab"
         assert text_of(server, HELLO, max_tokens=9, json_schema={"const": 123}) == "123"

@@ -50,7 +50,8 @@ const struct option draft_options[] = {
     {"-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf --spec-type",
      "VALUE", .instead = "tokens are generated one at a time, without drafts"},
     {"--draft --draft-n --draft-max --draft-min --draft-n-min --draft-p-min --spec-draft-n-max "
-     "--spec-draft-n-min --spec-draft-p-min -ngld --gpu-layers-draft --n-gpu-layers-draft",
+     "--spec-draft-n-min --spec-draft-p-min -ngld --gpu-layers-draft --n-gpu-layers-draft "
+     "--spec-draft-ngl -ctkd --cache-type-k-draft -ctvd --cache-type-v-draft -devd --device-draft",
      "N", .set = option_ignore},
     {0}};
 

@@ -29,12 +29,22 @@ struct settings {
 /* llama.cpp's options for what Quern does in one way, or does not do. */
 static const struct option foreign_options[] = {
     {"--slots --no-slots --props --webui --ui --cache-prompt --no-cache-prompt --perf --no-perf "
-     "--cors-credentials --no-cors-credentials",
+     "--cors-credentials --no-cors-credentials --cache-idle-slots --no-cache-idle-slots "
+     "--prefill-assistant --no-skip-chat-parsing -e --escape --no-escape --no-display-prompt",
      .set = option_ignore, .variables = "ENDPOINT_SLOTS ENDPOINT_PROPS CACHE_PROMPT"},
-    {"--threads-http --keep -sps --slot-prompt-similarity", "N", .set = option_ignore,
-     .variables = "THREADS_HTTP"},
+    {"--threads-http --keep -sps --slot-prompt-similarity -cpent --checkpoint-every-n-tokens "
+     "--image-min-tokens --image-max-tokens --tags --chunks",
+     "N", .set = option_ignore, .variables = "THREADS_HTTP"},
+    {"-co --color", "[on|off|auto]", .set = option_ignore},
     {"--no-webui --no-ui", .instead = "the chat page is served at /"},
-    {"--slot-save-path", "FOLDER", .instead = "--cache-dir keeps prefixes on disk"},
+    {"--verbose-prompt", .instead = "/apply-template and /tokenize show a prompt"},
+    {"-p --prompt -f --file -sys --system-prompt -r --reverse-prompt", "TEXT",
+     .instead = "each request brings its own prompt and stop strings"},
+    {"--slot-save-path --prompt-cache", "PATH", .instead = "--cache-dir keeps prefixes on disk"},
+    {"--embd-normalize", "N", .instead = "embeddings have a length of 1", .initial = "2"},
+    {"--sleep-idle-seconds", "N", .instead = "the model stays loaded", .initial = "-1"},
+    {"--reasoning-budget-message", "TEXT", .instead = "reasoning is closed with no message"},
+    {"--no-prefill-assistant", .instead = "a last message from the assistant is continued"},
     {.group = draft_options},
     {"--ssl-key-file --ssl-cert-file --api-prefix --path --models-dir --models-preset", "VALUE",
      .set = option_refuse, .variables = "SSL_KEY_FILE SSL_CERT_FILE API_PREFIX"},
@@ -80,8 +90,8 @@ static const struct option options[] = {
      SETTING(service.max_tokens), .initial = "-1", .min = -2, .variables = "N_PREDICT"},
     {"-sp --special", NULL, "leave control tokens in replies",
      SETTING(service.reply.show_control_tokens)},
-    {"-s --seed", "N", "for requests that give none; -1 for a new one each time",
-     SETTING(service.seed), .initial = "-1", .min = -1},
+    /* Ahead of the sampling options' row, so that -1 is drawn anew for each request. */
+    {"-s --seed", "N", SETTING(service.seed), .initial = "-1", .min = -1},
     {GROUP(chat_options, struct settings, chat)},
     {GROUP(grammar_options, struct settings, grammar)},
     {GROUP(model_options, struct settings, model)},
