@@ -7,14 +7,14 @@
 
 bool prefixes_open(struct prefixes *prefixes, quern_context *context, size_t most,
                    const quern_scheduler_options *options, quern_error *error) {
-    /* A model's own context may be more than the machine holds, and prefixes would fill it. */
+    /* A model's own context may be more than the machine holds, and busy clients would fill it. */
     size_t position_bytes = 1;
     for (int kind = 0; kind < CACHE_KINDS; kind++)
         position_bytes += cache_position_bytes(&context->pools[kind].shape);
     size_t tokens = min_size(context->limit, usable_memory() / 2 / position_bytes);
     *prefixes = (struct prefixes){
         context, mem_alloc(most, sizeof(quern_sequence *), error), .most = most,
-        .most_pages = divide_up(tokens, PAGE_POSITIONS),
+        .most_tokens = tokens,
         .folder = {context, .most_bytes = options->cache_folder_bytes, options->reporter}};
     if (options->cache_folder &&
         !(prefixes->folder.path = mem_format(error, "%s", options->cache_folder)))
@@ -79,9 +79,10 @@ static size_t fullest_pool(const quern_context *context) {
 }
 
 void prefixes_make_room(struct prefixes *prefixes, size_t tokens) {
+    size_t most_pages = divide_up(prefixes->most_tokens, PAGE_POSITIONS);
     /* Each may have a last page of its own, beside the full ones that it shares. */
-    while (prefixes->count && fullest_pool(prefixes->context) + tokens / PAGE_POSITIONS >
-                                  prefixes->most_pages + prefixes->count)
+    while (prefixes->count &&
+           fullest_pool(prefixes->context) + tokens / PAGE_POSITIONS > most_pages + prefixes->count)
         evict_oldest(prefixes);
 }
 

@@ -9,7 +9,8 @@
 struct prefixes {
     quern_context *context;
     quern_sequence **kept; /* the least recently used first */
-    size_t count, most, most_pages;
+    size_t count, most;
+    size_t most_tokens;          /* in memory, with those of running jobs */
     struct prefix_folder folder; /* takes those that leave memory */
 };
 

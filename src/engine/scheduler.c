@@ -66,7 +66,7 @@ static void choose_running(quern_scheduler *scheduler) {
         }
         link = &job->next;
         if (!waiting && scheduler->running_count < scheduler->parallel &&
-            held + job->count <= scheduler->context->limit) {
+            (!held || held + job->count <= scheduler->prefixes.most_tokens)) {
             scheduler->running[scheduler->running_count++] = job;
             held += job->count;
         } else {
