@@ -316,8 +316,9 @@ struct value chat_messages_adapt(struct jinja *jinja, const struct chat_input *i
         needs = (needs | NEEDS_CALLS_AS_TEXT) & ~(unsigned)NEEDS_TEXT_ARGUMENTS;
     struct adapter adapter = {jinja, needs, .turns = container_new(jinja, VALUE_LIST)};
     struct list given = *input->messages.list, all = {0};
-    while (adapter.number < given.count)
+    do
         list_add(jinja, &all, adapt_message(&adapter, given.items[adapter.number++]));
+    while (adapter.number < given.count);
     if (lists_tools)
         all = with_tools_as_text(jinja, all, input->tools);
     for (size_t i = 0; i < all.count; i++) {

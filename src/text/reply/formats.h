@@ -35,8 +35,8 @@ struct call_syntax {
     marker aside, separator;
     marker close, end; /* after each call, and after the last */
     marker key_open, key_close, value_close;
-    const char *arguments_key, *other_clue;
     bool only_at_start; /* since `first` is ordinary text, or nothing */
+    const char *arguments_key, *other_clue;
 };
 
 struct reply_format {

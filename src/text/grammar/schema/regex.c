@@ -140,10 +140,10 @@ static void write_set(struct regex *regex) {
             write_gbnf(writer, range.high <= 0xff ? "-\\x%02x" : "-\\U%08x", range.high);
     }
     write_gbnf(writer, "]");
-    for (char code = 0; code <= '\\'; code++)
+    for (int code = 0; code <= '\\'; code++)
         if (escaped[code / 64] >> code % 64 & 1) {
             write_gbnf(writer, " |");
-            write_string_part(writer, (struct slice){&code, 1});
+            write_string_part(writer, (struct slice){(char[]){(char)code}, 1});
         }
     write_gbnf(writer, ")");
     set->count = 0;

@@ -27,7 +27,7 @@ struct extent {
 
 /* The inside of a string that has such a length and matches a regular expression. If there is a
  * reason why that cannot be done, returns it and writes nothing. */
-const char *write_pattern(struct writer *writer, const char *pattern, struct extent length);
+const char *write_pattern(struct writer *writer, const char *pattern, struct extent limits);
 /* The pattern of a format, or NULL. */
 const char *format_pattern(const char *format);
 
