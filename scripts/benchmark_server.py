@@ -21,6 +21,10 @@ from local_server import QUERN, Server, serving
 
 PATIENCE = 1200
 QUESTION = 32  # the tokens that follow a shared prefix
+# llama-server fails a reply that is not UTF-8, as a random model's may be. In a byte-level BPE
+# vocabulary these tokens are the lone bytes past ASCII.
+NO_LONE_BYTES = [[token, False] for token in (*range(94, 188), *range(222, 256))]
+SETTINGS = {"ignore_eos": True, "seed": 1, "logit_bias": NO_LONE_BYTES, "cache_prompt": True}
 # Its short values keep even a random model moving through the grammar, and it cannot end early.
 PERSON = {
     "name": {"type": "string", "maxLength": 24},
@@ -50,9 +54,9 @@ def tokens(rng: random.Random, count: int) -> list[int]:
 
 
 def complete(server: Server, prompt: list[int], count: int, **more: object) -> Timing:
-    body = {"prompt": prompt, "n_predict": count, "ignore_eos": True, "seed": 1, "stream": True}
+    body = {"prompt": prompt, "n_predict": count, "stream": True} | SETTINGS | more
     start = time.monotonic()
-    with server.ask("/completion", body | {"cache_prompt": True} | more) as response:
+    with server.ask("/completion", body) as response:
         if response.status != 200:
             raise ConnectionError(f"it answered {response.status}: {response.read()[:300]!r}")
         events = [(time.monotonic(), line) for line in response if line.startswith(b"data: {")]

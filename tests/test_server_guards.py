@@ -171,6 +171,7 @@ def test_paths_and_methods(server):
 
 def test_pages_of_other_sites_cannot_call(server):
     assert "listening on http://127.0.0.1:" in server.log
+    assert server.request("/").headers["Content-Security-Policy"] == "frame-ancestors 'none'"
     for origin in "https://other.example", "http://127.0.0.1:1", "null":
         for method in "POST", "OPTIONS":
             headers = {"Origin": origin, "Content-Type": "text/plain"}

@@ -103,6 +103,7 @@ static void add_headers(const struct request *request, struct MHD_Response *resp
         {"Content-Type", exchange->content_type},
         {"Cache-Control", "no-store"},
         {"X-Content-Type-Options", "nosniff"},
+        {"Content-Security-Policy", "frame-ancestors 'none'"},
         {"X-Accel-Buffering", exchange->stream ? "no" : NULL},
         {"Retry-After", exchange->status == HTTP_UNAVAILABLE ? "1" : NULL},
         {"WWW-Authenticate", exchange->status == HTTP_UNAUTHORIZED ? "Bearer" : NULL},
