@@ -94,9 +94,9 @@ def test_scores_match_transformers(quern, convert, prose):
         assert difference <= 0.01
 
 
-def test_llama_cpp_agrees_on_a_conversion(run, quern, llama_cpp, convert, prose):
+def test_llama_cpp_agrees_on_a_conversion(quern, embeddings_from_llama_cpp, convert, prose):
     model = convert(download(MINILM), "f16")
     flags = "-m", model, *flags_for([*SENTENCES[:2], *prose.read_text().splitlines()[:3]])
-    ours, theirs = rows_of(quern("embed", *flags)), rows_of(run(llama_cpp("embedding"), *flags))
+    ours, theirs = rows_of(quern("embed", *flags)), embeddings_from_llama_cpp(*flags)
     print(f"llama.cpp: the lowest cosine is {(ours * theirs).sum(1).min():.7f}")
     assert (ours * theirs).sum(1).min() >= 0.9999
