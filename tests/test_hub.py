@@ -78,6 +78,8 @@ def leave_partial(cache, data):
         ([f"{REPO}:F16"], ["model.f16.gguf"]),
         ([f"{REPO}:q6_k"], ["my-model-Q6_K.gguf"]),
         (["-hf", f"{REPO}:UD-Q4_K_XL"], ["m-UD-Q4_K_XL.gguf"]),
+        ([f"hf.co/{REPO}:Q8_0"], ["model-q8_0.gguf"]),
+        ([f"https://huggingface.co/{REPO}"], [MODEL]),
         ([f"{REPO}:Q5_K_M"], SHARDS),
         ([REPO, "--hf-file", SHARDS[1]], SHARDS),
     ],
@@ -143,6 +145,35 @@ def test_says_what_is_missing(hub, pull, files, args, cause):
 
 def test_a_mistyped_file_is_not_sought_on_the_hub(hub, quern, hub_env):
     assert "models/typo.gguf" in quern("info", "models/typo.gguf", env=hub_env, status=1).err
+    assert not hub.tokens
+
+
+def test_the_address_of_a_file_is_explained(hub, quern, hub_env):
+    address = f"{hub.url}/{REPO}/resolve/main/{MODEL}"
+    assert "--hf-file chooses" in quern("info", address, env=hub_env, status=1).err
+    assert not hub.tokens
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"model_type": "t5"}, "'t5' is not supported"), ({"quantization_config": {}}, "GPTQ")],
+)
+def test_a_checkpoint_that_cannot_run_costs_no_weights(hub, quern, hub_env, change, cause):
+    config = {"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "vocab_size": 64}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 64}
+    hub.files = {"config.json": json.dumps(config | change).encode(), "model.safetensors": WEIGHTS}
+    assert cause in quern("run", REPO, env=hub_env, status=1).err
+    assert downloaded(hub) == ["config.json"]
+    hub.files["config.json"] = json.dumps(config).encode()
+    assert "not a safetensors file" in quern("run", REPO, env=hub_env, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("run --quant q9", 2), ("run --isa mmx", 1), ("convert -o out.gguf --outtype f17", 2)],
+)
+def test_a_mistyped_setting_costs_no_download(hub, quern, hub_env, line, status):
+    assert line.split()[-1] in quern(*line.split(), REPO, env=hub_env, status=status).err
     assert not hub.tokens
 
 

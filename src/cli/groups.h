@@ -34,6 +34,8 @@ quern_model *open_language_model(const struct model_settings *settings, quern_er
 
 /* For an int32_t. Stores 0 for -1, since both mean every core. */
 option_setter set_threads;
+/* For a const char *, the name of a type or mix that can be written. */
+option_setter set_mix;
 
 /* Contexts */
 

@@ -2,6 +2,7 @@
 
 #include "base/pool.h"
 #include "cli/words.h"
+#include "model/type_mix.h"
 
 #include <string.h>
 
@@ -59,6 +60,11 @@ bool set_threads(const struct option *option, const char *text, void *field, que
     return true;
 }
 
+bool set_mix(const struct option *option, const char *text, void *field, quern_error *error) {
+    return mix_check(&(struct mix_options){.name = text}, error) &&
+           set_text(option, text, field, error);
+}
+
 static bool set_reciprocal(const struct option *option, const char *text, void *field,
                            quern_error *error) {
     float *value = field;
@@ -114,7 +120,8 @@ static const struct option foreign_options[] = {
     {0}};
 
 const struct option loading_options[] = {
-    {"--quant", "TYPE", "quantize while loading, to a type such as Q8_0 or Q4_K_M", LOADING(quant)},
+    {"--quant", "TYPE", "quantize while loading, to a type such as Q8_0 or Q4_K_M",
+     FIELD_SET_BY(set_mix, quern_model_options, quant)},
     {"--isa", "NAME", "use no kernels beyond this instruction set, such as scalar or avx2",
      LOADING(isa)},
     {"--mlock", NULL, "keep the weights from being swapped out", LOADING(lock_memory),

@@ -24,7 +24,19 @@ static size_t name_length(const char *source) {
     return source[tag ? length + 1 + tag : length] ? 0 : length;
 }
 
+static const char *skip(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) ? text : text + strlen(prefix);
+}
+
+/* Model pages show the name after the hub's address, and people copy both. */
+static const char *without_address(const char *source) {
+    const char *host = skip(source, "https://");
+    const char *name = skip(skip(host, "hf.co/"), "huggingface.co/");
+    return name == host ? source : name;
+}
+
 bool hub_is_name(const char *source) {
+    source = without_address(source);
     /* models/typo.gguf is a missing file, and no business of the hub's. */
     const char *extension = strrchr(source, '.');
     return name_length(source) && !(extension && !strcmp(extension, ".gguf"));
@@ -43,7 +55,7 @@ static void forget_files(struct hub_repo *repo) {
 
 static char *model_path(struct hub_repo *repo, const struct hub_request *request,
                         quern_error *error) {
-    const char *tag = strchr(request->name, ':');
+    const char *tag = strchr(without_address(request->name), ':');
     tag = tag && strcmp(tag, ":latest") ? tag + 1 : NULL;
     const char *file = hub_get_model(repo, request, tag, error);
     char path[PATH_MAX];
@@ -72,14 +84,17 @@ static char *fetch_online(struct hub_repo *repo, const struct hub_request *reque
 }
 
 char *hub_fetch(const struct hub_request *request, quern_error *error) {
-    size_t length = name_length(request->name);
+    const char *name = without_address(request->name);
+    size_t length = name_length(name);
     if (!length) {
-        error_set(error, "\"%.200s\" is not a hub name, which has the form owner/repo[:QUANT]",
+        error_set(error,
+                  "\"%.200s\" is not a hub name, which has the form owner/repo[:QUANT]; "
+                  "--hf-file chooses a file there",
                   request->name);
         return NULL;
     }
     struct hub_repo repo = {.reporter = request->reporter};
-    memcpy(repo.name, request->name, length);
+    memcpy(repo.name, name, length);
     char *path = NULL;
     if (hub_cache_locate(&repo, error)) {
         path = hub_cache_list(&repo, error) ? model_path(&repo, request, error) : NULL;

@@ -4,13 +4,15 @@
 
 #include "base/error.h"
 
-/* Whether `source` has the form owner/repo[:QUANT]. */
+/* Whether `source` has the form owner/repo[:QUANT], alone or after the hub's address. */
 bool hub_is_name(const char *source);
 
 struct hub_request {
     const char *name;
     const char *file;    /* one file of the repository, with its other shards; or NULL to choose */
     bool tokenizer_only; /* a checkpoint's weights are not needed */
+    /* May refuse a checkpoint by its settings, before its weights are downloaded; or NULL. */
+    bool (*accepts)(const char *folder, quern_error *error);
     const quern_reporter *reporter;
 };
 

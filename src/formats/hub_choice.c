@@ -177,6 +177,14 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
     return hub_cache_fill(repo, error);
 }
 
+static bool is_accepted(struct hub_repo *repo, const struct hub_request *request,
+                        quern_error *error) {
+    char folder[PATH_MAX];
+    return !request->accepts || !repo->client ||
+           (get_checkpoint(repo, NULL, error) && hub_cache_path(repo, "", folder, error) &&
+            request->accepts(folder, error));
+}
+
 const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,
                           quern_error *error) {
     const char *file = request->file;
@@ -194,7 +202,8 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
     if (request->tokenizer_only && (weights || find_file(repo, "tokenizer.json")))
         return get_checkpoint(repo, NULL, error) ? "" : NULL;
     if (weights)
-        return get_checkpoint(repo, weights, error) ? "" : NULL;
+        return is_accepted(repo, request, error) && get_checkpoint(repo, weights, error) ? ""
+                                                                                         : NULL;
     if ((file = find_gguf(repo, NULL)))
         return get_with_shards(repo, file, error);
     error_set(error,

@@ -26,11 +26,12 @@ static bool read_path(struct checkpoint *checkpoint, const char *path,
 
 static bool read_source(struct checkpoint *checkpoint, const char *source,
                         const struct checkpoint_options *options, quern_error *error) {
-    if (path_exists(source) || !hub_is_name(source))
+    if (path_exists(source) || !(hub_is_name(source) || strstr(source, "://")))
         return read_path(checkpoint, source, options, error);
     struct hub_request request = {.name = source,
                                   .file = options->hub_file,
                                   .tokenizer_only = options->tokenizer_only,
+                                  .accepts = hf_check_settings,
                                   .reporter = options->reporter};
     char *path = hub_fetch(&request, error);
     bool ok = path && read_path(checkpoint, path, options, error);
@@ -38,15 +39,19 @@ static bool read_source(struct checkpoint *checkpoint, const char *source,
     return ok;
 }
 
+struct checkpoint *checkpoint_new(quern_error *error) {
+    struct checkpoint *checkpoint = mem_alloc(1, sizeof *checkpoint, error);
+    if (checkpoint && (checkpoint->storage = mem_alloc(1, sizeof *checkpoint->storage, error)))
+        return checkpoint;
+    free(checkpoint);
+    return NULL;
+}
+
 struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_options *options,
                                    quern_error *error) {
     static const struct checkpoint_options defaults;
-    struct checkpoint *checkpoint = mem_alloc(1, sizeof *checkpoint, error);
-    if (!checkpoint)
-        return NULL;
-    checkpoint->storage = mem_alloc(1, sizeof *checkpoint->storage, error);
-    if (checkpoint->storage &&
-        read_source(checkpoint, source, options ? options : &defaults, error))
+    struct checkpoint *checkpoint = checkpoint_new(error);
+    if (checkpoint && read_source(checkpoint, source, options ? options : &defaults, error))
         return checkpoint;
     checkpoint_free(checkpoint);
     return NULL;
@@ -58,8 +63,7 @@ void checkpoint_free(struct checkpoint *checkpoint) {
     meta_free(&checkpoint->meta);
     for (struct view_memory *memory = checkpoint->view_memory; memory; memory = memory->next)
         free(memory->data);
-    if (checkpoint->storage)
-        store_free(checkpoint->storage);
+    store_free(checkpoint->storage);
     free(checkpoint->storage);
     free(checkpoint);
 }

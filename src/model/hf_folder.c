@@ -28,12 +28,31 @@ static uint32_t file_type(const struct weight_type *type) {
     return type->id == TYPE_BF16 ? 32 : type->id == TYPE_F16;
 }
 
-static bool read_model(struct checkpoint *checkpoint, const char *folder, const char *config_path,
+static bool read_settings(struct checkpoint *checkpoint, const char *folder,
+                          struct hf_config *config, quern_error *error) {
+    char *path = mem_format(error, "%s/config.json", folder);
+    bool ok = path && path_exists(path);
+    if (path && !ok)
+        folder_explain_no_model(folder, error);
+    ok = ok && hf_read_config(path, checkpoint, config, error) &&
+         hf_read_modules(folder, checkpoint, config, error);
+    free(path);
+    return ok;
+}
+
+bool hf_check_settings(const char *folder, quern_error *error) {
+    struct checkpoint *scratch = checkpoint_new(error);
+    struct hf_config config;
+    bool ok = scratch && read_settings(scratch, folder, &config, error);
+    checkpoint_free(scratch);
+    return ok;
+}
+
+static bool read_model(struct checkpoint *checkpoint, const char *folder,
                        const quern_reporter *reporter, quern_error *error) {
     struct metadata *meta = &checkpoint->meta;
     struct hf_config config;
-    if (!hf_read_config(config_path, checkpoint, &config, error) ||
-        !hf_read_modules(folder, checkpoint, &config, error) ||
+    if (!read_settings(checkpoint, folder, &config, error) ||
         !folder_read_tensors(folder, checkpoint->storage, error))
         return false;
     if (!hf_map_tensors(checkpoint, &config, reporter, error) || !put_name(meta, folder, error))
@@ -48,11 +67,5 @@ bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
                     const struct checkpoint_options *options, quern_error *error) {
     if (options->tokenizer_only)
         return tokenizer_import(folder, 0, &checkpoint->meta, error);
-    char *config_path = mem_format(error, "%s/config.json", folder);
-    bool ok = config_path && path_exists(config_path);
-    if (config_path && !ok)
-        folder_explain_no_model(folder, error);
-    ok = ok && read_model(checkpoint, folder, config_path, options->reporter, error);
-    free(config_path);
-    return ok;
+    return read_model(checkpoint, folder, options->reporter, error);
 }

@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/isa.h"
 #include "base/machine.h"
 #include "base/memory.h"
 #include "base/portable_math.h"
@@ -16,7 +17,9 @@ struct checkpoint *model_open_checkpoint(const char *source, const quern_model_o
     struct checkpoint_options open = {.hub_file = options->hub_file,
                                       .reporter = &options->reporter};
     struct mix_options mix = {.name = options->quant, .reporter = &options->reporter};
-    struct checkpoint *checkpoint = checkpoint_open(source, &open, error);
+    size_t isa; /* checked here, since opening may take a long download */
+    struct checkpoint *checkpoint =
+        isa_choose(options->isa, &isa, error) ? checkpoint_open(source, &open, error) : NULL;
     if (!checkpoint || !options->quant || mix_apply(checkpoint, &mix, error))
         return checkpoint;
     checkpoint_free(checkpoint);

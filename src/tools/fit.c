@@ -1,7 +1,6 @@
 #include "tools/fit.h"
 
 #include "backend/cpu/cpu.h"
-#include "backend/cpu/isa.h"
 #include "base/machine.h"
 #include "base/memory.h"
 #include "engine/context.h"
@@ -86,10 +85,7 @@ static bool measure_program(const struct checkpoint *checkpoint, const quern_mod
 bool fit_model(const char *source, const quern_model_options *model_options,
                const quern_context_options *context_options, uint64_t memory, struct fit *fit,
                quern_error *error) {
-    size_t isa;
-    struct checkpoint *checkpoint = isa_choose(model_options->isa, &isa, error)
-                                        ? model_open_checkpoint(source, model_options, error)
-                                        : NULL;
+    struct checkpoint *checkpoint = model_open_checkpoint(source, model_options, error);
     if (!checkpoint)
         return false;
     struct plan plan = {

@@ -10,12 +10,18 @@ struct settings {
     struct convert_options convert;
 };
 
+static bool set_type(const struct option *option, const char *text, void *field,
+                     quern_error *error) {
+    return strcasecmp(text, "auto") == 0 ? set_text(option, NULL, field, error)
+                                         : set_mix(option, text, field, error);
+}
+
 static const struct option options[] = {
     {GROUP(source_options, struct settings, model)},
-    {"-o --outfile", "FILE", "the GGUF file to write", FIELD(struct settings, output),
+    {"--outfile -o", "FILE", "the GGUF file to write", FIELD(struct settings, output),
      .required = true},
     {"--outtype", "TYPE", "a type or mix, such as f16, bf16 or q4_k_m; auto keeps the source's",
-     FIELD(struct settings, convert.type), .initial = "auto"},
+     FIELD_SET_BY(set_type, struct settings, convert.type), .initial = "auto"},
     {"--bigendian", NULL, "write a big-endian file",
      FIELD(struct settings, convert.write.big_endian)},
     {"--allow-requantize", NULL, "allow quantizing tensors that are already quantized",
@@ -30,8 +36,6 @@ static const struct option options[] = {
 static enum status run(void *data, quern_error *error) {
     struct settings *settings = data;
     struct convert_options *convert = &settings->convert;
-    if (strcasecmp(convert->type, "auto") == 0)
-        convert->type = NULL;
     convert->hub_file = settings->model.options.hub_file;
     convert->write.task = "converting";
     convert->write.reporter = &terminal_reporter;
