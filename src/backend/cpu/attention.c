@@ -10,6 +10,7 @@
 #define TILE_QUERIES (4 * GROUP_QUERIES)
 /* Tokens whose keys one task stores: a cache line of each F16 channel. */
 #define STORE_TOKENS ((size_t)32)
+#define PREFETCH_ROWS ((size_t)4)
 
 /* The queries that share a key head are numbered by token, then by head. */
 struct query_tile {
@@ -71,6 +72,12 @@ struct attention_job {
     size_t head_size, group, stride;
 };
 
+/* A head is too short a piece of its row for the processor to see what comes next. */
+static void prefetch_head(const struct attention_job *job, const float *head) {
+    for (size_t i = 0; i < job->head_size; i += 16)
+        __builtin_prefetch(head + i);
+}
+
 /* Copies a query or a key, with its norm and rotation. */
 static void prepare_head(const struct attention_job *job, const float *head, size_t row,
                          struct norm norm, float *out) {
@@ -120,6 +127,9 @@ static void store_task(void *argument, size_t task, int thread) {
     for (size_t row = first; row < min_size(first + STORE_TOKENS, batch->count); row++) {
         while (row >= segment->first_row + segment->count)
             segment++;
+        size_t ahead = min_size(row + PREFETCH_ROWS, batch->count - 1);
+        prefetch_head(job, row_at(attention->keys, ahead) + column);
+        prefetch_head(job, row_at(attention->values, ahead) + column);
         size_t position = segment->position + row - segment->first_row;
         uint8_t *head = head_at(job, segment, position, kv_head);
         prepare_head(job, row_at(attention->keys, row) + column, row, attention->key_norm,
@@ -176,6 +186,8 @@ static const float *raw_query(const struct tile_work *work, size_t query) {
 
 static void prepare_queries(const struct tile_work *work) {
     const struct attention_job *job = work->job;
+    for (size_t i = 0; i < work->tile.count; i++)
+        prefetch_head(job, raw_query(work, i));
     for (size_t i = 0; i < work->tile.count; i++) {
         float *query = work->queries + i * job->stride;
         prepare_head(job, raw_query(work, i), row_of(work, i), job->attention->query_norm, query);

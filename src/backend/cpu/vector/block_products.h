@@ -174,9 +174,11 @@ INLINE size_t input_block_bytes(struct shape shape) {
 INLINE void add_packed_block(struct packed in, unpacker *unpack, struct shape shape,
                              size_t block_bytes, const uint8_t *input,
                              vfloat sums[][TILE_VECTORS]) {
-    /* Each chunk asks for its share of the memory ahead. */
+    /* Each chunk asks for its share of the memory ahead. A block is not read in order, and its
+     * requests come in bursts, so a larger one must ask further on. */
     size_t share = LANES * block_bytes / chunk_count(shape);
-    const uint8_t *ahead = in.block + PREFETCH_DISTANCE + in.first_row * block_bytes;
+    const uint8_t *ahead =
+        in.block + PREFETCH_DISTANCE + (2 * PANEL_ROWS + in.first_row) * block_bytes;
     vword ready[READY_VECTORS(MAX_BLOCK_VALUES)];
     vint totals[1][TILE_VECTORS];
     struct block_tile tile = {shape, 1, 1, ready, &input, 0};

@@ -41,7 +41,7 @@ INLINE void float_tile(const struct float_product *product, enum term_format for
             const uint8_t *group = terms + v / GROUP_VECTORS * product->group_stride;
             /* With few rows, memory is the limit. */
             if (rows < FLOAT_TILE_ROWS && v % GROUP_VECTORS == 0)
-                __builtin_prefetch(group + PREFETCH_DISTANCE / 2, 0, 2);
+                __builtin_prefetch(group + PREFETCH_DISTANCE / 4, 0, 2);
             loaded[v] = load_terms(format, group, v % GROUP_VECTORS * LANES, product->scales, k,
                                    16 * first_group + v * LANES);
         }

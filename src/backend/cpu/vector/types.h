@@ -100,7 +100,7 @@ INLINE vword choose(vint mask, vword a, vword b) {
 }
 
 /* One core cannot fill the memory bus by itself unless it asks well ahead. */
-#define PREFETCH_DISTANCE 4096
+#define PREFETCH_DISTANCE 8192
 #define CACHE_LINE 64
 
 #endif
