@@ -28,7 +28,8 @@ def table(run, *args):
     return [line.strip("| ").split(" | ")[1:] for line in lines if line.startswith("| tiny")]
 
 
-def test_medians_ratios_and_limits(run, tiny_model, tmp_path):
+@pytest.fixture
+def engines(tmp_path):
     (tmp_path / "log").touch()
     for name in "quern", "ll", "ik":
         usage = "--run-time-repack" if name == "ik" else ""
@@ -37,13 +38,22 @@ def test_medians_ratios_and_limits(run, tiny_model, tmp_path):
             ENGINE.format(python=sys.executable, name=name, help=usage, speeds=SPEEDS)
         )
         program.chmod(0o755)
-    engines = "--quern", tmp_path / "quern", "--peer", tmp_path / "ll", "--peer", tmp_path / "ik"
+    return "--quern", tmp_path / "quern", "--peer", tmp_path / "ll", "--peer", tmp_path / "ik"
+
+
+def test_medians_ratios_and_limits(run, tiny_model, engines, tmp_path):
     # tiny-llama's layers have 1.77 million weights. With its head and cache a token reads 3.9 MB.
     assert table(run, tiny_model("tiny-llama"), *engines) == [
         ["pp512", "600.0", "200.0", "300.0", "400.0", "1.50", "53%"],
         ["tg128", "150.0", "50.0", "75.0", "100.0", "1.50", "59%"],
     ]
     assert (tmp_path / "log").read_text().split()[::4] == ["quern", "ll", "ik"]
+
+
+def test_a_token_costs_only_the_experts_that_it_uses(run, tiny_model, engines):
+    # With two of eight experts, the layers have 1.18 million weights, and a token reads 2.7 MB.
+    rows = table(run, tiny_model("tiny-qwen3moe"), *engines)
+    assert [row[-1] for row in rows] == ["36%", "41%"]
 
 
 @pytest.mark.full
