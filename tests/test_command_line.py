@@ -106,11 +106,24 @@ def test_flags_that_cannot_change_the_result_are_accepted_in_silence(quern, tiny
     assert (result.raw, result.err) == (expected, "")
 
 
-def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model):
-    measure = "perplexity", tiny_model(), "-p", "ABCDEFGHIJKLMNOP", "-c", 8
+@pytest.mark.parametrize(
+    "line",
+    [
+        "perplexity -p ABCDEFGHIJKLMNOP -c 8",
+        "embed -p ABC --pooling last --no-perf",
+        "trace",
+        "check --isa scalar",
+        "fit --memory 1000",
+    ],
+)
+def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model, line):
+    measure = *line.split(), tiny_model()
     flags = """-s 1 -n 5 --temp 2 --top-k 1 --top-p 0.5 --min-p 0.5 --repeat-penalty 2 --ignore-eos
-        --presence-penalty 1 --frequency-penalty 1 --logit-bias 5+1 --no-display-prompt"""
-    assert quern(*measure, *flags.split()) == quern(*measure)
+        --presence-penalty 1 --frequency-penalty 1 --logit-bias 5+1 --no-display-prompt -np 1
+        --dry-multiplier 0.8 --samplers top_k"""
+    result = quern(*measure, *flags.split())
+    assert result.out == quern(*measure).out
+    assert "warning" not in result.err
 
 
 @pytest.mark.parametrize(
@@ -188,6 +201,12 @@ def test_a_text_file_loses_only_what_an_editor_adds(read_text, tmp_path, saved, 
     assert (result.out, result.err) == (text + "\n", "")
     assert read_text("-f", "/dev/stdin", stdin=saved).out == text + "\n"
     assert read_text("-bf", path).out == saved + "\n"
+
+
+def test_a_text_beside_a_file_is_not_lost_in_silence(read_text):
+    result = read_text("-p", "Summarize:", "-f", "/dev/stdin", stdin="abc")
+    assert result.out == "abc\n"
+    assert "'Summarize:' is ignored" in result.err
 
 
 def test_other_encodings_are_named(read_text, tmp_path):

@@ -52,6 +52,10 @@ option_setter set_cache_type;
 
 quern_context_options context_options_of(const struct context_settings *settings);
 
+/* For a command that generates nothing: accepts llama.cpp's common options that have no part in it.
+ * It fills nothing, and goes last, so that the command's own rows count. */
+extern const struct option idle_options[];
+
 /* Prompts */
 
 struct prompt_settings {

@@ -86,6 +86,8 @@ bool read_prompt(const struct prompt_settings *settings, bool exact, struct buff
     if (!buffer_append(prompt, "", 0, error))
         return false;
     const char *path = prompt_file(settings);
+    if (path && settings->text)
+        print_warning("the text '%.20s' is ignored: %s is read in its place", settings->text, path);
     if (path)
         return file_read_all(path, PROMPT_FILE_LIMIT, prompt, error) &&
                (exact || settings->binary_file || tidy_text(prompt, path, error));

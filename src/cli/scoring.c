@@ -15,15 +15,7 @@ const struct option scoring_options[] = {
      .min = -1},
     {GROUP(model_options, struct scoring_settings, model)},
     {GROUP(cache_options, struct scoring_settings, context)},
-    {"-e --escape --no-escape --perf --no-perf --ignore-eos --no-display-prompt",
-     .set = option_ignore},
-    {"-s --seed -np --parallel -n --predict --n-predict --keep --temp --temperature --top-k "
-     "--top-p "
-     "--min-p --repeat-last-n --repeat-penalty --presence-penalty --frequency-penalty -l "
-     "--logit-bias",
-     "N", .set = option_ignore},
-    {"--verbose-prompt", .instead = "'quern tokenize' lists a text's tokens"},
-    {"--prompt-cache", "FILE", .instead = "each chunk starts from an empty state"},
+    {.group = idle_options},
     {0}};
 
 bool scoring_load(struct scoring *scoring, const struct scoring_settings *settings,

@@ -18,8 +18,10 @@ static const struct option options[] = {
     {"--bench", NULL, "time each kernel too", FIELD(struct settings, bench)},
     {"--limits", NULL, "only measure the read bandwidth and the integer peak, with -t threads",
      FIELD(struct settings, limits)},
+    {"-p --prompt -f --file", "TEXT", .instead = "the state is tested on tokens of its own"},
     {GROUP(model_options, struct settings, model), .optional = true},
     {GROUP(context_options, struct settings, context)},
+    {.group = idle_options},
     {0}};
 
 struct tally {

@@ -44,10 +44,10 @@ static const struct option options[] = {
      .negations = "--no-show-timings --no-perf", .initial = "on", .variables = "PERF"},
     {"--attention", "causal|non-causal", NULL, SETTING(attention)},
     {"--embedding --embeddings", .set = option_ignore, .variables = "EMBEDDINGS"},
-    {"-s --seed -np --parallel -n --predict --n-predict", "N", .set = option_ignore,
-     .variables = "N_PARALLEL N_PREDICT"},
+    {"--chunks", "N", .instead = "every text is embedded", .initial = "-1"},
     {GROUP(model_options, struct settings, model)},
     {GROUP(context_options, struct settings, context)},
+    {.group = idle_options},
     {0}};
 
 struct job {

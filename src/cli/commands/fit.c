@@ -13,8 +13,10 @@ struct settings {
 static const struct option options[] = {
     {"--memory", "MB", "fit into this much, in place of 95% of what is available now",
      FIELD(struct settings, megabytes), .min = 1},
+    {"-np --parallel", "N", .instead = "the figures are for one sequence", .initial = "1"},
     {GROUP(model_options, struct settings, model)},
     {GROUP(context_options, struct settings, context)},
+    {.group = idle_options},
     {0}};
 
 static double megabytes(uint64_t bytes) {

@@ -18,6 +18,7 @@ struct settings {
 static const struct option options[] = {{GROUP(prompt_options, struct settings, prompt)},
                                         {GROUP(model_options, struct settings, model)},
                                         {GROUP(context_options, struct settings, context)},
+                                        {.group = idle_options},
                                         {0}};
 
 /* Of one stage's values for all tokens in order, so that batches make no difference. */
