@@ -4,6 +4,8 @@ import re
 import subprocess
 
 import pytest
+from family_files import DECODERS
+from model_files import write_folder
 from test_embed_encoder import write_bert
 
 SHORT = "-no-cnv", "-p", "abc", "-n", 12, "-s", 1
@@ -144,6 +146,23 @@ def test_a_missing_feature_gets_one_warning(quern, tiny_model, expected, flags):
     result = quern("run", tiny_model(), *SHORT, "--no-perf", *flags.split())
     assert result.raw == expected
     assert re.fullmatch(r"quern: warning: .*: .*\n", result.err)
+
+
+@pytest.mark.parametrize("line", ["run -no-cnv -n 1 -p A", "perplexity -p " + "A" * 20])
+def test_a_context_past_the_model_s_own_gets_a_warning(quern, tmp_path, line):
+    short = write_folder(tmp_path, max_position_embeddings=8)
+    command = *line.split(), short
+    assert "warning" not in quern(*command, "-c", 8).err
+    assert "worse results past 8 tokens" in quern(*command, "-c", 9).err
+    assert "warning" not in quern(*command, "-c", 9, "--rope-scale", 2).err
+
+
+def test_learned_positions_bound_the_context(quern, tmp_path):
+    folder = DECODERS["gpt2"].write(tmp_path)
+    assert "-c 999 is cut to 320" in quern("run", folder, *SHORT, "-c", 999).err
+    long = folder, "-p", "1 " * 1200, "-c", 999
+    assert "exceed the model's 320 positions" in quern("perplexity", *long, status=1).err
+    assert re.search(r"prompt's \d{4} tokens exceed", quern("trace", *long, status=1).err)
 
 
 def test_flags_that_change_the_arithmetic_do(quern, tiny_model):

@@ -53,6 +53,11 @@ BAD_FILES = {
     "unfinished download": bytes(4096),
     "gzip": gzip.compress(file()),
     "nor any other kind of model": b"Some notes about a model.\n",
+    "an importance matrix": file([key(b"general.type", 8, text(b"imatrix"))]),
+    "(mmproj)": file([key(b"general.architecture", 8, text(b"clip"))]),
+    "a LoRA adapter": file(
+        [key(b"general.architecture", 8, text(b"llama")), key(b"general.type", 8, text(b"adapter"))]
+    ),
     "GGJT": struct.pack("<II", 0x67676A74, 3) + bytes(99),
     "GGML file": struct.pack("<I", 0x67676D6C) + bytes(99),
     "magic reversed": b"FUGG" + struct.pack(">IQQ", 2, 0, 0),
@@ -132,6 +137,20 @@ def test_folders_and_their_parts(refusal, tmp_path):
     assert "safetensors file; give the folder" in refusal(folder / "model.safetensors")
     assert "give its folder" in refusal(folder / "config.json")
     assert "No such file" in refusal(tmp_path / "absent.gguf")
+
+
+def test_an_importance_matrix_is_not_quantized_over_a_model(quern, tmp_path):
+    """As happens when --imatrix is left out of `quantize --imatrix FILE MODEL TYPE`."""
+    imatrix, model = tmp_path / "imatrix.gguf", tmp_path / "model.gguf"
+    imatrix.write_bytes(BAD_FILES["an importance matrix"])
+    model.write_text("weights")
+    assert "an importance matrix" in quern("quantize", imatrix, model, "Q4_0", status=1).err
+    assert model.read_text() == "weights"
+
+
+def test_a_git_lfs_pointer_in_place_of_a_tokenizer(refusal, tmp_path):
+    (write_folder(tmp_path) / "tokenizer.json").write_bytes(BAD_FILES["Git LFS pointer"])
+    assert "tokenizer.json: not a JSON file: it is a Git LFS pointer" in refusal(tmp_path)
 
 
 @pytest.fixture

@@ -156,6 +156,13 @@ def test_split_and_merge(quern, model, tmp_path, flags, counts):
     assert (tmp_path / "merged.gguf").read_bytes() == model.read_bytes()
 
 
+def test_split_keeps_all_of_a_prefix_and_convert_drops_the_extension(quern, model, tmp_path):
+    quern("split", model, tmp_path / "a.gguf")
+    quern("convert", model, "--outfile", tmp_path / "b.gguf", "--split-max-tensors", 99)
+    names = sorted(path.name for path in tmp_path.glob("*-of-*"))
+    assert names == ["a.gguf-00001-of-00001.gguf", "b-00001-of-00001.gguf"]
+
+
 @pytest.mark.parametrize(
     "flags",
     [

@@ -42,3 +42,14 @@ quern_context_options context_options_of(const struct context_settings *settings
         options.micro_batch = settings->batch;
     return options;
 }
+
+void warn_of_long_context(const struct model_settings *settings, const quern_model *model,
+                          const quern_context *context, int32_t asked) {
+    int32_t own = quern_model_describe(model)->context;
+    if (asked > quern_context_limit(context))
+        print_warning("-c %d is cut to %d: the model has no more positions", asked,
+                      quern_context_limit(context));
+    else if (asked > own && settings->options.rope_scale == 0)
+        print_warning("-c %d exceeds the model's own context: expect worse results past %d tokens",
+                      asked, own);
+}

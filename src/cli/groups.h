@@ -51,6 +51,9 @@ extern const struct option context_options[]; /* those, and -c */
 option_setter set_cache_type;
 
 quern_context_options context_options_of(const struct context_settings *settings);
+/* Warns of a -c, `asked`, that is more than the model has, or than it was trained for. */
+void warn_of_long_context(const struct model_settings *settings, const quern_model *model,
+                          const quern_context *context, int32_t asked);
 
 /* For a command that generates nothing: accepts llama.cpp's common options that have no part in it.
  * It fills nothing, and goes last, so that the command's own rows count. */

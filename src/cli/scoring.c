@@ -46,14 +46,21 @@ bool scoring_prepare(struct scoring *scoring, const struct scoring_settings *set
         return false;
     quern_context_options options = context_options_of(&settings->context);
     options.context = (int32_t)corpus->chunk_size;
-    print_note("%zu chunks of %zu tokens", corpus->chunk_count, corpus->chunk_size);
     scoring->run =
         (struct perplexity_run){.model = scoring->model,
                                 .context = quern_context_new(scoring->model, &options, error),
                                 .corpus = corpus,
                                 .reporter = &terminal_reporter,
                                 .on_chunk = print_running};
-    return scoring->run.context != NULL;
+    const quern_context *context = scoring->run.context;
+    if (!context)
+        return false;
+    if (options.context > quern_context_limit(context))
+        return FAIL(error, "chunks of %d tokens (-c) exceed the model's %d positions",
+                    options.context, quern_context_limit(context));
+    warn_of_long_context(&settings->model, scoring->model, context, options.context);
+    print_note("%zu chunks of %zu tokens", corpus->chunk_count, corpus->chunk_size);
+    return true;
 }
 
 void scoring_close(struct scoring *scoring) {

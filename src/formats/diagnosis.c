@@ -14,8 +14,7 @@ static const struct signature {
     size_t offset, size;
     const char *bytes, *meaning;
 } signatures[] = {
-    {MAGIC(0, "version https://git-lfs"),
-     "a Git LFS pointer; run `git lfs pull`, or download the file itself"},
+    {MAGIC(0, LFS_POINTER_START), LFS_POINTER_MEANING},
     {MAGIC(0, "FUGG"), "a GGUF file with its magic reversed (FUGG), from a writer patched for a "
                        "big-endian host. The byte order of its tensors cannot be known; make it "
                        "again with `quern convert --bigendian`"},

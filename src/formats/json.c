@@ -1,6 +1,7 @@
 #include "formats/json.h"
 
 #include "base/file.h"
+#include "formats/diagnosis.h"
 
 #include <string.h>
 
@@ -79,7 +80,10 @@ json_object *json_read_file(const char *path, quern_error *error) {
     struct buffer text = {0};
     json_object *value = NULL;
     if (file_read_all(path, MAX_SIZE, &text, error)) {
-        value = json_parse(text.data, text.size, error);
+        if (strncmp(text.data, LFS_POINTER_START, strlen(LFS_POINTER_START)) == 0)
+            error_set(error, "not a JSON file: it is " LFS_POINTER_MEANING);
+        else
+            value = json_parse(text.data, text.size, error);
         if (!value)
             error_prefix(error, "%s", path);
     }

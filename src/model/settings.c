@@ -224,13 +224,37 @@ static void refuse_unused(struct key_reader *reader, const struct model_settings
               "has a value that this architecture does not support");
 }
 
+static bool is_of_type(const struct metadata *meta, const char *wanted) {
+    const char *type = "";
+    return meta_get_string(meta, "general.type", &type, NULL) && !strcmp(type, wanted);
+}
+
+bool settings_read_architecture(const struct metadata *meta, const char **architecture,
+                                quern_error *error) {
+    *architecture = NULL;
+    if (is_of_type(meta, "imatrix"))
+        return FAIL(error,
+                    "the input is no model, but an importance matrix for quantize --imatrix");
+    return meta_get_string(meta, "general.architecture", architecture, error) &&
+           (*architecture ||
+            FAIL(error, "this is not a model: it lacks the key general.architecture"));
+}
+
+/* Repositories keep these GGUF files beside their models. */
+static const char *companion_role(const struct metadata *meta, const char *architecture) {
+    if (is_of_type(meta, "adapter"))
+        return "a LoRA adapter; merge it into its base model";
+    return strcmp(architecture, "clip") ? NULL : "a vision or audio projector (mmproj) for one";
+}
+
 bool settings_read_keys(const struct metadata *meta, struct model_settings *settings,
                         quern_error *error) {
     const char *architecture = NULL;
-    if (!meta_get_string(meta, "general.architecture", &architecture, error))
+    if (!settings_read_architecture(meta, &architecture, error))
         return false;
-    if (!architecture)
-        return FAIL(error, "this is not a model: it lacks the key general.architecture");
+    const char *role = companion_role(meta, architecture);
+    if (role)
+        return FAIL(error, "this is not a model, but %s", role);
     const struct family *family = family_by_name(architecture, error);
     if (!family)
         return false;

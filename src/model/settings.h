@@ -80,6 +80,9 @@ struct model_settings {
 
 bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_error *error);
 
+/* Fails for a file that has none, such as an importance matrix. */
+bool settings_read_architecture(const struct metadata *meta, const char **architecture,
+                                quern_error *error);
 /* All but the vocabulary, token types, pooled outputs and labels, which stay 0. */
 bool settings_read_keys(const struct metadata *meta, struct model_settings *settings,
                         quern_error *error);

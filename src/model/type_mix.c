@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "model/importance.h"
+#include "model/settings.h"
 #include "model/type_mix_rules.h"
 #include "model/type_view.h"
 
@@ -187,7 +188,10 @@ bool mix_check(const struct mix_options *options, quern_error *error) {
 bool mix_apply(struct checkpoint *checkpoint, const struct mix_options *options,
                quern_error *error) {
     struct plan plan;
-    bool ok = plan_init(&plan, options, error) && match_overrides(&plan, checkpoint, error);
+    const char *architecture;
+    bool ok = plan_init(&plan, options, error) &&
+              settings_read_architecture(&checkpoint->meta, &architecture, error) &&
+              match_overrides(&plan, checkpoint, error);
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
         ok = retype(&plan, checkpoint, &checkpoint->tensors[i], error);
     ok = ok && meta_set_u32(&checkpoint->meta, FILE_TYPE_KEY, plan.mix->file_type, error) &&

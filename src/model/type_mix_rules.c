@@ -125,7 +125,10 @@ const struct mix *mix_by_name(const char *name, quern_error *error) {
     char names[MIX_COUNT * 12];
     int size = 0;
     for (size_t id = 0; id < MIX_COUNT; id++) {
-        if (!strcasecmp(name, mixes[id].name) || (aliases[id] && !strcasecmp(name, aliases[id])))
+        char number[12]; /* llama-quantize takes a mix's file type too */
+        snprintf(number, sizeof number, "%u", (unsigned)mixes[id].file_type);
+        if (!strcasecmp(name, mixes[id].name) || (aliases[id] && !strcasecmp(name, aliases[id])) ||
+            (id != MXFP4 && !strcmp(name, number)))
             return &mixes[id];
         size += snprintf(names + size, sizeof names - (size_t)size, " %s", mixes[id].name);
     }

@@ -96,9 +96,12 @@ static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
 
 static enum status run(void *parsed, quern_error *error) {
     struct settings *settings = parsed;
-    if (!settings->mix.name && !settings->dry_run)
-        return WRONG_USAGE(error, "TYPE is missing: quantize takes IN OUT TYPE");
-    if (!settings->mix.name)
+    /* In IN TYPE THREADS, which llama-quantize takes, the last could pass for a type's number. */
+    bool lacks_output = mix_check(&(struct mix_options){.name = settings->output}, NULL);
+    if ((lacks_output || !settings->mix.name) && !settings->dry_run)
+        return WRONG_USAGE(error, "%s is missing: quantize takes IN OUT TYPE",
+                           lacks_output ? "OUT" : "TYPE");
+    if (lacks_output || !settings->mix.name)
         settings->mix.name = settings->output;
     settings->mix.overrides = settings->overrides.items;
     settings->mix.override_count = settings->overrides.count;

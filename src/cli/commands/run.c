@@ -138,8 +138,11 @@ static enum status run(void *argument, quern_error *error) {
     struct texts texts = {0};
     struct generator generator = {0};
     bool ok = read_texts(settings, &texts, error) &&
-              generator_open(&generator, &settings->generator, settings->prompt.escape, error) &&
-              talk(&generator, settings, &texts, error);
+              generator_open(&generator, &settings->generator, settings->prompt.escape, error);
+    if (ok)
+        warn_of_long_context(&settings->generator.model, generator.model, generator.context,
+                             settings->generator.context.options.context);
+    ok = ok && talk(&generator, settings, &texts, error);
     generator_close(&generator);
     buffer_free(&texts.prompt);
     buffer_free(&texts.system);

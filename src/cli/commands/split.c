@@ -41,7 +41,11 @@ static enum status run(void *data, quern_error *error) {
         write->shard_max_tensors = DEFAULT_SHARD_TENSORS;
     write->task = settings->merge ? "merging" : "splitting";
     write->reporter = &terminal_reporter;
-    return status_of(convert_model(settings->input, settings->output, &settings->convert, error));
+    /* The writer drops a final .gguf from a prefix, where llama-gguf-split keeps all of it. */
+    char *output = mem_format(error, "%s%s", settings->output, settings->merge ? "" : ".gguf");
+    bool ok = output && convert_model(settings->input, output, &settings->convert, error);
+    free(output);
+    return status_of(ok);
 }
 
 const struct command split_command = {.name = "split",

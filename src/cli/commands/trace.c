@@ -80,7 +80,10 @@ static bool trace(quern_model *model, quern_context_options setup, const quern_t
     setup.observer_user = digests;
     quern_context *context = quern_context_new(model, &setup, error);
     quern_sequence *sequence = context ? quern_sequence_new(context, error) : NULL;
-    bool ok = sequence && flush_results(error);
+    bool ok = sequence && flush_results(error) &&
+              (count <= (size_t)quern_context_limit(context) ||
+               FAIL(error, "the prompt's %zu tokens exceed the available context size of %d (-c)",
+                    count, quern_context_limit(context)));
     for (size_t done = 0; ok && done < count;) {
         size_t rows = min_size(count - done, (size_t)setup.micro_batch);
         ok = quern_step(context, &(quern_input){sequence, tokens + done, rows, rows}, 1, error);
