@@ -97,6 +97,10 @@ bool paths_are_same_file(const char *a, const char *b) {
            first.st_ino == second.st_ino;
 }
 
+bool refuse_to_write_over(const char *input, quern_error *error) {
+    return FAIL(error, "%.800s is an input, and is never written over; choose another name", input);
+}
+
 struct output_file {
     char *path, *folder;
     char *temporary;    /* NULL while the file has no name */

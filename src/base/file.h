@@ -23,6 +23,8 @@ bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 /* Whether both exist and are one file, through whatever links. */
 bool paths_are_same_file(const char *a, const char *b);
+/* Always fails, for an output that is also an input. */
+bool refuse_to_write_over(const char *input, quern_error *error);
 
 /* Bytes go to a temporary file beside `path`, which takes that name only in output_commit. */
 struct output_file;

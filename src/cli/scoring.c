@@ -83,7 +83,7 @@ bool scoring_check_output(const struct scoring_settings *settings, const char *p
         is_input = checkpoint_reads_file(checkpoint, path);
         checkpoint_free(checkpoint);
     }
-    return !is_input || FAIL(error, "%s is an input, and will not be written over", path);
+    return !is_input || refuse_to_write_over(path, error);
 }
 
 void print_final_perplexity(struct moments losses) {

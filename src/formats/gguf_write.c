@@ -81,8 +81,7 @@ static bool open_shard(struct writer *writer, size_t index, const char *path, qu
     if (!shard->path)
         return false;
     if (writer->contents->inputs && store_reads_file(writer->contents->inputs, shard->path))
-        return FAIL(error, "%.800s is an input, and is never written over; choose another name",
-                    shard->path);
+        return refuse_to_write_over(shard->path, error);
     shard->output = output_open(shard->path, error);
     return shard->output != NULL;
 }

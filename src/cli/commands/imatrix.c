@@ -48,7 +48,7 @@ static bool merge_earlier(const char *paths, const char *output, struct imatrix 
                           quern_error *error) {
     for (char path[PATH_MAX]; paths_next(&paths, path);) {
         if (paths_are_same_file(path, output))
-            return FAIL(error, "%s is an input, and will not be written over", output);
+            return refuse_to_write_over(output, error);
         if (!imatrix_merge_file(imatrix, path, error))
             return false;
     }

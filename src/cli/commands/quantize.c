@@ -38,17 +38,12 @@ static const struct option options[] = {
      .set = option_refuse},
     {0}};
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* The model may be published, so it is told the files' names and not their folders. */
 static bool record_imatrix(struct metadata *meta, const char *path, const struct imatrix *imatrix,
                            quern_error *error) {
-    return meta_set_string(meta, "quantize.imatrix.file", base_name(path), error) &&
-           (!imatrix->dataset || meta_set_string(meta, "quantize.imatrix.dataset",
-                                                 base_name(imatrix->dataset), error)) &&
+    return meta_set_string(meta, "quantize.imatrix.file", basename(path), error) &&
+           (!imatrix->dataset ||
+            meta_set_string(meta, "quantize.imatrix.dataset", basename(imatrix->dataset), error)) &&
            meta_set_u32(meta, "quantize.imatrix.entries_count", (uint32_t)imatrix->count, error) &&
            meta_set_u32(meta, "quantize.imatrix.chunks_count", imatrix->chunk_count, error);
 }
@@ -71,7 +66,7 @@ static bool apply_mix(const struct settings *settings, struct checkpoint *checkp
 static bool write_model(const struct settings *settings, const struct checkpoint *checkpoint,
                         quern_error *error) {
     if (settings->imatrix && paths_are_same_file(settings->imatrix, settings->output))
-        return FAIL(error, "%s is an input, and will not be written over", settings->output);
+        return refuse_to_write_over(settings->output, error);
     struct gguf_write_options writing = {.keep_shards = settings->keep_split,
                                          .pool = pool_new(settings->threads, error),
                                          .task = "quantizing",
