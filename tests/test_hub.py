@@ -177,6 +177,13 @@ def test_a_mistyped_setting_costs_no_download(hub, quern, hub_env, line, status)
     assert not hub.tokens
 
 
+def test_quantize_takes_a_model_as_the_other_commands_do(hub, quern, hub_env, tiny_model, tmp_path):
+    hub.files["odd.gguf"] = tiny_model().read_bytes()
+    quern("quantize", "-hf", REPO, "--hf-file", "odd.gguf", tmp_path / "hub", "Q8_0", env=hub_env)
+    quern("quantize", tiny_model(), tmp_path / "local", "Q8_0")
+    assert (tmp_path / "hub").read_bytes() == (tmp_path / "local").read_bytes()
+
+
 def test_a_tokenizer_needs_no_weights(hub, quern, hub_env):
     from tokenizers import Tokenizer, models, pre_tokenizers
 

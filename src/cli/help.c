@@ -48,7 +48,7 @@ static int print_wrapped(const char *text, int indent, int column) {
 
 static void print_option(const struct option *option) {
     int column = print_names(option->negations, print_names(option->names, 0));
-    if (option->value)
+    if (option->value && strchr(option->names, '-'))
         column += printf(" %s", option->value);
     column =
         print_wrapped(option->help, HELP_COLUMN, column < HELP_COLUMN - 1 ? column : LINE_WIDTH);

@@ -7,6 +7,7 @@
 
 struct settings {
     const char *source, *output, *imatrix;
+    quern_model_options hub;
     struct mix_options mix;
     struct text_list overrides;
     int32_t threads;
@@ -16,8 +17,8 @@ struct settings {
 #define SETTING(member) FIELD(struct settings, member)
 
 static const struct option options[] = {
-    {"IN", "IN", "a GGUF file, a Hugging Face folder or a hub name", SETTING(source),
-     .required = true},
+    {"IN -m --model -hf -hfr --hf-repo", "MODEL",
+     "a GGUF file, a Hugging Face folder or a hub name", SETTING(source), .required = true},
     {"OUT", "OUT", "the GGUF file to write", SETTING(output), .required = true},
     {"TYPE", "TYPE", "a type or mix, such as Q8_0 or Q4_K_M", SETTING(mix.name)},
     {"THREADS -t --threads", "N", "by default, every core",
@@ -34,6 +35,7 @@ static const struct option options[] = {
     {"--keep-split", NULL, "write the same shards as the input has", SETTING(keep_split)},
     {"--dry-run", NULL, "list each tensor's type and size, and write nothing; OUT may be left out",
      SETTING(dry_run)},
+    {GROUP(hub_options, struct settings, hub)},
     {"--include-weights --exclude-weights --prune-layers --override-kv --tensor-type-file", "VALUE",
      .set = option_refuse},
     {0}};
@@ -104,7 +106,8 @@ static enum status run(void *parsed, quern_error *error) {
     if (!mix_check(&settings->mix, error))
         return STATUS_USAGE;
 
-    struct checkpoint_options opening = {.reporter = &terminal_reporter};
+    struct checkpoint_options opening = {.hub_file = settings->hub.hub_file,
+                                         .reporter = &terminal_reporter};
     struct checkpoint *checkpoint = checkpoint_open(settings->source, &opening, error);
     bool ok = checkpoint && apply_mix(settings, checkpoint, error) &&
               (settings->dry_run || write_model(settings, checkpoint, error));

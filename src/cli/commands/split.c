@@ -11,8 +11,8 @@ struct settings {
 };
 
 static const struct option options[] = {
-    {"IN", "IN", "a GGUF file, or any one of its shards", FIELD(struct settings, input),
-     .required = true},
+    {"IN -m --model -hf -hfr --hf-repo", "MODEL", "a GGUF file, or any one of its shards",
+     FIELD(struct settings, input), .required = true},
     {"OUT", "OUT", "the prefix of the shards' names, or with --merge the new file",
      FIELD(struct settings, output), .required = true},
     {"--split", NULL, "divide the model, by default into shards of 128 tensors",
