@@ -1,6 +1,8 @@
-# These lean on the compiler to vectorise their loops.
-set_source_files_properties(src/quant/blocks.c src/quant/floats.c src/quant/search.c
-  PROPERTIES COMPILE_OPTIONS -O3)
+# These lean on the compiler to vectorise their loops, which sanitizers prevent.
+if(NOT QUERN_SANITIZE)
+  set_source_files_properties(src/quant/blocks.c src/quant/floats.c src/quant/search.c
+    PROPERTIES COMPILE_OPTIONS -O3)
+endif()
 
 # The library has the portable search. On x86-64 it gets the same source with wider vectors too.
 function(add_search name flag)

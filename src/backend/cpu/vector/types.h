@@ -8,7 +8,11 @@
 
 /* Loops over constants must vanish, for their arrays to live in registers. */
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLL /* with a check at every access, it would take minutes to compile */
+#else
 #define UNROLL _Pragma("GCC unroll 64")
+#endif
 
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
