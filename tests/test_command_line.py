@@ -4,6 +4,8 @@ import re
 import subprocess
 
 import pytest
+from family_files import DECODERS
+from model_files import write_folder
 from test_embed_encoder import write_bert
 
 SHORT = "-no-cnv", "-p", "abc", "-n", 12, "-s", 1
@@ -105,11 +107,24 @@ def test_flags_that_cannot_change_the_result_are_accepted_in_silence(quern, tiny
     assert (result.raw, result.err) == (expected, "")
 
 
-def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model):
-    measure = "perplexity", tiny_model(), "-p", "ABCDEFGHIJKLMNOP", "-c", 8
+@pytest.mark.parametrize(
+    "line",
+    [
+        "perplexity -p ABCDEFGHIJKLMNOP -c 8",
+        "embed -p ABC --pooling last --no-perf",
+        "trace",
+        "check --isa scalar",
+        "fit --memory 1000",
+    ],
+)
+def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model, line):
+    measure = *line.split(), tiny_model()
     flags = """-s 1 -n 5 --temp 2 --top-k 1 --top-p 0.5 --min-p 0.5 --repeat-penalty 2 --ignore-eos
-        --presence-penalty 1 --frequency-penalty 1 --logit-bias 5+1 --no-display-prompt"""
-    assert quern(*measure, *flags.split()) == quern(*measure)
+        --presence-penalty 1 --frequency-penalty 1 --logit-bias 5+1 --no-display-prompt -np 1
+        --dry-multiplier 0.8 --samplers top_k"""
+    result = quern(*measure, *flags.split())
+    assert result.out == quern(*measure).out
+    assert "warning" not in result.err
 
 
 @pytest.mark.parametrize(
@@ -127,6 +142,23 @@ def test_a_missing_feature_gets_one_warning(quern, tiny_model, expected, flags):
     result = quern("run", tiny_model(), *SHORT, "--no-perf", *flags.split())
     assert result.raw == expected
     assert re.fullmatch(r"quern: warning: .*: .*\n", result.err)
+
+
+@pytest.mark.parametrize("line", ["run -no-cnv -n 1 -p A", "perplexity -p " + "A" * 20])
+def test_a_context_past_the_model_s_own_gets_a_warning(quern, tmp_path, line):
+    short = write_folder(tmp_path, max_position_embeddings=8)
+    command = *line.split(), short
+    assert "warning" not in quern(*command, "-c", 8).err
+    assert "worse results past 8 tokens" in quern(*command, "-c", 9).err
+    assert "warning" not in quern(*command, "-c", 9, "--rope-scale", 2).err
+
+
+def test_learned_positions_bound_the_context(quern, tmp_path):
+    folder = DECODERS["gpt2"].write(tmp_path)
+    assert "-c 999 is cut to 320" in quern("run", folder, *SHORT, "-c", 999).err
+    long = folder, "-p", "1 " * 1200, "-c", 999
+    assert "exceed the model's 320 positions" in quern("perplexity", *long, status=1).err
+    assert re.search(r"prompt's \d{4} tokens exceed", quern("trace", *long, status=1).err)
 
 
 def test_flags_that_change_the_arithmetic_do(quern, tiny_model):
@@ -184,6 +216,12 @@ def test_a_text_file_loses_only_what_an_editor_adds(read_text, tmp_path, saved, 
     assert (result.out, result.err) == (text + "\n", "")
     assert read_text("-f", "/dev/stdin", stdin=saved).out == text + "\n"
     assert read_text("-bf", path).out == saved + "\n"
+
+
+def test_a_text_beside_a_file_is_not_lost_in_silence(read_text):
+    result = read_text("-p", "Summarize:", "-f", "/dev/stdin", stdin="abc")
+    assert result.out == "abc\n"
+    assert "'Summarize:' is ignored" in result.err
 
 
 def test_other_encodings_are_named(read_text, tmp_path):

@@ -34,6 +34,8 @@ quern_model *open_language_model(const struct model_settings *settings, quern_er
 
 /* For an int32_t. Stores 0 for -1, since both mean every core. */
 option_setter set_threads;
+/* For a const char *, the name of a type or mix that can be written. */
+option_setter set_mix;
 
 /* Contexts */
 
@@ -49,6 +51,13 @@ extern const struct option context_options[]; /* those, and -c */
 option_setter set_cache_type;
 
 quern_context_options context_options_of(const struct context_settings *settings);
+/* Warns of a -c, `asked`, that is more than the model has, or than it was trained for. */
+void warn_of_long_context(const struct model_settings *settings, const quern_model *model,
+                          const quern_context *context, int32_t asked);
+
+/* For a command that generates nothing: accepts llama.cpp's common options that have no part in it.
+ * It fills nothing, and goes last, so that the command's own rows count. */
+extern const struct option idle_options[];
 
 /* Prompts */
 

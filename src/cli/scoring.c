@@ -15,15 +15,7 @@ const struct option scoring_options[] = {
      .min = -1},
     {GROUP(model_options, struct scoring_settings, model)},
     {GROUP(cache_options, struct scoring_settings, context)},
-    {"-e --escape --no-escape --perf --no-perf --ignore-eos --no-display-prompt",
-     .set = option_ignore},
-    {"-s --seed -np --parallel -n --predict --n-predict --keep --temp --temperature --top-k "
-     "--top-p "
-     "--min-p --repeat-last-n --repeat-penalty --presence-penalty --frequency-penalty -l "
-     "--logit-bias",
-     "N", .set = option_ignore},
-    {"--verbose-prompt", .instead = "'quern tokenize' lists a text's tokens"},
-    {"--prompt-cache", "FILE", .instead = "each chunk starts from an empty state"},
+    {.group = idle_options},
     {0}};
 
 bool scoring_load(struct scoring *scoring, const struct scoring_settings *settings,
@@ -54,14 +46,21 @@ bool scoring_prepare(struct scoring *scoring, const struct scoring_settings *set
         return false;
     quern_context_options options = context_options_of(&settings->context);
     options.context = (int32_t)corpus->chunk_size;
-    print_note("%zu chunks of %zu tokens", corpus->chunk_count, corpus->chunk_size);
     scoring->run =
         (struct perplexity_run){.model = scoring->model,
                                 .context = quern_context_new(scoring->model, &options, error),
                                 .corpus = corpus,
                                 .reporter = &terminal_reporter,
                                 .on_chunk = print_running};
-    return scoring->run.context != NULL;
+    const quern_context *context = scoring->run.context;
+    if (!context)
+        return false;
+    if (options.context > quern_context_limit(context))
+        return FAIL(error, "chunks of %d tokens (-c) exceed the model's %d positions",
+                    options.context, quern_context_limit(context));
+    warn_of_long_context(&settings->model, scoring->model, context, options.context);
+    print_note("%zu chunks of %zu tokens", corpus->chunk_count, corpus->chunk_size);
+    return true;
 }
 
 void scoring_close(struct scoring *scoring) {
@@ -84,7 +83,7 @@ bool scoring_check_output(const struct scoring_settings *settings, const char *p
         is_input = checkpoint_reads_file(checkpoint, path);
         checkpoint_free(checkpoint);
     }
-    return !is_input || FAIL(error, "%s is an input, and will not be written over", path);
+    return !is_input || refuse_to_write_over(path, error);
 }
 
 void print_final_perplexity(struct moments losses) {

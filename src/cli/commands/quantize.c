@@ -7,6 +7,7 @@
 
 struct settings {
     const char *source, *output, *imatrix;
+    quern_model_options hub;
     struct mix_options mix;
     struct text_list overrides;
     int32_t threads;
@@ -16,8 +17,8 @@ struct settings {
 #define SETTING(member) FIELD(struct settings, member)
 
 static const struct option options[] = {
-    {"IN", "IN", "a GGUF file, a Hugging Face folder or a hub name", SETTING(source),
-     .required = true},
+    {"IN -m --model -hf -hfr --hf-repo", "MODEL",
+     "a GGUF file, a Hugging Face folder or a hub name", SETTING(source), .required = true},
     {"OUT", "OUT", "the GGUF file to write", SETTING(output), .required = true},
     {"TYPE", "TYPE", "a type or mix, such as Q8_0 or Q4_K_M", SETTING(mix.name)},
     {"THREADS -t --threads", "N", "by default, every core",
@@ -34,21 +35,17 @@ static const struct option options[] = {
     {"--keep-split", NULL, "write the same shards as the input has", SETTING(keep_split)},
     {"--dry-run", NULL, "list each tensor's type and size, and write nothing; OUT may be left out",
      SETTING(dry_run)},
+    {GROUP(hub_options, struct settings, hub)},
     {"--include-weights --exclude-weights --prune-layers --override-kv --tensor-type-file", "VALUE",
      .set = option_refuse},
     {0}};
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* The model may be published, so it is told the files' names and not their folders. */
 static bool record_imatrix(struct metadata *meta, const char *path, const struct imatrix *imatrix,
                            quern_error *error) {
-    return meta_set_string(meta, "quantize.imatrix.file", base_name(path), error) &&
-           (!imatrix->dataset || meta_set_string(meta, "quantize.imatrix.dataset",
-                                                 base_name(imatrix->dataset), error)) &&
+    return meta_set_string(meta, "quantize.imatrix.file", basename(path), error) &&
+           (!imatrix->dataset ||
+            meta_set_string(meta, "quantize.imatrix.dataset", basename(imatrix->dataset), error)) &&
            meta_set_u32(meta, "quantize.imatrix.entries_count", (uint32_t)imatrix->count, error) &&
            meta_set_u32(meta, "quantize.imatrix.chunks_count", imatrix->chunk_count, error);
 }
@@ -71,7 +68,7 @@ static bool apply_mix(const struct settings *settings, struct checkpoint *checkp
 static bool write_model(const struct settings *settings, const struct checkpoint *checkpoint,
                         quern_error *error) {
     if (settings->imatrix && paths_are_same_file(settings->imatrix, settings->output))
-        return FAIL(error, "%s is an input, and will not be written over", settings->output);
+        return refuse_to_write_over(settings->output, error);
     struct gguf_write_options writing = {.keep_shards = settings->keep_split,
                                          .pool = pool_new(settings->threads, error),
                                          .task = "quantizing",
@@ -96,9 +93,12 @@ static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
 
 static enum status run(void *parsed, quern_error *error) {
     struct settings *settings = parsed;
-    if (!settings->mix.name && !settings->dry_run)
-        return WRONG_USAGE(error, "TYPE is missing: quantize takes IN OUT TYPE");
-    if (!settings->mix.name)
+    /* In IN TYPE THREADS, which llama-quantize takes, the last could pass for a type's number. */
+    bool lacks_output = mix_check(&(struct mix_options){.name = settings->output}, NULL);
+    if ((lacks_output || !settings->mix.name) && !settings->dry_run)
+        return WRONG_USAGE(error, "%s is missing: quantize takes IN OUT TYPE",
+                           lacks_output ? "OUT" : "TYPE");
+    if (lacks_output || !settings->mix.name)
         settings->mix.name = settings->output;
     settings->mix.overrides = settings->overrides.items;
     settings->mix.override_count = settings->overrides.count;
@@ -106,7 +106,8 @@ static enum status run(void *parsed, quern_error *error) {
     if (!mix_check(&settings->mix, error))
         return STATUS_USAGE;
 
-    struct checkpoint_options opening = {.reporter = &terminal_reporter};
+    struct checkpoint_options opening = {.hub_file = settings->hub.hub_file,
+                                         .reporter = &terminal_reporter};
     struct checkpoint *checkpoint = checkpoint_open(settings->source, &opening, error);
     bool ok = checkpoint && apply_mix(settings, checkpoint, error) &&
               (settings->dry_run || write_model(settings, checkpoint, error));

@@ -11,8 +11,8 @@ struct settings {
 };
 
 static const struct option options[] = {
-    {"IN", "IN", "a GGUF file, or any one of its shards", FIELD(struct settings, input),
-     .required = true},
+    {"IN -m --model -hf -hfr --hf-repo", "MODEL", "a GGUF file, or any one of its shards",
+     FIELD(struct settings, input), .required = true},
     {"OUT", "OUT", "the prefix of the shards' names, or with --merge the new file",
      FIELD(struct settings, output), .required = true},
     {"--split", NULL, "divide the model, by default into shards of 128 tensors",
@@ -41,7 +41,11 @@ static enum status run(void *data, quern_error *error) {
         write->shard_max_tensors = DEFAULT_SHARD_TENSORS;
     write->task = settings->merge ? "merging" : "splitting";
     write->reporter = &terminal_reporter;
-    return status_of(convert_model(settings->input, settings->output, &settings->convert, error));
+    /* The writer drops a final .gguf from a prefix, where llama-gguf-split keeps all of it. */
+    char *output = mem_format(error, "%s%s", settings->output, settings->merge ? "" : ".gguf");
+    bool ok = output && convert_model(settings->input, output, &settings->convert, error);
+    free(output);
+    return status_of(ok);
 }
 
 const struct command split_command = {.name = "split",
