@@ -74,6 +74,7 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
         return NULL;
     context->backend = model->backend;
     context->limit = context_limit(&model->settings, options);
+    context->shared_limit = options->context > 0 ? (size_t)options->context : context->limit;
     context->micro_batch =
         options->micro_batch ? (size_t)options->micro_batch : DEFAULT_MICRO_BATCH;
     context->forward.model = model;

@@ -11,6 +11,7 @@ struct quern_context {
     struct forward forward;
     struct backend *backend;
     size_t limit, micro_batch;
+    size_t shared_limit; /* for a scheduler's jobs together; learned positions do not bound it */
     struct page_pool pools[CACHE_KINDS];
 
     struct rows *results;

@@ -156,10 +156,12 @@ static bool sample(quern_job *job, const float *logits) {
 void job_advance(quern_job *job, const quern_context *context, const float *logits) {
     const quern_model *model = context->forward.model;
     bool samples = job->reported == job->count;
-    if (samples && job->count == job->most_count)
+    if (samples && job->count == job->most_count) {
         job_end(job, QUERN_EVENT_LIMIT);
-    else if ((samples && !sample(job, logits)) ||
-             !report(job, job->tokens[job->reported++], logits, model->settings.vocabulary))
+        return;
+    }
+    if ((samples && !sample(job, logits)) ||
+        !report(job, job->tokens[job->reported++], logits, model->settings.vocabulary))
         job_end(job, QUERN_EVENT_FAILURE);
     else if (samples && quern_token_ends_reply(model->tokenizer, job->tokens[job->count - 1]))
         job_end(job, QUERN_EVENT_END);

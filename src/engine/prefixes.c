@@ -11,7 +11,7 @@ bool prefixes_open(struct prefixes *prefixes, quern_context *context, size_t mos
     size_t position_bytes = 1;
     for (int kind = 0; kind < CACHE_KINDS; kind++)
         position_bytes += cache_position_bytes(&context->pools[kind].shape);
-    size_t tokens = min_size(context->limit, usable_memory() / 2 / position_bytes);
+    size_t tokens = min_size(context->shared_limit, usable_memory() / 2 / position_bytes);
     *prefixes = (struct prefixes){
         context, mem_alloc(most, sizeof(quern_sequence *), error), .most = most,
         .most_tokens = tokens,
