@@ -86,11 +86,14 @@ void prefixes_make_room(struct prefixes *prefixes, size_t tokens) {
         evict_oldest(prefixes);
 }
 
-size_t prefixes_shared(const struct prefixes *prefixes, const quern_token *tokens, size_t count) {
-    size_t longest = 0;
-    for (size_t i = 0; i < prefixes->count; i++)
-        longest = max_size(longest, shared_prefix(prefixes->kept[i]->tokens,
-                                                  prefixes->kept[i]->count, tokens, count));
+size_t prefixes_shared(const struct prefixes *prefixes, const quern_token *tokens, size_t count,
+                       size_t *reusable) {
+    size_t longest = *reusable = 0;
+    for (size_t i = 0; i < prefixes->count; i++) {
+        const quern_sequence *kept = prefixes->kept[i];
+        longest = max_size(longest, shared_prefix(kept->tokens, kept->count, tokens, count));
+        *reusable = max_size(*reusable, sequence_reusable(kept, tokens, count));
+    }
     return longest;
 }
 

@@ -25,8 +25,10 @@ void prefixes_keep(struct prefixes *prefixes, quern_sequence *sequence);
 void prefixes_make_room(struct prefixes *prefixes, size_t tokens);
 void prefixes_give_up(struct prefixes *prefixes);
 
-/* The longest prefix of `tokens` that a kept sequence has, whether or not it can go back there. */
-size_t prefixes_shared(const struct prefixes *prefixes, const quern_token *tokens, size_t count);
+/* The longest prefix of `tokens` that a kept sequence has, and the longest that one can go back to.
+ */
+size_t prefixes_shared(const struct prefixes *prefixes, const quern_token *tokens, size_t count,
+                       size_t *reusable);
 /* A new sequence that holds as much of `tokens` as any kept one gives, or `rival`, which may be
  * NULL. */
 quern_sequence *prefixes_start(struct prefixes *prefixes, const quern_sequence *rival,

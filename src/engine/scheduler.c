@@ -99,7 +99,7 @@ static void plan_checkpoints(const quern_scheduler *scheduler, quern_job *job, s
 /* Gives a job its sequence, unless an older job is about to compute much of the same prompt. */
 static void start(quern_scheduler *scheduler, quern_job *job) {
     size_t wanted = job->reported - 1, longest = 0;
-    size_t kept = prefixes_shared(&scheduler->prefixes, job->tokens, wanted), shared = kept;
+    size_t kept, shared = prefixes_shared(&scheduler->prefixes, job->tokens, wanted, &kept);
     const quern_sequence *rival = NULL;
     for (size_t i = 0; i < scheduler->running_count; i++) {
         const quern_job *other = scheduler->running[i];

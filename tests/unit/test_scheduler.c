@@ -134,7 +134,7 @@ static void a_crowd_gets_the_same_tokens_with_room_or_without(void **state) {
     quern_scheduler_status roomy = ask_together(model, CROWD * (PROMPT + REPLY), texts);
     assert_int_equal(roomy.generated_tokens, CROWD * REPLY);
     assert_int_equal(roomy.prompt_tokens + roomy.cached_tokens, CROWD * PROMPT);
-    assert_true(roomy.cached_tokens >= (size_t)(CROWD - 2) * 150);
+    assert_in_range(roomy.cached_tokens, (CROWD - 2) * 150, (CROWD - 1) * 150);
     assert_true(roomy.steps < CROWD * REPLY / 2 && !roomy.pauses);
     /* Two prompts fit, but not with their replies. */
     assert_true(ask_together(model, 2 * PROMPT + REPLY, texts).pauses > 0);
