@@ -137,6 +137,12 @@ def test_what_a_prompt_cache_saves(complete, tmp_path):
     assert path.read_bytes() == saved
 
 
+def test_an_unwritable_prompt_cache_is_refused_before_the_model_is_read(quern, tmp_path):
+    path = tmp_path / "no folder" / "state"
+    result = quern("run", tmp_path / "absent.gguf", "-p", "X", "--prompt-cache", path, status=1)
+    assert str(path) in result.err
+
+
 def test_a_wrong_prompt_cache_is_refused_and_kept(complete, tiny_model, tmp_path):
     path = tmp_path / "state"
     complete("--prompt-cache", path)

@@ -1,5 +1,6 @@
 #include "cli/generator.h"
 
+#include "base/file.h"
 #include "base/machine.h"
 
 #include <inttypes.h>
@@ -62,9 +63,23 @@ static bool restore_cache(struct generator *generator, quern_error *error) {
            quern_sequence_restore(generator->sequence, path, error);
 }
 
+static bool saves_cache(const struct generator_settings *settings) {
+    return settings->cache_path && !settings->cache_read_only;
+}
+
+/* So that a bad path is known before a long prompt is evaluated. */
+static bool check_cache_path(const struct generator_settings *settings, quern_error *error) {
+    if (!saves_cache(settings))
+        return true;
+    struct output_file *file = output_open(settings->cache_path, error);
+    bool ok = file != NULL;
+    output_close(file);
+    return ok;
+}
+
 static bool save_cache(const struct generator *generator, quern_error *error) {
     const struct generator_settings *settings = generator->settings;
-    return !settings->cache_path || settings->cache_read_only ||
+    return !saves_cache(settings) ||
            quern_sequence_save(generator->sequence, settings->cache_path, error);
 }
 
@@ -81,7 +96,7 @@ static const char *own_gbnf(const struct generator *generator) {
 bool generator_open(struct generator *generator, const struct generator_settings *settings,
                     bool escape, quern_error *error) {
     generator->settings = settings;
-    if (!read_stops(generator, escape, error) ||
+    if (!read_stops(generator, escape, error) || !check_cache_path(settings, error) ||
         !read_grammar(&settings->grammar, &generator->gbnf, error) ||
         !(generator->model = open_language_model(&settings->model, error)))
         return false;
