@@ -112,9 +112,14 @@ def test_a_base_file_replaces_nothing_else(quern, tiny_model, tmp_path):
     other_model = shutil.copy(tiny_model(), tmp_path / "other.gguf")
     (tmp_path / "text").write_text(TEXT)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    for target in model, other_model, tmp_path / "text":
+    reasons = {
+        model: "is an input",
+        other_model: "is not a KL base file",
+        tmp_path / "text": "is an input",
+    }
+    for target, reason in reasons.items():
         flags = "-f", tmp_path / "text", "-c", CHUNK, "--kl-divergence-base", target
-        assert "will not be" in quern("perplexity", model, *flags, status=1).err
+        assert reason in quern("perplexity", model, *flags, status=1).err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -100,8 +100,7 @@ bool option_refuse(const struct option *option, const char *text, void *field, q
     return FAIL(error, "Quern lacks this feature of llama.cpp");
 }
 
-bool set_bytes(const struct option *option, const char *text, void *field,
-                      quern_error *error) {
+bool set_bytes(const struct option *option, const char *text, void *field, quern_error *error) {
     (void)option;
     static const char units[] = "KMG";
     static const double unit_bytes[] = {1e3, 1e6, 1e9};

@@ -311,6 +311,7 @@ static char *file_url(const struct hub_repo *repo, const char *path, quern_error
 
 /* Git hashes a small file with a header. */
 static bool hash_matches(const struct sink *sink) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a download always has its file */
     bool large = strlen(sink->file->hash) == SHA256_DIGITS;
     char chunk[65536];
     int header = snprintf(chunk, sizeof chunk, "blob %" PRIu64, sink->size) + 1;

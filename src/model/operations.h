@@ -11,7 +11,7 @@ struct layer {
 };
 
 /* One matrix of a product. One that the layer lacks is left out. */
-struct output {
+struct output { /* NOLINT(clang-analyzer-optin.performance.Padding): the optional parts go last */
     enum tensor_role matrix;
     struct rows *rows;
     enum combine combine;

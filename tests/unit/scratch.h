@@ -29,7 +29,7 @@ static inline int remove_entry(const char *path, const struct stat *status, int 
 }
 
 static inline int leave_scratch(void **state) {
-    int failed = chdir("/") || nftw(*state, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    int failed = !*state || chdir("/") || nftw(*state, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     free(*state);
     return failed;
 }
