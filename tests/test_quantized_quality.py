@@ -53,7 +53,7 @@ def test_ours_is_closer_to_f16(
     assert widened == pytest.approx(original, rel=1e-3)
     table = run(
         *(sys.executable, ROOT / "scripts/compare_quantizers.py", wide, prose, imatrix),
-        *(tmp_path / "work", "--mixes", "Q4_1", "--chunks", 3, "--plot", plot),
+        *(tmp_path / "work", "--mixes", "Q4_1", "--plot", plot),
         *("--quern", build_dir / "quern", "--llama-quantize", llama_cpp("quantize")),
     )
     cells = table.out.splitlines()[-1].strip("| ").split(" | ")
