@@ -28,9 +28,10 @@ def refusal(answer, status=400):
     ("change", "cause"),
     [
         ({"messages": None}, "'messages' is missing"),
-        ({"messages": []}, "message"),
+        ({"messages": []}, "at least one"),
         ({"messages": "Hello"}, "'messages' must be an array"),
-        ({"messages": [5]}, "message"),
+        ({"messages": [5]}, "message 1 is not an object"),
+        ({"messages": [{"role": "user", "text": "Hello"}]}, "message 1 has no content"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
         ({"temperature": "hot"}, "'temperature' must be a number"),
         ({"temperature": float("nan")}, "temperature"),
@@ -48,6 +49,7 @@ def refusal(answer, status=400):
         ({"grammar": 'root ::= "a"', "json_schema": {}}, "not both"),
         ({"json_schema": {"$ref": "#/absent"}}, "$ref"),
         ({"response_format": {"type": "yaml"}}, "json_object or json_schema"),
+        ({"response_format": {"json_schema": {"schema": {}}}}, "a format's 'type'"),
         ({"response_format": {"type": "json_schema"}}, "'schema' is missing"),
         ({"tools": [{"type": "function"}]}, "with a 'name'"),
         ({"tool_choice": "required"}, "there are none"),
@@ -61,6 +63,22 @@ def test_a_bad_request_is_refused_before_any_stream_starts(server, change, cause
         assert cause in refusal(
             server.request(CHAT, {"messages": HELLO, "stream": stream} | change)
         )
+
+
+@pytest.mark.parametrize(
+    ("path", "change", "cause"),
+    [
+        ("/v1/responses", {"input": [{"role": "user", "text": "Hello"}]}, "'content' is missing"),
+        ("/v1/responses", {"text": {"format": {"schema": {}}}}, "a format's 'type'"),
+        ("/v1/responses", {"text": {"format": "json"}}, "a format's 'type'"),
+        ("/v1/messages", {"output_config": {"format": {"schema": {}}}}, "a format's 'type'"),
+        ("/v1/messages", {"output_format": "json"}, "a format's 'type'"),
+    ],
+)
+def test_a_misspelt_message_or_format_is_not_dropped(server, path, change, cause):
+    body = {"messages": HELLO, "input": HELLO, "max_tokens": 1, "response_format": {}}
+    assert server.request(path, body).status == 200
+    assert cause in refusal(server.request(path, body | change))
 
 
 def test_any_member_may_have_any_value(server):

@@ -115,11 +115,13 @@ static void set_schema(struct generation *generation, json_object *schema) {
 void read_format(struct generation *generation, json_object *format) {
     struct exchange *exchange = generation->exchange;
     json_object *inner = typed_field(exchange, format, "json_schema", json_type_object);
+    bool is_empty = !format || (json_object_is_type(format, json_type_object) &&
+                                !json_object_object_length(format));
     if (has_type(format, "json_schema"))
         set_schema(generation, required_field(exchange, inner ? inner : format, "schema"));
     else if (has_type(format, "json_object"))
         set_schema(generation, any_field(format, "schema"));
-    else if (strcmp(text_field(exchange, format, "type", "text"), "text") != 0)
+    else if (!is_empty && !has_type(format, "text"))
         REFUSE(exchange, "a format's 'type' must be text, json_object or json_schema");
 }
 

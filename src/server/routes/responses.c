@@ -37,7 +37,8 @@ static void read_item(struct transcript *transcript, json_object *item) {
         return;
     if (strcmp(role, "assistant") != 0 || !transcript->role || strcmp(transcript->role, role) != 0)
         transcript_turn(transcript, role, NULL);
-    json_object *content = any_field(item, "content");
+    json_object *content = strcmp(role, "user") == 0 ? required_field(exchange, item, "content")
+                                                     : any_field(item, "content");
     if (is_call)
         read_call(transcript, item);
     else if (is_reasoning)

@@ -167,6 +167,8 @@ static struct value adapt_message(struct adapter *adapter, struct value given) {
                  content = member(jinja, given, "content");
     struct value message = pruned(jinja, given, value_truth(calls) ? NULL : "tool_calls");
     adapt_role(adapter, message);
+    if (content.kind == VALUE_UNDEFINED && has_role(jinja, message, "user"))
+        refuse(adapter, "has no content");
     adapt_reasoning(adapter, message);
     if (value_is_given(content) || !value_truth(calls))
         set_member(jinja, message, "content", text_content(adapter, content));
