@@ -236,6 +236,16 @@ def test_api_keys(build_dir, tiny_model, tmp_path, monkeypatch):
                 client.chat.completions.create(model="any", messages=HELLO)
 
 
+def test_a_part_of_a_key_is_no_key(build_dir, tiny_model, tmp_path):
+    (tmp_path / "keys").write_text("\t# a note\nred horse\nleft,right\n tabbed\t\nold # retired\n")
+    flags = "--api-key", "blue moon, spaced", "--api-key-file", tmp_path / "keys"
+    with serving(build_dir, tiny_model(), *flags) as server:
+        for key in "red horse", "left,right", "tabbed", "blue moon", "spaced":
+            assert server.request("/props", None, {"X-Api-Key": key}).status == 200
+        for key in "note", "# a note", "horse", "left", "retired", "#", "moon":
+            assert server.request("/props", None, {"X-Api-Key": key}).status == 401
+
+
 def test_a_server_that_cannot_start_says_why(quern, server, tiny_model):
     def failure(*flags):
         return quern("serve", tiny_model(), "--port", 0, *flags, status=1, timeout=60).err

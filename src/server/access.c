@@ -6,10 +6,10 @@
 #include <string.h>
 
 /* Its time does not tell how much of a key was right. */
-static bool list_has(const char *list, const char *word) {
+static bool list_has(const char *list, const char *separators, const char *word) {
     bool found = false;
-    while (list && word && *(list += strspn(list, ", \r\n"))) {
-        size_t size = strcspn(list, ", \r\n");
+    while (list && word && *(list += strspn(list, separators))) {
+        size_t size = strcspn(list, separators);
         found |= size == strlen(word) && CRYPTO_memcmp(list, word, size) == 0;
         list += size;
     }
@@ -17,7 +17,7 @@ static bool list_has(const char *list, const char *word) {
 }
 
 static bool list_allows(const char *list, const char *word) {
-    return list_has(list, word) || list_has(list, "*");
+    return list_has(list, ", ", word) || list_has(list, ", ", "*");
 }
 
 /* Whether no stranger can have pointed this host here. */
@@ -52,7 +52,7 @@ void check_key(struct exchange *exchange, const struct server_options *options,
     const char *bearer = caller->authorization;
     if (bearer && strncasecmp(bearer, scheme, strlen(scheme)) == 0)
         bearer += strlen(scheme);
-    if (options->api_keys && !list_has(options->api_keys, bearer) &&
-        !list_has(options->api_keys, caller->api_key))
+    if (options->api_keys && !list_has(options->api_keys, "\n", bearer) &&
+        !list_has(options->api_keys, "\n", caller->api_key))
         refuse(exchange, HTTP_UNAUTHORIZED, "the API key is missing or wrong");
 }

@@ -5,7 +5,7 @@
 #include "quern_reply.h"
 #include "quern_scheduler.h"
 
-/* The lists are separated by commas, and may be NULL. */
+/* The lists may be NULL. The keys are one to a line, and commas separate the others. */
 struct server_options {
     const char *host;
     const char *api_keys;

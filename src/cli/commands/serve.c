@@ -110,28 +110,31 @@ struct resources {
     struct server *server;
 };
 
-static bool add_keys(struct buffer *keys, const char *more, quern_error *error) {
-    return !more ||
-           (buffer_append_string(keys, ",", error) && buffer_append_string(keys, more, error));
+/* Gives each item a line, without the blanks around it. In a file, # starts a line of comment. */
+static bool add_keys(struct buffer *keys, const char *list, bool is_file, quern_error *error) {
+    bool ok = true;
+    while (ok && list && *(list += strspn(list, is_file ? " \t\r\n" : " \t\r\n,"))) {
+        size_t size = strcspn(list, is_file ? "\r\n" : "\r\n,");
+        while (list[size - 1] == ' ' || list[size - 1] == '\t')
+            size--;
+        if (!is_file || *list != '#')
+            ok = buffer_append(keys, list, size, error) && buffer_append_string(keys, "\n", error);
+        list += size;
+    }
+    return ok;
 }
 
 static bool read_keys(struct settings *settings, struct buffer *keys, quern_error *error) {
+    struct buffer file = {0};
     bool ok =
-        read_prompt(&(struct prompt_settings){.file = settings->key_file}, false, keys, error);
-    /* A line that starts with # is a comment, whose words must not become keys. */
-    for (char *line = keys->data; ok && *(line += strspn(line, " \r\n"));) {
-        size_t size = strcspn(line, "\r\n");
-        if (*line == '#')
-            memset(line, ' ', size);
-        line += size;
-    }
-    const char *variable = getenv("LLAMA_API_KEY");
+        read_prompt(&(struct prompt_settings){.file = settings->key_file}, false, &file, error) &&
+        add_keys(keys, file.data, true, error);
+    buffer_free(&file);
     for (size_t i = 0; i < settings->keys.count; i++)
-        ok = ok && add_keys(keys, settings->keys.items[i], error);
-    if (!ok || !add_keys(keys, variable && *variable ? variable : NULL, error))
+        ok = ok && add_keys(keys, settings->keys.items[i], false, error);
+    if (!ok || !add_keys(keys, getenv("LLAMA_API_KEY"), false, error))
         return false;
-    if (keys->size > strspn(keys->data, ", \r\n"))
-        settings->server.api_keys = keys->data;
+    settings->server.api_keys = keys->size ? keys->data : NULL;
     return settings->server.api_keys || !(settings->keys.count || settings->key_file) ||
            FAIL(error, "the API key is empty");
 }
