@@ -116,7 +116,8 @@ def receive(connection):
 @contextlib.contextmanager
 def serving(build_dir, model, *flags):
     """Yields a Server. It must then stop cleanly, so a sanitizer's report fails the test."""
-    command = [build_dir / "quern", "serve", model, "--port", 0, "-t", 1, *flags]
+    # A fixed seed keeps a request that gives none from making its test a matter of chance.
+    command = [build_dir / "quern", "serve", model, "--port", 0, "-t", 1, "--seed", 1, *flags]
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(map(str, command), stdin=subprocess.DEVNULL, stderr=log)
         try:

@@ -24,7 +24,7 @@ SEEDED = {"seed": 1, "ignore_eos": True}
 
 @pytest.fixture(scope="module")
 def server(build_dir, tiny_model):
-    with chat_server(build_dir, tiny_model(), "-c", 2048, "--seed", 1) as server:
+    with chat_server(build_dir, tiny_model(), "-c", 2048) as server:
         yield server
 
 

@@ -79,8 +79,9 @@ def test_each_of_n_choices_is_the_reply_of_the_next_seed(chat, server):
     assert len(set(texts)) == 6
 
 
-def test_no_seed_gives_a_new_reply(server):
-    assert len({text_of(server, HELLO, max_tokens=24, ignore_eos=True) for _ in range(3)}) == 3
+def test_no_seed_gives_a_new_reply(build_dir, tiny_model):
+    with chat_server(build_dir, tiny_model(), "--seed", -1) as server:
+        assert len({text_of(server, HELLO, max_tokens=24, ignore_eos=True) for _ in range(3)}) == 3
 
 
 def test_logit_bias_and_token_limits(chat, server):
