@@ -227,14 +227,7 @@ static void a_prompt_is_scored_in_full_though_it_is_cached(UNUSED_STATE) {
 static void a_job_that_overflows_fails_alone(void **state) {
     struct recipe recipe = recipe_of(state);
     recipe.types = odd_recipe().types;
-    struct checkpoint *checkpoint = tiny_checkpoint(recipe);
-    add_tiny_tensor(checkpoint, &recipe, "output.weight", type_by_name("F32"), recipe.width,
-                    TINY_VOCABULARY);
-    const struct tensor *embedding = &checkpoint->tensors[0];
-    store_le32((uint8_t *)embedding->source + TINY_EOS * tensor_row_bytes(embedding),
-               float_to_bits(INFINITY));
-    quern_model *model = model_load(checkpoint, &(quern_model_options){.threads = 1}, &error);
-    checkpoint_free(checkpoint);
+    quern_model *model = model_with_a_bad_token(recipe);
     struct text good = plain_loop(model, prompt_of(0, 0)), bad = prompt_of(0, 1);
     bad.tokens[PROMPT - 1] = TINY_EOS;
     struct service service = serve(model, 0, (quern_scheduler_options){0});

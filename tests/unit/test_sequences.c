@@ -9,21 +9,6 @@ static quern_model *model;
 static quern_token tokens[LENGTH];
 static logit_row *expected;
 
-/* Only the token TINY_EOS has an infinite embedding, and the output matrix is another. */
-static quern_model *model_with_a_bad_token(void) {
-    struct recipe recipe = odd_recipe();
-    struct checkpoint *checkpoint = tiny_checkpoint(recipe);
-    add_tiny_tensor(checkpoint, &recipe, "output.weight", type_by_name("F32"), recipe.width,
-                    TINY_VOCABULARY);
-    const struct tensor *embedding = &checkpoint->tensors[0];
-    store_le32((uint8_t *)embedding->source + TINY_EOS * tensor_row_bytes(embedding),
-               float_to_bits(INFINITY));
-    quern_model *loaded = model_load(checkpoint, &(quern_model_options){.threads = 1}, &error);
-    checkpoint_free(checkpoint);
-    assert_ok(loaded);
-    return loaded;
-}
-
 static struct session start_with(size_t count) {
     struct session session =
         session_start(model, (quern_context_options){.context = LENGTH, .micro_batch = 32});
@@ -140,7 +125,7 @@ static void wrong_options_are_named(UNUSED_STATE) {
 }
 
 static int set_up(UNUSED_STATE) {
-    model = model_with_a_bad_token();
+    model = model_with_a_bad_token(odd_recipe());
     fill_tokens(tokens, LENGTH, 1);
     expected = logits_alone(model, (quern_context_options){0}, tokens, LENGTH);
     return 0;

@@ -2,6 +2,7 @@
 #ifndef QUERN_TESTS_TINY_MODEL_H
 #define QUERN_TESTS_TINY_MODEL_H
 
+#include "base/bytes.h"
 #include "base/memory.h"
 #include "model/model.h"
 #include "scratch.h"
@@ -166,6 +167,20 @@ static inline quern_model *tiny_model(struct recipe recipe, quern_model_options 
     checkpoint_free(checkpoint);
     assert_ok(model);
     return model;
+}
+
+/* Only the token TINY_EOS has an infinite embedding, and the output matrix is another. */
+static inline quern_model *model_with_a_bad_token(struct recipe recipe) {
+    struct checkpoint *checkpoint = tiny_checkpoint(recipe);
+    add_tiny_tensor(checkpoint, &recipe, "output.weight", type_by_name("F32"), recipe.width,
+                    TINY_VOCABULARY);
+    const struct tensor *embedding = &checkpoint->tensors[0];
+    store_le32((uint8_t *)embedding->source + TINY_EOS * tensor_row_bytes(embedding),
+               float_to_bits(INFINITY));
+    quern_model *loaded = model_load(checkpoint, &(quern_model_options){.threads = 1}, &error);
+    checkpoint_free(checkpoint);
+    assert_ok(loaded);
+    return loaded;
 }
 
 static inline quern_context_options tiny_options(struct recipe recipe, int32_t micro_batch) {
