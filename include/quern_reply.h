@@ -27,7 +27,10 @@ typedef struct quern_reply_options {
     bool show_control_tokens;
     const char *const *stops;
     size_t stop_count;
-    uint64_t reserved[16];
+    const quern_token *stop_tokens; /* each ends the reply, as the end of a turn does */
+    size_t stop_token_count;
+    uint64_t widen_schema; /* nonzero leaves out what `schema` cannot enforce, rather than fail */
+    uint64_t reserved[13];
 } quern_reply_options;
 
 enum quern_part_kind {

@@ -234,7 +234,8 @@ bool reply_set_grammar(quern_reply *reply, const quern_reply_options *options, q
     if (options->grammar)
         write_user_grammar(&writer, reply, options->grammar);
     if (options->schema)
-        write_schema(&writer, quern_schema_rules(options->schema, CONTENT_RULE, true, error));
+        write_schema(&writer, quern_schema_rules(options->schema, CONTENT_RULE,
+                                                 !options->widen_schema, error));
     write_gbnf(&writer, reasons ? "root ::= @reasoning @answer\n" : "root ::= @answer\n");
     if (reasons)
         write_reasoning(&writer, reply, budget);
