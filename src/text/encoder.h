@@ -25,7 +25,7 @@ struct quern_tokenizer {
     quern_token bos, eos;
     bool add_bos, add_eos;
     struct frame pair;
-    struct token_list reply_ends;
+    struct token_list reply_ends, suppressed;
     struct token_trie *_Atomic trie; /* made for the first grammar */
     char *chat_template, *tool_template, *rerank_template;
 };

@@ -40,7 +40,17 @@ static bool add_id(const struct importer *importer, json_object *id, struct toke
            token_list_add(list, json_object_get_int(id), importer->error);
 }
 
-/* Lists the tokens for a role, the most trusted first. Configs give an id or a list of them. */
+/* A config gives an id or a list of them. */
+static bool add_ids(const struct importer *importer, json_object *config, const char *key,
+                    struct token_list *list) {
+    json_object *ids = json_member(config, key, json_type_array);
+    bool ok = add_id(importer, json_member(config, key, json_type_int), list);
+    for (size_t i = 0; ok && ids && i < json_object_array_length(ids); i++)
+        ok = add_id(importer, json_object_array_get_idx(ids, i), list);
+    return ok;
+}
+
+/* Lists the tokens for a role, the most trusted first. */
 static bool list_tokens(const struct importer *importer, quern_token framing, const char *name_key,
                         const char *id_key, struct token_list *list) {
     quern_token known[] = {framing, named_token(importer, name_key)};
@@ -49,12 +59,8 @@ static bool list_tokens(const struct importer *importer, quern_token framing, co
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(known); i++)
         ok = known[i] == QUERN_NO_TOKEN || token_list_add(list, known[i], importer->error);
-    for (size_t i = 0; ok && i < COUNT_OF(configs); i++) {
-        json_object *ids = json_member(configs[i], id_key, json_type_array);
-        ok = add_id(importer, json_member(configs[i], id_key, json_type_int), list);
-        for (size_t j = 0; ok && ids && j < json_object_array_length(ids); j++)
-            ok = add_id(importer, json_object_array_get_idx(ids, j), list);
-    }
+    for (size_t i = 0; ok && i < COUNT_OF(configs); i++)
+        ok = add_ids(importer, configs[i], id_key, list);
     return ok;
 }
 
@@ -75,6 +81,15 @@ static bool set_other_ends(const struct importer *importer, struct token_list *e
     }
     return count < 2 || meta_set_array(importer->meta, TOKENIZER_REPLY_ENDS_KEY, META_I32,
                                        ends->items + 1, count - 1, importer->error);
+}
+
+static bool set_suppressed(const struct importer *importer) {
+    struct token_list list = {0};
+    bool ok = add_ids(importer, importer->generation_config, "suppress_tokens", &list) &&
+              (!list.count || meta_set_array(importer->meta, SUPPRESS_TOKENS_KEY, META_I32,
+                                             list.items, list.count, importer->error));
+    free(list.items);
+    return ok;
 }
 
 static bool set_adds(const struct importer *importer, const char *key, quern_token framing,
@@ -120,6 +135,7 @@ bool import_special_tokens(const struct importer *importer) {
         set_adds(importer, "tokenizer.ggml.add_bos_token", before, &starts) &&
         set_adds(importer, "tokenizer.ggml.add_eos_token", after, &ends) &&
         set_separator(importer, &frames.pair, after) && set_other_ends(importer, &ends) &&
+        set_suppressed(importer) &&
         (!types || meta_set_u32(importer->meta, TYPE_COUNT_KEY,
                                 (uint32_t)json_object_get_int(types), importer->error));
     free(starts.items);

@@ -118,6 +118,19 @@ static bool load_reply_ends(const struct loader *loader) {
                   add_reply_end(loader, claim_marker(vocabulary, "<|end|>")));
 }
 
+/* An id outside the vocabulary is passed over, since it cannot be generated anyway. */
+static bool load_suppressed(const struct loader *loader) {
+    quern_tokenizer *tokenizer = loader->tokenizer;
+    const struct meta_entry *listed = NULL;
+    bool ok = meta_get_array(loader->meta, SUPPRESS_TOKENS_KEY, META_I32, &listed, loader->error);
+    for (size_t i = 0; ok && listed && i < listed->count; i++) {
+        quern_token token = ((const int32_t *)listed->values)[i];
+        ok = token < 0 || token >= tokenizer->vocabulary.count ||
+             token_list_add(&tokenizer->suppressed, token, loader->error);
+    }
+    return ok;
+}
+
 /* Added tokens */
 
 static bool add_token(quern_tokenizer *tokenizer, quern_token id, json_object *flags,
@@ -176,5 +189,5 @@ static bool load_added_tokens(const struct loader *loader) {
 
 bool load_special_tokens(const struct loader *loader) {
     return load_bos_and_eos(loader) && load_pair(loader) && load_reply_ends(loader) &&
-           load_added_tokens(loader);
+           load_suppressed(loader) && load_added_tokens(loader);
 }

@@ -196,6 +196,7 @@ void tokenizer_free(quern_tokenizer *tokenizer) {
     added_tokens_free(&tokenizer->raw_tokens);
     added_tokens_free(&tokenizer->normalized_tokens);
     free(tokenizer->reply_ends.items);
+    free(tokenizer->suppressed.items);
     free(tokenizer->trie);
     free(tokenizer->chat_template);
     free(tokenizer->tool_template);

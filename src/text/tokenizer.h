@@ -12,6 +12,7 @@
 
 #define SEPARATOR_KEY "tokenizer.ggml.seperator_token_id" /* GGUF's spelling */
 #define TYPE_COUNT_KEY "tokenizer.ggml.token_type_count"
+#define SUPPRESS_TOKENS_KEY "tokenizer.ggml.suppress_tokens"
 
 /* Sets the tokenizer.* keys from a Hugging Face folder. Unless the embedding's `rows` is 0, the
  * vocabulary is padded to it with unused tokens, and added tokens past it are left out. */
@@ -21,5 +22,9 @@ bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta, qu
 quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,
                                const quern_reporter *reporter, quern_error *error);
 void tokenizer_free(quern_tokenizer *tokenizer);
+
+/* The tokens that the model must never generate. All are in the vocabulary. The array belongs to
+ * the tokenizer, and may be NULL if `count` is 0. */
+const quern_token *tokenizer_suppressed(const quern_tokenizer *tokenizer, size_t *count);
 
 #endif

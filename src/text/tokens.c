@@ -1,5 +1,6 @@
 /* What quern.h tells of a tokenizer's tokens. */
 #include "text/encoder.h"
+#include "text/tokenizer.h"
 
 int32_t quern_tokenizer_size(const quern_tokenizer *tokenizer) {
     return tokenizer->vocabulary.count;
@@ -26,6 +27,11 @@ bool quern_token_ends_reply(const quern_tokenizer *tokenizer, quern_token token)
         if (tokenizer->reply_ends.items[i] == token)
             return true;
     return false;
+}
+
+const quern_token *tokenizer_suppressed(const quern_tokenizer *tokenizer, size_t *count) {
+    *count = tokenizer->suppressed.count;
+    return tokenizer->suppressed.items;
 }
 
 quern_token quern_token_bos(const quern_tokenizer *tokenizer) {

@@ -5,10 +5,12 @@
  *   ["chat", TEMPLATE, ROLE, TEXT, ...]  the tokens; the template may be null
  *   ["decode", TOKEN, ...]               the bytes
  *   ["ends"]                             the tokens that end a reply
+ *   ["suppressed"]                       the tokens that may not be generated
  * Strings are taken as bytes, and need not be UTF-8. */
 #include "base/memory.h"
 #include "formats/json.h"
 #include "quern.h"
+#include "text/tokenizer.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -62,6 +64,11 @@ static bool answer(const quern_tokenizer *tokenizer, json_object *request, quern
         ok = chat(tokenizer, request, &tokens, &count, error);
     } else if (strcmp(verb, "decode") == 0) {
         print_bytes(tokenizer, request);
+    } else if (strcmp(verb, "suppressed") == 0) {
+        size_t banned_count;
+        const quern_token *banned = tokenizer_suppressed(tokenizer, &banned_count);
+        for (size_t i = 0; i < banned_count; i++)
+            printf("%d ", banned[i]);
     } else {
         for (quern_token token = 0; token < quern_tokenizer_size(tokenizer); token++)
             if (quern_token_ends_reply(tokenizer, token))
