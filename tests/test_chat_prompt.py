@@ -130,3 +130,25 @@ def test_a_trained_model_matches_transformers(text, trained_folder):
     prompts = [render(messages_of(c), add_generation_prompt=True, tokenize=False) for c in CHATS]
     actual = text.ask(trained_folder, list(map(request, CHATS)))
     assert actual == [reference.encode(prompt).ids for prompt in prompts]
+
+
+THINKS = "{{ m.thinking ~ '<|end|>' if m.thinking }}"
+
+
+@pytest.mark.parametrize(
+    ("turn", "closing", "end", "generation_prompt"),
+    [
+        ("{{ m.content }}<|im_end|><s>\n", "{{ '<s>A\n' if asks }}", "<|im_end|>", "<s>A\n"),
+        ("<|{{ m.role }}|>{{ m.content }}\n", "{{ '<|a|>' if asks }}", "<|user|>", "<|a|>"),
+        ("{{ m.content }} [/T]x", "{{ '<|bot|>' if asks else '<|bye|>' }}", "[/T]", "<|bot|>"),
+        ("{{ m.role }}: {{ m.content }}\n\n", "{{ 'Bot:' if asks }}", "", "Bot:"),
+        ("{{ m.content }} < 3 >", "A:", "", ""),
+        (THINKS + "{{ m.content }}<|end|>", "", "", ""),
+    ],
+)
+def test_turn_marks(run, build_dir, tmp_path, turn, closing, end, generation_prompt):
+    template = "{% set asks = add_generation_prompt %}{% for m in messages %}"
+    template += turn + "{% endfor %}" + closing
+    asked = chat_request(template, messages=messages_of(CHATS[0]), marks=True)
+    [answer] = ask(run, build_dir, model_folder(tmp_path, chat_tokenizer()), [asked])
+    assert (answer["end"], answer["generation_prompt"]) == (end, generation_prompt)

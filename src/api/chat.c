@@ -19,7 +19,8 @@ static const char chatml[] = "{% for message in messages %}\n"
 struct quern_chat {
     const quern_tokenizer *tokenizer;
     struct chat_template usual, with_tools;
-    struct jinja jinja; /* holds both */
+    struct turn_marks marks;
+    struct jinja jinja; /* holds all three */
 };
 
 static struct jinja limited_jinja(quern_error *error) {
@@ -55,6 +56,7 @@ static void load_templates(struct jinja *jinja, void *user) {
         load_template(jinja, chat->tokenizer, &chat->with_tools);
     else
         chat->with_tools = chat->usual;
+    chat->marks = chat_template_find_marks(jinja, &chat->with_tools, chat->tokenizer);
 }
 
 quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_template,
@@ -66,8 +68,10 @@ quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_te
     quern_chat *chat = mem_alloc(1, sizeof *chat, error);
     if (!chat)
         return NULL;
-    *chat =
-        (quern_chat){tokenizer, {.source = source}, {.source = with_tools}, limited_jinja(error)};
+    *chat = (quern_chat){.tokenizer = tokenizer,
+                         .usual = {.source = source},
+                         .with_tools = {.source = with_tools},
+                         .jinja = limited_jinja(error)};
     if (try_in_c_locale(&chat->jinja, load_templates, chat))
         return chat;
     quern_chat_free(chat);
@@ -82,6 +86,10 @@ void quern_chat_free(quern_chat *chat) {
 
 const char *quern_chat_source(const quern_chat *chat) {
     return chat->with_tools.source;
+}
+
+const struct turn_marks *chat_turn_marks(const quern_chat *chat) {
+    return &chat->marks;
 }
 
 /* Rendering */

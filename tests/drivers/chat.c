@@ -2,8 +2,8 @@
  * Answers a JSON list of requests on standard input, with a line of JSON for each. A request has
  * "template", and the members of quern_conversation as strings. The answer has "text" and
  * "tokens", or "error". A request with no "messages" renders the template with "variables" alone.
- */
-#include "quern_chat.h"
+ * With "marks", the answer also has the template's turn marks. */
+#include "text/chat/turns.h"
 #include "text/jinja/value.h"
 
 #include <stdio.h>
@@ -32,6 +32,12 @@ static bool render_chat(const quern_tokenizer *tokenizer, struct exchange exchan
     quern_chat *chat = quern_chat_new(tokenizer, json_member_string(request, "template"), error);
     quern_prompt prompt;
     bool ok = chat && quern_chat_render(chat, &conversation, &prompt, error);
+    if (chat && json_member(request, "marks", json_type_boolean)) {
+        const struct turn_marks *marks = chat_turn_marks(chat);
+        json_object_object_add(exchange.answer, "end", json_object_new_string(marks->end));
+        json_object_object_add(exchange.answer, "generation_prompt",
+                               json_object_new_string(marks->generation_prompt));
+    }
     quern_chat_free(chat);
     if (!ok)
         return false;

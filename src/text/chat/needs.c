@@ -1,13 +1,7 @@
 /* Finds what a template needs by rendering small conversations, and never from its name. */
-#include "text/chat/template.h"
+#include "text/chat/probe.h"
 
-#define TURN(role, text) "{\"role\": \"" role "\", \"content\": \"" text "\"}"
 #define SYSTEM(text) TURN("system", text)
-#define ASK TURN("user", "@1")
-#define CALL(n)                                                                                    \
-    "{\"id\": \"call_" n "\", \"function\": {\"name\": \"find\", \"arguments\": {\"what\": \"@" n  \
-    "\"}}}"
-#define CALLS(members, calls) "{\"role\": \"assistant\", " members "\"tool_calls\": [" calls "]}"
 #define RESULT(n, text)                                                                            \
     "{\"role\": \"tool\", \"tool_call_id\": \"call_" n "\", \"content\": \"" text "\"}"
 #define ONE_CALL(members) CALLS(members, CALL("2")), RESULT("2", "@3")

@@ -2,6 +2,7 @@
 #ifndef QUERN_TEXT_CHAT_TEMPLATE_H
 #define QUERN_TEXT_CHAT_TEMPLATE_H
 
+#include "text/chat/turns.h"
 #include "text/jinja/value.h"
 
 /* What a template needs done to OpenAI's form of a conversation. Among those that one trial may
@@ -41,6 +42,9 @@ void chat_template_load(struct jinja *jinja, struct chat_template *template);
 struct text chat_template_render(struct jinja *jinja, const struct chat_template *template,
                                  const struct chat_input *input);
 unsigned chat_template_find_needs(struct jinja *loader, struct chat_template template);
+struct turn_marks chat_template_find_marks(struct jinja *jinja,
+                                           const struct chat_template *template,
+                                           const quern_tokenizer *tokenizer);
 
 /* A copy of the messages, in the form that a template with those needs takes. */
 struct value chat_messages_adapt(struct jinja *jinja, const struct chat_input *input,
