@@ -163,6 +163,37 @@ def test_a_setting_is_refused_by_name(refusal, folder, cause, config):
     assert cause in refusal(write_folder(folder, **config))
 
 
+def with_generation(folder, **settings):
+    (write_folder(folder) / "generation_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"do_sample": True, "top_p": None}, {}),
+        (
+            {"temperature": 0.25, "top_k": 20, "top_p": 0.5, "min_p": 0, "repetition_penalty": 1.5},
+            {"temp": 0.25, "top_k": 20, "top_p": 0.5, "min_p": 0, "penalty_repeat": 1.5},
+        ),
+        ({"do_sample": False, "temperature": 0.75, "top_k": -1}, {"temp": 0, "top_k": -1}),
+        ({"presence_penalty": 1.5, "mirostat": 2}, {"penalty_present": 1.5, "mirostat": 2}),
+    ],
+)
+def test_sampling_settings_survive_quantizing(quern, converted, folder, settings, expected):
+    quantized = folder.with_name("q8_0.gguf")
+    quern("quantize", converted(with_generation(folder, **settings)), quantized, "Q8_0", 1)
+    keys = {key: value for key, value in keys_of(quantized).items() if ".sampling." in key}
+    assert keys == {f"general.sampling.{key}": value for key, value in expected.items()}
+
+
+def test_a_sampling_setting_that_cannot_be_kept_is_named(quern, refusal, folder):
+    assert "top_k is 0.5, and should be a whole" in refusal(with_generation(folder, top_k=0.5))
+    said = quern("info", with_generation(folder, num_beams=1, no_repeat_ngram_size=3)).err
+    assert "no_repeat_ngram_size" in said
+    assert "num_beams" not in said
+
+
 def without(name):
     return {other: values for other, values in random_weights().items() if other != name}
 

@@ -5,6 +5,7 @@
 #include "formats/diagnosis.h"
 
 #include <errno.h>
+#include <math.h>
 #include <string.h>
 
 enum { MAX_DEPTH = 64, MAX_SIZE = 256 << 20 };
@@ -106,6 +107,12 @@ json_object *json_member(json_object *object, const char *key, json_type type) {
 
 const char *json_member_string(json_object *object, const char *key) {
     return json_object_get_string(json_member(object, key, json_type_string));
+}
+
+double json_number(json_object *value) {
+    bool is_number =
+        json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
+    return is_number ? json_object_get_double(value) : NAN;
 }
 
 bool json_add(json_object *parent, const char *key, json_object *value, quern_error *error) {

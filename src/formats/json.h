@@ -14,6 +14,8 @@ json_object *json_read_file(const char *path, quern_error *error);
 /* NULL unless `object` is an object with that key, and the value has that type. */
 json_object *json_member(json_object *object, const char *key, json_type type);
 const char *json_member_string(json_object *object, const char *key);
+/* NaN for a value that is no number. */
+double json_number(json_object *value);
 
 /* Takes over `value`. It, or the parent, is NULL if it could not be made. A NULL key appends to an
  * array. */

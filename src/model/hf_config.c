@@ -96,13 +96,6 @@ bool config_is(struct config_reader *reader, const char *key, const char *text) 
     return json_is_text(config_find(reader, key), text);
 }
 
-/* NaN for a value that is no number. */
-static double number_of(json_object *value) {
-    bool is_number =
-        json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
-    return is_number ? json_object_get_double(value) : NAN;
-}
-
 void config_refuse_value(struct config_reader *reader, const char *key, json_object *value,
                          const char *reason) {
     config_refuse(reader, "%s is %.200s, %s", spelling_of(reader, key), json_shown(value), reason);
@@ -126,7 +119,7 @@ void config_require(struct config_reader *reader, const char *json) {
         return;
     json_object_object_foreach(required, key, wanted) {
         json_object *value = config_find(reader, key);
-        if (value && !json_object_equal(value, wanted) && number_of(value) != number_of(wanted))
+        if (value && !json_object_equal(value, wanted) && json_number(value) != json_number(wanted))
             config_refuse_value(reader, key, value, "which is not supported");
     }
     json_object_put(required);
@@ -134,7 +127,7 @@ void config_require(struct config_reader *reader, const char *json) {
 
 double config_number(struct config_reader *reader, const char *key, json_object *value,
                      double fallback) {
-    double number = number_of(value);
+    double number = json_number(value);
     if (number >= FLT_MIN && number <= FLT_MAX)
         return number;
     if (value)
@@ -144,7 +137,7 @@ double config_number(struct config_reader *reader, const char *key, json_object 
 
 size_t config_size(struct config_reader *reader, const char *key, json_object *value,
                    size_t fallback) {
-    double number = number_of(value);
+    double number = json_number(value);
     if (number >= 1 && number <= INT32_MAX && number == floor(number))
         return (size_t)number;
     if (value)
@@ -202,7 +195,7 @@ size_t config_get_size(struct config_reader *reader, const char *key, size_t fal
 
 size_t config_get_count(struct config_reader *reader, const char *key) {
     json_object *value = config_find(reader, key);
-    return value && number_of(value) != 0 ? config_size(reader, key, value, 0) : 0;
+    return value && json_number(value) != 0 ? config_size(reader, key, value, 0) : 0;
 }
 
 double config_get_number(struct config_reader *reader, const char *key, double fallback) {
@@ -232,7 +225,7 @@ static void refuse_unused(struct config_reader *reader) {
         json_object *value = config_find(reader, unsupported_keys[i].key);
         double number = json_object_is_type(value, json_type_boolean)
                             ? json_object_get_boolean(value)
-                            : number_of(value);
+                            : json_number(value);
         if (value && number != unsupported_keys[i].neutral)
             config_refuse_value(reader, unsupported_keys[i].key, value, "which is not supported");
     }

@@ -1,6 +1,7 @@
 #include "model/hf_folder.h"
 
 #include "formats/folder.h"
+#include "model/hf_generation.h"
 #include "model/hf_modules.h"
 #include "model/hf_tensors.h"
 #include "text/tokenizer.h"
@@ -61,6 +62,7 @@ static bool read_model(struct checkpoint *checkpoint, const char *folder,
     const struct tensor *embedding =
         checkpoint_find(checkpoint, family_tensor(config.family, ROLE_EMBEDDING)->gguf_name);
     return meta_set_u32(meta, "general.file_type", file_type(embedding->type), error) &&
+           hf_read_generation(folder, meta, reporter, error) &&
            tokenizer_import(folder, tensor_rows(embedding), meta, error);
 }
 
