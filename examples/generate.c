@@ -12,7 +12,8 @@ enum { MOST_TOKENS = 64 };
 
 static bool generate(quern_model *model, const char *text, quern_error *error) {
     const quern_tokenizer *tokenizer = quern_model_tokenizer(model);
-    const quern_sampler_options sampling = {.seed = 1, .temperature = 0.8f, .top_k = 40};
+    quern_sampler_options sampling = quern_model_sampling(model);
+    sampling.seed = 1;
     quern_sampler *sampler = quern_sampler_new(model, &sampling, error);
     quern_context *context = sampler ? quern_context_new(model, NULL, error) : NULL;
     quern_sequence *sequence = context ? quern_sequence_new(context, error) : NULL;

@@ -82,6 +82,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "quern_sequence_tokens": [Tokens, Handle, Size],
     "quern_step": [c_bool, Handle, POINTER(Input), c_size_t, Failure],
     "quern_logits": [POINTER(c_float), Handle, c_size_t],
+    "quern_model_sampling": [SamplerOptions, Handle],
     "quern_sampler_new": [Handle, Handle, POINTER(SamplerOptions), Failure],
     "quern_sampler_free": [None, Handle],
     "quern_sample": [c_int32, Handle, POINTER(c_float), Tokens, c_size_t],
@@ -104,7 +105,8 @@ def generate(source: bytes, text: bytes) -> Iterator[bytes]:
     with ExitStack() as cleanup:
         model = checked(lib.quern_model_open, source, None)
         cleanup.callback(lib.quern_model_free, model)
-        sampling = SamplerOptions(seed=1, temperature=0.8, top_k=40)
+        sampling = lib.quern_model_sampling(model)
+        sampling.seed = 1
         sampler = checked(lib.quern_sampler_new, model, sampling)
         cleanup.callback(lib.quern_sampler_free, sampler)
         context = checked(lib.quern_context_new, model, None)

@@ -276,6 +276,11 @@ typedef struct quern_sampler_options {
     uint64_t reserved[16];
 } quern_sampler_options;
 
+/* The settings that the model's file recommends, with llama.cpp's defaults for those that it does
+ * not. The seed is 0. `quern run` and `quern serve` start from these. */
+quern_sampler_options quern_model_sampling(const quern_model *model);
+
+/* Whatever the options, it never picks a token that the model's file suppresses. */
 quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_options *options,
                                  quern_error *error);
 void quern_sampler_free(quern_sampler *sampler);

@@ -47,6 +47,13 @@ quern_scheduler_status quern_scheduler_describe(quern_scheduler *scheduler);
 
 #define QUERN_MAX_ALTERNATIVES 20
 
+/* How a request takes part in the prefix cache. Its tokens are the same in each case. */
+enum quern_caching {
+    QUERN_CACHE_SHARED,
+    QUERN_CACHE_NO_REUSE, /* it evaluates its whole prompt, which later requests may reuse */
+    QUERN_CACHE_PRIVATE   /* likewise, but nothing of it is shared, kept or written to disk */
+};
+
 /* Start from all zeros, as with options. */
 typedef struct quern_request {
     const quern_token *prompt;
@@ -57,7 +64,9 @@ typedef struct quern_request {
     bool logprobs;       /* the model's own, from before sampling */
     bool score_prompt;   /* report the prompt's tokens after the first, with log-probabilities */
     int32_t alternatives;
-    uint64_t reserved[16];
+    int32_t min_tokens; /* the model cannot end a shorter reply, unless its grammar is complete */
+    enum quern_caching caching;
+    uint64_t reserved[15];
 } quern_request;
 
 /* Both copy what they need, and fail only over what they are given or for lack of memory. */

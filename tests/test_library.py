@@ -63,9 +63,8 @@ def example(request, run, build_dir, python):
 
 
 def test_an_example_writes_what_the_program_does(example, quern, tiny_model):
-    sampling = "-s", 1, "--temp", 0.8, "--top-k", 40, "--top-p", 1, "--min-p", 0
     flags = "-no-cnv", "--no-display-prompt", "-n", 64, "-t", 1
-    expected = quern("run", tiny_model(), "-p", "Grüß dich", *sampling, *flags).out
+    expected = quern("run", tiny_model(), "-p", "Grüß dich", "-s", 1, *flags).out
     assert len(expected) > 64
     assert example(tiny_model(), "Grüß dich").out.strip() == expected.strip()
 

@@ -40,6 +40,10 @@ const quern_model_info *quern_model_describe(const quern_model *model) {
     return &model->info;
 }
 
+quern_sampler_options quern_model_sampling(const quern_model *model) {
+    return model->sampling;
+}
+
 const quern_tokenizer *quern_model_tokenizer(const quern_model *model) {
     return model->tokenizer;
 }

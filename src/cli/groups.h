@@ -94,8 +94,17 @@ void expand_escapes(struct buffer *text);
 
 /* Sampling */
 
+/* A setting that is the model's own unless a flag gives it. */
+struct sampling_number {
+    bool is_given;
+    float value;
+};
+
 struct sampling_settings {
-    quern_sampler_options options;
+    struct sampling_number temperature, top_k, top_p, min_p;
+    struct sampling_number penalty_window, repeat_penalty, presence_penalty, frequency_penalty;
+    const char *sampler_names, *sampler_letters;
+    bool ignore_eos;
     int64_t seed;
     struct text_list biases;
 };
@@ -104,9 +113,10 @@ extern const struct option sampling_options[];
 
 /* Tells wrong usage from other failures, so call it before loading a model. */
 bool check_sampling(const struct sampling_settings *settings, quern_error *error);
-/* The biases are the caller's, even after a failure. */
-bool sampler_options_of(const struct sampling_settings *settings, quern_sampler_options *options,
-                        quern_error *error);
+/* The model's settings, replaced by the flags that were given. The biases are the caller's, even
+ * after a failure. */
+bool sampler_options_of(const quern_model *model, const struct sampling_settings *settings,
+                        quern_sampler_options *options, quern_error *error);
 quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
                             quern_error *error);
 

@@ -3,6 +3,7 @@
 #include "backend/cpu/softmax.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "engine/sampler.h"
 
 #include <math.h>
 #include <string.h>
@@ -45,6 +46,8 @@ static bool check_request(const quern_context *context, const quern_request *req
     if (request->alternatives < 0 || request->alternatives > QUERN_MAX_ALTERNATIVES)
         return FAIL(error, "a token can have 0 to %d alternatives, not %d", QUERN_MAX_ALTERNATIVES,
                     request->alternatives);
+    if ((unsigned)request->caching > QUERN_CACHE_PRIVATE)
+        return FAIL(error, "the request's caching needs a newer libquern");
     return OPTIONS_ARE_KNOWN(quern_request, request, error) && context_predicts(context, error) &&
            context_knows(context, request->prompt, request->count, error);
 }
@@ -62,7 +65,11 @@ quern_job *job_for_request(const quern_context *context, const quern_request *re
     job->prompt_events = job->count - job->reported;
     job->alternatives = (size_t)request->alternatives;
     job->logprobs = request->logprobs || request->score_prompt || job->alternatives;
+    job->caching = request->caching;
     if ((job->sampler = quern_sampler_new(model, &request->sampling, error)) &&
+        (request->min_tokens <= 0 ||
+         sampler_set_min_length(job->sampler, model->tokenizer,
+                                job->count + (size_t)request->min_tokens, error)) &&
         (!request->grammar ||
          (job->grammar = quern_grammar_new(model->tokenizer, request->grammar, error))))
         return job;

@@ -24,6 +24,7 @@ struct quern_job {
     quern_grammar *grammar;
     bool logprobs;
     size_t alternatives;
+    enum quern_caching caching;
 
     /* Or texts to embed, whose tokens are those above. */
     quern_text *texts;

@@ -1,10 +1,13 @@
 /* Sampling, in llama.cpp's order: biases, penalties, top-k, top-p, min-p, temperature. */
+#include "engine/sampler.h"
+
 #include "backend/cpu/softmax.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/portable_math.h"
 #include "model/model.h"
 #include "text/grammar/grammar.h"
+#include "text/tokenizer.h"
 
 #include <float.h>
 #include <math.h>
@@ -28,6 +31,8 @@ struct quern_sampler {
     size_t vocabulary;
     quern_logit_bias *biases; /* one for each token that has any */
     size_t bias_count, bias_capacity;
+    quern_token *ends; /* those that end a reply, if there is a min_length */
+    size_t end_count, end_capacity, min_length;
     uint32_t *repeats; /* all 0 between calls */
     float *logits, *weights;
     struct candidate *candidates;
@@ -61,11 +66,17 @@ static bool check_options(const quern_sampler_options *options, size_t vocabular
 
 static bool set_biases(quern_sampler *sampler, const quern_model *model, quern_error *error) {
     const quern_sampler_options *options = &sampler->options;
-    if (!options->bias_count && !options->ignore_eos)
+    size_t suppressed_count = 0;
+    const quern_token *suppressed =
+        model->tokenizer ? tokenizer_suppressed(model->tokenizer, &suppressed_count) : NULL;
+    if (!options->bias_count && !options->ignore_eos && !suppressed_count)
         return true;
     float *sums = sampler->weights; /* still all 0 */
     for (size_t i = 0; i < options->bias_count; i++)
         sums[options->biases[i].token] += fminf(options->biases[i].bias, LARGEST_SHIFT);
+    for (size_t i = 0; i < suppressed_count; i++)
+        if ((size_t)suppressed[i] < sampler->vocabulary)
+            sums[suppressed[i]] = -INFINITY;
     bool any_left = false;
     for (size_t token = 0; token < sampler->vocabulary; token++) {
         if (options->ignore_eos && quern_token_ends_reply(model->tokenizer, (quern_token)token))
@@ -101,10 +112,25 @@ quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_o
     return NULL;
 }
 
+bool sampler_set_min_length(quern_sampler *sampler, const quern_tokenizer *tokenizer, size_t length,
+                            quern_error *error) {
+    sampler->min_length = length;
+    for (quern_token token = 0; (size_t)token < sampler->vocabulary; token++) {
+        if (!quern_token_ends_reply(tokenizer, token))
+            continue;
+        if (!mem_reserve(&sampler->ends, &sampler->end_capacity, sampler->end_count + 1,
+                         sizeof token, error))
+            return false;
+        sampler->ends[sampler->end_count++] = token;
+    }
+    return true;
+}
+
 void quern_sampler_free(quern_sampler *sampler) {
     if (!sampler)
         return;
     free(sampler->biases);
+    free(sampler->ends);
     free(sampler->repeats);
     free(sampler->logits);
     free(sampler->weights);
@@ -266,6 +292,10 @@ static quern_token pick(quern_sampler *sampler, quern_grammar *grammar, const qu
     for (size_t i = 0; i < sampler->bias_count; i++)
         sampler->logits[sampler->biases[i].token] += sampler->biases[i].bias;
     penalize(sampler, history, history_count);
+    /* Still finite, since a grammar may allow nothing else. */
+    for (size_t i = 0; history_count < sampler->min_length && i < sampler->end_count; i++)
+        sampler->logits[sampler->ends[i]] =
+            fminf(sampler->logits[sampler->ends[i]], -LARGEST_SHIFT);
     size_t most = best_needed(sampler);
     size_t count = select_best(sampler, max_size(most, 1), -FLT_MAX, grammar);
     if (count == 0 || most == 1 || isinf(sampler->candidates[0].logit))

@@ -49,7 +49,10 @@ static void add_to_status(quern_scheduler *scheduler, uint64_t *counter, size_t 
 
 static void shelve(quern_scheduler *scheduler, quern_job *job) {
     draft_release(&job->draft);
-    prefixes_keep(&scheduler->prefixes, job->sequence);
+    if (job->caching == QUERN_CACHE_PRIVATE)
+        quern_sequence_free(job->sequence);
+    else
+        prefixes_keep(&scheduler->prefixes, job->sequence);
     job->sequence = NULL;
 }
 
@@ -89,7 +92,7 @@ static void choose_running(quern_scheduler *scheduler) {
 /* A model that cannot go back keeps forks where later prompts are likely to part from this one:
  * where another already did, and just before its end. */
 static void plan_checkpoints(const quern_scheduler *scheduler, quern_job *job, size_t shared) {
-    if (scheduler->context->model->info.rewinds)
+    if (scheduler->context->model->info.rewinds || job->caching == QUERN_CACHE_PRIVATE)
         return;
     size_t tail = stable_part(job->prompt_count);
     bool is_worth_it = shared < tail && shared >= job->sequence->count + LEAST_SAVING;
@@ -99,11 +102,16 @@ static void plan_checkpoints(const quern_scheduler *scheduler, quern_job *job, s
 
 /* Gives a job its sequence, unless an older job is about to compute much of the same prompt. */
 static void start(quern_scheduler *scheduler, quern_job *job) {
-    size_t wanted = job->reported - 1, longest = 0;
+    /* A paused job may resume from what it left, even if it reused nothing at first. */
+    bool reuses = job->caching == QUERN_CACHE_SHARED ||
+                  (job->caching == QUERN_CACHE_NO_REUSE && job->has_started);
+    size_t wanted = reuses ? job->reported - 1 : 0, longest = 0;
     size_t kept, shared = prefixes_shared(&scheduler->prefixes, job->tokens, wanted, &kept);
     const quern_sequence *rival = NULL;
     for (size_t i = 0; i < scheduler->running_count; i++) {
         const quern_job *other = scheduler->running[i];
+        if (other->caching == QUERN_CACHE_PRIVATE)
+            continue;
         size_t common = shared_prefix(other->tokens, other->count, job->tokens, wanted);
         if (other != job)
             shared = max_size(shared, common);
@@ -371,7 +379,10 @@ quern_scheduler_status quern_scheduler_describe(quern_scheduler *scheduler) {
 static quern_job *submit(quern_scheduler *scheduler, quern_job *job) {
     if (!job)
         return NULL;
-    job->draft = (struct draft){.drafter = scheduler->drafter, .sampler = job->sampler};
+    /* A draft model keeps prefixes of its own. */
+    bool drafts = job->caching != QUERN_CACHE_PRIVATE || !scheduler->drafter->options.context;
+    job->draft =
+        (struct draft){.drafter = drafts ? scheduler->drafter : NULL, .sampler = job->sampler};
     atomic_fetch_add(&job->owners, 1);
     pthread_mutex_lock(&scheduler->lock);
     append(&scheduler->arrivals, job);

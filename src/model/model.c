@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "model/offload.h"
 #include "model/rope.h"
+#include "model/sampling.h"
 #include "model/type_mix.h"
 #include "text/tokenizer.h"
 
@@ -127,6 +128,7 @@ quern_model *model_build(const struct blueprint *blueprint, const quern_model_op
     if (!model)
         return NULL;
     model->settings = blueprint->settings;
+    model->sampling = sampling_read(&blueprint->checkpoint->meta, &options->reporter);
     if ((model->pool = pool_new(options->threads, error)) &&
         (!share.has_ends || blueprint->checkpoint->is_random ||
          (model->tokenizer = tokenizer_new(&blueprint->checkpoint->meta, options->pretokenizer,

@@ -16,6 +16,7 @@ struct quern_model {
     quern_model_info info;
     struct model_settings settings;
     quern_tokenizer *tokenizer; /* NULL in a process that has only layers */
+    quern_sampler_options sampling;
     struct pool *pool;
     struct placement placement;
     struct part parts[SIDES];

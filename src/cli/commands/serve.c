@@ -202,7 +202,8 @@ static bool open_service(struct settings *settings, struct resources *resources,
         return false;
     settings->scheduler.draft = resources->drafting.options;
     settings->scheduler.reporter = terminal_reporter;
-    return choose_pooling(settings, resources->context, error) &&
+    return sampler_options_of(resources->model, &settings->sampling, &service->sampling, error) &&
+           choose_pooling(settings, resources->context, error) &&
            (service->info->is_encoder || open_chat(settings, resources, error)) &&
            (service->scheduler =
                 quern_scheduler_new(resources->context, &settings->scheduler, error));
@@ -249,7 +250,6 @@ static enum status run(void *parsed, quern_error *error) {
     bool ok = read_keys(settings, &resources.keys, error) &&
               read_grammar(&settings->grammar, &resources.grammar, error) &&
               chat_choices_read(&settings->chat, &resources.choices, error) &&
-              sampler_options_of(&settings->sampling, &settings->service.sampling, error) &&
               (resources.server = server_start(&settings->server, error)) &&
               open_service(settings, &resources, error);
     if (ok)
