@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from model_files import write_folder
+from model_files import random_weights, write_folder
 
 CHUNK, CHUNKS = 33, 3
 # In the tiny models' vocabulary a capital letter is one token.
@@ -77,6 +77,48 @@ def test_divergence_of_a_quantized_model(quern, tiny_model, base, log_probabilit
         ("Mean ln(PPL(Q)/PPL(base))", (p - q)[np.arange(len(SCORED)), SCORED].mean(), 1e-4),
     ]:
         assert figure(result, label) == pytest.approx(value, abs=tolerance), label
+
+
+@pytest.fixture
+def surprised(quern, tmp_path):
+    """A model so sure of itself that the text's tokens lie far below its favourites."""
+    weights = random_weights()
+    weights["lm_head.weight"] *= 25
+    folder = write_folder(tmp_path / "model", weights)
+    base = "--kl-divergence-base", tmp_path / "base"
+    perplexity, _ = final(quern("perplexity", folder, *ON_TEXT, *base))
+    assert np.log(perplexity) > 20
+    return perplexity, lambda: quern("perplexity", folder, *base, "--kl-divergence")
+
+
+def assert_equals_itself(result, perplexity):
+    # A loss is rounded by up to half a step of the codes, which is under 64 / 65535.
+    assert figure(result, "Mean PPL(base)") == pytest.approx(perplexity, rel=5e-4)
+    assert figure(result, "Mean PPL(Q)/PPL(base)") == pytest.approx(1, abs=5e-4)
+    assert figure(result, "Mean    KLD") == pytest.approx(0, abs=5e-4)
+    assert figure(result, "Same top p") == 100
+
+
+def test_a_surprised_model_does_not_differ_from_itself(surprised):
+    perplexity, compare = surprised
+    result = compare()
+    assert_equals_itself(result, perplexity)
+    assert "estimates" not in result.err
+
+
+def test_a_base_file_that_cuts_losses_off_gives_estimates(surprised, tmp_path):
+    """llama.cpp and Quern 0.1.0 code only the 16 nats below the likeliest token."""
+    perplexity, compare = surprised
+    record = [("scale", "<f4"), ("floor", "<f4"), ("codes", "<u2", 288)]
+    records = np.memmap(tmp_path / "base", record, "r+", offset=20 + 4 * CHUNK * CHUNKS)
+    logs = records["scale"][:, None] * records["codes"] + records["floor"][:, None]
+    records["scale"], records["floor"] = 16 / 65535, logs.max(axis=1) - 16
+    records["codes"] = np.rint(np.maximum(logs - records["floor"][:, None], 0) * 65535 / 16)
+    records.flush()
+    clipped = (records["codes"][np.arange(len(SCORED)), SCORED] == 0).sum()
+    result = compare()
+    assert_equals_itself(result, perplexity)
+    assert f"at {clipped} of {len(SCORED)} tokens" in result.err
 
 
 @pytest.mark.threads

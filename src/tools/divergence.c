@@ -7,7 +7,9 @@
 #include "base/bytes.h"
 
 #define MAGIC "_logits_"
-#define LOG_RANGE 16.0f /* tokens that are less likely than e^-16 do not count */
+#define LOG_RANGE 16.0f      /* tokens that are less likely than e^-16 do not count */
+#define MAX_LOG_RANGE 256.0f /* a wider range would make the codes too coarse */
+#define MARGIN 0.125f        /* more than a step of the codes, in any range */
 
 enum { MAGIC_BYTES = 8, HEADER_BYTES = 20, CODES_OFFSET = 8 };
 
@@ -52,9 +54,13 @@ bool base_writer_open(struct base_writer *writer, const char *path, const struct
     return ok;
 }
 
-/* The least logit, or the bottom of the range if any is below that. */
+/* The logit of code 0, which also stands for every lower one. The range reaches below the token
+ * that came, however unlikely, since the base's perplexity is read from that token's code. */
 static float lowest_coded(const struct prediction *prediction) {
     float lowest = prediction->max_logit, bottom = lowest - LOG_RANGE;
+    float below_actual = prediction->logits[prediction->actual] - MARGIN;
+    if (below_actual < bottom + MARGIN)
+        return fmaxf(fminf(below_actual, bottom), prediction->max_logit - MAX_LOG_RANGE);
     for (size_t i = 0; i < prediction->vocabulary && lowest > bottom; i++)
         lowest = fminf(lowest, prediction->logits[i]);
     return fmaxf(lowest, bottom);
@@ -167,21 +173,28 @@ static float log_probability(struct record record, size_t token) {
     return record.scale * (float)load_le16(record.codes + 2 * token) + record.floor;
 }
 
+/* Whether the token lies below the record's range, so that the floor is only a bound on it. */
+static bool is_clipped(struct record record, size_t token) {
+    return load_le16(record.codes + 2 * token) == 0 &&
+           record.scale * UINT16_MAX > LOG_RANGE - MARGIN;
+}
+
 /* Gathers the few tokens that count, since only they need an exponential. */
 static double divergence_from(struct comparison *comparison, struct record base,
-                              const struct prediction *prediction, size_t *base_top) {
+                              const struct prediction *prediction, bool *same_top) {
     size_t count = 0;
-    float top_log = -INFINITY;
+    float top_log = -INFINITY, log_at_own_top = -INFINITY;
     for (size_t token = 0; token < prediction->vocabulary; token++) {
         float base_log = log_probability(base, token);
         comparison->base_logs[count] = base_log;
         comparison->logits[count] = prediction->logits[token];
         count += base_log > -LOG_RANGE;
-        if (base_log > top_log) {
+        if (base_log > top_log)
             top_log = base_log;
-            *base_top = token;
-        }
+        if (prediction->logits[token] == prediction->max_logit && base_log > log_at_own_top)
+            log_at_own_top = base_log;
     }
+    *same_top = log_at_own_top == top_log; /* rounding can give the top code to several tokens */
     exp_shifted(comparison->base_logs, count, 0, comparison->probabilities);
     double sum = 0;
     for (size_t i = 0; i < count; i++)
@@ -195,10 +208,16 @@ bool comparison_add(struct comparison *comparison, const struct prediction *pred
     struct record base;
     if (!read_record(comparison, prediction->vocabulary, &base, error))
         return false;
-    size_t base_top = 0, position = (size_t)comparison->divergence.count;
-    double divergence = divergence_from(comparison, base, prediction, &base_top);
+    bool same_top;
+    size_t position = (size_t)comparison->divergence.count;
+    double divergence = divergence_from(comparison, base, prediction, &same_top);
     double loss = prediction_loss(prediction);
     double base_loss = -log_probability(base, (size_t)prediction->actual);
+    if (is_clipped(base, (size_t)prediction->actual)) {
+        /* Of the losses that the base may have had, take the nearest to this model's. */
+        base_loss = fmax(base_loss, loss);
+        comparison->clipped++;
+    }
     double change = portable_exp(-loss) - portable_exp(-base_loss);
     comparison->divergences[position] = (float)divergence;
     comparison->changes[position] = (float)change;
@@ -207,7 +226,7 @@ bool comparison_add(struct comparison *comparison, const struct prediction *pred
     moments_add(&comparison->divergence, divergence);
     moments_add(&comparison->change, change);
     moments_add(&comparison->squared_change, change * change);
-    moments_add(&comparison->same_top, prediction->logits[base_top] == prediction->max_logit);
+    moments_add(&comparison->same_top, same_top);
     return true;
 }
 

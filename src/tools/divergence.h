@@ -24,6 +24,7 @@ struct comparison {
     /* Over the positions so far. A change is in the probability of the token that came. */
     struct moments base_loss, extra_loss, divergence, change, squared_change, same_top;
     float *divergences, *changes;
+    size_t clipped; /* positions at which the file holds only a lower bound on the base's loss */
 
     struct input_file file;
     uint64_t offset;

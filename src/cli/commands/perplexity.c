@@ -132,6 +132,11 @@ static bool compare(struct scoring *scoring, const struct settings *settings, qu
     ok = ok && perplexity_measure(&run, &losses, error);
     if (ok)
         print_comparison(&comparison, losses);
+    if (ok && comparison.clipped)
+        report_warning(run.reporter,
+                       "PPL(base) and the ratio are estimates, since %s cuts off the base's loss "
+                       "at %zu of %.0f tokens; write the file again with this version of quern",
+                       settings->base, comparison.clipped, losses.count);
     comparison_close(&comparison);
     return ok;
 }
