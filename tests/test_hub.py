@@ -95,6 +95,69 @@ def test_takes_the_only_model_whatever_its_name(hub, pull):
     assert pull().path.read_text() == name
 
 
+SIDECARS = [
+    *("eagle3-m-Q8_0.gguf", "mtp-m-Q8_0.gguf", "dflash-m-Q4_K_M.gguf", "dspark-m-Q8_0.gguf"),
+    *("MTP/m-Q8_0.gguf", "m-mtp-Q8_0.gguf", "m-EAGLE3-Q4_K_M.gguf", "m-DRAFT-0.6B-Q4_0.gguf"),
+    *("m-assistant-Q8_0.gguf", "m-LoRA-F16.gguf", "adapters/a.gguf", "m.mmproj-Q8_0.gguf"),
+    *("m-imatrix.gguf", "m-BF16-imatrix.gguf", "ggml-vocab-m.gguf"),
+]
+
+
+def fill_cache(hub, pull, names, lost=()):
+    offer(hub, [*names, *lost])
+    for name in names:
+        snapshot = pull(REPO, "--hf-file", name).path.parents[name.count("/")]
+    for name in lost:
+        (snapshot / name).unlink()
+
+
+def test_a_sidecar_never_stands_in_for_the_model(hub, pull):
+    model = "a-model-with-a-long-name-UD-Q4_K_XL.gguf"
+    offer(hub, [*SIDECARS, "m-MTP-Q8_0.gguf", model])
+    assert pull().path.read_text() == model
+    assert "--hf-file" in pull(f"{REPO}:Q8_0", status=1).err
+    assert downloaded(hub) == [model]
+
+
+def test_a_cache_of_sidecars_holds_no_model(hub, pull):
+    fill_cache(hub, pull, SIDECARS)
+    assert "no GGUF model" in pull(REPO, "--offline", status=1).err
+    hub.close()
+    assert "cannot reach" in pull(f"{REPO}:Q8_0", status=1).err
+
+
+@pytest.mark.parametrize(
+    "name", ["m-MTP-Q4_K_M.gguf", "m-imatrix-IQ4_XS.gguf", "my-assistant.gguf", "Flora-Q8_0.gguf"]
+)
+def test_a_model_may_have_a_sidecars_word_in_its_name(hub, pull, name):
+    offer(hub, [name, "mtp-m-Q4_K_M.gguf", "mmproj-F16.gguf"])
+    assert pull().path.read_text() == name
+
+
+def test_the_type_that_a_file_was_made_from_is_not_its_own(hub, pull):
+    offer(hub, ["m-bf16.Q4_K_M.gguf", "m-Q8_0-to-Q2_K.gguf"])
+    for tag in "BF16", "Q8_0":
+        assert f"no GGUF file is {tag}" in pull(f"{REPO}:{tag}", status=1).err
+    assert pull(f"{REPO}:Q2_K").path.name == "m-Q8_0-to-Q2_K.gguf"
+
+
+@pytest.mark.parametrize("flags", [["--offline"], []])
+def test_the_choice_among_cached_files_is_whole_and_named(hub, pull, flags):
+    first, second = (f"m-Q4_K_M-0000{i}-of-00002.gguf" for i in (1, 2))
+    fill_cache(hub, pull, [first, "mtp-m-Q8_0.gguf", "model-Q6_K.gguf"], lost=[second])
+    hub.close()
+    result = pull(REPO, *flags)
+    assert result.path.name == "model-Q6_K.gguf" and result.path.name in result.err
+    for tag in "Q4_K_M", "Q8_0":
+        pull(f"{REPO}:{tag}", *flags, status=1)
+
+
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "model-00001-of-00002.safetensors"])
+def test_a_part_of_a_checkpoint_is_not_taken_for_the_whole(hub, pull, name):
+    fill_cache(hub, pull, [*SETTINGS, name])
+    assert "no config.json with safetensors" in pull(REPO, "--offline", status=1).err
+
+
 @pytest.mark.parametrize(
     ("weights", "expected"),
     [

@@ -70,7 +70,7 @@ static char *fetch_online(struct hub_repo *repo, const struct hub_request *reque
     repo->client = hub_client_new(&cause);
     if (!repo->client || !hub_client_list(repo, !cached, &cause)) {
         if (cached)
-            report_warning(repo->reporter, "using the cached %s: %s", repo->name, cause.message);
+            report_warning(repo->reporter, "using the cached %s: %s", cached, cause.message);
         else
             error_copy(error, &cause);
         return cached;
@@ -102,6 +102,8 @@ char *hub_fetch(const struct hub_request *request, quern_error *error) {
             path = fetch_online(&repo, request, path, error);
         else if (!path)
             error_prefix(error, "HF_HUB_OFFLINE is set, so only the cache was searched");
+        else if (!request->file && hub_name_ends_with(path, ".gguf"))
+            report_warning(repo.reporter, "offline, so using the cached %s", path);
     }
     if (!path)
         error_prefix(error, "%s", repo.name);

@@ -1,7 +1,6 @@
 /* Which of a repository's files make up the model that was asked for. */
 #include "formats/hub.h"
 
-#include "base/c_locale.h"
 #include "formats/folder.h"
 #include "formats/gguf.h"
 #include "formats/hub_repo.h"
@@ -11,11 +10,16 @@
 #include <stdio.h>
 #include <string.h>
 
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(((const struct hub_file *)a)->path, ((const struct hub_file *)b)->path);
+}
+
+/* The files must be sorted. */
 static struct hub_file *find_file(const struct hub_repo *repo, const char *path) {
-    for (size_t i = 0; i < repo->file_count; i++)
-        if (!strcmp(repo->files[i].path, path))
-            return &repo->files[i];
-    return NULL;
+    struct hub_file key = {.path = (char *)path};
+    return repo->file_count
+               ? bsearch(&key, repo->files, repo->file_count, sizeof key, compare_paths)
+               : NULL;
 }
 
 static bool want(struct hub_repo *repo, const char *path) {
@@ -29,93 +33,119 @@ static bool require(struct hub_repo *repo, const char *path, quern_error *error)
     return want(repo, path) || FAIL(error, "there is no file %.500s", path);
 }
 
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && equal_in_any_case(text + strlen(text) - strlen(end), end);
-}
-
-static const char *find_in_any_case(const char *text, const char *part) {
-    for (; *text; text++)
-        if (starts_in_any_case(text, part))
-            return text;
-    return NULL;
-}
-
 /* GGUF files */
 
-/* Where NAME-00002-of-00003.gguf has its "-00002"; 0 for any other name. */
-static size_t shard_suffix(const char *path, size_t *count) {
-    static const char pattern[] = "-#####-of-#####.gguf";
-    if (strlen(path) <= strlen(pattern))
-        return 0;
-    size_t start = strlen(path) - strlen(pattern);
-    for (size_t i = 0; pattern[i]; i++)
-        if (pattern[i] == '#' ? !strchr("0123456789", path[start + i])
-                              : path[start + i] != pattern[i])
-            return 0;
-    *count = strtoul(path + start + strlen("-#####-of-"), NULL, 10);
-    return start;
+static struct hub_shard gguf_shard_of(const char *path) {
+    return hub_name_ends_with(path, ".gguf") ? hub_shard_of(path) : (struct hub_shard){0};
+}
+
+static void name_shard(const char *path, struct hub_shard shard, char name[PATH_MAX]) {
+    snprintf(name, PATH_MAX, "%.*s" GGUF_SHARD_SUFFIX, (int)shard.stem, path, shard.number,
+             shard.count);
+}
+
+/* Whether the file is a whole model, or the first of shards that are all there. */
+static bool starts_whole_model(const struct hub_repo *repo, const char *path) {
+    struct hub_shard shard = gguf_shard_of(path);
+    if (shard.number > 1)
+        return false;
+    for (shard.number = 1; shard.number <= shard.count; shard.number++) {
+        char name[PATH_MAX];
+        name_shard(path, shard, name);
+        if (!find_file(repo, name))
+            return false;
+    }
+    return true;
 }
 
 /* Returns the first shard. */
 static const char *get_with_shards(struct hub_repo *repo, const char *path, quern_error *error) {
     if (!require(repo, path, error))
         return NULL;
-    size_t count = 0;
-    size_t stem = shard_suffix(path, &count);
+    struct hub_shard shard = gguf_shard_of(path);
     const struct hub_file *first = find_file(repo, path);
-    for (size_t i = count; i >= 1; i--) {
-        char shard[PATH_MAX];
-        snprintf(shard, sizeof shard, "%.*s" GGUF_SHARD_SUFFIX, (int)stem, path, i, count);
-        if (!require(repo, shard, error))
+    for (shard.number = shard.count; shard.number >= 1; shard.number--) {
+        char name[PATH_MAX];
+        name_shard(path, shard, name);
+        if (!require(repo, name, error))
             return NULL;
-        first = find_file(repo, shard);
+        first = find_file(repo, name);
     }
     return hub_cache_fill(repo, error) ? first->path : NULL;
 }
 
-/* Vision projectors and importance matrices are GGUF files too. */
-static bool is_gguf_model(const char *path) {
-    const char *name = basename(path);
-    return ends_with(name, ".gguf") && !find_in_any_case(name, "mmproj") &&
-           !starts_in_any_case(name, "imatrix") && !ends_with(name, ".imatrix.gguf");
+struct search {
+    enum hub_kind kind;
+    const char *tag; /* or NULL for any */
+    bool whole;      /* a model with a missing shard is passed over */
+};
+
+static bool fits(const struct hub_repo *repo, const char *path, struct search search) {
+    return hub_name_ends_with(path, ".gguf") && hub_kind_of(repo, path) == search.kind &&
+           (!search.tag || hub_name_has_tag(path, search.tag)) &&
+           (!search.whole || starts_whole_model(repo, path));
 }
 
-/* As a whole word, so that F16 is not BF16, nor Q6_K Q6_K_L. */
-static bool has_tag(const char *path, const char *tag) {
-    for (const char *at = path; (at = find_in_any_case(at, tag)); at++)
-        if ((at == path || strchr("-._/", at[-1])) && strchr("-./", at[strlen(tag)]))
-            return true;
-    return false;
-}
-
-/* The shortest name is the plain model among its variants. With no tag, any model will do. */
-static const char *find_gguf(const struct hub_repo *repo, const char *tag) {
+/* The shortest name is the plain model among its variants. */
+static const char *find_gguf(const struct hub_repo *repo, struct search search) {
     const char *best = NULL;
     for (size_t i = 0; i < repo->file_count; i++) {
         const char *path = repo->files[i].path;
-        if (!is_gguf_model(path) || (tag && !has_tag(path, tag)))
-            continue;
-        if (!best || strlen(path) < strlen(best) ||
-            (strlen(path) == strlen(best) && strcmp(path, best) < 0))
+        if ((!best || strlen(path) < strlen(best)) && fits(repo, path, search))
             best = path;
     }
     return best;
 }
 
-static void explain_missing_tag(const struct hub_repo *repo, const char *tag, quern_error *error) {
-    char names[700] = "";
+/* A model with a missing shard is taken only so that the error names that shard. */
+static const char *find_best_gguf(const struct hub_repo *repo, enum hub_kind kind,
+                                  const char *tag) {
+    const char *whole = find_gguf(repo, (struct search){.kind = kind, .tag = tag, .whole = true});
+    return whole ? whole : find_gguf(repo, (struct search){.kind = kind, .tag = tag});
+}
+
+static const char *find_usual_gguf(const struct hub_repo *repo, enum hub_kind kind) {
+    static const char *const tags[] = {"Q4_K_M", "Q8_0", "Q4_0"};
+    const char *file = NULL;
+    for (size_t i = 0; !file && i < COUNT_OF(tags); i++)
+        file = find_gguf(repo, (struct search){.kind = kind, .tag = tags[i], .whole = true});
+    return file;
+}
+
+struct name_list {
+    char text[350];
+};
+
+static struct name_list list_ggufs(const struct hub_repo *repo, enum hub_kind kind,
+                                   bool of_that_kind) {
+    struct name_list names = {""};
     for (size_t i = 0; i < repo->file_count; i++) {
         const char *path = repo->files[i].path;
-        size_t count = 0;
-        size_t used = strlen(names), stem = shard_suffix(path, &count);
-        if (is_gguf_model(path) && (!stem || strstr(path + stem, "-00001-")))
-            snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", path);
+        size_t used = strlen(names.text);
+        if (hub_name_ends_with(path, ".gguf") && hub_shard_of(path).number <= 1 &&
+            (hub_kind_of(repo, path) == kind) == of_that_kind)
+            snprintf(names.text + used, sizeof names.text - used, "%s%s", used ? ", " : "", path);
     }
-    if (*names)
-        error_set(error, "no GGUF file is %s; there are %s", tag, names);
-    else
+    return names;
+}
+
+static void explain_no_model(const struct hub_repo *repo, enum hub_kind kind, const char *tag,
+                             quern_error *error) {
+    struct name_list models = list_ggufs(repo, kind, true), others = list_ggufs(repo, kind, false);
+    const char *hint = *others.text ? "; these seem to be draft models, projectors or the like, "
+                                      "which only --hf-file chooses: "
+                                    : "";
+    if (*models.text)
+        error_set(error, "no GGUF file is %s; there are %s%s%s", tag, models.text, hint,
+                  others.text);
+    else if (tag && !*hint)
         error_set(error, "there are no GGUF files; leave out \":%s\", and try --quant %s", tag,
                   tag);
+    else
+        error_set(error,
+                  "there is no GGUF model, and no config.json with safetensors or PyTorch "
+                  "weights%s%s",
+                  hint, others.text);
 }
 
 /* Checkpoints */
@@ -148,7 +178,10 @@ static const char *find_only_match(const struct hub_repo *repo, const char *patt
             count++;
         }
     }
-    return count == 1 ? found : NULL;
+    /* The only one may still be an adapter, or one shard of several whose index is missing. */
+    return count == 1 && hub_kind_of(repo, found) != HUB_SIDECAR && hub_shard_of(found).count <= 1
+               ? found
+               : NULL;
 }
 
 static const char *find_weights(const struct hub_repo *repo) {
@@ -166,8 +199,8 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
         "chat_template.jinja",   "special_tokens_map.json",
         "chat_template.json",    "additional_chat_templates/tool_use.jinja",
         "modules.json",          "sentence_bert_config.json"};
-    static const char *const older_tokenizer[] = {"tokenizer.model", "vocab.json", "merges.txt",
-                                                  "vocab.txt"};
+    static const char *const older_tokenizer[] = {"tokenizer.model", "sentencepiece.bpe.model",
+                                                  "vocab.json", "merges.txt", "vocab.txt"};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         want(repo, settings[i]);
     for (size_t i = 0; i < repo->file_count; i++)
@@ -181,7 +214,7 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
     if (!weights)
         return true;
     want(repo, weights);
-    if (ends_with(weights, ".json") && !want_indexed_shards(repo, weights, error))
+    if (hub_name_ends_with(weights, ".json") && !want_indexed_shards(repo, weights, error))
         return false;
     return hub_cache_fill(repo, error);
 }
@@ -196,26 +229,26 @@ static bool is_accepted(struct hub_repo *repo, const struct hub_request *request
 
 const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,
                           quern_error *error) {
-    const char *file = request->file;
-    if (!file && tag && !(file = find_gguf(repo, tag))) {
-        explain_missing_tag(repo, tag, error);
-        return NULL;
-    }
-    static const char *const usual_tags[] = {"Q4_K_M", "Q8_0", "Q4_0"};
-    for (size_t i = 0; !file && i < COUNT_OF(usual_tags); i++)
-        file = find_gguf(repo, usual_tags[i]);
-    if (file)
-        return get_with_shards(repo, file, error);
+    if (repo->file_count)
+        qsort(repo->files, repo->file_count, sizeof *repo->files, compare_paths);
+    if (request->file)
+        return get_with_shards(repo, request->file, error);
 
     const char *weights = find_file(repo, "config.json") ? find_weights(repo) : NULL;
-    if (request->tokenizer_only && (weights || find_file(repo, "tokenizer.json")))
-        return get_checkpoint(repo, NULL, error) ? "" : NULL;
-    if (weights)
-        return is_accepted(repo, request, error) && get_checkpoint(repo, weights, error) ? ""
-                                                                                         : NULL;
-    if ((file = find_gguf(repo, NULL)))
+    /* A doubtful name is taken for the model only where there is no other. */
+    bool has_model = find_gguf(repo, (struct search){.kind = HUB_MODEL}) || (weights && !tag);
+    enum hub_kind kind = has_model ? HUB_MODEL : HUB_MODEL_OR_SIDECAR;
+    const char *file = tag ? find_best_gguf(repo, kind, tag) : find_usual_gguf(repo, kind);
+    if (!file && !tag) {
+        if (request->tokenizer_only && (weights || find_file(repo, "tokenizer.json")))
+            return get_checkpoint(repo, NULL, error) ? "" : NULL;
+        if (weights)
+            return is_accepted(repo, request, error) && get_checkpoint(repo, weights, error) ? ""
+                                                                                             : NULL;
+        file = find_best_gguf(repo, kind, NULL);
+    }
+    if (file)
         return get_with_shards(repo, file, error);
-    error_set(error,
-              "there is no GGUF model, and no config.json with safetensors or PyTorch weights");
+    explain_no_model(repo, kind, tag, error);
     return NULL;
 }

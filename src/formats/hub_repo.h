@@ -66,6 +66,23 @@ bool hub_client_list(struct hub_repo *repo, bool patient, quern_error *error);
 bool hub_client_download(const struct hub_repo *repo, const struct hub_file *file,
                          const char *partial, quern_error *error);
 
+/* hub_names.c */
+
+/* The parts of NAME-00002-of-00003.EXTENSION; all 0 for any other name. */
+struct hub_shard {
+    size_t stem, number, count; /* `stem` is the length of NAME */
+};
+
+/* A sidecar is a file that goes with a model: a draft model, a projector, an adapter and so on.
+ * A name such as m-MTP-Q8_0.gguf may mean either. */
+enum hub_kind { HUB_MODEL, HUB_MODEL_OR_SIDECAR, HUB_SIDECAR };
+
+struct hub_shard hub_shard_of(const char *path);
+enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path);
+/* Both ignore the case of letters. */
+bool hub_name_has_tag(const char *path, const char *tag);
+bool hub_name_ends_with(const char *path, const char *end);
+
 /* hub_choice.c */
 
 struct hub_request;
