@@ -43,7 +43,7 @@ VOCABULARY = 512
 
 
 def chat_server(build_dir, model, *flags):
-    return serving(build_dir, model, "--chat-template", TEMPLATE, *flags)
+    return serving(build_dir, model, "--chat-template", TEMPLATE, "--reasoning", "off", *flags)
 
 
 def prompt_of(server, messages, **more):

@@ -177,7 +177,7 @@ def test_embeddings_and_scores(alike, tmp_path):
 
 def test_chat_under_a_schema(alike, small):
     schema = '{"type": "array", "items": {"enum": ["Århus", 1.5]}, "minItems": 2, "maxItems": 2}'
-    flags = "--chat-template", TEMPLATE, "-s", 1, "-n", 30, "--json-schema", schema
+    flags = "--chat-template", TEMPLATE, "-rea", "off", "-s", 1, "-n", 30, "--json-schema", schema
     assert "]" in alike("run", small, *flags, stdin="é\n")
 
 

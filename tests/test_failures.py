@@ -41,7 +41,7 @@ def serve(model, *requests, flags=(), **more):
 
 
 def chat(model, path, template=TEMPLATE, **body):
-    return serve(model, (path, body), flags=["--chat-template", template])
+    return serve(model, (path, body), flags=["--chat-template", template, "-rea", "off"])
 
 
 def scripted(i, reply, template=TEMPLATE):

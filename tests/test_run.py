@@ -235,7 +235,7 @@ def test_a_piped_chat_fails_on_what_it_cannot_take(chat):
 @pytest.mark.parametrize(
     ("flags", "variables"),
     [
-        ("", "|"),
+        ("", "True|"),
         ("--reasoning on", "True|"),
         ("--reasoning-budget 0", "False|"),
         ('-rea off --chat-template-kwargs {"enable_thinking":true,"x":[1]}', "False|[1]"),

@@ -25,6 +25,12 @@ const struct option chat_options[] = {
      .variables = "CHAT_TEMPLATE_KWARGS"},
     {"-rea --reasoning", "[on|off|auto]", "ask the template for reasoning, or for none",
      CHAT(reasoning), .initial = "auto", .variables = "REASONING"},
+    {"--reasoning-effort", "LEVEL",
+     "none, minimal, low, medium, high, xhigh or max; the template gets its nearest",
+     CHAT(reasoning_effort), .initial = "default", .variables = "REASONING_EFFORT"},
+    {"--reasoning-preserve", NULL, "keep earlier turns' reasoning, if the template can",
+     CHAT(preserves_reasoning), .initial = "on", .negations = "--no-reasoning-preserve",
+     .variables = "REASONING_PRESERVE"},
     {"--reasoning-format", "none|deepseek|deepseek-legacy|auto",
      "none leaves reasoning in the reply's text; the others set it apart", CHAT(reasoning_format),
      .initial = "auto", .variables = "THINK"},
@@ -50,6 +56,11 @@ static char *variables_of(const struct chat_settings *settings, quern_error *err
     bool thinks = settings->reasoning == TOGGLE_ON && settings->reasoning_budget != 0;
     bool ok = (settings->reasoning == TOGGLE_AUTO && settings->reasoning_budget != 0) ||
               json_add(variables, "enable_thinking", json_object_new_boolean(thinks), error);
+    if (ok && strcmp(settings->reasoning_effort, "default") != 0)
+        ok = json_add(variables, "reasoning_effort",
+                      json_object_new_string(settings->reasoning_effort), error);
+    if (ok && !settings->preserves_reasoning)
+        ok = json_add(variables, "preserve_reasoning", json_object_new_boolean(false), error);
     const char *json = ok ? json_print(variables, JSON_C_TO_STRING_SPACED, error) : NULL;
     char *text = json ? mem_format(error, "%s", json) : NULL;
     json_object_put(variables);

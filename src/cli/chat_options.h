@@ -8,7 +8,8 @@ struct chat_settings {
     struct prompt_settings template;
     const char *variables;
     enum toggle reasoning;
-    const char *reasoning_format;
+    const char *reasoning_effort, *reasoning_format;
+    bool preserves_reasoning;
     int32_t reasoning_budget;
 };
 

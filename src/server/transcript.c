@@ -72,58 +72,6 @@ void transcript_call(struct transcript *transcript, const char *id, const char *
     put(&transcript->calls, ",'arguments':%p}}", arguments);
 }
 
-static void set_variable(struct exchange *exchange, json_object *variables, const char *name,
-                         json_object *value) {
-    check_memory(exchange, json_add(variables, name, value, NULL));
-}
-
-/* Each dialect has its own way to ask for reasoning, and clients mix them. */
-static void read_reasoning(struct transcript *transcript, json_object *variables) {
-    struct exchange *exchange = transcript->generation->exchange;
-    quern_reply_options *reply = &transcript->generation->reply;
-    json_object *body = exchange->body;
-    json_object *thinking = typed_field(exchange, body, "thinking", json_type_object);
-    const char *effort = text_field(exchange, body, "reasoning_effort", NULL);
-    effort = text_field(exchange, any_field(body, "reasoning"), "effort", effort);
-    bool is_off = has_type(thinking, "disabled") || (effort && strcmp(effort, "none") == 0);
-    if (thinking || effort)
-        set_variable(exchange, variables, "enable_thinking", json_object_new_boolean(!is_off));
-    else if (transcript->thinks_only_if_asked && !any_field(variables, "enable_thinking"))
-        set_variable(exchange, variables, "enable_thinking", json_object_new_boolean(false));
-    effort = text_field(exchange, any_field(body, "output_config"), "effort", effort);
-    if (effort && !is_off)
-        set_variable(exchange, variables, "reasoning_effort", json_object_new_string(effort));
-    reply->reasoning_budget = (int32_t)integer_field(exchange, thinking, "budget_tokens", 1,
-                                                     INT32_MAX, reply->reasoning_budget);
-    /* The least budget stops a model that its template cannot. */
-    if (is_off)
-        reply->reasoning_budget = 1;
-    const char *format = text_field(exchange, body, "reasoning_format", NULL);
-    if (format)
-        reply->reasoning_is_content = strcmp(format, "none") == 0;
-}
-
-static void put_variables(struct transcript *transcript, struct writer *out) {
-    struct exchange *exchange = transcript->generation->exchange;
-    json_object *variables = json_tokener_parse(exchange->service->variables);
-    if (!check_memory(exchange, variables))
-        return;
-    read_reasoning(transcript, variables);
-    json_object *more =
-        typed_field(exchange, exchange->body, "chat_template_kwargs", json_type_object);
-    if (more) {
-        json_object_iter entry;
-        json_object_object_foreachC(more, entry) {
-            if (entry.val)
-                set_variable(exchange, variables, entry.key, json_object_get(entry.val));
-            else
-                check_memory(exchange, !json_object_object_add(variables, entry.key, NULL));
-        }
-    }
-    put(out, "%p", variables);
-    json_object_put(variables);
-}
-
 void transcript_render(struct transcript *transcript) {
     struct generation *generation = transcript->generation;
     struct exchange *exchange = generation->exchange;

@@ -11,6 +11,7 @@ struct transcript {
     /* The turn that is being gathered. Texts are the insides of JSON strings. */
     const char *role, *call_id;
     struct writer text, reasoning, calls;
+    const char *effort; /* of reasoning, if the history has changed it */
     bool thinks_only_if_asked;
 };
 
@@ -25,6 +26,8 @@ void transcript_call(struct transcript *transcript, const char *id, const char *
 /* Reads the tools and the reasoning settings, makes the prompt, and frees the transcript. */
 void transcript_render(struct transcript *transcript);
 
+/* Writes the template's variables as a JSON object, and sets how the reply may reason. */
+void put_variables(struct transcript *transcript, struct writer *out);
 /* Sets the tools, in OpenAI's form, and the choice among them. */
 void read_tools(struct generation *generation);
 /* Writes the name of the function that stands for a tool. */

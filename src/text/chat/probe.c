@@ -14,6 +14,8 @@ static void render(struct jinja *jinja, void *user) {
     struct chat_input input = {.messages =
                                    value_from_json(jinja, text_slice(writer_text(list)), NULL),
                                .wants_reply = attempt->probe->wants_reply};
+    if (attempt->probe->variables)
+        input.variables = value_from_json(jinja, slice_of(attempt->probe->variables), NULL);
     attempt->prompt = chat_template_render(jinja, attempt->template, &input);
 }
 

@@ -12,7 +12,8 @@
 #define CALLS(members, calls) "{\"role\": \"assistant\", " members "\"tool_calls\": [" calls "]}"
 
 struct probe {
-    const char *messages; /* JSON objects, with commas between */
+    const char *messages;  /* JSON objects, with commas between */
+    const char *variables; /* a JSON object, or NULL */
     bool wants_reply;
 };
 

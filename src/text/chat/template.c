@@ -8,18 +8,17 @@ void chat_template_load(struct jinja *jinja, struct chat_template *template) {
     template->eos = text_as_markup(jinja, template->eos);
     template->body = jinja_compile(jinja, slice_of(template->source));
     template->needs = chat_template_find_needs(jinja, *template);
+    template->efforts = chat_template_find_efforts(jinja, *template);
 }
 
 static struct value variables_for(struct jinja *jinja, const struct chat_template *template,
                                   const struct chat_input *input) {
     struct value all = container_new(jinja, VALUE_DICT);
-    struct value thinks = member(jinja, input->variables, "enable_thinking");
     set_member(jinja, all, "documents", NONE);
-    if (value_is_given(thinks) && !strstr(template->source, "enable_thinking"))
-        set_member(jinja, all, "thinking", thinks);
     const struct list *given = value_truth(input->variables) ? input->variables.list : NULL;
     for (size_t i = 0; given && i < given->count; i += 2)
         dict_set(jinja, all.list, given->items[i], given->items[i + 1]);
+    chat_set_thinking(jinja, template, all);
     bool shows_tools = value_is_given(input->tools) && !(template->needs & NEEDS_TOOLS_AS_TEXT);
     set_member(jinja, all, "tools", shows_tools ? input->tools : NONE);
     set_member(jinja, all, "bos_token", text_value(template->bos));

@@ -30,6 +30,7 @@ struct chat_template {
     const struct node *body;
     struct text bos, eos;
     unsigned needs;
+    unsigned efforts; /* a bit for each reasoning effort that it has, from "none" up */
 };
 
 struct chat_input {
@@ -45,6 +46,13 @@ unsigned chat_template_find_needs(struct jinja *loader, struct chat_template tem
 struct turn_marks chat_template_find_marks(struct jinja *jinja,
                                            const struct chat_template *template,
                                            const quern_tokenizer *tokenizer);
+
+/* thinking.c */
+
+unsigned chat_template_find_efforts(struct jinja *loader, struct chat_template template);
+/* Gives the variables llama.cpp's defaults for thinking, under each name that templates use. */
+void chat_set_thinking(struct jinja *jinja, const struct chat_template *template,
+                       struct value variables);
 
 /* A copy of the messages, in the form that a template with those needs takes. */
 struct value chat_messages_adapt(struct jinja *jinja, const struct chat_input *input,
@@ -63,6 +71,23 @@ static inline struct value member(struct jinja *jinja, struct value dict, const 
 static inline void set_member(struct jinja *jinja, struct value dict, const char *key,
                               struct value value) {
     dict_set(jinja, dict.list, string_value(key), value);
+}
+
+/* Sets a dict's member unless it has one, and returns it. */
+static inline struct value set_default(struct jinja *jinja, struct value dict, const char *key,
+                                       struct value value) {
+    if (dict.kind == VALUE_DICT && member(jinja, dict, key).kind == VALUE_UNDEFINED)
+        set_member(jinja, dict, key, value);
+    return member(jinja, dict, key);
+}
+
+static inline void remove_member(struct jinja *jinja, struct value dict, const char *key) {
+    struct value *found = dict_find(jinja, dict.list, string_value(key));
+    if (!found)
+        return;
+    struct value *end = dict.list->items + dict.list->count;
+    memmove(found - 1, found + 1, (size_t)(end - found - 1) * sizeof *found);
+    dict.list->count -= 2;
 }
 
 static inline bool has_role(struct jinja *jinja, struct value message, const char *role) {

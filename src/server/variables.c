@@ -1,0 +1,91 @@
+/* The members of a request that become the template's variables, most of them about reasoning.
+ * Each protocol has its own way to ask for that, and clients mix them. */
+#include "server/transcript.h"
+
+#include <string.h>
+
+/* Takes over `value`. */
+static void set_variable(struct exchange *exchange, json_object *variables, const char *name,
+                         json_object *value) {
+    check_memory(exchange, json_add(variables, name, value, NULL));
+}
+
+static void set_flag(struct exchange *exchange, json_object *variables, const char *name,
+                     bool flag) {
+    set_variable(exchange, variables, name, json_object_new_boolean(flag));
+}
+
+/* Returns whether the request turns thinking off. */
+static bool read_thinking(struct transcript *transcript, json_object *variables) {
+    struct exchange *exchange = transcript->generation->exchange;
+    json_object *body = exchange->body, *reasoning = any_field(body, "reasoning");
+    json_object *thinking = typed_field(exchange, body, "thinking", json_type_object);
+    const char *effort = text_field(exchange, body, "reasoning_effort", NULL);
+    effort = text_field(exchange, reasoning, "effort", effort);
+    bool is_chosen =
+        thinking || effort || any_field(reasoning, "enabled") || any_field(body, "enable_thinking");
+    effort = text_field(exchange, any_field(body, "output_config"), "effort", effort);
+    if (transcript->effort)
+        effort = transcript->effort;
+    bool is_none = effort && strcmp(effort, "none") == 0;
+    bool thinks = !is_none && !has_type(thinking, "disabled");
+    thinks = flag_field(exchange, reasoning, "enabled", thinks);
+    thinks = flag_field(exchange, body, "enable_thinking", thinks);
+    if (is_chosen || is_none)
+        set_flag(exchange, variables, "enable_thinking", thinks);
+    else if (transcript->thinks_only_if_asked && !any_field(variables, "enable_thinking"))
+        set_flag(exchange, variables, "enable_thinking", false);
+    if (effort)
+        set_variable(exchange, variables, "reasoning_effort", json_object_new_string(effort));
+    const char *context = text_field(exchange, reasoning, "context", "auto");
+    if (strcmp(context, "auto") != 0)
+        set_flag(exchange, variables, "preserve_reasoning", strcmp(context, "all_turns") == 0);
+    return !thinks;
+}
+
+static void read_budget(struct generation *generation, bool is_off) {
+    struct exchange *exchange = generation->exchange;
+    json_object *body = exchange->body;
+    int64_t budget = generation->reply.reasoning_budget ? generation->reply.reasoning_budget : -1;
+    budget = integer_field(exchange, body, "thinking_budget_tokens", -1, INT32_MAX, budget);
+    budget = integer_field(exchange, body, "reasoning_budget_tokens", -1, INT32_MAX, budget);
+    budget =
+        integer_field(exchange, any_field(body, "reasoning"), "max_tokens", 0, INT32_MAX, budget);
+    budget =
+        integer_field(exchange, any_field(body, "thinking"), "budget_tokens", 1, INT32_MAX, budget);
+    /* For a reply 0 is no limit. The least budget stops a model that its template cannot. */
+    generation->reply.reasoning_budget = is_off || !budget ? 1 : budget < 0 ? 0 : (int32_t)budget;
+}
+
+static void read_kwargs(struct exchange *exchange, json_object *variables) {
+    json_object *more =
+        typed_field(exchange, exchange->body, "chat_template_kwargs", json_type_object);
+    if (!more)
+        return;
+    json_object_iter entry;
+    json_object_object_foreachC(more, entry) {
+        if (entry.val)
+            set_variable(exchange, variables, entry.key, json_object_get(entry.val));
+        else
+            check_memory(exchange, !json_object_object_add(variables, entry.key, NULL));
+    }
+}
+
+void put_variables(struct transcript *transcript, struct writer *out) {
+    static const char *const passed[] = {"documents", "continue_final_message"};
+    struct exchange *exchange = transcript->generation->exchange;
+    json_object *variables = json_tokener_parse(exchange->service->variables);
+    if (!check_memory(exchange, variables))
+        return;
+    read_budget(transcript->generation, read_thinking(transcript, variables));
+    const char *format = text_field(exchange, exchange->body, "reasoning_format", NULL);
+    if (format)
+        transcript->generation->reply.reasoning_is_content = strcmp(format, "none") == 0;
+    for (size_t i = 0; i < COUNT_OF(passed); i++)
+        if (any_field(exchange->body, passed[i]))
+            set_variable(exchange, variables, passed[i],
+                         json_object_get(any_field(exchange->body, passed[i])));
+    read_kwargs(exchange, variables);
+    put(out, "%p", variables);
+    json_object_put(variables);
+}
