@@ -28,6 +28,14 @@ def refusal(quern, tmp_path):
     return run
 
 
+@pytest.mark.parametrize("pattern", ["m.gguf.part%dof2", "m.gguf.00%d", "m.gguf-part-%d"])
+def test_raw_pieces_are_to_be_joined(refusal, tiny_model, tmp_path, pattern):
+    whole = tiny_model().read_bytes()
+    for number, piece in (1, whole[: len(whole) // 2]), (2, whole[len(whole) // 2 :]):
+        (tmp_path / (pattern % number)).write_bytes(piece)
+        assert "join all the pieces" in refusal(tmp_path / (pattern % number))
+
+
 def text(value):
     return struct.pack("<Q", len(value)) + value
 

@@ -1,5 +1,6 @@
 #include "formats/diagnosis.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -62,6 +63,20 @@ void explain_mistaken(const struct input_file *file, const char *expected, quern
         error_set(error, "not a %s file: it is %s", expected, meaning);
     else
         error_set(error, "not a %s file, nor any other kind of model that Quern knows", expected);
+}
+
+void explain_raw_piece(const char *path, quern_error *error) {
+    /* As publishers, archivers and split(1) name them. */
+    static const char *const patterns[] = {
+        "*part[0-9]*of[0-9]*", "*.gguf[-._]part?*", "*.gguf[-._]split*", "*-split-[a-z]",
+        "*.gguf.[0-9][0-9]*",  "*.gguf.[a-z]",      "*.gguf.a[a-z]"};
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    bool is_piece = false;
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        is_piece |= fnmatch(patterns[i], name, 0) == 0;
+    if (is_piece && !strstr(name, ".partial") && error && !error->out_of_memory)
+        error_set(error, "this is one raw piece of a larger file; join all the pieces in order, as "
+                         "with `cat FIRST SECOND > model.gguf`, and give that file");
 }
 
 void explain_cut_short(const struct input_file *file, quern_error *error, const char *format, ...) {

@@ -97,10 +97,23 @@ static bool read_index(struct tensor_store *store, const char *folder, const cha
     return ok;
 }
 
+static bool read_named(struct tensor_store *store, const char *folder, const char *name,
+                       quern_error *error) {
+    char *path = mem_format(error, "%s/%s", folder, name);
+    bool ok = path && (matches("*.json", name) ? read_index(store, folder, path, error)
+                                               : read_weights(store, path, error));
+    ok = ok && (store_check_unique_names(store, error) || FAIL_IN(error, "%s", path));
+    free(path);
+    return ok;
+}
+
+static bool is_only_match(const struct listing *listing, const char *pattern, const char **name) {
+    return count_matches(listing, pattern, name) == 1 && !matches("*-of-*", *name);
+}
+
 static bool find_weights(const struct listing *listing, const char **name, quern_error *error) {
     for (size_t i = 0; folder_weight_patterns[i]; i++)
-        if (count_matches(listing, folder_weight_patterns[i], name) == 1 &&
-            !matches("*-of-*", *name))
+        if (is_only_match(listing, folder_weight_patterns[i], name))
             return true;
     if (count_matches(listing, "*-of-*.safetensors", name) ||
         count_matches(listing, "*-of-*.bin", name))
@@ -129,18 +142,33 @@ static bool note_settings_files(const struct listing *listing, struct tensor_sto
     return ok;
 }
 
+/* A fine-tune that is saved into its base model's folder can leave the old weights beside the new.
+ * A set that does not open, such as an index whose shards are gone, is no rival. */
+static bool check_rival(const char *folder, const struct tensor_store *store, const char *chosen,
+                        const char *name, quern_error *error) {
+    struct tensor_store rival = {0};
+    quern_error reason;
+    bool differ = false;
+    bool ok = read_named(&rival, folder, name, &reason)
+                  ? stores_differ(store, &rival, &differ, error)
+                  : !reason.out_of_memory || FAIL_FOR_MEMORY(error);
+    store_free(&rival);
+    return ok && (!differ || FAIL(error,
+                                  "%.500s has two different sets of weights, in %.100s and in "
+                                  "%.100s; move the one that you do not want out of the folder",
+                                  folder, chosen, name));
+}
+
 bool folder_read_tensors(const char *folder, struct tensor_store *store, quern_error *error) {
     struct listing listing;
     if (!list_folder(&listing, folder, error))
         return false;
-    const char *name = NULL;
-    char *path =
-        find_weights(&listing, &name, error) ? mem_format(error, "%s/%s", folder, name) : NULL;
-    bool ok = path && (matches("*.json", name) ? read_index(store, folder, path, error)
-                                               : read_weights(store, path, error));
-    ok = ok && (store_check_unique_names(store, error) || FAIL_IN(error, "%s", path));
+    const char *chosen = NULL, *name = NULL;
+    bool ok = find_weights(&listing, &chosen, error) && read_named(store, folder, chosen, error);
+    for (size_t i = 0; ok && folder_weight_patterns[i]; i++)
+        if (is_only_match(&listing, folder_weight_patterns[i], &name) && name != chosen)
+            ok = check_rival(folder, store, chosen, name, error);
     ok = ok && note_settings_files(&listing, store, error);
-    free(path);
     free_listing(&listing);
     return ok;
 }

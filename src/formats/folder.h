@@ -5,7 +5,8 @@
 #include "formats/tensor_store.h"
 
 /* Reads safetensors or else PyTorch files, single or as an index lists them. The folder's
- * settings and vocabulary files join the store too, so that it knows them for inputs. */
+ * settings and vocabulary files join the store too, so that it knows them for inputs. A folder with
+ * two sets of weights that differ is refused. */
 bool folder_read_tensors(const char *folder, struct tensor_store *store, quern_error *error);
 
 /* For a folder with no config.json: says what it holds instead. */

@@ -264,5 +264,7 @@ bool gguf_read_file(const char *path, bool keys_only, struct metadata *meta,
     parser->error = error;
     bool ok = parse(parser, keys_only, meta, store);
     free(parser);
+    if (!ok)
+        explain_raw_piece(path, error);
     return ok || FAIL_IN(error, "%s", path);
 }

@@ -2,6 +2,7 @@
 
 #include "formats/diagnosis.h"
 
+#include <math.h>
 #include <string.h>
 
 /* Far past any real tensor, and far from overflow. */
@@ -157,4 +158,36 @@ const struct tensor *tensor_find(const struct tensor *tensors, size_t count, con
         if (strcmp(tensors[i].name, name) == 0)
             return &tensors[i];
     return NULL;
+}
+
+static bool rows_differ(const struct tensor *a, const struct tensor *b, bool *differ,
+                        quern_error *error) {
+    if ((*differ = a->shape[0] != b->shape[0] || tensor_rows(a) != tensor_rows(b)))
+        return true;
+    size_t count = a->shape[0], row = tensor_rows(a) / 2;
+    float *left = mem_alloc(count, 2 * sizeof(float), error), *right = left ? left + count : NULL;
+    bool ok = left && tensor_read_floats(a, row, 1, left, error) &&
+              tensor_read_floats(b, row, 1, right, error);
+    for (size_t i = 0; ok && i < count; i++) {
+        /* BF16 keeps 8 bits, and F16's smallest step is 2^-24. */
+        float rounding = a->type == b->type ? 0 : fabsf(left[i]) * 0x1p-7f + 0x1p-24f;
+        *differ |= fabsf(left[i] - right[i]) > rounding;
+    }
+    free(left);
+    return ok;
+}
+
+bool stores_differ(const struct tensor_store *a, const struct tensor_store *b, bool *differ,
+                   quern_error *error) {
+    /* Each search is linear, and a model with experts has tens of thousands of tensors. */
+    enum { MAX_COMPARED = 1024 };
+    *differ = false;
+    for (size_t i = 0; !*differ && i < a->tensor_count; i += 1 + a->tensor_count / MAX_COMPARED) {
+        const struct tensor *own = &a->tensors[i];
+        const struct tensor *twin = tensor_find(b->tensors, b->tensor_count, own->name);
+        if (twin && tensor_is_readable(own) && tensor_is_readable(twin) &&
+            !rows_differ(own, twin, differ, error))
+            return false;
+    }
+    return true;
 }

@@ -54,6 +54,10 @@ bool store_add_array(struct tensor_store *store, struct store_file *file, uint64
                      quern_error *error);
 bool tensor_is_readable(const struct tensor *tensor);
 bool store_check_unique_names(const struct tensor_store *store, quern_error *error);
+/* Compares one row of each tensor whose name both stores have. The rounding of one float type to
+ * another is no difference. */
+bool stores_differ(const struct tensor_store *a, const struct tensor_store *b, bool *differ,
+                   quern_error *error);
 
 const struct tensor *tensor_find(const struct tensor *tensors, size_t count, const char *name);
 
