@@ -98,6 +98,40 @@ def rewrite(
     return path
 
 
+def edited(
+    source: Path,
+    keys: dict[str, Any] | None = None,
+    change: Callable[[Arrays], Arrays] = dict,
+    architecture: str | None = None,
+) -> Path:
+    """A copy with other keys, where None removes one, and with `change` applied to its tensors.
+
+    A key follows the architecture's name, unless it starts with a slash.
+    """
+    fields, path = gguf.GGUFReader(source).fields, source.with_name("edited.gguf")
+    old = fields["general.architecture"].contents()
+    new = architecture or old
+    keys = {(k[1:] if k[0] == "/" else f"{new}.{k}"): value for k, value in (keys or {}).items()}
+    writer = gguf.GGUFWriter(path, new)
+    for name, field in fields.items():
+        key = new + name.removeprefix(old) if name.startswith(f"{old}.") else name
+        if not key.startswith(("GGUF.", "general.architecture")) and key not in keys:
+            writer.add_key_value(key, field.contents(), *field.types)
+    for name, value in keys.items():
+        if value is not None:
+            writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+    for name, values in change(tensors_of(source)).items():
+        writer.add_tensor(name, values)
+    finish(writer)
+    return path
+
+
+def renamed(tensors: Arrays, *changes: tuple[str, str]) -> Arrays:
+    for old, new in changes:
+        tensors = {name.replace(old, new): values for name, values in tensors.items()}
+    return tensors
+
+
 def keys_of(path: Path) -> dict[str, Any]:
     fields = gguf.GGUFReader(path).fields
     return {key: field.contents() for key, field in fields.items() if not key.startswith("GGUF.")}

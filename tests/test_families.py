@@ -2,13 +2,12 @@
 
 import json
 
-import gguf
 import numpy as np
 import pytest
 from alibi_reference import jina_states
 from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, baichuan, gemma3, gpt_oss, phi3
 from family_runs import QUERY, TEXT, encode
-from model_files import ABSENT, finish, keys_of, tensors_of
+from model_files import ABSENT, edited, keys_of, renamed, tensors_of
 
 MODELS = DECODERS | ENCODERS | {"reranker": RERANKERS["bert"]}
 SOME_TOKENS = TOKENS[:70]
@@ -86,12 +85,6 @@ def test_baichuan_2_has_unit_output_rows(runs, folder):
     np.testing.assert_allclose(actual[:, : len(rows)], expected, atol=2e-3)
 
 
-def renamed(weights, *changes):
-    for old, new in changes:
-        weights = {name.replace(old, new): values for name, values in weights.items()}
-    return weights
-
-
 def test_other_layouts_of_one_model(runs, folder):
     def check(name, change, **config):
         model, results = MODELS[name], runs.logits if name in DECODERS else runs.states
@@ -125,6 +118,13 @@ def test_other_layouts_of_one_model(runs, folder):
             {"context_length": 2048},
         ),
         ("roberta", {}, {"context_length": 507}),
+        ("llama", {"model_type": "mistral"}, {"attention.sliding_window": 4096}),
+        ("qwen2", {"max_position_embeddings": ABSENT}, {"context_length": 32768}),
+        (
+            "gpt-oss",
+            {"rope_scaling": ABSENT},
+            {"rope.scaling.type": "yarn", "rope.scaling.factor": 32, "rope.freq_base": 150000},
+        ),
         ("reranker", {}, {"pooling_type": 4, "classifier.output_labels": ["relevant"]}),
         ("gemma3", {"sliding_window": ABSENT}, {"attention.sliding_window": 4096}),
         ("gemma3", {"sliding_window": None}, {"attention.sliding_window": None}),
@@ -161,6 +161,11 @@ def test_a_setting_reaches_the_file(runs, folder, name, config, expected):
         ("gemma4", {"per_layer_config": {"2": {"sliding_window": 5}}}),
         ("gpt-oss", {"swiglu_alpha": 1}),
         ("llama", {"num_experts": 4}),
+        ("llama", {"architectures": ["LlamaBidirectionalModel"]}),
+        ("llama", {"llama_4_scaling": {"beta": 0.1}}),
+        ("llama", {"swiglu_limit": 7}),
+        ("qwen3moe", {"score_function": "sigmoid"}),
+        ("qwen3moe", {"use_sliding_window": True, "max_window_layers": 2}),
         ("mixtral", {"use_attn_moe": True}),
         ("qwen2moe", {"decoder_sparse_step": 2}),
         ("qwen3moe", {"mlp_only_layers": [0]}),
@@ -207,24 +212,6 @@ def test_an_embedder_cannot_rank(runs, folder):
 
 
 # GGUF files as other programs write them
-
-
-def edited(source, keys=None, change=dict, architecture=None):
-    """A copy with other keys, where None removes one, and with `change` applied to its tensors."""
-    fields, path = gguf.GGUFReader(source).fields, source.with_name("edited.gguf")
-    own = fields["general.architecture"].contents()
-    keys = {f"{own}.{key}": value for key, value in (keys or {}).items()}
-    writer = gguf.GGUFWriter(path, architecture or own)
-    for name, field in fields.items():
-        if not name.startswith(("GGUF.", "general.architecture")) and name not in keys:
-            writer.add_key_value(name, field.contents(), *field.types)
-    for name, value in keys.items():
-        if value is not None:
-            writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
-    for name, values in change(tensors_of(source)).items():
-        writer.add_tensor(name, values)
-    finish(writer)
-    return path
 
 
 def test_an_unknown_architecture_is_refused_with_the_list(runs, folder):

@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 import random
+import re
 import struct
 import zipfile
 
@@ -240,11 +241,41 @@ def test_other_roots_and_extra_tensors(converted, folder, plain_tensors, decoder
     [
         ("model.layers.1.self_attn.q_norm.weight", np.ones(16, np.float32), "has no place"),
         ("lm_head.bias", np.ones(288, np.float32), "has no place"),
+        ("linear.weight", np.ones((8, 64), np.float32), "has no place"),
+        ("model.embed_norm.weight", np.ones(64, np.float32), "has no place"),
+        ("model.layers.0.mlp.up_proj.lora_A.default.weight", np.ones((2, 64)), "belongs to a LoRA"),
         ("model.layers.0.mlp.up_proj.weight", np.ones((96, 64), np.int8), "has the type I8"),
     ],
 )
 def test_a_tensor_that_cannot_be_used(refusal, folder, name, values, cause):
     assert f"{name} {cause}" in refusal(write_folder(folder, random_weights() | {name: values}))
+
+
+def test_a_multimodal_models_tower_may_have_any_name(converted, folder, plain_tensors):
+    weights = random_weights() | {"model.connector.proj.weight": np.ones((2, 2), np.float32)}
+    assert_same_tensors(
+        tensors_of(converted(write_folder(folder, weights, vision_config={}))), plain_tensors
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("^", "_orig_mod."),
+        ("^", "module._orig_mod."),
+        ("^", "base_model.model."),
+        ("_proj", "_proj.base_layer"),
+        ("mlp", "_checkpoint_wrapped_module.mlp"),
+    ],
+)
+def test_a_training_wrappers_names(converted, folder, plain_tensors, old, new):
+    weights = {re.sub(old, new, name): values for name, values in random_weights().items()}
+    assert_same_tensors(tensors_of(converted(write_folder(folder, weights))), plain_tensors)
+
+
+def test_an_unknown_wrapper_is_named(refusal, folder):
+    weights = {f"student.{name}": values for name, values in random_weights().items()}
+    assert "has student.model.embed_tokens.weight" in refusal(write_folder(folder, weights))
 
 
 def write_shards(folder, names, index="model.safetensors.index.json"):
@@ -263,6 +294,19 @@ def test_an_index_with_odd_names(converted, folder, plain_tensors):
     write_shards(folder, names, "odd.safetensors.index.json")
     (folder / "consolidated.safetensors").write_text("never read")
     assert_same_tensors(tensors_of(converted(folder)), plain_tensors)
+
+
+def test_old_weights_beside_new(converted, refusal, folder, plain_tensors):
+    shard = "model-00001-of-00001.safetensors"
+    older = {name: values * 2 for name, values in random_weights().items()}
+    write_folder(write_shards(folder, [shard]), older)
+    assert "in model.safetensors and in model.safetensors.index.json" in refusal(folder)
+    assert_same_tensors(tensors_of(converted(write_folder(folder))), plain_tensors)
+    (folder / shard).unlink()
+    write_archive(folder, pickled_tensors(random_weights()))
+    assert "in model.safetensors and in pytorch_model.bin" in refusal(write_folder(folder, older))
+    wider = {name: x.astype(np.float32) * 1.0002 for name, x in random_weights().items()}
+    assert tensors_of(converted(write_folder(folder, wider)))["output.weight"].dtype == np.float32
 
 
 def test_missing_parts_are_named(refusal, folder):

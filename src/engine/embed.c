@@ -2,7 +2,9 @@
 #include "engine/context.h"
 
 #include "base/memory.h"
+#include "base/portable_math.h"
 
+#include <math.h>
 #include <string.h>
 
 static bool choose_pooling(const quern_model_info *info, enum quern_pooling *pooling,
@@ -31,6 +33,16 @@ bool embed_admits(const quern_context *context, const quern_text *texts, size_t 
     return true;
 }
 
+static void softmax(float *scores, size_t count) {
+    double max = scores[0], sum = 0;
+    for (size_t i = 1; i < count; i++)
+        max = fmax(max, scores[i]);
+    for (size_t i = 0; i < count; i++)
+        sum += portable_exp(scores[i] - max);
+    for (size_t i = 0; i < count; i++)
+        scores[i] = (float)(portable_exp(scores[i] - max) / sum);
+}
+
 /* Writes the step's results, and returns where they end. */
 static float *pool_results(const quern_context *context, const quern_input *inputs, size_t count,
                            enum quern_pooling pooling, float *out) {
@@ -38,6 +50,9 @@ static float *pool_results(const quern_context *context, const quern_input *inpu
     for (size_t i = 0; i < (pooling == QUERN_POOLING_MEAN ? count : context->result_count);
          i++, out += width) {
         memcpy(out, quern_logits(context, row++), width * sizeof(float));
+        if (pooling == QUERN_POOLING_RANK && width > 1 &&
+            context->model->settings.scores_are_probabilities)
+            softmax(out, width);
         if (pooling != QUERN_POOLING_MEAN)
             continue;
         for (size_t token = 1; token < inputs[i].count; token++) {

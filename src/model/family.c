@@ -39,7 +39,8 @@ static void add_to_list(char *list, size_t size, const char *name) {
 const struct family *family_by_name(const char *architecture, quern_error *error) {
     char known[512] = "";
     for (size_t i = 0; i < COUNT_OF(registry); i++) {
-        if (strcmp(registry[i]->name, architecture) == 0)
+        if (strcmp(registry[i]->name, architecture) == 0 ||
+            (registry[i]->alias && strcmp(registry[i]->alias, architecture) == 0))
             return registry[i];
         add_to_list(known, sizeof known, registry[i]->name);
     }
@@ -85,4 +86,16 @@ bool tensor_bias_name(char *name) {
         return false;
     memcpy(suffix, ".bias", sizeof ".bias");
     return true;
+}
+
+bool tensor_is_companion(const char *name) {
+    static const char *const starts[] = {"v.", "a.", "mm."};
+    static const char *const parts[] = {"vision", "visual", "image",       "video", "audio",
+                                        "speech", "mm_",    "multi_modal", "mtp.",  "nextn."};
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        found |= starts_with(name, starts[i]);
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        found |= strstr(name, parts[i]) != NULL;
+    return found;
 }

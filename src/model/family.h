@@ -17,7 +17,8 @@ enum tensor_role {
     ROLE_LAYER_INPUTS_NORM,
     ROLE_OUTPUT_NORM,
     ROLE_OUTPUT,
-    /* A reranker's score is CLASSIFIER x tanh(POOLER x the first token's state). */
+    /* A reranker's score is CLASSIFIER x tanh(POOLER x the first token's state), or in a decoder
+     * CLASSIFIER x the last token's. */
     ROLE_POOLER,
     ROLE_CLASSIFIER,
     ROLE_ROPE_DIVISORS,
@@ -46,8 +47,10 @@ enum tensor_role {
     ROLE_KEY_NORM,
 
     /* In gated delta nets. */
+    ROLE_DELTA_QKV_GATE, /* DELTA_QKV and DELTA_GATE in one */
     ROLE_DELTA_QKV,
     ROLE_DELTA_GATE,
+    ROLE_DELTA_BETA_ALPHA, /* DELTA_BETA and DELTA_ALPHA in one */
     ROLE_DELTA_ALPHA,
     ROLE_DELTA_BETA,
     ROLE_DELTA_TAPS,
@@ -112,6 +115,8 @@ enum dimension {
     DIM_DELTA_HEAD,
     DIM_DELTA_VALUES,
     DIM_DELTA_QKV,
+    DIM_DELTA_QKV_GATE,
+    DIM_DELTA_BETA_ALPHA,
     DIM_DELTA_TAPS,
     DIM_LAYER_INPUT,
     DIM_LAYER_INPUTS
@@ -121,20 +126,21 @@ enum tensor_flags {
     TENSOR_OPTIONAL = 1 << 0,
     /* A matrix for each expert, stacked along a third dimension. Its bias has a row for each. */
     TENSOR_PER_EXPERT = 1 << 1,
+    /* For a role that holds several: their outputs take turns, and are not one after another. */
+    TENSOR_ALTERNATING = 1 << 2,
 
     /* The rest say how a Hugging Face tensor becomes GGUF's. */
 
     /* Hugging Face rotates a head's output i with i + n/2, and GGUF's llama 2i with 2i + 1, where
      * n is the rotated size. */
-    HF_INTERLEAVE_HEADS = 1 << 2,
+    HF_INTERLEAVE_HEADS = 1 << 3,
     /* Hugging Face keeps the value heads of one key head together, and GGUF deals them out. */
-    HF_DEAL_VALUE_HEADS = 1 << 3,
-    HF_TRANSPOSE = 1 << 4,
-    HF_ADD_ONE = 1 << 5,
-    HF_NEGATIVE_EXP = 1 << 6,
+    HF_DEAL_VALUE_HEADS = 1 << 4,
+    HF_TRANSPOSE = 1 << 5,
+    HF_ADD_ONE = 1 << 6,
+    HF_NEGATIVE_EXP = 1 << 7,
     /* For a role that holds several: GGUF gets a tensor for each of them. */
-    HF_SPLIT = 1 << 7,
-    HF_SPLIT_ALTERNATE = 1 << 8 /* likewise, where their outputs take turns */
+    HF_SPLIT = 1 << 8
 };
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): tables read best in this order. */
@@ -158,10 +164,24 @@ struct model_settings;
 #define FAMILY_TABLES 4
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
+#define SILU_NAMES NAMES("silu", "swish", "swiglu")
+#define GELU_NAMES NAMES("gelu", "gelu_python")
+#define GELU_TANH_NAMES NAMES("gelu_pytorch_tanh", "gelu_new", "gelu_fast")
+
+/* What Ollama calls a layer's tensor, after "blk.N.". */
+struct tensor_alias {
+    enum tensor_role role;
+    const char *name;
+};
+
 struct family {
-    const char *name; /* general.architecture */
+    const char *name;  /* general.architecture */
+    const char *alias; /* what Ollama calls it; may be NULL */
     /* A role's row comes from the first table that has one. Each ends with an empty row. */
     const struct tensor_spec *tables[FAMILY_TABLES];
+    const struct tensor_alias *tensor_aliases; /* ended by an empty row; may be NULL */
+    /* What absent keys mean. A family without RoPE has a base of 0. */
+    float norm_epsilon, rope_base;
     bool rope_adjacent_pairs; /* rotate 2i with 2i + 1, not i with i + n/2 */
     bool has_sliding_window;  /* attention.sliding_window, if set, applies to every layer */
     /* Changes the plain decoder's settings, once the common keys are read. May be NULL. */
@@ -180,8 +200,10 @@ struct family {
 /* Tables that several families share. */
 extern const struct tensor_spec decoder_tensors[], head_norm_tensors[], shared_expert_tensors[],
     encoder_tensors[], qwen35_tensors[];
+extern const struct tensor_alias qwen35_tensor_aliases[];
 /* An encoder's buffers, and the heads that it was trained with. */
-#define ENCODER_IGNORED NAMES("position_ids", "pooler.", "cls.", "lm_head.")
+#define ENCODER_IGNORED                                                                            \
+    NAMES("position_ids", "token_type_ids", "pooler.", "cls.", "lm_head.", "qa_outputs.")
 
 /* Both fail with the list of those that we have. */
 const struct family *family_by_name(const char *architecture, quern_error *error);
@@ -196,5 +218,8 @@ const struct tensor_spec *family_tensor(const struct family *family, enum tensor
 void tensor_gguf_name(const struct tensor_spec *spec, size_t layer, char name[TENSOR_NAME_SIZE]);
 /* Turns the name X.weight into X.bias. False for any other name. */
 bool tensor_bias_name(char *name);
+/* Whether a tensor's name, in a GGUF file or a folder, is that of a part which the language model
+ * never uses: a vision or audio tower, or a head that predicts further tokens. */
+bool tensor_is_companion(const char *name);
 
 #endif

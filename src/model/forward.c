@@ -166,7 +166,11 @@ size_t forward_result_width(const struct model_settings *settings, enum forward_
 
 /* [width] -> [width] -> [labels], or one of the two steps alone */
 static void score(struct layer top, struct rows *out, size_t first_row) {
-    struct output pooler = {ROLE_POOLER, out, COMBINE_STORE, ACTIVATION_TANH, 1, first_row};
+    struct output pooler = {.matrix = ROLE_POOLER,
+                            .rows = out,
+                            .activation = top.forward->model->settings.pooler_activation,
+                            .limit = 1,
+                            .first_row = first_row};
     if (matrix_of(top, ROLE_CLASSIFIER)) {
         pooler.rows = top.forward->rows[RESULT];
         pooler.first_row = 0;

@@ -16,25 +16,42 @@ static const struct {
     {"alibi", 0},
     {"attention_chunk_size", NAN},
     {"attention_multiplier", NAN},
+    {"attention_scale", NAN},
     {"attn_logit_softcapping", 0},
+    {"bidirectional", 0},
     {"clip_qkv", NAN},
+    {"draft_vocab_size", NAN},
     {"embedding_multiplier", 1},
+    {"embedding_scale", 1},
     {"expert_weights_scale", 1},
     {"final_logit_softcapping", 0},
     {"is_causal", 1},
+    {"llama_4_scaling", NAN},
+    {"lm_head_multiplier", 1},
     {"logit_scale", 1},
     {"logits_scaling", 1},
+    {"loop_num", 1},
     {"n_group", 1},
+    {"n_routed_experts", 0},
     {"n_shared_experts", 0},
+    {"no_rope_layer_interval", NAN},
     {"no_rope_layers", NAN},
     {"num_local_experts", 0},
+    {"num_loops", 1},
+    {"parallel_attn", 0},
     {"query_pre_attn_scalar", NAN},
     {"residual_multiplier", 1},
+    {"residual_scale", 1},
     {"rope_interleaved", 0},
     {"routed_scaling_factor", 1},
     {"scale_depth", NAN},
     {"scale_emb", 1},
+    {"sliding_window_pattern", NAN},
+    {"swiglu_limit", 0},
     {"use_bidirectional_attention", 0},
+    {"use_dynamic_ntk", 0},
+    {"use_logn_attn", 0},
+    {"use_parallel_residual", 0},
 };
 
 /* Other spellings of a key, in order of preference. */
@@ -47,12 +64,20 @@ static const struct {
     {"intermediate_size", "n_inner"},
     {"max_position_embeddings", "n_positions"},
     {"max_position_embeddings", "model_max_length"},
+    {"max_position_embeddings", "max_sequence_length"},
     {"moe_intermediate_size", "expert_intermediate_size"},
     {"num_attention_heads", "n_head"},
     {"num_experts_per_tok", "top_k_experts"},
+    {"num_experts_per_tok", "num_experts_per_token"},
+    {"num_experts_per_tok", "experts_per_token"},
     {"num_hidden_layers", "n_layer"},
     {"num_local_experts", "num_experts"},
     {"layer_norm_eps", "layer_norm_epsilon"},
+    {"layer_norm_eps", "norm_epsilon"},
+    {"rms_norm_eps", "norm_eps"},
+    {"scoring_func", "score_function"},
+    {"scoring_func", "score_func"},
+    {"sliding_window_pattern", "_sliding_window_pattern"},
 };
 
 void config_refuse(struct config_reader *reader, const char *format, ...) {
@@ -252,6 +277,10 @@ static void read_head(struct config_reader *reader) {
         strstr(names, "SequenceClassification") && family_tensor(config->family, ROLE_CLASSIFIER);
     if (!config->names_classifier && strstr(names, "Classification"))
         config_refuse_value(reader, "architectures", classes, "and that head is not supported");
+    /* Embedders made from decoders may say only here that each token sees the whole text. */
+    if (strstr(names, "Bidirectional") || strstr(names, "BiModel") || strstr(names, "BiFor"))
+        config_refuse_value(reader, "architectures", classes,
+                            "and a bidirectional decoder is not supported");
 }
 
 static bool read_settings(struct config_reader *reader) {
@@ -263,6 +292,11 @@ static bool read_settings(struct config_reader *reader) {
     if (!config->family || !meta_set_string(&reader->checkpoint->meta, "general.architecture",
                                             config->family->name, reader->error))
         return false;
+    config->is_multimodal = is_given(reader, "text_config", NULL) ||
+                            is_given(reader, "vision_config", NULL) ||
+                            is_given(reader, "audio_config", NULL);
+    const char *origin = json_member_string(reader->root, "_name_or_path");
+    snprintf(config->origin, sizeof config->origin, "%s", origin ? origin : "");
     read_head(reader);
     config->family->hf_read_config(reader);
     read_storage(reader);

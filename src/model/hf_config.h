@@ -16,6 +16,9 @@ struct hf_config {
     size_t first_position; /* earlier rows of the position table are for padding */
     bool unit_output_rows; /* the model scales each row of its output matrix to length 1 */
     bool names_classifier;
+    bool is_multimodal;
+    bool is_qwen3_reranker;
+    char origin[256]; /* the start of _name_or_path */
     enum tying tying;
     /* The values of RoPE's divisors, by role. They live as long as the checkpoint. */
     const float *made_tensors[FIRST_LAYER_ROLE];
@@ -41,7 +44,8 @@ void config_refuse_value(struct config_reader *reader, const char *key, json_obj
                          const char *reason);
 
 #define JSON(...) "{" #__VA_ARGS__ "}"
-/* Sets what absent keys mean, as the model's configuration class does. Call it first. */
+/* Sets what absent keys mean, as the model's configuration class does. A later call replaces all
+ * that an earlier one set. */
 void config_assume(struct config_reader *reader, const char *json);
 /* Refuses any of these keys that is given another value. */
 void config_require(struct config_reader *reader, const char *json);
@@ -82,9 +86,6 @@ void config_copy_number(struct config_reader *reader, const char *key, const cha
 
 /* hf_parts.c: the parts that families are made of. */
 
-#define SILU_NAMES NAMES("silu", "swish", "swiglu")
-#define GELU_TANH_NAMES NAMES("gelu_pytorch_tanh", "gelu_new", "gelu_fast")
-
 /* All that the plain decoder has. */
 void config_read_decoder(struct config_reader *reader);
 /* Layers, widths, heads and the norms' epsilon, with hidden_act under one of those names. */
@@ -98,6 +99,8 @@ bool config_read_layer_types(struct config_reader *reader, const char *type, siz
                              bool marks[MAX_LAYERS]);
 /* For a model with both window layers and full ones. */
 void config_read_mixed_windows(struct config_reader *reader, size_t period);
+/* The names of a classifier's outputs. */
+void config_read_labels(struct config_reader *reader);
 /* `normalizes` is what an absent norm_topk_prob means. */
 void config_read_experts(struct config_reader *reader, bool normalizes);
 
@@ -109,8 +112,10 @@ void config_read_window_rope(struct config_reader *reader);
 /* A key of the groups of RoPE settings. */
 json_object *config_find_in_rope(struct config_reader *reader, const char *key);
 
-/* families/qwen35.c */
+/* families/qwen2.c and qwen35.c, for their kin */
 
+void qwen2_read_config(struct config_reader *reader);
+void qwen35_adjust(struct key_reader *reader, struct model_settings *settings);
 void qwen35_read_config(struct config_reader *reader);
 
 #endif

@@ -3,6 +3,7 @@
 #include "formats/folder.h"
 #include "model/hf_generation.h"
 #include "model/hf_modules.h"
+#include "model/hf_reranker.h"
 #include "model/hf_tensors.h"
 #include "text/tokenizer.h"
 
@@ -37,6 +38,8 @@ static bool read_settings(struct checkpoint *checkpoint, const char *folder,
     if (path && !ok)
         folder_explain_no_model(folder, error);
     ok = ok && hf_read_config(path, checkpoint, config, error) &&
+         (put_name(&checkpoint->meta, folder, error) || FAIL_IN(error, "%s", folder)) &&
+         hf_recognize_reranker(folder, &checkpoint->meta, config, error) &&
          hf_read_modules(folder, checkpoint, config, error);
     free(path);
     return ok;
@@ -57,13 +60,15 @@ static bool read_model(struct checkpoint *checkpoint, const char *folder,
     if (!read_settings(checkpoint, folder, &config, error) ||
         !folder_read_tensors(folder, checkpoint->storage, error))
         return false;
-    if (!hf_map_tensors(checkpoint, &config, reporter, error) || !put_name(meta, folder, error))
+    if (!hf_map_tensors(checkpoint, &config, reporter, error))
         return FAIL_IN(error, "%s", folder);
     const struct tensor *embedding =
         checkpoint_find(checkpoint, family_tensor(config.family, ROLE_EMBEDDING)->gguf_name);
     return meta_set_u32(meta, "general.file_type", file_type(embedding->type), error) &&
            hf_read_generation(folder, meta, reporter, error) &&
-           tokenizer_import(folder, tensor_rows(embedding), meta, error);
+           tokenizer_import(folder, tensor_rows(embedding), meta, error) &&
+           (!config.is_qwen3_reranker || hf_complete_reranker(checkpoint, &config, error) ||
+            FAIL_IN(error, "%s", folder));
 }
 
 bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,

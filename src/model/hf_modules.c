@@ -83,7 +83,8 @@ static void read_module(struct config_reader *reader, const char *folder, json_o
     const char *name = strrchr(type, '.') ? strrchr(type, '.') + 1 : type;
     if (strcmp(name, "Pooling") == 0)
         read_pooling(reader, folder, json_member_string(module, "path"));
-    else if (strcmp(name, "Transformer") != 0 && strcmp(name, "Normalize") != 0)
+    else if (strcmp(name, "Transformer") != 0 && strcmp(name, "Normalize") != 0 &&
+             !(strcmp(name, "LogitScore") == 0 && reader->config->is_qwen3_reranker))
         config_refuse(reader,
                       "modules.json lists %.200s, which is not supported; Quern has "
                       "Transformer, Pooling and Normalize",

@@ -106,6 +106,27 @@ static bool has_layers(const struct stored_names *names) {
     return false;
 }
 
+/* Training code saves a wrapped module's tensors under the wrapper's attribute. */
+static void unwrap(char *name) {
+    static const char *const wrappers[] = {"_orig_mod.",
+                                           "module.",
+                                           "base_model.model.",
+                                           "base_layer.",
+                                           "_fsdp_wrapped_module.",
+                                           "_checkpoint_wrapped_module.",
+                                           "pretrained_model."};
+    for (char *part = name; part;) {
+        size_t length = 0;
+        for (size_t i = 0; i < COUNT_OF(wrappers); i++)
+            if (starts_with(part, wrappers[i]))
+                length = strlen(wrappers[i]);
+        if (length)
+            memmove(part, part + length, strlen(part + length) + 1);
+        else if ((part = strchr(part, '.')))
+            part++;
+    }
+}
+
 bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
                 const struct hf_config *config, quern_error *error) {
     size_t count = checkpoint->storage->tensor_count;
@@ -115,8 +136,12 @@ bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
                                    .used = checkpoint_alloc(checkpoint, count, error)};
     if (!names->sorted || !names->used)
         return false;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         names->sorted[i] = &names->store->tensors[i];
+        unwrap(((struct stored_tensor *)names->sorted[i]->source)->name);
+    }
+    if (!store_check_unique_names(names->store, error))
+        return false;
     qsort((void *)names->sorted, count, sizeof(struct tensor *), compare_tensors);
     names->layout = &layouts[COUNT_OF(layouts) - 1];
     while (names->layout > layouts && !has_layers(names))
@@ -128,19 +153,36 @@ static bool is_ignored(const struct stored_names *names, const char *name) {
     for (const char *const *part = names->config->family->hf_ignored; part && *part; part++)
         if (strstr(name, *part))
             return true;
-    /* Old checkpoints saved RoPE's frequencies, which follow from config.json. */
-    return strstr(name, "rotary_emb.inv_freq");
+    /* Old checkpoints saved RoPE's frequencies and tables, which follow from config.json. */
+    return strstr(name, "rotary_emb.");
 }
 
-/* Whether it is inside one of the layers, or is the bias of a weight that we use. */
-static bool takes_part(const struct stored_names *names, const char *name) {
+/* Whether the model gives the same results without it. */
+static bool is_harmless(const struct stored_names *names, const char *name) {
     char prefix[TENSOR_NAME_SIZE];
     spell_layers(names, prefix);
     if (starts_with(name, prefix))
-        return strtoull(name + strlen(prefix), NULL, 10) < names->config->layers;
+        return strtoull(name + strlen(prefix), NULL, 10) >= names->config->layers;
+    /* Reinforcement learning adds a value head, which generating never uses. */
+    if (tensor_is_companion(name) || starts_with(name, "v_head."))
+        return true;
+    /* The towers of multimodal models have many names, but lie outside the language model. */
     size_t stem = stem_length(name, ".bias");
     const struct tensor *weight = stem ? find(names, name, stem, ".weight") : NULL;
-    return weight && names->used[weight - names->store->tensors];
+    return names->config->is_multimodal &&
+           !(weight && names->used[weight - names->store->tensors]) &&
+           (!strstr(names->layout->base, "_model.") || !starts_with(name, names->layout->base));
+}
+
+const char *names_find_similar(const struct stored_names *names, const char *name) {
+    const char *end =
+        starts_with(name, names->layout->base) ? name + strlen(names->layout->base) : name;
+    for (size_t i = 0; i < names->store->tensor_count; i++) {
+        const char *own = names->store->tensors[i].name, *found = strstr(own, end);
+        if (found && !names->used[i] && (found == own || found[-1] == '.'))
+            return own;
+    }
+    return NULL;
 }
 
 bool names_check_leftovers(const struct stored_names *names, const quern_reporter *reporter,
@@ -151,7 +193,12 @@ bool names_check_leftovers(const struct stored_names *names, const quern_reporte
         const char *name = names->store->tensors[i].name;
         if (names->used[i] || is_ignored(names, name))
             continue;
-        if (takes_part(names, name))
+        if (strstr(name, ".lora_"))
+            return FAIL(
+                error,
+                "the tensor %.200s belongs to a LoRA adapter; merge that into the model's weights",
+                name);
+        if (!is_harmless(names, name))
             return FAIL(error, "the tensor %.200s has no place in a %s model", name,
                         names->config->family->name);
         example = count++ ? example : name;

@@ -28,7 +28,10 @@ const struct tensor *names_take(const struct stored_names *names, const char *na
 /* Likewise for the bias of the weight of that name. */
 const struct tensor *names_take_bias(const struct stored_names *names, const char *name);
 
-/* Fails for an unused tensor that would change the mathematics, and warns of others. */
+/* An unused tensor that has this name under another prefix; or NULL. */
+const char *names_find_similar(const struct stored_names *names, const char *name);
+
+/* Fails for an unused tensor that could change the mathematics, and warns of others. */
 bool names_check_leftovers(const struct stored_names *names, const quern_reporter *reporter,
                            quern_error *error);
 

@@ -125,7 +125,7 @@ void config_read_experts(struct config_reader *reader, bool normalizes) {
 }
 
 /* llama.cpp counts a classifier's outputs by these. transformers saves none if there are two. */
-static void read_labels(struct config_reader *reader) {
+void config_read_labels(struct config_reader *reader) {
     json_object *labels = config_find(reader, "id2label");
     bool are_listed =
         json_object_is_type(labels, json_type_object) && json_object_object_length(labels);
@@ -154,5 +154,5 @@ void config_read_encoder(struct config_reader *reader, const char *const *activa
         reader->failed || !meta_set_u32(&reader->checkpoint->meta,
                                         "tokenizer.ggml.token_type_count", types, reader->error);
     if (reader->config->names_classifier)
-        read_labels(reader);
+        config_read_labels(reader);
 }

@@ -26,7 +26,12 @@ static bool check_type(const struct mapper *mapper, const struct tensor *stored)
 }
 
 static bool fail_missing(const struct mapper *mapper, const char *name) {
-    return FAIL(mapper->error, "the tensor %s is missing", name);
+    const char *similar = names_find_similar(&mapper->names, name);
+    return similar ? FAIL(mapper->error,
+                          "the tensor %s is missing; the folder has %.200s, whose prefix Quern "
+                          "does not know",
+                          name, similar)
+                   : FAIL(mapper->error, "the tensor %s is missing", name);
 }
 
 static bool stack_experts(const struct mapper *mapper, const struct tensor_spec *spec,
@@ -116,9 +121,9 @@ static bool add_tensor(struct mapper *mapper, const struct tensor_spec *spec,
     const struct fusion *fusion = role_fusion(spec->role);
     for (size_t i = 0; fusion && i < fusion->count; i++)
         mapper->filled[fusion->parts[i].role] = true;
-    if (!fusion || !(spec->flags & (HF_SPLIT | HF_SPLIT_ALTERNATE)))
+    if (!fusion || !(spec->flags & HF_SPLIT))
         return add_part(mapper, &transform, *stored);
-    bool alternate = spec->flags & HF_SPLIT_ALTERNATE;
+    bool alternate = spec->flags & TENSOR_ALTERNATING;
     transform.output_step = alternate ? fusion->count : 1;
     for (size_t i = 0; i < fusion->count; i++) {
         transform.made = family_tensor(mapper->config->family, fusion->parts[i].role);
@@ -204,7 +209,8 @@ static bool map_embeddings(struct mapper *mapper) {
         in = out;
     if (!in.name)
         return fail_missing(mapper, in_name);
-    if (!out.name && config->tying == TYING_OFF && !mapper->settings.pooling)
+    if (!out.name && config->tying == TYING_OFF && !mapper->settings.pooling &&
+        !config->names_classifier)
         return FAIL(mapper->error, "tie_word_embeddings is false, but the tensor %s is missing",
                     out_name);
     bool tied = !out.name;
@@ -258,7 +264,7 @@ bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *confi
     struct mapper mapper = {.checkpoint = checkpoint, .config = config, .error = error};
     size_t most = MAX_PARTS * checkpoint->storage->tensor_count + FIRST_LAYER_ROLE;
     checkpoint->tensors = checkpoint_alloc(checkpoint, most * sizeof(struct tensor), error);
-    return checkpoint->tensors && settings_read_keys(&checkpoint->meta, &mapper.settings, error) &&
+    return checkpoint->tensors && settings_read_keys(checkpoint, &mapper.settings, error) &&
            names_open(&mapper.names, checkpoint, config, error) && map_embeddings(&mapper) &&
            map_classifier(&mapper) && map_other_roles(&mapper) &&
            names_check_leftovers(&mapper.names, reporter, error) && check_whole(&mapper);

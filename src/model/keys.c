@@ -1,12 +1,41 @@
 #include "model/keys.h"
 
+#include "base/memory.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
+
+/* The first is from early versions of llama.cpp, and the rest are Ollama's. */
+static const struct {
+    const char *name, *other;
+} spellings[] = {
+    {.name = "rope.scaling.factor", .other = "rope.scale_linear"},
+    {.name = "attention.key_length", .other = "attention.head_dim"},
+    {.name = "expert_weights_norm", .other = "norm_top_k_prob"},
+    {.name = "rope.freq_base", .other = "rope.global.freq_base"},
+    {.name = "rope.freq_base_swa", .other = "rope.local.freq_base"},
+    {.name = "rope.scaling.type", .other = "rope.type"},
+    {.name = "rope.scaling.yarn_beta_fast", .other = "rope.scaling.beta_fast"},
+    {.name = "rope.scaling.yarn_beta_slow", .other = "rope.scaling.beta_slow"},
+    {.name = "rope.scaling.yarn_ext_factor", .other = "rope.scaling.extrapolation_factor"},
+};
+
+static const struct meta_entry *find_exactly(struct key_reader *reader, const char *name) {
+    snprintf(reader->key, sizeof reader->key, "%s.%s", reader->prefix, name);
+    const struct meta_entry *entry = meta_find(reader->meta, reader->key);
+    if (entry)
+        reader->was_read[entry - reader->meta->entries] = true;
+    return entry;
+}
 
 const struct meta_entry *key_find(struct key_reader *reader, const char *name) {
-    snprintf(reader->key, sizeof reader->key, "%s.%s", reader->prefix, name);
-    return meta_find(reader->meta, reader->key);
+    for (size_t i = 0; i < COUNT_OF(spellings); i++)
+        if (strcmp(spellings[i].name, name) == 0 && find_exactly(reader, spellings[i].other) &&
+            !find_exactly(reader, name))
+            return find_exactly(reader, spellings[i].other);
+    return find_exactly(reader, name);
 }
 
 static size_t in_range(struct key_reader *reader, int64_t value, int64_t least, int64_t most) {
@@ -55,6 +84,12 @@ const char *key_text(struct key_reader *reader, const char *name, const char *fa
     if (key_find(reader, name) && reader->ok)
         reader->ok = meta_get_string(reader->meta, reader->key, &fallback, reader->error);
     return fallback;
+}
+
+void key_require(struct key_reader *reader, const char *name, double value) {
+    double given = key_positive(reader, name, (float)value);
+    if (reader->ok && fabs(given - value) > 1e-6 * value)
+        reader->ok = FAIL(reader->error, "%s is %g, which is not supported", reader->key, given);
 }
 
 void key_check(struct key_reader *reader, bool condition, const char *complaint) {

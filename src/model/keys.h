@@ -4,11 +4,16 @@
 #define QUERN_MODEL_KEYS_H
 
 #include "formats/metadata.h"
+#include "formats/tensor.h"
 
 struct key_reader {
     const struct metadata *meta;
     const char *prefix;
-    char key[128]; /* the last one read, in full */
+    /* For the settings that a file shows only by its tensors. A folder has none yet. */
+    const struct tensor *tensors;
+    size_t tensor_count;
+    bool *was_read; /* for each of meta's entries */
+    char key[128];  /* the last one read, in full */
     bool ok;
     quern_error *error;
 };
@@ -16,7 +21,7 @@ struct key_reader {
 /* As a fallback. */
 #define KEY_REQUIRED (-1)
 
-/* NULL if it is absent. */
+/* Finds a key in any of its published spellings, and counts it as read. NULL if it is absent. */
 const struct meta_entry *key_find(struct key_reader *reader, const char *name);
 size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, int64_t least,
                 int64_t most);
@@ -27,6 +32,8 @@ size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer,
 float key_positive(struct key_reader *reader, const char *name, float fallback);
 bool key_flag(struct key_reader *reader, const char *name, bool fallback);
 const char *key_text(struct key_reader *reader, const char *name, const char *fallback);
+/* For a setting that Quern can run at only one value. The key may be absent, or 0. */
+void key_require(struct key_reader *reader, const char *name, double value);
 /* Fails unless the last key read meets the condition. The message is that key and `complaint`. */
 void key_check(struct key_reader *reader, bool condition, const char *complaint);
 

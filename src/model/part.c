@@ -22,9 +22,9 @@ static bool fill_rows(struct part *part, const struct tensor *tensor,
     struct rows *rows = part->backend->rows_new(part->backend, height, width, error);
     (use->use == USE_BIAS ? weights->bias : weights->vector)[use->role] = rows;
     for (size_t row = 0; rows && row < height; row++) {
+        size_t first = row * tensor->shape[0] + use->first_output;
         for (size_t i = 0; i < width; i++)
-            values[count + i] = transpose ? values[i * height + row]
-                                          : values[row * tensor->shape[0] + use->first_output + i];
+            values[count + i] = values[transpose ? i * height + row : first + i * use->output_step];
         part->backend->rows_write(rows, row, values + count);
     }
     if (use->role == ROLE_LAYER_SCALE)

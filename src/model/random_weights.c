@@ -132,10 +132,9 @@ static bool add_tensors(struct maker *maker, quern_error *error) {
 }
 
 static bool read_shapes(struct maker *maker, const char *path, quern_error *error) {
-    struct metadata *meta = &maker->checkpoint->meta;
     if (!hf_read_config(path, maker->checkpoint, &maker->config, error))
         return false;
-    if (!settings_read_keys(meta, &maker->settings, error))
+    if (!settings_read_keys(maker->checkpoint, &maker->settings, error))
         return FAIL_IN(error, "%s", path);
     if (maker->settings.is_encoder)
         return FAIL(error, "%s describes an encoder, which predicts no tokens", path);

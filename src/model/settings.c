@@ -1,7 +1,10 @@
 #include "model/settings.h"
 
 #include "base/memory.h"
+#include "base/portable_math.h"
+#include "model/unread_keys.h"
 
+#include <math.h>
 #include <string.h>
 
 bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_error *error) {
@@ -18,26 +21,41 @@ bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_er
     return FAIL(error, "the RoPE scaling '%.40s' is not none, linear, yarn or longrope", name);
 }
 
+static void read_yarn(struct key_reader *reader, struct rope_settings *rope) {
+    rope->beta_fast = key_positive(reader, "rope.scaling.yarn_beta_fast", 32);
+    rope->beta_slow = key_positive(reader, "rope.scaling.yarn_beta_slow", 1);
+    rope->exact_ramp = key_flag(reader, "rope.scaling.yarn_exact_ramp",
+                                !key_flag(reader, "rope.scaling.yarn_truncate", true));
+    rope->yarn_magnitude = key_positive(reader, "rope.scaling.yarn_attn_factor", 0);
+    /* llama.cpp's converter also stores attn_factor there, which multiplies YaRN's own factor.
+     * Models use it to cancel that factor. */
+    double product = rope->yarn_magnitude * (1 + 0.1 * portable_log(rope->factor));
+    if (fabs(product - 1) < 1e-3 && !key_find(reader, "rope.scaling.yarn_exact_ramp"))
+        rope->yarn_magnitude = (float)product;
+}
+
 static void read_rope(struct key_reader *reader, struct model_settings *settings) {
     struct rope_settings *rope = &settings->rope;
     int64_t head_size = (int64_t)settings->attention[CACHE_FULL].head_size;
-    rope->size = key_size(reader, "rope.dimension_count", head_size, 2, head_size);
+    /* Beside a head_dim, Ollama writes width / heads here even if the heads have another size. */
+    bool is_whole =
+        key_find(reader, "attention.head_dim") && key_find(reader, "rope.dimension_count");
+    rope->size = is_whole ? (size_t)head_size
+                          : key_size(reader, "rope.dimension_count", head_size, 2, head_size);
     key_check(reader, rope->size % 2 == 0, "must be even");
-    rope->base = key_positive(reader, "rope.freq_base", 10000);
-    rope->factor =
-        key_positive(reader, "rope.scaling.factor", key_positive(reader, "rope.scale_linear", 1));
+    rope->base = key_positive(reader, "rope.freq_base", settings->family->rope_base);
+    rope->factor = key_positive(reader, "rope.scaling.factor", 1);
     rope->original_context =
         key_size(reader, "rope.scaling.original_context_length", 0, 0, INT32_MAX);
     if (!rope->original_context)
         rope->original_context = settings->positions;
-    rope->beta_fast = key_positive(reader, "rope.scaling.yarn_beta_fast", 32);
-    rope->beta_slow = key_positive(reader, "rope.scaling.yarn_beta_slow", 1);
     const char *scaling =
         key_text(reader, "rope.scaling.type", rope->factor == 1 ? "none" : "linear");
     reader->ok = reader->ok && rope_scaling_by_name(scaling, &rope->scaling, reader->error);
-    rope->exact_ramp = key_flag(reader, "rope.scaling.yarn_exact_ramp", false);
     rope->attention_factor = key_positive(reader, "rope.scaling.attn_factor", 1);
-    rope->yarn_magnitude = key_positive(reader, "rope.scaling.yarn_attn_factor", 0);
+    read_yarn(reader, rope);
+    if (settings->family->rope_base == 0)
+        rope->size = 0;
 }
 
 static void read_head_size(struct key_reader *reader, struct model_settings *settings) {
@@ -50,10 +68,9 @@ static void read_head_size(struct key_reader *reader, struct model_settings *set
 }
 
 static void read_common(struct key_reader *reader, struct model_settings *settings) {
-    /* The count includes the blocks that predict further tokens, which come last. */
-    settings->layers = key_size(reader, "block_count", KEY_REQUIRED, 1, MAX_LAYERS);
-    size_t unused = key_size(reader, "nextn_predict_layers", 0, 0, (int64_t)settings->layers - 1);
-    settings->layers -= reader->ok ? unused : 0;
+    int64_t blocks = (int64_t)key_size(reader, "block_count", KEY_REQUIRED, 1, MAX_LAYERS);
+    settings->mtp_layers = key_size(reader, "nextn_predict_layers", 0, 0, blocks - 1);
+    settings->layers = (size_t)blocks - (reader->ok ? settings->mtp_layers : 0);
     settings->width = key_size(reader, "embedding_length", KEY_REQUIRED, 1, MAX_WIDTH);
     settings->heads = key_size(reader, "attention.head_count", KEY_REQUIRED, 1, MAX_HEADS);
     settings->positions = key_size(reader, "context_length", KEY_REQUIRED, 1, INT32_MAX);
@@ -64,9 +81,6 @@ static void read_common(struct key_reader *reader, struct model_settings *settin
         settings->layer[i].ffn =
             key_layer_size(reader, "feed_forward_length", i, has_experts ? 0 : KEY_REQUIRED,
                            !has_experts, MAX_WIDTH);
-    settings->norm_epsilon =
-        key_positive(reader, "attention.layer_norm_rms_epsilon",
-                     key_positive(reader, "attention.layer_norm_epsilon", 1e-5f));
     settings->logit_cap = key_positive(reader, "final_logit_softcapping", 0);
     settings->attention_scale = key_positive(reader, "attention.scale", 0);
     /* GGUF numbers these from 0, for none. */
@@ -76,6 +90,26 @@ static void read_common(struct key_reader *reader, struct model_settings *settin
             key_size(reader, "pooling_type", 0, 0, QUERN_POOLING_RANK - QUERN_POOLING_NONE));
     read_head_size(reader, settings);
     read_rope(reader, settings);
+}
+
+/* A file may have the epsilon of each kind of norm, or only that of the other kind. */
+static void read_epsilon(struct key_reader *reader, struct model_settings *settings) {
+    static const char *const keys[] = {"attention.layer_norm_rms_epsilon",
+                                       "attention.layer_norm_epsilon"};
+    float other = key_positive(reader, keys[!settings->layer_norm], settings->family->norm_epsilon);
+    settings->norm_epsilon = key_positive(reader, keys[settings->layer_norm], other);
+}
+
+static void read_classifier(struct key_reader *reader, struct model_settings *settings) {
+    const char *name = key_text(reader, "classifier.activation", "tanh");
+    settings->pooler_activation = !strcmp(name, "gelu")   ? ACTIVATION_GELU
+                                  : !strcmp(name, "silu") ? ACTIVATION_SILU
+                                  : !strcmp(name, "tanh") ? ACTIVATION_TANH
+                                                          : ACTIVATION_NONE;
+    key_check(reader, settings->pooler_activation != ACTIVATION_NONE, "is not tanh, gelu or silu");
+    key_require(reader, "classifier.pooling_type",
+                (settings->is_encoder ? QUERN_POOLING_CLS : QUERN_POOLING_LAST) -
+                    QUERN_POOLING_NONE);
 }
 
 /* Gives `mixer` to the layers that an array of flags names, or else to all but the last of each
@@ -90,9 +124,9 @@ static void set_mixers(struct key_reader *reader, struct model_settings *setting
 }
 
 void settings_read_windows(struct key_reader *reader, struct model_settings *settings,
-                           size_t period) {
+                           size_t period, int64_t usual_window) {
     static const char pattern_key[] = "attention.sliding_window_pattern";
-    size_t window = key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX);
+    size_t window = key_size(reader, "attention.sliding_window", usual_window, 0, INT32_MAX);
     const struct meta_entry *pattern = key_find(reader, pattern_key);
     if (pattern && !pattern->is_array)
         period = key_size(reader, pattern_key, 0, 0, INT32_MAX);
@@ -110,6 +144,17 @@ void settings_read_window_rope(struct key_reader *reader, struct model_settings 
     rope->base = key_positive(reader, "rope.freq_base_swa", 10000);
 }
 
+/* Ollama marks the delta nets by giving them no key-value heads. */
+static void read_layers_without_heads(struct key_reader *reader, struct model_settings *settings) {
+    static const char key[] = "attention.head_count_kv";
+    bool has_marks = false;
+    for (size_t i = 0; i < settings->layers; i++)
+        has_marks |= !key_layer_size(reader, key, i, 1, 0, MAX_HEADS);
+    for (size_t i = 0; has_marks && i < settings->layers; i++)
+        settings->layer[i].mixer =
+            key_layer_size(reader, key, i, 1, 0, MAX_HEADS) ? MIXER_FULL : MIXER_DELTA;
+}
+
 void settings_read_delta(struct key_reader *reader, struct model_settings *settings) {
     struct delta_shape *delta = &settings->delta;
     delta->taps = key_size(reader, "ssm.conv_kernel", KEY_REQUIRED, 2, 16);
@@ -123,6 +168,11 @@ void settings_read_delta(struct key_reader *reader, struct model_settings *setti
     key_size(reader, "ssm.inner_size", values, values, values);
     set_mixers(reader, settings, MIXER_DELTA, "attention.recurrent_layers",
                key_size(reader, "full_attention_interval", 4, 1, INT32_MAX));
+    read_layers_without_heads(reader, settings);
+    key_check(reader,
+              key_flag(reader, "ssm.v_head_reordered", true) ||
+                  delta->value_heads == delta->key_heads,
+              "is false, which is not supported");
 }
 
 static void read_routing(struct key_reader *reader, struct routing *routing) {
@@ -149,8 +199,12 @@ void settings_read_experts(struct key_reader *reader, struct model_settings *set
     if (!settings->routing.experts)
         return;
     read_routing(reader, &settings->routing);
-    settings->expert_ffn = key_size(reader, "expert_feed_forward_length",
-                                    (int64_t)settings->layer[0].ffn, 1, MAX_WIDTH);
+    /* Ollama's files and early ones leave this key out. */
+    const struct tensor *down =
+        tensor_find(reader->tensors, reader->tensor_count, "blk.0.ffn_down_exps.weight");
+    settings->expert_ffn =
+        key_size(reader, "expert_feed_forward_length",
+                 (int64_t)(down ? down->shape[0] : settings->layer[0].ffn), 1, MAX_WIDTH);
     for (size_t i = 0; i < settings->layers; i++)
         settings->layer[i].ffn = shared ? key_size(reader, "expert_shared_feed_forward_length",
                                                    (int64_t)settings->layer[i].ffn, 0, MAX_WIDTH)
@@ -159,9 +213,13 @@ void settings_read_experts(struct key_reader *reader, struct model_settings *set
 
 static void read_kv_heads(struct key_reader *reader, struct model_settings *settings,
                           size_t layer) {
+    static const char global_key[] = "attention.global_head_count_kv";
     size_t *kv_heads = &settings->attention[settings->layer[layer].mixer].kv_heads;
     int64_t heads = (int64_t)settings->heads;
-    size_t own = key_layer_size(reader, "attention.head_count_kv", layer, heads, 1, heads);
+    /* Ollama may give full layers a count of their own. */
+    bool is_apart = settings->layer[layer].mixer == MIXER_FULL && key_find(reader, global_key);
+    size_t own = key_layer_size(reader, is_apart ? global_key : "attention.head_count_kv", layer,
+                                heads, 1, heads);
     if (reader->ok && settings->heads % own)
         reader->ok = FAIL(reader->error, "%s is %zu, which does not divide the %zu heads",
                           reader->key, own, settings->heads);
@@ -208,22 +266,6 @@ static bool read_row_counts(const struct checkpoint *checkpoint, struct model_se
            FAIL(error, "the tensor %s has %zu rows", name, settings->vocabulary);
 }
 
-/* Keys that would change the mathematics, and that the family has not put to use. */
-static void refuse_unused(struct key_reader *reader, const struct model_settings *settings) {
-    static const char *const lacking[] = {"attn_logit_softcapping", "attention.clamp_kqv"};
-    for (size_t i = 0; i < COUNT_OF(lacking); i++)
-        key_check(reader, key_positive(reader, lacking[i], 0) == 0, "is not supported");
-    key_check(reader,
-              key_size(reader, "expert_count", 0, 0, MAX_EXPERTS) == settings->routing.experts,
-              "is set, but this architecture has no experts");
-    key_check(reader,
-              key_flag(reader, "attention.causal", !settings->is_encoder) != settings->is_encoder,
-              "has a value that this architecture does not support");
-    float alibi_bias = settings->alibi ? 8 : 0;
-    key_check(reader, key_positive(reader, "attention.max_alibi_bias", alibi_bias) == alibi_bias,
-              "has a value that this architecture does not support");
-}
-
 static bool is_of_type(const struct metadata *meta, const char *wanted) {
     const char *type = "";
     return meta_get_string(meta, "general.type", &type, NULL) && !strcmp(type, wanted);
@@ -247,8 +289,9 @@ static const char *companion_role(const struct metadata *meta, const char *archi
     return strcmp(architecture, "clip") ? NULL : "a vision or audio projector (mmproj) for one";
 }
 
-bool settings_read_keys(const struct metadata *meta, struct model_settings *settings,
+bool settings_read_keys(const struct checkpoint *checkpoint, struct model_settings *settings,
                         quern_error *error) {
+    const struct metadata *meta = &checkpoint->meta;
     const char *architecture = NULL;
     if (!settings_read_architecture(meta, &architecture, error))
         return false;
@@ -261,20 +304,31 @@ bool settings_read_keys(const struct metadata *meta, struct model_settings *sett
     *settings = (struct model_settings){
         .family = family, .embedding_scale = 1, .ffn_activation = ACTIVATION_SILU};
 
-    struct key_reader reader = {meta, architecture, .ok = true, .error = error};
+    struct key_reader reader = {.meta = meta,
+                                .prefix = architecture,
+                                .tensors = checkpoint->tensors,
+                                .tensor_count = checkpoint->tensor_count,
+                                .was_read = mem_alloc(meta->count, sizeof(bool), error),
+                                .ok = true,
+                                .error = error};
+    if (!reader.was_read)
+        return false;
     read_common(&reader, settings);
     if (family->has_sliding_window)
-        settings_read_windows(&reader, settings, 0);
+        settings_read_windows(&reader, settings, 0, 0);
     if (family->adjust && reader.ok)
         family->adjust(&reader, settings);
-    refuse_unused(&reader, settings);
+    read_epsilon(&reader, settings);
+    read_classifier(&reader, settings);
     assign_slots(&reader, settings);
+    refuse_unread_keys(&reader, settings);
+    free(reader.was_read);
     return reader.ok;
 }
 
 bool settings_read(const struct checkpoint *checkpoint, struct model_settings *settings,
                    quern_error *error) {
-    return settings_read_keys(&checkpoint->meta, settings, error) &&
+    return settings_read_keys(checkpoint, settings, error) &&
            read_row_counts(checkpoint, settings, error);
 }
 
@@ -313,6 +367,8 @@ size_t settings_dimension(const struct model_settings *settings, size_t layer,
         [DIM_DELTA_HEAD] = delta->head_size,
         [DIM_DELTA_VALUES] = delta->value_heads * delta->head_size,
         [DIM_DELTA_QKV] = delta_channels(delta),
+        [DIM_DELTA_QKV_GATE] = delta_channels(delta) + delta->value_heads * delta->head_size,
+        [DIM_DELTA_BETA_ALPHA] = 2 * delta->value_heads,
         [DIM_DELTA_TAPS] = delta->taps,
         [DIM_LAYER_INPUT] = settings->layer_input,
         [DIM_LAYER_INPUTS] = settings->layers * settings->layer_input,

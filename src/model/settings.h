@@ -42,11 +42,13 @@ struct attention_settings {
     size_t window; /* how many positions a token sees, itself included; 0 for all */
 };
 
+/* A member that changes logits must enter a model's identity too. */
 struct model_settings {
     const struct family *family;
     size_t layers, width, heads, vocabulary;
-    size_t positions; /* the longest sequence that its weights allow */
-    size_t context;   /* the same, or less for an embedder that was tuned on shorter texts */
+    size_t mtp_layers; /* follow the others in the file, to predict further tokens; never run */
+    size_t positions;  /* the longest sequence that its weights allow */
+    size_t context;    /* the same, or less for an embedder that was tuned on shorter texts */
     struct layer_settings layer[MAX_LAYERS];
     size_t slots[MIXERS];
 
@@ -77,6 +79,8 @@ struct model_settings {
     size_t token_types;
     size_t pooled; /* the pooler's outputs */
     size_t labels; /* a classifier's outputs; 0 if there is none */
+    enum activation pooler_activation;
+    bool scores_are_probabilities; /* a softmax follows a classifier with several labels */
 };
 
 bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_error *error);
@@ -85,7 +89,7 @@ bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_er
 bool settings_read_architecture(const struct metadata *meta, const char **architecture,
                                 quern_error *error);
 /* All but the vocabulary, token types, pooled outputs and labels, which stay 0. */
-bool settings_read_keys(const struct metadata *meta, struct model_settings *settings,
+bool settings_read_keys(const struct checkpoint *checkpoint, struct model_settings *settings,
                         quern_error *error);
 /* Those too, which are the row counts of their tensors. */
 bool settings_read(const struct checkpoint *checkpoint, struct model_settings *settings,
@@ -96,9 +100,9 @@ size_t settings_dimension(const struct model_settings *settings, size_t layer,
 /* For a family's adjust(). */
 
 /* Reads attention.sliding_window and its pattern, which by default gives the window to all but
- * the last of each `period` layers. */
+ * the last of each `period` layers. `usual_window` is the key's fallback. */
 void settings_read_windows(struct key_reader *reader, struct model_settings *settings,
-                           size_t period);
+                           size_t period, int64_t usual_window);
 /* Gives window layers a RoPE of their own, which is never scaled. */
 void settings_read_window_rope(struct key_reader *reader, struct model_settings *settings);
 /* Reads the ssm keys, and which layers are delta nets. */

@@ -6,6 +6,12 @@
 
 static const struct fusion fusions[] = {
     {ROLE_QKV, 3, {{ROLE_QUERY, DIM_QUERIES}, {ROLE_KEY, DIM_KEYS}, {ROLE_VALUE, DIM_KEYS}}},
+    {ROLE_DELTA_QKV_GATE,
+     2,
+     {{ROLE_DELTA_QKV, DIM_DELTA_QKV}, {ROLE_DELTA_GATE, DIM_DELTA_VALUES}}},
+    {ROLE_DELTA_BETA_ALPHA,
+     2,
+     {{ROLE_DELTA_BETA, DIM_DELTA_HEADS}, {ROLE_DELTA_ALPHA, DIM_DELTA_HEADS}}},
     {ROLE_GATE_UP, 2, {{ROLE_GATE, DIM_FFN}, {ROLE_UP, DIM_FFN}}},
     {ROLE_EXPERT_GATE_UP,
      2,
@@ -28,7 +34,7 @@ bool layer_has_role(const struct model_settings *settings, size_t layer, enum te
         return settings->routing.experts;
     if (role >= ROLE_GATE_UP)
         return own->ffn;
-    if (role >= ROLE_DELTA_QKV)
+    if (role >= ROLE_DELTA_QKV_GATE)
         return own->mixer == MIXER_DELTA;
     if (role >= ROLE_KEY && own->borrows_cache)
         return false;
@@ -39,7 +45,7 @@ bool layer_has_role(const struct model_settings *settings, size_t layer, enum te
 struct matrix_part {
     struct tensor tensor;
     const struct tensor *whole;
-    size_t first_row;
+    size_t first_row, row_step;
 };
 
 static bool read_part(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
@@ -47,9 +53,9 @@ static bool read_part(const struct tensor *tensor, size_t first, size_t count, u
     const struct matrix_part *part = tensor->source;
     for (size_t row = first, run; row < first + count; row += run) {
         size_t expert = row / tensor->shape[1], within = row % tensor->shape[1];
-        run = min_size(first + count - row, tensor->shape[1] - within);
-        if (!part->whole->read(part->whole,
-                               expert * part->whole->shape[1] + part->first_row + within, run,
+        run = part->row_step > 1 ? 1 : min_size(first + count - row, tensor->shape[1] - within);
+        size_t stored = expert * part->whole->shape[1] + part->first_row + within * part->row_step;
+        if (!part->whole->read(part->whole, stored, run,
                                rows + (row - first) * tensor_row_bytes(tensor), error))
             return false;
     }
@@ -95,7 +101,10 @@ static void add(const struct finder *finder, const struct tensor *tensor, struct
         return;
     if (finder->matrices && outputs != tensor->shape[1]) {
         struct matrix_part *part = &found->parts[found->count];
-        *part = (struct matrix_part){*tensor, tensor, use.first_output};
+        *part = (struct matrix_part){.tensor = *tensor,
+                                     .whole = tensor,
+                                     .first_row = use.first_output,
+                                     .row_step = use.output_step};
         part->tensor.shape[1] = outputs;
         part->tensor.read = read_part;
         part->tensor.source = part;
@@ -117,8 +126,14 @@ static void add(const struct finder *finder, const struct tensor *tensor, struct
 
 static void add_parts(struct finder *finder, const struct tensor *tensor, enum tensor_role role,
                       enum tensor_use kind) {
-    struct model_tensor use = {role, role, kind, .layer = finder->layer};
     const struct fusion *fusion = role_fusion(role);
+    bool alternates =
+        fusion && family_tensor(finder->settings->family, role)->flags & TENSOR_ALTERNATING;
+    struct model_tensor use = {.role = role,
+                               .stored_role = role,
+                               .use = kind,
+                               .layer = finder->layer,
+                               .output_step = alternates ? fusion->count : 1};
     if (!fusion)
         add(finder, tensor, use, tensor->shape[kind == USE_MATRIX]);
     for (size_t i = 0; fusion && i < fusion->count; i++) {
@@ -126,7 +141,7 @@ static void add_parts(struct finder *finder, const struct tensor *tensor, enum t
         use.role = fusion->parts[i].role;
         finder->filled[use.role] = true;
         add(finder, tensor, use, outputs);
-        use.first_output += outputs;
+        use.first_output += alternates ? 1 : outputs;
     }
 }
 
@@ -135,6 +150,27 @@ static bool is_up_alone(const struct finder *finder, const struct tensor_spec *s
                         const struct tensor *tensor) {
     return spec->role == ROLE_GATE_UP && spec->flags & TENSOR_OPTIONAL &&
            tensor->shape[1] == dimension(finder, DIM_FFN);
+}
+
+/* Leaves in `name` the spelling that was found, or else the usual one. */
+static const struct tensor *find_weight(const struct finder *finder, const struct tensor_spec *spec,
+                                        char name[TENSOR_NAME_SIZE]) {
+    const struct tensor *tensor = find(finder, name);
+    const struct tensor_alias *alias = finder->settings->family->tensor_aliases;
+    for (; !tensor && alias && alias->name; alias++) {
+        if (alias->role != spec->role)
+            continue;
+        tensor_gguf_name(&(struct tensor_spec){.role = spec->role, .gguf_name = alias->name},
+                         finder->layer, name);
+        if (!(tensor = find(finder, name)))
+            tensor_gguf_name(spec, finder->layer, name);
+    }
+    return tensor;
+}
+
+/* A table's rows are looked up, and nothing is added to them. */
+static bool is_table(const struct tensor_spec *spec) {
+    return spec->role <= ROLE_TYPE_EMBEDDING || spec->role == ROLE_LAYER_INPUTS_EMBEDDING;
 }
 
 static bool find_role(struct finder *finder, enum tensor_role role) {
@@ -150,7 +186,7 @@ static bool find_role(struct finder *finder, enum tensor_role role) {
             find(finder, name);
         return true;
     }
-    const struct tensor *tensor = find(finder, name);
+    const struct tensor *tensor = find_weight(finder, spec, name);
     if (!tensor || is_up_alone(finder, spec, tensor))
         return spec->flags & TENSOR_OPTIONAL ||
                FAIL(finder->error, "the model lacks the tensor %s", name);
@@ -161,7 +197,8 @@ static bool find_role(struct finder *finder, enum tensor_role role) {
         return false;
     add_parts(finder, tensor, role, is_matrix ? USE_MATRIX : USE_VECTOR);
 
-    bool may_have_bias = (is_matrix || settings->layer_norm) && tensor_bias_name(name);
+    bool may_have_bias =
+        (is_matrix ? !is_table(spec) : settings->layer_norm) && tensor_bias_name(name);
     const struct tensor *bias = may_have_bias ? find(finder, name) : NULL;
     if (bias && !check_shape(finder, bias, is_matrix ? rows : columns, stack, 1))
         return false;
@@ -188,12 +225,24 @@ static bool find_all(struct finder *finder, bool matrices) {
     return find_roles(finder, 0, ROLE_EMBEDDING, FIRST_LAYER_ROLE);
 }
 
-/* Leaving out such a tensor would silently change the mathematics. */
+/* Some files have layers that predict further tokens, but no key that counts them. */
+static bool has_mtp_layers(const struct finder *finder) {
+    bool found = finder->settings->mtp_layers;
+    for (size_t i = 0; !found && i < finder->checkpoint->tensor_count; i++)
+        found = strstr(finder->checkpoint->tensors[i].name, ".nextn.");
+    return found;
+}
+
+/* Leaving out such a tensor could silently change the mathematics. */
 static bool refuse_strays(const struct finder *finder) {
+    bool has_mtp = has_mtp_layers(finder);
     for (size_t i = 0; i < finder->checkpoint->tensor_count; i++) {
         const char *name = finder->checkpoint->tensors[i].name;
-        if (!finder->seen[i] && strncmp(name, "blk.", 4) == 0 &&
-            strtoull(name + 4, NULL, 10) < finder->settings->layers)
+        bool is_harmless =
+            starts_with(name, "blk.")
+                ? has_mtp && strtoull(name + strlen("blk."), NULL, 10) >= finder->settings->layers
+                : tensor_is_companion(name);
+        if (!finder->seen[i] && !is_harmless)
             return FAIL(finder->error, "the tensor %.200s has no place in a %s model", name,
                         finder->settings->family->name);
     }

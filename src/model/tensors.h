@@ -11,8 +11,8 @@ struct model_tensor {
     enum tensor_role role, stored_role;
     enum tensor_use use;
     size_t layer;
-    size_t first_output;  /* within the stored tensor */
-    size_t rows, columns; /* as loaded; a matrix's rows are those of all its experts */
+    size_t first_output, output_step; /* within the stored tensor */
+    size_t rows, columns;             /* as loaded; a matrix's rows are those of all its experts */
     const struct weight_type *type;
     bool is_copy; /* of one that is loaded elsewhere too */
 };
@@ -46,7 +46,8 @@ const struct fusion *role_fusion(enum tensor_role role);
 /* Whether a layer has a place for the role, if its family does. */
 bool layer_has_role(const struct model_settings *settings, size_t layer, enum tensor_role role);
 
-/* A tensor in a layer that has no role there is an error. Free *tensors whatever the result. */
+/* A tensor with no role is an error, unless it is known to be of no use. Free *tensors whatever the
+ * result. */
 bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_settings *settings,
                         struct model_tensors *tensors, quern_error *error);
 void model_tensors_free(struct model_tensors *tensors);

@@ -101,11 +101,8 @@ static const struct {
     const char *name_part;
     enum trait trait;
 } roles[] = {
-    {"attn_v.weight", VALUE},
-    {"attn_qkv.weight", VALUE},
-    {"attn_kv_b.weight", VALUE},
-    {"attn_k.weight", KEY},
-    {"attn_output.weight", ATTENTION_OUT},
+    {"attn_v.weight", VALUE},    {"attn_qkv.weight", VALUE}, {"attn_qkv_gate.weight", VALUE},
+    {"attn_kv_b.weight", VALUE}, {"attn_k.weight", KEY},     {"attn_output.weight", ATTENTION_OUT},
     {"ffn_down", DOWN},
 };
 

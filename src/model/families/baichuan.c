@@ -29,6 +29,8 @@ static void read_config(struct config_reader *reader) {
 const struct family baichuan_family = {
     .name = "baichuan",
     .tables = {tensors, decoder_tensors},
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e4f,
     .rope_adjacent_pairs = true,
     .adjust = adjust,
     .hf_model_types = NAMES("baichuan"),

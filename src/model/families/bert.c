@@ -13,7 +13,6 @@ static void adjust(struct key_reader *reader, struct model_settings *settings) {
     (void)reader;
     settings->is_encoder = settings->layer_norm = true;
     settings->ffn_activation = ACTIVATION_GELU;
-    settings->rope.size = 0;
 }
 
 static void read_config(struct config_reader *reader) {
@@ -22,7 +21,7 @@ static void read_config(struct config_reader *reader) {
     config_assume(reader, JSON("max_position_embeddings": 512, "pad_token_id": 1));
     config_require(reader, JSON("position_embedding_type": "absolute"));
     /* clang-format on */
-    config_read_encoder(reader, NAMES("gelu"));
+    config_read_encoder(reader, GELU_NAMES);
     if (config_is(reader, "model_type", "bert"))
         return;
     /* RoBERTa numbers positions from one past the id of its padding. */
@@ -36,6 +35,7 @@ static void read_config(struct config_reader *reader) {
 const struct family bert_family = {
     .name = "bert",
     .tables = {tensors, encoder_tensors},
+    .norm_epsilon = 1e-12f,
     .adjust = adjust,
     .hf_model_types = NAMES("bert", "roberta", "xlm-roberta", "camembert"),
     .hf_layer_prefix = "encoder.layer.",

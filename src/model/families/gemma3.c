@@ -2,6 +2,8 @@
  */
 #include "model/hf_config.h"
 
+#include "base/memory.h"
+
 #include <math.h>
 
 static const struct tensor_spec tensors[] = {
@@ -17,7 +19,35 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-enum { WINDOW_PERIOD = 6, LAYERS_OF_27B = 62 };
+enum { WINDOW_PERIOD = 6, LONG_CONTEXT = 131072 };
+enum { LAYERS_OF_1B = 26, LAYERS_OF_4B = 34, LAYERS_OF_12B = 48, LAYERS_OF_27B = 62 };
+
+/* No other converter writes these keys or a vision tower, or leaves out the epsilon. */
+static bool is_from_ollama(struct key_reader *reader) {
+    for (size_t i = 0; i < reader->tensor_count; i++)
+        if (starts_with(reader->tensors[i].name, "v.") ||
+            starts_with(reader->tensors[i].name, "mm."))
+            return true;
+    return key_find(reader, "rope.global.freq_base") || key_find(reader, "rope.local.freq_base") ||
+           key_find(reader, "mm.tokens_per_image") ||
+           meta_find(reader->meta, "tokenizer.ggml.add_padding_token") ||
+           meta_find(reader->meta, "tokenizer.ggml.add_unknown_token") ||
+           !key_find(reader, "attention.layer_norm_rms_epsilon");
+}
+
+/* Ollama's files lack the RoPE scaling of the larger sizes, and give the 1B Gemma 2's soft cap. */
+static void correct_ollama(struct key_reader *reader, struct model_settings *settings) {
+    size_t layers = settings->layers;
+    bool is_scaled = layers == LAYERS_OF_4B || layers == LAYERS_OF_12B || layers == LAYERS_OF_27B ||
+                     settings->positions >= LONG_CONTEXT;
+    if (is_scaled && !key_find(reader, "rope.scaling.factor")) {
+        settings->rope.factor = 8;
+        if (!key_find(reader, "rope.scaling.type"))
+            settings->rope.scaling = ROPE_LINEAR;
+    }
+    if (layers == LAYERS_OF_1B && settings->logit_cap == 30)
+        settings->logit_cap = 0;
+}
 
 static void adjust(struct key_reader *reader, struct model_settings *settings) {
     settings->embedding_scale = sqrtf((float)settings->width);
@@ -25,8 +55,10 @@ static void adjust(struct key_reader *reader, struct model_settings *settings) {
     /* llama.cpp's files do not record that this one size scales its scores differently. */
     if (settings->attention_scale == 0 && settings->layers == LAYERS_OF_27B)
         settings->attention_scale = 1 / sqrtf((float)settings->width / (float)settings->heads);
-    settings_read_windows(reader, settings, WINDOW_PERIOD);
+    settings_read_windows(reader, settings, WINDOW_PERIOD, 0);
     settings_read_window_rope(reader, settings);
+    if (is_from_ollama(reader))
+        correct_ollama(reader, settings);
 }
 
 static void read_config(struct config_reader *reader) {
@@ -51,6 +83,8 @@ static void read_config(struct config_reader *reader) {
 const struct family gemma3_family = {
     .name = "gemma3",
     .tables = {tensors, decoder_tensors},
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e6f,
     .adjust = adjust,
     .hf_model_types = NAMES("gemma3", "gemma3_text"),
     .hf_layer_prefix = "layers.",

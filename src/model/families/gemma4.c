@@ -29,12 +29,24 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
+static const struct tensor_alias aliases[] = {
+    {.role = ROLE_ATTENTION_RESULT_NORM, .name = "attn_post_norm.weight"},
+    {.role = ROLE_FFN_NORM, .name = "ffn_pre_norm.weight"},
+    {.role = ROLE_FFN_RESULT_NORM, .name = "ffn_post_norm.weight"},
+    {.role = ROLE_LAYER_SCALE, .name = "layer_scalar"},
+    {.role = ROLE_SHARED_RESULT_NORM, .name = "ffn_post_norm_1.weight"},
+    {.role = ROLE_EXPERTS_NORM, .name = "ffn_pre_norm_2.weight"},
+    {.role = ROLE_EXPERT_SCALES, .name = "ffn_gate_inp.per_expert_scale"},
+    {.role = ROLE_EXPERTS_RESULT_NORM, .name = "ffn_post_norm_2.weight"},
+    {0},
+};
+
 enum { WINDOW_PERIOD = 6 };
 
 static void adjust(struct key_reader *reader, struct model_settings *settings) {
     settings->embedding_scale = sqrtf((float)settings->width);
     settings->ffn_activation = ACTIVATION_GELU_TANH;
-    settings->attention_scale = 1;
+    settings->attention_scale = key_positive(reader, "attention.scale", 1);
     settings->normalize_values = true;
     settings->layer_input =
         key_size(reader, "embedding_length_per_layer_input", 0, 0, MAX_WIDTH / MAX_LAYERS);
@@ -43,7 +55,7 @@ static void adjust(struct key_reader *reader, struct model_settings *settings) {
         (int64_t)key_size(reader, "attention.key_length_swa", KEY_REQUIRED, 2, MAX_HEAD_SIZE);
     settings->attention[CACHE_WINDOW].head_size =
         key_size(reader, "attention.value_length_swa", head_size, head_size, head_size);
-    settings_read_windows(reader, settings, WINDOW_PERIOD);
+    settings_read_windows(reader, settings, WINDOW_PERIOD, KEY_REQUIRED);
     settings_read_window_rope(reader, settings);
     size_t borrowers =
         key_size(reader, "attention.shared_kv_layers", 0, 0, (int64_t)settings->layers);
@@ -93,7 +105,9 @@ static void read_attention(struct config_reader *reader) {
     struct attention_settings full = read_full_attention(reader, window);
     bool slides[MAX_LAYERS];
     uint32_t kv_heads[MAX_LAYERS];
-    config_read_layer_types(reader, "sliding_attention", WINDOW_PERIOD, slides);
+    config_read_layer_types(reader, "sliding_attention",
+                            config_get_size(reader, "sliding_window_pattern", WINDOW_PERIOD),
+                            slides);
     slides[config->layers - 1] = false;
     for (size_t i = 0; i < config->layers; i++)
         kv_heads[i] = (uint32_t)(slides[i] ? window : full).kv_heads;
@@ -145,6 +159,9 @@ static void read_config(struct config_reader *reader) {
 const struct family gemma4_family = {
     .name = "gemma4",
     .tables = {tensors, head_norm_tensors, decoder_tensors},
+    .tensor_aliases = aliases,
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e6f,
     .adjust = adjust,
     .hf_model_types = NAMES("gemma4", "gemma4_text"),
     .hf_layer_prefix = "layers.",

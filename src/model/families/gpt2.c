@@ -21,7 +21,6 @@ static void adjust(struct key_reader *reader, struct model_settings *settings) {
     (void)reader;
     settings->layer_norm = true;
     settings->ffn_activation = ACTIVATION_GELU_TANH;
-    settings->rope.size = 0;
 }
 
 static void read_config(struct config_reader *reader) {
@@ -38,6 +37,7 @@ static void read_config(struct config_reader *reader) {
 const struct family gpt2_family = {
     .name = "gpt2",
     .tables = {tensors},
+    .norm_epsilon = 1e-5f,
     .adjust = adjust,
     .hf_model_types = NAMES("gpt2"),
     .hf_layer_prefix = "h.",

@@ -16,19 +16,19 @@ static void adjust(struct key_reader *reader, struct model_settings *settings) {
     (void)reader;
     settings->is_encoder = settings->layer_norm = settings->alibi = true;
     settings->ffn_activation = ACTIVATION_GELU;
-    settings->rope.size = 0;
 }
 
 static void read_config(struct config_reader *reader) {
     /* clang-format off */
     config_require(reader, JSON("feed_forward_type": "geglu", "position_embedding_type": "alibi"));
     /* clang-format on */
-    config_read_encoder(reader, NAMES("gelu"));
+    config_read_encoder(reader, GELU_NAMES);
 }
 
 const struct family jina_bert_v2_family = {
     .name = "jina-bert-v2",
     .tables = {tensors, encoder_tensors},
+    .norm_epsilon = 1e-12f,
     .adjust = adjust,
     .hf_model_types = NAMES("bert"),
     .hf_layer_prefix = "encoder.layer.",

@@ -15,9 +15,14 @@ static void adjust(struct key_reader *reader, struct model_settings *settings) {
 }
 
 static void read_config(struct config_reader *reader) {
+    /* clang-format off */
+    if (config_is(reader, "model_type", "mistral"))
+        config_assume(reader, JSON("sliding_window": 4096, "max_position_embeddings": 131072));
+    /* clang-format on */
     if (config_is(reader, "model_type", "mixtral")) {
         /* clang-format off */
-        config_assume(reader, JSON("rope_theta": 1e6, "rms_norm_eps": 1e-5));
+        config_assume(reader, JSON("rope_theta": 1e6, "rms_norm_eps": 1e-5,
+                                   "max_position_embeddings": 131072));
         config_require(reader, JSON("use_attn_moe": false));
         /* clang-format on */
         config_read_experts(reader, true);
@@ -30,6 +35,8 @@ static void read_config(struct config_reader *reader) {
 const struct family llama_family = {
     .name = "llama",
     .tables = {tensors, decoder_tensors},
+    .norm_epsilon = 1e-5f,
+    .rope_base = 1e4f,
     .rope_adjacent_pairs = true,
     .has_sliding_window = true,
     .adjust = adjust,

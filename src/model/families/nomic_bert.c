@@ -43,6 +43,8 @@ static void read_config(struct config_reader *reader) {
 const struct family nomic_bert_family = {
     .name = "nomic-bert",
     .tables = {tensors, encoder_tensors},
+    .norm_epsilon = 1e-12f,
+    .rope_base = 1000,
     .adjust = adjust,
     .hf_model_types = NAMES("nomic_bert"),
     .hf_layer_prefix = "encoder.layers.",

@@ -18,7 +18,8 @@ static void adjust(struct key_reader *reader, struct model_settings *settings) {
 
 static void read_config(struct config_reader *reader) {
     /* clang-format off */
-    config_assume(reader, JSON("rms_norm_eps": 1e-5));
+    config_assume(reader, JSON("rms_norm_eps": 1e-5, "max_position_embeddings": 4096,
+                               "original_max_position_embeddings": 4096));
     /* clang-format on */
     config_read_decoder(reader);
 }
@@ -26,6 +27,8 @@ static void read_config(struct config_reader *reader) {
 const struct family phi3_family = {
     .name = "phi3",
     .tables = {tensors, decoder_tensors},
+    .norm_epsilon = 1e-5f,
+    .rope_base = 1e4f,
     .has_sliding_window = true,
     .adjust = adjust,
     .hf_model_types = NAMES("phi3"),

@@ -1,10 +1,32 @@
-/* Qwen3: the plain decoder, with a norm on each head's query and key. */
+/* Qwen3: the plain decoder, with a norm on each head's query and key. Its rerankers have a
+ * classifier. */
 #include "model/hf_config.h"
+
+static const struct tensor_spec tensors[] = {
+    /* clang-format off */
+    {ROLE_CLASSIFIER, "cls.output.weight", "../score.weight", DIM_WIDTH, DIM_LABELS, TENSOR_OPTIONAL},
+    {0},
+    /* clang-format on */
+};
+
+static void adjust(struct key_reader *reader, struct model_settings *settings) {
+    (void)reader;
+    settings->scores_are_probabilities = true;
+}
+
+static void read_config(struct config_reader *reader) {
+    qwen2_read_config(reader);
+    if (reader->config->names_classifier)
+        config_read_labels(reader);
+}
 
 const struct family qwen3_family = {
     .name = "qwen3",
-    .tables = {head_norm_tensors, decoder_tensors},
+    .tables = {tensors, head_norm_tensors, decoder_tensors},
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e4f,
+    .adjust = adjust,
     .hf_model_types = NAMES("qwen3"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = config_read_decoder,
+    .hf_read_config = read_config,
 };

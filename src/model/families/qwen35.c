@@ -8,6 +8,8 @@ const struct tensor_spec qwen35_tensors[] = {
     {ROLE_FFN_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_QUERY_NORM, "attn_q_norm.weight", "self_attn.q_norm.weight", DIM_HEAD, DIM_ONE, HF_ADD_ONE},
     {ROLE_KEY_NORM, "attn_k_norm.weight", "self_attn.k_norm.weight", DIM_HEAD, DIM_ONE, HF_ADD_ONE},
+    {ROLE_DELTA_QKV_GATE, "attn_qkv_gate.weight", NULL, DIM_WIDTH, DIM_DELTA_QKV_GATE, TENSOR_OPTIONAL},
+    {ROLE_DELTA_BETA_ALPHA, "ssm_beta_alpha.weight", NULL, DIM_WIDTH, DIM_DELTA_BETA_ALPHA, TENSOR_OPTIONAL},
     {ROLE_DELTA_QKV, "attn_qkv.weight", "linear_attn.in_proj_qkv.weight", DIM_WIDTH, DIM_DELTA_QKV, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_GATE, "attn_gate.weight", "linear_attn.in_proj_z.weight", DIM_WIDTH, DIM_DELTA_VALUES, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_ALPHA, "ssm_alpha.weight", "linear_attn.in_proj_a.weight", DIM_WIDTH, DIM_DELTA_HEADS, HF_DEAL_VALUE_HEADS},
@@ -21,8 +23,16 @@ const struct tensor_spec qwen35_tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+const struct tensor_alias qwen35_tensor_aliases[] = {
+    {.role = ROLE_DELTA_STEP_BIAS, .name = "ssm_dt"},
+    {0},
+};
+
+void qwen35_adjust(struct key_reader *reader, struct model_settings *settings) {
     settings->gated_attention = true;
+    /* By default a quarter of each head's pairs turn. */
+    if (!key_find(reader, "rope.dimension_count"))
+        settings->rope.size = 2 * (settings->rope.size / 8);
     settings_read_delta(reader, settings);
 }
 
@@ -54,7 +64,8 @@ static void read_rope_sections(struct config_reader *reader) {
 
 void qwen35_read_config(struct config_reader *reader) {
     /* clang-format off */
-    config_assume(reader, JSON("head_dim": 256, "partial_rotary_factor": 0.25));
+    config_assume(reader, JSON("head_dim": 256, "partial_rotary_factor": 0.25,
+                               "max_position_embeddings": 32768));
     config_require(reader, JSON("attn_output_gate": true));
     /* clang-format on */
     config_read_sizes(reader, SILU_NAMES, false);
@@ -66,7 +77,10 @@ void qwen35_read_config(struct config_reader *reader) {
 const struct family qwen35_family = {
     .name = "qwen35",
     .tables = {qwen35_tensors, decoder_tensors},
-    .adjust = adjust,
+    .tensor_aliases = qwen35_tensor_aliases,
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e4f,
+    .adjust = qwen35_adjust,
     .hf_model_types = NAMES("qwen3_5", "qwen3_5_text"),
     .hf_layer_prefix = "layers.",
     .hf_read_config = qwen35_read_config,
