@@ -19,7 +19,7 @@ struct quern_context {
     size_t result_count;
 
     uint64_t steps;
-    uint64_t identity; /* 0 until a saved state needs it */
+    uint64_t identity, identity_v1; /* 0 until a saved state needs them */
 };
 
 struct quern_sequence {

@@ -8,7 +8,7 @@
 #include <xxhash.h>
 
 #define MAGIC "QUERNSEQ"
-#define VERSION 1
+#define VERSION 2
 
 /* Offsets in the header. */
 enum {
@@ -63,7 +63,9 @@ bool context_identify(quern_context *context, quern_error *error) {
                        error))
         return false;
     const struct stage *first = &context->stages.sides[context->model->placement.embedder];
-    context->identity = model_identity(context->model, first->forward.ropes, load_le64(digests));
+    context->identity_v1 =
+        model_identity_v1(context->model, first->forward.ropes, load_le64(digests));
+    context->identity = model_identity(context->model, context->identity_v1);
     return true;
 }
 
@@ -183,12 +185,14 @@ static bool read_header(struct stream *stream, const quern_context *context, siz
         return FAIL(error, "this is not a state that Quern saved");
     if (size < sizeof header)
         return FAIL(error, "the saved state is cut short, in its header");
-    if (load_le32(header + AT_VERSION) != VERSION)
-        return FAIL(error, "the saved state has format version %u, and this Quern reads version %d",
-                    load_le32(header + AT_VERSION), VERSION);
-    if (load_le64(header + AT_IDENTITY) != context->identity)
+    uint32_t version = load_le32(header + AT_VERSION);
+    if (version < 1 || version > VERSION)
+        return FAIL(error, "the saved state has format version %u, and this Quern reads 1 to %d",
+                    version, VERSION);
+    if (load_le64(header + AT_IDENTITY) !=
+        (version == 1 ? context->identity_v1 : context->identity))
         return FAIL(error, "the state was saved from another model, or with another quantization "
-                           "or other RoPE settings");
+                           "or other settings, such as RoPE's");
     uint32_t key_type = load_le32(header + AT_KEY_TYPE),
              value_type = load_le32(header + AT_VALUE_TYPE);
     if (key_type != context->pools->shape.key_type->id ||

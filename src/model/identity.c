@@ -94,8 +94,8 @@ bool part_digest(const quern_model *model, const struct part *part, uint64_t *di
     return ok;
 }
 
-uint64_t model_identity(const quern_model *model, const struct rope ropes[CACHE_KINDS],
-                        uint64_t digests) {
+uint64_t model_identity_v1(const quern_model *model, const struct rope ropes[CACHE_KINDS],
+                           uint64_t digests) {
     uint64_t identity = mix_settings(digests, &model->settings);
     /* One position's rotation stands for all of RoPE's settings. */
     for (int kind = 0; kind < CACHE_KINDS; kind++) {
@@ -106,29 +106,58 @@ uint64_t model_identity(const quern_model *model, const struct rope ropes[CACHE_
     return identity;
 }
 
-static uint64_t mix_rope(uint64_t digest, const struct rope_settings *rope) {
-    const float numbers[] = {
-        (float)rope->scaling, (float)rope->size,      (float)rope->original_context,
-        rope->base,           rope->factor,           rope->beta_fast,
-        rope->beta_slow,      rope->attention_factor, rope->yarn_magnitude,
-        rope->exact_ramp};
-    return mix_floats(digest, numbers, COUNT_OF(numbers));
-}
-
-/* Those that a saved state's identity leaves out. */
+/* What version 1's identity leaves out of the settings that change a token's logits. */
 static uint64_t mix_other_settings(uint64_t digest, const struct model_settings *settings) {
-    const size_t numbers[] = {settings->is_encoder,
+    const char *family = settings->family->name;
+    const size_t numbers[] = {settings->layers,
+                              settings->width,
+                              settings->vocabulary,
+                              settings->layer_norm,
+                              float_to_bits(settings->embedding_scale),
+                              float_to_bits(settings->logit_cap),
                               settings->ffn_activation,
                               settings->up_activation,
                               float_to_bits(settings->activation_limit),
-                              float_to_bits(settings->embedding_scale),
-                              float_to_bits(settings->logit_cap),
+                              settings->layer_input,
+                              settings->attention[CACHE_FULL].kv_heads,
+                              settings->attention[CACHE_FULL].head_size,
+                              settings->attention[CACHE_WINDOW].kv_heads,
+                              settings->attention[CACHE_WINDOW].head_size,
+                              settings->gated_attention,
+                              settings->normalize_values,
+                              settings->rope.size,
+                              settings->window_rope.size,
                               settings->delta.key_heads,
-                              settings->slots[MIXER_FULL],
-                              settings->slots[MIXER_WINDOW]};
+                              settings->delta.value_heads,
+                              settings->delta.head_size,
+                              settings->delta.taps,
+                              settings->routing.experts,
+                              settings->expert_ffn,
+                              settings->is_encoder};
+    digest = XXH3_64bits_withSeed(family, strlen(family), digest);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         digest = mix_number(digest, numbers[i]);
-    return mix_rope(mix_rope(digest, &settings->rope), &settings->window_rope);
+    for (size_t i = 0; i < settings->layers; i++)
+        digest = mix_number(mix_number(digest, settings->layer[i].ffn),
+                            settings->layer[i].borrows_cache);
+    return digest;
+}
+
+uint64_t model_identity(const quern_model *model, uint64_t identity_v1) {
+    return mix_other_settings(identity_v1, &model->settings);
+}
+
+static uint64_t mix_rope(uint64_t digest, const struct rope_settings *rope) {
+    const float numbers[] = {(float)rope->scaling,
+                             (float)rope->original_context,
+                             rope->base,
+                             rope->factor,
+                             rope->beta_fast,
+                             rope->beta_slow,
+                             rope->attention_factor,
+                             rope->yarn_magnitude,
+                             rope->exact_ramp};
+    return mix_floats(digest, numbers, COUNT_OF(numbers));
 }
 
 /* Evenly spaced rows: enough to meet a fine-tune of one expert, or a hole in a download. */
@@ -148,9 +177,9 @@ bool blueprint_fingerprint(const struct blueprint *blueprint, uint64_t *fingerpr
                            quern_error *error) {
     const struct model_settings *settings = &blueprint->settings;
     const struct model_tensors *tensors = &blueprint->tensors;
-    const char *family = settings->family->name;
-    *fingerprint = mix_settings(XXH3_64bits(family, strlen(family)), settings);
-    *fingerprint = mix_other_settings(*fingerprint, settings);
+    *fingerprint = mix_other_settings(mix_settings(0, settings), settings);
+    *fingerprint = mix_rope(mix_rope(*fingerprint, &settings->rope), &settings->window_rope);
+    *fingerprint = mix_number(*fingerprint, settings->pooler_activation);
     for (size_t i = 0; i < tensors->count; i++) {
         *fingerprint = mix_number(*fingerprint, name_digest(settings, &tensors->uses[i]));
         if (!mix_samples(fingerprint, tensors->sources[i], error))

@@ -71,7 +71,7 @@ static void the_file_is_as_documented_whatever_wrote_it(UNUSED_STATE) {
     save(SAVED, options);
     struct buffer file = saved_bytes();
     assert_int_equal(file.size, HEADER_BYTES + SAVED * position_bytes + 8);
-    assert_memory_equal(file.data, "QUERNSEQ\1\0\0\0\106\0\0\0\0\0\0\0\1\0\0\0", 24);
+    assert_memory_equal(file.data, "QUERNSEQ\2\0\0\0\106\0\0\0\0\0\0\0\1\0\0\0", 24);
     assert_int_equal(load_le32(file.data + HEADER_BYTES + 4), tokens[1]);
     assert_int_equal(load_le32(file.data + HEADER_BYTES + 64 * position_bytes), tokens[64]);
     assert_int_equal(load_le64(file.data + file.size - 8), XXH3_64bits(file.data, file.size - 8));
@@ -120,6 +120,25 @@ static void another_model_s_state_is_refused(UNUSED_STATE) {
                    (quern_model_options){.threads = 1, .rope_scaling = "linear", .rope_scale = 2});
 }
 
+/* The same weights, run with one setting changed. */
+static void every_setting_is_part_of_the_identity(UNUSED_STATE) {
+    save(SAVED, defaults);
+    struct model_settings own = model->settings, changed[6];
+    for (size_t i = 0; i < COUNT_OF(changed); i++)
+        changed[i] = own;
+    changed[0].ffn_activation = ACTIVATION_GELU;
+    changed[1].up_activation = ACTIVATION_SIGMOID;
+    changed[2].embedding_scale = 2;
+    changed[3].logit_cap = 30;
+    changed[4].normalize_values = true;
+    changed[5].layer_norm = true;
+    for (size_t i = 0; i < COUNT_OF(changed); i++) {
+        model->settings = changed[i];
+        assert_refused(model, defaults, "another model");
+    }
+    model->settings = own;
+}
+
 static void another_kind_of_context_is_refused(UNUSED_STATE) {
     save(SAVED, defaults);
     assert_refused(model, (quern_context_options){.value_type = "f32"}, "F16 keys and F16 values");
@@ -139,15 +158,11 @@ static void a_cut_or_damaged_state_is_refused(UNUSED_STATE) {
     const struct {
         size_t offset;
         const char *cause;
-    } flips[] = {{0, "not a state"},
-                 {8, "version 3"},
-                 {12, "damaged"},
-                 {15, "cut short"},
-                 {19, "unknown keys"},
-                 {24, "another model"},
-                 {HEADER_BYTES, "checksum"},
-                 {file.size / 2, "checksum"},
-                 {file.size - 9, "checksum"},
+    } flips[] = {{0, "not a state"},          {8, "version 0"},
+                 {9, "version 514"},          {12, "damaged"},
+                 {15, "cut short"},           {19, "unknown keys"},
+                 {24, "another model"},       {HEADER_BYTES, "checksum"},
+                 {file.size / 2, "checksum"}, {file.size - 9, "checksum"},
                  {file.size - 1, "checksum"}};
     for (size_t i = 0; i < COUNT_OF(flips); i++) {
         file.data[flips[i].offset] ^= 2;
@@ -192,6 +207,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {SCRATCH_TEST(a_restored_state_continues_with_the_same_bits),
                                        SCRATCH_TEST(the_file_is_as_documented_whatever_wrote_it),
                                        SCRATCH_TEST(another_model_s_state_is_refused),
+                                       SCRATCH_TEST(every_setting_is_part_of_the_identity),
                                        SCRATCH_TEST(another_kind_of_context_is_refused),
                                        SCRATCH_TEST(a_cut_or_damaged_state_is_refused),
                                        SCRATCH_TEST(a_checksum_excuses_no_unknown_token),
