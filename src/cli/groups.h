@@ -66,6 +66,8 @@ extern const struct option idle_options[];
 
 /* Prompts */
 
+#define PROMPT_LIMIT ((size_t)1 << 30)
+
 struct prompt_settings {
     const char *text, *file, *binary_file;
     bool escape;
@@ -83,12 +85,15 @@ static inline bool has_prompt(const struct prompt_settings *settings) {
     return settings->text || prompt_file(settings);
 }
 
-/* Fills an empty buffer with the file's text, or else that of -p with its escapes expanded. Unless
- * it is -bf or `exact`, a file loses its byte order mark, the CR of each CRLF and a final newline.
- */
+/* Fills an empty buffer with the text of -p, with its escapes expanded, and then with each file's
+ * on a new line. Unless it is -bf or `exact`, a file loses its byte order mark, the CR of each CRLF
+ * and a final newline. */
 bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,
                  quern_error *error);
-/* Likewise for a grammar or a template, whose file may neither be empty nor hold a NUL. */
+/* Appends standard input likewise. */
+bool append_piped_text(struct buffer *prompt, quern_error *error);
+/* Reads a grammar or a template. Its file replaces its text, and may neither be empty nor hold a
+ * NUL. */
 bool read_source(const struct prompt_settings *settings, struct buffer *source, quern_error *error);
 void expand_escapes(struct buffer *text);
 

@@ -1,27 +1,89 @@
 #include "cli/line_input.h"
 
 #include "base/text_file.h"
+#include "cli/keyboard.h"
 
 #include <editline/readline.h>
 #include <errno.h>
 #include <locale.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+#include <wchar.h>
 
-/* Both leave *line NULL at the end of the input. */
+#define BRACKETED_PASTE_ON "\033[?2004h"
+#define BRACKETED_PASTE_OFF "\033[?2004l"
 
-static void edit_line(const char *marker, char **line) {
-    /* Models read UTF-8, and under the C locale libedit would drop all but ASCII. */
-    setlocale(LC_CTYPE, "C.UTF-8");
-    *line = readline(marker);
-    if (!*line)
-        putchar('\n');
-    else if (**line)
-        add_history(*line);
+/* For libedit's callback and the signal handler, which take no argument of ours. */
+static struct {
+    int output;
+    bool ok;
+    quern_error *error;
+} editor;
+
+/* libedit wants whole characters. */
+static int next_character(FILE *stream) {
+    (void)stream;
+    mbstate_t state = {0};
+    wchar_t character = 0;
+    for (int key; (editor.ok = keyboard_read(&key, editor.error)) && key != KEY_END;) {
+        size_t size = mbrtowc(&character, &(char){(char)key}, 1, &state);
+        if (size != (size_t)-2)
+            return size == (size_t)-1 ? 0xfffd : (int)character;
+    }
+    return EOF;
 }
 
-static bool read_plain_line(char **line, quern_error *error) {
+/* The handler lasts for one signal, so raising it again ends the program. */
+static void restore_terminal(int number) {
+    ssize_t written = write(editor.output, BRACKETED_PASTE_OFF, strlen(BRACKETED_PASTE_OFF));
+    (void)written;
+    raise(number);
+}
+
+/* These three leave *line NULL at the end of the input. */
+
+static bool edit_line(const char *marker, FILE *output, char **line, quern_error *error) {
+    /* Models read UTF-8, and under the C locale libedit would drop all but ASCII. */
+    setlocale(LC_CTYPE, "C.UTF-8");
+    editor.output = fileno(output);
+    editor.error = error;
+    rl_outstream = output;
+    rl_getc_function = next_character;
+    rl_inhibit_completion = 1; /* so that a tab is text */
+    const char *terminal = getenv("TERM");
+    bool has_brackets = terminal && strcmp(terminal, "dumb") != 0;
+    struct sigaction before, once = {.sa_handler = restore_terminal, .sa_flags = SA_RESETHAND};
+    sigaction(SIGINT, NULL, &before);
+    if (has_brackets && before.sa_handler == SIG_DFL)
+        sigaction(SIGINT, &once, NULL);
+    fputs(has_brackets ? BRACKETED_PASTE_ON : "", output);
+    *line = readline(marker);
+    fprintf(output, "%s%s", has_brackets ? BRACKETED_PASTE_OFF : "", *line ? "" : "\n");
+    fflush(output);
+    sigaction(SIGINT, &before, NULL);
+    if (*line && **line)
+        add_history(*line);
+    return editor.ok;
+}
+
+/* A Ctrl-D that was typed ahead arrives as itself, or as NUL. */
+static bool read_typed_line(char **line, quern_error *error) {
+    struct buffer text = {0};
+    bool ok;
+    for (int key; (ok = keyboard_read(&key, error)) && key > 0 && key != '\4';) {
+        bool is_last = key == '\n';
+        ok = (key != KEY_QUOTE || keyboard_read(&key, error)) &&
+             buffer_append(&text, &(char){(char)key}, !is_last, error);
+        if (!ok || is_last)
+            break;
+    }
+    *line = text.data;
+    return ok;
+}
+
+static bool read_piped_line(char **line, quern_error *error) {
     size_t capacity = 0;
     ssize_t size = getline(line, &capacity, stdin);
     if (size < 0) {
@@ -40,14 +102,16 @@ static bool read_plain_line(char **line, quern_error *error) {
 static bool read_line(const struct line_input *input, bool is_first, char **line,
                       quern_error *error) {
     const char *marker = is_first ? "> " : "  ";
-    if (!input->plain && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)) {
-        /* \1 and \2 enclose what takes no room. */
-        edit_line(is_first && input->color ? "\1\033[1;32m\2>\1\033[0m\2 " : marker, line);
-        return true;
-    }
-    if (isatty(STDIN_FILENO))
+    if (!isatty(STDIN_FILENO))
+        return read_piped_line(line, error);
+    FILE *output = isatty(STDOUT_FILENO) ? stdout : stderr;
+    if (input->plain || !isatty(fileno(output))) {
         fputs(marker, stderr);
-    return read_plain_line(line, error);
+        return read_typed_line(line, error);
+    }
+    /* \1 and \2 enclose what takes no room. */
+    return edit_line(is_first && input->color ? "\1\033[1;32m\2>\1\033[0m\2 " : marker, output,
+                     line, error);
 }
 
 static bool append_line(const struct line_input *input, const char *line, struct buffer *message,
@@ -55,9 +119,10 @@ static bool append_line(const struct line_input *input, const char *line, struct
     if (starts_with(line, BYTE_ORDER_MARK))
         line += strlen(BYTE_ORDER_MARK);
     size_t size = strlen(line);
+    size -= size && line[size - 1] == '\n'; /* a paste loses its final newline, as a file does */
     bool has_backslash = size && line[size - 1] == '\\';
     *continues = has_backslash != input->multiline;
-    if (!message->size && strspn(line, " \t") == size)
+    if (!message->size && strspn(line, " \t\n") >= size)
         return true;
     return (!message->size || buffer_append_string(message, "\n", error)) &&
            buffer_append(message, line, size - has_backslash, error);

@@ -1,4 +1,5 @@
-/* The user's messages: edited on a terminal, and plain lines from anything else. */
+/* The user's messages: edited on a terminal, where a paste of several lines is one message, and
+ * plain lines from anything else. */
 #ifndef QUERN_CLI_LINE_INPUT_H
 #define QUERN_CLI_LINE_INPUT_H
 

@@ -81,12 +81,13 @@ static const struct option foreign_options[] = {
      .variables = "FLASH_ATTN FIT"},
     {"--mmap --no-mmap -dio --direct-io -ndio --no-direct-io --warmup --no-warmup --op-offload "
      "--no-op-offload -kvo --kv-offload -nkvo --no-kv-offload -kvu --kv-unified -no-kvu "
-     "--no-kv-unified --repack -nr --no-repack --no-host --swa-full --check-tensors "
-     "--no-mmproj --no-mmproj-auto --no-mmproj-offload --metrics --jinja --no-jinja "
+     "--no-kv-unified --repack -nr --no-repack --no-host --swa-full "
+     "--no-mmproj --no-mmproj-auto --no-mmproj-offload --mmproj-auto --mmproj-offload --metrics "
+     "--jinja "
      "-cb --cont-batching -nocb --no-cont-batching",
      .set = option_ignore,
      .variables = "MMAP DIO KV_OFFLOAD KV_UNIFIED REPACK NO_HOST SWA_FULL MMPROJ_AUTO "
-                  "MMPROJ_OFFLOAD ENDPOINT_METRICS JINJA CONT_BATCHING"},
+                  "MMPROJ_OFFLOAD CONT_BATCHING"},
     {"-tb --threads-batch --prio --prio-batch --poll --poll-batch --cpu-strict --cpu-strict-batch "
      "--numa -sm --split-mode -ot "
      "--override-tensor -fitt --fit-target -fitc --fit-ctx -dt --defrag-thold --cache-reuse -cram "
@@ -94,6 +95,8 @@ static const struct option foreign_options[] = {
      "VALUE", .set = option_ignore,
      .variables = "NUMA SPLIT_MODE OVERRIDE_TENSOR FIT_TARGET "
                   "FIT_CTX DEFRAG_THOLD CACHE_REUSE CACHE_RAM CTX_CHECKPOINTS"},
+    {"--no-jinja", .instead = "chat templates are always Jinja"},
+    {"--check-tensors", .instead = "each step checks that its results are finite"},
     {"--rpc", "SERVERS", .instead = "--mpi splits a model over machines", .variables = "RPC"},
     {"-lm --load-mode", "MODE", .instead = "weights are read and packed; --mlock locks them",
      .variables = "LOAD_MODE"},

@@ -2,17 +2,17 @@
 
 #include "base/file.h"
 #include "base/text_file.h"
+#include "cli/piped_input.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <utf8proc.h>
 
 #define PROMPT(member) FIELD(struct prompt_settings, member)
-#define PROMPT_FILE_LIMIT ((size_t)1 << 30)
 
 const struct option text_options[] = {
     {"-p --prompt", "TEXT", "the text", PROMPT(text)},
-    {"-f --file", "FILE", "a file that holds the text, in UTF-8", PROMPT(file)},
+    {"-f --file", "FILE", "a file that holds the text, or the rest of it, in UTF-8", PROMPT(file)},
     {"-bf --binary-file", "FILE", "a file whose bytes are the text, exactly", PROMPT(binary_file)},
     {0}};
 
@@ -65,38 +65,65 @@ static void warn_unless_utf8(const struct buffer *text, const char *path) {
 }
 
 /* Removes what an editor adds to a text. */
-static bool trim(struct buffer *text, const struct prompt_settings *settings, quern_error *error) {
+static bool trim(struct buffer *text, const char *name, bool is_corpus, quern_error *error) {
     if (starts_with(text->data, "\xff\xfe") || starts_with(text->data, "\xfe\xff"))
-        return FAIL(error, "%s is UTF-16: save it as UTF-8", settings->file);
-    if (!settings->is_corpus)
+        return FAIL(error, "%s is UTF-16: save it as UTF-8", name);
+    if (!is_corpus)
         text_tidy(text);
     text->size -= text->size && text->data[text->size - 1] == '\n';
     text->data[text->size] = '\0';
-    warn_unless_utf8(text, settings->file);
+    warn_unless_utf8(text, name);
     return true;
+}
+
+static bool append_on_new_line(struct buffer *prompt, const struct buffer *text,
+                               quern_error *error) {
+    bool needs_break = text->size && prompt->size && prompt->data[prompt->size - 1] != '\n';
+    return buffer_append(prompt, "\n", needs_break, error) &&
+           buffer_append(prompt, text->data, text->size, error);
+}
+
+static bool append_file(struct buffer *prompt, const char *path, bool exact, bool is_corpus,
+                        quern_error *error) {
+    struct buffer text = {0};
+    /* Opening /dev/stdin fails for a socket, and leaves a redirected file to be read again. */
+    bool ok = (input_is_piped() && strcmp(path, "/dev/stdin") == 0
+                   ? read_piped_input(&text, error)
+                   : file_read_all(path, PROMPT_LIMIT, &text, error)) &&
+              (exact || trim(&text, path, is_corpus, error)) &&
+              append_on_new_line(prompt, &text, error);
+    buffer_free(&text);
+    return ok;
+}
+
+bool append_piped_text(struct buffer *prompt, quern_error *error) {
+    struct buffer text = {0};
+    bool ok = read_piped_input(&text, error) && trim(&text, "standard input", false, error) &&
+              append_on_new_line(prompt, &text, error);
+    buffer_free(&text);
+    return ok;
 }
 
 bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,
                  quern_error *error) {
-    if (!buffer_append(prompt, "", 0, error))
-        return false;
-    const char *path = prompt_file(settings);
-    if (path && settings->text)
-        print_warning("the text '%.20s' is ignored: %s is read in its place", settings->text, path);
-    if (path)
-        return file_read_all(path, PROMPT_FILE_LIMIT, prompt, error) &&
-               (exact || settings->binary_file || trim(prompt, settings, error));
-    if (settings->text && !buffer_append_string(prompt, settings->text, error))
+    if (!buffer_append_string(prompt, settings->text ? settings->text : "", error))
         return false;
     if (settings->escape)
         expand_escapes(prompt);
-    return true;
+    return (!settings->file ||
+            append_file(prompt, settings->file, exact, settings->is_corpus, error)) &&
+           (!settings->binary_file ||
+            append_file(prompt, settings->binary_file, true, false, error));
 }
 
 bool read_source(const struct prompt_settings *settings, struct buffer *source,
                  quern_error *error) {
-    return read_prompt(settings, false, source, error) &&
-           (!settings->file ||
-            ((source->size || FAIL(error, "%s is empty", settings->file)) &&
-             text_check_no_nul(source->data, source->size, settings->file, error)));
+    if (!settings->file)
+        return read_prompt(settings, false, source, error);
+    if (settings->text)
+        print_warning("the text '%.20s' is ignored: %s is read in its place", settings->text,
+                      settings->file);
+    return read_prompt(&(struct prompt_settings){.file = settings->file}, false, source, error) &&
+           (source->size || FAIL(error, "%s is empty", settings->file)) &&
+           text_check_no_nul(source->data, source->size, settings->file, error);
 }

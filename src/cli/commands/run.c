@@ -1,4 +1,6 @@
 #include "cli/conversation.h"
+#include "cli/piped_input.h"
+#include "engine/bos.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -19,7 +21,9 @@ struct settings {
 /* llama.cpp's options for what Quern does in one way, or does not do. */
 static const struct option foreign_options[] = {
     {"--keep -np --parallel -ptc --print-token-count --chunks", "N", .set = option_ignore},
-    {"--skip-chat-parsing --no-skip-chat-parsing", .set = option_ignore},
+    {"--skip-chat-parsing", .negations = "--no-skip-chat-parsing",
+     .instead = "--reasoning-format none leaves reasoning in the text",
+     .variables = "SKIP_CHAT_PARSING"},
     {"-i --interactive -if --interactive-first",
      .instead = "a chat reads messages, and -no-cnv only continues its prompt"},
     {"--in-prefix --in-suffix", "TEXT", .instead = "the chat template frames each message"},
@@ -32,7 +36,8 @@ static const struct option options[] = {
     {"-cnv --conversation", NULL,
      "chat, or only continue the text; by default a model with a chat template chats",
      SETTING(chat), .negations = "-no-cnv --no-conversation"},
-    {"-st --single-turn", NULL, "end the chat after one reply", SETTING(conversation.single_turn)},
+    {"-st --single-turn", NULL, "end the chat after one reply; all that is piped in is its message",
+     SETTING(conversation.single_turn)},
     {"-sys --system-prompt", "TEXT", "the chat's system message", SETTING(system.text)},
     {"-sysf --system-prompt-file", "FILE", "a file that holds it", SETTING(system.file)},
     {GROUP(chat_options, struct settings, chatting)},
@@ -47,14 +52,17 @@ static const struct option options[] = {
     {.group = foreign_options},
     {0}};
 
-/* Read before the model is loaded, so that a wrong path fails at once. */
+/* Files are read before the model is loaded, so that a wrong path fails at once. */
 struct texts {
     struct buffer prompt, system;
     struct chat_choices chat;
+    bool is_piped;   /* known before a file can take the place of a closed standard input */
+    bool left_input; /* since it was silent */
 };
 
 static bool read_texts(struct settings *settings, struct texts *texts, quern_error *error) {
     settings->system.escape = settings->prompt.escape;
+    texts->is_piped = input_is_piped();
     return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
            read_prompt(&settings->system, false, &texts->system, error) &&
            chat_choices_read(&settings->chatting, &texts->chat, error);
@@ -81,10 +89,12 @@ static bool complete(struct generator *generator, const struct settings *setting
     quern_prompt input = {0};
     struct answer reply = {0};
     generator->starts_text = prompt->size == 0;
-    bool ok = quern_tokenize(generator->tokenizer, prompt->data, prompt->size,
-                             QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input.tokens, &input.count,
-                             error) &&
-              (input.count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
+    if (!quern_tokenize(generator->tokenizer, prompt->data, prompt->size,
+                        QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input.tokens, &input.count,
+                        error))
+        return false;
+    drop_repeated_bos(generator->tokenizer, input.tokens, &input.count);
+    bool ok = (input.count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
               generator_admits(generator, input.count, error) &&
               (!settings->show_prompt || !prompt->size || print_prompt(settings, prompt, error)) &&
               generator_reply(generator, (quern_reply_options){.prompt = &input}, &reply, error);
@@ -106,14 +116,26 @@ static bool chat(struct generator *generator, const struct settings *settings,
     return converse(generator, &conversation, error);
 }
 
-static bool talk(struct generator *generator, const struct settings *settings,
-                 const struct texts *texts, quern_error *error) {
+/* All that is piped in joins the prompt, except in a chat of one message to a line. */
+static bool join_piped_input(const struct settings *settings, bool is_chat, struct texts *texts,
+                             quern_error *error) {
+    bool is_only_text = is_chat && !has_prompt(&settings->prompt);
+    if (!texts->is_piped || (is_only_text && !settings->conversation.single_turn))
+        return true;
+    texts->left_input = !is_only_text && !await_piped_input();
+    return texts->left_input || append_piped_text(&texts->prompt, error);
+}
+
+static bool talk(struct generator *generator, const struct settings *settings, struct texts *texts,
+                 quern_error *error) {
     bool has_template = texts->chat.template || quern_chat_template(generator->tokenizer);
-    if (settings->chat == TOGGLE_ON || (settings->chat == TOGGLE_AUTO && has_template))
-        return chat(generator, settings, texts, error);
-    if (settings->chat == TOGGLE_AUTO)
+    bool is_chat = settings->chat == TOGGLE_ON || (settings->chat == TOGGLE_AUTO && has_template);
+    if (!is_chat && settings->chat == TOGGLE_AUTO)
         print_note("the model has no chat template, so it continues the text");
-    return complete(generator, settings, &texts->prompt, error);
+    return join_piped_input(settings, is_chat, texts, error) &&
+           (is_chat ? chat(generator, settings, texts, error)
+                    : complete(generator, settings, &texts->prompt, error)) &&
+           (!texts->left_input || generator->was_interrupted || check_no_late_input(error));
 }
 
 static enum status run(void *argument, quern_error *error) {
