@@ -135,6 +135,9 @@ def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model, line):
         "-dev CUDA0",
         "--rpc 127.0.0.1:1",
         "--context-shift",
+        "--no-jinja",
+        "--skip-chat-parsing",
+        "--samplers temperature;penalties;top_k;top_p;min_p",
         "--dry-multiplier 0.8",
         "-sys Hello",
     ],
@@ -219,10 +222,11 @@ def test_a_text_file_loses_only_what_an_editor_adds(read_text, tmp_path, saved, 
     assert read_text("-bf", path).out == saved + "\n"
 
 
-def test_a_text_beside_a_file_is_not_lost_in_silence(read_text):
-    result = read_text("-p", "Summarize:", "-f", "/dev/stdin", stdin="abc")
-    assert result.out == "abc\n"
-    assert "'Summarize:' is ignored" in result.err
+def test_a_text_a_file_and_a_pipe_are_all_read(read_text, tmp_path):
+    (tmp_path / "text").write_text("file\n")
+    result = read_text("-p", "Summarize:", "-f", tmp_path / "text", stdin="pipe\n")
+    assert (result.out, result.err) == ("Summarize:\nfile\npipe\n", "")
+    assert read_text(stdin="a\r\nb\r\n").out == "a\nb\n"
 
 
 def test_other_encodings_are_named(read_text, tmp_path):

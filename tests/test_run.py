@@ -169,7 +169,7 @@ def chatml(*turns):
 
 
 def test_a_chat_keeps_its_history_and_evaluates_it_once(chat):
-    result = chat("-sys", r"Be\nbrief", "-p", "One", "--verbose-prompt", stdin="Two\n/clear\nSix")
+    result = chat("-sys", r"Be\nbrief", "--verbose-prompt", stdin="One\nTwo\n/clear\nSix")
     assert result.out == "aaa\n" * 3
     system, one = ("system", "Be\nbrief"), ("user", "One")
     assert prompts(result) == [
@@ -209,8 +209,11 @@ def test_a_checkpoint_gives_the_same_reply_as_a_fresh_start(quern, tiny_model):
         ("", "A\\\n\\\nB\n", "A\n\nB"),
         ("", r"C:\new", r"C:\new"),
         ("-mli", "A\n\nB\\\n", "A\n\nB"),
-        ("-st", "A\nUnread\n", "A"),
-        ("-st -p A", "Unread\n", "A"),
+        ("-st", "A\\\n\n/exit\n\tB\n", "A\\\n\n/exit\n\tB"),
+        ("-st -p A", "\ufeffB\r\nC\r\n", "A\nB\nC"),
+        ("-p A", "B\nC", "A\nB\nC"),
+        ("-p A", "", "A"),
+        ("-p A -f /dev/stdin", "B\n", "A\nB"),
     ],
 )
 def test_messages_from_a_pipe(chat, flags, typed, message):

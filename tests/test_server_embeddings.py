@@ -54,3 +54,50 @@ def test_reranking(build_dir, quern, tmp_path):
         assert long.status == 400 and "exceeds the available context size" in long.text
         assert server.request("/rerank", {"query": "q", "documents": [1]}).status == 400
         assert server.request("/v1/chat/completions", {"messages": HELLO}).status == 501
+
+
+def vectors(server, **body):
+    return [item["embedding"] for item in server.post("/v1/embeddings", **body)["data"]]
+
+
+def test_long_texts_are_cut_as_the_command_cuts_them(build_dir, quern, tmp_path):
+    model, texts = write_bert(tmp_path, 1), ["z", "a b c d e f g h i j"]
+    flags = "--pooling", "mean", "-c", 8
+    expected = embed(quern, model, texts, *flags, "--truncate")
+    with serving(build_dir, model, *flags) as server:
+        assert server.request("/v1/embeddings", {"input": texts}).status == 400
+        ids = [server.post("/tokenize", content=x, add_special=True)["tokens"] for x in texts]
+        for body in {"truncate": True}, {"truncate": "END"}, {"truncate_prompt_tokens": -1}:
+            for given in texts, ids:
+                np.testing.assert_allclose(
+                    vectors(server, input=given, **body), expected, atol=1e-7
+                )
+        for given in texts[1], ids[1]:
+            cut = {"input": given, "truncate_prompt_tokens": 4}
+            assert vectors(server, **cut) == vectors(server, input="a b")
+            assert vectors(server, **cut, truncation_side="left") == vectors(server, input="i j")
+        assert server.request("/v1/embeddings", {"input": "a", "truncate": "middle"}).status == 400
+    with serving(build_dir, model, *flags, "--truncate") as server:
+        np.testing.assert_allclose(vectors(server, input=texts), expected, atol=1e-7)
+        assert server.request("/v1/embeddings", {"input": texts, "truncate": False}).status == 400
+
+
+def test_long_pairs_are_cut_as_the_command_cuts_them(build_dir, quern, tmp_path):
+    model, documents = write_bert(tmp_path, 1), ["z", "a b c d e f g h i j"]
+    expected = embed(quern, model, [f"q r\t{text}" for text in documents], "-c", 8, "--truncate")
+    with serving(build_dir, model, "-c", 8) as server:
+        answer = server.post("/rerank", query="q r", documents=documents, truncate=True, top_n=0)
+    scores = {result["index"]: result["relevance_score"] for result in answer["results"]}
+    assert [scores[0], scores[1]] == pytest.approx(expected[:, 0], abs=1e-6)
+
+
+def test_normalization_and_special_tokens_are_the_request_s_choice(build_dir, quern, tmp_path):
+    model, flags = write_bert(tmp_path, 1), ("--pooling", "mean", "--embd-normalize", -1)
+    raw = embed(quern, model, TEXTS, *flags)
+    with serving(build_dir, model, *flags) as server:
+        np.testing.assert_allclose(vectors(server, input=TEXTS), raw, atol=1e-6)
+        for body, power in ({"embd_normalize": 1}, 1), ({"normalize": True}, 2):
+            expected = raw / np.linalg.norm(raw, power, axis=1, keepdims=True)
+            np.testing.assert_allclose(vectors(server, input=TEXTS, **body), expected, atol=1e-6)
+        framed = vectors(server, input="[CLS] a [SEP]", add_special_tokens=False)
+        assert framed == vectors(server, input="a")

@@ -15,6 +15,8 @@ CHAT = "/v1/chat/completions"
 CONTEXT = 256
 MIB = 1 << 20
 
+STRICT = {"type": "json_schema", "strict": True}
+
 
 @pytest.fixture(scope="module")
 def server(build_dir, tiny_model):
@@ -50,7 +52,7 @@ def refusal(answer, status=400):
         ({"logit_bias": {1: "up"}}, "'logit_bias' must be a number"),
         ({"grammar": "root ::= absent"}, "absent"),
         ({"grammar": 'root ::= "a"', "json_schema": {}}, "not both"),
-        ({"json_schema": {"$ref": "#/absent"}}, "$ref"),
+        ({"response_format": STRICT | {"schema": {"$ref": "#/absent"}}}, "$ref"),
         ({"response_format": {"type": "yaml"}}, "json_object or json_schema"),
         ({"response_format": {"json_schema": {"schema": {}}}}, "a format's 'type'"),
         ({"response_format": {"type": "json_schema"}}, "'schema' is missing"),

@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import termios
+import time
 
 import pytest
 
@@ -70,9 +71,6 @@ def start(build_dir, tiny_model):
 
 
 def test_editing_and_history_in_any_locale(start, quern, tiny_model):
-    def ids(text):
-        return re.findall(r"(\d+) -> ", text)
-
     flags = *ONLY_A, "-n", 2, "--verbose-prompt"
     terminal = start("run", *flags)
     terminal.answer(f"é日{LEFT}X\r")
@@ -81,7 +79,53 @@ def test_editing_and_history_in_any_locale(start, quern, tiny_model):
     shown += terminal.expect("seed")
     terminal.answer(CTRL_D)
     assert terminal.status() == 0
-    assert ids(shown) == ids(quern("run", tiny_model(), *flags, stdin="éX日\néX日!\n").err) != []
+    expected = quern("run", tiny_model(), *flags, stdin="éX日\néX日!\n").err
+    assert listed_ids(shown) == listed_ids(expected) != []
+
+
+def listed_ids(text):
+    return re.findall(r"(\d+) -> ", text)
+
+
+PASTED = "#define A \\\n\té\n\n/exit\n" + "a long line\n" * 400 + "last"
+
+
+@pytest.mark.parametrize("line_end", ["\r", "\n", "\r\n"])
+@pytest.mark.parametrize("keys", ["Fix: {}\r", "Fix: \033[200~{}\n\033[201~\r"])
+def test_a_paste_is_one_message(start, quern, tiny_model, keys, line_end):
+    flags = *ONLY_A, "-n", 1, "-c", 8192, "--verbose-prompt"
+    terminal = start("run", *flags)
+    terminal.answer(keys.format(PASTED).replace("\n", line_end))
+    expected = quern("run", tiny_model(), *flags, "-st", stdin=f"Fix: {PASTED}").err
+    assert listed_ids(terminal.expect("seed")) == listed_ids(expected)
+
+
+@pytest.mark.parametrize("flags", [(), ("--simple-io",)])
+def test_a_paste_waits_for_the_end_of_its_last_line(start, quern, tiny_model, flags):
+    flags = *flags, *ONLY_A, "-n", 1, "--verbose-prompt"
+    terminal = start("run", *flags)
+    terminal.expect("> ")
+    terminal.type("one\rtwo\rthr")
+    terminal.expect("thr")
+    time.sleep(0.2)
+    terminal.type("ee\r")
+    expected = quern("run", tiny_model(), *flags, "-st", stdin="one\ntwo\nthree").err
+    assert listed_ids(terminal.expect("seed")) == listed_ids(expected)
+    terminal.type(CTRL_D)
+    assert terminal.status() == 0
+
+
+def test_brackets_hold_a_slow_paste_together_and_are_turned_off(start, quern, tiny_model):
+    flags = *ONLY_A, "-n", 1, "--verbose-prompt"
+    terminal = start("run", *flags)
+    terminal.answer("\033[200~one\r")
+    time.sleep(0.2)
+    terminal.type("\033[31mtwo\033[201~\x01>\r")
+    expected = quern("run", tiny_model(), *flags, "-st", stdin=">one\n\033[31mtwo").err
+    assert listed_ids(terminal.expect("seed")) == listed_ids(expected)
+    terminal.answer(CTRL_C)
+    terminal.expect(r"\x1b\[\?2004l")
+    assert terminal.status() == -signal.SIGINT
 
 
 def test_ctrl_c_stops_a_reply_and_then_the_chat(start):

@@ -3,8 +3,7 @@
 #define QUERN_CLI_EMBEDDING_INPUT_H
 
 #include "base/memory.h"
-#include "quern.h"
-#include "text/unicode.h"
+#include "tools/embedding.h"
 
 struct embedding_rules {
     const quern_tokenizer *tokenizer;

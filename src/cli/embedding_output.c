@@ -1,38 +1,16 @@
 #include "cli/embedding_output.h"
 
-#include "base/portable_math.h"
-
 #include <math.h>
 #include <stdio.h>
-
-#define INT16_RANGE 32760.0
 
 /* How much the text format shows: of a row among several, of each end of a token's row, and of the
  * texts above and beside the cosines. */
 enum { SHOWN_VALUES = 16, SHOWN_AT_ENDS = 3, HEADING_CHARACTERS = 6, LABEL_CHARACTERS = 10 };
 
-static double norm_of(const float *row, size_t width, int32_t power) {
-    double largest = 0, sum = 0;
-    for (size_t i = 0; i < width; i++)
-        largest = fabs((double)row[i]) > largest ? fabs((double)row[i]) : largest;
-    if (power == NORMALIZE_INT16 || largest == 0)
-        return largest / INT16_RANGE;
-    /* Relative to the largest, no power overflows. */
-    for (size_t i = 0; i < width; i++) {
-        double term = 1, base = fabs((double)row[i]) / largest;
-        for (int32_t bits = power; bits; bits >>= 1) {
-            term *= bits & 1 ? base : 1;
-            base *= base;
-        }
-        sum += term;
-    }
-    return largest * portable_exp(portable_log(sum) / power);
-}
-
 static void normalize(const float *row, size_t width, int32_t power, float *out) {
-    double norm = norm_of(row, width, power);
+    double norm = embedding_divisor(row, width, power);
     for (size_t i = 0; i < width; i++)
-        out[i] = norm > 0 ? (float)(row[i] / norm) : 0;
+        out[i] = (float)(row[i] / norm);
 }
 
 static bool has_cosines(const struct embedding_output *output) {

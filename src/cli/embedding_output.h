@@ -6,9 +6,6 @@
 
 enum embedding_format { FORMAT_TEXT, FORMAT_ARRAY, FORMAT_JSON, FORMAT_JSON_PLUS, FORMAT_RAW };
 
-/* A positive number p means the p-norm. */
-enum { NORMALIZE_NONE = -1, NORMALIZE_INT16 = 0 };
-
 struct embedding_output {
     enum embedding_format format;
     enum quern_pooling pooling;

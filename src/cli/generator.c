@@ -40,21 +40,6 @@ static void note_interrupt(int number) {
     interrupted = true;
 }
 
-static bool read_stops(struct generator *generator, bool escape, quern_error *error) {
-    const struct text_list *stops = &generator->settings->stops;
-    generator->stops = mem_alloc(stops->count, sizeof *generator->stops, error);
-    bool ok = generator->stops != NULL;
-    for (size_t i = 0; ok && i < stops->count; i++) {
-        struct buffer stop = {0};
-        ok =
-            read_prompt(&(struct prompt_settings){.text = stops->items[i], .escape = escape}, true,
-                        &stop, error) &&
-            (strlen(stop.data) == stop.size || FAIL(error, "a stop string cannot hold a NUL byte"));
-        generator->stops[i] = stop.data;
-    }
-    return ok;
-}
-
 /* A file that is no state of this model is an error, so it is never written over. */
 static bool restore_cache(struct generator *generator, quern_error *error) {
     const char *path = generator->settings->cache_path;
@@ -113,7 +98,8 @@ static bool open_drafter(struct generator *generator, quern_error *error) {
 bool generator_open(struct generator *generator, const struct generator_settings *settings,
                     bool escape, quern_error *error) {
     generator->settings = settings;
-    if (!read_stops(generator, escape, error) || !check_cache_path(settings, error) ||
+    if (!(generator->stops = read_stop_strings(&settings->stops, escape, error)) ||
+        !check_cache_path(settings, error) ||
         !read_grammar(&settings->grammar, &generator->gbnf, error) ||
         !(generator->model = open_language_model(&settings->model, error)))
         return false;
@@ -127,9 +113,7 @@ bool generator_open(struct generator *generator, const struct generator_settings
 }
 
 void generator_close(struct generator *generator) {
-    for (size_t i = 0; generator->stops && i < generator->settings->stops.count; i++)
-        free(generator->stops[i]);
-    free(generator->stops);
+    stop_strings_free(generator->stops);
     buffer_free(&generator->gbnf);
     free(generator->rules);
     quern_grammar_free(generator->grammar);

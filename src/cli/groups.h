@@ -96,6 +96,9 @@ bool append_piped_text(struct buffer *prompt, quern_error *error);
  * NUL. */
 bool read_source(const struct prompt_settings *settings, struct buffer *source, quern_error *error);
 void expand_escapes(struct buffer *text);
+/* Copies the values of -r, with their escapes expanded if asked. NULL follows the last. */
+char **read_stop_strings(const struct text_list *texts, bool escape, quern_error *error);
+void stop_strings_free(char **stops);
 
 /* Sampling */
 

@@ -89,8 +89,7 @@ static bool add_keys(const struct buffer *burst, quern_error *error) {
     return ok;
 }
 
-bool keyboard_read(int *key, quern_error *error) {
-    *key = KEY_END;
+bool keyboard_wait(quern_error *error) {
     while (keys_taken == keys.size) {
         struct buffer burst = {0};
         keys_taken = keys.size = 0;
@@ -100,6 +99,16 @@ bool keyboard_read(int *key, quern_error *error) {
         if (!ok || has_ended)
             return ok;
     }
-    *key = (unsigned char)keys.data[keys_taken++];
     return true;
+}
+
+int keyboard_peek(size_t ahead) {
+    return keys_taken + ahead < keys.size ? (unsigned char)keys.data[keys_taken + ahead] : KEY_END;
+}
+
+bool keyboard_read(int *key, quern_error *error) {
+    bool ok = keyboard_wait(error);
+    *key = keyboard_peek(0);
+    keys_taken += *key != KEY_END;
+    return ok;
 }

@@ -11,7 +11,11 @@ enum {
     KEY_QUOTE = 0x16
 };
 
-/* Waits for the next byte. Each line break is \n. */
+/* Waits until a byte has come, or the input ends. */
+bool keyboard_wait(quern_error *error);
+/* The byte that many places ahead, or KEY_END if it has not come. */
+int keyboard_peek(size_t ahead);
+/* Waits for the next byte, and takes it. Each line break is \n. */
 bool keyboard_read(int *key, quern_error *error);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include <editline/readline.h>
 #include <errno.h>
+#include <limits.h>
 #include <locale.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 #include <wchar.h>
 
+#define REPLACEMENT "\xef\xbf\xbd" /* U+FFFD */
 #define BRACKETED_PASTE_ON "\033[?2004h"
 #define BRACKETED_PASTE_OFF "\033[?2004l"
 
@@ -22,17 +24,42 @@ static struct {
     quern_error *error;
 } editor;
 
-/* libedit wants whole characters. */
-static int next_character(FILE *stream) {
-    (void)stream;
+/* libedit wants whole characters. Also leaves the bytes in `text`. */
+static int read_character(char text[MB_LEN_MAX + 1]) {
     mbstate_t state = {0};
     wchar_t character = 0;
-    for (int key; (editor.ok = keyboard_read(&key, editor.error)) && key != KEY_END;) {
-        size_t size = mbrtowc(&character, &(char){(char)key}, 1, &state);
+    for (int key, i = 0; (editor.ok = keyboard_read(&key, editor.error)) && key != KEY_END; i++) {
+        text[i] = (char)key;
+        text[i + 1] = '\0';
+        size_t size = mbrtowc(&character, text + i, 1, &state);
+        if (size == (size_t)-1) {
+            memcpy(text, REPLACEMENT, sizeof REPLACEMENT);
+            return 0xfffd;
+        }
         if (size != (size_t)-2)
-            return size == (size_t)-1 ? 0xfffd : (int)character;
+            return (int)character;
     }
     return EOF;
+}
+
+/* libedit loses its place on the screen if a line break is typed as text. So from there on, a
+ * paste is inserted unseen, and deleting a spare character then draws it all at once. */
+static int next_character(FILE *stream) {
+    (void)stream;
+    char text[MB_LEN_MAX + 1];
+    editor.ok = keyboard_wait(editor.error);
+    if (keyboard_peek(0) == KEY_END)
+        return EOF;
+    if (keyboard_peek(0) != KEY_QUOTE || keyboard_peek(1) != '\n')
+        return read_character(text);
+    for (int key;
+         (key = keyboard_peek(0)) == KEY_QUOTE || key == '\t' || (key >= ' ' && key != 0x7f);) {
+        if ((key == KEY_QUOTE && read_character(text) == EOF) || read_character(text) == EOF)
+            return EOF;
+        rl_insert_text(text);
+    }
+    rl_insert_text(" ");
+    return '\b';
 }
 
 /* The handler lasts for one signal, so raising it again ends the program. */

@@ -95,7 +95,8 @@ static const struct option foreign_options[] = {
      "VALUE", .set = option_ignore,
      .variables = "NUMA SPLIT_MODE OVERRIDE_TENSOR FIT_TARGET "
                   "FIT_CTX DEFRAG_THOLD CACHE_REUSE CACHE_RAM CTX_CHECKPOINTS"},
-    {"--no-jinja", .instead = "chat templates are always Jinja"},
+    {"--jinja", .negations = "--no-jinja", .initial = "on",
+     .instead = "chat templates are always Jinja", .variables = "JINJA"},
     {"--check-tensors", .instead = "each step checks that its results are finite"},
     {"--rpc", "SERVERS", .instead = "--mpi splits a model over machines", .variables = "RPC"},
     {"-lm --load-mode", "MODE", .instead = "weights are read and packed; --mlock locks them",

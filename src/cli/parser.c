@@ -67,6 +67,9 @@ static bool turns_feature_off(const struct option *option, const char *text) {
     double number;
     if (option->initial && parse_real(text, -DBL_MAX, DBL_MAX, &number, NULL))
         return number == strtod(option->initial, NULL);
+    bool is_on;
+    if (!option->value && set_bool(option, text, &is_on, NULL))
+        text = is_on ? "on" : "off";
     return strcmp(text, option->initial ? option->initial : "off") == 0;
 }
 

@@ -20,6 +20,8 @@ enum http_status {
     HTTP_UNAVAILABLE = 503
 };
 
+#define IGNORED_HEADER "Quern-Ignored"
+
 struct exchange {
     const struct service *service;
     int socket;
@@ -30,6 +32,7 @@ struct exchange {
     enum http_status status;
     const char *error_code;
     quern_error error;
+    char ignored[1024]; /* the request's fields that are not honoured, for IGNORED_HEADER */
 };
 
 static inline bool is_refused(const struct exchange *exchange) {

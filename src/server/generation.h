@@ -6,7 +6,7 @@
 #include "server/prompts.h"
 
 /* Mistral's templates want a call's id to be nine letters or digits. */
-enum { CALL_ID_LENGTH = 9, ID_LENGTH = 24, MAX_STOPS = 256 };
+enum { CALL_ID_LENGTH = 9, ID_LENGTH = 24 };
 
 /* A run of content or of reasoning, or a tool call with its arguments as the text. */
 struct block {
@@ -76,6 +76,7 @@ struct generation {
     quern_reply_options reply;
     struct writer biases, tools, schema;
     const char *stops[MAX_STOPS];
+    quern_token stop_tokens[MAX_STOPS];
     json_object *tool_origins; /* by function name: the "name", "namespace" and "is_custom" */
     bool is_streamed, echoes, wants_usage;
 
@@ -96,6 +97,8 @@ void generation_free(struct generation *generation);
 
 /* Reads the sampling settings, stop strings and other members that are alike in all dialects. */
 void read_settings(struct generation *generation);
+/* Reads the request's grammar or schema, in each server's spelling. */
+void read_constraints(struct generation *generation);
 /* Reads `format` as OpenAI's response_format, or as its flat form. It may be NULL. */
 void read_format(struct generation *generation, json_object *format);
 /* Asks for log-probabilities if the member is there, with that many alternatives. */

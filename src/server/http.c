@@ -1,5 +1,6 @@
 /* libmicrohttpd, with a thread for each connection. A route may therefore wait. */
 #include "server/access.h"
+#include "server/foreign.h"
 #include "server/generation.h"
 #include "server/routes.h"
 
@@ -60,6 +61,8 @@ static void admit(struct request *request, const char *method, const char *path)
     request->origin = caller.origin;
     if (strcmp(method, "OPTIONS") == 0 || !(request->route = find_route(exchange, method, path)))
         return;
+    if (request->route->handle == serve_page && !server->options.has_page)
+        refuse(exchange, HTTP_NOT_FOUND, "the chat page is turned off, by --no-webui");
     if (!request->route->is_public)
         check_key(exchange, &server->options, &caller);
     /* Counted before the test of is_stopping, so that server_stop misses none. */
@@ -108,6 +111,8 @@ static bool add_headers(const struct request *request, struct MHD_Response *resp
         {"X-Accel-Buffering", exchange->stream ? "no" : NULL},
         {"Retry-After", exchange->status == HTTP_UNAVAILABLE ? "1" : NULL},
         {"WWW-Authenticate", exchange->status == HTTP_UNAUTHORIZED ? "Bearer" : NULL},
+        {IGNORED_HEADER, *exchange->ignored ? exchange->ignored : NULL},
+        {"Access-Control-Expose-Headers", request->origin ? IGNORED_HEADER : NULL},
         {"Access-Control-Allow-Origin", request->origin},
         {"Access-Control-Allow-Headers", asked}};
     errno = 0;
@@ -125,6 +130,8 @@ static enum MHD_Result answer(struct request *request) {
     if (!is_refused(exchange) && request->is_counted)
         parse_body(exchange, &request->body);
     buffer_free(&request->body);
+    if (!is_refused(exchange) && request->is_counted)
+        check_foreign_fields(exchange, request->route->path);
     if (!is_refused(exchange) && request->route)
         request->route->handle(exchange);
     set_timeout(request, true);

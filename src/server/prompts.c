@@ -1,5 +1,7 @@
 #include "server/prompts.h"
 
+#include "engine/bos.h"
+
 #include <string.h>
 
 /* A prompt under construction. */
@@ -32,12 +34,10 @@ static void add_text(struct exchange *exchange, struct pieces *pieces, json_obje
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
         return;
     }
-    /* A text that came from a template may bring its own BOS. */
-    size_t skipped = flags & QUERN_ADD_SPECIAL && quern_tokenizer_adds_bos(tokenizer) &&
-                     count > 1 && tokens[1] == tokens[0];
+    if (flags & QUERN_ADD_SPECIAL)
+        drop_repeated_bos(tokenizer, tokens, &count);
     put_bytes(&pieces->text, text, size);
-    put_bytes(&pieces->tokens, (const char *)(tokens + skipped),
-              (count - skipped) * sizeof *tokens);
+    put_bytes(&pieces->tokens, (const char *)tokens, count * sizeof *tokens);
     quern_free(tokens);
 }
 
@@ -60,12 +60,18 @@ void prompt_add_text(struct exchange *exchange, quern_prompt *prompt, json_objec
     settle(exchange, &pieces, prompt);
 }
 
+int special_token_flags(struct exchange *exchange) {
+    bool adds = flag_field(exchange, exchange->body, "add_special_tokens", true);
+    return QUERN_PARSE_SPECIAL | (adds ? QUERN_ADD_SPECIAL : 0);
+}
+
 void prompt_add_items(struct exchange *exchange, quern_prompt *prompt, json_object *items) {
     struct pieces pieces = pieces_of(prompt);
     for (size_t i = 0; i < (is_array(items) ? length_of(items) : 1) && !is_refused(exchange); i++) {
         json_object *item = is_array(items) ? item_at(items, i) : items;
         if (is_string(item))
-            add_text(exchange, &pieces, item, QUERN_PARSE_SPECIAL | (i ? 0 : QUERN_ADD_SPECIAL));
+            add_text(exchange, &pieces, item,
+                     i ? QUERN_PARSE_SPECIAL : special_token_flags(exchange));
         else
             add_id(exchange, &pieces, item);
     }
@@ -87,16 +93,22 @@ bool prompts_reserve(struct exchange *exchange, struct prompts *prompts, size_t 
     return check_memory(exchange, prompts->items);
 }
 
-void prompts_read(struct exchange *exchange, struct prompts *prompts, const char *key) {
+static bool is_batch(json_object *value) {
+    for (size_t i = 0; i < length_of(value); i++)
+        if (json_object_is_type(item_at(value, i), json_type_int))
+            return false;
+    return length_of(value) > 0;
+}
+
+void prompts_read(struct exchange *exchange, struct prompts *prompts, const char *key,
+                  prompt_reader *read) {
     json_object *value = required_field(exchange, exchange->body, key);
     if (!is_string(value) && !is_array(value))
         REFUSE(exchange, "'%s' must be a string or an array", key);
-    bool is_batch = length_of(value) > 0;
-    for (size_t i = 0; i < length_of(value); i++)
-        is_batch &= !json_object_is_type(item_at(value, i), json_type_int);
-    prompts_reserve(exchange, prompts, is_batch ? length_of(value) : 1);
+    bool has_many = is_batch(value);
+    prompts_reserve(exchange, prompts, has_many ? length_of(value) : 1);
     for (size_t i = 0; i < prompts->count; i++)
-        prompt_add_items(exchange, &prompts->items[i], is_batch ? item_at(value, i) : value);
+        read(exchange, &prompts->items[i], has_many ? item_at(value, i) : value);
 }
 
 void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t room) {

@@ -14,15 +14,20 @@ struct prompts {
 
 /* Makes `count` empty ones. */
 bool prompts_reserve(struct exchange *exchange, struct prompts *prompts, size_t count);
-/* Reads a text, an array of ids and texts that make one prompt, or an array of either. Ids are
- * taken as they are, with no BOS added. */
-void prompts_read(struct exchange *exchange, struct prompts *prompts, const char *key);
+/* Fills an empty prompt from a text, or from an array of ids and texts. */
+typedef void prompt_reader(struct exchange *exchange, quern_prompt *prompt, json_object *items);
+/* Reads one such prompt, or an array of them. */
+void prompts_read(struct exchange *exchange, struct prompts *prompts, const char *key,
+                  prompt_reader *read);
 /* Counts the tokens, and refuses an empty prompt or one that leaves less than `room` of the
  * context. */
 void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t room);
 void prompts_free(struct prompts *prompts);
 
-/* Each adds to both the text and the tokens. */
+/* The flags for tokenizing a prompt, by the request's add_special_tokens. */
+int special_token_flags(struct exchange *exchange);
+
+/* Each adds to both the text and the tokens. Ids are taken as they are, with no BOS added. */
 void prompt_add_text(struct exchange *exchange, quern_prompt *prompt, json_object *string,
                      int flags);
 void prompt_add_items(struct exchange *exchange, quern_prompt *prompt, json_object *items);

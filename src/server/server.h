@@ -5,6 +5,8 @@
 #include "quern_reply.h"
 #include "quern_scheduler.h"
 
+enum { MAX_STOPS = 256 };
+
 /* The lists may be NULL. The keys are one to a line, and commas separate the others. */
 struct server_options {
     const char *host;
@@ -14,6 +16,7 @@ struct server_options {
     int32_t port;           /* 0 for any that is free */
     int32_t most_requests;  /* running and waiting */
     int32_t timeout_seconds;
+    bool has_page;
     void (*log)(const char *line); /* hears of each request; may be NULL */
 };
 
@@ -27,11 +30,15 @@ struct service {
     size_t context;
     enum quern_pooling pooling; /* QUERN_POOLING_DEFAULT if there are no embeddings */
     quern_sampler_options sampling;
-    int64_t seed;          /* -1 for a new one each time */
-    int32_t max_tokens;    /* -1 for no limit */
-    const char *variables; /* for the chat template, as a JSON object */
-    quern_reply_options reply;
+    int64_t seed;              /* -1 for a new one each time */
+    int32_t max_tokens;        /* -1 for no limit */
+    const char *variables;     /* for the chat template, as a JSON object */
+    quern_reply_options reply; /* with no more than MAX_STOPS stop strings */
     int32_t ping_seconds;
+    int32_t normalize; /* of embeddings, as --embd-normalize */
+    bool truncates;    /* a text to embed or rank that is too long */
+    bool reuses_prefixes, has_slots, has_metrics;
+    quern_reporter reporter;
 };
 
 struct server;

@@ -1,6 +1,9 @@
 /* The members of a request that mean the same in every dialect. */
 #include "server/generation.h"
 
+#include "model/sampling.h"
+#include "server/foreign.h"
+
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -55,6 +58,21 @@ static int32_t count_field(struct exchange *exchange, const char *key, int32_t f
     return count < INT32_MAX ? (int32_t)count : INT32_MAX;
 }
 
+/* llama.cpp's array of names, or its string of letters. */
+static void read_sampler_chain(struct generation *generation) {
+    struct exchange *exchange = generation->exchange;
+    json_object *samplers = any_field(exchange->body, "samplers");
+    struct sampler_chain chain = {0};
+    if (!is_array(samplers))
+        sampler_chain_add_letters(&chain, text_field(exchange, exchange->body, "samplers", ""));
+    for (size_t i = 0; i < length_of(samplers); i++)
+        sampler_chain_add_names(&chain, is_string(item_at(samplers, i))
+                                            ? json_object_get_string(item_at(samplers, i))
+                                            : "?");
+    if (samplers && !sampler_chain_apply(&chain, &generation->request.sampling))
+        warn_of_field(exchange, "samplers");
+}
+
 static void read_sampling(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
     json_object *body = exchange->body;
@@ -82,6 +100,7 @@ static void read_sampling(struct generation *generation) {
     sampling->seed = seed == -1 || seed == UINT32_MAX ? arc4random() : (uint64_t)seed;
     if (any_field(body, "logit_bias"))
         read_biases(generation, any_field(body, "logit_bias"));
+    read_sampler_chain(generation);
 }
 
 static void read_stops(struct generation *generation, const char *key) {
@@ -100,30 +119,59 @@ static void read_stops(struct generation *generation, const char *key) {
     }
 }
 
-static void set_schema(struct generation *generation, json_object *schema) {
-    buffer_free(&generation->schema.text);
-    if (schema)
-        put(&generation->schema, "%p", schema);
-    else
-        put(&generation->schema, "{'type':'object'}");
-    check_memory(generation->exchange, !generation->schema.failed);
-    generation->reply.schema = generation->schema.text.data;
-    generation->reply.grammar = NULL;
-    if (*text_field(generation->exchange, generation->exchange->body, "grammar", ""))
-        REFUSE(generation->exchange, "give a schema or a 'grammar', not both");
+static void read_stop_tokens(struct generation *generation) {
+    struct exchange *exchange = generation->exchange;
+    json_object *ids = typed_field(exchange, exchange->body, "stop_token_ids", json_type_array);
+    int32_t vocabulary = exchange->service->info->vocabulary;
+    if (length_of(ids) > MAX_STOPS)
+        REFUSE(exchange, "'stop_token_ids' has more than the limit of %d ids", MAX_STOPS);
+    generation->reply.stop_tokens = generation->stop_tokens;
+    for (size_t i = 0; i < length_of(ids) && !is_refused(exchange); i++) {
+        json_object *id = item_at(ids, i);
+        quern_token token = json_object_is_type(id, json_type_int) ? json_object_get_int(id) : -1;
+        if (token < 0 || token >= vocabulary)
+            REFUSE(exchange, "'stop_token_ids' has %.40s, which is no token id below %d",
+                   json_shown(id), vocabulary);
+        generation->stop_tokens[generation->reply.stop_token_count++] = token;
+    }
 }
 
-void read_format(struct generation *generation, json_object *format) {
+/* Where the reply ends. A request's stop strings replace the server's. */
+static void read_endings(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
-    json_object *inner = typed_field(exchange, format, "json_schema", json_type_object);
-    bool is_empty = !format || (json_object_is_type(format, json_type_object) &&
-                                !json_object_object_length(format));
-    if (has_type(format, "json_schema"))
-        set_schema(generation, required_field(exchange, inner ? inner : format, "schema"));
-    else if (has_type(format, "json_object"))
-        set_schema(generation, any_field(format, "schema"));
-    else if (!is_empty && !has_type(format, "text"))
-        REFUSE(exchange, "a format's 'type' must be text, json_object or json_schema");
+    quern_reply_options *reply = &generation->reply;
+    reply->stop_count = 0;
+    read_stops(generation, "stop");
+    read_stops(generation, "stop_sequences");
+    if (reply->stop_count)
+        reply->stops = generation->stops;
+    else
+        reply->stop_count = exchange->service->reply.stop_count;
+    read_stop_tokens(generation);
+    generation->request.min_tokens = count_field(exchange, "min_tokens", 0);
+    /* It holds back only the model's own ends. */
+    if (generation->request.min_tokens > 0 && (reply->stop_count || reply->stop_token_count))
+        warn_of_field(exchange, "min_tokens");
+}
+
+/* vLLM's salt parts one user's prefixes from another's, and sharing none does as much. */
+static enum quern_caching read_caching(struct exchange *exchange) {
+    bool reuses =
+        flag_field(exchange, exchange->body, "cache_prompt", exchange->service->reuses_prefixes);
+    if (*text_field(exchange, exchange->body, "cache_salt", ""))
+        return QUERN_CACHE_PRIVATE;
+    return reuses ? QUERN_CACHE_SHARED : QUERN_CACHE_NO_REUSE;
+}
+
+/* The least budget is 1, since to a reply 0 is no limit. */
+static void read_reasoning_budget(struct generation *generation) {
+    static const char *const keys[] = {"thinking_token_budget", "thinking_budget_tokens",
+                                       "reasoning_budget_tokens"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        int32_t budget = count_field(generation->exchange, keys[i], -1);
+        if (budget >= 0)
+            generation->reply.reasoning_budget = budget + !budget;
+    }
 }
 
 void read_alternatives(struct generation *generation, const char *key) {
@@ -142,7 +190,12 @@ void read_settings(struct generation *generation) {
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         limit = count_field(exchange, limits[i], limit);
     generation->request.max_tokens = min_size((size_t)limit, exchange->service->context);
-    generation->copies = (size_t)integer_field(exchange, body, "n", 1, MAX_COPIES, 1);
+    generation->copies =
+        (size_t)integer_field(exchange, body, "n_cmpl", 1, MAX_COPIES,
+                              integer_field(exchange, body, "n", 1, MAX_COPIES, 1));
+    generation->request.caching = read_caching(exchange);
+    if (any_field(body, "truncate_prompt_tokens"))
+        warn_of_field(exchange, "truncate_prompt_tokens");
     generation->is_streamed = flag_field(exchange, body, "stream", false);
     generation->wants_usage =
         flag_field(exchange, typed_field(exchange, body, "stream_options", json_type_object),
@@ -150,13 +203,9 @@ void read_settings(struct generation *generation) {
     read_sampling(generation);
 
     generation->reply = exchange->service->reply;
-    generation->reply.stops = generation->stops;
-    read_stops(generation, "stop");
-    read_stops(generation, "stop_sequences");
-    const char *grammar = text_field(exchange, body, "grammar", "");
-    if (*grammar)
-        generation->reply.grammar = grammar;
-    if (any_field(body, "json_schema"))
-        set_schema(generation, any_field(body, "json_schema"));
-    read_format(generation, typed_field(exchange, body, "response_format", json_type_object));
+    generation->reply.show_control_tokens =
+        !flag_field(exchange, body, "skip_special_tokens", !generation->reply.show_control_tokens);
+    read_endings(generation);
+    read_reasoning_budget(generation);
+    read_constraints(generation);
 }

@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "base/text_file.h"
+#include "cli/api_keys.h"
 #include "cli/chat_options.h"
 #include "cli/drafting.h"
 #include "server/server.h"
@@ -8,8 +8,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
-enum { MAX_QUEUE = 100000, MAX_KEY_FILE_BYTES = 1 << 30 };
+enum { MAX_QUEUE = 100000 };
 
 struct settings {
     struct source_settings model;
@@ -21,35 +22,40 @@ struct settings {
     struct server_options server;
     struct service service;
     quern_scheduler_options scheduler;
-    struct text_list keys;
+    struct text_list keys, stops;
     const char *key_file, *pooling;
     int32_t queue;
-    bool embeddings, reranking, verbose;
+    bool embeddings, reranking, verbose, escape;
 };
 
 #define SETTING(member) FIELD(struct settings, member)
 
 /* llama.cpp's options for what Quern does in one way, or does not do. */
 static const struct option foreign_options[] = {
-    {"--slots --no-slots --props --webui --ui --cache-prompt --no-cache-prompt --perf --no-perf "
-     "--cors-credentials --no-cors-credentials --cache-idle-slots --no-cache-idle-slots "
-     "--prefill-assistant --no-skip-chat-parsing -e --escape --no-escape --no-display-prompt",
-     .set = option_ignore, .variables = "ENDPOINT_SLOTS ENDPOINT_PROPS CACHE_PROMPT"},
+    {"--perf --no-perf --cache-idle-slots --no-cache-idle-slots --no-display-prompt",
+     .set = option_ignore, .variables = "CACHE_IDLE_SLOTS"},
+    {"--props", .instead = "/props can only be read", .variables = "ENDPOINT_PROPS"},
+    {"--cors-credentials", .negations = "--no-cors-credentials",
+     .instead = "other sites' pages may send a key, but no cookies",
+     .variables = "CORS_CREDENTIALS"},
+    {"--skip-chat-parsing", .negations = "--no-skip-chat-parsing",
+     .instead = "calls are always read, and --reasoning-format none leaves reasoning in the text",
+     .variables = "SKIP_CHAT_PARSING"},
     {"--threads-http --keep -sps --slot-prompt-similarity -cpent --checkpoint-every-n-tokens "
      "--image-min-tokens --image-max-tokens --tags --chunks",
      "N", .set = option_ignore, .variables = "THREADS_HTTP"},
     {"-co --color", "[on|off|auto]", .set = option_ignore},
-    {"--no-webui --no-ui", .instead = "the chat page is served at /"},
     {"--verbose-prompt", .instead = "/apply-template and /tokenize show a prompt"},
-    {"-p --prompt -f --file -sys --system-prompt -r --reverse-prompt", "TEXT",
-     .instead = "each request brings its own prompt and stop strings"},
+    {"-p --prompt -f --file -sys --system-prompt", "TEXT",
+     .instead = "each request brings its own prompt"},
     {"--slot-save-path --prompt-cache", "PATH", .instead = "--cache-dir keeps prefixes on disk"},
-    {"--embd-normalize", "N", .instead = "embeddings have a length of 1", .initial = "2"},
     {"--sleep-idle-seconds", "N", .instead = "the model stays loaded", .initial = "-1"},
     {"--reasoning-budget-message", "TEXT", .instead = "reasoning is closed with no message"},
-    {"--no-prefill-assistant", .instead = "a last message from the assistant is continued"},
+    {"--prefill-assistant", .negations = "--no-prefill-assistant", .initial = "on",
+     .instead = "a last message from the assistant is continued"},
     {"--ssl-key-file --ssl-cert-file --api-prefix --path --models-dir --models-preset", "VALUE",
-     .set = option_refuse, .variables = "SSL_KEY_FILE SSL_CERT_FILE API_PREFIX"},
+     .set = option_refuse,
+     .variables = "SSL_KEY_FILE SSL_CERT_FILE API_PREFIX STATIC_PATH MODELS_DIR MODELS_PRESET"},
     {0}};
 
 static const struct option options[] = {
@@ -76,6 +82,15 @@ static const struct option options[] = {
      SETTING(server.timeout_seconds), .initial = "60", .max = 1e6, .variables = "TIMEOUT"},
     {"--sse-ping-interval", "SECONDS", "ping a silent stream this often; -1 for never",
      SETTING(service.ping_seconds), .initial = "15", .min = -1, .variables = "SSE_PING_INTERVAL"},
+    {"--ui --webui", NULL, "serve the chat page at /", SETTING(server.has_page),
+     .negations = "--no-ui --no-webui", .initial = "on", .variables = "UI WEBUI"},
+    {"--slots", NULL, "serve /slots", SETTING(service.has_slots), .negations = "--no-slots",
+     .initial = "on", .variables = "ENDPOINT_SLOTS"},
+    {"--metrics", NULL, "serve /metrics", SETTING(service.has_metrics), .negations = "--no-metrics",
+     .initial = "on", .variables = "ENDPOINT_METRICS"},
+    {"--cache-prompt", NULL, "reuse the prefixes of earlier requests",
+     SETTING(service.reuses_prefixes), .negations = "--no-cache-prompt", .initial = "on",
+     .variables = "CACHE_PROMPT"},
     {"--cache-dir", "FOLDER", "keep prefixes there, across restarts",
      SETTING(scheduler.cache_folder)},
     {"--cache-dir-size", "SIZE", "the most that it holds, such as 500M",
@@ -87,9 +102,18 @@ static const struct option options[] = {
     {"--pooling", "mean|cls|last|rank",
      "how tokens become one embedding, in place of the model's way", SETTING(pooling),
      .variables = "POOLING"},
+    {"--embd-normalize", "N", "divide by the N-norm; 0 for the range of int16, -1 for nothing",
+     SETTING(service.normalize), .initial = "2", .min = -1},
+    {"--truncate", NULL,
+     "cut a text to embed or rank that is longer than -c, in place of refusing it",
+     SETTING(service.truncates)},
     {"-v --verbose --log-verbose", NULL, "print a line for each request", SETTING(verbose)},
     {"-n --predict --n-predict", "N", "the most tokens where a request sets none; -1 for no limit",
      SETTING(service.max_tokens), .initial = "-1", .min = -2, .variables = "N_PREDICT"},
+    {"-r --reverse-prompt", "TEXT", "a stop string where a request sets none; may be repeated",
+     SETTING(stops)},
+    {"-e --escape", NULL, "expand \\n and its like in -r", SETTING(escape),
+     .negations = "--no-escape", .initial = "on"},
     {"-sp --special", NULL, "leave control tokens in replies",
      SETTING(service.reply.show_control_tokens)},
     /* Ahead of the sampling options' row, so that -1 is drawn anew for each request. */
@@ -107,41 +131,13 @@ static const struct option options[] = {
 struct resources {
     struct buffer keys, grammar;
     struct chat_choices choices;
+    char **stops;
     quern_model *model;
     quern_context *context;
     struct drafting drafting;
     quern_chat *chat;
     struct server *server;
 };
-
-/* Gives each item a line, without the blanks around it. In a file, # starts a line of comment. */
-static bool add_keys(struct buffer *keys, const char *list, bool is_file, quern_error *error) {
-    bool ok = true;
-    while (ok && list && *(list += strspn(list, is_file ? " \t\r\n" : " \t\r\n,"))) {
-        size_t size = strcspn(list, is_file ? "\r\n" : "\r\n,");
-        while (list[size - 1] == ' ' || list[size - 1] == '\t')
-            size--;
-        if (!is_file || *list != '#')
-            ok = buffer_append(keys, list, size, error) && buffer_append_string(keys, "\n", error);
-        list += size;
-    }
-    return ok;
-}
-
-static bool read_keys(struct settings *settings, struct buffer *keys, quern_error *error) {
-    struct buffer file = {0};
-    bool ok = !settings->key_file ||
-              (text_file_read(settings->key_file, MAX_KEY_FILE_BYTES, &file, error) &&
-               add_keys(keys, file.data, true, error));
-    buffer_free(&file);
-    for (size_t i = 0; i < settings->keys.count; i++)
-        ok = ok && add_keys(keys, settings->keys.items[i], false, error);
-    if (!ok || !add_keys(keys, getenv("LLAMA_API_KEY"), false, error))
-        return false;
-    settings->server.api_keys = keys->size ? keys->data : NULL;
-    return settings->server.api_keys || !(settings->keys.count || settings->key_file) ||
-           FAIL(error, "the API key is empty");
-}
 
 static bool choose_pooling(struct settings *settings, quern_context *context, quern_error *error) {
     static const char *const names[] = {[QUERN_POOLING_MEAN] = "mean",
@@ -169,6 +165,8 @@ static bool open_chat(struct settings *settings, struct resources *resources, qu
     service->variables = resources->choices.variables;
     service->reply.reasoning_is_content = resources->choices.reasoning_is_content;
     service->reply.reasoning_budget = resources->choices.reasoning_budget;
+    service->reply.stops = (const char *const *)resources->stops;
+    service->reply.stop_count = settings->stops.count;
     service->reply.grammar = resources->grammar.size ? resources->grammar.data : NULL;
     /* Bad defaults are found now, and not by each request. */
     quern_sampler *trial = quern_sampler_new(resources->model, &service->sampling, error);
@@ -201,7 +199,11 @@ static bool open_service(struct settings *settings, struct resources *resources,
     if (!drafting_open(&resources->drafting, &settings->draft, &settings->model, context, error))
         return false;
     settings->scheduler.draft = resources->drafting.options;
-    settings->scheduler.reporter = terminal_reporter;
+    settings->scheduler.reporter = service->reporter = terminal_reporter;
+    warn_of_long_context(&settings->model, resources->model, resources->context,
+                         service->info->is_encoder ? 0 : settings->context.options.context);
+    /* Saved prefixes hold users' prompts, and a folder that exists may be open to others. */
+    umask(S_IRWXG | S_IRWXO);
     return sampler_options_of(resources->model, &settings->sampling, &service->sampling, error) &&
            choose_pooling(settings, resources->context, error) &&
            (service->info->is_encoder || open_chat(settings, resources, error)) &&
@@ -241,17 +243,25 @@ static enum status run(void *parsed, quern_error *error) {
     struct settings *settings = parsed;
     if (!check_sampling(&settings->sampling, error))
         return STATUS_USAGE;
+    if (settings->stops.count > MAX_STOPS)
+        return WRONG_USAGE(error, "-r is given more than the limit of %d times", MAX_STOPS);
+    if (settings->scheduler.cache_folder && !settings->service.reuses_prefixes) {
+        print_warning("--cache-dir is ignored: --no-cache-prompt turns the cache off");
+        settings->scheduler.cache_folder = NULL;
+    }
     if (settings->scheduler.parallel <= 0)
         settings->scheduler.parallel = USUAL_PARALLEL;
     settings->server.most_requests = settings->scheduler.parallel + settings->queue;
     settings->server.log = settings->verbose ? log_line : NULL;
     signal(SIGPIPE, SIG_IGN);
     struct resources resources = {0};
-    bool ok = read_keys(settings, &resources.keys, error) &&
-              read_grammar(&settings->grammar, &resources.grammar, error) &&
-              chat_choices_read(&settings->chat, &resources.choices, error) &&
-              (resources.server = server_start(&settings->server, error)) &&
-              open_service(settings, &resources, error);
+    bool ok = read_api_keys(&settings->keys, settings->key_file, &resources.keys, error);
+    settings->server.api_keys = resources.keys.data;
+    ok = ok && (resources.stops = read_stop_strings(&settings->stops, settings->escape, error)) &&
+         read_grammar(&settings->grammar, &resources.grammar, error) &&
+         chat_choices_read(&settings->chat, &resources.choices, error) &&
+         (resources.server = server_start(&settings->server, error)) &&
+         open_service(settings, &resources, error);
     if (ok)
         serve_until_signal(settings, resources.server);
     server_stop(resources.server);
@@ -261,6 +271,7 @@ static enum status run(void *parsed, quern_error *error) {
     quern_context_free(resources.context);
     quern_model_free(resources.model);
     free((void *)settings->service.sampling.biases);
+    stop_strings_free(resources.stops);
     buffer_free(&resources.keys);
     buffer_free(&resources.grammar);
     chat_choices_free(&resources.choices);

@@ -19,7 +19,7 @@ static void read_request(struct generation *generation) {
     read_alternatives(generation, "logprobs");
     generation->echoes = flag_field(exchange, exchange->body, "echo", false);
     generation->request.score_prompt = generation->echoes && generation->request.logprobs;
-    prompts_read(exchange, &generation->prompts, "prompt");
+    prompts_read(exchange, &generation->prompts, "prompt", prompt_add_items);
 }
 
 struct piece {

@@ -3,11 +3,14 @@
 #include "server/routes.h"
 
 static void read_request(struct generation *generation) {
-    read_alternatives(generation, "n_probs");
+    json_object *body = generation->exchange->body;
+    bool has_alias = !any_field(body, "n_probs") &&
+                     json_object_is_type(any_field(body, "logprobs"), json_type_int);
+    read_alternatives(generation, has_alias ? "logprobs" : "n_probs");
     generation->request.logprobs = generation->request.alternatives > 0;
-    if (flag_field(generation->exchange, generation->exchange->body, "post_sampling_probs", false))
+    if (flag_field(generation->exchange, body, "post_sampling_probs", false))
         REFUSE(generation->exchange, "'post_sampling_probs' is not supported");
-    prompts_read(generation->exchange, &generation->prompts, "prompt");
+    prompts_read(generation->exchange, &generation->prompts, "prompt", prompt_add_items);
 }
 
 static void close_result(struct generation *generation, struct choice *choice) {

@@ -50,6 +50,8 @@ void serve_props(struct exchange *exchange) {
 
 /* Requests have no fixed slots here, so the busy ones are listed first. */
 void serve_slots(struct exchange *exchange) {
+    if (!exchange->service->has_slots)
+        refuse(exchange, HTTP_UNSUPPORTED, "/slots is turned off, by --no-slots");
     quern_scheduler_status status = quern_scheduler_describe(exchange->service->scheduler);
     put(&exchange->out, "[");
     for (int32_t i = 0; i < status.parallel; i++)
@@ -60,6 +62,10 @@ void serve_slots(struct exchange *exchange) {
 
 /* Where llama.cpp has the same figure, it has the same name, so that dashboards go on working. */
 void serve_metrics(struct exchange *exchange) {
+    if (!exchange->service->has_metrics) {
+        refuse(exchange, HTTP_UNSUPPORTED, "/metrics is turned off, by --no-metrics");
+        return;
+    }
     quern_scheduler_status status = quern_scheduler_describe(exchange->service->scheduler);
     const struct {
         const char *name, *type, *help;

@@ -1,0 +1,150 @@
+#include "server/foreign.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+
+/* Absent, null and empty values are always off. False counts as 0, and true as 1. */
+struct foreign_field {
+    const char *name;
+    double off_from, off_to; /* the numbers that turn it off */
+    const char *off_text;
+    const char *read_by; /* a pattern of the routes that do read it, or NULL */
+    const char *advice;  /* makes it a refusal */
+};
+
+#define NO_MEDIA "only text is read and written"
+
+static const struct foreign_field fields[] = {
+    /* Samplers. */
+    {.name = "adaptive_target", .off_from = -INFINITY, .off_to = -0x1p-126},
+    {.name = "do_sample", .off_from = 1, .off_to = 1},
+    {.name = "dry_multiplier"},
+    {.name = "dynatemp_range", .off_from = -INFINITY},
+    {.name = "length_penalty", .off_from = 1, .off_to = 1},
+    {.name = "logits_processors"},
+    {.name = "min_keep", .off_to = 1},
+    {.name = "mirostat"},
+    {.name = "mirostat_mode"},
+    {.name = "no_repeat_ngram_size"},
+    {.name = "tfs_z", .off_from = 1, .off_to = INFINITY},
+    {.name = "top_a"},
+    {.name = "top_n_sigma", .off_from = -INFINITY},
+    {.name = "typical_p", .off_from = 1, .off_to = INFINITY},
+    {.name = "use_beam_search"},
+    {.name = "xtc_probability"},
+    /* Where a reply ends. */
+    {.name = "include_stop_str_in_output"},
+    {.name = "n_indent"},
+    {.name = "t_max_predict_ms", .off_from = -INFINITY},
+    /* What an answer shows. */
+    {.name = "background"},
+    {.name = "best_of", .off_to = 1, .read_by = "/completions"},
+    {.name = "echo", .read_by = "/completions"},
+    {.name = "include_reasoning", .off_from = 1, .off_to = 1},
+    {.name = "logprobs", .read_by = "*/completion*"},
+    {.name = "n", .off_to = 1, .read_by = "*/completion*"},
+    {.name = "n_probs", .read_by = "/completion"},
+    {.name = "post_sampling_probs", .read_by = "/completion"},
+    {.name = "preserved_tokens"},
+    {.name = "prompt_logprobs", .off_from = NAN},
+    {.name = "reasoning_budget_message"},
+    {.name = "response_fields"},
+    {.name = "return_token_ids"},
+    {.name = "return_tokens_as_token_ids"},
+    {.name = "top_logprobs", .read_by = "/chat/completions"},
+    /* What the model is given. */
+    {.name = "documents", .read_by = "/rerank*"},
+    {.name = "input_extra"},
+    {.name = "input_prefix"},
+    {.name = "input_suffix"},
+    {.name = "mcp_servers"},
+    {.name = "suffix", .read_by = "/completions"},
+    {.name = "system_prompt"},
+    {.name = "verbosity", .off_text = "medium"},
+    {.name = "web_search_options"},
+    /* Embeddings and reranking. */
+    {.name = "input_type"},
+    {.name = "instruction"},
+    {.name = "max_tokens_per_doc"},
+    {.name = "prompt_name"},
+    {.name = "rank_fields", .off_text = "text"},
+    {.name = "task"},
+    {.name = "embed_dtype", .off_text = "float32", .advice = "embeddings are float32"},
+    {.name = "endianness", .off_text = "little", .advice = "base64 is little-endian"},
+    {.name = "output_dimension", .advice = "use 'dimensions'"},
+    {.name = "output_dtype", .off_text = "float", .advice = "embeddings are float32"},
+    /* Constraints and inputs that an answer cannot go without. */
+    {.name = "allowed_token_ids", .advice = "use 'logit_bias' or a 'grammar'"},
+    {.name = "audio", .advice = NO_MEDIA},
+    {.name = "bad_words", .advice = "ban tokens with 'logit_bias'"},
+    {.name = "chat_template", .advice = "start the server with --chat-template"},
+    {.name = "grammar_lazy", .advice = "a 'grammar' holds from the first token"},
+    {.name = "image_data", .advice = NO_MEDIA},
+    {.name = "lora", .advice = "merge the adapter into the model"},
+    {.name = "modalities", .off_text = "text", .advice = NO_MEDIA},
+    {.name = "prompt_embeds", .advice = "give a text or token ids"},
+};
+
+/* An item of a list is off if it is the usual word, or an adapter with a scale of 0. */
+static bool item_is_off(const struct foreign_field *field, json_object *item) {
+    if (is_string(item))
+        return field->off_text && strcmp(json_object_get_string(item), field->off_text) == 0;
+    return any_field(item, "scale") && json_object_get_double(any_field(item, "scale")) == 0;
+}
+
+static bool is_off(const struct foreign_field *field, json_object *value) {
+    switch (json_object_get_type(value)) {
+    case json_type_null:
+        return true;
+    case json_type_string:
+        return !json_object_get_string_len(value) || item_is_off(field, value);
+    case json_type_object:
+        return !json_object_object_length(value);
+    case json_type_array:
+        for (size_t i = 0; i < length_of(value); i++)
+            if (!item_is_off(field, item_at(value, i)))
+                return false;
+        return true;
+    default:
+        return json_object_get_double(value) >= field->off_from &&
+               json_object_get_double(value) <= field->off_to;
+    }
+}
+
+void check_foreign_fields(struct exchange *exchange, const char *path) {
+    for (const struct foreign_field *field = fields; field < fields + COUNT_OF(fields); field++) {
+        if (is_off(field, any_field(exchange->body, field->name)) ||
+            (field->read_by && fnmatch(field->read_by, path, 0) == 0))
+            continue;
+        if (field->advice)
+            REFUSE(exchange, "'%s' is not supported: %s", field->name, field->advice);
+        else
+            warn_of_field(exchange, field->name);
+    }
+}
+
+static bool is_first_warning(const char *name) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static const char *warned[2 * COUNT_OF(fields)];
+    pthread_mutex_lock(&lock);
+    size_t i = 0;
+    while (i + 1 < COUNT_OF(warned) && warned[i] && strcmp(warned[i], name) != 0)
+        i++;
+    bool is_first = !warned[i];
+    warned[i] = name;
+    pthread_mutex_unlock(&lock);
+    return is_first;
+}
+
+void warn_of_field(struct exchange *exchange, const char *name) {
+    size_t size = strlen(exchange->ignored);
+    snprintf(exchange->ignored + size, sizeof exchange->ignored - size, "%s%s", size ? ", " : "",
+             name);
+    if (is_first_warning(name))
+        report_warning(&exchange->service->reporter,
+                       "a request's '%s' is ignored, since Quern lacks it here; later answers say "
+                       "so only in their header " IGNORED_HEADER,
+                       name);
+}
