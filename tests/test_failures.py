@@ -96,7 +96,7 @@ SCENARIOS = {
     "tokenize": lambda i: command("tokenize", i.llama, "--stdin", stdin=TEXT),
     "complete": lambda i: command(
         "run", i.llama, *SHORT, "-t", 2, "-no-cnv", "-f", i.file("prompt", TEXT), "-r", "never",
-        "-l", "5+1", "--repeat-penalty", 1.1),
+        "-l", "5+1", "--repeat-penalty", 1.1, stdin="piped"),
     "chat": lambda i: command(
         "run", i.llama, *SHORT, "-sysf", i.file("system", "Be brief."), "-rea", "on",
         "--chat-template-file", i.file("template", RICH_TEMPLATE), "--chat-template-kwargs",
@@ -175,12 +175,13 @@ SCENARIOS = {
     "serve the rest": lambda i: serve(
         i.llama, ("/completions", {"prompt": ["ab", [1, 2]], "echo": True, "logprobs": 1}),
         ("/tokenize", {"content": "a", "with_pieces": True}), ("/detokenize", {"tokens": [1]}),
+        ("/completion", {"prompt": "a", "min_tokens": 1, "guided_choice": ["a"], "mirostat": 1}),
         ("/models", None), ("/props", None), ("/", None),
-        flags=["--grammar", GRAMMAR, "-md", i.llama]),
+        flags=["--grammar", GRAMMAR, "-r", "never", "-md", i.llama]),
     "serve embeddings": lambda i: serve(
         i.embedder, ("/embeddings", {"input": ["a", "b"], "encoding_format": "base64"})),
     "serve ranks": lambda i: serve(
-        i.reranker, ("/rerank", {"query": "a", "documents": ["b", "c"]})),
+        i.reranker, ("/rerank", {"query": "a", "documents": ["b", "c " * 600], "truncate": True})),
     "save prefixes": cache_folder,
     "restore prefixes": lambda i: after(i, cache_folder(i), resumes=False),
 }
