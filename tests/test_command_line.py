@@ -96,6 +96,11 @@ def test_variables_count_and_arguments_override_them(quern, tiny_model, expected
     assert "LLAMA_ARG_CTX_SIZE" in quern("run", env={"LLAMA_ARG_CTX_SIZE": "big"}, status=2).err
     result = quern("run", tiny_model(), *SHORT, env={"LLAMA_ARG_FLAVOUR": 1})
     assert "warning: LLAMA_ARG_FLAVOUR is ignored" in result.err
+    env = {"MODEL_ENDPOINT": "mirror", "HF_ENDPOINT": None}
+    assert "MODEL_ENDPOINT is ignored" in quern("run", tiny_model(), *SHORT, env=env).err
+    env = {"LLAMA_ARG_TEMPERATURE": 0}
+    greedy = quern("run", tiny_model(), *SHORT, "--temp", 0).raw
+    assert quern("run", tiny_model(), *SHORT, env=env).raw == greedy != expected
 
 
 def test_flags_that_cannot_change_the_result_are_accepted_in_silence(quern, tiny_model, expected):

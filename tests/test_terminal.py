@@ -12,6 +12,7 @@ import time
 import pytest
 
 ONLY_A = "-l", "64+100"
+LISTING = *ONLY_A, "-n", 1, "-c", 8192, "--verbose-prompt"
 LEFT, UP, CTRL_C, CTRL_D = "\033[D", "\033[A", "\x03", "\x04"
 
 
@@ -70,6 +71,21 @@ def start(build_dir, tiny_model):
         os.close(terminal.device)
 
 
+def listed_ids(text):
+    return re.findall(r"(\d+) -> ", text)
+
+
+@pytest.fixture
+def assert_sent(quern, tiny_model):
+    """Checks that a chat's first prompt is that of one message with this text."""
+
+    def check(terminal, message):
+        expected = quern("run", tiny_model(), *LISTING, "-st", stdin=message).err
+        assert listed_ids(terminal.expect("seed")) == listed_ids(expected) != []
+
+    return check
+
+
 def test_editing_and_history_in_any_locale(start, quern, tiny_model):
     flags = *ONLY_A, "-n", 2, "--verbose-prompt"
     terminal = start("run", *flags)
@@ -83,46 +99,36 @@ def test_editing_and_history_in_any_locale(start, quern, tiny_model):
     assert listed_ids(shown) == listed_ids(expected) != []
 
 
-def listed_ids(text):
-    return re.findall(r"(\d+) -> ", text)
-
-
 PASTED = "#define A \\\n\té\n\n/exit\n" + "a long line\n" * 400 + "last"
 
 
 @pytest.mark.parametrize("line_end", ["\r", "\n", "\r\n"])
 @pytest.mark.parametrize("keys", ["Fix: {}\r", "Fix: \033[200~{}\n\033[201~\r"])
-def test_a_paste_is_one_message(start, quern, tiny_model, keys, line_end):
-    flags = *ONLY_A, "-n", 1, "-c", 8192, "--verbose-prompt"
-    terminal = start("run", *flags)
+def test_a_paste_is_one_message(start, assert_sent, keys, line_end):
+    terminal = start("run", *LISTING)
     terminal.answer(keys.format(PASTED).replace("\n", line_end))
-    expected = quern("run", tiny_model(), *flags, "-st", stdin=f"Fix: {PASTED}").err
-    assert listed_ids(terminal.expect("seed")) == listed_ids(expected)
+    assert_sent(terminal, f"Fix: {PASTED}")
 
 
 @pytest.mark.parametrize("flags", [(), ("--simple-io",)])
-def test_a_paste_waits_for_the_end_of_its_last_line(start, quern, tiny_model, flags):
-    flags = *flags, *ONLY_A, "-n", 1, "--verbose-prompt"
-    terminal = start("run", *flags)
+def test_a_paste_waits_for_the_end_of_its_last_line(start, assert_sent, flags):
+    terminal = start("run", *flags, *LISTING)
     terminal.expect("> ")
     terminal.type("one\rtwo\rthr")
     terminal.expect("thr")
     time.sleep(0.2)
     terminal.type("ee\r")
-    expected = quern("run", tiny_model(), *flags, "-st", stdin="one\ntwo\nthree").err
-    assert listed_ids(terminal.expect("seed")) == listed_ids(expected)
+    assert_sent(terminal, "one\ntwo\nthree")
     terminal.type(CTRL_D)
     assert terminal.status() == 0
 
 
-def test_brackets_hold_a_slow_paste_together_and_are_turned_off(start, quern, tiny_model):
-    flags = *ONLY_A, "-n", 1, "--verbose-prompt"
-    terminal = start("run", *flags)
+def test_brackets_hold_a_slow_paste_together_and_are_turned_off(start, assert_sent):
+    terminal = start("run", *LISTING)
     terminal.answer("\033[200~one\r")
     time.sleep(0.2)
     terminal.type("\033[31mtwo\033[201~\x01>\r")
-    expected = quern("run", tiny_model(), *flags, "-st", stdin=">one\n\033[31mtwo").err
-    assert listed_ids(terminal.expect("seed")) == listed_ids(expected)
+    assert_sent(terminal, ">one\n\033[31mtwo")
     terminal.answer(CTRL_C)
     terminal.expect(r"\x1b\[\?2004l")
     assert terminal.status() == -signal.SIGINT

@@ -131,6 +131,9 @@ static void warn_of_unknown_variables(void) {
         if (!known)
             print_warning(VARIABLE_PREFIX "%s is ignored: Quern has no such setting", name);
     }
+    /* Whoever set it for llama.cpp does not expect a download from the public hub. */
+    if (getenv("MODEL_ENDPOINT") && !getenv("HF_ENDPOINT"))
+        print_warning("MODEL_ENDPOINT is ignored: HF_ENDPOINT names the hub");
 }
 
 static struct parsed_option *find_flag(const struct parser *parser, const char *name,

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text_file.h"
 #include "cli/piped_input.h"
+#include "cli/words.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -87,7 +88,7 @@ static bool append_file(struct buffer *prompt, const char *path, bool exact, boo
                         quern_error *error) {
     struct buffer text = {0};
     /* Opening /dev/stdin fails for a socket, and leaves a redirected file to be read again. */
-    bool ok = (input_is_piped() && strcmp(path, "/dev/stdin") == 0
+    bool ok = (input_is_piped() && words_contain("/dev/stdin /dev/fd/0 /proc/self/fd/0", path)
                    ? read_piped_input(&text, error)
                    : file_read_all(path, PROMPT_LIMIT, &text, error)) &&
               (exact || trim(&text, path, is_corpus, error)) &&
