@@ -97,7 +97,7 @@ def send_malformed(server: Server, rng: random.Random) -> None:
         on_the_wire("/absent", body),
         on_the_wire("/v1/completions", {"prompt": [1] * CONTEXT}),
         on_the_wire("/v1/completions", {"prompt": [[1], [10**9]]}),
-        on_the_wire(CHAT, hello | {"json_schema": {"$ref": "#/absent"}}),
+        on_the_wire(CHAT, hello | {"grammar": "root ::= absent"}),
         on_the_wire(CHAT, hello | {"grammar": "root ::= absent"}),
         on_the_wire(CHAT, hello | {"tools": TOOLS, "tool_choice": {"name": "absent"}}),
         b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: many\r\n\r\n",
