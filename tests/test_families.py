@@ -83,6 +83,12 @@ def test_baichuan_2_has_unit_output_rows(runs, folder):
         weights[name] = np.resize(weights[name], (vocabulary, 128))
     actual = runs.logits(model.write(folder, weights, vocab_size=vocabulary), tokens=[5, 6])
     np.testing.assert_allclose(actual[:, : len(rows)], expected, atol=2e-3)
+    # llama.cpp's converter leaves them as they were stored.
+    stored = {"output.weight": weights["lm_head.weight"]}
+    theirs = edited(runs.convert(folder), change=lambda tensors: tensors | stored)
+    np.testing.assert_array_equal(runs.logits(theirs, tokens=[5, 6]), actual)
+    runs.quern("quantize", theirs, folder / "q.gguf", "Q8_0", 1)
+    np.testing.assert_allclose(runs.logits(folder / "q.gguf", tokens=[5, 6]), actual, atol=0.1)
 
 
 def test_other_layouts_of_one_model(runs, folder):
@@ -329,3 +335,12 @@ def test_the_longest_input_comes_from_the_modules(runs, folder):
 )
 def test_a_module_is_refused_by_name(runs, folder, cause, settings):
     assert cause in runs.refusal(write_modules(ENCODERS["bert"].write(folder), **settings))
+
+
+def test_a_prompt_that_every_text_gets_is_refused(runs, folder):
+    path = write_modules(ENCODERS["bert"].write(folder)) / "config_sentence_transformers.json"
+    settings = {"prompts": {"query": "query: "}, "default_prompt_name": None}
+    path.write_text(json.dumps(settings))
+    assert runs.embed(folder, "-p", "a").shape == (1, 128)
+    path.write_text(json.dumps(settings | {"default_prompt_name": "query"}))
+    assert "start each text with 'query: '" in runs.refusal(folder)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from alibi_reference import baichuan_logits, jina_scores, jina_states
-from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, gemma3, gpt_oss, phi3
+from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, Model, gemma3, gpt_oss, phi3
 from family_runs import F32_CACHE, QUERY, TEXT, encode
 from model_files import ABSENT
 
@@ -19,8 +19,18 @@ def changed(family, **settings):
     return replace(DECODERS[family], config=DECODERS[family].config | settings)
 
 
-# Settings that llama.cpp ignores.
+def gemma4_unified():
+    def without_layer_inputs(named):
+        return {name: value for name, value in named.items() if "per_layer" not in name}
+
+    model = changed("gemma4", model_type="gemma4_unified_text")
+    return Model(without_layer_inputs(model.config), without_layer_inputs(model.tensors))
+
+
+# Compared only with transformers, mostly since llama.cpp ignores their settings.
 VARIANTS = {
+    "gemma4 unified": gemma4_unified(),
+    "gpt-oss by default": changed("gpt-oss", rope_scaling=ABSENT, max_position_embeddings=ABSENT),
     "qwen2moe normalized": changed("qwen2moe", norm_topk_prob=True),
     "qwen3moe unnormalized": changed("qwen3moe", norm_topk_prob=False),
     "gemma3 odd layers": gemma3(

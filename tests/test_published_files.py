@@ -229,6 +229,14 @@ def test_a_tensor_outside_the_layers_is_refused_by_name(runs, convert, name, ten
     assert f"{tensor} has no place" in runs.refusal(path)
 
 
+def test_a_reranker_that_lost_its_pooler_does_not_rank(runs, convert):
+    def without_pooler(tensors):
+        return {k: x for k, x in tensors.items() if k not in ("cls.weight", "cls.bias")}
+
+    path = edited(convert(RERANKERS["bert"]), change=without_pooler)
+    assert "(cls.weight) is missing" in runs.quern("embed", path, "-p", "a\tb", status=1).err
+
+
 def test_a_classifiers_activation(runs, convert):
     plain = convert(RERANKERS["bert"])
     head = tensors_of(plain)

@@ -7,21 +7,27 @@
 #include <math.h>
 #include <string.h>
 
-static bool choose_pooling(const quern_model_info *info, enum quern_pooling *pooling,
+static bool choose_pooling(const quern_model *model, enum quern_pooling *pooling,
                            quern_error *error) {
+    const quern_model_info *info = &model->info;
     if (*pooling == QUERN_POOLING_DEFAULT)
         *pooling = info->pooling;
     if (*pooling == QUERN_POOLING_DEFAULT || *pooling > QUERN_POOLING_RANK)
         return FAIL(error, "the model names no pooling: choose none, mean, cls or last");
-    return *pooling != QUERN_POOLING_RANK || info->labels ||
-           FAIL(error,
-                "this %s model has no classifier head (cls.output.weight), so it cannot rank",
-                info->architecture);
+    if (*pooling != QUERN_POOLING_RANK)
+        return true;
+    if (!info->labels)
+        return FAIL(error,
+                    "this %s model has no classifier head (cls.output.weight), so it cannot rank",
+                    info->architecture);
+    return !info->is_encoder || model->settings.pooled ||
+           FAIL(error, "the classifier's pooler (cls.weight) is missing, so its scores would be "
+                       "wrong; llama.cpp's converter drops it, so use the model's folder");
 }
 
 bool embed_admits(const quern_context *context, const quern_text *texts, size_t count,
                   enum quern_pooling *pooling, quern_error *error) {
-    if (!choose_pooling(&context->model->info, pooling, error))
+    if (!choose_pooling(context->model, pooling, error))
         return false;
     for (size_t i = 0; i < count; i++) {
         if (!texts[i].count)

@@ -193,12 +193,17 @@ static const char *find_weights(const struct hub_repo *repo) {
 
 /* The small files come first, so that a cache with weights is never short of a setting. */
 static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_error *error) {
-    static const char *const settings[] = {
-        "config.json",           "generation_config.json",
-        "tokenizer_config.json", "added_tokens.json",
-        "chat_template.jinja",   "special_tokens_map.json",
-        "chat_template.json",    "additional_chat_templates/tool_use.jinja",
-        "modules.json",          "sentence_bert_config.json"};
+    static const char *const settings[] = {"config.json",
+                                           "generation_config.json",
+                                           "tokenizer_config.json",
+                                           "added_tokens.json",
+                                           "chat_template.jinja",
+                                           "special_tokens_map.json",
+                                           "chat_template.json",
+                                           "additional_chat_templates/tool_use.jinja",
+                                           "modules.json",
+                                           "sentence_bert_config.json",
+                                           "config_sentence_transformers.json"};
     static const char *const older_tokenizer[] = {"tokenizer.model", "sentencepiece.bpe.model",
                                                   "vocab.json", "merges.txt", "vocab.txt"};
     for (size_t i = 0; i < COUNT_OF(settings); i++)

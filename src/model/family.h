@@ -156,6 +156,7 @@ struct tensor_spec {
     int flags;
 };
 
+struct checkpoint;
 struct config_reader;
 struct json_object;
 struct key_reader;
@@ -186,6 +187,9 @@ struct family {
     bool has_sliding_window;  /* attention.sliding_window, if set, applies to every layer */
     /* Changes the plain decoder's settings, once the common keys are read. May be NULL. */
     void (*adjust)(struct key_reader *reader, struct model_settings *settings);
+    /* Corrects tensors that another converter writes wrongly, before they are loaded. May be
+     * NULL. */
+    bool (*mend)(struct checkpoint *checkpoint, quern_error *error);
 
     const char *const *hf_model_types; /* config.json's model_type */
     /* If set, a key that config.json must have, since a later family has the same model_type. */

@@ -107,6 +107,26 @@ static void read_input_settings(struct config_reader *reader, const char *folder
     json_object_put(tokenizer);
 }
 
+/* sentence-transformers applies these to every text without being asked. */
+static void refuse_implied_steps(struct config_reader *reader, const char *folder) {
+    static const char file[] = "config_sentence_transformers.json";
+    json_object *settings = read_file(reader, folder, ".", file);
+    const char *name = json_member_string(settings, "default_prompt_name");
+    const char *prompt =
+        name ? json_member_string(json_member(settings, "prompts", json_type_object), name) : NULL;
+    if (prompt && *prompt && !reader->config->is_qwen3_reranker)
+        config_refuse(reader,
+                      "%s sets default_prompt_name, which is not supported; set it to null, and "
+                      "start each text with '%.200s'",
+                      file, prompt);
+    if (json_member(settings, "truncate_dim", json_type_int))
+        config_refuse(reader,
+                      "%s sets truncate_dim, which is not supported; set it to null, and cut the "
+                      "embeddings yourself",
+                      file);
+    json_object_put(settings);
+}
+
 bool hf_read_modules(const char *folder, struct checkpoint *checkpoint, struct hf_config *config,
                      quern_error *error) {
     struct config_reader reader = {.checkpoint = checkpoint, .config = config, .error = error};
@@ -115,6 +135,7 @@ bool hf_read_modules(const char *folder, struct checkpoint *checkpoint, struct h
         for (size_t i = 0; i < json_object_array_length(modules); i++)
             read_module(&reader, folder, json_object_array_get_idx(modules, i));
         read_input_settings(&reader, folder);
+        refuse_implied_steps(&reader, folder);
     } else if (modules) {
         config_refuse(&reader, "modules.json should be a list");
     }

@@ -4,8 +4,6 @@
 #include "base/portable_math.h"
 #include "model/hf_views.h"
 
-#include <math.h>
-
 static size_t size_of(const struct transform *transform, enum dimension dimension) {
     return settings_dimension(transform->settings, transform->layer, dimension);
 }
@@ -105,14 +103,6 @@ static void add_one(float *row, size_t count) {
 static void negative_exp(float *row, size_t count) {
     for (size_t i = 0; i < count; i++)
         row[i] = (float)-portable_exp(row[i]);
-}
-
-static void scale_to_unit(float *row, size_t count) {
-    double squares = 0;
-    for (size_t i = 0; i < count; i++)
-        squares += (double)row[i] * row[i];
-    for (size_t i = 0; i < count; i++)
-        row[i] = (float)(row[i] / fmax(sqrt(squares), 1e-12));
 }
 
 /* GGUF's readers want F32 for whatever is added or convolved, and for routers. */

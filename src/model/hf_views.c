@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -145,6 +146,14 @@ bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern
     tensor->shape[0] = view->inner.shape[1];
     tensor->shape[1] = view->inner.shape[0];
     return true;
+}
+
+void scale_to_unit(float *row, size_t count) {
+    double squares = 0;
+    for (size_t i = 0; i < count; i++)
+        squares += (double)row[i] * row[i];
+    for (size_t i = 0; i < count; i++)
+        row[i] = (float)(row[i] / fmax(sqrt(squares), 1e-12));
 }
 
 static bool read_changed(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,

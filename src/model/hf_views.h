@@ -16,7 +16,8 @@ bool view_columns(struct checkpoint *checkpoint, struct tensor *tensor, const ui
 bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error);
 
 typedef void row_change(float *row, size_t count);
-/* In another type of floats, after `change`, which may be NULL. */
+row_change scale_to_unit;
+/* In another type, after `change`, which may be NULL. */
 bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum type_id type,
                   row_change *change, quern_error *error);
 

@@ -12,6 +12,15 @@
 
 #include <string.h>
 
+/* What is no model of a known family is refused later, with its settings. */
+static bool mend(struct checkpoint *checkpoint, quern_error *error) {
+    const char *architecture;
+    const struct family *family = settings_read_architecture(&checkpoint->meta, &architecture, NULL)
+                                      ? family_by_name(architecture, NULL)
+                                      : NULL;
+    return !family || !family->mend || family->mend(checkpoint, error);
+}
+
 struct checkpoint *model_open_checkpoint(const char *source, const quern_model_options *options,
                                          quern_error *error) {
     struct checkpoint_options open = {.hub_file = options->hub_file,
@@ -20,7 +29,8 @@ struct checkpoint *model_open_checkpoint(const char *source, const quern_model_o
     size_t isa; /* checked here, since opening may take a long download */
     struct checkpoint *checkpoint =
         isa_choose(options->isa, &isa, error) ? checkpoint_open(source, &open, error) : NULL;
-    if (!checkpoint || !options->quant || mix_apply(checkpoint, &mix, error))
+    if (!checkpoint ||
+        (mend(checkpoint, error) && (!options->quant || mix_apply(checkpoint, &mix, error))))
         return checkpoint;
     checkpoint_free(checkpoint);
     return NULL;

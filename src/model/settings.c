@@ -255,8 +255,9 @@ static bool read_row_counts(const struct checkpoint *checkpoint, struct model_se
     const struct family *family = settings->family;
     settings->token_types = row_count(checkpoint, family, ROLE_TYPE_EMBEDDING);
     settings->labels = row_count(checkpoint, family, ROLE_CLASSIFIER);
-    settings->pooled = settings->width;
-    if (!settings->labels && row_count(checkpoint, family, ROLE_POOLER) == 1)
+    size_t pooler_rows = row_count(checkpoint, family, ROLE_POOLER);
+    settings->pooled = pooler_rows ? settings->width : 0;
+    if (!settings->labels && pooler_rows == 1)
         settings->labels = settings->pooled = 1;
     settings->vocabulary = row_count(checkpoint, family, ROLE_EMBEDDING);
     const char *name = family_tensor(family, ROLE_EMBEDDING)->gguf_name;

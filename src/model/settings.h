@@ -77,7 +77,7 @@ struct model_settings {
     bool is_encoder; /* every token sees the whole text, and there are no logits */
     enum quern_pooling pooling;
     size_t token_types;
-    size_t pooled; /* the pooler's outputs */
+    size_t pooled; /* the pooler's outputs; 0 if there is none */
     size_t labels; /* a classifier's outputs; 0 if there is none */
     enum activation pooler_activation;
     bool scores_are_probabilities; /* a softmax follows a classifier with several labels */

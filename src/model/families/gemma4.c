@@ -3,6 +3,7 @@
 #include "model/hf_config.h"
 
 #include <math.h>
+#include <string.h>
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -97,6 +98,11 @@ static struct attention_settings read_full_attention(struct config_reader *reade
     return full;
 }
 
+/* The unified sizes have no layer inputs, and a wider window by default. */
+static bool is_unified(struct config_reader *reader) {
+    return strstr(json_name(config_find(reader, "model_type")), "_unified");
+}
+
 static void read_attention(struct config_reader *reader) {
     struct hf_config *config = reader->config;
     struct attention_settings window = {
@@ -113,7 +119,8 @@ static void read_attention(struct config_reader *reader) {
         kv_heads[i] = (uint32_t)(slides[i] ? window : full).kv_heads;
     config_put_array(reader, "attention.sliding_window_pattern", META_BOOL, slides, config->layers);
     config_put_array(reader, "attention.head_count_kv", META_U32, kv_heads, config->layers);
-    config_copy_size(reader, "sliding_window", "attention.sliding_window", 512);
+    config_copy_size(reader, "sliding_window", "attention.sliding_window",
+                     is_unified(reader) ? 1024 : 512);
     config_put_size(reader, "attention.key_length", full.head_size);
     config_put_size(reader, "attention.value_length", full.head_size);
     config_put_size(reader, "attention.key_length_swa", window.head_size);
@@ -149,7 +156,8 @@ static void read_config(struct config_reader *reader) {
     config_read_rope(reader);
     config_read_window_rope(reader);
     config_put_size(reader, "embedding_length_per_layer_input",
-                    config_get_count(reader, "hidden_size_per_layer_input"));
+                    is_unified(reader) ? 0
+                                       : config_get_count(reader, "hidden_size_per_layer_input"));
     config_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
     if (config_get_count(reader, "num_local_experts") &&
         config_get_flag(reader, "enable_moe_block", false))
@@ -163,7 +171,7 @@ const struct family gemma4_family = {
     .norm_epsilon = 1e-6f,
     .rope_base = 1e6f,
     .adjust = adjust,
-    .hf_model_types = NAMES("gemma4", "gemma4_text"),
+    .hf_model_types = NAMES("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"),
     .hf_layer_prefix = "layers.",
     .hf_read_config = read_config,
 };
