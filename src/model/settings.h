@@ -60,6 +60,7 @@ struct model_settings {
      * ffn_activation(up). */
     enum activation ffn_activation, up_activation;
     float activation_limit;
+    enum activation pooler_activation;
     size_t layer_input; /* the width of each layer's own input; 0 for none */
 
     struct attention_settings attention[CACHE_KINDS];
@@ -74,13 +75,12 @@ struct model_settings {
     struct routing routing; /* with no experts in a dense model */
     size_t expert_ffn;
 
-    bool is_encoder; /* every token sees the whole text, and there are no logits */
+    bool is_encoder;               /* every token sees the whole text, and there are no logits */
+    bool scores_are_probabilities; /* a softmax follows a classifier with several labels */
     enum quern_pooling pooling;
     size_t token_types;
     size_t pooled; /* the pooler's outputs; 0 if there is none */
     size_t labels; /* a classifier's outputs; 0 if there is none */
-    enum activation pooler_activation;
-    bool scores_are_probabilities; /* a softmax follows a classifier with several labels */
 };
 
 bool rope_scaling_by_name(const char *name, enum rope_scaling *scaling, quern_error *error);

@@ -12,8 +12,8 @@ static const char *const harmless[] = {
     "vocab_size*", "embedding_length_out", "dense_?_feat_*", "classifier.output_labels",
     "expert_shared_count", "expert_*feed_forward_length",
     /* Images and sound. Text has one position for all of M-RoPE's sections. */
-    "vision[._]*", "audio[._]*", "mm[._]*", "*_token_id", "rope.dimension_sections",
-    "rope.section_order", "*mrope_*",
+    "vision[._]*", "audio[._]*", "mm[._]*", "*_token_id", "*deepstack*",
+    "rope.dimension_sections", "rope.section_order", "*mrope_*",
     /* Notes, and settings of other programs' commands. */
     "rope.scaling.finetuned", "tensor_data_layout", "normalize_embeddings", "decision.*",
     /* Ollama puts the architecture's name before these when it writes a file anew. */
