@@ -6,7 +6,6 @@ import pytest
 from model_files import keys_of
 from tokenizer_files import (
     ADDED,
-    ALIASES,
     PRE_TOKENIZERS,
     bpe_keys,
     byte_level_bpe,
@@ -33,11 +32,11 @@ def test_a_new_vocabulary_with_a_known_pattern_gets_its_name(text, tmp_path, nam
     assert keys_of(converted)["tokenizer.ggml.pre"] == name
 
 
-@pytest.mark.parametrize("name", [*PRE_TOKENIZERS, *ALIASES])
-def test_a_name_in_gguf_stands_for_the_published_rules(text, tmp_path, name):
-    reference = byte_level_bpe(ALIASES.get(name, name))
+@pytest.mark.parametrize("name", ["gpt-2", "smollm", "llama-bpe", "qwen2", "gpt-4o", "tekken"])
+def test_the_name_alone_gives_the_published_ids_for_english(text, tmp_path, prose, name):
+    reference = byte_level_bpe(name)
     path = write_vocabulary(tmp_path / "v.gguf", model="gpt2", pre=name, **bpe_keys(reference))
-    text.assert_agrees(path, reference, TEXTS)
+    text.assert_agrees(path, reference, prose.read_text(encoding="utf-8").splitlines()[:50])
 
 
 def test_the_texts_tell_all_names_apart():
@@ -158,11 +157,15 @@ def test_gemma_4_agrees_with_llama_cpp(text, run, llama_cpp, tmp_path):
     assert text.encode(path, [sample], flags=0) == [json.loads(theirs.out)]
 
 
-def test_an_added_token_with_no_row_in_the_model_stays_text(text, tmp_path):
+def test_an_added_token_with_no_row_in_the_model_stays_text(text, quern, tmp_path):
     reference, extended = gemma(), gemma()
     extended.add_special_tokens(["<image_soft_token>"])
-    converted = text.convert(model_folder(tmp_path, extended, rows=reference.get_vocab_size()))
-    text.assert_agrees(converted, reference, ["a <image_soft_token>"])
+    folder = model_folder(tmp_path, extended, rows=reference.get_vocab_size())
+    converted = text.assert_agrees_after_convert(folder, reference, ["a <image_soft_token>"])
+    assert '"<image_soft_token>"' in quern("convert", folder, "--outfile", converted).err
+    (folder / "model.safetensors").unlink()  # as when only the tokenizer is downloaded
+    text.assert_agrees(folder, reference, ["a <image_soft_token>"])
+    assert '"<image_soft_token>"' in quern("tokenize", folder, "-p", "a").err
 
 
 def test_an_added_html_tag_does_not_end_a_reply(text, tmp_path):

@@ -47,6 +47,9 @@ def test_wordpiece(text, tmp_path, settings):
     converted = text.assert_agrees_after_convert(
         model_folder(tmp_path, reference), reference, texts
     )
+    # Unlike BERT, llama.cpp takes a word of any length, and takes these characters for spaces.
+    texts.remove("a" * 101)
+    texts = [each.translate(dict.fromkeys(b"\x0b\x0c\x85")) for each in texts]
     text.assert_agrees(without_rules(converted), reference, texts)
 
 

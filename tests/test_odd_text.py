@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from named_pretokenizers import RECORDED, sample_keys
 from sentencepiece_files import unigram
 from tokenizer_files import (
     PRE_TOKENIZERS,
@@ -11,6 +12,7 @@ from tokenizer_files import (
     sentencepiece_bpe,
     without_rules,
     wordpiece,
+    write_vocabulary,
 )
 from tokenizers import normalizers
 
@@ -43,6 +45,17 @@ def test_a_mebibyte_of_one_character(quern, text, tmp_path, name):
             assert result.out.endswith(f"{text.encode(source, ['x'], flags=0)[0][-1]}]\n")
         else:
             assert result.out.count(",") > 2**20 // 64
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("names", RECORDED, ids=lambda names: names.split()[0])
+def test_a_mebibyte_under_each_named_pre_tokenizer(quern, tmp_path, names):
+    name = names.split()[0]
+    path = write_vocabulary(tmp_path / "v.gguf", **sample_keys(name))
+    for run in map(bytes_of, RUNS):
+        data = run * (2**20 // len(run)) + b" a"
+        result = quern("tokenize", path, "--stdin", "--no-bos", stdin=data, timeout=SECONDS)
+        assert result.out.endswith("a'\n")
 
 
 @pytest.mark.parametrize("name", QUICK)

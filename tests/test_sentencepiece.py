@@ -61,12 +61,55 @@ def test_the_configuration_frames_the_text_and_adds_tokens(text, tmp_path):
     model = trained_sentencepiece(**BAICHUAN)
     reference = SentencePieceProcessor(model_proto=model)
     plain, added = reference.encode("the"), len(reference)
-    assert text.encode(folder_of(tmp_path, model), ["the</s>"]) == [[1, *plain, 2]]
+    assert text.encode(folder_of(tmp_path, model, add_bos_token=True), ["the</s>"]) == [
+        [1, *plain, 2]
+    ]
     folder = folder_of(tmp_path, model, add_bos_token=False, additional_special_tokens=["<user>"])
     (folder / "added_tokens.json").write_text(json.dumps({"<user>": added}))
     converted = text.convert(folder)
     assert text.encode(converted, ["<user>the"]) == [[added, *plain]]
     assert text.encode(converted, ["<user>"], flags=0) == [reference.encode("<user>")]
+
+
+@pytest.mark.parametrize("name", ["baichuan", "unigram"])
+@pytest.mark.parametrize(
+    ("named", "before", "after"),
+    [
+        (None, [], []),
+        ("BaichuanTokenizer", [1], []),
+        ("CodeLlamaTokenizer", [1], []),
+        ("T5Tokenizer", [], [2]),
+    ],
+)
+def test_the_class_frames_the_text_whatever_the_algorithm(
+    text, tmp_path, name, named, before, after
+):
+    folder = folder_of(tmp_path, trained_sentencepiece(**MODELS[name]), tokenizer_class=named)
+    assert text.encode(folder, [""]) == [before + after]
+
+
+@pytest.mark.parametrize(
+    ("config", "first", "later"),
+    [
+        ({}, " the", "the"),
+        ({"legacy": True}, " the", " the"),
+        ({"add_prefix_space": False}, "the", "the"),
+    ],
+)
+def test_llamas_class_places_the_space_before_a_text(text, tmp_path, config, first, later):
+    model = trained_sentencepiece(**BAICHUAN)
+    encode = SentencePieceProcessor(model_proto=model).encode
+    converted = text.convert(folder_of(tmp_path, model, tokenizer_class="LlamaTokenizer", **config))
+    assert text.encode(converted, ["the</s>the"]) == [[*encode(first), 2, *encode(later)]]
+
+
+def test_xlm_r_moves_every_id_up_by_one(text, tmp_path):
+    model = trained_sentencepiece(**MODELS["unigram"])
+    reference = SentencePieceProcessor(model_proto=model)
+    folder = model_folder(tmp_path, tokenizer_class="XLMRobertaTokenizer")
+    (folder / "sentencepiece.bpe.model").write_bytes(model)
+    moved = [id + 1 for id in reference.encode("the quick")]
+    assert text.encode(folder, ["the quick<mask>"]) == [[0, *moved, len(reference) + 1, 2]]
 
 
 def test_many_added_tokens_take_linear_time(text, tmp_path):

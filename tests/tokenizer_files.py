@@ -107,7 +107,6 @@ PRE_TOKENIZERS = {
         [pre.Punctuation("contiguous"), GPT2, pre.Digits(), split("[0-9][0-9][0-9]")]
     ),
 }
-ALIASES = {"starcoder": "smollm", "refact": "smollm", "deepseek-r1-qwen": "qwen2"}
 
 
 @functools.cache
@@ -195,12 +194,14 @@ def model_folder(folder, tokenizer=None, rows=ROWS, **config):
     return folder
 
 
-def write_vocabulary(path, **keys):
+def write_vocabulary(path, architecture="llama", **keys):
     """A GGUF file that holds only these tokenizer.ggml keys."""
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
         name = key if "." in key else f"tokenizer.ggml.{key}"
-        writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+        is_id = key.endswith("_id") and value >= 0  # which llama.cpp wants unsigned
+        kind = gguf.GGUFValueType.UINT32 if is_id else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(name, value, kind)
     finish(writer)
     return path
 

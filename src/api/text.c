@@ -1,9 +1,23 @@
 /* Opening a tokenizer, and tokenizing, for quern.h. */
+#include "base/file.h"
 #include "base/options.h"
 #include "model/checkpoint.h"
 #include "text/encoder.h"
 #include "text/pair.h"
 #include "text/tokenizer.h"
+
+/* A folder's added tokens depend on the rows of its embedding, so its tensors are listed too. One
+ * whose model cannot be read still has a tokenizer. */
+static struct checkpoint *open_keys(const char *source, const quern_model_options *options,
+                                    quern_error *error) {
+    struct checkpoint_options wanted = {.hub_file = options->hub_file,
+                                        .reporter = &options->reporter};
+    quern_error cause = {0};
+    struct checkpoint *whole =
+        path_is_folder(source) ? checkpoint_open(source, &wanted, &cause) : NULL;
+    wanted.tokenizer_only = true;
+    return whole || !may_pass_over(&cause, error) ? whole : checkpoint_open(source, &wanted, error);
+}
 
 quern_tokenizer *quern_tokenizer_open(const char *source, const quern_model_options *options,
                                       quern_error *error) {
@@ -12,9 +26,7 @@ quern_tokenizer *quern_tokenizer_open(const char *source, const quern_model_opti
         options = &defaults;
     if (!OPTIONS_ARE_KNOWN(quern_model_options, options, error))
         return NULL;
-    struct checkpoint_options wanted = {
-        .hub_file = options->hub_file, .tokenizer_only = true, .reporter = &options->reporter};
-    struct checkpoint *checkpoint = checkpoint_open(source, &wanted, error);
+    struct checkpoint *checkpoint = open_keys(source, options, error);
     if (!checkpoint)
         return NULL;
     quern_tokenizer *tokenizer =

@@ -66,7 +66,7 @@ static bool read_model(struct checkpoint *checkpoint, const char *folder,
         checkpoint_find(checkpoint, family_tensor(config.family, ROLE_EMBEDDING)->gguf_name);
     return meta_set_u32(meta, "general.file_type", file_type(embedding->type), error) &&
            hf_read_generation(folder, meta, reporter, error) &&
-           tokenizer_import(folder, tensor_rows(embedding), meta, error) &&
+           tokenizer_import(folder, tensor_rows(embedding), meta, reporter, error) &&
            (!config.is_qwen3_reranker || hf_complete_reranker(checkpoint, &config, error) ||
             FAIL_IN(error, "%s", folder));
 }
@@ -74,6 +74,6 @@ static bool read_model(struct checkpoint *checkpoint, const char *folder,
 bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
                     const struct checkpoint_options *options, quern_error *error) {
     if (options->tokenizer_only)
-        return tokenizer_import(folder, 0, &checkpoint->meta, error);
+        return tokenizer_import(folder, 0, &checkpoint->meta, options->reporter, error);
     return read_model(checkpoint, folder, options->reporter, error);
 }

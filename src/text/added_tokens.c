@@ -66,6 +66,10 @@ static bool touches_word(struct slice text, size_t start, size_t end) {
            (end < text.size && character_is_word(character_at(text, end)));
 }
 
+static bool strips(const struct added_token *token, struct character character) {
+    return character_is_space(character) && (!token->strips_ascii || character.size == 1);
+}
+
 struct added_match added_tokens_find(const struct added_tokens *set, struct slice text, size_t from,
                                      added_token_filter *accepts, const void *user) {
     for (size_t start = from; start < text.size; start++) {
@@ -79,9 +83,9 @@ struct added_match added_tokens_find(const struct added_tokens *set, struct slic
             start = end - 1;
             continue;
         }
-        while (token->lstrip && start > from && character_is_space(character_before(text, start)))
+        while (token->lstrip && start > from && strips(token, character_before(text, start)))
             start = max_size(from, start - character_before(text, start).size);
-        while (token->rstrip && end < text.size && character_is_space(character_at(text, end)))
+        while (token->rstrip && end < text.size && strips(token, character_at(text, end)))
             end += character_at(text, end).size;
         return (struct added_match){token, start, end};
     }

@@ -13,6 +13,7 @@ struct added_token {
     bool normalized;     /* it is looked for in the normalized text */
     bool single_word;    /* it does not count inside a word */
     bool lstrip, rstrip; /* it swallows the white space on that side */
+    bool strips_ascii;   /* and then only ASCII's, as in llama.cpp */
 };
 
 /* Start from {0}. */

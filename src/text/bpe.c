@@ -93,13 +93,12 @@ static uint32_t rank_of_score(float score) {
 
 static bool load_scores(struct bpe *bpe, const struct metadata *meta, quern_error *error) {
     const struct vocabulary *vocabulary = bpe->vocabulary;
-    const void *scores;
-    if (!vocabulary_get_array(vocabulary, meta, "tokenizer.ggml.scores", META_F32, &scores,
-                              error) ||
+    const struct meta_entry *scores;
+    if (!vocabulary_get_scores(vocabulary, meta, &scores, error) ||
         !(bpe->ranks = mem_alloc((size_t)vocabulary->count, sizeof *bpe->ranks, error)))
         return false;
     for (quern_token token = 0; scores && token < vocabulary->count; token++)
-        bpe->ranks[token] = rank_of_score(((const float *)scores)[token]);
+        bpe->ranks[token] = rank_of_score((float)meta_entry_number(scores, (size_t)token));
     return true;
 }
 
@@ -203,23 +202,15 @@ static bool merge_symbols(const struct bpe *bpe, struct slice word, struct bpe_s
     return true;
 }
 
-/* Published vocabularies leave out control bytes, and bytes that start no character in use. The
- * tokenizers library drops those, so that their neighbours can merge. */
-static bool is_dropped(const struct bpe *bpe, struct character character) {
-    if (!bpe->vocabulary->byte_level || bpe->fallback->unknown != QUERN_NO_TOKEN)
-        return false;
-    int byte = byte_alphabet_decode(character.code);
-    return (byte < ' ' && byte != '\t' && byte != '\n') || byte == 0x7f || byte == 0xc0 ||
-           byte == 0xc1 || byte > 0xf0;
-}
-
 static int32_t split_characters(const struct bpe *bpe, struct slice word, struct symbol *symbols) {
     int32_t count = 0;
     for (size_t start = 0, end; start < word.size; start = end) {
         struct character character = character_at(word, start);
         end = start + character.size;
         quern_token token = vocabulary_find(bpe->vocabulary, slice_range(word, start, end));
-        if (token == QUERN_NO_TOKEN && is_dropped(bpe, character))
+        /* The tokenizers library drops these first, so that their neighbours can merge. */
+        if (token == QUERN_NO_TOKEN && !bpe->rules->drop_unknown &&
+            fallback_drops_byte(bpe->fallback, character))
             continue;
         symbols[count] = (struct symbol){(int32_t)start, (int32_t)end, count - 1, count + 1, token};
         count++;

@@ -2,6 +2,8 @@
 
 #include "base/bytes.h"
 
+#include <limits.h>
+#include <openssl/evp.h>
 #include <utf8proc.h>
 
 enum {
@@ -10,20 +12,52 @@ enum {
     LONGEST_CLUSTER = 5, /* the tokenizers library takes a longer one character by character */
 };
 
+bool charsmap_decode(struct slice base64, struct buffer *bytes, quern_error *error) {
+    if (!mem_reserve(&bytes->data, &bytes->capacity, base64.size + 1, 1, error))
+        return false;
+    int size = base64.size > INT_MAX
+                   ? -1
+                   : EVP_DecodeBlock((uint8_t *)bytes->data, (const uint8_t *)base64.data,
+                                     (int)base64.size);
+    if (size > 2) /* it counts the padding */
+        size -= (base64.data[base64.size - 1] == '=') + (base64.data[base64.size - 2] == '=');
+    bytes->size = size > 0 ? (size_t)size : 0;
+    return size > 0 || FAIL(error, "the precompiled_charsmap is not base64");
+}
+
+/* Ollama's Snowflake Arctic Embed 2 has it in base64, with a string for each letter. */
+static bool decode_letters(const struct meta_entry *entry, struct buffer *bytes,
+                           quern_error *error) {
+    const struct meta_string *letters = entry->values;
+    struct buffer text = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < entry->count; i++)
+        ok = buffer_append(&text, letters[i].data, letters[i].size, error);
+    ok = ok && charsmap_decode((struct slice){.data = text.data, .size = text.size}, bytes, error);
+    buffer_free(&text);
+    return ok;
+}
+
 bool charsmap_load(struct charsmap *map, const struct metadata *meta, quern_error *error) {
     const struct meta_entry *entry = meta_find(meta, CHARSMAP_KEY);
     if (!entry || !entry->count)
         return true;
-    bool is_bytes = entry->type == META_U8 || entry->type == META_I8;
-    if (!is_bytes || entry->count < UNIT_SIZE ||
-        load_le32(entry->values) > entry->count - UNIT_SIZE)
-        return FAIL(error, CHARSMAP_KEY " is damaged");
-    if (!(map->bytes = mem_copy_string(entry->values, entry->count, error)))
+    struct buffer bytes = {0};
+    bool ok = true;
+    if (entry->type == META_STRING)
+        ok = decode_letters(entry, &bytes, error);
+    else if (entry->type == META_U8 || entry->type == META_I8)
+        ok = buffer_append(&bytes, entry->values, entry->count, error);
+    map->bytes = bytes.data;
+    if (!ok)
         return false;
+    if (bytes.size < UNIT_SIZE || load_le32(bytes.data) > bytes.size - UNIT_SIZE)
+        return FAIL(error, CHARSMAP_KEY " is damaged");
+    bytes.data[bytes.size] = '\0'; /* ends the last replacement, even in a damaged table */
     size_t trie_size = load_le32(map->bytes);
     map->unit_count = trie_size / UNIT_SIZE;
-    map->strings =
-        slice_range((struct slice){map->bytes, entry->count}, UNIT_SIZE + trie_size, entry->count);
+    map->strings = (struct slice){.data = map->bytes + UNIT_SIZE + trie_size,
+                                  .size = bytes.size - UNIT_SIZE - trie_size};
     return true;
 }
 

@@ -25,4 +25,7 @@ bool charsmap_apply(const struct charsmap *map, struct slice text, size_t room, 
 bool charsmap_apply_by_cluster(const struct charsmap *map, struct slice text, size_t room,
                                struct buffer *out, quern_error *error);
 
+/* Fills `bytes` with a table as tokenizer.json spells it. Free them even if this fails. */
+bool charsmap_decode(struct slice base64, struct buffer *bytes, quern_error *error);
+
 #endif

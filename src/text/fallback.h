@@ -7,11 +7,15 @@
 
 struct fallback {
     quern_token byte_tokens[256], unknown; /* any may be QUERN_NO_TOKEN */
-    bool fuse_unknown, byte_level;
+    bool fuse_unknown, drop_unknown, byte_level;
 };
 
 void fallback_init(struct fallback *fallback, const struct vocabulary *vocabulary,
                    const struct rules *rules, quern_token unknown);
+
+/* Published byte-level vocabularies leave out control bytes, and bytes that start no character in
+ * use. Any other byte without a token is an error. */
+bool fallback_drops_byte(const struct fallback *fallback, struct character character);
 
 /* Appends the character's byte tokens, or else the unknown token. The tokens of its word begin at
  * `word_start`. */

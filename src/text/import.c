@@ -46,19 +46,25 @@ bool importer_put(const struct importer *importer, json_object *parent, const ch
     return json_add(parent, key, value, importer->error);
 }
 
-bool importer_put_default(const struct importer *importer, json_object *object, const char *key,
-                          json_object *value) {
-    if (!json_object_object_get(object, key))
-        return importer_put(importer, object, key, value);
-    json_object_put(value);
-    return true;
+/* Reads the rules that tokenizer.json states, and then those of the class if they replace them. */
+static bool read_rules(struct importer *importer) {
+    if (!rules_from_json(importer->tokenizer, &importer->rules, importer->error))
+        return false;
+    if (!importer_class_fits(importer))
+        return true;
+    return importer_use_class_rules(importer) &&
+           rules_from_json(importer->tokenizer, &importer->rules, importer->error);
 }
 
 static bool import_vocabulary(struct importer *importer) {
+    const char *proto = importer_has(importer, "tokenizer.model") || !importer->class->fairseq_ids
+                            ? "tokenizer.model"
+                            : "sentencepiece.bpe.model";
     if (importer_has(importer, "tokenizer.json")) {
         importer->source = "tokenizer.json";
-    } else if (importer_has(importer, "tokenizer.model")) {
-        return import_sentencepiece(importer) && import_added_tokens(importer);
+    } else if (importer_has(importer, proto)) {
+        return import_sentencepiece(importer, proto) && import_added_tokens(importer) &&
+               importer_use_class_frame(importer);
     } else if (!importer_has(importer, "vocab.txt") && !importer_has(importer, "vocab.json")) {
         return FAIL(importer->error,
                     "there is no tokenizer.json, tokenizer.model, vocab.json or vocab.txt");
@@ -66,12 +72,11 @@ static bool import_vocabulary(struct importer *importer) {
         return false;
     }
     importer->model = json_member(importer->tokenizer, "model", json_type_object);
-    return rules_from_json(importer->tokenizer, &importer->rules, importer->error) &&
-           import_rules(importer) && import_ordinary_tokens(importer) &&
+    return read_rules(importer) && import_rules(importer) && import_ordinary_tokens(importer) &&
            importer_put(importer, importer->model, "vocab_size",
                         json_object_new_int((int)importer->token_count)) &&
            import_added_tokens(importer) &&
-           (importer->rules.algorithm != ALGORITHM_MERGES || import_merges(importer));
+           (!importer_class_fits(importer) || importer_use_class_frame(importer));
 }
 
 /* Takes out of tokenizer.json what other keys hold, so this comes last. */
@@ -86,21 +91,37 @@ static bool store_rules(const struct importer *importer) {
     return text && meta_set_string(importer->meta, TOKENIZER_RULES_KEY, text, importer->error);
 }
 
+/* Without the weights, the configuration says how many rows the embedding has. */
+static size_t configured_rows(json_object *config) {
+    json_object *inner = json_member(config, "text_config", json_type_object);
+    int64_t rows = importer_id_of(json_member(inner ? inner : config, "vocab_size", json_type_int));
+    return rows > 0 && rows <= MAX_TOKENS ? (size_t)rows : 0;
+}
+
 static bool import_tokenizer(struct importer *importer) {
-    if (import_vocabulary(importer) && import_special_tokens(importer))
+    if (!importer->rows)
+        importer->rows = configured_rows(importer->config);
+    importer->class = importer_find_class(importer);
+    if (!import_special_tokens_map(importer))
+        return false;
+    if (import_vocabulary(importer) && importer_pad_table(importer) &&
+        (!importer->model || importer->rules.algorithm != ALGORITHM_MERGES ||
+         import_merges(importer)) &&
+        import_special_tokens(importer))
         return store_tokens(importer) && import_chat_template(importer) && store_rules(importer);
     return importer->source ? FAIL_IN(importer->error, "%s/%s", importer->folder, importer->source)
                             : FAIL_IN(importer->error, "%s", importer->folder);
 }
 
-bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta, quern_error *error) {
-    struct importer importer = {.folder = folder, .rows = rows, .meta = meta, .error = error};
+bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta,
+                      const quern_reporter *reporter, quern_error *error) {
+    struct importer importer = {
+        .folder = folder, .rows = rows, .meta = meta, .reporter = reporter, .error = error};
     const struct {
         const char *name;
         json_object **root;
     } files[] = {{"tokenizer.json", &importer.tokenizer},
                  {"tokenizer_config.json", &importer.tokenizer_config},
-                 {"special_tokens_map.json", &importer.special_tokens_map},
                  {"generation_config.json", &importer.generation_config},
                  {"config.json", &importer.config}};
     bool ok = true;
@@ -109,7 +130,6 @@ bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta, qu
     ok = ok && import_tokenizer(&importer);
     for (size_t i = 0; i < COUNT_OF(files); i++)
         json_object_put(*files[i].root);
-    json_object_put(importer.added_by_id);
     buffer_free(&importer.file);
     free(importer.tokens);
 #ifdef __GLIBC__

@@ -3,8 +3,6 @@
 
 #include "text/charsmap.h"
 
-#include <openssl/evp.h>
-
 bool importer_set_kind(const struct importer *importer, const char *kind,
                        struct slice pretokenizer) {
     return meta_set_string(importer->meta, "tokenizer.ggml.model", kind, importer->error) &&
@@ -31,17 +29,11 @@ static bool import_charsmap(const struct importer *importer, json_object *normal
     const char *base64 = json_member_string(normalizer, "precompiled_charsmap");
     if (!base64 || !*base64)
         return true;
-    size_t length = strlen(base64);
-    uint8_t *bytes = mem_alloc(length, 1, importer->error);
-    if (!bytes)
-        return false;
-    int size = EVP_DecodeBlock(bytes, (const uint8_t *)base64, (int)length);
-    if (size > 2) /* it counts the padding */
-        size -= (base64[length - 1] == '=') + (base64[length - 2] == '=');
-    bool ok = size > 0 ? meta_set_array(importer->meta, CHARSMAP_KEY, META_U8, bytes, (size_t)size,
-                                        importer->error)
-                       : FAIL(importer->error, "the precompiled_charsmap is not base64");
-    free(bytes);
+    struct buffer bytes = {0};
+    bool ok = charsmap_decode(slice_of(base64), &bytes, importer->error) &&
+              meta_set_array(importer->meta, CHARSMAP_KEY, META_U8, bytes.data, bytes.size,
+                             importer->error);
+    buffer_free(&bytes);
     json_object_object_del(normalizer, "precompiled_charsmap");
     return ok;
 }

@@ -77,21 +77,38 @@ static struct slice bytes_of(struct slice message, enum tag tag, const char *usu
     return field_of(message, tag, (struct field){.bytes = slice_of(usual)}).bytes;
 }
 
-static bool place_pieces(struct importer *importer, struct slice model) {
+/* Appends the pieces, less the first `skipped`. */
+static bool place_pieces(struct importer *importer, struct slice model, size_t skipped) {
+    size_t seen = 0;
     for (struct field field; read_field(&model, &field);) {
-        if (field.tag != MODEL_PIECE)
+        if (field.tag != MODEL_PIECE || seen++ < skipped)
             continue;
         struct slice score = bytes_of(field.bytes, PIECE_SCORE, "");
         uint64_t type = number_of(field.bytes, PIECE_TYPE, TOKEN_NORMAL);
         if (type < TOKEN_NORMAL || type > TOKEN_BYTE)
             return FAIL(importer->error, "piece %zu has an unknown type", importer->token_count);
-        struct imported_token token = {bytes_of(field.bytes, PIECE_NAME, ""),
-                                       score.size ? float_from_bits(load_le32(score.data)) : 0,
-                                       (enum token_type)type};
+        struct imported_token token = {.name = bytes_of(field.bytes, PIECE_NAME, ""),
+                                       .score =
+                                           score.size ? float_from_bits(load_le32(score.data)) : 0,
+                                       .type = (enum token_type)type};
         if (!importer_place(importer, (int64_t)importer->token_count, token))
             return false;
     }
     return true;
+}
+
+static bool place_marker(struct importer *importer, enum token_role role) {
+    const char *name = importer_token_name(importer, role);
+    struct imported_token token = {.name = slice_of(name ? name : importer->class->tokens[role]),
+                                   .type = TOKEN_CONTROL};
+    return importer_place(importer, (int64_t)importer->token_count, token);
+}
+
+/* fairseq puts four markers of its own in place of SentencePiece's three, and the mask last. */
+static bool place_as_fairseq(struct importer *importer, struct slice model) {
+    return place_marker(importer, SPECIAL_BOS) && place_marker(importer, SPECIAL_PAD) &&
+           place_marker(importer, SPECIAL_EOS) && place_marker(importer, SPECIAL_UNK) &&
+           place_pieces(importer, model, 3) && place_marker(importer, SPECIAL_MASK);
 }
 
 /* A file that is cut between two fields lacks the normalizer, which comes after the pieces. */
@@ -102,19 +119,39 @@ static bool is_whole(struct slice model) {
     return has_normalizer && !model.size;
 }
 
-static bool set_rules(const struct importer *importer, struct slice normalizer, bool is_bpe) {
-    struct metadata *meta = importer->meta;
-    quern_error *error = importer->error;
-    struct slice charsmap = bytes_of(normalizer, NORMALIZER_CHARSMAP, "");
-    return importer_set_kind(importer, is_bpe ? "llama" : "t5", slice_of("default")) &&
-           importer_set_spacing(importer, number_of(normalizer, NORMALIZER_SPACE_PREFIX, true),
+/* The class decides on the space before a text, and leaves the rest to the file's normalizer. */
+static bool set_spacing(const struct importer *importer, struct slice normalizer) {
+    json_object *config = importer->tokenizer_config;
+    enum pipeline pipeline = importer->class->pipeline;
+    bool add_prefix = number_of(normalizer, NORMALIZER_SPACE_PREFIX, true);
+    const char *scheme = json_flag(config, "legacy", true) ? NULL : "first";
+    if (pipeline == PIPELINE_LLAMA)
+        scheme = importer_prepend_scheme(importer);
+    if (pipeline != PIPELINE_AS_FILES)
+        add_prefix = pipeline != PIPELINE_GEMMA && json_flag(config, "add_prefix_space", true);
+    return importer_set_spacing(importer, add_prefix,
                                 number_of(normalizer, NORMALIZER_TRIM_SPACES, true)) &&
-           (!charsmap.size ||
-            meta_set_array(meta, CHARSMAP_KEY, META_U8, charsmap.data, charsmap.size, error));
+           (!scheme || importer_put(importer, importer->tokenizer, "prepend_scheme",
+                                    json_object_new_string(scheme)));
 }
 
-bool import_sentencepiece(struct importer *importer) {
-    if (!importer_read_source(importer, "tokenizer.model"))
+static bool set_rules(const struct importer *importer, struct slice normalizer, bool is_bpe) {
+    struct slice charsmap = bytes_of(normalizer, NORMALIZER_CHARSMAP, "");
+    return importer_set_kind(importer, is_bpe ? "llama" : "t5", slice_of("default")) &&
+           set_spacing(importer, normalizer) &&
+           (!charsmap.size || meta_set_array(importer->meta, CHARSMAP_KEY, META_U8, charsmap.data,
+                                             charsmap.size, importer->error));
+}
+
+/* The file's own names count only where the class has none. */
+static bool name_marker(const struct importer *importer, enum token_role role, struct slice name) {
+    return importer->class->tokens[role] || importer_name_default(importer, role, name);
+}
+
+bool import_sentencepiece(struct importer *importer, const char *file) {
+    if (importer->class->processor && !importer->class->fairseq_ids)
+        return importer_refuse_class(importer);
+    if (!importer_read_source(importer, file))
         return false;
     struct slice model = {importer->file.data, importer->file.size};
     if (!is_whole(model))
@@ -128,14 +165,10 @@ bool import_sentencepiece(struct importer *importer) {
         return FAIL(importer->error, "treat_whitespace_as_suffix is not supported");
     if (!number_of(normalizer, NORMALIZER_MARK_SPACES, true))
         return FAIL(importer->error, "a model without escape_whitespaces is not supported");
-    /* Unless its configuration says otherwise, it is framed as Llama's or T5's is. */
-    bool is_bpe = algorithm == TRAINED_BPE;
-    return place_pieces(importer, model) && set_rules(importer, normalizer, is_bpe) &&
-           importer_name_default(importer, "unk_token",
-                                 bytes_of(trainer, TRAINER_UNKNOWN, "<unk>")) &&
-           importer_name_default(importer, "bos_token", bytes_of(trainer, TRAINER_BOS, "<s>")) &&
-           importer_name_default(importer, "eos_token", bytes_of(trainer, TRAINER_EOS, "</s>")) &&
-           importer_put_default(importer, importer->tokenizer_config,
-                                is_bpe ? "add_bos_token" : "add_eos_token",
-                                json_object_new_boolean(true));
+    return (importer->class->fairseq_ids ? place_as_fairseq(importer, model)
+                                         : place_pieces(importer, model, 0)) &&
+           set_rules(importer, normalizer, algorithm == TRAINED_BPE) &&
+           name_marker(importer, SPECIAL_UNK, bytes_of(trainer, TRAINER_UNKNOWN, "<unk>")) &&
+           name_marker(importer, SPECIAL_BOS, bytes_of(trainer, TRAINER_BOS, "<s>")) &&
+           name_marker(importer, SPECIAL_EOS, bytes_of(trainer, TRAINER_EOS, "</s>"));
 }

@@ -4,24 +4,7 @@
 #include "text/frame.h"
 #include "text/tokenizer.h"
 
-/* A token is named by a string, or by an object with "content". */
-static const char *token_name(json_object *file, const char *key) {
-    json_object *object = json_member(file, key, json_type_object);
-    return object ? json_member_string(object, "content") : json_member_string(file, key);
-}
-
-const char *importer_token_name(const struct importer *importer, const char *role) {
-    const char *name = token_name(importer->tokenizer_config, role);
-    return name ? name : token_name(importer->special_tokens_map, role);
-}
-
-bool importer_name_default(const struct importer *importer, const char *role, struct slice name) {
-    return importer_token_name(importer, role) ||
-           importer_put(importer, importer->special_tokens_map, role,
-                        json_object_new_string_len(name.data, (int)name.size));
-}
-
-static quern_token named_token(const struct importer *importer, const char *role) {
+static quern_token named_token(const struct importer *importer, enum token_role role) {
     return importer_find(importer, importer_token_name(importer, role));
 }
 
@@ -30,7 +13,7 @@ static quern_token unknown_token(const struct importer *importer) {
     if (id && (uint64_t)json_object_get_int64(id) < importer->token_count)
         return json_object_get_int(id);
     quern_token token = importer_find(importer, json_member_string(importer->model, "unk_token"));
-    return token == QUERN_NO_TOKEN ? named_token(importer, "unk_token") : token;
+    return token == QUERN_NO_TOKEN ? named_token(importer, SPECIAL_UNK) : token;
 }
 
 /* A config's ids are often a class's defaults, so one outside the vocabulary is passed over. */
@@ -51,9 +34,9 @@ static bool add_ids(const struct importer *importer, json_object *config, const 
 }
 
 /* Lists the tokens for a role, the most trusted first. */
-static bool list_tokens(const struct importer *importer, quern_token framing, const char *name_key,
+static bool list_tokens(const struct importer *importer, quern_token framing, enum token_role role,
                         const char *id_key, struct token_list *list) {
-    quern_token known[] = {framing, named_token(importer, name_key)};
+    quern_token known[] = {framing, named_token(importer, role)};
     json_object *configs[] = {importer->generation_config, importer->config,
                               json_member(importer->config, "text_config", json_type_object)};
     bool ok = true;
@@ -92,11 +75,12 @@ static bool set_suppressed(const struct importer *importer) {
     return ok;
 }
 
+/* As in transformers, the configuration has a say only where there is no tokenizer.json. */
 static bool set_adds(const struct importer *importer, const char *key, quern_token framing,
-                     const struct token_list *candidates) {
-    const char *config_key = strrchr(key, '.') + 1;
-    bool adds = framing != QUERN_NO_TOKEN ||
-                (candidates->count && json_flag(importer->tokenizer_config, config_key, false));
+                     bool usual, const struct token_list *candidates) {
+    if (!importer_has(importer, "tokenizer.json"))
+        usual = json_flag(importer->tokenizer_config, strrchr(key, '.') + 1, usual);
+    bool adds = framing != QUERN_NO_TOKEN || (candidates->count && usual);
     return meta_set_bool(importer->meta, key, adds, importer->error);
 }
 
@@ -126,14 +110,16 @@ bool import_special_tokens(const struct importer *importer) {
     struct token_list starts = {0}, ends = {0};
     json_object *types = json_member(importer->config, "type_vocab_size", json_type_int);
     bool ok =
-        list_tokens(importer, before, "bos_token", "bos_token_id", &starts) &&
-        list_tokens(importer, after, "eos_token", "eos_token_id", &ends) &&
+        list_tokens(importer, before, SPECIAL_BOS, "bos_token_id", &starts) &&
+        list_tokens(importer, after, SPECIAL_EOS, "eos_token_id", &ends) &&
         (!starts.count || set_id(importer, "tokenizer.ggml.bos_token_id", starts.items[0])) &&
         (!ends.count || set_id(importer, "tokenizer.ggml.eos_token_id", ends.items[0])) &&
         set_id(importer, "tokenizer.ggml.unknown_token_id", unknown_token(importer)) &&
-        set_id(importer, "tokenizer.ggml.padding_token_id", named_token(importer, "pad_token")) &&
-        set_adds(importer, "tokenizer.ggml.add_bos_token", before, &starts) &&
-        set_adds(importer, "tokenizer.ggml.add_eos_token", after, &ends) &&
+        set_id(importer, "tokenizer.ggml.padding_token_id", named_token(importer, SPECIAL_PAD)) &&
+        set_adds(importer, "tokenizer.ggml.add_bos_token", before, importer->class->add_bos,
+                 &starts) &&
+        set_adds(importer, "tokenizer.ggml.add_eos_token", after, importer->class->add_eos,
+                 &ends) &&
         set_separator(importer, &frames.pair, after) && set_other_ends(importer, &ends) &&
         set_suppressed(importer) &&
         (!types || meta_set_u32(importer->meta, TYPE_COUNT_KEY,

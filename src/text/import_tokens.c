@@ -1,14 +1,13 @@
-/* The table of tokens: the model's own, then those that were added to it. */
+/* The table of tokens, from the model's vocabulary to GGUF's arrays. */
 #include "text/import.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 static struct slice name_of(json_object *text) {
     return (struct slice){json_object_get_string(text), (size_t)json_object_get_string_len(text)};
 }
 
-static int64_t id_of(json_object *number) {
+int64_t importer_id_of(json_object *number) {
     return json_object_is_type(number, json_type_int) ? json_object_get_int64(number) : -1;
 }
 
@@ -23,7 +22,7 @@ static bool grow_table(struct importer *importer, size_t count) {
     return true;
 }
 
-static bool make_room(struct importer *importer, int64_t id, struct slice name) {
+bool importer_make_room(struct importer *importer, int64_t id, struct slice name) {
     if (id < 0 || id >= MAX_TOKENS)
         return FAIL(importer->error,
                     "the token \"%.*s\" has the id %lld, which is not from 0 to %d",
@@ -32,7 +31,7 @@ static bool make_room(struct importer *importer, int64_t id, struct slice name) 
 }
 
 bool importer_place(struct importer *importer, int64_t id, struct imported_token token) {
-    if (!make_room(importer, id, token.name))
+    if (!importer_make_room(importer, id, token.name))
         return false;
     if (importer->tokens[id].type)
         return FAIL(importer->error, "the tokens \"%.100s\" and \"%.100s\" have the same id, %lld",
@@ -44,7 +43,10 @@ bool importer_place(struct importer *importer, int64_t id, struct imported_token
 }
 
 quern_token importer_find(const struct importer *importer, const char *name) {
-    struct slice wanted = slice_of(name ? name : "");
+    return importer_find_slice(importer, slice_of(name ? name : ""));
+}
+
+quern_token importer_find_slice(const struct importer *importer, struct slice wanted) {
     for (size_t id = importer->token_count; wanted.size && id--;)
         if (slice_equals(importer->tokens[id].name, wanted))
             return (quern_token)id;
@@ -59,11 +61,16 @@ static bool place_scored_tokens(struct importer *importer, json_object *list) {
             return FAIL(importer->error, "token %zu is not a string and a score", id);
         float score = (float)json_object_get_double(json_object_array_get_idx(pair, 1));
         struct slice name = name_of(json_object_array_get_idx(pair, 0));
-        if (!importer_place(importer, (int64_t)id,
-                            (struct imported_token){name, score, TOKEN_NORMAL}))
+        if (!importer_place(
+                importer, (int64_t)id,
+                (struct imported_token){.name = name, .score = score, .type = TOKEN_NORMAL}))
             return false;
     }
     return true;
+}
+
+bool importer_pad_table(struct importer *importer) {
+    return grow_table(importer, importer->rows);
 }
 
 bool import_ordinary_tokens(struct importer *importer) {
@@ -76,69 +83,11 @@ bool import_ordinary_tokens(struct importer *importer) {
         return place_scored_tokens(importer, vocab);
     struct json_object_iter item;
     json_object_object_foreachC(vocab, item) {
-        struct imported_token token = {slice_of(item.key), .type = TOKEN_NORMAL};
-        if (!importer_place(importer, id_of(item.val), token))
+        struct imported_token token = {.name = slice_of(item.key), .type = TOKEN_NORMAL};
+        if (!importer_place(importer, importer_id_of(item.val), token))
             return false;
     }
     return true;
-}
-
-/* Added tokens */
-
-/* tokenizer_config.json may add tokens that tokenizer.json lacks, or make ordinary ones special. */
-static bool list_configured_tokens(const struct importer *importer) {
-    json_object *extra =
-        json_member(importer->tokenizer_config, "added_tokens_decoder", json_type_object);
-    if (!extra)
-        return true;
-    for (size_t i = 0; i < json_object_array_length(importer->added_tokens); i++) {
-        json_object *entry = json_object_array_get_idx(importer->added_tokens, i);
-        char id[24];
-        snprintf(id, sizeof id, "%" PRId64, id_of(json_member(entry, "id", json_type_int)));
-        json_object_object_del(extra, id);
-    }
-    struct json_object_iter item;
-    json_object_object_foreachC(extra, item) {
-        int64_t id = strtoll(item.key, NULL, 10);
-        if (json_member_string(item.val, "content") &&
-            !(importer_put(importer, item.val, "id", json_object_new_int64(id)) &&
-              importer_put(importer, importer->added_tokens, NULL, json_object_get(item.val))))
-            return false;
-    }
-    return true;
-}
-
-static bool place_added_tokens(struct importer *importer) {
-    for (size_t i = 0; i < json_object_array_length(importer->added_tokens);) {
-        json_object *entry = json_object_array_get_idx(importer->added_tokens, i);
-        json_object *content = json_member(entry, "content", json_type_string);
-        int64_t id = id_of(json_member(entry, "id", json_type_int));
-        if (!content)
-            return FAIL(importer->error, "added token %zu has no content", i);
-        /* Gemma 3's models for text alone have no row for its image token. */
-        if (importer->rows && id >= (int64_t)max_size(importer->rows, importer->token_count)) {
-            json_object_array_del_idx(importer->added_tokens, i, 1);
-            continue;
-        }
-        if (!make_room(importer, id, name_of(content)))
-            return false;
-        struct imported_token *token = &importer->tokens[id]; /* it may rename an entry */
-        token->name = name_of(content);
-        token->type = json_flag(entry, "special", false) ? TOKEN_CONTROL : TOKEN_USER_DEFINED;
-        i++;
-    }
-    return true;
-}
-
-bool import_added_tokens(struct importer *importer) {
-    importer->added_tokens = json_member(importer->tokenizer, "added_tokens", json_type_array);
-    bool is_listed = importer->added_tokens != NULL;
-    if (!is_listed && !importer_put(importer, importer->tokenizer, "added_tokens",
-                                    importer->added_tokens = json_object_new_array()))
-        return false;
-    return list_configured_tokens(importer) &&
-           (importer_has(importer, "tokenizer.json") || list_older_added_tokens(importer)) &&
-           place_added_tokens(importer) && grow_table(importer, importer->rows);
 }
 
 /* GGUF's arrays */

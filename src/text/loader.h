@@ -9,7 +9,7 @@ struct tokenizer_kind {
     const char *name;
     enum algorithm algorithm;
     quern_token bos, eos, unknown;
-    bool byte_level, add_bos, add_eos, add_space_prefix;
+    bool add_bos, add_eos;
 };
 
 struct loader {
@@ -17,15 +17,32 @@ struct loader {
     const struct metadata *meta;
     const struct tokenizer_kind *kind;
     json_object *stored_model; /* "model" in the stored rules, if they are a tokenizer.json's */
-    const char *pretokenizer;
+    /* general.architecture, tokenizer.ggml.model and tokenizer.ggml.pre; "" if absent. */
+    const char *architecture, *model, *pretokenizer;
     const quern_reporter *reporter;
     quern_error *error;
 };
 
+/* load_rules.c */
+
+/* Reads the three names, and puts llama.cpp's in place of those that Ollama's files have. */
+bool load_names(struct loader *loader);
+/* `chosen`, if not NULL, replaces tokenizer.ggml.pre. */
+bool load_rules(struct loader *loader, const char *chosen);
+
+/* special_tokens.c */
+
 /* `usual` is the id if the key is absent from a file that another program wrote. */
 bool load_id(const struct loader *loader, const char *key, quern_token usual, quern_token *token);
-
 /* BOS and EOS, the frame of a pair, the ends of a reply, and the added tokens. */
 bool load_special_tokens(const struct loader *loader);
+
+/* markers.c */
+
+/* Lists the tokens that end a reply and those that are suppressed, and corrects the types of
+ * well-known markers. */
+bool load_markers(const struct loader *loader);
+/* Whether llama.cpp finds this token in text by name, though its type says that it is text. */
+bool is_marker_in_text(const struct loader *loader, quern_token token);
 
 #endif

@@ -17,6 +17,15 @@ bool rules_add(struct rules *rules, struct rule rule, quern_error *error) {
     return true;
 }
 
+bool rules_add_normalizer(struct rules *rules, struct rule rule, quern_error *error) {
+    if (!rules_add(rules, rule, error))
+        return false;
+    struct rule *place = &rules->items[rules->normalizer_count++];
+    memmove(place + 1, place, (rules->count - rules->normalizer_count) * sizeof rule);
+    *place = rule;
+    return true;
+}
+
 static struct rule removal(const char *pattern) {
     return (struct rule){RULE_REPLACE, .pattern = pattern, .text = ""};
 }

@@ -47,14 +47,19 @@ enum algorithm {
     ALGORITHM_UNIGRAM
 };
 
+/* Whether a text starts with BOS, where tokenizer.ggml.pre has a say in it. */
+enum bos_use { BOS_IF_ASKED, BOS_BY_DEFAULT, BOS_ALWAYS };
+
 struct rules {
     enum algorithm algorithm;
+    enum bos_use bos;
     struct rule items[MAX_RULES];
     size_t count;
     size_t normalizer_count;    /* the first rules, which never split */
     bool ignore_merges;         /* a word that is a token is taken whole */
     bool byte_fallback;         /* an unknown character becomes tokens such as <0x0A> */
     bool fuse_unknown;          /* a run of unknown characters is one unknown token */
+    bool drop_unknown;          /* as llama.cpp's BPE does, after the merges */
     bool whole_line_ends;       /* as ignore_merges, but only for a run of line ends */
     const char *continuation;   /* WordPiece's prefix in tokenizer.json */
     size_t longest_word;        /* WordPiece's, in characters */
@@ -72,18 +77,26 @@ struct bert_normalizer {
 };
 
 bool rules_add(struct rules *rules, struct rule rule, quern_error *error);
+/* Makes it the last rule of the normalizer. */
+bool rules_add_normalizer(struct rules *rules, struct rule rule, quern_error *error);
 bool rules_add_bert_normalizer(struct rules *rules, struct bert_normalizer settings,
                                quern_error *error);
 bool rules_add_bert_splits(struct rules *rules, quern_error *error);
 
-/* The rules of byte-level BPE that a tokenizer.ggml.pre stands for. */
+/* The rules of BPE that a tokenizer.ggml.pre stands for. */
 bool rules_from_name(const char *name, struct rules *rules, quern_error *error);
 /* The tokenizer.ggml.pre that splits as these rules do; empty if there is none. */
 bool rules_name(const struct rules *rules, struct slice *name, quern_error *error);
+/* The first pattern that the models of a name publish. The name must be one that we write. */
+const char *rules_published_pattern(const char *name);
+/* `names` has a space after each, or is NULL. */
+bool list_has_name(const char *names, struct slice name);
 
 /* llama.cpp's keys for the rules of the other tokenizers. */
 #define SPACE_PREFIX_KEY "tokenizer.ggml.add_space_prefix"
 #define TRIM_SPACES_KEY "tokenizer.ggml.remove_extra_whitespaces"
+#define PREPEND_SCHEME_KEY "tokenizer.ggml.metaspace.prepend_scheme"
+#define NFC_KEY "tokenizer.ggml.normalizer.nfc"
 #define LOWER_CASE_KEY "tokenizer.ggml.normalizer.lowercase"
 #define STRIP_ACCENTS_KEY "tokenizer.ggml.normalizer.strip_accents"
 

@@ -1,4 +1,5 @@
 /* The tokens that have a role, or that are found in text by name. */
+#include "base/c_locale.h"
 #include "text/loader.h"
 #include "text/tokenizer.h"
 
@@ -31,8 +32,7 @@ static bool load_bert_markers(const struct loader *loader) {
 static bool load_bos_and_eos(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
     const struct tokenizer_kind *kind = loader->kind;
-    /* Llama 3 and Tekken need BOS, and have files from before the key. */
-    tokenizer->add_bos = kind->add_bos || tokenizer->rules.ignore_merges;
+    tokenizer->add_bos = kind->add_bos || tokenizer->rules.bos == BOS_BY_DEFAULT;
     tokenizer->add_eos = kind->add_eos;
     bool ok = load_id(loader, "tokenizer.ggml.bos_token_id", kind->bos, &tokenizer->bos) &&
               load_id(loader, "tokenizer.ggml.eos_token_id", kind->eos, &tokenizer->eos) &&
@@ -42,8 +42,7 @@ static bool load_bos_and_eos(const struct loader *loader) {
                             loader->error) &&
               (kind->algorithm != ALGORITHM_WORDPIECE || loader->stored_model ||
                load_bert_markers(loader));
-    /* Gemma 4 needs BOS, though its first files say that it does not. */
-    tokenizer->add_bos |= strcmp(kind->name, "gemma4") == 0;
+    tokenizer->add_bos |= tokenizer->rules.bos == BOS_ALWAYS;
     tokenizer->add_bos &= tokenizer->bos != QUERN_NO_TOKEN;
     tokenizer->add_eos &= tokenizer->eos != QUERN_NO_TOKEN;
     return ok;
@@ -71,64 +70,6 @@ static bool load_pair(const struct loader *loader) {
     if (type_count < 2)
         tokenizer->pair.second_type = tokenizer->pair.count;
     return true;
-}
-
-/* Finds a marker of turns, and makes it a control token, which some converters failed to do. A
- * name such as <eos> may be ordinary text, though, if the vocabulary says that it is, and Gemma
- * adds </s> as a tag of HTML. */
-static quern_token claim_marker(struct vocabulary *vocabulary, const char *name) {
-    quern_token token = vocabulary_find(vocabulary, slice_of(name));
-    if (token == QUERN_NO_TOKEN || (vocabulary->types[token] == TOKEN_NORMAL && name[1] != '|'))
-        return QUERN_NO_TOKEN;
-    if (name[1] == '/' && !vocabulary_is_control(vocabulary, token))
-        return QUERN_NO_TOKEN;
-    vocabulary->types[token] = TOKEN_CONTROL;
-    return token;
-}
-
-static bool add_reply_end(const struct loader *loader, quern_token token) {
-    return token == QUERN_NO_TOKEN ||
-           token_list_add(&loader->tokenizer->reply_ends, token, loader->error);
-}
-
-static bool load_reply_ends(const struct loader *loader) {
-    static const char *const names[] = {
-        "<|im_end|>",    "<|eot_id|>",    "<|eom_id|>",       "<|end_of_text|>",
-        "<|endoftext|>", "<|return|>",    "<|call|>",         "</s>",
-        "<eos>",         "<end_of_turn>", "<turn|>",          "<|end_of_turn|>",
-        "<|EOT|>",       "<EOT>",         "<|tool_response>", "<｜end▁of▁sentence｜>"};
-    struct vocabulary *vocabulary = &loader->tokenizer->vocabulary;
-    const struct meta_entry *listed = NULL;
-    quern_token eot, eom;
-    bool ok =
-        load_id(loader, "tokenizer.ggml.eot_token_id", QUERN_NO_TOKEN, &eot) &&
-        load_id(loader, "tokenizer.ggml.eom_token_id", QUERN_NO_TOKEN, &eom) &&
-        add_reply_end(loader, loader->tokenizer->eos) && add_reply_end(loader, eot) &&
-        add_reply_end(loader, eom) &&
-        meta_get_array(loader->meta, TOKENIZER_REPLY_ENDS_KEY, META_I32, &listed, loader->error);
-    for (size_t i = 0; ok && listed && i < listed->count; i++) {
-        quern_token token = ((const int32_t *)listed->values)[i];
-        ok = check_id(loader, TOKENIZER_REPLY_ENDS_KEY, token) && add_reply_end(loader, token);
-    }
-    for (size_t i = 0; ok && i < COUNT_OF(names); i++)
-        ok = add_reply_end(loader, claim_marker(vocabulary, names[i]));
-    claim_marker(vocabulary, "<|im_start|>");
-    /* Where there is a <|return|>, <|end|> only parts the messages of one reply. */
-    return ok && (claim_marker(vocabulary, "<|return|>") != QUERN_NO_TOKEN ||
-                  add_reply_end(loader, claim_marker(vocabulary, "<|end|>")));
-}
-
-/* An id outside the vocabulary is passed over, since it cannot be generated anyway. */
-static bool load_suppressed(const struct loader *loader) {
-    quern_tokenizer *tokenizer = loader->tokenizer;
-    const struct meta_entry *listed = NULL;
-    bool ok = meta_get_array(loader->meta, SUPPRESS_TOKENS_KEY, META_I32, &listed, loader->error);
-    for (size_t i = 0; ok && listed && i < listed->count; i++) {
-        quern_token token = ((const int32_t *)listed->values)[i];
-        ok = token < 0 || token >= tokenizer->vocabulary.count ||
-             token_list_add(&tokenizer->suppressed, token, loader->error);
-    }
-    return ok;
 }
 
 /* Added tokens */
@@ -163,24 +104,65 @@ static bool add_listed_tokens(const struct loader *loader, bool *is_listed) {
     return true;
 }
 
-static bool add_typed_token(const struct loader *loader, quern_token id) {
+/* GGUF has no keys for the white space that a token swallows, so llama.cpp goes by names. */
+struct stripping {
+    const char *mask; /* the token that swallows what is before it, or NULL */
+    bool after_markers;
+};
+
+static bool contains(const char *name, const char *part) {
+    while (*name && !starts_in_any_case(name, part))
+        name++;
+    return *name;
+}
+
+static bool load_stripping(const struct loader *loader, struct stripping *stripping) {
+    static const char *const masked[] = {"jina-v2-de", "jina-v2-es",     "jina-v2-code",
+                                         "mmbert",     "nomic-bert-moe", "jina-bert-v3"};
+    const char *name = "";
+    *stripping = (struct stripping){0};
+    if (loader->tokenizer->stored_rules)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(masked); i++)
+        if (contains(loader->pretokenizer, masked[i]) || contains(loader->architecture, masked[i]))
+            stripping->mask = "<mask>";
+    if (!meta_get_string(loader->meta, "general.name", &name, loader->error))
+        return false;
+    stripping->after_markers =
+        !stripping->mask && (contains(name, "phi-3") || contains(name, "phi3"));
+    if (!stripping->mask && contains(name, "modern-bert"))
+        stripping->mask = "[MASK]";
+    return true;
+}
+
+static bool add_typed_token(const struct loader *loader, quern_token id,
+                            struct stripping stripping) {
     quern_tokenizer *tokenizer = loader->tokenizer;
     const struct vocabulary *vocabulary = &tokenizer->vocabulary;
-    bool is_user_defined = vocabulary->types[id] == TOKEN_USER_DEFINED;
+    struct slice name = string_at(&vocabulary->spellings, id);
+    struct added_token token = {.token = id,
+                                .control = vocabulary_is_control(vocabulary, id) ||
+                                           is_marker_in_text(loader, id),
+                                .strips_ascii = true};
+    if (!token.control && vocabulary->types[id] != TOKEN_USER_DEFINED)
+        return true;
     /* Those of a tokenizer.model are spelled as normalized text is, and do not part the text. */
-    if (is_user_defined && tokenizer->stored_rules)
-        return added_tokens_add(&tokenizer->normalized_tokens, (struct added_token){.token = id},
-                                string_at(&vocabulary->spellings, id), loader->error);
-    return !(is_user_defined || vocabulary_is_control(vocabulary, id)) ||
-           add_token(tokenizer, id, NULL, loader->error);
+    if (!token.control && tokenizer->stored_rules)
+        return added_tokens_add(&tokenizer->normalized_tokens, token, name, loader->error);
+    token.lstrip = stripping.mask && strcmp(name.data, stripping.mask) == 0;
+    token.rstrip = stripping.after_markers && strcmp(name.data, "<unk>") != 0 &&
+                   strcmp(name.data, "<s>") != 0 && strcmp(name.data, "<|endoftext|>") != 0;
+    return added_tokens_add(&tokenizer->raw_tokens, token, name, loader->error);
 }
 
 static bool load_added_tokens(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
+    struct stripping stripping;
     bool *is_listed = mem_alloc((size_t)tokenizer->vocabulary.count, sizeof(bool), loader->error);
-    bool ok = is_listed && add_listed_tokens(loader, is_listed);
+    bool ok =
+        is_listed && add_listed_tokens(loader, is_listed) && load_stripping(loader, &stripping);
     for (quern_token id = 0; ok && !loader->stored_model && id < tokenizer->vocabulary.count; id++)
-        ok = is_listed[id] || add_typed_token(loader, id);
+        ok = is_listed[id] || add_typed_token(loader, id, stripping);
     free(is_listed);
     added_tokens_sort(&tokenizer->raw_tokens);
     added_tokens_sort(&tokenizer->normalized_tokens);
@@ -188,6 +170,6 @@ static bool load_added_tokens(const struct loader *loader) {
 }
 
 bool load_special_tokens(const struct loader *loader) {
-    return load_bos_and_eos(loader) && load_pair(loader) && load_reply_ends(loader) &&
-           load_suppressed(loader) && load_added_tokens(loader);
+    return load_bos_and_eos(loader) && load_pair(loader) && load_markers(loader) &&
+           load_added_tokens(loader);
 }

@@ -14,9 +14,11 @@
 #define TYPE_COUNT_KEY "tokenizer.ggml.token_type_count"
 #define SUPPRESS_TOKENS_KEY "tokenizer.ggml.suppress_tokens"
 
-/* Sets the tokenizer.* keys from a Hugging Face folder. Unless the embedding's `rows` is 0, the
- * vocabulary is padded to it with unused tokens, and added tokens past it are left out. */
-bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta, quern_error *error);
+/* Sets the tokenizer.* keys from a Hugging Face folder. The vocabulary is padded to the embedding's
+ * `rows` with unused tokens, and added tokens past them are left out with a warning. If `rows` is
+ * 0, config.json supplies it, or nothing does. */
+bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta,
+                      const quern_reporter *reporter, quern_error *error);
 
 /* Keeps no pointer into `meta`. `pretokenizer`, if not NULL, replaces tokenizer.ggml.pre. */
 quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,

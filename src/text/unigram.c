@@ -15,18 +15,19 @@ struct step {
 
 bool unigram_load(struct unigram *model, const struct metadata *meta, quern_error *error) {
     const struct vocabulary *vocabulary = model->vocabulary;
-    const void *values;
-    if (!vocabulary_get_array(vocabulary, meta, "tokenizer.ggml.scores", META_F32, &values, error))
+    const struct meta_entry *values;
+    if (!vocabulary_get_scores(vocabulary, meta, &values, error))
         return false;
     if (!values)
         return FAIL(error, "tokenizer.ggml.scores is missing");
     if (!(model->scores = mem_alloc((size_t)vocabulary->count, sizeof(float), error)))
         return false;
-    memcpy(model->scores, values, (size_t)vocabulary->count * sizeof(float));
     float lowest = 0;
-    for (quern_token token = 0; token < vocabulary->count; token++)
+    for (quern_token token = 0; token < vocabulary->count; token++) {
+        model->scores[token] = (float)meta_entry_number(values, (size_t)token);
         if (vocabulary->types[token] == TOKEN_NORMAL && model->scores[token] < lowest)
             lowest = model->scores[token];
+    }
     model->unknown_score = lowest - UNKNOWN_PENALTY;
     return true;
 }

@@ -1,5 +1,7 @@
 #include "text/vocabulary.h"
 
+#include "text/rules.h"
+
 /* FNV-1a */
 #define EMPTY_HASH 0xcbf29ce484222325u
 
@@ -139,46 +141,55 @@ static bool store_strings(struct vocabulary *vocabulary, const struct meta_strin
     return true;
 }
 
-bool vocabulary_get_array(const struct vocabulary *vocabulary, const struct metadata *meta,
-                          const char *key, enum meta_type type, const void **values,
-                          quern_error *error) {
-    const struct meta_entry *entry = NULL;
-    if (!meta_get_array(meta, key, type, &entry, error))
-        return false;
-    if (entry && entry->count != (size_t)vocabulary->count)
-        return FAIL(error, "%s has %zu values for %d tokens", key, entry->count, vocabulary->count);
-    *values = entry ? entry->values : NULL;
-    return true;
+/* Leaves *entry alone if the key is absent. As in llama.cpp, there may be values to spare. */
+static bool get_values(const struct vocabulary *vocabulary, const struct metadata *meta,
+                       const char *key, enum meta_type type, const struct meta_entry **entry,
+                       quern_error *error) {
+    return meta_get_array(meta, key, type, entry, error) &&
+           (!*entry || (*entry)->count >= (size_t)vocabulary->count ||
+            FAIL(error, "%s has %zu values for %d tokens", key, (*entry)->count,
+                 vocabulary->count));
+}
+
+bool vocabulary_get_scores(const struct vocabulary *vocabulary, const struct metadata *meta,
+                           const struct meta_entry **scores, quern_error *error) {
+    static const char key[] = "tokenizer.ggml.scores";
+    *scores = meta_find(meta, key);
+    enum meta_type type = *scores && (*scores)->type == META_I32 ? META_I32 : META_F32;
+    return get_values(vocabulary, meta, key, type, scores, error);
 }
 
 static bool load_types(struct vocabulary *vocabulary, const struct metadata *meta,
-                       quern_error *error) {
-    const void *values;
-    if (!vocabulary_get_array(vocabulary, meta, "tokenizer.ggml.token_type", META_I32, &values,
-                              error) ||
+                       const struct meta_string *tokens, bool byte_fallback, quern_error *error) {
+    const struct meta_entry *entry = NULL;
+    if (!get_values(vocabulary, meta, "tokenizer.ggml.token_type", META_I32, &entry, error) ||
         !(vocabulary->types = mem_alloc((size_t)vocabulary->count, 1, error)))
         return false;
-    const int32_t *types = values;
+    const int32_t *types = entry ? entry->values : NULL;
     for (quern_token token = 0; token < vocabulary->count; token++) {
         int32_t type = types && types[token] ? types[token] : TOKEN_NORMAL; /* 0 is "undefined" */
         if (type < TOKEN_NORMAL || type > TOKEN_BYTE)
             return FAIL(error, "tokenizer.ggml.token_type gives token %d the unknown type %d",
                         token, type);
+        /* Ollama's converter leaves a tokenizer.json's byte tokens as normal ones. */
+        struct slice spelling = {.data = tokens[token].data, .size = tokens[token].size};
+        if (byte_fallback && type == TOKEN_NORMAL && byte_token_value(spelling) >= 0)
+            type = TOKEN_BYTE;
         vocabulary->types[token] = (uint8_t)type;
     }
     return true;
 }
 
-bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta, bool byte_level,
-                     quern_error *error) {
+bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta,
+                     const struct rules *rules, quern_error *error) {
     const struct meta_entry *tokens = NULL;
     if (!meta_get_array(meta, "tokenizer.ggml.tokens", META_STRING, &tokens, error))
         return false;
     if (!tokens || !tokens->count || tokens->count > MAX_TOKENS)
         return FAIL(error, "tokenizer.ggml.tokens must hold from 1 to %d tokens", MAX_TOKENS);
     vocabulary->count = vocabulary->own_count = (int32_t)tokens->count;
-    vocabulary->byte_level = byte_level;
-    return load_types(vocabulary, meta, error) &&
+    vocabulary->byte_level = rules_have(rules, RULE_SPELL_BYTES);
+    return load_types(vocabulary, meta, tokens->values, rules->byte_fallback, error) &&
            store_strings(vocabulary, tokens->values, error) && index_spellings(vocabulary, error);
 }
 

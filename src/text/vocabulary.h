@@ -41,9 +41,11 @@ struct token_list {
     size_t count, capacity;
 };
 
+struct rules;
+
 /* Start from {0}, and free it even if this fails. */
-bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta, bool byte_level,
-                     quern_error *error);
+bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta,
+                     const struct rules *rules, quern_error *error);
 void vocabulary_free(struct vocabulary *vocabulary);
 
 /* The first token spelled so, or QUERN_NO_TOKEN. */
@@ -61,10 +63,9 @@ struct prefix_search prefix_search_of(struct slice text);
 quern_token vocabulary_next_prefix(const struct vocabulary *vocabulary,
                                    struct prefix_search *search);
 
-/* Reads an array that, if it is there, must have a value for each token. */
-bool vocabulary_get_array(const struct vocabulary *vocabulary, const struct metadata *meta,
-                          const char *key, enum meta_type type, const void **values,
-                          quern_error *error);
+/* Gives an array with a number for each token, or NULL if the file has none. */
+bool vocabulary_get_scores(const struct vocabulary *vocabulary, const struct metadata *meta,
+                           const struct meta_entry **scores, quern_error *error);
 
 /* The byte that a spelling such as <0x0A> stands for, or -1. */
 int byte_token_value(struct slice spelling);

@@ -67,7 +67,7 @@ static bool read_keys(struct slice files, struct metadata *meta) {
     }
     struct tensor_store store = {0};
     bool ok = gguf ? gguf_read(gguf, true, meta, &store, &fault)
-                   : tokenizer_import(scratch_folder(), rows, meta, &fault);
+                   : tokenizer_import(scratch_folder(), rows, meta, NULL, &fault);
     store_free(&store);
     return succeeded(ok);
 }
