@@ -25,7 +25,7 @@ typedef struct quern_reply_options {
     bool reasoning_is_content;    /* leave it in the content, with its markers */
     int32_t reasoning_budget;     /* the most tokens of reasoning; 0 for no limit */
     bool show_control_tokens;
-    const char *const *stops;
+    const char *const *stops; /* looked for in the content, but not in reasoning or calls */
     size_t stop_count;
     const quern_token *stop_tokens; /* each ends the reply, as the end of a turn does */
     size_t stop_token_count;
@@ -36,8 +36,8 @@ typedef struct quern_reply_options {
 enum quern_part_kind {
     QUERN_PART_CONTENT,
     QUERN_PART_REASONING,
-    QUERN_PART_TOOL_NAME,     /* starts a call, and holds the whole name */
-    QUERN_PART_TOOL_ARGUMENTS /* of the latest call; together they are a JSON object */
+    QUERN_PART_TOOL_NAME,     /* comes only once its call is whole */
+    QUERN_PART_TOOL_ARGUMENTS /* a JSON object, straight after the name */
 };
 
 /* The text is valid UTF-8, and lasts until the next call on the reply. */
@@ -53,11 +53,16 @@ void quern_reply_free(quern_reply *reply);
 /* The GBNF that holds the whole reply to its options, or NULL if it is free. */
 const char *quern_reply_grammar(const quern_reply *reply);
 
-/* Takes the next token, or QUERN_NO_TOKEN at the end to release what was held back. */
+/* Takes the next token, or QUERN_NO_TOKEN at the end to release what was held back. Give it the
+ * token that ends the reply too: an unfinished call is then content, and is otherwise left out. */
 bool quern_reply_add(quern_reply *reply, quern_token token, quern_error *error);
+/* In place of QUERN_NO_TOKEN, when a limit ends the reply. A call that only seems whole, since its
+ * closing markers could be part of a value, is then left out too. */
+bool quern_reply_cut(quern_reply *reply, quern_error *error);
 /* False when no part is ready. */
 bool quern_reply_next(quern_reply *reply, quern_part *part);
-/* The stop string that ended the reply, or NULL. Later tokens are ignored. */
+/* The stop string that ended the reply, or NULL. It is "" after a stop token, or an end of the turn
+ * that only the template knows. Later tokens are ignored. */
 const char *quern_reply_stop(const quern_reply *reply);
 
 #ifdef __cplusplus

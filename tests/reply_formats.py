@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 CONTENT, REASONING, NAME, ARGUMENTS = range(4)
 NONE, REQUIRED = 1, 2
+END = "<|return|>"
 
 
 def deepseek(name):
@@ -19,11 +20,23 @@ CALL_BEGIN, CALL_END = map(deepseek, ["call▁begin", "call▁end"])
 TAGS = """
     <think> </think> <tool_call> </tool_call> <|python_tag|> [THINK] [/THINK]
     [TOOL_CALLS] [ARGS] [CALL_ID] <|channel> <channel|> <|tool_call> <tool_call|>
-    <|"|> <|channel|> <|message|> <|start|> <|end|> <|constrain|>
+    <|"|> <|channel|> <|message|> <|start|> <|end|> <|constrain|> <|call|>
 """
 MARKERS = [*TAGS.split(), SEP, CALLS_BEGIN, CALLS_END, CALL_BEGIN, CALL_END]
 # Ordinary tokens that start or end inside a marker.
-PIECES = ["</parameter>", ">\n<", "\n\n", '"}', '{"', "k>\n", "\n</", "abab", "é\n<"]
+PIECES = [
+    "</parameter>",
+    "</function>",
+    "<parameter=",
+    ">\n<",
+    "\n\n",
+    '"}',
+    '{"',
+    "k>\n",
+    "\n</",
+    "abab",
+    "é\n<",
+]
 
 
 def dump(value):
@@ -165,14 +178,14 @@ class Replies:
         vocabulary = {text: id for id, text in enumerate([*alphabet, *pieces])}
         self.tokenizer = Tokenizer(models.BPE(vocabulary, []))
         self.tokenizer.pre_tokenizer = spelled()
-        self.tokenizer.add_special_tokens(["<|return|>", "<|other|>"])
+        self.tokenizer.add_special_tokens([END, "<|other|>"])
         if kind != "text":
             add = getattr(self.tokenizer, "add_tokens" if kind == "added" else "add_special_tokens")
             add(MARKERS)
         self.kind = kind
         self.pieces = {tuple(self.tokens(text)): len(alphabet) + i for i, text in enumerate(PIECES)}
         rows = self.tokenizer.get_vocab_size()
-        folder = model_folder(folder, self.tokenizer, rows, eos_token="<|return|>")
+        folder = model_folder(folder, self.tokenizer, rows, eos_token=END)
         self.run = lambda stdin: run(build_dir / "tests/reply", folder, stdin=stdin, timeout=120)
 
     def tokens(self, text):
@@ -188,6 +201,13 @@ class Replies:
                     tokens[-len(piece) :] = [whole]
         return tokens
 
+    def spelled(self, data):
+        """A token for each byte, markers included."""
+        shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
+        others = [byte for byte in range(256) if byte not in shown]
+        letters = (chr(byte if byte in shown else 256 + others.index(byte)) for byte in data)
+        return list(map(self.tokenizer.token_to_id, letters))
+
     def ask(self, requests):
         for request in requests:
             for key in {"tools", "schema"} & set(request):
@@ -195,10 +215,11 @@ class Replies:
         lines = self.run(json.dumps(requests)).raw.decode().split("\n")  # which must be UTF-8
         return [reply_of(json.loads(line)) for line in lines if line]
 
-    def read(self, text, name=None, **options):
+    def read(self, text, name=None, end=END, **options):
         """The reply to a text, which must be the same however it is cut into tokens."""
         if name:
             options["template"] = FORMATS[name].template
+        text += end
         cuts = self.tokens(text), self.merged(text)
         first, second = self.ask([{**options, "tokens": tokens} for tokens in cuts])
         assert first == second

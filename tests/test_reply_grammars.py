@@ -73,9 +73,10 @@ def test_a_strict_tool_is_enforced_even_if_it_is_optional(reply_models, kind, na
     assert allows(form.say.format("1 << 2 [[a]] {b}"))
     assert allows(form.write([good]))
     assert not allows(form.write([("f", {"n": "one", "s": ""})]))
-    assert not allows(form.write([("g", good[1])]))
+    assert allows(form.write([("g", good[1])])) == (name == "llama3")  # where that is plain JSON
     assert not allows(form.say.format("No"), tool_choice=REQUIRED)
     if form.calls[1] is not None:
+        assert allows(form.write([good]) + "\n" * (not form.calls[2]), tool_choice=REQUIRED)
         assert allows(form.write([good, good]))
         assert not allows(form.write([good, good]), one_tool_call=1)
 

@@ -17,14 +17,15 @@ quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply
     reply->tokenizer = tokenizer;
     reply->reasoning_is_content = options->reasoning_is_content;
     reply->shows_controls = options->show_control_tokens;
-    reply->counted_close = QUERN_NO_TOKEN;
+    reply->expected_ending = REPLY_ENDED_SOMEHOW;
     if (options->chat) {
         reply_format_detect(&reply->format, quern_chat_source(options->chat),
                             &tokenizer->vocabulary);
-        reply_follow_prompt(reply, options->prompt);
+        reply_follow_prompt(reply, options->chat, options->prompt);
     }
     if (buffer_append(&reply->text, "", 0, error) && reply_set_stops(reply, options, error) &&
-        reply_set_tools(reply, options, error) && reply_set_grammar(reply, options, error))
+        reply_set_ends(reply, options, error) && reply_set_tools(reply, options, error) &&
+        reply_set_grammar(reply, options, error) && (!reply->failed || FAIL_FOR_MEMORY(error)))
         return reply;
     quern_reply_free(reply);
     return NULL;
@@ -42,8 +43,10 @@ void quern_reply_free(quern_reply *reply) {
     free(reply->tools);
     free(reply->grammar);
     buffer_free(&reply->text);
-    json_object_put(reply->call.name);
-    json_stream_free(&reply->call.json);
+    json_object_put(reply->tool_keys);
+    free(reply->end_tokens.items);
+    free(reply->controls);
+    buffer_free(&reply->held);
     buffer_free(&reply->output);
     free(reply->parts);
     free(reply);
@@ -56,11 +59,17 @@ const char *quern_reply_grammar(const quern_reply *reply) {
 bool quern_reply_add(quern_reply *reply, quern_token token, quern_error *error) {
     if (reply->parts_taken == reply->part_count)
         reply->parts_taken = reply->part_count = reply->output.size = 0;
-    if (!reply->is_over) {
+    if (!reply->ending && !reply->is_stopped) {
         reply_take_token(reply, token);
         reply_parse(reply);
     }
     return !reply->failed || FAIL_FOR_MEMORY(error);
+}
+
+bool quern_reply_cut(quern_reply *reply, quern_error *error) {
+    if (reply->expected_ending != REPLY_ENDED_TURN)
+        reply->expected_ending = REPLY_CUT;
+    return quern_reply_add(reply, QUERN_NO_TOKEN, error);
 }
 
 bool quern_reply_next(quern_reply *reply, quern_part *part) {

@@ -56,9 +56,11 @@ static bool add_part(struct generation *generation, struct choice *choice, quern
     return true;
 }
 
-static void read_reply(struct generation *generation, struct choice *choice, quern_token token) {
+static void read_reply(struct generation *generation, struct choice *choice, quern_token token,
+                       bool is_cut) {
     quern_error error;
-    if (!quern_reply_add(choice->reply, token, &error))
+    if (is_cut ? !quern_reply_cut(choice->reply, &error)
+               : !quern_reply_add(choice->reply, token, &error))
         refuse_with(generation->exchange, HTTP_FAILED, &error);
     for (quern_part part; quern_reply_next(choice->reply, &part);)
         check_memory(generation->exchange, add_part(generation, choice, part));
@@ -79,11 +81,12 @@ static void keep_token(struct generation *generation, struct choice *choice,
 static void end_choice(struct generation *generation, struct choice *choice, bool is_cut) {
     quern_job_free(choice->job);
     choice->job = NULL;
-    read_reply(generation, choice, QUERN_NO_TOKEN);
-    choice->ending = quern_reply_stop(choice->reply) ? ENDING_STOP
-                     : is_cut                        ? ENDING_LIMIT
-                     : choice->calls                 ? ENDING_CALLS
-                                                     : ENDING_TURN;
+    read_reply(generation, choice, QUERN_NO_TOKEN, is_cut);
+    const char *stop = quern_reply_stop(choice->reply);
+    choice->ending = stop && *stop     ? ENDING_STOP
+                     : is_cut && !stop ? ENDING_LIMIT
+                     : choice->calls   ? ENDING_CALLS
+                                       : ENDING_TURN;
     choice->end = clock_seconds();
     generation->ended++;
     if (choice->block_count)
@@ -108,7 +111,7 @@ static void take_event(struct generation *generation, struct choice *choice,
     if (event->kind == QUERN_EVENT_TOKEN) {
         choice->generated++;
         keep_token(generation, choice, event);
-        read_reply(generation, choice, event->choice.token);
+        read_reply(generation, choice, event->choice.token, false);
         choice->reasoned += choice->block_count && last_block(choice)->kind == QUERN_PART_REASONING;
     }
     if (event->kind != QUERN_EVENT_TOKEN || quern_reply_stop(choice->reply))

@@ -5,6 +5,7 @@
  *   "tokens"  a reply, answered by its "parts" as [kind, text, tokens read], and by whether the
  *             grammar "allows" it
  *   "seed"    the same for a reply that is sampled within the grammar, from random logits
+ * With "cut", a limit ends the reply.
  * The answer also has the "stop", or just an "error". */
 #include "formats/json.h"
 #include "quern_reply.h"
@@ -28,25 +29,29 @@ static quern_reply *open_reply(json_object *request, const quern_chat *chat) {
     size_t count = listed ? min_size(json_object_array_length(listed), COUNT_OF(stops)) : 0;
     for (size_t i = 0; i < count; i++)
         stops[i] = json_object_get_string(json_object_array_get_idx(listed, i));
+    quern_token stop_token = number(request, "stop_token");
     quern_reply_options options = {
-        chat,
-        &(quern_prompt){(char *)prompt, .size = prompt ? strlen(prompt) : 0},
-        json_member_string(request, "tools"),
-        (enum quern_tool_choice)number(request, "tool_choice"),
-        json_member_string(request, "tool_name"),
-        number(request, "one_tool_call"),
-        json_member_string(request, "schema"),
-        json_member_string(request, "grammar"),
-        number(request, "reasoning_is_content"),
-        number(request, "reasoning_budget"),
-        number(request, "show_control_tokens"),
-        stops,
-        .stop_count = count};
+        .chat = chat,
+        .prompt = &(quern_prompt){.text = (char *)prompt, .size = prompt ? strlen(prompt) : 0},
+        .tools = json_member_string(request, "tools"),
+        .tool_choice = (enum quern_tool_choice)number(request, "tool_choice"),
+        .tool_name = json_member_string(request, "tool_name"),
+        .one_tool_call = number(request, "one_tool_call"),
+        .schema = json_member_string(request, "schema"),
+        .grammar = json_member_string(request, "grammar"),
+        .reasoning_is_content = number(request, "reasoning_is_content"),
+        .reasoning_budget = number(request, "reasoning_budget"),
+        .show_control_tokens = number(request, "show_control_tokens"),
+        .stops = stops,
+        .stop_count = count,
+        .stop_tokens = &stop_token,
+        .stop_token_count = stop_token != 0};
     return quern_reply_new(tokenizer, &options, &error);
 }
 
-static bool add(quern_reply *reply, quern_token token, size_t count, json_object *parts) {
-    if (!quern_reply_add(reply, token, &error))
+static bool add(quern_reply *reply, quern_token token, bool is_cut, size_t count,
+                json_object *parts) {
+    if (is_cut ? !quern_reply_cut(reply, &error) : !quern_reply_add(reply, token, &error))
         return false;
     for (quern_part part; quern_reply_next(reply, &part);) {
         json_object *entry = json_object_new_array();
@@ -59,16 +64,20 @@ static bool add(quern_reply *reply, quern_token token, size_t count, json_object
 }
 
 /* Tokens that close something, the added ones among them, grow likelier so that the reply ends.
- * So does an end tag at the start of a line. */
+ * So do those that go on with the structure after the end of a raw string. */
 static quern_token sample(quern_sampler *sampler, quern_grammar *grammar, size_t step,
                           quern_token last) {
     static float logits[512];
-    bool starts_line = *quern_token_text(tokenizer, last, NULL) == '\n';
+    const char *before = quern_token_text(tokenizer, last, NULL);
     for (quern_token token = 0; token < (quern_token)COUNT_OF(logits); token++) {
         const char *text = quern_token_text(tokenizer, token, NULL);
         bool closes = *text && (strchr("\"]}\n", *text) || (strchr("<[", *text) && text[1]));
         logits[token] = (float)(random() % 256) / 64 + (closes ? (float)(step % 32) / 4 : 0);
-        logits[token] += starts_line && strncmp(text, "</", 2) == 0 ? 8 : 0;
+        bool goes_on = *before == '\n' ? starts_with(text, "</") || starts_with(text, "<param")
+                       : starts_with(before, "</param") ? strcmp(text, "\n") == 0
+                                                        : strcmp(before, "<|\"|>") == 0 && *text &&
+                                                              !text[1] && strchr(",}]", *text);
+        logits[token] += goes_on ? 8 : 0;
     }
     return quern_sample_within(sampler, grammar, logits, NULL, 0, &error);
 }
@@ -83,7 +92,7 @@ static bool follow(json_object *request, quern_reply *reply, quern_grammar *gram
     for (quern_token token = QUERN_NO_TOKEN; count < most; count++) {
         token = tokens ? json_object_get_int(json_object_array_get_idx(tokens, count))
                        : sample(sampler, grammar, count, token);
-        if (token == QUERN_NO_TOKEN || !add(reply, token, count + 1, parts))
+        if (token == QUERN_NO_TOKEN || !add(reply, token, false, count + 1, parts))
             return false;
         if (!tokens && quern_token_ends_reply(tokenizer, token))
             break;
@@ -91,13 +100,23 @@ static bool follow(json_object *request, quern_reply *reply, quern_grammar *gram
     }
     allows = allows && (!grammar || grammar_allows(grammar, quern_token_eos(tokenizer)));
     json_object_object_add(answer, "allows", json_object_new_boolean(allows));
-    return add(reply, QUERN_NO_TOKEN, count + 1, parts);
+    return add(reply, QUERN_NO_TOKEN, number(request, "cut"), count + 1, parts);
+}
+
+/* Requests in a row share a template, which is slow to load. NULL only releases it. */
+static const quern_chat *chat_of(const char *template) {
+    static quern_chat *chat;
+    if (!chat || !template || strcmp(quern_chat_source(chat), template) != 0) {
+        quern_chat_free(chat);
+        chat = template ? quern_chat_new(tokenizer, template, &error) : NULL;
+    }
+    return chat;
 }
 
 static void answer(json_object *request) {
     json_object *result = json_object_new_object();
     const char *template = json_member_string(request, "template");
-    quern_chat *chat = template ? quern_chat_new(tokenizer, template, &error) : NULL;
+    const quern_chat *chat = template ? chat_of(template) : NULL;
     quern_reply *reply = chat || !template ? open_reply(request, chat) : NULL;
     const char *gbnf = reply ? quern_reply_grammar(reply) : NULL;
     quern_grammar *grammar = gbnf ? quern_grammar_new(tokenizer, gbnf, &error) : NULL;
@@ -112,7 +131,6 @@ static void answer(json_object *request) {
     quern_sampler_free(sampler);
     quern_grammar_free(grammar);
     quern_reply_free(reply);
-    quern_chat_free(chat);
 }
 
 int main(int argc, char **argv) {
@@ -126,6 +144,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; model && i < json_object_array_length(requests); i++)
         answer(json_object_array_get_idx(requests, i));
     json_object_put(requests);
+    chat_of(NULL);
     quern_model_free(model);
     return !tokenizer;
 }

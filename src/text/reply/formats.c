@@ -1,56 +1,80 @@
 #include "text/reply/formats.h"
 
 #define DEEPSEEK(name) "<｜tool▁" name "｜>"
-#define HARMONY(opener)                                                                            \
-    "<|channel|>", BODY_JSON, opener, .aside = " <|constrain|>json", .separator = "<|message|>"
+#define DEEPSEEK_CALLS                                                                             \
+    .clue = DEEPSEEK("sep"), .body = BODY_JSON, .begin = DEEPSEEK("calls▁begin"),                  \
+    .open = DEEPSEEK("call▁begin"), .close = DEEPSEEK("call▁end"), .end = DEEPSEEK("calls▁end")
+
+static const struct harmony_syntax harmony = {.start = "<|start|>",
+                                              .channel = "<|channel|>",
+                                              .constrain = "<|constrain|>",
+                                              .message = "<|message|>",
+                                              .end = "<|end|>",
+                                              .call = "<|call|>"};
 
 /* The last of each table is also what a template without any clue gets. */
 static const struct reasoning_syntax reasonings[] = {
-    {"<|channel|>",
-     "<|channel|>analysis<|message|>",
-     "<|end|>",
-     "<|start|>assistant",
-     {"<|channel|>final<|message|>", "<|channel|>commentary<|message|>", "<|start|>assistant",
-      "<|end|>", "<|channel|>final <|constrain|>json<|message|>",
-      "<|channel|>final <|constrain|>JSON<|message|>"}},
-    {"<|channel>", "<|channel>thought\n", .close = "<channel|>"},
-    {"[THINK]", "[THINK]", .close = "[/THINK]"},
-    {"think>", "<think>", "</think>", .gap = "\n\n"}};
+    {.clue = "<|channel|>",
+     .open = "<|channel|>analysis<|message|>",
+     .close = "<|end|>",
+     .gap = "<|start|>assistant"},
+    {.clue = "<|channel>", .open = "<|channel>", .label = "thought\n", .close = "<channel|>"},
+    {.clue = "[THINK]", .open = "[THINK]", .close = "[/THINK]"},
+    {.clue = "think>", .open = "<think>", .close = "</think>", .gap = "\n\n"}};
 
-static const struct call_syntax syntaxes[] = {
-    {HARMONY("<|channel|>commentary to=functions.")},
-    {HARMONY("<|channel|>analysis to=functions.")},
-    {HARMONY(" to=functions."), .only_at_start = true},
-    {"<|tool_call>", BODY_BARE, "<|tool_call>call:", "<|tool_call>call:", .separator = "{",
-     .close = "<tool_call|>", .key_close = ":", .value_close = "<|\"|>"},
-    {"<parameter=", BODY_TAGS, "<tool_call>\n<function=", "\n<tool_call>\n<function=",
-     .separator = ">\n", .close = "</function>\n</tool_call>",
-     .key_open = "<parameter=", .key_close = ">\n", .value_close = "\n</parameter>"},
-    {"[ARGS]", BODY_JSON, "[TOOL_CALLS]", "[TOOL_CALLS]", .separator = "[ARGS]"},
-    {"[TOOL_CALLS]", BODY_ENVELOPE, "[TOOL_CALLS][", ", ", .end = "]",
-     .arguments_key = "arguments"},
-    {DEEPSEEK("sep"), BODY_JSON,
-     DEEPSEEK("calls▁begin") DEEPSEEK("call▁begin") "function" DEEPSEEK("sep"),
-     "\n" DEEPSEEK("call▁begin") "function" DEEPSEEK("sep"), .separator = "\n```json\n",
-     .other_clue = "```json", .close = "\n```" DEEPSEEK("call▁end"), .end = DEEPSEEK("calls▁end")},
-    {DEEPSEEK("sep"), BODY_JSON, DEEPSEEK("calls▁begin") DEEPSEEK("call▁begin"),
-     DEEPSEEK("call▁begin"), .separator = DEEPSEEK("sep"), .close = DEEPSEEK("call▁end"),
-     .end = DEEPSEEK("calls▁end")},
-    {"\"parameters\": dictionary", BODY_ENVELOPE, .arguments_key = "parameters",
-     .only_at_start = true},
-    {"\"parameters\": dictionary", BODY_ENVELOPE, "<|python_tag|>", .arguments_key = "parameters"},
-    {"", BODY_ENVELOPE, "<tool_call>\n", "\n<tool_call>\n", .close = "\n</tool_call>",
-     .arguments_key = "arguments"}};
+static const struct call_syntax syntaxes[] = {{.clue = "<|channel|>", .body = BODY_HARMONY},
+                                              {.clue = "<|tool_call>",
+                                               .body = BODY_BARE,
+                                               .open = "<|tool_call>",
+                                               .head = "call:",
+                                               .separator = "{",
+                                               .close = "<tool_call|>",
+                                               .key_close = ":",
+                                               .value_close = "<|\"|>"},
+                                              {.clue = "<parameter=",
+                                               .body = BODY_TAGS,
+                                               .open = "<tool_call>\n",
+                                               .head = "<function=",
+                                               .separator = ">\n",
+                                               .foot = "</function>",
+                                               .close = "\n</tool_call>",
+                                               .key_open = "<parameter=",
+                                               .key_close = ">\n",
+                                               .value_close = "\n</parameter>"},
+                                              {.clue = "[ARGS]",
+                                               .body = BODY_JSON,
+                                               .open = "[TOOL_CALLS]",
+                                               .id = "[CALL_ID]",
+                                               .separator = "[ARGS]"},
+                                              {.clue = "[TOOL_CALLS]",
+                                               .body = BODY_ENVELOPE,
+                                               .open = "[TOOL_CALLS] ",
+                                               .arguments_key = "arguments",
+                                               .is_list = true},
+                                              {DEEPSEEK_CALLS, .other_clue = "```json",
+                                               .head = "function" DEEPSEEK("sep"),
+                                               .separator = "\n```json\n", .foot = "\n```"},
+                                              {DEEPSEEK_CALLS, .separator = DEEPSEEK("sep")},
+                                              {.clue = "\"parameters\": dictionary",
+                                               .body = BODY_ENVELOPE,
+                                               .open = "<|python_tag|>",
+                                               .arguments_key = "parameters",
+                                               .is_unmarked = true},
+                                              {.clue = "",
+                                               .body = BODY_ENVELOPE,
+                                               .open = "<tool_call>\n",
+                                               .close = "\n</tool_call>",
+                                               .arguments_key = "arguments"}};
 
 char reply_format_code(const struct reply_format *format, quern_token token) {
     for (size_t i = 1; i < format->control_count; i++)
         if (format->controls[i] == token)
-            return (char)(FIRST_CODE + i);
+            return (char)(OTHER_CODE + i);
     return 0;
 }
 
 quern_token reply_format_token(const struct reply_format *format, char code) {
-    size_t index = (uint8_t)code - (size_t)FIRST_CODE;
+    size_t index = (uint8_t)code - (size_t)OTHER_CODE;
     return index && index < format->control_count ? format->controls[index] : QUERN_NO_TOKEN;
 }
 
@@ -70,14 +94,19 @@ static void encode(struct reply_format *format, const struct vocabulary *vocabul
     }
 }
 
+static void encode_all(struct reply_format *format, const struct vocabulary *vocabulary,
+                       char *const *markers) {
+    for (; *markers; markers++)
+        encode(format, vocabulary, *markers);
+}
+
 static void add_syntax(struct reply_format *format, const struct vocabulary *vocabulary,
                        const struct call_syntax *syntax) {
     struct call_syntax *own = &format->calls[format->call_count++];
     *own = *syntax;
-    char *markers[] = {own->first, own->next, own->aside,      own->separator,
-                       own->close, own->end,  own->value_close};
-    for (size_t i = 0; i < COUNT_OF(markers); i++)
-        encode(format, vocabulary, markers[i]);
+    encode_all(format, vocabulary,
+               (char *[]){own->begin, own->open, own->head, own->id, own->separator, own->close,
+                          own->end, own->value_close, NULL});
 }
 
 void reply_format_detect(struct reply_format *format, const char *template,
@@ -85,12 +114,19 @@ void reply_format_detect(struct reply_format *format, const char *template,
     const struct reasoning_syntax *found = reasonings;
     while (found + 1 < reasonings + COUNT_OF(reasonings) && !strstr(template, found->clue))
         found++;
-    *format = (struct reply_format){*found, strstr(template, found->clue), .control_count = 1};
-    encode(format, vocabulary, format->reasoning.open);
-    encode(format, vocabulary, format->reasoning.close);
-    encode(format, vocabulary, format->reasoning.gap);
-    for (size_t i = 0; i < MAX_HEADERS; i++)
-        encode(format, vocabulary, format->reasoning.headers[i]);
+    *format = (struct reply_format){.reasoning = *found,
+                                    .reasons = strstr(template, found->clue),
+                                    .is_harmony = found == reasonings,
+                                    .control_count = 1};
+    struct reasoning_syntax *reasoning = &format->reasoning;
+    struct harmony_syntax *headers = &format->harmony;
+    if (format->is_harmony)
+        *headers = harmony;
+    encode_all(format, vocabulary,
+               (char *[]){reasoning->open, reasoning->close, reasoning->gap, headers->start,
+                          headers->channel, headers->constrain, headers->message, headers->end,
+                          headers->call, NULL});
+    format->first_call_control = format->control_count;
 
     /* A template that ignores the tools gets an instruction to use the generic syntax. */
     const struct call_syntax *generic = syntaxes + COUNT_OF(syntaxes) - 1;

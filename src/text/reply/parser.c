@@ -1,26 +1,8 @@
-/* Content and reasoning, and the markers that lead from one to the other or into a call. Every
- * decision waits until no later text could change it. */
-#include "text/reply/reply.h"
+/* Content and reasoning, and the markers that lead from one to the other. */
+#include "text/chat/turns.h"
+#include "text/reply/scanner.h"
 
-enum { MAX_BLANKS_IN_MARKER = 64 };
-
-enum match reply_match(const quern_reply *reply, const char *text, size_t *at) {
-    size_t end = *at;
-    text += strspn(text, " \n");
-    if (!*text)
-        return MATCH_NO;
-    for (; text[strspn(text, " \n")]; text++) {
-        size_t most = end + (is_blank(*text) ? MAX_BLANKS_IN_MARKER : 0);
-        while (end < min_size(most, reply->limit) && is_blank(reply->text.data[end]))
-            end++;
-        if (end == reply->limit)
-            return reply->is_over ? MATCH_NO : MATCH_MAYBE;
-        if (!is_blank(*text) && reply->text.data[end++] != *text)
-            return MATCH_NO;
-    }
-    *at = end;
-    return MATCH_YES;
-}
+/* The prompt */
 
 static struct slice trimmed_end(struct slice text) {
     while (text.size && is_blank(text.data[text.size - 1]))
@@ -28,169 +10,213 @@ static struct slice trimmed_end(struct slice text) {
     return text;
 }
 
-static bool ends_with(quern_reply *reply, const quern_prompt *prompt, const char *ending) {
+static bool ends_with(struct slice text, struct slice ending) {
+    return ending.size && text.size >= ending.size &&
+           slice_equals(slice_range(text, text.size - ending.size, text.size), ending);
+}
+
+/* Where the last of a marker ends in a text, or 0. */
+static size_t last_marker_end(quern_reply *reply, struct slice text, const char *sought) {
     struct buffer spelled = {0};
-    reply_spell(reply, trimmed_end(slice_of(ending)), true, &spelled);
-    struct slice text = trimmed_end((struct slice){prompt->text, prompt->size});
-    bool found = spelled.size && text.size >= spelled.size &&
-                 memcmp(text.data + text.size - spelled.size, spelled.data, spelled.size) == 0;
+    for (; *sought; sought++) {
+        quern_token token = reply_format_token(&reply->format, *sought);
+        reply_append(reply, &spelled,
+                     is_code(*sought) ? slice_of(quern_token_text(reply->tokenizer, token, NULL))
+                                      : (struct slice){sought, 1});
+    }
+    while (text.size && !ends_with(text, (struct slice){spelled.data, spelled.size}))
+        text.size--;
     buffer_free(&spelled);
-    return found;
+    return text.size;
 }
 
-static void open_reasoning(quern_reply *reply) {
-    reply->place = IN_REASONING;
-    reply->skippable = reply->reasoning_is_content ? 0 : SIZE_MAX;
-}
-
-void reply_follow_prompt(quern_reply *reply, const quern_prompt *prompt) {
-    reply->may_reason = !prompt || !ends_with(reply, prompt, reply->format.reasoning.close);
-    if (prompt && ends_with(reply, prompt, reply->format.reasoning.open))
-        open_reasoning(reply);
-}
-
-/* Emits the white space that was held back, and the text as far as `end`. */
-static void emit_to(quern_reply *reply, size_t end, bool with_codes) {
-    bool reasons = reply->place == IN_REASONING && !reply->reasoning_is_content;
-    reply_emit(reply, reasons ? QUERN_PART_REASONING : QUERN_PART_CONTENT,
-               reply_text(reply, reply->at - reply->blanks, end), with_codes);
-    reply->at = end;
-    reply->blanks = 0;
-}
-
-static void pass_marker(quern_reply *reply, size_t end, bool is_shown) {
-    if (is_shown)
-        emit_to(reply, end, true);
-    reply->at = end;
-    reply->blanks = 0;
-}
-
-/* A match that is still possible keeps any later one from being tried. */
-struct search {
-    const quern_reply *reply;
-    size_t end;
-    bool waits;
-};
-
-static bool finds(struct search *search, const char *text) {
-    enum match match = search->waits ? MATCH_MAYBE : reply_match(search->reply, text, &search->end);
-    search->waits = match == MATCH_MAYBE;
-    return match == MATCH_YES;
-}
-
-static bool close_reasoning(quern_reply *reply, struct search *search) {
-    const struct reasoning_syntax *syntax = &reply->format.reasoning;
-    if (!finds(search, syntax->close))
-        return false;
-    pass_marker(reply, search->end, reply->reasoning_is_content);
-    reply->place = IN_CONTENT;
-    reply->may_reason = *syntax->headers[0] && !reply->holds_content;
-    reply->skippable = reply->reasoning_is_content ? 0
-                       : reply->holds_content      ? strspn(syntax->gap, "\n")
-                                                   : SIZE_MAX;
-    return true;
-}
-
-static bool continue_calls(quern_reply *reply, struct search *search) {
-    const struct call_syntax *syntax = reply->call.syntax;
-    if (finds(search, syntax->next))
-        call_begin(reply, syntax, search->end);
-    else if (finds(search, syntax->close) || finds(search, syntax->end))
-        pass_marker(reply, search->end, false);
-    else
-        return false;
-    return true;
-}
-
-static bool open_call(quern_reply *reply, struct search *search) {
-    size_t count = !reply->tool_count ? 0 : reply->holds_calls ? 1 : reply->format.call_count;
-    const struct call_syntax *found = NULL;
-    size_t end = 0;
-    for (const struct call_syntax *syntax = reply->format.calls;
-         syntax < reply->format.calls + count; syntax++) {
-        search->end = reply->at;
-        if (syntax->only_at_start && reply->has_content)
-            continue;
-        bool is_here =
-            *syntax->first ? finds(search, syntax->first) : reply->text.data[reply->at] == '{';
-        /* An envelope's brace counts, so that it tells two syntaxes with one marker apart. */
-        size_t body = search->end;
-        if (is_here && syntax->body == BODY_ENVELOPE) {
-            while (search->end < min_size(reply->limit, body + MAX_BLANKS_IN_MARKER) &&
-                   is_blank(reply->text.data[search->end]))
-                search->end++;
-            is_here = finds(search, "{");
-        }
-        if (is_here && search->end > end) {
-            found = syntax;
-            end = search->end;
-        }
-    }
-    search->end = reply->at;
-    if (found && !search->waits)
-        call_begin(reply, found, end - (found->body == BODY_ENVELOPE));
-    return found && !search->waits;
-}
-
-static bool leave_content(quern_reply *reply, struct search *search) {
-    const struct reasoning_syntax *syntax = &reply->format.reasoning;
-    if (reply->holds_content && reply->has_content)
-        return false;
-    if ((reply->follows_call && continue_calls(reply, search)) || open_call(reply, search))
-        return true;
-    if (reply->may_reason && !reply->has_content && finds(search, syntax->open)) {
-        pass_marker(reply, search->end, reply->reasoning_is_content);
-        open_reasoning(reply);
-        return true;
-    }
-    for (size_t i = 0; i < MAX_HEADERS; i++)
-        if (finds(search, syntax->headers[i])) {
-            emit_to(reply, reply->at, false);
-            pass_marker(reply, search->end, reply->reasoning_is_content);
-            reply->has_content = false;
+/* Whether the prompt's last `size` bytes hold a control token, as any border of a turn would. */
+static bool ends_across_control(const quern_reply *reply, const quern_prompt *prompt, size_t size) {
+    for (size_t i = prompt->count, seen = 0, more; i-- > 0 && seen < size; seen += more) {
+        quern_token_text(reply->tokenizer, prompt->tokens[i], &more);
+        if (quern_token_is_control(reply->tokenizer, prompt->tokens[i]) && seen + more <= size)
             return true;
-        }
+    }
     return false;
 }
 
-static bool step(quern_reply *reply) {
-    if (reply->place != IN_CONTENT && reply->place != IN_REASONING)
-        return call_step(reply);
-    if (reply->at == reply->limit)
-        return false;
-    bool reasons = reply->place == IN_REASONING;
+/* Reasoning is open if the generation prompt opened it, or a message that is to be continued. */
+void reply_follow_prompt(quern_reply *reply, const quern_chat *chat, const quern_prompt *prompt) {
+    const struct reasoning_syntax *syntax = &reply->format.reasoning;
+    const struct turn_marks *marks = chat_turn_marks(chat);
+    reply->may_reason = true;
+    if (!prompt || !prompt->size)
+        return;
+    struct slice text = trimmed_end((struct slice){prompt->text, prompt->size});
+    size_t opened = last_marker_end(reply, text, syntax->open);
+    size_t closed = last_marker_end(reply, text, syntax->close);
+    struct slice thought = slice_range(text, opened, text.size);
+    bool is_empty = !thought.size || slice_equals(thought, trimmed_end(slice_of(syntax->label)));
+    struct slice header = trimmed_end(slice_of(marks->generation_prompt));
+    bool starts_turn = header.size ? ends_with(text, header) : text.size < prompt->size;
+    bool is_continued = reply->format.reasons && !starts_turn &&
+                        !last_marker_end(reply, thought, marks->end) &&
+                        !ends_across_control(reply, prompt, prompt->size - opened);
+    reply->may_reason = !closed || closed < text.size;
+    reply->in_reasoning = opened > closed && (is_empty || is_continued);
+    reply->skippable =
+        reply->in_reasoning && is_empty && !reply->reasoning_is_content ? SIZE_MAX : 0;
+}
+
+/* The reply */
+
+static void emit(quern_reply *reply, struct slice text) {
+    if (!reply->in_reasoning)
+        reply_emit_content(reply, text, true);
+    else
+        reply_emit(reply, reply->reasoning_is_content ? QUERN_PART_CONTENT : QUERN_PART_REASONING,
+                   text);
+}
+
+/* White space after a call only sets the content apart from it. */
+static void emit_blanks(quern_reply *reply) {
+    struct slice blanks = {reply->text.data + reply->at - reply->blanks, reply->blanks};
+    if (reply->follows_call)
+        reply_emit_content(reply, blanks, false);
+    else if (blanks.size)
+        emit(reply, blanks);
+    reply->blanks = 0;
+}
+
+static void note_text(quern_reply *reply) {
+    reply->has_text = true;
+    reply->follows_call = false;
+    reply->skippable = 0;
+}
+
+void reply_pass_as_written(quern_reply *reply, size_t end) {
+    struct buffer text = {0};
+    for (; reply->follows_call && reply->at < end && is_blank(reply->text.data[reply->at]);
+         reply->at++)
+        reply->blanks++;
+    emit_blanks(reply);
+    reply_spell(reply, reply->at, end, &text);
+    emit(reply, (struct slice){text.data, text.size});
+    buffer_free(&text);
+    note_text(reply);
+    reply->at = end;
+    reply->quoting = quoting_step(reply->quoting, '<');
+}
+
+void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning) {
+    bool leaves_reasoning = reply->in_reasoning && !starts_reasoning;
+    if (reply->reasoning_is_content) {
+        reply->in_reasoning = true; /* so that no stop string is looked for */
+        reply_pass_as_written(reply, end);
+    } else if (!reply->in_reasoning && reply->has_text) {
+        emit_blanks(reply);
+    }
+    reply->at = end;
+    reply->blanks = 0;
+    reply->quoting = (struct quoting){0};
+    reply->in_reasoning = starts_reasoning;
+    reply->has_text = reply->follows_call = false;
+    reply->may_reason &= !leaves_reasoning;
+    if (reply->format.is_harmony ? !starts_reasoning : reply->holds_content && !starts_reasoning)
+        reply->skippable = strspn(reply->format.reasoning.gap, "\n");
+    else
+        reply->skippable = SIZE_MAX;
+}
+
+/* Before any text, a marker that changes nothing is a slip, and is dropped too. */
+static enum progress read_reasoning_marker(quern_reply *reply) {
+    const struct reasoning_syntax *syntax = &reply->format.reasoning;
+    struct scanner scanner = scanner_at_parser(reply, false);
+    bool is_free = !reply->has_text && (!reply->holds_content || reply->in_reasoning);
+    bool closes = (reply->in_reasoning || is_free) && take(&scanner, syntax->close);
+    bool opens = !closes && (is_free || (!reply->has_text && reply->may_reason)) &&
+                 take(&scanner, syntax->open);
+    if (opens)
+        take(&scanner, syntax->label);
+    if (scanner_waits(&scanner))
+        return NEEDS_MORE;
+    if (opens || closes)
+        reply_pass_marker(reply, scanner.at, opens);
+    return opens || closes ? WAS_READ : NOT_HERE;
+}
+
+static enum progress read_markup(quern_reply *reply) {
+    if (reply->holds_content && reply->has_text && !reply->in_reasoning)
+        return NOT_HERE;
+    enum progress progress =
+        reply->format.is_harmony ? read_harmony(reply) : read_reasoning_marker(reply);
+    return progress == NOT_HERE && reply->tool_count ? read_run(reply) : progress;
+}
+
+static void pass_blank(quern_reply *reply, char byte) {
+    reply->at++;
+    /* Spaces may be the indentation of the content's first line. */
+    if (!reply->skippable || !(reply->in_reasoning || byte == '\n') || reply->follows_call) {
+        reply->blanks++;
+    } else if (reply->reasoning_is_content) {
+        reply->skippable--;
+        reply->blanks++;
+        reply_emit(reply, QUERN_PART_CONTENT,
+                   (struct slice){reply->text.data + reply->at - reply->blanks, reply->blanks});
+        reply->blanks = 0;
+    } else {
+        reply->skippable--;
+        reply->blanks = 0;
+    }
+    if (!reply->in_reasoning && !reply->tool_count &&
+        (reply->has_text || (!reply->may_reason && !reply->skippable)))
+        emit_blanks(reply);
+}
+
+/* Text may name a call's markers, or quote any. Other control tokens are hidden. */
+static void pass_code(quern_reply *reply, char code) {
+    quern_token token = reply_token_at(reply, reply->at);
+    struct slice name = slice_of(quern_token_text(reply->tokenizer, token, NULL));
+    bool is_marker = (uint8_t)code != OTHER_CODE && !reply->holds_content &&
+                     !quern_token_ends_reply(reply->tokenizer, token);
+    bool is_text = is_call_code(&reply->format, code) || (is_marker && is_quoted(reply->quoting));
+    if (is_text || reply->shows_controls ||
+        (!reply->in_reasoning && reply_find_stop(reply, name))) {
+        emit_blanks(reply);
+        emit(reply, name);
+    } else if (reply->has_text) {
+        emit_blanks(reply);
+    }
+    if (is_text) {
+        note_text(reply);
+        reply->quoting = quoting_step(reply->quoting, code);
+    }
+    reply->blanks = 0;
+    reply->at++;
+}
+
+static bool advance(quern_reply *reply) {
     char byte = reply->text.data[reply->at];
-    if (is_blank(byte)) {
-        reply->at++;
-        /* Spaces may be the indentation of the content's first line. */
-        if (reply->skippable && (reasons || reply->follows_call || byte == '\n')) {
-            reply->skippable--;
-            reply->blanks = 0;
-        } else {
-            reply->blanks++;
-        }
-        if (!reasons && !reply->tool_count && (reply->has_content || !reply->may_reason))
-            emit_to(reply, reply->at, false);
+    enum progress progress = is_blank(byte) ? NOT_HERE : read_markup(reply);
+    if (progress != NOT_HERE)
+        return progress == WAS_READ;
+    if (is_code(byte)) {
+        pass_code(reply, byte);
         return true;
     }
-    struct search search = {reply, reply->at, false};
-    if (reasons ? close_reasoning(reply, &search) : leave_content(reply, &search))
-        return true;
-    if (search.waits)
-        return false;
-    emit_to(reply, reply->at + 1, reply->shows_controls);
-    if (!is_code(byte)) {
-        reply->has_content |= !reasons;
-        reply->follows_call = false;
-        reply->skippable = 0;
+    reply->quoting = quoting_step(reply->quoting, byte);
+    if (is_blank(byte)) {
+        pass_blank(reply, byte);
+    } else {
+        emit_blanks(reply);
+        emit(reply, (struct slice){reply->text.data + reply->at++, 1});
+        note_text(reply);
     }
     return true;
 }
 
 void reply_parse(quern_reply *reply) {
-    while (!reply->failed && step(reply))
+    if (reply->limit < reply->retry_size && !reply->ending)
+        return;
+    while (!reply->failed && !reply->is_stopped && reply->at < reply->limit && advance(reply))
         continue;
-    reply->failed |= reply->call.json.failed;
-    if (reply->is_over && reply->blanks)
-        emit_to(reply, reply->at, false);
+    if (reply->ending) {
+        emit_blanks(reply);
+        reply_emit(reply, QUERN_PART_CONTENT, slice_of(""));
+    }
 }

@@ -1,11 +1,12 @@
-/* A reply's text is gathered whole, and a parser follows its end as closely as it can. */
+/* A reply's text is gathered whole, and a parser follows its end as closely as it can. Every
+ * decision waits until no later text could change it, so the parts do not depend on the tokens. */
 #ifndef QUERN_TEXT_REPLY_REPLY_H
 #define QUERN_TEXT_REPLY_REPLY_H
 
 #include "quern_reply.h"
 #include "text/grammar/schema/schema.h"
-#include "text/reply/arguments.h"
 #include "text/reply/formats.h"
+#include "text/reply/quoting.h"
 
 struct tool {
     const char *name;
@@ -19,26 +20,22 @@ struct stop {
     size_t *borders; /* for each length, the longest start of the text that also ends there */
 };
 
-enum reply_place { IN_CONTENT, IN_REASONING, IN_NAME, IN_JSON, IN_TAGS, IN_TAG_VALUE };
-
-/* The call that is being read. */
-struct call {
-    const struct call_syntax *syntax;
-    const struct tool *tool; /* NULL if the name is not declared */
-    size_t start;            /* of its marker in the text */
-    size_t settled;          /* the text before this has gone into the arguments */
-    bool is_announced;
-    json_object *name; /* from an envelope */
-    size_t sent, end;  /* of the arguments in json.out; `end` is 0 until it is known */
-    bool has_arguments;
-    unsigned json_types; /* those that a tagged value may have, rather than be raw text */
-    size_t value_start;
-    struct json_stream json;
+/* What an OTHER_CODE in the text stands for. */
+struct control {
+    size_t offset;
+    quern_token token;
 };
 
 struct queued_part {
     enum quern_part_kind kind;
     size_t start, size;
+};
+
+enum reply_ending {
+    REPLY_OPEN,
+    REPLY_ENDED_TURN,
+    REPLY_CUT,          /* by a limit on tokens */
+    REPLY_ENDED_SOMEHOW /* the caller did not say which */
 };
 
 struct quern_reply {
@@ -47,26 +44,38 @@ struct quern_reply {
     json_object *tool_list;
     struct tool *tools;
     size_t tool_count;
+    json_object *tool_keys; /* by tool, the property names of its schema; found when first needed */
     struct stop *stops;
     size_t stop_count;
-    const char *stop;
+    struct token_list end_tokens; /* that end the turn, besides those of the tokenizer */
+    const char *end_text;         /* that ends it, or "" */
     char *grammar;
-    bool reasoning_is_content, shows_controls;
+    bool reasoning_is_content, shows_controls, must_call, one_call;
     bool may_reason, holds_calls, holds_content; /* the last two, by the grammar */
-    quern_token counted_close; /* what alone ends the reasoning under a budget, if anything */
 
     char partial[4]; /* the start of a character */
     size_t partial_size;
     struct buffer text;
-    size_t at, limit; /* the parser's place, and where a stop string may be starting */
-    bool is_over, failed;
+    size_t limit; /* where `end_text` may be starting */
+    struct control *controls;
+    size_t control_count, control_capacity;
+    enum reply_ending ending, expected_ending;
+    const char *stop;
+    bool failed;
 
-    enum reply_place place;
-    size_t blanks;    /* before `at`, and held back in case a marker follows */
-    size_t skippable; /* how much white space to drop, after a marker */
-    bool has_content, follows_call;
-    struct call call;
+    size_t at;         /* the parser's place */
+    size_t retry_size; /* of the text, before which a held call is not read again */
+    size_t work;       /* bytes read in calls, which may be read several times */
+    size_t blanks;     /* before `at`, and held back in case a marker follows */
+    size_t skippable;  /* how much white space to drop, after a marker */
+    struct quoting quoting;
+    bool in_reasoning, has_text; /* since the last marker that changed the place */
+    bool follows_call, in_message, in_final_message;
+    size_t call_count;
 
+    struct buffer held;  /* content that may be the start of a stop string */
+    size_t held_unshown; /* its first bytes, which only a stop string sees */
+    bool is_stopped;
     struct buffer output;
     struct queued_part *parts;
     size_t part_count, part_capacity, parts_taken;
@@ -74,31 +83,43 @@ struct quern_reply {
 
 /* text.c */
 
-bool reply_set_stops(quern_reply *reply, const quern_reply_options *options, quern_error *error);
+bool reply_set_ends(quern_reply *reply, const quern_reply_options *options, quern_error *error);
 void reply_take_token(quern_reply *reply, quern_token token);
-/* Appends text with its codes spelled out, or left out. */
-void reply_spell(quern_reply *reply, struct slice text, bool with_codes, struct buffer *out);
-void reply_emit(quern_reply *reply, enum quern_part_kind kind, struct slice text, bool with_codes);
+/* The token that the code at this offset of the text stands for. */
+quern_token reply_token_at(const quern_reply *reply, size_t offset);
+/* Appends a part of the text, with its control tokens spelled out. */
+void reply_spell(quern_reply *reply, size_t start, size_t end, struct buffer *out);
 
-static inline struct slice reply_text(const quern_reply *reply, size_t start, size_t end) {
-    return (struct slice){reply->text.data + start, end - start};
+static inline void reply_append(quern_reply *reply, struct buffer *out, struct slice text) {
+    reply->failed |= !buffer_append(out, text.data, text.size, NULL);
 }
+
+/* output.c */
+
+bool reply_set_stops(quern_reply *reply, const quern_reply_options *options, quern_error *error);
+/* The stop string that is just this text, or NULL. */
+const char *reply_find_stop(const quern_reply *reply, struct slice text);
+/* Content, up to any stop string. Text that is not shown must come first, or follow a call. */
+void reply_emit_content(quern_reply *reply, struct slice text, bool is_shown);
+/* A part that stop strings do not apply to. It releases the content that was held back. */
+void reply_emit(quern_reply *reply, enum quern_part_kind kind, struct slice text);
 
 /* parser.c */
 
-enum match { MATCH_NO, MATCH_MAYBE, MATCH_YES };
+enum progress { NOT_HERE, NEEDS_MORE, WAS_READ };
 
-/* Whether a marker starts at `*at`, which then moves past it. An empty marker never does. */
-enum match reply_match(const quern_reply *reply, const char *text, size_t *at);
 /* Sets the place from the end of the prompt. */
-void reply_follow_prompt(quern_reply *reply, const quern_prompt *prompt);
+void reply_follow_prompt(quern_reply *reply, const quern_chat *chat, const quern_prompt *prompt);
 void reply_parse(quern_reply *reply);
+/* Emits the text as far as `end`, with every marker in it. */
+void reply_pass_as_written(quern_reply *reply, size_t end);
+/* Drops the marker that ends at `end`, after which comes reasoning or content. */
+void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning);
 
-/* calls.c */
+/* runs.c and harmony.c: each reads what starts at the parser's place. */
 
-void call_begin(quern_reply *reply, const struct call_syntax *syntax, size_t body_start);
-/* False if more text is needed. */
-bool call_step(quern_reply *reply);
+enum progress read_run(quern_reply *reply);
+enum progress read_harmony(quern_reply *reply);
 
 /* tools.c */
 

@@ -1,46 +1,43 @@
-/* From tokens to whole characters, as far as a stop string, and from the parser to the parts. */
+/* From tokens to whole characters and codes, as far as the end of the turn. */
+#include "text/chat/turns.h"
+#include "text/encoder.h"
 #include "text/reply/reply.h"
 
-bool reply_set_stops(quern_reply *reply, const quern_reply_options *options, quern_error *error) {
-    if (!(reply->stops = mem_alloc(options->stop_count, sizeof *reply->stops, error)))
-        return false;
-    for (size_t i = 0; i < options->stop_count; i++) {
-        const char *text = options->stops[i];
-        if (!*text || (*text & 0xc0) == 0x80) /* which could only cut a character */
-            continue;
-        struct stop *stop = &reply->stops[reply->stop_count++];
-        stop->size = strlen(text);
-        if (!(stop->text = mem_copy_string(text, stop->size, error)) ||
-            !(stop->borders = mem_alloc(stop->size + 1, sizeof *stop->borders, error)))
+bool reply_set_ends(quern_reply *reply, const quern_reply_options *options, quern_error *error) {
+    const struct vocabulary *vocabulary = &reply->tokenizer->vocabulary;
+    for (size_t i = 0; i < options->stop_token_count; i++) {
+        quern_token token = options->stop_tokens[i];
+        if (token < 0 || token >= vocabulary->count)
+            return FAIL(error, "the stop token %d is not in the vocabulary", token);
+        if (!token_list_add(&reply->end_tokens, token, error))
             return false;
-        for (size_t end = 1, border = 0; end < stop->size; end++) {
-            while (border && text[end] != text[border])
-                border = stop->borders[border];
-            stop->borders[end + 1] = border += text[end] == text[border];
-        }
     }
-    return true;
+    reply->end_text = options->chat ? chat_turn_marks(options->chat)->end : "";
+    quern_token token = vocabulary_find(vocabulary, slice_of(reply->end_text));
+    if (!*reply->end_text || token == QUERN_NO_TOKEN || !vocabulary_is_control(vocabulary, token))
+        return true;
+    reply->end_text = "";
+    return quern_token_ends_reply(reply->tokenizer, token) ||
+           reply_format_code(&reply->format, token) ||
+           token_list_add(&reply->end_tokens, token, error);
 }
 
-/* The stop string that ends first wins, and of several the longest. */
+static void end_turn(quern_reply *reply, const char *stop) {
+    reply->ending = REPLY_ENDED_TURN;
+    reply->stop = stop;
+}
+
 static void add_character(quern_reply *reply, const char *bytes, size_t size) {
-    if (reply->stop || (reply->failed |= !buffer_append(&reply->text, bytes, size, NULL)))
+    if (reply->ending)
         return;
-    size_t held = 0, cut = 0;
-    for (struct stop *stop = reply->stops; stop < reply->stops + reply->stop_count; stop++) {
-        size_t i = 0;
-        for (; i < size && stop->matched < stop->size; i++) {
-            while (stop->matched && bytes[i] != stop->text[stop->matched])
-                stop->matched = stop->borders[stop->matched];
-            stop->matched += bytes[i] == stop->text[stop->matched];
-        }
-        held = max_size(held, stop->matched);
-        if (stop->matched == stop->size && stop->size + size - i > cut) {
-            cut = stop->size + size - i;
-            reply->stop = stop->text;
-        }
+    reply_append(reply, &reply->text, (struct slice){bytes, size});
+    struct slice text = {reply->text.data, reply->text.size}, end = slice_of(reply->end_text);
+    while (!slice_starts_with(end, slice_range(text, reply->limit, text.size)))
+        reply->limit++;
+    if (end.size && text.size - reply->limit == end.size) {
+        reply->text.size = reply->limit;
+        end_turn(reply, "");
     }
-    reply->limit = reply->text.size - (cut ? cut : held);
 }
 
 static void end_character(quern_reply *reply) {
@@ -69,61 +66,72 @@ static void add_byte(quern_reply *reply, uint8_t byte) {
     }
 }
 
-static void add_control(quern_reply *reply, struct slice name, char code) {
-    for (size_t i = 0; i < reply->stop_count && !reply->stop; i++)
-        if (slice_equals(name, slice_of(reply->stops[i].text))) {
-            end_character(reply);
-            reply->limit = reply->stop ? reply->limit : reply->text.size;
-            reply->stop = reply->stop ? reply->stop : reply->stops[i].text;
-        }
-    if (code) {
-        end_character(reply);
-        add_character(reply, &code, 1);
+static void add_control(quern_reply *reply, quern_token token) {
+    char code = reply_format_code(&reply->format, token);
+    end_character(reply);
+    if (!code) {
+        code = (char)OTHER_CODE;
+        reply->failed |= !mem_reserve(&reply->controls, &reply->control_capacity,
+                                      reply->control_count + 1, sizeof *reply->controls, NULL);
+        if (reply->failed)
+            return;
+        reply->controls[reply->control_count++] =
+            (struct control){.offset = reply->text.size, .token = token};
     }
+    add_character(reply, &code, 1);
+}
+
+static bool is_end_token(const quern_reply *reply, quern_token token) {
+    for (size_t i = 0; i < reply->end_tokens.count; i++)
+        if (reply->end_tokens.items[i] == token)
+            return true;
+    return false;
 }
 
 void reply_take_token(quern_reply *reply, quern_token token) {
     struct slice text;
     text.data = quern_token_text(reply->tokenizer, token, &text.size);
-    char code = reply_format_code(&reply->format, token);
+    bool is_marker = reply_format_code(&reply->format, token);
     bool ends = quern_token_ends_reply(reply->tokenizer, token);
+    bool is_control = quern_token_is_control(reply->tokenizer, token);
+    /* A stop string that names a control token means that token, in reasoning too. */
+    const char *stop = is_control && !is_marker && !ends ? reply_find_stop(reply, text) : NULL;
     if (token == QUERN_NO_TOKEN) {
         end_character(reply);
-        reply->limit = reply->stop ? reply->limit : reply->text.size;
-    } else if (code && (token != reply->counted_close || reply->may_reason)) {
-        add_control(reply, text, code);
-    } else if (reply->shows_controls ||
-               !(ends || quern_token_is_control(reply->tokenizer, token))) {
+        reply->ending = reply->expected_ending;
+    } else if (stop || is_end_token(reply, token)) {
+        end_character(reply);
+        end_turn(reply, stop ? stop : "");
+    } else if (is_marker || (ends ? reply->shows_controls : is_control)) {
+        add_control(reply, token);
+    } else if (!ends) {
         for (size_t i = 0; i < text.size; i++)
             add_byte(reply, (uint8_t)text.data[i]);
-    } else if (!ends) {
-        add_control(reply, text, reply->tool_count ? (char)FIRST_CODE : 0); /* it may end a name */
     }
-    reply->is_over = token == QUERN_NO_TOKEN || reply->stop;
+    reply->expected_ending = ends ? REPLY_ENDED_TURN : REPLY_ENDED_SOMEHOW;
+    if (reply->ending)
+        reply->limit = reply->text.size;
 }
 
-void reply_spell(quern_reply *reply, struct slice text, bool with_codes, struct buffer *out) {
-    reply->failed |= !buffer_append(out, "", 0, NULL);
-    for (size_t i = 0; i < text.size; i++) {
-        struct slice piece = {text.data + i, !is_code(text.data[i])};
-        if (!piece.size && with_codes)
-            piece.data = quern_token_text(
-                reply->tokenizer, reply_format_token(&reply->format, text.data[i]), &piece.size);
-        reply->failed |= !buffer_append(out, piece.data, piece.size, NULL);
-    }
+static int compare_offsets(const void *offset, const void *control) {
+    size_t a = *(const size_t *)offset, b = ((const struct control *)control)->offset;
+    return (a > b) - (a < b);
 }
 
-void reply_emit(quern_reply *reply, enum quern_part_kind kind, struct slice text, bool with_codes) {
-    size_t start = reply->output.size;
-    reply_spell(reply, text, with_codes, &reply->output);
-    size_t size = reply->output.size - start, count = reply->part_count;
-    if (!size)
-        return;
-    if (count > reply->parts_taken && reply->parts[count - 1].kind == kind)
-        reply->parts[count - 1].size += size;
-    else if (mem_reserve(&reply->parts, &reply->part_capacity, count + 1, sizeof *reply->parts,
-                         NULL))
-        reply->parts[reply->part_count++] = (struct queued_part){kind, start, size};
-    else
-        reply->failed = true;
+quern_token reply_token_at(const quern_reply *reply, size_t offset) {
+    if ((uint8_t)reply->text.data[offset] != OTHER_CODE)
+        return reply_format_token(&reply->format, reply->text.data[offset]);
+    const struct control *found = bsearch(&offset, reply->controls, reply->control_count,
+                                          sizeof *reply->controls, compare_offsets);
+    return found ? found->token : QUERN_NO_TOKEN;
+}
+
+void reply_spell(quern_reply *reply, size_t start, size_t end, struct buffer *out) {
+    reply_append(reply, out, slice_of(""));
+    for (size_t i = start; i < end; i++) {
+        struct slice piece = {reply->text.data + i, 1};
+        if (is_code(*piece.data))
+            piece.data = quern_token_text(reply->tokenizer, reply_token_at(reply, i), &piece.size);
+        reply_append(reply, out, piece);
+    }
 }
