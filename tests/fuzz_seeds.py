@@ -178,7 +178,7 @@ def jinja_seeds(_):
     for template in test_jinja.FAILURES:
         yield "bad", parts(template, variables)
     for number, (template, sent, _) in enumerate(test_chat_messages.ADAPTATIONS.values()):
-        for needs in 0, 2**15 - 1, 1 << number % 15:
+        for needs in 0, 2**27 - 1, 1 << number % 27:
             chat = {"needs": needs, "messages": sent, "tools": test_chat_messages.TOOLS}
             yield "chat", parts(template, chat)
 

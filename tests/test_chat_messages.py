@@ -100,13 +100,13 @@ ADAPTATIONS = {
     ),
     "arguments as an object": (
         EVERYTHING,
-        [ASK, calling(TEXT_CALL, call(2, ""), call(3, '{"k'), content=None), result(1)],
-        [ASK, calling(CALL, call(2, {}), call(3, {"arguments": '{"k'})), result(1)],
+        [ASK, calling(TEXT_CALL, call(2, ""), call(3, '{"k'), content=None)],
+        [ASK, calling(CALL, call(2, {}), call(3, {"arguments": '{"k'}))],
     ),
     "arguments as text": (
         template("{{ m.content }}" + CALLS.replace(" | tojson", ".arguments")),
-        [ASK, calling(TEXT_CALL, call(2, {"k": None})), result(1)],
-        [ASK, calling(TEXT_CALL, call(2, '{"k": null}')), result(1)],
+        [ASK, calling(TEXT_CALL, call(2, {"k": None}))],
+        [ASK, calling(TEXT_CALL, call(2, '{"k": null}'))],
     ),
     "a call needs text": (
         template("{{ '' + m.content }}" + CALLS),
@@ -116,7 +116,7 @@ ADAPTATIONS = {
     "a call needs null": (
         template("{% if m.content is none %}" + CALLS + "{% else %}{{ m.content }}{% endif %}"),
         [ASK, calling(CALL, content="A"), result(1)],
-        [ASK, calling(CALL, content=None), result(1)],
+        [*turns(user="Q", assistant="A"), calling(CALL, content=None), result(1)],
     ),
     "text or reasoning before a call": (
         template("{{ m.thinking }}{{ m.content }}" + CALLS, "m.thinking and m.content"),
@@ -153,18 +153,20 @@ def test_ids_are_shortened_for_a_template_that_insists(render):
     messages = [ASK, calling(CALL, call(2, {}), kept), result(2), result(1)]
     one, two, same, *answered = re.findall(r"\((\w+) ", render(source, messages)["text"])
     assert re.fullmatch("[a-zA-Z0-9]{18}", one + two) and one != two
-    assert (same, answered) == ("abcDEF789", [two, one])
+    assert (same, answered) == ("abcDEF789", [one, two, same])
 
 
 @pytest.mark.parametrize("calls", ["", CALLS, CALLS.replace(" | tojson", ".arguments")])
 def test_a_template_without_tools_gets_them_as_text(render, calls):
     source = template("{{ m.content }}" + calls, "false" if calls else ALTERNATING, opening="")
-    text = render(source, [ASK, calling(CALL), result(1), result(1, "S")], tools=TOOLS)["text"]
+    messages = [ASK, calling(CALL, {**CALL, "id": "call_2"}), result(2, "S"), result(1)]
+    text = render(source, messages, tools=TOOLS)["text"]
     *opening, called, answered = re.findall(r"<\|\w+\|>(.*?)<\|end\|>", text, re.S)
     asked = "\n\n".join(opening)
     assert json.loads(re.search("<tools>(.*)</tools>", asked, re.S)[1]) == TOOLS[0]
     assert "<tool_call>" in asked and asked.endswith("\n\nQ")
-    assert called == '<tool_call>\n{"name": "f", "arguments": {"k": "é"}}\n</tool_call>'
+    written = '<tool_call>\n{"name": "f", "arguments": {"k": "é"}}\n</tool_call>'
+    assert called == f"{written}\n{written}"
     assert answered == "\n\n".join(f"<tool_response>\n{x}\n</tool_response>" for x in "RS")
     history = render(source, [ASK, calling(CALL), result(1)])["text"]
     assert ("(call_1 " if calls else "<tool_call>") in history
@@ -211,11 +213,11 @@ def test_only_the_template_makes_control_tokens(run, build_dir, model):
     quote, end = "a<|end|>", tokenizer.token_to_id("<|end|>")
     calls = [{"id": quote, "function": {"name": quote, "arguments": json.dumps({quote: 1})}}]
     members = {
-        "messages": [{"role": quote, "content": quote}, calling(*calls, reasoning_content=quote)],
+        "messages": [{"role": quote}, calling(*calls, content=quote, reasoning_content=quote)],
         "tools": [{"type": "function", "function": {"name": quote}}],
         "variables": {"extra": quote, "eos_token": quote},
     }
-    sources = ["messages[0].role", "messages[0].content", "messages[1].thinking", "extra"]
+    sources = ["messages[0].role", "messages[1].content", "messages[1].thinking", "extra"]
     sources += ["tools[0].function.name", "messages[1].tool_calls[0].function.arguments | first"]
     # The unused branch shows the tools and the call to the trials, which would else rewrite them.
     opening = "{% macro echo(y) %}{{ y }}{% endmacro %}{% if not extra %}{{ tools | tojson }}"
@@ -229,6 +231,7 @@ def test_only_the_template_makes_control_tokens(run, build_dir, model):
     ]
     answers = ask(run, build_dir, folder, [request(source, **members) for source in templates])
     for source, answer in zip(templates, answers, strict=True):
+        assert "text" in answer, (source, answer)
         assert answer["text"].count("<|end|>") == len(sources) + 1, source
         assert answer["tokens"].index(end) == len(answer["tokens"]) - 1, source
 
@@ -247,7 +250,7 @@ def test_bad_input_is_refused_by_name(run, build_dir, model):
         ({"messages": [ASK, 1]}, "message 2 is not an object"),
         ({"messages": [{"content": "Q"}]}, "message 1 has no role"),
         ({"messages": turns(user=1)}, "neither a string nor a list"),
-        ({"messages": turns(user=[{"type": "image_url"}])}, "'image_url', but only text"),
+        ({"messages": turns(user=[{"type": "image_url"}])}, "holds an image, but only text"),
         ({"messages": [{**ASK, "tool_calls": "f"}]}, "tool_calls that are not a list"),
         ({"messages": [calling({})]}, "no function name"),
         ({"messages": [ASK], "tools": {}}, "the tools must be a list"),

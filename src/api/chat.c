@@ -99,7 +99,6 @@ struct rendering {
     const quern_conversation *conversation; /* or else the next two */
     const quern_message *messages;
     size_t count;
-    struct chat_input input;
     struct text text;
 };
 
@@ -133,24 +132,12 @@ static struct chat_input read_input(struct jinja *jinja, const struct rendering 
     return (struct chat_input){messages, .wants_reply = true};
 }
 
-static void render_input(struct jinja *jinja, void *user) {
-    struct rendering *rendering = user;
-    const quern_chat *chat = rendering->chat;
-    rendering->text = chat_template_render(
-        jinja, value_truth(rendering->input.tools) ? &chat->with_tools : &chat->usual,
-        &rendering->input);
-}
-
 static void render(struct jinja *jinja, void *user) {
     struct rendering *rendering = user;
-    rendering->input = read_input(jinja, rendering);
-    struct value *tools = &rendering->input.tools;
-    if (!value_truth(*tools))
-        *tools = NONE;
-    if (jinja_try(jinja, render_input, rendering))
-        return;
-    *tools = chat_tools_complete(jinja, *tools);
-    render_input(jinja, rendering);
+    const quern_chat *chat = rendering->chat;
+    struct chat_input input = read_input(jinja, rendering);
+    rendering->text = chat_template_render(
+        jinja, value_truth(input.tools) ? &chat->with_tools : &chat->usual, &input);
 }
 
 /* BOS comes once, whether the vocabulary asks for it, the template writes it, or both. */

@@ -46,15 +46,13 @@ static bool read_thinking(struct transcript *transcript, json_object *variables)
 static void read_budget(struct generation *generation, bool is_off) {
     struct exchange *exchange = generation->exchange;
     json_object *body = exchange->body;
-    int64_t budget = generation->reply.reasoning_budget ? generation->reply.reasoning_budget : -1;
-    budget = integer_field(exchange, body, "thinking_budget_tokens", -1, INT32_MAX, budget);
-    budget = integer_field(exchange, body, "reasoning_budget_tokens", -1, INT32_MAX, budget);
+    int64_t budget = generation->reply.reasoning_budget;
     budget =
-        integer_field(exchange, any_field(body, "reasoning"), "max_tokens", 0, INT32_MAX, budget);
+        integer_field(exchange, any_field(body, "reasoning"), "max_tokens", 1, INT32_MAX, budget);
     budget =
         integer_field(exchange, any_field(body, "thinking"), "budget_tokens", 1, INT32_MAX, budget);
-    /* For a reply 0 is no limit. The least budget stops a model that its template cannot. */
-    generation->reply.reasoning_budget = is_off || !budget ? 1 : budget < 0 ? 0 : (int32_t)budget;
+    /* The least budget stops a model that its template cannot. */
+    generation->reply.reasoning_budget = is_off ? 1 : (int32_t)budget;
 }
 
 static void read_kwargs(struct exchange *exchange, json_object *variables) {

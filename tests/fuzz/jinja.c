@@ -31,10 +31,10 @@ static void render(struct jinja *jinja, void *user) {
     struct value needs = member(jinja, variables, "needs"),
                  tools = member(jinja, variables, "tools");
     if (needs.kind == VALUE_INT) {
-        struct chat_input input = {member(jinja, variables, "messages"),
-                                   tools.kind == VALUE_LIST ? chat_tools_complete(jinja, tools)
-                                                            : NONE,
-                                   variables, .wants_reply = true};
+        struct chat_input input = {.messages = member(jinja, variables, "messages"),
+                                   .tools = tools.kind == VALUE_LIST ? tools : NONE,
+                                   .variables = variables,
+                                   .wants_reply = true};
         job->template.needs = (unsigned)needs.integer;
         job->result = chat_template_render(jinja, &job->template, &input);
     } else {

@@ -1,5 +1,26 @@
 #include "text/chat/probe.h"
 
+struct value probe_tools(struct jinja *jinja) {
+    static const char tools[] =
+        "[{\"type\": \"function\", \"function\": {\"name\": \"find\", \"description\": \"@0\", "
+        "\"parameters\": {\"type\": \"object\", \"properties\": {\"what\": {\"type\": \"string\", "
+        "\"description\": \"A thing\"}}, \"required\": [\"what\"]}}}]";
+    return value_from_json(jinja, slice_of(tools), NULL);
+}
+
+struct text probe_run(struct jinja *jinja, const struct chat_template *template,
+                      const struct probe *probe) {
+    struct text list =
+        text_join(jinja, text_join(jinja, text_of("["), text_of(probe->messages)), text_of("]"));
+    struct chat_input input = {
+        .messages = history_read(jinja, value_from_json(jinja, text_slice(list), NULL)),
+        .tools = probe->has_tools ? probe_tools(jinja) : NONE,
+        .variables =
+            probe->variables ? value_from_json(jinja, slice_of(probe->variables), NULL) : NONE,
+        .wants_reply = probe->wants_reply};
+    return chat_template_run(jinja, template, &input, template->needs);
+}
+
 struct attempt {
     const struct chat_template *template;
     const struct probe *probe;
@@ -9,14 +30,7 @@ struct attempt {
 
 static void render(struct jinja *jinja, void *user) {
     struct attempt *attempt = user;
-    struct writer *list = writer_new(jinja);
-    write_format(list, "[%s]", attempt->probe->messages);
-    struct chat_input input = {.messages =
-                                   value_from_json(jinja, text_slice(writer_text(list)), NULL),
-                               .wants_reply = attempt->probe->wants_reply};
-    if (attempt->probe->variables)
-        input.variables = value_from_json(jinja, slice_of(attempt->probe->variables), NULL);
-    attempt->prompt = chat_template_render(jinja, attempt->template, &input);
+    attempt->prompt = probe_run(jinja, attempt->template, attempt->probe);
 }
 
 static void keep_prompt(struct jinja *loader, void *user) {
@@ -28,9 +42,7 @@ static void keep_prompt(struct jinja *loader, void *user) {
 
 struct text probe_render(struct jinja *loader, const struct chat_template *template,
                          const struct probe *probe) {
-    struct attempt attempt = {.template = template,
-                              .probe = probe,
-                              .scratch = {.memory_limit = 4 << 20, .step_limit = 500000}};
+    struct attempt attempt = {.template = template, .probe = probe, .scratch = probe_jinja()};
     jmp_buf *outer = loader->on_failure;
     loader->on_failure = NULL; /* so that no jump skips freeing the scratch memory */
     bool ok =

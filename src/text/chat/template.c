@@ -1,7 +1,6 @@
 #include "text/chat/template.h"
 
-/* Stands among the flags of markup for the end of a message that is to be continued. */
-enum { CUT = 2 };
+#include "text/jinja/builtin.h"
 
 void chat_template_load(struct jinja *jinja, struct chat_template *template) {
     template->bos = text_as_markup(jinja, template->bos);
@@ -11,59 +10,50 @@ void chat_template_load(struct jinja *jinja, struct chat_template *template) {
     template->efforts = chat_template_find_efforts(jinja, *template);
 }
 
-static struct value variables_for(struct jinja *jinja, const struct chat_template *template,
-                                  const struct chat_input *input) {
-    struct value all = container_new(jinja, VALUE_DICT);
-    set_member(jinja, all, "documents", NONE);
-    const struct list *given = value_truth(input->variables) ? input->variables.list : NULL;
-    for (size_t i = 0; given && i < given->count; i += 2)
-        dict_set(jinja, all.list, given->items[i], given->items[i + 1]);
-    chat_set_thinking(jinja, template, all);
-    bool shows_tools = value_is_given(input->tools) && !(template->needs & NEEDS_TOOLS_AS_TEXT);
-    set_member(jinja, all, "tools", shows_tools ? input->tools : NONE);
-    set_member(jinja, all, "bos_token", text_value(template->bos));
-    set_member(jinja, all, "eos_token", text_value(template->eos));
-    return all;
+static void set_tools(struct jinja *jinja, struct value variables, struct value tools,
+                      unsigned needs) {
+    if (!value_truth(tools) || needs & NEEDS_TOOLS_AS_TEXT)
+        tools = needs & NEEDS_TOOL_LIST ? container_new(jinja, VALUE_LIST) : NONE;
+    set_member(jinja, variables, "tools", tools);
+    if (!(needs & NEEDS_TOOL_LIST))
+        return;
+    /* FireFunction's template wants these two. */
+    struct value format = string_value("%b %d %Y");
+    struct call now = {.jinja = jinja, .positional = {.items = &format, .count = 1}};
+    set_default(jinja, variables, "functions", text_value(value_to_json(jinja, tools, NULL)));
+    set_default(jinja, variables, "datetime",
+                builtin_call(builtin_find(jinja_functions, text_of("strftime_now")), now));
 }
 
-/* The mark ends with a space, to show whether the template trims. */
-static void mark_prefill(struct jinja *jinja, struct value last) {
-    static const char flags[] = {CUT, CUT};
-    struct value content = member(jinja, last, "content");
-    bool has_parts = content.kind == VALUE_LIST;
-    struct value owner = has_parts ? *content.list->items : last;
-    const char *key = has_parts ? "text" : "content";
-    struct text text = value_str(jinja, member(jinja, owner, key));
-    set_member(jinja, owner, key,
-               text_value(text_join(jinja, text, (struct text){"Z ", flags, .size = 2})));
-}
-
-static struct text cut_prefill(struct jinja *jinja, struct text text) {
-    const char *mark = text.size ? memchr(text.is_markup, CUT, text.size) : NULL;
-    if (!mark)
-        jinja_fail(jinja,
-                   "the chat template leaves out the last message, so it cannot be continued");
-    size_t size = (size_t)(mark - text.is_markup);
-    bool trims = size + 1 == text.size || mark[1] != CUT;
-    size_t least =
-        trims ? text_strip(jinja, text_range(text, 0, size), RIGHT_SIDE, NULL).size : size;
-    while (size > least && !text.is_markup[size - 1])
-        size--;
-    return text_range(text, 0, size);
+struct text chat_template_run(struct jinja *jinja, const struct chat_template *template,
+                              const struct chat_input *input, unsigned needs) {
+    /* Adapting changes values, and so may the template. */
+    struct chat_input own = {.messages = value_copy(jinja, input->messages),
+                             .tools = value_copy(jinja, input->tools)};
+    struct value variables = input->variables.kind == VALUE_DICT
+                                 ? value_copy(jinja, input->variables)
+                                 : container_new(jinja, VALUE_DICT);
+    if (needs & NEEDS_FULL_TOOLS)
+        tools_complete(jinja, own.tools);
+    set_default(jinja, variables, "documents", NONE);
+    chat_set_thinking(jinja, template, variables);
+    set_tools(jinja, variables, own.tools, needs);
+    set_member(jinja, variables, "bos_token", text_value(template->bos));
+    set_member(jinja, variables, "eos_token", text_value(template->eos));
+    set_member(jinja, variables, "messages", history_adapt(jinja, &own, needs));
+    set_member(jinja, variables, "add_generation_prompt", bool_value(input->wants_reply));
+    jinja->is_input_opaque = needs & NEEDS_OPAQUE_TEXT;
+    return jinja_render(jinja, template->body, variables).text;
 }
 
 struct text chat_template_render(struct jinja *jinja, const struct chat_template *template,
                                  const struct chat_input *input) {
-    struct value messages = chat_messages_adapt(jinja, input, template->needs);
-    struct value variables = variables_for(jinja, template, input);
-    struct value last = value_item(jinja, input->messages, int_value(-1));
+    struct chat_input read = *input;
+    read.messages = history_read(jinja, input->messages);
+    struct value last = value_item(jinja, read.messages, int_value(-1));
+    struct value may_continue = member(jinja, input->variables, "continue_final_message");
     bool continues = input->wants_reply && has_role(jinja, last, "assistant") &&
-                     !value_truth(member(jinja, last, "tool_calls"));
-    if (continues)
-        mark_prefill(jinja, value_item(jinja, messages, int_value(-1)));
-    set_member(jinja, variables, "messages", messages);
-    set_member(jinja, variables, "add_generation_prompt",
-               bool_value(input->wants_reply && !continues));
-    struct text text = jinja_render(jinja, template->body, variables).text;
-    return continues ? cut_prefill(jinja, text) : text;
+                     !calls_of(jinja, last).count &&
+                     (!value_is_given(may_continue) || value_truth(may_continue));
+    return (continues ? chat_template_continue : chat_template_run_mended)(jinja, template, &read);
 }

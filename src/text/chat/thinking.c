@@ -61,7 +61,7 @@ static void set_effort(struct jinja *jinja, const struct chat_template *template
         effort = string_value(efforts[EFFORT_NONE]);
     else
         effort = is_none ? UNDEFINED : nearest_effort(template->efforts, effort);
-    remove_member(jinja, all, "reasoning_effort");
+    take_member(jinja, all, "reasoning_effort");
     if (!value_is_given(effort))
         return;
     set_member(jinja, all, "reasoning_effort", effort);

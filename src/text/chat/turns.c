@@ -47,9 +47,9 @@ static struct text find_end(struct jinja *jinja, const struct chat_template *tem
     struct text marker = text_range(after, 0, marker_size(tokenizer, text_slice(after)));
     const char *reasons =
         ASK ",{\"role\": \"assistant\", \"thinking\": \"@2\", \"content\": \"@3\"}";
-    const char *calls = ASK "," CALLS("\"content\": \"@2\", ", CALL("3"));
+    const char *calls = ASK "," CALLS("\"content\": \"@2\", ", CALL("3")) "," RESULT("3", "R");
     if (is_inside_turn(jinja, template, marker, reasons) ||
-        is_inside_turn(jinja, template, marker, calls))
+        (!(template->needs & NEEDS_NO_PREAMBLE) && is_inside_turn(jinja, template, marker, calls)))
         return text_of("");
     return marker;
 }

@@ -17,6 +17,7 @@ struct jinja {
     size_t memory, steps;
     int depth, line;       /* the line is 0 outside a template */
     bool is_out_of_memory; /* which no inner jinja_try catches */
+    bool is_input_opaque;  /* `in` and startswith find nothing in a string with no markup */
     struct block *blocks;
     json_object *parsed; /* the latest */
     jmp_buf *on_failure;

@@ -1,6 +1,8 @@
 /* Values to text and back, as Python and its json module do it. */
 #include "text/jinja/value.h"
 
+#include "formats/json_numbers.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -128,6 +130,8 @@ static void print_value(struct printer *printer, struct value value) {
     if (value.kind == VALUE_NONE || value.kind == VALUE_BOOL)
         write_string(printer->out,
                      words[printer->json != NULL][value.kind == VALUE_NONE ? 2 : value.integer]);
+    else if (value_is_number(value) && value.spelling)
+        write_string(printer->out, value.spelling);
     else if (value.kind == VALUE_INT)
         write_format(printer->out, "%" PRId64, value.integer);
     else if (value.kind == VALUE_FLOAT)
@@ -169,6 +173,17 @@ static struct value copy_string(struct jinja *jinja, struct text text) {
     return text_value(text);
 }
 
+/* An integer past 64 bits is a float in arithmetic. */
+static struct value convert_number(struct jinja *jinja, json_object *json) {
+    const char *spelling = json_object_get_userdata(json);
+    if (!spelling && json_object_is_type(json, json_type_int))
+        return int_value(json_object_get_int64(json));
+    struct value number =
+        float_value(spelling ? strtod(spelling, NULL) : json_object_get_double(json));
+    number.spelling = spelling ? text_terminated(jinja, text_of(spelling)) : NULL;
+    return number;
+}
+
 /* json_parse has bounded the depth. */
 static struct value convert(struct jinja *jinja, json_object *json) {
     struct value value;
@@ -176,11 +191,8 @@ static struct value convert(struct jinja *jinja, json_object *json) {
     case json_type_boolean:
         return bool_value(json_object_get_boolean(json));
     case json_type_int:
-        if (json_object_get_uint64(json) <= INT64_MAX)
-            return int_value(json_object_get_int64(json));
-        /* fall through */
     case json_type_double:
-        return float_value(json_object_get_double(json));
+        return convert_number(jinja, json);
     case json_type_string:
         return copy_string(jinja, (struct text){json_object_get_string(json),
                                                 .size = (size_t)json_object_get_string_len(json)});
@@ -205,7 +217,8 @@ struct value value_from_json(struct jinja *jinja, struct slice json, quern_error
     jinja_spend(jinja, 64 + json.size / 2);
     json_object_put(jinja->parsed);
     quern_error cause;
-    if ((jinja->parsed = json_parse(json.data, json.size, &cause)))
+    if ((jinja->parsed = json_parse(json.data, json.size, &cause)) &&
+        json_keep_integers(jinja->parsed, json.data, json.size, &cause))
         return convert(jinja, jinja->parsed);
     if (cause.out_of_memory)
         jinja_out_of_memory(jinja);

@@ -166,7 +166,7 @@ static struct value starts_or_ends_with(const struct call *call) {
     struct list all = affix.kind == VALUE_TUPLE ? *affix.list : (struct list){&affix, .count = 1};
     for (size_t i = 0; i < all.count; i++)
         if (has_affix(call->jinja, searched(call), all.items[i], call->variant))
-            return bool_value(true);
+            return bool_value(!text_is_opaque(call->jinja, call->self.text));
     return bool_value(false);
 }
 

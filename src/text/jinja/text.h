@@ -43,6 +43,10 @@ static inline struct character text_character(struct text text, size_t offset) {
     return character_at(text_slice(text), offset);
 }
 
+static inline bool text_is_opaque(const struct jinja *jinja, struct text text) {
+    return jinja->is_input_opaque && !(text.is_markup && memchr(text.is_markup, 1, text.size));
+}
+
 /* The same bytes, all of them markup. */
 struct text text_as_markup(struct jinja *jinja, struct text text);
 /* A copy that ends with a NUL. */

@@ -49,6 +49,17 @@ struct value container_of(struct jinja *jinja, enum value_kind kind, struct list
     return container;
 }
 
+struct value value_copy(struct jinja *jinja, struct value value) {
+    if (value.kind == VALUE_STRING)
+        value.text.writer = NULL; /* which may belong to another jinja */
+    if (value.kind != VALUE_LIST && value.kind != VALUE_DICT)
+        return value;
+    value = container_of(jinja, value.kind, *value.list);
+    for (size_t i = 0; i < value.list->count; i++)
+        value.list->items[i] = value_copy(jinja, value.list->items[i]);
+    return value;
+}
+
 void list_extend(struct jinja *jinja, struct list *list, struct list more) {
     if (!more.count)
         return;
@@ -196,7 +207,8 @@ bool value_less(struct jinja *jinja, struct value a, struct value b) {
 
 bool value_contains(struct jinja *jinja, struct value whole, struct value part) {
     if (whole.kind == VALUE_STRING)
-        return text_find(jinja, whole.text, value_text(jinja, part), 0) != NOT_FOUND;
+        return text_find(jinja, whole.text, value_text(jinja, part), 0) != NOT_FOUND &&
+               !text_is_opaque(jinja, whole.text);
     if (whole.kind == VALUE_DICT)
         return dict_find(jinja, whole.list, part) != NULL;
     struct list items = value_items(jinja, whole);

@@ -37,8 +37,13 @@ struct value {
     bool is_safe; /* a string that escapes for HTML whatever is added to it */
     bool is_lazy; /* a list that stands for a generator, which is true even if empty */
     union {
-        int64_t integer; /* a bool's too */
-        double real;
+        struct {
+            union {
+                int64_t integer; /* a bool's too */
+                double real;
+            };
+            const char *spelling; /* of a number from JSON, which prints so; or NULL */
+        };
         struct text text; /* a string, or the name of what is undefined */
         struct list *list;
         struct loop *loop;
@@ -114,6 +119,8 @@ struct text value_text(struct jinja *jinja, struct value value);
 /* An empty list, tuple, dict or namespace. */
 struct value container_new(struct jinja *jinja, enum value_kind kind);
 struct value container_of(struct jinja *jinja, enum value_kind kind, struct list items);
+/* Shares no list or dict with the original, which must come from JSON and outlive it. */
+struct value value_copy(struct jinja *jinja, struct value value);
 void list_add(struct jinja *jinja, struct list *list, struct value item);
 void list_extend(struct jinja *jinja, struct list *list, struct list more);
 /* The value at that key, or NULL. */
