@@ -250,7 +250,7 @@ def test_bad_input_is_refused_by_name(run, build_dir, model):
         ({"messages": [ASK, 1]}, "message 2 is not an object"),
         ({"messages": [{"content": "Q"}]}, "message 1 has no role"),
         ({"messages": turns(user=1)}, "neither a string nor a list"),
-        ({"messages": turns(user=[{"type": "image_url"}])}, "holds an image, but only text"),
+        ({"messages": turns(user=[{"type": "image_url"}])}, "'image_url', but only text"),
         ({"messages": [{**ASK, "tool_calls": "f"}]}, "tool_calls that are not a list"),
         ({"messages": [calling({})]}, "no function name"),
         ({"messages": [ASK], "tools": {}}, "the tools must be a list"),

@@ -75,7 +75,6 @@ def test_the_items_of_a_response_make_the_same_prompt(respond, continuation):
             "role": "assistant",
             "content": [{"type": "output_text", "text": "Wait."}],
         },
-        {"type": "web_search_call", "id": "w"},
         {
             "type": "function_call",
             "call_id": "c1",

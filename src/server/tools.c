@@ -15,14 +15,21 @@ void put_function_name(struct writer *writer, const char *space, const char *nam
 
 struct translation {
     struct generation *generation;
-    json_object *allowed; /* the only tools to keep, or NULL */
-    struct writer origins;
+    json_object *allowed;    /* the only tools to keep, or NULL */
+    const char *space;       /* the namespace, or NULL */
+    const char *space_about; /* its description, until one of its tools has carried it */
+    bool skips_known;        /* a tool that the history brings may be declared already */
 };
 
-/* Chat completions wrap a tool's members in "function". */
+/* Chat completions wrap a tool's members in "function" or "custom". */
+static json_object *members_of(struct exchange *exchange, json_object *tool) {
+    json_object *inner = typed_field(
+        exchange, tool, has_type(tool, "custom") ? "custom" : "function", json_type_object);
+    return inner ? inner : tool;
+}
+
 static const char *name_of(struct exchange *exchange, json_object *tool) {
-    json_object *function = typed_field(exchange, tool, "function", json_type_object);
-    return text_field(exchange, function ? function : tool, "name", "");
+    return text_field(exchange, members_of(exchange, tool), "name", "");
 }
 
 static bool is_allowed(const struct translation *translation, const char *name) {
@@ -33,59 +40,155 @@ static bool is_allowed(const struct translation *translation, const char *name) 
     return !translation->allowed;
 }
 
+/* The provider runs such a tool, or has trained its own models on a schema that it leaves out.
+ * Agents list them unasked, so they are skipped with a warning. A type may end in a version. */
+static void skip_builtin_tool(struct exchange *exchange, const char *type) {
+#define PREFIX "tools."
+    static const char *const names[] = {PREFIX "advisor",
+                                        PREFIX "apply_patch",
+                                        PREFIX "bash",
+                                        PREFIX "browser",
+                                        PREFIX "clock",
+                                        PREFIX "code_execution",
+                                        PREFIX "code_interpreter",
+                                        PREFIX "computer",
+                                        PREFIX "file_search",
+                                        PREFIX "image_generation",
+                                        PREFIX "local_shell",
+                                        PREFIX "mcp",
+                                        PREFIX "memory",
+                                        PREFIX "programmatic_tool_calling",
+                                        PREFIX "shell",
+                                        PREFIX "text_editor",
+                                        PREFIX "tool_search",
+                                        PREFIX "video_read",
+                                        PREFIX "wait",
+                                        PREFIX "web_fetch",
+                                        PREFIX "web_search"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *kind = names[i] + strlen(PREFIX);
+        if (starts_with(type, kind) && (!type[strlen(kind)] || type[strlen(kind)] == '_')) {
+            warn_once(exchange, names[i]);
+            return;
+        }
+    }
+    REFUSE(exchange,
+           "one of 'tools' has the unknown 'type' '%.60s': a tool is a function or custom", type);
+}
+
 /* A custom tool takes free text, which becomes the function's one argument. */
-static void put_custom_parameters(struct writer *out, json_object *tool) {
-    const char *grammar = json_member_string(any_field(tool, "format"), "definition");
+static void put_custom_parameters(struct generation *generation, json_object *members) {
+    struct writer *out = &generation->tools;
+    json_object *format = any_field(members, "format"), *inner = any_field(format, "grammar");
+    const char *grammar = json_member_string(inner ? inner : format, "definition");
     put(out, ",'parameters':{'type':'object','properties':{'input':{'type':'string'");
     if (grammar) {
         put(out, ",'description':'Text in this grammar:\\n");
         put_escaped(out, grammar, strlen(grammar));
         put(out, "'");
+        warn_once(generation->exchange, "tools.format");
     }
     put(out, "}},'required':['input']}");
 }
 
-static void add_tool(struct translation *translation, json_object *tool, const char *space) {
+/* Templates have no other place for what is said of a namespace, or for examples. */
+static void put_description(struct translation *translation, json_object *members) {
     struct exchange *exchange = translation->generation->exchange;
     struct writer *out = &translation->generation->tools;
-    json_object *schema = any_field(tool, "input_schema");
-    bool is_custom = !schema && has_type(tool, "custom");
-    if (!schema && !is_custom && any_field(tool, "type") && !has_type(tool, "function"))
-        return; /* one that the provider would run, such as a web search */
+    const char *description = text_field(exchange, members, "description", "");
+    json_object *examples = any_field(members, "input_examples");
+    put(out, ",'description':'");
+    if (translation->space_about && *translation->space_about) {
+        put_escaped(out, translation->space_about, strlen(translation->space_about));
+        put(out, "\\n");
+    }
+    translation->space_about = NULL;
+    put_escaped(out, description, strlen(description));
+    if (length_of(examples)) {
+        const char *json = json_print(examples, JSON_C_TO_STRING_NOSLASHESCAPE, NULL);
+        put(out, "\\nExamples: ");
+        if (check_memory(exchange, json) && json)
+            put_escaped(out, json, strlen(json));
+    }
+    put(out, "'");
+}
+
+/* Returns whether the tool is to be declared. */
+static bool add_origin(const struct translation *translation, const char *name, bool is_custom) {
+    json_object *origins = translation->generation->tool_origins;
+    const char *space = translation->space;
+    char *function = mem_format(NULL, "%s%s%s", space ? space : "", space ? "__" : "", name);
+    bool is_new = function && !any_field(origins, function), ok = function;
+    if (is_new) {
+        json_object *origin = json_object_new_object();
+        ok = json_add(origins, function, origin, NULL) &&
+             json_add(origin, "name", json_object_new_string(name), NULL) &&
+             json_add(origin, "is_custom", json_object_new_boolean(is_custom), NULL) &&
+             (!space || json_add(origin, "namespace", json_object_new_string(space), NULL));
+    }
+    free(function);
+    return check_memory(translation->generation->exchange, ok) &&
+           (is_new || !translation->skips_known);
+}
+
+/* A tool may be meant only for the code that a hosted tool runs. */
+static bool allows_direct_calls(json_object *tool) {
+    json_object *callers = any_field(tool, "allowed_callers");
+    for (size_t i = 0; i < length_of(callers); i++)
+        if (is_string(item_at(callers, i)) &&
+            strcmp(json_object_get_string(item_at(callers, i)), "direct") == 0)
+            return true;
+    return !length_of(callers);
+}
+
+static void add_tool(struct translation *translation, json_object *tool) {
+    struct exchange *exchange = translation->generation->exchange;
+    struct writer *out = &translation->generation->tools;
+    const char *type = text_field(exchange, tool, "type", "function");
+    json_object *schema = any_field(tool, "input_schema"), *members = members_of(exchange, tool);
+    bool is_custom = !schema && strcmp(type, "custom") == 0;
+    if (!schema && !is_custom && strcmp(type, "function") != 0) {
+        skip_builtin_tool(exchange, type);
+        return;
+    }
+    if (!allows_direct_calls(tool)) {
+        warn_once(exchange, "tools.allowed_callers");
+        return;
+    }
     const char *name = name_of(exchange, tool);
     if (!*name)
         REFUSE(exchange, "each of 'tools' must be a function with a 'name'");
-    if (!is_allowed(translation, name))
+    if (!is_allowed(translation, name) || !add_origin(translation, name, is_custom))
         return;
-    put(&translation->origins, ",");
-    put_function_name(&translation->origins, space, name);
-    put(&translation->origins, ":{'name':%s,'namespace':%s,'is_custom':%i}", name, space,
-        is_custom);
-    if (any_field(tool, "function")) {
+    if (members != tool && !is_custom && !translation->space) {
         put(out, ",%p", tool);
         return;
     }
     put(out, ",{'type':'function','function':{'name':");
-    put_function_name(out, space, name);
-    put(out, ",'description':%s", text_field(exchange, tool, "description", ""));
+    put_function_name(out, translation->space, name);
+    put_description(translation, members);
     if (is_custom)
-        put_custom_parameters(out, tool);
-    else if (schema || (schema = any_field(tool, "parameters")))
+        put_custom_parameters(translation->generation, members);
+    else if (schema || (schema = any_field(members, "parameters")))
         put(out, ",'parameters':%p", schema);
     else
         put(out, ",'parameters':{'type':'object','properties':{}}");
-    put(out, flag_field(exchange, tool, "strict", false) ? ",'strict':true}}" : "}}");
+    put(out, flag_field(exchange, members, "strict", false) ? ",'strict':true}}" : "}}");
 }
 
-static void add_tools(struct translation *translation, json_object *holder, const char *space) {
-    struct exchange *exchange = translation->generation->exchange;
+static void add_tools(struct translation translation, json_object *holder) {
+    struct exchange *exchange = translation.generation->exchange;
     json_object *tools = typed_field(exchange, holder, "tools", json_type_array);
     for (size_t i = 0; i < length_of(tools); i++) {
         json_object *tool = item_at(tools, i);
-        if (has_type(tool, "namespace"))
-            add_tools(translation, tool, name_of(exchange, tool));
-        else
-            add_tool(translation, tool, space);
+        if (!has_type(tool, "namespace")) {
+            add_tool(&translation, tool);
+            continue;
+        }
+        struct translation inner = translation;
+        inner.space = name_of(exchange, tool);
+        inner.space_about = text_field(exchange, tool, "description", NULL);
+        add_tools(inner, tool);
     }
 }
 
@@ -135,20 +238,20 @@ static const char *function_for(json_object *origins, const char *name) {
 void read_tools(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
     quern_reply_options *reply = &generation->reply;
-    struct translation translation = {generation, .allowed = read_choice(generation)};
+    struct translation translation = {.generation = generation, .allowed = read_choice(generation)};
+    generation->tool_origins = json_object_new_object();
+    if (!check_memory(exchange, generation->tool_origins))
+        return;
     put(&generation->tools, "[");
-    put(&translation.origins, "{");
-    add_tools(&translation, exchange->body, NULL);
+    add_tools(translation, exchange->body);
+    translation.skips_known = true;
     json_object *input = any_field(exchange->body, "input");
     for (size_t i = 0; i < length_of(input); i++)
-        if (has_type(item_at(input, i), "additional_tools"))
-            add_tools(&translation, item_at(input, i), NULL);
+        if (has_type(item_at(input, i), "additional_tools") ||
+            has_type(item_at(input, i), "tool_search_output"))
+            add_tools(translation, item_at(input, i));
     put(&generation->tools, "]");
-    put(&translation.origins, "}");
-    if (!generation->tools.failed && !translation.origins.failed)
-        generation->tool_origins = json_tokener_parse(translation.origins.text.data);
-    buffer_free(&translation.origins.text);
-    if (!check_memory(exchange, generation->tool_origins))
+    if (!check_memory(exchange, !generation->tools.failed) || is_refused(exchange))
         return;
     if (json_object_object_length(generation->tool_origins))
         reply->tools = generation->tools.text.data;
@@ -157,4 +260,23 @@ void read_tools(struct generation *generation) {
         REFUSE(exchange, "'tool_choice' names '%.100s', which is not one of the tools", named);
     if (reply->tool_choice == QUERN_TOOLS_REQUIRED && !reply->tools)
         REFUSE(exchange, "'tool_choice' requires a tool, and there are none");
+}
+
+bool is_custom_call(const struct generation *generation, const struct block *call) {
+    return json_object_get_boolean(
+        any_field(any_field(generation->tool_origins, call->name), "is_custom"));
+}
+
+void put_call_input(struct generation *generation, const char *key, const struct block *call) {
+    quern_error cause = {0};
+    json_object *arguments = is_custom_call(generation, call)
+                                 ? json_parse(call->text.data, call->text.size, &cause)
+                                 : NULL;
+    generation->out->failed |= cause.out_of_memory;
+    json_object *input = json_member(arguments, "input", json_type_string);
+    if (input)
+        put(generation->out, ",%s:%p", key, input);
+    else
+        put(generation->out, ",%s:%.*s", key, BLOCK_TEXT(call));
+    json_object_put(arguments);
 }

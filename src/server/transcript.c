@@ -5,71 +5,39 @@
 void transcript_turn(struct transcript *transcript, const char *role, const char *call_id) {
     struct writer *out = &transcript->messages;
     if (transcript->role) {
-        put(out, ",{'role':%s", transcript->role);
-        if (transcript->call_id)
-            put(out, ",'tool_call_id':%s", transcript->call_id);
-        put(out, ",'content':'");
-        put_writer(out, &transcript->text);
-        if (transcript->reasoning.text.size)
-            put(out, "','reasoning_content':'");
-        put_writer(out, &transcript->reasoning);
-        bool has_calls = transcript->calls.text.size;
-        put(out, has_calls ? "','tool_calls':[" : "'");
+        put(out, ",{'role':%s,'tool_call_id':%s,'name':%s,'content':[", transcript->role,
+            transcript->call_id, transcript->name);
+        put_writer(out, &transcript->parts);
+        put(out, "],'tool_calls':[");
         put_writer(out, &transcript->calls);
-        put(out, has_calls ? "]}" : "}");
+        put(out, "]}");
     }
     transcript->role = role;
     transcript->call_id = call_id;
+    transcript->name = NULL;
 }
 
-static void add_string(struct transcript *transcript, struct writer *to, json_object *string) {
+void transcript_content(struct transcript *transcript, json_object *content) {
     /* Claude Code's first line differs in each request, so no prefix would ever be reused. */
     static const char billing[] = "x-anthropic-billing-header:";
-    const char *text = json_object_get_string(string);
-    size_t size = (size_t)json_object_get_string_len(string), start = 0;
-    if (size && strcmp(transcript->role, "system") == 0 && starts_with(text, billing))
-        start = min_size(strcspn(text, "\n") + 1, size);
-    if (start == size)
-        return;
-    if (to->text.size)
-        put_escaped(to, "\n", 1);
-    put_escaped(to, text + start, size - start);
-}
-
-static void add_content(struct transcript *transcript, struct writer *to, json_object *content) {
-    /* Where each dialect's parts keep their text. A document has a source, which may be text. */
-    static const char *const keys[] = {"text", "thinking", "refusal", "tool_name", "content"};
-    if (is_string(content))
-        add_string(transcript, to, content);
+    json_object *string = is_string(content) ? content : any_field(content, "text");
+    const char *text = is_string(string) ? json_object_get_string(string) : "";
+    if (strcmp(transcript->role, "system") == 0 && starts_with(text, billing)) {
+        size_t size = (size_t)json_object_get_string_len(string);
+        size_t start = min_size(strcspn(text, "\n") + 1, size);
+        put(&transcript->parts, ",%.*s", (int)(size - start), text + start);
+    } else if (content && !is_array(content)) {
+        put(&transcript->parts, ",%p", content);
+    }
     for (size_t i = 0; i < length_of(content); i++)
-        add_content(transcript, to, item_at(content, i));
-    if (!content || is_string(content) || is_array(content))
-        return;
-    json_object *source = has_type(content, "document") ? any_field(content, "source") : content;
-    json_object *text = has_type(source, "text") ? any_field(source, "data") : NULL;
-    for (size_t i = 0; i < COUNT_OF(keys) && !text; i++)
-        text = any_field(source, keys[i]);
-    const char *type = json_member_string(content, "type");
-    if (text)
-        add_content(transcript, to, text);
-    else
-        REFUSE(transcript->generation->exchange, "content must be text, and '%.40s' is not",
-               type ? type : json_shown(content));
+        transcript_content(transcript, item_at(content, i));
 }
 
-void transcript_text(struct transcript *transcript, json_object *content) {
-    add_content(transcript, &transcript->text, content);
-}
-
-void transcript_reasoning(struct transcript *transcript, json_object *content) {
-    add_content(transcript, &transcript->reasoning, content);
-}
-
-void transcript_call(struct transcript *transcript, const char *id, const char *space,
-                     const char *name, json_object *arguments) {
+void transcript_open_call(struct transcript *transcript, const char *id, const char *space,
+                          const char *name) {
     put(&transcript->calls, ",{'id':%s,'type':'function','function':{'name':", id);
     put_function_name(&transcript->calls, space, name);
-    put(&transcript->calls, ",'arguments':%p}}", arguments);
+    put(&transcript->calls, ",'arguments':");
 }
 
 void transcript_render(struct transcript *transcript) {
@@ -82,6 +50,7 @@ void transcript_render(struct transcript *transcript) {
     put(&messages, "]");
     put_variables(transcript, &variables);
     read_tools(generation);
+    warn_of_ignored_members(exchange);
     quern_conversation conversation = {
         .messages = messages.text.data,
         .tools = generation->reply.tools,
@@ -98,4 +67,9 @@ void transcript_render(struct transcript *transcript) {
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
     buffer_free(&messages.text);
     buffer_free(&variables.text);
+}
+
+bool type_ends_with(json_object *object, const char *end) {
+    const char *type = json_member_string(object, "type");
+    return type && strlen(type) >= strlen(end) && !strcmp(type + strlen(type) - strlen(end), end);
 }

@@ -8,29 +8,47 @@
 struct transcript {
     struct generation *generation;
     struct writer messages; /* without the array's brackets */
-    /* The turn that is being gathered. Texts are the insides of JSON strings. */
-    const char *role, *call_id;
-    struct writer text, reasoning, calls;
+    /* The turn that is being gathered. Its arrays lack their brackets too. */
+    const char *role, *call_id, *name;
+    struct writer parts, calls;
     const char *effort; /* of reasoning, if the history has changed it */
     bool thinks_only_if_asked;
 };
 
 /* Ends any turn, and starts one unless `role` is NULL. `call_id` is for a tool's result. */
 void transcript_turn(struct transcript *transcript, const char *role, const char *call_id);
-/* Each adds a string, a part or an array of parts to the turn. A part must be text. */
-void transcript_text(struct transcript *transcript, json_object *content);
-void transcript_reasoning(struct transcript *transcript, json_object *content);
-/* `arguments` is an object, or a string that holds one. `space` is a namespace, or NULL. */
-void transcript_call(struct transcript *transcript, const char *id, const char *space,
-                     const char *name, json_object *arguments);
+/* Adds a string, a part or an array of them to the turn. The chat layer reads any dialect's parts.
+ */
+void transcript_content(struct transcript *transcript, json_object *content);
+/* Adds a call up to its arguments. The caller then writes those to `calls`, as an object or a
+ * string that holds one, and "}}". `space` is a namespace, or NULL. */
+void transcript_open_call(struct transcript *transcript, const char *id, const char *space,
+                          const char *name);
 /* Reads the tools and the reasoning settings, makes the prompt, and frees the transcript. */
 void transcript_render(struct transcript *transcript);
 
+bool type_ends_with(json_object *object, const char *end);
+
+/* variables.c */
+
 /* Writes the template's variables as a JSON object, and sets how the reply may reason. */
 void put_variables(struct transcript *transcript, struct writer *out);
+
+/* tools.c */
+
 /* Sets the tools, in OpenAI's form, and the choice among them. */
 void read_tools(struct generation *generation);
 /* Writes the name of the function that stands for a tool. */
 void put_function_name(struct writer *writer, const char *space, const char *name);
+bool is_custom_call(const struct generation *generation, const struct block *call);
+/* Writes a member with a call's arguments, or with the free text of a custom tool's call. */
+void put_call_input(struct generation *generation, const char *key, const struct block *call);
+
+/* ignored.c */
+
+/* Warns of the members of a conversation's request that would change the result, and do not. */
+void warn_of_ignored_members(struct exchange *exchange);
+/* As warn_of_field, but only once for a name. */
+void warn_once(struct exchange *exchange, const char *name);
 
 #endif

@@ -20,8 +20,14 @@ static bool read_thinking(struct transcript *transcript, json_object *variables)
     struct exchange *exchange = transcript->generation->exchange;
     json_object *body = exchange->body, *reasoning = any_field(body, "reasoning");
     json_object *thinking = typed_field(exchange, body, "thinking", json_type_object);
+    if (any_field(thinking, "type") && !has_type(thinking, "enabled") &&
+        !has_type(thinking, "disabled") && !has_type(thinking, "adaptive") &&
+        !has_type(thinking, "between_tools"))
+        REFUSE(exchange, "the 'type' of 'thinking' must be enabled, adaptive or disabled");
     const char *effort = text_field(exchange, body, "reasoning_effort", NULL);
     effort = text_field(exchange, reasoning, "effort", effort);
+    if (transcript->effort && !transcript->thinks_only_if_asked)
+        effort = transcript->effort;
     bool is_chosen =
         thinking || effort || any_field(reasoning, "enabled") || any_field(body, "enable_thinking");
     effort = text_field(exchange, any_field(body, "output_config"), "effort", effort);
@@ -70,7 +76,6 @@ static void read_kwargs(struct exchange *exchange, json_object *variables) {
 }
 
 void put_variables(struct transcript *transcript, struct writer *out) {
-    static const char *const passed[] = {"documents", "continue_final_message"};
     struct exchange *exchange = transcript->generation->exchange;
     json_object *variables = json_tokener_parse(exchange->service->variables);
     if (!check_memory(exchange, variables))
@@ -79,10 +84,9 @@ void put_variables(struct transcript *transcript, struct writer *out) {
     const char *format = text_field(exchange, exchange->body, "reasoning_format", NULL);
     if (format)
         transcript->generation->reply.reasoning_is_content = strcmp(format, "none") == 0;
-    for (size_t i = 0; i < COUNT_OF(passed); i++)
-        if (any_field(exchange->body, passed[i]))
-            set_variable(exchange, variables, passed[i],
-                         json_object_get(any_field(exchange->body, passed[i])));
+    if (any_field(exchange->body, "continue_final_message"))
+        set_flag(exchange, variables, "continue_final_message",
+                 flag_field(exchange, exchange->body, "continue_final_message", true));
     read_kwargs(exchange, variables);
     put(out, "%p", variables);
     json_object_put(variables);

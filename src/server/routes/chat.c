@@ -13,6 +13,8 @@ static void read_request(struct generation *generation) {
     json_object *body = exchange->body;
     if (any_field(body, "functions"))
         REFUSE(exchange, "'functions' is not supported: give them as 'tools'");
+    if (json_object_is_type(any_field(body, "function_call"), json_type_object))
+        REFUSE(exchange, "'function_call' is not supported: give it as 'tool_choice'");
     read_alternatives(generation, "top_logprobs");
     generation->request.logprobs =
         flag_field(exchange, body, "logprobs", generation->request.alternatives > 0);
@@ -25,7 +27,8 @@ static void read_request(struct generation *generation) {
         if (strcmp(text_field(exchange, message, "role", ""), "system") == 0) {
             /* It may have come from Claude Code, through a proxy. */
             transcript_turn(&transcript, "system", NULL);
-            transcript_text(&transcript, any_field(message, "content"));
+            transcript.name = text_field(exchange, message, "name", NULL);
+            transcript_content(&transcript, any_field(message, "content"));
             transcript_turn(&transcript, NULL, NULL);
         } else {
             put(&transcript.messages, ",%p", message);
@@ -45,9 +48,19 @@ static void close_choice(struct generation *generation, struct choice *choice) {
     put(generation->out, "}");
 }
 
-static void put_call(struct writer *out, const struct block *call) {
-    put(out, ",'id':%s,'type':'function','function':{'name':%s,'arguments':%.*s}", call->id,
-        call->name, BLOCK_TEXT(call));
+/* Writes a call's members. Those that stay the same come only at its start. */
+static void put_call(struct generation *generation, const struct block *call, bool is_start) {
+    bool is_custom = is_custom_call(generation, call);
+    const char *type = is_custom ? "custom" : "function";
+    if (is_start)
+        put(generation->out, ",'id':%s,'type':%s,%s:{'name':%s", call->id, type, type, call->name);
+    else
+        put(generation->out, ",%s:{", type);
+    if (is_start || is_custom)
+        put_call_input(generation, is_custom ? "input" : "arguments", call);
+    else
+        put(generation->out, "'arguments':%.*s", NEW_TEXT(call));
+    put(generation->out, "}");
 }
 
 static bool has_block(const struct choice *choice, enum quern_part_kind kind) {
@@ -72,7 +85,7 @@ static void put_message(struct generation *generation, const struct choice *choi
         if (!choice->blocks[i].name)
             continue;
         put(out, ",{");
-        put_call(out, &choice->blocks[i]);
+        put_call(generation, &choice->blocks[i], true);
         put(out, "}");
     }
     put(out, choice->calls ? "]}" : "}");
@@ -101,10 +114,7 @@ static void write_chunk(struct generation *generation, enum moment moment, struc
         put(out, "'role':'assistant','content':''");
     } else if (moment != MOMENT_CHOICE_END && block->name) {
         put(out, "'tool_calls':[{'index':%zu", choice->calls - 1);
-        if (moment == MOMENT_BLOCK_START)
-            put_call(out, block);
-        else
-            put(out, ",'function':{'arguments':%.*s}", NEW_TEXT(block));
+        put_call(generation, block, moment == MOMENT_BLOCK_START);
         put(out, "}]");
     } else if (moment != MOMENT_CHOICE_END) {
         put(out, "%s:%.*s", block->kind == QUERN_PART_CONTENT ? "content" : "reasoning_content",
@@ -127,7 +137,8 @@ static void write_moment(struct generation *generation, enum moment moment, stru
         write_chunk(generation, moment, choice);
 }
 
-static const struct dialect dialect = {read_request, write_whole, .write_moment = write_moment};
+static const struct dialect dialect = {
+    .read = read_request, .write_whole = write_whole, .write_moment = write_moment};
 
 void serve_chat(struct exchange *exchange) {
     generate(exchange, &dialect);

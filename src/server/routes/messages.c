@@ -4,30 +4,38 @@
 
 #include <string.h>
 
+/* Hosted tools have types of their own, such as server_tool_use and web_search_tool_result. */
 static void read_block(struct transcript *transcript, const char *role, json_object *block) {
     struct exchange *exchange = transcript->generation->exchange;
-    if (has_type(block, "tool_result")) {
+    if (type_ends_with(block, "tool_result")) {
         transcript_turn(transcript, "tool", text_field(exchange, block, "tool_use_id", ""));
         /* No chat template has a place for this but the text. */
         if (flag_field(exchange, block, "is_error", false))
-            put_escaped(&transcript->text, "Error:", strlen("Error:"));
-        transcript_text(transcript, any_field(block, "content"));
+            put(&transcript->parts, "'Error:'");
+        transcript_content(transcript, any_field(block, "content"));
         transcript_turn(transcript, NULL, NULL);
         return;
     }
     if (!transcript->role)
         transcript_turn(transcript, role, NULL);
-    if (has_type(block, "tool_use"))
-        transcript_call(transcript, text_field(exchange, block, "id", ""), NULL,
-                        text_field(exchange, block, "name", ""),
-                        required_field(exchange, block, "input"));
-    else if (has_type(block, "thinking"))
-        transcript_reasoning(transcript, block);
-    else if (!has_type(block, "redacted_thinking"))
-        transcript_text(transcript, block);
+    if (type_ends_with(block, "tool_use")) {
+        transcript_open_call(transcript, text_field(exchange, block, "id", ""),
+                             text_field(exchange, block, "server_name", NULL),
+                             text_field(exchange, block, "name", ""));
+        put(&transcript->calls, "%p}}", required_field(exchange, block, "input"));
+    } else if (has_type(block, "tool_addition") || has_type(block, "tool_removal")) {
+        bool adds = has_type(block, "tool_addition");
+        warn_once(exchange, adds ? "tool_addition" : "tool_removal");
+        put(&transcript->parts, ",{%s:[%p]}", adds ? "added tool" : "removed tool",
+            any_field(block, "tool"));
+    } else if (!has_type(block, "fallback")) { /* which only says that another model took over */
+        transcript_content(transcript, block);
+    }
+    if (json_object_get_boolean(any_field(any_field(block, "citations"), "enabled")))
+        warn_once(exchange, "citations");
 }
 
-static void read_message(struct transcript *transcript, const char *role, json_object *content) {
+static void read_content(struct transcript *transcript, const char *role, json_object *content) {
     transcript_turn(transcript, NULL, NULL);
     if (!length_of(content))
         read_block(transcript, role, content);
@@ -35,21 +43,38 @@ static void read_message(struct transcript *transcript, const char *role, json_o
         read_block(transcript, role, item_at(content, i));
 }
 
+/* A system message may set the effort, and may be meant only until the user's next. */
+static void read_message(struct transcript *transcript, json_object *message, bool user_follows) {
+    struct exchange *exchange = transcript->generation->exchange;
+    json_object *config = any_field(message, "output_config");
+    json_object *content =
+        config ? any_field(message, "content") : required_field(exchange, message, "content");
+    transcript->effort = text_field(exchange, config, "effort", transcript->effort);
+    if (content && !(user_follows && strcmp(text_field(exchange, message, "clear_at", ""),
+                                            "next_user_message") == 0))
+        read_content(transcript, text_field(exchange, message, "role", ""), content);
+}
+
 static void read_request(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
     json_object *body = exchange->body;
+    if (has_type(any_field(body, "thread"), "continue"))
+        REFUSE(exchange, "'thread' is not supported: nothing is stored, so send all the messages");
     generation->copies = 1;
     read_format(generation, any_field(body, "output_format"));
     read_format(generation, any_field(any_field(body, "output_config"), "format"));
     /* A client that asks for no thinking takes the first block for the text. */
     struct transcript transcript = {.generation = generation, .thinks_only_if_asked = true};
     if (any_field(body, "system"))
-        read_message(&transcript, "system", any_field(body, "system"));
+        read_content(&transcript, "system", any_field(body, "system"));
     required_field(exchange, body, "messages");
     json_object *messages = typed_field(exchange, body, "messages", json_type_array);
+    size_t last_user = length_of(messages);
+    while (last_user &&
+           strcmp(text_field(exchange, item_at(messages, --last_user), "role", ""), "user") != 0)
+        continue;
     for (size_t i = 0; i < length_of(messages); i++)
-        read_message(&transcript, text_field(exchange, item_at(messages, i), "role", ""),
-                     required_field(exchange, item_at(messages, i), "content"));
+        read_message(&transcript, item_at(messages, i), i < last_user);
     transcript_render(&transcript);
 }
 
@@ -148,8 +173,10 @@ static void write_moment(struct generation *generation, enum moment moment, stru
     put(out, "}\n\n");
 }
 
-static const struct dialect dialect = {read_request, put_message, write_moment,
-                                       "event: ping\ndata: {\"type\":\"ping\"}\n\n"};
+static const struct dialect dialect = {.read = read_request,
+                                       .write_whole = put_message,
+                                       .write_moment = write_moment,
+                                       .ping = "event: ping\ndata: {\"type\":\"ping\"}\n\n"};
 
 void serve_messages(struct exchange *exchange) {
     generate(exchange, &dialect);

@@ -1,52 +1,8 @@
 /* OpenAI's responses. Nothing is stored, so each request brings its whole conversation. */
 #include "server/routes.h"
-#include "server/transcript.h"
+#include "server/routes/response_items.h"
 
 #include <string.h>
-
-static void read_call(struct transcript *transcript, json_object *item) {
-    struct exchange *exchange = transcript->generation->exchange;
-    json_object *arguments = has_type(item, "function_call")
-                                 ? json_object_get(required_field(exchange, item, "arguments"))
-                                 : json_object_new_object();
-    if (has_type(item, "custom_tool_call"))
-        check_memory(exchange,
-                     json_add(arguments, "input",
-                              json_object_get(string_field(exchange, item, "input")), NULL));
-    transcript_call(transcript, text_field(exchange, item, "call_id", ""),
-                    text_field(exchange, item, "namespace", NULL),
-                    text_field(exchange, item, "name", ""), arguments);
-    json_object_put(arguments);
-}
-
-/* The assistant's reasoning, message and calls are items of their own, but one turn. Items of
- * hosted tools are skipped, as those tools are. */
-static void read_item(struct transcript *transcript, json_object *item) {
-    struct exchange *exchange = transcript->generation->exchange;
-    bool is_call = has_type(item, "function_call") || has_type(item, "custom_tool_call");
-    bool is_reasoning = has_type(item, "reasoning");
-    const char *role =
-        is_call || is_reasoning ? "assistant" : text_field(exchange, item, "role", "");
-    if (has_type(item, "function_call_output") || has_type(item, "custom_tool_call_output")) {
-        transcript_turn(transcript, "tool", text_field(exchange, item, "call_id", ""));
-        transcript_text(transcript, any_field(item, "output"));
-        return;
-    }
-    if (has_type(item, "item_reference"))
-        REFUSE(exchange, "'item_reference' is not supported: send the item itself");
-    if (!is_call && !is_reasoning && !has_type(item, "message") && any_field(item, "type"))
-        return;
-    if (strcmp(role, "assistant") != 0 || !transcript->role || strcmp(transcript->role, role) != 0)
-        transcript_turn(transcript, role, NULL);
-    json_object *content = strcmp(role, "user") == 0 ? required_field(exchange, item, "content")
-                                                     : any_field(item, "content");
-    if (is_call)
-        read_call(transcript, item);
-    else if (is_reasoning)
-        transcript_reasoning(transcript, length_of(content) ? content : any_field(item, "summary"));
-    else
-        transcript_text(transcript, content);
-}
 
 static void read_request(struct generation *generation) {
     static const char *const stored[] = {"previous_response_id", "conversation", "prompt"};
@@ -61,14 +17,16 @@ static void read_request(struct generation *generation) {
     struct transcript transcript = {.generation = generation};
     if (any_field(body, "instructions")) {
         transcript_turn(&transcript, "system", NULL);
-        transcript_text(&transcript, any_field(body, "instructions"));
+        transcript_content(&transcript, any_field(body, "instructions"));
     }
     if (!is_array(input)) {
         transcript_turn(&transcript, "user", NULL);
-        transcript_text(&transcript, typed_field(exchange, body, "input", json_type_string));
+        transcript_content(&transcript, typed_field(exchange, body, "input", json_type_string));
     }
     for (size_t i = 0; i < length_of(input); i++)
-        read_item(&transcript, item_at(input, i));
+        read_response_item(&transcript, item_at(input, i));
+    if (has_type(item_at(input, length_of(input) - 1), "compaction_trigger"))
+        REFUSE(exchange, "'compaction_trigger' is not supported: ask for a summary in a message");
     transcript_render(&transcript);
 }
 
@@ -88,23 +46,7 @@ static const struct spelling *spelling_of(const struct generation *generation,
                                           const struct block *block) {
     if (!block->name)
         return block->kind == QUERN_PART_CONTENT ? &message : &reasoning;
-    json_object *origin = any_field(generation->tool_origins, block->name);
-    return json_object_get_boolean(any_field(origin, "is_custom")) ? &custom : &function;
-}
-
-static void put_whole_text(struct generation *generation, const char *key,
-                           const struct block *block) {
-    quern_error cause = {0};
-    json_object *arguments = spelling_of(generation, block) == &custom
-                                 ? json_parse(block->text.data, block->text.size, &cause)
-                                 : NULL;
-    generation->out->failed |= cause.out_of_memory;
-    json_object *input = json_member(arguments, "input", json_type_string);
-    if (input)
-        put(generation->out, ",%s:%p", key, input);
-    else
-        put(generation->out, ",%s:%.*s", key, BLOCK_TEXT(block));
-    json_object_put(arguments);
+    return is_custom_call(generation, block) ? &custom : &function;
 }
 
 static void put_part(struct writer *out, const struct block *block) {
@@ -125,7 +67,7 @@ static void put_item(struct generation *generation, size_t index, bool is_done) 
     const struct choice *choice = generation->choices;
     const struct block *block = &choice->blocks[index];
     const struct spelling *spelling = spelling_of(generation, block);
-    bool is_cut = choice->ending == ENDING_LIMIT && block == last_block(choice);
+    bool is_cut = !block->name && choice->ending == ENDING_LIMIT && block == last_block(choice);
     put(out, "{'type':%s,'status':%s", spelling->item,
         !is_done ? "in_progress"
         : is_cut ? "incomplete"
@@ -137,7 +79,7 @@ static void put_item(struct generation *generation, size_t index, bool is_done) 
             origin ? json_member_string(origin, "name") : block->name);
         if (any_field(origin, "namespace"))
             put(out, ",'namespace':%s", json_member_string(origin, "namespace"));
-        put_whole_text(generation, spelling->whole, block);
+        put_call_input(generation, spelling->whole, block);
     } else {
         put(out,
             spelling == &message ? ",'role':'assistant','content':[" : ",'summary':[],'content':[");
@@ -220,6 +162,7 @@ static void write_block_event(struct generation *generation, bool is_part, const
     size_t index = generation->choices->block_count - 1;
     const struct block *block = &generation->choices->blocks[index];
     const struct spelling *spelling = spelling_of(generation, block);
+    bool is_done = strcmp(step, "done") == 0;
     if (is_part && block->name)
         return;
     open_event(generation, is_part ? "content_part" : spelling->events, step);
@@ -228,10 +171,10 @@ static void write_block_event(struct generation *generation, bool is_part, const
     if (is_part) {
         put(out, ",'part':");
         put_part(out, block);
-    } else if (strcmp(step, "done") == 0) {
-        put_whole_text(generation, spelling->whole, block);
     } else if (spelling == &custom) {
-        put_whole_text(generation, "delta", block);
+        put_call_input(generation, is_done ? spelling->whole : "delta", block);
+    } else if (is_done) {
+        put(out, ",%s:%.*s", spelling->whole, BLOCK_TEXT(block));
     } else {
         put(out, ",'delta':%.*s", NEW_TEXT(block));
     }
@@ -239,19 +182,15 @@ static void write_block_event(struct generation *generation, bool is_part, const
 }
 
 static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
-    /* A custom tool's input is known only once its arguments are whole. */
-    bool is_held = choice->block_count && spelling_of(generation, last_block(choice)) == &custom;
     if (moment == MOMENT_START) {
         write_response_event(generation, "created");
         write_response_event(generation, "in_progress");
     } else if (moment == MOMENT_BLOCK_START) {
         write_item_event(generation, choice->block_count - 1, false);
         write_block_event(generation, true, "added");
-    } else if (moment == MOMENT_BLOCK_TEXT && !is_held) {
+    } else if (moment == MOMENT_BLOCK_TEXT) {
         write_block_event(generation, false, "delta");
     } else if (moment == MOMENT_BLOCK_END) {
-        if (is_held)
-            write_block_event(generation, false, "delta");
         write_block_event(generation, false, "done");
         write_block_event(generation, true, "done");
         write_item_event(generation, choice->block_count - 1, true);
@@ -261,7 +200,7 @@ static void write_moment(struct generation *generation, enum moment moment, stru
 }
 
 void serve_responses(struct exchange *exchange) {
-    static const struct dialect dialect = {read_request, put_response,
-                                           .write_moment = write_moment};
+    static const struct dialect dialect = {
+        .read = read_request, .write_whole = put_response, .write_moment = write_moment};
     generate(exchange, &dialect);
 }

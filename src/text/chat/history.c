@@ -3,9 +3,9 @@
 
 struct reader {
     struct jinja *jinja;
-    size_t number;      /* of the message, from 1 */
-    bool has_tool_use;  /* so far */
-    const char *unseen; /* the kind of a part of this message that is not text */
+    size_t number;       /* of the message, from 1 */
+    bool has_tool_use;   /* so far */
+    struct value unseen; /* the type of a part of this message that is not text */
 };
 
 _Noreturn static void refuse(const struct reader *reader, const char *fault) {
@@ -131,7 +131,7 @@ static struct value read_message(struct reader *reader, struct value given) {
         refuse(reader, "has no content");
     if (!value_truth(member(jinja, message, "name")))
         take_member(jinja, message, "name");
-    reader->unseen = NULL;
+    reader->unseen = UNDEFINED;
     read_calls(reader, message);
     read_reasoning(jinja, message);
     read_content(reader, message);
@@ -150,8 +150,10 @@ struct value history_read(struct jinja *jinja, struct value messages) {
     } while (reader.number < messages.list->count);
     /* A person can send the newest message again without the image. An agent cannot, and it passes
      * a tool's screenshot as the user's. */
-    if (reader.unseen && has_role(jinja, last, "user") && !reader.has_tool_use)
-        jinja_fail(jinja, "the last message holds %s, but only text is supported: leave it out",
-                   reader.unseen);
+    if (value_is_given(reader.unseen) && has_role(jinja, last, "user") && !reader.has_tool_use)
+        jinja_fail(jinja,
+                   "the last message has a part of type '%.*s', but only text is supported: "
+                   "send it without that part",
+                   SHOWN(value_str(jinja, reader.unseen)));
     return history;
 }

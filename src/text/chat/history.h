@@ -48,7 +48,7 @@ struct value history_read(struct jinja *jinja, struct value messages);
 
 struct content {
     struct value text, reasoning;
-    const char *unseen; /* the kind of a part, such as "an image", that became a note */
+    struct value unseen; /* the type of a part, such as an image, that became a note */
 };
 /* From a list of parts, in the form of any of the protocols. */
 struct content content_of_parts(struct jinja *jinja, struct list parts);

@@ -32,10 +32,10 @@ static struct value unseen_note(struct jinja *jinja, struct value part, const ch
     return text_value(writer_text(note));
 }
 
-static struct value text_of_value(struct jinja *jinja, struct value value, const char **unseen);
+static struct value text_of_value(struct jinja *jinja, struct value value, bool *is_unseen);
 
 /* A search result, a document or a hosted tool's output, with a line for each field. */
-static struct value text_of_fields(struct jinja *jinja, struct value part, const char **unseen) {
+static struct value text_of_fields(struct jinja *jinja, struct value part, bool *is_unseen) {
     static const char *const bodies[] = {"text", "refusal", "data", "content", "output", NULL};
     static const char *const hidden[] = {
         "type",       "id",        "cache_control", "citations",         "annotations",
@@ -46,7 +46,7 @@ static struct value text_of_fields(struct jinja *jinja, struct value part, const
         struct value key = part.list->items[i], field = part.list->items[i + 1];
         if (is_one_of(key, hidden))
             continue;
-        struct value text = text_of_value(jinja, field, unseen);
+        struct value text = text_of_value(jinja, field, is_unseen);
         if (text.text.size && !is_one_of(key, bodies) && field.kind != VALUE_DICT)
             text = joined(jinja, key, ": ", text);
         all = joined(jinja, all, "\n", text);
@@ -55,24 +55,24 @@ static struct value text_of_fields(struct jinja *jinja, struct value part, const
 }
 
 /* json_parse has bounded the depth. */
-static struct value text_of_value(struct jinja *jinja, struct value value, const char **unseen) {
+static struct value text_of_value(struct jinja *jinja, struct value value, bool *is_unseen) {
     struct value text = member(jinja, value, "text");
     const char *kind = unseen_kind(jinja, value);
     if (kind) {
-        *unseen = kind;
+        *is_unseen = true;
         return unseen_note(jinja, value, kind);
     }
     if (text.kind == VALUE_STRING && !value_is_given(member(jinja, value, "filename")))
         return text;
     if (value.kind == VALUE_DICT)
-        return text_of_fields(jinja, value, unseen);
+        return text_of_fields(jinja, value, is_unseen);
     if (value.kind != VALUE_LIST)
         return value.kind == VALUE_STRING ? value
                : value_is_given(value)    ? text_value(value_to_json(jinja, value, NULL))
                                           : string_value("");
     text = string_value("");
     for (size_t i = 0; i < value.list->count; i++)
-        text = joined(jinja, text, "\n", text_of_value(jinja, value.list->items[i], unseen));
+        text = joined(jinja, text, "\n", text_of_value(jinja, value.list->items[i], is_unseen));
     return text;
 }
 
@@ -83,12 +83,14 @@ struct content content_of_parts(struct jinja *jinja, struct list parts) {
         struct value part = parts.items[i], type = member(jinja, part, "type");
         if (value_is_string(type, "redacted_thinking"))
             continue;
-        bool is_thought = is_one_of(type, thoughts);
+        bool is_thought = is_one_of(type, thoughts), is_unseen = false;
         struct value inner =
             is_thought ? member(jinja, part, text_terminated(jinja, type.text)) : NONE;
         struct value *all = is_thought ? &content.reasoning : &content.text;
         *all = joined(jinja, *all, "\n",
-                      text_of_value(jinja, value_is_given(inner) ? inner : part, &content.unseen));
+                      text_of_value(jinja, value_is_given(inner) ? inner : part, &is_unseen));
+        if (is_unseen)
+            content.unseen = type;
     }
     return content;
 }

@@ -1,0 +1,59 @@
+/* The members of OpenAI's and Anthropic's requests that Quern lacks. Agents send them unasked, so
+ * they are named in a warning and not refused. */
+#include "server/foreign.h"
+#include "server/transcript.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct {
+    const char *path; /* a member, or "OUTER.INNER" */
+    const char *off;  /* the word that asks for nothing, as null, false and "[]" do */
+} members[] = {{.path = "compaction"},
+               {.path = "container"},
+               {.path = "context_management"},
+               {.path = "moderation"},
+               {.path = "output_config.task_budget"},
+               {.path = "reasoning.exclude"},
+               {.path = "reasoning.experimental"},
+               {.path = "reasoning.generate_summary"},
+               {.path = "reasoning.mode", .off = "standard"},
+               {.path = "reasoning.summary", .off = "none"},
+               {.path = "store"},
+               {.path = "text.verbosity", .off = "medium"},
+               {.path = "thinking.display", .off = "summarized"},
+               {.path = "thread"},
+               {.path = "truncation", .off = "disabled"}};
+
+void warn_once(struct exchange *exchange, const char *name) {
+    size_t size = strlen(name);
+    for (const char *at = exchange->ignored; (at = strstr(at, name)); at++)
+        if ((at == exchange->ignored || at[-1] == ' ') && (!at[size] || at[size] == ','))
+            return;
+    warn_of_field(exchange, name);
+}
+
+static bool is_word(json_object *value, const char *word) {
+    return word && is_string(value) && strcmp(json_object_get_string(value), word) == 0;
+}
+
+static bool asks_for_something(json_object *value, const char *off) {
+    if (json_object_is_type(value, json_type_boolean))
+        return json_object_get_boolean(value);
+    return is_array(value) ? length_of(value) > 0 : value && !is_word(value, off);
+}
+
+void warn_of_ignored_members(struct exchange *exchange) {
+    for (size_t i = 0; i < COUNT_OF(members); i++) {
+        const char *path = members[i].path, *dot = strchr(path, '.');
+        char outer[32];
+        snprintf(outer, sizeof outer, "%.*s", (int)strcspn(path, "."), path);
+        json_object *value = any_field(exchange->body, outer);
+        if (asks_for_something(dot ? any_field(value, dot + 1) : value, members[i].off))
+            warn_of_field(exchange, path);
+    }
+    json_object *included = any_field(exchange->body, "include");
+    for (size_t i = 0; i < length_of(included); i++)
+        if (is_word(item_at(included, i), "message.output_text.logprobs"))
+            warn_once(exchange, "include.logprobs");
+}
