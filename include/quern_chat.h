@@ -36,7 +36,8 @@ typedef struct quern_prompt {
 } quern_prompt;
 
 /* No text of a message or a tool becomes a control token, and BOS comes once. A last message
- * from the assistant is left open, to be continued, unless `no_generation_prompt` is set. */
+ * from the assistant is left open, to be continued, unless `no_generation_prompt` is set or the
+ * variable continue_final_message is false. The variable enable_thinking is true by default. */
 bool quern_chat_render(const quern_chat *chat, const quern_conversation *conversation,
                        quern_prompt *prompt, quern_error *error);
 

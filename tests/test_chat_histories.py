@@ -192,7 +192,7 @@ def test_each_call_gets_an_id_of_its_own(render):
     "arguments",
     [
         '{"z": 1.0, "a": 1e-7, "m": [2.50, -0, 7E+2], "": "", "n": null}',
-        '{"a": 12345678901234567890, "b": {"c": -123456789012345678901234567890}, "d": "1", "e": 2}',
+        '{"a": 12345678901234567890, "b": {"c": -123456789012345678901234567890}, "d": "1"}',
     ],
 )
 def test_values_keep_their_spelling(render, arguments):
@@ -207,6 +207,13 @@ def test_a_role_that_the_template_drops_is_refused_by_name(render):
     source = "{% for m in messages if m.role != 'critic' %}{{ m.role, m.content }}{% endfor %}"
     assert render(source, [said("judge", "J")]) == "('judge', 'J')"
     assert "no place for the role 'critic'" in render(source, [ASK, said("critic", "C")])
+
+
+def test_a_reply_that_mentions_the_end_of_reasoning_stays_whole(render):
+    source = "{% for m in messages %}{{ m.content if m.reasoning_content is string"
+    source += " else m.content.split('</think>')[-1] }}{% endfor %}"
+    for content, seen in [("End with </think>.", None), ("So\n</think>A", "A")]:
+        assert render(source, [said("assistant", content), ASK]) == f"{seen or content}Q"
 
 
 def turns_with(turn, opening):

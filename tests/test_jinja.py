@@ -91,6 +91,7 @@ STATEMENTS = r"""
 {% macro f() %}{{ x }}{% set s = 1 %}{% endmacro %}{% for x in n %}{{ f() }}{% endfor %}{{ s }}
 {% macro f(k) %}{{ k }}{{ f(k - 1) if k }}{% endmacro %}{{ f(64) | length }}
 {% macro f(x) %}<{{ caller(x) }}>{% endmacro %}{% call(y) f(1) %}{{ y }}{{ s }}{% endcall %}
+{% set ns = namespace() %}{% for x in n %}{% set y = 7 %}{% for z in [x] %}{% macro f() %}{{ s }}{% endmacro %}{% set ns.f = f %}{% endfor %}{% endfor %}{% for s in n %}{% for s in n %}{{ ns.f() }}{% endfor %}{% endfor %}
 {% raw %}{{ s }}{% if %}{% endraw %}{# {{ #}{ { % } }}{{ {'a': {'b': 1}} }}
 """.strip().splitlines()
 
@@ -211,6 +212,13 @@ def test_long_templates_and_gathered_text_are_linear(render):
     templates = ["{" + " " * size, " " * size + "{# #}", "{{ '" + "中" * (size // 3) + "' }}"]
     assert_agrees(render, [*templates, gathers.replace("20000", "5000")])
     assert render([gathers]) == [{"text": f"({20000 * len(VARIABLES['s'])}, 20000)"}]
+
+
+def test_a_loop_in_a_loop_reuses_its_memory(render):
+    template = "{% set r = range(500) %}{% for a in r %}{% for b in r %}{% for c in 'a' %}"
+    assert render([template + "{% endfor %}{% set d = b %}{% endfor %}{% endfor %}"]) == [
+        {"text": ""}
+    ]
 
 
 def test_a_damaged_template_never_crashes(render):

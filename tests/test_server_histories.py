@@ -8,7 +8,7 @@ from server_fixtures import HELLO, TEMPLATE
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 PIXEL = {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="}
-# It refuses any conversation that ends with "Show", and so puts it in the error.
+# Not every protocol can ask for its prompt, so `shows` has the template put it in an error.
 SHOWING = (
     "{% set all %}{% for t in tools or [] %}{{ t.function | tojson }}{% endfor %}"
     "{% for m in messages %}|{{ m.role }}:{{ m.content }}{% for c in m.tool_calls %}"
@@ -191,9 +191,10 @@ def test_a_custom_tools_call_has_chats_own_form(build_dir):
     says = f"<tool_call>\n{call}\n</tool_call>"
     with saying(build_dir, TEMPLATE, says, body) as server, server.openai() as client:
         plain = client.chat.completions.create(**body, temperature=0)
-        chunks = client.chat.completions.create(**body, temperature=0, stream=True)
-        deltas = [each for chunk in chunks for each in chunk.choices[0].delta.tool_calls or []]
+        events = server.request(CHAT, body | {"temperature": 0, "stream": True}).events
+    chunks = [event["choices"][0]["delta"] for event in events if isinstance(event, dict)]
+    deltas = [each for chunk in chunks for each in chunk.get("tool_calls", [])]
     [made] = plain.choices[0].message.tool_calls
     assert (made.type, made.custom.model_dump()) == ("custom", custom)
-    assert (deltas[0].type, deltas[0].custom["name"]) == ("custom", "patch")
-    assert "".join(delta.custom["input"] for delta in deltas) == custom["input"]
+    assert (deltas[0]["type"], deltas[0]["custom"]["name"]) == ("custom", "patch")
+    assert "".join(delta["custom"]["input"] for delta in deltas) == custom["input"]

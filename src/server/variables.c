@@ -15,7 +15,7 @@ static void set_flag(struct exchange *exchange, json_object *variables, const ch
     set_variable(exchange, variables, name, json_object_new_boolean(flag));
 }
 
-/* Returns whether the request turns thinking off. */
+/* Returns whether the model must not think. `enable_thinking` speaks only to the template. */
 static bool read_thinking(struct transcript *transcript, json_object *variables) {
     struct exchange *exchange = transcript->generation->exchange;
     json_object *body = exchange->body, *reasoning = any_field(body, "reasoning");
@@ -34,9 +34,9 @@ static bool read_thinking(struct transcript *transcript, json_object *variables)
     if (transcript->effort)
         effort = transcript->effort;
     bool is_none = effort && strcmp(effort, "none") == 0;
-    bool thinks = !is_none && !has_type(thinking, "disabled");
-    thinks = flag_field(exchange, reasoning, "enabled", thinks);
-    thinks = flag_field(exchange, body, "enable_thinking", thinks);
+    bool may_think =
+        flag_field(exchange, reasoning, "enabled", !is_none && !has_type(thinking, "disabled"));
+    bool thinks = flag_field(exchange, body, "enable_thinking", may_think);
     if (is_chosen || is_none)
         set_flag(exchange, variables, "enable_thinking", thinks);
     else if (transcript->thinks_only_if_asked && !any_field(variables, "enable_thinking"))
@@ -46,7 +46,7 @@ static bool read_thinking(struct transcript *transcript, json_object *variables)
     const char *context = text_field(exchange, reasoning, "context", "auto");
     if (strcmp(context, "auto") != 0)
         set_flag(exchange, variables, "preserve_reasoning", strcmp(context, "all_turns") == 0);
-    return !thinks;
+    return !thinks && !may_think;
 }
 
 static void read_budget(struct generation *generation, bool is_off) {

@@ -121,6 +121,20 @@ static void read_content(struct reader *reader, struct value message) {
         set_default(jinja, message, "content", string_value(""));
 }
 
+/* Unless a message has reasoning of its own, templates take all before </think> for that, and drop
+ * it. In the middle of a line, and with no <think> first, the tag is only mentioned. */
+static void protect_mentioned_tag(struct jinja *jinja, struct value message) {
+    struct text text = value_str(jinja, member(jinja, message, "content"));
+    size_t at = text_find(jinja, text, text_of(THINK_END), 0), end = at + strlen(THINK_END);
+    if (at == NOT_FOUND || !at || text.data[at - 1] == '\n' ||
+        (end < text.size && text.data[end] == '\n') ||
+        slice_starts_with(text_slice(text_strip(jinja, text, LEFT_SIDE, NULL)), slice_of(THINK)))
+        return;
+    if (has_role(jinja, message, "assistant") &&
+        !value_is_given(member(jinja, message, "thinking")))
+        set_reasoning(jinja, message, string_value(""));
+}
+
 static struct value read_message(struct reader *reader, struct value given) {
     struct jinja *jinja = reader->jinja;
     if (given.kind != VALUE_DICT)
@@ -135,6 +149,7 @@ static struct value read_message(struct reader *reader, struct value given) {
     read_calls(reader, message);
     read_reasoning(jinja, message);
     read_content(reader, message);
+    protect_mentioned_tag(jinja, message);
     reader->has_tool_use |= calls_of(jinja, message).count || has_role(jinja, message, "tool");
     return message;
 }

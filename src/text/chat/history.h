@@ -4,6 +4,9 @@
 
 #include "text/chat/message.h"
 
+#define THINK "<think>"
+#define THINK_END "</think>"
+
 /* Among the needs that one trial may find, the earlier are preferred. */
 enum need {
     NEEDS_PARTS = 1 << 0,         /* content is a list of parts */

@@ -33,6 +33,7 @@ struct attempt {
     const struct search *search;
     unsigned needs;
     size_t losses;
+    struct text prompt;
     struct value odd_role; /* of a message that is lost, if it is not a standard one */
 };
 
@@ -99,8 +100,9 @@ static void count_losses(struct jinja *jinja, void *user) {
 }
 
 static void render_whole(struct jinja *jinja, void *user) {
-    const struct attempt *attempt = user;
-    chat_template_run(jinja, attempt->search->template, attempt->search->input, attempt->needs);
+    struct attempt *attempt = user;
+    attempt->prompt =
+        chat_template_run(jinja, attempt->search->template, attempt->search->input, attempt->needs);
 }
 
 /* In memory of its own, which is freed at once. */
@@ -116,10 +118,15 @@ static bool try_apart(struct search *search, jinja_task *task, struct attempt *a
     return ok;
 }
 
-/* Replaces `best` if the history renders under those needs with fewer losses than `limit`. */
-static void try_needs(struct search *search, struct attempt *best, unsigned needs, size_t limit) {
+static struct attempt check_needs(struct search *search, unsigned needs) {
     struct attempt attempt = {.search = search, .needs = needs, .losses = UNCHECKED};
     try_apart(search, count_losses, &attempt);
+    return attempt;
+}
+
+/* Replaces `best` if the attempt has fewer losses than `limit`, and the history itself renders. */
+static void consider(struct search *search, struct attempt *best, struct attempt attempt,
+                     size_t limit) {
     if (attempt.losses < limit && try_apart(search, render_whole, &attempt))
         *best = attempt;
 }
@@ -127,17 +134,19 @@ static void try_needs(struct search *search, struct attempt *best, unsigned need
 struct text chat_template_run_mended(struct jinja *jinja, const struct chat_template *template,
                                      const struct chat_input *input) {
     struct search search = {.jinja = jinja, .template = template, .input = input};
-    struct attempt best = {.needs = template->needs, .losses = REFUSED};
     tag_history(&search);
     unsigned needs = template->needs;
-    try_needs(&search, &best, needs, REFUSED);
+    struct attempt plain = check_needs(&search, needs), best = {.needs = needs, .losses = REFUSED};
+    if (!plain.losses && jinja_try(jinja, render_whole, &plain))
+        return plain.prompt;
+    consider(&search, &best, plain, REFUSED);
     for (size_t i = 0; i < COUNT_OF(mends) && best.losses; i++)
         if (mends[i] & ~needs)
-            try_needs(&search, &best, needs |= mends[i], best.losses);
+            consider(&search, &best, check_needs(&search, needs |= mends[i]), best.losses);
     for (size_t i = COUNT_OF(mends); i-- > 0;) {
         unsigned added = mends[i] & best.needs & ~template->needs;
         if (added)
-            try_needs(&search, &best, best.needs & ~added, best.losses + 1);
+            consider(&search, &best, check_needs(&search, best.needs & ~added), best.losses + 1);
     }
     if (value_is_given(best.odd_role))
         jinja_fail(jinja, "the chat template has no place for the role '%.*s'",

@@ -4,9 +4,6 @@
 /* Stands among the flags of markup for the end of the text that is to be continued. */
 enum { CUT = 2 };
 
-#define THINK "<think>"
-#define THINK_END "</think>"
-
 /* The mark ends with a space, to show whether the template trims. */
 static struct value marked(struct jinja *jinja, struct value text) {
     static const char flags[] = {CUT, CUT};
@@ -72,7 +69,8 @@ struct text chat_template_continue(struct jinja *jinja, const struct chat_templa
     struct value last = value_item(jinja, input->messages, int_value(-1));
     struct value reasoning = member(jinja, last, "reasoning_content");
     struct text content = member(jinja, last, "content").text, prompt;
-    bool has_tags = input->messages.list->count > 1 && strstr(template->source, "think>");
+    bool has_tags = input->messages.list->count > 1 &&
+                    (strstr(template->source, THINK) || strstr(template->source, THINK_END));
     if (!content.size && value_truth(reasoning)) {
         if (render_to_reasoning(jinja, template, input, value_copy(jinja, last), &prompt))
             return prompt;

@@ -19,6 +19,7 @@ struct jinja {
     bool is_out_of_memory; /* which no inner jinja_try catches */
     bool is_input_opaque;  /* `in` and startswith find nothing in a string with no markup */
     struct block *blocks;
+    struct scope *spare_scopes;
     json_object *parsed; /* the latest */
     jmp_buf *on_failure;
 };

@@ -5,6 +5,7 @@ struct scope {
     struct jinja *jinja;
     struct scope *outer;
     struct list variables;
+    bool is_captured; /* a macro sees it */
 };
 
 enum flow { FLOW_ON, FLOW_BREAK, FLOW_CONTINUE };
@@ -14,9 +15,30 @@ static enum flow execute(struct scope *scope, const struct node *node, struct wr
 
 /* Not on the stack, since a macro may outlive the scope that it sees. */
 static struct scope *scope_in(struct scope *outer) {
-    struct scope *scope = jinja_alloc(outer->jinja, sizeof *scope);
-    *scope = (struct scope){outer->jinja, .outer = outer};
+    struct jinja *jinja = outer->jinja;
+    struct scope *scope = jinja->spare_scopes;
+    if (scope)
+        jinja->spare_scopes = scope->outer;
+    else
+        scope = jinja_alloc(jinja, sizeof *scope);
+    scope->jinja = jinja;
+    scope->outer = outer;
     return scope;
+}
+
+/* Templates that look through all messages for each one would else take quadratic memory. */
+static void scope_release(struct scope *scope) {
+    if (scope->is_captured)
+        return;
+    scope->variables.count = 0;
+    scope->outer = scope->jinja->spare_scopes;
+    scope->jinja->spare_scopes = scope;
+}
+
+static struct value make_macro(struct scope *scope, const struct node *definition) {
+    for (struct scope *seen = scope; seen && !seen->is_captured; seen = seen->outer)
+        seen->is_captured = true;
+    return (struct value){.kind = VALUE_MACRO, .macro = {.definition = definition, .scope = scope}};
 }
 
 static struct value look_up(struct scope *scope, struct value name) {
@@ -151,7 +173,7 @@ static struct value evaluate(struct scope *scope, const struct node *node) {
     else if (node->kind == NODE_CAPTURE)
         value = capture(scope_in(scope), node->a);
     else if (node->kind == NODE_MACRO)
-        value = (struct value){VALUE_MACRO, .macro = {node, scope}};
+        value = make_macro(scope, node);
     else
         value = apply(scope, node, evaluate(scope, node->a));
     jinja_ascend(jinja);
@@ -210,7 +232,9 @@ static enum flow execute_for(struct scope *outer, const struct node *node, struc
         has_finished_one |= flow == FLOW_ON;
     }
     scope->variables.count = 0;
-    return has_finished_one ? FLOW_ON : execute(scope, node->c, out);
+    enum flow flow = has_finished_one ? FLOW_ON : execute(scope, node->c, out);
+    scope_release(scope);
+    return flow;
 }
 
 static enum flow execute_with(struct scope *outer, const struct node *node, struct writer *out) {
@@ -244,7 +268,7 @@ static enum flow execute(struct scope *scope, const struct node *node, struct wr
 }
 
 struct value jinja_render(struct jinja *jinja, const struct node *body, struct value variables) {
-    struct scope given = {jinja, NULL, *variables.list};
+    struct scope given = {.jinja = jinja, .variables = *variables.list};
     struct value text = capture(scope_in(&given), body);
     jinja->line = 0;
     return text;
