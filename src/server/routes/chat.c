@@ -56,10 +56,7 @@ static void put_call(struct generation *generation, const struct block *call, bo
         put(generation->out, ",'id':%s,'type':%s,%s:{'name':%s", call->id, type, type, call->name);
     else
         put(generation->out, ",%s:{", type);
-    if (is_start || is_custom)
-        put_call_input(generation, is_custom ? "input" : "arguments", call);
-    else
-        put(generation->out, "'arguments':%.*s", NEW_TEXT(call));
+    put_call_input(generation, is_custom ? "input" : "arguments", call);
     put(generation->out, "}");
 }
 

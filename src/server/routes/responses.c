@@ -171,7 +171,7 @@ static void write_block_event(struct generation *generation, bool is_part, const
     if (is_part) {
         put(out, ",'part':");
         put_part(out, block);
-    } else if (spelling == &custom) {
+    } else if (block->name) {
         put_call_input(generation, is_done ? spelling->whole : "delta", block);
     } else if (is_done) {
         put(out, ",%s:%.*s", spelling->whole, BLOCK_TEXT(block));

@@ -46,7 +46,7 @@ static struct value nearest_effort(unsigned known, struct value effort) {
     while (asked < EFFORT_COUNT && !value_is_string(effort, efforts[asked]))
         asked++;
     for (int distance = 0; asked < EFFORT_COUNT && distance < EFFORT_COUNT; distance++) {
-        if (known >> (asked + distance) & 1)
+        if (asked + distance < EFFORT_COUNT && known >> (asked + distance) & 1)
             return string_value(efforts[asked + distance]);
         if (asked - distance > EFFORT_NONE && known >> (asked - distance) & 1)
             return string_value(efforts[asked - distance]);
