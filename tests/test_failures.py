@@ -161,6 +161,9 @@ SCENARIOS = {
     "serve messages": lambda i: chat(
         i.llama, "/messages", system="Be brief.", messages=HELLO, stream=True,
         tools=[{"name": "weather", "input_schema": FUNCTION["parameters"]}]),
+    "serve odd history": lambda i: chat(i.llama, "/responses", input=[
+        {"type": "function_call", "name": "f", "arguments": '{"n": -0}'}, *HELLO],
+        tools=[{"type": "namespace", "name": "n", "tools": [{"name": "f"}]}]),
     "serve responses": lambda i: chat(
         i.llama, "/responses", tools=[{"type": "custom", "name": "shell"}], max_output_tokens=60,
         input=[*HELLO, {"type": "custom_tool_call", "name": "shell", "input": "ls"}],

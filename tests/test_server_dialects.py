@@ -224,13 +224,15 @@ def test_a_message_thinks_and_then_uses_a_tool(message):
     jsonschema.validate(use.input, CITY)
 
 
-def test_a_use_that_is_cut_short_still_has_an_object(server):
+def test_a_use_arrives_whole_or_not_at_all(server):
     choice = {"type": "tool", "name": "clock", "disable_parallel_tool_use": True}
     request = {"messages": HELLO, "tools": ANTHROPIC_TOOLS, "tool_choice": choice, "seed": 1}
-    whole = server.post("/v1/messages", **request, max_tokens=300)["usage"]["output_tokens"]
-    cuts = (server.post("/v1/messages", **request, max_tokens=n) for n in range(1, whole))
+    whole = server.post("/v1/messages", **request, max_tokens=300)
+    limits = range(1, whole["usage"]["output_tokens"])
+    cuts = [server.post("/v1/messages", **request, max_tokens=limit) for limit in limits]
     inputs = [block["input"] for cut in cuts for block in cut["content"] if "input" in block]
-    assert len(inputs) > 20 and all(isinstance(value, dict) for value in inputs)
+    assert len(cuts) - len(inputs) > 20
+    assert all(value == whole["content"][0]["input"] for value in inputs)
 
 
 def test_how_a_message_ends(message):
