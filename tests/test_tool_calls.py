@@ -171,12 +171,15 @@ def test_slips_that_lose_nothing_are_accepted(replies, name, text, content):
     [
         ("qwen3.5", TAGGED.removesuffix("</tool_call>") + TAGGED.removeprefix("<tool_call>\n")),
         ("qwen3", in_tag(JSON + "\n" + JSON)),
+        ("qwen3", in_tag(f"[{JSON}, {JSON}]")),
         ("qwen3", in_tag(JSON).removesuffix("</tool_call>") + in_tag(JSON)),
         ("llama3", f"{JSON}; {JSON}"),
     ],
 )
 def test_calls_may_share_their_markers(replies, name, text):
     assert replies.read(text, name, tools=TOOLS) == Reply(calls=NOW * 2)
+    if text.count("<tool_call>") == 1:
+        assert replies.read(text, name, tools=TOOLS, tool_choice=REQUIRED).allows
 
 
 @pytest.mark.parametrize("options", [*GRAMMARS, {"tool_choice": REQUIRED}])

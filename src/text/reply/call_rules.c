@@ -68,19 +68,24 @@ static void write_harmony_calls(struct writer *writer, const quern_reply *reply)
     write_gbnf(writer, "\n");
 }
 
+/* Calls may share their markers, as models write them, or the later ones would be lost. */
 static void write_marked_calls(struct writer *writer, const quern_reply *reply) {
     const struct call_syntax *syntax = reply->format.calls;
-    const char *more = reply->one_call || syntax->is_unmarked ? "{0}" : "*";
-    write_gbnf(writer, "@open ::=");
+    bool is_envelope = syntax->body == BODY_ENVELOPE;
+    const char *more = reply->one_call ? "{0}" : "*";
+    write_gbnf(writer, "@shared ::= @call (@gap %s @call)%s\n@group ::= (",
+               is_envelope                 ? "([,;] @gap)?"
+               : syntax->body == BODY_TAGS ? ""
+                                           : "[]",
+               more);
     write_marker(writer, reply, syntax->open);
-    write_marker(writer, reply, syntax->head);
+    write_gbnf(writer, syntax->is_unmarked ? ")? @shared"
+                       : is_envelope       ? ") (@shared | \"[\" @gap @shared @gap \"]\")"
+                                           : ") @shared");
+    write_marker(writer, reply, syntax->close);
     write_gbnf(writer, "\n@calls ::=");
     write_marker(writer, reply, syntax->begin);
-    write_gbnf(writer,
-               syntax->is_list       ? " @open \"[\" @call (\",\" @gap @call)%s \"]\""
-               : syntax->is_unmarked ? " @open? @call (@call)%s"
-                                     : " @open @call (@gap @open @call)%s",
-               more);
+    write_gbnf(writer, " @group (@gap @group)%s", more);
     /* Without the gap, a line break after the last call would force another. */
     write_gbnf(writer, " @gap");
     write_marker(writer, reply, syntax->end);
@@ -118,14 +123,15 @@ void write_calls(struct writer *writer, const quern_reply *reply) {
         write_harmony_calls(writer, reply);
     else
         write_marked_calls(writer, reply);
-    write_gbnf(writer, "@call ::= ([]");
+    write_gbnf(writer, "@call ::=");
+    write_marker(writer, reply, syntax->head);
+    write_gbnf(writer, " ([]");
     for (size_t i = 0; i < reply->tool_count; i++) {
         write_gbnf(writer, " |");
         write_call(writer, reply, i);
     }
     write_gbnf(writer, ")");
     write_marker(writer, reply, syntax->foot);
-    write_marker(writer, reply, syntax->close);
     write_gbnf(writer, "\n");
     if (has_raw_strings(syntax))
         write_raw_strings(writer, reply);
@@ -193,11 +199,10 @@ void write_text_beside_calls(struct writer *writer, const quern_reply *reply) {
     char start[4 * MAX_MARKER];
     if (*syntax->begin)
         snprintf(start, sizeof start, "%s", syntax->begin);
+    else if (syntax->body == BODY_ENVELOPE)
+        snprintf(start, sizeof start, "%s{\1%s[ {", syntax->open, syntax->open);
     else
-        snprintf(start, sizeof start, "%s%s%s", syntax->open, syntax->head,
-                 syntax->body != BODY_ENVELOPE ? ""
-                 : syntax->is_list             ? "["
-                                               : "{");
+        snprintf(start, sizeof start, "%s%s", syntax->open, syntax->head);
     write_free_text(writer, reply,
                     (struct free_text){.rule = "text", .banned = start, .may_quote = *start});
 }

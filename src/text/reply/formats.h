@@ -42,7 +42,7 @@ struct call_syntax {
     marker key_open, key_close, value_close;
     /* The rest is how a grammar writes an envelope. The parser takes every form. */
     const char *arguments_key;
-    bool is_list, is_unmarked;
+    bool is_unmarked;
 };
 
 struct reply_format {
