@@ -248,5 +248,6 @@ def test_published_folders_without_tokenizer_json(text, tmp_path, name):
     for path in [*folder.glob("*.txt"), *folder.glob("*.json")]:
         if path.name != "tokenizer.json":
             shutil.copy(path, tmp_path)
-    texts = random_texts(9, extra=["[MASK]", "</s>", "<mask>", "<|endoftext|>"])
+    # Only tokenizer.json says that RoBERTa's <mask> swallows the space before it.
+    texts = random_texts(9, extra=["[MASK]", "</s>", "a<mask>", "<|endoftext|>"])
     text.assert_agrees(tmp_path, reference, texts)

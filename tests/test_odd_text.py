@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from named_pretokenizers import RECORDED, sample_keys
+from named_pretokenizers import sample_keys
 from sentencepiece_files import unigram
 from tokenizer_files import (
     PRE_TOKENIZERS,
@@ -48,14 +48,14 @@ def test_a_mebibyte_of_one_character(quern, text, tmp_path, name):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("names", RECORDED, ids=lambda names: names.split()[0])
-def test_a_mebibyte_under_each_named_pre_tokenizer(quern, tmp_path, names):
-    name = names.split()[0]
-    path = write_vocabulary(tmp_path / "v.gguf", **sample_keys(name))
-    for run in map(bytes_of, RUNS):
-        data = run * (2**20 // len(run)) + b" a"
-        result = quern("tokenize", path, "--stdin", "--no-bos", stdin=data, timeout=SECONDS)
-        assert result.out.endswith("a'\n")
+@pytest.mark.parametrize("name", ["jais-2", "afmoe", "superbpe", "exaone-moe", "deepseek-llm"])
+def test_a_mebibyte_under_the_named_rules_that_look_ahead(quern, tmp_path, name):
+    keys = sample_keys(name)
+    path = write_vocabulary(tmp_path / "v.gguf", **keys)
+    for run in b"7", b" ", b"a ":
+        data = run * (2**20 // len(run)) + b"\0"
+        result = quern("tokenize", path, "--stdin", "--ids", stdin=data, timeout=SECONDS)
+        assert result.out.endswith(f" {keys['tokens'].index('Ā')}]\n")
 
 
 @pytest.mark.parametrize("name", QUICK)

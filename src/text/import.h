@@ -29,13 +29,13 @@ enum pipeline {
 
 struct tokenizer_class {
     const char *names, *model_types; /* with a space after each; either may be NULL */
-    bool overrules_name;             /* those types get this class whatever tokenizer_class says */
+    const char *pretokenizer;        /* names a byte-level pattern other than GPT-2's */
+    const char *processor;           /* the type of the post-processor, if the class sets one */
+    const char *tokens[SPECIAL_COUNT];
     enum pipeline pipeline;
-    const char *pretokenizer; /* names a byte-level pattern other than GPT-2's */
-    const char *processor;    /* the type of the post-processor, if the class sets one */
+    bool overrules_name; /* its model types get it whatever tokenizer_class says */
     bool add_bos, add_eos;
     bool fairseq_ids; /* its ids are not those of its SentencePiece model */
-    const char *tokens[SPECIAL_COUNT];
 };
 
 struct imported_token {

@@ -43,7 +43,7 @@
     "\u4dbf\u4e00-\ufaff\uff65-\uff9f]+"
 /* DeepSeek's wide range, less the white space in it. */
 #define DEEPSEEK_SCRIPTS                                                                           \
-    "[\u0800-\u167f\u1681-\u1fff\u200b-\u2027\u202a-\u202e\u2030-\u205e\u2060-\u2fff\u3001-"       \
+    "[\u0800-\u167f\u1681-\u1fff\u200b-\u2027\\x{202a}-\\x{202e}\u2030-\u205e\u2060-\u2fff\u3001-" \
     "\u9fa5\uac00-\ud7ff]+"
 #define DEEPSEEK_PUNCTUATION "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3001\u3002]+"
 const char deepseek_letters[] =
