@@ -112,6 +112,50 @@ def test_characters_made_of_byte_tokens_are_whole(grammars):
     assert all(re.fullmatch("[^\0-\x7f]{20}[ぁ-ゟ]", reply) for reply in answer["replies"])
 
 
+def test_a_permutation_takes_each_member_as_often_as_it_may(grammars):
+    rng = random.Random(5)
+    words = [word for size in range(6) for word in itertools.product("abc", repeat=size)]
+    for separator in "", ",":
+        cases = []
+        for _ in range(30):
+            signs = dict(zip("abc", rng.choices(["", "?", "*"], k=3), strict=True))
+            cases.append((signs, rng.randrange(4), rng.choice([3, 4, ""])))
+        requests = [
+            {
+                "grammar": f'root ::= &{{{low},{high}}}("a"{signs["a"]} "b"{signs["b"]} []?'
+                f' "c"{signs["c"]}; "{separator}") "."',
+                "texts": [separator.join(word) + "." for word in words],
+                "replies": 3,
+            }
+            for signs, low, high in cases
+        ]
+        for (signs, low, high), answer in zip(cases, grammars(*requests), strict=True):
+            counts = {"": {1}, "?": {0, 1}, "*": range(9)}
+            assert answer["matches"] == [
+                low <= len(word) <= (high or 9)
+                and all(word.count(letter) in counts[sign] for letter, sign in signs.items())
+                for word in words
+            ]
+            assert len(answer["replies"]) == 3  # none has met a dead end
+
+
+def test_a_long_permutation_keeps_count_while_its_states_are_tidied(grammars):
+    words = [f"w{i}." for i in range(1500)]
+    grammar = "root ::= &(" + " ".join(f'"{word}"' for word in words) + ")"
+    random.Random(6).shuffle(words)
+    texts = ["".join(some) for some in (words, words[1:], [*words, words[0]])]
+    [answer] = grammars({"grammar": grammar, "texts": texts})
+    assert answer["matches"] == [True, False, False]
+
+
+def test_a_budget_bounds_what_a_rule_spends(grammars):
+    grammar = 'root ::= pairs ~{5} "."\npairs ::= | ~2 "a" ~1 "b" pairs | ~1 "c" pairs'
+    texts = ["".join(word) for size in range(8) for word in itertools.product("abc", repeat=size)]
+    [answer] = grammars({"grammar": grammar, "texts": [f"{x}." for x in texts], "replies": 20})
+    assert answer["matches"] == [bool(re.fullmatch("(?=.{0,5}$)(ab|c)*", x)) for x in texts]
+    assert len(answer["replies"]) == 20
+
+
 FAULTS = {
     "": "no rule named root",
     'root = "a"': "line 1 of the grammar: expected ::= at '= \"a\"'",
@@ -131,6 +175,11 @@ FAULTS = {
     "root ::= !": "expected a token",
     'root ::= sum\nsum ::= "x" | sum "+x"': "the rule sum is left-recursive",
     'root ::= "x" a\na ::= "y"* ("" | a "z")+': "the rule a is left-recursive",
+    'root ::= &("a" ("b"?))': "a member of &( ) can be empty",
+    'root ::= &{0,1}("a" "b")': "2 members are required, but only 1 may come",
+    'root ::= &{2,}("a"? []*)': "no text of finite length",
+    'root ::= &("a"? root)': "the rule root is left-recursive",
+    "root ::= " + "&(" * 100000: "parentheses nest more than 256 deep",
     'root ::= "a" root': "no text of finite length",
     "root ::= []": "no text of finite length",
     "root ::= " + "(" * 100000: "parentheses nest more than 256 deep",
@@ -191,9 +240,9 @@ def test_files_as_windows_saves_them(reply, tmp_path):
 
 
 def test_run_warns_of_a_keyword_that_it_leaves_out(reply):
-    result = reply("-j", '{"type": "integer", "multipleOf": 7}')
-    assert isinstance(json.loads(result.out), int)
-    assert "multipleOf cannot be enforced" in result.err
+    result = reply("-j", '{"type": "boolean", "$ref": "other.json"}')
+    assert isinstance(json.loads(result.out), bool)
+    assert "$ref cannot be enforced" in result.err
     assert reply("-j", "{}").out.startswith("{")
 
 

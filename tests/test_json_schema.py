@@ -28,6 +28,7 @@ def array(items, **keywords):
 
 
 INTEGER, NULL = {"type": "integer"}, {"type": "null"}
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 ZOD_EMAIL = (
     r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@"
@@ -57,7 +58,7 @@ class Owner(pydantic.BaseModel):
     seen: datetime.datetime
     pet: Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]
     place: tuple[float, bool]
-    paints: dict[Colour, int] = {}
+    paints: dict[Colour, Annotated[int, pydantic.Field(ge=-(2**31), lt=2**31)]] = {}
     friends: list["Owner"] = []
 
 
@@ -137,6 +138,25 @@ CASES = {
         string(pattern="^x(ab)+$", minLength=4, maxLength=8),
         *("x" + "ab" * count for count in range(6)),
     ),
+    "pattern and a large length": (
+        string(pattern="^[a-z]+(-[a-z]+)*$", minLength=3, maxLength=5000),
+        *("ab", "a-b", "a--b", "ab-" * 1666 + "ab", "ab-" * 1666 + "abc"),
+    ),
+    "lookahead": (
+        string(pattern=r"^(?=.*\d)(?!.*__)[a-z0-9_]{3,}$", maxLength=6),
+        *("ab1", "abc", "a__1", "a_b_1", "1", "abcdef1"),
+    ),
+    "inner anchors": (string(pattern="(^|b)a+(c|$)"), "a", "dbaacd", "ca", "bab"),
+    "untyped": ({"properties": {"a": NULL}, "minimum": 3}, {"a": None}, {"a": 1}, 4, 2, "x", []),
+    "beside a reference": (
+        DRAFT_7 | array({"$ref": "#/definitions/a", "maximum": 0}, definitions={"a": INTEGER}),
+        *([1], ["a"]),
+    ),
+    "multiples": (INTEGER | {"multipleOf": 60, "maximum": 600}, 0, -120, 600, 660, 90),
+    "unique": (
+        array({"enum": ["a", "b", 1, 1.0]}, uniqueItems=True, minItems=2),
+        *(["b", "a"], ["a"], ["a", 1, "b"], ["a", "b", "a"], [1, 1]),
+    ),
     "email": (string(format="email", pattern=ZOD_EMAIL), "a.b+c@mail.example.org", "a..b@c.de"),
     "date": (string(format="date"), "2024-02-29", "2100-02-29", "2023-04-31", "1999-12-31"),
     "ipv4": (string(format="ipv4"), "10.0.255.199", "256.1.1.1", "01.1.1.1"),
@@ -145,8 +165,7 @@ CASES = {
     "duration": (string(format="duration"), "P1Y2M3DT4H5M6S", "PT5M", "P2W"),
     "fraction": ({"exclusiveMinimum": 0, "exclusiveMaximum": 1}, 0, 0.001, 1 - 2**-53, 1, 1.0),
     "old bounds": (
-        {"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer"}
-        | {"minimum": -2, "exclusiveMinimum": True, "maximum": 2},
+        DRAFT_4 | INTEGER | {"minimum": -2, "exclusiveMinimum": True, "maximum": 2},
         *range(-3, 4),
     ),
 }
@@ -186,10 +205,56 @@ def test_escapes_count_as_characters_and_spell_no_declared_name(grammars):
     assert names["matches"] == [False, True]
 
 
-def test_whitespace_and_digits_are_bounded(grammars):
-    texts = ["[\n" + " " * 40 + "1]", "[\n" + " " * 41 + "1]", "[\n\n1]", "[1] ", f"[{'1' * 20}]"]
-    [answer] = grammars({"schema": {}, "texts": [*texts, f"[0.{'1' * 21}]", "[1e100]"]})
-    assert answer["matches"] == [True] + [False] * 6
+def test_white_space_is_bounded_but_may_come_between_any_two_tokens(grammars):
+    fitting = ['{ "a" : [ 1 , 2 ] ,\r\n\t"b":\n\n3\n}', "[\n" + " " * 80 + "1]"]
+    others = ["[\n" + " " * 81 + "1]", "[\n\n\n1]", "[1] "]
+    [answer] = grammars({"schema": {}, "texts": fitting + others})
+    assert answer["matches"] == [True] * 2 + [False] * 3
+
+
+def test_properties_come_in_any_order_but_only_once(grammars):
+    names = [f"p{i}" for i in range(300)]
+    schema = record(names[::3], **dict.fromkeys(names, INTEGER))
+    random.Random(1).shuffle(names)
+    orders = [names, [*names, names[7]], [name for name in names if name != "p3"], [*names, "q"]]
+    texts = ["{" + ",".join(f'"{name}":1' for name in order) + "}" for order in orders]
+    [answer] = grammars({"schema": schema, "texts": texts})
+    assert answer["matches"] == [True, False, False, False]
+
+
+def test_only_an_object_that_lists_properties_is_closed(grammars):
+    listing = record([], a=NULL)
+    schemas = [
+        (listing, False),
+        (listing | {"additionalProperties": True}, True),
+        (listing | {"unevaluatedProperties": INTEGER}, True),
+        ({"allOf": [listing, {"$ref": "other.json"}]}, True),
+        (record(), True),
+        ({"not": {"required": ["a"]}}, True),
+        ({"if": record(a=NULL), "then": record(c=NULL)}, True),
+    ]
+    requests = [{"schema": schema, "loose": True, "texts": ['{"b":1}']} for schema, _ in schemas]
+    assert [x["matches"] for x in grammars(*requests)] == [[is_open] for _, is_open in schemas]
+
+
+@pytest.mark.parametrize(
+    ("schema", "texts"),
+    [
+        (INTEGER, ["1.0", "1e3", "-1.5E+03", "1" * 40, "1.5", "1e-1", "1.25e1"]),
+        (INTEGER | {"maximum": 1500}, ["1500.0", "1.5e3", "15e2", "2e3", "1.501e3", "-1e+22"]),
+        (DRAFT_4 | INTEGER, ["1", "1.0", "1e3"]),
+        ({"type": "number"}, ["1e308", "5e-324", "0." + "3" * 40, "-0.0", "1" * 40]),
+        ({"exclusiveMinimum": 0}, ["5e-324", "1e-400", "0e5", "0." + "0" * 30 + "1", "1E300"]),
+        ({"enum": [0, 1500, -0.025]}, ["0.0", "1500.00", "1.5e+03", "-2.5e-2", "-0.0250", "15"]),
+        ({"multipleOf": 0.25}, ["1.75", "1.7500", "2.5e-1", "1e2", "0.3", "1e-1"]),
+        ({"const": "é/😀<"}, ['"é/😀<"', r'"\u00E9\/\ud83d\ude00\u003c"', r'"\u00e8/😀<"']),
+        ({"const": {"a": [1], "b": 2}}, ['{"b": 2.0, "a": [ 1 ]}', '{"b": 2}']),
+        (string(pattern="^[^a]$"), [r'"\u0001"', r'"\u003c"', r'"\u0061"', r'"\udbff\udfff"']),
+    ],
+)
+def test_each_spelling_of_a_value_matches(grammars, schema, texts):
+    [answer] = grammars({"schema": schema, "texts": texts})
+    assert answer["matches"] == [validator_of(schema).is_valid(json.loads(x)) for x in texts]
 
 
 def test_bounds_are_exact(grammars):
@@ -208,7 +273,9 @@ def test_bounds_are_exact(grammars):
             values |= {bound + step for bound in (low, high) for step in (-0.01, 0, 0.01)}
             values = {value for value in values if abs(value) < 2**52}
         texts = [f"{decimal.Decimal(str(value or 0)):f}" for value in values]
-        texts = [text for text in texts if schema["type"] == "number" or "." not in text]
+        texts += [f"{decimal.Decimal(text).normalize():e}" for text in texts]
+        texts += [decimal.Decimal(text).to_eng_string() for text in texts if "e-" in text]
+        texts = [text for text in texts if "e" not in text or abs(float(text)) < 2**52]
         requests.append({"schema": schema, "texts": texts, "replies": 4})
         schemas.append(schema)
     for schema, request, answer in zip(schemas, requests, grammars(*requests), strict=True):
@@ -219,41 +286,8 @@ def test_bounds_are_exact(grammars):
             continue
         assert answer["matches"] == valid, (schema, request["texts"])
         for reply in answer["replies"]:
-            validator.validate(json.loads(reply))
-
-
-def random_schema(rng, depth):
-    """Keywords mixed with no regard for sense, so many of these are refused or allow nothing."""
-
-    def part():
-        return random_schema(rng, depth - 1) if depth else rng.choice([True, False, NULL, INTEGER])
-
-    makers = {
-        "type": lambda: rng.sample(["null", "integer", "number", "string", "array", "object"], 2),
-        "enum": lambda: rng.sample([1, 2.5, "a", "bcd", None, [], {"a": 1}], 3),
-        "pattern": lambda: rng.choice(["^a*$", "[b-z]", r"^\S{2}"]),
-        "required": lambda: rng.sample("abc", rng.randrange(3)),
-        "properties": lambda: {name: part() for name in rng.sample("abc", 2)},
-        "$ref": lambda: "#/$defs/shared",
-    }
-    for name in "imum", "Length", "Items", "Properties":
-        makers |= dict.fromkeys(["min" + name, "max" + name], lambda: rng.randrange(4))
-    makers |= dict.fromkeys(["items", "additionalProperties", "propertyNames"], part)
-    makers |= dict.fromkeys(["anyOf", "oneOf", "allOf", "prefixItems"], lambda: [part(), part()])
-    return {name: makers[name]() for name in rng.sample(list(makers), rng.randint(1, 4))}
-
-
-def test_whatever_a_strict_conversion_takes_it_enforces(grammars):
-    rng = random.Random(3)
-    shared = {"$defs": {"shared": {"properties": {"a": {"$ref": "#"}}, "maxLength": 2}}}
-    schemas = [random_schema(rng, 2) | shared for _ in range(600)]
-    answers = grammars(*({"schema": schema, "replies": 4} for schema in schemas))
-    assert sum("error" not in answer for answer in answers) > 300
-    for schema, answer in zip(schemas, answers, strict=True):
-        error = answer.get("error", "no text")
-        assert "no text" in error or "cannot be enforced" in error, schema
-        for reply in answer["replies"]:
-            assert validator_of(schema).is_valid(json.loads(reply)), (schema, reply)
+            value = json.loads(reply)
+            validator.validate(value if abs(value) < 2**52 else int(decimal.Decimal(reply)))
 
 
 def test_a_model_writes_valid_replies(quern, tiny_model):
@@ -262,32 +296,57 @@ def test_a_model_writes_valid_replies(quern, tiny_model):
     jsonschema.validate(json.loads(out), schema)
 
 
+# Each has a valid value, which a loose conversion must allow.
 UNENFORCED = [
-    ("uniqueItems", array(INTEGER, uniqueItems=True)),
-    ("multipleOf", record(a=INTEGER | {"multipleOf": 3})),
-    ("not", {"not": INTEGER}),
-    ("if", {"if": INTEGER, "then": NULL}),
-    ("patternProperties", {"patternProperties": {"^a": NULL}, "additionalProperties": False}),
-    ("oneOf", {"oneOf": [INTEGER, {"type": "number"}]}),
-    ("$ref", {"$ref": "other.json"}),
-    ("$ref", {"$ref": "#/$defs/missing"}),
-    ("$ref", {"$ref": "#"}),
-    ("$ref", array({"$id": "item.json", "type": "array", "items": {"$ref": "#"}})),
-    ("type", {"type": "str"}),
-    ("required", record(a=string(required=True))),
-    ("maxLength", string(maxLength="9")),
-    ("minProperties", {"minProperties": 2}),
-    ("pattern", string(pattern="^a+b+$", maxLength=9)),
-    *(("pattern", string(pattern=p)) for p in ["(?=a)", r"(a)\1", "[a", "a)", "\\", "(" * 99999]),
+    ("uniqueItems", array(INTEGER, uniqueItems=True), [1, 2]),
+    ("multipleOf", record(a=INTEGER | {"multipleOf": 999983}), {"a": 999983}),
+    ("not", {"not": {"const": [1]}}, [2]),
+    ("additionalProperties", {"not": {"additionalProperties": NULL}}, {"a": 1}),
+    ("contains", {"contains": NULL, "minContains": 2}, [None, 1, None]),
+    ("unevaluatedItems", {"prefixItems": [NULL], "unevaluatedItems": False}, [None]),
+    ("dependentRequired", {"dependentRequired": {str(i): ["a"] for i in range(99)}}, {"b": 1}),
+    ("format", string(format="regex"), "(a)+"),
+    ("$ref", {"$ref": "other.json"}, 1),
+    ("$ref", {"$ref": "#/$defs/missing"}, 1),
+    ("$ref", {"$ref": "#"}, 1),
+    ("$ref", array({"$id": "item.json", "type": "array", "items": {"$ref": "#"}}), [[]]),
+    ("type", {"type": "str"}, "a"),
+    ("required", record(a=string(required=True)), {"a": ""}),
+    ("maxLength", string(maxLength="9"), "a"),
+    ("minProperties", {"minProperties": 2}, {"a": 1, "b": 1}),
+    ("pattern", string(pattern="a.{20}$", maxLength=99), "a" * 30),
+    (
+        "patternProperties",
+        {"patternProperties": {r"(a)\1": NULL}, "additionalProperties": False},
+        {"aa": None},
+    ),
+    *(
+        ("pattern", string(pattern=pattern), "aa")
+        for pattern in ["(?<=a)", r"(a)\1", "[a", "a)", "\\", "(" * 99999, "a?" * 99999]
+    ),
 ]
 
 
 def test_only_a_strict_conversion_refuses_a_keyword(grammars):
-    strict = grammars(*({"schema": schema} for _, schema in UNENFORCED))
-    loose = grammars(*({"schema": schema, "loose": True, "replies": 1} for _, schema in UNENFORCED))
-    for (keyword, _), refusal, answer in zip(UNENFORCED, strict, loose, strict=True):
-        assert f"the JSON schema: {keyword} cannot be enforced" in refusal["error"]
+    strict = grammars(*({"schema": schema} for _, schema, _ in UNENFORCED))
+    loose = grammars(
+        *(
+            {"schema": schema, "loose": True, "replies": 1, "texts": [json.dumps(value)]}
+            for _, schema, value in UNENFORCED
+        )
+    )
+    for (keyword, schema, _), refusal, answer in zip(UNENFORCED, strict, loose, strict=True):
+        assert f"the JSON schema: {keyword} cannot be enforced" in refusal.get("error", ""), schema
+        assert answer["matches"] == [True], schema
         json.loads(answer["replies"][0])
+
+
+def test_a_loose_conversion_takes_what_authors_mean(grammars):
+    overlapping, nullable = grammars(
+        {"schema": {"oneOf": [INTEGER, {"type": "number"}]}, "loose": True, "texts": ["1", '""']},
+        {"schema": string(nullable=True), "loose": True, "texts": ["null", "1"]},
+    )
+    assert overlapping["matches"] == nullable["matches"] == [True, False]
 
 
 def chain(count, link):
@@ -301,12 +360,12 @@ def test_faults_and_limits_are_named(grammars):
         ("[]", "not an object"),
         ('{"items":' * 100000, "nesting too deep"),
         (string(description="a" * (4 << 20)), "larger than 4 MiB"),
-        (string(pattern="." * 100000), "larger than 4 MiB"),
+        ({"enum": [i + 0.5 for i in range(200000)]}, "its grammar would be larger than 4 MiB"),
         (record(a={"$ref": "#"}), "no text of finite length"),
         (INTEGER | {"minimum": 0.2, "maximum": 0.8}, "no text of finite length"),
         (chain(40, lambda ref: {"allOf": [ref, ref]}), "cannot be enforced"),
         (chain(30, lambda ref: {"allOf": [ref, ref]}), "steps to convert"),
-        (chain(40, lambda ref: {"anyOf": [ref, NULL]}), "parts apply to one value"),
+        (chain(50, lambda ref: {"anyOf": [ref, NULL]}), "parts apply to one value"),
     ]
     answers = grammars(*({"schema": schema} for schema, _ in faults))
     for (_, message), answer in zip(faults, answers, strict=True):

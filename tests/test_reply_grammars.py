@@ -128,12 +128,12 @@ def test_a_budget_counts_characters_if_the_marker_is_no_token(reply_models):
 
 @pytest.mark.parametrize(("name", "write"), [("qwen3", hermes), ("qwen3.5", tagged)])
 def test_only_a_strict_tool_is_refused_over_a_keyword(replies, name, write):
-    even = {"type": "integer", "multipleOf": 2}
-    text, options = write("f", {"n": 4}), {"tool_choice": REQUIRED}
-    assert replies.read(text, name, tools=[tool("f", n=even)], **options).allows
-    error = replies.read(text, name, tools=[tool("f", True, n=even)], **options)
+    distinct = {"type": "array", "uniqueItems": True}
+    text, options = write("f", {"n": [4]}), {"tool_choice": REQUIRED}
+    assert replies.read(text, name, tools=[tool("f", n=distinct)], **options).allows
+    error = replies.read(text, name, tools=[tool("f", True, n=distinct)], **options)
     assert "the tool 'f'" in error
-    assert "multipleOf cannot be enforced" in error
+    assert "uniqueItems cannot be enforced" in error
 
 
 @pytest.mark.parametrize(

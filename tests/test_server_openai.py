@@ -158,7 +158,7 @@ def test_a_call_that_is_cut_short_is_still_valid_as_history(chat):
 
 
 def test_a_tool_is_refused_over_a_keyword_only_if_it_is_strict(chat):
-    odd = {"type": "object", "properties": {"a": {"not": {"type": "null"}}}}
+    odd = {"type": "object", "properties": {"a": {"not": {"const": []}}}}
     function = {"name": "odd", "parameters": odd}
     chat(tools=[{"type": "function", "function": function}], tool_choice="required")
     strict = {"type": "function", "function": function | {"strict": True}}

@@ -87,8 +87,8 @@ def test_a_reply_has_its_least_length_unless_its_grammar_ends(server):
     [
         ({"guided_choice": ['"é"\n\t\\']}, '"é"\n\t\\'),
         ({"structured_outputs": {"choice": ["zero", "one"]}}, "one"),
-        ({"guided_json": {"const": 7}}, "7"),
-        ({"structured_outputs": {"json": '{"const": 7}'}}, "7"),
+        ({"guided_json": {"const": True}}, "true"),
+        ({"structured_outputs": {"json": '{"const": true}'}}, "true"),
         ({"guided_grammar": 'root ::= "x"'}, "x"),
         ({"guided_json": {}, "guided_regex": None, "guided_grammar": ""}, "one two\nsix"),
     ],

@@ -10,7 +10,7 @@
 
 #include <stdio.h>
 
-enum { MOST_TOKENS = 50000 };
+enum { MOST_TOKENS = 4000 };
 
 static quern_model *model;
 static const quern_tokenizer *tokenizer;
@@ -30,8 +30,24 @@ static bool match(quern_grammar *grammar, json_object *text, json_object *answer
     return matches || strstr(error.message, "does not allow");
 }
 
-/* Tokens that close something grow likelier, so that unbounded strings and arrays end. */
+/* A few bytes grow likelier, so that values end, and come upon the short names that tests require.
+ * Those that open something stay rarer, so that recursion ends too. */
+static float preference(quern_token token, size_t step) {
+    size_t size;
+    const char *text = quern_token_text(tokenizer, token, &size);
+    float growing = (float)min_size(step, 64) / 8;
+    if (quern_token_ends_reply(tokenizer, token) || (size == 1 && *text == '"'))
+        return growing + 1;
+    if (size != 1 || !*text)
+        return 0;
+    return strchr("]}abc1:.", *text)    ? growing
+           : strchr("[{,@ntf0D", *text) ? growing - 2
+           : *text == '\\'              ? 2
+                                        : 0;
+}
+
 static bool sample(quern_grammar *grammar, uint64_t seed, json_object *answers) {
+    static quern_token history[MOST_TOKENS]; /* its length keys the random numbers */
     size_t vocabulary = (size_t)quern_model_describe(model)->vocabulary, size;
     float *logits = mem_alloc(vocabulary, sizeof *logits, &error);
     quern_sampler_options options = {.seed = seed, .temperature = 1, .top_k = seed % 2 ? 40 : 0};
@@ -39,15 +55,9 @@ static bool sample(quern_grammar *grammar, uint64_t seed, json_object *answers) 
     struct buffer reply = {0};
     bool ok = logits && sampler && buffer_append(&reply, "", 0, &error);
     for (size_t step = 0; ok; step++) {
-        for (quern_token token = 0; (size_t)token < vocabulary; token++) {
-            const char *text = quern_token_text(tokenizer, token, &size);
-            bool closes =
-                quern_token_ends_reply(tokenizer, token) || (size && strchr("\"]}", *text));
-            logits[token] = (float)(random() % 1024) / 256 +
-                            (closes ? (float)(step % 256) / 32 : 0) +
-                            (size == 1 && *text == '\\' ? 2.0f : 0);
-        }
-        quern_token token = quern_sample_within(sampler, grammar, logits, NULL, 0, &error);
+        for (quern_token token = 0; (size_t)token < vocabulary; token++)
+            logits[token] = (float)(random() % 1024) / 256 + preference(token, step);
+        quern_token token = quern_sample_within(sampler, grammar, logits, history, step, &error);
         ok = token != QUERN_NO_TOKEN && (step < MOST_TOKENS || FAIL(&error, "it never ends"));
         if (!ok || quern_token_ends_reply(tokenizer, token))
             break;
@@ -74,14 +84,13 @@ static json_object *answer(json_object *request) {
     const char *gbnf = schema ? rules : json_member_string(request, "grammar");
     size_t text_count = texts ? json_object_array_length(texts) : 0;
     size_t total = text_count + json_object_get_int(json_member(request, "replies", json_type_int));
-    bool ok = gbnf != NULL;
-    for (size_t i = 0; ok && i < max_size(total, 1); i++) {
-        quern_grammar *grammar = quern_grammar_new(tokenizer, gbnf, &error);
-        ok = grammar &&
+    quern_grammar *grammar = gbnf ? quern_grammar_new(tokenizer, gbnf, &error) : NULL;
+    bool ok = grammar != NULL;
+    for (size_t i = 0; ok && i < total; i++)
+        ok = quern_grammar_restart(grammar, &error) &&
              (i < text_count ? match(grammar, json_object_array_get_idx(texts, i), matches)
-                             : !total || sample(grammar, (uint64_t)random(), replies));
-        quern_grammar_free(grammar);
-    }
+                             : sample(grammar, (uint64_t)random(), replies));
+    quern_grammar_free(grammar);
     if (!ok)
         json_object_object_add(result, "error", json_object_new_string(error.message));
     quern_free(rules);

@@ -68,6 +68,7 @@ static bool add(quern_reply *reply, quern_token token, bool is_cut, size_t count
 static quern_token sample(quern_sampler *sampler, quern_grammar *grammar, size_t step,
                           quern_token last) {
     static float logits[512];
+    static quern_token history[MOST_TOKENS]; /* its length keys the random numbers */
     const char *before = quern_token_text(tokenizer, last, NULL);
     for (quern_token token = 0; token < (quern_token)COUNT_OF(logits); token++) {
         const char *text = quern_token_text(tokenizer, token, NULL);
@@ -79,7 +80,7 @@ static quern_token sample(quern_sampler *sampler, quern_grammar *grammar, size_t
                                                               !text[1] && strchr(",}]", *text);
         logits[token] += goes_on ? 8 : 0;
     }
-    return quern_sample_within(sampler, grammar, logits, NULL, 0, &error);
+    return quern_sample_within(sampler, grammar, logits, history, step, &error);
 }
 
 static bool follow(json_object *request, quern_reply *reply, quern_grammar *grammar,

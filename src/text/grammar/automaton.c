@@ -52,6 +52,21 @@ static int compare_items(const void *left, const void *right) {
                                       : (int)(a->count - b->count);
 }
 
+/* Most sets are small, and qsort is slow to start. */
+static void sort_items(struct item *items, size_t count) {
+    if (count > 16) {
+        qsort(items, count, sizeof *items, compare_items);
+        return;
+    }
+    for (size_t i = 1; i < count; i++) {
+        struct item item = items[i];
+        size_t at = i;
+        for (; at && compare_items(&items[at - 1], &item) > 0; at--)
+            items[at] = items[at - 1];
+        items[at] = item;
+    }
+}
+
 static uint32_t *find_set(const struct store *store, const struct item *items, size_t count) {
     for (size_t i = hash_items(items, count);; i++) {
         uint32_t *slot = &store->slots[i & store->slot_mask];
@@ -96,7 +111,7 @@ static uint32_t gathered_set(struct automaton *automaton) {
     if (!total || automaton->failed ||
         !succeeds(automaton, make_room_for_set(store, &automaton->error)))
         return DEAD;
-    qsort(items, total, sizeof *items, compare_items);
+    sort_items(items, total);
     for (size_t i = 1; i < total; i++)
         if (compare_items(&items[i], &items[count - 1]))
             items[count++] = items[i];
@@ -115,7 +130,8 @@ static uint32_t gathered_set(struct automaton *automaton) {
 /* Once a repeat has had its least rounds, a lower count allows all that a higher one does. So such
  * items share a slot, which keeps the lowest. */
 static struct item visit_key(const struct automaton *automaton, struct item item) {
-    item.count = (uint32_t)min_size(item.count, automaton->nodes[item.node].low);
+    if (item.count && automaton->nodes[item.node].kind == NODE_REPEAT)
+        item.count = (uint32_t)min_size(item.count, automaton->nodes[item.node].low);
     return item;
 }
 
@@ -157,29 +173,152 @@ static void reach_set(struct automaton *automaton, uint32_t index) {
         reach(automaton, automaton->store.items.data[set.first + i]);
 }
 
-/* A call waits in `calls` as the node to start at, and in `returns` the index of its caller. */
+/* A call waits in `calls` as the node to start at, and in `returns` the index of its caller. A
+ * permutation's `detail` is the member that it calls, and a member's is the set that has come. */
+static void call(struct automaton *automaton, uint32_t start, uint32_t caller, uint32_t detail) {
+    push(automaton, &automaton->calls, (struct item){start, caller, detail});
+}
+
+/* The members of a permutation that have come are a set too, so that only the subsets that a text
+ * leads to are ever made. Each is the count of an item at SEEN_MEMBER, and the last item has the
+ * total. */
+enum { SEEN_MEMBER = NODE_NOTHING, SEEN_TOTAL = NODE_RETURN };
+
+static uint32_t seen_total(const struct store *store, uint32_t seen) {
+    struct set set = store->sets[seen];
+    return set.count ? store->items.data[set.first + set.count - 1].count : 0;
+}
+
+static uint32_t seen_with(struct automaton *automaton, uint32_t seen, uint32_t member) {
+    const struct node *permutation = &automaton->nodes[automaton->nodes[member].next];
+    uint32_t total = seen_total(&automaton->store, seen);
+    gather_set(automaton, seen);
+    if (automaton->failed)
+        return DEAD;
+    automaton->gathered.count -= seen != DEAD;
+    gather(automaton, (struct item){SEEN_MEMBER, DEAD, member});
+    /* A total that no longer matters stops growing, so that a loop comes back to its state. */
+    total += permutation->high != UNBOUNDED || total < permutation->low;
+    gather(automaton, (struct item){SEEN_TOTAL, DEAD, total});
+    return gathered_set(automaton);
+}
+
+/* For a walk down the members. `*left` starts as the size of the set. */
+static bool is_seen(const struct store *store, uint32_t seen, uint32_t member, uint32_t *left) {
+    bool found =
+        *left > 1 && store->items.data[store->sets[seen].first + *left - 2].count == member;
+    *left -= found;
+    return found;
+}
+
+struct prospect {
+    uint32_t missing; /* of the required members */
+    bool takes_optional;
+};
+
+static struct prospect prospect_of(struct automaton *automaton, const struct node *permutation,
+                                   uint32_t seen) {
+    const struct node *nodes = automaton->nodes;
+    struct prospect prospect = {0};
+    uint32_t left = automaton->store.sets[seen].count, members = 0;
+    for (uint32_t at = permutation->first; at; at = nodes[at].second, members++)
+        if (!is_seen(&automaton->store, seen, at, &left) || nodes[at].high > 1) {
+            prospect.missing += nodes[at].low;
+            prospect.takes_optional |= !nodes[at].low && nodes[at].first != NODE_NOTHING;
+        }
+    spend(automaton, members / 8);
+    prospect.takes_optional &=
+        seen_total(&automaton->store, seen) + prospect.missing < permutation->high;
+    return prospect;
+}
+
+static void start_members(struct automaton *automaton, uint32_t index) {
+    struct item item = automaton->reached.data[index];
+    const struct node *nodes = automaton->nodes, *permutation = &nodes[item.node];
+    if (item.count == DEAD && !permutation->low)
+        reach(automaton, (struct item){permutation->next, item.returns, 0});
+    bool takes_optional = prospect_of(automaton, permutation, item.count).takes_optional;
+    uint32_t left = automaton->store.sets[item.count].count;
+    for (uint32_t at = permutation->first; at; at = nodes[at].second)
+        if ((!is_seen(&automaton->store, item.count, at, &left) || nodes[at].high > 1) &&
+            (nodes[at].low || takes_optional))
+            call(automaton, nodes[at].first, index, at);
+}
+
+static void end_member(struct automaton *automaton, uint32_t index) {
+    struct item item = automaton->reached.data[index];
+    const struct node *permutation = &automaton->nodes[automaton->nodes[item.node].next];
+    uint32_t seen = seen_with(automaton, item.count, item.node);
+    struct prospect prospect = prospect_of(automaton, permutation, seen);
+    if (!prospect.missing && seen_total(&automaton->store, seen) >= permutation->low)
+        reach(automaton, (struct item){permutation->next, item.returns, 0});
+    if (prospect.missing || prospect.takes_optional)
+        call(automaton, permutation->second, index, seen);
+}
+
+/* A budget is counted in the item that the rule returns to, which calls at a rule's end pass on. */
+static void spend_budget(struct automaton *automaton, struct item item) {
+    const struct node *node = &automaton->nodes[item.node];
+    struct set set = automaton->store.sets[item.returns];
+    for (uint32_t i = 0; i < set.count; i++) {
+        struct item caller = automaton->store.items.data[set.first + i];
+        const struct node *budget = &automaton->nodes[caller.node];
+        if (budget->kind != NODE_BUDGET || caller.count++ + node->low <= budget->high)
+            gather(automaton, caller);
+    }
+    uint32_t returns = gathered_set(automaton);
+    if (returns != DEAD)
+        reach(automaton, (struct item){node->next, returns, 0});
+}
+
 static void follow(struct automaton *automaton, uint32_t index) {
     struct item item = automaton->reached.data[index];
     const struct node *node = &automaton->nodes[item.node];
-    bool repeats = node->kind == NODE_REPEAT;
-    if (node->kind == NODE_RETURN)
+    switch (node->kind) {
+    case NODE_RETURN:
         reach_set(automaton, item.returns);
-    if (node->kind == NODE_CHOICE) {
+        break;
+    case NODE_CHOICE:
         reach(automaton, (struct item){node->first, item.returns, 0});
         reach(automaton, (struct item){node->second, item.returns, 0});
-    }
-    if (node->kind == NODE_EMPTY || (repeats && item.count >= node->low))
+        break;
+    case NODE_EMPTY:
+    case NODE_BUDGET:
         reach(automaton, (struct item){node->next, item.returns, 0});
-    if (node->kind == NODE_CALL || (repeats && item.count < node->high))
-        push(automaton, &automaton->calls, (struct item){node->first, index, 0});
+        break;
+    case NODE_REPEAT:
+        if (item.count >= node->low)
+            reach(automaton, (struct item){node->next, item.returns, 0});
+        if (item.count < node->high)
+            call(automaton, node->first, index, 0);
+        break;
+    case NODE_CALL:
+        call(automaton, node->first, index, 0);
+        break;
+    case NODE_PERMUTATION:
+        start_members(automaton, index);
+        break;
+    case NODE_MEMBER:
+        end_member(automaton, index);
+        break;
+    case NODE_SPEND:
+        spend_budget(automaton, item);
+        break;
+    default:
+        break;
+    }
 }
 
-static void gather_return(struct automaton *automaton, uint32_t index) {
+static void gather_return(struct automaton *automaton, uint32_t index, uint32_t detail) {
     struct item item = automaton->reached.data[index];
     const struct node *node = &automaton->nodes[item.node];
-    if (find_visit(automaton, item)->index != index)
+    if (node->kind == NODE_REPEAT && find_visit(automaton, item)->index != index)
         return;
-    if (node->kind == NODE_REPEAT && item.count + 1 < node->high) {
+    if (node->kind == NODE_PERMUTATION) {
+        gather(automaton, (struct item){detail, item.returns, item.count});
+    } else if (node->kind == NODE_MEMBER) {
+        gather(automaton, (struct item){node->next, item.returns, detail});
+    } else if (node->kind == NODE_REPEAT && item.count + 1 < node->high) {
         item.count += node->high != UNBOUNDED || item.count < node->low;
         gather(automaton, item);
     } else if (node->next == NODE_RETURN) {
@@ -192,10 +331,9 @@ static void gather_return(struct automaton *automaton, uint32_t index) {
 static void make_calls(struct automaton *automaton) {
     struct item *calls = automaton->calls.data;
     size_t count = automaton->calls.count;
-    if (count)
-        qsort(calls, count, sizeof *calls, compare_items);
+    sort_items(calls, count);
     for (size_t i = 0; i < count && !automaton->failed; i++) {
-        gather_return(automaton, calls[i].returns);
+        gather_return(automaton, calls[i].returns, calls[i].count);
         if (automaton->gathered.count && (i + 1 == count || calls[i + 1].node != calls[i].node))
             reach(automaton, (struct item){calls[i].node, gathered_set(automaton), 0});
     }
@@ -325,6 +463,11 @@ void automaton_free(struct automaton *automaton) {
     free(automaton->visits);
 }
 
+static bool counts_members(const struct automaton *automaton, struct item item) {
+    enum node_kind kind = automaton->nodes[item.node].kind;
+    return kind == NODE_PERMUTATION || kind == NODE_MEMBER;
+}
+
 /* A set refers only to earlier ones, so one pass down marks those in use, and one up copies them.
  * The old sets' `moves` hold the marks, and then the new numbers. */
 bool automaton_settle(struct automaton *automaton, uint32_t *state) {
@@ -335,14 +478,21 @@ bool automaton_settle(struct automaton *automaton, uint32_t *state) {
     for (uint32_t i = 0; i <= *state; i++)
         old.sets[i].moves = i == *state;
     for (struct set *set = old.sets + *state; set > old.sets; set--)
-        for (uint32_t i = 0; set->moves && i < set->count; i++)
-            old.sets[old.items.data[set->first + i].returns].moves = true;
+        for (uint32_t i = 0; set->moves && i < set->count; i++) {
+            struct item item = old.items.data[set->first + i];
+            old.sets[item.returns].moves = true;
+            if (counts_members(automaton, item))
+                old.sets[item.count].moves = true;
+        }
     old.sets[DEAD].moves = DEAD;
     open_store(automaton);
     for (struct set *set = old.sets + 1; set <= old.sets + *state; set++) {
         for (uint32_t i = 0; set->moves && i < set->count; i++) {
             struct item item = old.items.data[set->first + i];
-            gather(automaton, (struct item){item.node, old.sets[item.returns].moves, item.count});
+            item.returns = old.sets[item.returns].moves;
+            if (counts_members(automaton, item))
+                item.count = old.sets[item.count].moves;
+            gather(automaton, item);
         }
         set->moves = gathered_set(automaton);
         automaton->work = 0;

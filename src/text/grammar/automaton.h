@@ -14,7 +14,9 @@
 
 struct item {
     uint32_t node, returns;
-    uint32_t count; /* of a repeat's finished rounds */
+    /* A repeat's finished rounds, what a budget has spent, or the set of a permutation's members
+     * that have come. */
+    uint32_t count;
 };
 
 struct items {

@@ -219,23 +219,35 @@ static uint32_t parse_name(struct parser *parser) {
     return rule;
 }
 
+/* What follows an opening brace. */
+static bool parse_counts(struct parser *parser, struct node *node) {
+    if (!parse_number(parser, &node->low))
+        return false;
+    if (!take(parser, ","))
+        node->high = node->low;
+    else if (skip_space(parser), *parser->at != '}' && !parse_number(parser, &node->high))
+        return false;
+    return expect(parser, "}") &&
+           (node->low <= node->high ||
+            FAIL(parser->error, "{%u,%u} runs backward", node->low, node->high));
+}
+
+static uint32_t parse_budget(struct parser *parser) {
+    bool is_budget = take(parser, "{");
+    uint32_t number = 0;
+    if (!parse_number(parser, &number) || (is_budget && !expect(parser, "}")))
+        return 0;
+    return is_budget ? add_leaf(parser, NODE_BUDGET, 0, number)
+                     : add_leaf(parser, NODE_SPEND, max_size(number, 1), 0);
+}
+
 static uint32_t parse_repeats(struct parser *parser, uint32_t part) {
     while (part && (skip_space(parser), *parser->at) && strchr("*+?{", *parser->at)) {
         char sign = *parser->at++;
         struct node repeat = {NODE_REPEAT, part, .low = sign == '+',
                               .high = sign == '?' ? 1 : UNBOUNDED};
-        if (sign == '{') {
-            if (!parse_number(parser, &repeat.low))
-                return 0;
-            if (!take(parser, ","))
-                repeat.high = repeat.low;
-            else if (skip_space(parser), *parser->at != '}' && !parse_number(parser, &repeat.high))
-                return 0;
-            if (!expect(parser, "}"))
-                return 0;
-            if (repeat.low > repeat.high)
-                return FAIL(parser->error, "{%u,%u} runs backward", repeat.low, repeat.high);
-        }
+        if (sign == '{' && !parse_counts(parser, &repeat))
+            return 0;
         part = add_node(parser, repeat);
     }
     return part;
@@ -244,6 +256,35 @@ static uint32_t parse_repeats(struct parser *parser, uint32_t part) {
 /* Rules */
 
 static uint32_t parse_choice(struct parser *parser, int depth);
+static uint32_t parse_part(struct parser *parser, int depth);
+
+static uint32_t parse_permutation(struct parser *parser, int depth) {
+    struct node whole = {.kind = NODE_PERMUTATION, .high = UNBOUNDED};
+    if ((take(parser, "{") && !parse_counts(parser, &whole)) || !expect(parser, "("))
+        return 0;
+    uint32_t required = 0;
+    do {
+        skip_space(parser);
+        struct node member = {
+            .kind = NODE_MEMBER, .first = parse_part(parser, depth), .second = whole.first};
+        skip_space(parser);
+        member.high = take(parser, "*") ? UNBOUNDED : 1;
+        required += member.low = member.high == 1 && !take(parser, "?");
+        if (!member.first || !(whole.first = add_node(parser, member)))
+            return 0;
+        skip_space(parser);
+    } while (!strchr(";)", *parser->at));
+    if (required > whole.high)
+        return FAIL(parser->error, "%u members are required, but only %u may come", required,
+                    whole.high);
+    whole.low = max_size(whole.low, required);
+    whole.second =
+        take(parser, ";") ? parse_choice(parser, depth) : add_leaf(parser, NODE_EMPTY, 0, 0);
+    uint32_t index = whole.second && expect(parser, ")") ? add_node(parser, whole) : 0;
+    for (uint32_t at = whole.first; index && at; at = parser->syntax->nodes[at].second)
+        parser->syntax->nodes[at].next = index;
+    return index;
+}
 
 static uint32_t parse_part(struct parser *parser, int depth) {
     if (take(parser, "\""))
@@ -256,9 +297,13 @@ static uint32_t parse_part(struct parser *parser, int depth) {
         return parse_token(parser, NODE_OTHER_TOKEN);
     if (*parser->at == '<')
         return parse_token(parser, NODE_TOKEN);
+    if (take(parser, "~"))
+        return parse_budget(parser);
+    if (depth == MAX_NESTING && (*parser->at == '(' || *parser->at == '&'))
+        return FAIL(parser->error, "parentheses nest more than %d deep", MAX_NESTING);
+    if (take(parser, "&"))
+        return parse_permutation(parser, depth + 1);
     if (take(parser, "(")) {
-        if (depth == MAX_NESTING)
-            return FAIL(parser->error, "parentheses nest more than %d deep", MAX_NESTING);
         uint32_t group = parse_choice(parser, depth + 1);
         return group && expect(parser, ")") ? group : 0;
     }

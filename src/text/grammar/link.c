@@ -11,6 +11,7 @@ enum property {
 struct facts {
     bool has[ADVANCES + 1];
     int missing; /* how many more of its parts must have the property */
+    int spare;   /* how many of those may be a permutation's optional members */
     uint32_t first_use, next_use[2];
     uint32_t next_ready, start;
 };
@@ -32,9 +33,35 @@ static int needs(const struct node *node, const struct facts *facts, enum proper
     case NODE_CALL:
     case NODE_RULE:
         return 1;
+    case NODE_MEMBER:
+        parts[1] = property == ADVANCES ? node->second : 0;
+        return parts[1] ? 2 : 1;
+    case NODE_PERMUTATION: /* to finish, it needs its separator, and count_member does the rest */
+        parts[0] = property == ADVANCES ? node->first : 0;
+        parts[1] = property == FINISHES ? node->second : 0;
+        return property == FINISHES ? 1 + (int)node->low : property == ADVANCES || node->low > 0;
+    case NODE_EMPTY:
+    case NODE_BUDGET:
+    case NODE_SPEND:
+        return 0;
     default:
-        return property == MAY_BE_EMPTY && node->kind != NODE_EMPTY;
+        return property == MAY_BE_EMPTY;
     }
+}
+
+static void supply(struct facts *facts, uint32_t node, int parts, uint32_t *ready) {
+    if (parts && (facts[node].missing -= parts) == 0) {
+        facts[node].next_ready = *ready;
+        *ready = node;
+    }
+}
+
+/* Counts a member that finishes toward its permutation's minimum. */
+static void count_member(const struct node *member, struct facts *facts, uint32_t *ready) {
+    int *spare = &facts[member->next].spare;
+    int parts = member->low ? 1 : (int)min_size((size_t)*spare, member->high);
+    *spare -= member->low ? 0 : parts;
+    supply(facts, member->next, parts, ready);
 }
 
 /* Spreads a property from parts to the nodes that use them. */
@@ -47,20 +74,25 @@ static void derive(const struct syntax *syntax, struct facts *facts, enum proper
             facts[n].next_ready = ready;
             ready = n;
         }
+        const struct node *node = &syntax->nodes[n];
+        if (property == FINISHES && node->kind == NODE_MEMBER)
+            facts[node->next].spare -= (int)node->low;
+        if (property == FINISHES && node->kind == NODE_PERMUTATION)
+            facts[n].spare += (int)node->low;
         for (uint32_t i = 0; i < 2; i++) {
             facts[n].next_use[i] = facts[parts[i]].first_use;
             facts[parts[i]].first_use = 2 * n + i;
         }
     }
     while (ready) {
+        const struct node *node = &syntax->nodes[ready];
         struct facts *part = &facts[ready];
         part->has[property] = true;
         ready = part->next_ready;
         for (uint32_t use = part->first_use; use; use = facts[use / 2].next_use[use % 2])
-            if (--facts[use / 2].missing == 0) {
-                facts[use / 2].next_ready = ready;
-                ready = use / 2;
-            }
+            supply(facts, use / 2, 1, &ready);
+        if (property == FINISHES && node->kind == NODE_MEMBER)
+            count_member(node, facts, &ready);
     }
 }
 
@@ -68,6 +100,8 @@ static bool check(const struct syntax *syntax, const struct facts *facts, const 
                   quern_error *error) {
     const struct node *nodes = syntax->nodes;
     for (uint32_t n = NODE_EMPTY; n < syntax->count; n++) {
+        if (nodes[n].kind == NODE_MEMBER && facts[n].has[MAY_BE_EMPTY])
+            return FAIL(error, "a member of &( ) can be empty: write it with ? instead");
         if (facts[n].has[ADVANCES])
             continue;
         /* After a step for each node, the walk is on the cycle itself. */
@@ -96,8 +130,10 @@ static void connect(struct syntax *syntax, struct facts *facts) {
         }
         if (node->kind == NODE_REPEAT && facts[node->first].has[MAY_BE_EMPTY])
             node->low = 0;
-        node->first = facts[node->first].start;
-        node->second = facts[node->second].start;
+        if (node->kind != NODE_PERMUTATION)
+            node->first = facts[node->first].start;
+        if (node->kind != NODE_MEMBER)
+            node->second = facts[node->second].start;
     }
     syntax->root = facts[syntax->root].start;
 }

@@ -20,7 +20,15 @@ enum node_kind {
     NODE_CHOICE,      /* `first` or `second` */
     NODE_REPEAT,      /* `first`, from `low` to `high` times */
     NODE_CALL,        /* of the rule `first` */
-    NODE_RULE         /* `first` is its body, and its name is the `high` bytes at offset `low` */
+    NODE_RULE,        /* `first` is its body, and its name is the `high` bytes at offset `low` */
+    /* From `low` to `high` members in any order, with `second` between them. `first` is the last.
+     */
+    NODE_PERMUTATION,
+    /* `first`, from `low` to `high` times in the permutation `next`. `second` is the member before
+     * it, or 0. */
+    NODE_MEMBER,
+    NODE_BUDGET, /* the rule that returns here may spend `high` */
+    NODE_SPEND   /* takes one from that budget, which must have `low` left */
 };
 
 /* Nodes come after their parts, except for rules. The first three are the only ones of their kinds,

@@ -10,6 +10,21 @@ const struct tool *find_tool(const quern_reply *reply, struct slice name) {
     return NULL;
 }
 
+/* Elsewhere an empty list of properties leaves an object open, but a tool means that it has none.
+ */
+static bool takes_nothing(json_object *parameters) {
+    for (struct lh_entry *entry = first_entry(parameters); entry; entry = lh_entry_next(entry)) {
+        const char *key = lh_entry_k(entry);
+        bool is_empty = !first_entry(lh_entry_v(entry)) && !array_size(lh_entry_v(entry));
+        if (strcmp(key, "properties") == 0 || strcmp(key, "required") == 0
+                ? !is_empty
+                : strcmp(key, "type") != 0 &&
+                      (find_keyword(key) || strcmp(key, "$ref") == 0 || strcmp(key, "allOf") == 0))
+            return false;
+    }
+    return member_of(parameters, "properties");
+}
+
 static bool read_tool(json_object *entry, struct tool *tool, quern_error *error) {
     json_object *function = json_member(entry, "function", json_type_object);
     function = function ? function : entry;
@@ -21,7 +36,9 @@ static bool read_tool(json_object *entry, struct tool *tool, quern_error *error)
                   error))
         return false;
     tool->parameters = member_of(function, "parameters");
-    return json_add(tool->parameters, "type", json_object_new_string("object"), error);
+    return (!takes_nothing(tool->parameters) || json_add(tool->parameters, "additionalProperties",
+                                                         json_object_new_boolean(false), error)) &&
+           json_add(tool->parameters, "type", json_object_new_string("object"), error);
 }
 
 bool reply_set_tools(quern_reply *reply, const quern_reply_options *options, quern_error *error) {
@@ -47,76 +64,38 @@ bool reply_set_tools(quern_reply *reply, const quern_reply_options *options, que
            FAIL(error, "a tool call is required, but there are no tools");
 }
 
-/* Values */
+/* Arguments */
 
-struct value_writer {
-    struct converter converter;
-    const quern_reply *reply; /* NULL if only the types are wanted */
-    bool is_strict;
-};
-
-static void write_raw(struct value_writer *values, json_object *string) {
-    struct writer *writer = &values->converter.writer;
-    const struct call_syntax *syntax = values->reply->format.calls;
-    struct slice quote = slice_of(syntax->body == BODY_BARE ? syntax->value_close : "");
-    write_gbnf(writer, " |");
-    write_literal(writer, values->reply, quote);
-    if (string)
-        write_literal(writer, values->reply, slice_of(json_object_get_string(string)));
-    else
-        write_gbnf(writer, " reply--raw");
-    write_literal(writer, values->reply, quote);
-}
-
-static unsigned visit_listed(struct value_writer *values, const struct conjunction *all,
-                             struct listed listed) {
-    unsigned types = 0;
-    for (size_t i = 0; i < listed.count; i++) {
-        json_object *value = listed_value(listed, i);
-        if (values->is_strict && !may_pass(&values->converter, all, value, listed.source))
-            continue;
-        types |= type_of(value) & ~TYPE_STRING;
-        if (values->reply && type_of(value) == TYPE_STRING) {
-            write_raw(values, value);
-        } else if (values->reply) {
-            write_gbnf(&values->converter.writer, " |");
-            write_value(&values->converter.writer, value);
-        }
-    }
-    return types;
-}
-
-/* Writes a value's alternatives, and returns the types of those that are JSON. A string is JSON
- * only if a strict tool limits it, since the rules for such limits are written for JSON. */
-static unsigned visit(struct value_writer *values, struct conjunction all, int depth) {
-    struct converter *converter = &values->converter;
+static unsigned json_types(struct converter *converter, const struct conjunction *all, int depth) {
+    struct choice choice;
     struct listed listed;
-    json_object *branches;
-    bool has_choice = find_choice(&all, &branches);
     unsigned types = 0;
-    if (has_choice && depth < MAX_CHOICE_DEPTH) {
-        for (size_t i = 0; i < array_size(branches) && may_go_on(converter); i++) {
-            struct conjunction branch = all;
-            add_conjunct(converter, &branch, branches);
-            conjoin(converter, &branch, json_object_array_get_idx(branches, i));
-            types |= visit(values, branch, depth + 1);
+    if (depth < MAX_CHOICE_DEPTH && find_union(all, &choice)) {
+        for (size_t i = 0; i < array_size(choice.branches) && may_go_on(converter); i++) {
+            struct conjunction branch = take_branch(converter, all, &choice, i);
+            types |= json_types(converter, &branch, depth + 1);
         }
         return types;
     }
-    if (!has_choice && find_listed(&all, &listed))
-        return visit_listed(values, &all, listed);
-    types = meant_types(&all);
-    bool is_limited = keyword_value(&all, "pattern") || keyword_value(&all, "format") ||
-                      keyword_value(&all, "minLength") || keyword_value(&all, "maxLength");
-    if (types & TYPE_STRING && !has_choice && !(values->is_strict && is_limited)) {
-        types &= ~TYPE_STRING;
-        all.excluded_types = TYPE_ANY & ~types;
-        if (values->reply)
-            write_raw(values, NULL);
+    if (!find_listed(all, &listed))
+        return meant_types(all);
+    for (size_t i = 0; i < listed.count; i++)
+        types |= type_of(listed_value(listed, i));
+    return types & valid_types(all) ? types & valid_types(all) : types;
+}
+
+/* The types of an argument in all the branches that say anything of it. */
+static unsigned argument_types(struct converter *converter, const struct conjunction *all,
+                               const char *key, int depth) {
+    struct choice choice;
+    if (depth == MAX_CHOICE_DEPTH || !find_choice(converter, all, &choice)) {
+        struct conjunction value = property_schemas(converter, all, key);
+        return value.count ? json_types(converter, &value, 0) : 0;
     }
-    if (types && values->reply) {
-        write_gbnf(&converter->writer, " |");
-        write_reference(converter, &all);
+    unsigned types = 0;
+    for (size_t i = 0; i < array_size(choice.branches) && may_go_on(converter); i++) {
+        struct conjunction branch = take_branch(converter, all, &choice, i);
+        types |= argument_types(converter, &branch, key, depth + 1);
     }
     return types;
 }
@@ -124,78 +103,43 @@ static unsigned visit(struct value_writer *values, struct conjunction all, int d
 unsigned tool_json_types(const struct tool *tool, const char *key) {
     if (!tool)
         return TYPE_ANY & ~TYPE_STRING;
-    struct value_writer values = {{.root = tool->parameters}, .is_strict = tool->is_strict};
+    struct converter converter = {.root = tool->parameters};
     struct conjunction all = {0};
-    conjoin(&values.converter, &all, tool->parameters);
-    return visit(&values, property_schemas(&values.converter, &all, key), 0);
+    conjoin(&converter, &all, tool->parameters, false);
+    unsigned types = argument_types(&converter, &all, key, 0);
+    converter_free(&converter);
+    return (types ? types : TYPE_ANY) & ~TYPE_STRING;
 }
 
-/* Arguments */
-
-static void write_argument(struct value_writer *values, const struct conjunction *all,
-                           const char *key) {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
-    struct writer *writer = &values->converter.writer;
-    const struct call_syntax *syntax = values->reply->format.calls;
-    write_literal(writer, values->reply, slice_of(syntax->key_open));
-    if (syntax->body == BODY_TAGS || (*key && !key[strspn(key, plain)])) {
-        write_literal(writer, values->reply, slice_of(key));
-    } else {
-        write_gbnf(writer, " [\"]");
-        write_string_part(writer, slice_of(key));
-        write_gbnf(writer, " [\"]");
-    }
-    write_literal(writer, values->reply, slice_of(syntax->key_close));
-    write_gbnf(writer, " ([]");
-    visit(values, property_schemas(&values->converter, all, key), 0);
-    write_gbnf(writer, ")");
-    if (syntax->body == BODY_TAGS) {
-        write_literal(writer, values->reply, slice_of(syntax->value_close));
-        write_gbnf(writer, " \"\\n\"");
-    }
+static void write_marker_rule(struct writer *writer, const quern_reply *reply, const char *rule,
+                              const char *text) {
+    write_gbnf(writer, "@%s ::=", rule);
+    write_literal(writer, reply, slice_of(text));
+    write_gbnf(writer, "\n");
 }
 
-/* @from matches the arguments from one on, if none came before it, and @after if some did. */
-static void write_arguments(struct value_writer *values, json_object *names) {
-    struct converter *converter = &values->converter;
-    struct writer *writer = &converter->writer;
-    struct conjunction all = {0};
-    conjoin(converter, &all, converter->root);
-    static const char *const unwritten[] = {
-        "anyOf", "oneOf", "enum", "const", "propertyNames", "minProperties", "maxProperties"};
-    for (size_t i = 0; i < COUNT_OF(unwritten); i++)
-        if (keyword_value(&all, unwritten[i]))
-            cannot_enforce(converter, unwritten[i], "this model writes its arguments one by one");
-    find_property_names(converter, &all, names);
-    bool is_bare = values->reply->format.calls->body == BODY_BARE;
-    write_gbnf(writer, is_bare ? "@ ::= @from0 \"}\"\n" : "@ ::= @from0\n");
-    size_t i = 0;
-    json_object_object_foreach(names, key, is_required) {
-        bool required = json_object_get_boolean(is_required);
-        write_gbnf(writer, "@argument%zu ::=", i);
-        write_argument(values, &all, key);
-        write_gbnf(writer, "\n@after%zu ::= (%s@argument%zu)%s @after%zu\n", i,
-                   is_bare ? "\",\" " : "", i, required ? "" : "?", i + 1);
-        write_gbnf(writer, "@from%zu ::= @argument%zu @after%zu", i, i, i + 1);
-        write_gbnf(writer, required ? "\n" : " | @from%zu\n", ++i);
-    }
-    write_gbnf(writer, "@from%zu ::= \"\"\n@after%zu ::= \"\"\n", i, i);
-    write_referenced_rules(converter);
+/* No text can be taken for a marker that has a control token. */
+static const char *if_plain_text(const char *text) {
+    for (const char *at = text; *at; at++)
+        if (is_code(*at))
+            return NULL;
+    return text;
 }
 
 void write_native_arguments(struct writer *writer, const quern_reply *reply,
                             const struct tool *tool) {
-    struct value_writer values = {
-        {*writer, tool->parameters, tool->is_strict, .rule_numbers = json_object_new_object()},
-        reply,
-        tool->is_strict};
-    json_object *names = json_object_new_object();
-    if (names && values.converter.rule_numbers)
-        write_arguments(&values, names);
-    else
-        values.converter.writer.failed = !FAIL_FOR_MEMORY(writer->error);
-    *writer = values.converter.writer;
-    json_object_put(names);
-    json_object_put(values.converter.rule_numbers);
-    free(values.converter.rules);
+    const struct call_syntax *syntax = reply->format.calls;
+    write_marker_rule(writer, reply, "key-open", syntax->key_open);
+    write_marker_rule(writer, reply, "key-close", syntax->key_close);
+    write_marker_rule(writer, reply, "quote", syntax->value_close);
+    /* A forgotten closing tag leaves a value's end in doubt, so a strict tool must have it. */
+    write_gbnf(writer, "@raw ::= reply--raw\n@value-close ::= %s\n",
+               tool->is_strict ? "@quote \"\\n\"" : "reply--value-end");
+    write_schema_rules(writer, tool->parameters,
+                       (struct schema_options){.strict = tool->is_strict,
+                                               .notation = syntax->body == BODY_BARE
+                                                               ? NOTATION_BARE_ARGUMENTS
+                                                               : NOTATION_TAGS,
+                                               .key_end = if_plain_text(syntax->key_close),
+                                               .string_end = if_plain_text(syntax->value_close)});
 }

@@ -1,105 +1,168 @@
-/* GBNF for the numbers in a range, digit by digit. */
-#include "base/c_locale.h"
-#include "text/grammar/schema/writer.h"
+/* The numbers that a conjunction allows. */
+#include "text/grammar/schema/numerals.h"
+#include "text/grammar/schema/schema.h"
 
 #include <math.h>
 #include <stdio.h>
 
-enum { WHOLE_DIGITS = 19, FRACTION_DIGITS = 20, DIGITS = WHOLE_DIGITS + FRACTION_DIGITS };
-#define TOO_LARGE 1e19L
-
-/* Magnitudes, as digits with no point, padded with zeros to one width. */
-struct span {
-    char low[DIGITS + 1], high[DIGITS + 1];
-    size_t width;
-};
-
-/* The shortest decimal that reads back as the bound, so that a minimum of 0.1 allows "0.1". If
- * there is none, the next one in the given direction. */
-static void spell(long double bound, int inward, char *digits) {
-    char text[DIGITS + 2];
-    int places = 0;
-    locale_t former = uselocale(c_locale());
-    do
-        snprintf(text, sizeof text, "%0*.*Lf", WHOLE_DIGITS + !!places + places, places, bound);
-    while (bound != floorl(bound) && strtod(text, NULL) != bound && ++places <= FRACTION_DIGITS);
-    if (places > FRACTION_DIGITS)
-        snprintf(text, sizeof text, "%0*.*Lf", DIGITS + 1, FRACTION_DIGITS,
-                 fmaxl(bound + inward * 0.51e-20L, 0));
-    uselocale(former);
-    memset(digits, '0', DIGITS);
-    memcpy(digits, text, WHOLE_DIGITS);
-    memcpy(digits + WHOLE_DIGITS, text + WHOLE_DIGITS + 1, min_size(places, FRACTION_DIGITS));
+/* The least value that a lower bound allows. A reader may round what it reads to a double. */
+static long double least_allowed(long double bound, bool exclusive, bool integers) {
+    if (integers && fabsl(bound) < 0x1p64L)
+        return exclusive ? floorl(bound) + 1 : ceill(bound);
+    double rounded = (double)bound;
+    return !exclusive ? bound : rounded > bound ? rounded : nextafter(rounded, INFINITY);
 }
 
-static bool rest_is(const struct span *span, const char *digits, size_t at, const char *digit) {
-    return !digits || at + strspn(digits + at, digit) >= span->width;
-}
-
-/* The digits from `at` on. `low` and `high` are NULL once the digits so far have parted from them.
- */
-static void write_digits(struct writer *writer, const struct span *span, size_t at, const char *low,
-                         const char *high) {
-    bool may_stop = at >= WHOLE_DIGITS && rest_is(span, low, at, "0");
-    if (rest_is(span, low, at, "0") && rest_is(span, high, at, "9")) {
-        if (at < WHOLE_DIGITS)
-            write_gbnf(writer, " [0-9]{%zu}", WHOLE_DIGITS - at);
-        if (at < span->width && span->width > WHOLE_DIGITS)
-            write_gbnf(writer, at > WHOLE_DIGITS ? " [0-9]{0,%zu}" : " (\".\" [0-9]{1,%zu})?",
-                       span->width - max_size(at, WHOLE_DIGITS));
-        return;
+/* Inclusive, for integers or for doubles. */
+static void find_limits(const struct conjunction *all, bool integers, long double limits[2]) {
+    static const char *const names[2][2] = {{"minimum", "exclusiveMinimum"},
+                                            {"maximum", "exclusiveMaximum"}};
+    for (int side = 0; side < 2; side++) {
+        long double sign = side ? -1 : 1, limit = -INFINITY;
+        for (size_t i = 0; i < all->count; i++) {
+            json_object *plain = member_of(all->schemas[i], names[side][0]);
+            json_object *exclusive = member_of(all->schemas[i], names[side][1]);
+            bool is_flagged =
+                type_of(exclusive) == TYPE_BOOLEAN && json_object_get_boolean(exclusive);
+            if (type_of(plain) & TYPE_NUMBER)
+                limit =
+                    fmaxl(limit, least_allowed(sign * number_value(plain), is_flagged, integers));
+            if (type_of(exclusive) & TYPE_NUMBER)
+                limit = fmaxl(limit, least_allowed(sign * number_value(exclusive), true, integers));
+        }
+        limits[side] = sign * limit;
     }
-    int first = low ? low[at] : '0', last = high ? high[at] : '9';
-    write_gbnf(writer, at == WHOLE_DIGITS ? " (\".\" (" : " ((");
-    for (int digit = first, end; digit <= last; digit = end + 1) {
-        bool at_low = digit == first && !rest_is(span, low, at + 1, "0");
-        bool last_is_bound = !rest_is(span, high, at + 1, "9");
-        end = at_low || digit == last ? digit : last - last_is_bound;
-        write_gbnf(writer, "%s[%c-%c]", digit > first ? " | " : "", digit, end);
-        write_digits(writer, span, at + 1, at_low ? low : NULL,
-                     end == last && last_is_bound ? high : NULL);
-    }
-    write_gbnf(writer, may_stop ? "))?" : "))");
 }
 
-/* Alternatives, one for each count of digits before the point. */
-static void write_magnitudes(struct writer *writer, const char *sign, long double low,
-                             long double high, bool integers) {
-    if (low > high || low >= TOO_LARGE)
-        return;
-    struct span span = {.width = integers ? WHOLE_DIGITS : DIGITS};
-    spell(low, 1, span.low);
-    if (high < TOO_LARGE)
-        spell(high, -1, span.high);
+bool has_numbers(const struct conjunction *all) {
+    long double limits[2];
+    find_limits(all, !(valid_types(all) & TYPE_FRACTION), limits);
+    return limits[0] <= limits[1];
+}
+
+/* Index 2i is the multipleOf of schema i, and 2i + 1 that of its `not`. */
+static bool find_step(const struct conjunction *all, size_t index, struct decimal *step) {
+    json_object *schema = all->schemas[index / 2];
+    if (index % 2)
+        schema = negated_keyword(schema) ? member_of(schema, "not") : NULL;
+    json_object *value = member_of(schema, "multipleOf");
+    if (!(type_of(value) & TYPE_NUMBER))
+        return false;
+    *step = decimal_of(number_value(value));
+    return *step->digits;
+}
+
+/* In decimal, as they are written, since 0.3 is no multiple of 0.1 as doubles. */
+static bool is_multiple(struct decimal value, struct decimal step) {
+    if (!*value.digits)
+        return true;
+    int shift = (value.place - (int)strlen(value.digits)) - (step.place - (int)strlen(step.digits));
+    long double modulus = strtold(step.digits, NULL);
+    long double remainder = fmodl(strtold(value.digits, NULL), modulus);
+    for (int i = 0; i < shift; i++)
+        remainder = fmodl(remainder * 10, modulus);
+    return shift >= 0 && remainder == 0;
+}
+
+bool number_may_pass(const struct conjunction *all, json_object *number) {
+    long double limits[2], value = number_value(number);
+    struct decimal step;
+    for (size_t i = 0; i < 2 * all->count; i++)
+        if (find_step(all, i, &step) && is_multiple(decimal_of(value), step) == i % 2)
+            return false;
+    find_limits(all, type_of(number) == TYPE_INTEGER, limits);
+    return value >= limits[0] && value <= limits[1];
+}
+
+/* Before draft 6, 1.0 is no integer. */
+static regex numerals_of(struct converter *converter, long double low, long double high,
+                         bool integers) {
+    struct regexes *pool = &converter->regexes;
+    char key[128];
+    snprintf(key, sizeof key, "r%La %La %d", low, high, integers);
+    json_object *known = memo_find(converter, key);
+    if (known)
+        return (regex)json_object_get_int(known);
+    bool digits_only = integers && (converter->is_frugal || draft_is_at_most(converter, 4));
+    regex all;
+    if (!integers || digits_only)
+        all = numerals_between(pool, low, high, digits_only);
+    else if (low == -INFINITY && high == INFINITY)
+        all = integer_numerals(pool);
     else
-        memset(span.high, '9', DIGITS);
-    if (strcmp(span.low, span.high) > 0)
-        return;
-    size_t shortest = min_size(strspn(span.low, "0"), WHOLE_DIGITS - 1);
-    size_t longest = min_size(strspn(span.high, "0"), WHOLE_DIGITS - 1);
-    for (size_t at = longest; at <= shortest; at++) {
-        char power_of_ten[DIGITS + 1] = "";
-        memset(power_of_ten, '0', DIGITS);
-        power_of_ten[at] = '1';
-        write_gbnf(writer, " |%s", sign);
-        write_digits(writer, &span, at, at == shortest ? span.low : power_of_ten,
-                     at == longest ? span.high : NULL);
-    }
+        all = regex_and(pool, numerals_between(pool, low, high, false),
+                        numerals_of(converter, -INFINITY, INFINITY, true));
+    memo_add(converter, key, json_object_new_int((int32_t)all));
+    return all;
 }
 
-void write_numbers(struct writer *writer, long double low, long double high, bool integers) {
-    if (low == -INFINITY && high == INFINITY) {
-        write_gbnf(writer, " | \"-\"? (\"0\" | [1-9] [0-9]{0,%d})", WHOLE_DIGITS - 1);
-        if (!integers)
-            write_gbnf(writer, " (\".\" [0-9]{1,%d})? ([eE] [-+]? [0-9]{1,2})?", FRACTION_DIGITS);
+static regex leave_out_listed(struct converter *converter, regex numerals, json_object *schema) {
+    struct regexes *pool = &converter->regexes;
+    struct listed listed;
+    json_object *negated = negated_keyword(schema) ? member_of(schema, "not") : NULL;
+    if (!listed_by(negated, true, &listed) && !listed_by(negated, false, &listed))
+        return numerals;
+    for (size_t i = 0; i < listed.count && numerals && may_go_on(converter); i++) {
+        if (!(type_of(listed_value(listed, i)) & TYPE_NUMBER))
+            continue;
+        long double value = number_value(listed_value(listed, i));
+        regex below = numerals_of(converter, -INFINITY, -least_allowed(-value, true, false), false);
+        regex above = numerals_of(converter, least_allowed(value, true, false), INFINITY, false);
+        numerals = regex_and(pool, numerals, regex_or(pool, below, above));
+    }
+    return numerals;
+}
+
+void write_numbers(struct converter *converter, const struct conjunction *all) {
+    struct regexes *pool = &converter->regexes;
+    bool integers = !(valid_types(all) & TYPE_FRACTION);
+    long double limits[2];
+    find_limits(all, integers, limits);
+    regex bounded = numerals_of(converter, limits[0], limits[1], integers), exact = bounded;
+    const char *keyword = "minimum or maximum";
+    if (!(valid_types(all) & TYPE_INTEGER))
+        exact = regex_and(pool, exact, multiple_numerals(pool, decimal_of(1), true));
+    for (size_t i = 0; i < 2 * all->count && may_go_on(converter); i++) {
+        struct decimal step;
+        regex before = exact;
+        if (i % 2)
+            exact = leave_out_listed(converter, exact, all->schemas[i / 2]);
+        if (find_step(all, i, &step))
+            exact = regex_and(pool, exact, multiple_numerals(pool, step, i % 2));
+        keyword = exact == before ? keyword : i % 2 ? "not" : "multipleOf";
+    }
+    write_gbnf(&converter->writer, " |");
+    if (write_regex(converter, exact, UNBOUNDED, false))
         return;
-    }
-    if (integers) {
-        low = ceill(low);
-        high = floorl(high);
-    }
-    /* Adding 0 turns -0 into 0. */
-    write_magnitudes(writer, "", fmaxl(low, 0) + 0, high + 0, integers);
-    if (low < 0)
-        write_magnitudes(writer, " \"-\"", fmaxl(-high, integers) + 0, -low, integers);
+    cannot_enforce(converter, keyword, "its automaton would be too large");
+    if (!write_regex(converter, bounded, UNBOUNDED, false))
+        write_gbnf(&converter->writer, " \"-\"? (\"0\" | [1-9] [0-9]*) (\".\" [0-9]+)?"
+                                       " ([eE] [-+]? [0-9]{1,3})?");
+}
+
+void write_listed_number(struct converter *converter, json_object *number) {
+    struct writer *writer = &converter->writer;
+    struct decimal value = decimal_of(number_value(number));
+    const char *sign = number_value(number) < 0 ? "-" : "";
+    int size = (int)strlen(value.digits), whole = size ? value.place + 1 : 0;
+    /* Before draft 6, 1.0 is no integer, and the schema may ask for one. */
+    bool digits_only = type_of(number) == TYPE_INTEGER && draft_is_at_most(converter, 4);
+    if (!isfinite(number_value(number)))
+        return;
+    write_gbnf(writer, " | \"%s%.*s\"", sign, whole > 0 ? whole : 1,
+               whole > 0 ? value.digits : "0");
+    if (whole > size)
+        write_gbnf(writer, " \"0\"{%d}", whole - size);
+    if (whole < size)
+        write_gbnf(writer, " \".\" \"0\"{%d} \"%s\" \"0\"*", whole < 0 ? -whole : 0,
+                   value.digits + (whole > 0 ? whole : 0));
+    else if (!digits_only)
+        write_gbnf(writer, " (\".\" \"0\"+)?");
+    /* An exponent is written only to save zeros. */
+    if ((whole >= 0 && whole <= size && value.place != -1) || digits_only || converter->is_frugal)
+        return;
+    write_gbnf(writer, size > 1 ? " | \"%s%c.%s\" \"0\"*" : " | \"%s%c%s\" (\".\" \"0\"+)?", sign,
+               *value.digits, value.digits + 1);
+    write_gbnf(writer, " [eE] %s \"0\"{0,2} \"%d\"", value.place < 0 ? "\"-\"" : "\"+\"?",
+               abs(value.place));
 }

@@ -4,240 +4,211 @@
 
 #include "quern_grammar.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
-enum { MAX_RULES = 1 << 16 };
-
-/* What zod writes for an email address. It has lookaheads, but allows all that the format does. */
-#define ZOD_EMAIL                                                                                  \
-    "^(?!\\.)(?!.*\\.\\.)([A-Za-z0-9_'+\\-\\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\\-]*\\.)+["  \
-    "A-Za-z]{2,}$"
+/* A reply is matched against all the cases of a value at once, so there must not be many. */
+enum { MAX_RULES = 1 << 16, MAX_FORKS = 256 };
 
 void write_reference(struct converter *converter, const struct conjunction *all) {
     struct writer *writer = &converter->writer;
-    char key[(MAX_CONJUNCTS + 1) * 20];
-    int size = sprintf(key, "%x", all->excluded_types);
+    char key[(2 * MAX_CONJUNCTS + 3) * 20];
+    int size = sprintf(key, "c%x %d%d%d%d %" PRIx64, all->excluded_types, (int)all->notation,
+                       all->is_open, all->has_max_forks, all->is_decided, all->conditions);
     for (size_t i = 0; i < all->count; i++)
         size += sprintf(key + size, " %p", (void *)all->schemas[i]);
-    json_object *number = member_of(converter->rule_numbers, key);
-    if (!number && may_go_on(converter)) {
-        writer->failed =
-            !(json_add(converter->rule_numbers, key,
-                       json_object_new_int((int32_t)converter->rule_count), writer->error) &&
-              (converter->rule_count < MAX_RULES ||
-               FAIL(writer->error, "it has more than %d parts", MAX_RULES)) &&
-              mem_reserve(&converter->rules, &converter->rule_capacity, converter->rule_count + 1,
-                          sizeof *all, writer->error));
+    for (size_t i = 0; i < all->decision_count; i++)
+        size += sprintf(key + size, ",%" PRIxPTR, all->decisions[i]);
+    json_object *number = memo_find(converter, key);
+    if (!number && may_go_on(converter) &&
+        (number = memo_add(converter, key, json_object_new_int((int32_t)converter->rule_count)))) {
+        writer->failed = !((converter->rule_count < MAX_RULES ||
+                            FAIL(writer->error, "it has more than %d parts", MAX_RULES)) &&
+                           mem_reserve(&converter->rules, &converter->rule_capacity,
+                                       converter->rule_count + 1, sizeof *all, writer->error));
         if (!writer->failed)
             converter->rules[converter->rule_count++] = *all;
-        number = member_of(converter->rule_numbers, key);
     }
     write_gbnf(writer, " @%d", json_object_get_int(number));
 }
 
+void write_scalar(struct converter *converter, json_object *value, enum notation notation) {
+    static const char *const words[][2] = {{"null", "None"}, {"false", "False"}, {"true", "True"}};
+    if (type_of(value) == TYPE_STRING) {
+        write_listed_string(converter, string_slice(value), notation);
+    } else if (type_of(value) & TYPE_NUMBER) {
+        write_listed_number(converter, value);
+    } else {
+        const char *const *word = words[value ? 1 + json_object_get_boolean(value) : 0];
+        write_gbnf(&converter->writer, " | \"%s\"", word[0]);
+        if (notation != NOTATION_JSON)
+            write_gbnf(&converter->writer, " | \"%s\"", word[1]);
+    }
+}
+
 /* Each of these writes alternatives, with a bar before each. */
 
+static void write_case(struct converter *converter, const struct conjunction *all) {
+    write_gbnf(&converter->writer, " |");
+    write_reference(converter, all);
+}
+
 static void write_choice(struct converter *converter, const struct conjunction *all,
-                         const char *keyword, json_object *branches) {
-    bool must_differ = converter->strict && strcmp(keyword, "oneOf") == 0;
-    for (size_t i = 0; i < array_size(branches) && may_go_on(converter); i++) {
-        struct conjunction branch = *all;
-        add_conjunct(converter, &branch, branches);
-        conjoin(converter, &branch, json_object_array_get_idx(branches, i));
-        write_gbnf(&converter->writer, " |");
-        write_reference(converter, &branch);
-        for (size_t j = 0; must_differ && j < array_size(branches) && may_go_on(converter); j++) {
-            struct conjunction other = {0};
-            conjoin(converter, &other, json_object_array_get_idx(branches, j));
-            if (j != i && !excludes(converter, &branch, &other))
-                cannot_enforce(converter, keyword, "a value might match two branches; use anyOf");
-        }
+                         const struct choice *choice) {
+    size_t count = array_size(choice->branches), forks = 0;
+    for (size_t i = 0; choice->is_condition && i < count && may_go_on(converter); i++) {
+        struct conjunction branch = take_branch(converter, all, choice, i);
+        forks += !is_impossible(converter, &branch);
+    }
+    forks *= max_size(all->forks, 1);
+    if (forks > (converter->is_frugal ? 0 : MAX_FORKS)) {
+        cannot_enforce(converter, choice->keyword, "it splits a value into too many cases");
+        struct conjunction rest = *all;
+        rest.is_open = true;
+        rest.has_max_forks = true;
+        decide(converter, &rest, choice->mark);
+        write_case(converter, &rest);
+        return;
+    }
+    for (size_t i = 0; i < count && may_go_on(converter); i++) {
+        struct conjunction branch = take_branch(converter, all, choice, i);
+        branch.forks = (unsigned)max_size(forks, all->forks);
+        if (!choice->is_condition || !is_impossible(converter, &branch))
+            write_case(converter, &branch);
     }
 }
 
 static void write_listed(struct converter *converter, const struct conjunction *all,
                          struct listed listed) {
     unsigned types = 0;
-    /* Rather than allow nothing, a loose conversion takes the enum as it is. */
-    for (int pass = 0; pass < (converter->strict ? 1 : 2) && !types; pass++)
+    /* Rather than allow nothing, a loose conversion takes an enum that belies its own type. */
+    int passes = converter->options.strict || all->count > 1 ? 1 : 2;
+    for (int pass = 0; pass < passes && !types; pass++)
         for (size_t i = 0; i < listed.count; i++) {
             json_object *value = listed_value(listed, i);
             if (pass == 0 && !may_pass(converter, all, value, listed.source))
                 continue;
             types |= type_of(value);
-            write_gbnf(&converter->writer, " |");
-            write_value(&converter->writer, value);
+            if (!(type_of(value) & (TYPE_ARRAY | TYPE_OBJECT))) {
+                write_scalar(converter, value, all->notation);
+                continue;
+            }
+            struct conjunction one = pass ? (struct conjunction){.notation = all->notation} : *all;
+            decide(converter, &one, (uintptr_t)listed.source);
+            conjoin(converter, &one, schema_of_value(converter, value), false);
+            write_case(converter, &one);
         }
-    check_keywords(converter, all, types, true);
+    check_keywords(converter, all, types & ~(TYPE_ARRAY | TYPE_OBJECT));
 }
 
-static void write_string(struct converter *converter, const struct conjunction *all) {
-    struct writer *writer = &converter->writer;
-    struct extent length = count_limits(converter, all, "minLength", "maxLength");
-    if (length.least > length.most)
-        return;
-    const char *pattern = NULL, *format = NULL;
-    for (size_t i = 0; i < all->count; i++) {
-        json_object *own = json_member(all->schemas[i], "pattern", json_type_string);
-        const char *text = json_object_get_string(own);
-        if (own && strlen(text) < (size_t)json_object_get_string_len(own))
-            cannot_enforce(converter, "pattern", "it has a NUL");
-        else if (own && pattern && strcmp(pattern, text))
-            cannot_enforce(converter, "pattern", "two of them apply to one string");
-        else if (own)
-            pattern = text;
-        if ((text = json_member_string(all->schemas[i], "format")))
-            format = format_pattern(text);
+static void write_types(struct converter *converter, const struct conjunction *all) {
+    unsigned types = valid_types(all);
+    check_keywords(converter, all, types);
+    if (may_pass(converter, all, NULL, NULL))
+        write_scalar(converter, NULL, all->notation);
+    for (int truth = 0; types & TYPE_BOOLEAN && truth < 2; truth++) {
+        const char *key = truth ? "true" : "false";
+        json_object *value = memo_find(converter, key);
+        value = value ? value : memo_add(converter, key, json_object_new_boolean(truth));
+        if (may_pass(converter, all, value, NULL))
+            write_scalar(converter, value, all->notation);
     }
-    if (pattern && strcmp(pattern, ZOD_EMAIL) == 0)
-        pattern = format_pattern("email");
-    converter->work += pattern ? strlen(pattern) : 0;
-    write_gbnf(writer, " | [\"]");
-    const char *problem = pattern ? write_pattern(writer, pattern, length) : NULL;
-    if (problem)
-        cannot_enforce(converter, "pattern", problem);
-    /* A format is only advice, so it gives way to a pattern or a length. */
-    if ((!pattern || problem) && (!format || write_pattern(writer, format, length))) {
-        write_gbnf(writer, " @char");
-        write_repeats(writer, length.least, length.most);
-    }
-    write_gbnf(writer, " [\"]");
-}
-
-/* Before draft 2020-12, a tuple was `items` as an array, and its rest `additionalItems`. */
-static json_object *tuple_of(json_object *schema) {
-    json_object *tuple = json_member(schema, "items", json_type_array);
-    return tuple ? tuple : member_of(schema, "prefixItems");
-}
-
-static void write_item(struct converter *converter, const struct conjunction *all, size_t index) {
-    struct conjunction item = {0};
-    for (size_t i = 0; i < all->count; i++) {
-        json_object *tuple = tuple_of(all->schemas[i]), *rest = member_of(all->schemas[i], "items");
-        if (rest && rest == tuple)
-            rest = member_of(all->schemas[i], "additionalItems");
-        conjoin(converter, &item,
-                index < array_size(tuple) ? json_object_array_get_idx(tuple, index) : rest);
-    }
-    write_gbnf(&converter->writer, index ? " @comma" : " ");
-    write_reference(converter, &item);
-}
-
-static void write_array(struct converter *converter, const struct conjunction *all) {
-    struct writer *writer = &converter->writer;
-    struct extent count = count_limits(converter, all, "minItems", "maxItems");
-    size_t spelled = 1; /* the items that are written one by one */
-    for (size_t i = 0; i < all->count; i++) {
-        spelled = max_size(spelled, array_size(tuple_of(all->schemas[i])));
-        if (count.most > 1 && json_object_get_boolean(member_of(all->schemas[i], "uniqueItems")))
-            cannot_enforce(converter, "uniqueItems", "it has no grammar");
-    }
-    if (count.least > count.most)
-        return;
-    spelled = min_size(spelled, count.most);
-    write_gbnf(writer, " | \"[\" @ws");
-    for (size_t i = 0; i < spelled; i++) {
-        if (i >= count.least)
-            write_gbnf(writer, " (");
-        write_item(converter, all, i);
-    }
-    if (spelled < count.most) {
-        write_gbnf(writer, " (");
-        write_item(converter, all, spelled);
-        write_gbnf(writer, ")");
-        write_repeats(writer, max_size(count.least, spelled) - spelled,
-                      count.most == UNBOUNDED ? UNBOUNDED : count.most - spelled);
-    }
-    for (size_t i = spelled; i > count.least; i--)
-        write_gbnf(writer, i > 1 ? ")?" : " @ws)?");
-    write_gbnf(writer, count.least ? " @ws \"]\"" : " \"]\"");
-}
-
-static void write_types(struct converter *converter, const struct conjunction *all, size_t number) {
-    struct writer *writer = &converter->writer;
-    unsigned types = meant_types(all);
-    check_keywords(converter, all, types, false);
-    if (types & TYPE_NULL)
-        write_gbnf(writer, " | \"null\"");
-    if (types & TYPE_BOOLEAN)
-        write_gbnf(writer, " | \"true\" | \"false\"");
-    if (types & TYPE_NUMBER) {
-        long double limits[2];
-        number_limits(all, !(types & TYPE_FRACTION), limits);
-        write_numbers(writer, limits[0], limits[1], !(types & TYPE_FRACTION));
-    }
+    if (types & TYPE_NUMBER)
+        write_numbers(converter, all);
     if (types & TYPE_STRING)
-        write_string(converter, all);
+        write_strings(converter, all);
     if (types & TYPE_ARRAY)
-        write_array(converter, all);
-    if (types & TYPE_OBJECT) {
-        write_gbnf(writer, " | @object%zu\n", number);
-        write_object_rules(converter, all, number);
-    }
+        write_arrays(converter, all);
+    if (types & TYPE_OBJECT)
+        write_objects(converter, all);
 }
 
 /* The empty class matches nothing, and the grammar drops whatever would need it. */
 static void write_rule(struct converter *converter, size_t number) {
     struct conjunction all = converter->rules[number];
     struct listed listed;
-    json_object *branches;
-    const char *keyword = find_choice(&all, &branches);
+    struct choice choice;
     write_gbnf(&converter->writer, "@%zu ::= []", number);
-    if (keyword)
-        write_choice(converter, &all, keyword, branches);
-    else if (valid_types(&all) && find_listed(&all, &listed))
+    if (!valid_types(&all))
+        write_gbnf(&converter->writer, " # no value passes");
+    else if (find_choice(converter, &all, &choice))
+        write_choice(converter, &all, &choice);
+    else if (find_listed(&all, &listed))
         write_listed(converter, &all, listed);
     else
-        write_types(converter, &all, number);
+        write_types(converter, &all);
     write_gbnf(&converter->writer, "\n");
 }
 
-void write_referenced_rules(struct converter *converter) {
+/* White space is bounded, since a model that may not write what it wants often writes that. */
+static void write_rules(struct converter *converter) {
     struct writer *writer = &converter->writer;
-    write_gbnf(writer, "\n@ws ::= | \" \" | \"\\n\" [ \\t]{0,40}\n"
-                       "@comma ::= \",\" @ws\n"
+    enum notation notation = converter->options.notation;
+    struct conjunction root = {.notation = notation,
+                               .excluded_types = notation ? TYPE_ANY & ~TYPE_OBJECT : 0};
+    conjoin(converter, &root, converter->root, false);
+    write_gbnf(writer, "@ ::=");
+    write_reference(converter, &root);
+    write_gbnf(writer, "\n@ws ::= ([ \\t]{1,2} | \" \"? (\"\\r\"? \"\\n\"){1,2} [ \\t]{0,80})?\n"
+                       "@comma ::= @ws \",\" @ws\n"
+                       "@colon ::= \" \"? \":\" @ws\n"
                        "@hex ::= [0-9a-fA-F]\n"
                        "@char ::= [^\"\\\\\\x00-\\x1f] | [\\\\] ([\"\\\\/bfnrt] | \"u\" @code)\n"
                        "@code ::= [0-9a-cefA-CEF] @hex{3} | [dD] [0-7] @hex{2} |\n"
                        "    [dD] [89abAB] @hex{2} [\\\\] \"u\" [dD] [c-fC-F] @hex{2}\n");
     for (size_t i = 0; i < converter->rule_count && may_go_on(converter); i++)
         write_rule(converter, i);
+    write_regex_rules(converter);
 }
 
-static void write_rules(struct converter *converter) {
-    struct writer *writer = &converter->writer;
-    struct conjunction root = {0};
-    conjoin(converter, &root, converter->root);
-    write_gbnf(writer, "@ ::=");
-    write_reference(converter, &root);
-    write_referenced_rules(converter);
+/* A loose conversion that passes a limit tries again, and enforces less. */
+void write_schema_rules(struct writer *writer, json_object *schema, struct schema_options options) {
+    quern_error cause;
+    size_t start = writer->text.size;
+    for (int attempt = 0; !writer->failed; attempt++) {
+        struct converter converter = {
+            .writer = {.text = writer->text, .name = writer->name, .error = &cause},
+            .root = schema,
+            .options = options,
+            .is_frugal = attempt > 0,
+            .automata = {.name = writer->name, .error = &cause}};
+        converter.writer.text.size = start;
+        if (regexes_open(&converter.regexes, &converter.writer.failed, &cause))
+            write_rules(&converter);
+        writer->text = converter.writer.text;
+        converter_free(&converter);
+        if (!converter.writer.failed)
+            return;
+        if (options.strict || attempt > 0 || cause.out_of_memory)
+            writer->failed = !FAIL_WITH(writer->error, &cause);
+    }
 }
 
-static bool read_schema(struct converter *converter, const char *schema, quern_error *error) {
-    struct slice text = {schema, strnlen(schema, MAX_GRAMMAR_SIZE + 1)};
+static json_object *read_schema(const char *schema, quern_error *error) {
+    struct slice text = {.data = schema, .size = strnlen(schema, MAX_GRAMMAR_SIZE + 1)};
     bool valid = true;
+    json_object *root = NULL;
     if (text.size > MAX_GRAMMAR_SIZE)
-        return FAIL(error, "it is larger than %zu MiB", MAX_GRAMMAR_SIZE >> 20);
-    if (text.size && (utf8_run_end(text, 0, &valid) < text.size || !valid))
-        return FAIL(error, "it is not UTF-8");
-    if (!(converter->root = json_parse(text.data, text.size, error)))
-        return false;
-    if (type_of(converter->root) != TYPE_OBJECT)
-        return FAIL(error, "it is not an object");
-    return (converter->rule_numbers = json_object_new_object()) || FAIL_FOR_MEMORY(error);
+        error_set(error, "it is larger than %zu MiB", MAX_GRAMMAR_SIZE >> 20);
+    else if (text.size && (utf8_run_end(text, 0, &valid) < text.size || !valid))
+        error_set(error, "it is not UTF-8");
+    else
+        root = json_parse(text.data, text.size, error);
+    if (!root || type_of(root) == TYPE_OBJECT)
+        return root;
+    error_set(error, "it is not an object");
+    json_object_put(root);
+    return NULL;
 }
 
 char *quern_schema_rules(const char *schema, const char *name, bool strict, quern_error *error) {
-    struct converter converter = {.writer = {.name = name, .error = error}, .strict = strict};
-    converter.writer.failed = !read_schema(&converter, schema, error);
-    if (!converter.writer.failed)
-        write_rules(&converter);
-    json_object_put(converter.root);
-    json_object_put(converter.rule_numbers);
-    free(converter.rules);
-    if (converter.writer.failed) {
-        buffer_free(&converter.writer.text);
+    json_object *root = read_schema(schema, error);
+    struct writer writer = {.name = name, .failed = !root, .error = error};
+    write_schema_rules(&writer, root, (struct schema_options){.strict = strict});
+    json_object_put(root);
+    if (writer.failed) {
+        buffer_free(&writer.text);
         error_prefix(error, "the JSON schema");
     }
-    return converter.writer.text.data;
+    return writer.text.data;
 }

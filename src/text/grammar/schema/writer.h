@@ -1,4 +1,4 @@
-/* Writing GBNF for JSON values. */
+/* Writing GBNF. */
 #ifndef QUERN_TEXT_GRAMMAR_SCHEMA_WRITER_H
 #define QUERN_TEXT_GRAMMAR_SCHEMA_WRITER_H
 
@@ -15,23 +15,10 @@ struct writer {
 
 /* An @ in the format starts the name of a rule, as in "@ws" or "@%zu". */
 PRINTF_LIKE(2) void write_gbnf(struct writer *writer, const char *format, ...);
-void write_repeats(struct writer *writer, size_t least, size_t most);
-/* A literal that matches the JSON of a value, or of a string's inside. */
-void write_value(struct writer *writer, json_object *value);
+void write_verbatim(struct writer *writer, const char *bytes, size_t size);
+void write_repeats(struct writer *writer, size_t min, size_t max);
+/* A literal that matches a text as it stands, or as the inside of a JSON string. */
+void write_raw_part(struct writer *writer, struct slice text);
 void write_string_part(struct writer *writer, struct slice text);
-
-/* Counts of characters, items or properties. */
-struct extent {
-    size_t least, most; /* which may be UNBOUNDED */
-};
-
-/* The inside of a string that has such a length and matches a regular expression. If there is a
- * reason why that cannot be done, returns it and writes nothing. */
-const char *write_pattern(struct writer *writer, const char *pattern, struct extent limits);
-/* The pattern of a format, or NULL. */
-const char *format_pattern(const char *format);
-
-/* Numbers from `low` to `high`, which may be infinite. */
-void write_numbers(struct writer *writer, long double low, long double high, bool integers);
 
 #endif
