@@ -167,7 +167,9 @@ def test_a_template_without_tools_gets_them_as_text(render, calls):
     assert "<tool_call>" in asked and asked.endswith("\n\nQ")
     written = '<tool_call>\n{"name": "f", "arguments": {"k": "é"}}\n</tool_call>'
     assert called == f"{written}\n{written}"
-    assert answered == "\n\n".join(f"<tool_response>\n{x}\n</tool_response>" for x in "RS")
+    assert answered == "\n\n".join(
+        f"<tool_response>\nf returned: {x}\n</tool_response>" for x in "RS"
+    )
     history = render(source, [ASK, calling(CALL), result(1)])["text"]
     assert ("(call_1 " if calls else "<tool_call>") in history
 

@@ -137,10 +137,8 @@ static void add_message(struct adapter *adapter, struct value message) {
     unsigned needs = adapter->needs;
     if (calls_of(jinja, message).count) {
         add_calls(adapter, message);
-    } else if (has_role(jinja, message, "tool") && needs & NEEDS_CALLS_AS_TEXT &&
-               needs & NEEDS_TOOLS_AS_TEXT) {
-        struct value text = result_as_text(jinja, member(jinja, message, "content"));
-        add_turn(adapter, message_new(jinja, "user", text), true);
+    } else if (has_role(jinja, message, "tool") && results_are_text(needs)) {
+        add_turn(adapter, message_new(jinja, "user", result_as_text(jinja, message)), true);
     } else {
         bool folds =
             has_role(jinja, message, "system") &&

@@ -70,6 +70,10 @@ void tools_complete(struct jinja *jinja, struct value tools);
 /* Tools, calls and results as text, in the form that Hermes made common. */
 struct value tools_as_text(struct jinja *jinja, struct value tools);
 struct value call_as_text(struct jinja *jinja, struct value call);
-struct value result_as_text(struct jinja *jinja, struct value content);
+struct value result_as_text(struct jinja *jinja, struct value result);
+
+static inline bool results_are_text(unsigned needs) {
+    return needs & NEEDS_CALLS_AS_TEXT && needs & NEEDS_TOOLS_AS_TEXT;
+}
 
 #endif

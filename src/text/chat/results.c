@@ -199,7 +199,7 @@ static void add_results(const struct linker *linker, size_t index, struct list *
                                   ? link->result
                                   : message_new(jinja, "tool", string_value("[No result.]"));
         set_member(jinja, result, "tool_call_id", member(jinja, link->call, "id"));
-        if (linker->needs & NEEDS_NAMED_RESULTS)
+        if (linker->needs & NEEDS_NAMED_RESULTS || results_are_text(linker->needs))
             set_member(jinja, result, "name", name_of(jinja, link->call));
         list_add(jinja, all, result);
     }

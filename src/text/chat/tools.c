@@ -31,8 +31,12 @@ struct value tools_as_text(struct jinja *jinja, struct value tools) {
             joined(jinja, list, "\n", text_value(value_to_json(jinja, tools.list->items[i], NULL)));
     struct value text = joined(jinja, string_value("You can call these functions:"), "\n",
                                tagged(jinja, "tools", list.text));
-    return joined(jinja, text, "\n\nWrite each call in this form:\n",
+    text = joined(jinja, text, "\n\nWrite each call in this form:\n",
                   tagged(jinja, "tool_call", text_of("{\"name\": NAME, \"arguments\": OBJECT}")));
+    /* Without this, a small model makes the same call again in place of an answer. */
+    return joined(jinja, text, "\n\n",
+                  string_value("The results come back in the next message. Once you have all that "
+                               "you need, answer in plain words."));
 }
 
 struct value call_as_text(struct jinja *jinja, struct value call) {
@@ -43,6 +47,9 @@ struct value call_as_text(struct jinja *jinja, struct value call) {
     return tagged(jinja, "tool_call", value_to_json(jinja, shown, NULL));
 }
 
-struct value result_as_text(struct jinja *jinja, struct value content) {
-    return tagged(jinja, "tool_response", value_str(jinja, content));
+struct value result_as_text(struct jinja *jinja, struct value result) {
+    struct value name = member(jinja, result, "name"), text = member(jinja, result, "content");
+    if (value_truth(name))
+        text = joined(jinja, joined(jinja, name, " ", string_value("returned:")), " ", text);
+    return tagged(jinja, "tool_response", value_str(jinja, text));
 }
