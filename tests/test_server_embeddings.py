@@ -101,3 +101,11 @@ def test_normalization_and_special_tokens_are_the_request_s_choice(build_dir, qu
             np.testing.assert_allclose(vectors(server, input=TEXTS, **body), expected, atol=1e-6)
         framed = vectors(server, input="[CLS] a [SEP]", add_special_tokens=False)
         assert framed == vectors(server, input="a")
+
+
+def test_of_two_labels_the_second_means_relevant(build_dir, quern, tmp_path):
+    model = write_bert(tmp_path, 2)
+    no, yes = embed(quern, model, [f"q r\t{text}" for text in TEXTS]).T
+    with serving(build_dir, model, "--reranking") as server:
+        results = server.post("/v1/rerank", query="q r", documents=TEXTS)["results"]
+    assert [result["index"] for result in results] == np.argsort(no - yes).tolist()

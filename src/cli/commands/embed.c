@@ -132,8 +132,9 @@ static bool read_input(struct job *job, quern_error *error) {
     if (input->truncated)
         print_note("cut %zu of %zu texts to %zu tokens", input->truncated, input->count,
                    rules.limit);
-    /* A classifier of single texts has several labels. */
-    if (ranks && job->output.width == 1 && input->pairs < input->count)
+    /* A classifier of single texts is an encoder with several labels. */
+    bool wants_pairs = job->output.width == 1 || !quern_model_describe(job->model)->is_encoder;
+    if (ranks && wants_pairs && input->pairs < input->count)
         print_warning("%zu of %zu texts have no '%s' between a query and a document",
                       input->count - input->pairs, input->count, settings->pair_separator);
     if (settings->show_tokens)

@@ -1,6 +1,6 @@
 #include "cli/groups.h"
+#include "cli/piped_input.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -58,23 +58,16 @@ static bool print_tokens(const struct settings *settings, const quern_tokenizer 
     return true;
 }
 
-static bool read_standard_input(struct buffer *text, quern_error *error) {
-    bool ok = true;
-    do {
-        char chunk[16384];
-        ok = buffer_append(text, chunk, fread(chunk, 1, sizeof chunk, stdin), error) &&
-             (!ferror(stdin) || FAIL_FOR_ERRNO(error, "cannot read standard input"));
-    } while (ok && !feof(stdin));
-    return ok;
-}
-
 /* As in llama-tokenize, a file is taken whole, and has its escapes expanded too. */
 static bool read_text(const struct settings *settings, struct buffer *text, quern_error *error) {
-    const struct prompt_settings *prompt = &settings->prompt;
-    if (!(settings->from_stdin ? read_standard_input(text, error)
-                               : read_prompt(prompt, true, text, error)))
+    struct prompt_settings prompt = settings->prompt;
+    bool expands_all = prompt.escape && !prompt.binary_file;
+    prompt.escape &= !expands_all;
+    if (!read_prompt(&prompt, true, text, error) ||
+        (settings->from_stdin && text->size && !buffer_append_string(text, "\n", error)) ||
+        (settings->from_stdin && !read_piped_input(text, error)))
         return false;
-    if (prompt->escape && (settings->from_stdin || (prompt->file && !prompt->binary_file)))
+    if (expands_all)
         expand_escapes(text);
     return true;
 }

@@ -215,11 +215,19 @@ static void read_pairs(struct exchange *exchange, struct batch *batch, json_obje
     }
 }
 
+/* An encoder's two labels are irrelevant and relevant. A decoder's are yes and no. */
+static float relevance(const quern_model_info *info, const float *scores) {
+    return info->is_encoder && info->labels == 2 ? scores[1] - scores[0] : scores[0];
+}
+
 void serve_rerank(struct exchange *exchange) {
     json_object *body = exchange->body, *documents = any_field(body, "documents");
     size_t labels = (size_t)exchange->service->info->labels;
     if (!labels)
         refuse(exchange, HTTP_UNSUPPORTED, "this model is not a reranker");
+    if (labels > 2)
+        refuse(exchange, HTTP_UNSUPPORTED,
+               "this model has %zu labels, and so no one score of relevance", labels);
     int64_t wanted = integer_field(exchange, body, "top_k", 0, INT64_MAX, 0);
     wanted = integer_field(exchange, body, "top_n", 0, INT64_MAX, wanted);
     bool with_documents = flag_field(exchange, body, "return_documents", false);
@@ -229,7 +237,8 @@ void serve_rerank(struct exchange *exchange) {
     struct rank ranks[MAX_PROMPTS];
     size_t count = 0;
     for (; scores && count < batch.prompts.count; count++)
-        ranks[count] = (struct rank){scores[count * labels], count};
+        ranks[count] = (struct rank){
+            .score = relevance(exchange->service->info, scores + count * labels), .index = count};
     qsort(ranks, count, sizeof *ranks, compare_ranks);
     put(&exchange->out, "{'results':[");
     for (size_t i = 0; i < count && (!wanted || (int64_t)i < wanted); i++) {
