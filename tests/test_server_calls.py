@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from puppet import saying
+from puppet import saying, serving_puppet
 from reply_formats import FORMATS, tool
 from server_fixtures import HELLO
+from server_process import serving
 
 PARAMETERS = tool("", path={"type": "string"})["function"]["parameters"]
 FUNCTION = {"name": "delete", "description": "Deletes a folder", "parameters": PARAMETERS}
@@ -134,3 +135,35 @@ def test_an_agent_runs_only_whole_calls(build_dir, api, stream):
         assert not deleted
         asyncio.run(work(server, len(says) + 1))
         assert deleted == ["/home/me/project/tmp"]
+
+
+def test_a_long_integer_in_a_history_keeps_its_digits(build_dir):
+    def count(number):
+        call = {"type": "tool_use", "id": "a", "name": "f", "input": {"n": number}}
+        result = {"type": "tool_result", "tool_use_id": "a", "content": "b"}
+        turns = {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}
+        return server.post("/v1/messages/count_tokens", messages=[*HELLO, *turns])["input_tokens"]
+
+    with serving_puppet(build_dir, template("qwen3")) as server:
+        assert count(10**30) - count(1) == 30
+
+
+def test_a_silent_stream_gets_events_that_change_nothing(build_dir, tiny_model):
+    """Waiting in the queue is as silent as a held call."""
+    with serving(
+        build_dir, tiny_model(), "-np", 1, "--sse-ping-interval", 1, "-c", 1 << 20
+    ) as server:
+        running = server.send("/completion", {"prompt": "a", "ignore_eos": True})
+        server.wait_for_jobs(1)
+        client = server.openai()
+        chunks = client.chat.completions.create(
+            model="m", messages=HELLO, max_tokens=1, stream=True
+        )
+        with client.responses.stream(model="m", input=HELLO, max_output_tokens=1) as events:
+            assert next(chunks).choices[0].delta.role == "assistant"
+            assert next(chunks).choices[0].delta.to_dict() == {}
+            kinds = [next(events).type.removeprefix("response.") for _ in range(3)]
+            assert kinds == ["created", "in_progress", "in_progress"]
+            running.close()
+            assert list(events)[-1].response.usage.output_tokens == 1
+        assert list(chunks)[-1].choices[0].finish_reason

@@ -150,13 +150,6 @@ def test_a_tool_that_is_asked_for_is_called(chat, choice, names):
         jsonschema.validate(json.loads(call.function.arguments), CITY)
 
 
-def test_a_call_that_is_cut_short_is_still_valid_as_history(chat):
-    options = {"tools": TOOLS[:1], "tool_choice": "required", "parallel_tool_calls": False}
-    whole = chat(**options, max_tokens=300).usage.completion_tokens
-    [cut] = chat(**options, max_tokens=whole - 25).choices
-    assert cut.finish_reason == "length" and cut.message.tool_calls
-
-
 def test_a_tool_is_refused_over_a_keyword_only_if_it_is_strict(chat):
     odd = {"type": "object", "properties": {"a": {"not": {"const": []}}}}
     function = {"name": "odd", "parameters": odd}

@@ -71,7 +71,8 @@ def test_fields_that_shape_a_reply(server):
     assert said(server, **hot) != "one" == said(server, **hot, samplers=["top_k", "min_p"])
 
 
-def test_bad_stop_tokens_are_refused(server):
+def test_stop_tokens_end_a_reply_and_bad_ones_are_refused(server):
+    assert said(server, stop_token_ids=[END + 1]) == "one"
     for bad in [-1], [1 << 40], ["a"], 5, [1] * 257:
         assert server.request("/completion", {"prompt": "a", "stop_token_ids": bad}).status == 400
 

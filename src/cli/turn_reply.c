@@ -27,7 +27,7 @@ static bool emit(struct generator *generator, quern_token token, struct turn *tu
         ok = print_part(generator, turn, part, error);
     const char *stop = quern_reply_stop(turn->reply);
     enum quern_part_kind kind = turn->is_reasoning ? QUERN_PART_REASONING : QUERN_PART_CONTENT;
-    if (ok && stop && token == QUERN_NO_TOKEN)
+    if (ok && stop && *stop && token == QUERN_NO_TOKEN)
         ok = print_part(generator, turn, (quern_part){kind, stop, strlen(stop)}, error);
     return ok && flush_partial_line(error);
 }

@@ -1,5 +1,7 @@
 #include "server/exchange.h"
 
+#include "formats/json_numbers.h"
+
 #include <math.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -90,6 +92,8 @@ void parse_body(struct exchange *exchange, const struct buffer *text) {
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
     } else if (is_array(exchange->body)) {
         REFUSE(exchange, "the body must be a JSON object");
+    } else {
+        check_memory(exchange, json_keep_integers(exchange->body, text->data, text->size, NULL));
     }
 }
 

@@ -164,9 +164,12 @@ static void start_choices(struct generation *generation) {
 
 static void ping_if_silent(struct generation *generation) {
     double now = clock_seconds(), interval = generation->exchange->service->ping_seconds;
-    const char *ping = generation->dialect->ping;
-    if (!generation->out->text.size && interval > 0 && now - generation->last_write >= interval)
-        put(generation->out, "%-s", ping ? ping : ":\n\n");
+    bool is_due =
+        !generation->out->text.size && interval > 0 && now - generation->last_write >= interval;
+    if (is_due && generation->dialect->write_ping)
+        generation->dialect->write_ping(generation);
+    else if (is_due)
+        put(generation->out, ":\n\n");
     if (generation->out->text.size)
         generation->last_write = now;
 }

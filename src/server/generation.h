@@ -59,7 +59,9 @@ struct dialect {
     void (*write_whole)(struct generation *generation);
     /* A moment that is about no choice gets the first. */
     void (*write_moment)(struct generation *generation, enum moment moment, struct choice *choice);
-    const char *ping; /* NULL for a comment */
+    /* An event that changes nothing, since some clients time out on comments. NULL for a comment.
+     */
+    void (*write_ping)(struct generation *generation);
 };
 
 struct generation {

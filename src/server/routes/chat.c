@@ -134,8 +134,19 @@ static void write_moment(struct generation *generation, enum moment moment, stru
         write_chunk(generation, moment, choice);
 }
 
-static const struct dialect dialect = {
-    .read = read_request, .write_whole = write_whole, .write_moment = write_moment};
+static void write_ping(struct generation *generation) {
+    const struct choice *choice = generation->choices;
+    while (choice->ending)
+        choice++;
+    open_completion(generation, ID_PREFIX, CHUNK);
+    put(generation->out, "{'index':%zu,'delta':{},'finish_reason':null,'logprobs':null}]}\n\n",
+        choice->index);
+}
+
+static const struct dialect dialect = {.read = read_request,
+                                       .write_whole = write_whole,
+                                       .write_moment = write_moment,
+                                       .write_ping = write_ping};
 
 void serve_chat(struct exchange *exchange) {
     generate(exchange, &dialect);

@@ -95,7 +95,7 @@ static void put_stop(struct writer *out, const struct choice *choice) {
                                           [ENDING_STOP] = "stop_sequence",
                                           [ENDING_LIMIT] = "max_tokens"};
     put(out, ",'stop_reason':%s,'stop_sequence':%s", reasons[choice->ending],
-        quern_reply_stop(choice->reply));
+        choice->ending == ENDING_STOP ? quern_reply_stop(choice->reply) : NULL);
 }
 
 static void put_token_counts(struct writer *out, const struct choice *choice) {
@@ -173,10 +173,15 @@ static void write_moment(struct generation *generation, enum moment moment, stru
     put(out, "}\n\n");
 }
 
+static void write_ping(struct generation *generation) {
+    open_event(generation->out, "ping");
+    put(generation->out, "}\n\n");
+}
+
 static const struct dialect dialect = {.read = read_request,
                                        .write_whole = put_message,
                                        .write_moment = write_moment,
-                                       .ping = "event: ping\ndata: {\"type\":\"ping\"}\n\n"};
+                                       .write_ping = write_ping};
 
 void serve_messages(struct exchange *exchange) {
     generate(exchange, &dialect);

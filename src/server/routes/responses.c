@@ -199,8 +199,14 @@ static void write_moment(struct generation *generation, enum moment moment, stru
     }
 }
 
+static void write_ping(struct generation *generation) {
+    write_response_event(generation, "in_progress");
+}
+
 void serve_responses(struct exchange *exchange) {
-    static const struct dialect dialect = {
-        .read = read_request, .write_whole = put_response, .write_moment = write_moment};
+    static const struct dialect dialect = {.read = read_request,
+                                           .write_whole = put_response,
+                                           .write_moment = write_moment,
+                                           .write_ping = write_ping};
     generate(exchange, &dialect);
 }
