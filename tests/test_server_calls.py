@@ -12,6 +12,11 @@ PARAMETERS = tool("", path={"type": "string"})["function"]["parameters"]
 FUNCTION = {"name": "delete", "description": "Deletes a folder", "parameters": PARAMETERS}
 REQUEST = {"messages": HELLO, "tools": [{"type": "function", "function": FUNCTION}]}
 CALLS = [("delete", {"path": "/home/me/project/tmp"}), ("delete", {"path": "/home/me/old/logs"})]
+# Clients spell a schema in their own ways. Without it, they all get one prompt.
+NAMES_ONLY = (
+    "{% for x in tools or [] %}{{ x.function.name }}: {{ x.function.description }}{% endfor %}"
+    "{% for m in messages %}{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}{% endfor %}"
+)
 
 
 def chat(server, limit, stream):
@@ -103,6 +108,7 @@ def test_an_agent_runs_only_whole_calls(build_dir, api, stream):
 
     @agents.function_tool
     def delete(path: str = "/home") -> str:
+        """Deletes a folder"""
         deleted.append(path)
         return "Deleted."
 
@@ -127,9 +133,7 @@ def test_an_agent_runs_only_whole_calls(build_dir, api, stream):
                     await agents.Runner.run(agent, HELLO)
 
     says = FORMATS["qwen3"].write(CALLS[:1])
-    # A template that shows only the tools' names makes every client's prompt the same.
-    names = "{% for x in tools or [] %}{{ x.function.name }}{{ '@0' if '@0' in x | tojson }}{% endfor %}"
-    with saying(build_dir, names + FORMATS["qwen3"].template, says, REQUEST) as server:
+    with saying(build_dir, NAMES_ONLY, says, REQUEST) as server:
         for limit in says.index('"path"'), says.index("/project"):
             asyncio.run(work(server, limit))
         assert not deleted
@@ -167,3 +171,21 @@ def test_a_silent_stream_gets_events_that_change_nothing(build_dir, tiny_model):
             running.close()
             assert list(events)[-1].response.usage.output_tokens == 1
         assert list(chunks)[-1].choices[0].finish_reason
+
+
+def test_anthropics_tool_runner_sends_the_whole_history(build_dir):
+    """It sends only the new messages, as a thread, until it is told that none is stored."""
+    import anthropic
+
+    @anthropic.beta_tool
+    def delete(path: str) -> str:
+        """Deletes a folder"""
+        return f"{path} is gone"
+
+    says = FORMATS["qwen3"].write(CALLS[:1])
+    with saying(build_dir, NAMES_ONLY, says, REQUEST) as server:
+        options = {"model": "m", "messages": HELLO, "tools": [delete], "max_tokens": 200}
+        first, second = server.anthropic().beta.messages.tool_runner(**options)
+    assert first.stop_reason == "tool_use"
+    read = second.usage.input_tokens + second.usage.cache_read_input_tokens
+    assert read > first.usage.input_tokens + len("/home/me/project/tmp is gone")

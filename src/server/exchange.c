@@ -58,8 +58,11 @@ static const char *error_type(enum http_status status) {
 }
 
 void put_refusal(struct exchange *exchange) {
-    put(&exchange->out, "{'type':'error','error':{'type':%s,'message':%s,'code':%s,'param':null}}",
+    put(&exchange->out, "{'type':'error','error':{'type':%s,'message':%s,'code':%s,'param':null",
         error_type(exchange->status), exchange->error.message, exchange->error_code);
+    if (exchange->error_code) /* where Anthropic's clients look for it */
+        put(&exchange->out, ",'details':{'error_code':%s}", exchange->error_code);
+    put(&exchange->out, "}}");
 }
 
 static void count_values(struct exchange *exchange, const struct buffer *text) {

@@ -58,8 +58,10 @@ static void read_message(struct transcript *transcript, json_object *message, bo
 static void read_request(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
     json_object *body = exchange->body;
-    if (has_type(any_field(body, "thread"), "continue"))
+    if (has_type(any_field(body, "thread"), "continue") && !is_refused(exchange)) {
         REFUSE(exchange, "'thread' is not supported: nothing is stored, so send all the messages");
+        exchange->error_code = "thread_not_found"; /* on which Anthropic's SDK does just that */
+    }
     generation->copies = 1;
     read_format(generation, any_field(body, "output_format"));
     read_format(generation, any_field(any_field(body, "output_config"), "format"));
