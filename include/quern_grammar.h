@@ -13,7 +13,8 @@ typedef struct quern_grammar quern_grammar;
 
 /* GBNF rules for the JSON that a schema allows, with bounded whitespace. The first rule is `name`,
  * and the others' names start with it. If `strict`, a keyword that cannot be enforced is an error;
- * otherwise it is left out. The result is the caller's. */
+ * otherwise it is left out, which widens the grammar. The rules use Quern's additions to GBNF. The
+ * result is the caller's. */
 char *quern_schema_rules(const char *schema, const char *name, bool strict, quern_error *error);
 
 /* Starts at the rule "root". In GBNF, <[N]> is the token N, and !<[N]> any other that does not end

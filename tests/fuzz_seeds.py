@@ -192,7 +192,7 @@ def grammar_seeds(_):
         yield "bad", parts(grammar, "")
     for schema, value, *_others in test_json_schema.CASES.values():
         yield "good", parts(schema, json.dumps(value))
-    for _keyword, schema in test_json_schema.UNENFORCED:
+    for _keyword, schema, _value in test_json_schema.UNENFORCED:
         yield "loose", parts(schema, "[1,")
 
 
@@ -203,7 +203,7 @@ TARGETS = {
     "pickle": (pickle_seeds, "formats/pytorch.c"),
     "tokenizer": (tokenizer_seeds, "text/*.[ch]"),
     "jinja": (jinja_seeds, "text/jinja/* text/chat/*"),
-    "grammar": (grammar_seeds, "text/grammar/gbnf.c text/grammar/schema/*"),
+    "grammar": (grammar_seeds, "text/grammar/gbnf.c text/grammar/*/*"),
     "state": (lambda _: [], "engine/state.c"),
 }
 

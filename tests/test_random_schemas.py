@@ -1,5 +1,7 @@
 """Random schemas and patterns, in both directions: valid values match, and replies are valid."""
 
+import decimal
+import fractions
 import itertools
 import json
 import random
@@ -124,3 +126,42 @@ def test_patterns_with_anchors_lookaheads_and_lengths(grammars):
         lengths = range(schema.get("minLength", 0), schema.get("maxLength", 5) + 1)
         valid = [x for x in words if len(x) in lengths and re.search(schema["pattern"], x)]
         assert is_refused or list(itertools.compress(words, answer["matches"])) == valid, schema
+
+
+def numerals(value):
+    """Spellings as programs and people write them: plain and scientific, with and without padding."""
+    plain = f"{value:f}"
+    scientific = f"{value.normalize():e}"
+    padded = re.sub(r"e([-+])(\d)$", r"E\g<1>0\2", scientific)
+    return [plain, plain + ("0" if "." in plain else ".0"), scientific, padded]
+
+
+def test_bounds_and_steps_in_exact_decimals(grammars):
+    rng = random.Random(6)
+
+    def number():
+        digits = rng.choice([1, 1, 2, 3, 5, 6, 15, 25, 36, 99, 125])
+        return decimal.Decimal(rng.choice([0, 1, 1, 1, -1]) * digits).scaleb(rng.randint(-4, 4))
+
+    cases, requests = [], []
+    for _ in range(200):
+        low, high = sorted([number(), number()])
+        keywords = {"minimum": low, "maximum": high, "multipleOf": abs(number()) or 1}
+        keywords = dict(rng.sample(list(keywords.items()), rng.randint(1, 3)))
+        kind = rng.choice(["integer", "number"])
+        members = "".join(f',"{name}":{value}' for name, value in keywords.items())
+        texts = [x for value in (low, high, *(number() for _ in range(9))) for x in numerals(value)]
+        requests.append({"schema": f'{{"type":"{kind}"{members}}}', "texts": texts, "replies": 3})
+        cases.append((kind, keywords))
+    for (kind, keywords), request, answer in zip(cases, requests, grammars(*requests), strict=True):
+
+        def is_valid(text, kind=kind, keywords=keywords):
+            value = fractions.Fraction(text)
+            exact = {name: fractions.Fraction(bound) for name, bound in keywords.items()}
+            is_of_kind = kind == "number" or value.denominator == 1
+            return is_of_kind and Draft202012Validator(exact).is_valid(value)
+
+        valid = list(filter(is_valid, request["texts"]))
+        assert list(itertools.compress(request["texts"], answer["matches"])) == valid, keywords
+        assert re.search("no text|never ends", answer.get("error", "no text")), keywords
+        assert all(map(is_valid, answer["replies"])), (keywords, answer["replies"])

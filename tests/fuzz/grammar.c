@@ -64,8 +64,8 @@ static quern_token choose(quern_grammar *grammar, struct slice steering, size_t 
 }
 
 /* Appends a reply, and returns whether it is whole. Only the work for one token has a bound, so a
- * slow grammar is not followed far. */
-static bool write_reply(quern_grammar *grammar, struct slice steering, bool names_tokens,
+ * slow grammar is not followed far. One that names tokens or has a budget `may_stick`. */
+static bool write_reply(quern_grammar *grammar, struct slice steering, bool may_stick,
                         struct buffer *reply) {
     clock_t deadline = clock() + CLOCKS_PER_SEC / 4;
     for (size_t step = 0; step < MAX_STEPS && clock() < deadline; step++) {
@@ -73,7 +73,7 @@ static bool write_reply(quern_grammar *grammar, struct slice steering, bool name
             check_list(grammar);
         quern_token token = choose(grammar, steering, step);
         if (!grammar_accept(grammar, token, &fault)) {
-            CHECK((token == QUERN_NO_TOKEN && names_tokens) || has_given_up(grammar));
+            CHECK((token == QUERN_NO_TOKEN && may_stick) || has_given_up(grammar));
             return false;
         }
         if (token == END)
@@ -107,7 +107,7 @@ static void check_grammar(const char *gbnf, bool is_schema, struct slice steerin
     }
     struct buffer reply = {0};
     CHECK(buffer_append_string(&reply, "[", &fault));
-    if (write_reply(grammar, steering, !is_schema && strchr(gbnf, '<'), &reply) && is_schema) {
+    if (write_reply(grammar, steering, !is_schema && strpbrk(gbnf, "<~"), &reply) && is_schema) {
         CHECK(buffer_append_string(&reply, "]", &fault));
         check_is_json(&reply);
     }

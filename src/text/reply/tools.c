@@ -103,7 +103,7 @@ static unsigned argument_types(struct converter *converter, const struct conjunc
 unsigned tool_json_types(const struct tool *tool, const char *key) {
     if (!tool)
         return TYPE_ANY & ~TYPE_STRING;
-    struct converter converter = {.root = tool->parameters};
+    struct converter converter = {.root = tool->parameters, .is_frugal = true};
     struct conjunction all = {0};
     conjoin(&converter, &all, tool->parameters, false);
     unsigned types = argument_types(&converter, &all, key, 0);

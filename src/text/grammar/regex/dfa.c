@@ -134,3 +134,24 @@ bool regex_is_void(struct regexes *pool, regex a) {
     dfa_free(&dfa);
     return is_void;
 }
+
+static bool holds(struct regexes *pool, regex a, int32_t character) {
+    struct regex_node node = pool->nodes[a];
+    if (node.visit == pool->visit || node.kind == KIND_LOOK)
+        return false;
+    pool->nodes[a].visit = pool->visit;
+    if (node.kind == KIND_SET)
+        return regex_after(pool, a, character) != REGEX_NOTHING;
+    if (node.kind == KIND_SEQUENCE || node.kind == KIND_REPEAT)
+        return holds(pool, node.first, character) ||
+               (node.kind == KIND_SEQUENCE && holds(pool, node.second, character));
+    for (uint32_t i = 0; node.kind == KIND_CHOICE && i < node.second; i++)
+        if (holds(pool, pool->words.data[node.first + i], character))
+            return true;
+    return a == REGEX_UNKNOWN || node.kind == KIND_MULTIPLE;
+}
+
+bool regex_may_hold(struct regexes *pool, regex a, int32_t character) {
+    pool->visit++;
+    return holds(pool, a, character);
+}

@@ -12,6 +12,7 @@ struct pattern {
     struct regexes *pool;
     struct character_set set;
     const char *problem;
+    bool negates_anchor;
     int groups, atoms; /* that are open, and that wait for the rest of their sequence */
 };
 
@@ -199,7 +200,7 @@ static struct part read_quantifier(struct pattern *pattern, struct part part) {
     struct part whole = anywhere(regex_repeat(pool, part.later, min, max));
     if (part.first == part.later || !max)
         return whole;
-    if (min > 1 && !pool->nodes[part.first].shortest)
+    if ((min > 1 || (max > 1 && pattern->negates_anchor)) && !pool->nodes[part.first].shortest)
         refuse(pattern, "an anchor is out of place");
     regex rest = regex_repeat(pool, part.later, min - !!min, max - (max != UNBOUNDED));
     whole.first =
@@ -224,6 +225,7 @@ static struct part read_group(struct pattern *pattern) {
     pattern->groups--;
     if (!skip(pattern, ")"))
         refuse(pattern, "a group is not closed");
+    pattern->negates_anchor |= negated && part.first != part.later;
     if (!looks)
         return part;
     return (struct part){

@@ -26,6 +26,7 @@ void regexes_sort(struct regexes *pool, size_t start) {
     uint32_t *words = pool->stack.data;
     if (pool->stack.count < start + 2)
         return;
+    pool->work += 4 * (pool->stack.count - start);
     qsort(words + start, pool->stack.count - start, sizeof *words, compare_words);
     size_t end = start + 1;
     for (size_t i = end; i < pool->stack.count; i++)
@@ -150,6 +151,10 @@ regex regex_text(struct regexes *pool, struct slice text) {
 regex regex_choice(struct regexes *pool, size_t start) {
     struct words *stack = &pool->stack;
     size_t kept = start;
+    if (!regexes_spend(pool, 1)) {
+        stack->count = start;
+        return REGEX_UNKNOWN;
+    }
     for (size_t i = start; i < stack->count; i++) {
         regex part = stack->data[i];
         const struct regex_node *node = &pool->nodes[part];
@@ -256,13 +261,15 @@ static regex store_multiple(struct regexes *pool, struct regex_node node) {
     for (uint32_t i = 0; i < node.low && remainder; i++)
         remainder = remainder * 10 % node.first;
     node.nullable = !remainder;
-    return store(pool, node);
+    return remainder && node.high == AFTER_POINT && !node.low ? REGEX_NOTHING : store(pool, node);
 }
 
-regex regex_multiple(struct regexes *pool, uint32_t modulus, uint32_t places) {
-    return store_multiple(
-        pool, (struct regex_node){
-                  .kind = KIND_MULTIPLE, .first = modulus, .low = places, .longest = UNBOUNDED});
+regex regex_multiple(struct regexes *pool, uint32_t modulus, uint32_t places, bool takes_point) {
+    return store_multiple(pool, (struct regex_node){.kind = KIND_MULTIPLE,
+                                                    .first = modulus,
+                                                    .low = places,
+                                                    .high = takes_point ? BEFORE_POINT : NO_POINT,
+                                                    .longest = UNBOUNDED});
 }
 
 /* Whole texts */
@@ -377,11 +384,11 @@ static regex derive_repeat(struct regexes *pool, struct regex_node node, int32_t
 }
 
 static regex derive_multiple(struct regexes *pool, struct regex_node node, int32_t character) {
-    if (character == '.' && !node.high) {
-        node.high = true;
-    } else if (character >= '0' && character <= '9' && (!node.high || node.low)) {
+    if (character == '.' && node.high == BEFORE_POINT) {
+        node.high = AFTER_POINT;
+    } else if (character >= '0' && character <= '9' && (node.high != AFTER_POINT || node.low)) {
         node.second = (uint32_t)(((uint64_t)node.second * 10 + character - '0') % node.first);
-        node.low -= node.high;
+        node.low -= node.high == AFTER_POINT;
     } else if (character != '0') {
         return REGEX_NOTHING;
     }

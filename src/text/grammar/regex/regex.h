@@ -28,9 +28,11 @@ enum regex_kind {
     KIND_REPEAT,   /* `first`, from `low` to `high` times */
     KIND_LOOK, /* nothing, where all the rest of the text matches `first`, or if `low` does not */
     /* The rest of a decimal that must be a multiple of `first`, once its point has moved `low`
-     * places. The remainder so far is `second`, and `high` says that the point has come. */
+     * places. The remainder so far is `second`, and `high` is a point_state. */
     KIND_MULTIPLE
 };
+
+enum point_state { BEFORE_POINT, AFTER_POINT, NO_POINT };
 
 struct regex_node {
     enum regex_kind kind;
@@ -82,8 +84,8 @@ regex regex_or(struct regexes *pool, regex a, regex b);
 regex regex_then(struct regexes *pool, regex a, regex b);
 regex regex_repeat(struct regexes *pool, regex part, size_t min, size_t max);
 regex regex_look(struct regexes *pool, regex rest, bool negated);
-/* Digits with perhaps a point, whose value times 10^places is a multiple of `modulus`. */
-regex regex_multiple(struct regexes *pool, uint32_t modulus, uint32_t places);
+/* Digits whose value times 10^places is a multiple of `modulus`. */
+regex regex_multiple(struct regexes *pool, uint32_t modulus, uint32_t places, bool takes_point);
 
 /* These are about whole texts, so nothing may be put after their results. */
 regex regex_whole(struct regexes *pool, regex a);
@@ -123,6 +125,8 @@ struct dfa {
  * states that are plain. False if it would be too large. */
 bool dfa_build(struct dfa *dfa, struct regexes *pool, regex start, size_t max);
 void dfa_free(struct dfa *dfa);
+/* False only if no match has that character. */
+bool regex_may_hold(struct regexes *pool, regex a, int32_t character);
 /* True only if no text matches. */
 bool regex_is_void(struct regexes *pool, regex a);
 

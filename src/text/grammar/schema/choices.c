@@ -86,7 +86,7 @@ bool find_choice(struct converter *converter, const struct conjunction *all,
     for (size_t i = 0; i < all->count; i++)
         if (find_condition(converter, all, all->schemas[i], choice))
             return true;
-    for (size_t i = 0; i < all->count; i++)
+    for (size_t i = 0; i < all->count && !converter->is_frugal; i++)
         if (find_negation(converter, all, all->schemas[i], choice))
             return true;
     return false;

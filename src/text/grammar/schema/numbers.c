@@ -83,15 +83,11 @@ static regex numerals_of(struct converter *converter, long double low, long doub
     json_object *known = memo_find(converter, key);
     if (known)
         return (regex)json_object_get_int(known);
-    bool digits_only = integers && (converter->is_frugal || draft_is_at_most(converter, 4));
-    regex all;
-    if (!integers || digits_only)
-        all = numerals_between(pool, low, high, digits_only);
-    else if (low == -INFINITY && high == INFINITY)
-        all = integer_numerals(pool);
-    else
-        all = regex_and(pool, numerals_between(pool, low, high, false),
-                        numerals_of(converter, -INFINITY, INFINITY, true));
+    enum numerals kind = !integers ? NUMERALS_ALL
+                         : converter->is_frugal || draft_is_at_most(converter, 4)
+                             ? NUMERALS_DIGITS
+                             : NUMERALS_INTEGERS;
+    regex all = numerals_between(pool, low, high, kind);
     memo_add(converter, key, json_object_new_int((int32_t)all));
     return all;
 }
@@ -136,8 +132,8 @@ void write_numbers(struct converter *converter, const struct conjunction *all) {
         return;
     cannot_enforce(converter, keyword, "its automaton would be too large");
     if (!write_regex(converter, bounded, UNBOUNDED, false))
-        write_gbnf(&converter->writer, " \"-\"? (\"0\" | [1-9] [0-9]*) (\".\" [0-9]+)?"
-                                       " ([eE] [-+]? [0-9]{1,3})?");
+        write_gbnf(&converter->writer, " \"-\"? (\"0\" | [1-9] [0-9]*) %s ([eE] %s [0-9]{1,3})?",
+                   integers ? "(\".0\")?" : "(\".\" [0-9]+)?", integers ? "\"+\"?" : "[-+]?");
 }
 
 void write_listed_number(struct converter *converter, json_object *number) {

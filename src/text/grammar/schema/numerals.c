@@ -2,6 +2,7 @@
 
 #include "base/c_locale.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -13,7 +14,7 @@ enum {
     FAR = MAX_REPEATS /* the place of infinity, and negated that of zero */
 };
 /* Readers take a number with an exponent for a double, which is exact only so far. */
-enum { MAX_WHOLE_EXPONENT = 99, MAX_EXACT_PLACES = 16, MAX_MODULUS = 1 << 20 };
+enum { MAX_WHOLE_EXPONENT = 99, MAX_EXACT_PLACES = 16, MAX_MODULUS = 4096 };
 
 struct decimal decimal_of(long double value) {
     value = fabsl(value);
@@ -39,8 +40,13 @@ struct decimal decimal_of(long double value) {
 
 struct speller {
     struct regexes *pool;
-    bool digits_only;
+    enum numerals kind;
+    int places; /* after the point, past which all digits are zeros; or FAR */
 };
+
+static struct speller speller_of(struct regexes *pool, enum numerals kind) {
+    return (struct speller){.pool = pool, .kind = kind, .places = kind == NUMERALS_ALL ? FAR : 0};
+}
 
 static regex one(struct regexes *pool, char character) {
     return regex_range(pool, character, character);
@@ -55,11 +61,19 @@ static regex run(struct regexes *pool, char top, size_t min, size_t max) {
     return regex_repeat(pool, regex_range(pool, '0', top), min, max >= FAR / 2 ? UNBOUNDED : max);
 }
 
-static regex fraction(const struct speller *speller, char top) {
+/* At least `min` digits, of which those past the first `free` are zeros. */
+static regex decimals(struct regexes *pool, size_t min, int free) {
+    if (free <= 0)
+        return run(pool, '0', min, UNBOUNDED);
+    return regex_then(pool, run(pool, '9', min, free),
+                      free < FAR / 2 ? run(pool, '0', 0, UNBOUNDED) : REGEX_EMPTY);
+}
+
+static regex fraction(const struct speller *speller, int places) {
     struct regexes *pool = speller->pool;
-    return speller->digits_only
+    return speller->kind == NUMERALS_DIGITS
                ? REGEX_EMPTY
-               : optional(pool, regex_then(pool, one(pool, '.'), run(pool, top, 1, UNBOUNDED)));
+               : optional(pool, regex_then(pool, one(pool, '.'), decimals(pool, 1, places)));
 }
 
 /* The digits from a place on, with the point if it comes before one of them. Each bound is the rest
@@ -68,60 +82,70 @@ static regex digits_between(const struct speller *speller, int place, const char
                             const char *high) {
     struct regexes *pool = speller->pool;
     low = low && *low ? low : NULL;
-    if (speller->digits_only && place < 0)
-        return low ? REGEX_NOTHING : REGEX_EMPTY;
-    if (!low && (!high || !*high)) {
-        char top = high ? '0' : '9';
-        return place < -1
-                   ? run(pool, top, 0, UNBOUNDED)
-                   : regex_then(pool, run(pool, top, place + 1, place + 1), fraction(speller, top));
+    bool only_zeros = (high && !*high) || -place > speller->places;
+    if (low && only_zeros)
+        return REGEX_NOTHING;
+    if (!low && (!high || only_zeros)) {
+        int places = only_zeros ? 0 : speller->places;
+        if (place < -1)
+            return decimals(pool, 0, places + place + 1);
+        return regex_then(pool, run(pool, only_zeros ? '0' : '9', place + 1, place + 1),
+                          fraction(speller, places));
     }
-    int first = low ? *low : '0', last = !high ? '9' : *high ? *high : '0';
+    int first = low ? *low : '0', last = high ? *high : '9';
     regex all = REGEX_NOTHING;
     for (int digit = first, end; digit <= last; digit = end + 1) {
         bool at_low = digit == first && low && low[1];
         end = at_low || digit == last ? digit : last - (high != NULL);
         regex rest = digits_between(speller, place - 1, at_low ? low + 1 : NULL,
-                                    high && end == last ? high + (*high != '\0') : NULL);
+                                    high && end == last ? high + 1 : NULL);
         all = regex_or(pool, all, regex_then(pool, regex_range(pool, digit, end), rest));
     }
     all = place == -1 ? regex_then(pool, one(pool, '.'), all) : all;
     return place < 0 && !low ? optional(pool, all) : all;
 }
 
-/* Magnitudes with no exponent, whose first digit is at one of some places. Only a single place can
- * have bounds. */
-static regex mantissas(const struct speller *speller, int from, int to, const char *low,
-                       const char *high) {
+/* Magnitudes whose first digit is at one of some places. Only a single place can have bounds. */
+struct band {
+    int from, to;
+    const char *low, *high; /* digits, or NULL */
+};
+
+static regex mantissas(const struct speller *speller, struct band band) {
     struct regexes *pool = speller->pool;
-    regex zero = one(pool, '0'), point = regex_text(pool, slice_of("0."));
-    if (low || high) {
-        regex rest = digits_between(speller, from, low ? low : "1", high);
-        if (from < -1)
-            return regex_then(pool, point,
-                              regex_then(pool, run(pool, '0', -from - 1, -from - 1), rest));
-        return from == -1 ? regex_then(pool, zero, rest) : rest;
+    regex point = regex_text(pool, slice_of("0."));
+    regex zeros =
+        run(pool, '0', band.to < 0 ? -band.to - 1 : 0, band.from < 0 ? -band.from - 1 : 0);
+    if (band.low || band.high) {
+        regex rest = digits_between(speller, band.from, band.low ? band.low : "1", band.high);
+        if (band.from < -1)
+            return regex_then(pool, point, regex_then(pool, zeros, rest));
+        return band.from == -1 ? regex_then(pool, one(pool, '0'), rest) : rest;
     }
     regex first = regex_range(pool, '1', '9'), all = REGEX_NOTHING;
-    if (to >= 0)
-        all = regex_then(
-            pool, first,
-            regex_then(pool, run(pool, '9', from > 0 ? from : 0, to), fraction(speller, '9')));
-    if (from >= 0 || speller->digits_only)
+    if (band.to >= 0) {
+        regex whole = run(pool, '9', band.from > 0 ? band.from : 0, band.to);
+        all = regex_then(pool, first, regex_then(pool, whole, fraction(speller, speller->places)));
+    }
+    if (band.from >= 0 || speller->kind != NUMERALS_ALL)
         return all;
-    regex zeros = run(pool, '0', to < 0 ? -to - 1 : 0, -from - 1);
     regex rest = regex_then(pool, first, run(pool, '9', 0, UNBOUNDED));
     return regex_or(pool, all, regex_then(pool, point, regex_then(pool, zeros, rest)));
 }
 
-static regex natural_numerals(struct regexes *pool, long double low, long double high);
+static regex magnitudes(const struct speller *speller, long double low, long double high);
 
-static regex exponents(struct regexes *pool, int from, int to) {
-    from = from < -MAX_EXPONENT ? -MAX_EXPONENT : from;
-    to = to > MAX_EXPONENT ? MAX_EXPONENT : to;
+/* An integer's exponent is not negative. */
+static regex exponents(const struct speller *speller, int from, int to) {
+    struct regexes *pool = speller->pool;
+    struct speller digits = speller_of(pool, NUMERALS_DIGITS);
+    bool is_whole = speller->kind != NUMERALS_ALL;
+    long double low = fmax(from, is_whole ? 0 : -MAX_EXPONENT);
+    long double high = fmin(to, is_whole ? MAX_WHOLE_EXPONENT : MAX_EXPONENT);
     regex zeros = run(pool, '0', 0, 2);
-    regex up = regex_then(pool, zeros, natural_numerals(pool, fmax(from, 0), to));
-    regex down = regex_then(pool, zeros, natural_numerals(pool, fmax(-to, 0), -from));
+    regex up = regex_then(pool, zeros, magnitudes(&digits, fmaxl(low, 0), high));
+    regex down = low < 0 ? regex_then(pool, zeros, magnitudes(&digits, fmaxl(-high, 0), -low))
+                         : REGEX_NOTHING;
     return regex_then(pool, regex_or(pool, one(pool, 'e'), one(pool, 'E')),
                       regex_or(pool, regex_then(pool, optional(pool, one(pool, '+')), up),
                                regex_then(pool, one(pool, '-'), down)));
@@ -129,17 +153,41 @@ static regex exponents(struct regexes *pool, int from, int to) {
 
 /* Ranges */
 
-/* The magnitudes whose first digit is at one of some places, in each spelling. */
-static regex spellings(const struct speller *speller, int from, int to, const char *low,
-                       const char *high) {
+/* Integers with one digit before the point, whose exponent moves it past all the others. */
+static regex scientific_integers(const struct speller *speller, struct band band) {
     struct regexes *pool = speller->pool;
-    if (from > to)
+    if (band.low || band.high) {
+        struct speller own = {.pool = pool, .kind = speller->kind, .places = band.from};
+        struct band units = {.from = 0, .to = 0, .low = band.low, .high = band.high};
+        return regex_then(pool, mantissas(&own, units), exponents(speller, band.from, band.to));
+    }
+    regex rest = REGEX_NOTHING;
+    for (int places = band.to < MAX_EXACT_PLACES ? band.to : MAX_EXACT_PLACES; places > 0;
+         places--) {
+        regex power = exponents(speller, places > band.from ? places : band.from, band.to);
+        rest = regex_or(pool, rest, regex_then(pool, run(pool, '0', 0, UNBOUNDED), power));
+        rest = regex_then(pool, regex_range(pool, '0', '9'), rest);
+    }
+    return regex_then(pool, regex_range(pool, '1', '9'), regex_then(pool, one(pool, '.'), rest));
+}
+
+static regex spellings(const struct speller *speller, struct band band) {
+    struct regexes *pool = speller->pool;
+    if (band.from > band.to)
         return REGEX_NOTHING;
-    regex all = mantissas(speller, from, to, low, high);
-    for (int at = MIN_MANTISSA_PLACE; !speller->digits_only && at <= MAX_MANTISSA_PLACE; at++)
-        all = regex_or(pool, all,
-                       regex_then(pool, mantissas(speller, at, at, low, high),
-                                  exponents(pool, from - at, to - at)));
+    regex all = mantissas(speller, band);
+    if (speller->kind == NUMERALS_DIGITS)
+        return all;
+    if (speller->kind == NUMERALS_INTEGERS)
+        all = regex_or(pool, all, scientific_integers(speller, band));
+    for (int at = MIN_MANTISSA_PLACE; at <= MAX_MANTISSA_PLACE; at++) {
+        struct band moved = {.from = at, .to = at, .low = band.low, .high = band.high};
+        regex mantissa = mantissas(speller, moved);
+        if (mantissa != REGEX_NOTHING)
+            all = regex_or(
+                pool, all,
+                regex_then(pool, mantissa, exponents(speller, band.from - at, band.to - at)));
+    }
     return all;
 }
 
@@ -147,37 +195,39 @@ static regex magnitudes(const struct speller *speller, long double low, long dou
     struct regexes *pool = speller->pool;
     if (low > high || low == INFINITY)
         return REGEX_NOTHING;
-    regex power = speller->digits_only ? REGEX_EMPTY : optional(pool, exponents(pool, -FAR, FAR));
-    regex zero = regex_then(pool, one(pool, '0'), regex_then(pool, fraction(speller, '0'), power));
+    regex power = speller->kind == NUMERALS_DIGITS ? REGEX_EMPTY
+                                                   : optional(pool, exponents(speller, -FAR, FAR));
+    regex zero = regex_then(pool, one(pool, '0'), regex_then(pool, fraction(speller, 0), power));
     if (high == 0)
         return zero;
     if (low == 0 && high == INFINITY) {
         regex whole = regex_then(pool, regex_range(pool, '1', '9'), run(pool, '9', 0, UNBOUNDED));
-        return regex_then(pool, regex_or(pool, one(pool, '0'), whole),
-                          regex_then(pool, fraction(speller, '9'), power));
+        regex all = regex_then(pool, regex_or(pool, one(pool, '0'), whole),
+                               regex_then(pool, fraction(speller, speller->places), power));
+        if (speller->kind != NUMERALS_INTEGERS)
+            return all;
+        return regex_or(pool, all,
+                        scientific_integers(speller, (struct band){.from = 0, .to = FAR}));
     }
     struct decimal from = decimal_of(low), to = decimal_of(high);
-    regex all = low == 0 ? zero : REGEX_NOTHING;
-    if (from.place == to.place)
-        return spellings(speller, to.place, to.place, from.digits, to.digits);
+    struct band first = {.from = from.place, .to = from.place, .low = from.digits};
+    struct band last = {.from = to.place, .to = to.place, .high = to.digits};
+    if (from.place == to.place) {
+        first.high = last.high;
+        return spellings(speller, first);
+    }
     bool starts_place = low == 0 || strcmp(from.digits, "1") == 0;
-    if (!starts_place)
-        all = spellings(speller, from.place, from.place, from.digits, NULL);
-    all = regex_or(pool, all,
-                   spellings(speller, from.place + !starts_place, to.place - 1, NULL, NULL));
-    if (high < INFINITY)
-        all = regex_or(pool, all, spellings(speller, to.place, to.place, NULL, to.digits));
-    return all;
+    struct band middle = {.from = from.place + !starts_place, .to = to.place - 1};
+    regex all = low == 0 ? zero : starts_place ? REGEX_NOTHING : spellings(speller, first);
+    all = regex_or(pool, all, spellings(speller, middle));
+    return high < INFINITY ? regex_or(pool, all, spellings(speller, last)) : all;
 }
 
-static regex natural_numerals(struct regexes *pool, long double low, long double high) {
-    return magnitudes(&(struct speller){.pool = pool, .digits_only = true}, low, high);
-}
-
-regex numerals_between(struct regexes *pool, long double low, long double high, bool digits_only) {
-    struct speller speller = {.pool = pool, .digits_only = digits_only};
+regex numerals_between(struct regexes *pool, long double low, long double high,
+                       enum numerals kind) {
+    struct speller speller = speller_of(pool, kind);
     regex positive = magnitudes(&speller, fmaxl(low, 0), high);
-    regex negative = magnitudes(&speller, fmaxl(-high, 0), -low);
+    regex negative = low == -high ? positive : magnitudes(&speller, fmaxl(-high, 0), -low);
     if (positive == negative)
         return regex_then(pool, optional(pool, one(pool, '-')), positive);
     return regex_or(pool, positive, regex_then(pool, one(pool, '-'), negative));
@@ -185,44 +235,37 @@ regex numerals_between(struct regexes *pool, long double low, long double high, 
 
 /* Multiples */
 
-regex integer_numerals(struct regexes *pool) {
-    struct speller speller = {.pool = pool, .digits_only = false};
-    regex rest = REGEX_NOTHING; /* of a mantissa, whose exponent must move the point past it */
-    for (int places = MAX_EXACT_PLACES; places > 0; places--)
-        rest = regex_then(pool, regex_range(pool, '0', '9'),
-                          regex_or(pool, rest,
-                                   regex_then(pool, run(pool, '0', 0, UNBOUNDED),
-                                              exponents(pool, places, MAX_WHOLE_EXPONENT))));
-    rest = regex_then(pool, regex_range(pool, '1', '9'), regex_then(pool, one(pool, '.'), rest));
-    regex whole = regex_then(pool, natural_numerals(pool, 0, INFINITY),
-                             regex_then(pool, fraction(&speller, '0'),
-                                        optional(pool, exponents(pool, 0, MAX_WHOLE_EXPONENT))));
-    return regex_then(pool, optional(pool, one(pool, '-')), regex_or(pool, whole, rest));
+/* The zeros at the end of a step are written out, since remainders would take many more states. */
+static regex plain_multiples(const struct speller *speller, uint32_t modulus, int places) {
+    struct regexes *pool = speller->pool;
+    if (places >= 0)
+        return regex_multiple(pool, modulus, (uint32_t)places, true);
+    regex whole =
+        regex_then(pool, regex_multiple(pool, modulus, 0, false), run(pool, '0', -places, -places));
+    return regex_then(pool, regex_or(pool, whole, one(pool, '0')), fraction(speller, 0));
 }
 
 regex multiple_numerals(struct regexes *pool, struct decimal step, bool negated) {
+    struct speller speller = speller_of(pool, NUMERALS_ALL);
     int places = (int)strlen(step.digits) - 1 - step.place;
-    double modulus = strtod(step.digits, NULL);
-    for (; places < 0 && modulus <= MAX_MODULUS; places++)
-        modulus *= 10;
+    unsigned long long modulus = strtoull(step.digits, NULL, 10);
     if (modulus < 1 || modulus > MAX_MODULUS)
         return REGEX_UNKNOWN;
     regex sign = optional(pool, one(pool, '-')), digit = regex_range(pool, '0', '9');
-    regex decimals = regex_repeat(pool, regex_or(pool, digit, one(pool, '.')), 1, UNBOUNDED);
-    regex all = regex_multiple(pool, (uint32_t)modulus, (uint32_t)places);
+    regex all = plain_multiples(&speller, (uint32_t)modulus, places);
     if (negated) {
-        /* Whatever is less than the step's last place is no multiple of it. */
-        regex tiny =
-            mantissas(&(struct speller){.pool = pool, .digits_only = false}, 0, 0, NULL, NULL);
-        tiny = regex_then(pool, tiny, exponents(pool, -300, -places - 1));
-        return regex_then(pool, sign, regex_or(pool, tiny, regex_without(pool, decimals, all)));
+        /* Whatever is below the step's last place is no multiple of it. */
+        regex tiny = regex_then(pool, mantissas(&speller, (struct band){.from = 0, .to = 0}),
+                                exponents(&speller, DBL_MIN_10_EXP, -places - 1));
+        regex plain = regex_repeat(pool, regex_or(pool, digit, one(pool, '.')), 1, UNBOUNDED);
+        return regex_then(pool, sign, regex_or(pool, tiny, regex_without(pool, plain, all)));
     }
-    regex scaled = REGEX_NOTHING;
-    for (int power = -places; power < MAX_EXACT_PLACES - places; power++)
+    regex scaled = magnitudes(&speller, 0, 0);
+    for (int shift = 0; shift < MAX_EXACT_PLACES; shift++)
         scaled = regex_or(pool, scaled,
-                          regex_then(pool, regex_multiple(pool, (uint32_t)modulus, places + power),
-                                     exponents(pool, power, power)));
-    regex brief = optional(pool, regex_then(pool, one(pool, '.'), run(pool, '9', 1, 2)));
-    brief = regex_then(pool, digit, regex_then(pool, brief, exponents(pool, -FAR, FAR)));
+                          regex_then(pool, regex_multiple(pool, (uint32_t)modulus, shift, true),
+                                     exponents(&speller, shift - places, shift - places)));
+    regex brief = optional(pool, regex_then(pool, one(pool, '.'), run(pool, '9', 1, 3)));
+    brief = regex_then(pool, digit, regex_then(pool, brief, exponents(&speller, -FAR, FAR)));
     return regex_then(pool, sign, regex_or(pool, all, regex_and(pool, scaled, brief)));
 }

@@ -13,12 +13,16 @@ struct decimal {
 /* The shortest that reads back as the same double, or all of a whole number of up to 64 bits. */
 struct decimal decimal_of(long double value);
 
-/* The numbers from `low` to `high`, which may be infinite. With `digits_only`, the whole ones,
- * without a point or an exponent. */
-regex numerals_between(struct regexes *pool, long double low, long double high, bool digits_only);
-/* Of all numerals, some that are whole numbers, multiples of `step`, or neither. Each has at least
- * the usual spellings of all its values. */
-regex integer_numerals(struct regexes *pool);
+enum numerals {
+    NUMERALS_ALL,
+    NUMERALS_INTEGERS, /* among which are 1.0 and 1.5e3 */
+    NUMERALS_DIGITS    /* integers with no point and no exponent */
+};
+
+/* The numbers from `low` to `high`, which may be infinite. */
+regex numerals_between(struct regexes *pool, long double low, long double high, enum numerals kind);
+/* Meant for intersecting with those: the usual spellings of each multiple of `step`, or of each
+ * other number. */
 regex multiple_numerals(struct regexes *pool, struct decimal step, bool negated);
 
 #endif

@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 /* A reply is matched against all the cases of a value at once, so there must not be many. */
-enum { MAX_RULES = 1 << 16, MAX_FORKS = 256 };
+enum { MAX_RULES = 1 << 16, MAX_FORKS = 128 };
 
 void write_reference(struct converter *converter, const struct conjunction *all) {
     struct writer *writer = &converter->writer;

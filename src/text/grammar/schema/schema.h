@@ -52,7 +52,7 @@ struct schema_options {
     const char *key_end, *string_end; /* texts that raw keys and strings cannot hold, or NULL */
 };
 
-/* Start from {0} with the first three members. Only write_schema_rules writes. */
+/* To look things up in a schema without writing rules, start from its root and `is_frugal`. */
 struct converter {
     struct writer writer;
     json_object *root;
@@ -211,7 +211,7 @@ struct strings {
     struct extent length;
 };
 
-/* REGEX_UNKNOWN if the pattern cannot be enforced. Its text must outlive the converter. */
+/* REGEX_UNKNOWN if the pattern cannot be enforced. */
 regex pattern_regex(struct converter *converter, const char *keyword, const char *pattern);
 /* By the keywords of strings alone. */
 struct strings valid_strings(struct converter *converter, const struct conjunction *all);

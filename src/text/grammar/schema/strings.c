@@ -1,24 +1,23 @@
 /* The strings that a conjunction allows, as a regular expression and limits on their length. */
 #include "text/grammar/schema/schema.h"
 
-#include <stdio.h>
-
 enum { MAX_NAME_CHOICES = 8 };
 
 regex pattern_regex(struct converter *converter, const char *keyword, const char *pattern) {
     struct regexes *pool = &converter->regexes;
-    char key[32];
-    snprintf(key, sizeof key, "p%p", (const void *)pattern);
-    json_object *known = memo_find(converter, key);
+    json_object *patterns = memo_find(converter, "patterns");
+    patterns = patterns ? patterns : memo_add(converter, "patterns", json_object_new_object());
+    json_object *known = member_of(patterns, pattern);
+    converter->work += strlen(pattern) / 64;
     if (known || converter->writer.failed ||
         (!pool->count && !regexes_open(pool, &converter->writer.failed, converter->writer.error)))
         return (regex)json_object_get_int(known);
     const char *problem;
-    converter->work += strlen(pattern) / 4;
     regex texts = regex_parse(pool, pattern, &problem);
     if (problem)
         cannot_enforce(converter, keyword, problem);
-    memo_add(converter, key, json_object_new_int((int32_t)texts));
+    converter->writer.failed |=
+        !json_add(patterns, pattern, json_object_new_int((int32_t)texts), converter->writer.error);
     return texts;
 }
 
@@ -136,16 +135,22 @@ struct strings valid_names(struct converter *converter, const struct conjunction
     return find_names(converter, all, 0);
 }
 
+/* Most patterns lack one of the marker's bytes, and so need no automaton. */
+static regex without_marker(struct regexes *pool, regex texts, const char *marker) {
+    for (const char *at = marker; *at; at++)
+        if ((uint8_t)*at < 0x80 && !regex_may_hold(pool, texts, *at))
+            return texts;
+    regex holding = regex_then(pool, regex_text(pool, slice_of(marker)), REGEX_ALL);
+    return regex_without(pool, texts, regex_then(pool, REGEX_ALL, holding));
+}
+
 void write_inside(struct converter *converter, struct strings strings, bool is_json,
                   const char *end) {
     struct regexes *pool = &converter->regexes;
-    struct strings exact = apply_length(pool, strings);
-    if (!is_json && end) {
-        regex holding = regex_then(pool, regex_text(pool, slice_of(end)), REGEX_ALL);
-        exact = strings;
-        exact.texts = regex_without(pool, exact.texts, regex_then(pool, REGEX_ALL, holding));
-        exact = apply_length(pool, exact);
-    }
+    struct strings exact = strings;
+    if (!is_json && end)
+        exact.texts = without_marker(pool, exact.texts, end);
+    exact = apply_length(pool, exact);
     if (write_regex(converter, exact.texts, exact.length.max, is_json))
         return;
     cannot_enforce(converter, "pattern", "its automaton would be too large");
