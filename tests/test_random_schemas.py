@@ -129,7 +129,7 @@ def test_patterns_with_anchors_lookaheads_and_lengths(grammars):
 
 
 def numerals(value):
-    """Spellings as programs and people write them: plain and scientific, with and without padding."""
+    """Plain and scientific spellings, with and without zeros that pad them."""
     plain = f"{value:f}"
     scientific = f"{value.normalize():e}"
     padded = re.sub(r"e([-+])(\d)$", r"E\g<1>0\2", scientific)

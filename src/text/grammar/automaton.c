@@ -10,6 +10,10 @@ struct visit {
     uint32_t round, index;
 };
 
+static struct item item_at(uint32_t node, uint32_t returns, uint32_t count) {
+    return (struct item){.node = node, .returns = returns, .count = count};
+}
+
 static size_t bytes_of(const struct store *store) {
     return store->items.count * sizeof(struct item) + store->set_count * sizeof(struct set) +
            store->moves_count * sizeof(struct moves);
@@ -176,7 +180,7 @@ static void reach_set(struct automaton *automaton, uint32_t index) {
 /* A call waits in `calls` as the node to start at, and in `returns` the index of its caller. A
  * permutation's `detail` is the member that it calls, and a member's is the set that has come. */
 static void call(struct automaton *automaton, uint32_t start, uint32_t caller, uint32_t detail) {
-    push(automaton, &automaton->calls, (struct item){start, caller, detail});
+    push(automaton, &automaton->calls, item_at(start, caller, detail));
 }
 
 /* The members of a permutation that have come are a set too, so that only the subsets that a text
@@ -196,10 +200,10 @@ static uint32_t seen_with(struct automaton *automaton, uint32_t seen, uint32_t m
     if (automaton->failed)
         return DEAD;
     automaton->gathered.count -= seen != DEAD;
-    gather(automaton, (struct item){SEEN_MEMBER, DEAD, member});
+    gather(automaton, item_at(SEEN_MEMBER, DEAD, member));
     /* A total that no longer matters stops growing, so that a loop comes back to its state. */
     total += permutation->high != UNBOUNDED || total < permutation->low;
-    gather(automaton, (struct item){SEEN_TOTAL, DEAD, total});
+    gather(automaton, item_at(SEEN_TOTAL, DEAD, total));
     return gathered_set(automaton);
 }
 
@@ -236,7 +240,7 @@ static void start_members(struct automaton *automaton, uint32_t index) {
     struct item item = automaton->reached.data[index];
     const struct node *nodes = automaton->nodes, *permutation = &nodes[item.node];
     if (item.count == DEAD && !permutation->low)
-        reach(automaton, (struct item){permutation->next, item.returns, 0});
+        reach(automaton, item_at(permutation->next, item.returns, 0));
     bool takes_optional = prospect_of(automaton, permutation, item.count).takes_optional;
     uint32_t left = automaton->store.sets[item.count].count;
     for (uint32_t at = permutation->first; at; at = nodes[at].second)
@@ -251,7 +255,7 @@ static void end_member(struct automaton *automaton, uint32_t index) {
     uint32_t seen = seen_with(automaton, item.count, item.node);
     struct prospect prospect = prospect_of(automaton, permutation, seen);
     if (!prospect.missing && seen_total(&automaton->store, seen) >= permutation->low)
-        reach(automaton, (struct item){permutation->next, item.returns, 0});
+        reach(automaton, item_at(permutation->next, item.returns, 0));
     if (prospect.missing || prospect.takes_optional)
         call(automaton, permutation->second, index, seen);
 }
@@ -268,7 +272,7 @@ static void spend_budget(struct automaton *automaton, struct item item) {
     }
     uint32_t returns = gathered_set(automaton);
     if (returns != DEAD)
-        reach(automaton, (struct item){node->next, returns, 0});
+        reach(automaton, item_at(node->next, returns, 0));
 }
 
 static void follow(struct automaton *automaton, uint32_t index) {
@@ -279,16 +283,16 @@ static void follow(struct automaton *automaton, uint32_t index) {
         reach_set(automaton, item.returns);
         break;
     case NODE_CHOICE:
-        reach(automaton, (struct item){node->first, item.returns, 0});
-        reach(automaton, (struct item){node->second, item.returns, 0});
+        reach(automaton, item_at(node->first, item.returns, 0));
+        reach(automaton, item_at(node->second, item.returns, 0));
         break;
     case NODE_EMPTY:
     case NODE_BUDGET:
-        reach(automaton, (struct item){node->next, item.returns, 0});
+        reach(automaton, item_at(node->next, item.returns, 0));
         break;
     case NODE_REPEAT:
         if (item.count >= node->low)
-            reach(automaton, (struct item){node->next, item.returns, 0});
+            reach(automaton, item_at(node->next, item.returns, 0));
         if (item.count < node->high)
             call(automaton, node->first, index, 0);
         break;
@@ -315,16 +319,16 @@ static void gather_return(struct automaton *automaton, uint32_t index, uint32_t 
     if (node->kind == NODE_REPEAT && find_visit(automaton, item)->index != index)
         return;
     if (node->kind == NODE_PERMUTATION) {
-        gather(automaton, (struct item){detail, item.returns, item.count});
+        gather(automaton, item_at(detail, item.returns, item.count));
     } else if (node->kind == NODE_MEMBER) {
-        gather(automaton, (struct item){node->next, item.returns, detail});
+        gather(automaton, item_at(node->next, item.returns, detail));
     } else if (node->kind == NODE_REPEAT && item.count + 1 < node->high) {
         item.count += node->high != UNBOUNDED || item.count < node->low;
         gather(automaton, item);
     } else if (node->next == NODE_RETURN) {
         gather_set(automaton, item.returns); /* so that right recursion does not pile up */
     } else {
-        gather(automaton, (struct item){node->next, item.returns, 0});
+        gather(automaton, item_at(node->next, item.returns, 0));
     }
 }
 
@@ -335,7 +339,7 @@ static void make_calls(struct automaton *automaton) {
     for (size_t i = 0; i < count && !automaton->failed; i++) {
         gather_return(automaton, calls[i].returns, calls[i].count);
         if (automaton->gathered.count && (i + 1 == count || calls[i + 1].node != calls[i].node))
-            reach(automaton, (struct item){calls[i].node, gathered_set(automaton), 0});
+            reach(automaton, item_at(calls[i].node, gathered_set(automaton), 0));
     }
     automaton->calls.count = 0;
 }
@@ -405,7 +409,7 @@ uint32_t automaton_find_step(struct automaton *automaton, uint32_t state, uint8_
         } else {
             low = max_size(low, node->low);
             high = min_size(high, node->high);
-            gather(automaton, (struct item){node->next, item.returns, 0});
+            gather(automaton, item_at(node->next, item.returns, 0));
         }
     }
     uint32_t after = gathered_set(automaton);
@@ -422,7 +426,7 @@ uint32_t automaton_step_token(struct automaton *automaton, uint32_t state, quern
         const struct node *node = &automaton->nodes[item.node];
         if (node->low == (uint32_t)token ? node->kind == NODE_TOKEN
                                          : node->kind == NODE_OTHER_TOKEN && may_be_other)
-            gather(automaton, (struct item){node->next, item.returns, 0});
+            gather(automaton, item_at(node->next, item.returns, 0));
     }
     gather_set(automaton, by_text);
     return gathered_set(automaton);
@@ -450,8 +454,8 @@ static void free_store(struct store *store) {
 uint32_t automaton_start(struct automaton *automaton, const struct syntax *syntax) {
     *automaton = (struct automaton){syntax->nodes, syntax->count, .most_work = TOKEN_WORK};
     open_store(automaton);
-    gather(automaton, (struct item){NODE_ACCEPT, DEAD, 0});
-    gather(automaton, (struct item){syntax->root, gathered_set(automaton), 0});
+    gather(automaton, item_at(NODE_ACCEPT, DEAD, 0));
+    gather(automaton, item_at(syntax->root, gathered_set(automaton), 0));
     return gathered_set(automaton);
 }
 

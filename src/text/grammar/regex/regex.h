@@ -82,15 +82,21 @@ regex regex_range(struct regexes *pool, int32_t low, int32_t high);
 regex regex_text(struct regexes *pool, struct slice text);
 regex regex_or(struct regexes *pool, regex a, regex b);
 regex regex_then(struct regexes *pool, regex a, regex b);
+/* The same, with a copy of `b` for each branch of `a`. */
+regex regex_distribute(struct regexes *pool, regex a, regex b);
 regex regex_repeat(struct regexes *pool, regex part, size_t min, size_t max);
 regex regex_look(struct regexes *pool, regex rest, bool negated);
 /* Digits whose value times 10^places is a multiple of `modulus`. */
 regex regex_multiple(struct regexes *pool, uint32_t modulus, uint32_t places, bool takes_point);
+regex regex_store_multiple(struct regexes *pool, struct regex_node node);
 
 /* These are about whole texts, so nothing may be put after their results. */
 regex regex_whole(struct regexes *pool, regex a);
 regex regex_and(struct regexes *pool, regex a, regex b);
 regex regex_without(struct regexes *pool, regex a, regex b);
+
+/* derivative.c, likewise for whole texts */
+
 regex regex_after(struct regexes *pool, regex a, int32_t character);
 /* REGEX_EMPTY if the text matches, REGEX_NOTHING if it does not, or REGEX_UNKNOWN. */
 regex regex_match(struct regexes *pool, regex a, struct slice text);
@@ -98,7 +104,7 @@ regex regex_match(struct regexes *pool, regex a, struct slice text);
 /* pattern.c */
 
 /* The texts in which a pattern of ECMAScript finds a match, or REGEX_UNKNOWN and a problem. */
-regex regex_parse(struct regexes *pool, const char *pattern, const char **problem);
+regex regex_parse(struct regexes *pool, const char *text, const char **problem);
 
 /* dfa.c */
 
