@@ -11,8 +11,8 @@ extern "C" {
 /* A compiled template. It may be used from many threads at once. */
 typedef struct quern_chat quern_chat;
 
-/* `chat_template` is Jinja text, "chatml", or NULL for the model's own, which is ChatML if it
- * has none. The tokenizer must outlive the chat. */
+/* `chat_template` is Jinja text, "chatml", or NULL for the model's own, which is ChatML, or
+ * Gemma's, if it has none. The tokenizer must outlive the chat. */
 quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_template,
                            quern_error *error);
 void quern_chat_free(quern_chat *chat);

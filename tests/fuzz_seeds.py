@@ -25,10 +25,12 @@ import test_gguf_writing
 import test_jinja
 import test_json_schema
 import test_sentencepiece
+import test_tool_calls
 import tokenizer_files
 from conftest import ROOT
 from model_files import finish
 from pytorch_files import pickled_tensors
+from reply_formats import FORMATS
 from sentencepiece_files import trained_sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
@@ -196,6 +198,15 @@ def grammar_seeds(_):
         yield "loose", parts(schema, "[1,")
 
 
+def reply_seeds(_):
+    for form in FORMATS.values():
+        think, calls = form.think.format("Hm"), form.write(test_tool_calls.calls_for(form))
+        nested = form.write([("write", {"text": form.write(test_tool_calls.NOW)})])
+        quoted = (form.say.format(quote.format(calls)) for quote in test_tool_calls.QUOTES[:5])
+        for text in calls, nested, *quoted:
+            yield "good", parts(form.clues, think + text + "</s>")
+
+
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
     "gguf": (gguf_seeds, "formats/gguf* formats/diagnosis.c model/settings.c model/families/*"),
@@ -204,6 +215,7 @@ TARGETS = {
     "tokenizer": (tokenizer_seeds, "text/*.[ch]"),
     "jinja": (jinja_seeds, "text/jinja/* text/chat/*"),
     "grammar": (grammar_seeds, "text/grammar/gbnf.c text/grammar/*/*"),
+    "reply": (reply_seeds, "text/reply/*"),
     "state": (lambda _: [], "engine/state.c"),
 }
 

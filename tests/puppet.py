@@ -60,7 +60,8 @@ def write_puppet(path, template, says="", start=1, control=(), added=(), context
     writer.add_bos_token_id(END)
     writer.add_eos_token_id(END)
     writer.add_add_bos_token(False)
-    writer.add_chat_template(template)
+    if template:
+        writer.add_chat_template(template)
     for key, value in (keys or {}).items():
         writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
 

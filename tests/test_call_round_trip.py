@@ -149,9 +149,10 @@ def test_no_start_of_a_call_is_a_call(reply_models, name):
             assert reply.calls == calls[: len(reply.calls)], (n, repr(text))
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+# DeepSeek-R1's template shows no tools, so its prompt and its grammar ask for another form.
+@pytest.mark.parametrize("name", [name for name in TEMPLATES if "R1" not in name])
 def test_a_grammar_allows_what_the_template_writes(reply_models, name):
-    replies, writer = reply_models("added"), Writer(name, "grammar")
+    replies, writer = reply_models("text"), Writer(name, "grammar")
     for _ in range(CASES // 4):
         calls = writer.calls()
         options, text = request(writer, calls, tool_choice=REQUIRED)

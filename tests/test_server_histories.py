@@ -198,3 +198,10 @@ def test_a_custom_tools_call_has_chats_own_form(build_dir):
     assert (made.type, made.custom.model_dump()) == ("custom", custom)
     assert (deltas[0]["type"], deltas[0]["custom"]["name"]) == ("custom", "patch")
     assert "".join(delta["custom"]["input"] for delta in deltas) == custom["input"]
+
+
+def test_a_gemma_without_a_template_keeps_its_own_turn_markers(build_dir):
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Go."}]
+    with serving_puppet(build_dir, None, control=["<start_of_turn>", "<end_of_turn>"]) as server:
+        prompt = server.post("/apply-template", messages=messages)["prompt"]
+    assert prompt == "<start_of_turn>user\nBe brief.\n\nGo.<end_of_turn>\n<start_of_turn>model\n"

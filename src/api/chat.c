@@ -16,6 +16,17 @@ static const char chatml[] = "{% for message in messages %}\n"
                              "<|im_start|>assistant\n"
                              "{% endif %}";
 
+/* Ollama keeps a Gemma's template outside its file. */
+static const char gemma[] = "{% for message in messages %}\n"
+                            "{% if message.role in ('user', 'assistant') %}\n"
+                            "<start_of_turn>{{ 'user' if message.role == 'user' else 'model' }}\n"
+                            "{{ message.content }}<end_of_turn>\n"
+                            "{% endif %}\n"
+                            "{% endfor %}\n"
+                            "{% if add_generation_prompt %}\n"
+                            "<start_of_turn>model\n"
+                            "{% endif %}";
+
 struct quern_chat {
     const quern_tokenizer *tokenizer;
     struct chat_template usual, with_tools;
@@ -63,8 +74,12 @@ quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_te
                            quern_error *error) {
     const char *with_tools = chat_template ? NULL : tokenizer->tool_template;
     const char *source = chat_template ? chat_template : tokenizer->chat_template;
-    if (!source || strcmp(source, "chatml") == 0)
-        source = !source && with_tools ? with_tools : chatml;
+    bool is_gemma =
+        vocabulary_find(&tokenizer->vocabulary, slice_of("<start_of_turn>")) != QUERN_NO_TOKEN;
+    if (!source)
+        source = with_tools ? with_tools : is_gemma ? gemma : chatml;
+    else if (strcmp(source, "chatml") == 0)
+        source = chatml;
     quern_chat *chat = mem_alloc(1, sizeof *chat, error);
     if (!chat)
         return NULL;

@@ -1,4 +1,6 @@
 #include "fuzz.h"
+#include "text/tokenizer.h"
+#include "text/vocabulary.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -15,7 +17,7 @@ static const struct {
 } targets[] = {{"--target=gguf", fuzz_gguf},     {"--target=safetensors", fuzz_safetensors},
                {"--target=pickle", fuzz_pickle}, {"--target=tokenizer", fuzz_tokenizer},
                {"--target=jinja", fuzz_jinja},   {"--target=grammar", fuzz_grammar},
-               {"--target=state", fuzz_state}};
+               {"--target=reply", fuzz_reply},   {"--target=state", fuzz_state}};
 
 quern_error fault;
 static fuzz_target *target;
@@ -73,6 +75,32 @@ const char *scratch_write(const char *name, struct slice contents) {
     FILE *file = fopen(path, "wb");
     CHECK(file && fwrite(contents.data, 1, contents.size, file) == contents.size && !fclose(file));
     return path;
+}
+
+const quern_tokenizer *byte_tokenizer(const char *const *words, size_t count,
+                                      size_t first_control) {
+    enum { MAX_WORDS = 32 };
+    char bytes[256][8];
+    struct meta_string tokens[256 + MAX_WORDS];
+    int32_t types[256 + MAX_WORDS];
+    size_t total = 256 + count;
+    CHECK(count <= MAX_WORDS);
+    for (size_t i = 0; i < total; i++) {
+        if (i < 256)
+            snprintf(bytes[i], sizeof bytes[i], "<0x%02zX>", i);
+        const char *spelling = i < 256 ? bytes[i] : words[i - 256];
+        tokens[i] = (struct meta_string){spelling, strlen(spelling)};
+        types[i] = i < 256 ? TOKEN_BYTE : i < 256 + first_control ? TOKEN_NORMAL : TOKEN_CONTROL;
+    }
+    struct metadata meta = {0};
+    quern_tokenizer *tokenizer;
+    CHECK(meta_set_string(&meta, "tokenizer.ggml.model", "llama", &fault) &&
+          meta_set_array(&meta, "tokenizer.ggml.tokens", META_STRING, tokens, total, &fault) &&
+          meta_set_array(&meta, "tokenizer.ggml.token_type", META_I32, types, total, &fault) &&
+          meta_set_u32(&meta, "tokenizer.ggml.eos_token_id", (uint32_t)total - 1, &fault) &&
+          (tokenizer = tokenizer_new(&meta, NULL, NULL, &fault)));
+    meta_free(&meta);
+    return tokenizer;
 }
 
 struct buffer bytes_of_tensor(const struct tensor *tensor) {

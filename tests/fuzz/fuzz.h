@@ -9,7 +9,7 @@
 
 typedef void fuzz_target(struct slice input);
 fuzz_target fuzz_gguf, fuzz_safetensors, fuzz_pickle, fuzz_tokenizer, fuzz_jinja, fuzz_grammar,
-    fuzz_state;
+    fuzz_reply, fuzz_state;
 
 /* libFuzzer's entry points. The first argument must be --target=NAME. */
 int LLVMFuzzerInitialize(int *argc, char ***argv);
@@ -37,6 +37,10 @@ char *as_string(struct slice text);
 const char *scratch_folder(void);
 const char *scratch_path(const char *name);
 const char *scratch_write(const char *name, struct slice contents);
+
+/* Has a token for each byte, and then the words. Those from `first_control` on are control tokens,
+ * and the last one ends a text. It is never freed. */
+const quern_tokenizer *byte_tokenizer(const char *const *words, size_t count, size_t first_control);
 
 /* Reads and decodes all of a tensor. The caller frees the bytes. */
 struct buffer bytes_of_tensor(const struct tensor *tensor);

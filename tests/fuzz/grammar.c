@@ -13,26 +13,9 @@ static const char *const words[] = {"ab", "aa", "é", "\":", "\"}", "null", "12"
 enum { VOCABULARY = 256 + COUNT_OF(words), END = VOCABULARY - 1, MAX_STEPS = 96, LISTED_STEPS = 4 };
 
 static const quern_tokenizer *the_tokenizer(void) {
-    static quern_tokenizer *tokenizer;
-    if (tokenizer)
-        return tokenizer;
-    char bytes[256][8];
-    struct meta_string tokens[VOCABULARY];
-    int32_t types[VOCABULARY];
-    for (int i = 0; i < VOCABULARY; i++) {
-        if (i < 256)
-            snprintf(bytes[i], sizeof bytes[i], "<0x%02X>", i);
-        const char *spelling = i < 256 ? bytes[i] : words[i - 256];
-        tokens[i] = (struct meta_string){spelling, strlen(spelling)};
-        types[i] = i < 256 ? TOKEN_BYTE : i < END - 1 ? TOKEN_NORMAL : TOKEN_CONTROL;
-    }
-    struct metadata meta = {0};
-    CHECK(meta_set_string(&meta, "tokenizer.ggml.model", "llama", &fault) &&
-          meta_set_array(&meta, "tokenizer.ggml.tokens", META_STRING, tokens, VOCABULARY, &fault) &&
-          meta_set_array(&meta, "tokenizer.ggml.token_type", META_I32, types, VOCABULARY, &fault) &&
-          meta_set_u32(&meta, "tokenizer.ggml.eos_token_id", END, &fault) &&
-          (tokenizer = tokenizer_new(&meta, NULL, NULL, &fault)));
-    meta_free(&meta);
+    static const quern_tokenizer *tokenizer;
+    if (!tokenizer)
+        tokenizer = byte_tokenizer(words, COUNT_OF(words), COUNT_OF(words) - 2);
     return tokenizer;
 }
 

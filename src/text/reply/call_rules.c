@@ -112,7 +112,7 @@ static void write_raw_strings(struct writer *writer, const quern_reply *reply) {
     write_marker(writer, reply, syntax->head);
     write_gbnf(writer, " @example");
     write_marker(writer, reply, last);
-    write_gbnf(writer, " @plain)*\n@value-end ::= \"\\n\" | \"\\n\"?");
+    write_gbnf(writer, " @plain)*\n@value-end ::= \"\\n\"?");
     write_marker(writer, reply, end + strspn(end, "\n"));
     write_gbnf(writer, " @gap\n");
 }

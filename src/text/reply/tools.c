@@ -134,7 +134,7 @@ void write_native_arguments(struct writer *writer, const quern_reply *reply,
     write_marker_rule(writer, reply, "quote", syntax->value_close);
     /* A forgotten closing tag leaves a value's end in doubt, so a strict tool must have it. */
     write_gbnf(writer, "@raw ::= reply--raw\n@value-close ::= %s\n",
-               tool->is_strict ? "@quote \"\\n\"" : "reply--value-end");
+               tool->is_strict ? "reply--value-end" : "reply--value-end | \"\\n\"");
     write_schema_rules(writer, tool->parameters,
                        (struct schema_options){.strict = tool->is_strict,
                                                .notation = syntax->body == BODY_BARE

@@ -1,0 +1,80 @@
+/* The parts are a template's clues to its format, and what a model writes. */
+#include "formats/json.h"
+#include "fuzz.h"
+#include "quern_reply.h"
+
+/* Some formats' markers are control tokens, and the others' are plain text. */
+static const char *const words[] = {"[TOOL_CALLS]", "[ARGS]",    "<|channel|>", "<|message|>",
+                                    "<|start|>",    "<|other|>", "<|\"|>",      "</s>"};
+
+static const char tools[] =
+    "[{\"name\": \"write\", \"parameters\": {\"properties\": {\"path\": {\"type\": \"string\"}, "
+    "\"text\": {\"type\": \"string\"}, \"mode\": {\"type\": \"integer\"}, \"tags\": {}}}}, "
+    "{\"name\": \"now\"}]";
+
+static const quern_tokenizer *the_tokenizer(void) {
+    static const quern_tokenizer *tokenizer;
+    if (!tokenizer)
+        tokenizer = byte_tokenizer(words, COUNT_OF(words), 0);
+    return tokenizer;
+}
+
+static quern_token take_token(struct slice *text) {
+    size_t word = 0;
+    while (word < COUNT_OF(words) && !slice_starts_with(*text, slice_of(words[word])))
+        word++;
+    bool is_word = word < COUNT_OF(words);
+    quern_token token = is_word ? (quern_token)(256 + word) : (uint8_t)*text->data;
+    *text = slice_range(*text, is_word ? strlen(words[word]) : 1, text->size);
+    return token;
+}
+
+/* A name and its whole arguments come together. */
+static void check_parts(quern_reply *reply) {
+    for (quern_part part; quern_reply_next(reply, &part);) {
+        CHECK(part.kind != QUERN_PART_TOOL_ARGUMENTS);
+        if (part.kind == QUERN_PART_TOOL_NAME) {
+            CHECK(quern_reply_next(reply, &part) && part.kind == QUERN_PART_TOOL_ARGUMENTS);
+            json_object *arguments = json_parse(part.text, part.size, &fault);
+            CHECK(json_object_is_type(arguments, json_type_object));
+            json_object_put(arguments);
+        }
+        bool is_valid = false;
+        CHECK(part.size &&
+              utf8_run_end((struct slice){part.text, part.size}, 0, &is_valid) == part.size &&
+              is_valid);
+    }
+}
+
+static void read_reply(const quern_chat *chat, struct slice text) {
+    static const char *const stops[] = {"\nStop", "<|other|>x"};
+    quern_reply_options options = {.chat = chat,
+                                   .tools = tools,
+                                   .reasoning_is_content = text.size % 3 == 0,
+                                   .stops = stops,
+                                   .stop_count = COUNT_OF(stops)};
+    quern_reply *reply = quern_reply_new(the_tokenizer(), &options, &fault);
+    CHECK(reply);
+    while (text.size) {
+        CHECK(quern_reply_add(reply, take_token(&text), &fault));
+        check_parts(reply);
+    }
+    CHECK(quern_reply_cut(reply, &fault));
+    check_parts(reply);
+    quern_reply_free(reply);
+}
+
+void fuzz_reply(struct slice input) {
+    /* Loading a template takes longer than the rest, and most inputs keep their first part. */
+    static quern_chat *chat;
+    struct slice clues = take_part(&input);
+    char *source = mem_format(&fault, "{# %.*s #}{{ messages }}", (int)clues.size, clues.data);
+    CHECK(source);
+    if (!chat || strcmp(quern_chat_source(chat), source) != 0) {
+        quern_chat_free(chat);
+        chat = quern_chat_new(the_tokenizer(), source, &fault);
+    }
+    if (succeeded(chat))
+        read_reply(chat, input);
+    free(source);
+}
