@@ -3,6 +3,7 @@
 #define QUERN_TESTS_FUZZ_H
 
 #include "formats/tensor_store.h"
+#include "quern.h"
 #include "text/unicode.h"
 
 #define PART_END "\n=====\n"
