@@ -65,16 +65,25 @@ static void read_reply(const quern_chat *chat, struct slice text) {
 }
 
 void fuzz_reply(struct slice input) {
-    /* Loading a template takes longer than the rest, and most inputs keep their first part. */
-    static quern_chat *chat;
-    struct slice clues = take_part(&input);
-    char *source = mem_format(&fault, "{# %.*s #}{{ messages }}", (int)clues.size, clues.data);
-    CHECK(source);
-    if (!chat || strcmp(quern_chat_source(chat), source) != 0) {
-        quern_chat_free(chat);
-        chat = quern_chat_new(the_tokenizer(), source, &fault);
+    static const char *const clues[] = {"<|channel|>",
+                                        "<|tool_call>",
+                                        "<parameter=",
+                                        "[ARGS]",
+                                        "[TOOL_CALLS]",
+                                        "<｜tool▁sep｜> ```json",
+                                        "<｜tool▁sep｜>",
+                                        "\"parameters\": dictionary",
+                                        ""};
+    static quern_chat *chats[COUNT_OF(clues)]; /* since loading takes longer than the rest */
+    struct slice given = take_part(&input);
+    size_t i = 0;
+    while (!memmem(given.data, given.size, clues[i], strlen(clues[i])))
+        i++;
+    if (!chats[i]) {
+        const char *reasoning = i == 1 ? "<|channel>" : i == 3 ? "[THINK]" : "<think>";
+        char *source = mem_format(&fault, "{# tools %s %s #}{{ messages }}", clues[i], reasoning);
+        CHECK(source && (chats[i] = quern_chat_new(the_tokenizer(), source, &fault)));
+        free(source);
     }
-    if (succeeded(chat))
-        read_reply(chat, input);
-    free(source);
+    read_reply(chats[i], input);
 }
