@@ -33,7 +33,7 @@ foreach(name bench cli completion embedding fit-params gguf-split imatrix perple
 endforeach()
 
 install(FILES deploy/quern.service DESTINATION lib/systemd/system)
-install(FILES README.md LICENSE DESTINATION share/doc/quern)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/quern)
 install(DIRECTORY docs examples DESTINATION share/doc/quern PATTERN __pycache__ EXCLUDE)
 install(FILES deploy/haproxy.cfg DESTINATION share/doc/quern/deploy)
 
