@@ -39,6 +39,11 @@ CASES = {
         BOTH,
         NEITHER,
     ),
+    "one key of two types": (
+        {"anyOf": [OPEN, branch("wait", id=INTEGER, mode={"enum": ["1", 2]})]},
+        [*orders(kind="open", id="123"), *orders(kind="wait", id=123, mode="1")],
+        NEITHER,
+    ),
     "allOf": (
         {"allOf": [{"$ref": "#/$defs/a"}, record(["b"], b=INTEGER)], "$defs": {"a": OPEN}},
         orders(kind="open", id="true", b=1),

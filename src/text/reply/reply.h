@@ -125,8 +125,10 @@ enum progress read_harmony(quern_reply *reply);
 
 bool reply_set_tools(quern_reply *reply, const quern_reply_options *options, quern_error *error);
 const struct tool *find_tool(const quern_reply *reply, struct slice name);
-/* The types that a tagged argument is read as JSON for. With none, it is always raw text. */
-unsigned tool_json_types(const struct tool *tool, const char *key);
+/* The types that a tagged argument is read as JSON for. With none, it is raw text. `texts` has all
+ * the call's arguments as strings, which tell the branches of a union apart. */
+unsigned tool_json_types(quern_reply *reply, const struct tool *tool, json_object *texts,
+                         const char *key);
 /* The rule named as the writer is, for arguments that are not plain JSON. */
 void write_native_arguments(struct writer *writer, const quern_reply *reply,
                             const struct tool *tool);

@@ -141,14 +141,15 @@ static bool find_end(struct scanner *scanner, struct value *value) {
 }
 
 /* A value that is not of a type that its schema allows stays text, for the tool to refuse. */
-static json_object *typed_value(struct scanner *scanner, const char *key, struct slice text) {
-    unsigned types = tool_json_types(scanner->tool, key);
+static json_object *typed_value(struct scanner *scanner, json_object *texts, const char *key) {
+    unsigned types = tool_json_types(scanner->reply, scanner->tool, texts, key);
+    struct slice text = string_slice(member_of(texts, key));
     json_object *value = NULL;
     if (types && read_json_text(scanner, text, &value) &&
         types & (json_object_is_type(value, json_type_double) ? TYPE_NUMBER : type_of(value)))
         return value;
     json_object_put(value);
-    return new_string(scanner->reply, text);
+    return json_object_get(member_of(texts, key));
 }
 
 /* Without the line break before its closing tag, and that tag's indentation. */
@@ -169,9 +170,9 @@ static bool read_argument(struct scanner *scanner, json_object *arguments, struc
               find_end(scanner, &value);
     if (ok) {
         reply_spell(reply, value.start, trimmed_end(scanner, value.start), &text);
-        json_object *typed = typed_value(scanner, name.data, buffer_text(&text));
-        if ((reply->failed |= json_object_object_add(arguments, name.data, typed) != 0))
-            json_object_put(typed);
+        json_object *string = new_string(reply, buffer_text(&text));
+        if ((reply->failed |= json_object_object_add(arguments, name.data, string) != 0))
+            json_object_put(string);
         take(scanner, scanner->syntax->value_close);
     }
     buffer_free(&name);
@@ -179,12 +180,21 @@ static bool read_argument(struct scanner *scanner, json_object *arguments, struc
     return ok;
 }
 
+/* Values get their types last, since any argument may tell which branch of a union is meant. */
 bool read_tag_arguments(struct scanner *scanner, json_object **arguments) {
-    scanner->reply->failed |= !(*arguments = json_object_new_object());
+    quern_reply *reply = scanner->reply;
+    json_object *texts = json_object_new_object();
+    reply->failed |= !(*arguments = json_object_new_object()) || !texts;
     struct slice key;
-    bool is_declared;
-    for (skip_blanks(scanner); take_key(scanner, &key, &is_declared); skip_blanks(scanner))
-        if (!read_argument(scanner, *arguments, key))
-            return false;
-    return take(scanner, scanner->syntax->foot) || comes_next(scanner, scanner->syntax->close);
+    bool is_declared, ok = !reply->failed;
+    for (skip_blanks(scanner); ok && take_key(scanner, &key, &is_declared); skip_blanks(scanner))
+        ok = read_argument(scanner, texts, key);
+    ok =
+        ok && (take(scanner, scanner->syntax->foot) || comes_next(scanner, scanner->syntax->close));
+    for (struct lh_entry *entry = first_entry(texts); ok && !reply->failed && entry;
+         entry = lh_entry_next(entry))
+        ok = add_argument(reply, *arguments, slice_of(lh_entry_k(entry)),
+                          typed_value(scanner, texts, lh_entry_k(entry)));
+    json_object_put(texts);
+    return ok;
 }
