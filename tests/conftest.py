@@ -233,3 +233,13 @@ def reply_models(run, build_dir, tmp_path_factory):
     return functools.cache(
         lambda kind: Replies(run, build_dir, tmp_path_factory.mktemp("replies"), kind)
     )
+
+
+@pytest.fixture(params=["control", "added", "text"])
+def replies(request, reply_models):
+    return reply_models(request.param)
+
+
+@pytest.fixture
+def plain(reply_models):
+    return reply_models("control")

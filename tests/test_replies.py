@@ -9,16 +9,6 @@ STRING = {"type": "string"}
 TOOLS = [tool("write", text=STRING), tool("now")]
 
 
-@pytest.fixture(params=["control", "added", "text"])
-def replies(request, reply_models):
-    return reply_models(request.param)
-
-
-@pytest.fixture
-def plain(reply_models):
-    return reply_models("control")
-
-
 def test_invalid_bytes_are_replaced_as_python_does(plain):
     generator = random.Random(0)
     edges = b"a\0\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5\xff"

@@ -35,16 +35,6 @@ JSON = envelope(*NOW[0])
 GRAMMARS = [{}, {"one_tool_call": 1}, {"tools": [*TOOLS, tool("other", True)]}]
 
 
-@pytest.fixture(params=["control", "added", "text"])
-def replies(request, reply_models):
-    return reply_models(request.param)
-
-
-@pytest.fixture
-def plain(reply_models):
-    return reply_models("control")
-
-
 def calls_for(form):
     return CALLS[: 1 if form.calls[1] is None else 2]
 

@@ -36,13 +36,12 @@ enum body {
 /* Calls are written as: begin (open head NAME separator ARGUMENTS foot close)+ end. */
 struct call_syntax {
     const char *clue, *other_clue;
+    const char *arguments_key; /* as a grammar writes an envelope; the parser takes either */
     enum body body;
     marker begin, open, head, separator, foot, close, end;
     marker id; /* may follow the name, with the call's id */
     marker key_open, key_close, value_close;
-    /* The rest is how a grammar writes an envelope. The parser takes every form. */
-    const char *arguments_key;
-    bool is_unmarked;
+    bool is_unmarked; /* its model writes no `open` as a rule */
 };
 
 struct reply_format {
