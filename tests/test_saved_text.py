@@ -79,6 +79,8 @@ def test_a_file_of_a_model(quern, inputs, tmp_path, source, name):
     folder = shutil.copytree(getattr(inputs, source), tmp_path / "model")
     path, output = folder / name, tmp_path / "out.gguf"
     text = path.read_text().removesuffix("\n") + "\n"
+    if name == "special_tokens_map.json":  # which a newer tokenizer_config.json supersedes
+        (folder / "tokenizer_config.json").write_text("{}")
     if path.suffix == ".jinja":  # it is stored with its final newline, which only Jinja drops
         check_command(path, text, functools.partial(quern, "run", folder, "-p", "a", *CHAT))
         return

@@ -231,10 +231,13 @@ static bool read_container(struct scanner *scanner, int depth, json_object **con
         json_object *value = NULL;
         ok = (closer == ']' || read_json_key(scanner, &key)) &&
              read_value(scanner, depth, closer, &value);
-        if (ok && closer == '}')
-            ok = add_argument(reply, *container, buffer_text(&key), value);
-        else if (!ok || (reply->failed |= json_object_array_add(*container, value) != 0))
+        if (!ok)
             json_object_put(value);
+        else if (closer == '}')
+            ok = add_argument(reply, *container, buffer_text(&key), value);
+        else
+            reply->failed |= value ? !json_add(*container, NULL, value, NULL)
+                                   : json_object_array_add(*container, NULL) != 0;
         if (ok && !take_after_blanks(scanner, ",")) {
             ok = take_after_blanks(scanner, (char[]){closer, '\0'});
             break;

@@ -171,8 +171,7 @@ static bool read_argument(struct scanner *scanner, json_object *arguments, struc
     if (ok) {
         reply_spell(reply, value.start, trimmed_end(scanner, value.start), &text);
         json_object *string = new_string(reply, buffer_text(&text));
-        if ((reply->failed |= json_object_object_add(arguments, name.data, string) != 0))
-            json_object_put(string);
+        reply->failed |= !json_add(arguments, name.data, string, NULL);
         take(scanner, scanner->syntax->value_close);
     }
     buffer_free(&name);
