@@ -81,7 +81,7 @@ def test_a_stop_string_does_not_cut_a_call(replies, name):
 @pytest.mark.parametrize(("name", "write"), [("qwen3", hermes), ("qwen3.5", tagged)])
 def test_a_stop_string_may_follow_a_call(replies, name, write):
     text, stop = write("write", {"text": "a"}) + "\nResult: and on", "\nResult:"
-    reply = replies.read(text, name, end="", cut=1, tools=TOOLS, stops=[stop])
+    reply = replies.read(text, name, tools=TOOLS, stops=[stop])
     assert reply == Reply(calls=[("write", {"text": "a"})], stop=stop)
 
 
@@ -157,6 +157,7 @@ FINAL = "<|channel|>final<|message|>Hi"
         PLAN + "<|channel|>final to=user with many more words <|message|>Hi",
         PLAN + "<|channel|> ??? <|message|>Hi",
         PLAN + "<|channel|>final Hi",
+        PLAN + "<|channel|>finalHi",
         PLAN + "<|constrain|>final<|message|>Hi",
         PLAN.replace("<|start|>", "") + FINAL,
         PLAN.replace("<|end|>", "") + FINAL,

@@ -131,7 +131,11 @@ HEADER = "<|channel|>commentary to=functions.now"
         ("qwen3.5", TAGGED.replace("</function>\n", ""), ""),
         ("qwen3.5", TAGGED.replace("\n</", "\n  </"), ""),
         ("qwen3.5", TAGGED.replace("<tool_call>", "Wait.\n"), "Wait."),
+        ("qwen3.5", TAGGED.replace("\n", "\r\n"), ""),
+        ("qwen3.5", TAGGED.replace("=a>", '= "a"> '), ""),
         ("qwen3.5", in_tag(JSON), ""),
+        ("qwen3", f"Wait. {in_tag(JSON)}\nDone.", "Wait.\nDone."),
+        ("gemma4", "<|tool_call>call:now{a :1}<tool_call|>", ""),
         ("llama3", '<|python_tag|>{"type": "function", "name": "now", "parameters": {"a": 1}}', ""),
         ("mistral-list", f'[TOOL_CALLS] [{JSON[:-1]}, "id": "x"}}]', ""),
         ("mistral-args", '[TOOL_CALLS]now[CALL_ID]abc123def[ARGS]{"a": 1}', ""),
@@ -195,6 +199,13 @@ def test_a_forgotten_closing_tag_does_not_join_two_values(replies, options):
         ("qwen3", arguments('{"tags": ' + "[" * 48 + "]" * 48 + "}")),
         ("qwen3", arguments('{"text": "So:\n' + "\n".join([in_tag(JSON)] * 3) + '\n"}')),
         ("qwen3", in_tag('{"name": "write", "text": "a"}')),
+        ("qwen3", in_tag('{"name": "write"}')),
+        ("qwen3", in_tag('{"name": "now"}\n{"arguments": {"a": 1}}')),
+        ("qwen3", arguments('{"path": "a"}}, {"text": "b"')),
+        ("qwen3", arguments('{"text": "\\\\host\\share"}')),
+        ("qwen3.5", TAGGED + "\n" + TAGGED.replace("=now", ' name="now"')),
+        ("gemma4", '<|tool_call>call:write{path:<|"|>a<|"|> text:<|"|>b<|"|>}<tool_call|>'),
+        ("gemma4", '<|tool_call>call:write{path:<|"|>a, text=<|"|>b<|"|>}<tool_call|>'),
         ("qwen3", "Use <tool_call> for that.</tool_call>"),
         ("qwen3", 'So:\n<tool_call>\n{"tool": "now"} and on'),
         ("qwen3.5", tagged("write", {"text": "a", "path": "b"}).replace("=path", "=text")),
@@ -214,6 +225,37 @@ def test_a_broken_call_is_text_as_it_was_written(replies, name, text):
     assert replies.read(text, name, tools=TOOLS) == Reply(text)
 
 
+@pytest.mark.parametrize("slip", ["\n</parameter>\n\n", "</parameter>\n", "\n  </parameter>\n  "])
+def test_an_undeclared_argument_does_not_join_the_value_before_it(replies, slip):
+    call = "write", {"text": "a", "force": True}
+    text = tagged(*call).replace("\n</parameter>\n", slip, 1)
+    assert replies.read(text, "qwen3.5", tools=TOOLS) == Reply(calls=[call])
+
+
+@pytest.mark.parametrize("more", ["", "\n<tool_call>"])
+def test_a_value_that_holds_the_end_of_a_call_is_not_cut_there(plain, more):
+    text = tagged("write", {"text": f"a\n</parameter>\n</function>\n</tool_call>{more}\nSTOP b"})
+    options = {"template": FORMATS["qwen3.5"].template, "tools": TOOLS, "stops": ["STOP"], "cut": 1}
+    tokens = plain.tokens(text)
+    answers = plain.ask([{**options, "tokens": tokens[:n]} for n in range(len(tokens))])
+    assert not any(reply.calls for reply in answers)
+
+
+def test_a_call_in_open_reasoning_may_hold_its_closing_marker(replies):
+    call = "write", {"text": "strip </think> tags"}
+    for name in "qwen3", "qwen3.5":
+        reply = replies.read("<think>Hm\n" + FORMATS[name].write([call]), name, tools=TOOLS)
+        assert reply == Reply("", "Hm", [call])
+
+
+def test_gpt_oss_may_quote_a_call_or_name_a_marker_in_any_message(replies):
+    form = FORMATS["gpt-oss"]
+    thought = f"The form is `{form.write(NOW)}<|end|>` but no."
+    said = "Use the <|channel|> token."
+    reply = replies.read(form.think.format(thought) + form.say.format(said), "gpt-oss", tools=TOOLS)
+    assert reply == Reply(said, thought)
+
+
 def test_whole_calls_beside_a_broken_one_are_made(replies):
     broken = arguments('{"text": "say "hi""}')
     reply = replies.read("\n".join([in_tag(JSON), broken, in_tag(JSON)]), "qwen3", tools=TOOLS)
@@ -228,6 +270,8 @@ QUOTES = [
     "Write `{}`",
     "So:\n\n    {}",
     "You said:\n> {}",
+    "You said:\n> I will run {}",
+    "So:\n```\n# wrap it in ```\n{}\n```",
     'The page says "{}".',
     "If I wrote {}\nit would run.",
     "{} is how I would do it.",

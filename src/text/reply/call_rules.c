@@ -32,38 +32,40 @@ static void write_arguments(struct writer *writer, const quern_reply *reply, siz
         error_prefix(writer->error, "the tool '%s'", tool->name);
 }
 
+static void write_envelope_members(struct writer *writer, const quern_reply *reply) {
+    write_gbnf(writer, "@comma ::= \",\" @gap\n");
+    write_gbnf(writer, "@id ::= \"\\\"id\\\":\" @gap [\"] [0-9A-Za-z_]{1,32} [\"]\n");
+    for (size_t i = 0; i < reply->tool_count; i++) {
+        write_gbnf(writer, "@name%zu ::=", i);
+        write_marker(writer, reply, "\"name\": \"");
+        write_string_part(writer, slice_of(reply->tools[i].name));
+        write_gbnf(writer, " [\"]\n@arguments%zu ::= [\"] \"%s\" [\"] \":\" @gap reply-tool%zu\n",
+                   i, reply->format.calls->arguments_key, i);
+    }
+}
+
 static void write_call(struct writer *writer, const quern_reply *reply, size_t index) {
     const struct call_syntax *syntax = reply->format.calls;
     struct slice name = slice_of(reply->tools[index].name);
     if (syntax->body == BODY_ENVELOPE) {
-        write_marker(writer, reply, "{ \"name\": \"");
-        write_string_part(writer, name);
-        write_marker(writer, reply, "\", \"");
-        write_marker(writer, reply, syntax->arguments_key);
-        write_marker(writer, reply, "\": ");
-        write_gbnf(writer, " reply-tool%zu @gap \"}\"", index);
+        write_gbnf(writer,
+                   " \"{\" @gap (@name%zu @comma @arguments%zu | @arguments%zu @comma @name%zu)",
+                   index, index, index, index);
+        write_gbnf(writer, " (@comma @id)? @gap \"}\"");
     } else {
         write_literal(writer, reply, name);
         write_gbnf(writer, " @separator reply-tool%zu", index);
     }
 }
 
-/* The recipient may come before the channel, and a message to the user before the call. */
+/* The recipient may come before the channel, which may be that of reasoning. */
 static void write_harmony_calls(struct writer *writer, const quern_reply *reply) {
     const struct harmony_syntax *syntax = &reply->format.harmony;
-    write_gbnf(writer, "@calls ::= (");
-    if (!reply->must_call && !reply->holds_content) {
-        write_gbnf(writer, " @channel");
-        write_marker(writer, reply, syntax->message);
-        write_gbnf(writer, " @text");
-        write_marker(writer, reply, syntax->end);
-        write_marker(writer, reply, reply->format.reasoning.gap);
-    }
-    write_gbnf(writer, ")? @channel? \" to=functions.\" @call\n@channel ::=");
+    write_gbnf(writer, "@calls ::= @channel? \" to=functions.\" @call\n@channel ::=");
     write_marker(writer, reply, syntax->channel);
-    write_gbnf(writer, " \"commentary\"\n@separator ::= @channel? (\" \" (");
+    write_gbnf(writer, " (\"commentary\" | \"analysis\")\n@separator ::= @channel? (\" \" (");
     write_marker(writer, reply, syntax->constrain);
-    write_gbnf(writer, " \" \"?)? \"json\")?");
+    write_gbnf(writer, " \" \"?)? (\"json\" | \"code\"))?");
     write_marker(writer, reply, syntax->message);
     write_gbnf(writer, "\n");
 }
@@ -133,6 +135,8 @@ void write_calls(struct writer *writer, const quern_reply *reply) {
     write_gbnf(writer, ")");
     write_marker(writer, reply, syntax->foot);
     write_gbnf(writer, "\n");
+    if (syntax->body == BODY_ENVELOPE)
+        write_envelope_members(writer, reply);
     if (has_raw_strings(syntax))
         write_raw_strings(writer, reply);
     for (size_t i = 0; i < reply->tool_count && !writer->failed; i++)

@@ -27,6 +27,11 @@ bool take_name(struct scanner *scanner, struct call *call) {
            (call->name = new_string(scanner->reply, scanned_since(scanner, start)));
 }
 
+bool assume_no_arguments(struct scanner *scanner, struct call *call) {
+    return !(call->tool && array_size(member_of(call->tool->parameters, "required"))) &&
+           read_json_text(scanner, slice_of("{}"), &call->arguments);
+}
+
 /* Envelopes */
 
 /* Some models write the arguments as JSON in a string, or none as null or an empty list. */
@@ -96,16 +101,17 @@ static enum outcome read_enveloped_call(struct scanner *scanner, bool is_marked,
         return NO_CALL;
     bool ok = read_envelope(scanner, is_marked, false, call) && call->name;
     if (ok && is_marked && !call->arguments)
-        read_json_text(scanner, slice_of("{}"), &call->arguments);
+        assume_no_arguments(scanner, call);
     return ok && call->arguments ? WHOLE_CALL : is_marked || call->tool ? BROKEN_CALL : NO_CALL;
 }
 
 /* Calls that start with a name */
 
 static bool read_arguments(struct scanner *scanner, struct call *call) {
-    if (scanner->syntax->body == BODY_TAGS)
-        return read_tag_arguments(scanner, &call->arguments);
-    return read_json_object(scanner, &call->arguments);
+    scanner->is_ambiguous = false;
+    bool ok = scanner->syntax->body == BODY_TAGS ? read_tag_arguments(scanner, &call->arguments)
+                                                 : read_json_object(scanner, &call->arguments);
+    return ok && !scanner->is_ambiguous;
 }
 
 static enum outcome read_named_call(struct scanner *scanner, bool is_marked, struct call *call) {
@@ -159,15 +165,6 @@ bool skip_example(struct scanner *scanner) {
     return is_whole;
 }
 
-static bool stop_string_comes_next(struct scanner *scanner) {
-    const quern_reply *reply = scanner->reply;
-    for (const struct stop *stop = reply->stops; stop < reply->stops + reply->stop_count; stop++)
-        if (*stop->text == scanner->text[scanner->at] && !is_blank(stop->text[stop->size - 1]) &&
-            take_exactly(scanner, stop->text))
-            return true;
-    return false;
-}
-
 /* Whether a call starts here. Without its opening marker, it must start a line or be declared. */
 static bool starts_call(struct scanner *scanner, bool must_be_declared) {
     struct scanner ahead = *scanner;
@@ -179,22 +176,21 @@ static bool starts_call(struct scanner *scanner, bool must_be_declared) {
     if (starts && (must_be_declared || !is_set_apart))
         starts = take_name(&ahead, &next) && next.tool;
     call_release(&next);
-    /* At a cut, the marker alone will do. */
-    if (is_marked && ahead.ran_out && !scanner->ran_out && ahead.reply->ending)
-        return !must_be_declared;
     scanner->ran_out = ahead.ran_out;
     return starts;
 }
 
 bool closer_follows(struct scanner *scanner, bool (*closer)(struct scanner *)) {
     size_t start = scanner->at;
-    bool follows = false;
+    bool follows = false, has_opener = false;
     for (size_t at = start; !scanner->example_depth && !follows; at++) {
         scanner->at = at;
-        if (peek(scanner) < 0 || starts_call(scanner, false) || stop_string_comes_next(scanner))
+        if (peek(scanner) < 0 || starts_call(scanner, false))
             break;
+        has_opener |= comes_next(scanner, scanner->syntax->open);
         follows = closer(scanner);
     }
+    scanner->is_ambiguous |= follows && has_opener;
     scanner->at = start;
     return follows;
 }

@@ -21,6 +21,8 @@ enum outcome { NO_CALL, BROKEN_CALL, WHOLE_CALL };
 enum outcome read_call(struct scanner *scanner, bool is_marked, struct call *call);
 /* Takes a tool's name, which is declared or else a word, and tells the scanner of the tool. */
 bool take_name(struct scanner *scanner, struct call *call);
+/* For a call that gives no arguments. False if its tool requires some. */
+bool assume_no_arguments(struct scanner *scanner, struct call *call);
 /* Moves past a whole call that lies inside a raw string. */
 bool skip_example(struct scanner *scanner);
 /* Whether `closer` comes before any next call. If so, the call that seemed to end here has not. */
@@ -35,7 +37,8 @@ void call_release(struct call *call);
 /* Takes the longest key of the tool's schema that the syntax's `key_close` follows, and that too.
  */
 bool take_declared_key(struct scanner *scanner, struct slice *key);
-bool declares_keys(struct scanner *scanner);
+/* Whether a key is declared once it has no spaces or quotes around it. If so, it loses them. */
+bool trim_to_declared_key(struct scanner *scanner, struct slice *key);
 /* Emits a call and moves the parser past it, unless the request rules the call out. */
 bool announce_call(quern_reply *reply, const struct call *call);
 
@@ -49,6 +52,7 @@ bool read_json_key(struct scanner *scanner, struct buffer *key);
 bool read_json_text(struct scanner *scanner, struct slice text, json_object **value);
 /* Takes over `value`, where NULL is null. False if the key is there already, or holds a NUL. */
 bool add_argument(quern_reply *reply, json_object *object, struct slice key, json_object *value);
+bool has_key(struct scanner *scanner, json_object *object, struct slice key);
 json_object *new_string(quern_reply *reply, struct slice text);
 
 /* tag_arguments.c */

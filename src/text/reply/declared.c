@@ -35,9 +35,17 @@ static json_object *keys_of(quern_reply *reply, const struct tool *tool) {
     return reply->failed ? NULL : keys;
 }
 
-bool declares_keys(struct scanner *scanner) {
+bool trim_to_declared_key(struct scanner *scanner, struct slice *key) {
     json_object *keys = scanner->tool ? keys_of(scanner->reply, scanner->tool) : NULL;
-    return keys && json_object_object_length(keys);
+    struct slice bare = *key;
+    while (bare.size && strchr(" \"'", bare.data[0]))
+        bare = slice_range(bare, 1, bare.size);
+    while (bare.size && strchr(" \"'", bare.data[bare.size - 1]))
+        bare.size--;
+    if (!keys || !has_key(scanner, keys, bare))
+        return false;
+    *key = bare;
+    return true;
 }
 
 /* A key may spell a control token. */
@@ -114,6 +122,7 @@ bool announce_call(quern_reply *reply, const struct call *call) {
     reply->blanks = 0;
     reply->quoting = (struct quoting){0};
     reply->follows_call = true;
+    reply->owes_break = reply->has_content;
     reply->in_reasoning = false;
     return true;
 }

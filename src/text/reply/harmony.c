@@ -1,13 +1,15 @@
 /* gpt-oss's replies: messages whose headers name a channel, and for a call a recipient. */
 #include "text/reply/calls.h"
 
+#include <ctype.h>
+
 /* At a cut, words after a channel's name are taken for a header unless there are more bytes. */
 enum { LONGEST_CUT_HEADER = 64 };
 
 struct header {
     struct slice channel;
     struct call call; /* has a name if the recipient is a tool */
-    bool has_marker;
+    bool has_marker, has_message;
 };
 
 static bool take_end(struct scanner *scanner) {
@@ -31,6 +33,18 @@ static void take_recipient(struct scanner *scanner, struct call *call) {
         call_release(call);
 }
 
+/* Where text starts that runs straight on from a channel's name, or 0. */
+static size_t glued_text(const struct scanner *scanner, struct slice channel) {
+    static const char *const names[] = {"analysis", "commentary", "final"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        size_t size = strlen(names[i]);
+        if (channel.size > size && slice_starts_with(channel, slice_of(names[i])) &&
+            !ispunct((uint8_t)channel.data[size]))
+            return (size_t)(channel.data - scanner->text) + size;
+    }
+    return 0;
+}
+
 /* Moves to the message's body. If <|message|> is forgotten, that starts at the first word that is
  * no part of a header. */
 static void read_header(struct scanner *scanner, struct header *header) {
@@ -48,7 +62,7 @@ static void read_header(struct scanner *scanner, struct header *header) {
             header->channel = is_channel ? word : header->channel;
             header->has_marker = true;
         } else if (take(scanner, syntax->message)) {
-            header->has_marker = true;
+            header->has_marker = header->has_message = true;
             return;
         } else if (take(scanner, "to=")) {
             take_recipient(scanner, &header->call);
@@ -58,17 +72,41 @@ static void read_header(struct scanner *scanner, struct header *header) {
         }
     }
     bool is_cut = scanner->at == scanner->end && scanner->ending != REPLY_ENDED_TURN;
+    words = glued_text(scanner, header->channel) ? glued_text(scanner, header->channel) + 1 : words;
     if (words && !(is_cut && scanner->at - start < LONGEST_CUT_HEADER))
         scanner->at = words - 1;
 }
 
 /* The arguments must fill the message. */
 static bool read_body(struct scanner *scanner, struct call *call) {
-    bool ok = read_json_object(scanner, &call->arguments);
+    skip_blanks(scanner);
+    bool ok = message_ends(scanner)
+                  ? scanner->ending == REPLY_ENDED_TURN && assume_no_arguments(scanner, call)
+                  : read_json_object(scanner, &call->arguments);
     skip_blanks(scanner);
     call->end = scanner->at;
     return ok && (message_ends(scanner) || peek(scanner) == OTHER_CODE ||
                   comes_next(scanner, scanner->reply->format.harmony.channel));
+}
+
+/* A message that is still going on may name a marker, or show a call. Returns where that ends, or
+ * else 0. The scanner is past a whole call, unless `body` is given. */
+static size_t end_of_mention(struct scanner *scanner, const struct header *header, size_t body) {
+    const quern_reply *reply = scanner->reply;
+    bool is_example = is_quoted(reply->quoting);
+    if (!reply->has_text || !(is_example || reply->quoting.place == LINE_SENTENCE))
+        return 0;
+    if (!header->call.name)
+        return header->has_message ? 0 : reply->at + 1;
+    if (body)
+        return body;
+    struct scanner ahead = *scanner;
+    take_end(&ahead);
+    size_t end = ahead.at;
+    skip_blanks(&ahead);
+    bool goes_on = peek(&ahead) >= 0;
+    scanner->ran_out |= ahead.ran_out && !reply->ending;
+    return is_example || goes_on || reply->in_final_message ? end : 0;
 }
 
 static enum progress read_message(struct scanner *scanner, struct header *header) {
@@ -76,15 +114,14 @@ static enum progress read_message(struct scanner *scanner, struct header *header
     read_header(scanner, header);
     size_t body = scanner->at;
     struct call *call = &header->call;
-    bool is_mention = call->name && reply->in_final_message && reply->has_text &&
-                      reply->quoting.place != LINE_START && reply->quoting.place != LINE_WORD;
-    bool is_whole = header->has_marker && call->name && !is_mention && read_body(scanner, call);
+    bool is_whole = header->has_marker && call->name && read_body(scanner, call);
+    size_t mention = header->has_marker ? end_of_mention(scanner, header, is_whole ? 0 : body) : 0;
     if (scanner_waits(scanner))
         return NEEDS_MORE;
     if (!header->has_marker || body == reply->at)
         return NOT_HERE;
-    if (is_mention) {
-        reply_pass_as_written(reply, body);
+    if (mention) {
+        reply_pass_as_written(reply, mention);
         return WAS_READ;
     }
     bool is_cut = scanner->ran_out && (reply->ending == REPLY_CUT ||
@@ -110,8 +147,7 @@ enum progress read_harmony(quern_reply *reply) {
     struct scanner scanner = scanner_at_parser(reply, false);
     bool ends = take_end(&scanner);
     /* Nothing follows the final message, so markers in its code are an example. */
-    if (reply->in_final_message && is_quoted(reply->quoting) &&
-        (reply->quoting.place != LINE_SET_OFF || is_fenced(reply->quoting)) &&
+    if (reply->in_final_message && is_in_code(reply->quoting) &&
         (!ends || peek(&scanner) >= 0 || !reply->ending))
         return scanner_waits(&scanner) ? NEEDS_MORE : NOT_HERE;
     if (ends) {

@@ -30,6 +30,14 @@ bool add_argument(quern_reply *reply, json_object *object, struct slice key, jso
     return ok;
 }
 
+bool has_key(struct scanner *scanner, json_object *object, struct slice key) {
+    struct buffer name = {0};
+    append_scanned(scanner, key, &name);
+    bool is_there = json_object_object_get_ex(object, buffer_text(&name).data, NULL);
+    buffer_free(&name);
+    return is_there;
+}
+
 static bool has_raw_quotes(const struct scanner *scanner) {
     return scanner->syntax && scanner->syntax->body == BODY_BARE;
 }
@@ -60,7 +68,7 @@ static bool add_code_point(struct scanner *scanner, int32_t code, struct buffer 
 }
 
 /* An unknown escape keeps its backslash, as in \d. But then the model may not be escaping at all,
- * as in C:\docs\new, so a string that also has one such as \n cannot be read. */
+ * as in C:\docs\new, so a string that also has one such as \n or \\ cannot be read. */
 static bool read_quoted(struct scanner *scanner, struct buffer *out) {
     static const char letters[] = "bfnrt\"'\\/", meanings[] = "\b\f\n\r\t\"'\\/";
     int quote = peek(scanner), byte;
@@ -81,7 +89,7 @@ static bool read_quoted(struct scanner *scanner, struct buffer *out) {
                      (struct slice){known ? meanings + (known - letters) : "\\", 1});
         scanner->at += known != NULL;
         has_unknown |= !known;
-        has_letter |= known && byte >= 'a';
+        has_letter |= known && (byte >= 'a' || byte == '\\');
     }
     scanner->at++;
     return !(has_unknown && has_letter);
@@ -154,20 +162,24 @@ static bool structure_follows(struct scanner *scanner, int depth, char closer) {
                                                  : nothing_else_follows(scanner);
 }
 
-/* Whether the next argument starts here, which shows that a closing quote was forgotten. */
-static bool starts_argument(struct scanner *scanner) {
-    size_t start = scanner->at;
-    struct slice key;
-    bool starts = take(scanner, ",") && take_declared_key(scanner, &key) &&
-                  take(scanner, scanner->syntax->value_close) &&
-                  !(take(scanner, ",") || take(scanner, "}"));
-    scanner->at = start;
-    return starts;
+/* Whether a key comes just before this quote, so that the string's own end was miswritten. */
+static bool follows_key(struct scanner *scanner, size_t start, size_t quote) {
+    struct slice before = {scanner->text + start, quote - start};
+    while (before.size && before.data[before.size - 1] == ' ')
+        before.size--;
+    if (!before.size || !strchr(":=", before.data[--before.size]))
+        return false;
+    size_t word = before.size;
+    while (word && before.size - word < MAX_NAME && !is_code(before.data[word - 1]) &&
+           !strchr(" ,>\n", before.data[word - 1]))
+        word--;
+    struct slice key = slice_range(before, word, before.size);
+    return word && trim_to_declared_key(scanner, &key);
 }
 
 /* `closer` is that of the container, or 0 for a key. */
 static bool read_raw(struct scanner *scanner, int depth, char closer, struct buffer *out) {
-    for (size_t start = scanner->at; peek(scanner) >= 0 && !starts_argument(scanner);) {
+    for (size_t start = scanner->at; peek(scanner) >= 0;) {
         size_t here = scanner->at;
         if (skip_example(scanner))
             continue;
@@ -179,6 +191,8 @@ static bool read_raw(struct scanner *scanner, int depth, char closer, struct buf
                 reply_spell(scanner->reply, start, here, out);
                 return true;
             }
+            if (follows_key(scanner, start, here))
+                return false;
         }
         scanner->at = here + 1;
     }
@@ -208,6 +222,8 @@ bool read_json_key(struct scanner *scanner, struct buffer *key) {
     key->size = 0;
     ok = is_raw ? take_bare_key(scanner, &bare)
                 : (bare = take_word(scanner, ENDS_WORD)).size && take_after_blanks(scanner, ":");
+    if (ok && is_raw)
+        trim_to_declared_key(scanner, &bare);
     if (ok)
         append_scanned(scanner, bare, key);
     return ok;

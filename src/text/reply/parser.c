@@ -66,17 +66,22 @@ void reply_follow_prompt(quern_reply *reply, const quern_chat *chat, const quern
 /* The reply */
 
 static void emit(quern_reply *reply, struct slice text) {
-    if (!reply->in_reasoning)
-        reply_emit_content(reply, text, true);
-    else
+    if (reply->in_reasoning) {
         reply_emit(reply, reply->reasoning_is_content ? QUERN_PART_CONTENT : QUERN_PART_REASONING,
                    text);
+        return;
+    }
+    if (reply->owes_break && text.size && !is_blank(*text.data))
+        reply_emit_content(reply, slice_of("\n"), true);
+    reply_emit_content(reply, text, true);
+    reply->has_content |= text.size && !is_blank(*text.data);
+    reply->owes_break = false;
 }
 
-/* White space after a call only sets the content apart from it. */
+/* White space after a call counts only between two pieces of content. */
 static void emit_blanks(quern_reply *reply) {
     struct slice blanks = {reply->text.data + reply->at - reply->blanks, reply->blanks};
-    if (reply->follows_call)
+    if (reply->follows_call && (!reply->has_content || reply->at == reply->limit))
         reply_emit_content(reply, blanks, false);
     else if (blanks.size)
         emit(reply, blanks);
@@ -116,6 +121,7 @@ void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning) {
     reply->quoting = (struct quoting){0};
     reply->in_reasoning = starts_reasoning;
     reply->has_text = reply->follows_call = false;
+    reply->owes_break = reply->has_content && !reply->reasoning_is_content;
     reply->may_reason &= !leaves_reasoning;
     if (reply->format.is_harmony ? !starts_reasoning : reply->holds_content && !starts_reasoning)
         reply->skippable = strspn(reply->format.reasoning.gap, "\n");

@@ -20,13 +20,15 @@ enum line_place {
 struct quoting {
     uint8_t place, indent;
     uint8_t span, span_kind; /* how many backticks or tildes opened the code that is open */
-    uint8_t run;             /* how many have just been read */
-    bool run_starts_line, is_tilde;
+    uint8_t run, run_place;  /* how many have just been read, and where they started */
+    bool is_tilde, in_block_quote;
 };
 
 struct quoting quoting_step(struct quoting quoting, char byte);
 /* Whether what starts here is in a fenced code block. */
 bool is_fenced(struct quoting quoting);
+/* Whether it is in one, or in a code span. */
+bool is_in_code(struct quoting quoting);
 /* Whether it is in a code span, a code block or a block quote. */
 bool is_quoted(struct quoting quoting);
 

@@ -69,7 +69,8 @@ struct quern_reply {
     size_t blanks;     /* before `at`, and held back in case a marker follows */
     size_t skippable;  /* how much white space to drop, after a marker */
     struct quoting quoting;
-    bool in_reasoning, has_text; /* since the last marker that changed the place */
+    bool in_reasoning, has_text;  /* since the last marker that changed the place */
+    bool has_content, owes_break; /* before more content, where markup stood */
     bool follows_call, in_message, in_final_message;
     size_t call_count;
 
@@ -116,7 +117,7 @@ void reply_pass_as_written(quern_reply *reply, size_t end);
 /* Drops the marker that ends at `end`, after which comes reasoning or content. */
 void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning);
 
-/* runs.c and harmony.c: each reads what starts at the parser's place. */
+/* verdict.c and harmony.c: each reads what starts at the parser's place. */
 
 enum progress read_run(quern_reply *reply);
 enum progress read_harmony(quern_reply *reply);

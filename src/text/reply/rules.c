@@ -89,6 +89,14 @@ static void write_answer(struct writer *writer, const quern_reply *reply, const 
         write_literal(writer, reply, slice_of(gap));
     else if (reply->must_call)
         write_gbnf(writer, " @gap");
+    if (format->is_harmony && !reply->must_call && !reply->holds_content) {
+        write_gbnf(writer, " (@channel"); /* messages before the last */
+        write_marker(writer, reply, format->harmony.message);
+        write_gbnf(writer, " @text");
+        write_marker(writer, reply, format->harmony.end);
+        write_marker(writer, reply, format->reasoning.gap);
+        write_gbnf(writer, ")*");
+    }
     write_gbnf(writer, reply->holds_calls ? " (@calls" : " ([]");
     if (!reply->must_call) {
         write_gbnf(writer, " |");

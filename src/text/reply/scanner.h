@@ -19,6 +19,7 @@ struct scanner {
     const struct tool *tool; /* NULL if its name is not declared */
     int example_depth;       /* how many calls' values it lies in */
     bool only_declared_examples;
+    bool is_ambiguous; /* a value may have run on into a next call, which is broken */
 };
 
 /* A metered scanner runs out early once the reply's text has been read too often. */

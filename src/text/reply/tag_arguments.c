@@ -23,15 +23,8 @@ static bool take_key(struct scanner *scanner, struct slice *key, bool *is_declar
     }
     *key = (struct slice){scanner->text + start, first ? first - start : 0};
     scanner->at = first ? first + 1 : tag;
+    *is_declared = first && trim_to_declared_key(scanner, key);
     return first;
-}
-
-static bool is_given(struct scanner *scanner, json_object *arguments, struct slice key) {
-    struct buffer name = {0};
-    append_scanned(scanner, key, &name);
-    bool is_there = json_object_object_get_ex(arguments, buffer_text(&name).data, NULL);
-    buffer_free(&name);
-    return is_there;
 }
 
 /* A value's closing tag on a line of its own, as a template writes it, and more markup. */
@@ -81,8 +74,9 @@ static bool starts_argument(struct scanner *scanner, struct slice key) {
 struct value {
     json_object *given; /* the arguments so far, this one among them */
     size_t start;
-    size_t open_tags; /* that start lines of the value, and are not yet closed */
-    size_t first_end; /* the first closing tag that one of those took, or 0 */
+    size_t open_tags;  /* opened in the value, and not yet closed */
+    size_t open_lines; /* those of them that start a line */
+    size_t first_end;  /* the first closing tag that one of those took, or 0 */
 };
 
 /* After the closing tag that starts at `tag`: whether it ends the value. */
@@ -95,18 +89,18 @@ static bool closes_value(struct scanner *scanner, struct value *value, size_t ta
     skip_blanks(scanner);
     if (!take_key(scanner, &key, &is_declared))
         return false;
-    if (is_declared && !is_given(scanner, value->given, key))
+    if (is_declared && !has_key(scanner, value->given, key))
         return true;
-    /* Any other key is believed only if its lines are laid out as the value's own are. */
+    /* Any other key may be part of the value. Unless the tags are laid out as a template has them,
+     * they are if they close one that the value opened, or lie within one of its lines. */
     bool starts_line = scanner->text[tag - 1] == '\n';
-    bool breaks_after = peek(scanner) == '\n';
-    bool is_laid_out =
-        declares_keys(scanner) ? starts_line && ends_line : starts_line || breaks_after;
-    if (scanner->text[value->start - 1] == '\n' && !is_laid_out)
-        return false;
-    if (value->open_tags && !value->first_end)
+    bool is_inside_line = !starts_line && !ends_line && peek(scanner) != '\n' &&
+                          scanner->text[value->start - 1] == '\n';
+    if (!starts_line || !ends_line)
+        return !value->open_tags && !is_inside_line;
+    if (value->open_lines && !value->first_end)
         value->first_end = tag;
-    return !value->open_tags;
+    return !value->open_lines;
 }
 
 /* Moves to the tag that ends the value. */
@@ -123,17 +117,19 @@ static bool find_end(struct scanner *scanner, struct value *value) {
             continue;
         if (take(scanner, scanner->syntax->value_close)) {
             ends = closes_value(scanner, value, tag);
-            value->open_tags -= !ends && starts_line && value->open_tags;
+            value->open_tags -= !ends && value->open_tags;
+            value->open_lines -= !ends && starts_line && value->open_lines;
         } else if (take_key(scanner, &key, &is_declared)) {
-            ends = starts_line && is_declared && !is_given(scanner, value->given, key) &&
+            ends = starts_line && is_declared && !has_key(scanner, value->given, key) &&
                    starts_argument(scanner, key);
-            value->open_tags += !ends && starts_line;
+            value->open_tags += !ends;
+            value->open_lines += !ends && starts_line;
         } else {
             ends = ends_function(scanner, false);
         }
-        scanner->at = !ends                                  ? tag + 1
-                      : value->open_tags && value->first_end ? value->first_end
-                                                             : tag;
+        scanner->at = !ends                                   ? tag + 1
+                      : value->open_lines && value->first_end ? value->first_end
+                                                              : tag;
         if (ends)
             return true;
     }
@@ -164,12 +160,19 @@ static bool read_argument(struct scanner *scanner, json_object *arguments, struc
     quern_reply *reply = scanner->reply;
     struct buffer name = {0}, text = {0};
     append_scanned(scanner, key, &name);
-    take_exactly(scanner, "\n");
+    size_t start = scanner->at;
+    while (peek(scanner) == ' ')
+        scanner->at++;
+    bool has_returns = take_exactly(scanner, "\r\n");
+    if (!has_returns && !take_exactly(scanner, "\n"))
+        scanner->at = start;
     struct value value = {.given = arguments, .start = scanner->at};
     bool ok = !reply->failed && add_argument(reply, arguments, buffer_text(&name), NULL) &&
               find_end(scanner, &value);
     if (ok) {
-        reply_spell(reply, value.start, trimmed_end(scanner, value.start), &text);
+        size_t end = trimmed_end(scanner, value.start);
+        end -= has_returns && end > value.start && scanner->text[end - 1] == '\r';
+        reply_spell(reply, value.start, end, &text);
         json_object *string = new_string(reply, buffer_text(&text));
         reply->failed |= !json_add(arguments, name.data, string, NULL);
         take(scanner, scanner->syntax->value_close);
