@@ -8,10 +8,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gguf
 import huggingface_hub
+import numpy as np
 import pytest
 from conftest import TRAINED_MODEL
 from mock_hub import REPO, MockHub, blob_name
+from model_files import finish
 
 MODEL = "m-Q4_K_M.gguf"
 WEIGHTS = random.Random(1).randbytes(300_000)
@@ -100,6 +103,7 @@ SIDECARS = [
     *("MTP/m-Q8_0.gguf", "m-mtp-Q8_0.gguf", "m-EAGLE3-Q4_K_M.gguf", "m-DRAFT-0.6B-Q4_0.gguf"),
     *("m-assistant-Q8_0.gguf", "m-LoRA-F16.gguf", "adapters/a.gguf", "m.mmproj-Q8_0.gguf"),
     *("m-imatrix.gguf", "m-BF16-imatrix.gguf", "ggml-vocab-m.gguf"),
+    *("m-speculator-Q4_K_M.gguf", "m-drafts/Q4_K_M.gguf", "m-MTP-head-Q4_K_M.gguf"),
 ]
 
 
@@ -119,8 +123,50 @@ def test_a_sidecar_never_stands_in_for_the_model(hub, pull):
     assert downloaded(hub) == [model]
 
 
-def test_a_cache_of_sidecars_holds_no_model(hub, pull):
-    fill_cache(hub, pull, SIDECARS)
+def header(folder, architecture="llama", kind="model", layer=0):
+    writer = gguf.GGUFWriter(folder / "header.gguf", architecture)
+    writer.add_type(kind)
+    writer.add_tensor(f"blk.{layer}.attn_norm.weight", np.ones(8, np.float32))
+    finish(writer)
+    return (folder / "header.gguf").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["medical-assistant", "m-lora-merged", "lora_model", "Eagle-7B"])
+def test_the_only_model_is_taken_offline_too(hub, pull, tmp_path, name):
+    hub.files = {f"{name}.Q4_K_M.gguf": header(tmp_path)}
+    assert pull().path == pull(REPO, "--offline").path
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ({"m-Q8_0": 85, "m-helper-Q4_K_M": 5}, "m-Q8_0"),
+        ({"m-assistant-Q8_0": 85, "helper-Q4_K_M": 5}, "m-assistant-Q8_0"),
+        ({"m-F32": 320, "m-BF16": 160, "m-Q8_0": 85, "m-Q4_K_M": 48}, "m-Q4_K_M"),
+        ({"m-F32": 320, "m-IQ1_S": 18}, "m-IQ1_S"),
+        ({f"m-Q8_0-0000{i}-of-00003": 30 for i in (1, 2, 3)} | {"x-Q4_0": 20}, "m-Q8_0-00001"),
+    ],
+)
+def test_a_file_far_smaller_than_its_siblings_is_no_model(hub, pull, sizes, expected):
+    hub.files = {f"{name}.gguf": name.encode().ljust(size * 1000) for name, size in sizes.items()}
+    name = f"{REPO}:IQ1_S" if "IQ1_S" in expected else REPO
+    assert pull(name).path.name.startswith(expected)
+    for file in hub.files:
+        pull(REPO, "--hf-file", file)
+    assert pull(name, "--offline").path.name.startswith(expected)
+
+
+def test_a_cache_of_sidecars_holds_no_model(hub, pull, tmp_path):
+    headers = {
+        "m-assistant-Q8_0.gguf": header(tmp_path, "gemma4-assistant"),
+        "m-LoRA-F16.gguf": header(tmp_path, kind="adapter"),
+        "adapters/a.gguf": header(tmp_path, kind="adapter"),
+        "m-eyes.gguf": header(tmp_path, "clip"),
+        "m-MTP-Q8_0.gguf": header(tmp_path, layer=32),
+    }
+    hub.files = {name: name.encode() for name in SIDECARS} | headers
+    for name in hub.files:
+        pull(REPO, "--hf-file", name)
     assert "no GGUF model" in pull(REPO, "--offline", status=1).err
     hub.close()
     assert "cannot reach" in pull(f"{REPO}:Q8_0", status=1).err

@@ -112,10 +112,14 @@ static bool add_cached_files(struct hub_repo *repo, const char *path, size_t roo
         char *inner = mem_format(error, "%s/%s", path, entry->d_name);
         struct stat status;
         ok = inner != NULL;
-        if (ok && !lstat(inner, &status) && S_ISDIR(status.st_mode))
+        if (ok && !lstat(inner, &status) && S_ISDIR(status.st_mode)) {
             ok = add_cached_files(repo, inner, root, error);
-        else if (ok && !stat(inner, &status) && S_ISREG(status.st_mode))
-            ok = hub_add_file(repo, inner + root, error) != NULL;
+        } else if (ok && !stat(inner, &status) && S_ISREG(status.st_mode)) {
+            struct hub_file *file = hub_add_file(repo, inner + root, error);
+            ok = file != NULL;
+            if (ok)
+                file->size = (uint64_t)status.st_size;
+        }
         free(inner);
     }
     closedir(folder);

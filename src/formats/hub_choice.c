@@ -80,10 +80,9 @@ struct search {
     bool whole;      /* a model with a missing shard is passed over */
 };
 
-static bool fits(const struct hub_repo *repo, const char *path, struct search search) {
-    return hub_name_ends_with(path, ".gguf") && hub_kind_of(repo, path) == search.kind &&
-           (!search.tag || hub_name_has_tag(path, search.tag)) &&
-           (!search.whole || starts_whole_model(repo, path));
+static bool fits(const struct hub_repo *repo, const struct hub_file *file, struct search search) {
+    return file->kind == search.kind && (!search.tag || hub_name_has_tag(file->path, search.tag)) &&
+           (!search.whole || starts_whole_model(repo, file->path));
 }
 
 /* The shortest name is the plain model among its variants. */
@@ -91,7 +90,7 @@ static const char *find_gguf(const struct hub_repo *repo, struct search search) 
     const char *best = NULL;
     for (size_t i = 0; i < repo->file_count; i++) {
         const char *path = repo->files[i].path;
-        if ((!best || strlen(path) < strlen(best)) && fits(repo, path, search))
+        if ((!best || strlen(path) < strlen(best)) && fits(repo, &repo->files[i], search))
             best = path;
     }
     return best;
@@ -123,7 +122,7 @@ static struct name_list list_ggufs(const struct hub_repo *repo, enum hub_kind ki
         const char *path = repo->files[i].path;
         size_t used = strlen(names.text);
         if (hub_name_ends_with(path, ".gguf") && hub_shard_of(path).number <= 1 &&
-            (hub_kind_of(repo, path) == kind) == of_that_kind)
+            (repo->files[i].kind == kind) == of_that_kind)
             snprintf(names.text + used, sizeof names.text - used, "%s%s", used ? ", " : "", path);
     }
     return names;
@@ -179,7 +178,7 @@ static const char *find_only_match(const struct hub_repo *repo, const char *patt
         }
     }
     /* The only one may still be an adapter, or one shard of several whose index is missing. */
-    return count == 1 && hub_kind_of(repo, found) != HUB_SIDECAR && hub_shard_of(found).count <= 1
+    return count == 1 && hub_kind_of(repo, found) < HUB_WORD_FIRST && hub_shard_of(found).count <= 1
                ? found
                : NULL;
 }
@@ -238,11 +237,15 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
         qsort(repo->files, repo->file_count, sizeof *repo->files, compare_paths);
     if (request->file)
         return get_with_shards(repo, request->file, error);
+    if (!hub_find_sidecars(repo, error))
+        return NULL;
 
     const char *weights = find_file(repo, "config.json") ? find_weights(repo) : NULL;
     /* A doubtful name is taken for the model only where there is no other. */
-    bool has_model = find_gguf(repo, (struct search){.kind = HUB_MODEL}) || (weights && !tag);
-    enum hub_kind kind = has_model ? HUB_MODEL : HUB_MODEL_OR_SIDECAR;
+    enum hub_kind kind = HUB_MODEL;
+    while (kind < HUB_WORD_FIRST && (tag || !weights) &&
+           !find_gguf(repo, (struct search){.kind = kind}))
+        kind++;
     const char *file = tag ? find_best_gguf(repo, kind, tag) : find_usual_gguf(repo, kind);
     if (!file && !tag) {
         if (request->tokenizer_only && (weights || find_file(repo, "tokenizer.json")))

@@ -72,6 +72,22 @@ bool hub_name_has_tag(const char *path, const char *tag) {
     return false;
 }
 
+/* Loose, since mixes keep some tensors in wider types, and gpt-oss's F16 is mostly MXFP4. */
+struct hub_bits hub_bits_of(const char *path) {
+    struct hub_bits bits = {.least = 8, .most = 9};
+    const char *at = find_quantization(path, path);
+    if (!at) {
+        bool is_half = hub_name_has_tag(path, "F16") || hub_name_has_tag(path, "BF16");
+        return (struct hub_bits){.least = is_half ? 4 : 1, .most = is_half ? 16 : 32};
+    }
+    for (; at; at = find_quantization(path, at + 1)) {
+        int named = at[strcspn(at, DIGITS)] - '0';
+        if (named && named < bits.least)
+            bits.least = named;
+    }
+    return bits;
+}
+
 /* Sidecars */
 
 #define WORD_ENDS "-._/ " DIGITS
@@ -83,35 +99,38 @@ static bool is_imatrix(const char *name) {
             !find_quantization(name, name));
 }
 
-static enum hub_kind kind_by_word(const struct hub_repo *repo, const char *path, const char *word) {
+/* `is_firm` says that the word seldom has another meaning. */
+static enum hub_kind kind_by_word(const struct hub_repo *repo, const char *path, const char *word,
+                                  bool is_firm) {
     const char *own = strchr(repo->name, '/') + 1, *in_own = find_word(own, own, word, WORD_ENDS);
     enum hub_kind kind = HUB_MODEL;
     for (const char *at = path; (at = find_word(path, at, word, WORD_ENDS)); at++) {
-        if (at == path || at[-1] == '/') {
-            if (in_own != own) /* as in owner/Eagle-7B-GGUF */
-                return HUB_SIDECAR;
-        } else if (!repo->client && !in_own && !starts_with(at, "MTP")) {
-            /* Only the hub's list can show that the repository has no other model. Whole models
-             * that keep their MTP head commonly say so, though, in capitals. */
+        if ((at == path || at[-1] == '/') && in_own != own)
+            return is_firm ? HUB_SIDECAR : HUB_WORD_FIRST;
+        /* Only the hub's list can show that the repository has no other model. Whole models that
+         * keep their MTP head commonly say so, though, in capitals. */
+        if (is_firm && !repo->client && !in_own && (strcmp(word, "mtp") || !starts_with(at, "MTP")))
             return HUB_SIDECAR;
-        }
-        kind = HUB_MODEL_OR_SIDECAR;
+        kind = in_own ? HUB_WORD_OF_REPO : HUB_WORD_INSIDE;
     }
     return kind;
 }
 
 enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path) {
-    static const char *const words[] = {"mtp",       "nextn",  "eagle",   "dflash",
-                                        "dspark",    "medusa", "draft",   "drafter",
-                                        "assistant", "lora",   "adapter", "adapters",
-                                        "projector", "vision", "vocoder", "ggml-vocab"};
-    const char *name = basename(path);
+    static const char *const firm[] = {"mtp",     "mtp-head",   "nextn",     "eagle3",
+                                       "dflash",  "dspark",     "draft",     "drafts",
+                                       "drafter", "speculator", "ggml-vocab"};
+    /* Models have these in their names too, and a GGUF file's size or header tells which it is. */
+    static const char *const common[] = {"eagle",    "medusa",    "assistant", "lora",   "adapter",
+                                         "adapters", "projector", "vision",    "vocoder"};
     for (const char *at = path; *at; at++)
         if (starts_in_any_case(at, "mmproj"))
             return HUB_SIDECAR;
-    enum hub_kind kind = is_imatrix(name) ? HUB_SIDECAR : HUB_MODEL;
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        enum hub_kind by_word = kind_by_word(repo, path, words[i]);
+    enum hub_kind kind = is_imatrix(basename(path)) ? HUB_SIDECAR : HUB_MODEL;
+    for (size_t i = 0; i < COUNT_OF(firm) + COUNT_OF(common); i++) {
+        bool is_firm = i < COUNT_OF(firm);
+        enum hub_kind by_word =
+            kind_by_word(repo, path, is_firm ? firm[i] : common[i - COUNT_OF(firm)], is_firm);
         kind = by_word > kind ? by_word : kind;
     }
     return kind;

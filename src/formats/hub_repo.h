@@ -12,11 +12,22 @@ enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64, HUB_MAX_NAME = 96 };
     "the model is gated: accept its terms on its page, and set HF_TOKEN to a token of that "       \
     "account"
 
+/* A sidecar is a file that goes with a model: a draft model, a projector, an adapter and so on.
+ * A name such as m-MTP-Q8_0.gguf may mean either. The likeliest models come first. */
+enum hub_kind {
+    HUB_MODEL,
+    HUB_WORD_OF_REPO, /* it has a sidecar's word, but so has the repository's name */
+    HUB_WORD_INSIDE,
+    HUB_WORD_FIRST,
+    HUB_SIDECAR
+};
+
 struct hub_file {
     char *path;
     uint64_t size;
     /* Names its blob: SHA-256 for a large file, else git's SHA-1. Empty if the hub withholds it. */
     char hash[SHA256_DIGITS + 1];
+    enum hub_kind kind; /* from hub_find_sidecars */
     bool wanted;
 };
 
@@ -73,15 +84,22 @@ struct hub_shard {
     size_t stem, number, count; /* `stem` is the length of NAME */
 };
 
-/* A sidecar is a file that goes with a model: a draft model, a projector, an adapter and so on.
- * A name such as m-MTP-Q8_0.gguf may mean either. */
-enum hub_kind { HUB_MODEL, HUB_MODEL_OR_SIDECAR, HUB_SIDECAR };
+/* Bounds on the bits for each weight. */
+struct hub_bits {
+    int least, most;
+};
 
+struct hub_bits hub_bits_of(const char *path);
 struct hub_shard hub_shard_of(const char *path);
 enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path);
 /* Both ignore the case of letters. */
 bool hub_name_has_tag(const char *path, const char *tag);
 bool hub_name_ends_with(const char *path, const char *end);
+
+/* hub_sidecars.c */
+
+/* Sets the kind of each of the files, which must be sorted. All but GGUF files are sidecars. */
+bool hub_find_sidecars(struct hub_repo *repo, quern_error *error);
 
 /* hub_choice.c */
 
