@@ -4,9 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from alibi_reference import jina_states
 from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, baichuan, gemma3, gpt_oss, phi3
-from family_runs import QUERY, TEXT, encode
+from family_runs import TEXT
 from model_files import ABSENT, edited, keys_of, renamed, tensors_of
 
 MODELS = DECODERS | ENCODERS | {"reranker": RERANKERS["bert"]}
@@ -268,7 +267,7 @@ def test_a_key_that_a_file_may_lack(runs, folder, model, key):
     np.testing.assert_allclose(without, runs.logits(converted, tokens=TOKENS[:9]), atol=1e-5)
 
 
-def test_jinas_older_tensors_and_its_one_row_head(runs, folder):
+def test_jinas_older_tensors_embed_but_do_not_rank_without_the_pooler(runs, folder):
     def as_llama_cpp_has_it(tensors):
         for name in [name for name in tensors if "ffn_up" in name]:
             tensors[name.replace("up", "gate")], tensors[name] = np.split(tensors[name], 2)
@@ -278,9 +277,8 @@ def test_jinas_older_tensors_and_its_one_row_head(runs, folder):
     converted = runs.convert(ENCODERS["jina-bert-v2"].write(folder))
     older = edited(converted, change=as_llama_cpp_has_it)
     np.testing.assert_array_equal(runs.states(older), runs.states(converted))
-    first = jina_states(ENCODERS["jina-bert-v2"], encode(QUERY, TEXT))[:1]
-    expected = np.tanh(first @ weights.T + bias)
-    np.testing.assert_allclose(runs.scores(older, "--pooling", "rank"), expected, atol=1e-5)
+    ranking = runs.quern("embed", older, "--pooling", "rank", "-p", "a\tb", status=1)
+    assert "pooler is missing" in ranking.err
 
 
 # sentence-transformers

@@ -188,8 +188,9 @@ def test_sampling_settings_survive_quantizing(quern, converted, folder, settings
     assert keys == {f"general.sampling.{key}": value for key, value in expected.items()}
 
 
-def test_a_sampling_setting_that_cannot_be_kept_is_named(quern, refusal, folder):
-    assert "top_k is 0.5, and should be a whole" in refusal(with_generation(folder, top_k=0.5))
+def test_a_sampling_setting_that_cannot_be_kept_is_named(quern, folder):
+    for name, value in ("top_k", 0.5), ("top_k", False), ("temperature", "0.7"):
+        assert f"{name} is ignored" in quern("info", with_generation(folder, **{name: value})).err
     said = quern("info", with_generation(folder, num_beams=1, no_repeat_ngram_size=3)).err
     assert "no_repeat_ngram_size" in said
     assert "num_beams" not in said

@@ -234,7 +234,7 @@ def test_a_reranker_that_lost_its_pooler_does_not_rank(runs, convert):
         return {k: x for k, x in tensors.items() if k not in ("cls.weight", "cls.bias")}
 
     path = edited(convert(RERANKERS["bert"]), change=without_pooler)
-    assert "(cls.weight) is missing" in runs.quern("embed", path, "-p", "a\tb", status=1).err
+    assert "pooler is missing" in runs.quern("embed", path, "-p", "a\tb", status=1).err
 
 
 def test_a_classifiers_activation(runs, convert):

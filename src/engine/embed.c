@@ -20,8 +20,9 @@ static bool choose_pooling(const quern_model *model, enum quern_pooling *pooling
         return FAIL(error,
                     "this %s model has no classifier head (cls.output.weight), so it cannot rank",
                     info->architecture);
-    return !info->is_encoder || model->settings.pooled ||
-           FAIL(error, "the classifier's pooler (cls.weight) is missing, so its scores would be "
+    /* In a Jina reranker's file, the classifier's one row stands in the pooler's place. */
+    return !info->is_encoder || model->settings.pooled == model->settings.width ||
+           FAIL(error, "the classifier's pooler is missing, so its scores would be "
                        "wrong; llama.cpp's converter drops it, so use the model's folder");
 }
 

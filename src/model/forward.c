@@ -164,17 +164,12 @@ size_t forward_result_width(const struct model_settings *settings, enum forward_
                                      : settings->labels;
 }
 
-/* [width] -> [width] -> [labels], or one of the two steps alone */
+/* [width] -> [width] -> [labels], or in a decoder the second step alone */
 static void score(struct layer top, struct rows *out, size_t first_row) {
     struct output pooler = {.matrix = ROLE_POOLER,
-                            .rows = out,
+                            .rows = top.forward->rows[RESULT],
                             .activation = top.forward->model->settings.pooler_activation,
-                            .limit = 1,
-                            .first_row = first_row};
-    if (matrix_of(top, ROLE_CLASSIFIER)) {
-        pooler.rows = top.forward->rows[RESULT];
-        pooler.first_row = 0;
-    }
+                            .limit = 1};
     normalize(top, HIDDEN, ROLE_OUTPUT_NORM);
     project(top, HIDDEN, NO_ROLE, &pooler, 1);
     project(top, matrix_of(top, ROLE_POOLER) ? RESULT : HIDDEN, NO_ROLE,

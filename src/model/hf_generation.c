@@ -53,7 +53,8 @@ static const struct {
 };
 
 static bool copy_setting(const struct sampling_key *setting, json_object *value,
-                         struct metadata *meta, quern_error *error) {
+                         struct metadata *meta, const quern_reporter *reporter,
+                         quern_error *error) {
     double number = json_number(value);
     if (setting->type == META_STRING && json_object_is_type(value, json_type_string))
         return meta_set_string(meta, setting->key, json_object_get_string(value), error);
@@ -61,16 +62,20 @@ static bool copy_setting(const struct sampling_key *setting, json_object *value,
         return meta_set(meta, setting->key, META_F32, &(float){(float)number}, error);
     if (setting->type == META_I32 && fabs(number) <= INT32_MAX && number == floor(number))
         return meta_set(meta, setting->key, META_I32, &(int32_t){(int32_t)number}, error);
-    return FAIL(error, "%s is %.200s, and should be %s", setting->name, json_shown(value),
-                setting->type == META_STRING ? "a string"
-                : setting->type == META_I32  ? "a whole number"
-                                             : "a number");
+    report_warning(reporter,
+                   "generation_config.json's %s is ignored: it is %.200s, and should be %s",
+                   setting->name, json_shown(value),
+                   setting->type == META_STRING ? "a string"
+                   : setting->type == META_I32  ? "a whole number"
+                                                : "a number");
+    return true;
 }
 
-static bool copy_settings(json_object *root, struct metadata *meta, quern_error *error) {
+static bool copy_settings(json_object *root, struct metadata *meta, const quern_reporter *reporter,
+                          quern_error *error) {
     for (size_t i = 0; i < COUNT_OF(sampling_keys); i++) {
         json_object *value = json_object_object_get(root, sampling_keys[i].name);
-        if (value && !copy_setting(&sampling_keys[i], value, meta, error))
+        if (value && !copy_setting(&sampling_keys[i], value, meta, reporter, error))
             return false;
     }
     /* This asks for greedy decoding, whatever temperature stands beside it. */
@@ -96,7 +101,7 @@ bool hf_read_generation(const char *folder, struct metadata *meta, const quern_r
     bool ok = path != NULL;
     if (ok && path_exists(path)) {
         json_object *root = json_read_file(path, error);
-        ok = root && (copy_settings(root, meta, error) || FAIL_IN(error, "%s", path));
+        ok = root && copy_settings(root, meta, reporter, error);
         if (ok)
             warn_of_lacking(root, reporter);
         json_object_put(root);
