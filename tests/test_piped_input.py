@@ -64,3 +64,15 @@ def test_a_closed_input_adds_nothing(run, command, redirection):
 
 def test_utf16_is_named(run, command):
     assert "standard input is UTF-16" in run(*command, stdin="a".encode("utf-16"), status=1).err
+
+
+@pytest.mark.parametrize("words", [["tokenize"], ["embed", "--pooling", "mean"], ["trace"]])
+def test_other_commands_say_that_they_do_not_read_it(build_dir, tiny_model, words):
+    line = [str(build_dir / "quern"), *words, str(tiny_model()), "-p", "hello"]
+    for flags, warns in ([], True), (["-f", "/dev/stdin"], False):
+        piped = ["bash", "-c", 'echo text | "$@"', "bash", *line, *flags]
+        result = subprocess.run(piped, capture_output=True, text=True, errors="replace", check=True)
+        assert ("standard input is not read" in result.stderr) == warns
+    with start(line, subprocess.PIPE) as idle:
+        assert idle.wait(PATIENCE) == 0
+        assert "standard input" not in idle.stderr.read()

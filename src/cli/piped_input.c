@@ -102,3 +102,11 @@ bool check_no_late_input(quern_error *error) {
            FAIL(error, "standard input came too late, and the model did not see it: "
                        "-f /dev/stdin waits for it");
 }
+
+void warn_of_unread_input(void) {
+    int waiting = 0;
+    if (input_is_piped() && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 &&
+        (waiting > 0 || (!is_readable(0) && !comes_from_caller())))
+        print_warning("standard input is not read: -f /dev/stdin reads it, and </dev/null ends "
+                      "this warning");
+}

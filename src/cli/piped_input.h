@@ -17,4 +17,8 @@ bool read_piped_input(struct buffer *text, quern_error *error);
 /* Fails if input has come that await_piped_input gave up on. */
 bool check_no_late_input(quern_error *error);
 
+/* For a command that has its text from flags: warns if more is piped in, or a shell's pipeline may
+ * yet bring some. It never waits. */
+void warn_of_unread_input(void);
+
 #endif

@@ -1,6 +1,7 @@
 #include "cli/scoring.h"
 
 #include "base/file.h"
+#include "cli/piped_input.h"
 #include "model/checkpoint.h"
 
 #include <stdio.h>
@@ -30,6 +31,8 @@ bool scoring_load(struct scoring *scoring, const struct scoring_settings *settin
         chunk_size = quern_model_describe(scoring->model)->context;
     ok = ok && corpus_from_text(&scoring->corpus, quern_model_tokenizer(scoring->model), &text,
                                 settings->parse_special, (size_t)chunk_size, error);
+    if (ok)
+        warn_of_unread_input();
     buffer_free(&text);
     return ok;
 }

@@ -1,6 +1,7 @@
 #include "base/machine.h"
 #include "cli/embedding_output.h"
 #include "cli/groups.h"
+#include "cli/piped_input.h"
 #include "cli/words.h"
 
 #include <stdio.h>
@@ -190,6 +191,8 @@ static enum status run(void *parsed, quern_error *error) {
               (job.context = quern_context_new(job.model, &context, error)) &&
               plan_output(&job, error) && read_input(&job, error) &&
               embed_all(&job, (size_t)context.micro_batch, error);
+    if (ok)
+        warn_of_unread_input();
     embedding_output_free(&job.output);
     embedding_input_free(&job.input);
     quern_context_free(job.context);

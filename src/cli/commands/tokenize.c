@@ -81,6 +81,8 @@ static enum status run(void *parsed, quern_error *error) {
     struct buffer text = {0};
     bool ok = tokenizer && read_text(settings, &text, error) &&
               print_tokens(settings, tokenizer, &text, error);
+    if (ok)
+        warn_of_unread_input();
     buffer_free(&text);
     quern_tokenizer_free(tokenizer);
     return status_of(ok);

@@ -1,5 +1,6 @@
 #include "base/bytes.h"
 #include "cli/groups.h"
+#include "cli/piped_input.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -113,6 +114,8 @@ static enum status run(void *argument, quern_error *error) {
                              QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &tokens, &count, error) &&
               (count > 0 || FAIL(error, "the prompt is empty")) &&
               trace(model, context_options_of(&settings->context), tokens, count, error);
+    if (ok)
+        warn_of_unread_input();
     quern_free(tokens);
     quern_model_free(model);
     buffer_free(&text);
