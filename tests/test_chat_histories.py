@@ -126,7 +126,28 @@ HISTORIES = {
     "names, refusals and empty lists": (
         "",
         [said("user", "Q", name="Ann"), said("assistant", None, refusal="No."), said("user", [])],
-        [["user", "Ann: Q"], ["assistant", "No."], ["user", ""]],
+        [["user", "Q"], ["assistant", "No."], ["user", ""]],
+    ),
+    "names that tell nothing apart": (
+        "",
+        [said("user", "Q", name="user"), *[said("assistant", "A", name="geo"), ASK] * 2],
+        [Q, *[["assistant", "A"], Q] * 2],
+    ),
+    "several users": (
+        "",
+        [said("user", text, name=name) for name, text in [("Ann", "Q"), ("Bo", "R"), ("Cy", "")]],
+        [["user", "Ann: Q"], ["user", "Bo: R"], ["user", ""]],
+    ),
+    "several assistants": (
+        "",
+        [ASK, *(said("assistant", "A", name=name) for name in ("geo", "geo", "sum")), ASK],
+        [
+            ["user", "Q\n\n[The next reply is by geo.]"],
+            *[["assistant", "A"]] * 2,
+            ["user", "[The next reply is by sum.]"],
+            ["assistant", "A"],
+            Q,
+        ],
     ),
     "an earlier image": ("", [said("user", [IMAGE]), ASK], [["user", UNSEEN], Q]),
     "an agent's image": (
@@ -209,11 +230,26 @@ def test_a_role_that_the_template_drops_is_refused_by_name(render):
     assert "no place for the role 'critic'" in render(source, [ASK, said("critic", "C")])
 
 
-def test_a_reply_that_mentions_the_end_of_reasoning_stays_whole(render):
-    source = "{% for m in messages %}{{ m.content if m.reasoning_content is string"
-    source += " else m.content.split('</think>')[-1] }}{% endfor %}"
-    for content, seen in [("End with </think>.", None), ("So\n</think>A", "A")]:
-        assert render(source, [said("assistant", content), ASK]) == f"{seen or content}Q"
+def test_a_prefill_has_no_label(render):
+    messages = [ASK, said("assistant", "A", name="geo"), ASK, said("assistant", "It", name="sum")]
+    assert render("{% for m in messages %}{{ m.content }}|{% endfor %}", messages) == "Q|A|Q|It"
+
+
+@pytest.mark.parametrize(
+    ("content", "seen"),
+    [
+        ("End with </think>.", None),
+        ("Like `</think>`, or </think>\nso", None),
+        ("As in\n<think>\nSo\n</think>\nA", None),
+        ("So\n</think>A", "A"),
+        ("So.</think>A", "A"),
+        ("<think>So </think>End with </think>.", "End with </think>."),
+    ],
+)
+def test_a_reply_that_mentions_the_end_of_reasoning_stays_whole(render, content, seen):
+    source = "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"
+    assert render(source, [said("assistant", content), ASK]) == f"{seen or content}Q"
+    assert render(source, [ASK, said("assistant", content)]) == f"Q{seen or content}"
 
 
 def turns_with(turn, opening):

@@ -66,7 +66,7 @@ class History:
 
     def say(self, role, **more):
         if self.rarely():
-            more["name"] = self.word()
+            more["name"] = self.chance.choice(["Ann", "Bob"])
         elif role == "assistant" and self.rarely():
             more["reasoning_content"] = "Hm."
         self.messages.append({"role": role, "content": self.content(), **more})
@@ -134,6 +134,20 @@ class History:
         ):
             return f"results out of place: {self.links}"
         return None
+
+
+def test_speakers_and_quoted_tags_reach_the_model(run, build_dir, tiny_model):
+    quote = "w1w use </think> after <think>, and `<channel|>` w2w"
+    turns = [("Ann", "Q"), ("geo", quote), ("Bob", "R"), ("adder", "A"), ("Ann", "S")]
+    messages = [
+        {"role": ("user", "assistant")[i % 2], "name": name, "content": text}
+        for i, (name, text) in enumerate(turns)
+    ]
+    sources = chat_templates()
+    requests = [request(source, messages=messages) for source in sources.values()]
+    for name, answer in zip(sources, ask(run, build_dir, tiny_model(), requests), strict=True):
+        for word in quote, "Ann", "Bob", "geo", "adder":
+            assert word in answer["text"], name
 
 
 def test_random_histories_reach_the_model_whole(run, build_dir, tiny_model):

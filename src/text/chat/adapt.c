@@ -184,12 +184,28 @@ static struct list with_tools_as_text(struct jinja *jinja, struct list messages,
 
 /* One turn */
 
-static void put_name_in_text(struct jinja *jinja, struct value message) {
-    if (has_role(jinja, message, "tool") || !value_is_given(member(jinja, message, "name")))
+/* A model would copy a label on its own turns, so the assistant's name waits for announce_speaker.
+ */
+static void adapt_name(struct jinja *jinja, struct value message, unsigned needs) {
+    bool is_shown = value_truth(take_member(jinja, message, SHOWS_NAME));
+    if (!(needs & NEEDS_NAMES_AS_TEXT) || has_role(jinja, message, "tool") ||
+        (is_shown && has_role(jinja, message, "assistant")))
         return;
     struct value label = joined(jinja, take_member(jinja, message, "name"), "", string_value(":"));
-    set_member(jinja, message, "content",
-               joined(jinja, label, " ", member(jinja, message, "content")));
+    if (is_shown)
+        set_member(jinja, message, "content",
+                   joined(jinja, label, " ", member(jinja, message, "content")));
+}
+
+static void announce_speaker(struct adapter *adapter, struct value message) {
+    struct jinja *jinja = adapter->jinja;
+    if (!(adapter->needs & NEEDS_NAMES_AS_TEXT) || !has_role(jinja, message, "assistant") ||
+        !value_is_given(member(jinja, message, "name")))
+        return;
+    struct value note = joined(jinja, string_value("[The next reply is by"), " ",
+                               take_member(jinja, message, "name"));
+    add_turn(adapter, message_new(jinja, "user", joined(jinja, note, "", string_value(".]"))),
+             true);
 }
 
 static void add_part(struct jinja *jinja, struct value parts, const char *type, struct value text) {
@@ -224,8 +240,10 @@ struct value history_adapt(struct jinja *jinja, const struct chat_input *input, 
     if (needs & NEEDS_USER_FOR_TOOLS && value_truth(input->tools))
         needs |= NEEDS_USER_FIRST;
     struct list all = *input->messages.list;
-    for (size_t i = 0; needs & NEEDS_NAMES_AS_TEXT && i < all.count; i++)
-        put_name_in_text(jinja, all.items[i]);
+    for (size_t i = 0; i < all.count; i++) {
+        mask_mentioned_tags(jinja, all.items[i]);
+        adapt_name(jinja, all.items[i], needs);
+    }
     all = history_link_results(jinja, all, needs);
     if (lists_tools)
         all = with_tools_as_text(jinja, all, input->tools);
@@ -237,6 +255,7 @@ struct value history_adapt(struct jinja *jinja, const struct chat_input *input, 
     struct adapter adapter = {.jinja = jinja, .needs = needs};
     for (size_t i = 0; i < all.count; i++) {
         adapter.is_answered = i < answered;
+        announce_speaker(&adapter, all.items[i]);
         add_message(&adapter, all.items[i]);
     }
     if (needs & NEEDS_USER_FIRST && !adapter.has_begun)

@@ -121,20 +121,6 @@ static void read_content(struct reader *reader, struct value message) {
         set_default(jinja, message, "content", string_value(""));
 }
 
-/* Unless a message has reasoning of its own, templates take all before </think> for that, and drop
- * it. In the middle of a line, and with no <think> first, the tag is only mentioned. */
-static void protect_mentioned_tag(struct jinja *jinja, struct value message) {
-    struct text text = value_str(jinja, member(jinja, message, "content"));
-    size_t at = text_find(jinja, text, text_of(THINK_END), 0), end = at + strlen(THINK_END);
-    if (at == NOT_FOUND || !at || text.data[at - 1] == '\n' ||
-        (end < text.size && text.data[end] == '\n') ||
-        slice_starts_with(text_slice(text_strip(jinja, text, LEFT_SIDE, NULL)), slice_of(THINK)))
-        return;
-    if (has_role(jinja, message, "assistant") &&
-        !value_is_given(member(jinja, message, "thinking")))
-        set_reasoning(jinja, message, string_value(""));
-}
-
 static struct value read_message(struct reader *reader, struct value given) {
     struct jinja *jinja = reader->jinja;
     if (given.kind != VALUE_DICT)
@@ -149,9 +135,49 @@ static struct value read_message(struct reader *reader, struct value given) {
     read_calls(reader, message);
     read_reasoning(jinja, message);
     read_content(reader, message);
-    protect_mentioned_tag(jinja, message);
+    take_member(jinja, message, SHOWS_NAME);
     reader->has_tool_use |= calls_of(jinja, message).count || has_role(jinja, message, "tool");
     return message;
+}
+
+/* Undefined for a turn that has no speaker to show, and "" if the name says no more than the role.
+ */
+static struct value speaker_of(struct jinja *jinja, struct list messages, size_t at) {
+    struct value message = messages.items[at], name = member(jinja, message, "name");
+    bool may_be_prefill = at + 1 == messages.count && has_role(jinja, message, "assistant");
+    if (may_be_prefill || has_role(jinja, message, "tool") ||
+        !value_truth(member(jinja, message, "content")))
+        return UNDEFINED;
+    bool is_role = value_equals(jinja, name, member(jinja, message, "role"));
+    return value_is_given(name) && !is_role ? name : string_value("");
+}
+
+static const char *role_group(struct jinja *jinja, struct value message) {
+    const char *role = standard_role(jinja, message);
+    return role ? role : "other";
+}
+
+/* A name matters only where a role has several speakers. */
+static void mark_telling_names(struct jinja *jinja, struct list messages) {
+    struct value first = container_new(jinja, VALUE_DICT), mixed = container_new(jinja, VALUE_DICT);
+    for (size_t i = 0; i < messages.count; i++) {
+        struct value speaker = speaker_of(jinja, messages, i);
+        const char *role = role_group(jinja, messages.items[i]);
+        if (value_is_given(speaker) &&
+            !value_equals(jinja, speaker, set_default(jinja, first, role, speaker)))
+            set_member(jinja, mixed, role, bool_value(true));
+    }
+    struct value speaking = UNDEFINED; /* in the assistant's present go */
+    for (size_t i = 0; i < messages.count; i++) {
+        struct value message = messages.items[i], speaker = speaker_of(jinja, messages, i);
+        if (!value_is_given(speaker))
+            continue;
+        bool is_assistant = has_role(jinja, message, "assistant");
+        if (value_truth(speaker) && value_truth(member(jinja, mixed, role_group(jinja, message))) &&
+            !(is_assistant && value_equals(jinja, speaker, speaking)))
+            set_member(jinja, message, SHOWS_NAME, bool_value(true));
+        speaking = is_assistant ? speaker : UNDEFINED;
+    }
 }
 
 struct value history_read(struct jinja *jinja, struct value messages) {
@@ -170,5 +196,6 @@ struct value history_read(struct jinja *jinja, struct value messages) {
                    "the last message has a part of type '%.*s', but only text is supported: "
                    "send it without that part",
                    SHOWN(value_str(jinja, reader.unseen)));
+    mark_telling_names(jinja, *history.list);
     return history;
 }

@@ -7,6 +7,15 @@
 #define THINK "<think>"
 #define THINK_END "</think>"
 
+/* The key by which history_read marks a message whose name the model must see. */
+#define SHOWS_NAME "quern_shows_name"
+
+/* Beside true and false, a byte's flag of markup may be one of these. */
+enum {
+    FLAG_CUT = 2, /* the end of the text that is to be continued */
+    FLAG_MASKED   /* the end of a tag that is only mentioned */
+};
+
 /* Among the needs that one trial may find, the earlier are preferred. */
 enum need {
     NEEDS_PARTS = 1 << 0,         /* content is a list of parts */
@@ -29,7 +38,7 @@ enum need {
     NEEDS_USER_FOR_TOOLS = 1 << 17,    /* likewise, but only if there are tools */
     NEEDS_NO_EMPTY_REPLY = 1 << 18,    /* an assistant's turn has text or calls */
     NEEDS_NO_ORPHANS = 1 << 19,        /* a result with no call is a user's */
-    NEEDS_NAMES_AS_TEXT = 1 << 20,     /* a speaker's name starts the text */
+    NEEDS_NAMES_AS_TEXT = 1 << 20,     /* a speaker's name is shown in the text */
     NEEDS_REASONING = 1 << 21,         /* each assistant's turn has it, even if empty */
     NEEDS_REASONING_AS_PART = 1 << 22, /* of the content */
     NEEDS_TOOL_LIST = 1 << 23,         /* even if empty, and also as the text `functions` */
@@ -62,6 +71,9 @@ struct content content_of_parts(struct jinja *jinja, struct list parts);
 struct list history_link_results(struct jinja *jinja, struct list messages, unsigned needs);
 /* adapt.c: the messages in the form that a template with those needs takes. */
 struct value history_adapt(struct jinja *jinja, const struct chat_input *input, unsigned needs);
+/* mentions.c: hides from the template the tags of reasoning that a reply only mentions. */
+void mask_mentioned_tags(struct jinja *jinja, struct value message);
+struct text unmask_tags(struct jinja *jinja, struct text prompt);
 
 /* tools.c */
 

@@ -48,7 +48,7 @@ static void tag_message(struct search *search, struct value message) {
     struct jinja *jinja = search->jinja;
     if (value_truth(member(jinja, message, "content")))
         set_member(jinja, message, "content", new_tag(search, message));
-    if (value_truth(member(jinja, message, "name")) && !has_role(jinja, message, "tool"))
+    if (value_truth(member(jinja, message, SHOWS_NAME)))
         set_member(jinja, message, "name", new_tag(search, message));
     /* Templates leave out earlier reasoning by design. */
     if (value_truth(member(jinja, message, "reasoning_content")))

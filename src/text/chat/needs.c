@@ -5,6 +5,7 @@
 #define ANSWER(text) TURN("assistant", text)
 #define ONE_CALL(members) CALLS(members, CALL("2")) "," RESULT("2", "@3")
 #define NULL_CALL "{\"function\": {\"name\": \"find\", \"arguments\": {\"@2\": null}}}"
+#define NAMED_ASK "{\"role\": \"user\", \"name\": \"@2\", \"content\": \"Q\"}"
 #define PREAMBLE "\"content\": \"@4\", "
 #define THOUGHT "\"thinking\": \"@5\", "
 
@@ -28,7 +29,7 @@ static const struct trial trials[] = {
     {NEEDS_EARLY_SYSTEM, false, "23",
      SYSTEM("@2") "," ASK "," ANSWER("A") "," SYSTEM("@3") "," ASK},
     {NEEDS_NO_EMPTY_REPLY, false, "1", ASK "," ANSWER("") "," ASK},
-    {NEEDS_NAMES_AS_TEXT, false, "2", "{\"role\": \"user\", \"name\": \"@2\", \"content\": \"Q\"}"},
+    {NEEDS_NAMES_AS_TEXT, false, "2", ASK "," ANSWER("A") "," NAMED_ASK},
     {NEEDS_TOOLS_AS_TEXT, true, "0", ASK},
     {FORMS_OF_A_CALL, true, "23", ASK "," ONE_CALL("")},
     {NEEDS_NULLS_AS_TEXT, true, "2", ASK "," CALLS("", NULL_CALL)},

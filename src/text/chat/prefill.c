@@ -1,12 +1,9 @@
 /* Prompts that end inside the assistant's last message, for the model to go on with it. */
 #include "text/chat/template.h"
 
-/* Stands among the flags of markup for the end of the text that is to be continued. */
-enum { CUT = 2 };
-
 /* The mark ends with a space, to show whether the template trims. */
 static struct value marked(struct jinja *jinja, struct value text) {
-    static const char flags[] = {CUT, CUT};
+    static const char flags[] = {FLAG_CUT, FLAG_CUT};
     return text_value(text_join(jinja, value_str(jinja, text),
                                 (struct text){.data = "Z ", .is_markup = flags, .size = 2}));
 }
@@ -19,11 +16,11 @@ static bool render_to_mark(struct jinja *jinja, const struct chat_template *temp
     input.messages.list->items[input.messages.list->count - 1] = last;
     input.wants_reply = false;
     struct text text = chat_template_run_mended(jinja, template, &input);
-    const char *mark = text.size ? memchr(text.is_markup, CUT, text.size) : NULL;
+    const char *mark = text.size ? memchr(text.is_markup, FLAG_CUT, text.size) : NULL;
     if (!mark)
         return false;
     size_t size = (size_t)(mark - text.is_markup);
-    bool trims = size + 1 == text.size || mark[1] != CUT;
+    bool trims = size + 1 == text.size || mark[1] != FLAG_CUT;
     size_t least =
         trims ? text_strip(jinja, text_range(text, 0, size), RIGHT_SIDE, NULL).size : size;
     while (size > least && !text.is_markup[size - 1])

@@ -43,7 +43,7 @@ struct text chat_template_run(struct jinja *jinja, const struct chat_template *t
     set_member(jinja, variables, "messages", history_adapt(jinja, &own, needs));
     set_member(jinja, variables, "add_generation_prompt", bool_value(input->wants_reply));
     jinja->is_input_opaque = needs & NEEDS_OPAQUE_TEXT;
-    return jinja_render(jinja, template->body, variables).text;
+    return unmask_tags(jinja, jinja_render(jinja, template->body, variables).text);
 }
 
 struct text chat_template_render(struct jinja *jinja, const struct chat_template *template,

@@ -5,6 +5,8 @@
 
 static const char *const efforts[] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
 enum { EFFORT_NONE = 0, EFFORT_MEDIUM = 3, EFFORT_COUNT = COUNT_OF(efforts) };
+/* Among a template's efforts: it does not think unless it is given one. */
+enum { WAITS_FOR_EFFORT = 1 << EFFORT_COUNT };
 
 static struct text render_at(struct jinja *loader, const struct chat_template *template,
                              const char *effort) {
@@ -23,6 +25,17 @@ static bool is_quoted(const char *source, const char *word) {
     return false;
 }
 
+static bool waits_for_effort(struct jinja *loader, const struct chat_template *template,
+                             unsigned known) {
+    const char *off = known >> EFFORT_NONE & 1 ? efforts[EFFORT_NONE] : "no_think";
+    if (!is_quoted(template->source, off) || !strstr(template->source, "reasoning_effort"))
+        return false;
+    struct probe plain = {.messages = ASK, .wants_reply = true};
+    struct slice usual = text_slice(probe_render(loader, template, &plain));
+    return slice_equals(usual, text_slice(render_at(loader, template, off))) &&
+           !slice_equals(usual, text_slice(render_at(loader, template, "high")));
+}
+
 /* A template that ignores an unknown effort falls back on its default. That is the effort that it
  * names to no effect, or else counts as medium. */
 unsigned chat_template_find_efforts(struct jinja *loader, struct chat_template template) {
@@ -37,7 +50,7 @@ unsigned chat_template_find_efforts(struct jinja *loader, struct chat_template t
             (i == EFFORT_NONE ? is_named && counts : is_named || counts || i == EFFORT_MEDIUM))
             found |= 1U << i;
     }
-    return found;
+    return found | (waits_for_effort(loader, &template, found) ? WAITS_FOR_EFFORT : 0);
 }
 
 /* A tie goes to the higher. An effort of the template's own, such as a number, stays. */
@@ -55,10 +68,15 @@ static struct value nearest_effort(unsigned known, struct value effort) {
 }
 
 static void set_effort(struct jinja *jinja, const struct chat_template *template, struct value all,
-                       struct value effort, bool thinks) {
+                       struct value effort, bool thinks, bool is_chosen) {
     bool is_none = value_is_string(effort, efforts[EFFORT_NONE]);
+    bool is_switch = is_chosen && template->efforts & WAITS_FOR_EFFORT;
     if (!thinks && template->efforts >> EFFORT_NONE & 1)
         effort = string_value(efforts[EFFORT_NONE]);
+    else if (is_switch && !thinks)
+        effort = UNDEFINED;
+    else if (is_switch && (is_none || !value_is_given(effort)))
+        effort = nearest_effort(template->efforts, string_value(efforts[EFFORT_MEDIUM]));
     else
         effort = is_none ? UNDEFINED : nearest_effort(template->efforts, effort);
     take_member(jinja, all, "reasoning_effort");
@@ -88,7 +106,7 @@ void chat_set_thinking(struct jinja *jinja, const struct chat_template *template
         set_default(jinja, variables, "thinking_mode",
                     string_value(thinks ? "enabled" : "disabled"));
     }
-    set_effort(jinja, template, variables, effort, thinks);
+    set_effort(jinja, template, variables, effort, thinks, is_chosen);
 
     bool preserves = flag_of(jinja, variables, "preserve_reasoning", true);
     set_default(jinja, variables, "preserve_thinking", bool_value(preserves));
