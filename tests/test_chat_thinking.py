@@ -2,7 +2,7 @@
 
 import pytest
 from chat_driver import ask, request
-from puppet import serving_puppet
+from puppet import saying, serving_puppet, write_puppet
 
 ASK = [{"role": "user", "content": "Q"}]
 EFFORTS = ["minimal", "low", "medium", "high", "xhigh", "max"]
@@ -75,3 +75,46 @@ def test_requests_override_flags(build_dir):
             ({"reasoning": {"context": "all_turns"}}, "True low True"),
         ]:
             assert server.post("/apply-template", messages=ASK, **body)["prompt"] == f"Q {seen}"
+
+
+@pytest.mark.parametrize("off", ["no_think", "none"])
+def test_on_chooses_an_effort_if_the_template_waits_for_one(render, off):
+    source = "{% set e = reasoning_effort | default('OFF') %}"
+    source += "{{ e if e in ('OFF', 'low', 'high') else raise_exception('No') }}"
+    on, low = {"enable_thinking": True}, {"reasoning_effort": "low"}
+    chosen = {}, on, on | low, {"enable_thinking": False} | low
+    assert render(source.replace("OFF", off), *chosen) == [off, "high", "low", off]
+
+
+ALWAYS = "{% for m in messages %}{{ m.content }}{% endfor %}{# </think> #}<think>"
+THOUGHT, TAGS = "abcdef</think>Answer", ["<think>", "</think>"]
+OFF = [("--reasoning", "off"), ("--reasoning-effort", "none")]
+
+
+@pytest.mark.parametrize("flags", [(), *OFF])
+def test_flags_and_requests_stop_a_model_that_always_thinks(build_dir, flags):
+    with saying(build_dir, ALWAYS, THOUGHT, {"messages": ASK}, *flags, added=TAGS) as server:
+        for body, thinks in [
+            ({}, not flags),
+            ({"reasoning": {"max_tokens": -1}}, not flags),
+            ({"reasoning": {"max_tokens": 0}}, False),
+            ({"reasoning_effort": "none"}, False),
+            ({"enable_thinking": False}, not flags),
+            ({"enable_thinking": "true"}, True),
+            ({"reasoning_effort": "low"}, True),
+            ({"thinking": {"type": "auto"}}, True),
+            ({"chat_template_kwargs": {"enable_thinking": True}}, True),
+        ]:
+            answer = server.post("/v1/chat/completions", messages=ASK, temperature=0, **body)
+            assert (
+                "abcdef" in str(answer["choices"][0]["message"].get("reasoning_content"))
+            ) == thinks
+        unasked = server.post("/v1/messages", messages=ASK, temperature=0, max_tokens=30)
+        assert (unasked["content"][0].get("thinking") == "abcdef") == (not flags)
+
+
+@pytest.mark.parametrize("flags", [(), *OFF])
+def test_run_stops_it_too(quern, tmp_path, flags):
+    model = write_puppet(tmp_path / "m.gguf", ALWAYS, says=THOUGHT, start=2, added=TAGS)
+    out = quern("run", model, "-p", "Q", "-st", "--temp", "0", *flags).out
+    assert ("abcdef" in out) == (not flags)

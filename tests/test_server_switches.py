@@ -51,6 +51,7 @@ def test_flags_turn_the_cache_and_routes_off(build_dir, server, tmp_path, monkey
             assert [closed.request(path).status for path in paths] == [404, 501, 501, 200]
             assert [reused(closed), reused(closed)] == [0, 0]
             assert reused(closed, cache_prompt=True) > 0
+            assert reused(closed, cache_prompt=1) > reused(closed, cache_prompt=0) == 0
         assert not list(tmp_path.iterdir())
         for name in variables:
             monkeypatch.setenv(f"LLAMA_ARG_{name}", "0")
@@ -72,8 +73,8 @@ def test_fields_that_shape_a_reply(server):
 
 
 def test_stop_tokens_end_a_reply_and_bad_ones_are_refused(server):
-    assert said(server, stop_token_ids=[END + 1]) == "one"
-    for bad in [-1], [1 << 40], ["a"], 5, [1] * 257:
+    assert said(server, stop_token_ids=[1 << 40, 128009, END + 1]) == "one"
+    for bad in [-1], ["a"], 5, [1] * 257:
         assert server.request("/completion", {"prompt": "a", "stop_token_ids": bad}).status == 400
 
 

@@ -74,6 +74,9 @@ bool chat_choices_read(const struct chat_settings *settings, struct chat_choices
     *choices = (struct chat_choices){.reasoning_is_content =
                                          strcmp(settings->reasoning_format, "none") == 0,
                                      .reasoning_budget = budget < 0 ? 0 : budget + !budget};
+    choices->stops_thinking =
+        settings->reasoning == TOGGLE_OFF ||
+        (settings->reasoning == TOGGLE_AUTO && strcmp(settings->reasoning_effort, "none") == 0);
     return read_template(&settings->template, &choices->template, error) &&
            (choices->variables = variables_of(settings, error));
 }

@@ -20,6 +20,7 @@ struct chat_choices {
     char *template;            /* for quern_chat_new; may be NULL */
     char *variables;           /* a JSON object, for quern_conversation */
     bool reasoning_is_content; /* these two are for quern_reply_options */
+    bool stops_thinking;       /* even if the template cannot */
     int32_t reasoning_budget;
 };
 

@@ -68,9 +68,9 @@ static bool answer(struct conversation *chat, const char *message, quern_error *
     quern_prompt prompt = {0};
     struct answer reply = {0};
     const struct chat_choices *choices = chat->settings->choices;
-    quern_reply_options options = {chat->template, &prompt,
-                                   .reasoning_is_content = choices->reasoning_is_content,
-                                   .reasoning_budget = choices->reasoning_budget};
+    quern_reply_options options = {
+        chat->template, &prompt, .reasoning_is_content = choices->reasoning_is_content,
+        .reasoning_budget = choices->stops_thinking ? 1 : choices->reasoning_budget};
     size_t before = message_count(chat);
     bool ok = ask(chat, message, &prompt, error) &&
               generator_admits(chat->generator, prompt.count, error);

@@ -137,8 +137,15 @@ const char *text_field(struct exchange *exchange, json_object *object, const cha
     return text;
 }
 
+/* Some clients write a flag as 0 or 1, or in quotes. */
 bool flag_field(struct exchange *exchange, json_object *object, const char *key, bool fallback) {
-    json_object *value = typed_field(exchange, object, key, json_type_boolean);
+    json_object *value = any_field(object, key);
+    if (json_object_is_type(value, json_type_int) && (uint64_t)json_object_get_int64(value) <= 1)
+        return json_object_get_boolean(value);
+    const char *word = json_member_string(object, key);
+    if (word && (strcmp(word, "true") == 0 || strcmp(word, "false") == 0))
+        return *word == 't';
+    value = typed_field(exchange, object, key, json_type_boolean);
     return value ? json_object_get_boolean(value) : fallback;
 }
 

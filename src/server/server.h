@@ -38,6 +38,7 @@ struct service {
     int32_t normalize; /* of embeddings, as --embd-normalize */
     bool truncates;    /* a text to embed or rank that is too long */
     bool reuses_prefixes, has_slots, has_metrics;
+    bool stops_thinking; /* unless a request asks for it, and even if the template cannot */
     quern_reporter reporter;
 };
 

@@ -129,10 +129,10 @@ static void read_stop_tokens(struct generation *generation) {
     for (size_t i = 0; i < length_of(ids) && !is_refused(exchange); i++) {
         json_object *id = item_at(ids, i);
         quern_token token = json_object_is_type(id, json_type_int) ? json_object_get_int(id) : -1;
-        if (token < 0 || token >= vocabulary)
-            REFUSE(exchange, "'stop_token_ids' has %.40s, which is no token id below %d",
-                   json_shown(id), vocabulary);
-        generation->stop_tokens[generation->reply.stop_token_count++] = token;
+        if (token < 0)
+            REFUSE(exchange, "'stop_token_ids' has %.40s, which is no token id", json_shown(id));
+        else if (token < vocabulary) /* clients send other models' ids too, which never come */
+            generation->stop_tokens[generation->reply.stop_token_count++] = token;
     }
 }
 

@@ -15,14 +15,24 @@ static void set_flag(struct exchange *exchange, json_object *variables, const ch
     set_variable(exchange, variables, name, json_object_new_boolean(flag));
 }
 
-/* Returns whether the model must not think. `enable_thinking` speaks only to the template. */
+/* The most tokens of reasoning that the request gives, or -1. */
+static int64_t asked_budget(struct exchange *exchange) {
+    json_object *body = exchange->body;
+    int64_t budget =
+        integer_field(exchange, any_field(body, "reasoning"), "max_tokens", -1, INT32_MAX, -1);
+    return integer_field(exchange, any_field(body, "thinking"), "budget_tokens", -1, INT32_MAX,
+                         budget);
+}
+
+/* Returns whether the request or a flag says that the model must not think. `enable_thinking` and a
+ * protocol's default only ask the template, since stopping a model can harm its answer. */
 static bool read_thinking(struct transcript *transcript, json_object *variables) {
     struct exchange *exchange = transcript->generation->exchange;
     json_object *body = exchange->body, *reasoning = any_field(body, "reasoning");
     json_object *thinking = typed_field(exchange, body, "thinking", json_type_object);
     if (any_field(thinking, "type") && !has_type(thinking, "enabled") &&
         !has_type(thinking, "disabled") && !has_type(thinking, "adaptive") &&
-        !has_type(thinking, "between_tools"))
+        !has_type(thinking, "auto") && !has_type(thinking, "between_tools"))
         REFUSE(exchange, "the 'type' of 'thinking' must be enabled, adaptive or disabled");
     const char *effort = text_field(exchange, body, "reasoning_effort", NULL);
     effort = text_field(exchange, reasoning, "effort", effort);
@@ -33,7 +43,7 @@ static bool read_thinking(struct transcript *transcript, json_object *variables)
     effort = text_field(exchange, any_field(body, "output_config"), "effort", effort);
     if (transcript->effort)
         effort = transcript->effort;
-    bool is_none = effort && strcmp(effort, "none") == 0;
+    bool is_none = (effort && strcmp(effort, "none") == 0) || asked_budget(exchange) == 0;
     bool may_think =
         flag_field(exchange, reasoning, "enabled", !is_none && !has_type(thinking, "disabled"));
     bool thinks = flag_field(exchange, body, "enable_thinking", may_think);
@@ -46,19 +56,21 @@ static bool read_thinking(struct transcript *transcript, json_object *variables)
     const char *context = text_field(exchange, reasoning, "context", "auto");
     if (strcmp(context, "auto") != 0)
         set_flag(exchange, variables, "preserve_reasoning", strcmp(context, "all_turns") == 0);
-    return !thinks && !may_think;
+    return (!thinks && !may_think) || exchange->service->stops_thinking;
+}
+
+/* A request may have turned thinking back on. */
+static bool template_thinks(json_object *variables) {
+    json_object *flag = any_field(variables, "enable_thinking");
+    const char *effort = json_member_string(variables, "reasoning_effort");
+    return flag ? json_object_get_boolean(flag) : !effort || strcmp(effort, "none") != 0;
 }
 
 static void read_budget(struct generation *generation, bool is_off) {
-    struct exchange *exchange = generation->exchange;
-    json_object *body = exchange->body;
-    int64_t budget = generation->reply.reasoning_budget;
-    budget =
-        integer_field(exchange, any_field(body, "reasoning"), "max_tokens", 1, INT32_MAX, budget);
-    budget =
-        integer_field(exchange, any_field(body, "thinking"), "budget_tokens", 1, INT32_MAX, budget);
     /* The least budget stops a model that its template cannot. */
-    generation->reply.reasoning_budget = is_off ? 1 : (int32_t)budget;
+    int64_t budget = is_off ? 1 : asked_budget(generation->exchange);
+    if (budget >= 0)
+        generation->reply.reasoning_budget = (int32_t)(budget + !budget);
 }
 
 static void read_kwargs(struct exchange *exchange, json_object *variables) {
@@ -80,7 +92,7 @@ void put_variables(struct transcript *transcript, struct writer *out) {
     json_object *variables = json_tokener_parse(exchange->service->variables);
     if (!check_memory(exchange, variables))
         return;
-    read_budget(transcript->generation, read_thinking(transcript, variables));
+    bool is_off = read_thinking(transcript, variables);
     const char *format = text_field(exchange, exchange->body, "reasoning_format", NULL);
     if (format)
         transcript->generation->reply.reasoning_is_content = strcmp(format, "none") == 0;
@@ -88,6 +100,7 @@ void put_variables(struct transcript *transcript, struct writer *out) {
         set_flag(exchange, variables, "continue_final_message",
                  flag_field(exchange, exchange->body, "continue_final_message", true));
     read_kwargs(exchange, variables);
+    read_budget(transcript->generation, is_off && !template_thinks(variables));
     put(out, "%p", variables);
     json_object_put(variables);
 }

@@ -164,6 +164,7 @@ static bool open_chat(struct settings *settings, struct resources *resources, qu
     struct service *service = &settings->service;
     service->variables = resources->choices.variables;
     service->reply.reasoning_is_content = resources->choices.reasoning_is_content;
+    service->stops_thinking = resources->choices.stops_thinking;
     service->reply.reasoning_budget = resources->choices.reasoning_budget;
     service->reply.stops = (const char *const *)resources->stops;
     service->reply.stop_count = settings->stops.count;
