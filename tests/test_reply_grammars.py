@@ -119,6 +119,17 @@ def test_a_budget_ends_the_reasoning(replies, name):
         assert (reply, reply.allows) == (Reply("b", "a" * size), fits)
 
 
+@pytest.mark.parametrize("name", ["qwen3", "gemma4", "mistral-args"])
+@pytest.mark.parametrize("options", [{}, {"tools": [tool("f", True)]}])
+def test_a_budget_does_not_force_reasoning_nor_miss_it(replies, name, options):
+    def allows(text):
+        return replies.read(text, name, reasoning_budget=2, **options).allows
+
+    assert allows("<b>[1] is the answer") and allows("abab<|other|>é")
+    assert allows(FORMATS[name].write([("f", {})]))
+    assert not allows("\n " + FORMATS[name].think.format("a long thought") + "b")
+
+
 def test_a_budget_counts_characters_if_the_marker_is_no_token(reply_models):
     for size, fits in (20, True), (21, False):
         text = "a" * size + "</think>\n\nb"

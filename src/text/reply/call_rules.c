@@ -194,7 +194,8 @@ static void write_text_unlike_envelope(struct writer *writer, const quern_reply 
     }
 }
 
-void write_text_beside_calls(struct writer *writer, const quern_reply *reply) {
+void write_text_beside_calls(struct writer *writer, const quern_reply *reply,
+                             const char *banned_start) {
     const struct call_syntax *syntax = reply->format.calls;
     if (syntax->is_unmarked) {
         write_text_unlike_envelope(writer, reply);
@@ -207,6 +208,8 @@ void write_text_beside_calls(struct writer *writer, const quern_reply *reply) {
         snprintf(start, sizeof start, "%s{\1%s[ {", syntax->open, syntax->open);
     else
         snprintf(start, sizeof start, "%s%s", syntax->open, syntax->head);
-    write_free_text(writer, reply,
-                    (struct free_text){.rule = "text", .banned = start, .may_quote = *start});
+    write_free_text(
+        writer, reply,
+        (struct free_text){
+            .rule = "text", .banned = start, .may_quote = *start, .banned_start = banned_start});
 }

@@ -77,11 +77,11 @@ static void write_user_grammar(struct writer *writer, const quern_reply *reply, 
 
 /* What follows any reasoning. `gap` comes before content that is held to a grammar. */
 static void write_answer(struct writer *writer, const quern_reply *reply, const char *rule,
-                         const char *gap) {
+                         const char *gap, bool has_budget) {
     const struct reply_format *format = &reply->format;
     write_gbnf(writer, "@%s ::=", rule);
     if (!reply->holds_content && !reply->holds_calls) {
-        write_gbnf(writer, " (!<[0]> | <[0]>)*\n");
+        write_gbnf(writer, " @text\n");
         return;
     }
     /* White space that only a call could follow would force one on a model that meant to answer. */
@@ -90,7 +90,9 @@ static void write_answer(struct writer *writer, const quern_reply *reply, const 
     else if (reply->must_call)
         write_gbnf(writer, " @gap");
     if (format->is_harmony && !reply->must_call && !reply->holds_content) {
-        write_gbnf(writer, " (@channel"); /* messages before the last */
+        write_gbnf(writer, " ("); /* messages before the last */
+        write_marker(writer, reply, format->harmony.channel);
+        write_gbnf(writer, has_budget ? " \"commentary\"" : " (\"commentary\" | \"analysis\")");
         write_marker(writer, reply, format->harmony.message);
         write_gbnf(writer, " @text");
         write_marker(writer, reply, format->harmony.end);
@@ -132,10 +134,11 @@ static void count_to_close(quern_reply *reply) {
         memcpy(format->harmony.end, format->reasoning.close, MAX_MARKER);
 }
 
-/* Under a budget the model must open its reasoning, or no rule could tell that it had. */
+/* Under a budget gpt-oss must start by reasoning, since its header is not known until too late. */
 static void write_reasoning(struct writer *writer, const quern_reply *reply, size_t budget) {
     const struct reasoning_syntax *syntax = &reply->format.reasoning;
-    write_gbnf(writer, reply->in_reasoning || budget ? "@whole ::=" : "@whole ::= @answer |");
+    bool must_reason = reply->in_reasoning || (budget && reply->format.is_harmony);
+    write_gbnf(writer, must_reason ? "@whole ::=" : "@whole ::= @answer |");
     write_literal(writer, reply, slice_of(reply->in_reasoning ? "" : syntax->open));
     write_literal(writer, reply, slice_of(reply->in_reasoning ? "" : syntax->label));
     write_gbnf(writer, " @thought (");
@@ -143,7 +146,7 @@ static void write_reasoning(struct writer *writer, const quern_reply *reply, siz
     bool may_stay_open =
         reply->holds_calls && !reply->format.is_harmony && !reply->format.calls->is_unmarked;
     write_gbnf(writer, may_stay_open ? " @conclusion | @calls)\n" : " @conclusion)\n");
-    write_answer(writer, reply, "conclusion", syntax->gap);
+    write_answer(writer, reply, "conclusion", syntax->gap, budget);
     const struct harmony_syntax *harmony = &reply->format.harmony;
     char ends[6 * MAX_MARKER];
     snprintf(ends, sizeof ends, "%s\1%s\1%s\1%s\1%s", syntax->close, harmony->start,
@@ -202,9 +205,16 @@ bool reply_set_grammar(quern_reply *reply, const quern_reply_options *options, q
     write_root(&writer, reply, reasons);
     if (reasons)
         write_reasoning(&writer, reply, budget);
-    write_answer(&writer, reply, "answer", "");
-    if (reply->holds_calls && !reply->must_call && !reply->holds_content)
-        write_text_beside_calls(&writer, reply);
+    write_answer(&writer, reply, "answer", "", budget);
+    /* Text must not pass for reasoning that no budget counts. */
+    const char *opening = budget && !reply->format.is_harmony ? reply->format.reasoning.open : "";
+    if (!reply->holds_calls && !reply->holds_content)
+        write_free_text(
+            &writer, reply,
+            (struct free_text){
+                .rule = "text", .banned = "", .banned_start = opening, .frees_rest = true});
+    else if (!reply->must_call && !reply->holds_content)
+        write_text_beside_calls(&writer, reply, opening);
     if (reply->holds_calls)
         write_calls(&writer, reply);
     reply->grammar = writer.text.data;

@@ -16,16 +16,19 @@ void write_schema(struct writer *writer, char *rules);
 /* The rule @calls. */
 void write_calls(struct writer *writer, const quern_reply *reply);
 /* The rule @text: whatever is not the start of a call. */
-void write_text_beside_calls(struct writer *writer, const quern_reply *reply);
+void write_text_beside_calls(struct writer *writer, const quern_reply *reply,
+                             const char *banned_start);
 
 /* text_rules.c */
 
 struct free_text {
     const char *rule; /* its name, after the writer's */
-    /* Markers, separated by a byte of 1. They must have at most 56 characters between them. */
+    /* Markers, separated by a byte of 1. They must have under 56 characters in all. */
     const char *banned;
     /* A marker is then banned only where the parser would surely take it for a call's. */
     bool may_quote;
+    const char *banned_start; /* NULL, or a marker that cannot come first, even after blanks */
+    bool frees_rest;          /* once that is ruled out, any tokens may follow */
 };
 
 /* The text may also hold the control tokens of calls' markers. */

@@ -15,7 +15,7 @@ struct machine {
     struct free_text text;
     int32_t markers[MAX_PLACES], symbols[MAX_SYMBOLS];
     size_t place_count, symbol_count;
-    uint64_t starts;
+    uint64_t starts, first_start;
     struct state *states;
     size_t state_count, state_capacity;
 };
@@ -28,8 +28,10 @@ static void add_symbol(struct machine *machine, int32_t symbol) {
         machine->symbols[machine->symbol_count++] = symbol;
 }
 
-static void read_markers(struct machine *machine) {
-    struct slice text = slice_of(machine->text.banned);
+/* Returns the places where they start. */
+static uint64_t read_markers(struct machine *machine, const char *markers) {
+    struct slice text = slice_of(markers);
+    uint64_t starts = 0;
     for (size_t at = 0, size; at <= text.size && machine->place_count < MAX_PLACES; at += size) {
         struct character character = {.code = END_OF_MARKER, .size = 1};
         if (at < text.size)
@@ -42,11 +44,12 @@ static void read_markers(struct machine *machine) {
         bool is_first = !place || machine->markers[place - 1] == END_OF_MARKER;
         if (is_first && (symbol == ANY_BLANKS || symbol == END_OF_MARKER))
             continue;
-        machine->starts |= (uint64_t)is_first << place;
+        starts |= (uint64_t)is_first << place;
         machine->markers[machine->place_count++] = symbol;
         if (symbol > END_OF_MARKER)
             add_symbol(machine, symbol);
     }
+    return starts;
 }
 
 /* False if the symbol completes a marker. */
@@ -54,7 +57,7 @@ static bool follow(const struct machine *machine, struct state *state, int32_t s
     uint64_t places = state->places;
     if (!is_quoted(state->quoting) && state->quoting.place != LINE_SENTENCE)
         places |= machine->starts;
-    state->places = 0;
+    state->places = is_blank(symbol) ? places & machine->first_start : 0;
     for (size_t i = 0; i + 1 < machine->place_count; i++) {
         if (!(places >> i & 1))
             continue;
@@ -98,6 +101,11 @@ static size_t number_after(struct writer *writer, struct machine *machine, size_
 static void write_state(struct writer *writer, const quern_reply *reply, struct machine *machine,
                         size_t number) {
     const char *rule = machine->text.rule;
+    if (machine->text.frees_rest && !machine->states[number].places) {
+        /* The characters finish the token that the text is in. */
+        write_gbnf(writer, "@%s-%zu ::= .* (!<[0]> | <[0]>)*\n", rule, number);
+        return;
+    }
     size_t after[MAX_SYMBOLS], usual = number_after(writer, machine, number, ANY_OTHER);
     write_gbnf(writer, "@%s-%zu ::= \"\" | [^", rule, number);
     for (size_t i = 0; i < machine->symbol_count; i++) {
@@ -119,7 +127,8 @@ static void write_state(struct writer *writer, const quern_reply *reply, struct 
 
 void write_free_text(struct writer *writer, const quern_reply *reply, struct free_text text) {
     struct machine machine = {.text = text};
-    read_markers(&machine);
+    machine.starts = read_markers(&machine, text.banned);
+    machine.first_start = read_markers(&machine, text.banned_start ? text.banned_start : "");
     for (const char *byte = QUOTING_BYTES; *byte; byte++)
         add_symbol(&machine, *byte);
     for (size_t i = reply->format.first_call_control; i < reply->format.control_count; i++)
@@ -127,6 +136,8 @@ void write_free_text(struct writer *writer, const quern_reply *reply, struct fre
             add_symbol(&machine, -(int32_t)(OTHER_CODE + i));
     machine.states = mem_alloc(1, sizeof *machine.states, writer->error);
     writer->failed |= !machine.states;
+    if (machine.states)
+        machine.states->places = machine.first_start;
     machine.state_count = machine.state_capacity = 1;
     write_gbnf(writer, "@%s ::= @%s-0\n", text.rule, text.rule);
     for (size_t i = 0; i < machine.state_count && !writer->failed; i++)
