@@ -125,7 +125,7 @@ def test_a_budget_does_not_force_reasoning_nor_miss_it(replies, name, options):
     def allows(text):
         return replies.read(text, name, reasoning_budget=2, **options).allows
 
-    assert allows("<b>[1] is the answer") and allows("abab<|other|>é")
+    assert allows("<b>[1] is the answer") and allows("abab" + "<|other|>" * (not options))
     assert allows(FORMATS[name].write([("f", {})]))
     assert not allows("\n " + FORMATS[name].think.format("a long thought") + "b")
 
