@@ -22,15 +22,18 @@ static struct {
     bool line_is_open; /* results on the terminal have left the cursor after some text */
 } progress;
 
+/* This and erase_progress write nothing in a server, whose threads may all print notes. */
 static void close_line(void) {
-    if (progress.line_is_open)
-        fputc('\n', stderr);
+    if (!progress.line_is_open)
+        return;
+    fputc('\n', stderr);
     progress.line_is_open = false;
 }
 
 void erase_progress(void) {
-    if (progress.bar_is_visible)
-        fputs("\r\033[K", stderr);
+    if (!progress.bar_is_visible)
+        return;
+    fputs("\r\033[K", stderr);
     progress.bar_is_visible = false;
 }
 
@@ -100,9 +103,11 @@ void print_note(const char *format, ...) {
     close_line();
     va_list arguments;
     va_start(arguments, format);
+    flockfile(stderr);
     vfprintf(stderr, format, arguments);
-    va_end(arguments);
     fputc('\n', stderr);
+    funlockfile(stderr);
+    va_end(arguments);
 }
 
 void print_warning(const char *format, ...) {
