@@ -149,8 +149,8 @@ def test_no_start_of_a_call_is_a_call(reply_models, name):
             assert reply.calls == calls[: len(reply.calls)], (n, repr(text))
 
 
-# DeepSeek-R1's template shows no tools, so its prompt and its grammar ask for another form.
-@pytest.mark.parametrize("name", [name for name in TEMPLATES if "R1" not in name])
+# DeepSeek's templates show no tools, so their prompts and grammars ask for another form.
+@pytest.mark.parametrize("name", [name for name in TEMPLATES if "DeepSeek" not in name])
 def test_a_grammar_allows_what_the_template_writes(reply_models, name):
     replies, writer = reply_models("text"), Writer(name, "grammar")
     for _ in range(CASES // 4):
