@@ -79,6 +79,7 @@ def test_a_strict_tool_is_enforced_even_if_it_is_optional(reply_models, kind, na
         assert allows(form.write([good]) + "\n" * (not form.calls[2]), tool_choice=REQUIRED)
         assert allows(form.write([good, good]))
         assert not allows(form.write([good, good]), one_tool_call=1)
+        assert not allows(form.write([good]) + "\n\nand then", one_tool_call=1)
 
 
 @pytest.mark.parametrize("name", FORMATS)

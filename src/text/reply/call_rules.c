@@ -85,11 +85,11 @@ static void write_marked_calls(struct writer *writer, const quern_reply *reply) 
                        : is_envelope       ? ") (@shared | \"[\" @gap @shared @gap \"]\")"
                                            : ") @shared");
     write_marker(writer, reply, syntax->close);
-    write_gbnf(writer, "\n@calls ::=");
+    /* Without the gap, a line break after the last call would force another. */
+    write_gbnf(writer, "\n@calls ::= @run @gap\n@run ::=");
     write_marker(writer, reply, syntax->begin);
     write_gbnf(writer, " @group (@gap @group)%s", more);
-    /* Without the gap, a line break after the last call would force another. */
-    write_gbnf(writer, " @gap");
+    write_gbnf(writer, *syntax->end ? " @gap" : "");
     write_marker(writer, reply, syntax->end);
     write_gbnf(writer, "\n@separator ::= (");
     write_marker(writer, reply, syntax->id);

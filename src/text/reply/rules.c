@@ -109,12 +109,13 @@ static void write_answer(struct writer *writer, const quern_reply *reply, const 
             write_gbnf(writer, " [A-Za-z]{1,16})?");
             write_marker(writer, reply, format->harmony.message);
         }
-        /* After the only call, text may still show that it was just mentioned. */
+        /* After the only call, the rest of its sentence may show that it was just mentioned. */
         write_gbnf(writer, reply->holds_content         ? " " CONTENT_RULE
                            : format->is_harmony         ? " @text"
                            : format->calls->is_unmarked ? " @text | @gap @calls"
-                           : reply->one_call            ? " @text (@calls ([^<\\[\\n] @text)?)?"
-                                                        : " @text (@calls @text)*");
+                           : reply->one_call
+                               ? " @text (@calls | @run \" \"? [^<\\[ \\t\\r\\nA-Z] @text)?"
+                               : " @text (@calls @text)*");
     }
     write_gbnf(writer, ")\n");
 }
