@@ -22,6 +22,12 @@ static inline bool starts_in_any_case(const char *text, const char *start) {
     return strncasecmp_l(text, start, strlen(start), c_locale()) == 0;
 }
 
+static inline bool contains_in_any_case(const char *text, const char *part) {
+    while (*text && !starts_in_any_case(text, part))
+        text++;
+    return *text;
+}
+
 static inline bool is_ascii_alphanumeric(char byte) {
     return isalnum_l((unsigned char)byte, c_locale());
 }

@@ -123,9 +123,8 @@ enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path) {
     /* Models have these in their names too, and a GGUF file's size or header tells which it is. */
     static const char *const common[] = {"eagle",    "medusa",    "assistant", "lora",   "adapter",
                                          "adapters", "projector", "vision",    "vocoder"};
-    for (const char *at = path; *at; at++)
-        if (starts_in_any_case(at, "mmproj"))
-            return HUB_SIDECAR;
+    if (contains_in_any_case(path, "mmproj"))
+        return HUB_SIDECAR;
     enum hub_kind kind = is_imatrix(basename(path)) ? HUB_SIDECAR : HUB_MODEL;
     for (size_t i = 0; i < COUNT_OF(firm) + COUNT_OF(common); i++) {
         bool is_firm = i < COUNT_OF(firm);

@@ -17,9 +17,7 @@ static const char question[] =
 static const struct meta_string answers[] = {{.data = "yes", .size = 3}, {.data = "no", .size = 2}};
 
 static bool mentions(const char *text, const char *words) {
-    while (text && *text && !starts_in_any_case(text, words))
-        text++;
-    return text && *text;
+    return text && contains_in_any_case(text, words);
 }
 
 static bool search_readme(const char *folder, bool *found, quern_error *error) {

@@ -139,7 +139,10 @@ static bool is_first_warning(const char *name) {
 }
 
 void warn_of_field(struct exchange *exchange, const char *name) {
-    size_t size = strlen(exchange->ignored);
+    size_t length = strlen(name), size = strlen(exchange->ignored);
+    for (const char *at = exchange->ignored; (at = strstr(at, name)); at++)
+        if ((at == exchange->ignored || at[-1] == ' ') && (!at[length] || at[length] == ','))
+            return;
     snprintf(exchange->ignored + size, sizeof exchange->ignored - size, "%s%s", size ? ", " : "",
              name);
     if (is_first_warning(name))

@@ -8,7 +8,7 @@
  * turns its feature off passes in silence. */
 void check_foreign_fields(struct exchange *exchange, const char *path);
 
-/* Names a field in the answer's header, and in the log the first time. `name` must last. */
+/* Names a field once in the answer's header, and in the log the first time. `name` must last. */
 void warn_of_field(struct exchange *exchange, const char *name);
 
 #endif

@@ -25,14 +25,6 @@ static const struct {
                {.path = "thread"},
                {.path = "truncation", .off = "disabled"}};
 
-void warn_once(struct exchange *exchange, const char *name) {
-    size_t size = strlen(name);
-    for (const char *at = exchange->ignored; (at = strstr(at, name)); at++)
-        if ((at == exchange->ignored || at[-1] == ' ') && (!at[size] || at[size] == ','))
-            return;
-    warn_of_field(exchange, name);
-}
-
 static bool is_word(json_object *value, const char *word) {
     return word && is_string(value) && strcmp(json_object_get_string(value), word) == 0;
 }
@@ -55,5 +47,5 @@ void warn_of_ignored_members(struct exchange *exchange) {
     json_object *included = any_field(exchange->body, "include");
     for (size_t i = 0; i < length_of(included); i++)
         if (is_word(item_at(included, i), "message.output_text.logprobs"))
-            warn_once(exchange, "include.logprobs");
+            warn_of_field(exchange, "include.logprobs");
 }

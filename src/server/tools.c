@@ -1,4 +1,5 @@
 /* Each dialect's tools and tool choice, as the functions of OpenAI's chat completions. */
+#include "server/foreign.h"
 #include "server/transcript.h"
 
 #include <string.h>
@@ -68,7 +69,7 @@ static void skip_builtin_tool(struct exchange *exchange, const char *type) {
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *kind = names[i] + strlen(PREFIX);
         if (starts_with(type, kind) && (!type[strlen(kind)] || type[strlen(kind)] == '_')) {
-            warn_once(exchange, names[i]);
+            warn_of_field(exchange, names[i]);
             return;
         }
     }
@@ -86,7 +87,7 @@ static void put_custom_parameters(struct generation *generation, json_object *me
         put(out, ",'description':'Text in this grammar:\\n");
         put_escaped(out, grammar, strlen(grammar));
         put(out, "'");
-        warn_once(generation->exchange, "tools.format");
+        warn_of_field(generation->exchange, "tools.format");
     }
     put(out, "}},'required':['input']}");
 }
@@ -152,7 +153,7 @@ static void add_tool(struct translation *translation, json_object *tool) {
         return;
     }
     if (!allows_direct_calls(tool)) {
-        warn_once(exchange, "tools.allowed_callers");
+        warn_of_field(exchange, "tools.allowed_callers");
         return;
     }
     const char *name = name_of(exchange, tool);

@@ -1,5 +1,7 @@
 #include "server/transcript.h"
 
+#include "text/unicode.h"
+
 #include <string.h>
 
 void transcript_turn(struct transcript *transcript, const char *role, const char *call_id) {
@@ -71,5 +73,5 @@ void transcript_render(struct transcript *transcript) {
 
 bool type_ends_with(json_object *object, const char *end) {
     const char *type = json_member_string(object, "type");
-    return type && strlen(type) >= strlen(end) && !strcmp(type + strlen(type) - strlen(end), end);
+    return type && slice_ends_with(slice_of(type), slice_of(end));
 }

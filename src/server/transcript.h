@@ -48,7 +48,5 @@ void put_call_input(struct generation *generation, const char *key, const struct
 
 /* Warns of the members of a conversation's request that would change the result, and do not. */
 void warn_of_ignored_members(struct exchange *exchange);
-/* As warn_of_field, but only once for a name. */
-void warn_once(struct exchange *exchange, const char *name);
 
 #endif

@@ -110,12 +110,6 @@ struct stripping {
     bool after_markers;
 };
 
-static bool contains(const char *name, const char *part) {
-    while (*name && !starts_in_any_case(name, part))
-        name++;
-    return *name;
-}
-
 static bool load_stripping(const struct loader *loader, struct stripping *stripping) {
     static const char *const masked[] = {"jina-v2-de", "jina-v2-es",     "jina-v2-code",
                                          "mmbert",     "nomic-bert-moe", "jina-bert-v3"};
@@ -124,13 +118,14 @@ static bool load_stripping(const struct loader *loader, struct stripping *stripp
     if (loader->tokenizer->stored_rules)
         return true;
     for (size_t i = 0; i < COUNT_OF(masked); i++)
-        if (contains(loader->pretokenizer, masked[i]) || contains(loader->architecture, masked[i]))
+        if (contains_in_any_case(loader->pretokenizer, masked[i]) ||
+            contains_in_any_case(loader->architecture, masked[i]))
             stripping->mask = "<mask>";
     if (!meta_get_string(loader->meta, "general.name", &name, loader->error))
         return false;
-    stripping->after_markers =
-        !stripping->mask && (contains(name, "phi-3") || contains(name, "phi3"));
-    if (!stripping->mask && contains(name, "modern-bert"))
+    stripping->after_markers = !stripping->mask && (contains_in_any_case(name, "phi-3") ||
+                                                    contains_in_any_case(name, "phi3"));
+    if (!stripping->mask && contains_in_any_case(name, "modern-bert"))
         stripping->mask = "[MASK]";
     return true;
 }

@@ -16,12 +16,21 @@ static inline struct slice slice_of(const char *text) {
     return (struct slice){text, strlen(text)};
 }
 
+static inline struct slice slice_of_buffer(const struct buffer *buffer) {
+    return (struct slice){buffer->data ? buffer->data : "", buffer->size};
+}
+
 static inline struct slice slice_range(struct slice text, size_t start, size_t end) {
     return (struct slice){text.data + start, end - start};
 }
 
 static inline bool slice_starts_with(struct slice text, struct slice prefix) {
     return text.size >= prefix.size && memcmp(text.data, prefix.data, prefix.size) == 0;
+}
+
+static inline bool slice_ends_with(struct slice text, struct slice ending) {
+    return text.size >= ending.size &&
+           slice_starts_with(slice_range(text, text.size - ending.size, text.size), ending);
 }
 
 static inline bool slice_equals(struct slice a, struct slice b) {

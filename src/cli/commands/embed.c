@@ -108,10 +108,6 @@ static void list_tokens(const quern_tokenizer *tokenizer, const struct embedding
     }
 }
 
-static struct slice slice_of_buffer(const struct buffer *buffer) {
-    return (struct slice){buffer->data, buffer->size};
-}
-
 static bool read_input(struct job *job, quern_error *error) {
     const struct settings *settings = job->settings;
     struct embedding_input *input = &job->input;

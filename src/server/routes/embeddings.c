@@ -2,6 +2,7 @@
 #include "base/bytes.h"
 #include "server/prompts.h"
 #include "server/routes.h"
+#include "text/json_string.h"
 #include "tools/embedding.h"
 
 #include <openssl/evp.h>
@@ -40,11 +41,6 @@ static struct truncation read_truncation(struct exchange *exchange) {
     int64_t length = integer_field(exchange, body, "truncate_prompt_tokens", -1, INT64_MAX, 0);
     size_t limit = min_size(length > 0 ? (size_t)length : SIZE_MAX, exchange->service->context);
     return (struct truncation){.limit = cuts || length ? limit : SIZE_MAX, .keeps_end = keeps_end};
-}
-
-static struct slice slice_of_string(json_object *string) {
-    return (struct slice){.data = json_object_get_string(string),
-                          .size = (size_t)json_object_get_string_len(string)};
 }
 
 /* Returns where the second text of a pair starts. */

@@ -1,4 +1,5 @@
 /* Anthropic's messages. */
+#include "server/foreign.h"
 #include "server/routes.h"
 #include "server/transcript.h"
 
@@ -25,14 +26,14 @@ static void read_block(struct transcript *transcript, const char *role, json_obj
         put(&transcript->calls, "%p}}", required_field(exchange, block, "input"));
     } else if (has_type(block, "tool_addition") || has_type(block, "tool_removal")) {
         bool adds = has_type(block, "tool_addition");
-        warn_once(exchange, adds ? "tool_addition" : "tool_removal");
+        warn_of_field(exchange, adds ? "tool_addition" : "tool_removal");
         put(&transcript->parts, ",{%s:[%p]}", adds ? "added tool" : "removed tool",
             any_field(block, "tool"));
     } else if (!has_type(block, "fallback")) { /* which only says that another model took over */
         transcript_content(transcript, block);
     }
     if (json_object_get_boolean(any_field(any_field(block, "citations"), "enabled")))
-        warn_once(exchange, "citations");
+        warn_of_field(exchange, "citations");
 }
 
 static void read_content(struct transcript *transcript, const char *role, json_object *content) {

@@ -1,5 +1,7 @@
 #include "server/routes/response_items.h"
 
+#include "server/foreign.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -118,7 +120,7 @@ static void read_configuration(struct transcript *transcript, json_object *item)
         transcript->generation->reply.schema = NULL;
     read_format(transcript->generation, format);
     if (any_field(item, "tools"))
-        warn_once(exchange, "configuration_update.tools");
+        warn_of_field(exchange, "configuration_update.tools");
 }
 
 /* Such as an approval or a reminder of the time. No template has a role for it. */

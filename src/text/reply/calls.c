@@ -39,11 +39,11 @@ static bool read_enveloped_arguments(struct scanner *scanner, json_object **argu
     json_object *given = NULL;
     bool ok = read_json_value(scanner, &given);
     bool is_string = json_object_is_type(given, json_type_string);
-    if (!given || (is_string && !string_text(given).size) ||
+    if (!given || (is_string && !slice_of_string(given).size) ||
         (json_object_is_type(given, json_type_array) && !array_size(given)))
         ok = ok && read_json_text(scanner, slice_of("{}"), arguments);
     else if (is_string)
-        ok = ok && read_json_text(scanner, string_text(given), arguments);
+        ok = ok && read_json_text(scanner, slice_of_string(given), arguments);
     else
         *arguments = json_object_get(given);
     json_object_put(given);
@@ -54,15 +54,15 @@ static bool read_enveloped_name(struct scanner *scanner, bool is_marked, struct 
     if (!read_json_value(scanner, &call->name) ||
         !json_object_is_type(call->name, json_type_string))
         return false;
-    struct slice name = string_text(call->name);
+    struct slice name = slice_of_string(call->name);
     call->tool = find_tool(scanner->reply, name);
     return call->tool ||
            (is_marked && name.size && name.size <= MAX_NAME && strlen(name.data) == name.size);
 }
 
 static bool is_among(const struct buffer *key, const char *one, const char *other) {
-    return slice_equals(buffer_text(key), slice_of(one)) ||
-           slice_equals(buffer_text(key), slice_of(other));
+    return slice_equals(slice_of_buffer(key), slice_of(one)) ||
+           slice_equals(slice_of_buffer(key), slice_of(other));
 }
 
 /* Any other member may be an argument that a misplaced brace left outside, and so is a fault. */
@@ -74,7 +74,7 @@ static bool read_envelope(struct scanner *scanner, bool is_marked, bool is_inner
         json_object *label = NULL;
         ok = read_json_key(scanner, &key);
         skip_blanks(scanner);
-        if (ok && is_among(&key, "function", "function") && peek(scanner) == '{')
+        if (ok && slice_equals(slice_of_buffer(&key), slice_of("function")) && peek(scanner) == '{')
             ok = !is_inner && read_envelope(scanner, is_marked, true, call);
         else if (ok && is_among(&key, "name", "function"))
             ok = !call->name && read_enveloped_name(scanner, is_marked, call);

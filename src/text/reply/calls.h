@@ -2,6 +2,7 @@
 #ifndef QUERN_TEXT_REPLY_CALLS_H
 #define QUERN_TEXT_REPLY_CALLS_H
 
+#include "text/json_string.h"
 #include "text/reply/scanner.h"
 
 /* Start from {0}, and release it whatever the outcome. */
@@ -58,14 +59,5 @@ json_object *new_string(quern_reply *reply, struct slice text);
 /* tag_arguments.c */
 
 bool read_tag_arguments(struct scanner *scanner, json_object **arguments);
-
-static inline struct slice buffer_text(const struct buffer *buffer) {
-    return (struct slice){buffer->data ? buffer->data : "", buffer->size};
-}
-
-static inline struct slice string_text(json_object *string) {
-    return (struct slice){json_object_get_string(string),
-                          (size_t)json_object_get_string_len(string)};
-}
 
 #endif

@@ -115,7 +115,7 @@ bool announce_call(quern_reply *reply, const struct call *call) {
         (call->tool ? call->tool->is_strict && !passes_schema(reply, call->tool, arguments)
                     : reply->holds_calls))
         return false;
-    reply_emit(reply, QUERN_PART_TOOL_NAME, string_text(call->name));
+    reply_emit(reply, QUERN_PART_TOOL_NAME, slice_of_string(call->name));
     reply_emit(reply, QUERN_PART_TOOL_ARGUMENTS, slice_of(arguments));
     reply->call_count++;
     reply->at = call->end;

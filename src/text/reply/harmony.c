@@ -72,7 +72,8 @@ static void read_header(struct scanner *scanner, struct header *header) {
         }
     }
     bool is_cut = scanner->at == scanner->end && scanner->ending != REPLY_ENDED_TURN;
-    words = glued_text(scanner, header->channel) ? glued_text(scanner, header->channel) + 1 : words;
+    size_t glued = glued_text(scanner, header->channel);
+    words = glued ? glued + 1 : words;
     if (words && !(is_cut && scanner->at - start < LONGEST_CUT_HEADER))
         scanner->at = words - 1;
 }

@@ -33,7 +33,7 @@ bool add_argument(quern_reply *reply, json_object *object, struct slice key, jso
 bool has_key(struct scanner *scanner, json_object *object, struct slice key) {
     struct buffer name = {0};
     append_scanned(scanner, key, &name);
-    bool is_there = json_object_object_get_ex(object, buffer_text(&name).data, NULL);
+    bool is_there = json_object_object_get_ex(object, slice_of_buffer(&name).data, NULL);
     buffer_free(&name);
     return is_there;
 }
@@ -250,7 +250,7 @@ static bool read_container(struct scanner *scanner, int depth, json_object **con
         if (!ok)
             json_object_put(value);
         else if (closer == '}')
-            ok = add_argument(reply, *container, buffer_text(&key), value);
+            ok = add_argument(reply, *container, slice_of_buffer(&key), value);
         else
             reply->failed |= value ? !json_add(*container, NULL, value, NULL)
                                    : json_object_array_add(*container, NULL) != 0;
@@ -302,10 +302,10 @@ static bool read_value(struct scanner *scanner, int depth, char closer, json_obj
     bool ok, is_raw = has_raw_quotes(scanner) && take(scanner, scanner->syntax->value_close);
     if (is_raw || byte == '"' || byte == '\'') {
         ok = is_raw ? read_raw(scanner, depth, closer, &text) : read_quoted(scanner, &text);
-        ok = ok && (*value = new_string(scanner->reply, buffer_text(&text)));
+        ok = ok && (*value = new_string(scanner->reply, slice_of_buffer(&text)));
     } else {
         reply_append(scanner->reply, &text, take_word(scanner, ENDS_WORD));
-        ok = read_word(scanner->reply, buffer_text(&text).data, value);
+        ok = read_word(scanner->reply, slice_of_buffer(&text).data, value);
     }
     buffer_free(&text);
     return ok;

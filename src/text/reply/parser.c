@@ -10,11 +10,6 @@ static struct slice trimmed_end(struct slice text) {
     return text;
 }
 
-static bool ends_with(struct slice text, struct slice ending) {
-    return ending.size && text.size >= ending.size &&
-           slice_equals(slice_range(text, text.size - ending.size, text.size), ending);
-}
-
 /* Where the last of a marker ends in a text, or 0. */
 static size_t last_marker_end(quern_reply *reply, struct slice text, const char *sought) {
     struct buffer spelled = {0};
@@ -24,7 +19,9 @@ static size_t last_marker_end(quern_reply *reply, struct slice text, const char 
                      is_code(*sought) ? slice_of(quern_token_text(reply->tokenizer, token, NULL))
                                       : (struct slice){sought, 1});
     }
-    while (text.size && !ends_with(text, (struct slice){spelled.data, spelled.size}))
+    if (!spelled.size)
+        text.size = 0;
+    while (text.size && !slice_ends_with(text, slice_of_buffer(&spelled)))
         text.size--;
     buffer_free(&spelled);
     return text.size;
@@ -53,7 +50,7 @@ void reply_follow_prompt(quern_reply *reply, const quern_chat *chat, const quern
     struct slice thought = slice_range(text, opened, text.size);
     bool is_empty = !thought.size || slice_equals(thought, trimmed_end(slice_of(syntax->label)));
     struct slice header = trimmed_end(slice_of(marks->generation_prompt));
-    bool starts_turn = header.size ? ends_with(text, header) : text.size < prompt->size;
+    bool starts_turn = header.size ? slice_ends_with(text, header) : text.size < prompt->size;
     bool is_continued = reply->format.reasons && !starts_turn &&
                         !last_marker_end(reply, thought, marks->end) &&
                         !ends_across_control(reply, prompt, prompt->size - opened);
@@ -123,7 +120,7 @@ void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning) {
     reply->has_text = reply->follows_call = false;
     reply->owes_break = reply->has_content && !reply->reasoning_is_content;
     reply->may_reason &= !leaves_reasoning;
-    if (reply->format.is_harmony ? !starts_reasoning : reply->holds_content && !starts_reasoning)
+    if (!starts_reasoning && (reply->format.is_harmony || reply->holds_content))
         reply->skippable = strspn(reply->format.reasoning.gap, "\n");
     else
         reply->skippable = SIZE_MAX;

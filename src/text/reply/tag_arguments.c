@@ -139,7 +139,7 @@ static bool find_end(struct scanner *scanner, struct value *value) {
 /* A value that is not of a type that its schema allows stays text, for the tool to refuse. */
 static json_object *typed_value(struct scanner *scanner, json_object *texts, const char *key) {
     unsigned types = tool_json_types(scanner->reply, scanner->tool, texts, key);
-    struct slice text = string_slice(member_of(texts, key));
+    struct slice text = slice_of_string(member_of(texts, key));
     json_object *value = NULL;
     if (types && read_json_text(scanner, text, &value) &&
         types & (json_object_is_type(value, json_type_double) ? TYPE_NUMBER : type_of(value)))
@@ -167,13 +167,13 @@ static bool read_argument(struct scanner *scanner, json_object *arguments, struc
     if (!has_returns && !take_exactly(scanner, "\n"))
         scanner->at = start;
     struct value value = {.given = arguments, .start = scanner->at};
-    bool ok = !reply->failed && add_argument(reply, arguments, buffer_text(&name), NULL) &&
+    bool ok = !reply->failed && add_argument(reply, arguments, slice_of_buffer(&name), NULL) &&
               find_end(scanner, &value);
     if (ok) {
         size_t end = trimmed_end(scanner, value.start);
         end -= has_returns && end > value.start && scanner->text[end - 1] == '\r';
         reply_spell(reply, value.start, end, &text);
-        json_object *string = new_string(reply, buffer_text(&text));
+        json_object *string = new_string(reply, slice_of_buffer(&text));
         reply->failed |= !json_add(arguments, name.data, string, NULL);
         take(scanner, scanner->syntax->value_close);
     }

@@ -126,7 +126,7 @@ static void declare(struct object *object, const char *name, bool required) {
 
 static bool is_name(json_object *name) {
     return type_of(name) == TYPE_STRING &&
-           strlen(json_object_get_string(name)) == string_slice(name).size;
+           strlen(json_object_get_string(name)) == slice_of_string(name).size;
 }
 
 static void find_names(struct object *object) {

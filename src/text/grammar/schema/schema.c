@@ -35,7 +35,7 @@ void write_reference(struct converter *converter, const struct conjunction *all)
 void write_scalar(struct converter *converter, json_object *value, enum notation notation) {
     static const char *const words[][2] = {{"null", "None"}, {"false", "False"}, {"true", "True"}};
     if (type_of(value) == TYPE_STRING) {
-        write_listed_string(converter, string_slice(value), notation);
+        write_listed_string(converter, slice_of_string(value), notation);
     } else if (type_of(value) & TYPE_NUMBER) {
         write_listed_number(converter, value);
     } else {

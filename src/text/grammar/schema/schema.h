@@ -7,6 +7,7 @@
 
 #include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/writer.h"
+#include "text/json_string.h"
 
 enum { MAX_CONJUNCTS = 48 };
 
@@ -257,11 +258,6 @@ static inline json_object *member_of(json_object *object, const char *key) {
 static inline struct lh_entry *first_entry(json_object *object) {
     struct lh_table *table = json_object_get_object(object);
     return table ? lh_table_head(table) : NULL;
-}
-
-static inline struct slice string_slice(json_object *string) {
-    return (struct slice){.data = json_object_get_string(string),
-                          .size = (size_t)json_object_get_string_len(string)};
 }
 
 static inline bool is_condition(const struct conjunction *all, size_t index) {

@@ -26,7 +26,7 @@ static regex listed_strings(struct converter *converter, struct listed listed) {
     size_t start = pool->stack.count;
     for (size_t i = 0; i < listed.count && may_go_on(converter); i++)
         if (type_of(listed_value(listed, i)) == TYPE_STRING)
-            regexes_push(pool, regex_text(pool, string_slice(listed_value(listed, i))));
+            regexes_push(pool, regex_text(pool, slice_of_string(listed_value(listed, i))));
     return regex_choice(pool, start);
 }
 
@@ -42,7 +42,7 @@ static void narrow(struct converter *converter, struct strings *strings, const c
 static void narrow_by_keywords(struct converter *converter, struct strings *strings,
                                json_object *schema, bool negated) {
     json_object *pattern = json_member(schema, "pattern", json_type_string);
-    if (pattern && strlen(json_object_get_string(pattern)) < string_slice(pattern).size)
+    if (pattern && strlen(json_object_get_string(pattern)) < slice_of_string(pattern).size)
         cannot_enforce(converter, "pattern", "it has a NUL");
     else if (pattern)
         narrow(converter, strings, "pattern",

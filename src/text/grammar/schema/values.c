@@ -75,7 +75,7 @@ bool may_pass(struct converter *converter, const struct conjunction *all, json_o
             return false;
     }
     if (type_of(value) == TYPE_STRING)
-        return has_string(converter, valid_strings(converter, all), string_slice(value));
+        return has_string(converter, valid_strings(converter, all), slice_of_string(value));
     return !(type_of(value) & TYPE_NUMBER) || number_may_pass(all, value);
 }
 
