@@ -2,7 +2,8 @@
 # and the registry is written from their names.
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c src/cli/args/*.c src/cli/options/*.c
+  src/cli/terminal/*.c)
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/commands/*.c)
 foreach(source ${command_sources})
   get_filename_component(name ${source} NAME_WE)
@@ -10,7 +11,7 @@ foreach(source ${command_sources})
   string(APPEND command_addresses "&${name}_command, ")
 endforeach()
 file(CONFIGURE OUTPUT commands.c CONTENT [[
-#include "cli/command.h"
+#include "cli/args/command.h"
 
 ${command_declarations}
 const struct command *const commands[] = {${command_addresses}NULL};

@@ -23,7 +23,7 @@ if(QUERN_FUZZ)
   target_link_options(portable PUBLIC ${kernel_sources}
     LINKER:--defsym=search_avx2=search_portable LINKER:--defsym=search_avx512=search_portable)
   # With blocks of their own, Jinja's values have bounds that AddressSanitizer sees.
-  set_property(SOURCE src/text/jinja/jinja.c APPEND PROPERTY COMPILE_DEFINITIONS BLOCK_SIZE=1)
+  set_property(SOURCE src/chat/jinja/jinja.c APPEND PROPERTY COMPILE_DEFINITIONS BLOCK_SIZE=1)
 
   # Paths through arithmetic would only distract the fuzzer.
   set(guiding_sources ${library_sources})

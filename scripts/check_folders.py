@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Hold the source to the table of folders in docs/architecture.md.
+"""Hold the source to the table of folders in docs/contributing/architecture.md.
 
 A folder may include the headers, and call the public functions, only of itself and those above it.
 Those above the server are the library, which must not print, exit or abort.
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-TABLE = "docs/architecture.md"
+TABLE = "docs/contributing/architecture.md"
 FIRST_OF_THE_PROGRAM = "src/server/"
 SEARCH_PATH = "include", "src"
 SUFFIXES = {".c", ".h", ".cu", ".cuh"}

@@ -19,7 +19,7 @@ SOUND = {
 def check(run, tmp_path):
     def complaints(files, folders=FOLDERS):
         rows = "".join(f"| `{folder}` | its job |\n" for folder in folders)
-        table = {"docs/architecture.md": f"# Architecture\n\n## Folders\n\n{rows}\n## More\n"}
+        table = {"docs/contributing/architecture.md": f"# Architecture\n\n## Folders\n\n{rows}\n## More\n"}
         for name, text in (SOUND | table | files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)

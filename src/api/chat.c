@@ -2,8 +2,8 @@
 #include "quern_chat.h"
 
 #include "base/c_locale.h"
-#include "text/chat/template.h"
-#include "text/encoder.h"
+#include "chat/template/template.h"
+#include "tokenizer/encoder.h"
 
 #define MEMORY_LIMIT ((size_t)512 << 20)
 #define STEP_LIMIT ((size_t)200000000)

@@ -1,6 +1,6 @@
 /* quern.h's models. */
 #include "base/options.h"
-#include "engine/ranks/ranks.h"
+#include "engine/pipeline/ranks.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 /* quern_reply.h */
-#include "text/reply/reply.h"
+#include "chat/reply/reply.h"
 
 #include "base/options.h"
-#include "text/encoder.h"
+#include "tokenizer/encoder.h"
 
 quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply_options *options,
                              quern_error *error) {

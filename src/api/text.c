@@ -2,9 +2,9 @@
 #include "base/file.h"
 #include "base/options.h"
 #include "model/checkpoint.h"
-#include "text/encoder.h"
-#include "text/pair.h"
-#include "text/tokenizer.h"
+#include "tokenizer/encoder.h"
+#include "tokenizer/pair.h"
+#include "tokenizer/tokenizer.h"
 
 /* A folder's added tokens depend on the rows of its embedding, so its tensors are listed too. One
  * whose model cannot be read still has a tokenizer. */

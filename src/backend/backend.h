@@ -7,38 +7,39 @@
 
 #include "formats/tensor.h"
 
-struct matrix; /* weights */
-struct rows;   /* rows of floats: activations, or one row for a norm's weights or a bias */
-struct cache;  /* pages of keys and values */
+struct matrix;   /* weights */
+struct rows;     /* rows of floats: activations, or one row for a norm's weights or a bias */
+struct kv_cache; /* pages of keys and values */
 
 #define PAGE_POSITIONS ((size_t)64)
 #define MAX_HEAD_SIZE 1024
 
-/* Layers with a sliding window have pages of their own, which can be freed sooner. */
+/* Layers with the same heads, sizes and window share a KV cache. A model may have this many. */
+#define MAX_KV_CACHES 8
 enum cache_kind { CACHE_FULL, CACHE_WINDOW, CACHE_KINDS };
 
-struct cache_shape {
-    size_t layers, heads, kv_heads, head_size;
+struct kv_layout {
+    size_t layers, heads, kv_heads, key_size, value_size;
     size_t window; /* how many positions a token sees, itself included; 0 for all */
     const struct weight_type *key_type, *value_type; /* F32, F16 or Q8_0 */
 };
 
 /* The size of a position in the canonical form that cache_read and cache_write use: for each
  * layer and each head, a key and then a value, little-endian. */
-static inline size_t cache_position_bytes(const struct cache_shape *shape) {
+static inline size_t kv_position_bytes(const struct kv_layout *shape) {
     return shape->layers * shape->kv_heads *
-           (type_bytes(shape->key_type, shape->head_size) +
-            type_bytes(shape->value_type, shape->head_size));
+           (type_bytes(shape->key_type, shape->key_size) +
+            type_bytes(shape->value_type, shape->value_size));
 }
 
 /* The first page that the token after `count` others can see. */
-static inline size_t first_visible_page(const struct cache_shape *shape, size_t count) {
+static inline size_t first_visible_page(const struct kv_layout *shape, size_t count) {
     return shape->window && count >= shape->window ? (count + 1 - shape->window) / PAGE_POSITIONS
                                                    : 0;
 }
 
 struct delta_shape {
-    size_t key_heads, value_heads, head_size, taps;
+    size_t key_heads, value_heads, head_size, conv_size;
 };
 
 /* All queries, then all keys, then all values. */
@@ -50,15 +51,15 @@ static inline size_t delta_channels(const struct delta_shape *shape) {
  * the convolution's earlier inputs as [tap][channel], the oldest first. */
 static inline size_t delta_state_floats(const struct delta_shape *shape) {
     return shape->value_heads * shape->head_size * shape->head_size +
-           (shape->taps - 1) * delta_channels(shape);
+           (shape->conv_size - 1) * delta_channels(shape);
 }
 
 /* Consecutive tokens of one sequence. */
 struct segment {
     size_t first_row, count;
     size_t position; /* of the first token */
-    /* Position p is in pages[kind][p / PAGE_POSITIONS]. */
-    const uint32_t *pages[CACHE_KINDS];
+    /* Position p is in pages[cache][p / PAGE_POSITIONS]. */
+    const uint32_t *pages[MAX_KV_CACHES];
     struct rows *state; /* a row for each delta net layer */
 };
 
@@ -74,11 +75,13 @@ struct batch {
     size_t output_count;
 };
 
-/* RMS norm, or LayerNorm if it is centred, or nothing if weights is NULL. */
+enum norm_type { NORM_RMS, NORM_LAYER };
+
+/* Does nothing if weights is NULL. */
 struct norm {
-    const struct rows *weights, *bias; /* only a centred norm may have a bias */
+    const struct rows *weights, *bias; /* only LayerNorm may have a bias */
     float epsilon;
-    bool centred;
+    enum norm_type type;
 };
 
 enum activation {
@@ -98,7 +101,7 @@ enum combine { COMBINE_STORE, COMBINE_ADD, COMBINE_MULTIPLY };
 
 /* The result is activation(matrix x input + bias). One that multiplies may follow the projection
  * that stores its `out`. */
-struct projection {
+struct matmul {
     const struct matrix *matrix;
     const struct rows *bias; /* may be NULL */
     struct rows *out;
@@ -110,7 +113,7 @@ struct projection {
 
 /* out = ((add ? out : 0) + norm(in) x sigmoid(gate)) x scale, over the width of out. The norm
  * applies to each piece that is as wide as its weights. `in` may be `out`. */
-struct transfer {
+struct norm_add {
     const struct rows *in;
     size_t first_column;
     struct norm norm;
@@ -130,14 +133,13 @@ struct attention {
     bool gated;
     /* NULL, or a row for each token: a cosine for each rotated channel, then the signed sine that
      * multiplies that channel's partner. */
-    const struct rows *rotations;
+    const struct rows *rope_cos_sin;
     bool adjacent_pairs;
     /* NULL, or for each head: the score of a position that has no value, and what a score loses
      * for each position of distance. */
     const struct rows *sinks, *slopes;
-    bool sees_ahead; /* to the end of the segment */
-    enum cache_kind kind;
-    size_t layer; /* of that cache */
+    bool bidirectional;  /* to the end of the segment */
+    size_t cache, layer; /* which KV cache, and which of its layers */
     float scale;
     struct rows *out;
 };
@@ -146,7 +148,7 @@ struct delta_net {
     struct delta_shape shape;
     struct rows *inputs; /* overwritten */
     const struct rows *gates, *alphas, *betas;
-    const struct rows *taps; /* a row for each tap */
+    const struct rows *conv_weights; /* a row for each tap */
     const struct rows *decays, *step_biases;
     struct norm norm;
     size_t layer; /* the row of each segment's state */
@@ -177,12 +179,12 @@ struct router {
     float logit_scale;
     /* NULL, or for each expert: what is added to its score for the choice alone, and what
      * multiplies its weight. */
-    const struct rows *choice_bias, *expert_scales;
+    const struct rows *selection_bias, *expert_scales;
 };
 
 /* What a batch will use. */
 struct batch_needs {
-    struct cache *caches[CACHE_KINDS]; /* NULL for a kind that no layer has */
+    struct kv_cache *caches[MAX_KV_CACHES]; /* NULL for one that no layer here uses */
     size_t experts_used;
 };
 
@@ -208,15 +210,15 @@ struct backend {
     /* Valid until the next operation. */
     const float *(*rows_read)(const struct rows *rows, size_t row);
 
-    struct cache *(*cache_new)(struct backend *backend, const struct cache_shape *shape,
-                               quern_error *error);
-    void (*cache_free)(struct cache *cache);
+    struct kv_cache *(*cache_new)(struct backend *backend, const struct kv_layout *shape,
+                                  quern_error *error);
+    void (*cache_free)(struct kv_cache *cache);
     /* Pages are numbered from 0 as they are added. */
-    bool (*cache_add_page)(struct cache *cache, quern_error *error);
-    void (*cache_copy_page)(struct cache *cache, uint32_t to, uint32_t from);
+    bool (*cache_add_page)(struct kv_cache *cache, quern_error *error);
+    void (*cache_copy_page)(struct kv_cache *cache, uint32_t to, uint32_t from);
     /* The first `count` positions of a page. */
-    void (*cache_read)(const struct cache *cache, uint32_t page, size_t count, uint8_t *bytes);
-    void (*cache_write)(struct cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
+    void (*cache_read)(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
+    void (*cache_write)(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
 
     /* The batch must outlive the operations on it. */
     bool (*begin_batch)(struct backend *backend, const struct batch *batch,
@@ -225,9 +227,9 @@ struct backend {
     void (*embed)(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
                   float scale, bool add, struct rows *out);
     /* Multiplies the norm of the first `count` rows by each matrix. */
-    void (*project)(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
-                    const struct projection *projections, size_t projection_count);
-    void (*transfer)(struct backend *backend, const struct transfer *transfer, size_t count);
+    void (*linear)(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
+                   const struct matmul *matmuls, size_t matmul_count);
+    void (*norm_add)(struct backend *backend, const struct norm_add *norm_add, size_t count);
     /* Stores the batch's keys and values, and attends to all that each token may see. */
     void (*attend)(struct backend *backend, const struct attention *attention);
     /* Advances each segment's state through its tokens. */
@@ -237,15 +239,14 @@ struct backend {
      * choices are numbered by expert, then by row. */
     void (*route)(struct backend *backend, const struct router *router, size_t count);
     /* As project, with each row going to its experts, and a row of `out` for each choice. */
-    void (*project_to_experts)(struct backend *backend, const struct rows *in, size_t count,
-                               struct norm norm, const struct projection *projections,
-                               size_t projection_count);
+    void (*linear_to_experts)(struct backend *backend, const struct rows *in, size_t count,
+                              struct norm norm, const struct matmul *matmuls, size_t matmul_count);
     /* From a row for each choice, stores each row's weighted results, summed by ascending expert.
      */
-    void (*project_from_experts)(struct backend *backend, const struct rows *in,
-                                 const struct projection *projection);
+    void (*linear_from_experts)(struct backend *backend, const struct rows *in,
+                                const struct matmul *matmul);
     /* The rows that chose an expert. Valid until the next route. */
-    const uint32_t *(*choices_read)(struct backend *backend, size_t expert, size_t *count);
+    const uint32_t *(*expert_assignments)(struct backend *backend, size_t expert, size_t *count);
 
     /* Moves the batch's output rows to the front. */
     void (*keep_output_rows)(struct backend *backend, struct rows *rows);

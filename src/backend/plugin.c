@@ -1,6 +1,6 @@
 #include "backend/plugin.h"
 
-#include "backend/compare/compare.h"
+#include "backend/check/compare.h"
 #include "backend/gpu/driver.h"
 #include "backend/gpu/gpu.h"
 #include "base/memory.h"

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LEAST_CONTEXT = 400 };
+enum { MIN_CONTEXT = 400 };
 
 void error_set_list(quern_error *error, const char *format, va_list arguments) {
     if (!error)
@@ -51,7 +51,7 @@ void error_prefix(quern_error *error, const char *format, ...) {
     va_end(arguments);
     /* A long path must not push the cause out of the message. */
     size_t used = strlen(cause.message) + sizeof ": ", size = sizeof error->message;
-    int room = used + LEAST_CONTEXT < size ? (int)(size - used) : LEAST_CONTEXT;
+    int room = used + MIN_CONTEXT < size ? (int)(size - used) : MIN_CONTEXT;
     error_set(error, "%.*s: %s", room, context.message, cause.message);
     error->out_of_memory = cause.out_of_memory;
 }

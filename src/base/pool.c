@@ -181,7 +181,7 @@ int pool_size(const struct pool *pool) {
     return pool->size;
 }
 
-size_t pool_nodes(const struct pool *pool) {
+size_t pool_numa_nodes(const struct pool *pool) {
     return (size_t)pool->nodes;
 }
 

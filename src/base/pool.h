@@ -20,7 +20,7 @@ void pool_free(struct pool *pool);
 int pool_size(const struct pool *pool);
 /* With n nodes, the k-th n-th of a job's tasks runs on node k, but for those that are stolen. The
  * system puts a page on the node that first touches it. */
-size_t pool_nodes(const struct pool *pool);
+size_t pool_numa_nodes(const struct pool *pool);
 
 /* Runs tasks 0 to count - 1, fewer than 2^31, and returns when all have ended. */
 void pool_run(struct pool *pool, pool_task *run, void *job, size_t count);

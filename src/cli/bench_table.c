@@ -1,8 +1,8 @@
 #include "cli/bench_table.h"
 
+#include "base/json.h"
 #include "base/memory.h"
-#include "cli/report.h"
-#include "formats/json.h"
+#include "cli/terminal/report.h"
 #include "quern.h"
 #include "tools/statistics.h"
 

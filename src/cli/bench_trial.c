@@ -4,7 +4,7 @@
 
 #include "base/machine.h"
 #include "base/memory.h"
-#include "cli/report.h"
+#include "cli/terminal/report.h"
 
 struct rig {
     const struct trial *trial;

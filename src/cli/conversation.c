@@ -1,6 +1,6 @@
 #include "cli/conversation.h"
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "quern_chat.h"
 
 #include <string.h>

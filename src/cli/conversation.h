@@ -2,9 +2,9 @@
 #ifndef QUERN_CLI_CONVERSATION_H
 #define QUERN_CLI_CONVERSATION_H
 
-#include "cli/chat_options.h"
 #include "cli/generator.h"
-#include "cli/line_input.h"
+#include "cli/options/chat.h"
+#include "cli/terminal/line_input.h"
 
 struct conversation_settings {
     const struct chat_choices *choices;

@@ -113,10 +113,10 @@ static double cosine(const struct embedding_output *output, size_t first, size_t
 }
 
 /* A text's first characters, whole and on one line, with spaces before them up to `width`. */
-static void print_start(struct slice text, int most, int width) {
+static void print_start(struct slice text, int max, int width) {
     size_t size = 0;
     int characters = 0;
-    for (; size < text.size && text.data[size] != '\n' && characters < most; characters++)
+    for (; size < text.size && text.data[size] != '\n' && characters < max; characters++)
         size += character_at(text, size).size;
     printf("%*s%.*s", width > characters ? width - characters : 0, "", (int)size, text.data);
 }

@@ -15,7 +15,7 @@ enum { UNTIL_CONTEXT_IS_FULL = -2 };
 
 const struct option generator_options[] = {
     {"-n --predict --n-predict", "N", "the most tokens in a reply; -1 for no limit",
-     SETTING(most_tokens), .initial = "-1", .min = UNTIL_CONTEXT_IS_FULL, .variables = "N_PREDICT"},
+     SETTING(max_tokens), .initial = "-1", .min = UNTIL_CONTEXT_IS_FULL, .variables = "N_PREDICT"},
     {"-r --reverse-prompt", "TEXT", "end a reply after this text; may be repeated", SETTING(stops)},
     {"--prompt-cache", "FILE", "start from the state in FILE, and save the prompt's state there",
      SETTING(cache_path)},
@@ -147,7 +147,7 @@ static double speed(size_t tokens, double seconds) {
 
 static void report_turn(const struct generator *generator, const struct turn *turn) {
     const struct generator_settings *settings = generator->settings;
-    if (turn->filled_context && settings->most_tokens != UNTIL_CONTEXT_IS_FULL)
+    if (turn->filled_context && settings->max_tokens != UNTIL_CONTEXT_IS_FULL)
         print_warning("the context of %d tokens (-c) is full, so the reply ends here",
                       quern_context_limit(generator->context));
     char guesses[64] = "";

@@ -2,7 +2,7 @@
 #ifndef QUERN_CLI_GENERATOR_H
 #define QUERN_CLI_GENERATOR_H
 
-#include "cli/drafting.h"
+#include "cli/options/drafting.h"
 #include "quern_grammar.h"
 #include "quern_reply.h"
 
@@ -13,7 +13,7 @@ struct generator_settings {
     struct draft_settings draft;
     struct grammar_settings grammar;
     struct text_list stops;
-    int32_t most_tokens;
+    int32_t max_tokens;
     const char *cache_path;
     bool cache_all, cache_read_only;
     bool show_special, show_tokens, show_timings;

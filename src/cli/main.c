@@ -1,7 +1,7 @@
-#include "cli/help.h"
+#include "cli/args/help.h"
+#include "cli/args/words.h"
 #include "cli/ranks.h"
-#include "cli/report.h"
-#include "cli/words.h"
+#include "cli/terminal/report.h"
 #include "quern.h"
 
 #include <signal.h>

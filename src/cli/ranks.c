@@ -1,7 +1,7 @@
 #include "cli/ranks.h"
 
 #include "base/memory.h"
-#include "cli/report.h"
+#include "cli/terminal/report.h"
 
 static struct {
     bool is_asked;

@@ -2,7 +2,7 @@
 #ifndef QUERN_CLI_RANKS_H
 #define QUERN_CLI_RANKS_H
 
-#include "cli/parser.h"
+#include "cli/args/parser.h"
 #include "quern.h"
 
 /* A part of the options that fill a quern_model_options. */

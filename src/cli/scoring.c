@@ -1,7 +1,7 @@
 #include "cli/scoring.h"
 
 #include "base/file.h"
-#include "cli/piped_input.h"
+#include "cli/terminal/piped_input.h"
 #include "model/checkpoint.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef QUERN_CLI_SCORING_H
 #define QUERN_CLI_SCORING_H
 
-#include "cli/groups.h"
+#include "cli/options/groups.h"
 #include "tools/perplexity.h"
 
 struct scoring_settings {

@@ -34,12 +34,12 @@ static bool emit(struct generator *generator, quern_token token, struct turn *tu
 
 static bool generate(struct generator *generator, quern_draft *draft, struct turn *turn,
                      quern_error *error) {
-    int32_t most = generator->settings->most_tokens;
+    int32_t max = generator->settings->max_tokens;
     size_t limit = (size_t)quern_context_limit(generator->context), count;
     double start = clock_seconds();
     const float *logits = quern_logits(generator->context, 0);
     quern_token end = QUERN_NO_TOKEN;
-    for (bool ended = most == 0; !ended && !*turn->interrupted;) {
+    for (bool ended = max == 0; !ended && !*turn->interrupted;) {
         const quern_token *history = quern_draft_tokens(draft, &count);
         if (count == limit) {
             turn->filled_context = true;
@@ -54,11 +54,11 @@ static bool generate(struct generator *generator, quern_draft *draft, struct tur
             end = token;
         else if (!emit(generator, token, turn, error))
             return false;
-        ended |= (int64_t)++turn->generated == most || quern_reply_stop(turn->reply);
+        ended |= (int64_t)++turn->generated == max || quern_reply_stop(turn->reply);
         if (ended)
             break;
         /* The last token of a reply is never appended. */
-        size_t more = most < 0 ? SIZE_MAX : (size_t)most - turn->generated - 1;
+        size_t more = max < 0 ? SIZE_MAX : (size_t)max - turn->generated - 1;
         if (!(logits = quern_draft_append(draft, token, more, error)))
             return false;
         turn->timed++;

@@ -2,9 +2,9 @@
 
 #include "base/memory.h"
 #include "base/options.h"
-#include "engine/ranks/ranks.h"
+#include "engine/pipeline/ranks.h"
 
-size_t context_limit(const struct model_settings *settings, const quern_context_options *options) {
+size_t context_limit(const struct model_config *settings, const quern_context_options *options) {
     size_t limit = options->context > 0 ? (size_t)options->context : settings->context;
     /* Learned positions end where their table does. */
     return family_tensor(settings->family, ROLE_POSITION_EMBEDDING)

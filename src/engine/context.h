@@ -2,8 +2,8 @@
 #ifndef QUERN_ENGINE_CONTEXT_H
 #define QUERN_ENGINE_CONTEXT_H
 
-#include "engine/pages.h"
-#include "engine/stages.h"
+#include "engine/memory/devices.h"
+#include "engine/memory/pages.h"
 
 #define DEFAULT_MICRO_BATCH 512
 
@@ -35,7 +35,7 @@ struct quern_sequence {
 };
 
 /* The longest sequence that these settings and options allow. */
-size_t context_limit(const struct model_settings *settings, const quern_context_options *options);
+size_t context_limit(const struct model_config *settings, const quern_context_options *options);
 
 /* Has all the model's layers obey, wherever they are. */
 bool context_order(quern_context *context, struct order order, quern_error *error);

@@ -105,10 +105,10 @@ bool quern_embed(quern_context *context, const quern_text *texts, size_t count,
     if (!embed_admits(context, texts, count, &pooling, error))
         return false;
     /* However short a text is, it takes a page of each cache and any recurrent state. */
-    size_t least = context->model->info.is_encoder ? 1 : PAGE_POSITIONS / 2;
+    size_t min = context->model->info.is_encoder ? 1 : PAGE_POSITIONS / 2;
     for (size_t first = 0, end = 0; first < count; first = end) {
-        size_t tokens = max_size(texts[end++].count, least);
-        while (end < count && (tokens += max_size(texts[end].count, least)) <= context->micro_batch)
+        size_t tokens = max_size(texts[end++].count, min);
+        while (end < count && (tokens += max_size(texts[end].count, min)) <= context->micro_batch)
             end++;
         if (!embed_together(context, texts + first, end - first, pooling, &out, error))
             return false;

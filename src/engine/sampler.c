@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/portable_math.h"
+#include "grammar/grammar.h"
 #include "model/model.h"
-#include "text/grammar/grammar.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 #include <float.h>
 #include <math.h>
@@ -168,26 +168,25 @@ static int compare_candidates(const void *left, const void *right) {
 /* Sorts the best `most` tokens that reach `least` to the front, without sorting the rest: whenever
  * twice as many have gathered, the worse half goes and the bar rises. So the grammar, if there is
  * one, is asked about few tokens. */
-static size_t select_best(quern_sampler *sampler, size_t most, float least,
-                          quern_grammar *grammar) {
+static size_t select_best(quern_sampler *sampler, size_t max, float min, quern_grammar *grammar) {
     struct candidate *candidates = sampler->candidates;
     size_t count = 0;
     for (size_t token = 0; token < sampler->vocabulary; token++) {
         while (token % GLANCE == 0 && token + GLANCE < sampler->vocabulary &&
-               largest_value(sampler->logits + token, GLANCE) < least)
+               largest_value(sampler->logits + token, GLANCE) < min)
             token += GLANCE;
-        if (!(sampler->logits[token] >= least) ||
+        if (!(sampler->logits[token] >= min) ||
             (grammar && !grammar_allows(grammar, (quern_token)token)))
             continue;
         candidates[count++] = (struct candidate){sampler->logits[token], (quern_token)token};
-        if (count == 2 * most) {
+        if (count == 2 * max) {
             qsort(candidates, count, sizeof *candidates, compare_candidates);
-            count = most;
-            least = nextafterf(candidates[most - 1].logit, INFINITY);
+            count = max;
+            min = nextafterf(candidates[max - 1].logit, INFINITY);
         }
     }
     qsort(candidates, count, sizeof *candidates, compare_candidates);
-    return min_size(count, most);
+    return min_size(count, max);
 }
 
 /* Fills in the candidates' weights, relative to the best one's, and returns their sum. */
@@ -239,10 +238,10 @@ static bool needs_total(const quern_sampler *sampler) {
 }
 
 /* As count_past, among all tokens that reach `least`, but sorts little more than it takes. */
-static size_t select_past(quern_sampler *sampler, float least, float temperature, double mass) {
-    for (size_t most = FIRST_SELECTION;; most *= SELECTION_GROWTH) {
-        size_t count = select_best(sampler, most, least, NULL);
-        if (weigh(sampler, count, temperature) > mass || count < most)
+static size_t select_past(quern_sampler *sampler, float min, float temperature, double mass) {
+    for (size_t max = FIRST_SELECTION;; max *= SELECTION_GROWTH) {
+        size_t count = select_best(sampler, max, min, NULL);
+        if (weigh(sampler, count, temperature) > mass || count < max)
             return count_past(sampler, count, mass);
     }
 }
@@ -257,18 +256,18 @@ static float least_with_weight(const quern_sampler *sampler) {
 static size_t shortlist(quern_sampler *sampler, quern_grammar *grammar, size_t count) {
     const quern_sampler_options *options = &sampler->options;
     float best = sampler->candidates[0].logit;
-    float least =
+    float min =
         fmaxf(least_with_weight(sampler), best + (float)portable_log(fminf(options->min_p, 1)));
     if (needs_total(sampler)) {
         double sum = portable_exp(log_sum_exp(sampler->logits, sampler->vocabulary, NULL) - best);
-        return select_past(sampler, least, 1, options->top_p * sum);
+        return select_past(sampler, min, 1, options->top_p * sum);
     }
     if (!best_needed(sampler))
-        return select_best(sampler, sampler->vocabulary, least, grammar);
+        return select_best(sampler, sampler->vocabulary, min, grammar);
     /* Top-p counts all of a top-k, even those below min-p. */
     if (has_top_p(sampler))
         count = count_past(sampler, count, options->top_p * weigh(sampler, count, 1));
-    while (count > 1 && sampler->candidates[count - 1].logit < least)
+    while (count > 1 && sampler->candidates[count - 1].logit < min)
         count--;
     return count;
 }
@@ -296,9 +295,9 @@ static quern_token pick(quern_sampler *sampler, quern_grammar *grammar, const qu
     for (size_t i = 0; history_count < sampler->min_length && i < sampler->end_count; i++)
         sampler->logits[sampler->ends[i]] =
             fminf(sampler->logits[sampler->ends[i]], -LARGEST_SHIFT);
-    size_t most = best_needed(sampler);
-    size_t count = select_best(sampler, max_size(most, 1), -FLT_MAX, grammar);
-    if (count == 0 || most == 1 || isinf(sampler->candidates[0].logit))
+    size_t max = best_needed(sampler);
+    size_t count = select_best(sampler, max_size(max, 1), -FLT_MAX, grammar);
+    if (count == 0 || max == 1 || isinf(sampler->candidates[0].logit))
         return count ? sampler->candidates[0].token : QUERN_NO_TOKEN;
     uint64_t draw = scramble(scramble(sampler->options.seed) + history_count);
     double share = (double)(draw >> 11) * 0x1p-53;

@@ -31,7 +31,7 @@ struct stream {
 };
 
 static size_t state_row_bytes(const quern_context *context) {
-    const struct model_settings *settings = &context->model->settings;
+    const struct model_config *settings = &context->model->settings;
     return settings->slots[MIXER_DELTA] ? 4 * delta_state_floats(&settings->delta) : 0;
 }
 
@@ -48,9 +48,9 @@ uint64_t state_bytes(const quern_context *context, size_t count) {
     uint64_t bytes = HEADER_BYTES + 4 * (uint64_t)count + CHECKSUM_BYTES +
                      state_rows(context, count) * state_row_bytes(context);
     for (int kind = 0; kind < CACHE_KINDS; kind++) {
-        const struct cache_shape *shape = &context->pools[kind].shape;
+        const struct kv_layout *shape = &context->pools[kind].shape;
         bytes += (uint64_t)(count - first_visible_page(shape, count) * PAGE_POSITIONS) *
-                 cache_position_bytes(shape);
+                 kv_position_bytes(shape);
     }
     return bytes;
 }
@@ -73,7 +73,7 @@ static bool stream_start(struct stream *stream, quern_context *context, quern_er
     size_t largest = max_size(4 * PAGE_POSITIONS, state_row_bytes(context));
     for (int kind = 0; kind < CACHE_KINDS; kind++)
         largest =
-            max_size(largest, PAGE_POSITIONS * cache_position_bytes(&context->pools[kind].shape));
+            max_size(largest, PAGE_POSITIONS * kv_position_bytes(&context->pools[kind].shape));
     stream->piece = mem_alloc(largest, 1, error);
     stream->checksum = XXH3_createState();
     if (!stream->piece || !stream->checksum)
@@ -105,7 +105,7 @@ static bool get(struct stream *stream, uint8_t *bytes, size_t size, quern_error 
 static struct order page_order(enum order_kind kind, const quern_sequence *sequence,
                                const struct page_pool *pool, size_t page, size_t count) {
     return (struct order){kind, pool->kind, sequence->tables[pool->kind].pages[page],
-                          (uint32_t)count, .size = count * cache_position_bytes(&pool->shape)};
+                          (uint32_t)count, .size = count * kv_position_bytes(&pool->shape)};
 }
 
 static struct order row_order(enum order_kind kind, const quern_sequence *sequence, size_t row) {
@@ -229,7 +229,7 @@ quern_token *state_tokens(quern_context *context, const char *path, size_t *coun
         for (const struct page_pool *pool = context->pools; pool < context->pools + CACHE_KINDS;
              pool++)
             if (page >= first_visible_page(&pool->shape, *count))
-                stream.offset += positions * cache_position_bytes(&pool->shape);
+                stream.offset += positions * kv_position_bytes(&pool->shape);
     }
     stream_end(&stream);
     if (ok)

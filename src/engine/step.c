@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/memory.h"
-#include "engine/ranks/ranks.h"
+#include "engine/pipeline/ranks.h"
 #include "model/operations.h"
 
 bool context_knows(const quern_context *context, const quern_token *tokens, size_t count,
@@ -105,7 +105,7 @@ static size_t micro_batch_for(const quern_context *context, size_t tokens) {
 static bool run_inputs(struct builder *builder, const quern_input *inputs, size_t input_count,
                        quern_error *error) {
     quern_context *context = builder->context;
-    const struct model_settings *settings = &context->model->settings;
+    const struct model_config *settings = &context->model->settings;
     size_t tokens = 0, result_rows = 0;
     for (size_t i = 0; i < input_count; i++) {
         tokens += inputs[i].count;

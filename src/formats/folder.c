@@ -1,7 +1,7 @@
 #include "formats/folder.h"
 
-#include "formats/json.h"
-#include "formats/pytorch.h"
+#include "base/json.h"
+#include "formats/pytorch/pytorch.h"
 #include "formats/safetensors.h"
 
 #include <dirent.h>

@@ -2,7 +2,7 @@
 
 #include "base/bytes.h"
 #include "formats/diagnosis.h"
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 #include "formats/safetensors.h"
 
 #include "base/bytes.h"
+#include "base/json.h"
 #include "formats/diagnosis.h"
-#include "formats/json.h"
 
 #include <string.h>
 

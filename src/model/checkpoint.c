@@ -1,7 +1,7 @@
 #include "model/checkpoint.h"
 
-#include "formats/hub.h"
-#include "model/hf_folder.h"
+#include "hub/hub.h"
+#include "model/hf/folder.h"
 
 #include <string.h>
 

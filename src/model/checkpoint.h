@@ -3,7 +3,7 @@
 #ifndef QUERN_MODEL_CHECKPOINT_H
 #define QUERN_MODEL_CHECKPOINT_H
 
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 
 /* Memory that a view allocates and frees as it is read. The checkpoint frees what is left. */
 struct view_memory {

@@ -1,7 +1,7 @@
 #include "model/family.h"
 
+#include "base/json.h"
 #include "base/memory.h"
-#include "formats/json.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -160,7 +160,7 @@ struct checkpoint;
 struct config_reader;
 struct json_object;
 struct key_reader;
-struct model_settings;
+struct model_config;
 
 #define FAMILY_TABLES 4
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -186,7 +186,7 @@ struct family {
     bool rope_adjacent_pairs; /* rotate 2i with 2i + 1, not i with i + n/2 */
     bool has_sliding_window;  /* attention.sliding_window, if set, applies to every layer */
     /* Changes the plain decoder's settings, once the common keys are read. May be NULL. */
-    void (*adjust)(struct key_reader *reader, struct model_settings *settings);
+    void (*adjust)(struct key_reader *reader, struct model_config *settings);
     /* Corrects tensors that another converter writes wrongly, before they are loaded. May be
      * NULL. */
     bool (*mend)(struct checkpoint *checkpoint, quern_error *error);

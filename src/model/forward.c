@@ -6,7 +6,7 @@
 #include <math.h>
 
 /* 0 for activations that the layer does not use. */
-static size_t width_in_layer(const struct model_settings *settings, size_t layer,
+static size_t width_in_layer(const struct model_config *settings, size_t layer,
                              enum activations which) {
     static const enum dimension usual[ACTIVATION_BUFFERS] = {[HIDDEN] = DIM_WIDTH,
                                                              [NORMED] = DIM_WIDTH,
@@ -34,22 +34,22 @@ static size_t width_in_layer(const struct model_settings *settings, size_t layer
     if ((which == EXPERTS_SUM || which == SHARED_EXPERT_GATES) && !settings->routing.experts)
         return 0;
     bool is_delta = settings->layer[layer].mixer == MIXER_DELTA && in_delta_net[which];
-    return max_size(settings_dimension(settings, layer, usual[which]),
-                    is_delta ? settings_dimension(settings, layer, in_delta_net[which]) : 0);
+    return max_size(config_dimension(settings, layer, usual[which]),
+                    is_delta ? config_dimension(settings, layer, in_delta_net[which]) : 0);
 }
 
-static size_t width_of(const struct model_settings *settings, enum activations which) {
+static size_t width_of(const struct model_config *settings, enum activations which) {
     size_t widest = 0;
     for (size_t layer = 0; layer < settings->layers; layer++)
         widest = max_size(widest, width_in_layer(settings, layer, which));
     return widest;
 }
 
-static size_t rows_for_token(const struct model_settings *settings, enum activations which) {
+static size_t rows_for_token(const struct model_config *settings, enum activations which) {
     return which == CHOSEN ? settings->routing.used : 1;
 }
 
-size_t forward_token_bytes(const struct model_settings *settings) {
+size_t forward_token_bytes(const struct model_config *settings) {
     size_t floats = 0;
     /* Memory costs nothing until it is written. */
     bool has_results = family_tensor(settings->family, ROLE_FFN_RESULT_NORM) ||
@@ -74,7 +74,7 @@ static bool reserve_rows(struct forward *forward, size_t count, quern_error *err
     if (count <= forward->capacity && (forward->observed || !is_observed(forward)))
         return true;
     forward_release(forward);
-    const struct model_settings *settings = &forward->model->settings;
+    const struct model_config *settings = &forward->model->settings;
     struct backend *backend = forward->part->backend;
     size_t widest = 0;
     for (enum activations i = HIDDEN; i < ACTIVATION_BUFFERS; i++) {
@@ -108,21 +108,21 @@ static void embed(struct layer top, enum tensor_role role, enum lookup lookup, f
 
 /* [layers x layer input]: a table's row, plus the norm of a projection of the embedding */
 static void make_layer_inputs(struct layer top) {
-    const struct model_settings *settings = &top.forward->model->settings;
+    const struct model_config *settings = &top.forward->model->settings;
     struct rows **rows = top.forward->rows;
     embed(top, ROLE_LAYER_INPUTS_EMBEDDING, LOOKUP_TOKEN, sqrtf((float)settings->layer_input),
           false, LAYER_INPUTS);
-    project(top, HIDDEN, NO_ROLE,
-            &(struct output){ROLE_LAYER_INPUTS_PROJECTION, .rows = rows[PROJECTED_INPUTS]}, 1);
+    linear(top, HIDDEN, NO_ROLE,
+           &(struct output){ROLE_LAYER_INPUTS_PROJECTION, .rows = rows[PROJECTED_INPUTS]}, 1);
     /* The same as dividing the projection by sqrt(width). */
     struct norm norm = norm_of(top, ROLE_LAYER_INPUTS_NORM);
     norm.epsilon *= (float)settings->width;
-    transfer(top, (struct transfer){rows[PROJECTED_INPUTS], .norm = norm, .add = true,
+    norm_add(top, (struct norm_add){rows[PROJECTED_INPUTS], .norm = norm, .add = true,
                                     .scale = sqrtf(0.5f), .out = rows[LAYER_INPUTS]});
 }
 
 bool forward_begin(struct forward *forward, const struct batch *batch, quern_error *error) {
-    const struct model_settings *settings = &forward->model->settings;
+    const struct model_config *settings = &forward->model->settings;
     struct backend *backend = forward->part->backend;
     struct batch_needs needs = {.experts_used = settings->routing.used};
     for (int kind = 0; batch->segment_count && kind < CACHE_KINDS; kind++)
@@ -140,7 +140,7 @@ bool forward_begin(struct forward *forward, const struct batch *batch, quern_err
 }
 
 void forward_embed(struct forward *forward) {
-    const struct model_settings *settings = &forward->model->settings;
+    const struct model_config *settings = &forward->model->settings;
     struct layer top = {forward, 0};
     embed(top, ROLE_EMBEDDING, LOOKUP_TOKEN, settings->embedding_scale, false, HIDDEN);
     embed(top, ROLE_TYPE_EMBEDDING, LOOKUP_TYPE, 1, true, HIDDEN);
@@ -158,7 +158,7 @@ void forward_hand_over(const struct forward *from, struct forward *to, enum acti
                                       from->part->backend->rows_read(from->rows[which], row));
 }
 
-size_t forward_result_width(const struct model_settings *settings, enum forward_result result) {
+size_t forward_result_width(const struct model_config *settings, enum forward_result result) {
     return result == RESULT_LOGITS   ? settings->vocabulary
            : result == RESULT_STATES ? settings->width
                                      : settings->labels;
@@ -171,9 +171,9 @@ static void score(struct layer top, struct rows *out, size_t first_row) {
                             .activation = top.forward->model->settings.pooler_activation,
                             .limit = 1};
     normalize(top, HIDDEN, ROLE_OUTPUT_NORM);
-    project(top, HIDDEN, NO_ROLE, &pooler, 1);
-    project(top, matrix_of(top, ROLE_POOLER) ? RESULT : HIDDEN, NO_ROLE,
-            &(struct output){ROLE_CLASSIFIER, out, .first_row = first_row}, 1);
+    linear(top, HIDDEN, NO_ROLE, &pooler, 1);
+    linear(top, matrix_of(top, ROLE_POOLER) ? RESULT : HIDDEN, NO_ROLE,
+           &(struct output){ROLE_CLASSIFIER, out, .first_row = first_row}, 1);
 }
 
 void forward_end(struct forward *forward, enum forward_result result, struct rows *out,
@@ -183,13 +183,13 @@ void forward_end(struct forward *forward, enum forward_result result, struct row
     if (is_observed(forward))
         keep_output_rows(forward, HIDDEN);
     if (result == RESULT_LOGITS)
-        project(top, HIDDEN, ROLE_OUTPUT_NORM,
-                &(struct output){ROLE_OUTPUT, out, COMBINE_STORE,
-                                 cap > 0 ? ACTIVATION_TANH : ACTIVATION_NONE, cap, first_row},
-                1);
+        linear(top, HIDDEN, ROLE_OUTPUT_NORM,
+               &(struct output){ROLE_OUTPUT, out, COMBINE_STORE,
+                                cap > 0 ? ACTIVATION_TANH : ACTIVATION_NONE, cap, first_row},
+               1);
     else if (result == RESULT_STATES)
-        transfer(top,
-                 (struct transfer){forward->rows[HIDDEN], .norm = norm_of(top, ROLE_OUTPUT_NORM),
+        norm_add(top,
+                 (struct norm_add){forward->rows[HIDDEN], .norm = norm_of(top, ROLE_OUTPUT_NORM),
                                    .scale = 1, .out = out, .first_out_row = first_row});
     else
         score(top, out, first_row);

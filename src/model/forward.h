@@ -47,7 +47,7 @@ struct forward {
     const quern_model *model;
     const struct part *part;
     struct forward *host; /* runs the routed experts that the part lacks */
-    struct cache *caches[CACHE_KINDS];
+    struct kv_cache *caches[CACHE_KINDS];
     struct rope ropes[CACHE_KINDS];
     quern_layer_observer *observe_layer;
     input_observer *observe_input;
@@ -61,12 +61,12 @@ struct forward {
 };
 
 /* The activations of one token, in bytes. */
-size_t forward_token_bytes(const struct model_settings *settings);
+size_t forward_token_bytes(const struct model_config *settings);
 void forward_release(struct forward *forward);
 
 enum forward_result { RESULT_LOGITS, RESULT_STATES, RESULT_SCORES };
 
-size_t forward_result_width(const struct model_settings *settings, enum forward_result result);
+size_t forward_result_width(const struct model_config *settings, enum forward_result result);
 
 /* A pass is forward_begin on each back end, forward_embed, every layer in order, and forward_end,
  * which writes the results of the output rows from `first_row` on. A batch with no segments goes

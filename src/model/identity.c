@@ -28,7 +28,7 @@ static uint64_t mix_floats(uint64_t digest, const float *values, size_t count) {
     return digest;
 }
 
-static uint64_t name_digest(const struct model_settings *settings,
+static uint64_t name_digest(const struct model_config *settings,
                             const struct model_tensor *tensor) {
     char name[TENSOR_NAME_SIZE];
     tensor_gguf_name(family_tensor(settings->family, tensor->stored_role), tensor->layer, name);
@@ -66,7 +66,7 @@ static bool add_tensor(void *argument, size_t index, int thread, quern_error *er
     return true;
 }
 
-static uint64_t mix_settings(uint64_t digest, const struct model_settings *settings) {
+static uint64_t mix_settings(uint64_t digest, const struct model_config *settings) {
     const struct routing *routing = &settings->routing;
     const size_t numbers[] = {settings->heads,
                               settings->attention[CACHE_WINDOW].window,
@@ -107,7 +107,7 @@ uint64_t model_identity_v1(const quern_model *model, const struct rope ropes[CAC
 }
 
 /* What version 1's identity leaves out of the settings that change a token's logits. */
-static uint64_t mix_other_settings(uint64_t digest, const struct model_settings *settings) {
+static uint64_t mix_other_settings(uint64_t digest, const struct model_config *settings) {
     const char *family = settings->family->name;
     const size_t numbers[] = {settings->layers,
                               settings->width,
@@ -130,7 +130,7 @@ static uint64_t mix_other_settings(uint64_t digest, const struct model_settings 
                               settings->delta.key_heads,
                               settings->delta.value_heads,
                               settings->delta.head_size,
-                              settings->delta.taps,
+                              settings->delta.conv_size,
                               settings->routing.experts,
                               settings->expert_ffn,
                               settings->is_encoder};
@@ -175,7 +175,7 @@ static bool mix_samples(uint64_t *digest, const struct tensor *tensor, quern_err
 
 bool blueprint_fingerprint(const struct blueprint *blueprint, uint64_t *fingerprint,
                            quern_error *error) {
-    const struct model_settings *settings = &blueprint->settings;
+    const struct model_config *settings = &blueprint->settings;
     const struct model_tensors *tensors = &blueprint->tensors;
     *fingerprint = mix_other_settings(mix_settings(0, settings), settings);
     *fingerprint = mix_rope(mix_rope(*fingerprint, &settings->rope), &settings->window_rope);

@@ -38,31 +38,31 @@ const struct meta_entry *key_find(struct key_reader *reader, const char *name) {
     return find_exactly(reader, name);
 }
 
-static size_t in_range(struct key_reader *reader, int64_t value, int64_t least, int64_t most) {
-    if (reader->ok && (value < least || value > most))
+static size_t in_range(struct key_reader *reader, int64_t value, int64_t min, int64_t max) {
+    if (reader->ok && (value < min || value > max))
         reader->ok = FAIL(reader->error, "%s is %" PRId64 ", outside %" PRId64 " to %" PRId64,
-                          reader->key, value, least, most);
+                          reader->key, value, min, max);
     return reader->ok ? (size_t)value : 1;
 }
 
-size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, int64_t least,
-                int64_t most) {
+size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, int64_t min,
+                int64_t max) {
     int64_t value = fallback;
     if (!key_find(reader, name) && fallback == KEY_REQUIRED && reader->ok)
         reader->ok = FAIL(reader->error, "the model lacks the key %s", reader->key);
     reader->ok = reader->ok && meta_get_int(reader->meta, reader->key, &value, reader->error);
-    return in_range(reader, value, least, most);
+    return in_range(reader, value, min, max);
 }
 
 size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer, int64_t fallback,
-                      int64_t least, int64_t most) {
+                      int64_t min, int64_t max) {
     const struct meta_entry *entry = key_find(reader, name);
     if (!entry || !entry->is_array)
-        return key_size(reader, name, fallback, least, most);
+        return key_size(reader, name, fallback, min, max);
     bool whole = entry->type != META_F32 && entry->type != META_F64 && entry->type != META_STRING &&
                  entry->type != META_ARRAY;
     key_check(reader, whole && layer < entry->count, "must hold a whole number for every layer");
-    return in_range(reader, reader->ok ? meta_entry_int(entry, layer) : 0, least, most);
+    return in_range(reader, reader->ok ? meta_entry_int(entry, layer) : 0, min, max);
 }
 
 float key_positive(struct key_reader *reader, const char *name, float fallback) {

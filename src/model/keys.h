@@ -23,11 +23,11 @@ struct key_reader {
 
 /* Finds a key in any of its published spellings, and counts it as read. NULL if it is absent. */
 const struct meta_entry *key_find(struct key_reader *reader, const char *name);
-size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, int64_t least,
-                int64_t most);
+size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, int64_t min,
+                int64_t max);
 /* For a key that holds one size or flag for all layers, or an array with one for each. */
 size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer, int64_t fallback,
-                      int64_t least, int64_t most);
+                      int64_t min, int64_t max);
 /* Converters write 0 for a setting that is not in use, so that gives the fallback too. */
 float key_positive(struct key_reader *reader, const char *name, float fallback);
 bool key_flag(struct key_reader *reader, const char *name, bool fallback);

@@ -5,14 +5,14 @@
 
 #include <math.h>
 
-static const struct model_settings *settings_of(struct layer layer) {
+static const struct model_config *settings_of(struct layer layer) {
     return &layer.forward->model->settings;
 }
 
 /* [width] -> queries, keys and values -> [heads x head size] */
 static void attend(struct layer layer) {
     const struct part *part = layer.forward->part;
-    const struct model_settings *settings = settings_of(layer);
+    const struct model_config *settings = settings_of(layer);
     const struct layer_settings *own = &settings->layer[layer.index];
     enum cache_kind kind = (enum cache_kind)own->mixer;
     struct rows **rows = layer.forward->rows;
@@ -20,7 +20,7 @@ static void attend(struct layer layer) {
     const struct output qkv[] = {{ROLE_QUERY, .rows = rows[QUERIES]},
                                  {ROLE_KEY, .rows = rows[KEYS]},
                                  {ROLE_VALUE, .rows = rows[VALUES]}};
-    project(layer, HIDDEN, ROLE_ATTENTION_NORM, qkv, COUNT_OF(qkv));
+    linear(layer, HIDDEN, ROLE_ATTENTION_NORM, qkv, COUNT_OF(qkv));
 
     bool own_rotations = kind == CACHE_WINDOW && rows[WINDOW_ROTATIONS];
     float usual_scale = 1 / sqrtf((float)settings->attention[kind].head_size);
@@ -32,12 +32,12 @@ static void attend(struct layer layer) {
         .key_norm = norm_of(layer, ROLE_KEY_NORM),
         .normalize_values = settings->normalize_values,
         .gated = settings->gated_attention,
-        .rotations = rows[own_rotations ? WINDOW_ROTATIONS : FULL_ROTATIONS],
+        .rope_cos_sin = rows[own_rotations ? WINDOW_ROTATIONS : FULL_ROTATIONS],
         .adjacent_pairs = settings->family->rope_adjacent_pairs,
         .sinks = vector_of(layer, ROLE_SINKS),
         .slopes = part->slopes,
-        .sees_ahead = settings->is_encoder,
-        .kind = kind,
+        .bidirectional = settings->is_encoder,
+        .cache = kind,
         .layer = own->slot - part->slots[kind].first,
         .scale = settings->attention_scale > 0 ? settings->attention_scale : usual_scale,
         .out = rows[ATTENDED],
@@ -53,7 +53,7 @@ static void delta_net(struct layer layer) {
                                     {ROLE_DELTA_GATE, .rows = rows[DELTA_GATES]},
                                     {ROLE_DELTA_ALPHA, .rows = rows[DELTA_ALPHAS]},
                                     {ROLE_DELTA_BETA, .rows = rows[DELTA_BETAS]}};
-    project(layer, HIDDEN, ROLE_ATTENTION_NORM, inputs, COUNT_OF(inputs));
+    linear(layer, HIDDEN, ROLE_ATTENTION_NORM, inputs, COUNT_OF(inputs));
 
     const struct delta_net net = {
         .shape = settings_of(layer)->delta,
@@ -61,7 +61,7 @@ static void delta_net(struct layer layer) {
         .gates = rows[DELTA_GATES],
         .alphas = rows[DELTA_ALPHAS],
         .betas = rows[DELTA_BETAS],
-        .taps = vector_of(layer, ROLE_DELTA_TAPS),
+        .conv_weights = vector_of(layer, ROLE_DELTA_TAPS),
         .decays = vector_of(layer, ROLE_DELTA_DECAY),
         .step_biases = vector_of(layer, ROLE_DELTA_STEP_BIAS),
         .norm = norm_of(layer, ROLE_DELTA_NORM),
@@ -73,7 +73,7 @@ static void delta_net(struct layer layer) {
 
 static void add_to_hidden(struct layer layer, enum activations result, enum tensor_role norm) {
     struct rows **rows = layer.forward->rows;
-    transfer(layer, (struct transfer){rows[result], .norm = norm_of(layer, norm), .add = true,
+    norm_add(layer, (struct norm_add){rows[result], .norm = norm_of(layer, norm), .add = true,
                                       .scale = 1, .out = rows[HIDDEN]});
 }
 
@@ -82,18 +82,18 @@ static void add_product(struct layer layer, enum activations in, enum tensor_rol
                         enum tensor_role norm) {
     struct rows **rows = layer.forward->rows;
     if (!vector_of(layer, norm)) {
-        project(layer, in, NO_ROLE, &(struct output){matrix, rows[HIDDEN], .combine = COMBINE_ADD},
-                1);
+        linear(layer, in, NO_ROLE, &(struct output){matrix, rows[HIDDEN], .combine = COMBINE_ADD},
+               1);
         return;
     }
-    project(layer, in, NO_ROLE, &(struct output){matrix, .rows = rows[RESULT]}, 1);
+    linear(layer, in, NO_ROLE, &(struct output){matrix, .rows = rows[RESULT]}, 1);
     add_to_hidden(layer, RESULT, norm);
 }
 
 /* The two products that widen a feed-forward network, both into `out`. */
 static void widening(struct layer layer, enum tensor_role up, enum tensor_role gate,
                      enum activations out, struct output outputs[2]) {
-    const struct model_settings *settings = settings_of(layer);
+    const struct model_config *settings = settings_of(layer);
     outputs[1] = (struct output){gate, layer.forward->rows[out], COMBINE_MULTIPLY,
                                  settings->ffn_activation, .limit = settings->activation_limit};
     outputs[0] = outputs[1];
@@ -107,7 +107,7 @@ static void widening(struct layer layer, enum tensor_role up, enum tensor_role g
 static void widen(struct layer layer) {
     struct output outputs[2];
     widening(layer, ROLE_UP, ROLE_GATE, GATED, outputs);
-    project(layer, HIDDEN, ROLE_FFN_NORM, outputs, COUNT_OF(outputs));
+    linear(layer, HIDDEN, ROLE_FFN_NORM, outputs, COUNT_OF(outputs));
 }
 
 static enum tensor_role norm_or_ffn_norm(struct layer layer, enum tensor_role norm) {
@@ -120,7 +120,7 @@ static void route(struct layer layer, struct layer experts) {
     struct rows **rows = layer.forward->rows;
     const struct output logits[] = {{ROLE_ROUTER, .rows = rows[ROUTER_LOGITS]},
                                     {ROLE_SHARED_EXPERT_GATE, .rows = rows[SHARED_EXPERT_GATES]}};
-    project(layer, HIDDEN, norm_or_ffn_norm(layer, ROLE_ROUTER_NORM), logits, COUNT_OF(logits));
+    linear(layer, HIDDEN, norm_or_ffn_norm(layer, ROLE_ROUTER_NORM), logits, COUNT_OF(logits));
     forward_hand_over(layer.forward, experts.forward, HIDDEN);
     forward_hand_over(layer.forward, experts.forward, ROUTER_LOGITS);
     const struct router router = {
@@ -128,7 +128,7 @@ static void route(struct layer layer, struct layer experts) {
         .logits = experts.forward->rows[ROUTER_LOGITS],
         .logit_scale =
             vector_of(layer, ROLE_ROUTER_NORM) ? 1 / sqrtf((float)model->settings.width) : 1,
-        .choice_bias = vector_of(experts, ROLE_CHOICE_BIAS),
+        .selection_bias = vector_of(experts, ROLE_CHOICE_BIAS),
         .expert_scales = vector_of(experts, ROLE_EXPERT_SCALES),
     };
     struct backend *backend = experts.forward->part->backend;
@@ -144,37 +144,37 @@ static void run_experts(struct layer layer) {
         experts.forward = layer.forward->host;
     route(layer, experts);
     widening(experts, ROLE_EXPERT_UP, ROLE_EXPERT_GATE, CHOSEN, outputs);
-    project_to_experts(experts, norm_or_ffn_norm(experts, ROLE_EXPERTS_NORM), outputs,
-                       COUNT_OF(outputs));
-    project_from_experts(
+    linear_to_experts(experts, norm_or_ffn_norm(experts, ROLE_EXPERTS_NORM), outputs,
+                      COUNT_OF(outputs));
+    linear_from_experts(
         experts, &(struct output){ROLE_EXPERT_DOWN, .rows = experts.forward->rows[EXPERTS_SUM]});
     forward_hand_over(experts.forward, layer.forward, EXPERTS_SUM);
     normalize(layer, EXPERTS_SUM, ROLE_EXPERTS_RESULT_NORM);
     if (!matrix_of(layer, ROLE_DOWN))
         return;
     widen(layer);
-    project(layer, GATED, NO_ROLE, &(struct output){ROLE_DOWN, .rows = rows[RESULT]}, 1);
+    linear(layer, GATED, NO_ROLE, &(struct output){ROLE_DOWN, .rows = rows[RESULT]}, 1);
     bool gated = matrix_of(layer, ROLE_SHARED_EXPERT_GATE);
-    transfer(layer, (struct transfer){rows[RESULT], .norm = norm_of(layer, ROLE_SHARED_RESULT_NORM),
+    norm_add(layer, (struct norm_add){rows[RESULT], .norm = norm_of(layer, ROLE_SHARED_RESULT_NORM),
                                       .gates = gated ? rows[SHARED_EXPERT_GATES] : NULL,
                                       .add = true, .scale = 1, .out = rows[EXPERTS_SUM]});
 }
 
 /* [width] -> [layer input], which gates the layer's own input -> [width] */
 static void add_layer_input(struct layer layer) {
-    const struct model_settings *settings = settings_of(layer);
+    const struct model_config *settings = settings_of(layer);
     struct rows **rows = layer.forward->rows;
-    transfer(layer, (struct transfer){rows[LAYER_INPUTS], layer.index * settings->layer_input,
+    norm_add(layer, (struct norm_add){rows[LAYER_INPUTS], layer.index * settings->layer_input,
                                       .scale = 1, .out = rows[LAYER_INPUT]});
     const struct output gate = {ROLE_LAYER_INPUT_GATE, rows[LAYER_INPUT], COMBINE_MULTIPLY,
                                 .activation = settings->ffn_activation};
-    project(layer, HIDDEN, NO_ROLE, &gate, 1);
+    linear(layer, HIDDEN, NO_ROLE, &gate, 1);
     add_product(layer, LAYER_INPUT, ROLE_LAYER_INPUT_OUT, ROLE_LAYER_INPUT_RESULT_NORM);
 }
 
 static void run_layer(struct layer layer) {
     struct forward *forward = layer.forward;
-    const struct model_settings *settings = settings_of(layer);
+    const struct model_config *settings = settings_of(layer);
     bool is_delta = settings->layer[layer.index].mixer == MIXER_DELTA;
     if (is_delta)
         delta_net(layer);
@@ -203,7 +203,7 @@ static void run_layer(struct layer layer) {
     if (settings->layer_input)
         add_layer_input(layer);
     if (vector_of(layer, ROLE_LAYER_SCALE))
-        transfer(layer, (struct transfer){forward->rows[HIDDEN], .out = forward->rows[HIDDEN],
+        norm_add(layer, (struct norm_add){forward->rows[HIDDEN], .out = forward->rows[HIDDEN],
                                           .scale = forward->part->layers[layer.index].scale});
 }
 

@@ -5,17 +5,17 @@
 #include "base/machine.h"
 #include "base/memory.h"
 #include "model/offload.h"
+#include "model/quantize/recipe.h"
 #include "model/rope.h"
 #include "model/sampling.h"
-#include "model/type_mix.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 #include <string.h>
 
 /* What is no model of a known family is refused later, with its settings. */
 static bool mend(struct checkpoint *checkpoint, quern_error *error) {
     const char *architecture;
-    const struct family *family = settings_read_architecture(&checkpoint->meta, &architecture, NULL)
+    const struct family *family = config_read_architecture(&checkpoint->meta, &architecture, NULL)
                                       ? family_by_name(architecture, NULL)
                                       : NULL;
     return !family || !family->mend || family->mend(checkpoint, error);
@@ -25,12 +25,12 @@ struct checkpoint *model_open_checkpoint(const char *source, const quern_model_o
                                          quern_error *error) {
     struct checkpoint_options open = {.hub_file = options->hub_file,
                                       .reporter = &options->reporter};
-    struct mix_options mix = {.name = options->quant, .reporter = &options->reporter};
+    struct recipe_options mix = {.name = options->quant, .reporter = &options->reporter};
     size_t isa; /* checked here, since opening may take a long download */
     struct checkpoint *checkpoint =
         isa_choose(options->isa, &isa, error) ? checkpoint_open(source, &open, error) : NULL;
     if (!checkpoint ||
-        (mend(checkpoint, error) && (!options->quant || mix_apply(checkpoint, &mix, error))))
+        (mend(checkpoint, error) && (!options->quant || recipe_apply(checkpoint, &mix, error))))
         return checkpoint;
     checkpoint_free(checkpoint);
     return NULL;
@@ -39,14 +39,14 @@ struct checkpoint *model_open_checkpoint(const char *source, const quern_model_o
 bool blueprint_read(struct blueprint *blueprint, const struct checkpoint *checkpoint,
                     const quern_model_options *options, quern_error *error) {
     *blueprint = (struct blueprint){.checkpoint = checkpoint};
-    return settings_read(checkpoint, &blueprint->settings, error) &&
+    return config_read(checkpoint, &blueprint->settings, error) &&
            rope_override(&blueprint->settings, options, error) &&
            model_find_tensors(checkpoint, &blueprint->settings, &blueprint->tensors, error);
 }
 
 static bool describe(quern_model *model, const struct blueprint *blueprint,
                      const quern_model_options *options, quern_error *error) {
-    const struct model_settings *settings = &model->settings;
+    const struct model_config *settings = &model->settings;
     const struct backend *device = model->parts[DEVICE].backend;
     const char *name = settings->family->name;
     size_t isa;
@@ -57,7 +57,7 @@ static bool describe(quern_model *model, const struct blueprint *blueprint,
     model->info = (quern_model_info){
         .name = model->name,
         .architecture = settings->family->name,
-        .file_type = mix_describe(blueprint->checkpoint),
+        .file_type = recipe_describe(blueprint->checkpoint),
         .isa = isa_name(isa),
         .parameters = blueprint->tensors.parameters,
         .weight_bytes = blueprint->tensors.bytes,

@@ -3,18 +3,18 @@
 #define QUERN_MODEL_MODEL_H
 
 #include "base/pool.h"
-#include "model/part.h"
+#include "model/weights.h"
 
 /* All that is known of a model before a weight is read. It refers to the checkpoint. */
 struct blueprint {
     const struct checkpoint *checkpoint;
-    struct model_settings settings;
+    struct model_config settings;
     struct model_tensors tensors;
 };
 
 struct quern_model {
     quern_model_info info;
-    struct model_settings settings;
+    struct model_config settings;
     quern_tokenizer *tokenizer; /* NULL in a process that has only layers */
     quern_sampler_options sampling;
     struct pool *pool;

@@ -17,23 +17,23 @@ const struct rows *vector_of(struct layer layer, enum tensor_role role) {
 }
 
 struct norm norm_of(struct layer layer, enum tensor_role role) {
-    const struct model_settings *settings = &layer.forward->model->settings;
+    const struct model_config *settings = &layer.forward->model->settings;
     if (role == NO_ROLE)
         return (struct norm){0};
     return (struct norm){vector_of(layer, role), weights_of(layer, role)->bias[role],
                          settings->norm_epsilon, settings->layer_norm};
 }
 
-void transfer(struct layer layer, struct transfer transfer) {
+void norm_add(struct layer layer, struct norm_add norm_add) {
     struct backend *backend = layer.forward->part->backend;
-    backend->transfer(backend, &transfer, layer.forward->count);
+    backend->norm_add(backend, &norm_add, layer.forward->count);
 }
 
 void normalize(struct layer layer, enum activations rows, enum tensor_role norm) {
     struct rows *both = layer.forward->rows[rows];
     if (vector_of(layer, norm))
-        transfer(layer,
-                 (struct transfer){both, .norm = norm_of(layer, norm), .scale = 1, .out = both});
+        norm_add(layer,
+                 (struct norm_add){both, .norm = norm_of(layer, norm), .scale = 1, .out = both});
 }
 
 void keep_output_rows(struct forward *forward, enum activations rows) {
@@ -71,11 +71,11 @@ static void show_matrix_input(struct layer layer, enum activations in,
                                  has_experts ? model->settings.routing.experts : 1,
                                  forward->observed,
                                  forward->count,
-                                 settings_dimension(&model->settings, layer.index, spec->columns)};
+                                 config_dimension(&model->settings, layer.index, spec->columns)};
     for (size_t first = 0; input.expert < input.experts; input.expert++, first += input.row_count) {
         const uint32_t *chosen_by =
-            has_experts ? forward->part->backend->choices_read(forward->part->backend, input.expert,
-                                                               &input.row_count)
+            has_experts ? forward->part->backend->expert_assignments(forward->part->backend,
+                                                                     input.expert, &input.row_count)
                         : NULL;
         gather(forward, in, in == CHOSEN ? NULL : chosen_by, first, input.row_count, input.columns);
         forward->observe_input(forward->input_user, &input);
@@ -88,7 +88,7 @@ static void show_input(struct layer layer, enum activations in, enum tensor_role
     struct rows **rows = layer.forward->rows;
     struct norm norm = norm_of(layer, norm_role);
     if (norm.weights)
-        transfer(layer, (struct transfer){rows[in], .norm = norm, .scale = 1, .out = rows[NORMED]});
+        norm_add(layer, (struct norm_add){rows[in], .norm = norm, .scale = 1, .out = rows[NORMED]});
     enum tensor_role shown = NO_ROLE;
     for (const struct output *output = outputs; output < outputs + count; output++) {
         enum tensor_role stored = weights_of(layer, output->matrix)->stored_role[output->matrix];
@@ -102,7 +102,7 @@ static void show_input(struct layer layer, enum activations in, enum tensor_role
 
 /* Returns how many projections there are to do. */
 static size_t prepare(struct layer layer, enum activations in, enum tensor_role norm,
-                      const struct output *outputs, size_t count, struct projection *projections) {
+                      const struct output *outputs, size_t count, struct matmul *matmuls) {
     size_t made = 0;
     if (!layer.forward->count)
         return 0;
@@ -110,42 +110,41 @@ static size_t prepare(struct layer layer, enum activations in, enum tensor_role 
         show_input(layer, in, norm, outputs, count);
     for (const struct output *out = outputs; out < outputs + count; out++)
         if (matrix_of(layer, out->matrix))
-            projections[made++] =
-                (struct projection){matrix_of(layer, out->matrix),
-                                    weights_of(layer, out->matrix)->bias[out->matrix],
-                                    out->rows,
-                                    out->first_row,
-                                    out->combine,
-                                    out->activation,
-                                    out->limit};
+            matmuls[made++] = (struct matmul){matrix_of(layer, out->matrix),
+                                              weights_of(layer, out->matrix)->bias[out->matrix],
+                                              out->rows,
+                                              out->first_row,
+                                              out->combine,
+                                              out->activation,
+                                              out->limit};
     return made;
 }
 
-void project(struct layer layer, enum activations in, enum tensor_role norm,
-             const struct output *outputs, size_t count) {
+void linear(struct layer layer, enum activations in, enum tensor_role norm,
+            const struct output *outputs, size_t count) {
     const struct forward *forward = layer.forward;
     struct backend *backend = forward->part->backend;
-    struct projection projections[MAX_OUTPUTS];
-    count = prepare(layer, in, norm, outputs, count, projections);
+    struct matmul matmuls[MAX_OUTPUTS];
+    count = prepare(layer, in, norm, outputs, count, matmuls);
     if (count)
-        backend->project(backend, forward->rows[in], forward->count, norm_of(layer, norm),
-                         projections, count);
+        backend->linear(backend, forward->rows[in], forward->count, norm_of(layer, norm), matmuls,
+                        count);
 }
 
-void project_to_experts(struct layer layer, enum tensor_role norm, const struct output *outputs,
-                        size_t count) {
+void linear_to_experts(struct layer layer, enum tensor_role norm, const struct output *outputs,
+                       size_t count) {
     const struct forward *forward = layer.forward;
     struct backend *backend = forward->part->backend;
-    struct projection projections[MAX_OUTPUTS];
-    count = prepare(layer, HIDDEN, norm, outputs, count, projections);
+    struct matmul matmuls[MAX_OUTPUTS];
+    count = prepare(layer, HIDDEN, norm, outputs, count, matmuls);
     if (count)
-        backend->project_to_experts(backend, forward->rows[HIDDEN], forward->count,
-                                    norm_of(layer, norm), projections, count);
+        backend->linear_to_experts(backend, forward->rows[HIDDEN], forward->count,
+                                   norm_of(layer, norm), matmuls, count);
 }
 
-void project_from_experts(struct layer layer, const struct output *output) {
+void linear_from_experts(struct layer layer, const struct output *output) {
     struct backend *backend = layer.forward->part->backend;
-    struct projection projection;
-    if (prepare(layer, CHOSEN, NO_ROLE, output, 1, &projection))
-        backend->project_from_experts(backend, layer.forward->rows[CHOSEN], &projection);
+    struct matmul matmul;
+    if (prepare(layer, CHOSEN, NO_ROLE, output, 1, &matmul))
+        backend->linear_from_experts(backend, layer.forward->rows[CHOSEN], &matmul);
 }

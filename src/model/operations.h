@@ -29,13 +29,13 @@ const struct matrix *matrix_of(struct layer layer, enum tensor_role role);
 const struct rows *vector_of(struct layer layer, enum tensor_role role);
 struct norm norm_of(struct layer layer, enum tensor_role role);
 
-void project(struct layer layer, enum activations in, enum tensor_role norm,
-             const struct output *outputs, size_t count);
-void project_to_experts(struct layer layer, enum tensor_role norm, const struct output *outputs,
-                        size_t count);
-void project_from_experts(struct layer layer, const struct output *output);
+void linear(struct layer layer, enum activations in, enum tensor_role norm,
+            const struct output *outputs, size_t count);
+void linear_to_experts(struct layer layer, enum tensor_role norm, const struct output *outputs,
+                       size_t count);
+void linear_from_experts(struct layer layer, const struct output *output);
 
-void transfer(struct layer layer, struct transfer transfer);
+void norm_add(struct layer layer, struct norm_add norm_add);
 /* Does nothing if the layer has no such norm. */
 void normalize(struct layer layer, enum activations rows, enum tensor_role norm);
 /* Drops the rows whose result is not wanted. */

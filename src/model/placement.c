@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* Whether no layer from `border` on borrows a cache that is stored before it. */
-static bool can_part(const struct model_settings *settings, size_t border) {
+static bool can_part(const struct model_config *settings, size_t border) {
     bool stored[MIXERS] = {0};
     for (const struct layer_settings *layer = &settings->layer[border];
          layer < settings->layer + settings->layers; layer++) {
@@ -16,7 +16,7 @@ static bool can_part(const struct model_settings *settings, size_t border) {
     return true;
 }
 
-void place_borders(const struct model_settings *settings, const double *weights, size_t count,
+void place_borders(const struct model_config *settings, const double *weights, size_t count,
                    size_t *borders) {
     double total = 0, before = 0;
     for (size_t i = 0; i < count; i++)
@@ -33,7 +33,7 @@ void place_borders(const struct model_settings *settings, const double *weights,
     }
 }
 
-struct placement place_on_device(const struct model_settings *settings, struct share share,
+struct placement place_on_device(const struct model_config *settings, struct share share,
                                  size_t layers, size_t experts_end) {
     struct placement placement = {.experts_end = settings->routing.experts ? experts_end : 0,
                                   .embedder = ELSEWHERE,
@@ -114,7 +114,7 @@ bool placed_tensors(const struct model_tensors *all, const struct placement *pla
     return true;
 }
 
-struct slots placed_slots(const struct model_settings *settings, const struct placement *placement,
+struct slots placed_slots(const struct model_config *settings, const struct placement *placement,
                           enum side side, enum mixer mixer) {
     struct slots slots = {0};
     for (size_t i = placement->borders[side]; i < placement->borders[side + 1]; i++) {

@@ -18,18 +18,18 @@ struct placement {
     enum side embedder, outputter;
 };
 
-static inline struct share whole_share(const struct model_settings *settings) {
+static inline struct share whole_share(const struct model_config *settings) {
     return (struct share){0, settings->layers, true};
 }
 
 /* Shares out the layers in proportion to `count` weights, which are not all 0. Process i gets those
  * from borders[i] to borders[i + 1]. No border parts layers that share a cache. */
-void place_borders(const struct model_settings *settings, const double *weights, size_t count,
+void place_borders(const struct model_config *settings, const double *weights, size_t count,
                    size_t *borders);
 
 /* Gives the device at most the last `layers` of the share, where the output layer counts as one.
  * The embedding follows only if all of them go. */
-struct placement place_on_device(const struct model_settings *settings, struct share share,
+struct placement place_on_device(const struct model_config *settings, struct share share,
                                  size_t layers, size_t experts_end);
 /* As that `layers` counts them. */
 size_t layers_on_device(const struct placement *placement);
@@ -45,7 +45,7 @@ struct slots {
     size_t first, count;
 };
 
-struct slots placed_slots(const struct model_settings *settings, const struct placement *placement,
+struct slots placed_slots(const struct model_config *settings, const struct placement *placement,
                           enum side side, enum mixer mixer);
 
 #endif

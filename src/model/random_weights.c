@@ -1,9 +1,9 @@
 #include "model/random_weights.h"
 
 #include "base/memory.h"
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 #include "model/model.h"
-#include "model/type_mix.h"
+#include "model/quantize/recipe.h"
 
 #include <math.h>
 #include <string.h>
@@ -59,7 +59,7 @@ static bool fill_stock(struct checkpoint *checkpoint, struct tensor *tensor, str
 struct maker {
     struct checkpoint *checkpoint;
     struct hf_config config;
-    struct model_settings settings;
+    struct model_config settings;
     struct stock *stocks; /* for each tensor */
 };
 
@@ -97,30 +97,30 @@ static struct stock stock_for(const struct tensor_spec *spec, size_t columns, si
 static bool add_tensor(struct maker *maker, const struct tensor_spec *spec, size_t layer,
                        quern_error *error) {
     struct checkpoint *checkpoint = maker->checkpoint;
-    const struct model_settings *settings = &maker->settings;
+    const struct model_config *settings = &maker->settings;
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, error);
     if (!name)
         return false;
     tensor_gguf_name(spec, layer, name);
     bool has_experts = spec->flags & TENSOR_PER_EXPERT, is_vector = spec->rows == DIM_ONE;
-    size_t columns = settings_dimension(settings, layer, spec->columns);
+    size_t columns = config_dimension(settings, layer, spec->columns);
     size_t index = checkpoint->tensor_count++;
     maker->stocks[index] = stock_for(spec, columns, index);
     checkpoint->tensors[index] =
         (struct tensor){.name = name,
                         .type = type_by_id(is_vector ? TYPE_F32 : TYPE_F16),
                         .rank = is_vector ? 1 : 2 + has_experts,
-                        .shape = {columns, settings_dimension(settings, layer, spec->rows),
+                        .shape = {columns, config_dimension(settings, layer, spec->rows),
                                   has_experts ? settings->routing.experts : 1, 1}};
     return fill_stock(checkpoint, &checkpoint->tensors[index], &maker->stocks[index], error);
 }
 
 static bool add_tensors(struct maker *maker, quern_error *error) {
     struct checkpoint *checkpoint = maker->checkpoint;
-    size_t layers = maker->settings.layers, most = layers * ROLE_COUNT;
+    size_t layers = maker->settings.layers, max = layers * ROLE_COUNT;
     bool ok =
-        (checkpoint->tensors = checkpoint_alloc(checkpoint, most * sizeof(struct tensor), error)) &&
-        (maker->stocks = checkpoint_alloc(checkpoint, most * sizeof(struct stock), error));
+        (checkpoint->tensors = checkpoint_alloc(checkpoint, max * sizeof(struct tensor), error)) &&
+        (maker->stocks = checkpoint_alloc(checkpoint, max * sizeof(struct stock), error));
     for (size_t layer = 0; layer < layers; layer++) {
         for (enum tensor_role role = layer ? FIRST_LAYER_ROLE : 0; ok && role < ROLE_COUNT;
              role++) {
@@ -134,7 +134,7 @@ static bool add_tensors(struct maker *maker, quern_error *error) {
 static bool read_shapes(struct maker *maker, const char *path, quern_error *error) {
     if (!hf_read_config(path, maker->checkpoint, &maker->config, error))
         return false;
-    if (!settings_read_keys(maker->checkpoint, &maker->settings, error))
+    if (!config_read_keys(maker->checkpoint, &maker->settings, error))
         return FAIL_IN(error, "%s", path);
     if (maker->settings.is_encoder)
         return FAIL(error, "%s describes an encoder, which predicts no tokens", path);
@@ -148,10 +148,10 @@ static bool read_shapes(struct maker *maker, const char *path, quern_error *erro
 static bool make_checkpoint(struct checkpoint *checkpoint, const char *path,
                             const quern_model_options *options, quern_error *error) {
     struct maker maker = {.checkpoint = checkpoint};
-    const struct mix_options mix = {.name = options->quant ? options->quant : "F16",
-                                    .reporter = &options->reporter};
+    const struct recipe_options mix = {.name = options->quant ? options->quant : "F16",
+                                       .reporter = &options->reporter};
     bool ok = read_shapes(&maker, path, error) && add_tensors(&maker, error) &&
-              mix_apply(checkpoint, &mix, error);
+              recipe_apply(checkpoint, &mix, error);
     /* A new stock takes the place of each view that the mix has made. */
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
         if (checkpoint->tensors[i].read != read_stock)

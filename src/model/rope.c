@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-bool rope_override(struct model_settings *settings, const quern_model_options *options,
+bool rope_override(struct model_config *settings, const quern_model_options *options,
                    quern_error *error) {
     struct rope_settings *rope = &settings->rope;
     if (!(options->rope_scale >= 0 && options->rope_base >= 0) ||

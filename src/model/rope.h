@@ -12,7 +12,7 @@ struct rope {
 };
 
 /* Applies the options' RoPE settings over the model's own. */
-bool rope_override(struct model_settings *settings, const quern_model_options *options,
+bool rope_override(struct model_config *settings, const quern_model_options *options,
                    quern_error *error);
 
 /* For one kind of attention, and sequences of up to `context` tokens, by which longrope chooses its

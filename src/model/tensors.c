@@ -25,7 +25,7 @@ const struct fusion *role_fusion(enum tensor_role role) {
     return NULL;
 }
 
-bool layer_has_role(const struct model_settings *settings, size_t layer, enum tensor_role role) {
+bool layer_has_role(const struct model_config *settings, size_t layer, enum tensor_role role) {
     const struct layer_settings *own = &settings->layer[layer];
     if (role >= ROLE_LAYER_INPUT_GATE ||
         (role >= ROLE_LAYER_INPUTS_EMBEDDING && role <= ROLE_LAYER_INPUTS_NORM))
@@ -64,7 +64,7 @@ static bool read_part(const struct tensor *tensor, size_t first, size_t count, u
 
 struct finder {
     const struct checkpoint *checkpoint;
-    const struct model_settings *settings;
+    const struct model_config *settings;
     struct model_tensors *found;
     bool *seen; /* for each of the checkpoint's tensors */
     size_t layer;
@@ -74,7 +74,7 @@ struct finder {
 };
 
 static size_t dimension(const struct finder *finder, enum dimension which) {
-    return settings_dimension(finder->settings, finder->layer, which);
+    return config_dimension(finder->settings, finder->layer, which);
 }
 
 static const struct tensor *find(const struct finder *finder, const char *name) {
@@ -174,7 +174,7 @@ static bool is_table(const struct tensor_spec *spec) {
 }
 
 static bool find_role(struct finder *finder, enum tensor_role role) {
-    const struct model_settings *settings = finder->settings;
+    const struct model_config *settings = finder->settings;
     const struct tensor_spec *spec = family_tensor(settings->family, role);
     if (!spec || finder->filled[role])
         return true;
@@ -249,12 +249,12 @@ static bool refuse_strays(const struct finder *finder) {
     return true;
 }
 
-bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_settings *settings,
+bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_config *settings,
                         struct model_tensors *tensors, quern_error *error) {
-    size_t most = MAX_PARTS * checkpoint->tensor_count;
-    *tensors = (struct model_tensors){.uses = mem_alloc(most, sizeof *tensors->uses, error),
-                                      .sources = mem_alloc(most, sizeof(struct tensor *), error),
-                                      .parts = mem_alloc(most, sizeof *tensors->parts, error)};
+    size_t max = MAX_PARTS * checkpoint->tensor_count;
+    *tensors = (struct model_tensors){.uses = mem_alloc(max, sizeof *tensors->uses, error),
+                                      .sources = mem_alloc(max, sizeof(struct tensor *), error),
+                                      .parts = mem_alloc(max, sizeof *tensors->parts, error)};
     struct finder finder = {checkpoint, settings, tensors,
                             mem_alloc(checkpoint->tensor_count, sizeof(bool), error),
                             .error = error};

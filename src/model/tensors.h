@@ -2,7 +2,7 @@
 #ifndef QUERN_MODEL_TENSORS_H
 #define QUERN_MODEL_TENSORS_H
 
-#include "model/settings.h"
+#include "model/config.h"
 
 enum tensor_use { USE_MATRIX, USE_VECTOR, USE_BIAS };
 
@@ -44,11 +44,11 @@ struct fusion {
 const struct fusion *role_fusion(enum tensor_role role);
 
 /* Whether a layer has a place for the role, if its family does. */
-bool layer_has_role(const struct model_settings *settings, size_t layer, enum tensor_role role);
+bool layer_has_role(const struct model_config *settings, size_t layer, enum tensor_role role);
 
 /* A tensor with no role is an error, unless it is known to be of no use. Free *tensors whatever the
  * result. */
-bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_settings *settings,
+bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_config *settings,
                         struct model_tensors *tensors, quern_error *error);
 void model_tensors_free(struct model_tensors *tensors);
 

@@ -20,7 +20,7 @@ static const char *const harmless[] = {
     "quantize.*", "split.*", "training.*", "general.*", "tokenizer.*"};
 /* clang-format on */
 
-static bool is_harmless(const char *name, const struct model_settings *settings) {
+static bool is_harmless(const char *name, const struct model_config *settings) {
     for (size_t i = 0; i < COUNT_OF(harmless); i++)
         if (fnmatch(harmless[i], name, 0) == 0)
             return true;
@@ -53,7 +53,7 @@ static bool names_activation(const char *name, enum activation activation) {
 }
 
 /* Window layers have the full layers' sizes and RoPE, unless the family has read others. */
-static void check_window_layers(struct key_reader *reader, const struct model_settings *settings) {
+static void check_window_layers(struct key_reader *reader, const struct model_config *settings) {
     const struct rope_settings *rope =
         settings->window_rope.size ? &settings->window_rope : &settings->rope;
     double head_size = (double)settings->attention[CACHE_WINDOW].head_size;
@@ -64,7 +64,7 @@ static void check_window_layers(struct key_reader *reader, const struct model_se
 }
 
 /* Keys that may only say what the family does anyway. */
-static void check_fixed(struct key_reader *reader, const struct model_settings *settings) {
+static void check_fixed(struct key_reader *reader, const struct model_config *settings) {
     static const char unsupported[] = "has a value that this architecture does not support";
     key_check(reader,
               key_size(reader, "expert_count", 0, 0, MAX_EXPERTS) == settings->routing.experts,
@@ -99,7 +99,7 @@ static void check_fixed(struct key_reader *reader, const struct model_settings *
         check_window_layers(reader, settings);
 }
 
-void refuse_unread_keys(struct key_reader *reader, const struct model_settings *settings) {
+void refuse_unread_keys(struct key_reader *reader, const struct model_config *settings) {
     check_fixed(reader, settings);
     size_t length = strlen(reader->prefix);
     for (size_t i = 0; reader->ok && i < reader->meta->count; i++) {

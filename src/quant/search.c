@@ -16,7 +16,7 @@
 /* Between these bounds no sum overflows, and few are subnormal. */
 #define SMALLEST_VALUE 1e-12f
 #define LARGEST_VALUE 1e9f
-#define LEAST_IMPORTANCE 1e-7f /* relative to the block's greatest */
+#define MIN_IMPORTANCE 1e-7f /* relative to the block's greatest */
 
 /* Least squares alone shrinks large weights, an error that adds up from layer to layer. So a value
  * counts this much more for each multiple of its block's mean square. */
@@ -316,7 +316,7 @@ static void load_tile(struct tile *tile, const float *values, const float *impor
     lanes per_greatest = ratio(splat(1), greatest), per_energy = ratio(splat((float)size), energy);
     for (size_t i = 0; i < size; i++) {
         lanes relative = tile->values[i] * tile->values[i] * per_energy;
-        lanes weight = tile->weights[i] * per_greatest + LEAST_IMPORTANCE;
+        lanes weight = tile->weights[i] * per_greatest + MIN_IMPORTANCE;
         tile->weights[i] = weight * (1 + SIZE_EMPHASIS * relative);
     }
 }

@@ -1,6 +1,6 @@
 #include "server/exchange.h"
 
-#include "formats/json_numbers.h"
+#include "base/json_numbers.h"
 
 #include <math.h>
 #include <poll.h>

@@ -3,7 +3,7 @@
 #ifndef QUERN_SERVER_EXCHANGE_H
 #define QUERN_SERVER_EXCHANGE_H
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "server/server.h"
 #include "server/writer.h"
 

@@ -67,9 +67,9 @@ static void admit(struct request *request, const char *method, const char *path)
         check_key(exchange, &server->options, &caller);
     /* Counted before the test of is_stopping, so that server_stop misses none. */
     request->is_counted = !is_refused(exchange) && strcmp(method, "POST") == 0;
-    if (request->is_counted && server->requests++ >= server->options.most_requests)
+    if (request->is_counted && server->requests++ >= server->options.max_requests)
         refuse(exchange, HTTP_UNAVAILABLE, "the queue is full, at %d requests",
-               server->options.most_requests);
+               server->options.max_requests);
     if (server->is_stopping)
         refuse(exchange, HTTP_UNAVAILABLE, "the server is stopping");
     if (!(exchange->service = server->service) && !request->route->is_static)
@@ -265,7 +265,7 @@ struct server *server_start(const struct server_options *options, quern_error *e
             MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
             NULL, receive, server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED,
             finish, server, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->timeout_seconds,
-            MHD_OPTION_CONNECTION_LIMIT, (unsigned)(options->most_requests + SPARE_CONNECTIONS),
+            MHD_OPTION_CONNECTION_LIMIT, (unsigned)(options->max_requests + SPARE_CONNECTIONS),
             MHD_OPTION_END);
         if (server->daemon)
             return server;

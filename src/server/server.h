@@ -14,7 +14,7 @@ struct server_options {
     const char *origins;    /* of other sites whose pages may call, or * */
     const char *host_names; /* by which the server is reached, besides localhost, or * */
     int32_t port;           /* 0 for any that is free */
-    int32_t most_requests;  /* running and waiting */
+    int32_t max_requests;   /* running and waiting */
     int32_t timeout_seconds;
     bool has_page;
     void (*log)(const char *line); /* hears of each request; may be NULL */

@@ -1,6 +1,6 @@
 #include "server/transcript.h"
 
-#include "text/unicode.h"
+#include "base/unicode.h"
 
 #include <string.h>
 

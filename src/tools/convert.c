@@ -1,17 +1,17 @@
 #include "tools/convert.h"
 
 #include "base/c_locale.h"
-#include "model/type_mix.h"
+#include "model/quantize/recipe.h"
 
 #include <ctype.h>
 #include <string.h>
 
 static bool change(struct checkpoint *checkpoint, const struct convert_options *options,
                    quern_error *error) {
-    struct mix_options mix = {.name = options->type,
-                              .allow_requantize = options->allow_requantize,
-                              .reporter = options->write.reporter};
-    return (!options->type || mix_apply(checkpoint, &mix, error)) &&
+    struct recipe_options mix = {.name = options->type,
+                                 .allow_requantize = options->allow_requantize,
+                                 .reporter = options->write.reporter};
+    return (!options->type || recipe_apply(checkpoint, &mix, error)) &&
            (!options->name ||
             meta_set_string(&checkpoint->meta, "general.name", options->name, error));
 }
@@ -42,7 +42,7 @@ bool convert_model(const char *source, const char *output, const struct convert_
     write.pool = pool_new(options->threads, error);
     struct buffer path = {0};
     bool ok = write.pool && change(checkpoint, options, error) &&
-              fill_in_type(output, mix_describe(checkpoint), &path, error);
+              fill_in_type(output, recipe_describe(checkpoint), &path, error);
     if (options->keys_only)
         checkpoint->tensor_count = 0;
     ok = ok && checkpoint_write(checkpoint, path.data, &write, error);

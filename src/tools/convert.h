@@ -2,7 +2,7 @@
 #ifndef QUERN_TOOLS_CONVERT_H
 #define QUERN_TOOLS_CONVERT_H
 
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 
 struct convert_options {
     const char *hub_file;

@@ -2,8 +2,8 @@
 #ifndef QUERN_TOOLS_EMBEDDING_H
 #define QUERN_TOOLS_EMBEDDING_H
 
+#include "base/unicode.h"
 #include "quern.h"
-#include "text/unicode.h"
 
 enum { MAX_EMBEDDING_PARTS = 2 };
 

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "engine/context.h"
 #include "model/offload.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 /* What only a run touches: the kernels' code, threads' stacks and the allocator's slack. */
 #define RUNNING_BYTES ((uint64_t)2 << 20)
@@ -13,7 +13,7 @@
 #define BYTES_PER_LOGIT (5 * sizeof(float))
 
 /* As in llama.cpp, the context shrinks to this before a layer leaves the GPU. */
-#define LEAST_GPU_CONTEXT 4096
+#define MIN_GPU_CONTEXT 4096
 /* For a GPU's driver and kernels, unless it is over an eighth of the memory. */
 #define GPU_SPARE_BYTES ((uint64_t)256 << 20)
 
@@ -22,7 +22,7 @@ struct plan {
     struct placement placement;
     struct model_tensors held[SIDES];
     uint64_t memory[SIDES];
-    struct cache_shape caches[CACHE_KINDS];
+    struct kv_layout caches[CACHE_KINDS];
     size_t micro_batch;
     int threads;
     uint64_t program;
@@ -38,20 +38,20 @@ static size_t positions_held(const struct plan *plan, size_t window, size_t cont
 
 /* A model that cannot rewind has a checkpoint: a fork made at the end of the prompt. */
 static uint64_t cache_bytes(const struct plan *plan, enum side side, size_t context) {
-    const struct model_settings *settings = &plan->model.settings;
+    const struct model_config *settings = &plan->model.settings;
     uint64_t bytes = 2 * placed_slots(settings, &plan->placement, side, MIXER_DELTA).count *
                      delta_state_floats(&settings->delta) * sizeof(float);
     for (int kind = 0; kind < CACHE_KINDS; kind++) {
-        struct cache_shape shape = plan->caches[kind];
+        struct kv_layout shape = plan->caches[kind];
         shape.layers = placed_slots(settings, &plan->placement, side, (enum mixer)kind).count;
         bytes += (uint64_t)round_up(positions_held(plan, shape.window, context), PAGE_POSITIONS) *
-                 cache_position_bytes(&shape);
+                 kv_position_bytes(&shape);
     }
     return bytes;
 }
 
 static uint64_t working_bytes(const struct plan *plan, enum side side, size_t rows) {
-    const struct model_settings *settings = &plan->model.settings;
+    const struct model_config *settings = &plan->model.settings;
     const struct model_tensors *held = &plan->held[side];
     if (!held->count)
         return 0;
@@ -64,7 +64,7 @@ static uint64_t working_bytes(const struct plan *plan, enum side side, size_t ro
 }
 
 static struct memory_needs needs_on(const struct plan *plan, enum side side, size_t context) {
-    const struct model_settings *settings = &plan->model.settings;
+    const struct model_config *settings = &plan->model.settings;
     if (side == DEVICE && !plan->held[side].count)
         return (struct memory_needs){0};
     /* An encoder takes a text whole, and gives a state for each token. */
@@ -93,12 +93,12 @@ static bool fits_on(const struct plan *plan, enum side side, size_t context) {
 
 static bool fits(const struct plan *plan, size_t context) {
     /* A product of a damaged file's sizes could wrap. */
-    return cache_position_bytes(&plan->caches[CACHE_FULL]) <= UINT64_MAX / 4 / context &&
+    return kv_position_bytes(&plan->caches[CACHE_FULL]) <= UINT64_MAX / 4 / context &&
            fits_on(plan, HOST, context) && fits_on(plan, DEVICE, context);
 }
 
 static bool place(struct plan *plan, size_t layers, size_t experts_end, quern_error *error) {
-    const struct model_settings *settings = &plan->model.settings;
+    const struct model_config *settings = &plan->model.settings;
     plan->placement = place_on_device(settings, whole_share(settings), layers, experts_end);
     bool ok = true;
     for (enum side side = HOST; ok && side < SIDES; side++) {
@@ -164,8 +164,8 @@ bool fit_model(const char *source, const quern_model_options *model_options,
               context_cache_shapes(&plan.model.settings, context_options, plan.caches, error) &&
               measure_program(checkpoint, model_options, &plan.program, error);
     size_t asked = ok ? context_limit(&plan.model.settings, context_options) : 0;
-    size_t least = context_options->context ? asked : min_size(asked, LEAST_GPU_CONTEXT);
-    ok = ok && choose_layers(&plan, model_options, least, error);
+    size_t min = context_options->context ? asked : min_size(asked, MIN_GPU_CONTEXT);
+    ok = ok && choose_layers(&plan, model_options, min, error);
     if (ok)
         *fit =
             (struct fit){needs_for(&plan, asked), needs_for(&plan, longest_context(&plan, asked)),

@@ -31,12 +31,12 @@ static bool evaluate(const struct scorer *scorer, size_t chunk, size_t start, si
                      bool with_logits, quern_error *error) {
     const struct perplexity_run *run = scorer->run;
     const struct corpus *corpus = run->corpus;
-    size_t most = STEP_MAX_TOKENS;
+    size_t max = STEP_MAX_TOKENS;
     if (with_logits)
-        most = min_size(
-            most, max_size(STEP_LOGIT_BYTES / sizeof(float) / scorer->vocabulary, STEP_MIN_ROWS));
+        max = min_size(
+            max, max_size(STEP_LOGIT_BYTES / sizeof(float) / scorer->vocabulary, STEP_MIN_ROWS));
     while (start < end) {
-        size_t count = divide_up(end - start, divide_up(end - start, most));
+        size_t count = divide_up(end - start, divide_up(end - start, max));
         quern_input input = {scorer->sequence, scorer->tokens + start, count,
                              with_logits ? count : 0};
         if (!quern_step(run->context, &input, 1, error))

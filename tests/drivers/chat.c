@@ -3,8 +3,8 @@
  * "template", and the members of quern_conversation as strings. The answer has "text" and
  * "tokens", or "error". A request with no "messages" renders the template with "variables" alone.
  * With "marks", the answer also has the template's turn marks. */
-#include "text/chat/turns.h"
-#include "text/jinja/value.h"
+#include "chat/jinja/value.h"
+#include "chat/template/turns.h"
 
 #include <stdio.h>
 

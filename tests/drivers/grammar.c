@@ -4,13 +4,13 @@
  *   "texts"    answered by "matches": whether each is a whole reply
  *   "replies"  a count, answered by the texts of that many, sampled from random logits
  * The answer to a request that fails is its "error". */
-#include "text/grammar/grammar.h"
+#include "grammar/grammar.h"
 
-#include "formats/json.h"
+#include "base/json.h"
 
 #include <stdio.h>
 
-enum { MOST_TOKENS = 4000 };
+enum { MAX_REPLY_TOKENS = 4000 };
 
 static quern_model *model;
 static const quern_tokenizer *tokenizer;
@@ -47,7 +47,7 @@ static float preference(quern_token token, size_t step) {
 }
 
 static bool sample(quern_grammar *grammar, uint64_t seed, json_object *answers) {
-    static quern_token history[MOST_TOKENS]; /* its length keys the random numbers */
+    static quern_token history[MAX_REPLY_TOKENS]; /* its length keys the random numbers */
     size_t vocabulary = (size_t)quern_model_describe(model)->vocabulary, size;
     float *logits = mem_alloc(vocabulary, sizeof *logits, &error);
     quern_sampler_options options = {.seed = seed, .temperature = 1, .top_k = seed % 2 ? 40 : 0};
@@ -58,7 +58,7 @@ static bool sample(quern_grammar *grammar, uint64_t seed, json_object *answers) 
         for (quern_token token = 0; (size_t)token < vocabulary; token++)
             logits[token] = (float)(random() % 1024) / 256 + preference(token, step);
         quern_token token = quern_sample_within(sampler, grammar, logits, history, step, &error);
-        ok = token != QUERN_NO_TOKEN && (step < MOST_TOKENS || FAIL(&error, "it never ends"));
+        ok = token != QUERN_NO_TOKEN && (step < MAX_REPLY_TOKENS || FAIL(&error, "it never ends"));
         if (!ok || quern_token_ends_reply(tokenizer, token))
             break;
         const char *text = quern_token_text(tokenizer, token, &size);

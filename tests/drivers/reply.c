@@ -7,13 +7,13 @@
  *   "seed"    the same for a reply that is sampled within the grammar, from random logits
  * With "cut", a limit ends the reply.
  * The answer also has the "stop", or just an "error". */
-#include "formats/json.h"
+#include "base/json.h"
+#include "grammar/grammar.h"
 #include "quern_reply.h"
-#include "text/grammar/grammar.h"
 
 #include <stdio.h>
 
-enum { MOST_TOKENS = 5000 };
+enum { MAX_REPLY_TOKENS = 5000 };
 
 static quern_model *model;
 static const quern_tokenizer *tokenizer;
@@ -68,7 +68,7 @@ static bool add(quern_reply *reply, quern_token token, bool is_cut, size_t count
 static quern_token sample(quern_sampler *sampler, quern_grammar *grammar, size_t step,
                           quern_token last) {
     static float logits[512];
-    static quern_token history[MOST_TOKENS]; /* its length keys the random numbers */
+    static quern_token history[MAX_REPLY_TOKENS]; /* its length keys the random numbers */
     const char *before = quern_token_text(tokenizer, last, NULL);
     for (quern_token token = 0; token < (quern_token)COUNT_OF(logits); token++) {
         const char *text = quern_token_text(tokenizer, token, NULL);
@@ -88,9 +88,9 @@ static bool follow(json_object *request, quern_reply *reply, quern_grammar *gram
     json_object *tokens = json_member(request, "tokens", json_type_array);
     json_object *parts = json_object_new_array();
     json_object_object_add(answer, "parts", parts);
-    size_t count = 0, most = tokens ? json_object_array_length(tokens) : MOST_TOKENS;
+    size_t count = 0, max = tokens ? json_object_array_length(tokens) : MAX_REPLY_TOKENS;
     bool allows = true;
-    for (quern_token token = QUERN_NO_TOKEN; count < most; count++) {
+    for (quern_token token = QUERN_NO_TOKEN; count < max; count++) {
         token = tokens ? json_object_get_int(json_object_array_get_idx(tokens, count))
                        : sample(sampler, grammar, count, token);
         if (token == QUERN_NO_TOKEN || !add(reply, token, false, count + 1, parts))

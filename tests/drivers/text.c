@@ -7,10 +7,10 @@
  *   ["ends"]                             the tokens that end a reply
  *   ["suppressed"]                       the tokens that may not be generated
  * Strings are taken as bytes, and need not be UTF-8. */
+#include "base/json.h"
 #include "base/memory.h"
-#include "formats/json.h"
 #include "quern.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <sys/uio.h>
 
-enum { MOST_FRAMES = 128, EVERY_POINT = -1 };
+enum { MAX_FRAMES = 128, EVERY_POINT = -1 };
 
 extern const char __executable_start[], etext[]; /* NOLINT: the linker's names */
 
@@ -38,10 +38,10 @@ bool is_in_program(const void *address) {
 /* A frame of the program is an offset for addr2line. One of a library keeps what is the same
  * wherever that is loaded. */
 static void describe(const char *kind, int number) {
-    void *frames[MOST_FRAMES];
-    char line[64 + 12 * MOST_FRAMES];
+    void *frames[MAX_FRAMES];
+    char line[64 + 12 * MAX_FRAMES];
     int size = sprintf(line, "%s %d %d", kind, thread, number);
-    for (int i = 0, count = backtrace(frames, MOST_FRAMES); i < count; i++) {
+    for (int i = 0, count = backtrace(frames, MAX_FRAMES); i < count; i++) {
         uintptr_t address = (uintptr_t)frames[i];
         size += is_in_program(frames[i])
                     ? sprintf(line + size, " %#tx", (const char *)frames[i] - __executable_start)

@@ -1,6 +1,6 @@
 /* The two formats of a checkpoint's weights. An input of one part is a whole file. */
 #include "base/bytes.h"
-#include "formats/pytorch.h"
+#include "formats/pytorch/pytorch.h"
 #include "formats/safetensors.h"
 #include "fuzz.h"
 

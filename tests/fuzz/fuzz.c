@@ -1,6 +1,6 @@
 #include "fuzz.h"
-#include "text/tokenizer.h"
-#include "text/vocabulary.h"
+#include "tokenizer/tokenizer.h"
+#include "tokenizer/vocabulary.h"
 
 #include <signal.h>
 #include <stdio.h>

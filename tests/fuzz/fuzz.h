@@ -2,9 +2,9 @@
 #ifndef QUERN_TESTS_FUZZ_H
 #define QUERN_TESTS_FUZZ_H
 
+#include "base/unicode.h"
 #include "formats/tensor_store.h"
 #include "quern.h"
-#include "text/unicode.h"
 
 #define PART_END "\n=====\n"
 

@@ -1,6 +1,6 @@
 /* The parts are the shards of a model, or its one file. Zeros stand for weights that are left out.
  * What is read must survive being written, and is then loaded and run. */
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 #include "../unit/same_contents.h"
 #include "fuzz.h"
 #include "quern.h"

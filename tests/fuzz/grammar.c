@@ -1,8 +1,8 @@
 /* The parts are GBNF, or a schema if it starts with a brace, and bytes that steer a reply. */
-#include "text/grammar/grammar.h"
-#include "formats/json.h"
+#include "grammar/grammar.h"
+#include "base/json.h"
 #include "fuzz.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 #include <stdio.h>
 #include <time.h>

@@ -1,7 +1,7 @@
 /* The parts are a template and its variables, as JSON. If those have "needs", the messages among
  * them take a chat's way, as for a template with those needs. */
+#include "chat/template/template.h"
 #include "fuzz.h"
-#include "text/chat/template.h"
 
 /* No escape spells it, so in the output it is the template's only if the template holds it. */
 #define TRACER '\xff'

@@ -1,6 +1,6 @@
 /* Changes the JSON parts of an input as trees, since most changes of bytes only break their syntax,
  * and libFuzzer sees nothing of what json-c does. */
-#include "formats/json.h"
+#include "base/json.h"
 #include "fuzz.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);

@@ -1,5 +1,5 @@
 /* The parts are a template's clues to its format, and what a model writes. */
-#include "formats/json.h"
+#include "base/json.h"
 #include "fuzz.h"
 #include "quern_reply.h"
 

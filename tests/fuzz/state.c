@@ -1,7 +1,7 @@
 /* The first byte chooses a model and the repairs to make, and the rest is a saved state. */
 #include "../unit/tiny_kinds.h"
 #include "engine/context.h"
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 #include "fuzz.h"
 
 #include <xxhash.h>

@@ -1,9 +1,9 @@
 /* The parts are a text, and then the name and the contents of each file: those of a Hugging Face
  * folder, or a GGUF file. A tokenizer that loads must encode the text to its own tokens. */
-#include "text/tokenizer.h"
-#include "formats/gguf.h"
+#include "tokenizer/tokenizer.h"
+#include "formats/gguf/gguf.h"
 #include "fuzz.h"
-#include "text/grammar/grammar.h"
+#include "grammar/grammar.h"
 
 enum { MAX_FILES = 8, MAX_TEXT = 512, ROWS = 300, MAX_VOCABULARY = 10000 };
 

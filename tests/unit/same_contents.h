@@ -2,7 +2,7 @@
 #ifndef QUERN_TESTS_SAME_CONTENTS_H
 #define QUERN_TESTS_SAME_CONTENTS_H
 
-#include "formats/gguf.h"
+#include "formats/gguf/gguf.h"
 
 #include <string.h>
 

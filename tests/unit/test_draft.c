@@ -1,6 +1,6 @@
 /* A reply with drafts has the logits of one without, bit for bit, in fewer steps. */
 #include "drafted_models.h"
-#include "engine/draft_ngrams.h"
+#include "engine/speculative/draft_ngrams.h"
 
 enum { PROMPT = 100, TOTAL = 300 };
 

@@ -5,9 +5,9 @@
 /* Within a page and past one, past a micro-batch, and past a span of attention. */
 static const size_t lengths[] = {1, 64, 7, 270, 2, 65, 30, 30};
 
-enum { TEXTS = COUNT_OF(lengths), MOST_TOKENS = 470 };
+enum { TEXTS = COUNT_OF(lengths), MAX_TOKENS = 470 };
 
-static quern_token tokens[MOST_TOKENS];
+static quern_token tokens[MAX_TOKENS];
 static quern_text texts[TEXTS];
 
 struct embedder {
@@ -32,7 +32,7 @@ static void embedder_free(struct embedder embedder) {
 
 /* Embeds every text, `together` in a call. Release the rows with test_free. */
 static float *embed_all(struct embedder embedder, enum quern_pooling pooling, size_t together) {
-    float *rows = test_calloc(MOST_TOKENS * embedder.width, sizeof *rows);
+    float *rows = test_calloc(MAX_TOKENS * embedder.width, sizeof *rows);
     for (size_t i = 0; i < TEXTS; i += together) {
         size_t row = pooling == QUERN_POOLING_NONE ? (size_t)(texts[i].tokens - tokens) : i;
         assert_ok(quern_embed(embedder.context, texts + i, together, pooling,
@@ -54,7 +54,7 @@ static void batches_change_nothing(void **state) {
         /* The slow portable kernels run once. */
         for (size_t i = 0; i < COUNT_OF(others) - (pooling != QUERN_POOLING_MEAN); i++) {
             float *rows = embed_all(others[i], pooling, TEXTS);
-            assert_memory_equal(rows, expected, MOST_TOKENS * alone.width * sizeof(float));
+            assert_memory_equal(rows, expected, MAX_TOKENS * alone.width * sizeof(float));
             test_free(rows);
         }
         test_free(expected);
@@ -101,7 +101,7 @@ static const struct recipe qwen35moe = {"qwen35moe", 32, 32, 2, 1, 16, .types = 
 /* clang-format on */
 
 int main(void) {
-    fill_tokens(tokens, MOST_TOKENS, 1);
+    fill_tokens(tokens, MAX_TOKENS, 1);
     for (size_t i = 0, start = 0; i < TEXTS; start += lengths[i++])
         texts[i] = (quern_text){tokens + start, lengths[i], i % 2 * lengths[i] / 2};
     const struct CMUnitTest tests[] = {WITH_EACH_KIND(batches_change_nothing),

@@ -2,7 +2,7 @@
 #include "same_contents.h"
 #include "tiny_model.h"
 
-enum { SEEDS = 300, MOST_KEYS = 12, MOST_TENSORS = 6, NOISE_BYTES = 1 << 18 };
+enum { SEEDS = 300, MAX_KEYS = 12, MAX_TENSORS = 6, NOISE_BYTES = 1 << 18 };
 
 static uint8_t noise[NOISE_BYTES];
 
@@ -24,7 +24,7 @@ static void add_random_key(struct metadata *meta, uint64_t *random) {
     enum meta_type type = (enum meta_type)below(META_TYPE_COUNT, random);
     struct meta_string strings[8];
     char key[32];
-    snprintf(key, sizeof key, "k\xc3\xa9y.%zu", below(MOST_KEYS, random));
+    snprintf(key, sizeof key, "k\xc3\xa9y.%zu", below(MAX_KEYS, random));
     type = type == META_ARRAY ? META_STRING : type;
     size_t count = type == META_STRING ? below(COUNT_OF(strings), random)
                                        : random_size(random) / meta_type_size(type);
@@ -55,12 +55,12 @@ static struct tensor random_tensor(const char *name, uint64_t *random) {
 }
 
 static bool comes_back(uint64_t seed) {
-    static const char *const names[MOST_TENSORS] = {"a", "b.weight", "c c", "\xff", "e", "ff"};
+    static const char *const names[MAX_TENSORS] = {"a", "b.weight", "c c", "\xff", "e", "ff"};
     uint64_t random = seed;
     struct metadata written = {0}, read = {0};
-    struct tensor tensors[MOST_TENSORS];
-    struct gguf_contents contents = {&written, tensors, below(MOST_TENSORS + 1, &random), NULL};
-    for (size_t left = below(MOST_KEYS, &random); left; left--)
+    struct tensor tensors[MAX_TENSORS];
+    struct gguf_contents contents = {&written, tensors, below(MAX_TENSORS + 1, &random), NULL};
+    for (size_t left = below(MAX_KEYS, &random); left; left--)
         add_random_key(&written, &random);
     for (size_t i = 0; i < contents.tensor_count; i++)
         tensors[i] = random_tensor(names[i], &random);

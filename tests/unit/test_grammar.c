@@ -1,4 +1,4 @@
-#include "text/grammar/grammar.h"
+#include "grammar/grammar.h"
 #include "tiny_model.h"
 
 #include <pthread.h>

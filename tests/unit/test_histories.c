@@ -22,12 +22,12 @@ static size_t below(struct history *history, size_t limit) {
 }
 
 /* One step, which grows every sequence that has room by up to `most` tokens. */
-static void grow(struct history *history, size_t most) {
+static void grow(struct history *history, size_t max) {
     quern_input inputs[SEQUENCES];
     size_t count = 0;
     for (size_t i = 0; i < SEQUENCES; i++) {
         size_t held = history->expected[i].count;
-        size_t more = min_size(below(history, most + 1), LONGEST - held);
+        size_t more = min_size(below(history, max + 1), LONGEST - held);
         quern_token *tokens = history->expected[i].tokens + held;
         fill_tokens(tokens, more, history->random);
         history->expected[i].count += more;

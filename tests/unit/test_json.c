@@ -1,4 +1,4 @@
-#include "formats/json.h"
+#include "base/json.h"
 #include "scratch.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* The comparison of kernels must itself notice what goes wrong in them. */
-#include "backend/cpu/check.h"
-#include "backend/cpu/check_cases.h"
+#include "backend/cpu/check/cases.h"
+#include "backend/cpu/check/check.h"
 #include "base/memory.h"
 #include "scratch.h"
 

@@ -2,7 +2,7 @@
 #include "backend/cpu/cpu.h"
 #include "scratch.h"
 
-#include "backend/cpu/piece.h"
+#include "backend/cpu/matmul_task.h"
 #include "base/machine.h"
 
 #include <sys/stat.h>
@@ -61,7 +61,7 @@ static struct pool *pool_on(int node_count, int threads) {
     for (int i = 0; i < node_count; i++)
         assert_false(sched_getaffinity(0, sizeof(cpu_set_t), &nodes.processors[i]));
     struct pool *pool = pool_new_on(&nodes, threads, NULL);
-    assert_int_equal(pool_nodes(pool), node_count);
+    assert_int_equal(pool_numa_nodes(pool), node_count);
     return pool;
 }
 
@@ -95,12 +95,11 @@ static void multiply_on(int node_count, int threads, size_t tokens,
     const struct batch batch = {.count = tokens};
     const struct router router = {{EXPERTS, USED, .scale = 1}, in, .logit_scale = 1};
     assert_true(cpu->begin_batch(cpu, &batch, &(struct batch_needs){.experts_used = USED}, NULL));
-    cpu->project(cpu, in, tokens, (struct norm){0},
-                 &(struct projection){matrices[0], .out = out[0]}, 1);
+    cpu->linear(cpu, in, tokens, (struct norm){0}, &(struct matmul){matrices[0], .out = out[0]}, 1);
     cpu->route(cpu, &router, tokens);
-    cpu->project_to_experts(cpu, in, tokens, (struct norm){0},
-                            &(struct projection){matrices[1], .out = chosen}, 1);
-    cpu->project_from_experts(cpu, chosen, &(struct projection){matrices[2], .out = out[1]});
+    cpu->linear_to_experts(cpu, in, tokens, (struct norm){0},
+                           &(struct matmul){matrices[1], .out = chosen}, 1);
+    cpu->linear_from_experts(cpu, chosen, &(struct matmul){matrices[2], .out = out[1]});
     for (size_t i = 0; i < RESULTS; i++) {
         for (size_t token = 0; token < tokens; token++)
             memcpy(results[i][token], cpu->rows_read(out[i], token), sizeof results[i][token]);
@@ -145,10 +144,9 @@ static void check_tall_product(int node_count, int threads) {
     for (size_t last = 0; last < 2; last++) {
         cpu->rows_write(in, last, values);
         out[last] = cpu->rows_new(cpu, 2, HEIGHT, NULL);
-        const struct projection pair[] = {
-            {matrices[0], .out = out[last]},
-            {matrices[1], .out = out[last], .combine = COMBINE_MULTIPLY}};
-        cpu->project(cpu, in, last + 1, (struct norm){0}, pair, 2);
+        const struct matmul pair[] = {{matrices[0], .out = out[last]},
+                                      {matrices[1], .out = out[last], .combine = COMBINE_MULTIPLY}};
+        cpu->linear(cpu, in, last + 1, (struct norm){0}, pair, 2);
     }
     assert_true(cpu->rows_read(out[0], 0)[HEIGHT - 1] > 0);
     assert_memory_equal(cpu->rows_read(out[0], 0), cpu->rows_read(out[1], 0),

@@ -53,9 +53,9 @@ static uint64_t all_that_is_observed(quern_model *model) {
 static void every_border_gives_the_same_bits(void **state) {
     struct recipe recipe = recipe_of(state);
     quern_model *whole = tiny_model(recipe, (quern_model_options){.threads = 1});
-    int32_t layers = whole->info.layers, most_kept = whole->settings.routing.experts ? layers : 0;
+    int32_t layers = whole->info.layers, max_kept = whole->settings.routing.experts ? layers : 0;
     for (int32_t count = 1; count <= layers + 1; count++) {
-        for (int32_t kept = 0; kept <= most_kept; kept += kept ? layers - 1 : 1) {
+        for (int32_t kept = 0; kept <= max_kept; kept += kept ? layers - 1 : 1) {
             quern_model_options options = {.gpu_layers = count, .cpu_expert_layers = kept};
             quern_model *model = offloaded(recipe, options, open_cpu);
             assert_in_range(model->info.gpu_layers, 1, count);

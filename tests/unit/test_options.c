@@ -1,5 +1,5 @@
 /* A program made for a later version, as this library sees it: with a reserved word that is set. */
-#include "engine/ranks/message.h"
+#include "engine/pipeline/message.h"
 #include "quern_reply.h"
 #include "quern_scheduler.h"
 #include "tiny_model.h"

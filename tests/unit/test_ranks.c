@@ -1,12 +1,12 @@
 /* Ranks as threads, in a ring that buffers nothing: the least that MPI promises. */
-#include "engine/ranks/message.h"
-#include "engine/ranks/ranks.h"
+#include "engine/pipeline/message.h"
+#include "engine/pipeline/ranks.h"
 #include "placed.h"
 
 #include <pthread.h>
 #include <semaphore.h>
 
-enum { MOST_RANKS = 5 };
+enum { MAX_RANKS = 5 };
 
 struct member {
     struct ring ring; /* first, so that each converts to the other */
@@ -14,7 +14,7 @@ struct member {
     sem_t offered, taken;
     const uint8_t *offer;
     size_t offer_size;
-    size_t sent, received, most_in_flight;
+    size_t sent, received, max_in_flight;
 
     const char *source, *version;
     quern_model_options options;
@@ -23,11 +23,11 @@ struct member {
     quern_error error;
 };
 
-static struct member members[MOST_RANKS];
+static struct member members[MAX_RANKS];
 
 static void member_send(struct ring *ring, const uint8_t *bytes, size_t size) {
     struct member *self = (struct member *)ring;
-    self->most_in_flight = max_size(self->most_in_flight, ++self->sent - self->received);
+    self->max_in_flight = max_size(self->max_in_flight, ++self->sent - self->received);
     self->next->offer = bytes;
     self->next->offer_size = size;
     sem_post(&self->next->offered);
@@ -106,7 +106,7 @@ static void any_split_gives_the_same_bits(void **state) {
     static const struct {
         int32_t size;
         const char *shares;
-    } splits[] = {{2, NULL}, {2, "0,1"}, {2, "1,0"}, {3, NULL}, {3, "1/0/1.5"}, {MOST_RANKS, NULL}};
+    } splits[] = {{2, NULL}, {2, "0,1"}, {2, "1,0"}, {3, NULL}, {3, "1/0/1.5"}, {MAX_RANKS, NULL}};
     struct recipe recipe = recipe_of(state);
     write_model(recipe, "model");
     quern_model *whole = open_over(NULL, NULL);
@@ -153,9 +153,9 @@ static void a_step_keeps_every_rank_busy(UNUSED_STATE) {
         for (size_t i = 0; i < sequences; i++)
             inputs[i] =
                 (quern_input){quern_sequence_new(context, &error), tokens, TOKENS / sequences, 1};
-        members->most_in_flight = 0;
+        members->max_in_flight = 0;
         assert_ok(quern_step(context, inputs, sequences, &error));
-        assert_int_equal(members->most_in_flight, 3);
+        assert_int_equal(members->max_in_flight, 3);
         for (size_t i = 0; i < sequences; i++)
             quern_sequence_free(inputs[i].sequence);
     }

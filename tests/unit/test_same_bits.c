@@ -17,8 +17,8 @@ static void assert_same_under_all_settings(struct recipe recipe) {
     assert_ok(isa_choose(NULL, &best, &error));
     for (size_t isa = 0; isa <= best; isa++) {
         /* The slow portable kernels run once, if others can try the rest of the settings. */
-        size_t most_threads = isa == 0 && best > 0 ? 1 : 3;
-        for (size_t threads = 1; isa_available(isa) && threads <= most_threads; threads++) {
+        size_t max_threads = isa == 0 && best > 0 ? 1 : 3;
+        for (size_t threads = 1; isa_available(isa) && threads <= max_threads; threads++) {
             quern_model_options options = {.isa = isa_name(isa), .threads = (int32_t)threads};
             quern_model *model = model_load(checkpoint, &options, &error);
             assert_ok(model);
@@ -91,9 +91,9 @@ static void neighbours_change_nothing(void **state) {
     uint64_t chance = 1;
     for (size_t left = (size_t)SEQUENCES * LENGTH; left;) {
         for (size_t i = 0; i < SEQUENCES; i++) {
-            size_t done = length_of(inputs[i].sequence), most = next_random(&chance) % 4 ? 2 : 70;
+            size_t done = length_of(inputs[i].sequence), max = next_random(&chance) % 4 ? 2 : 70;
             inputs[i].tokens = tokens[i] + done;
-            inputs[i].count = min_size(next_random(&chance) % most, LENGTH - done);
+            inputs[i].count = min_size(next_random(&chance) % max, LENGTH - done);
             inputs[i].logit_rows = next_random(&chance) % (inputs[i].count + 1);
             left -= inputs[i].count;
         }

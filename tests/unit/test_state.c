@@ -123,7 +123,7 @@ static void another_model_s_state_is_refused(UNUSED_STATE) {
 /* The same weights, run with one setting changed. */
 static void every_setting_is_part_of_the_identity(UNUSED_STATE) {
     save(SAVED, defaults);
-    struct model_settings own = model->settings, changed[6];
+    struct model_config own = model->settings, changed[6];
     for (size_t i = 0; i < COUNT_OF(changed); i++)
         changed[i] = own;
     changed[0].ffn_activation = ACTIVATION_GELU;

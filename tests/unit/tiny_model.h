@@ -117,12 +117,12 @@ static inline void add_tiny_tensor(struct checkpoint *checkpoint, const struct r
 
 /* Takes the next of the recipe's types if that fits. */
 static inline void add_tiny_role(struct checkpoint *checkpoint, const struct recipe *recipe,
-                                 const struct model_settings *settings, size_t layer,
+                                 const struct model_config *settings, size_t layer,
                                  const struct tensor_spec *spec, const char *const **type) {
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, NULL);
     tensor_gguf_name(spec, layer, name);
-    size_t columns = settings_dimension(settings, layer, spec->columns);
-    size_t rows = settings_dimension(settings, layer, spec->rows);
+    size_t columns = config_dimension(settings, layer, spec->columns);
+    size_t rows = config_dimension(settings, layer, spec->rows);
     size_t stack = spec->flags & TENSOR_PER_EXPERT ? settings->routing.experts : 1;
     bool takes_turn = spec->rows != DIM_ONE && columns % type_by_name(**type)->block_values == 0;
     add_tiny_tensor(checkpoint, recipe, name, type_by_name(takes_turn ? **type : "F32"), columns,
@@ -144,8 +144,8 @@ static inline struct checkpoint *tiny_checkpoint(struct recipe recipe) {
     set_tiny_vocabulary(&checkpoint->meta);
     add_tiny_tensor(checkpoint, &recipe, "token_embd.weight", type_by_name(recipe.types[0]),
                     recipe.width, TINY_VOCABULARY);
-    struct model_settings settings;
-    assert_ok(settings_read(checkpoint, &settings, &error));
+    struct model_config settings;
+    assert_ok(config_read(checkpoint, &settings, &error));
     const char *const *type = recipe.types;
     for (size_t layer = 0; layer < settings.layers; layer++) {
         for (int role = layer ? FIRST_LAYER_ROLE : 0; role < ROLE_COUNT; role++) {

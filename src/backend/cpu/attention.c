@@ -23,25 +23,25 @@ struct softmax_totals {
     float maximum, sum; /* the sum is 0 if there were no positions */
 };
 
-static size_t result_stride(const struct cache *cache) {
+static size_t result_stride(const struct kv_cache *cache) {
     return cache->padded_head + 16;
 }
 
-static struct softmax_totals *totals_of(const struct cache *cache, float *result) {
+static struct softmax_totals *totals_of(const struct kv_cache *cache, float *result) {
     return (struct softmax_totals *)(result + cache->padded_head);
 }
 
-size_t attention_thread_bytes(const struct cache *cache) {
+size_t attention_thread_bytes(const struct kv_cache *cache) {
     return (3 * TILE_QUERIES * result_stride(cache) + GROUP_QUERIES * SPAN_POSITIONS) *
            sizeof(float);
 }
 
 bool attention_plan(const struct cpu *cpu, struct attention_plan *plan, quern_error *error) {
     const struct batch *batch = cpu->batch;
-    const struct cache_shape *shape = &plan->cache->shape;
+    const struct kv_layout *shape = &plan->cache->shape;
     size_t group = shape->heads / shape->kv_heads, longest = 0;
-    size_t most_tiles = batch->count * group / TILE_QUERIES + batch->segment_count;
-    if (!scratch_reserve(&plan->query_tiles, most_tiles * sizeof(struct query_tile), error))
+    size_t max_tiles = batch->count * group / TILE_QUERIES + batch->segment_count;
+    if (!scratch_reserve(&plan->query_tiles, max_tiles * sizeof(struct query_tile), error))
         return false;
     struct query_tile *tiles = (void *)plan->query_tiles.data;
     plan->query_tile_count = 0;
@@ -68,7 +68,7 @@ struct attention_job {
     const struct kernels *kernels;
     const struct attention *attention;
     const struct attention_plan *plan;
-    const struct cache *cache;
+    const struct kv_cache *cache;
     size_t head_size, group, stride;
 };
 
@@ -81,16 +81,16 @@ static void prefetch_head(const struct attention_job *job, const float *head) {
 /* Copies a query or a key, with its norm and rotation. */
 static void prepare_head(const struct attention_job *job, const float *head, size_t row,
                          struct norm norm, float *out) {
-    const struct rows *rotations = job->attention->rotations;
+    const struct rows *rope_cos_sin = job->attention->rope_cos_sin;
     apply_norm(job->kernels, norm, head, job->head_size, out);
-    if (rotations)
-        job->kernels->rotate(out, row_at(rotations, row), rotations->width / 2,
+    if (rope_cos_sin)
+        job->kernels->rotate(out, row_at(rope_cos_sin, row), rope_cos_sin->width / 2,
                              job->attention->adjacent_pairs);
 }
 
 static uint8_t *head_at(const struct attention_job *job, const struct segment *segment,
                         size_t position, size_t kv_head) {
-    uint32_t page = segment->pages[job->attention->kind][position / PAGE_POSITIONS];
+    uint32_t page = segment->pages[job->attention->cache][position / PAGE_POSITIONS];
     return cache_head(job->cache, page, job->attention->layer, kv_head);
 }
 
@@ -202,7 +202,7 @@ struct range {
 
 static struct range visible(const struct tile_work *work, size_t query) {
     const struct segment *segment = work->tile.segment;
-    if (work->job->attention->sees_ahead)
+    if (work->job->attention->bidirectional)
         return (struct range){0, segment->position + segment->count};
     size_t end = position_of(work, query) + 1, window = work->job->cache->shape.window;
     return (struct range){window && end > window ? end - window : 0, end};
@@ -226,7 +226,7 @@ static size_t page_end(size_t position, size_t end) {
 static const uint8_t *next_numbers(const struct tile_work *work, const struct plane *plane,
                                    size_t position) {
     const struct segment *segment = work->tile.segment;
-    const struct cache *cache = work->job->cache;
+    const struct kv_cache *cache = work->job->cache;
     size_t next = round_up(position + 1, PAGE_POSITIONS);
     bool is_last = next >= segment->position + segment->count;
     if (plane == &cache->keys && (is_last || next % SPAN_POSITIONS == 0)) {
@@ -440,14 +440,14 @@ static void tile_task(void *argument, size_t task, int thread) {
 
 void cpu_attend(struct backend *backend, const struct attention *attention) {
     const struct cpu *cpu = cpu_of(backend);
-    const struct attention_plan *plan = &cpu->plans[attention->kind];
-    const struct cache_shape *shape = &plan->cache->shape;
+    const struct attention_plan *plan = &cpu->plans[attention->cache];
+    const struct kv_layout *shape = &plan->cache->shape;
     struct attention_job job = {cpu,
                                 &cpu->kernels,
                                 attention,
                                 plan,
                                 plan->cache,
-                                shape->head_size,
+                                shape->key_size,
                                 shape->heads / shape->kv_heads,
                                 result_stride(plan->cache)};
     size_t tasks = plan->query_tile_count * shape->kv_heads;

@@ -23,10 +23,10 @@ static void convolve_task(void *argument, size_t task, int thread) {
     size_t head = task % heads;
     float *earlier = row_at(segment->state, net->layer) + shape->value_heads * size * size;
     struct convolution convolution = {.count = size,
-                                      .taps = net->taps->data + head * size,
+                                      .taps = net->conv_weights->data + head * size,
                                       .earlier = earlier + head * size,
-                                      .tap_count = shape->taps,
-                                      .tap_stride = net->taps->stride,
+                                      .tap_count = shape->conv_size,
+                                      .tap_stride = net->conv_weights->stride,
                                       .earlier_stride = channels};
     /* Keys get a length of 1, and queries of 1 / sqrt(size). */
     float shrink = head < shape->key_heads ? 1 / (float)size : 1 / sqrtf((float)size);

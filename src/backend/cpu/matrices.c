@@ -44,7 +44,7 @@ static bool plan_share(struct load_job *job, size_t index, size_t node, quern_er
 
 /* A node's threads load its share, which places that memory there. */
 static bool plan_load(struct load_job *job, size_t count, quern_error *error) {
-    for (size_t node = 0; node < pool_nodes(job->cpu->pool); node++)
+    for (size_t node = 0; node < pool_numa_nodes(job->cpu->pool); node++)
         for (size_t i = 0; i < count; i++)
             if (!plan_share(job, i, node, error))
                 return false;
@@ -80,7 +80,7 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
     cpu->matrices = mem_alloc(count, sizeof *cpu->matrices, error);
     if (!cpu->matrices)
         return false;
-    size_t nodes = pool_nodes(cpu->pool), share_bytes = 0;
+    size_t nodes = pool_numa_nodes(cpu->pool), share_bytes = 0;
     for (size_t i = 0; i < count; i++) {
         size_t rows = tensors[i]->shape[1];
         cpu->matrices[i] = (struct matrix){

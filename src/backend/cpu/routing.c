@@ -81,8 +81,8 @@ static void choose(const struct route_job *job, size_t row) {
     bool taken[MAX_EXPERTS] = {0};
     score_experts(job, row, scores);
     memcpy(ranks, scores, routing->experts * sizeof(float));
-    if (router->choice_bias)
-        job->kernels->blend(router->choice_bias->data, routing->experts, 1, 1, ranks);
+    if (router->selection_bias)
+        job->kernels->blend(router->selection_bias->data, routing->experts, 1, 1, ranks);
     if (routing->groups > 1)
         exclude_groups(routing, ranks, taken);
 
@@ -137,7 +137,7 @@ void cpu_route(struct backend *backend, const struct router *router, size_t coun
     }
 }
 
-const uint32_t *cpu_choices_read(struct backend *backend, size_t expert, size_t *count) {
+const uint32_t *cpu_expert_assignments(struct backend *backend, size_t expert, size_t *count) {
     const struct choices *choices = &cpu_of(backend)->choices;
     *count = choices->starts[expert + 1] - choices->starts[expert];
     return choices->rows + choices->starts[expert];

@@ -52,7 +52,7 @@ void apply_norm(const struct kernels *kernels, struct norm norm, const float *va
                 float *out) {
     if (!norm.weights)
         memmove(out, values, count * sizeof(float));
-    else if (norm.centred)
+    else if (norm.type == NORM_LAYER)
         kernels->layer_norm(values, norm.weights->data, norm.bias ? norm.bias->data : NULL, count,
                             norm.epsilon, out);
     else
@@ -61,33 +61,33 @@ void apply_norm(const struct kernels *kernels, struct norm norm, const float *va
 
 struct transfer_job {
     const struct cpu *cpu;
-    const struct transfer *transfer;
+    const struct norm_add *norm_add;
     size_t count;
 };
 
 static void transfer_rows(void *argument, size_t task, int thread) {
     const struct transfer_job *job = argument;
     const struct kernels *kernels = &job->cpu->kernels;
-    const struct transfer *transfer = job->transfer;
-    size_t width = transfer->out->width;
-    size_t piece = transfer->norm.weights ? transfer->norm.weights->width : width;
+    const struct norm_add *norm_add = job->norm_add;
+    size_t width = norm_add->out->width;
+    size_t piece = norm_add->norm.weights ? norm_add->norm.weights->width : width;
     for (size_t row = task * TRANSFER_ROWS; row < min_size(job->count, (task + 1) * TRANSFER_ROWS);
          row++) {
-        const float *in = row_at(transfer->in, row) + transfer->first_column;
-        float *out = row_at(transfer->out, transfer->first_out_row + row);
-        float gate = transfer->gates ? times_sigmoid(1, *row_at(transfer->gates, row)) : 1;
+        const float *in = row_at(norm_add->in, row) + norm_add->first_column;
+        float *out = row_at(norm_add->out, norm_add->first_out_row + row);
+        float gate = norm_add->gates ? times_sigmoid(1, *row_at(norm_add->gates, row)) : 1;
         for (size_t i = 0; i < width; i += piece) {
-            float *normed = transfer->add ? thread_scratch(job->cpu, thread) : out + i;
-            apply_norm(kernels, transfer->norm, in + i, piece, normed);
-            if (transfer->add)
-                kernels->blend(normed, piece, gate * transfer->scale, transfer->scale, out + i);
-            else if (gate * transfer->scale != 1)
-                kernels->scale(normed, piece, gate * transfer->scale, out + i);
+            float *normed = norm_add->add ? thread_scratch(job->cpu, thread) : out + i;
+            apply_norm(kernels, norm_add->norm, in + i, piece, normed);
+            if (norm_add->add)
+                kernels->blend(normed, piece, gate * norm_add->scale, norm_add->scale, out + i);
+            else if (gate * norm_add->scale != 1)
+                kernels->scale(normed, piece, gate * norm_add->scale, out + i);
         }
     }
 }
 
-void cpu_transfer(struct backend *backend, const struct transfer *transfer, size_t count) {
-    struct transfer_job job = {cpu_of(backend), transfer, count};
+void cpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count) {
+    struct transfer_job job = {cpu_of(backend), norm_add, count};
     pool_run(job.cpu->pool, transfer_rows, &job, divide_up(count, TRANSFER_ROWS));
 }

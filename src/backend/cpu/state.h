@@ -47,15 +47,15 @@ struct plane {
 /* A page holds, for each head and layer, keys as [channel][position] and then values as
  * [position][channel], with channels padded to a multiple of 16. Heads come first because threads
  * share them out, and so a head tends to lie on its thread's node. */
-struct cache {
-    struct cache_shape shape;
+struct kv_cache {
+    struct kv_layout shape;
     struct plane keys, values;
     size_t padded_head, head_bytes, page_bytes;
     uint8_t **pages;
     size_t page_count, page_capacity;
 };
 
-static inline uint8_t *cache_head(const struct cache *cache, uint32_t page, size_t layer,
+static inline uint8_t *cache_head(const struct kv_cache *cache, uint32_t page, size_t layer,
                                   size_t head) {
     return cache->pages[page] + (head * cache->shape.layers + layer) * cache->head_bytes;
 }
@@ -87,7 +87,7 @@ static inline size_t input_bytes(const struct product_needs *needs, enum input_f
 
 /* How the batch's attention over one cache is shared out. */
 struct attention_plan {
-    const struct cache *cache;
+    const struct kv_cache *cache;
     struct scratch query_tiles, span_results;
     size_t query_tile_count;
     size_t shared_spans; /* if not 0, a task is one of this many spans, not all of them */
@@ -151,7 +151,7 @@ void cpu_rows_write(struct rows *rows, size_t row, const float *values);
 void cpu_rows_copy(struct rows *to, const struct rows *from);
 const float *cpu_rows_read(const struct rows *rows, size_t row);
 void cpu_keep_output_rows(struct backend *backend, struct rows *rows);
-void cpu_transfer(struct backend *backend, const struct transfer *transfer, size_t count);
+void cpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count);
 /* Normalises or, with no weights, copies. `out` may be `values`. */
 void apply_norm(const struct kernels *kernels, struct norm norm, const float *values, size_t count,
                 float *out);
@@ -159,36 +159,35 @@ void apply_norm(const struct kernels *kernels, struct norm norm, const float *va
 /* project.c */
 struct product_needs product_needs(const struct kernels *kernels,
                                    const struct tensor *const *tensors, size_t count);
-void cpu_project(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
-                 const struct projection *projections, size_t projection_count);
-void cpu_project_to_experts(struct backend *backend, const struct rows *in, size_t count,
-                            struct norm norm, const struct projection *projections,
-                            size_t projection_count);
-void cpu_project_from_experts(struct backend *backend, const struct rows *in,
-                              const struct projection *projection);
+void cpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
+                const struct matmul *matmuls, size_t matmul_count);
+void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
+                           struct norm norm, const struct matmul *matmuls, size_t matmul_count);
+void cpu_linear_from_experts(struct backend *backend, const struct rows *in,
+                             const struct matmul *matmul);
 
 /* routing.c */
 bool choices_reserve(struct choices *choices, size_t count, size_t used, quern_error *error);
 void cpu_route(struct backend *backend, const struct router *router, size_t count);
-const uint32_t *cpu_choices_read(struct backend *backend, size_t expert, size_t *count);
+const uint32_t *cpu_expert_assignments(struct backend *backend, size_t expert, size_t *count);
 
 /* delta_net.c */
 void cpu_delta_net(struct backend *backend, const struct delta_net *net);
 
 /* cache.c */
-struct cache *cpu_cache_new(struct backend *backend, const struct cache_shape *shape,
-                            quern_error *error);
-void cpu_cache_free(struct cache *cache);
-bool cpu_cache_add_page(struct cache *cache, quern_error *error);
-void cpu_cache_copy_page(struct cache *cache, uint32_t to, uint32_t from);
-void cpu_cache_read(const struct cache *cache, uint32_t page, size_t count, uint8_t *bytes);
-void cpu_cache_write(struct cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
+struct kv_cache *cpu_cache_new(struct backend *backend, const struct kv_layout *shape,
+                               quern_error *error);
+void cpu_cache_free(struct kv_cache *cache);
+bool cpu_cache_add_page(struct kv_cache *cache, quern_error *error);
+void cpu_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from);
+void cpu_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
+void cpu_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
 /* Stores one head's key or value, which is already in the plane's type. */
-void cache_store(const struct cache *cache, const struct plane *plane, uint8_t *head, size_t slot,
-                 const uint8_t *encoded);
+void cache_store(const struct kv_cache *cache, const struct plane *plane, uint8_t *head,
+                 size_t slot, const uint8_t *encoded);
 
 /* attention.c */
-size_t attention_thread_bytes(const struct cache *cache);
+size_t attention_thread_bytes(const struct kv_cache *cache);
 bool attention_plan(const struct cpu *cpu, struct attention_plan *plan, quern_error *error);
 void cpu_attend(struct backend *backend, const struct attention *attention);
 

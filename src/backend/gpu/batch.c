@@ -33,7 +33,7 @@ static size_t end_page(const struct segment *segment) {
 
 static void plan_attention(struct layout *layout, const struct batch *batch, size_t processors,
                            struct attention_plan *plan) {
-    const struct cache_shape *shape = &plan->cache->shape;
+    const struct kv_layout *shape = &plan->cache->shape;
     size_t longest = 0, pages = 0, group = shape->heads / shape->kv_heads;
     for (const struct segment *own = batch->segments; own < batch->segments + batch->segment_count;
          own++) {
@@ -51,14 +51,14 @@ static void plan_attention(struct layout *layout, const struct batch *batch, siz
                 sizeof(struct query_span));
     }
     /* A power of two, so that a growing context seldom changes the step's launches. */
-    size_t blocks = plan->span_count * shape->kv_heads * divide_up(shape->head_size, VALUE_SLICE);
+    size_t blocks = plan->span_count * shape->kv_heads * divide_up(shape->key_size, VALUE_SLICE);
     plan->splits = 1;
     while (plan->splits < min_size(pages, MAX_SPLITS) && blocks * plan->splits < 2 * processors)
         plan->splits *= 2;
 }
 
 /* Pages that the window has left may have been freed. */
-static void put_pages(struct layout *layout, const struct cache *cache, enum cache_kind kind,
+static void put_pages(struct layout *layout, const struct kv_cache *cache, enum cache_kind kind,
                       const struct segment *segment) {
     size_t first = first_visible_page(&cache->shape, segment->position);
     for (size_t i = 0; i < end_page(segment); i++) {

@@ -64,7 +64,7 @@ struct view {
     size_t stride;
 };
 
-enum norm_kind { NORM_NONE, NORM_RMS, NORM_CENTRED };
+enum norm_kind { GPU_NORM_NONE, GPU_NORM_RMS, GPU_NORM_LAYER };
 
 struct gpu_norm {
     const float *weights, *bias; /* either may be NULL */
@@ -165,7 +165,7 @@ struct query_span {
 };
 
 struct attention_arguments {
-    struct view queries, keys, values, rotations, out;
+    struct view queries, keys, values, rope_cos_sin, out;
     struct gpu_norm query_norm, key_norm, value_norm;
     const float *sinks, *slopes;
     const struct gpu_segment *segments;
@@ -177,7 +177,7 @@ struct attention_arguments {
     size_t layer_offset, head_bytes;
     struct gpu_plane key_plane, value_plane;
     int rows, heads, kv_heads, head_size, quads, window, kind, splits;
-    int rotated, adjacent_pairs, gated, sees_ahead, unused;
+    int rotated, adjacent_pairs, gated, bidirectional, unused;
     float scale;
 };
 
@@ -205,7 +205,7 @@ struct gpu_choices {
 
 struct route_arguments {
     struct view logits;
-    const float *choice_bias, *expert_scales;
+    const float *selection_bias, *expert_scales;
     struct gpu_choices choices;
     int experts, groups, groups_used, gating, normalize, unused;
     float scale, logit_scale;

@@ -8,9 +8,9 @@ static size_t blocks_for_teams(size_t teams) {
 void gpu_attend(struct backend *backend, const struct attention *attention) {
     struct gpu *gpu = gpu_of(backend);
     const struct batch_plan *batch = &gpu->batch;
-    const struct attention_plan *plan = &batch->attention[attention->kind];
-    const struct cache *cache = plan->cache;
-    const struct cache_shape *shape = &cache->shape;
+    const struct attention_plan *plan = &batch->attention[attention->cache];
+    const struct kv_cache *cache = plan->cache;
+    const struct kv_layout *shape = &cache->shape;
     size_t queries = batch->count * shape->heads, padded = 4 * cache->quads;
     size_t results = plan->splits > 1 ? queries * plan->splits : 0;
     /* The last span reads past its queries. */
@@ -23,12 +23,12 @@ void gpu_attend(struct backend *backend, const struct attention *attention) {
         .queries = attention->queries->on_device,
         .keys = view_of(attention->keys, 0),
         .values = view_of(attention->values, 0),
-        .rotations = view_of(attention->rotations, 0),
+        .rope_cos_sin = view_of(attention->rope_cos_sin, 0),
         .out = attention->out->on_device,
         .query_norm = gpu_norm_of(attention->query_norm),
         .key_norm = gpu_norm_of(attention->key_norm),
         .value_norm = {.epsilon = attention->key_norm.epsilon,
-                       .kind = attention->normalize_values ? NORM_RMS : NORM_NONE},
+                       .kind = attention->normalize_values ? GPU_NORM_RMS : GPU_NORM_NONE},
         .sinks = view_of(attention->sinks, 0).data,
         .slopes = view_of(attention->slopes, 0).data,
         .segments = batch->segments,
@@ -44,15 +44,15 @@ void gpu_attend(struct backend *backend, const struct attention *attention) {
         .rows = (int)batch->count,
         .heads = (int)shape->heads,
         .kv_heads = (int)shape->kv_heads,
-        .head_size = (int)shape->head_size,
+        .head_size = (int)shape->key_size,
         .quads = (int)cache->quads,
         .window = (int)min_size(shape->window, INT32_MAX),
-        .kind = (int)attention->kind,
+        .kind = (int)attention->cache,
         .splits = (int)plan->splits,
-        .rotated = attention->rotations ? (int)attention->rotations->width / 2 : 0,
+        .rotated = attention->rope_cos_sin ? (int)attention->rope_cos_sin->width / 2 : 0,
         .adjacent_pairs = attention->adjacent_pairs,
         .gated = attention->gated,
-        .sees_ahead = attention->sees_ahead,
+        .bidirectional = attention->bidirectional,
         .scale = attention->scale};
     size_t stored = attention->keys ? 2 * shape->kv_heads * batch->count : 0;
     LAUNCH(gpu, KERNEL_PREPARE_HEADS, job, blocks_for_teams(queries + stored), 1, 1);
@@ -71,7 +71,7 @@ void gpu_delta_net(struct backend *backend, const struct delta_net *net) {
         .gates = net->gates->on_device,
         .alphas = net->alphas->on_device,
         .betas = net->betas->on_device,
-        .taps = net->taps->on_device,
+        .taps = net->conv_weights->on_device,
         .out = net->out->on_device,
         .norm = gpu_norm_of(net->norm),
         .decays = net->decays->on_device.data,
@@ -84,7 +84,7 @@ void gpu_delta_net(struct backend *backend, const struct delta_net *net) {
         .key_heads = (int)shape->key_heads,
         .value_heads = (int)shape->value_heads,
         .head_size = (int)size,
-        .tap_count = (int)shape->taps,
+        .tap_count = (int)shape->conv_size,
         .layer = (int)net->layer};
     LAUNCH(gpu, KERNEL_CONVOLVE, job, blocks_for_teams(rows * channels / size), 1, 1);
     LAUNCH(gpu, size <= SMALL_DELTA_HEAD ? KERNEL_DELTA_RULE_SMALL : KERNEL_DELTA_RULE_LARGE, job,

@@ -57,13 +57,13 @@ static void prepare(struct gpu *gpu, struct product *product, bool floats) {
 }
 
 /* One launch, for matrices that are all float or all quantized. */
-static void multiply_together(struct gpu *gpu, struct product product,
-                              const struct projection *projections, size_t count) {
+static void multiply_together(struct gpu *gpu, struct product product, const struct matmul *matmuls,
+                              size_t count) {
     struct product_arguments *job = &product.job;
-    bool floats = is_float(projections->matrix), tiles = product.run_tokens == TILE_TOKENS;
+    bool floats = is_float(matmuls->matrix), tiles = product.run_tokens == TILE_TOKENS;
     bool one = product.run_tokens == 1 && !floats && job->input.chunks <= ONE_MAX_CHUNKS;
     for (size_t i = 0; i < count; i++) {
-        const struct projection *own = &projections[i];
+        const struct matmul *own = &matmuls[i];
         size_t tasks =
             divide_up((size_t)own->matrix->on_device.rows, tiles ? TILE_ROWS : PANEL_ROWS);
         bool follows = i && own->combine == COMBINE_MULTIPLY;
@@ -89,20 +89,19 @@ static void multiply_together(struct gpu *gpu, struct product product,
            tiles ? tasks : min_size(tasks, MAX_GRID_ROWS), 1);
 }
 
-static void multiply(struct gpu *gpu, struct product product, const struct projection *projections,
+static void multiply(struct gpu *gpu, struct product product, const struct matmul *matmuls,
                      size_t count) {
     for (size_t first = 0, end = 1; product.input_count && first < count; first = end++) {
         while (end < min_size(count, first + MAX_PRODUCT_PARTS) &&
-               is_float(projections[end].matrix) == is_float(projections[first].matrix))
+               is_float(matmuls[end].matrix) == is_float(matmuls[first].matrix))
             end++;
-        multiply_together(gpu, product, projections + first, end - first);
+        multiply_together(gpu, product, matmuls + first, end - first);
     }
 }
 
-void gpu_project(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
-                 const struct projection *projections, size_t projection_count) {
-    multiply(gpu_of(backend), product_of(in, count, norm, projections->matrix), projections,
-             projection_count);
+void gpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
+                const struct matmul *matmuls, size_t matmul_count) {
+    multiply(gpu_of(backend), product_of(in, count, norm, matmuls->matrix), matmuls, matmul_count);
 }
 
 static bool place_choices(struct gpu *gpu, const struct routing *routing, size_t rows) {
@@ -139,7 +138,7 @@ void gpu_route(struct backend *backend, const struct router *router, size_t coun
     if (!place_choices(gpu, routing, count))
         return;
     struct route_arguments job = {.logits = router->logits->on_device,
-                                  .choice_bias = view_of(router->choice_bias, 0).data,
+                                  .selection_bias = view_of(router->selection_bias, 0).data,
                                   .expert_scales = view_of(router->expert_scales, 0).data,
                                   .choices = gpu->choices,
                                   .experts = (int)routing->experts,
@@ -153,41 +152,39 @@ void gpu_route(struct backend *backend, const struct router *router, size_t coun
     LAUNCH(gpu, KERNEL_SORT_CHOICES, job.choices, routing->experts, 1, 1);
 }
 
-void gpu_project_to_experts(struct backend *backend, const struct rows *in, size_t count,
-                            struct norm norm, const struct projection *projections,
-                            size_t projection_count) {
+void gpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
+                           struct norm norm, const struct matmul *matmuls, size_t matmul_count) {
     struct gpu *gpu = gpu_of(backend);
     if (gpu->failed)
         return;
-    struct product product = product_of(in, count, norm, projections->matrix);
+    struct product product = product_of(in, count, norm, matmuls->matrix);
     use_choices(&product, &gpu->choices);
     product.job.input_rows = gpu->choices.rows;
-    multiply(gpu, product, projections, projection_count);
+    multiply(gpu, product, matmuls, matmul_count);
 }
 
-void gpu_project_from_experts(struct backend *backend, const struct rows *in,
-                              const struct projection *projection) {
+void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
+                             const struct matmul *matmul) {
     struct gpu *gpu = gpu_of(backend);
-    size_t count = (size_t)gpu->choices.count, width = (size_t)projection->matrix->on_device.rows;
+    size_t count = (size_t)gpu->choices.count, width = (size_t)matmul->matrix->on_device.rows;
     struct rows results = {
         .on_device = {gpu_scratch(gpu, SCRATCH_RESULTS, count * width * sizeof(float)), width}};
     if (gpu->failed)
         return;
-    struct projection each = *projection;
+    struct matmul each = *matmul;
     each.out = &results;
     each.first_out_row = 0;
     each.combine = COMBINE_STORE;
     struct product product = product_of(in, count, (struct norm){0}, each.matrix);
     use_choices(&product, &gpu->choices);
     multiply(gpu, product, &each, 1);
-    struct sum_arguments job = {results.on_device,
-                                view_of(projection->out, projection->first_out_row), gpu->choices,
-                                width};
+    struct sum_arguments job = {results.on_device, view_of(matmul->out, matmul->first_out_row),
+                                gpu->choices, width};
     LAUNCH(gpu, KERNEL_SUM_EXPERTS, job, count / (size_t)gpu->choices.used,
            divide_up(width, BLOCK_THREADS), 1);
 }
 
-const uint32_t *gpu_choices_read(struct backend *backend, size_t expert, size_t *count) {
+const uint32_t *gpu_expert_assignments(struct backend *backend, size_t expert, size_t *count) {
     struct gpu *gpu = gpu_of(backend);
     uint32_t *starts = gpu->choices_mirror;
     if (!gpu->choices_are_read && !gpu->failed)

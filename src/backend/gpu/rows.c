@@ -17,9 +17,9 @@ struct view view_of(const struct rows *rows, size_t first_row) {
 
 struct gpu_norm gpu_norm_of(struct norm norm) {
     if (!norm.weights)
-        return (struct gpu_norm){.kind = NORM_NONE};
+        return (struct gpu_norm){.kind = GPU_NORM_NONE};
     return (struct gpu_norm){norm.weights->on_device.data, view_of(norm.bias, 0).data, norm.epsilon,
-                             norm.centred ? NORM_CENTRED : NORM_RMS};
+                             norm.type == NORM_LAYER ? GPU_NORM_LAYER : GPU_NORM_RMS};
 }
 
 struct rows *gpu_rows_new(struct backend *backend, size_t count, size_t width, quern_error *error) {
@@ -83,16 +83,16 @@ void gpu_keep_output_rows(struct backend *backend, struct rows *rows) {
         LAUNCH(gpu, KERNEL_KEEP_ROWS, job, divide_up(rows->width, BLOCK_THREADS), 1, 1);
 }
 
-void gpu_transfer(struct backend *backend, const struct transfer *transfer, size_t count) {
-    size_t width = transfer->out->width;
-    size_t piece = transfer->norm.weights ? transfer->norm.weights->width : width;
-    struct transfer_arguments job = {.in = transfer->in->on_device,
-                                     .gates = view_of(transfer->gates, 0),
-                                     .out = view_of(transfer->out, transfer->first_out_row),
-                                     .norm = gpu_norm_of(transfer->norm),
-                                     .scale = transfer->scale,
+void gpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count) {
+    size_t width = norm_add->out->width;
+    size_t piece = norm_add->norm.weights ? norm_add->norm.weights->width : width;
+    struct transfer_arguments job = {.in = norm_add->in->on_device,
+                                     .gates = view_of(norm_add->gates, 0),
+                                     .out = view_of(norm_add->out, norm_add->first_out_row),
+                                     .norm = gpu_norm_of(norm_add->norm),
+                                     .scale = norm_add->scale,
                                      .piece = (int)piece,
-                                     .add = transfer->add};
-    job.in.data += transfer->first_column;
+                                     .add = norm_add->add};
+    job.in.data += norm_add->first_column;
     LAUNCH(gpu_of(backend), KERNEL_TRANSFER, job, count, width / piece, 1);
 }

@@ -25,9 +25,9 @@ struct rows {
     uint64_t *epochs;
 };
 
-struct cache {
+struct kv_cache {
     struct gpu *gpu;
-    struct cache_shape shape;
+    struct kv_layout shape;
     struct gpu_plane keys, values;
     size_t quads, head_bytes, page_bytes;
     uint8_t **pages;
@@ -45,7 +45,7 @@ enum scratch_use {
 };
 
 struct attention_plan {
-    const struct cache *cache;
+    const struct kv_cache *cache;
     const struct query_span *spans;
     size_t span_count, span_queries, splits;
 };
@@ -164,7 +164,7 @@ void gpu_rows_write(struct rows *rows, size_t row, const float *values);
 void gpu_rows_copy(struct rows *to, const struct rows *from);
 const float *gpu_rows_read(const struct rows *rows, size_t row);
 void gpu_keep_output_rows(struct backend *backend, struct rows *rows);
-void gpu_transfer(struct backend *backend, const struct transfer *transfer, size_t count);
+void gpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count);
 /* Empty for NULL. */
 struct view view_of(const struct rows *rows, size_t first_row);
 struct gpu_norm gpu_norm_of(struct norm norm);
@@ -172,24 +172,23 @@ struct gpu_norm gpu_norm_of(struct norm norm);
 /* products.c */
 void gpu_embed(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
                float scale, bool add, struct rows *out);
-void gpu_project(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
-                 const struct projection *projections, size_t projection_count);
+void gpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
+                const struct matmul *matmuls, size_t matmul_count);
 void gpu_route(struct backend *backend, const struct router *router, size_t count);
-void gpu_project_to_experts(struct backend *backend, const struct rows *in, size_t count,
-                            struct norm norm, const struct projection *projections,
-                            size_t projection_count);
-void gpu_project_from_experts(struct backend *backend, const struct rows *in,
-                              const struct projection *projection);
-const uint32_t *gpu_choices_read(struct backend *backend, size_t expert, size_t *count);
+void gpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
+                           struct norm norm, const struct matmul *matmuls, size_t matmul_count);
+void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
+                             const struct matmul *matmul);
+const uint32_t *gpu_expert_assignments(struct backend *backend, size_t expert, size_t *count);
 
 /* cache.c */
-struct cache *gpu_cache_new(struct backend *backend, const struct cache_shape *shape,
-                            quern_error *error);
-void gpu_cache_free(struct cache *cache);
-bool gpu_cache_add_page(struct cache *cache, quern_error *error);
-void gpu_cache_copy_page(struct cache *cache, uint32_t to, uint32_t from);
-void gpu_cache_read(const struct cache *cache, uint32_t page, size_t count, uint8_t *bytes);
-void gpu_cache_write(struct cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
+struct kv_cache *gpu_cache_new(struct backend *backend, const struct kv_layout *shape,
+                               quern_error *error);
+void gpu_cache_free(struct kv_cache *cache);
+bool gpu_cache_add_page(struct kv_cache *cache, quern_error *error);
+void gpu_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from);
+void gpu_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
+void gpu_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
 
 /* mixers.c */
 void gpu_attend(struct backend *backend, const struct attention *attention);

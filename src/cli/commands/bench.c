@@ -1,8 +1,8 @@
 #include "base/pool.h"
+#include "cli/args/number_list.h"
+#include "cli/args/words.h"
 #include "cli/bench_table.h"
-#include "cli/groups.h"
-#include "cli/number_list.h"
-#include "cli/words.h"
+#include "cli/options/groups.h"
 #include "model/random_weights.h"
 
 #include <string.h>

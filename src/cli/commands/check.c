@@ -1,7 +1,7 @@
-#include "backend/cpu/check.h"
-#include "backend/compare/compare.h"
+#include "backend/cpu/check/check.h"
+#include "backend/check/compare.h"
 #include "backend/cpu/isa.h"
-#include "cli/groups.h"
+#include "cli/options/groups.h"
 #include "tools/state_check.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "tools/convert.h"
-#include "cli/groups.h"
-#include "cli/shard_options.h"
+#include "cli/options/groups.h"
+#include "cli/options/shard.h"
 
 #include <strings.h>
 

@@ -1,8 +1,8 @@
 #include "base/machine.h"
+#include "cli/args/words.h"
 #include "cli/embedding_output.h"
-#include "cli/groups.h"
-#include "cli/piped_input.h"
-#include "cli/words.h"
+#include "cli/options/groups.h"
+#include "cli/terminal/piped_input.h"
 
 #include <stdio.h>
 

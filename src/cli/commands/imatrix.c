@@ -1,7 +1,7 @@
 #include "tools/imatrix.h"
 #include "base/file.h"
+#include "cli/args/words.h"
 #include "cli/scoring.h"
-#include "cli/words.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 #include "backend/cpu/isa.h"
 #include "backend/plugin.h"
 #include "base/machine.h"
-#include "cli/groups.h"
-#include "model/type_mix.h"
-#include "text/unicode.h"
+#include "base/unicode.h"
+#include "cli/options/groups.h"
+#include "model/quantize/recipe.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -24,9 +24,9 @@ enum { SHORT_ELEMENTS = 5, SHORT_ELEMENT_BYTES = 24, SHORT_TEXT_BYTES = 80 };
 
 /* Escapes as JSON does, which also keeps a file's bytes from driving the terminal. Returns the
  * bytes of `text` used: whole characters, until `most` is reached. */
-static size_t print_escaped(struct slice text, size_t most) {
+static size_t print_escaped(struct slice text, size_t max) {
     size_t offset = 0;
-    while (offset < min_size(text.size, most)) {
+    while (offset < min_size(text.size, max)) {
         struct character character = character_at(text, offset);
         int32_t code = character.code;
         if (code < 0)
@@ -42,9 +42,9 @@ static size_t print_escaped(struct slice text, size_t most) {
     return offset;
 }
 
-static void print_string(struct slice text, size_t most) {
+static void print_string(struct slice text, size_t max) {
     putchar('"');
-    fputs(print_escaped(text, most) < text.size ? "\"..." : "\"", stdout);
+    fputs(print_escaped(text, max) < text.size ? "\"..." : "\"", stdout);
 }
 
 /* With the fewest digits that give the number back; an F32 is read back as one unless `exact`. */
@@ -62,8 +62,8 @@ static void print_real(double value, bool is_f32, bool exact) {
 static void print_element(const struct meta_entry *entry, size_t index, bool json) {
     if (entry->type == META_STRING) {
         struct meta_string text = ((const struct meta_string *)entry->values)[index];
-        size_t most = entry->is_array ? SHORT_ELEMENT_BYTES : SHORT_TEXT_BYTES;
-        print_string((struct slice){text.data, text.size}, json ? SIZE_MAX : most);
+        size_t max = entry->is_array ? SHORT_ELEMENT_BYTES : SHORT_TEXT_BYTES;
+        print_string((struct slice){text.data, text.size}, json ? SIZE_MAX : max);
     } else if (entry->type == META_BOOL) {
         fputs(((const bool *)entry->values)[index] ? "true" : "false", stdout);
     } else if (entry->type == META_F32 || entry->type == META_F64) {
@@ -119,7 +119,7 @@ static void print_model_json(const struct checkpoint *checkpoint) {
     struct summary summary = summarize(checkpoint);
     printf("{\"file_type\": \"%s\", \"parameters\": %" PRIu64 ", \"weight_bytes\": %" PRIu64
            ", \"files\": %zu, \"byte_order\": \"%s\",\n \"metadata\": {",
-           mix_describe(checkpoint), summary.parameters, summary.bytes,
+           recipe_describe(checkpoint), summary.parameters, summary.bytes,
            checkpoint->storage->file_count, summary.byte_order);
     for (size_t i = 0; i < checkpoint->meta.count; i++) {
         fputs(i ? ",\n  " : "\n  ", stdout);
@@ -150,8 +150,9 @@ static void print_model(const struct checkpoint *checkpoint) {
     struct summary summary = summarize(checkpoint);
     size_t files = checkpoint->storage->file_count;
     printf("%s, %.2f million parameters, %.1f MB of weights in %zu %s-endian file%s\n\n%zu keys\n",
-           mix_describe(checkpoint), (double)summary.parameters / 1e6, (double)summary.bytes / 1e6,
-           files, summary.byte_order, files == 1 ? "" : "s", checkpoint->meta.count);
+           recipe_describe(checkpoint), (double)summary.parameters / 1e6,
+           (double)summary.bytes / 1e6, files, summary.byte_order, files == 1 ? "" : "s",
+           checkpoint->meta.count);
     for (size_t i = 0; i < checkpoint->meta.count; i++) {
         const struct meta_entry *entry = &checkpoint->meta.entries[i];
         print_row_start(entry->key, meta_type_name(entry->type));

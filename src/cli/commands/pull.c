@@ -1,6 +1,6 @@
-#include "cli/groups.h"
+#include "cli/options/groups.h"
 
-#include "formats/hub.h"
+#include "hub/hub.h"
 
 #include <stdio.h>
 

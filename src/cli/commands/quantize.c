@@ -1,7 +1,7 @@
-#include "cli/groups.h"
+#include "cli/options/groups.h"
 
-#include "cli/words.h"
-#include "model/type_mix.h"
+#include "cli/args/words.h"
+#include "model/quantize/recipe.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -12,7 +12,7 @@
 struct settings {
     const char *source, *output, *imatrix;
     quern_model_options hub;
-    struct mix_options mix;
+    struct recipe_options mix;
     struct text_list overrides;
     int32_t threads;
     bool keep_split, dry_run;
@@ -57,7 +57,7 @@ static bool record_imatrix(struct metadata *meta, const char *path, const struct
 
 static bool apply_mix(const struct settings *settings, struct checkpoint *checkpoint,
                       quern_error *error) {
-    struct mix_options mix = settings->mix;
+    struct recipe_options mix = settings->mix;
     struct imatrix imatrix = {0};
     bool ok = true;
     if (settings->imatrix) {
@@ -65,7 +65,7 @@ static bool apply_mix(const struct settings *settings, struct checkpoint *checkp
         ok = imatrix_read(settings->imatrix, &imatrix, error) &&
              record_imatrix(&checkpoint->meta, settings->imatrix, &imatrix, error);
     }
-    ok = ok && mix_apply(checkpoint, &mix, error);
+    ok = ok && recipe_apply(checkpoint, &mix, error);
     imatrix_free(&imatrix);
     return ok;
 }
@@ -92,7 +92,7 @@ static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
         if (each_tensor)
             printf("%-40s %-7s %12zu\n", tensor->name, tensor->type->name, tensor_bytes(tensor));
     }
-    printf("%s: %.1f MB, %.2f bits a weight\n", mix_describe(checkpoint), (double)bytes / 1e6,
+    printf("%s: %.1f MB, %.2f bits a weight\n", recipe_describe(checkpoint), (double)bytes / 1e6,
            8.0 * (double)bytes / (double)max_size(weights, 1));
 }
 
@@ -112,7 +112,7 @@ static bool shift_operands(struct settings *settings, quern_error *error) {
 static bool read_operands(struct settings *settings, quern_error *error) {
     const char *second = settings->output;
     bool lacks_output =
-        second && (is_copy(second) || mix_check(&(struct mix_options){.name = second}, NULL));
+        second && (is_copy(second) || recipe_check(&(struct recipe_options){.name = second}, NULL));
     /* A dry run needs no OUT, so its last operand is a type, even if it is mistyped. */
     lacks_output |= settings->dry_run && !settings->mix.name;
     if (lacks_output && !shift_operands(settings, error))
@@ -121,7 +121,7 @@ static bool read_operands(struct settings *settings, quern_error *error) {
         return FAIL(error, "TYPE is missing or unknown: quantize takes IN [OUT] TYPE");
     if (lacks_output && settings->keep_split && !settings->dry_run)
         return FAIL(error, "OUT is missing: --keep-split needs it for the shards' names");
-    return is_copy(settings->mix.name) || mix_check(&settings->mix, error);
+    return is_copy(settings->mix.name) || recipe_check(&settings->mix, error);
 }
 
 /* As llama-quantize names it. The owner in a hub name is no folder. */

@@ -1,5 +1,5 @@
 #include "cli/conversation.h"
-#include "cli/piped_input.h"
+#include "cli/terminal/piped_input.h"
 #include "engine/bos.h"
 
 #include <signal.h>

@@ -1,7 +1,7 @@
 #include "base/file.h"
-#include "cli/api_keys.h"
-#include "cli/chat_options.h"
-#include "cli/drafting.h"
+#include "cli/options/api_keys.h"
+#include "cli/options/chat.h"
+#include "cli/options/drafting.h"
 #include "server/server.h"
 
 #include <semaphore.h>
@@ -252,7 +252,7 @@ static enum status run(void *parsed, quern_error *error) {
     }
     if (settings->scheduler.parallel <= 0)
         settings->scheduler.parallel = USUAL_PARALLEL;
-    settings->server.most_requests = settings->scheduler.parallel + settings->queue;
+    settings->server.max_requests = settings->scheduler.parallel + settings->queue;
     settings->server.log = settings->verbose ? log_line : NULL;
     signal(SIGPIPE, SIG_IGN);
     struct resources resources = {0};

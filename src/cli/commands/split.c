@@ -1,5 +1,5 @@
-#include "cli/groups.h"
-#include "cli/shard_options.h"
+#include "cli/options/groups.h"
+#include "cli/options/shard.h"
 #include "tools/convert.h"
 
 #define DEFAULT_SHARD_TENSORS 128

@@ -1,5 +1,5 @@
-#include "cli/groups.h"
-#include "cli/piped_input.h"
+#include "cli/options/groups.h"
+#include "cli/terminal/piped_input.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "base/bytes.h"
-#include "cli/groups.h"
-#include "cli/piped_input.h"
+#include "cli/options/groups.h"
+#include "cli/terminal/piped_input.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,11 +1,11 @@
 /* What the minimal build has in place of the parts that need libraries or a build system. */
 #include "backend/cpu/isa.h"
 #include "backend/cpu/kernels.h"
-#include "cli/command.h"
-#include "formats/hub.h"
-#include "model/hf_folder.h"
+#include "cli/args/command.h"
+#include "hub/hub.h"
+#include "model/hf/folder.h"
 #include "model/identity.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 #include "tools/state_check.h"
 
 #include <strings.h>

@@ -1,8 +1,8 @@
 /* Baichuan and Baichuan 2: Llama with RoPE in the 7B, and with ALiBi in the 13B. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 #include "base/memory.h"
-#include "model/hf_views.h"
+#include "model/hf/views.h"
 
 #include <math.h>
 
@@ -18,7 +18,7 @@ static const struct tensor_spec tensors[] = {
 /* Each model comes with its own code, and neither kind of file records these differences. */
 enum { LAYERS_OF_13B = 40, VOCABULARY_OF_BAICHUAN_2 = 125696 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     (void)reader;
     settings->alibi = settings->layers == LAYERS_OF_13B;
     if (settings->alibi)

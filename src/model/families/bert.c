@@ -1,5 +1,5 @@
 /* BERT, RoBERTa and XLM-R, and the embedders and rerankers made from them. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -9,7 +9,7 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     (void)reader;
     settings->is_encoder = settings->layer_norm = true;
     settings->ffn_activation = ACTIVATION_GELU;

@@ -1,6 +1,6 @@
 /* Gemma 3's text model: five window layers to each full one, and norms on both sides of every part.
  */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 #include "base/memory.h"
 
@@ -36,7 +36,7 @@ static bool is_from_ollama(struct key_reader *reader) {
 }
 
 /* Ollama's files lack the RoPE scaling of the larger sizes, and give the 1B Gemma 2's soft cap. */
-static void correct_ollama(struct key_reader *reader, struct model_settings *settings) {
+static void correct_ollama(struct key_reader *reader, struct model_config *settings) {
     size_t layers = settings->layers;
     bool is_scaled = layers == LAYERS_OF_4B || layers == LAYERS_OF_12B || layers == LAYERS_OF_27B ||
                      settings->positions >= LONG_CONTEXT;
@@ -49,7 +49,7 @@ static void correct_ollama(struct key_reader *reader, struct model_settings *set
         settings->logit_cap = 0;
 }
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     settings->embedding_scale = sqrtf((float)settings->width);
     settings->ffn_activation = ACTIVATION_GELU_TANH;
     /* llama.cpp's files do not record that this one size scales its scores differently. */

@@ -1,6 +1,6 @@
 /* Gemma 4's text model. Full layers have larger heads than window layers. The small sizes give
  * each layer an input of its own and share caches among layers, and one size has experts. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 #include <math.h>
 #include <string.h>
@@ -44,7 +44,7 @@ static const struct tensor_alias aliases[] = {
 
 enum { WINDOW_PERIOD = 6 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     settings->embedding_scale = sqrtf((float)settings->width);
     settings->ffn_activation = ACTIVATION_GELU_TANH;
     settings->attention_scale = key_positive(reader, "attention.scale", 1);

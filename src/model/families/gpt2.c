@@ -1,5 +1,5 @@
 /* GPT-2: learned positions, LayerNorm, and a feed-forward network with no gate. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -17,7 +17,7 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     (void)reader;
     settings->layer_norm = true;
     settings->ffn_activation = ACTIVATION_GELU_TANH;

@@ -1,6 +1,6 @@
 /* gpt-oss: experts with biases and a clamped gate, attention sinks, and a window in every other
  * layer. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -22,7 +22,7 @@ static const struct tensor_alias aliases[] = {
 
 enum { WINDOW_PERIOD = 2, WINDOW = 128, ORIGINAL_CONTEXT = 4096 };
 
-static void adjust_rope(struct key_reader *reader, struct model_settings *settings) {
+static void adjust_rope(struct key_reader *reader, struct model_config *settings) {
     struct rope_settings *rope = &settings->rope;
     /* Ollama's files give YaRN's factor without its name. */
     if (rope->factor != 1 && !key_find(reader, "rope.scaling.type"))
@@ -33,7 +33,7 @@ static void adjust_rope(struct key_reader *reader, struct model_settings *settin
                                 !key_flag(reader, "rope.scaling.yarn_truncate", false));
 }
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     settings->ffn_activation = ACTIVATION_CLAMPED_GATE;
     settings->up_activation = ACTIVATION_CLAMPED_UP;
     settings->activation_limit = key_positive(reader, "swiglu_limit", 7);

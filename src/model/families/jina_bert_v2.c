@@ -1,5 +1,5 @@
 /* Jina's second embedders and first rerankers: BERT with ALiBi and a gated feed-forward network. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -12,7 +12,7 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     (void)reader;
     settings->is_encoder = settings->layer_norm = settings->alibi = true;
     settings->ffn_activation = ACTIVATION_GELU;

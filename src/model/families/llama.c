@@ -1,5 +1,5 @@
 /* Llama 2 and 3, Mistral, Mixtral, SmolLM and the models distilled into them. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -9,7 +9,7 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     settings->routing.normalize = true;
     settings_read_experts(reader, settings, false);
 }

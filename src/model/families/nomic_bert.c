@@ -1,5 +1,5 @@
 /* Nomic Embed: BERT with RoPE and a gated feed-forward network. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 #include "base/memory.h"
 
@@ -17,7 +17,7 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     (void)reader;
     settings->is_encoder = settings->layer_norm = true;
 }

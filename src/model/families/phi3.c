@@ -1,5 +1,5 @@
 /* Phi-3, Phi-3.5-mini and Phi-4: the plain decoder, with its input matrices stored as one. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -9,7 +9,7 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     /* The long-context models name a window that no text fills, which would only bar rewinding. */
     if (key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX) >= settings->positions)
         for (size_t i = 0; i < settings->layers; i++)

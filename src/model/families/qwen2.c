@@ -1,5 +1,5 @@
 /* Qwen2 and Qwen2.5: the plain decoder, whose files have biases on queries, keys and values. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 void qwen2_read_config(struct config_reader *reader) {
     /* clang-format off */

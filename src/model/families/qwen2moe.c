@@ -1,7 +1,7 @@
 /* Qwen1.5-MoE and Qwen2-57B-A14B: routed experts beside a shared one. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     settings_read_experts(reader, settings, true);
 }
 

@@ -1,6 +1,6 @@
 /* Qwen3: the plain decoder, with a norm on each head's query and key. Its rerankers have a
  * classifier. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -9,7 +9,7 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     (void)reader;
     settings->scores_are_probabilities = true;
 }

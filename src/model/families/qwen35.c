@@ -1,5 +1,5 @@
 /* Qwen3.5: gated delta nets, with gated attention in every fourth layer. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
 const struct tensor_spec qwen35_tensors[] = {
     /* clang-format off */
@@ -28,7 +28,7 @@ const struct tensor_alias qwen35_tensor_aliases[] = {
     {0},
 };
 
-void qwen35_adjust(struct key_reader *reader, struct model_settings *settings) {
+void qwen35_adjust(struct key_reader *reader, struct model_config *settings) {
     settings->gated_attention = true;
     /* By default a quarter of each head's pairs turn. */
     if (!key_find(reader, "rope.dimension_count"))

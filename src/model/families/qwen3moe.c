@@ -1,7 +1,7 @@
 /* Qwen3 with experts. */
-#include "model/hf_config.h"
+#include "model/hf/config.h"
 
-static void adjust(struct key_reader *reader, struct model_settings *settings) {
+static void adjust(struct key_reader *reader, struct model_config *settings) {
     settings->routing.normalize = true;
     settings_read_experts(reader, settings, false);
 }

@@ -1,6 +1,6 @@
 /* Tests the AVX-VNNI and AMX kernels on processors that lack their instructions. */
 #include "../tiny_model.h"
-#include "backend/cpu/check.h"
+#include "backend/cpu/check/check.h"
 #include "backend/cpu/isa.h"
 #include "models.h"
 #include "pretend.h"

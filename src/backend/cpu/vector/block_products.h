@@ -220,10 +220,10 @@ INLINE void multiply_tokens(struct shape shape, const struct tile *work, size_t 
     }
     const vword *ready = work->weights;
     size_t blocks = work->blocks, prefetch_step = work->prefetch_step;
-    int most = PASS_TOKENS;
+    int max = PASS_TOKENS;
     if (shape.block_values == 32)
-        most = SMALL_PASS_TOKENS;
-    int pass_tokens = tokens < most ? tokens : most;
+        max = SMALL_PASS_TOKENS;
+    int pass_tokens = tokens < max ? tokens : max;
     for (size_t row = 0; row < BAND_ROWS; row += TILE_VECTORS * LANES) {
         vfloat sums[TILE_TOKENS][TILE_VECTORS] = {0};
         float *out = work->sums + first * BAND_ROWS + row;

@@ -2,7 +2,7 @@
 #ifndef QUERN_BACKEND_CPU_VECTOR_CODEBOOK_UNPACKERS_H
 #define QUERN_BACKEND_CPU_VECTOR_CODEBOOK_UNPACKERS_H
 
-#include "backend/cpu/level_books.h"
+#include "backend/cpu/codebook_lut.h"
 #include "backend/cpu/vector/unpackers.h"
 #include "base/memory.h"
 

@@ -84,8 +84,8 @@ INLINE void make_scales_ready(struct packed in, unpacker *unpack, struct shape s
 }
 
 #define FEW_TOKENS_AT_ONCE 4
-#define MOST_TOKENS_AT_ONCE 6
-_Static_assert(PASS_TOKENS <= MOST_TOKENS_AT_ONCE, "add_chunk needs more partial sums");
+#define MAX_TOKENS_AT_ONCE 6
+_Static_assert(PASS_TOKENS <= MAX_TOKENS_AT_ONCE, "add_chunk needs more partial sums");
 
 /* A block of `vectors` x LANES rows, by `tokens` tokens. All but the pointers are constants. */
 struct block_tile {
@@ -118,7 +118,7 @@ INLINE void add_chunk(struct block_tile tile, int first, vint totals[][TILE_VECT
     bool scaled = shape.block_values == 256, direct = DOT_IS_INT32 && !scaled;
     int group_steps = shape.group_values / 4;
     int run = dot_run(shape.bits) < group_steps ? dot_run(shape.bits) : group_steps;
-    vint partials[MOST_TOKENS_AT_ONCE][TILE_VECTORS][DOT_VECTORS];
+    vint partials[MAX_TOKENS_AT_ONCE][TILE_VECTORS][DOT_VECTORS];
     UNROLL
     for (int step = 0; step < 8; step++) {
         UNROLL

@@ -71,7 +71,7 @@ KERNEL(1) prepare_heads(attention_arguments job) {
     raw_head raw = {is_query
                         ? raw_query(job, row, head)
                         : row_of(is_value ? job.values : job.keys, row) + kv_head * job.head_size,
-                    job.rotated && !is_value ? row_of(job.rotations, row) : nullptr,
+                    job.rotated && !is_value ? row_of(job.rope_cos_sin, row) : nullptr,
                     is_query   ? job.query_norm
                     : is_value ? job.value_norm
                                : job.key_norm,
@@ -149,8 +149,8 @@ struct positions {
 };
 
 DEVICE positions visible(const attention_arguments &job, const gpu_segment &segment, int token) {
-    int end = segment.position + (job.sees_ahead ? segment.count : token + 1);
-    return {job.window && !job.sees_ahead ? greatest(end - job.window, 0) : 0, end};
+    int end = segment.position + (job.bidirectional ? segment.count : token + 1);
+    return {job.window && !job.bidirectional ? greatest(end - job.window, 0) : 0, end};
 }
 
 struct query_state {

@@ -79,11 +79,11 @@ struct scaling {
 
 /* By WIDTH threads. Teams may have different norms, so they skip no step. */
 template <int WIDTH> DEVICE scaling measure(const float *values, int count, gpu_norm norm) {
-    if (WIDTH > TEAM && norm.kind == NORM_NONE)
+    if (WIDTH > TEAM && norm.kind == GPU_NORM_NONE)
         return {0, 1};
     float sum = 0, squares = 0;
-    if (WIDTH <= TEAM || norm.kind == NORM_CENTRED) {
-        for (int i = thread_index() % WIDTH; i < count && norm.kind == NORM_CENTRED; i += WIDTH)
+    if (WIDTH <= TEAM || norm.kind == GPU_NORM_LAYER) {
+        for (int i = thread_index() % WIDTH; i < count && norm.kind == GPU_NORM_LAYER; i += WIDTH)
             sum += values[i];
         sum = join<SUM, WIDTH>(sum);
     }
@@ -92,7 +92,8 @@ template <int WIDTH> DEVICE scaling measure(const float *values, int count, gpu_
         squares += (values[i] - mean) * (values[i] - mean);
     }
     squares = join<SUM, WIDTH>(squares);
-    return {mean, norm.kind == NORM_NONE ? 1 : 1 / sqrtf(squares / (float)count + norm.epsilon)};
+    return {mean,
+            norm.kind == GPU_NORM_NONE ? 1 : 1 / sqrtf(squares / (float)count + norm.epsilon)};
 }
 
 DEVICE float normed(const float *values, int i, gpu_norm norm, scaling by) {

@@ -45,7 +45,7 @@ DEVICE void score_experts(const route_arguments &job, float *scores) {
 }
 
 DEVICE float biased(const route_arguments &job, const float *scores, int expert) {
-    return scores[expert] + (job.choice_bias ? job.choice_bias[expert] : 0);
+    return scores[expert] + (job.selection_bias ? job.selection_bias[expert] : 0);
 }
 
 /* Groups rank by the sum of their top two. */

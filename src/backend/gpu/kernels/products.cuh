@@ -17,7 +17,7 @@ DEVICE void load_normed(const float *values, int column, gpu_norm norm, scaling 
     UNROLL for (int i = 0; i < HALF_QUADS; i++) {
         out[i] = load_quad(values + column + 4 * i);
     }
-    if (norm.kind == NORM_NONE)
+    if (norm.kind == GPU_NORM_NONE)
         return;
     UNROLL for (int i = 0; i < HALF_QUADS; i++) {
         quad weights = load_quad(norm.weights + column + 4 * i);

@@ -1,0 +1,84 @@
+#include "backend/check/compare.h"
+
+#include "backend/check/test_harness.h"
+#include "backend/cpu/cpu.h"
+#include "backend/gpu/gpu.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static const struct operation {
+    const char *name;
+    rig_case *run;
+    size_t brief_cases; /* the first so many */
+} operations[] = {
+    {"weight types", weight_type_case, SIZE_MAX},
+    {"projection", projection_case, 2},
+    {"transfer", transfer_case, 1},
+    {"attention", attention_case, 1},
+    {"delta net", delta_net_case, 1},
+    {"experts", experts_case, 1},
+    {"generation", step_case, 1},
+};
+
+static void judge(const struct rig *reference, const struct rig *tested, struct verdict *verdict) {
+    verdict->cases++;
+    if (tested->kept_count != reference->kept_count && !verdict->difference[0])
+        snprintf(verdict->difference, sizeof verdict->difference,
+                 "%s, with %zu results and not %zu", reference->name, tested->kept_count,
+                 reference->kept_count);
+    for (size_t i = 0; i < min_size(reference->kept_count, tested->kept_count); i++) {
+        struct kept wanted = reference->kept[i];
+        float found = tested->kept[i].value, error = fabsf(found - wanted.value);
+        if (error > 0)
+            verdict->worst = fmax(verdict->worst, (double)error / wanted.allowance);
+        if (!(error <= wanted.allowance) && !verdict->difference[0])
+            snprintf(verdict->difference, sizeof verdict->difference,
+                     "%s, where result %zu is %g and not %g", reference->name, i, found,
+                     wanted.value);
+    }
+}
+
+struct contest {
+    const struct device *device;
+    struct pool *pool;
+    bool brief;
+    quern_error *error;
+};
+
+/* A back end loads matrices only once, so each case gets new ones. */
+static bool run_case(const struct contest *contest, rig_case *run, size_t index, bool *exists,
+                     struct verdict *verdict) {
+    struct rig rigs[2] = {0};
+    bool ok = true;
+    for (int side = 0; ok && *exists && side < 2; side++) {
+        struct rig *rig = &rigs[side];
+        *rig = (struct rig){side ? gpu_backend_new(contest->device, contest->pool, contest->error)
+                                 : cpu_backend_new(contest->pool, NULL, contest->error),
+                            contest->brief, .error = contest->error, .seed = index};
+        if (rig->backend) {
+            *exists = run(rig, index);
+            rig_close(rig);
+        }
+        ok = rig->backend && !rig->failed;
+    }
+    if (ok && *exists)
+        judge(&rigs[0], &rigs[1], verdict);
+    free(rigs[0].kept);
+    free(rigs[1].kept);
+    return ok;
+}
+
+bool compare_device(const struct device *device, struct pool *pool, enum compare_depth depth,
+                    verdict_listener *listener, void *user, quern_error *error) {
+    const struct contest contest = {device, pool, depth == COMPARE_BRIEFLY, error};
+    for (const struct operation *own = operations; own < operations + COUNT_OF(operations); own++) {
+        struct verdict verdict = {.operation = own->name};
+        bool exists = true;
+        for (size_t i = 0; exists && (!contest.brief || i < own->brief_cases); i++)
+            if (!run_case(&contest, own->run, i, &exists, &verdict))
+                return FAIL_IN(error, "%s", own->name);
+        listener(user, &verdict);
+    }
+    return true;
+}

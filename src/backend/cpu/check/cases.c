@@ -1,0 +1,292 @@
+/* How each kernel is called for comparison. A new kernel needs a function and a row here. */
+#include "backend/cpu/check/cases.h"
+
+#include "backend/cpu/scalar/formulas.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+static const uint16_t token_counts[] = {
+    1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 19, SAMPLE_TOKENS, 0};
+static const uint16_t prompt_lengths[] = {1, 5, 12, 15, 16, 17, 31, 32, 33, 47, SAMPLE_INPUTS, 0};
+static const uint16_t few_tokens[] = {2, 3, 4, 13, 8, 0};
+static const uint16_t panel_counts[] = {1, 2, 3, 4, 5, 6, SAMPLE_PANELS, 0};
+static const uint16_t lengths[] = {1,  2,  3,  7,  8,   9,   15,  16,  17,   24,   31, 32,
+                                   33, 48, 64, 80, 100, 128, 172, 256, 2307, 2304, 0};
+static const uint16_t whole_groups[] = {16, 48, 128, 768, 0};
+static const uint16_t state_sizes[] = {16, 32, 48, 80, 64, 0};
+static const uint16_t whole_blocks[] = {32, 64, 96, 576, 4096, 0};
+static const uint16_t whole_superblocks[] = {256, 512, 768, 4096, 0};
+
+/* Short rows, but for the size that is timed. */
+static size_t block_count(const struct sample *in, size_t size, size_t timed_size) {
+    return size == timed_size ? SAMPLE_COLUMNS / in->type->block_values : 1 + size % 3;
+}
+
+static size_t multiply_one(const struct kernels *kernels, const struct sample *in, size_t panels,
+                           float *out) {
+    size_t blocks = block_count(in, panels, SAMPLE_PANELS);
+    kernels->for_type(in->type)->multiply_one(in->type, in->panels, panels, blocks,
+                                              in->inputs + panels * SAMPLE_INPUT_STRIDE, out);
+    return panels * PANEL_ROWS * blocks * in->type->block_values;
+}
+
+static size_t multiply_band(const struct block_kernels *products, const struct sample *in,
+                            size_t tokens, size_t blocks, float *out) {
+    _Alignas(64) float sums[MAX_TILE_TOKENS * BAND_ROWS] = {0};
+    struct tile tile = {.weights = in->unpacked,
+                        .blocks = blocks,
+                        .input_stride = SAMPLE_INPUT_STRIDE,
+                        .sums = sums,
+                        .prefetch = in->panels};
+    products->unpack(in->type, in->panels, tile.blocks, in->unpacked);
+    for (size_t token = 0; token < tokens; token += tile.tokens) {
+        tile.tokens = min_size(products->tile_tokens, tokens - token);
+        tile.inputs = in->inputs + token * SAMPLE_INPUT_STRIDE;
+        products->multiply_tile(in->type, &tile);
+        memcpy(out + token * BAND_ROWS, sums, tile.tokens * BAND_ROWS * sizeof(float));
+    }
+    return tokens * BAND_ROWS * tile.blocks * in->type->block_values;
+}
+
+static size_t multiply_tiles(const struct kernels *kernels, const struct sample *in, size_t tokens,
+                             float *out) {
+    return multiply_band(kernels->for_type(in->type), in, tokens,
+                         block_count(in, tokens, SAMPLE_TOKENS), out);
+}
+
+/* The last tile of a prompt may have any length. */
+static size_t multiply_prompt(const struct kernels *kernels, const struct sample *in, size_t tokens,
+                              float *out) {
+    return multiply_band(kernels_for(kernels, in->type, SIZE_MAX), in, tokens,
+                         block_count(in, tokens, SAMPLE_INPUTS), out);
+}
+
+/* Where there is no such kernel, as in portable C, the tokens go one at a time. */
+static size_t multiply_few(const struct kernels *kernels, const struct sample *in, size_t tokens,
+                           float *out) {
+    const struct block_kernels *products = kernels->for_type(in->type);
+    _Alignas(64) float sums[MAX_FEW_TOKENS * BAND_ROWS];
+    size_t blocks = block_count(in, tokens, 8);
+    if (products->multiply_few)
+        products->multiply_few(&(struct tile){in->panels, blocks, in->inputs, SAMPLE_INPUT_STRIDE,
+                                              tokens, .sums = sums});
+    for (size_t t = 0; !products->multiply_few && t < tokens; t++)
+        products->multiply_one(in->type, in->panels, BAND_ROWS / PANEL_ROWS, blocks,
+                               in->inputs + t * SAMPLE_INPUT_STRIDE, sums + t * BAND_ROWS);
+    memcpy(out, sums, tokens * BAND_ROWS * sizeof(float));
+    return tokens * BAND_ROWS * blocks * in->type->block_values;
+}
+
+static size_t multiply_floats(const struct kernels *kernels, const struct sample *in, size_t rows,
+                              float *out) {
+    size_t group_bytes = PANEL_ROWS * in->type->block_bytes, done = 0;
+    for (size_t resume = 0; resume < 2; resume++) {
+        /* Terms as weights lie, and then as the cache's values do. */
+        struct float_product product = {
+            .factors = in->values,
+            .factor_stride = SAMPLE_COLUMNS,
+            .rows = rows,
+            .depth = rows == SAMPLE_TOKENS ? 128 : rows * 3 - 2,
+            .terms = in->panels,
+            .format = term_format_of(in->type),
+            .groups = resume ? SAMPLE_PANELS : 1 + rows % SAMPLE_PANELS,
+            .group_stride = resume ? group_bytes : group_bytes * SAMPLE_COLUMNS,
+            .depth_stride = resume ? group_bytes * SAMPLE_PANELS : group_bytes,
+            .sums = out + resume * RESULT_FLOATS / 2,
+            .sum_stride = (SAMPLE_PANELS + 1) * PANEL_ROWS,
+            .resume = resume};
+        kernels->multiply_floats(&product);
+        done += rows * product.depth * product.groups * PANEL_ROWS;
+    }
+    return done;
+}
+
+/* A Q8_0 cache's keys and values. Any bytes will do for their numbers. */
+static size_t multiply_scaled(const struct kernels *kernels, const struct sample *in, size_t rows,
+                              float *out) {
+    enum { CHANNELS = 96 };
+    uint8_t scales[2 * CHANNELS / 32 * PAGE_POSITIONS];
+    scalar_to_f16(in->others, sizeof scales / 2, scales);
+    struct float_product product = {.factors = in->values,
+                                    .factor_stride = SAMPLE_COLUMNS,
+                                    .rows = rows,
+                                    .depth = CHANNELS,
+                                    .terms = (const uint8_t *)in->others,
+                                    .scales = scales,
+                                    .format = TERMS_SCALED_KEYS,
+                                    .groups = 4 - rows % 4,
+                                    .group_stride = 16,
+                                    .depth_stride = PAGE_POSITIONS,
+                                    .sums = out,
+                                    .sum_stride = CHANNELS + 16};
+    kernels->multiply_floats(&product);
+    size_t positions = 16 * product.groups;
+    product.format = TERMS_SCALED_VALUES;
+    product.depth = positions;
+    product.depth_stride = CHANNELS;
+    product.groups = CHANNELS / 16;
+    product.sums = out + RESULT_FLOATS / 2;
+    product.resume = true;
+    kernels->multiply_floats(&product);
+    return 2 * rows * positions * CHANNELS;
+}
+
+static size_t finish(const struct kernels *kernels, const struct sample *in, size_t rows,
+                     float *out) {
+    static const enum combine combines[] = {COMBINE_STORE, COMBINE_ADD, COMBINE_MULTIPLY};
+    size_t width = rows == 5 ? 21 : 16 * (1 + rows % 4), stride = width + 16;
+    uint32_t reversed[SAMPLE_TOKENS];
+    for (size_t i = 0; i < rows; i++)
+        reversed[i] = (uint32_t)(rows - 1 - i);
+    for (size_t i = 0; i < COUNT_OF(combines); i++)
+        kernels->finish(
+            &(struct epilogue){.sums = in->values,
+                               .bias = rows % 2 ? in->others : NULL,
+                               .out = out + i * rows * stride,
+                               .rows = rows,
+                               .width = width,
+                               .sum_stride = width,
+                               .out_stride = stride,
+                               .combine = combines[i],
+                               .activation = rows / 2 % 2 ? ACTIVATION_SILU : ACTIVATION_NONE,
+                               .factors = rows % 3 == 1 ? in->others : NULL,
+                               .out_rows = rows % 3 == 1 ? reversed : NULL});
+    return COUNT_OF(combines) * rows * width;
+}
+
+static size_t activate(const struct kernels *kernels, const struct sample *in, size_t count,
+                       float *out) {
+    for (enum activation activation = 0; activation < ACTIVATIONS; activation++)
+        kernels->finish(&(struct epilogue){.sums = in->values + count,
+                                           .out = out + activation * count,
+                                           .rows = 1,
+                                           .width = count,
+                                           .activation = activation,
+                                           .limit = count == 16 ? 7 : 0.9f});
+    return ACTIVATIONS * count;
+}
+
+static size_t convolve(const struct kernels *kernels, const struct sample *in, size_t count,
+                       float *out) {
+    enum { TOKENS = 5 };
+    struct convolution convolution = {.count = count,
+                                      .taps = in->values,
+                                      .earlier = out + TOKENS * count,
+                                      .tap_count = count == 16 ? 2 : 4,
+                                      .tap_stride = count + 16,
+                                      .earlier_stride = count + 32};
+    for (size_t token = 0; token < TOKENS; token++) {
+        convolution.values = out + token * count;
+        kernels->convolve(&convolution);
+    }
+    return TOKENS * count;
+}
+
+static size_t delta_rule(const struct kernels *kernels, const struct sample *in, size_t size,
+                         float *out) {
+    size_t tokens = size == 16 ? 1 : size / 8;
+    float decays[SAMPLE_TOKENS], betas[SAMPLE_TOKENS];
+    for (size_t i = 0; i < tokens; i++) {
+        decays[i] = 0.9f / (float)(i + 1);
+        betas[i] = decays[i] / (float)size;
+    }
+    kernels->delta_rule(&(struct delta_steps){out, size, tokens, in->values, in->values + size,
+                                              in->values + 2 * size, decays, betas,
+                                              out + size * size, SAMPLE_COLUMNS, size + 16});
+    return 4 * tokens * size * size;
+}
+
+static size_t quantize_blocks(const struct kernels *kernels, const struct sample *in, size_t count,
+                              float *out) {
+    kernels->quantize_blocks(in->values, count, (void *)out);
+    return count;
+}
+
+static size_t quantize_superblocks(const struct kernels *kernels, const struct sample *in,
+                                   size_t count, float *out) {
+    kernels->quantize_superblocks(in->values, count, (void *)out);
+    return count;
+}
+
+/* Heads of odd sizes start anywhere, so these get arrays that are not aligned. */
+
+static size_t rms_norm(const struct kernels *kernels, const struct sample *in, size_t count,
+                       float *out) {
+    kernels->rms_norm(in->values + 1, in->others, count, 1e-6f, out + 1);
+    kernels->rms_norm(out + count + 2, count % 3 ? in->others : NULL, count, 1e-5f,
+                      out + count + 2);
+    return 2 * count;
+}
+
+static size_t layer_norm(const struct kernels *kernels, const struct sample *in, size_t count,
+                         float *out) {
+    kernels->layer_norm(in->values + 1, in->others, in->others + count, count, 1e-12f, out + 1);
+    kernels->layer_norm(out + count + 2, in->others, NULL, count, 1e-5f, out + count + 2);
+    return 2 * count;
+}
+
+static size_t rotate(const struct kernels *kernels, const struct sample *in, size_t size,
+                     float *out) {
+    size_t count = round_up(size, 2);
+    memcpy(out + 1, in->others, 2 * count * sizeof(float));
+    kernels->rotate(out + 1, in->values, count, false);
+    kernels->rotate(out + 1 + count, in->values, count, true);
+    return 2 * count;
+}
+
+static size_t scale(const struct kernels *kernels, const struct sample *in, size_t count,
+                    float *out) {
+    kernels->scale(in->values + 1, count, in->others[count], out + 1);
+    return count;
+}
+
+static size_t blend(const struct kernels *kernels, const struct sample *in, size_t count,
+                    float *out) {
+    kernels->blend(in->values + 1, count, in->others[count], 0.3f, out + 1);
+    return count;
+}
+
+static size_t to_f16(const struct kernels *kernels, const struct sample *in, size_t count,
+                     float *out) {
+    kernels->to_f16(in->values + 1, count, (uint8_t *)out + 2);
+    return count;
+}
+
+static size_t maximum(const struct kernels *kernels, const struct sample *in, size_t count,
+                      float *out) {
+    enum { STARTS = 32 }; /* so that the largest value falls in each lane, and in the tail */
+    for (size_t i = 0; i < STARTS; i++)
+        out[i] = kernels->maximum(in->values + i, count);
+    return STARTS * count;
+}
+
+static size_t exp_sum(const struct kernels *kernels, const struct sample *in, size_t count,
+                      float *out) {
+    out[0] = kernels->exp_sum(in->values + 1, count, in->others[count], out + 1);
+    return count;
+}
+
+const struct kernel_case kernel_cases[] = {
+    {"multiply_one", multiply_one, panel_counts, .weights = TAKES_BLOCKS},
+    {"multiply_few", multiply_few, few_tokens, .weights = TAKES_BLOCKS},
+    {"multiply_tile", multiply_tiles, token_counts, .weights = TAKES_BLOCKS},
+    {"multiply_tile, AMX", multiply_prompt, prompt_lengths, TAKES_BLOCKS,
+     .needs_matrix_unit = true},
+    {"multiply_floats", multiply_floats, token_counts, .weights = TAKES_FLOATS},
+    {"multiply_floats, scaled", multiply_scaled, .sizes = token_counts},
+    {"finish", finish, .sizes = token_counts},
+    {"finish, activations", activate, .sizes = whole_groups},
+    {"convolve", convolve, .sizes = whole_groups},
+    {"delta_rule", delta_rule, .sizes = state_sizes},
+    {"quantize_blocks", quantize_blocks, whole_blocks, .writes_bytes = true},
+    {"quantize_superblocks", quantize_superblocks, whole_superblocks, .writes_bytes = true},
+    {"rms_norm", rms_norm, .sizes = lengths},
+    {"layer_norm", layer_norm, .sizes = lengths},
+    {"rotate", rotate, .sizes = lengths},
+    {"scale", scale, .sizes = lengths},
+    {"blend", blend, .sizes = lengths},
+    {"to_f16", to_f16, lengths, .writes_bytes = true},
+    {"maximum", maximum, .sizes = lengths},
+    {"exp_sum", exp_sum, .sizes = lengths},
+    {0}};

@@ -1,0 +1,251 @@
+/* Matrix products: prepares the input once, and shares the outputs among threads. */
+#include "backend/cpu/matmul_task.h"
+
+#include <string.h>
+
+enum {
+    /* Values that one task normalises and quantizes: a microsecond or two. */
+    PREPARE_VALUES = 4096,
+    /* A run of tokens is as long as keeps its inputs in the second-level cache. */
+    RUN_BYTES = 384 << 10,
+    /* For one token, a task is this much of the weights: a few microseconds. */
+    TASK_BYTES = 32 << 10,
+    MAX_TASK_ROWS = 256,
+};
+
+static enum input_format format_of(const struct weight_type *type) {
+    return type->block_values == 1    ? INPUT_FLOATS
+           : type->block_values == 32 ? INPUT_BLOCKS
+                                      : INPUT_SUPERBLOCKS;
+}
+
+static size_t prepared_bytes(enum input_format format, size_t columns) {
+    return format == INPUT_FLOATS   ? columns * sizeof(float)
+           : format == INPUT_BLOCKS ? columns / 32 * sizeof(struct input_block)
+                                    : columns / 256 * sizeof(struct input_superblock);
+}
+
+static size_t input_stride(enum input_format format, size_t columns) {
+    return round_up(prepared_bytes(format, columns), 128) + 64;
+}
+
+struct product_needs product_needs(const struct kernels *kernels,
+                                   const struct tensor *const *tensors, size_t count) {
+    struct product_needs needs = {0};
+    for (size_t i = 0; i < count; i++) {
+        const struct weight_type *type = tensors[i]->type;
+        enum input_format format = format_of(type);
+        /* A row of an embedding passes through a thread's memory twice. */
+        size_t columns = tensors[i]->shape[0], bytes = 2 * columns * sizeof(float);
+        size_t *widest = tensors[i]->shape[2] > 1 ? needs.expert_stride : needs.input_stride;
+        widest[format] = max_size(widest[format], input_stride(format, columns));
+        if (format != INPUT_FLOATS)
+            bytes = columns / type->block_values *
+                    max_size(kernels_for(kernels, type, 2)->unpacked_block_bytes,
+                             kernels_for(kernels, type, SIZE_MAX)->unpacked_block_bytes);
+        needs.thread_bytes = max_size(needs.thread_bytes, bytes);
+    }
+    return needs;
+}
+
+struct project_job {
+    const struct cpu *cpu;
+    const struct rows *in;
+    size_t count;
+    struct norm norm;
+    const struct matmul *matmuls;
+    size_t matmul_count;
+    bool to_experts; /* each row is prepared once, and copied to each of its choices */
+
+    /* Of the prepared input; the stride is 0 for a format that nothing reads. */
+    uint8_t *inputs[INPUT_FORMATS];
+    size_t strides[INPUT_FORMATS];
+    size_t prepare_rows, prepare_columns; /* of a task */
+    /* Products are ordered by node, run, projection and rows. */
+    size_t task_rows, run_tokens, tasks_in_run, runs;
+};
+
+/* Plain floats are read where they lie. */
+static bool is_in_place(const struct project_job *job, enum input_format format) {
+    return format == INPUT_FLOATS && !job->norm.weights && !job->to_experts;
+}
+
+static void prepare_part(const struct project_job *job, size_t row, size_t column, size_t width,
+                         int thread) {
+    const struct kernels *kernels = &job->cpu->kernels;
+    const struct choices *choices = &job->cpu->choices;
+    const uint32_t *places = job->to_experts ? choices->of_rows + row * choices->used : NULL;
+    size_t place = places ? places[0] : row;
+    uint8_t *out[INPUT_FORMATS] = {0};
+    for (enum input_format format = 0; format < INPUT_FORMATS; format++)
+        if (job->strides[format] && !is_in_place(job, format))
+            out[format] =
+                job->inputs[format] + place * job->strides[format] + prepared_bytes(format, column);
+    const float *values = row_at(job->in, row) + column;
+    if (job->norm.weights || out[INPUT_FLOATS]) {
+        void *normed = out[INPUT_FLOATS] ? out[INPUT_FLOATS] : thread_scratch(job->cpu, thread);
+        apply_norm(kernels, job->norm, values, width, normed);
+        values = normed;
+    }
+    if (out[INPUT_BLOCKS])
+        kernels->quantize_blocks(values, width, (void *)out[INPUT_BLOCKS]);
+    if (out[INPUT_SUPERBLOCKS])
+        kernels->quantize_superblocks(values, width, (void *)out[INPUT_SUPERBLOCKS]);
+    for (enum input_format format = 0; places && format < INPUT_FORMATS; format++)
+        for (size_t i = 1; out[format] && i < choices->used; i++)
+            memcpy(job->inputs[format] + places[i] * job->strides[format] +
+                       prepared_bytes(format, column),
+                   out[format], prepared_bytes(format, width));
+}
+
+static void prepare_task(void *argument, size_t task, int thread) {
+    const struct project_job *job = argument;
+    size_t width = job->matmuls->matrix->columns;
+    size_t parts = divide_up(width, job->prepare_columns), first = task / parts * job->prepare_rows;
+    size_t column = task % parts * job->prepare_columns;
+    for (size_t row = first; row < min_size(job->count, first + job->prepare_rows); row++)
+        prepare_part(job, row, column, min_size(job->prepare_columns, width - column), thread);
+}
+
+static void prepare_inputs(struct project_job *job) {
+    for (size_t i = 0; i < job->matmul_count; i++) {
+        const struct matrix *matrix = job->matmuls[i].matrix;
+        enum input_format format = format_of(matrix->type);
+        bool in_place = is_in_place(job, format);
+        job->inputs[format] = in_place ? (uint8_t *)job->in->data : job->cpu->inputs[format].data;
+        job->strides[format] =
+            in_place ? job->in->stride * sizeof(float) : input_stride(format, matrix->columns);
+    }
+    /* Narrow rows are grouped and wide ones cut, so that a batch of any shape is shared out. Only a
+     * norm needs its whole row. */
+    size_t width = job->matmuls->matrix->columns;
+    job->prepare_rows = max_size(PREPARE_VALUES / width, 1);
+    job->prepare_columns = job->norm.weights ? width : PREPARE_VALUES;
+    pool_run(job->cpu->pool, prepare_task, job,
+             divide_up(job->count, job->prepare_rows) * divide_up(width, job->prepare_columns));
+}
+
+/* Some parts of a node's share of a projection's rows. The last node's may be empty. */
+static struct piece piece_of(const struct project_job *job, const struct matmul *matmul,
+                             size_t node, size_t part, size_t parts, struct run run) {
+    const struct matrix *matrix = matmul->matrix;
+    enum input_format format = format_of(matrix->type);
+    size_t end = min_size((node + 1) * matrix->share_rows, round_up(matrix->rows, BAND_ROWS));
+    size_t first = min_size(node * matrix->share_rows + part * job->task_rows, end);
+    return (struct piece){.kernels = &job->cpu->kernels,
+                          .matmul = matmul,
+                          .first_row = first,
+                          .end_row = min_size(first + parts * job->task_rows, end),
+                          .run = run,
+                          .inputs = job->inputs[format],
+                          .input_stride = job->strides[format]};
+}
+
+/* Such a projection has no tasks of its own: each task of the one before it goes on to it. */
+static bool follows(const struct project_job *job, size_t index) {
+    return index && index < job->matmul_count && job->matmuls[index].combine == COMBINE_MULTIPLY;
+}
+
+static size_t task_count(const struct project_job *job, size_t index) {
+    return follows(job, index) ? 0
+                               : divide_up(job->matmuls[index].matrix->share_rows, job->task_rows);
+}
+
+static struct run run_at(const struct project_job *job, size_t index) {
+    if (job->to_experts)
+        return job->cpu->choices.runs[index];
+    return (struct run){0, index * job->run_tokens,
+                        min_size((index + 1) * job->run_tokens, job->count)};
+}
+
+/* Does up to `most` tasks from `task` on as one piece, and returns how many. */
+static size_t multiply_tasks(const struct project_job *job, size_t task, size_t max, int thread) {
+    size_t node = task / job->tasks_in_run / job->runs;
+    struct run run = run_at(job, task / job->tasks_in_run % job->runs);
+    size_t index = 0, part = task % job->tasks_in_run;
+    for (; part >= task_count(job, index); index++)
+        part -= task_count(job, index);
+    size_t parts =
+        min_size(min_size(max, task_count(job, index) - part), MAX_PIECE_ROWS / job->task_rows);
+    do {
+        struct piece piece = piece_of(job, &job->matmuls[index], node, part, parts, run);
+        piece_multiply(&piece, thread_scratch(job->cpu, thread));
+    } while (follows(job, ++index));
+    return parts;
+}
+
+static void multiply_task(void *job, size_t task, int thread) {
+    multiply_tasks(job, task, 1, thread);
+}
+
+static void multiply_stretch(void *job, size_t task, size_t end_task, int thread) {
+    while (task < end_task)
+        task += multiply_tasks(job, task, end_task - task, thread);
+}
+
+/* Cuts each of `runs` runs into tasks of about `rows` rows, and returns how many there are. */
+static size_t plan_tasks(struct project_job *job, size_t rows, size_t runs) {
+    size_t unit = job->strides[INPUT_FLOATS] ? FLOAT_ROWS : BAND_ROWS;
+    job->task_rows = min_size(round_up(max_size(rows, 1), unit), MAX_TASK_ROWS);
+    for (size_t i = 0; i < job->matmul_count; i++)
+        job->tasks_in_run += task_count(job, i);
+    job->runs = runs;
+    return pool_numa_nodes(job->cpu->pool) * runs * job->tasks_in_run;
+}
+
+/* One token waits on memory, and each pause in its reading lets the stream run dry. */
+static void multiply_all(struct project_job *job, size_t tasks) {
+    if (job->count == 1)
+        pool_run_stretches(job->cpu->pool, multiply_stretch, job, tasks);
+    else
+        pool_run(job->cpu->pool, multiply_task, job, tasks);
+}
+
+void cpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
+                const struct matmul *matmuls, size_t matmul_count) {
+    struct project_job job = {
+        cpu_of(backend), in, count, norm, matmuls, .matmul_count = matmul_count};
+    const struct matrix *first = matmuls->matrix;
+    prepare_inputs(&job);
+    /* A multiple of every tile size, and never so short that unpacking dominates. */
+    size_t unit = job.cpu->kernels.for_prompts ? MAX_TILE_TOKENS : 24;
+    size_t longest = max_size(RUN_BYTES / job.strides[format_of(first->type)], 60);
+    job.run_tokens = round_up(divide_up(count, divide_up(count, longest)), unit);
+    size_t rows = count == 1 ? TASK_BYTES / first->row_bytes : 0;
+    multiply_all(&job, plan_tasks(&job, rows, divide_up(count, job.run_tokens)));
+}
+
+void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
+                           struct norm norm, const struct matmul *matmuls, size_t matmul_count) {
+    struct project_job job = {cpu_of(backend),   in, count, norm, matmuls, matmul_count,
+                              .to_experts = true};
+    prepare_inputs(&job);
+    size_t rows = TASK_BYTES / matmuls->matrix->row_bytes;
+    multiply_all(&job, plan_tasks(&job, rows, job.cpu->choices.run_count));
+}
+
+/* A task owns some outputs of every row, so that it can add the experts in order. */
+static void sum_experts_task(void *argument, size_t task, int thread) {
+    const struct project_job *job = argument;
+    const struct choices *choices = &job->cpu->choices;
+    struct piece piece = piece_of(job, job->matmuls, task / job->tasks_in_run,
+                                  task % job->tasks_in_run, 1, choices->runs[0]);
+    piece.choices = choices;
+    for (size_t row = 0; row < job->count / choices->used; row++)
+        memset(row_at(job->matmuls->out, row) + piece.first_row, 0,
+               (piece.end_row - piece.first_row) * sizeof(float));
+    for (size_t i = 0; i < choices->run_count; i++) {
+        piece.run = choices->runs[i];
+        piece_multiply(&piece, thread_scratch(job->cpu, thread));
+    }
+}
+
+void cpu_linear_from_experts(struct backend *backend, const struct rows *in,
+                             const struct matmul *matmul) {
+    const struct cpu *cpu = cpu_of(backend);
+    struct project_job job = {cpu, in, cpu->choices.runs[cpu->choices.run_count - 1].end,
+                              .matmuls = matmul, .matmul_count = 1};
+    prepare_inputs(&job);
+    size_t rows = matmul->matrix->rows / (4 * (size_t)pool_size(cpu->pool));
+    pool_run(cpu->pool, sum_experts_task, &job, plan_tasks(&job, rows, 1));
+}

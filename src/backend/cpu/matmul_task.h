@@ -1,0 +1,25 @@
+/* What a thread multiplies at once: some rows of one matrix, by a run of prepared inputs. */
+#ifndef QUERN_BACKEND_CPU_MATMUL_TASK_H
+#define QUERN_BACKEND_CPU_MATMUL_TASK_H
+
+#include "backend/cpu/state.h"
+
+#define MAX_PIECE_ROWS ((size_t)1024)
+/* The rows that a product of float weights takes at once. */
+#define FLOAT_ROWS ((size_t)64)
+
+struct piece {
+    const struct kernels *kernels;
+    const struct matmul *matmul;
+    size_t first_row, end_row; /* multiples of BAND_ROWS */
+    struct run run;
+    const uint8_t *inputs;
+    size_t input_stride;
+    /* If not NULL, the inputs are choices, whose weighted results go to their rows. */
+    const struct choices *choices;
+};
+
+/* `scratch` has room for an unpacked band. */
+void piece_multiply(const struct piece *piece, void *scratch);
+
+#endif

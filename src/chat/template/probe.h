@@ -1,0 +1,35 @@
+/* Small conversations that show what a template does. Each text to look for is @ and a digit. */
+#ifndef QUERN_CHAT_TEMPLATE_PROBE_H
+#define QUERN_CHAT_TEMPLATE_PROBE_H
+
+#include "chat/template/template.h"
+
+#define TURN(role, text) "{\"role\": \"" role "\", \"content\": \"" text "\"}"
+#define ASK TURN("user", "@1")
+#define CALL(n)                                                                                    \
+    "{\"id\": \"call_" n "\", \"function\": {\"name\": \"find\", \"arguments\": {\"what\": \"@" n  \
+    "\"}}}"
+#define CALLS(members, calls) "{\"role\": \"assistant\", " members "\"tool_calls\": [" calls "]}"
+#define RESULT(n, text)                                                                            \
+    "{\"role\": \"tool\", \"tool_call_id\": \"call_" n "\", \"content\": \"" text "\"}"
+
+struct probe {
+    const char *messages;  /* JSON objects, with commas between */
+    const char *variables; /* a JSON object, or NULL */
+    bool has_tools, wants_reply;
+};
+
+static inline struct jinja probe_jinja(void) {
+    return (struct jinja){.memory_limit = 4 << 20, .step_limit = 500000};
+}
+
+/* The one tool that CALL calls. Its description is @0. */
+struct value probe_tools(struct jinja *jinja);
+/* The prompt under the template's needs alone. */
+struct text probe_run(struct jinja *jinja, const struct chat_template *template,
+                      const struct probe *probe);
+/* Likewise, but in the loader's memory, or empty text if the template fails. */
+struct text probe_render(struct jinja *loader, const struct chat_template *template,
+                         const struct probe *probe);
+
+#endif

@@ -1,0 +1,48 @@
+/* A command is one file, commands/NAME.c, which the build finds by itself:
+ *
+ *     struct settings {
+ *         struct source_settings model;
+ *         int32_t rounds;
+ *     };
+ *
+ *     static const struct option options[] = {
+ *         {GROUP(model_options, struct settings, model)},
+ *         {"-r --rounds", "N", "how often to do it", FIELD(struct settings, rounds),
+ *          .initial = "3", .min = 1},
+ *         {0}};
+ *
+ *     static enum status run(void *settings, quern_error *error) { ... }
+ *
+ *     const struct command NAME_command = {
+ *         .name = "NAME", .summary = "what it does", .options = options,
+ *         .settings_size = sizeof(struct settings), .run = run};
+ *
+ * Results go to standard output, whose failure main() notices. */
+#ifndef QUERN_CLI_ARGS_COMMAND_H
+#define QUERN_CLI_ARGS_COMMAND_H
+
+#include "cli/args/option.h"
+
+enum status { STATUS_OK, STATUS_FAILED, STATUS_USAGE };
+
+struct command {
+    const char *name;
+    const char *aliases; /* separated by spaces, or NULL */
+    const char *summary;
+    const struct option *options;
+    size_t settings_size;
+    /* Gets the parsed settings. Unless it succeeds, main() prints the error. */
+    enum status (*run)(void *settings, quern_error *error);
+};
+
+/* In order of name, and ended by NULL. */
+extern const struct command *const commands[];
+
+/* For `return WRONG_USAGE(error, ...)`. */
+#define WRONG_USAGE(...) (error_set(__VA_ARGS__), STATUS_USAGE)
+
+static inline enum status status_of(bool succeeded) {
+    return succeeded ? STATUS_OK : STATUS_FAILED;
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* Reads a command's arguments and environment by its table of options. */
+#ifndef QUERN_CLI_ARGS_PARSER_H
+#define QUERN_CLI_ARGS_PARSER_H
+
+#include "cli/args/command.h"
+
+#include <string.h>
+
+#define VARIABLE_PREFIX "LLAMA_ARG_"
+
+/* A row of a table whose groups have been spread out. */
+struct parsed_option {
+    struct option option; /* with its offset counted from the command's settings */
+    bool from_environment, from_arguments;
+};
+
+struct parser {
+    struct parsed_option *rows;
+    size_t count, capacity;
+    void *settings;
+    bool wants_help;
+    void (*answer)(void); /* of an option that was given */
+};
+
+bool parser_init(struct parser *parser, const struct command *command, quern_error *error);
+void parser_free(struct parser *parser);
+
+/* Fills the settings from arguments that end with NULL. Failure is wrong usage. */
+bool parser_read(struct parser *parser, char *const *arguments, quern_error *error);
+
+static inline bool option_is_operand(const struct option *option) {
+    return option->names[0] != '-';
+}
+
+/* The names without an operand's, or NULL if that is the only one. */
+static inline const char *option_flags(const struct option *option) {
+    return strchr(option->names, '-');
+}
+
+#endif

@@ -1,0 +1,63 @@
+#include "cli/args/words.h"
+
+#include "base/file.h"
+
+#include <stdio.h>
+#include <string.h>
+
+bool words_next(const char **words, char word[WORD_SIZE]) {
+    if (!*words || !**words)
+        return false;
+    size_t size = strcspn(*words, " |");
+    snprintf(word, WORD_SIZE, "%.*s", (int)size, *words);
+    *words += size + strspn(*words + size, " |");
+    return true;
+}
+
+bool paths_next(const char **paths, char path[PATH_MAX]) {
+    if (!*paths)
+        return false;
+    size_t size = path_exists(*paths) ? strlen(*paths) : strcspn(*paths, ",");
+    snprintf(path, PATH_MAX, "%.*s", (int)size, *paths);
+    *paths = (*paths)[size] ? *paths + size + 1 : NULL;
+    return true;
+}
+
+bool words_contain(const char *words, const char *word) {
+    for (char candidate[WORD_SIZE]; words_next(&words, candidate);)
+        if (strcmp(candidate, word) == 0)
+            return true;
+    return false;
+}
+
+static int min(int a, int b) {
+    return a < b ? a : b;
+}
+
+/* Counts insertions, deletions, changes and swaps of neighbours. */
+static int edit_distance(const char *a, const char *b) {
+    int rows = (int)strnlen(a, WORD_SIZE - 1), columns = (int)strnlen(b, WORD_SIZE - 1);
+    int cost[WORD_SIZE][WORD_SIZE] = {{0}};
+    for (int i = 0; i <= rows; i++) {
+        for (int j = 0; j <= columns; j++) {
+            int best = i + j;
+            if (i > 0 && j > 0)
+                best = min(min(cost[i - 1][j], cost[i][j - 1]) + 1,
+                           cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = min(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = best;
+        }
+    }
+    return cost[rows][columns];
+}
+
+void suggestion_offer(struct suggestion *suggestion, const char *words) {
+    for (char word[WORD_SIZE]; words_next(&words, word);) {
+        int distance = edit_distance(suggestion->typed, word);
+        if (!suggestion->nearest[0] || distance < suggestion->distance) {
+            suggestion->distance = distance;
+            memcpy(suggestion->nearest, word, sizeof word);
+        }
+    }
+}

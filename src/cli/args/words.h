@@ -1,0 +1,27 @@
+/* Lists of words in one string, separated by spaces or bars. NULL is the empty list. */
+#ifndef QUERN_CLI_ARGS_WORDS_H
+#define QUERN_CLI_ARGS_WORDS_H
+
+#include <limits.h>
+#include <stdbool.h>
+
+#define WORD_SIZE 64
+
+/* Moves the first word of *words into `word`, if there is one. */
+bool words_next(const char **words, char word[WORD_SIZE]);
+bool words_contain(const char *words, const char *word);
+
+/* Moves the first of some paths that are separated by commas into `path`. Commas stay in the name
+ * of a file that exists. */
+bool paths_next(const char **paths, char path[PATH_MAX]);
+
+/* Finds what a mistyped word was meant to be. Start from {.typed = WORD}. */
+struct suggestion {
+    const char *typed;
+    char nearest[WORD_SIZE]; /* empty while nothing has been offered */
+    int distance;
+};
+
+void suggestion_offer(struct suggestion *suggestion, const char *words);
+
+#endif

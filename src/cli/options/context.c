@@ -1,0 +1,55 @@
+#include "cli/options/groups.h"
+
+#include "cli/args/words.h"
+
+#define CONTEXT(member) FIELD(struct context_settings, member)
+
+bool set_cache_type(const struct option *option, const char *text, void *field,
+                    quern_error *error) {
+    if (words_contain("bf16 q4_0 q4_1 iq4_nl q5_0 q5_1", text)) {
+        print_warning("there is no %s cache: f16 is used instead", text);
+        text = "f16";
+    }
+    if (!words_contain("f16 f32 q8_0", text))
+        return FAIL(error, "'%s' is not f16, f32 or q8_0", text);
+    return set_text(option, text, field, error);
+}
+
+const struct option cache_options[] = {
+    {"-b --batch-size", "N", "an upper limit on -ub", CONTEXT(batch), .initial = "2048", .min = 1,
+     .variables = "BATCH"},
+    {"-ub --ubatch-size", "N", "tokens that pass through the layers together",
+     CONTEXT(options.micro_batch), .initial = "512", .min = 1, .variables = "UBATCH"},
+    {"-ctk --cache-type-k", "TYPE", "f16, f32 or q8_0, for the cache's keys",
+     FIELD_SET_BY(set_cache_type, struct context_settings, options.key_type), .initial = "f16",
+     .variables = "CACHE_TYPE_K"},
+    {"-ctv --cache-type-v", "TYPE", "f16, f32 or q8_0, for the cache's values",
+     FIELD_SET_BY(set_cache_type, struct context_settings, options.value_type), .initial = "f16",
+     .variables = "CACHE_TYPE_V"},
+    {"--context-shift", .negations = "--no-context-shift",
+     .instead = "generation stops when the context is full", .variables = "CONTEXT_SHIFT"},
+    {0}};
+
+const struct option context_options[] = {
+    {"-c --ctx-size", "N", "the most tokens in a sequence; 0 for the model's own",
+     CONTEXT(options.context), .initial = "0", .variables = "CTX_SIZE"},
+    {.group = cache_options},
+    {0}};
+
+quern_context_options context_options_of(const struct context_settings *settings) {
+    quern_context_options options = settings->options;
+    if (options.micro_batch > settings->batch)
+        options.micro_batch = settings->batch;
+    return options;
+}
+
+void warn_of_long_context(const struct source_settings *settings, const quern_model *model,
+                          const quern_context *context, int32_t asked) {
+    int32_t own = quern_model_describe(model)->context;
+    if (asked > quern_context_limit(context))
+        print_warning("-c %d is cut to %d: the model has no more positions", asked,
+                      quern_context_limit(context));
+    else if (asked > own && settings->options.rope_scale == 0)
+        print_warning("-c %d exceeds the model's own context: expect worse results past %d tokens",
+                      asked, own);
+}

@@ -1,0 +1,120 @@
+#include "cli/options/drafting.h"
+
+#include "cli/args/words.h"
+
+#include <string.h>
+
+#define DRAFT(member) FIELD(struct draft_settings, member)
+
+enum { KIND_NONE = 1, KIND_NGRAMS = 2, KIND_MODEL = 4 };
+
+static bool add_kind(const char *name, unsigned *kinds, quern_error *error) {
+    if (words_contain("draft-mtp draft-eagle3 draft-dflash draft-dspark", name)) {
+        print_warning("there is no --spec-type %s: drafts come from n-grams instead", name);
+        name = "ngram";
+    }
+    if (words_contain("ngram ngram-simple ngram-map-k ngram-map-k4v ngram-mod ngram-cache", name))
+        *kinds |= KIND_NGRAMS;
+    else if (words_contain("draft draft-simple", name))
+        *kinds |= KIND_MODEL;
+    else if (strcmp(name, "none") == 0)
+        *kinds |= KIND_NONE;
+    else
+        return FAIL(error, "'%s' is not none, ngram or draft", name);
+    return true;
+}
+
+static bool set_kinds(const struct option *option, const char *text, void *field,
+                      quern_error *error) {
+    (void)option;
+    char *list = mem_copy_string(text, strlen(text), error);
+    bool ok = list != NULL;
+    for (char *rest = list; ok && rest;)
+        ok = add_kind(strsep(&rest, ","), field, error);
+    free(list);
+    return ok;
+}
+
+/* llama.cpp's options for what Quern does in one way. */
+static const struct option foreign_options[] = {
+    {"-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft "
+     "--spec-draft-device -td --threads-draft --spec-draft-threads -tbd --threads-batch-draft "
+     "--spec-draft-threads-batch -cd --ctx-size-draft --draft-p-split --spec-draft-p-split "
+     "--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits --spec-ngram-mod-n-min "
+     "--spec-ngram-mod-n-max --spec-ngram-mod-n-match --spec-ngram-simple-size-n "
+     "--spec-ngram-simple-size-m --spec-ngram-simple-min-hits --spec-ngram-map-k-size-n "
+     "--spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
+     "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits",
+     "N", .set = option_ignore, .variables = "N_GPU_LAYERS_DRAFT CTX_SIZE_DRAFT"},
+    {"-otd --override-tensor-draft --spec-draft-override-tensor -ncmoed --n-cpu-moe-draft "
+     "--spec-draft-n-cpu-moe --spec-draft-ncmoe -Cd --cpu-mask-draft --spec-draft-cpu-mask -Cbd "
+     "--cpu-mask-batch-draft --spec-draft-cpu-mask-batch -Crd --cpu-range-draft "
+     "--spec-draft-cpu-range -Crbd --cpu-range-batch-draft --spec-draft-cpu-range-batch "
+     "--cpu-strict-draft --spec-draft-cpu-strict --cpu-strict-batch-draft "
+     "--spec-draft-cpu-strict-batch --poll-draft --spec-draft-poll --poll-batch-draft "
+     "--spec-draft-poll-batch --prio-draft --spec-draft-prio --prio-batch-draft "
+     "--spec-draft-prio-batch",
+     "VALUE", .set = option_ignore},
+    {"--spec-default -cmoed --cpu-moe-draft --spec-draft-cpu-moe --spec-draft-backend-sampling "
+     "--no-spec-draft-backend-sampling",
+     .set = option_ignore},
+    {"-lcs --lookup-cache-static -lcd --lookup-cache-dynamic", "FILE",
+     .instead = "n-grams come from the reply and its prompt"},
+    {0}};
+
+const struct option draft_options[] = {
+    {"--spec-type", "KINDS", "where guesses at the next tokens come from: none, or ngram,draft",
+     FIELD_SET_BY(set_kinds, struct draft_settings, kinds), .variables = "SPEC_TYPE"},
+    {"-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf", "MODEL",
+     "a small model with the same vocabulary, to guess the next tokens", DRAFT(source),
+     .variables = "MODEL_DRAFT SPEC_DRAFT_MODEL HFD_REPO SPEC_DRAFT_HF_REPO"},
+    {"--quant-draft", "TYPE", "quantize that model while loading",
+     FIELD_SET_BY(set_mix, struct draft_settings, quant)},
+    {"--draft-max --draft --draft-n --spec-draft-n-max", "N",
+     "the most guesses in a step, up to 32; 0 for none", DRAFT(options.most), .initial = "16",
+     .variables = "DRAFT_MAX SPEC_DRAFT_N_MAX"},
+    {"--draft-min --draft-n-min --spec-draft-n-min", "N", "make that many guesses, or none",
+     DRAFT(options.least), .initial = "0", .variables = "DRAFT_MIN SPEC_DRAFT_N_MIN"},
+    {"--draft-p-min --spec-draft-p-min", "X", "the draft model stops at a guess less likely",
+     DRAFT(options.least_probability), .initial = "0", .max = 1,
+     .variables = "DRAFT_P_MIN SPEC_DRAFT_P_MIN"},
+    {"-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", "-ctk for the draft model",
+     FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "f16"},
+    {"-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", "-ctv for the draft model",
+     FIELD_SET_BY(set_cache_type, struct draft_settings, value_type), .initial = "f16"},
+    {.group = foreign_options},
+    {0}};
+
+bool drafting_open(struct drafting *drafting, const struct draft_settings *settings,
+                   const struct source_settings *model, quern_context_options context,
+                   quern_error *error) {
+    unsigned kinds = settings->kinds ? settings->kinds : KIND_NGRAMS | KIND_MODEL;
+    if (!settings->options.most)
+        kinds = KIND_NONE;
+    drafting->options = settings->options;
+    drafting->options.ngrams = kinds & KIND_NGRAMS;
+    drafting->options.reporter = terminal_reporter;
+    if (!settings->source)
+        return !(settings->kinds & KIND_MODEL) ||
+               FAIL(error, "--spec-type draft needs a draft model: give -md");
+    if (!(kinds & KIND_MODEL)) {
+        print_warning("-md is ignored: --spec-type or --draft-max leaves the draft model out");
+        return true;
+    }
+    struct source_settings small = {settings->source,
+                                    {.quant = settings->quant,
+                                     .pretokenizer = model->options.pretokenizer,
+                                     .isa = model->options.isa,
+                                     .threads = model->options.threads,
+                                     .lock_memory = model->options.lock_memory}};
+    context.key_type = settings->key_type;
+    context.value_type = settings->value_type;
+    return ((drafting->model = open_language_model(&small, error)) &&
+            (drafting->options.context = quern_context_new(drafting->model, &context, error))) ||
+           FAIL_IN(error, "the draft model");
+}
+
+void drafting_close(struct drafting *drafting) {
+    quern_context_free(drafting->options.context);
+    quern_model_free(drafting->model);
+}

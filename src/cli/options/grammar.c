@@ -1,0 +1,48 @@
+#include "cli/options/groups.h"
+
+#include <string.h>
+
+#define GRAMMAR(member) FIELD(struct grammar_settings, member)
+
+const struct option grammar_options[] = {
+    {"--grammar", "GBNF", "every reply follows this grammar", GRAMMAR(gbnf.text)},
+    {"--grammar-file", "FILE", "a file that holds it", GRAMMAR(gbnf.file)},
+    {"-j --json-schema", "SCHEMA", "every reply is JSON that passes this schema",
+     GRAMMAR(schema.text)},
+    {"-jf --json-schema-file", "FILE", "a file that holds it", GRAMMAR(schema.file)},
+    {0}};
+
+static bool convert_schema(const char *schema, struct buffer *gbnf, quern_error *error) {
+    /* To llama.cpp's users, {} asks for any object. */
+    schema = strcmp(schema, "{}") ? schema : "{\"type\": \"object\"}";
+    quern_error refusal;
+    char *rules = quern_schema_rules(schema, "root", true, &refusal);
+    if (!rules && may_pass_over(&refusal, error) &&
+        (rules = quern_schema_rules(schema, "root", false, error)))
+        print_warning("%s; so a reply may not pass", refusal.message);
+    gbnf->size = 0;
+    bool ok = rules && buffer_append_string(gbnf, rules, error);
+    quern_free(rules);
+    return ok;
+}
+
+bool read_grammar(const struct grammar_settings *settings, struct buffer *gbnf,
+                  quern_error *error) {
+    bool is_schema = has_prompt(&settings->schema);
+    const struct prompt_settings *source = is_schema ? &settings->schema : &settings->gbnf;
+    if (is_schema && has_prompt(&settings->gbnf))
+        return FAIL(error, "give a grammar or a JSON schema, not both");
+    if (!read_source(source, gbnf, error))
+        return false;
+    return !is_schema || convert_schema(gbnf->data, gbnf, error) ||
+           (source->file && FAIL_IN(error, "%s", source->file));
+}
+
+quern_grammar *open_grammar(const struct grammar_settings *settings, const char *gbnf,
+                            const quern_tokenizer *tokenizer, quern_error *error) {
+    quern_grammar *grammar = quern_grammar_new(tokenizer, gbnf, error);
+    const char *file = settings->schema.file ? settings->schema.file : settings->gbnf.file;
+    if (!grammar && file)
+        error_prefix(error, "%s", file);
+    return grammar;
+}

@@ -1,0 +1,145 @@
+/* Groups of options that several commands share, each with the settings that it fills. */
+#ifndef QUERN_CLI_OPTIONS_GROUPS_H
+#define QUERN_CLI_OPTIONS_GROUPS_H
+
+#include "cli/args/command.h"
+#include "cli/terminal/report.h"
+#include "quern_grammar.h"
+
+/* Models */
+
+struct source_settings {
+    const char *source; /* NULL only if the group was marked .optional */
+    quern_model_options options;
+};
+
+/* Each of these three includes the one before it. */
+extern const struct option source_options[];    /* MODEL, -m, -hf, --hf-file, --offline */
+extern const struct option tokenizer_options[]; /* --pretokenizer */
+extern const struct option model_options[];     /* -t, and loading_options */
+/* These two are parts of those, and fill a quern_model_options. */
+extern const struct option hub_options[]; /* --hf-file, --hf-token, --offline */
+extern const struct option
+    loading_options[]; /* --quant, --isa, RoPE, and llama.cpp's for hardware */
+/* A part of loading_options: -ngl, --mpi and their kin. */
+extern const struct option placement_options[];
+
+/* The options, with the terminal as their reporter. */
+quern_model_options model_options_of(const struct source_settings *settings);
+
+static inline quern_model *open_model(const struct source_settings *settings, quern_error *error) {
+    quern_model_options options = model_options_of(settings);
+    return quern_model_open(settings->source, &options, error);
+}
+
+/* The same, but refuses a model that predicts no tokens. */
+quern_model *open_language_model(const struct source_settings *settings, quern_error *error);
+
+/* For an int32_t. Stores 0 for -1, since both mean every core. */
+option_setter set_threads;
+/* For an int32_t, from a number, "all" or "auto". */
+option_setter set_gpu_layers;
+/* For a const char *, the name of a type or mix that can be written. */
+option_setter set_mix;
+
+/* Contexts */
+
+struct context_settings {
+    quern_context_options options;
+    int32_t batch;
+};
+
+extern const struct option cache_options[];   /* -b, -ub, -ctk, -ctv */
+extern const struct option context_options[]; /* those, and -c */
+
+/* For a const char *. Stores "f16", "f32" or "q8_0". */
+option_setter set_cache_type;
+
+quern_context_options context_options_of(const struct context_settings *settings);
+/* Warns of a -c, `asked`, that is more than the model has, or than it was trained for. */
+void warn_of_long_context(const struct source_settings *settings, const quern_model *model,
+                          const quern_context *context, int32_t asked);
+
+/* For a command that generates nothing: accepts llama.cpp's common options that have no part in it.
+ * It fills nothing, and goes last, so that the command's own rows count. */
+extern const struct option idle_options[];
+
+/* Prompts */
+
+#define PROMPT_LIMIT ((size_t)1 << 30)
+
+struct prompt_settings {
+    const char *text, *file, *binary_file;
+    bool escape;
+    bool is_corpus; /* whose figures must be llama.cpp's, so it loses only a final newline */
+};
+
+extern const struct option text_options[];   /* -p, -f, -bf */
+extern const struct option prompt_options[]; /* those, and --no-escape */
+
+static inline const char *prompt_file(const struct prompt_settings *settings) {
+    return settings->binary_file ? settings->binary_file : settings->file;
+}
+
+static inline bool has_prompt(const struct prompt_settings *settings) {
+    return settings->text || prompt_file(settings);
+}
+
+/* Fills an empty buffer with the text of -p, with its escapes expanded, and then with each file's
+ * on a new line. Unless it is -bf or `exact`, a file loses its byte order mark, the CR of each CRLF
+ * and a final newline. */
+bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,
+                 quern_error *error);
+/* Appends standard input likewise. */
+bool append_piped_text(struct buffer *prompt, quern_error *error);
+/* Reads a grammar or a template. Its file replaces its text, and may neither be empty nor hold a
+ * NUL. */
+bool read_source(const struct prompt_settings *settings, struct buffer *source, quern_error *error);
+void expand_escapes(struct buffer *text);
+/* Copies the values of -r, with their escapes expanded if asked. NULL follows the last. */
+char **read_stop_strings(const struct text_list *texts, bool escape, quern_error *error);
+void stop_strings_free(char **stops);
+
+/* Sampling */
+
+/* A setting that is the model's own unless a flag gives it. */
+struct sampling_number {
+    bool is_given;
+    float value;
+};
+
+struct sampling_settings {
+    struct sampling_number temperature, top_k, top_p, min_p;
+    struct sampling_number penalty_window, repeat_penalty, presence_penalty, frequency_penalty;
+    const char *sampler_names, *sampler_letters;
+    bool ignore_eos;
+    int64_t seed;
+    struct text_list biases;
+};
+
+extern const struct option sampling_options[];
+
+/* Tells wrong usage from other failures, so call it before loading a model. */
+bool check_sampling(const struct sampling_settings *settings, quern_error *error);
+/* The model's settings, replaced by the flags that were given. The biases are the caller's, even
+ * after a failure. */
+bool sampler_options_of(const quern_model *model, const struct sampling_settings *settings,
+                        quern_sampler_options *options, quern_error *error);
+quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
+                            quern_error *error);
+
+/* Structured output */
+
+struct grammar_settings {
+    struct prompt_settings gbnf, schema;
+};
+
+extern const struct option grammar_options[];
+
+/* Fills an empty buffer with the GBNF of the grammar or the schema; with "" if there is neither. */
+bool read_grammar(const struct grammar_settings *settings, struct buffer *gbnf, quern_error *error);
+/* Compiles that text. An error names the file that it came from. */
+quern_grammar *open_grammar(const struct grammar_settings *settings, const char *gbnf,
+                            const quern_tokenizer *tokenizer, quern_error *error);
+
+#endif

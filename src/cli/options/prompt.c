@@ -1,0 +1,153 @@
+#include "cli/options/groups.h"
+
+#include "base/file.h"
+#include "base/text_file.h"
+#include "cli/args/words.h"
+#include "cli/terminal/piped_input.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#define PROMPT(member) FIELD(struct prompt_settings, member)
+
+const struct option text_options[] = {
+    {"-p --prompt", "TEXT", "the text", PROMPT(text)},
+    {"-f --file", "FILE", "a file that holds the text, or the rest of it, in UTF-8", PROMPT(file)},
+    {"-bf --binary-file", "FILE", "a file whose bytes are the text, exactly", PROMPT(binary_file)},
+    {0}};
+
+const struct option prompt_options[] = {
+    {.group = text_options},
+    {"-e --escape", NULL, "expand \\n, \\r, \\t, \\', \\\", \\\\ and \\xNN in -p", PROMPT(escape),
+     .negations = "--no-escape", .initial = "on"},
+    {0}};
+
+/* Reads one byte, or the escape that stands for it. Returns how much of `text` that was. */
+static size_t read_escaped(const char *text, char *byte) {
+    static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";
+    *byte = text[0];
+    if (text[0] != '\\' || !text[1])
+        return 1;
+    const char *letter = strchr(letters, text[1]);
+    if (letter) {
+        *byte = meanings[letter - letters];
+        return 2;
+    }
+    if (text[1] != 'x' || !isxdigit((unsigned char)text[2]) || !isxdigit((unsigned char)text[3]))
+        return 1;
+    *byte = (char)strtol((char[]){text[2], text[3], '\0'}, NULL, 16);
+    return 4;
+}
+
+void expand_escapes(struct buffer *text) {
+    size_t size = 0;
+    for (size_t i = 0; i < text->size; size++) {
+        char byte;
+        i += read_escaped(text->data + i, &byte);
+        text->data[size] = byte;
+    }
+    text->data[text->size = size] = '\0';
+}
+
+/* Only a warning, since texts for calibration hold stray bytes on purpose. */
+static void warn_unless_utf8(const struct buffer *text, const char *path) {
+    const utf8proc_uint8_t *at = (const utf8proc_uint8_t *)text->data, *end = at + text->size;
+    for (size_t line = 1; at < end;) {
+        utf8proc_int32_t code;
+        utf8proc_ssize_t size = utf8proc_iterate(at, end - at, &code);
+        if (size < 0 || code == 0) {
+            print_warning("%s is not UTF-8 text at line %zu, and is read as bytes", path, line);
+            return;
+        }
+        line += code == '\n';
+        at += size;
+    }
+}
+
+/* Removes what an editor adds to a text. */
+static bool trim(struct buffer *text, const char *name, bool is_corpus, quern_error *error) {
+    if (starts_with(text->data, "\xff\xfe") || starts_with(text->data, "\xfe\xff"))
+        return FAIL(error, "%s is UTF-16: save it as UTF-8", name);
+    if (!is_corpus)
+        text_tidy(text);
+    text->size -= text->size && text->data[text->size - 1] == '\n';
+    text->data[text->size] = '\0';
+    warn_unless_utf8(text, name);
+    return true;
+}
+
+static bool append_on_new_line(struct buffer *prompt, const struct buffer *text,
+                               quern_error *error) {
+    bool needs_break = text->size && prompt->size && prompt->data[prompt->size - 1] != '\n';
+    return buffer_append(prompt, "\n", needs_break, error) &&
+           buffer_append(prompt, text->data, text->size, error);
+}
+
+static bool append_file(struct buffer *prompt, const char *path, bool exact, bool is_corpus,
+                        quern_error *error) {
+    struct buffer text = {0};
+    /* Opening /dev/stdin fails for a socket, and leaves a redirected file to be read again. */
+    bool ok = (input_is_piped() && words_contain("/dev/stdin /dev/fd/0 /proc/self/fd/0", path)
+                   ? read_piped_input(&text, error)
+                   : file_read_all(path, PROMPT_LIMIT, &text, error)) &&
+              (exact || trim(&text, path, is_corpus, error)) &&
+              append_on_new_line(prompt, &text, error);
+    buffer_free(&text);
+    return ok;
+}
+
+bool append_piped_text(struct buffer *prompt, quern_error *error) {
+    struct buffer text = {0};
+    bool ok = read_piped_input(&text, error) && trim(&text, "standard input", false, error) &&
+              append_on_new_line(prompt, &text, error);
+    buffer_free(&text);
+    return ok;
+}
+
+bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,
+                 quern_error *error) {
+    if (!buffer_append_string(prompt, settings->text ? settings->text : "", error))
+        return false;
+    if (settings->escape)
+        expand_escapes(prompt);
+    return (!settings->file ||
+            append_file(prompt, settings->file, exact, settings->is_corpus, error)) &&
+           (!settings->binary_file ||
+            append_file(prompt, settings->binary_file, true, false, error));
+}
+
+bool read_source(const struct prompt_settings *settings, struct buffer *source,
+                 quern_error *error) {
+    if (!settings->file)
+        return read_prompt(settings, false, source, error);
+    if (settings->text)
+        print_warning("the text '%.20s' is ignored: %s is read in its place", settings->text,
+                      settings->file);
+    return read_prompt(&(struct prompt_settings){.file = settings->file}, false, source, error) &&
+           (source->size || FAIL(error, "%s is empty", settings->file)) &&
+           text_check_no_nul(source->data, source->size, settings->file, error);
+}
+
+char **read_stop_strings(const struct text_list *texts, bool escape, quern_error *error) {
+    char **stops = mem_alloc(texts->count + 1, sizeof *stops, error);
+    bool ok = stops != NULL;
+    for (size_t i = 0; ok && i < texts->count; i++) {
+        struct buffer stop = {0};
+        ok =
+            read_prompt(&(struct prompt_settings){.text = texts->items[i], .escape = escape}, true,
+                        &stop, error) &&
+            (strlen(stop.data) == stop.size || FAIL(error, "a stop string cannot hold a NUL byte"));
+        stops[i] = stop.data;
+    }
+    if (ok)
+        return stops;
+    stop_strings_free(stops);
+    return NULL;
+}
+
+void stop_strings_free(char **stops) {
+    for (size_t i = 0; stops && stops[i]; i++)
+        free(stops[i]);
+    free(stops);
+}

@@ -1,0 +1,116 @@
+#include "engine/pipeline/message.h"
+
+#include "base/bytes.h"
+
+enum { AT_SIZE = ORDER_HEADER_BYTES - 4 };
+
+struct writer {
+    uint8_t *bytes; /* NULL to count */
+    size_t size;
+};
+
+static void put(struct writer *writer, const uint32_t *words, size_t count) {
+    for (size_t i = 0; writer->bytes && i < count; i++)
+        store_le32(writer->bytes + writer->size + 4 * i, words[i]);
+    writer->size += 4 * count;
+}
+
+static void put_number(struct writer *writer, size_t number) {
+    put(writer, &(uint32_t){(uint32_t)number}, 1);
+}
+
+uint8_t *message_add(struct message *message, uint32_t context, const struct order *order,
+                     quern_error *error) {
+    size_t end = message->size + ORDER_HEADER_BYTES + order->size;
+    if (end > RING_MAX_BYTES) {
+        error_set(error, "a message of %zu MB is too large for MPI; use a smaller -ub",
+                  end / 1000000);
+        return NULL;
+    }
+    if (!mem_reserve(&message->bytes, &message->capacity, end, 1, error))
+        return NULL;
+    const uint32_t header[] = {context,       order->kind,   order->which,
+                               order->target, order->source, (uint32_t)order->size};
+    put(&(struct writer){message->bytes, message->size}, header, COUNT_OF(header));
+    message->size = end;
+    uint8_t *data = message->bytes + end - order->size;
+    return order->data ? memcpy(data, order->data, order->size) : data;
+}
+
+struct order message_read(const struct message *message, size_t offset, uint32_t *context) {
+    uint8_t *header = message->bytes + offset;
+    *context = load_le32(header);
+    return (struct order){load_le32(header + 4),       load_le32(header + 8),
+                          load_le32(header + 12),      load_le32(header + 16),
+                          header + ORDER_HEADER_BYTES, load_le32(header + AT_SIZE)};
+}
+
+void message_cut(struct message *message, size_t offset, size_t data_size) {
+    store_le32(message->bytes + offset + AT_SIZE, (uint32_t)data_size);
+    message->size = offset + ORDER_HEADER_BYTES + data_size;
+}
+
+size_t pass_encode(const struct pass *pass, uint8_t *bytes) {
+    const struct batch *batch = &pass->batch;
+    struct writer writer = {bytes, 4}; /* after the count of words */
+    put_number(&writer, batch->count);
+    put_number(&writer, batch->segment_count);
+    put_number(&writer, batch->output_count);
+    for (int lookup = 0; lookup < LOOKUPS; lookup++)
+        put(&writer, (const uint32_t *)batch->ids[lookup], batch->count);
+    put(&writer, batch->output_rows, batch->output_count);
+    put(&writer, pass->states, batch->segment_count);
+    for (const struct segment *segment = batch->segments;
+         segment < batch->segments + batch->segment_count; segment++) {
+        put_number(&writer, segment->count);
+        put_number(&writer, segment->position);
+        for (int kind = 0; kind < CACHE_KINDS; kind++) {
+            size_t pages = segment->pages[kind]
+                               ? divide_up(segment->position + segment->count, PAGE_POSITIONS)
+                               : 0;
+            put_number(&writer, pages);
+            put(&writer, segment->pages[kind], pages);
+        }
+    }
+    if (bytes)
+        store_le32(bytes, (uint32_t)(writer.size / 4));
+    return writer.size;
+}
+
+static const uint32_t *take(const uint32_t **cursor, size_t count) {
+    *cursor += count;
+    return count ? *cursor - count : NULL;
+}
+
+bool pass_decode(struct decoded_pass *decoded, const uint8_t *bytes, quern_error *error) {
+    size_t words = load_le32(bytes);
+    if (!mem_reserve(&decoded->words, &decoded->word_capacity, words, 4, error))
+        return false;
+    decoded->size = 4 * words;
+    for (size_t i = 0; i < words; i++)
+        decoded->words[i] = load_le32(bytes + 4 * i);
+    const uint32_t *cursor = decoded->words + 1;
+    struct batch *batch = &decoded->pass.batch;
+    batch->count = *cursor++;
+    batch->segment_count = *cursor++;
+    batch->output_count = *cursor++;
+    for (int lookup = 0; lookup < LOOKUPS; lookup++)
+        batch->ids[lookup] = (const int32_t *)take(&cursor, batch->count);
+    batch->output_rows = take(&cursor, batch->output_count);
+    decoded->pass.states = take(&cursor, batch->segment_count);
+    if (!mem_reserve(&decoded->segments, &decoded->segment_capacity, batch->segment_count,
+                     sizeof *decoded->segments, error))
+        return false;
+    batch->segments = decoded->segments;
+    for (size_t i = 0, row = 0; i < batch->segment_count; row += decoded->segments[i++].count) {
+        struct segment *segment = &decoded->segments[i];
+        *segment = (struct segment){.first_row = row};
+        segment->count = *cursor++;
+        segment->position = *cursor++;
+        for (int kind = 0; kind < CACHE_KINDS; kind++) {
+            size_t pages = *cursor++;
+            segment->pages[kind] = take(&cursor, pages);
+        }
+    }
+    return true;
+}

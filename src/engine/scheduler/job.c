@@ -1,0 +1,220 @@
+#include "engine/scheduler/job.h"
+
+#include "backend/cpu/softmax.h"
+#include "base/memory.h"
+#include "base/options.h"
+#include "engine/sampler.h"
+
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+static quern_job *job_new(size_t tokens, quern_error *error) {
+    quern_job *job = mem_alloc(1, sizeof *job, error);
+    if (!job ||
+        !mem_reserve(&job->tokens, &job->token_capacity, tokens + 1, sizeof *job->tokens, error)) {
+        free(job);
+        return NULL;
+    }
+    atomic_init(&job->owners, 1);
+    pthread_mutex_init(&job->lock, NULL);
+    pthread_cond_init(&job->changed, NULL);
+    return job;
+}
+
+void quern_job_free(quern_job *job) {
+    if (!job || atomic_fetch_sub(&job->owners, 1) > 1)
+        return;
+    pthread_cond_destroy(&job->changed);
+    pthread_mutex_destroy(&job->lock);
+    quern_sampler_free(job->sampler);
+    quern_grammar_free(job->grammar);
+    free(job->tokens);
+    free(job->texts);
+    free(job->embeddings);
+    free(job->choices);
+    free(job);
+}
+
+static bool check_request(const quern_context *context, const quern_request *request,
+                          quern_error *error) {
+    if (!request->count)
+        return FAIL(error, "the prompt has no tokens");
+    if (request->count > context->limit)
+        return FAIL(error, "a prompt of %zu tokens exceeds the available context size of %zu",
+                    request->count, context->limit);
+    if (request->alternatives < 0 || request->alternatives > QUERN_MAX_ALTERNATIVES)
+        return FAIL(error, "a token can have 0 to %d alternatives, not %d", QUERN_MAX_ALTERNATIVES,
+                    request->alternatives);
+    if ((unsigned)request->caching > QUERN_CACHE_PRIVATE)
+        return FAIL(error, "the request's caching needs a newer libquern");
+    return OPTIONS_ARE_KNOWN(quern_request, request, error) && context_predicts(context, error) &&
+           context_knows(context, request->prompt, request->count, error);
+}
+
+quern_job *job_for_request(const quern_context *context, const quern_request *request,
+                           quern_error *error) {
+    quern_job *job = check_request(context, request, error) ? job_new(request->count, error) : NULL;
+    if (!job)
+        return NULL;
+    const quern_model *model = context->model;
+    memcpy(job->tokens, request->prompt, request->count * sizeof *job->tokens);
+    job->count = job->prompt_count = request->count;
+    job->max_count = job->count + min_size(request->max_tokens, context->limit - job->count);
+    job->reported = request->score_prompt ? 1 : job->count;
+    job->prompt_events = job->count - job->reported;
+    job->alternatives = (size_t)request->alternatives;
+    job->logprobs = request->logprobs || request->score_prompt || job->alternatives;
+    job->caching = request->caching;
+    if ((job->sampler = quern_sampler_new(model, &request->sampling, error)) &&
+        (request->min_tokens <= 0 ||
+         sampler_set_min_length(job->sampler, model->tokenizer,
+                                job->count + (size_t)request->min_tokens, error)) &&
+        (!request->grammar ||
+         (job->grammar = quern_grammar_new(model->tokenizer, request->grammar, error))))
+        return job;
+    quern_job_free(job);
+    return NULL;
+}
+
+static size_t embedding_width(const quern_job *job, const quern_context *context) {
+    const quern_model_info *info = &context->model->info;
+    return (size_t)(job->pooling == QUERN_POOLING_RANK ? info->labels : info->width);
+}
+
+quern_job *job_for_texts(const quern_context *context, const quern_text *texts, size_t count,
+                         enum quern_pooling pooling, quern_error *error) {
+    size_t tokens = 0;
+    for (size_t i = 0; i < count; tokens += texts[i++].count)
+        if (!context_knows(context, texts[i].tokens, texts[i].count, error))
+            return NULL;
+    quern_job *job =
+        embed_admits(context, texts, count, &pooling, error) ? job_new(tokens, error) : NULL;
+    if (!job)
+        return NULL;
+    job->pooling = pooling;
+    job->texts = mem_alloc(job->text_count = count, sizeof *job->texts, error);
+    job->embeddings = mem_alloc(pooling == QUERN_POOLING_NONE ? tokens : count,
+                                embedding_width(job, context) * sizeof(float), error);
+    if (!job->texts || !job->embeddings) {
+        quern_job_free(job);
+        return NULL;
+    }
+    quern_token *copy = job->tokens;
+    for (size_t i = 0; i < count; copy += texts[i++].count) {
+        job->texts[i] = texts[i];
+        job->texts[i].tokens = memcpy(copy, texts[i].tokens, texts[i].count * sizeof *copy);
+    }
+    return job;
+}
+
+void job_end(quern_job *job, enum quern_event_kind kind) {
+    pthread_mutex_lock(&job->lock);
+    job->end = kind;
+    pthread_cond_signal(&job->changed);
+    pthread_mutex_unlock(&job->lock);
+}
+
+/* Ties go to the lower id. Places that the vocabulary cannot fill have no token. */
+static void find_likeliest(const float *logits, size_t vocabulary, quern_choice *best,
+                           size_t count) {
+    for (size_t i = 0; i < count; i++)
+        best[i] = (quern_choice){QUERN_NO_TOKEN, -INFINITY};
+    for (size_t token = 0; count && token < vocabulary; token++) {
+        if (logits[token] <= best[count - 1].logprob)
+            continue;
+        size_t place = count - 1;
+        for (; place && logits[token] > best[place - 1].logprob; place--)
+            best[place] = best[place - 1];
+        best[place] = (quern_choice){(quern_token)token, logits[token]};
+    }
+}
+
+static bool report(quern_job *job, quern_token token, const float *logits, size_t vocabulary) {
+    size_t stride = 1 + job->alternatives;
+    quern_choice choices[1 + QUERN_MAX_ALTERNATIVES] = {{.token = token}};
+    if (job->logprobs) {
+        double total = log_sum_exp(logits, vocabulary, NULL);
+        choices->logprob = logits[token];
+        find_likeliest(logits, vocabulary, choices + 1, job->alternatives);
+        for (size_t i = 0; i < stride; i++)
+            choices[i].logprob = (float)(choices[i].logprob - total);
+    }
+    pthread_mutex_lock(&job->lock);
+    bool ok = mem_reserve(&job->choices, &job->choice_capacity, (job->written + 1) * stride,
+                          sizeof *choices, &job->failure);
+    if (ok)
+        memcpy(job->choices + job->written++ * stride, choices, stride * sizeof *choices);
+    job->guesses = job->draft.counts;
+    pthread_cond_signal(&job->changed);
+    pthread_mutex_unlock(&job->lock);
+    return ok;
+}
+
+static bool sample(quern_job *job, const float *logits) {
+    quern_token token = job->grammar ? quern_sample_within(job->sampler, job->grammar, logits,
+                                                           job->tokens, job->count, &job->failure)
+                                     : quern_sample(job->sampler, logits, job->tokens, job->count);
+    if (token == QUERN_NO_TOKEN ||
+        !mem_reserve(&job->tokens, &job->token_capacity, job->count + 1 + QUERN_MAX_DRAFT,
+                     sizeof token, &job->failure))
+        return false;
+    job->tokens[job->count++] = token;
+    return true;
+}
+
+void job_advance(quern_job *job, const quern_context *context, const float *logits) {
+    const quern_model *model = context->model;
+    bool samples = job->reported == job->count;
+    if (samples && job->count == job->max_count) {
+        job_end(job, QUERN_EVENT_LIMIT);
+        return;
+    }
+    if ((samples && !sample(job, logits)) ||
+        !report(job, job->tokens[job->reported++], logits, model->settings.vocabulary))
+        job_end(job, QUERN_EVENT_FAILURE);
+    else if (samples && quern_token_ends_reply(model->tokenizer, job->tokens[job->count - 1]))
+        job_end(job, QUERN_EVENT_END);
+    else if (samples && job->count == job->max_count)
+        job_end(job, QUERN_EVENT_LIMIT);
+}
+
+size_t job_embed(quern_job *job, quern_context *context) {
+    const quern_text *texts = job->texts + job->texts_done;
+    size_t count = 0, tokens = 0;
+    while (job->texts_done + count < job->text_count &&
+           (!count || tokens + texts[count].count <= context->micro_batch))
+        tokens += texts[count++].count;
+    float *out = job->embeddings + job->rows_done * embedding_width(job, context);
+    job->texts_done += count;
+    job->rows_done += job->pooling == QUERN_POOLING_NONE ? tokens : count;
+    if (!quern_embed(context, texts, count, job->pooling, out, &job->failure))
+        job_end(job, QUERN_EVENT_FAILURE);
+    else if (job->texts_done == job->text_count)
+        job_end(job, QUERN_EVENT_END);
+    return tokens;
+}
+
+quern_event quern_job_next(quern_job *job, int32_t milliseconds, quern_error *error) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    int64_t nanoseconds = deadline.tv_nsec + (int64_t)milliseconds * 1000000;
+    deadline.tv_sec += nanoseconds / 1000000000;
+    deadline.tv_nsec = nanoseconds % 1000000000;
+    pthread_mutex_lock(&job->lock);
+    for (int late = 0; !late && !job->end && job->read == job->written;)
+        late = pthread_cond_clockwait(&job->changed, &job->lock, CLOCK_MONOTONIC, &deadline);
+    quern_event event = {.kind = job->end, .embeddings = job->embeddings, .guesses = job->guesses};
+    if (job->end || job->written)
+        event.cached_tokens = job->cached_tokens;
+    if (job->read < job->written) {
+        event.kind = job->read < job->prompt_events ? QUERN_EVENT_PROMPT_TOKEN : QUERN_EVENT_TOKEN;
+        const quern_choice *choices = job->choices + job->read++ * (1 + job->alternatives);
+        event.choice = *choices;
+        memcpy(event.alternatives, choices + 1, job->alternatives * sizeof *choices);
+    }
+    pthread_mutex_unlock(&job->lock);
+    if (event.kind == QUERN_EVENT_FAILURE && error)
+        *error = job->failure;
+    return event;
+}

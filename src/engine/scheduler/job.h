@@ -1,0 +1,64 @@
+/* One request: what it wants, how far it has come, and the events that its reader waits for. */
+#ifndef QUERN_ENGINE_SCHEDULER_JOB_H
+#define QUERN_ENGINE_SCHEDULER_JOB_H
+
+#include "engine/speculative/draft.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct quern_job {
+    /* The scheduler's. */
+    quern_job *next;
+    quern_sequence *sequence; /* NULL while it waits */
+    size_t checkpoints[2];    /* lengths at which to keep a fork, ascending */
+    bool has_started;
+    bool is_suspect; /* it was in a step that failed, and runs alone until its next token */
+    struct draft draft;
+
+    /* The prompt, and then the reply so far. */
+    quern_token *tokens;
+    size_t count, token_capacity, prompt_count, max_count;
+    size_t reported; /* the position of the next token to score or to sample */
+    quern_sampler *sampler;
+    quern_grammar *grammar;
+    bool logprobs;
+    size_t alternatives;
+    enum quern_caching caching;
+
+    /* Or texts to embed, whose tokens are those above. */
+    quern_text *texts;
+    size_t text_count, texts_done, rows_done;
+    enum quern_pooling pooling;
+    float *embeddings;
+
+    /* Shared with the reader. */
+    atomic_int owners;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    quern_choice *choices; /* for each event, its token and then the alternatives */
+    size_t choice_capacity, written, read, prompt_events, cached_tokens;
+    quern_draft_counts guesses;
+    enum quern_event_kind end;
+    quern_error failure;
+};
+
+/* These only read the context, so any thread may call them. A new job has one owner. */
+quern_job *job_for_request(const quern_context *context, const quern_request *request,
+                           quern_error *error);
+quern_job *job_for_texts(const quern_context *context, const quern_text *texts, size_t count,
+                         enum quern_pooling pooling, quern_error *error);
+
+/* Whether its reader has gone. Ask only once the scheduler owns it too. */
+static inline bool job_is_abandoned(const quern_job *job) {
+    return atomic_load(&job->owners) == 1;
+}
+
+/* Scores or samples the token at `reported` from its logits. It may end the job. */
+void job_advance(quern_job *job, const quern_context *context, const float *logits);
+/* Embeds about a micro-batch of its texts, and returns their tokens. It may end the job. */
+size_t job_embed(quern_job *job, quern_context *context);
+/* With QUERN_EVENT_FAILURE, set `failure` first. */
+void job_end(quern_job *job, enum quern_event_kind kind);
+
+#endif

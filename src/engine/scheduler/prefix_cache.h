@@ -1,0 +1,44 @@
+/* Sequences that no job is using, kept for the prompts that start as they do. */
+#ifndef QUERN_ENGINE_SCHEDULER_PREFIX_CACHE_H
+#define QUERN_ENGINE_SCHEDULER_PREFIX_CACHE_H
+
+#include "engine/scheduler/prefix_disk.h"
+#include "quern_scheduler.h"
+
+/* Start from {0}. */
+struct prefix_cache {
+    quern_context *context;
+    quern_sequence **kept; /* the least recently used first */
+    size_t count, max;
+    size_t max_tokens;         /* in memory, with those of running jobs */
+    struct prefix_disk folder; /* takes those that leave memory */
+};
+
+/* A chat's next prompt may rewrite the end of this one, where the assistant's turn opens. */
+static inline size_t stable_part(size_t prompt_count) {
+    enum { UNSTABLE_TAIL = 16 };
+    return prompt_count > UNSTABLE_TAIL ? prompt_count - UNSTABLE_TAIL : 0;
+}
+
+/* Close them even after a failure. */
+bool prefix_cache_open(struct prefix_cache *prefixes, quern_context *context, size_t max,
+                       size_t max_tokens, const quern_scheduler_options *options,
+                       quern_error *error);
+void prefix_cache_close(struct prefix_cache *prefixes);
+
+/* Takes over a sequence, which may be NULL. */
+void prefix_cache_keep(struct prefix_cache *prefixes, quern_sequence *sequence);
+/* Gives up the oldest until the context has room for that many more tokens, or none is left. */
+void prefix_cache_make_room(struct prefix_cache *prefixes, size_t tokens);
+void prefix_cache_give_up(struct prefix_cache *prefixes);
+
+/* The longest prefix of `tokens` that a kept sequence has, and the longest that one can go back to.
+ */
+size_t prefix_cache_shared(const struct prefix_cache *prefixes, const quern_token *tokens,
+                           size_t count, size_t *reusable);
+/* A new sequence that holds as much of `tokens` as any kept one gives, or `rival`, which may be
+ * NULL. */
+quern_sequence *prefix_cache_start(struct prefix_cache *prefixes, const quern_sequence *rival,
+                                   const quern_token *tokens, size_t count, quern_error *error);
+
+#endif

@@ -1,0 +1,28 @@
+/* Saved states in a folder, within a size, found by the tokens that they start with. */
+#ifndef QUERN_ENGINE_SCHEDULER_PREFIX_DISK_H
+#define QUERN_ENGINE_SCHEDULER_PREFIX_DISK_H
+
+#include "engine/context.h"
+
+/* With no path it holds nothing. Start with the first four fields set. */
+struct prefix_disk {
+    quern_context *context;
+    char *path; /* its own */
+    uint64_t max_bytes;
+    quern_reporter reporter;
+
+    struct prefix_file *files; /* the least recently used first */
+    size_t count, capacity;
+};
+
+/* Makes the folder if need be, and lists its states. Close it even after a failure. */
+bool prefix_disk_open(struct prefix_disk *folder, quern_error *error);
+void prefix_disk_close(struct prefix_disk *folder);
+
+/* The next two only warn of a failure, since a lost prefix costs nothing but time. */
+void prefix_disk_save(struct prefix_disk *folder, const quern_sequence *sequence);
+/* The state that gives the longest prefix of `tokens`, if that is longer than `least`. */
+quern_sequence *prefix_disk_load(struct prefix_disk *folder, const quern_token *tokens,
+                                 size_t count, size_t min);
+
+#endif

@@ -1,0 +1,404 @@
+/* Which jobs run, and which of their tokens go into each step. Jobs keep their order of arrival,
+ * and those that run are always the oldest. */
+#include "engine/scheduler/job.h"
+#include "engine/scheduler/prefix_cache.h"
+
+#include "base/machine.h"
+#include "base/memory.h"
+#include "base/options.h"
+
+#include <string.h>
+
+enum {
+    DEFAULT_PARALLEL = 8,
+    MAX_PARALLEL = 256,
+    /* A row of logits is up to a megabyte. */
+    MAX_SCORED_ROWS = 64,
+    /* Fewer tokens than this are not worth a wait or a checkpoint. */
+    MIN_SAVING = 32,
+};
+
+struct quern_scheduler {
+    /* The thread's own. */
+    quern_context *context;
+    struct prefix_cache prefixes;
+    quern_drafter *drafter;
+    quern_job *jobs;
+    quern_job *running[MAX_PARALLEL];
+    size_t parallel, running_count;
+
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    quern_job *arrivals;
+    bool has_thread, stopping;
+    quern_scheduler_status status;
+};
+
+static void append(quern_job **list, quern_job *jobs) {
+    while (*list)
+        list = &(*list)->next;
+    *list = jobs;
+}
+
+static void add_to_status(quern_scheduler *scheduler, uint64_t *counter, size_t amount) {
+    pthread_mutex_lock(&scheduler->lock);
+    *counter += amount;
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static void shelve(quern_scheduler *scheduler, quern_job *job) {
+    draft_release(&job->draft);
+    if (job->caching == QUERN_CACHE_PRIVATE)
+        quern_sequence_free(job->sequence);
+    else
+        prefix_cache_keep(&scheduler->prefixes, job->sequence);
+    job->sequence = NULL;
+}
+
+/* Drops the jobs that are over, and runs the oldest that fit. One that no longer fits is paused:
+ * when it comes back, it finds its prefix or computes the same bits again. */
+static void choose_running(quern_scheduler *scheduler) {
+    size_t held = 0, waiting = 0, pauses = 0;
+    scheduler->running_count = 0;
+    for (quern_job **link = &scheduler->jobs, *job; (job = *link);) {
+        if (job->end || job_is_abandoned(job)) {
+            shelve(scheduler, job);
+            *link = job->next;
+            quern_job_free(job);
+            continue;
+        }
+        link = &job->next;
+        if (!waiting && scheduler->running_count < scheduler->parallel &&
+            (!held || held + job->count <= scheduler->prefixes.max_tokens)) {
+            scheduler->running[scheduler->running_count++] = job;
+            held += job->count;
+        } else {
+            waiting++;
+            pauses += job->sequence != NULL;
+            shelve(scheduler, job);
+        }
+    }
+    pthread_mutex_lock(&scheduler->lock);
+    for (const quern_job *job = scheduler->arrivals; job; job = job->next)
+        waiting++;
+    scheduler->status.running = (int32_t)scheduler->running_count;
+    scheduler->status.waiting = (int32_t)waiting;
+    scheduler->status.held_tokens = held;
+    scheduler->status.pauses += pauses;
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+/* A model that cannot go back keeps forks where later prompts are likely to part from this one:
+ * where another already did, and just before its end. */
+static void plan_checkpoints(const quern_scheduler *scheduler, quern_job *job, size_t shared) {
+    if (scheduler->context->model->info.rewinds || job->caching == QUERN_CACHE_PRIVATE)
+        return;
+    size_t tail = stable_part(job->prompt_count);
+    bool is_worth_it = shared < tail && shared >= job->sequence->count + MIN_SAVING;
+    job->checkpoints[0] = is_worth_it ? shared : 0;
+    job->checkpoints[1] = tail;
+}
+
+/* Gives a job its sequence, unless an older job is about to compute much of the same prompt. */
+static void start(quern_scheduler *scheduler, quern_job *job) {
+    /* A paused job may resume from what it left, even if it reused nothing at first. */
+    bool reuses = job->caching == QUERN_CACHE_SHARED ||
+                  (job->caching == QUERN_CACHE_NO_REUSE && job->has_started);
+    size_t wanted = reuses ? job->reported - 1 : 0, longest = 0;
+    size_t kept, shared = prefix_cache_shared(&scheduler->prefixes, job->tokens, wanted, &kept);
+    const quern_sequence *rival = NULL;
+    for (size_t i = 0; i < scheduler->running_count; i++) {
+        const quern_job *other = scheduler->running[i];
+        if (other->caching == QUERN_CACHE_PRIVATE)
+            continue;
+        size_t common = shared_prefix(other->tokens, other->count, job->tokens, wanted);
+        if (other != job)
+            shared = max_size(shared, common);
+        if (!other->sequence)
+            continue;
+        if (!other->end && common >= max_size(other->sequence->count, kept) + MIN_SAVING)
+            return;
+        size_t length = sequence_reusable(other->sequence, job->tokens, wanted);
+        if (length > longest) {
+            longest = length;
+            rival = other->sequence;
+        }
+    }
+    job->sequence =
+        prefix_cache_start(&scheduler->prefixes, rival, job->tokens, wanted, &job->failure);
+    if (!job->sequence) {
+        job_end(job, QUERN_EVENT_FAILURE);
+        return;
+    }
+    plan_checkpoints(scheduler, job, shared);
+    if (!job->has_started) {
+        job->cached_tokens = job->sequence->count;
+        add_to_status(scheduler, &scheduler->status.cached_tokens, job->cached_tokens);
+    }
+    job->has_started = true;
+}
+
+static quern_input next_input(const quern_job *job, size_t max) {
+    size_t first = job->sequence->count, first_logits = job->reported - 1;
+    size_t end =
+        min_size(first + min_size(job->count - first, max), first_logits + MAX_SCORED_ROWS);
+    for (size_t i = 0; i < COUNT_OF(job->checkpoints); i++)
+        if (job->checkpoints[i] > first)
+            end = min_size(end, job->checkpoints[i]);
+    return (quern_input){job->sequence, job->tokens + first, end - first,
+                         end - min_size(end, first_logits)};
+}
+
+struct step {
+    quern_job *jobs[MAX_PARALLEL];
+    quern_input inputs[MAX_PARALLEL];
+    size_t count, tokens;
+};
+
+static void add_to_step(struct step *step, quern_job *job, size_t max) {
+    step->jobs[step->count] = job;
+    step->inputs[step->count] = next_input(job, max);
+    step->tokens += step->inputs[step->count++].count;
+}
+
+/* A job fails only for its own fault: after a failure each is tried alone, with all the memory and
+ * no more guesses. */
+static void blame(quern_scheduler *scheduler, const struct step *step, const quern_error *error) {
+    prefix_cache_give_up(&scheduler->prefixes);
+    for (size_t i = 0; i < step->count; i++) {
+        quern_job *job = step->jobs[i];
+        if (job->is_suspect) {
+            job->failure = *error;
+            job_end(job, QUERN_EVENT_FAILURE);
+        }
+        job->is_suspect = true;
+        draft_release(&job->draft);
+        job->draft.drafter = NULL;
+        quern_sequence_free(job->sequence);
+        job->sequence = NULL;
+    }
+}
+
+static void count_step(quern_scheduler *scheduler, const struct step *step, double seconds) {
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->status.steps++;
+    scheduler->status.busy_seconds += seconds;
+    for (size_t i = 0; i < step->count; i++) {
+        const quern_job *job = step->jobs[i];
+        size_t end = job->sequence->count, first = end - step->inputs[i].count;
+        scheduler->status.prompt_tokens +=
+            min_size(end, job->prompt_count) - min_size(first, job->prompt_count);
+        scheduler->status.drafts += job->draft.guessed > 0;
+        scheduler->status.drafted_tokens += job->draft.guessed;
+    }
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+/* Reads a job's rows of logits, as far as its first wrong guess. */
+static void advance(quern_scheduler *scheduler, quern_job *job, size_t first_row, size_t rows) {
+    for (size_t i = 0; i < rows && !job->end; i++) {
+        bool samples = job->reported == job->count && job->count < job->max_count;
+        if (samples)
+            add_to_status(scheduler, &scheduler->status.generated_tokens, 1);
+        job->is_suspect = false;
+        job_advance(job, scheduler->context, quern_logits(scheduler->context, first_row + i));
+        if (!samples || job->end)
+            continue;
+        if (!draft_confirm(&job->draft, job->sequence, job->tokens, job->count))
+            break;
+        add_to_status(scheduler, &scheduler->status.accepted_tokens, 1);
+    }
+    draft_retract(&job->draft, &job->sequence, job->count - 1);
+}
+
+static void run_step(quern_scheduler *scheduler, const struct step *step) {
+    quern_context *context = scheduler->context;
+    quern_error error;
+    double started = clock_seconds();
+    prefix_cache_make_room(&scheduler->prefixes, step->tokens);
+    if (!quern_step(context, step->inputs, step->count, &error)) {
+        blame(scheduler, step, &error);
+        return;
+    }
+    count_step(scheduler, step, clock_seconds() - started);
+    for (size_t i = 0, row = 0; i < step->count; i++) {
+        quern_job *job = step->jobs[i];
+        size_t length = job->sequence->count;
+        if (length == job->checkpoints[0] || length == job->checkpoints[1])
+            prefix_cache_keep(&scheduler->prefixes, quern_sequence_fork(job->sequence, NULL));
+        advance(scheduler, job, row, step->inputs[i].logit_rows);
+        row += step->inputs[i].logit_rows;
+    }
+}
+
+static bool is_generating(const quern_job *job) {
+    return job->sequence && job->sequence->count + job->draft.carried + 1 == job->count &&
+           !job->is_suspect;
+}
+
+/* The fuller a step is, the better a guess must be to earn a place in it. One that is bound
+ * by arithmetic without guesses has nothing to gain. */
+static void add_guesses(struct step *step, size_t generating) {
+    size_t useful = step->tokens;
+    for (size_t i = 0; i < generating; i++)
+        useful -= step->jobs[i]->draft.carried;
+    if (useful >= MEMORY_BOUND_TOKENS)
+        return;
+    struct step_forecast forecast = {.tokens = useful, .yield = (double)useful};
+    for (size_t i = 0; i < generating; i++) {
+        quern_job *job = step->jobs[i];
+        if (!job->draft.has_begun)
+            continue;
+        step->inputs[i] = draft_extend(&job->draft, job->sequence, job->tokens, job->count,
+                                       job->max_count - job->count - 1, &forecast);
+        step->tokens += job->draft.guessed;
+    }
+}
+
+/* Every generating job gets a token. Prompts fill the step, oldest first, but only in part if that
+ * would stall others. */
+static void run_round(quern_scheduler *scheduler) {
+    struct step step = {0};
+    for (size_t i = 0; i < scheduler->running_count; i++)
+        if (is_generating(scheduler->running[i]))
+            add_to_step(&step, scheduler->running[i], SIZE_MAX);
+    size_t generating = step.count;
+    size_t chunk = divide_up(scheduler->context->micro_batch, step.count ? 4 : 1);
+    size_t max = step.tokens + chunk;
+    for (size_t i = 0; i < scheduler->running_count; i++) {
+        quern_job *job = scheduler->running[i];
+        if (job->texts) {
+            size_t tokens = job_embed(job, scheduler->context);
+            add_to_status(scheduler, &scheduler->status.prompt_tokens, tokens);
+            continue;
+        }
+        if (is_generating(job) || step.tokens == max)
+            continue;
+        if (!job->sequence)
+            start(scheduler, job);
+        if (job->sequence && job->is_suspect) {
+            struct step alone = {0};
+            add_to_step(&alone, job, chunk);
+            run_step(scheduler, &alone);
+        } else if (job->sequence) {
+            add_to_step(&step, job, max - step.tokens);
+        }
+    }
+    add_guesses(&step, generating);
+    if (step.count)
+        run_step(scheduler, &step);
+}
+
+static void *scheduler_main(void *argument) {
+    quern_scheduler *scheduler = argument;
+    for (bool stopping = false; !stopping;) {
+        pthread_mutex_lock(&scheduler->lock);
+        while (!scheduler->jobs && !scheduler->arrivals && !scheduler->stopping)
+            pthread_cond_wait(&scheduler->changed, &scheduler->lock);
+        append(&scheduler->jobs, scheduler->arrivals);
+        scheduler->arrivals = NULL;
+        stopping = scheduler->stopping;
+        pthread_mutex_unlock(&scheduler->lock);
+        choose_running(scheduler);
+        run_round(scheduler);
+    }
+    return NULL;
+}
+
+static size_t position_bytes(const quern_context *context) {
+    size_t bytes = 0;
+    for (int kind = 0; context && kind < CACHE_KINDS; kind++)
+        bytes += kv_position_bytes(&context->pools[kind].shape);
+    return bytes;
+}
+
+static bool open_parts(quern_scheduler *scheduler, const quern_scheduler_options *options,
+                       quern_error *error) {
+    quern_context *context = scheduler->context;
+    /* A model's own context may be more than the machine holds, and busy clients would fill it. */
+    uint64_t memory = options->memory_bytes ? options->memory_bytes : usable_memory() / 2;
+    size_t each = position_bytes(context) + position_bytes(options->draft.context);
+    size_t tokens = min_size(context->shared_limit, memory / max_size(each, 1));
+    /* A job leaves up to two checkpoints and its last state. */
+    size_t kept = 3 * scheduler->parallel + 8;
+    return prefix_cache_open(&scheduler->prefixes, context, kept, tokens, options, error) &&
+           (scheduler->drafter = drafter_new(context, &options->draft, kept, tokens, error));
+}
+
+quern_scheduler *quern_scheduler_new(quern_context *context, const quern_scheduler_options *options,
+                                     quern_error *error) {
+    if (!OPTIONS_ARE_KNOWN(quern_scheduler_options, options, error))
+        return NULL;
+    quern_scheduler_options chosen = options ? *options : (quern_scheduler_options){0};
+    if (chosen.parallel > MAX_PARALLEL) {
+        error_set(error, "%d parallel requests is more than the limit of %d", chosen.parallel,
+                  MAX_PARALLEL);
+        return NULL;
+    }
+    quern_scheduler *scheduler = mem_alloc(1, sizeof *scheduler, error);
+    if (!scheduler)
+        return NULL;
+    scheduler->context = context;
+    scheduler->status.parallel = chosen.parallel > 0 ? chosen.parallel : DEFAULT_PARALLEL;
+    scheduler->parallel = (size_t)scheduler->status.parallel;
+    pthread_mutex_init(&scheduler->lock, NULL);
+    pthread_cond_init(&scheduler->changed, NULL);
+    if (open_parts(scheduler, &chosen, error)) {
+        int status = pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler);
+        if ((scheduler->has_thread = status == 0))
+            return scheduler;
+        error_set(error, "cannot start a thread: %s", strerror(status));
+    }
+    quern_scheduler_free(scheduler);
+    return NULL;
+}
+
+void quern_scheduler_free(quern_scheduler *scheduler) {
+    if (!scheduler)
+        return;
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->stopping = true;
+    pthread_cond_signal(&scheduler->changed);
+    pthread_mutex_unlock(&scheduler->lock);
+    if (scheduler->has_thread)
+        pthread_join(scheduler->thread, NULL);
+    quern_drafter_free(scheduler->drafter);
+    prefix_cache_close(&scheduler->prefixes);
+    pthread_cond_destroy(&scheduler->changed);
+    pthread_mutex_destroy(&scheduler->lock);
+    free(scheduler);
+}
+
+quern_scheduler_status quern_scheduler_describe(quern_scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    quern_scheduler_status status = scheduler->status;
+    pthread_mutex_unlock(&scheduler->lock);
+    return status;
+}
+
+static quern_job *submit(quern_scheduler *scheduler, quern_job *job) {
+    if (!job)
+        return NULL;
+    /* A draft model keeps prefixes of its own. */
+    bool drafts = job->caching != QUERN_CACHE_PRIVATE || !scheduler->drafter->options.context;
+    job->draft =
+        (struct draft){.drafter = drafts ? scheduler->drafter : NULL, .sampler = job->sampler};
+    atomic_fetch_add(&job->owners, 1);
+    pthread_mutex_lock(&scheduler->lock);
+    append(&scheduler->arrivals, job);
+    scheduler->status.waiting++;
+    pthread_cond_signal(&scheduler->changed);
+    pthread_mutex_unlock(&scheduler->lock);
+    return job;
+}
+
+quern_job *quern_job_generate(quern_scheduler *scheduler, const quern_request *request,
+                              quern_error *error) {
+    return submit(scheduler, job_for_request(scheduler->context, request, error));
+}
+
+quern_job *quern_job_embed(quern_scheduler *scheduler, const quern_text *texts, size_t count,
+                           enum quern_pooling pooling, quern_error *error) {
+    return submit(scheduler, job_for_texts(scheduler->context, texts, count, pooling, error));
+}

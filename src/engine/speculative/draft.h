@@ -1,0 +1,45 @@
+/* Drafting for one reply, around a step that the caller takes: extend, step, confirm each token
+ * that is sampled, retract. The caller's array of tokens has room for QUERN_MAX_DRAFT more. */
+#ifndef QUERN_ENGINE_SPECULATIVE_DRAFT_H
+#define QUERN_ENGINE_SPECULATIVE_DRAFT_H
+
+#include "engine/speculative/draft_model.h"
+#include "engine/speculative/draft_ngrams.h"
+
+struct quern_drafter {
+    quern_draft_options options;
+    quern_context *context;
+    struct draft_costs costs;
+    struct draft_model model;
+};
+
+/* The smaller model keeps up to `most_kept` sequences for later prompts, within `most_tokens`. */
+quern_drafter *drafter_new(quern_context *context, const quern_draft_options *options,
+                           size_t most_kept, size_t most_tokens, quern_error *error);
+
+/* Start from the first two members. With no drafter it makes no guesses. */
+struct draft {
+    quern_drafter *drafter;
+    quern_sampler *sampler;
+    struct ngrams ngrams;
+    struct model_guesses model;
+    bool has_begun;             /* it has heard of a token, and so can guess */
+    size_t guessed;             /* in the step that is under way */
+    quern_sequence *checkpoint; /* from before that step, if the sequence cannot go back */
+    size_t carried; /* right tokens that went with the wrong ones, and so join the next step */
+    quern_draft_counts counts;
+};
+
+/* The input for the tokens that the sequence lacks and up to `room` guesses, with logits for the
+ * last token and each guess. The forecast already counts that token. */
+quern_input draft_extend(struct draft *draft, quern_sequence *sequence, quern_token *tokens,
+                         size_t count, size_t room, struct step_forecast *step);
+/* Hears of the latest token, and returns whether the step's next row of logits follows it. */
+bool draft_confirm(struct draft *draft, const quern_sequence *sequence, const quern_token *tokens,
+                   size_t count);
+/* After a step, even a failed one, leaves at most the first `right` tokens in the sequence. */
+void draft_retract(struct draft *draft, quern_sequence **sequence, size_t right);
+/* Keeps only the counts, and can then start again. */
+void draft_release(struct draft *draft);
+
+#endif

@@ -1,0 +1,77 @@
+#include "engine/speculative/draft_length.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+
+/* One more token, up to MEMORY_BOUND_TOKENS and beyond. */
+#define CHEAP_TOKEN 0.13
+#define FULL_TOKEN 0.2
+#define CHECKPOINT 0.25
+/* Longer odds would gain little here, and lose on a processor with slower products. */
+#define LEAST_CHANCE 0.3
+/* A draft model is there because it was asked for, so even a large one gets its turn. */
+#define DEAREST_MODEL_GUESS 0.25
+
+/* As shares of all parameters: those of the experts that a token picks, and all that it reads. */
+struct reading {
+    double experts, all;
+};
+
+static double expert_use(const quern_model *model) {
+    const struct routing *routing = &model->settings.routing;
+    return routing->experts ? (double)routing->used / (double)routing->experts : 1;
+}
+
+static struct reading reading_of(const quern_model *model) {
+    const struct model_config *settings = &model->settings;
+    double experts = 3 * (double)(settings->layers * settings->routing.experts) *
+                     (double)(settings->width * settings->expert_ffn);
+    double share = fmin(experts / (double)model->info.parameters, 1);
+    return (struct reading){share * expert_use(model), 1 - share + share * expert_use(model)};
+}
+
+static double bytes_read(const quern_model *model) {
+    return reading_of(model).all * (double)model->info.weight_bytes;
+}
+
+struct draft_costs draft_costs_of(const quern_model *model, const quern_model *draft_model) {
+    struct reading reading = reading_of(model);
+    return (struct draft_costs){
+        reading.experts / reading.all, expert_use(model),
+        draft_model ? fmin(bytes_read(draft_model) / bytes_read(model), DEAREST_MODEL_GUESS) : 0,
+        model->settings.slots[MIXER_DELTA] > 0};
+}
+
+/* Tokens bring experts of their own, until most are read anyway. */
+static double speed_of(const struct draft_costs *costs, const struct step_forecast *step) {
+    double more = (double)step->tokens - 1, cheap = fmin(more, MEMORY_BOUND_TOKENS - 1);
+    double expert_reads = (1 + more) / (1 + more * costs->expert_use);
+    return step->yield / (1 + cheap * CHEAP_TOKEN + (more - cheap) * FULL_TOKEN +
+                          (expert_reads - 1) * costs->expert_share + step->overhead);
+}
+
+size_t choose_draft_length(const struct draft_costs *costs, const struct draft_offer *offer,
+                           struct step_forecast *step) {
+    struct step_forecast longer = *step;
+    longer.overhead += costs->needs_checkpoint ? CHECKPOINT : 0;
+    size_t best = 0;
+    double all_right = 1;
+    for (size_t length = 1; length <= offer->most; length++) {
+        double first_miss = all_right * (1 - offer->chances[length - 1]);
+        all_right -= first_miss;
+        if (all_right < LEAST_CHANCE && length > offer->least)
+            break;
+        longer.tokens++;
+        longer.yield += all_right;
+        longer.overhead += length > offer->made ? costs->model_guess : 0;
+        /* After a miss, all that came since the checkpoint is evaluated again. */
+        if (costs->needs_checkpoint)
+            longer.overhead += first_miss * (double)(offer->carried + length) * FULL_TOKEN;
+        if (length >= offer->least && speed_of(costs, &longer) > speed_of(costs, step)) {
+            *step = longer;
+            best = length;
+        }
+    }
+    return best;
+}

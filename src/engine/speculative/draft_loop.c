@@ -1,0 +1,94 @@
+/* Drafting for a caller that generates one reply, and so lets it take the steps. */
+#include "engine/speculative/draft.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+/* The last reply, and the checkpoint in its prompt. */
+enum { KEPT_SEQUENCES = 2 };
+
+struct quern_draft {
+    struct draft core;
+    quern_sequence **sequence;
+    quern_token *tokens;
+    size_t count, capacity;
+    size_t row; /* of the last step's logits, that follows the tokens */
+};
+
+quern_drafter *quern_drafter_new(quern_context *context, const quern_draft_options *options,
+                                 quern_error *error) {
+    return drafter_new(context, options ? options : &(quern_draft_options){0}, KEPT_SEQUENCES,
+                       context->limit, error);
+}
+
+static bool make_room(quern_draft *draft, quern_error *error) {
+    return mem_reserve(&draft->tokens, &draft->capacity, draft->count + 1 + QUERN_MAX_DRAFT,
+                       sizeof *draft->tokens, error);
+}
+
+quern_draft *quern_draft_new(quern_drafter *drafter, quern_sequence **sequence,
+                             quern_sampler *sampler, quern_error *error) {
+    quern_draft *draft = mem_alloc(1, sizeof *draft, error);
+    if (!draft)
+        return NULL;
+    *draft = (quern_draft){
+        {.drafter = drafter, .sampler = sampler}, sequence, .count = (*sequence)->count};
+    if (!make_room(draft, error)) {
+        free(draft);
+        return NULL;
+    }
+    if (draft->count)
+        memcpy(draft->tokens, (*sequence)->tokens, draft->count * sizeof *draft->tokens);
+    return draft;
+}
+
+static bool step(quern_draft *draft, size_t room, quern_error *error) {
+    draft_retract(&draft->core, draft->sequence, draft->count - 1);
+    quern_input input = draft_extend(&draft->core, *draft->sequence, draft->tokens, draft->count,
+                                     room, &(struct step_forecast){.tokens = 1, .yield = 1});
+    draft->row = 0;
+    return quern_step(input.sequence->context, &input, 1, error);
+}
+
+const float *quern_draft_append(quern_draft *draft, quern_token token, size_t more,
+                                quern_error *error) {
+    const quern_context *context = (*draft->sequence)->context;
+    if (!context_knows(context, &token, 1, error) || !make_room(draft, error))
+        return NULL;
+    draft->tokens[draft->count++] = token;
+    if (draft_confirm(&draft->core, *draft->sequence, draft->tokens, draft->count))
+        return quern_logits(context, ++draft->row);
+    size_t room = min_size(more, context->limit - min_size(context->limit, draft->count));
+    /* A guess may be what failed, and that must not end the reply. */
+    if (step(draft, room, error) || (draft->core.guessed && step(draft, 0, error)))
+        return quern_logits(context, 0);
+    draft->count--;
+    draft_release(&draft->core);
+    return NULL;
+}
+
+const quern_token *quern_draft_tokens(const quern_draft *draft, size_t *count) {
+    *count = draft->count;
+    return draft->tokens;
+}
+
+quern_draft_counts quern_draft_describe(const quern_draft *draft) {
+    return draft->core.counts;
+}
+
+bool quern_draft_finish(quern_draft *draft, quern_error *error) {
+    draft_retract(&draft->core, draft->sequence, draft->count);
+    quern_sequence *sequence = *draft->sequence;
+    quern_input rest = {sequence, draft->tokens + sequence->count, draft->count - sequence->count,
+                        0};
+    return !rest.count || quern_step(sequence->context, &rest, 1, error);
+}
+
+void quern_draft_free(quern_draft *draft) {
+    if (!draft)
+        return;
+    draft_release(&draft->core);
+    free(draft->tokens);
+    free(draft);
+}

@@ -1,0 +1,267 @@
+/* JSON Schema to GBNF. A rule stands for a conjunction: the schemas that one value must all pass.
+ * That is what allOf and $ref make, and each branch of an anyOf with the keywords beside it.
+ *
+ * A grammar allows every valid value. What cannot be enforced is left out, which widens it. */
+#ifndef QUERN_GRAMMAR_SCHEMA_SCHEMA_H
+#define QUERN_GRAMMAR_SCHEMA_SCHEMA_H
+
+#include "base/json_string.h"
+#include "grammar/regex/regex.h"
+#include "grammar/schema/writer.h"
+
+enum { MAX_CONJUNCTS = 48 };
+
+enum value_types {
+    TYPE_NULL = 1,
+    TYPE_BOOLEAN = 2,
+    TYPE_INTEGER = 4,
+    TYPE_FRACTION = 8,
+    TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
+    TYPE_STRING = 16,
+    TYPE_ARRAY = 32,
+    TYPE_OBJECT = 64,
+    TYPE_ANY = 127
+};
+
+/* How a value is written. All but the first are for tools' arguments, and need these rules:
+ * @raw for any raw string, @quote around one, and @key-open, @key-close and @value-close. */
+enum notation {
+    NOTATION_JSON,
+    NOTATION_BARE,           /* JSON with bare keys, and raw strings between quotes */
+    NOTATION_BARE_ARGUMENTS, /* such an object, after its opening brace */
+    NOTATION_TAGS,           /* an object, with each key and value between tags */
+    NOTATION_TAG_VALUE       /* a raw string, one of Python's literals, or other JSON */
+};
+
+/* Start from {0}, which allows everything. */
+struct conjunction {
+    json_object *schemas[MAX_CONJUNCTS];
+    uintptr_t decisions[MAX_CONJUNCTS]; /* a mark for each choice whose branch is taken */
+    size_t count, decision_count;
+    uint64_t conditions; /* a bit for each schema that tests properties, but does not list them */
+    unsigned excluded_types;
+    unsigned forks; /* into how many cases conditions have split the value, or 0 */
+    enum notation notation;
+    bool is_open;       /* a part was left out, which may have listed other properties */
+    bool has_max_forks; /* its conditions and negations that remain are left out */
+    bool is_decided;    /* the choices that remain are left out */
+};
+
+struct schema_options {
+    bool strict;
+    enum notation notation;
+    const char *key_end, *string_end; /* texts that raw keys and strings cannot hold, or NULL */
+};
+
+/* To look things up in a schema without writing rules, start from its root and `is_frugal`. */
+struct converter {
+    struct writer writer;
+    json_object *root;
+    struct schema_options options;
+    bool is_frugal; /* it leaves out whatever needs an automaton or a split into cases */
+    bool has_reference, has_inner_id;
+    struct conjunction *rules;
+    size_t rule_count, rule_capacity;
+    json_object *memo;
+    size_t work;
+    struct regexes regexes;
+    struct words unwritten; /* the regular expressions whose rules are named but not yet written */
+    struct writer automata; /* their rules, which are made in the middle of other rules */
+    int automaton_count;
+};
+
+/* Counts of characters, items or properties. */
+struct extent {
+    size_t min, max; /* which may be UNBOUNDED */
+};
+
+/* schema.c */
+
+/* Adds the rule named as the writer is, and those that it needs. */
+void write_schema_rules(struct writer *writer, json_object *schema, struct schema_options options);
+/* Writes the name of the rule for a conjunction, which is itself written later. */
+void write_reference(struct converter *converter, const struct conjunction *all);
+void write_scalar(struct converter *converter, json_object *value, enum notation notation);
+
+/* converter.c */
+
+void converter_free(struct converter *converter);
+/* In a strict conversion, a failure; otherwise nothing. */
+void cannot_enforce(struct converter *converter, const char *keyword, const char *reason);
+/* Counts a step. False after any failure. */
+bool may_go_on(struct converter *converter);
+/* The memo holds what is found once, by a key whose first letter tells its kind. */
+json_object *memo_find(struct converter *converter, const char *key);
+/* Takes over the value, which is NULL if it could not be made. Returns it, or NULL. */
+json_object *memo_add(struct converter *converter, const char *key, json_object *value);
+/* Whether $schema names a draft from 3 up to this one. */
+bool draft_is_at_most(const struct converter *converter, int draft);
+
+/* conjunction.c */
+
+/* Adds a schema, which may be NULL, with those that it refers to. */
+void conjoin(struct converter *converter, struct conjunction *all, json_object *schema,
+             bool is_condition);
+/* What the schema's $ref points to, or NULL. */
+json_object *resolve_reference(struct converter *converter, json_object *schema);
+/* For the items or the properties of a value: it has no schemas yet. */
+struct conjunction inner_conjunction(const struct conjunction *all);
+bool is_decided(const struct conjunction *all, uintptr_t mark);
+void decide(struct converter *converter, struct conjunction *all, uintptr_t mark);
+
+/* keywords.c */
+
+enum keyword_traits {
+    UNENFORCED = 1,
+    NEGATED_WHOLE = 2,    /* {"not": {KEYWORD: ...}} is not split into cases... */
+    NEGATION_ENFORCED = 4 /* ...and the writers of its types know it */
+};
+
+struct keyword {
+    const char *name;
+    unsigned applies_to, own_types, traits;
+};
+
+/* NULL unless it can make a value invalid. */
+const struct keyword *find_keyword(const char *name);
+/* The keyword that a schema's `not` holds, if it is alone there and is NEGATED_WHOLE. */
+const struct keyword *negated_keyword(json_object *schema);
+unsigned type_of(json_object *value);
+unsigned declared_types(struct converter *converter, json_object *type);
+/* The types that are valid, and those of them that the keywords hint at. */
+unsigned valid_types(const struct conjunction *all);
+unsigned meant_types(const struct conjunction *all);
+/* The first value that a keyword has, or NULL. */
+json_object *keyword_value(const struct conjunction *all, const char *keyword);
+/* Calls cannot_enforce for the keywords that apply to those types and have no grammar. */
+void check_keywords(struct converter *converter, const struct conjunction *all, unsigned types);
+long double number_value(json_object *number);
+struct extent count_limits(struct converter *converter, const struct conjunction *all,
+                           const char *min, const char *max);
+
+/* choices.c */
+
+struct choice {
+    const char *keyword;
+    json_object *branches; /* a list of schemas, of which the value must pass one */
+    uintptr_t mark;
+    bool is_condition;
+};
+
+/* An anyOf or a oneOf whose branch is not yet taken. */
+bool find_union(const struct conjunction *all, struct choice *choice);
+/* That, or else the cases of an if, a dependency, a not, or a oneOf's other branches. */
+bool find_choice(struct converter *converter, const struct conjunction *all, struct choice *choice);
+/* False only if find_choice would find none. */
+bool may_have_choice(const struct conjunction *all);
+struct conjunction take_branch(struct converter *converter, const struct conjunction *all,
+                               const struct choice *choice, size_t index);
+
+/* rewriting.c: schemas that say the same in simpler keywords. The converter owns them. */
+
+/* These are lists of schemas, of which a value must pass one. */
+json_object *negation_cases(struct converter *converter, json_object *schema);
+json_object *object_cases(struct converter *converter); /* an object, or any other value */
+json_object *if_cases(struct converter *converter, json_object *schema);
+json_object *dependency_cases(struct converter *converter, const char *name, json_object *need);
+/* The schema that only this array or object passes. */
+json_object *schema_of_value(struct converter *converter, json_object *value);
+
+/* values.c */
+
+/* The values that a const or an enum lists. */
+struct listed {
+    json_object *source;
+    size_t count;
+    bool is_const;
+};
+
+bool listed_by(json_object *schema, bool is_const, struct listed *listed);
+bool find_listed(const struct conjunction *all, struct listed *listed);
+json_object *listed_value(struct listed listed, size_t index);
+bool are_equal(struct converter *converter, json_object *a, json_object *b);
+/* False only if the value is invalid. It leaves out choices, what is inside an array or an object,
+ * and the enum `source`, which the value is known to come from. */
+bool may_pass(struct converter *converter, const struct conjunction *all, json_object *value,
+              const json_object *source);
+/* True only if no value passes. */
+bool is_impossible(struct converter *converter, const struct conjunction *all);
+/* True only if no value that is written for `written`, with no further choice, passes `other`. */
+bool excludes(struct converter *converter, const struct conjunction *written, json_object *other);
+
+/* arrays.c. The writers of types write alternatives, with a bar before each. */
+
+struct conjunction item_schemas(struct converter *converter, const struct conjunction *all,
+                                size_t index);
+void write_arrays(struct converter *converter, const struct conjunction *all);
+
+/* objects.c */
+
+/* What a property's value must pass. */
+struct conjunction property_schemas(struct converter *converter, const struct conjunction *all,
+                                    const char *name);
+/* False only if no object is written with a property of that name. */
+bool may_write_property(struct converter *converter, const struct conjunction *all,
+                        const char *name);
+void write_objects(struct converter *converter, const struct conjunction *all);
+
+/* strings.c */
+
+struct strings {
+    regex texts;
+    struct extent length;
+};
+
+/* REGEX_UNKNOWN if the pattern cannot be enforced. */
+regex pattern_regex(struct converter *converter, const char *keyword, const char *pattern);
+/* By the keywords of strings alone. */
+struct strings valid_strings(struct converter *converter, const struct conjunction *all);
+bool has_string(struct converter *converter, struct strings strings, struct slice text);
+/* By all the keywords, choices included. */
+struct strings valid_names(struct converter *converter, const struct conjunction *all);
+/* The inside of a JSON string, or else raw text that does not hold `end`, which may be NULL. */
+void write_inside(struct converter *converter, struct strings strings, bool is_json,
+                  const char *end);
+void write_strings(struct converter *converter, const struct conjunction *all);
+void write_listed_string(struct converter *converter, struct slice text, enum notation notation);
+
+/* formats.c */
+
+/* An unknown format allows any string. REGEX_UNKNOWN if a known one cannot be enforced. */
+struct strings format_strings(struct converter *converter, const char *format);
+
+/* numbers.c */
+
+bool has_numbers(const struct conjunction *all);
+bool number_may_pass(const struct conjunction *all, json_object *number);
+void write_numbers(struct converter *converter, const struct conjunction *all);
+void write_listed_number(struct converter *converter, json_object *number);
+
+/* regex_rules.c */
+
+/* The matches of up to `max` characters, spelled as in a JSON string or raw. False, with nothing
+ * written, if that would take too many rules. */
+bool write_regex(struct converter *converter, regex texts, size_t max, bool is_json);
+/* The inside of a JSON string with that text, with the escapes that writers of JSON choose. */
+void write_spellings(struct converter *converter, struct slice text);
+void write_regex_rules(struct converter *converter);
+
+static inline size_t array_size(json_object *array) {
+    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}
+
+static inline json_object *member_of(json_object *object, const char *key) {
+    return json_object_object_get(object, key);
+}
+
+/* For lh_entry_next, lh_entry_k and lh_entry_v. NULL if the value is empty or is no object. */
+static inline struct lh_entry *first_entry(json_object *object) {
+    struct lh_table *table = json_object_get_object(object);
+    return table ? lh_table_head(table) : NULL;
+}
+
+static inline bool is_condition(const struct conjunction *all, size_t index) {
+    return all->conditions >> index & 1;
+}
+
+#endif

@@ -1,0 +1,73 @@
+#include "grammar/token_trie.h"
+
+#include <stdatomic.h>
+
+struct entry {
+    struct slice text;
+    quern_token token;
+    uint32_t shared; /* the nodes that it has in common with the entry before */
+};
+
+struct slice matchable_text(const quern_tokenizer *tokenizer, quern_token token) {
+    const struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    return vocabulary_is_control(vocabulary, token) || quern_token_ends_reply(tokenizer, token)
+               ? slice_of("")
+               : string_at(&vocabulary->texts, token);
+}
+
+static int compare_entries(const void *left, const void *right) {
+    struct slice a = ((const struct entry *)left)->text, b = ((const struct entry *)right)->text;
+    int order = memcmp(a.data, b.data, min_size(a.size, b.size));
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static struct token_trie *build(struct entry *entries, size_t count, quern_error *error) {
+    qsort(entries, count, sizeof *entries, compare_entries);
+    size_t total = 0;
+    for (struct entry *entry = entries; entry < entries + count; entry++) {
+        size_t max = entry > entries ? min_size(entry[-1].text.size, entry->text.size - 1) : 0;
+        while (entry->shared < max &&
+               entry[-1].text.data[entry->shared] == entry->text.data[entry->shared])
+            entry->shared++;
+        total += entry->text.size - entry->shared;
+    }
+    struct token_trie *trie = mem_alloc(1, sizeof *trie + total * sizeof *trie->nodes, error);
+    if (!trie)
+        return NULL;
+    struct trie_node *nodes = trie->nodes;
+    for (const struct entry *entry = entries; entry < entries + count; entry++) {
+        for (uint32_t depth = entry->shared; depth < entry->text.size; depth++)
+            nodes[trie->count++] =
+                (struct trie_node){QUERN_NO_TOKEN, 0, depth, (uint8_t)entry->text.data[depth]};
+        nodes[trie->count - 1].token = entry->token;
+        trie->longest = max_size(trie->longest, entry->text.size);
+    }
+    for (size_t i = total; i--;) {
+        uint32_t end = (uint32_t)i + 1;
+        while (end < total && nodes[end].depth > nodes[i].depth)
+            end = nodes[end].end;
+        nodes[i].end = end;
+    }
+    return trie;
+}
+
+const struct token_trie *token_trie_of(const quern_tokenizer *tokenizer, quern_error *error) {
+    struct token_trie *_Atomic *shared = &((quern_tokenizer *)tokenizer)->trie;
+    struct token_trie *trie = *shared, *earlier = NULL;
+    if (trie)
+        return trie;
+    struct entry *entries = mem_alloc((size_t)tokenizer->vocabulary.count, sizeof *entries, error);
+    if (!entries)
+        return NULL;
+    size_t count = 0;
+    for (quern_token token = 0; token < tokenizer->vocabulary.count; token++) {
+        entries[count] = (struct entry){matchable_text(tokenizer, token), token, 0};
+        count += entries[count].text.size > 0;
+    }
+    trie = build(entries, count, error);
+    free(entries);
+    if (!trie || atomic_compare_exchange_strong(shared, &earlier, trie))
+        return trie;
+    free(trie); /* another thread was faster */
+    return earlier;
+}

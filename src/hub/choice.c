@@ -1,0 +1,262 @@
+/* Which of a repository's files make up the model that was asked for. */
+#include "hub/hub.h"
+
+#include "base/json.h"
+#include "formats/folder.h"
+#include "formats/gguf/gguf.h"
+#include "hub/repo.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(((const struct hub_file *)a)->path, ((const struct hub_file *)b)->path);
+}
+
+/* The files must be sorted. */
+static struct hub_file *find_file(const struct hub_repo *repo, const char *path) {
+    struct hub_file key = {.path = (char *)path};
+    return repo->file_count
+               ? bsearch(&key, repo->files, repo->file_count, sizeof key, compare_paths)
+               : NULL;
+}
+
+static bool want(struct hub_repo *repo, const char *path) {
+    struct hub_file *file = find_file(repo, path);
+    if (file)
+        file->wanted = true;
+    return file != NULL;
+}
+
+static bool require(struct hub_repo *repo, const char *path, quern_error *error) {
+    return want(repo, path) || FAIL(error, "there is no file %.500s", path);
+}
+
+/* GGUF files */
+
+static struct hub_shard gguf_shard_of(const char *path) {
+    return hub_name_ends_with(path, ".gguf") ? hub_shard_of(path) : (struct hub_shard){0};
+}
+
+static void name_shard(const char *path, struct hub_shard shard, char name[PATH_MAX]) {
+    snprintf(name, PATH_MAX, "%.*s" GGUF_SHARD_SUFFIX, (int)shard.stem, path, shard.number,
+             shard.count);
+}
+
+/* Whether the file is a whole model, or the first of shards that are all there. */
+static bool starts_whole_model(const struct hub_repo *repo, const char *path) {
+    struct hub_shard shard = gguf_shard_of(path);
+    if (shard.number > 1)
+        return false;
+    for (shard.number = 1; shard.number <= shard.count; shard.number++) {
+        char name[PATH_MAX];
+        name_shard(path, shard, name);
+        if (!find_file(repo, name))
+            return false;
+    }
+    return true;
+}
+
+/* Returns the first shard. */
+static const char *get_with_shards(struct hub_repo *repo, const char *path, quern_error *error) {
+    if (!require(repo, path, error))
+        return NULL;
+    struct hub_shard shard = gguf_shard_of(path);
+    const struct hub_file *first = find_file(repo, path);
+    for (shard.number = shard.count; shard.number >= 1; shard.number--) {
+        char name[PATH_MAX];
+        name_shard(path, shard, name);
+        if (!require(repo, name, error))
+            return NULL;
+        first = find_file(repo, name);
+    }
+    return hub_cache_fill(repo, error) ? first->path : NULL;
+}
+
+struct search {
+    enum hub_kind kind;
+    const char *tag; /* or NULL for any */
+    bool whole;      /* a model with a missing shard is passed over */
+};
+
+static bool fits(const struct hub_repo *repo, const struct hub_file *file, struct search search) {
+    return file->kind == search.kind && (!search.tag || hub_name_has_tag(file->path, search.tag)) &&
+           (!search.whole || starts_whole_model(repo, file->path));
+}
+
+/* The shortest name is the plain model among its variants. */
+static const char *find_gguf(const struct hub_repo *repo, struct search search) {
+    const char *best = NULL;
+    for (size_t i = 0; i < repo->file_count; i++) {
+        const char *path = repo->files[i].path;
+        if ((!best || strlen(path) < strlen(best)) && fits(repo, &repo->files[i], search))
+            best = path;
+    }
+    return best;
+}
+
+/* A model with a missing shard is taken only so that the error names that shard. */
+static const char *find_best_gguf(const struct hub_repo *repo, enum hub_kind kind,
+                                  const char *tag) {
+    const char *whole = find_gguf(repo, (struct search){.kind = kind, .tag = tag, .whole = true});
+    return whole ? whole : find_gguf(repo, (struct search){.kind = kind, .tag = tag});
+}
+
+static const char *find_usual_gguf(const struct hub_repo *repo, enum hub_kind kind) {
+    static const char *const tags[] = {"Q4_K_M", "Q8_0", "Q4_0"};
+    const char *file = NULL;
+    for (size_t i = 0; !file && i < COUNT_OF(tags); i++)
+        file = find_gguf(repo, (struct search){.kind = kind, .tag = tags[i], .whole = true});
+    return file;
+}
+
+struct name_list {
+    char text[350];
+};
+
+static struct name_list list_ggufs(const struct hub_repo *repo, enum hub_kind kind,
+                                   bool of_that_kind) {
+    struct name_list names = {""};
+    for (size_t i = 0; i < repo->file_count; i++) {
+        const char *path = repo->files[i].path;
+        size_t used = strlen(names.text);
+        if (hub_name_ends_with(path, ".gguf") && hub_shard_of(path).number <= 1 &&
+            (repo->files[i].kind == kind) == of_that_kind)
+            snprintf(names.text + used, sizeof names.text - used, "%s%s", used ? ", " : "", path);
+    }
+    return names;
+}
+
+static void explain_no_model(const struct hub_repo *repo, enum hub_kind kind, const char *tag,
+                             quern_error *error) {
+    struct name_list models = list_ggufs(repo, kind, true), others = list_ggufs(repo, kind, false);
+    const char *hint = *others.text ? "; these seem to be draft models, projectors or the like, "
+                                      "which only --hf-file chooses: "
+                                    : "";
+    if (*models.text)
+        error_set(error, "no GGUF file is %s; there are %s%s%s", tag, models.text, hint,
+                  others.text);
+    else if (tag && !*hint)
+        error_set(error, "there are no GGUF files; leave out \":%s\", and try --quant %s", tag,
+                  tag);
+    else
+        error_set(error,
+                  "there is no GGUF model, and no config.json with safetensors or PyTorch "
+                  "weights%s%s",
+                  hint, others.text);
+}
+
+/* Checkpoints */
+
+static bool want_indexed_shards(struct hub_repo *repo, const char *index_name, quern_error *error) {
+    char path[PATH_MAX];
+    if (!hub_cache_fill(repo, error) || !hub_cache_path(repo, index_name, path, error))
+        return false;
+    json_object *index = json_read_file(path, error);
+    if (!index)
+        return false;
+    json_object *map = json_member(index, "weight_map", json_type_object);
+    bool ok = map || FAIL(error, "%s has no weight_map", index_name);
+    if (ok) {
+        json_object_object_foreach(map, tensor, shard) {
+            ok = ok && (shard ? require(repo, json_name(shard), error)
+                              : FAIL(error, "%s names no file for %.200s", index_name, tensor));
+        }
+    }
+    json_object_put(index);
+    return ok;
+}
+
+static const char *find_only_match(const struct hub_repo *repo, const char *pattern) {
+    const char *found = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < repo->file_count; i++) {
+        if (!fnmatch(pattern, repo->files[i].path, FNM_PATHNAME)) {
+            found = repo->files[i].path;
+            count++;
+        }
+    }
+    /* The only one may still be an adapter, or one shard of several whose index is missing. */
+    return count == 1 && hub_kind_of(repo, found) < HUB_WORD_FIRST && hub_shard_of(found).count <= 1
+               ? found
+               : NULL;
+}
+
+static const char *find_weights(const struct hub_repo *repo) {
+    const char *found = NULL;
+    for (size_t i = 0; !found && folder_weight_patterns[i]; i++)
+        found = find_only_match(repo, folder_weight_patterns[i]);
+    return found;
+}
+
+/* The small files come first, so that a cache with weights is never short of a setting. */
+static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_error *error) {
+    static const char *const settings[] = {"config.json",
+                                           "generation_config.json",
+                                           "tokenizer_config.json",
+                                           "added_tokens.json",
+                                           "chat_template.jinja",
+                                           "special_tokens_map.json",
+                                           "chat_template.json",
+                                           "additional_chat_templates/tool_use.jinja",
+                                           "modules.json",
+                                           "sentence_bert_config.json",
+                                           "config_sentence_transformers.json"};
+    static const char *const older_tokenizer[] = {"tokenizer.model", "sentencepiece.bpe.model",
+                                                  "vocab.json", "merges.txt", "vocab.txt"};
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        want(repo, settings[i]);
+    for (size_t i = 0; i < repo->file_count; i++)
+        repo->files[i].wanted |=
+            !fnmatch("*Pooling/config.json", repo->files[i].path, FNM_PATHNAME);
+    if (!want(repo, "tokenizer.json"))
+        for (size_t i = 0; i < COUNT_OF(older_tokenizer); i++)
+            want(repo, older_tokenizer[i]);
+    if (!hub_cache_fill(repo, error))
+        return false;
+    if (!weights)
+        return true;
+    want(repo, weights);
+    if (hub_name_ends_with(weights, ".json") && !want_indexed_shards(repo, weights, error))
+        return false;
+    return hub_cache_fill(repo, error);
+}
+
+static bool is_accepted(struct hub_repo *repo, const struct hub_request *request,
+                        quern_error *error) {
+    char folder[PATH_MAX];
+    return !request->accepts || !repo->client ||
+           (get_checkpoint(repo, NULL, error) && hub_cache_path(repo, "", folder, error) &&
+            request->accepts(folder, error));
+}
+
+const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,
+                          quern_error *error) {
+    if (repo->file_count)
+        qsort(repo->files, repo->file_count, sizeof *repo->files, compare_paths);
+    if (request->file)
+        return get_with_shards(repo, request->file, error);
+    if (!hub_find_sidecars(repo, error))
+        return NULL;
+
+    const char *weights = find_file(repo, "config.json") ? find_weights(repo) : NULL;
+    /* A doubtful name is taken for the model only where there is no other. */
+    enum hub_kind kind = HUB_MODEL;
+    while (kind < HUB_WORD_FIRST && (tag || !weights) &&
+           !find_gguf(repo, (struct search){.kind = kind}))
+        kind++;
+    const char *file = tag ? find_best_gguf(repo, kind, tag) : find_usual_gguf(repo, kind);
+    if (!file && !tag) {
+        if (request->tokenizer_only && (weights || find_file(repo, "tokenizer.json")))
+            return get_checkpoint(repo, NULL, error) ? "" : NULL;
+        if (weights)
+            return is_accepted(repo, request, error) && get_checkpoint(repo, weights, error) ? ""
+                                                                                             : NULL;
+        file = find_best_gguf(repo, kind, NULL);
+    }
+    if (file)
+        return get_with_shards(repo, file, error);
+    explain_no_model(repo, kind, tag, error);
+    return NULL;
+}

@@ -1,0 +1,198 @@
+#include "hub/client.h"
+
+#include "base/text_file.h"
+#include "quern.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { ATTEMPTS = 4, FIRST_PAUSE_MS = 250, MAX_ANSWER = 64 << 20 };
+
+enum outcome { DONE, FAILED, WORTH_RETRYING, CANNOT_RESUME };
+
+bool sink_cannot_store(const struct sink *sink) {
+    return FAIL_FOR_ERRNO(sink->error, "cannot write to the cache");
+}
+
+static bool read_token(struct hub_client *client, quern_error *error) {
+    static const char blanks[] = " \t\r\n";
+    const char *token = hub_setting("HF_TOKEN");
+    char path[PATH_MAX];
+    struct buffer saved = {0};
+    bool ok = true;
+    /* A shared cache may hold the token of another user, who alone can read it. */
+    if (!token && hub_home_path("HF_TOKEN_PATH", "token", path, NULL) && !access(path, R_OK) &&
+        (ok = text_file_read(path, 65536, &saved, error)))
+        token = saved.data;
+    token = token ? token + strspn(token, blanks) : "";
+    if (*token)
+        client->token = mem_copy_string(token, strcspn(token, blanks), error);
+    ok = ok && (!*token || client->token);
+    buffer_free(&saved);
+    return ok;
+}
+
+static size_t receive(char *data, size_t unit, size_t count, void *user) {
+    struct sink *sink = user;
+    size_t size = unit * count;
+    if (size > sink->limit - sink->size) {
+        error_set(sink->error, "the hub sent more than the %" PRIu64 " bytes expected",
+                  sink->limit);
+        return 0;
+    }
+    if (!sink->file) {
+        sink->size += size;
+        return buffer_append(&sink->text, data, size, sink->error) ? size : 0;
+    }
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(sink->descriptor, data + done, size - done);
+        if (written < 0) {
+            sink_cannot_store(sink);
+            return 0;
+        }
+        done += (size_t)written;
+        sink->size += (size_t)written;
+    }
+    report_progress(sink->reporter, basename(sink->file->path), sink->size, sink->limit);
+    return size;
+}
+
+/* libcurl copies the text. */
+static bool set_text(struct hub_client *client, CURLoption option, const char *text,
+                     quern_error *error) {
+    return curl_easy_setopt(client->curl, option, text) != CURLE_OUT_OF_MEMORY ||
+           FAIL_FOR_MEMORY(error);
+}
+
+static bool start_curl(struct hub_client *client, quern_error *error) {
+    CURL *curl = client->curl = curl_easy_init();
+    if (!curl) {
+        error_shortage(error, "libcurl did not start, perhaps for being out of memory");
+        return false;
+    }
+    bool secure = starts_with(client->endpoint, "https:");
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->detail);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
+    /* libcurl keeps the token from any other host that a redirect names. */
+    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    const char *certificates = hub_setting("SSL_CERT_FILE");
+    return set_text(client, CURLOPT_PROTOCOLS_STR, secure ? "https" : "http,https", error) &&
+           set_text(client, CURLOPT_USERAGENT, "quern/" QUERN_VERSION, error) &&
+           (!certificates || set_text(client, CURLOPT_CAINFO, certificates, error));
+}
+
+struct hub_client *hub_client_new(quern_error *error) {
+    struct hub_client *client = mem_alloc(1, sizeof *client, error);
+    if (!client)
+        return NULL;
+    const char *endpoint = hub_setting("HF_ENDPOINT");
+    endpoint = endpoint ? endpoint : "https://huggingface.co";
+    client->endpoint =
+        mem_format(error, "%s%s", endpoint, endpoint[strlen(endpoint) - 1] == '/' ? "" : "/");
+    if (client->endpoint && read_token(client, error) && start_curl(client, error))
+        return client;
+    hub_client_free(client);
+    return NULL;
+}
+
+void hub_client_free(struct hub_client *client) {
+    if (!client)
+        return;
+    curl_easy_cleanup(client->curl);
+    free(client->endpoint);
+    free(client->token);
+    free(client);
+}
+
+const char *hub_answer_header(const struct hub_client *client, const char *name) {
+    struct curl_header *header;
+    return curl_easy_header(client->curl, name, 0, CURLH_HEADER, -1, &header) ? "" : header->value;
+}
+
+static enum outcome explain_refusal(const struct hub_client *client, quern_error *error) {
+    long status = 0;
+    curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &status);
+    const char *code = hub_answer_header(client, "X-Error-Code");
+    if (!strcmp(code, "GatedRepo"))
+        error_set(error, HUB_GATED);
+    else if (!strcmp(code, "EntryNotFound"))
+        error_set(error, "the hub has no such file");
+    else if (status == 401 || status == 404)
+        error_set(error, "no such file here, and no such model on the hub; if it is private, %s",
+                  client->token ? "check that HF_TOKEN is valid and may read it" : "set HF_TOKEN");
+    else
+        error_set(error, "%s %s (HTTP status %ld)", client->endpoint,
+                  status == 403 ? "refuses access" : "failed", status);
+    if (status == 416)
+        return CANNOT_RESUME;
+    return status == 408 || status == 429 || status >= 500 ? WORTH_RETRYING : FAILED;
+}
+
+static enum outcome request_once(struct hub_client *client, const char *url, struct sink *sink) {
+    bool at_hub = starts_with(url, client->endpoint);
+    curl_easy_setopt(client->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    if (!set_text(client, CURLOPT_XOAUTH2_BEARER, at_hub ? client->token : NULL, sink->error) ||
+        !set_text(client, CURLOPT_URL, url, sink->error))
+        return FAILED;
+    curl_easy_setopt(client->curl, CURLOPT_WRITEDATA, sink);
+    curl_easy_setopt(client->curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)sink->size);
+    curl_easy_setopt(client->curl, CURLOPT_LOW_SPEED_TIME, sink->file ? 60L : 15L);
+    CURLcode code = curl_easy_perform(client->curl);
+    if (code == CURLE_OK && sink->file && sink->size < sink->limit)
+        code = CURLE_PARTIAL_FILE;
+    if (code == CURLE_OK)
+        return DONE;
+    if (code == CURLE_WRITE_ERROR)
+        return FAILED;
+    if (code == CURLE_HTTP_RETURNED_ERROR)
+        return explain_refusal(client, sink->error);
+    error_set(sink->error, "%s %s: %s", sink->size ? "lost the connection to" : "cannot reach",
+              client->endpoint, *client->detail ? client->detail : curl_easy_strerror(code));
+    return code == CURLE_RANGE_ERROR ? CANNOT_RESUME : WORTH_RETRYING;
+}
+
+bool sink_empty(struct sink *sink) {
+    sink->size = sink->text.size = 0;
+    return !sink->file || !ftruncate(sink->descriptor, 0) || sink_cannot_store(sink);
+}
+
+/* Only attempts that get no further than an earlier one count, so a poor line still finishes. */
+bool hub_ask(struct hub_client *client, const char *url, struct sink *sink, bool patient) {
+    int attempts = patient ? ATTEMPTS : 1;
+    uint64_t furthest = sink->size;
+    for (int failures = 0;;) {
+        enum outcome outcome = request_once(client, url, sink);
+        if (outcome == DONE || outcome == FAILED)
+            return outcome == DONE;
+        if (sink->file && sink->size > furthest) {
+            furthest = sink->size;
+            failures = 0;
+        } else if (++failures == attempts) {
+            return false;
+        } else if (outcome == WORTH_RETRYING) {
+            usleep((useconds_t)FIRST_PAUSE_MS * 1000 << (failures - 1));
+        }
+        if ((outcome == CANNOT_RESUME || !sink->file) && !sink_empty(sink))
+            return false;
+    }
+}
+
+json_object *hub_ask_json(struct hub_client *client, const char *url, bool patient,
+                          quern_error *error) {
+    struct sink sink = {.limit = MAX_ANSWER, .error = error};
+    json_object *answer = NULL;
+    if (url && hub_ask(client, url, &sink, patient) &&
+        !(answer = json_parse(sink.text.data, sink.text.size, error)) &&
+        !(error && error->out_of_memory))
+        error_prefix(error, "%s does not answer like a model hub", client->endpoint);
+    buffer_free(&sink.text);
+    return answer;
+}

@@ -1,0 +1,38 @@
+/* Requests to the hub over HTTP, with their retries. */
+#ifndef QUERN_HUB_CLIENT_H
+#define QUERN_HUB_CLIENT_H
+
+#include "base/json.h"
+#include "hub/repo.h"
+
+#include <curl/curl.h>
+
+struct hub_client {
+    CURL *curl;
+    char *endpoint; /* ends in a slash */
+    char *token;    /* or NULL */
+    char detail[CURL_ERROR_SIZE];
+};
+
+/* Where an answer goes: to memory, or with `file` to the end of a partial download. */
+struct sink {
+    struct buffer text;
+    const struct hub_file *file;
+    int descriptor;
+    uint64_t size, limit;
+    const quern_reporter *reporter;
+    quern_error *error;
+};
+
+bool sink_empty(struct sink *sink);
+/* Returns false, with errno as the cause. */
+bool sink_cannot_store(const struct sink *sink);
+
+/* If not `patient`, these give up at the first failure. A NULL url gives no JSON. */
+bool hub_ask(struct hub_client *client, const char *url, struct sink *sink, bool patient);
+json_object *hub_ask_json(struct hub_client *client, const char *url, bool patient,
+                          quern_error *error);
+/* Of the last answer; "" if it had none. */
+const char *hub_answer_header(const struct hub_client *client, const char *name);
+
+#endif

@@ -1,0 +1,113 @@
+/* What the parts of the hub client share: one repository, its files, and its place in the cache. */
+#ifndef QUERN_HUB_REPO_H
+#define QUERN_HUB_REPO_H
+
+#include "base/memory.h"
+
+#include <limits.h>
+
+enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64, HUB_MAX_NAME = 96 };
+
+#define HUB_GATED                                                                                  \
+    "the model is gated: accept its terms on its page, and set HF_TOKEN to a token of that "       \
+    "account"
+
+/* A sidecar is a file that goes with a model: a draft model, a projector, an adapter and so on.
+ * A name such as m-MTP-Q8_0.gguf may mean either. The likeliest models come first. */
+enum hub_kind {
+    HUB_MODEL,
+    HUB_WORD_OF_REPO, /* it has a sidecar's word, but so has the repository's name */
+    HUB_WORD_INSIDE,
+    HUB_WORD_FIRST,
+    HUB_SIDECAR
+};
+
+struct hub_file {
+    char *path;
+    uint64_t size;
+    /* Names its blob: SHA-256 for a large file, else git's SHA-1. Empty if the hub withholds it. */
+    char hash[SHA256_DIGITS + 1];
+    enum hub_kind kind; /* from hub_find_sidecars */
+    bool wanted;
+};
+
+struct hub_repo {
+    char name[2 * HUB_MAX_NAME + 2]; /* owner/repo */
+    char commit[SHA1_DIGITS + 1];
+    char folder[PATH_MAX], locks[PATH_MAX];
+    struct hub_file *files;
+    size_t file_count, file_capacity;
+    struct hub_client *client; /* NULL when the cache alone is used */
+    const quern_reporter *reporter;
+};
+
+/* hub_cache.c */
+
+/* An environment variable; NULL if it is unset or empty. */
+const char *hub_setting(const char *variable);
+/* The path in `variable`, or else `name` in Hugging Face's home folder. */
+bool hub_home_path(const char *variable, const char *name, char path[PATH_MAX], quern_error *error);
+bool hub_is_hash(const char *text, size_t digits);
+struct hub_file *hub_add_file(struct hub_repo *repo, const char *path, quern_error *error);
+
+bool hub_cache_locate(struct hub_repo *repo, quern_error *error);
+/* Sets the commit and the files from what the cache has of the main branch. */
+bool hub_cache_list(struct hub_repo *repo, quern_error *error);
+/* Where a file of the commit is; with "", the commit's folder. */
+bool hub_cache_path(const struct hub_repo *repo, const char *file, char path[PATH_MAX],
+                    quern_error *error);
+/* Downloads the wanted files that are not there. */
+bool hub_cache_fill(const struct hub_repo *repo, quern_error *error);
+/* Records the commit as the main branch. */
+bool hub_cache_advance(const struct hub_repo *repo, quern_error *error);
+
+/* hub_client.c */
+
+struct hub_client *hub_client_new(quern_error *error);
+void hub_client_free(struct hub_client *client);
+
+/* hub_listing.c */
+
+/* Sets the commit and the files from the hub. If not `patient`, gives up at the first failure. */
+bool hub_client_list(struct hub_repo *repo, bool patient, quern_error *error);
+
+/* hub_download.c */
+
+/* Completes the file at `partial`, which may hold its beginning, and checks its hash. */
+bool hub_client_download(const struct hub_repo *repo, const struct hub_file *file,
+                         const char *partial, quern_error *error);
+
+/* hub_names.c */
+
+/* The parts of NAME-00002-of-00003.EXTENSION; all 0 for any other name. */
+struct hub_shard {
+    size_t stem, number, count; /* `stem` is the length of NAME */
+};
+
+/* Bounds on the bits for each weight. */
+struct hub_bits {
+    int min, max;
+};
+
+struct hub_bits hub_bits_of(const char *path);
+struct hub_shard hub_shard_of(const char *path);
+enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path);
+/* Both ignore the case of letters. */
+bool hub_name_has_tag(const char *path, const char *tag);
+bool hub_name_ends_with(const char *path, const char *end);
+
+/* hub_sidecars.c */
+
+/* Sets the kind of each of the files, which must be sorted. All but GGUF files are sidecars. */
+bool hub_find_sidecars(struct hub_repo *repo, quern_error *error);
+
+/* hub_choice.c */
+
+struct hub_request;
+
+/* Chooses the files of one model and gets them. Returns the file to open, or "" for the folder.
+ * `tag` may be NULL. */
+const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,
+                          quern_error *error);
+
+#endif

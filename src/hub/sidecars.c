@@ -1,0 +1,90 @@
+/* Tells a repository's models from its sidecars by their names, sizes and cached headers. */
+#include "hub/repo.h"
+
+#include "formats/gguf/gguf.h"
+
+#include <string.h>
+
+/* Below this, a file's size says nothing of its weights. */
+enum { MIN_WEIGHTS = 4096 };
+
+static bool has_sidecars_keys(const struct metadata *meta) {
+    static const char *const endings[] = {"clip", "eagle3", "dflash", "-assistant", "-dec"};
+    const char *type = "model", *architecture = "";
+    meta_get_string(meta, "general.type", &type, NULL);
+    meta_get_string(meta, "general.architecture", &architecture, NULL);
+    bool found = !strcmp(type, "adapter") || !strcmp(type, "imatrix");
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        found |= hub_name_ends_with(architecture, endings[i]);
+    return found;
+}
+
+/* An MTP head has only the layers after the model's, and a vocabulary has none. */
+static bool lacks_first_layer(const struct hub_file *file, const struct tensor_store *store) {
+    for (size_t i = 0; i < store->tensor_count; i++)
+        if (strstr(store->tensors[i].name, "blk.0."))
+            return false;
+    return hub_shard_of(file->path).count <= 1 && (store->tensor_count || file->kind != HUB_MODEL);
+}
+
+/* A file that cannot be read is left for the loader to explain. */
+static bool judge_header(const struct hub_repo *repo, struct hub_file *file, quern_error *error) {
+    char path[PATH_MAX];
+    struct metadata meta = {0};
+    struct tensor_store store = {0};
+    quern_error cause = {0};
+    if (hub_cache_path(repo, file->path, path, &cause) &&
+        gguf_read_file(path, false, &meta, &store, &cause) &&
+        (has_sidecars_keys(&meta) || lacks_first_layer(file, &store)))
+        file->kind = HUB_SIDECAR;
+    meta_free(&meta);
+    store_free(&store);
+    return may_pass_over(&cause, error);
+}
+
+/* The files from `first` that are shards of one model, or else that file alone. */
+struct group {
+    size_t count;
+    double bits;
+    bool is_whole;
+};
+
+static struct group group_at(const struct hub_repo *repo, const struct hub_file *first) {
+    struct hub_shard shard = hub_shard_of(first->path);
+    struct group group = {.count = 1, .bits = 8.0 * (double)first->size};
+    for (const struct hub_file *next = first + 1;
+         shard.count && next < repo->files + repo->file_count &&
+         hub_shard_of(next->path).stem == shard.stem &&
+         !strncmp(next->path, first->path, shard.stem);
+         next++, group.count++)
+        group.bits += 8.0 * (double)next->size;
+    group.is_whole = group.count >= shard.count;
+    return group;
+}
+
+bool hub_find_sidecars(struct hub_repo *repo, quern_error *error) {
+    double weights = 0; /* the least number that the largest model can have */
+    for (size_t i = 0; i < repo->file_count; i++)
+        repo->files[i].kind = hub_name_ends_with(repo->files[i].path, ".gguf")
+                                  ? hub_kind_of(repo, repo->files[i].path)
+                                  : HUB_SIDECAR;
+    struct group group;
+    for (size_t i = 0; i < repo->file_count; i += group.count) {
+        struct hub_file *file = &repo->files[i];
+        group = group_at(repo, file);
+        if (file->kind != HUB_SIDECAR && !repo->client && !judge_header(repo, file, error))
+            return false;
+        double min = group.bits / hub_bits_of(file->path).max;
+        if (file->kind != HUB_SIDECAR && min > weights && min >= MIN_WEIGHTS)
+            weights = min;
+    }
+    for (size_t i = 0; i < repo->file_count; i += group.count) {
+        struct hub_file *file = &repo->files[i];
+        group = group_at(repo, file);
+        bool is_small = group.is_whole && 1.5 * group.bits / hub_bits_of(file->path).min < weights;
+        for (size_t shard = 0; (is_small || file->kind == HUB_SIDECAR) && shard < group.count;
+             shard++)
+            file[shard].kind = HUB_SIDECAR;
+    }
+    return true;
+}

@@ -1,0 +1,212 @@
+#include "model/hf/names.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define HEAD_MARK "../"
+
+/* Where the base model and its head lie: under one of the usual names, alone, or as the language
+ * part of a larger model. */
+static const struct layout {
+    const char *base, *head;
+} layouts[] = {
+    {"model.", ""},
+    {"", ""},
+    {"transformer.", ""},
+    {"bert.", ""},
+    {"roberta.", ""},
+    {"nomic_bert.", ""},
+    {"language_model.model.", "language_model."},
+    {"model.language_model.", ""},
+    {"model.text_model.", ""},
+};
+
+static int compare_tensors(const void *a, const void *b) {
+    return strcmp((*(const struct tensor *const *)a)->name,
+                  (*(const struct tensor *const *)b)->name);
+}
+
+static const struct tensor *find(const struct stored_names *names, const char *name, size_t length,
+                                 const char *suffix) {
+    char whole[2 * STORED_NAME_SIZE];
+    snprintf(whole, sizeof whole, "%.*s%s", (int)length, name, suffix);
+    const struct tensor *key = &(struct tensor){.name = whole};
+    const struct tensor *const *found = (const struct tensor *const *)bsearch(
+        (const void *)&key, (const void *)names->sorted, names->store->tensor_count,
+        sizeof(struct tensor *), compare_tensors);
+    return found ? *found : NULL;
+}
+
+static const struct tensor *take(const struct stored_names *names, const struct tensor *tensor) {
+    if (tensor)
+        names->used[tensor - names->store->tensors] = true;
+    return tensor;
+}
+
+/* The length of X in X`suffix`, or else 0. */
+static size_t stem_length(const char *name, const char *suffix) {
+    const char *last = strrchr(name, '.');
+    return last && strcmp(last, suffix) == 0 ? (size_t)(last - name) : 0;
+}
+
+/* Checkpoints that came from TensorFlow call a norm's weight gamma, and its bias beta. */
+const struct tensor *names_take(const struct stored_names *names, const char *name,
+                                const char *suffix) {
+    const struct tensor *tensor = find(names, name, strlen(name), suffix);
+    size_t stem = stem_length(name, ".weight");
+    return take(names, tensor || !stem || *suffix ? tensor : find(names, name, stem, ".gamma"));
+}
+
+const struct tensor *names_take_bias(const struct stored_names *names, const char *name) {
+    size_t stem = stem_length(name, ".weight");
+    if (!stem)
+        return names_take(names, name, "_bias");
+    const struct tensor *bias = find(names, name, stem, ".bias");
+    return take(names, bias ? bias : find(names, name, stem, ".beta"));
+}
+
+static void spell_layers(const struct stored_names *names, char prefix[TENSOR_NAME_SIZE]) {
+    snprintf(prefix, TENSOR_NAME_SIZE, "%s%s", names->layout->base,
+             names->config->family->hf_layer_prefix);
+}
+
+bool names_spell(const struct stored_names *names, const struct tensor_spec *spec, size_t spelling,
+                 size_t layer, size_t expert, char name[STORED_NAME_SIZE]) {
+    const char *own = spec->hf_name;
+    for (; own && spelling; spelling--)
+        own = strchr(own, '|') ? strchr(own, '|') + 1 : NULL;
+    if (!own)
+        return false;
+    char prefix[TENSOR_NAME_SIZE];
+    spell_layers(names, prefix);
+    bool is_head = starts_with(own, HEAD_MARK);
+    own += is_head ? strlen(HEAD_MARK) : 0;
+    int used = spec->role >= FIRST_LAYER_ROLE
+                   ? snprintf(name, STORED_NAME_SIZE, "%s%zu.", prefix, layer)
+                   : snprintf(name, STORED_NAME_SIZE, "%s",
+                              is_head ? names->layout->head : names->layout->base);
+    int length = (int)strcspn(own, "|"), before = (int)strcspn(own, "#|");
+    size_t room = (size_t)(STORED_NAME_SIZE - used);
+    if (before < length)
+        snprintf(name + used, room, "%.*s%zu%.*s", before, own, expert, length - before - 1,
+                 own + before + 1);
+    else
+        snprintf(name + used, room, "%.*s", length, own);
+    return true;
+}
+
+static bool has_layers(const struct stored_names *names) {
+    char prefix[TENSOR_NAME_SIZE];
+    spell_layers(names, prefix);
+    for (size_t i = 0; i < names->store->tensor_count; i++)
+        if (starts_with(names->sorted[i]->name, prefix))
+            return true;
+    return false;
+}
+
+/* Training code saves a wrapped module's tensors under the wrapper's attribute. */
+static void unwrap(char *name) {
+    static const char *const wrappers[] = {"_orig_mod.",
+                                           "module.",
+                                           "base_model.model.",
+                                           "base_layer.",
+                                           "_fsdp_wrapped_module.",
+                                           "_checkpoint_wrapped_module.",
+                                           "pretrained_model."};
+    for (char *part = name; part;) {
+        size_t length = 0;
+        for (size_t i = 0; i < COUNT_OF(wrappers); i++)
+            if (starts_with(part, wrappers[i]))
+                length = strlen(wrappers[i]);
+        if (length)
+            memmove(part, part + length, strlen(part + length) + 1);
+        else if ((part = strchr(part, '.')))
+            part++;
+    }
+}
+
+bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
+                const struct hf_config *config, quern_error *error) {
+    size_t count = checkpoint->storage->tensor_count;
+    *names = (struct stored_names){config, checkpoint->storage,
+                                   (const struct tensor **)checkpoint_alloc(
+                                       checkpoint, count * sizeof(struct tensor *), error),
+                                   .used = checkpoint_alloc(checkpoint, count, error)};
+    if (!names->sorted || !names->used)
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        names->sorted[i] = &names->store->tensors[i];
+        unwrap(((struct stored_tensor *)names->sorted[i]->source)->name);
+    }
+    if (!store_check_unique_names(names->store, error))
+        return false;
+    qsort((void *)names->sorted, count, sizeof(struct tensor *), compare_tensors);
+    names->layout = &layouts[COUNT_OF(layouts) - 1];
+    while (names->layout > layouts && !has_layers(names))
+        names->layout--;
+    return true;
+}
+
+static bool is_ignored(const struct stored_names *names, const char *name) {
+    for (const char *const *part = names->config->family->hf_ignored; part && *part; part++)
+        if (strstr(name, *part))
+            return true;
+    /* Old checkpoints saved RoPE's frequencies and tables, which follow from config.json. */
+    return strstr(name, "rotary_emb.");
+}
+
+/* Whether the model gives the same results without it. */
+static bool is_harmless(const struct stored_names *names, const char *name) {
+    char prefix[TENSOR_NAME_SIZE];
+    spell_layers(names, prefix);
+    if (starts_with(name, prefix))
+        return strtoull(name + strlen(prefix), NULL, 10) >= names->config->layers;
+    /* Reinforcement learning adds a value head, which generating never uses. */
+    if (tensor_is_companion(name) || starts_with(name, "v_head."))
+        return true;
+    /* The towers of multimodal models have many names, but lie outside the language model. */
+    size_t stem = stem_length(name, ".bias");
+    const struct tensor *weight = stem ? find(names, name, stem, ".weight") : NULL;
+    return names->config->is_multimodal &&
+           !(weight && names->used[weight - names->store->tensors]) &&
+           (!strstr(names->layout->base, "_model.") || !starts_with(name, names->layout->base));
+}
+
+const char *names_find_similar(const struct stored_names *names, const char *name) {
+    const char *end =
+        starts_with(name, names->layout->base) ? name + strlen(names->layout->base) : name;
+    for (size_t i = 0; i < names->store->tensor_count; i++) {
+        const char *own = names->store->tensors[i].name, *found = strstr(own, end);
+        if (found && !names->used[i] && (found == own || found[-1] == '.'))
+            return own;
+    }
+    return NULL;
+}
+
+bool names_check_leftovers(const struct stored_names *names, const quern_reporter *reporter,
+                           quern_error *error) {
+    const char *example = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < names->store->tensor_count; i++) {
+        const char *name = names->store->tensors[i].name;
+        if (names->used[i] || is_ignored(names, name))
+            continue;
+        if (strstr(name, ".lora_"))
+            return FAIL(
+                error,
+                "the tensor %.200s belongs to a LoRA adapter; merge that into the model's weights",
+                name);
+        if (!is_harmless(names, name))
+            return FAIL(error, "the tensor %.200s has no place in a %s model", name,
+                        names->config->family->name);
+        example = count++ ? example : name;
+    }
+    if (example)
+        report_warning(
+            reporter,
+            "leaving out what the language model does not use: %zu of the tensors, such as %.200s",
+            count, example);
+    return true;
+}

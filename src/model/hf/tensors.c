@@ -1,0 +1,271 @@
+#include "model/hf/tensors.h"
+
+#include "base/memory.h"
+#include "model/hf/names.h"
+#include "model/hf/transform.h"
+#include "model/hf/views.h"
+#include "model/tensors.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct mapper {
+    struct checkpoint *checkpoint;
+    const struct hf_config *config;
+    struct model_config settings;
+    struct stored_names names;
+    size_t layer;
+    bool filled[ROLE_COUNT]; /* by a tensor that holds several, in this layer */
+    quern_error *error;
+};
+
+static bool check_type(const struct mapper *mapper, const struct tensor *stored) {
+    return tensor_is_readable(stored) ||
+           FAIL(mapper->error, "the tensor %.200s has the type %.40s, not F32, F16 or BF16",
+                stored->name, stored->type->name);
+}
+
+static bool fail_missing(const struct mapper *mapper, const char *name) {
+    const char *similar = names_find_similar(&mapper->names, name);
+    return similar ? FAIL(mapper->error,
+                          "the tensor %s is missing; the folder has %.200s, whose prefix Quern "
+                          "does not know",
+                          name, similar)
+                   : FAIL(mapper->error, "the tensor %s is missing", name);
+}
+
+static bool stack_experts(const struct mapper *mapper, const struct tensor_spec *spec,
+                          size_t spelling, struct tensor *found) {
+    size_t count = mapper->settings.routing.experts;
+    const struct tensor **experts = (const struct tensor **)checkpoint_alloc(
+        mapper->checkpoint, count * sizeof(struct tensor *), mapper->error);
+    for (size_t i = 0; experts && i < count; i++) {
+        char name[STORED_NAME_SIZE];
+        names_spell(&mapper->names, spec, spelling, mapper->layer, i, name);
+        experts[i] = names_take(&mapper->names, name, "");
+        if (!experts[i])
+            return fail_missing(mapper, name);
+        if (experts[i]->type != found->type || experts[i]->rank != 2 ||
+            memcmp(experts[i]->shape, found->shape, sizeof found->shape) != 0)
+            return FAIL(mapper->error, "the tensor %s is not a matrix like the first expert's",
+                        name);
+    }
+    if (experts)
+        view_stacked(found, experts, count);
+    return experts != NULL;
+}
+
+/* MXFP4 experts are stored as NAME_blocks and NAME_scales. */
+static bool join_mxfp4(const struct mapper *mapper, const char *name, struct tensor *found) {
+    const struct tensor *blocks = names_take(&mapper->names, name, "_blocks");
+    const struct tensor *scales = names_take(&mapper->names, name, "_scales");
+    if (!blocks && !scales)
+        return true;
+    if (!blocks || !scales || strcmp(blocks->type->name, "U8") != 0 ||
+        strcmp(scales->type->name, "U8") != 0 || blocks->shape[0] != 16 ||
+        tensor_rows(blocks) != tensor_bytes(scales))
+        return FAIL(mapper->error, "the tensors %s_blocks and _scales do not make MXFP4", name);
+    *found = *blocks;
+    return view_mxfp4(mapper->checkpoint, found, scales, mapper->error);
+}
+
+/* Leaves in `name` the spelling that was found, or else the first, and then found->name is NULL. */
+static bool find_weight(const struct mapper *mapper, const struct tensor_spec *spec,
+                        struct tensor *found, char name[STORED_NAME_SIZE]) {
+    const struct stored_names *names = &mapper->names;
+    bool has_experts = spec->flags & TENSOR_PER_EXPERT;
+    *found = (struct tensor){0};
+    for (size_t i = 0; names_spell(names, spec, i, mapper->layer, 0, name); i++) {
+        const struct tensor *stored = names_take(names, name, "");
+        if (stored) {
+            *found = *stored;
+            return check_type(mapper, stored) &&
+                   (!has_experts || stored->rank > 2 || stack_experts(mapper, spec, i, found));
+        }
+        if (has_experts && !join_mxfp4(mapper, name, found))
+            return false;
+        if (found->name)
+            return true;
+    }
+    if (!names_spell(names, spec, 0, mapper->layer, 0, name))
+        tensor_gguf_name(spec, mapper->layer, name);
+    return true;
+}
+
+static bool add_part(const struct mapper *mapper, const struct transform *transform,
+                     struct tensor tensor) {
+    struct checkpoint *checkpoint = mapper->checkpoint;
+    char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, mapper->error);
+    if (!name || !hf_transform(transform, &tensor, mapper->error))
+        return false;
+    tensor_gguf_name(transform->made, mapper->layer, name);
+    if (transform->is_bias)
+        tensor_bias_name(name);
+    tensor.name = name;
+    checkpoint->tensors[checkpoint->tensor_count++] = tensor;
+    return true;
+}
+
+/* Adds a stored tensor as one of GGUF's, or as one for each of its parts. */
+static bool add_tensor(struct mapper *mapper, const struct tensor_spec *spec,
+                       const struct tensor *stored, bool is_bias) {
+    struct transform transform = {mapper->checkpoint,
+                                  mapper->config,
+                                  &mapper->settings,
+                                  mapper->layer,
+                                  spec,
+                                  spec,
+                                  0,
+                                  1,
+                                  is_bias};
+    const struct fusion *fusion = role_fusion(spec->role);
+    for (size_t i = 0; fusion && i < fusion->count; i++)
+        mapper->filled[fusion->parts[i].role] = true;
+    if (!fusion || !(spec->flags & HF_SPLIT))
+        return add_part(mapper, &transform, *stored);
+    bool alternate = spec->flags & TENSOR_ALTERNATING;
+    transform.output_step = alternate ? fusion->count : 1;
+    for (size_t i = 0; i < fusion->count; i++) {
+        transform.made = family_tensor(mapper->config->family, fusion->parts[i].role);
+        if (!add_part(mapper, &transform, *stored))
+            return false;
+        transform.first_output +=
+            alternate ? 1
+                      : config_dimension(&mapper->settings, mapper->layer, fusion->parts[i].rows);
+    }
+    return true;
+}
+
+static bool add_made_tensor(const struct mapper *mapper, const struct tensor_spec *spec) {
+    struct checkpoint *checkpoint = mapper->checkpoint;
+    if (!spec)
+        return FAIL(mapper->error, "this rope_type is not supported for this model_type");
+    checkpoint->tensors[checkpoint->tensor_count++] =
+        (struct tensor){.name = spec->gguf_name,
+                        .type = type_by_id(TYPE_F32),
+                        .rank = 1,
+                        .shape = {mapper->config->rope_size / 2, 1, 1, 1},
+                        .read = tensor_read_memory,
+                        .source = mapper->config->made_tensors[spec->role]};
+    return true;
+}
+
+static bool map_role(struct mapper *mapper, enum tensor_role role, bool required) {
+    const struct tensor_spec *spec = family_tensor(mapper->config->family, role);
+    if (role < FIRST_LAYER_ROLE && mapper->config->made_tensors[role])
+        return add_made_tensor(mapper, spec);
+    bool has_role = layer_has_role(&mapper->settings, mapper->layer, role);
+    /* Folders may keep the key and value tensors of a layer that borrows its cache. */
+    bool is_spare = role >= ROLE_KEY && role <= ROLE_KEY_NORM &&
+                    mapper->settings.layer[mapper->layer].borrows_cache;
+    if (!spec || mapper->filled[role] || !(has_role || is_spare))
+        return true;
+    char name[STORED_NAME_SIZE];
+    struct tensor weight;
+    if (!find_weight(mapper, spec, &weight, name))
+        return false;
+    if (is_spare)
+        return true;
+    if (!weight.name)
+        return (spec->flags & TENSOR_OPTIONAL && !required) || fail_missing(mapper, name);
+    const struct tensor *bias = spec->rows != DIM_ONE || mapper->settings.layer_norm
+                                    ? names_take_bias(&mapper->names, name)
+                                    : NULL;
+    return add_tensor(mapper, spec, &weight, false) &&
+           (!bias || (check_type(mapper, bias) && add_tensor(mapper, spec, bias, true)));
+}
+
+static bool compare_tensors(const struct tensor *a, const struct tensor *b, bool *same,
+                            quern_error *error) {
+    const struct stored_tensor *left = a->source, *right = b->source;
+    *same = a->type == b->type && memcmp(a->shape, b->shape, sizeof a->shape) == 0;
+    if (left->file == right->file && left->offset == right->offset)
+        return true;
+    uint8_t bytes[2][1 << 15];
+    for (size_t done = 0; *same && done < tensor_bytes(a); done += sizeof *bytes) {
+        size_t size = min_size(sizeof *bytes, tensor_bytes(a) - done);
+        if (!input_read(&left->file->input, left->offset + done, bytes[0], size, error) ||
+            !input_read(&right->file->input, right->offset + done, bytes[1], size, error))
+            return false;
+        *same = memcmp(bytes[0], bytes[1], size) == 0;
+    }
+    return true;
+}
+
+/* Tied weights may be stored under either name or both. Two that differ are not tied, whatever
+ * config.json says. */
+static bool map_embeddings(struct mapper *mapper) {
+    const struct hf_config *config = mapper->config;
+    const struct tensor_spec *in_spec = family_tensor(config->family, ROLE_EMBEDDING),
+                             *out_spec = family_tensor(config->family, ROLE_OUTPUT);
+    if (!out_spec)
+        return map_role(mapper, ROLE_EMBEDDING, true);
+    char in_name[STORED_NAME_SIZE], out_name[STORED_NAME_SIZE];
+    struct tensor in, out;
+    if (!find_weight(mapper, in_spec, &in, in_name) ||
+        !find_weight(mapper, out_spec, &out, out_name))
+        return false;
+    if (!in.name && config->tying == TYING_ON)
+        in = out;
+    if (!in.name)
+        return fail_missing(mapper, in_name);
+    if (!out.name && config->tying == TYING_OFF && !mapper->settings.pooling &&
+        !config->names_classifier)
+        return FAIL(mapper->error, "tie_word_embeddings is false, but the tensor %s is missing",
+                    out_name);
+    bool tied = !out.name;
+    if (out.name && config->tying == TYING_ON && !compare_tensors(&in, &out, &tied, mapper->error))
+        return false;
+    return add_tensor(mapper, in_spec, &in, false) &&
+           (tied || add_tensor(mapper, out_spec, &out, false));
+}
+
+/* A pooler counts only before a classifier: embedders carry one that they never use. */
+static bool map_classifier(struct mapper *mapper) {
+    struct checkpoint *checkpoint = mapper->checkpoint;
+    size_t before = checkpoint->tensor_count;
+    if (!map_role(mapper, ROLE_CLASSIFIER, mapper->config->names_classifier))
+        return FAIL_IN(mapper->error, "the classifier's head");
+    if (checkpoint->tensor_count == before)
+        return true;
+    char key[TENSOR_NAME_SIZE];
+    snprintf(key, sizeof key, "%s.pooling_type", mapper->config->family->name);
+    return map_role(mapper, ROLE_POOLER, true) &&
+           (mapper->settings.pooling ||
+            meta_set_u32(&checkpoint->meta, key, QUERN_POOLING_RANK - QUERN_POOLING_NONE,
+                         mapper->error));
+}
+
+static bool map_other_roles(struct mapper *mapper) {
+    for (enum tensor_role role = 0; role < FIRST_LAYER_ROLE; role++)
+        if (role != ROLE_EMBEDDING && role != ROLE_OUTPUT && role != ROLE_POOLER &&
+            role != ROLE_CLASSIFIER && !map_role(mapper, role, false))
+            return false;
+    for (; mapper->layer < mapper->settings.layers; mapper->layer++) {
+        memset(mapper->filled, 0, sizeof mapper->filled);
+        for (enum tensor_role role = FIRST_LAYER_ROLE; role < ROLE_COUNT; role++)
+            if (!map_role(mapper, role, false))
+                return false;
+    }
+    return true;
+}
+
+static bool check_whole(struct mapper *mapper) {
+    struct model_tensors tensors;
+    if (!config_read(mapper->checkpoint, &mapper->settings, mapper->error))
+        return false;
+    bool ok = model_find_tensors(mapper->checkpoint, &mapper->settings, &tensors, mapper->error);
+    model_tensors_free(&tensors);
+    return ok || FAIL_IN(mapper->error, "config.json does not fit the weights");
+}
+
+bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *config,
+                    const quern_reporter *reporter, quern_error *error) {
+    struct mapper mapper = {.checkpoint = checkpoint, .config = config, .error = error};
+    size_t max = MAX_PARTS * checkpoint->storage->tensor_count + FIRST_LAYER_ROLE;
+    checkpoint->tensors = checkpoint_alloc(checkpoint, max * sizeof(struct tensor), error);
+    return checkpoint->tensors && config_read_keys(checkpoint, &mapper.settings, error) &&
+           names_open(&mapper.names, checkpoint, config, error) && map_embeddings(&mapper) &&
+           map_classifier(&mapper) && map_other_roles(&mapper) &&
+           names_check_leftovers(&mapper.names, reporter, error) && check_whole(&mapper);
+}

@@ -1,0 +1,21 @@
+/* What a family's table asks to be done to one of a folder's tensors. */
+#ifndef QUERN_MODEL_HF_TRANSFORM_H
+#define QUERN_MODEL_HF_TRANSFORM_H
+
+#include "model/hf/config.h"
+
+struct transform {
+    struct checkpoint *checkpoint;
+    const struct hf_config *config;
+    const struct model_config *settings;
+    size_t layer;
+    /* The row of the stored tensor, and of the one to make: the same, or one of its parts. */
+    const struct tensor_spec *stored, *made;
+    size_t first_output, output_step; /* where that part lies */
+    bool is_bias;
+};
+
+/* Checks the stored tensor's shape, and turns it into a view that is as GGUF has it. */
+bool hf_transform(const struct transform *transform, struct tensor *tensor, quern_error *error);
+
+#endif

@@ -1,0 +1,239 @@
+#include "model/hf/views.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+struct held_matrix {
+    struct view_memory memory;
+    pthread_mutex_t lock;
+    size_t rows_read;
+};
+
+struct view {
+    struct tensor inner;
+    union {
+        const uint32_t *order;
+        struct held_matrix *held;
+        row_change *change;
+        const struct tensor *scales;
+    };
+};
+
+static struct view *wrap(struct checkpoint *checkpoint, struct tensor *tensor, tensor_reader *read,
+                         quern_error *error) {
+    struct view *view = checkpoint_alloc(checkpoint, sizeof *view, error);
+    if (view) {
+        view->inner = *tensor;
+        tensor->read = read;
+        tensor->source = view;
+    }
+    return view;
+}
+
+/* A copy of some rows, to be freed. NULL on failure. */
+static uint8_t *copy_rows(const struct tensor *tensor, size_t first, size_t count,
+                          quern_error *error) {
+    uint8_t *rows = mem_alloc(count, tensor_row_bytes(tensor), error);
+    if (rows && tensor->read(tensor, first, count, rows, error))
+        return rows;
+    free(rows);
+    return NULL;
+}
+
+static bool read_chosen_rows(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                             quern_error *error) {
+    const struct view *view = tensor->source;
+    for (size_t done = 0, run; done < count; done += run) {
+        size_t matrix = (first + done) / tensor->shape[1], row = (first + done) % tensor->shape[1];
+        size_t max = min_size(count - done, tensor->shape[1] - row);
+        for (run = 1; run < max && view->order[row + run] == view->order[row] + run;)
+            run++;
+        if (!view->inner.read(&view->inner, matrix * view->inner.shape[1] + view->order[row], run,
+                              rows + done * tensor_row_bytes(tensor), error))
+            return false;
+    }
+    return true;
+}
+
+static bool read_chosen_columns(const struct tensor *tensor, size_t first, size_t count,
+                                uint8_t *rows, quern_error *error) {
+    const struct view *view = tensor->source;
+    size_t size = tensor->type->block_bytes;
+    uint8_t *whole = copy_rows(&view->inner, first, count, error);
+    if (!whole)
+        return false;
+    for (size_t row = 0; row < count; row++)
+        for (size_t i = 0; i < tensor->shape[0]; i++, rows += size)
+            memcpy(rows, whole + (row * view->inner.shape[0] + view->order[i]) * size, size);
+    free(whole);
+    return true;
+}
+
+static bool choose(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
+                   const uint32_t *order, size_t count, quern_error *error) {
+    struct view *view =
+        wrap(checkpoint, tensor, axis ? read_chosen_rows : read_chosen_columns, error);
+    if (!view)
+        return false;
+    view->order = order;
+    tensor->shape[axis] = count;
+    return true;
+}
+
+bool view_rows(struct checkpoint *checkpoint, struct tensor *tensor, const uint32_t *order,
+               size_t count, quern_error *error) {
+    return choose(checkpoint, tensor, 1, order, count, error);
+}
+
+bool view_columns(struct checkpoint *checkpoint, struct tensor *tensor, const uint32_t *order,
+                  size_t count, quern_error *error) {
+    return choose(checkpoint, tensor, 0, order, count, error);
+}
+
+static void copy_transposed(const struct tensor *tensor, const uint8_t *matrix, size_t first,
+                            size_t count, uint8_t *rows) {
+    size_t size = tensor->type->block_bytes;
+    for (size_t column = 0; column < tensor->shape[0]; column++) {
+        const uint8_t *from = matrix + (column * tensor->shape[1] + first) * size;
+        for (size_t row = 0; row < count; row++)
+            for (size_t half = 0; half < size; half += 2)
+                memcpy(rows + (row * tensor->shape[0] + column) * size + half,
+                       from + row * size + half, 2);
+    }
+}
+
+static bool read_transposed(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                            quern_error *error) {
+    const struct view *view = tensor->source;
+    size_t height = tensor->shape[1], inner_height = tensor->shape[0];
+    bool ok = true;
+    for (size_t done = 0, run; ok && done < count; done += run) {
+        size_t matrix = (first + done) / height, row = (first + done) % height;
+        struct held_matrix *held = &view->held[matrix];
+        run = min_size(count - done, height - row);
+        pthread_mutex_lock(&held->lock);
+        if (!held->memory.data)
+            held->memory.data = copy_rows(&view->inner, matrix * inner_height, inner_height, error);
+        ok = held->memory.data != NULL;
+        if (ok)
+            copy_transposed(tensor, held->memory.data, row, run,
+                            rows + done * tensor_row_bytes(tensor));
+        if ((held->rows_read += run) >= height) {
+            free(held->memory.data);
+            held->memory.data = NULL;
+            held->rows_read = 0;
+        }
+        pthread_mutex_unlock(&held->lock);
+    }
+    return ok;
+}
+
+bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error) {
+    size_t matrices = tensor->shape[2];
+    struct held_matrix *held = checkpoint_alloc(checkpoint, matrices * sizeof *held, error);
+    struct view *view = held ? wrap(checkpoint, tensor, read_transposed, error) : NULL;
+    if (!view)
+        return false;
+    for (size_t i = 0; i < matrices; i++) {
+        held[i] = (struct held_matrix){{.next = checkpoint->view_memory},
+                                       .lock = PTHREAD_MUTEX_INITIALIZER};
+        checkpoint->view_memory = &held[i].memory;
+    }
+    view->held = held;
+    tensor->shape[0] = view->inner.shape[1];
+    tensor->shape[1] = view->inner.shape[0];
+    return true;
+}
+
+void scale_to_unit(float *row, size_t count) {
+    double squares = 0;
+    for (size_t i = 0; i < count; i++)
+        squares += (double)row[i] * row[i];
+    for (size_t i = 0; i < count; i++)
+        row[i] = (float)(row[i] / fmax(sqrt(squares), 1e-12));
+}
+
+static bool read_changed(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                         quern_error *error) {
+    const struct view *view = tensor->source;
+    size_t columns = tensor->shape[0];
+    float *values = mem_alloc(count, columns * sizeof *values, error);
+    bool ok = values && tensor_read_floats(&view->inner, first, count, values, error);
+    for (size_t row = 0; ok && view->change && row < count; row++)
+        view->change(values + row * columns, columns);
+    if (ok && tensor->type->id == TYPE_F32) /* an encoder would hide an infinity */
+        tensor_read_memory(&(struct tensor){.shape = {columns}, .source = values}, 0, count, rows,
+                           error);
+    else if (ok)
+        tensor->type->encode(values, NULL, count * columns, rows);
+    free(values);
+    return ok;
+}
+
+bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum type_id type,
+                  row_change *change, quern_error *error) {
+    struct view *view = wrap(checkpoint, tensor, read_changed, error);
+    if (!view)
+        return false;
+    view->change = change;
+    tensor->type = type_by_id(type);
+    return true;
+}
+
+static bool read_stacked(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                         quern_error *error) {
+    const struct tensor *const *matrices = (const struct tensor *const *)tensor->source;
+    for (size_t done = 0, run; done < count; done += run) {
+        const struct tensor *matrix = matrices[(first + done) / tensor->shape[1]];
+        size_t row = (first + done) % tensor->shape[1];
+        run = min_size(count - done, tensor->shape[1] - row);
+        if (!matrix->read(matrix, row, run, rows + done * tensor_row_bytes(tensor), error))
+            return false;
+    }
+    return true;
+}
+
+void view_stacked(struct tensor *tensor, const struct tensor *const *matrices, size_t count) {
+    *tensor = *matrices[0];
+    tensor->rank = 3;
+    tensor->shape[2] = count;
+    tensor->read = read_stacked;
+    tensor->source = (const void *)matrices;
+}
+
+/* GGUF's block is the exponent, then value i and value i + 16 in one byte. */
+static bool read_mxfp4(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                       quern_error *error) {
+    const struct view *view = tensor->source;
+    size_t blocks = view->scales->shape[0];
+    uint8_t *pairs = copy_rows(&view->inner, first * blocks, count * blocks, error);
+    uint8_t *exponents = pairs ? copy_rows(view->scales, first, count, error) : NULL;
+    bool ok = exponents != NULL;
+    for (size_t block = 0; ok && block < count * blocks; block++) {
+        const uint8_t *low = pairs + 16 * block, *high = low + 8;
+        *rows++ = exponents[block];
+        for (size_t i = 0; i < 8; i++) {
+            *rows++ = (uint8_t)((low[i] & 0x0f) | high[i] << 4);
+            *rows++ = (uint8_t)(low[i] >> 4 | (high[i] & 0xf0));
+        }
+    }
+    free(pairs);
+    free(exponents);
+    return ok;
+}
+
+bool view_mxfp4(struct checkpoint *checkpoint, struct tensor *tensor, const struct tensor *scales,
+                quern_error *error) {
+    struct view *view = wrap(checkpoint, tensor, read_mxfp4, error);
+    if (!view)
+        return false;
+    view->scales = scales;
+    tensor->type = type_by_id(TYPE_MXFP4);
+    tensor->rank = scales->rank;
+    memcpy(tensor->shape, scales->shape, sizeof tensor->shape);
+    tensor->shape[0] *= tensor->type->block_values;
+    return true;
+}

@@ -1,0 +1,235 @@
+#include "model/quantize/recipe.h"
+
+#include "base/memory.h"
+#include "model/config.h"
+#include "model/quantize/importance.h"
+#include "model/quantize/recipe_rules.h"
+#include "model/quantize/type_view.h"
+
+#include <string.h>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#define FILE_TYPE_KEY "general.file_type"
+#define QUANTIZATION_VERSION 2
+
+struct override {
+    pcre2_code *pattern;
+    const struct weight_type *type;
+    bool used;
+};
+
+/* The options with their names looked up, and what is worth a warning in the end. */
+struct plan {
+    const struct recipe_options *options;
+    const struct mix *mix;
+    const struct weight_type *output_type, *embedding_type;
+    struct override *overrides;
+    const struct weight_type **overriding; /* for each tensor, or NULL */
+    pcre2_match_data *match;
+    size_t substituted, unweighted;
+    const char *first_substituted, *first_unweighted;
+};
+
+/* Leaves *type alone if `name` is NULL. */
+static bool find_writable_type(const char *name, const struct weight_type **type,
+                               quern_error *error) {
+    if (!name)
+        return true;
+    *type = type_by_name(name);
+    if (!*type)
+        return FAIL(error, "'%s' is not a weight type, such as Q4_K, Q8_0 or F16", name);
+    return (*type)->encode || FAIL(error, "%s can be read but not written", (*type)->name);
+}
+
+static bool parse_override(const char *text, struct override *override, quern_error *error) {
+    const char *equals = strrchr(text, '=');
+    if (!equals || equals == text)
+        return FAIL(error, "a tensor type must be PATTERN=TYPE, not '%s'", text);
+    int code;
+    size_t offset;
+    override->pattern = pcre2_compile((PCRE2_SPTR)text, (size_t)(equals - text), PCRE2_CASELESS,
+                                      &code, &offset, NULL);
+    if (!override->pattern && code == PCRE2_ERROR_HEAP_FAILED)
+        return FAIL_FOR_MEMORY(error);
+    if (!override->pattern) {
+        PCRE2_UCHAR reason[128];
+        pcre2_get_error_message(code, reason, sizeof reason);
+        return FAIL(error, "bad pattern in '%s': %s", text, (const char *)reason);
+    }
+    return find_writable_type(equals + 1, &override->type, error);
+}
+
+/* Needs plan_free even after a failure. */
+static bool plan_init(struct plan *plan, const struct recipe_options *options, quern_error *error) {
+    *plan = (struct plan){.options = options, .mix = recipe_by_name(options->name, error)};
+    if (!plan->mix || !find_writable_type(options->output_type, &plan->output_type, error) ||
+        !find_writable_type(options->embedding_type, &plan->embedding_type, error))
+        return false;
+    if (!options->override_count)
+        return true; /* so that the check of a name cannot run out of memory */
+    plan->overrides = mem_alloc(options->override_count, sizeof *plan->overrides, error);
+    plan->match = pcre2_match_data_create(1, NULL);
+    if (!plan->overrides || !plan->match)
+        return FAIL_FOR_MEMORY(error);
+    for (size_t i = 0; i < options->override_count; i++)
+        if (!parse_override(options->overrides[i], &plan->overrides[i], error))
+            return false;
+    return true;
+}
+
+static void plan_free(struct plan *plan) {
+    for (size_t i = 0; plan->overrides && i < plan->options->override_count; i++)
+        pcre2_code_free(plan->overrides[i].pattern);
+    free(plan->overrides);
+    free((void *)plan->overriding);
+    pcre2_match_data_free(plan->match);
+}
+
+static bool find_overriding_type(struct plan *plan, const char *name,
+                                 const struct weight_type **type, quern_error *error) {
+    for (size_t i = 0; !*type && i < plan->options->override_count; i++) {
+        struct override *override = &plan->overrides[i];
+        int result = pcre2_match(override->pattern, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0,
+                                 plan->match, NULL);
+        if (result == PCRE2_ERROR_NOMEMORY)
+            return FAIL_FOR_MEMORY(error);
+        if (result >= 0) {
+            override->used = true;
+            *type = override->type;
+        }
+    }
+    return true;
+}
+
+static bool match_overrides(struct plan *plan, const struct checkpoint *checkpoint,
+                            quern_error *error) {
+    plan->overriding =
+        (const struct weight_type **)mem_alloc(checkpoint->tensor_count, sizeof(void *), error);
+    bool ok = plan->overriding != NULL;
+    for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
+        ok = recipe_treatment(&checkpoint->tensors[i]) != TENSOR_MIXED ||
+             find_overriding_type(plan, checkpoint->tensors[i].name, &plan->overriding[i], error);
+    return ok;
+}
+
+static const struct weight_type *wanted_type(const struct plan *plan,
+                                             const struct checkpoint *checkpoint,
+                                             const struct tensor *tensor) {
+    const struct weight_type *overriding = plan->overriding[tensor - checkpoint->tensors];
+    if (plan->embedding_type && recipe_is_embedding(tensor))
+        return plan->embedding_type;
+    if (plan->output_type && recipe_is_output(checkpoint, tensor))
+        return plan->output_type;
+    if (overriding)
+        return overriding;
+    if (plan->options->pure)
+        return type_by_id(plan->mix->type);
+    return recipe_choose(plan->mix, checkpoint, tensor, plan->options->imatrix != NULL,
+                         plan->overriding);
+}
+
+static const struct weight_type *final_type(struct plan *plan, const struct checkpoint *checkpoint,
+                                            const struct tensor *tensor) {
+    enum tensor_treatment treatment = recipe_treatment(tensor);
+    if (treatment == TENSOR_WIDENED || (treatment == TENSOR_KEPT && plan->mix->type == TYPE_F32))
+        return tensor->type->unpack ? tensor->type : type_by_id(TYPE_F32);
+    if (treatment == TENSOR_KEPT ||
+        (plan->options->leave_output && !strcmp(tensor->name, "output.weight")))
+        return tensor->type;
+    const struct weight_type *wanted = wanted_type(plan, checkpoint, tensor);
+    const struct weight_type *type = recipe_fit_row(wanted, tensor->shape[0]);
+    if (type != wanted && plan->substituted++ == 0)
+        plan->first_substituted = tensor->name;
+    return type;
+}
+
+/* Only the layers are normally measured. */
+static void note_if_unmeasured(struct plan *plan, const char *name) {
+    const struct imatrix *imatrix = plan->options->imatrix;
+    if (imatrix && !strncmp(name, "blk.", 4) && !imatrix_find(imatrix, name) &&
+        plan->unweighted++ == 0)
+        plan->first_unweighted = name;
+}
+
+static bool retype(struct plan *plan, struct checkpoint *checkpoint, struct tensor *tensor,
+                   quern_error *error) {
+    const struct weight_type *type = final_type(plan, checkpoint, tensor);
+    if (type == tensor->type)
+        return true;
+    if (type->unpack && tensor->type->unpack && !plan->options->allow_requantize)
+        return FAIL(error,
+                    "tensor %s is already %s, and requantizing loses accuracy: start from F16 or "
+                    "BF16 weights, or use quantize --allow-requantize",
+                    tensor->name, tensor->type->name);
+    const float *importance = NULL;
+    if (type->unpack) {
+        note_if_unmeasured(plan, tensor->name);
+        if (!importance_of(checkpoint, tensor, plan->options->imatrix, &importance, error))
+            return false;
+    }
+    return type_view_install(checkpoint, tensor, type, importance, error);
+}
+
+static void warn_of_surprises(const struct plan *plan) {
+    const struct recipe_options *options = plan->options;
+    if (plan->substituted)
+        report_warning(options->reporter,
+                       "a larger type is used where rows are no whole number of blocks: for %zu of "
+                       "the tensors, starting with %s",
+                       plan->substituted, plan->first_substituted);
+    if (plan->unweighted)
+        report_warning(options->reporter,
+                       "the importance matrix lacks %zu of the tensors, starting with %s",
+                       plan->unweighted, plan->first_unweighted);
+    for (size_t i = 0; i < options->override_count; i++)
+        if (!plan->overrides[i].used)
+            report_warning(options->reporter, "'%s' applies to no matrix", options->overrides[i]);
+}
+
+bool recipe_check(const struct recipe_options *options, quern_error *error) {
+    struct plan plan;
+    bool ok = plan_init(&plan, options, error);
+    plan_free(&plan);
+    return ok;
+}
+
+bool recipe_apply(struct checkpoint *checkpoint, const struct recipe_options *options,
+                  quern_error *error) {
+    struct plan plan;
+    const char *architecture;
+    bool ok = plan_init(&plan, options, error) &&
+              config_read_architecture(&checkpoint->meta, &architecture, error) &&
+              match_overrides(&plan, checkpoint, error);
+    for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
+        ok = retype(&plan, checkpoint, &checkpoint->tensors[i], error);
+    ok = ok && meta_set_u32(&checkpoint->meta, FILE_TYPE_KEY, plan.mix->file_type, error) &&
+         meta_set_u32(&checkpoint->meta, "general.quantization_version", QUANTIZATION_VERSION,
+                      error);
+    if (ok)
+        warn_of_surprises(&plan);
+    plan_free(&plan);
+    return ok;
+}
+
+static size_t values_of_type(const struct checkpoint *checkpoint, const struct weight_type *type) {
+    size_t count = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        if (checkpoint->tensors[i].type == type)
+            count += checkpoint->tensors[i].shape[0] * tensor_rows(&checkpoint->tensors[i]);
+    return count;
+}
+
+const char *recipe_describe(const struct checkpoint *checkpoint) {
+    int64_t file_type = -1;
+    meta_get_int(&checkpoint->meta, FILE_TYPE_KEY, &file_type, NULL);
+    const char *name = recipe_file_type_name(file_type);
+    if (name)
+        return name;
+    const struct weight_type *commonest = type_at(0);
+    for (size_t i = 1; type_at(i); i++)
+        if (values_of_type(checkpoint, type_at(i)) > values_of_type(checkpoint, commonest))
+            commonest = type_at(i);
+    return commonest->name;
+}

@@ -1,0 +1,33 @@
+/* Named mixes of weight types, and views that quantize a checkpoint as it is read. */
+#ifndef QUERN_MODEL_QUANTIZE_RECIPE_H
+#define QUERN_MODEL_QUANTIZE_RECIPE_H
+
+#include "formats/imatrix_file.h"
+#include "model/checkpoint.h"
+
+struct recipe_options {
+    const char *name; /* a type or mix such as "Q8_0" or "q4_k_m" */
+    bool allow_requantize;
+    bool pure;         /* every matrix gets the mix's main type */
+    bool leave_output; /* output.weight stays as it is */
+    /* These name types, or are NULL. The first also applies to a tied embedding. */
+    const char *output_type, *embedding_type;
+    /* Each is PATTERN=TYPE, with a regular expression to find in names. The first match counts. */
+    const char *const *overrides;
+    size_t override_count;
+    const struct imatrix *imatrix; /* or NULL; not needed after the call */
+    const quern_reporter *reporter;
+};
+
+/* Checks the names and patterns, as mix_apply does, with no checkpoint. */
+bool recipe_check(const struct recipe_options *options, quern_error *error);
+
+/* Replaces each tensor whose type the mix changes by a view, and sets general.file_type. Reading a
+ * view fails at a weight that is not finite, or is too large for the new type. */
+bool recipe_apply(struct checkpoint *checkpoint, const struct recipe_options *options,
+                  quern_error *error);
+
+/* The mix that a checkpoint declares, or else the name of its commonest type. Static storage. */
+const char *recipe_describe(const struct checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,248 @@
+/* The choices are llama.cpp's, so that a name means a file of the same size in both. */
+#include "model/quantize/recipe_rules.h"
+
+#include "base/c_locale.h"
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* clang-format off */
+enum recipe_id {
+    F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q2_K_S, Q3_K_S, Q3_K_M, Q3_K_L, Q4_K_S,
+    Q4_K_M, Q5_K_S, Q5_K_M, Q6_K, IQ4_NL, IQ4_XS, MXFP4, MXFP4_MOE, F8Q8, MIX_COUNT
+};
+/* clang-format on */
+
+#define MIX(id, file_type, type) [id] = {#id, file_type, type}
+static const struct mix mixes[MIX_COUNT] = {
+    MIX(F32, 0, TYPE_F32),          MIX(F16, 1, TYPE_F16),           MIX(BF16, 32, TYPE_BF16),
+    MIX(Q8_0, 7, TYPE_Q8_0),        MIX(Q4_0, 2, TYPE_Q4_0),         MIX(Q4_1, 3, TYPE_Q4_1),
+    MIX(Q5_0, 8, TYPE_Q5_0),        MIX(Q5_1, 9, TYPE_Q5_1),         MIX(Q2_K, 10, TYPE_Q2_K),
+    MIX(Q2_K_S, 21, TYPE_Q2_K),     MIX(Q3_K_S, 11, TYPE_Q3_K),      MIX(Q3_K_M, 12, TYPE_Q3_K),
+    MIX(Q3_K_L, 13, TYPE_Q3_K),     MIX(Q4_K_S, 14, TYPE_Q4_K),      MIX(Q4_K_M, 15, TYPE_Q4_K),
+    MIX(Q5_K_S, 16, TYPE_Q5_K),     MIX(Q5_K_M, 17, TYPE_Q5_K),      MIX(Q6_K, 18, TYPE_Q6_K),
+    MIX(IQ4_NL, 25, TYPE_IQ4_NL),   MIX(IQ4_XS, 30, TYPE_IQ4_XS),    MIX(MXFP4, 38, TYPE_MXFP4),
+    MIX(MXFP4_MOE, 38, TYPE_MXFP4), MIX(F8Q8, TYPE_F8Q8, TYPE_F8Q8),
+};
+
+static const char *const aliases[MIX_COUNT] = {
+    [Q3_K_M] = "Q3_K", [Q4_K_M] = "Q4_K", [Q5_K_M] = "Q5_K"};
+
+/* By general.file_type. */
+static const char *const read_only_mixes[] = {
+    [19] = "IQ2_XXS", [20] = "IQ2_XS", [22] = "IQ3_XS", [23] = "IQ3_XXS", [24] = "IQ1_S",
+    [26] = "IQ3_S",   [27] = "IQ3_M",  [28] = "IQ2_S",  [29] = "IQ2_M",   [31] = "IQ1_M"};
+
+/* What can be true of a matrix. */
+enum trait {
+    OUTPUT = 1 << 0,
+    KEY = 1 << 1,
+    VALUE = 1 << 2,
+    ATTENTION_OUT = 1 << 3,
+    DOWN = 1 << 4,
+    EXPERTS = 1 << 5,
+    /* of its place among the layers */
+    FIRST_TWO = 1 << 6,
+    FIRST_FOUR = 1 << 7,
+    FIRST_SIXTEENTH = 1 << 8,
+    FIRST_EIGHTH = 1 << 9,
+    FAVOURED = 1 << 10, /* the first and last eighths, and every third layer between */
+    /* of its model */
+    SHARED_KEYS = 1 << 11, /* by four query heads or more */
+    EIGHT_EXPERTS = 1 << 12,
+    SEVENTY_BILLION = 1 << 13,
+    IMATRIX = 1 << 14,
+    NO_IMATRIX = 1 << 15
+};
+
+#define IN(id) (1u << (id))
+#define IQ4 (IN(IQ4_NL) | IN(IQ4_XS))
+#define Q4_K (IN(Q4_K_S) | IN(Q4_K_M))
+#define QUANTIZED (~(IN(F32) | IN(F16) | IN(BF16)))
+
+/* A matrix takes the first rule whose traits it has. */
+static const struct rule {
+    unsigned traits, mixes;
+    enum type_id type;
+} rules[] = {
+    {EXPERTS, IN(MXFP4_MOE), TYPE_MXFP4},
+    {0, IN(MXFP4_MOE) | IN(Q8_0), TYPE_Q8_0},
+    {0, IN(F8Q8), TYPE_F8Q8},
+    {OUTPUT, QUANTIZED, TYPE_Q6_K},
+
+    {KEY | EIGHT_EXPERTS, QUANTIZED, TYPE_Q8_0},
+    {VALUE | EIGHT_EXPERTS, QUANTIZED, TYPE_Q8_0},
+    {VALUE | FAVOURED, IN(Q4_K_M) | IN(Q5_K_M), TYPE_Q6_K},
+    {VALUE | SEVENTY_BILLION, IN(Q2_K) | IN(Q3_K_S) | IN(Q3_K_M) | Q4_K, TYPE_Q5_K},
+    {VALUE | SEVENTY_BILLION | SHARED_KEYS, IN(Q2_K_S), TYPE_Q5_K},
+    {VALUE | SHARED_KEYS, IN(Q2_K) | IN(Q2_K_S), TYPE_Q4_K},
+    {VALUE | SHARED_KEYS, IQ4, TYPE_Q5_K},
+    {VALUE | FIRST_TWO, IN(Q3_K_M), TYPE_Q5_K},
+    {VALUE | FIRST_FOUR, IN(Q4_K_S), TYPE_Q5_K},
+
+    {DOWN | FIRST_SIXTEENTH, IN(Q3_K_M), TYPE_Q5_K},
+    {DOWN | FIRST_EIGHTH, IN(Q2_K_S), TYPE_Q4_K},
+    {DOWN | FIRST_EIGHTH, IN(Q4_K_S), TYPE_Q5_K},
+    {DOWN | FIRST_EIGHTH | NO_IMATRIX, IQ4, TYPE_Q5_K},
+    {DOWN | FIRST_EIGHTH | IMATRIX, IN(Q4_0), TYPE_Q4_1},
+    {DOWN | FIRST_EIGHTH | IMATRIX, IN(Q5_0), TYPE_Q5_1},
+    {DOWN | FAVOURED, IN(Q4_K_M) | IN(Q5_K_M), TYPE_Q6_K},
+
+    {ATTENTION_OUT | EIGHT_EXPERTS, IN(Q2_K) | IN(Q3_K_S) | IN(Q3_K_M) | Q4_K | IQ4, TYPE_Q5_K},
+    {ATTENTION_OUT | EIGHT_EXPERTS, IN(Q3_K_L), TYPE_Q3_K},
+};
+
+/* Failing a rule, these mixes give more bits to every VALUE, ATTENTION_OUT and DOWN. */
+static const enum type_id raised_types[MIX_COUNT] = {
+    [Q2_K] = TYPE_Q3_K, [Q3_K_M] = TYPE_Q4_K, [Q3_K_L] = TYPE_Q5_K};
+
+static const struct {
+    const char *name_part;
+    enum trait trait;
+} roles[] = {
+    {"attn_v.weight", VALUE},    {"attn_qkv.weight", VALUE}, {"attn_qkv_gate.weight", VALUE},
+    {"attn_kv_b.weight", VALUE}, {"attn_k.weight", KEY},     {"attn_output.weight", ATTENTION_OUT},
+    {"ffn_down", DOWN},
+};
+
+/* Small, and either sensitive or used other than in a product. */
+static const char *const widened_parts[] = {"_norm.weight", "ffn_gate_inp.weight", "position_embd",
+                                            "token_types", "ssm_conv1d"};
+
+/* Matrices that llama.cpp needs as its converter wrote them. */
+/* clang-format off */
+static const char *const kept_parts[] = {
+    "per_layer_model_proj", "altup", "laurel", "shortconv.conv", "indexer.k_proj", "indexer.q_proj",
+    "attn_rel_b", "time_mix_first", "time_mix_w", "time_mix_a", "time_mix_v0", "time_mix_v1",
+    "time_mix_v2", "time_mix_g1", "time_mix_g2", "time_mix_decay_w", "time_mix_lerp_fused"};
+/* clang-format on */
+
+const struct mix *recipe_by_name(const char *name, quern_error *error) {
+    char names[MIX_COUNT * 12];
+    int size = 0;
+    for (size_t id = 0; id < MIX_COUNT; id++) {
+        char number[12]; /* llama-quantize takes a mix's file type too */
+        snprintf(number, sizeof number, "%u", (unsigned)mixes[id].file_type);
+        if (equal_in_any_case(name, mixes[id].name) ||
+            (aliases[id] && equal_in_any_case(name, aliases[id])) ||
+            (id != MXFP4 && !strcmp(name, number)))
+            return &mixes[id];
+        size += snprintf(names + size, sizeof names - (size_t)size, " %s", mixes[id].name);
+    }
+    error_set(error, "cannot quantize to '%s'; the choices are%s", name, names);
+    return NULL;
+}
+
+const char *recipe_file_type_name(int64_t file_type) {
+    for (size_t id = 0; id < MIX_COUNT; id++)
+        if (mixes[id].file_type == file_type)
+            return mixes[id].name;
+    return (uint64_t)file_type < COUNT_OF(read_only_mixes) ? read_only_mixes[file_type] : NULL;
+}
+
+static bool has_any(const char *name, const char *const *parts, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (strstr(name, parts[i]))
+            return true;
+    return false;
+}
+
+enum tensor_treatment recipe_treatment(const struct tensor *tensor) {
+    const char *name = tensor->name, *suffix = strrchr(name, '.');
+    if (!suffix || strcmp(suffix, ".weight") != 0 ||
+        has_any(name, widened_parts, COUNT_OF(widened_parts)))
+        return TENSOR_WIDENED;
+    bool is_kept = tensor_rows(tensor) == 1 || has_any(name, kept_parts, COUNT_OF(kept_parts));
+    return is_kept ? TENSOR_KEPT : TENSOR_MIXED;
+}
+
+bool recipe_is_embedding(const struct tensor *tensor) {
+    return !strcmp(tensor->name, "token_embd.weight") ||
+           !strcmp(tensor->name, "per_layer_token_embd.weight");
+}
+
+bool recipe_is_output(const struct checkpoint *checkpoint, const struct tensor *tensor) {
+    return !strcmp(tensor->name, "output.weight") ||
+           (recipe_is_embedding(tensor) && !checkpoint_find(checkpoint, "output.weight"));
+}
+
+static unsigned role_of(const struct tensor *tensor) {
+    for (size_t i = 0; i < COUNT_OF(roles); i++)
+        if (strstr(tensor->name, roles[i].name_part))
+            return roles[i].trait;
+    return 0;
+}
+
+static size_t layer_of(const struct tensor *tensor) {
+    return strncmp(tensor->name, "blk.", 4) ? 0 : strtoul(tensor->name + 4, NULL, 10);
+}
+
+size_t recipe_model_count(const struct checkpoint *checkpoint, const char *suffix) {
+    const char *architecture = "";
+    char key[256];
+    meta_get_string(&checkpoint->meta, "general.architecture", &architecture, NULL);
+    snprintf(key, sizeof key, "%s.%s", architecture, suffix);
+    const struct meta_entry *entry = meta_find(&checkpoint->meta, key);
+    int64_t count = entry && entry->count ? meta_entry_int(entry, 0) : 0;
+    return count > 0 ? (size_t)count : 0;
+}
+
+static unsigned model_traits(const struct checkpoint *checkpoint) {
+    size_t heads = recipe_model_count(checkpoint, "attention.head_count");
+    size_t kv_heads = recipe_model_count(checkpoint, "attention.head_count_kv");
+    size_t sharing = kv_heads ? heads / kv_heads : 1;
+    return (sharing >= 4 ? SHARED_KEYS : 0) |
+           (sharing > 1 && recipe_model_count(checkpoint, "block_count") == 80 ? SEVENTY_BILLION
+                                                                               : 0) |
+           (recipe_model_count(checkpoint, "expert_count") == 8 ? EIGHT_EXPERTS : 0);
+}
+
+static unsigned place_traits(size_t place, size_t count) {
+    bool favoured = place < count / 8 || place >= 7 * count / 8 || (place - count / 8) % 3 == 2;
+    return (place < 2 ? FIRST_TWO : 0) | (place < 4 ? FIRST_FOUR : 0) |
+           (place < count / 16 ? FIRST_SIXTEENTH : 0) | (place < count / 8 ? FIRST_EIGHTH : 0) |
+           (favoured ? FAVOURED : 0);
+}
+
+/* Values are counted among themselves, since a layer may have none. An overridden matrix passes its
+ * place on to the next of its role, unless experts make llama.cpp go by layer numbers. */
+static unsigned layer_traits(const struct checkpoint *checkpoint, const struct tensor *tensor,
+                             const struct weight_type *const *overriding) {
+    unsigned role = role_of(tensor);
+    size_t layer = layer_of(tensor), layers = recipe_model_count(checkpoint, "block_count");
+    if (role != VALUE && (role != DOWN || recipe_model_count(checkpoint, "expert_count") > 1))
+        return place_traits(layer, layers);
+    size_t place = 0, count = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        if (role_of(&checkpoint->tensors[i]) == role &&
+            recipe_treatment(&checkpoint->tensors[i]) == TENSOR_MIXED) {
+            place += !overriding[i] && layer_of(&checkpoint->tensors[i]) < layer;
+            count++;
+        }
+    return place_traits(place, role == VALUE ? count : layers);
+}
+
+const struct weight_type *recipe_choose(const struct mix *mix, const struct checkpoint *checkpoint,
+                                        const struct tensor *tensor, bool has_imatrix,
+                                        const struct weight_type *const *overriding) {
+    size_t id = (size_t)(mix - mixes);
+    unsigned traits = role_of(tensor) | layer_traits(checkpoint, tensor, overriding) |
+                      model_traits(checkpoint) | (has_imatrix ? IMATRIX : NO_IMATRIX) |
+                      (tensor->shape[2] > 1 ? EXPERTS : 0) |
+                      (recipe_is_output(checkpoint, tensor) ? OUTPUT : 0);
+    for (size_t i = 0; i < COUNT_OF(rules); i++)
+        if (rules[i].mixes & IN(id) && (traits & rules[i].traits) == rules[i].traits)
+            return type_by_id(rules[i].type);
+    bool raised = raised_types[id] && traits & (VALUE | ATTENTION_OUT | DOWN);
+    return type_by_id(raised ? raised_types[id] : mix->type);
+}
+
+const struct weight_type *recipe_fit_row(const struct weight_type *type, size_t columns) {
+    static const enum type_id substitutes[] = {
+        [TYPE_Q2_K] = TYPE_Q4_0, [TYPE_Q3_K] = TYPE_Q4_0, [TYPE_Q4_K] = TYPE_Q5_0,
+        [TYPE_Q5_K] = TYPE_Q5_1, [TYPE_Q6_K] = TYPE_Q8_0, [TYPE_IQ4_XS] = TYPE_IQ4_NL};
+    if (columns % type->block_values == 0)
+        return type;
+    return type_by_id(columns % 32 ? TYPE_F16 : substitutes[type->id]);
+}

@@ -1,0 +1,12 @@
+/* A tensor that is encoded in another type as its rows are read. */
+#ifndef QUERN_MODEL_QUANTIZE_TYPE_VIEW_H
+#define QUERN_MODEL_QUANTIZE_TYPE_VIEW_H
+
+#include "model/checkpoint.h"
+
+/* Turns one of the checkpoint's tensors into such a view. `importance` is as importance_of
+ * gives it. */
+bool type_view_install(struct checkpoint *checkpoint, struct tensor *tensor,
+                       const struct weight_type *type, const float *importance, quern_error *error);
+
+#endif

@@ -1,0 +1,48 @@
+/* The inside of a tokenizer, and the path from text to tokens:
+ * added tokens, the normalizer, normalized added tokens, the pre-tokenizer, and the algorithm. */
+#ifndef QUERN_TOKENIZER_ENCODER_H
+#define QUERN_TOKENIZER_ENCODER_H
+
+#include "tokenizer/added_tokens.h"
+#include "tokenizer/bpe.h"
+#include "tokenizer/charsmap.h"
+#include "tokenizer/pattern.h"
+#include "tokenizer/post_processor.h"
+#include "tokenizer/unigram.h"
+#include "tokenizer/wordpiece.h"
+
+struct quern_tokenizer {
+    struct vocabulary vocabulary;
+    struct fallback fallback;
+    struct bpe bpe; /* rules.algorithm says which of these three is loaded */
+    struct wordpiece wordpiece;
+    struct unigram unigram;
+    struct charsmap charsmap;
+    json_object *stored_rules; /* if the model has them; `rules` may point into it */
+    struct rules rules;
+    pcre2_code *patterns[MAX_RULES];
+    struct added_tokens raw_tokens, normalized_tokens;
+    quern_token bos, eos;
+    bool add_bos, add_eos;
+    struct frame pair;
+    struct token_list reply_ends, suppressed;
+    struct token_trie *_Atomic trie; /* made for the first grammar */
+    char *chat_template, *tool_template, *rerank_template;
+};
+
+/* Text in which only some bytes may be read as control tokens. */
+struct marked_text {
+    struct slice text;
+    bool parse_control;
+    const char *is_markup; /* if not NULL, control tokens count only on bytes where this is not 0 */
+};
+
+/* Appends the tokens of `input`, with no BOS or EOS. */
+bool encode_text(const quern_tokenizer *tokenizer, struct marked_text input,
+                 struct token_list *tokens, quern_error *error);
+
+/* Adds a token to the set, under its name as the normalizer rewrites it. */
+bool add_normalized_token(quern_tokenizer *tokenizer, struct added_token token, struct slice name,
+                          quern_error *error);
+
+#endif

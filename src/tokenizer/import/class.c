@@ -1,0 +1,257 @@
+/* A tokenizer's class in transformers, which supplies what the folder's files leave unsaid. */
+#include "tokenizer/import/import.h"
+
+#define SENTENCEPIECE_TOKENS                                                                       \
+    { [SPECIAL_BOS] = "<s>", [SPECIAL_EOS] = "</s>", [SPECIAL_UNK] = "<unk>" }
+#define ROBERTA_TOKENS                                                                             \
+    {                                                                                              \
+        [SPECIAL_BOS] = "<s>", [SPECIAL_EOS] = "</s>", [SPECIAL_UNK] = "<unk>",                    \
+        [SPECIAL_SEP] = "</s>", [SPECIAL_PAD] = "<pad>", [SPECIAL_CLS] = "<s>",                    \
+        [SPECIAL_MASK] = "<mask>"                                                                  \
+    }
+#define QWEN_TOKENS                                                                                \
+    {                                                                                              \
+        [SPECIAL_EOS] = "<|endoftext|>", [SPECIAL_UNK] = "<|endoftext|>",                          \
+        [SPECIAL_PAD] = "<|endoftext|>"                                                            \
+    }
+
+static const struct tokenizer_class classes[] = {
+    {.names = "TokenizersBackend ", .model_types = "mistral mixtral phi3 ", .overrules_name = true},
+    {.names = "LlamaTokenizer ", .pipeline = PIPELINE_LLAMA, .tokens = SENTENCEPIECE_TOKENS},
+    {.names = "CodeLlamaTokenizer ",
+     .pipeline = PIPELINE_LLAMA,
+     .add_bos = true,
+     .tokens = SENTENCEPIECE_TOKENS},
+    {.names = "BaichuanTokenizer BaiChuanTokenizer ",
+     .model_types = "baichuan ",
+     .add_bos = true,
+     .tokens = SENTENCEPIECE_TOKENS},
+    {.names = "GemmaTokenizer ",
+     .model_types = "gemma3 gemma3_text ",
+     .pipeline = PIPELINE_GEMMA,
+     .tokens = {[SPECIAL_BOS] = "<bos>",
+                [SPECIAL_EOS] = "<eos>",
+                [SPECIAL_UNK] = "<unk>",
+                [SPECIAL_PAD] = "<pad>",
+                [SPECIAL_MASK] = "<mask>"}},
+    {.names = "GPT2Tokenizer ",
+     .model_types = "gpt2 ",
+     .pipeline = PIPELINE_BYTE_LEVEL,
+     .tokens = {[SPECIAL_BOS] = "<|endoftext|>",
+                [SPECIAL_EOS] = "<|endoftext|>",
+                [SPECIAL_UNK] = "<|endoftext|>"}},
+    {.names = "Qwen2Tokenizer ",
+     .model_types = "qwen2_moe qwen3 qwen3_moe ",
+     .pipeline = PIPELINE_BYTE_LEVEL,
+     .pretokenizer = "qwen2",
+     .tokens = QWEN_TOKENS},
+    {.model_types = "qwen2 ",
+     .overrules_name = true,
+     .pipeline = PIPELINE_BYTE_LEVEL,
+     .pretokenizer = "qwen2",
+     .tokens = QWEN_TOKENS},
+    {.names = "Qwen3_5Tokenizer ",
+     .model_types = "qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text ",
+     .overrules_name = true,
+     .pipeline = PIPELINE_BYTE_LEVEL,
+     .pretokenizer = "qwen35",
+     .tokens = QWEN_TOKENS},
+    {.names = "RobertaTokenizer ",
+     .model_types = "roberta ",
+     .pipeline = PIPELINE_BYTE_LEVEL,
+     .processor = "RobertaProcessing",
+     .tokens = ROBERTA_TOKENS},
+    {.names = "BertTokenizer DistilBertTokenizer MobileBertTokenizer ",
+     .model_types = "bert nomic_bert ",
+     .pipeline = PIPELINE_BERT,
+     .processor = "BertProcessing",
+     .tokens = {[SPECIAL_UNK] = "[UNK]",
+                [SPECIAL_SEP] = "[SEP]",
+                [SPECIAL_PAD] = "[PAD]",
+                [SPECIAL_CLS] = "[CLS]",
+                [SPECIAL_MASK] = "[MASK]"}},
+    {.names = "XLMRobertaTokenizer ",
+     .model_types = "xlm-roberta ",
+     .pipeline = PIPELINE_XLM_R,
+     .processor = "RobertaProcessing",
+     .fairseq_ids = true,
+     .tokens = ROBERTA_TOKENS},
+    {.names = "CamembertTokenizer ",
+     .model_types = "camembert ",
+     .pipeline = PIPELINE_XLM_R,
+     .processor = "RobertaProcessing",
+     .tokens = ROBERTA_TOKENS},
+    {.names = "T5Tokenizer ",
+     .add_eos = true,
+     .tokens = {[SPECIAL_EOS] = "</s>", [SPECIAL_UNK] = "<unk>", [SPECIAL_PAD] = "<pad>"}},
+};
+
+const char *importer_class_name(const struct importer *importer) {
+    const char *name = json_member_string(importer->tokenizer_config, "tokenizer_class");
+    return name ? name : json_member_string(importer->config, "tokenizer_class");
+}
+
+const struct tokenizer_class *importer_find_class(const struct importer *importer) {
+    const char *named = importer_class_name(importer);
+    const char *type = json_member_string(importer->config, "model_type");
+    struct slice name = slice_of(named ? named : "");
+    if (name.size > strlen("Fast") && strcmp(named + name.size - strlen("Fast"), "Fast") == 0)
+        name.size -= strlen("Fast");
+    const struct tokenizer_class *by_name = classes, *by_type = classes;
+    bool overrules = false;
+    for (const struct tokenizer_class *row = classes; row < classes + COUNT_OF(classes); row++) {
+        if (list_has_name(row->names, name))
+            by_name = row;
+        if (type && list_has_name(row->model_types, slice_of(type))) {
+            by_type = row;
+            overrules = row->overrules_name;
+        }
+    }
+    bool has_own_code = json_object_object_get(importer->tokenizer_config, "auto_map") != NULL;
+    return !named || (overrules && !has_own_code) ? by_type : by_name;
+}
+
+static bool setting(const struct importer *importer, const char *key, bool usual) {
+    return json_flag(importer->tokenizer_config, key, usual);
+}
+
+const char *importer_prepend_scheme(const struct importer *importer) {
+    if (!setting(importer, "add_prefix_space", true))
+        return "never";
+    /* Code Llama's class, the one that adds BOS, has no legacy behaviour. */
+    return setting(importer, "legacy", false) && !importer->class->add_bos ? "always" : "first";
+}
+
+/* The class's rules, as tokenizer.json would state them */
+
+static const char *word(bool flag) {
+    return flag ? "true" : "false";
+}
+
+#define METASPACE                                                                                  \
+    "{\"type\":\"Metaspace\",\"replacement\":\"" SPACE_MARK                                        \
+    "\",\"prepend_scheme\":\"%s\",\"split\":%s}"
+#define BYTE_LEVEL "{\"type\":\"ByteLevel\",\"add_prefix_space\":%s,\"use_regex\":%s}"
+#define SEQUENCE(steps) "{\"type\":\"Sequence\",\"pretokenizers\":[" steps "]}"
+
+static char *byte_level_rules(const struct importer *importer) {
+    const char *prefix = word(setting(importer, "add_prefix_space", false));
+    if (!importer->class->pretokenizer)
+        return mem_format(importer->error, "{\"pre_tokenizer\":" BYTE_LEVEL "}", prefix, "true");
+    json_object *pattern =
+        json_object_new_string(rules_published_pattern(importer->class->pretokenizer));
+    const char *quoted = pattern || FAIL_FOR_MEMORY(importer->error)
+                             ? json_print(pattern, JSON_C_TO_STRING_PLAIN, importer->error)
+                             : NULL;
+    char *text =
+        quoted ? mem_format(importer->error,
+                            "{\"normalizer\":{\"type\":\"NFC\"},\"pre_tokenizer\":" SEQUENCE(
+                                "{\"type\":\"Split\",\"pattern\":{\"Regex\":%s}}," BYTE_LEVEL) "}",
+                            quoted, prefix, "false")
+               : NULL;
+    json_object_put(pattern);
+    return text;
+}
+
+static char *class_rules(const struct importer *importer) {
+    quern_error *error = importer->error;
+    bool lower_case = setting(importer, "do_lower_case", true);
+    switch (importer->class->pipeline) {
+    case PIPELINE_LLAMA:
+        return mem_format(error, "{\"pre_tokenizer\":" METASPACE "}",
+                          importer_prepend_scheme(importer), "false");
+    case PIPELINE_GEMMA:
+        return mem_format(error, "{\"pre_tokenizer\":" METASPACE "}", "never", "false");
+    case PIPELINE_XLM_R:
+        return mem_format(
+            error, "{\"pre_tokenizer\":" SEQUENCE("{\"type\":\"WhitespaceSplit\"}," METASPACE) "}",
+            setting(importer, "add_prefix_space", true) ? "always" : "never", "true");
+    case PIPELINE_BERT:
+        return mem_format(
+            error,
+            "{\"normalizer\":{\"type\":\"BertNormalizer\",\"lowercase\":%s,\"strip_accents\":%s,"
+            "\"handle_chinese_chars\":%s},\"pre_tokenizer\":{\"type\":\"BertPreTokenizer\"}}",
+            word(lower_case), word(setting(importer, "strip_accents", lower_case)),
+            word(setting(importer, "tokenize_chinese_chars", true)));
+    default:
+        return byte_level_rules(importer);
+    }
+}
+
+static bool replace_part(const struct importer *importer, const char *key, json_object *part) {
+    if (part)
+        return importer_put(importer, importer->tokenizer, key, json_object_get(part));
+    json_object_object_del(importer->tokenizer, key);
+    return true;
+}
+
+bool importer_use_class_rules(const struct importer *importer) {
+    char *text = class_rules(importer);
+    json_object *parts = text ? json_parse(text, strlen(text), importer->error) : NULL;
+    json_object *normalizer = importer->class->pipeline == PIPELINE_XLM_R
+                                  ? importer->rules.charsmap_node
+                                  : json_object_object_get(parts, "normalizer");
+    bool ok =
+        parts && replace_part(importer, "normalizer", normalizer) &&
+        replace_part(importer, "pre_tokenizer", json_object_object_get(parts, "pre_tokenizer"));
+    json_object_put(parts);
+    free(text);
+    return ok;
+}
+
+/* Whether the rules have a pattern or a normal form that no setting of a class would give. */
+static bool has_own_steps(const struct rules *rules) {
+    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++)
+        if (rule->pattern ? !rule->literal && strcmp(rule->pattern, GPT2_PATTERN) != 0
+                          : rule->kind != RULE_PREPEND && rule->kind != RULE_SPELL_BYTES)
+            return true;
+    return false;
+}
+
+bool importer_class_fits(const struct importer *importer) {
+    const struct rules *rules = &importer->rules;
+    enum pipeline pipeline = importer->class->pipeline;
+    if (rules->algorithm == ALGORITHM_WORDPIECE)
+        return pipeline == PIPELINE_BERT;
+    if (rules->algorithm == ALGORITHM_UNIGRAM)
+        return pipeline == PIPELINE_XLM_R;
+    /* transformers would drop such steps, as SmolLM2's cut at each digit, though the model was
+     * trained with them. */
+    if (has_own_steps(rules))
+        return false;
+    return rules_have(rules, RULE_SPELL_BYTES)
+               ? pipeline == PIPELINE_BYTE_LEVEL
+               : pipeline == PIPELINE_LLAMA || pipeline == PIPELINE_GEMMA;
+}
+
+/* The frame */
+
+/* Gives the post-processor its [NAME, ID] for a role. */
+static bool put_marker(const struct importer *importer, json_object *processor, const char *key,
+                       enum token_role role) {
+    const char *name = importer_token_name(importer, role);
+    quern_token id = importer_find(importer, name);
+    if (id == QUERN_NO_TOKEN)
+        return FAIL(importer->error, "the %s \"%.100s\" is not in the vocabulary",
+                    token_roles[role], name ? name : importer->class->tokens[role]);
+    json_object *marker = json_object_new_array();
+    return importer_put(importer, processor, key, marker) &&
+           importer_put(importer, marker, NULL, json_object_new_string(name)) &&
+           importer_put(importer, marker, NULL, json_object_new_int(id));
+}
+
+bool importer_use_class_frame(const struct importer *importer) {
+    const struct tokenizer_class *class = importer->class;
+    enum token_role first = class->pipeline == PIPELINE_XLM_R ? SPECIAL_BOS : SPECIAL_CLS;
+    enum token_role last = class->pipeline == PIPELINE_XLM_R ? SPECIAL_EOS : SPECIAL_SEP;
+    /* A tokenizer.json whose markers have other names than the class's keeps its own frame. */
+    if (!class->processor ||
+        (importer_has(importer, "tokenizer.json") &&
+         !(importer_token_name(importer, first) && importer_token_name(importer, last))))
+        return true;
+    json_object *processor = json_object_new_object();
+    return importer_put(importer, importer->tokenizer, "post_processor", processor) &&
+           importer_put(importer, processor, "type", json_object_new_string(class->processor)) &&
+           put_marker(importer, processor, "cls", first) &&
+           put_marker(importer, processor, "sep", last);
+}

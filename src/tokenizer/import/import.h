@@ -1,0 +1,145 @@
+/* The state shared by the parts of tokenizer_import. */
+#ifndef QUERN_TOKENIZER_IMPORT_IMPORT_H
+#define QUERN_TOKENIZER_IMPORT_IMPORT_H
+
+#include "tokenizer/rules.h"
+#include "tokenizer/vocabulary.h"
+
+/* In the order in which transformers adds them. */
+enum token_role {
+    SPECIAL_BOS,
+    SPECIAL_EOS,
+    SPECIAL_UNK,
+    SPECIAL_SEP,
+    SPECIAL_PAD,
+    SPECIAL_CLS,
+    SPECIAL_MASK,
+    SPECIAL_COUNT
+};
+
+/* The normalizer and pre-tokenizer that a class builds from tokenizer_config.json. */
+enum pipeline {
+    PIPELINE_AS_FILES,
+    PIPELINE_LLAMA,
+    PIPELINE_GEMMA,
+    PIPELINE_BYTE_LEVEL,
+    PIPELINE_BERT,
+    PIPELINE_XLM_R
+};
+
+struct tokenizer_class {
+    const char *names, *model_types; /* with a space after each; either may be NULL */
+    const char *pretokenizer;        /* names a byte-level pattern other than GPT-2's */
+    const char *processor;           /* the type of the post-processor, if the class sets one */
+    const char *tokens[SPECIAL_COUNT];
+    enum pipeline pipeline;
+    bool overrules_name; /* its model types get it whatever tokenizer_class says */
+    bool add_bos, add_eos;
+    bool fairseq_ids; /* its ids are not those of its SentencePiece model */
+};
+
+struct imported_token {
+    struct slice name;
+    float score;
+    enum token_type type; /* 0 where there is no token yet */
+    bool is_added;
+};
+
+struct importer {
+    const char *folder;
+    const char *source; /* the file that holds the vocabulary */
+    size_t rows;        /* of the model's embedding, or 0 */
+    /* The folder's files. One that is absent is an empty object. */
+    json_object *tokenizer, *tokenizer_config, *generation_config, *config;
+    json_object *model; /* part of tokenizer.json; NULL for a SentencePiece model */
+    const struct tokenizer_class *class;
+    struct buffer file; /* an older tokenizer's, which names may point into */
+    struct rules rules;
+    struct imported_token *tokens;
+    size_t token_count, token_capacity;
+    struct metadata *meta;
+    const quern_reporter *reporter;
+    quern_error *error;
+};
+
+/* import.c */
+
+bool importer_has(const struct importer *importer, const char *name);
+bool importer_read_json(const struct importer *importer, const char *name, json_object **root);
+/* Fills importer->file, and makes that file the source. */
+bool importer_read_source(struct importer *importer, const char *name);
+/* Takes over `value`, which is NULL if it could not be made. A NULL key appends to a list. */
+bool importer_put(const struct importer *importer, json_object *parent, const char *key,
+                  json_object *value);
+
+/* import_class.c */
+
+/* What the folder says that its class is, or NULL. */
+const char *importer_class_name(const struct importer *importer);
+/* The class that AutoTokenizer would choose. An unknown one leaves everything to the files. */
+const struct tokenizer_class *importer_find_class(const struct importer *importer);
+/* Whether the class's rules replace those in importer->rules. */
+bool importer_class_fits(const struct importer *importer);
+/* These rewrite importer->tokenizer. The first leaves importer->rules to be read again. */
+bool importer_use_class_rules(const struct importer *importer);
+bool importer_use_class_frame(const struct importer *importer);
+/* Where Llama's class puts a space before text: "first", "always" or "never". */
+const char *importer_prepend_scheme(const struct importer *importer);
+
+/* import_rules.c */
+
+bool import_rules(const struct importer *importer);
+bool importer_set_kind(const struct importer *importer, const char *kind,
+                       struct slice pretokenizer);
+bool importer_set_spacing(const struct importer *importer, bool add_prefix, bool trim);
+
+/* import_tokens.c */
+
+/* -1 if the value is no integer. */
+int64_t importer_id_of(json_object *number);
+/* Grows the table to hold an id. `name` is for the message. */
+bool importer_make_room(struct importer *importer, int64_t id, struct slice name);
+bool importer_place(struct importer *importer, int64_t id, struct imported_token token);
+/* The id of an added or ordinary token, or QUERN_NO_TOKEN. `name` may be NULL. */
+quern_token importer_find(const struct importer *importer, const char *name);
+quern_token importer_find_slice(const struct importer *importer, struct slice wanted);
+bool import_ordinary_tokens(struct importer *importer);
+/* Gives the table an entry for each row of the embedding. */
+bool importer_pad_table(struct importer *importer);
+bool store_tokens(const struct importer *importer);
+/* Sets a key to strings that have their sizes, and lie end to end in `bytes`. */
+bool importer_set_strings(const struct importer *importer, const char *key, const char *bytes,
+                          struct meta_string *strings, size_t count);
+
+/* import_merges.c: also scores the tokens, so that SentencePiece's BPE merges in that order. */
+bool import_merges(struct importer *importer);
+
+/* import_older.c: makes what tokenizer.json would hold from vocab.txt or vocab.json. */
+bool import_older_files(struct importer *importer);
+/* Fails, saying that the class needs a tokenizer.json. */
+bool importer_refuse_class(const struct importer *importer);
+
+/* import_sentencepiece.c: places the tokens of such a model, and sets the keys of its rules. */
+bool import_sentencepiece(struct importer *importer, const char *file);
+
+/* import_added.c */
+
+/* The roles' keys in tokenizer_config.json, such as "bos_token". */
+extern const char *const token_roles[SPECIAL_COUNT];
+
+/* Merges special_tokens_map.json into the configuration, unless that has superseded it. */
+bool import_special_tokens_map(const struct importer *importer);
+/* The name that the configuration gives a role, or NULL. */
+const char *importer_token_name(const struct importer *importer, enum token_role role);
+/* Names a role that the configuration does not mention, if the vocabulary has that token. */
+bool importer_name_default(const struct importer *importer, enum token_role role,
+                           struct slice name);
+bool import_added_tokens(struct importer *importer);
+
+/* import_special.c */
+bool import_special_tokens(const struct importer *importer);
+
+/* import_templates.c */
+bool import_chat_template(const struct importer *importer);
+
+#endif

@@ -1,0 +1,48 @@
+/* The state shared by the parts of tokenizer_new. */
+#ifndef QUERN_TOKENIZER_LOAD_LOADER_H
+#define QUERN_TOKENIZER_LOAD_LOADER_H
+
+#include "tokenizer/encoder.h"
+
+/* A value of tokenizer.ggml.model, and what it implies where other keys are absent. */
+struct tokenizer_kind {
+    const char *name;
+    enum algorithm algorithm;
+    quern_token bos, eos, unknown;
+    bool add_bos, add_eos;
+};
+
+struct loader {
+    quern_tokenizer *tokenizer;
+    const struct metadata *meta;
+    const struct tokenizer_kind *kind;
+    json_object *stored_model; /* "model" in the stored rules, if they are a tokenizer.json's */
+    /* general.architecture, tokenizer.ggml.model and tokenizer.ggml.pre; "" if absent. */
+    const char *architecture, *model, *pretokenizer;
+    const quern_reporter *reporter;
+    quern_error *error;
+};
+
+/* load_rules.c */
+
+/* Reads the three names, and puts llama.cpp's in place of those that Ollama's files have. */
+bool load_names(struct loader *loader);
+/* `chosen`, if not NULL, replaces tokenizer.ggml.pre. */
+bool load_rules(struct loader *loader, const char *chosen);
+
+/* special_tokens.c */
+
+/* `usual` is the id if the key is absent from a file that another program wrote. */
+bool load_id(const struct loader *loader, const char *key, quern_token usual, quern_token *token);
+/* BOS and EOS, the frame of a pair, the ends of a reply, and the added tokens. */
+bool load_special_tokens(const struct loader *loader);
+
+/* markers.c */
+
+/* Lists the tokens that end a reply and those that are suppressed, and corrects the types of
+ * well-known markers. */
+bool load_markers(const struct loader *loader);
+/* Whether llama.cpp finds this token in text by name, though its type says that it is text. */
+bool is_marker_in_text(const struct loader *loader, quern_token token);
+
+#endif
