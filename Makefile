@@ -150,4 +150,4 @@ deps-debian:
 	for name in $(ARCHITECTURES); do scripts/sysroot $$name || exit; done
 
 clean:
-	rm -rf build $(addprefix build-,asan tsan clang coverage fuzz minimal $(ARCHITECTURES))
+	rm -rf build $(addprefix build-,asan tsan clang coverage fuzz $(ARCHITECTURES))

@@ -59,7 +59,6 @@ def faults(root: Path) -> Iterator[str]:
     folders = read_folders(root)
     paths = sorted(path for top in SEARCH_PATH for path in (root / top).rglob("*"))
     sources = {path: read_source(root, path, folders) for path in paths if path.suffix in SUFFIXES}
-    # The minimal build defines some functions again, so the first folder counts.
     homes: dict[str, int] = {}
     for source in sorted(sources.values(), key=lambda source: source.place):
         for function in DEFINITION.findall(source.code):

@@ -1,6 +1,5 @@
-"""The plug-in under each vendor's compiler, and the minimal build."""
+"""The plug-in under each vendor's compiler."""
 
-import json
 import os
 import re
 import shutil
@@ -9,8 +8,6 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from family_files import DECODERS
-from model_files import ABSENT
 
 pytestmark = pytest.mark.full
 
@@ -148,42 +145,3 @@ def test_musa_gets_its_compiler_and_targets(run, build_plugin, tmp_path):
         text = header.read_text().replace("cuda", "musa").replace('"SIM"', '"MUSA"')
         (sdk / header.name.replace("cuda", "musa")).write_text(text)
     run("c++", "-fsyntax-only", "-DQUERN_MUSA", *INCLUDES, "-I", sdk, "-xc++", SOURCE)
-
-
-def test_the_minimal_build_needs_only_a_compiler(run, quern, build_dir, tiny_model, tmp_path):
-    # Each library's header is there, so one that fails takes its place.
-    for header in "curl/curl.h", "openssl/evp.h", "utf8proc.h", "xxhash.h", "zip.h", "mpi.h":
-        (tmp_path / header).parent.mkdir(exist_ok=True)
-        (tmp_path / header).write_text("#error absent\n")
-    compiler = f"cc -Wall -Werror -I{tmp_path}"
-    run(ROOT / "scripts/build-minimal", "none", env={"OUT": tmp_path, "CC": compiler})
-    needed = re.findall(r"NEEDED.*\[(\w+)", run("readelf", "-d", tmp_path / "quern").out)
-    assert set(needed) <= {"libc", "libm", "libdl", "libpthread", "ld"}
-
-    def minimal(*arguments, **options):
-        env = {"QUERN_GPU_PLUGIN": build_dir / "tests/libquern-host.so"}
-        return run(tmp_path / "quern", *arguments, env=env, **options)
-
-    def described(program, source):
-        flags = "--quant", "q8_0", "-p", 1, "-n", 0, "-r", 1, "-t", 1, "-o", "json"
-        (record,) = json.loads(program("bench", source, *flags).out)
-        return record["model_filename"], record["model_type"], record["model_size"]
-
-    assert "DIFFERS" not in minimal("check", "--device").out
-    assert described(minimal, tiny_model()) == described(quern, tiny_model())
-    config = tmp_path / 'a "con\\fig".json'
-    for name, model in DECODERS.items():
-        settings = {key: value for key, value in model.config.items() if value is not ABSENT}
-        text = json.dumps(settings | {"_name": 'é\n"', "limit": float("inf")}, indent="\t")
-        config.write_text("\ufeff" + text.replace("\n", "\r\n"))
-        assert described(minimal, config) == described(quern, config), name
-    for text, cause in (
-        ('{"a": [1, 2', "line 1: the JSON is cut short"),
-        ('{"a": 1,\n}', "line 2: not valid JSON"),
-        ('{"a": "\\u12"}', "not valid JSON"),
-        ("[" * 1000, "nesting too deep"),
-        ('{"model_type": "llama", "num_hidden_layers": [1, "x"]}', 'is [ 1, "x" ]'),
-    ):
-        config.write_text(text)
-        assert cause in minimal("bench", config, status=1).err
-    assert "the minimal build cannot" in minimal("bench", tmp_path, status=1).err

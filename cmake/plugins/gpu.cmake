@@ -29,11 +29,6 @@ foreach(vendor ${vendors})
   add_custom_target(quern-${vendor} ALL DEPENDS libquern-${vendor}.so)
 endforeach()
 
-# Only scripts/build-minimal builds these. As a target they reach the linter too.
-file(GLOB minimal_sources CONFIGURE_DEPENDS src/cli/minimal/*.c)
-add_library(minimal_parts OBJECT EXCLUDE_FROM_ALL ${minimal_sources})
-target_include_directories(minimal_parts PRIVATE src/cli/minimal include src)
-
 # The simulated device: the same kernels as C++, over tests/gpu.
 if(QUERN_TESTS AND NOT CMAKE_CROSSCOMPILING)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_C_COMPILER_LAUNCHER})
