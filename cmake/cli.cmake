@@ -1,9 +1,9 @@
 # The quern program. Each file X.c of src/cli/commands defines `const struct command X_command`,
-# and the registry is written from their names.
+# and the registry is written from their names. What only X uses is in the folder X beside it.
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c src/cli/args/*.c src/cli/options/*.c
-  src/cli/terminal/*.c)
+  src/cli/terminal/*.c src/cli/commands/*/*.c)
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/commands/*.c)
 foreach(source ${command_sources})
   get_filename_component(name ${source} NAME_WE)

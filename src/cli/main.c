@@ -26,7 +26,7 @@ static enum status execute(const struct command *command, char *const *arguments
     quern_ranks *ranks;
     if (!ranks_join_if_asked(command, arguments, &ranks, error))
         return STATUS_FAILED;
-    struct parser parser;
+    struct option_parser parser;
     enum status status = STATUS_OK;
     if (!parser_init(&parser, command, error))
         status = STATUS_FAILED;

@@ -29,7 +29,7 @@ const struct option rank_options[] = {
 
 bool ranks_join_if_asked(const struct command *command, char *const *arguments, quern_ranks **ranks,
                          quern_error *error) {
-    struct parser parser;
+    struct option_parser parser;
     mute_warnings(true);
     quern_error cause = {0}; /* a mistake is left for the command's own parser to report */
     bool is_asked = parser_init(&parser, command, &cause) &&
@@ -43,7 +43,7 @@ bool ranks_join_if_asked(const struct command *command, char *const *arguments, 
 }
 
 enum status ranks_run_command(quern_ranks *ranks, const struct command *command,
-                              const struct parser *parser, quern_error *error) {
+                              const struct option_parser *parser, quern_error *error) {
     quern_model_options *options = NULL;
     const char *source = NULL; /* stays so for a command that takes a list of models */
     for (const struct parsed_option *row = parser->rows; row < parser->rows + parser->count;

@@ -13,6 +13,6 @@ extern const struct option rank_options[];
 bool ranks_join_if_asked(const struct command *command, char *const *arguments, quern_ranks **ranks,
                          quern_error *error);
 enum status ranks_run_command(quern_ranks *ranks, const struct command *command,
-                              const struct parser *parser, quern_error *error);
+                              const struct option_parser *parser, quern_error *error);
 
 #endif

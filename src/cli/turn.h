@@ -2,7 +2,7 @@
 #ifndef QUERN_CLI_TURN_H
 #define QUERN_CLI_TURN_H
 
-#include "cli/generator.h"
+#include "cli/commands/run/generator.h"
 
 #include <stdatomic.h>
 

@@ -21,7 +21,7 @@ enum { GLANCE = 64 };
 /* Without a top-k, the best tokens are selected in ever greater numbers until they suffice. */
 enum { FIRST_SELECTION = 32, SELECTION_GROWTH = 8 };
 
-struct candidate {
+struct sampler_candidate {
     float logit;
     quern_token token;
 };
@@ -35,7 +35,7 @@ struct quern_sampler {
     size_t end_count, end_capacity, min_length;
     uint32_t *repeats; /* all 0 between calls */
     float *logits, *weights;
-    struct candidate *candidates;
+    struct sampler_candidate *candidates;
 };
 
 static bool check_options(const quern_sampler_options *options, size_t vocabulary,
@@ -161,7 +161,7 @@ static void penalize(quern_sampler *sampler, const quern_token *history, size_t 
 
 /* Best first; ties go to the lower id. */
 static int compare_candidates(const void *left, const void *right) {
-    const struct candidate *a = left, *b = right;
+    const struct sampler_candidate *a = left, *b = right;
     return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
 }
 
@@ -169,7 +169,7 @@ static int compare_candidates(const void *left, const void *right) {
  * twice as many have gathered, the worse half goes and the bar rises. So the grammar, if there is
  * one, is asked about few tokens. */
 static size_t select_best(quern_sampler *sampler, size_t max, float min, quern_grammar *grammar) {
-    struct candidate *candidates = sampler->candidates;
+    struct sampler_candidate *candidates = sampler->candidates;
     size_t count = 0;
     for (size_t token = 0; token < sampler->vocabulary; token++) {
         while (token % GLANCE == 0 && token + GLANCE < sampler->vocabulary &&
@@ -178,7 +178,8 @@ static size_t select_best(quern_sampler *sampler, size_t max, float min, quern_g
         if (!(sampler->logits[token] >= min) ||
             (grammar && !grammar_allows(grammar, (quern_token)token)))
             continue;
-        candidates[count++] = (struct candidate){sampler->logits[token], (quern_token)token};
+        candidates[count++] =
+            (struct sampler_candidate){sampler->logits[token], (quern_token)token};
         if (count == 2 * max) {
             qsort(candidates, count, sizeof *candidates, compare_candidates);
             count = max;
@@ -247,7 +248,7 @@ static size_t select_past(quern_sampler *sampler, float min, float temperature, 
 }
 
 /* Tokens further down have no weight. */
-static float least_with_weight(const quern_sampler *sampler) {
+static float min_with_weight(const quern_sampler *sampler) {
     return fmaxf(sampler->candidates[0].logit - 60 * fmaxf(sampler->options.temperature, 1),
                  -FLT_MAX);
 }
@@ -257,7 +258,7 @@ static size_t shortlist(quern_sampler *sampler, quern_grammar *grammar, size_t c
     const quern_sampler_options *options = &sampler->options;
     float best = sampler->candidates[0].logit;
     float min =
-        fmaxf(least_with_weight(sampler), best + (float)portable_log(fminf(options->min_p, 1)));
+        fmaxf(min_with_weight(sampler), best + (float)portable_log(fminf(options->min_p, 1)));
     if (needs_total(sampler)) {
         double sum = portable_exp(log_sum_exp(sampler->logits, sampler->vocabulary, NULL) - best);
         return select_past(sampler, min, 1, options->top_p * sum);
@@ -278,7 +279,7 @@ static quern_token draw_from_all(quern_sampler *sampler, double share) {
     for (size_t token = 0; token < sampler->vocabulary; token++)
         sampler->weights[token] = (sampler->logits[token] - best) / temperature;
     double sum = portable_exp(log_sum_exp(sampler->weights, sampler->vocabulary, NULL));
-    size_t count = select_past(sampler, least_with_weight(sampler), temperature, share * sum);
+    size_t count = select_past(sampler, min_with_weight(sampler), temperature, share * sum);
     /* Rounding may leave the mass unreached, and the last tokens may have no weight. */
     while (count > 1 && sampler->weights[count - 1] == 0)
         count--;

@@ -8,7 +8,7 @@ static bool is_empty(json_object *value) {
 }
 
 /* Empties the text that a constraint is written into. */
-static struct writer *start_constraint(struct generation *generation) {
+static struct json_writer *start_constraint(struct generation *generation) {
     if (*text_field(generation->exchange, generation->exchange->body, "grammar", ""))
         REFUSE(generation->exchange, "give a schema or a 'grammar', not both");
     buffer_free(&generation->schema.text);
@@ -18,7 +18,7 @@ static struct writer *start_constraint(struct generation *generation) {
 
 /* Only a strict schema is refused for what a grammar cannot enforce. NULL is any object. */
 static void set_schema(struct generation *generation, json_object *schema, bool is_strict) {
-    struct writer *out = start_constraint(generation);
+    struct json_writer *out = start_constraint(generation);
     if (is_string(schema)) /* JSON within JSON, which vLLM takes */
         put(out, "%-s", json_object_get_string(schema));
     else if (schema)
@@ -32,7 +32,7 @@ static void set_schema(struct generation *generation, json_object *schema, bool 
 
 /* A JSON string is a GBNF literal too. */
 static void set_choices(struct generation *generation, json_object *choices) {
-    struct writer *out = start_constraint(generation);
+    struct json_writer *out = start_constraint(generation);
     for (size_t i = 0; i < length_of(choices); i++) {
         json_object *choice = item_at(choices, i);
         if (!is_string(choice))

@@ -26,7 +26,7 @@ struct exchange {
     const struct service *service;
     int socket;
     json_object *body;
-    struct writer out;
+    struct json_writer out;
     const char *content_type;
     struct generation *stream; /* if it is set, the answer comes from generation_advance */
     enum http_status status;
@@ -53,7 +53,7 @@ void put_refusal(struct exchange *exchange);
 
 void parse_body(struct exchange *exchange, const struct buffer *text);
 
-/* Members of the request. One that is absent or null gives NULL or the fallback, and one of the
+/* Fields of the request. One that is absent or null gives NULL or the fallback, and one of the
  * wrong type is refused as well. `object` may be NULL. */
 json_object *any_field(json_object *object, const char *key);
 json_object *required_field(struct exchange *exchange, json_object *object, const char *key);

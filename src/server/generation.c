@@ -16,19 +16,21 @@ static void make_id(char *id, size_t length) {
         id[i] = letters[(unsigned char)id[i] % strlen(letters)];
 }
 
-static void announce(struct generation *generation, enum moment moment, struct choice *choice) {
-    if (generation->is_streamed && (moment == MOMENT_FAILURE || !is_refused(generation->exchange)))
-        generation->dialect->write_moment(generation, moment, choice);
+static void announce(struct generation *generation, enum stream_event event,
+                     struct reply_choice *choice) {
+    if (generation->is_streamed && (event == STREAM_FAILURE || !is_refused(generation->exchange)))
+        generation->protocol->write_event(generation, event, choice);
 }
 
-static bool start_block(struct generation *generation, struct choice *choice, quern_part part) {
+static bool start_block(struct generation *generation, struct reply_choice *choice,
+                        quern_part part) {
     if (choice->block_count)
-        announce(generation, MOMENT_BLOCK_END, choice);
+        announce(generation, STREAM_BLOCK_END, choice);
     if (!mem_reserve(&choice->blocks, &choice->block_capacity, choice->block_count + 1,
                      sizeof *choice->blocks, NULL))
         return false;
-    struct block *block = &choice->blocks[choice->block_count++];
-    *block = (struct block){.kind = part.kind};
+    struct reply_block *block = &choice->blocks[choice->block_count++];
+    *block = (struct reply_block){.kind = part.kind};
     if (part.kind == QUERN_PART_TOOL_NAME) {
         block->kind = QUERN_PART_TOOL_ARGUMENTS;
         make_id(block->id, CALL_ID_LENGTH);
@@ -38,26 +40,26 @@ static bool start_block(struct generation *generation, struct choice *choice, qu
     }
     if (!buffer_append_string(&block->text, "", NULL))
         return false;
-    announce(generation, MOMENT_BLOCK_START, choice);
+    announce(generation, STREAM_BLOCK_START, choice);
     return true;
 }
 
-static bool add_part(struct generation *generation, struct choice *choice, quern_part part) {
+static bool add_part(struct generation *generation, struct reply_choice *choice, quern_part part) {
     if ((!choice->block_count || last_block(choice)->kind != part.kind) &&
         !start_block(generation, choice, part))
         return false;
-    struct block *block = &choice->blocks[choice->block_count - 1];
+    struct reply_block *block = &choice->blocks[choice->block_count - 1];
     if (part.kind == QUERN_PART_TOOL_NAME)
         return true;
     if (!buffer_append(&block->text, part.text, part.size, NULL))
         return false;
-    announce(generation, MOMENT_BLOCK_TEXT, choice);
+    announce(generation, STREAM_BLOCK_TEXT, choice);
     block->sent = block->text.size;
     return true;
 }
 
-static void read_reply(struct generation *generation, struct choice *choice, quern_token token,
-                       bool is_cut) {
+static void read_reply(struct generation *generation, struct reply_choice *choice,
+                       quern_token token, bool is_cut) {
     quern_error error;
     if (is_cut ? !quern_reply_cut(choice->reply, &error)
                : !quern_reply_add(choice->reply, token, &error))
@@ -66,7 +68,7 @@ static void read_reply(struct generation *generation, struct choice *choice, que
         check_memory(generation->exchange, add_part(generation, choice, part));
 }
 
-static void keep_token(struct generation *generation, struct choice *choice,
+static void keep_token(struct generation *generation, struct reply_choice *choice,
                        const quern_event *event) {
     size_t alternatives = (size_t)generation->request.alternatives;
     if (!check_memory(generation->exchange,
@@ -78,7 +80,7 @@ static void keep_token(struct generation *generation, struct choice *choice,
     memcpy(kept + 1, event->alternatives, alternatives * sizeof *kept);
 }
 
-static void end_choice(struct generation *generation, struct choice *choice, bool is_cut) {
+static void end_choice(struct generation *generation, struct reply_choice *choice, bool is_cut) {
     quern_job_free(choice->job);
     choice->job = NULL;
     read_reply(generation, choice, QUERN_NO_TOKEN, is_cut);
@@ -90,18 +92,18 @@ static void end_choice(struct generation *generation, struct choice *choice, boo
     choice->end = clock_seconds();
     generation->ended++;
     if (choice->block_count)
-        announce(generation, MOMENT_BLOCK_END, choice);
-    announce(generation, MOMENT_CHOICE_END, choice);
+        announce(generation, STREAM_BLOCK_END, choice);
+    announce(generation, STREAM_CHOICE_END, choice);
 }
 
-static void take_event(struct generation *generation, struct choice *choice,
+static void take_event(struct generation *generation, struct reply_choice *choice,
                        const quern_event *event) {
     if (event->kind == QUERN_EVENT_PROMPT_TOKEN) {
         keep_token(generation, choice, event);
         return;
     }
     choice->cached = event->cached_tokens;
-    choice->guesses = event->guesses;
+    choice->draft_counts = event->guesses;
     if (!choice->generated) {
         choice->first_token = clock_seconds();
         quern_part echo = {QUERN_PART_CONTENT, choice->prompt->text, choice->prompt->size};
@@ -119,7 +121,7 @@ static void take_event(struct generation *generation, struct choice *choice,
 }
 
 /* Returns whether there were any. */
-static bool take_events(struct generation *generation, struct choice *choice, int32_t wait) {
+static bool take_events(struct generation *generation, struct reply_choice *choice, int32_t wait) {
     int taken = 0;
     for (; choice->job && taken < EVENTS_IN_A_TURN && !is_refused(generation->exchange); taken++) {
         quern_error error;
@@ -134,7 +136,7 @@ static bool take_events(struct generation *generation, struct choice *choice, in
     return taken > 0;
 }
 
-static void start_choice(struct generation *generation, struct choice *choice) {
+static void start_choice(struct generation *generation, struct reply_choice *choice) {
     const struct service *service = generation->exchange->service;
     quern_request request = generation->request;
     request.prompt = choice->prompt->tokens;
@@ -166,8 +168,8 @@ static void ping_if_silent(struct generation *generation) {
     double now = clock_seconds(), interval = generation->exchange->service->ping_seconds;
     bool is_due =
         !generation->out->text.size && interval > 0 && now - generation->last_write >= interval;
-    if (is_due && generation->dialect->write_ping)
-        generation->dialect->write_ping(generation);
+    if (is_due && generation->protocol->write_ping)
+        generation->protocol->write_ping(generation);
     else if (is_due)
         put(generation->out, ":\n\n");
     if (generation->out->text.size)
@@ -177,7 +179,7 @@ static void ping_if_silent(struct generation *generation) {
 bool generation_advance(struct generation *generation) {
     if (generation->is_over)
         return false;
-    struct choice *waiting = NULL;
+    struct reply_choice *waiting = NULL;
     bool moved = false;
     for (size_t i = generation->started; i-- > 0;) {
         waiting = generation->choices[i].job ? &generation->choices[i] : waiting;
@@ -192,13 +194,13 @@ bool generation_advance(struct generation *generation) {
     bool is_wanted = check_client(generation->exchange);
     generation->is_over = !is_wanted || generation->ended == generation->choice_count;
     if (generation->is_over)
-        announce(generation, is_wanted ? MOMENT_END : MOMENT_FAILURE, generation->choices);
+        announce(generation, is_wanted ? STREAM_END : STREAM_FAILURE, generation->choices);
     else if (generation->is_streamed)
         ping_if_silent(generation);
     return !generation->is_over;
 }
 
-struct generation *generation_read(struct exchange *exchange, const struct dialect *dialect) {
+struct generation *generation_read(struct exchange *exchange, const struct protocol *protocol) {
     const struct service *service = exchange->service;
     if (service->info->is_encoder)
         refuse(exchange, HTTP_UNSUPPORTED, "this %s model embeds or ranks, and cannot generate",
@@ -207,13 +209,13 @@ struct generation *generation_read(struct exchange *exchange, const struct diale
     if (check_memory(exchange, generation) && generation && !is_refused(exchange)) {
         *generation = (struct generation){exchange,
                                           &exchange->out,
-                                          dialect,
+                                          protocol,
                                           .copies = 1,
                                           .created = (size_t)time(NULL),
                                           .model = service->name};
         make_id(generation->id, ID_LENGTH);
         read_settings(generation);
-        dialect->read(generation);
+        protocol->read(generation);
     }
     if (!is_refused(exchange))
         return generation;
@@ -226,16 +228,16 @@ static void make_choices(struct generation *generation) {
     size_t count = generation->prompts.count * generation->copies;
     if (count > MAX_PROMPTS)
         REFUSE(exchange, "%zu choices are more than the limit of %d", count, MAX_PROMPTS);
-    else if ((generation->choices = mem_alloc(count, sizeof(struct choice), NULL)))
+    else if ((generation->choices = mem_alloc(count, sizeof(struct reply_choice), NULL)))
         generation->choice_count = count;
     check_memory(exchange, generation->choices);
     for (size_t i = 0; generation->choices && i < count; i++)
-        generation->choices[i] = (struct choice){
+        generation->choices[i] = (struct reply_choice){
             .index = i, .prompt = &generation->prompts.items[i / generation->copies]};
 }
 
-void generate(struct exchange *exchange, const struct dialect *dialect) {
-    struct generation *generation = generation_read(exchange, dialect);
+void generate(struct exchange *exchange, const struct protocol *protocol) {
+    struct generation *generation = generation_read(exchange, protocol);
     if (!generation)
         return;
     prompts_check(exchange, &generation->prompts, generation->request.max_tokens > 0);
@@ -245,13 +247,13 @@ void generate(struct exchange *exchange, const struct dialect *dialect) {
         exchange->content_type = "text/event-stream";
         exchange->stream = generation;
         generation->last_write = clock_seconds();
-        announce(generation, MOMENT_START, generation->choices);
+        announce(generation, STREAM_START, generation->choices);
         return;
     }
     while (!is_refused(exchange) && generation_advance(generation))
         continue;
     if (!is_refused(exchange))
-        dialect->write_whole(generation);
+        protocol->write_whole(generation);
     generation_free(generation);
 }
 
@@ -259,7 +261,7 @@ void generation_free(struct generation *generation) {
     if (!generation)
         return;
     for (size_t i = 0; i < generation->choice_count; i++) {
-        struct choice *choice = &generation->choices[i];
+        struct reply_choice *choice = &generation->choices[i];
         quern_job_free(choice->job);
         quern_reply_free(choice->reply);
         for (size_t j = 0; j < choice->block_count; j++) {

@@ -1,5 +1,6 @@
-/* A request for text, in the one form that all dialects share. Its replies gather here as they
- * come. A dialect writes either each moment of that or the whole, so the two cannot differ. */
+/* A request for text, in the one form that all protocols share. Its replies gather here as they
+ * come. A protocol writes either each stream event of that or the whole, so the two cannot differ.
+ */
 #ifndef QUERN_SERVER_GENERATION_H
 #define QUERN_SERVER_GENERATION_H
 
@@ -9,7 +10,7 @@
 enum { CALL_ID_LENGTH = 9, ID_LENGTH = 24 };
 
 /* A run of content or of reasoning, or a tool call with its arguments as the text. */
-struct block {
+struct reply_block {
     enum quern_part_kind kind;
     char *name; /* NULL unless it is a call */
     char id[CALL_ID_LENGTH + 1];
@@ -24,41 +25,42 @@ struct block {
 
 enum ending { ENDING_NONE, ENDING_TURN, ENDING_CALLS, ENDING_STOP, ENDING_LIMIT };
 
-struct choice {
+struct reply_choice {
     size_t index;
     const quern_prompt *prompt;
     quern_job *job;
     quern_reply *reply;
-    struct block *blocks;
+    struct reply_block *blocks;
     size_t block_count, block_capacity, calls;
     /* Each token is followed by its alternatives. Those of a scored prompt come first. */
     quern_choice *tokens;
     size_t token_count, token_capacity, tokens_sent;
-    size_t text_offset; /* for the dialect's use */
+    size_t text_offset; /* for the protocol's use */
     size_t generated, reasoned, cached;
-    quern_draft_counts guesses;
+    quern_draft_counts draft_counts;
     double start, first_token, end;
     enum ending ending;
 };
 
-enum moment {
-    MOMENT_START,
-    MOMENT_BLOCK_START, /* these three are about the choice's last block */
-    MOMENT_BLOCK_TEXT,
-    MOMENT_BLOCK_END,
-    MOMENT_CHOICE_END,
-    MOMENT_END,
-    MOMENT_FAILURE
+enum stream_event {
+    STREAM_START,
+    STREAM_BLOCK_START, /* these three are about the choice's last block */
+    STREAM_BLOCK_TEXT,
+    STREAM_BLOCK_END,
+    STREAM_CHOICE_END,
+    STREAM_END,
+    STREAM_FAILURE
 };
 
 struct generation;
 
-struct dialect {
-    /* Fills in the prompts, and what only this dialect can ask for. */
+struct protocol {
+    /* Fills in the prompts, and what only this protocol can ask for. */
     void (*read)(struct generation *generation);
     void (*write_whole)(struct generation *generation);
-    /* A moment that is about no choice gets the first. */
-    void (*write_moment)(struct generation *generation, enum moment moment, struct choice *choice);
+    /* A stream event that is about no choice gets the first. */
+    void (*write_event)(struct generation *generation, enum stream_event event,
+                        struct reply_choice *choice);
     /* An event that changes nothing, since some clients time out on comments. NULL for a comment.
      */
     void (*write_ping)(struct generation *generation);
@@ -66,8 +68,8 @@ struct dialect {
 
 struct generation {
     struct exchange *exchange;
-    struct writer *out;
-    const struct dialect *dialect;
+    struct json_writer *out;
+    const struct protocol *protocol;
     char id[ID_LENGTH + 1];
     const char *model;
     size_t created;
@@ -76,42 +78,42 @@ struct generation {
     size_t copies; /* choices for each prompt */
     quern_request request;
     quern_reply_options reply;
-    struct writer biases, tools, schema;
+    struct json_writer biases, tools, schema;
     const char *stops[MAX_STOPS];
     quern_token stop_tokens[MAX_STOPS];
     json_object *tool_origins; /* by function name: the "name", "namespace" and "is_custom" */
     bool is_streamed, echoes, wants_usage;
 
-    struct choice *choices;
+    struct reply_choice *choices;
     size_t choice_count, started, ended;
-    size_t events_sent; /* for the dialect's use */
+    size_t events_sent; /* for the protocol's use */
     double last_write;
     bool is_over;
 };
 
 /* Answers the request, or else starts it and leaves it in exchange->stream. */
-void generate(struct exchange *exchange, const struct dialect *dialect);
+void generate(struct exchange *exchange, const struct protocol *protocol);
 /* Writes what has happened, after a short wait if need be. False once all is written. */
 bool generation_advance(struct generation *generation);
 /* Only reads the request. NULL if it is refused. */
-struct generation *generation_read(struct exchange *exchange, const struct dialect *dialect);
+struct generation *generation_read(struct exchange *exchange, const struct protocol *protocol);
 void generation_free(struct generation *generation);
 
-/* Reads the sampling settings, stop strings and other members that are alike in all dialects. */
+/* Reads the sampling settings, stop strings and other fields that are alike in all protocols. */
 void read_settings(struct generation *generation);
 /* Reads the request's grammar or schema, in each server's spelling. */
 void read_constraints(struct generation *generation);
 /* Reads `format` as OpenAI's response_format, or as its flat form. It may be NULL. */
 void read_format(struct generation *generation, json_object *format);
-/* Asks for log-probabilities if the member is there, with that many alternatives. */
+/* Asks for log-probabilities if the field is there, with that many alternatives. */
 void read_alternatives(struct generation *generation, const char *key);
 
-static inline struct block *last_block(const struct choice *choice) {
+static inline struct reply_block *last_block(const struct reply_choice *choice) {
     return choice->block_count ? &choice->blocks[choice->block_count - 1] : NULL;
 }
 
 static inline const quern_choice *token_at(const struct generation *generation,
-                                           const struct choice *choice, size_t index) {
+                                           const struct reply_choice *choice, size_t index) {
     return choice->tokens + index * (size_t)(1 + generation->request.alternatives);
 }
 

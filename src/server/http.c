@@ -83,7 +83,7 @@ static void admit(struct request *request, const char *method, const char *path)
 static ssize_t read_stream(void *user, uint64_t position, char *block, size_t room) {
     (void)position;
     struct request *request = user;
-    struct writer *out = &request->exchange.out;
+    struct json_writer *out = &request->exchange.out;
     if (request->sent == out->text.size) {
         request->sent = out->text.size = 0;
         set_timeout(request, false);
@@ -125,7 +125,7 @@ static bool add_headers(const struct request *request, struct MHD_Response *resp
 
 static enum MHD_Result answer(struct request *request) {
     struct exchange *exchange = &request->exchange;
-    struct writer *out = &exchange->out;
+    struct json_writer *out = &exchange->out;
     set_timeout(request, false);
     if (!is_refused(exchange) && request->is_counted)
         parse_body(exchange, &request->body);

@@ -1,4 +1,4 @@
-/* The members of OpenAI's and Anthropic's requests that Quern lacks. Agents send them unasked, so
+/* The fields of OpenAI's and Anthropic's requests that Quern lacks. Agents send them unasked, so
  * they are named in a warning and not refused. */
 #include "server/foreign.h"
 #include "server/transcript.h"
@@ -7,23 +7,23 @@
 #include <string.h>
 
 static const struct {
-    const char *path; /* a member, or "OUTER.INNER" */
+    const char *path; /* a field, or "OUTER.INNER" */
     const char *off;  /* the word that asks for nothing, as null, false and "[]" do */
-} members[] = {{.path = "compaction"},
-               {.path = "container"},
-               {.path = "context_management"},
-               {.path = "moderation"},
-               {.path = "output_config.task_budget"},
-               {.path = "reasoning.exclude"},
-               {.path = "reasoning.experimental"},
-               {.path = "reasoning.generate_summary"},
-               {.path = "reasoning.mode", .off = "standard"},
-               {.path = "reasoning.summary", .off = "none"},
-               {.path = "store"},
-               {.path = "text.verbosity", .off = "medium"},
-               {.path = "thinking.display", .off = "summarized"},
-               {.path = "thread"},
-               {.path = "truncation", .off = "disabled"}};
+} fields[] = {{.path = "compaction"},
+              {.path = "container"},
+              {.path = "context_management"},
+              {.path = "moderation"},
+              {.path = "output_config.task_budget"},
+              {.path = "reasoning.exclude"},
+              {.path = "reasoning.experimental"},
+              {.path = "reasoning.generate_summary"},
+              {.path = "reasoning.mode", .off = "standard"},
+              {.path = "reasoning.summary", .off = "none"},
+              {.path = "store"},
+              {.path = "text.verbosity", .off = "medium"},
+              {.path = "thinking.display", .off = "summarized"},
+              {.path = "thread"},
+              {.path = "truncation", .off = "disabled"}};
 
 static bool is_word(json_object *value, const char *word) {
     return word && is_string(value) && strcmp(json_object_get_string(value), word) == 0;
@@ -35,13 +35,13 @@ static bool asks_for_something(json_object *value, const char *off) {
     return is_array(value) ? length_of(value) > 0 : value && !is_word(value, off);
 }
 
-void warn_of_ignored_members(struct exchange *exchange) {
-    for (size_t i = 0; i < COUNT_OF(members); i++) {
-        const char *path = members[i].path, *dot = strchr(path, '.');
+void warn_of_ignored_fields(struct exchange *exchange) {
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        const char *path = fields[i].path, *dot = strchr(path, '.');
         char outer[32];
         snprintf(outer, sizeof outer, "%.*s", (int)strcspn(path, "."), path);
         json_object *value = any_field(exchange->body, outer);
-        if (asks_for_something(dot ? any_field(value, dot + 1) : value, members[i].off))
+        if (asks_for_something(dot ? any_field(value, dot + 1) : value, fields[i].off))
             warn_of_field(exchange, path);
     }
     json_object *included = any_field(exchange->body, "include");

@@ -1,6 +1,6 @@
 #include "server/parts.h"
 
-void put_joined(struct generation *generation, const char *key, const struct choice *choice,
+void put_joined(struct generation *generation, const char *key, const struct reply_choice *choice,
                 enum quern_part_kind kind) {
     put(generation->out, ",%s:'", key);
     for (size_t i = 0; i < choice->block_count; i++)
@@ -18,7 +18,7 @@ static void open_token(struct generation *generation, quern_choice token) {
     put_byte_values(generation->out, text, size);
 }
 
-void put_logprobs(struct generation *generation, const char *key, struct choice *choice) {
+void put_logprobs(struct generation *generation, const char *key, struct reply_choice *choice) {
     put(generation->out, ",%s:[", key);
     while (choice->tokens_sent < choice->token_count) {
         const quern_choice *token = token_at(generation, choice, choice->tokens_sent++);
@@ -35,7 +35,7 @@ void put_logprobs(struct generation *generation, const char *key, struct choice 
     put(generation->out, "]");
 }
 
-void put_finish_reason(struct generation *generation, const struct choice *choice) {
+void put_finish_reason(struct generation *generation, const struct reply_choice *choice) {
     static const char *const reasons[] = {[ENDING_TURN] = "stop",
                                           [ENDING_CALLS] = "tool_calls",
                                           [ENDING_STOP] = "stop",
@@ -46,7 +46,7 @@ void put_finish_reason(struct generation *generation, const struct choice *choic
 void put_usage(struct generation *generation) {
     size_t prompt = generation->prompts.tokens, generated = 0, reasoned = 0, cached = 0;
     for (size_t i = 0; i < generation->choice_count; i++) {
-        const struct choice *choice = &generation->choices[i];
+        const struct reply_choice *choice = &generation->choices[i];
         generated += choice->generated;
         reasoned += choice->reasoned;
         cached += i % generation->copies ? 0 : choice->cached;
@@ -58,7 +58,7 @@ void put_usage(struct generation *generation) {
         prompt, generated, prompt + generated, cached, reasoned);
 }
 
-void put_timings(struct generation *generation, const struct choice *choice) {
+void put_timings(struct generation *generation, const struct reply_choice *choice) {
     size_t read = choice->prompt->count - choice->cached;
     double reading = choice->first_token - choice->start;
     double writing = choice->end - choice->first_token;
@@ -69,9 +69,9 @@ void put_timings(struct generation *generation, const struct choice *choice) {
         "'predicted_n':%zu,'predicted_ms':%g,'predicted_per_second':%g",
         choice->cached, read, reading * 1000, (double)read / reading, choice->generated,
         writing * 1000, speed);
-    if (choice->guesses.drafted)
-        put(generation->out, ",'draft_n':%zu,'draft_n_accepted':%zu", choice->guesses.drafted,
-            choice->guesses.accepted);
+    if (choice->draft_counts.drafted)
+        put(generation->out, ",'draft_n':%zu,'draft_n_accepted':%zu", choice->draft_counts.drafted,
+            choice->draft_counts.accepted);
     put(generation->out, "}");
 }
 

@@ -1,21 +1,21 @@
-/* Parts of an answer that several dialects write alike. */
+/* Parts of an answer that several protocols write alike. */
 #ifndef QUERN_SERVER_PARTS_H
 #define QUERN_SERVER_PARTS_H
 
 #include "server/generation.h"
 
-/* Each writes a member of the object that is open. */
+/* Each writes a field of the object that is open. */
 
 /* All the choice's text of one kind. */
-void put_joined(struct generation *generation, const char *key, const struct choice *choice,
+void put_joined(struct generation *generation, const char *key, const struct reply_choice *choice,
                 enum quern_part_kind kind);
 /* The tokens since the last call, with their log-probabilities and alternatives. */
-void put_logprobs(struct generation *generation, const char *key, struct choice *choice);
+void put_logprobs(struct generation *generation, const char *key, struct reply_choice *choice);
 /* OpenAI's. */
-void put_finish_reason(struct generation *generation, const struct choice *choice);
+void put_finish_reason(struct generation *generation, const struct reply_choice *choice);
 void put_usage(struct generation *generation);
 /* llama.cpp's. */
-void put_timings(struct generation *generation, const struct choice *choice);
+void put_timings(struct generation *generation, const struct reply_choice *choice);
 
 /* Opens an answer of chat completions or completions, or a chunk of one, up to its choices. */
 void open_completion(struct generation *generation, const char *prefix, const char *object);

@@ -6,7 +6,7 @@
 
 /* A prompt under construction. */
 struct pieces {
-    struct writer text, tokens;
+    struct json_writer text, tokens;
 };
 
 static struct pieces pieces_of(quern_prompt *prompt) {

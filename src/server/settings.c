@@ -1,4 +1,4 @@
-/* The members of a request that mean the same in every dialect. */
+/* The fields of a request that mean the same in every protocol. */
 #include "server/generation.h"
 
 #include "model/sampling.h"

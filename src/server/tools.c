@@ -1,10 +1,10 @@
-/* Each dialect's tools and tool choice, as the functions of OpenAI's chat completions. */
+/* Each protocol's tools and tool choice, as the functions of OpenAI's chat completions. */
 #include "server/foreign.h"
 #include "server/transcript.h"
 
 #include <string.h>
 
-void put_function_name(struct writer *writer, const char *space, const char *name) {
+void put_function_name(struct json_writer *writer, const char *space, const char *name) {
     put(writer, "'");
     if (space) {
         put_escaped(writer, space, strlen(space));
@@ -22,15 +22,15 @@ struct translation {
     bool skips_known;        /* a tool that the history brings may be declared already */
 };
 
-/* Chat completions wrap a tool's members in "function" or "custom". */
-static json_object *members_of(struct exchange *exchange, json_object *tool) {
+/* Chat completions wrap a tool's fields in "function" or "custom". */
+static json_object *fields_of(struct exchange *exchange, json_object *tool) {
     json_object *inner = typed_field(
         exchange, tool, has_type(tool, "custom") ? "custom" : "function", json_type_object);
     return inner ? inner : tool;
 }
 
 static const char *name_of(struct exchange *exchange, json_object *tool) {
-    return text_field(exchange, members_of(exchange, tool), "name", "");
+    return text_field(exchange, fields_of(exchange, tool), "name", "");
 }
 
 static bool is_allowed(const struct translation *translation, const char *name) {
@@ -78,9 +78,9 @@ static void skip_builtin_tool(struct exchange *exchange, const char *type) {
 }
 
 /* A custom tool takes free text, which becomes the function's one argument. */
-static void put_custom_parameters(struct generation *generation, json_object *members) {
-    struct writer *out = &generation->tools;
-    json_object *format = any_field(members, "format"), *inner = any_field(format, "grammar");
+static void put_custom_parameters(struct generation *generation, json_object *fields) {
+    struct json_writer *out = &generation->tools;
+    json_object *format = any_field(fields, "format"), *inner = any_field(format, "grammar");
     const char *grammar = json_member_string(inner ? inner : format, "definition");
     put(out, ",'parameters':{'type':'object','properties':{'input':{'type':'string'");
     if (grammar) {
@@ -93,11 +93,11 @@ static void put_custom_parameters(struct generation *generation, json_object *me
 }
 
 /* Templates have no other place for what is said of a namespace, or for examples. */
-static void put_description(struct translation *translation, json_object *members) {
+static void put_description(struct translation *translation, json_object *fields) {
     struct exchange *exchange = translation->generation->exchange;
-    struct writer *out = &translation->generation->tools;
-    const char *description = text_field(exchange, members, "description", "");
-    json_object *examples = any_field(members, "input_examples");
+    struct json_writer *out = &translation->generation->tools;
+    const char *description = text_field(exchange, fields, "description", "");
+    json_object *examples = any_field(fields, "input_examples");
     put(out, ",'description':'");
     if (translation->space_about && *translation->space_about) {
         put_escaped(out, translation->space_about, strlen(translation->space_about));
@@ -144,9 +144,9 @@ static bool allows_direct_calls(json_object *tool) {
 
 static void add_tool(struct translation *translation, json_object *tool) {
     struct exchange *exchange = translation->generation->exchange;
-    struct writer *out = &translation->generation->tools;
+    struct json_writer *out = &translation->generation->tools;
     const char *type = text_field(exchange, tool, "type", "function");
-    json_object *schema = any_field(tool, "input_schema"), *members = members_of(exchange, tool);
+    json_object *schema = any_field(tool, "input_schema"), *fields = fields_of(exchange, tool);
     bool is_custom = !schema && strcmp(type, "custom") == 0;
     if (!schema && !is_custom && strcmp(type, "function") != 0) {
         skip_builtin_tool(exchange, type);
@@ -161,20 +161,20 @@ static void add_tool(struct translation *translation, json_object *tool) {
         REFUSE(exchange, "each of 'tools' must be a function with a 'name'");
     if (!is_allowed(translation, name) || !add_origin(translation, name, is_custom))
         return;
-    if (members != tool && !is_custom && !translation->space) {
+    if (fields != tool && !is_custom && !translation->space) {
         put(out, ",%p", tool);
         return;
     }
     put(out, ",{'type':'function','function':{'name':");
     put_function_name(out, translation->space, name);
-    put_description(translation, members);
+    put_description(translation, fields);
     if (is_custom)
-        put_custom_parameters(translation->generation, members);
-    else if (schema || (schema = any_field(members, "parameters")))
+        put_custom_parameters(translation->generation, fields);
+    else if (schema || (schema = any_field(fields, "parameters")))
         put(out, ",'parameters':%p", schema);
     else
         put(out, ",'parameters':{'type':'object','properties':{}}");
-    put(out, flag_field(exchange, members, "strict", false) ? ",'strict':true}}" : "}}");
+    put(out, flag_field(exchange, fields, "strict", false) ? ",'strict':true}}" : "}}");
 }
 
 static void add_tools(struct translation translation, json_object *holder) {
@@ -263,12 +263,13 @@ void read_tools(struct generation *generation) {
         REFUSE(exchange, "'tool_choice' requires a tool, and there are none");
 }
 
-bool is_custom_call(const struct generation *generation, const struct block *call) {
+bool is_custom_call(const struct generation *generation, const struct reply_block *call) {
     return json_object_get_boolean(
         any_field(any_field(generation->tool_origins, call->name), "is_custom"));
 }
 
-void put_call_input(struct generation *generation, const char *key, const struct block *call) {
+void put_call_input(struct generation *generation, const char *key,
+                    const struct reply_block *call) {
     quern_error cause = {0};
     json_object *arguments = is_custom_call(generation, call)
                                  ? json_parse(call->text.data, call->text.size, &cause)

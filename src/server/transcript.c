@@ -5,7 +5,7 @@
 #include <string.h>
 
 void transcript_turn(struct transcript *transcript, const char *role, const char *call_id) {
-    struct writer *out = &transcript->messages;
+    struct json_writer *out = &transcript->messages;
     if (transcript->role) {
         put(out, ",{'role':%s,'tool_call_id':%s,'name':%s,'content':[", transcript->role,
             transcript->call_id, transcript->name);
@@ -45,14 +45,14 @@ void transcript_open_call(struct transcript *transcript, const char *id, const c
 void transcript_render(struct transcript *transcript) {
     struct generation *generation = transcript->generation;
     struct exchange *exchange = generation->exchange;
-    struct writer messages = {0}, variables = {0};
+    struct json_writer messages = {0}, variables = {0};
     transcript_turn(transcript, NULL, NULL);
     put(&messages, "[");
     put_writer(&messages, &transcript->messages);
     put(&messages, "]");
     put_variables(transcript, &variables);
     read_tools(generation);
-    warn_of_ignored_members(exchange);
+    warn_of_ignored_fields(exchange);
     quern_conversation conversation = {
         .messages = messages.text.data,
         .tools = generation->reply.tools,

@@ -1,4 +1,4 @@
-/* From a dialect's turns to OpenAI's messages, and from those to the prompt. */
+/* From a protocol's turns to OpenAI's messages, and from those to the prompt. */
 #ifndef QUERN_SERVER_TRANSCRIPT_H
 #define QUERN_SERVER_TRANSCRIPT_H
 
@@ -7,17 +7,17 @@
 /* Start from {.generation = ...}. */
 struct transcript {
     struct generation *generation;
-    struct writer messages; /* without the array's brackets */
+    struct json_writer messages; /* without the array's brackets */
     /* The turn that is being gathered. Its arrays lack their brackets too. */
     const char *role, *call_id, *name;
-    struct writer parts, calls;
+    struct json_writer parts, calls;
     const char *effort; /* of reasoning, if the history has changed it */
     bool thinks_only_if_asked;
 };
 
 /* Ends any turn, and starts one unless `role` is NULL. `call_id` is for a tool's result. */
 void transcript_turn(struct transcript *transcript, const char *role, const char *call_id);
-/* Adds a string, a part or an array of them to the turn. The chat layer reads any dialect's parts.
+/* Adds a string, a part or an array of them to the turn. The chat layer reads any protocol's parts.
  */
 void transcript_content(struct transcript *transcript, json_object *content);
 /* Adds a call up to its arguments. The caller then writes those to `calls`, as an object or a
@@ -32,21 +32,21 @@ bool type_ends_with(json_object *object, const char *end);
 /* variables.c */
 
 /* Writes the template's variables as a JSON object, and sets how the reply may reason. */
-void put_variables(struct transcript *transcript, struct writer *out);
+void put_variables(struct transcript *transcript, struct json_writer *out);
 
 /* tools.c */
 
 /* Sets the tools, in OpenAI's form, and the choice among them. */
 void read_tools(struct generation *generation);
 /* Writes the name of the function that stands for a tool. */
-void put_function_name(struct writer *writer, const char *space, const char *name);
-bool is_custom_call(const struct generation *generation, const struct block *call);
-/* Writes a member with a call's arguments, or with the free text of a custom tool's call. */
-void put_call_input(struct generation *generation, const char *key, const struct block *call);
+void put_function_name(struct json_writer *writer, const char *space, const char *name);
+bool is_custom_call(const struct generation *generation, const struct reply_block *call);
+/* Writes a field with a call's arguments, or with the free text of a custom tool's call. */
+void put_call_input(struct generation *generation, const char *key, const struct reply_block *call);
 
 /* ignored.c */
 
-/* Warns of the members of a conversation's request that would change the result, and do not. */
-void warn_of_ignored_members(struct exchange *exchange);
+/* Warns of the fields of a conversation's request that would change the result, and do not. */
+void warn_of_ignored_fields(struct exchange *exchange);
 
 #endif

@@ -1,4 +1,4 @@
-/* The members of a request that become the template's variables, most of them about reasoning.
+/* The fields of a request that become the template's variables, most of them about reasoning.
  * Each protocol has its own way to ask for that, and clients mix them. */
 #include "server/transcript.h"
 
@@ -87,7 +87,7 @@ static void read_kwargs(struct exchange *exchange, json_object *variables) {
     }
 }
 
-void put_variables(struct transcript *transcript, struct writer *out) {
+void put_variables(struct transcript *transcript, struct json_writer *out) {
     struct exchange *exchange = transcript->generation->exchange;
     json_object *variables = json_tokener_parse(exchange->service->variables);
     if (!check_memory(exchange, variables))

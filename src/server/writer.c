@@ -7,11 +7,11 @@
 #include <string.h>
 #include <utf8proc.h>
 
-void put_bytes(struct writer *writer, const char *bytes, size_t size) {
+void put_bytes(struct json_writer *writer, const char *bytes, size_t size) {
     writer->failed = writer->failed || !buffer_append(&writer->text, bytes, size, NULL);
 }
 
-static void put_plain(struct writer *writer, const char *text) {
+static void put_plain(struct json_writer *writer, const char *text) {
     put_bytes(writer, text, strlen(text));
 }
 
@@ -40,7 +40,7 @@ static size_t broken_size(const char *text, size_t size) {
     return 1;
 }
 
-static void put_valid(struct writer *writer, const char *text, size_t size, bool escapes) {
+static void put_valid(struct json_writer *writer, const char *text, size_t size, bool escapes) {
     size_t start = 0;
     for (size_t at = 0; at < size;) {
         unsigned char byte = (unsigned char)text[at];
@@ -60,18 +60,18 @@ static void put_valid(struct writer *writer, const char *text, size_t size, bool
         put_bytes(writer, text + start, size - start);
 }
 
-void put_escaped(struct writer *writer, const char *text, size_t size) {
+void put_escaped(struct json_writer *writer, const char *text, size_t size) {
     put_valid(writer, text, size, true);
 }
 
-static void put_string(struct writer *writer, const char *text, size_t size) {
+static void put_string(struct json_writer *writer, const char *text, size_t size) {
     put_plain(writer, "\"");
     put_escaped(writer, text, size);
     put_plain(writer, "\"");
 }
 
 /* Returns the length of the conversion, which follows a %. */
-static size_t put_argument(struct writer *writer, const char *conversion, va_list *arguments) {
+static size_t put_argument(struct json_writer *writer, const char *conversion, va_list *arguments) {
     char number[32] = "null";
     const char *text = number;
     if (*conversion == '.') {
@@ -106,7 +106,7 @@ static size_t put_argument(struct writer *writer, const char *conversion, va_lis
     return *conversion == '-' || *conversion == 'z' ? 2 : 1;
 }
 
-void put(struct writer *writer, const char *pattern, ...) {
+void put(struct json_writer *writer, const char *pattern, ...) {
     const struct buffer *text = &writer->text;
     if (*pattern == ',' && (!text->size || strchr("[{", text->data[text->size - 1])))
         pattern++;
@@ -126,14 +126,14 @@ void put(struct writer *writer, const char *pattern, ...) {
     va_end(arguments);
 }
 
-void put_byte_values(struct writer *writer, const char *bytes, size_t size) {
+void put_byte_values(struct json_writer *writer, const char *bytes, size_t size) {
     put(writer, "[");
     for (size_t i = 0; i < size; i++)
         put(writer, ",%d", (unsigned char)bytes[i]);
     put(writer, "]");
 }
 
-void put_writer(struct writer *writer, struct writer *other) {
+void put_writer(struct json_writer *writer, struct json_writer *other) {
     writer->failed |= other->failed;
     if (other->text.size)
         put_bytes(writer, other->text.data, other->text.size);

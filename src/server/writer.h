@@ -5,7 +5,7 @@
 #include "base/memory.h"
 
 /* Start from {0}. */
-struct writer {
+struct json_writer {
     struct buffer text;
     bool failed;
 };
@@ -17,14 +17,14 @@ struct writer {
  *     %-s    text, unquoted           %g       a number, or null if it is not finite
  *     %p     a json_object
  */
-PRINTF_LIKE(2) void put(struct writer *writer, const char *pattern, ...);
+PRINTF_LIKE(2) void put(struct json_writer *writer, const char *pattern, ...);
 /* The inside of a string. Invalid bytes become U+FFFD, here and in `put`. */
-void put_escaped(struct writer *writer, const char *text, size_t size);
-void put_bytes(struct writer *writer, const char *bytes, size_t size);
+void put_escaped(struct json_writer *writer, const char *text, size_t size);
+void put_bytes(struct json_writer *writer, const char *bytes, size_t size);
 /* An array of the bytes' values. */
-void put_byte_values(struct writer *writer, const char *bytes, size_t size);
+void put_byte_values(struct json_writer *writer, const char *bytes, size_t size);
 /* Appends what `other` holds, and empties it. */
-void put_writer(struct writer *writer, struct writer *other);
+void put_writer(struct json_writer *writer, struct json_writer *other);
 
 bool is_utf8(const char *text, size_t size);
 

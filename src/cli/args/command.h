@@ -1,13 +1,13 @@
 /* A command is one file, commands/NAME.c, which the build finds by itself:
  *
- *     struct settings {
+ *     struct NAME_settings {
  *         struct source_settings model;
  *         int32_t rounds;
  *     };
  *
  *     static const struct option options[] = {
- *         {GROUP(model_options, struct settings, model)},
- *         {"-r --rounds", "N", "how often to do it", FIELD(struct settings, rounds),
+ *         {GROUP(model_options, struct NAME_settings, model)},
+ *         {"-r --rounds", "N", "how often to do it", FIELD(struct NAME_settings, rounds),
  *          .initial = "3", .min = 1},
  *         {0}};
  *
@@ -15,7 +15,7 @@
  *
  *     const struct command NAME_command = {
  *         .name = "NAME", .summary = "what it does", .options = options,
- *         .settings_size = sizeof(struct settings), .run = run};
+ *         .settings_size = sizeof(struct NAME_settings), .run = run};
  *
  * Results go to standard output, whose failure main() notices. */
 #ifndef QUERN_CLI_ARGS_COMMAND_H

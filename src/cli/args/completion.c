@@ -21,7 +21,7 @@ static void print_values(const struct option *option) {
     puts("' ;;");
 }
 
-static void print_command(const struct command *command, const struct parser *parser) {
+static void print_command(const struct command *command, const struct option_parser *parser) {
     const struct parsed_option *end = parser->rows + parser->count;
     printf("  %s", command->name);
     print_words(command->aliases, " | ");

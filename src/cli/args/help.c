@@ -13,7 +13,7 @@ void help_list_commands(FILE *out) {
     fputs("\n'quern COMMAND --help' lists a command's options.\n", out);
 }
 
-void help_print_usage(const struct command *command, const struct parser *parser) {
+void help_print_usage(const struct command *command, const struct option_parser *parser) {
     printf("quern %s [OPTIONS]", command->name);
     for (size_t i = 0; i < parser->count; i++) {
         const struct option *option = &parser->rows[i].option;
@@ -63,7 +63,7 @@ static void print_option(const struct option *option) {
     putchar('\n');
 }
 
-void help_describe_command(const struct command *command, const struct parser *parser) {
+void help_describe_command(const struct command *command, const struct option_parser *parser) {
     fputs("usage: ", stdout);
     help_print_usage(command, parser);
     printf("\n%s\n", command->summary);
@@ -78,7 +78,7 @@ void help_describe_command(const struct command *command, const struct parser *p
 bool help_for_each_command(command_printer *print, quern_error *error) {
     bool ok = true;
     for (size_t i = 0; ok && commands[i]; i++) {
-        struct parser parser;
+        struct option_parser parser;
         ok = parser_init(&parser, commands[i], error);
         if (ok)
             print(commands[i], &parser);

@@ -8,7 +8,7 @@
 
 void help_list_commands(FILE *out);
 
-typedef void command_printer(const struct command *command, const struct parser *parser);
+typedef void command_printer(const struct command *command, const struct option_parser *parser);
 
 command_printer help_print_usage, help_describe_command;
 bool help_for_each_command(command_printer *print, quern_error *error);

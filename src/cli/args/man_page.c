@@ -63,7 +63,7 @@ static void print_option(const struct option *option) {
         printf("[" VARIABLE_PREFIX "%s]\n", word);
 }
 
-static void print_command(const struct command *command, const struct parser *parser) {
+static void print_command(const struct command *command, const struct option_parser *parser) {
     fputs(".SS ", stdout);
     help_print_usage(command, parser);
     print_between("\\&", command->summary, "\n");

@@ -22,8 +22,8 @@ static bool is_end(const struct option *row) {
     return !row->names && !row->group;
 }
 
-static bool spread(struct parser *parser, const struct option *table, size_t offset, bool optional,
-                   quern_error *error) {
+static bool spread(struct option_parser *parser, const struct option *table, size_t offset,
+                   bool optional, quern_error *error) {
     for (const struct option *row = table; !is_end(row); row++) {
         if (row->group) {
             if (!spread(parser, row->group, offset + row->offset, optional || row->optional, error))
@@ -41,17 +41,17 @@ static bool spread(struct parser *parser, const struct option *table, size_t off
     return true;
 }
 
-bool parser_init(struct parser *parser, const struct command *command, quern_error *error) {
-    *parser = (struct parser){.settings = mem_alloc(1, command->settings_size, error)};
+bool parser_init(struct option_parser *parser, const struct command *command, quern_error *error) {
+    *parser = (struct option_parser){.settings = mem_alloc(1, command->settings_size, error)};
     return parser->settings && spread(parser, command->options, 0, false, error) &&
            spread(parser, logging_options, 0, false, error);
 }
 
-static void *field_of(const struct parser *parser, const struct option *option) {
+static void *field_of(const struct option_parser *parser, const struct option *option) {
     return (char *)parser->settings + option->offset;
 }
 
-void parser_free(struct parser *parser) {
+void parser_free(struct option_parser *parser) {
     for (size_t i = 0; i < parser->count; i++) {
         if (parser->rows[i].option.set == add_text) {
             struct text_list *list = field_of(parser, &parser->rows[i].option);
@@ -77,8 +77,8 @@ static bool value_is_optional(const struct option *option) {
     return option->value && option->value[0] == '[';
 }
 
-static bool assign(const struct parser *parser, const struct option *option, const char *name,
-                   const char *text, quern_error *error) {
+static bool assign(const struct option_parser *parser, const struct option *option,
+                   const char *name, const char *text, quern_error *error) {
     if (option->instead) {
         if (!turns_feature_off(option, text))
             print_warning("%s is ignored: %s", name, option->instead);
@@ -91,7 +91,7 @@ static bool assign(const struct parser *parser, const struct option *option, con
 }
 
 /* LLAMA_ARG_NO_X turns off what LLAMA_ARG_X turns on. */
-static bool read_variables(const struct parser *parser, struct parsed_option *row,
+static bool read_variables(const struct option_parser *parser, struct parsed_option *row,
                            quern_error *error) {
     const char *words = row->option.variables;
     for (char word[WORD_SIZE], name[2 * WORD_SIZE]; words_next(&words, word);) {
@@ -136,7 +136,7 @@ static void warn_of_unknown_variables(void) {
         print_warning("MODEL_ENDPOINT is ignored: HF_ENDPOINT names the hub");
 }
 
-static struct parsed_option *find_flag(const struct parser *parser, const char *name,
+static struct parsed_option *find_flag(const struct option_parser *parser, const char *name,
                                        quern_error *error) {
     for (struct parsed_option *row = parser->rows; row < parser->rows + parser->count; row++)
         if (words_contain(row->option.names, name) || words_contain(row->option.negations, name))
@@ -153,7 +153,7 @@ static struct parsed_option *find_flag(const struct parser *parser, const char *
 }
 
 /* Reads the flag at **cursor, and moves on to its value if that is the next argument. */
-static bool read_flag(struct parser *parser, char *const **cursor, quern_error *error) {
+static bool read_flag(struct option_parser *parser, char *const **cursor, quern_error *error) {
     const char *argument = **cursor, *next = (*cursor)[1];
     bool is_long = argument[1] == '-';
     size_t size = is_long ? strcspn(argument, "=") : strlen(argument);
@@ -186,7 +186,7 @@ static bool read_flag(struct parser *parser, char *const **cursor, quern_error *
     return assign(parser, option, name, next, error);
 }
 
-static bool read_operand(const struct parser *parser, const char *text, quern_error *error) {
+static bool read_operand(const struct option_parser *parser, const char *text, quern_error *error) {
     for (struct parsed_option *row = parser->rows; row < parser->rows + parser->count; row++) {
         const char *names = row->option.names;
         char name[WORD_SIZE];
@@ -200,7 +200,8 @@ static bool read_operand(const struct parser *parser, const char *text, quern_er
 }
 
 /* Operands wait until the flags are read, since a flag may stand for one. */
-static bool read_arguments(struct parser *parser, char *const *arguments, quern_error *error) {
+static bool read_arguments(struct option_parser *parser, char *const *arguments,
+                           quern_error *error) {
     struct text_list operands = {0};
     bool ok = true, flags_ended = false;
     for (char *const *cursor = arguments; ok && *cursor && !parser->wants_help; cursor++) {
@@ -219,7 +220,7 @@ static bool read_arguments(struct parser *parser, char *const *arguments, quern_
     return ok;
 }
 
-bool parser_read(struct parser *parser, char *const *arguments, quern_error *error) {
+bool parser_read(struct option_parser *parser, char *const *arguments, quern_error *error) {
     struct parsed_option *end = parser->rows + parser->count;
     for (struct parsed_option *row = parser->rows; row < end; row++) {
         const struct option *option = &row->option;

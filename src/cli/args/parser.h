@@ -14,7 +14,7 @@ struct parsed_option {
     bool from_environment, from_arguments;
 };
 
-struct parser {
+struct option_parser {
     struct parsed_option *rows;
     size_t count, capacity;
     void *settings;
@@ -22,11 +22,11 @@ struct parser {
     void (*answer)(void); /* of an option that was given */
 };
 
-bool parser_init(struct parser *parser, const struct command *command, quern_error *error);
-void parser_free(struct parser *parser);
+bool parser_init(struct option_parser *parser, const struct command *command, quern_error *error);
+void parser_free(struct option_parser *parser);
 
 /* Fills the settings from arguments that end with NULL. Failure is wrong usage. */
-bool parser_read(struct parser *parser, char *const *arguments, quern_error *error);
+bool parser_read(struct option_parser *parser, char *const *arguments, quern_error *error);
 
 static inline bool option_is_operand(const struct option *option) {
     return option->names[0] != '-';

@@ -1,7 +1,7 @@
 #include "base/pool.h"
 #include "cli/args/number_list.h"
 #include "cli/args/words.h"
-#include "cli/bench_table.h"
+#include "cli/commands/bench/table.h"
 #include "cli/options/groups.h"
 #include "model/random_weights.h"
 
@@ -10,7 +10,7 @@
 /* Every combination of these is timed, with the last changing fastest. */
 enum axis { BATCH, MICRO_BATCH, KEY_TYPE, VALUE_TYPE, SEQUENCES, REPETITIONS, DEPTH, AXES };
 
-struct settings {
+struct bench_settings {
     struct text_list models;
     struct source_settings model;
     struct number_list threads, gpu_layers, cpu_experts, axes[AXES];
@@ -59,25 +59,25 @@ static bool add_gpu_layers(const struct option *option, const char *text, void *
     return set_gpu_layers(option, text, &layers, error) && number_list_add(field, layers, error);
 }
 
-#define NUMBERS(member) FIELD_SET_BY(add_numbers, struct settings, member)
+#define NUMBERS(field) FIELD_SET_BY(add_numbers, struct bench_settings, field)
 
 static const struct option options[] = {
     {"MODEL -m --model -hf -hfr --hf-repo", "LIST",
      "the models to time; a config.json stands for one with random weights",
-     FIELD(struct settings, models), .required = true},
+     FIELD(struct bench_settings, models), .required = true},
     {"-p --n-prompt", "LIST", "tokens of a prompt, such as 64,512 or 16-512*2; 0 for no such test",
      NUMBERS(prompts), .initial = "512"},
     {"-n --n-gen", "LIST", "tokens to generate; 0 for no such test", NUMBERS(generations),
      .initial = "128"},
     {"-pg", "P,N", "a prompt and its reply, timed together",
-     FIELD_SET_BY(add_pair, struct settings, pairs)},
+     FIELD_SET_BY(add_pair, struct bench_settings, pairs)},
     {"-d --n-depth", "LIST", "tokens already in the context", NUMBERS(axes[DEPTH]), .initial = "0"},
     {"-np --parallel", "LIST", "sequences that run together, whose speeds add up",
      NUMBERS(axes[SEQUENCES]), .initial = "1", .min = 1, .max = 4096},
     {"-t --threads", "LIST", "threads to use; -1 for every core", NUMBERS(threads), .initial = "-1",
      .min = -1, .max = POOL_MAX_THREADS},
     {"-ngl --gpu-layers --n-gpu-layers", "LIST", "layers for a GPU",
-     FIELD_SET_BY(add_gpu_layers, struct settings, gpu_layers), .initial = "0",
+     FIELD_SET_BY(add_gpu_layers, struct bench_settings, gpu_layers), .initial = "0",
      .min = QUERN_GPU_LAYERS_ALL, .variables = "N_GPU_LAYERS"},
     {"-ncmoe --n-cpu-moe", "LIST", "layers whose experts stay on the CPU", NUMBERS(cpu_experts),
      .initial = "0", .variables = "N_CPU_MOE"},
@@ -88,12 +88,12 @@ static const struct option options[] = {
     {"-ub --ubatch-size", "LIST", "tokens that pass through the layers together",
      NUMBERS(axes[MICRO_BATCH]), .initial = "512", .min = 1},
     {"-ctk --cache-type-k", "LIST", "f16, f32 or q8_0, for the cache's keys",
-     FIELD_SET_BY(add_cache_types, struct settings, axes[KEY_TYPE]), .initial = "f16"},
+     FIELD_SET_BY(add_cache_types, struct bench_settings, axes[KEY_TYPE]), .initial = "f16"},
     {"-ctv --cache-type-v", "LIST", "f16, f32 or q8_0, for the cache's values",
-     FIELD_SET_BY(add_cache_types, struct settings, axes[VALUE_TYPE]), .initial = "f16"},
-    {"-o --output", "md|json|jsonl|csv", "the format", FIELD(struct settings, format),
+     FIELD_SET_BY(add_cache_types, struct bench_settings, axes[VALUE_TYPE]), .initial = "f16"},
+    {"-o --output", "md|json|jsonl|csv", "the format", FIELD(struct bench_settings, format),
      .initial = "md"},
-    {"--warmup", NULL, "run each test once before timing it", FIELD(struct settings, warm_up),
+    {"--warmup", NULL, "run each test once before timing it", FIELD(struct bench_settings, warm_up),
      .negations = "--no-warmup", .initial = "on"},
     /* These take a list in llama-bench, and no value elsewhere. */
     {"-fa --flash-attn -mmp --mmap -dio --direct-io -nkvo --no-kv-offload -nopo --no-op-offload "
@@ -103,11 +103,11 @@ static const struct option options[] = {
     {"--delay", "N", .instead = "the tests follow each other at once", .initial = "0"},
     {"-oe --output-err", "FORMAT", .instead = "results go to standard output", .initial = "none"},
     {"-embd --embeddings", "LIST", .instead = "logits are computed", .initial = "0"},
-    {GROUP(hub_options, struct settings, model.options)},
-    {GROUP(loading_options, struct settings, model.options)},
+    {GROUP(hub_options, struct bench_settings, model.options)},
+    {GROUP(loading_options, struct bench_settings, model.options)},
     {0}};
 
-static bool time_test(struct trial *trial, int32_t prompt, int32_t generated,
+static bool time_test(struct bench_trial *trial, int32_t prompt, int32_t generated,
                       struct bench_table *table, quern_error *error) {
     if (prompt == 0 && generated == 0)
         return true;
@@ -120,7 +120,7 @@ static bool time_test(struct trial *trial, int32_t prompt, int32_t generated,
     return ok;
 }
 
-static bool time_tests(const struct settings *settings, struct trial *trial,
+static bool time_tests(const struct bench_settings *settings, struct bench_trial *trial,
                        struct bench_table *table, quern_error *error) {
     bool ok = true;
     for (size_t i = 0; ok && i < settings->prompts.count; i++)
@@ -142,8 +142,9 @@ static bool next_combination(const struct number_list *axes, size_t *places) {
     return false;
 }
 
-static bool time_combinations(const struct settings *settings, const struct source_settings *loaded,
-                              quern_model *model, struct bench_table *table, quern_error *error) {
+static bool time_combinations(const struct bench_settings *settings,
+                              const struct source_settings *loaded, quern_model *model,
+                              struct bench_table *table, quern_error *error) {
     size_t places[AXES] = {0};
     do {
         int32_t values[AXES];
@@ -154,15 +155,15 @@ static bool time_combinations(const struct settings *settings, const struct sour
                         .key_type = cache_types[values[KEY_TYPE]],
                         .value_type = cache_types[values[VALUE_TYPE]]},
             .batch = values[BATCH]};
-        struct trial trial = {.source = loaded->source,
-                              .cpu_expert_layers = loaded->options.cpu_expert_layers,
-                              .model = model,
-                              .options = context_options_of(&context),
-                              .batch = values[BATCH],
-                              .sequences = values[SEQUENCES],
-                              .repetitions = values[REPETITIONS],
-                              .depth = values[DEPTH],
-                              .warm_up = settings->warm_up};
+        struct bench_trial trial = {.source = loaded->source,
+                                    .cpu_expert_layers = loaded->options.cpu_expert_layers,
+                                    .model = model,
+                                    .options = context_options_of(&context),
+                                    .batch = values[BATCH],
+                                    .sequences = values[SEQUENCES],
+                                    .repetitions = values[REPETITIONS],
+                                    .depth = values[DEPTH],
+                                    .warm_up = settings->warm_up};
         if (!time_tests(settings, &trial, table, error))
             return false;
     } while (next_combination(settings->axes, places));
@@ -178,7 +179,7 @@ static quern_model *open_timed_model(const struct source_settings *settings, que
 }
 
 /* A model owns its threads and its place, so it is loaded for each of them. */
-static bool time_models(const struct settings *settings, const char *sources,
+static bool time_models(const struct bench_settings *settings, const char *sources,
                         struct bench_table *table, quern_error *error) {
     struct source_settings loading = settings->model;
     const struct number_list *experts = &settings->cpu_experts;
@@ -207,7 +208,7 @@ static enum status run(void *argument, quern_error *error) {
                                              [KEY_TYPE] = "type_k",
                                              [VALUE_TYPE] = "type_v",
                                              [SEQUENCES] = "n_parallel"};
-    const struct settings *settings = argument;
+    const struct bench_settings *settings = argument;
     struct bench_table table = {.format = settings->format};
     int columns = 0;
     if (settings->gpu_layers.is_given)
@@ -229,5 +230,5 @@ static enum status run(void *argument, quern_error *error) {
 const struct command bench_command = {.name = "bench",
                                       .summary = "time prompts and generation",
                                       .options = options,
-                                      .settings_size = sizeof(struct settings),
+                                      .settings_size = sizeof(struct bench_settings),
                                       .run = run};

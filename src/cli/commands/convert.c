@@ -4,7 +4,7 @@
 
 #include <strings.h>
 
-struct settings {
+struct convert_settings {
     struct source_settings model;
     const char *output;
     struct convert_options convert;
@@ -17,25 +17,25 @@ static bool set_type(const struct option *option, const char *text, void *field,
 }
 
 static const struct option options[] = {
-    {GROUP(source_options, struct settings, model)},
+    {GROUP(source_options, struct convert_settings, model)},
     {"--outfile -o", "FILE", "the GGUF file to write, in which {ftype} stands for its type",
-     FIELD(struct settings, output), .required = true},
+     FIELD(struct convert_settings, output), .required = true},
     {"--outtype", "TYPE", "a type or mix, such as f16, bf16 or q4_k_m; auto keeps the source's",
-     FIELD_SET_BY(set_type, struct settings, convert.type), .initial = "auto"},
+     FIELD_SET_BY(set_type, struct convert_settings, convert.type), .initial = "auto"},
     {"--bigendian", NULL, "write a big-endian file",
-     FIELD(struct settings, convert.write.big_endian)},
+     FIELD(struct convert_settings, convert.write.big_endian)},
     {"--allow-requantize", NULL, "allow quantizing tensors that are already quantized",
-     FIELD(struct settings, convert.allow_requantize)},
-    {"--vocab-only", NULL, "write no tensors", FIELD(struct settings, convert.keys_only)},
-    {"--model-name", "NAME", "the name to record", FIELD(struct settings, convert.name)},
-    {GROUP(shard_options, struct settings, convert.write)},
+     FIELD(struct convert_settings, convert.allow_requantize)},
+    {"--vocab-only", NULL, "write no tensors", FIELD(struct convert_settings, convert.keys_only)},
+    {"--model-name", "NAME", "the name to record", FIELD(struct convert_settings, convert.name)},
+    {GROUP(shard_options, struct convert_settings, convert.write)},
     {"-t --threads", "N", "threads to use; by default every core",
-     FIELD_SET_BY(set_threads, struct settings, convert.threads)},
+     FIELD_SET_BY(set_threads, struct convert_settings, convert.threads)},
     {"--use-temp-file --no-lazy --verbose", .set = option_ignore},
     {0}};
 
 static enum status run(void *data, quern_error *error) {
-    struct settings *settings = data;
+    struct convert_settings *settings = data;
     struct convert_options *convert = &settings->convert;
     convert->hub_file = settings->model.options.hub_file;
     convert->write.task = "converting";
@@ -46,5 +46,5 @@ static enum status run(void *data, quern_error *error) {
 const struct command convert_command = {.name = "convert",
                                         .summary = "write any model as a GGUF file",
                                         .options = options,
-                                        .settings_size = sizeof(struct settings),
+                                        .settings_size = sizeof(struct convert_settings),
                                         .run = run};

@@ -1,6 +1,6 @@
 #include "base/machine.h"
 #include "cli/args/words.h"
-#include "cli/embedding_output.h"
+#include "cli/commands/embed/output.h"
 #include "cli/options/groups.h"
 #include "cli/terminal/piped_input.h"
 
@@ -13,7 +13,7 @@ enum { BATCHES_IN_A_ROUND = 16 };
 #define POOLINGS "none|mean|cls|last|rank"
 #define FORMATS "array|json|json+|raw"
 
-struct settings {
+struct embed_settings {
     struct source_settings model;
     struct context_settings context;
     struct prompt_settings prompt;
@@ -22,10 +22,10 @@ struct settings {
     bool truncate, no_parse_special, show_tokens, show_timings;
 };
 
-#define SETTING(member) FIELD(struct settings, member)
+#define SETTING(field) FIELD(struct embed_settings, field)
 
 static const struct option options[] = {
-    {GROUP(prompt_options, struct settings, prompt)},
+    {GROUP(prompt_options, struct embed_settings, prompt)},
     {"--pooling", POOLINGS, "how tokens become one embedding, in place of the model's way",
      SETTING(pooling), .variables = "POOLING"},
     {"--embd-normalize", "N", "divide by the N-norm; 0 for the range of int16, -1 for nothing",
@@ -46,13 +46,13 @@ static const struct option options[] = {
     {"--attention", "causal|non-causal", NULL, SETTING(attention)},
     {"--embedding --embeddings", .set = option_ignore, .variables = "EMBEDDINGS"},
     {"--chunks", "N", .instead = "every text is embedded", .initial = "-1"},
-    {GROUP(model_options, struct settings, model)},
-    {GROUP(context_options, struct settings, context)},
+    {GROUP(model_options, struct embed_settings, model)},
+    {GROUP(context_options, struct embed_settings, context)},
     {.group = idle_options},
     {0}};
 
 struct job {
-    const struct settings *settings;
+    const struct embed_settings *settings;
     struct buffer contents, separator, pair_separator;
     quern_model *model;
     quern_context *context;
@@ -75,7 +75,7 @@ static bool read_separator(const char *text, struct buffer *separator, quern_err
 }
 
 static bool plan_output(struct job *job, quern_error *error) {
-    const struct settings *settings = job->settings;
+    const struct embed_settings *settings = job->settings;
     const quern_model_info *info = quern_model_describe(job->model);
     const char *attention = info->is_encoder ? "non-causal" : "causal";
     if (settings->attention && strcmp(settings->attention, attention) != 0)
@@ -109,7 +109,7 @@ static void list_tokens(const quern_tokenizer *tokenizer, const struct embedding
 }
 
 static bool read_input(struct job *job, quern_error *error) {
-    const struct settings *settings = job->settings;
+    const struct embed_settings *settings = job->settings;
     struct embedding_input *input = &job->input;
     bool ranks = job->output.pooling == QUERN_POOLING_RANK;
     /* Some spreadsheets end each line with a CR alone. */
@@ -175,7 +175,7 @@ static bool embed_all(struct job *job, size_t micro_batch, quern_error *error) {
 }
 
 static enum status run(void *parsed, quern_error *error) {
-    const struct settings *settings = parsed;
+    const struct embed_settings *settings = parsed;
     if (!has_prompt(&settings->prompt))
         return WRONG_USAGE(error, "give the texts with -p or -f, one to a line");
     quern_context_options context = context_options_of(&settings->context);
@@ -203,5 +203,5 @@ const struct command embed_command = {.name = "embed",
                                       .aliases = "embedding",
                                       .summary = "embed texts, or score query and document pairs",
                                       .options = options,
-                                      .settings_size = sizeof(struct settings),
+                                      .settings_size = sizeof(struct embed_settings),
                                       .run = run};

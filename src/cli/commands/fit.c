@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-struct settings {
+struct fit_settings {
     struct source_settings model;
     struct context_settings context;
     int32_t megabytes;
@@ -12,12 +12,13 @@ struct settings {
 
 static const struct option options[] = {
     {"--memory", "MB", "fit into this much, in place of 95% of what is available now",
-     FIELD(struct settings, megabytes), .min = 1},
+     FIELD(struct fit_settings, megabytes), .min = 1},
     {"-np --parallel", "N", .instead = "the figures are for one sequence", .initial = "1"},
     {"-ngl --gpu-layers --n-gpu-layers", "N", "fit with this many layers on the GPU",
-     FIELD_SET_BY(set_gpu_layers, struct settings, model.options.gpu_layers), .initial = "auto"},
-    {GROUP(model_options, struct settings, model)},
-    {GROUP(context_options, struct settings, context)},
+     FIELD_SET_BY(set_gpu_layers, struct fit_settings, model.options.gpu_layers),
+     .initial = "auto"},
+    {GROUP(model_options, struct fit_settings, model)},
+    {GROUP(context_options, struct fit_settings, context)},
     {.group = idle_options},
     {0}};
 
@@ -62,7 +63,7 @@ static bool show_fit(const struct fit *fit, uint64_t memory, bool context_is_giv
 }
 
 static enum status run(void *data, quern_error *error) {
-    const struct settings *settings = data;
+    const struct fit_settings *settings = data;
     quern_model_options model = model_options_of(&settings->model);
     quern_context_options context = context_options_of(&settings->context);
     uint64_t memory =
@@ -77,5 +78,5 @@ const struct command fit_command = {
     .aliases = "fit-params",
     .summary = "find the memory that a model needs, and the -c and -ngl that fit this machine",
     .options = options,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct fit_settings),
     .run = run};

@@ -1,13 +1,13 @@
 #include "tools/imatrix.h"
 #include "base/file.h"
 #include "cli/args/words.h"
-#include "cli/scoring.h"
+#include "cli/options/scoring.h"
 
 #include <string.h>
 
 #define DEFAULT_OUTPUT "imatrix.gguf"
 
-struct settings {
+struct imatrix_settings {
     struct scoring_settings scoring;
     const char *output, *format;
     struct text_list earlier;
@@ -16,24 +16,27 @@ struct settings {
 
 static const struct option options[] = {
     {"-o --output --output-file", "FILE", "where to write it, in place of " DEFAULT_OUTPUT,
-     FIELD(struct settings, output)},
+     FIELD(struct imatrix_settings, output)},
     {"--in-file", "FILES", "add in earlier matrices, GGUF or .dat, separated by commas",
-     FIELD(struct settings, earlier)},
-    {"--process-output", NULL, "measure output.weight too", FIELD(struct settings, with_output)},
-    {"--ppl", NULL, "print the perplexity", FIELD(struct settings, with_perplexity),
+     FIELD(struct imatrix_settings, earlier)},
+    {"--process-output", NULL, "measure output.weight too",
+     FIELD(struct imatrix_settings, with_output)},
+    {"--ppl", NULL, "print the perplexity", FIELD(struct imatrix_settings, with_perplexity),
      .negations = "--no-ppl", .initial = "on"},
     {"--parse-special", NULL, "read the names of control tokens as those tokens",
-     FIELD(struct settings, scoring.parse_special)},
-    {"--chunk --from-chunk", "N", "chunks to skip", FIELD(struct settings, scoring.first_chunk)},
-    {GROUP(scoring_options, struct settings, scoring), .optional = true},
-    {"--output-format", "gguf|dat", FIELD(struct settings, format)},
+     FIELD(struct imatrix_settings, scoring.parse_special)},
+    {"--chunk --from-chunk", "N", "chunks to skip",
+     FIELD(struct imatrix_settings, scoring.first_chunk)},
+    {GROUP(scoring_options, struct imatrix_settings, scoring), .optional = true},
+    {"--output-format", "gguf|dat", FIELD(struct imatrix_settings, format)},
     {"-ofreq --output-frequency --save-frequency", "N", .initial = "0",
      .instead = "the file is written once, at the end"},
     {"--show-statistics", .set = option_refuse},
     {0}};
 
 /* Finds out before the long work whether its result can be kept. */
-static bool check_output(const struct settings *settings, const char *path, quern_error *error) {
+static bool check_output(const struct imatrix_settings *settings, const char *path,
+                         quern_error *error) {
     if (!settings->output && path_exists(path))
         return FAIL(error, "%s exists; to replace it, give -o %s", path, path);
     if (!scoring_check_output(&settings->scoring, path, error))
@@ -55,7 +58,8 @@ static bool merge_earlier(const char *paths, const char *output, struct imatrix 
     return true;
 }
 
-static bool measure(const struct settings *settings, struct imatrix *imatrix, quern_error *error) {
+static bool measure(const struct imatrix_settings *settings, struct imatrix *imatrix,
+                    quern_error *error) {
     const char *file = prompt_file(&settings->scoring.text);
     free(imatrix->dataset);
     imatrix->dataset = mem_format(error, "%s", file ? basename(file) : "");
@@ -74,7 +78,7 @@ static bool measure(const struct settings *settings, struct imatrix *imatrix, qu
 }
 
 static enum status run(void *argument, quern_error *error) {
-    const struct settings *settings = argument;
+    const struct imatrix_settings *settings = argument;
     bool has_text = has_prompt(&settings->scoring.text);
     if (!has_text && settings->earlier.count == 0)
         return WRONG_USAGE(error, "a text is needed: give -f FILE");
@@ -100,5 +104,5 @@ const struct command imatrix_command = {.name = "imatrix",
                                         .summary =
                                             "measure an importance matrix, which guides quantize",
                                         .options = options,
-                                        .settings_size = sizeof(struct settings),
+                                        .settings_size = sizeof(struct imatrix_settings),
                                         .run = run};

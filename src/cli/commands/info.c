@@ -9,14 +9,14 @@
 #include <math.h>
 #include <stdio.h>
 
-struct settings {
+struct info_settings {
     struct source_settings model;
     bool json;
 };
 
 static const struct option options[] = {
-    {GROUP(source_options, struct settings, model), .optional = true},
-    {"--json", NULL, "print everything, as JSON", FIELD(struct settings, json)},
+    {GROUP(source_options, struct info_settings, model), .optional = true},
+    {"--json", NULL, "print everything, as JSON", FIELD(struct info_settings, json)},
     {0}};
 
 /* How much of a value is shown without --json. */
@@ -188,7 +188,7 @@ static void print_machine(bool json) {
 }
 
 static enum status run(void *data, quern_error *error) {
-    const struct settings *settings = data;
+    const struct info_settings *settings = data;
     if (!settings->model.source) {
         print_machine(settings->json);
         return STATUS_OK;
@@ -211,5 +211,5 @@ const struct command info_command = {
     .summary =
         "show a model's keys and tensors, or with no model this machine's kernels and devices",
     .options = options,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct info_settings),
     .run = run};

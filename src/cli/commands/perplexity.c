@@ -1,9 +1,9 @@
-#include "cli/scoring.h"
+#include "cli/options/scoring.h"
 #include "tools/divergence.h"
 
 #include <stdio.h>
 
-struct settings {
+struct perplexity_settings {
     struct scoring_settings scoring;
     const char *base;
     bool compare;
@@ -12,10 +12,10 @@ struct settings {
 static const struct option options[] = {
     {"--kl-divergence-base --save-all-logits", "FILE",
      "write this model's predictions to FILE, or with --kl-divergence read them from it",
-     FIELD(struct settings, base)},
+     FIELD(struct perplexity_settings, base)},
     {"--kl-divergence", NULL, "compare with the base file, which also supplies the text and -c",
-     FIELD(struct settings, compare)},
-    {GROUP(scoring_options, struct settings, scoring)},
+     FIELD(struct perplexity_settings, compare)},
+    {GROUP(scoring_options, struct perplexity_settings, scoring)},
     {"--hellaswag --winogrande --multiple-choice", .set = option_refuse},
     {"--ppl-stride --ppl-output-type", "N", .set = option_refuse},
     {0}};
@@ -29,7 +29,8 @@ static bool write_prediction(void *writer, const struct prediction *prediction,
     return base_writer_add(writer, prediction, error);
 }
 
-static bool measure(struct scoring *scoring, const struct settings *settings, quern_error *error) {
+static bool measure(struct scoring *scoring, const struct perplexity_settings *settings,
+                    quern_error *error) {
     const char *base = settings->base;
     struct base_writer writer = {0};
     struct moments losses = {0};
@@ -118,7 +119,8 @@ static void print_comparison(struct comparison *comparison, struct moments losse
     putchar('\n');
 }
 
-static bool compare(struct scoring *scoring, const struct settings *settings, quern_error *error) {
+static bool compare(struct scoring *scoring, const struct perplexity_settings *settings,
+                    quern_error *error) {
     struct comparison comparison = {0};
     struct moments losses = {0};
     bool ok = (scoring->model = open_language_model(&settings->scoring.model, error)) &&
@@ -142,7 +144,7 @@ static bool compare(struct scoring *scoring, const struct settings *settings, qu
 }
 
 static enum status run(void *argument, quern_error *error) {
-    const struct settings *settings = argument;
+    const struct perplexity_settings *settings = argument;
     if (settings->compare && !settings->base)
         return WRONG_USAGE(error, "--kl-divergence needs --kl-divergence-base FILE");
     if (!settings->compare && !has_prompt(&settings->scoring.text))
@@ -157,5 +159,5 @@ const struct command perplexity_command = {
     .name = "perplexity",
     .summary = "measure perplexity on a text, or KL divergence from another model",
     .options = options,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct perplexity_settings),
     .run = run};

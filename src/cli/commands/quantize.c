@@ -9,7 +9,7 @@
 #include <string.h>
 #include <strings.h>
 
-struct settings {
+struct quantize_settings {
     const char *source, *output, *imatrix;
     quern_model_options hub;
     struct recipe_options mix;
@@ -18,7 +18,7 @@ struct settings {
     bool keep_split, dry_run;
 };
 
-#define SETTING(member) FIELD(struct settings, member)
+#define SETTING(field) FIELD(struct quantize_settings, field)
 
 static const struct option options[] = {
     {"IN -m --model -hf -hfr --hf-repo", "MODEL",
@@ -28,7 +28,7 @@ static const struct option options[] = {
     {"TYPE", "TYPE", "a type or mix, such as Q8_0 or Q4_K_M; COPY changes no tensor",
      SETTING(mix.name)},
     {"THREADS -t --threads", "N", "by default, every core",
-     FIELD_SET_BY(set_threads, struct settings, threads)},
+     FIELD_SET_BY(set_threads, struct quantize_settings, threads)},
     {"--imatrix", "FILE", "favour the weights that this importance matrix marks", SETTING(imatrix)},
     {"--pure", NULL, "give every matrix the mix's main type", SETTING(mix.pure)},
     {"--tensor-type", "PATTERN=TYPE", "the type of matrices whose names match; may be repeated",
@@ -40,7 +40,7 @@ static const struct option options[] = {
      SETTING(mix.allow_requantize)},
     {"--keep-split", NULL, "write the same shards as the input has", SETTING(keep_split)},
     {"--dry-run", NULL, "list each tensor's type and size, and write nothing", SETTING(dry_run)},
-    {GROUP(hub_options, struct settings, hub)},
+    {GROUP(hub_options, struct quantize_settings, hub)},
     {"--include-weights --exclude-weights --prune-layers --override-kv --tensor-type-file", "VALUE",
      .set = option_refuse},
     {0}};
@@ -55,7 +55,7 @@ static bool record_imatrix(struct metadata *meta, const char *path, const struct
            meta_set_u32(meta, "quantize.imatrix.chunks_count", imatrix->chunk_count, error);
 }
 
-static bool apply_mix(const struct settings *settings, struct checkpoint *checkpoint,
+static bool apply_mix(const struct quantize_settings *settings, struct checkpoint *checkpoint,
                       quern_error *error) {
     struct recipe_options mix = settings->mix;
     struct imatrix imatrix = {0};
@@ -70,8 +70,8 @@ static bool apply_mix(const struct settings *settings, struct checkpoint *checkp
     return ok;
 }
 
-static bool write_model(const struct settings *settings, const struct checkpoint *checkpoint,
-                        quern_error *error) {
+static bool write_model(const struct quantize_settings *settings,
+                        const struct checkpoint *checkpoint, quern_error *error) {
     if (settings->imatrix && paths_are_same_file(settings->imatrix, settings->output))
         return refuse_to_write_over(settings->output, error);
     struct gguf_write_options writing = {.keep_shards = settings->keep_split,
@@ -101,7 +101,7 @@ static bool is_copy(const char *type) {
 }
 
 /* In IN TYPE [THREADS], the last two were read as OUT and TYPE. */
-static bool shift_operands(struct settings *settings, quern_error *error) {
+static bool shift_operands(struct quantize_settings *settings, quern_error *error) {
     const char *type = settings->output, *threads = settings->mix.name;
     settings->mix.name = type;
     settings->output = NULL;
@@ -109,7 +109,7 @@ static bool shift_operands(struct settings *settings, quern_error *error) {
            FAIL_IN(error, "THREADS");
 }
 
-static bool read_operands(struct settings *settings, quern_error *error) {
+static bool read_operands(struct quantize_settings *settings, quern_error *error) {
     const char *second = settings->output;
     bool lacks_output =
         second && (is_copy(second) || recipe_check(&(struct recipe_options){.name = second}, NULL));
@@ -125,7 +125,8 @@ static bool read_operands(struct settings *settings, quern_error *error) {
 }
 
 /* As llama-quantize names it. The owner in a hub name is no folder. */
-static bool name_output(struct settings *settings, char path[PATH_MAX], quern_error *error) {
+static bool name_output(struct quantize_settings *settings, char path[PATH_MAX],
+                        quern_error *error) {
     const char *source = settings->source;
     int folder = path_exists(source) ? (int)(basename(source) - source) : 0;
     char type[WORD_SIZE] = "";
@@ -138,7 +139,7 @@ static bool name_output(struct settings *settings, char path[PATH_MAX], quern_er
 }
 
 static enum status run(void *parsed, quern_error *error) {
-    struct settings *settings = parsed;
+    struct quantize_settings *settings = parsed;
     settings->mix.overrides = settings->overrides.items;
     settings->mix.override_count = settings->overrides.count;
     settings->mix.reporter = &terminal_reporter;
@@ -163,5 +164,5 @@ static enum status run(void *parsed, quern_error *error) {
 const struct command quantize_command = {.name = "quantize",
                                          .summary = "write a model with smaller weights",
                                          .options = options,
-                                         .settings_size = sizeof(struct settings),
+                                         .settings_size = sizeof(struct quantize_settings),
                                          .run = run};

@@ -1,4 +1,4 @@
-#include "cli/conversation.h"
+#include "cli/commands/run/conversation.h"
 #include "cli/terminal/piped_input.h"
 #include "engine/bos.h"
 
@@ -7,9 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SETTING(member) FIELD(struct settings, member)
+#define SETTING(field) FIELD(struct run_settings, field)
 
-struct settings {
+struct run_settings {
     struct generator_settings generator;
     struct prompt_settings prompt, system;
     struct chat_settings chatting;
@@ -32,7 +32,7 @@ static const struct option foreign_options[] = {
     {0}};
 
 static const struct option options[] = {
-    {GROUP(prompt_options, struct settings, prompt)},
+    {GROUP(prompt_options, struct run_settings, prompt)},
     {"-cnv --conversation", NULL,
      "chat, or only continue the text; by default a model with a chat template chats",
      SETTING(chat), .negations = "-no-cnv --no-conversation"},
@@ -40,7 +40,7 @@ static const struct option options[] = {
      SETTING(conversation.single_turn)},
     {"-sys --system-prompt", "TEXT", "the chat's system message", SETTING(system.text)},
     {"-sysf --system-prompt-file", "FILE", "a file that holds it", SETTING(system.file)},
-    {GROUP(chat_options, struct settings, chatting)},
+    {GROUP(chat_options, struct run_settings, chatting)},
     {"-mli --multiline-input", NULL, "a message goes on until a line ends with \\",
      SETTING(conversation.input.multiline)},
     {"--simple-io", NULL, "no line editing", SETTING(conversation.input.plain)},
@@ -48,7 +48,7 @@ static const struct option options[] = {
      .negations = "--no-display-prompt", .initial = "on"},
     {"-co --color", "[on|off|auto]", "colour that text, and the chat's >", SETTING(color),
      .initial = "auto"},
-    {GROUP(generator_options, struct settings, generator)},
+    {GROUP(generator_options, struct run_settings, generator)},
     {.group = foreign_options},
     {0}};
 
@@ -60,7 +60,7 @@ struct texts {
     bool left_input; /* since it was silent */
 };
 
-static bool read_texts(struct settings *settings, struct texts *texts, quern_error *error) {
+static bool read_texts(struct run_settings *settings, struct texts *texts, quern_error *error) {
     settings->system.escape = settings->prompt.escape;
     texts->is_piped = input_is_piped();
     return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
@@ -68,12 +68,12 @@ static bool read_texts(struct settings *settings, struct texts *texts, quern_err
            chat_choices_read(&settings->chatting, &texts->chat, error);
 }
 
-static bool wants_color(const struct settings *settings) {
+static bool wants_color(const struct run_settings *settings) {
     return settings->color == TOGGLE_AUTO ? isatty(STDOUT_FILENO) && !getenv("NO_COLOR")
                                           : settings->color == TOGGLE_ON;
 }
 
-static bool print_prompt(const struct settings *settings, const struct buffer *prompt,
+static bool print_prompt(const struct run_settings *settings, const struct buffer *prompt,
                          quern_error *error) {
     bool color = wants_color(settings);
     fputs(color ? "\033[33m" : "", stdout);
@@ -82,7 +82,7 @@ static bool print_prompt(const struct settings *settings, const struct buffer *p
     return flush_partial_line(error);
 }
 
-static bool complete(struct generator *generator, const struct settings *settings,
+static bool complete(struct generator *generator, const struct run_settings *settings,
                      const struct buffer *prompt, quern_error *error) {
     if (has_prompt(&settings->system))
         print_warning("the system prompt is ignored: this is no chat");
@@ -103,7 +103,7 @@ static bool complete(struct generator *generator, const struct settings *setting
     return ok;
 }
 
-static bool chat(struct generator *generator, const struct settings *settings,
+static bool chat(struct generator *generator, const struct run_settings *settings,
                  const struct texts *texts, quern_error *error) {
     if (strlen(texts->prompt.data) < texts->prompt.size ||
         strlen(texts->system.data) < texts->system.size)
@@ -117,7 +117,7 @@ static bool chat(struct generator *generator, const struct settings *settings,
 }
 
 /* All that is piped in joins the prompt, except in a chat of one message to a line. */
-static bool join_piped_input(const struct settings *settings, bool is_chat, struct texts *texts,
+static bool join_piped_input(const struct run_settings *settings, bool is_chat, struct texts *texts,
                              quern_error *error) {
     bool is_only_text = is_chat && !has_prompt(&settings->prompt);
     if (!texts->is_piped || (is_only_text && !settings->conversation.single_turn))
@@ -126,8 +126,8 @@ static bool join_piped_input(const struct settings *settings, bool is_chat, stru
     return texts->left_input || append_piped_text(&texts->prompt, error);
 }
 
-static bool talk(struct generator *generator, const struct settings *settings, struct texts *texts,
-                 quern_error *error) {
+static bool talk(struct generator *generator, const struct run_settings *settings,
+                 struct texts *texts, quern_error *error) {
     bool has_template = texts->chat.template || quern_chat_template(generator->tokenizer);
     bool is_chat = settings->chat == TOGGLE_ON || (settings->chat == TOGGLE_AUTO && has_template);
     if (!is_chat && settings->chat == TOGGLE_AUTO)
@@ -139,7 +139,7 @@ static bool talk(struct generator *generator, const struct settings *settings, s
 }
 
 static enum status run(void *argument, quern_error *error) {
-    struct settings *settings = argument;
+    struct run_settings *settings = argument;
     if (!check_sampling(&settings->generator.sampling, error))
         return STATUS_USAGE;
     struct texts texts = {0};
@@ -164,5 +164,5 @@ const struct command run_command = {.name = "run",
                                     .aliases = "cli completion",
                                     .summary = "chat with a model, or continue a text",
                                     .options = options,
-                                    .settings_size = sizeof(struct settings),
+                                    .settings_size = sizeof(struct run_settings),
                                     .run = run};

@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "cli/options/api_keys.h"
+#include "cli/commands/serve/api_keys.h"
 #include "cli/options/chat.h"
 #include "cli/options/drafting.h"
 #include "server/server.h"
@@ -12,7 +12,7 @@
 
 enum { MAX_QUEUE = 100000 };
 
-struct settings {
+struct serve_settings {
     struct source_settings model;
     struct context_settings context;
     struct sampling_settings sampling;
@@ -28,7 +28,7 @@ struct settings {
     bool embeddings, reranking, verbose, escape;
 };
 
-#define SETTING(member) FIELD(struct settings, member)
+#define SETTING(field) FIELD(struct serve_settings, field)
 
 /* llama.cpp's options for what Quern does in one way, or does not do. */
 static const struct option foreign_options[] = {
@@ -94,7 +94,7 @@ static const struct option options[] = {
     {"--cache-dir", "FOLDER", "keep prefixes there, across restarts",
      SETTING(scheduler.cache_folder)},
     {"--cache-dir-size", "SIZE", "the most that it holds, such as 500M",
-     FIELD_SET_BY(set_bytes, struct settings, scheduler.cache_folder_bytes), .initial = "8G"},
+     FIELD_SET_BY(set_bytes, struct serve_settings, scheduler.cache_folder_bytes), .initial = "8G"},
     {"--embeddings --embedding", NULL, "serve embeddings even if the model names no pooling",
      SETTING(embeddings), .variables = "EMBEDDINGS"},
     {"--reranking --rerank", NULL, "refuse to start unless the model is a reranker",
@@ -118,12 +118,12 @@ static const struct option options[] = {
      SETTING(service.reply.show_control_tokens)},
     /* Ahead of the sampling options' row, so that -1 is drawn anew for each request. */
     {"-s --seed", "N", SETTING(service.seed), .initial = "-1", .min = -1},
-    {GROUP(chat_options, struct settings, chat)},
-    {GROUP(grammar_options, struct settings, grammar)},
-    {GROUP(model_options, struct settings, model)},
-    {GROUP(context_options, struct settings, context)},
-    {GROUP(sampling_options, struct settings, sampling)},
-    {GROUP(draft_options, struct settings, draft)},
+    {GROUP(chat_options, struct serve_settings, chat)},
+    {GROUP(grammar_options, struct serve_settings, grammar)},
+    {GROUP(model_options, struct serve_settings, model)},
+    {GROUP(context_options, struct serve_settings, context)},
+    {GROUP(sampling_options, struct serve_settings, sampling)},
+    {GROUP(draft_options, struct serve_settings, draft)},
     {.group = foreign_options},
     {0}};
 
@@ -139,7 +139,8 @@ struct resources {
     struct server *server;
 };
 
-static bool choose_pooling(struct settings *settings, quern_context *context, quern_error *error) {
+static bool choose_pooling(struct serve_settings *settings, quern_context *context,
+                           quern_error *error) {
     static const char *const names[] = {[QUERN_POOLING_MEAN] = "mean",
                                         [QUERN_POOLING_CLS] = "cls",
                                         [QUERN_POOLING_LAST] = "last",
@@ -160,7 +161,8 @@ static bool choose_pooling(struct settings *settings, quern_context *context, qu
     return !pooling || quern_embed(context, NULL, 0, pooling, NULL, error);
 }
 
-static bool open_chat(struct settings *settings, struct resources *resources, quern_error *error) {
+static bool open_chat(struct serve_settings *settings, struct resources *resources,
+                      quern_error *error) {
     struct service *service = &settings->service;
     service->variables = resources->choices.variables;
     service->reply.reasoning_is_content = resources->choices.reasoning_is_content;
@@ -181,7 +183,7 @@ static bool open_chat(struct settings *settings, struct resources *resources, qu
                       quern_chat_new(service->tokenizer, resources->choices.template, error));
 }
 
-static bool open_service(struct settings *settings, struct resources *resources,
+static bool open_service(struct serve_settings *settings, struct resources *resources,
                          quern_error *error) {
     struct service *service = &settings->service;
     quern_context_options context = context_options_of(&settings->context);
@@ -219,7 +221,7 @@ static void ask_to_stop(int number) {
     sem_post(&stop_asked);
 }
 
-static void serve_until_signal(const struct settings *settings, struct server *server) {
+static void serve_until_signal(const struct serve_settings *settings, struct server *server) {
     struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART | SA_RESETHAND};
     sem_init(&stop_asked, 0, 0);
     sigaction(SIGINT, &action, NULL);
@@ -241,7 +243,7 @@ static void log_line(const char *line) {
 
 static enum status run(void *parsed, quern_error *error) {
     enum { USUAL_PARALLEL = 8 };
-    struct settings *settings = parsed;
+    struct serve_settings *settings = parsed;
     if (!check_sampling(&settings->sampling, error))
         return STATUS_USAGE;
     if (settings->stops.count > MAX_STOPS)
@@ -283,5 +285,5 @@ const struct command serve_command = {.name = "serve",
                                       .aliases = "server",
                                       .summary = "serve a model to OpenAI and Anthropic clients",
                                       .options = options,
-                                      .settings_size = sizeof(struct settings),
+                                      .settings_size = sizeof(struct serve_settings),
                                       .run = run};

@@ -4,7 +4,7 @@
 
 #define DEFAULT_SHARD_TENSORS 128
 
-struct settings {
+struct split_settings {
     const char *input, *output;
     bool split, merge;
     struct convert_options convert;
@@ -12,21 +12,21 @@ struct settings {
 
 static const struct option options[] = {
     {"IN -m --model -hf -hfr --hf-repo", "MODEL", "a GGUF file, or any one of its shards",
-     FIELD(struct settings, input), .required = true},
+     FIELD(struct split_settings, input), .required = true},
     {"OUT", "OUT", "the prefix of the shards' names, or with --merge the new file",
-     FIELD(struct settings, output), .required = true},
+     FIELD(struct split_settings, output), .required = true},
     {"--split", NULL, "divide the model, by default into shards of 128 tensors",
-     FIELD(struct settings, split)},
-    {"--merge", NULL, "join the shards into one file", FIELD(struct settings, merge)},
-    {GROUP(shard_options, struct settings, convert.write)},
+     FIELD(struct split_settings, split)},
+    {"--merge", NULL, "join the shards into one file", FIELD(struct split_settings, merge)},
+    {GROUP(shard_options, struct split_settings, convert.write)},
     {"--bigendian", NULL, "write big-endian files",
-     FIELD(struct settings, convert.write.big_endian)},
+     FIELD(struct split_settings, convert.write.big_endian)},
     {"--delete-splits", .instead = "the shards are kept"},
     {"--dry-run", .set = option_refuse},
     {0}};
 
 static enum status run(void *data, quern_error *error) {
-    struct settings *settings = data;
+    struct split_settings *settings = data;
     struct gguf_write_options *write = &settings->convert.write;
     bool has_limit = write->shard_max_tensors || write->shard_max_bytes;
     if (settings->merge && (settings->split || has_limit || write->first_shard_empty))
@@ -52,5 +52,5 @@ const struct command split_command = {.name = "split",
                                       .aliases = "gguf-split",
                                       .summary = "divide a GGUF file into shards, or merge them",
                                       .options = options,
-                                      .settings_size = sizeof(struct settings),
+                                      .settings_size = sizeof(struct split_settings),
                                       .run = run};

@@ -4,23 +4,25 @@
 #include <stdio.h>
 #include <string.h>
 
-struct settings {
+struct tokenize_settings {
     struct source_settings model;
     struct prompt_settings prompt;
     bool from_stdin, ids, no_bos, no_parse_special, show_count;
 };
 
 static const struct option options[] = {
-    {GROUP(tokenizer_options, struct settings, model)},
-    {GROUP(text_options, struct settings, prompt)},
-    {"--stdin", NULL, "read the text from standard input", FIELD(struct settings, from_stdin)},
+    {GROUP(tokenizer_options, struct tokenize_settings, model)},
+    {GROUP(text_options, struct tokenize_settings, prompt)},
+    {"--stdin", NULL, "read the text from standard input",
+     FIELD(struct tokenize_settings, from_stdin)},
     {"-e --escape", NULL, "expand \\n, \\t and the like, in all but -bf",
-     FIELD(struct settings, prompt.escape), .negations = "--no-escape", .initial = "on"},
-    {"--ids", NULL, "print only the ids, as [1, 2, 3]", FIELD(struct settings, ids)},
-    {"--no-bos", NULL, "add no BOS or EOS token", FIELD(struct settings, no_bos)},
+     FIELD(struct tokenize_settings, prompt.escape), .negations = "--no-escape", .initial = "on"},
+    {"--ids", NULL, "print only the ids, as [1, 2, 3]", FIELD(struct tokenize_settings, ids)},
+    {"--no-bos", NULL, "add no BOS or EOS token", FIELD(struct tokenize_settings, no_bos)},
     {"--no-parse-special", NULL, "read the names of control tokens as plain text",
-     FIELD(struct settings, no_parse_special)},
-    {"--show-count", NULL, "end with the number of tokens", FIELD(struct settings, show_count)},
+     FIELD(struct tokenize_settings, no_parse_special)},
+    {"--show-count", NULL, "end with the number of tokens",
+     FIELD(struct tokenize_settings, show_count)},
     {0}};
 
 static void print_ids(const quern_token *tokens, size_t count) {
@@ -40,7 +42,7 @@ static void print_table(const quern_tokenizer *tokenizer, const quern_token *tok
     }
 }
 
-static bool print_tokens(const struct settings *settings, const quern_tokenizer *tokenizer,
+static bool print_tokens(const struct tokenize_settings *settings, const quern_tokenizer *tokenizer,
                          const struct buffer *text, quern_error *error) {
     int flags = (settings->no_bos ? 0 : QUERN_ADD_SPECIAL) |
                 (settings->no_parse_special ? 0 : QUERN_PARSE_SPECIAL);
@@ -59,7 +61,8 @@ static bool print_tokens(const struct settings *settings, const quern_tokenizer 
 }
 
 /* As in llama-tokenize, a file is taken whole, and has its escapes expanded too. */
-static bool read_text(const struct settings *settings, struct buffer *text, quern_error *error) {
+static bool read_text(const struct tokenize_settings *settings, struct buffer *text,
+                      quern_error *error) {
     struct prompt_settings prompt = settings->prompt;
     bool expands_all = prompt.escape && !prompt.binary_file;
     prompt.escape &= !expands_all;
@@ -73,7 +76,7 @@ static bool read_text(const struct settings *settings, struct buffer *text, quer
 }
 
 static enum status run(void *parsed, quern_error *error) {
-    struct settings *settings = parsed;
+    struct tokenize_settings *settings = parsed;
     if (!settings->from_stdin && !has_prompt(&settings->prompt))
         return WRONG_USAGE(error, "give the text with -p, -f or --stdin");
     quern_model_options loading = model_options_of(&settings->model);
@@ -91,5 +94,5 @@ static enum status run(void *parsed, quern_error *error) {
 const struct command tokenize_command = {.name = "tokenize",
                                          .summary = "show the tokens of a text",
                                          .options = options,
-                                         .settings_size = sizeof(struct settings),
+                                         .settings_size = sizeof(struct tokenize_settings),
                                          .run = run};

@@ -10,15 +10,15 @@
 #define FNV_BASIS UINT64_C(0xcbf29ce484222325)
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
-struct settings {
+struct trace_settings {
     struct source_settings model;
     struct context_settings context;
     struct prompt_settings prompt;
 };
 
-static const struct option options[] = {{GROUP(prompt_options, struct settings, prompt)},
-                                        {GROUP(model_options, struct settings, model)},
-                                        {GROUP(context_options, struct settings, context)},
+static const struct option options[] = {{GROUP(prompt_options, struct trace_settings, prompt)},
+                                        {GROUP(model_options, struct trace_settings, model)},
+                                        {GROUP(context_options, struct trace_settings, context)},
                                         {.group = idle_options},
                                         {0}};
 
@@ -101,7 +101,7 @@ static bool trace(quern_model *model, quern_context_options setup, const quern_t
 }
 
 static enum status run(void *argument, quern_error *error) {
-    struct settings *settings = argument;
+    struct trace_settings *settings = argument;
     if (!has_prompt(&settings->prompt))
         settings->prompt.text = DEFAULT_PROMPT;
     struct buffer text = {0};
@@ -126,5 +126,5 @@ const struct command trace_command = {
     .name = "trace",
     .summary = "print a checksum and range for each layer, to compare machines with diff",
     .options = options,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct trace_settings),
     .run = run};

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define CHAT(member) FIELD(struct chat_settings, member)
+#define CHAT(field) FIELD(struct chat_settings, field)
 
 static bool set_object(const struct option *option, const char *text, void *field,
                        quern_error *error) {

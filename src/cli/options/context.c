@@ -2,7 +2,7 @@
 
 #include "cli/args/words.h"
 
-#define CONTEXT(member) FIELD(struct context_settings, member)
+#define CONTEXT(field) FIELD(struct context_settings, field)
 
 bool set_cache_type(const struct option *option, const char *text, void *field,
                     quern_error *error) {

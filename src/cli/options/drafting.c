@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#define DRAFT(member) FIELD(struct draft_settings, member)
+#define DRAFT(field) FIELD(struct draft_settings, field)
 
 enum { KIND_NONE = 1, KIND_NGRAMS = 2, KIND_MODEL = 4 };
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#define GRAMMAR(member) FIELD(struct grammar_settings, member)
+#define GRAMMAR(field) FIELD(struct grammar_settings, field)
 
 const struct option grammar_options[] = {
     {"--grammar", "GBNF", "every reply follows this grammar", GRAMMAR(gbnf.text)},

@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-#define SOURCE(member) FIELD(struct source_settings, member)
-#define LOADING(member) FIELD(quern_model_options, member)
+#define SOURCE(field) FIELD(struct source_settings, field)
+#define LOADING(field) FIELD(quern_model_options, field)
 
 static bool set_variable(const char *name, const char *value, quern_error *error) {
     return setenv(name, value, 1) == 0 || FAIL_FOR_MEMORY(error);

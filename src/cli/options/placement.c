@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define PLACEMENT(member) FIELD(quern_model_options, member)
+#define PLACEMENT(field) FIELD(quern_model_options, field)
 
 bool set_gpu_layers(const struct option *option, const char *text, void *field,
                     quern_error *error) {

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#define PROMPT(member) FIELD(struct prompt_settings, member)
+#define PROMPT(field) FIELD(struct prompt_settings, field)
 
 const struct option text_options[] = {
     {"-p --prompt", "TEXT", "the text", PROMPT(text)},

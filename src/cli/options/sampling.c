@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SAMPLING(member) FIELD(struct sampling_settings, member)
-#define OVERRIDE(setter, member) FIELD_SET_BY(setter, struct sampling_settings, member)
+#define SAMPLING(field) FIELD(struct sampling_settings, field)
+#define OVERRIDE(setter, field) FIELD_SET_BY(setter, struct sampling_settings, field)
 #define RANDOM_SEED UINT32_MAX /* which -1 also means */
 
 /* Reads TOKEN+BIAS or TOKEN-BIAS. */

@@ -145,7 +145,7 @@ static bool report(quern_job *job, quern_token token, const float *logits, size_
                           sizeof *choices, &job->failure);
     if (ok)
         memcpy(job->choices + job->written++ * stride, choices, stride * sizeof *choices);
-    job->guesses = job->draft.counts;
+    job->draft_counts = job->draft.counts;
     pthread_cond_signal(&job->changed);
     pthread_mutex_unlock(&job->lock);
     return ok;
@@ -204,7 +204,8 @@ quern_event quern_job_next(quern_job *job, int32_t milliseconds, quern_error *er
     pthread_mutex_lock(&job->lock);
     for (int late = 0; !late && !job->end && job->read == job->written;)
         late = pthread_cond_clockwait(&job->changed, &job->lock, CLOCK_MONOTONIC, &deadline);
-    quern_event event = {.kind = job->end, .embeddings = job->embeddings, .guesses = job->guesses};
+    quern_event event = {
+        .kind = job->end, .embeddings = job->embeddings, .guesses = job->draft_counts};
     if (job->end || job->written)
         event.cached_tokens = job->cached_tokens;
     if (job->read < job->written) {

@@ -38,7 +38,7 @@ struct quern_job {
     pthread_cond_t changed;
     quern_choice *choices; /* for each event, its token and then the alternatives */
     size_t choice_capacity, written, read, prompt_events, cached_tokens;
-    quern_draft_counts guesses;
+    quern_draft_counts draft_counts;
     enum quern_event_kind end;
     quern_error failure;
 };

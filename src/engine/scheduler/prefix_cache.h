@@ -10,8 +10,8 @@ struct prefix_cache {
     quern_context *context;
     quern_sequence **kept; /* the least recently used first */
     size_t count, max;
-    size_t max_tokens;         /* in memory, with those of running jobs */
-    struct prefix_disk folder; /* takes those that leave memory */
+    size_t max_tokens;       /* in memory, with those of running jobs */
+    struct prefix_disk disk; /* takes those that leave memory */
 };
 
 /* A chat's next prompt may rewrite the end of this one, where the assistant's turn opens. */
@@ -21,24 +21,24 @@ static inline size_t stable_part(size_t prompt_count) {
 }
 
 /* Close them even after a failure. */
-bool prefix_cache_open(struct prefix_cache *prefixes, quern_context *context, size_t max,
+bool prefix_cache_open(struct prefix_cache *cache, quern_context *context, size_t max,
                        size_t max_tokens, const quern_scheduler_options *options,
                        quern_error *error);
-void prefix_cache_close(struct prefix_cache *prefixes);
+void prefix_cache_close(struct prefix_cache *cache);
 
 /* Takes over a sequence, which may be NULL. */
-void prefix_cache_keep(struct prefix_cache *prefixes, quern_sequence *sequence);
+void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence);
 /* Gives up the oldest until the context has room for that many more tokens, or none is left. */
-void prefix_cache_make_room(struct prefix_cache *prefixes, size_t tokens);
-void prefix_cache_give_up(struct prefix_cache *prefixes);
+void prefix_cache_make_room(struct prefix_cache *cache, size_t tokens);
+void prefix_cache_give_up(struct prefix_cache *cache);
 
 /* The longest prefix of `tokens` that a kept sequence has, and the longest that one can go back to.
  */
-size_t prefix_cache_shared(const struct prefix_cache *prefixes, const quern_token *tokens,
+size_t prefix_cache_shared(const struct prefix_cache *cache, const quern_token *tokens,
                            size_t count, size_t *reusable);
 /* A new sequence that holds as much of `tokens` as any kept one gives, or `rival`, which may be
  * NULL. */
-quern_sequence *prefix_cache_start(struct prefix_cache *prefixes, const quern_sequence *rival,
+quern_sequence *prefix_cache_start(struct prefix_cache *cache, const quern_sequence *rival,
                                    const quern_token *tokens, size_t count, quern_error *error);
 
 #endif

@@ -30,36 +30,35 @@ static void release(struct prefix_file file) {
     free(file.tokens);
 }
 
-static struct prefix_file take(struct prefix_disk *folder, size_t index) {
-    struct prefix_file file = folder->files[index];
-    memmove(folder->files + index, folder->files + index + 1,
-            (--folder->count - index) * sizeof file);
+static struct prefix_file take(struct prefix_disk *disk, size_t index) {
+    struct prefix_file file = disk->files[index];
+    memmove(disk->files + index, disk->files + index + 1, (--disk->count - index) * sizeof file);
     return file;
 }
 
-static void discard(struct prefix_disk *folder, size_t index) {
-    unlink(folder->files[index].path);
-    release(take(folder, index));
+static void discard(struct prefix_disk *disk, size_t index) {
+    unlink(disk->files[index].path);
+    release(take(disk, index));
 }
 
-static void touch(struct prefix_disk *folder, size_t index) {
-    struct prefix_file file = take(folder, index);
+static void touch(struct prefix_disk *disk, size_t index) {
+    struct prefix_file file = take(disk, index);
     utimensat(AT_FDCWD, file.path, NULL, 0);
-    folder->files[folder->count++] = file;
+    disk->files[disk->count++] = file;
 }
 
-static void make_room(struct prefix_disk *folder, uint64_t bytes) {
-    for (size_t i = 0; i < folder->count; i++)
-        bytes += folder->files[i].bytes;
-    for (; folder->count && bytes > folder->max_bytes; discard(folder, 0))
-        bytes -= folder->files->bytes;
+static void make_room(struct prefix_disk *disk, uint64_t bytes) {
+    for (size_t i = 0; i < disk->count; i++)
+        bytes += disk->files[i].bytes;
+    for (; disk->count && bytes > disk->max_bytes; discard(disk, 0))
+        bytes -= disk->files->bytes;
 }
 
 /* Takes over `path`. */
-static bool add(struct prefix_disk *folder, char *path, quern_error *error) {
+static bool add(struct prefix_disk *disk, char *path, quern_error *error) {
     struct stat status;
-    bool ok = path && mem_reserve(&folder->files, &folder->capacity, folder->count + 1,
-                                  sizeof *folder->files, error);
+    bool ok = path && mem_reserve(&disk->files, &disk->capacity, disk->count + 1,
+                                  sizeof *disk->files, error);
     if (!ok || stat(path, &status) != 0 || !S_ISREG(status.st_mode)) {
         free(path);
         return ok;
@@ -67,8 +66,8 @@ static bool add(struct prefix_disk *folder, char *path, quern_error *error) {
     struct prefix_file file = {path, (uint64_t)status.st_size,
                                .used = (double)status.st_mtim.tv_sec +
                                        (double)status.st_mtim.tv_nsec / 1e9};
-    file.tokens = state_tokens(folder->context, path, &file.count);
-    folder->files[folder->count++] = file;
+    file.tokens = state_tokens(disk->context, path, &file.count);
+    disk->files[disk->count++] = file;
     return true;
 }
 
@@ -77,103 +76,103 @@ static int compare_use(const void *left, const void *right) {
     return (a->used > b->used) - (a->used < b->used);
 }
 
-bool prefix_disk_open(struct prefix_disk *folder, quern_error *error) {
-    if (!folder->path)
+bool prefix_disk_open(struct prefix_disk *disk, quern_error *error) {
+    if (!disk->path)
         return true;
     /* States hold what users wrote. */
-    bool exists = mkdir(folder->path, 0700) == 0 || errno == EEXIST;
-    DIR *listing = exists && access(folder->path, W_OK) == 0 ? opendir(folder->path) : NULL;
+    bool exists = mkdir(disk->path, 0700) == 0 || errno == EEXIST;
+    DIR *listing = exists && access(disk->path, W_OK) == 0 ? opendir(disk->path) : NULL;
     if (!listing)
-        return FAIL_FOR_ERRNO(error, "cannot keep prefixes in %s", folder->path);
-    bool ok = context_identify(folder->context, error);
+        return FAIL_FOR_ERRNO(error, "cannot keep prefixes in %s", disk->path);
+    bool ok = context_identify(disk->context, error);
     for (const struct dirent *entry; ok && (entry = readdir(listing));)
         if (fnmatch(NAME_PATTERN, entry->d_name, 0) == 0)
-            ok = add(folder, mem_format(error, "%s/%s", folder->path, entry->d_name), error);
+            ok = add(disk, mem_format(error, "%s/%s", disk->path, entry->d_name), error);
     closedir(listing);
-    if (folder->count)
-        qsort(folder->files, folder->count, sizeof *folder->files, compare_use);
-    make_room(folder, 0);
+    if (disk->count)
+        qsort(disk->files, disk->count, sizeof *disk->files, compare_use);
+    make_room(disk, 0);
     return ok;
 }
 
-void prefix_disk_close(struct prefix_disk *folder) {
-    for (size_t i = 0; i < folder->count; i++)
-        release(folder->files[i]);
-    free(folder->files);
-    free(folder->path);
+void prefix_disk_close(struct prefix_disk *disk) {
+    for (size_t i = 0; i < disk->count; i++)
+        release(disk->files[i]);
+    free(disk->files);
+    free(disk->path);
 }
 
 /* How much of `wanted` a restored state of `saved` would give. */
-static size_t reusable(const struct prefix_disk *folder, const quern_token *saved,
-                       size_t saved_count, const quern_token *wanted, size_t wanted_count) {
+static size_t reusable(const struct prefix_disk *disk, const quern_token *saved, size_t saved_count,
+                       const quern_token *wanted, size_t wanted_count) {
     size_t shared = shared_prefix(saved, saved_count, wanted, wanted_count);
-    return shared == saved_count || folder->context->model->info.rewinds ? shared : 0;
+    return shared == saved_count || disk->context->model->info.rewinds ? shared : 0;
 }
 
-static char *path_for(const struct prefix_disk *folder, const quern_sequence *sequence,
+static char *path_for(const struct prefix_disk *disk, const quern_sequence *sequence,
                       quern_error *error) {
-    const struct kv_layout *shape = &folder->context->pools->shape;
-    uint64_t seed = folder->context->identity ^ shape->key_type->id ^ shape->value_type->id << 16;
+    const struct kv_layout *shape = &disk->context->pools->shape;
+    uint64_t seed = disk->context->identity ^ shape->key_type->id ^ shape->value_type->id << 16;
     uint64_t hash =
         XXH3_64bits_withSeed(sequence->tokens, sequence->count * sizeof(quern_token), seed);
-    return mem_format(error, "%s/" NAME_FORMAT, folder->path, hash);
+    return mem_format(error, "%s/" NAME_FORMAT, disk->path, hash);
 }
 
-void prefix_disk_save(struct prefix_disk *folder, const quern_sequence *sequence) {
-    uint64_t bytes = state_bytes(folder->context, sequence->count);
-    if (!folder->path || bytes > folder->max_bytes)
+void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence) {
+    uint64_t bytes = state_bytes(disk->context, sequence->count);
+    if (!disk->path || bytes > disk->max_bytes)
         return;
-    for (size_t i = 0; i < folder->count; i++) {
-        const struct prefix_file *file = &folder->files[i];
-        if (reusable(folder, file->tokens, file->count, sequence->tokens, sequence->count) ==
+    for (size_t i = 0; i < disk->count; i++) {
+        const struct prefix_file *file = &disk->files[i];
+        if (reusable(disk, file->tokens, file->count, sequence->tokens, sequence->count) ==
             sequence->count) {
-            touch(folder, i);
+            touch(disk, i);
             return;
         }
     }
     quern_error error;
-    char *path = path_for(folder, sequence, &error);
-    for (size_t i = folder->count; path && i-- > 0;) {
-        const struct prefix_file *file = &folder->files[i];
+    char *path = path_for(disk, sequence, &error);
+    for (size_t i = disk->count; path && i-- > 0;) {
+        const struct prefix_file *file = &disk->files[i];
         size_t served =
-            reusable(folder, sequence->tokens, sequence->count, file->tokens, file->count);
+            reusable(disk, sequence->tokens, sequence->count, file->tokens, file->count);
         if ((served && served == file->count) || strcmp(file->path, path) == 0)
-            discard(folder, i);
+            discard(disk, i);
     }
-    make_room(folder, bytes);
+    make_room(disk, bytes);
     if (path && !quern_sequence_save(sequence, path, &error)) {
         free(path);
         path = NULL;
     }
-    if (!add(folder, path, &error))
-        report_warning(&folder->reporter, "a prefix was not kept: %s", error.message);
+    if (!add(disk, path, &error))
+        report_warning(&disk->reporter, "a prefix was not kept: %s", error.message);
 }
 
-quern_sequence *prefix_disk_load(struct prefix_disk *folder, const quern_token *tokens,
-                                 size_t count, size_t min) {
-    size_t best = folder->count;
-    for (size_t i = 0; i < folder->count; i++) {
-        const struct prefix_file *file = &folder->files[i];
-        size_t length = reusable(folder, file->tokens, file->count, tokens, count);
+quern_sequence *prefix_disk_load(struct prefix_disk *disk, const quern_token *tokens, size_t count,
+                                 size_t min) {
+    size_t best = disk->count;
+    for (size_t i = 0; i < disk->count; i++) {
+        const struct prefix_file *file = &disk->files[i];
+        size_t length = reusable(disk, file->tokens, file->count, tokens, count);
         /* Reading a token's state is far quicker than computing it, but not free. */
         if (length > min + file->count / 64) {
             min = length;
             best = i;
         }
     }
-    if (best == folder->count)
+    if (best == disk->count)
         return NULL;
     quern_error error;
-    quern_sequence *sequence = quern_sequence_new(folder->context, &error);
-    if (sequence && quern_sequence_restore(sequence, folder->files[best].path, &error)) {
-        touch(folder, best);
+    quern_sequence *sequence = quern_sequence_new(disk->context, &error);
+    if (sequence && quern_sequence_restore(sequence, disk->files[best].path, &error)) {
+        touch(disk, best);
         return sequence;
     }
     bool is_sound = error.out_of_memory;
-    report_warning(&folder->reporter, "a prefix was %s: %s", is_sound ? "not read" : "dropped",
+    report_warning(&disk->reporter, "a prefix was %s: %s", is_sound ? "not read" : "dropped",
                    error.message);
     if (!is_sound)
-        discard(folder, best);
+        discard(disk, best);
     quern_sequence_free(sequence);
     return NULL;
 }

@@ -16,13 +16,13 @@ struct prefix_disk {
 };
 
 /* Makes the folder if need be, and lists its states. Close it even after a failure. */
-bool prefix_disk_open(struct prefix_disk *folder, quern_error *error);
-void prefix_disk_close(struct prefix_disk *folder);
+bool prefix_disk_open(struct prefix_disk *disk, quern_error *error);
+void prefix_disk_close(struct prefix_disk *disk);
 
 /* The next two only warn of a failure, since a lost prefix costs nothing but time. */
-void prefix_disk_save(struct prefix_disk *folder, const quern_sequence *sequence);
-/* The state that gives the longest prefix of `tokens`, if that is longer than `least`. */
-quern_sequence *prefix_disk_load(struct prefix_disk *folder, const quern_token *tokens,
-                                 size_t count, size_t min);
+void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence);
+/* The state that gives the longest prefix of `tokens`, if that is longer than `min`. */
+quern_sequence *prefix_disk_load(struct prefix_disk *disk, const quern_token *tokens, size_t count,
+                                 size_t min);
 
 #endif

@@ -21,7 +21,7 @@ enum {
 struct quern_scheduler {
     /* The thread's own. */
     quern_context *context;
-    struct prefix_cache prefixes;
+    struct prefix_cache prefix_cache;
     quern_drafter *drafter;
     quern_job *jobs;
     quern_job *running[MAX_PARALLEL];
@@ -47,12 +47,12 @@ static void add_to_status(quern_scheduler *scheduler, uint64_t *counter, size_t 
     pthread_mutex_unlock(&scheduler->lock);
 }
 
-static void shelve(quern_scheduler *scheduler, quern_job *job) {
+static void preempt(quern_scheduler *scheduler, quern_job *job) {
     draft_release(&job->draft);
     if (job->caching == QUERN_CACHE_PRIVATE)
         quern_sequence_free(job->sequence);
     else
-        prefix_cache_keep(&scheduler->prefixes, job->sequence);
+        prefix_cache_keep(&scheduler->prefix_cache, job->sequence);
     job->sequence = NULL;
 }
 
@@ -63,20 +63,20 @@ static void choose_running(quern_scheduler *scheduler) {
     scheduler->running_count = 0;
     for (quern_job **link = &scheduler->jobs, *job; (job = *link);) {
         if (job->end || job_is_abandoned(job)) {
-            shelve(scheduler, job);
+            preempt(scheduler, job);
             *link = job->next;
             quern_job_free(job);
             continue;
         }
         link = &job->next;
         if (!waiting && scheduler->running_count < scheduler->parallel &&
-            (!held || held + job->count <= scheduler->prefixes.max_tokens)) {
+            (!held || held + job->count <= scheduler->prefix_cache.max_tokens)) {
             scheduler->running[scheduler->running_count++] = job;
             held += job->count;
         } else {
             waiting++;
             pauses += job->sequence != NULL;
-            shelve(scheduler, job);
+            preempt(scheduler, job);
         }
     }
     pthread_mutex_lock(&scheduler->lock);
@@ -106,7 +106,7 @@ static void start(quern_scheduler *scheduler, quern_job *job) {
     bool reuses = job->caching == QUERN_CACHE_SHARED ||
                   (job->caching == QUERN_CACHE_NO_REUSE && job->has_started);
     size_t wanted = reuses ? job->reported - 1 : 0, longest = 0;
-    size_t kept, shared = prefix_cache_shared(&scheduler->prefixes, job->tokens, wanted, &kept);
+    size_t kept, shared = prefix_cache_shared(&scheduler->prefix_cache, job->tokens, wanted, &kept);
     const quern_sequence *rival = NULL;
     for (size_t i = 0; i < scheduler->running_count; i++) {
         const quern_job *other = scheduler->running[i];
@@ -126,7 +126,7 @@ static void start(quern_scheduler *scheduler, quern_job *job) {
         }
     }
     job->sequence =
-        prefix_cache_start(&scheduler->prefixes, rival, job->tokens, wanted, &job->failure);
+        prefix_cache_start(&scheduler->prefix_cache, rival, job->tokens, wanted, &job->failure);
     if (!job->sequence) {
         job_end(job, QUERN_EVENT_FAILURE);
         return;
@@ -150,22 +150,23 @@ static quern_input next_input(const quern_job *job, size_t max) {
                          end - min_size(end, first_logits)};
 }
 
-struct step {
+struct scheduled_step {
     quern_job *jobs[MAX_PARALLEL];
     quern_input inputs[MAX_PARALLEL];
     size_t count, tokens;
 };
 
-static void add_to_step(struct step *step, quern_job *job, size_t max) {
+static void add_to_step(struct scheduled_step *step, quern_job *job, size_t max) {
     step->jobs[step->count] = job;
     step->inputs[step->count] = next_input(job, max);
     step->tokens += step->inputs[step->count++].count;
 }
 
 /* A job fails only for its own fault: after a failure each is tried alone, with all the memory and
- * no more guesses. */
-static void blame(quern_scheduler *scheduler, const struct step *step, const quern_error *error) {
-    prefix_cache_give_up(&scheduler->prefixes);
+ * no more draft tokens. */
+static void blame(quern_scheduler *scheduler, const struct scheduled_step *step,
+                  const quern_error *error) {
+    prefix_cache_give_up(&scheduler->prefix_cache);
     for (size_t i = 0; i < step->count; i++) {
         quern_job *job = step->jobs[i];
         if (job->is_suspect) {
@@ -180,7 +181,8 @@ static void blame(quern_scheduler *scheduler, const struct step *step, const que
     }
 }
 
-static void count_step(quern_scheduler *scheduler, const struct step *step, double seconds) {
+static void count_step(quern_scheduler *scheduler, const struct scheduled_step *step,
+                       double seconds) {
     pthread_mutex_lock(&scheduler->lock);
     scheduler->status.steps++;
     scheduler->status.busy_seconds += seconds;
@@ -189,13 +191,13 @@ static void count_step(quern_scheduler *scheduler, const struct step *step, doub
         size_t end = job->sequence->count, first = end - step->inputs[i].count;
         scheduler->status.prompt_tokens +=
             min_size(end, job->prompt_count) - min_size(first, job->prompt_count);
-        scheduler->status.drafts += job->draft.guessed > 0;
-        scheduler->status.drafted_tokens += job->draft.guessed;
+        scheduler->status.drafts += job->draft.in_step > 0;
+        scheduler->status.drafted_tokens += job->draft.in_step;
     }
     pthread_mutex_unlock(&scheduler->lock);
 }
 
-/* Reads a job's rows of logits, as far as its first wrong guess. */
+/* Reads a job's rows of logits, as far as its first wrong draft token. */
 static void advance(quern_scheduler *scheduler, quern_job *job, size_t first_row, size_t rows) {
     for (size_t i = 0; i < rows && !job->end; i++) {
         bool samples = job->reported == job->count && job->count < job->max_count;
@@ -212,11 +214,11 @@ static void advance(quern_scheduler *scheduler, quern_job *job, size_t first_row
     draft_retract(&job->draft, &job->sequence, job->count - 1);
 }
 
-static void run_step(quern_scheduler *scheduler, const struct step *step) {
+static void run_step(quern_scheduler *scheduler, const struct scheduled_step *step) {
     quern_context *context = scheduler->context;
     quern_error error;
     double started = clock_seconds();
-    prefix_cache_make_room(&scheduler->prefixes, step->tokens);
+    prefix_cache_make_room(&scheduler->prefix_cache, step->tokens);
     if (!quern_step(context, step->inputs, step->count, &error)) {
         blame(scheduler, step, &error);
         return;
@@ -226,7 +228,7 @@ static void run_step(quern_scheduler *scheduler, const struct step *step) {
         quern_job *job = step->jobs[i];
         size_t length = job->sequence->count;
         if (length == job->checkpoints[0] || length == job->checkpoints[1])
-            prefix_cache_keep(&scheduler->prefixes, quern_sequence_fork(job->sequence, NULL));
+            prefix_cache_keep(&scheduler->prefix_cache, quern_sequence_fork(job->sequence, NULL));
         advance(scheduler, job, row, step->inputs[i].logit_rows);
         row += step->inputs[i].logit_rows;
     }
@@ -237,9 +239,9 @@ static bool is_generating(const quern_job *job) {
            !job->is_suspect;
 }
 
-/* The fuller a step is, the better a guess must be to earn a place in it. One that is bound
- * by arithmetic without guesses has nothing to gain. */
-static void add_guesses(struct step *step, size_t generating) {
+/* The fuller a step is, the better a draft token must be to earn a place in it. One that is bound
+ * by arithmetic without draft tokens has nothing to gain. */
+static void add_draft_tokens(struct scheduled_step *step, size_t generating) {
     size_t useful = step->tokens;
     for (size_t i = 0; i < generating; i++)
         useful -= step->jobs[i]->draft.carried;
@@ -252,14 +254,14 @@ static void add_guesses(struct step *step, size_t generating) {
             continue;
         step->inputs[i] = draft_extend(&job->draft, job->sequence, job->tokens, job->count,
                                        job->max_count - job->count - 1, &forecast);
-        step->tokens += job->draft.guessed;
+        step->tokens += job->draft.in_step;
     }
 }
 
 /* Every generating job gets a token. Prompts fill the step, oldest first, but only in part if that
  * would stall others. */
 static void run_round(quern_scheduler *scheduler) {
-    struct step step = {0};
+    struct scheduled_step step = {0};
     for (size_t i = 0; i < scheduler->running_count; i++)
         if (is_generating(scheduler->running[i]))
             add_to_step(&step, scheduler->running[i], SIZE_MAX);
@@ -278,14 +280,14 @@ static void run_round(quern_scheduler *scheduler) {
         if (!job->sequence)
             start(scheduler, job);
         if (job->sequence && job->is_suspect) {
-            struct step alone = {0};
+            struct scheduled_step alone = {0};
             add_to_step(&alone, job, chunk);
             run_step(scheduler, &alone);
         } else if (job->sequence) {
             add_to_step(&step, job, max - step.tokens);
         }
     }
-    add_guesses(&step, generating);
+    add_draft_tokens(&step, generating);
     if (step.count)
         run_step(scheduler, &step);
 }
@@ -322,7 +324,7 @@ static bool open_parts(quern_scheduler *scheduler, const quern_scheduler_options
     size_t tokens = min_size(context->shared_limit, memory / max_size(each, 1));
     /* A job leaves up to two checkpoints and its last state. */
     size_t kept = 3 * scheduler->parallel + 8;
-    return prefix_cache_open(&scheduler->prefixes, context, kept, tokens, options, error) &&
+    return prefix_cache_open(&scheduler->prefix_cache, context, kept, tokens, options, error) &&
            (scheduler->drafter = drafter_new(context, &options->draft, kept, tokens, error));
 }
 
@@ -364,7 +366,7 @@ void quern_scheduler_free(quern_scheduler *scheduler) {
     if (scheduler->has_thread)
         pthread_join(scheduler->thread, NULL);
     quern_drafter_free(scheduler->drafter);
-    prefix_cache_close(&scheduler->prefixes);
+    prefix_cache_close(&scheduler->prefix_cache);
     pthread_cond_destroy(&scheduler->changed);
     pthread_mutex_destroy(&scheduler->lock);
     free(scheduler);

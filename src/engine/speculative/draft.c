@@ -3,15 +3,15 @@
 #include "base/memory.h"
 #include "base/options.h"
 
-enum { USUAL_MOST = 16 };
+enum { DEFAULT_MAX_DRAFT = 16 };
 
 /* The short matches of prose do not repay a checkpoint, and a copy soon has a longer one. */
-#define LEAST_CHANCE_FOR_CHECKPOINT 0.7f
+#define MIN_CHANCE_FOR_CHECKPOINT 0.7f
 
 _Static_assert(QUERN_MAX_DRAFT < PAGE_POSITIONS, "a sliding window can go back by only a page");
 
 quern_drafter *drafter_new(quern_context *context, const quern_draft_options *options,
-                           size_t most_kept, size_t most_tokens, quern_error *error) {
+                           size_t max_kept, size_t max_tokens, quern_error *error) {
     if (!OPTIONS_ARE_KNOWN(quern_draft_options, options, error))
         return NULL;
     quern_drafter *drafter = mem_alloc(1, sizeof *drafter, error);
@@ -19,13 +19,13 @@ quern_drafter *drafter_new(quern_context *context, const quern_draft_options *op
         return NULL;
     quern_draft_options *own = &drafter->options;
     *own = *options;
-    own->most = own->most > 0 ? (int32_t)min_size((size_t)own->most, QUERN_MAX_DRAFT) : USUAL_MOST;
+    own->most =
+        own->most > 0 ? (int32_t)min_size((size_t)own->most, QUERN_MAX_DRAFT) : DEFAULT_MAX_DRAFT;
     own->least = own->least > 0 ? (int32_t)min_size((size_t)own->least, (size_t)own->most) : 0;
     drafter->context = context;
     const quern_model *model = context->model;
     drafter->costs = draft_costs_of(model, own->context ? own->context->model : NULL);
-    if (!own->context ||
-        draft_model_open(&drafter->model, own, model, most_kept, most_tokens, error))
+    if (!own->context || draft_model_open(&drafter->model, own, model, max_kept, max_tokens, error))
         return drafter;
     quern_drafter_free(drafter);
     return NULL;
@@ -37,32 +37,32 @@ void quern_drafter_free(quern_drafter *drafter) {
     free(drafter);
 }
 
-/* Nothing follows a token that ends the reply, so guessing it saves no step. */
-static size_t before_end(const quern_drafter *drafter, const quern_token *guesses, size_t count) {
+/* Nothing follows a token that ends the reply, so drafting it saves no step. */
+static size_t before_end(const quern_drafter *drafter, const quern_token *tokens, size_t count) {
     const quern_tokenizer *tokenizer = drafter->context->model->tokenizer;
     size_t length = 0;
-    while (length < count && !quern_token_ends_reply(tokenizer, guesses[length]))
+    while (length < count && !quern_token_ends_reply(tokenizer, tokens[length]))
         length++;
     return length;
 }
 
-/* N-grams cost nothing, so they go first unless the smaller model has been doing better. */
-static size_t guess(struct draft *draft, quern_token *tokens, size_t count,
-                    struct draft_offer offer, struct step_forecast *step) {
+/* N-grams cost nothing, so they go first unless the draft model has been doing better. */
+static size_t propose(struct draft *draft, quern_token *tokens, size_t count,
+                      struct draft_offer offer, struct step_forecast *step) {
     quern_drafter *drafter = draft->drafter;
     float chances[QUERN_MAX_DRAFT];
-    size_t found = ngrams_guess(&draft->ngrams, tokens, count, offer.most, chances);
+    size_t found = ngrams_propose(&draft->ngrams, tokens, count, offer.max, chances);
     if (drafter->options.context && (!found || chances[0] < draft->model.hit_rate)) {
-        size_t length = draft_model_guess(&drafter->model, &draft->model, draft->sampler, tokens,
-                                          count, &drafter->costs, offer, step);
+        size_t length = draft_model_propose(&drafter->model, &draft->model, draft->sampler, tokens,
+                                            count, &drafter->costs, offer, step);
         if (length)
             return length;
-        found = ngrams_guess(&draft->ngrams, tokens, count, offer.most, chances);
+        found = ngrams_propose(&draft->ngrams, tokens, count, offer.max, chances);
     }
-    if (!found || (drafter->costs.needs_checkpoint && chances[0] < LEAST_CHANCE_FOR_CHECKPOINT))
+    if (!found || (drafter->costs.needs_checkpoint && chances[0] < MIN_CHANCE_FOR_CHECKPOINT))
         return 0;
     offer.chances = chances;
-    offer.most = offer.made = before_end(drafter, tokens + count, found);
+    offer.max = offer.made = before_end(drafter, tokens + count, found);
     return choose_draft_length(&drafter->costs, &offer, step);
 }
 
@@ -70,18 +70,18 @@ quern_input draft_extend(struct draft *draft, quern_sequence *sequence, quern_to
                          size_t count, size_t room, struct step_forecast *step) {
     const quern_drafter *drafter = draft->drafter;
     size_t first = sequence->count, length = 0, micro_batch = sequence->context->micro_batch;
-    /* Guesses that spilled into another micro-batch would read the weights again. */
+    /* Draft tokens that spilled into another micro-batch would read the weights again. */
     room = min_size(room, micro_batch - min_size(micro_batch, step->tokens + draft->carried));
     if (drafter && room && draft->carried <= QUERN_MAX_DRAFT) {
-        struct draft_offer offer = {.least = (size_t)drafter->options.least,
-                                    .most = min_size(room, (size_t)drafter->options.most),
+        struct draft_offer offer = {.min = (size_t)drafter->options.least,
+                                    .max = min_size(room, (size_t)drafter->options.most),
                                     .carried = draft->carried};
-        length = guess(draft, tokens, count, offer, step);
+        length = propose(draft, tokens, count, offer, step);
         if (length && drafter->costs.needs_checkpoint &&
             !(draft->checkpoint = quern_sequence_fork(sequence, NULL)))
             length = 0;
     }
-    draft->guessed = length;
+    draft->in_step = length;
     draft->counts.drafted += length;
     return (quern_input){sequence, tokens + first, count + length - first, 1 + length};
 }
@@ -92,7 +92,7 @@ bool draft_confirm(struct draft *draft, const quern_sequence *sequence, const qu
     if (draft->drafter && draft->drafter->options.ngrams)
         ngrams_follow(&draft->ngrams, tokens, count);
     if (draft->drafter && draft->drafter->options.context)
-        model_guesses_follow(&draft->model, tokens, count);
+        model_draft_follow(&draft->model, tokens, count);
     bool is_right = sequence->count >= count && sequence->tokens[count - 1] == tokens[count - 1];
     draft->counts.accepted += is_right;
     return is_right;
@@ -103,19 +103,19 @@ void draft_retract(struct draft *draft, quern_sequence **sequence, size_t right)
     if (spare && (*sequence)->count != right) {
         spare = *sequence;
         *sequence = draft->checkpoint;
-    } else if (draft->guessed) {
+    } else if (draft->in_step) {
         sequence_rewind(*sequence, min_size((*sequence)->count, right));
     }
-    draft->carried = draft->guessed ? right - (*sequence)->count : 0;
+    draft->carried = draft->in_step ? right - (*sequence)->count : 0;
     quern_sequence_free(spare);
     draft->checkpoint = NULL;
-    draft->guessed = 0;
+    draft->in_step = 0;
 }
 
 void draft_release(struct draft *draft) {
     ngrams_release(&draft->ngrams);
     if (draft->model.sequence)
-        prefix_cache_keep(&draft->drafter->model.prefixes, draft->model.sequence);
+        prefix_cache_keep(&draft->drafter->model.prefix_cache, draft->model.sequence);
     quern_sequence_free(draft->checkpoint);
     *draft = (struct draft){draft->drafter, draft->sampler, .counts = draft->counts};
 }

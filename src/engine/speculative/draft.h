@@ -13,25 +13,25 @@ struct quern_drafter {
     struct draft_model model;
 };
 
-/* The smaller model keeps up to `most_kept` sequences for later prompts, within `most_tokens`. */
+/* The draft model keeps up to `max_kept` sequences for later prompts, within `max_tokens`. */
 quern_drafter *drafter_new(quern_context *context, const quern_draft_options *options,
-                           size_t most_kept, size_t most_tokens, quern_error *error);
+                           size_t max_kept, size_t max_tokens, quern_error *error);
 
-/* Start from the first two members. With no drafter it makes no guesses. */
+/* Start from the first two fields. With no drafter it makes no draft tokens. */
 struct draft {
     quern_drafter *drafter;
     quern_sampler *sampler;
     struct ngrams ngrams;
-    struct model_guesses model;
-    bool has_begun;             /* it has heard of a token, and so can guess */
-    size_t guessed;             /* in the step that is under way */
+    struct model_draft model;
+    bool has_begun;             /* it has heard of a token, and so can draft */
+    size_t in_step;             /* in the step that is under way */
     quern_sequence *checkpoint; /* from before that step, if the sequence cannot go back */
     size_t carried; /* right tokens that went with the wrong ones, and so join the next step */
     quern_draft_counts counts;
 };
 
-/* The input for the tokens that the sequence lacks and up to `room` guesses, with logits for the
- * last token and each guess. The forecast already counts that token. */
+/* The input for the tokens that the sequence lacks and up to `room` draft tokens, with logits for
+ * the last token and each draft token. The forecast already counts that token. */
 quern_input draft_extend(struct draft *draft, quern_sequence *sequence, quern_token *tokens,
                          size_t count, size_t room, struct step_forecast *step);
 /* Hears of the latest token, and returns whether the step's next row of logits follows it. */

@@ -9,9 +9,9 @@
 #define FULL_TOKEN 0.2
 #define CHECKPOINT 0.25
 /* Longer odds would gain little here, and lose on a processor with slower products. */
-#define LEAST_CHANCE 0.3
+#define MIN_CHANCE 0.3
 /* A draft model is there because it was asked for, so even a large one gets its turn. */
-#define DEAREST_MODEL_GUESS 0.25
+#define MAX_MODEL_STEP 0.25
 
 /* As shares of all parameters: those of the experts that a token picks, and all that it reads. */
 struct reading {
@@ -39,7 +39,7 @@ struct draft_costs draft_costs_of(const quern_model *model, const quern_model *d
     struct reading reading = reading_of(model);
     return (struct draft_costs){
         reading.experts / reading.all, expert_use(model),
-        draft_model ? fmin(bytes_read(draft_model) / bytes_read(model), DEAREST_MODEL_GUESS) : 0,
+        draft_model ? fmin(bytes_read(draft_model) / bytes_read(model), MAX_MODEL_STEP) : 0,
         model->settings.slots[MIXER_DELTA] > 0};
 }
 
@@ -57,18 +57,18 @@ size_t choose_draft_length(const struct draft_costs *costs, const struct draft_o
     longer.overhead += costs->needs_checkpoint ? CHECKPOINT : 0;
     size_t best = 0;
     double all_right = 1;
-    for (size_t length = 1; length <= offer->most; length++) {
+    for (size_t length = 1; length <= offer->max; length++) {
         double first_miss = all_right * (1 - offer->chances[length - 1]);
         all_right -= first_miss;
-        if (all_right < LEAST_CHANCE && length > offer->least)
+        if (all_right < MIN_CHANCE && length > offer->min)
             break;
         longer.tokens++;
         longer.yield += all_right;
-        longer.overhead += length > offer->made ? costs->model_guess : 0;
+        longer.overhead += length > offer->made ? costs->model_step : 0;
         /* After a miss, all that came since the checkpoint is evaluated again. */
         if (costs->needs_checkpoint)
             longer.overhead += first_miss * (double)(offer->carried + length) * FULL_TOKEN;
-        if (length >= offer->least && speed_of(costs, &longer) > speed_of(costs, step)) {
+        if (length >= offer->min && speed_of(costs, &longer) > speed_of(costs, step)) {
             *step = longer;
             best = length;
         }

@@ -1,5 +1,5 @@
-/* How many guesses are worth their place in a step. Times are in steps of one token. They come from
- * the models' shapes and not from a clock, so that a run drafts the same way each time. */
+/* How many draft tokens are worth their place in a step. Times are in steps of one token. They come
+ * from the models' shapes and not from a clock, so that a run drafts the same way each time. */
 #ifndef QUERN_ENGINE_SPECULATIVE_DRAFT_LENGTH_H
 #define QUERN_ENGINE_SPECULATIVE_DRAFT_LENGTH_H
 
@@ -11,7 +11,7 @@ enum { MEMORY_BOUND_TOKENS = 8 };
 struct draft_costs {
     double expert_share; /* of the weights that one token reads */
     double expert_use;   /* the share of a layer's experts that it picks */
-    double model_guess;  /* a step of the draft model */
+    double model_step;   /* a step of the draft model */
     bool needs_checkpoint;
 };
 
@@ -26,10 +26,10 @@ struct step_forecast {
 };
 
 struct draft_offer {
-    const float *chances; /* of each guess, if those before it are right */
-    size_t least, most;
-    size_t made;    /* guesses past these would each take a step of the draft model */
-    size_t carried; /* tokens ahead of the guesses, which a checkpoint lacks */
+    const float *chances; /* of each draft token, if those before it are right */
+    size_t min, max;
+    size_t made;    /* draft tokens past these would each take a step of the draft model */
+    size_t carried; /* tokens ahead of the draft tokens, which a checkpoint lacks */
 };
 
 /* Returns the length that gives the most tokens for the time, and adds it to the forecast. */

@@ -36,7 +36,7 @@ static bool check_vocabulary(const quern_tokenizer *large, const quern_tokenizer
 }
 
 bool draft_model_open(struct draft_model *model, const quern_draft_options *options,
-                      const quern_model *large, size_t most_kept, size_t most_tokens,
+                      const quern_model *large, size_t max_kept, size_t max_tokens,
                       quern_error *error) {
     const quern_model *small = options->context->model;
     size_t vocabulary = large->settings.vocabulary;
@@ -48,66 +48,67 @@ bool draft_model_open(struct draft_model *model, const quern_draft_options *opti
         return false;
     for (size_t token = model->shared_vocabulary; token < vocabulary; token++)
         model->logits[token] = -INFINITY;
-    return prefix_cache_open(&model->prefixes, options->context, most_kept, most_tokens,
+    return prefix_cache_open(&model->prefix_cache, options->context, max_kept, max_tokens,
                              &(quern_scheduler_options){0}, error);
 }
 
 void draft_model_close(struct draft_model *model) {
-    prefix_cache_close(&model->prefixes);
+    prefix_cache_close(&model->prefix_cache);
     free(model->logits);
 }
 
-void model_guesses_follow(struct model_guesses *guesses, const quern_token *tokens, size_t count) {
-    if (!guesses->prompt_count) {
-        guesses->prompt_count = count - 1;
-        guesses->hit_rate = FIRST_HIT_RATE;
+void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count) {
+    if (!draft->prompt_count) {
+        draft->prompt_count = count - 1;
+        draft->hit_rate = FIRST_HIT_RATE;
         for (size_t i = 0; i < CONFIDENCE_GRADES; i++)
-            guesses->hit_rates[i] = 0.5f + 0.1f * (float)i;
+            draft->hit_rates[i] = 0.5f + 0.1f * (float)i;
     }
-    if (guesses->judged < guesses->count) {
-        bool was_right = guesses->tokens[guesses->judged] == tokens[count - 1];
-        learn_rate(&guesses->hit_rate, was_right);
-        learn_rate(&guesses->hit_rates[guesses->grades[guesses->judged]], was_right);
-        guesses->judged = was_right ? guesses->judged + 1 : guesses->count;
-    } else if (guesses->hit_rate < FIRST_HIT_RATE) {
-        guesses->hit_rate += (FIRST_HIT_RATE - guesses->hit_rate) * RECOVERY;
+    if (draft->judged < draft->count) {
+        bool was_right = draft->tokens[draft->judged] == tokens[count - 1];
+        learn_rate(&draft->hit_rate, was_right);
+        learn_rate(&draft->hit_rates[draft->grades[draft->judged]], was_right);
+        draft->judged = was_right ? draft->judged + 1 : draft->count;
+    } else if (draft->hit_rate < FIRST_HIT_RATE) {
+        draft->hit_rate += (FIRST_HIT_RATE - draft->hit_rate) * RECOVERY;
     }
 }
 
 /* Brings the sequence towards the tokens, by no more than a micro-batch so that the reply is not
  * held up. The step has logits if it reaches the last. */
-static bool catch_up(struct draft_model *model, struct model_guesses *guesses,
+static bool catch_up(struct draft_model *model, struct model_draft *draft,
                      const quern_token *tokens, size_t count, quern_error *error) {
     quern_context *context = model->options->context;
-    if (!guesses->sequence &&
-        !(guesses->sequence = prefix_cache_start(&model->prefixes, NULL, tokens, count - 1, error)))
+    if (!draft->sequence && !(draft->sequence = prefix_cache_start(&model->prefix_cache, NULL,
+                                                                   tokens, count - 1, error)))
         return false;
-    size_t first = quern_sequence_keep_prefix(guesses->sequence, tokens, count - 1);
+    size_t first = quern_sequence_keep_prefix(draft->sequence, tokens, count - 1);
     size_t end = min_size(count, first + context->micro_batch);
-    size_t checkpoint = context->model->info.rewinds ? 0 : stable_part(guesses->prompt_count);
+    size_t checkpoint = context->model->info.rewinds ? 0 : stable_part(draft->prompt_count);
     if (checkpoint > first)
         end = min_size(end, checkpoint);
-    prefix_cache_make_room(&model->prefixes, end - first);
-    quern_input input = {guesses->sequence, tokens + first, end - first, end == count};
+    prefix_cache_make_room(&model->prefix_cache, end - first);
+    quern_input input = {draft->sequence, tokens + first, end - first, end == count};
     if (!quern_step(context, &input, 1, error))
         return false;
     if (end == checkpoint)
-        prefix_cache_keep(&model->prefixes, quern_sequence_fork(guesses->sequence, NULL));
+        prefix_cache_keep(&model->prefix_cache, quern_sequence_fork(draft->sequence, NULL));
     return true;
 }
 
-/* Evaluates a guess. A sequence that could not forget it stays as it is, and *fork goes on. */
-static bool read_guess(quern_sequence *sequence, quern_sequence **fork, const quern_token *guess,
-                       quern_error *error) {
+/* Evaluates a draft token. A sequence that could not forget it stays as it is, and *fork goes on.
+ */
+static bool read_draft_token(quern_sequence *sequence, quern_sequence **fork,
+                             const quern_token *token, quern_error *error) {
     if (sequence->state && !*fork && !(*fork = quern_sequence_fork(sequence, error)))
         return false;
-    return quern_step(sequence->context, &(quern_input){*fork ? *fork : sequence, guess, 1, 1}, 1,
+    return quern_step(sequence->context, &(quern_input){*fork ? *fork : sequence, token, 1, 1}, 1,
                       error);
 }
 
 /* Draws the token at `position` as the large model will, with the same random number, so that
  * models that agree pick alike at any temperature. Returns whether it may be drafted. */
-static bool draw(struct draft_model *model, struct model_guesses *guesses, quern_sampler *sampler,
+static bool draw(struct draft_model *model, struct model_draft *draft, quern_sampler *sampler,
                  quern_token *tokens, size_t position) {
     const quern_context *context = model->options->context;
     memcpy(model->logits, quern_logits(context, 0), model->shared_vocabulary * sizeof(float));
@@ -117,8 +118,8 @@ static bool draw(struct draft_model *model, struct model_guesses *guesses, quern
     if (probability < model->options->least_probability ||
         quern_token_ends_reply(context->model->tokenizer, token))
         return false;
-    guesses->tokens[guesses->count] = token;
-    guesses->grades[guesses->count++] =
+    draft->tokens[draft->count] = token;
+    draft->grades[draft->count++] =
         (uint8_t)min_size((size_t)(probability * CONFIDENCE_GRADES), CONFIDENCE_GRADES - 1);
     return true;
 }
@@ -128,34 +129,34 @@ static bool wants_more(const struct draft_costs *costs, const struct draft_offer
     return choose_draft_length(costs, offer, &step) > offer->made;
 }
 
-size_t draft_model_guess(struct draft_model *model, struct model_guesses *guesses,
-                         quern_sampler *sampler, quern_token *tokens, size_t count,
-                         const struct draft_costs *costs, struct draft_offer offer,
-                         struct step_forecast *step) {
-    if (guesses->has_failed || count + offer.most > model->options->context->limit + 1)
+size_t draft_model_propose(struct draft_model *model, struct model_draft *draft,
+                           quern_sampler *sampler, quern_token *tokens, size_t count,
+                           const struct draft_costs *costs, struct draft_offer offer,
+                           struct step_forecast *step) {
+    if (draft->has_failed || count + offer.max > model->options->context->limit + 1)
         return 0;
     float chances[QUERN_MAX_DRAFT];
-    for (size_t i = 0; i < offer.most; i++)
-        chances[i] = guesses->hit_rate;
+    for (size_t i = 0; i < offer.max; i++)
+        chances[i] = draft->hit_rate;
     offer.chances = chances;
-    guesses->count = guesses->judged = 0;
+    draft->count = draft->judged = 0;
     quern_sequence *fork = NULL;
     quern_error error;
     for (; wants_more(costs, &offer, *step); offer.made++) {
         size_t position = count + offer.made;
-        step->overhead += costs->model_guess;
-        guesses->has_failed =
-            !(offer.made ? read_guess(guesses->sequence, &fork, tokens + position - 1, &error)
-                         : catch_up(model, guesses, tokens, count, &error));
-        if (guesses->has_failed)
+        step->overhead += costs->model_step;
+        draft->has_failed =
+            !(offer.made ? read_draft_token(draft->sequence, &fork, tokens + position - 1, &error)
+                         : catch_up(model, draft, tokens, count, &error));
+        if (draft->has_failed)
             report_warning(&model->options->reporter,
                            "the reply goes on without the draft model: %s", error.message);
-        if (guesses->has_failed || guesses->sequence->count < count ||
-            !draw(model, guesses, sampler, tokens, position))
+        if (draft->has_failed || draft->sequence->count < count ||
+            !draw(model, draft, sampler, tokens, position))
             break;
-        chances[offer.made] = guesses->hit_rates[guesses->grades[offer.made]];
+        chances[offer.made] = draft->hit_rates[draft->grades[offer.made]];
     }
     quern_sequence_free(fork);
-    offer.most = offer.made;
+    offer.max = offer.made;
     return choose_draft_length(costs, &offer, step);
 }

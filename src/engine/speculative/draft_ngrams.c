@@ -8,8 +8,8 @@ enum {
     LONGEST_GRAM = 8,
     LONGEST_MATCH = 32, /* no more is compared */
     SLOTS_FOR_A_TOKEN = 8,
-    FEWEST_SLOTS = 1 << 12,
-    MOST_SLOTS = 1 << 20,
+    MIN_SLOTS = 1 << 12,
+    MAX_SLOTS = 1 << 20,
     /* An edited copy is likely to go on within a few tokens of where it parted from its source.
      * A match there is as good as one that is longer by the credit. */
     EDIT_REACH = 8,
@@ -18,13 +18,13 @@ enum {
 
 /* The first rates are about those of a small chat model, over prose and rewriting together. */
 static const struct {
-    size_t least_match;
+    size_t min_match;
     float first_rate;
 } grades[MATCH_GRADES] = {{0, 0.4f}, {3, 0.5f}, {4, 0.6f}, {6, 0.8f}, {8, 0.9f}, {16, 0.96f}};
 
 static size_t grade_of(size_t matched) {
     size_t grade = MATCH_GRADES - 1;
-    while (matched < grades[grade].least_match)
+    while (matched < grades[grade].min_match)
         grade--;
     return grade;
 }
@@ -63,8 +63,8 @@ static void enter(struct ngrams *ngrams, const quern_token *tokens, size_t end, 
 
 /* A table that grows starts empty. Without memory for it, the old one serves. */
 static void grow(struct ngrams *ngrams, size_t count) {
-    size_t wanted = max_size(ngrams->slot_count, FEWEST_SLOTS);
-    while (wanted < min_size(count * SLOTS_FOR_A_TOKEN, MOST_SLOTS))
+    size_t wanted = max_size(ngrams->slot_count, MIN_SLOTS);
+    while (wanted < min_size(count * SLOTS_FOR_A_TOKEN, MAX_SLOTS))
         wanted *= 2;
     uint32_t *slots = wanted > ngrams->slot_count ? mem_alloc(wanted, sizeof *slots, NULL) : NULL;
     if (!slots)
@@ -75,7 +75,7 @@ static void grow(struct ngrams *ngrams, size_t count) {
     ngrams->indexed = 0;
 }
 
-static void judge_guess(struct ngrams *ngrams, bool was_right) {
+static void judge_draft_token(struct ngrams *ngrams, bool was_right) {
     learn_rate(&ngrams->hit_rates[grade_of(ngrams->matched)], was_right);
     if (!was_right && ngrams->matched >= LONGEST_GRAM)
         ngrams->parting = ngrams->source;
@@ -87,7 +87,7 @@ void ngrams_follow(struct ngrams *ngrams, const quern_token *tokens, size_t coun
     for (size_t i = 0; !ngrams->slots && i < MATCH_GRADES; i++)
         ngrams->hit_rates[i] = grades[i].first_rate;
     if (ngrams->source)
-        judge_guess(ngrams, tokens[ngrams->source] == tokens[count - 1]);
+        judge_draft_token(ngrams, tokens[ngrams->source] == tokens[count - 1]);
     size_t end = ngrams->parting ? min_size(ngrams->parting + 1 + EDIT_REACH, count) : 0;
     for (size_t source = ngrams->parting + 1; source < end; source++) {
         size_t length = match_length(tokens, source, count);
@@ -98,16 +98,16 @@ void ngrams_follow(struct ngrams *ngrams, const quern_token *tokens, size_t coun
         enter(ngrams, tokens, ++ngrams->indexed, count);
 }
 
-size_t ngrams_guess(const struct ngrams *ngrams, quern_token *tokens, size_t count, size_t most,
-                    float *chances) {
+size_t ngrams_propose(const struct ngrams *ngrams, quern_token *tokens, size_t count, size_t max,
+                      float *chances) {
     if (!ngrams->source)
         return 0;
-    /* A source near the end runs on into the guesses, and so repeats. */
-    for (size_t i = 0; i < most; i++) {
+    /* A source near the end runs on into the draft tokens, and so repeats. */
+    for (size_t i = 0; i < max; i++) {
         tokens[count + i] = tokens[ngrams->source + i];
         chances[i] = ngrams->hit_rates[grade_of(ngrams->matched + i)];
     }
-    return most;
+    return max;
 }
 
 void ngrams_release(struct ngrams *ngrams) {

@@ -37,7 +37,7 @@ static void read_request(struct generation *generation) {
     transcript_render(&transcript);
 }
 
-static void close_choice(struct generation *generation, struct choice *choice) {
+static void close_choice(struct generation *generation, struct reply_choice *choice) {
     if (generation->request.logprobs) {
         put(generation->out, ",'logprobs':{");
         put_logprobs(generation, "content", choice);
@@ -48,8 +48,8 @@ static void close_choice(struct generation *generation, struct choice *choice) {
     put(generation->out, "}");
 }
 
-/* Writes a call's members. Those that stay the same come only at its start. */
-static void put_call(struct generation *generation, const struct block *call, bool is_start) {
+/* Writes a call's fields. Those that stay the same come only at its start. */
+static void put_call(struct generation *generation, const struct reply_block *call, bool is_start) {
     bool is_custom = is_custom_call(generation, call);
     const char *type = is_custom ? "custom" : "function";
     if (is_start)
@@ -60,15 +60,15 @@ static void put_call(struct generation *generation, const struct block *call, bo
     put(generation->out, "}");
 }
 
-static bool has_block(const struct choice *choice, enum quern_part_kind kind) {
+static bool has_block(const struct reply_choice *choice, enum quern_part_kind kind) {
     for (size_t i = 0; i < choice->block_count; i++)
         if (choice->blocks[i].kind == kind)
             return true;
     return false;
 }
 
-static void put_message(struct generation *generation, const struct choice *choice) {
-    struct writer *out = generation->out;
+static void put_message(struct generation *generation, const struct reply_choice *choice) {
+    struct json_writer *out = generation->out;
     put(out, ",'message':{'role':'assistant'");
     if (choice->calls && !has_block(choice, QUERN_PART_CONTENT))
         put(out, ",'content':null");
@@ -102,18 +102,19 @@ static void write_whole(struct generation *generation) {
     put(generation->out, "}");
 }
 
-static void write_chunk(struct generation *generation, enum moment moment, struct choice *choice) {
-    struct writer *out = generation->out;
-    const struct block *block = last_block(choice);
+static void write_chunk(struct generation *generation, enum stream_event event,
+                        struct reply_choice *choice) {
+    struct json_writer *out = generation->out;
+    const struct reply_block *block = last_block(choice);
     open_completion(generation, ID_PREFIX, CHUNK);
     put(out, "{'index':%zu,'delta':{", choice->index);
-    if (moment == MOMENT_START) {
+    if (event == STREAM_START) {
         put(out, "'role':'assistant','content':''");
-    } else if (moment != MOMENT_CHOICE_END && block->name) {
+    } else if (event != STREAM_CHOICE_END && block->name) {
         put(out, "'tool_calls':[{'index':%zu", choice->calls - 1);
-        put_call(generation, block, moment == MOMENT_BLOCK_START);
+        put_call(generation, block, event == STREAM_BLOCK_START);
         put(out, "}]");
-    } else if (moment != MOMENT_CHOICE_END) {
+    } else if (event != STREAM_CHOICE_END) {
         put(out, "%s:%.*s", block->kind == QUERN_PART_CONTENT ? "content" : "reasoning_content",
             NEW_TEXT(block));
     }
@@ -123,19 +124,20 @@ static void write_chunk(struct generation *generation, enum moment moment, struc
     put(out, "]}\n\n");
 }
 
-static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
-    if (moment == MOMENT_START)
+static void write_event(struct generation *generation, enum stream_event event,
+                        struct reply_choice *choice) {
+    if (event == STREAM_START)
         for (size_t i = 0; i < generation->choice_count; i++)
-            write_chunk(generation, moment, &generation->choices[i]);
-    else if (moment == MOMENT_END || moment == MOMENT_FAILURE)
+            write_chunk(generation, event, &generation->choices[i]);
+    else if (event == STREAM_END || event == STREAM_FAILURE)
         end_completion_stream(generation, ID_PREFIX, CHUNK);
-    else if (moment == MOMENT_BLOCK_START ? last_block(choice)->name != NULL
-                                          : moment != MOMENT_BLOCK_END)
-        write_chunk(generation, moment, choice);
+    else if (event == STREAM_BLOCK_START ? last_block(choice)->name != NULL
+                                         : event != STREAM_BLOCK_END)
+        write_chunk(generation, event, choice);
 }
 
 static void write_ping(struct generation *generation) {
-    const struct choice *choice = generation->choices;
+    const struct reply_choice *choice = generation->choices;
     while (choice->ending)
         choice++;
     open_completion(generation, ID_PREFIX, CHUNK);
@@ -143,17 +145,17 @@ static void write_ping(struct generation *generation) {
         choice->index);
 }
 
-static const struct dialect dialect = {.read = read_request,
-                                       .write_whole = write_whole,
-                                       .write_moment = write_moment,
-                                       .write_ping = write_ping};
+static const struct protocol protocol = {.read = read_request,
+                                         .write_whole = write_whole,
+                                         .write_event = write_event,
+                                         .write_ping = write_ping};
 
 void serve_chat(struct exchange *exchange) {
-    generate(exchange, &dialect);
+    generate(exchange, &protocol);
 }
 
 void serve_template(struct exchange *exchange) {
-    struct generation *generation = generation_read(exchange, &dialect);
+    struct generation *generation = generation_read(exchange, &protocol);
     if (generation)
         put(&exchange->out, "{'prompt':%.*s}", (int)generation->prompts.items->size,
             generation->prompts.items->text);

@@ -22,18 +22,18 @@ static void read_request(struct generation *generation) {
     prompts_read(exchange, &generation->prompts, "prompt", prompt_add_items);
 }
 
-struct piece {
+struct token_piece {
     const char *text;
     size_t size;
 };
 
-static struct piece piece_of(const struct generation *generation, quern_token token) {
-    struct piece piece;
+static struct token_piece piece_of(const struct generation *generation, quern_token token) {
+    struct token_piece piece;
     piece.text = quern_token_text(generation->exchange->service->tokenizer, token, &piece.size);
     return piece;
 }
 
-static size_t count_characters(struct piece piece) {
+static size_t count_characters(struct token_piece piece) {
     size_t count = 0;
     for (size_t i = 0; i < piece.size; i++)
         count += (piece.text[i] & 0xc0) != 0x80;
@@ -42,7 +42,7 @@ static size_t count_characters(struct piece piece) {
 
 /* Tokens are keys here, so those that split a character are spelt out, as OpenAI does. */
 static void put_token(struct generation *generation, quern_token token) {
-    struct piece piece = piece_of(generation, token);
+    struct token_piece piece = piece_of(generation, token);
     if (is_utf8(piece.text, piece.size)) {
         put(generation->out, ",%.*s", (int)piece.size, piece.text);
         return;
@@ -59,11 +59,11 @@ static void put_token(struct generation *generation, quern_token token) {
 /* The alternatives and then the token itself. Of several with one text, the likeliest stays. */
 static void put_alternatives(struct generation *generation, const quern_choice *token) {
     size_t count = 1 + (size_t)generation->request.alternatives;
-    struct piece pieces[1 + QUERN_MAX_ALTERNATIVES];
+    struct token_piece pieces[1 + QUERN_MAX_ALTERNATIVES];
     put(generation->out, ",{");
     for (size_t i = 0; i < count; i++) {
         quern_choice entry = token[(i + 1) % count];
-        struct piece piece = pieces[i] = piece_of(generation, entry.token);
+        struct token_piece piece = pieces[i] = piece_of(generation, entry.token);
         size_t first = 0;
         while (pieces[first].size != piece.size ||
                memcmp(pieces[first].text, piece.text, piece.size))
@@ -77,9 +77,9 @@ static void put_alternatives(struct generation *generation, const quern_choice *
 }
 
 /* In characters of the prompt and the reply. The tokenizer may have put a BOS or a space first. */
-static void put_offsets(struct generation *generation, struct choice *choice) {
+static void put_offsets(struct generation *generation, struct reply_choice *choice) {
     const quern_prompt *prompt = choice->prompt;
-    size_t length = count_characters((struct piece){prompt->text, prompt->size}), added = 0;
+    size_t length = count_characters((struct token_piece){prompt->text, prompt->size}), added = 0;
     if (!choice->tokens_sent && generation->request.score_prompt) {
         for (size_t i = 0; i < prompt->count; i++)
             added += count_characters(piece_of(generation, prompt->tokens[i]));
@@ -98,8 +98,8 @@ static void put_offsets(struct generation *generation, struct choice *choice) {
 }
 
 /* A token that ends the reply is listed too: evaluation harnesses drop the last entry unseen. */
-static void put_scores(struct generation *generation, struct choice *choice) {
-    struct writer *out = generation->out;
+static void put_scores(struct generation *generation, struct reply_choice *choice) {
+    struct json_writer *out = generation->out;
     put(out, ",'logprobs':{'tokens':[");
     for (size_t i = choice->tokens_sent; i < choice->token_count; i++)
         put_token(generation, token_at(generation, choice, i)->token);
@@ -120,7 +120,7 @@ static void put_scores(struct generation *generation, struct choice *choice) {
     choice->tokens_sent = choice->token_count;
 }
 
-static void close_choice(struct generation *generation, struct choice *choice) {
+static void close_choice(struct generation *generation, struct reply_choice *choice) {
     put_finish_reason(generation, choice);
     if (generation->request.logprobs)
         put_scores(generation, choice);
@@ -142,13 +142,14 @@ static void write_whole(struct generation *generation) {
     put(generation->out, "}");
 }
 
-static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
-    if (moment == MOMENT_END || moment == MOMENT_FAILURE)
+static void write_event(struct generation *generation, enum stream_event event,
+                        struct reply_choice *choice) {
+    if (event == STREAM_END || event == STREAM_FAILURE)
         end_completion_stream(generation, ID_PREFIX, OBJECT);
-    if (moment != MOMENT_BLOCK_TEXT && moment != MOMENT_CHOICE_END)
+    if (event != STREAM_BLOCK_TEXT && event != STREAM_CHOICE_END)
         return;
     open_completion(generation, ID_PREFIX, OBJECT);
-    if (moment == MOMENT_BLOCK_TEXT)
+    if (event == STREAM_BLOCK_TEXT)
         put(generation->out, "{'text':%.*s", NEW_TEXT(last_block(choice)));
     else
         put(generation->out, "{'text':''");
@@ -157,6 +158,6 @@ static void write_moment(struct generation *generation, enum moment moment, stru
 }
 
 void serve_completions(struct exchange *exchange) {
-    static const struct dialect dialect = {read_request, write_whole, .write_moment = write_moment};
-    generate(exchange, &dialect);
+    static const struct protocol protocol = {read_request, write_whole, .write_event = write_event};
+    generate(exchange, &protocol);
 }

@@ -11,7 +11,7 @@
 enum { WAIT_MILLISECONDS = 50, MAX_QUERY_MIB = 64 };
 
 /* Start from {0}. */
-struct batch {
+struct embedding_batch {
     struct prompts prompts;
     size_t second_starts[MAX_PROMPTS];
     quern_job *job;
@@ -88,7 +88,7 @@ static void read_input(struct exchange *exchange, quern_prompt *prompt, json_obj
 }
 
 /* The rows last as long as the batch. NULL after a refusal. */
-static const float *run_batch(struct exchange *exchange, struct batch *batch,
+static const float *run_batch(struct exchange *exchange, struct embedding_batch *batch,
                               enum quern_pooling pooling) {
     prompts_check(exchange, &batch->prompts, 0);
     size_t count = batch->prompts.count;
@@ -112,7 +112,7 @@ static const float *run_batch(struct exchange *exchange, struct batch *batch,
     return NULL;
 }
 
-static void close_answer(struct exchange *exchange, struct batch *batch) {
+static void close_answer(struct exchange *exchange, struct embedding_batch *batch) {
     put(&exchange->out,
         "],'object':'list','model':%s,'usage':{'prompt_tokens':%zu,'total_tokens':%zu}}",
         exchange->service->name, batch->prompts.tokens, batch->prompts.tokens);
@@ -121,7 +121,7 @@ static void close_answer(struct exchange *exchange, struct batch *batch) {
 }
 
 /* Base64 is of little-endian floats, three of which need no padding. */
-static void put_embedding(struct writer *out, const float *row, size_t width, int32_t power,
+static void put_embedding(struct json_writer *out, const float *row, size_t width, int32_t power,
                           bool as_base64) {
     enum { GROUP = 3 };
     double norm = embedding_divisor(row, width, power);
@@ -160,7 +160,7 @@ void serve_embeddings(struct exchange *exchange) {
     bool as_base64 = strcmp(format, "base64") == 0;
     if (!as_base64 && strcmp(format, "float") != 0)
         REFUSE(exchange, "'encoding_format' must be float or base64");
-    struct batch batch = {0};
+    struct embedding_batch batch = {0};
     int32_t power = read_normalization(exchange);
     prompts_read(exchange, &batch.prompts, "input", read_input);
     const float *rows = run_batch(exchange, &batch, service->pooling);
@@ -188,7 +188,8 @@ static json_object *document_at(struct exchange *exchange, json_object *document
     return is_string(document) ? document : string_field(exchange, document, "text");
 }
 
-static void read_pairs(struct exchange *exchange, struct batch *batch, json_object *documents) {
+static void read_pairs(struct exchange *exchange, struct embedding_batch *batch,
+                       json_object *documents) {
     json_object *query = string_field(exchange, exchange->body, "query");
     if (!length_of(documents))
         REFUSE(exchange, "'documents' must be an array of one text or more");
@@ -227,7 +228,7 @@ void serve_rerank(struct exchange *exchange) {
     int64_t wanted = integer_field(exchange, body, "top_k", 0, INT64_MAX, 0);
     wanted = integer_field(exchange, body, "top_n", 0, INT64_MAX, wanted);
     bool with_documents = flag_field(exchange, body, "return_documents", false);
-    struct batch batch = {0};
+    struct embedding_batch batch = {0};
     read_pairs(exchange, &batch, documents);
     const float *scores = run_batch(exchange, &batch, QUERN_POOLING_RANK);
     struct rank ranks[MAX_PROMPTS];

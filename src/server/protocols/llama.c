@@ -13,10 +13,10 @@ static void read_request(struct generation *generation) {
     prompts_read(generation->exchange, &generation->prompts, "prompt", prompt_add_items);
 }
 
-static void close_result(struct generation *generation, struct choice *choice) {
+static void close_result(struct generation *generation, struct reply_choice *choice) {
     static const char *const stop_types[] = {
         [ENDING_TURN] = "eos", [ENDING_STOP] = "word", [ENDING_LIMIT] = "limit"};
-    struct writer *out = generation->out;
+    struct json_writer *out = generation->out;
     put(out, ",'tokens':[");
     for (size_t i = choice->tokens_sent; i < choice->token_count; i++)
         put(out, ",%d", token_at(generation, choice, i)->token);
@@ -51,14 +51,15 @@ static void write_whole(struct generation *generation) {
         put(generation->out, "]");
 }
 
-static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
-    if (moment == MOMENT_BLOCK_TEXT) {
+static void write_event(struct generation *generation, enum stream_event event,
+                        struct reply_choice *choice) {
+    if (event == STREAM_BLOCK_TEXT) {
         put(generation->out, "data: {'content':%.*s", NEW_TEXT(last_block(choice)));
         close_result(generation, choice);
-    } else if (moment == MOMENT_CHOICE_END) {
+    } else if (event == STREAM_CHOICE_END) {
         put(generation->out, "data: {'content':''");
         close_result(generation, choice);
-    } else if (moment == MOMENT_FAILURE) {
+    } else if (event == STREAM_FAILURE) {
         put(generation->out, "data: ");
         put_refusal(generation->exchange);
     } else {
@@ -68,8 +69,8 @@ static void write_moment(struct generation *generation, enum moment moment, stru
 }
 
 void serve_llama_completion(struct exchange *exchange) {
-    static const struct dialect dialect = {read_request, write_whole, .write_moment = write_moment};
-    generate(exchange, &dialect);
+    static const struct protocol protocol = {read_request, write_whole, .write_event = write_event};
+    generate(exchange, &protocol);
 }
 
 static void put_piece(struct exchange *exchange, quern_token token) {

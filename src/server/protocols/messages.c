@@ -81,7 +81,7 @@ static void read_request(struct generation *generation) {
     transcript_render(&transcript);
 }
 
-static void put_block(struct writer *out, const struct block *block) {
+static void put_block(struct json_writer *out, const struct reply_block *block) {
     if (block->kind == QUERN_PART_CONTENT) {
         put(out, "{'type':'text','text':%.*s}", BLOCK_TEXT(block));
     } else if (block->kind == QUERN_PART_REASONING) {
@@ -92,7 +92,7 @@ static void put_block(struct writer *out, const struct block *block) {
     }
 }
 
-static void put_stop(struct writer *out, const struct choice *choice) {
+static void put_stop(struct json_writer *out, const struct reply_choice *choice) {
     static const char *const reasons[] = {[ENDING_TURN] = "end_turn",
                                           [ENDING_CALLS] = "tool_use",
                                           [ENDING_STOP] = "stop_sequence",
@@ -101,7 +101,7 @@ static void put_stop(struct writer *out, const struct choice *choice) {
         choice->ending == ENDING_STOP ? quern_reply_stop(choice->reply) : NULL);
 }
 
-static void put_token_counts(struct writer *out, const struct choice *choice) {
+static void put_token_counts(struct json_writer *out, const struct reply_choice *choice) {
     put(out,
         ",'usage':{'input_tokens':%zu,'cache_read_input_tokens':%zu,"
         "'cache_creation_input_tokens':0,'output_tokens':%zu}",
@@ -109,8 +109,8 @@ static void put_token_counts(struct writer *out, const struct choice *choice) {
 }
 
 static void put_message(struct generation *generation) {
-    struct writer *out = generation->out;
-    const struct choice *choice = generation->choices;
+    struct json_writer *out = generation->out;
+    const struct reply_choice *choice = generation->choices;
     put(out, "{'id':'msg_%-s','type':'message','role':'assistant','model':%s,'content':[",
         generation->id, generation->model);
     for (size_t i = 0; i < choice->block_count; i++) {
@@ -123,11 +123,11 @@ static void put_message(struct generation *generation) {
     put(out, "}");
 }
 
-static void open_event(struct writer *out, const char *type) {
+static void open_event(struct json_writer *out, const char *type) {
     put(out, "event: %-s\ndata: {'type':%s", type, type);
 }
 
-static void put_delta(struct writer *out, const struct block *block) {
+static void put_delta(struct json_writer *out, const struct reply_block *block) {
     if (block->name)
         put(out, "{'type':'input_json_delta','partial_json':%.*s}", NEW_TEXT(block));
     else if (block->kind == QUERN_PART_REASONING)
@@ -136,39 +136,40 @@ static void put_delta(struct writer *out, const struct block *block) {
         put(out, "{'type':'text_delta','text':%.*s}", NEW_TEXT(block));
 }
 
-static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
-    struct writer *out = generation->out;
-    switch (moment) {
-    case MOMENT_START:
+static void write_event(struct generation *generation, enum stream_event event,
+                        struct reply_choice *choice) {
+    struct json_writer *out = generation->out;
+    switch (event) {
+    case STREAM_START:
         open_event(out, "message_start");
         put(out, ",'message':");
         put_message(generation);
         break;
-    case MOMENT_BLOCK_START:
+    case STREAM_BLOCK_START:
         open_event(out, "content_block_start");
         put(out, ",'index':%zu,'content_block':", choice->block_count - 1);
         put_block(out, last_block(choice));
         break;
-    case MOMENT_BLOCK_TEXT:
+    case STREAM_BLOCK_TEXT:
         open_event(out, "content_block_delta");
         put(out, ",'index':%zu,'delta':", choice->block_count - 1);
         put_delta(out, last_block(choice));
         break;
-    case MOMENT_BLOCK_END:
+    case STREAM_BLOCK_END:
         open_event(out, "content_block_stop");
         put(out, ",'index':%zu", choice->block_count - 1);
         break;
-    case MOMENT_CHOICE_END:
+    case STREAM_CHOICE_END:
         open_event(out, "message_delta");
         put(out, ",'delta':{");
         put_stop(out, choice);
         put(out, "}");
         put_token_counts(out, choice);
         break;
-    case MOMENT_END:
+    case STREAM_END:
         open_event(out, "message_stop");
         break;
-    case MOMENT_FAILURE:
+    case STREAM_FAILURE:
         open_event(out, "error");
         put(out, ",'error':{'type':'api_error','message':%s}", generation->exchange->error.message);
         break;
@@ -181,17 +182,17 @@ static void write_ping(struct generation *generation) {
     put(generation->out, "}\n\n");
 }
 
-static const struct dialect dialect = {.read = read_request,
-                                       .write_whole = put_message,
-                                       .write_moment = write_moment,
-                                       .write_ping = write_ping};
+static const struct protocol protocol = {.read = read_request,
+                                         .write_whole = put_message,
+                                         .write_event = write_event,
+                                         .write_ping = write_ping};
 
 void serve_messages(struct exchange *exchange) {
-    generate(exchange, &dialect);
+    generate(exchange, &protocol);
 }
 
 void serve_token_count(struct exchange *exchange) {
-    struct generation *generation = generation_read(exchange, &dialect);
+    struct generation *generation = generation_read(exchange, &protocol);
     if (generation)
         put(&exchange->out, "{'input_tokens':%zu}", generation->prompts.items->count);
     generation_free(generation);

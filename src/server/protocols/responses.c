@@ -43,13 +43,13 @@ static const struct spelling message = {"message", "msg", "output_text", "text"}
                                        "input"};
 
 static const struct spelling *spelling_of(const struct generation *generation,
-                                          const struct block *block) {
+                                          const struct reply_block *block) {
     if (!block->name)
         return block->kind == QUERN_PART_CONTENT ? &message : &reasoning;
     return is_custom_call(generation, block) ? &custom : &function;
 }
 
-static void put_part(struct writer *out, const struct block *block) {
+static void put_part(struct json_writer *out, const struct reply_block *block) {
     if (block->kind == QUERN_PART_CONTENT)
         put(out, "{'type':'output_text','text':%.*s,'annotations':[]}", BLOCK_TEXT(block));
     else
@@ -63,9 +63,9 @@ static void put_item_id(struct generation *generation, const char *key, size_t i
 }
 
 static void put_item(struct generation *generation, size_t index, bool is_done) {
-    struct writer *out = generation->out;
-    const struct choice *choice = generation->choices;
-    const struct block *block = &choice->blocks[index];
+    struct json_writer *out = generation->out;
+    const struct reply_choice *choice = generation->choices;
+    const struct reply_block *block = &choice->blocks[index];
     const struct spelling *spelling = spelling_of(generation, block);
     bool is_cut = !block->name && choice->ending == ENDING_LIMIT && block == last_block(choice);
     put(out, "{'type':%s,'status':%s", spelling->item,
@@ -103,8 +103,8 @@ static void put_response(struct generation *generation) {
                                             {"tools", "[]"},
                                             {"tool_choice", "\"auto\""},
                                             {"parallel_tool_calls", "true"}};
-    struct writer *out = generation->out;
-    const struct choice *choice = generation->choices;
+    struct json_writer *out = generation->out;
+    const struct reply_choice *choice = generation->choices;
     put(out, "{'id':'resp_%-s','object':'response','created_at':%zu,'model':%s,'status':%s",
         generation->id, generation->created, generation->model, status_of(generation));
     for (size_t i = 0; i < COUNT_OF(echoed); i++) {
@@ -158,9 +158,9 @@ static void write_item_event(struct generation *generation, size_t index, bool i
 
 /* About the last block: its part if `is_part`, and otherwise its text. */
 static void write_block_event(struct generation *generation, bool is_part, const char *step) {
-    struct writer *out = generation->out;
+    struct json_writer *out = generation->out;
     size_t index = generation->choices->block_count - 1;
-    const struct block *block = &generation->choices->blocks[index];
+    const struct reply_block *block = &generation->choices->blocks[index];
     const struct spelling *spelling = spelling_of(generation, block);
     bool is_done = strcmp(step, "done") == 0;
     if (is_part && block->name)
@@ -181,20 +181,21 @@ static void write_block_event(struct generation *generation, bool is_part, const
     put(out, spelling == &message && !is_part ? ",'logprobs':[]}\n\n" : "}\n\n");
 }
 
-static void write_moment(struct generation *generation, enum moment moment, struct choice *choice) {
-    if (moment == MOMENT_START) {
+static void write_event(struct generation *generation, enum stream_event event,
+                        struct reply_choice *choice) {
+    if (event == STREAM_START) {
         write_response_event(generation, "created");
         write_response_event(generation, "in_progress");
-    } else if (moment == MOMENT_BLOCK_START) {
+    } else if (event == STREAM_BLOCK_START) {
         write_item_event(generation, choice->block_count - 1, false);
         write_block_event(generation, true, "added");
-    } else if (moment == MOMENT_BLOCK_TEXT) {
+    } else if (event == STREAM_BLOCK_TEXT) {
         write_block_event(generation, false, "delta");
-    } else if (moment == MOMENT_BLOCK_END) {
+    } else if (event == STREAM_BLOCK_END) {
         write_block_event(generation, false, "done");
         write_block_event(generation, true, "done");
         write_item_event(generation, choice->block_count - 1, true);
-    } else if (moment == MOMENT_END || moment == MOMENT_FAILURE) {
+    } else if (event == STREAM_END || event == STREAM_FAILURE) {
         write_response_event(generation, status_of(generation));
     }
 }
@@ -204,9 +205,9 @@ static void write_ping(struct generation *generation) {
 }
 
 void serve_responses(struct exchange *exchange) {
-    static const struct dialect dialect = {.read = read_request,
-                                           .write_whole = put_response,
-                                           .write_moment = write_moment,
-                                           .write_ping = write_ping};
-    generate(exchange, &dialect);
+    static const struct protocol protocol = {.read = read_request,
+                                             .write_whole = put_response,
+                                             .write_event = write_event,
+                                             .write_ping = write_ping};
+    generate(exchange, &protocol);
 }

@@ -5,7 +5,7 @@ void serve_health(struct exchange *exchange) {
     put(&exchange->out, "{'status':'ok'}");
 }
 
-/* With the members of both OpenAI and Anthropic. Any name finds it. */
+/* With the fields of both OpenAI and Anthropic. Any name finds it. */
 void serve_model(struct exchange *exchange) {
     const struct service *service = exchange->service;
     const quern_model_info *info = service->info;

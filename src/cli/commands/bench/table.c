@@ -1,4 +1,4 @@
-#include "cli/bench_table.h"
+#include "cli/commands/bench/table.h"
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -14,20 +14,20 @@
 enum { TEXT_SIZE = 128 };
 
 /* A lack of memory is noticed once, at the end. */
-struct record {
+struct bench_record {
     json_object *fields;
     bool failed;
 };
 
-static void put_field(struct record *record, const char *key, json_object *value) {
+static void put_field(struct bench_record *record, const char *key, json_object *value) {
     record->failed |= !json_add(record->fields, key, value, NULL);
 }
 
-static void put_text(struct record *record, const char *key, const char *text) {
+static void put_text(struct bench_record *record, const char *key, const char *text) {
     put_field(record, key, json_object_new_string(text));
 }
 
-static void put_integer(struct record *record, const char *key, int64_t number) {
+static void put_integer(struct bench_record *record, const char *key, int64_t number) {
     put_field(record, key, json_object_new_int64(number));
 }
 
@@ -37,7 +37,7 @@ static json_object *new_real(double number) {
     return json_object_new_double_s(number, text);
 }
 
-static void put_processor(struct record *record) {
+static void put_processor(struct bench_record *record) {
     char line[2 * TEXT_SIZE], name[TEXT_SIZE] = "";
     FILE *file = fopen("/proc/cpuinfo", "r");
     while (file && fgets(line, sizeof line, file) &&
@@ -49,7 +49,7 @@ static void put_processor(struct record *record) {
     put_text(record, "cpu_info", name);
 }
 
-static void put_setup(struct record *record, const struct trial *trial) {
+static void put_setup(struct bench_record *record, const struct bench_trial *trial) {
     const quern_model_info *info = quern_model_describe(trial->model);
     char text[TEXT_SIZE];
     put_text(record, "build_commit", "quern " QUERN_VERSION);
@@ -78,7 +78,8 @@ static void put_setup(struct record *record, const struct trial *trial) {
     put_text(record, "test_time", text);
 }
 
-static void put_times(struct record *record, const struct trial *trial, const double *seconds) {
+static void put_times(struct bench_record *record, const struct bench_trial *trial,
+                      const double *seconds) {
     struct moments times = {0}, speeds = {0};
     json_object *time_samples = json_object_new_array(), *speed_samples = json_object_new_array();
     for (int32_t i = 0; i < trial->repetitions; i++) {
@@ -97,13 +98,13 @@ static void put_times(struct record *record, const struct trial *trial, const do
     put_field(record, "samples_ts", speed_samples);
 }
 
-static const char *text_of(struct record *record, const char *key) {
+static const char *text_of(struct bench_record *record, const char *key) {
     const char *text = json_object_get_string(json_object_object_get(record->fields, key));
     record->failed |= !text;
     return text ? text : "";
 }
 
-static double number_of(struct record *record, const char *key) {
+static double number_of(struct bench_record *record, const char *key) {
     return json_object_get_double(json_object_object_get(record->fields, key));
 }
 
@@ -122,8 +123,8 @@ static void print_markdown_header(const struct bench_table *table) {
     puts(" ------------------: | -------------------: |");
 }
 
-static void print_markdown(const struct bench_table *table, const struct trial *trial,
-                           struct record *record) {
+static void print_markdown(const struct bench_table *table, const struct bench_trial *trial,
+                           struct bench_record *record) {
     if (table->rows == 0)
         print_markdown_header(table);
     double mebibytes = number_of(record, "model_size") / (1 << 20);
@@ -154,7 +155,7 @@ static void print_quoted(const char *text) {
     putchar('"');
 }
 
-static void print_csv(struct record *record, bool is_header) {
+static void print_csv(struct bench_record *record, bool is_header) {
     const char *separator = "";
     json_object_iter field;
     json_object_object_foreachC(record->fields, field) {
@@ -168,7 +169,7 @@ static void print_csv(struct record *record, bool is_header) {
     putchar('\n');
 }
 
-static void print_json(const struct bench_table *table, struct record *record) {
+static void print_json(const struct bench_table *table, struct bench_record *record) {
     bool is_line = strcmp(table->format, "jsonl") == 0;
     int style = JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
     const char *text =
@@ -180,8 +181,8 @@ static void print_json(const struct bench_table *table, struct record *record) {
         printf("%s\n%s", table->rows ? "," : "[", text);
 }
 
-static void print_record(const struct bench_table *table, const struct trial *trial,
-                         struct record *record) {
+static void print_record(const struct bench_table *table, const struct bench_trial *trial,
+                         struct bench_record *record) {
     if (strcmp(table->format, "md") == 0) {
         print_markdown(table, trial, record);
     } else if (strcmp(table->format, "csv") == 0) {
@@ -193,9 +194,9 @@ static void print_record(const struct bench_table *table, const struct trial *tr
     }
 }
 
-bool bench_table_add(struct bench_table *table, const struct trial *trial, const double *seconds,
-                     quern_error *error) {
-    struct record record = {.fields = json_object_new_object()};
+bool bench_table_add(struct bench_table *table, const struct bench_trial *trial,
+                     const double *seconds, quern_error *error) {
+    struct bench_record record = {.fields = json_object_new_object()};
     put_setup(&record, trial);
     put_times(&record, trial, seconds);
     if (!record.failed)

@@ -1,4 +1,4 @@
-#include "cli/conversation.h"
+#include "cli/commands/run/conversation.h"
 
 #include "base/json.h"
 #include "quern_chat.h"

@@ -1,6 +1,6 @@
 /* The texts that `quern embed` reads, as tokens. */
-#ifndef QUERN_CLI_EMBEDDING_INPUT_H
-#define QUERN_CLI_EMBEDDING_INPUT_H
+#ifndef QUERN_CLI_COMMANDS_EMBED_INPUT_H
+#define QUERN_CLI_COMMANDS_EMBED_INPUT_H
 
 #include "base/memory.h"
 #include "tools/embedding.h"

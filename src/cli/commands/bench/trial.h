@@ -1,10 +1,10 @@
 /* One row of a benchmark: what to time, and how long it took. */
-#ifndef QUERN_CLI_BENCH_TRIAL_H
-#define QUERN_CLI_BENCH_TRIAL_H
+#ifndef QUERN_CLI_COMMANDS_BENCH_TRIAL_H
+#define QUERN_CLI_COMMANDS_BENCH_TRIAL_H
 
 #include "quern.h"
 
-struct trial {
+struct bench_trial {
     const char *source;
     quern_model *model;
     quern_context_options options;
@@ -13,11 +13,11 @@ struct trial {
     bool warm_up;
 };
 
-static inline double trial_timed_tokens(const struct trial *trial) {
+static inline double trial_timed_tokens(const struct bench_trial *trial) {
     return (double)trial->sequences * ((double)trial->prompt + trial->generated);
 }
 
 /* Fills in the seconds that each repetition took. */
-bool trial_run(const struct trial *trial, double *seconds, quern_error *error);
+bool trial_run(const struct bench_trial *trial, double *seconds, quern_error *error);
 
 #endif

@@ -1,8 +1,8 @@
 /* Embeddings and scores, in llama-embedding's formats. */
-#ifndef QUERN_CLI_EMBEDDING_OUTPUT_H
-#define QUERN_CLI_EMBEDDING_OUTPUT_H
+#ifndef QUERN_CLI_COMMANDS_EMBED_OUTPUT_H
+#define QUERN_CLI_COMMANDS_EMBED_OUTPUT_H
 
-#include "cli/embedding_input.h"
+#include "cli/commands/embed/input.h"
 
 enum embedding_format { FORMAT_TEXT, FORMAT_ARRAY, FORMAT_JSON, FORMAT_JSON_PLUS, FORMAT_RAW };
 

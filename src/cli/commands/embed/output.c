@@ -1,4 +1,4 @@
-#include "cli/embedding_output.h"
+#include "cli/commands/embed/output.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -136,7 +136,7 @@ static void print_cosine_table(const struct embedding_output *output) {
     }
 }
 
-static void print_cosine_member(const struct embedding_output *output) {
+static void print_cosine_field(const struct embedding_output *output) {
     fputs(",\n  \"cosineSimilarity\": [", stdout);
     for (size_t i = 0; i < output->printed; i++) {
         fputs(i ? ",\n    [" : "\n    [", stdout);
@@ -153,7 +153,7 @@ void embedding_output_finish(const struct embedding_output *output) {
     } else if (output->format == FORMAT_JSON || output->format == FORMAT_JSON_PLUS) {
         fputs("\n  ]", stdout);
         if (has_cosines(output))
-            print_cosine_member(output);
+            print_cosine_field(output);
         puts("\n}");
     } else if (has_cosines(output)) {
         print_cosine_table(output);

@@ -1,6 +1,6 @@
 /* The keys that let callers into the server. */
-#ifndef QUERN_CLI_OPTIONS_API_KEYS_H
-#define QUERN_CLI_OPTIONS_API_KEYS_H
+#ifndef QUERN_CLI_COMMANDS_SERVE_API_KEYS_H
+#define QUERN_CLI_COMMANDS_SERVE_API_KEYS_H
 
 #include "cli/args/option.h"
 

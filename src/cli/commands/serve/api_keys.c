@@ -1,4 +1,4 @@
-#include "cli/options/api_keys.h"
+#include "cli/commands/serve/api_keys.h"
 
 #include "base/text_file.h"
 

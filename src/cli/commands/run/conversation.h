@@ -1,8 +1,8 @@
 /* A chat: the user's messages and the model's replies, in turn. */
-#ifndef QUERN_CLI_CONVERSATION_H
-#define QUERN_CLI_CONVERSATION_H
+#ifndef QUERN_CLI_COMMANDS_RUN_CONVERSATION_H
+#define QUERN_CLI_COMMANDS_RUN_CONVERSATION_H
 
-#include "cli/generator.h"
+#include "cli/commands/run/generator.h"
 #include "cli/options/chat.h"
 #include "cli/terminal/line_input.h"
 

@@ -1,8 +1,8 @@
 /* A benchmark's results, a row at a time, under llama-bench's field names. */
-#ifndef QUERN_CLI_BENCH_TABLE_H
-#define QUERN_CLI_BENCH_TABLE_H
+#ifndef QUERN_CLI_COMMANDS_BENCH_TABLE_H
+#define QUERN_CLI_COMMANDS_BENCH_TABLE_H
 
-#include "cli/bench_trial.h"
+#include "cli/commands/bench/trial.h"
 
 struct bench_table {
     const char *format;     /* md, csv, json or jsonl */
@@ -10,8 +10,8 @@ struct bench_table {
     size_t rows;
 };
 
-bool bench_table_add(struct bench_table *table, const struct trial *trial, const double *seconds,
-                     quern_error *error);
+bool bench_table_add(struct bench_table *table, const struct bench_trial *trial,
+                     const double *seconds, quern_error *error);
 /* Leaves the rows so far well formed, even after a failure. */
 void bench_table_end(const struct bench_table *table);
 

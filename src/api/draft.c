@@ -60,8 +60,8 @@ const float *quern_draft_append(quern_draft *draft, quern_token token, size_t mo
     if (draft_confirm(&draft->core, *draft->sequence, draft->tokens, draft->count))
         return quern_logits(context, ++draft->row);
     size_t room = min_size(more, context->limit - min_size(context->limit, draft->count));
-    /* A guess may be what failed, and that must not end the reply. */
-    if (step(draft, room, error) || (draft->core.guessed && step(draft, 0, error)))
+    /* A draft token may be what failed, and that must not end the reply. */
+    if (step(draft, room, error) || (draft->core.in_step && step(draft, 0, error)))
         return quern_logits(context, 0);
     draft->count--;
     draft_release(&draft->core);

@@ -1,6 +1,6 @@
 /* What the commands that run a model over a long text have in common. */
-#ifndef QUERN_CLI_SCORING_H
-#define QUERN_CLI_SCORING_H
+#ifndef QUERN_CLI_OPTIONS_SCORING_H
+#define QUERN_CLI_OPTIONS_SCORING_H
 
 #include "cli/options/groups.h"
 #include "tools/perplexity.h"

@@ -1,4 +1,4 @@
-#include "cli/scoring.h"
+#include "cli/options/scoring.h"
 
 #include "base/file.h"
 #include "cli/terminal/piped_input.h"
@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-#define SCORING(member) FIELD(struct scoring_settings, member)
+#define SCORING(field) FIELD(struct scoring_settings, field)
 
 const struct option scoring_options[] = {
     {GROUP(text_options, struct scoring_settings, text)},

@@ -1,4 +1,4 @@
-#include "cli/embedding_input.h"
+#include "cli/commands/embed/input.h"
 
 #include <ctype.h>
 

@@ -1,6 +1,6 @@
 /* Answers one prompt after another on standard output, and evaluates only what is new in each. */
-#ifndef QUERN_CLI_GENERATOR_H
-#define QUERN_CLI_GENERATOR_H
+#ifndef QUERN_CLI_COMMANDS_RUN_GENERATOR_H
+#define QUERN_CLI_COMMANDS_RUN_GENERATOR_H
 
 #include "cli/options/drafting.h"
 #include "quern_grammar.h"

@@ -1,4 +1,4 @@
-#include "cli/generator.h"
+#include "cli/commands/run/generator.h"
 
 #include "base/file.h"
 #include "cli/turn.h"
@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define SETTING(member) FIELD(struct generator_settings, member)
+#define SETTING(field) FIELD(struct generator_settings, field)
 
 enum { UNTIL_CONTEXT_IS_FULL = -2 };
 
