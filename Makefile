@@ -30,13 +30,19 @@ SANITIZED = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # Some tests ask for more memory than there is, and expect an error.
 export ASAN_OPTIONS = allocator_may_return_null=1
 
-.PHONY: all run cross test test-full test-memory test-threads test-portability lint format deps clean
-.PHONY: install package fuzz coverage lint-source lint-build lint-tidy deps-python deps-debian
+.PHONY: all dev run cross test test-full test-memory test-threads test-portability lint format deps clean
+.PHONY: install package fuzz coverage lint-source lint-build lint-structure lint-tidy deps-python deps-debian
 .NOTPARALLEL:
 
 all:
 	@scripts/deps build
 	$(call compile,build,-DQUERN_GPU=$(GPU))
+
+# For working on the code: the tests too, but only this processor's kernels. It has a folder of its
+# own, so that such a program is never installed. QUERN_BUILD_DIR=build-dev points pytest at it.
+dev:
+	@scripts/deps build test
+	$(call compile,build-dev,-DQUERN_TESTS=ON -DQUERN_KERNELS=native)
 
 run: all
 	build/quern run -m $(MODEL) $(ARGS)
@@ -110,7 +116,7 @@ coverage:
 		$(COVERAGE_TESTS:%=tests/test_%.py)
 	gcovr --filter src/ --sort-uncovered --print-summary --fail-under-line 85 build-coverage
 
-lint: lint-source lint-build lint-tidy
+lint: lint-source lint-build lint-structure lint-tidy
 
 lint-source:
 	@scripts/deps test lint
@@ -119,14 +125,16 @@ lint-source:
 	scripts/with test ruff check
 	scripts/with test mypy $(TYPED_PYTHON)
 	shellcheck $(SHELL_SCRIPTS)
-	scripts/check_folders.py
 
 # The strict options stay in the build's cache, so that `make test` compiles nothing again.
 lint-build:
 	@scripts/deps build test lint cluster
 	$(call compile,build,$(STRICT))
 
-# It reads that build's commands.
+# These two read that build's objects and commands.
+lint-structure:
+	scripts/check_structure.py
+
 lint-tidy:
 	scripts/tidy build
 
@@ -150,4 +158,4 @@ deps-debian:
 	for name in $(ARCHITECTURES); do scripts/sysroot $$name || exit; done
 
 clean:
-	rm -rf build $(addprefix build-,asan tsan clang coverage fuzz $(ARCHITECTURES))
+	rm -rf build $(addprefix build-,dev asan tsan clang coverage fuzz $(ARCHITECTURES))
