@@ -5,17 +5,13 @@
 #ifndef QUERN_BACKEND_BACKEND_H
 #define QUERN_BACKEND_BACKEND_H
 
+#include "backend/constants.h"
 #include "formats/tensor.h"
 
 struct matrix;   /* weights */
 struct rows;     /* rows of floats: activations, or one row for a norm's weights or a bias */
 struct kv_cache; /* pages of keys and values */
 
-#define PAGE_POSITIONS ((size_t)64)
-#define MAX_HEAD_SIZE 1024
-
-/* Layers with the same heads, sizes and window share a KV cache. A model may have this many. */
-#define MAX_KV_CACHES 8
 enum cache_kind { CACHE_FULL, CACHE_WINDOW, CACHE_KINDS };
 
 struct kv_layout {
@@ -24,7 +20,7 @@ struct kv_layout {
     const struct weight_type *key_type, *value_type; /* F32, F16 or Q8_0 */
 };
 
-/* The size of a position in the canonical form that cache_read and cache_write use: for each
+/* The size of a position in the canonical form that kv_cache_read and kv_cache_write use: for each
  * layer and each head, a key and then a value, little-endian. */
 static inline size_t kv_position_bytes(const struct kv_layout *shape) {
     return shape->layers * shape->kv_heads *
@@ -84,21 +80,6 @@ struct norm {
     enum norm_type type;
 };
 
-enum activation {
-    ACTIVATION_NONE,
-    ACTIVATION_SILU,
-    ACTIVATION_SIGMOID,
-    ACTIVATION_GELU,
-    ACTIVATION_GELU_TANH,
-    ACTIVATION_TANH,         /* limit x tanh(x / limit) */
-    ACTIVATION_CLAMPED_GATE, /* x sigmoid(1.702 x), with x at most the limit */
-    ACTIVATION_CLAMPED_UP,   /* x + 1, with x within the limit */
-    ACTIVATIONS
-};
-
-/* What happens to `out` and a result. */
-enum combine { COMBINE_STORE, COMBINE_ADD, COMBINE_MULTIPLY };
-
 /* The result is activation(matrix x input + bias). One that multiplies may follow the projection
  * that stores its `out`. */
 struct matmul {
@@ -155,16 +136,6 @@ struct delta_net {
     struct rows *out;
 };
 
-#define MAX_EXPERTS 1024
-
-enum gating {
-    GATING_SOFTMAX,
-    GATING_SIGMOID,
-    GATING_SOFTMAX_OF_CHOSEN,
-    GATING_ROOT_SOFTPLUS,
-    GATINGS
-};
-
 /* How tokens choose experts. With several groups, they choose only within the best groups. */
 struct routing {
     size_t experts, used, groups, groups_used;
@@ -191,6 +162,9 @@ struct batch_needs {
 struct backend {
     const char *name;
     void (*free)(struct backend *backend);
+    /* Waits for all operations so far, and reports any that failed: a GPU can break or fill up at
+     * any time. What was read meanwhile is then NaN. */
+    bool (*finish)(struct backend *backend, quern_error *error);
 
     /* Loads all of a model's matrices, once. They live as long as the back end. */
     bool (*load_matrices)(struct backend *backend, const struct tensor *const *tensors,
@@ -210,15 +184,19 @@ struct backend {
     /* Valid until the next operation. */
     const float *(*rows_read)(const struct rows *rows, size_t row);
 
-    struct kv_cache *(*cache_new)(struct backend *backend, const struct kv_layout *shape,
-                                  quern_error *error);
-    void (*cache_free)(struct kv_cache *cache);
-    /* Pages are numbered from 0 as they are added. */
-    bool (*cache_add_page)(struct kv_cache *cache, quern_error *error);
-    void (*cache_copy_page)(struct kv_cache *cache, uint32_t to, uint32_t from);
+    struct kv_cache *(*kv_cache_new)(struct backend *backend, const struct kv_layout *shape,
+                                     quern_error *error);
+    void (*kv_cache_free)(struct kv_cache *cache);
+    /* Gives a page memory, unless it has some. The caller numbers pages, from 0 up. */
+    bool (*kv_cache_alloc_page)(struct kv_cache *cache, uint32_t page, quern_error *error);
+    /* Returns a page's memory to the system. The page must have been allocated. */
+    void (*kv_cache_free_page)(struct kv_cache *cache, uint32_t page);
+    void (*kv_cache_copy_page)(struct kv_cache *cache, uint32_t to, uint32_t from);
     /* The first `count` positions of a page. */
-    void (*cache_read)(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
-    void (*cache_write)(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
+    void (*kv_cache_read)(const struct kv_cache *cache, uint32_t page, size_t count,
+                          uint8_t *bytes);
+    void (*kv_cache_write)(struct kv_cache *cache, uint32_t page, size_t count,
+                           const uint8_t *bytes);
 
     /* The batch must outlive the operations on it. */
     bool (*begin_batch)(struct backend *backend, const struct batch *batch,

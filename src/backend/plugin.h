@@ -34,8 +34,4 @@ size_t devices_list(struct device devices[MAX_DEVICES], quern_error *error);
  * outlive it. */
 struct backend *device_open(const struct device *device, struct pool *pool, quern_error *error);
 
-/* A device can break or fill up at any time. This waits for the operations so far, and reports any
- * that failed; what was read meanwhile is then NaN. Any other back end, or NULL, succeeds. */
-bool device_finish(struct backend *backend, quern_error *error);
-
 #endif

@@ -11,18 +11,18 @@
 
 /* Some bits of every number in an array. The first `run` numbers take the lowest bits of `run`
  * bytes, the next `run` the bits above those, and so on until the bytes are full. */
-struct plane {
+struct bit_plane {
     int offset, bits, run;
 };
 
 /* Numbers stored with `zero` added, and split into low and perhaps high bits. */
-struct field {
+struct bit_field {
     int count, zero;
-    struct plane low, high;
+    struct bit_plane low, high;
 };
 
-SPECIALISED void read_plane(struct plane plane, int count, int shift, const uint8_t *restrict block,
-                            uint8_t *restrict numbers) {
+SPECIALISED void read_plane(struct bit_plane plane, int count, int shift,
+                            const uint8_t *restrict block, uint8_t *restrict numbers) {
     for (int byte = 0; byte < count * plane.bits / 8; byte += plane.run) {
         const uint8_t *bytes = block + plane.offset + byte;
         for (int bit = 0; bit < 8; bit += plane.bits, numbers += plane.run)
@@ -31,7 +31,7 @@ SPECIALISED void read_plane(struct plane plane, int count, int shift, const uint
     }
 }
 
-SPECIALISED void write_plane(struct plane plane, int count, int shift,
+SPECIALISED void write_plane(struct bit_plane plane, int count, int shift,
                              const uint8_t *restrict numbers, uint8_t *restrict block) {
     memset(block + plane.offset, 0, (size_t)(count * plane.bits / 8));
     for (int byte = 0; byte < count * plane.bits / 8; byte += plane.run) {
@@ -42,7 +42,7 @@ SPECIALISED void write_plane(struct plane plane, int count, int shift,
     }
 }
 
-SPECIALISED void read_field(struct field field, const uint8_t *block, int8_t *numbers) {
+SPECIALISED void read_field(struct bit_field field, const uint8_t *block, int8_t *numbers) {
     memset(numbers, 0, (size_t)field.count);
     read_plane(field.low, field.count, 0, block, (uint8_t *)numbers);
     read_plane(field.high, field.count, field.low.bits, block, (uint8_t *)numbers);
@@ -50,7 +50,7 @@ SPECIALISED void read_field(struct field field, const uint8_t *block, int8_t *nu
         numbers[i] = (int8_t)(numbers[i] - field.zero);
 }
 
-SPECIALISED void write_field(struct field field, const int8_t *numbers, uint8_t *block) {
+SPECIALISED void write_field(struct bit_field field, const int8_t *numbers, uint8_t *block) {
     uint8_t stored[MAX_BLOCK_VALUES] = {0};
     for (int i = 0; i < field.count; i++)
         stored[i] = (uint8_t)(numbers[i] + field.zero);
@@ -58,14 +58,15 @@ SPECIALISED void write_field(struct field field, const int8_t *numbers, uint8_t 
     write_plane(field.high, field.count, field.low.bits, stored, block);
 }
 
-struct layout {
+struct block_layout {
     int scale_at; /* of an F16, which an F16 minimum follows if there is one; or -1 */
     int min_sign; /* 1 if the minimum is added, -1 if subtracted, 0 if there is none */
-    struct field values, group_scales;
+    struct bit_field values, group_scales;
     const int8_t *table; /* what the values index, if anything */
 };
 
-SPECIALISED void unpack(struct layout layout, const uint8_t *block, struct unpacked_block *out) {
+SPECIALISED void unpack(struct block_layout layout, const uint8_t *block,
+                        struct unpacked_block *out) {
     if (layout.scale_at >= 0)
         out->scale = f16_to_float(load_le16(block + layout.scale_at));
     if (layout.min_sign)
@@ -78,7 +79,7 @@ SPECIALISED void unpack(struct layout layout, const uint8_t *block, struct unpac
         out->values[i] = layout.table[out->values[i]];
 }
 
-SPECIALISED void pack(struct layout layout, const struct unpacked_block *in, uint8_t *block) {
+SPECIALISED void pack(struct block_layout layout, const struct unpacked_block *in, uint8_t *block) {
     if (layout.scale_at >= 0)
         store_le16(block + layout.scale_at, float_to_f16(in->scale));
     if (layout.min_sign)
@@ -94,30 +95,27 @@ SPECIALISED void pack(struct layout layout, const struct unpacked_block *in, uin
     write_field(layout.values, layout.table ? indices : in->values, block);
 }
 
-static const struct layout q4_0 = {.values = {32, 8, .low = {2, 4, 16}}},
-                           q4_1 = {.min_sign = 1, .values = {32, 0, .low = {4, 4, 16}}},
-                           q5_0 = {.values = {32, 16, {6, 4, 16}, {2, 1, 1}}},
-                           q5_1 = {.min_sign = 1, .values = {32, 0, {8, 4, 16}, {4, 1, 1}}},
-                           q8_0 = {.values = {32, 0, .low = {2, 8, 32}}},
-                           f8q8 = {.scale_at = -1, .values = {32, 0, .low = {1, 8, 32}}},
-                           mxfp4 = {.scale_at = -1,
-                                    .values = {32, 0, .low = {1, 4, 16}},
-                                    .table = mxfp4_values},
-                           iq4_nl = {.values = {32, 0, .low = {2, 4, 16}}, .table = iq4_values},
-                           iq4_xs = {.values = {256, 0, .low = {8, 4, 16}},
-                                     .group_scales = {8, 32, {4, 4, 1}, {2, 2, 1}},
-                                     .table = iq4_values},
-                           q2_k = {.scale_at = 80,
-                                   .min_sign = -1,
-                                   .values = {256, 0, .low = {16, 2, 32}}},
-                           q3_k = {.scale_at = 108,
-                                   .values = {256, 4, {32, 2, 32}, {0, 1, 32}},
-                                   .group_scales = {16, 32, {96, 4, 8}, {104, 2, 4}}},
-                           q4_k = {.min_sign = -1, .values = {256, 0, .low = {16, 4, 32}}},
-                           q5_k = {.min_sign = -1, .values = {256, 0, {48, 4, 32}, {16, 1, 32}}},
-                           q6_k = {.scale_at = 208,
-                                   .values = {256, 32, {0, 4, 64}, {128, 2, 32}},
-                                   .group_scales = {16, 0, .low = {192, 8, 16}}};
+static const struct block_layout
+    q4_0 = {.values = {32, 8, .low = {2, 4, 16}}},
+    q4_1 = {.min_sign = 1, .values = {32, 0, .low = {4, 4, 16}}},
+    q5_0 = {.values = {32, 16, {6, 4, 16}, {2, 1, 1}}},
+    q5_1 = {.min_sign = 1, .values = {32, 0, {8, 4, 16}, {4, 1, 1}}},
+    q8_0 = {.values = {32, 0, .low = {2, 8, 32}}},
+    f8q8 = {.scale_at = -1, .values = {32, 0, .low = {1, 8, 32}}},
+    mxfp4 = {.scale_at = -1, .values = {32, 0, .low = {1, 4, 16}}, .table = mxfp4_values},
+    iq4_nl = {.values = {32, 0, .low = {2, 4, 16}}, .table = iq4_values},
+    iq4_xs = {.values = {256, 0, .low = {8, 4, 16}},
+              .group_scales = {8, 32, {4, 4, 1}, {2, 2, 1}},
+              .table = iq4_values},
+    q2_k = {.scale_at = 80, .min_sign = -1, .values = {256, 0, .low = {16, 2, 32}}},
+    q3_k = {.scale_at = 108,
+            .values = {256, 4, {32, 2, 32}, {0, 1, 32}},
+            .group_scales = {16, 32, {96, 4, 8}, {104, 2, 4}}},
+    q4_k = {.min_sign = -1, .values = {256, 0, .low = {16, 4, 32}}},
+    q5_k = {.min_sign = -1, .values = {256, 0, {48, 4, 32}, {16, 1, 32}}},
+    q6_k = {.scale_at = 208,
+            .values = {256, 32, {0, 4, 64}, {128, 2, 32}},
+            .group_scales = {16, 0, .low = {192, 8, 16}}};
 
 /* For a type that its layout describes in full. */
 #define PLAIN_TYPE(unpacker, packer, layout)                                                       \

@@ -2,7 +2,7 @@
 #ifndef QUERN_QUANT_BLOCKS_H
 #define QUERN_QUANT_BLOCKS_H
 
-#include "quant/weight_type.h"
+#include "quant/block_format.h"
 
 typedef void block_unpacker(const uint8_t *block, struct unpacked_block *out);
 block_unpacker unpack_q4_0, unpack_q4_1, unpack_q5_0, unpack_q5_1, unpack_q8_0, unpack_f8q8,

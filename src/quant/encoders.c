@@ -53,22 +53,7 @@ static block_search *fastest_search(void) {
     return search_portable;
 }
 
-#define ENCODER(name, id)                                                                          \
-    void name(const float *values, const float *importance, size_t count, uint8_t *blocks) {       \
-        fastest_search()(encoding_of(id), values, importance, count, blocks);                      \
-    }
-
-ENCODER(encode_q4_0, TYPE_Q4_0)
-ENCODER(encode_q4_1, TYPE_Q4_1)
-ENCODER(encode_q5_0, TYPE_Q5_0)
-ENCODER(encode_q5_1, TYPE_Q5_1)
-ENCODER(encode_q8_0, TYPE_Q8_0)
-ENCODER(encode_f8q8, TYPE_F8Q8)
-ENCODER(encode_mxfp4, TYPE_MXFP4)
-ENCODER(encode_iq4_nl, TYPE_IQ4_NL)
-ENCODER(encode_iq4_xs, TYPE_IQ4_XS)
-ENCODER(encode_q2_k, TYPE_Q2_K)
-ENCODER(encode_q3_k, TYPE_Q3_K)
-ENCODER(encode_q4_k, TYPE_Q4_K)
-ENCODER(encode_q5_k, TYPE_Q5_K)
-ENCODER(encode_q6_k, TYPE_Q6_K)
+void encode_blocks(const struct weight_type *type, const float *values, const float *importance,
+                   size_t count, uint8_t *blocks) {
+    fastest_search()(type, encoding_of(type->id), values, importance, count, blocks);
+}

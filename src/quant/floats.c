@@ -1,6 +1,7 @@
 /* The float types, in loops without branches, which the compiler vectorises. */
 #include "base/bytes.h"
 #include "quant/encoders.h"
+#include "quant/weight_type.h"
 
 /* Equal to f16_to_float. */
 static float widen_f16(uint16_t half) {

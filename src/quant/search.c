@@ -4,7 +4,6 @@
  * the line to the storable one that fits those levels best. The best of many tries is kept. */
 #include "quant/search.h"
 
-#include "base/memory.h"
 #include "quant/lanes.h"
 
 #include <float.h>
@@ -31,24 +30,24 @@ struct line {
     lanes scale, min;
 };
 
-struct fit {
+struct line_fit {
     struct line line;
     lanes error;
 };
 
 /* Weighted sums of 1, the level q, the residual r, and their products. */
-struct sums {
+struct level_sums {
     lanes one, q, qq, r, qr, rr;
 };
 
 /* A scale or a minimum is stored as a number times a unit. */
-struct store {
+struct number_store {
     struct number_format format;
     lanes unit, per_unit;
 };
 
 struct line_store {
-    struct store scale, min;
+    struct number_store scale, min;
 };
 
 /* An encoding's levels, ready for vectors. In a table, passing a threshold adds a rise. */
@@ -58,7 +57,7 @@ struct levels {
     lanes thresholds[TABLE_SIZE - 1], rises[TABLE_SIZE - 1];
 };
 
-struct group {
+struct value_group {
     const struct encoding *encoding;
     const struct levels *levels;
     int size;
@@ -67,12 +66,12 @@ struct group {
     lanes lowest, highest, total_weight;
 };
 
-static struct store store_of(struct number_format format, lanes unit) {
-    return (struct store){format, unit, ratio(splat(1), unit)};
+static struct number_store store_of(struct number_format format, lanes unit) {
+    return (struct number_store){format, unit, ratio(splat(1), unit)};
 }
 
 /* The nearest number, or with a `bias` of nearly 1/2 the next away from zero. */
-static inline lanes stored_number(const struct store *store, lanes value, float bias) {
+static inline lanes stored_number(const struct number_store *store, lanes value, float bias) {
     struct number_format format = store->format;
     lanes number = clamp(value * store->per_unit, format.low, format.high);
     lanes step = greater(binade(number) * format.precision, splat(format.finest));
@@ -81,11 +80,11 @@ static inline lanes stored_number(const struct store *store, lanes value, float 
     return round_to(number, step);
 }
 
-static inline lanes nearest_stored(const struct store *store, lanes value) {
+static inline lanes nearest_stored(const struct number_store *store, lanes value) {
     return stored_number(store, value, 0) * store->unit;
 }
 
-static inline lanes stored_at_least(const struct store *store, lanes value) {
+static inline lanes stored_at_least(const struct number_store *store, lanes value) {
     return stored_number(store, value, 0.49f) * store->unit;
 }
 
@@ -110,9 +109,9 @@ static inline lanes nearest_level(const struct levels *levels, bool is_table, la
     return level;
 }
 
-static inline __attribute__((always_inline)) struct sums
-sum_group(const struct group *group, struct line line, bool has_min, bool is_table) {
-    struct sums sums = {.one = group->total_weight};
+static inline __attribute__((always_inline)) struct level_sums
+sum_group(const struct value_group *group, struct line line, bool has_min, bool is_table) {
+    struct level_sums sums = {.one = group->total_weight};
     lanes per_scale = ratio(splat(1), line.scale);
     for (int i = 0; i < group->size; i++) {
         lanes value = has_min ? group->values[i] - line.min : group->values[i];
@@ -131,7 +130,7 @@ sum_group(const struct group *group, struct line line, bool has_min, bool is_tab
 }
 
 /* Rounds the group to the line's levels. Nearly all the time goes here. */
-static struct sums measure(const struct group *group, struct line line) {
+static struct level_sums measure(const struct value_group *group, struct line line) {
     if (group->levels->is_table)
         return sum_group(group, line, false, true);
     return group->has_min ? sum_group(group, line, true, false)
@@ -139,12 +138,12 @@ static struct sums measure(const struct group *group, struct line line) {
 }
 
 /* Least squares for fixed levels. The minimum makes up for the rounding of the scale. */
-static struct fit refit(const struct sums *s, struct line line, const struct line_store *store,
-                        bool has_min) {
+static struct line_fit refit(const struct level_sums *s, struct line line,
+                             const struct line_store *store, bool has_min) {
     lanes mean_q = has_min ? ratio(s->q, s->one) : splat(0);
     lanes spread = s->qq - mean_q * s->q;
     lanes ideal = ratio(s->qr - mean_q * s->r, choose(spread > s->qq * 1e-6f, spread, splat(0)));
-    struct fit fit = {.line = {nearest_stored(&store->scale, line.scale + ideal), line.min}};
+    struct line_fit fit = {.line = {nearest_stored(&store->scale, line.scale + ideal), line.min}};
     lanes ds = fit.line.scale - line.scale;
     fit.error = s->rr + ds * (ds * s->qq - 2 * s->qr);
     if (has_min) {
@@ -156,10 +155,11 @@ static struct fit refit(const struct sums *s, struct line line, const struct lin
     return fit;
 }
 
-__attribute__((flatten)) static void try_line(const struct group *group, struct line line,
-                                              const struct line_store *store, struct fit *best) {
-    struct sums sums = measure(group, line);
-    struct fit fit = refit(&sums, line, store, group->has_min);
+__attribute__((flatten)) static void try_line(const struct value_group *group, struct line line,
+                                              const struct line_store *store,
+                                              struct line_fit *best) {
+    struct level_sums sums = measure(group, line);
+    struct line_fit fit = refit(&sums, line, store, group->has_min);
     lane_mask better = fit.error < best->error;
     best->line.scale = choose(better, fit.line.scale, best->line.scale);
     best->line.min = choose(better, fit.line.min, best->line.min);
@@ -173,7 +173,7 @@ static float overshoot(const struct encoding *encoding, int index, float stride)
     return past > encoding->outside ? past - range : past;
 }
 
-static struct line starting_line(const struct group *group, int index,
+static struct line starting_line(const struct value_group *group, int index,
                                  const struct line_store *store) {
     const struct encoding *encoding = group->encoding;
     if (group->has_min) {
@@ -201,9 +201,9 @@ static struct line stored_line(const struct line_store *store, struct line line)
 }
 
 /* `hint` may be NULL. */
-static struct line search_group(const struct group *group, int tries,
+static struct line search_group(const struct value_group *group, int tries,
                                 const struct line_store *store, const struct line *hint) {
-    struct fit best = {.error = splat(FLT_MAX)};
+    struct line_fit best = {.error = splat(FLT_MAX)};
     if (hint)
         try_line(group, stored_line(store, *hint), store, &best);
     for (int index = 0; index < tries; index++)
@@ -214,27 +214,27 @@ static struct line search_group(const struct group *group, int tries,
 }
 
 /* LANES blocks, transposed. */
-struct tile {
+struct search_tile {
     const struct encoding *encoding;
     const struct weight_type *type;
     int group_count;
     struct levels levels;
-    struct group groups[MAX_BLOCK_GROUPS];
+    struct value_group groups[MAX_BLOCK_GROUPS];
     struct line block;                       /* the result: the block's scale and minimum, */
     struct line multiples[MAX_BLOCK_GROUPS]; /* and each group's as multiples of those */
     lanes values[MAX_BLOCK_VALUES], weights[MAX_BLOCK_VALUES];
 };
 
-static struct line group_line(const struct tile *tile, int g) {
+static struct line group_line(const struct search_tile *tile, int g) {
     return (struct line){tile->block.scale * tile->multiples[g].scale,
                          tile->block.min * tile->multiples[g].min};
 }
 
 /* The block's scale and minimum are one more line, with levels of multiple * level. */
-static struct fit refit_block(struct tile *tile, const struct line_store *store) {
-    struct sums total = {0};
+static struct line_fit refit_block(struct search_tile *tile, const struct line_store *store) {
+    struct level_sums total = {0};
     for (int g = 0; g < tile->group_count; g++) {
-        struct sums sums = measure(&tile->groups[g], group_line(tile, g));
+        struct level_sums sums = measure(&tile->groups[g], group_line(tile, g));
         lanes s = tile->multiples[g].scale, m = tile->multiples[g].min;
         total.one += m * m * sums.one;
         total.q += s * m * sums.q;
@@ -248,7 +248,7 @@ static struct fit refit_block(struct tile *tile, const struct line_store *store)
 
 /* Finds each group's line as if any could be stored. The largest decide the block's scale and
  * minimum, and then each group searches again among the multiples of those. */
-static void search_groups(struct tile *tile, const struct line_store *block_store) {
+static void search_groups(struct search_tile *tile, const struct line_store *block_store) {
     const struct encoding *encoding = tile->encoding;
     const struct number_format any_scale = {tile->type->has_mins ? 0 : -1e12f, 1e12f, 0x1p-60f,
                                             0x1p-16f};
@@ -278,7 +278,7 @@ static void search_groups(struct tile *tile, const struct line_store *block_stor
     tile->block = refit_block(tile, block_store).line;
 }
 
-static void search_tile(struct tile *tile) {
+static void search_tile(struct search_tile *tile) {
     const struct encoding *encoding = tile->encoding;
     lanes unit = splat(encoding->scale_unit);
     struct line_store store = {store_of(encoding->scale, unit), store_of(encoding->scale, unit)};
@@ -293,13 +293,13 @@ static void search_tile(struct tile *tile) {
 /* Lanes past the last block repeat it. */
 static void transpose(const float *rows, size_t blocks, size_t size, lanes *columns) {
     for (size_t lane = 0; lane < LANES; lane++) {
-        const float *row = rows + min_size(lane, blocks - 1) * size;
+        const float *row = rows + (lane < blocks ? lane : blocks - 1) * size;
         for (size_t i = 0; i < size; i++)
             ((float *)columns)[i * LANES + lane] = row[i];
     }
 }
 
-static void load_tile(struct tile *tile, const float *values, const float *importance,
+static void load_tile(struct search_tile *tile, const float *values, const float *importance,
                       size_t blocks) {
     size_t size = tile->type->block_values;
     lanes energy = splat(0), greatest = splat(0);
@@ -321,13 +321,16 @@ static void load_tile(struct tile *tile, const float *values, const float *impor
     }
 }
 
-static void describe_group(struct tile *tile, int g) {
+static void describe_group(struct search_tile *tile, int g) {
     int size = tile->type->group_values;
-    struct group *group = &tile->groups[g];
-    *group =
-        (struct group){tile->encoding,          &tile->levels,           size,
-                       tile->type->has_mins,    tile->values + g * size, tile->weights + g * size,
-                       .total_weight = splat(0)};
+    struct value_group *group = &tile->groups[g];
+    *group = (struct value_group){.encoding = tile->encoding,
+                                  .levels = &tile->levels,
+                                  .size = size,
+                                  .has_min = tile->type->has_mins,
+                                  .values = tile->values + g * size,
+                                  .weights = tile->weights + g * size,
+                                  .total_weight = splat(0)};
     group->lowest = group->highest = group->values[0];
     for (int i = 0; i < size; i++) {
         group->lowest = lesser(group->lowest, group->values[i]);
@@ -338,10 +341,10 @@ static void describe_group(struct tile *tile, int g) {
         group->lowest = lesser(group->lowest, splat(0));
 }
 
-static void store_tile(const struct tile *tile, size_t blocks, uint8_t *bytes) {
+static void store_tile(const struct search_tile *tile, size_t blocks, uint8_t *bytes) {
     struct unpacked_block out[LANES];
     for (int g = 0; g < tile->group_count; g++) {
-        const struct group *group = &tile->groups[g];
+        const struct value_group *group = &tile->groups[g];
         struct line line = group_line(tile, g);
         lanes per_scale = ratio(splat(1), line.scale);
         for (int i = 0; i < group->size; i++) {
@@ -363,13 +366,13 @@ static void store_tile(const struct tile *tile, size_t blocks, uint8_t *bytes) {
     }
 }
 
-void SEARCH_FUNCTION(const struct encoding *encoding, const float *values, const float *importance,
-                     size_t count, uint8_t *blocks) {
-    const struct weight_type *type = type_by_id(encoding->id);
-    struct tile tile = {encoding, type, .group_count = type->block_values / type->group_values};
+void SEARCH_FUNCTION(const struct weight_type *type, const struct encoding *encoding,
+                     const float *values, const float *importance, size_t count, uint8_t *blocks) {
+    struct search_tile tile = {
+        .encoding = encoding, .type = type, .group_count = type->block_values / type->group_values};
     prepare_levels(encoding, &tile.levels);
     for (size_t done = 0; done < count; done += (size_t)LANES * type->block_values) {
-        size_t taken = min_size(LANES, (count - done) / type->block_values);
+        size_t left = (count - done) / type->block_values, taken = left < LANES ? left : LANES;
         load_tile(&tile, values + done, importance ? importance + done : NULL, taken);
         for (int g = 0; g < tile.group_count; g++)
             describe_group(&tile, g);

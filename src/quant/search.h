@@ -7,7 +7,7 @@
 /* The numbers that a field can hold: floats, or integers if `precision` is 0. */
 struct number_format {
     float low, high;
-    float finest;    /* the least spacing */
+    float finest;    /* the smallest spacing */
     float precision; /* the spacing between 1 and 2 */
 };
 
@@ -31,8 +31,9 @@ struct encoding {
 /* NULL for a float type, or one that is only read. */
 const struct encoding *encoding_of(enum type_id id);
 
-typedef void block_search(const struct encoding *encoding, const float *values,
-                          const float *importance, size_t count, uint8_t *blocks);
+typedef void block_search(const struct weight_type *type, const struct encoding *encoding,
+                          const float *values, const float *importance, size_t count,
+                          uint8_t *blocks);
 /* One source, built for each instruction set. All give the same bytes. */
 block_search search_portable, search_avx2, search_avx512;
 

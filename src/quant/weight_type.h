@@ -1,67 +1,9 @@
-/* Weight types. Blocks in memory are always little-endian, whatever the host or the file. */
+/* Finds weight types, and decodes their blocks. */
 #ifndef QUERN_QUANT_WEIGHT_TYPE_H
 #define QUERN_QUANT_WEIGHT_TYPE_H
 
 #include "base/error.h"
-
-/* GGUF's type ids. */
-enum type_id {
-    TYPE_F32 = 0,
-    TYPE_F16 = 1,
-    TYPE_Q4_0 = 2,
-    TYPE_Q4_1 = 3,
-    TYPE_Q5_0 = 6,
-    TYPE_Q5_1 = 7,
-    TYPE_Q8_0 = 8,
-    TYPE_Q2_K = 10,
-    TYPE_Q3_K = 11,
-    TYPE_Q4_K = 12,
-    TYPE_Q5_K = 13,
-    TYPE_Q6_K = 14,
-    TYPE_IQ2_XXS = 16,
-    TYPE_IQ2_XS = 17,
-    TYPE_IQ3_XXS = 18,
-    TYPE_IQ1_S = 19,
-    TYPE_IQ4_NL = 20,
-    TYPE_IQ3_S = 21,
-    TYPE_IQ2_S = 22,
-    TYPE_IQ4_XS = 23,
-    TYPE_IQ1_M = 29,
-    TYPE_BF16 = 30,
-    TYPE_MXFP4 = 39,
-    TYPE_F8Q8 = 0x5100 /* private: GGUF has no id for it */
-};
-
-#define MAX_BLOCK_VALUES 256
-#define MAX_BLOCK_BYTES 210
-#define MAX_BLOCK_GROUPS 16
-
-/* A block as small integers. Value i, in group g, is exactly
- *     (scale * group_scales[g]) * values[i] + min_scale * group_mins[g].
- * A block of 32 is one group whose scale is 1, as is its minimum if the type has one. */
-struct unpacked_block {
-    float scale, min_scale;
-    int8_t group_scales[MAX_BLOCK_GROUPS], group_mins[MAX_BLOCK_GROUPS];
-    int8_t values[MAX_BLOCK_VALUES];
-};
-
-struct weight_type {
-    const char *name; /* such as "Q4_K" */
-    enum type_id id;
-    uint16_t block_values; /* 1 for floats, else 32 or 256 */
-    uint16_t block_bytes;
-    uint8_t group_values; /* 16 or 32 */
-    bool has_mins;        /* if not, unpack leaves min_scale and group_mins unset */
-    /* Bytes before the block's first whole 32-bit word: 2 for a leading f16 scale, 1 for a
-     * leading byte, else 0. Kernels interleave rows by those words. */
-    uint8_t lead_bytes;
-    /* NULL for floats. */
-    void (*unpack)(const uint8_t *block, struct unpacked_block *out);
-    /* NULL for a type that is only read. `count` is a multiple of block_values, and `importance`
-     * is NULL or a weight for each value. Values must be finite, and saturate at the type's range.
-     * The bytes are the same on every host, and however a row is divided among calls. */
-    void (*encode)(const float *values, const float *importance, size_t count, uint8_t *blocks);
-};
+#include "quant/block_format.h"
 
 /* NULL if there is none. Names match in either letter case. */
 const struct weight_type *type_by_id(uint32_t id);
@@ -70,10 +12,6 @@ const struct weight_type *type_by_name(const char *name);
 const struct weight_type *type_at(size_t index);
 /* As type_by_id, but says what an id that we cannot read is: retired, unsupported or unknown. */
 const struct weight_type *type_require(uint32_t id, quern_error *error);
-
-static inline size_t type_bytes(const struct weight_type *type, size_t count) {
-    return count / type->block_values * type->block_bytes;
-}
 
 void type_decode(const struct weight_type *type, const uint8_t *blocks, size_t count,
                  float *values);

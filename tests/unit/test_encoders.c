@@ -1,6 +1,7 @@
 /* Encoders give the same bytes on every instruction set and host, however the work is divided. */
 #include "base/memory.h"
 #include "quant/search.h"
+#include "quant/weight_type.h"
 #include "scratch.h"
 
 #include <float.h>
@@ -44,10 +45,10 @@ static void check_search(block_search *search, size_t blocks_per_call) {
         const struct encoding *encoding = encoding_of(type->id);
         size_t step = blocks_per_call * type->block_values;
         for (int weighted = 0; encoding && weighted < 2; weighted++) {
-            search_portable(encoding, values, weighted ? importance : NULL, COUNT, expected);
+            search_portable(type, encoding, values, weighted ? importance : NULL, COUNT, expected);
             memset(actual, 0xa5, sizeof actual);
             for (size_t done = 0; done < COUNT; done += step)
-                search(encoding, values + done, weighted ? importance + done : NULL,
+                search(type, encoding, values + done, weighted ? importance + done : NULL,
                        min_size(step, COUNT - done), actual + type_bytes(type, done));
             if (memcmp(actual, expected, type_bytes(type, COUNT)) != 0)
                 fail_msg("%s differs", type->name);

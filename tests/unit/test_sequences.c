@@ -57,6 +57,51 @@ static void pages_are_shared_until_written_and_then_reused(UNUSED_STATE) {
     session_end(source);
 }
 
+static size_t resident_bytes(void) {
+    FILE *file = fopen("/proc/self/smaps_rollup", "r");
+    assert_non_null(file);
+    char line[256];
+    size_t kibibytes = 0;
+    while (fgets(line, sizeof line, file))
+        if (starts_with(line, "Anonymous:"))
+            kibibytes = strtoul(line + strlen("Anonymous:"), NULL, 10);
+    fclose(file);
+    return kibibytes << 10;
+}
+
+static void freed_pages_return_to_the_system_and_serve_again(UNUSED_STATE) {
+    enum { PAGES = 2 * MAX_SPARE_PAGES, TOTAL = PAGES * PAGE_POSITIONS };
+    static quern_token text[TOTAL];
+    fill_tokens(text, TOTAL, 3);
+    struct recipe recipe = odd_recipe();
+    recipe.heads = 1;
+    recipe.head_size = 64;
+    quern_model *wide = tiny_model(recipe, (quern_model_options){.threads = 1});
+    struct session session = session_start(
+        wide, (quern_context_options){.context = TOTAL, .key_type = "f32", .value_type = "f32"});
+    assert_ok(feed(session, text, TOTAL));
+    logit_row *first = test_malloc(TOTAL * sizeof *first);
+    for (size_t i = 0; i < TOTAL; i++)
+        memcpy(first[i], quern_logits(session.context, i), sizeof *first);
+
+    /* The last page stays, so that the C library cannot just shorten its heap. */
+    struct page_pool *pool = &session.context->pools[CACHE_FULL];
+    struct session other = {session.context, quern_sequence_new(session.context, &error)};
+    assert_ok(other.sequence && feed(other, text, 1));
+    size_t before = resident_bytes();
+    size_t freed = (PAGES - MAX_SPARE_PAGES) * PAGE_POSITIONS * kv_position_bytes(&pool->shape);
+    assert_int_equal(quern_sequence_keep_prefix(session.sequence, NULL, 0), 0);
+    assert_in_range(resident_bytes(), 1, before - freed / 2);
+    assert_int_equal(pool->spare_count, MAX_SPARE_PAGES);
+
+    assert_continues(session, text, 0, TOTAL, first);
+    assert_int_equal(pool->count, PAGES + 1);
+    quern_sequence_free(other.sequence);
+    session_end(session);
+    test_free(first);
+    quern_model_free(wide);
+}
+
 static void keeping_a_prefix_leaves_a_fork_alone(UNUSED_STATE) {
     quern_token other[LENGTH];
     memcpy(other, tokens, sizeof other);
@@ -141,6 +186,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_fork_and_its_source_go_their_own_ways),
         cmocka_unit_test(pages_are_shared_until_written_and_then_reused),
+        cmocka_unit_test(freed_pages_return_to_the_system_and_serve_again),
         cmocka_unit_test(keeping_a_prefix_leaves_a_fork_alone),
         cmocka_unit_test(a_failed_step_changes_nothing),
         cmocka_unit_test(an_empty_step_succeeds),

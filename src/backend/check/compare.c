@@ -13,8 +13,8 @@ static const struct operation {
     size_t brief_cases; /* the first so many */
 } operations[] = {
     {"weight types", weight_type_case, SIZE_MAX},
-    {"projection", projection_case, 2},
-    {"transfer", transfer_case, 1},
+    {"projection", linear_case, 2},
+    {"transfer", norm_add_case, 1},
     {"attention", attention_case, 1},
     {"delta net", delta_net_case, 1},
     {"experts", experts_case, 1},

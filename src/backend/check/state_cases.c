@@ -9,16 +9,15 @@ enum { SEQUENCES = 2, LAYERS = 2, BATCHES = 4 };
 /* Each sequence's pages are scattered. */
 static const uint32_t page_tables[SEQUENCES][RIG_PAGES / SEQUENCES] = {{5, 0, 3, 6}, {1, 7, 2, 4}};
 
-static struct kv_cache *add_cache(struct rig *rig, const struct kv_layout *shape,
-                                  enum cache_kind kind) {
+static struct kv_cache *add_cache(struct rig *rig, const struct kv_layout *shape, size_t index) {
     struct backend *backend = rig->backend;
-    struct kv_cache *cache = rig->failed ? NULL : backend->cache_new(backend, shape, rig->error);
-    rig->needs.caches[kind] = cache;
+    struct kv_cache *cache = rig->failed ? NULL : backend->kv_cache_new(backend, shape, rig->error);
+    rig->needs.caches[index] = cache;
     rig->failed = !cache;
-    for (size_t i = 0; i < RIG_PAGES; i++)
-        rig->failed = rig->failed || !backend->cache_add_page(cache, rig->error);
+    for (uint32_t i = 0; i < RIG_PAGES; i++)
+        rig->failed = rig->failed || !backend->kv_cache_alloc_page(cache, i, rig->error);
     for (size_t i = 0; i < SEQUENCES; i++)
-        rig->segments[i].pages[kind] = page_tables[i];
+        rig->segments[i].pages[index] = page_tables[i];
     return cache;
 }
 
@@ -37,7 +36,7 @@ static void keep_page(struct rig *rig, struct kv_cache *cache, const struct kv_l
     if (!bytes)
         return;
     uint32_t page = page_tables[0][0], spare = page_tables[1][3];
-    rig->backend->cache_read(cache, page, count, bytes);
+    rig->backend->kv_cache_read(cache, page, count, bytes);
     const uint8_t *head = bytes;
     for (size_t i = 0; i < 2 * count * LAYERS * shape->kv_heads; i++) {
         const struct weight_type *type = i % 2 ? shape->value_type : shape->key_type;
@@ -45,10 +44,14 @@ static void keep_page(struct rig *rig, struct kv_cache *cache, const struct kv_l
             rig_keep_blocks(rig, type, head, shape->key_size, cache_tolerance(type));
         head += type_bytes(type, shape->key_size);
     }
-    rig->backend->cache_write(cache, spare, count, bytes);
-    memset(bytes, 0, count * kv_position_bytes(shape));
-    rig->backend->cache_write(cache, page, count, bytes);
-    rig->backend->cache_copy_page(cache, page, spare);
+    rig->backend->kv_cache_free_page(cache, spare);
+    rig->failed = rig->failed || !rig->backend->kv_cache_alloc_page(cache, spare, rig->error);
+    if (!rig->failed) {
+        rig->backend->kv_cache_write(cache, spare, count, bytes);
+        memset(bytes, 0, count * kv_position_bytes(shape));
+        rig->backend->kv_cache_write(cache, page, count, bytes);
+        rig->backend->kv_cache_copy_page(cache, page, spare);
+    }
     free(bytes);
 }
 
@@ -89,7 +92,7 @@ bool attention_case(struct rig *rig, size_t index) {
                                   .gated = own->features & GATED,
                                   .adjacent_pairs = own->features & ADJACENT,
                                   .bidirectional = own->features & ENCODER,
-                                  .cache = own->window ? CACHE_WINDOW : CACHE_FULL,
+                                  .cache = index % MAX_KV_CACHES,
                                   .layer = LAYERS - 1,
                                   .scale = 2 / sqrtf((float)own->size)};
     struct rows *keys = rig_rows(rig, rows, own->kv_heads * own->size, FILL_RANDOM);
@@ -172,7 +175,7 @@ bool step_case(struct rig *rig, size_t index) {
         return false;
     rig_name(rig, "steps after %zu tokens", prompts[index]);
     const struct weight_type *f32 = type_by_id(TYPE_F32);
-    add_cache(rig, &(struct kv_layout){1, 2, 2, WIDTH / 2, WIDTH / 2, 0, f32, f32}, CACHE_FULL);
+    add_cache(rig, &(struct kv_layout){1, 2, 2, WIDTH / 2, WIDTH / 2, 0, f32, f32}, 0);
     size_t embedding = rig_matrix(rig, TYPE_Q8_0, WIDTH, VOCABULARY, 1);
     size_t mixing = rig_matrix(rig, TYPE_F32, WIDTH, WIDTH, 1);
     struct rows *hidden = rig_rows(rig, prompts[index], WIDTH, FILL_RANDOM);

@@ -1,7 +1,5 @@
 #include "backend/check/test_harness.h"
 
-#include "backend/plugin.h"
-
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -165,12 +163,12 @@ void rig_keep_blocks(struct rig *rig, const struct weight_type *type, const uint
 
 void rig_close(struct rig *rig) {
     struct backend *backend = rig->backend;
-    rig->failed = rig->failed || !device_finish(backend, rig->error);
+    rig->failed = rig->failed || !backend->finish(backend, rig->error);
     for (size_t i = 0; i < rig->rows_count; i++)
         backend->rows_free(rig->rows[i].rows);
     for (size_t i = 0; i < rig->matrix_count; i++)
         free((void *)rig->tensors[i].source);
-    for (int kind = 0; kind < CACHE_KINDS; kind++)
-        backend->cache_free(rig->needs.caches[kind]);
+    for (size_t index = 0; index < MAX_KV_CACHES; index++)
+        backend->kv_cache_free(rig->needs.caches[index]);
     backend->free(backend);
 }

@@ -74,7 +74,7 @@ void rig_close(struct rig *rig);
 typedef bool rig_case(struct rig *rig, size_t index);
 
 /* product_cases.c */
-rig_case weight_type_case, projection_case, transfer_case, experts_case;
+rig_case weight_type_case, linear_case, norm_add_case, experts_case;
 /* state_cases.c */
 rig_case attention_case, delta_net_case, step_case;
 

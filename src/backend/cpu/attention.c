@@ -240,36 +240,35 @@ static const uint8_t *next_numbers(const struct tile_work *work, const struct pl
 }
 
 /* Points a product at a plane of the page that holds `position`, from that position on. */
-static void aim(struct float_product *product, const struct tile_work *work,
+static void aim(struct float_matmul *matmul, const struct tile_work *work,
                 const struct plane *plane, size_t position) {
     const uint8_t *head = head_at(work->job, work->tile.segment, position, work->kv_head);
     size_t slot = position % PAGE_POSITIONS;
-    product->terms = head + plane->numbers + slot * plane->position_stride;
-    product->ahead = next_numbers(work, plane, position);
-    product->group_stride = 16 * plane->size;
-    product->format = term_format_of(plane->type);
+    matmul->terms = head + plane->numbers + slot * plane->position_stride;
+    matmul->ahead = next_numbers(work, plane, position);
+    matmul->group_stride = 16 * plane->size;
+    matmul->format = term_format_of(plane->type);
     if (plane->type->id == TYPE_Q8_0) {
-        product->scales = head + plane->scales + 2 * slot;
-        product->format =
-            plane == &work->job->cache->keys ? TERMS_SCALED_KEYS : TERMS_SCALED_VALUES;
+        matmul->scales = head + plane->scales + 2 * slot;
+        matmul->format = plane == &work->job->cache->keys ? TERMS_SCALED_KEYS : TERMS_SCALED_VALUES;
     }
 }
 
 static void score(const struct tile_work *work, size_t first, size_t count, struct range range) {
     const struct attention_job *job = work->job;
-    struct float_product product = {.factors = work->queries + first * job->stride,
-                                    .factor_stride = job->stride,
-                                    .rows = count,
-                                    .depth = job->head_size,
-                                    .depth_stride = job->cache->keys.channel_stride,
-                                    .sum_stride = SPAN_POSITIONS};
+    struct float_matmul matmul = {.factors = work->queries + first * job->stride,
+                                  .factor_stride = job->stride,
+                                  .rows = count,
+                                  .depth = job->head_size,
+                                  .depth_stride = job->cache->keys.channel_stride,
+                                  .sum_stride = SPAN_POSITIONS};
     range = whole_groups(range);
     for (size_t position = range.begin; position < range.end;
          position = page_end(position, range.end)) {
-        aim(&product, work, &job->cache->keys, position);
-        product.groups = (page_end(position, range.end) - position) / 16;
-        product.sums = work->scores + position % SPAN_POSITIONS;
-        job->kernels->multiply_floats(&product);
+        aim(&matmul, work, &job->cache->keys, position);
+        matmul.groups = (page_end(position, range.end) - position) / 16;
+        matmul.sums = work->scores + position % SPAN_POSITIONS;
+        job->kernels->multiply_floats(&matmul);
     }
 }
 
@@ -300,19 +299,19 @@ static struct softmax_totals soften(const struct kernels *kernels, float *scores
 static void add_values(const struct tile_work *work, size_t first, size_t count, struct range range,
                        float *results) {
     const struct attention_job *job = work->job;
-    struct float_product product = {.factor_stride = SPAN_POSITIONS,
-                                    .rows = count,
-                                    .groups = job->cache->padded_head / 16,
-                                    .depth_stride = job->cache->values.position_stride,
-                                    .sums = results + first * job->stride,
-                                    .sum_stride = job->stride,
-                                    .resume = true};
+    struct float_matmul matmul = {.factor_stride = SPAN_POSITIONS,
+                                  .rows = count,
+                                  .groups = job->cache->padded_head / 16,
+                                  .depth_stride = job->cache->values.position_stride,
+                                  .sums = results + first * job->stride,
+                                  .sum_stride = job->stride,
+                                  .resume = true};
     for (size_t position = range.begin; position < range.end;
          position = page_end(position, range.end)) {
-        aim(&product, work, &job->cache->values, position);
-        product.factors = work->scores + first * SPAN_POSITIONS + position % SPAN_POSITIONS;
-        product.depth = page_end(position, range.end) - position;
-        job->kernels->multiply_floats(&product);
+        aim(&matmul, work, &job->cache->values, position);
+        matmul.factors = work->scores + first * SPAN_POSITIONS + position % SPAN_POSITIONS;
+        matmul.depth = page_end(position, range.end) - position;
+        job->kernels->multiply_floats(&matmul);
     }
 }
 

@@ -26,18 +26,18 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
                              error))
             return false;
     size_t thread_bytes = cpu->needs.thread_bytes;
-    for (int kind = 0; kind < CACHE_KINDS; kind++) {
-        cpu->plans[kind].cache = needs->caches[kind];
-        if (!needs->caches[kind])
+    for (size_t index = 0; index < MAX_KV_CACHES; index++) {
+        cpu->plans[index].cache = needs->caches[index];
+        if (!needs->caches[index])
             continue;
-        if (!attention_plan(cpu, &cpu->plans[kind], error))
+        if (!attention_plan(cpu, &cpu->plans[index], error))
             return false;
-        thread_bytes = max_size(thread_bytes, attention_thread_bytes(needs->caches[kind]));
+        thread_bytes = max_size(thread_bytes, attention_thread_bytes(needs->caches[index]));
     }
     cpu->thread_bytes = round_up(thread_bytes, PAGES_ALIGNMENT);
     return scratch_reserve(&cpu->threads, cpu->thread_bytes * (size_t)pool_size(cpu->pool),
                            error) &&
-           choices_reserve(&cpu->choices, batch->count, needs->experts_used, error);
+           assignments_reserve(&cpu->assignments, batch->count, needs->experts_used, error);
 }
 
 size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count,
@@ -46,23 +46,29 @@ size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_coun
     struct kernels kernels;
     isa_choose(NULL, &isa, NULL);
     isa_kernels(isa, &kernels);
-    struct product_needs needs = product_needs(&kernels, tensors, tensor_count);
+    struct matmul_needs needs = matmul_needs(&kernels, tensors, tensor_count);
     size_t bytes = needs.thread_bytes * (size_t)threads;
     for (enum input_format format = 0; format < INPUT_FORMATS; format++)
         bytes += input_bytes(&needs, format, count, experts_used);
     return bytes;
 }
 
+/* Every operation is done by the time that it returns. */
+static bool cpu_finish(struct backend *backend, quern_error *error) {
+    (void)backend, (void)error;
+    return true;
+}
+
 static void cpu_free(struct backend *backend) {
     struct cpu *cpu = cpu_of(backend);
     scratch_free(&cpu->weights);
     scratch_free(&cpu->threads);
-    scratch_free(&cpu->choices.memory);
+    scratch_free(&cpu->assignments.memory);
     for (int format = 0; format < INPUT_FORMATS; format++)
         scratch_free(&cpu->inputs[format]);
-    for (int kind = 0; kind < CACHE_KINDS; kind++) {
-        scratch_free(&cpu->plans[kind].query_tiles);
-        scratch_free(&cpu->plans[kind].span_results);
+    for (size_t index = 0; index < MAX_KV_CACHES; index++) {
+        scratch_free(&cpu->plans[index].query_tiles);
+        scratch_free(&cpu->plans[index].span_results);
     }
     free(cpu->matrices);
     free(cpu);
@@ -78,6 +84,7 @@ struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_er
     cpu->backend = (struct backend){
         .name = isa_name(isa),
         .free = cpu_free,
+        .finish = cpu_finish,
         .load_matrices = cpu_load_matrices,
         .lock_matrices = cpu_lock_matrices,
         .matrix_read = cpu_matrix_read,
@@ -86,12 +93,13 @@ struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_er
         .rows_write = cpu_rows_write,
         .rows_copy = cpu_rows_copy,
         .rows_read = cpu_rows_read,
-        .cache_new = cpu_cache_new,
-        .cache_free = cpu_cache_free,
-        .cache_add_page = cpu_cache_add_page,
-        .cache_copy_page = cpu_cache_copy_page,
-        .cache_read = cpu_cache_read,
-        .cache_write = cpu_cache_write,
+        .kv_cache_new = cpu_kv_cache_new,
+        .kv_cache_free = cpu_kv_cache_free,
+        .kv_cache_alloc_page = cpu_kv_cache_alloc_page,
+        .kv_cache_free_page = cpu_kv_cache_free_page,
+        .kv_cache_copy_page = cpu_kv_cache_copy_page,
+        .kv_cache_read = cpu_kv_cache_read,
+        .kv_cache_write = cpu_kv_cache_write,
         .begin_batch = begin_batch,
         .embed = cpu_embed,
         .linear = cpu_linear,

@@ -23,7 +23,7 @@ static void convolve_task(void *argument, size_t task, int thread) {
     size_t head = task % heads;
     float *earlier = row_at(segment->state, net->layer) + shape->value_heads * size * size;
     struct convolution convolution = {.count = size,
-                                      .taps = net->conv_weights->data + head * size,
+                                      .conv_weights = net->conv_weights->data + head * size,
                                       .earlier = earlier + head * size,
                                       .tap_count = shape->conv_size,
                                       .tap_stride = net->conv_weights->stride,

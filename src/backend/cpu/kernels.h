@@ -3,7 +3,7 @@
 #ifndef QUERN_BACKEND_CPU_KERNELS_H
 #define QUERN_BACKEND_CPU_KERNELS_H
 
-#include "backend/backend.h"
+#include "backend/constants.h"
 #include "backend/cpu/panel.h"
 
 /* Reductions keep this many running values, whatever the vector width, and join them in a tree. */
@@ -47,7 +47,7 @@ struct tile {
     size_t prefetch_step;
 };
 
-/* The products of one quantized type. */
+/* The matmuls of one quantized type. */
 struct block_kernels {
     /* One token, straight from packed panels. */
     void (*multiply_one)(const struct weight_type *type, const uint8_t *panels, size_t panel_count,
@@ -64,7 +64,7 @@ struct block_kernels {
     size_t few_tokens;
 };
 
-/* How a product's terms are stored, little-endian. Scaled ones are int8, with F16 scales laid out
+/* How a matmul's terms are stored, little-endian. Scaled ones are int8, with F16 scales laid out
  * as [block][PAGE_POSITIONS]: a key's scale is [k / 32][i], and a value's [i / 32][k]. */
 enum term_format { TERMS_F32, TERMS_F16, TERMS_BF16, TERMS_SCALED_KEYS, TERMS_SCALED_VALUES };
 
@@ -75,7 +75,7 @@ static inline enum term_format term_format_of(const struct weight_type *type) {
 
 /* sums[r][i] = the sum over k, in order, of factors[r][k] * terms[k][i]. It serves float weights,
  * attention's scores and its weighted values. */
-struct float_product {
+struct float_matmul {
     const float *factors;
     size_t factor_stride, rows, depth;
     const uint8_t *terms, *scales; /* in groups of 16 consecutive i */
@@ -87,7 +87,7 @@ struct float_product {
     bool resume; /* start from what sums holds */
 };
 
-/* The end of a product: combines activation(sums + bias) x factor with what is in out. */
+/* The end of a matmul: combines activation(sums + bias) x factor with what is in out. */
 struct epilogue {
     const float *sums, *bias;
     float *out;
@@ -105,7 +105,7 @@ struct epilogue {
 struct convolution {
     float *values; /* in and out */
     size_t count;  /* a multiple of 16 */
-    const float *taps;
+    const float *conv_weights;
     float *earlier; /* tap_count - 1 inputs, the oldest first; moves on by one */
     size_t tap_count, tap_stride, earlier_stride;
 };
@@ -125,7 +125,7 @@ struct kernels {
     const struct block_kernels *(*for_type)(const struct weight_type *type);
     /* The tiles of a matrix unit, which have no multiply_one. NULL where there is no such unit. */
     const struct block_kernels *(*for_prompts)(const struct weight_type *type);
-    void (*multiply_floats)(const struct float_product *product);
+    void (*multiply_floats)(const struct float_matmul *matmul);
     void (*finish)(const struct epilogue *epilogue);
     void (*quantize_blocks)(const float *values, size_t count, struct input_block *blocks);
     void (*quantize_superblocks)(const float *values, size_t count,

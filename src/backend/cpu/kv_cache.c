@@ -2,6 +2,8 @@
 #include "backend/cpu/state.h"
 
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define Q8_VALUES ((size_t)32)
 #define Q8_SCALE_BYTES ((size_t)2)
@@ -15,8 +17,8 @@ static struct plane plane_from(const struct weight_type *type, size_t channels, 
     return plane;
 }
 
-struct kv_cache *cpu_cache_new(struct backend *backend, const struct kv_layout *shape,
-                               quern_error *error) {
+struct kv_cache *cpu_kv_cache_new(struct backend *backend, const struct kv_layout *shape,
+                                  quern_error *error) {
     (void)backend;
     struct kv_cache *cache = mem_alloc(1, sizeof *cache, error);
     if (!cache)
@@ -33,7 +35,7 @@ struct kv_cache *cpu_cache_new(struct backend *backend, const struct kv_layout *
     return cache;
 }
 
-void cpu_cache_free(struct kv_cache *cache) {
+void cpu_kv_cache_free(struct kv_cache *cache) {
     if (!cache)
         return;
     for (size_t i = 0; i < cache->page_count; i++)
@@ -42,17 +44,27 @@ void cpu_cache_free(struct kv_cache *cache) {
     free(cache);
 }
 
-bool cpu_cache_add_page(struct kv_cache *cache, quern_error *error) {
-    if (!mem_reserve(&cache->pages, &cache->page_capacity, cache->page_count + 1,
-                     sizeof *cache->pages, error))
+bool cpu_kv_cache_alloc_page(struct kv_cache *cache, uint32_t page, quern_error *error) {
+    if (!mem_reserve(&cache->pages, &cache->page_capacity, (size_t)page + 1, sizeof *cache->pages,
+                     error))
         return false;
-    uint8_t *page = pages_alloc(cache->page_bytes, error);
-    if (page)
-        cache->pages[cache->page_count++] = page;
-    return page != NULL;
+    while (cache->page_count <= page)
+        cache->pages[cache->page_count++] = NULL;
+    if (!cache->pages[page])
+        cache->pages[page] = pages_alloc(cache->page_bytes, error);
+    return cache->pages[page] != NULL;
 }
 
-void cpu_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from) {
+void cpu_kv_cache_free_page(struct kv_cache *cache, uint32_t page) {
+    /* A small page goes back to the C library, which would keep its memory. */
+    size_t unit = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)cache->pages[page] % unit;
+    if (cache->page_bytes > lead)
+        madvise(cache->pages[page] + lead, (cache->page_bytes - lead) / unit * unit, MADV_DONTNEED);
+    pages_free(cache->pages[page], cache->page_bytes);
+    cache->pages[page] = NULL;
+}
+
+void cpu_kv_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from) {
     memcpy(cache->pages[to], cache->pages[from], cache->page_bytes);
 }
 
@@ -109,7 +121,7 @@ static uint8_t *nth_head(const struct kv_cache *cache, uint32_t page, size_t n) 
     return cache_head(cache, page, n / cache->shape.kv_heads, n % cache->shape.kv_heads);
 }
 
-void cpu_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes) {
+void cpu_kv_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes) {
     size_t key_bytes = type_bytes(cache->keys.type, cache->shape.key_size);
     for (size_t slot = 0; slot < count; slot++) {
         for (size_t n = 0; n < cache->shape.layers * cache->shape.kv_heads; n++) {
@@ -120,7 +132,7 @@ void cpu_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, u
     }
 }
 
-void cpu_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes) {
+void cpu_kv_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes) {
     size_t key_bytes = type_bytes(cache->keys.type, cache->shape.key_size);
     for (size_t slot = 0; slot < count; slot++) {
         for (size_t n = 0; n < cache->shape.layers * cache->shape.kv_heads; n++) {

@@ -29,9 +29,9 @@ static size_t input_stride(enum input_format format, size_t columns) {
     return round_up(prepared_bytes(format, columns), 128) + 64;
 }
 
-struct product_needs product_needs(const struct kernels *kernels,
-                                   const struct tensor *const *tensors, size_t count) {
-    struct product_needs needs = {0};
+struct matmul_needs matmul_needs(const struct kernels *kernels, const struct tensor *const *tensors,
+                                 size_t count) {
+    struct matmul_needs needs = {0};
     for (size_t i = 0; i < count; i++) {
         const struct weight_type *type = tensors[i]->type;
         enum input_format format = format_of(type);
@@ -73,8 +73,9 @@ static bool is_in_place(const struct project_job *job, enum input_format format)
 static void prepare_part(const struct project_job *job, size_t row, size_t column, size_t width,
                          int thread) {
     const struct kernels *kernels = &job->cpu->kernels;
-    const struct choices *choices = &job->cpu->choices;
-    const uint32_t *places = job->to_experts ? choices->of_rows + row * choices->used : NULL;
+    const struct expert_assignments *assignments = &job->cpu->assignments;
+    const uint32_t *places =
+        job->to_experts ? assignments->of_rows + row * assignments->used : NULL;
     size_t place = places ? places[0] : row;
     uint8_t *out[INPUT_FORMATS] = {0};
     for (enum input_format format = 0; format < INPUT_FORMATS; format++)
@@ -92,7 +93,7 @@ static void prepare_part(const struct project_job *job, size_t row, size_t colum
     if (out[INPUT_SUPERBLOCKS])
         kernels->quantize_superblocks(values, width, (void *)out[INPUT_SUPERBLOCKS]);
     for (enum input_format format = 0; places && format < INPUT_FORMATS; format++)
-        for (size_t i = 1; out[format] && i < choices->used; i++)
+        for (size_t i = 1; out[format] && i < assignments->used; i++)
             memcpy(job->inputs[format] + places[i] * job->strides[format] +
                        prepared_bytes(format, column),
                    out[format], prepared_bytes(format, width));
@@ -153,7 +154,7 @@ static size_t task_count(const struct project_job *job, size_t index) {
 
 static struct run run_at(const struct project_job *job, size_t index) {
     if (job->to_experts)
-        return job->cpu->choices.runs[index];
+        return job->cpu->assignments.runs[index];
     return (struct run){0, index * job->run_tokens,
                         min_size((index + 1) * job->run_tokens, job->count)};
 }
@@ -221,21 +222,21 @@ void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_
                               .to_experts = true};
     prepare_inputs(&job);
     size_t rows = TASK_BYTES / matmuls->matrix->row_bytes;
-    multiply_all(&job, plan_tasks(&job, rows, job.cpu->choices.run_count));
+    multiply_all(&job, plan_tasks(&job, rows, job.cpu->assignments.run_count));
 }
 
 /* A task owns some outputs of every row, so that it can add the experts in order. */
 static void sum_experts_task(void *argument, size_t task, int thread) {
     const struct project_job *job = argument;
-    const struct choices *choices = &job->cpu->choices;
+    const struct expert_assignments *assignments = &job->cpu->assignments;
     struct piece piece = piece_of(job, job->matmuls, task / job->tasks_in_run,
-                                  task % job->tasks_in_run, 1, choices->runs[0]);
-    piece.choices = choices;
-    for (size_t row = 0; row < job->count / choices->used; row++)
+                                  task % job->tasks_in_run, 1, assignments->runs[0]);
+    piece.assignments = assignments;
+    for (size_t row = 0; row < job->count / assignments->used; row++)
         memset(row_at(job->matmuls->out, row) + piece.first_row, 0,
                (piece.end_row - piece.first_row) * sizeof(float));
-    for (size_t i = 0; i < choices->run_count; i++) {
-        piece.run = choices->runs[i];
+    for (size_t i = 0; i < assignments->run_count; i++) {
+        piece.run = assignments->runs[i];
         piece_multiply(&piece, thread_scratch(job->cpu, thread));
     }
 }
@@ -243,7 +244,7 @@ static void sum_experts_task(void *argument, size_t task, int thread) {
 void cpu_linear_from_experts(struct backend *backend, const struct rows *in,
                              const struct matmul *matmul) {
     const struct cpu *cpu = cpu_of(backend);
-    struct project_job job = {cpu, in, cpu->choices.runs[cpu->choices.run_count - 1].end,
+    struct project_job job = {cpu, in, cpu->assignments.runs[cpu->assignments.run_count - 1].end,
                               .matmuls = matmul, .matmul_count = 1};
     prepare_inputs(&job);
     size_t rows = matmul->matrix->rows / (4 * (size_t)pool_size(cpu->pool));

@@ -5,27 +5,27 @@
 #define FLOAT_PREFETCH_BYTES 2048
 
 static float *output_at(const struct piece *piece, size_t token, size_t row) {
-    size_t out_row = piece->choices ? piece->choices->rows[token] : token;
+    size_t out_row = piece->assignments ? piece->assignments->rows[token] : token;
     return row_at(piece->matmul->out, piece->matmul->first_out_row + out_row) + row;
 }
 
 static void finish(const struct piece *piece, const float *sums, size_t token, size_t tokens,
                    size_t row, size_t rows) {
     const struct matmul *matmul = piece->matmul;
-    const struct choices *choices = piece->choices;
+    const struct expert_assignments *assignments = piece->assignments;
     piece->kernels->finish(&(struct epilogue){
         .sums = sums,
         .bias = matmul->bias ? row_at(matmul->bias, piece->run.expert) + row : NULL,
-        .out = row_at(matmul->out, matmul->first_out_row + (choices ? 0 : token)) + row,
+        .out = row_at(matmul->out, matmul->first_out_row + (assignments ? 0 : token)) + row,
         .rows = tokens,
         .width = rows,
         .sum_stride = rows,
         .out_stride = matmul->out->stride,
-        .combine = choices ? COMBINE_ADD : matmul->combine,
+        .combine = assignments ? COMBINE_ADD : matmul->combine,
         .activation = matmul->activation,
         .limit = matmul->limit,
-        .factors = choices ? choices->weights + token : NULL,
-        .out_rows = choices ? choices->rows + token : NULL,
+        .factors = assignments ? assignments->weights + token : NULL,
+        .out_rows = assignments ? assignments->rows + token : NULL,
     });
 }
 
@@ -36,7 +36,7 @@ static void multiply_floats(const struct piece *piece) {
         size_t rows = min_size(FLOAT_ROWS, piece->end_row - row);
         for (size_t token = piece->run.first; token < piece->run.end; token += FLOAT_TOKENS) {
             size_t tokens = min_size(FLOAT_TOKENS, piece->run.end - token);
-            piece->kernels->multiply_floats(&(struct float_product){
+            piece->kernels->multiply_floats(&(struct float_matmul){
                 .factors = (const void *)(piece->inputs + token * piece->input_stride),
                 .factor_stride = piece->input_stride / sizeof(float),
                 .rows = tokens,

@@ -16,7 +16,7 @@ struct piece {
     const uint8_t *inputs;
     size_t input_stride;
     /* If not NULL, the inputs are choices, whose weighted results go to their rows. */
-    const struct choices *choices;
+    const struct expert_assignments *assignments;
 };
 
 /* `scratch` has room for an unpacked band. */

@@ -76,7 +76,7 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
                        const struct matrix **matrices, const quern_reporter *reporter,
                        quern_error *error) {
     struct cpu *cpu = cpu_of(backend);
-    cpu->needs = product_needs(&cpu->kernels, tensors, count);
+    cpu->needs = matmul_needs(&cpu->kernels, tensors, count);
     cpu->matrices = mem_alloc(count, sizeof *cpu->matrices, error);
     if (!cpu->matrices)
         return false;

@@ -6,10 +6,10 @@
 #ifndef QUERN_BACKEND_CPU_PANEL_H
 #define QUERN_BACKEND_CPU_PANEL_H
 
-#include "quant/weight_type.h"
+#include "quant/block_format.h"
 
 #define PANEL_ROWS ((size_t)16)
-/* Products take two panels at a time, so a matrix is padded to a whole band with zeros. */
+/* Matmuls take two panels at a time, so a matrix is padded to a whole band with zeros. */
 #define BAND_ROWS (2 * PANEL_ROWS)
 
 /* Interleaves PANEL_ROWS consecutive rows of `blocks` blocks. */

@@ -5,17 +5,19 @@
 
 #define ROUTE_ROWS ((size_t)8)
 /* A multiple of every tile size, whose inputs stay in the second-level cache. */
-#define RUN_CHOICES ((size_t)144)
+#define RUN_ASSIGNMENTS ((size_t)144)
 
-bool choices_reserve(struct choices *choices, size_t count, size_t used, quern_error *error) {
+bool assignments_reserve(struct expert_assignments *assignments, size_t count, size_t used,
+                         quern_error *error) {
     size_t total = count * used;
-    if (!scratch_reserve(&choices->memory, total * (sizeof(struct run) + 4 * sizeof(float)), error))
+    if (!scratch_reserve(&assignments->memory, total * (sizeof(struct run) + 4 * sizeof(float)),
+                         error))
         return false;
-    choices->used = used;
-    choices->runs = (void *)choices->memory.data;
-    choices->of_rows = (uint32_t *)(choices->runs + total);
-    choices->rows = choices->of_rows + total;
-    choices->weights = (float *)(choices->rows + total);
+    assignments->used = used;
+    assignments->runs = (void *)assignments->memory.data;
+    assignments->of_rows = (uint32_t *)(assignments->runs + total);
+    assignments->rows = assignments->of_rows + total;
+    assignments->weights = (float *)(assignments->rows + total);
     return true;
 }
 
@@ -111,34 +113,34 @@ static void route_task(void *argument, size_t task, int thread) {
 
 void cpu_route(struct backend *backend, const struct router *router, size_t count) {
     struct cpu *cpu = cpu_of(backend);
-    struct choices *choices = &cpu->choices;
-    size_t experts = router->routing.experts, total = count * choices->used;
-    struct route_job job = {&cpu->kernels, router, count, choices->of_rows,
-                            choices->weights + total};
+    struct expert_assignments *assignments = &cpu->assignments;
+    size_t experts = router->routing.experts, total = count * assignments->used;
+    struct route_job job = {&cpu->kernels, router, count, assignments->of_rows,
+                            assignments->weights + total};
     pool_run(cpu->pool, route_task, &job, divide_up(count, ROUTE_ROWS));
 
     uint32_t next[MAX_EXPERTS] = {0};
     for (size_t i = 0; i < total; i++)
         next[job.experts[i]]++;
-    choices->run_count = 0;
+    assignments->run_count = 0;
     for (size_t expert = 0; expert < experts; expert++) {
-        size_t start = choices->starts[expert], end = start + next[expert];
-        choices->starts[expert + 1] = (uint32_t)end;
+        size_t start = assignments->starts[expert], end = start + next[expert];
+        assignments->starts[expert + 1] = (uint32_t)end;
         next[expert] = (uint32_t)start;
-        for (size_t first = start; first < end; first += RUN_CHOICES)
-            choices->runs[choices->run_count++] =
-                (struct run){expert, first, min_size(first + RUN_CHOICES, end)};
+        for (size_t first = start; first < end; first += RUN_ASSIGNMENTS)
+            assignments->runs[assignments->run_count++] =
+                (struct run){expert, first, min_size(first + RUN_ASSIGNMENTS, end)};
     }
     for (size_t i = 0; i < total; i++) {
         uint32_t choice = next[job.experts[i]]++;
-        choices->rows[choice] = (uint32_t)(i / choices->used);
-        choices->weights[choice] = job.weights[i];
-        choices->of_rows[i] = choice;
+        assignments->rows[choice] = (uint32_t)(i / assignments->used);
+        assignments->weights[choice] = job.weights[i];
+        assignments->of_rows[i] = choice;
     }
 }
 
 const uint32_t *cpu_expert_assignments(struct backend *backend, size_t expert, size_t *count) {
-    const struct choices *choices = &cpu_of(backend)->choices;
-    *count = choices->starts[expert + 1] - choices->starts[expert];
-    return choices->rows + choices->starts[expert];
+    const struct expert_assignments *assignments = &cpu_of(backend)->assignments;
+    *count = assignments->starts[expert + 1] - assignments->starts[expert];
+    return assignments->rows + assignments->starts[expert];
 }

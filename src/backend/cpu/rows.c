@@ -3,7 +3,7 @@
 
 #include "backend/cpu/scalar/formulas.h"
 
-#define TRANSFER_ROWS ((size_t)8)
+#define NORM_ADD_ROWS ((size_t)8)
 
 static size_t rows_bytes(const struct rows *rows) {
     return rows->count * rows->stride * sizeof(float);
@@ -59,19 +59,19 @@ void apply_norm(const struct kernels *kernels, struct norm norm, const float *va
         kernels->rms_norm(values, norm.weights->data, count, norm.epsilon, out);
 }
 
-struct transfer_job {
+struct norm_add_job {
     const struct cpu *cpu;
     const struct norm_add *norm_add;
     size_t count;
 };
 
-static void transfer_rows(void *argument, size_t task, int thread) {
-    const struct transfer_job *job = argument;
+static void norm_add_rows(void *argument, size_t task, int thread) {
+    const struct norm_add_job *job = argument;
     const struct kernels *kernels = &job->cpu->kernels;
     const struct norm_add *norm_add = job->norm_add;
     size_t width = norm_add->out->width;
     size_t piece = norm_add->norm.weights ? norm_add->norm.weights->width : width;
-    for (size_t row = task * TRANSFER_ROWS; row < min_size(job->count, (task + 1) * TRANSFER_ROWS);
+    for (size_t row = task * NORM_ADD_ROWS; row < min_size(job->count, (task + 1) * NORM_ADD_ROWS);
          row++) {
         const float *in = row_at(norm_add->in, row) + norm_add->first_column;
         float *out = row_at(norm_add->out, norm_add->first_out_row + row);
@@ -88,6 +88,6 @@ static void transfer_rows(void *argument, size_t task, int thread) {
 }
 
 void cpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count) {
-    struct transfer_job job = {cpu_of(backend), norm_add, count};
-    pool_run(job.cpu->pool, transfer_rows, &job, divide_up(count, TRANSFER_ROWS));
+    struct norm_add_job job = {cpu_of(backend), norm_add, count};
+    pool_run(job.cpu->pool, norm_add_rows, &job, divide_up(count, NORM_ADD_ROWS));
 }

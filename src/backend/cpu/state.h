@@ -51,7 +51,7 @@ struct kv_cache {
     struct kv_layout shape;
     struct plane keys, values;
     size_t padded_head, head_bytes, page_bytes;
-    uint8_t **pages;
+    uint8_t **pages; /* NULL for one without memory */
     size_t page_count, page_capacity;
 };
 
@@ -73,13 +73,13 @@ void scratch_free(const struct scratch *scratch);
 enum input_format { INPUT_FLOATS, INPUT_BLOCKS, INPUT_SUPERBLOCKS, INPUT_FORMATS };
 
 /* The sizes that a model's products need. */
-struct product_needs {
+struct matmul_needs {
     /* Of the widest row, for plain matrices and for experts. */
     size_t input_stride[INPUT_FORMATS], expert_stride[INPUT_FORMATS];
     size_t thread_bytes;
 };
 
-static inline size_t input_bytes(const struct product_needs *needs, enum input_format format,
+static inline size_t input_bytes(const struct matmul_needs *needs, enum input_format format,
                                  size_t count, size_t experts_used) {
     return count *
            max_size(needs->input_stride[format], experts_used * needs->expert_stride[format]);
@@ -99,7 +99,7 @@ struct run {
 };
 
 /* The last routing. */
-struct choices {
+struct expert_assignments {
     struct scratch memory;
     size_t used;
     uint32_t *of_rows; /* [row][used] */
@@ -117,14 +117,14 @@ struct cpu {
 
     struct matrix *matrices;
     struct scratch weights;
-    struct product_needs needs;
+    struct matmul_needs needs;
 
     const struct batch *batch;
     struct scratch inputs[INPUT_FORMATS];
     struct scratch threads;
     size_t thread_bytes;
-    struct attention_plan plans[CACHE_KINDS];
-    struct choices choices;
+    struct attention_plan plans[MAX_KV_CACHES];
+    struct expert_assignments assignments;
 };
 
 static inline struct cpu *cpu_of(struct backend *backend) {
@@ -157,8 +157,8 @@ void apply_norm(const struct kernels *kernels, struct norm norm, const float *va
                 float *out);
 
 /* project.c */
-struct product_needs product_needs(const struct kernels *kernels,
-                                   const struct tensor *const *tensors, size_t count);
+struct matmul_needs matmul_needs(const struct kernels *kernels, const struct tensor *const *tensors,
+                                 size_t count);
 void cpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                 const struct matmul *matmuls, size_t matmul_count);
 void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
@@ -167,21 +167,23 @@ void cpu_linear_from_experts(struct backend *backend, const struct rows *in,
                              const struct matmul *matmul);
 
 /* routing.c */
-bool choices_reserve(struct choices *choices, size_t count, size_t used, quern_error *error);
+bool assignments_reserve(struct expert_assignments *assignments, size_t count, size_t used,
+                         quern_error *error);
 void cpu_route(struct backend *backend, const struct router *router, size_t count);
 const uint32_t *cpu_expert_assignments(struct backend *backend, size_t expert, size_t *count);
 
 /* delta_net.c */
 void cpu_delta_net(struct backend *backend, const struct delta_net *net);
 
-/* cache.c */
-struct kv_cache *cpu_cache_new(struct backend *backend, const struct kv_layout *shape,
-                               quern_error *error);
-void cpu_cache_free(struct kv_cache *cache);
-bool cpu_cache_add_page(struct kv_cache *cache, quern_error *error);
-void cpu_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from);
-void cpu_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
-void cpu_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
+/* kv_cache.c */
+struct kv_cache *cpu_kv_cache_new(struct backend *backend, const struct kv_layout *shape,
+                                  quern_error *error);
+void cpu_kv_cache_free(struct kv_cache *cache);
+bool cpu_kv_cache_alloc_page(struct kv_cache *cache, uint32_t page, quern_error *error);
+void cpu_kv_cache_free_page(struct kv_cache *cache, uint32_t page);
+void cpu_kv_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from);
+void cpu_kv_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
+void cpu_kv_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
 /* Stores one head's key or value, which is already in the plane's type. */
 void cache_store(const struct kv_cache *cache, const struct plane *plane, uint8_t *head,
                  size_t slot, const uint8_t *encoded);

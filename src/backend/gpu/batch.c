@@ -58,11 +58,11 @@ static void plan_attention(struct layout *layout, const struct batch *batch, siz
 }
 
 /* Pages that the window has left may have been freed. */
-static void put_pages(struct layout *layout, const struct kv_cache *cache, enum cache_kind kind,
+static void put_pages(struct layout *layout, const struct kv_cache *cache, size_t index,
                       const struct segment *segment) {
     size_t first = first_visible_page(&cache->shape, segment->position);
     for (size_t i = 0; i < end_page(segment); i++) {
-        const uint8_t *page = i < first ? NULL : cache->pages[segment->pages[kind][i]];
+        const uint8_t *page = i < first ? NULL : cache->pages[segment->pages[index][i]];
         put(layout, (const void *)&page, sizeof page);
     }
 }
@@ -79,10 +79,11 @@ static void put_segments(struct layout *layout, const struct batch *batch,
                                   .first_row = (int)segment->first_row,
                                   .count = (int)segment->count,
                                   .position = (int)segment->position};
-        for (enum cache_kind kind = 0; kind < CACHE_KINDS; kind++) {
-            own.pages[kind] = (uint8_t *const *)start_array(layout);
-            if (plan->attention[kind].cache)
-                put_pages(layout, plan->attention[kind].cache, kind, segment);
+        for (size_t index = 0; index < MAX_KV_CACHES; index++) {
+            if (!plan->attention[index].cache)
+                continue;
+            own.pages[index] = (uint8_t *const *)start_array(layout);
+            put_pages(layout, plan->attention[index].cache, index, segment);
         }
         put(&table, &own, sizeof own);
     }
@@ -97,9 +98,9 @@ static void lay_out(struct gpu *gpu, const struct batch *batch, struct layout *l
     for (uint32_t i = 0; i < batch->segment_count; i++)
         for (size_t token = 0; token < batch->segments[i].count; token++)
             put(layout, &i, sizeof i);
-    for (int kind = 0; kind < CACHE_KINDS; kind++)
-        if (plan->attention[kind].cache)
-            plan_attention(layout, batch, gpu->device.processors, &plan->attention[kind]);
+    for (size_t index = 0; index < MAX_KV_CACHES; index++)
+        if (plan->attention[index].cache)
+            plan_attention(layout, batch, gpu->device.processors, &plan->attention[index]);
     put_segments(layout, batch, plan);
 }
 
@@ -109,11 +110,13 @@ bool gpu_begin_batch(struct backend *backend, const struct batch *batch,
     if (!gpu_finish(backend, error))
         return false;
     size_t outputs = batch->output_count;
-    gpu->batch = (struct batch_plan){batch->count, batch->segment_count, outputs,
+    gpu->batch = (struct batch_plan){.count = batch->count,
+                                     .segment_count = batch->segment_count,
+                                     .output_count = outputs,
                                      .outputs_move =
-                                         outputs && batch->output_rows[outputs - 1] != outputs - 1,
-                                     .attention = {{.cache = needs->caches[CACHE_FULL]},
-                                                   {.cache = needs->caches[CACHE_WINDOW]}}};
+                                         outputs && batch->output_rows[outputs - 1] != outputs - 1};
+    for (size_t index = 0; index < MAX_KV_CACHES; index++)
+        gpu->batch.attention[index].cache = needs->caches[index];
     struct layout sizing = {0};
     lay_out(gpu, batch, &sizing);
     struct layout layout = {.host = mem_alloc(sizing.size, 1, error)};

@@ -9,7 +9,7 @@ static void gpu_free(struct backend *backend) {
     pthread_mutex_destroy(&gpu->lock);
     free(gpu->matrices);
     free(gpu->window_bytes);
-    free(gpu->choices_mirror);
+    free(gpu->assignments_mirror);
     free(gpu);
 }
 
@@ -21,6 +21,7 @@ static bool lock_matrices(struct backend *backend, quern_error *error) {
 
 static const struct backend operations = {
     .free = gpu_free,
+    .finish = gpu_finish,
     .load_matrices = gpu_load_matrices,
     .lock_matrices = lock_matrices,
     .matrix_read = gpu_matrix_read,
@@ -29,12 +30,13 @@ static const struct backend operations = {
     .rows_write = gpu_rows_write,
     .rows_copy = gpu_rows_copy,
     .rows_read = gpu_rows_read,
-    .cache_new = gpu_cache_new,
-    .cache_free = gpu_cache_free,
-    .cache_add_page = gpu_cache_add_page,
-    .cache_copy_page = gpu_cache_copy_page,
-    .cache_read = gpu_cache_read,
-    .cache_write = gpu_cache_write,
+    .kv_cache_new = gpu_kv_cache_new,
+    .kv_cache_free = gpu_kv_cache_free,
+    .kv_cache_alloc_page = gpu_kv_cache_alloc_page,
+    .kv_cache_free_page = gpu_kv_cache_free_page,
+    .kv_cache_copy_page = gpu_kv_cache_copy_page,
+    .kv_cache_read = gpu_kv_cache_read,
+    .kv_cache_write = gpu_kv_cache_write,
     .begin_batch = gpu_begin_batch,
     .embed = gpu_embed,
     .linear = gpu_linear,
@@ -47,10 +49,6 @@ static const struct backend operations = {
     .expert_assignments = gpu_expert_assignments,
     .keep_output_rows = gpu_keep_output_rows,
 };
-
-bool device_finish(struct backend *backend, quern_error *error) {
-    return !backend || backend->free != gpu_free || gpu_finish(backend, error);
-}
 
 struct backend *gpu_backend_new(const struct device *device, struct pool *pool,
                                 quern_error *error) {

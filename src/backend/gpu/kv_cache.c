@@ -20,8 +20,8 @@ static struct gpu_plane add_plane(struct kv_cache *cache, const struct weight_ty
         (int)(keys ? quad : cache->quads * quad), (int)(keys ? PAGE_POSITIONS * quad : quad)};
 }
 
-struct kv_cache *gpu_cache_new(struct backend *backend, const struct kv_layout *shape,
-                               quern_error *error) {
+struct kv_cache *gpu_kv_cache_new(struct backend *backend, const struct kv_layout *shape,
+                                  quern_error *error) {
     struct kv_cache *cache = mem_alloc(1, sizeof *cache, error);
     if (!cache)
         return NULL;
@@ -35,7 +35,7 @@ struct kv_cache *gpu_cache_new(struct backend *backend, const struct kv_layout *
     return NULL;
 }
 
-void gpu_cache_free(struct kv_cache *cache) {
+void gpu_kv_cache_free(struct kv_cache *cache) {
     if (!cache)
         return;
     while (cache->page_count)
@@ -45,16 +45,23 @@ void gpu_cache_free(struct kv_cache *cache) {
     free(cache);
 }
 
-bool gpu_cache_add_page(struct kv_cache *cache, quern_error *error) {
-    gpu_reserve_on_host(cache->gpu, (void *)&cache->pages, &cache->page_capacity,
-                        cache->page_count + 1, sizeof *cache->pages);
-    uint8_t *page = gpu_allocate(cache->gpu, cache->page_bytes, "the context");
-    if (page)
-        cache->pages[cache->page_count++] = page;
+bool gpu_kv_cache_alloc_page(struct kv_cache *cache, uint32_t page, quern_error *error) {
+    if (!mem_reserve((void *)&cache->pages, &cache->page_capacity, (size_t)page + 1,
+                     sizeof *cache->pages, error))
+        return false;
+    while (cache->page_count <= page)
+        cache->pages[cache->page_count++] = NULL;
+    if (!cache->pages[page])
+        cache->pages[page] = gpu_allocate(cache->gpu, cache->page_bytes, "the context");
     return gpu_report(cache->gpu, error);
 }
 
-void gpu_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from) {
+void gpu_kv_cache_free_page(struct kv_cache *cache, uint32_t page) {
+    gpu_release(cache->gpu, cache->pages[page]);
+    cache->pages[page] = NULL;
+}
+
+void gpu_kv_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from) {
     gpu_copy(cache->gpu, cache->pages[to], cache->pages[from], cache->page_bytes);
 }
 
@@ -98,12 +105,12 @@ static void convert(struct conversion conversion, const struct kv_cache *cache, 
     }
 }
 
-void gpu_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes) {
+void gpu_kv_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes) {
     gpu_read(cache->gpu, cache->staging, cache->pages[page], cache->page_bytes);
     convert((struct conversion){.to = bytes}, cache, count);
 }
 
-void gpu_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes) {
+void gpu_kv_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes) {
     memset(cache->staging, 0, cache->page_bytes);
     convert((struct conversion){.from = bytes}, cache, count);
     gpu_write(cache->gpu, cache->pages[page], cache->staging, cache->page_bytes);

@@ -5,7 +5,8 @@
 #ifndef QUERN_BACKEND_GPU_LAUNCH_H
 #define QUERN_BACKEND_GPU_LAUNCH_H
 
-#include "backend/backend.h"
+#include "backend/constants.h"
+#include "quant/block_format.h"
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
@@ -20,7 +21,7 @@ enum {
     SHARED_BYTES = 28 << 10,
 
     CHUNK = 32, /* columns that are unpacked together */
-    MAX_PRODUCT_PARTS = 4,
+    MAX_MATMUL_PARTS = 4,
     ONE_MAX_CHUNKS = 512, /* of the input that multiply_one holds */
     ONE_BLOCKS = 2,       /* of that kernel, that a processor runs at once */
     FEW_TOKENS = 8,
@@ -36,7 +37,7 @@ enum {
 
 enum kernel {
     KERNEL_EMBED,
-    KERNEL_TRANSFER,
+    KERNEL_NORM_ADD,
     KERNEL_KEEP_ROWS,
     KERNEL_PREPARE_CHUNKS,
     KERNEL_PREPARE_FLOATS,
@@ -54,12 +55,12 @@ enum kernel {
     KERNEL_DELTA_RULE_LARGE,
     KERNEL_GATE_HEADS,
     KERNEL_CHOOSE,
-    KERNEL_SORT_CHOICES,
+    KERNEL_SORT_ASSIGNMENTS,
     KERNEL_SUM_EXPERTS
 };
 
 /* Rows of floats, each aligned to 16 bytes. */
-struct view {
+struct gpu_view {
     float *data;
     size_t stride;
 };
@@ -73,8 +74,8 @@ struct gpu_norm {
 };
 
 struct gpu_segment {
-    uint8_t *const *pages[CACHE_KINDS];
-    struct view state;
+    uint8_t *const *pages[MAX_KV_CACHES];
+    struct gpu_view state;
     int first_row, count, position, unused;
 };
 
@@ -106,27 +107,27 @@ struct __attribute__((aligned(16))) chunk {
 struct embed_arguments {
     struct gpu_matrix matrix;
     const int32_t *ids;
-    struct view out;
+    struct gpu_view out;
     float scale;
     int columns, is_float, add;
 };
 
-struct transfer_arguments {
-    struct view in, gates, out;
+struct norm_add_arguments {
+    struct gpu_view in, gates, out;
     struct gpu_norm norm;
     float scale;
     int piece, add, unused;
 };
 
 struct keep_arguments {
-    struct view rows;
+    struct gpu_view rows;
     const uint32_t *kept;
     int count, width;
 };
 
-/* What a product multiplies: the norm of each row, prepared as chunks or as padded floats. */
-struct product_input {
-    struct view rows;
+/* What a matmul multiplies: the norm of each row, prepared as chunks or as padded floats. */
+struct matmul_input {
+    struct gpu_view rows;
     struct gpu_norm norm;
     void *prepared;
     int columns, chunks;
@@ -137,19 +138,19 @@ struct expert_run {
     int expert, first, count;
 };
 
-struct product_part {
+struct matmul_part {
     struct gpu_matrix matrix;
-    struct view bias, out;
+    struct gpu_view bias, out;
     int combine, activation;
     float limit;
     int tasks; /* 0 if each task of the part before it goes on to it */
 };
 
-struct product_arguments {
-    struct product_input input;
+struct matmul_arguments {
+    struct matmul_input input;
     const struct expert_run *runs; /* NULL for plain matrices */
     const uint32_t *input_rows;    /* for each token, or NULL for its own */
-    struct product_part parts[MAX_PRODUCT_PARTS];
+    struct matmul_part parts[MAX_MATMUL_PARTS];
     int part_count, tasks, tokens, unused;
 };
 
@@ -165,7 +166,7 @@ struct query_span {
 };
 
 struct attention_arguments {
-    struct view queries, keys, values, rope_cos_sin, out;
+    struct gpu_view queries, keys, values, rope_cos_sin, out;
     struct gpu_norm query_norm, key_norm, value_norm;
     const float *sinks, *slopes;
     const struct gpu_segment *segments;
@@ -176,13 +177,13 @@ struct attention_arguments {
     float *split_values, *split_totals;
     size_t layer_offset, head_bytes;
     struct gpu_plane key_plane, value_plane;
-    int rows, heads, kv_heads, head_size, quads, window, kind, splits;
+    int rows, heads, kv_heads, head_size, quads, window, cache, splits;
     int rotated, adjacent_pairs, gated, bidirectional, unused;
     float scale;
 };
 
 struct delta_arguments {
-    struct view inputs, gates, alphas, betas, taps, out;
+    struct gpu_view inputs, gates, alphas, betas, conv_weights, out;
     struct gpu_norm norm;
     const float *decays, *step_biases;
     const struct gpu_segment *segments;
@@ -193,27 +194,27 @@ struct delta_arguments {
 };
 
 /* The last routing. */
-struct gpu_choices {
+struct gpu_assignments {
     /* These three are [row][used], by ascending expert. */
     uint32_t *experts, *places;
     float *weights;
-    uint32_t *starts; /* each expert's first choice, then the total */
-    uint32_t *rows;   /* for each choice; it follows starts */
+    uint32_t *starts; /* each expert's first assignment, then the total */
+    uint32_t *rows;   /* for each assignment; it follows starts */
     struct expert_run *runs;
     int count, used, run_tokens, run_count;
 };
 
 struct route_arguments {
-    struct view logits;
+    struct gpu_view logits;
     const float *selection_bias, *expert_scales;
-    struct gpu_choices choices;
+    struct gpu_assignments assignments;
     int experts, groups, groups_used, gating, normalize, unused;
     float scale, logit_scale;
 };
 
 struct sum_arguments {
-    struct view results, out;
-    struct gpu_choices choices;
+    struct gpu_view results, out;
+    struct gpu_assignments assignments;
     size_t width;
 };
 
@@ -221,8 +222,8 @@ struct launch {
     int kernel;
     unsigned grid[3];
     union {
-        struct product_arguments largest;
-        uint8_t bytes[sizeof(struct product_arguments)];
+        struct matmul_arguments largest;
+        uint8_t bytes[sizeof(struct matmul_arguments)];
     } arguments;
 };
 

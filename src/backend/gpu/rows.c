@@ -8,8 +8,8 @@ static size_t row_bytes(const struct rows *rows) {
     return rows->on_device.stride * sizeof(float);
 }
 
-struct view view_of(const struct rows *rows, size_t first_row) {
-    struct view view = rows ? rows->on_device : (struct view){0};
+struct gpu_view view_of(const struct rows *rows, size_t first_row) {
+    struct gpu_view view = rows ? rows->on_device : (struct gpu_view){0};
     if (rows)
         view.data += first_row * view.stride;
     return view;
@@ -86,7 +86,7 @@ void gpu_keep_output_rows(struct backend *backend, struct rows *rows) {
 void gpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count) {
     size_t width = norm_add->out->width;
     size_t piece = norm_add->norm.weights ? norm_add->norm.weights->width : width;
-    struct transfer_arguments job = {.in = norm_add->in->on_device,
+    struct norm_add_arguments job = {.in = norm_add->in->on_device,
                                      .gates = view_of(norm_add->gates, 0),
                                      .out = view_of(norm_add->out, norm_add->first_out_row),
                                      .norm = gpu_norm_of(norm_add->norm),
@@ -94,5 +94,5 @@ void gpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size
                                      .piece = (int)piece,
                                      .add = norm_add->add};
     job.in.data += norm_add->first_column;
-    LAUNCH(gpu_of(backend), KERNEL_TRANSFER, job, count, width / piece, 1);
+    LAUNCH(gpu_of(backend), KERNEL_NORM_ADD, job, count, width / piece, 1);
 }

@@ -18,7 +18,7 @@ struct matrix {
 
 struct rows {
     struct gpu *gpu;
-    struct view on_device;
+    struct gpu_view on_device;
     size_t count, width;
     /* What has been read, and the gpu's epoch when each row of it was. */
     float *mirror;
@@ -30,7 +30,7 @@ struct kv_cache {
     struct kv_layout shape;
     struct gpu_plane keys, values;
     size_t quads, head_bytes, page_bytes;
-    uint8_t **pages;
+    uint8_t **pages; /* NULL for one without memory */
     size_t page_count, page_capacity;
     uint8_t *staging; /* a page on the host */
 };
@@ -40,7 +40,7 @@ enum scratch_use {
     SCRATCH_BATCH,
     SCRATCH_INPUTS,  /* of the operation under way, as prepared */
     SCRATCH_RESULTS, /* of that operation, before they are joined */
-    SCRATCH_CHOICES,
+    SCRATCH_ASSIGNMENTS,
     SCRATCH_USES
 };
 
@@ -57,7 +57,7 @@ struct batch_plan {
     const int32_t *ids[LOOKUPS];
     const uint32_t *output_rows, *row_segments;
     const struct gpu_segment *segments;
-    struct attention_plan attention[CACHE_KINDS];
+    struct attention_plan attention[MAX_KV_CACHES];
 };
 
 /* Launches that were sent together. They become a graph when they are sent again. */
@@ -110,10 +110,10 @@ struct gpu {
     size_t window_size, fillings;
 
     struct batch_plan batch;
-    struct gpu_choices choices;
-    uint32_t *choices_mirror; /* of its starts and rows */
-    size_t choices_capacity, experts;
-    bool choices_are_read;
+    struct gpu_assignments assignments;
+    uint32_t *assignments_mirror; /* of its starts and rows */
+    size_t assignments_capacity, experts;
+    bool assignments_are_read;
 };
 
 static inline struct gpu *gpu_of(struct backend *backend) {
@@ -166,7 +166,7 @@ const float *gpu_rows_read(const struct rows *rows, size_t row);
 void gpu_keep_output_rows(struct backend *backend, struct rows *rows);
 void gpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count);
 /* Empty for NULL. */
-struct view view_of(const struct rows *rows, size_t first_row);
+struct gpu_view view_of(const struct rows *rows, size_t first_row);
 struct gpu_norm gpu_norm_of(struct norm norm);
 
 /* products.c */
@@ -181,14 +181,15 @@ void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
                              const struct matmul *matmul);
 const uint32_t *gpu_expert_assignments(struct backend *backend, size_t expert, size_t *count);
 
-/* cache.c */
-struct kv_cache *gpu_cache_new(struct backend *backend, const struct kv_layout *shape,
-                               quern_error *error);
-void gpu_cache_free(struct kv_cache *cache);
-bool gpu_cache_add_page(struct kv_cache *cache, quern_error *error);
-void gpu_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from);
-void gpu_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
-void gpu_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
+/* kv_cache.c */
+struct kv_cache *gpu_kv_cache_new(struct backend *backend, const struct kv_layout *shape,
+                                  quern_error *error);
+void gpu_kv_cache_free(struct kv_cache *cache);
+bool gpu_kv_cache_alloc_page(struct kv_cache *cache, uint32_t page, quern_error *error);
+void gpu_kv_cache_free_page(struct kv_cache *cache, uint32_t page);
+void gpu_kv_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from);
+void gpu_kv_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
+void gpu_kv_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
 
 /* mixers.c */
 void gpu_attend(struct backend *backend, const struct attention *attention);

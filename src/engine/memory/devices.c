@@ -1,7 +1,6 @@
 /* Opens the stages, and takes a micro-batch through them. */
 #include "engine/memory/devices.h"
 
-#include "backend/plugin.h"
 #include "base/memory.h"
 
 static const struct weight_type *cache_type(const char *name, quern_error *error) {
@@ -47,7 +46,7 @@ static bool open_stage(struct stages *stages, enum side side, const quern_contex
         struct kv_layout shape = stages->shapes[kind];
         shape.layers = forward->part->slots[kind].count;
         if (shape.layers &&
-            !(forward->caches[kind] = stage->backend->cache_new(stage->backend, &shape, error)))
+            !(forward->caches[kind] = stage->backend->kv_cache_new(stage->backend, &shape, error)))
             return false;
     }
     return true;
@@ -82,7 +81,7 @@ void stages_close(struct stages *stages) {
             continue;
         forward_release(&stage->forward);
         for (int kind = 0; kind < CACHE_KINDS; kind++)
-            stage->backend->cache_free(stage->forward.caches[kind]);
+            stage->backend->kv_cache_free(stage->forward.caches[kind]);
         for (size_t i = 0; i < stage->state_count; i++)
             stage->backend->rows_free(stage->states[i]);
         free((void *)stage->states);
@@ -224,5 +223,6 @@ const float *stages_result(const struct stages *stages, size_t row) {
 }
 
 bool stages_finish(const struct stages *stages, quern_error *error) {
-    return device_finish(stages->sides[DEVICE].backend, error);
+    struct backend *device = stages->sides[DEVICE].backend;
+    return !device || device->finish(device, error);
 }

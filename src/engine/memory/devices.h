@@ -9,8 +9,7 @@
 struct stage {
     struct forward forward;
     struct backend *backend; /* NULL if the model has no part on this side */
-    size_t pages[CACHE_KINDS];
-    struct rows **states; /* by number */
+    struct rows **states;    /* by number */
     size_t state_count, state_capacity;
     struct batch batch;
     struct segment *segments; /* the batch's, with this stage's states */
@@ -38,7 +37,8 @@ bool stages_open(struct stages *stages, const quern_model *model,
 void stages_close(struct stages *stages);
 
 enum order_kind {
-    ADD_PAGE,   /* the cache `which` gets the page `target` */
+    ADD_PAGE,   /* the cache `which` gets memory for the page `target` */
+    FREE_PAGE,  /* that memory returns to the system */
     COPY_PAGE,  /* from `source` */
     READ_PAGE,  /* its first `source` positions */
     WRITE_PAGE, /* likewise */

@@ -14,7 +14,7 @@ static void move_page(const struct stages *stages, const struct stage *stage,
     size_t whole = kv_position_bytes(shape), layer = whole / shape->layers;
     size_t own = slots.count * layer;
     if (order->kind == READ_PAGE)
-        stage->backend->cache_read(cache, order->target, order->source, stages->page);
+        stage->backend->kv_cache_read(cache, order->target, order->source, stages->page);
     for (size_t i = 0; i < order->source; i++) {
         uint8_t *piece = order->data + i * whole + slots.first * layer;
         if (order->kind == READ_PAGE)
@@ -23,7 +23,7 @@ static void move_page(const struct stages *stages, const struct stage *stage,
             memcpy(stages->page + i * own, piece, own);
     }
     if (order->kind == WRITE_PAGE)
-        stage->backend->cache_write(cache, order->target, order->source, stages->page);
+        stage->backend->kv_cache_write(cache, order->target, order->source, stages->page);
 }
 
 static bool obey_for_page(const struct stages *stages, struct stage *stage,
@@ -31,13 +31,13 @@ static bool obey_for_page(const struct stages *stages, struct stage *stage,
     struct kv_cache *cache = stage->forward.caches[order->which];
     if (!cache)
         return true;
-    /* It may have the page already, from an order that another stage failed. */
-    for (size_t *pages = &stage->pages[order->which]; *pages <= order->target; ++*pages)
-        if (!stage->backend->cache_add_page(cache, error))
-            return false;
-    if (order->kind == COPY_PAGE)
-        stage->backend->cache_copy_page(cache, order->target, order->source);
-    else if (order->kind != ADD_PAGE)
+    if (order->kind == ADD_PAGE)
+        return stage->backend->kv_cache_alloc_page(cache, order->target, error);
+    if (order->kind == FREE_PAGE)
+        stage->backend->kv_cache_free_page(cache, order->target);
+    else if (order->kind == COPY_PAGE)
+        stage->backend->kv_cache_copy_page(cache, order->target, order->source);
+    else
         move_page(stages, stage, order);
     return true;
 }

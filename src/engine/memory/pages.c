@@ -11,16 +11,20 @@ size_t pages_used(const struct page_pool *pool) {
 }
 
 static bool take_page(struct page_pool *pool, uint32_t *page, quern_error *error) {
+    if (pool->spare_count) {
+        *page = pool->spares[--pool->spare_count];
+        pool->users[*page] = 1;
+        return true;
+    }
     size_t index = pool->first_free;
     while (index < pool->count && pool->users[index])
         index++;
-    if (index == pool->count) {
-        if (!mem_reserve(&pool->users, &pool->capacity, index + 1, sizeof *pool->users, error) ||
-            !context_order(pool->context,
-                           (struct order){ADD_PAGE, pool->kind, .target = (uint32_t)index}, error))
-            return FAIL_IN(error, "cannot grow the cache past %zu tokens", index * PAGE_POSITIONS);
-        pool->count++;
-    }
+    struct order order = {.kind = ADD_PAGE, .which = pool->kind, .target = (uint32_t)index};
+    if (!mem_reserve(&pool->users, &pool->capacity, index + 1, sizeof *pool->users, error) ||
+        !context_order(pool->context, order, error))
+        return FAIL_IN(error, "cannot grow the cache past %zu tokens",
+                       pages_used(pool) * PAGE_POSITIONS);
+    pool->count = max_size(pool->count, index + 1);
     pool->users[index] = 1;
     pool->first_free = index + 1;
     *page = (uint32_t)index;
@@ -28,8 +32,16 @@ static bool take_page(struct page_pool *pool, uint32_t *page, quern_error *error
 }
 
 static void release_page(struct page_pool *pool, uint32_t page) {
-    if (--pool->users[page] == 0)
-        pool->first_free = min_size(pool->first_free, page);
+    if (--pool->users[page])
+        return;
+    if (pool->spare_count < MAX_SPARE_PAGES) {
+        pool->spares[pool->spare_count++] = page;
+        return;
+    }
+    /* If this fails, a pipeline rank keeps the memory for the page's next use. */
+    context_order(pool->context,
+                  (struct order){.kind = FREE_PAGE, .which = pool->kind, .target = page}, NULL);
+    pool->first_free = min_size(pool->first_free, page);
 }
 
 /* A shared page is copied before it is written. */

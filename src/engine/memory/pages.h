@@ -5,13 +5,19 @@
 #include "backend/backend.h"
 #include "quern.h"
 
+/* A pool keeps the memory of this many unused pages, so that a sliding window or a chat's turns
+ * do not free and allocate at every step. */
+#define MAX_SPARE_PAGES 16
+
 struct page_pool {
     quern_context *context;
     enum cache_kind kind;
     struct kv_layout shape; /* if it has no layers, tables stay empty */
     uint32_t *users;        /* how many tables hold each page */
     size_t count, capacity;
-    size_t first_free; /* none before it is free */
+    size_t first_free;                /* none before it is free, but for spare ones */
+    uint32_t spares[MAX_SPARE_PAGES]; /* unused pages that still have memory */
+    size_t spare_count;
 };
 
 /* Holds pages[first] to pages[end - 1]. Start from {0}. */

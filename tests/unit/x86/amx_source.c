@@ -11,7 +11,7 @@
 #define TDPBSSD(sums, a, b) model_tdpb(sums, a, b, true)
 #define TDPBSUD(sums, a, b) model_tdpb(sums, a, b, false)
 
-#include "backend/cpu/x86/amx_products.h"
+#include "backend/cpu/x86/amx_matmul.h"
 
 void install_amx_source(struct kernels *kernels) {
     install_amx_kernels(kernels);

@@ -83,7 +83,7 @@ static size_t multiply_floats(const struct kernels *kernels, const struct sample
     size_t group_bytes = PANEL_ROWS * in->type->block_bytes, done = 0;
     for (size_t resume = 0; resume < 2; resume++) {
         /* Terms as weights lie, and then as the cache's values do. */
-        struct float_product product = {
+        struct float_matmul matmul = {
             .factors = in->values,
             .factor_stride = SAMPLE_COLUMNS,
             .rows = rows,
@@ -96,8 +96,8 @@ static size_t multiply_floats(const struct kernels *kernels, const struct sample
             .sums = out + resume * RESULT_FLOATS / 2,
             .sum_stride = (SAMPLE_PANELS + 1) * PANEL_ROWS,
             .resume = resume};
-        kernels->multiply_floats(&product);
-        done += rows * product.depth * product.groups * PANEL_ROWS;
+        kernels->multiply_floats(&matmul);
+        done += rows * matmul.depth * matmul.groups * PANEL_ROWS;
     }
     return done;
 }
@@ -108,27 +108,27 @@ static size_t multiply_scaled(const struct kernels *kernels, const struct sample
     enum { CHANNELS = 96 };
     uint8_t scales[2 * CHANNELS / 32 * PAGE_POSITIONS];
     scalar_to_f16(in->others, sizeof scales / 2, scales);
-    struct float_product product = {.factors = in->values,
-                                    .factor_stride = SAMPLE_COLUMNS,
-                                    .rows = rows,
-                                    .depth = CHANNELS,
-                                    .terms = (const uint8_t *)in->others,
-                                    .scales = scales,
-                                    .format = TERMS_SCALED_KEYS,
-                                    .groups = 4 - rows % 4,
-                                    .group_stride = 16,
-                                    .depth_stride = PAGE_POSITIONS,
-                                    .sums = out,
-                                    .sum_stride = CHANNELS + 16};
-    kernels->multiply_floats(&product);
-    size_t positions = 16 * product.groups;
-    product.format = TERMS_SCALED_VALUES;
-    product.depth = positions;
-    product.depth_stride = CHANNELS;
-    product.groups = CHANNELS / 16;
-    product.sums = out + RESULT_FLOATS / 2;
-    product.resume = true;
-    kernels->multiply_floats(&product);
+    struct float_matmul matmul = {.factors = in->values,
+                                  .factor_stride = SAMPLE_COLUMNS,
+                                  .rows = rows,
+                                  .depth = CHANNELS,
+                                  .terms = (const uint8_t *)in->others,
+                                  .scales = scales,
+                                  .format = TERMS_SCALED_KEYS,
+                                  .groups = 4 - rows % 4,
+                                  .group_stride = 16,
+                                  .depth_stride = PAGE_POSITIONS,
+                                  .sums = out,
+                                  .sum_stride = CHANNELS + 16};
+    kernels->multiply_floats(&matmul);
+    size_t positions = 16 * matmul.groups;
+    matmul.format = TERMS_SCALED_VALUES;
+    matmul.depth = positions;
+    matmul.depth_stride = CHANNELS;
+    matmul.groups = CHANNELS / 16;
+    matmul.sums = out + RESULT_FLOATS / 2;
+    matmul.resume = true;
+    kernels->multiply_floats(&matmul);
     return 2 * rows * positions * CHANNELS;
 }
 
@@ -171,7 +171,7 @@ static size_t convolve(const struct kernels *kernels, const struct sample *in, s
                        float *out) {
     enum { TOKENS = 5 };
     struct convolution convolution = {.count = count,
-                                      .taps = in->values,
+                                      .conv_weights = in->values,
                                       .earlier = out + TOKENS * count,
                                       .tap_count = count == 16 ? 2 : 4,
                                       .tap_stride = count + 16,

@@ -3,6 +3,7 @@
 #define QUERN_BACKEND_CPU_CHECK_CASES_H
 
 #include "backend/cpu/kernels.h"
+#include "quant/weight_type.h"
 
 #define SAMPLE_TOKENS ((size_t)24)
 #define SAMPLE_INPUTS (2 * SAMPLE_TOKENS)

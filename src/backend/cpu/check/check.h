@@ -4,6 +4,7 @@
 
 #include "backend/cpu/kernels.h"
 #include "base/pool.h"
+#include "quant/weight_type.h"
 
 struct kernel_verdict {
     const char *kernel;

@@ -1,4 +1,4 @@
-/* The reference for everything but products. */
+/* The reference for everything but matmuls. */
 #include "backend/cpu/scalar/formulas.h"
 
 /* Returns the scale. */
@@ -153,7 +153,7 @@ float scalar_exp_sum(const float *values, size_t count, float shift, float *out)
 }
 
 void install_scalar(struct kernels *kernels) {
-    install_scalar_products(kernels);
+    install_scalar_matmuls(kernels);
     install_scalar_recurrences(kernels);
     kernels->quantize_blocks = quantize_blocks;
     kernels->quantize_superblocks = quantize_superblocks;

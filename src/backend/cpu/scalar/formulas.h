@@ -92,7 +92,7 @@ void scalar_rotate(float *head, const float *rotation, size_t count, bool adjace
 void scalar_to_f16(const float *values, size_t count, uint8_t *halves);
 float scalar_exp_sum(const float *values, size_t count, float shift, float *out);
 
-void install_scalar_products(struct kernels *kernels);
+void install_scalar_matmuls(struct kernels *kernels);
 void install_scalar_recurrences(struct kernels *kernels);
 
 #endif

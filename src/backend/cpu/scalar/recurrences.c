@@ -6,11 +6,11 @@ static void convolve(const struct convolution *work) {
         float sum = 0, newer = work->values[i];
         for (size_t tap = work->tap_count - 1; tap > 0; tap--) {
             float *slot = &work->earlier[(tap - 1) * work->earlier_stride + i], older = *slot;
-            sum = fmaf(work->taps[tap * work->tap_stride + i], newer, sum);
+            sum = fmaf(work->conv_weights[tap * work->tap_stride + i], newer, sum);
             *slot = newer;
             newer = older;
         }
-        sum = fmaf(work->taps[i], newer, sum);
+        sum = fmaf(work->conv_weights[i], newer, sum);
         work->values[i] = times_sigmoid(sum, sum);
     }
 }

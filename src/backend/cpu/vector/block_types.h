@@ -1,8 +1,8 @@
-/* Joins each quantized type's unpacker to the products for its shape. */
+/* Joins each quantized type's unpacker to the matmuls for its shape. */
 #ifndef QUERN_BACKEND_CPU_VECTOR_BLOCK_TYPES_H
 #define QUERN_BACKEND_CPU_VECTOR_BLOCK_TYPES_H
 
-#include "backend/cpu/vector/block_products.h"
+#include "backend/cpu/vector/block_matmul.h"
 #include "backend/cpu/vector/type_table.h"
 
 /* Defines the shape's kernel SHAPE_tile. */

@@ -4,23 +4,22 @@
 
 #include "backend/cpu/codebook_lut.h"
 #include "backend/cpu/vector/unpackers.h"
-#include "base/memory.h"
 
 #define EACH_HALF 0x00010001u
 
-struct book {
+struct lut {
     const uint16_t *entries;
     size_t size;
     size_t words; /* of values, in an entry */
 };
 
-#define BOOK(entries, words) ((struct book){entries, COUNT_OF(entries), words})
+#define LUT(entries, words) ((struct lut){entries, sizeof(entries) / sizeof(uint16_t), words})
 
 /* Each half of a lane picks an entry. Gather instructions are slower than this. */
-INLINE vword look_up(struct book book, vword indices) {
+INLINE vword look_up(struct lut lut, vword indices) {
 #ifdef PERMUTED_HALVES
-    if (book.size <= PERMUTED_HALVES)
-        return permute_halves(book.entries, book.size, indices);
+    if (lut.size <= PERMUTED_HALVES)
+        return permute_halves(lut.entries, lut.size, indices);
 #endif
     typedef uint16_t eight __attribute__((vector_size(16)));
     uint16_t halves[2 * LANES];
@@ -31,32 +30,32 @@ INLINE vword look_up(struct book book, vword indices) {
         eight entries = {0};
         UNROLL
         for (int i = 0; i < 8; i++)
-            entries[i] = book.entries[halves[8 * part + i]];
+            entries[i] = lut.entries[halves[8 * part + i]];
         found[part] = entries;
     }
     return load_words(found);
 }
 
 /* Writes an entry's levels, one to a byte. */
-INLINE void spread_entry(struct book book, vword entry, vword *levels) {
+INLINE void spread_entry(struct lut lut, vword entry, vword *levels) {
     vword nibbles = little_endian(entry | entry << 12);
-    levels[0] = byte_bits(nibbles, 0, book.words == 1 ? 3 : 2, 0);
-    if (book.words == 2)
+    levels[0] = byte_bits(nibbles, 0, lut.words == 1 ? 3 : 2, 0);
+    if (lut.words == 2)
         levels[1] = byte_bits(nibbles, 2, 2, 0);
 }
 
 /* Two entries, whose levels lie `distance` entries apart. */
-INLINE void look_up_pair(struct book book, vword indices, size_t distance, vword *levels) {
-    vword entries = look_up(book, indices);
-    spread_entry(book, entries & 0xffff, levels);
-    spread_entry(book, entries >> 16, levels + distance * book.words);
+INLINE void look_up_pair(struct lut lut, vword indices, size_t distance, vword *levels) {
+    vword entries = look_up(lut, indices);
+    spread_entry(lut, entries & 0xffff, levels);
+    spread_entry(lut, entries >> 16, levels + distance * lut.words);
 }
 
 /* Four entries. Each byte of `low` is an index, whose upper bits are in that byte of `high`. */
-INLINE void look_up_four(struct book book, vword low, vword high, vword *levels) {
+INLINE void look_up_four(struct lut lut, vword low, vword high, vword *levels) {
     const uint32_t even = 0xff * EACH_HALF;
-    look_up_pair(book, (low & even) | (high & even) << 8, 2, levels);
-    look_up_pair(book, (low >> 8 & even) | (high & ~even), 2, levels + book.words);
+    look_up_pair(lut, (low & even) | (high & even) << 8, 2, levels);
+    look_up_pair(lut, (low >> 8 & even) | (high & ~even), 2, levels + lut.words);
 }
 
 /* Four fields of `width` bits, `stride` bits apart, one to a byte. */
@@ -102,7 +101,7 @@ INLINE void unpack_iq2_xxs(struct packed in, struct unpacked *out) {
     vword signs = number_at(in, 6 + 8 * in.chunk);
     out->scale = lone_f16_at(in, 0) * 0.125f;
     out->group_scales[0] = odd_scale(signs >> 28);
-    look_up_four(BOOK(level_books.iq2_xxs, 2), number_at(in, 2 + 8 * in.chunk), (vword){0},
+    look_up_four(LUT(codebook_lut.iq2_xxs, 2), number_at(in, 2 + 8 * in.chunk), (vword){0},
                  out->values);
     apply_signs(iq2_values, complete_signs(spread_fields(signs, 7, 7)), out->values);
 }
@@ -113,7 +112,7 @@ INLINE void unpack_iq2_xs(struct packed in, struct unpacked *out) {
     UNROLL
     for (size_t i = 0; i < 2; i++) {
         vword pair = number_at(in, 2 + 8 * in.chunk + 4 * i);
-        look_up_pair(BOOK(level_books.iq2_xs, 2), pair & 511 * EACH_HALF, 1, out->values + 4 * i);
+        look_up_pair(LUT(codebook_lut.iq2_xs, 2), pair & 511 * EACH_HALF, 1, out->values + 4 * i);
         signs |= ((pair >> 9 & 0x7f) | (pair >> 17 & 0x7f00)) << 16 * i;
     }
     apply_signs(iq2_values, complete_signs(signs), out->values);
@@ -121,7 +120,7 @@ INLINE void unpack_iq2_xs(struct packed in, struct unpacked *out) {
 
 INLINE void unpack_iq2_s(struct packed in, struct unpacked *out) {
     iq2_scales_at(in, 74, out);
-    look_up_four(BOOK(level_books.iq2_s, 2), number_at(in, 2 + 4 * in.chunk),
+    look_up_four(LUT(codebook_lut.iq2_s, 2), number_at(in, 2 + 4 * in.chunk),
                  spread_fields(bits_at(in, 66, 8 * in.chunk, 8), 2, 2), out->values);
     apply_signs(iq2_values, number_at(in, 34 + 4 * in.chunk), out->values);
 }
@@ -132,7 +131,7 @@ INLINE void unpack_iq3_xxs(struct packed in, struct unpacked *out) {
     out->group_scales[0] = odd_scale(signs >> 28);
     UNROLL
     for (size_t i = 0; i < 8; i += 4)
-        look_up_four(BOOK(level_books.iq3_xxs, 1), number_at(in, 2 + 8 * in.chunk + i), (vword){0},
+        look_up_four(LUT(codebook_lut.iq3_xxs, 1), number_at(in, 2 + 8 * in.chunk + i), (vword){0},
                      out->values + i);
     apply_signs(iq3_xxs_values, complete_signs(spread_fields(signs, 7, 7)), out->values);
 }
@@ -142,7 +141,7 @@ INLINE void unpack_iq3_s(struct packed in, struct unpacked *out) {
     out->group_scales[0] = odd_scale(bits_at(in, 106, 4 * in.chunk, 4));
     UNROLL
     for (size_t i = 0; i < 8; i += 4)
-        look_up_four(BOOK(level_books.iq3_s, 1), number_at(in, 2 + 8 * in.chunk + i),
+        look_up_four(LUT(codebook_lut.iq3_s, 1), number_at(in, 2 + 8 * in.chunk + i),
                      spread_fields(bits_at(in, 66, 8 * in.chunk + i, 4), 1, 1), out->values + i);
     apply_signs(iq3_s_values, number_at(in, 74 + 4 * in.chunk), out->values);
 }
@@ -156,7 +155,7 @@ INLINE void unpack_iq1_s(struct packed in, struct unpacked *out) {
     vword high = bits_at(in, 34, 16 * in.chunk, 16);
     out->scale = lone_f16_at(in, 0) * 0.125f;
     out->group_scales[0] = odd_scale(high >> 12 & 7);
-    look_up_four(BOOK(level_books.iq1, 2), number_at(in, 2 + 4 * in.chunk),
+    look_up_four(LUT(codebook_lut.iq1, 2), number_at(in, 2 + 4 * in.chunk),
                  spread_fields(high, 3, 3), out->values);
     UNROLL
     for (size_t i = 0; i < 8; i++)
@@ -171,7 +170,7 @@ INLINE void unpack_iq1_m(struct packed in, struct unpacked *out) {
     for (size_t i = 0; i < 2; i++)
         out->group_scales[i] =
             odd_scale(bits_at(in, 48, in.chunk / 2 * 16 + in.chunk % 2 * 6 + 3 * i, 3));
-    look_up_four(BOOK(level_books.iq1, 2), number_at(in, 4 * in.chunk), spread_fields(high, 4, 3),
+    look_up_four(LUT(codebook_lut.iq1, 2), number_at(in, 4 * in.chunk), spread_fields(high, 4, 3),
                  out->values);
     UNROLL
     for (size_t i = 0; i < 8; i++)

@@ -1,4 +1,4 @@
-/* Everything but products. */
+/* Everything but matmuls. */
 #ifndef QUERN_BACKEND_CPU_VECTOR_ELEMENTWISE_H
 #define QUERN_BACKEND_CPU_VECTOR_ELEMENTWISE_H
 

@@ -4,7 +4,7 @@
 
 #include "backend/cpu/vector/block_types.h"
 #include "backend/cpu/vector/elementwise.h"
-#include "backend/cpu/vector/float_products.h"
+#include "backend/cpu/vector/float_matmul.h"
 #include "backend/cpu/vector/recurrences.h"
 
 static double integer_peak(size_t rounds) {

@@ -1,10 +1,10 @@
-/* A block of any shape, once it is unpacked, and the steps of its product. */
+/* A block of any shape, once it is unpacked, and the steps of its matmul. */
 #ifndef QUERN_BACKEND_CPU_VECTOR_READY_BLOCKS_H
 #define QUERN_BACKEND_CPU_VECTOR_READY_BLOCKS_H
 
 #include "backend/cpu/vector/unpackers.h"
 
-/* What a product must know of a type once it is unpacked. Types of one shape share a tile kernel.
+/* What a matmul must know of a type once it is unpacked. Types of one shape share a tile kernel.
  */
 struct shape {
     int block_values, group_values;

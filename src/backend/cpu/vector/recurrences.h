@@ -11,11 +11,11 @@ static void convolve(const struct convolution *convolution) {
         for (size_t tap = work.tap_count - 1; tap > 0; tap--) {
             float *slot = &work.earlier[(tap - 1) * work.earlier_stride + i];
             vfloat older = load_floats(slot);
-            sum = fused(load_floats(work.taps + tap * work.tap_stride + i), newer, sum);
+            sum = fused(load_floats(work.conv_weights + tap * work.tap_stride + i), newer, sum);
             store_floats(slot, newer);
             newer = older;
         }
-        sum = fused(load_floats(work.taps + i), newer, sum);
+        sum = fused(load_floats(work.conv_weights + i), newer, sum);
         store_floats(work.values + i, vector_times_sigmoid(sum, sum));
     }
 }

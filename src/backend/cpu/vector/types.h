@@ -14,6 +14,15 @@
 #define UNROLL _Pragma("GCC unroll 64")
 #endif
 
+/* As min_size and divide_up, whose header would have the kernels rebuilt too often. */
+INLINE size_t min_count(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+INLINE size_t units_for(size_t count, size_t unit) {
+    return (count + unit - 1) / unit;
+}
+
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vword __attribute__((vector_size(4 * LANES)));
@@ -41,7 +50,7 @@ typedef uint64_t vpair __attribute__((vector_size(4 * LANES)));
 #define SMALL_PASS_TOKENS PASS_TOKENS
 #endif
 
-/* One token's products are long chains. A core that looks only a little way ahead needs the
+/* One token's matmuls are long chains. A core that looks only a little way ahead needs the
  * compiler to interleave them, and gives the attributes for that in INTERLEAVED. */
 #ifndef INTERLEAVED
 #define INTERLEAVED

@@ -2,7 +2,7 @@
 
 #include "backend/cpu/x86/amx_instructions.h"
 
-#include "backend/cpu/x86/amx_products.h"
+#include "backend/cpu/x86/amx_matmul.h"
 
 void install_amx(struct kernels *kernels) {
     install_amx_kernels(kernels);

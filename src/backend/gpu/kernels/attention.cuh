@@ -9,7 +9,7 @@ constexpr int PAGE = (int)PAGE_POSITIONS;
 constexpr float NO_SCORE = -1e30f; /* finite, so that a difference of two is not NaN */
 
 DEVICE uint8_t *cached_head(const attention_arguments &job, int segment, int page, int kv_head) {
-    return job.segments[segment].pages[job.kind][page] + job.layer_offset +
+    return job.segments[segment].pages[job.cache][page] + job.layer_offset +
            kv_head * job.head_bytes;
 }
 
@@ -150,7 +150,7 @@ struct positions {
 
 DEVICE positions visible(const attention_arguments &job, const gpu_segment &segment, int token) {
     int end = segment.position + (job.bidirectional ? segment.count : token + 1);
-    return {job.window && !job.bidirectional ? greatest(end - job.window, 0) : 0, end};
+    return {job.window && !job.bidirectional ? max_of(end - job.window, 0) : 0, end};
 }
 
 struct query_state {
@@ -188,7 +188,8 @@ DEVICE void score_page(const attention_arguments &job, const quad *queries, page
             UNROLL_BY(QUERIES == FEW_QUERIES ? 8 : 1)
             for (int index = 0; index < job.quads; index++) {
                 quad key = next;
-                next = reader.read(page.head, job.key_plane, slot, least(index + 1, job.quads - 1));
+                next =
+                    reader.read(page.head, job.key_plane, slot, min_of(index + 1, job.quads - 1));
                 UNROLL for (int i = 0; i < OWN; i++) {
                     quad query = (queries + index * stride)[i];
                     UNROLL for (int j = 0; j < 4; j++) {
@@ -301,7 +302,7 @@ template <int QUERIES> KERNEL(2) attend(attention_arguments job) {
         page_work page = {
             cached_head(job, span.segment, number, kv_head),
             number * PAGE,
-            {greatest(all.begin - number * PAGE, 0), least(all.end - number * PAGE, PAGE)}};
+            {max_of(all.begin - number * PAGE, 0), min_of(all.end - number * PAGE, PAGE)}};
         UNROLL_BY(1)
         for (int i = 64 * thread_index(); i < (int)job.head_bytes; i += 64 * BLOCK_THREADS) {
             prefetch(page.head + i);

@@ -17,15 +17,15 @@ DEVICE int thread_index() {
     return (int)threadIdx.x;
 }
 
-template <typename T> DEVICE T least(T a, T b) {
+template <typename T> DEVICE T min_of(T a, T b) {
     return a < b ? a : b;
 }
 
-template <typename T> DEVICE T greatest(T a, T b) {
+template <typename T> DEVICE T max_of(T a, T b) {
     return a > b ? a : b;
 }
 
-DEVICE float *row_of(view rows, int row) {
+DEVICE float *row_of(gpu_view rows, int row) {
     return rows.data + row * rows.stride;
 }
 
@@ -42,9 +42,9 @@ enum joining { SUM, MAXIMUM };
 /* Gives each of WIDTH neighbouring threads their sum or maximum. WIDTH is at most TEAM, or else
  * the whole block. */
 template <joining HOW, int WIDTH, typename T> DEVICE T join(T value) {
-    UNROLL for (int lanes = least<int>(WIDTH, TEAM) / 2; lanes; lanes /= 2) {
+    UNROLL for (int lanes = min_of<int>(WIDTH, TEAM) / 2; lanes; lanes /= 2) {
         T other = shuffle_xor(value, lanes);
-        value = HOW == SUM ? value + other : greatest(value, other);
+        value = HOW == SUM ? value + other : max_of(value, other);
     }
     if constexpr (WIDTH > TEAM) {
         typedef T of_teams[BLOCK_TEAMS];
@@ -54,7 +54,7 @@ template <joining HOW, int WIDTH, typename T> DEVICE T join(T value) {
         __syncthreads();
         value = results[0];
         UNROLL for (int team = 1; team < BLOCK_TEAMS; team++) {
-            value = HOW == SUM ? value + results[team] : greatest(value, results[team]);
+            value = HOW == SUM ? value + results[team] : max_of(value, results[team]);
         }
         __syncthreads();
     }
@@ -70,7 +70,7 @@ struct team_work {
 
 DEVICE team_work work_of_team(int count) {
     int item = (int)blockIdx.x * BLOCK_TEAMS + thread_index() / TEAM;
-    return {least(item, count - 1), thread_index() % TEAM, item >= count};
+    return {min_of(item, count - 1), thread_index() % TEAM, item >= count};
 }
 
 struct scaling {
@@ -110,7 +110,7 @@ DEVICE float softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }
 
-/* Not inlined, since every product has it several times. */
+/* Not inlined, since every matmul has it several times. */
 static __device__ __attribute__((noinline)) float activate(float x, int activation, float limit) {
     float capped = limit < x ? limit : x;
     switch (activation) {
@@ -138,7 +138,7 @@ static __device__ __attribute__((noinline)) float activate(float x, int activati
 template <int QUADS> DEVICE float round_chunk(const quad *values, uint32_t *words) {
     uint32_t bits = 0;
     UNROLL for (int i = 0; i < 4 * QUADS; i++) {
-        bits = greatest(bits, __float_as_uint(values[i / 4].at[i % 4]) & 0x7fffffffu);
+        bits = max_of(bits, __float_as_uint(values[i / 4].at[i % 4]) & 0x7fffffffu);
         words[i / 4] = 0;
     }
     float largest = __uint_as_float(join<MAXIMUM, CHUNK / 4 / QUADS>(bits));

@@ -33,7 +33,7 @@ KERNEL(1) convolve(delta_arguments job) {
     for (int i = work.lane; i < size && !work.is_spare; i += TEAM) {
         float sum = 0;
         for (int tap = 0; tap < job.tap_count; tap++)
-            sum += row_of(job.taps, tap)[head * size + i] *
+            sum += row_of(job.conv_weights, tap)[head * size + i] *
                    input_at(job, segment, row - segment.first_row + tap + 1 - job.tap_count,
                             head * size + i);
         out[i] = sum * sigmoid(sum);

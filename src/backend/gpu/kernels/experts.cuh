@@ -1,4 +1,5 @@
-/* Chooses experts and sorts the choices on the device, so that a step never waits for the host. */
+/* Chooses experts and sorts the assignments on the device, so that a step never waits for the host.
+ */
 #ifndef QUERN_BACKEND_GPU_KERNELS_EXPERTS_CUH
 #define QUERN_BACKEND_GPU_KERNELS_EXPERTS_CUH
 
@@ -7,7 +8,7 @@
 /* Orders floats as integers above 0, so that even NaN has a rank. */
 DEVICE uint32_t order_key(float value) {
     uint32_t bits = value == 0 ? 0 : __float_as_uint(value);
-    return greatest(bits >> 31 ? ~bits : bits | 0x80000000u, 1u);
+    return max_of(bits >> 31 ? ~bits : bits | 0x80000000u, 1u);
 }
 
 /* How many beat keys[index]. Ties go to the lower index. */
@@ -69,9 +70,9 @@ DEVICE void exclude_groups(const route_arguments &job, choice_memory &memory) {
 DEVICE float chosen_weight(const route_arguments &job, const choice_memory &memory, int expert) {
     bool softmax = job.gating == GATING_SOFTMAX_OF_CHOSEN;
     float maximum = -INFINITY, sum = 0, weight = memory.scores[expert];
-    for (int i = 0; i < job.choices.used; i++)
+    for (int i = 0; i < job.assignments.used; i++)
         maximum = fmaxf(maximum, memory.scores[memory.chosen[i]]);
-    for (int i = 0; i < job.choices.used; i++) {
+    for (int i = 0; i < job.assignments.used; i++) {
         float score = memory.scores[memory.chosen[i]];
         sum += softmax ? expf(score - maximum) : score;
     }
@@ -85,7 +86,7 @@ DEVICE float chosen_weight(const route_arguments &job, const choice_memory &memo
 /* A block for each row. */
 KERNEL(1) choose(route_arguments job) {
     SHARED(choice_memory, memory);
-    int used = job.choices.used;
+    int used = job.assignments.used;
     score_experts(job, memory.scores);
     for (int i = thread_index(); i < job.experts; i += BLOCK_THREADS)
         memory.keys[i] = order_key(biased(job, memory.scores, i));
@@ -102,29 +103,29 @@ KERNEL(1) choose(route_arguments job) {
         int expert = memory.chosen[i], at = (int)blockIdx.x * used;
         for (int other = 0; other < used; other++)
             at += memory.chosen[other] < expert;
-        job.choices.experts[at] = (uint32_t)expert;
-        job.choices.weights[at] = chosen_weight(job, memory, expert);
+        job.assignments.experts[at] = (uint32_t)expert;
+        job.assignments.weights[at] = chosen_weight(job, memory, expert);
     }
 }
 
 /* Expert e's runs start at start / run_tokens + e, which needs no sum over the other experts' runs
  * and leaves some empty. Runs of one token need no gaps. */
-DEVICE void write_runs(const gpu_choices &choices, int expert, int start, int end) {
-    int size = choices.run_tokens, gap = size > 1;
-    expert_run *runs = choices.runs + start / size + gap * expert;
+DEVICE void write_runs(const gpu_assignments &assignments, int expert, int start, int end) {
+    int size = assignments.run_tokens, gap = size > 1;
+    expert_run *runs = assignments.runs + start / size + gap * expert;
     for (int i = thread_index(); i < end / size - start / size + gap; i += BLOCK_THREADS)
-        runs[i] = {expert, start + i * size, greatest(least(end - start - i * size, size), 0)};
+        runs[i] = {expert, start + i * size, max_of(min_of(end - start - i * size, size), 0)};
 }
 
-/* A block for each expert, in which each thread takes a consecutive piece of the choices. */
-KERNEL(1) sort_choices(gpu_choices choices) {
+/* A block for each expert, in which each thread takes a consecutive piece of the assignments. */
+KERNEL(1) sort_assignments(gpu_assignments assignments) {
     typedef int of_threads[BLOCK_THREADS];
     SHARED(of_threads, counts);
-    int piece = (choices.count + BLOCK_THREADS - 1) / BLOCK_THREADS, lower = 0, own = 0;
-    int first = thread_index() * piece, end = least(first + piece, choices.count);
+    int piece = (assignments.count + BLOCK_THREADS - 1) / BLOCK_THREADS, lower = 0, own = 0;
+    int first = thread_index() * piece, end = min_of(first + piece, assignments.count);
     for (int i = first; i < end; i++) {
-        lower += choices.experts[i] < blockIdx.x;
-        own += choices.experts[i] == blockIdx.x;
+        lower += assignments.experts[i] < blockIdx.x;
+        own += assignments.experts[i] == blockIdx.x;
     }
     counts[thread_index()] = own;
     int start = join<SUM, BLOCK_THREADS>(lower), total = join<SUM, BLOCK_THREADS>(own),
@@ -132,28 +133,29 @@ KERNEL(1) sort_choices(gpu_choices choices) {
     for (int thread = 0; thread < thread_index() && own; thread++)
         place += counts[thread];
     for (int i = first; i < end; i++) {
-        if (choices.experts[i] == blockIdx.x) {
-            choices.rows[place] = (uint32_t)(i / choices.used);
-            choices.places[i] = (uint32_t)place++;
+        if (assignments.experts[i] == blockIdx.x) {
+            assignments.rows[place] = (uint32_t)(i / assignments.used);
+            assignments.places[i] = (uint32_t)place++;
         }
     }
     if (thread_index() == 0) {
-        choices.starts[blockIdx.x] = (uint32_t)start;
+        assignments.starts[blockIdx.x] = (uint32_t)start;
         if (blockIdx.x + 1 == gridDim.x)
-            choices.starts[gridDim.x] = (uint32_t)choices.count;
+            assignments.starts[gridDim.x] = (uint32_t)assignments.count;
     }
-    write_runs(choices, (int)blockIdx.x, start, start + total);
+    write_runs(assignments, (int)blockIdx.x, start, start + total);
 }
 
 /* The grid is rows by columns. */
 KERNEL(1) sum_experts(sum_arguments job) {
-    int row = (int)blockIdx.x, used = job.choices.used;
+    int row = (int)blockIdx.x, used = job.assignments.used;
     size_t column = (size_t)blockIdx.y * BLOCK_THREADS + thread_index();
     if (column >= job.width)
         return;
     float sum = 0;
     for (int i = row * used; i < (row + 1) * used; i++)
-        sum += job.choices.weights[i] * row_of(job.results, (int)job.choices.places[i])[column];
+        sum += job.assignments.weights[i] *
+               row_of(job.results, (int)job.assignments.places[i])[column];
     row_of(job.out, row)[column] = sum;
 }
 

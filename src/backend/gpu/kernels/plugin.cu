@@ -102,7 +102,7 @@ static gpu_fault start(gpu_stream *stream, const launch &one) {
         return start(stream, one, function)
     switch (static_cast<kernel>(one.kernel)) {
         STARTS(KERNEL_EMBED, embed);
-        STARTS(KERNEL_TRANSFER, transfer_rows);
+        STARTS(KERNEL_NORM_ADD, norm_add_rows);
         STARTS(KERNEL_KEEP_ROWS, keep_rows);
         STARTS(KERNEL_PREPARE_CHUNKS, prepare_chunks);
         STARTS(KERNEL_PREPARE_FLOATS, prepare_floats);
@@ -120,7 +120,7 @@ static gpu_fault start(gpu_stream *stream, const launch &one) {
         STARTS(KERNEL_DELTA_RULE_LARGE, delta_rule<MAX_HEAD_SIZE>);
         STARTS(KERNEL_GATE_HEADS, gate_heads);
         STARTS(KERNEL_CHOOSE, choose);
-        STARTS(KERNEL_SORT_CHOICES, sort_choices);
+        STARTS(KERNEL_SORT_ASSIGNMENTS, sort_assignments);
         STARTS(KERNEL_SUM_EXPERTS, sum_experts);
     }
     return "the plug-in lacks a kernel";

@@ -29,7 +29,7 @@ KERNEL(1) embed(embed_arguments job) {
 }
 
 /* The grid is rows by pieces. */
-KERNEL(1) transfer_rows(transfer_arguments job) {
+KERNEL(1) norm_add_rows(norm_add_arguments job) {
     int row = (int)blockIdx.x, first = (int)blockIdx.y * job.piece;
     const float *in = row_of(job.in, row) + first;
     float *out = row_of(job.out, row) + first;

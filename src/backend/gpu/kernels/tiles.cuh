@@ -1,4 +1,4 @@
-/* Products for prompts. A block unpacks a few columns of TILE_ROWS rows into shared memory, and
+/* Matmuls for prompts. A block unpacks a few columns of TILE_ROWS rows into shared memory, and
  * multiplies them by TILE_TOKENS tokens.
  *
  * Each 32 threads own a square of 32 rows and 32 tokens, dealt out as tensor cores want it: thread
@@ -7,7 +7,7 @@
 #ifndef QUERN_BACKEND_GPU_KERNELS_TILES_CUH
 #define QUERN_BACKEND_GPU_KERNELS_TILES_CUH
 
-#include "backend/gpu/kernels/products.cuh"
+#include "backend/gpu/kernels/matmul.cuh"
 
 constexpr int SQUARE = 32;
 constexpr int STAGE_CHUNKS = BLOCK_THREADS / TILE_ROWS;
@@ -116,7 +116,7 @@ struct chunk_stage {
     chunk weights[STAGE_CHUNKS][TILE_ROWS], inputs[STAGE_CHUNKS][TILE_TOKENS];
 };
 
-DEVICE void sum_chunks(const product_arguments &job, const gpu_matrix &matrix, matrix_row row,
+DEVICE void sum_chunks(const matmul_arguments &job, const gpu_matrix &matrix, matrix_row row,
                        expert_run run, square_sums sums) {
     SHARED(chunk_stage, stage);
     square_place at = place_in_tile(run);
@@ -125,7 +125,7 @@ DEVICE void sum_chunks(const product_arguments &job, const gpu_matrix &matrix, m
     const chunk *source =
         static_cast<const chunk *>(job.input.prepared) + (size_t)input_row(job, run, item) * chunks;
     for (int first = 0; first < chunks; first += STAGE_CHUNKS) {
-        int index = least(first + own, chunks - 1);
+        int index = min_of(first + own, chunks - 1);
         prefetch_chunk(row, index + 4 * STAGE_CHUNKS, chunks);
         chunk input = {};
         if (item < TILE_TOKENS)
@@ -138,7 +138,7 @@ DEVICE void sum_chunks(const product_arguments &job, const gpu_matrix &matrix, m
         __syncthreads();
         if (at.tokens <= 0)
             continue;
-        UNROLL_BY(1) for (int i = 0; i < least(STAGE_CHUNKS, chunks - first); i++) {
+        UNROLL_BY(1) for (int i = 0; i < min_of(STAGE_CHUNKS, chunks - first); i++) {
             if (!matrix.has_halves)
                 add_products<2>(stage.weights[i], stage.inputs[i], at, 0, sums);
             UNROLL_BY(1) for (int half = 0; half < 2 && matrix.has_halves; half++) {
@@ -155,7 +155,7 @@ struct float_stage {
     quad weights[TILE_ROWS][CHUNK / 4 + 1], inputs[TILE_TOKENS][CHUNK / 4 + 1];
 };
 
-DEVICE void sum_floats(const product_arguments &job, matrix_row row, expert_run run,
+DEVICE void sum_floats(const matmul_arguments &job, matrix_row row, expert_run run,
                        square_sums sums) {
     SHARED(float_stage, stage);
     square_place at = place_in_tile(run);
@@ -192,7 +192,7 @@ DEVICE void sum_floats(const product_arguments &job, matrix_row row, expert_run 
 
 /* A column at a time, with the rest moving up, since registers cannot be indexed and 32 copies of
  * finish would crowd the loops above. */
-DEVICE void finish_square(const product_part &part, expert_run run, int tile, square_sums sums) {
+DEVICE void finish_square(const matmul_part &part, expert_run run, int tile, square_sums sums) {
     square_place at = place_in_tile(run);
     UNROLL_BY(1) for (int column = 0; column < 8; column++) {
         UNROLL for (int i = 0; i < 4; i++) {
@@ -205,13 +205,14 @@ DEVICE void finish_square(const product_part &part, expert_run run, int tile, sq
     }
 }
 
-template <bool FLOATS> KERNEL(2) multiply_tile(product_arguments job) {
+template <bool FLOATS> KERNEL(2) multiply_tile(matmul_arguments job) {
     expert_run run = run_of_block(job, TILE_TOKENS);
     if (!run.count)
         return;
     for (task_place at = find_task(job, (int)blockIdx.y);; at.part++) {
-        const product_part &part = job.parts[at.part];
-        int loaded = least(at.index * TILE_ROWS + thread_index() % TILE_ROWS, part.matrix.rows - 1);
+        const matmul_part &part = job.parts[at.part];
+        int loaded =
+            min_of(at.index * TILE_ROWS + thread_index() % TILE_ROWS, part.matrix.rows - 1);
         matrix_row row = row_of(part.matrix, run.expert, loaded);
         square_sums sums = {};
         if constexpr (FLOATS)

@@ -1,5 +1,5 @@
 /* Each weight type's unpacker, from a panel to a chunk of one row. quant/blocks.c and
- * quant/grid_blocks.c define the layouts. All the products and the embedding are built on these. */
+ * quant/grid_blocks.c define the layouts. All the matmuls and the embedding are built on these. */
 #ifndef QUERN_BACKEND_GPU_KERNELS_UNPACK_CUH
 #define QUERN_BACKEND_GPU_KERNELS_UNPACK_CUH
 

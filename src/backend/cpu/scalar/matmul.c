@@ -1,4 +1,4 @@
-/* The reference for matrix products. */
+/* The reference for matmuls. */
 #include "backend/cpu/scalar/formulas.h"
 
 /* Adds one block's product to a row's running sum. This is the formula for every quantized type. */
@@ -80,32 +80,31 @@ static const struct block_kernels *for_type(const struct weight_type *type) {
     return &any_type;
 }
 
-static float load_term(const struct float_product *product, size_t k, size_t i) {
-    const uint8_t *group =
-        product->terms + i / 16 * product->group_stride + k * product->depth_stride;
+static float load_term(const struct float_matmul *matmul, size_t k, size_t i) {
+    const uint8_t *group = matmul->terms + i / 16 * matmul->group_stride + k * matmul->depth_stride;
     size_t lane = i % 16;
-    if (product->format == TERMS_F32)
+    if (matmul->format == TERMS_F32)
         return float_from_bits(load_le32(group + 4 * lane));
-    if (product->format == TERMS_F16)
+    if (matmul->format == TERMS_F16)
         return f16_to_float(load_le16(group + 2 * lane));
-    if (product->format == TERMS_BF16)
+    if (matmul->format == TERMS_BF16)
         return bf16_to_float(load_le16(group + 2 * lane));
-    size_t scale = product->format == TERMS_SCALED_KEYS ? k / 32 * PAGE_POSITIONS + i
-                                                        : i / 32 * PAGE_POSITIONS + k;
-    return (float)(int8_t)group[lane] * f16_to_float(load_le16(product->scales + 2 * scale));
+    size_t scale = matmul->format == TERMS_SCALED_KEYS ? k / 32 * PAGE_POSITIONS + i
+                                                       : i / 32 * PAGE_POSITIONS + k;
+    return (float)(int8_t)group[lane] * f16_to_float(load_le16(matmul->scales + 2 * scale));
 }
 
-static void multiply_floats(const struct float_product *product) {
-    for (size_t row = 0; row < product->rows && !product->resume; row++)
-        memset(product->sums + row * product->sum_stride, 0, product->groups * 16 * sizeof(float));
-    for (size_t group = 0; group < product->groups; group++) {
-        for (size_t k = 0; k < product->depth; k++) {
+static void multiply_floats(const struct float_matmul *matmul) {
+    for (size_t row = 0; row < matmul->rows && !matmul->resume; row++)
+        memset(matmul->sums + row * matmul->sum_stride, 0, matmul->groups * 16 * sizeof(float));
+    for (size_t group = 0; group < matmul->groups; group++) {
+        for (size_t k = 0; k < matmul->depth; k++) {
             float terms[16];
             for (size_t lane = 0; lane < 16; lane++)
-                terms[lane] = load_term(product, k, 16 * group + lane);
-            for (size_t row = 0; row < product->rows; row++) {
-                float factor = product->factors[row * product->factor_stride + k];
-                float *sums = product->sums + row * product->sum_stride + 16 * group;
+                terms[lane] = load_term(matmul, k, 16 * group + lane);
+            for (size_t row = 0; row < matmul->rows; row++) {
+                float factor = matmul->factors[row * matmul->factor_stride + k];
+                float *sums = matmul->sums + row * matmul->sum_stride + 16 * group;
                 for (size_t lane = 0; lane < 16; lane++)
                     sums[lane] = fmaf(factor, terms[lane], sums[lane]);
             }
@@ -113,7 +112,7 @@ static void multiply_floats(const struct float_product *product) {
     }
 }
 
-void install_scalar_products(struct kernels *kernels) {
+void install_scalar_matmuls(struct kernels *kernels) {
     kernels->for_type = for_type;
     kernels->multiply_floats = multiply_floats;
 }

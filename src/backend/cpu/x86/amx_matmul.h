@@ -1,13 +1,12 @@
-/* Products of quantized weights on AMX. Include this after a lanes header and the instructions.
+/* Matmuls of quantized weights on AMX. Include this after a lanes header and the instructions.
  *
  * A step multiplies 16 tokens by a band, over two blocks of 32 or one of 256, and fills four tiles
  * with exact totals: for each panel, those of the two blocks or of the two planes. The vector unit
  * scales them two steps later, between the tile instructions, so that neither waits. */
-#ifndef QUERN_BACKEND_CPU_X86_AMX_PRODUCTS_H
-#define QUERN_BACKEND_CPU_X86_AMX_PRODUCTS_H
+#ifndef QUERN_BACKEND_CPU_X86_AMX_MATMUL_H
+#define QUERN_BACKEND_CPU_X86_AMX_MATMUL_H
 
 #include "backend/cpu/x86/amx_weights.h"
-#include "base/memory.h"
 
 #define STEP_TOKENS ((size_t)16)
 #define TILE_ROW_BYTES 64
@@ -79,20 +78,20 @@ INLINE void store_totals(struct step_totals *out) {
     TILESTORED(TOTALS + 3, out->halves[1][0] + PANEL_ROWS, stride);
 }
 
-struct step {
+struct amx_step {
     size_t block, token;
 };
 
 /* The tile's last step starts early, and repeats some tokens, so as to read none past the end. */
-INLINE size_t first_token(const struct tile *work, struct step step) {
-    return min_size(step.token, work->tokens - min_size(STEP_TOKENS, work->tokens));
+INLINE size_t first_token(const struct tile *work, struct amx_step step) {
+    return min_count(step.token, work->tokens - min_count(STEP_TOKENS, work->tokens));
 }
 
 INLINE const void *inputs_at(const struct tile *work, size_t token) {
     return work->inputs + token * work->input_stride;
 }
 
-INLINE void multiply_half(const struct tile *work, struct step step, size_t half) {
+INLINE void multiply_half(const struct tile *work, struct amx_step step, size_t half) {
     size_t index = step.block + half;
     if (index == work->blocks)
         return;
@@ -104,7 +103,7 @@ INLINE void multiply_half(const struct tile *work, struct step step, size_t half
         MULTIPLY_BLOCK(0, inputs[index].values, work->input_stride, block);
 }
 
-INLINE void multiply_quarter(const struct tile *work, struct step step, size_t quarter) {
+INLINE void multiply_quarter(const struct tile *work, struct amx_step step, size_t quarter) {
     const struct input_superblock *inputs = inputs_at(work, first_token(work, step));
     const struct amx_superblock *block = (const struct amx_superblock *)work->weights + step.block;
     const int8_t *values = inputs[step.block].values + 64 * quarter;
@@ -164,10 +163,10 @@ INLINE void scale_superblock(size_t min_pairs, const struct amx_superblock *rest
 }
 
 /* Adds a step's totals to the sums of `count` of its tokens, from `offset` on. */
-INLINE void scale_tokens(struct shape shape, const struct tile *work, struct step step,
+INLINE void scale_tokens(struct shape shape, const struct tile *work, struct amx_step step,
                          const struct step_totals *totals, size_t offset, size_t count) {
     size_t first = first_token(work, step), start = step.token + offset;
-    for (size_t token = start; token < min_size(start + count, work->tokens); token++) {
+    for (size_t token = start; token < min_count(start + count, work->tokens); token++) {
         float *out = work->sums + token * BAND_ROWS;
         if (shape.block_values == 256) {
             const struct input_superblock *inputs = inputs_at(work, token);
@@ -188,18 +187,18 @@ INLINE void scale_tokens(struct shape shape, const struct tile *work, struct ste
 }
 
 /* Tokens vary fastest, so that weights come from the second-level cache once for all of them. */
-INLINE struct step next_step(const struct tile *work, struct step step, size_t blocks) {
+INLINE struct amx_step next_step(const struct tile *work, struct amx_step step, size_t blocks) {
     return step.token + STEP_TOKENS < work->tokens
-               ? (struct step){step.block, step.token + STEP_TOKENS}
-               : (struct step){step.block + blocks, 0};
+               ? (struct amx_step){step.block, step.token + STEP_TOKENS}
+               : (struct amx_step){step.block + blocks, 0};
 }
 
 INLINE void multiply_steps(struct shape shape, struct tile work) {
     bool small = shape.block_values == 32;
     size_t step_blocks = small ? 2 : 1, parts = small ? 2 : 4, part_columns = small ? 32 : 64;
     struct step_totals totals[STEP_LAG];
-    struct step multiplying = {0, 0}, scaling = {0, 0};
-    configure_tiles(min_size(STEP_TOKENS, work.tokens), part_columns);
+    struct amx_step multiplying = {0, 0}, scaling = {0, 0};
+    configure_tiles(min_count(STEP_TOKENS, work.tokens), part_columns);
     memset(work.sums, 0, work.tokens * BAND_ROWS * sizeof(float));
     for (size_t count = 0; scaling.block < work.blocks; count++) {
         bool more = multiplying.block < work.blocks;

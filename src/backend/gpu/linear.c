@@ -1,10 +1,10 @@
-/* Chooses the kernels and grids of matrix products, plain or by experts. */
+/* Chooses the kernels and grids of matmuls, plain or by experts. */
 #include "backend/gpu/state.h"
 
 #include "backend/cpu/panel.h"
 
 /* With more tokens than this, a tile is full enough to beat reading the weights several times. */
-#define MOST_FEW_TOKENS ((size_t)32)
+#define MAX_FEW_KERNEL_TOKENS ((size_t)32)
 #define MAX_GRID_ROWS ((size_t)65535)
 
 static bool is_float(const struct matrix *matrix) {
@@ -25,49 +25,50 @@ void gpu_embed(struct backend *backend, const struct matrix *embedding, enum loo
 }
 
 /* The inputs of one call, and how they are cut into runs. */
-struct product {
-    struct product_arguments job; /* but for its parts */
+struct linear_call {
+    struct matmul_arguments job; /* but for its parts */
     size_t input_count, run_tokens, run_count;
 };
 
-static struct product product_of(const struct rows *in, size_t count, struct norm norm,
-                                 const struct matrix *matrix) {
-    size_t run_tokens = count == 1 ? 1 : count <= MOST_FEW_TOKENS ? FEW_TOKENS : TILE_TOKENS;
-    return (struct product){{.input = {in->on_device, gpu_norm_of(norm), NULL, (int)matrix->columns,
-                                       (int)divide_up(matrix->columns, CHUNK)},
-                             .tokens = (int)count},
-                            count,
-                            run_tokens,
-                            divide_up(count, run_tokens)};
+static struct linear_call call_of(const struct rows *in, size_t count, struct norm norm,
+                                  const struct matrix *matrix) {
+    size_t run_tokens = count == 1 ? 1 : count <= MAX_FEW_KERNEL_TOKENS ? FEW_TOKENS : TILE_TOKENS;
+    return (struct linear_call){
+        {.input = {in->on_device, gpu_norm_of(norm), NULL, (int)matrix->columns,
+                   (int)divide_up(matrix->columns, CHUNK)},
+         .tokens = (int)count},
+        count,
+        run_tokens,
+        divide_up(count, run_tokens)};
 }
 
-static void use_choices(struct product *product, const struct gpu_choices *choices) {
-    product->job.runs = choices->runs;
-    product->run_tokens = (size_t)choices->run_tokens;
-    product->run_count = (size_t)choices->run_count;
+static void use_assignments(struct linear_call *call, const struct gpu_assignments *assignments) {
+    call->job.runs = assignments->runs;
+    call->run_tokens = (size_t)assignments->run_tokens;
+    call->run_count = (size_t)assignments->run_count;
 }
 
-static void prepare(struct gpu *gpu, struct product *product, bool floats) {
-    struct product_input *input = &product->job.input;
+static void prepare(struct gpu *gpu, struct linear_call *call, bool floats) {
+    struct matmul_input *input = &call->job.input;
     size_t chunk_bytes = floats ? CHUNK * sizeof(float) : sizeof(struct chunk);
-    input->prepared = gpu_scratch(gpu, SCRATCH_INPUTS,
-                                  product->input_count * (size_t)input->chunks * chunk_bytes);
-    LAUNCH(gpu, floats ? KERNEL_PREPARE_FLOATS : KERNEL_PREPARE_CHUNKS, *input,
-           product->input_count, 1, 1);
+    input->prepared =
+        gpu_scratch(gpu, SCRATCH_INPUTS, call->input_count * (size_t)input->chunks * chunk_bytes);
+    LAUNCH(gpu, floats ? KERNEL_PREPARE_FLOATS : KERNEL_PREPARE_CHUNKS, *input, call->input_count,
+           1, 1);
 }
 
 /* One launch, for matrices that are all float or all quantized. */
-static void multiply_together(struct gpu *gpu, struct product product, const struct matmul *matmuls,
-                              size_t count) {
-    struct product_arguments *job = &product.job;
-    bool floats = is_float(matmuls->matrix), tiles = product.run_tokens == TILE_TOKENS;
-    bool one = product.run_tokens == 1 && !floats && job->input.chunks <= ONE_MAX_CHUNKS;
+static void multiply_together(struct gpu *gpu, struct linear_call call,
+                              const struct matmul *matmuls, size_t count) {
+    struct matmul_arguments *job = &call.job;
+    bool floats = is_float(matmuls->matrix), tiles = call.run_tokens == TILE_TOKENS;
+    bool one = call.run_tokens == 1 && !floats && job->input.chunks <= ONE_MAX_CHUNKS;
     for (size_t i = 0; i < count; i++) {
         const struct matmul *own = &matmuls[i];
         size_t tasks =
             divide_up((size_t)own->matrix->on_device.rows, tiles ? TILE_ROWS : PANEL_ROWS);
         bool follows = i && own->combine == COMBINE_MULTIPLY;
-        job->parts[job->part_count++] = (struct product_part){
+        job->parts[job->part_count++] = (struct matmul_part){
             own->matrix->on_device,  view_of(own->bias, 0), view_of(own->out, own->first_out_row),
             (int)own->combine,       (int)own->activation,  own->limit,
             follows ? 0 : (int)tasks};
@@ -78,69 +79,70 @@ static void multiply_together(struct gpu *gpu, struct product product, const str
     size_t tasks = (size_t)job->tasks;
     if (one) {
         /* Each block repeats the quantizing, so there are only as many as run at once. */
-        size_t rounds = divide_up(tasks * product.run_count, ONE_BLOCKS * gpu->device.processors);
-        LAUNCH(gpu, KERNEL_MULTIPLY_ONE, *job, product.run_count, divide_up(tasks, rounds), 1);
+        size_t rounds = divide_up(tasks * call.run_count, ONE_BLOCKS * gpu->device.processors);
+        LAUNCH(gpu, KERNEL_MULTIPLY_ONE, *job, call.run_count, divide_up(tasks, rounds), 1);
         return;
     }
     static const enum kernel kernels[2][2] = {{KERNEL_MULTIPLY_FEW, KERNEL_MULTIPLY_FEW_FLOATS},
                                               {KERNEL_MULTIPLY_TILE, KERNEL_MULTIPLY_TILE_FLOATS}};
-    prepare(gpu, &product, floats);
-    LAUNCH(gpu, kernels[tiles][floats], *job, product.run_count,
+    prepare(gpu, &call, floats);
+    LAUNCH(gpu, kernels[tiles][floats], *job, call.run_count,
            tiles ? tasks : min_size(tasks, MAX_GRID_ROWS), 1);
 }
 
-static void multiply(struct gpu *gpu, struct product product, const struct matmul *matmuls,
+static void multiply(struct gpu *gpu, struct linear_call call, const struct matmul *matmuls,
                      size_t count) {
-    for (size_t first = 0, end = 1; product.input_count && first < count; first = end++) {
-        while (end < min_size(count, first + MAX_PRODUCT_PARTS) &&
+    for (size_t first = 0, end = 1; call.input_count && first < count; first = end++) {
+        while (end < min_size(count, first + MAX_MATMUL_PARTS) &&
                is_float(matmuls[end].matrix) == is_float(matmuls[first].matrix))
             end++;
-        multiply_together(gpu, product, matmuls + first, end - first);
+        multiply_together(gpu, call, matmuls + first, end - first);
     }
 }
 
 void gpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                 const struct matmul *matmuls, size_t matmul_count) {
-    multiply(gpu_of(backend), product_of(in, count, norm, matmuls->matrix), matmuls, matmul_count);
+    multiply(gpu_of(backend), call_of(in, count, norm, matmuls->matrix), matmuls, matmul_count);
 }
 
-static bool place_choices(struct gpu *gpu, const struct routing *routing, size_t rows) {
+static bool place_assignments(struct gpu *gpu, const struct routing *routing, size_t rows) {
     size_t count = rows * routing->used, experts = routing->experts;
     /* By how many tokens an expert can expect. */
-    size_t tokens = rows == 1 || 2 * count <= experts        ? 1
-                    : 2 * count <= MOST_FEW_TOKENS * experts ? FEW_TOKENS
-                                                             : TILE_TOKENS;
+    size_t tokens = rows == 1 || 2 * count <= experts              ? 1
+                    : 2 * count <= MAX_FEW_KERNEL_TOKENS * experts ? FEW_TOKENS
+                                                                   : TILE_TOKENS;
     size_t runs = tokens == 1 ? count : count / tokens + experts, sorted = experts + 1 + count;
     uint32_t *words =
-        gpu_scratch(gpu, SCRATCH_CHOICES,
+        gpu_scratch(gpu, SCRATCH_ASSIGNMENTS,
                     (3 * count + sorted) * sizeof(uint32_t) + runs * sizeof(struct expert_run));
     gpu->experts = experts;
-    gpu->choices_are_read = false;
-    if (!words || !gpu_reserve_on_host(gpu, &gpu->choices_mirror, &gpu->choices_capacity, sorted,
-                                       sizeof(uint32_t)))
+    gpu->assignments_are_read = false;
+    if (!words || !gpu_reserve_on_host(gpu, &gpu->assignments_mirror, &gpu->assignments_capacity,
+                                       sorted, sizeof(uint32_t)))
         return false;
-    gpu->choices = (struct gpu_choices){.experts = words,
-                                        .places = words + count,
-                                        .weights = (float *)(words + 2 * count),
-                                        .starts = words + 3 * count,
-                                        .rows = words + 3 * count + experts + 1,
-                                        .runs = (struct expert_run *)(words + 3 * count + sorted),
-                                        .count = (int)count,
-                                        .used = (int)routing->used,
-                                        .run_tokens = (int)tokens,
-                                        .run_count = (int)runs};
+    gpu->assignments =
+        (struct gpu_assignments){.experts = words,
+                                 .places = words + count,
+                                 .weights = (float *)(words + 2 * count),
+                                 .starts = words + 3 * count,
+                                 .rows = words + 3 * count + experts + 1,
+                                 .runs = (struct expert_run *)(words + 3 * count + sorted),
+                                 .count = (int)count,
+                                 .used = (int)routing->used,
+                                 .run_tokens = (int)tokens,
+                                 .run_count = (int)runs};
     return true;
 }
 
 void gpu_route(struct backend *backend, const struct router *router, size_t count) {
     struct gpu *gpu = gpu_of(backend);
     const struct routing *routing = &router->routing;
-    if (!place_choices(gpu, routing, count))
+    if (!place_assignments(gpu, routing, count))
         return;
     struct route_arguments job = {.logits = router->logits->on_device,
                                   .selection_bias = view_of(router->selection_bias, 0).data,
                                   .expert_scales = view_of(router->expert_scales, 0).data,
-                                  .choices = gpu->choices,
+                                  .assignments = gpu->assignments,
                                   .experts = (int)routing->experts,
                                   .groups = (int)routing->groups,
                                   .groups_used = (int)routing->groups_used,
@@ -149,7 +151,7 @@ void gpu_route(struct backend *backend, const struct router *router, size_t coun
                                   .scale = routing->scale,
                                   .logit_scale = router->logit_scale};
     LAUNCH(gpu, KERNEL_CHOOSE, job, count, 1, 1);
-    LAUNCH(gpu, KERNEL_SORT_CHOICES, job.choices, routing->experts, 1, 1);
+    LAUNCH(gpu, KERNEL_SORT_ASSIGNMENTS, job.assignments, routing->experts, 1, 1);
 }
 
 void gpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
@@ -157,16 +159,16 @@ void gpu_linear_to_experts(struct backend *backend, const struct rows *in, size_
     struct gpu *gpu = gpu_of(backend);
     if (gpu->failed)
         return;
-    struct product product = product_of(in, count, norm, matmuls->matrix);
-    use_choices(&product, &gpu->choices);
-    product.job.input_rows = gpu->choices.rows;
-    multiply(gpu, product, matmuls, matmul_count);
+    struct linear_call call = call_of(in, count, norm, matmuls->matrix);
+    use_assignments(&call, &gpu->assignments);
+    call.job.input_rows = gpu->assignments.rows;
+    multiply(gpu, call, matmuls, matmul_count);
 }
 
 void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
                              const struct matmul *matmul) {
     struct gpu *gpu = gpu_of(backend);
-    size_t count = (size_t)gpu->choices.count, width = (size_t)matmul->matrix->on_device.rows;
+    size_t count = (size_t)gpu->assignments.count, width = (size_t)matmul->matrix->on_device.rows;
     struct rows results = {
         .on_device = {gpu_scratch(gpu, SCRATCH_RESULTS, count * width * sizeof(float)), width}};
     if (gpu->failed)
@@ -175,22 +177,22 @@ void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
     each.out = &results;
     each.first_out_row = 0;
     each.combine = COMBINE_STORE;
-    struct product product = product_of(in, count, (struct norm){0}, each.matrix);
-    use_choices(&product, &gpu->choices);
-    multiply(gpu, product, &each, 1);
+    struct linear_call call = call_of(in, count, (struct norm){0}, each.matrix);
+    use_assignments(&call, &gpu->assignments);
+    multiply(gpu, call, &each, 1);
     struct sum_arguments job = {results.on_device, view_of(matmul->out, matmul->first_out_row),
-                                gpu->choices, width};
-    LAUNCH(gpu, KERNEL_SUM_EXPERTS, job, count / (size_t)gpu->choices.used,
+                                gpu->assignments, width};
+    LAUNCH(gpu, KERNEL_SUM_EXPERTS, job, count / (size_t)gpu->assignments.used,
            divide_up(width, BLOCK_THREADS), 1);
 }
 
 const uint32_t *gpu_expert_assignments(struct backend *backend, size_t expert, size_t *count) {
     struct gpu *gpu = gpu_of(backend);
-    uint32_t *starts = gpu->choices_mirror;
-    if (!gpu->choices_are_read && !gpu->failed)
-        gpu_read(gpu, starts, gpu->choices.starts,
-                 (gpu->experts + 1 + (size_t)gpu->choices.count) * sizeof(uint32_t));
-    gpu->choices_are_read = true;
+    uint32_t *starts = gpu->assignments_mirror;
+    if (!gpu->assignments_are_read && !gpu->failed)
+        gpu_read(gpu, starts, gpu->assignments.starts,
+                 (gpu->experts + 1 + (size_t)gpu->assignments.count) * sizeof(uint32_t));
+    gpu->assignments_are_read = true;
     *count = gpu->failed ? 0 : starts[expert + 1] - starts[expert];
     return gpu->failed ? NULL : starts + gpu->experts + 1 + starts[expert];
 }

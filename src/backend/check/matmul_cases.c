@@ -53,7 +53,7 @@ static struct norm make_norm(struct rig *rig, enum norm_choice choice, size_t wi
 }
 
 /* A gated pair of matrices, one that adds to its output, and one more, in one call. */
-bool projection_case(struct rig *rig, size_t index) {
+bool linear_case(struct rig *rig, size_t index) {
     /* A centred norm's results are not whole, so some of them round the other way. */
     static const float rounding_tolerance = 5e-3f;
     static const struct {
@@ -105,7 +105,7 @@ bool projection_case(struct rig *rig, size_t index) {
 }
 
 /* Also the other moves between rows. */
-bool transfer_case(struct rig *rig, size_t index) {
+bool norm_add_case(struct rig *rig, size_t index) {
     enum { COUNT = 7 };
     static const struct {
         size_t width, piece, first_column;
@@ -143,7 +143,7 @@ bool transfer_case(struct rig *rig, size_t index) {
     return true;
 }
 
-static void keep_choices(struct rig *rig, size_t experts) {
+static void keep_assignments(struct rig *rig, size_t experts) {
     for (size_t expert = 0; expert < experts; expert++) {
         size_t count;
         const uint32_t *rows = rig->backend->expert_assignments(rig->backend, expert, &count);
@@ -172,7 +172,7 @@ bool experts_case(struct rig *rig, size_t index) {
         return false;
     struct router router = {cases[index].routing, .logit_scale = 0.5f};
     size_t count = cases[index].count, experts = router.routing.experts;
-    size_t choices = count * router.routing.used;
+    size_t assignments = count * router.routing.used;
     rig_name(rig, "%zu tokens among %zu experts", count, experts);
     rig->needs.experts_used = router.routing.used;
     router.logits = rig_rows(rig, count, experts, FILL_STEPS);
@@ -183,7 +183,7 @@ bool experts_case(struct rig *rig, size_t index) {
                    experts);
     struct norm norm = make_norm(rig, RMS, WIDTH, FILL_SIGNS);
     struct rows *in = rig_rows(rig, count, WIDTH, FILL_WHOLE);
-    struct rows *chosen = rig_rows(rig, choices + 1, INNER, FILL_RANDOM);
+    struct rows *chosen = rig_rows(rig, assignments + 1, INNER, FILL_RANDOM);
     struct rows *out = rig_rows(rig, count + 1, WIDTH - 3, FILL_RANDOM);
     struct rows *up_bias = rig_rows(rig, experts, INNER, FILL_RANDOM);
     struct rows *down_bias = rig_rows(rig, experts, WIDTH - 3, FILL_RANDOM);
@@ -194,7 +194,7 @@ bool experts_case(struct rig *rig, size_t index) {
         {rig->matrices[0], up_bias, .out = chosen},
         {rig->matrices[1], NULL, chosen, 0, COMBINE_MULTIPLY, .activation = ACTIVATION_SILU}};
     backend->route(backend, &router, count);
-    keep_choices(rig, experts);
+    keep_assignments(rig, experts);
     backend->linear_to_experts(backend, in, count, norm, widening, 2);
     rig_keep(rig, chosen, USUAL_TOLERANCE);
     /* Anew, since last bits that differ could round apart. */

@@ -1,10 +1,10 @@
-/* What all matrix products share, and those for a few tokens, which memory bandwidth limits.
+/* What all matmuls share, and those for a few tokens, which memory bandwidth limits.
  *
  * The grid is runs of tokens by tasks. Here a task is one panel: neighbouring threads take its
  * rows, so that their loads coalesce, and the block's 16 slices of threads share out its columns.
  */
-#ifndef QUERN_BACKEND_GPU_KERNELS_PRODUCTS_CUH
-#define QUERN_BACKEND_GPU_KERNELS_PRODUCTS_CUH
+#ifndef QUERN_BACKEND_GPU_KERNELS_MATMUL_CUH
+#define QUERN_BACKEND_GPU_KERNELS_MATMUL_CUH
 
 #include "backend/gpu/kernels/unpack.cuh"
 
@@ -29,14 +29,14 @@ DEVICE void load_normed(const float *values, int column, gpu_norm norm, scaling 
 }
 
 /* The whole block quantizes the norm of a row, with two threads to a chunk. */
-DEVICE void quantize_row(const product_input &input, int row, chunk *out) {
+DEVICE void quantize_row(const matmul_input &input, int row, chunk *out) {
     const float *values = row_of(input.rows, row);
     scaling by = measure<BLOCK_THREADS>(values, input.columns, input.norm);
     for (int first = 0; first < input.columns; first += HALF_CHUNK * BLOCK_THREADS) {
         int column = first + HALF_CHUNK * thread_index(), half = thread_index() % 2, sum = 0;
         quad own[HALF_QUADS];
         uint32_t words[HALF_QUADS];
-        load_normed(values, least(column, input.columns - HALF_CHUNK), input.norm, by, own);
+        load_normed(values, min_of(column, input.columns - HALF_CHUNK), input.norm, by, own);
         /* Without its last two bits, the scale times INTEGER_BASE is exact. */
         float scale = __uint_as_float(__float_as_uint(round_chunk<HALF_QUADS>(own, words)) & ~3u);
         if (column >= input.columns)
@@ -52,12 +52,12 @@ DEVICE void quantize_row(const product_input &input, int row, chunk *out) {
 }
 
 /* These two have a block for each row. */
-KERNEL(1) prepare_chunks(product_input input) {
+KERNEL(1) prepare_chunks(matmul_input input) {
     quantize_row(input, (int)blockIdx.x,
                  static_cast<chunk *>(input.prepared) + (size_t)blockIdx.x * input.chunks);
 }
 
-KERNEL(1) prepare_floats(product_input input) {
+KERNEL(1) prepare_floats(matmul_input input) {
     const float *values = row_of(input.rows, (int)blockIdx.x);
     float *out = static_cast<float *>(input.prepared) + (size_t)blockIdx.x * input.chunks * CHUNK;
     scaling by = measure<BLOCK_THREADS>(values, input.columns, input.norm);
@@ -65,15 +65,15 @@ KERNEL(1) prepare_floats(product_input input) {
         out[i] = i < input.columns ? normed(values, i, input.norm, by) : 0;
 }
 
-DEVICE expert_run run_of_block(const product_arguments &job, int tokens) {
+DEVICE expert_run run_of_block(const matmul_arguments &job, int tokens) {
     int first = (int)blockIdx.x * tokens;
     return job.runs ? job.runs[blockIdx.x]
-                    : expert_run{0, first, least(tokens, job.tokens - first)};
+                    : expert_run{0, first, min_of(tokens, job.tokens - first)};
 }
 
 /* Past the run's end, its last token stands in. */
-DEVICE int input_row(const product_arguments &job, expert_run run, int token) {
-    token = run.first + least(token, run.count - 1);
+DEVICE int input_row(const matmul_arguments &job, expert_run run, int token) {
+    token = run.first + min_of(token, run.count - 1);
     return job.input_rows ? (int)job.input_rows[token] : token;
 }
 
@@ -81,23 +81,23 @@ struct task_place {
     int task, part, index; /* the last within the part */
 };
 
-DEVICE task_place find_task(const product_arguments &job, int task) {
+DEVICE task_place find_task(const matmul_arguments &job, int task) {
     task_place at = {task, 0, task};
     for (; task < job.tasks && at.index >= job.parts[at.part].tasks; at.part++)
         at.index -= job.parts[at.part].tasks;
     return at;
 }
 
-DEVICE bool is_followed(const product_arguments &job, task_place at) {
+DEVICE bool is_followed(const matmul_arguments &job, task_place at) {
     return at.part + 1 < job.part_count && !job.parts[at.part + 1].tasks;
 }
 
-DEVICE task_place next_task(const product_arguments &job, task_place at) {
+DEVICE task_place next_task(const matmul_arguments &job, task_place at) {
     return is_followed(job, at) ? task_place{at.task, at.part + 1, at.index}
                                 : find_task(job, at.task + (int)gridDim.y);
 }
 
-DEVICE void finish(const product_part &part, expert_run run, int token, int row, float value) {
+DEVICE void finish(const matmul_part &part, expert_run run, int token, int row, float value) {
     if (token >= run.count || row >= part.matrix.rows)
         return;
     float *out = row_of(part.out, run.first + token) + row;
@@ -114,7 +114,7 @@ constexpr int SLICES = BLOCK_THREADS / PANEL;
 
 /* Adds up the slices' sums, and finishes a panel. */
 template <int TOKENS>
-DEVICE void finish_panel(const product_part &part, expert_run run, int panel, const float *sums) {
+DEVICE void finish_panel(const matmul_part &part, expert_run run, int panel, const float *sums) {
     typedef float of_threads[TOKENS][BLOCK_THREADS + PANEL];
     SHARED(of_threads, all);
     UNROLL for (int token = 0; token < TOKENS; token++) {
@@ -146,21 +146,21 @@ DEVICE float multiply_chunks(const chunk &weights, chunk input) {
  * this many chunks ahead. */
 constexpr int AHEAD = 4 * SLICES;
 
-DEVICE matrix_row panel_row(const product_arguments &job, expert_run run, task_place at) {
+DEVICE matrix_row panel_row(const matmul_arguments &job, expert_run run, task_place at) {
     return row_of(job.parts[at.part].matrix, run.expert, at.index * PANEL + thread_index() % PANEL);
 }
 
-DEVICE void prefetch_start(const product_arguments &job, expert_run run, task_place at) {
+DEVICE void prefetch_start(const matmul_arguments &job, expert_run run, task_place at) {
     if (at.task >= job.tasks)
         return;
     matrix_row row = panel_row(job, run, at);
-    for (int i = thread_index() / PANEL; i < least(AHEAD, job.input.chunks); i += SLICES)
+    for (int i = thread_index() / PANEL; i < min_of(AHEAD, job.input.chunks); i += SLICES)
         prefetch_chunk(row, i, job.input.chunks);
 }
 
 /* One token. Each block quantizes the input for itself, which saves a launch, while the start of
  * its weights is on the way. */
-KERNEL(ONE_BLOCKS) multiply_one(product_arguments job) {
+KERNEL(ONE_BLOCKS) multiply_one(matmul_arguments job) {
     typedef chunk whole_row[ONE_MAX_CHUNKS];
     SHARED(whole_row, input);
     expert_run run = run_of_block(job, 1);
@@ -197,7 +197,7 @@ DEVICE float multiply_halves(const float *weights, const float *input) {
     return sum;
 }
 
-template <bool FLOATS> KERNEL(2) multiply_few(product_arguments job) {
+template <bool FLOATS> KERNEL(2) multiply_few(matmul_arguments job) {
     expert_run run = run_of_block(job, FEW_TOKENS);
     if (!run.count)
         return;
