@@ -21,7 +21,7 @@ def links_of(page):
 
 
 def pages_of(root):
-    return [root / "README.md", *root.glob("CHANGELOG.md"), *sorted(root.glob("docs/*.md"))]
+    return [root / "README.md", *root.glob("CHANGELOG.md"), *sorted(root.glob("docs/**/*.md"))]
 
 
 def broken_links(root):

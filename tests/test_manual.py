@@ -23,6 +23,13 @@ def test_a_broken_link_is_found(tmp_path):
     assert broken_links(tmp_path) == ["README.md: README.md#d", "README.md: absent.md#"]
 
 
+def test_pages_in_a_folder_of_docs_are_checked(tmp_path):
+    (tmp_path / "docs/contributing").mkdir(parents=True)
+    (tmp_path / "README.md").write_text("# A\n")
+    (tmp_path / "docs/contributing/b.md").write_text("[1](../../README.md#a) [2](../README.md)\n")
+    assert broken_links(tmp_path) == ["b.md: README.md#"]
+
+
 def commands_of(page):
     """The arguments of each quern in the page's shell blocks, outside comments and $(...)."""
     blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
