@@ -2,40 +2,45 @@
 #ifndef QUERN_BASE_BYTES_H
 #define QUERN_BASE_BYTES_H
 
-#include <endian.h>
 #include <stdint.h>
 #include <string.h>
+
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+#define LITTLE_ENDIAN_OF(bits, value) __builtin_bswap##bits(value)
+#else
+#define LITTLE_ENDIAN_OF(bits, value) (value)
+#endif
 
 static inline uint16_t load_le16(const void *bytes) {
     uint16_t value;
     memcpy(&value, bytes, sizeof value);
-    return le16toh(value);
+    return LITTLE_ENDIAN_OF(16, value);
 }
 
 static inline uint32_t load_le32(const void *bytes) {
     uint32_t value;
     memcpy(&value, bytes, sizeof value);
-    return le32toh(value);
+    return LITTLE_ENDIAN_OF(32, value);
 }
 
 static inline uint64_t load_le64(const void *bytes) {
     uint64_t value;
     memcpy(&value, bytes, sizeof value);
-    return le64toh(value);
+    return LITTLE_ENDIAN_OF(64, value);
 }
 
 static inline void store_le16(void *bytes, uint16_t value) {
-    value = htole16(value);
+    value = LITTLE_ENDIAN_OF(16, value);
     memcpy(bytes, &value, sizeof value);
 }
 
 static inline void store_le32(void *bytes, uint32_t value) {
-    value = htole32(value);
+    value = LITTLE_ENDIAN_OF(32, value);
     memcpy(bytes, &value, sizeof value);
 }
 
 static inline void store_le64(void *bytes, uint64_t value) {
-    value = htole64(value);
+    value = LITTLE_ENDIAN_OF(64, value);
     memcpy(bytes, &value, sizeof value);
 }
 

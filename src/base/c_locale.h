@@ -14,12 +14,18 @@ static inline locale_t c_locale(void) {
     return newlocale(LC_ALL_MASK, "C", (locale_t)0);
 }
 
-static inline bool equal_in_any_case(const char *a, const char *b) {
-    return strcasecmp_l(a, b, c_locale()) == 0;
+static inline int ascii_lower(int byte) {
+    return byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte;
 }
 
 static inline bool starts_in_any_case(const char *text, const char *start) {
-    return strncasecmp_l(text, start, strlen(start), c_locale()) == 0;
+    while (*start && ascii_lower(*text++) == ascii_lower(*start))
+        start++;
+    return !*start;
+}
+
+static inline bool equal_in_any_case(const char *a, const char *b) {
+    return starts_in_any_case(a, b) && !a[strlen(b)];
 }
 
 static inline bool contains_in_any_case(const char *text, const char *part) {
@@ -28,8 +34,16 @@ static inline bool contains_in_any_case(const char *text, const char *part) {
     return *text;
 }
 
+static inline bool is_ascii_letter(char byte) {
+    return ascii_lower(byte) >= 'a' && ascii_lower(byte) <= 'z';
+}
+
 static inline bool is_ascii_alphanumeric(char byte) {
-    return isalnum_l((unsigned char)byte, c_locale());
+    return is_ascii_letter(byte) || (byte >= '0' && byte <= '9');
+}
+
+static inline bool is_ascii_punctuation(char byte) {
+    return byte > ' ' && byte <= '~' && !is_ascii_alphanumeric(byte);
 }
 
 #endif

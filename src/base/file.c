@@ -1,54 +1,49 @@
 #include "base/file.h"
 
+#include "os/process.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static bool cannot(const char *action, const char *path, quern_error *error) {
     return FAIL_FOR_ERRNO(error, "cannot %s %s", action, path);
 }
 
-static bool require_regular(const struct stat *status, const char *path, quern_error *error) {
-    if (S_ISREG(status->st_mode))
+static bool require_regular(const struct os_file_info *info, const char *path, quern_error *error) {
+    if (info->is_regular)
         return true;
-    const char *kind = S_ISDIR(status->st_mode) ? "a folder" : "a device, pipe or socket";
+    const char *kind = info->is_folder ? "a folder" : "a device, pipe or socket";
     return FAIL(error, "%.800s is %s, not a file", path, kind);
 }
 
 bool input_open(struct input_file *file, const char *path, quern_error *error) {
     *file = (struct input_file){0};
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0)
+    FILE *stream = os_open(path, OS_READ_AT_ONCE);
+    if (!stream)
         return cannot("open", path, error);
-    struct stat status;
-    if (fstat(descriptor, &status))
+    struct os_file_info info;
+    if (!os_stream_info(stream, &info))
         cannot("open", path, error);
-    else if (require_regular(&status, path, error))
-        *file = (struct input_file){mem_format(error, "%s", path), descriptor,
-                                    (uint64_t)status.st_size};
+    else if (require_regular(&info, path, error))
+        *file = (struct input_file){mem_format(error, "%s", path), stream, info.size};
     if (!file->path)
-        close(descriptor);
+        fclose(stream);
     return file->path != NULL;
 }
 
 bool input_read(const struct input_file *file, uint64_t offset, void *data, size_t size,
                 quern_error *error) {
     for (size_t done = 0; done < size;) {
-        ssize_t count = 0;
+        ptrdiff_t count = 0;
         if (offset <= file->size)
-            count =
-                pread(file->descriptor, (char *)data + done, size - done, (off_t)(offset + done));
+            count = os_read_at(file->stream, offset + done, (char *)data + done, size - done);
         if (count > 0)
             done += (size_t)count;
         else if (count == 0)
             return FAIL(error, "%.800s is cut short: it lacks the %zu bytes at offset %" PRIu64,
                         file->path, size, offset);
-        else if (errno != EINTR)
+        else
             return cannot("read", file->path, error);
     }
     return true;
@@ -56,18 +51,17 @@ bool input_read(const struct input_file *file, uint64_t offset, void *data, size
 
 void input_close(struct input_file *file) {
     if (file->path)
-        close(file->descriptor);
+        fclose(file->stream);
     free(file->path);
     *file = (struct input_file){0};
 }
 
 bool file_read_all(const char *path, size_t limit, struct buffer *contents, quern_error *error) {
-    FILE *stream = fopen(path, "rbe");
+    FILE *stream = os_open(path, OS_READ);
     if (!stream)
         return cannot("open", path, error);
-    struct stat status;
-    bool too_long = !fstat(fileno(stream), &status) && S_ISREG(status.st_mode) &&
-                    (uint64_t)status.st_size > limit;
+    struct os_file_info info;
+    bool too_long = os_stream_info(stream, &info) && info.is_regular && info.size > limit;
     bool ok = true;
     for (size_t total = 0; ok && !too_long && !feof(stream);) {
         char chunk[16384];
@@ -81,19 +75,24 @@ bool file_read_all(const char *path, size_t limit, struct buffer *contents, quer
     return too_long ? FAIL(error, "%.800s is larger than the limit of %zu bytes", path, limit) : ok;
 }
 
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 bool path_exists(const char *path) {
-    return access(path, F_OK) == 0;
+    return os_path_info(path, &(struct os_file_info){0});
 }
 
 bool path_is_folder(const char *path) {
-    struct stat status;
-    return !stat(path, &status) && S_ISDIR(status.st_mode);
+    struct os_file_info info;
+    return os_path_info(path, &info) && info.is_folder;
 }
 
 bool paths_are_same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+    struct os_file_info first, second;
+    return os_path_info(a, &first) && os_path_info(b, &second) && first.volume == second.volume &&
+           first.number == second.number;
 }
 
 bool refuse_to_write_over(const char *input, quern_error *error) {
@@ -102,23 +101,23 @@ bool refuse_to_write_over(const char *input, quern_error *error) {
 
 struct output_file {
     char *path, *folder;
-    char *temporary;    /* NULL while the file has no name */
-    char *replaced;     /* where an earlier file of that name waits, during a joint commit */
-    char anonymous[32]; /* the path of a file with no name */
+    char *temporary; /* NULL while the file has no name */
+    char *replaced;  /* where an earlier file of that name waits, during a joint commit */
+    char unnamed[OS_PATH_SIZE];
     FILE *stream;
 };
 
 /* A link is followed, as the shell's > would. Only a regular file is ever replaced. */
 static bool locate_output(struct output_file *file, const char *path, quern_error *error) {
-    struct stat status;
-    if (!stat(path, &status)) {
-        if (!require_regular(&status, path, error))
+    struct os_file_info info;
+    if (os_path_info(path, &info)) {
+        if (!require_regular(&info, path, error))
             return false;
-        if (access(path, W_OK) || !(file->path = realpath(path, NULL)))
+        if (!os_may_write(path) || !(file->path = os_resolve_path(path)))
             return cannot("write", path, error);
     } else if (errno != ENOENT || !*path) {
         return cannot("write", path, error);
-    } else if (!lstat(path, &status)) {
+    } else if (os_is_link(path)) {
         return FAIL(error, "%.800s is a link to a file that does not exist", path);
     } else if (!(file->path = mem_format(error, "%s", path))) {
         return false;
@@ -131,39 +130,16 @@ static bool locate_output(struct output_file *file, const char *path, quern_erro
 
 static char *temporary_name(const struct output_file *file, quern_error *error) {
     uint64_t noise;
-    if (!getentropy(&noise, sizeof noise))
-        return mem_format(error, "%squern-%016" PRIx64 ".tmp", file->folder, noise);
-    cannot("write", file->path, error);
-    return NULL;
-}
-
-/* A file with no name vanishes with the process, however that ends. It gets one through /proc. */
-static int open_anonymous(struct output_file *file) {
-    if (!path_is_folder("/proc/self/fd"))
-        return -1;
-    int descriptor = open(file->folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-    snprintf(file->anonymous, sizeof file->anonymous, "/proc/self/fd/%d", descriptor);
-    return descriptor;
+    os_random(&noise, sizeof noise);
+    return mem_format(error, "%squern-%016" PRIx64 ".tmp", file->folder, noise);
 }
 
 static bool open_temporary(struct output_file *file, quern_error *error) {
-    int descriptor = open_anonymous(file);
-    if (descriptor < 0) {
-        if (!(file->temporary = temporary_name(file, error)))
-            return false;
-        descriptor = open(file->temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
-    }
-    if (descriptor < 0)
-        return cannot("write", file->path, error);
-    struct stat replaced;
-    if (!stat(file->path, &replaced))
-        fchmod(descriptor, replaced.st_mode & 0777); /* some file systems have no modes */
-    file->stream = fdopen(descriptor, "wb");
-    if (!file->stream) {
-        cannot("write", file->path, error);
-        close(descriptor);
-    }
-    return file->stream != NULL;
+    if ((file->stream = os_create_unnamed(file->folder, file->path, file->unnamed)))
+        return true;
+    return (file->temporary = temporary_name(file, error)) &&
+           ((file->stream = os_create(file->temporary, file->path)) ||
+            cannot("write", file->path, error));
 }
 
 struct output_file *output_open(const char *path, quern_error *error) {
@@ -184,29 +160,25 @@ const char *output_preview(struct output_file *file, quern_error *error) {
     else if (fflush(file->stream))
         cannot("write", file->path, error);
     else
-        return file->temporary ? file->temporary : file->anonymous;
+        return file->temporary ? file->temporary : file->unnamed;
     return NULL;
-}
-
-static bool name_anonymous(const struct output_file *file, const char *name) {
-    return !linkat(AT_FDCWD, file->anonymous, AT_FDCWD, name, AT_SYMLINK_FOLLOW);
 }
 
 bool output_commit(struct output_file *file, quern_error *error) {
     if (!output_preview(file, error))
         return false;
-    if (fsync(fileno(file->stream)))
+    if (!os_sync(file->stream))
         return cannot("write", file->path, error);
     if (!file->temporary) {
-        if (name_anonymous(file, file->path))
+        if (os_name_unnamed(file->unnamed, file->path))
             return true;
         /* Only rename can replace a file. */
         if (!(file->temporary = temporary_name(file, error)))
             return false;
-        if (!name_anonymous(file, file->temporary))
+        if (!os_name_unnamed(file->unnamed, file->temporary))
             return cannot("write", file->path, error);
     }
-    if (rename(file->temporary, file->path))
+    if (!os_rename(file->temporary, file->path))
         return cannot("write", file->path, error);
     free(file->temporary);
     file->temporary = NULL;
@@ -215,7 +187,7 @@ bool output_commit(struct output_file *file, quern_error *error) {
 
 static bool set_aside(struct output_file *file, quern_error *error) {
     char *name = temporary_name(file, error);
-    if (name && !rename(file->path, name)) {
+    if (name && os_rename(file->path, name)) {
         file->replaced = name;
         return true;
     }
@@ -234,11 +206,11 @@ bool outputs_commit(struct output_file *const *files, size_t count, quern_error 
     for (size_t i = count; i-- > 0;) {
         const struct output_file *file = files[i];
         if (ok && file->replaced)
-            unlink(file->replaced);
+            remove(file->replaced);
         else if (file->replaced)
-            rename(file->replaced, file->path);
+            os_rename(file->replaced, file->path);
         else if (!ok && i >= waiting)
-            unlink(file->path);
+            remove(file->path);
     }
     return ok;
 }
@@ -249,7 +221,7 @@ void output_close(struct output_file *file) {
     if (file->stream)
         fclose(file->stream);
     if (file->temporary)
-        unlink(file->temporary);
+        remove(file->temporary);
     free(file->temporary);
     free(file->replaced);
     free(file->folder);

@@ -3,10 +3,15 @@
 #define QUERN_BASE_FILE_H
 
 #include "base/memory.h"
+#include "os/file.h"
+
+/* What a clone without Git LFS has in place of a large file. */
+#define LFS_POINTER_START "version https://git-lfs"
+#define LFS_POINTER_MEANING "a Git LFS pointer; run `git lfs pull`, or download the file itself"
 
 struct input_file {
-    char *path; /* NULL when closed, so {0} is safe to close */
-    int descriptor;
+    char *path;   /* NULL when closed, so {0} is safe to close */
+    FILE *stream; /* only for os_read_at */
     uint64_t size;
 };
 
@@ -19,6 +24,8 @@ void input_close(struct input_file *file);
 
 /* Appends all of a file or pipe, refusing one of more than `limit` bytes. */
 bool file_read_all(const char *path, size_t limit, struct buffer *contents, quern_error *error);
+/* What follows the last slash. */
+const char *path_name(const char *path);
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
 /* Whether both exist and are one file, through whatever links. */

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/text_file.h"
-#include "formats/diagnosis.h"
+#include "os/text.h"
 
 #include <errno.h>
 #include <math.h>
@@ -21,7 +21,7 @@ static size_t line_of(const char *text, size_t offset) {
  * which a colon outside a string follows a key. */
 static bool check_no_nul_in_keys(const char *text, size_t size, quern_error *error) {
     static const char nul[] = "\\u0000";
-    if (!memmem(text, size, nul, strlen(nul)))
+    if (!os_find_bytes(text, size, nul, strlen(nul)))
         return true;
     bool in_string = false, string_has_nul = false;
     for (size_t i = 0; i < size; i++) {

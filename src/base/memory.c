@@ -1,9 +1,10 @@
 #include "base/memory.h"
 
+#include "os/memory.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 static void *out_of_memory(size_t count, size_t size, quern_error *error) {
     error_shortage(error, "out of memory: could not get %.1f MB",
@@ -24,12 +25,17 @@ char *mem_copy_string(const char *text, size_t size, quern_error *error) {
 }
 
 char *mem_format(quern_error *error, const char *format, ...) {
-    char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
-    int size = vasprintf(&text, format, arguments);
+    int size = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
-    return size >= 0 ? text : out_of_memory(strlen(format), 1, error);
+    char *text =
+        size < 0 ? out_of_memory(strlen(format), 1, error) : mem_alloc((size_t)size + 1, 1, error);
+    va_start(arguments, format);
+    if (text)
+        vsnprintf(text, (size_t)size + 1, format, arguments);
+    va_end(arguments);
+    return text;
 }
 
 bool mem_reserve(void *items_address, size_t *capacity, size_t count, size_t size,
@@ -39,7 +45,7 @@ bool mem_reserve(void *items_address, size_t *capacity, size_t count, size_t siz
     size_t wanted = max_size(count, *capacity + *capacity / 2 + 8);
     void *items;
     memcpy(&items, items_address, sizeof items);
-    items = reallocarray(items, wanted, size);
+    items = wanted <= SIZE_MAX / size ? realloc(items, wanted * size) : NULL;
     if (!items) {
         out_of_memory(wanted, size, error);
         return false;
@@ -49,32 +55,20 @@ bool mem_reserve(void *items_address, size_t *capacity, size_t count, size_t siz
     return true;
 }
 
-#define HUGE_PAGE ((size_t)2 << 20)
-
 void *pages_alloc(size_t size, quern_error *error) {
-    if (size < HUGE_PAGE) {
+    if (size < OS_HUGE_PAGE) {
         void *memory = aligned_alloc(PAGES_ALIGNMENT, round_up(size + 1, PAGES_ALIGNMENT));
         return memory ? memset(memory, 0, size) : out_of_memory(size, 1, error);
     }
-    /* Huge pages must be aligned, so map one more than is needed and trim both ends. */
-    size_t whole = round_up(size, HUGE_PAGE);
-    uint8_t *mapping =
-        mmap(NULL, whole + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED)
-        return out_of_memory(size, 1, error);
-    size_t lead = -(uintptr_t)mapping % HUGE_PAGE;
-    if (lead)
-        munmap(mapping, lead);
-    munmap(mapping + lead + whole, HUGE_PAGE - lead);
-    madvise(mapping + lead, size, MADV_HUGEPAGE); /* only a hint */
-    return mapping + lead;
+    void *pages = os_map_pages(size);
+    return pages ? pages : out_of_memory(size, 1, error);
 }
 
 void pages_free(void *pages, size_t size) {
-    if (size < HUGE_PAGE)
+    if (size < OS_HUGE_PAGE)
         free(pages);
     else if (pages)
-        munmap(pages, round_up(size, HUGE_PAGE));
+        os_unmap_pages(pages, size);
 }
 
 bool buffer_append(struct buffer *buffer, const void *data, size_t size, quern_error *error) {

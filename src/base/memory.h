@@ -29,6 +29,21 @@ static inline bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+/* `words` ends with a NULL. */
+static inline bool is_in_list(const char *word, const char *const *words) {
+    while (*words && strcmp(word, *words) != 0)
+        words++;
+    return *words;
+}
+
+/* Ends the first field of *rest with a NUL, and returns it. *rest is NULL after the last. */
+static inline char *cut_field(char **rest, char separator) {
+    char *field = *rest;
+    if ((*rest = strchr(field, separator)))
+        *(*rest)++ = '\0';
+    return field;
+}
+
 /* These are released with free(). mem_alloc zeroes, and succeeds for a count of 0. */
 void *mem_alloc(size_t count, size_t size, quern_error *error);
 char *mem_copy_string(const char *text, size_t size, quern_error *error);

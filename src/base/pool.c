@@ -1,10 +1,9 @@
 #include "base/pool.h"
 
-#include "base/machine.h"
 #include "base/memory.h"
+#include "os/machine.h"
+#include "os/thread.h"
 
-#include <pthread.h>
-#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -13,12 +12,12 @@
  * then sleeps. Together they outlast the gap between two tokens. */
 enum { SPINS = 256, YIELDS = 2000 };
 
-struct worker {
+struct pool_worker {
     /* Tasks not yet taken: the first in the low half, the end in the high half. The owner takes
      * from the front and thieves from the back, so each reads its memory in order. */
     alignas(128) _Atomic uint64_t range;
     struct pool *pool;
-    pthread_t thread;
+    os_thread thread;
 };
 
 struct pool {
@@ -26,14 +25,14 @@ struct pool {
     pool_stretch *run;
     void *job;
     atomic_bool takes_several;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    os_mutex lock;
+    os_condition changed;
     atomic_bool stopping;
     atomic_int sleepers;
     alignas(128) atomic_size_t jobs_posted;
     /* A job ends when its tasks have, so a thread that gets no CPU time holds nobody up. */
     alignas(128) atomic_size_t tasks_done;
-    struct worker workers[];
+    struct pool_worker workers[];
 };
 
 static void relax(void) {
@@ -51,28 +50,28 @@ static void wait_until(struct pool *pool, atomic_size_t *counter, size_t target)
         if (i < SPINS)
             relax();
         else
-            sched_yield();
+            os_yield();
     }
-    pthread_mutex_lock(&pool->lock);
+    os_lock(&pool->lock);
     atomic_fetch_add(&pool->sleepers, 1);
     while (atomic_load(counter) < target)
-        pthread_cond_wait(&pool->changed, &pool->lock);
+        os_wait(&pool->changed, &pool->lock);
     atomic_fetch_sub(&pool->sleepers, 1);
-    pthread_mutex_unlock(&pool->lock);
+    os_unlock(&pool->lock);
 }
 
 static void advance(struct pool *pool, atomic_size_t *counter, size_t amount) {
     atomic_fetch_add(counter, amount);
     if (atomic_load(&pool->sleepers)) {
-        pthread_mutex_lock(&pool->lock);
-        pthread_cond_broadcast(&pool->changed);
-        pthread_mutex_unlock(&pool->lock);
+        os_lock(&pool->lock);
+        os_wake(&pool->changed);
+        os_unlock(&pool->lock);
     }
 }
 
 /* Returns how many tasks it took, from *task on. */
 static size_t take_tasks(struct pool *pool, int thread, bool from_front, size_t *task) {
-    struct worker *owner = &pool->workers[thread];
+    struct pool_worker *owner = &pool->workers[thread];
     uint64_t range = atomic_load(&owner->range);
     for (;;) {
         uint32_t first = (uint32_t)range, end = (uint32_t)(range >> 32);
@@ -111,7 +110,7 @@ static void work(struct pool *pool, int thread) {
 }
 
 static void *worker_main(void *argument) {
-    struct worker *self = argument;
+    struct pool_worker *self = argument;
     struct pool *pool = self->pool;
     for (size_t seen = 0;;) {
         wait_until(pool, &pool->jobs_posted, seen + 1);
@@ -123,16 +122,13 @@ static void *worker_main(void *argument) {
 }
 
 static size_t pool_bytes(int threads) {
-    return sizeof(struct pool) + (size_t)threads * sizeof(struct worker);
+    return sizeof(struct pool) + (size_t)threads * sizeof(struct pool_worker);
 }
 
 struct pool *pool_new(int threads, quern_error *error) {
     if (threads <= 0)
         threads = usable_cores();
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed))
-        CPU_ZERO(&allowed);
-    struct nodes nodes = nodes_for_threads(NODES_ROOT, &allowed, threads);
+    struct nodes nodes = os_numa_nodes(threads);
     return pool_new_on(&nodes, threads, error);
 }
 
@@ -146,21 +142,18 @@ struct pool *pool_new_on(const struct nodes *nodes, int threads, quern_error *er
         return NULL;
     pool->size = threads;
     pool->nodes = nodes->count;
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->changed, NULL);
     for (pool->started = 1; pool->started < threads; pool->started++) {
-        struct worker *worker = &pool->workers[pool->started];
+        struct pool_worker *worker = &pool->workers[pool->started];
         worker->pool = pool;
-        int status = pthread_create(&worker->thread, NULL, worker_main, worker);
+        int status = os_thread_start(&worker->thread, worker_main, worker);
         if (status) {
             error_set(error, "cannot start %d threads: %s", threads, strerror(status));
             pool_free(pool);
             return NULL;
         }
-        /* Only a hint. The calling thread is its owner's to place. */
+        /* The calling thread is its owner's to place. */
         if (pool->nodes > 1)
-            pthread_setaffinity_np(worker->thread, sizeof(cpu_set_t),
-                                   &nodes->processors[node_of(pool, pool->started)]);
+            os_thread_place(worker->thread, &nodes->processors[node_of(pool, pool->started)]);
     }
     return pool;
 }
@@ -171,9 +164,7 @@ void pool_free(struct pool *pool) {
     atomic_store(&pool->stopping, true);
     advance(pool, &pool->jobs_posted, 1);
     for (int i = 1; i < pool->started; i++)
-        pthread_join(pool->workers[i].thread, NULL);
-    pthread_cond_destroy(&pool->changed);
-    pthread_mutex_destroy(&pool->lock);
+        os_thread_join(pool->workers[i].thread);
     pages_free(pool, pool_bytes(pool->size));
 }
 
@@ -220,7 +211,7 @@ static void run_each(void *argument, size_t first_task, size_t end_task, int thr
 }
 
 void pool_run(struct pool *pool, pool_task *run, void *job, size_t count) {
-    run_job(pool, run_each, &(struct plain_job){run, job}, count, false);
+    run_job(pool, run_each, &(struct plain_job){.run = run, .job = job}, count, false);
 }
 
 struct fallible_job {

@@ -37,6 +37,13 @@ static inline bool slice_equals(struct slice a, struct slice b) {
     return a.size == b.size && slice_starts_with(a, b);
 }
 
+/* NULL if there is none. */
+static inline const char *slice_find_last(struct slice text, char byte) {
+    while (text.size && text.data[text.size - 1] != byte)
+        text.size--;
+    return text.size ? text.data + text.size - 1 : NULL;
+}
+
 /* A byte that is no part of a valid character has a code of -1 and a size of 1. */
 struct character {
     int32_t code;

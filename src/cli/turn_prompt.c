@@ -1,7 +1,6 @@
 /* Evaluates what is new in a prompt. */
 #include "cli/turn.h"
-
-#include "base/machine.h"
+#include "os/clock.h"
 
 /* Keeps as much of the prompt as the sequence or its checkpoint holds, and says how much. */
 static size_t resume(struct generator *generator, const quern_token *prompt, size_t count) {

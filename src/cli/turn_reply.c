@@ -1,7 +1,6 @@
 /* Samples a reply, and prints it as it comes. */
 #include "cli/turn.h"
-
-#include "base/machine.h"
+#include "os/clock.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,11 +1,11 @@
 #include "formats/diagnosis.h"
 
-#include <fnmatch.h>
+#include "os/text.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #define GET_GGUF "; get a current GGUF file, or convert the original checkpoint"
 #define GIVE_FOLDER "; give the folder that holds it and its config.json"
@@ -70,10 +70,10 @@ void explain_raw_piece(const char *path, quern_error *error) {
     static const char *const patterns[] = {
         "*part[0-9]*of[0-9]*", "*.gguf[-._]part?*", "*.gguf[-._]split*", "*-split-[a-z]",
         "*.gguf.[0-9][0-9]*",  "*.gguf.[a-z]",      "*.gguf.a[a-z]"};
-    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *name = path_name(path);
     bool is_piece = false;
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        is_piece |= fnmatch(patterns[i], name, 0) == 0;
+        is_piece |= os_matches(patterns[i], name);
     if (is_piece && !strstr(name, ".partial") && error && !error->out_of_memory)
         error_set(error, "this is one raw piece of a larger file; join all the pieces in order, as "
                          "with `cat FIRST SECOND > model.gguf`, and give that file");

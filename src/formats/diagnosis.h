@@ -4,9 +4,6 @@
 
 #include "base/file.h"
 
-#define LFS_POINTER_START "version https://git-lfs"
-#define LFS_POINTER_MEANING "a Git LFS pointer; run `git lfs pull`, or download the file itself"
-
 /* For a file that is not in the `expected` format: says what its first bytes show it to be. */
 void explain_mistaken(const struct input_file *file, const char *expected, quern_error *error);
 /* Replaces the error if the file's name is that of a raw piece of a larger file. */

@@ -3,10 +3,8 @@
 #include "base/json.h"
 #include "formats/pytorch/pytorch.h"
 #include "formats/safetensors.h"
+#include "os/text.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fnmatch.h>
 #include <string.h>
 
 const char *const folder_weight_patterns[] = {"model.safetensors",
@@ -22,32 +20,25 @@ static const char *const settings_patterns[] = {"*.json", "*.jinja", "*.model", 
 
 struct listing {
     const char *folder;
-    struct dirent **entries;
-    int count;
+    struct os_listing files;
 };
 
 static bool matches(const char *pattern, const char *name) {
-    return fnmatch(pattern, name, FNM_PERIOD) == 0;
+    return *name != '.' && os_matches(pattern, name);
 }
 
 static bool list_folder(struct listing *listing, const char *folder, quern_error *error) {
     listing->folder = folder;
-    listing->count = scandir(folder, &listing->entries, NULL, versionsort);
-    return listing->count >= 0 || FAIL_FOR_ERRNO(error, "cannot list %s", folder);
-}
-
-static void free_listing(struct listing *listing) {
-    for (int i = 0; i < listing->count; i++)
-        free(listing->entries[i]);
-    free((void *)listing->entries);
+    return os_list_folder(folder, &listing->files) ||
+           FAIL_FOR_ERRNO(error, "cannot list %s", folder);
 }
 
 static size_t count_matches(const struct listing *listing, const char *pattern,
                             const char **first) {
     size_t count = 0;
-    for (int i = 0; i < listing->count; i++)
-        if (matches(pattern, listing->entries[i]->d_name) && count++ == 0)
-            *first = listing->entries[i]->d_name;
+    for (size_t i = 0; i < listing->files.count; i++)
+        if (matches(pattern, listing->files.names[i]) && count++ == 0)
+            *first = listing->files.names[i];
     return count;
 }
 
@@ -55,7 +46,7 @@ static bool read_weights(struct tensor_store *store, const char *path, quern_err
     struct store_file *file = store_open_file(store, path, error);
     if (!file)
         return false;
-    bool is_pytorch = fnmatch("*.bin", path, 0) == 0;
+    bool is_pytorch = os_matches("*.bin", path);
     return (is_pytorch ? pytorch_read : safetensors_read)(store, file, error) ||
            FAIL_IN(error, "%s", path);
 }
@@ -128,8 +119,8 @@ static bool find_weights(const struct listing *listing, const char **name, quern
 static bool note_settings_files(const struct listing *listing, struct tensor_store *store,
                                 quern_error *error) {
     bool ok = true;
-    for (int i = 0; ok && i < listing->count; i++) {
-        const char *name = listing->entries[i]->d_name;
+    for (size_t i = 0; ok && i < listing->files.count; i++) {
+        const char *name = listing->files.names[i];
         bool is_settings = false;
         for (size_t p = 0; p < COUNT_OF(settings_patterns); p++)
             is_settings |= matches(settings_patterns[p], name);
@@ -169,7 +160,7 @@ bool folder_read_tensors(const char *folder, struct tensor_store *store, quern_e
         if (is_only_match(&listing, folder_weight_patterns[i], &name) && name != chosen)
             ok = check_rival(folder, store, chosen, name, error);
     ok = ok && note_settings_files(&listing, store, error);
-    free_listing(&listing);
+    os_listing_free(&listing.files);
     return ok;
 }
 
@@ -186,5 +177,5 @@ void folder_explain_no_model(const char *folder, quern_error *error) {
     else
         error_set(error, "%.600s is a folder with no model: it has no config.json and no GGUF file",
                   folder);
-    free_listing(&listing);
+    os_listing_free(&listing.files);
 }

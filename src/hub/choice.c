@@ -5,8 +5,8 @@
 #include "formats/folder.h"
 #include "formats/gguf/gguf.h"
 #include "hub/repo.h"
+#include "os/text.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -39,8 +39,8 @@ static struct hub_shard gguf_shard_of(const char *path) {
     return hub_name_ends_with(path, ".gguf") ? hub_shard_of(path) : (struct hub_shard){0};
 }
 
-static void name_shard(const char *path, struct hub_shard shard, char name[PATH_MAX]) {
-    snprintf(name, PATH_MAX, "%.*s" GGUF_SHARD_SUFFIX, (int)shard.stem, path, shard.number,
+static void name_shard(const char *path, struct hub_shard shard, char name[OS_PATH_SIZE]) {
+    snprintf(name, OS_PATH_SIZE, "%.*s" GGUF_SHARD_SUFFIX, (int)shard.stem, path, shard.number,
              shard.count);
 }
 
@@ -50,7 +50,7 @@ static bool starts_whole_model(const struct hub_repo *repo, const char *path) {
     if (shard.number > 1)
         return false;
     for (shard.number = 1; shard.number <= shard.count; shard.number++) {
-        char name[PATH_MAX];
+        char name[OS_PATH_SIZE];
         name_shard(path, shard, name);
         if (!find_file(repo, name))
             return false;
@@ -65,7 +65,7 @@ static const char *get_with_shards(struct hub_repo *repo, const char *path, quer
     struct hub_shard shard = gguf_shard_of(path);
     const struct hub_file *first = find_file(repo, path);
     for (shard.number = shard.count; shard.number >= 1; shard.number--) {
-        char name[PATH_MAX];
+        char name[OS_PATH_SIZE];
         name_shard(path, shard, name);
         if (!require(repo, name, error))
             return NULL;
@@ -150,7 +150,7 @@ static void explain_no_model(const struct hub_repo *repo, enum hub_kind kind, co
 /* Checkpoints */
 
 static bool want_indexed_shards(struct hub_repo *repo, const char *index_name, quern_error *error) {
-    char path[PATH_MAX];
+    char path[OS_PATH_SIZE];
     if (!hub_cache_fill(repo, error) || !hub_cache_path(repo, index_name, path, error))
         return false;
     json_object *index = json_read_file(path, error);
@@ -172,7 +172,7 @@ static const char *find_only_match(const struct hub_repo *repo, const char *patt
     const char *found = NULL;
     size_t count = 0;
     for (size_t i = 0; i < repo->file_count; i++) {
-        if (!fnmatch(pattern, repo->files[i].path, FNM_PATHNAME)) {
+        if (os_matches_path(pattern, repo->files[i].path)) {
             found = repo->files[i].path;
             count++;
         }
@@ -208,8 +208,7 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         want(repo, settings[i]);
     for (size_t i = 0; i < repo->file_count; i++)
-        repo->files[i].wanted |=
-            !fnmatch("*Pooling/config.json", repo->files[i].path, FNM_PATHNAME);
+        repo->files[i].wanted |= os_matches_path("*Pooling/config.json", repo->files[i].path);
     if (!want(repo, "tokenizer.json"))
         for (size_t i = 0; i < COUNT_OF(older_tokenizer); i++)
             want(repo, older_tokenizer[i]);
@@ -225,7 +224,7 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
 
 static bool is_accepted(struct hub_repo *repo, const struct hub_request *request,
                         quern_error *error) {
-    char folder[PATH_MAX];
+    char folder[OS_PATH_SIZE];
     return !request->accepts || !repo->client ||
            (get_checkpoint(repo, NULL, error) && hub_cache_path(repo, "", folder, error) &&
             request->accepts(folder, error));

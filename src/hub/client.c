@@ -1,12 +1,11 @@
 #include "hub/client.h"
 
 #include "base/text_file.h"
+#include "os/clock.h"
 #include "quern.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { ATTEMPTS = 4, FIRST_PAUSE_MS = 250, MAX_ANSWER = 64 << 20 };
 
@@ -19,11 +18,11 @@ bool sink_cannot_store(const struct sink *sink) {
 static bool read_token(struct hub_client *client, quern_error *error) {
     static const char blanks[] = " \t\r\n";
     const char *token = hub_setting("HF_TOKEN");
-    char path[PATH_MAX];
+    char path[OS_PATH_SIZE];
     struct buffer saved = {0};
     bool ok = true;
     /* A shared cache may hold the token of another user, who alone can read it. */
-    if (!token && hub_home_path("HF_TOKEN_PATH", "token", path, NULL) && !access(path, R_OK) &&
+    if (!token && hub_home_path("HF_TOKEN_PATH", "token", path, NULL) && os_may_read(path) &&
         (ok = text_file_read(path, 65536, &saved, error)))
         token = saved.data;
     token = token ? token + strspn(token, blanks) : "";
@@ -46,16 +45,13 @@ static size_t receive(char *data, size_t unit, size_t count, void *user) {
         sink->size += size;
         return buffer_append(&sink->text, data, size, sink->error) ? size : 0;
     }
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(sink->descriptor, data + done, size - done);
-        if (written < 0) {
-            sink_cannot_store(sink);
-            return 0;
-        }
-        done += (size_t)written;
-        sink->size += (size_t)written;
+    size_t written = fwrite(data, 1, size, sink->stream);
+    sink->size += written;
+    if (written < size) {
+        sink_cannot_store(sink);
+        return 0;
     }
-    report_progress(sink->reporter, basename(sink->file->path), sink->size, sink->limit);
+    report_progress(sink->reporter, path_name(sink->file->path), sink->size, sink->limit);
     return size;
 }
 
@@ -161,7 +157,7 @@ static enum outcome request_once(struct hub_client *client, const char *url, str
 
 bool sink_empty(struct sink *sink) {
     sink->size = sink->text.size = 0;
-    return !sink->file || !ftruncate(sink->descriptor, 0) || sink_cannot_store(sink);
+    return !sink->file || os_empty_file(sink->stream) || sink_cannot_store(sink);
 }
 
 /* Only attempts that get no further than an earlier one count, so a poor line still finishes. */
@@ -178,7 +174,7 @@ bool hub_ask(struct hub_client *client, const char *url, struct sink *sink, bool
         } else if (++failures == attempts) {
             return false;
         } else if (outcome == WORTH_RETRYING) {
-            usleep((useconds_t)FIRST_PAUSE_MS * 1000 << (failures - 1));
+            os_sleep((FIRST_PAUSE_MS << (failures - 1)) / 1e3);
         }
         if ((outcome == CANNOT_RESUME || !sink->file) && !sink_empty(sink))
             return false;

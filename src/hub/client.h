@@ -18,7 +18,7 @@ struct hub_client {
 struct sink {
     struct buffer text;
     const struct hub_file *file;
-    int descriptor;
+    FILE *stream; /* with no buffer, so that `size` is what the file holds */
     uint64_t size, limit;
     const quern_reporter *reporter;
     quern_error *error;

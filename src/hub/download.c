@@ -1,14 +1,10 @@
 /* Downloads one file, resuming where it can, and checks it. */
 #include "hub/client.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
 
 static char *file_url(const struct hub_repo *repo, const char *path, quern_error *error) {
     struct buffer escaped = {0};
@@ -38,7 +34,7 @@ static bool check_hash(const struct sink *sink, bool *matches) {
     bool ok = state && EVP_DigestInit(state, large ? EVP_sha256() : EVP_sha1()) &&
               EVP_DigestUpdate(state, chunk, large ? 0 : (size_t)header);
     for (uint64_t done = 0; ok && done < sink->size;) {
-        ssize_t count = pread(sink->descriptor, chunk, sizeof chunk, (off_t)done);
+        ptrdiff_t count = os_read_at(sink->stream, done, chunk, sizeof chunk);
         ok = count > 0 && EVP_DigestUpdate(state, chunk, (size_t)count);
         done += (uint64_t)count;
         if (ok && large)
@@ -56,10 +52,7 @@ static bool check_hash(const struct sink *sink, bool *matches) {
 }
 
 static bool check_room(const struct sink *sink) {
-    struct statvfs disk;
-    if (fstatvfs(sink->descriptor, &disk) || !disk.f_blocks)
-        return true;
-    uint64_t needed = sink->limit - sink->size, room = (uint64_t)disk.f_bfree * disk.f_frsize;
+    uint64_t needed = sink->limit - sink->size, room = os_free_space(sink->stream);
     return needed <= room ||
            FAIL(sink->error, "it needs %.1f GB, and the cache's disk has %.1f GB free; see HF_HOME",
                 (double)needed / 1e9, (double)room / 1e9);
@@ -73,7 +66,7 @@ static bool complete_and_check(struct hub_client *client, const char *url, struc
     if (!check_hash(sink, &matches))
         return false;
     if (matches)
-        return !fsync(sink->descriptor) || sink_cannot_store(sink);
+        return os_sync(sink->stream) || sink_cannot_store(sink);
     if (!sink_empty(sink))
         return false;
     /* What an earlier run left may be to blame. */
@@ -85,15 +78,16 @@ bool hub_client_download(const struct hub_repo *repo, const struct hub_file *fil
                          const char *partial, quern_error *error) {
     struct sink sink = {
         .file = file, .limit = file->size, .reporter = repo->reporter, .error = error};
-    sink.descriptor = open(partial, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (sink.descriptor < 0)
+    if (!(sink.stream = os_open(partial, OS_APPEND)))
         return FAIL_FOR_ERRNO(error, "cannot write %s", partial);
-    sink.size = (uint64_t)lseek(sink.descriptor, 0, SEEK_END);
+    setvbuf(sink.stream, NULL, _IONBF, 0);
+    fseek(sink.stream, 0, SEEK_END);
+    sink.size = os_position(sink.stream);
     char *url = file_url(repo, file->path, error);
     bool ok = url && complete_and_check(repo->client, url, &sink);
     if (!ok && !sink.size)
-        unlink(partial);
-    close(sink.descriptor);
+        remove(partial);
+    fclose(sink.stream);
     free(url);
     return ok;
 }

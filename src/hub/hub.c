@@ -2,6 +2,7 @@
 
 #include "base/c_locale.h"
 #include "hub/repo.h"
+#include "os/text.h"
 
 #include <string.h>
 
@@ -10,7 +11,7 @@ static size_t word_length(const char *text) {
     size_t length = strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
                                  "0123456789_-.");
     bool valid = length <= HUB_MAX_NAME && !strchr("-.", text[0]) &&
-                 !memmem(text, length, "--", 2) && !memmem(text, length, "..", 2);
+                 !os_find_bytes(text, length, "--", 2) && !os_find_bytes(text, length, "..", 2);
     return valid ? length : 0;
 }
 
@@ -58,7 +59,7 @@ static char *model_path(struct hub_repo *repo, const struct hub_request *request
     const char *tag = strchr(without_address(request->name), ':');
     tag = tag && strcmp(tag, ":latest") ? tag + 1 : NULL;
     const char *file = hub_get_model(repo, request, tag, error);
-    char path[PATH_MAX];
+    char path[OS_PATH_SIZE];
     return file && hub_cache_path(repo, file, path, error) ? mem_format(error, "%s", path) : NULL;
 }
 

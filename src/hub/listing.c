@@ -1,4 +1,5 @@
 /* Asks the hub for a repository's commit and files. */
+#include "base/unicode.h"
 #include "hub/client.h"
 
 #include <stdio.h>
@@ -50,7 +51,8 @@ static bool read_page(struct hub_repo *repo, char **url, bool patient, quern_err
     *url = NULL;
     const char *links = hub_answer_header(repo->client, "Link"),
                *end = strstr(links, ">; rel=\"next\"");
-    const char *start = end ? memrchr(links, '<', (size_t)(end - links)) : NULL;
+    const char *start =
+        end ? slice_find_last((struct slice){links, (size_t)(end - links)}, '<') : NULL;
     if (!ok || !start)
         return ok;
     *url = mem_copy_string(start + 1, (size_t)(end - start - 1), error);

@@ -125,7 +125,7 @@ enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path) {
                                          "adapters", "projector", "vision",    "vocoder"};
     if (contains_in_any_case(path, "mmproj"))
         return HUB_SIDECAR;
-    enum hub_kind kind = is_imatrix(basename(path)) ? HUB_SIDECAR : HUB_MODEL;
+    enum hub_kind kind = is_imatrix(path_name(path)) ? HUB_SIDECAR : HUB_MODEL;
     for (size_t i = 0; i < COUNT_OF(firm) + COUNT_OF(common); i++) {
         bool is_firm = i < COUNT_OF(firm);
         enum hub_kind by_word =

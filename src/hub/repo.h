@@ -2,9 +2,7 @@
 #ifndef QUERN_HUB_REPO_H
 #define QUERN_HUB_REPO_H
 
-#include "base/memory.h"
-
-#include <limits.h>
+#include "base/file.h"
 
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64, HUB_MAX_NAME = 96 };
 
@@ -34,19 +32,25 @@ struct hub_file {
 struct hub_repo {
     char name[2 * HUB_MAX_NAME + 2]; /* owner/repo */
     char commit[SHA1_DIGITS + 1];
-    char folder[PATH_MAX], locks[PATH_MAX];
+    char folder[OS_PATH_SIZE], locks[OS_PATH_SIZE];
     struct hub_file *files;
     size_t file_count, file_capacity;
     struct hub_client *client; /* NULL when the cache alone is used */
     const quern_reporter *reporter;
 };
 
-/* hub_cache.c */
+/* environment.c */
 
+PRINTF_LIKE(3)
+bool hub_format_path(char path[OS_PATH_SIZE], quern_error *error, const char *format, ...);
 /* An environment variable; NULL if it is unset or empty. */
 const char *hub_setting(const char *variable);
 /* The path in `variable`, or else `name` in Hugging Face's home folder. */
-bool hub_home_path(const char *variable, const char *name, char path[PATH_MAX], quern_error *error);
+bool hub_home_path(const char *variable, const char *name, char path[OS_PATH_SIZE],
+                   quern_error *error);
+
+/* cache.c */
+
 bool hub_is_hash(const char *text, size_t digits);
 struct hub_file *hub_add_file(struct hub_repo *repo, const char *path, quern_error *error);
 
@@ -54,30 +58,30 @@ bool hub_cache_locate(struct hub_repo *repo, quern_error *error);
 /* Sets the commit and the files from what the cache has of the main branch. */
 bool hub_cache_list(struct hub_repo *repo, quern_error *error);
 /* Where a file of the commit is; with "", the commit's folder. */
-bool hub_cache_path(const struct hub_repo *repo, const char *file, char path[PATH_MAX],
+bool hub_cache_path(const struct hub_repo *repo, const char *file, char path[OS_PATH_SIZE],
                     quern_error *error);
 /* Downloads the wanted files that are not there. */
 bool hub_cache_fill(const struct hub_repo *repo, quern_error *error);
 /* Records the commit as the main branch. */
 bool hub_cache_advance(const struct hub_repo *repo, quern_error *error);
 
-/* hub_client.c */
+/* client.c */
 
 struct hub_client *hub_client_new(quern_error *error);
 void hub_client_free(struct hub_client *client);
 
-/* hub_listing.c */
+/* listing.c */
 
 /* Sets the commit and the files from the hub. If not `patient`, gives up at the first failure. */
 bool hub_client_list(struct hub_repo *repo, bool patient, quern_error *error);
 
-/* hub_download.c */
+/* download.c */
 
 /* Completes the file at `partial`, which may hold its beginning, and checks its hash. */
 bool hub_client_download(const struct hub_repo *repo, const struct hub_file *file,
                          const char *partial, quern_error *error);
 
-/* hub_names.c */
+/* names.c */
 
 /* The parts of NAME-00002-of-00003.EXTENSION; all 0 for any other name. */
 struct hub_shard {
@@ -96,12 +100,12 @@ enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path);
 bool hub_name_has_tag(const char *path, const char *tag);
 bool hub_name_ends_with(const char *path, const char *end);
 
-/* hub_sidecars.c */
+/* sidecars.c */
 
 /* Sets the kind of each of the files, which must be sorted. All but GGUF files are sidecars. */
 bool hub_find_sidecars(struct hub_repo *repo, quern_error *error);
 
-/* hub_choice.c */
+/* choice.c */
 
 struct hub_request;
 

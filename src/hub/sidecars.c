@@ -29,7 +29,7 @@ static bool lacks_first_layer(const struct hub_file *file, const struct tensor_s
 
 /* A file that cannot be read is left for the loader to explain. */
 static bool judge_header(const struct hub_repo *repo, struct hub_file *file, quern_error *error) {
-    char path[PATH_MAX];
+    char path[OS_PATH_SIZE];
     struct metadata meta = {0};
     struct tensor_store store = {0};
     quern_error cause = {0};

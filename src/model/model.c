@@ -2,12 +2,12 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/isa.h"
-#include "base/machine.h"
 #include "base/memory.h"
 #include "model/offload.h"
 #include "model/quantize/recipe.h"
 #include "model/rope.h"
 #include "model/sampling.h"
+#include "os/machine.h"
 #include "tokenizer/tokenizer.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "server/generation.h"
 
-#include "base/machine.h"
+#include "os/clock.h"
 
 #include <math.h>
 #include <string.h>

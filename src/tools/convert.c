@@ -26,7 +26,7 @@ static bool fill_in_type(const char *pattern, const char *type, struct buffer *p
         }
         ok = buffer_append_string(path, type, error);
         for (size_t i = path->size - strlen(type); ok && islower(at[1]) && i < path->size; i++)
-            path->data[i] = (char)tolower_l(path->data[i], c_locale());
+            path->data[i] = (char)ascii_lower(path->data[i]);
         at = strchr(at, '}');
     }
     return ok;

@@ -1,10 +1,10 @@
 #include "tools/fit.h"
 
 #include "backend/cpu/cpu.h"
-#include "base/machine.h"
 #include "base/memory.h"
 #include "engine/context.h"
 #include "model/offload.h"
+#include "os/machine.h"
 #include "tokenizer/tokenizer.h"
 
 /* What only a run touches: the kernels' code, threads' stacks and the allocator's slack. */

@@ -2,8 +2,8 @@
  * Generates after a prompt of DEPTH tokens. Prints a token's barriers, and the share of its
  * processor time that only one thread can do. The linker sends every pool_run through here, where
  * one thread runs the tasks that were planned for THREADS. */
-#include "base/machine.h"
 #include "base/pool.h"
+#include "os/clock.h"
 #include "quern.h"
 
 #include <stdio.h>

@@ -37,7 +37,6 @@
     WRAP_FAILING(name, type, parameters, arguments, ENOSPC, -1, MAY_FAIL)
 
 /* clang-format off */
-WRAP_WRITE(write, ssize_t, (int file, const void *data, size_t size), (file, data, size))
 WRAP_WRITE(ftruncate64, int, (int file, off_t size), (file, size))
 WRAP_WRITE(rename, int, (const char *from, const char *to), (from, to))
 WRAP_WRITE(symlink, int, (const char *from, const char *to), (from, to))
@@ -58,8 +57,8 @@ WRAP(fsync, int, (int file)) {
     return fails_here("fsync") ? (errno = ENOSPC, -1) : 0;
 }
 
-WRAP(usleep, int, (useconds_t time)) {
-    return __real_usleep(time < 100 ? time : 100);
+WRAP(os_sleep, void, (double seconds)) {
+    __real_os_sleep(seconds < 1e-4 ? seconds : 1e-4);
 }
 
 /* A stream meets a real failure, so that it is left as the C library would leave it. */

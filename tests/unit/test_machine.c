@@ -1,5 +1,5 @@
 /* Limits read from mock control groups, of both versions. */
-#include "base/machine.h"
+#include "os/linux/machine.h"
 #include "scratch.h"
 
 #include <sys/stat.h>

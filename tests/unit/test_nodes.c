@@ -1,9 +1,9 @@
 /* Machines with several memory nodes: finding them, and sharing matrices among them. */
 #include "backend/cpu/cpu.h"
+#include "os/linux/machine.h"
 #include "scratch.h"
 
 #include "backend/cpu/matmul_task.h"
-#include "base/machine.h"
 
 #include <sys/stat.h>
 

@@ -1,9 +1,9 @@
 /* The pool, also on a machine that gives it less than it asks for. Costs are compared in processor
  * time, which other programs do not add to. */
 #include "base/pool.h"
+#include "os/clock.h"
+#include "os/machine.h"
 #include "scratch.h"
-
-#include "base/machine.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -1,8 +1,8 @@
-#include "base/machine.h"
 #include "cli/args/words.h"
 #include "cli/commands/embed/output.h"
 #include "cli/options/groups.h"
 #include "cli/terminal/piped_input.h"
+#include "os/clock.h"
 
 #include <stdio.h>
 

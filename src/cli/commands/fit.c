@@ -1,6 +1,6 @@
 #include "tools/fit.h"
-#include "base/machine.h"
 #include "cli/options/groups.h"
+#include "os/machine.h"
 
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
 #include "backend/cpu/isa.h"
 #include "backend/plugin.h"
-#include "base/machine.h"
 #include "base/unicode.h"
 #include "cli/options/groups.h"
 #include "model/quantize/recipe.h"
+#include "os/machine.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 #include "cli/options/groups.h"
 
-#include "base/machine.h"
 #include "model/sampling.h"
+#include "os/clock.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,11 +1,8 @@
 #include "cli/terminal/keyboard.h"
 
 #include "base/memory.h"
-
-#include <errno.h>
-#include <poll.h>
-#include <termios.h>
-#include <unistd.h>
+#include "os/terminal.h"
+#include "os/text.h"
 
 /* What a terminal in bracketed paste mode puts around a paste. */
 #define PASTE_START "\033[200~"
@@ -18,18 +15,10 @@ enum { BURST_MILLISECONDS = 20, BRACKETS_MILLISECONDS = 2000 };
 static struct buffer keys;
 static size_t keys_taken;
 
-static bool has_input(int milliseconds) {
-    int ready;
-    do
-        ready = poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, milliseconds);
-    while (ready < 0 && errno == EINTR);
-    return ready > 0;
-}
-
 /* False at the end of the input too, and then *ok stays true. */
 static bool read_more(struct buffer *burst, int milliseconds, bool *ok, quern_error *error) {
     char chunk[4096];
-    ssize_t size = has_input(milliseconds) ? read(STDIN_FILENO, chunk, sizeof chunk) : 0;
+    ptrdiff_t size = os_await_input(milliseconds) ? os_read_input(chunk, sizeof chunk) : 0;
     return size > 0 && (*ok = buffer_append(burst, chunk, (size_t)size, error));
 }
 
@@ -42,9 +31,9 @@ static bool is_break(char byte) {
 }
 
 static bool is_in_brackets(const struct buffer *burst) {
-    const char *start = memmem(burst->data, burst->size, PASTE_START, strlen(PASTE_START));
-    return start && !memmem(start, burst->size - (size_t)(start - burst->data), PASTE_END,
-                            strlen(PASTE_END));
+    const char *start = os_find_bytes(burst->data, burst->size, PASTE_START, strlen(PASTE_START));
+    return start && !os_find_bytes(start, burst->size - (size_t)(start - burst->data), PASTE_END,
+                                   strlen(PASTE_END));
 }
 
 /* Reads one key, or all of a paste. Leaves `burst` empty at the end of the input. */
@@ -53,17 +42,11 @@ static bool read_burst(struct buffer *burst, quern_error *error) {
     if (!read_more(burst, -1, &ok, error) || (burst->size == 1 && !is_control(burst->data[0])))
         return ok;
     /* With no line editor, the terminal would hold back a last line that has no break. */
-    struct termios mode = {0};
-    bool is_cooked = tcgetattr(STDIN_FILENO, &mode) == 0 && mode.c_lflag & ICANON;
-    struct termios uncooked = mode;
-    uncooked.c_lflag &= ~(tcflag_t)ICANON;
-    if (is_cooked)
-        tcsetattr(STDIN_FILENO, TCSANOW, &uncooked);
+    bool held = os_hold_lines(false);
     while (read_more(burst, is_in_brackets(burst) ? BRACKETS_MILLISECONDS : BURST_MILLISECONDS, &ok,
                      error))
         continue;
-    if (is_cooked)
-        tcsetattr(STDIN_FILENO, TCSANOW, &mode);
+    os_hold_lines(held);
     return ok;
 }
 

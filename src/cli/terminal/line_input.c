@@ -2,24 +2,22 @@
 
 #include "base/text_file.h"
 #include "cli/terminal/keyboard.h"
+#include "os/signal.h"
+#include "os/terminal.h"
 
 #include <editline/readline.h>
-#include <errno.h>
 #include <limits.h>
 #include <locale.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 #include <wchar.h>
 
 #define REPLACEMENT "\xef\xbf\xbd" /* U+FFFD */
 #define BRACKETED_PASTE_ON "\033[?2004h"
 #define BRACKETED_PASTE_OFF "\033[?2004l"
 
-/* For libedit's callback and the signal handler, which take no argument of ours. */
+/* For libedit's callback, which takes no argument of ours. */
 static struct {
-    int output;
     bool ok;
     quern_error *error;
 } editor;
@@ -62,34 +60,23 @@ static int next_character(FILE *stream) {
     return '\b';
 }
 
-/* The handler lasts for one signal, so raising it again ends the program. */
-static void restore_terminal(int number) {
-    ssize_t written = write(editor.output, BRACKETED_PASTE_OFF, strlen(BRACKETED_PASTE_OFF));
-    (void)written;
-    raise(number);
-}
-
 /* These three leave *line NULL at the end of the input. */
 
 static bool edit_line(const char *marker, FILE *output, char **line, quern_error *error) {
     /* Models read UTF-8, and under the C locale libedit would drop all but ASCII. */
     setlocale(LC_CTYPE, "C.UTF-8");
-    editor.output = fileno(output);
     editor.error = error;
     rl_outstream = output;
     rl_getc_function = next_character;
     rl_inhibit_completion = 1; /* so that a tab is text */
     const char *terminal = getenv("TERM");
     bool has_brackets = terminal && strcmp(terminal, "dumb") != 0;
-    struct sigaction before, once = {.sa_handler = restore_terminal, .sa_flags = SA_RESETHAND};
-    sigaction(SIGINT, NULL, &before);
-    if (has_brackets && before.sa_handler == SIG_DFL)
-        sigaction(SIGINT, &once, NULL);
+    os_write_on_interrupt(output, has_brackets ? BRACKETED_PASTE_OFF : "");
     fputs(has_brackets ? BRACKETED_PASTE_ON : "", output);
     *line = readline(marker);
     fprintf(output, "%s%s", has_brackets ? BRACKETED_PASTE_OFF : "", *line ? "" : "\n");
     fflush(output);
-    sigaction(SIGINT, &before, NULL);
+    os_release_interrupt();
     if (*line && **line)
         add_history(*line);
     return editor.ok;
@@ -111,28 +98,24 @@ static bool read_typed_line(char **line, quern_error *error) {
 }
 
 static bool read_piped_line(char **line, quern_error *error) {
-    size_t capacity = 0;
-    ssize_t size = getline(line, &capacity, stdin);
-    if (size < 0) {
-        free(*line);
-        *line = NULL;
-        return feof(stdin) || FAIL_FOR_ERRNO(error, "cannot read standard input");
-    }
-    if (!text_check_no_nul(*line, (size_t)size, "standard input", error))
-        return false;
-    size -= size > 0 && (*line)[size - 1] == '\n';
-    size -= size > 0 && (*line)[size - 1] == '\r';
-    (*line)[size] = '\0';
-    return true;
+    struct buffer text = {0};
+    bool ok = true;
+    for (int byte = 0; ok && byte != '\n' && (byte = getchar()) != EOF;)
+        ok = buffer_append(&text, &(char){(char)byte}, byte != '\n', error);
+    ok = ok && (!ferror(stdin) || FAIL_FOR_ERRNO(error, "cannot read standard input"));
+    *line = text.data;
+    if (ok && text.size && text.data[text.size - 1] == '\r')
+        text.data[--text.size] = '\0';
+    return ok && (!text.size || text_check_no_nul(text.data, text.size, "standard input", error));
 }
 
 static bool read_line(const struct line_input *input, bool is_first, char **line,
                       quern_error *error) {
     const char *marker = is_first ? "> " : "  ";
-    if (!isatty(STDIN_FILENO))
+    if (!os_is_terminal(stdin))
         return read_piped_line(line, error);
-    FILE *output = isatty(STDOUT_FILENO) ? stdout : stderr;
-    if (input->plain || !isatty(fileno(output))) {
+    FILE *output = os_is_terminal(stdout) ? stdout : stderr;
+    if (input->plain || !os_is_terminal(output)) {
         fputs(marker, stderr);
         return read_typed_line(line, error);
     }

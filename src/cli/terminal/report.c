@@ -1,13 +1,11 @@
 #include "cli/terminal/report.h"
 
-#include "base/machine.h"
+#include "os/clock.h"
+#include "os/terminal.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #define BAR_SECONDS 0.2 /* between drawings, and before the first */
 #define LINE_SECONDS 10.0
@@ -40,9 +38,8 @@ void erase_progress(void) {
 /* A bar that wrapped could not be erased, so the task's name gives way. */
 static void draw_bar(double fraction, const char *status) {
     static const char full[BAR_CELLS + 1] = "########################";
-    struct winsize window = {0};
-    int columns =
-        ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
+    int columns = os_terminal_columns(stderr);
+    columns = columns ? columns : 80;
     close_line();
     int room = columns - BAR_CELLS - (int)strlen(status) - 5;
     if (room > 0)
@@ -66,7 +63,7 @@ static void show_progress(void *user, const char *task, uint64_t done, uint64_t 
         progress.done_at_start = done;
         progress.started = progress.shown = now;
     }
-    bool on_terminal = isatty(STDERR_FILENO);
+    bool on_terminal = os_is_terminal(stderr);
     if (now - progress.shown < (on_terminal ? BAR_SECONDS : LINE_SECONDS) ||
         done <= progress.done_at_start)
         return;
@@ -103,10 +100,9 @@ void print_note(const char *format, ...) {
     close_line();
     va_list arguments;
     va_start(arguments, format);
-    flockfile(stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
-    funlockfile(stderr);
+    char line_format[1024]; /* one call, so that no other thread's text comes before the break */
+    snprintf(line_format, sizeof line_format, "%s\n", format);
+    vfprintf(stderr, line_format, arguments);
     va_end(arguments);
 }
 
@@ -130,12 +126,12 @@ bool flush_results(quern_error *error) {
 }
 
 bool flush_partial_line(quern_error *error) {
-    progress.line_is_open = isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
+    progress.line_is_open = os_is_terminal(stdout) && os_is_terminal(stderr);
     return flush_results(error);
 }
 
 void end_partial_line(void) {
-    if (progress.line_is_open || !isatty(STDOUT_FILENO) || !isatty(STDERR_FILENO))
+    if (progress.line_is_open || !os_is_terminal(stdout) || !os_is_terminal(stderr))
         putchar('\n');
     progress.line_is_open = false;
 }

@@ -3,9 +3,10 @@
 #include "engine/scheduler/job.h"
 #include "engine/scheduler/prefix_cache.h"
 
-#include "base/machine.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "os/clock.h"
+#include "os/machine.h"
 
 #include <string.h>
 

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 struct shard {
     size_t first_tensor, tensor_count;
@@ -105,7 +104,7 @@ static bool read_back(const struct shard *shard, quern_error *error) {
     struct tensor_store store = {0};
     bool ok = gguf_read_file(preview, false, &meta, &store, error) &&
               store_check_unique_names(&store, error);
-    if (ok && fsync(store.files[0]->input.descriptor) != 0)
+    if (ok && !os_sync(store.files[0]->input.stream))
         ok = FAIL_FOR_ERRNO(error, "the disk did not take it");
     meta_free(&meta);
     store_free(&store);

@@ -64,7 +64,7 @@ static bool open_archive(struct archive *archive) {
         return false;
     if (memcmp(magic, "PK\3\4", sizeof magic) != 0)
         return fail_mistaken(input, "PyTorch zip", archive->error);
-    archive->stream = fopen(input->path, "rbe");
+    archive->stream = os_open(input->path, OS_READ);
     if (!archive->stream)
         return FAIL_FOR_ERRNO(archive->error, "cannot open it");
     zip_source_t *source = zip_source_filep_create(archive->stream, 0, -1, NULL);
@@ -119,7 +119,7 @@ static bool locate_record(const struct archive *archive, const zip_stat_t *recor
     uint8_t first;
     if (!read_record(archive, record, &first, 1))
         return false;
-    *offset = (uint64_t)ftello(archive->stream) - 1;
+    *offset = os_position(archive->stream) - 1;
     return (record->size == record->comp_size &&
             record->size <= archive->file->input.size - *offset) ||
            fail_damaged(archive->error, "its record %.200s has the wrong size", record->name);

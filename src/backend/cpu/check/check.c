@@ -1,8 +1,8 @@
 #include "backend/cpu/check/check.h"
 
 #include "backend/cpu/check/cases.h"
-#include "base/machine.h"
 #include "base/memory.h"
+#include "os/clock.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,8 +1,9 @@
 /* The speeds that no kernel can pass on this machine. */
 #include "backend/cpu/check/check.h"
 
-#include "base/machine.h"
 #include "base/memory.h"
+#include "os/clock.h"
+#include "os/machine.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,9 +2,9 @@
  * generated one, and no sampling. */
 #include "cli/commands/bench/trial.h"
 
-#include "base/machine.h"
 #include "base/memory.h"
 #include "cli/terminal/report.h"
+#include "os/clock.h"
 
 struct bench_run {
     const struct bench_trial *trial;

@@ -1,17 +1,17 @@
-#include "base/machine.h"
+#include "os/linux/machine.h"
 
 #include <ctype.h>
-#include <limits.h>
-#include <stdbool.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
-/* Copies what follows `marker` on the first line of the file that has it. */
-static bool find_in_file(const char *path, const char *marker, char rest[PATH_MAX]) {
+bool find_in_file(const char *path, const char *marker, char rest[PATH_MAX]) {
     FILE *file = fopen(path, "re");
     if (!file)
         return false;
@@ -145,6 +145,13 @@ struct nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int t
     return fit ? nodes : one;
 }
 
+struct nodes os_numa_nodes(int threads) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed))
+        CPU_ZERO(&allowed);
+    return nodes_for_threads("/sys/devices/system/node", &allowed, threads);
+}
+
 uint64_t usable_memory(void) {
     char text[PATH_MAX];
     uint64_t bytes = UINT64_MAX;
@@ -162,8 +169,32 @@ uint64_t resident_memory(void) {
     return find_in_file("/proc/self/status", "VmRSS:", text) ? strtoull(text, NULL, 10) * 1024 : 0;
 }
 
-double clock_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+bool os_processor_name(char *name, size_t size) {
+    char text[PATH_MAX] = "";
+    errno = 0;
+    bool ok = find_in_file("/proc/cpuinfo", "model name\t: ", text) || errno != ENOMEM;
+    snprintf(name, size, "%s", text);
+    return ok;
+}
+
+bool os_allows_feature(enum os_feature feature) {
+    switch (feature) {
+#if defined(__x86_64__)
+    case OS_X86_TILES: {
+        /* Headers from before Linux 5.16 lack these. */
+        const long request_permission = 0x1023, tile_data = 18;
+        return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+    }
+#elif defined(__aarch64__)
+    case OS_ARM_DOTPROD:
+        return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    case OS_ARM_I8MM:
+        return getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+#elif defined(__s390x__)
+    case OS_S390_VXE:
+        return getauxval(AT_HWCAP) & HWCAP_S390_VXE;
+#endif
+    default:
+        return false;
+    }
 }

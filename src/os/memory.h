@@ -1,0 +1,18 @@
+/* Memory straight from the system. */
+#ifndef QUERN_OS_MEMORY_H
+#define QUERN_OS_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define OS_HUGE_PAGE ((size_t)2 << 20)
+
+/* Zeroed pages, huge where they can be, that cost nothing until they are touched. Or NULL. */
+void *os_map_pages(size_t size);
+void os_unmap_pages(void *pages, size_t size);
+/* Keeps it from being swapped out. A failure sets errno. */
+bool os_lock_memory(const void *memory, size_t size);
+/* Gives the system what malloc holds of freed blocks. */
+void os_trim_heap(void);
+
+#endif
