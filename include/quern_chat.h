@@ -41,6 +41,12 @@ typedef struct quern_prompt {
 bool quern_chat_render(const quern_chat *chat, const quern_conversation *conversation,
                        quern_prompt *prompt, quern_error *error);
 
+/* How many tokens of the conversation's `prompt` the next turn's prompt will start with, whatever
+ * the reply. A template may rewrite the rest, as when it drops reasoning. A model that cannot go
+ * back should keep its checkpoint there. This renders the conversation again. */
+bool quern_chat_border(const quern_chat *chat, const quern_conversation *conversation,
+                       const quern_prompt *prompt, size_t *border, quern_error *error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,5 +1,5 @@
-/* Many requests on one model at once. A request's tokens do not depend on the others, nor on what
- * was cached. */
+/* Continuous batching: many requests on one model at once, with a prefix cache. A request's tokens
+ * do not depend on the others, nor on what was cached. */
 #ifndef QUERN_SCHEDULER_H
 #define QUERN_SCHEDULER_H
 
@@ -66,7 +66,10 @@ typedef struct quern_request {
     int32_t alternatives;
     int32_t min_tokens; /* the model cannot end a shorter reply, unless its grammar is complete */
     enum quern_caching caching;
-    uint64_t reserved[15];
+    /* A model that cannot go back keeps a checkpoint after this many tokens of the prompt, from
+     * which later prompts resume. A chat's is quern_chat_border; by default all but the last 16. */
+    uint64_t checkpoint;
+    uint64_t reserved[14];
 } quern_request;
 
 /* Both copy what they need, and fail only over what they are given or for lack of memory. */

@@ -3,6 +3,7 @@
 
 #include "base/c_locale.h"
 #include "chat/template/template.h"
+#include "engine/context.h"
 #include "tokenizer/encoder.h"
 
 #define MEMORY_LIMIT ((size_t)512 << 20)
@@ -114,6 +115,7 @@ struct rendering {
     const quern_conversation *conversation; /* or else the next two */
     const quern_message *messages;
     size_t count;
+    bool is_next_turn; /* of that conversation */
     struct text text;
 };
 
@@ -128,6 +130,14 @@ static struct value read_json(struct jinja *jinja, const char *json, const char 
     return value;
 }
 
+static void add_message(struct jinja *jinja, struct value messages, const char *role,
+                        const char *content) {
+    struct value message = container_new(jinja, VALUE_DICT);
+    set_member(jinja, message, "role", role ? string_value(role) : NONE);
+    set_member(jinja, message, "content", content ? string_value(content) : NONE);
+    list_add(jinja, messages.list, message);
+}
+
 static struct chat_input read_input(struct jinja *jinja, const struct rendering *rendering) {
     const quern_conversation *given = rendering->conversation;
     if (given)
@@ -137,20 +147,30 @@ static struct chat_input read_input(struct jinja *jinja, const struct rendering 
             read_json(jinja, given->variables, "the template's variables", VALUE_DICT),
             !given->no_generation_prompt};
     struct value messages = container_new(jinja, VALUE_LIST);
-    for (size_t i = 0; i < rendering->count; i++) {
-        struct value message = container_new(jinja, VALUE_DICT);
-        const char *role = rendering->messages[i].role, *content = rendering->messages[i].content;
-        set_member(jinja, message, "role", role ? string_value(role) : NONE);
-        set_member(jinja, message, "content", content ? string_value(content) : NONE);
-        list_add(jinja, messages.list, message);
-    }
+    for (size_t i = 0; i < rendering->count; i++)
+        add_message(jinja, messages, rendering->messages[i].role, rendering->messages[i].content);
     return (struct chat_input){messages, .wants_reply = true};
+}
+
+/* A reply and the user's next message are likely to follow. After a tool's result, though, more
+ * calls are, and templates keep the reasoning of those until the user speaks again. */
+static void add_next_turn(struct jinja *jinja, struct chat_input *input) {
+    struct value history = history_read(jinja, value_copy(jinja, input->messages));
+    struct value last = value_item(jinja, history, int_value(-1));
+    input->wants_reply = !has_role(jinja, last, "tool");
+    if (!input->wants_reply)
+        return;
+    if (!has_role(jinja, last, "assistant"))
+        add_message(jinja, input->messages, "assistant", "A");
+    add_message(jinja, input->messages, "user", "B");
 }
 
 static void render(struct jinja *jinja, void *user) {
     struct rendering *rendering = user;
     const quern_chat *chat = rendering->chat;
     struct chat_input input = read_input(jinja, rendering);
+    if (rendering->is_next_turn)
+        add_next_turn(jinja, &input);
     rendering->text = chat_template_render(
         jinja, value_truth(input.tools) ? &chat->with_tools : &chat->usual, &input);
 }
@@ -190,6 +210,20 @@ static bool make_prompt(struct rendering rendering, quern_prompt *prompt, quern_
 bool quern_chat_render(const quern_chat *chat, const quern_conversation *conversation,
                        quern_prompt *prompt, quern_error *error) {
     return make_prompt((struct rendering){chat, .conversation = conversation}, prompt, error);
+}
+
+bool quern_chat_border(const quern_chat *chat, const quern_conversation *conversation,
+                       const quern_prompt *prompt, size_t *border, quern_error *error) {
+    struct rendering rendering = {.chat = chat, .conversation = conversation, .is_next_turn = true};
+    quern_prompt next;
+    quern_error cause = {0};
+    bool ok = make_prompt(rendering, &next, &cause) || may_pass_over(&cause, error);
+    /* The last token that they share could join the start of another reply. */
+    size_t shared = shared_prefix(prompt->tokens, prompt->count, next.tokens, next.count);
+    *border = shared - (shared > 0);
+    free(next.text);
+    free(next.tokens);
+    return ok;
 }
 
 bool quern_chat_prompt(const quern_tokenizer *tokenizer, const char *chat_template,

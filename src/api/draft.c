@@ -1,12 +1,9 @@
-/* Drafting for a caller that generates one reply, and so lets it take the steps. */
+/* quern_draft.h: the scheduler's speculative decoding, for a caller that samples for itself. */
 #include "engine/speculative/draft.h"
 
 #include "base/memory.h"
 
 #include <string.h>
-
-/* The last reply, and the checkpoint in its prompt. */
-enum { KEPT_SEQUENCES = 2 };
 
 struct quern_draft {
     struct draft core;
@@ -18,7 +15,7 @@ struct quern_draft {
 
 quern_drafter *quern_drafter_new(quern_context *context, const quern_draft_options *options,
                                  quern_error *error) {
-    return drafter_new(context, options ? options : &(quern_draft_options){0}, KEPT_SEQUENCES,
+    return drafter_new(context, options ? options : &(quern_draft_options){0}, KEPT_FOR_ONE_CLIENT,
                        context->limit, error);
 }
 
@@ -32,8 +29,10 @@ quern_draft *quern_draft_new(quern_drafter *drafter, quern_sequence **sequence,
     quern_draft *draft = mem_alloc(1, sizeof *draft, error);
     if (!draft)
         return NULL;
-    *draft = (quern_draft){
-        {.drafter = drafter, .sampler = sampler}, sequence, .count = (*sequence)->count};
+    draft->sequence = sequence;
+    draft->count = (*sequence)->count;
+    draft->core = (struct draft){
+        .drafter = drafter, .sampler = sampler, .prompt_checkpoint = stable_part(draft->count)};
     if (!make_room(draft, error)) {
         free(draft);
         return NULL;
@@ -79,10 +78,7 @@ quern_draft_counts quern_draft_describe(const quern_draft *draft) {
 
 bool quern_draft_finish(quern_draft *draft, quern_error *error) {
     draft_retract(&draft->core, draft->sequence, draft->count);
-    quern_sequence *sequence = *draft->sequence;
-    quern_input rest = {sequence, draft->tokens + sequence->count, draft->count - sequence->count,
-                        0};
-    return !rest.count || quern_step(sequence->context, &rest, 1, error);
+    return draft_catch_up(*draft->sequence, draft->tokens, draft->count, error);
 }
 
 void quern_draft_free(quern_draft *draft) {

@@ -24,6 +24,7 @@ enum http_status {
 
 struct exchange {
     const struct service *service;
+    const struct served_model *model; /* the service's */
     int socket;
     json_object *body;
     struct json_writer out;

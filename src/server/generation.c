@@ -137,7 +137,7 @@ static bool take_events(struct generation *generation, struct reply_choice *choi
 }
 
 static void start_choice(struct generation *generation, struct reply_choice *choice) {
-    const struct service *service = generation->exchange->service;
+    const struct served_model *model = generation->exchange->model;
     quern_request request = generation->request;
     request.prompt = choice->prompt->tokens;
     request.count = choice->prompt->count;
@@ -145,9 +145,9 @@ static void start_choice(struct generation *generation, struct reply_choice *cho
     generation->reply.prompt = choice->prompt;
     choice->start = clock_seconds();
     quern_error error;
-    if ((choice->reply = quern_reply_new(service->tokenizer, &generation->reply, &error))) {
+    if ((choice->reply = quern_reply_new(model->tokenizer, &generation->reply, &error))) {
         request.grammar = quern_reply_grammar(choice->reply);
-        choice->job = quern_job_generate(service->scheduler, &request, &error);
+        choice->job = quern_job_generate(model->scheduler, &request, &error);
     }
     if (!choice->job)
         refuse_with(generation->exchange, HTTP_BAD_REQUEST, &error);
@@ -157,7 +157,7 @@ static void start_choice(struct generation *generation, struct reply_choice *cho
 
 /* No more are queued than can run together, so that a large batch lets other requests through. */
 static void start_choices(struct generation *generation) {
-    quern_scheduler *scheduler = generation->exchange->service->scheduler;
+    quern_scheduler *scheduler = generation->exchange->model->scheduler;
     while (generation->started < generation->choice_count && !is_refused(generation->exchange) &&
            generation->started - generation->ended <
                (size_t)quern_scheduler_describe(scheduler).parallel)
@@ -201,10 +201,11 @@ bool generation_advance(struct generation *generation) {
 }
 
 struct generation *generation_read(struct exchange *exchange, const struct protocol *protocol) {
+    const struct served_model *model = exchange->model;
     const struct service *service = exchange->service;
-    if (service->info->is_encoder)
+    if (model->info->is_encoder)
         refuse(exchange, HTTP_UNSUPPORTED, "this %s model embeds or ranks, and cannot generate",
-               service->info->architecture);
+               model->info->architecture);
     struct generation *generation = mem_alloc(1, sizeof *generation, NULL);
     if (check_memory(exchange, generation) && generation && !is_refused(exchange)) {
         *generation = (struct generation){exchange,

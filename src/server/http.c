@@ -72,7 +72,9 @@ static void admit(struct request *request, const char *method, const char *path)
                server->options.max_requests);
     if (server->is_stopping)
         refuse(exchange, HTTP_UNAVAILABLE, "the server is stopping");
-    if (!(exchange->service = server->service) && !request->route->is_static)
+    if ((exchange->service = server->service))
+        exchange->model = exchange->service->model;
+    else if (!request->route->is_static)
         refuse(exchange, HTTP_UNAVAILABLE, "the model is loading");
     if (request->is_counted && is_refused(exchange)) {
         request->is_counted = false;

@@ -11,8 +11,7 @@ void put_joined(struct generation *generation, const char *key, const struct rep
 
 static void open_token(struct generation *generation, quern_choice token) {
     size_t size;
-    const char *text =
-        quern_token_text(generation->exchange->service->tokenizer, token.token, &size);
+    const char *text = quern_token_text(generation->exchange->model->tokenizer, token.token, &size);
     put(generation->out, ",{'id':%d,'token':%.*s,'logprob':%g,'bytes':", token.token, (int)size,
         text, token.logprob);
     put_byte_values(generation->out, text, size);
@@ -22,7 +21,7 @@ void put_logprobs(struct generation *generation, const char *key, struct reply_c
     put(generation->out, ",%s:[", key);
     while (choice->tokens_sent < choice->token_count) {
         const quern_choice *token = token_at(generation, choice, choice->tokens_sent++);
-        if (quern_token_ends_reply(generation->exchange->service->tokenizer, token->token))
+        if (quern_token_ends_reply(generation->exchange->model->tokenizer, token->token))
             continue;
         open_token(generation, *token);
         put(generation->out, ",'top_logprobs':[");

@@ -26,7 +26,7 @@ static void add_text(struct exchange *exchange, struct pieces *pieces, json_obje
                      int flags) {
     const char *text = json_object_get_string(string);
     size_t size = (size_t)json_object_get_string_len(string);
-    const quern_tokenizer *tokenizer = exchange->service->tokenizer;
+    const quern_tokenizer *tokenizer = exchange->model->tokenizer;
     quern_token *tokens;
     size_t count;
     quern_error error;
@@ -42,13 +42,13 @@ static void add_text(struct exchange *exchange, struct pieces *pieces, json_obje
 }
 
 static void add_id(struct exchange *exchange, struct pieces *pieces, json_object *id) {
-    const struct service *service = exchange->service;
+    const struct served_model *model = exchange->model;
     quern_token token = json_object_is_type(id, json_type_int) ? json_object_get_int(id) : -1;
-    if (token < 0 || token >= service->info->vocabulary)
+    if (token < 0 || token >= model->info->vocabulary)
         REFUSE(exchange, "%.40s is neither a text nor a token id below %d", json_shown(id),
-               service->info->vocabulary);
+               model->info->vocabulary);
     size_t size;
-    const char *text = quern_token_text(service->tokenizer, token, &size);
+    const char *text = quern_token_text(model->tokenizer, token, &size);
     put_bytes(&pieces->text, text, size);
     put_bytes(&pieces->tokens, (const char *)&token, sizeof token);
 }
@@ -76,11 +76,6 @@ void prompt_add_items(struct exchange *exchange, quern_prompt *prompt, json_obje
             add_id(exchange, &pieces, item);
     }
     settle(exchange, &pieces, prompt);
-}
-
-void prompt_release(quern_prompt *prompt) {
-    quern_free(prompt->text);
-    quern_free(prompt->tokens);
 }
 
 bool prompts_reserve(struct exchange *exchange, struct prompts *prompts, size_t count) {
@@ -113,7 +108,7 @@ void prompts_read(struct exchange *exchange, struct prompts *prompts, const char
 
 void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t room) {
     for (size_t i = 0; i < prompts->count && !is_refused(exchange); i++) {
-        size_t count = prompts->items[i].count, limit = exchange->service->context - room;
+        size_t count = prompts->items[i].count, limit = exchange->model->context_size - room;
         prompts->tokens += count;
         if (!count)
             REFUSE(exchange, "a text is empty, and this model adds no token to it");

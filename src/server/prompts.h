@@ -31,6 +31,5 @@ int special_token_flags(struct exchange *exchange);
 void prompt_add_text(struct exchange *exchange, quern_prompt *prompt, json_object *string,
                      int flags);
 void prompt_add_items(struct exchange *exchange, quern_prompt *prompt, json_object *items);
-void prompt_release(quern_prompt *prompt);
 
 #endif

@@ -2,8 +2,7 @@
 #ifndef QUERN_SERVER_SERVER_H
 #define QUERN_SERVER_SERVER_H
 
-#include "quern_reply.h"
-#include "quern_scheduler.h"
+#include "service/served_model.h"
 
 enum { MAX_STOPS = 256 };
 
@@ -20,25 +19,16 @@ struct server_options {
     void (*log)(const char *line); /* hears of each request; may be NULL */
 };
 
-/* What is served, and what a request gets where it does not choose. */
+/* What is served, and the choices that only a server has. */
 struct service {
     const char *name, *source;
-    const quern_model_info *info;
-    const quern_tokenizer *tokenizer;
-    quern_scheduler *scheduler;
-    const quern_chat *chat; /* NULL for an encoder */
-    size_t context;
-    enum quern_pooling pooling; /* QUERN_POOLING_DEFAULT if there are no embeddings */
-    quern_sampler_options sampling;
-    int64_t seed;              /* -1 for a new one each time */
-    int32_t max_tokens;        /* -1 for no limit */
-    const char *variables;     /* for the chat template, as a JSON object */
-    quern_reply_options reply; /* with no more than MAX_STOPS stop strings */
+    const struct served_model *model; /* with no more than MAX_STOPS stop strings */
+    enum quern_pooling pooling;       /* QUERN_POOLING_DEFAULT if there are no embeddings */
+    int64_t seed;                     /* -1 for a new one each time */
     int32_t ping_seconds;
     int32_t normalize; /* of embeddings, as --embd-normalize */
     bool truncates;    /* a text to embed or rank that is too long */
     bool reuses_prefixes, has_slots, has_metrics;
-    bool stops_thinking; /* unless a request asks for it, and even if the template cannot */
     quern_reporter reporter;
 };
 

@@ -77,7 +77,7 @@ static void read_sampling(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
     json_object *body = exchange->body;
     quern_sampler_options *sampling = &generation->request.sampling;
-    *sampling = exchange->service->sampling;
+    *sampling = exchange->model->defaults.sampling;
     const struct {
         const char *key;
         float *value;
@@ -122,7 +122,7 @@ static void read_stops(struct generation *generation, const char *key) {
 static void read_stop_tokens(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
     json_object *ids = typed_field(exchange, exchange->body, "stop_token_ids", json_type_array);
-    int32_t vocabulary = exchange->service->info->vocabulary;
+    int32_t vocabulary = exchange->model->info->vocabulary;
     if (length_of(ids) > MAX_STOPS)
         REFUSE(exchange, "'stop_token_ids' has more than the limit of %d ids", MAX_STOPS);
     generation->reply.stop_tokens = generation->stop_tokens;
@@ -146,7 +146,7 @@ static void read_endings(struct generation *generation) {
     if (reply->stop_count)
         reply->stops = generation->stops;
     else
-        reply->stop_count = exchange->service->reply.stop_count;
+        reply->stop_count = exchange->model->defaults.reply.stop_count;
     read_stop_tokens(generation);
     generation->request.min_tokens = count_field(exchange, "min_tokens", 0);
     /* It holds back only the model's own ends. */
@@ -186,10 +186,10 @@ void read_settings(struct generation *generation) {
                                          "max_output_tokens"};
     struct exchange *exchange = generation->exchange;
     json_object *body = exchange->body;
-    int32_t limit = exchange->service->max_tokens;
+    int32_t limit = exchange->model->defaults.max_tokens;
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         limit = count_field(exchange, limits[i], limit);
-    generation->request.max_tokens = min_size((size_t)limit, exchange->service->context);
+    generation->request.max_tokens = min_size((size_t)limit, exchange->model->context_size);
     generation->copies =
         (size_t)integer_field(exchange, body, "n_cmpl", 1, MAX_COPIES,
                               integer_field(exchange, body, "n", 1, MAX_COPIES, 1));
@@ -202,7 +202,7 @@ void read_settings(struct generation *generation) {
                    "include_usage", false);
     read_sampling(generation);
 
-    generation->reply = exchange->service->reply;
+    generation->reply = exchange->model->defaults.reply;
     generation->reply.show_control_tokens =
         !flag_field(exchange, body, "skip_special_tokens", !generation->reply.show_control_tokens);
     read_endings(generation);

@@ -60,13 +60,15 @@ void transcript_render(struct transcript *transcript) {
         .no_generation_prompt =
             !flag_field(exchange, exchange->body, "add_generation_prompt", true) &&
             !flag_field(exchange, exchange->body, "continue_final_message", false)};
-    generation->reply.chat = exchange->service->chat;
+    generation->reply.chat = exchange->model->chat;
     check_memory(exchange, !messages.failed && !variables.failed);
     quern_error error;
+    size_t checkpoint = 0;
     if (prompts_reserve(exchange, &generation->prompts, 1) &&
-        !quern_chat_render(generation->reply.chat, &conversation, generation->prompts.items,
-                           &error))
+        !served_model_render(exchange->model, &conversation, generation->prompts.items, &checkpoint,
+                             &error))
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
+    generation->request.checkpoint = checkpoint;
     buffer_free(&messages.text);
     buffer_free(&variables.text);
 }

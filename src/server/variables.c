@@ -56,7 +56,7 @@ static bool read_thinking(struct transcript *transcript, json_object *variables)
     const char *context = text_field(exchange, reasoning, "context", "auto");
     if (strcmp(context, "auto") != 0)
         set_flag(exchange, variables, "preserve_reasoning", strcmp(context, "all_turns") == 0);
-    return (!thinks && !may_think) || exchange->service->stops_thinking;
+    return (!thinks && !may_think) || exchange->model->defaults.stops_thinking;
 }
 
 /* A request may have turned thinking back on. */
@@ -89,7 +89,7 @@ static void read_kwargs(struct exchange *exchange, json_object *variables) {
 
 void put_variables(struct transcript *transcript, struct json_writer *out) {
     struct exchange *exchange = transcript->generation->exchange;
-    json_object *variables = json_tokener_parse(exchange->service->variables);
+    json_object *variables = json_tokener_parse(exchange->model->defaults.variables);
     if (!check_memory(exchange, variables))
         return;
     bool is_off = read_thinking(transcript, variables);

@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #define SETTING(field) FIELD(struct run_settings, field)
+#define SERVING(field) SETTING(generator.serving.field)
 
 struct run_settings {
     struct generator_settings generator;
     struct prompt_settings prompt, system;
-    struct chat_settings chatting;
     struct conversation_settings conversation;
     enum toggle chat, color;
     bool show_prompt;
@@ -40,7 +40,7 @@ static const struct option options[] = {
      SETTING(conversation.single_turn)},
     {"-sys --system-prompt", "TEXT", "the chat's system message", SETTING(system.text)},
     {"-sysf --system-prompt-file", "FILE", "a file that holds it", SETTING(system.file)},
-    {GROUP(chat_options, struct run_settings, chatting)},
+    {GROUP(chat_options, struct run_settings, generator.serving.chat)},
     {"-mli --multiline-input", NULL, "a message goes on until a line ends with \\",
      SETTING(conversation.input.multiline)},
     {"--simple-io", NULL, "no line editing", SETTING(conversation.input.plain)},
@@ -48,24 +48,39 @@ static const struct option options[] = {
      .negations = "--no-display-prompt", .initial = "on"},
     {"-co --color", "[on|off|auto]", "colour that text, and the chat's >", SETTING(color),
      .initial = "auto"},
-    {GROUP(generator_options, struct run_settings, generator)},
+    {"-n --predict --n-predict", "N", "the most tokens in a reply; -1 for no limit",
+     SERVING(max_tokens), .initial = "-1", .min = UNTIL_CONTEXT_IS_FULL, .variables = "N_PREDICT"},
+    {"-r --reverse-prompt", "TEXT", "end a reply after this text; may be repeated", SERVING(stops)},
+    {"--prompt-cache", "FILE", "start from the state in FILE, and save the prompt's state there",
+     SETTING(generator.cache_path)},
+    {"--prompt-cache-all", NULL, "save the state after each reply too",
+     SETTING(generator.cache_all)},
+    {"--prompt-cache-ro", NULL, "never write that file", SETTING(generator.cache_read_only)},
+    {"-sp --special", NULL, "print control tokens", SERVING(show_control_tokens)},
+    {"--verbose-prompt", NULL, "list the prompt's tokens", SETTING(generator.show_tokens)},
+    {"--show-timings --perf", NULL, "print the speed and the seed after each reply",
+     SETTING(generator.show_timings), .negations = "--no-show-timings --no-perf", .initial = "on",
+     .variables = "SHOW_TIMINGS PERF"},
+    {GROUP(model_options, struct run_settings, generator.serving.model)},
+    {GROUP(context_options, struct run_settings, generator.serving.context)},
+    {GROUP(sampling_options, struct run_settings, generator.serving.sampling)},
+    {GROUP(draft_options, struct run_settings, generator.serving.draft)},
+    {GROUP(grammar_options, struct run_settings, generator.serving.grammar)},
     {.group = foreign_options},
     {0}};
 
-/* Files are read before the model is loaded, so that a wrong path fails at once. */
-struct texts {
+struct run_texts {
     struct buffer prompt, system;
-    struct chat_choices chat;
     bool is_piped;   /* known before a file can take the place of a closed standard input */
     bool left_input; /* since it was silent */
 };
 
-static bool read_texts(struct run_settings *settings, struct texts *texts, quern_error *error) {
+/* Files are read before the model is loaded, so that a wrong path fails at once. */
+static bool read_texts(struct run_settings *settings, struct run_texts *texts, quern_error *error) {
     settings->system.escape = settings->prompt.escape;
     texts->is_piped = input_is_piped();
     return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
-           read_prompt(&settings->system, false, &texts->system, error) &&
-           chat_choices_read(&settings->chatting, &texts->chat, error);
+           read_prompt(&settings->system, false, &texts->system, error);
 }
 
 static bool wants_color(const struct run_settings *settings) {
@@ -89,27 +104,26 @@ static bool complete(struct generator *generator, const struct run_settings *set
     quern_prompt input = {0};
     struct answer reply = {0};
     generator->starts_text = prompt->size == 0;
-    if (!quern_tokenize(generator->tokenizer, prompt->data, prompt->size,
+    if (!quern_tokenize(generator->served.tokenizer, prompt->data, prompt->size,
                         QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input.tokens, &input.count,
                         error))
         return false;
-    drop_repeated_bos(generator->tokenizer, input.tokens, &input.count);
+    drop_repeated_bos(generator->served.tokenizer, input.tokens, &input.count);
     bool ok = (input.count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
               generator_admits(generator, input.count, error) &&
               (!settings->show_prompt || !prompt->size || print_prompt(settings, prompt, error)) &&
-              generator_reply(generator, (quern_reply_options){.prompt = &input}, &reply, error);
+              generator_reply(generator, &input, 0, &reply, error);
     answer_free(&reply);
     quern_free(input.tokens);
     return ok;
 }
 
 static bool chat(struct generator *generator, const struct run_settings *settings,
-                 const struct texts *texts, quern_error *error) {
+                 const struct run_texts *texts, quern_error *error) {
     if (strlen(texts->prompt.data) < texts->prompt.size ||
         strlen(texts->system.data) < texts->system.size)
         return FAIL(error, "a chat's message cannot hold a NUL byte");
     struct conversation_settings conversation = settings->conversation;
-    conversation.choices = &texts->chat;
     conversation.system = has_prompt(&settings->system) ? texts->system.data : NULL;
     conversation.first_message = texts->prompt.size ? texts->prompt.data : NULL;
     conversation.input.color = wants_color(settings);
@@ -117,8 +131,8 @@ static bool chat(struct generator *generator, const struct run_settings *setting
 }
 
 /* All that is piped in joins the prompt, except in a chat of one message to a line. */
-static bool join_piped_input(const struct run_settings *settings, bool is_chat, struct texts *texts,
-                             quern_error *error) {
+static bool join_piped_input(const struct run_settings *settings, bool is_chat,
+                             struct run_texts *texts, quern_error *error) {
     bool is_only_text = is_chat && !has_prompt(&settings->prompt);
     if (!texts->is_piped || (is_only_text && !settings->conversation.single_turn))
         return true;
@@ -127,8 +141,9 @@ static bool join_piped_input(const struct run_settings *settings, bool is_chat, 
 }
 
 static bool talk(struct generator *generator, const struct run_settings *settings,
-                 struct texts *texts, quern_error *error) {
-    bool has_template = texts->chat.template || quern_chat_template(generator->tokenizer);
+                 struct run_texts *texts, quern_error *error) {
+    bool has_template =
+        generator->served.defaults.template || quern_chat_template(generator->served.tokenizer);
     bool is_chat = settings->chat == TOGGLE_ON || (settings->chat == TOGGLE_AUTO && has_template);
     if (!is_chat && settings->chat == TOGGLE_AUTO)
         print_note("the model has no chat template, so it continues the text");
@@ -140,20 +155,16 @@ static bool talk(struct generator *generator, const struct run_settings *setting
 
 static enum status run(void *argument, quern_error *error) {
     struct run_settings *settings = argument;
-    if (!check_sampling(&settings->generator.sampling, error))
+    if (!check_sampling(&settings->generator.serving.sampling, error))
         return STATUS_USAGE;
-    struct texts texts = {0};
-    struct generator generator = {0};
+    struct run_texts texts = {0};
+    struct generator generator = {.settings = &settings->generator};
     bool ok = read_texts(settings, &texts, error) &&
-              generator_open(&generator, &settings->generator, settings->prompt.escape, error);
-    if (ok)
-        warn_of_long_context(&settings->generator.model, generator.model, generator.context,
-                             settings->generator.context.options.context);
-    ok = ok && talk(&generator, settings, &texts, error);
+              generator_open(&generator, settings->prompt.escape, error) &&
+              talk(&generator, settings, &texts, error);
     generator_close(&generator);
     buffer_free(&texts.prompt);
     buffer_free(&texts.system);
-    chat_choices_free(&texts.chat);
     /* A shell stops a script only if the program dies of the signal. */
     if (ok && generator.was_interrupted)
         raise(SIGINT);

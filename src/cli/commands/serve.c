@@ -1,7 +1,6 @@
 #include "base/file.h"
 #include "cli/commands/serve/api_keys.h"
-#include "cli/options/chat.h"
-#include "cli/options/drafting.h"
+#include "cli/options/serving.h"
 #include "server/server.h"
 
 #include <semaphore.h>
@@ -13,16 +12,11 @@
 enum { MAX_QUEUE = 100000 };
 
 struct serve_settings {
-    struct source_settings model;
-    struct context_settings context;
-    struct sampling_settings sampling;
-    struct draft_settings draft;
-    struct chat_settings chat;
-    struct grammar_settings grammar;
+    struct serving_settings serving;
     struct server_options server;
     struct service service;
     quern_scheduler_options scheduler;
-    struct text_list keys, stops;
+    struct text_list keys;
     const char *key_file, *pooling;
     int32_t queue;
     bool embeddings, reranking, verbose, escape;
@@ -109,43 +103,31 @@ static const struct option options[] = {
      SETTING(service.truncates)},
     {"-v --verbose --log-verbose", NULL, "print a line for each request", SETTING(verbose)},
     {"-n --predict --n-predict", "N", "the most tokens where a request sets none; -1 for no limit",
-     SETTING(service.max_tokens), .initial = "-1", .min = -2, .variables = "N_PREDICT"},
+     SETTING(serving.max_tokens), .initial = "-1", .min = -2, .variables = "N_PREDICT"},
     {"-r --reverse-prompt", "TEXT", "a stop string where a request sets none; may be repeated",
-     SETTING(stops)},
+     SETTING(serving.stops)},
     {"-e --escape", NULL, "expand \\n and its like in -r", SETTING(escape),
      .negations = "--no-escape", .initial = "on"},
     {"-sp --special", NULL, "leave control tokens in replies",
-     SETTING(service.reply.show_control_tokens)},
+     SETTING(serving.show_control_tokens)},
     /* Ahead of the sampling options' row, so that -1 is drawn anew for each request. */
     {"-s --seed", "N", SETTING(service.seed), .initial = "-1", .min = -1},
-    {GROUP(chat_options, struct serve_settings, chat)},
-    {GROUP(grammar_options, struct serve_settings, grammar)},
-    {GROUP(model_options, struct serve_settings, model)},
-    {GROUP(context_options, struct serve_settings, context)},
-    {GROUP(sampling_options, struct serve_settings, sampling)},
-    {GROUP(draft_options, struct serve_settings, draft)},
+    {GROUP(chat_options, struct serve_settings, serving.chat)},
+    {GROUP(grammar_options, struct serve_settings, serving.grammar)},
+    {GROUP(model_options, struct serve_settings, serving.model)},
+    {GROUP(context_options, struct serve_settings, serving.context)},
+    {GROUP(sampling_options, struct serve_settings, serving.sampling)},
+    {GROUP(draft_options, struct serve_settings, serving.draft)},
     {.group = foreign_options},
     {0}};
 
-/* What the server's options and its service point to. */
-struct resources {
-    struct buffer keys, grammar;
-    struct chat_choices choices;
-    char **stops;
-    quern_model *model;
-    quern_context *context;
-    struct drafting drafting;
-    quern_chat *chat;
-    struct server *server;
-};
-
-static bool choose_pooling(struct serve_settings *settings, quern_context *context,
+static bool choose_pooling(struct serve_settings *settings, const struct served_model *served,
                            quern_error *error) {
     static const char *const names[] = {[QUERN_POOLING_MEAN] = "mean",
                                         [QUERN_POOLING_CLS] = "cls",
                                         [QUERN_POOLING_LAST] = "last",
                                         [QUERN_POOLING_RANK] = "rank"};
-    const quern_model_info *info = settings->service.info;
+    const quern_model_info *info = served->info;
     enum quern_pooling pooling = info->pooling == QUERN_POOLING_NONE ? 0 : info->pooling;
     for (size_t i = QUERN_POOLING_MEAN; settings->pooling && i < COUNT_OF(names); i++)
         if (strcmp(settings->pooling, names[i]) == 0)
@@ -158,60 +140,28 @@ static bool choose_pooling(struct serve_settings *settings, quern_context *conte
     }
     settings->service.pooling = pooling;
     /* With no texts, this only checks the pooling. */
-    return !pooling || quern_embed(context, NULL, 0, pooling, NULL, error);
+    return !pooling || quern_embed(served->context, NULL, 0, pooling, NULL, error);
 }
 
-static bool open_chat(struct serve_settings *settings, struct resources *resources,
-                      quern_error *error) {
-    struct service *service = &settings->service;
-    service->variables = resources->choices.variables;
-    service->reply.reasoning_is_content = resources->choices.reasoning_is_content;
-    service->stops_thinking = resources->choices.stops_thinking;
-    service->reply.reasoning_budget = resources->choices.reasoning_budget;
-    service->reply.stops = (const char *const *)resources->stops;
-    service->reply.stop_count = settings->stops.count;
-    service->reply.grammar = resources->grammar.size ? resources->grammar.data : NULL;
-    /* Bad defaults are found now, and not by each request. */
-    quern_sampler *trial = quern_sampler_new(resources->model, &service->sampling, error);
-    const char *gbnf = service->reply.grammar;
-    quern_grammar *grammar =
-        trial && gbnf ? open_grammar(&settings->grammar, gbnf, service->tokenizer, error) : NULL;
-    bool ok = trial && (grammar || !gbnf);
-    quern_grammar_free(grammar);
-    quern_sampler_free(trial);
-    return ok && (service->chat = resources->chat =
-                      quern_chat_new(service->tokenizer, resources->choices.template, error));
-}
-
-static bool open_service(struct serve_settings *settings, struct resources *resources,
+static bool open_service(struct serve_settings *settings, struct served_model *served,
                          quern_error *error) {
-    struct service *service = &settings->service;
-    quern_context_options context = context_options_of(&settings->context);
-    if (!(resources->model = open_model(&settings->model, error)) ||
-        !(resources->context = quern_context_new(resources->model, &context, error)))
+    if (!open_served_model(&settings->serving, false, served, error))
         return false;
-    service->source = settings->model.source;
+    struct service *service = &settings->service;
+    service->model = served;
+    service->source = settings->serving.model.source;
     if (!service->name)
         service->name = path_exists(service->source) && *basename(service->source)
                             ? basename(service->source)
                             : service->source;
-    service->info = quern_model_describe(resources->model);
-    service->tokenizer = quern_model_tokenizer(resources->model);
-    service->context = (size_t)quern_context_limit(resources->context);
-    context.context = quern_context_limit(resources->context);
-    if (!drafting_open(&resources->drafting, &settings->draft, &settings->model, context, error))
-        return false;
-    settings->scheduler.draft = resources->drafting.options;
+    settings->scheduler.draft = served->draft;
     settings->scheduler.reporter = service->reporter = terminal_reporter;
-    warn_of_long_context(&settings->model, resources->model, resources->context,
-                         service->info->is_encoder ? 0 : settings->context.options.context);
     /* Saved prefixes hold users' prompts, and a folder that exists may be open to others. */
     umask(S_IRWXG | S_IRWXO);
-    return sampler_options_of(resources->model, &settings->sampling, &service->sampling, error) &&
-           choose_pooling(settings, resources->context, error) &&
-           (service->info->is_encoder || open_chat(settings, resources, error)) &&
-           (service->scheduler =
-                quern_scheduler_new(resources->context, &settings->scheduler, error));
+    return choose_pooling(settings, served, error) &&
+           (served->info->is_encoder ||
+            (served->chat = quern_chat_new(served->tokenizer, served->defaults.template, error))) &&
+           (served->scheduler = quern_scheduler_new(served->context, &settings->scheduler, error));
 }
 
 static sem_t stop_asked;
@@ -244,9 +194,9 @@ static void log_line(const char *line) {
 static enum status run(void *parsed, quern_error *error) {
     enum { USUAL_PARALLEL = 8 };
     struct serve_settings *settings = parsed;
-    if (!check_sampling(&settings->sampling, error))
+    if (!check_sampling(&settings->serving.sampling, error))
         return STATUS_USAGE;
-    if (settings->stops.count > MAX_STOPS)
+    if (settings->serving.stops.count > MAX_STOPS)
         return WRONG_USAGE(error, "-r is given more than the limit of %d times", MAX_STOPS);
     if (settings->scheduler.cache_folder && !settings->service.reuses_prefixes) {
         print_warning("--cache-dir is ignored: --no-cache-prompt turns the cache off");
@@ -257,27 +207,19 @@ static enum status run(void *parsed, quern_error *error) {
     settings->server.max_requests = settings->scheduler.parallel + settings->queue;
     settings->server.log = settings->verbose ? log_line : NULL;
     signal(SIGPIPE, SIG_IGN);
-    struct resources resources = {0};
-    bool ok = read_api_keys(&settings->keys, settings->key_file, &resources.keys, error);
-    settings->server.api_keys = resources.keys.data;
-    ok = ok && (resources.stops = read_stop_strings(&settings->stops, settings->escape, error)) &&
-         read_grammar(&settings->grammar, &resources.grammar, error) &&
-         chat_choices_read(&settings->chat, &resources.choices, error) &&
-         (resources.server = server_start(&settings->server, error)) &&
-         open_service(settings, &resources, error);
+    struct buffer keys = {0};
+    struct served_model served = {0};
+    struct server *server = NULL;
+    bool ok = read_api_keys(&settings->keys, settings->key_file, &keys, error);
+    settings->server.api_keys = keys.data;
+    ok = ok && read_defaults(&settings->serving, settings->escape, &served.defaults, error) &&
+         (server = server_start(&settings->server, error)) &&
+         open_service(settings, &served, error);
     if (ok)
-        serve_until_signal(settings, resources.server);
-    server_stop(resources.server);
-    quern_scheduler_free(settings->service.scheduler);
-    drafting_close(&resources.drafting);
-    quern_chat_free(resources.chat);
-    quern_context_free(resources.context);
-    quern_model_free(resources.model);
-    free((void *)settings->service.sampling.biases);
-    stop_strings_free(resources.stops);
-    buffer_free(&resources.keys);
-    buffer_free(&resources.grammar);
-    chat_choices_free(&resources.choices);
+        serve_until_signal(settings, server);
+    server_stop(server);
+    served_model_close(&served);
+    buffer_free(&keys);
     return status_of(ok);
 }
 

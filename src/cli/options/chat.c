@@ -1,4 +1,4 @@
-#include "cli/options/chat.h"
+#include "cli/options/serving.h"
 
 #include "base/json.h"
 
@@ -67,21 +67,15 @@ static char *variables_of(const struct chat_settings *settings, quern_error *err
     return text;
 }
 
-bool chat_choices_read(const struct chat_settings *settings, struct chat_choices *choices,
-                       quern_error *error) {
+bool read_chat_defaults(const struct chat_settings *settings, struct generation_defaults *defaults,
+                        quern_error *error) {
     /* For a reply 0 is no limit. The least budget stops a model that its template cannot. */
     int32_t budget = settings->reasoning_budget;
-    *choices = (struct chat_choices){.reasoning_is_content =
-                                         strcmp(settings->reasoning_format, "none") == 0,
-                                     .reasoning_budget = budget < 0 ? 0 : budget + !budget};
-    choices->stops_thinking =
+    defaults->reply.reasoning_budget = budget < 0 ? 0 : budget + !budget;
+    defaults->reply.reasoning_is_content = strcmp(settings->reasoning_format, "none") == 0;
+    defaults->stops_thinking =
         settings->reasoning == TOGGLE_OFF ||
         (settings->reasoning == TOGGLE_AUTO && strcmp(settings->reasoning_effort, "none") == 0);
-    return read_template(&settings->template, &choices->template, error) &&
-           (choices->variables = variables_of(settings, error));
-}
-
-void chat_choices_free(struct chat_choices *choices) {
-    free(choices->template);
-    free(choices->variables);
+    return read_template(&settings->template, &defaults->template, error) &&
+           (defaults->variables = variables_of(settings, error));
 }

@@ -1,4 +1,4 @@
-#include "cli/options/drafting.h"
+#include "cli/options/serving.h"
 
 #include "cli/args/words.h"
 
@@ -85,15 +85,14 @@ const struct option draft_options[] = {
     {.group = foreign_options},
     {0}};
 
-bool drafting_open(struct drafting *drafting, const struct draft_settings *settings,
-                   const struct source_settings *model, quern_context_options context,
-                   quern_error *error) {
+bool choose_drafting(const struct draft_settings *settings, struct served_model_options *options,
+                     quern_error *error) {
     unsigned kinds = settings->kinds ? settings->kinds : KIND_NGRAMS | KIND_MODEL;
     if (!settings->options.most)
         kinds = KIND_NONE;
-    drafting->options = settings->options;
-    drafting->options.ngrams = kinds & KIND_NGRAMS;
-    drafting->options.reporter = terminal_reporter;
+    options->draft = settings->options;
+    options->draft.ngrams = kinds & KIND_NGRAMS;
+    options->draft.reporter = terminal_reporter;
     if (!settings->source)
         return !(settings->kinds & KIND_MODEL) ||
                FAIL(error, "--spec-type draft needs a draft model: give -md");
@@ -101,20 +100,16 @@ bool drafting_open(struct drafting *drafting, const struct draft_settings *setti
         print_warning("-md is ignored: --spec-type or --draft-max leaves the draft model out");
         return true;
     }
-    struct source_settings small = {settings->source,
-                                    {.quant = settings->quant,
-                                     .pretokenizer = model->options.pretokenizer,
-                                     .isa = model->options.isa,
-                                     .threads = model->options.threads,
-                                     .lock_memory = model->options.lock_memory}};
-    context.key_type = settings->key_type;
-    context.value_type = settings->value_type;
-    return ((drafting->model = open_language_model(&small, error)) &&
-            (drafting->options.context = quern_context_new(drafting->model, &context, error))) ||
-           FAIL_IN(error, "the draft model");
-}
-
-void drafting_close(struct drafting *drafting) {
-    quern_context_free(drafting->options.context);
-    quern_model_free(drafting->model);
+    /* It runs on the CPU, and otherwise as the main model does. */
+    options->draft_source = settings->source;
+    options->draft_model = (quern_model_options){.quant = settings->quant,
+                                                 .pretokenizer = options->model.pretokenizer,
+                                                 .isa = options->model.isa,
+                                                 .threads = options->model.threads,
+                                                 .lock_memory = options->model.lock_memory,
+                                                 .reporter = terminal_reporter};
+    options->draft_context = options->context;
+    options->draft_context.key_type = settings->key_type;
+    options->draft_context.value_type = settings->value_type;
+    return true;
 }

@@ -37,12 +37,3 @@ bool read_grammar(const struct grammar_settings *settings, struct buffer *gbnf,
     return !is_schema || convert_schema(gbnf->data, gbnf, error) ||
            (source->file && FAIL_IN(error, "%s", source->file));
 }
-
-quern_grammar *open_grammar(const struct grammar_settings *settings, const char *gbnf,
-                            const quern_tokenizer *tokenizer, quern_error *error) {
-    quern_grammar *grammar = quern_grammar_new(tokenizer, gbnf, error);
-    const char *file = settings->schema.file ? settings->schema.file : settings->gbnf.file;
-    if (!grammar && file)
-        error_prefix(error, "%s", file);
-    return grammar;
-}

@@ -4,7 +4,7 @@
 
 #include "cli/args/command.h"
 #include "cli/terminal/report.h"
-#include "quern_grammar.h"
+#include "service/served_model.h"
 
 /* Models */
 
@@ -96,9 +96,6 @@ bool append_piped_text(struct buffer *prompt, quern_error *error);
  * NUL. */
 bool read_source(const struct prompt_settings *settings, struct buffer *source, quern_error *error);
 void expand_escapes(struct buffer *text);
-/* Copies the values of -r, with their escapes expanded if asked. NULL follows the last. */
-char **read_stop_strings(const struct text_list *texts, bool escape, quern_error *error);
-void stop_strings_free(char **stops);
 
 /* Sampling */
 
@@ -125,8 +122,6 @@ bool check_sampling(const struct sampling_settings *settings, quern_error *error
  * after a failure. */
 bool sampler_options_of(const quern_model *model, const struct sampling_settings *settings,
                         quern_sampler_options *options, quern_error *error);
-quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
-                            quern_error *error);
 
 /* Structured output */
 
@@ -138,8 +133,5 @@ extern const struct option grammar_options[];
 
 /* Fills an empty buffer with the GBNF of the grammar or the schema; with "" if there is neither. */
 bool read_grammar(const struct grammar_settings *settings, struct buffer *gbnf, quern_error *error);
-/* Compiles that text. An error names the file that it came from. */
-quern_grammar *open_grammar(const struct grammar_settings *settings, const char *gbnf,
-                            const quern_tokenizer *tokenizer, quern_error *error);
 
 #endif

@@ -149,11 +149,6 @@ quern_model_options model_options_of(const struct source_settings *settings) {
 }
 
 quern_model *open_language_model(const struct source_settings *settings, quern_error *error) {
-    quern_model *model = open_model(settings, error);
-    if (!model || !quern_model_describe(model)->is_encoder)
-        return model;
-    error_set(error, "%s is a %s encoder, which predicts no tokens: use 'quern embed'",
-              settings->source, quern_model_describe(model)->architecture);
-    quern_model_free(model);
-    return NULL;
+    quern_model_options options = model_options_of(settings);
+    return language_model_open(settings->source, &options, error);
 }

@@ -128,26 +128,3 @@ bool read_source(const struct prompt_settings *settings, struct buffer *source,
            (source->size || FAIL(error, "%s is empty", settings->file)) &&
            text_check_no_nul(source->data, source->size, settings->file, error);
 }
-
-char **read_stop_strings(const struct text_list *texts, bool escape, quern_error *error) {
-    char **stops = mem_alloc(texts->count + 1, sizeof *stops, error);
-    bool ok = stops != NULL;
-    for (size_t i = 0; ok && i < texts->count; i++) {
-        struct buffer stop = {0};
-        ok =
-            read_prompt(&(struct prompt_settings){.text = texts->items[i], .escape = escape}, true,
-                        &stop, error) &&
-            (strlen(stop.data) == stop.size || FAIL(error, "a stop string cannot hold a NUL byte"));
-        stops[i] = stop.data;
-    }
-    if (ok)
-        return stops;
-    stop_strings_free(stops);
-    return NULL;
-}
-
-void stop_strings_free(char **stops) {
-    for (size_t i = 0; stops && stops[i]; i++)
-        free(stops[i]);
-    free(stops);
-}

@@ -142,12 +142,3 @@ bool sampler_options_of(const quern_model *model, const struct sampling_settings
     options->biases = biases;
     return ok;
 }
-
-quern_sampler *open_sampler(const quern_model *model, const struct sampling_settings *settings,
-                            quern_error *error) {
-    quern_sampler_options options;
-    bool ok = sampler_options_of(model, settings, &options, error);
-    quern_sampler *sampler = ok ? quern_sampler_new(model, &options, error) : NULL;
-    free((void *)options.biases);
-    return sampler;
-}

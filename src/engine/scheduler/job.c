@@ -48,6 +48,9 @@ static bool check_request(const quern_context *context, const quern_request *req
                     request->alternatives);
     if ((unsigned)request->caching > QUERN_CACHE_PRIVATE)
         return FAIL(error, "the request's caching needs a newer libquern");
+    if (request->checkpoint > request->count)
+        return FAIL(error, "the checkpoint is past the end of a prompt of %zu tokens",
+                    request->count);
     return OPTIONS_ARE_KNOWN(quern_request, request, error) && context_predicts(context, error) &&
            context_knows(context, request->prompt, request->count, error);
 }
@@ -61,6 +64,7 @@ quern_job *job_for_request(const quern_context *context, const quern_request *re
     memcpy(job->tokens, request->prompt, request->count * sizeof *job->tokens);
     job->count = job->prompt_count = request->count;
     job->max_count = job->count + min_size(request->max_tokens, context->limit - job->count);
+    job->checkpoint = request->checkpoint ? (size_t)request->checkpoint : stable_part(job->count);
     job->reported = request->score_prompt ? 1 : job->count;
     job->prompt_events = job->count - job->reported;
     job->alternatives = (size_t)request->alternatives;
@@ -163,6 +167,13 @@ static bool sample(quern_job *job, const float *logits) {
     return true;
 }
 
+/* Whether the reply goes on after its latest token. A listener hears of every token. */
+static bool goes_on(const quern_job *job, const quern_tokenizer *tokenizer) {
+    quern_token token = job->tokens[job->count - 1];
+    return (!job->listener || job->listener->on_token(job->listener->user, token)) &&
+           !quern_token_ends_reply(tokenizer, token);
+}
+
 void job_advance(quern_job *job, const quern_context *context, const float *logits) {
     const quern_model *model = context->model;
     bool samples = job->reported == job->count;
@@ -173,7 +184,7 @@ void job_advance(quern_job *job, const quern_context *context, const float *logi
     if ((samples && !sample(job, logits)) ||
         !report(job, job->tokens[job->reported++], logits, model->settings.vocabulary))
         job_end(job, QUERN_EVENT_FAILURE);
-    else if (samples && quern_token_ends_reply(model->tokenizer, job->tokens[job->count - 1]))
+    else if (samples && !goes_on(job, model->tokenizer))
         job_end(job, QUERN_EVENT_END);
     else if (samples && job->count == job->max_count)
         job_end(job, QUERN_EVENT_LIMIT);

@@ -2,6 +2,7 @@
 #ifndef QUERN_ENGINE_SCHEDULER_JOB_H
 #define QUERN_ENGINE_SCHEDULER_JOB_H
 
+#include "engine/scheduler/scheduler.h"
 #include "engine/speculative/draft.h"
 
 #include <pthread.h>
@@ -15,11 +16,13 @@ struct quern_job {
     bool has_started;
     bool is_suspect; /* it was in a step that failed, and runs alone until its next token */
     struct draft draft;
+    const struct job_listener *listener; /* NULL if its reader is another thread */
 
     /* The prompt, and then the reply so far. */
     quern_token *tokens;
     size_t count, token_capacity, prompt_count, max_count;
-    size_t reported; /* the position of the next token to score or to sample */
+    size_t checkpoint; /* where the next prompt is expected to part from this one */
+    size_t reported;   /* the position of the next token to score or to sample */
     quern_sampler *sampler;
     quern_grammar *grammar;
     bool logprobs;

@@ -103,9 +103,13 @@ quern_sequence *prefix_cache_start(struct prefix_cache *cache, const quern_seque
         }
     }
     /* A few tokens of markup in common are no sign that a sequence is still wanted. */
-    if (best < cache->count && 2 * longest >= rival->count)
+    if (!cache->is_single && best < cache->count && 2 * longest >= rival->count)
         touch(cache, best);
     quern_sequence *sequence = prefix_disk_load(&cache->disk, tokens, count, longest);
+    if (cache->is_single) {
+        sequence = best < cache->count ? take(cache, best) : NULL;
+        prefix_cache_give_up(cache);
+    }
     if (!sequence)
         sequence =
             longest ? quern_sequence_fork(rival, error) : quern_sequence_new(cache->context, error);

@@ -1,4 +1,4 @@
-/* Sequences that no job is using, kept for the prompts that start as they do. */
+/* The prefix cache: sequences that no job is using, kept for the prompts that start as they do. */
 #ifndef QUERN_ENGINE_SCHEDULER_PREFIX_CACHE_H
 #define QUERN_ENGINE_SCHEDULER_PREFIX_CACHE_H
 
@@ -11,10 +11,12 @@ struct prefix_cache {
     quern_sequence **kept; /* the least recently used first */
     size_t count, max;
     size_t max_tokens;       /* in memory, with those of running jobs */
+    bool is_single;          /* for one client: starting a sequence empties the cache */
     struct prefix_disk disk; /* takes those that leave memory */
 };
 
-/* A chat's next prompt may rewrite the end of this one, where the assistant's turn opens. */
+/* The checkpoint of a prompt that names none. Its client may have rendered a chat, whose next
+ * prompt rewrites the end of this one. */
 static inline size_t stable_part(size_t prompt_count) {
     enum { UNSTABLE_TAIL = 16 };
     return prompt_count > UNSTABLE_TAIL ? prompt_count - UNSTABLE_TAIL : 0;

@@ -1,7 +1,8 @@
-/* Which jobs run, and which of their tokens go into each step. Jobs keep their order of arrival,
- * and those that run are always the oldest. */
+/* Continuous batching: which jobs run, and which of their tokens go into each step. Jobs keep their
+ * order of arrival, and those that run are always the oldest. */
+#include "engine/scheduler/scheduler.h"
+
 #include "engine/scheduler/job.h"
-#include "engine/scheduler/prefix_cache.h"
 
 #include "base/memory.h"
 #include "base/options.h"
@@ -26,7 +27,7 @@ struct quern_scheduler {
     quern_drafter *drafter;
     quern_job *jobs;
     quern_job *running[MAX_PARALLEL];
-    size_t parallel, running_count;
+    size_t running_count, prompt_chunk;
 
     pthread_t thread;
     pthread_mutex_t lock;
@@ -70,7 +71,7 @@ static void choose_running(quern_scheduler *scheduler) {
             continue;
         }
         link = &job->next;
-        if (!waiting && scheduler->running_count < scheduler->parallel &&
+        if (!waiting && scheduler->running_count < (size_t)scheduler->status.parallel &&
             (!held || held + job->count <= scheduler->prefix_cache.max_tokens)) {
             scheduler->running[scheduler->running_count++] = job;
             held += job->count;
@@ -91,14 +92,24 @@ static void choose_running(quern_scheduler *scheduler) {
 }
 
 /* A model that cannot go back keeps forks where later prompts are likely to part from this one:
- * where another already did, and just before its end. */
+ * where another already did, and at the request's own checkpoint. */
 static void plan_checkpoints(const quern_scheduler *scheduler, quern_job *job, size_t shared) {
     if (scheduler->context->model->info.rewinds || job->caching == QUERN_CACHE_PRIVATE)
         return;
-    size_t tail = stable_part(job->prompt_count);
-    bool is_worth_it = shared < tail && shared >= job->sequence->count + MIN_SAVING;
+    bool is_worth_it = shared < job->checkpoint && shared >= job->sequence->count + MIN_SAVING &&
+                       !scheduler->prefix_cache.is_single;
     job->checkpoints[0] = is_worth_it ? shared : 0;
-    job->checkpoints[1] = tail;
+    job->checkpoints[1] = job->checkpoint;
+}
+
+/* Keeps a checkpoint if the sequence has come to one, and tells any listener of the progress. */
+static void note_progress(quern_scheduler *scheduler, quern_job *job) {
+    size_t length = job->sequence->count;
+    if (length && (length == job->checkpoints[0] || length == job->checkpoints[1]))
+        prefix_cache_keep(&scheduler->prefix_cache, quern_sequence_fork(job->sequence, NULL));
+    if (job->listener && job->count == job->prompt_count &&
+        !job->listener->on_prompt(job->listener->user, job->sequence))
+        job_end(job, QUERN_EVENT_END);
 }
 
 /* Gives a job its sequence, unless an older job is about to compute much of the same prompt. */
@@ -138,6 +149,8 @@ static void start(quern_scheduler *scheduler, quern_job *job) {
         add_to_status(scheduler, &scheduler->status.cached_tokens, job->cached_tokens);
     }
     job->has_started = true;
+    if (job->listener) /* which may have taken its own checkpoint out of the cache */
+        note_progress(scheduler, job);
 }
 
 static quern_input next_input(const quern_job *job, size_t max) {
@@ -227,12 +240,15 @@ static void run_step(quern_scheduler *scheduler, const struct scheduled_step *st
     count_step(scheduler, step, clock_seconds() - started);
     for (size_t i = 0, row = 0; i < step->count; i++) {
         quern_job *job = step->jobs[i];
-        size_t length = job->sequence->count;
-        if (length == job->checkpoints[0] || length == job->checkpoints[1])
-            prefix_cache_keep(&scheduler->prefix_cache, quern_sequence_fork(job->sequence, NULL));
+        note_progress(scheduler, job);
         advance(scheduler, job, row, step->inputs[i].logit_rows);
         row += step->inputs[i].logit_rows;
     }
+    /* With no other job to hold up, one that ended after a wrong draft token catches up, so that
+     * drafting does not shorten what is cached. If that fails, the shorter prefix serves. */
+    quern_job *last = step->jobs[0];
+    if (scheduler->running_count == 1 && last->end && last->draft.carried)
+        draft_catch_up(last->sequence, last->tokens, last->count - 1, NULL);
 }
 
 static bool is_generating(const quern_job *job) {
@@ -267,7 +283,7 @@ static void run_round(quern_scheduler *scheduler) {
         if (is_generating(scheduler->running[i]))
             add_to_step(&step, scheduler->running[i], SIZE_MAX);
     size_t generating = step.count;
-    size_t chunk = divide_up(scheduler->context->micro_batch, step.count ? 4 : 1);
+    size_t chunk = divide_up(scheduler->prompt_chunk, step.count ? 4 : 1);
     size_t max = step.tokens + chunk;
     for (size_t i = 0; i < scheduler->running_count; i++) {
         quern_job *job = scheduler->running[i];
@@ -280,11 +296,13 @@ static void run_round(quern_scheduler *scheduler) {
             continue;
         if (!job->sequence)
             start(scheduler, job);
-        if (job->sequence && job->is_suspect) {
+        if (!job->sequence || job->end)
+            continue;
+        if (job->is_suspect) {
             struct scheduled_step alone = {0};
             add_to_step(&alone, job, chunk);
             run_step(scheduler, &alone);
-        } else if (job->sequence) {
+        } else {
             add_to_step(&step, job, max - step.tokens);
         }
     }
@@ -293,19 +311,23 @@ static void run_round(quern_scheduler *scheduler) {
         run_step(scheduler, &step);
 }
 
-static void *scheduler_main(void *argument) {
-    quern_scheduler *scheduler = argument;
-    for (bool stopping = false; !stopping;) {
-        pthread_mutex_lock(&scheduler->lock);
-        while (!scheduler->jobs && !scheduler->arrivals && !scheduler->stopping)
-            pthread_cond_wait(&scheduler->changed, &scheduler->lock);
-        append(&scheduler->jobs, scheduler->arrivals);
-        scheduler->arrivals = NULL;
-        stopping = scheduler->stopping;
-        pthread_mutex_unlock(&scheduler->lock);
-        choose_running(scheduler);
-        run_round(scheduler);
-    }
+/* Waits for work, and runs a round of it. False after the last. */
+static bool take_round(quern_scheduler *scheduler) {
+    pthread_mutex_lock(&scheduler->lock);
+    while (!scheduler->jobs && !scheduler->arrivals && !scheduler->stopping)
+        pthread_cond_wait(&scheduler->changed, &scheduler->lock);
+    append(&scheduler->jobs, scheduler->arrivals);
+    scheduler->arrivals = NULL;
+    bool stopping = scheduler->stopping;
+    pthread_mutex_unlock(&scheduler->lock);
+    choose_running(scheduler);
+    run_round(scheduler);
+    return !stopping;
+}
+
+static void *scheduler_main(void *scheduler) {
+    while (take_round(scheduler))
+        continue;
     return NULL;
 }
 
@@ -316,17 +338,33 @@ static size_t position_bytes(const quern_context *context) {
     return bytes;
 }
 
-static bool open_parts(quern_scheduler *scheduler, const quern_scheduler_options *options,
-                       quern_error *error) {
+/* The prefix caches keep up to `kept` sequences. */
+static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_options *options,
+                        size_t kept, quern_error *error) {
     quern_context *context = scheduler->context;
     /* A model's own context may be more than the machine holds, and busy clients would fill it. */
     uint64_t memory = options->memory_bytes ? options->memory_bytes : usable_memory() / 2;
     size_t each = position_bytes(context) + position_bytes(options->draft.context);
     size_t tokens = min_size(context->shared_limit, memory / max_size(each, 1));
-    /* A job leaves up to two checkpoints and its last state. */
-    size_t kept = 3 * scheduler->parallel + 8;
     return prefix_cache_open(&scheduler->prefix_cache, context, kept, tokens, options, error) &&
            (scheduler->drafter = drafter_new(context, &options->draft, kept, tokens, error));
+}
+
+static quern_scheduler *scheduler_new(quern_context *context,
+                                      const quern_scheduler_options *options, size_t kept,
+                                      quern_error *error) {
+    quern_scheduler *scheduler = mem_alloc(1, sizeof *scheduler, error);
+    if (!scheduler)
+        return NULL;
+    scheduler->context = context;
+    scheduler->prompt_chunk = context->micro_batch;
+    scheduler->status.parallel = options->parallel;
+    pthread_mutex_init(&scheduler->lock, NULL);
+    pthread_cond_init(&scheduler->changed, NULL);
+    if (open_caches(scheduler, options, kept, error))
+        return scheduler;
+    quern_scheduler_free(scheduler);
+    return NULL;
 }
 
 quern_scheduler *quern_scheduler_new(quern_context *context, const quern_scheduler_options *options,
@@ -339,22 +377,30 @@ quern_scheduler *quern_scheduler_new(quern_context *context, const quern_schedul
                   MAX_PARALLEL);
         return NULL;
     }
-    quern_scheduler *scheduler = mem_alloc(1, sizeof *scheduler, error);
+    if (chosen.parallel <= 0)
+        chosen.parallel = DEFAULT_PARALLEL;
+    /* A job leaves up to two checkpoints and its last state. */
+    quern_scheduler *scheduler =
+        scheduler_new(context, &chosen, 3 * (size_t)chosen.parallel + 8, error);
     if (!scheduler)
         return NULL;
-    scheduler->context = context;
-    scheduler->status.parallel = chosen.parallel > 0 ? chosen.parallel : DEFAULT_PARALLEL;
-    scheduler->parallel = (size_t)scheduler->status.parallel;
-    pthread_mutex_init(&scheduler->lock, NULL);
-    pthread_cond_init(&scheduler->changed, NULL);
-    if (open_parts(scheduler, &chosen, error)) {
-        int status = pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler);
-        if ((scheduler->has_thread = status == 0))
-            return scheduler;
-        error_set(error, "cannot start a thread: %s", strerror(status));
-    }
+    int status = pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler);
+    if ((scheduler->has_thread = status == 0))
+        return scheduler;
+    error_set(error, "cannot start a thread: %s", strerror(status));
     quern_scheduler_free(scheduler);
     return NULL;
+}
+
+quern_scheduler *scheduler_new_single(quern_context *context, const quern_draft_options *draft,
+                                      size_t prompt_chunk, quern_error *error) {
+    quern_scheduler_options options = {.parallel = 1, .draft = *draft, .memory_bytes = UINT64_MAX};
+    quern_scheduler *scheduler = scheduler_new(context, &options, KEPT_FOR_ONE_CLIENT, error);
+    if (scheduler) {
+        scheduler->prefix_cache.is_single = true;
+        scheduler->prompt_chunk = prompt_chunk;
+    }
+    return scheduler;
 }
 
 void quern_scheduler_free(quern_scheduler *scheduler) {
@@ -366,6 +412,8 @@ void quern_scheduler_free(quern_scheduler *scheduler) {
     pthread_mutex_unlock(&scheduler->lock);
     if (scheduler->has_thread)
         pthread_join(scheduler->thread, NULL);
+    else if (scheduler->jobs)
+        choose_running(scheduler); /* drops the last one */
     quern_drafter_free(scheduler->drafter);
     prefix_cache_close(&scheduler->prefix_cache);
     pthread_cond_destroy(&scheduler->changed);
@@ -385,8 +433,9 @@ static quern_job *submit(quern_scheduler *scheduler, quern_job *job) {
         return NULL;
     /* A draft model keeps prefixes of its own. */
     bool drafts = job->caching != QUERN_CACHE_PRIVATE || !scheduler->drafter->options.context;
-    job->draft =
-        (struct draft){.drafter = drafts ? scheduler->drafter : NULL, .sampler = job->sampler};
+    job->draft = (struct draft){.drafter = drafts ? scheduler->drafter : NULL,
+                                .sampler = job->sampler,
+                                .prompt_checkpoint = job->checkpoint};
     atomic_fetch_add(&job->owners, 1);
     pthread_mutex_lock(&scheduler->lock);
     append(&scheduler->arrivals, job);
@@ -404,4 +453,28 @@ quern_job *quern_job_generate(quern_scheduler *scheduler, const quern_request *r
 quern_job *quern_job_embed(quern_scheduler *scheduler, const quern_text *texts, size_t count,
                            enum quern_pooling pooling, quern_error *error) {
     return submit(scheduler, job_for_texts(scheduler->context, texts, count, pooling, error));
+}
+
+void scheduler_keep(quern_scheduler *scheduler, quern_sequence *sequence) {
+    prefix_cache_keep(&scheduler->prefix_cache, sequence);
+}
+
+bool scheduler_run(quern_scheduler *scheduler, const quern_request *request,
+                   const struct job_listener *listener, struct job_result *result,
+                   quern_error *error) {
+    quern_job *job = quern_job_generate(scheduler, request, error);
+    if (!job)
+        return false;
+    job->listener = listener;
+    while (!job->end)
+        take_round(scheduler);
+    *result = (struct job_result){.reached_limit = job->end == QUERN_EVENT_LIMIT,
+                                  .cached_tokens = job->cached_tokens,
+                                  .draft_counts = job->draft.counts,
+                                  .sequence = job->sequence};
+    bool ok = job->end != QUERN_EVENT_FAILURE;
+    if (!ok && error)
+        *error = job->failure;
+    quern_job_free(job);
+    return ok;
 }

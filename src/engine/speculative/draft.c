@@ -92,7 +92,7 @@ bool draft_confirm(struct draft *draft, const quern_sequence *sequence, const qu
     if (draft->drafter && draft->drafter->options.ngrams)
         ngrams_follow(&draft->ngrams, tokens, count);
     if (draft->drafter && draft->drafter->options.context)
-        model_draft_follow(&draft->model, tokens, count);
+        model_draft_follow(&draft->model, tokens, count, draft->prompt_checkpoint);
     bool is_right = sequence->count >= count && sequence->tokens[count - 1] == tokens[count - 1];
     draft->counts.accepted += is_right;
     return is_right;
@@ -112,10 +112,19 @@ void draft_retract(struct draft *draft, quern_sequence **sequence, size_t right)
     draft->in_step = 0;
 }
 
+bool draft_catch_up(quern_sequence *sequence, const quern_token *tokens, size_t count,
+                    quern_error *error) {
+    quern_input rest = {sequence, tokens + sequence->count, count - sequence->count, 0};
+    return !rest.count || quern_step(sequence->context, &rest, 1, error);
+}
+
 void draft_release(struct draft *draft) {
     ngrams_release(&draft->ngrams);
     if (draft->model.sequence)
         prefix_cache_keep(&draft->drafter->model.prefix_cache, draft->model.sequence);
     quern_sequence_free(draft->checkpoint);
-    *draft = (struct draft){draft->drafter, draft->sampler, .counts = draft->counts};
+    *draft = (struct draft){.drafter = draft->drafter,
+                            .sampler = draft->sampler,
+                            .prompt_checkpoint = draft->prompt_checkpoint,
+                            .counts = draft->counts};
 }

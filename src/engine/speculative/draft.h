@@ -1,5 +1,6 @@
-/* Drafting for one reply, around a step that the caller takes: extend, step, confirm each token
- * that is sampled, retract. The caller's array of tokens has room for QUERN_MAX_DRAFT more. */
+/* Speculative decoding for one reply, around a step that the caller takes: extend, step, confirm
+ * each token that is sampled, retract. The caller's array of tokens has room for QUERN_MAX_DRAFT
+ * more. */
 #ifndef QUERN_ENGINE_SPECULATIVE_DRAFT_H
 #define QUERN_ENGINE_SPECULATIVE_DRAFT_H
 
@@ -13,14 +14,18 @@ struct quern_drafter {
     struct draft_model model;
 };
 
+/* The last reply, and the checkpoint in its prompt. */
+enum { KEPT_FOR_ONE_CLIENT = 2 };
+
 /* The draft model keeps up to `max_kept` sequences for later prompts, within `max_tokens`. */
 quern_drafter *drafter_new(quern_context *context, const quern_draft_options *options,
                            size_t max_kept, size_t max_tokens, quern_error *error);
 
-/* Start from the first two fields. With no drafter it makes no draft tokens. */
+/* Start from the first three fields. With no drafter it makes no draft tokens. */
 struct draft {
     quern_drafter *drafter;
     quern_sampler *sampler;
+    size_t prompt_checkpoint; /* for a draft model that cannot go back */
     struct ngrams ngrams;
     struct model_draft model;
     bool has_begun;             /* it has heard of a token, and so can draft */
@@ -39,6 +44,9 @@ bool draft_confirm(struct draft *draft, const quern_sequence *sequence, const qu
                    size_t count);
 /* After a step, even a failed one, leaves at most the first `right` tokens in the sequence. */
 void draft_retract(struct draft *draft, quern_sequence **sequence, size_t right);
+/* Evaluates any of the tokens that retracting took from the sequence. */
+bool draft_catch_up(quern_sequence *sequence, const quern_token *tokens, size_t count,
+                    quern_error *error);
 /* Keeps only the counts, and can then start again. */
 void draft_release(struct draft *draft);
 

@@ -57,9 +57,11 @@ void draft_model_close(struct draft_model *model) {
     free(model->logits);
 }
 
-void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count) {
-    if (!draft->prompt_count) {
-        draft->prompt_count = count - 1;
+void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count,
+                        size_t checkpoint) {
+    if (!draft->has_begun) {
+        draft->has_begun = true;
+        draft->checkpoint = checkpoint;
         draft->hit_rate = FIRST_HIT_RATE;
         for (size_t i = 0; i < CONFIDENCE_GRADES; i++)
             draft->hit_rates[i] = 0.5f + 0.1f * (float)i;
@@ -84,7 +86,7 @@ static bool catch_up(struct draft_model *model, struct model_draft *draft,
         return false;
     size_t first = quern_sequence_keep_prefix(draft->sequence, tokens, count - 1);
     size_t end = min_size(count, first + context->micro_batch);
-    size_t checkpoint = context->model->info.rewinds ? 0 : stable_part(draft->prompt_count);
+    size_t checkpoint = context->model->info.rewinds ? 0 : draft->checkpoint;
     if (checkpoint > first)
         end = min_size(end, checkpoint);
     prefix_cache_make_room(&model->prefix_cache, end - first);

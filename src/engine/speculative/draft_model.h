@@ -23,9 +23,9 @@ void draft_model_close(struct draft_model *model);
 /* One reply's. Start from {0}. */
 struct model_draft {
     quern_sequence *sequence;
-    size_t prompt_count;
-    bool has_failed;
-    /* The latest draft tokens, drafted or not, of which those from `judged` on are still open. */
+    size_t checkpoint;
+    bool has_begun, has_failed;
+    /* The latest draft tokens, used or not, of which those from `judged` on are still open. */
     quern_token tokens[QUERN_MAX_DRAFT];
     uint8_t grades[QUERN_MAX_DRAFT];
     size_t count, judged;
@@ -34,7 +34,8 @@ struct model_draft {
 };
 
 /* Call it after each new token. */
-void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count);
+void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count,
+                        size_t checkpoint);
 /* Writes draft tokens after the tokens for as long as they seem worth their time. Returns how many
  * to draft, and adds them to the forecast. */
 size_t draft_model_propose(struct draft_model *model, struct model_draft *draft,

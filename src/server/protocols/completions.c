@@ -29,7 +29,7 @@ struct token_piece {
 
 static struct token_piece piece_of(const struct generation *generation, quern_token token) {
     struct token_piece piece;
-    piece.text = quern_token_text(generation->exchange->service->tokenizer, token, &piece.size);
+    piece.text = quern_token_text(generation->exchange->model->tokenizer, token, &piece.size);
     return piece;
 }
 

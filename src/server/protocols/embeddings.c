@@ -39,7 +39,7 @@ static struct truncation read_truncation(struct exchange *exchange) {
     if (cuts && !keeps_end && strcasecmp(side, "right") != 0 && strcasecmp(side, "end") != 0)
         REFUSE(exchange, "a text is truncated on the left or the right, not '%.40s'", side);
     int64_t length = integer_field(exchange, body, "truncate_prompt_tokens", -1, INT64_MAX, 0);
-    size_t limit = min_size(length > 0 ? (size_t)length : SIZE_MAX, exchange->service->context);
+    size_t limit = min_size(length > 0 ? (size_t)length : SIZE_MAX, exchange->model->context_size);
     return (struct truncation){.limit = cuts || length ? limit : SIZE_MAX, .keeps_end = keeps_end};
 }
 
@@ -70,13 +70,13 @@ static void truncate_ids(struct exchange *exchange, quern_prompt *prompt) {
         memmove(tokens, tokens + prompt->count - truncation.limit,
                 truncation.limit * sizeof *tokens);
     prompt->count = truncation.limit;
-    if (quern_token_is_control(exchange->service->tokenizer, outer))
+    if (quern_token_is_control(exchange->model->tokenizer, outer))
         tokens[truncation.keeps_end ? 0 : prompt->count - 1] = outer;
 }
 
 static void read_input(struct exchange *exchange, quern_prompt *prompt, json_object *input) {
     if (is_string(input)) {
-        struct embedding_source source = {.tokenizer = exchange->service->tokenizer,
+        struct embedding_source source = {.tokenizer = exchange->model->tokenizer,
                                           .part[0] = slice_of_string(input),
                                           .count = 1,
                                           .flags = special_token_flags(exchange)};
@@ -98,8 +98,8 @@ static const float *run_batch(struct exchange *exchange, struct embedding_batch 
         texts[i] = (quern_text){batch->prompts.items[i].tokens, batch->prompts.items[i].count,
                                 batch->second_starts[i]};
     quern_error error;
-    if (!is_refused(exchange) && !(batch->job = quern_job_embed(exchange->service->scheduler, texts,
-                                                                count, pooling, &error)))
+    if (!is_refused(exchange) &&
+        !(batch->job = quern_job_embed(exchange->model->scheduler, texts, count, pooling, &error)))
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
     free(texts);
     while (check_client(exchange)) {
@@ -150,11 +150,12 @@ static int32_t read_normalization(struct exchange *exchange) {
 }
 
 void serve_embeddings(struct exchange *exchange) {
+    const struct served_model *model = exchange->model;
     const struct service *service = exchange->service;
     if (service->pooling == QUERN_POOLING_DEFAULT || service->pooling == QUERN_POOLING_RANK)
         refuse(exchange, HTTP_UNSUPPORTED,
                "this is not an embedding model: start the server with --pooling mean, cls or last");
-    int32_t width = service->info->width;
+    int32_t width = model->info->width;
     int64_t kept = integer_field(exchange, exchange->body, "dimensions", 1, width, width);
     const char *format = text_field(exchange, exchange->body, "encoding_format", "float");
     bool as_base64 = strcmp(format, "base64") == 0;
@@ -203,11 +204,11 @@ static void read_pairs(struct exchange *exchange, struct embedding_batch *batch,
         if (!check_client(exchange))
             return;
         struct embedding_source source = {
-            .tokenizer = exchange->service->tokenizer,
+            .tokenizer = exchange->model->tokenizer,
             .part = {slice_of_string(query), slice_of_string(document)},
             .count = 2};
         batch->second_starts[i] = read_source(exchange, &source, pair);
-        if (pair->count > exchange->service->context)
+        if (pair->count > exchange->model->context_size)
             batch->prompts.count = i + 1; /* it will be refused, and the query may be huge */
     }
 }
@@ -219,7 +220,7 @@ static float relevance(const quern_model_info *info, const float *scores) {
 
 void serve_rerank(struct exchange *exchange) {
     json_object *body = exchange->body, *documents = any_field(body, "documents");
-    size_t labels = (size_t)exchange->service->info->labels;
+    size_t labels = (size_t)exchange->model->info->labels;
     if (!labels)
         refuse(exchange, HTTP_UNSUPPORTED, "this model is not a reranker");
     if (labels > 2)
@@ -235,7 +236,7 @@ void serve_rerank(struct exchange *exchange) {
     size_t count = 0;
     for (; scores && count < batch.prompts.count; count++)
         ranks[count] = (struct rank){
-            .score = relevance(exchange->service->info, scores + count * labels), .index = count};
+            .score = relevance(exchange->model->info, scores + count * labels), .index = count};
     qsort(ranks, count, sizeof *ranks, compare_ranks);
     put(&exchange->out, "{'results':[");
     for (size_t i = 0; i < count && (!wanted || (int64_t)i < wanted); i++) {

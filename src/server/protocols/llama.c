@@ -75,7 +75,7 @@ void serve_llama_completion(struct exchange *exchange) {
 
 static void put_piece(struct exchange *exchange, quern_token token) {
     size_t size;
-    const char *text = quern_token_text(exchange->service->tokenizer, token, &size);
+    const char *text = quern_token_text(exchange->model->tokenizer, token, &size);
     put(&exchange->out, ",{'id':%d,'piece':", token);
     if (is_utf8(text, size))
         put(&exchange->out, "%.*s", (int)size, text);

@@ -7,14 +7,15 @@ void serve_health(struct exchange *exchange) {
 
 /* With the fields of both OpenAI and Anthropic. Any name finds it. */
 void serve_model(struct exchange *exchange) {
+    const struct served_model *model = exchange->model;
     const struct service *service = exchange->service;
-    const quern_model_info *info = service->info;
+    const quern_model_info *info = model->info;
     put(&exchange->out,
         "{'id':%s,'object':'model','created':0,'owned_by':'quern','type':'model',"
         "'display_name':%s,'created_at':'1970-01-01T00:00:00Z','lifecycle':'active',"
         "'max_input_tokens':%zu,'meta':{'n_vocab':%d,'n_ctx':%zu,'n_ctx_train':%d,'n_embd':%d,"
         "'n_params':%zu,'size':%zu}}",
-        service->name, service->name, service->context, info->vocabulary, service->context,
+        service->name, service->name, model->context_size, info->vocabulary, model->context_size,
         info->context, info->width, (size_t)info->parameters, (size_t)info->weight_bytes);
 }
 
@@ -26,37 +27,38 @@ void serve_models(struct exchange *exchange) {
 }
 
 void serve_props(struct exchange *exchange) {
+    const struct served_model *model = exchange->model;
     const struct service *service = exchange->service;
-    const quern_sampler_options *sampling = &service->sampling;
+    const quern_sampler_options *sampling = &model->defaults.sampling;
     put(&exchange->out,
         "{'default_generation_settings':{'n_ctx':%zu,'params':{'temperature':%g,'top_k':%d,"
         "'top_p':%g,'min_p':%g,'repeat_last_n':%d,'repeat_penalty':%g,'presence_penalty':%g,"
         "'frequency_penalty':%g,'n_predict':%d}}",
-        service->context, sampling->temperature, sampling->top_k, sampling->top_p, sampling->min_p,
-        sampling->penalty_window, sampling->repeat_penalty, sampling->presence_penalty,
-        sampling->frequency_penalty, service->max_tokens);
-    const quern_token tokens[] = {quern_token_bos(service->tokenizer),
-                                  quern_token_eos(service->tokenizer)};
+        model->context_size, sampling->temperature, sampling->top_k, sampling->top_p,
+        sampling->min_p, sampling->penalty_window, sampling->repeat_penalty,
+        sampling->presence_penalty, sampling->frequency_penalty, model->defaults.max_tokens);
+    const quern_token tokens[] = {quern_token_bos(model->tokenizer),
+                                  quern_token_eos(model->tokenizer)};
     for (size_t i = 0, size; i < COUNT_OF(tokens); i++) {
-        const char *text = quern_token_text(service->tokenizer, tokens[i], &size);
+        const char *text = quern_token_text(model->tokenizer, tokens[i], &size);
         put(&exchange->out, ",%s:%.*s", i ? "eos_token" : "bos_token", (int)size, text);
     }
     put(&exchange->out,
         ",'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%s,"
         "'modalities':{'vision':false,'audio':false},'build_info':'quern " QUERN_VERSION "'}",
-        quern_scheduler_describe(service->scheduler).parallel, service->name, service->source,
-        service->chat ? quern_chat_source(service->chat) : "");
+        quern_scheduler_describe(model->scheduler).parallel, service->name, service->source,
+        model->chat ? quern_chat_source(model->chat) : "");
 }
 
 /* Requests have no fixed slots here, so the busy ones are listed first. */
 void serve_slots(struct exchange *exchange) {
     if (!exchange->service->has_slots)
         refuse(exchange, HTTP_UNSUPPORTED, "/slots is turned off, by --no-slots");
-    quern_scheduler_status status = quern_scheduler_describe(exchange->service->scheduler);
+    quern_scheduler_status status = quern_scheduler_describe(exchange->model->scheduler);
     put(&exchange->out, "[");
     for (int32_t i = 0; i < status.parallel; i++)
         put(&exchange->out, ",{'id':%d,'n_ctx':%zu,'is_processing':%i}", i,
-            exchange->service->context, i < status.running);
+            exchange->model->context_size, i < status.running);
     put(&exchange->out, "]");
 }
 
@@ -66,7 +68,7 @@ void serve_metrics(struct exchange *exchange) {
         refuse(exchange, HTTP_UNSUPPORTED, "/metrics is turned off, by --no-metrics");
         return;
     }
-    quern_scheduler_status status = quern_scheduler_describe(exchange->service->scheduler);
+    quern_scheduler_status status = quern_scheduler_describe(exchange->model->scheduler);
     const struct {
         const char *name, *type, *help;
         size_t value;

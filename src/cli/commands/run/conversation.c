@@ -1,7 +1,6 @@
 #include "cli/commands/run/conversation.h"
 
 #include "base/json.h"
-#include "quern_chat.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -9,7 +8,6 @@
 struct conversation {
     struct generator *generator;
     const struct conversation_settings *settings;
-    quern_chat *template;
     json_object *messages;
     bool is_typed;
 };
@@ -41,24 +39,20 @@ static void forget_after(struct conversation *chat, size_t count) {
 
 /* Adds the user's message, and makes the prompt that asks for the answer. */
 static bool ask(struct conversation *chat, const char *message, quern_prompt *prompt,
-                quern_error *error) {
+                size_t *checkpoint, quern_error *error) {
+    const struct served_model *served = &chat->generator->served;
     if (!remember(chat, "user", message, error))
         return false;
-    quern_conversation all = {json_print(chat->messages, JSON_C_TO_STRING_PLAIN, error),
-                              .variables = chat->settings->choices->variables};
-    return all.messages && quern_chat_render(chat->template, &all, prompt, error);
-}
-
-static void prompt_release(quern_prompt *prompt) {
-    quern_free(prompt->text);
-    quern_free(prompt->tokens);
+    quern_conversation all = {.messages = json_print(chat->messages, JSON_C_TO_STRING_PLAIN, error),
+                              .variables = served->defaults.variables};
+    return all.messages && served_model_render(served, &all, prompt, checkpoint, error);
 }
 
 /* So that nobody types a message for a template that fails. */
 static bool check_template(struct conversation *chat, quern_error *error) {
     quern_prompt prompt = {0};
-    size_t opening = message_count(chat);
-    bool ok = ask(chat, "Hello", &prompt, error);
+    size_t opening = message_count(chat), checkpoint;
+    bool ok = ask(chat, "Hello", &prompt, &checkpoint, error);
     forget_after(chat, opening);
     prompt_release(&prompt);
     return ok;
@@ -67,15 +61,11 @@ static bool check_template(struct conversation *chat, quern_error *error) {
 static bool answer(struct conversation *chat, const char *message, quern_error *error) {
     quern_prompt prompt = {0};
     struct answer reply = {0};
-    const struct chat_choices *choices = chat->settings->choices;
-    quern_reply_options options = {
-        chat->template, &prompt, .reasoning_is_content = choices->reasoning_is_content,
-        .reasoning_budget = choices->stops_thinking ? 1 : choices->reasoning_budget};
-    size_t before = message_count(chat);
-    bool ok = ask(chat, message, &prompt, error) &&
+    size_t before = message_count(chat), checkpoint;
+    bool ok = ask(chat, message, &prompt, &checkpoint, error) &&
               generator_admits(chat->generator, prompt.count, error);
     if (ok) {
-        ok = generator_reply(chat->generator, options, &reply, error) &&
+        ok = generator_reply(chat->generator, &prompt, checkpoint, &reply, error) &&
              remember_answer(chat, &reply, error);
     } else if (chat->is_typed) {
         print_note("quern: %s; /clear starts afresh", error->message);
@@ -88,7 +78,7 @@ static bool answer(struct conversation *chat, const char *message, quern_error *
 }
 
 static void greet(const struct conversation *chat) {
-    const quern_model_info *info = quern_model_describe(chat->generator->model);
+    const quern_model_info *info = chat->generator->served.info;
     print_note("%s, %s, on %d threads with %s kernels", info->name, info->file_type, info->threads,
                info->isa);
     print_note("Ctrl-C stops a reply, /clear forgets the chat, and /exit or Ctrl-D leaves. "
@@ -123,20 +113,20 @@ bool converse(struct generator *generator, const struct conversation_settings *s
     struct conversation chat = {.generator = generator,
                                 .settings = settings,
                                 .is_typed = isatty(STDIN_FILENO) && !settings->single_turn};
-    const char *source = settings->choices->template;
-    if (!source && !quern_chat_template(generator->tokenizer))
+    struct served_model *served = &generator->served;
+    const char *source = served->defaults.template;
+    if (!source && !quern_chat_template(served->tokenizer))
         print_warning("the model has no chat template, so the chat is in ChatML");
     bool ok = ((chat.messages = json_object_new_array()) || FAIL_FOR_MEMORY(error)) &&
-              (chat.template = quern_chat_new(generator->tokenizer, source, error)) &&
+              (served->chat = quern_chat_new(served->tokenizer, source, error)) &&
               (!settings->system || remember(&chat, "system", settings->system, error)) &&
               check_template(&chat, error);
     if (ok && chat.is_typed)
         greet(&chat);
-    else if (ok && generator->settings->model.options.ranks && !settings->single_turn)
+    else if (ok && generator->settings->serving.model.options.ranks && !settings->single_turn)
         print_note("The model is ready for a message. /clear forgets the chat, and /exit or Ctrl-D "
                    "leaves."); /* mpirun hides whether someone is typing */
     ok = ok && take_turns(&chat, error);
     json_object_put(chat.messages);
-    quern_chat_free(chat.template);
     return ok;
 }

@@ -3,11 +3,9 @@
 #define QUERN_CLI_COMMANDS_RUN_CONVERSATION_H
 
 #include "cli/commands/run/generator.h"
-#include "cli/options/chat.h"
 #include "cli/terminal/line_input.h"
 
 struct conversation_settings {
-    const struct chat_choices *choices;
     const char *system;        /* NULL for the template's default */
     const char *first_message; /* NULL to read it, like the rest */
     bool single_turn;

@@ -1,51 +1,37 @@
 #include "cli/commands/run/generator.h"
 
 #include "base/file.h"
-#include "cli/turn.h"
+#include "os/clock.h"
+#include "engine/scheduler/scheduler.h"
 
 #include <inttypes.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#define SETTING(field) FIELD(struct generator_settings, field)
-
-enum { UNTIL_CONTEXT_IS_FULL = -2 };
-
-const struct option generator_options[] = {
-    {"-n --predict --n-predict", "N", "the most tokens in a reply; -1 for no limit",
-     SETTING(max_tokens), .initial = "-1", .min = UNTIL_CONTEXT_IS_FULL, .variables = "N_PREDICT"},
-    {"-r --reverse-prompt", "TEXT", "end a reply after this text; may be repeated", SETTING(stops)},
-    {"--prompt-cache", "FILE", "start from the state in FILE, and save the prompt's state there",
-     SETTING(cache_path)},
-    {"--prompt-cache-all", NULL, "save the state after each reply too", SETTING(cache_all)},
-    {"--prompt-cache-ro", NULL, "never write that file", SETTING(cache_read_only)},
-    {"-sp --special", NULL, "print control tokens", SETTING(show_special)},
-    {"--verbose-prompt", NULL, "list the prompt's tokens", SETTING(show_tokens)},
-    {"--show-timings --perf", NULL, "print the speed and the seed after each reply",
-     SETTING(show_timings), .negations = "--no-show-timings --no-perf", .initial = "on",
-     .variables = "SHOW_TIMINGS PERF"},
-    {GROUP(model_options, struct generator_settings, model)},
-    {GROUP(context_options, struct generator_settings, context)},
-    {GROUP(sampling_options, struct generator_settings, sampling)},
-    {GROUP(draft_options, struct generator_settings, draft)},
-    {GROUP(grammar_options, struct generator_settings, grammar)},
-    {0}};
+/* One prompt and its reply. */
+struct generator_turn {
+    struct generator *generator;
+    const quern_prompt *prompt;
+    quern_reply *reply;
+    struct answer *answer;
+    /* The --prompt-cache is written once `save_at` tokens are read, if that is more than the
+     * `saved` that it has of this prompt. */
+    size_t save_at, saved;
+    size_t read, generated;
+    quern_token end; /* that ended the reply, or QUERN_NO_TOKEN */
+    double start, prompt_end, reply_end;
+    bool is_reasoning, has_failed;
+    quern_error *error;
+};
 
 static atomic_bool interrupted;
 
 static void note_interrupt(int number) {
     (void)number;
     interrupted = true;
-}
-
-/* A file that is no state of this model is an error, so it is never written over. */
-static bool restore_cache(struct generator *generator, quern_error *error) {
-    const char *path = generator->settings->cache_path;
-    struct stat file;
-    return !path || stat(path, &file) != 0 || (S_ISREG(file.st_mode) && file.st_size == 0) ||
-           quern_sequence_restore(generator->sequence, path, error);
 }
 
 static bool saves_cache(const struct generator_settings *settings) {
@@ -62,82 +48,132 @@ static bool check_cache_path(const struct generator_settings *settings, quern_er
     return ok;
 }
 
-bool generator_save_cache(const struct generator *generator, quern_error *error) {
-    const struct generator_settings *settings = generator->settings;
-    return !saves_cache(settings) ||
-           quern_sequence_save(generator->sequence, settings->cache_path, error);
+/* A file that is no state of this model is an error, so it is never written over. */
+static bool restore_cache(struct generator *generator, quern_error *error) {
+    const char *path = generator->settings->cache_path;
+    struct stat file;
+    return (generator->restored = quern_sequence_new(generator->served.context, error)) &&
+           (!path || stat(path, &file) != 0 || (S_ISREG(file.st_mode) && file.st_size == 0) ||
+            quern_sequence_restore(generator->restored, path, error));
 }
 
-/* Most replies have the grammar of the one before. */
-static bool set_grammar(struct generator *generator, const char *gbnf, quern_error *error) {
-    if (gbnf && generator->grammar && strcmp(gbnf, generator->rules) == 0)
-        return quern_grammar_restart(generator->grammar, error);
-    quern_grammar_free(generator->grammar);
-    generator->grammar = NULL;
-    free(generator->rules);
-    generator->rules = NULL;
-    return !gbnf || ((generator->rules = mem_copy_string(gbnf, strlen(gbnf), error)) &&
-                     (generator->grammar = open_grammar(&generator->settings->grammar, gbnf,
-                                                        generator->tokenizer, error)));
+static bool save_cache(const struct generator_settings *settings, const quern_sequence *sequence,
+                       quern_error *error) {
+    return !saves_cache(settings) || quern_sequence_save(sequence, settings->cache_path, error);
 }
 
-static const char *own_gbnf(const struct generator *generator) {
-    return generator->gbnf.size ? generator->gbnf.data : NULL;
-}
-
-static bool open_drafter(struct generator *generator, quern_error *error) {
-    const struct generator_settings *settings = generator->settings;
-    quern_context_options options = context_options_of(&settings->context);
-    options.context = quern_context_limit(generator->context);
-    return drafting_open(&generator->drafting, &settings->draft, &settings->model, options,
-                         error) &&
-           (generator->drafter =
-                quern_drafter_new(generator->context, &generator->drafting.options, error));
-}
-
-bool generator_open(struct generator *generator, const struct generator_settings *settings,
-                    bool escape, quern_error *error) {
-    generator->settings = settings;
-    if (!(generator->stops = read_stop_strings(&settings->stops, escape, error)) ||
-        !check_cache_path(settings, error) ||
-        !read_grammar(&settings->grammar, &generator->gbnf, error) ||
-        !(generator->model = open_language_model(&settings->model, error)))
-        return false;
-    generator->tokenizer = quern_model_tokenizer(generator->model);
-    quern_context_options options = context_options_of(&settings->context);
-    return (generator->context = quern_context_new(generator->model, &options, error)) &&
-           (generator->sequence = quern_sequence_new(generator->context, error)) &&
-           (generator->sampler = open_sampler(generator->model, &settings->sampling, error)) &&
-           set_grammar(generator, own_gbnf(generator), error) && restore_cache(generator, error) &&
-           open_drafter(generator, error);
+bool generator_open(struct generator *generator, bool escape, quern_error *error) {
+    const struct serving_settings *settings = &generator->settings->serving;
+    struct served_model *served = &generator->served;
+    /* The pipeline of several ranks empties after each step. */
+    int32_t chunk = settings->model.options.ranks
+                        ? settings->context.batch
+                        : context_options_of(&settings->context).micro_batch;
+    return read_defaults(settings, escape, &served->defaults, error) &&
+           check_cache_path(generator->settings, error) &&
+           open_served_model(settings, true, served, error) && restore_cache(generator, error) &&
+           (served->scheduler =
+                scheduler_new_single(served->context, &served->draft, (size_t)chunk, error));
 }
 
 void generator_close(struct generator *generator) {
-    stop_strings_free(generator->stops);
-    buffer_free(&generator->gbnf);
-    free(generator->rules);
-    quern_grammar_free(generator->grammar);
-    quern_drafter_free(generator->drafter);
-    drafting_close(&generator->drafting);
-    quern_sampler_free(generator->sampler);
-    quern_sequence_free(generator->sequence);
-    quern_sequence_free(generator->checkpoint);
-    quern_context_free(generator->context);
-    quern_model_free(generator->model);
+    quern_sequence_free(generator->restored);
+    served_model_close(&generator->served);
 }
 
 bool generator_admits(const struct generator *generator, size_t count, quern_error *error) {
-    int32_t limit = quern_context_limit(generator->context);
-    return count <= (size_t)limit ||
-           FAIL(error, "the prompt of %zu tokens exceeds the available context size of %d (-c)",
+    size_t limit = generator->served.context_size;
+    return count <= limit ||
+           FAIL(error, "the prompt of %zu tokens exceeds the available context size of %zu (-c)",
                 count, limit);
 }
 
-static void list_tokens(const quern_tokenizer *tokenizer, const quern_token *tokens, size_t count) {
-    print_note("the prompt has %zu tokens", count);
-    for (size_t i = 0, size; i < count; i++) {
-        const char *text = quern_token_text(tokenizer, tokens[i], &size);
-        print_note("%6d -> '%.*s'", tokens[i], (int)size, text);
+static bool on_prompt(void *user, const quern_sequence *sequence) {
+    struct generator_turn *turn = user;
+    size_t count = turn->prompt->count;
+    bool stops = interrupted;
+    quern_sequence_tokens(sequence, &turn->read);
+    report_progress(&terminal_reporter, "reading the prompt", stops ? count : turn->read, count);
+    double now = clock_seconds();
+    if (turn->read > turn->saved && turn->read <= turn->save_at &&
+        (turn->read == turn->save_at || stops))
+        turn->has_failed = !save_cache(turn->generator->settings, sequence, turn->error);
+    turn->prompt_end = clock_seconds();
+    turn->start += turn->prompt_end - now; /* saving is no part of the prompt's time */
+    return !turn->has_failed && !stops;
+}
+
+static bool print_part(struct generator_turn *turn, quern_part part) {
+    bool is_reasoning = part.kind == QUERN_PART_REASONING;
+    if (is_reasoning != turn->is_reasoning)
+        fputs(is_reasoning ? "<think>\n" : "\n</think>\n\n", stdout);
+    turn->is_reasoning = is_reasoning;
+    size_t dropped = turn->generator->starts_text && part.text[0] == ' ';
+    turn->generator->starts_text = false;
+    fwrite(part.text + dropped, 1, part.size - dropped, stdout);
+    return buffer_append(is_reasoning ? &turn->answer->reasoning : &turn->answer->content,
+                         part.text + dropped, part.size - dropped, turn->error);
+}
+
+/* With QUERN_NO_TOKEN, prints what was held back, and the stop string. */
+static bool print_token(struct generator_turn *turn, quern_token token) {
+    bool ok = quern_reply_add(turn->reply, token, turn->error);
+    for (quern_part part; ok && quern_reply_next(turn->reply, &part);)
+        ok = print_part(turn, part);
+    const char *stop = quern_reply_stop(turn->reply);
+    enum quern_part_kind kind = turn->is_reasoning ? QUERN_PART_REASONING : QUERN_PART_CONTENT;
+    if (ok && stop && *stop && token == QUERN_NO_TOKEN)
+        ok = print_part(turn, (quern_part){kind, stop, strlen(stop)});
+    return ok && flush_partial_line(turn->error);
+}
+
+static bool on_token(void *user, quern_token token) {
+    struct generator_turn *turn = user;
+    if (interrupted)
+        return false;
+    turn->generated++;
+    turn->reply_end = clock_seconds();
+    if (quern_token_ends_reply(turn->generator->served.tokenizer, token))
+        turn->end = token;
+    else
+        turn->has_failed = !print_token(turn, token);
+    return !turn->has_failed && !quern_reply_stop(turn->reply);
+}
+
+static bool run_turn(struct generator_turn *turn, size_t checkpoint, struct job_result *result) {
+    struct generator *generator = turn->generator;
+    const struct served_model *served = &generator->served;
+    const quern_prompt *prompt = turn->prompt;
+    /* The last token is evaluated even if it is cached, for its logits. */
+    quern_request request = {.prompt = prompt->tokens,
+                             .count = prompt->count,
+                             .max_tokens = (size_t)served->defaults.max_tokens,
+                             .sampling = served->defaults.sampling,
+                             .grammar = quern_reply_grammar(turn->reply),
+                             .checkpoint = checkpoint ? checkpoint : prompt->count - 1};
+    if (generator->restored) {
+        size_t reusable = served->info->rewinds ? prompt->count : prompt->count - 1;
+        turn->save_at = served->info->rewinds ? prompt->count : (size_t)request.checkpoint;
+        turn->saved = quern_sequence_keep_prefix(generator->restored, prompt->tokens, reusable);
+        scheduler_keep(served->scheduler, generator->restored);
+        generator->restored = NULL;
+    }
+    struct job_listener listener = {.on_prompt = on_prompt, .on_token = on_token, .user = turn};
+    turn->start = clock_seconds();
+    if (!scheduler_run(served->scheduler, &request, &listener, result, turn->error) ||
+        turn->has_failed || !print_token(turn, QUERN_NO_TOKEN))
+        return false;
+    if (served->defaults.reply.show_control_tokens) /* here, so that it stays out of the history */
+        fputs(quern_token_text(served->tokenizer, turn->end, NULL), stdout);
+    end_partial_line();
+    return flush_results(turn->error);
+}
+
+static void list_tokens(const quern_tokenizer *tokenizer, const quern_prompt *prompt) {
+    print_note("the prompt has %zu tokens", prompt->count);
+    for (size_t i = 0, size; i < prompt->count; i++) {
+        const char *text = quern_token_text(tokenizer, prompt->tokens[i], &size);
+        print_note("%6d -> '%.*s'", prompt->tokens[i], (int)size, text);
     }
 }
 
@@ -145,55 +181,59 @@ static double speed(size_t tokens, double seconds) {
     return seconds > 0 ? (double)tokens / seconds : 0;
 }
 
-static void report_turn(const struct generator *generator, const struct turn *turn) {
-    const struct generator_settings *settings = generator->settings;
-    if (turn->filled_context && settings->max_tokens != UNTIL_CONTEXT_IS_FULL)
-        print_warning("the context of %d tokens (-c) is full, so the reply ends here",
-                      quern_context_limit(generator->context));
-    char guesses[64] = "";
-    if (turn->guesses.drafted)
-        snprintf(guesses, sizeof guesses, " draft: %zu accepted of %zu;", turn->guesses.accepted,
-                 turn->guesses.drafted);
+static void report_turn(const struct generator_turn *turn, const struct job_result *result) {
+    const struct generator_settings *settings = turn->generator->settings;
+    int32_t max = settings->serving.max_tokens;
+    if (result->reached_limit && (int64_t)turn->generated != max && max != UNTIL_CONTEXT_IS_FULL)
+        print_warning("the context of %zu tokens (-c) is full, so the reply ends here",
+                      turn->generator->served.context_size);
+    char draft[64] = "";
+    if (result->draft_counts.drafted)
+        snprintf(draft, sizeof draft, " draft: %zu accepted of %zu;", result->draft_counts.accepted,
+                 result->draft_counts.drafted);
+    size_t read = turn->read - min_size(turn->read, result->cached_tokens);
+    /* The first token comes from the prompt's logits, and takes no time. */
+    size_t timed = turn->generated - (turn->generated > 0);
     if (settings->show_timings)
         print_note("[prompt: %zu tokens reused, %zu read at %.1f/s; reply: %zu tokens at %.1f/s;"
                    "%s seed %" PRId64 "]",
-                   turn->reused, turn->evaluated, speed(turn->evaluated, turn->prompt_seconds),
-                   turn->generated, speed(turn->timed, turn->reply_seconds), guesses,
-                   settings->sampling.seed);
+                   result->cached_tokens, read, speed(read, turn->prompt_end - turn->start),
+                   turn->generated, speed(timed, turn->reply_end - turn->prompt_end), draft,
+                   settings->serving.sampling.seed);
 }
 
-bool generator_reply(struct generator *generator, quern_reply_options options,
+bool generator_reply(struct generator *generator, const quern_prompt *prompt, size_t checkpoint,
                      struct answer *answer, quern_error *error) {
-    const quern_token *prompt = options.prompt->tokens;
-    size_t count = options.prompt->count;
+    const struct served_model *served = &generator->served;
     if (generator->settings->show_tokens)
-        list_tokens(generator->tokenizer, prompt, count);
-    options.grammar = own_gbnf(generator);
-    options.show_control_tokens = generator->settings->show_special;
-    options.stops = (const char *const *)generator->stops;
-    options.stop_count = generator->settings->stops.count;
+        list_tokens(served->tokenizer, prompt);
+    quern_reply_options options = served->defaults.reply;
+    options.chat = served->chat;
+    options.prompt = prompt;
+    if (served->defaults.stops_thinking)
+        options.reasoning_budget = 1;
     /* The handler lasts for one signal, so a second Ctrl-C ends even a slow step. */
     struct sigaction once = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
     struct sigaction before;
     interrupted = false;
     sigaction(SIGINT, &once, &before);
-    struct turn turn = {&interrupted,
-                        .reply = quern_reply_new(generator->tokenizer, &options, error),
-                        .answer = answer};
-    bool ok = turn.reply && set_grammar(generator, quern_reply_grammar(turn.reply), error) &&
-              buffer_append(&answer->content, "", 0, error) &&
-              turn_read_prompt(generator, prompt, count, &turn, error) &&
-              turn_write_reply(generator, &turn, error);
+    struct generator_turn turn = {.generator = generator,
+                                  .prompt = prompt,
+                                  .reply = quern_reply_new(served->tokenizer, &options, error),
+                                  .answer = answer,
+                                  .end = QUERN_NO_TOKEN,
+                                  .error = error};
+    struct job_result result;
+    bool ok = turn.reply && buffer_append(&answer->content, "", 0, error) &&
+              run_turn(&turn, checkpoint, &result);
     quern_reply_free(turn.reply);
     sigaction(SIGINT, &before, NULL);
     generator->was_interrupted = interrupted;
     if (!ok)
         return false;
-    end_partial_line();
-    if (!flush_results(error))
-        return false;
-    report_turn(generator, &turn);
-    return !generator->settings->cache_all || generator_save_cache(generator, error);
+    report_turn(&turn, &result);
+    return !generator->settings->cache_all ||
+           save_cache(generator->settings, result.sequence, error);
 }
 
 void answer_free(struct answer *answer) {

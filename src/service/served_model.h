@@ -1,0 +1,53 @@
+/* A model that is ready to generate, for `quern run` and `quern serve`. */
+#ifndef QUERN_SERVICE_SERVED_MODEL_H
+#define QUERN_SERVICE_SERVED_MODEL_H
+
+#include "quern_reply.h"
+#include "quern_scheduler.h"
+
+/* What a request gets where it does not choose. All that it points to is the served model's. */
+struct generation_defaults {
+    quern_sampler_options sampling;
+    int32_t max_tokens;        /* negative for no limit */
+    char *template;            /* for quern_chat_new; may be NULL */
+    char *variables;           /* for that template, as a JSON object */
+    quern_reply_options reply; /* the stop strings, the grammar, and what becomes of reasoning */
+    bool stops_thinking;       /* even if the template cannot */
+};
+
+/* Start from {0}, and close it even after a failure. Its opener sets the last three fields. */
+struct served_model {
+    quern_model *model, *draft_model;
+    quern_context *context;
+    quern_draft_options draft; /* with the draft model's context */
+    const quern_model_info *info;
+    const quern_tokenizer *tokenizer;
+    size_t context_size;
+    struct generation_defaults defaults;
+    quern_chat *chat; /* NULL if it does not chat */
+    quern_scheduler *scheduler;
+};
+
+struct served_model_options {
+    const char *source, *draft_source; /* the second may be NULL */
+    quern_model_options model, draft_model;
+    quern_context_options context, draft_context;
+    quern_draft_options draft;
+    bool must_generate; /* refuses an encoder */
+};
+
+/* Loads the models. The draft model's context is as long as the main one's. */
+bool served_model_open(struct served_model *served, const struct served_model_options *options,
+                       quern_error *error);
+void served_model_close(struct served_model *served);
+
+/* Renders a chat's prompt, and finds its checkpoint for quern_request. */
+bool served_model_render(const struct served_model *served, const quern_conversation *conversation,
+                         quern_prompt *prompt, size_t *checkpoint, quern_error *error);
+void prompt_release(quern_prompt *prompt);
+
+/* As quern_model_open, but refuses a model that predicts no tokens. */
+quern_model *language_model_open(const char *source, const quern_model_options *options,
+                                 quern_error *error);
+
+#endif
