@@ -1,10 +1,9 @@
 /* Which of a repository's files make up the model that was asked for. */
-#include "hub/hub.h"
+#include "hub/repo.h"
 
 #include "base/json.h"
 #include "formats/folder.h"
 #include "formats/gguf/gguf.h"
-#include "hub/repo.h"
 #include "os/text.h"
 
 #include <stdio.h>
@@ -74,19 +73,20 @@ static const char *get_with_shards(struct hub_repo *repo, const char *path, quer
     return hub_cache_fill(repo, error) ? first->path : NULL;
 }
 
-struct search {
+struct model_search {
     enum hub_kind kind;
     const char *tag; /* or NULL for any */
     bool whole;      /* a model with a missing shard is passed over */
 };
 
-static bool fits(const struct hub_repo *repo, const struct hub_file *file, struct search search) {
+static bool fits(const struct hub_repo *repo, const struct hub_file *file,
+                 struct model_search search) {
     return file->kind == search.kind && (!search.tag || hub_name_has_tag(file->path, search.tag)) &&
            (!search.whole || starts_whole_model(repo, file->path));
 }
 
 /* The shortest name is the plain model among its variants. */
-static const char *find_gguf(const struct hub_repo *repo, struct search search) {
+static const char *find_gguf(const struct hub_repo *repo, struct model_search search) {
     const char *best = NULL;
     for (size_t i = 0; i < repo->file_count; i++) {
         const char *path = repo->files[i].path;
@@ -99,15 +99,16 @@ static const char *find_gguf(const struct hub_repo *repo, struct search search) 
 /* A model with a missing shard is taken only so that the error names that shard. */
 static const char *find_best_gguf(const struct hub_repo *repo, enum hub_kind kind,
                                   const char *tag) {
-    const char *whole = find_gguf(repo, (struct search){.kind = kind, .tag = tag, .whole = true});
-    return whole ? whole : find_gguf(repo, (struct search){.kind = kind, .tag = tag});
+    const char *whole =
+        find_gguf(repo, (struct model_search){.kind = kind, .tag = tag, .whole = true});
+    return whole ? whole : find_gguf(repo, (struct model_search){.kind = kind, .tag = tag});
 }
 
 static const char *find_usual_gguf(const struct hub_repo *repo, enum hub_kind kind) {
     static const char *const tags[] = {"Q4_K_M", "Q8_0", "Q4_0"};
     const char *file = NULL;
     for (size_t i = 0; !file && i < COUNT_OF(tags); i++)
-        file = find_gguf(repo, (struct search){.kind = kind, .tag = tags[i], .whole = true});
+        file = find_gguf(repo, (struct model_search){.kind = kind, .tag = tags[i], .whole = true});
     return file;
 }
 
@@ -243,7 +244,7 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
     /* A doubtful name is taken for the model only where there is no other. */
     enum hub_kind kind = HUB_MODEL;
     while (kind < HUB_WORD_FIRST && (tag || !weights) &&
-           !find_gguf(repo, (struct search){.kind = kind}))
+           !find_gguf(repo, (struct model_search){.kind = kind}))
         kind++;
     const char *file = tag ? find_best_gguf(repo, kind, tag) : find_usual_gguf(repo, kind);
     if (!file && !tag) {

@@ -3,6 +3,7 @@
 #define QUERN_HUB_REPO_H
 
 #include "base/file.h"
+#include "hub/request.h"
 
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64, HUB_MAX_NAME = 96 };
 
@@ -106,8 +107,6 @@ bool hub_name_ends_with(const char *path, const char *end);
 bool hub_find_sidecars(struct hub_repo *repo, quern_error *error);
 
 /* choice.c */
-
-struct hub_request;
 
 /* Chooses the files of one model and gets them. Returns the file to open, or "" for the folder.
  * `tag` may be NULL. */

@@ -43,15 +43,15 @@ static bool judge_header(const struct hub_repo *repo, struct hub_file *file, que
 }
 
 /* The files from `first` that are shards of one model, or else that file alone. */
-struct group {
+struct shard_group {
     size_t count;
     double bits;
     bool is_whole;
 };
 
-static struct group group_at(const struct hub_repo *repo, const struct hub_file *first) {
+static struct shard_group group_at(const struct hub_repo *repo, const struct hub_file *first) {
     struct hub_shard shard = hub_shard_of(first->path);
-    struct group group = {.count = 1, .bits = 8.0 * (double)first->size};
+    struct shard_group group = {.count = 1, .bits = 8.0 * (double)first->size};
     for (const struct hub_file *next = first + 1;
          shard.count && next < repo->files + repo->file_count &&
          hub_shard_of(next->path).stem == shard.stem &&
@@ -68,7 +68,7 @@ bool hub_find_sidecars(struct hub_repo *repo, quern_error *error) {
         repo->files[i].kind = hub_name_ends_with(repo->files[i].path, ".gguf")
                                   ? hub_kind_of(repo, repo->files[i].path)
                                   : HUB_SIDECAR;
-    struct group group;
+    struct shard_group group;
     for (size_t i = 0; i < repo->file_count; i += group.count) {
         struct hub_file *file = &repo->files[i];
         group = group_at(repo, file);

@@ -10,6 +10,8 @@
 /* Zeroed pages, huge where they can be, that cost nothing until they are touched. Or NULL. */
 void *os_map_pages(size_t size);
 void os_unmap_pages(void *pages, size_t size);
+/* Gives the system the whole pages within a block from malloc, whose contents are then lost. */
+void os_discard_pages(void *memory, size_t size);
 /* Keeps it from being swapped out. A failure sets errno. */
 bool os_lock_memory(const void *memory, size_t size);
 /* Gives the system what malloc holds of freed blocks. */

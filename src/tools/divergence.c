@@ -149,19 +149,19 @@ bool comparison_open(struct comparison *comparison, const char *path, size_t voc
            (comparison->probabilities = mem_alloc(vocabulary, sizeof(float), error));
 }
 
-struct record {
+struct stored_logits {
     float scale, floor;
     const uint8_t *codes;
 };
 
-static bool read_record(struct comparison *comparison, size_t vocabulary, struct record *record,
-                        quern_error *error) {
+static bool read_record(struct comparison *comparison, size_t vocabulary,
+                        struct stored_logits *record, quern_error *error) {
     uint8_t *bytes = comparison->record;
     if (!input_read(&comparison->file, comparison->offset, bytes, record_bytes(vocabulary), error))
         return false;
     comparison->offset += record_bytes(vocabulary);
-    *record = (struct record){float_from_bits(load_le32(bytes)),
-                              float_from_bits(load_le32(bytes + 4)), bytes + CODES_OFFSET};
+    *record = (struct stored_logits){float_from_bits(load_le32(bytes)),
+                                     float_from_bits(load_le32(bytes + 4)), bytes + CODES_OFFSET};
     /* The likeliest token's probability is at most 1, and at least an even share. */
     float top = record->scale * UINT16_MAX + record->floor;
     bool sound = record->scale >= 0 && top < 0.01f && top > -2 * LOG_RANGE && record->floor != 0;
@@ -169,18 +169,18 @@ static bool read_record(struct comparison *comparison, size_t vocabulary, struct
                          comparison->file.path, comparison->divergence.count);
 }
 
-static float log_probability(struct record record, size_t token) {
+static float log_probability(struct stored_logits record, size_t token) {
     return record.scale * (float)load_le16(record.codes + 2 * token) + record.floor;
 }
 
 /* Whether the token lies below the record's range, so that the floor is only a bound on it. */
-static bool is_clipped(struct record record, size_t token) {
+static bool is_clipped(struct stored_logits record, size_t token) {
     return load_le16(record.codes + 2 * token) == 0 &&
            record.scale * UINT16_MAX > LOG_RANGE - MARGIN;
 }
 
 /* Gathers the few tokens that count, since only they need an exponential. */
-static double divergence_from(struct comparison *comparison, struct record base,
+static double divergence_from(struct comparison *comparison, struct stored_logits base,
                               const struct prediction *prediction, bool *same_top) {
     size_t count = 0;
     float top_log = -INFINITY, log_at_own_top = -INFINITY;
@@ -205,7 +205,7 @@ static double divergence_from(struct comparison *comparison, struct record base,
 
 bool comparison_add(struct comparison *comparison, const struct prediction *prediction,
                     quern_error *error) {
-    struct record base;
+    struct stored_logits base;
     if (!read_record(comparison, prediction->vocabulary, &base, error))
         return false;
     bool same_top;

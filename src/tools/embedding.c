@@ -19,20 +19,20 @@ bool embedding_tokenize(const struct embedding_source *source, struct embedding_
 }
 
 /* Where a part's own tokens are, among the special ones. */
-struct extent {
+struct token_extent {
     size_t end, length;
 };
 
 /* Whatever frames a part is what remains when the part is empty. */
 static bool locate(struct embedding_source source, size_t index,
-                   const struct embedding_tokens *whole, struct extent *extent,
+                   const struct embedding_tokens *whole, struct token_extent *extent,
                    quern_error *error) {
     struct embedding_tokens rest = {0};
     source.part[index].size = 0;
     if (!embedding_tokenize(&source, &rest, error))
         return false;
-    *extent = (struct extent){.end = whole->count,
-                              .length = whole->count - min_size(rest.count, whole->count)};
+    *extent = (struct token_extent){.end = whole->count,
+                                    .length = whole->count - min_size(rest.count, whole->count)};
     while (extent->end > extent->length &&
            whole->items[extent->end - 1] == rest.items[--rest.count])
         extent->end--;
@@ -40,7 +40,7 @@ static bool locate(struct embedding_source source, size_t index,
     return true;
 }
 
-static void shorten(struct embedding_tokens *tokens, struct extent extent, size_t kept,
+static void shorten(struct embedding_tokens *tokens, struct token_extent extent, size_t kept,
                     bool keeps_end) {
     size_t removed = extent.length - kept, rest = keeps_end ? extent.end - kept : extent.end;
     memmove(tokens->items + rest - removed, tokens->items + rest,
@@ -52,7 +52,7 @@ static void shorten(struct embedding_tokens *tokens, struct extent extent, size_
 
 bool embedding_truncate(const struct embedding_source *source, size_t limit, bool keeps_end,
                         struct embedding_tokens *tokens, quern_error *error) {
-    struct extent extents[MAX_EMBEDDING_PARTS] = {{0}};
+    struct token_extent extents[MAX_EMBEDDING_PARTS] = {{0}};
     for (size_t i = 0; i < source->count; i++)
         if (!locate(*source, i, tokens, &extents[i], error))
             return false;

@@ -8,7 +8,7 @@
 #define DAT_CHUNK_SIZE 512
 
 /* Summed in double precision and in the order of the tokens, whatever the batches. */
-struct tally {
+struct activation_sums {
     char *name;
     size_t columns, experts;
     size_t *rows; /* for each expert */
@@ -16,13 +16,14 @@ struct tally {
 };
 
 struct collector {
-    struct tally *tallies;
+    struct activation_sums *tallies;
     size_t count, capacity;
     bool with_output, failed;
     quern_error *error;
 };
 
-static struct tally *tally_for(struct collector *collector, const struct matrix_input *input) {
+static struct activation_sums *tally_for(struct collector *collector,
+                                         const struct matrix_input *input) {
     const char *name = input->tensor_name;
     for (size_t i = 0; i < collector->count; i++)
         if (strcmp(collector->tallies[i].name, name) == 0)
@@ -31,13 +32,13 @@ static struct tally *tally_for(struct collector *collector, const struct matrix_
     if (!mem_reserve(&collector->tallies, &collector->capacity, collector->count + 1,
                      sizeof *collector->tallies, error))
         return NULL;
-    struct tally *tally = &collector->tallies[collector->count++];
-    *tally =
-        (struct tally){.name = mem_copy_string(name, strlen(name), error),
-                       .columns = input->columns,
-                       .experts = input->experts,
-                       .rows = mem_alloc(input->experts, sizeof(size_t), error),
-                       .sums = mem_alloc(input->experts * input->columns, sizeof(double), error)};
+    struct activation_sums *tally = &collector->tallies[collector->count++];
+    *tally = (struct activation_sums){
+        .name = mem_copy_string(name, strlen(name), error),
+        .columns = input->columns,
+        .experts = input->experts,
+        .rows = mem_alloc(input->experts, sizeof(size_t), error),
+        .sums = mem_alloc(input->experts * input->columns, sizeof(double), error)};
     return tally->name && tally->rows && tally->sums ? tally : NULL;
 }
 
@@ -47,7 +48,7 @@ static void collect(void *user, const struct matrix_input *input) {
                   (collector->with_output && strcmp(input->tensor_name, "output.weight") == 0);
     if (!wanted || collector->failed)
         return;
-    struct tally *tally = tally_for(collector, input);
+    struct activation_sums *tally = tally_for(collector, input);
     collector->failed = !tally;
     if (!tally)
         return;
@@ -72,7 +73,8 @@ static struct imatrix_entry *entry_for(struct imatrix *imatrix, const char *name
     return NULL;
 }
 
-static bool add_tally(struct imatrix *imatrix, const struct tally *tally, quern_error *error) {
+static bool add_tally(struct imatrix *imatrix, const struct activation_sums *tally,
+                      quern_error *error) {
     struct imatrix_entry *entry =
         entry_for(imatrix, tally->name, tally->columns, tally->experts, error);
     if (!entry)

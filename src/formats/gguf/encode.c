@@ -7,13 +7,14 @@ enum { GGUF_VERSION = 3, BAND_VALUES = 1 << 16, BANDS_PER_THREAD = 32, MAX_BANDS
 static const uint8_t padding[GGUF_DEFAULT_ALIGNMENT];
 
 /* After a failure, further puts do nothing. */
-struct header {
+struct gguf_header {
     struct buffer bytes;
     bool big_endian, failed;
     quern_error *error;
 };
 
-static void put_numbers(struct header *header, const void *numbers, size_t size, size_t count) {
+static void put_numbers(struct gguf_header *header, const void *numbers, size_t size,
+                        size_t count) {
     size_t start = header->bytes.size;
     if (header->failed || !buffer_append(&header->bytes, numbers, size * count, header->error))
         header->failed = true;
@@ -21,20 +22,20 @@ static void put_numbers(struct header *header, const void *numbers, size_t size,
         gguf_order_bytes(header->bytes.data + start, size, count, header->big_endian);
 }
 
-static void put_u32(struct header *header, uint32_t value) {
+static void put_u32(struct gguf_header *header, uint32_t value) {
     put_numbers(header, &value, sizeof value, 1);
 }
 
-static void put_u64(struct header *header, uint64_t value) {
+static void put_u64(struct gguf_header *header, uint64_t value) {
     put_numbers(header, &value, sizeof value, 1);
 }
 
-static void put_string(struct header *header, const char *text, size_t size) {
+static void put_string(struct gguf_header *header, const char *text, size_t size) {
     put_u64(header, size);
     put_numbers(header, text, 1, size);
 }
 
-static void put_entry(struct header *header, const struct meta_entry *entry) {
+static void put_entry(struct gguf_header *header, const struct meta_entry *entry) {
     put_string(header, entry->key, strlen(entry->key));
     if (entry->is_array)
         put_u32(header, META_ARRAY);
@@ -50,7 +51,7 @@ static void put_entry(struct header *header, const struct meta_entry *entry) {
         put_string(header, strings[i].data, strings[i].size);
 }
 
-static void put_header(struct header *header, const struct gguf_contents *file,
+static void put_header(struct gguf_header *header, const struct gguf_contents *file,
                        const struct metadata *extra_keys) {
     put_numbers(header, "GGUF", 1, 4);
     put_u32(header, GGUF_VERSION);
@@ -75,15 +76,15 @@ static void put_header(struct header *header, const struct gguf_contents *file,
     put_numbers(header, padding, 1, round_up(size, GGUF_DEFAULT_ALIGNMENT) - size);
 }
 
-struct band {
+struct encoded_band {
     const struct tensor *tensor;
     size_t first, rows;
     uint8_t *bytes;
     size_t capacity;
 };
 
-struct batch {
-    struct band bands[MAX_BANDS];
+struct encoded_batch {
+    struct encoded_band bands[MAX_BANDS];
     size_t count;
 };
 
@@ -93,10 +94,10 @@ struct pipeline {
     bool big_endian;
     const struct tensor *next_tensor, *end;
     size_t next_row;
-    struct batch batches[2], *reading, *writing;
+    struct encoded_batch batches[2], *reading, *writing;
 };
 
-static bool read_band(struct band *band, bool big_endian, quern_error *error) {
+static bool read_band(struct encoded_band *band, bool big_endian, quern_error *error) {
     const struct tensor *tensor = band->tensor;
     if (!mem_reserve(&band->bytes, &band->capacity, band->rows * tensor_row_bytes(tensor), 1,
                      error) ||
@@ -107,8 +108,10 @@ static bool read_band(struct band *band, bool big_endian, quern_error *error) {
     return true;
 }
 
-static bool write_batch(struct output_file *output, const struct batch *batch, quern_error *error) {
-    for (const struct band *band = batch->bands; band < batch->bands + batch->count; band++) {
+static bool write_batch(struct output_file *output, const struct encoded_batch *batch,
+                        quern_error *error) {
+    for (const struct encoded_band *band = batch->bands; band < batch->bands + batch->count;
+         band++) {
         const struct tensor *tensor = band->tensor;
         bool is_last = band->first + band->rows == tensor_rows(tensor);
         size_t gap = is_last ? gguf_padded_bytes(tensor) - tensor_bytes(tensor) : 0;
@@ -129,13 +132,13 @@ static bool pipeline_task(void *job, size_t task, int thread, quern_error *error
 
 /* Swaps the batches and plans the next to read. Returns its size in bytes. */
 static uint64_t advance(struct pipeline *pipeline, size_t max_bands) {
-    struct batch *batch = pipeline->writing;
+    struct encoded_batch *batch = pipeline->writing;
     pipeline->writing = pipeline->reading;
     pipeline->reading = batch;
     uint64_t bytes = 0;
     for (batch->count = 0; batch->count < max_bands && pipeline->next_tensor != pipeline->end;) {
         const struct tensor *tensor = pipeline->next_tensor;
-        struct band *band = &batch->bands[batch->count++];
+        struct encoded_band *band = &batch->bands[batch->count++];
         band->tensor = tensor;
         band->first = pipeline->next_row;
         band->rows =
@@ -178,7 +181,7 @@ static bool write_tensors(struct output_file *output, const struct gguf_contents
 bool gguf_encode(struct output_file *output, const struct gguf_contents *file,
                  const struct metadata *extra_keys, const struct gguf_write_options *options,
                  struct gguf_progress *progress, quern_error *error) {
-    struct header header = {.big_endian = options->big_endian, .error = error};
+    struct gguf_header header = {.big_endian = options->big_endian, .error = error};
     put_header(&header, file, extra_keys);
     bool ok = !header.failed && output_write(output, header.bytes.data, header.bytes.size, error);
     buffer_free(&header.bytes);

@@ -10,7 +10,7 @@ struct shard {
     struct output_file *output;
 };
 
-struct writer {
+struct gguf_writer {
     const struct gguf_contents *contents;
     struct gguf_write_options options;
     struct shard *shards;
@@ -19,7 +19,7 @@ struct writer {
     struct gguf_progress progress;
 };
 
-static bool add_shard(struct writer *writer, size_t first, size_t count, quern_error *error) {
+static bool add_shard(struct gguf_writer *writer, size_t first, size_t count, quern_error *error) {
     if (writer->shard_count == UINT16_MAX)
         return FAIL(error, "a model may have at most %d shards", UINT16_MAX);
     if (!mem_reserve(&writer->shards, &writer->shard_capacity, writer->shard_count + 1,
@@ -29,7 +29,7 @@ static bool add_shard(struct writer *writer, size_t first, size_t count, quern_e
     return true;
 }
 
-static bool divide_as_inputs(struct writer *writer, quern_error *error) {
+static bool divide_as_inputs(struct gguf_writer *writer, quern_error *error) {
     const struct tensor_store *inputs = writer->contents->inputs;
     for (size_t i = 0, first = 0; i < inputs->file_count; first += inputs->files[i++]->tensor_count)
         if (!add_shard(writer, first, inputs->files[i]->tensor_count, error))
@@ -38,7 +38,7 @@ static bool divide_as_inputs(struct writer *writer, quern_error *error) {
 }
 
 /* A tensor larger than the limit gets a shard to itself. */
-static bool divide_by_limits(struct writer *writer, quern_error *error) {
+static bool divide_by_limits(struct gguf_writer *writer, quern_error *error) {
     const struct gguf_write_options *options = &writer->options;
     const struct gguf_contents *contents = writer->contents;
     if (options->first_shard_empty && contents->tensor_count && !add_shard(writer, 0, 0, error))
@@ -60,7 +60,7 @@ static bool divide_by_limits(struct writer *writer, quern_error *error) {
     return add_shard(writer, first, contents->tensor_count - first, error);
 }
 
-static bool divide(struct writer *writer, quern_error *error) {
+static bool divide(struct gguf_writer *writer, quern_error *error) {
     const struct gguf_write_options *options = &writer->options;
     const struct tensor_store *inputs = writer->contents->inputs;
     bool as_inputs = options->keep_shards && inputs && inputs->is_gguf_shards &&
@@ -70,7 +70,8 @@ static bool divide(struct writer *writer, quern_error *error) {
     return as_inputs ? divide_as_inputs(writer, error) : divide_by_limits(writer, error);
 }
 
-static bool open_shard(struct writer *writer, size_t index, const char *path, quern_error *error) {
+static bool open_shard(struct gguf_writer *writer, size_t index, const char *path,
+                       quern_error *error) {
     struct shard *shard = &writer->shards[index];
     const char *extension = strrchr(path, '.');
     size_t prefix =
@@ -86,7 +87,7 @@ static bool open_shard(struct writer *writer, size_t index, const char *path, qu
     return shard->output != NULL;
 }
 
-static bool label_shard(const struct writer *writer, size_t index, struct metadata *label,
+static bool label_shard(const struct gguf_writer *writer, size_t index, struct metadata *label,
                         quern_error *error) {
     uint16_t number = (uint16_t)index, count = (uint16_t)writer->shard_count;
     int32_t tensors = (int32_t)writer->contents->tensor_count;
@@ -111,7 +112,7 @@ static bool read_back(const struct shard *shard, quern_error *error) {
     return ok || FAIL_IN(error, "%s was not written, as it did not read back", shard->path);
 }
 
-static bool write_shard(struct writer *writer, size_t index, quern_error *error) {
+static bool write_shard(struct gguf_writer *writer, size_t index, quern_error *error) {
     static const struct metadata no_keys;
     const struct shard *shard = &writer->shards[index];
     struct gguf_contents file = {
@@ -128,7 +129,7 @@ static bool write_shard(struct writer *writer, size_t index, quern_error *error)
 }
 
 /* No model loads without its first shard, so old and new shards can never pass for one model. */
-static bool commit(const struct writer *writer, quern_error *error) {
+static bool commit(const struct gguf_writer *writer, quern_error *error) {
     struct output_file **files = mem_alloc(writer->shard_count, sizeof(void *), error);
     for (size_t i = 0; files && i < writer->shard_count; i++)
         files[i] = writer->shards[i].output;
@@ -139,7 +140,7 @@ static bool commit(const struct writer *writer, quern_error *error) {
 
 bool gguf_write(const char *path, const struct gguf_contents *contents,
                 const struct gguf_write_options *options, quern_error *error) {
-    struct writer writer = {.contents = contents};
+    struct gguf_writer writer = {.contents = contents};
     if (options)
         writer.options = *options;
     if (!writer.options.task)

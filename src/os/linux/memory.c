@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 static size_t whole_pages(size_t size) {
     return size + -size % OS_HUGE_PAGE;
@@ -24,6 +25,12 @@ void *os_map_pages(size_t size) {
 
 void os_unmap_pages(void *pages, size_t size) {
     munmap(pages, whole_pages(size));
+}
+
+void os_discard_pages(void *memory, size_t size) {
+    size_t unit = (size_t)sysconf(_SC_PAGESIZE), lead = -(uintptr_t)memory % unit;
+    if (size > lead)
+        madvise((char *)memory + lead, (size - lead) / unit * unit, MADV_DONTNEED);
 }
 
 bool os_lock_memory(const void *memory, size_t size) {
