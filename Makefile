@@ -3,7 +3,7 @@ GPU ?= auto
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 600
 
-C_FILES = $(shell find examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+C_FILES = $(shell find deploy examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 TYPED_PYTHON = $(wildcard examples/*.py scripts/*.py) scripts/benchmark
 SHELL_SCRIPTS = $(shell grep -rIl '^\#!/usr/bin/env bash' scripts .ci)
 THREADED_UNITS = $(shell grep -lE 'pool\.h|pthread\.h' tests/unit/*.c | xargs basename -s .c | paste -sd'|')
@@ -31,7 +31,7 @@ SANITIZED = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 export ASAN_OPTIONS = allocator_may_return_null=1
 
 .PHONY: all dev run cross test test-full test-memory test-threads test-portability lint format deps clean
-.PHONY: install package fuzz coverage lint-source lint-build lint-structure lint-tidy deps-python deps-debian
+.PHONY: install package bundle fuzz coverage lint-source lint-build lint-structure lint-tidy deps-python deps-debian
 .NOTPARALLEL:
 
 all:
@@ -57,6 +57,9 @@ install: $(if $(wildcard build/build.ninja),,all)
 package: all
 	@scripts/deps package
 	scripts/package build
+
+bundle: all
+	scripts/bundle build
 
 cross: $(ARCHITECTURES:%=cross-%)
 

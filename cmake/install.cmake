@@ -50,3 +50,8 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT QUERN_SANITIZE)
   install_printed(completion-bash quern bash-completion/completions)
   install_printed(completion-zsh _quern zsh/site-functions)
 endif()
+
+# scripts/bundle links this itself. As a target it gets the warnings and the linter.
+if(QUERN_TESTS)
+  add_library(bundle_launcher OBJECT deploy/launcher.c)
+endif()

@@ -28,6 +28,7 @@ NOISE = re.compile(
 STRUCT = re.compile(r"\bstruct\s+(?:__attribute__\s*\(\(.*?\)\)\s*)?(\w+)\s*\{")
 
 SYSTEM_LAYER = "src/os/"
+ONE_SYSTEM = re.compile(r"src/os/\w+/")
 # Each is a library of its own, for one vendor's toolkit, and cannot link the system layer.
 PLUG_INS = "src/backend/gpu/kernels/", "src/backend/mpi/"
 ISO_HEADERS = re.compile(r"\w+\.h").findall(
@@ -40,9 +41,8 @@ OTHER_HEADERS = re.compile(
     r"(curl|editline|json-c|openssl)/.*|(microhttpd|pcre2|utf8proc|xxhash|zip)\.h"
     r"|(\w+intrin|arm_\w+|cpuid)\.h|\w+\.inc"
 )
-# What is not ISO C, but may be used anywhere.
-PORTABLE_HEADERS: set[str] = set()
-PORTABLE_FUNCTIONS = re.compile(r"$^")
+# These are not in C11, but every system has them.
+PORTABLE_FUNCTIONS = {"strdup", "strnlen", "strcasecmp", "strncasecmp"}
 # A compiler writes calls to these in place of standard ones.
 SUBSTITUTES = re.compile(r"__\w+|bcmp|stpcpy|sincosf?")
 # glibc's headers rename some functions.
@@ -190,12 +190,14 @@ def check_system(tree: Tree) -> Iterator[str]:
         if source.name.startswith((SYSTEM_LAYER, *PLUG_INS)):
             continue
         for include in source.includes:
-            known = include.name or include.written in (*ISO_HEADERS, *PORTABLE_HEADERS)
+            known = include.name or include.written in ISO_HEADERS
             if not known and not OTHER_HEADERS.fullmatch(include.written):
                 yield f"{source.at(include.offset)}: includes {include.written}, outside src/os/"
+            if include.name and ONE_SYSTEM.match(include.name):
+                yield f"{source.at(include.offset)}: includes {include.name}, outside src/os/"
         for symbol in sorted(source.used & extensions):
             plain = found[1] if (found := RENAMED.fullmatch(symbol)) else symbol
-            if plain not in extensions or PORTABLE_FUNCTIONS.fullmatch(plain):
+            if plain not in extensions or plain in PORTABLE_FUNCTIONS:
                 continue
             if plain != symbol or not SUBSTITUTES.fullmatch(symbol):
                 yield f"{source.at_use(plain)}: uses {plain}, which is not ISO C, outside src/os/"

@@ -10,6 +10,7 @@ FOLDERS = "include/", "src/os/", "src/base/", "src/backend/", "src/model/", "src
 SOUND = {
     "include/quern.h": "int quern_count(void);\n",
     "src/os/process.c": "#include <unistd.h>\nint os_process(void) { return getpid(); }\n",
+    "src/os/linux/calls.h": "",
     "src/base/bytes.h": '#include "quern.h"\n#include <stdio.h>\nstruct bytes { int size; };\n',
     "src/model/model.h": '#include "base/bytes.h"\n',
     "src/model/model.c": '#include "model.h"\nint quern_count(void) { return 1; }\n',
@@ -85,6 +86,7 @@ def test_what_only_looks_wrong_passes(check):
         ("void g() { assert(g); }", "uses assert, in the library"),
         ("#include <unistd.h>", "includes unistd.h, outside src/os/"),
         ('#include "sys/mman.h"', "includes sys/mman.h, outside src/os/"),
+        ('#include "os/linux/calls.h"', "includes src/os/linux/calls.h, outside src/os/"),
         ("int g() { return getpid(); }", "uses getpid, which is not ISO C, outside src/os/"),
         ("int g() { return fileno(stdin); }", "uses fileno, which is not ISO C, outside src/os/"),
         ("int g() { return ftello(stdin); }", "uses ftello, which is not ISO C, outside src/os/"),
