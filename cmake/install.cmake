@@ -51,7 +51,7 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT QUERN_SANITIZE)
   install_printed(completion-zsh _quern zsh/site-functions)
 endif()
 
-# scripts/bundle links this itself. As a target it gets the warnings and the linter.
+# scripts/bundle links these itself. As a target they get the warnings and the linter.
 if(QUERN_TESTS)
-  add_library(bundle_launcher OBJECT deploy/launcher.c)
+  add_library(bundle_launcher OBJECT deploy/launcher.c deploy/glibc_probe.c)
 endif()

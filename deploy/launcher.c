@@ -1,7 +1,6 @@
 /* bin/quern of a bundle. It is linked statically, so it needs nothing of the machine, and starts
  * the real program on the bundle's libraries. scripts/bundle lays out the folder. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,15 +61,11 @@ static void choose_certificates(const char *bundle) {
     free(own);
 }
 
-/* Whether the machine has a glibc that is new enough. Only its loader can tell. */
-static bool runs_on_host_libc(const char *program) {
+static bool host_libc_is_new_enough(const char *bundle) {
     pid_t child = fork();
     if (child == 0) {
-        /* Not /dev/null, which an empty root lacks. The pipe holds the little that is written. */
-        int unread[2];
-        if (pipe2(unread, O_NONBLOCK) == 0 && dup2(unread[1], STDOUT_FILENO) >= 0 &&
-            dup2(unread[1], STDERR_FILENO) >= 0)
-            execl(program, "quern", "--version", (char *)NULL);
+        close(STDERR_FILENO); /* where an old loader would complain */
+        execl(join(bundle, "/", "lib/glibc-probe"), "glibc-probe", (char *)NULL);
         _exit(1);
     }
     int status;
@@ -82,7 +77,7 @@ static bool runs_on_host_libc(const char *program) {
 static _Noreturn void run_on_bundled_libc(const char *bundle, char *program, int argc,
                                           char **argv) {
     char *loader = join(bundle, "/", "lib/quern-loader");
-    char *path = join(join(bundle, "/", "lib/runtime"), ":", getenv("LD_LIBRARY_PATH"));
+    char *path = join(join(bundle, "/", "lib/glibc"), ":", getenv("LD_LIBRARY_PATH"));
     char *start[] = {loader, "--library-path", path, "--argv0", argv[0], program};
     size_t count = sizeof start / sizeof *start;
     char **arguments = calloc(count + (size_t)argc, sizeof *arguments);
@@ -104,7 +99,7 @@ int main(int argc, char **argv) {
     choose_certificates(bundle);
     /* A GPU driver, MPI and name lookup load the machine's own libraries. Those run on its glibc or
      * a later one, so ours is used only where it is the later. */
-    if (!runs_on_host_libc(program))
+    if (!host_libc_is_new_enough(bundle))
         run_on_bundled_libc(bundle, program, argc, argv);
     execv(program, argv);
     fail(program, strerror(errno));

@@ -42,6 +42,7 @@ OTHER_HEADERS = re.compile(
     r"|(\w+intrin|arm_\w+|cpuid)\.h|\w+\.inc"
 )
 # These are not in C11, but every system has them.
+PORTABLE_HEADERS = {"strings.h"}
 PORTABLE_FUNCTIONS = {"strdup", "strnlen", "strcasecmp", "strncasecmp"}
 # A compiler writes calls to these in place of standard ones.
 SUBSTITUTES = re.compile(r"__\w+|bcmp|stpcpy|sincosf?")
@@ -190,7 +191,7 @@ def check_system(tree: Tree) -> Iterator[str]:
         if source.name.startswith((SYSTEM_LAYER, *PLUG_INS)):
             continue
         for include in source.includes:
-            known = include.name or include.written in ISO_HEADERS
+            known = include.name or include.written in (*ISO_HEADERS, *PORTABLE_HEADERS)
             if not known and not OTHER_HEADERS.fullmatch(include.written):
                 yield f"{source.at(include.offset)}: includes {include.written}, outside src/os/"
             if include.name and ONE_SYSTEM.match(include.name):

@@ -38,7 +38,7 @@ class Source:
 
     def at_use(self, symbol: str) -> str:
         """With no line, if the use is in a header's macro or inline function."""
-        found = re.search(rf"(?<![.>\w]){re.escape(symbol)}\b", self.code)
+        found = re.search(rf"(?<![.<>/\w]){re.escape(symbol)}\b", self.code)
         return self.at(found.start()) if found else self.name
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import pty
 import re
 import select
@@ -63,7 +64,7 @@ class Machine:
         headers = self.run("readelf", "--program-headers", self.bundle / "lib/quern").out
         loader = re.search(r"interpreter: (.*)\]", headers)[1]
         shutil.copy(loader, self.place(loader))
-        shutil.copytree(self.bundle / "lib/runtime", self.root / "usr/lib")
+        shutil.copytree(self.bundle / "lib/glibc", self.root / "usr/lib")
         if age == "older":
             # It has only the first of glibc's symbol versions.
             (versions := self.root / "versions").write_text("GLIBC_2.0 { *; };")
@@ -86,12 +87,12 @@ def bare(run, bundle, tiny_model, tmp_path):
 def machine(request, bare):
     if request.param != "no":
         bare.install_libc(request.param)
-    bare.libc = "usr/lib" if request.param == "the same" else f"{PLACE}/lib/runtime"
+    bare.libc = "usr/lib" if request.param == "the same" else f"{PLACE}/lib/glibc"
     return bare
 
 
 def test_every_library_is_the_bundle_s(run, bundle):
-    path = f"{bundle}/lib/runtime:{bundle}/lib/libraries"
+    path = f"{bundle}/lib/glibc:{bundle}/lib/libraries"
     listing = run(
         bundle / "lib/quern-loader", "--library-path", path, "--list", bundle / "lib/quern"
     )
@@ -192,6 +193,14 @@ def test_licences_go_with_it(bundle):
     assert {"libc6", "ca-certificates"} < set(listed)
     for name in "quern", "common-licenses/LGPL-2.1", *listed:
         assert (bundle / "licences" / name).stat().st_size
+
+
+def test_the_probe_compares_versions_as_numbers(run, bundle, tmp_path):
+    major, minor = map(int, platform.libc_ver()[1].split(".")[:2])
+    for step, status in (-1, 1), (-minor + 9, 1), (0, 0), (100, 0):
+        source = f'const char *gnu_get_libc_version(void) {{ return "{major}.{minor + step}"; }}'
+        run("cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "version.so", stdin=source)
+        run(bundle / "lib/glibc-probe", env={"LD_PRELOAD": tmp_path / "version.so"}, status=status)
 
 
 def test_a_path_that_the_loader_would_split_is_refused(run, bundle, tmp_path):
