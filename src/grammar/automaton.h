@@ -31,23 +31,23 @@ struct moves {
     uint32_t after[256];
 };
 
-struct set {
+struct item_set {
     uint32_t first, count;
     uint32_t moves; /* 0 until it is used as a state */
 };
 
-struct store {
+struct set_store {
     struct items items;
-    struct set *sets;
+    struct item_set *sets;
     struct moves *moves;
     uint32_t *slots; /* a hash table of sets */
     size_t set_count, set_capacity, moves_count, moves_capacity, slot_mask;
 };
 
 struct automaton {
-    const struct node *nodes;
+    const struct grammar_node *nodes;
     size_t node_count;
-    struct store store;
+    struct set_store store;
     size_t kept_bytes; /* after the last tidying */
     struct items reached, gathered, calls;
     struct visit *visits; /* a hash table of the items reached */

@@ -3,12 +3,12 @@
 bool characters_add(struct character_set *set, int32_t low, int32_t high, quern_error *error) {
     if (!mem_reserve(&set->ranges, &set->capacity, set->count + 1, sizeof *set->ranges, error))
         return false;
-    set->ranges[set->count++] = (struct range){low, high};
+    set->ranges[set->count++] = (struct character_range){low, high};
     return true;
 }
 
 static int compare_ranges(const void *a, const void *b) {
-    return ((const struct range *)a)->low - ((const struct range *)b)->low;
+    return ((const struct character_range *)a)->low - ((const struct character_range *)b)->low;
 }
 
 bool characters_invert(struct character_set *set, quern_error *error) {
@@ -19,9 +19,9 @@ bool characters_invert(struct character_set *set, quern_error *error) {
     size_t gaps = 0;
     int32_t uncovered = 0;
     for (size_t i = 0; i < set->count; i++) {
-        struct range range = set->ranges[i];
+        struct character_range range = set->ranges[i];
         if (range.low > uncovered)
-            set->ranges[gaps++] = (struct range){uncovered, range.low - 1};
+            set->ranges[gaps++] = (struct character_range){uncovered, range.low - 1};
         if (range.high >= uncovered)
             uncovered = range.high + 1;
     }

@@ -6,13 +6,13 @@
 
 #define LAST_CHARACTER 0x10ffff
 
-struct range {
+struct character_range {
     int32_t low, high;
 };
 
 /* Start from {0}, and free `ranges`. */
 struct character_set {
-    struct range *ranges;
+    struct character_range *ranges;
     size_t count, capacity;
 };
 

@@ -10,7 +10,7 @@
 
 enum { MAX_NESTING = 256, MAX_NODES = 1 << 22 };
 
-struct parser {
+struct gbnf_parser {
     struct syntax *syntax;
     const struct vocabulary *vocabulary;
     const char *text, *at;
@@ -19,7 +19,7 @@ struct parser {
     quern_error *error;
 };
 
-static uint32_t add_node(struct parser *parser, struct node node) {
+static uint32_t add_node(struct gbnf_parser *parser, struct grammar_node node) {
     struct syntax *syntax = parser->syntax;
     if (syntax->count == MAX_NODES)
         return FAIL(parser->error, "the grammar has more than %d parts", MAX_NODES);
@@ -31,28 +31,33 @@ static uint32_t add_node(struct parser *parser, struct node node) {
     return (uint32_t)syntax->count++;
 }
 
-static uint32_t add_leaf(struct parser *parser, enum node_kind kind, uint32_t low, uint32_t high) {
-    return add_node(parser, (struct node){kind, .low = low, .high = high});
+static uint32_t add_leaf(struct gbnf_parser *parser, enum node_kind kind, uint32_t low,
+                         uint32_t high) {
+    return add_node(parser, (struct grammar_node){.kind = kind, .low = low, .high = high});
 }
 
-/* Adds a part to a sequence or a choice, which is 0 until it has one. */
-static bool join(struct parser *parser, enum node_kind kind, uint32_t *whole, uint32_t part) {
-    *whole = *whole && part ? add_node(parser, (struct node){kind, *whole, .second = part}) : part;
+/* Adds an operand to a sequence or a union, which is 0 until it has one. */
+static bool join(struct gbnf_parser *parser, enum node_kind kind, uint32_t *whole,
+                 uint32_t operand) {
+    *whole = *whole && operand
+                 ? add_node(parser,
+                            (struct grammar_node){.kind = kind, .first = *whole, .second = operand})
+                 : operand;
     return *whole != 0;
 }
 
-static void skip_space(struct parser *parser) {
+static void skip_space(struct gbnf_parser *parser) {
     while (*(parser->at += strspn(parser->at, " \t\r\n")) == '#')
         parser->at += strcspn(parser->at, "\r\n");
 }
 
-static bool take(struct parser *parser, const char *text) {
+static bool take(struct gbnf_parser *parser, const char *text) {
     bool found = starts_with(parser->at, text);
     parser->at += found ? strlen(text) : 0;
     return found;
 }
 
-static bool expected(const struct parser *parser, const char *what) {
+static bool expected(const struct gbnf_parser *parser, const char *what) {
     if (!*parser->at)
         return FAIL(parser->error, "expected %s, but the grammar ends", what);
     struct slice rest = {parser->at, strcspn(parser->at, "\r\n")};
@@ -62,13 +67,13 @@ static bool expected(const struct parser *parser, const char *what) {
     return FAIL(parser->error, "expected %s at '%.*s'", what, (int)size, rest.data);
 }
 
-static bool expect(struct parser *parser, const char *text) {
+static bool expect(struct gbnf_parser *parser, const char *text) {
     return take(parser, text) || expected(parser, text);
 }
 
 /* Characters */
 
-static bool parse_character(struct parser *parser, const char *closer, int32_t *code) {
+static bool parse_character(struct gbnf_parser *parser, const char *closer, int32_t *code) {
     static const char letters[] = "nrt", meanings[] = "\n\r\t";
     const char *at = parser->at;
     if (!*at)
@@ -84,15 +89,15 @@ static bool parse_character(struct parser *parser, const char *closer, int32_t *
     else if (at[1] && strchr(letters, at[1]))
         *code = (unsigned char)meanings[strchr(letters, at[1]) - letters];
     else
-        *code = ispunct_l((unsigned char)at[1], c_locale()) ? (unsigned char)at[1] : -1;
+        *code = is_ascii_punctuation(at[1]) ? (unsigned char)at[1] : -1;
     if (*code < 0)
         return expected(parser, "an escape such as \\n, \\x41 or \\u00e9");
     parser->at += 2 + digits;
     return true;
 }
 
-/* Adds the UTF-8 of a range to a choice, in pieces whose bytes vary independently. */
-static bool add_range(struct parser *parser, uint32_t *choice, int32_t low, int32_t high) {
+/* Adds the UTF-8 of a range to a union, in subranges whose bytes vary independently. */
+static bool add_range(struct gbnf_parser *parser, uint32_t *branches, int32_t low, int32_t high) {
     static const int32_t last_of_size[] = {0x7f, 0x7ff, 0xffff};
     int32_t cut = -1;
     for (size_t i = 0; i < COUNT_OF(last_of_size); i++)
@@ -104,7 +109,7 @@ static bool add_range(struct parser *parser, uint32_t *choice, int32_t low, int3
         else if (~high & tail)
             cut = (high & ~tail) - 1;
     if (cut >= 0)
-        return add_range(parser, choice, low, cut) && add_range(parser, choice, cut + 1, high);
+        return add_range(parser, branches, low, cut) && add_range(parser, branches, cut + 1, high);
     uint8_t lows[4], highs[4];
     utf8proc_ssize_t size = utf8proc_encode_char(low, lows);
     utf8proc_encode_char(high, highs);
@@ -112,23 +117,23 @@ static bool add_range(struct parser *parser, uint32_t *choice, int32_t low, int3
     for (utf8proc_ssize_t i = 0; i < size; i++)
         if (!join(parser, NODE_SEQUENCE, &bytes, add_leaf(parser, NODE_BYTE, lows[i], highs[i])))
             return false;
-    return join(parser, NODE_CHOICE, choice, bytes);
+    return join(parser, NODE_UNION, branches, bytes);
 }
 
 /* Any character outside the parser's set, which this empties. */
-static uint32_t add_other_characters(struct parser *parser) {
+static uint32_t add_other_characters(struct gbnf_parser *parser) {
     struct character_set *set = &parser->set;
-    uint32_t choice = 0;
+    uint32_t branches = 0;
     if (!characters_invert(set, parser->error))
         return 0;
     for (size_t i = 0; i < set->count; i++)
-        if (!add_range(parser, &choice, set->ranges[i].low, set->ranges[i].high))
+        if (!add_range(parser, &branches, set->ranges[i].low, set->ranges[i].high))
             return 0;
     set->count = 0;
-    return choice ? choice : add_node(parser, (struct node){.kind = NODE_CHOICE});
+    return branches ? branches : add_node(parser, (struct grammar_node){.kind = NODE_UNION});
 }
 
-static uint32_t parse_class(struct parser *parser) {
+static uint32_t parse_class(struct gbnf_parser *parser) {
     bool negated = take(parser, "^");
     while (!take(parser, "]")) {
         int32_t low = 0;
@@ -146,7 +151,7 @@ static uint32_t parse_class(struct parser *parser) {
                                                                      : 0;
 }
 
-static uint32_t parse_literal(struct parser *parser) {
+static uint32_t parse_literal(struct gbnf_parser *parser) {
     uint32_t sequence = 0;
     while (!take(parser, "\"")) {
         int32_t code = 0;
@@ -164,7 +169,7 @@ static uint32_t parse_literal(struct parser *parser) {
 
 /* Tokens, names and repetition */
 
-static bool parse_number(struct parser *parser, uint32_t *number) {
+static bool parse_number(struct gbnf_parser *parser, uint32_t *number) {
     skip_space(parser);
     if (!isdigit((unsigned char)*parser->at))
         return expected(parser, "a number");
@@ -176,7 +181,7 @@ static bool parse_number(struct parser *parser, uint32_t *number) {
     return value <= MAX_REPEATS || FAIL(parser->error, "a number is over %d", MAX_REPEATS);
 }
 
-static uint32_t parse_token(struct parser *parser, enum node_kind kind) {
+static uint32_t parse_token(struct gbnf_parser *parser, enum node_kind kind) {
     uint32_t token = 0;
     if (take(parser, "<[")) {
         if (!parse_number(parser, &token) || !expect(parser, "]>"))
@@ -203,7 +208,7 @@ static size_t name_size(const char *text) {
     return size;
 }
 
-static uint32_t parse_name(struct parser *parser) {
+static uint32_t parse_name(struct gbnf_parser *parser) {
     size_t size = name_size(parser->at);
     if (!size)
         return expected(parser, "a name, a text or a class");
@@ -220,7 +225,7 @@ static uint32_t parse_name(struct parser *parser) {
 }
 
 /* What follows an opening brace. */
-static bool parse_counts(struct parser *parser, struct node *node) {
+static bool parse_counts(struct gbnf_parser *parser, struct grammar_node *node) {
     if (!parse_number(parser, &node->low))
         return false;
     if (!take(parser, ","))
@@ -232,7 +237,7 @@ static bool parse_counts(struct parser *parser, struct node *node) {
             FAIL(parser->error, "{%u,%u} runs backward", node->low, node->high));
 }
 
-static uint32_t parse_budget(struct parser *parser) {
+static uint32_t parse_budget(struct gbnf_parser *parser) {
     bool is_budget = take(parser, "{");
     uint32_t number = 0;
     if (!parse_number(parser, &number) || (is_budget && !expect(parser, "}")))
@@ -241,32 +246,34 @@ static uint32_t parse_budget(struct parser *parser) {
                      : add_leaf(parser, NODE_SPEND, max_size(number, 1), 0);
 }
 
-static uint32_t parse_repeats(struct parser *parser, uint32_t part) {
-    while (part && (skip_space(parser), *parser->at) && strchr("*+?{", *parser->at)) {
+static uint32_t parse_repeats(struct gbnf_parser *parser, uint32_t operand) {
+    while (operand && (skip_space(parser), *parser->at) && strchr("*+?{", *parser->at)) {
         char sign = *parser->at++;
-        struct node repeat = {NODE_REPEAT, part, .low = sign == '+',
-                              .high = sign == '?' ? 1 : UNBOUNDED};
+        struct grammar_node repeat = {.kind = NODE_REPEAT,
+                                      .first = operand,
+                                      .low = sign == '+',
+                                      .high = sign == '?' ? 1 : UNBOUNDED};
         if (sign == '{' && !parse_counts(parser, &repeat))
             return 0;
-        part = add_node(parser, repeat);
+        operand = add_node(parser, repeat);
     }
-    return part;
+    return operand;
 }
 
 /* Rules */
 
-static uint32_t parse_choice(struct parser *parser, int depth);
-static uint32_t parse_part(struct parser *parser, int depth);
+static uint32_t parse_alternatives(struct gbnf_parser *parser, int depth);
+static uint32_t parse_atom(struct gbnf_parser *parser, int depth);
 
-static uint32_t parse_permutation(struct parser *parser, int depth) {
-    struct node whole = {.kind = NODE_PERMUTATION, .high = UNBOUNDED};
+static uint32_t parse_permutation(struct gbnf_parser *parser, int depth) {
+    struct grammar_node whole = {.kind = NODE_PERMUTATION, .high = UNBOUNDED};
     if ((take(parser, "{") && !parse_counts(parser, &whole)) || !expect(parser, "("))
         return 0;
     uint32_t required = 0;
     do {
         skip_space(parser);
-        struct node member = {
-            .kind = NODE_MEMBER, .first = parse_part(parser, depth), .second = whole.first};
+        struct grammar_node member = {
+            .kind = NODE_MEMBER, .first = parse_atom(parser, depth), .second = whole.first};
         skip_space(parser);
         member.high = take(parser, "*") ? UNBOUNDED : 1;
         required += member.low = member.high == 1 && !take(parser, "?");
@@ -279,14 +286,14 @@ static uint32_t parse_permutation(struct parser *parser, int depth) {
                     whole.high);
     whole.low = max_size(whole.low, required);
     whole.second =
-        take(parser, ";") ? parse_choice(parser, depth) : add_leaf(parser, NODE_EMPTY, 0, 0);
+        take(parser, ";") ? parse_alternatives(parser, depth) : add_leaf(parser, NODE_EMPTY, 0, 0);
     uint32_t index = whole.second && expect(parser, ")") ? add_node(parser, whole) : 0;
     for (uint32_t at = whole.first; index && at; at = parser->syntax->nodes[at].second)
         parser->syntax->nodes[at].next = index;
     return index;
 }
 
-static uint32_t parse_part(struct parser *parser, int depth) {
+static uint32_t parse_atom(struct gbnf_parser *parser, int depth) {
     if (take(parser, "\""))
         return parse_literal(parser);
     if (take(parser, "["))
@@ -304,38 +311,38 @@ static uint32_t parse_part(struct parser *parser, int depth) {
     if (take(parser, "&"))
         return parse_permutation(parser, depth + 1);
     if (take(parser, "(")) {
-        uint32_t group = parse_choice(parser, depth + 1);
+        uint32_t group = parse_alternatives(parser, depth + 1);
         return group && expect(parser, ")") ? group : 0;
     }
     uint32_t rule = parse_name(parser);
-    return rule ? add_node(parser, (struct node){NODE_CALL, .first = rule}) : 0;
+    return rule ? add_node(parser, (struct grammar_node){.kind = NODE_CALL, .first = rule}) : 0;
 }
 
 /* A rule goes on until the next one starts, wherever its lines break. */
-static bool sequence_ends(struct parser *parser) {
+static bool sequence_ends(struct gbnf_parser *parser) {
     skip_space(parser);
-    struct parser ahead = *parser;
+    struct gbnf_parser ahead = *parser;
     ahead.at += name_size(ahead.at);
     skip_space(&ahead);
     return strchr("|)", *parser->at) || take(&ahead, "::=");
 }
 
-static uint32_t parse_choice(struct parser *parser, int depth) {
-    uint32_t choice = 0;
+static uint32_t parse_alternatives(struct gbnf_parser *parser, int depth) {
+    uint32_t branches = 0;
     do {
         uint32_t sequence = 0;
         while (!sequence_ends(parser))
             if (!join(parser, NODE_SEQUENCE, &sequence,
-                      parse_repeats(parser, parse_part(parser, depth))))
+                      parse_repeats(parser, parse_atom(parser, depth))))
                 return 0;
-        if (!join(parser, NODE_CHOICE, &choice,
+        if (!join(parser, NODE_UNION, &branches,
                   sequence ? sequence : add_leaf(parser, NODE_EMPTY, 0, 0)))
             return 0;
     } while (take(parser, "|"));
-    return choice;
+    return branches;
 }
 
-static bool parse_rules(struct parser *parser) {
+static bool parse_rules(struct gbnf_parser *parser) {
     struct syntax *syntax = parser->syntax;
     for (enum node_kind kind = NODE_NOTHING; kind <= NODE_ACCEPT; kind++)
         add_leaf(parser, kind, 0, 0);
@@ -345,12 +352,13 @@ static bool parse_rules(struct parser *parser) {
     for (skip_space(parser); *parser->at;) {
         uint32_t rule = name_size(parser->at) ? parse_name(parser) : expected(parser, "a rule");
         skip_space(parser);
-        uint32_t body = rule && expect(parser, "::=") ? parse_choice(parser, 0) : 0;
+        uint32_t body = rule && expect(parser, "::=") ? parse_alternatives(parser, 0) : 0;
         if (!body)
             return false;
         syntax->nodes[rule].first = body;
     }
-    for (const struct node *node = syntax->nodes; node < syntax->nodes + syntax->count; node++)
+    for (const struct grammar_node *node = syntax->nodes; node < syntax->nodes + syntax->count;
+         node++)
         if (node->kind == NODE_RULE && !node->first) {
             parser->at = parser->text + node->low;
             return FAIL(parser->error, "the rule %.*s is not defined", (int)node->high, parser->at);
@@ -363,7 +371,8 @@ bool gbnf_parse(struct syntax *syntax, const char *gbnf, const struct vocabulary
                 quern_error *error) {
     if (strnlen(gbnf, MAX_GRAMMAR_SIZE + 1) > MAX_GRAMMAR_SIZE)
         return FAIL(error, "the grammar is larger than %zu MiB", MAX_GRAMMAR_SIZE >> 20);
-    struct parser parser = {syntax, vocabulary, gbnf, gbnf, json_object_new_object(), {0}, error};
+    struct gbnf_parser parser = {syntax, vocabulary, gbnf, gbnf, json_object_new_object(),
+                                 {0},    error};
     bool ok = parser.rules ? parse_rules(&parser) : FAIL_FOR_MEMORY(error);
     json_object_put(parser.rules);
     free(parser.set.ranges);

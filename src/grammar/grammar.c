@@ -83,7 +83,7 @@ static bool is_other_token(quern_grammar *grammar, quern_token token) {
     const struct moves *moves = automaton_moves(&grammar->automaton, grammar->state);
     for (uint32_t i = 0; moves->takes_other_tokens && i < moves->count; i++) {
         const struct item *item = &grammar->automaton.store.items.data[moves->first + i];
-        const struct node *node = &grammar->syntax.nodes[item->node];
+        const struct grammar_node *node = &grammar->syntax.nodes[item->node];
         if (node->kind == NODE_OTHER_TOKEN && node->low != (uint32_t)token)
             return token < tokenizer->vocabulary.count && matchable_text(tokenizer, token).size;
     }

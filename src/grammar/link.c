@@ -7,26 +7,26 @@ enum property {
     ADVANCES /* it cannot come back to itself before it has read something */
 };
 
-/* Link 2n is node n's use of its first part, and 2n + 1 that of its second. */
+/* Link 2n is node n's use of its first operand, and 2n + 1 that of its second. */
 struct facts {
     bool has[ADVANCES + 1];
-    int missing; /* how many more of its parts must have the property */
+    int missing; /* how many more of its operands must have the property */
     int spare;   /* how many of those may be a permutation's optional members */
     uint32_t first_use, next_use[2];
     uint32_t next_ready, start;
 };
 
-/* Sets the parts that a property depends on, and returns how many of them must have it. */
-static int needs(const struct node *node, const struct facts *facts, enum property property,
-                 uint32_t parts[2]) {
-    parts[0] = node->first;
-    parts[1] = node->second;
+/* Sets the operands that a property depends on, and returns how many of them must have it. */
+static int needs(const struct grammar_node *node, const struct facts *facts, enum property property,
+                 uint32_t operands[2]) {
+    operands[0] = node->first;
+    operands[1] = node->second;
     switch (node->kind) {
     case NODE_SEQUENCE:
         if (property == ADVANCES && !facts[node->first].has[MAY_BE_EMPTY])
-            parts[1] = 0;
-        return parts[1] ? 2 : 1;
-    case NODE_CHOICE:
+            operands[1] = 0;
+        return operands[1] ? 2 : 1;
+    case NODE_UNION:
         return property != ADVANCES ? 1 : node->first ? 2 : 0;
     case NODE_REPEAT:
         return property == ADVANCES || node->low > 0;
@@ -34,11 +34,11 @@ static int needs(const struct node *node, const struct facts *facts, enum proper
     case NODE_RULE:
         return 1;
     case NODE_MEMBER:
-        parts[1] = property == ADVANCES ? node->second : 0;
-        return parts[1] ? 2 : 1;
+        operands[1] = property == ADVANCES ? node->second : 0;
+        return operands[1] ? 2 : 1;
     case NODE_PERMUTATION: /* to finish, it needs its separator, and count_member does the rest */
-        parts[0] = property == ADVANCES ? node->first : 0;
-        parts[1] = property == FINISHES ? node->second : 0;
+        operands[0] = property == ADVANCES ? node->first : 0;
+        operands[1] = property == FINISHES ? node->second : 0;
         return property == FINISHES ? 1 + (int)node->low : property == ADVANCES || node->low > 0;
     case NODE_EMPTY:
     case NODE_BUDGET:
@@ -49,47 +49,47 @@ static int needs(const struct node *node, const struct facts *facts, enum proper
     }
 }
 
-static void supply(struct facts *facts, uint32_t node, int parts, uint32_t *ready) {
-    if (parts && (facts[node].missing -= parts) == 0) {
+static void supply(struct facts *facts, uint32_t node, int operands, uint32_t *ready) {
+    if (operands && (facts[node].missing -= operands) == 0) {
         facts[node].next_ready = *ready;
         *ready = node;
     }
 }
 
 /* Counts a member that finishes toward its permutation's minimum. */
-static void count_member(const struct node *member, struct facts *facts, uint32_t *ready) {
+static void count_member(const struct grammar_node *member, struct facts *facts, uint32_t *ready) {
     int *spare = &facts[member->next].spare;
-    int parts = member->low ? 1 : (int)min_size((size_t)*spare, member->high);
-    *spare -= member->low ? 0 : parts;
-    supply(facts, member->next, parts, ready);
+    int operands = member->low ? 1 : (int)min_size((size_t)*spare, member->high);
+    *spare -= member->low ? 0 : operands;
+    supply(facts, member->next, operands, ready);
 }
 
-/* Spreads a property from parts to the nodes that use them. */
+/* Spreads a property from operands to the nodes that use them. */
 static void derive(const struct syntax *syntax, struct facts *facts, enum property property) {
-    uint32_t ready = 0, parts[2];
+    uint32_t ready = 0, operands[2];
     for (uint32_t n = 0; n < syntax->count; n++)
         facts[n].first_use = 0;
     for (uint32_t n = NODE_EMPTY; n < syntax->count; n++) {
-        if (!(facts[n].missing = needs(&syntax->nodes[n], facts, property, parts))) {
+        if (!(facts[n].missing = needs(&syntax->nodes[n], facts, property, operands))) {
             facts[n].next_ready = ready;
             ready = n;
         }
-        const struct node *node = &syntax->nodes[n];
+        const struct grammar_node *node = &syntax->nodes[n];
         if (property == FINISHES && node->kind == NODE_MEMBER)
             facts[node->next].spare -= (int)node->low;
         if (property == FINISHES && node->kind == NODE_PERMUTATION)
             facts[n].spare += (int)node->low;
         for (uint32_t i = 0; i < 2; i++) {
-            facts[n].next_use[i] = facts[parts[i]].first_use;
-            facts[parts[i]].first_use = 2 * n + i;
+            facts[n].next_use[i] = facts[operands[i]].first_use;
+            facts[operands[i]].first_use = 2 * n + i;
         }
     }
     while (ready) {
-        const struct node *node = &syntax->nodes[ready];
-        struct facts *part = &facts[ready];
-        part->has[property] = true;
-        ready = part->next_ready;
-        for (uint32_t use = part->first_use; use; use = facts[use / 2].next_use[use % 2])
+        const struct grammar_node *node = &syntax->nodes[ready];
+        struct facts *operand = &facts[ready];
+        operand->has[property] = true;
+        ready = operand->next_ready;
+        for (uint32_t use = operand->first_use; use; use = facts[use / 2].next_use[use % 2])
             supply(facts, use / 2, 1, &ready);
         if (property == FINISHES && node->kind == NODE_MEMBER)
             count_member(node, facts, &ready);
@@ -98,7 +98,7 @@ static void derive(const struct syntax *syntax, struct facts *facts, enum proper
 
 static bool check(const struct syntax *syntax, const struct facts *facts, const char *gbnf,
                   quern_error *error) {
-    const struct node *nodes = syntax->nodes;
+    const struct grammar_node *nodes = syntax->nodes;
     for (uint32_t n = NODE_EMPTY; n < syntax->count; n++) {
         if (nodes[n].kind == NODE_MEMBER && facts[n].has[MAY_BE_EMPTY])
             return FAIL(error, "a member of &( ) can be empty: write it with ? instead");
@@ -115,17 +115,17 @@ static bool check(const struct syntax *syntax, const struct facts *facts, const 
 }
 
 static void connect(struct syntax *syntax, struct facts *facts) {
-    struct node *nodes = syntax->nodes;
+    struct grammar_node *nodes = syntax->nodes;
     for (uint32_t n = 0; n < syntax->count; n++)
         if (facts[n].has[FINISHES])
             facts[n].start = nodes[n].kind == NODE_SEQUENCE ? facts[nodes[n].first].start : n;
     for (uint32_t n = 0; n < syntax->count; n++)
         if (nodes[n].kind == NODE_RULE)
             facts[n].start = facts[nodes[n].first].start;
-    for (struct node *node = nodes + syntax->count; node-- > nodes;) {
-        if (node->kind == NODE_SEQUENCE || node->kind == NODE_CHOICE) {
+    for (struct grammar_node *node = nodes + syntax->count; node-- > nodes;) {
+        if (node->kind == NODE_SEQUENCE || node->kind == NODE_UNION) {
             nodes[node->first].next =
-                node->kind == NODE_CHOICE ? node->next : facts[node->second].start;
+                node->kind == NODE_UNION ? node->next : facts[node->second].start;
             nodes[node->second].next = node->next;
         }
         if (node->kind == NODE_REPEAT && facts[node->first].has[MAY_BE_EMPTY])

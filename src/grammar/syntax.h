@@ -17,12 +17,11 @@ enum node_kind {
     NODE_TOKEN,       /* `low` */
     NODE_OTHER_TOKEN, /* any but `low` */
     NODE_SEQUENCE,    /* `first`, then `second` */
-    NODE_CHOICE,      /* `first` or `second` */
+    NODE_UNION,       /* `first` or `second` */
     NODE_REPEAT,      /* `first`, from `low` to `high` times */
     NODE_CALL,        /* of the rule `first` */
     NODE_RULE,        /* `first` is its body, and its name is the `high` bytes at offset `low` */
-    /* From `low` to `high` members in any order, with `second` between them. `first` is the last.
-     */
+    /* `low` to `high` members in any order, with `second` between them. `first` is the last. */
     NODE_PERMUTATION,
     /* `first`, from `low` to `high` times in the permutation `next`. `second` is the member before
      * it, or 0. */
@@ -31,9 +30,9 @@ enum node_kind {
     NODE_SPEND   /* takes one from that budget, which must have `low` left */
 };
 
-/* Nodes come after their parts, except for rules. The first three are the only ones of their kinds,
- * so that each has its kind as its index. */
-struct node {
+/* Nodes come after their operands, except for rules. The first three are the only ones of their
+ * kinds, so that each has its kind as its index. */
+struct grammar_node {
     enum node_kind kind;
     uint32_t first, second, low, high;
     uint32_t next; /* where matching goes on after this node */
@@ -41,7 +40,7 @@ struct node {
 
 /* Start from {0}, and free `nodes`. */
 struct syntax {
-    struct node *nodes;
+    struct grammar_node *nodes;
     size_t count, capacity;
     uint32_t root;
 };

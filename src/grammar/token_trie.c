@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-struct entry {
+struct trie_entry {
     struct slice text;
     quern_token token;
     uint32_t shared; /* the nodes that it has in common with the entry before */
@@ -16,15 +16,16 @@ struct slice matchable_text(const quern_tokenizer *tokenizer, quern_token token)
 }
 
 static int compare_entries(const void *left, const void *right) {
-    struct slice a = ((const struct entry *)left)->text, b = ((const struct entry *)right)->text;
+    struct slice a = ((const struct trie_entry *)left)->text,
+                 b = ((const struct trie_entry *)right)->text;
     int order = memcmp(a.data, b.data, min_size(a.size, b.size));
     return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
-static struct token_trie *build(struct entry *entries, size_t count, quern_error *error) {
+static struct token_trie *build(struct trie_entry *entries, size_t count, quern_error *error) {
     qsort(entries, count, sizeof *entries, compare_entries);
     size_t total = 0;
-    for (struct entry *entry = entries; entry < entries + count; entry++) {
+    for (struct trie_entry *entry = entries; entry < entries + count; entry++) {
         size_t max = entry > entries ? min_size(entry[-1].text.size, entry->text.size - 1) : 0;
         while (entry->shared < max &&
                entry[-1].text.data[entry->shared] == entry->text.data[entry->shared])
@@ -35,7 +36,7 @@ static struct token_trie *build(struct entry *entries, size_t count, quern_error
     if (!trie)
         return NULL;
     struct trie_node *nodes = trie->nodes;
-    for (const struct entry *entry = entries; entry < entries + count; entry++) {
+    for (const struct trie_entry *entry = entries; entry < entries + count; entry++) {
         for (uint32_t depth = entry->shared; depth < entry->text.size; depth++)
             nodes[trie->count++] =
                 (struct trie_node){QUERN_NO_TOKEN, 0, depth, (uint8_t)entry->text.data[depth]};
@@ -56,12 +57,13 @@ const struct token_trie *token_trie_of(const quern_tokenizer *tokenizer, quern_e
     struct token_trie *trie = *shared, *earlier = NULL;
     if (trie)
         return trie;
-    struct entry *entries = mem_alloc((size_t)tokenizer->vocabulary.count, sizeof *entries, error);
+    struct trie_entry *entries =
+        mem_alloc((size_t)tokenizer->vocabulary.count, sizeof *entries, error);
     if (!entries)
         return NULL;
     size_t count = 0;
     for (quern_token token = 0; token < tokenizer->vocabulary.count; token++) {
-        entries[count] = (struct entry){matchable_text(tokenizer, token), token, 0};
+        entries[count] = (struct trie_entry){matchable_text(tokenizer, token), token, 0};
         count += entries[count].text.size > 0;
     }
     trie = build(entries, count, error);

@@ -16,11 +16,8 @@ bool added_tokens_add(struct added_tokens *set, struct added_token token, struct
 static int compare_names(const void *a, const void *b) {
     const struct added_token *left = a, *right = b;
     int order = memcmp(left->name, right->name, min_size(left->size, right->size));
-    if (order)
-        return order;
-    if (left->size != right->size)
-        return left->size < right->size ? -1 : 1;
-    return left->token - right->token;
+    order = order ? order : (left->size > right->size) - (left->size < right->size);
+    return order ? order : left->token - right->token;
 }
 
 void added_tokens_sort(struct added_tokens *set) {

@@ -72,13 +72,14 @@ static uint32_t children_of(uint32_t index, uint32_t unit) {
     return index ^ (unit >> 10 << (unit & 0x200 ? 8 : 0));
 }
 
-struct match {
+struct charsmap_match {
     size_t size; /* 0 if there is none */
     const char *replacement;
 };
 
-static struct match find_key(const struct charsmap *map, struct slice text, bool shortest) {
-    struct match match = {0};
+static struct charsmap_match find_key(const struct charsmap *map, struct slice text,
+                                      bool shortest) {
+    struct charsmap_match match = {0};
     uint32_t children = children_of(0, unit_at(map, 0));
     for (size_t i = 0; i < min_size(text.size, LONGEST_KEY) && !(shortest && match.size); i++) {
         uint8_t byte = (uint8_t)text.data[i];
@@ -88,26 +89,15 @@ static struct match find_key(const struct charsmap *map, struct slice text, bool
         children = children_of(children ^ byte, unit);
         uint32_t offset = unit & 0x100 ? unit_at(map, children) & INT32_MAX : UINT32_MAX;
         if (offset < map->strings.size)
-            match = (struct match){i + 1, map->strings.data + offset};
+            match = (struct charsmap_match){i + 1, map->strings.data + offset};
     }
     return match;
 }
 
-static bool append(struct match match, struct slice original, struct buffer *out,
+static bool append(struct charsmap_match match, struct slice original, struct buffer *out,
                    quern_error *error) {
     struct slice text = match.size ? slice_of(match.replacement) : original;
     return buffer_append(out, text.data, text.size, error);
-}
-
-bool charsmap_apply(const struct charsmap *map, struct slice text, size_t room, struct buffer *out,
-                    quern_error *error) {
-    for (size_t start = 0, end; start < text.size && out->size <= room; start = end) {
-        struct match match = find_key(map, slice_range(text, start, text.size), false);
-        end = start + (match.size ? match.size : character_at(text, start).size);
-        if (!append(match, slice_range(text, start, end), out, error))
-            return false;
-    }
-    return true;
 }
 
 static size_t cluster_end(struct slice text, size_t start) {
@@ -125,7 +115,7 @@ static size_t cluster_end(struct slice text, size_t start) {
 
 static bool apply_to_cluster(const struct charsmap *map, struct slice cluster, size_t room,
                              struct buffer *out, quern_error *error) {
-    struct match whole = find_key(map, cluster, true);
+    struct charsmap_match whole = find_key(map, cluster, true);
     if (whole.size && cluster.size <= LONGEST_CLUSTER)
         return append(whole, cluster, out, error);
     for (size_t start = 0, end; start < cluster.size && out->size <= room; start = end) {
@@ -137,12 +127,18 @@ static bool apply_to_cluster(const struct charsmap *map, struct slice cluster, s
     return true;
 }
 
-bool charsmap_apply_by_cluster(const struct charsmap *map, struct slice text, size_t room,
-                               struct buffer *out, quern_error *error) {
-    for (size_t start = 0, end; start < text.size && out->size <= room; start = end) {
-        end = cluster_end(text, start);
-        if (!apply_to_cluster(map, slice_range(text, start, end), room, out, error))
-            return false;
+bool charsmap_apply(const struct charsmap *map, struct slice text, bool by_cluster, size_t room,
+                    struct buffer *out, quern_error *error) {
+    bool ok = true;
+    for (size_t start = 0, end; ok && start < text.size && out->size <= room; start = end) {
+        if (by_cluster) {
+            end = cluster_end(text, start);
+            ok = apply_to_cluster(map, slice_range(text, start, end), room, out, error);
+        } else {
+            struct charsmap_match match = find_key(map, slice_range(text, start, text.size), false);
+            end = start + (match.size ? match.size : character_at(text, start).size);
+            ok = append(match, slice_range(text, start, end), out, error);
+        }
     }
-    return true;
+    return ok;
 }

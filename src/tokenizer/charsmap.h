@@ -17,13 +17,10 @@ struct charsmap {
 /* Start from {0}, and free `bytes`. */
 bool charsmap_load(struct charsmap *map, const struct metadata *meta, quern_error *error);
 
-/* Appends `text`, with the longest match at each place replaced, as SentencePiece does. Stops
- * once `out` is longer than `room`. */
-bool charsmap_apply(const struct charsmap *map, struct slice text, size_t room, struct buffer *out,
-                    quern_error *error);
-/* The same as the tokenizers library does it, one grapheme cluster at a time. */
-bool charsmap_apply_by_cluster(const struct charsmap *map, struct slice text, size_t room,
-                               struct buffer *out, quern_error *error);
+/* Appends `text`, with the longest match at each place replaced, as SentencePiece does, or one
+ * grapheme cluster at a time, as the tokenizers library does. Stops once `out` passes `room`. */
+bool charsmap_apply(const struct charsmap *map, struct slice text, bool by_cluster, size_t room,
+                    struct buffer *out, quern_error *error);
 
 /* Fills `bytes` with a table as tokenizer.json spells it. Free them even if this fails. */
 bool charsmap_decode(struct slice base64, struct buffer *bytes, quern_error *error);

@@ -4,27 +4,25 @@
 #define QUERN_TOKENIZER_ENCODER_H
 
 #include "tokenizer/added_tokens.h"
-#include "tokenizer/bpe.h"
 #include "tokenizer/charsmap.h"
+#include "tokenizer/models/models.h"
 #include "tokenizer/pattern.h"
 #include "tokenizer/post_processor.h"
-#include "tokenizer/unigram.h"
-#include "tokenizer/wordpiece.h"
 
 struct quern_tokenizer {
     struct vocabulary vocabulary;
     struct fallback fallback;
-    struct bpe bpe; /* rules.algorithm says which of these three is loaded */
+    struct bpe bpe; /* spec.algorithm says which of these three is loaded */
     struct wordpiece wordpiece;
     struct unigram unigram;
     struct charsmap charsmap;
-    json_object *stored_rules; /* if the model has them; `rules` may point into it */
-    struct rules rules;
-    pcre2_code *patterns[MAX_RULES];
+    json_object *stored_json; /* if the model has it; `spec` may point into it */
+    struct tokenizer_spec spec;
+    pcre2_code *patterns[MAX_TEXT_STEPS];
     struct added_tokens raw_tokens, normalized_tokens;
     quern_token bos, eos;
     bool add_bos, add_eos;
-    struct frame pair;
+    struct token_template pair;
     struct token_list reply_ends, suppressed;
     struct token_trie *_Atomic trie; /* made for the first grammar */
     char *chat_template, *tool_template, *rerank_template;

@@ -4,29 +4,30 @@
 
 #include <string.h>
 
-struct frame frame_of_pair(quern_token bos, quern_token eos, quern_token separator,
-                           bool has_types) {
+struct token_template pair_template(quern_token bos, quern_token eos, quern_token separator,
+                                    bool has_types) {
     quern_token items[] = {bos, FIRST_TEXT, eos, separator, SECOND_TEXT, eos};
-    struct frame frame = {0};
+    struct token_template template = {0};
     for (size_t i = 0; i < COUNT_OF(items); i++) {
         if (items[i] == SECOND_TEXT)
-            frame.second_type = frame.count;
+            template.second_type = template.count;
         if (items[i] != QUERN_NO_TOKEN)
-            frame.items[frame.count++] = items[i];
+            template.items[template.count++] = items[i];
     }
     if (!has_types)
-        frame.second_type = frame.count;
-    return frame;
+        template.second_type = template.count;
+    return template;
 }
 
-struct reader {
+struct processor_reader {
     size_t token_count;
-    struct frames *frames;
+    struct post_processor *templates;
     quern_error *error;
 };
 
 /* Reads an id from a list that must end with it. */
-static bool read_id(const struct reader *reader, json_object *list, size_t index, quern_token *id) {
+static bool read_id(const struct processor_reader *reader, json_object *list, size_t index,
+                    quern_token *id) {
     json_object *number = list && json_object_array_length(list) == index + 1
                               ? json_object_array_get_idx(list, index)
                               : NULL;
@@ -35,38 +36,38 @@ static bool read_id(const struct reader *reader, json_object *list, size_t index
            FAIL(reader->error, "a special token must be one id of the vocabulary");
 }
 
-static bool read_item(const struct reader *reader, json_object *processor, json_object *item,
-                      struct frame *frame) {
+static bool read_item(const struct processor_reader *reader, json_object *processor,
+                      json_object *item, struct token_template *template) {
     json_object *text = json_member(item, "Sequence", json_type_object);
-    json_object *part = text ? text : json_member(item, "SpecialToken", json_type_object);
-    const char *name = json_member_string(part, "id");
-    if (!name || frame->count == MAX_FRAME_ITEMS)
+    json_object *node = text ? text : json_member(item, "SpecialToken", json_type_object);
+    const char *name = json_member_string(node, "id");
+    if (!name || template->count == MAX_TEMPLATE_ITEMS)
         return FAIL(reader->error, "a template must list at most %d texts and special tokens",
-                    MAX_FRAME_ITEMS);
-    int type = json_object_get_int(json_member(part, "type_id", json_type_int));
-    if (type == 0 && frame->second_type == frame->count)
-        frame->second_type++;
-    quern_token *place = &frame->items[frame->count++];
+                    MAX_TEMPLATE_ITEMS);
+    int type = json_object_get_int(json_member(node, "type_id", json_type_int));
+    if (type == 0 && template->second_type == template->count)
+        template->second_type++;
+    quern_token *place = &template->items[template->count++];
     *place = strcmp(name, "A") == 0 ? FIRST_TEXT : SECOND_TEXT;
     json_object *definitions = json_member(processor, "special_tokens", json_type_object);
     json_object *definition = json_member(definitions, name, json_type_object);
     return text || read_id(reader, json_member(definition, "ids", json_type_array), 0, place);
 }
 
-static bool read_template(const struct reader *reader, json_object *processor, const char *key,
-                          struct frame *frame) {
+static bool read_template(const struct processor_reader *reader, json_object *processor,
+                          const char *key, struct token_template *template) {
     json_object *items = json_member(processor, key, json_type_array);
-    *frame = (struct frame){0};
+    *template = (struct token_template){0};
     for (size_t i = 0; items && i < json_object_array_length(items); i++)
-        if (!read_item(reader, processor, json_object_array_get_idx(items, i), frame))
+        if (!read_item(reader, processor, json_object_array_get_idx(items, i), template))
             return false;
     return true;
 }
 
-static bool read_templates(const struct reader *reader, json_object *processor) {
-    struct frame *single = &reader->frames->single;
+static bool read_templates(const struct processor_reader *reader, json_object *processor) {
+    struct token_template *single = &reader->templates->single;
     if (!read_template(reader, processor, "single", single) ||
-        !read_template(reader, processor, "pair", &reader->frames->pair))
+        !read_template(reader, processor, "pair", &reader->templates->pair))
         return false;
     size_t before = single->items[0] >= 0;
     return (single->items[before] == FIRST_TEXT && single->count <= before + 2) ||
@@ -74,17 +75,18 @@ static bool read_templates(const struct reader *reader, json_object *processor) 
 }
 
 /* BERT puts one separator between two texts, and RoBERTa two, with no token types. */
-static bool read_markers(const struct reader *reader, json_object *processor, bool is_bert) {
+static bool read_markers(const struct processor_reader *reader, json_object *processor,
+                         bool is_bert) {
     quern_token start, end;
     if (!read_id(reader, json_member(processor, "cls", json_type_array), 1, &start) ||
         !read_id(reader, json_member(processor, "sep", json_type_array), 1, &end))
         return false;
-    reader->frames->single = (struct frame){{start, FIRST_TEXT, end}, 3, 3};
-    reader->frames->pair = frame_of_pair(start, end, is_bert ? QUERN_NO_TOKEN : end, is_bert);
+    reader->templates->single = (struct token_template){{start, FIRST_TEXT, end}, 3, 3};
+    reader->templates->pair = pair_template(start, end, is_bert ? QUERN_NO_TOKEN : end, is_bert);
     return true;
 }
 
-static bool read_processor(const struct reader *reader, json_object *processor) {
+static bool read_processor(const struct processor_reader *reader, json_object *processor) {
     const char *type = json_member_string(processor, "type");
     json_object *sequence = json_member(processor, "processors", json_type_array);
     for (size_t i = 0; sequence && i < json_object_array_length(sequence); i++)
@@ -101,9 +103,9 @@ static bool read_processor(const struct reader *reader, json_object *processor) 
            FAIL_IN(reader->error, "the post_processor %s", type);
 }
 
-bool frames_from_json(json_object *root, size_t token_count, struct frames *frames,
-                      quern_error *error) {
-    *frames = (struct frames){0};
-    return read_processor(&(struct reader){token_count, frames, error},
+bool post_processor_from_json(json_object *root, size_t token_count,
+                              struct post_processor *templates, quern_error *error) {
+    *templates = (struct post_processor){0};
+    return read_processor(&(struct processor_reader){token_count, templates, error},
                           json_member(root, "post_processor", json_type_object));
 }

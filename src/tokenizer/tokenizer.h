@@ -7,7 +7,7 @@
 
 /* Our own keys: tokenizer.json without its vocabulary, merges and decoder, and the ids besides
  * EOS that end a reply. */
-#define TOKENIZER_RULES_KEY "tokenizer.quern.rules"
+#define TOKENIZER_JSON_KEY "tokenizer.quern.rules"
 #define TOKENIZER_REPLY_ENDS_KEY "tokenizer.quern.eos_token_ids"
 
 #define SEPARATOR_KEY "tokenizer.ggml.seperator_token_id" /* GGUF's spelling */

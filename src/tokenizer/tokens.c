@@ -23,10 +23,7 @@ bool quern_token_is_control(const quern_tokenizer *tokenizer, quern_token token)
 }
 
 bool quern_token_ends_reply(const quern_tokenizer *tokenizer, quern_token token) {
-    for (size_t i = 0; i < tokenizer->reply_ends.count; i++)
-        if (tokenizer->reply_ends.items[i] == token)
-            return true;
-    return false;
+    return token_list_has(&tokenizer->reply_ends, token);
 }
 
 const quern_token *tokenizer_suppressed(const quern_tokenizer *tokenizer, size_t *count) {
@@ -44,4 +41,8 @@ quern_token quern_token_eos(const quern_tokenizer *tokenizer) {
 
 bool quern_tokenizer_adds_bos(const quern_tokenizer *tokenizer) {
     return tokenizer->add_bos;
+}
+
+const char *quern_chat_template(const quern_tokenizer *tokenizer) {
+    return tokenizer->chat_template;
 }

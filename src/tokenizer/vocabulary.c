@@ -1,6 +1,6 @@
 #include "tokenizer/vocabulary.h"
 
-#include "tokenizer/rules.h"
+#include "tokenizer/spec.h"
 
 /* FNV-1a */
 #define EMPTY_HASH 0xcbf29ce484222325u
@@ -44,7 +44,7 @@ static bool index_spellings(struct vocabulary *vocabulary, quern_error *error) {
     return true;
 }
 
-/* The bits are sparse, so a search ends soon after the text parts from every spelling. */
+/* The bits are sparse, so a search ends soon after the text departs from every spelling. */
 bool vocabulary_index_prefixes(struct vocabulary *vocabulary, quern_error *error) {
     vocabulary->prefix_mask =
         hash_mask(2 * (size_t)vocabulary->spellings.offsets[vocabulary->count]);
@@ -181,15 +181,15 @@ static bool load_types(struct vocabulary *vocabulary, const struct metadata *met
 }
 
 bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta,
-                     const struct rules *rules, quern_error *error) {
+                     const struct tokenizer_spec *spec, quern_error *error) {
     const struct meta_entry *tokens = NULL;
     if (!meta_get_array(meta, "tokenizer.ggml.tokens", META_STRING, &tokens, error))
         return false;
     if (!tokens || !tokens->count || tokens->count > MAX_TOKENS)
         return FAIL(error, "tokenizer.ggml.tokens must hold from 1 to %d tokens", MAX_TOKENS);
     vocabulary->count = vocabulary->own_count = (int32_t)tokens->count;
-    vocabulary->byte_level = rules_have(rules, RULE_SPELL_BYTES);
-    return load_types(vocabulary, meta, tokens->values, rules->byte_fallback, error) &&
+    vocabulary->byte_level = spec_has(spec, STEP_BYTE_LEVEL);
+    return load_types(vocabulary, meta, tokens->values, spec->byte_fallback, error) &&
            store_strings(vocabulary, tokens->values, error) && index_spellings(vocabulary, error);
 }
 
@@ -208,4 +208,11 @@ bool token_list_add(struct token_list *list, quern_token token, quern_error *err
         return false;
     list->items[list->count++] = token;
     return true;
+}
+
+bool token_list_has(const struct token_list *list, quern_token token) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->items[i] == token)
+            return true;
+    return false;
 }

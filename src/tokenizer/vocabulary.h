@@ -41,11 +41,11 @@ struct token_list {
     size_t count, capacity;
 };
 
-struct rules;
+struct tokenizer_spec;
 
 /* Start from {0}, and free it even if this fails. */
 bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta,
-                     const struct rules *rules, quern_error *error);
+                     const struct tokenizer_spec *spec, quern_error *error);
 void vocabulary_free(struct vocabulary *vocabulary);
 
 /* The first token spelled so, or QUERN_NO_TOKEN. */
@@ -71,6 +71,7 @@ bool vocabulary_get_scores(const struct vocabulary *vocabulary, const struct met
 int byte_token_value(struct slice spelling);
 
 bool token_list_add(struct token_list *list, quern_token token, quern_error *error);
+bool token_list_has(const struct token_list *list, quern_token token);
 
 static inline struct slice string_at(const struct string_table *table, quern_token token) {
     uint32_t start = table->offsets[token];

@@ -16,7 +16,7 @@ static void render_plainly(struct jinja *jinja, void *user) {
     const struct exchange *exchange = user;
     struct slice source = slice_of(json_member_string(exchange->request, "template"));
     struct slice variables = slice_of(json_member_string(exchange->request, "variables"));
-    const struct node *body = jinja_compile(jinja, source);
+    const struct jinja_node *body = jinja_compile(jinja, source);
     struct text text = jinja_render(jinja, body, value_from_json(jinja, variables, NULL)).text;
     json_object_object_add(exchange->answer, "text",
                            json_object_new_string_len(text.data, (int)text.size));
@@ -55,7 +55,7 @@ static bool render_chat(const quern_tokenizer *tokenizer, struct exchange exchan
 static void answer(const quern_tokenizer *tokenizer, json_object *request) {
     quern_error error;
     struct exchange exchange = {request, json_object_new_object()};
-    struct jinja jinja = {64 << 20, 5000000, .error = &error};
+    struct jinja jinja = {.memory_limit = 64 << 20, .step_limit = 5000000, .error = &error};
     if (json_member_string(request, "messages") ? !render_chat(tokenizer, exchange, &error)
                                                 : !jinja_try(&jinja, render_plainly, &exchange))
         json_object_object_add(exchange.answer, "error", json_object_new_string(error.message));

@@ -14,7 +14,7 @@ struct job {
 
 /* The limits are low only to keep runs short. */
 static struct jinja limited_jinja(void) {
-    return (struct jinja){1 << 20, 50000, .error = &fault};
+    return (struct jinja){.memory_limit = 1 << 20, .step_limit = 50000, .error = &fault};
 }
 
 static void compile(struct jinja *jinja, void *user) {
@@ -66,8 +66,10 @@ static void check_rendering(struct job job) {
 
 void fuzz_jinja(struct slice input) {
     char *source = as_string(take_part(&input));
-    struct job job = {slice_of(source), input,
-                      .template = {source, .bos = text_of("<s>"), .eos = text_of("</s>")}};
+    struct job job = {
+        .source = slice_of(source),
+        .variables = input,
+        .template = {.source = source, .bos = text_of("<s>"), .eos = text_of("</s>")}};
     struct jinja jinja = limited_jinja();
     if (succeeded(jinja_try(&jinja, compile, &job)))
         check_rendering(job);

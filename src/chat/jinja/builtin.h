@@ -5,14 +5,14 @@
 #include "chat/jinja/value.h"
 
 /* The storage of the lists lasts only as long as the call. */
-struct call {
+struct invocation {
     struct jinja *jinja;
     struct value self; /* what is filtered or tested, or whose method it is */
     struct list positional, keywords;
     int variant;
 };
 
-typedef struct value builtin_function(const struct call *call);
+typedef struct value builtin_function(const struct invocation *call);
 
 /* A table ends with {0}. */
 struct builtin {
@@ -21,23 +21,21 @@ struct builtin {
     int variant; /* tells apart the names that share a function */
 };
 
-extern const struct builtin jinja_filters[], jinja_tests[], jinja_functions[];
-extern const struct builtin string_methods[], list_methods[], dict_methods[], loop_methods[];
+extern const struct builtin jinja_filters[], jinja_tests[], jinja_functions[], string_methods[];
 
-/* These two return NULL if there is none. */
+/* NULL if there is none. */
 const struct builtin *builtin_find(const struct builtin *table, struct text name);
-const struct builtin *method_find(struct value self, struct text name);
 /* Fails unless that table of filters or tests has the name. */
 const struct builtin *builtin_require(struct jinja *jinja, const struct builtin *table,
                                       struct text name);
 
-static inline struct value builtin_call(const struct builtin *builtin, struct call call) {
+static inline struct value builtin_call(const struct builtin *builtin, struct invocation call) {
     call.variant = builtin->variant;
     return builtin->function(&call);
 }
 
 /* By its position or its name. Undefined if it was left out. */
-struct value call_argument(const struct call *call, size_t index, const char *name);
+struct value call_argument(const struct invocation *call, size_t index, const char *name);
 
 /* Methods of strings that are filters too, and so take any value as its str. */
 builtin_function string_strip, string_in_case, string_replace, string_is_all;

@@ -4,7 +4,7 @@
 
 /* Single values */
 
-static struct value or_default(const struct call *call) {
+static struct value or_default(const struct invocation *call) {
     bool lacks = value_truth(call_argument(call, 1, "boolean"))
                      ? !value_truth(call->self)
                      : call->self.kind == VALUE_UNDEFINED;
@@ -16,14 +16,15 @@ static struct value or_default(const struct call *call) {
 
 enum { AS_IT_IS, AS_SAFE, ESCAPED };
 
-static struct value to_string(const struct call *call) {
+static struct value to_string(const struct invocation *call) {
     struct text text = value_str(call->jinja, call->self);
     if (call->variant == ESCAPED && !call->self.is_safe)
         text = text_escape_html(call->jinja, text);
-    return (struct value){VALUE_STRING, call->variant || call->self.is_safe, .text = text};
+    return (struct value){
+        .kind = VALUE_STRING, .is_safe = call->variant || call->self.is_safe, .text = text};
 }
 
-static struct value to_number(const struct call *call) {
+static struct value to_number(const struct invocation *call) {
     struct value value = call->self, otherwise = call_argument(call, 0, "default");
     bool wants_int = call->variant == VALUE_INT;
     if (value.kind == VALUE_STRING) {
@@ -48,12 +49,12 @@ static struct value to_number(const struct call *call) {
                                              : float_value(0);
 }
 
-static struct value absolute(const struct call *call) {
+static struct value absolute(const struct invocation *call) {
     return value_operate(call->jinja, OP_MULTIPLY, call->self,
                          int_value(value_real(call->jinja, call->self) < 0 ? -1 : 1));
 }
 
-static struct value round_number(const struct call *call) {
+static struct value round_number(const struct invocation *call) {
     struct jinja *jinja = call->jinja;
     struct value given = call_argument(call, 0, "precision"),
                  how = call_argument(call, 1, "method");
@@ -63,14 +64,14 @@ static struct value round_number(const struct call *call) {
         return float_value((value_is_string(how, "ceil") ? ceil : floor)(real * scale) / scale);
     if (!(places >= 0 && places < 100))
         jinja_fail(jinja, "round takes from 0 to 99 places");
-    struct writer *digits = writer_new(jinja); /* decimal digits round exactly */
+    struct text_writer *digits = writer_new(jinja); /* decimal digits round exactly */
     write_format(digits, "%.*f", (int)places, real);
     return value_is_integer(call->self)
                ? call->self
                : float_value(strtod(text_terminated(jinja, writer_text(digits)), NULL));
 }
 
-static struct value format(const struct call *call) {
+static struct value format(const struct invocation *call) {
     return text_value(format_percent(call->jinja, value_str(call->jinja, call->self),
                                      container_of(call->jinja, VALUE_TUPLE, call->positional)));
 }
@@ -82,15 +83,16 @@ static struct text indentation(struct jinja *jinja, struct value width) {
                : value_operate(jinja, OP_MULTIPLY, string_value(" "), width).text;
 }
 
-static struct value indent(const struct call *call) {
+static struct value indent(const struct invocation *call) {
     struct jinja *jinja = call->jinja;
     struct value width = call_argument(call, 0, "width");
     struct text spaces = indentation(jinja, value_is_given(width) ? width : int_value(4));
-    struct call splitting = {
-        jinja, .self = text_value(text_join(jinja, value_text(jinja, call->self), text_of("\n")))};
+    struct invocation splitting = {
+        .jinja = jinja,
+        .self = text_value(text_join(jinja, value_text(jinja, call->self), text_of("\n")))};
     struct list lines =
         *builtin_call(builtin_find(string_methods, text_of("splitlines")), splitting).list;
-    struct writer *out = writer_new(jinja);
+    struct text_writer *out = writer_new(jinja);
     for (size_t i = 0; i < lines.count; i++) {
         struct text line = lines.items[i].text;
         write_string(out, i ? "\n" : "");
@@ -102,7 +104,7 @@ static struct value indent(const struct call *call) {
     return text_value(writer_text(out));
 }
 
-static struct value to_json(const struct call *call) {
+static struct value to_json(const struct invocation *call) {
     struct jinja *jinja = call->jinja;
     struct value width = call_argument(call, 1, "indent");
     struct value separators = call_argument(call, 2, "separators");
@@ -119,7 +121,7 @@ static struct value to_json(const struct call *call) {
 }
 
 /* Not in transformers, but in the servers that some templates were written for. */
-static struct value from_json(const struct call *call) {
+static struct value from_json(const struct invocation *call) {
     quern_error cause;
     struct value value =
         value_from_json(call->jinja, text_slice(value_text(call->jinja, call->self)), &cause);
@@ -130,11 +132,11 @@ static struct value from_json(const struct call *call) {
 
 /* Sequences */
 
-static struct value length(const struct call *call) {
+static struct value length(const struct invocation *call) {
     return int_value((int64_t)value_length(call->jinja, call->self));
 }
 
-static struct value to_list(const struct call *call) {
+static struct value to_list(const struct invocation *call) {
     return container_of(call->jinja, VALUE_LIST, value_items(call->jinja, call->self));
 }
 
@@ -143,23 +145,23 @@ static struct value lazy(struct value list) {
     return list;
 }
 
-static struct value first_or_last(const struct call *call) {
+static struct value first_or_last(const struct invocation *call) {
     struct list items = value_items(call->jinja, call->self);
     return items.count ? items.items[call->variant ? items.count - 1 : 0] : UNDEFINED;
 }
 
-static struct value reverse(const struct call *call) {
+static struct value reverse(const struct invocation *call) {
     return value_slice(call->jinja, call->self.kind == VALUE_STRING ? call->self : to_list(call),
                        NONE, NONE, int_value(-1));
 }
 
-static struct value pairs_of(const struct call *call) {
+static struct value pairs_of(const struct invocation *call) {
     if (call->self.kind != VALUE_DICT)
         value_refuse(call->jinja, call->self, "a mapping");
     return dict_pairs(call->jinja, call->self.list);
 }
 
-static struct value items_of(const struct call *call) {
+static struct value items_of(const struct invocation *call) {
     return lazy(call->self.kind == VALUE_UNDEFINED ? to_list(call) : pairs_of(call));
 }
 
@@ -169,11 +171,11 @@ static struct value follow(struct jinja *jinja, struct value value, struct value
         return value_is_given(path) ? value_item(jinja, value, path) : value;
     for (size_t at = 0, end; at <= path.text.size; at = end + 1) {
         end = min_size(text_find(jinja, path.text, text_of("."), at), path.text.size);
-        struct call part = {jinja, text_value(text_range(path.text, at, end)),
-                            .variant = ALL_DIGITS};
-        bool is_index = string_is_all(&part).integer;
-        part.variant = VALUE_INT;
-        value = value_item(jinja, value, is_index ? to_number(&part) : part.self);
+        struct value key = text_value(text_range(path.text, at, end));
+        struct invocation call = {.jinja = jinja, .self = key, .variant = ALL_DIGITS};
+        bool is_index = string_is_all(&call).integer;
+        call.variant = VALUE_INT;
+        value = value_item(jinja, value, is_index ? to_number(&call) : key);
     }
     return value;
 }
@@ -191,18 +193,19 @@ static struct list keys_of(struct jinja *jinja, struct list items, struct value 
 }
 
 /* For filters whose arguments from `index` on are case_sensitive and attribute. */
-static struct list keys_by_arguments(const struct call *call, struct list items, size_t index) {
+static struct list keys_by_arguments(const struct invocation *call, struct list items,
+                                     size_t index) {
     return keys_of(call->jinja, items, call_argument(call, index + 1, "attribute"),
                    value_truth(call_argument(call, index, "case_sensitive")));
 }
 
-static struct value sort(const struct call *call) {
+static struct value sort(const struct invocation *call) {
     struct list items = value_items(call->jinja, call->self);
     return value_sort(call->jinja, items, keys_by_arguments(call, items, 1),
                       value_truth(call_argument(call, 0, "reverse")));
 }
 
-static struct value sort_dict(const struct call *call) {
+static struct value sort_dict(const struct invocation *call) {
     struct list pairs = *pairs_of(call).list;
     struct value by = int_value(value_is_string(call_argument(call, 1, "by"), "value"));
     struct list keys =
@@ -210,25 +213,25 @@ static struct value sort_dict(const struct call *call) {
     return value_sort(call->jinja, pairs, keys, value_truth(call_argument(call, 2, "reverse")));
 }
 
-static struct value extreme(const struct call *call) {
+static struct value extreme(const struct invocation *call) {
     struct list items = value_items(call->jinja, call->self);
     struct value sorted =
         value_sort(call->jinja, items, keys_by_arguments(call, items, 0), call->variant);
     return value_item(call->jinja, sorted, int_value(0));
 }
 
-static struct value unique(const struct call *call) {
+static struct value unique(const struct invocation *call) {
     struct list items = value_items(call->jinja, call->self);
     struct list keys = keys_by_arguments(call, items, 0);
     struct value result = container_new(call->jinja, VALUE_LIST);
     for (keys.count = 0; keys.count < items.count; keys.count++)
-        if (!value_contains(call->jinja, (struct value){VALUE_LIST, .list = &keys},
+        if (!value_contains(call->jinja, (struct value){.kind = VALUE_LIST, .list = &keys},
                             keys.items[keys.count]))
             list_add(call->jinja, result.list, items.items[keys.count]);
     return lazy(result);
 }
 
-static struct value sum(const struct call *call) {
+static struct value sum(const struct invocation *call) {
     struct list items = value_items(call->jinja, call->self);
     struct value path = call_argument(call, 0, "attribute"),
                  start = call_argument(call, 1, "start");
@@ -239,12 +242,12 @@ static struct value sum(const struct call *call) {
     return total;
 }
 
-static struct value join(const struct call *call) {
+static struct value join(const struct invocation *call) {
     struct jinja *jinja = call->jinja;
     struct list items = value_items(jinja, call->self);
     struct text gap = value_str(jinja, call_argument(call, 0, "d"));
     struct value path = call_argument(call, 1, "attribute");
-    struct writer *out = writer_new(jinja);
+    struct text_writer *out = writer_new(jinja);
     for (size_t i = 0; i < items.count; i++) {
         write_text(out, i ? gap : text_of(""));
         write_text(out, value_str(jinja, follow(jinja, items.items[i], path)));
@@ -253,25 +256,24 @@ static struct value join(const struct call *call) {
 }
 
 /* Calls the filter or test that argument `index` names, with the later arguments. */
-static struct value apply_named(const struct call *call, const struct builtin *table, size_t index,
-                                struct value value) {
+static struct value apply_named(const struct invocation *call, const struct builtin *table,
+                                size_t index, struct value value) {
     struct jinja *jinja = call->jinja;
     struct value *name = call->positional.items + index;
-    struct call inner = {jinja,
-                         value,
-                         {name + 1, .count = call->positional.count - index - 1},
-                         .keywords = call->keywords};
+    struct invocation inner = *call;
+    inner.self = value;
+    inner.positional = list_of(name + 1, call->positional.count - index - 1);
     jinja_descend(jinja);
     value = builtin_call(builtin_require(jinja, table, value_text(jinja, *name)), inner);
     jinja_ascend(jinja);
     return value;
 }
 
-static struct list items_if_any(const struct call *call) {
+static struct list items_if_any(const struct invocation *call) {
     return value_truth(call->self) ? value_items(call->jinja, call->self) : (struct list){0};
 }
 
-static struct value map(const struct call *call) {
+static struct value map(const struct invocation *call) {
     struct list items = items_if_any(call);
     struct value result = container_new(call->jinja, VALUE_LIST);
     for (size_t i = 0; i < items.count; i++) {
@@ -288,7 +290,7 @@ static struct value map(const struct call *call) {
 
 enum { BY_ATTRIBUTE = 1, REJECTS = 2 };
 
-static struct value select_items(const struct call *call) {
+static struct value select_items(const struct invocation *call) {
     struct list items = items_if_any(call);
     size_t test = call->variant & BY_ATTRIBUTE;
     struct value result = container_new(call->jinja, VALUE_LIST);
@@ -344,3 +346,12 @@ const struct builtin jinja_filters[] = {{"abs", absolute, 0},
                                         {"unique", unique, 0},
                                         {"upper", string_in_case, UPPER_CASE},
                                         {0}};
+
+const struct builtin *builtin_require(struct jinja *jinja, const struct builtin *table,
+                                      struct text name) {
+    const struct builtin *builtin = builtin_find(table, name);
+    if (!builtin)
+        jinja_fail(jinja, "there is no %s '%.*s'", table == jinja_tests ? "test" : "filter",
+                   SHOWN(name));
+    return builtin;
+}

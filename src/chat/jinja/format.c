@@ -1,7 +1,7 @@
 /* Python's two ways to fill in a format. */
 #include "chat/jinja/builtin.h"
 
-static void write_field(struct writer *out, const struct call *call, struct text name,
+static void write_field(struct text_writer *out, const struct invocation *call, struct text name,
                         size_t *next) {
     const char *string = text_terminated(call->jinja, name);
     char *end;
@@ -14,9 +14,9 @@ static void write_field(struct writer *out, const struct call *call, struct text
     write_text(out, value_str(call->jinja, call_argument(call, index, string)));
 }
 
-struct value string_format(const struct call *call) {
+struct value string_format(const struct invocation *call) {
     struct text format = call->self.text;
-    struct writer *out = writer_new(call->jinja);
+    struct text_writer *out = writer_new(call->jinja);
     jinja_spend(call->jinja, format.size);
     for (size_t at = 0, next = 0; at < format.size; at++) {
         char byte = format.data[at];
@@ -36,10 +36,10 @@ struct value string_format(const struct call *call) {
 }
 
 /* `flags` is what stands between the % and the letter. */
-static void write_conversion(struct writer *out, struct text flags, char letter,
+static void write_conversion(struct text_writer *out, struct text flags, char letter,
                              struct value value) {
     struct jinja *jinja = out->jinja;
-    struct writer *format = writer_new(jinja);
+    struct text_writer *format = writer_new(jinja);
     bool is_integer = letter && strchr("dixXo", letter);
     write_format(format, "%%%.*s%s%c", SHOWN(flags), is_integer ? "ll" : "", letter);
     const char *c_format = text_terminated(jinja, writer_text(format));
@@ -63,10 +63,9 @@ static size_t flags_end(const char *format, size_t at) {
 }
 
 struct text format_percent(struct jinja *jinja, struct text format, struct value arguments) {
-    struct list values =
-        arguments.kind == VALUE_TUPLE ? *arguments.list : (struct list){&arguments, .count = 1};
+    struct list values = arguments.kind == VALUE_TUPLE ? *arguments.list : list_of(&arguments, 1);
     const char *string = text_terminated(jinja, format);
-    struct writer *out = writer_new(jinja);
+    struct text_writer *out = writer_new(jinja);
     size_t used = 0;
     jinja_spend(jinja, format.size);
     for (size_t at = 0; at < format.size; at++) {

@@ -10,8 +10,8 @@ enum { MAX_DEPTH = 1000 };
 #define BLOCK_SIZE (64 << 10)
 #endif
 
-struct block {
-    struct block *next;
+struct arena_block {
+    struct arena_block *next;
     size_t left;
     max_align_t bytes[];
 };
@@ -35,7 +35,7 @@ bool jinja_try(struct jinja *jinja, jinja_task *task, void *user) {
 
 void jinja_free(struct jinja *jinja) {
     while (jinja->blocks) {
-        struct block *block = jinja->blocks;
+        struct arena_block *block = jinja->blocks;
         jinja->blocks = block->next;
         free(block);
     }
@@ -64,14 +64,14 @@ void jinja_out_of_memory(struct jinja *jinja) {
 
 void *jinja_alloc(struct jinja *jinja, size_t size) {
     size = round_up(size, _Alignof(max_align_t));
-    struct block *block = jinja->blocks;
+    struct arena_block *block = jinja->blocks;
     if (!block || block->left < size) {
         size_t room = max_size(size, BLOCK_SIZE);
         if (room > jinja->memory_limit - jinja->memory)
             jinja_fail(jinja, "it needs more than the limit of %zu MiB", jinja->memory_limit >> 20);
         if (!(block = calloc(1, sizeof *block + room)))
             jinja_out_of_memory(jinja);
-        *block = (struct block){jinja->blocks, room};
+        *block = (struct arena_block){jinja->blocks, room};
         jinja->blocks = block;
         jinja->memory += room;
     }

@@ -18,7 +18,7 @@ struct jinja {
     int depth, line;       /* the line is 0 outside a template */
     bool is_out_of_memory; /* which no inner jinja_try catches */
     bool is_input_opaque;  /* `in` and startswith find nothing in a string with no markup */
-    struct block *blocks;
+    struct arena_block *blocks;
     struct scope *spare_scopes;
     json_object *parsed; /* the latest */
     jmp_buf *on_failure;
@@ -40,12 +40,13 @@ static inline void jinja_ascend(struct jinja *jinja) {
     jinja->depth--;
 }
 
-struct node;
+struct jinja_node;
 struct value;
 
 /* The result lasts as long as `jinja`, and many threads may render it, each with its own. */
-const struct node *jinja_compile(struct jinja *jinja, struct slice source);
+const struct jinja_node *jinja_compile(struct jinja *jinja, struct slice source);
 /* From a dict to a string. */
-struct value jinja_render(struct jinja *jinja, const struct node *body, struct value variables);
+struct value jinja_render(struct jinja *jinja, const struct jinja_node *body,
+                          struct value variables);
 
 #endif

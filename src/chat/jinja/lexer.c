@@ -53,7 +53,7 @@ static void take_text(struct lexer *lexer, const char *tag) {
     if (!*tag || tag[2] == '+' || (tag[1] == '{' && tag[2] != '-'))
         return;
     size_t kept = text_strip(lexer->jinja, *text, RIGHT_SIDE, NULL).size;
-    const char *line_end = memrchr(text->data + kept, '\n', text->size - kept);
+    const char *line_end = slice_find_last(slice_range(text_slice(*text), kept, text->size), '\n');
     if (tag[2] == '-')
         text->size = kept;
     else if (line_end)
@@ -133,7 +133,7 @@ static void read_number(struct lexer *lexer) {
 }
 
 /* Writes what follows a backslash, and returns how much of `at` that was. */
-static size_t read_escape(struct writer *out, const char *at) {
+static size_t read_escape(struct text_writer *out, const char *at) {
     static const char letters[] = "\\'\"abfnrtv", meanings[] = "\\'\"\a\b\f\n\r\t\v";
     const char *letter = memchr(letters, *at, sizeof letters - 1);
     size_t hex = *at == 'x' ? 2 : *at == 'u' ? 4 : *at == 'U' ? 8 : 0, size = 0;
@@ -150,7 +150,7 @@ static size_t read_escape(struct writer *out, const char *at) {
 }
 
 static void read_string(struct lexer *lexer) {
-    struct writer *out = writer_new(lexer->jinja);
+    struct text_writer *out = writer_new(lexer->jinja);
     const char *at = here(lexer) + 1;
     for (; *at != *here(lexer); at++) {
         if (!*at)
@@ -158,7 +158,7 @@ static void read_string(struct lexer *lexer) {
         if (*at == '\\')
             at += read_escape(out, at + 1);
         else
-            write_text(out, (struct text){at, .size = 1});
+            write_text(out, (struct text){.data = at, .size = 1});
     }
     take(lexer, LEXEME_LITERAL, (size_t)(at + 1 - here(lexer)));
     lexer->value.text = text_as_markup(lexer->jinja, writer_text(out));

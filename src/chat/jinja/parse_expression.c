@@ -1,45 +1,48 @@
 #include "chat/jinja/syntax.h"
 
-struct node *node_new(struct lexer *lexer, enum node_kind kind, struct node *a, struct node *b) {
-    struct node *node = jinja_alloc(lexer->jinja, sizeof *node);
-    *node = (struct node){kind, .line = lexer->line, .a = a, .b = b};
+struct jinja_node *node_new(struct lexer *lexer, enum jinja_node_kind kind, struct jinja_node *a,
+                            struct jinja_node *b) {
+    struct jinja_node *node = jinja_alloc(lexer->jinja, sizeof *node);
+    *node = (struct jinja_node){.kind = kind, .line = lexer->line, .a = a, .b = b};
     return node;
 }
 
-static struct node *node_with(struct lexer *lexer, enum node_kind kind, struct node *a,
-                              struct value value) {
-    struct node *node = node_new(lexer, kind, a, NULL);
+struct jinja_node *node_with(struct lexer *lexer, enum jinja_node_kind kind, struct jinja_node *a,
+                             struct value value) {
+    struct jinja_node *node = node_new(lexer, kind, a, NULL);
     node->value = value;
     return node;
 }
 
-static struct node *constant(struct lexer *lexer, struct value value) {
+static struct jinja_node *constant(struct lexer *lexer, struct value value) {
     return node_with(lexer, NODE_CONSTANT, NULL, value);
 }
 
-static struct node *operation(struct lexer *lexer, enum operation which, struct node *a,
-                              struct node *b) {
-    struct node *node = node_new(lexer, NODE_OPERATION, a, b);
+static struct jinja_node *operation(struct lexer *lexer, enum operation which, struct jinja_node *a,
+                                    struct jinja_node *b) {
+    struct jinja_node *node = node_new(lexer, NODE_OPERATION, a, b);
     node->operation = which;
     return node;
 }
 
-static struct node *container(struct lexer *lexer, enum value_kind kind, struct node *items) {
+static struct jinja_node *container(struct lexer *lexer, enum value_kind kind,
+                                    struct jinja_node *items) {
     return node_with(lexer, NODE_CONTAINER, items, (struct value){.kind = kind});
 }
 
 /* Every recursion passes through here. */
-static struct node *nested(struct lexer *lexer, node_parser *parse) {
+static struct jinja_node *nested(struct lexer *lexer, node_parser *parse) {
     jinja_descend(lexer->jinja);
-    struct node *node = parse(lexer);
+    struct jinja_node *node = parse(lexer);
     jinja_ascend(lexer->jinja);
     return node;
 }
 
 /* Lists of things */
 
-static struct node *parse_chain(struct lexer *lexer, node_parser *parse_item, const char *closer) {
-    struct node *first = NULL, **end = &first;
+static struct jinja_node *parse_chain(struct lexer *lexer, node_parser *parse_item,
+                                      const char *closer) {
+    struct jinja_node *first = NULL, **end = &first;
     while (!lexer_sees(lexer, closer)) {
         for (*end = parse_item(lexer); *end;)
             end = &(*end)->next;
@@ -50,26 +53,26 @@ static struct node *parse_chain(struct lexer *lexer, node_parser *parse_item, co
     return first;
 }
 
-static struct node *parse_pair(struct lexer *lexer) {
-    struct node *key = parse_expression(lexer);
+static struct jinja_node *parse_pair(struct lexer *lexer) {
+    struct jinja_node *key = parse_expression(lexer);
     lexer_expect(lexer, ":");
     key->next = parse_expression(lexer);
     return key;
 }
 
-static struct node *parse_argument(struct lexer *lexer) {
-    struct node *node = parse_expression(lexer);
+static struct jinja_node *parse_argument(struct lexer *lexer) {
+    struct jinja_node *node = parse_expression(lexer);
     if (node->kind == NODE_NAME && lexer_accept(lexer, "="))
         return node_with(lexer, NODE_KEYWORD, parse_expression(lexer), node->value);
     return node;
 }
 
-struct node *parse_arguments(struct lexer *lexer) {
+struct jinja_node *parse_arguments(struct lexer *lexer) {
     return parse_chain(lexer, parse_argument, ")");
 }
 
-struct node *parse_tuple(struct lexer *lexer, node_parser *parse_item) {
-    struct node *first = parse_item(lexer), *last = first;
+struct jinja_node *parse_tuple(struct lexer *lexer, node_parser *parse_item) {
+    struct jinja_node *first = parse_item(lexer), *last = first;
     if (!lexer_sees(lexer, ","))
         return first;
     while (lexer_accept(lexer, ",") && lexer->closer && !lexer_sees(lexer, ")"))
@@ -79,7 +82,7 @@ struct node *parse_tuple(struct lexer *lexer, node_parser *parse_item) {
 
 /* From the tightest binding to the loosest */
 
-static struct node *parse_literal(struct lexer *lexer) {
+static struct jinja_node *parse_literal(struct lexer *lexer) {
     struct value value = lexer->value;
     lexer_advance(lexer);
     while (value.kind == VALUE_STRING && lexer->lexeme == LEXEME_LITERAL &&
@@ -92,7 +95,7 @@ static struct node *parse_literal(struct lexer *lexer) {
     return constant(lexer, value);
 }
 
-static struct node *parse_primary(struct lexer *lexer) {
+static struct jinja_node *parse_primary(struct lexer *lexer) {
     if (lexer->lexeme == LEXEME_LITERAL)
         return parse_literal(lexer);
     if (lexer_accept(lexer, "true") || lexer_accept(lexer, "True"))
@@ -109,21 +112,21 @@ static struct node *parse_primary(struct lexer *lexer) {
         return container(lexer, VALUE_DICT, parse_chain(lexer, parse_pair, "}"));
     if (!lexer_accept(lexer, "("))
         lexer_refuse(lexer, "an expression");
-    struct node *node = lexer_sees(lexer, ")") ? container(lexer, VALUE_TUPLE, NULL)
-                                               : parse_tuple(lexer, parse_expression);
+    struct jinja_node *node = lexer_sees(lexer, ")") ? container(lexer, VALUE_TUPLE, NULL)
+                                                     : parse_tuple(lexer, parse_expression);
     lexer_expect(lexer, ")");
     return node;
 }
 
-static struct node *parse_bound(struct lexer *lexer) {
+static struct jinja_node *parse_bound(struct lexer *lexer) {
     bool is_empty = lexer_sees(lexer, ":") || lexer_sees(lexer, "]");
     return is_empty ? constant(lexer, NONE) : parse_expression(lexer);
 }
 
-static struct node *parse_subscript(struct lexer *lexer, struct node *operand) {
-    struct node *node = node_new(lexer, NODE_ITEM, operand, parse_bound(lexer));
+static struct jinja_node *parse_subscript(struct lexer *lexer, struct jinja_node *operand) {
+    struct jinja_node *node = node_new(lexer, NODE_ITEM, operand, parse_bound(lexer));
     if (lexer_accept(lexer, ":")) {
-        struct node *stop = node->b->next = parse_bound(lexer);
+        struct jinja_node *stop = node->b->next = parse_bound(lexer);
         stop->next = lexer_accept(lexer, ":") ? parse_bound(lexer) : constant(lexer, NONE);
         node->kind = NODE_SLICE;
     }
@@ -131,8 +134,8 @@ static struct node *parse_subscript(struct lexer *lexer, struct node *operand) {
     return node;
 }
 
-struct node *parse_postfix(struct lexer *lexer) {
-    for (struct node *node = nested(lexer, parse_primary);;) {
+struct jinja_node *parse_postfix(struct lexer *lexer) {
+    for (struct jinja_node *node = nested(lexer, parse_primary);;) {
         if (lexer_accept(lexer, "["))
             node = parse_subscript(lexer, node);
         else if (lexer_accept(lexer, "("))
@@ -146,19 +149,19 @@ struct node *parse_postfix(struct lexer *lexer) {
     }
 }
 
-static struct node *parse_signed(struct lexer *lexer) {
+static struct jinja_node *parse_signed(struct lexer *lexer) {
     bool is_minus = lexer_accept(lexer, "-");
     if (!is_minus && !lexer_accept(lexer, "+"))
         return parse_postfix(lexer);
     /* Subtracting 0 refuses what is no number. */
-    struct node *number =
+    struct jinja_node *number =
         operation(lexer, OP_SUBTRACT, nested(lexer, parse_signed), constant(lexer, int_value(0)));
     return is_minus ? operation(lexer, OP_MULTIPLY, number, constant(lexer, int_value(-1)))
                     : number;
 }
 
-struct node *parse_filter(struct lexer *lexer, struct node *operand) {
-    struct node *node = node_with(lexer, NODE_FILTER, operand, lexer_name(lexer));
+struct jinja_node *parse_filter(struct lexer *lexer, struct jinja_node *operand) {
+    struct jinja_node *node = node_with(lexer, NODE_FILTER, operand, lexer_name(lexer));
     node->builtin = builtin_find(jinja_filters, node->value.text);
     if (lexer_accept(lexer, "("))
         node->b = parse_arguments(lexer);
@@ -172,9 +175,9 @@ static bool sees_bare_argument(const struct lexer *lexer) {
     return lexer->lexeme == LEXEME_LITERAL || lexer_sees(lexer, "[") || lexer_sees(lexer, "{");
 }
 
-static struct node *parse_test(struct lexer *lexer, struct node *operand) {
+static struct jinja_node *parse_test(struct lexer *lexer, struct jinja_node *operand) {
     bool is_negated = lexer_accept(lexer, "not");
-    struct node *node = node_with(lexer, NODE_TEST, operand, lexer_name(lexer));
+    struct jinja_node *node = node_with(lexer, NODE_TEST, operand, lexer_name(lexer));
     node->builtin = builtin_find(jinja_tests, node->value.text);
     if (lexer_accept(lexer, "("))
         node->b = parse_arguments(lexer);
@@ -183,8 +186,8 @@ static struct node *parse_test(struct lexer *lexer, struct node *operand) {
     return is_negated ? node_new(lexer, NODE_NOT, node, NULL) : node;
 }
 
-static struct node *parse_filtered(struct lexer *lexer) {
-    for (struct node *node = parse_signed(lexer);;) {
+static struct jinja_node *parse_filtered(struct lexer *lexer) {
+    for (struct jinja_node *node = parse_signed(lexer);;) {
         if (lexer_accept(lexer, "|"))
             node = parse_filter(lexer, node);
         else if (lexer_accept(lexer, "is"))
@@ -215,18 +218,18 @@ static bool accept_operator(struct lexer *lexer, enum level level, enum operatio
     return false;
 }
 
-static struct node *parse_arithmetic(struct lexer *lexer, enum level level) {
+static struct jinja_node *parse_arithmetic(struct lexer *lexer, enum level level) {
     if (level > POWER)
         return parse_filtered(lexer);
-    struct node *node = parse_arithmetic(lexer, level + 1);
+    struct jinja_node *node = parse_arithmetic(lexer, level + 1);
     for (enum operation which; accept_operator(lexer, level, &which);)
         node = operation(lexer, which, node, parse_arithmetic(lexer, level + 1));
     return node;
 }
 
 /* a < b < c is a < b and b < c. */
-static struct node *parse_comparison(struct lexer *lexer) {
-    struct node *left = parse_arithmetic(lexer, SUM), *all = NULL;
+static struct jinja_node *parse_comparison(struct lexer *lexer) {
+    struct jinja_node *left = parse_arithmetic(lexer, SUM), *all = NULL;
     for (;;) {
         enum operation which = OP_IN;
         bool is_negated = lexer_accept(lexer, "not");
@@ -234,43 +237,43 @@ static struct node *parse_comparison(struct lexer *lexer) {
             lexer_expect(lexer, "in");
         else if (!accept_operator(lexer, COMPARISON, &which))
             return all ? all : left;
-        struct node *node = operation(lexer, which, left, parse_arithmetic(lexer, SUM));
+        struct jinja_node *node = operation(lexer, which, left, parse_arithmetic(lexer, SUM));
         left = node->b;
         node = is_negated ? node_new(lexer, NODE_NOT, node, NULL) : node;
         all = all ? node_new(lexer, NODE_AND, all, node) : node;
     }
 }
 
-static struct node *parse_not(struct lexer *lexer) {
+static struct jinja_node *parse_not(struct lexer *lexer) {
     if (lexer_accept(lexer, "not"))
         return node_new(lexer, NODE_NOT, nested(lexer, parse_not), NULL);
     return parse_comparison(lexer);
 }
 
-static struct node *parse_and(struct lexer *lexer) {
-    struct node *node = parse_not(lexer);
+static struct jinja_node *parse_and(struct lexer *lexer) {
+    struct jinja_node *node = parse_not(lexer);
     while (lexer_accept(lexer, "and"))
         node = node_new(lexer, NODE_AND, node, parse_not(lexer));
     return node;
 }
 
-struct node *parse_or(struct lexer *lexer) {
-    struct node *node = nested(lexer, parse_and);
+struct jinja_node *parse_or(struct lexer *lexer) {
+    struct jinja_node *node = nested(lexer, parse_and);
     while (lexer_accept(lexer, "or"))
         node = node_new(lexer, NODE_OR, node, parse_and(lexer));
     return node;
 }
 
-static struct node *parse_choice(struct lexer *lexer) {
-    struct node *node = parse_or(lexer);
+static struct jinja_node *parse_conditional(struct lexer *lexer) {
+    struct jinja_node *node = parse_or(lexer);
     while (lexer_accept(lexer, "if")) {
-        node = node_new(lexer, NODE_CHOICE, parse_or(lexer), node);
+        node = node_new(lexer, NODE_CONDITIONAL, parse_or(lexer), node);
         node->c =
             lexer_accept(lexer, "else") ? parse_expression(lexer) : constant(lexer, UNDEFINED);
     }
     return node;
 }
 
-struct node *parse_expression(struct lexer *lexer) {
-    return nested(lexer, parse_choice);
+struct jinja_node *parse_expression(struct lexer *lexer) {
+    return nested(lexer, parse_conditional);
 }

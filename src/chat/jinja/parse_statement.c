@@ -2,32 +2,33 @@
 
 enum { MAX_SOURCE = 1 << 20 };
 
-static struct node *parse_statements(struct lexer *lexer);
+static struct jinja_node *parse_statements(struct lexer *lexer);
 
 /* From the end of one tag to the word of the tag that ends the statements after it. */
-static struct node *parse_body(struct lexer *lexer) {
+static struct jinja_node *parse_body(struct lexer *lexer) {
     lexer_accept(lexer, ":");
     lexer_expect(lexer, "%}");
     jinja_descend(lexer->jinja);
-    struct node *body = parse_statements(lexer);
+    struct jinja_node *body = parse_statements(lexer);
     jinja_ascend(lexer->jinja);
     return body;
 }
 
 /* Statements whose output is a value, and which therefore cannot leave a loop around them. */
-static struct node *parse_closed_body(struct lexer *lexer, const char *end) {
+static struct jinja_node *parse_closed_body(struct lexer *lexer, const char *end) {
     int loops = lexer->loops;
     lexer->loops = 0;
-    struct node *body = parse_body(lexer);
+    struct jinja_node *body = parse_body(lexer);
     lexer->loops = loops;
     lexer_expect(lexer, end);
     return body;
 }
 
-static struct node *parse_if(struct lexer *lexer) {
-    struct node *first = NULL, **otherwise = &first;
+static struct jinja_node *parse_if(struct lexer *lexer) {
+    struct jinja_node *first = NULL, **otherwise = &first;
     do {
-        struct node *branch = node_new(lexer, NODE_IF, parse_tuple(lexer, parse_expression), NULL);
+        struct jinja_node *branch =
+            node_new(lexer, NODE_IF, parse_tuple(lexer, parse_expression), NULL);
         branch->b = parse_body(lexer);
         *otherwise = branch;
         otherwise = &branch->c;
@@ -38,13 +39,13 @@ static struct node *parse_if(struct lexer *lexer) {
     return first;
 }
 
-static struct node *parse_for(struct lexer *lexer) {
-    struct node *each = node_new(lexer, NODE_EACH, parse_tuple(lexer, parse_postfix), NULL);
+static struct jinja_node *parse_for(struct lexer *lexer) {
+    struct jinja_node *each = node_new(lexer, NODE_EACH, parse_tuple(lexer, parse_postfix), NULL);
     lexer_expect(lexer, "in");
     each->b = parse_tuple(lexer, parse_or);
     if (lexer_accept(lexer, "if"))
         each->c = parse_expression(lexer);
-    struct node *node = node_new(lexer, NODE_FOR, each, NULL);
+    struct jinja_node *node = node_new(lexer, NODE_FOR, each, NULL);
     lexer->loops++;
     node->b = parse_body(lexer);
     lexer->loops--;
@@ -54,33 +55,33 @@ static struct node *parse_for(struct lexer *lexer) {
     return node;
 }
 
-static struct node *parse_capture(struct lexer *lexer, bool has_filter, const char *end) {
-    struct node *capture = node_new(lexer, NODE_CAPTURE, NULL, NULL), *node = capture;
+static struct jinja_node *parse_capture(struct lexer *lexer, bool has_filter, const char *end) {
+    struct jinja_node *capture = node_new(lexer, NODE_CAPTURE, NULL, NULL), *node = capture;
     for (; has_filter; has_filter = lexer_accept(lexer, "|"))
         node = parse_filter(lexer, node);
     capture->a = parse_closed_body(lexer, end);
     return node;
 }
 
-static struct node *parse_set(struct lexer *lexer) {
-    struct node *node = node_new(lexer, NODE_SET, parse_tuple(lexer, parse_postfix), NULL);
+static struct jinja_node *parse_set(struct lexer *lexer) {
+    struct jinja_node *node = node_new(lexer, NODE_SET, parse_tuple(lexer, parse_postfix), NULL);
     node->b = lexer_accept(lexer, "=") ? parse_tuple(lexer, parse_expression)
                                        : parse_capture(lexer, lexer_accept(lexer, "|"), "endset");
     return node;
 }
 
-static struct node *parse_filter_block(struct lexer *lexer) {
+static struct jinja_node *parse_filter_block(struct lexer *lexer) {
     return node_new(lexer, NODE_OUTPUT, parse_capture(lexer, true, "endfilter"), NULL);
 }
 
 /* It marks the assistant's text for training, and changes nothing. */
-static struct node *parse_generation(struct lexer *lexer) {
+static struct jinja_node *parse_generation(struct lexer *lexer) {
     return node_new(lexer, NODE_OUTPUT, parse_capture(lexer, false, "endgeneration"), NULL);
 }
 
-static struct node *parse_with(struct lexer *lexer) {
-    struct node *node = node_new(lexer, NODE_WITH, NULL, NULL);
-    for (struct node **end = &node->a; lexer->closer; end = &(*end)->next) {
+static struct jinja_node *parse_with(struct lexer *lexer) {
+    struct jinja_node *node = node_new(lexer, NODE_WITH, NULL, NULL);
+    for (struct jinja_node **end = &node->a; lexer->closer; end = &(*end)->next) {
         *end = node_new(lexer, NODE_SET, parse_postfix(lexer), NULL);
         lexer_expect(lexer, "=");
         (*end)->b = parse_expression(lexer);
@@ -91,27 +92,26 @@ static struct node *parse_with(struct lexer *lexer) {
     return node;
 }
 
-static struct node *parse_signature(struct lexer *lexer, struct value name) {
-    struct node *macro = node_new(lexer, NODE_MACRO, NULL, NULL);
-    macro->value = name;
+static struct jinja_node *parse_signature(struct lexer *lexer, struct value name) {
+    struct jinja_node *macro = node_with(lexer, NODE_MACRO, NULL, name);
     macro->a = lexer_accept(lexer, "(") ? parse_arguments(lexer) : NULL;
-    for (const struct node *parameter = macro->a; parameter; parameter = parameter->next)
+    for (const struct jinja_node *parameter = macro->a; parameter; parameter = parameter->next)
         if (parameter->kind != NODE_NAME && parameter->kind != NODE_KEYWORD)
             jinja_fail(lexer->jinja, "a parameter must be a name");
     return macro;
 }
 
-static struct node *parse_macro(struct lexer *lexer) {
-    struct node *name = node_new(lexer, NODE_NAME, NULL, NULL);
+static struct jinja_node *parse_macro(struct lexer *lexer) {
+    struct jinja_node *name = node_new(lexer, NODE_NAME, NULL, NULL);
     name->value = lexer_name(lexer);
-    struct node *macro = parse_signature(lexer, name->value);
+    struct jinja_node *macro = parse_signature(lexer, name->value);
     macro->b = parse_closed_body(lexer, "endmacro");
     return node_new(lexer, NODE_SET, name, macro);
 }
 
-static struct node *parse_call(struct lexer *lexer) {
-    struct node *caller = parse_signature(lexer, string_value("caller"));
-    struct node *call = parse_expression(lexer);
+static struct jinja_node *parse_call(struct lexer *lexer) {
+    struct jinja_node *caller = parse_signature(lexer, string_value("caller"));
+    struct jinja_node *call = parse_expression(lexer);
     if (call->kind != NODE_CALL)
         jinja_fail(lexer->jinja, "expected a call");
     call->c = caller;
@@ -120,7 +120,7 @@ static struct node *parse_call(struct lexer *lexer) {
 }
 
 /* NULL for a tag that belongs to the statement around it. */
-static struct node *parse_tag(struct lexer *lexer) {
+static struct jinja_node *parse_tag(struct lexer *lexer) {
     static const struct {
         const char *word;
         node_parser *parse;
@@ -140,15 +140,13 @@ static struct node *parse_tag(struct lexer *lexer) {
     return NULL;
 }
 
-static struct node *parse_statements(struct lexer *lexer) {
-    struct node *first = NULL, **end = &first;
+static struct jinja_node *parse_statements(struct lexer *lexer) {
+    struct jinja_node *first = NULL, **end = &first;
     while (lexer->lexeme != LEXEME_END) {
         if (lexer->lexeme == LEXEME_TEXT) {
-            if (lexer->value.text.size) {
-                *end =
-                    node_new(lexer, NODE_OUTPUT, node_new(lexer, NODE_CONSTANT, NULL, NULL), NULL);
-                (*end)->a->value = lexer->value;
-            }
+            if (lexer->value.text.size)
+                *end = node_new(lexer, NODE_OUTPUT,
+                                node_with(lexer, NODE_CONSTANT, NULL, lexer->value), NULL);
             lexer_advance(lexer);
         } else if (lexer_accept(lexer, "{{")) {
             *end = node_new(lexer, NODE_OUTPUT, parse_tuple(lexer, parse_expression), NULL);
@@ -173,16 +171,17 @@ static struct text with_plain_newlines(struct jinja *jinja, struct slice source)
             bytes[size++] = source.data[i] == '\r' ? '\n' : source.data[i];
     if (size && bytes[size - 1] == '\n')
         bytes[--size] = '\0';
-    return (struct text){bytes, .size = size};
+    return (struct text){.data = bytes, .size = size};
 }
 
-const struct node *jinja_compile(struct jinja *jinja, struct slice source) {
+const struct jinja_node *jinja_compile(struct jinja *jinja, struct slice source) {
     if (source.size > MAX_SOURCE)
         jinja_fail(jinja, "the chat template is larger than the limit of 1 MiB");
-    struct lexer lexer = {jinja, text_as_markup(jinja, with_plain_newlines(jinja, source)),
+    struct lexer lexer = {.jinja = jinja,
+                          .source = text_as_markup(jinja, with_plain_newlines(jinja, source)),
                           .line = 1};
     lexer_advance(&lexer);
-    const struct node *body = parse_statements(&lexer);
+    const struct jinja_node *body = parse_statements(&lexer);
     if (lexer.lexeme != LEXEME_END)
         jinja_fail(jinja, "the tag '%.*s' is unknown or out of place", SHOWN(lexer.value.text));
     jinja->line = 0;

@@ -9,7 +9,7 @@
 #include <utf8proc.h>
 
 struct printer {
-    struct writer *out;
+    struct text_writer *out;
     const struct json_style *json; /* NULL for repr */
     int level;
 };
@@ -148,7 +148,7 @@ static void print_value(struct printer *printer, struct value value) {
 }
 
 static struct text print(struct jinja *jinja, struct value value, const struct json_style *json) {
-    struct printer printer = {writer_new(jinja), .json = json};
+    struct printer printer = {.out = writer_new(jinja), .json = json};
     print_value(&printer, value);
     return writer_text(printer.out);
 }
@@ -194,7 +194,7 @@ static struct value convert(struct jinja *jinja, json_object *json) {
     case json_type_double:
         return convert_number(jinja, json);
     case json_type_string:
-        return copy_string(jinja, (struct text){json_object_get_string(json),
+        return copy_string(jinja, (struct text){.data = json_object_get_string(json),
                                                 .size = (size_t)json_object_get_string_len(json)});
     case json_type_array:
         value = container_new(jinja, VALUE_LIST);

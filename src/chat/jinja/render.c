@@ -10,8 +10,9 @@ struct scope {
 
 enum flow { FLOW_ON, FLOW_BREAK, FLOW_CONTINUE };
 
-static struct value evaluate(struct scope *scope, const struct node *node);
-static enum flow execute(struct scope *scope, const struct node *node, struct writer *out);
+static struct value evaluate(struct scope *scope, const struct jinja_node *node);
+static enum flow execute(struct scope *scope, const struct jinja_node *node,
+                         struct text_writer *out);
 
 /* Not on the stack, since a macro may outlive the scope that it sees. */
 static struct scope *scope_in(struct scope *outer) {
@@ -35,7 +36,7 @@ static void scope_release(struct scope *scope) {
     scope->jinja->spare_scopes = scope;
 }
 
-static struct value make_macro(struct scope *scope, const struct node *definition) {
+static struct value make_macro(struct scope *scope, const struct jinja_node *definition) {
     for (struct scope *seen = scope; seen && !seen->is_captured; seen = seen->outer)
         seen->is_captured = true;
     return (struct value){.kind = VALUE_MACRO, .macro = {.definition = definition, .scope = scope}};
@@ -49,25 +50,26 @@ static struct value look_up(struct scope *scope, struct value name) {
         jinja_spend(scope->jinja, 1);
     }
     const struct builtin *function = builtin_find(jinja_functions, name.text);
-    return function ? (struct value){VALUE_BUILTIN, .bound = {function, NULL}}
+    return function ? (struct value){.kind = VALUE_BUILTIN, .bound = {function, NULL}}
                     : (struct value){.text = name.text};
 }
 
-static struct value capture(struct scope *scope, const struct node *body) {
-    struct writer *out = writer_new(scope->jinja);
+static struct value capture(struct scope *scope, const struct jinja_node *body) {
+    struct text_writer *out = writer_new(scope->jinja);
     execute(scope, body, out);
     return text_value(writer_text(out));
 }
 
 /* Calls */
 
-static struct value call_macro(struct value macro, const struct call *call) {
+static struct value call_macro(struct value macro, const struct invocation *call) {
     struct jinja *jinja = call->jinja;
-    const struct node *definition = macro.macro.definition;
+    const struct jinja_node *definition = macro.macro.definition;
     struct scope *scope = scope_in(macro.macro.scope);
     list_extend(jinja, &scope->variables, call->keywords);
     size_t index = 0, named = dict_find(jinja, &call->keywords, string_value("caller")) != NULL;
-    for (const struct node *parameter = definition->a; parameter; parameter = parameter->next) {
+    for (const struct jinja_node *parameter = definition->a; parameter;
+         parameter = parameter->next) {
         struct value name = parameter->value;
         if (index < call->positional.count)
             dict_set(jinja, &scope->variables, name, call->positional.items[index++]);
@@ -85,12 +87,14 @@ static struct value call_macro(struct value macro, const struct call *call) {
 }
 
 /* Not inlined, so that only calls pay for the room on the stack. */
-__attribute__((noinline)) static struct value
-call_with(struct scope *scope, const struct node *node, struct value callee, struct value self) {
+__attribute__((noinline)) static struct value call_with(struct scope *scope,
+                                                        const struct jinja_node *node,
+                                                        struct value callee, struct value self) {
     struct jinja *jinja = scope->jinja;
     struct value room[2][4];
-    struct call call = {jinja, self, {room[0], 0, 4}, .keywords = {room[1], 0, 4}};
-    for (const struct node *argument = node->b; argument; argument = argument->next) {
+    struct invocation call = {
+        .jinja = jinja, .self = self, .positional = {room[0], 0, 4}, .keywords = {room[1], 0, 4}};
+    for (const struct jinja_node *argument = node->b; argument; argument = argument->next) {
         if (argument->kind == NODE_KEYWORD)
             dict_set(jinja, &call.keywords, argument->value, evaluate(scope, argument->a));
         else
@@ -110,9 +114,9 @@ call_with(struct scope *scope, const struct node *node, struct value callee, str
 
 /* Expressions */
 
-static struct value make_container(struct scope *scope, const struct node *node) {
+static struct value make_container(struct scope *scope, const struct jinja_node *node) {
     struct value container = container_new(scope->jinja, node->value.kind);
-    for (const struct node *item = node->a; item; item = item->next) {
+    for (const struct jinja_node *item = node->a; item; item = item->next) {
         struct value value = evaluate(scope, item);
         if (container.kind == VALUE_DICT) {
             item = item->next;
@@ -125,7 +129,7 @@ static struct value make_container(struct scope *scope, const struct node *node)
 }
 
 /* The kinds of node that begin by evaluating their part a. */
-static struct value apply(struct scope *scope, const struct node *node, struct value a) {
+static struct value apply(struct scope *scope, const struct jinja_node *node, struct value a) {
     struct jinja *jinja = scope->jinja;
     struct value b[3];
     switch (node->kind) {
@@ -145,20 +149,20 @@ static struct value apply(struct scope *scope, const struct node *node, struct v
         if (!node->builtin)
             builtin_require(jinja, node->kind == NODE_TEST ? jinja_tests : jinja_filters,
                             node->value.text);
-        return call_with(scope, node, (struct value){VALUE_BUILTIN, .bound = {node->builtin, NULL}},
-                         a);
+        return call_with(scope, node,
+                         (struct value){.kind = VALUE_BUILTIN, .bound = {node->builtin, NULL}}, a);
     case NODE_OPERATION:
         return value_operate(jinja, node->operation, a, evaluate(scope, node->b));
     case NODE_NOT:
         return bool_value(!value_truth(a));
-    case NODE_CHOICE:
+    case NODE_CONDITIONAL:
         return evaluate(scope, value_truth(a) ? node->b : node->c);
     default:
         return value_truth(a) == (node->kind == NODE_AND) ? evaluate(scope, node->b) : a;
     }
 }
 
-static struct value evaluate(struct scope *scope, const struct node *node) {
+static struct value evaluate(struct scope *scope, const struct jinja_node *node) {
     struct jinja *jinja = scope->jinja;
     int outer_line = jinja->line;
     jinja->line = node->line;
@@ -183,7 +187,7 @@ static struct value evaluate(struct scope *scope, const struct node *node) {
 
 /* Statements */
 
-static void assign(struct scope *scope, const struct node *target, struct value value) {
+static void assign(struct scope *scope, const struct jinja_node *target, struct value value) {
     struct jinja *jinja = scope->jinja;
     jinja_descend(jinja);
     if (target->kind == NODE_NAME) {
@@ -206,7 +210,7 @@ static void assign(struct scope *scope, const struct node *target, struct value 
     jinja_ascend(jinja);
 }
 
-static struct list items_to_visit(struct scope *scope, const struct node *each) {
+static struct list items_to_visit(struct scope *scope, const struct jinja_node *each) {
     struct list all = value_items(scope->jinja, evaluate(scope, each->b)), chosen = {0};
     for (size_t i = 0; each->c && i < all.count; i++) {
         assign(scope, each->a, all.items[i]);
@@ -216,7 +220,8 @@ static struct list items_to_visit(struct scope *scope, const struct node *each) 
     return each->c ? chosen : all;
 }
 
-static enum flow execute_for(struct scope *outer, const struct node *node, struct writer *out) {
+static enum flow execute_for(struct scope *outer, const struct jinja_node *node,
+                             struct text_writer *out) {
     struct scope *scope = scope_in(outer);
     struct loop *loop = jinja_alloc(scope->jinja, sizeof *loop);
     loop->items = items_to_visit(scope, node->a);
@@ -227,7 +232,7 @@ static enum flow execute_for(struct scope *outer, const struct node *node, struc
         scope->jinja->line = node->line;
         assign(scope, node->a->a, loop->items.items[loop->index]);
         dict_set(scope->jinja, &scope->variables, string_value("loop"),
-                 (struct value){VALUE_LOOP, .loop = loop});
+                 (struct value){.kind = VALUE_LOOP, .loop = loop});
         flow = execute(scope, node->b, out);
         has_finished_one |= flow == FLOW_ON;
     }
@@ -237,14 +242,16 @@ static enum flow execute_for(struct scope *outer, const struct node *node, struc
     return flow;
 }
 
-static enum flow execute_with(struct scope *outer, const struct node *node, struct writer *out) {
+static enum flow execute_with(struct scope *outer, const struct jinja_node *node,
+                              struct text_writer *out) {
     struct scope *scope = scope_in(outer);
-    for (const struct node *set = node->a; set; set = set->next)
+    for (const struct jinja_node *set = node->a; set; set = set->next)
         assign(scope, set->a, evaluate(outer, set->b));
     return execute(scope, node->b, out);
 }
 
-static enum flow execute(struct scope *scope, const struct node *node, struct writer *out) {
+static enum flow execute(struct scope *scope, const struct jinja_node *node,
+                         struct text_writer *out) {
     struct jinja *jinja = scope->jinja;
     enum flow flow = FLOW_ON;
     jinja_descend(jinja);
@@ -267,7 +274,8 @@ static enum flow execute(struct scope *scope, const struct node *node, struct wr
     return flow;
 }
 
-struct value jinja_render(struct jinja *jinja, const struct node *body, struct value variables) {
+struct value jinja_render(struct jinja *jinja, const struct jinja_node *body,
+                          struct value variables) {
     struct scope given = {.jinja = jinja, .variables = *variables.list};
     struct value text = capture(scope_in(&given), body);
     jinja->line = 0;

@@ -2,34 +2,34 @@
 
 #include <utf8proc.h>
 
-static struct text text_argument(const struct call *call, size_t index, const char *name) {
+static struct text text_argument(const struct invocation *call, size_t index, const char *name) {
     return value_text(call->jinja, call_argument(call, index, name));
 }
 
 /* How many times to split or replace. A negative count is no limit. */
-static uint64_t count_argument(const struct call *call, size_t index, const char *name) {
+static uint64_t count_argument(const struct invocation *call, size_t index, const char *name) {
     struct value count = call_argument(call, index, name);
     return value_is_given(count) ? (uint64_t)value_integer(call->jinja, count) : UINT64_MAX;
 }
 
-struct value string_strip(const struct call *call) {
+struct value string_strip(const struct invocation *call) {
     struct value chars = call_argument(call, 0, "chars");
     struct text set = value_is_given(chars) ? value_text(call->jinja, chars) : text_of("");
     return text_value(text_strip(call->jinja, value_str(call->jinja, call->self),
                                  (enum sides)call->variant, value_is_given(chars) ? &set : NULL));
 }
 
-struct value string_in_case(const struct call *call) {
+struct value string_in_case(const struct invocation *call) {
     return text_value(text_in_case(call->jinja, value_str(call->jinja, call->self),
                                    (enum letter_case)call->variant));
 }
 
-struct value string_replace(const struct call *call) {
+struct value string_replace(const struct invocation *call) {
     struct jinja *jinja = call->jinja;
     struct text text = value_str(jinja, call->self);
     struct text old = value_str(jinja, call_argument(call, 0, "old"));
     struct text new = value_str(jinja, call_argument(call, 1, "new"));
-    struct writer *out = writer_new(jinja);
+    struct text_writer *out = writer_new(jinja);
     size_t done = 0, from = 0;
     for (uint64_t left = count_argument(call, 2, "count"); left && from <= text.size; left--) {
         size_t at = text_find(jinja, text, old, from);
@@ -45,7 +45,7 @@ struct value string_replace(const struct call *call) {
     return text_value(writer_text(out));
 }
 
-struct value string_is_all(const struct call *call) {
+struct value string_is_all(const struct invocation *call) {
     struct text text = value_str(call->jinja, call->self);
     bool any = false;
     jinja_spend(call->jinja, text.size);
@@ -86,7 +86,7 @@ static size_t find_space(struct jinja *jinja, struct text text, enum sides side)
     return NOT_FOUND;
 }
 
-static struct value split(const struct call *call) {
+static struct value split(const struct invocation *call) {
     struct jinja *jinja = call->jinja;
     enum sides side = (enum sides)call->variant;
     bool at_spaces = !value_is_given(call_argument(call, 0, "sep"));
@@ -116,7 +116,7 @@ static bool ends_line(int32_t code) {
            code == 0x2028 || code == 0x2029;
 }
 
-static struct value split_lines(const struct call *call) {
+static struct value split_lines(const struct invocation *call) {
     struct text text = call->self.text;
     bool keeps_ends = value_truth(call_argument(call, 0, "keepends"));
     struct value lines = container_new(call->jinja, VALUE_LIST);
@@ -134,7 +134,7 @@ static struct value split_lines(const struct call *call) {
     return lines;
 }
 
-static struct value partition(const struct call *call) {
+static struct value partition(const struct invocation *call) {
     struct text text = call->self.text, gap = text_argument(call, 0, "sep");
     size_t at = find_from(call->jinja, text, gap, (enum sides)call->variant), end = at + gap.size;
     if (at == NOT_FOUND)
@@ -142,11 +142,11 @@ static struct value partition(const struct call *call) {
     struct value parts[] = {text_value(text_range(text, 0, at)),
                             text_value(text_range(text, at, end)),
                             text_value(text_range(text, end, text.size))};
-    return container_of(call->jinja, VALUE_TUPLE, (struct list){parts, .count = 3});
+    return container_of(call->jinja, VALUE_TUPLE, list_of(parts, 3));
 }
 
 /* The part that the second and third arguments, as in a slice, choose to search. */
-static struct text searched(const struct call *call) {
+static struct text searched(const struct invocation *call) {
     if (call->positional.count < 2)
         return call->self.text;
     const struct value *bounds = call->positional.items + 1;
@@ -161,16 +161,16 @@ static bool has_affix(struct jinja *jinja, struct text text, struct value affix,
            value_equals(jinja, text_value(text_range(text, start, start + size)), affix);
 }
 
-static struct value starts_or_ends_with(const struct call *call) {
+static struct value starts_or_ends_with(const struct invocation *call) {
     struct value affix = call_argument(call, 0, "prefix");
-    struct list all = affix.kind == VALUE_TUPLE ? *affix.list : (struct list){&affix, .count = 1};
+    struct list all = affix.kind == VALUE_TUPLE ? *affix.list : list_of(&affix, 1);
     for (size_t i = 0; i < all.count; i++)
         if (has_affix(call->jinja, searched(call), all.items[i], call->variant))
             return bool_value(!text_is_opaque(call->jinja, call->self.text));
     return bool_value(false);
 }
 
-static struct value remove_affix(const struct call *call) {
+static struct value remove_affix(const struct invocation *call) {
     struct text text = call->self.text;
     struct value affix = call_argument(call, 0, "prefix");
     size_t size = has_affix(call->jinja, text, affix, call->variant) ? affix.text.size : 0;
@@ -180,7 +180,7 @@ static struct value remove_affix(const struct call *call) {
 
 enum { MUST_FIND = 4 };
 
-static struct value find(const struct call *call) {
+static struct value find(const struct invocation *call) {
     struct text whole = call->self.text, text = searched(call);
     size_t at = find_from(call->jinja, text, text_argument(call, 0, "sub"),
                           (enum sides)(call->variant & BOTH_SIDES));
@@ -192,7 +192,7 @@ static struct value find(const struct call *call) {
     return int_value((int64_t)text_length(call->jinja, text_range(whole, 0, at)));
 }
 
-static struct value count(const struct call *call) {
+static struct value count(const struct invocation *call) {
     struct text text = searched(call), part = text_argument(call, 0, "sub");
     if (!part.size)
         return int_value((int64_t)text_length(call->jinja, text) + 1);
@@ -202,9 +202,9 @@ static struct value count(const struct call *call) {
     return int_value(found);
 }
 
-static struct value join(const struct call *call) {
+static struct value join(const struct invocation *call) {
     struct list items = value_items(call->jinja, call_argument(call, 0, "iterable"));
-    struct writer *out = writer_new(call->jinja);
+    struct text_writer *out = writer_new(call->jinja);
     for (size_t i = 0; i < items.count; i++) {
         write_text(out, i ? call->self.text : text_of(""));
         write_text(out, value_text(call->jinja, items.items[i]));

@@ -5,24 +5,24 @@
 #include "chat/jinja/builtin.h"
 
 /* With what the parts a, b and c hold. A "..." is a chain through `next`. */
-enum node_kind {
-    NODE_CONSTANT,  /* value */
-    NODE_NAME,      /* value */
-    NODE_CONTAINER, /* a..., of value.kind */
-    NODE_ATTRIBUTE, /* a.value */
-    NODE_ITEM,      /* a[b] */
-    NODE_SLICE,     /* a[b...], always three */
-    NODE_CALL,      /* a(b...), and c is the macro that it gets as `caller` */
-    NODE_KEYWORD,   /* value=a, among arguments; a parameter's may be NULL */
-    NODE_FILTER,    /* a | value(b...) */
-    NODE_TEST,      /* a is value(b...) */
-    NODE_OPERATION, /* a operation b */
-    NODE_NOT,       /* not a */
-    NODE_AND,       /* a and b */
-    NODE_OR,        /* a or b */
-    NODE_CHOICE,    /* b if a else c */
-    NODE_CAPTURE,   /* what the statements a... write */
-    NODE_MACRO,     /* named value, with the parameters a... and the statements b... */
+enum jinja_node_kind {
+    NODE_CONSTANT,    /* value */
+    NODE_NAME,        /* value */
+    NODE_CONTAINER,   /* a..., of value.kind */
+    NODE_ATTRIBUTE,   /* a.value */
+    NODE_ITEM,        /* a[b] */
+    NODE_SLICE,       /* a[b...], always three */
+    NODE_CALL,        /* a(b...), and c is the macro that it gets as `caller` */
+    NODE_KEYWORD,     /* value=a, among arguments; a parameter's may be NULL */
+    NODE_FILTER,      /* a | value(b...) */
+    NODE_TEST,        /* a is value(b...) */
+    NODE_OPERATION,   /* a operation b */
+    NODE_NOT,         /* not a */
+    NODE_AND,         /* a and b */
+    NODE_OR,          /* a or b */
+    NODE_CONDITIONAL, /* b if a else c */
+    NODE_CAPTURE,     /* what the statements a... write */
+    NODE_MACRO,       /* named value, with the parameters a... and the statements b... */
 
     NODE_OUTPUT, /* {{ a }} */
     NODE_IF,     /* if a, b..., else c... */
@@ -34,13 +34,13 @@ enum node_kind {
     NODE_CONTINUE
 };
 
-struct node {
-    enum node_kind kind;
+struct jinja_node {
+    enum jinja_node_kind kind;
     enum operation operation;
     int line;
     struct value value;
     const struct builtin *builtin; /* NULL if unknown, which fails only if it is reached */
-    struct node *a, *b, *c, *next;
+    struct jinja_node *a, *b, *c, *next;
 };
 
 enum lexeme {
@@ -72,16 +72,19 @@ void lexer_expect(struct lexer *lexer, const char *spelling);
 struct value lexer_name(struct lexer *lexer);
 _Noreturn void lexer_refuse(const struct lexer *lexer, const char *wanted);
 
-struct node *node_new(struct lexer *lexer, enum node_kind kind, struct node *a, struct node *b);
+struct jinja_node *node_new(struct lexer *lexer, enum jinja_node_kind kind, struct jinja_node *a,
+                            struct jinja_node *b);
+struct jinja_node *node_with(struct lexer *lexer, enum jinja_node_kind kind, struct jinja_node *a,
+                             struct value value);
 
-typedef struct node *node_parser(struct lexer *lexer);
+typedef struct jinja_node *node_parser(struct lexer *lexer);
 /* An expression; one that stops before `if`; and a name or a literal with its attributes. */
 node_parser parse_expression, parse_or, parse_postfix;
 /* One of those, or a tuple of them without brackets. */
-struct node *parse_tuple(struct lexer *lexer, node_parser *parse_item);
+struct jinja_node *parse_tuple(struct lexer *lexer, node_parser *parse_item);
 /* After the opening bracket. */
-struct node *parse_arguments(struct lexer *lexer);
+struct jinja_node *parse_arguments(struct lexer *lexer);
 /* After the bar. */
-struct node *parse_filter(struct lexer *lexer, struct node *operand);
+struct jinja_node *parse_filter(struct lexer *lexer, struct jinja_node *operand);
 
 #endif

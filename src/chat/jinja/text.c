@@ -1,4 +1,5 @@
 #include "chat/jinja/text.h"
+#include "os/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -6,17 +7,17 @@
 
 /* Writing */
 
-struct writer *writer_new(struct jinja *jinja) {
-    struct writer *writer = jinja_alloc(jinja, sizeof *writer);
+struct text_writer *writer_new(struct jinja *jinja) {
+    struct text_writer *writer = jinja_alloc(jinja, sizeof *writer);
     writer->jinja = jinja;
     return writer;
 }
 
-struct text writer_text(struct writer *writer) {
+struct text writer_text(struct text_writer *writer) {
     return (struct text){writer->data ? writer->data : "", writer->is_markup, writer->size, writer};
 }
 
-void write_text(struct writer *writer, struct text text) {
+void write_text(struct text_writer *writer, struct text text) {
     if (!text.size)
         return;
     if (text.size > writer->capacity - writer->size) {
@@ -33,11 +34,11 @@ void write_text(struct writer *writer, struct text text) {
     writer->size += text.size;
 }
 
-void write_string(struct writer *writer, const char *string) {
+void write_string(struct text_writer *writer, const char *string) {
     write_text(writer, text_of(string));
 }
 
-void write_format(struct writer *writer, const char *format, ...) {
+void write_format(struct text_writer *writer, const char *format, ...) {
     char bytes[512];
     va_list arguments;
     va_start(arguments, format);
@@ -47,16 +48,17 @@ void write_format(struct writer *writer, const char *format, ...) {
     write_string(writer, bytes);
 }
 
-void write_character(struct writer *writer, int32_t code) {
+void write_character(struct text_writer *writer, int32_t code) {
     char bytes[4];
     size_t size = (size_t)utf8proc_encode_char(code, (utf8proc_uint8_t *)bytes);
-    write_text(writer, (struct text){bytes, .size = size});
+    write_text(writer, (struct text){.data = bytes, .size = size});
 }
 
 /* Texts from texts */
 
 struct text text_as_markup(struct jinja *jinja, struct text text) {
-    return (struct text){text.data, memset(jinja_alloc(jinja, text.size), 1, text.size),
+    return (struct text){.data = text.data,
+                         .is_markup = memset(jinja_alloc(jinja, text.size), 1, text.size),
                          .size = text.size};
 }
 
@@ -66,7 +68,7 @@ const char *text_terminated(struct jinja *jinja, struct text text) {
 
 /* Templates gather a prompt by `all = all + part`, which would otherwise take quadratic memory. */
 struct text text_join(struct jinja *jinja, struct text left, struct text right) {
-    struct writer *writer = left.writer;
+    struct text_writer *writer = left.writer;
     if (!writer || !left.size || left.data + left.size != writer->data + writer->size) {
         writer = writer_new(jinja);
         write_text(writer, left);
@@ -76,7 +78,7 @@ struct text text_join(struct jinja *jinja, struct text left, struct text right) 
 }
 
 size_t text_find(struct jinja *jinja, struct text text, struct text part, size_t from) {
-    const char *found = memmem(text.data + from, text.size - from, part.data, part.size);
+    const char *found = os_find_bytes(text.data + from, text.size - from, part.data, part.size);
     size_t offset = found ? (size_t)(found - text.data) : NOT_FOUND;
     jinja_spend(jinja, 1 + (min_size(offset, text.size) - from + part.size) / 8);
     return offset;
@@ -141,7 +143,7 @@ static bool next_is_capital(struct character character, enum letter_case letter_
 }
 
 struct text text_in_case(struct jinja *jinja, struct text text, enum letter_case letter_case) {
-    struct writer *out = writer_new(jinja);
+    struct text_writer *out = writer_new(jinja);
     bool capital = letter_case != LOWER_CASE;
     jinja_spend(jinja, text.size);
     for (size_t at = 0; at < text.size;) {
@@ -164,7 +166,7 @@ struct text text_in_case(struct jinja *jinja, struct text text, enum letter_case
 struct text text_escape_html(struct jinja *jinja, struct text text) {
     static const char special[] = "&<>'\"";
     static const char *const names[] = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
-    struct writer *out = writer_new(jinja);
+    struct text_writer *out = writer_new(jinja);
     jinja_spend(jinja, text.size);
     for (size_t at = 0; at < text.size; at++) {
         const char *found = memchr(special, text.data[at], COUNT_OF(names));

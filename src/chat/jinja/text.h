@@ -13,17 +13,17 @@ struct text {
     const char *data;
     const char *is_markup; /* a flag for each byte, or NULL if none is set */
     size_t size;
-    struct writer *writer; /* whose bytes these are, so that joining can go on where it ended */
+    struct text_writer *writer; /* that holds the bytes, so that joining can append to them */
 };
 
-struct writer {
+struct text_writer {
     struct jinja *jinja;
     char *data, *is_markup;
     size_t size, capacity;
 };
 
 static inline struct text text_of(const char *string) {
-    return (struct text){string, .size = strlen(string)};
+    return (struct text){.data = string, .size = strlen(string)};
 }
 
 static inline struct slice text_slice(struct text text) {
@@ -67,12 +67,12 @@ enum letter_case { LOWER_CASE, UPPER_CASE, CAPITALIZED, TITLE_CASE, SPACED_TITLE
 struct text text_in_case(struct jinja *jinja, struct text text, enum letter_case letter_case);
 struct text text_escape_html(struct jinja *jinja, struct text text);
 
-struct writer *writer_new(struct jinja *jinja);
-struct text writer_text(struct writer *writer);
-void write_text(struct writer *writer, struct text text);
+struct text_writer *writer_new(struct jinja *jinja);
+struct text writer_text(struct text_writer *writer);
+void write_text(struct text_writer *writer, struct text text);
 /* What these three write is not markup. */
-void write_string(struct writer *writer, const char *string);
-PRINTF_LIKE(2) void write_format(struct writer *writer, const char *format, ...);
-void write_character(struct writer *writer, int32_t code);
+void write_string(struct text_writer *writer, const char *string);
+PRINTF_LIKE(2) void write_format(struct text_writer *writer, const char *format, ...);
+void write_character(struct text_writer *writer, int32_t code);
 
 #endif

@@ -40,7 +40,7 @@ struct text value_text(struct jinja *jinja, struct value value) {
 /* Containers */
 
 struct value container_new(struct jinja *jinja, enum value_kind kind) {
-    return (struct value){kind, .list = jinja_alloc(jinja, sizeof(struct list))};
+    return (struct value){.kind = kind, .list = jinja_alloc(jinja, sizeof(struct list))};
 }
 
 struct value container_of(struct jinja *jinja, enum value_kind kind, struct list items) {
@@ -74,7 +74,7 @@ void list_extend(struct jinja *jinja, struct list *list, struct list more) {
 }
 
 void list_add(struct jinja *jinja, struct list *list, struct value item) {
-    list_extend(jinja, list, (struct list){&item, .count = 1});
+    list_extend(jinja, list, list_of(&item, 1));
 }
 
 struct value *dict_find(struct jinja *jinja, const struct list *dict, struct value key) {
@@ -94,21 +94,20 @@ void dict_set(struct jinja *jinja, struct list *dict, struct value key, struct v
     if (place)
         *place = value;
     else
-        list_extend(jinja, dict, (struct list){(struct value[]){key, value}, .count = 2});
+        list_extend(jinja, dict, list_of((struct value[]){key, value}, 2));
 }
 
 struct value dict_pairs(struct jinja *jinja, const struct list *dict) {
     struct value pairs = container_new(jinja, VALUE_LIST);
     for (size_t i = 0; i < dict->count; i += 2)
-        list_add(jinja, pairs.list,
-                 container_of(jinja, VALUE_TUPLE, (struct list){dict->items + i, .count = 2}));
+        list_add(jinja, pairs.list, container_of(jinja, VALUE_TUPLE, list_of(dict->items + i, 2)));
     return pairs;
 }
 
 struct list value_items(struct jinja *jinja, struct value value) {
     struct list items = {0};
     if (value_is_array(value)) {
-        items = (struct list){value.list->items, .count = value.list->count};
+        items = list_of(value.list->items, value.list->count);
     } else if (value.kind == VALUE_DICT) {
         for (size_t i = 0; i < value.list->count; i += 2)
             list_add(jinja, &items, value.list->items[i]);

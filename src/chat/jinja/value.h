@@ -48,7 +48,7 @@ struct value {
         struct list *list;
         struct loop *loop;
         struct {
-            const struct node *definition;
+            const struct jinja_node *definition;
             struct scope *scope;
         } macro;
         struct {
@@ -62,23 +62,28 @@ struct value {
 #define NONE ((struct value){.kind = VALUE_NONE})
 
 static inline struct value bool_value(bool truth) {
-    return (struct value){VALUE_BOOL, .integer = truth};
+    return (struct value){.kind = VALUE_BOOL, .integer = truth};
 }
 
 static inline struct value int_value(int64_t integer) {
-    return (struct value){VALUE_INT, .integer = integer};
+    return (struct value){.kind = VALUE_INT, .integer = integer};
 }
 
 static inline struct value float_value(double real) {
-    return (struct value){VALUE_FLOAT, .real = real};
+    return (struct value){.kind = VALUE_FLOAT, .real = real};
 }
 
 static inline struct value text_value(struct text text) {
-    return (struct value){VALUE_STRING, .text = text};
+    return (struct value){.kind = VALUE_STRING, .text = text};
 }
 
 static inline struct value string_value(const char *string) {
     return text_value(text_of(string));
+}
+
+/* A list that borrows its items. */
+static inline struct list list_of(struct value *items, size_t count) {
+    return (struct list){.items = items, .count = count};
 }
 
 static inline bool value_is_string(struct value value, const char *string) {
@@ -141,8 +146,7 @@ struct json_style {
 struct text value_str(struct jinja *jinja, struct value value);
 struct text value_repr(struct jinja *jinja, struct value value);
 struct text value_to_json(struct jinja *jinja, struct value value, const struct json_style *style);
-/* None of it is markup. Undefined, with the cause in `error`, unless it is an object or an array.
- */
+/* None of it is markup. Undefined, with the cause in `error`, unless it is an object or array. */
 struct value value_from_json(struct jinja *jinja, struct slice json, quern_error *error);
 
 /* operators.c */
@@ -167,9 +171,11 @@ enum operation {
 
 struct value value_operate(struct jinja *jinja, enum operation operation, struct value a,
                            struct value b);
-/* value.name and value[key]. Each falls back on the other. */
+/* attributes.c: value.name and value[key]. Each falls back on the other. */
 struct value value_attribute(struct jinja *jinja, struct value value, struct text name);
 struct value value_item(struct jinja *jinja, struct value value, struct value key);
+
+/* sequences.c */
 struct value value_slice(struct jinja *jinja, struct value value, struct value start,
                          struct value stop, struct value step);
 /* A stable sort of `items` by `keys`, into a new list. */

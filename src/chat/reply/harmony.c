@@ -1,14 +1,14 @@
 /* gpt-oss's replies: messages whose headers name a channel, and for a call a recipient. */
-#include "chat/reply/calls.h"
+#include "chat/reply/calls/calls.h"
 
 #include <ctype.h>
 
 /* At a cut, words after a channel's name are taken for a header unless there are more bytes. */
 enum { LONGEST_CUT_HEADER = 64 };
 
-struct header {
+struct harmony_header {
     struct slice channel;
-    struct call call; /* has a name if the recipient is a tool */
+    struct tool_call call; /* has a name if the recipient is a tool */
     bool has_marker, has_message;
 };
 
@@ -26,7 +26,7 @@ static bool message_ends(struct scanner *scanner) {
 }
 
 /* Other recipients, such as the assistant or a browser, are no tools of the client's. */
-static void take_recipient(struct scanner *scanner, struct call *call) {
+static void take_recipient(struct scanner *scanner, struct tool_call *call) {
     call_release(call);
     bool is_function = take(scanner, "functions.");
     if (!take_name(scanner, call) || !(is_function || call->tool) || !scanner->reply->tool_count)
@@ -47,7 +47,7 @@ static size_t glued_text(const struct scanner *scanner, struct slice channel) {
 
 /* Moves to the message's body. If <|message|> is forgotten, that starts at the first word that is
  * no part of a header. */
-static void read_header(struct scanner *scanner, struct header *header) {
+static void read_header(struct scanner *scanner, struct harmony_header *header) {
     const struct harmony_syntax *syntax = &scanner->reply->format.harmony;
     size_t start = scanner->at, words = 0;
     if (!take(scanner, "assistant") && take(scanner, syntax->start)) {
@@ -79,7 +79,7 @@ static void read_header(struct scanner *scanner, struct header *header) {
 }
 
 /* The arguments must fill the message. */
-static bool read_body(struct scanner *scanner, struct call *call) {
+static bool read_body(struct scanner *scanner, struct tool_call *call) {
     skip_blanks(scanner);
     bool ok = message_ends(scanner)
                   ? scanner->ending == REPLY_ENDED_TURN && assume_no_arguments(scanner, call)
@@ -92,7 +92,8 @@ static bool read_body(struct scanner *scanner, struct call *call) {
 
 /* A message that is still going on may name a marker, or show a call. Returns where that ends, or
  * else 0. The scanner is past a whole call, unless `body` is given. */
-static size_t end_of_mention(struct scanner *scanner, const struct header *header, size_t body) {
+static size_t end_of_mention(struct scanner *scanner, const struct harmony_header *header,
+                             size_t body) {
     const quern_reply *reply = scanner->reply;
     bool is_example = is_quoted(reply->quoting);
     if (!reply->has_text || !(is_example || reply->quoting.place == LINE_SENTENCE))
@@ -110,11 +111,11 @@ static size_t end_of_mention(struct scanner *scanner, const struct header *heade
     return is_example || goes_on || reply->in_final_message ? end : 0;
 }
 
-static enum progress read_message(struct scanner *scanner, struct header *header) {
+static enum progress read_message(struct scanner *scanner, struct harmony_header *header) {
     quern_reply *reply = scanner->reply;
     read_header(scanner, header);
     size_t body = scanner->at;
-    struct call *call = &header->call;
+    struct tool_call *call = &header->call;
     bool is_whole = header->has_marker && call->name && read_body(scanner, call);
     size_t mention = header->has_marker ? end_of_mention(scanner, header, is_whole ? 0 : body) : 0;
     if (scanner_waits(scanner))
@@ -164,7 +165,7 @@ enum progress read_harmony(quern_reply *reply) {
     if (!starts)
         return scanner_waits(&scanner) ? NEEDS_MORE : NOT_HERE;
     scanner = scanner_at_parser(reply, true);
-    struct header header = {.channel = slice_of("")};
+    struct harmony_header header = {.channel = slice_of("")};
     enum progress progress = read_message(&scanner, &header);
     call_release(&header.call);
     return progress;

@@ -1,5 +1,5 @@
 /* The queue of parts. Stop strings are looked for here, and so only in the content. */
-#include "chat/reply/reply.h"
+#include "chat/reply/state.h"
 
 bool reply_set_stops(quern_reply *reply, const quern_reply_options *options, quern_error *error) {
     if (!(reply->stops = mem_alloc(options->stop_count, sizeof *reply->stops, error)))
@@ -8,7 +8,7 @@ bool reply_set_stops(quern_reply *reply, const quern_reply_options *options, que
         const char *text = options->stops[i];
         if (!*text || (*text & 0xc0) == 0x80) /* which could only cut a character */
             continue;
-        struct stop *stop = &reply->stops[reply->stop_count++];
+        struct stop_string *stop = &reply->stops[reply->stop_count++];
         stop->size = strlen(text);
         if (!(stop->text = mem_copy_string(text, stop->size, error)) ||
             !(stop->borders = mem_alloc(stop->size + 1, sizeof *stop->borders, error)))
@@ -68,9 +68,9 @@ void reply_emit(quern_reply *reply, enum quern_part_kind kind, struct slice text
 /* The stop string that ends first wins, and of several the longest. Returns how many of the latest
  * bytes belong to one, or may. */
 static size_t match_stops(quern_reply *reply, char byte) {
-    const struct stop *found = NULL;
+    const struct stop_string *found = NULL;
     size_t longest = 0;
-    for (struct stop *stop = reply->stops; stop < reply->stops + reply->stop_count; stop++) {
+    for (struct stop_string *stop = reply->stops; stop < reply->stops + reply->stop_count; stop++) {
         while (stop->matched && byte != stop->text[stop->matched])
             stop->matched = stop->borders[stop->matched];
         stop->matched += byte == stop->text[stop->matched];

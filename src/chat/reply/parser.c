@@ -1,4 +1,4 @@
-/* Content and reasoning, and the markers that lead from one to the other. */
+/* The reasoning and tool-call parser's loop, and its first state, which the prompt decides. */
 #include "chat/reply/scanner.h"
 #include "chat/template/turns.h"
 
@@ -62,70 +62,6 @@ void reply_follow_prompt(quern_reply *reply, const quern_chat *chat, const quern
 
 /* The reply */
 
-static void emit(quern_reply *reply, struct slice text) {
-    if (reply->in_reasoning) {
-        reply_emit(reply, reply->reasoning_is_content ? QUERN_PART_CONTENT : QUERN_PART_REASONING,
-                   text);
-        return;
-    }
-    if (reply->owes_break && text.size && !is_blank(*text.data))
-        reply_emit_content(reply, slice_of("\n"), true);
-    reply_emit_content(reply, text, true);
-    reply->has_content |= text.size && !is_blank(*text.data);
-    reply->owes_break = false;
-}
-
-/* White space after a call counts only between two pieces of content. */
-static void emit_blanks(quern_reply *reply) {
-    struct slice blanks = {reply->text.data + reply->at - reply->blanks, reply->blanks};
-    if (reply->follows_call && (!reply->has_content || reply->at == reply->limit))
-        reply_emit_content(reply, blanks, false);
-    else if (blanks.size)
-        emit(reply, blanks);
-    reply->blanks = 0;
-}
-
-static void note_text(quern_reply *reply) {
-    reply->has_text = true;
-    reply->follows_call = false;
-    reply->skippable = 0;
-}
-
-void reply_pass_as_written(quern_reply *reply, size_t end) {
-    struct buffer text = {0};
-    for (; reply->follows_call && reply->at < end && is_blank(reply->text.data[reply->at]);
-         reply->at++)
-        reply->blanks++;
-    emit_blanks(reply);
-    reply_spell(reply, reply->at, end, &text);
-    emit(reply, (struct slice){text.data, text.size});
-    buffer_free(&text);
-    note_text(reply);
-    reply->at = end;
-    reply->quoting = quoting_step(reply->quoting, '<');
-}
-
-void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning) {
-    bool leaves_reasoning = reply->in_reasoning && !starts_reasoning;
-    if (reply->reasoning_is_content) {
-        reply->in_reasoning = true; /* so that no stop string is looked for */
-        reply_pass_as_written(reply, end);
-    } else if (!reply->in_reasoning && reply->has_text) {
-        emit_blanks(reply);
-    }
-    reply->at = end;
-    reply->blanks = 0;
-    reply->quoting = (struct quoting){0};
-    reply->in_reasoning = starts_reasoning;
-    reply->has_text = reply->follows_call = false;
-    reply->owes_break = reply->has_content && !reply->reasoning_is_content;
-    reply->may_reason &= !leaves_reasoning;
-    if (!starts_reasoning && (reply->format.is_harmony || reply->holds_content))
-        reply->skippable = strspn(reply->format.reasoning.gap, "\n");
-    else
-        reply->skippable = SIZE_MAX;
-}
-
 /* Before any text, a marker that changes nothing is a slip, and is dropped too. */
 static enum progress read_reasoning_marker(quern_reply *reply) {
     const struct reasoning_syntax *syntax = &reply->format.reasoning;
@@ -151,75 +87,18 @@ static enum progress read_markup(quern_reply *reply) {
     return progress == NOT_HERE && reply->tool_count ? read_run(reply) : progress;
 }
 
-static void pass_blank(quern_reply *reply, char byte) {
-    reply->at++;
-    /* Spaces may be the indentation of the content's first line. */
-    if (!reply->skippable || !(reply->in_reasoning || byte == '\n') || reply->follows_call) {
-        reply->blanks++;
-    } else if (reply->reasoning_is_content) {
-        reply->skippable--;
-        reply->blanks++;
-        reply_emit(reply, QUERN_PART_CONTENT,
-                   (struct slice){reply->text.data + reply->at - reply->blanks, reply->blanks});
-        reply->blanks = 0;
-    } else {
-        reply->skippable--;
-        reply->blanks = 0;
-    }
-    if (!reply->in_reasoning && !reply->tool_count &&
-        (reply->has_text || (!reply->may_reason && !reply->skippable)))
-        emit_blanks(reply);
-}
-
-/* Text may name a call's markers, or quote any. Other control tokens are hidden. */
-static void pass_code(quern_reply *reply, char code) {
-    quern_token token = reply_token_at(reply, reply->at);
-    struct slice name = slice_of(quern_token_text(reply->tokenizer, token, NULL));
-    bool is_marker = (uint8_t)code != OTHER_CODE && !reply->holds_content &&
-                     !quern_token_ends_reply(reply->tokenizer, token);
-    bool is_text = is_call_code(&reply->format, code) || (is_marker && is_quoted(reply->quoting));
-    if (is_text || reply->shows_controls ||
-        (!reply->in_reasoning && reply_find_stop(reply, name))) {
-        emit_blanks(reply);
-        emit(reply, name);
-    } else if (reply->has_text) {
-        emit_blanks(reply);
-    }
-    if (is_text) {
-        note_text(reply);
-        reply->quoting = quoting_step(reply->quoting, code);
-    }
-    reply->blanks = 0;
-    reply->at++;
-}
-
-static bool advance(quern_reply *reply) {
-    char byte = reply->text.data[reply->at];
-    enum progress progress = is_blank(byte) ? NOT_HERE : read_markup(reply);
-    if (progress != NOT_HERE)
-        return progress == WAS_READ;
-    if (is_code(byte)) {
-        pass_code(reply, byte);
-        return true;
-    }
-    reply->quoting = quoting_step(reply->quoting, byte);
-    if (is_blank(byte)) {
-        pass_blank(reply, byte);
-    } else {
-        emit_blanks(reply);
-        emit(reply, (struct slice){reply->text.data + reply->at++, 1});
-        note_text(reply);
-    }
-    return true;
-}
-
 void reply_parse(quern_reply *reply) {
     if (reply->limit < reply->retry_size && !reply->ending)
         return;
-    while (!reply->failed && !reply->is_stopped && reply->at < reply->limit && advance(reply))
-        continue;
+    enum progress progress = NOT_HERE;
+    while (progress != NEEDS_MORE && !reply->failed && !reply->is_stopped &&
+           reply->at < reply->limit) {
+        progress = is_blank(reply->text.data[reply->at]) ? NOT_HERE : read_markup(reply);
+        if (progress == NOT_HERE)
+            reply_pass_byte(reply);
+    }
     if (reply->ending) {
-        emit_blanks(reply);
+        reply_emit_blanks(reply);
         reply_emit(reply, QUERN_PART_CONTENT, slice_of(""));
     }
 }

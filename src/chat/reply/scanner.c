@@ -1,7 +1,6 @@
 #include "chat/reply/scanner.h"
 
-/* A held call is read again each time that it has grown by 1/RETRY_SHARE, so that time is linear.
- */
+/* A held call is read again whenever it has grown by 1/RETRY_SHARE, so that time is linear. */
 enum { RETRY_SHARE = 16, MAX_READINGS = 512, MAX_BLANKS_IN_MARKER = 64 };
 
 struct scanner scanner_at_parser(quern_reply *reply, bool is_metered) {

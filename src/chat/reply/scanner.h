@@ -3,7 +3,7 @@
 #ifndef QUERN_CHAT_REPLY_SCANNER_H
 #define QUERN_CHAT_REPLY_SCANNER_H
 
-#include "chat/reply/reply.h"
+#include "chat/reply/state.h"
 
 enum { MAX_NAME = 512, MAX_ARGUMENT_DEPTH = 48 };
 
@@ -18,6 +18,8 @@ struct scanner {
     const struct call_syntax *syntax;
     const struct tool *tool; /* NULL if its name is not declared */
     int example_depth;       /* how many calls' values it lies in */
+    /* A raw string may hold a whole call, so the readers of arguments call back to pass one. */
+    bool (*skip_example)(struct scanner *scanner);
     bool only_declared_examples;
     bool is_ambiguous; /* a value may have run on into a next call, which is broken */
 };

@@ -1,5 +1,5 @@
 /* From tokens to whole characters and codes, as far as the end of the turn. */
-#include "chat/reply/reply.h"
+#include "chat/reply/state.h"
 #include "chat/template/turns.h"
 #include "tokenizer/encoder.h"
 
@@ -76,16 +76,9 @@ static void add_control(quern_reply *reply, quern_token token) {
         if (reply->failed)
             return;
         reply->controls[reply->control_count++] =
-            (struct control){.offset = reply->text.size, .token = token};
+            (struct control_token){.offset = reply->text.size, .token = token};
     }
     add_character(reply, &code, 1);
-}
-
-static bool is_end_token(const quern_reply *reply, quern_token token) {
-    for (size_t i = 0; i < reply->end_tokens.count; i++)
-        if (reply->end_tokens.items[i] == token)
-            return true;
-    return false;
 }
 
 void reply_take_token(quern_reply *reply, quern_token token) {
@@ -99,7 +92,7 @@ void reply_take_token(quern_reply *reply, quern_token token) {
     if (token == QUERN_NO_TOKEN) {
         end_character(reply);
         reply->ending = reply->expected_ending;
-    } else if (stop || is_end_token(reply, token)) {
+    } else if (stop || token_list_has(&reply->end_tokens, token)) {
         end_character(reply);
         end_turn(reply, stop ? stop : "");
     } else if (is_marker || (ends ? reply->shows_controls : is_control)) {
@@ -114,24 +107,24 @@ void reply_take_token(quern_reply *reply, quern_token token) {
 }
 
 static int compare_offsets(const void *offset, const void *control) {
-    size_t a = *(const size_t *)offset, b = ((const struct control *)control)->offset;
+    size_t a = *(const size_t *)offset, b = ((const struct control_token *)control)->offset;
     return (a > b) - (a < b);
 }
 
 quern_token reply_token_at(const quern_reply *reply, size_t offset) {
     if ((uint8_t)reply->text.data[offset] != OTHER_CODE)
         return reply_format_token(&reply->format, reply->text.data[offset]);
-    const struct control *found = bsearch(&offset, reply->controls, reply->control_count,
-                                          sizeof *reply->controls, compare_offsets);
+    const struct control_token *found = bsearch(&offset, reply->controls, reply->control_count,
+                                                sizeof *reply->controls, compare_offsets);
     return found ? found->token : QUERN_NO_TOKEN;
 }
 
 void reply_spell(quern_reply *reply, size_t start, size_t end, struct buffer *out) {
     reply_append(reply, out, slice_of(""));
     for (size_t i = start; i < end; i++) {
-        struct slice piece = {reply->text.data + i, 1};
-        if (is_code(*piece.data))
-            piece.data = quern_token_text(reply->tokenizer, reply_token_at(reply, i), &piece.size);
-        reply_append(reply, out, piece);
+        struct slice next = {reply->text.data + i, 1};
+        if (is_code(*next.data))
+            next.data = quern_token_text(reply->tokenizer, reply_token_at(reply, i), &next.size);
+        reply_append(reply, out, next);
     }
 }

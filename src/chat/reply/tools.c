@@ -1,7 +1,5 @@
-/* The declared tools, and their arguments in the syntaxes that write a string as raw text. */
-#include "chat/reply/reply.h"
-
-enum { MAX_CHOICE_DEPTH = 8 };
+/* The request's tools. */
+#include "chat/reply/state.h"
 
 const struct tool *find_tool(const quern_reply *reply, struct slice name) {
     for (size_t i = 0; i < reply->tool_count; i++)
@@ -10,8 +8,7 @@ const struct tool *find_tool(const quern_reply *reply, struct slice name) {
     return NULL;
 }
 
-/* Elsewhere an empty list of properties leaves an object open, but a tool means that it has none.
- */
+/* Empty "properties" leave other objects open, but mean that a tool has no arguments. */
 static bool takes_nothing(json_object *parameters) {
     for (struct lh_entry *entry = first_entry(parameters); entry; entry = lh_entry_next(entry)) {
         const char *key = lh_entry_k(entry);
@@ -62,147 +59,4 @@ bool reply_set_tools(quern_reply *reply, const quern_reply_options *options, que
         return FAIL(error, "the chosen tool '%s' is not among the tools", options->tool_name);
     return reply->tool_count || options->tool_choice != QUERN_TOOLS_REQUIRED ||
            FAIL(error, "a tool call is required, but there are no tools");
-}
-
-/* Arguments */
-
-static bool lists_string(struct listed listed, json_object *text) {
-    for (size_t i = 0; i < listed.count; i++)
-        if (json_object_equal(listed_value(listed, i), text))
-            return true;
-    return false;
-}
-
-static unsigned value_types(struct converter *converter, const struct conjunction *all,
-                            json_object *text, int depth) {
-    struct choice choice;
-    struct listed listed;
-    unsigned types = 0;
-    if (depth < MAX_CHOICE_DEPTH && find_union(all, &choice)) {
-        for (size_t i = 0; i < array_size(choice.branches) && may_go_on(converter); i++) {
-            struct conjunction branch = take_branch(converter, all, &choice, i);
-            types |= value_types(converter, &branch, text, depth + 1);
-        }
-        return types;
-    }
-    if (!find_listed(all, &listed))
-        return meant_types(all);
-    if (lists_string(listed, text))
-        return TYPE_STRING;
-    for (size_t i = 0; i < listed.count; i++)
-        types |= type_of(listed_value(listed, i));
-    return types & valid_types(all) ? types & valid_types(all) : types;
-}
-
-/* False if the schema lists other values. Python's True is taken for true. */
-static bool may_spell(struct converter *converter, json_object *schema, const char *text) {
-    struct conjunction all = {0};
-    struct listed listed;
-    conjoin(converter, &all, schema, false);
-    if (!find_listed(&all, &listed))
-        return true;
-    for (size_t i = 0; i < listed.count && may_go_on(converter); i++) {
-        json_object *value = listed_value(listed, i);
-        unsigned type = type_of(value);
-        if (type == TYPE_STRING ? strcmp(text, json_object_get_string(value)) == 0
-            : type == TYPE_BOOLEAN
-                ? *text && strchr(json_object_get_boolean(value) ? "tT" : "fF", *text)
-            : type == TYPE_INTEGER ? strtold(text, NULL) == number_value(value)
-                                   : true)
-            return true;
-    }
-    return false;
-}
-
-/* Whether a branch has its required arguments, and the constants that tell it from the others. */
-static bool is_meant(struct converter *converter, const struct conjunction *all,
-                     json_object *texts) {
-    for (size_t i = 0; i < all->count; i++) {
-        json_object *required = member_of(all->schemas[i], "required");
-        for (size_t j = 0; j < array_size(required) && may_go_on(converter); j++)
-            if (!member_of(texts, json_name(json_object_array_get_idx(required, j))))
-                return false;
-        for (struct lh_entry *entry = first_entry(member_of(all->schemas[i], "properties"));
-             entry && may_go_on(converter); entry = lh_entry_next(entry)) {
-            const char *text = json_member_string(texts, lh_entry_k(entry));
-            if (text && !may_spell(converter, lh_entry_v(entry), text))
-                return false;
-        }
-    }
-    return true;
-}
-
-struct lookup {
-    struct converter converter;
-    json_object *texts;
-    const char *key;
-    unsigned types, meant_types; /* in all the branches, and in those that the call fits */
-};
-
-static void look_up(struct lookup *lookup, const struct conjunction *all, int depth) {
-    struct converter *converter = &lookup->converter;
-    struct choice choice;
-    if (depth < MAX_CHOICE_DEPTH && find_choice(converter, all, &choice)) {
-        for (size_t i = 0; i < array_size(choice.branches) && may_go_on(converter); i++) {
-            struct conjunction branch = take_branch(converter, all, &choice, i);
-            look_up(lookup, &branch, depth + 1);
-        }
-        return;
-    }
-    struct conjunction value = property_schemas(converter, all, lookup->key);
-    unsigned types =
-        value.count ? value_types(converter, &value, member_of(lookup->texts, lookup->key), 0) : 0;
-    lookup->types |= types;
-    if (types && depth && is_meant(converter, all, lookup->texts))
-        lookup->meant_types |= types;
-}
-
-unsigned tool_json_types(quern_reply *reply, const struct tool *tool, json_object *texts,
-                         const char *key) {
-    quern_error error = {0};
-    struct lookup lookup = {.converter = {.writer = {.error = &error},
-                                          .root = tool ? tool->parameters : NULL,
-                                          .is_frugal = true},
-                            .texts = texts,
-                            .key = key};
-    struct conjunction all = {0};
-    conjoin(&lookup.converter, &all, lookup.converter.root, false);
-    look_up(&lookup, &all, 0);
-    converter_free(&lookup.converter);
-    reply->failed |= error.out_of_memory;
-    unsigned types = lookup.meant_types ? lookup.meant_types : lookup.types;
-    return (types ? types : TYPE_ANY) & ~TYPE_STRING;
-}
-
-static void write_marker_rule(struct writer *writer, const quern_reply *reply, const char *rule,
-                              const char *text) {
-    write_gbnf(writer, "@%s ::=", rule);
-    write_literal(writer, reply, slice_of(text));
-    write_gbnf(writer, "\n");
-}
-
-/* No text can be taken for a marker that has a control token. */
-static const char *if_plain_text(const char *text) {
-    for (const char *at = text; *at; at++)
-        if (is_code(*at))
-            return NULL;
-    return text;
-}
-
-void write_native_arguments(struct writer *writer, const quern_reply *reply,
-                            const struct tool *tool) {
-    const struct call_syntax *syntax = reply->format.calls;
-    write_marker_rule(writer, reply, "key-open", syntax->key_open);
-    write_marker_rule(writer, reply, "key-close", syntax->key_close);
-    write_marker_rule(writer, reply, "quote", syntax->value_close);
-    /* A forgotten closing tag leaves a value's end in doubt, so a strict tool must have it. */
-    write_gbnf(writer, "@raw ::= reply--raw\n@value-close ::= %s\n",
-               tool->is_strict ? "reply--value-end" : "reply--value-end | \"\\n\"");
-    write_schema_rules(writer, tool->parameters,
-                       (struct schema_options){.strict = tool->is_strict,
-                                               .notation = syntax->body == BODY_BARE
-                                                               ? NOTATION_BARE_ARGUMENTS
-                                                               : NOTATION_TAGS,
-                                               .key_end = if_plain_text(syntax->key_close),
-                                               .string_end = if_plain_text(syntax->value_close)});
 }

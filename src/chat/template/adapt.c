@@ -149,8 +149,7 @@ static void add_message(struct adapter *adapter, struct value message) {
     }
 }
 
-/* Gives each call a turn, and then its result. Results follow their calls in order, or not at all.
- */
+/* Gives each call a turn, and then its result. Results follow calls in order, or not at all. */
 static struct list with_one_call_a_turn(struct jinja *jinja, struct list messages) {
     struct list all = {0};
     for (size_t at = 0; at < messages.count;) {
@@ -162,8 +161,7 @@ static struct list with_one_call_a_turn(struct jinja *jinja, struct list message
             if (i)
                 turn = message_new(jinja, "assistant", UNDEFINED);
             set_member(jinja, turn, "tool_calls",
-                       container_of(jinja, VALUE_LIST,
-                                    (struct list){.items = calls.items + i, .count = 1}));
+                       container_of(jinja, VALUE_LIST, list_of(calls.items + i, 1)));
             list_add(jinja, &all, turn);
             if (at < messages.count)
                 list_add(jinja, &all, messages.items[at++]);
@@ -184,8 +182,7 @@ static struct list with_tools_as_text(struct jinja *jinja, struct list messages,
 
 /* One turn */
 
-/* A model would copy a label on its own turns, so the assistant's name waits for announce_speaker.
- */
+/* A model would copy a label on its own turns, so announce_speaker shows the assistant's name. */
 static void adapt_name(struct jinja *jinja, struct value message, unsigned needs) {
     bool is_shown = value_truth(take_member(jinja, message, SHOWS_NAME));
     if (!(needs & NEEDS_NAMES_AS_TEXT) || has_role(jinja, message, "tool") ||

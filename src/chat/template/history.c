@@ -1,14 +1,14 @@
 /* Checks OpenAI's messages, and gives each thing in them one spelling. */
 #include "chat/template/history.h"
 
-struct reader {
+struct history_reader {
     struct jinja *jinja;
     size_t number;       /* of the message, from 1 */
     bool has_tool_use;   /* so far */
     struct value unseen; /* the type of a part of this message that is not text */
 };
 
-_Noreturn static void refuse(const struct reader *reader, const char *fault) {
+_Noreturn static void refuse(const struct history_reader *reader, const char *fault) {
     jinja_fail(reader->jinja, "message %zu %s", reader->number, fault);
 }
 
@@ -17,11 +17,11 @@ static struct value without_nulls(struct jinja *jinja, struct value dict) {
     struct value copy = container_new(jinja, VALUE_DICT);
     for (size_t i = 0; dict.kind == VALUE_DICT && i < dict.list->count; i += 2)
         if (value_is_given(dict.list->items[i + 1]))
-            list_extend(jinja, copy.list, (struct list){.items = dict.list->items + i, .count = 2});
+            list_extend(jinja, copy.list, list_of(dict.list->items + i, 2));
     return copy;
 }
 
-static void read_role(const struct reader *reader, struct value message) {
+static void read_role(const struct history_reader *reader, struct value message) {
     struct jinja *jinja = reader->jinja;
     struct value given = member(jinja, message, "role");
     if (given.kind != VALUE_STRING || !given.text.size)
@@ -43,7 +43,7 @@ static struct value function_of_custom(struct jinja *jinja, struct value custom)
     return function;
 }
 
-static struct value read_call(const struct reader *reader, struct value given) {
+static struct value read_call(const struct history_reader *reader, struct value given) {
     struct jinja *jinja = reader->jinja;
     struct value call = without_nulls(jinja, given), custom = take_member(jinja, call, "custom");
     struct value function = value_is_given(custom)
@@ -56,7 +56,7 @@ static struct value read_call(const struct reader *reader, struct value given) {
     return call;
 }
 
-static void read_calls(const struct reader *reader, struct value message) {
+static void read_calls(const struct history_reader *reader, struct value message) {
     struct jinja *jinja = reader->jinja;
     struct value given = member(jinja, message, "tool_calls");
     struct value legacy = take_member(jinja, message, "function_call");
@@ -90,7 +90,7 @@ static void read_reasoning(struct jinja *jinja, struct value message) {
         take_member(jinja, message, keys[i]);
 }
 
-static void read_parts(struct reader *reader, struct value message, struct list parts) {
+static void read_parts(struct history_reader *reader, struct value message, struct list parts) {
     struct jinja *jinja = reader->jinja;
     for (size_t i = 0; i < parts.count; i++)
         if (parts.items[i].kind != VALUE_DICT && parts.items[i].kind != VALUE_STRING)
@@ -105,7 +105,7 @@ static void read_parts(struct reader *reader, struct value message, struct list 
     reader->unseen = content.unseen;
 }
 
-static void read_content(struct reader *reader, struct value message) {
+static void read_content(struct history_reader *reader, struct value message) {
     struct jinja *jinja = reader->jinja;
     struct value content = member(jinja, message, "content");
     if (content.kind == VALUE_LIST)
@@ -121,7 +121,7 @@ static void read_content(struct reader *reader, struct value message) {
         set_default(jinja, message, "content", string_value(""));
 }
 
-static struct value read_message(struct reader *reader, struct value given) {
+static struct value read_message(struct history_reader *reader, struct value given) {
     struct jinja *jinja = reader->jinja;
     if (given.kind != VALUE_DICT)
         refuse(reader, "is not an object");
@@ -183,7 +183,7 @@ static void mark_telling_names(struct jinja *jinja, struct list messages) {
 struct value history_read(struct jinja *jinja, struct value messages) {
     if (messages.kind != VALUE_LIST || !messages.list->count)
         jinja_fail(jinja, "the messages must be a list of at least one");
-    struct reader reader = {.jinja = jinja};
+    struct history_reader reader = {.jinja = jinja};
     struct value history = container_new(jinja, VALUE_LIST), last;
     do {
         last = read_message(&reader, messages.list->items[reader.number++]);

@@ -56,7 +56,7 @@ struct chat_input {
  * which only a message with calls may lack. */
 struct value history_read(struct jinja *jinja, struct value messages);
 
-/* parts.c */
+/* content_parts.c */
 
 struct content {
     struct value text, reasoning;

@@ -15,7 +15,7 @@ static bool render_to_mark(struct jinja *jinja, const struct chat_template *temp
     input.messages = container_of(jinja, VALUE_LIST, *input.messages.list);
     input.messages.list->items[input.messages.list->count - 1] = last;
     input.wants_reply = false;
-    struct text text = chat_template_run_mended(jinja, template, &input);
+    struct text text = chat_template_run_checked(jinja, template, &input);
     const char *mark = text.size ? memchr(text.is_markup, FLAG_CUT, text.size) : NULL;
     if (!mark)
         return false;
@@ -28,11 +28,6 @@ static bool render_to_mark(struct jinja *jinja, const struct chat_template *temp
     return true;
 }
 
-static bool ends_with_text(struct text text, const char *end) {
-    return text.size >= strlen(end) &&
-           text_is(text_range(text, text.size - strlen(end), text.size), end);
-}
-
 /* The prompt for a new reply that thinks, and then `thought`, which starts with <think>. */
 static struct text render_with_open_think(struct jinja *jinja, const struct chat_template *template,
                                           struct chat_input input, struct text thought) {
@@ -41,9 +36,9 @@ static struct text render_with_open_think(struct jinja *jinja, const struct chat
     input.variables = input.variables.kind == VALUE_DICT ? value_copy(jinja, input.variables)
                                                          : container_new(jinja, VALUE_DICT);
     set_member(jinja, input.variables, "enable_thinking", bool_value(true));
-    struct text prompt = chat_template_run_mended(jinja, template, &input);
+    struct text prompt = chat_template_run_checked(jinja, template, &input);
     struct text bare = text_strip(jinja, prompt, RIGHT_SIDE, NULL);
-    if (!ends_with_text(bare, THINK))
+    if (!slice_ends_with(text_slice(bare), slice_of(THINK)))
         return text_join(jinja, prompt, thought);
     return text_join(jinja, bare, text_range(thought, strlen(THINK), thought.size));
 }

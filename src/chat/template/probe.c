@@ -21,7 +21,7 @@ struct text probe_run(struct jinja *jinja, const struct chat_template *template,
     return chat_template_run(jinja, template, &input, template->needs);
 }
 
-struct attempt {
+struct probe_task {
     const struct chat_template *template;
     const struct probe *probe;
     struct jinja scratch;
@@ -29,20 +29,20 @@ struct attempt {
 };
 
 static void render(struct jinja *jinja, void *user) {
-    struct attempt *attempt = user;
+    struct probe_task *attempt = user;
     attempt->prompt = probe_run(jinja, attempt->template, attempt->probe);
 }
 
 static void keep_prompt(struct jinja *loader, void *user) {
-    struct attempt *attempt = user;
-    struct writer *copy = writer_new(loader);
+    struct probe_task *attempt = user;
+    struct text_writer *copy = writer_new(loader);
     write_text(copy, attempt->prompt);
     attempt->prompt = writer_text(copy);
 }
 
 struct text probe_render(struct jinja *loader, const struct chat_template *template,
                          const struct probe *probe) {
-    struct attempt attempt = {.template = template, .probe = probe, .scratch = probe_jinja()};
+    struct probe_task attempt = {.template = template, .probe = probe, .scratch = probe_jinja()};
     jmp_buf *outer = loader->on_failure;
     loader->on_failure = NULL; /* so that no jump skips freeing the scratch memory */
     bool ok =

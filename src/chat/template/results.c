@@ -4,31 +4,31 @@
 
 #include <xxhash.h>
 
-struct link {
+struct call_link {
     struct value call, result;
-    struct text id;    /* as it was sent; may be empty */
-    struct link *twin; /* the turn's next call with that id */
+    struct text id;         /* as it was sent; may be empty */
+    struct call_link *twin; /* the turn's next call with that id */
     size_t turn;
 };
 
-struct turn {
+struct linked_turn {
     struct value message;
-    struct link *links; /* one for each call */
+    struct call_link *links; /* one for each call */
     size_t link_count;
     bool has_moved; /* it is a result that now follows its call */
 };
 
-struct linker {
+struct call_linker {
     struct jinja *jinja;
     unsigned needs;
-    struct turn *turns;
+    struct linked_turn *turns;
     size_t count, calls;
-    size_t last_speaker; /* the last turn that is not a result */
-    struct link **by_id; /* a hash table of the call that a result with that id answers */
+    size_t last_speaker;      /* the last turn that is not a result */
+    struct call_link **by_id; /* a hash table of the call that a result with that id answers */
     size_t slots;
 };
 
-static struct link **slot_of(const struct linker *linker, struct text id) {
+static struct call_link **slot_of(const struct call_linker *linker, struct text id) {
     size_t at = XXH3_64bits(id.data, id.size) % linker->slots;
     while (linker->by_id[at] &&
            !value_equals(linker->jinja, text_value(linker->by_id[at]->id), text_value(id)))
@@ -45,7 +45,7 @@ static struct value name_of(struct jinja *jinja, struct value call) {
 }
 
 /* Some clients cut a reply into a message for each call, or for the text after the calls. */
-static void merge_reply(struct linker *linker) {
+static void merge_reply(struct call_linker *linker) {
     size_t first = linker->count;
     for (size_t i = linker->count; i-- > 0;) {
         if (!has_role(linker->jinja, linker->turns[i].message, "assistant"))
@@ -58,7 +58,7 @@ static void merge_reply(struct linker *linker) {
     linker->count = min_size(linker->count, first + 1);
 }
 
-static void gather_turns(struct linker *linker, struct list messages) {
+static void gather_turns(struct call_linker *linker, struct list messages) {
     struct jinja *jinja = linker->jinja;
     linker->turns = jinja_alloc(jinja, messages.count * sizeof *linker->turns);
     linker->slots = 1;
@@ -66,15 +66,15 @@ static void gather_turns(struct linker *linker, struct list messages) {
         if (has_role(jinja, messages.items[i], "tool"))
             merge_reply(linker);
         linker->slots += 2 * calls_of(jinja, messages.items[i]).count;
-        linker->turns[linker->count++] = (struct turn){.message = messages.items[i]};
+        linker->turns[linker->count++] = (struct linked_turn){.message = messages.items[i]};
     }
     for (size_t i = 0; i < linker->count; i++)
         if (!has_role(jinja, linker->turns[i].message, "tool"))
             linker->last_speaker = i;
-    linker->by_id = jinja_alloc(jinja, linker->slots * sizeof(struct link *));
+    linker->by_id = jinja_alloc(jinja, linker->slots * sizeof(struct call_link *));
 }
 
-static void set_id(const struct linker *linker, struct value owner, const char *key,
+static void set_id(const struct call_linker *linker, struct value owner, const char *key,
                    struct text id) {
     static const char alphabet[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
     enum { SIZE = 9, BASE = sizeof alphabet - 1 };
@@ -91,18 +91,18 @@ static void set_id(const struct linker *linker, struct value owner, const char *
 }
 
 /* Templates that look a call up by its id need each to have its own. */
-static void add_calls(struct linker *linker, size_t index) {
+static void add_calls(struct call_linker *linker, size_t index) {
     struct jinja *jinja = linker->jinja;
-    struct turn *turn = &linker->turns[index];
+    struct linked_turn *turn = &linker->turns[index];
     struct list calls = calls_of(jinja, turn->message);
     turn->links = jinja_alloc(jinja, calls.count * sizeof *turn->links);
     turn->link_count = calls.count;
     for (size_t i = calls.count; i-- > 0;) {
-        struct link *link = &turn->links[i];
-        *link = (struct link){
+        struct call_link *link = &turn->links[i];
+        *link = (struct call_link){
             .call = calls.items[i], .id = id_of(jinja, calls.items[i], "id"), .turn = index};
-        struct link **slot = slot_of(linker, link->id);
-        struct writer *fresh = writer_new(jinja);
+        struct call_link **slot = slot_of(linker, link->id);
+        struct text_writer *fresh = writer_new(jinja);
         write_format(fresh, "call%05zu", linker->calls + i + 1);
         set_id(linker, link->call, "id", *slot || !link->id.size ? writer_text(fresh) : link->id);
         link->twin = *slot && (*slot)->turn == index ? *slot : NULL;
@@ -112,7 +112,7 @@ static void add_calls(struct linker *linker, size_t index) {
 }
 
 /* Makes a result the user's words. `call` says which call it answers. */
-static void quote_result(struct jinja *jinja, struct turn *turn, struct value call) {
+static void quote_result(struct jinja *jinja, struct linked_turn *turn, struct value call) {
     struct value heading =
         joined(jinja, string_value("[The result of an earlier call"), ": ", call);
     turn->message = message_new(jinja, "user",
@@ -120,9 +120,9 @@ static void quote_result(struct jinja *jinja, struct turn *turn, struct value ca
                                        member(jinja, turn->message, "content")));
 }
 
-static void answer(const struct linker *linker, struct link *link, size_t index) {
+static void answer(const struct call_linker *linker, struct call_link *link, size_t index) {
     struct jinja *jinja = linker->jinja;
-    struct turn *turn = &linker->turns[index], *last = &linker->turns[linker->last_speaker];
+    struct linked_turn *turn = &linker->turns[index], *last = &linker->turns[linker->last_speaker];
     /* Were it to move, the history would end with a reply, and nothing would ask for another. */
     if (index > linker->last_speaker && !calls_of(jinja, last->message).count &&
         has_role(jinja, last->message, "assistant")) {
@@ -136,12 +136,12 @@ static void answer(const struct linker *linker, struct link *link, size_t index)
     turn->has_moved = true;
 }
 
-static void link_by_id(struct linker *linker) {
+static void link_by_id(struct call_linker *linker) {
     for (size_t i = 0; i < linker->count; i++) {
         add_calls(linker, i);
         struct value message = linker->turns[i].message;
         struct text id = id_of(linker->jinja, message, "tool_call_id");
-        struct link **slot = slot_of(linker, id);
+        struct call_link **slot = slot_of(linker, id);
         if (!id.size || !*slot || !has_role(linker->jinja, message, "tool"))
             continue;
         answer(linker, *slot, i);
@@ -151,13 +151,13 @@ static void link_by_id(struct linker *linker) {
 }
 
 /* The first open call of the result's name that has no id, or else any if the result has none. */
-static struct link *find_by_place(struct jinja *jinja, const struct turn *reply,
-                                  struct value result) {
+static struct call_link *find_by_place(struct jinja *jinja, const struct linked_turn *reply,
+                                       struct value result) {
     struct value name = member(jinja, result, "name");
-    struct link *first = NULL;
+    struct call_link *first = NULL;
     jinja_spend(jinja, reply->link_count);
     for (size_t i = 0; i < reply->link_count; i++) {
-        struct link *link = &reply->links[i];
+        struct call_link *link = &reply->links[i];
         if (value_is_given(link->result) ||
             (value_is_given(name) && !value_equals(jinja, name, name_of(jinja, link->call))))
             continue;
@@ -168,16 +168,16 @@ static struct link *find_by_place(struct jinja *jinja, const struct turn *reply,
     return id_of(jinja, result, "tool_call_id").size ? NULL : first;
 }
 
-static void link_by_place(const struct linker *linker) {
+static void link_by_place(const struct call_linker *linker) {
     struct jinja *jinja = linker->jinja;
-    const struct turn *reply = &(struct turn){0};
+    const struct linked_turn *reply = &(struct linked_turn){0};
     for (size_t i = 0; i < linker->count; i++) {
-        struct turn *turn = &linker->turns[i];
+        struct linked_turn *turn = &linker->turns[i];
         if (has_role(jinja, turn->message, "assistant"))
             reply = turn;
         if (turn->has_moved || !has_role(jinja, turn->message, "tool"))
             continue;
-        struct link *link = find_by_place(jinja, reply, turn->message);
+        struct call_link *link = find_by_place(jinja, reply, turn->message);
         struct text id = id_of(jinja, turn->message, "tool_call_id");
         if (link)
             answer(linker, link, i);
@@ -190,11 +190,11 @@ static void link_by_place(const struct linker *linker) {
 }
 
 /* A call with no result gets a note in its place, unless the history ends with the calls. */
-static void add_results(const struct linker *linker, size_t index, struct list *all) {
+static void add_results(const struct call_linker *linker, size_t index, struct list *all) {
     struct jinja *jinja = linker->jinja;
-    const struct turn *turn = &linker->turns[index];
+    const struct linked_turn *turn = &linker->turns[index];
     for (size_t i = 0; i < turn->link_count && index + 1 < linker->count; i++) {
-        const struct link *link = &turn->links[i];
+        const struct call_link *link = &turn->links[i];
         struct value result = value_is_given(link->result)
                                   ? link->result
                                   : message_new(jinja, "tool", string_value("[No result.]"));
@@ -206,7 +206,7 @@ static void add_results(const struct linker *linker, size_t index, struct list *
 }
 
 struct list history_link_results(struct jinja *jinja, struct list messages, unsigned needs) {
-    struct linker linker = {.jinja = jinja, .needs = needs};
+    struct call_linker linker = {.jinja = jinja, .needs = needs};
     gather_turns(&linker, messages);
     link_by_id(&linker);
     link_by_place(&linker);

@@ -5,9 +5,14 @@
 #include "chat/template/history.h"
 #include "chat/template/turns.h"
 
+enum { EFFORT_NONE = 0, EFFORT_MEDIUM = 3, EFFORT_COUNT = 7 };
+/* Among a template's efforts: it does not think unless it is given one. */
+enum { WAITS_FOR_EFFORT = 1 << EFFORT_COUNT };
+extern const char *const effort_names[EFFORT_COUNT];
+
 struct chat_template {
     const char *source;
-    const struct node *body;
+    const struct jinja_node *body;
     struct text bos, eos;
     unsigned needs;   /* those of every conversation */
     unsigned efforts; /* a bit for each reasoning effort that it has, from "none" up */
@@ -18,29 +23,29 @@ void chat_template_load(struct jinja *jinja, struct chat_template *template);
 /* The messages are as they were sent. */
 struct text chat_template_render(struct jinja *jinja, const struct chat_template *template,
                                  const struct chat_input *input);
-/* The messages are from history_read. They are changed as `needs` says, and no more. */
+/* render.c: the messages are from history_read. They are changed as `needs` says, and no more. */
 struct text chat_template_run(struct jinja *jinja, const struct chat_template *template,
                               const struct chat_input *input, unsigned needs);
 
 /* needs.c */
 unsigned chat_template_find_needs(struct jinja *loader, struct chat_template template);
 
-/* mends.c: runs the template with the fewest more needs under which it shows this history. */
-struct text chat_template_run_mended(struct jinja *jinja, const struct chat_template *template,
-                                     const struct chat_input *input);
+/* fallbacks.c: runs the template with the fewest more needs under which it shows this history. */
+struct text chat_template_run_checked(struct jinja *jinja, const struct chat_template *template,
+                                      const struct chat_input *input);
 
 /* prefill.c: the prompt that ends inside the last message, which is the assistant's. */
 struct text chat_template_continue(struct jinja *jinja, const struct chat_template *template,
                                    const struct chat_input *input);
 
-/* turns.c */
+/* turn_marks.c */
 struct turn_marks chat_template_find_marks(struct jinja *jinja,
                                            const struct chat_template *template,
                                            const quern_tokenizer *tokenizer);
 
-/* thinking.c */
+/* efforts.c */
 unsigned chat_template_find_efforts(struct jinja *loader, struct chat_template template);
-/* Gives the variables llama.cpp's defaults for thinking, under each name that templates use. */
+/* thinking.c: sets llama.cpp's defaults for thinking, under each name that templates use. */
 void chat_set_thinking(struct jinja *jinja, const struct chat_template *template,
                        struct value variables);
 

@@ -17,7 +17,7 @@ void tools_complete(struct jinja *jinja, struct value tools) {
 }
 
 static struct value tagged(struct jinja *jinja, const char *tag, struct text text) {
-    struct writer *out = writer_new(jinja);
+    struct text_writer *out = writer_new(jinja);
     write_format(out, "<%s>\n", tag);
     write_text(out, text);
     write_format(out, "\n</%s>", tag);

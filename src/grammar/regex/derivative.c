@@ -20,7 +20,7 @@ static regex pass_over(struct regexes *pool, regex a, int32_t character) {
     size_t start = pool->stack.count;
     for (uint32_t i = 0; i < node.second; i++)
         regexes_push(pool, pass_over(pool, pool->words.data[node.first + i], character));
-    return regex_choice(pool, start);
+    return regex_union(pool, start);
 }
 
 static regex derive_set(const struct regexes *pool, struct regex_node node, uint32_t character) {
@@ -74,10 +74,10 @@ static regex derive_anew(struct regexes *pool, struct regex_node node, int32_t c
     switch (node.kind) {
     case KIND_SET:
         return derive_set(pool, node, (uint32_t)character);
-    case KIND_CHOICE:
+    case KIND_UNION:
         for (uint32_t i = 0; i < node.second; i++)
             regexes_push(pool, derive(pool, pool->words.data[node.first + i], character));
-        return regex_choice(pool, start);
+        return regex_union(pool, start);
     case KIND_SEQUENCE: {
         regex within = regex_distribute(pool, derive(pool, node.first, character), node.second);
         regex skipped = pass_over(pool, node.first, character);

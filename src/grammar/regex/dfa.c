@@ -11,7 +11,7 @@ static void push_borders(struct regexes *pool, regex a) {
     node->visit = pool->visit;
     for (uint32_t i = 0; node->kind == KIND_SET && i < node->second; i++)
         regexes_push(pool, pool->words.data[node->first + i] + i % 2);
-    for (uint32_t i = 0; node->kind == KIND_CHOICE && i < node->second; i++)
+    for (uint32_t i = 0; node->kind == KIND_UNION && i < node->second; i++)
         push_borders(pool, pool->words.data[node->first + i]);
     for (uint32_t character = '.'; node->kind == KIND_MULTIPLE && character <= '9' + 1; character++)
         regexes_push(pool, character);
@@ -145,7 +145,7 @@ static bool holds(struct regexes *pool, regex a, int32_t character) {
     if (node.kind == KIND_SEQUENCE || node.kind == KIND_REPEAT)
         return holds(pool, node.first, character) ||
                (node.kind == KIND_SEQUENCE && holds(pool, node.second, character));
-    for (uint32_t i = 0; node.kind == KIND_CHOICE && i < node.second; i++)
+    for (uint32_t i = 0; node.kind == KIND_UNION && i < node.second; i++)
         if (holds(pool, pool->words.data[node.first + i], character))
             return true;
     return a == REGEX_UNKNOWN || node.kind == KIND_MULTIPLE;

@@ -16,13 +16,13 @@ struct pattern {
     int groups, atoms; /* that are open, and that wait for the rest of their sequence */
 };
 
-/* What a part matches at the start of the text and anywhere later, which differ if it has a ^. */
-struct part {
+/* What it matches at the start of the text and anywhere later, which differ if it has a ^. */
+struct subpattern {
     regex first, later;
 };
 
-static struct part anywhere(regex a) {
-    return (struct part){.first = a, .later = a};
+static struct subpattern anywhere(regex a) {
+    return (struct subpattern){.first = a, .later = a};
 }
 
 static bool refuse(struct pattern *pattern, const char *problem) {
@@ -65,7 +65,7 @@ static int32_t add_named_class(struct pattern *pattern, char letter) {
     static const int32_t spaces[] = {'\t',   '\r',   ' ',    ' ',    0xa0,   0xa0,   0x1680,
                                      0x1680, 0x2000, 0x200a, 0x2028, 0x2029, 0x202f, 0x202f,
                                      0x205f, 0x205f, 0x3000, 0x3000, 0xfeff, 0xfeff, 0};
-    int lower = tolower_l(letter, c_locale());
+    int lower = ascii_lower(letter);
     const int32_t *ends = letter == '.'  ? line_ends
                           : lower == 'd' ? digits
                           : lower == 'w' ? word
@@ -73,7 +73,7 @@ static int32_t add_named_class(struct pattern *pattern, char letter) {
     struct character_set named = {0};
     for (; *ends; ends += 2)
         add(pattern, &named, ends[0], ends[1]);
-    return add_class(pattern, &named, !islower_l(letter, c_locale()));
+    return add_class(pattern, &named, letter == '.' || letter != lower);
 }
 
 /* A general category, such as \p{L} or \p{Lu}. */
@@ -127,7 +127,7 @@ static int32_t read_character(struct pattern *pattern, bool in_class) {
         return (unsigned char)meanings[strchr(letters, letter) - letters];
     if (letter == 'b' && in_class)
         return '\b';
-    if (letter == 'c' && isalpha_l((unsigned char)*pattern->at, c_locale()))
+    if (letter == 'c' && is_ascii_letter(*pattern->at))
         return *pattern->at++ % 32;
     if (strchr("dDwWsS", letter))
         return add_named_class(pattern, letter);
@@ -180,7 +180,7 @@ static size_t read_count(struct pattern *pattern) {
     return count <= MAX_REPEATS ? count : refuse(pattern, "a count is too large");
 }
 
-static struct part read_quantifier(struct pattern *pattern, struct part part) {
+static struct subpattern read_quantifier(struct pattern *pattern, struct subpattern operand) {
     struct regexes *pool = pattern->pool;
     const char *at = pattern->at;
     size_t min = *at == '+', max = *at == '?' ? 1 : UNBOUNDED;
@@ -194,50 +194,49 @@ static struct part read_quantifier(struct pattern *pattern, struct part part) {
         if (!skip(pattern, "}") || min > max)
             refuse(pattern, "a count is wrong");
     } else if (!skip(pattern, "*") && !skip(pattern, "+") && !skip(pattern, "?")) {
-        return part;
+        return operand;
     }
     skip(pattern, "?"); /* laziness does not change what matches */
-    struct part whole = anywhere(regex_repeat(pool, part.later, min, max));
-    if (part.first == part.later || !max)
+    struct subpattern whole = anywhere(regex_repeat(pool, operand.later, min, max));
+    if (operand.first == operand.later || !max)
         return whole;
-    if ((min > 1 || (max > 1 && pattern->negates_anchor)) && !pool->nodes[part.first].shortest)
+    if ((min > 1 || (max > 1 && pattern->negates_anchor)) && !pool->nodes[operand.first].shortest)
         refuse(pattern, "an anchor is out of place");
-    regex rest = regex_repeat(pool, part.later, min - !!min, max - (max != UNBOUNDED));
+    regex rest = regex_repeat(pool, operand.later, min - !!min, max - (max != UNBOUNDED));
     whole.first =
-        regex_or(pool, regex_then(pool, part.first, rest), min ? REGEX_NOTHING : REGEX_EMPTY);
+        regex_or(pool, regex_then(pool, operand.first, rest), min ? REGEX_NOTHING : REGEX_EMPTY);
     return whole;
 }
 
-static struct part read_alternatives(struct pattern *pattern, int levels);
+static struct subpattern read_alternatives(struct pattern *pattern, int levels);
 
-static struct part read_group(struct pattern *pattern) {
+static struct subpattern read_group(struct pattern *pattern) {
     struct regexes *pool = pattern->pool;
     bool negated = skip(pattern, "?!"), looks = negated || skip(pattern, "?=");
-    if (skip(pattern, "?P<") ||
-        (starts_with(pattern->at, "?<") && isalpha_l((unsigned char)pattern->at[2], c_locale())))
+    if (skip(pattern, "?P<") || (starts_with(pattern->at, "?<") && is_ascii_letter(pattern->at[2])))
         pattern->at += strcspn(pattern->at, ">") + (strchr(pattern->at, '>') != NULL);
     else if (!skip(pattern, "?:") && *pattern->at == '?')
         refuse(pattern, "it has a lookbehind or a flag");
     if (pattern->groups == MAX_GROUP_DEPTH)
         return anywhere(refuse(pattern, "its groups nest too deep"));
     pattern->groups++;
-    struct part part = read_alternatives(pattern, 0);
+    struct subpattern operand = read_alternatives(pattern, 0);
     pattern->groups--;
     if (!skip(pattern, ")"))
         refuse(pattern, "a group is not closed");
-    pattern->negates_anchor |= negated && part.first != part.later;
+    pattern->negates_anchor |= negated && operand.first != operand.later;
     if (!looks)
-        return part;
-    return (struct part){
-        .first = regex_look(pool, regex_then(pool, part.first, REGEX_ALL), negated),
-        .later = regex_look(pool, regex_then(pool, part.later, REGEX_ALL), negated)};
+        return operand;
+    return (struct subpattern){
+        .first = regex_look(pool, regex_then(pool, operand.first, REGEX_ALL), negated),
+        .later = regex_look(pool, regex_then(pool, operand.later, REGEX_ALL), negated)};
 }
 
-static struct part read_atom(struct pattern *pattern) {
+static struct subpattern read_atom(struct pattern *pattern) {
     if (skip(pattern, "("))
         return read_group(pattern);
     if (skip(pattern, "^") || skip(pattern, "\\A"))
-        return (struct part){.first = REGEX_EMPTY, .later = REGEX_NOTHING};
+        return (struct subpattern){.first = REGEX_EMPTY, .later = REGEX_NOTHING};
     if (skip(pattern, "$") || skip(pattern, "\\Z") || skip(pattern, "\\z"))
         return anywhere(regex_look(pattern->pool, REGEX_EMPTY, false));
     if (skip(pattern, "["))
@@ -250,16 +249,17 @@ static struct part read_atom(struct pattern *pattern) {
                                                    : take_set(pattern, false));
 }
 
-static struct part read_sequence(struct pattern *pattern) {
+static struct subpattern read_sequence(struct pattern *pattern) {
     struct regexes *pool = pattern->pool;
     if (pattern->problem || strchr("|)", *pattern->at))
         return anywhere(REGEX_EMPTY);
     if (pattern->atoms == MAX_REGEX_DEPTH)
         return anywhere(refuse(pattern, "it is too long"));
     pattern->atoms++;
-    struct part head = read_quantifier(pattern, read_atom(pattern)), rest = read_sequence(pattern);
+    struct subpattern head = read_quantifier(pattern, read_atom(pattern)),
+                      rest = read_sequence(pattern);
     pattern->atoms--;
-    struct part whole = anywhere(regex_then(pool, head.later, rest.later));
+    struct subpattern whole = anywhere(regex_then(pool, head.later, rest.later));
     struct regex_node node = pool->nodes[head.first];
     if (head.first == head.later && rest.first == rest.later)
         return whole;
@@ -276,25 +276,25 @@ static struct part read_sequence(struct pattern *pattern) {
 
 /* Joins halves, since adding one alternative at a time would copy the list each time. With
  * `levels` of 0 it reads them all, and otherwise at most 2^(levels - 1). */
-static struct part read_alternatives(struct pattern *pattern, int levels) {
-    struct part all = read_sequence(pattern);
+static struct subpattern read_alternatives(struct pattern *pattern, int levels) {
+    struct subpattern all = read_sequence(pattern);
     for (int level = 1; level != levels && !pattern->problem && skip(pattern, "|"); level++) {
-        struct part more = read_alternatives(pattern, level);
-        all = (struct part){.first = regex_or(pattern->pool, all.first, more.first),
-                            .later = regex_or(pattern->pool, all.later, more.later)};
+        struct subpattern more = read_alternatives(pattern, level);
+        all = (struct subpattern){.first = regex_or(pattern->pool, all.first, more.first),
+                                  .later = regex_or(pattern->pool, all.later, more.later)};
     }
     return all;
 }
 
 regex regex_parse(struct regexes *pool, const char *text, const char **problem) {
     struct pattern pattern = {.at = text, .pool = pool};
-    struct part part = read_alternatives(&pattern, 0);
+    struct subpattern operand = read_alternatives(&pattern, 0);
     free(pattern.set.ranges);
     if (*pattern.at)
         refuse(&pattern, "a group is not opened");
     /* A pattern may match anywhere in the text. */
-    regex first = regex_whole(pool, regex_then(pool, part.first, REGEX_ALL));
-    regex later = regex_whole(pool, regex_then(pool, part.later, REGEX_ALL));
+    regex first = regex_whole(pool, regex_then(pool, operand.first, REGEX_ALL));
+    regex later = regex_whole(pool, regex_then(pool, operand.later, REGEX_ALL));
     regex some = regex_repeat(pool, REGEX_ANY, 1, UNBOUNDED);
     regex whole = first == later ? regex_then(pool, REGEX_ALL, first)
                                  : regex_or(pool, first, regex_then(pool, some, later));

@@ -38,7 +38,7 @@ void regexes_sort(struct regexes *pool, size_t start) {
 /* Storing */
 
 static bool has_words(const struct regex_node *node) {
-    return node->kind == KIND_SET || node->kind == KIND_CHOICE;
+    return node->kind == KIND_SET || node->kind == KIND_UNION;
 }
 
 static regex *find_slot(const struct regexes *pool, const struct regex_node *node) {
@@ -148,7 +148,7 @@ regex regex_text(struct regexes *pool, struct slice text) {
     return rest;
 }
 
-regex regex_choice(struct regexes *pool, size_t start) {
+regex regex_union(struct regexes *pool, size_t start) {
     struct words *stack = &pool->stack;
     size_t kept = start;
     if (!regexes_spend(pool, 1)) {
@@ -156,28 +156,28 @@ regex regex_choice(struct regexes *pool, size_t start) {
         return REGEX_UNKNOWN;
     }
     for (size_t i = start; i < stack->count; i++) {
-        regex part = stack->data[i];
-        const struct regex_node *node = &pool->nodes[part];
-        for (uint32_t j = 0; node->kind == KIND_CHOICE && j < node->second; j++)
+        regex operand = stack->data[i];
+        const struct regex_node *node = &pool->nodes[operand];
+        for (uint32_t j = 0; node->kind == KIND_UNION && j < node->second; j++)
             regexes_push(pool, pool->words.data[node->first + j]);
-        if (node->kind != KIND_CHOICE && part != REGEX_NOTHING)
-            stack->data[kept++] = part;
+        if (node->kind != KIND_UNION && operand != REGEX_NOTHING)
+            stack->data[kept++] = operand;
     }
     stack->count = kept;
     regexes_sort(pool, start);
-    struct regex_node node = {.kind = KIND_CHOICE, .shortest = UNBOUNDED, .plain = true};
+    struct regex_node node = {.kind = KIND_UNION, .shortest = UNBOUNDED, .plain = true};
     for (size_t i = start; i < stack->count; i++) {
         regex id = stack->data[i];
         if (id == REGEX_UNKNOWN || id == REGEX_ALL || stack->count == start + 1) {
             stack->count = start;
             return id;
         }
-        const struct regex_node *part = &pool->nodes[id];
-        node.shortest = min_size(node.shortest, part->shortest);
-        node.longest = max_size(node.longest, part->longest);
-        node.depth = max_size(node.depth, part->depth + 1);
-        node.nullable |= part->nullable;
-        node.plain &= part->plain;
+        const struct regex_node *operand = &pool->nodes[id];
+        node.shortest = min_size(node.shortest, operand->shortest);
+        node.longest = max_size(node.longest, operand->longest);
+        node.depth = max_size(node.depth, operand->depth + 1);
+        node.nullable |= operand->nullable;
+        node.plain &= operand->plain;
     }
     return stack->count == start ? REGEX_NOTHING : store_pushed(pool, node, start);
 }
@@ -188,7 +188,7 @@ regex regex_or(struct regexes *pool, regex a, regex b) {
     size_t start = pool->stack.count;
     regexes_push(pool, a);
     regexes_push(pool, b);
-    return regex_choice(pool, start);
+    return regex_union(pool, start);
 }
 
 static uint32_t capped(uint64_t length) {
@@ -224,17 +224,17 @@ regex regex_then(struct regexes *pool, regex a, regex b) {
                                      .plain = left.plain && right.plain});
 }
 
-regex regex_repeat(struct regexes *pool, regex part, size_t min, size_t max) {
-    if (min > max || (part == REGEX_NOTHING && min))
+regex regex_repeat(struct regexes *pool, regex operand, size_t min, size_t max) {
+    if (min > max || (operand == REGEX_NOTHING && min))
         return REGEX_NOTHING;
-    if (!max || part == REGEX_NOTHING || part == REGEX_EMPTY)
+    if (!max || operand == REGEX_NOTHING || operand == REGEX_EMPTY)
         return REGEX_EMPTY;
-    if (!part || (min == 1 && max == 1))
-        return part;
-    struct regex_node node = pool->nodes[part];
+    if (!operand || (min == 1 && max == 1))
+        return operand;
+    struct regex_node node = pool->nodes[operand];
     min = node.plain && node.nullable ? 0 : min;
     return store(pool, (struct regex_node){.kind = KIND_REPEAT,
-                                           .first = part,
+                                           .first = operand,
                                            .low = (uint32_t)min,
                                            .high = (uint32_t)max,
                                            .shortest = capped((uint64_t)node.shortest * min),
@@ -277,12 +277,12 @@ regex regex_multiple(struct regexes *pool, uint32_t modulus, uint32_t places, bo
 
 regex regex_distribute(struct regexes *pool, regex a, regex b) {
     struct regex_node node = pool->nodes[a];
-    if (node.kind != KIND_CHOICE)
+    if (node.kind != KIND_UNION)
         return regex_then(pool, a, b);
     size_t start = pool->stack.count;
     for (uint32_t i = 0; i < node.second; i++)
         regexes_push(pool, regex_then(pool, pool->words.data[node.first + i], b));
-    return regex_choice(pool, start);
+    return regex_union(pool, start);
 }
 
 /* Where nothing follows, a lookahead can often go, as those for $ do. */
@@ -294,11 +294,11 @@ regex regex_whole(struct regexes *pool, regex a) {
         return REGEX_UNKNOWN;
     if (node.kind == KIND_LOOK)
         return node.nullable ? REGEX_EMPTY : REGEX_NOTHING;
-    if (node.kind == KIND_CHOICE) {
+    if (node.kind == KIND_UNION) {
         size_t start = pool->stack.count;
         for (uint32_t i = 0; i < node.second; i++)
             regexes_push(pool, regex_whole(pool, pool->words.data[node.first + i]));
-        return regex_choice(pool, start);
+        return regex_union(pool, start);
     }
     if (node.kind != KIND_SEQUENCE)
         return a;
@@ -312,7 +312,7 @@ regex regex_whole(struct regexes *pool, regex a) {
         return head.first;
     if (head.kind == KIND_LOOK && !head.low && head.first == REGEX_EMPTY)
         return pool->nodes[rest].nullable ? REGEX_EMPTY : REGEX_NOTHING;
-    if (rest == REGEX_EMPTY || (head.kind == KIND_CHOICE && !head.plain && rest == REGEX_ALL))
+    if (rest == REGEX_EMPTY || (head.kind == KIND_UNION && !head.plain && rest == REGEX_ALL))
         return regex_whole(pool, regex_distribute(pool, node.first, rest));
     return rest == node.second ? a : regex_then(pool, node.first, rest);
 }

@@ -12,8 +12,7 @@ enum { MAX_REGEX_DEPTH = 2048 };
 typedef uint32_t regex;
 
 enum {
-    REGEX_UNKNOWN, /* the result of a failure or of too much work, and of whatever is made from it
-                    */
+    REGEX_UNKNOWN, /* from a failure or too much work, and so is whatever is made from it */
     REGEX_NOTHING,
     REGEX_EMPTY,
     REGEX_ANY, /* one character */
@@ -23,7 +22,7 @@ enum {
 enum regex_kind {
     KIND_CONSTANT,
     KIND_SET,      /* `second` words from `first` on: the two ends of each range */
-    KIND_CHOICE,   /* those words are expressions */
+    KIND_UNION,    /* those words are expressions */
     KIND_SEQUENCE, /* `first`, then `second` */
     KIND_REPEAT,   /* `first`, from `low` to `high` times */
     KIND_LOOK, /* nothing, where all the rest of the text matches `first`, or if `low` does not */
@@ -76,7 +75,7 @@ void regexes_sort(struct regexes *pool, size_t start);
 
 /* These take what was pushed from `start` on: the ends of ordered ranges, or expressions. */
 regex regex_set(struct regexes *pool, size_t start);
-regex regex_choice(struct regexes *pool, size_t start);
+regex regex_union(struct regexes *pool, size_t start);
 
 regex regex_range(struct regexes *pool, int32_t low, int32_t high);
 regex regex_text(struct regexes *pool, struct slice text);
@@ -84,7 +83,7 @@ regex regex_or(struct regexes *pool, regex a, regex b);
 regex regex_then(struct regexes *pool, regex a, regex b);
 /* The same, with a copy of `b` for each branch of `a`. */
 regex regex_distribute(struct regexes *pool, regex a, regex b);
-regex regex_repeat(struct regexes *pool, regex part, size_t min, size_t max);
+regex regex_repeat(struct regexes *pool, regex operand, size_t min, size_t max);
 regex regex_look(struct regexes *pool, regex rest, bool negated);
 /* Digits whose value times 10^places is a multiple of `modulus`. */
 regex regex_multiple(struct regexes *pool, uint32_t modulus, uint32_t places, bool takes_point);

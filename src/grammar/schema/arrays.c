@@ -3,26 +3,6 @@
 
 enum { MAX_UNIQUE_VALUES = 512 };
 
-/* Before draft 2020-12, a tuple was `items` as an array, and its rest `additionalItems`. */
-static json_object *tuple_of(json_object *schema) {
-    json_object *tuple = json_member(schema, "items", json_type_array);
-    return tuple ? tuple : member_of(schema, "prefixItems");
-}
-
-struct conjunction item_schemas(struct converter *converter, const struct conjunction *all,
-                                size_t index) {
-    struct conjunction item = inner_conjunction(all);
-    for (size_t i = 0; i < all->count; i++) {
-        json_object *tuple = tuple_of(all->schemas[i]), *rest = member_of(all->schemas[i], "items");
-        if (rest && rest == tuple)
-            rest = member_of(all->schemas[i], "additionalItems");
-        conjoin(converter, &item,
-                index < array_size(tuple) ? json_object_array_get_idx(tuple, index) : rest,
-                is_condition(all, i));
-    }
-    return item;
-}
-
 static void write_item(struct converter *converter, const struct conjunction *all, size_t index) {
     struct conjunction item = item_schemas(converter, all, index);
     write_gbnf(&converter->writer, index ? " @comma" : " ");
@@ -31,8 +11,8 @@ static void write_item(struct converter *converter, const struct conjunction *al
 
 /* The items of a tuple are written one by one, and so is the first of any array. */
 static void write_in_order(struct converter *converter, const struct conjunction *all,
-                           struct extent count, size_t tuple_size) {
-    struct writer *writer = &converter->writer;
+                           struct count_range count, size_t tuple_size) {
+    struct gbnf_writer *writer = &converter->writer;
     size_t spelled = min_size(max_size(tuple_size, 1), count.max);
     for (size_t i = 0; i < spelled && may_go_on(converter); i++) {
         if (i >= count.min)
@@ -54,13 +34,13 @@ static void write_in_order(struct converter *converter, const struct conjunction
 
 /* Distinct items are a permutation, if an enum lists them. */
 static bool write_unique(struct converter *converter, const struct conjunction *all,
-                         struct extent count) {
-    struct writer *writer = &converter->writer;
+                         struct count_range count) {
+    struct gbnf_writer *writer = &converter->writer;
     struct conjunction item = item_schemas(converter, all, 0);
     struct listed listed;
-    struct choice choice;
+    struct case_split split;
     if (!find_listed(&item, &listed) || listed.count > MAX_UNIQUE_VALUES ||
-        find_choice(converter, &item, &choice))
+        find_split(converter, &item, &split))
         return false;
     for (size_t i = 0; i < listed.count; i++)
         if (type_of(listed_value(listed, i)) & (TYPE_ARRAY | TYPE_OBJECT))
@@ -115,7 +95,7 @@ static void write_containing(struct converter *converter, const struct conjuncti
 }
 
 void write_arrays(struct converter *converter, const struct conjunction *all) {
-    struct extent count = count_limits(converter, all, "minItems", "maxItems");
+    struct count_range count = count_limits(converter, all, "minItems", "maxItems");
     if (count.min > count.max)
         return;
     size_t tuple_size = 0;

@@ -1,9 +1,11 @@
-/* Gathering the schemas that a value must pass. */
+/* Gathering the schemas that a value must pass, and the branches that are taken in them. */
 #include "grammar/schema/schema.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 
-enum { MAX_REFERENCE_DEPTH = 64 };
+enum { MAX_REFERENCE_DEPTH = 64, MAX_RULES = 1 << 16 };
 
 /* Follows a JSON pointer in a URI's fragment. */
 static json_object *follow_pointer(struct converter *converter, const char *fragment) {
@@ -64,9 +66,7 @@ static void narrow_types(struct converter *converter, struct conjunction *all,
     if (type)
         all->excluded_types |=
             TYPE_ANY & ~(declared_types(converter, type) | (is_nullable ? TYPE_NULL : 0));
-    if (type_of(negated) == TYPE_OBJECT
-            ? !first_entry(negated)
-            : type_of(negated) == TYPE_BOOLEAN && json_object_get_boolean(negated))
+    if (is_true(negated))
         all->excluded_types = TYPE_ANY;
     const struct keyword *keyword = negated ? negated_keyword(schema) : NULL;
     if (!keyword)
@@ -149,4 +149,66 @@ void decide(struct converter *converter, struct conjunction *all, uintptr_t mark
         overflow(converter, all);
     else
         all->decisions[all->decision_count++] = mark;
+}
+
+/* The shortest, among those from which no array or object has been taken. */
+bool find_listed(const struct conjunction *all, struct listed *listed) {
+    bool found = false;
+    for (size_t i = 0; i < 2 * all->count; i++) {
+        struct listed own;
+        if (listed_by(all->schemas[i / 2], i % 2 == 0, &own) &&
+            !is_decided(all, (uintptr_t)own.source) && (!found || own.count < listed->count)) {
+            *listed = own;
+            found = true;
+        }
+    }
+    return found;
+}
+
+bool find_union(const struct conjunction *all, struct case_split *split) {
+    for (size_t i = 0; i < 2 * all->count; i++) {
+        const char *keyword = i % 2 ? "oneOf" : "anyOf";
+        json_object *branches = json_member(all->schemas[i / 2], keyword, json_type_array);
+        *split = (struct case_split){.keyword = keyword,
+                                     .branches = branches,
+                                     .mark = mark_of(branches, BRANCH_TAKEN),
+                                     .is_condition = is_condition(all, i / 2)};
+        if (branches && !is_decided(all, split->mark))
+            return true;
+    }
+    return false;
+}
+
+struct conjunction take_branch(struct converter *converter, const struct conjunction *all,
+                               const struct case_split *split, size_t index) {
+    struct conjunction branch = *all;
+    json_object *schema = json_object_array_get_idx(split->branches, index);
+    decide(converter, &branch, split->mark);
+    if (converter->options.strict && split->mark == mark_of(split->branches, BRANCH_TAKEN) &&
+        strcmp(split->keyword, "oneOf") == 0)
+        decide(converter, &branch, mark_of(schema, CHOSEN));
+    conjoin(converter, &branch, schema, split->is_condition);
+    return branch;
+}
+
+void write_reference(struct converter *converter, const struct conjunction *all) {
+    struct gbnf_writer *writer = &converter->writer;
+    char key[(2 * MAX_CONJUNCTS + 3) * 20];
+    int size = sprintf(key, "c%x %d%d%d%d %" PRIx64, all->excluded_types, (int)all->notation,
+                       all->is_open, all->has_max_forks, all->is_decided, all->conditions);
+    for (size_t i = 0; i < all->count; i++)
+        size += sprintf(key + size, " %p", (void *)all->schemas[i]);
+    for (size_t i = 0; i < all->decision_count; i++)
+        size += sprintf(key + size, ",%" PRIxPTR, all->decisions[i]);
+    json_object *number = memo_find(converter, key);
+    if (!number && may_go_on(converter) &&
+        (number = memo_add(converter, key, json_object_new_int((int32_t)converter->rule_count)))) {
+        writer->failed = !((converter->rule_count < MAX_RULES ||
+                            FAIL(writer->error, "it has more than %d parts", MAX_RULES)) &&
+                           mem_reserve(&converter->rules, &converter->rule_capacity,
+                                       converter->rule_count + 1, sizeof *all, writer->error));
+        if (!writer->failed)
+            converter->rules[converter->rule_count++] = *all;
+    }
+    write_gbnf(writer, " @%d", json_object_get_int(number));
 }

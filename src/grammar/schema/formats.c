@@ -1,4 +1,4 @@
-/* The formats of strings, from the grammars in their RFCs. */
+/* Regular expressions for `pattern`, and for each `format` from the grammar in its RFC. */
 #include "grammar/schema/schema.h"
 
 #include <stdio.h>
@@ -55,6 +55,24 @@
 #define POINTER "(/([^/~]|~[01])*)*"
 
 enum { MAX_HOSTNAME = 253 };
+
+regex pattern_regex(struct converter *converter, const char *keyword, const char *pattern) {
+    struct regexes *pool = &converter->regexes;
+    json_object *patterns = memo_find(converter, "patterns");
+    patterns = patterns ? patterns : memo_add(converter, "patterns", json_object_new_object());
+    json_object *known = member_of(patterns, pattern);
+    converter->work += strlen(pattern) / 64;
+    if (known || converter->writer.failed ||
+        (!pool->count && !regexes_open(pool, &converter->writer.failed, converter->writer.error)))
+        return (regex)json_object_get_int(known);
+    const char *problem;
+    regex texts = regex_parse(pool, pattern, &problem);
+    if (problem)
+        cannot_enforce(converter, keyword, problem);
+    converter->writer.failed |=
+        !json_add(patterns, pattern, json_object_new_int((int32_t)texts), converter->writer.error);
+    return texts;
+}
 
 /* A leap second comes at 23:59 UTC, which is this time in each zone. Zones are whole quarters of an
  * hour apart. */

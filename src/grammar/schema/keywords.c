@@ -120,6 +120,18 @@ json_object *keyword_value(const struct conjunction *all, const char *keyword) {
     return value;
 }
 
+bool listed_by(json_object *schema, bool is_const, struct listed *listed) {
+    *listed = (struct listed){.is_const = is_const};
+    if (!json_object_object_get_ex(schema, is_const ? "const" : "enum", &listed->source))
+        return false;
+    listed->count = is_const ? 1 : array_size(listed->source);
+    return is_const || type_of(listed->source) == TYPE_ARRAY;
+}
+
+json_object *listed_value(struct listed listed, size_t index) {
+    return listed.is_const ? listed.source : json_object_array_get_idx(listed.source, index);
+}
+
 static void check_negation(struct converter *converter, json_object *schema, unsigned types) {
     const struct keyword *negated = negated_keyword(schema);
     if (!negated)
@@ -150,9 +162,9 @@ long double number_value(json_object *number) {
                                              : (long double)json_object_get_uint64(number);
 }
 
-struct extent count_limits(struct converter *converter, const struct conjunction *all,
-                           const char *min, const char *max) {
-    struct extent limits = {.min = 0, .max = UNBOUNDED};
+struct count_range count_limits(struct converter *converter, const struct conjunction *all,
+                                const char *min, const char *max) {
+    struct count_range limits = {.min = 0, .max = UNBOUNDED};
     for (size_t i = 0; i < all->count; i++) {
         json_object *low = member_of(all->schemas[i], min), *high = member_of(all->schemas[i], max);
         if (type_of(low) == TYPE_INTEGER && number_value(low) > MAX_REPEATS)

@@ -136,7 +136,7 @@ void write_numbers(struct converter *converter, const struct conjunction *all) {
 }
 
 void write_listed_number(struct converter *converter, json_object *number) {
-    struct writer *writer = &converter->writer;
+    struct gbnf_writer *writer = &converter->writer;
     struct decimal value = decimal_of(number_value(number));
     const char *sign = number_value(number) < 0 ? "-" : "";
     int size = (int)strlen(value.digits), whole = size ? value.place + 1 : 0;

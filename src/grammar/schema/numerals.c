@@ -1,6 +1,6 @@
 #include "grammar/schema/numerals.h"
 
-#include "base/c_locale.h"
+#include "os/text.h"
 
 #include <float.h>
 #include <math.h>
@@ -21,12 +21,12 @@ struct decimal decimal_of(long double value) {
     if (value == 0 || !isfinite(value))
         return (struct decimal){.digits = "", .place = value == 0 ? -FAR : FAR};
     char text[48];
-    locale_t former = uselocale(c_locale());
+    void *former = os_use_c_locale();
     int places = value == floorl(value) && value <= 0x1p64L ? 20 : 0;
     do
         snprintf(text, sizeof text, "%#.*Le", places, value);
     while (places++ < 16 && strtod(text, NULL) != value);
-    uselocale(former);
+    os_restore_locale(former);
     struct decimal decimal = {.digits = {text[0]},
                               .place = (int)strtol(strchr(text, 'e') + 1, NULL, 10)};
     size_t size = strcspn(text, "e") - 2;
@@ -36,7 +36,7 @@ struct decimal decimal_of(long double value) {
     return decimal;
 }
 
-/* Pieces */
+/* Digits and exponents */
 
 struct speller {
     struct regexes *pool;
@@ -106,12 +106,12 @@ static regex digits_between(const struct speller *speller, int place, const char
 }
 
 /* Magnitudes whose first digit is at one of some places. Only a single place can have bounds. */
-struct band {
+struct magnitude_band {
     int from, to;
     const char *low, *high; /* digits, or NULL */
 };
 
-static regex mantissas(const struct speller *speller, struct band band) {
+static regex mantissas(const struct speller *speller, struct magnitude_band band) {
     struct regexes *pool = speller->pool;
     regex point = regex_text(pool, slice_of("0."));
     regex zeros =
@@ -154,11 +154,11 @@ static regex exponents(const struct speller *speller, int from, int to) {
 /* Ranges */
 
 /* Integers with one digit before the point, whose exponent moves it past all the others. */
-static regex scientific_integers(const struct speller *speller, struct band band) {
+static regex scientific_integers(const struct speller *speller, struct magnitude_band band) {
     struct regexes *pool = speller->pool;
     if (band.low || band.high) {
         struct speller own = {.pool = pool, .kind = speller->kind, .places = band.from};
-        struct band units = {.from = 0, .to = 0, .low = band.low, .high = band.high};
+        struct magnitude_band units = {.from = 0, .to = 0, .low = band.low, .high = band.high};
         return regex_then(pool, mantissas(&own, units), exponents(speller, band.from, band.to));
     }
     regex rest = REGEX_NOTHING;
@@ -171,7 +171,7 @@ static regex scientific_integers(const struct speller *speller, struct band band
     return regex_then(pool, regex_range(pool, '1', '9'), regex_then(pool, one(pool, '.'), rest));
 }
 
-static regex spellings(const struct speller *speller, struct band band) {
+static regex spellings(const struct speller *speller, struct magnitude_band band) {
     struct regexes *pool = speller->pool;
     if (band.from > band.to)
         return REGEX_NOTHING;
@@ -181,7 +181,7 @@ static regex spellings(const struct speller *speller, struct band band) {
     if (speller->kind == NUMERALS_INTEGERS)
         all = regex_or(pool, all, scientific_integers(speller, band));
     for (int at = MIN_MANTISSA_PLACE; at <= MAX_MANTISSA_PLACE; at++) {
-        struct band moved = {.from = at, .to = at, .low = band.low, .high = band.high};
+        struct magnitude_band moved = {.from = at, .to = at, .low = band.low, .high = band.high};
         regex mantissa = mantissas(speller, moved);
         if (mantissa != REGEX_NOTHING)
             all = regex_or(
@@ -206,18 +206,18 @@ static regex magnitudes(const struct speller *speller, long double low, long dou
                                regex_then(pool, fraction(speller, speller->places), power));
         if (speller->kind != NUMERALS_INTEGERS)
             return all;
-        return regex_or(pool, all,
-                        scientific_integers(speller, (struct band){.from = 0, .to = FAR}));
+        return regex_or(
+            pool, all, scientific_integers(speller, (struct magnitude_band){.from = 0, .to = FAR}));
     }
     struct decimal from = decimal_of(low), to = decimal_of(high);
-    struct band first = {.from = from.place, .to = from.place, .low = from.digits};
-    struct band last = {.from = to.place, .to = to.place, .high = to.digits};
+    struct magnitude_band first = {.from = from.place, .to = from.place, .low = from.digits};
+    struct magnitude_band last = {.from = to.place, .to = to.place, .high = to.digits};
     if (from.place == to.place) {
         first.high = last.high;
         return spellings(speller, first);
     }
     bool starts_place = low == 0 || strcmp(from.digits, "1") == 0;
-    struct band middle = {.from = from.place + !starts_place, .to = to.place - 1};
+    struct magnitude_band middle = {.from = from.place + !starts_place, .to = to.place - 1};
     regex all = low == 0 ? zero : starts_place ? REGEX_NOTHING : spellings(speller, first);
     all = regex_or(pool, all, spellings(speller, middle));
     return high < INFINITY ? regex_or(pool, all, spellings(speller, last)) : all;
@@ -255,8 +255,9 @@ regex multiple_numerals(struct regexes *pool, struct decimal step, bool negated)
     regex all = plain_multiples(&speller, (uint32_t)modulus, places);
     if (negated) {
         /* Whatever is below the step's last place is no multiple of it. */
-        regex tiny = regex_then(pool, mantissas(&speller, (struct band){.from = 0, .to = 0}),
-                                exponents(&speller, DBL_MIN_10_EXP, -places - 1));
+        regex tiny =
+            regex_then(pool, mantissas(&speller, (struct magnitude_band){.from = 0, .to = 0}),
+                       exponents(&speller, DBL_MIN_10_EXP, -places - 1));
         regex plain = regex_repeat(pool, regex_or(pool, digit, one(pool, '.')), 1, UNBOUNDED);
         return regex_then(pool, sign, regex_or(pool, tiny, regex_without(pool, plain, all)));
     }

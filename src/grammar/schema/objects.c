@@ -2,7 +2,7 @@
  * others. */
 #include "grammar/schema/schema.h"
 
-enum { MAX_PATTERNS = 64, MAX_NAME_CLASSES = 128 };
+enum { MAX_PATTERNS = 64, MAX_NAME_CLASSES = 128, MAX_NAME_SPLITS = 8 };
 
 /* The keys that can be read back without quotes, though nothing declares them. One that has a colon
  * must not look like a key and a value. */
@@ -34,7 +34,7 @@ static const struct punctuation {
                                        .end = "@value-close",
                                        .close = ""}};
 
-struct object {
+struct object_writer {
     struct converter *converter;
     const struct conjunction *all;
     enum notation notation;
@@ -45,78 +45,10 @@ struct object {
     size_t pattern_count, class_count;
 };
 
-/* Values */
-
-/* With no name, `matches` has a bit for each of the first patterns that the name matches. */
-static struct conjunction value_schemas(struct converter *converter, const struct conjunction *all,
-                                        const char *name, uint64_t matches, size_t known) {
-    struct conjunction value = inner_conjunction(all);
-    for (size_t i = 0, index = 0; i < all->count; i++) {
-        json_object *schema = all->schemas[i], *own = NULL;
-        bool is_additional =
-            !name || !json_object_object_get_ex(member_of(schema, "properties"), name, &own);
-        conjoin(converter, &value, own, is_condition(all, i));
-        for (struct lh_entry *entry = first_entry(member_of(schema, "patternProperties"));
-             entry && may_go_on(converter); entry = lh_entry_next(entry), index++) {
-            regex match = pattern_regex(converter, "patternProperties", lh_entry_k(entry));
-            if (match && name)
-                match = regex_match(&converter->regexes, match, slice_of(name));
-            else if (match)
-                match = index >= known         ? REGEX_UNKNOWN
-                        : matches >> index & 1 ? REGEX_EMPTY
-                                               : REGEX_NOTHING;
-            if (!match)
-                cannot_enforce(converter, "patternProperties", "it is too complex");
-            if (match == REGEX_EMPTY)
-                conjoin(converter, &value, lh_entry_v(entry), is_condition(all, i));
-            value.is_open |= !match;
-            is_additional &= match == REGEX_NOTHING;
-        }
-        if (is_additional)
-            conjoin(converter, &value, member_of(schema, "additionalProperties"),
-                    is_condition(all, i));
-    }
-    return value;
-}
-
-struct conjunction property_schemas(struct converter *converter, const struct conjunction *all,
-                                    const char *name) {
-    return value_schemas(converter, all, name, 0, 0);
-}
-
 /* Names */
 
-/* Others are valid by default, but a model that is given properties is meant to keep to them. */
-static bool allows_others(const struct conjunction *all) {
-    static const char *const openers[] = {"additionalProperties", "patternProperties",
-                                          "propertyNames", "minProperties"};
-    bool lists_some = false, allows = all->is_open;
-    for (size_t i = 0; i < all->count; i++) {
-        json_object *rest = member_of(all->schemas[i], "unevaluatedProperties");
-        allows |= rest && (type_of(rest) != TYPE_BOOLEAN || json_object_get_boolean(rest));
-        lists_some |=
-            !is_condition(all, i) && first_entry(member_of(all->schemas[i], "properties"));
-    }
-    for (size_t i = 0; i < COUNT_OF(openers); i++)
-        allows |= keyword_value(all, openers[i]) != NULL;
-    return allows || !lists_some;
-}
-
-bool may_write_property(struct converter *converter, const struct conjunction *all,
-                        const char *name) {
-    for (size_t i = 0; i < all->count; i++) {
-        json_object *required = member_of(all->schemas[i], "required");
-        if (json_object_object_get_ex(member_of(all->schemas[i], "properties"), name, NULL))
-            return true;
-        for (size_t j = 0; j < array_size(required) && may_go_on(converter); j++)
-            if (strcmp(name, json_name(json_object_array_get_idx(required, j))) == 0)
-                return true;
-    }
-    return allows_others(all);
-}
-
-static void declare(struct object *object, const char *name, bool required) {
-    struct writer *writer = &object->converter->writer;
+static void declare(struct object_writer *object, const char *name, bool required) {
+    struct gbnf_writer *writer = &object->converter->writer;
     if (json_object_get_boolean(member_of(object->names, name)))
         return;
     object->required += required;
@@ -129,7 +61,32 @@ static bool is_name(json_object *name) {
            strlen(json_object_get_string(name)) == slice_of_string(name).size;
 }
 
-static void find_names(struct object *object) {
+/* By all the keywords of propertyNames, its cases included. */
+static struct strings valid_names(struct converter *converter, const struct conjunction *all,
+                                  int depth) {
+    struct regexes *pool = &converter->regexes;
+    struct strings names = {.texts = REGEX_NOTHING, .length = {.min = 0, .max = UNBOUNDED}};
+    struct case_split split;
+    if (!(valid_types(all) & TYPE_STRING) || !may_go_on(converter))
+        return names;
+    bool has_split = find_split(converter, all, &split);
+    if (has_split && depth < MAX_NAME_SPLITS) {
+        size_t start = pool->stack.count;
+        for (size_t i = 0; i < array_size(split.branches) && may_go_on(converter); i++) {
+            struct conjunction branch = take_branch(converter, all, &split, i);
+            struct strings own = valid_names(converter, &branch, depth + 1);
+            regexes_push(
+                pool, regex_and(pool, own.texts, regex_repeat(pool, REGEX_ANY, 0, own.length.max)));
+        }
+        names.texts = regex_union(pool, start);
+        return names;
+    }
+    if (has_split)
+        cannot_enforce(converter, "propertyNames", "its choices nest too deep");
+    return exact_strings(converter, all);
+}
+
+static void find_names(struct object_writer *object) {
     struct converter *converter = object->converter;
     const struct conjunction *all = object->all;
     struct conjunction names = {.excluded_types = TYPE_ANY & ~TYPE_STRING};
@@ -150,7 +107,7 @@ static void find_names(struct object *object) {
         }
         conjoin(converter, &names, member_of(all->schemas[i], "propertyNames"), false);
     }
-    object->valid_names = valid_names(converter, &names);
+    object->valid_names = valid_names(converter, &names, 0);
     /* Names from an enum are declared too, so that each comes only once. */
     struct listed listed;
     if (find_listed(&names, &listed))
@@ -161,7 +118,8 @@ static void find_names(struct object *object) {
 
 /* Members */
 
-static void write_value(struct object *object, const struct conjunction *value, const char *count) {
+static void write_value(struct object_writer *object, const struct conjunction *value,
+                        const char *count) {
     write_gbnf(&object->converter->writer, object->notation == NOTATION_JSON ? " [\"] @colon"
                                            : object->notation == NOTATION_TAGS
                                                ? " @key-close"
@@ -170,27 +128,27 @@ static void write_value(struct object *object, const struct conjunction *value, 
     write_gbnf(&object->converter->writer, ")%s", count);
 }
 
-static void write_key(struct object *object, struct slice name) {
+static void write_key(struct object_writer *object, struct slice name) {
     struct converter *converter = object->converter;
     if (object->notation == NOTATION_JSON) {
         write_spellings(converter, name);
     } else if (object->notation == NOTATION_TAGS) {
-        write_raw_part(&converter->writer, name);
+        write_raw_literal(&converter->writer, name);
     } else {
         write_gbnf(&converter->writer, " ([]");
         write_listed_string(converter, name, NOTATION_BARE);
         write_gbnf(&converter->writer, " |");
-        write_raw_part(&converter->writer, name);
+        write_raw_literal(&converter->writer, name);
         write_gbnf(&converter->writer, ")");
     }
 }
 
-static void write_declared(struct object *object) {
+static void write_declared(struct object_writer *object) {
     struct converter *converter = object->converter;
     for (struct lh_entry *entry = first_entry(object->names); entry && may_go_on(converter);
          entry = lh_entry_next(entry)) {
         const char *name = lh_entry_k(entry);
-        struct conjunction value = property_schemas(converter, object->all, name);
+        struct conjunction value = value_schemas(converter, object->all, name, 0, 0);
         bool is_valid = has_string(converter, object->valid_names, slice_of(name));
         write_gbnf(&converter->writer, is_valid ? "\n  (" : "\n  ([]");
         write_key(object, slice_of(name));
@@ -198,7 +156,7 @@ static void write_declared(struct object *object) {
     }
 }
 
-static void write_other_keys(struct object *object, struct strings keys) {
+static void write_other_keys(struct object_writer *object, struct strings keys) {
     struct converter *converter = object->converter;
     if (object->notation == NOTATION_JSON || object->notation == NOTATION_TAGS) {
         write_inside(converter, keys, object->notation == NOTATION_JSON,
@@ -215,7 +173,8 @@ static void write_other_keys(struct object *object, struct strings keys) {
 }
 
 /* Splits the names by each pattern in turn, and writes a member for each class that has any. */
-static void write_classes(struct object *object, regex names, uint64_t matches, size_t known) {
+static void write_classes(struct object_writer *object, regex names, uint64_t matches,
+                          size_t known) {
     struct converter *converter = object->converter;
     struct regexes *pool = &converter->regexes;
     if (!may_go_on(converter) || regex_is_void(pool, names))
@@ -236,7 +195,7 @@ static void write_classes(struct object *object, regex names, uint64_t matches, 
     size_t start = pool->stack.count;
     for (struct lh_entry *entry = first_entry(object->names); entry; entry = lh_entry_next(entry))
         regexes_push(pool, regex_text(pool, slice_of(lh_entry_k(entry))));
-    names = regex_without(pool, names, regex_choice(pool, start));
+    names = regex_without(pool, names, regex_union(pool, start));
     if (regex_is_void(pool, names))
         return;
     /* A grammar cannot keep two of these from having one name, so only one counts. */
@@ -249,7 +208,7 @@ static void write_classes(struct object *object, regex names, uint64_t matches, 
     write_value(object, &value, "*");
 }
 
-static void write_others(struct object *object) {
+static void write_others(struct object_writer *object) {
     const struct conjunction *all = object->all;
     for (size_t i = 0; i < all->count && !object->converter->is_frugal; i++)
         for (struct lh_entry *entry = first_entry(member_of(all->schemas[i], "patternProperties"));
@@ -259,8 +218,8 @@ static void write_others(struct object *object) {
     write_classes(object, object->valid_names.texts, 0, 0);
 }
 
-static void write_members(struct object *object, struct extent count) {
-    struct writer *writer = &object->converter->writer;
+static void write_members(struct object_writer *object, struct count_range count) {
+    struct gbnf_writer *writer = &object->converter->writer;
     const struct punctuation *marks = &punctuations[object->notation];
     write_gbnf(writer, " | %s", marks->open);
     if (count.max) {
@@ -276,17 +235,17 @@ static void write_members(struct object *object, struct extent count) {
 }
 
 void write_objects(struct converter *converter, const struct conjunction *all) {
-    struct object object = {.converter = converter,
-                            .all = all,
-                            .notation =
-                                all->notation == NOTATION_TAG_VALUE ? NOTATION_JSON : all->notation,
-                            .names = json_object_new_object()};
+    struct object_writer object = {.converter = converter,
+                                   .all = all,
+                                   .notation = all->notation == NOTATION_TAG_VALUE ? NOTATION_JSON
+                                                                                   : all->notation,
+                                   .names = json_object_new_object()};
     if (!object.names) {
         converter->writer.failed = !FAIL_FOR_MEMORY(converter->writer.error);
         return;
     }
     find_names(&object);
-    struct extent count = count_limits(converter, all, "minProperties", "maxProperties");
+    struct count_range count = count_limits(converter, all, "minProperties", "maxProperties");
     count.min = max_size(count.min, object.required);
     if (count.min <= count.max && may_go_on(converter))
         write_members(&object, count);

@@ -24,7 +24,7 @@ static bool is_never_escaped(uint32_t code) {
     return !has_escapes((uint32_t[]){code, code}, 2);
 }
 
-static void write_range(struct writer *writer, uint32_t low, uint32_t high) {
+static void write_range(struct gbnf_writer *writer, uint32_t low, uint32_t high) {
     for (int side = 0; side < (low < high ? 2 : low == high); side++) {
         uint32_t code = side ? high : low;
         write_gbnf(writer,
@@ -36,7 +36,8 @@ static void write_range(struct writer *writer, uint32_t low, uint32_t high) {
     }
 }
 
-static void write_class(struct writer *writer, const uint32_t *ends, size_t count, bool is_json) {
+static void write_class(struct gbnf_writer *writer, const uint32_t *ends, size_t count,
+                        bool is_json) {
     static const uint32_t unescaped[] = {' ', '!', '#', '[', ']', LAST_CHARACTER};
     write_gbnf(writer, " [");
     for (size_t i = 0; i < count; i += 2) {
@@ -49,7 +50,7 @@ static void write_class(struct writer *writer, const uint32_t *ends, size_t coun
     write_gbnf(writer, "]");
 }
 
-static void write_hex_digits(struct writer *writer, uint32_t low, uint32_t high) {
+static void write_hex_digits(struct gbnf_writer *writer, uint32_t low, uint32_t high) {
     write_gbnf(writer, " [");
     write_range(writer, '0' + low, '0' + min_size(high, 9));
     for (const char *letter = "aA"; high >= 10 && *letter; letter++)
@@ -58,7 +59,7 @@ static void write_hex_digits(struct writer *writer, uint32_t low, uint32_t high)
 }
 
 /* The numbers from `low` to `high`, in that many hexadecimal digits. */
-static void write_hex(struct writer *writer, uint32_t low, uint32_t high, int digits) {
+static void write_hex(struct gbnf_writer *writer, uint32_t low, uint32_t high, int digits) {
     uint32_t unit = 1u << 4 * (digits - 1), first = low / unit, last = high / unit;
     write_gbnf(writer, first < last ? " (" : "");
     for (uint32_t digit = first, end; digit <= last; digit = end + 1) {
@@ -77,7 +78,7 @@ static void write_hex(struct writer *writer, uint32_t low, uint32_t high, int di
 }
 
 /* Alternatives for what follows \u. Past U+FFFF, that is a pair of surrogates. */
-static void write_codes(struct writer *writer, uint32_t low, uint32_t high) {
+static void write_codes(struct gbnf_writer *writer, uint32_t low, uint32_t high) {
     while (low <= high) {
         uint32_t end = low <= 0xffff                       ? min_size(high, 0xffff)
                        : low & 0x3ff || high - low < 0x400 ? min_size(high, low | 0x3ff)
@@ -94,7 +95,7 @@ static void write_codes(struct writer *writer, uint32_t low, uint32_t high) {
     }
 }
 
-static void write_escapes(struct writer *writer, const uint32_t *ends, size_t count) {
+static void write_escapes(struct gbnf_writer *writer, const uint32_t *ends, size_t count) {
     static const char meanings[] = "\"\\/\b\f\n\r\t", letters[] = "\"\\/bfnrt";
     write_gbnf(writer, " | [\\\\] ([");
     for (size_t i = 0; i < count && ends[i] <= '\\'; i += 2)
@@ -111,7 +112,8 @@ static void write_escapes(struct writer *writer, const uint32_t *ends, size_t co
 
 /* Plain expressions */
 
-static void write_name(struct converter *converter, struct writer *writer, regex a, bool is_json) {
+static void write_name(struct converter *converter, struct gbnf_writer *writer, regex a,
+                       bool is_json) {
     struct words *unwritten = &converter->unwritten;
     uint8_t *written = &converter->regexes.nodes[a].written;
     write_gbnf(writer, is_json ? " @json%u" : " @text%u", a);
@@ -123,16 +125,18 @@ static void write_name(struct converter *converter, struct writer *writer, regex
     unwritten->data[unwritten->count++] = 2 * a + is_json;
 }
 
-static void write_plain(struct converter *converter, struct writer *writer, regex a, bool is_json);
+static void write_plain(struct converter *converter, struct gbnf_writer *writer, regex a,
+                        bool is_json);
 
-static void write_body(struct converter *converter, struct writer *writer, regex a, bool is_json) {
+static void write_body(struct converter *converter, struct gbnf_writer *writer, regex a,
+                       bool is_json) {
     const struct regex_node *nodes = converter->regexes.nodes, *node = &nodes[a];
     const uint32_t *words = converter->regexes.words.data;
     if (node->kind == KIND_SET) {
         write_class(writer, words + node->first, node->second, is_json);
         if (is_json && has_escapes(words + node->first, node->second))
             write_escapes(writer, words + node->first, node->second);
-    } else if (node->kind == KIND_CHOICE) {
+    } else if (node->kind == KIND_UNION) {
         for (uint32_t i = 0; i < node->second; i++) {
             write_gbnf(writer, i ? " |" : "");
             write_plain(converter, writer, words[node->first + i], is_json);
@@ -151,7 +155,8 @@ static void write_body(struct converter *converter, struct writer *writer, regex
     }
 }
 
-static void write_plain(struct converter *converter, struct writer *writer, regex a, bool is_json) {
+static void write_plain(struct converter *converter, struct gbnf_writer *writer, regex a,
+                        bool is_json) {
     const struct regex_node *node = &converter->regexes.nodes[a];
     const uint32_t *ends =
         converter->regexes.words.data + (node->kind == KIND_SET ? node->first : 0);
@@ -169,14 +174,14 @@ static void write_plain(struct converter *converter, struct writer *writer, rege
                    : node->kind != KIND_SEQUENCE && node->depth > MAX_INLINE_DEPTH) {
         write_name(converter, writer, a, is_json);
     } else {
-        write_gbnf(writer, node->kind == KIND_CHOICE ? " (" : "");
+        write_gbnf(writer, node->kind == KIND_UNION ? " (" : "");
         write_body(converter, writer, a, is_json);
-        write_gbnf(writer, node->kind == KIND_CHOICE ? ")" : "");
+        write_gbnf(writer, node->kind == KIND_UNION ? ")" : "");
     }
 }
 
 /* Anything but the smallest gets a rule, since a schema often uses it again. */
-static void write_shared(struct converter *converter, struct writer *writer, regex a,
+static void write_shared(struct converter *converter, struct gbnf_writer *writer, regex a,
                          bool is_json) {
     if (converter->regexes.nodes[a].depth > 1)
         write_name(converter, writer, a, is_json);
@@ -197,14 +202,14 @@ void write_spellings(struct converter *converter, struct slice text) {
         if (set && !converter->is_frugal)
             write_plain(converter, &converter->writer, set, true);
         else if (is_never_escaped((uint8_t)text.data[at]))
-            write_raw_part(&converter->writer, slice_range(text, at, end));
+            write_raw_literal(&converter->writer, slice_range(text, at, end));
         else
-            write_string_part(&converter->writer, slice_range(text, at, end));
+            write_json_literal(&converter->writer, slice_range(text, at, end));
     }
 }
 
 void write_regex_rules(struct converter *converter) {
-    struct writer *writer = &converter->writer;
+    struct gbnf_writer *writer = &converter->writer;
     if (converter->automata.text.size)
         write_verbatim(writer, converter->automata.text.data, converter->automata.text.size);
     for (size_t i = 0; i < converter->unwritten.count && !writer->failed; i++) {
@@ -221,7 +226,7 @@ void write_regex_rules(struct converter *converter) {
 /* Under a maximum, each character spends from a budget, and must leave enough to finish. */
 static void write_states(struct converter *converter, const struct dfa *dfa, size_t max,
                          bool is_json) {
-    struct writer *writer = &converter->automata;
+    struct gbnf_writer *writer = &converter->automata;
     int number = converter->automaton_count;
     for (size_t i = 0; i < dfa->state_count; i++) {
         const struct dfa_state *state = &dfa->states[i];
@@ -265,7 +270,7 @@ static int add_automaton(struct converter *converter, regex texts, size_t max, b
 }
 
 bool write_regex(struct converter *converter, regex texts, size_t max, bool is_json) {
-    struct writer *writer = &converter->writer;
+    struct gbnf_writer *writer = &converter->writer;
     if (!texts || writer->failed)
         return false;
     max = max < converter->regexes.nodes[texts].longest ? max : UNBOUNDED;

@@ -164,12 +164,6 @@ static void negate_items(const struct negation *negation, const char *keyword, j
                                  negated(converter, value)));
 }
 
-static bool is_true(json_object *schema) {
-    return type_of(schema) == TYPE_OBJECT
-               ? !first_entry(schema)
-               : type_of(schema) == TYPE_BOOLEAN && json_object_get_boolean(schema);
-}
-
 static void negate_keyword(const struct negation *negation, const struct keyword *keyword,
                            json_object *value) {
     struct converter *converter = negation->converter;

@@ -4,47 +4,8 @@
 
 #include "quern_grammar.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 /* A reply is matched against all the cases of a value at once, so there must not be many. */
-enum { MAX_RULES = 1 << 16, MAX_FORKS = 128 };
-
-void write_reference(struct converter *converter, const struct conjunction *all) {
-    struct writer *writer = &converter->writer;
-    char key[(2 * MAX_CONJUNCTS + 3) * 20];
-    int size = sprintf(key, "c%x %d%d%d%d %" PRIx64, all->excluded_types, (int)all->notation,
-                       all->is_open, all->has_max_forks, all->is_decided, all->conditions);
-    for (size_t i = 0; i < all->count; i++)
-        size += sprintf(key + size, " %p", (void *)all->schemas[i]);
-    for (size_t i = 0; i < all->decision_count; i++)
-        size += sprintf(key + size, ",%" PRIxPTR, all->decisions[i]);
-    json_object *number = memo_find(converter, key);
-    if (!number && may_go_on(converter) &&
-        (number = memo_add(converter, key, json_object_new_int((int32_t)converter->rule_count)))) {
-        writer->failed = !((converter->rule_count < MAX_RULES ||
-                            FAIL(writer->error, "it has more than %d parts", MAX_RULES)) &&
-                           mem_reserve(&converter->rules, &converter->rule_capacity,
-                                       converter->rule_count + 1, sizeof *all, writer->error));
-        if (!writer->failed)
-            converter->rules[converter->rule_count++] = *all;
-    }
-    write_gbnf(writer, " @%d", json_object_get_int(number));
-}
-
-void write_scalar(struct converter *converter, json_object *value, enum notation notation) {
-    static const char *const words[][2] = {{"null", "None"}, {"false", "False"}, {"true", "True"}};
-    if (type_of(value) == TYPE_STRING) {
-        write_listed_string(converter, slice_of_string(value), notation);
-    } else if (type_of(value) & TYPE_NUMBER) {
-        write_listed_number(converter, value);
-    } else {
-        const char *const *word = words[value ? 1 + json_object_get_boolean(value) : 0];
-        write_gbnf(&converter->writer, " | \"%s\"", word[0]);
-        if (notation != NOTATION_JSON)
-            write_gbnf(&converter->writer, " | \"%s\"", word[1]);
-    }
-}
+enum { MAX_FORKS = 128 };
 
 /* Each of these writes alternatives, with a bar before each. */
 
@@ -53,27 +14,27 @@ static void write_case(struct converter *converter, const struct conjunction *al
     write_reference(converter, all);
 }
 
-static void write_choice(struct converter *converter, const struct conjunction *all,
-                         const struct choice *choice) {
-    size_t count = array_size(choice->branches), forks = 0;
-    for (size_t i = 0; choice->is_condition && i < count && may_go_on(converter); i++) {
-        struct conjunction branch = take_branch(converter, all, choice, i);
+static void write_split(struct converter *converter, const struct conjunction *all,
+                        const struct case_split *split) {
+    size_t count = array_size(split->branches), forks = 0;
+    for (size_t i = 0; split->is_condition && i < count && may_go_on(converter); i++) {
+        struct conjunction branch = take_branch(converter, all, split, i);
         forks += !is_impossible(converter, &branch);
     }
     forks *= max_size(all->forks, 1);
     if (forks > (converter->is_frugal ? 0 : MAX_FORKS)) {
-        cannot_enforce(converter, choice->keyword, "it splits a value into too many cases");
+        cannot_enforce(converter, split->keyword, "it splits a value into too many cases");
         struct conjunction rest = *all;
         rest.is_open = true;
         rest.has_max_forks = true;
-        decide(converter, &rest, choice->mark);
+        decide(converter, &rest, split->mark);
         write_case(converter, &rest);
         return;
     }
     for (size_t i = 0; i < count && may_go_on(converter); i++) {
-        struct conjunction branch = take_branch(converter, all, choice, i);
+        struct conjunction branch = take_branch(converter, all, split, i);
         branch.forks = (unsigned)max_size(forks, all->forks);
-        if (!choice->is_condition || !is_impossible(converter, &branch))
+        if (!split->is_condition || !is_impossible(converter, &branch))
             write_case(converter, &branch);
     }
 }
@@ -127,12 +88,12 @@ static void write_types(struct converter *converter, const struct conjunction *a
 static void write_rule(struct converter *converter, size_t number) {
     struct conjunction all = converter->rules[number];
     struct listed listed;
-    struct choice choice;
+    struct case_split split;
     write_gbnf(&converter->writer, "@%zu ::= []", number);
     if (!valid_types(&all))
         write_gbnf(&converter->writer, " # no value passes");
-    else if (find_choice(converter, &all, &choice))
-        write_choice(converter, &all, &choice);
+    else if (find_split(converter, &all, &split))
+        write_split(converter, &all, &split);
     else if (find_listed(&all, &listed))
         write_listed(converter, &all, listed);
     else
@@ -142,7 +103,7 @@ static void write_rule(struct converter *converter, size_t number) {
 
 /* White space is bounded, since a model that may not write what it wants often writes that. */
 static void write_rules(struct converter *converter) {
-    struct writer *writer = &converter->writer;
+    struct gbnf_writer *writer = &converter->writer;
     enum notation notation = converter->options.notation;
     struct conjunction root = {.notation = notation,
                                .excluded_types = notation ? TYPE_ANY & ~TYPE_OBJECT : 0};
@@ -162,7 +123,8 @@ static void write_rules(struct converter *converter) {
 }
 
 /* A loose conversion that passes a limit tries again, and enforces less. */
-void write_schema_rules(struct writer *writer, json_object *schema, struct schema_options options) {
+void write_schema_rules(struct gbnf_writer *writer, json_object *schema,
+                        struct schema_options options) {
     quern_error cause;
     size_t start = writer->text.size;
     for (int attempt = 0; !writer->failed; attempt++) {
@@ -203,7 +165,7 @@ static json_object *read_schema(const char *schema, quern_error *error) {
 
 char *quern_schema_rules(const char *schema, const char *name, bool strict, quern_error *error) {
     json_object *root = read_schema(schema, error);
-    struct writer writer = {.name = name, .failed = !root, .error = error};
+    struct gbnf_writer writer = {.name = name, .failed = !root, .error = error};
     write_schema_rules(&writer, root, (struct schema_options){.strict = strict});
     json_object_put(root);
     if (writer.failed) {

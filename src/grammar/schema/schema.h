@@ -6,8 +6,8 @@
 #define QUERN_GRAMMAR_SCHEMA_SCHEMA_H
 
 #include "base/json_string.h"
+#include "grammar/gbnf_writer.h"
 #include "grammar/regex/regex.h"
-#include "grammar/schema/writer.h"
 
 enum { MAX_CONJUNCTS = 48 };
 
@@ -36,7 +36,7 @@ enum notation {
 /* Start from {0}, which allows everything. */
 struct conjunction {
     json_object *schemas[MAX_CONJUNCTS];
-    uintptr_t decisions[MAX_CONJUNCTS]; /* a mark for each choice whose branch is taken */
+    uintptr_t decisions[MAX_CONJUNCTS]; /* a mark for each case split whose branch is taken */
     size_t count, decision_count;
     uint64_t conditions; /* a bit for each schema that tests properties, but does not list them */
     unsigned excluded_types;
@@ -44,7 +44,7 @@ struct conjunction {
     enum notation notation;
     bool is_open;       /* a part was left out, which may have listed other properties */
     bool has_max_forks; /* its conditions and negations that remain are left out */
-    bool is_decided;    /* the choices that remain are left out */
+    bool is_decided;    /* the case splits that remain are left out */
 };
 
 struct schema_options {
@@ -55,7 +55,7 @@ struct schema_options {
 
 /* To look things up in a schema without writing rules, start from its root and `is_frugal`. */
 struct converter {
-    struct writer writer;
+    struct gbnf_writer writer;
     json_object *root;
     struct schema_options options;
     bool is_frugal; /* it leaves out whatever needs an automaton or a split into cases */
@@ -66,22 +66,22 @@ struct converter {
     size_t work;
     struct regexes regexes;
     struct words unwritten; /* the regular expressions whose rules are named but not yet written */
-    struct writer automata; /* their rules, which are made in the middle of other rules */
+    struct gbnf_writer automata; /* their rules, which are made in the middle of other rules */
     int automaton_count;
 };
 
 /* Counts of characters, items or properties. */
-struct extent {
+struct count_range {
     size_t min, max; /* which may be UNBOUNDED */
 };
 
 /* schema.c */
 
 /* Adds the rule named as the writer is, and those that it needs. */
-void write_schema_rules(struct writer *writer, json_object *schema, struct schema_options options);
-/* Writes the name of the rule for a conjunction, which is itself written later. */
-void write_reference(struct converter *converter, const struct conjunction *all);
-void write_scalar(struct converter *converter, json_object *value, enum notation notation);
+void write_schema_rules(struct gbnf_writer *writer, json_object *schema,
+                        struct schema_options options);
+
+/* The other files follow from the lowest up: each calls only those before it. */
 
 /* converter.c */
 
@@ -96,18 +96,6 @@ json_object *memo_find(struct converter *converter, const char *key);
 json_object *memo_add(struct converter *converter, const char *key, json_object *value);
 /* Whether $schema names a draft from 3 up to this one. */
 bool draft_is_at_most(const struct converter *converter, int draft);
-
-/* conjunction.c */
-
-/* Adds a schema, which may be NULL, with those that it refers to. */
-void conjoin(struct converter *converter, struct conjunction *all, json_object *schema,
-             bool is_condition);
-/* What the schema's $ref points to, or NULL. */
-json_object *resolve_reference(struct converter *converter, json_object *schema);
-/* For the items or the properties of a value: it has no schemas yet. */
-struct conjunction inner_conjunction(const struct conjunction *all);
-bool is_decided(const struct conjunction *all, uintptr_t mark);
-void decide(struct converter *converter, struct conjunction *all, uintptr_t mark);
 
 /* keywords.c */
 
@@ -136,12 +124,38 @@ json_object *keyword_value(const struct conjunction *all, const char *keyword);
 /* Calls cannot_enforce for the keywords that apply to those types and have no grammar. */
 void check_keywords(struct converter *converter, const struct conjunction *all, unsigned types);
 long double number_value(json_object *number);
-struct extent count_limits(struct converter *converter, const struct conjunction *all,
-                           const char *min, const char *max);
+struct count_range count_limits(struct converter *converter, const struct conjunction *all,
+                                const char *min, const char *max);
 
-/* choices.c */
+/* The values that a const or an enum lists. */
+struct listed {
+    json_object *source;
+    size_t count;
+    bool is_const;
+};
 
-struct choice {
+bool listed_by(json_object *schema, bool is_const, struct listed *listed);
+json_object *listed_value(struct listed listed, size_t index);
+
+/* conjunction.c */
+
+/* Adds a schema, which may be NULL, with those that it refers to. */
+void conjoin(struct converter *converter, struct conjunction *all, json_object *schema,
+             bool is_condition);
+/* What the schema's $ref points to, or NULL. */
+json_object *resolve_reference(struct converter *converter, json_object *schema);
+/* For the items or the properties of a value: it has no schemas yet. */
+struct conjunction inner_conjunction(const struct conjunction *all);
+bool is_decided(const struct conjunction *all, uintptr_t mark);
+void decide(struct converter *converter, struct conjunction *all, uintptr_t mark);
+/* Writes the name of the rule for a conjunction, which is itself written later. */
+void write_reference(struct converter *converter, const struct conjunction *all);
+bool find_listed(const struct conjunction *all, struct listed *listed);
+
+/* A mark is the address of a part of the schema, plus what has been decided about it. */
+enum decision { BRANCH_TAKEN, NEGATED, CHOSEN, TESTED };
+
+struct case_split {
     const char *keyword;
     json_object *branches; /* a list of schemas, of which the value must pass one */
     uintptr_t mark;
@@ -149,13 +163,9 @@ struct choice {
 };
 
 /* An anyOf or a oneOf whose branch is not yet taken. */
-bool find_union(const struct conjunction *all, struct choice *choice);
-/* That, or else the cases of an if, a dependency, a not, or a oneOf's other branches. */
-bool find_choice(struct converter *converter, const struct conjunction *all, struct choice *choice);
-/* False only if find_choice would find none. */
-bool may_have_choice(const struct conjunction *all);
+bool find_union(const struct conjunction *all, struct case_split *split);
 struct conjunction take_branch(struct converter *converter, const struct conjunction *all,
-                               const struct choice *choice, size_t index);
+                               const struct case_split *split, size_t index);
 
 /* rewriting.c: schemas that say the same in simpler keywords. The converter owns them. */
 
@@ -167,76 +177,6 @@ json_object *dependency_cases(struct converter *converter, const char *name, jso
 /* The schema that only this array or object passes. */
 json_object *schema_of_value(struct converter *converter, json_object *value);
 
-/* values.c */
-
-/* The values that a const or an enum lists. */
-struct listed {
-    json_object *source;
-    size_t count;
-    bool is_const;
-};
-
-bool listed_by(json_object *schema, bool is_const, struct listed *listed);
-bool find_listed(const struct conjunction *all, struct listed *listed);
-json_object *listed_value(struct listed listed, size_t index);
-bool are_equal(struct converter *converter, json_object *a, json_object *b);
-/* False only if the value is invalid. It leaves out choices, what is inside an array or an object,
- * and the enum `source`, which the value is known to come from. */
-bool may_pass(struct converter *converter, const struct conjunction *all, json_object *value,
-              const json_object *source);
-/* True only if no value passes. */
-bool is_impossible(struct converter *converter, const struct conjunction *all);
-/* True only if no value that is written for `written`, with no further choice, passes `other`. */
-bool excludes(struct converter *converter, const struct conjunction *written, json_object *other);
-
-/* arrays.c. The writers of types write alternatives, with a bar before each. */
-
-struct conjunction item_schemas(struct converter *converter, const struct conjunction *all,
-                                size_t index);
-void write_arrays(struct converter *converter, const struct conjunction *all);
-
-/* objects.c */
-
-/* What a property's value must pass. */
-struct conjunction property_schemas(struct converter *converter, const struct conjunction *all,
-                                    const char *name);
-/* False only if no object is written with a property of that name. */
-bool may_write_property(struct converter *converter, const struct conjunction *all,
-                        const char *name);
-void write_objects(struct converter *converter, const struct conjunction *all);
-
-/* strings.c */
-
-struct strings {
-    regex texts;
-    struct extent length;
-};
-
-/* REGEX_UNKNOWN if the pattern cannot be enforced. */
-regex pattern_regex(struct converter *converter, const char *keyword, const char *pattern);
-/* By the keywords of strings alone. */
-struct strings valid_strings(struct converter *converter, const struct conjunction *all);
-bool has_string(struct converter *converter, struct strings strings, struct slice text);
-/* By all the keywords, choices included. */
-struct strings valid_names(struct converter *converter, const struct conjunction *all);
-/* The inside of a JSON string, or else raw text that does not hold `end`, which may be NULL. */
-void write_inside(struct converter *converter, struct strings strings, bool is_json,
-                  const char *end);
-void write_strings(struct converter *converter, const struct conjunction *all);
-void write_listed_string(struct converter *converter, struct slice text, enum notation notation);
-
-/* formats.c */
-
-/* An unknown format allows any string. REGEX_UNKNOWN if a known one cannot be enforced. */
-struct strings format_strings(struct converter *converter, const char *format);
-
-/* numbers.c */
-
-bool has_numbers(const struct conjunction *all);
-bool number_may_pass(const struct conjunction *all, json_object *number);
-void write_numbers(struct converter *converter, const struct conjunction *all);
-void write_listed_number(struct converter *converter, json_object *number);
-
 /* regex_rules.c */
 
 /* The matches of up to `max` characters, spelled as in a JSON string or raw. False, with nothing
@@ -245,6 +185,76 @@ bool write_regex(struct converter *converter, regex texts, size_t max, bool is_j
 /* The inside of a JSON string with that text, with the escapes that writers of JSON choose. */
 void write_spellings(struct converter *converter, struct slice text);
 void write_regex_rules(struct converter *converter);
+
+/* formats.c */
+
+struct strings {
+    regex texts;
+    struct count_range length;
+};
+
+/* REGEX_UNKNOWN if the pattern cannot be enforced. */
+regex pattern_regex(struct converter *converter, const char *keyword, const char *pattern);
+/* An unknown format allows any string. REGEX_UNKNOWN if a known one cannot be enforced. */
+struct strings format_strings(struct converter *converter, const char *format);
+
+/* subschemas.c */
+
+json_object *tuple_of(json_object *schema);
+struct conjunction item_schemas(struct converter *converter, const struct conjunction *all,
+                                size_t index);
+/* With no name, `matches` has a bit for each of the first `known` patterns that the name matches.
+ */
+struct conjunction value_schemas(struct converter *converter, const struct conjunction *all,
+                                 const char *name, uint64_t matches, size_t known);
+bool allows_others(const struct conjunction *all);
+/* False only if no object is written with a property of that name. */
+bool may_write_property(struct converter *converter, const struct conjunction *all,
+                        const char *name);
+
+/* strings.c. The writers of types write alternatives, with a bar before each. */
+
+/* By the keywords of strings alone, and by those with const and enum. */
+struct strings valid_strings(struct converter *converter, const struct conjunction *all);
+struct strings exact_strings(struct converter *converter, const struct conjunction *all);
+bool has_string(struct converter *converter, struct strings strings, struct slice text);
+/* The inside of a JSON string, or else raw text that does not hold `end`, which may be NULL. */
+void write_inside(struct converter *converter, struct strings strings, bool is_json,
+                  const char *end);
+void write_strings(struct converter *converter, const struct conjunction *all);
+void write_listed_string(struct converter *converter, struct slice text, enum notation notation);
+
+/* numbers.c */
+
+bool has_numbers(const struct conjunction *all);
+bool number_may_pass(const struct conjunction *all, json_object *number);
+void write_numbers(struct converter *converter, const struct conjunction *all);
+void write_listed_number(struct converter *converter, json_object *number);
+
+/* values.c */
+
+bool are_equal(struct converter *converter, json_object *a, json_object *b);
+/* False only if the value is invalid. It leaves out splits, what is inside an array or an object,
+ * and the enum `source`, which the value is known to come from. */
+bool may_pass(struct converter *converter, const struct conjunction *all, json_object *value,
+              const json_object *source);
+void write_scalar(struct converter *converter, json_object *value, enum notation notation);
+
+/* proofs.c */
+
+/* True only if no value passes. */
+bool is_impossible(struct converter *converter, const struct conjunction *all);
+/* True only if no value that is written for `written`, with no further split, passes `other`. */
+bool excludes(struct converter *converter, const struct conjunction *written, json_object *other);
+
+/* case_splits.c: a union, or the cases of an if, a dependency, a not or a oneOf's other branches.
+ */
+bool find_split(struct converter *converter, const struct conjunction *all,
+                struct case_split *split);
+
+/* arrays.c and objects.c */
+void write_arrays(struct converter *converter, const struct conjunction *all);
+void write_objects(struct converter *converter, const struct conjunction *all);
 
 static inline size_t array_size(json_object *array) {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
@@ -262,6 +272,17 @@ static inline struct lh_entry *first_entry(json_object *object) {
 
 static inline bool is_condition(const struct conjunction *all, size_t index) {
     return all->conditions >> index & 1;
+}
+
+static inline uintptr_t mark_of(const void *part, enum decision decision) {
+    return (uintptr_t)part + decision;
+}
+
+/* Whether it is `true` or {}, the schemas that every value passes. */
+static inline bool is_true(json_object *schema) {
+    return type_of(schema) == TYPE_OBJECT
+               ? !first_entry(schema)
+               : type_of(schema) == TYPE_BOOLEAN && json_object_get_boolean(schema);
 }
 
 #endif

@@ -1,33 +1,13 @@
 /* The strings that a conjunction allows, as a regular expression and limits on their length. */
 #include "grammar/schema/schema.h"
 
-enum { MAX_NAME_CHOICES = 8 };
-
-regex pattern_regex(struct converter *converter, const char *keyword, const char *pattern) {
-    struct regexes *pool = &converter->regexes;
-    json_object *patterns = memo_find(converter, "patterns");
-    patterns = patterns ? patterns : memo_add(converter, "patterns", json_object_new_object());
-    json_object *known = member_of(patterns, pattern);
-    converter->work += strlen(pattern) / 64;
-    if (known || converter->writer.failed ||
-        (!pool->count && !regexes_open(pool, &converter->writer.failed, converter->writer.error)))
-        return (regex)json_object_get_int(known);
-    const char *problem;
-    regex texts = regex_parse(pool, pattern, &problem);
-    if (problem)
-        cannot_enforce(converter, keyword, problem);
-    converter->writer.failed |=
-        !json_add(patterns, pattern, json_object_new_int((int32_t)texts), converter->writer.error);
-    return texts;
-}
-
 static regex listed_strings(struct converter *converter, struct listed listed) {
     struct regexes *pool = &converter->regexes;
     size_t start = pool->stack.count;
     for (size_t i = 0; i < listed.count && may_go_on(converter); i++)
         if (type_of(listed_value(listed, i)) == TYPE_STRING)
             regexes_push(pool, regex_text(pool, slice_of_string(listed_value(listed, i))));
-    return regex_choice(pool, start);
+    return regex_union(pool, start);
 }
 
 static void narrow(struct converter *converter, struct strings *strings, const char *keyword,
@@ -85,7 +65,7 @@ bool has_string(struct converter *converter, struct strings strings, struct slic
 /* Moves the minimum into the expression, and the maximum too where that costs nothing. */
 static struct strings apply_length(struct regexes *pool, struct strings strings) {
     struct regex_node node = pool->nodes[strings.texts];
-    struct extent length = strings.length;
+    struct count_range length = strings.length;
     if (node.kind == KIND_REPEAT && pool->nodes[node.first].kind == KIND_SET)
         return (struct strings){.texts =
                                     regex_repeat(pool, node.first, max_size(node.low, length.min),
@@ -100,39 +80,15 @@ static struct strings apply_length(struct regexes *pool, struct strings strings)
     return strings;
 }
 
-static struct strings find_names(struct converter *converter, const struct conjunction *all,
-                                 int depth) {
-    struct regexes *pool = &converter->regexes;
-    struct strings names = {.texts = REGEX_NOTHING, .length = {.min = 0, .max = UNBOUNDED}};
-    struct choice choice;
-    if (!(valid_types(all) & TYPE_STRING) || !may_go_on(converter))
-        return names;
-    bool has_choice = find_choice(converter, all, &choice);
-    if (has_choice && depth < MAX_NAME_CHOICES) {
-        size_t start = pool->stack.count;
-        for (size_t i = 0; i < array_size(choice.branches) && may_go_on(converter); i++) {
-            struct conjunction branch = take_branch(converter, all, &choice, i);
-            struct strings own = find_names(converter, &branch, depth + 1);
-            regexes_push(
-                pool, regex_and(pool, own.texts, regex_repeat(pool, REGEX_ANY, 0, own.length.max)));
-        }
-        names.texts = regex_choice(pool, start);
-        return names;
-    }
-    if (has_choice)
-        cannot_enforce(converter, "propertyNames", "its choices nest too deep");
+struct strings exact_strings(struct converter *converter, const struct conjunction *all) {
     check_keywords(converter, all, TYPE_STRING);
-    names = valid_strings(converter, all);
+    struct strings strings = valid_strings(converter, all);
     for (size_t i = 0; i < 2 * all->count; i++) {
         struct listed listed;
         if (listed_by(all->schemas[i / 2], i % 2, &listed))
-            narrow(converter, &names, "enum", listed_strings(converter, listed), false);
+            narrow(converter, &strings, "enum", listed_strings(converter, listed), false);
     }
-    return apply_length(pool, names);
-}
-
-struct strings valid_names(struct converter *converter, const struct conjunction *all) {
-    return find_names(converter, all, 0);
+    return apply_length(&converter->regexes, strings);
 }
 
 /* Most patterns lack one of the marker's bytes, and so need no automaton. */
@@ -181,6 +137,6 @@ void write_listed_string(struct converter *converter, struct slice text, enum no
     if (notation == NOTATION_JSON)
         write_spellings(converter, text);
     else
-        write_raw_part(&converter->writer, text);
+        write_raw_literal(&converter->writer, text);
     write_gbnf(&converter->writer, "%s", quote_of(notation));
 }

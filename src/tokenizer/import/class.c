@@ -95,7 +95,7 @@ const struct tokenizer_class *importer_find_class(const struct importer *importe
     const char *named = importer_class_name(importer);
     const char *type = json_member_string(importer->config, "model_type");
     struct slice name = slice_of(named ? named : "");
-    if (name.size > strlen("Fast") && strcmp(named + name.size - strlen("Fast"), "Fast") == 0)
+    if (slice_ends_with(name, slice_of("Fast")))
         name.size -= strlen("Fast");
     const struct tokenizer_class *by_name = classes, *by_type = classes;
     bool overrules = false;
@@ -122,7 +122,7 @@ const char *importer_prepend_scheme(const struct importer *importer) {
     return setting(importer, "legacy", false) && !importer->class->add_bos ? "always" : "first";
 }
 
-/* The class's rules, as tokenizer.json would state them */
+/* The class's normalizer and pre-tokenizer, as tokenizer.json would state them */
 
 static const char *word(bool flag) {
     return flag ? "true" : "false";
@@ -134,12 +134,11 @@ static const char *word(bool flag) {
 #define BYTE_LEVEL "{\"type\":\"ByteLevel\",\"add_prefix_space\":%s,\"use_regex\":%s}"
 #define SEQUENCE(steps) "{\"type\":\"Sequence\",\"pretokenizers\":[" steps "]}"
 
-static char *byte_level_rules(const struct importer *importer) {
+static char *byte_level_json(const struct importer *importer) {
     const char *prefix = word(setting(importer, "add_prefix_space", false));
     if (!importer->class->pretokenizer)
         return mem_format(importer->error, "{\"pre_tokenizer\":" BYTE_LEVEL "}", prefix, "true");
-    json_object *pattern =
-        json_object_new_string(rules_published_pattern(importer->class->pretokenizer));
+    json_object *pattern = json_object_new_string(published_pattern(importer->class->pretokenizer));
     const char *quoted = pattern || FAIL_FOR_MEMORY(importer->error)
                              ? json_print(pattern, JSON_C_TO_STRING_PLAIN, importer->error)
                              : NULL;
@@ -153,7 +152,7 @@ static char *byte_level_rules(const struct importer *importer) {
     return text;
 }
 
-static char *class_rules(const struct importer *importer) {
+static char *class_json(const struct importer *importer) {
     quern_error *error = importer->error;
     bool lower_case = setting(importer, "do_lower_case", true);
     switch (importer->class->pipeline) {
@@ -174,57 +173,57 @@ static char *class_rules(const struct importer *importer) {
             word(lower_case), word(setting(importer, "strip_accents", lower_case)),
             word(setting(importer, "tokenize_chinese_chars", true)));
     default:
-        return byte_level_rules(importer);
+        return byte_level_json(importer);
     }
 }
 
-static bool replace_part(const struct importer *importer, const char *key, json_object *part) {
-    if (part)
-        return importer_put(importer, importer->tokenizer, key, json_object_get(part));
+static bool replace_stage(const struct importer *importer, const char *key, json_object *stage) {
+    if (stage)
+        return importer_put(importer, importer->tokenizer, key, json_object_get(stage));
     json_object_object_del(importer->tokenizer, key);
     return true;
 }
 
-bool importer_use_class_rules(const struct importer *importer) {
-    char *text = class_rules(importer);
-    json_object *parts = text ? json_parse(text, strlen(text), importer->error) : NULL;
+bool importer_use_class_steps(const struct importer *importer) {
+    char *text = class_json(importer);
+    json_object *stages = text ? json_parse(text, strlen(text), importer->error) : NULL;
     json_object *normalizer = importer->class->pipeline == PIPELINE_XLM_R
-                                  ? importer->rules.charsmap_node
-                                  : json_object_object_get(parts, "normalizer");
+                                  ? importer->spec.charsmap_node
+                                  : json_object_object_get(stages, "normalizer");
     bool ok =
-        parts && replace_part(importer, "normalizer", normalizer) &&
-        replace_part(importer, "pre_tokenizer", json_object_object_get(parts, "pre_tokenizer"));
-    json_object_put(parts);
+        stages && replace_stage(importer, "normalizer", normalizer) &&
+        replace_stage(importer, "pre_tokenizer", json_object_object_get(stages, "pre_tokenizer"));
+    json_object_put(stages);
     free(text);
     return ok;
 }
 
-/* Whether the rules have a pattern or a normal form that no setting of a class would give. */
-static bool has_own_steps(const struct rules *rules) {
-    for (const struct rule *rule = rules->items; rule < rules->items + rules->count; rule++)
-        if (rule->pattern ? !rule->literal && strcmp(rule->pattern, GPT2_PATTERN) != 0
-                          : rule->kind != RULE_PREPEND && rule->kind != RULE_SPELL_BYTES)
+/* Whether the spec has a pattern or a normal form that no setting of a class would give. */
+static bool has_own_steps(const struct tokenizer_spec *spec) {
+    for (const struct text_step *step = spec->steps; step < spec->steps + spec->count; step++)
+        if (step->pattern ? !step->literal && strcmp(step->pattern, GPT2_PATTERN) != 0
+                          : step->kind != STEP_PREPEND && step->kind != STEP_BYTE_LEVEL)
             return true;
     return false;
 }
 
 bool importer_class_fits(const struct importer *importer) {
-    const struct rules *rules = &importer->rules;
+    const struct tokenizer_spec *spec = &importer->spec;
     enum pipeline pipeline = importer->class->pipeline;
-    if (rules->algorithm == ALGORITHM_WORDPIECE)
+    if (spec->algorithm == ALGORITHM_WORDPIECE)
         return pipeline == PIPELINE_BERT;
-    if (rules->algorithm == ALGORITHM_UNIGRAM)
+    if (spec->algorithm == ALGORITHM_UNIGRAM)
         return pipeline == PIPELINE_XLM_R;
     /* transformers would drop such steps, as SmolLM2's cut at each digit, though the model was
      * trained with them. */
-    if (has_own_steps(rules))
+    if (has_own_steps(spec))
         return false;
-    return rules_have(rules, RULE_SPELL_BYTES)
+    return spec_has(spec, STEP_BYTE_LEVEL)
                ? pipeline == PIPELINE_BYTE_LEVEL
                : pipeline == PIPELINE_LLAMA || pipeline == PIPELINE_GEMMA;
 }
 
-/* The frame */
+/* The post-processor */
 
 /* Gives the post-processor its [NAME, ID] for a role. */
 static bool put_marker(const struct importer *importer, json_object *processor, const char *key,
@@ -240,11 +239,11 @@ static bool put_marker(const struct importer *importer, json_object *processor, 
            importer_put(importer, marker, NULL, json_object_new_int(id));
 }
 
-bool importer_use_class_frame(const struct importer *importer) {
+bool importer_use_class_processor(const struct importer *importer) {
     const struct tokenizer_class *class = importer->class;
     enum token_role first = class->pipeline == PIPELINE_XLM_R ? SPECIAL_BOS : SPECIAL_CLS;
     enum token_role last = class->pipeline == PIPELINE_XLM_R ? SPECIAL_EOS : SPECIAL_SEP;
-    /* A tokenizer.json whose markers have other names than the class's keeps its own frame. */
+    /* A tokenizer.json whose markers have other names than the class's keeps its own. */
     if (!class->processor ||
         (importer_has(importer, "tokenizer.json") &&
          !(importer_token_name(importer, first) && importer_token_name(importer, last))))

@@ -1,59 +1,17 @@
-/* Turns a folder's tokenizer into llama.cpp's keys, and keeps its rules beside them. */
+/* Turns a folder's tokenizer into llama.cpp's keys, and keeps the rest beside them. */
 #include "tokenizer/import/import.h"
 
-#include "base/file.h"
+#include "os/memory.h"
 #include "tokenizer/tokenizer.h"
 
-#include <limits.h>
-#include <malloc.h>
-#include <stdio.h>
-
-enum { MAX_SOURCE_BYTES = 256 << 20 };
-
-bool importer_has(const struct importer *importer, const char *name) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", importer->folder, name);
-    return path_exists(path);
-}
-
-bool importer_read_json(const struct importer *importer, const char *name, json_object **root) {
-    char *path = mem_format(importer->error, "%s/%s", importer->folder, name);
-    if (!path)
-        return false;
-    *root = path_exists(path) ? json_read_file(path, importer->error)
-                              : json_parse("{}", 2, importer->error);
-    if (json_object_is_type(*root, json_type_array)) {
-        error_set(importer->error, "%s: the JSON is not an object", path);
-        json_object_put(*root);
-        *root = NULL;
-    }
-    free(path);
-    return *root != NULL;
-}
-
-bool importer_read_source(struct importer *importer, const char *name) {
-    char *path = mem_format(importer->error, "%s/%s", importer->folder, name);
-    bool ok = path && buffer_append(&importer->file, "", 0, importer->error) &&
-              file_read_all(path, MAX_SOURCE_BYTES, &importer->file, importer->error);
-    if (ok)
-        importer->source = name;
-    free(path);
-    return ok;
-}
-
-bool importer_put(const struct importer *importer, json_object *parent, const char *key,
-                  json_object *value) {
-    return json_add(parent, key, value, importer->error);
-}
-
-/* Reads the rules that tokenizer.json states, and then those of the class if they replace them. */
-static bool read_rules(struct importer *importer) {
-    if (!rules_from_json(importer->tokenizer, &importer->rules, importer->error))
+/* Reads the steps that tokenizer.json states, and then those of the class if they replace them. */
+static bool read_spec(struct importer *importer) {
+    if (!spec_from_json(importer->tokenizer, &importer->spec, importer->error))
         return false;
     if (!importer_class_fits(importer))
         return true;
-    return importer_use_class_rules(importer) &&
-           rules_from_json(importer->tokenizer, &importer->rules, importer->error);
+    return importer_use_class_steps(importer) &&
+           spec_from_json(importer->tokenizer, &importer->spec, importer->error);
 }
 
 static bool import_vocabulary(struct importer *importer) {
@@ -64,23 +22,23 @@ static bool import_vocabulary(struct importer *importer) {
         importer->source = "tokenizer.json";
     } else if (importer_has(importer, proto)) {
         return import_sentencepiece(importer, proto) && import_added_tokens(importer) &&
-               importer_use_class_frame(importer);
+               importer_use_class_processor(importer);
     } else if (!importer_has(importer, "vocab.txt") && !importer_has(importer, "vocab.json")) {
         return FAIL(importer->error,
                     "there is no tokenizer.json, tokenizer.model, vocab.json or vocab.txt");
-    } else if (!import_older_files(importer)) {
+    } else if (!import_vocab_files(importer)) {
         return false;
     }
     importer->model = json_member(importer->tokenizer, "model", json_type_object);
-    return read_rules(importer) && import_rules(importer) && import_ordinary_tokens(importer) &&
+    return read_spec(importer) && import_spec_keys(importer) && import_ordinary_tokens(importer) &&
            importer_put(importer, importer->model, "vocab_size",
                         json_object_new_int((int)importer->token_count)) &&
            import_added_tokens(importer) &&
-           (!importer_class_fits(importer) || importer_use_class_frame(importer));
+           (!importer_class_fits(importer) || importer_use_class_processor(importer));
 }
 
 /* Takes out of tokenizer.json what other keys hold, so this comes last. */
-static bool store_rules(const struct importer *importer) {
+static bool store_json(const struct importer *importer) {
     if (importer->model) {
         json_object_object_del(importer->model, "vocab");
         json_object_object_del(importer->model, "merges");
@@ -88,7 +46,7 @@ static bool store_rules(const struct importer *importer) {
     json_object_object_del(importer->tokenizer, "decoder");
     const char *text =
         json_print(importer->tokenizer, JSON_C_TO_STRING_NOSLASHESCAPE, importer->error);
-    return text && meta_set_string(importer->meta, TOKENIZER_RULES_KEY, text, importer->error);
+    return text && meta_set_string(importer->meta, TOKENIZER_JSON_KEY, text, importer->error);
 }
 
 /* Without the weights, the configuration says how many rows the embedding has. */
@@ -104,11 +62,11 @@ static bool import_tokenizer(struct importer *importer) {
     importer->class = importer_find_class(importer);
     if (!import_special_tokens_map(importer))
         return false;
-    if (import_vocabulary(importer) && importer_pad_table(importer) &&
-        (!importer->model || importer->rules.algorithm != ALGORITHM_MERGES ||
+    if (import_vocabulary(importer) && importer_grow_table(importer, importer->rows) &&
+        (!importer->model || importer->spec.algorithm != ALGORITHM_MERGES ||
          import_merges(importer)) &&
         import_special_tokens(importer))
-        return store_tokens(importer) && import_chat_template(importer) && store_rules(importer);
+        return store_tokens(importer) && import_chat_template(importer) && store_json(importer);
     return importer->source ? FAIL_IN(importer->error, "%s/%s", importer->folder, importer->source)
                             : FAIL_IN(importer->error, "%s", importer->folder);
 }
@@ -132,8 +90,6 @@ bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta,
         json_object_put(*files[i].root);
     buffer_free(&importer.file);
     free(importer.tokens);
-#ifdef __GLIBC__
-    malloc_trim(0); /* or the parsed file's many small blocks stay resident beside the weights */
-#endif
+    os_trim_heap(); /* or the parsed file's many small blocks stay resident beside the weights */
     return ok;
 }

@@ -1,8 +1,8 @@
-/* The state shared by the parts of tokenizer_import. */
+/* The state shared by the files of tokenizer_import. */
 #ifndef QUERN_TOKENIZER_IMPORT_IMPORT_H
 #define QUERN_TOKENIZER_IMPORT_IMPORT_H
 
-#include "tokenizer/rules.h"
+#include "tokenizer/spec.h"
 #include "tokenizer/vocabulary.h"
 
 /* In the order in which transformers adds them. */
@@ -54,7 +54,7 @@ struct importer {
     json_object *model; /* part of tokenizer.json; NULL for a SentencePiece model */
     const struct tokenizer_class *class;
     struct buffer file; /* an older tokenizer's, which names may point into */
-    struct rules rules;
+    struct tokenizer_spec spec;
     struct imported_token *tokens;
     size_t token_count, token_capacity;
     struct metadata *meta;
@@ -62,38 +62,35 @@ struct importer {
     quern_error *error;
 };
 
-/* import.c */
+/* files.c */
 
 bool importer_has(const struct importer *importer, const char *name);
 bool importer_read_json(const struct importer *importer, const char *name, json_object **root);
 /* Fills importer->file, and makes that file the source. */
 bool importer_read_source(struct importer *importer, const char *name);
-/* Takes over `value`, which is NULL if it could not be made. A NULL key appends to a list. */
-bool importer_put(const struct importer *importer, json_object *parent, const char *key,
-                  json_object *value);
 
-/* import_class.c */
+/* class.c */
 
 /* What the folder says that its class is, or NULL. */
 const char *importer_class_name(const struct importer *importer);
 /* The class that AutoTokenizer would choose. An unknown one leaves everything to the files. */
 const struct tokenizer_class *importer_find_class(const struct importer *importer);
-/* Whether the class's rules replace those in importer->rules. */
+/* Whether the class's steps replace those in importer->spec. */
 bool importer_class_fits(const struct importer *importer);
-/* These rewrite importer->tokenizer. The first leaves importer->rules to be read again. */
-bool importer_use_class_rules(const struct importer *importer);
-bool importer_use_class_frame(const struct importer *importer);
+/* These rewrite importer->tokenizer. The first leaves importer->spec to be read again. */
+bool importer_use_class_steps(const struct importer *importer);
+bool importer_use_class_processor(const struct importer *importer);
 /* Where Llama's class puts a space before text: "first", "always" or "never". */
 const char *importer_prepend_scheme(const struct importer *importer);
 
-/* import_rules.c */
+/* spec_keys.c */
 
-bool import_rules(const struct importer *importer);
+bool import_spec_keys(const struct importer *importer);
 bool importer_set_kind(const struct importer *importer, const char *kind,
                        struct slice pretokenizer);
 bool importer_set_spacing(const struct importer *importer, bool add_prefix, bool trim);
 
-/* import_tokens.c */
+/* tokens.c */
 
 /* -1 if the value is no integer. */
 int64_t importer_id_of(json_object *number);
@@ -104,25 +101,25 @@ bool importer_place(struct importer *importer, int64_t id, struct imported_token
 quern_token importer_find(const struct importer *importer, const char *name);
 quern_token importer_find_slice(const struct importer *importer, struct slice wanted);
 bool import_ordinary_tokens(struct importer *importer);
-/* Gives the table an entry for each row of the embedding. */
-bool importer_pad_table(struct importer *importer);
+/* Pads the table to at least `count` entries. */
+bool importer_grow_table(struct importer *importer, size_t count);
 bool store_tokens(const struct importer *importer);
 /* Sets a key to strings that have their sizes, and lie end to end in `bytes`. */
 bool importer_set_strings(const struct importer *importer, const char *key, const char *bytes,
                           struct meta_string *strings, size_t count);
 
-/* import_merges.c: also scores the tokens, so that SentencePiece's BPE merges in that order. */
+/* merges.c: also scores the tokens, so that SentencePiece's BPE merges in that order. */
 bool import_merges(struct importer *importer);
 
-/* import_older.c: makes what tokenizer.json would hold from vocab.txt or vocab.json. */
-bool import_older_files(struct importer *importer);
+/* vocab_files.c: makes what tokenizer.json would hold from vocab.txt or vocab.json. */
+bool import_vocab_files(struct importer *importer);
 /* Fails, saying that the class needs a tokenizer.json. */
 bool importer_refuse_class(const struct importer *importer);
 
-/* import_sentencepiece.c: places the tokens of such a model, and sets the keys of its rules. */
+/* sentencepiece.c: places the tokens of such a model, and sets the keys of its spec. */
 bool import_sentencepiece(struct importer *importer, const char *file);
 
-/* import_added.c */
+/* added_tokens.c */
 
 /* The roles' keys in tokenizer_config.json, such as "bos_token". */
 extern const char *const token_roles[SPECIAL_COUNT];
@@ -136,10 +133,16 @@ bool importer_name_default(const struct importer *importer, enum token_role role
                            struct slice name);
 bool import_added_tokens(struct importer *importer);
 
-/* import_special.c */
+/* special_tokens.c */
 bool import_special_tokens(const struct importer *importer);
 
-/* import_templates.c */
+/* chat_templates.c */
 bool import_chat_template(const struct importer *importer);
+
+/* Takes over `value`, which is NULL if it could not be made. A NULL key appends to a list. */
+static inline bool importer_put(const struct importer *importer, json_object *parent,
+                                const char *key, json_object *value) {
+    return json_add(parent, key, value, importer->error);
+}
 
 #endif

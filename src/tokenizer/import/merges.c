@@ -21,11 +21,8 @@ static bool read_pair(json_object *merge, struct slice halves[2]) {
     }
     if (!json_object_is_type(merge, json_type_array) || json_object_array_length(merge) != 2)
         return false;
-    for (size_t i = 0; i < 2; i++) {
-        json_object *half = json_object_array_get_idx(merge, i);
-        halves[i] =
-            (struct slice){json_object_get_string(half), (size_t)json_object_get_string_len(half)};
-    }
+    for (size_t i = 0; i < 2; i++)
+        halves[i] = slice_of_string(json_object_array_get_idx(merge, i));
     return halves[0].size && halves[1].size;
 }
 

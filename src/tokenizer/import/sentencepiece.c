@@ -28,7 +28,7 @@ enum tag {
 
 enum { TRAINED_UNIGRAM = 1, TRAINED_BPE };
 
-struct field {
+struct proto_field {
     uint64_t tag, number;
     struct slice bytes;
 };
@@ -46,7 +46,7 @@ static bool read_number(struct slice *rest, uint64_t *number) {
 }
 
 /* Takes the next field from a message. Leaves the message as it is if there is no whole one. */
-static bool read_field(struct slice *message, struct field *field) {
+static bool read_field(struct slice *message, struct proto_field *field) {
     struct slice rest = *message;
     if (!read_number(&rest, &field->tag))
         return false;
@@ -62,25 +62,25 @@ static bool read_field(struct slice *message, struct field *field) {
 }
 
 /* The last field with that tag, or else the default. */
-static struct field field_of(struct slice message, enum tag tag, struct field value) {
-    for (struct field field = {0}; read_field(&message, &field);)
+static struct proto_field field_of(struct slice message, enum tag tag, struct proto_field value) {
+    for (struct proto_field field = {0}; read_field(&message, &field);)
         if (field.tag == tag)
             value = field;
     return value;
 }
 
 static uint64_t number_of(struct slice message, enum tag tag, uint64_t usual) {
-    return field_of(message, tag, (struct field){.number = usual}).number;
+    return field_of(message, tag, (struct proto_field){.number = usual}).number;
 }
 
 static struct slice bytes_of(struct slice message, enum tag tag, const char *usual) {
-    return field_of(message, tag, (struct field){.bytes = slice_of(usual)}).bytes;
+    return field_of(message, tag, (struct proto_field){.bytes = slice_of(usual)}).bytes;
 }
 
 /* Appends the pieces, less the first `skipped`. */
 static bool place_pieces(struct importer *importer, struct slice model, size_t skipped) {
     size_t seen = 0;
-    for (struct field field; read_field(&model, &field);) {
+    for (struct proto_field field; read_field(&model, &field);) {
         if (field.tag != MODEL_PIECE || seen++ < skipped)
             continue;
         struct slice score = bytes_of(field.bytes, PIECE_SCORE, "");
@@ -114,7 +114,7 @@ static bool place_as_fairseq(struct importer *importer, struct slice model) {
 /* A file that is cut between two fields lacks the normalizer, which comes after the pieces. */
 static bool is_whole(struct slice model) {
     bool has_normalizer = false;
-    for (struct field field; read_field(&model, &field);)
+    for (struct proto_field field; read_field(&model, &field);)
         has_normalizer |= field.tag == MODEL_NORMALIZER;
     return has_normalizer && !model.size;
 }
@@ -135,7 +135,7 @@ static bool set_spacing(const struct importer *importer, struct slice normalizer
                                     json_object_new_string(scheme)));
 }
 
-static bool set_rules(const struct importer *importer, struct slice normalizer, bool is_bpe) {
+static bool set_spec_keys(const struct importer *importer, struct slice normalizer, bool is_bpe) {
     struct slice charsmap = bytes_of(normalizer, NORMALIZER_CHARSMAP, "");
     return importer_set_kind(importer, is_bpe ? "llama" : "t5", slice_of("default")) &&
            set_spacing(importer, normalizer) &&
@@ -167,7 +167,7 @@ bool import_sentencepiece(struct importer *importer, const char *file) {
         return FAIL(importer->error, "a model without escape_whitespaces is not supported");
     return (importer->class->fairseq_ids ? place_as_fairseq(importer, model)
                                          : place_pieces(importer, model, 0)) &&
-           set_rules(importer, normalizer, algorithm == TRAINED_BPE) &&
+           set_spec_keys(importer, normalizer, algorithm == TRAINED_BPE) &&
            name_marker(importer, SPECIAL_UNK, bytes_of(trainer, TRAINER_UNKNOWN, "<unk>")) &&
            name_marker(importer, SPECIAL_BOS, bytes_of(trainer, TRAINER_BOS, "<s>")) &&
            name_marker(importer, SPECIAL_EOS, bytes_of(trainer, TRAINER_EOS, "</s>"));

@@ -3,15 +3,11 @@
 
 #include <stdio.h>
 
-static struct slice name_of(json_object *text) {
-    return (struct slice){json_object_get_string(text), (size_t)json_object_get_string_len(text)};
-}
-
 int64_t importer_id_of(json_object *number) {
     return json_object_is_type(number, json_type_int) ? json_object_get_int64(number) : -1;
 }
 
-static bool grow_table(struct importer *importer, size_t count) {
+bool importer_grow_table(struct importer *importer, size_t count) {
     if (count > MAX_TOKENS)
         return FAIL(importer->error, "a vocabulary may have at most %d tokens", MAX_TOKENS);
     if (!mem_reserve(&importer->tokens, &importer->token_capacity, count, sizeof *importer->tokens,
@@ -27,7 +23,7 @@ bool importer_make_room(struct importer *importer, int64_t id, struct slice name
         return FAIL(importer->error,
                     "the token \"%.*s\" has the id %lld, which is not from 0 to %d",
                     (int)min_size(name.size, 100), name.data, (long long)id, MAX_TOKENS - 1);
-    return grow_table(importer, (size_t)id + 1);
+    return importer_grow_table(importer, (size_t)id + 1);
 }
 
 bool importer_place(struct importer *importer, int64_t id, struct imported_token token) {
@@ -36,7 +32,7 @@ bool importer_place(struct importer *importer, int64_t id, struct imported_token
     if (importer->tokens[id].type)
         return FAIL(importer->error, "the tokens \"%.100s\" and \"%.100s\" have the same id, %lld",
                     importer->tokens[id].name.data, token.name.data, (long long)id);
-    if (importer->rules.byte_fallback && byte_token_value(token.name) >= 0)
+    if (importer->spec.byte_fallback && byte_token_value(token.name) >= 0)
         token.type = TOKEN_BYTE;
     importer->tokens[id] = token;
     return true;
@@ -60,7 +56,7 @@ static bool place_scored_tokens(struct importer *importer, json_object *list) {
             !json_object_is_type(json_object_array_get_idx(pair, 0), json_type_string))
             return FAIL(importer->error, "token %zu is not a string and a score", id);
         float score = (float)json_object_get_double(json_object_array_get_idx(pair, 1));
-        struct slice name = name_of(json_object_array_get_idx(pair, 0));
+        struct slice name = slice_of_string(json_object_array_get_idx(pair, 0));
         if (!importer_place(
                 importer, (int64_t)id,
                 (struct imported_token){.name = name, .score = score, .type = TOKEN_NORMAL}))
@@ -69,12 +65,8 @@ static bool place_scored_tokens(struct importer *importer, json_object *list) {
     return true;
 }
 
-bool importer_pad_table(struct importer *importer) {
-    return grow_table(importer, importer->rows);
-}
-
 bool import_ordinary_tokens(struct importer *importer) {
-    bool is_scored = importer->rules.algorithm == ALGORITHM_UNIGRAM;
+    bool is_scored = importer->spec.algorithm == ALGORITHM_UNIGRAM;
     json_object *vocab =
         json_member(importer->model, "vocab", is_scored ? json_type_array : json_type_object);
     if (!vocab)
@@ -98,8 +90,8 @@ static bool append_spelling(const struct importer *importer, size_t id, struct b
     if (!token.type) {
         snprintf(filler, sizeof filler, "[PAD%zu]", id);
         token.name = slice_of(filler);
-    } else if (importer->rules.algorithm == ALGORITHM_WORDPIECE && token.type != TOKEN_CONTROL) {
-        struct slice prefix = slice_of(importer->rules.continuation);
+    } else if (importer->spec.algorithm == ALGORITHM_WORDPIECE && token.type != TOKEN_CONTROL) {
+        struct slice prefix = slice_of(importer->spec.continuation);
         if (token.name.size > prefix.size && slice_starts_with(token.name, prefix))
             token.name = slice_range(token.name, prefix.size, token.name.size);
         else if (!buffer_append_string(out, SPACE_MARK, importer->error))
@@ -139,8 +131,8 @@ bool store_tokens(const struct importer *importer) {
         types[id] = importer->tokens[id].type ? (int32_t)importer->tokens[id].type : TOKEN_UNUSED;
         scores[id] = importer->tokens[id].score;
     }
-    bool has_scores = importer->rules.algorithm != ALGORITHM_WORDPIECE &&
-                      !rules_have(&importer->rules, RULE_SPELL_BYTES);
+    bool has_scores = importer->spec.algorithm != ALGORITHM_WORDPIECE &&
+                      !spec_has(&importer->spec, STEP_BYTE_LEVEL);
     bool ok = scores && store_spellings(importer) &&
               meta_set_array(importer->meta, "tokenizer.ggml.token_type", META_I32, types, count,
                              error) &&

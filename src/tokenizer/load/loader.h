@@ -1,4 +1,4 @@
-/* The state shared by the parts of tokenizer_new. */
+/* The state shared by the files of tokenizer_new. */
 #ifndef QUERN_TOKENIZER_LOAD_LOADER_H
 #define QUERN_TOKENIZER_LOAD_LOADER_H
 
@@ -16,25 +16,25 @@ struct loader {
     quern_tokenizer *tokenizer;
     const struct metadata *meta;
     const struct tokenizer_kind *kind;
-    json_object *stored_model; /* "model" in the stored rules, if they are a tokenizer.json's */
+    json_object *stored_model; /* "model" in the stored JSON, if that is a tokenizer.json */
     /* general.architecture, tokenizer.ggml.model and tokenizer.ggml.pre; "" if absent. */
     const char *architecture, *model, *pretokenizer;
     const quern_reporter *reporter;
     quern_error *error;
 };
 
-/* load_rules.c */
+/* spec.c */
 
 /* Reads the three names, and puts llama.cpp's in place of those that Ollama's files have. */
 bool load_names(struct loader *loader);
 /* `chosen`, if not NULL, replaces tokenizer.ggml.pre. */
-bool load_rules(struct loader *loader, const char *chosen);
+bool load_spec(struct loader *loader, const char *chosen);
 
 /* special_tokens.c */
 
 /* `usual` is the id if the key is absent from a file that another program wrote. */
 bool load_id(const struct loader *loader, const char *key, quern_token usual, quern_token *token);
-/* BOS and EOS, the frame of a pair, the ends of a reply, and the added tokens. */
+/* BOS and EOS, the template of a pair, the ends of a reply, and the added tokens. */
 bool load_special_tokens(const struct loader *loader);
 
 /* markers.c */

@@ -1,5 +1,4 @@
-/* The tokens that end a reply or may not be generated, by the file's ids and by llama.cpp's names.
- */
+/* End-of-generation tokens and suppressed ones, by the file's ids and by llama.cpp's names. */
 #include "tokenizer/load/loader.h"
 #include "tokenizer/tokenizer.h"
 
@@ -73,7 +72,7 @@ static quern_token claim(const struct loader *loader, const char *name) {
     uint8_t *types = loader->tokenizer->vocabulary.types;
     quern_token token = find(loader, name);
     if (token == QUERN_NO_TOKEN ||
-        (loader->tokenizer->stored_rules && types[token] == TOKEN_NORMAL && name[1] != '|'))
+        (loader->tokenizer->stored_json && types[token] == TOKEN_NORMAL && name[1] != '|'))
         return QUERN_NO_TOKEN;
     types[token] = TOKEN_CONTROL;
     return token;
@@ -129,7 +128,7 @@ static bool has_html_tag(const struct loader *loader) {
 /* llama.cpp also ends Gemma 3's and Qwen's replies at the tag, which cuts HTML short. */
 static bool load_html_tag(const struct loader *loader, struct token_list *ends) {
     struct vocabulary *vocabulary = &loader->tokenizer->vocabulary;
-    bool is_foreign = !loader->tokenizer->stored_rules;
+    bool is_foreign = !loader->tokenizer->stored_json;
     quern_token token = find(loader, HTML_TAG);
     if (token == QUERN_NO_TOKEN || token == loader->tokenizer->eos)
         return true;
@@ -146,12 +145,12 @@ static bool load_html_tag(const struct loader *loader, struct token_list *ends) 
 
 bool is_marker_in_text(const struct loader *loader, quern_token token) {
     const quern_tokenizer *tokenizer = loader->tokenizer;
-    return !tokenizer->stored_rules && tokenizer->vocabulary.types[token] == TOKEN_NORMAL &&
+    return !tokenizer->stored_json && tokenizer->vocabulary.types[token] == TOKEN_NORMAL &&
            slice_equals(string_at(&tokenizer->vocabulary.spellings, token), slice_of(HTML_TAG)) &&
            !has_html_tag(loader);
 }
 
-/* In the Harmony format and in Solar's, <|end|> only parts the messages of one reply. */
+/* In the Harmony format and in Solar's, <|end|> only separates the messages of one reply. */
 static void remove_message_end(const struct loader *loader, struct token_list *ends) {
     if (!(has(loader, "<|call|>") || has(loader, "<|calls|>")) ||
         !(has(loader, "<|return|>") || has(loader, "<|flush|>")))

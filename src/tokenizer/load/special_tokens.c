@@ -12,7 +12,7 @@ static bool check_id(const struct loader *loader, const char *key, int64_t id) {
 
 bool load_id(const struct loader *loader, const char *key, quern_token usual, quern_token *token) {
     bool is_implied =
-        !loader->tokenizer->stored_rules && usual < loader->tokenizer->vocabulary.count;
+        !loader->tokenizer->stored_json && usual < loader->tokenizer->vocabulary.count;
     int64_t id = is_implied ? usual : QUERN_NO_TOKEN;
     if (!meta_get_int(loader->meta, key, &id, loader->error))
         return false;
@@ -21,7 +21,7 @@ bool load_id(const struct loader *loader, const char *key, quern_token usual, qu
     return is_none || check_id(loader, key, id);
 }
 
-/* Other programs' files always frame a text as BERT does, whatever they say of BOS and EOS. */
+/* Other programs' files always wrap a text as BERT does, whatever they say of BOS and EOS. */
 static bool load_bert_markers(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
     tokenizer->add_bos = tokenizer->add_eos = true;
@@ -32,7 +32,7 @@ static bool load_bert_markers(const struct loader *loader) {
 static bool load_bos_and_eos(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
     const struct tokenizer_kind *kind = loader->kind;
-    tokenizer->add_bos = kind->add_bos || tokenizer->rules.bos == BOS_BY_DEFAULT;
+    tokenizer->add_bos = kind->add_bos || tokenizer->spec.bos == BOS_BY_DEFAULT;
     tokenizer->add_eos = kind->add_eos;
     bool ok = load_id(loader, "tokenizer.ggml.bos_token_id", kind->bos, &tokenizer->bos) &&
               load_id(loader, "tokenizer.ggml.eos_token_id", kind->eos, &tokenizer->eos) &&
@@ -42,7 +42,7 @@ static bool load_bos_and_eos(const struct loader *loader) {
                             loader->error) &&
               (kind->algorithm != ALGORITHM_WORDPIECE || loader->stored_model ||
                load_bert_markers(loader));
-    tokenizer->add_bos |= tokenizer->rules.bos == BOS_ALWAYS;
+    tokenizer->add_bos |= tokenizer->spec.bos == BOS_ALWAYS;
     tokenizer->add_bos &= tokenizer->bos != QUERN_NO_TOKEN;
     tokenizer->add_eos &= tokenizer->eos != QUERN_NO_TOKEN;
     return ok;
@@ -50,13 +50,13 @@ static bool load_bos_and_eos(const struct loader *loader) {
 
 static bool load_pair(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
-    struct frames stored;
+    struct post_processor stored;
     quern_token separator;
-    bool is_bert = tokenizer->rules.algorithm == ALGORITHM_WORDPIECE;
+    bool is_bert = tokenizer->spec.algorithm == ALGORITHM_WORDPIECE;
     int64_t type_count = 2;
     bool add_separator = tokenizer->add_bos && tokenizer->add_eos; /* as RoBERTa does */
-    if (!frames_from_json(tokenizer->stored_rules, (size_t)tokenizer->vocabulary.count, &stored,
-                          loader->error) ||
+    if (!post_processor_from_json(tokenizer->stored_json, (size_t)tokenizer->vocabulary.count,
+                                  &stored, loader->error) ||
         !meta_get_int(loader->meta, TYPE_COUNT_KEY, &type_count, loader->error) ||
         !load_id(loader, SEPARATOR_KEY, QUERN_NO_TOKEN, &separator) ||
         !meta_get_bool(loader->meta, "tokenizer.ggml.add_sep_token", &add_separator, loader->error))
@@ -64,7 +64,7 @@ static bool load_pair(const struct loader *loader) {
     tokenizer->pair =
         stored.pair.count
             ? stored.pair
-            : frame_of_pair(tokenizer->add_bos ? tokenizer->bos : QUERN_NO_TOKEN,
+            : pair_template(tokenizer->add_bos ? tokenizer->bos : QUERN_NO_TOKEN,
                             tokenizer->add_eos ? tokenizer->eos : QUERN_NO_TOKEN,
                             add_separator && !is_bert ? separator : QUERN_NO_TOKEN, is_bert);
     if (type_count < 2)
@@ -91,12 +91,12 @@ static bool add_token(quern_tokenizer *tokenizer, quern_token id, json_object *f
 
 static bool add_listed_tokens(const struct loader *loader, bool *is_listed) {
     json_object *list =
-        json_member(loader->tokenizer->stored_rules, "added_tokens", json_type_array);
+        json_member(loader->tokenizer->stored_json, "added_tokens", json_type_array);
     for (size_t i = 0; list && i < json_object_array_length(list); i++) {
         json_object *entry = json_object_array_get_idx(list, i);
         json_object *number = json_member(entry, "id", json_type_int);
         int64_t id = number ? json_object_get_int64(number) : QUERN_NO_TOKEN;
-        if (!check_id(loader, TOKENIZER_RULES_KEY, id) ||
+        if (!check_id(loader, TOKENIZER_JSON_KEY, id) ||
             !add_token(loader->tokenizer, (quern_token)id, entry, loader->error))
             return false;
         is_listed[id] = true;
@@ -115,7 +115,7 @@ static bool load_stripping(const struct loader *loader, struct stripping *stripp
                                          "mmbert",     "nomic-bert-moe", "jina-bert-v3"};
     const char *name = "";
     *stripping = (struct stripping){0};
-    if (loader->tokenizer->stored_rules)
+    if (loader->tokenizer->stored_json)
         return true;
     for (size_t i = 0; i < COUNT_OF(masked); i++)
         if (contains_in_any_case(loader->pretokenizer, masked[i]) ||
@@ -141,8 +141,8 @@ static bool add_typed_token(const struct loader *loader, quern_token id,
                                 .strips_ascii = true};
     if (!token.control && vocabulary->types[id] != TOKEN_USER_DEFINED)
         return true;
-    /* Those of a tokenizer.model are spelled as normalized text is, and do not part the text. */
-    if (!token.control && tokenizer->stored_rules)
+    /* Those of a tokenizer.model are spelled as normalized text is, and do not split the text. */
+    if (!token.control && tokenizer->stored_json)
         return added_tokens_add(&tokenizer->normalized_tokens, token, name, loader->error);
     token.lstrip = stripping.mask && strcmp(name.data, stripping.mask) == 0;
     token.rstrip = stripping.after_markers && strcmp(name.data, "<unk>") != 0 &&

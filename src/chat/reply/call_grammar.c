@@ -1,0 +1,254 @@
+/* The grammar of tool calls, in the model's own syntax. */
+#include "chat/reply/grammar.h"
+#include "quern_grammar.h"
+
+#include <stdio.h>
+
+void write_schema(struct gbnf_writer *writer, char *rules) {
+    writer->failed |= !rules;
+    write_verbatim(writer, rules, rules ? strlen(rules) : 0);
+    free(rules);
+}
+
+static void write_marker_rule(struct gbnf_writer *writer, const quern_reply *reply,
+                              const char *rule, const char *text) {
+    write_gbnf(writer, "@%s ::=", rule);
+    write_literal(writer, reply, slice_of(text));
+    write_gbnf(writer, "\n");
+}
+
+/* No text can be taken for a marker that has a control token. */
+static const char *if_plain_text(const char *text) {
+    for (const char *at = text; *at; at++)
+        if (is_code(*at))
+            return NULL;
+    return text;
+}
+
+/* The rule named as the writer is, for arguments that are not plain JSON. */
+static void write_native_arguments(struct gbnf_writer *writer, const quern_reply *reply,
+                                   const struct tool *tool) {
+    const struct call_syntax *syntax = reply->format.calls;
+    write_marker_rule(writer, reply, "key-open", syntax->key_open);
+    write_marker_rule(writer, reply, "key-close", syntax->key_close);
+    write_marker_rule(writer, reply, "quote", syntax->value_close);
+    /* A forgotten closing tag leaves a value's end in doubt, so a strict tool must have it. */
+    write_gbnf(writer, "@raw ::= reply--raw\n@value-close ::= %s\n",
+               tool->is_strict ? "reply--value-end" : "reply--value-end | \"\\n\"");
+    write_schema_rules(writer, tool->parameters,
+                       (struct schema_options){.strict = tool->is_strict,
+                                               .notation = syntax->body == BODY_BARE
+                                                               ? NOTATION_BARE_ARGUMENTS
+                                                               : NOTATION_TAGS,
+                                               .key_end = if_plain_text(syntax->key_close),
+                                               .string_end = if_plain_text(syntax->value_close)});
+}
+
+static void write_arguments(struct gbnf_writer *writer, const quern_reply *reply, size_t index) {
+    const struct tool *tool = &reply->tools[index];
+    char name[40];
+    snprintf(name, sizeof name, "reply-tool%zu", index);
+    quern_error cause;
+    const char *schema = json_print(tool->parameters, JSON_C_TO_STRING_PLAIN, &cause);
+    char *rules = schema ? quern_schema_rules(schema, name, tool->is_strict, &cause) : NULL;
+    bool is_native = rules && has_raw_strings(reply->format.calls);
+    if (is_native) {
+        free(rules); /* it has shown that the schema can be enforced */
+        writer->name = name;
+        write_native_arguments(writer, reply, tool);
+        writer->name = "reply";
+    } else if (rules) {
+        write_schema(writer, rules);
+    } else if (tool->is_strict || cause.out_of_memory) {
+        writer->failed = !FAIL_WITH(writer->error, &cause);
+    } else if (has_raw_strings(reply->format.calls)) {
+        write_gbnf(writer, "%s ::= .*%s\n", name,
+                   reply->format.calls->body == BODY_BARE ? " \"}\"" : "");
+    } else {
+        write_schema(writer,
+                     quern_schema_rules("{\"type\":\"object\"}", name, false, writer->error));
+    }
+    if (writer->failed)
+        error_prefix(writer->error, "the tool '%s'", tool->name);
+}
+
+static void write_envelope_members(struct gbnf_writer *writer, const quern_reply *reply) {
+    write_gbnf(writer, "@comma ::= \",\" @gap\n");
+    write_gbnf(writer, "@id ::= \"\\\"id\\\":\" @gap [\"] [0-9A-Za-z_]{1,32} [\"]\n");
+    for (size_t i = 0; i < reply->tool_count; i++) {
+        write_gbnf(writer, "@name%zu ::=", i);
+        write_marker(writer, reply, "\"name\": \"");
+        write_json_literal(writer, slice_of(reply->tools[i].name));
+        write_gbnf(writer, " [\"]\n@arguments%zu ::= [\"] \"%s\" [\"] \":\" @gap reply-tool%zu\n",
+                   i, reply->format.calls->arguments_key, i);
+    }
+}
+
+static void write_call(struct gbnf_writer *writer, const quern_reply *reply, size_t index) {
+    const struct call_syntax *syntax = reply->format.calls;
+    struct slice name = slice_of(reply->tools[index].name);
+    if (syntax->body == BODY_ENVELOPE) {
+        write_gbnf(writer,
+                   " \"{\" @gap (@name%zu @comma @arguments%zu | @arguments%zu @comma @name%zu)",
+                   index, index, index, index);
+        write_gbnf(writer, " (@comma @id)? @gap \"}\"");
+    } else {
+        write_literal(writer, reply, name);
+        write_gbnf(writer, " @separator reply-tool%zu", index);
+    }
+}
+
+/* The recipient may come before the channel, which may be that of reasoning. */
+static void write_harmony_calls(struct gbnf_writer *writer, const quern_reply *reply) {
+    const struct harmony_syntax *syntax = &reply->format.harmony;
+    write_gbnf(writer, "@calls ::= @channel? \" to=functions.\" @call\n@channel ::=");
+    write_marker(writer, reply, syntax->channel);
+    write_gbnf(writer, " (\"commentary\" | \"analysis\")\n@separator ::= @channel? (\" \" (");
+    write_marker(writer, reply, syntax->constrain);
+    write_gbnf(writer, " \" \"?)? (\"json\" | \"code\"))?");
+    write_marker(writer, reply, syntax->message);
+    write_gbnf(writer, "\n");
+}
+
+/* Calls may share their markers, as models write them, or the later ones would be lost. */
+static void write_marked_calls(struct gbnf_writer *writer, const quern_reply *reply) {
+    const struct call_syntax *syntax = reply->format.calls;
+    bool is_envelope = syntax->body == BODY_ENVELOPE;
+    const char *more = reply->one_call ? "{0}" : "*";
+    write_gbnf(writer, "@shared ::= @call (@gap %s @call)%s\n@group ::= (",
+               is_envelope                 ? "([,;] @gap)?"
+               : syntax->body == BODY_TAGS ? ""
+                                           : "[]",
+               more);
+    write_marker(writer, reply, syntax->open);
+    write_gbnf(writer, syntax->is_unmarked ? ")? @shared"
+                       : is_envelope       ? ") (@shared | \"[\" @gap @shared @gap \"]\")"
+                                           : ") @shared");
+    write_marker(writer, reply, syntax->close);
+    /* Without the gap, a line break after the last call would force another. */
+    write_gbnf(writer, "\n@calls ::= @run @gap\n@run ::=");
+    write_marker(writer, reply, syntax->begin);
+    write_gbnf(writer, " @group (@gap @group)%s", more);
+    write_gbnf(writer, *syntax->end ? " @gap" : "");
+    write_marker(writer, reply, syntax->end);
+    write_gbnf(writer, "\n@separator ::= (");
+    write_marker(writer, reply, syntax->id);
+    write_gbnf(writer, *syntax->id ? " [0-9A-Za-z]{1,16})?" : ")");
+    write_marker(writer, reply, syntax->separator);
+    write_gbnf(writer, "\n");
+}
+
+/* A raw string holds anything but its own end, and that too inside an example of a call. */
+static void write_raw_strings(struct gbnf_writer *writer, const quern_reply *reply) {
+    const struct call_syntax *syntax = reply->format.calls;
+    const char *end = syntax->value_close, *last = *syntax->foot ? syntax->foot : syntax->close;
+    char ends[8 * MAX_MARKER];
+    if (syntax->body == BODY_TAGS)
+        snprintf(ends, sizeof ends, "%s %s\1%s %s", end, syntax->key_open, end, syntax->foot);
+    else
+        snprintf(ends, sizeof ends, "%s ,\1%s }\1%s ]", end, end, end);
+    write_free_text(writer, reply, (struct free_text){.rule = "plain", .banned = ends});
+    write_free_text(writer, reply, (struct free_text){.rule = "example", .banned = last});
+    write_gbnf(writer, "@raw ::= @plain (");
+    write_marker(writer, reply, *syntax->foot ? "" : syntax->open);
+    write_marker(writer, reply, syntax->head);
+    write_gbnf(writer, " @example");
+    write_marker(writer, reply, last);
+    write_gbnf(writer, " @plain)*\n@value-end ::= \"\\n\"?");
+    write_marker(writer, reply, end + strspn(end, "\n"));
+    write_gbnf(writer, " @gap\n");
+}
+
+void write_calls(struct gbnf_writer *writer, const quern_reply *reply) {
+    const struct call_syntax *syntax = reply->format.calls;
+    if (syntax->body == BODY_HARMONY)
+        write_harmony_calls(writer, reply);
+    else
+        write_marked_calls(writer, reply);
+    write_gbnf(writer, "@call ::=");
+    write_marker(writer, reply, syntax->head);
+    write_gbnf(writer, " ([]");
+    for (size_t i = 0; i < reply->tool_count; i++) {
+        write_gbnf(writer, " |");
+        write_call(writer, reply, i);
+    }
+    write_gbnf(writer, ")");
+    write_marker(writer, reply, syntax->foot);
+    write_gbnf(writer, "\n");
+    if (syntax->body == BODY_ENVELOPE)
+        write_envelope_members(writer, reply);
+    if (has_raw_strings(syntax))
+        write_raw_strings(writer, reply);
+    for (size_t i = 0; i < reply->tool_count && !writer->failed; i++)
+        write_arguments(writer, reply, i);
+}
+
+/* Texts that do not go on from `length` bytes of this tool's name to a whole name and a quote. */
+static void write_other_names(struct gbnf_writer *writer, const quern_reply *reply, size_t index,
+                              size_t length) {
+    const char *start = reply->tools[index].name;
+    write_gbnf(writer, "@other%zu-%zu ::= \"\" | [^", index, length);
+    for (size_t i = index; i < reply->tool_count; i++) {
+        struct slice name = slice_of(reply->tools[i].name);
+        if (slice_starts_with(name, (struct slice){start, length}))
+            write_gbnf(writer, "\\U%08x",
+                       length < name.size ? character_at(name, length).code : '"');
+    }
+    write_gbnf(writer, "] @free");
+}
+
+/* The first tool whose name starts with `length` bytes of this one's. */
+static size_t first_with_start(const quern_reply *reply, size_t index, size_t length) {
+    size_t first = 0;
+    while (strncmp(reply->tools[first].name, reply->tools[index].name, length) != 0)
+        first++;
+    return first;
+}
+
+/* With no marker, a call is a reply that starts with an envelope and a tool's name. */
+static void write_text_unlike_envelope(struct gbnf_writer *writer, const quern_reply *reply) {
+    static const char start[] = "{\"name\": \"";
+    write_free_text(writer, reply, (struct free_text){.rule = "free", .banned = ""});
+    write_gbnf(writer, "@text ::=");
+    for (const char *at = start; *at; at++)
+        write_gbnf(writer, " (\"\" | [^\\x%02x] @free | [\\x%02x]", *at, *at);
+    write_gbnf(writer, " @other0-0%.*s\n", (int)strlen(start), "))))))))))))))))");
+    for (size_t i = 0; i < reply->tool_count && !writer->failed; i++) {
+        struct slice name = slice_of(reply->tools[i].name);
+        for (size_t at = 0; at <= name.size;
+             at += at < name.size ? character_at(name, at).size : 1) {
+            if (first_with_start(reply, i, at) != i)
+                continue;
+            write_other_names(writer, reply, i, at);
+            for (size_t j = i; j < reply->tool_count; j++) {
+                struct slice other = slice_of(reply->tools[j].name);
+                if (other.size <= at || strncmp(other.data, name.data, at) != 0)
+                    continue;
+                struct character next = character_at(other, at);
+                if (first_with_start(reply, j, at + next.size) == j)
+                    write_gbnf(writer, " | [\\U%08x] @other%zu-%zu", next.code, j, at + next.size);
+            }
+            write_gbnf(writer, "\n");
+        }
+    }
+}
+
+void write_text_beside_calls(struct gbnf_writer *writer, const quern_reply *reply,
+                             const char *banned_start) {
+    const struct call_syntax *syntax = reply->format.calls;
+    if (syntax->is_unmarked) {
+        write_text_unlike_envelope(writer, reply);
+        return;
+    }
+    char start[4 * MAX_MARKER];
+    if (*syntax->begin)
+        snprintf(start, sizeof start, "%s", syntax->begin);
+    else if (syntax->body == BODY_ENVELOPE)
+        snprintf(start, sizeof start, "%s{\1%s[ {", syntax->open, syntax->open);
+    else
+        snprintf(start, sizeof start, "%s%s", syntax->open, syntax->head);
+    write_free_text(
+        writer, reply,
+        (struct free_text){
+            .rule = "text", .banned = start, .may_quote = *start, .banned_start = banned_start});
+}

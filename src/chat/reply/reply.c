@@ -1,0 +1,85 @@
+/* quern_reply.h: a reply's tokens go in, and its reasoning, content and tool calls come out. */
+#include "chat/reply/state.h"
+
+#include "base/options.h"
+#include "tokenizer/encoder.h"
+
+quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply_options *options,
+                             quern_error *error) {
+    static const quern_reply_options defaults;
+    if (!options)
+        options = &defaults;
+    if (!OPTIONS_ARE_KNOWN(quern_reply_options, options, error))
+        return NULL;
+    quern_reply *reply = mem_alloc(1, sizeof *reply, error);
+    if (!reply)
+        return NULL;
+    reply->tokenizer = tokenizer;
+    reply->reasoning_is_content = options->reasoning_is_content;
+    reply->shows_controls = options->show_control_tokens;
+    reply->expected_ending = REPLY_ENDED_SOMEHOW;
+    if (options->chat) {
+        reply_format_detect(&reply->format, quern_chat_source(options->chat),
+                            &tokenizer->vocabulary);
+        reply_follow_prompt(reply, options->chat, options->prompt);
+    }
+    if (buffer_append(&reply->text, "", 0, error) && reply_set_stops(reply, options, error) &&
+        reply_set_ends(reply, options, error) && reply_set_tools(reply, options, error) &&
+        reply_set_grammar(reply, options, error) && (!reply->failed || FAIL_FOR_MEMORY(error)))
+        return reply;
+    quern_reply_free(reply);
+    return NULL;
+}
+
+void quern_reply_free(quern_reply *reply) {
+    if (!reply)
+        return;
+    for (size_t i = 0; i < reply->stop_count; i++) {
+        free(reply->stops[i].text);
+        free(reply->stops[i].borders);
+    }
+    free(reply->stops);
+    json_object_put(reply->tool_list);
+    free(reply->tools);
+    free(reply->grammar);
+    buffer_free(&reply->text);
+    json_object_put(reply->tool_keys);
+    free(reply->end_tokens.items);
+    free(reply->controls);
+    buffer_free(&reply->held);
+    buffer_free(&reply->output);
+    free(reply->parts);
+    free(reply);
+}
+
+const char *quern_reply_grammar(const quern_reply *reply) {
+    return reply->grammar;
+}
+
+bool quern_reply_add(quern_reply *reply, quern_token token, quern_error *error) {
+    if (reply->parts_taken == reply->part_count)
+        reply->parts_taken = reply->part_count = reply->output.size = 0;
+    if (!reply->ending && !reply->is_stopped) {
+        reply_take_token(reply, token);
+        reply_parse(reply);
+    }
+    return !reply->failed || FAIL_FOR_MEMORY(error);
+}
+
+bool quern_reply_cut(quern_reply *reply, quern_error *error) {
+    if (reply->expected_ending != REPLY_ENDED_TURN)
+        reply->expected_ending = REPLY_CUT;
+    return quern_reply_add(reply, QUERN_NO_TOKEN, error);
+}
+
+bool quern_reply_next(quern_reply *reply, quern_part *part) {
+    if (reply->parts_taken == reply->part_count)
+        return false;
+    const struct queued_part *next = &reply->parts[reply->parts_taken++];
+    *part = (quern_part){next->kind, reply->output.data + next->start, next->size};
+    return true;
+}
+
+const char *quern_reply_stop(const quern_reply *reply) {
+    return reply->stop;
+}

@@ -1,0 +1,93 @@
+/* Finds the tokenizer.ggml.pre by which llama.cpp knows a tokenizer.json's pre-tokenizer. */
+#include "tokenizer/load/named_pretokenizers.h"
+#include "tokenizer/pattern.h"
+
+#define WORDS(digits) PLAIN_WORDS(FOLDED_CONTRACTION, digits)
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define DEEPSEEK_SCRIPTS "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+#define DEEPSEEK_PUNCTUATION "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+"
+
+/* As the models of these names publish them. */
+static const struct published_pretokenizer {
+    const char *name;
+    bool nfc, ignore_merges;
+    struct text_step steps[8];
+} table[] = {
+    {.name = "gpt-2", .steps = {SPLIT(GPT2_PATTERN), BYTES}},
+    {.name = "mpt", .nfc = true, .steps = {SPLIT(GPT2_PATTERN), BYTES}},
+    {.name = "smollm", .steps = {SPLIT(DIGIT_PATTERN), SPLIT(GPT2_PATTERN), BYTES}},
+    {.name = "llama-bpe", .ignore_merges = true, .steps = {SPLIT(WORDS(THREE_DIGITS)), BYTES}},
+    {.name = "dbrx", .steps = {SPLIT(WORDS(THREE_DIGITS)), BYTES}},
+    {.name = "qwen2", .nfc = true, .steps = {SPLIT(WORDS(DIGIT_PATTERN)), BYTES}},
+    {.name = "stablelm2", .steps = {SPLIT(WORDS(DIGIT_PATTERN)), BYTES}},
+    {.name = "qwen35", .nfc = true, .steps = {SPLIT(MARKED_WORDS(FOLDED_CONTRACTION)), BYTES}},
+    {.name = "gpt-4o",
+     .steps = {SPLIT(CASED_WORDS(UPPER, LOWER, FOLDED_CONTRACTION "?", THREE_DIGITS)), BYTES}},
+    {.name = "tekken",
+     .ignore_merges = true,
+     .steps = {SPLIT(CASED_WORDS(UPPER, LOWER, "", DIGIT_PATTERN)), BYTES}},
+    {.name = "deepseek-coder",
+     .steps = {SPLIT("[\\r\\n]"), SPLIT("\\s?\\p{L}+"), SPLIT("\\s?\\p{P}+"),
+               SPLIT(DEEPSEEK_SCRIPTS), SPLIT(DIGIT_PATTERN), BYTES}},
+    {.name = "deepseek-llm",
+     .steps = {SPLIT("[\\r\\n]"), SPLIT(deepseek_letters), SPLIT(DEEPSEEK_PUNCTUATION),
+               SPLIT("\\s+$"), SPLIT(DEEPSEEK_SCRIPTS), SPLIT(DIGIT_PATTERN), BYTES}},
+    {.name = "falcon",
+     .steps = {SPLIT_AS(SPLIT_CONTIGUOUS, PUNCTUATION_PATTERN), SPLIT(GPT2_PATTERN), BYTES,
+               SPLIT_AS(SPLIT_CONTIGUOUS, DIGIT_PATTERN), SPLIT("[0-9][0-9][0-9]")}},
+};
+
+const char *published_pattern(const char *name) {
+    const struct published_pretokenizer *row = table;
+    while (strcmp(row->name, name) != 0)
+        row++;
+    return row->steps[0].pattern;
+}
+
+/* These three leave in `cause` why a pattern could not be read. */
+
+static bool same_pattern(const char *a, const char *b, quern_error *cause) {
+    struct buffer left = {0}, right = {0};
+    bool same = pattern_translate(a, &left, cause) && pattern_translate(b, &right, cause) &&
+                strcmp(left.data, right.data) == 0;
+    buffer_free(&left);
+    buffer_free(&right);
+    return same;
+}
+
+static bool same_step(const struct text_step *step, const struct text_step *known,
+                      bool is_only_split, quern_error *cause) {
+    if (step->kind != STEP_SPLIT || known->kind != STEP_SPLIT)
+        return step->kind == known->kind;
+    /* A row's only pattern leaves no gaps, so to remove the gaps is to isolate the matches. */
+    bool same_cuts = step->invert ? is_only_split && step->behavior == SPLIT_REMOVED
+                                  : step->behavior == known->behavior;
+    return same_cuts && !step->literal && same_pattern(step->pattern, known->pattern, cause);
+}
+
+static bool splits_alike(const struct tokenizer_spec *spec,
+                         const struct published_pretokenizer *row, quern_error *cause) {
+    size_t count = spec->count - spec->normalizer_count;
+    for (size_t i = 0; i < count; i++)
+        if (!same_step(&spec->steps[spec->normalizer_count + i], &row->steps[i], count == 2, cause))
+            return false;
+    return row->steps[count].kind == STEP_END;
+}
+
+bool pretokenizer_name(const struct tokenizer_spec *spec, struct slice *name, quern_error *error) {
+    *name = (struct slice){0};
+    int best = -1;
+    for (const struct published_pretokenizer *row = table; row < table + COUNT_OF(table); row++) {
+        int fit = 2 * (row->ignore_merges == spec->ignore_merges) +
+                  (row->nfc == spec_has(spec, STEP_NORMAL_FORM));
+        quern_error cause = {0};
+        if (fit > best && splits_alike(spec, row, &cause)) {
+            best = fit;
+            *name = slice_of(row->name);
+        }
+        if (!may_pass_over(&cause, error))
+            return false;
+    }
+    return true;
+}

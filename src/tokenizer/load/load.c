@@ -1,0 +1,142 @@
+/* Builds a tokenizer from GGUF's keys. */
+#include "tokenizer/tokenizer.h"
+
+#include "tokenizer/load/loader.h"
+
+#define NO_DEFAULT_IDS .bos = QUERN_NO_TOKEN, .eos = QUERN_NO_TOKEN, .unknown = QUERN_NO_TOKEN
+
+static const struct tokenizer_kind kinds[] = {
+    {.name = "gpt2", .algorithm = ALGORITHM_MERGES, NO_DEFAULT_IDS},
+    {.name = "gemma4", .algorithm = ALGORITHM_MERGES, NO_DEFAULT_IDS},
+    {.name = "whitespace", .algorithm = ALGORITHM_MERGES, NO_DEFAULT_IDS},
+    {.name = "llama",
+     .algorithm = ALGORITHM_SCORES,
+     .bos = 1,
+     .eos = 2,
+     .unknown = 0,
+     .add_bos = true},
+    {.name = "bert",
+     .algorithm = ALGORITHM_WORDPIECE,
+     .bos = 101,
+     .eos = 102,
+     .unknown = 100,
+     .add_bos = true,
+     .add_eos = true},
+    {.name = "t5",
+     .algorithm = ALGORITHM_UNIGRAM,
+     .bos = QUERN_NO_TOKEN,
+     .eos = 1,
+     .unknown = 2,
+     .add_eos = true},
+};
+
+static bool load_kind(struct loader *loader) {
+    if (!load_names(loader))
+        return false;
+    for (loader->kind = kinds; loader->kind < kinds + COUNT_OF(kinds); loader->kind++)
+        if (strcmp(loader->kind->name, loader->model) == 0)
+            return true;
+    return FAIL(loader->error,
+                "the tokenizer \"%s\" (tokenizer.ggml.model) is not supported, only gpt2, llama, "
+                "gemma4, bert, t5 and whitespace",
+                loader->model);
+}
+
+static bool compile_patterns(quern_tokenizer *tokenizer, quern_error *error) {
+    for (size_t i = 0; i < tokenizer->spec.count; i++) {
+        const struct text_step *step = &tokenizer->spec.steps[i];
+        if (step->pattern &&
+            !(tokenizer->patterns[i] = pattern_compile(step->pattern, step->literal, error)))
+            return false;
+    }
+    return true;
+}
+
+static bool load_unknown(const struct loader *loader, quern_token *unknown) {
+    if (!load_id(loader, "tokenizer.ggml.unknown_token_id", loader->kind->unknown, unknown))
+        return false;
+    /* Files often name an unknown token that their BPE never uses. */
+    const struct tokenizer_spec *spec = &loader->tokenizer->spec;
+    if (spec->drop_unknown || (spec->algorithm == ALGORITHM_MERGES && loader->stored_model &&
+                               !json_member_string(loader->stored_model, "unk_token")))
+        *unknown = QUERN_NO_TOKEN;
+    return true;
+}
+
+/* Only a tokenizer.model leaves stored JSON that has no model. */
+static bool is_from_sentencepiece(const struct loader *loader) {
+    return loader->tokenizer->stored_json && !loader->stored_model;
+}
+
+static bool load_algorithm(const struct loader *loader) {
+    quern_tokenizer *tokenizer = loader->tokenizer;
+    struct vocabulary *vocabulary = &tokenizer->vocabulary;
+    const struct tokenizer_spec *spec = &tokenizer->spec;
+    quern_token unknown;
+    if (!load_unknown(loader, &unknown))
+        return false;
+    json_object *own_count = json_member(loader->stored_model, "vocab_size", json_type_int);
+    if (own_count)
+        vocabulary->own_count = json_object_get_int(own_count);
+    fallback_init(&tokenizer->fallback, vocabulary, spec, unknown);
+    switch (spec->algorithm) {
+    case ALGORITHM_WORDPIECE:
+        tokenizer->wordpiece = (struct wordpiece){vocabulary, unknown, spec->longest_word};
+        return unknown == QUERN_NO_TOKEN ? FAIL(loader->error, "WordPiece needs an unknown token")
+                                         : vocabulary_index_prefixes(vocabulary, loader->error);
+    case ALGORITHM_UNIGRAM:
+        tokenizer->unigram = (struct unigram){.vocabulary = vocabulary,
+                                              .fallback = &tokenizer->fallback,
+                                              .float_totals = is_from_sentencepiece(loader)};
+        return vocabulary_index_prefixes(vocabulary, loader->error) &&
+               unigram_load(&tokenizer->unigram, loader->meta, loader->error);
+    default:
+        tokenizer->bpe =
+            (struct bpe){.vocabulary = vocabulary, .fallback = &tokenizer->fallback, .spec = spec};
+        return bpe_load(&tokenizer->bpe, loader->meta, loader->reporter, loader->error);
+    }
+}
+
+static bool load_template(const struct loader *loader, const char *key, char **copy) {
+    const char *text = NULL;
+    return meta_get_string(loader->meta, key, &text, loader->error) &&
+           (!text || !*text || (*copy = mem_copy_string(text, strlen(text), loader->error)));
+}
+
+quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,
+                               const quern_reporter *reporter, quern_error *error) {
+    quern_tokenizer *tokenizer = mem_alloc(1, sizeof *tokenizer, error);
+    struct loader loader = {
+        .tokenizer = tokenizer, .meta = meta, .reporter = reporter, .error = error};
+    if (tokenizer && load_kind(&loader) && load_spec(&loader, pretokenizer) &&
+        compile_patterns(tokenizer, error) &&
+        vocabulary_load(&tokenizer->vocabulary, meta, &tokenizer->spec, error) &&
+        load_special_tokens(&loader) && load_algorithm(&loader) &&
+        load_template(&loader, "tokenizer.chat_template", &tokenizer->chat_template) &&
+        load_template(&loader, "tokenizer.chat_template.tool_use", &tokenizer->tool_template) &&
+        load_template(&loader, "tokenizer.chat_template.rerank", &tokenizer->rerank_template))
+        return tokenizer;
+    tokenizer_free(tokenizer);
+    return NULL;
+}
+
+void tokenizer_free(quern_tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    vocabulary_free(&tokenizer->vocabulary);
+    bpe_free(&tokenizer->bpe);
+    free(tokenizer->unigram.scores);
+    free(tokenizer->charsmap.bytes);
+    json_object_put(tokenizer->stored_json);
+    for (size_t i = 0; i < MAX_TEXT_STEPS; i++)
+        pcre2_code_free(tokenizer->patterns[i]);
+    added_tokens_free(&tokenizer->raw_tokens);
+    added_tokens_free(&tokenizer->normalized_tokens);
+    free(tokenizer->reply_ends.items);
+    free(tokenizer->suppressed.items);
+    free(tokenizer->trie);
+    free(tokenizer->chat_template);
+    free(tokenizer->tool_template);
+    free(tokenizer->rerank_template);
+    free(tokenizer);
+}
