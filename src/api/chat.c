@@ -1,9 +1,9 @@
 /* quern_chat.h, and quern_chat_prompt. */
 #include "quern_chat.h"
 
-#include "base/c_locale.h"
 #include "chat/template/template.h"
 #include "engine/context.h"
+#include "os/text.h"
 #include "tokenizer/encoder.h"
 
 #define MEMORY_LIMIT ((size_t)512 << 20)
@@ -36,13 +36,13 @@ struct quern_chat {
 };
 
 static struct jinja limited_jinja(quern_error *error) {
-    return (struct jinja){MEMORY_LIMIT, STEP_LIMIT, .error = error};
+    return (struct jinja){.memory_limit = MEMORY_LIMIT, .step_limit = STEP_LIMIT, .error = error};
 }
 
 static bool try_in_c_locale(struct jinja *jinja, jinja_task *task, void *user) {
-    locale_t former = uselocale(c_locale());
+    void *former = os_use_c_locale();
     bool ok = jinja_try(jinja, task, user);
-    uselocale(former);
+    os_restore_locale(former);
     return ok;
 }
 
@@ -149,7 +149,7 @@ static struct chat_input read_input(struct jinja *jinja, const struct rendering 
     struct value messages = container_new(jinja, VALUE_LIST);
     for (size_t i = 0; i < rendering->count; i++)
         add_message(jinja, messages, rendering->messages[i].role, rendering->messages[i].content);
-    return (struct chat_input){messages, .wants_reply = true};
+    return (struct chat_input){.messages = messages, .wants_reply = true};
 }
 
 /* A reply and the user's next message are likely to follow. After a tool's result, though, more
@@ -209,7 +209,8 @@ static bool make_prompt(struct rendering rendering, quern_prompt *prompt, quern_
 
 bool quern_chat_render(const quern_chat *chat, const quern_conversation *conversation,
                        quern_prompt *prompt, quern_error *error) {
-    return make_prompt((struct rendering){chat, .conversation = conversation}, prompt, error);
+    return make_prompt((struct rendering){.chat = chat, .conversation = conversation}, prompt,
+                       error);
 }
 
 bool quern_chat_border(const quern_chat *chat, const quern_conversation *conversation,
@@ -232,8 +233,9 @@ bool quern_chat_prompt(const quern_tokenizer *tokenizer, const char *chat_templa
     quern_chat *chat = quern_chat_new(tokenizer, chat_template, error);
     quern_prompt prompt = {0};
     bool ok =
-        chat && make_prompt((struct rendering){chat, .messages = messages, .count = message_count},
-                            &prompt, error);
+        chat &&
+        make_prompt((struct rendering){.chat = chat, .messages = messages, .count = message_count},
+                    &prompt, error);
     *tokens = prompt.tokens;
     *count = prompt.count;
     free(prompt.text);

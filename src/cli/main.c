@@ -1,10 +1,11 @@
+#include "base/file.h"
 #include "cli/args/help.h"
 #include "cli/args/words.h"
 #include "cli/ranks.h"
 #include "cli/terminal/report.h"
+#include "os/signal.h"
 #include "quern.h"
 
-#include <signal.h>
 #include <string.h>
 
 static const struct command *find_command(const char *name) {
@@ -17,7 +18,7 @@ static const struct command *find_command(const char *name) {
 /* A link called llama-perplexity stands for `quern perplexity`. */
 static const char *linked_command(const char *program) {
     static const char prefix[] = "llama-";
-    const char *name = basename(program);
+    const char *name = path_name(program);
     return starts_with(name, prefix) ? name + strlen(prefix) : NULL;
 }
 
@@ -88,7 +89,7 @@ int main(int argc, char **argv) {
         help_list_commands(stderr);
         return STATUS_USAGE;
     }
-    signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is an error like a full disk */
+    os_survive_file_size_limit();
     quern_error error = {0};
     enum status status =
         linked ? dispatch(linked, argv + 1, &error) : dispatch(argv[1], argv + 2, &error);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "cli/terminal/report.h"
+#include "os/process.h"
 
 static struct {
     bool is_asked;
@@ -21,10 +22,10 @@ static bool set_timeout(const struct option *option, const char *text, void *fie
 }
 
 const struct option rank_options[] = {
-    {"--mpi", NULL, "split the model's layers over the processes that mpirun starts",
+    {OPTION("--mpi", NULL, "split the model's layers over the processes that mpirun starts"),
      .set = set_mpi},
-    {"--mpi-timeout", "N", "seconds of silence after which a rank is lost", .set = set_timeout,
-     .initial = "60", .min = 2},
+    {OPTION("--mpi-timeout", "N", "seconds of silence after which a rank is lost"),
+     .set = set_timeout, .initial = "60", .min = 2},
     {0}};
 
 bool ranks_join_if_asked(const struct command *command, char *const *arguments, quern_ranks **ranks,
@@ -57,7 +58,8 @@ enum status ranks_run_command(quern_ranks *ranks, const struct command *command,
     if (quern_rank(ranks) != 0)
         return status_of(quern_ranks_work(ranks, source, options, error));
     /* mpirun gives its processes a terminal, even when its own output goes to a file. */
-    setenv("NO_COLOR", "1", 0);
+    if (!getenv("NO_COLOR"))
+        os_set_variable("NO_COLOR", "1");
     if (options)
         options->ranks = ranks;
     return command->run(parser->settings, error);

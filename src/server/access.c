@@ -1,6 +1,8 @@
 #include "server/access.h"
 
-#include <arpa/inet.h>
+#include "base/c_locale.h"
+#include "os/socket.h"
+
 #include <openssl/crypto.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,10 +26,8 @@ static bool list_allows(const char *list, const char *word) {
 static bool is_own_host(const struct server_options *options, const char *host) {
     char name[256];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(host, ":"), host);
-    struct in_addr address;
-    return name[0] == '[' || inet_pton(AF_INET, name, &address) == 1 ||
-           strcasecmp(name, "localhost") == 0 || strcasecmp(name, options->host) == 0 ||
-           list_allows(options->host_names, name);
+    return name[0] == '[' || os_is_ipv4_address(name) || equal_in_any_case(name, "localhost") ||
+           equal_in_any_case(name, options->host) || list_allows(options->host_names, name);
 }
 
 bool check_site(struct exchange *exchange, const struct server_options *options, bool is_local,
@@ -39,7 +39,7 @@ bool check_site(struct exchange *exchange, const struct server_options *options,
         refuse(exchange, HTTP_FORBIDDEN,
                "the host '%.100s' is not known as this server; --allowed-hosts adds it", host);
     const char *site = origin ? strstr(origin, "://") : NULL;
-    bool is_own_page = site && host && strcasecmp(site + strlen("://"), host) == 0;
+    bool is_own_page = site && host && equal_in_any_case(site + strlen("://"), host);
     if (origin && !is_own_page && !list_allows(options->origins, origin))
         refuse(exchange, HTTP_FORBIDDEN,
                "pages from '%.100s' may not call this server; --cors-origins lets them", origin);
@@ -50,7 +50,7 @@ void check_key(struct exchange *exchange, const struct server_options *options,
                const struct caller *caller) {
     static const char scheme[] = "Bearer ";
     const char *bearer = caller->authorization;
-    if (bearer && strncasecmp(bearer, scheme, strlen(scheme)) == 0)
+    if (bearer && starts_in_any_case(bearer, scheme))
         bearer += strlen(scheme);
     if (options->api_keys && !list_has(options->api_keys, "\n", bearer) &&
         !list_has(options->api_keys, "\n", caller->api_key))

@@ -1,9 +1,9 @@
 #include "server/exchange.h"
 
 #include "base/json_numbers.h"
+#include "os/socket.h"
 
 #include <math.h>
-#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -32,8 +32,7 @@ bool check_memory(struct exchange *exchange, bool allocated) {
 }
 
 bool check_client(struct exchange *exchange) {
-    struct pollfd client = {.fd = exchange->socket, .events = POLLRDHUP};
-    if (poll(&client, 1, 0) > 0)
+    if (os_peer_has_hung_up(exchange->socket))
         REFUSE(exchange, "the client hung up");
     return !is_refused(exchange);
 }

@@ -1,8 +1,9 @@
 #include "server/foreign.h"
 
-#include <fnmatch.h>
+#include "os/text.h"
+#include "os/thread.h"
+
 #include <math.h>
-#include <pthread.h>
 #include <stdio.h>
 
 /* Absent, null and empty values are always off. False counts as 0, and true as 1. */
@@ -116,7 +117,7 @@ static bool is_off(const struct foreign_field *field, json_object *value) {
 void check_foreign_fields(struct exchange *exchange, const char *path) {
     for (const struct foreign_field *field = fields; field < fields + COUNT_OF(fields); field++) {
         if (is_off(field, any_field(exchange->body, field->name)) ||
-            (field->read_by && fnmatch(field->read_by, path, 0) == 0))
+            (field->read_by && os_matches(field->read_by, path)))
             continue;
         if (field->advice)
             REFUSE(exchange, "'%s' is not supported: %s", field->name, field->advice);
@@ -126,15 +127,15 @@ void check_foreign_fields(struct exchange *exchange, const char *path) {
 }
 
 static bool is_first_warning(const char *name) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static os_mutex lock;
     static const char *warned[2 * COUNT_OF(fields)];
-    pthread_mutex_lock(&lock);
+    os_lock(&lock);
     size_t i = 0;
     while (i + 1 < COUNT_OF(warned) && warned[i] && strcmp(warned[i], name) != 0)
         i++;
     bool is_first = !warned[i];
     warned[i] = name;
-    pthread_mutex_unlock(&lock);
+    os_unlock(&lock);
     return is_first;
 }
 

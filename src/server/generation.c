@@ -1,6 +1,7 @@
 #include "server/generation.h"
 
 #include "os/clock.h"
+#include "os/process.h"
 
 #include <math.h>
 #include <string.h>
@@ -11,7 +12,7 @@ enum { WAIT_MILLISECONDS = 50, SHARED_WAIT_MILLISECONDS = 5, EVENTS_IN_A_TURN = 
 
 static void make_id(char *id, size_t length) {
     static const char letters[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    arc4random_buf(id, length);
+    os_random(id, length);
     for (size_t i = 0; i < length; i++)
         id[i] = letters[(unsigned char)id[i] % strlen(letters)];
 }
@@ -208,9 +209,9 @@ struct generation *generation_read(struct exchange *exchange, const struct proto
                model->info->architecture);
     struct generation *generation = mem_alloc(1, sizeof *generation, NULL);
     if (check_memory(exchange, generation) && generation && !is_refused(exchange)) {
-        *generation = (struct generation){exchange,
-                                          &exchange->out,
-                                          protocol,
+        *generation = (struct generation){.exchange = exchange,
+                                          .out = &exchange->out,
+                                          .protocol = protocol,
                                           .copies = 1,
                                           .created = (size_t)time(NULL),
                                           .model = service->name};

@@ -1,4 +1,5 @@
 /* libmicrohttpd, with a thread for each connection. A route may therefore wait. */
+#include "os/clock.h"
 #include "server/access.h"
 #include "server/foreign.h"
 #include "server/generation.h"
@@ -6,25 +7,22 @@
 
 #include <errno.h>
 #include <microhttpd.h>
-#include <netdb.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     MAX_BODY_MIB = 16,
     MAX_BODY = MAX_BODY_MIB << 20,
     SPARE_CONNECTIONS = 512, /* idle ones, and those for /health and refusals */
-    STREAM_BLOCK = 16 << 10,
-    STOP_POLL_MICROSECONDS = 10000
+    STREAM_BLOCK = 16 << 10
 };
+#define STOP_POLL_SECONDS 0.01
 
 struct server {
     struct server_options options;
     struct MHD_Daemon *daemon;
-    int port;
-    bool is_local;
+    struct os_listener listener;
     const struct service *_Atomic service;
     atomic_int requests;
     atomic_bool is_stopping;
@@ -56,7 +54,7 @@ static void admit(struct request *request, const char *method, const char *path)
     struct server *server = request->server;
     struct caller caller = {header(request, "Host"), header(request, "Origin"),
                             header(request, "Authorization"), header(request, "X-Api-Key")};
-    if (!check_site(exchange, &server->options, server->is_local, &caller))
+    if (!check_site(exchange, &server->options, server->listener.is_local, &caller))
         return;
     request->origin = caller.origin;
     if (strcmp(method, "OPTIONS") == 0 || !(request->route = find_route(exchange, method, path)))
@@ -179,7 +177,7 @@ static enum MHD_Result receive(void *server, struct MHD_Connection *connection, 
         int socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         *request = (struct request){
-            {.socket = socket, .content_type = "application/json", .status = HTTP_OK},
+            .exchange = {.socket = socket, .content_type = "application/json", .status = HTTP_OK},
             .server = server,
             .connection = connection};
         admit(request, method, path);
@@ -225,50 +223,23 @@ static void finish(void *user, struct MHD_Connection *connection, void **state,
     *state = NULL;
 }
 
-/* Returns the socket, or -1. */
-static int listen_on(struct server *server, quern_error *error) {
-    const struct server_options *options = &server->options;
-    char host[NI_MAXHOST], port[NI_MAXSERV];
-    snprintf(port, sizeof port, "%d", options->port);
-    struct addrinfo *found, wanted = {.ai_family = strchr(options->host, ':') ? AF_INET6 : AF_INET,
-                                      .ai_socktype = SOCK_STREAM};
-    int status = getaddrinfo(options->host, port, &wanted, &found);
-    if (status) {
-        error_set(error, "cannot listen on %s: %s", options->host, gai_strerror(status));
-        return -1;
-    }
-    int listener = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
-    if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
-        bind(listener, found->ai_addr, found->ai_addrlen) || listen(listener, SOMAXCONN) ||
-        getsockname(listener, found->ai_addr, &found->ai_addrlen) ||
-        getnameinfo(found->ai_addr, found->ai_addrlen, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV)) {
-        error_set(error, "cannot listen on %s, port %d: %s", options->host, options->port,
-                  strerror(errno));
-        if (listener >= 0)
-            close(listener);
-        listener = -1;
-    } else {
-        server->port = (int)strtol(port, NULL, 10);
-        server->is_local = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
-    }
-    freeaddrinfo(found);
-    return listener;
-}
-
 struct server *server_start(const struct server_options *options, quern_error *error) {
     struct server *server = mem_alloc(1, sizeof *server, error);
     if (!server)
         return NULL;
     server->options = *options;
-    int listener = listen_on(server, error);
-    if (listener >= 0) {
+    const char *fault = os_listen(options->host, options->port, &server->listener);
+    if (fault && server->listener.host_is_known) {
+        error_set(error, "cannot listen on %s, port %d: %s", options->host, options->port, fault);
+    } else if (fault) {
+        error_set(error, "cannot listen on %s: %s", options->host, fault);
+    } else {
         server->daemon = MHD_start_daemon(
             MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
-            NULL, receive, server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED,
-            finish, server, MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->timeout_seconds,
-            MHD_OPTION_CONNECTION_LIMIT, (unsigned)(options->max_requests + SPARE_CONNECTIONS),
-            MHD_OPTION_END);
+            NULL, receive, server, MHD_OPTION_LISTEN_SOCKET, server->listener.socket,
+            MHD_OPTION_NOTIFY_COMPLETED, finish, server, MHD_OPTION_CONNECTION_TIMEOUT,
+            (unsigned)options->timeout_seconds, MHD_OPTION_CONNECTION_LIMIT,
+            (unsigned)(options->max_requests + SPARE_CONNECTIONS), MHD_OPTION_END);
         if (server->daemon)
             return server;
         error_set(error, "cannot start the server: %s", strerror(errno));
@@ -277,12 +248,8 @@ struct server *server_start(const struct server_options *options, quern_error *e
     return NULL;
 }
 
-int server_port(const struct server *server) {
-    return server->port;
-}
-
-bool server_is_local(const struct server *server) {
-    return server->is_local;
+const struct os_listener *server_listener(const struct server *server) {
+    return &server->listener;
 }
 
 void server_offer(struct server *server, const struct service *service) {
@@ -294,7 +261,7 @@ void server_stop(struct server *server) {
         return;
     server->is_stopping = true;
     while (server->requests)
-        usleep(STOP_POLL_MICROSECONDS);
+        os_sleep(STOP_POLL_SECONDS);
     MHD_stop_daemon(server->daemon);
     free(server);
 }

@@ -1,28 +1,29 @@
 #include "server/routes.h"
 
-#include <fnmatch.h>
+#include "os/text.h"
+
 #include <string.h>
 
 static const struct route routes[] = {
-    {"POST", "/chat/completions", .handle = serve_chat},
-    {"POST", "/completions", .handle = serve_completions},
-    {"POST", "/responses", .handle = serve_responses},
-    {"POST", "/embeddings", .handle = serve_embeddings},
-    {"GET", "/models", .handle = serve_models},
-    {"GET", "/models/*", .handle = serve_model},
-    {"POST", "/messages", .handle = serve_messages},
-    {"POST", "/messages/count_tokens", .handle = serve_token_count},
-    {"POST", "/rerank", .handle = serve_rerank},
-    {"POST", "/reranking", .handle = serve_rerank},
-    {"POST", "/completion", .handle = serve_llama_completion},
-    {"POST", "/tokenize", .handle = serve_tokenize},
-    {"POST", "/detokenize", .handle = serve_detokenize},
-    {"POST", "/apply-template", .handle = serve_template},
-    {"GET", "/props", .handle = serve_props},
-    {"GET", "/slots", .handle = serve_slots},
-    {"GET", "/metrics", .handle = serve_metrics},
-    {"GET", "/", .handle = serve_page, .is_public = true, .is_static = true},
-    {"GET", "/health", .handle = serve_health, .is_public = true},
+    {.method = "POST", .path = "/chat/completions", .handle = serve_chat},
+    {.method = "POST", .path = "/completions", .handle = serve_completions},
+    {.method = "POST", .path = "/responses", .handle = serve_responses},
+    {.method = "POST", .path = "/embeddings", .handle = serve_embeddings},
+    {.method = "GET", .path = "/models", .handle = serve_models},
+    {.method = "GET", .path = "/models/*", .handle = serve_model},
+    {.method = "POST", .path = "/messages", .handle = serve_messages},
+    {.method = "POST", .path = "/messages/count_tokens", .handle = serve_token_count},
+    {.method = "POST", .path = "/rerank", .handle = serve_rerank},
+    {.method = "POST", .path = "/reranking", .handle = serve_rerank},
+    {.method = "POST", .path = "/completion", .handle = serve_llama_completion},
+    {.method = "POST", .path = "/tokenize", .handle = serve_tokenize},
+    {.method = "POST", .path = "/detokenize", .handle = serve_detokenize},
+    {.method = "POST", .path = "/apply-template", .handle = serve_template},
+    {.method = "GET", .path = "/props", .handle = serve_props},
+    {.method = "GET", .path = "/slots", .handle = serve_slots},
+    {.method = "GET", .path = "/metrics", .handle = serve_metrics},
+    {.method = "GET", .path = "/", .handle = serve_page, .is_public = true, .is_static = true},
+    {.method = "GET", .path = "/health", .handle = serve_health, .is_public = true},
 };
 
 const struct route *find_route(struct exchange *exchange, const char *method, const char *path) {
@@ -31,7 +32,7 @@ const struct route *find_route(struct exchange *exchange, const char *method, co
     while (strncmp(bare, "/v1/", 4) == 0 || strncmp(bare, "//", 2) == 0)
         bare = strchr(bare + 1, '/');
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
-        if (fnmatch(route->path, bare, 0) != 0)
+        if (!os_matches(route->path, bare))
             continue;
         if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, route->method) == 0)
             return route;

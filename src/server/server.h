@@ -2,6 +2,7 @@
 #ifndef QUERN_SERVER_SERVER_H
 #define QUERN_SERVER_SERVER_H
 
+#include "os/socket.h"
 #include "service/served_model.h"
 
 enum { MAX_STOPS = 256 };
@@ -36,8 +37,7 @@ struct server;
 
 /* Answers 503 until server_offer. What the options point to must outlive the server. */
 struct server *server_start(const struct server_options *options, quern_error *error);
-int server_port(const struct server *server);
-bool server_is_local(const struct server *server);
+const struct os_listener *server_listener(const struct server *server);
 void server_offer(struct server *server, const struct service *service);
 /* Refuses new requests, and waits for those that it has. Accepts NULL. */
 void server_stop(struct server *server);

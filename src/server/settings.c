@@ -97,7 +97,7 @@ static void read_sampling(struct generation *generation) {
     sampling->ignore_eos = flag_field(exchange, body, "ignore_eos", sampling->ignore_eos);
     int64_t seed =
         integer_field(exchange, body, "seed", INT64_MIN, INT64_MAX, exchange->service->seed);
-    sampling->seed = seed == -1 || seed == UINT32_MAX ? arc4random() : (uint64_t)seed;
+    sampling->seed = (uint64_t)resolve_seed(seed);
     if (any_field(body, "logit_bias"))
         read_biases(generation, any_field(body, "logit_bias"));
     read_sampler_chain(generation);

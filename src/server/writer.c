@@ -1,11 +1,11 @@
 #include "server/writer.h"
 
-#include <json-c/json.h>
+#include "base/json_string.h"
+
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <utf8proc.h>
 
 void put_bytes(struct json_writer *writer, const char *bytes, size_t size) {
     writer->failed = writer->failed || !buffer_append(&writer->text, bytes, size, NULL);
@@ -15,46 +15,24 @@ static void put_plain(struct json_writer *writer, const char *text) {
     put_bytes(writer, text, strlen(text));
 }
 
-/* 0 at an invalid byte. */
-static size_t character_size(const char *text, size_t size) {
-    int32_t code;
-    ssize_t used = utf8proc_iterate((const uint8_t *)text, (ssize_t)size, &code);
-    return used > 0 ? (size_t)used : 0;
-}
-
 bool is_utf8(const char *text, size_t size) {
-    for (size_t at = 0, used; at < size; at += used)
-        if (!(used = character_size(text + at, size - at)))
-            return false;
-    return true;
+    struct character character = {0};
+    for (size_t at = 0; at < size && character.code >= 0; at += character.size)
+        character = character_at((struct slice){text, size}, at);
+    return character.code >= 0;
 }
 
-/* The bytes that one U+FFFD stands for: the start of a character, or else one. */
-static size_t broken_size(const char *text, size_t size) {
-    for (size_t kept = min_size(size, 3); kept > 1; kept--) {
-        char whole[] = {'\x80', '\x80', '\x80', '\x80'};
-        memcpy(whole, text, kept);
-        if (character_size(whole, sizeof whole) > kept)
-            return kept;
-    }
-    return 1;
-}
-
+/* Unless it `escapes`, the text is JSON already, and only its broken bytes are replaced. */
 static void put_valid(struct json_writer *writer, const char *text, size_t size, bool escapes) {
     size_t start = 0;
-    for (size_t at = 0; at < size;) {
-        unsigned char byte = (unsigned char)text[at];
-        size_t used = character_size(text + at, size - at);
-        if (used && (!escapes || (byte >= ' ' && byte != '"' && byte != '\\'))) {
-            at += used;
+    for (size_t at = 0, used; at < size; at += used) {
+        char escape[JSON_ESCAPE_SIZE];
+        used = json_escape_at((struct slice){text, size}, at, false, escape);
+        if (!*escape || (!escapes && (unsigned char)text[at] < 0x80))
             continue;
-        }
-        char escape[8] = {'\\', byte == '\n' ? 'n' : (char)byte};
-        if (!used || (byte < ' ' && byte != '\n'))
-            snprintf(escape, sizeof escape, "\\u%04x", used ? byte : 0xfffd);
         put_bytes(writer, text + start, at - start);
         put_plain(writer, escape);
-        start = at += used ? used : broken_size(text + at, size - at);
+        start = at + used;
     }
     if (start < size)
         put_bytes(writer, text + start, size - start);

@@ -1,6 +1,7 @@
 #include "service/served_model.h"
 
 #include "base/memory.h"
+#include "os/process.h"
 
 quern_model *language_model_open(const char *source, const quern_model_options *options,
                                  quern_error *error) {
@@ -70,4 +71,12 @@ bool served_model_render(const struct served_model *served, const quern_conversa
 void prompt_release(quern_prompt *prompt) {
     quern_free(prompt->text);
     quern_free(prompt->tokens);
+}
+
+int64_t resolve_seed(int64_t seed) {
+    if (seed != -1 && seed != UINT32_MAX)
+        return seed;
+    uint32_t drawn;
+    os_random(&drawn, sizeof drawn);
+    return drawn % UINT32_MAX;
 }

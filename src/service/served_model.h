@@ -46,6 +46,9 @@ bool served_model_render(const struct served_model *served, const quern_conversa
                          quern_prompt *prompt, size_t *checkpoint, quern_error *error);
 void prompt_release(quern_prompt *prompt);
 
+/* As in llama.cpp, -1 and UINT32_MAX ask for a random seed. */
+int64_t resolve_seed(int64_t seed);
+
 /* As quern_model_open, but refuses a model that predicts no tokens. */
 quern_model *language_model_open(const char *source, const quern_model_options *options,
                                  quern_error *error);

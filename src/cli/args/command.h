@@ -7,7 +7,7 @@
  *
  *     static const struct option options[] = {
  *         {GROUP(model_options, struct NAME_settings, model)},
- *         {"-r --rounds", "N", "how often to do it", FIELD(struct NAME_settings, rounds),
+ *         {OPTION("-r --rounds", "N", "how often to do it"), FIELD(struct NAME_settings, rounds),
  *          .initial = "3", .min = 1},
  *         {0}};
  *

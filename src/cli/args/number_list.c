@@ -46,7 +46,7 @@ bool add_numbers(const struct option *option, const char *text, void *field, que
     char *copy = mem_copy_string(text, strlen(text), error), *rest = copy;
     bool ok = copy != NULL;
     while (ok && rest)
-        ok = add_range(option, strsep(&rest, ","), field, error);
+        ok = add_range(option, cut_field(&rest, ','), field, error);
     free(copy);
     return ok;
 }

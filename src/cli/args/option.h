@@ -51,6 +51,14 @@ option_setter set_bytes;
 /* For options of llama.cpp that cannot change our result, and for those that we lack and need. */
 option_setter option_ignore, option_refuse;
 
+/* Each starts a row: of an option in the help, or of one of llama.cpp's that is ignored, refused,
+ * or answered with a warning of what is done instead. */
+#define OPTION(its_names, its_value, text)                                                         \
+    .names = (its_names), .value = (its_value), .help = (text)
+#define IGNORED(its_names, its_value) OPTION(its_names, its_value, NULL), .set = option_ignore
+#define REFUSED(its_names, its_value) OPTION(its_names, its_value, NULL), .set = option_refuse
+#define INSTEAD(its_names, its_value, text) OPTION(its_names, its_value, NULL), .instead = (text)
+
 /* Binds an option to a member, by the setter for the member's type or by one's own. */
 #define FIELD(type, member)                                                                        \
     FIELD_SET_BY(_Generic(((type *)0)->member, bool: set_bool, enum toggle: set_toggle,             \

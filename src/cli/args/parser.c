@@ -2,20 +2,21 @@
 
 #include "cli/args/words.h"
 #include "cli/terminal/report.h"
+#include "os/process.h"
 
 #include <float.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Every command accepts these. */
 static const struct option logging_options[] = {
-    {"-v --verbose --log-verbose --log-disable --log-prefix --no-log-prefix --log-timestamps "
-     "--no-log-timestamps",
-     .set = option_ignore, .variables = "LOG_PREFIX LOG_TIMESTAMPS"},
-    {"-lv --verbosity --log-verbosity --log-colors", "N", .set = option_ignore,
+    {IGNORED("-v --verbose --log-verbose --log-disable --log-prefix --no-log-prefix "
+             "--log-timestamps --no-log-timestamps",
+             NULL),
+     .variables = "LOG_PREFIX LOG_TIMESTAMPS"},
+    {IGNORED("-lv --verbosity --log-verbosity --log-colors", "N"),
      .variables = "LOG_VERBOSITY LOG_COLORS"},
-    {"--log-file", "FILE", .instead = "messages go to standard error", .variables = "LOG_FILE"},
+    {INSTEAD("--log-file", "FILE", "messages go to standard error"), .variables = "LOG_FILE"},
     {0}};
 
 static bool is_end(const struct option *row) {
@@ -120,7 +121,7 @@ static bool table_reads(const struct option *table, const char *variable) {
 /* A variable that is meant for another command is no mistake. */
 static void warn_of_unknown_variables(void) {
     size_t prefix = strlen(VARIABLE_PREFIX);
-    for (char **entry = environ; *entry; entry++) {
+    for (char *const *entry = os_environment(); *entry; entry++) {
         if (strncmp(*entry, VARIABLE_PREFIX, prefix) != 0)
             continue;
         char name[WORD_SIZE];

@@ -14,11 +14,11 @@ bool words_next(const char **words, char word[WORD_SIZE]) {
     return true;
 }
 
-bool paths_next(const char **paths, char path[PATH_MAX]) {
+bool paths_next(const char **paths, char path[OS_PATH_SIZE]) {
     if (!*paths)
         return false;
     size_t size = path_exists(*paths) ? strlen(*paths) : strcspn(*paths, ",");
-    snprintf(path, PATH_MAX, "%.*s", (int)size, *paths);
+    snprintf(path, OS_PATH_SIZE, "%.*s", (int)size, *paths);
     *paths = (*paths)[size] ? *paths + size + 1 : NULL;
     return true;
 }

@@ -2,7 +2,8 @@
 #ifndef QUERN_CLI_ARGS_WORDS_H
 #define QUERN_CLI_ARGS_WORDS_H
 
-#include <limits.h>
+#include "os/file.h"
+
 #include <stdbool.h>
 
 #define WORD_SIZE 64
@@ -13,7 +14,7 @@ bool words_contain(const char *words, const char *word);
 
 /* Moves the first of some paths that are separated by commas into `path`. Commas stay in the name
  * of a file that exists. */
-bool paths_next(const char **paths, char path[PATH_MAX]);
+bool paths_next(const char **paths, char path[OS_PATH_SIZE]);
 
 /* Finds what a mistyped word was meant to be. Start from {.typed = WORD}. */
 struct suggestion {

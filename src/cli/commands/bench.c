@@ -43,7 +43,7 @@ static bool add_cache_types(const struct option *option, const char *text, void 
     char *copy = mem_copy_string(text, strlen(text), error), *rest = copy;
     bool ok = copy != NULL;
     for (const char *type; ok && rest;)
-        ok = set_cache_type(option, strsep(&rest, ","), (void *)&type, error) &&
+        ok = set_cache_type(option, cut_field(&rest, ','), (void *)&type, error) &&
              number_list_add(field, cache_type_place(type), error);
     free(copy);
     return ok;
@@ -62,47 +62,49 @@ static bool add_gpu_layers(const struct option *option, const char *text, void *
 #define NUMBERS(field) FIELD_SET_BY(add_numbers, struct bench_settings, field)
 
 static const struct option options[] = {
-    {"MODEL -m --model -hf -hfr --hf-repo", "LIST",
-     "the models to time; a config.json stands for one with random weights",
+    {OPTION("MODEL -m --model -hf -hfr --hf-repo", "LIST",
+            "the models to time; a config.json stands for one with random weights"),
      FIELD(struct bench_settings, models), .required = true},
-    {"-p --n-prompt", "LIST", "tokens of a prompt, such as 64,512 or 16-512*2; 0 for no such test",
+    {OPTION("-p --n-prompt", "LIST",
+            "tokens of a prompt, such as 64,512 or 16-512*2; 0 for no such test"),
      NUMBERS(prompts), .initial = "512"},
-    {"-n --n-gen", "LIST", "tokens to generate; 0 for no such test", NUMBERS(generations),
+    {OPTION("-n --n-gen", "LIST", "tokens to generate; 0 for no such test"), NUMBERS(generations),
      .initial = "128"},
-    {"-pg", "P,N", "a prompt and its reply, timed together",
+    {OPTION("-pg", "P,N", "a prompt and its reply, timed together"),
      FIELD_SET_BY(add_pair, struct bench_settings, pairs)},
-    {"-d --n-depth", "LIST", "tokens already in the context", NUMBERS(axes[DEPTH]), .initial = "0"},
-    {"-np --parallel", "LIST", "sequences that run together, whose speeds add up",
+    {OPTION("-d --n-depth", "LIST", "tokens already in the context"), NUMBERS(axes[DEPTH]),
+     .initial = "0"},
+    {OPTION("-np --parallel", "LIST", "sequences that run together, whose speeds add up"),
      NUMBERS(axes[SEQUENCES]), .initial = "1", .min = 1, .max = 4096},
-    {"-t --threads", "LIST", "threads to use; -1 for every core", NUMBERS(threads), .initial = "-1",
-     .min = -1, .max = POOL_MAX_THREADS},
-    {"-ngl --gpu-layers --n-gpu-layers", "LIST", "layers for a GPU",
+    {OPTION("-t --threads", "LIST", "threads to use; -1 for every core"), NUMBERS(threads),
+     .initial = "-1", .min = -1, .max = POOL_MAX_THREADS},
+    {OPTION("-ngl --gpu-layers --n-gpu-layers", "LIST", "layers for a GPU"),
      FIELD_SET_BY(add_gpu_layers, struct bench_settings, gpu_layers), .initial = "0",
      .min = QUERN_GPU_LAYERS_ALL, .variables = "N_GPU_LAYERS"},
-    {"-ncmoe --n-cpu-moe", "LIST", "layers whose experts stay on the CPU", NUMBERS(cpu_experts),
-     .initial = "0", .variables = "N_CPU_MOE"},
-    {"-r --repetitions", "LIST", "how often to time each test", NUMBERS(axes[REPETITIONS]),
+    {OPTION("-ncmoe --n-cpu-moe", "LIST", "layers whose experts stay on the CPU"),
+     NUMBERS(cpu_experts), .initial = "0", .variables = "N_CPU_MOE"},
+    {OPTION("-r --repetitions", "LIST", "how often to time each test"), NUMBERS(axes[REPETITIONS]),
      .initial = "5", .min = 1, .max = 1e6},
-    {"-b --batch-size", "LIST", "a prompt's tokens in one step", NUMBERS(axes[BATCH]),
+    {OPTION("-b --batch-size", "LIST", "a prompt's tokens in one step"), NUMBERS(axes[BATCH]),
      .initial = "2048", .min = 1},
-    {"-ub --ubatch-size", "LIST", "tokens that pass through the layers together",
+    {OPTION("-ub --ubatch-size", "LIST", "tokens that pass through the layers together"),
      NUMBERS(axes[MICRO_BATCH]), .initial = "512", .min = 1},
-    {"-ctk --cache-type-k", "LIST", "f16, f32 or q8_0, for the cache's keys",
+    {OPTION("-ctk --cache-type-k", "LIST", "f16, f32 or q8_0, for the cache's keys"),
      FIELD_SET_BY(add_cache_types, struct bench_settings, axes[KEY_TYPE]), .initial = "f16"},
-    {"-ctv --cache-type-v", "LIST", "f16, f32 or q8_0, for the cache's values",
+    {OPTION("-ctv --cache-type-v", "LIST", "f16, f32 or q8_0, for the cache's values"),
      FIELD_SET_BY(add_cache_types, struct bench_settings, axes[VALUE_TYPE]), .initial = "f16"},
-    {"-o --output", "md|json|jsonl|csv", "the format", FIELD(struct bench_settings, format),
+    {OPTION("-o --output", "md|json|jsonl|csv", "the format"), FIELD(struct bench_settings, format),
      .initial = "md"},
-    {"--warmup", NULL, "run each test once before timing it", FIELD(struct bench_settings, warm_up),
-     .negations = "--no-warmup", .initial = "on"},
+    {OPTION("--warmup", NULL, "run each test once before timing it"),
+     FIELD(struct bench_settings, warm_up), .negations = "--no-warmup", .initial = "on"},
     /* These take a list in llama-bench, and no value elsewhere. */
-    {"-fa --flash-attn -mmp --mmap -dio --direct-io -nkvo --no-kv-offload -nopo --no-op-offload "
-     "--no-host",
-     "LIST", .set = option_ignore},
-    {"--progress", .set = option_ignore},
-    {"--delay", "N", .instead = "the tests follow each other at once", .initial = "0"},
-    {"-oe --output-err", "FORMAT", .instead = "results go to standard output", .initial = "none"},
-    {"-embd --embeddings", "LIST", .instead = "logits are computed", .initial = "0"},
+    {IGNORED("-fa --flash-attn -mmp --mmap -dio --direct-io -nkvo --no-kv-offload -nopo "
+             "--no-op-offload --no-host",
+             "LIST")},
+    {IGNORED("--progress", NULL)},
+    {INSTEAD("--delay", "N", "the tests follow each other at once"), .initial = "0"},
+    {INSTEAD("-oe --output-err", "FORMAT", "results go to standard output"), .initial = "none"},
+    {INSTEAD("-embd --embeddings", "LIST", "logits are computed"), .initial = "0"},
     {GROUP(hub_options, struct bench_settings, model.options)},
     {GROUP(loading_options, struct bench_settings, model.options)},
     {0}};
@@ -185,7 +187,7 @@ static bool time_models(const struct bench_settings *settings, const char *sourc
     const struct number_list *experts = &settings->cpu_experts;
     size_t places = settings->gpu_layers.count * experts->count;
     bool ok = true;
-    for (char source[PATH_MAX]; ok && paths_next(&sources, source);) {
+    for (char source[OS_PATH_SIZE]; ok && paths_next(&sources, source);) {
         for (size_t i = 0; ok && i < places * settings->threads.count; i++) {
             int32_t threads = settings->threads.items[i % settings->threads.count];
             size_t place = i / settings->threads.count;

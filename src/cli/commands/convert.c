@@ -1,8 +1,7 @@
 #include "tools/convert.h"
+#include "base/c_locale.h"
 #include "cli/options/groups.h"
 #include "cli/options/shard.h"
-
-#include <strings.h>
 
 struct convert_settings {
     struct source_settings model;
@@ -12,26 +11,29 @@ struct convert_settings {
 
 static bool set_type(const struct option *option, const char *text, void *field,
                      quern_error *error) {
-    return strcasecmp(text, "auto") == 0 ? set_text(option, NULL, field, error)
-                                         : set_mix(option, text, field, error);
+    return equal_in_any_case(text, "auto") ? set_text(option, NULL, field, error)
+                                           : set_mix(option, text, field, error);
 }
 
 static const struct option options[] = {
     {GROUP(source_options, struct convert_settings, model)},
-    {"--outfile -o", "FILE", "the GGUF file to write, in which {ftype} stands for its type",
+    {OPTION("--outfile -o", "FILE", "the GGUF file to write, in which {ftype} stands for its type"),
      FIELD(struct convert_settings, output), .required = true},
-    {"--outtype", "TYPE", "a type or mix, such as f16, bf16 or q4_k_m; auto keeps the source's",
+    {OPTION("--outtype", "TYPE",
+            "a type or mix, such as f16, bf16 or q4_k_m; auto keeps the source's"),
      FIELD_SET_BY(set_type, struct convert_settings, convert.type), .initial = "auto"},
-    {"--bigendian", NULL, "write a big-endian file",
+    {OPTION("--bigendian", NULL, "write a big-endian file"),
      FIELD(struct convert_settings, convert.write.big_endian)},
-    {"--allow-requantize", NULL, "allow quantizing tensors that are already quantized",
+    {OPTION("--allow-requantize", NULL, "allow quantizing tensors that are already quantized"),
      FIELD(struct convert_settings, convert.allow_requantize)},
-    {"--vocab-only", NULL, "write no tensors", FIELD(struct convert_settings, convert.keys_only)},
-    {"--model-name", "NAME", "the name to record", FIELD(struct convert_settings, convert.name)},
+    {OPTION("--vocab-only", NULL, "write no tensors"),
+     FIELD(struct convert_settings, convert.keys_only)},
+    {OPTION("--model-name", "NAME", "the name to record"),
+     FIELD(struct convert_settings, convert.name)},
     {GROUP(shard_options, struct convert_settings, convert.write)},
-    {"-t --threads", "N", "threads to use; by default every core",
+    {OPTION("-t --threads", "N", "threads to use; by default every core"),
      FIELD_SET_BY(set_threads, struct convert_settings, convert.threads)},
-    {"--use-temp-file --no-lazy --verbose", .set = option_ignore},
+    {IGNORED("--use-temp-file --no-lazy --verbose", NULL)},
     {0}};
 
 static enum status run(void *data, quern_error *error) {

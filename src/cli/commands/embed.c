@@ -26,32 +26,34 @@ struct embed_settings {
 
 static const struct option options[] = {
     {GROUP(prompt_options, struct embed_settings, prompt)},
-    {"--pooling", POOLINGS, "how tokens become one embedding, in place of the model's way",
+    {OPTION("--pooling", POOLINGS, "how tokens become one embedding, in place of the model's way"),
      SETTING(pooling), .variables = "POOLING"},
-    {"--embd-normalize", "N", "divide by the N-norm; 0 for the range of int16, -1 for nothing",
+    {OPTION("--embd-normalize", "N",
+            "divide by the N-norm; 0 for the range of int16, -1 for nothing"),
      SETTING(normalize), .initial = "2", .min = NORMALIZE_NONE},
-    {"--embd-output-format", FORMATS, "print every value in this form, in place of a summary",
+    {OPTION("--embd-output-format", FORMATS,
+            "print every value in this form, in place of a summary"),
      SETTING(format)},
-    {"--embd-separator", "TEXT", "what parts one text from the next", SETTING(separator),
+    {OPTION("--embd-separator", "TEXT", "what parts one text from the next"), SETTING(separator),
      .initial = "\\n"},
-    {"--cls-separator", "TEXT", "what parts a query from its document, when ranking",
+    {OPTION("--cls-separator", "TEXT", "what parts a query from its document, when ranking"),
      SETTING(pair_separator), .initial = "\\t"},
-    {"--truncate", NULL, "cut a text that is longer than -c, in place of refusing it",
+    {OPTION("--truncate", NULL, "cut a text that is longer than -c, in place of refusing it"),
      SETTING(truncate)},
-    {"--no-parse-special", NULL, "read the names of control tokens as plain text",
+    {OPTION("--no-parse-special", NULL, "read the names of control tokens as plain text"),
      SETTING(no_parse_special)},
-    {"--verbose-prompt", NULL, "list each text's tokens", SETTING(show_tokens)},
-    {"--show-timings --perf", NULL, "print the speed", SETTING(show_timings),
+    {OPTION("--verbose-prompt", NULL, "list each text's tokens"), SETTING(show_tokens)},
+    {OPTION("--show-timings --perf", NULL, "print the speed"), SETTING(show_timings),
      .negations = "--no-show-timings --no-perf", .initial = "on", .variables = "PERF"},
-    {"--attention", "causal|non-causal", NULL, SETTING(attention)},
-    {"--embedding --embeddings", .set = option_ignore, .variables = "EMBEDDINGS"},
-    {"--chunks", "N", .instead = "every text is embedded", .initial = "-1"},
+    {OPTION("--attention", "causal|non-causal", NULL), SETTING(attention)},
+    {IGNORED("--embedding --embeddings", NULL), .variables = "EMBEDDINGS"},
+    {INSTEAD("--chunks", "N", "every text is embedded"), .initial = "-1"},
     {GROUP(model_options, struct embed_settings, model)},
     {GROUP(context_options, struct embed_settings, context)},
     {.group = idle_options},
     {0}};
 
-struct job {
+struct embed_job {
     const struct embed_settings *settings;
     struct buffer contents, separator, pair_separator;
     quern_model *model;
@@ -74,7 +76,7 @@ static bool read_separator(const char *text, struct buffer *separator, quern_err
                        error);
 }
 
-static bool plan_output(struct job *job, quern_error *error) {
+static bool plan_output(struct embed_job *job, quern_error *error) {
     const struct embed_settings *settings = job->settings;
     const quern_model_info *info = quern_model_describe(job->model);
     const char *attention = info->is_encoder ? "non-causal" : "causal";
@@ -90,8 +92,10 @@ static bool plan_output(struct job *job, quern_error *error) {
     }
     bool ranks = pooling == QUERN_POOLING_RANK;
     job->output = (struct embedding_output){
-        (enum embedding_format)choice_number(FORMATS, settings->format), pooling,
-        ranks ? NORMALIZE_NONE : settings->normalize, (size_t)(ranks ? info->labels : info->width),
+        .format = (enum embedding_format)choice_number(FORMATS, settings->format),
+        .pooling = pooling,
+        .normalize = ranks ? NORMALIZE_NONE : settings->normalize,
+        .width = (size_t)(ranks ? info->labels : info->width),
         .input = &job->input};
     /* With no texts, this only checks the pooling. */
     return quern_embed(job->context, NULL, 0, pooling, NULL, error) ||
@@ -108,7 +112,7 @@ static void list_tokens(const quern_tokenizer *tokenizer, const struct embedding
     }
 }
 
-static bool read_input(struct job *job, quern_error *error) {
+static bool read_input(struct embed_job *job, quern_error *error) {
     const struct embed_settings *settings = job->settings;
     struct embedding_input *input = &job->input;
     bool ranks = job->output.pooling == QUERN_POOLING_RANK;
@@ -139,7 +143,7 @@ static bool read_input(struct job *job, quern_error *error) {
     return true;
 }
 
-static bool embed_round(struct job *job, const quern_text *texts, size_t count, size_t tokens,
+static bool embed_round(struct embed_job *job, const quern_text *texts, size_t count, size_t tokens,
                         quern_error *error) {
     struct embedding_output *output = &job->output;
     size_t row_count = output->pooling == QUERN_POOLING_NONE ? tokens : count;
@@ -154,7 +158,7 @@ static bool embed_round(struct job *job, const quern_text *texts, size_t count, 
     return ok;
 }
 
-static bool embed_all(struct job *job, size_t micro_batch, quern_error *error) {
+static bool embed_all(struct embed_job *job, size_t micro_batch, quern_error *error) {
     const struct embedding_input *input = &job->input;
     double start = clock_seconds();
     for (size_t first = 0, end = 0, done = 0; first < input->count; first = end) {
@@ -179,7 +183,7 @@ static enum status run(void *parsed, quern_error *error) {
     if (!has_prompt(&settings->prompt))
         return WRONG_USAGE(error, "give the texts with -p or -f, one to a line");
     quern_context_options context = context_options_of(&settings->context);
-    struct job job = {.settings = settings};
+    struct embed_job job = {.settings = settings};
     bool ok = read_prompt(&settings->prompt, false, &job.contents, error) &&
               read_separator(settings->separator, &job.separator, error) &&
               read_separator(settings->pair_separator, &job.pair_separator, error) &&

@@ -11,10 +11,10 @@ struct fit_settings {
 };
 
 static const struct option options[] = {
-    {"--memory", "MB", "fit into this much, in place of 95% of what is available now",
+    {OPTION("--memory", "MB", "fit into this much, in place of 95% of what is available now"),
      FIELD(struct fit_settings, megabytes), .min = 1},
-    {"-np --parallel", "N", .instead = "the figures are for one sequence", .initial = "1"},
-    {"-ngl --gpu-layers --n-gpu-layers", "N", "fit with this many layers on the GPU",
+    {INSTEAD("-np --parallel", "N", "the figures are for one sequence"), .initial = "1"},
+    {OPTION("-ngl --gpu-layers --n-gpu-layers", "N", "fit with this many layers on the GPU"),
      FIELD_SET_BY(set_gpu_layers, struct fit_settings, model.options.gpu_layers),
      .initial = "auto"},
     {GROUP(model_options, struct fit_settings, model)},

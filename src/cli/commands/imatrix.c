@@ -15,23 +15,24 @@ struct imatrix_settings {
 };
 
 static const struct option options[] = {
-    {"-o --output --output-file", "FILE", "where to write it, in place of " DEFAULT_OUTPUT,
+    {OPTION("-o --output --output-file", "FILE", "where to write it, in place of " DEFAULT_OUTPUT),
      FIELD(struct imatrix_settings, output)},
-    {"--in-file", "FILES", "add in earlier matrices, GGUF or .dat, separated by commas",
+    {OPTION("--in-file", "FILES", "add in earlier matrices, GGUF or .dat, separated by commas"),
      FIELD(struct imatrix_settings, earlier)},
-    {"--process-output", NULL, "measure output.weight too",
+    {OPTION("--process-output", NULL, "measure output.weight too"),
      FIELD(struct imatrix_settings, with_output)},
-    {"--ppl", NULL, "print the perplexity", FIELD(struct imatrix_settings, with_perplexity),
+    {OPTION("--ppl", NULL, "print the perplexity"), FIELD(struct imatrix_settings, with_perplexity),
      .negations = "--no-ppl", .initial = "on"},
-    {"--parse-special", NULL, "read the names of control tokens as those tokens",
+    {OPTION("--parse-special", NULL, "read the names of control tokens as those tokens"),
      FIELD(struct imatrix_settings, scoring.parse_special)},
-    {"--chunk --from-chunk", "N", "chunks to skip",
+    {OPTION("--chunk --from-chunk", "N", "chunks to skip"),
      FIELD(struct imatrix_settings, scoring.first_chunk)},
     {GROUP(scoring_options, struct imatrix_settings, scoring), .optional = true},
-    {"--output-format", "gguf|dat", FIELD(struct imatrix_settings, format)},
-    {"-ofreq --output-frequency --save-frequency", "N", .initial = "0",
-     .instead = "the file is written once, at the end"},
-    {"--show-statistics", .set = option_refuse},
+    {OPTION("--output-format", "gguf|dat", NULL), FIELD(struct imatrix_settings, format)},
+    {INSTEAD("-ofreq --output-frequency --save-frequency", "N",
+             "the file is written once, at the end"),
+     .initial = "0"},
+    {REFUSED("--show-statistics", NULL)},
     {0}};
 
 /* Finds out before the long work whether its result can be kept. */
@@ -49,7 +50,7 @@ static bool check_output(const struct imatrix_settings *settings, const char *pa
 
 static bool merge_earlier(const char *paths, const char *output, struct imatrix *imatrix,
                           quern_error *error) {
-    for (char path[PATH_MAX]; paths_next(&paths, path);) {
+    for (char path[OS_PATH_SIZE]; paths_next(&paths, path);) {
         if (paths_are_same_file(path, output))
             return refuse_to_write_over(output, error);
         if (!imatrix_merge_file(imatrix, path, error))
@@ -62,7 +63,7 @@ static bool measure(const struct imatrix_settings *settings, struct imatrix *ima
                     quern_error *error) {
     const char *file = prompt_file(&settings->scoring.text);
     free(imatrix->dataset);
-    imatrix->dataset = mem_format(error, "%s", file ? basename(file) : "");
+    imatrix->dataset = mem_format(error, "%s", file ? path_name(file) : "");
     struct scoring scoring = {0};
     struct moments losses = {0};
     bool ok = imatrix->dataset && scoring_load(&scoring, &settings->scoring, error) &&

@@ -1,6 +1,6 @@
 #include "backend/cpu/isa.h"
 #include "backend/plugin.h"
-#include "base/unicode.h"
+#include "base/json_string.h"
 #include "cli/options/groups.h"
 #include "model/quantize/recipe.h"
 #include "os/machine.h"
@@ -16,28 +16,21 @@ struct info_settings {
 
 static const struct option options[] = {
     {GROUP(source_options, struct info_settings, model), .optional = true},
-    {"--json", NULL, "print everything, as JSON", FIELD(struct info_settings, json)},
+    {OPTION("--json", NULL, "print everything, as JSON"), FIELD(struct info_settings, json)},
     {0}};
 
 /* How much of a value is shown without --json. */
 enum { SHORT_ELEMENTS = 5, SHORT_ELEMENT_BYTES = 24, SHORT_TEXT_BYTES = 80 };
 
 /* Escapes as JSON does, which also keeps a file's bytes from driving the terminal. Returns the
- * bytes of `text` used: whole characters, until `most` is reached. */
+ * bytes of `text` used: whole characters, until `max` is reached. */
 static size_t print_escaped(struct slice text, size_t max) {
     size_t offset = 0;
     while (offset < min_size(text.size, max)) {
-        struct character character = character_at(text, offset);
-        int32_t code = character.code;
-        if (code < 0)
-            fputs("\\ufffd", stdout);
-        else if (code == '"' || code == '\\' || code == '\n')
-            printf("\\%c", code == '\n' ? 'n' : (char)code);
-        else if (code < ' ' || (code >= 0x7f && code < 0xa0))
-            printf("\\u%04x", (unsigned)code);
-        else
-            fwrite(text.data + offset, 1, character.size, stdout);
-        offset += character.size;
+        char escape[JSON_ESCAPE_SIZE];
+        size_t size = json_escape_at(text, offset, true, escape);
+        fwrite(*escape ? escape : text.data + offset, 1, *escape ? strlen(escape) : size, stdout);
+        offset += size;
     }
     return offset;
 }

@@ -10,14 +10,15 @@ struct perplexity_settings {
 };
 
 static const struct option options[] = {
-    {"--kl-divergence-base --save-all-logits", "FILE",
-     "write this model's predictions to FILE, or with --kl-divergence read them from it",
+    {OPTION("--kl-divergence-base --save-all-logits", "FILE",
+            "write this model's predictions to FILE, or with --kl-divergence read them from it"),
      FIELD(struct perplexity_settings, base)},
-    {"--kl-divergence", NULL, "compare with the base file, which also supplies the text and -c",
+    {OPTION("--kl-divergence", NULL,
+            "compare with the base file, which also supplies the text and -c"),
      FIELD(struct perplexity_settings, compare)},
     {GROUP(scoring_options, struct perplexity_settings, scoring)},
-    {"--hellaswag --winogrande --multiple-choice", .set = option_refuse},
-    {"--ppl-stride --ppl-output-type", "N", .set = option_refuse},
+    {REFUSED("--hellaswag --winogrande --multiple-choice", NULL)},
+    {REFUSED("--ppl-stride --ppl-output-type", "N")},
     {0}};
 
 static size_t vocabulary_of(const struct scoring *scoring) {

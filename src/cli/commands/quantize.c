@@ -1,5 +1,7 @@
 #include "cli/options/groups.h"
 
+#include "base/c_locale.h"
+#include "base/file.h"
 #include "cli/args/words.h"
 #include "model/quantize/recipe.h"
 
@@ -7,7 +9,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 struct quantize_settings {
     const char *source, *output, *imatrix;
@@ -21,36 +22,43 @@ struct quantize_settings {
 #define SETTING(field) FIELD(struct quantize_settings, field)
 
 static const struct option options[] = {
-    {"IN -m --model -hf -hfr --hf-repo", "MODEL",
-     "a GGUF file, a Hugging Face folder or a hub name", SETTING(source), .required = true},
-    {"OUT", "OUT", "the GGUF file to write; by default ggml-model-TYPE.gguf, beside IN",
+    {OPTION("IN -m --model -hf -hfr --hf-repo", "MODEL",
+            "a GGUF file, a Hugging Face folder or a hub name"),
+     SETTING(source), .required = true},
+    {OPTION("OUT", "OUT", "the GGUF file to write; by default ggml-model-TYPE.gguf, beside IN"),
      SETTING(output)},
-    {"TYPE", "TYPE", "a type or mix, such as Q8_0 or Q4_K_M; COPY changes no tensor",
+    {OPTION("TYPE", "TYPE", "a type or mix, such as Q8_0 or Q4_K_M; COPY changes no tensor"),
      SETTING(mix.name)},
-    {"THREADS -t --threads", "N", "by default, every core",
+    {OPTION("THREADS -t --threads", "N", "by default, every core"),
      FIELD_SET_BY(set_threads, struct quantize_settings, threads)},
-    {"--imatrix", "FILE", "favour the weights that this importance matrix marks", SETTING(imatrix)},
-    {"--pure", NULL, "give every matrix the mix's main type", SETTING(mix.pure)},
-    {"--tensor-type", "PATTERN=TYPE", "the type of matrices whose names match; may be repeated",
+    {OPTION("--imatrix", "FILE", "favour the weights that this importance matrix marks"),
+     SETTING(imatrix)},
+    {OPTION("--pure", NULL, "give every matrix the mix's main type"), SETTING(mix.pure)},
+    {OPTION("--tensor-type", "PATTERN=TYPE",
+            "the type of matrices whose names match; may be repeated"),
      SETTING(overrides)},
-    {"--output-tensor-type", "TYPE", "the type of the output matrix", SETTING(mix.output_type)},
-    {"--token-embedding-type", "TYPE", "the type of the embedding", SETTING(mix.embedding_type)},
-    {"--leave-output-tensor", NULL, "keep output.weight as it is", SETTING(mix.leave_output)},
-    {"--allow-requantize", NULL, "accept weights that are already quantized",
+    {OPTION("--output-tensor-type", "TYPE", "the type of the output matrix"),
+     SETTING(mix.output_type)},
+    {OPTION("--token-embedding-type", "TYPE", "the type of the embedding"),
+     SETTING(mix.embedding_type)},
+    {OPTION("--leave-output-tensor", NULL, "keep output.weight as it is"),
+     SETTING(mix.leave_output)},
+    {OPTION("--allow-requantize", NULL, "accept weights that are already quantized"),
      SETTING(mix.allow_requantize)},
-    {"--keep-split", NULL, "write the same shards as the input has", SETTING(keep_split)},
-    {"--dry-run", NULL, "list each tensor's type and size, and write nothing", SETTING(dry_run)},
+    {OPTION("--keep-split", NULL, "write the same shards as the input has"), SETTING(keep_split)},
+    {OPTION("--dry-run", NULL, "list each tensor's type and size, and write nothing"),
+     SETTING(dry_run)},
     {GROUP(hub_options, struct quantize_settings, hub)},
-    {"--include-weights --exclude-weights --prune-layers --override-kv --tensor-type-file", "VALUE",
-     .set = option_refuse},
+    {REFUSED("--include-weights --exclude-weights --prune-layers --override-kv --tensor-type-file",
+             "VALUE")},
     {0}};
 
 /* The model may be published, so it is told the files' names and not their folders. */
 static bool record_imatrix(struct metadata *meta, const char *path, const struct imatrix *imatrix,
                            quern_error *error) {
-    return meta_set_string(meta, "quantize.imatrix.file", basename(path), error) &&
-           (!imatrix->dataset ||
-            meta_set_string(meta, "quantize.imatrix.dataset", basename(imatrix->dataset), error)) &&
+    return meta_set_string(meta, "quantize.imatrix.file", path_name(path), error) &&
+           (!imatrix->dataset || meta_set_string(meta, "quantize.imatrix.dataset",
+                                                 path_name(imatrix->dataset), error)) &&
            meta_set_u32(meta, "quantize.imatrix.entries_count", (uint32_t)imatrix->count, error) &&
            meta_set_u32(meta, "quantize.imatrix.chunks_count", imatrix->chunk_count, error);
 }
@@ -97,7 +105,7 @@ static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
 }
 
 static bool is_copy(const char *type) {
-    return strcasecmp(type, "COPY") == 0;
+    return equal_in_any_case(type, "COPY");
 }
 
 /* In IN TYPE [THREADS], the last two were read as OUT and TYPE. */
@@ -125,15 +133,16 @@ static bool read_operands(struct quantize_settings *settings, quern_error *error
 }
 
 /* As llama-quantize names it. The owner in a hub name is no folder. */
-static bool name_output(struct quantize_settings *settings, char path[PATH_MAX],
+static bool name_output(struct quantize_settings *settings, char path[OS_PATH_SIZE],
                         quern_error *error) {
     const char *source = settings->source;
-    int folder = path_exists(source) ? (int)(basename(source) - source) : 0;
+    int folder = path_exists(source) ? (int)(path_name(source) - source) : 0;
     char type[WORD_SIZE] = "";
     for (size_t i = 0; settings->mix.name[i] && i < WORD_SIZE - 1; i++)
         type[i] = (char)toupper((unsigned char)settings->mix.name[i]);
     settings->output = path;
-    if (snprintf(path, PATH_MAX, "%.*sggml-model-%s.gguf", folder, source, type) >= PATH_MAX)
+    if (snprintf(path, OS_PATH_SIZE, "%.*sggml-model-%s.gguf", folder, source, type) >=
+        OS_PATH_SIZE)
         return FAIL(error, "the path %.200s... is too long", path);
     return !path_exists(path) || FAIL(error, "%.800s exists; to replace it, give it as OUT", path);
 }
@@ -145,7 +154,7 @@ static enum status run(void *parsed, quern_error *error) {
     settings->mix.reporter = &terminal_reporter;
     if (!read_operands(settings, error))
         return STATUS_USAGE;
-    char default_output[PATH_MAX];
+    char default_output[OS_PATH_SIZE];
     if (!settings->output && !settings->dry_run && !name_output(settings, default_output, error))
         return STATUS_FAILED;
 

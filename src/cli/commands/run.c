@@ -1,11 +1,11 @@
 #include "cli/commands/run/conversation.h"
 #include "cli/terminal/piped_input.h"
 #include "engine/bos.h"
+#include "os/terminal.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #define SETTING(field) FIELD(struct run_settings, field)
 #define SERVING(field) SETTING(generator.serving.field)
@@ -20,45 +20,48 @@ struct run_settings {
 
 /* llama.cpp's options for what Quern does in one way, or does not do. */
 static const struct option foreign_options[] = {
-    {"--keep -np --parallel -ptc --print-token-count --chunks", "N", .set = option_ignore},
-    {"--skip-chat-parsing", .negations = "--no-skip-chat-parsing",
-     .instead = "--reasoning-format none leaves reasoning in the text",
-     .variables = "SKIP_CHAT_PARSING"},
-    {"-i --interactive -if --interactive-first",
-     .instead = "a chat reads messages, and -no-cnv only continues its prompt"},
-    {"--in-prefix --in-suffix", "TEXT", .instead = "the chat template frames each message"},
-    {"--in-prefix-bos", .instead = "the chat template frames each message"},
-    {"--image --audio --video", "FILE", .set = option_refuse},
+    {IGNORED("--keep -np --parallel -ptc --print-token-count --chunks", "N")},
+    {INSTEAD("--skip-chat-parsing", NULL, "--reasoning-format none leaves reasoning in the text"),
+     .negations = "--no-skip-chat-parsing", .variables = "SKIP_CHAT_PARSING"},
+    {INSTEAD("-i --interactive -if --interactive-first", NULL,
+             "a chat reads messages, and -no-cnv only continues its prompt")},
+    {INSTEAD("--in-prefix --in-suffix", "TEXT", "the chat template frames each message")},
+    {INSTEAD("--in-prefix-bos", NULL, "the chat template frames each message")},
+    {REFUSED("--image --audio --video", "FILE")},
     {0}};
 
 static const struct option options[] = {
     {GROUP(prompt_options, struct run_settings, prompt)},
-    {"-cnv --conversation", NULL,
-     "chat, or only continue the text; by default a model with a chat template chats",
+    {OPTION("-cnv --conversation", NULL,
+            "chat, or only continue the text; by default a model with a chat template chats"),
      SETTING(chat), .negations = "-no-cnv --no-conversation"},
-    {"-st --single-turn", NULL, "end the chat after one reply; all that is piped in is its message",
+    {OPTION("-st --single-turn", NULL,
+            "end the chat after one reply; all that is piped in is its message"),
      SETTING(conversation.single_turn)},
-    {"-sys --system-prompt", "TEXT", "the chat's system message", SETTING(system.text)},
-    {"-sysf --system-prompt-file", "FILE", "a file that holds it", SETTING(system.file)},
+    {OPTION("-sys --system-prompt", "TEXT", "the chat's system message"), SETTING(system.text)},
+    {OPTION("-sysf --system-prompt-file", "FILE", "a file that holds it"), SETTING(system.file)},
     {GROUP(chat_options, struct run_settings, generator.serving.chat)},
-    {"-mli --multiline-input", NULL, "a message goes on until a line ends with \\",
+    {OPTION("-mli --multiline-input", NULL, "a message goes on until a line ends with \\"),
      SETTING(conversation.input.multiline)},
-    {"--simple-io", NULL, "no line editing", SETTING(conversation.input.plain)},
-    {"--display-prompt", NULL, "print a text before its continuation", SETTING(show_prompt),
+    {OPTION("--simple-io", NULL, "no line editing"), SETTING(conversation.input.plain)},
+    {OPTION("--display-prompt", NULL, "print a text before its continuation"), SETTING(show_prompt),
      .negations = "--no-display-prompt", .initial = "on"},
-    {"-co --color", "[on|off|auto]", "colour that text, and the chat's >", SETTING(color),
+    {OPTION("-co --color", "[on|off|auto]", "colour that text, and the chat's >"), SETTING(color),
      .initial = "auto"},
-    {"-n --predict --n-predict", "N", "the most tokens in a reply; -1 for no limit",
+    {OPTION("-n --predict --n-predict", "N", "the most tokens in a reply; -1 for no limit"),
      SERVING(max_tokens), .initial = "-1", .min = UNTIL_CONTEXT_IS_FULL, .variables = "N_PREDICT"},
-    {"-r --reverse-prompt", "TEXT", "end a reply after this text; may be repeated", SERVING(stops)},
-    {"--prompt-cache", "FILE", "start from the state in FILE, and save the prompt's state there",
+    {OPTION("-r --reverse-prompt", "TEXT", "end a reply after this text; may be repeated"),
+     SERVING(stops)},
+    {OPTION("--prompt-cache", "FILE",
+            "start from the state in FILE, and save the prompt's state there"),
      SETTING(generator.cache_path)},
-    {"--prompt-cache-all", NULL, "save the state after each reply too",
+    {OPTION("--prompt-cache-all", NULL, "save the state after each reply too"),
      SETTING(generator.cache_all)},
-    {"--prompt-cache-ro", NULL, "never write that file", SETTING(generator.cache_read_only)},
-    {"-sp --special", NULL, "print control tokens", SERVING(show_control_tokens)},
-    {"--verbose-prompt", NULL, "list the prompt's tokens", SETTING(generator.show_tokens)},
-    {"--show-timings --perf", NULL, "print the speed and the seed after each reply",
+    {OPTION("--prompt-cache-ro", NULL, "never write that file"),
+     SETTING(generator.cache_read_only)},
+    {OPTION("-sp --special", NULL, "print control tokens"), SERVING(show_control_tokens)},
+    {OPTION("--verbose-prompt", NULL, "list the prompt's tokens"), SETTING(generator.show_tokens)},
+    {OPTION("--show-timings --perf", NULL, "print the speed and the seed after each reply"),
      SETTING(generator.show_timings), .negations = "--no-show-timings --no-perf", .initial = "on",
      .variables = "SHOW_TIMINGS PERF"},
     {GROUP(model_options, struct run_settings, generator.serving.model)},
@@ -78,13 +81,13 @@ struct run_texts {
 /* Files are read before the model is loaded, so that a wrong path fails at once. */
 static bool read_texts(struct run_settings *settings, struct run_texts *texts, quern_error *error) {
     settings->system.escape = settings->prompt.escape;
-    texts->is_piped = input_is_piped();
+    texts->is_piped = os_input_is_piped();
     return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
            read_prompt(&settings->system, false, &texts->system, error);
 }
 
 static bool wants_color(const struct run_settings *settings) {
-    return settings->color == TOGGLE_AUTO ? isatty(STDOUT_FILENO) && !getenv("NO_COLOR")
+    return settings->color == TOGGLE_AUTO ? os_is_terminal(stdout) && !getenv("NO_COLOR")
                                           : settings->color == TOGGLE_ON;
 }
 

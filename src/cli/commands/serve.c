@@ -1,13 +1,11 @@
 #include "base/file.h"
 #include "cli/commands/serve/api_keys.h"
 #include "cli/options/serving.h"
+#include "os/signal.h"
 #include "server/server.h"
 
-#include <semaphore.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MAX_QUEUE = 100000 };
 
@@ -26,92 +24,96 @@ struct serve_settings {
 
 /* llama.cpp's options for what Quern does in one way, or does not do. */
 static const struct option foreign_options[] = {
-    {"--perf --no-perf --cache-idle-slots --no-cache-idle-slots --no-display-prompt",
-     .set = option_ignore, .variables = "CACHE_IDLE_SLOTS"},
-    {"--props", .instead = "/props can only be read", .variables = "ENDPOINT_PROPS"},
-    {"--cors-credentials", .negations = "--no-cors-credentials",
-     .instead = "other sites' pages may send a key, but no cookies",
-     .variables = "CORS_CREDENTIALS"},
-    {"--skip-chat-parsing", .negations = "--no-skip-chat-parsing",
-     .instead = "calls are always read, and --reasoning-format none leaves reasoning in the text",
-     .variables = "SKIP_CHAT_PARSING"},
-    {"--threads-http --keep -sps --slot-prompt-similarity -cpent --checkpoint-every-n-tokens "
-     "--image-min-tokens --image-max-tokens --tags --chunks",
-     "N", .set = option_ignore, .variables = "THREADS_HTTP"},
-    {"-co --color", "[on|off|auto]", .set = option_ignore},
-    {"--verbose-prompt", .instead = "/apply-template and /tokenize show a prompt"},
-    {"-p --prompt -f --file -sys --system-prompt", "TEXT",
-     .instead = "each request brings its own prompt"},
-    {"--slot-save-path --prompt-cache", "PATH", .instead = "--cache-dir keeps prefixes on disk"},
-    {"--sleep-idle-seconds", "N", .instead = "the model stays loaded", .initial = "-1"},
-    {"--reasoning-budget-message", "TEXT", .instead = "reasoning is closed with no message"},
-    {"--prefill-assistant", .negations = "--no-prefill-assistant", .initial = "on",
-     .instead = "a last message from the assistant is continued"},
-    {"--ssl-key-file --ssl-cert-file --api-prefix --path --models-dir --models-preset", "VALUE",
-     .set = option_refuse,
+    {IGNORED("--perf --no-perf --cache-idle-slots --no-cache-idle-slots --no-display-prompt", NULL),
+     .variables = "CACHE_IDLE_SLOTS"},
+    {INSTEAD("--props", NULL, "/props can only be read"), .variables = "ENDPOINT_PROPS"},
+    {INSTEAD("--cors-credentials", NULL, "other sites' pages may send a key, but no cookies"),
+     .negations = "--no-cors-credentials", .variables = "CORS_CREDENTIALS"},
+    {INSTEAD("--skip-chat-parsing", NULL,
+             "calls are always read, and --reasoning-format none leaves reasoning in the text"),
+     .negations = "--no-skip-chat-parsing", .variables = "SKIP_CHAT_PARSING"},
+    {IGNORED("--threads-http --keep -sps --slot-prompt-similarity -cpent "
+             "--checkpoint-every-n-tokens --image-min-tokens --image-max-tokens --tags --chunks",
+             "N"),
+     .variables = "THREADS_HTTP"},
+    {IGNORED("-co --color", "[on|off|auto]")},
+    {INSTEAD("--verbose-prompt", NULL, "/apply-template and /tokenize show a prompt")},
+    {INSTEAD("-p --prompt -f --file -sys --system-prompt", "TEXT",
+             "each request brings its own prompt")},
+    {INSTEAD("--slot-save-path --prompt-cache", "PATH", "--cache-dir keeps prefixes on disk")},
+    {INSTEAD("--sleep-idle-seconds", "N", "the model stays loaded"), .initial = "-1"},
+    {INSTEAD("--reasoning-budget-message", "TEXT", "reasoning is closed with no message")},
+    {INSTEAD("--prefill-assistant", NULL, "a last message from the assistant is continued"),
+     .negations = "--no-prefill-assistant", .initial = "on"},
+    {REFUSED("--ssl-key-file --ssl-cert-file --api-prefix --path --models-dir --models-preset",
+             "VALUE"),
      .variables = "SSL_KEY_FILE SSL_CERT_FILE API_PREFIX STATIC_PATH MODELS_DIR MODELS_PRESET"},
     {0}};
 
 static const struct option options[] = {
-    {"--host", "HOST", "the address to listen on; 0.0.0.0 for all", SETTING(server.host),
+    {OPTION("--host", "HOST", "the address to listen on; 0.0.0.0 for all"), SETTING(server.host),
      .initial = "127.0.0.1", .variables = "HOST"},
-    {"--port", "N", "0 for any that is free", SETTING(server.port), .initial = "8080",
+    {OPTION("--port", "N", "0 for any that is free"), SETTING(server.port), .initial = "8080",
      .max = UINT16_MAX, .variables = "PORT"},
-    {"-a --alias", "NAME", "the model's name in answers", SETTING(service.name),
+    {OPTION("-a --alias", "NAME", "the model's name in answers"), SETTING(service.name),
      .variables = "ALIAS"},
-    {"--api-key", "KEYS", "let in only callers with one of these, as does LLAMA_API_KEY",
+    {OPTION("--api-key", "KEYS", "let in only callers with one of these, as does LLAMA_API_KEY"),
      SETTING(keys)},
-    {"--api-key-file", "FILE", "more keys, one to a line", SETTING(key_file),
+    {OPTION("--api-key-file", "FILE", "more keys, one to a line"), SETTING(key_file),
      .variables = "API_KEY_FILE"},
-    {"--cors-origins", "ORIGINS", "other sites whose pages may call, or *", SETTING(server.origins),
-     .variables = "CORS_ORIGINS"},
-    {"--allowed-hosts", "NAMES", "names besides localhost by which it is reached, or *",
+    {OPTION("--cors-origins", "ORIGINS", "other sites whose pages may call, or *"),
+     SETTING(server.origins), .variables = "CORS_ORIGINS"},
+    {OPTION("--allowed-hosts", "NAMES", "names besides localhost by which it is reached, or *"),
      SETTING(server.host_names)},
-    {"-np --parallel", "N", "the most replies generated together; -1 for 8",
+    {OPTION("-np --parallel", "N", "the most replies generated together; -1 for 8"),
      SETTING(scheduler.parallel), .initial = "-1", .min = -1, .max = MAX_QUEUE,
      .variables = "N_PARALLEL"},
-    {"--max-queue", "N", "the most requests that wait beyond those", SETTING(queue),
+    {OPTION("--max-queue", "N", "the most requests that wait beyond those"), SETTING(queue),
      .initial = "128", .max = MAX_QUEUE},
-    {"-to --timeout", "SECONDS", "drop a client that neither sends nor reads for this long",
+    {OPTION("-to --timeout", "SECONDS", "drop a client that neither sends nor reads for this long"),
      SETTING(server.timeout_seconds), .initial = "60", .max = 1e6, .variables = "TIMEOUT"},
-    {"--sse-ping-interval", "SECONDS", "ping a silent stream this often; -1 for never",
+    {OPTION("--sse-ping-interval", "SECONDS", "ping a silent stream this often; -1 for never"),
      SETTING(service.ping_seconds), .initial = "15", .min = -1, .variables = "SSE_PING_INTERVAL"},
-    {"--ui --webui", NULL, "serve the chat page at /", SETTING(server.has_page),
+    {OPTION("--ui --webui", NULL, "serve the chat page at /"), SETTING(server.has_page),
      .negations = "--no-ui --no-webui", .initial = "on", .variables = "UI WEBUI"},
-    {"--slots", NULL, "serve /slots", SETTING(service.has_slots), .negations = "--no-slots",
+    {OPTION("--slots", NULL, "serve /slots"), SETTING(service.has_slots), .negations = "--no-slots",
      .initial = "on", .variables = "ENDPOINT_SLOTS"},
-    {"--metrics", NULL, "serve /metrics", SETTING(service.has_metrics), .negations = "--no-metrics",
-     .initial = "on", .variables = "ENDPOINT_METRICS"},
-    {"--cache-prompt", NULL, "reuse the prefixes of earlier requests",
+    {OPTION("--metrics", NULL, "serve /metrics"), SETTING(service.has_metrics),
+     .negations = "--no-metrics", .initial = "on", .variables = "ENDPOINT_METRICS"},
+    {OPTION("--cache-prompt", NULL, "reuse the prefixes of earlier requests"),
      SETTING(service.reuses_prefixes), .negations = "--no-cache-prompt", .initial = "on",
      .variables = "CACHE_PROMPT"},
-    {"--cache-dir", "FOLDER", "keep prefixes there, across restarts",
+    {OPTION("--cache-dir", "FOLDER", "keep prefixes there, across restarts"),
      SETTING(scheduler.cache_folder)},
-    {"--cache-dir-size", "SIZE", "the most that it holds, such as 500M",
+    {OPTION("--cache-dir-size", "SIZE", "the most that it holds, such as 500M"),
      FIELD_SET_BY(set_bytes, struct serve_settings, scheduler.cache_folder_bytes), .initial = "8G"},
-    {"--embeddings --embedding", NULL, "serve embeddings even if the model names no pooling",
+    {OPTION("--embeddings --embedding", NULL,
+            "serve embeddings even if the model names no pooling"),
      SETTING(embeddings), .variables = "EMBEDDINGS"},
-    {"--reranking --rerank", NULL, "refuse to start unless the model is a reranker",
+    {OPTION("--reranking --rerank", NULL, "refuse to start unless the model is a reranker"),
      SETTING(reranking), .variables = "RERANKING"},
-    {"--pooling", "mean|cls|last|rank",
-     "how tokens become one embedding, in place of the model's way", SETTING(pooling),
-     .variables = "POOLING"},
-    {"--embd-normalize", "N", "divide by the N-norm; 0 for the range of int16, -1 for nothing",
+    {OPTION("--pooling", "mean|cls|last|rank",
+            "how tokens become one embedding, in place of the model's way"),
+     SETTING(pooling), .variables = "POOLING"},
+    {OPTION("--embd-normalize", "N",
+            "divide by the N-norm; 0 for the range of int16, -1 for nothing"),
      SETTING(service.normalize), .initial = "2", .min = -1},
-    {"--truncate", NULL,
-     "cut a text to embed or rank that is longer than -c, in place of refusing it",
+    {OPTION("--truncate", NULL,
+            "cut a text to embed or rank that is longer than -c, in place of refusing it"),
      SETTING(service.truncates)},
-    {"-v --verbose --log-verbose", NULL, "print a line for each request", SETTING(verbose)},
-    {"-n --predict --n-predict", "N", "the most tokens where a request sets none; -1 for no limit",
+    {OPTION("-v --verbose --log-verbose", NULL, "print a line for each request"), SETTING(verbose)},
+    {OPTION("-n --predict --n-predict", "N",
+            "the most tokens where a request sets none; -1 for no limit"),
      SETTING(serving.max_tokens), .initial = "-1", .min = -2, .variables = "N_PREDICT"},
-    {"-r --reverse-prompt", "TEXT", "a stop string where a request sets none; may be repeated",
+    {OPTION("-r --reverse-prompt", "TEXT",
+            "a stop string where a request sets none; may be repeated"),
      SETTING(serving.stops)},
-    {"-e --escape", NULL, "expand \\n and its like in -r", SETTING(escape),
+    {OPTION("-e --escape", NULL, "expand \\n and its like in -r"), SETTING(escape),
      .negations = "--no-escape", .initial = "on"},
-    {"-sp --special", NULL, "leave control tokens in replies",
+    {OPTION("-sp --special", NULL, "leave control tokens in replies"),
      SETTING(serving.show_control_tokens)},
     /* Ahead of the sampling options' row, so that -1 is drawn anew for each request. */
-    {"-s --seed", "N", SETTING(service.seed), .initial = "-1", .min = -1},
+    {OPTION("-s --seed", "N", NULL), SETTING(service.seed), .initial = "-1", .min = -1},
     {GROUP(chat_options, struct serve_settings, serving.chat)},
     {GROUP(grammar_options, struct serve_settings, serving.grammar)},
     {GROUP(model_options, struct serve_settings, serving.model)},
@@ -151,39 +153,28 @@ static bool open_service(struct serve_settings *settings, struct served_model *s
     service->model = served;
     service->source = settings->serving.model.source;
     if (!service->name)
-        service->name = path_exists(service->source) && *basename(service->source)
-                            ? basename(service->source)
+        service->name = path_exists(service->source) && *path_name(service->source)
+                            ? path_name(service->source)
                             : service->source;
     settings->scheduler.draft = served->draft;
     settings->scheduler.reporter = service->reporter = terminal_reporter;
     /* Saved prefixes hold users' prompts, and a folder that exists may be open to others. */
-    umask(S_IRWXG | S_IRWXO);
+    os_create_privately();
     return choose_pooling(settings, served, error) &&
            (served->info->is_encoder ||
             (served->chat = quern_chat_new(served->tokenizer, served->defaults.template, error))) &&
            (served->scheduler = quern_scheduler_new(served->context, &settings->scheduler, error));
 }
 
-static sem_t stop_asked;
-
-static void ask_to_stop(int number) {
-    (void)number;
-    sem_post(&stop_asked);
-}
-
 static void serve_until_signal(const struct serve_settings *settings, struct server *server) {
-    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART | SA_RESETHAND};
-    sem_init(&stop_asked, 0, 0);
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    if (!server_is_local(server) && !settings->server.api_keys)
+    os_catch_stop();
+    if (!server_listener(server)->is_local && !settings->server.api_keys)
         print_warning("anyone who can reach this machine can use the model: give --api-key");
     server_offer(server, &settings->service);
     const char *host = settings->server.host;
     print_note(strchr(host, ':') ? "listening on http://[%s]:%d" : "listening on http://%s:%d",
-               host, server_port(server));
-    while (sem_wait(&stop_asked) != 0)
-        continue;
+               host, server_listener(server)->port);
+    os_await_stop();
     print_note("finishing the running requests; the same signal again stops at once");
 }
 
@@ -206,7 +197,7 @@ static enum status run(void *parsed, quern_error *error) {
         settings->scheduler.parallel = USUAL_PARALLEL;
     settings->server.max_requests = settings->scheduler.parallel + settings->queue;
     settings->server.log = settings->verbose ? log_line : NULL;
-    signal(SIGPIPE, SIG_IGN);
+    os_survive_broken_pipes();
     struct buffer keys = {0};
     struct served_model served = {0};
     struct server *server = NULL;

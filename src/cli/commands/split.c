@@ -11,18 +11,18 @@ struct split_settings {
 };
 
 static const struct option options[] = {
-    {"IN -m --model -hf -hfr --hf-repo", "MODEL", "a GGUF file, or any one of its shards",
+    {OPTION("IN -m --model -hf -hfr --hf-repo", "MODEL", "a GGUF file, or any one of its shards"),
      FIELD(struct split_settings, input), .required = true},
-    {"OUT", "OUT", "the prefix of the shards' names, or with --merge the new file",
+    {OPTION("OUT", "OUT", "the prefix of the shards' names, or with --merge the new file"),
      FIELD(struct split_settings, output), .required = true},
-    {"--split", NULL, "divide the model, by default into shards of 128 tensors",
+    {OPTION("--split", NULL, "divide the model, by default into shards of 128 tensors"),
      FIELD(struct split_settings, split)},
-    {"--merge", NULL, "join the shards into one file", FIELD(struct split_settings, merge)},
+    {OPTION("--merge", NULL, "join the shards into one file"), FIELD(struct split_settings, merge)},
     {GROUP(shard_options, struct split_settings, convert.write)},
-    {"--bigendian", NULL, "write big-endian files",
+    {OPTION("--bigendian", NULL, "write big-endian files"),
      FIELD(struct split_settings, convert.write.big_endian)},
-    {"--delete-splits", .instead = "the shards are kept"},
-    {"--dry-run", .set = option_refuse},
+    {INSTEAD("--delete-splits", NULL, "the shards are kept")},
+    {REFUSED("--dry-run", NULL)},
     {0}};
 
 static enum status run(void *data, quern_error *error) {

@@ -13,15 +13,16 @@ struct tokenize_settings {
 static const struct option options[] = {
     {GROUP(tokenizer_options, struct tokenize_settings, model)},
     {GROUP(text_options, struct tokenize_settings, prompt)},
-    {"--stdin", NULL, "read the text from standard input",
+    {OPTION("--stdin", NULL, "read the text from standard input"),
      FIELD(struct tokenize_settings, from_stdin)},
-    {"-e --escape", NULL, "expand \\n, \\t and the like, in all but -bf",
+    {OPTION("-e --escape", NULL, "expand \\n, \\t and the like, in all but -bf"),
      FIELD(struct tokenize_settings, prompt.escape), .negations = "--no-escape", .initial = "on"},
-    {"--ids", NULL, "print only the ids, as [1, 2, 3]", FIELD(struct tokenize_settings, ids)},
-    {"--no-bos", NULL, "add no BOS or EOS token", FIELD(struct tokenize_settings, no_bos)},
-    {"--no-parse-special", NULL, "read the names of control tokens as plain text",
+    {OPTION("--ids", NULL, "print only the ids, as [1, 2, 3]"),
+     FIELD(struct tokenize_settings, ids)},
+    {OPTION("--no-bos", NULL, "add no BOS or EOS token"), FIELD(struct tokenize_settings, no_bos)},
+    {OPTION("--no-parse-special", NULL, "read the names of control tokens as plain text"),
      FIELD(struct tokenize_settings, no_parse_special)},
-    {"--show-count", NULL, "end with the number of tokens",
+    {OPTION("--show-count", NULL, "end with the number of tokens"),
      FIELD(struct tokenize_settings, show_count)},
     {0}};
 

@@ -16,22 +16,22 @@ bool set_cache_type(const struct option *option, const char *text, void *field,
 }
 
 const struct option cache_options[] = {
-    {"-b --batch-size", "N", "an upper limit on -ub", CONTEXT(batch), .initial = "2048", .min = 1,
-     .variables = "BATCH"},
-    {"-ub --ubatch-size", "N", "tokens that pass through the layers together",
+    {OPTION("-b --batch-size", "N", "an upper limit on -ub"), CONTEXT(batch), .initial = "2048",
+     .min = 1, .variables = "BATCH"},
+    {OPTION("-ub --ubatch-size", "N", "tokens that pass through the layers together"),
      CONTEXT(options.micro_batch), .initial = "512", .min = 1, .variables = "UBATCH"},
-    {"-ctk --cache-type-k", "TYPE", "f16, f32 or q8_0, for the cache's keys",
+    {OPTION("-ctk --cache-type-k", "TYPE", "f16, f32 or q8_0, for the cache's keys"),
      FIELD_SET_BY(set_cache_type, struct context_settings, options.key_type), .initial = "f16",
      .variables = "CACHE_TYPE_K"},
-    {"-ctv --cache-type-v", "TYPE", "f16, f32 or q8_0, for the cache's values",
+    {OPTION("-ctv --cache-type-v", "TYPE", "f16, f32 or q8_0, for the cache's values"),
      FIELD_SET_BY(set_cache_type, struct context_settings, options.value_type), .initial = "f16",
      .variables = "CACHE_TYPE_V"},
-    {"--context-shift", .negations = "--no-context-shift",
-     .instead = "generation stops when the context is full", .variables = "CONTEXT_SHIFT"},
+    {INSTEAD("--context-shift", NULL, "generation stops when the context is full"),
+     .negations = "--no-context-shift", .variables = "CONTEXT_SHIFT"},
     {0}};
 
 const struct option context_options[] = {
-    {"-c --ctx-size", "N", "the most tokens in a sequence; 0 for the model's own",
+    {OPTION("-c --ctx-size", "N", "the most tokens in a sequence; 0 for the model's own"),
      CONTEXT(options.context), .initial = "0", .variables = "CTX_SIZE"},
     {.group = cache_options},
     {0}};

@@ -30,57 +30,61 @@ static bool set_kinds(const struct option *option, const char *text, void *field
     char *list = mem_copy_string(text, strlen(text), error);
     bool ok = list != NULL;
     for (char *rest = list; ok && rest;)
-        ok = add_kind(strsep(&rest, ","), field, error);
+        ok = add_kind(cut_field(&rest, ','), field, error);
     free(list);
     return ok;
 }
 
 /* llama.cpp's options for what Quern does in one way. */
 static const struct option foreign_options[] = {
-    {"-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft "
-     "--spec-draft-device -td --threads-draft --spec-draft-threads -tbd --threads-batch-draft "
-     "--spec-draft-threads-batch -cd --ctx-size-draft --draft-p-split --spec-draft-p-split "
-     "--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits --spec-ngram-mod-n-min "
-     "--spec-ngram-mod-n-max --spec-ngram-mod-n-match --spec-ngram-simple-size-n "
-     "--spec-ngram-simple-size-m --spec-ngram-simple-min-hits --spec-ngram-map-k-size-n "
-     "--spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
-     "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits",
-     "N", .set = option_ignore, .variables = "N_GPU_LAYERS_DRAFT CTX_SIZE_DRAFT"},
-    {"-otd --override-tensor-draft --spec-draft-override-tensor -ncmoed --n-cpu-moe-draft "
-     "--spec-draft-n-cpu-moe --spec-draft-ncmoe -Cd --cpu-mask-draft --spec-draft-cpu-mask -Cbd "
-     "--cpu-mask-batch-draft --spec-draft-cpu-mask-batch -Crd --cpu-range-draft "
-     "--spec-draft-cpu-range -Crbd --cpu-range-batch-draft --spec-draft-cpu-range-batch "
-     "--cpu-strict-draft --spec-draft-cpu-strict --cpu-strict-batch-draft "
-     "--spec-draft-cpu-strict-batch --poll-draft --spec-draft-poll --poll-batch-draft "
-     "--spec-draft-poll-batch --prio-draft --spec-draft-prio --prio-batch-draft "
-     "--spec-draft-prio-batch",
-     "VALUE", .set = option_ignore},
-    {"--spec-default -cmoed --cpu-moe-draft --spec-draft-cpu-moe --spec-draft-backend-sampling "
-     "--no-spec-draft-backend-sampling",
-     .set = option_ignore},
-    {"-lcs --lookup-cache-static -lcd --lookup-cache-dynamic", "FILE",
-     .instead = "n-grams come from the reply and its prompt"},
+    {IGNORED(
+         "-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft "
+         "--spec-draft-device -td --threads-draft --spec-draft-threads -tbd --threads-batch-draft "
+         "--spec-draft-threads-batch -cd --ctx-size-draft --draft-p-split --spec-draft-p-split "
+         "--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits --spec-ngram-mod-n-min "
+         "--spec-ngram-mod-n-max --spec-ngram-mod-n-match --spec-ngram-simple-size-n "
+         "--spec-ngram-simple-size-m --spec-ngram-simple-min-hits --spec-ngram-map-k-size-n "
+         "--spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
+         "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits",
+         "N"),
+     .variables = "N_GPU_LAYERS_DRAFT CTX_SIZE_DRAFT"},
+    {IGNORED("-otd --override-tensor-draft --spec-draft-override-tensor -ncmoed --n-cpu-moe-draft "
+             "--spec-draft-n-cpu-moe --spec-draft-ncmoe -Cd --cpu-mask-draft --spec-draft-cpu-mask "
+             "-Cbd --cpu-mask-batch-draft --spec-draft-cpu-mask-batch -Crd --cpu-range-draft "
+             "--spec-draft-cpu-range -Crbd --cpu-range-batch-draft --spec-draft-cpu-range-batch "
+             "--cpu-strict-draft --spec-draft-cpu-strict --cpu-strict-batch-draft "
+             "--spec-draft-cpu-strict-batch --poll-draft --spec-draft-poll --poll-batch-draft "
+             "--spec-draft-poll-batch --prio-draft --spec-draft-prio --prio-batch-draft "
+             "--spec-draft-prio-batch",
+             "VALUE")},
+    {IGNORED("--spec-default -cmoed --cpu-moe-draft --spec-draft-cpu-moe "
+             "--spec-draft-backend-sampling --no-spec-draft-backend-sampling",
+             NULL)},
+    {INSTEAD("-lcs --lookup-cache-static -lcd --lookup-cache-dynamic", "FILE",
+             "n-grams come from the reply and its prompt")},
     {0}};
 
 const struct option draft_options[] = {
-    {"--spec-type", "KINDS", "where guesses at the next tokens come from: none, or ngram,draft",
+    {OPTION("--spec-type", "KINDS",
+            "where guesses at the next tokens come from: none, or ngram,draft"),
      FIELD_SET_BY(set_kinds, struct draft_settings, kinds), .variables = "SPEC_TYPE"},
-    {"-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf", "MODEL",
-     "a small model with the same vocabulary, to guess the next tokens", DRAFT(source),
-     .variables = "MODEL_DRAFT SPEC_DRAFT_MODEL HFD_REPO SPEC_DRAFT_HF_REPO"},
-    {"--quant-draft", "TYPE", "quantize that model while loading",
+    {OPTION("-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf",
+            "MODEL", "a small model with the same vocabulary, to guess the next tokens"),
+     DRAFT(source), .variables = "MODEL_DRAFT SPEC_DRAFT_MODEL HFD_REPO SPEC_DRAFT_HF_REPO"},
+    {OPTION("--quant-draft", "TYPE", "quantize that model while loading"),
      FIELD_SET_BY(set_mix, struct draft_settings, quant)},
-    {"--draft-max --draft --draft-n --spec-draft-n-max", "N",
-     "the most guesses in a step, up to 32; 0 for none", DRAFT(options.most), .initial = "16",
-     .variables = "DRAFT_MAX SPEC_DRAFT_N_MAX"},
-    {"--draft-min --draft-n-min --spec-draft-n-min", "N", "make that many guesses, or none",
+    {OPTION("--draft-max --draft --draft-n --spec-draft-n-max", "N",
+            "the most guesses in a step, up to 32; 0 for none"),
+     DRAFT(options.most), .initial = "16", .variables = "DRAFT_MAX SPEC_DRAFT_N_MAX"},
+    {OPTION("--draft-min --draft-n-min --spec-draft-n-min", "N", "make that many guesses, or none"),
      DRAFT(options.least), .initial = "0", .variables = "DRAFT_MIN SPEC_DRAFT_N_MIN"},
-    {"--draft-p-min --spec-draft-p-min", "X", "the draft model stops at a guess less likely",
+    {OPTION("--draft-p-min --spec-draft-p-min", "X",
+            "the draft model stops at a guess less likely"),
      DRAFT(options.least_probability), .initial = "0", .max = 1,
      .variables = "DRAFT_P_MIN SPEC_DRAFT_P_MIN"},
-    {"-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", "-ctk for the draft model",
+    {OPTION("-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", "-ctk for the draft model"),
      FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "f16"},
-    {"-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", "-ctv for the draft model",
+    {OPTION("-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", "-ctv for the draft model"),
      FIELD_SET_BY(set_cache_type, struct draft_settings, value_type), .initial = "f16"},
     {.group = foreign_options},
     {0}};

@@ -5,11 +5,11 @@
 #define GRAMMAR(field) FIELD(struct grammar_settings, field)
 
 const struct option grammar_options[] = {
-    {"--grammar", "GBNF", "every reply follows this grammar", GRAMMAR(gbnf.text)},
-    {"--grammar-file", "FILE", "a file that holds it", GRAMMAR(gbnf.file)},
-    {"-j --json-schema", "SCHEMA", "every reply is JSON that passes this schema",
+    {OPTION("--grammar", "GBNF", "every reply follows this grammar"), GRAMMAR(gbnf.text)},
+    {OPTION("--grammar-file", "FILE", "a file that holds it"), GRAMMAR(gbnf.file)},
+    {OPTION("-j --json-schema", "SCHEMA", "every reply is JSON that passes this schema"),
      GRAMMAR(schema.text)},
-    {"-jf --json-schema-file", "FILE", "a file that holds it", GRAMMAR(schema.file)},
+    {OPTION("-jf --json-schema-file", "FILE", "a file that holds it"), GRAMMAR(schema.file)},
     {0}};
 
 static bool convert_schema(const char *schema, struct buffer *gbnf, quern_error *error) {

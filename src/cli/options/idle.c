@@ -2,19 +2,20 @@
 
 /* llama.cpp's programs all take these, so people give one set of flags to each of them. */
 const struct option idle_options[] = {
-    {"-e --escape --no-escape --perf --no-perf --ignore-eos --no-display-prompt -bs "
-     "--backend-sampling",
-     .set = option_ignore},
-    {"-p --prompt -f --file -bf --binary-file -s --seed -np --parallel -n --predict --n-predict "
-     "--keep --chunks",
-     "VALUE", .set = option_ignore, .variables = "N_PARALLEL N_PREDICT"},
-    {"--temp --temperature --top-k --top-p --min-p --repeat-last-n --repeat-penalty "
-     "--presence-penalty --frequency-penalty -l --logit-bias --samplers --sampler-seq "
-     "--sampling-seq --typical --typical-p --top-nsigma --top-n-sigma --xtc-probability "
-     "--xtc-threshold --dry-multiplier --dry-base --dry-allowed-length --dry-penalty-last-n "
-     "--dry-sequence-breaker --dynatemp-range --dynatemp-exp --mirostat --mirostat-lr "
-     "--mirostat-ent --adaptive-target --adaptive-decay",
-     "VALUE", .set = option_ignore},
-    {"--verbose-prompt", .instead = "'quern tokenize' lists a text's tokens"},
-    {"--prompt-cache", "FILE", .instead = "only 'quern run' keeps a state"},
+    {IGNORED("-e --escape --no-escape --perf --no-perf --ignore-eos --no-display-prompt -bs "
+             "--backend-sampling",
+             NULL)},
+    {IGNORED("-p --prompt -f --file -bf --binary-file -s --seed -np --parallel -n --predict "
+             "--n-predict --keep --chunks",
+             "VALUE"),
+     .variables = "N_PARALLEL N_PREDICT"},
+    {IGNORED("--temp --temperature --top-k --top-p --min-p --repeat-last-n --repeat-penalty "
+             "--presence-penalty --frequency-penalty -l --logit-bias --samplers --sampler-seq "
+             "--sampling-seq --typical --typical-p --top-nsigma --top-n-sigma --xtc-probability "
+             "--xtc-threshold --dry-multiplier --dry-base --dry-allowed-length "
+             "--dry-penalty-last-n --dry-sequence-breaker --dynatemp-range --dynatemp-exp "
+             "--mirostat --mirostat-lr --mirostat-ent --adaptive-target --adaptive-decay",
+             "VALUE")},
+    {INSTEAD("--verbose-prompt", NULL, "'quern tokenize' lists a text's tokens")},
+    {INSTEAD("--prompt-cache", "FILE", "only 'quern run' keeps a state")},
     {0}};

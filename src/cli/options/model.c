@@ -3,6 +3,7 @@
 #include "base/pool.h"
 #include "cli/args/words.h"
 #include "model/quantize/recipe.h"
+#include "os/process.h"
 
 #include <string.h>
 
@@ -10,7 +11,7 @@
 #define LOADING(field) FIELD(quern_model_options, field)
 
 static bool set_variable(const char *name, const char *value, quern_error *error) {
-    return setenv(name, value, 1) == 0 || FAIL_FOR_MEMORY(error);
+    return os_set_variable(name, value) || FAIL_FOR_MEMORY(error);
 }
 
 static bool set_token(const struct option *option, const char *text, void *field,
@@ -28,27 +29,29 @@ static bool set_offline(const struct option *option, const char *text, void *fie
 }
 
 const struct option hub_options[] = {
-    {"-hff --hf-file", "FILE", "which file of the hub repository to use", LOADING(hub_file),
+    {OPTION("-hff --hf-file", "FILE", "which file of the hub repository to use"), LOADING(hub_file),
      .variables = "HF_FILE"},
-    {"-hft --hf-token", "TOKEN", "an access token for the hub, in place of HF_TOKEN",
+    {OPTION("-hft --hf-token", "TOKEN", "an access token for the hub, in place of HF_TOKEN"),
      .set = set_token},
-    {"--offline", NULL, "use only what is in the hub's cache", .set = set_offline,
+    {OPTION("--offline", NULL, "use only what is in the hub's cache"), .set = set_offline,
      .variables = "OFFLINE"},
-    {"-mu --model-url -dr --docker-repo", "URL", .set = option_refuse},
-    {"-cl --cache-list", .set = option_refuse},
+    {REFUSED("-mu --model-url -dr --docker-repo", "URL")},
+    {REFUSED("-cl --cache-list", NULL)},
     {0}};
 
 const struct option source_options[] = {
-    {"MODEL -m --model -hf -hfr --hf-repo", "MODEL",
-     "a GGUF file or one of its shards, a Hugging Face folder, or a hub name owner/repo[:QUANT]",
+    {OPTION("MODEL -m --model -hf -hfr --hf-repo", "MODEL",
+            "a GGUF file or one of its shards, a Hugging Face folder, or a hub name "
+            "owner/repo[:QUANT]"),
      SOURCE(source), .variables = "MODEL HF_REPO", .required = true},
     {GROUP(hub_options, struct source_settings, options)},
-    {0}};
+    {0},
+};
 
 const struct option tokenizer_options[] = {
     {.group = source_options},
-    {"--pretokenizer", "NAME",
-     "split text by these rules, in place of the file's tokenizer.ggml.pre",
+    {OPTION("--pretokenizer", "NAME",
+            "split text by these rules, in place of the file's tokenizer.ggml.pre"),
      SOURCE(options.pretokenizer)},
     {0}};
 
@@ -77,66 +80,65 @@ static bool set_reciprocal(const struct option *option, const char *text, void *
 
 /* llama.cpp's options for what Quern does in one way, or does not do. */
 static const struct option foreign_options[] = {
-    {"-fa --flash-attn -fit --fit", "[on|off|auto]", .set = option_ignore,
-     .variables = "FLASH_ATTN FIT"},
-    {"--mmap --no-mmap -dio --direct-io -ndio --no-direct-io --warmup --no-warmup --op-offload "
-     "--no-op-offload -kvo --kv-offload -nkvo --no-kv-offload -kvu --kv-unified -no-kvu "
-     "--no-kv-unified --repack -nr --no-repack --no-host --swa-full "
-     "--no-mmproj --no-mmproj-auto --no-mmproj-offload --mmproj-auto --mmproj-offload --metrics "
-     "--jinja "
-     "-cb --cont-batching -nocb --no-cont-batching",
-     .set = option_ignore,
+    {IGNORED("-fa --flash-attn -fit --fit", "[on|off|auto]"), .variables = "FLASH_ATTN FIT"},
+    {IGNORED("--mmap --no-mmap -dio --direct-io -ndio --no-direct-io --warmup --no-warmup "
+             "--op-offload --no-op-offload -kvo --kv-offload -nkvo --no-kv-offload -kvu "
+             "--kv-unified -no-kvu --no-kv-unified --repack -nr --no-repack --no-host --swa-full "
+             "--no-mmproj --no-mmproj-auto --no-mmproj-offload --mmproj-auto --mmproj-offload "
+             "--metrics --jinja -cb --cont-batching -nocb --no-cont-batching",
+             NULL),
      .variables = "MMAP DIO KV_OFFLOAD KV_UNIFIED REPACK NO_HOST SWA_FULL MMPROJ_AUTO "
                   "MMPROJ_OFFLOAD CONT_BATCHING"},
-    {"-tb --threads-batch --prio --prio-batch --poll --poll-batch --cpu-strict --cpu-strict-batch "
-     "--numa -sm --split-mode -ot "
-     "--override-tensor -fitt --fit-target -fitc --fit-ctx -dt --defrag-thold --cache-reuse -cram "
-     "--cache-ram -ctxcp --ctx-checkpoints --swa-checkpoints",
-     "VALUE", .set = option_ignore,
-     .variables = "NUMA SPLIT_MODE OVERRIDE_TENSOR FIT_TARGET "
-                  "FIT_CTX DEFRAG_THOLD CACHE_REUSE CACHE_RAM CTX_CHECKPOINTS"},
-    {"--jinja", .negations = "--no-jinja", .initial = "on",
-     .instead = "chat templates are always Jinja", .variables = "JINJA"},
-    {"--check-tensors", .instead = "each step checks that its results are finite"},
-    {"--rpc", "SERVERS", .instead = "--mpi splits a model over machines", .variables = "RPC"},
-    {"-lm --load-mode", "MODE", .instead = "weights are read and packed; --mlock locks them",
+    {IGNORED("-tb --threads-batch --prio --prio-batch --poll --poll-batch --cpu-strict "
+             "--cpu-strict-batch --numa -sm --split-mode -ot --override-tensor -fitt --fit-target "
+             "-fitc --fit-ctx -dt --defrag-thold --cache-reuse -cram --cache-ram -ctxcp "
+             "--ctx-checkpoints --swa-checkpoints",
+             "VALUE"),
+     .variables = "NUMA SPLIT_MODE OVERRIDE_TENSOR FIT_TARGET FIT_CTX DEFRAG_THOLD CACHE_REUSE "
+                  "CACHE_RAM CTX_CHECKPOINTS"},
+    {INSTEAD("--jinja", NULL, "chat templates are always Jinja"), .negations = "--no-jinja",
+     .initial = "on", .variables = "JINJA"},
+    {INSTEAD("--check-tensors", NULL, "each step checks that its results are finite")},
+    {INSTEAD("--rpc", "SERVERS", "--mpi splits a model over machines"), .variables = "RPC"},
+    {INSTEAD("-lm --load-mode", "MODE", "weights are read and packed; --mlock locks them"),
      .variables = "LOAD_MODE"},
-    {"-C --cpu-mask -Cr --cpu-range -Cb --cpu-mask-batch -Crb --cpu-range-batch", "CPUS",
-     .instead = "threads use the process's CPUs, which taskset can choose"},
-    {"-mm --mmproj -mmu --mmproj-url", "FILE", .instead = "only the text model is loaded",
+    {INSTEAD("-C --cpu-mask -Cr --cpu-range -Cb --cpu-mask-batch -Crb --cpu-range-batch", "CPUS",
+             "threads use the process's CPUs, which taskset can choose")},
+    {INSTEAD("-mm --mmproj -mmu --mmproj-url", "FILE", "only the text model is loaded"),
      .variables = "MMPROJ MMPROJ_URL"},
-    {"--yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast", "X",
-     .instead = "the model's own YaRN settings are used", .initial = "-1",
+    {INSTEAD("--yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast", "X",
+             "the model's own YaRN settings are used"),
+     .initial = "-1",
      .variables = "YARN_EXT_FACTOR YARN_ATTN_FACTOR YARN_BETA_SLOW YARN_BETA_FAST"},
-    {"--lora --lora-scaled --control-vector --control-vector-scaled --override-kv", "VALUE",
-     .set = option_refuse},
+    {REFUSED("--lora --lora-scaled --control-vector --control-vector-scaled --override-kv",
+             "VALUE")},
     {0}};
 
 const struct option loading_options[] = {
-    {"--quant", "TYPE", "quantize while loading, to a type such as Q8_0 or Q4_K_M",
+    {OPTION("--quant", "TYPE", "quantize while loading, to a type such as Q8_0 or Q4_K_M"),
      FIELD_SET_BY(set_mix, quern_model_options, quant)},
-    {"--isa", "NAME", "use no kernels beyond this instruction set, such as scalar or avx2",
+    {OPTION("--isa", "NAME", "use no kernels beyond this instruction set, such as scalar or avx2"),
      LOADING(isa)},
-    {"--mlock", NULL, "keep the weights from being swapped out", LOADING(lock_memory),
+    {OPTION("--mlock", NULL, "keep the weights from being swapped out"), LOADING(lock_memory),
      .variables = "MLOCK"},
     {.group = placement_options},
-    {"--rope-scaling", "none|linear|yarn",
-     "how to stretch the context, in place of the model's way", LOADING(rope_scaling),
-     .variables = "ROPE_SCALING_TYPE"},
-    {"--rope-scale", "X", "stretch the context by this factor", LOADING(rope_scale),
+    {OPTION("--rope-scaling", "none|linear|yarn",
+            "how to stretch the context, in place of the model's way"),
+     LOADING(rope_scaling), .variables = "ROPE_SCALING_TYPE"},
+    {OPTION("--rope-scale", "X", "stretch the context by this factor"), LOADING(rope_scale),
      .variables = "ROPE_SCALE"},
-    {"--rope-freq-scale", "X", "the same as --rope-scale 1/X",
+    {OPTION("--rope-freq-scale", "X", "the same as --rope-scale 1/X"),
      FIELD_SET_BY(set_reciprocal, quern_model_options, rope_scale), .variables = "ROPE_FREQ_SCALE"},
-    {"--rope-freq-base", "X", "RoPE's base frequency, in place of the model's", LOADING(rope_base),
-     .variables = "ROPE_FREQ_BASE"},
-    {"--yarn-orig-ctx", "N", "the context that YaRN stretches", LOADING(yarn_original_context),
-     .variables = "YARN_ORIG_CTX"},
+    {OPTION("--rope-freq-base", "X", "RoPE's base frequency, in place of the model's"),
+     LOADING(rope_base), .variables = "ROPE_FREQ_BASE"},
+    {OPTION("--yarn-orig-ctx", "N", "the context that YaRN stretches"),
+     LOADING(yarn_original_context), .variables = "YARN_ORIG_CTX"},
     {.group = foreign_options},
     {0}};
 
 const struct option model_options[] = {
     {.group = tokenizer_options},
-    {"-t --threads", "N", "threads to use; -1 for every core",
+    {OPTION("-t --threads", "N", "threads to use; -1 for every core"),
      FIELD_SET_BY(set_threads, struct source_settings, options.threads), .initial = "-1",
      .variables = "THREADS"},
     {GROUP(loading_options, struct source_settings, options)},

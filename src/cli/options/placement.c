@@ -51,19 +51,19 @@ static void list_devices(void) {
 }
 
 const struct option placement_options[] = {
-    {"-ngl --gpu-layers --n-gpu-layers", "N",
-     "how many of the last layers go to a GPU; also all, or auto for those that fit",
+    {OPTION("-ngl --gpu-layers --n-gpu-layers", "N",
+            "how many of the last layers go to a GPU; also all, or auto for those that fit"),
      FIELD_SET_BY(set_gpu_layers, quern_model_options, gpu_layers), .variables = "N_GPU_LAYERS"},
-    {"-cmoe --cpu-moe", NULL, "keep the experts on the CPU",
+    {OPTION("-cmoe --cpu-moe", NULL, "keep the experts on the CPU"),
      FIELD_SET_BY(set_all_layers, quern_model_options, cpu_expert_layers), .variables = "CPU_MOE"},
-    {"-ncmoe --n-cpu-moe", "N", "keep those of the first N layers on the CPU",
+    {OPTION("-ncmoe --n-cpu-moe", "N", "keep those of the first N layers on the CPU"),
      PLACEMENT(cpu_expert_layers), .variables = "N_CPU_MOE"},
-    {"-dev --device", "NAME", "the GPU for -ngl, such as CUDA1",
+    {OPTION("-dev --device", "NAME", "the GPU for -ngl, such as CUDA1"),
      FIELD_SET_BY(set_device, quern_model_options, device), .variables = "DEVICE"},
-    {"-mg --main-gpu", "N", "the same by its place in the list, from 0; -1 for none",
+    {OPTION("-mg --main-gpu", "N", "the same by its place in the list, from 0; -1 for none"),
      PLACEMENT(main_gpu), .min = -1, .variables = "MAIN_GPU"},
-    {"--list-devices", NULL, "list the GPUs, and do nothing else", .answer = list_devices},
+    {OPTION("--list-devices", NULL, "list the GPUs, and do nothing else"), .answer = list_devices},
     {.group = rank_options},
-    {"-ts --tensor-split", "A,B,...", "with --mpi, each rank's share of the layers",
+    {OPTION("-ts --tensor-split", "A,B,...", "with --mpi, each rank's share of the layers"),
      PLACEMENT(tensor_split), .variables = "TENSOR_SPLIT"},
     {0}};

@@ -4,6 +4,7 @@
 #include "base/text_file.h"
 #include "cli/args/words.h"
 #include "cli/terminal/piped_input.h"
+#include "os/terminal.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -12,15 +13,17 @@
 #define PROMPT(field) FIELD(struct prompt_settings, field)
 
 const struct option text_options[] = {
-    {"-p --prompt", "TEXT", "the text", PROMPT(text)},
-    {"-f --file", "FILE", "a file that holds the text, or the rest of it, in UTF-8", PROMPT(file)},
-    {"-bf --binary-file", "FILE", "a file whose bytes are the text, exactly", PROMPT(binary_file)},
+    {OPTION("-p --prompt", "TEXT", "the text"), PROMPT(text)},
+    {OPTION("-f --file", "FILE", "a file that holds the text, or the rest of it, in UTF-8"),
+     PROMPT(file)},
+    {OPTION("-bf --binary-file", "FILE", "a file whose bytes are the text, exactly"),
+     PROMPT(binary_file)},
     {0}};
 
 const struct option prompt_options[] = {
     {.group = text_options},
-    {"-e --escape", NULL, "expand \\n, \\r, \\t, \\', \\\", \\\\ and \\xNN in -p", PROMPT(escape),
-     .negations = "--no-escape", .initial = "on"},
+    {OPTION("-e --escape", NULL, "expand \\n, \\r, \\t, \\', \\\", \\\\ and \\xNN in -p"),
+     PROMPT(escape), .negations = "--no-escape", .initial = "on"},
     {0}};
 
 /* Reads one byte, or the escape that stands for it. Returns how much of `text` that was. */
@@ -88,7 +91,7 @@ static bool append_file(struct buffer *prompt, const char *path, bool exact, boo
                         quern_error *error) {
     struct buffer text = {0};
     /* Opening /dev/stdin fails for a socket, and leaves a redirected file to be read again. */
-    bool ok = (input_is_piped() && words_contain("/dev/stdin /dev/fd/0 /proc/self/fd/0", path)
+    bool ok = (os_input_is_piped() && words_contain("/dev/stdin /dev/fd/0 /proc/self/fd/0", path)
                    ? read_piped_input(&text, error)
                    : file_read_all(path, PROMPT_LIMIT, &text, error)) &&
               (exact || trim(&text, path, is_corpus, error)) &&

@@ -1,16 +1,13 @@
 #include "cli/options/groups.h"
 
 #include "model/sampling.h"
-#include "os/clock.h"
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 #define SAMPLING(field) FIELD(struct sampling_settings, field)
 #define OVERRIDE(setter, field) FIELD_SET_BY(setter, struct sampling_settings, field)
-#define RANDOM_SEED UINT32_MAX /* which -1 also means */
 
 /* Reads TOKEN+BIAS or TOKEN-BIAS. */
 static bool parse_bias(const char *text, quern_logit_bias *bias, quern_error *error) {
@@ -29,8 +26,7 @@ static bool set_seed(const struct option *option, const char *text, void *field,
     int64_t *seed = field;
     if (!set_int64(option, text, seed, error))
         return false;
-    if (*seed == -1 || *seed == RANDOM_SEED)
-        *seed = (int64_t)(((uint64_t)(clock_seconds() * 1e9) + (uint64_t)getpid()) % RANDOM_SEED);
+    *seed = resolve_seed(*seed);
     return true;
 }
 
@@ -52,46 +48,48 @@ static bool override_count(const struct option *option, const char *text, void *
 
 /* The stages of llama.cpp's sampler that Quern lacks, each with the value that turns it off. */
 static const struct option foreign_options[] = {
-    {"--typical --typical-p", "X", .instead = OUR_SAMPLERS, .initial = "1"},
-    {"--top-nsigma --top-n-sigma --adaptive-target", "X", .instead = OUR_SAMPLERS, .initial = "-1"},
-    {"--xtc-probability --dry-multiplier --dynatemp-range --mirostat", "X", .instead = OUR_SAMPLERS,
+    {INSTEAD("--typical --typical-p", "X", OUR_SAMPLERS), .initial = "1"},
+    {INSTEAD("--top-nsigma --top-n-sigma --adaptive-target", "X", OUR_SAMPLERS), .initial = "-1"},
+    {INSTEAD("--xtc-probability --dry-multiplier --dynatemp-range --mirostat", "X", OUR_SAMPLERS),
      .initial = "0"},
-    {"--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n --dry-sequence-breaker "
-     "--adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
-     "X", .set = option_ignore},
-    {"-bs --backend-sampling", .set = option_ignore, .variables = "BACKEND_SAMPLING"},
+    {IGNORED("--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n "
+             "--dry-sequence-breaker --adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
+             "X")},
+    {IGNORED("-bs --backend-sampling", NULL), .variables = "BACKEND_SAMPLING"},
     {0}};
 
 const struct option sampling_options[] = {
-    {"-s --seed", "N", "the same seed gives the same text; -1 for a random one",
+    {OPTION("-s --seed", "N", "the same seed gives the same text; -1 for a random one"),
      FIELD_SET_BY(set_seed, struct sampling_settings, seed), .initial = "-1", .min = -1},
-    {"--temp --temperature", "X",
-     "0 always takes the likeliest token (default the model's, or 0.8)",
+    {OPTION("--temp --temperature", "X",
+            "0 always takes the likeliest token (default the model's, or 0.8)"),
      OVERRIDE(override_real, temperature), .min = -FLT_MAX, .variables = "TEMPERATURE"},
-    {"--top-k", "N", "keep the N likeliest tokens; 0 for all (default the model's, or 40)",
+    {OPTION("--top-k", "N", "keep the N likeliest tokens; 0 for all (default the model's, or 40)"),
      OVERRIDE(override_count, top_k), .min = -1, .variables = "TOP_K"},
-    {"--top-p", "X",
-     "keep the likeliest tokens, up to this much probability (default the model's, or 0.95)",
+    {OPTION(
+         "--top-p", "X",
+         "keep the likeliest tokens, up to this much probability (default the model's, or 0.95)"),
      OVERRIDE(override_real, top_p), .max = 1, .variables = "TOP_P"},
-    {"--min-p", "X",
-     "drop tokens less than X times as likely as the best (default the model's, or 0.05)",
+    {OPTION("--min-p", "X",
+            "drop tokens less than X times as likely as the best (default the model's, or 0.05)"),
      OVERRIDE(override_real, min_p), .max = 1, .variables = "MIN_P"},
-    {"--repeat-last-n", "N",
-     "how many of the latest tokens are penalised; -1 for all (default the model's, or 64)",
+    {OPTION("--repeat-last-n", "N",
+            "how many of the latest tokens are penalised; -1 for all (default the model's, or 64)"),
      OVERRIDE(override_count, penalty_window), .min = -1},
-    {"--repeat-penalty", "X", "divide their logits by X (default the model's, or 1)",
+    {OPTION("--repeat-penalty", "X", "divide their logits by X (default the model's, or 1)"),
      OVERRIDE(override_real, repeat_penalty), .variables = "REPEAT_PENALTY"},
-    {"--presence-penalty", "X", "subtract X from their logits (default the model's, or 0)",
+    {OPTION("--presence-penalty", "X", "subtract X from their logits (default the model's, or 0)"),
      OVERRIDE(override_real, presence_penalty), .min = -FLT_MAX, .variables = "PRESENCE_PENALTY"},
-    {"--frequency-penalty", "X",
-     "subtract X for each time that they came (default the model's, or 0)",
+    {OPTION("--frequency-penalty", "X",
+            "subtract X for each time that they came (default the model's, or 0)"),
      OVERRIDE(override_real, frequency_penalty), .min = -FLT_MAX, .variables = "FREQUENCY_PENALTY"},
-    {"--samplers", "NAMES", "use only these of penalties;top_k;top_p;min_p;temperature",
+    {OPTION("--samplers", "NAMES", "use only these of penalties;top_k;top_p;min_p;temperature"),
      SAMPLING(sampler_names)},
-    {"--sampler-seq --sampling-seq", "LETTERS", SAMPLING(sampler_letters)},
-    {"-l --logit-bias", "TOKEN+X",
-     "add to a token's logit, or ban it by TOKEN-inf; may be repeated", SAMPLING(biases)},
-    {"--ignore-eos", NULL, "ban the tokens that end a reply", SAMPLING(ignore_eos)},
+    {OPTION("--sampler-seq --sampling-seq", "LETTERS", NULL), SAMPLING(sampler_letters)},
+    {OPTION("-l --logit-bias", "TOKEN+X",
+            "add to a token's logit, or ban it by TOKEN-inf; may be repeated"),
+     SAMPLING(biases)},
+    {OPTION("--ignore-eos", NULL, "ban the tokens that end a reply"), SAMPLING(ignore_eos)},
     {.group = foreign_options},
     {0}};
 

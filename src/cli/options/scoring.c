@@ -10,10 +10,10 @@
 
 const struct option scoring_options[] = {
     {GROUP(text_options, struct scoring_settings, text)},
-    {"-c --ctx-size", "N", "tokens in a chunk; 0 for the model's context",
+    {OPTION("-c --ctx-size", "N", "tokens in a chunk; 0 for the model's context"),
      SCORING(context.options.context), .initial = "512", .variables = "CTX_SIZE"},
-    {"--chunks", "N", "the most chunks to evaluate; -1 for all", SCORING(chunks), .initial = "-1",
-     .min = -1},
+    {OPTION("--chunks", "N", "the most chunks to evaluate; -1 for all"), SCORING(chunks),
+     .initial = "-1", .min = -1},
     {GROUP(model_options, struct scoring_settings, model)},
     {GROUP(cache_options, struct scoring_settings, context)},
     {.group = idle_options},

@@ -13,10 +13,10 @@ static bool set_count(const struct option *option, const char *text, void *field
 }
 
 const struct option shard_options[] = {
-    {"--split-max-tensors", "N", "the most tensors in a shard",
+    {OPTION("--split-max-tensors", "N", "the most tensors in a shard"),
      FIELD_SET_BY(set_count, struct gguf_write_options, shard_max_tensors)},
-    {"--split-max-size", "SIZE", "the most bytes of tensors in a shard, such as 500M or 4G",
+    {OPTION("--split-max-size", "SIZE", "the most bytes of tensors in a shard, such as 500M or 4G"),
      FIELD_SET_BY(set_bytes, struct gguf_write_options, shard_max_bytes)},
-    {"--no-tensor-first-split", NULL, "put only the metadata in the first shard",
+    {OPTION("--no-tensor-first-split", NULL, "put only the metadata in the first shard"),
      FIELD(struct gguf_write_options, first_shard_empty)},
     {0}};

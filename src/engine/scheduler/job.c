@@ -4,10 +4,10 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "engine/sampler.h"
+#include "os/clock.h"
 
 #include <math.h>
 #include <string.h>
-#include <time.h>
 
 static quern_job *job_new(size_t tokens, quern_error *error) {
     quern_job *job = mem_alloc(1, sizeof *job, error);
@@ -17,16 +17,12 @@ static quern_job *job_new(size_t tokens, quern_error *error) {
         return NULL;
     }
     atomic_init(&job->owners, 1);
-    pthread_mutex_init(&job->lock, NULL);
-    pthread_cond_init(&job->changed, NULL);
     return job;
 }
 
 void quern_job_free(quern_job *job) {
     if (!job || atomic_fetch_sub(&job->owners, 1) > 1)
         return;
-    pthread_cond_destroy(&job->changed);
-    pthread_mutex_destroy(&job->lock);
     quern_sampler_free(job->sampler);
     quern_grammar_free(job->grammar);
     free(job->tokens);
@@ -113,10 +109,10 @@ quern_job *job_for_texts(const quern_context *context, const quern_text *texts, 
 }
 
 void job_end(quern_job *job, enum quern_event_kind kind) {
-    pthread_mutex_lock(&job->lock);
+    os_lock(&job->lock);
     job->end = kind;
-    pthread_cond_signal(&job->changed);
-    pthread_mutex_unlock(&job->lock);
+    os_wake(&job->changed);
+    os_unlock(&job->lock);
 }
 
 /* Ties go to the lower id. Places that the vocabulary cannot fill have no token. */
@@ -144,14 +140,14 @@ static bool report(quern_job *job, quern_token token, const float *logits, size_
         for (size_t i = 0; i < stride; i++)
             choices[i].logprob = (float)(choices[i].logprob - total);
     }
-    pthread_mutex_lock(&job->lock);
+    os_lock(&job->lock);
     bool ok = mem_reserve(&job->choices, &job->choice_capacity, (job->written + 1) * stride,
                           sizeof *choices, &job->failure);
     if (ok)
         memcpy(job->choices + job->written++ * stride, choices, stride * sizeof *choices);
     job->draft_counts = job->draft.counts;
-    pthread_cond_signal(&job->changed);
-    pthread_mutex_unlock(&job->lock);
+    os_wake(&job->changed);
+    os_unlock(&job->lock);
     return ok;
 }
 
@@ -207,14 +203,11 @@ size_t job_embed(quern_job *job, quern_context *context) {
 }
 
 quern_event quern_job_next(quern_job *job, int32_t milliseconds, quern_error *error) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    int64_t nanoseconds = deadline.tv_nsec + (int64_t)milliseconds * 1000000;
-    deadline.tv_sec += nanoseconds / 1000000000;
-    deadline.tv_nsec = nanoseconds % 1000000000;
-    pthread_mutex_lock(&job->lock);
-    for (int late = 0; !late && !job->end && job->read == job->written;)
-        late = pthread_cond_clockwait(&job->changed, &job->lock, CLOCK_MONOTONIC, &deadline);
+    double deadline = clock_seconds() + milliseconds / 1e3;
+    os_lock(&job->lock);
+    while (!job->end && job->read == job->written &&
+           os_wait_until(&job->changed, &job->lock, deadline))
+        continue;
     quern_event event = {
         .kind = job->end, .embeddings = job->embeddings, .guesses = job->draft_counts};
     if (job->end || job->written)
@@ -225,7 +218,7 @@ quern_event quern_job_next(quern_job *job, int32_t milliseconds, quern_error *er
         event.choice = *choices;
         memcpy(event.alternatives, choices + 1, job->alternatives * sizeof *choices);
     }
-    pthread_mutex_unlock(&job->lock);
+    os_unlock(&job->lock);
     if (event.kind == QUERN_EVENT_FAILURE && error)
         *error = job->failure;
     return event;

@@ -2,11 +2,18 @@
 #ifndef QUERN_ENGINE_SCHEDULER_JOB_H
 #define QUERN_ENGINE_SCHEDULER_JOB_H
 
-#include "engine/scheduler/scheduler.h"
 #include "engine/speculative/draft.h"
+#include "os/thread.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
+
+/* Follows one job. Either function ends it by returning false. */
+struct job_listener {
+    /* Gets the prefix that was reused, and then the sequence after each step of the prompt. */
+    bool (*on_prompt)(void *user, const quern_sequence *sequence);
+    bool (*on_token)(void *user, quern_token token);
+    void *user;
+};
 
 struct quern_job {
     /* The scheduler's. */
@@ -37,8 +44,8 @@ struct quern_job {
 
     /* Shared with the reader. */
     atomic_int owners;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    os_mutex lock;
+    os_condition changed;
     quern_choice *choices; /* for each event, its token and then the alternatives */
     size_t choice_capacity, written, read, prompt_events, cached_tokens;
     quern_draft_counts draft_counts;

@@ -1,15 +1,10 @@
 #include "engine/scheduler/prefix_disk.h"
 
 #include "base/file.h"
+#include "os/text.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 /* Nothing else in the folder is ever read or removed. */
@@ -37,13 +32,13 @@ static struct prefix_file take(struct prefix_disk *disk, size_t index) {
 }
 
 static void discard(struct prefix_disk *disk, size_t index) {
-    unlink(disk->files[index].path);
+    remove(disk->files[index].path);
     release(take(disk, index));
 }
 
 static void touch(struct prefix_disk *disk, size_t index) {
     struct prefix_file file = take(disk, index);
-    utimensat(AT_FDCWD, file.path, NULL, 0);
+    os_touch(file.path);
     disk->files[disk->count++] = file;
 }
 
@@ -56,16 +51,14 @@ static void make_room(struct prefix_disk *disk, uint64_t bytes) {
 
 /* Takes over `path`. */
 static bool add(struct prefix_disk *disk, char *path, quern_error *error) {
-    struct stat status;
+    struct os_file_info info;
     bool ok = path && mem_reserve(&disk->files, &disk->capacity, disk->count + 1,
                                   sizeof *disk->files, error);
-    if (!ok || stat(path, &status) != 0 || !S_ISREG(status.st_mode)) {
+    if (!ok || !os_path_info(path, &info) || !info.is_regular) {
         free(path);
         return ok;
     }
-    struct prefix_file file = {path, (uint64_t)status.st_size,
-                               .used = (double)status.st_mtim.tv_sec +
-                                       (double)status.st_mtim.tv_nsec / 1e9};
+    struct prefix_file file = {.path = path, .bytes = info.size, .used = info.modified};
     file.tokens = state_tokens(disk->context, path, &file.count);
     disk->files[disk->count++] = file;
     return true;
@@ -79,16 +72,16 @@ static int compare_use(const void *left, const void *right) {
 bool prefix_disk_open(struct prefix_disk *disk, quern_error *error) {
     if (!disk->path)
         return true;
-    /* States hold what users wrote. */
-    bool exists = mkdir(disk->path, 0700) == 0 || errno == EEXIST;
-    DIR *listing = exists && access(disk->path, W_OK) == 0 ? opendir(disk->path) : NULL;
-    if (!listing)
-        return FAIL_FOR_ERRNO(error, "cannot keep prefixes in %s", disk->path);
-    bool ok = context_identify(disk->context, error);
-    for (const struct dirent *entry; ok && (entry = readdir(listing));)
-        if (fnmatch(NAME_PATTERN, entry->d_name, 0) == 0)
-            ok = add(disk, mem_format(error, "%s/%s", disk->path, entry->d_name), error);
-    closedir(listing);
+    struct os_listing listing = {0};
+    /* States hold what users wrote, so the folder is private. */
+    bool ok = ((os_make_folder(disk->path, true) && os_may_write(disk->path) &&
+                os_list_folder(disk->path, &listing)) ||
+               FAIL_FOR_ERRNO(error, "cannot keep prefixes in %s", disk->path)) &&
+              context_identify(disk->context, error);
+    for (size_t i = 0; ok && i < listing.count; i++)
+        if (os_matches(NAME_PATTERN, listing.names[i]))
+            ok = add(disk, mem_format(error, "%s/%s", disk->path, listing.names[i]), error);
+    os_listing_free(&listing);
     if (disk->count)
         qsort(disk->files, disk->count, sizeof *disk->files, compare_use);
     make_room(disk, 0);

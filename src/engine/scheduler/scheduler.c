@@ -2,12 +2,11 @@
  * order of arrival, and those that run are always the oldest. */
 #include "engine/scheduler/scheduler.h"
 
-#include "engine/scheduler/job.h"
-
 #include "base/memory.h"
 #include "base/options.h"
 #include "os/clock.h"
 #include "os/machine.h"
+#include "os/thread.h"
 
 #include <string.h>
 
@@ -29,9 +28,9 @@ struct quern_scheduler {
     quern_job *running[MAX_PARALLEL];
     size_t running_count, prompt_chunk;
 
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    os_thread thread;
+    os_mutex lock;
+    os_condition changed;
     quern_job *arrivals;
     bool has_thread, stopping;
     quern_scheduler_status status;
@@ -44,9 +43,9 @@ static void append(quern_job **list, quern_job *jobs) {
 }
 
 static void add_to_status(quern_scheduler *scheduler, uint64_t *counter, size_t amount) {
-    pthread_mutex_lock(&scheduler->lock);
+    os_lock(&scheduler->lock);
     *counter += amount;
-    pthread_mutex_unlock(&scheduler->lock);
+    os_unlock(&scheduler->lock);
 }
 
 static void preempt(quern_scheduler *scheduler, quern_job *job) {
@@ -81,14 +80,14 @@ static void choose_running(quern_scheduler *scheduler) {
             preempt(scheduler, job);
         }
     }
-    pthread_mutex_lock(&scheduler->lock);
+    os_lock(&scheduler->lock);
     for (const quern_job *job = scheduler->arrivals; job; job = job->next)
         waiting++;
     scheduler->status.running = (int32_t)scheduler->running_count;
     scheduler->status.waiting = (int32_t)waiting;
     scheduler->status.held_tokens = held;
     scheduler->status.pauses += pauses;
-    pthread_mutex_unlock(&scheduler->lock);
+    os_unlock(&scheduler->lock);
 }
 
 /* A model that cannot go back keeps forks where later prompts are likely to part from this one:
@@ -197,7 +196,7 @@ static void blame(quern_scheduler *scheduler, const struct scheduled_step *step,
 
 static void count_step(quern_scheduler *scheduler, const struct scheduled_step *step,
                        double seconds) {
-    pthread_mutex_lock(&scheduler->lock);
+    os_lock(&scheduler->lock);
     scheduler->status.steps++;
     scheduler->status.busy_seconds += seconds;
     for (size_t i = 0; i < step->count; i++) {
@@ -208,7 +207,7 @@ static void count_step(quern_scheduler *scheduler, const struct scheduled_step *
         scheduler->status.drafts += job->draft.in_step > 0;
         scheduler->status.drafted_tokens += job->draft.in_step;
     }
-    pthread_mutex_unlock(&scheduler->lock);
+    os_unlock(&scheduler->lock);
 }
 
 /* Reads a job's rows of logits, as far as its first wrong draft token. */
@@ -313,13 +312,13 @@ static void run_round(quern_scheduler *scheduler) {
 
 /* Waits for work, and runs a round of it. False after the last. */
 static bool take_round(quern_scheduler *scheduler) {
-    pthread_mutex_lock(&scheduler->lock);
+    os_lock(&scheduler->lock);
     while (!scheduler->jobs && !scheduler->arrivals && !scheduler->stopping)
-        pthread_cond_wait(&scheduler->changed, &scheduler->lock);
+        os_wait(&scheduler->changed, &scheduler->lock);
     append(&scheduler->jobs, scheduler->arrivals);
     scheduler->arrivals = NULL;
     bool stopping = scheduler->stopping;
-    pthread_mutex_unlock(&scheduler->lock);
+    os_unlock(&scheduler->lock);
     choose_running(scheduler);
     run_round(scheduler);
     return !stopping;
@@ -359,8 +358,6 @@ static quern_scheduler *scheduler_new(quern_context *context,
     scheduler->context = context;
     scheduler->prompt_chunk = context->micro_batch;
     scheduler->status.parallel = options->parallel;
-    pthread_mutex_init(&scheduler->lock, NULL);
-    pthread_cond_init(&scheduler->changed, NULL);
     if (open_caches(scheduler, options, kept, error))
         return scheduler;
     quern_scheduler_free(scheduler);
@@ -384,7 +381,7 @@ quern_scheduler *quern_scheduler_new(quern_context *context, const quern_schedul
         scheduler_new(context, &chosen, 3 * (size_t)chosen.parallel + 8, error);
     if (!scheduler)
         return NULL;
-    int status = pthread_create(&scheduler->thread, NULL, scheduler_main, scheduler);
+    int status = os_thread_start(&scheduler->thread, scheduler_main, scheduler);
     if ((scheduler->has_thread = status == 0))
         return scheduler;
     error_set(error, "cannot start a thread: %s", strerror(status));
@@ -406,25 +403,23 @@ quern_scheduler *scheduler_new_single(quern_context *context, const quern_draft_
 void quern_scheduler_free(quern_scheduler *scheduler) {
     if (!scheduler)
         return;
-    pthread_mutex_lock(&scheduler->lock);
+    os_lock(&scheduler->lock);
     scheduler->stopping = true;
-    pthread_cond_signal(&scheduler->changed);
-    pthread_mutex_unlock(&scheduler->lock);
+    os_wake(&scheduler->changed);
+    os_unlock(&scheduler->lock);
     if (scheduler->has_thread)
-        pthread_join(scheduler->thread, NULL);
+        os_thread_join(scheduler->thread);
     else if (scheduler->jobs)
         choose_running(scheduler); /* drops the last one */
     quern_drafter_free(scheduler->drafter);
     prefix_cache_close(&scheduler->prefix_cache);
-    pthread_cond_destroy(&scheduler->changed);
-    pthread_mutex_destroy(&scheduler->lock);
     free(scheduler);
 }
 
 quern_scheduler_status quern_scheduler_describe(quern_scheduler *scheduler) {
-    pthread_mutex_lock(&scheduler->lock);
+    os_lock(&scheduler->lock);
     quern_scheduler_status status = scheduler->status;
-    pthread_mutex_unlock(&scheduler->lock);
+    os_unlock(&scheduler->lock);
     return status;
 }
 
@@ -437,11 +432,11 @@ static quern_job *submit(quern_scheduler *scheduler, quern_job *job) {
                                 .sampler = job->sampler,
                                 .prompt_checkpoint = job->checkpoint};
     atomic_fetch_add(&job->owners, 1);
-    pthread_mutex_lock(&scheduler->lock);
+    os_lock(&scheduler->lock);
     append(&scheduler->arrivals, job);
     scheduler->status.waiting++;
-    pthread_cond_signal(&scheduler->changed);
-    pthread_mutex_unlock(&scheduler->lock);
+    os_wake(&scheduler->changed);
+    os_unlock(&scheduler->lock);
     return job;
 }
 

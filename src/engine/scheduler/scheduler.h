@@ -4,15 +4,7 @@
 #ifndef QUERN_ENGINE_SCHEDULER_SCHEDULER_H
 #define QUERN_ENGINE_SCHEDULER_SCHEDULER_H
 
-#include "quern_scheduler.h"
-
-/* Follows one job. Either function ends it by returning false. */
-struct job_listener {
-    /* Gets the prefix that was reused, and then the sequence after each step of the prompt. */
-    bool (*on_prompt)(void *user, const quern_sequence *sequence);
-    bool (*on_token)(void *user, quern_token token);
-    void *user;
-};
+#include "engine/scheduler/job.h"
 
 struct job_result {
     bool reached_limit; /* max_tokens, or a full context */

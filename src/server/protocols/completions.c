@@ -158,6 +158,6 @@ static void write_event(struct generation *generation, enum stream_event event,
 }
 
 void serve_completions(struct exchange *exchange) {
-    static const struct protocol protocol = {read_request, write_whole, .write_event = write_event};
+    static const struct protocol protocol = {read_request, write_whole, write_event, NULL};
     generate(exchange, &protocol);
 }

@@ -1,5 +1,6 @@
 /* OpenAI's embeddings, and reranking in the form of Jina and Cohere. */
 #include "base/bytes.h"
+#include "base/c_locale.h"
 #include "base/json_string.h"
 #include "server/prompts.h"
 #include "server/routes.h"
@@ -31,12 +32,12 @@ static struct truncation read_truncation(struct exchange *exchange) {
     bool cuts = flag_field(exchange, body, "truncation", exchange->service->truncates);
     if (is_string(any_field(body, "truncate"))) {
         side = text_field(exchange, body, "truncate", side);
-        cuts = strcasecmp(side, "none") != 0;
+        cuts = !equal_in_any_case(side, "none");
     } else {
         cuts = flag_field(exchange, body, "truncate", cuts);
     }
-    bool keeps_end = strcasecmp(side, "left") == 0 || strcasecmp(side, "start") == 0;
-    if (cuts && !keeps_end && strcasecmp(side, "right") != 0 && strcasecmp(side, "end") != 0)
+    bool keeps_end = equal_in_any_case(side, "left") || equal_in_any_case(side, "start");
+    if (cuts && !keeps_end && !equal_in_any_case(side, "right") && !equal_in_any_case(side, "end"))
         REFUSE(exchange, "a text is truncated on the left or the right, not '%.40s'", side);
     int64_t length = integer_field(exchange, body, "truncate_prompt_tokens", -1, INT64_MAX, 0);
     size_t limit = min_size(length > 0 ? (size_t)length : SIZE_MAX, exchange->model->context_size);

@@ -69,7 +69,7 @@ static void write_event(struct generation *generation, enum stream_event event,
 }
 
 void serve_llama_completion(struct exchange *exchange) {
-    static const struct protocol protocol = {read_request, write_whole, .write_event = write_event};
+    static const struct protocol protocol = {read_request, write_whole, write_event, NULL};
     generate(exchange, &protocol);
 }
 

@@ -3,10 +3,10 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "cli/terminal/report.h"
+#include "os/machine.h"
 #include "quern.h"
 #include "tools/statistics.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -37,23 +37,12 @@ static json_object *new_real(double number) {
     return json_object_new_double_s(number, text);
 }
 
-static void put_processor(struct bench_record *record) {
-    char line[2 * TEXT_SIZE], name[TEXT_SIZE] = "";
-    FILE *file = fopen("/proc/cpuinfo", "r");
-    while (file && fgets(line, sizeof line, file) &&
-           sscanf(line, "model name : %127[^\n]", name) < 1)
-        continue;
-    record->failed |= !file && errno == ENOMEM;
-    if (file)
-        fclose(file);
-    put_text(record, "cpu_info", name);
-}
-
 static void put_setup(struct bench_record *record, const struct bench_trial *trial) {
     const quern_model_info *info = quern_model_describe(trial->model);
     char text[TEXT_SIZE];
     put_text(record, "build_commit", "quern " QUERN_VERSION);
-    put_processor(record);
+    record->failed |= !os_processor_name(text, sizeof text);
+    put_text(record, "cpu_info", text);
     put_text(record, "gpu_info", info->device ? info->device_description : "");
     put_text(record, "backends", info->device ? info->device : "CPU");
     put_text(record, "isa", info->isa);

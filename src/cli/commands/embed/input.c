@@ -1,11 +1,14 @@
 #include "cli/commands/embed/input.h"
 
+#include "os/text.h"
+
 #include <ctype.h>
 
 /* Moves what precedes the first separator, or else all, from `rest` to `piece`. */
 static bool split_off(struct slice *rest, struct slice separator, struct slice *piece) {
-    const char *at =
-        separator.size ? memmem(rest->data, rest->size, separator.data, separator.size) : NULL;
+    const char *at = separator.size
+                         ? os_find_bytes(rest->data, rest->size, separator.data, separator.size)
+                         : NULL;
     *piece = slice_range(*rest, 0, at ? (size_t)(at - rest->data) : rest->size);
     *rest = slice_range(*rest, piece->size + (at ? separator.size : 0), rest->size);
     return at != NULL;

@@ -1,9 +1,9 @@
 #include "cli/commands/run/conversation.h"
 
 #include "base/json.h"
+#include "os/terminal.h"
 
 #include <string.h>
-#include <unistd.h>
 
 struct conversation {
     struct generator *generator;
@@ -112,7 +112,7 @@ bool converse(struct generator *generator, const struct conversation_settings *s
               quern_error *error) {
     struct conversation chat = {.generator = generator,
                                 .settings = settings,
-                                .is_typed = isatty(STDIN_FILENO) && !settings->single_turn};
+                                .is_typed = os_is_terminal(stdin) && !settings->single_turn};
     struct served_model *served = &generator->served;
     const char *source = served->defaults.template;
     if (!source && !quern_chat_template(served->tokenizer))

@@ -1,15 +1,14 @@
 #include "cli/commands/run/generator.h"
 
 #include "base/file.h"
-#include "os/clock.h"
 #include "engine/scheduler/scheduler.h"
+#include "os/clock.h"
+#include "os/signal.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* One prompt and its reply. */
 struct generator_turn {
@@ -51,9 +50,9 @@ static bool check_cache_path(const struct generator_settings *settings, quern_er
 /* A file that is no state of this model is an error, so it is never written over. */
 static bool restore_cache(struct generator *generator, quern_error *error) {
     const char *path = generator->settings->cache_path;
-    struct stat file;
+    struct os_file_info file;
     return (generator->restored = quern_sequence_new(generator->served.context, error)) &&
-           (!path || stat(path, &file) != 0 || (S_ISREG(file.st_mode) && file.st_size == 0) ||
+           (!path || !os_path_info(path, &file) || (file.is_regular && file.size == 0) ||
             quern_sequence_restore(generator->restored, path, error));
 }
 
@@ -212,11 +211,8 @@ bool generator_reply(struct generator *generator, const quern_prompt *prompt, si
     options.prompt = prompt;
     if (served->defaults.stops_thinking)
         options.reasoning_budget = 1;
-    /* The handler lasts for one signal, so a second Ctrl-C ends even a slow step. */
-    struct sigaction once = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
-    struct sigaction before;
     interrupted = false;
-    sigaction(SIGINT, &once, &before);
+    os_catch_interrupt(note_interrupt); /* a second Ctrl-C ends even a slow step */
     struct generator_turn turn = {.generator = generator,
                                   .prompt = prompt,
                                   .reply = quern_reply_new(served->tokenizer, &options, error),
@@ -227,7 +223,7 @@ bool generator_reply(struct generator *generator, const quern_prompt *prompt, si
     bool ok = turn.reply && buffer_append(&answer->content, "", 0, error) &&
               run_turn(&turn, checkpoint, &result);
     quern_reply_free(turn.reply);
-    sigaction(SIGINT, &before, NULL);
+    os_release_interrupt();
     generator->was_interrupted = interrupted;
     if (!ok)
         return false;
