@@ -197,3 +197,11 @@ size_t length_of(json_object *array) {
 json_object *item_at(json_object *array, size_t index) {
     return index < length_of(array) ? json_object_array_get_idx(array, index) : NULL;
 }
+
+bool lists_word(json_object *array, const char *word) {
+    for (size_t i = 0; i < length_of(array); i++)
+        if (is_string(item_at(array, i)) &&
+            !strcmp(json_object_get_string(item_at(array, i)), word))
+            return true;
+    return false;
+}

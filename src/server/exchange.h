@@ -73,6 +73,8 @@ bool is_string(json_object *value);
 bool is_array(json_object *value);
 /* Whether the object's "type" is that. */
 bool has_type(json_object *object, const char *type);
+/* Whether it is an array that holds that string. */
+bool lists_word(json_object *array, const char *word);
 /* 0 for anything but an array. */
 size_t length_of(json_object *array);
 json_object *item_at(json_object *array, size_t index);

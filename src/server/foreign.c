@@ -8,7 +8,7 @@
 
 /* Absent, null and empty values are always off. False counts as 0, and true as 1. */
 struct foreign_field {
-    const char *name;
+    const char *name;        /* or "OUTER.INNER" */
     double off_from, off_to; /* the numbers that turn it off */
     const char *off_text;
     const char *read_by; /* a pattern of the routes that do read it, or NULL */
@@ -88,6 +88,24 @@ static const struct foreign_field fields[] = {
     {.name = "prompt_embeds", .advice = "give a text or token ids"},
 };
 
+/* OpenAI's and Anthropic's own, in a conversation. Agents send them unasked, so none is refused. */
+static const struct foreign_field conversation_fields[] = {
+    {.name = "compaction"},
+    {.name = "container"},
+    {.name = "context_management"},
+    {.name = "moderation"},
+    {.name = "output_config.task_budget"},
+    {.name = "reasoning.exclude"},
+    {.name = "reasoning.experimental"},
+    {.name = "reasoning.generate_summary"},
+    {.name = "reasoning.mode", .off_text = "standard"},
+    {.name = "reasoning.summary", .off_text = "none"},
+    {.name = "store"},
+    {.name = "text.verbosity", .off_text = "medium"},
+    {.name = "thinking.display", .off_text = "summarized"},
+    {.name = "thread"},
+    {.name = "truncation", .off_text = "disabled"}};
+
 /* An item of a list is off if it is the usual word, or an adapter with a scale of 0. */
 static bool item_is_off(const struct foreign_field *field, json_object *item) {
     if (is_string(item))
@@ -124,6 +142,21 @@ void check_foreign_fields(struct exchange *exchange, const char *path) {
         else
             warn_of_field(exchange, field->name);
     }
+}
+
+void check_conversation_fields(struct exchange *exchange) {
+    for (size_t i = 0; i < COUNT_OF(conversation_fields); i++) {
+        const char *name = conversation_fields[i].name, *dot = strchr(name, '.');
+        char outer[32];
+        snprintf(outer, sizeof outer, "%.*s", (int)strcspn(name, "."), name);
+        json_object *value = any_field(exchange->body, outer);
+        value = dot ? any_field(value, dot + 1) : value;
+        /* Here even an empty object asks for something: the feature with its defaults. */
+        if (json_object_is_type(value, json_type_object) || !is_off(&conversation_fields[i], value))
+            warn_of_field(exchange, name);
+    }
+    if (lists_word(any_field(exchange->body, "include"), "message.output_text.logprobs"))
+        warn_of_field(exchange, "include.logprobs");
 }
 
 static bool is_first_warning(const char *name) {

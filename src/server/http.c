@@ -202,7 +202,7 @@ static void log_request(const struct request *request) {
              exchange->status, exchange->error.message);
     for (char *c = line; *c; c++) /* a refusal may quote the client */
         *c = *c >= ' ' && *c <= '~' ? *c : '?';
-    request->server->options.log(line);
+    request->server->options.log("%s", line);
 }
 
 static void finish(void *user, struct MHD_Connection *connection, void **state,

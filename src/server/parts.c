@@ -42,7 +42,7 @@ void put_finish_reason(struct generation *generation, const struct reply_choice 
     put(generation->out, ",'finish_reason':%s", reasons[choice->ending]);
 }
 
-void put_usage(struct generation *generation) {
+static void put_usage(struct generation *generation) {
     size_t prompt = generation->prompts.tokens, generated = 0, reasoned = 0, cached = 0;
     for (size_t i = 0; i < generation->choice_count; i++) {
         const struct reply_choice *choice = &generation->choices[i];
@@ -80,6 +80,13 @@ void open_completion(struct generation *generation, const char *prefix, const ch
         generation->created, generation->model);
 }
 
+void close_completion(struct generation *generation) {
+    put(generation->out, "]");
+    put_usage(generation);
+    put_timings(generation, generation->choices);
+    put(generation->out, "}");
+}
+
 void end_completion_stream(struct generation *generation, const char *prefix, const char *object) {
     if (is_refused(generation->exchange)) {
         put(generation->out, "data: ");
@@ -87,10 +94,8 @@ void end_completion_stream(struct generation *generation, const char *prefix, co
         put(generation->out, "\n\n");
     } else if (generation->wants_usage) {
         open_completion(generation, prefix, object);
-        put(generation->out, "]");
-        put_usage(generation);
-        put_timings(generation, generation->choices);
-        put(generation->out, "}\n\n");
+        close_completion(generation);
+        put(generation->out, "\n\n");
     }
     put(generation->out, "data: [DONE]\n\n");
 }

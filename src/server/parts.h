@@ -13,12 +13,13 @@ void put_joined(struct generation *generation, const char *key, const struct rep
 void put_logprobs(struct generation *generation, const char *key, struct reply_choice *choice);
 /* OpenAI's. */
 void put_finish_reason(struct generation *generation, const struct reply_choice *choice);
-void put_usage(struct generation *generation);
 /* llama.cpp's. */
 void put_timings(struct generation *generation, const struct reply_choice *choice);
 
 /* Opens an answer of chat completions or completions, or a chunk of one, up to its choices. */
 void open_completion(struct generation *generation, const char *prefix, const char *object);
+/* Closes the choices, adds the usage and the timings, and closes the object. */
+void close_completion(struct generation *generation);
 /* Writes the end or the failure of such a stream. */
 void end_completion_stream(struct generation *generation, const char *prefix, const char *object);
 

@@ -1,7 +1,5 @@
 #include "server/prompts.h"
 
-#include "engine/bos.h"
-
 #include <string.h>
 
 /* A prompt under construction. */
@@ -26,19 +24,15 @@ static void add_text(struct exchange *exchange, struct pieces *pieces, json_obje
                      int flags) {
     const char *text = json_object_get_string(string);
     size_t size = (size_t)json_object_get_string_len(string);
-    const quern_tokenizer *tokenizer = exchange->model->tokenizer;
-    quern_token *tokens;
-    size_t count;
+    quern_prompt added = {0};
     quern_error error;
-    if (!quern_tokenize(tokenizer, text, size, flags, &tokens, &count, &error)) {
+    if (!served_model_tokenize(exchange->model, text, size, flags, &added, &error)) {
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
         return;
     }
-    if (flags & QUERN_ADD_SPECIAL)
-        drop_repeated_bos(tokenizer, tokens, &count);
     put_bytes(&pieces->text, text, size);
-    put_bytes(&pieces->tokens, (const char *)tokens, count * sizeof *tokens);
-    quern_free(tokens);
+    put_bytes(&pieces->tokens, (const char *)added.tokens, added.count * sizeof *added.tokens);
+    prompt_release(&added);
 }
 
 static void add_id(struct exchange *exchange, struct pieces *pieces, json_object *id) {

@@ -17,7 +17,7 @@ struct server_options {
     int32_t max_requests;   /* running and waiting */
     int32_t timeout_seconds;
     bool has_page;
-    void (*log)(const char *line); /* hears of each request; may be NULL */
+    void (*log)(const char *format, ...); /* hears of each request; may be NULL */
 };
 
 /* What is served, and the choices that only a server has. */

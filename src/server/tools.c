@@ -44,30 +44,29 @@ static bool is_allowed(const struct translation *translation, const char *name) 
 /* The provider runs such a tool, or has trained its own models on a schema that it leaves out.
  * Agents list them unasked, so they are skipped with a warning. A type may end in a version. */
 static void skip_builtin_tool(struct exchange *exchange, const char *type) {
-#define PREFIX "tools."
-    static const char *const names[] = {PREFIX "advisor",
-                                        PREFIX "apply_patch",
-                                        PREFIX "bash",
-                                        PREFIX "browser",
-                                        PREFIX "clock",
-                                        PREFIX "code_execution",
-                                        PREFIX "code_interpreter",
-                                        PREFIX "computer",
-                                        PREFIX "file_search",
-                                        PREFIX "image_generation",
-                                        PREFIX "local_shell",
-                                        PREFIX "mcp",
-                                        PREFIX "memory",
-                                        PREFIX "programmatic_tool_calling",
-                                        PREFIX "shell",
-                                        PREFIX "text_editor",
-                                        PREFIX "tool_search",
-                                        PREFIX "video_read",
-                                        PREFIX "wait",
-                                        PREFIX "web_fetch",
-                                        PREFIX "web_search"};
+    static const char *const names[] = {"tools.advisor",
+                                        "tools.apply_patch",
+                                        "tools.bash",
+                                        "tools.browser",
+                                        "tools.clock",
+                                        "tools.code_execution",
+                                        "tools.code_interpreter",
+                                        "tools.computer",
+                                        "tools.file_search",
+                                        "tools.image_generation",
+                                        "tools.local_shell",
+                                        "tools.mcp",
+                                        "tools.memory",
+                                        "tools.programmatic_tool_calling",
+                                        "tools.shell",
+                                        "tools.text_editor",
+                                        "tools.tool_search",
+                                        "tools.video_read",
+                                        "tools.wait",
+                                        "tools.web_fetch",
+                                        "tools.web_search"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *kind = names[i] + strlen(PREFIX);
+        const char *kind = names[i] + strlen("tools.");
         if (starts_with(type, kind) && (!type[strlen(kind)] || type[strlen(kind)] == '_')) {
             warn_of_field(exchange, names[i]);
             return;
@@ -132,16 +131,6 @@ static bool add_origin(const struct translation *translation, const char *name, 
            (is_new || !translation->skips_known);
 }
 
-/* A tool may be meant only for the code that a hosted tool runs. */
-static bool allows_direct_calls(json_object *tool) {
-    json_object *callers = any_field(tool, "allowed_callers");
-    for (size_t i = 0; i < length_of(callers); i++)
-        if (is_string(item_at(callers, i)) &&
-            strcmp(json_object_get_string(item_at(callers, i)), "direct") == 0)
-            return true;
-    return !length_of(callers);
-}
-
 static void add_tool(struct translation *translation, json_object *tool) {
     struct exchange *exchange = translation->generation->exchange;
     struct json_writer *out = &translation->generation->tools;
@@ -152,7 +141,9 @@ static void add_tool(struct translation *translation, json_object *tool) {
         skip_builtin_tool(exchange, type);
         return;
     }
-    if (!allows_direct_calls(tool)) {
+    /* A tool may be meant only for the code that a hosted tool runs. */
+    json_object *callers = any_field(tool, "allowed_callers");
+    if (length_of(callers) && !lists_word(callers, "direct")) {
         warn_of_field(exchange, "tools.allowed_callers");
         return;
     }

@@ -1,6 +1,7 @@
 #include "server/transcript.h"
 
 #include "base/unicode.h"
+#include "server/foreign.h"
 
 #include <string.h>
 
@@ -52,7 +53,7 @@ void transcript_render(struct transcript *transcript) {
     put(&messages, "]");
     put_variables(transcript, &variables);
     read_tools(generation);
-    warn_of_ignored_fields(exchange);
+    check_conversation_fields(exchange);
     quern_conversation conversation = {
         .messages = messages.text.data,
         .tools = generation->reply.tools,

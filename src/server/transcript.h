@@ -44,9 +44,4 @@ bool is_custom_call(const struct generation *generation, const struct reply_bloc
 /* Writes a field with a call's arguments, or with the free text of a custom tool's call. */
 void put_call_input(struct generation *generation, const char *key, const struct reply_block *call);
 
-/* ignored.c */
-
-/* Warns of the fields of a conversation's request that would change the result, and do not. */
-void warn_of_ignored_fields(struct exchange *exchange);
-
 #endif

@@ -68,6 +68,18 @@ bool served_model_render(const struct served_model *served, const quern_conversa
            (rewinds || quern_chat_border(served->chat, conversation, prompt, checkpoint, error));
 }
 
+bool served_model_tokenize(const struct served_model *served, const char *text, size_t size,
+                           int flags, quern_prompt *prompt, quern_error *error) {
+    if (!quern_tokenize(served->tokenizer, text, size, flags, &prompt->tokens, &prompt->count,
+                        error))
+        return false;
+    quern_token *tokens = prompt->tokens;
+    if (flags & QUERN_ADD_SPECIAL && quern_tokenizer_adds_bos(served->tokenizer) &&
+        prompt->count > 1 && tokens[1] == tokens[0])
+        memmove(tokens, tokens + 1, --prompt->count * sizeof *tokens);
+    return true;
+}
+
 void prompt_release(quern_prompt *prompt) {
     quern_free(prompt->text);
     quern_free(prompt->tokens);

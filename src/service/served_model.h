@@ -44,6 +44,9 @@ void served_model_close(struct served_model *served);
 /* Renders a chat's prompt, and finds its checkpoint for quern_request. */
 bool served_model_render(const struct served_model *served, const quern_conversation *conversation,
                          quern_prompt *prompt, size_t *checkpoint, quern_error *error);
+/* As quern_tokenize. BOS comes once, even if the text came from a template that wrote its own. */
+bool served_model_tokenize(const struct served_model *served, const char *text, size_t size,
+                           int flags, quern_prompt *prompt, quern_error *error);
 void prompt_release(quern_prompt *prompt);
 
 /* As in llama.cpp, -1 and UINT32_MAX ask for a random seed. */

@@ -7,15 +7,13 @@
  *
  *     static const struct option options[] = {
  *         {GROUP(model_options, struct NAME_settings, model)},
- *         {OPTION("-r --rounds", "N", "how often to do it"), FIELD(struct NAME_settings, rounds),
- *          .initial = "3", .min = 1},
+ *         {OPTION("-r --rounds", "N", "how often to do it"),
+ *          FIELD(struct NAME_settings, rounds), .initial = "3", .min = 1},
  *         {0}};
  *
  *     static enum status run(void *settings, quern_error *error) { ... }
  *
- *     const struct command NAME_command = {
- *         .name = "NAME", .summary = "what it does", .options = options,
- *         .settings_size = sizeof(struct NAME_settings), .run = run};
+ *     COMMAND(NAME, "its aliases", "what it does");
  *
  * Results go to standard output, whose failure main() notices. */
 #ifndef QUERN_CLI_ARGS_COMMAND_H
@@ -34,6 +32,14 @@ struct command {
     /* Gets the parsed settings. Unless it succeeds, main() prints the error. */
     enum status (*run)(void *settings, quern_error *error);
 };
+
+#define COMMAND(NAME, its_aliases, its_summary)                                                    \
+    const struct command NAME##_command = {.name = #NAME,                                          \
+                                           .aliases = (its_aliases),                               \
+                                           .summary = (its_summary),                               \
+                                           .options = options,                                     \
+                                           .settings_size = sizeof(struct NAME##_settings),        \
+                                           .run = run}
 
 /* In order of name, and ended by NULL. */
 extern const struct command *const commands[];

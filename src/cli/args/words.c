@@ -23,11 +23,16 @@ bool paths_next(const char **paths, char path[OS_PATH_SIZE]) {
     return true;
 }
 
-bool words_contain(const char *words, const char *word) {
-    for (char candidate[WORD_SIZE]; words_next(&words, candidate);)
+int word_number(const char *words, const char *word) {
+    char candidate[WORD_SIZE];
+    for (int number = 1; word && words_next(&words, candidate); number++)
         if (strcmp(candidate, word) == 0)
-            return true;
-    return false;
+            return number;
+    return 0;
+}
+
+bool words_contain(const char *words, const char *word) {
+    return word_number(words, word) != 0;
 }
 
 static int min(int a, int b) {

@@ -10,6 +10,8 @@
 
 /* Moves the first word of *words into `word`, if there is one. */
 bool words_next(const char **words, char word[WORD_SIZE]);
+/* Its place among the words, from 1; or 0 if it is not there, or is NULL. */
+int word_number(const char *words, const char *word);
 bool words_contain(const char *words, const char *word);
 
 /* Moves the first of some paths that are separated by commas into `path`. Commas stay in the name

@@ -30,13 +30,6 @@ static bool add_pair(const struct option *option, const char *text, void *field,
 /* The values of the axes KEY_TYPE and VALUE_TYPE are places in this. */
 static const char *const cache_types[] = {"f16", "f32", "q8_0"};
 
-static int32_t cache_type_place(const char *type) {
-    int32_t place = COUNT_OF(cache_types) - 1;
-    while (place > 0 && strcmp(cache_types[place], type) != 0)
-        place--;
-    return place;
-}
-
 static bool add_cache_types(const struct option *option, const char *text, void *field,
                             quern_error *error) {
     number_list_begin(field, option, text);
@@ -44,7 +37,7 @@ static bool add_cache_types(const struct option *option, const char *text, void 
     bool ok = copy != NULL;
     for (const char *type; ok && rest;)
         ok = set_cache_type(option, cut_field(&rest, ','), (void *)&type, error) &&
-             number_list_add(field, cache_type_place(type), error);
+             number_list_add(field, word_number("f16 f32 q8_0", type) - 1, error);
     free(copy);
     return ok;
 }
@@ -229,8 +222,4 @@ static enum status run(void *argument, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command bench_command = {.name = "bench",
-                                      .summary = "time prompts and generation",
-                                      .options = options,
-                                      .settings_size = sizeof(struct bench_settings),
-                                      .run = run};
+COMMAND(bench, NULL, "time prompts and generation");

@@ -1,7 +1,6 @@
 #include "tools/convert.h"
 #include "base/c_locale.h"
 #include "cli/options/groups.h"
-#include "cli/options/shard.h"
 
 struct convert_settings {
     struct source_settings model;
@@ -15,21 +14,20 @@ static bool set_type(const struct option *option, const char *text, void *field,
                                            : set_mix(option, text, field, error);
 }
 
+#define SETTING(field) FIELD(struct convert_settings, field)
+
 static const struct option options[] = {
     {GROUP(source_options, struct convert_settings, model)},
     {OPTION("--outfile -o", "FILE", "the GGUF file to write, in which {ftype} stands for its type"),
-     FIELD(struct convert_settings, output), .required = true},
+     SETTING(output), .required = true},
     {OPTION("--outtype", "TYPE",
             "a type or mix, such as f16, bf16 or q4_k_m; auto keeps the source's"),
      FIELD_SET_BY(set_type, struct convert_settings, convert.type), .initial = "auto"},
-    {OPTION("--bigendian", NULL, "write a big-endian file"),
-     FIELD(struct convert_settings, convert.write.big_endian)},
+    {OPTION("--bigendian", NULL, "write a big-endian file"), SETTING(convert.write.big_endian)},
     {OPTION("--allow-requantize", NULL, "allow quantizing tensors that are already quantized"),
-     FIELD(struct convert_settings, convert.allow_requantize)},
-    {OPTION("--vocab-only", NULL, "write no tensors"),
-     FIELD(struct convert_settings, convert.keys_only)},
-    {OPTION("--model-name", "NAME", "the name to record"),
-     FIELD(struct convert_settings, convert.name)},
+     SETTING(convert.allow_requantize)},
+    {OPTION("--vocab-only", NULL, "write no tensors"), SETTING(convert.keys_only)},
+    {OPTION("--model-name", "NAME", "the name to record"), SETTING(convert.name)},
     {GROUP(shard_options, struct convert_settings, convert.write)},
     {OPTION("-t --threads", "N", "threads to use; by default every core"),
      FIELD_SET_BY(set_threads, struct convert_settings, convert.threads)},
@@ -45,8 +43,4 @@ static enum status run(void *data, quern_error *error) {
     return status_of(convert_model(settings->model.source, settings->output, convert, error));
 }
 
-const struct command convert_command = {.name = "convert",
-                                        .summary = "write any model as a GGUF file",
-                                        .options = options,
-                                        .settings_size = sizeof(struct convert_settings),
-                                        .run = run};
+COMMAND(convert, NULL, "write any model as a GGUF file");

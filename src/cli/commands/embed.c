@@ -62,15 +62,6 @@ struct embed_job {
     struct embedding_output output;
 };
 
-/* Counts from 1, so that no choice is 0. */
-static int choice_number(const char *choices, const char *choice) {
-    char word[WORD_SIZE];
-    for (int number = 1; choice && words_next(&choices, word); number++)
-        if (strcmp(word, choice) == 0)
-            return number;
-    return 0;
-}
-
 static bool read_separator(const char *text, struct buffer *separator, quern_error *error) {
     return read_prompt(&(struct prompt_settings){.text = text, .escape = true}, true, separator,
                        error);
@@ -82,7 +73,7 @@ static bool plan_output(struct embed_job *job, quern_error *error) {
     const char *attention = info->is_encoder ? "non-causal" : "causal";
     if (settings->attention && strcmp(settings->attention, attention) != 0)
         return FAIL(error, "--attention: a %s model's is always %s", info->architecture, attention);
-    enum quern_pooling pooling = (enum quern_pooling)choice_number(POOLINGS, settings->pooling);
+    enum quern_pooling pooling = (enum quern_pooling)word_number(POOLINGS, settings->pooling);
     if (pooling == QUERN_POOLING_DEFAULT)
         pooling = info->pooling;
     if (pooling == QUERN_POOLING_DEFAULT) {
@@ -92,7 +83,7 @@ static bool plan_output(struct embed_job *job, quern_error *error) {
     }
     bool ranks = pooling == QUERN_POOLING_RANK;
     job->output = (struct embedding_output){
-        .format = (enum embedding_format)choice_number(FORMATS, settings->format),
+        .format = (enum embedding_format)word_number(FORMATS, settings->format),
         .pooling = pooling,
         .normalize = ranks ? NORMALIZE_NONE : settings->normalize,
         .width = (size_t)(ranks ? info->labels : info->width),
@@ -100,16 +91,6 @@ static bool plan_output(struct embed_job *job, quern_error *error) {
     /* With no texts, this only checks the pooling. */
     return quern_embed(job->context, NULL, 0, pooling, NULL, error) ||
            FAIL_IN(error, "%s", settings->model.source);
-}
-
-static void list_tokens(const quern_tokenizer *tokenizer, const struct embedding_input *input) {
-    for (const quern_text *text = input->texts; text < input->texts + input->count; text++) {
-        print_note("text %td has %zu tokens", text - input->texts, text->count);
-        for (size_t i = 0, size; i < text->count; i++) {
-            const char *piece = quern_token_text(tokenizer, text->tokens[i], &size);
-            print_note("%6d -> '%.*s'", text->tokens[i], (int)size, piece);
-        }
-    }
 }
 
 static bool read_input(struct embed_job *job, quern_error *error) {
@@ -138,8 +119,10 @@ static bool read_input(struct embed_job *job, quern_error *error) {
     if (ranks && wants_pairs && input->pairs < input->count)
         print_warning("%zu of %zu texts have no '%s' between a query and a document",
                       input->count - input->pairs, input->count, settings->pair_separator);
-    if (settings->show_tokens)
-        list_tokens(rules.tokenizer, input);
+    for (size_t i = 0; settings->show_tokens && i < input->count; i++) {
+        print_note("text %zu has %zu tokens", i, input->texts[i].count);
+        list_tokens(rules.tokenizer, input->texts[i].tokens, input->texts[i].count);
+    }
     return true;
 }
 
@@ -193,7 +176,7 @@ static enum status run(void *parsed, quern_error *error) {
               embed_all(&job, (size_t)context.micro_batch, error);
     if (ok)
         warn_of_unread_input();
-    embedding_output_free(&job.output);
+    free(job.output.directions);
     embedding_input_free(&job.input);
     quern_context_free(job.context);
     quern_model_free(job.model);
@@ -203,9 +186,4 @@ static enum status run(void *parsed, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command embed_command = {.name = "embed",
-                                      .aliases = "embedding",
-                                      .summary = "embed texts, or score query and document pairs",
-                                      .options = options,
-                                      .settings_size = sizeof(struct embed_settings),
-                                      .run = run};
+COMMAND(embed, "embedding", "embed texts, or score query and document pairs");

@@ -73,10 +73,5 @@ static enum status run(void *data, quern_error *error) {
                      show_fit(&fit, memory, context.context != 0, error));
 }
 
-const struct command fit_command = {
-    .name = "fit",
-    .aliases = "fit-params",
-    .summary = "find the memory that a model needs, and the -c and -ngl that fit this machine",
-    .options = options,
-    .settings_size = sizeof(struct fit_settings),
-    .run = run};
+COMMAND(fit, "fit-params",
+        "find the memory that a model needs, and the -c and -ngl that fit this machine");

@@ -14,21 +14,21 @@ struct imatrix_settings {
     bool with_output, with_perplexity;
 };
 
+#define SETTING(field) FIELD(struct imatrix_settings, field)
+
 static const struct option options[] = {
     {OPTION("-o --output --output-file", "FILE", "where to write it, in place of " DEFAULT_OUTPUT),
-     FIELD(struct imatrix_settings, output)},
+     SETTING(output)},
     {OPTION("--in-file", "FILES", "add in earlier matrices, GGUF or .dat, separated by commas"),
-     FIELD(struct imatrix_settings, earlier)},
-    {OPTION("--process-output", NULL, "measure output.weight too"),
-     FIELD(struct imatrix_settings, with_output)},
-    {OPTION("--ppl", NULL, "print the perplexity"), FIELD(struct imatrix_settings, with_perplexity),
+     SETTING(earlier)},
+    {OPTION("--process-output", NULL, "measure output.weight too"), SETTING(with_output)},
+    {OPTION("--ppl", NULL, "print the perplexity"), SETTING(with_perplexity),
      .negations = "--no-ppl", .initial = "on"},
     {OPTION("--parse-special", NULL, "read the names of control tokens as those tokens"),
-     FIELD(struct imatrix_settings, scoring.parse_special)},
-    {OPTION("--chunk --from-chunk", "N", "chunks to skip"),
-     FIELD(struct imatrix_settings, scoring.first_chunk)},
+     SETTING(scoring.parse_special)},
+    {OPTION("--chunk --from-chunk", "N", "chunks to skip"), SETTING(scoring.first_chunk)},
     {GROUP(scoring_options, struct imatrix_settings, scoring), .optional = true},
-    {OPTION("--output-format", "gguf|dat", NULL), FIELD(struct imatrix_settings, format)},
+    {OPTION("--output-format", "gguf|dat", NULL), SETTING(format)},
     {INSTEAD("-ofreq --output-frequency --save-frequency", "N",
              "the file is written once, at the end"),
      .initial = "0"},
@@ -101,9 +101,4 @@ static enum status run(void *argument, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command imatrix_command = {.name = "imatrix",
-                                        .summary =
-                                            "measure an importance matrix, which guides quantize",
-                                        .options = options,
-                                        .settings_size = sizeof(struct imatrix_settings),
-                                        .run = run};
+COMMAND(imatrix, NULL, "measure an importance matrix, which guides quantize");

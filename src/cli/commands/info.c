@@ -199,10 +199,5 @@ static enum status run(void *data, quern_error *error) {
     return STATUS_OK;
 }
 
-const struct command info_command = {
-    .name = "info",
-    .summary =
-        "show a model's keys and tensors, or with no model this machine's kernels and devices",
-    .options = options,
-    .settings_size = sizeof(struct info_settings),
-    .run = run};
+COMMAND(info, NULL,
+        "show a model's keys and tensors, or with no model this machine's kernels and devices");

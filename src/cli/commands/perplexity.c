@@ -156,9 +156,4 @@ static enum status run(void *argument, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command perplexity_command = {
-    .name = "perplexity",
-    .summary = "measure perplexity on a text, or KL divergence from another model",
-    .options = options,
-    .settings_size = sizeof(struct perplexity_settings),
-    .run = run};
+COMMAND(perplexity, NULL, "measure perplexity on a text, or KL divergence from another model");

@@ -170,8 +170,4 @@ static enum status run(void *parsed, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command quantize_command = {.name = "quantize",
-                                         .summary = "write a model with smaller weights",
-                                         .options = options,
-                                         .settings_size = sizeof(struct quantize_settings),
-                                         .run = run};
+COMMAND(quantize, NULL, "write a model with smaller weights");

@@ -1,6 +1,5 @@
 #include "cli/commands/run/conversation.h"
 #include "cli/terminal/piped_input.h"
-#include "engine/bos.h"
 #include "os/terminal.h"
 
 #include <signal.h>
@@ -107,11 +106,9 @@ static bool complete(struct generator *generator, const struct run_settings *set
     quern_prompt input = {0};
     struct answer reply = {0};
     generator->starts_text = prompt->size == 0;
-    if (!quern_tokenize(generator->served.tokenizer, prompt->data, prompt->size,
-                        QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input.tokens, &input.count,
-                        error))
+    if (!served_model_tokenize(&generator->served, prompt->data, prompt->size,
+                               QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input, error))
         return false;
-    drop_repeated_bos(generator->served.tokenizer, input.tokens, &input.count);
     bool ok = (input.count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
               generator_admits(generator, input.count, error) &&
               (!settings->show_prompt || !prompt->size || print_prompt(settings, prompt, error)) &&
@@ -174,9 +171,4 @@ static enum status run(void *argument, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command run_command = {.name = "run",
-                                    .aliases = "cli completion",
-                                    .summary = "chat with a model, or continue a text",
-                                    .options = options,
-                                    .settings_size = sizeof(struct run_settings),
-                                    .run = run};
+COMMAND(run, "cli completion", "chat with a model, or continue a text");

@@ -1,13 +1,14 @@
 #include "base/file.h"
+#include "cli/args/words.h"
 #include "cli/commands/serve/api_keys.h"
 #include "cli/options/serving.h"
 #include "os/signal.h"
 #include "server/server.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum { MAX_QUEUE = 100000 };
+#define POOLINGS "mean|cls|last|rank" /* in the order of their enum */
 
 struct serve_settings {
     struct serving_settings serving;
@@ -92,8 +93,7 @@ static const struct option options[] = {
      SETTING(embeddings), .variables = "EMBEDDINGS"},
     {OPTION("--reranking --rerank", NULL, "refuse to start unless the model is a reranker"),
      SETTING(reranking), .variables = "RERANKING"},
-    {OPTION("--pooling", "mean|cls|last|rank",
-            "how tokens become one embedding, in place of the model's way"),
+    {OPTION("--pooling", POOLINGS, "how tokens become one embedding, in place of the model's way"),
      SETTING(pooling), .variables = "POOLING"},
     {OPTION("--embd-normalize", "N",
             "divide by the N-norm; 0 for the range of int16, -1 for nothing"),
@@ -125,20 +125,17 @@ static const struct option options[] = {
 
 static bool choose_pooling(struct serve_settings *settings, const struct served_model *served,
                            quern_error *error) {
-    static const char *const names[] = {[QUERN_POOLING_MEAN] = "mean",
-                                        [QUERN_POOLING_CLS] = "cls",
-                                        [QUERN_POOLING_LAST] = "last",
-                                        [QUERN_POOLING_RANK] = "rank"};
     const quern_model_info *info = served->info;
     enum quern_pooling pooling = info->pooling == QUERN_POOLING_NONE ? 0 : info->pooling;
-    for (size_t i = QUERN_POOLING_MEAN; settings->pooling && i < COUNT_OF(names); i++)
-        if (strcmp(settings->pooling, names[i]) == 0)
-            pooling = (enum quern_pooling)i;
+    if (settings->pooling)
+        pooling =
+            (enum quern_pooling)(QUERN_POOLING_NONE + word_number(POOLINGS, settings->pooling));
     if (settings->reranking)
         pooling = QUERN_POOLING_RANK;
     if (!pooling && (settings->embeddings || info->is_encoder)) {
         pooling = info->is_encoder ? QUERN_POOLING_MEAN : QUERN_POOLING_LAST;
-        print_warning("the model names no pooling, so it gets --pooling %s", names[pooling]);
+        print_warning("the model names no pooling, so it gets --pooling %s",
+                      info->is_encoder ? "mean" : "last");
     }
     settings->service.pooling = pooling;
     /* With no texts, this only checks the pooling. */
@@ -178,10 +175,6 @@ static void serve_until_signal(const struct serve_settings *settings, struct ser
     print_note("finishing the running requests; the same signal again stops at once");
 }
 
-static void log_line(const char *line) {
-    fprintf(stderr, "%s\n", line);
-}
-
 static enum status run(void *parsed, quern_error *error) {
     enum { USUAL_PARALLEL = 8 };
     struct serve_settings *settings = parsed;
@@ -196,7 +189,7 @@ static enum status run(void *parsed, quern_error *error) {
     if (settings->scheduler.parallel <= 0)
         settings->scheduler.parallel = USUAL_PARALLEL;
     settings->server.max_requests = settings->scheduler.parallel + settings->queue;
-    settings->server.log = settings->verbose ? log_line : NULL;
+    settings->server.log = settings->verbose ? print_note : NULL;
     os_survive_broken_pipes();
     struct buffer keys = {0};
     struct served_model served = {0};
@@ -214,9 +207,4 @@ static enum status run(void *parsed, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command serve_command = {.name = "serve",
-                                      .aliases = "server",
-                                      .summary = "serve a model to OpenAI and Anthropic clients",
-                                      .options = options,
-                                      .settings_size = sizeof(struct serve_settings),
-                                      .run = run};
+COMMAND(serve, "server", "serve a model to OpenAI and Anthropic clients");

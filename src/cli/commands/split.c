@@ -1,5 +1,4 @@
 #include "cli/options/groups.h"
-#include "cli/options/shard.h"
 #include "tools/convert.h"
 
 #define DEFAULT_SHARD_TENSORS 128
@@ -10,17 +9,18 @@ struct split_settings {
     struct convert_options convert;
 };
 
+#define SETTING(field) FIELD(struct split_settings, field)
+
 static const struct option options[] = {
     {OPTION("IN -m --model -hf -hfr --hf-repo", "MODEL", "a GGUF file, or any one of its shards"),
-     FIELD(struct split_settings, input), .required = true},
+     SETTING(input), .required = true},
     {OPTION("OUT", "OUT", "the prefix of the shards' names, or with --merge the new file"),
-     FIELD(struct split_settings, output), .required = true},
+     SETTING(output), .required = true},
     {OPTION("--split", NULL, "divide the model, by default into shards of 128 tensors"),
-     FIELD(struct split_settings, split)},
-    {OPTION("--merge", NULL, "join the shards into one file"), FIELD(struct split_settings, merge)},
+     SETTING(split)},
+    {OPTION("--merge", NULL, "join the shards into one file"), SETTING(merge)},
     {GROUP(shard_options, struct split_settings, convert.write)},
-    {OPTION("--bigendian", NULL, "write big-endian files"),
-     FIELD(struct split_settings, convert.write.big_endian)},
+    {OPTION("--bigendian", NULL, "write big-endian files"), SETTING(convert.write.big_endian)},
     {INSTEAD("--delete-splits", NULL, "the shards are kept")},
     {REFUSED("--dry-run", NULL)},
     {0}};
@@ -48,9 +48,4 @@ static enum status run(void *data, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command split_command = {.name = "split",
-                                      .aliases = "gguf-split",
-                                      .summary = "divide a GGUF file into shards, or merge them",
-                                      .options = options,
-                                      .settings_size = sizeof(struct split_settings),
-                                      .run = run};
+COMMAND(split, "gguf-split", "divide a GGUF file into shards, or merge them");

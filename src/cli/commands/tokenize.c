@@ -10,20 +10,19 @@ struct tokenize_settings {
     bool from_stdin, ids, no_bos, no_parse_special, show_count;
 };
 
+#define SETTING(field) FIELD(struct tokenize_settings, field)
+
 static const struct option options[] = {
     {GROUP(tokenizer_options, struct tokenize_settings, model)},
     {GROUP(text_options, struct tokenize_settings, prompt)},
-    {OPTION("--stdin", NULL, "read the text from standard input"),
-     FIELD(struct tokenize_settings, from_stdin)},
+    {OPTION("--stdin", NULL, "read the text from standard input"), SETTING(from_stdin)},
     {OPTION("-e --escape", NULL, "expand \\n, \\t and the like, in all but -bf"),
-     FIELD(struct tokenize_settings, prompt.escape), .negations = "--no-escape", .initial = "on"},
-    {OPTION("--ids", NULL, "print only the ids, as [1, 2, 3]"),
-     FIELD(struct tokenize_settings, ids)},
-    {OPTION("--no-bos", NULL, "add no BOS or EOS token"), FIELD(struct tokenize_settings, no_bos)},
+     SETTING(prompt.escape), .negations = "--no-escape", .initial = "on"},
+    {OPTION("--ids", NULL, "print only the ids, as [1, 2, 3]"), SETTING(ids)},
+    {OPTION("--no-bos", NULL, "add no BOS or EOS token"), SETTING(no_bos)},
     {OPTION("--no-parse-special", NULL, "read the names of control tokens as plain text"),
-     FIELD(struct tokenize_settings, no_parse_special)},
-    {OPTION("--show-count", NULL, "end with the number of tokens"),
-     FIELD(struct tokenize_settings, show_count)},
+     SETTING(no_parse_special)},
+    {OPTION("--show-count", NULL, "end with the number of tokens"), SETTING(show_count)},
     {0}};
 
 static void print_ids(const quern_token *tokens, size_t count) {
@@ -92,8 +91,4 @@ static enum status run(void *parsed, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command tokenize_command = {.name = "tokenize",
-                                         .summary = "show the tokens of a text",
-                                         .options = options,
-                                         .settings_size = sizeof(struct tokenize_settings),
-                                         .run = run};
+COMMAND(tokenize, NULL, "show the tokens of a text");

@@ -122,9 +122,4 @@ static enum status run(void *argument, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command trace_command = {
-    .name = "trace",
-    .summary = "print a checksum and range for each layer, to compare machines with diff",
-    .options = options,
-    .settings_size = sizeof(struct trace_settings),
-    .run = run};
+COMMAND(trace, NULL, "print a checksum and range for each layer, to compare machines with diff");

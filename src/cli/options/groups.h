@@ -42,6 +42,8 @@ option_setter set_gpu_layers;
 /* For a const char *, the name of a type or mix that can be written. */
 option_setter set_mix;
 
+extern const struct option shard_options[]; /* fills a struct gguf_write_options */
+
 /* Contexts */
 
 struct context_settings {
@@ -96,6 +98,9 @@ bool append_piped_text(struct buffer *prompt, quern_error *error);
  * NUL. */
 bool read_source(const struct prompt_settings *settings, struct buffer *source, quern_error *error);
 void expand_escapes(struct buffer *text);
+
+/* Lists tokens on standard error, for --verbose-prompt. */
+void list_tokens(const quern_tokenizer *tokenizer, const quern_token *tokens, size_t count);
 
 /* Sampling */
 

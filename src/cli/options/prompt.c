@@ -131,3 +131,10 @@ bool read_source(const struct prompt_settings *settings, struct buffer *source,
            (source->size || FAIL(error, "%s is empty", settings->file)) &&
            text_check_no_nul(source->data, source->size, settings->file, error);
 }
+
+void list_tokens(const quern_tokenizer *tokenizer, const quern_token *tokens, size_t count) {
+    for (size_t i = 0, size; i < count; i++) {
+        const char *text = quern_token_text(tokenizer, tokens[i], &size);
+        print_note("%6d -> '%.*s'", tokens[i], (int)size, text);
+    }
+}

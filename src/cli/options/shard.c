@@ -1,4 +1,4 @@
-#include "cli/options/shard.h"
+#include "cli/options/groups.h"
 
 #include "formats/gguf/gguf.h"
 

@@ -96,10 +96,7 @@ static void write_whole(struct generation *generation) {
         put_finish_reason(generation, &generation->choices[i]);
         close_choice(generation, &generation->choices[i]);
     }
-    put(generation->out, "]");
-    put_usage(generation);
-    put_timings(generation, generation->choices);
-    put(generation->out, "}");
+    close_completion(generation);
 }
 
 static void write_chunk(struct generation *generation, enum stream_event event,

@@ -1,4 +1,5 @@
 /* OpenAI's completions. */
+#include "base/unicode.h"
 #include "server/parts.h"
 #include "server/routes.h"
 
@@ -22,35 +23,30 @@ static void read_request(struct generation *generation) {
     prompts_read(exchange, &generation->prompts, "prompt", prompt_add_items);
 }
 
-struct token_piece {
-    const char *text;
-    size_t size;
-};
-
-static struct token_piece piece_of(const struct generation *generation, quern_token token) {
-    struct token_piece piece;
-    piece.text = quern_token_text(generation->exchange->model->tokenizer, token, &piece.size);
+static struct slice piece_of(const struct generation *generation, quern_token token) {
+    struct slice piece;
+    piece.data = quern_token_text(generation->exchange->model->tokenizer, token, &piece.size);
     return piece;
 }
 
-static size_t count_characters(struct token_piece piece) {
+static size_t count_characters(struct slice piece) {
     size_t count = 0;
     for (size_t i = 0; i < piece.size; i++)
-        count += (piece.text[i] & 0xc0) != 0x80;
+        count += (piece.data[i] & 0xc0) != 0x80;
     return count;
 }
 
 /* Tokens are keys here, so those that split a character are spelt out, as OpenAI does. */
 static void put_token(struct generation *generation, quern_token token) {
-    struct token_piece piece = piece_of(generation, token);
-    if (is_utf8(piece.text, piece.size)) {
-        put(generation->out, ",%.*s", (int)piece.size, piece.text);
+    struct slice piece = piece_of(generation, token);
+    if (is_utf8(piece.data, piece.size)) {
+        put(generation->out, ",%.*s", (int)piece.size, piece.data);
         return;
     }
     put(generation->out, ",'bytes:");
     for (size_t i = 0; i < piece.size; i++) {
         char escape[8];
-        snprintf(escape, sizeof escape, "\\\\x%02x", (unsigned char)piece.text[i]);
+        snprintf(escape, sizeof escape, "\\\\x%02x", (unsigned char)piece.data[i]);
         put(generation->out, "%-s", escape);
     }
     put(generation->out, "'");
@@ -59,14 +55,14 @@ static void put_token(struct generation *generation, quern_token token) {
 /* The alternatives and then the token itself. Of several with one text, the likeliest stays. */
 static void put_alternatives(struct generation *generation, const quern_choice *token) {
     size_t count = 1 + (size_t)generation->request.alternatives;
-    struct token_piece pieces[1 + QUERN_MAX_ALTERNATIVES];
+    struct slice pieces[1 + QUERN_MAX_ALTERNATIVES];
     put(generation->out, ",{");
     for (size_t i = 0; i < count; i++) {
         quern_choice entry = token[(i + 1) % count];
-        struct token_piece piece = pieces[i] = piece_of(generation, entry.token);
+        struct slice piece = pieces[i] = piece_of(generation, entry.token);
         size_t first = 0;
         while (pieces[first].size != piece.size ||
-               memcmp(pieces[first].text, piece.text, piece.size))
+               memcmp(pieces[first].data, piece.data, piece.size))
             first++;
         if (first < i)
             continue;
@@ -79,7 +75,7 @@ static void put_alternatives(struct generation *generation, const quern_choice *
 /* In characters of the prompt and the reply. The tokenizer may have put a BOS or a space first. */
 static void put_offsets(struct generation *generation, struct reply_choice *choice) {
     const quern_prompt *prompt = choice->prompt;
-    size_t length = count_characters((struct token_piece){prompt->text, prompt->size}), added = 0;
+    size_t length = count_characters((struct slice){prompt->text, prompt->size}), added = 0;
     if (!choice->tokens_sent && generation->request.score_prompt) {
         for (size_t i = 0; i < prompt->count; i++)
             added += count_characters(piece_of(generation, prompt->tokens[i]));
@@ -136,10 +132,7 @@ static void write_whole(struct generation *generation) {
         put_joined(generation, "text", &generation->choices[i], QUERN_PART_CONTENT);
         close_choice(generation, &generation->choices[i]);
     }
-    put(generation->out, "]");
-    put_usage(generation);
-    put_timings(generation, generation->choices);
-    put(generation->out, "}");
+    close_completion(generation);
 }
 
 static void write_event(struct generation *generation, enum stream_event event,

@@ -11,12 +11,6 @@ static void join_reply(struct transcript *transcript) {
         transcript_turn(transcript, "assistant", NULL);
 }
 
-static bool is_among(const char *word, const char *const *words) {
-    while (*words && strcmp(word, *words) != 0)
-        words++;
-    return *words;
-}
-
 enum { INPUTS = 1, OUTPUTS = 2 };
 
 /* Writes an object of those fields of a built-in tool's item. Returns whether there are any. */
@@ -28,8 +22,8 @@ static bool put_fields(struct json_writer *out, json_object *item, int wanted) {
     put(out, "{");
     json_object_iter entry;
     json_object_object_foreachC(item, entry) {
-        if (entry.val && !is_among(entry.key, unshown) &&
-            wanted & (is_among(entry.key, outputs) ? OUTPUTS : INPUTS)) {
+        if (entry.val && !is_in_list(entry.key, unshown) &&
+            wanted & (is_in_list(entry.key, outputs) ? OUTPUTS : INPUTS)) {
             put(out, ",%s:%p", entry.key, entry.val);
             has_any = true;
         }

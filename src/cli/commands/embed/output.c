@@ -159,7 +159,3 @@ void embedding_output_finish(const struct embedding_output *output) {
         print_cosine_table(output);
     }
 }
-
-void embedding_output_free(struct embedding_output *output) {
-    free(output->directions);
-}

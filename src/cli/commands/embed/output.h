@@ -22,6 +22,5 @@ struct embedding_output {
 bool embedding_output_add(struct embedding_output *output, float *rows, size_t count,
                           quern_error *error);
 void embedding_output_finish(const struct embedding_output *output);
-void embedding_output_free(struct embedding_output *output);
 
 #endif

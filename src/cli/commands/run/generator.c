@@ -168,14 +168,6 @@ static bool run_turn(struct generator_turn *turn, size_t checkpoint, struct job_
     return flush_results(turn->error);
 }
 
-static void list_tokens(const quern_tokenizer *tokenizer, const quern_prompt *prompt) {
-    print_note("the prompt has %zu tokens", prompt->count);
-    for (size_t i = 0, size; i < prompt->count; i++) {
-        const char *text = quern_token_text(tokenizer, prompt->tokens[i], &size);
-        print_note("%6d -> '%.*s'", prompt->tokens[i], (int)size, text);
-    }
-}
-
 static double speed(size_t tokens, double seconds) {
     return seconds > 0 ? (double)tokens / seconds : 0;
 }
@@ -204,8 +196,10 @@ static void report_turn(const struct generator_turn *turn, const struct job_resu
 bool generator_reply(struct generator *generator, const quern_prompt *prompt, size_t checkpoint,
                      struct answer *answer, quern_error *error) {
     const struct served_model *served = &generator->served;
-    if (generator->settings->show_tokens)
-        list_tokens(served->tokenizer, prompt);
+    if (generator->settings->show_tokens) {
+        print_note("the prompt has %zu tokens", prompt->count);
+        list_tokens(served->tokenizer, prompt->tokens, prompt->count);
+    }
     quern_reply_options options = served->defaults.reply;
     options.chat = served->chat;
     options.prompt = prompt;
