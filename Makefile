@@ -30,7 +30,8 @@ SANITIZED = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # Some tests ask for more memory than there is, and expect an error.
 export ASAN_OPTIONS = allocator_may_return_null=1
 
-.PHONY: all dev run cross test test-full test-memory test-threads test-portability lint format deps clean
+.PHONY: all dev run cross test test-full test-sample test-memory test-threads test-portability
+.PHONY: lint format deps clean
 .PHONY: install package bundle fuzz coverage lint-source lint-build lint-structure lint-tidy deps-python deps-debian
 .NOTPARALLEL:
 
@@ -67,13 +68,20 @@ cross-%:
 	@scripts/deps build cross
 	$(call cross_compile,$*)
 
+# With a seed, the slowest matrices run only a sample: see tests/seeded_sample.py.
+test test-sample: export QUERN_SEED ?= $(shell git rev-parse --short=8 HEAD 2>/dev/null || echo 0)
+
 test:
 	@scripts/deps build test
 	$(call compile,build,-DQUERN_TESTS=ON)
 	$(CTEST) build
 	scripts/with test $(PYTEST) -m 'not full'
 
-test-full: deps test-memory test-threads test-portability
+test-full:
+	$(MAKE) test test-sample QUERN_SEED=
+
+# Every kind of test that `make test` leaves out.
+test-sample: deps test-memory test-threads test-portability
 	scripts/with full $(PYTEST) -m 'full and not emulated' --durations=10
 
 test-memory:

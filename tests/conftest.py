@@ -15,6 +15,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import pytest
+import seeded_sample
 
 ROOT = Path(__file__).resolve().parent.parent
 TRAINED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -27,6 +28,18 @@ for sanitizer in "ASAN", "LSAN", "UBSAN", "TSAN":
 os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
 for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
     del os.environ[name]
+
+
+def pytest_report_header():
+    return f"a sample: QUERN_SEED={seeded_sample.seed()} repeats it" if seeded_sample.seed() else []
+
+
+# Last, so that a group's one test is never among those that -m or -k leaves out.
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    kept = seeded_sample.sample(items, lambda item: item.nodeid, seeded_sample.matrix_of)
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
 
 
 @dataclass

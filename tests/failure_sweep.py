@@ -1,5 +1,6 @@
 """Runs a command once for each allocation or write, which fails, and judges how the run ends."""
 
+import bisect
 import contextlib
 import http.client
 import json
@@ -12,6 +13,7 @@ import time
 from dataclasses import dataclass, field
 
 from model_files import read_tree
+from seeded_sample import sample, seed
 
 NAMES_CAUSE = re.compile(
     "out of memory|allocate (heap )?memory|memory allocation|no more memory|disk is full"
@@ -47,6 +49,19 @@ class Point:
     def parse(cls, line):
         kind, thread, number, *calls = line.split()
         return cls(kind, int(thread), int(number), calls)
+
+
+def sample_points(points, borders):
+    """With a seed, some of each kind in each request, whose points start at `borders`."""
+    if not seed():
+        return points
+    # A point is named by a call that is new in it, so that scenarios choose alike in shared code.
+    cases, seen = [], set()
+    for index, point in enumerate(points):
+        if news := [call for call in point.calls if call not in seen and call[:3] != "lib"]:
+            seen.update(news)
+            cases.append((point, news[0], (point.kind, bisect.bisect(borders, index))))
+    return [case[0] for case in sample(cases, lambda case: case[1], lambda case: case[2])]
 
 
 @dataclass
@@ -91,6 +106,7 @@ class Sweep:
             bufsize=0,
         )
         self.files = None
+        self.borders = []  # how many points the last run had reported before each request
 
     def close(self):
         self.process.communicate()
@@ -114,9 +130,10 @@ class Sweep:
             if not os.path.exists(f"/proc/{child}"):
                 return []
             time.sleep(0.001)
-        answers = []
+        answers, self.borders = [], []
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port[1]))) as client:
             for request in self.scenario.requests:
+                self.borders.append(self.read("report").count("\n"))
                 first = ask(client, *request)
                 answers.append([first, ask(client, *request)] if type(first) is str else [first])
         with contextlib.suppress(ProcessLookupError):
@@ -136,13 +153,13 @@ class Sweep:
         return Run(status, out, self.read("err"), points, self.files, answers)
 
     def start(self):
-        """Makes the run in which nothing fails, and returns its points."""
+        """Makes the run in which nothing fails, and returns the points to try."""
         self.reset()
         self.clean = clean = self.run(number=-1)
         assert clean.status == 0, clean.err
         assert all(len(tries) == 1 and tries[0][0] == 200 for tries in clean.answers), clean.answers
         assert not [self.name(point) for point in clean.points if point.kind == "leak"]
-        return clean.points
+        return sample_points(clean.points, self.borders)
 
     def faults_of_files(self, run):
         before, after = self.scenario.files, self.clean.files
