@@ -132,10 +132,25 @@ static void a_failed_write_cannot_be_committed(UNUSED_STATE) {
     assert_int_equal(count_files(), 1);
 }
 
+static void a_folder_is_listed_in_order(UNUSED_STATE) {
+    const char *const names[] = {".hidden", "part-9", "part-10"};
+    for (size_t i = COUNT_OF(names); i-- > 0;)
+        write_text(names[i], "");
+    struct os_listing listing;
+    assert_true(os_list_folder(".", &listing));
+    assert_int_equal(listing.count, COUNT_OF(names));
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        assert_string_equal(listing.names[i], names[i]);
+    os_listing_free(&listing);
+    assert_false(os_list_folder("absent", &listing));
+    os_listing_free(&listing);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {SCRATCH_TEST(reads_are_exact),
                                        SCRATCH_TEST(reading_stops_at_the_limit),
                                        SCRATCH_TEST(only_files_are_opened),
+                                       SCRATCH_TEST(a_folder_is_listed_in_order),
                                        SCRATCH_TEST(an_output_appears_only_when_committed),
                                        SCRATCH_TEST(replacing_keeps_the_mode_and_the_link),
                                        SCRATCH_TEST(a_killed_writer_leaves_nothing),

@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "base/json_string.h"
 #include "scratch.h"
 
 #include <math.h>
@@ -48,10 +49,29 @@ static void a_key_is_never_cut_at_nul(UNUSED_STATE) {
     json_object_put(object);
 }
 
+static void strings_are_escaped(UNUSED_STATE) {
+    /* DEL, a C1 control, two bytes of a longer character, and a stray byte. */
+    static const char text[] = "a\"\\\n\t\0\x7f\xc2\x9b\xe2\x82z\xff";
+    static const char *const expected[] = {
+        "a\\\"\\\\\\n\\u0009\\u0000\x7f\xc2\x9b\\ufffdz\\ufffd",
+        "a\\\"\\\\\\n\\u0009\\u0000\\u007f\\u009b\\ufffd\\ufffdz\\ufffd"};
+    for (int for_terminal = 0; for_terminal < 2; for_terminal++) {
+        struct buffer out = {0};
+        char escape[JSON_ESCAPE_SIZE];
+        for (size_t at = 0, size; at < sizeof text - 1; at += size) {
+            size = json_escape_at((struct slice){text, sizeof text - 1}, at, for_terminal, escape);
+            assert_true(*escape ? buffer_append_string(&out, escape, NULL)
+                                : buffer_append(&out, text + at, size, NULL));
+        }
+        assert_string_equal(out.data, expected[for_terminal]);
+        buffer_free(&out);
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {SCRATCH_TEST(files_from_python_and_windows_are_read),
-                                       cmocka_unit_test(errors_name_the_line),
-                                       cmocka_unit_test(depth_is_bounded),
-                                       cmocka_unit_test(a_key_is_never_cut_at_nul)};
+    const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(files_from_python_and_windows_are_read),
+        cmocka_unit_test(errors_name_the_line), cmocka_unit_test(depth_is_bounded),
+        cmocka_unit_test(strings_are_escaped), cmocka_unit_test(a_key_is_never_cut_at_nul)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
