@@ -149,18 +149,18 @@ bool comparison_open(struct comparison *comparison, const char *path, size_t voc
            (comparison->probabilities = mem_alloc(vocabulary, sizeof(float), error));
 }
 
-struct stored_logits {
+struct logits_record {
     float scale, floor;
     const uint8_t *codes;
 };
 
 static bool read_record(struct comparison *comparison, size_t vocabulary,
-                        struct stored_logits *record, quern_error *error) {
+                        struct logits_record *record, quern_error *error) {
     uint8_t *bytes = comparison->record;
     if (!input_read(&comparison->file, comparison->offset, bytes, record_bytes(vocabulary), error))
         return false;
     comparison->offset += record_bytes(vocabulary);
-    *record = (struct stored_logits){float_from_bits(load_le32(bytes)),
+    *record = (struct logits_record){float_from_bits(load_le32(bytes)),
                                      float_from_bits(load_le32(bytes + 4)), bytes + CODES_OFFSET};
     /* The likeliest token's probability is at most 1, and at least an even share. */
     float top = record->scale * UINT16_MAX + record->floor;
@@ -169,18 +169,18 @@ static bool read_record(struct comparison *comparison, size_t vocabulary,
                          comparison->file.path, comparison->divergence.count);
 }
 
-static float log_probability(struct stored_logits record, size_t token) {
+static float log_probability(struct logits_record record, size_t token) {
     return record.scale * (float)load_le16(record.codes + 2 * token) + record.floor;
 }
 
 /* Whether the token lies below the record's range, so that the floor is only a bound on it. */
-static bool is_clipped(struct stored_logits record, size_t token) {
+static bool is_clipped(struct logits_record record, size_t token) {
     return load_le16(record.codes + 2 * token) == 0 &&
            record.scale * UINT16_MAX > LOG_RANGE - MARGIN;
 }
 
 /* Gathers the few tokens that count, since only they need an exponential. */
-static double divergence_from(struct comparison *comparison, struct stored_logits base,
+static double divergence_from(struct comparison *comparison, struct logits_record base,
                               const struct prediction *prediction, bool *same_top) {
     size_t count = 0;
     float top_log = -INFINITY, log_at_own_top = -INFINITY;
@@ -205,7 +205,7 @@ static double divergence_from(struct comparison *comparison, struct stored_logit
 
 bool comparison_add(struct comparison *comparison, const struct prediction *prediction,
                     quern_error *error) {
-    struct stored_logits base;
+    struct logits_record base;
     if (!read_record(comparison, prediction->vocabulary, &base, error))
         return false;
     bool same_top;

@@ -5,10 +5,6 @@
 
 enum { PATIENCE_SECONDS = 5 };
 
-bool input_is_piped(void) {
-    return os_input_is_piped();
-}
-
 bool await_piped_input(void) {
     if (os_await_input(PATIENCE_SECONDS * 1000))
         return true;

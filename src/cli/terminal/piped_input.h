@@ -4,9 +4,6 @@
 
 #include "base/memory.h"
 
-/* Whether standard input is a pipe, a socket or a file. */
-bool input_is_piped(void);
-
 /* Waits for piped input to begin or end. False if it stays silent for some seconds and its writer
  * is a program that started this one, which is probably waiting for us in turn. */
 bool await_piped_input(void);

@@ -10,7 +10,7 @@
 #define MAX_HEADER_BYTES ((uint64_t)1 << 30)
 
 /* Reads through the header of a file, a window at a time. */
-struct gguf_reader {
+struct gguf_parser {
     struct store_file *file;
     const char *part; /* what is being read, for errors */
     quern_error *error;
@@ -25,7 +25,7 @@ struct listed_tensor {
 };
 
 /* Whether `count` items of `size` bytes can lie ahead. */
-static bool check_room(const struct gguf_reader *parser, uint64_t count, size_t size) {
+static bool check_room(const struct gguf_parser *parser, uint64_t count, size_t size) {
     if (count > (MAX_HEADER_BYTES - parser->position) / size)
         return fail_damaged(parser->error, "a length of %" PRIu64 " in %s is past the 1 GiB limit",
                             count, parser->part);
@@ -34,7 +34,7 @@ static bool check_room(const struct gguf_reader *parser, uint64_t count, size_t 
     return true;
 }
 
-static bool take(struct gguf_reader *parser, void *data, size_t size) {
+static bool take(struct gguf_parser *parser, void *data, size_t size) {
     const struct input_file *input = &parser->file->input;
     if (!check_room(parser, size, 1))
         return false;
@@ -53,23 +53,23 @@ static bool take(struct gguf_reader *parser, void *data, size_t size) {
     return true;
 }
 
-static bool take_numbers(struct gguf_reader *parser, void *numbers, size_t size, size_t count) {
+static bool take_numbers(struct gguf_parser *parser, void *numbers, size_t size, size_t count) {
     if (!take(parser, numbers, size * count))
         return false;
     gguf_order_bytes(numbers, size, count, parser->file->big_endian);
     return true;
 }
 
-static bool take_u32(struct gguf_reader *parser, uint32_t *value) {
+static bool take_u32(struct gguf_parser *parser, uint32_t *value) {
     return take_numbers(parser, value, sizeof *value, 1);
 }
 
-static bool take_u64(struct gguf_reader *parser, uint64_t *value) {
+static bool take_u64(struct gguf_parser *parser, uint64_t *value) {
     return take_numbers(parser, value, sizeof *value, 1);
 }
 
 /* *name is the caller's, even after a failure. */
-static bool take_name(struct gguf_reader *parser, char **name) {
+static bool take_name(struct gguf_parser *parser, char **name) {
     uint64_t size;
     if (!take_u64(parser, &size))
         return false;
@@ -84,7 +84,7 @@ static bool take_name(struct gguf_reader *parser, char **name) {
 }
 
 /* Leaves the table of strings, and then their bytes, in one allocation. */
-static bool take_strings(struct gguf_reader *parser, struct meta_entry *entry) {
+static bool take_strings(struct gguf_parser *parser, struct meta_entry *entry) {
     size_t capacity = 0, used = entry->count * sizeof(struct meta_string);
     if (!mem_reserve((void *)&entry->values, &capacity, used + 1, 1, parser->error))
         return false;
@@ -105,7 +105,7 @@ static bool take_strings(struct gguf_reader *parser, struct meta_entry *entry) {
     return true;
 }
 
-static bool take_value(struct gguf_reader *parser, struct meta_entry *entry) {
+static bool take_value(struct gguf_parser *parser, struct meta_entry *entry) {
     uint32_t tag;
     uint64_t count = 1;
     if (!take_u32(parser, &tag))
@@ -130,7 +130,7 @@ static bool take_value(struct gguf_reader *parser, struct meta_entry *entry) {
     return entry->values && take_numbers(parser, entry->values, size, count);
 }
 
-static bool take_keys(struct gguf_reader *parser, uint64_t count, struct metadata *meta) {
+static bool take_keys(struct gguf_parser *parser, uint64_t count, struct metadata *meta) {
     parser->part = "its metadata";
     for (uint64_t i = 0; i < count; i++) {
         struct meta_entry entry = {0};
@@ -148,7 +148,7 @@ static bool take_keys(struct gguf_reader *parser, uint64_t count, struct metadat
     return true;
 }
 
-static bool take_tensor(struct gguf_reader *parser, struct listed_tensor *listed) {
+static bool take_tensor(struct gguf_parser *parser, struct listed_tensor *listed) {
     uint32_t rank, type;
     uint64_t shape[TENSOR_MAX_RANK] = {1, 1, 1, 1};
     if (!take_name(parser, &listed->name) || !take_u32(parser, &rank))
@@ -173,7 +173,7 @@ static int compare_offsets(const void *a, const void *b) {
 }
 
 /* Adds the tensors to the store, and leaves the list sorted by offset. */
-static bool place_tensors(struct gguf_reader *parser, struct listed_tensor *list, size_t count,
+static bool place_tensors(struct gguf_parser *parser, struct listed_tensor *list, size_t count,
                           size_t alignment, struct tensor_store *store) {
     uint64_t data_start = round_up(parser->position, alignment);
     for (size_t i = 0; i < count; i++) {
@@ -192,7 +192,7 @@ static bool place_tensors(struct gguf_reader *parser, struct listed_tensor *list
     return true;
 }
 
-static bool take_tensors(struct gguf_reader *parser, size_t count, const struct metadata *meta,
+static bool take_tensors(struct gguf_parser *parser, size_t count, const struct metadata *meta,
                          struct tensor_store *store) {
     int64_t alignment = GGUF_DEFAULT_ALIGNMENT;
     if (!meta_get_int(meta, GGUF_ALIGNMENT_KEY, &alignment, parser->error))
@@ -214,7 +214,7 @@ static bool take_tensors(struct gguf_reader *parser, size_t count, const struct 
 }
 
 /* Checks the magic and the version, and learns the byte order from the version. */
-static bool take_identity(struct gguf_reader *parser) {
+static bool take_identity(struct gguf_parser *parser) {
     const struct input_file *input = &parser->file->input;
     uint8_t magic[4];
     uint32_t version;
@@ -239,7 +239,7 @@ static bool take_identity(struct gguf_reader *parser) {
     return true;
 }
 
-static bool parse(struct gguf_reader *parser, bool keys_only, struct metadata *meta,
+static bool parse(struct gguf_parser *parser, bool keys_only, struct metadata *meta,
                   struct tensor_store *store) {
     uint64_t tensor_count, key_count;
     parser->part = "its header";
@@ -257,7 +257,7 @@ static bool parse(struct gguf_reader *parser, bool keys_only, struct metadata *m
 bool gguf_read_file(const char *path, bool keys_only, struct metadata *meta,
                     struct tensor_store *store, quern_error *error) {
     struct store_file *file = store_open_file(store, path, error);
-    struct gguf_reader *parser = file ? mem_alloc(1, sizeof *parser, error) : NULL;
+    struct gguf_parser *parser = file ? mem_alloc(1, sizeof *parser, error) : NULL;
     if (!parser)
         return false;
     parser->file = file;

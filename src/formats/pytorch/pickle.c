@@ -59,7 +59,7 @@ struct value_list {
     size_t count, capacity;
 };
 
-struct unpickler {
+struct pickle_machine {
     struct pickle *pickle;
     const uint8_t *next, *end;
     struct value_list stack, memo; /* NULL on the stack is a mark */
@@ -68,11 +68,11 @@ struct unpickler {
     quern_error *error;
 };
 
-static bool malformed(const struct unpickler *machine) {
+static bool malformed(const struct pickle_machine *machine) {
     return fail_damaged(machine->error, "its pickle is malformed");
 }
 
-static bool take_number(struct unpickler *machine, size_t size, uint64_t *number) {
+static bool take_number(struct pickle_machine *machine, size_t size, uint64_t *number) {
     if (size > sizeof *number || size > (size_t)(machine->end - machine->next))
         return malformed(machine);
     *number = 0;
@@ -81,7 +81,8 @@ static bool take_number(struct unpickler *machine, size_t size, uint64_t *number
     return true;
 }
 
-static bool append(struct unpickler *machine, struct value_list *list, struct pickle_value *value) {
+static bool append(struct pickle_machine *machine, struct value_list *list,
+                   struct pickle_value *value) {
     if (!mem_reserve((void *)&list->values, &list->capacity, list->count + 1, sizeof(void *),
                      machine->error))
         return false;
@@ -90,7 +91,7 @@ static bool append(struct unpickler *machine, struct value_list *list, struct pi
 }
 
 /* Takes over the value's text and items, even if it fails. */
-static bool push_new(struct unpickler *machine, struct pickle_value value) {
+static bool push_new(struct pickle_machine *machine, struct pickle_value value) {
     struct pickle_value *copy = NULL;
     if (machine->value_count++ == MAX_VALUES)
         error_set(machine->error, "its pickle has more than the limit of %d values", MAX_VALUES);
@@ -108,7 +109,7 @@ static bool push_new(struct unpickler *machine, struct pickle_value value) {
 }
 
 /* NULL, with an error, at a mark or an empty stack. */
-static struct pickle_value *top(struct unpickler *machine) {
+static struct pickle_value *top(struct pickle_machine *machine) {
     const struct value_list *stack = &machine->stack;
     struct pickle_value *value = stack->count ? stack->values[stack->count - 1] : NULL;
     if (!value)
@@ -116,21 +117,21 @@ static struct pickle_value *top(struct unpickler *machine) {
     return value;
 }
 
-static struct pickle_value *pop(struct unpickler *machine) {
+static struct pickle_value *pop(struct pickle_machine *machine) {
     struct pickle_value *value = top(machine);
     machine->stack.count -= value != NULL;
     return value;
 }
 
 /* Extends the sign of a number of `size` bytes; a size of 8 leaves it as it is. */
-static bool push_integer(struct unpickler *machine, uint64_t number, size_t size) {
+static bool push_integer(struct pickle_machine *machine, uint64_t number, size_t size) {
     if (size > 0 && size < sizeof number && number >> (8 * size - 1))
         number |= UINT64_MAX << 8 * size;
     return push_new(machine,
                     (struct pickle_value){.kind = PICKLE_INTEGER, .integer = (int64_t)number});
 }
 
-static bool push_string(struct unpickler *machine, uint64_t size) {
+static bool push_string(struct pickle_machine *machine, uint64_t size) {
     if (size > (size_t)(machine->end - machine->next))
         return malformed(machine);
     char *text = mem_copy_string((const char *)machine->next, size, machine->error);
@@ -138,7 +139,7 @@ static bool push_string(struct unpickler *machine, uint64_t size) {
     return text && push_new(machine, (struct pickle_value){.kind = PICKLE_STRING, .text = text});
 }
 
-static bool push_line(struct unpickler *machine) {
+static bool push_line(struct pickle_machine *machine) {
     const uint8_t *newline = memchr(machine->next, '\n', (size_t)(machine->end - machine->next));
     if (!newline)
         return malformed(machine);
@@ -147,7 +148,7 @@ static bool push_line(struct unpickler *machine) {
     return ok;
 }
 
-static bool push_global(struct unpickler *machine) {
+static bool push_global(struct pickle_machine *machine) {
     const struct pickle_value *name = pop(machine), *module = pop(machine);
     if (!name || !module || name->kind != PICKLE_STRING || module->kind != PICKLE_STRING)
         return malformed(machine);
@@ -161,7 +162,7 @@ static bool push_global(struct unpickler *machine) {
                 text);
 }
 
-static bool push_call(struct unpickler *machine) {
+static bool push_call(struct pickle_machine *machine) {
     const struct pickle_value *argument = pop(machine), *callable = pop(machine);
     if (!argument || !callable || callable->kind != PICKLE_GLOBAL)
         return malformed(machine);
@@ -170,7 +171,7 @@ static bool push_call(struct unpickler *machine) {
                                          .kind = PICKLE_CALL, .text = text, .argument = argument});
 }
 
-static bool push_persistent(struct unpickler *machine) {
+static bool push_persistent(struct pickle_machine *machine) {
     struct pickle_value value = {.kind = PICKLE_PERSISTENT, .argument = pop(machine)};
     return value.argument && push_new(machine, value);
 }
@@ -178,7 +179,7 @@ static bool push_persistent(struct unpickler *machine) {
 #define UP_TO_MARK SIZE_MAX
 
 /* Pops `count` values, or all above the last mark and that mark. They stay where they were. */
-static bool pop_items(struct unpickler *machine, size_t *count, struct pickle_value ***items) {
+static bool pop_items(struct pickle_machine *machine, size_t *count, struct pickle_value ***items) {
     struct value_list *stack = &machine->stack;
     size_t start = stack->count;
     while (start > 0 && stack->values[start - 1] && stack->count - start < *count)
@@ -192,7 +193,7 @@ static bool pop_items(struct unpickler *machine, size_t *count, struct pickle_va
     return true;
 }
 
-static bool extend(struct unpickler *machine, struct pickle_value *container,
+static bool extend(struct pickle_machine *machine, struct pickle_value *container,
                    struct pickle_value *const *items, size_t count) {
     if (!container || !mem_reserve((void *)&container->items, &container->capacity,
                                    container->count + count, sizeof(void *), machine->error))
@@ -202,18 +203,18 @@ static bool extend(struct unpickler *machine, struct pickle_value *container,
     return true;
 }
 
-static bool push_tuple(struct unpickler *machine, size_t count) {
+static bool push_tuple(struct pickle_machine *machine, size_t count) {
     struct pickle_value **items, tuple = {.kind = PICKLE_SEQUENCE};
     return pop_items(machine, &count, &items) && extend(machine, &tuple, items, count) &&
            push_new(machine, tuple);
 }
 
-static bool add_to_container(struct unpickler *machine, size_t count) {
+static bool add_to_container(struct pickle_machine *machine, size_t count) {
     struct pickle_value **items;
     return pop_items(machine, &count, &items) && extend(machine, top(machine), items, count);
 }
 
-static bool remember(struct unpickler *machine, uint64_t index) {
+static bool remember(struct pickle_machine *machine, uint64_t index) {
     if (index >= MAX_VALUES)
         return malformed(machine);
     while (machine->memo.count <= index)
@@ -223,13 +224,13 @@ static bool remember(struct unpickler *machine, uint64_t index) {
     return machine->memo.values[index] != NULL;
 }
 
-static bool recall(struct unpickler *machine, uint64_t index) {
+static bool recall(struct pickle_machine *machine, uint64_t index) {
     if (index >= machine->memo.count || !machine->memo.values[index])
         return malformed(machine);
     return append(machine, &machine->stack, machine->memo.values[index]);
 }
 
-static bool step(struct unpickler *machine, enum opcode opcode, uint64_t operand) {
+static bool step(struct pickle_machine *machine, enum opcode opcode, uint64_t operand) {
     uint64_t number;
     switch (opcode) {
     case PROTO:
@@ -300,7 +301,7 @@ static bool step(struct unpickler *machine, enum opcode opcode, uint64_t operand
 
 bool pickle_read(struct pickle *pickle, const uint8_t *bytes, size_t size,
                  bool (*allows)(const char *global), quern_error *error) {
-    struct unpickler machine = {
+    struct pickle_machine machine = {
         .pickle = pickle, .next = bytes, .end = bytes + size, .allows = allows, .error = error};
     bool ok = true;
     while (ok && !pickle->root) {
