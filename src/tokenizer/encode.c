@@ -9,9 +9,10 @@ static void encoder_free(struct encoder *encoder) {
     for (size_t i = 0; i < MAX_TEXT_STEPS; i++)
         buffer_free(&encoder->rewritten[i]);
     matcher_free(&encoder->matcher);
-    bpe_scratch_free(&encoder->bpe);
-    buffer_free(&encoder->wordpiece);
-    free(encoder->unigram.lattice);
+    free(encoder->scratch.symbols);
+    free(encoder->scratch.heap);
+    buffer_free(&encoder->scratch.marked_word);
+    free(encoder->scratch.lattice);
 }
 
 bool add_normalized_token(quern_tokenizer *tokenizer, struct added_token token, struct slice name,

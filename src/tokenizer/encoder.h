@@ -1,5 +1,5 @@
 /* The inside of a tokenizer, and the path from text to tokens:
- * added tokens, the normalizer, normalized added tokens, the pre-tokenizer, and the algorithm. */
+ * added tokens, the normalizer, normalized added tokens, the pre-tokenizer, and the model. */
 #ifndef QUERN_TOKENIZER_ENCODER_H
 #define QUERN_TOKENIZER_ENCODER_H
 
@@ -11,10 +11,7 @@
 
 struct quern_tokenizer {
     struct vocabulary vocabulary;
-    struct fallback fallback;
-    struct bpe bpe; /* spec.algorithm says which of these three is loaded */
-    struct wordpiece wordpiece;
-    struct unigram unigram;
+    struct word_model model;
     struct charsmap charsmap;
     json_object *stored_json; /* if the model has it; `spec` may point into it */
     struct tokenizer_spec spec;

@@ -2,8 +2,6 @@
 
 #include "base/memory.h"
 
-#include <string.h>
-
 struct token_template pair_template(quern_token bos, quern_token eos, quern_token separator,
                                     bool has_types) {
     quern_token items[] = {bos, FIRST_TEXT, eos, separator, SECOND_TEXT, eos};

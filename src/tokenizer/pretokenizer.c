@@ -35,25 +35,20 @@ static bool split_segment(void *user, struct slice segment, enum segment_kind ki
     return true;
 }
 
-static bool encode_word(struct encoder *encoder, struct slice word) {
-    const quern_tokenizer *tokenizer = encoder->tokenizer;
-    struct token_list *tokens = encoder->tokens;
-    quern_error *error = encoder->error;
-    switch (tokenizer->spec.algorithm) {
-    case ALGORITHM_WORDPIECE:
-        return wordpiece_encode(&tokenizer->wordpiece, word, &encoder->wordpiece, tokens, error);
-    case ALGORITHM_UNIGRAM:
-        return unigram_encode(&tokenizer->unigram, word, &encoder->unigram, tokens, error);
-    default:
-        return bpe_encode(&tokenizer->bpe, word, &encoder->bpe, tokens, error);
-    }
-}
+static word_encoder *const word_encoders[] = {
+    [ALGORITHM_MERGES] = bpe_encode,
+    [ALGORITHM_SCORES] = bpe_encode,
+    [ALGORITHM_WORDPIECE] = wordpiece_encode,
+    [ALGORITHM_UNIGRAM] = unigram_encode,
+};
 
 bool pretokenize(struct encoder *encoder, size_t index, struct fragment fragment) {
     const quern_tokenizer *tokenizer = encoder->tokenizer;
     for (; fragment.text.size; index++) {
         if (index == tokenizer->spec.count)
-            return encode_word(encoder, fragment.text);
+            return word_encoders[tokenizer->spec.algorithm](&tokenizer->model, fragment.text,
+                                                            &encoder->scratch, encoder->tokens,
+                                                            encoder->error);
         if (tokenizer->spec.steps[index].kind == STEP_SPLIT) {
             struct splitter splitter = {.encoder = encoder, .index = index, .whole = fragment};
             return pattern_scan(tokenizer->patterns[index], &encoder->matcher, fragment.text,

@@ -14,9 +14,7 @@ struct encoder {
     struct buffer rewritten[MAX_TEXT_STEPS]; /* each step's latest result */
     size_t room;                             /* for what all the steps may still write */
     struct matcher matcher;
-    struct bpe_scratch bpe;
-    struct buffer wordpiece;
-    struct unigram_scratch unigram;
+    struct word_scratch scratch;
     quern_error *error;
 };
 
@@ -30,8 +28,7 @@ static inline struct fragment fragment_range(struct fragment fragment, size_t st
                              fragment.is_first && start == 0};
 }
 
-/* Applies step `index`, which must not be a split. The result lasts until that step is next used.
- */
+/* Applies step `index`, which must not be a split. The result lasts until its next use. */
 bool rewrite_fragment(struct encoder *encoder, size_t index, struct fragment *fragment);
 bool normalize_fragment(struct encoder *encoder, struct fragment *fragment);
 /* Applies the steps from `index` on, and appends the tokens of each word that they leave. */

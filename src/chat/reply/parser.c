@@ -1,6 +1,5 @@
 /* The reasoning and tool-call parser's loop, and its first state, which the prompt decides. */
 #include "chat/reply/scanner.h"
-#include "chat/template/turns.h"
 
 /* The prompt */
 
@@ -38,9 +37,9 @@ static bool ends_across_control(const quern_reply *reply, const quern_prompt *pr
 }
 
 /* Reasoning is open if the generation prompt opened it, or a message that is to be continued. */
-void reply_follow_prompt(quern_reply *reply, const quern_chat *chat, const quern_prompt *prompt) {
+void reply_follow_prompt(quern_reply *reply, const struct turn_marks *marks,
+                         const quern_prompt *prompt) {
     const struct reasoning_syntax *syntax = &reply->format.reasoning;
-    const struct turn_marks *marks = chat_turn_marks(chat);
     reply->may_reason = true;
     if (!prompt || !prompt->size)
         return;

@@ -1,36 +1,6 @@
 /* quern_reply.h: a reply's tokens go in, and its reasoning, content and tool calls come out. */
 #include "chat/reply/state.h"
 
-#include "base/options.h"
-#include "tokenizer/encoder.h"
-
-quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply_options *options,
-                             quern_error *error) {
-    static const quern_reply_options defaults;
-    if (!options)
-        options = &defaults;
-    if (!OPTIONS_ARE_KNOWN(quern_reply_options, options, error))
-        return NULL;
-    quern_reply *reply = mem_alloc(1, sizeof *reply, error);
-    if (!reply)
-        return NULL;
-    reply->tokenizer = tokenizer;
-    reply->reasoning_is_content = options->reasoning_is_content;
-    reply->shows_controls = options->show_control_tokens;
-    reply->expected_ending = REPLY_ENDED_SOMEHOW;
-    if (options->chat) {
-        reply_format_detect(&reply->format, quern_chat_source(options->chat),
-                            &tokenizer->vocabulary);
-        reply_follow_prompt(reply, options->chat, options->prompt);
-    }
-    if (buffer_append(&reply->text, "", 0, error) && reply_set_stops(reply, options, error) &&
-        reply_set_ends(reply, options, error) && reply_set_tools(reply, options, error) &&
-        reply_set_grammar(reply, options, error) && (!reply->failed || FAIL_FOR_MEMORY(error)))
-        return reply;
-    quern_reply_free(reply);
-    return NULL;
-}
-
 void quern_reply_free(quern_reply *reply) {
     if (!reply)
         return;

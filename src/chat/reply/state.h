@@ -5,6 +5,7 @@
 
 #include "chat/reply/formats.h"
 #include "chat/reply/quoting.h"
+#include "chat/template/turns.h"
 #include "grammar/schema/schema.h"
 #include "quern_reply.h"
 
@@ -110,7 +111,8 @@ void reply_emit(quern_reply *reply, enum quern_part_kind kind, struct slice text
 enum progress { NOT_HERE, NEEDS_MORE, WAS_READ };
 
 /* Sets the place from the end of the prompt. */
-void reply_follow_prompt(quern_reply *reply, const quern_chat *chat, const quern_prompt *prompt);
+void reply_follow_prompt(quern_reply *reply, const struct turn_marks *marks,
+                         const quern_prompt *prompt);
 void reply_parse(quern_reply *reply);
 
 /* emit.c */

@@ -1,6 +1,5 @@
 /* From tokens to whole characters and codes, as far as the end of the turn. */
 #include "chat/reply/state.h"
-#include "chat/template/turns.h"
 #include "tokenizer/encoder.h"
 
 bool reply_set_ends(quern_reply *reply, const quern_reply_options *options, quern_error *error) {
@@ -12,7 +11,6 @@ bool reply_set_ends(quern_reply *reply, const quern_reply_options *options, quer
         if (!token_list_add(&reply->end_tokens, token, error))
             return false;
     }
-    reply->end_text = options->chat ? chat_turn_marks(options->chat)->end : "";
     quern_token token = vocabulary_find(vocabulary, slice_of(reply->end_text));
     if (!*reply->end_text || token == QUERN_NO_TOKEN || !vocabulary_is_control(vocabulary, token))
         return true;

@@ -14,13 +14,13 @@
      NEEDS_TEXT_ARGUMENTS | NEEDS_CALLS_AS_TEXT)
 
 /* It passes if the prompt shows an @ with each digit of `shown`. */
-struct need_test {
+struct need_trial {
     unsigned candidates;
     bool has_tools;
     const char *shown, *messages;
 };
 
-static const struct need_test trials[] = {
+static const struct need_trial trials[] = {
     {NEEDS_PARTS | NEEDS_TOOL_LIST, false, "1", ASK},
     {NEEDS_REASONING, false, "12", ASK "," ANSWER("@2") "," ASK},
     {NEEDS_ALTERNATION, false, "12", ASK "," TURN("user", "@2")},
@@ -41,9 +41,9 @@ static const struct need_test trials[] = {
      ASK "," CALLS("", CALL("2") "," CALL("3")) "," RESULT("2", "@4") "," RESULT("3", "@5")},
     {NEEDS_USER_FOR_TOOLS, true, "23", ONE_CALL("") "," ASK}};
 
-struct need_trial {
+struct trial_task {
     const struct chat_template *template;
-    const struct need_test *trial;
+    const struct need_trial *trial;
 };
 
 static bool shows(struct jinja *jinja, struct text prompt, const char *part) {
@@ -60,8 +60,8 @@ static bool shows_repr(struct jinja *jinja, struct text prompt, unsigned candida
 }
 
 static void run_trial(struct jinja *jinja, void *user) {
-    const struct need_trial *attempt = user;
-    const struct need_test *trial = attempt->trial;
+    const struct trial_task *attempt = user;
+    const struct need_trial *trial = attempt->trial;
     /* Tools as text would make the calls text too, and so hide what the template does with them. */
     bool lacks_tools = attempt->template->needs & NEEDS_TOOLS_AS_TEXT & ~trial->candidates;
     struct probe probe = {.messages = trial->messages,
@@ -76,13 +76,13 @@ static void run_trial(struct jinja *jinja, void *user) {
 }
 
 unsigned chat_template_find_needs(struct jinja *loader, struct chat_template template) {
-    for (const struct need_test *trial = trials; trial < trials + COUNT_OF(trials); trial++) {
+    for (const struct need_trial *trial = trials; trial < trials + COUNT_OF(trials); trial++) {
         unsigned known = template.needs, subset = 0;
         /* Each subset in ascending order. If none passes, the last line leaves the empty one. */
         do {
             struct jinja jinja = probe_jinja();
             bool passes = jinja_try(&jinja, run_trial,
-                                    &(struct need_trial){.template = &template, .trial = trial});
+                                    &(struct trial_task){.template = &template, .trial = trial});
             jinja_free(&jinja);
             if (jinja.is_out_of_memory)
                 jinja_out_of_memory(loader);

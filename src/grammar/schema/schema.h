@@ -203,8 +203,7 @@ struct strings format_strings(struct converter *converter, const char *format);
 json_object *tuple_of(json_object *schema);
 struct conjunction item_schemas(struct converter *converter, const struct conjunction *all,
                                 size_t index);
-/* With no name, `matches` has a bit for each of the first `known` patterns that the name matches.
- */
+/* With no name, `matches` has a bit for each of the first `known` patterns that it matches. */
 struct conjunction value_schemas(struct converter *converter, const struct conjunction *all,
                                  const char *name, uint64_t matches, size_t known);
 bool allows_others(const struct conjunction *all);
@@ -247,8 +246,7 @@ bool is_impossible(struct converter *converter, const struct conjunction *all);
 /* True only if no value that is written for `written`, with no further split, passes `other`. */
 bool excludes(struct converter *converter, const struct conjunction *written, json_object *other);
 
-/* case_splits.c: a union, or the cases of an if, a dependency, a not or a oneOf's other branches.
- */
+/* case_splits.c: a union, or the cases of an if, a dependency, a not or a oneOf's rivals. */
 bool find_split(struct converter *converter, const struct conjunction *all,
                 struct case_split *split);
 

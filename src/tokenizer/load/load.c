@@ -63,38 +63,26 @@ static bool load_unknown(const struct loader *loader, quern_token *unknown) {
     return true;
 }
 
-/* Only a tokenizer.model leaves stored JSON that has no model. */
-static bool is_from_sentencepiece(const struct loader *loader) {
-    return loader->tokenizer->stored_json && !loader->stored_model;
-}
-
-static bool load_algorithm(const struct loader *loader) {
+static bool load_model(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
     struct vocabulary *vocabulary = &tokenizer->vocabulary;
-    const struct tokenizer_spec *spec = &tokenizer->spec;
-    quern_token unknown;
-    if (!load_unknown(loader, &unknown))
+    struct word_model *model = &tokenizer->model;
+    enum algorithm algorithm = tokenizer->spec.algorithm;
+    *model = (struct word_model){.vocabulary = vocabulary, .spec = &tokenizer->spec};
+    /* Only SentencePiece's tokenizer.model leaves stored JSON that has no model. */
+    model->float_totals = tokenizer->stored_json && !loader->stored_model;
+    if (!load_unknown(loader, &model->unknown))
         return false;
     json_object *own_count = json_member(loader->stored_model, "vocab_size", json_type_int);
     if (own_count)
         vocabulary->own_count = json_object_get_int(own_count);
-    fallback_init(&tokenizer->fallback, vocabulary, spec, unknown);
-    switch (spec->algorithm) {
-    case ALGORITHM_WORDPIECE:
-        tokenizer->wordpiece = (struct wordpiece){vocabulary, unknown, spec->longest_word};
-        return unknown == QUERN_NO_TOKEN ? FAIL(loader->error, "WordPiece needs an unknown token")
-                                         : vocabulary_index_prefixes(vocabulary, loader->error);
-    case ALGORITHM_UNIGRAM:
-        tokenizer->unigram = (struct unigram){.vocabulary = vocabulary,
-                                              .fallback = &tokenizer->fallback,
-                                              .float_totals = is_from_sentencepiece(loader)};
-        return vocabulary_index_prefixes(vocabulary, loader->error) &&
-               unigram_load(&tokenizer->unigram, loader->meta, loader->error);
-    default:
-        tokenizer->bpe =
-            (struct bpe){.vocabulary = vocabulary, .fallback = &tokenizer->fallback, .spec = spec};
-        return bpe_load(&tokenizer->bpe, loader->meta, loader->reporter, loader->error);
-    }
+    fallback_init(model);
+    if (algorithm == ALGORITHM_MERGES || algorithm == ALGORITHM_SCORES)
+        return bpe_load(model, loader->meta, loader->reporter, loader->error);
+    if (algorithm == ALGORITHM_WORDPIECE && model->unknown == QUERN_NO_TOKEN)
+        return FAIL(loader->error, "WordPiece needs an unknown token");
+    return vocabulary_index_prefixes(vocabulary, loader->error) &&
+           (algorithm == ALGORITHM_WORDPIECE || unigram_load(model, loader->meta, loader->error));
 }
 
 static bool load_template(const struct loader *loader, const char *key, char **copy) {
@@ -111,7 +99,7 @@ quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretoken
     if (tokenizer && load_kind(&loader) && load_spec(&loader, pretokenizer) &&
         compile_patterns(tokenizer, error) &&
         vocabulary_load(&tokenizer->vocabulary, meta, &tokenizer->spec, error) &&
-        load_special_tokens(&loader) && load_algorithm(&loader) &&
+        load_special_tokens(&loader) && load_model(&loader) &&
         load_template(&loader, "tokenizer.chat_template", &tokenizer->chat_template) &&
         load_template(&loader, "tokenizer.chat_template.tool_use", &tokenizer->tool_template) &&
         load_template(&loader, "tokenizer.chat_template.rerank", &tokenizer->rerank_template))
@@ -124,8 +112,10 @@ void tokenizer_free(quern_tokenizer *tokenizer) {
     if (!tokenizer)
         return;
     vocabulary_free(&tokenizer->vocabulary);
-    bpe_free(&tokenizer->bpe);
-    free(tokenizer->unigram.scores);
+    free(tokenizer->model.ranks);
+    free(tokenizer->model.merges);
+    free(tokenizer->model.slots);
+    free(tokenizer->model.scores);
     free(tokenizer->charsmap.bytes);
     json_object_put(tokenizer->stored_json);
     for (size_t i = 0; i < MAX_TEXT_STEPS; i++)

@@ -1,3 +1,4 @@
+/* Byte-pair encoding, by a list of merges or by SentencePiece's scores. */
 #include "tokenizer/models/models.h"
 
 #include "base/bytes.h"
@@ -22,10 +23,10 @@ struct merge_candidate {
 
 /* Loading */
 
-static int32_t *find_slot(const struct bpe *bpe, quern_token left, quern_token right) {
+static int32_t *find_slot(const struct word_model *model, quern_token left, quern_token right) {
     for (size_t i = hash_mix((uint64_t)left << 32 | (uint32_t)right);; i++) {
-        int32_t *slot = &bpe->slots[i & bpe->slot_mask];
-        if (*slot < 0 || (bpe->merges[*slot].left == left && bpe->merges[*slot].right == right))
+        int32_t *slot = &model->slots[i & model->slot_mask];
+        if (*slot < 0 || (model->merges[*slot].left == left && model->merges[*slot].right == right))
             return slot;
     }
 }
@@ -48,37 +49,38 @@ static bool parse_merge(const struct vocabulary *vocabulary, struct slice text,
     return true;
 }
 
-static bool index_merges(struct bpe *bpe, const struct meta_string *texts, size_t count,
+static bool index_merges(struct word_model *model, const struct meta_string *texts, size_t count,
                          size_t *useless, quern_error *error) {
     struct buffer joined = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
-        struct bpe_merge *merge = &bpe->merges[i];
-        ok = parse_merge(bpe->vocabulary, (struct slice){texts[i].data, texts[i].size}, &joined,
+        struct bpe_merge *merge = &model->merges[i];
+        ok = parse_merge(model->vocabulary, (struct slice){texts[i].data, texts[i].size}, &joined,
                          merge, error);
         if (merge->left < 0 || merge->right < 0 || merge->result < 0)
             ++*useless;
-        else if (ok && !vocabulary_is_control(bpe->vocabulary, merge->result))
-            *find_slot(bpe, merge->left, merge->right) = (int32_t)i;
+        else if (ok && !vocabulary_is_control(model->vocabulary, merge->result))
+            *find_slot(model, merge->left, merge->right) = (int32_t)i;
     }
     buffer_free(&joined);
     return ok;
 }
 
-static bool load_merges(struct bpe *bpe, const struct metadata *meta,
+static bool load_merges(struct word_model *model, const struct metadata *meta,
                         const quern_reporter *reporter, quern_error *error) {
     const struct meta_entry *entry = NULL;
     if (!meta_get_array(meta, "tokenizer.ggml.merges", META_STRING, &entry, error))
         return false;
     if (!entry || entry->count > INT32_MAX)
         return FAIL(error, "tokenizer.ggml.merges is missing");
-    bpe->slot_mask = hash_mask(2 * entry->count); /* most searches are for pairs that are absent */
-    if (!(bpe->merges = mem_alloc(entry->count, sizeof *bpe->merges, error)) ||
-        !(bpe->slots = mem_alloc(bpe->slot_mask + 1, sizeof *bpe->slots, error)))
+    model->slot_mask =
+        hash_mask(2 * entry->count); /* most searches are for pairs that are absent */
+    if (!(model->merges = mem_alloc(entry->count, sizeof *model->merges, error)) ||
+        !(model->slots = mem_alloc(model->slot_mask + 1, sizeof *model->slots, error)))
         return false;
-    memset(bpe->slots, 0xff, (bpe->slot_mask + 1) * sizeof *bpe->slots);
+    memset(model->slots, 0xff, (model->slot_mask + 1) * sizeof *model->slots);
     size_t useless = 0;
-    if (!index_merges(bpe, entry->values, entry->count, &useless, error))
+    if (!index_merges(model, entry->values, entry->count, &useless, error))
         return false;
     if (useless)
         report_warning(reporter, "ignoring %zu merges of tokens that are not in the vocabulary",
@@ -92,14 +94,14 @@ static uint32_t rank_of_score(float score) {
     return bits >> 31 ? bits : 0x7fffffff - bits;
 }
 
-static bool load_scores(struct bpe *bpe, const struct metadata *meta, quern_error *error) {
-    const struct vocabulary *vocabulary = bpe->vocabulary;
+static bool load_scores(struct word_model *model, const struct metadata *meta, quern_error *error) {
+    const struct vocabulary *vocabulary = model->vocabulary;
     const struct meta_entry *scores;
     if (!vocabulary_get_scores(vocabulary, meta, &scores, error) ||
-        !(bpe->ranks = mem_alloc((size_t)vocabulary->count, sizeof *bpe->ranks, error)))
+        !(model->ranks = mem_alloc((size_t)vocabulary->count, sizeof *model->ranks, error)))
         return false;
     for (quern_token token = 0; scores && token < vocabulary->count; token++)
-        bpe->ranks[token] = rank_of_score((float)meta_entry_number(scores, (size_t)token));
+        model->ranks[token] = rank_of_score((float)meta_entry_number(scores, (size_t)token));
     return true;
 }
 
@@ -108,27 +110,21 @@ static const char *find_mark(const char *from, struct slice text) {
                          strlen(SPACE_MARK));
 }
 
-bool bpe_load(struct bpe *bpe, const struct metadata *meta, const quern_reporter *reporter,
+bool bpe_load(struct word_model *model, const struct metadata *meta, const quern_reporter *reporter,
               quern_error *error) {
-    const struct vocabulary *vocabulary = bpe->vocabulary;
+    const struct vocabulary *vocabulary = model->vocabulary;
     for (quern_token token = 0; !vocabulary->byte_level && token < vocabulary->count; token++) {
         struct slice spelling = string_at(&vocabulary->spellings, token);
         for (const char *at = spelling.data; spelling.size && (at = find_mark(at + 1, spelling));)
-            bpe->joins_mark[(uint8_t)at[-1]] = true;
+            model->joins_mark[(uint8_t)at[-1]] = true;
     }
-    return bpe->spec->algorithm == ALGORITHM_MERGES ? load_merges(bpe, meta, reporter, error)
-                                                    : load_scores(bpe, meta, error);
-}
-
-void bpe_free(struct bpe *bpe) {
-    free(bpe->ranks);
-    free(bpe->merges);
-    free(bpe->slots);
+    return model->spec->algorithm == ALGORITHM_MERGES ? load_merges(model, meta, reporter, error)
+                                                      : load_scores(model, meta, error);
 }
 
 /* Encoding */
 
-static bool heap_push(struct bpe_scratch *scratch, struct merge_candidate candidate,
+static bool heap_push(struct word_scratch *scratch, struct merge_candidate candidate,
                       quern_error *error) {
     if (!mem_reserve(&scratch->heap, &scratch->heap_capacity, scratch->heap_count + 1,
                      sizeof candidate, error))
@@ -140,7 +136,7 @@ static bool heap_push(struct bpe_scratch *scratch, struct merge_candidate candid
     return true;
 }
 
-static struct merge_candidate heap_pop(struct bpe_scratch *scratch) {
+static struct merge_candidate heap_pop(struct word_scratch *scratch) {
     struct merge_candidate *heap = scratch->heap, top = heap[0], last = heap[--scratch->heap_count];
     size_t i = 0;
     for (size_t child = 1; child < scratch->heap_count; i = child, child = 2 * i + 1) {
@@ -154,38 +150,39 @@ static struct merge_candidate heap_pop(struct bpe_scratch *scratch) {
 }
 
 /* The token that two neighbours merge into, or QUERN_NO_TOKEN. */
-static quern_token merged_token(const struct bpe *bpe, struct slice word, const struct symbol *left,
-                                const struct symbol *right, uint32_t *rank) {
-    if (bpe->merges) {
-        int32_t index = *find_slot(bpe, left->token, right->token);
+static quern_token merged_token(const struct word_model *model, struct slice word,
+                                const struct symbol *left, const struct symbol *right,
+                                uint32_t *rank) {
+    if (model->merges) {
+        int32_t index = *find_slot(model, left->token, right->token);
         *rank = (uint32_t)index;
-        return index < 0 ? QUERN_NO_TOKEN : bpe->merges[index].result;
+        return index < 0 ? QUERN_NO_TOKEN : model->merges[index].result;
     }
-    quern_token token = vocabulary_find(bpe->vocabulary,
+    quern_token token = vocabulary_find(model->vocabulary,
                                         slice_range(word, (size_t)left->start, (size_t)right->end));
-    if (token == QUERN_NO_TOKEN || !vocabulary_is_text(bpe->vocabulary, token))
+    if (token == QUERN_NO_TOKEN || !vocabulary_is_text(model->vocabulary, token))
         return QUERN_NO_TOKEN;
-    *rank = bpe->ranks[token];
+    *rank = model->ranks[token];
     return token;
 }
 
 /* Queues the pair that starts at symbol `index`, if it is one that merges. */
-static bool consider(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
-                     int32_t index, quern_error *error) {
+static bool consider(const struct word_model *model, struct slice word,
+                     struct word_scratch *scratch, int32_t index, quern_error *error) {
     if (index < 0 || scratch->symbols[index].next < 0)
         return true;
     const struct symbol *left = &scratch->symbols[index], *right = &scratch->symbols[left->next];
     uint32_t rank = 0;
-    quern_token token = merged_token(bpe, word, left, right, &rank);
+    quern_token token = merged_token(model, word, left, right, &rank);
     struct merge_candidate candidate = {(uint64_t)rank << 32 | (uint32_t)index, right->end, token};
     return token == QUERN_NO_TOKEN || heap_push(scratch, candidate, error);
 }
 
-static bool merge_symbols(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
-                          int32_t count, quern_error *error) {
+static bool merge_symbols(const struct word_model *model, struct slice word,
+                          struct word_scratch *scratch, int32_t count, quern_error *error) {
     struct symbol *symbols = scratch->symbols;
     for (int32_t i = 0; i < count; i++)
-        if (!consider(bpe, word, scratch, i, error))
+        if (!consider(model, word, scratch, i, error))
             return false;
     while (scratch->heap_count) {
         struct merge_candidate best = heap_pop(scratch);
@@ -198,22 +195,23 @@ static bool merge_symbols(const struct bpe *bpe, struct slice word, struct bpe_s
         right->end = 0;
         if (left->next >= 0)
             symbols[left->next].previous = index;
-        if (!consider(bpe, word, scratch, left->previous, error) ||
-            !consider(bpe, word, scratch, index, error))
+        if (!consider(model, word, scratch, left->previous, error) ||
+            !consider(model, word, scratch, index, error))
             return false;
     }
     return true;
 }
 
-static int32_t split_characters(const struct bpe *bpe, struct slice word, struct symbol *symbols) {
+static int32_t split_characters(const struct word_model *model, struct slice word,
+                                struct symbol *symbols) {
     int32_t count = 0;
     for (size_t start = 0, end; start < word.size; start = end) {
         struct character character = character_at(word, start);
         end = start + character.size;
-        quern_token token = vocabulary_find(bpe->vocabulary, slice_range(word, start, end));
+        quern_token token = vocabulary_find(model->vocabulary, slice_range(word, start, end));
         /* The tokenizers library drops these first, so that their neighbours can merge. */
-        if (token == QUERN_NO_TOKEN && !bpe->spec->drop_unknown &&
-            fallback_drops_byte(bpe->fallback, character))
+        if (token == QUERN_NO_TOKEN && !model->spec->drop_unknown &&
+            fallback_drops_byte(model, character))
             continue;
         symbols[count] = (struct symbol){(int32_t)start, (int32_t)end, count - 1, count + 1, token};
         count++;
@@ -223,52 +221,46 @@ static int32_t split_characters(const struct bpe *bpe, struct slice word, struct
     return count;
 }
 
-static bool encode_span(const struct bpe *bpe, struct slice word, size_t word_start,
-                        struct bpe_scratch *scratch, struct token_list *tokens,
+static bool encode_span(const struct word_model *model, struct slice word, size_t word_start,
+                        struct word_scratch *scratch, struct token_list *tokens,
                         quern_error *error) {
     if (word.size > INT32_MAX)
         return FAIL(error, "the text has a word of more than 2 GB");
     if (!mem_reserve(&scratch->symbols, &scratch->symbol_capacity, word.size, sizeof(struct symbol),
                      error))
         return false;
-    int32_t count = split_characters(bpe, word, scratch->symbols);
-    bool ok = merge_symbols(bpe, word, scratch, count, error);
+    int32_t count = split_characters(model, word, scratch->symbols);
+    bool ok = merge_symbols(model, word, scratch, count, error);
     for (int32_t i = count ? 0 : -1; ok && i >= 0; i = scratch->symbols[i].next) {
         const struct symbol *symbol = &scratch->symbols[i];
         struct slice text = slice_range(word, (size_t)symbol->start, (size_t)symbol->end);
-        ok = symbol->token == QUERN_NO_TOKEN
-                 ? fallback_add(bpe->fallback, text, word_start, tokens, error)
-                 : token_list_add(tokens, symbol->token, error);
+        ok = symbol->token == QUERN_NO_TOKEN ? fallback_add(model, text, word_start, tokens, error)
+                                             : token_list_add(tokens, symbol->token, error);
     }
     return ok;
 }
 
 /* To SentencePiece a whole text is one word. It is faster in spans that no token can cross. */
-static size_t span_size(const struct bpe *bpe, struct slice text) {
+static size_t span_size(const struct word_model *model, struct slice text) {
     for (const char *at = text.data;
-         !bpe->vocabulary->byte_level && (at = find_mark(at + 1, text));)
-        if (!bpe->joins_mark[(uint8_t)at[-1]])
+         !model->vocabulary->byte_level && (at = find_mark(at + 1, text));)
+        if (!model->joins_mark[(uint8_t)at[-1]])
             return (size_t)(at - text.data);
     return text.size;
 }
 
-bool bpe_encode(const struct bpe *bpe, struct slice word, struct bpe_scratch *scratch,
+bool bpe_encode(const struct word_model *model, struct slice word, struct word_scratch *scratch,
                 struct token_list *tokens, quern_error *error) {
     bool may_be_whole =
-        bpe->spec->ignore_merges || (bpe->spec->whole_line_ends && word.data[0] == '\n');
-    quern_token whole = may_be_whole ? vocabulary_find(bpe->vocabulary, word) : QUERN_NO_TOKEN;
-    if (whole != QUERN_NO_TOKEN && bpe->vocabulary->types[whole] == TOKEN_NORMAL)
+        model->spec->ignore_merges || (model->spec->whole_line_ends && word.data[0] == '\n');
+    quern_token whole = may_be_whole ? vocabulary_find(model->vocabulary, word) : QUERN_NO_TOKEN;
+    if (whole != QUERN_NO_TOKEN && model->vocabulary->types[whole] == TOKEN_NORMAL)
         return token_list_add(tokens, whole, error);
     size_t word_start = tokens->count;
     for (size_t size; word.size; word = slice_range(word, size, word.size)) {
-        size = span_size(bpe, word);
-        if (!encode_span(bpe, slice_range(word, 0, size), word_start, scratch, tokens, error))
+        size = span_size(model, word);
+        if (!encode_span(model, slice_range(word, 0, size), word_start, scratch, tokens, error))
             return false;
     }
     return true;
-}
-
-void bpe_scratch_free(struct bpe_scratch *scratch) {
-    free(scratch->symbols);
-    free(scratch->heap);
 }

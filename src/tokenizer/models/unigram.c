@@ -1,3 +1,4 @@
+/* Unigram: of all ways to cut a word into tokens, the one with the highest total score. */
 #include "tokenizer/models/models.h"
 
 /* How far below the rarest token SentencePiece scores an unknown character. */
@@ -13,7 +14,7 @@ struct viterbi_node {
     bool reached;
 };
 
-bool unigram_load(struct unigram *model, const struct metadata *meta, quern_error *error) {
+bool unigram_load(struct word_model *model, const struct metadata *meta, quern_error *error) {
     const struct vocabulary *vocabulary = model->vocabulary;
     const struct meta_entry *values;
     if (!vocabulary_get_scores(vocabulary, meta, &values, error))
@@ -32,11 +33,11 @@ bool unigram_load(struct unigram *model, const struct metadata *meta, quern_erro
     return true;
 }
 
-static double rounded(const struct unigram *model, double total) {
+static double rounded(const struct word_model *model, double total) {
     return model->float_totals ? (float)total : total;
 }
 
-static void restart_totals(const struct unigram *model, struct viterbi_node *lattice,
+static void restart_totals(const struct word_model *model, struct viterbi_node *lattice,
                            size_t count) {
     double base = lattice[0].total;
     for (size_t i = 0; i < count; i++)
@@ -44,7 +45,7 @@ static void restart_totals(const struct unigram *model, struct viterbi_node *lat
 }
 
 /* A tie goes to the way that was found first, whose last token is the longer. */
-static void offer(const struct unigram *model, struct viterbi_node *lattice, size_t start,
+static void offer(const struct word_model *model, struct viterbi_node *lattice, size_t start,
                   size_t size, quern_token token) {
     double score = token == QUERN_NO_TOKEN ? model->unknown_score : model->scores[token];
     struct viterbi_node *node = &lattice[start + size];
@@ -54,7 +55,7 @@ static void offer(const struct unigram *model, struct viterbi_node *lattice, siz
             (struct viterbi_node){.total = total, .start = start, .token = token, .reached = true};
 }
 
-static void run_viterbi(const struct unigram *model, struct slice word,
+static void run_viterbi(const struct word_model *model, struct slice word,
                         struct viterbi_node *lattice) {
     for (size_t start = 0, farthest = 0, size; start < word.size; start += size) {
         if (model->float_totals && lattice[start].total < LOWEST_FLOAT_TOTAL)
@@ -73,9 +74,9 @@ static void run_viterbi(const struct unigram *model, struct slice word,
     }
 }
 
-bool unigram_encode(const struct unigram *model, struct slice word, struct unigram_scratch *scratch,
+bool unigram_encode(const struct word_model *model, struct slice word, struct word_scratch *scratch,
                     struct token_list *tokens, quern_error *error) {
-    if (!mem_reserve(&scratch->lattice, &scratch->capacity, word.size + 1,
+    if (!mem_reserve(&scratch->lattice, &scratch->lattice_capacity, word.size + 1,
                      sizeof(struct viterbi_node), error))
         return false;
     struct viterbi_node *lattice = memset(scratch->lattice, 0, (word.size + 1) * sizeof *lattice);
@@ -87,8 +88,7 @@ bool unigram_encode(const struct unigram *model, struct slice word, struct unigr
     for (size_t start = 0, end; ok && start < word.size; start = end) {
         end = lattice[start].next;
         ok = lattice[end].token == QUERN_NO_TOKEN
-                 ? fallback_add(model->fallback, slice_range(word, start, end), word_start, tokens,
-                                error)
+                 ? fallback_add(model, slice_range(word, start, end), word_start, tokens, error)
                  : token_list_add(tokens, lattice[end].token, error);
     }
     return ok;

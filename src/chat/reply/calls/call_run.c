@@ -1,4 +1,4 @@
-#include "chat/reply/calls/call_run.h"
+#include "chat/reply/calls/calls.h"
 
 static void take_opening(struct call_run *run) {
     struct scanner *scanner = &run->scanner;

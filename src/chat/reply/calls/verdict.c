@@ -1,6 +1,6 @@
 /* A run of calls is held until what follows shows whether they are made, only mentioned, broken or
  * cut. */
-#include "chat/reply/calls/call_run.h"
+#include "chat/reply/calls/calls.h"
 
 /* A broken call's text runs to its own closing marker, so that no call in it is made. */
 static size_t end_of_broken_call(struct call_run *run) {

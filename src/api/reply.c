@@ -1,0 +1,34 @@
+/* quern_reply_new, which sets a reply up from its chat. The rest is in chat/reply/reply.c. */
+#include "base/options.h"
+#include "chat/reply/state.h"
+#include "tokenizer/encoder.h"
+
+quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply_options *options,
+                             quern_error *error) {
+    static const quern_reply_options defaults;
+    if (!options)
+        options = &defaults;
+    if (!OPTIONS_ARE_KNOWN(quern_reply_options, options, error))
+        return NULL;
+    quern_reply *reply = mem_alloc(1, sizeof *reply, error);
+    if (!reply)
+        return NULL;
+    reply->tokenizer = tokenizer;
+    reply->reasoning_is_content = options->reasoning_is_content;
+    reply->shows_controls = options->show_control_tokens;
+    reply->expected_ending = REPLY_ENDED_SOMEHOW;
+    reply->end_text = "";
+    if (options->chat) {
+        const struct turn_marks *marks = chat_turn_marks(options->chat);
+        reply->end_text = marks->end;
+        reply_format_detect(&reply->format, quern_chat_source(options->chat),
+                            &tokenizer->vocabulary);
+        reply_follow_prompt(reply, marks, options->prompt);
+    }
+    if (buffer_append(&reply->text, "", 0, error) && reply_set_stops(reply, options, error) &&
+        reply_set_ends(reply, options, error) && reply_set_tools(reply, options, error) &&
+        reply_set_grammar(reply, options, error) && (!reply->failed || FAIL_FOR_MEMORY(error)))
+        return reply;
+    quern_reply_free(reply);
+    return NULL;
+}
