@@ -59,8 +59,8 @@ class Terminal:
 def start(build_dir, tiny_model):
     terminals = []
 
-    def start_command(command, *flags):
-        terminals.append(Terminal([build_dir / "quern", command, tiny_model(), *flags]))
+    def start_command(command, *flags, shape="tiny-llama"):
+        terminals.append(Terminal([build_dir / "quern", command, tiny_model(shape), *flags]))
         return terminals[-1]
 
     yield start_command
@@ -154,6 +154,20 @@ def test_ctrl_c_ends_a_completion_and_keeps_its_state(start, tmp_path):
     terminal.expect("seed")
     assert terminal.status() == -signal.SIGINT
     start("run", "-no-cnv", "-p", "XaaaaZ", "-n", 0, *cache).expect("5 tokens reused")
+
+
+@pytest.mark.parametrize("shape", ["tiny-llama", "tiny-qwen35"])
+def test_ctrl_c_stops_a_long_prompt_and_keeps_what_was_read(start, tmp_path, shape):
+    flags = "-no-cnv", "--no-display-prompt", "--isa", "scalar", "-t", 1
+    flags += "-c", 60001, "-ub", 8, "-n", 1, "--prompt-cache", tmp_path / "state"
+    terminal = start("run", *flags, "-p", "X" * 60000, shape=shape)
+    terminal.expect(r"reading the prompt \[")
+    terminal.type(CTRL_C)
+    read = int(re.search(r"(\d+) read at .* reply: 0 tokens", terminal.expect("seed"))[1])
+    assert terminal.status() == -signal.SIGINT
+    assert 0 < read < 60000
+    again = start("run", *flags, "-p", "X" * read + "Z", shape=shape)
+    again.expect(f" {read} tokens reused, 1 read")
 
 
 def test_a_full_chat_can_be_cleared(start):

@@ -165,7 +165,7 @@ static int compare_candidates(const void *left, const void *right) {
     return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
 }
 
-/* Sorts the best `most` tokens that reach `least` to the front, without sorting the rest: whenever
+/* Sorts the best `max` tokens that reach `min` to the front, without sorting the rest: whenever
  * twice as many have gathered, the worse half goes and the bar rises. So the grammar, if there is
  * one, is asked about few tokens. */
 static size_t select_best(quern_sampler *sampler, size_t max, float min, quern_grammar *grammar) {
@@ -238,7 +238,7 @@ static bool needs_total(const quern_sampler *sampler) {
     return keeps_all(sampler) || (!best_needed(sampler) && has_top_p(sampler));
 }
 
-/* As count_past, among all tokens that reach `least`, but sorts little more than it takes. */
+/* As count_past, among all tokens that reach `min`, but sorts little more than it takes. */
 static size_t select_past(quern_sampler *sampler, float min, float temperature, double mass) {
     for (size_t max = FIRST_SELECTION;; max *= SELECTION_GROWTH) {
         size_t count = select_best(sampler, max, min, NULL);

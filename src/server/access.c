@@ -30,8 +30,8 @@ static bool is_own_host(const struct server_options *options, const char *host) 
            equal_in_any_case(name, options->host) || list_allows(options->host_names, name);
 }
 
-bool check_site(struct exchange *exchange, const struct server_options *options, bool is_local,
-                const struct caller *caller) {
+bool check_site(struct exchange *exchange, bool is_local, const struct caller *caller) {
+    const struct server_options *options = exchange->options;
     const char *host = caller->host, *origin = caller->origin;
     /* Programs on a network use names that we cannot know. They send no origin, while a browser
      * does with every POST. A stranger's page has no key. */
@@ -46,13 +46,11 @@ bool check_site(struct exchange *exchange, const struct server_options *options,
     return !is_refused(exchange);
 }
 
-void check_key(struct exchange *exchange, const struct server_options *options,
-               const struct caller *caller) {
+void check_key(struct exchange *exchange, const struct caller *caller) {
     static const char scheme[] = "Bearer ";
-    const char *bearer = caller->authorization;
+    const char *bearer = caller->authorization, *keys = exchange->options->api_keys;
     if (bearer && starts_in_any_case(bearer, scheme))
         bearer += strlen(scheme);
-    if (options->api_keys && !list_has(options->api_keys, "\n", bearer) &&
-        !list_has(options->api_keys, "\n", caller->api_key))
+    if (keys && !list_has(keys, "\n", bearer) && !list_has(keys, "\n", caller->api_key))
         refuse(exchange, HTTP_UNAUTHORIZED, "the API key is missing or wrong");
 }

@@ -11,9 +11,7 @@ struct caller {
 };
 
 /* Refuses the pages of other sites, and returns whether it did not. */
-bool check_site(struct exchange *exchange, const struct server_options *options, bool is_local,
-                const struct caller *caller);
-void check_key(struct exchange *exchange, const struct server_options *options,
-               const struct caller *caller);
+bool check_site(struct exchange *exchange, bool is_local, const struct caller *caller);
+void check_key(struct exchange *exchange, const struct caller *caller);
 
 #endif

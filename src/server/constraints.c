@@ -44,16 +44,14 @@ static void set_choices(struct generation *generation, json_object *choices) {
     generation->reply.grammar = out->text.data;
 }
 
-/* The keys of vLLM's constraints, within structured_outputs or, in its older form, the body. */
-struct vllm_keys {
-    const char *json, *choice, *grammar, *regex;
-};
-
-static void read_vllm(struct generation *generation, json_object *object, struct vllm_keys keys) {
+/* vLLM's constraints, within structured_outputs or, with the keys of its older form, the body. */
+static void read_vllm(struct generation *generation, json_object *object, bool is_older) {
+    const char *regex = is_older ? "guided_regex" : "regex";
     struct exchange *exchange = generation->exchange;
-    json_object *choices = typed_field(exchange, object, keys.choice, json_type_array);
-    const char *grammar = text_field(exchange, object, keys.grammar, "");
-    json_object *schema = any_field(object, keys.json);
+    json_object *choices =
+        typed_field(exchange, object, is_older ? "guided_choice" : "choice", json_type_array);
+    const char *grammar = text_field(exchange, object, is_older ? "guided_grammar" : "grammar", "");
+    json_object *schema = any_field(object, is_older ? "guided_json" : "json");
     if (!is_empty(schema))
         set_schema(generation, schema, false);
     if (length_of(choices))
@@ -62,9 +60,9 @@ static void read_vllm(struct generation *generation, json_object *object, struct
         start_constraint(generation);
         generation->reply.grammar = grammar;
     }
-    if (*text_field(exchange, object, keys.regex, ""))
+    if (*text_field(exchange, object, regex, ""))
         REFUSE(exchange, "'%s' is not supported: give a 'grammar', or a schema with a pattern",
-               keys.regex);
+               regex);
 }
 
 void read_format(struct generation *generation, json_object *format) {
@@ -88,14 +86,8 @@ void read_constraints(struct generation *generation) {
     const char *grammar = text_field(exchange, body, "grammar", "");
     if (*grammar)
         generation->reply.grammar = grammar;
-    read_vllm(generation, body,
-              (struct vllm_keys){.json = "guided_json",
-                                 .choice = "guided_choice",
-                                 .grammar = "guided_grammar",
-                                 .regex = "guided_regex"});
-    read_vllm(generation, outputs,
-              (struct vllm_keys){
-                  .json = "json", .choice = "choice", .grammar = "grammar", .regex = "regex"});
+    read_vllm(generation, body, true);
+    read_vllm(generation, outputs, false);
     if (any_field(outputs, "structural_tag"))
         REFUSE(exchange, "'structural_tag' is not supported: give a 'grammar'");
     if (flag_field(exchange, outputs, "json_object", false))

@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 /* Parsed, a value takes some tens of bytes and an object nearly a thousand. */
@@ -37,28 +36,17 @@ bool check_client(struct exchange *exchange) {
     return !is_refused(exchange);
 }
 
-static const char *error_type(enum http_status status) {
-    switch (status) {
-    case HTTP_UNAUTHORIZED:
-        return "authentication_error";
-    case HTTP_FORBIDDEN:
-        return "permission_error";
-    case HTTP_NOT_FOUND:
-        return "not_found_error";
-    case HTTP_TOO_LARGE:
-        return "request_too_large";
-    case HTTP_FAILED:
-        return "api_error";
-    case HTTP_UNAVAILABLE:
-        return "overloaded_error";
-    default:
-        return "invalid_request_error";
-    }
-}
-
 void put_refusal(struct exchange *exchange) {
+    static const char *const types[HTTP_UNAVAILABLE + 1] = {
+        [HTTP_UNAUTHORIZED] = "authentication_error",
+        [HTTP_FORBIDDEN] = "permission_error",
+        [HTTP_NOT_FOUND] = "not_found_error",
+        [HTTP_TOO_LARGE] = "request_too_large",
+        [HTTP_FAILED] = "api_error",
+        [HTTP_UNAVAILABLE] = "overloaded_error"};
+    const char *type = types[exchange->status] ? types[exchange->status] : "invalid_request_error";
     put(&exchange->out, "{'type':'error','error':{'type':%s,'message':%s,'code':%s,'param':null",
-        error_type(exchange->status), exchange->error.message, exchange->error_code);
+        type, exchange->error.message, exchange->error_code);
     if (exchange->error_code) /* where Anthropic's clients look for it */
         put(&exchange->out, ",'details':{'error_code':%s}", exchange->error_code);
     put(&exchange->out, "}}");

@@ -23,8 +23,8 @@ enum http_status {
 #define IGNORED_HEADER "Quern-Ignored"
 
 struct exchange {
-    const struct service *service;
-    const struct served_model *model; /* the service's */
+    const struct server_options *options;
+    const struct served_model *model; /* NULL while it loads */
     int socket;
     json_object *body;
     struct json_writer out;

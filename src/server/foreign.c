@@ -180,7 +180,7 @@ void warn_of_field(struct exchange *exchange, const char *name) {
     snprintf(exchange->ignored + size, sizeof exchange->ignored - size, "%s%s", size ? ", " : "",
              name);
     if (is_first_warning(name))
-        report_warning(&exchange->service->reporter,
+        report_warning(&exchange->options->reporter,
                        "a request's '%s' is ignored, since Quern lacks it here; later answers say "
                        "so only in their header " IGNORED_HEADER,
                        name);

@@ -166,7 +166,7 @@ static void start_choices(struct generation *generation) {
 }
 
 static void ping_if_silent(struct generation *generation) {
-    double now = clock_seconds(), interval = generation->exchange->service->ping_seconds;
+    double now = clock_seconds(), interval = generation->exchange->options->ping_seconds;
     bool is_due =
         !generation->out->text.size && interval > 0 && now - generation->last_write >= interval;
     if (is_due && generation->protocol->write_ping)
@@ -203,7 +203,6 @@ bool generation_advance(struct generation *generation) {
 
 struct generation *generation_read(struct exchange *exchange, const struct protocol *protocol) {
     const struct served_model *model = exchange->model;
-    const struct service *service = exchange->service;
     if (model->info->is_encoder)
         refuse(exchange, HTTP_UNSUPPORTED, "this %s model embeds or ranks, and cannot generate",
                model->info->architecture);
@@ -213,8 +212,7 @@ struct generation *generation_read(struct exchange *exchange, const struct proto
                                           .out = &exchange->out,
                                           .protocol = protocol,
                                           .copies = 1,
-                                          .created = (size_t)time(NULL),
-                                          .model = service->name};
+                                          .created = (size_t)time(NULL)};
         make_id(generation->id, ID_LENGTH);
         read_settings(generation);
         protocol->read(generation);

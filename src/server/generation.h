@@ -71,7 +71,6 @@ struct generation {
     struct json_writer *out;
     const struct protocol *protocol;
     char id[ID_LENGTH + 1];
-    const char *model;
     size_t created;
 
     struct prompts prompts;

@@ -2,7 +2,6 @@
 #include "os/clock.h"
 #include "server/access.h"
 #include "server/foreign.h"
-#include "server/generation.h"
 #include "server/routes.h"
 
 #include <errno.h>
@@ -23,7 +22,7 @@ struct server {
     struct server_options options;
     struct MHD_Daemon *daemon;
     struct os_listener listener;
-    const struct service *_Atomic service;
+    const struct served_model *_Atomic model;
     atomic_int requests;
     atomic_bool is_stopping;
 };
@@ -54,7 +53,7 @@ static void admit(struct request *request, const char *method, const char *path)
     struct server *server = request->server;
     struct caller caller = {header(request, "Host"), header(request, "Origin"),
                             header(request, "Authorization"), header(request, "X-Api-Key")};
-    if (!check_site(exchange, &server->options, server->listener.is_local, &caller))
+    if (!check_site(exchange, server->listener.is_local, &caller))
         return;
     request->origin = caller.origin;
     if (strcmp(method, "OPTIONS") == 0 || !(request->route = find_route(exchange, method, path)))
@@ -62,7 +61,7 @@ static void admit(struct request *request, const char *method, const char *path)
     if (request->route->handle == serve_page && !server->options.has_page)
         refuse(exchange, HTTP_NOT_FOUND, "the chat page is turned off, by --no-webui");
     if (!request->route->is_public)
-        check_key(exchange, &server->options, &caller);
+        check_key(exchange, &caller);
     /* Counted before the test of is_stopping, so that server_stop misses none. */
     request->is_counted = !is_refused(exchange) && strcmp(method, "POST") == 0;
     if (request->is_counted && server->requests++ >= server->options.max_requests)
@@ -70,9 +69,7 @@ static void admit(struct request *request, const char *method, const char *path)
                server->options.max_requests);
     if (server->is_stopping)
         refuse(exchange, HTTP_UNAVAILABLE, "the server is stopping");
-    if ((exchange->service = server->service))
-        exchange->model = exchange->service->model;
-    else if (!request->route->is_static)
+    if (!(exchange->model = server->model) && !request->route->is_static)
         refuse(exchange, HTTP_UNAVAILABLE, "the model is loading");
     if (request->is_counted && is_refused(exchange)) {
         request->is_counted = false;
@@ -132,7 +129,9 @@ static enum MHD_Result answer(struct request *request) {
     buffer_free(&request->body);
     if (!is_refused(exchange) && request->is_counted)
         check_foreign_fields(exchange, request->route->path);
-    if (!is_refused(exchange) && request->route)
+    if (!is_refused(exchange) && request->route && request->route->protocol)
+        generate(exchange, request->route->protocol);
+    else if (!is_refused(exchange) && request->route)
         request->route->handle(exchange);
     set_timeout(request, true);
     if (!check_memory(exchange, !out->failed) || is_refused(exchange)) {
@@ -176,10 +175,12 @@ static enum MHD_Result receive(void *server, struct MHD_Connection *connection, 
             return MHD_NO;
         int socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-        *request = (struct request){
-            .exchange = {.socket = socket, .content_type = "application/json", .status = HTTP_OK},
-            .server = server,
-            .connection = connection};
+        *request = (struct request){.exchange = {.options = &((struct server *)server)->options,
+                                                 .socket = socket,
+                                                 .content_type = "application/json",
+                                                 .status = HTTP_OK},
+                                    .server = server,
+                                    .connection = connection};
         admit(request, method, path);
         const char *length = header(request, "Content-Length");
         return check_size(request, length ? strtoull(length, NULL, 10) : 0) ? MHD_YES
@@ -252,8 +253,8 @@ const struct os_listener *server_listener(const struct server *server) {
     return &server->listener;
 }
 
-void server_offer(struct server *server, const struct service *service) {
-    server->service = service;
+void server_offer(struct server *server, const struct served_model *model) {
+    server->model = model;
 }
 
 void server_stop(struct server *server) {

@@ -77,7 +77,7 @@ void put_timings(struct generation *generation, const struct reply_choice *choic
 void open_completion(struct generation *generation, const char *prefix, const char *object) {
     put(generation->out, "%-s{'id':'%-s-%-s','object':%s,'created':%zu,'model':%s,'choices':[",
         generation->is_streamed ? "data: " : "", prefix, generation->id, object,
-        generation->created, generation->model);
+        generation->created, generation->exchange->model->name);
 }
 
 void close_completion(struct generation *generation) {

@@ -1,36 +1,28 @@
 #include "server/prompts.h"
 
-#include <string.h>
+#include "base/json_string.h"
 
 /* A prompt under construction. */
 struct pieces {
     struct json_writer text, tokens;
 };
 
-static struct pieces pieces_of(quern_prompt *prompt) {
-    size_t bytes = prompt->count * sizeof *prompt->tokens;
-    return (struct pieces){.text.text = {prompt->text, prompt->size, prompt->size},
-                           .tokens.text = {(char *)prompt->tokens, bytes, bytes}};
-}
-
-static void settle(struct exchange *exchange, const struct pieces *pieces, quern_prompt *prompt) {
-    const struct buffer *text = &pieces->text.text, *tokens = &pieces->tokens.text;
-    *prompt = (quern_prompt){text->data, text->size, (quern_token *)tokens->data,
-                             tokens->size / sizeof(quern_token)};
-    check_memory(exchange, !pieces->text.failed && !pieces->tokens.failed);
+bool prompt_tokenize(struct exchange *exchange, quern_prompt *prompt, json_object *string,
+                     int flags) {
+    struct slice text = slice_of_string(string);
+    quern_error error;
+    if (served_model_tokenize(exchange->model, text.data, text.size, flags, prompt, &error))
+        return true;
+    refuse_with(exchange, HTTP_BAD_REQUEST, &error);
+    return false;
 }
 
 static void add_text(struct exchange *exchange, struct pieces *pieces, json_object *string,
                      int flags) {
-    const char *text = json_object_get_string(string);
-    size_t size = (size_t)json_object_get_string_len(string);
     quern_prompt added = {0};
-    quern_error error;
-    if (!served_model_tokenize(exchange->model, text, size, flags, &added, &error)) {
-        refuse_with(exchange, HTTP_BAD_REQUEST, &error);
+    if (!prompt_tokenize(exchange, &added, string, flags))
         return;
-    }
-    put_bytes(&pieces->text, text, size);
+    put_bytes(&pieces->text, json_object_get_string(string), slice_of_string(string).size);
     put_bytes(&pieces->tokens, (const char *)added.tokens, added.count * sizeof *added.tokens);
     prompt_release(&added);
 }
@@ -47,20 +39,13 @@ static void add_id(struct exchange *exchange, struct pieces *pieces, json_object
     put_bytes(&pieces->tokens, (const char *)&token, sizeof token);
 }
 
-void prompt_add_text(struct exchange *exchange, quern_prompt *prompt, json_object *string,
-                     int flags) {
-    struct pieces pieces = pieces_of(prompt);
-    add_text(exchange, &pieces, string, flags);
-    settle(exchange, &pieces, prompt);
-}
-
 int special_token_flags(struct exchange *exchange) {
     bool adds = flag_field(exchange, exchange->body, "add_special_tokens", true);
     return QUERN_PARSE_SPECIAL | (adds ? QUERN_ADD_SPECIAL : 0);
 }
 
-void prompt_add_items(struct exchange *exchange, quern_prompt *prompt, json_object *items) {
-    struct pieces pieces = pieces_of(prompt);
+void prompt_read_items(struct exchange *exchange, quern_prompt *prompt, json_object *items) {
+    struct pieces pieces = {0};
     for (size_t i = 0; i < (is_array(items) ? length_of(items) : 1) && !is_refused(exchange); i++) {
         json_object *item = is_array(items) ? item_at(items, i) : items;
         if (is_string(item))
@@ -69,7 +54,10 @@ void prompt_add_items(struct exchange *exchange, quern_prompt *prompt, json_obje
         else
             add_id(exchange, &pieces, item);
     }
-    settle(exchange, &pieces, prompt);
+    const struct buffer *text = &pieces.text.text, *tokens = &pieces.tokens.text;
+    *prompt = (quern_prompt){text->data, text->size, (quern_token *)tokens->data,
+                             tokens->size / sizeof(quern_token)};
+    check_memory(exchange, !pieces.text.failed && !pieces.tokens.failed);
 }
 
 bool prompts_reserve(struct exchange *exchange, struct prompts *prompts, size_t count) {

@@ -27,9 +27,10 @@ void prompts_free(struct prompts *prompts);
 /* The flags for tokenizing a prompt, by the request's add_special_tokens. */
 int special_token_flags(struct exchange *exchange);
 
-/* Each adds to both the text and the tokens. Ids are taken as they are, with no BOS added. */
-void prompt_add_text(struct exchange *exchange, quern_prompt *prompt, json_object *string,
+/* Fills an empty prompt's tokens, but not its text. */
+bool prompt_tokenize(struct exchange *exchange, quern_prompt *prompt, json_object *string,
                      int flags);
-void prompt_add_items(struct exchange *exchange, quern_prompt *prompt, json_object *items);
+/* Fills both. Ids are taken as they are, with no BOS added. */
+prompt_reader prompt_read_items;
 
 #endif

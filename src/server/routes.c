@@ -5,17 +5,17 @@
 #include <string.h>
 
 static const struct route routes[] = {
-    {.method = "POST", .path = "/chat/completions", .handle = serve_chat},
-    {.method = "POST", .path = "/completions", .handle = serve_completions},
-    {.method = "POST", .path = "/responses", .handle = serve_responses},
+    {.method = "POST", .path = "/chat/completions", .protocol = &chat_protocol},
+    {.method = "POST", .path = "/completions", .protocol = &completions_protocol},
+    {.method = "POST", .path = "/responses", .protocol = &responses_protocol},
     {.method = "POST", .path = "/embeddings", .handle = serve_embeddings},
     {.method = "GET", .path = "/models", .handle = serve_models},
     {.method = "GET", .path = "/models/*", .handle = serve_model},
-    {.method = "POST", .path = "/messages", .handle = serve_messages},
+    {.method = "POST", .path = "/messages", .protocol = &messages_protocol},
     {.method = "POST", .path = "/messages/count_tokens", .handle = serve_token_count},
     {.method = "POST", .path = "/rerank", .handle = serve_rerank},
     {.method = "POST", .path = "/reranking", .handle = serve_rerank},
-    {.method = "POST", .path = "/completion", .handle = serve_llama_completion},
+    {.method = "POST", .path = "/completion", .protocol = &llama_protocol},
     {.method = "POST", .path = "/tokenize", .handle = serve_tokenize},
     {.method = "POST", .path = "/detokenize", .handle = serve_detokenize},
     {.method = "POST", .path = "/apply-template", .handle = serve_template},

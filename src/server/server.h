@@ -5,7 +5,7 @@
 #include "os/socket.h"
 #include "service/served_model.h"
 
-enum { MAX_STOPS = 256 };
+enum { MAX_STOPS = 256 }; /* in a request, and among the model's defaults */
 
 /* The lists may be NULL. The keys are one to a line, and commas separate the others. */
 struct server_options {
@@ -16,21 +16,13 @@ struct server_options {
     int32_t port;           /* 0 for any that is free */
     int32_t max_requests;   /* running and waiting */
     int32_t timeout_seconds;
-    bool has_page;
-    void (*log)(const char *format, ...); /* hears of each request; may be NULL */
-};
-
-/* What is served, and the choices that only a server has. */
-struct service {
-    const char *name, *source;
-    const struct served_model *model; /* with no more than MAX_STOPS stop strings */
-    enum quern_pooling pooling;       /* QUERN_POOLING_DEFAULT if there are no embeddings */
-    int64_t seed;                     /* -1 for a new one each time */
     int32_t ping_seconds;
+    int64_t seed;      /* -1 for a new one each time */
     int32_t normalize; /* of embeddings, as --embd-normalize */
     bool truncates;    /* a text to embed or rank that is too long */
-    bool reuses_prefixes, has_slots, has_metrics;
+    bool reuses_prefixes, has_page, has_slots, has_metrics;
     quern_reporter reporter;
+    void (*log)(const char *format, ...); /* hears of each request; may be NULL */
 };
 
 struct server;
@@ -38,7 +30,7 @@ struct server;
 /* Answers 503 until server_offer. What the options point to must outlive the server. */
 struct server *server_start(const struct server_options *options, quern_error *error);
 const struct os_listener *server_listener(const struct server *server);
-void server_offer(struct server *server, const struct service *service);
+void server_offer(struct server *server, const struct served_model *model);
 /* Refuses new requests, and waits for those that it has. Accepts NULL. */
 void server_stop(struct server *server);
 

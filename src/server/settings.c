@@ -19,9 +19,9 @@ static void add_bias(struct generation *generation, json_object *target, json_ob
         REFUSE(exchange, "each value of 'logit_bias' must be a number or false");
     quern_prompt tokens = {0};
     if (is_string(target))
-        prompt_add_text(exchange, &tokens, target, QUERN_PARSE_SPECIAL);
+        prompt_tokenize(exchange, &tokens, target, QUERN_PARSE_SPECIAL);
     else
-        prompt_add_items(exchange, &tokens, target);
+        prompt_read_items(exchange, &tokens, target);
     for (size_t i = 0; i < tokens.count; i++) {
         quern_logit_bias entry = {tokens.tokens[i],
                                   bans ? -INFINITY : (float)json_object_get_double(bias)};
@@ -96,7 +96,7 @@ static void read_sampling(struct generation *generation) {
     sampling->penalty_window = count_field(exchange, "repeat_last_n", sampling->penalty_window);
     sampling->ignore_eos = flag_field(exchange, body, "ignore_eos", sampling->ignore_eos);
     int64_t seed =
-        integer_field(exchange, body, "seed", INT64_MIN, INT64_MAX, exchange->service->seed);
+        integer_field(exchange, body, "seed", INT64_MIN, INT64_MAX, exchange->options->seed);
     sampling->seed = (uint64_t)resolve_seed(seed);
     if (any_field(body, "logit_bias"))
         read_biases(generation, any_field(body, "logit_bias"));
@@ -157,7 +157,7 @@ static void read_endings(struct generation *generation) {
 /* vLLM's salt parts one user's prefixes from another's, and sharing none does as much. */
 static enum quern_caching read_caching(struct exchange *exchange) {
     bool reuses =
-        flag_field(exchange, exchange->body, "cache_prompt", exchange->service->reuses_prefixes);
+        flag_field(exchange, exchange->body, "cache_prompt", exchange->options->reuses_prefixes);
     if (*text_field(exchange, exchange->body, "cache_salt", ""))
         return QUERN_CACHE_PRIVATE;
     return reuses ? QUERN_CACHE_SHARED : QUERN_CACHE_NO_REUSE;

@@ -29,6 +29,9 @@ void transcript_render(struct transcript *transcript);
 
 bool type_ends_with(json_object *object, const char *end);
 
+/* protocols/response_items.c */
+void read_response_item(struct transcript *transcript, json_object *item);
+
 /* variables.c */
 
 /* Writes the template's variables as a JSON object, and sets how the reply may reason. */

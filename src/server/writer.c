@@ -16,10 +16,8 @@ static void put_plain(struct json_writer *writer, const char *text) {
 }
 
 bool is_utf8(const char *text, size_t size) {
-    struct character character = {0};
-    for (size_t at = 0; at < size && character.code >= 0; at += character.size)
-        character = character_at((struct slice){text, size}, at);
-    return character.code >= 0;
+    bool valid = true;
+    return !size || (utf8_run_end((struct slice){text, size}, 0, &valid) == size && valid);
 }
 
 /* Unless it `escapes`, the text is JSON already, and only its broken bytes are replaced. */

@@ -31,6 +31,7 @@ bool served_model_open(struct served_model *served, const struct served_model_op
     if (!served->model ||
         !(served->context = quern_context_new(served->model, &options->context, error)))
         return false;
+    served->source = options->source;
     served->info = quern_model_describe(served->model);
     served->tokenizer = quern_model_tokenizer(served->model);
     served->context_size = (size_t)quern_context_limit(served->context);

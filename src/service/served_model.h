@@ -15,8 +15,10 @@ struct generation_defaults {
     bool stops_thinking;       /* even if the template cannot */
 };
 
-/* Start from {0}, and close it even after a failure. Its opener sets the last three fields. */
+/* Start from {0}, and close it even after a failure. Its opener sets the fields from `defaults` on.
+ */
 struct served_model {
+    const char *source;
     quern_model *model, *draft_model;
     quern_context *context;
     quern_draft_options draft; /* with the draft model's context */
@@ -24,7 +26,9 @@ struct served_model {
     const quern_tokenizer *tokenizer;
     size_t context_size;
     struct generation_defaults defaults;
-    quern_chat *chat; /* NULL if it does not chat */
+    const char *name;
+    enum quern_pooling pooling; /* QUERN_POOLING_DEFAULT if it gives no embeddings */
+    quern_chat *chat;           /* NULL if it does not chat */
     quern_scheduler *scheduler;
 };
 

@@ -155,17 +155,19 @@ static void a_guess_that_overflows_does_not_end_the_reply(void **state) {
 }
 
 static void a_long_text_has_a_small_index_that_finds_its_start(UNUSED_STATE) {
-    enum { LONG = 400000, QUOTED = 24, FROM = 1000, GUESSES = 4 };
-    quern_token *tokens = test_malloc((LONG + QUOTED + GUESSES) * sizeof *tokens);
+    enum { LONG = 400000, QUOTED = 24, FROM = 1000, DRAFT_TOKENS = 4 };
+    quern_token *tokens = test_malloc((LONG + QUOTED + DRAFT_TOKENS) * sizeof *tokens);
     fill_tokens(tokens, LONG, 1);
     memcpy(tokens + LONG, tokens + FROM, QUOTED * sizeof *tokens);
     struct ngrams ngrams = {0};
     for (size_t count = LONG / 100; count <= LONG + QUOTED; count++)
         ngrams_follow(&ngrams, tokens, count);
     assert_true(ngrams.slot_count * sizeof *ngrams.slots <= 4 << 20);
-    float chances[GUESSES];
-    assert_int_equal(ngrams_guess(&ngrams, tokens, LONG + QUOTED, GUESSES, chances), GUESSES);
-    assert_memory_equal(tokens + LONG + QUOTED, tokens + FROM + QUOTED, GUESSES * sizeof *tokens);
+    float chances[DRAFT_TOKENS];
+    assert_int_equal(ngrams_propose(&ngrams, tokens, LONG + QUOTED, DRAFT_TOKENS, chances),
+                     DRAFT_TOKENS);
+    assert_memory_equal(tokens + LONG + QUOTED, tokens + FROM + QUOTED,
+                        DRAFT_TOKENS * sizeof *tokens);
     ngrams_release(&ngrams);
     test_free(tokens);
 }

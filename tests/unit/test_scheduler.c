@@ -64,7 +64,9 @@ static struct text prompt_of(size_t common, uint64_t seed) {
 }
 
 static quern_request request_for(const struct text *text) {
-    return (quern_request){text->tokens, PROMPT, REPLY,
+    return (quern_request){.prompt = text->tokens,
+                           .count = PROMPT,
+                           .max_tokens = REPLY,
                            .sampling = {.seed = 7, .temperature = 1, .ignore_eos = true}};
 }
 
@@ -171,8 +173,11 @@ static struct replies replies_to(quern_model *model, size_t crowd, int32_t conte
     pthread_mutex_lock(&gate);
     for (size_t i = 0; i < crowd; i++) {
         struct text text = prompt_of(PROMPT - 8, i);
-        jobs[i] = submit(service, (quern_request){text.tokens, PROMPT, LONG_REPLY,
-                                                  repetitive_sampling(i), .alternatives = 1});
+        jobs[i] = submit(service, (quern_request){.prompt = text.tokens,
+                                                  .count = PROMPT,
+                                                  .max_tokens = LONG_REPLY,
+                                                  repetitive_sampling(i),
+                                                  .alternatives = 1});
     }
     pthread_mutex_unlock(&gate);
     for (size_t i = 0; i < crowd; i++) {
@@ -235,6 +240,26 @@ static void a_prefix_is_reused_from_memory_and_after_a_restart(void **state) {
     assert_false(leave_scratch(&folder));
 }
 
+/* The second prompt parts from the first too early for a window, or for the default checkpoint. */
+static void a_request_names_its_checkpoint(void **state) {
+    enum { BORDER = 20 };
+    quern_model *model = one_thread(recipe_of(state));
+    struct text first = plain_loop(model, prompt_of(BORDER, 0));
+    struct text second = plain_loop(model, prompt_of(BORDER, 1));
+    for (uint64_t checkpoint = 0; checkpoint <= BORDER; checkpoint += BORDER) {
+        struct service service = serve(model, 0, (quern_scheduler_options){0});
+        quern_request request = request_for(&first);
+        request.checkpoint = checkpoint;
+        finish(submit(service, request), &first);
+        assert_int_equal(ask(service, &second), checkpoint);
+        request.checkpoint = PROMPT + 1;
+        assert_null(quern_job_generate(service.scheduler, &request, &error));
+        assert_mentions(error.message, "checkpoint is past the end");
+        stop(service);
+    }
+    quern_model_free(model);
+}
+
 static size_t states_in_folder(off_t cut_to) {
     glob_t found;
     size_t count = glob("kept/prefix-*", 0, NULL, &found) ? 0 : found.gl_pathc;
@@ -283,8 +308,10 @@ static void a_prompt_is_scored_in_full_though_it_is_cached(UNUSED_STATE) {
     logit_row *logits = logits_alone(model, (quern_context_options){0}, text.tokens, PROMPT);
     struct service service = serve(model, 0, (quern_scheduler_options){0});
     ask(service, &text);
-    quern_job *job = submit(
-        service, (quern_request){text.tokens, PROMPT, 0, .score_prompt = true, .alternatives = 2});
+    quern_job *job = submit(service, (quern_request){.prompt = text.tokens,
+                                                     .count = PROMPT,
+                                                     .score_prompt = true,
+                                                     .alternatives = 2});
     for (size_t i = 1; i < PROMPT; i++) {
         float largest;
         double total = log_sum_exp(logits[i - 1], TINY_VOCABULARY, &largest);
@@ -391,6 +418,8 @@ int main(void) {
         WITH_KIND(drafts_change_no_token_or_probability_even_with_pauses, mixed_windows),
         cmocka_unit_test(a_busy_scheduler_drafts_little),
         WITH_EACH_KIND(a_prefix_is_reused_from_memory_and_after_a_restart),
+        WITH_KIND(a_request_names_its_checkpoint, delta_nets),
+        WITH_KIND(a_request_names_its_checkpoint, mixed_windows),
         SCRATCH_TEST(the_folder_keeps_to_its_size_and_survives_damage),
         cmocka_unit_test(a_prompt_is_scored_in_full_though_it_is_cached),
         WITH_KIND(a_job_that_overflows_fails_alone, delta_nets),

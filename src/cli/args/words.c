@@ -1,6 +1,7 @@
 #include "cli/args/words.h"
 
 #include "base/file.h"
+#include "base/memory.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -35,22 +36,18 @@ bool words_contain(const char *words, const char *word) {
     return word_number(words, word) != 0;
 }
 
-static int min(int a, int b) {
-    return a < b ? a : b;
-}
-
 /* Counts insertions, deletions, changes and swaps of neighbours. */
-static int edit_distance(const char *a, const char *b) {
-    int rows = (int)strnlen(a, WORD_SIZE - 1), columns = (int)strnlen(b, WORD_SIZE - 1);
-    int cost[WORD_SIZE][WORD_SIZE] = {{0}};
-    for (int i = 0; i <= rows; i++) {
-        for (int j = 0; j <= columns; j++) {
-            int best = i + j;
+static size_t edit_distance(const char *a, const char *b) {
+    size_t rows = strnlen(a, WORD_SIZE - 1), columns = strnlen(b, WORD_SIZE - 1);
+    size_t cost[WORD_SIZE][WORD_SIZE] = {{0}};
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            size_t best = i + j;
             if (i > 0 && j > 0)
-                best = min(min(cost[i - 1][j], cost[i][j - 1]) + 1,
-                           cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+                best = min_size(min_size(cost[i - 1][j], cost[i][j - 1]) + 1,
+                                cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = min(best, cost[i - 2][j - 2] + 1);
+                best = min_size(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = best;
         }
     }
@@ -59,7 +56,7 @@ static int edit_distance(const char *a, const char *b) {
 
 void suggestion_offer(struct suggestion *suggestion, const char *words) {
     for (char word[WORD_SIZE]; words_next(&words, word);) {
-        int distance = edit_distance(suggestion->typed, word);
+        size_t distance = edit_distance(suggestion->typed, word);
         if (!suggestion->nearest[0] || distance < suggestion->distance) {
             suggestion->distance = distance;
             memcpy(suggestion->nearest, word, sizeof word);

@@ -22,7 +22,7 @@ bool paths_next(const char **paths, char path[OS_PATH_SIZE]);
 struct suggestion {
     const char *typed;
     char nearest[WORD_SIZE]; /* empty while nothing has been offered */
-    int distance;
+    size_t distance;
 };
 
 void suggestion_offer(struct suggestion *suggestion, const char *words);

@@ -1,6 +1,6 @@
 #include "base/pool.h"
-#include "cli/args/number_list.h"
 #include "cli/args/words.h"
+#include "cli/commands/bench/number_list.h"
 #include "cli/commands/bench/table.h"
 #include "cli/options/groups.h"
 #include "model/random_weights.h"

@@ -53,7 +53,7 @@ static const struct option options[] = {
     {.group = idle_options},
     {0}};
 
-struct embed_job {
+struct embed_state {
     const struct embed_settings *settings;
     struct buffer contents, separator, pair_separator;
     quern_model *model;
@@ -67,9 +67,9 @@ static bool read_separator(const char *text, struct buffer *separator, quern_err
                        error);
 }
 
-static bool plan_output(struct embed_job *job, quern_error *error) {
-    const struct embed_settings *settings = job->settings;
-    const quern_model_info *info = quern_model_describe(job->model);
+static bool plan_output(struct embed_state *state, quern_error *error) {
+    const struct embed_settings *settings = state->settings;
+    const quern_model_info *info = quern_model_describe(state->model);
     const char *attention = info->is_encoder ? "non-causal" : "causal";
     if (settings->attention && strcmp(settings->attention, attention) != 0)
         return FAIL(error, "--attention: a %s model's is always %s", info->architecture, attention);
@@ -82,40 +82,41 @@ static bool plan_output(struct embed_job *job, quern_error *error) {
         pooling = QUERN_POOLING_NONE;
     }
     bool ranks = pooling == QUERN_POOLING_RANK;
-    job->output = (struct embedding_output){
+    state->output = (struct embedding_output){
         .format = (enum embedding_format)word_number(FORMATS, settings->format),
         .pooling = pooling,
         .normalize = ranks ? NORMALIZE_NONE : settings->normalize,
         .width = (size_t)(ranks ? info->labels : info->width),
-        .input = &job->input};
+        .input = &state->input};
     /* With no texts, this only checks the pooling. */
-    return quern_embed(job->context, NULL, 0, pooling, NULL, error) ||
+    return quern_embed(state->context, NULL, 0, pooling, NULL, error) ||
            FAIL_IN(error, "%s", settings->model.source);
 }
 
-static bool read_input(struct embed_job *job, quern_error *error) {
-    const struct embed_settings *settings = job->settings;
-    struct embedding_input *input = &job->input;
-    bool ranks = job->output.pooling == QUERN_POOLING_RANK;
+static bool read_input(struct embed_state *state, quern_error *error) {
+    const struct embed_settings *settings = state->settings;
+    struct embedding_input *input = &state->input;
+    bool ranks = state->output.pooling == QUERN_POOLING_RANK;
     /* Some spreadsheets end each line with a CR alone. */
-    if (settings->prompt.file && strcmp(job->separator.data, "\n") == 0 &&
-        !memchr(job->contents.data, '\n', job->contents.size) && strchr(job->contents.data, '\r'))
-        job->separator.data[0] = '\r';
+    if (settings->prompt.file && strcmp(state->separator.data, "\n") == 0 &&
+        !memchr(state->contents.data, '\n', state->contents.size) &&
+        strchr(state->contents.data, '\r'))
+        state->separator.data[0] = '\r';
     const struct embedding_rules rules = {
-        .tokenizer = quern_model_tokenizer(job->model),
-        .separator = slice_of_buffer(&job->separator),
-        .pair_separator = ranks ? slice_of_buffer(&job->pair_separator) : slice_of(""),
-        .limit = (size_t)quern_context_limit(job->context),
+        .tokenizer = quern_model_tokenizer(state->model),
+        .separator = slice_of_buffer(&state->separator),
+        .pair_separator = ranks ? slice_of_buffer(&state->pair_separator) : slice_of(""),
+        .limit = (size_t)quern_context_limit(state->context),
         .truncate = settings->truncate,
         .parse_special = !settings->no_parse_special};
-    if (!embedding_input_read(input, slice_of_buffer(&job->contents), &rules, error))
+    if (!embedding_input_read(input, slice_of_buffer(&state->contents), &rules, error))
         return prompt_file(&settings->prompt) &&
                FAIL_IN(error, "%s", prompt_file(&settings->prompt));
     if (input->truncated)
         print_note("cut %zu of %zu texts to %zu tokens", input->truncated, input->count,
                    rules.limit);
     /* A classifier of single texts is an encoder with several labels. */
-    bool wants_pairs = job->output.width == 1 || !quern_model_describe(job->model)->is_encoder;
+    bool wants_pairs = state->output.width == 1 || !quern_model_describe(state->model)->is_encoder;
     if (ranks && wants_pairs && input->pairs < input->count)
         print_warning("%zu of %zu texts have no '%s' between a query and a document",
                       input->count - input->pairs, input->count, settings->pair_separator);
@@ -126,12 +127,12 @@ static bool read_input(struct embed_job *job, quern_error *error) {
     return true;
 }
 
-static bool embed_round(struct embed_job *job, const quern_text *texts, size_t count, size_t tokens,
-                        quern_error *error) {
-    struct embedding_output *output = &job->output;
+static bool embed_round(struct embed_state *state, const quern_text *texts, size_t count,
+                        size_t tokens, quern_error *error) {
+    struct embedding_output *output = &state->output;
     size_t row_count = output->pooling == QUERN_POOLING_NONE ? tokens : count;
     float *rows = mem_alloc(row_count, output->width * sizeof *rows, error);
-    bool ok = rows && quern_embed(job->context, texts, count, output->pooling, rows, error);
+    bool ok = rows && quern_embed(state->context, texts, count, output->pooling, rows, error);
     erase_progress();
     ok =
         ok && embedding_output_add(output, rows, row_count, error) &&
@@ -141,21 +142,21 @@ static bool embed_round(struct embed_job *job, const quern_text *texts, size_t c
     return ok;
 }
 
-static bool embed_all(struct embed_job *job, size_t micro_batch, quern_error *error) {
-    const struct embedding_input *input = &job->input;
+static bool embed_all(struct embed_state *state, size_t micro_batch, quern_error *error) {
+    const struct embedding_input *input = &state->input;
     double start = clock_seconds();
     for (size_t first = 0, end = 0, done = 0; first < input->count; first = end) {
         report_progress(&terminal_reporter, "embedding", done, input->tokens);
         size_t tokens = 0;
         while (end < input->count && tokens < BATCHES_IN_A_ROUND * micro_batch)
             tokens += input->texts[end++].count;
-        if (!embed_round(job, input->texts + first, end - first, tokens, error))
+        if (!embed_round(state, input->texts + first, end - first, tokens, error))
             return false;
         done += tokens;
     }
-    embedding_output_finish(&job->output);
+    embedding_output_finish(&state->output);
     double seconds = clock_seconds() - start;
-    if (job->settings->show_timings && flush_results(NULL))
+    if (state->settings->show_timings && flush_results(NULL))
         fprintf(stderr, "embedded %zu tokens in %.2f s: %.1f tokens/s\n", input->tokens, seconds,
                 (double)input->tokens / seconds);
     return true;
@@ -166,23 +167,23 @@ static enum status run(void *parsed, quern_error *error) {
     if (!has_prompt(&settings->prompt))
         return WRONG_USAGE(error, "give the texts with -p or -f, one to a line");
     quern_context_options context = context_options_of(&settings->context);
-    struct embed_job job = {.settings = settings};
-    bool ok = read_prompt(&settings->prompt, false, &job.contents, error) &&
-              read_separator(settings->separator, &job.separator, error) &&
-              read_separator(settings->pair_separator, &job.pair_separator, error) &&
-              (job.model = open_model(&settings->model, error)) &&
-              (job.context = quern_context_new(job.model, &context, error)) &&
-              plan_output(&job, error) && read_input(&job, error) &&
-              embed_all(&job, (size_t)context.micro_batch, error);
+    struct embed_state state = {.settings = settings};
+    bool ok = read_prompt(&settings->prompt, false, &state.contents, error) &&
+              read_separator(settings->separator, &state.separator, error) &&
+              read_separator(settings->pair_separator, &state.pair_separator, error) &&
+              (state.model = open_model(&settings->model, error)) &&
+              (state.context = quern_context_new(state.model, &context, error)) &&
+              plan_output(&state, error) && read_input(&state, error) &&
+              embed_all(&state, (size_t)context.micro_batch, error);
     if (ok)
         warn_of_unread_input();
-    free(job.output.directions);
-    embedding_input_free(&job.input);
-    quern_context_free(job.context);
-    quern_model_free(job.model);
-    buffer_free(&job.contents);
-    buffer_free(&job.separator);
-    buffer_free(&job.pair_separator);
+    free(state.output.directions);
+    embedding_input_free(&state.input);
+    quern_context_free(state.context);
+    quern_model_free(state.model);
+    buffer_free(&state.contents);
+    buffer_free(&state.separator);
+    buffer_free(&state.pair_separator);
     return status_of(ok);
 }
 

@@ -40,12 +40,7 @@ static bool check_output(const struct imatrix_settings *settings, const char *pa
                          quern_error *error) {
     if (!settings->output && path_exists(path))
         return FAIL(error, "%s exists; to replace it, give -o %s", path, path);
-    if (!scoring_check_output(&settings->scoring, path, error))
-        return false;
-    struct output_file *trial = output_open(path, error);
-    bool ok = trial != NULL;
-    output_close(trial);
-    return ok;
+    return scoring_check_output(&settings->scoring, path, error) && check_can_write(path, error);
 }
 
 static bool merge_earlier(const char *paths, const char *output, struct imatrix *imatrix,

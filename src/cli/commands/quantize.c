@@ -6,9 +6,7 @@
 #include "model/quantize/recipe.h"
 
 #include <ctype.h>
-#include <limits.h>
 #include <stdio.h>
-#include <string.h>
 
 struct quantize_settings {
     const char *source, *output, *imatrix;

@@ -17,18 +17,6 @@ struct run_settings {
     bool show_prompt;
 };
 
-/* llama.cpp's options for what Quern does in one way, or does not do. */
-static const struct option foreign_options[] = {
-    {IGNORED("--keep -np --parallel -ptc --print-token-count --chunks", "N")},
-    {INSTEAD("--skip-chat-parsing", NULL, "--reasoning-format none leaves reasoning in the text"),
-     .negations = "--no-skip-chat-parsing", .variables = "SKIP_CHAT_PARSING"},
-    {INSTEAD("-i --interactive -if --interactive-first", NULL,
-             "a chat reads messages, and -no-cnv only continues its prompt")},
-    {INSTEAD("--in-prefix --in-suffix", "TEXT", "the chat template frames each message")},
-    {INSTEAD("--in-prefix-bos", NULL, "the chat template frames each message")},
-    {REFUSED("--image --audio --video", "FILE")},
-    {0}};
-
 static const struct option options[] = {
     {GROUP(prompt_options, struct run_settings, prompt)},
     {OPTION("-cnv --conversation", NULL,
@@ -68,7 +56,15 @@ static const struct option options[] = {
     {GROUP(sampling_options, struct run_settings, generator.serving.sampling)},
     {GROUP(draft_options, struct run_settings, generator.serving.draft)},
     {GROUP(grammar_options, struct run_settings, generator.serving.grammar)},
-    {.group = foreign_options},
+    /* llama.cpp's options for what Quern does in one way, or does not do. */
+    {IGNORED("--keep -np --parallel -ptc --print-token-count --chunks", "N")},
+    {INSTEAD("--skip-chat-parsing", NULL, "--reasoning-format none leaves reasoning in the text"),
+     .negations = "--no-skip-chat-parsing", .variables = "SKIP_CHAT_PARSING"},
+    {INSTEAD("-i --interactive -if --interactive-first", NULL,
+             "a chat reads messages, and -no-cnv only continues its prompt")},
+    {INSTEAD("--in-prefix --in-suffix", "TEXT", "the chat template frames each message")},
+    {INSTEAD("--in-prefix-bos", NULL, "the chat template frames each message")},
+    {REFUSED("--image --audio --video", "FILE")},
     {0}};
 
 struct run_texts {
@@ -104,7 +100,6 @@ static bool complete(struct generator *generator, const struct run_settings *set
     if (has_prompt(&settings->system))
         print_warning("the system prompt is ignored: this is no chat");
     quern_prompt input = {0};
-    struct answer reply = {0};
     generator->starts_text = prompt->size == 0;
     if (!served_model_tokenize(&generator->served, prompt->data, prompt->size,
                                QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input, error))
@@ -112,8 +107,7 @@ static bool complete(struct generator *generator, const struct run_settings *set
     bool ok = (input.count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
               generator_admits(generator, input.count, error) &&
               (!settings->show_prompt || !prompt->size || print_prompt(settings, prompt, error)) &&
-              generator_reply(generator, &input, 0, &reply, error);
-    answer_free(&reply);
+              generator_reply(generator, &input, 0, error);
     quern_free(input.tokens);
     return ok;
 }

@@ -2,7 +2,6 @@
 #include "cli/terminal/piped_input.h"
 
 #include <stdio.h>
-#include <string.h>
 
 struct tokenize_settings {
     struct source_settings model;

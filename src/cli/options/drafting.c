@@ -35,8 +35,29 @@ static bool set_kinds(const struct option *option, const char *text, void *field
     return ok;
 }
 
-/* llama.cpp's options for what Quern does in one way. */
-static const struct option foreign_options[] = {
+const struct option draft_options[] = {
+    {OPTION("--spec-type", "KINDS",
+            "where guesses at the next tokens come from: none, or ngram,draft"),
+     FIELD_SET_BY(set_kinds, struct draft_settings, kinds), .variables = "SPEC_TYPE"},
+    {OPTION("-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf",
+            "MODEL", "a small model with the same vocabulary, to guess the next tokens"),
+     DRAFT(source), .variables = "MODEL_DRAFT SPEC_DRAFT_MODEL HFD_REPO SPEC_DRAFT_HF_REPO"},
+    {OPTION("--quant-draft", "TYPE", "quantize that model while loading"),
+     FIELD_SET_BY(set_mix, struct draft_settings, quant)},
+    {OPTION("--draft-max --draft --draft-n --spec-draft-n-max", "N",
+            "the most guesses in a step, up to 32; 0 for none"),
+     DRAFT(options.most), .initial = "16", .variables = "DRAFT_MAX SPEC_DRAFT_N_MAX"},
+    {OPTION("--draft-min --draft-n-min --spec-draft-n-min", "N", "make that many guesses, or none"),
+     DRAFT(options.least), .initial = "0", .variables = "DRAFT_MIN SPEC_DRAFT_N_MIN"},
+    {OPTION("--draft-p-min --spec-draft-p-min", "X",
+            "the draft model stops at a guess less likely"),
+     DRAFT(options.least_probability), .initial = "0", .max = 1,
+     .variables = "DRAFT_P_MIN SPEC_DRAFT_P_MIN"},
+    {OPTION("-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", "-ctk for the draft model"),
+     FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "f16"},
+    {OPTION("-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", "-ctv for the draft model"),
+     FIELD_SET_BY(set_cache_type, struct draft_settings, value_type), .initial = "f16"},
+    /* llama.cpp's options for what Quern does in one way. */
     {IGNORED(
          "-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft "
          "--spec-draft-device -td --threads-draft --spec-draft-threads -tbd --threads-batch-draft "
@@ -62,31 +83,6 @@ static const struct option foreign_options[] = {
              NULL)},
     {INSTEAD("-lcs --lookup-cache-static -lcd --lookup-cache-dynamic", "FILE",
              "n-grams come from the reply and its prompt")},
-    {0}};
-
-const struct option draft_options[] = {
-    {OPTION("--spec-type", "KINDS",
-            "where guesses at the next tokens come from: none, or ngram,draft"),
-     FIELD_SET_BY(set_kinds, struct draft_settings, kinds), .variables = "SPEC_TYPE"},
-    {OPTION("-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf",
-            "MODEL", "a small model with the same vocabulary, to guess the next tokens"),
-     DRAFT(source), .variables = "MODEL_DRAFT SPEC_DRAFT_MODEL HFD_REPO SPEC_DRAFT_HF_REPO"},
-    {OPTION("--quant-draft", "TYPE", "quantize that model while loading"),
-     FIELD_SET_BY(set_mix, struct draft_settings, quant)},
-    {OPTION("--draft-max --draft --draft-n --spec-draft-n-max", "N",
-            "the most guesses in a step, up to 32; 0 for none"),
-     DRAFT(options.most), .initial = "16", .variables = "DRAFT_MAX SPEC_DRAFT_N_MAX"},
-    {OPTION("--draft-min --draft-n-min --spec-draft-n-min", "N", "make that many guesses, or none"),
-     DRAFT(options.least), .initial = "0", .variables = "DRAFT_MIN SPEC_DRAFT_N_MIN"},
-    {OPTION("--draft-p-min --spec-draft-p-min", "X",
-            "the draft model stops at a guess less likely"),
-     DRAFT(options.least_probability), .initial = "0", .max = 1,
-     .variables = "DRAFT_P_MIN SPEC_DRAFT_P_MIN"},
-    {OPTION("-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", "-ctk for the draft model"),
-     FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "f16"},
-    {OPTION("-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", "-ctv for the draft model"),
-     FIELD_SET_BY(set_cache_type, struct draft_settings, value_type), .initial = "f16"},
-    {.group = foreign_options},
     {0}};
 
 bool choose_drafting(const struct draft_settings *settings, struct served_model_options *options,

@@ -2,6 +2,7 @@
 #ifndef QUERN_CLI_OPTIONS_GROUPS_H
 #define QUERN_CLI_OPTIONS_GROUPS_H
 
+#include "base/file.h"
 #include "cli/args/command.h"
 #include "cli/terminal/report.h"
 #include "service/served_model.h"
@@ -18,9 +19,8 @@ extern const struct option source_options[];    /* MODEL, -m, -hf, --hf-file, --
 extern const struct option tokenizer_options[]; /* --pretokenizer */
 extern const struct option model_options[];     /* -t, and loading_options */
 /* These two are parts of those, and fill a quern_model_options. */
-extern const struct option hub_options[]; /* --hf-file, --hf-token, --offline */
-extern const struct option
-    loading_options[]; /* --quant, --isa, RoPE, and llama.cpp's for hardware */
+extern const struct option hub_options[];     /* --hf-file, --hf-token, --offline */
+extern const struct option loading_options[]; /* --quant, --isa, RoPE and hardware */
 /* A part of loading_options: -ngl, --mpi and their kin. */
 extern const struct option placement_options[];
 
@@ -43,6 +43,14 @@ option_setter set_gpu_layers;
 option_setter set_mix;
 
 extern const struct option shard_options[]; /* fills a struct gguf_write_options */
+
+/* So that a bad path is known before long work. */
+static inline bool check_can_write(const char *path, quern_error *error) {
+    struct output_file *file = output_open(path, error);
+    bool ok = file != NULL;
+    output_close(file);
+    return ok;
+}
 
 /* Contexts */
 

@@ -5,19 +5,13 @@
 #include "model/quantize/recipe.h"
 #include "os/process.h"
 
-#include <string.h>
-
 #define SOURCE(field) FIELD(struct source_settings, field)
 #define LOADING(field) FIELD(quern_model_options, field)
-
-static bool set_variable(const char *name, const char *value, quern_error *error) {
-    return os_set_variable(name, value) || FAIL_FOR_MEMORY(error);
-}
 
 static bool set_token(const struct option *option, const char *text, void *field,
                       quern_error *error) {
     (void)option, (void)field;
-    return set_variable("HF_TOKEN", text, error);
+    return os_set_variable("HF_TOKEN", text) || FAIL_FOR_MEMORY(error);
 }
 
 static bool set_offline(const struct option *option, const char *text, void *field,
@@ -25,7 +19,7 @@ static bool set_offline(const struct option *option, const char *text, void *fie
     (void)field;
     bool offline;
     return set_bool(option, text, &offline, error) &&
-           (!offline || set_variable("HF_HUB_OFFLINE", "1", error));
+           (!offline || os_set_variable("HF_HUB_OFFLINE", "1") || FAIL_FOR_MEMORY(error));
 }
 
 const struct option hub_options[] = {
@@ -78,8 +72,26 @@ static bool set_reciprocal(const struct option *option, const char *text, void *
     return true;
 }
 
-/* llama.cpp's options for what Quern does in one way, or does not do. */
-static const struct option foreign_options[] = {
+const struct option loading_options[] = {
+    {OPTION("--quant", "TYPE", "quantize while loading, to a type such as Q8_0 or Q4_K_M"),
+     FIELD_SET_BY(set_mix, quern_model_options, quant)},
+    {OPTION("--isa", "NAME", "use no kernels beyond this instruction set, such as scalar or avx2"),
+     LOADING(isa)},
+    {OPTION("--mlock", NULL, "keep the weights from being swapped out"), LOADING(lock_memory),
+     .variables = "MLOCK"},
+    {.group = placement_options},
+    {OPTION("--rope-scaling", "none|linear|yarn",
+            "how to stretch the context, in place of the model's way"),
+     LOADING(rope_scaling), .variables = "ROPE_SCALING_TYPE"},
+    {OPTION("--rope-scale", "X", "stretch the context by this factor"), LOADING(rope_scale),
+     .variables = "ROPE_SCALE"},
+    {OPTION("--rope-freq-scale", "X", "the same as --rope-scale 1/X"),
+     FIELD_SET_BY(set_reciprocal, quern_model_options, rope_scale), .variables = "ROPE_FREQ_SCALE"},
+    {OPTION("--rope-freq-base", "X", "RoPE's base frequency, in place of the model's"),
+     LOADING(rope_base), .variables = "ROPE_FREQ_BASE"},
+    {OPTION("--yarn-orig-ctx", "N", "the context that YaRN stretches"),
+     LOADING(yarn_original_context), .variables = "YARN_ORIG_CTX"},
+    /* llama.cpp's options for what Quern does in one way, or does not do. */
     {IGNORED("-fa --flash-attn -fit --fit", "[on|off|auto]"), .variables = "FLASH_ATTN FIT"},
     {IGNORED("--mmap --no-mmap -dio --direct-io -ndio --no-direct-io --warmup --no-warmup "
              "--op-offload --no-op-offload -kvo --kv-offload -nkvo --no-kv-offload -kvu "
@@ -112,28 +124,6 @@ static const struct option foreign_options[] = {
      .variables = "YARN_EXT_FACTOR YARN_ATTN_FACTOR YARN_BETA_SLOW YARN_BETA_FAST"},
     {REFUSED("--lora --lora-scaled --control-vector --control-vector-scaled --override-kv",
              "VALUE")},
-    {0}};
-
-const struct option loading_options[] = {
-    {OPTION("--quant", "TYPE", "quantize while loading, to a type such as Q8_0 or Q4_K_M"),
-     FIELD_SET_BY(set_mix, quern_model_options, quant)},
-    {OPTION("--isa", "NAME", "use no kernels beyond this instruction set, such as scalar or avx2"),
-     LOADING(isa)},
-    {OPTION("--mlock", NULL, "keep the weights from being swapped out"), LOADING(lock_memory),
-     .variables = "MLOCK"},
-    {.group = placement_options},
-    {OPTION("--rope-scaling", "none|linear|yarn",
-            "how to stretch the context, in place of the model's way"),
-     LOADING(rope_scaling), .variables = "ROPE_SCALING_TYPE"},
-    {OPTION("--rope-scale", "X", "stretch the context by this factor"), LOADING(rope_scale),
-     .variables = "ROPE_SCALE"},
-    {OPTION("--rope-freq-scale", "X", "the same as --rope-scale 1/X"),
-     FIELD_SET_BY(set_reciprocal, quern_model_options, rope_scale), .variables = "ROPE_FREQ_SCALE"},
-    {OPTION("--rope-freq-base", "X", "RoPE's base frequency, in place of the model's"),
-     LOADING(rope_base), .variables = "ROPE_FREQ_BASE"},
-    {OPTION("--yarn-orig-ctx", "N", "the context that YaRN stretches"),
-     LOADING(yarn_original_context), .variables = "YARN_ORIG_CTX"},
-    {.group = foreign_options},
     {0}};
 
 const struct option model_options[] = {

@@ -2,13 +2,13 @@
 
 #include "base/file.h"
 #include "base/text_file.h"
+#include "base/unicode.h"
 #include "cli/args/words.h"
 #include "cli/terminal/piped_input.h"
 #include "os/terminal.h"
 
 #include <ctype.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #define PROMPT(field) FIELD(struct prompt_settings, field)
 
@@ -55,16 +55,14 @@ void expand_escapes(struct buffer *text) {
 
 /* Only a warning, since texts for calibration hold stray bytes on purpose. */
 static void warn_unless_utf8(const struct buffer *text, const char *path) {
-    const utf8proc_uint8_t *at = (const utf8proc_uint8_t *)text->data, *end = at + text->size;
-    for (size_t line = 1; at < end;) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t size = utf8proc_iterate(at, end - at, &code);
-        if (size < 0 || code == 0) {
+    for (size_t at = 0, line = 1; at < text->size;) {
+        struct character character = character_at(slice_of_buffer(text), at);
+        if (character.code <= 0) {
             print_warning("%s is not UTF-8 text at line %zu, and is read as bytes", path, line);
             return;
         }
-        line += code == '\n';
-        at += size;
+        line += character.code == '\n';
+        at += character.size;
     }
 }
 

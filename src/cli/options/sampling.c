@@ -4,7 +4,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 #define SAMPLING(field) FIELD(struct sampling_settings, field)
 #define OVERRIDE(setter, field) FIELD_SET_BY(setter, struct sampling_settings, field)
@@ -46,18 +45,6 @@ static bool override_count(const struct option *option, const char *text, void *
     return ok;
 }
 
-/* The stages of llama.cpp's sampler that Quern lacks, each with the value that turns it off. */
-static const struct option foreign_options[] = {
-    {INSTEAD("--typical --typical-p", "X", OUR_SAMPLERS), .initial = "1"},
-    {INSTEAD("--top-nsigma --top-n-sigma --adaptive-target", "X", OUR_SAMPLERS), .initial = "-1"},
-    {INSTEAD("--xtc-probability --dry-multiplier --dynatemp-range --mirostat", "X", OUR_SAMPLERS),
-     .initial = "0"},
-    {IGNORED("--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n "
-             "--dry-sequence-breaker --adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
-             "X")},
-    {IGNORED("-bs --backend-sampling", NULL), .variables = "BACKEND_SAMPLING"},
-    {0}};
-
 const struct option sampling_options[] = {
     {OPTION("-s --seed", "N", "the same seed gives the same text; -1 for a random one"),
      FIELD_SET_BY(set_seed, struct sampling_settings, seed), .initial = "-1", .min = -1},
@@ -90,7 +77,15 @@ const struct option sampling_options[] = {
             "add to a token's logit, or ban it by TOKEN-inf; may be repeated"),
      SAMPLING(biases)},
     {OPTION("--ignore-eos", NULL, "ban the tokens that end a reply"), SAMPLING(ignore_eos)},
-    {.group = foreign_options},
+    /* The stages of llama.cpp's sampler that Quern lacks, each with the value that turns it off. */
+    {INSTEAD("--typical --typical-p", "X", OUR_SAMPLERS), .initial = "1"},
+    {INSTEAD("--top-nsigma --top-n-sigma --adaptive-target", "X", OUR_SAMPLERS), .initial = "-1"},
+    {INSTEAD("--xtc-probability --dry-multiplier --dynatemp-range --mirostat", "X", OUR_SAMPLERS),
+     .initial = "0"},
+    {IGNORED("--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n "
+             "--dry-sequence-breaker --adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
+             "X")},
+    {IGNORED("-bs --backend-sampling", NULL), .variables = "BACKEND_SAMPLING"},
     {0}};
 
 bool check_sampling(const struct sampling_settings *settings, quern_error *error) {

@@ -4,6 +4,7 @@
 
 #include "engine/speculative/draft.h"
 #include "os/thread.h"
+#include "quern_scheduler.h"
 
 #include <stdatomic.h>
 

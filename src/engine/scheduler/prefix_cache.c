@@ -4,20 +4,10 @@
 
 #include <string.h>
 
-bool prefix_cache_open(struct prefix_cache *cache, quern_context *context, size_t max,
-                       size_t max_tokens, const quern_scheduler_options *options,
-                       quern_error *error) {
-    *cache = (struct prefix_cache){.context = context,
-                                   .kept = mem_alloc(max, sizeof(quern_sequence *), error),
-                                   .max = max,
-                                   .max_tokens = max_tokens,
-                                   .disk = {.context = context,
-                                            .max_bytes = options->cache_folder_bytes,
-                                            .reporter = options->reporter}};
-    if (options->cache_folder &&
-        !(cache->disk.path = mem_format(error, "%s", options->cache_folder)))
-        return false;
-    return cache->kept && prefix_disk_open(&cache->disk, error);
+bool prefix_cache_open(struct prefix_cache *cache, const char *folder, quern_error *error) {
+    cache->disk.context = cache->context;
+    return (cache->kept = mem_alloc(cache->max, sizeof(quern_sequence *), error)) &&
+           (!folder || prefix_disk_open(&cache->disk, folder, error));
 }
 
 static quern_sequence *take(struct prefix_cache *cache, size_t index) {

@@ -3,16 +3,16 @@
 #define QUERN_ENGINE_SCHEDULER_PREFIX_CACHE_H
 
 #include "engine/scheduler/prefix_disk.h"
-#include "quern_scheduler.h"
 
-/* Start from {0}. */
+/* Its owner sets the first five fields. */
 struct prefix_cache {
     quern_context *context;
-    quern_sequence **kept; /* the least recently used first */
-    size_t count, max;
+    size_t max;              /* sequences */
     size_t max_tokens;       /* in memory, with those of running jobs */
     bool is_single;          /* for one client: starting a sequence empties the cache */
     struct prefix_disk disk; /* takes those that leave memory */
+    quern_sequence **kept;   /* the least recently used first */
+    size_t count;
 };
 
 /* The checkpoint of a prompt that names none. Its client may have rendered a chat, whose next
@@ -22,10 +22,8 @@ static inline size_t stable_part(size_t prompt_count) {
     return prompt_count > UNSTABLE_TAIL ? prompt_count - UNSTABLE_TAIL : 0;
 }
 
-/* Close them even after a failure. */
-bool prefix_cache_open(struct prefix_cache *cache, quern_context *context, size_t max,
-                       size_t max_tokens, const quern_scheduler_options *options,
-                       quern_error *error);
+/* `folder` may be NULL. Close the cache even after a failure. */
+bool prefix_cache_open(struct prefix_cache *cache, const char *folder, quern_error *error);
 void prefix_cache_close(struct prefix_cache *cache);
 
 /* Takes over a sequence, which may be NULL. */

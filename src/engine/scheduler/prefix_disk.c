@@ -69,9 +69,9 @@ static int compare_use(const void *left, const void *right) {
     return (a->used > b->used) - (a->used < b->used);
 }
 
-bool prefix_disk_open(struct prefix_disk *disk, quern_error *error) {
-    if (!disk->path)
-        return true;
+bool prefix_disk_open(struct prefix_disk *disk, const char *path, quern_error *error) {
+    if (!(disk->path = mem_format(error, "%s", path)))
+        return false;
     struct os_listing listing = {0};
     /* States hold what users wrote, so the folder is private. */
     bool ok = ((os_make_folder(disk->path, true) && os_may_write(disk->path) &&

@@ -4,19 +4,19 @@
 
 #include "engine/context.h"
 
-/* With no path it holds nothing. Start with the first four fields set. */
+/* Until it is opened it holds nothing. Start with the first three fields set. */
 struct prefix_disk {
     quern_context *context;
-    char *path; /* its own */
     uint64_t max_bytes;
     quern_reporter reporter;
 
+    char *path;
     struct prefix_file *files; /* the least recently used first */
     size_t count, capacity;
 };
 
 /* Makes the folder if need be, and lists its states. Close it even after a failure. */
-bool prefix_disk_open(struct prefix_disk *disk, quern_error *error);
+bool prefix_disk_open(struct prefix_disk *disk, const char *path, quern_error *error);
 void prefix_disk_close(struct prefix_disk *disk);
 
 /* The next two only warn of a failure, since a lost prefix costs nothing but time. */

@@ -337,28 +337,46 @@ static size_t position_bytes(const quern_context *context) {
     return bytes;
 }
 
-/* The prefix caches keep up to `kept` sequences. */
 static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_options *options,
-                        size_t kept, quern_error *error) {
+                        bool is_single, quern_error *error) {
     quern_context *context = scheduler->context;
     /* A model's own context may be more than the machine holds, and busy clients would fill it. */
     uint64_t memory = options->memory_bytes ? options->memory_bytes : usable_memory() / 2;
     size_t each = position_bytes(context) + position_bytes(options->draft.context);
-    size_t tokens = min_size(context->shared_limit, memory / max_size(each, 1));
-    return prefix_cache_open(&scheduler->prefix_cache, context, kept, tokens, options, error) &&
+    size_t tokens =
+        is_single ? context->limit : min_size(context->shared_limit, memory / max_size(each, 1));
+    /* A job leaves up to two checkpoints and its last state. */
+    size_t kept = is_single ? KEPT_FOR_ONE_CLIENT : 3 * (size_t)scheduler->status.parallel + 8;
+    scheduler->prefix_cache = (struct prefix_cache){
+        .context = context,
+        .max = kept,
+        .max_tokens = tokens,
+        .is_single = is_single,
+        .disk = {.max_bytes = options->cache_folder_bytes, .reporter = options->reporter}};
+    return prefix_cache_open(&scheduler->prefix_cache, options->cache_folder, error) &&
            (scheduler->drafter = drafter_new(context, &options->draft, kept, tokens, error));
 }
 
-static quern_scheduler *scheduler_new(quern_context *context,
-                                      const quern_scheduler_options *options, size_t kept,
-                                      quern_error *error) {
+static bool start_thread(quern_scheduler *scheduler, quern_error *error) {
+    int status = os_thread_start(&scheduler->thread, scheduler_main, scheduler);
+    scheduler->has_thread = status == 0;
+    return status == 0 || FAIL(error, "cannot start a thread: %s", strerror(status));
+}
+
+quern_scheduler *scheduler_new(quern_context *context, const quern_scheduler_options *options,
+                               size_t single_chunk, quern_error *error) {
     quern_scheduler *scheduler = mem_alloc(1, sizeof *scheduler, error);
     if (!scheduler)
         return NULL;
     scheduler->context = context;
-    scheduler->prompt_chunk = context->micro_batch;
-    scheduler->status.parallel = options->parallel;
-    if (open_caches(scheduler, options, kept, error))
+    scheduler->prompt_chunk = single_chunk ? single_chunk : context->micro_batch;
+    scheduler->status.parallel = options->parallel > 0 ? options->parallel : DEFAULT_PARALLEL;
+    if (OPTIONS_ARE_KNOWN(quern_scheduler_options, options, error) &&
+        (options->parallel <= MAX_PARALLEL ||
+         FAIL(error, "%d parallel requests is more than the limit of %d", options->parallel,
+              MAX_PARALLEL)) &&
+        open_caches(scheduler, options, single_chunk > 0, error) &&
+        (single_chunk || start_thread(scheduler, error)))
         return scheduler;
     quern_scheduler_free(scheduler);
     return NULL;
@@ -366,38 +384,7 @@ static quern_scheduler *scheduler_new(quern_context *context,
 
 quern_scheduler *quern_scheduler_new(quern_context *context, const quern_scheduler_options *options,
                                      quern_error *error) {
-    if (!OPTIONS_ARE_KNOWN(quern_scheduler_options, options, error))
-        return NULL;
-    quern_scheduler_options chosen = options ? *options : (quern_scheduler_options){0};
-    if (chosen.parallel > MAX_PARALLEL) {
-        error_set(error, "%d parallel requests is more than the limit of %d", chosen.parallel,
-                  MAX_PARALLEL);
-        return NULL;
-    }
-    if (chosen.parallel <= 0)
-        chosen.parallel = DEFAULT_PARALLEL;
-    /* A job leaves up to two checkpoints and its last state. */
-    quern_scheduler *scheduler =
-        scheduler_new(context, &chosen, 3 * (size_t)chosen.parallel + 8, error);
-    if (!scheduler)
-        return NULL;
-    int status = os_thread_start(&scheduler->thread, scheduler_main, scheduler);
-    if ((scheduler->has_thread = status == 0))
-        return scheduler;
-    error_set(error, "cannot start a thread: %s", strerror(status));
-    quern_scheduler_free(scheduler);
-    return NULL;
-}
-
-quern_scheduler *scheduler_new_single(quern_context *context, const quern_draft_options *draft,
-                                      size_t prompt_chunk, quern_error *error) {
-    quern_scheduler_options options = {.parallel = 1, .draft = *draft, .memory_bytes = UINT64_MAX};
-    quern_scheduler *scheduler = scheduler_new(context, &options, KEPT_FOR_ONE_CLIENT, error);
-    if (scheduler) {
-        scheduler->prefix_cache.is_single = true;
-        scheduler->prompt_chunk = prompt_chunk;
-    }
-    return scheduler;
+    return scheduler_new(context, options ? options : &(quern_scheduler_options){0}, 0, error);
 }
 
 void quern_scheduler_free(quern_scheduler *scheduler) {
@@ -450,26 +437,19 @@ quern_job *quern_job_embed(quern_scheduler *scheduler, const quern_text *texts, 
     return submit(scheduler, job_for_texts(scheduler->context, texts, count, pooling, error));
 }
 
-void scheduler_keep(quern_scheduler *scheduler, quern_sequence *sequence) {
-    prefix_cache_keep(&scheduler->prefix_cache, sequence);
-}
-
-bool scheduler_run(quern_scheduler *scheduler, const quern_request *request,
-                   const struct job_listener *listener, struct job_result *result,
-                   quern_error *error) {
+quern_event scheduler_run(quern_scheduler *scheduler, const quern_request *request,
+                          const struct job_listener *listener, quern_sequence **sequence,
+                          quern_error *error) {
+    prefix_cache_keep(&scheduler->prefix_cache, *sequence);
     quern_job *job = quern_job_generate(scheduler, request, error);
     if (!job)
-        return false;
+        return (quern_event){.kind = QUERN_EVENT_FAILURE};
     job->listener = listener;
     while (!job->end)
         take_round(scheduler);
-    *result = (struct job_result){.reached_limit = job->end == QUERN_EVENT_LIMIT,
-                                  .cached_tokens = job->cached_tokens,
-                                  .draft_counts = job->draft.counts,
-                                  .sequence = job->sequence};
-    bool ok = job->end != QUERN_EVENT_FAILURE;
-    if (!ok && error)
-        *error = job->failure;
+    *sequence = job->sequence;
+    job->read = job->written; /* the listener has had the tokens */
+    quern_event last = quern_job_next(job, 0, error);
     quern_job_free(job);
-    return ok;
+    return last;
 }

@@ -25,7 +25,9 @@ quern_drafter *drafter_new(quern_context *context, const quern_draft_options *op
     drafter->context = context;
     const quern_model *model = context->model;
     drafter->costs = draft_costs_of(model, own->context ? own->context->model : NULL);
-    if (!own->context || draft_model_open(&drafter->model, own, model, max_kept, max_tokens, error))
+    drafter->model.prefix_cache =
+        (struct prefix_cache){.context = own->context, .max = max_kept, .max_tokens = max_tokens};
+    if (!own->context || draft_model_open(&drafter->model, own, model, error))
         return drafter;
     quern_drafter_free(drafter);
     return NULL;

@@ -29,14 +29,14 @@ struct draft {
     struct ngrams ngrams;
     struct model_draft model;
     bool has_begun;             /* it has heard of a token, and so can draft */
-    size_t in_step;             /* in the step that is under way */
+    size_t in_step;             /* draft tokens in the step that is under way */
     quern_sequence *checkpoint; /* from before that step, if the sequence cannot go back */
     size_t carried; /* right tokens that went with the wrong ones, and so join the next step */
     quern_draft_counts counts;
 };
 
 /* The input for the tokens that the sequence lacks and up to `room` draft tokens, with logits for
- * the last token and each draft token. The forecast already counts that token. */
+ * the last token and each of those. The forecast already counts the last token. */
 quern_input draft_extend(struct draft *draft, quern_sequence *sequence, quern_token *tokens,
                          size_t count, size_t room, struct step_forecast *step);
 /* Hears of the latest token, and returns whether the step's next row of logits follows it. */

@@ -36,8 +36,7 @@ static bool check_vocabulary(const quern_tokenizer *large, const quern_tokenizer
 }
 
 bool draft_model_open(struct draft_model *model, const quern_draft_options *options,
-                      const quern_model *large, size_t max_kept, size_t max_tokens,
-                      quern_error *error) {
+                      const quern_model *large, quern_error *error) {
     const quern_model *small = options->context->model;
     size_t vocabulary = large->settings.vocabulary;
     model->options = options;
@@ -48,8 +47,7 @@ bool draft_model_open(struct draft_model *model, const quern_draft_options *opti
         return false;
     for (size_t token = model->shared_vocabulary; token < vocabulary; token++)
         model->logits[token] = -INFINITY;
-    return prefix_cache_open(&model->prefix_cache, options->context, max_kept, max_tokens,
-                             &(quern_scheduler_options){0}, error);
+    return prefix_cache_open(&model->prefix_cache, NULL, error);
 }
 
 void draft_model_close(struct draft_model *model) {

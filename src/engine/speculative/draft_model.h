@@ -4,10 +4,12 @@
 
 #include "engine/scheduler/prefix_cache.h"
 #include "engine/speculative/draft_length.h"
+#include "quern_draft.h"
 
 enum { CONFIDENCE_GRADES = 5 };
 
-/* What all replies share. Start from {0}, and close it even after a failure. */
+/* What all replies share. Start from its prefix cache's limits, and close it even after a failure.
+ */
 struct draft_model {
     const quern_draft_options *options;
     struct prefix_cache prefix_cache;
@@ -16,8 +18,7 @@ struct draft_model {
 };
 
 bool draft_model_open(struct draft_model *model, const quern_draft_options *options,
-                      const quern_model *large, size_t max_kept, size_t max_tokens,
-                      quern_error *error);
+                      const quern_model *large, quern_error *error);
 void draft_model_close(struct draft_model *model);
 
 /* One reply's. Start from {0}. */

@@ -13,7 +13,7 @@ struct ngrams {
     size_t source;  /* the position of the token that is expected next; 0 for none */
     size_t matched; /* how many tokens before it agree with the latest ones */
     size_t parting; /* where the last long match ended */
-    /* How often such a draft token has been right, drafted or not, by the length of its match. */
+    /* How often such a draft token has been right, used or not, by the length of its match. */
     float hit_rates[MATCH_GRADES];
 };
 

@@ -142,17 +142,13 @@ static void write_ping(struct generation *generation) {
         choice->index);
 }
 
-static const struct protocol protocol = {.read = read_request,
-                                         .write_whole = write_whole,
-                                         .write_event = write_event,
-                                         .write_ping = write_ping};
-
-void serve_chat(struct exchange *exchange) {
-    generate(exchange, &protocol);
-}
+const struct protocol chat_protocol = {.read = read_request,
+                                       .write_whole = write_whole,
+                                       .write_event = write_event,
+                                       .write_ping = write_ping};
 
 void serve_template(struct exchange *exchange) {
-    struct generation *generation = generation_read(exchange, &protocol);
+    struct generation *generation = generation_read(exchange, &chat_protocol);
     if (generation)
         put(&exchange->out, "{'prompt':%.*s}", (int)generation->prompts.items->size,
             generation->prompts.items->text);

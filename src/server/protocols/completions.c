@@ -20,7 +20,7 @@ static void read_request(struct generation *generation) {
     read_alternatives(generation, "logprobs");
     generation->echoes = flag_field(exchange, exchange->body, "echo", false);
     generation->request.score_prompt = generation->echoes && generation->request.logprobs;
-    prompts_read(exchange, &generation->prompts, "prompt", prompt_add_items);
+    prompts_read(exchange, &generation->prompts, "prompt", prompt_read_items);
 }
 
 static struct slice piece_of(const struct generation *generation, quern_token token) {
@@ -150,7 +150,4 @@ static void write_event(struct generation *generation, enum stream_event event,
     put(generation->out, "]}\n\n");
 }
 
-void serve_completions(struct exchange *exchange) {
-    static const struct protocol protocol = {read_request, write_whole, write_event, NULL};
-    generate(exchange, &protocol);
-}
+const struct protocol completions_protocol = {read_request, write_whole, write_event, NULL};

@@ -29,7 +29,7 @@ static struct truncation read_truncation(struct exchange *exchange) {
     json_object *body = exchange->body;
     const char *side = text_field(exchange, body, "truncation_side", "right");
     side = text_field(exchange, body, "truncation_direction", side);
-    bool cuts = flag_field(exchange, body, "truncation", exchange->service->truncates);
+    bool cuts = flag_field(exchange, body, "truncation", exchange->options->truncates);
     if (is_string(any_field(body, "truncate"))) {
         side = text_field(exchange, body, "truncate", side);
         cuts = !equal_in_any_case(side, "none");
@@ -83,7 +83,7 @@ static void read_input(struct exchange *exchange, quern_prompt *prompt, json_obj
                                           .flags = special_token_flags(exchange)};
         read_source(exchange, &source, prompt);
     } else {
-        prompt_add_items(exchange, prompt, input);
+        prompt_read_items(exchange, prompt, input);
         truncate_ids(exchange, prompt);
     }
 }
@@ -116,7 +116,7 @@ static const float *run_batch(struct exchange *exchange, struct embedding_batch 
 static void close_answer(struct exchange *exchange, struct embedding_batch *batch) {
     put(&exchange->out,
         "],'object':'list','model':%s,'usage':{'prompt_tokens':%zu,'total_tokens':%zu}}",
-        exchange->service->name, batch->prompts.tokens, batch->prompts.tokens);
+        exchange->model->name, batch->prompts.tokens, batch->prompts.tokens);
     quern_job_free(batch->job);
     prompts_free(&batch->prompts);
 }
@@ -143,7 +143,7 @@ static void put_embedding(struct json_writer *out, const float *row, size_t widt
 /* llama.cpp's field, or else the switch of vLLM and of Hugging Face's inference server. */
 static int32_t read_normalization(struct exchange *exchange) {
     json_object *body = exchange->body;
-    int32_t power = exchange->service->normalize;
+    int32_t power = exchange->options->normalize;
     if (any_field(body, "normalize"))
         power = flag_field(exchange, body, "normalize", true) ? 2 : NORMALIZE_NONE;
     return (int32_t)integer_field(exchange, body, "embd_normalize", NORMALIZE_NONE, INT32_MAX,
@@ -152,8 +152,7 @@ static int32_t read_normalization(struct exchange *exchange) {
 
 void serve_embeddings(struct exchange *exchange) {
     const struct served_model *model = exchange->model;
-    const struct service *service = exchange->service;
-    if (service->pooling == QUERN_POOLING_DEFAULT || service->pooling == QUERN_POOLING_RANK)
+    if (model->pooling == QUERN_POOLING_DEFAULT || model->pooling == QUERN_POOLING_RANK)
         refuse(exchange, HTTP_UNSUPPORTED,
                "this is not an embedding model: start the server with --pooling mean, cls or last");
     int32_t width = model->info->width;
@@ -165,7 +164,7 @@ void serve_embeddings(struct exchange *exchange) {
     struct embedding_batch batch = {0};
     int32_t power = read_normalization(exchange);
     prompts_read(exchange, &batch.prompts, "input", read_input);
-    const float *rows = run_batch(exchange, &batch, service->pooling);
+    const float *rows = run_batch(exchange, &batch, model->pooling);
     put(&exchange->out, "{'data':[");
     for (size_t i = 0; rows && i < batch.prompts.count; i++) {
         put(&exchange->out, ",{'object':'embedding','index':%zu,'embedding':", i);

@@ -10,7 +10,7 @@ static void read_request(struct generation *generation) {
     generation->request.logprobs = generation->request.alternatives > 0;
     if (flag_field(generation->exchange, body, "post_sampling_probs", false))
         REFUSE(generation->exchange, "'post_sampling_probs' is not supported");
-    prompts_read(generation->exchange, &generation->prompts, "prompt", prompt_add_items);
+    prompts_read(generation->exchange, &generation->prompts, "prompt", prompt_read_items);
 }
 
 static void close_result(struct generation *generation, struct reply_choice *choice) {
@@ -30,7 +30,7 @@ static void close_result(struct generation *generation, struct reply_choice *cho
         put(out,
             ",'model':%s,'prompt':%.*s,'stop_type':%s,'stopping_word':%s,'truncated':%i,"
             "'tokens_cached':%zu",
-            generation->model, (int)choice->prompt->size, choice->prompt->text,
+            generation->exchange->model->name, (int)choice->prompt->size, choice->prompt->text,
             stop_types[choice->ending], word ? word : "",
             choice->ending == ENDING_LIMIT && choice->generated < generation->request.max_tokens,
             choice->cached);
@@ -68,10 +68,7 @@ static void write_event(struct generation *generation, enum stream_event event,
     put(generation->out, "\n\n");
 }
 
-void serve_llama_completion(struct exchange *exchange) {
-    static const struct protocol protocol = {read_request, write_whole, write_event, NULL};
-    generate(exchange, &protocol);
-}
+const struct protocol llama_protocol = {read_request, write_whole, write_event, NULL};
 
 static void put_piece(struct exchange *exchange, quern_token token) {
     size_t size;
@@ -91,7 +88,7 @@ void serve_tokenize(struct exchange *exchange) {
     bool with_pieces = flag_field(exchange, body, "with_pieces", false);
     quern_prompt prompt = {0};
     if (text)
-        prompt_add_text(exchange, &prompt, text, flags);
+        prompt_tokenize(exchange, &prompt, text, flags);
     put(&exchange->out, "{'tokens':[");
     for (size_t i = 0; i < prompt.count; i++) {
         if (with_pieces)
@@ -106,8 +103,8 @@ void serve_tokenize(struct exchange *exchange) {
 void serve_detokenize(struct exchange *exchange) {
     quern_prompt prompt = {0};
     required_field(exchange, exchange->body, "tokens");
-    prompt_add_items(exchange, &prompt,
-                     typed_field(exchange, exchange->body, "tokens", json_type_array));
+    prompt_read_items(exchange, &prompt,
+                      typed_field(exchange, exchange->body, "tokens", json_type_array));
     put(&exchange->out, "{'content':%.*s}", (int)prompt.size, prompt.text);
     prompt_release(&prompt);
 }

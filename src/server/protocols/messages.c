@@ -112,7 +112,7 @@ static void put_message(struct generation *generation) {
     struct json_writer *out = generation->out;
     const struct reply_choice *choice = generation->choices;
     put(out, "{'id':'msg_%-s','type':'message','role':'assistant','model':%s,'content':[",
-        generation->id, generation->model);
+        generation->id, generation->exchange->model->name);
     for (size_t i = 0; i < choice->block_count; i++) {
         put(out, ",");
         put_block(out, &choice->blocks[i]);
@@ -182,17 +182,13 @@ static void write_ping(struct generation *generation) {
     put(generation->out, "}\n\n");
 }
 
-static const struct protocol protocol = {.read = read_request,
-                                         .write_whole = put_message,
-                                         .write_event = write_event,
-                                         .write_ping = write_ping};
-
-void serve_messages(struct exchange *exchange) {
-    generate(exchange, &protocol);
-}
+const struct protocol messages_protocol = {.read = read_request,
+                                           .write_whole = put_message,
+                                           .write_event = write_event,
+                                           .write_ping = write_ping};
 
 void serve_token_count(struct exchange *exchange) {
-    struct generation *generation = generation_read(exchange, &protocol);
+    struct generation *generation = generation_read(exchange, &messages_protocol);
     if (generation)
         put(&exchange->out, "{'input_tokens':%zu}", generation->prompts.items->count);
     generation_free(generation);

@@ -1,6 +1,6 @@
-#include "server/protocols/response_items.h"
-
+/* The items of a request to OpenAI's responses. */
 #include "server/foreign.h"
+#include "server/transcript.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* OpenAI's responses. Nothing is stored, so each request brings its whole conversation. */
-#include "server/protocols/response_items.h"
 #include "server/routes.h"
+#include "server/transcript.h"
 
 #include <string.h>
 
@@ -106,7 +106,8 @@ static void put_response(struct generation *generation) {
     struct json_writer *out = generation->out;
     const struct reply_choice *choice = generation->choices;
     put(out, "{'id':'resp_%-s','object':'response','created_at':%zu,'model':%s,'status':%s",
-        generation->id, generation->created, generation->model, status_of(generation));
+        generation->id, generation->created, generation->exchange->model->name,
+        status_of(generation));
     for (size_t i = 0; i < COUNT_OF(echoed); i++) {
         json_object *value = any_field(generation->exchange->body, echoed[i][0]);
         if (value)
@@ -204,10 +205,7 @@ static void write_ping(struct generation *generation) {
     write_response_event(generation, "in_progress");
 }
 
-void serve_responses(struct exchange *exchange) {
-    static const struct protocol protocol = {.read = read_request,
-                                             .write_whole = put_response,
-                                             .write_event = write_event,
-                                             .write_ping = write_ping};
-    generate(exchange, &protocol);
-}
+const struct protocol responses_protocol = {.read = read_request,
+                                            .write_whole = put_response,
+                                            .write_event = write_event,
+                                            .write_ping = write_ping};

@@ -8,19 +8,18 @@ void serve_health(struct exchange *exchange) {
 /* With the fields of both OpenAI and Anthropic. Any name finds it. */
 void serve_model(struct exchange *exchange) {
     const struct served_model *model = exchange->model;
-    const struct service *service = exchange->service;
     const quern_model_info *info = model->info;
     put(&exchange->out,
         "{'id':%s,'object':'model','created':0,'owned_by':'quern','type':'model',"
         "'display_name':%s,'created_at':'1970-01-01T00:00:00Z','lifecycle':'active',"
         "'max_input_tokens':%zu,'meta':{'n_vocab':%d,'n_ctx':%zu,'n_ctx_train':%d,'n_embd':%d,"
         "'n_params':%zu,'size':%zu}}",
-        service->name, service->name, model->context_size, info->vocabulary, model->context_size,
+        model->name, model->name, model->context_size, info->vocabulary, model->context_size,
         info->context, info->width, (size_t)info->parameters, (size_t)info->weight_bytes);
 }
 
 void serve_models(struct exchange *exchange) {
-    const char *name = exchange->service->name;
+    const char *name = exchange->model->name;
     put(&exchange->out, "{'object':'list','data':[");
     serve_model(exchange);
     put(&exchange->out, "],'has_more':false,'first_id':%s,'last_id':%s}", name, name);
@@ -28,7 +27,6 @@ void serve_models(struct exchange *exchange) {
 
 void serve_props(struct exchange *exchange) {
     const struct served_model *model = exchange->model;
-    const struct service *service = exchange->service;
     const quern_sampler_options *sampling = &model->defaults.sampling;
     put(&exchange->out,
         "{'default_generation_settings':{'n_ctx':%zu,'params':{'temperature':%g,'top_k':%d,"
@@ -46,13 +44,13 @@ void serve_props(struct exchange *exchange) {
     put(&exchange->out,
         ",'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%s,"
         "'modalities':{'vision':false,'audio':false},'build_info':'quern " QUERN_VERSION "'}",
-        quern_scheduler_describe(model->scheduler).parallel, service->name, service->source,
+        quern_scheduler_describe(model->scheduler).parallel, model->name, model->source,
         model->chat ? quern_chat_source(model->chat) : "");
 }
 
 /* Requests have no fixed slots here, so the busy ones are listed first. */
 void serve_slots(struct exchange *exchange) {
-    if (!exchange->service->has_slots)
+    if (!exchange->options->has_slots)
         refuse(exchange, HTTP_UNSUPPORTED, "/slots is turned off, by --no-slots");
     quern_scheduler_status status = quern_scheduler_describe(exchange->model->scheduler);
     put(&exchange->out, "[");
@@ -64,7 +62,7 @@ void serve_slots(struct exchange *exchange) {
 
 /* Where llama.cpp has the same figure, it has the same name, so that dashboards go on working. */
 void serve_metrics(struct exchange *exchange) {
-    if (!exchange->service->has_metrics) {
+    if (!exchange->options->has_metrics) {
         refuse(exchange, HTTP_UNSUPPORTED, "/metrics is turned off, by --no-metrics");
         return;
     }

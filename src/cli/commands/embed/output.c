@@ -1,6 +1,5 @@
 #include "cli/commands/embed/output.h"
 
-#include <math.h>
 #include <stdio.h>
 
 /* How much the text format shows: of a row among several, of each end of a token's row, and of the

@@ -24,13 +24,14 @@ static bool remember(struct conversation *chat, const char *role, const char *te
            json_add(message, "content", json_object_new_string(text), error);
 }
 
-static bool remember_answer(struct conversation *chat, const struct answer *reply,
-                            quern_error *error) {
-    if (!remember(chat, "assistant", reply->content.data, error))
+static bool remember_answer(struct conversation *chat, quern_error *error) {
+    const struct generator *generator = chat->generator;
+    if (!remember(chat, "assistant", generator->content.data, error))
         return false;
     json_object *message = json_object_array_get_idx(chat->messages, message_count(chat) - 1);
-    return !reply->reasoning.size || json_add(message, "reasoning_content",
-                                              json_object_new_string(reply->reasoning.data), error);
+    return !generator->reasoning.size ||
+           json_add(message, "reasoning_content", json_object_new_string(generator->reasoning.data),
+                    error);
 }
 
 static void forget_after(struct conversation *chat, size_t count) {
@@ -60,19 +61,17 @@ static bool check_template(struct conversation *chat, quern_error *error) {
 
 static bool answer(struct conversation *chat, const char *message, quern_error *error) {
     quern_prompt prompt = {0};
-    struct answer reply = {0};
     size_t before = message_count(chat), checkpoint;
     bool ok = ask(chat, message, &prompt, &checkpoint, error) &&
               generator_admits(chat->generator, prompt.count, error);
     if (ok) {
-        ok = generator_reply(chat->generator, &prompt, checkpoint, &reply, error) &&
-             remember_answer(chat, &reply, error);
+        ok = generator_reply(chat->generator, &prompt, checkpoint, error) &&
+             remember_answer(chat, error);
     } else if (chat->is_typed) {
         print_note("quern: %s; /clear starts afresh", error->message);
         forget_after(chat, before);
         ok = true;
     }
-    answer_free(&reply);
     prompt_release(&prompt);
     return ok;
 }

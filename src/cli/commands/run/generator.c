@@ -15,11 +15,12 @@ struct generator_turn {
     struct generator *generator;
     const quern_prompt *prompt;
     quern_reply *reply;
-    struct answer *answer;
     /* The --prompt-cache is written once `save_at` tokens are read, if that is more than the
      * `saved` that it has of this prompt. */
     size_t save_at, saved;
     size_t read, generated;
+    quern_sequence *sequence; /* as scheduler_run takes and lends it */
+    quern_event last;
     quern_token end; /* that ended the reply, or QUERN_NO_TOKEN */
     double start, prompt_end, reply_end;
     bool is_reasoning, has_failed;
@@ -35,16 +36,6 @@ static void note_interrupt(int number) {
 
 static bool saves_cache(const struct generator_settings *settings) {
     return settings->cache_path && !settings->cache_read_only;
-}
-
-/* So that a bad path is known before a long prompt is evaluated. */
-static bool check_cache_path(const struct generator_settings *settings, quern_error *error) {
-    if (!saves_cache(settings))
-        return true;
-    struct output_file *file = output_open(settings->cache_path, error);
-    bool ok = file != NULL;
-    output_close(file);
-    return ok;
 }
 
 /* A file that is no state of this model is an error, so it is never written over. */
@@ -69,13 +60,17 @@ bool generator_open(struct generator *generator, bool escape, quern_error *error
                         ? settings->context.batch
                         : context_options_of(&settings->context).micro_batch;
     return read_defaults(settings, escape, &served->defaults, error) &&
-           check_cache_path(generator->settings, error) &&
+           (!saves_cache(generator->settings) ||
+            check_can_write(generator->settings->cache_path, error)) &&
            open_served_model(settings, true, served, error) && restore_cache(generator, error) &&
            (served->scheduler =
-                scheduler_new_single(served->context, &served->draft, (size_t)chunk, error));
+                scheduler_new(served->context, &(quern_scheduler_options){.draft = served->draft},
+                              (size_t)chunk, error));
 }
 
 void generator_close(struct generator *generator) {
+    buffer_free(&generator->content);
+    buffer_free(&generator->reasoning);
     quern_sequence_free(generator->restored);
     served_model_close(&generator->served);
 }
@@ -103,14 +98,15 @@ static bool on_prompt(void *user, const quern_sequence *sequence) {
 }
 
 static bool print_part(struct generator_turn *turn, quern_part part) {
+    struct generator *generator = turn->generator;
     bool is_reasoning = part.kind == QUERN_PART_REASONING;
     if (is_reasoning != turn->is_reasoning)
         fputs(is_reasoning ? "<think>\n" : "\n</think>\n\n", stdout);
     turn->is_reasoning = is_reasoning;
-    size_t dropped = turn->generator->starts_text && part.text[0] == ' ';
-    turn->generator->starts_text = false;
+    size_t dropped = generator->starts_text && part.text[0] == ' ';
+    generator->starts_text = false;
     fwrite(part.text + dropped, 1, part.size - dropped, stdout);
-    return buffer_append(is_reasoning ? &turn->answer->reasoning : &turn->answer->content,
+    return buffer_append(is_reasoning ? &generator->reasoning : &generator->content,
                          part.text + dropped, part.size - dropped, turn->error);
 }
 
@@ -139,7 +135,7 @@ static bool on_token(void *user, quern_token token) {
     return !turn->has_failed && !quern_reply_stop(turn->reply);
 }
 
-static bool run_turn(struct generator_turn *turn, size_t checkpoint, struct job_result *result) {
+static bool run_turn(struct generator_turn *turn, size_t checkpoint) {
     struct generator *generator = turn->generator;
     const struct served_model *served = &generator->served;
     const quern_prompt *prompt = turn->prompt;
@@ -154,13 +150,15 @@ static bool run_turn(struct generator_turn *turn, size_t checkpoint, struct job_
         size_t reusable = served->info->rewinds ? prompt->count : prompt->count - 1;
         turn->save_at = served->info->rewinds ? prompt->count : (size_t)request.checkpoint;
         turn->saved = quern_sequence_keep_prefix(generator->restored, prompt->tokens, reusable);
-        scheduler_keep(served->scheduler, generator->restored);
+        turn->sequence = generator->restored;
         generator->restored = NULL;
     }
     struct job_listener listener = {.on_prompt = on_prompt, .on_token = on_token, .user = turn};
     turn->start = clock_seconds();
-    if (!scheduler_run(served->scheduler, &request, &listener, result, turn->error) ||
-        turn->has_failed || !print_token(turn, QUERN_NO_TOKEN))
+    turn->last =
+        scheduler_run(served->scheduler, &request, &listener, &turn->sequence, turn->error);
+    if (turn->last.kind == QUERN_EVENT_FAILURE || turn->has_failed ||
+        !print_token(turn, QUERN_NO_TOKEN))
         return false;
     if (served->defaults.reply.show_control_tokens) /* here, so that it stays out of the history */
         fputs(quern_token_text(served->tokenizer, turn->end, NULL), stdout);
@@ -172,29 +170,31 @@ static double speed(size_t tokens, double seconds) {
     return seconds > 0 ? (double)tokens / seconds : 0;
 }
 
-static void report_turn(const struct generator_turn *turn, const struct job_result *result) {
+static void report_turn(const struct generator_turn *turn) {
     const struct generator_settings *settings = turn->generator->settings;
+    const quern_event *last = &turn->last;
     int32_t max = settings->serving.max_tokens;
-    if (result->reached_limit && (int64_t)turn->generated != max && max != UNTIL_CONTEXT_IS_FULL)
+    if (last->kind == QUERN_EVENT_LIMIT && (int64_t)turn->generated != max &&
+        max != UNTIL_CONTEXT_IS_FULL)
         print_warning("the context of %zu tokens (-c) is full, so the reply ends here",
                       turn->generator->served.context_size);
     char draft[64] = "";
-    if (result->draft_counts.drafted)
-        snprintf(draft, sizeof draft, " draft: %zu accepted of %zu;", result->draft_counts.accepted,
-                 result->draft_counts.drafted);
-    size_t read = turn->read - min_size(turn->read, result->cached_tokens);
+    if (last->guesses.drafted)
+        snprintf(draft, sizeof draft, " draft: %zu accepted of %zu;", last->guesses.accepted,
+                 last->guesses.drafted);
+    size_t read = turn->read - min_size(turn->read, last->cached_tokens);
     /* The first token comes from the prompt's logits, and takes no time. */
     size_t timed = turn->generated - (turn->generated > 0);
     if (settings->show_timings)
         print_note("[prompt: %zu tokens reused, %zu read at %.1f/s; reply: %zu tokens at %.1f/s;"
                    "%s seed %" PRId64 "]",
-                   result->cached_tokens, read, speed(read, turn->prompt_end - turn->start),
+                   last->cached_tokens, read, speed(read, turn->prompt_end - turn->start),
                    turn->generated, speed(timed, turn->reply_end - turn->prompt_end), draft,
                    settings->serving.sampling.seed);
 }
 
 bool generator_reply(struct generator *generator, const quern_prompt *prompt, size_t checkpoint,
-                     struct answer *answer, quern_error *error) {
+                     quern_error *error) {
     const struct served_model *served = &generator->served;
     if (generator->settings->show_tokens) {
         print_note("the prompt has %zu tokens", prompt->count);
@@ -205,28 +205,23 @@ bool generator_reply(struct generator *generator, const quern_prompt *prompt, si
     options.prompt = prompt;
     if (served->defaults.stops_thinking)
         options.reasoning_budget = 1;
+    buffer_free(&generator->content);
+    buffer_free(&generator->reasoning);
     interrupted = false;
     os_catch_interrupt(note_interrupt); /* a second Ctrl-C ends even a slow step */
     struct generator_turn turn = {.generator = generator,
                                   .prompt = prompt,
                                   .reply = quern_reply_new(served->tokenizer, &options, error),
-                                  .answer = answer,
+
                                   .end = QUERN_NO_TOKEN,
                                   .error = error};
-    struct job_result result;
-    bool ok = turn.reply && buffer_append(&answer->content, "", 0, error) &&
-              run_turn(&turn, checkpoint, &result);
+    bool ok = turn.reply && buffer_append(&generator->content, "", 0, error) &&
+              run_turn(&turn, checkpoint);
     quern_reply_free(turn.reply);
     os_release_interrupt();
     generator->was_interrupted = interrupted;
     if (!ok)
         return false;
-    report_turn(&turn, &result);
-    return !generator->settings->cache_all ||
-           save_cache(generator->settings, result.sequence, error);
-}
-
-void answer_free(struct answer *answer) {
-    buffer_free(&answer->content);
-    buffer_free(&answer->reasoning);
+    report_turn(&turn);
+    return !generator->settings->cache_all || save_cache(generator->settings, turn.sequence, error);
 }

@@ -17,7 +17,8 @@ struct generator_settings {
 struct generator {
     const struct generator_settings *settings;
     struct served_model served;
-    quern_sequence *restored; /* from the --prompt-cache, until the first prompt */
+    quern_sequence *restored;         /* from the --prompt-cache, until the first prompt */
+    struct buffer content, reasoning; /* of the latest reply */
     bool starts_text; /* so the space that a tokenizer puts before the first word is dropped */
     bool was_interrupted;
 };
@@ -29,14 +30,9 @@ void generator_close(struct generator *generator);
 /* Fails unless the context can hold a prompt of that many tokens. */
 bool generator_admits(const struct generator *generator, size_t count, quern_error *error);
 
-struct answer {
-    struct buffer content, reasoning;
-};
-
-/* Prints the reply to a prompt and a newline, and fills an empty `answer`. Ctrl-C cuts it short.
+/* Prints the reply to a prompt and a newline. Ctrl-C cuts it short.
  * `checkpoint` is as in quern_request, but 0 puts it before the prompt's last token. */
 bool generator_reply(struct generator *generator, const quern_prompt *prompt, size_t checkpoint,
-                     struct answer *answer, quern_error *error);
-void answer_free(struct answer *answer);
+                     quern_error *error);
 
 #endif

@@ -1,6 +1,6 @@
 /* Options whose value is a list of numbers, spelled as llama-bench spells them. */
-#ifndef QUERN_CLI_ARGS_NUMBER_LIST_H
-#define QUERN_CLI_ARGS_NUMBER_LIST_H
+#ifndef QUERN_CLI_COMMANDS_BENCH_NUMBER_LIST_H
+#define QUERN_CLI_COMMANDS_BENCH_NUMBER_LIST_H
 
 #include "cli/args/option.h"
 

@@ -1,4 +1,4 @@
-#include "cli/args/number_list.h"
+#include "cli/commands/bench/number_list.h"
 
 #include <string.h>
 
