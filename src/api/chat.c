@@ -220,7 +220,8 @@ bool quern_chat_border(const quern_chat *chat, const quern_conversation *convers
     quern_error cause = {0};
     bool ok = make_prompt(rendering, &next, &cause) || may_pass_over(&cause, error);
     /* The last token that they share could join the start of another reply. */
-    size_t shared = shared_prefix(prompt->tokens, prompt->count, next.tokens, next.count);
+    size_t shared = shared_prefix(text_content(prompt->tokens, prompt->count),
+                                  text_content(next.tokens, next.count));
     *border = shared - (shared > 0);
     free(next.text);
     free(next.tokens);

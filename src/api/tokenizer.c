@@ -2,7 +2,7 @@
 #include "tokenizer/tokenizer.h"
 #include "base/file.h"
 #include "base/options.h"
-#include "model/checkpoint.h"
+#include "model/load/source.h"
 
 /* A folder's added tokens depend on the rows of its embedding, so its tensors are listed too. One
  * whose model cannot be read still has a tokenizer. */

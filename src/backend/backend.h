@@ -12,8 +12,6 @@ struct matrix;   /* weights */
 struct rows;     /* rows of floats: activations, or one row for a norm's weights or a bias */
 struct kv_cache; /* pages of keys and values */
 
-enum cache_kind { CACHE_FULL, CACHE_WINDOW, CACHE_KINDS };
-
 struct kv_layout {
     size_t layers, heads, kv_heads, key_size, value_size;
     size_t window; /* how many positions a token sees, itself included; 0 for all */

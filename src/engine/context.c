@@ -4,11 +4,11 @@
 #include "base/options.h"
 #include "engine/pipeline/ranks.h"
 
-size_t context_limit(const struct model_config *settings, const quern_context_options *options) {
-    size_t limit = options->context > 0 ? (size_t)options->context : settings->context;
+size_t context_limit(const struct model_config *config, const quern_context_options *options) {
+    size_t limit = options->context > 0 ? (size_t)options->context : config->context;
     /* Learned positions end where their table does. */
-    return family_tensor(settings->family, ROLE_POSITION_EMBEDDING)
-               ? min_size(limit, settings->positions)
+    return family_tensor(config->family, ROLE_POSITION_EMBEDDING)
+               ? min_size(limit, config->positions)
                : limit;
 }
 
@@ -27,32 +27,32 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
     if (!context)
         return NULL;
     context->model = model;
-    context->limit = context_limit(&model->settings, options);
+    context->limit = context_limit(&model->config, options);
     context->shared_limit = options->context > 0 ? (size_t)options->context : context->limit;
     context->micro_batch =
         options->micro_batch ? (size_t)options->micro_batch : DEFAULT_MICRO_BATCH;
     quern_context_options resolved = *options;
     resolved.context = (int32_t)context->limit;
-    if (!stages_open(&context->stages, model, &resolved, error) ||
-        (model->ranks && !(context->number = ranks_open_context(model->ranks, &context->stages,
-                                                                context->limit, error)))) {
+    if (!runner_open(&context->runner, model, &resolved, error) ||
+        (model->ranks && !ranks_open_context(&context->runner, context->limit, error))) {
         quern_context_free(context);
         return NULL;
     }
-    for (enum cache_kind kind = 0; kind < CACHE_KINDS; kind++)
-        context->pools[kind] =
-            (struct page_pool){context, kind, .shape = context->stages.shapes[kind]};
+    context->pool_count = model->config.cache_count;
+    for (uint32_t i = 0; i < context->pool_count; i++)
+        context->pools[i] = (struct page_pool){
+            .runner = &context->runner, .cache = i, .layout = context->runner.layouts[i]};
     return context;
 }
 
 void quern_context_free(quern_context *context) {
     if (!context)
         return;
-    if (context->number)
-        ranks_close_context(context->model->ranks, context->number);
-    stages_close(&context->stages);
-    for (int kind = 0; kind < CACHE_KINDS; kind++)
-        free(context->pools[kind].users);
+    if (context->runner.rank_context)
+        ranks_close_context(&context->runner);
+    runner_close(&context->runner);
+    for (size_t cache = 0; cache < context->pool_count; cache++)
+        free(context->pools[cache].users);
     free(context->states);
     free(context);
 }
@@ -61,14 +61,21 @@ int32_t quern_context_limit(const quern_context *context) {
     return (int32_t)context->limit;
 }
 
-void context_observe_inputs(quern_context *context, input_observer *observer, void *user) {
-    for (enum side side = HOST; side < SIDES; side++) {
-        context->stages.sides[side].forward.observe_input = observer;
-        context->stages.sides[side].forward.input_user = user;
-    }
+size_t context_pages_used(const quern_context *context) {
+    size_t pages = 0;
+    for (size_t i = 0; i < context->pool_count; i++)
+        pages = max_size(pages, pages_used(&context->pools[i]));
+    return pages;
 }
 
-bool context_order(quern_context *context, struct order order, quern_error *error) {
-    return stages_obey(&context->stages, &order, error) &&
-           (!context->number || ranks_order(context->model->ranks, context->number, &order, error));
+size_t context_position_bytes(const quern_context *context) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < context->pool_count; i++)
+        bytes += kv_position_bytes(&context->pools[i].layout);
+    return bytes;
+}
+
+void context_observe_inputs(quern_context *context, input_observer *observer, void *user) {
+    context->runner.forward.observe_input = observer;
+    context->runner.forward.input_user = user;
 }

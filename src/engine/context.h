@@ -2,18 +2,18 @@
 #ifndef QUERN_ENGINE_CONTEXT_H
 #define QUERN_ENGINE_CONTEXT_H
 
-#include "engine/memory/devices.h"
+#include "engine/content.h"
 #include "engine/memory/pages.h"
 
 #define DEFAULT_MICRO_BATCH 512
 
 struct quern_context {
     const quern_model *model;
-    struct stages stages;
-    uint32_t number; /* by which other ranks know it; 0 if there are none */
+    struct runner runner;
     size_t limit, micro_batch;
     size_t shared_limit; /* for a scheduler's jobs together; learned positions do not bound it */
-    struct page_pool pools[CACHE_KINDS];
+    struct page_pool pools[MAX_KV_CACHES];
+    size_t pool_count;
     bool *states; /* which numbers are in use, from 1 on */
     size_t state_count, state_capacity;
     size_t result_count;
@@ -26,7 +26,10 @@ struct quern_sequence {
     quern_context *context;
     quern_token *tokens;
     size_t count, token_capacity;
-    struct page_table tables[CACHE_KINDS];
+    struct media_span *spans; /* past `count` too, for the tokens that are yet to come */
+    size_t span_count, span_capacity;
+    uint64_t salt;
+    struct page_table tables[MAX_KV_CACHES];
     uint32_t state;      /* the number of its recurrent layers' state; 0 while it has none */
     size_t second_start; /* as in quern_text */
 
@@ -34,11 +37,13 @@ struct quern_sequence {
     size_t count_before_step;
 };
 
-/* The longest sequence that these settings and options allow. */
-size_t context_limit(const struct model_config *settings, const quern_context_options *options);
+/* The longest sequence that this config and these options allow. */
+size_t context_limit(const struct model_config *config, const quern_context_options *options);
 
-/* Has all the model's layers obey, wherever they are. */
-bool context_order(quern_context *context, struct order order, quern_error *error);
+/* The pages in use in the fullest KV cache, and the bytes that one position
+ * takes in all of them. */
+size_t context_pages_used(const quern_context *context);
+size_t context_position_bytes(const quern_context *context);
 void context_observe_inputs(quern_context *context, input_observer *observer, void *user);
 
 /* As quern_step, for any kind of result, which quern_logits then reads. With `from_start`, an
@@ -60,9 +65,12 @@ uint64_t state_bytes(const quern_context *context, size_t count);
 /* The tokens of a saved state, which are the caller's; NULL if this context cannot restore it. */
 quern_token *state_tokens(quern_context *context, const char *path, size_t *count);
 
-size_t shared_prefix(const quern_token *a, size_t a_count, const quern_token *b, size_t b_count);
-/* What quern_sequence_keep_prefix would keep. */
-size_t sequence_reusable(const quern_sequence *sequence, const quern_token *tokens, size_t count);
+/* What the sequence has evaluated. It lasts until the sequence changes. */
+struct sequence_content sequence_content(const quern_sequence *sequence);
+/* How many of its tokens the sequence could keep, to go on as `content`. */
+size_t sequence_reusable(const quern_sequence *sequence, struct sequence_content content);
+/* Keeps those, and takes the content's media spans and salt for the steps that follow. */
+bool sequence_follow(quern_sequence *sequence, struct sequence_content content, quern_error *error);
 /* Fails if `more` tokens would take the sequence past the context's limit. */
 bool sequence_admits(const quern_sequence *sequence, size_t more, quern_error *error);
 /* Gives the sequence room of its own for `more` tokens. */

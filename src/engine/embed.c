@@ -21,7 +21,7 @@ static bool choose_pooling(const quern_model *model, enum quern_pooling *pooling
                     "this %s model has no classifier head (cls.output.weight), so it cannot rank",
                     info->architecture);
     /* In a Jina reranker's file, the classifier's one row stands in the pooler's place. */
-    return !info->is_encoder || model->settings.pooled == model->settings.width ||
+    return !info->is_encoder || model->config.pooled == model->config.width ||
            FAIL(error, "the classifier's pooler is missing, so its scores would be "
                        "wrong; llama.cpp's converter drops it, so use the model's folder");
 }
@@ -53,12 +53,12 @@ static void softmax(float *scores, size_t count) {
 /* Writes the step's results, and returns where they end. */
 static float *pool_results(const quern_context *context, const quern_input *inputs, size_t count,
                            enum quern_pooling pooling, float *out) {
-    size_t width = context->stages.result_width, row = 0;
+    size_t width = context->runner.forward.output_width, row = 0;
     for (size_t i = 0; i < (pooling == QUERN_POOLING_MEAN ? count : context->result_count);
          i++, out += width) {
         memcpy(out, quern_logits(context, row++), width * sizeof(float));
         if (pooling == QUERN_POOLING_RANK && width > 1 &&
-            context->model->settings.scores_are_probabilities)
+            context->model->config.scores_are_probabilities)
             softmax(out, width);
         if (pooling != QUERN_POOLING_MEAN)
             continue;

@@ -100,7 +100,7 @@ quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_o
         return NULL;
     if (options)
         sampler->options = *options;
-    size_t vocabulary = sampler->vocabulary = model->settings.vocabulary;
+    size_t vocabulary = sampler->vocabulary = model->config.vocabulary;
     sampler->repeats = mem_alloc(vocabulary, sizeof *sampler->repeats, error);
     sampler->logits = mem_alloc(vocabulary, sizeof *sampler->logits, error);
     sampler->weights = mem_alloc(vocabulary, sizeof *sampler->weights, error);

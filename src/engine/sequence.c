@@ -1,7 +1,8 @@
-/* A sequence: its tokens, its pages and its recurrent state. */
+/* A sequence: its content, its KV-cache pages and its recurrent state. */
 #include "engine/context.h"
 
 #include "base/memory.h"
+#include "engine/pipeline/ranks.h"
 
 bool sequence_admits(const quern_sequence *sequence, size_t more, quern_error *error) {
     size_t limit = sequence->context->limit;
@@ -16,19 +17,19 @@ static bool take_state(quern_sequence *sequence, uint32_t source, quern_error *e
     size_t index = 0;
     while (index < context->state_count && context->states[index])
         index++;
-    struct order order = {NEW_STATE, .target = (uint32_t)index + 1, .source = source};
+    struct memory_op op = {.kind = NEW_STATE, .target = (uint32_t)index + 1, .source = source};
     if (!mem_reserve(&context->states, &context->state_capacity, index + 1, sizeof(bool), error) ||
-        !context_order(context, order, error))
+        !ranks_apply(&context->runner, op, error))
         return false;
     context->state_count = max_size(context->state_count, index + 1);
     context->states[index] = true;
-    sequence->state = order.target;
+    sequence->state = op.target;
     return true;
 }
 
 static bool reserve_tokens_and_state(quern_sequence *sequence, size_t count, uint32_t source,
                                      quern_error *error) {
-    bool needs_state = count && sequence->context->model->settings.slots[MIXER_DELTA];
+    bool needs_state = count && sequence->context->model->config.recurrent_layers;
     return (!needs_state || sequence->state || take_state(sequence, source, error)) &&
            mem_reserve(&sequence->tokens, &sequence->token_capacity, count,
                        sizeof *sequence->tokens, error);
@@ -36,23 +37,28 @@ static bool reserve_tokens_and_state(quern_sequence *sequence, size_t count, uin
 
 bool sequence_reserve(quern_sequence *sequence, size_t more, quern_error *error) {
     bool ok = reserve_tokens_and_state(sequence, sequence->count + more, 0, error);
-    for (int kind = 0; ok && kind < CACHE_KINDS; kind++)
-        ok = pages_reserve(&sequence->context->pools[kind], &sequence->tables[kind],
+    for (size_t cache = 0; ok && cache < sequence->context->pool_count; cache++)
+        ok = pages_reserve(&sequence->context->pools[cache], &sequence->tables[cache],
                            sequence->count, more, error);
     return ok;
 }
 
 void sequence_slide(quern_sequence *sequence) {
-    struct page_pool *pool = &sequence->context->pools[CACHE_WINDOW];
     size_t earlier = sequence->count - min_size(sequence->count, PAGE_POSITIONS);
-    pages_keep(pool, &sequence->tables[CACHE_WINDOW], first_visible_page(&pool->shape, earlier),
-               sequence->count);
+    for (size_t i = 0; i < sequence->context->pool_count; i++) {
+        struct page_pool *pool = &sequence->context->pools[i];
+        if (pool->layout.window)
+            pages_keep(pool, &sequence->tables[i], first_visible_page(&pool->layout, earlier),
+                       sequence->count);
+    }
 }
 
 static bool can_rewind(const quern_sequence *sequence, size_t count) {
-    return !(sequence->state && count < sequence->count) &&
-           first_visible_page(&sequence->context->pools[CACHE_WINDOW].shape, count) >=
-               sequence->tables[CACHE_WINDOW].first;
+    for (size_t i = 0; i < sequence->context->pool_count; i++)
+        if (first_visible_page(&sequence->context->pools[i].layout, count) <
+            sequence->tables[i].first)
+            return false;
+    return !sequence->state || count >= sequence->count;
 }
 
 void sequence_rewind(quern_sequence *sequence, size_t count) {
@@ -60,14 +66,27 @@ void sequence_rewind(quern_sequence *sequence, size_t count) {
     if (!can_rewind(sequence, count))
         count = 0;
     sequence->count = count;
-    for (int kind = 0; kind < CACHE_KINDS; kind++)
-        pages_keep(&context->pools[kind], &sequence->tables[kind], 0, count);
+    for (size_t cache = 0; cache < sequence->context->pool_count; cache++)
+        pages_keep(&context->pools[cache], &sequence->tables[cache], 0, count);
     if (!count && sequence->state) {
         /* If this fails, the memory is freed when the number is next taken. */
-        context_order(context, (struct order){FREE_STATE, .target = sequence->state}, NULL);
+        ranks_apply(&context->runner,
+                    (struct memory_op){.kind = FREE_STATE, .target = sequence->state}, NULL);
         context->states[sequence->state - 1] = false;
         sequence->state = 0;
     }
+}
+
+static bool take_media(quern_sequence *sequence, struct sequence_content content,
+                       quern_error *error) {
+    if (!mem_reserve(&sequence->spans, &sequence->span_capacity, content.span_count,
+                     sizeof *sequence->spans, error))
+        return false;
+    for (size_t i = 0; i < content.span_count; i++)
+        sequence->spans[i] = content.spans[i];
+    sequence->span_count = content.span_count;
+    sequence->salt = content.salt;
+    return true;
 }
 
 quern_sequence *quern_sequence_new(quern_context *context, quern_error *error) {
@@ -80,10 +99,11 @@ quern_sequence *quern_sequence_new(quern_context *context, quern_error *error) {
 quern_sequence *quern_sequence_fork(const quern_sequence *sequence, quern_error *error) {
     quern_context *context = sequence->context;
     quern_sequence *copy = quern_sequence_new(context, error);
-    bool ok = copy && reserve_tokens_and_state(copy, sequence->count, sequence->state, error);
-    for (int kind = 0; ok && kind < CACHE_KINDS; kind++)
-        ok =
-            pages_share(&context->pools[kind], &copy->tables[kind], &sequence->tables[kind], error);
+    bool ok = copy && take_media(copy, sequence_content(sequence), error) &&
+              reserve_tokens_and_state(copy, sequence->count, sequence->state, error);
+    for (size_t cache = 0; ok && cache < sequence->context->pool_count; cache++)
+        ok = pages_share(&context->pools[cache], &copy->tables[cache], &sequence->tables[cache],
+                         error);
     if (!ok) {
         quern_sequence_free(copy);
         return NULL;
@@ -97,9 +117,10 @@ void quern_sequence_free(quern_sequence *sequence) {
     if (!sequence)
         return;
     sequence_rewind(sequence, 0);
-    for (int kind = 0; kind < CACHE_KINDS; kind++)
-        free(sequence->tables[kind].pages);
+    for (size_t cache = 0; cache < sequence->context->pool_count; cache++)
+        free(sequence->tables[cache].pages);
     free(sequence->tokens);
+    free(sequence->spans);
     free(sequence);
 }
 
@@ -108,20 +129,31 @@ const quern_token *quern_sequence_tokens(const quern_sequence *sequence, size_t 
     return sequence->tokens;
 }
 
-size_t shared_prefix(const quern_token *a, size_t a_count, const quern_token *b, size_t b_count) {
-    size_t shared = 0;
-    while (shared < min_size(a_count, b_count) && a[shared] == b[shared])
-        shared++;
-    return shared;
+struct sequence_content sequence_content(const quern_sequence *sequence) {
+    return (struct sequence_content){.tokens = sequence->tokens,
+                                     .count = sequence->count,
+                                     .spans = sequence->spans,
+                                     .span_count = sequence->span_count,
+                                     .salt = sequence->salt};
 }
 
-size_t sequence_reusable(const quern_sequence *sequence, const quern_token *tokens, size_t count) {
-    size_t shared = shared_prefix(sequence->tokens, sequence->count, tokens, count);
+size_t sequence_reusable(const quern_sequence *sequence, struct sequence_content content) {
+    size_t shared = shared_prefix(sequence_content(sequence), content);
     return can_rewind(sequence, shared) ? shared : 0;
+}
+
+bool sequence_follow(quern_sequence *sequence, struct sequence_content content,
+                     quern_error *error) {
+    size_t kept = sequence_reusable(sequence, content);
+    if (!take_media(sequence, content, error))
+        return false;
+    sequence_rewind(sequence, kept);
+    return true;
 }
 
 size_t quern_sequence_keep_prefix(quern_sequence *sequence, const quern_token *tokens,
                                   size_t count) {
-    sequence_rewind(sequence, sequence_reusable(sequence, tokens, count));
+    /* With no spans to copy, this cannot fail. */
+    sequence_follow(sequence, text_content(tokens, count), NULL);
     return sequence->count;
 }

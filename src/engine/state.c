@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "engine/pipeline/ranks.h"
 #include "model/identity.h"
 
 #include <xxhash.h>
@@ -22,7 +23,7 @@ enum {
 };
 
 /* A file being read or written, with the checksum so far and room for its largest piece. */
-struct stream {
+struct state_stream {
     XXH3_state_t *checksum;
     struct output_file *output;
     struct input_file input;
@@ -30,14 +31,9 @@ struct stream {
     uint8_t *piece;
 };
 
-static size_t state_row_bytes(const quern_context *context) {
-    const struct model_config *settings = &context->model->settings;
-    return settings->slots[MIXER_DELTA] ? 4 * delta_state_floats(&settings->delta) : 0;
-}
-
-/* The rows of recurrent state that a sequence of `count` tokens has. */
-static size_t state_rows(const quern_context *context, size_t count) {
-    return count ? context->model->settings.slots[MIXER_DELTA] : 0;
+/* The recurrent state that a layer has after `count` tokens. */
+static size_t recurrent_bytes(const quern_context *context, size_t layer, size_t count) {
+    return count ? 4 * context->model->config.layers[layer].state.recurrent_floats : 0;
 }
 
 static size_t positions_in_page(size_t page, size_t count) {
@@ -45,12 +41,13 @@ static size_t positions_in_page(size_t page, size_t count) {
 }
 
 uint64_t state_bytes(const quern_context *context, size_t count) {
-    uint64_t bytes = HEADER_BYTES + 4 * (uint64_t)count + CHECKSUM_BYTES +
-                     state_rows(context, count) * state_row_bytes(context);
-    for (int kind = 0; kind < CACHE_KINDS; kind++) {
-        const struct kv_layout *shape = &context->pools[kind].shape;
-        bytes += (uint64_t)(count - first_visible_page(shape, count) * PAGE_POSITIONS) *
-                 kv_position_bytes(shape);
+    uint64_t bytes = HEADER_BYTES + 4 * (uint64_t)count + CHECKSUM_BYTES;
+    for (size_t layer = 0; layer < context->model->config.layer_count; layer++)
+        bytes += recurrent_bytes(context, layer, count);
+    for (size_t cache = 0; cache < context->pool_count; cache++) {
+        const struct kv_layout *layout = &context->pools[cache].layout;
+        bytes += (uint64_t)(count - first_visible_page(layout, count) * PAGE_POSITIONS) *
+                 kv_position_bytes(layout);
     }
     return bytes;
 }
@@ -59,21 +56,22 @@ bool context_identify(quern_context *context, quern_error *error) {
     if (context->identity)
         return true;
     uint8_t digests[8] = {0};
-    if (!context_order(context, (struct order){IDENTIFY, .data = digests, .size = sizeof digests},
-                       error))
+    if (!ranks_apply(&context->runner,
+                     (struct memory_op){.kind = IDENTIFY, .data = digests, .size = sizeof digests},
+                     error))
         return false;
-    const struct stage *first = &context->stages.sides[context->model->placement.embedder];
-    context->identity_v1 =
-        model_identity_v1(context->model, first->forward.ropes, load_le64(digests));
-    context->identity = model_identity(context->model, context->identity_v1);
+    const struct model_config *config = &context->model->config;
+    const struct rope *ropes = context->runner.forward.ropes;
+    context->identity = model_identity(config, ropes, load_le64(digests));
+    context->identity_v1 = model_identity_v1(config, ropes, load_le64(digests));
     return true;
 }
 
-static bool stream_start(struct stream *stream, quern_context *context, quern_error *error) {
-    size_t largest = max_size(4 * PAGE_POSITIONS, state_row_bytes(context));
-    for (int kind = 0; kind < CACHE_KINDS; kind++)
+static bool stream_start(struct state_stream *stream, quern_context *context, quern_error *error) {
+    size_t largest = max_size(4 * PAGE_POSITIONS, 4 * context->model->config.recurrent_floats);
+    for (size_t cache = 0; cache < context->pool_count; cache++)
         largest =
-            max_size(largest, PAGE_POSITIONS * kv_position_bytes(&context->pools[kind].shape));
+            max_size(largest, PAGE_POSITIONS * kv_position_bytes(&context->pools[cache].layout));
     stream->piece = mem_alloc(largest, 1, error);
     stream->checksum = XXH3_createState();
     if (!stream->piece || !stream->checksum)
@@ -82,19 +80,20 @@ static bool stream_start(struct stream *stream, quern_context *context, quern_er
     return context_identify(context, error);
 }
 
-static void stream_end(struct stream *stream) {
+static void stream_end(struct state_stream *stream) {
     XXH3_freeState(stream->checksum);
     output_close(stream->output);
     input_close(&stream->input);
     free(stream->piece);
 }
 
-static bool put(struct stream *stream, const uint8_t *bytes, size_t size, quern_error *error) {
+static bool put(struct state_stream *stream, const uint8_t *bytes, size_t size,
+                quern_error *error) {
     XXH3_64bits_update(stream->checksum, bytes, size);
     return output_write(stream->output, bytes, size, error);
 }
 
-static bool get(struct stream *stream, uint8_t *bytes, size_t size, quern_error *error) {
+static bool get(struct state_stream *stream, uint8_t *bytes, size_t size, quern_error *error) {
     if (!input_read(&stream->input, stream->offset, bytes, size, error))
         return false;
     stream->offset += size;
@@ -102,69 +101,81 @@ static bool get(struct stream *stream, uint8_t *bytes, size_t size, quern_error 
     return true;
 }
 
-static struct order page_order(enum order_kind kind, const quern_sequence *sequence,
-                               const struct page_pool *pool, size_t page, size_t count) {
-    return (struct order){kind, pool->kind, sequence->tables[pool->kind].pages[page],
-                          (uint32_t)count, .size = count * kv_position_bytes(&pool->shape)};
+static struct memory_op page_op(enum memory_op_kind kind, const quern_sequence *sequence,
+                                const struct page_pool *pool, size_t page, size_t count) {
+    return (struct memory_op){.kind = kind,
+                              .which = pool->cache,
+                              .target = sequence->tables[pool->cache].pages[page],
+                              .source = (uint32_t)count,
+                              .size = count * kv_position_bytes(&pool->layout)};
 }
 
-static struct order row_order(enum order_kind kind, const quern_sequence *sequence, size_t row) {
-    return (struct order){kind, (uint32_t)row, sequence->state,
-                          .size = state_row_bytes(sequence->context)};
+static struct memory_op state_op(enum memory_op_kind kind, const quern_sequence *sequence,
+                                 size_t layer) {
+    return (struct memory_op){.kind = kind,
+                              .which = (uint32_t)layer,
+                              .target = sequence->state,
+                              .size = recurrent_bytes(sequence->context, layer, sequence->count)};
 }
 
-/* Writes what an order reads. */
-static bool put_ordered(struct stream *stream, quern_context *context, struct order order,
-                        quern_error *error) {
-    order.data = stream->piece;
-    return context_order(context, order, error) && put(stream, order.data, order.size, error);
+/* Writes what an operation reads. */
+static bool put_op(struct state_stream *stream, quern_context *context, struct memory_op op,
+                   quern_error *error) {
+    op.data = stream->piece;
+    return !op.size ||
+           (ranks_apply(&context->runner, op, error) && put(stream, op.data, op.size, error));
 }
 
-/* Reads what an order writes. */
-static bool get_ordered(struct stream *stream, quern_context *context, struct order order,
-                        quern_error *error) {
-    order.data = stream->piece;
-    return get(stream, order.data, order.size, error) && context_order(context, order, error);
+/* Reads what an operation writes. */
+static bool get_op(struct state_stream *stream, quern_context *context, struct memory_op op,
+                   quern_error *error) {
+    op.data = stream->piece;
+    return !op.size ||
+           (get(stream, op.data, op.size, error) && ranks_apply(&context->runner, op, error));
 }
 
-static bool write_page(struct stream *stream, const quern_sequence *sequence, size_t page,
+static bool write_page(struct state_stream *stream, const quern_sequence *sequence, size_t page,
                        quern_error *error) {
     size_t count = positions_in_page(page, sequence->count);
     for (size_t i = 0; i < count; i++)
         store_le32(stream->piece + 4 * i, (uint32_t)sequence->tokens[page * PAGE_POSITIONS + i]);
     bool ok = put(stream, stream->piece, 4 * count, error);
-    for (int kind = 0; ok && kind < CACHE_KINDS; kind++) {
-        const struct page_pool *pool = &sequence->context->pools[kind];
-        if (!pool->shape.layers || page < first_visible_page(&pool->shape, sequence->count))
+    for (size_t cache = 0; ok && cache < sequence->context->pool_count; cache++) {
+        const struct page_pool *pool = &sequence->context->pools[cache];
+        if (page < first_visible_page(&pool->layout, sequence->count))
             continue;
-        ok = put_ordered(stream, sequence->context,
-                         page_order(READ_PAGE, sequence, pool, page, count), error);
+        ok = put_op(stream, sequence->context, page_op(READ_PAGE, sequence, pool, page, count),
+                    error);
     }
     return ok;
 }
 
-static bool write_state(struct stream *stream, const quern_sequence *sequence, quern_error *error) {
+static bool write_state(struct state_stream *stream, const quern_sequence *sequence,
+                        quern_error *error) {
     const quern_context *context = sequence->context;
     uint8_t header[HEADER_BYTES] = MAGIC, checksum[CHECKSUM_BYTES];
     store_le32(header + AT_VERSION, VERSION);
     store_le32(header + AT_TOKEN_COUNT, (uint32_t)sequence->count);
-    store_le32(header + AT_KEY_TYPE, context->pools->shape.key_type->id);
-    store_le32(header + AT_VALUE_TYPE, context->pools->shape.value_type->id);
+    store_le32(header + AT_KEY_TYPE, context->runner.layouts->key_type->id);
+    store_le32(header + AT_VALUE_TYPE, context->runner.layouts->value_type->id);
     store_le64(header + AT_IDENTITY, context->identity);
     if (!put(stream, header, sizeof header, error))
         return false;
     for (size_t page = 0; page * PAGE_POSITIONS < sequence->count; page++)
         if (!write_page(stream, sequence, page, error))
             return false;
-    for (size_t row = 0; row < state_rows(context, sequence->count); row++)
-        if (!put_ordered(stream, sequence->context, row_order(READ_STATE, sequence, row), error))
+    for (size_t layer = 0; layer < context->model->config.layer_count; layer++)
+        if (!put_op(stream, sequence->context, state_op(READ_STATE, sequence, layer), error))
             return false;
     store_le64(checksum, XXH3_64bits_digest(stream->checksum));
     return put(stream, checksum, sizeof checksum, error) && output_commit(stream->output, error);
 }
 
 bool quern_sequence_save(const quern_sequence *sequence, const char *path, quern_error *error) {
-    struct stream stream = {.output = output_open(path, error)};
+    /* Its tokens alone would pass for another prompt's. */
+    if (!is_text(sequence_content(sequence)))
+        return FAIL(error, "a sequence with media or an adapter cannot be saved");
+    struct state_stream stream = {.output = output_open(path, error)};
     bool ok = stream.output && stream_start(&stream, sequence->context, error) &&
               write_state(&stream, sequence, error);
     stream_end(&stream);
@@ -175,7 +186,7 @@ static const char *type_name(uint32_t id) {
     return type_by_id(id) ? type_by_id(id)->name : "unknown";
 }
 
-static bool read_header(struct stream *stream, const quern_context *context, size_t *count,
+static bool read_header(struct state_stream *stream, const quern_context *context, size_t *count,
                         quern_error *error) {
     uint8_t header[HEADER_BYTES];
     uint64_t size = stream->input.size;
@@ -195,8 +206,8 @@ static bool read_header(struct stream *stream, const quern_context *context, siz
                            "or other settings, such as RoPE's");
     uint32_t key_type = load_le32(header + AT_KEY_TYPE),
              value_type = load_le32(header + AT_VALUE_TYPE);
-    if (key_type != context->pools->shape.key_type->id ||
-        value_type != context->pools->shape.value_type->id)
+    if (key_type != context->runner.layouts->key_type->id ||
+        value_type != context->runner.layouts->value_type->id)
         return FAIL(error, "the state was saved with other cache types: %s keys and %s values",
                     type_name(key_type), type_name(value_type));
     *count = load_le32(header + AT_TOKEN_COUNT);
@@ -208,7 +219,7 @@ static bool read_header(struct stream *stream, const quern_context *context, siz
     return true;
 }
 
-static bool read_tokens(struct stream *stream, quern_token *tokens, size_t count,
+static bool read_tokens(struct state_stream *stream, quern_token *tokens, size_t count,
                         quern_error *error) {
     if (!get(stream, stream->piece, 4 * count, error))
         return false;
@@ -218,7 +229,7 @@ static bool read_tokens(struct stream *stream, quern_token *tokens, size_t count
 }
 
 quern_token *state_tokens(quern_context *context, const char *path, size_t *count) {
-    struct stream stream = {0};
+    struct state_stream stream = {0};
     quern_token *tokens = NULL;
     bool ok = input_open(&stream.input, path, NULL) && stream_start(&stream, context, NULL) &&
               read_header(&stream, context, count, NULL) && *count <= context->limit &&
@@ -226,10 +237,10 @@ quern_token *state_tokens(quern_context *context, const char *path, size_t *coun
     for (size_t page = 0; ok && page * PAGE_POSITIONS < *count; page++) {
         size_t positions = positions_in_page(page, *count);
         ok = read_tokens(&stream, tokens + page * PAGE_POSITIONS, positions, NULL);
-        for (const struct page_pool *pool = context->pools; pool < context->pools + CACHE_KINDS;
-             pool++)
-            if (page >= first_visible_page(&pool->shape, *count))
-                stream.offset += positions * kv_position_bytes(&pool->shape);
+        for (const struct page_pool *pool = context->pools;
+             pool < context->pools + context->pool_count; pool++)
+            if (page >= first_visible_page(&pool->layout, *count))
+                stream.offset += positions * kv_position_bytes(&pool->layout);
     }
     stream_end(&stream);
     if (ok)
@@ -240,27 +251,27 @@ quern_token *state_tokens(quern_context *context, const char *path, size_t *coun
 }
 
 /* Appends the next page, of a sequence that will have `total` tokens. */
-static bool read_page(struct stream *stream, quern_sequence *sequence, size_t total,
+static bool read_page(struct state_stream *stream, quern_sequence *sequence, size_t total,
                       quern_error *error) {
     size_t page = sequence->count / PAGE_POSITIONS, count = positions_in_page(page, total);
     if (!sequence_reserve(sequence, count, error) ||
         !read_tokens(stream, sequence->tokens + sequence->count, count, error))
         return false;
     sequence->count += count;
-    for (int kind = 0; kind < CACHE_KINDS; kind++) {
-        struct page_pool *pool = &sequence->context->pools[kind];
-        size_t first = first_visible_page(&pool->shape, total);
-        pages_keep(pool, &sequence->tables[kind], first, sequence->count);
-        if (!pool->shape.layers || page < first)
+    for (size_t cache = 0; cache < sequence->context->pool_count; cache++) {
+        struct page_pool *pool = &sequence->context->pools[cache];
+        size_t first = first_visible_page(&pool->layout, total);
+        pages_keep(pool, &sequence->tables[cache], first, sequence->count);
+        if (page < first)
             continue;
-        if (!get_ordered(stream, sequence->context,
-                         page_order(WRITE_PAGE, sequence, pool, page, count), error))
+        if (!get_op(stream, sequence->context, page_op(WRITE_PAGE, sequence, pool, page, count),
+                    error))
             return false;
     }
     return true;
 }
 
-static bool read_state(struct stream *stream, quern_sequence *sequence, quern_error *error) {
+static bool read_state(struct state_stream *stream, quern_sequence *sequence, quern_error *error) {
     size_t total;
     if (!read_header(stream, sequence->context, &total, error) ||
         !sequence_admits(sequence, total, error))
@@ -268,8 +279,8 @@ static bool read_state(struct stream *stream, quern_sequence *sequence, quern_er
     while (sequence->count < total)
         if (!read_page(stream, sequence, total, error))
             return false;
-    for (size_t row = 0; row < state_rows(sequence->context, total); row++)
-        if (!get_ordered(stream, sequence->context, row_order(WRITE_STATE, sequence, row), error))
+    for (size_t layer = 0; layer < sequence->context->model->config.layer_count; layer++)
+        if (!get_op(stream, sequence->context, state_op(WRITE_STATE, sequence, layer), error))
             return false;
     uint64_t computed = XXH3_64bits_digest(stream->checksum);
     uint8_t stored[CHECKSUM_BYTES];
@@ -282,7 +293,7 @@ static bool read_state(struct stream *stream, quern_sequence *sequence, quern_er
 }
 
 bool quern_sequence_restore(quern_sequence *sequence, const char *path, quern_error *error) {
-    struct stream stream = {0};
+    struct state_stream stream = {0};
     quern_sequence *restored = quern_sequence_new(sequence->context, error);
     bool ok = restored && input_open(&stream.input, path, error) &&
               stream_start(&stream, sequence->context, error) &&

@@ -20,15 +20,6 @@ struct checkpoint {
     bool is_random; /* made from a config.json alone, and so with no tokenizer */
 };
 
-struct checkpoint_options {
-    const char *hub_file;
-    bool tokenizer_only; /* only the tokenizer.* keys are needed */
-    const quern_reporter *reporter;
-};
-
-/* `source` is as for quern_model_open. Reads no weights, but checks that all are there. */
-struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_options *options,
-                                   quern_error *error);
 struct checkpoint *checkpoint_new(quern_error *error); /* an empty one */
 void checkpoint_free(struct checkpoint *checkpoint);
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);

@@ -1,132 +1,15 @@
-/* A family of models: its names, its tensors, and how its layers differ from the plain decoder. */
+/* A family of models: its names, its tensors, and what its layers are. */
 #ifndef QUERN_MODEL_FAMILY_H
 #define QUERN_MODEL_FAMILY_H
 
 #include "base/error.h"
-
-/* What a tensor does. A layer runs the parts whose tensors it has. A matrix or a LayerNorm named
- * X.weight may have an X.bias beside it, which needs no role or row of its own. */
-enum tensor_role {
-    ROLE_EMBEDDING,
-    ROLE_POSITION_EMBEDDING,
-    ROLE_TYPE_EMBEDDING,
-    ROLE_EMBEDDING_NORM,
-    /* Each layer gets an input of its own: from a table, and from the token's embedding. */
-    ROLE_LAYER_INPUTS_EMBEDDING,
-    ROLE_LAYER_INPUTS_PROJECTION,
-    ROLE_LAYER_INPUTS_NORM,
-    ROLE_OUTPUT_NORM,
-    ROLE_OUTPUT,
-    /* A reranker's score is CLASSIFIER x tanh(POOLER x the first token's state), or in a decoder
-     * CLASSIFIER x the last token's. */
-    ROLE_POOLER,
-    ROLE_CLASSIFIER,
-    ROLE_ROPE_DIVISORS,
-    ROLE_ROPE_DIVISORS_SHORT,
-    ROLE_ROPE_DIVISORS_LONG,
-
-    /* In every layer. Attention, or a delta net, and the feed-forward network can each have a norm
-     * on their input, on their result, and on the sum of that with the residual. */
-    ROLE_ATTENTION_NORM,
-    ROLE_ATTENTION_RESULT_NORM,
-    ROLE_ATTENTION_SUM_NORM,
-    ROLE_FFN_NORM,
-    ROLE_FFN_RESULT_NORM,
-    ROLE_FFN_SUM_NORM,
-    ROLE_LAYER_SCALE,
-
-    /* In layers that attend. */
-    ROLE_QKV, /* QUERY, KEY and VALUE in one */
-    ROLE_QUERY,
-    ROLE_QUERY_NORM,
-    ROLE_SINKS,
-    ROLE_ATTENTION_OUT,
-    /* In those of them that store keys. With no VALUE, the KEY matrix makes the values too. */
-    ROLE_KEY,
-    ROLE_VALUE,
-    ROLE_KEY_NORM,
-
-    /* In gated delta nets. */
-    ROLE_DELTA_QKV_GATE, /* DELTA_QKV and DELTA_GATE in one */
-    ROLE_DELTA_QKV,
-    ROLE_DELTA_GATE,
-    ROLE_DELTA_BETA_ALPHA, /* DELTA_BETA and DELTA_ALPHA in one */
-    ROLE_DELTA_ALPHA,
-    ROLE_DELTA_BETA,
-    ROLE_DELTA_TAPS,
-    ROLE_DELTA_DECAY,
-    ROLE_DELTA_STEP_BIAS,
-    ROLE_DELTA_NORM,
-    ROLE_DELTA_OUT,
-
-    /* In a dense feed-forward network, which beside experts is the shared expert. */
-    ROLE_GATE_UP, /* GATE and UP in one */
-    ROLE_GATE,
-    ROLE_UP,
-    ROLE_DOWN,
-
-    /* In models with experts. */
-    ROLE_SHARED_EXPERT_GATE,
-    ROLE_SHARED_RESULT_NORM,
-    ROLE_ROUTER_NORM, /* replaces FFN_NORM for the router, whose logits then shrink by sqrt(width)
-                       */
-    ROLE_ROUTER,
-    ROLE_CHOICE_BIAS,
-    ROLE_EXPERTS_NORM,   /* replaces FFN_NORM for the experts */
-    ROLE_EXPERT_GATE_UP, /* EXPERT_GATE and EXPERT_UP in one */
-    ROLE_EXPERT_GATE,
-    ROLE_EXPERT_UP,
-    ROLE_EXPERT_DOWN,
-    ROLE_EXPERT_SCALES,
-    ROLE_EXPERTS_RESULT_NORM,
-
-    /* In models with layer inputs. */
-    ROLE_LAYER_INPUT_GATE,
-    ROLE_LAYER_INPUT_OUT,
-    ROLE_LAYER_INPUT_RESULT_NORM,
-
-    ROLE_COUNT,
-    NO_ROLE = ROLE_COUNT,
-    FIRST_LAYER_ROLE = ROLE_ATTENTION_NORM
-};
-
-enum dimension {
-    DIM_ONE,    /* as a row count, marks a vector */
-    DIM_SINGLE, /* the row count of a matrix with one row */
-    DIM_WIDTH,
-    DIM_VOCABULARY,
-    DIM_POSITIONS,
-    DIM_TOKEN_TYPES,
-    DIM_POOLED,
-    DIM_LABELS,
-    DIM_HEADS,
-    DIM_HEAD,
-    DIM_ATTENDED, /* heads x head size */
-    DIM_QUERIES,  /* the same, or twice that with gated attention */
-    DIM_KEYS,     /* key-value heads x head size */
-    DIM_QKV,
-    DIM_ROPE_PAIRS,
-    DIM_FFN,
-    DIM_GATE_UP,
-    DIM_EXPERTS,
-    DIM_EXPERT_FFN,
-    DIM_EXPERT_GATE_UP,
-    DIM_DELTA_HEADS, /* of values */
-    DIM_DELTA_HEAD,
-    DIM_DELTA_VALUES,
-    DIM_DELTA_QKV,
-    DIM_DELTA_QKV_GATE,
-    DIM_DELTA_BETA_ALPHA,
-    DIM_DELTA_TAPS,
-    DIM_LAYER_INPUT,
-    DIM_LAYER_INPUTS
-};
+#include "model/roles.h"
 
 enum tensor_flags {
     TENSOR_OPTIONAL = 1 << 0,
     /* A matrix for each expert, stacked along a third dimension. Its bias has a row for each. */
     TENSOR_PER_EXPERT = 1 << 1,
-    /* For a role that holds several: their outputs take turns, and are not one after another. */
+    /* For a fused role: their outputs take turns, and are not one after another. */
     TENSOR_ALTERNATING = 1 << 2,
 
     /* The rest say how a Hugging Face tensor becomes GGUF's. */
@@ -139,7 +22,7 @@ enum tensor_flags {
     HF_TRANSPOSE = 1 << 5,
     HF_ADD_ONE = 1 << 6,
     HF_NEGATIVE_EXP = 1 << 7,
-    /* For a role that holds several: GGUF gets a tensor for each of them. */
+    /* For a fused role: GGUF gets a tensor for each slice. */
     HF_SPLIT = 1 << 8
 };
 
@@ -149,7 +32,7 @@ struct tensor_spec {
     /* For a layer's tensor, what follows "blk.N.". */
     const char *gguf_name;
     /* The name within the base model or its layer; "../" leaves the base model, for a head. A "|"
-     * parts other spellings, and "#" stands for an expert's number. NULL for one that folders
+     * separates other spellings, and "#" stands for an expert's number. NULL for one that folders
      * lack. */
     const char *hf_name;
     enum dimension columns, rows;
@@ -157,9 +40,9 @@ struct tensor_spec {
 };
 
 struct checkpoint;
-struct config_reader;
-struct json_object;
+struct hf_reader;
 struct key_reader;
+struct layer_config;
 struct model_config;
 
 #define FAMILY_TABLES 4
@@ -185,11 +68,14 @@ struct family {
     float norm_epsilon, rope_base;
     bool rope_adjacent_pairs; /* rotate 2i with 2i + 1, not i with i + n/2 */
     bool has_sliding_window;  /* attention.sliding_window, if set, applies to every layer */
-    /* Changes the plain decoder's settings, once the common keys are read. May be NULL. */
-    void (*adjust)(struct key_reader *reader, struct model_config *settings);
+    /* Sets what holds for the whole model, once the common keys are read. May be NULL. */
+    void (*configure)(struct key_reader *reader, struct model_config *config);
+    /* Gives a layer its mixer and FFN. NULL means attention and a dense FFN in every layer. */
+    void (*configure_layer)(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer);
     /* Corrects tensors that another converter writes wrongly, before they are loaded. May be
      * NULL. */
-    bool (*mend)(struct checkpoint *checkpoint, quern_error *error);
+    bool (*repair)(struct checkpoint *checkpoint, quern_error *error);
 
     const char *const *hf_model_types; /* config.json's model_type */
     /* If set, a key that config.json must have, since a later family has the same model_type. */
@@ -198,21 +84,8 @@ struct family {
     /* Parts of the names of stored tensors that are known to be of no use. May be NULL. */
     const char *const *hf_ignored;
     /* Turns config.json into keys. */
-    void (*hf_read_config)(struct config_reader *reader);
+    void (*hf_read_config)(struct hf_reader *reader);
 };
-
-/* Tables that several families share. */
-extern const struct tensor_spec decoder_tensors[], head_norm_tensors[], shared_expert_tensors[],
-    encoder_tensors[], qwen35_tensors[];
-extern const struct tensor_alias qwen35_tensor_aliases[];
-/* An encoder's buffers, and the heads that it was trained with. */
-#define ENCODER_IGNORED                                                                            \
-    NAMES("position_ids", "token_type_ids", "pooler.", "cls.", "lm_head.", "qa_outputs.")
-
-/* Both fail with the list of those that we have. */
-const struct family *family_by_name(const char *architecture, quern_error *error);
-const struct family *family_by_hf_type(const char *model_type, struct json_object *config,
-                                       quern_error *error);
 
 /* NULL if the family has no such tensor. */
 const struct tensor_spec *family_tensor(const struct family *family, enum tensor_role role);

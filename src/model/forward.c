@@ -1,196 +1,172 @@
-/* A pass's memory, and what comes before and after the layers. */
-#include "model/operations.h"
-
-#include "base/memory.h"
+#include "model/forward.h"
 
 #include <math.h>
 
-/* 0 for activations that the layer does not use. */
-static size_t width_in_layer(const struct model_config *settings, size_t layer,
-                             enum activations which) {
-    static const enum dimension usual[ACTIVATION_BUFFERS] = {[HIDDEN] = DIM_WIDTH,
-                                                             [NORMED] = DIM_WIDTH,
-                                                             [RESULT] = DIM_WIDTH,
-                                                             [QUERIES] = DIM_QUERIES,
-                                                             [KEYS] = DIM_KEYS,
-                                                             [VALUES] = DIM_KEYS,
-                                                             [ATTENDED] = DIM_ATTENDED,
-                                                             [GATED] = DIM_FFN,
-                                                             [ROUTER_LOGITS] = DIM_EXPERTS,
-                                                             [SHARED_EXPERT_GATES] = DIM_SINGLE,
-                                                             [CHOSEN] = DIM_EXPERT_FFN,
-                                                             [EXPERTS_SUM] = DIM_WIDTH,
-                                                             [LAYER_INPUTS] = DIM_LAYER_INPUTS,
-                                                             [PROJECTED_INPUTS] = DIM_LAYER_INPUTS,
-                                                             [LAYER_INPUT] = DIM_LAYER_INPUT};
-    static const enum dimension in_delta_net[ACTIVATION_BUFFERS] = {
-        [DELTA_QKV] = DIM_DELTA_QKV,
-        [DELTA_ALPHAS] = DIM_DELTA_HEADS,
-        [DELTA_BETAS] = DIM_DELTA_HEADS,
-        [DELTA_GATES] = DIM_DELTA_VALUES,
-        [ATTENDED] = DIM_DELTA_VALUES};
-    if (which == FULL_ROTATIONS || which == WINDOW_ROTATIONS)
-        return 2 * (which == FULL_ROTATIONS ? settings->rope : settings->window_rope).size;
-    if ((which == EXPERTS_SUM || which == SHARED_EXPERT_GATES) && !settings->routing.experts)
-        return 0;
-    bool is_delta = settings->layer[layer].mixer == MIXER_DELTA && in_delta_net[which];
-    return max_size(config_dimension(settings, layer, usual[which]),
-                    is_delta ? config_dimension(settings, layer, in_delta_net[which]) : 0);
-}
-
-static size_t width_of(const struct model_config *settings, enum activations which) {
-    size_t widest = 0;
-    for (size_t layer = 0; layer < settings->layers; layer++)
-        widest = max_size(widest, width_in_layer(settings, layer, which));
-    return widest;
-}
-
-static size_t rows_for_token(const struct model_config *settings, enum activations which) {
-    return which == CHOSEN ? settings->routing.used : 1;
-}
-
-size_t forward_token_bytes(const struct model_config *settings) {
-    size_t floats = 0;
-    /* Memory costs nothing until it is written. */
-    bool has_results = family_tensor(settings->family, ROLE_FFN_RESULT_NORM) ||
-                       (settings->routing.experts && settings->layer[0].ffn);
-    for (enum activations i = HIDDEN; i < ACTIVATION_BUFFERS; i++)
-        if (i != NORMED && (i != RESULT || has_results))
-            floats += width_of(settings, i) * rows_for_token(settings, i);
-    return floats * sizeof(float);
-}
-
-void forward_release(struct forward *forward) {
-    for (enum activations i = HIDDEN; i < ACTIVATION_BUFFERS; i++) {
-        forward->part->backend->rows_free(forward->rows[i]);
-        forward->rows[i] = NULL;
-    }
-    free(forward->observed);
-    forward->observed = NULL;
-    forward->capacity = 0;
-}
-
-static bool reserve_rows(struct forward *forward, size_t count, quern_error *error) {
-    if (count <= forward->capacity && (forward->observed || !is_observed(forward)))
-        return true;
-    forward_release(forward);
-    const struct model_config *settings = &forward->model->settings;
-    struct backend *backend = forward->part->backend;
-    size_t widest = 0;
-    for (enum activations i = HIDDEN; i < ACTIVATION_BUFFERS; i++) {
-        size_t width = width_of(settings, i);
-        widest = max_size(widest, width);
-        if (width && !(forward->rows[i] = backend->rows_new(
-                           backend, count * rows_for_token(settings, i), width, error)))
-            return false;
-    }
-    if (is_observed(forward))
-        forward->observed = mem_alloc(count * widest, sizeof(float), error);
-    forward->capacity = count;
-    return forward->observed || !is_observed(forward);
-}
-
-static void write_rotations(const struct forward *forward, const struct rope *rope,
-                            struct rows *rows) {
-    for (size_t row = 0; rows && row < forward->count; row++) {
-        float rotation[2 * MAX_HEAD_SIZE];
-        rope_rotation(rope, (size_t)forward->batch->ids[LOOKUP_POSITION][row], rotation);
-        forward->part->backend->rows_write(rows, row, rotation);
-    }
-}
-
 static void embed(struct layer top, enum tensor_role role, enum lookup lookup, float scale,
-                  bool add, enum activations out) {
-    struct backend *backend = top.forward->part->backend;
+                  bool add, enum buffer_id out) {
+    struct backend *backend = top.device->backend;
     if (matrix_of(top, role))
-        backend->embed(backend, matrix_of(top, role), lookup, scale, add, top.forward->rows[out]);
+        backend->embed(backend, matrix_of(top, role), lookup, scale, add, write_rows(top, out));
 }
 
 /* [layers x layer input]: a table's row, plus the norm of a projection of the embedding */
 static void make_layer_inputs(struct layer top) {
-    const struct model_config *settings = &top.forward->model->settings;
-    struct rows **rows = top.forward->rows;
-    embed(top, ROLE_LAYER_INPUTS_EMBEDDING, LOOKUP_TOKEN, sqrtf((float)settings->layer_input),
-          false, LAYER_INPUTS);
+    const struct model_config *config = config_of(top);
+    embed(top, ROLE_LAYER_INPUTS_EMBEDDING, LOOKUP_TOKEN, sqrtf((float)config->layer_input), false,
+          LAYER_INPUTS);
     linear(top, HIDDEN, NO_ROLE,
-           &(struct output){ROLE_LAYER_INPUTS_PROJECTION, .rows = rows[PROJECTED_INPUTS]}, 1);
+           &(struct linear){.matrix = ROLE_LAYER_INPUTS_PROJECTION, .out = PROJECTED_INPUTS}, 1);
     /* The same as dividing the projection by sqrt(width). */
     struct norm norm = norm_of(top, ROLE_LAYER_INPUTS_NORM);
-    norm.epsilon *= (float)settings->width;
-    norm_add(top, (struct norm_add){rows[PROJECTED_INPUTS], .norm = norm, .add = true,
-                                    .scale = sqrtf(0.5f), .out = rows[LAYER_INPUTS]});
+    norm.epsilon *= (float)config->width;
+    norm_add(top, (struct norm_add){.in = read_rows(top, PROJECTED_INPUTS),
+                                    .norm = norm,
+                                    .add = true,
+                                    .scale = sqrtf(0.5f),
+                                    .out = update_rows(top, LAYER_INPUTS)});
 }
 
-bool forward_begin(struct forward *forward, const struct batch *batch, quern_error *error) {
-    const struct model_config *settings = &forward->model->settings;
-    struct backend *backend = forward->part->backend;
-    struct batch_needs needs = {.experts_used = settings->routing.used};
-    for (int kind = 0; batch->segment_count && kind < CACHE_KINDS; kind++)
-        needs.caches[kind] = forward->caches[kind];
-    if (!reserve_rows(forward, batch->count, error) ||
-        !backend->begin_batch(backend, batch, &needs, error))
-        return false;
-    forward->batch = batch;
-    forward->count = batch->count;
-    if (needs.caches[CACHE_FULL] || needs.caches[CACHE_WINDOW]) {
-        write_rotations(forward, &forward->ropes[CACHE_FULL], forward->rows[FULL_ROTATIONS]);
-        write_rotations(forward, &forward->ropes[CACHE_WINDOW], forward->rows[WINDOW_ROTATIONS]);
-    }
-    return true;
-}
-
-void forward_embed(struct forward *forward) {
-    const struct model_config *settings = &forward->model->settings;
-    struct layer top = {forward, 0};
-    embed(top, ROLE_EMBEDDING, LOOKUP_TOKEN, settings->embedding_scale, false, HIDDEN);
+void forward_embed(struct forward *forward, const float *const *media_rows) {
+    struct layer top = layer_on(forward, forward->placement->embedder, 0);
+    embed(top, ROLE_EMBEDDING, LOOKUP_TOKEN, forward->config->embedding_scale, false, HIDDEN);
+    for (size_t row = 0; media_rows && row < forward->count; row++)
+        if (media_rows[row])
+            top.device->backend->rows_write(update_rows(top, HIDDEN), row, media_rows[row]);
     embed(top, ROLE_TYPE_EMBEDDING, LOOKUP_TYPE, 1, true, HIDDEN);
     embed(top, ROLE_POSITION_EMBEDDING, LOOKUP_POSITION, 1, true, HIDDEN);
-    normalize(top, HIDDEN, ROLE_EMBEDDING_NORM);
-    if (settings->layer_input)
+    normalize(top, HIDDEN, ROLE_EMBEDDING_NORM, HIDDEN);
+    if (forward->config->layer_input)
         make_layer_inputs(top);
-    show_hidden(forward, -1);
+    show_hidden(top, -1);
 }
 
-void forward_hand_over(const struct forward *from, struct forward *to, enum activations which) {
-    to->count = from->count;
-    for (size_t row = 0; from != to && from->rows[which] && row < from->count; row++)
-        to->part->backend->rows_write(to->rows[which], row,
-                                      from->part->backend->rows_read(from->rows[which], row));
+static void scale_rows(struct layer layer, enum buffer_id buffer, float scale) {
+    struct rows *rows = update_rows(layer, buffer);
+    norm_add(layer, (struct norm_add){.in = rows, .scale = scale, .out = rows});
 }
 
-size_t forward_result_width(const struct model_config *settings, enum forward_result result) {
-    return result == RESULT_LOGITS   ? settings->vocabulary
-           : result == RESULT_STATES ? settings->width
-                                     : settings->labels;
+/* hidden += scale x norm(matrix x in), where the matrix and the norm may each be absent */
+static void add_residual(struct layer layer, enum buffer_id in, enum tensor_role matrix,
+                         enum tensor_role norm, float scale) {
+    if (matrix && !vector_of(layer, norm) && scale == 1) {
+        linear(layer, in, NO_ROLE,
+               &(struct linear){.matrix = matrix, .out = HIDDEN, .combine = COMBINE_ADD}, 1);
+        return;
+    }
+    if (matrix) {
+        linear(layer, in, NO_ROLE, &(struct linear){.matrix = matrix, .out = RESULT}, 1);
+        in = RESULT;
+    }
+    if (scale != 1) {
+        normalize(layer, in, norm, in);
+        scale_rows(layer, in, scale);
+        norm = NO_ROLE;
+    }
+    norm_add(layer, (struct norm_add){.in = read_rows(layer, in),
+                                      .norm = norm_of(layer, norm),
+                                      .add = true,
+                                      .scale = 1,
+                                      .out = update_rows(layer, HIDDEN)});
+}
+
+static void add_sublayer(struct layer layer, const struct sublayer *sublayer,
+                         enum tensor_role result_norm, enum tensor_role sum_norm) {
+    if (!sublayer)
+        return;
+    add_residual(layer, sublayer->output, sublayer->output_matrix, result_norm,
+                 layer.config->residual_scale);
+    normalize(layer, HIDDEN, sum_norm, HIDDEN);
+}
+
+/* [width] -> [layer input], which gates the per-layer embedding -> [width] */
+static void add_layer_input(struct layer layer) {
+    norm_add(layer,
+             (struct norm_add){.in = read_rows(layer, LAYER_INPUTS),
+                               .first_column = layer.config->index * config_of(layer)->layer_input,
+                               .scale = 1,
+                               .out = write_rows(layer, LAYER_INPUT)});
+    const struct linear gate = {.matrix = ROLE_LAYER_INPUT_GATE,
+                                .out = LAYER_INPUT,
+                                .combine = COMBINE_MULTIPLY,
+                                .activation = layer.config->activation.gate};
+    linear(layer, HIDDEN, NO_ROLE, &gate, 1);
+    add_residual(layer, LAYER_INPUT, ROLE_LAYER_INPUT_OUT, ROLE_LAYER_INPUT_RESULT_NORM, 1);
+}
+
+/* Drops the rows whose result is not wanted: from the residual stream, the per-layer embeddings,
+ * and a mixer's output. */
+static void keep_output_rows(struct layer layer, const struct sublayer *mixer) {
+    const enum buffer_id live[] = {HIDDEN, LAYER_INPUTS, mixer ? mixer->output : NO_BUFFER};
+    for (const enum buffer_id *buffer = live; buffer < live + 3; buffer++)
+        if (device_holding(layer.forward, *buffer))
+            layer.device->backend->keep_output_rows(layer.device->backend,
+                                                    update_rows(layer, *buffer));
+    layer.forward->count = layer.device->batch.output_count;
+}
+
+static void run_layer(struct layer layer) {
+    const struct layer_config *own = layer.config;
+    if (own->mixer)
+        own->mixer->run(layer);
+    /* Once the last state is stored, only rows whose result is wanted matter. */
+    if (own->index + 1 == config_of(layer)->layer_count && !is_observed(layer.forward))
+        keep_output_rows(layer, own->mixer);
+    if (own->topology == SEQUENTIAL)
+        add_sublayer(layer, own->mixer, ROLE_ATTENTION_RESULT_NORM, ROLE_ATTENTION_SUM_NORM);
+
+    if (own->ffn)
+        own->ffn->run(layer);
+    if (own->topology == PARALLEL)
+        add_sublayer(layer, own->mixer, ROLE_ATTENTION_RESULT_NORM, ROLE_ATTENTION_SUM_NORM);
+    add_sublayer(layer, own->ffn, ROLE_FFN_RESULT_NORM, ROLE_FFN_SUM_NORM);
+
+    if (config_of(layer)->layer_input)
+        add_layer_input(layer);
+    if (vector_of(layer, ROLE_LAYER_SCALE))
+        scale_rows(layer, HIDDEN, layer.device->weights->layers[own->index].scale);
+}
+
+void forward_layers(struct forward *forward) {
+    const struct placement *placement = forward->placement;
+    for (size_t index = placement->borders[HOST]; index < placement->borders[SIDES]; index++) {
+        struct layer layer = layer_on(forward, side_of_layer(placement, index), index);
+        run_layer(layer);
+        show_hidden(layer, (int32_t)index);
+    }
+}
+
+size_t forward_result_width(const struct model_config *config, enum forward_result result) {
+    return result == RESULT_LOGITS   ? config->vocabulary
+           : result == RESULT_STATES ? config->width
+                                     : config->labels;
 }
 
 /* [width] -> [width] -> [labels], or in a decoder the second step alone */
-static void score(struct layer top, struct rows *out, size_t first_row) {
-    struct output pooler = {.matrix = ROLE_POOLER,
-                            .rows = top.forward->rows[RESULT],
-                            .activation = top.forward->model->settings.pooler_activation,
-                            .limit = 1};
-    normalize(top, HIDDEN, ROLE_OUTPUT_NORM);
+static void score(struct layer top) {
+    const struct linear pooler = {.matrix = ROLE_POOLER,
+                                  .out = RESULT,
+                                  .activation = config_of(top)->pooler_activation,
+                                  .limit = 1};
+    normalize(top, HIDDEN, ROLE_OUTPUT_NORM, HIDDEN);
     linear(top, HIDDEN, NO_ROLE, &pooler, 1);
     linear(top, matrix_of(top, ROLE_POOLER) ? RESULT : HIDDEN, NO_ROLE,
-           &(struct output){ROLE_CLASSIFIER, out, .first_row = first_row}, 1);
+           &(struct linear){.matrix = ROLE_CLASSIFIER, .out = OUTPUT}, 1);
 }
 
-void forward_end(struct forward *forward, enum forward_result result, struct rows *out,
-                 size_t first_row) {
-    struct layer top = {forward, 0};
-    float cap = forward->model->settings.logit_cap;
+void forward_output(struct forward *forward, enum forward_result result, size_t first_row) {
+    struct layer top = layer_on(forward, forward->placement->outputter, 0);
+    float cap = forward->config->logit_cap;
+    const struct linear logits = {.matrix = ROLE_OUTPUT,
+                                  .out = OUTPUT,
+                                  .activation = cap > 0 ? ACTIVATION_TANH : ACTIVATION_NONE,
+                                  .limit = cap};
+    forward->first_output_row = first_row;
     if (is_observed(forward))
-        keep_output_rows(forward, HIDDEN);
+        keep_output_rows(top, NULL);
     if (result == RESULT_LOGITS)
-        linear(top, HIDDEN, ROLE_OUTPUT_NORM,
-               &(struct output){ROLE_OUTPUT, out, COMBINE_STORE,
-                                cap > 0 ? ACTIVATION_TANH : ACTIVATION_NONE, cap, first_row},
-               1);
+        linear(top, HIDDEN, ROLE_OUTPUT_NORM, &logits, 1);
     else if (result == RESULT_STATES)
-        norm_add(top,
-                 (struct norm_add){forward->rows[HIDDEN], .norm = norm_of(top, ROLE_OUTPUT_NORM),
-                                   .scale = 1, .out = out, .first_out_row = first_row});
+        normalize(top, HIDDEN, ROLE_OUTPUT_NORM, OUTPUT);
     else
-        score(top, out, first_row);
+        score(top);
 }

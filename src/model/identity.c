@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/memory.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <xxhash.h>
 
@@ -12,7 +13,7 @@
  * among threads matters. */
 struct identity_job {
     const quern_model *model;
-    const struct part *part;
+    const struct device_weights *device;
     _Atomic uint64_t sum;
 };
 
@@ -28,10 +29,9 @@ static uint64_t mix_floats(uint64_t digest, const float *values, size_t count) {
     return digest;
 }
 
-static uint64_t name_digest(const struct model_config *settings,
-                            const struct model_tensor *tensor) {
+static uint64_t name_digest(const struct model_config *config, const struct model_tensor *tensor) {
     char name[TENSOR_NAME_SIZE];
-    tensor_gguf_name(family_tensor(settings->family, tensor->stored_role), tensor->layer, name);
+    tensor_gguf_name(family_tensor(config->family, tensor->stored_role), tensor->layer, name);
     return mix_number(XXH3_64bits(name, strlen(name)),
                       2 * tensor->first_output + (tensor->use == USE_BIAS));
 }
@@ -39,17 +39,17 @@ static uint64_t name_digest(const struct model_config *settings,
 static bool add_tensor(void *argument, size_t index, int thread, quern_error *error) {
     (void)thread;
     struct identity_job *job = argument;
-    const struct part *part = job->part;
-    const struct model_tensor *tensor = &part->tensors[index];
+    const struct device_weights *device = job->device;
+    const struct model_tensor *tensor = &device->tensors[index];
     if (tensor->is_copy)
         return true;
-    const struct weights *weights = part_weights(part, tensor->layer, tensor->role);
-    uint64_t digest = name_digest(&job->model->settings, tensor);
+    const struct weights *weights = weights_for(device, tensor->layer, tensor->role);
+    uint64_t digest = name_digest(&job->model->config, tensor);
     if (tensor->use != USE_MATRIX) {
         const struct rows *rows =
             (tensor->use == USE_BIAS ? weights->bias : weights->vector)[tensor->role];
         for (size_t row = 0; row < tensor->rows; row++)
-            digest = mix_floats(digest, part->backend->rows_read(rows, row), tensor->columns);
+            digest = mix_floats(digest, device->backend->rows_read(rows, row), tensor->columns);
     } else {
         size_t row_bytes = type_bytes(tensor->type, tensor->columns);
         uint8_t *blocks = mem_alloc(row_bytes, 1, error);
@@ -57,7 +57,7 @@ static bool add_tensor(void *argument, size_t index, int thread, quern_error *er
             return false;
         digest = mix_number(digest, tensor->type->id);
         for (size_t row = 0; row < tensor->rows; row++) {
-            part->backend->matrix_read(weights->matrix[tensor->role], row, blocks);
+            device->backend->matrix_read(weights->matrix[tensor->role], row, blocks);
             digest = XXH3_64bits_withSeed(blocks, row_bytes, digest);
         }
         free(blocks);
@@ -66,13 +66,110 @@ static bool add_tensor(void *argument, size_t index, int thread, quern_error *er
     return true;
 }
 
-static uint64_t mix_settings(uint64_t digest, const struct model_config *settings) {
-    const struct routing *routing = &settings->routing;
-    const size_t numbers[] = {settings->heads,
-                              settings->attention[CACHE_WINDOW].window,
-                              float_to_bits(settings->norm_epsilon),
-                              float_to_bits(settings->attention_scale),
-                              settings->alibi,
+bool weights_digest(const quern_model *model, const struct device_weights *weights,
+                    uint64_t *digest, quern_error *error) {
+    struct identity_job job = {.model = model, .device = weights, .sum = 0};
+    bool ok = pool_try(model->pool, add_tensor, &job, weights->tensor_count, error);
+    *digest = atomic_load(&job.sum);
+    return ok;
+}
+
+struct config_field {
+    size_t offset, size;
+};
+
+#define FIELD(type, name)                                                                          \
+    { offsetof(struct type, name), sizeof((struct type *)0)->name }
+#define MODEL(name) FIELD(model_config, name)
+#define ROPE(name) FIELD(rope_config, name)
+#define LAYER(name) FIELD(layer_config, name)
+
+/* A field is hashed with its place in its list, and not at all while it is 0. So add a new one at
+ * the end, with 0 for what earlier releases did, and their saved states still match. */
+/* clang-format off */
+static const struct config_field model_fields[] = {
+    MODEL(layer_count), MODEL(width), MODEL(vocabulary), MODEL(norm), MODEL(norm_epsilon),
+    MODEL(embedding_scale), MODEL(logit_cap), MODEL(layer_input), MODEL(alibi), MODEL(is_encoder),
+    MODEL(scores_are_probabilities), MODEL(pooler_activation), MODEL(token_types), MODEL(pooled),
+    MODEL(labels)};
+static const struct config_field rope_fields[] = {
+    ROPE(scaling), ROPE(size), ROPE(original_context), ROPE(base), ROPE(factor), ROPE(beta_fast),
+    ROPE(beta_slow), ROPE(attention_factor), ROPE(yarn_magnitude), ROPE(exact_ramp),
+    ROPE(adjacent_pairs)};
+static const struct config_field layer_fields[] = {
+    LAYER(topology), LAYER(residual_scale), LAYER(state.heads), LAYER(state.kv_heads),
+    LAYER(state.key_size), LAYER(state.value_size), LAYER(state.window), LAYER(state.shares_kv),
+    LAYER(state.recurrent_floats), LAYER(attention.rope), LAYER(attention.scale),
+    LAYER(attention.gated), LAYER(attention.normalize_values), LAYER(delta.key_heads),
+    LAYER(delta.value_heads), LAYER(delta.head_size), LAYER(delta.conv_size),
+    LAYER(activation.gate), LAYER(activation.up), LAYER(activation.limit), LAYER(ffn_width),
+    LAYER(moe.routing.experts), LAYER(moe.routing.used), LAYER(moe.routing.groups),
+    LAYER(moe.routing.groups_used), LAYER(moe.routing.gating), LAYER(moe.routing.normalize),
+    LAYER(moe.routing.scale), LAYER(moe.expert_width), LAYER(moe.shared_width)};
+/* clang-format on */
+
+static uint64_t mix_fields(uint64_t digest, const void *object, const struct config_field *fields,
+                           size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        union {
+            uint8_t byte;
+            uint32_t word;
+            uint64_t wide;
+        } bits = {.wide = 0};
+        size_t size = fields[i].size;
+        memcpy(&bits, (const char *)object + fields[i].offset, size);
+        if (bits.wide)
+            digest = mix_number(mix_number(digest, i), size == 1   ? bits.byte
+                                                       : size == 4 ? bits.word
+                                                                   : bits.wide);
+    }
+    return mix_number(digest, UINT64_MAX);
+}
+
+static uint64_t mix_text(uint64_t digest, const char *text) {
+    return XXH3_64bits_withSeed(text, strlen(text), digest);
+}
+
+uint64_t config_hash(const struct model_config *config) {
+    uint64_t digest =
+        mix_fields(mix_text(0, config->family->name), config, model_fields, COUNT_OF(model_fields));
+    for (enum rope_kind kind = 0; kind < ROPES; kind++)
+        digest = mix_fields(digest, &config->ropes[kind], rope_fields, COUNT_OF(rope_fields));
+    for (size_t i = 0; i < config->layer_count; i++) {
+        const struct layer_config *layer = &config->layers[i];
+        digest = mix_text(digest, layer->mixer ? layer->mixer->name : "");
+        digest = mix_text(digest, layer->ffn ? layer->ffn->name : "");
+        digest = mix_fields(digest, layer, layer_fields, COUNT_OF(layer_fields));
+    }
+    return digest;
+}
+
+/* One position's angles show which of LongRoPE's divisors the context has chosen. */
+static uint64_t mix_ropes(uint64_t digest, const struct rope ropes[ROPES]) {
+    for (enum rope_kind kind = 0; kind < ROPES; kind++) {
+        float row[2 * MAX_HEAD_SIZE];
+        rope_cos_sin(&ropes[kind], 1, row);
+        digest = mix_floats(digest, row, 4 * ropes[kind].pairs);
+    }
+    return digest;
+}
+
+uint64_t model_identity(const struct model_config *config, const struct rope ropes[ROPES],
+                        uint64_t digest) {
+    return mix_ropes(mix_number(digest, config_hash(config)), ropes);
+}
+
+uint64_t model_identity_v1(const struct model_config *config, const struct rope ropes[ROPES],
+                           uint64_t digest) {
+    const struct routing *routing = &config->layers[0].moe.routing;
+    float scale = 0;
+    for (size_t i = 0; i < config->layer_count; i++)
+        scale = fmaxf(scale, config->layers[i].attention.scale);
+    const size_t numbers[] = {config->heads,
+                              config->sliding_window,
+                              float_to_bits(config->norm_epsilon),
+                              float_to_bits(scale),
+                              config->alibi,
                               routing->used,
                               routing->groups,
                               routing->groups_used,
@@ -81,83 +178,11 @@ static uint64_t mix_settings(uint64_t digest, const struct model_config *setting
                               float_to_bits(routing->scale)};
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         digest = mix_number(digest, numbers[i]);
-    for (size_t layer = 0; layer < settings->layers; layer++)
-        digest = mix_number(digest, settings->layer[layer].mixer);
-    return digest;
-}
-
-bool part_digest(const quern_model *model, const struct part *part, uint64_t *digest,
-                 quern_error *error) {
-    struct identity_job job = {model, part, .sum = 0};
-    bool ok = pool_try(model->pool, add_tensor, &job, part->tensor_count, error);
-    *digest = atomic_load(&job.sum);
-    return ok;
-}
-
-uint64_t model_identity_v1(const quern_model *model, const struct rope ropes[CACHE_KINDS],
-                           uint64_t digests) {
-    uint64_t identity = mix_settings(digests, &model->settings);
-    /* One position's rotation stands for all of RoPE's settings. */
-    for (int kind = 0; kind < CACHE_KINDS; kind++) {
-        float rotation[2 * MAX_HEAD_SIZE];
-        rope_rotation(&ropes[kind], 1, rotation);
-        identity = mix_floats(identity, rotation, 4 * ropes[kind].pairs);
+    for (size_t i = 0; i < config->layer_count; i++) {
+        const struct layer_state *state = &config->layers[i].state;
+        digest = mix_number(digest, state->recurrent_floats ? 2 : state->window > 0);
     }
-    return identity;
-}
-
-/* What version 1's identity leaves out of the settings that change a token's logits. */
-static uint64_t mix_other_settings(uint64_t digest, const struct model_config *settings) {
-    const char *family = settings->family->name;
-    const size_t numbers[] = {settings->layers,
-                              settings->width,
-                              settings->vocabulary,
-                              settings->layer_norm,
-                              float_to_bits(settings->embedding_scale),
-                              float_to_bits(settings->logit_cap),
-                              settings->ffn_activation,
-                              settings->up_activation,
-                              float_to_bits(settings->activation_limit),
-                              settings->layer_input,
-                              settings->attention[CACHE_FULL].kv_heads,
-                              settings->attention[CACHE_FULL].head_size,
-                              settings->attention[CACHE_WINDOW].kv_heads,
-                              settings->attention[CACHE_WINDOW].head_size,
-                              settings->gated_attention,
-                              settings->normalize_values,
-                              settings->rope.size,
-                              settings->window_rope.size,
-                              settings->delta.key_heads,
-                              settings->delta.value_heads,
-                              settings->delta.head_size,
-                              settings->delta.conv_size,
-                              settings->routing.experts,
-                              settings->expert_ffn,
-                              settings->is_encoder};
-    digest = XXH3_64bits_withSeed(family, strlen(family), digest);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        digest = mix_number(digest, numbers[i]);
-    for (size_t i = 0; i < settings->layers; i++)
-        digest = mix_number(mix_number(digest, settings->layer[i].ffn),
-                            settings->layer[i].borrows_cache);
-    return digest;
-}
-
-uint64_t model_identity(const quern_model *model, uint64_t identity_v1) {
-    return mix_other_settings(identity_v1, &model->settings);
-}
-
-static uint64_t mix_rope(uint64_t digest, const struct rope_settings *rope) {
-    const float numbers[] = {(float)rope->scaling,
-                             (float)rope->original_context,
-                             rope->base,
-                             rope->factor,
-                             rope->beta_fast,
-                             rope->beta_slow,
-                             rope->attention_factor,
-                             rope->yarn_magnitude,
-                             rope->exact_ramp};
-    return mix_floats(digest, numbers, COUNT_OF(numbers));
+    return mix_ropes(digest, ropes);
 }
 
 /* Evenly spaced rows: enough to meet a fine-tune of one expert, or a hole in a download. */
@@ -175,13 +200,11 @@ static bool mix_samples(uint64_t *digest, const struct tensor *tensor, quern_err
 
 bool blueprint_fingerprint(const struct blueprint *blueprint, uint64_t *fingerprint,
                            quern_error *error) {
-    const struct model_config *settings = &blueprint->settings;
+    const struct model_config *config = &blueprint->config;
     const struct model_tensors *tensors = &blueprint->tensors;
-    *fingerprint = mix_other_settings(mix_settings(0, settings), settings);
-    *fingerprint = mix_rope(mix_rope(*fingerprint, &settings->rope), &settings->window_rope);
-    *fingerprint = mix_number(*fingerprint, settings->pooler_activation);
+    *fingerprint = config_hash(config);
     for (size_t i = 0; i < tensors->count; i++) {
-        *fingerprint = mix_number(*fingerprint, name_digest(settings, &tensors->uses[i]));
+        *fingerprint = mix_number(*fingerprint, name_digest(config, &tensors->uses[i]));
         if (!mix_samples(fingerprint, tensors->sources[i], error))
             return false;
     }

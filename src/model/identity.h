@@ -1,21 +1,25 @@
-/* A digest of all that decides a model's results, for telling whose state a file holds. */
+/* Hashes that tell one model from another. */
 #ifndef QUERN_MODEL_IDENTITY_H
 #define QUERN_MODEL_IDENTITY_H
 
-#include "model/rope.h"
+#include "model/mixers/rope.h"
+#include "model/model.h"
 
-/* Reads every weight of the part. */
-bool part_digest(const quern_model *model, const struct part *part, uint64_t *digest,
-                 quern_error *error);
-/* These two are stored in users' files, so their definitions cannot change. The first comes from
- * the sum of all the parts' digests, and is that of version 1 states. The second adds the settings
- * that the first leaves out. */
-uint64_t model_identity_v1(const quern_model *model, const struct rope ropes[CACHE_KINDS],
-                           uint64_t digests);
-uint64_t model_identity(const quern_model *model, uint64_t identity_v1);
+/* Of every setting that can change a result. */
+uint64_t config_hash(const struct model_config *config);
+/* Reads every weight on a device. The digests of all devices and ranks add up to the model's. */
+bool weights_digest(const quern_model *model, const struct device_weights *weights,
+                    uint64_t *digest, quern_error *error);
 
-/* A quick digest of the settings and of a few rows of each tensor, for telling whether two
- * processes have the same model. */
+/* Saved states hold these, so they must stay the same for a model in every release. The RoPEs are
+ * the context's. The second is that of version 1 states, which covers only some settings. */
+uint64_t model_identity(const struct model_config *config, const struct rope ropes[ROPES],
+                        uint64_t digest);
+uint64_t model_identity_v1(const struct model_config *config, const struct rope ropes[ROPES],
+                           uint64_t digest);
+
+/* A quick hash of the config and of a few rows of each tensor, for telling whether two pipeline
+ * ranks have the same model. */
 bool blueprint_fingerprint(const struct blueprint *blueprint, uint64_t *fingerprint,
                            quern_error *error);
 

@@ -65,6 +65,12 @@ size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer,
     return in_range(reader, reader->ok ? meta_entry_int(entry, layer) : 0, min, max);
 }
 
+bool key_layer_flag(struct key_reader *reader, const char *name, size_t layer, size_t period) {
+    const struct meta_entry *flags = key_find(reader, name);
+    return flags && flags->is_array ? key_layer_size(reader, name, layer, 0, 0, 1)
+                                    : !period || (layer + 1) % period;
+}
+
 float key_positive(struct key_reader *reader, const char *name, float fallback) {
     float value = 0;
     if (key_find(reader, name) && reader->ok)

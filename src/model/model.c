@@ -3,34 +3,37 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/isa.h"
 #include "base/memory.h"
-#include "model/offload.h"
+#include "model/families/registry.h"
+#include "model/load/offload.h"
+#include "model/load/read_config.h"
+#include "model/load/sampling.h"
+#include "model/load/source.h"
+#include "model/mixers/rope.h"
 #include "model/quantize/recipe.h"
-#include "model/rope.h"
-#include "model/sampling.h"
 #include "os/machine.h"
 #include "tokenizer/tokenizer.h"
 
 #include <string.h>
 
-/* What is no model of a known family is refused later, with its settings. */
-static bool mend(struct checkpoint *checkpoint, quern_error *error) {
+/* What is no model of a known family is refused later, with its config. */
+static bool repair(struct checkpoint *checkpoint, quern_error *error) {
     const char *architecture;
     const struct family *family = config_read_architecture(&checkpoint->meta, &architecture, NULL)
                                       ? family_by_name(architecture, NULL)
                                       : NULL;
-    return !family || !family->mend || family->mend(checkpoint, error);
+    return !family || !family->repair || family->repair(checkpoint, error);
 }
 
 struct checkpoint *model_open_checkpoint(const char *source, const quern_model_options *options,
                                          quern_error *error) {
     struct checkpoint_options open = {.hub_file = options->hub_file,
                                       .reporter = &options->reporter};
-    struct recipe_options mix = {.name = options->quant, .reporter = &options->reporter};
+    struct recipe_options recipe = {.name = options->quant, .reporter = &options->reporter};
     size_t isa; /* checked here, since opening may take a long download */
     struct checkpoint *checkpoint =
         isa_choose(options->isa, &isa, error) ? checkpoint_open(source, &open, error) : NULL;
-    if (!checkpoint ||
-        (mend(checkpoint, error) && (!options->quant || recipe_apply(checkpoint, &mix, error))))
+    if (!checkpoint || (repair(checkpoint, error) &&
+                        (!options->quant || recipe_apply(checkpoint, &recipe, error))))
         return checkpoint;
     checkpoint_free(checkpoint);
     return NULL;
@@ -39,16 +42,22 @@ struct checkpoint *model_open_checkpoint(const char *source, const quern_model_o
 bool blueprint_read(struct blueprint *blueprint, const struct checkpoint *checkpoint,
                     const quern_model_options *options, quern_error *error) {
     *blueprint = (struct blueprint){.checkpoint = checkpoint};
-    return config_read(checkpoint, &blueprint->settings, error) &&
-           rope_override(&blueprint->settings, options, error) &&
-           model_find_tensors(checkpoint, &blueprint->settings, &blueprint->tensors, error);
+    return config_read(checkpoint, &blueprint->config, error) &&
+           rope_override(&blueprint->config, options, error) &&
+           model_find_tensors(checkpoint, &blueprint->config, &blueprint->tensors, error);
+}
+
+void blueprint_release(struct blueprint *blueprint) {
+    model_tensors_free(&blueprint->tensors);
+    config_release(&blueprint->config);
+    *blueprint = (struct blueprint){0};
 }
 
 static bool describe(quern_model *model, const struct blueprint *blueprint,
                      const quern_model_options *options, quern_error *error) {
-    const struct model_config *settings = &model->settings;
-    const struct backend *device = model->parts[DEVICE].backend;
-    const char *name = settings->family->name;
+    const struct model_config *config = &model->config;
+    const struct backend *device = model->weights[DEVICE].backend;
+    const char *name = config->family->name;
     size_t isa;
     if (!meta_get_string(&blueprint->checkpoint->meta, "general.name", &name, error) ||
         !isa_choose(options->isa, &isa, error))
@@ -56,20 +65,20 @@ static bool describe(quern_model *model, const struct blueprint *blueprint,
     model->name = mem_copy_string(name, strlen(name), error);
     model->info = (quern_model_info){
         .name = model->name,
-        .architecture = settings->family->name,
+        .architecture = config->family->name,
         .file_type = recipe_describe(blueprint->checkpoint),
         .isa = isa_name(isa),
         .parameters = blueprint->tensors.parameters,
         .weight_bytes = blueprint->tensors.bytes,
-        .layers = (int32_t)settings->layers,
-        .width = (int32_t)settings->width,
-        .vocabulary = (int32_t)settings->vocabulary,
-        .context = (int32_t)settings->context,
+        .layers = (int32_t)config->layer_count,
+        .width = (int32_t)config->width,
+        .vocabulary = (int32_t)config->vocabulary,
+        .context = (int32_t)config->context,
         .threads = pool_size(model->pool),
-        .labels = (int32_t)settings->labels,
-        .pooling = settings->pooling,
-        .rewinds = !settings->slots[MIXER_WINDOW] && !settings->slots[MIXER_DELTA],
-        .is_encoder = settings->is_encoder,
+        .labels = (int32_t)config->labels,
+        .pooling = config->pooling,
+        .rewinds = !config->has_windows && !config->recurrent_layers,
+        .is_encoder = config->is_encoder,
         .device = device ? device->name : NULL,
         .device_description = model->device_description,
         .gpu_layers = (int32_t)layers_on_device(&model->placement),
@@ -79,15 +88,16 @@ static bool describe(quern_model *model, const struct blueprint *blueprint,
 
 static bool load_on_device(quern_model *model, const struct model_tensors *tensors,
                            const quern_model_options *options, quern_error *error) {
-    struct part *part = &model->parts[DEVICE];
-    return !part->backend ||
-           part_load(part, &model->settings, tensors, &model->placement, DEVICE, &options->reporter,
-                     error) ||
+    struct device_weights *weights = &model->weights[DEVICE];
+    return !weights->backend ||
+           weights_load(weights, &model->config, tensors, &model->placement, DEVICE,
+                        &options->reporter, error) ||
            FAIL_IN(
                error,
                "cannot put %zu layers, of %.0f MB, on %s (`quern fit` finds the -ngl that fits)",
                layers_on_device(&model->placement),
-               (double)placed_bytes(tensors, &model->placement, DEVICE) / 1e6, part->backend->name);
+               (double)placed_bytes(tensors, &model->placement, DEVICE) / 1e6,
+               weights->backend->name);
 }
 
 static bool load_on_host(quern_model *model, const struct model_tensors *tensors,
@@ -100,28 +110,29 @@ static bool load_on_host(quern_model *model, const struct model_tensors *tensors
                     "the weights need %.0f MB of memory, but %.0f MB is available; use a smaller "
                     "model or type",
                     (double)bytes / 1e6, (double)available / 1e6);
-    struct part *part = &model->parts[HOST];
-    part->backend = cpu_backend_new(model->pool, options->isa, error);
-    if (!part->backend || !part_load(part, &model->settings, tensors, &model->placement, HOST,
-                                     &options->reporter, error))
+    struct device_weights *weights = &model->weights[HOST];
+    weights->backend = cpu_backend_new(model->pool, options->isa, error);
+    if (!weights->backend || !weights_load(weights, &model->config, tensors, &model->placement,
+                                           HOST, &options->reporter, error))
         return false;
     quern_error refusal;
-    if (options->lock_memory && !part->backend->lock_matrices(part->backend, &refusal))
+    if (options->lock_memory && !weights->backend->lock_matrices(weights->backend, &refusal))
         report_warning(&options->reporter, "%s", refusal.message);
     return true;
 }
 
 static bool place(quern_model *model, const struct blueprint *blueprint,
-                  const quern_model_options *options, struct share share,
+                  const quern_model_options *options, struct layer_range range,
                   const struct device *device, device_opener *open, quern_error *error) {
-    model->placement = place_on_device(&model->settings, share, 0, 0);
+    model->placement = place_on_device(&model->config, range, 0, 0);
     if (!device)
         return true;
-    struct placement placement = offload_place(blueprint, options, share, device);
+    struct placement placement =
+        offload_place(&blueprint->config, &blueprint->tensors, options, range, device);
     quern_error refusal;
     if (!layers_on_device(&placement))
         return true;
-    if (!(model->parts[DEVICE].backend = open(device, model->pool, &refusal))) {
+    if (!(model->weights[DEVICE].backend = open(device, model->pool, &refusal))) {
         report_warning(&options->reporter, "the model runs on the CPU: %s", refusal.message);
         return true;
     }
@@ -132,18 +143,18 @@ static bool place(quern_model *model, const struct blueprint *blueprint,
 }
 
 quern_model *model_build(const struct blueprint *blueprint, const quern_model_options *options,
-                         struct share share, const struct device *device, device_opener *open,
+                         struct layer_range range, const struct device *device, device_opener *open,
                          quern_error *error) {
     quern_model *model = mem_alloc(1, sizeof *model, error);
     if (!model)
         return NULL;
-    model->settings = blueprint->settings;
     model->sampling = sampling_read(&blueprint->checkpoint->meta, &options->reporter);
-    if ((model->pool = pool_new(options->threads, error)) &&
-        (!share.has_ends || blueprint->checkpoint->is_random ||
+    if (config_copy(&model->config, &blueprint->config, error) &&
+        (model->pool = pool_new(options->threads, error)) &&
+        (!range.has_ends || blueprint->checkpoint->is_random ||
          (model->tokenizer = tokenizer_new(&blueprint->checkpoint->meta, options->pretokenizer,
                                            &options->reporter, error))) &&
-        place(model, blueprint, options, share, device, open, error) &&
+        place(model, blueprint, options, range, device, open, error) &&
         describe(model, blueprint, options, error) &&
         load_on_device(model, &blueprint->tensors, options, error) &&
         load_on_host(model, &blueprint->tensors, options, error))
@@ -152,8 +163,8 @@ quern_model *model_build(const struct blueprint *blueprint, const quern_model_op
     return NULL;
 }
 
-quern_model *model_load_share(const struct blueprint *blueprint, const quern_model_options *options,
-                              struct share share, quern_error *error) {
+quern_model *model_load_range(const struct blueprint *blueprint, const quern_model_options *options,
+                              struct layer_range range, quern_error *error) {
     struct device device = {0};
     quern_error reason;
     if (options->gpu_layers && !offload_find_device(options, &device, &reason)) {
@@ -166,12 +177,12 @@ quern_model *model_load_share(const struct blueprint *blueprint, const quern_mod
         report_warning(&options->reporter,
                        "the model runs on the CPU: no layers are given to %s (see -ngl)",
                        options->device);
-    if (device.vendor && options->tensor_split && share.has_ends && !options->ranks)
+    if (device.vendor && options->tensor_split && range.has_ends && !options->ranks)
         report_warning(&options->reporter,
                        "the tensor split is ignored, and only %s is used: --mpi gives each GPU a "
                        "process",
                        device.name);
-    return model_build(blueprint, options, share, device.vendor ? &device : NULL, device_open,
+    return model_build(blueprint, options, range, device.vendor ? &device : NULL, device_open,
                        error);
 }
 
@@ -180,9 +191,9 @@ quern_model *model_load(const struct checkpoint *checkpoint, const quern_model_o
     struct blueprint blueprint;
     quern_model *model =
         blueprint_read(&blueprint, checkpoint, options, error)
-            ? model_load_share(&blueprint, options, whole_share(&blueprint.settings), error)
+            ? model_load_range(&blueprint, options, all_layers(&blueprint.config), error)
             : NULL;
-    model_tensors_free(&blueprint.tensors);
+    blueprint_release(&blueprint);
     return model;
 }
 
@@ -190,7 +201,8 @@ void model_free(quern_model *model) {
     if (!model)
         return;
     for (enum side side = HOST; side < SIDES; side++)
-        part_release(&model->parts[side]);
+        weights_release(&model->weights[side]);
+    config_release(&model->config);
     pool_free(model->pool);
     tokenizer_free(model->tokenizer);
     free(model->name);

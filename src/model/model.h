@@ -8,18 +8,18 @@
 /* All that is known of a model before a weight is read. It refers to the checkpoint. */
 struct blueprint {
     const struct checkpoint *checkpoint;
-    struct model_config settings;
+    struct model_config config;
     struct model_tensors tensors;
 };
 
 struct quern_model {
     quern_model_info info;
-    struct model_config settings;
+    struct model_config config;
     quern_tokenizer *tokenizer; /* NULL in a process that has only layers */
     quern_sampler_options sampling;
     struct pool *pool;
     struct placement placement;
-    struct part parts[SIDES];
+    struct device_weights weights[SIDES];
     quern_ranks *ranks; /* which hold the rest of the layers, or NULL */
     char *name, *device_description;
 };
@@ -27,21 +27,22 @@ struct quern_model {
 /* The checkpoint that `source` and the options describe, quantized if they say so. */
 struct checkpoint *model_open_checkpoint(const char *source, const quern_model_options *options,
                                          quern_error *error);
-/* Free its tensors whatever the result. */
+/* Release it whatever the result. */
 bool blueprint_read(struct blueprint *blueprint, const struct checkpoint *checkpoint,
                     const quern_model_options *options, quern_error *error);
+void blueprint_release(struct blueprint *blueprint);
 
 struct device;
 typedef struct backend *device_opener(const struct device *device, struct pool *pool,
                                       quern_error *error);
 
-/* Loads a share. It all goes to the CPU if `device` is NULL, or if that does not open. */
+/* Loads a range of layers. It all goes to the CPU if `device` is NULL, or if that does not open. */
 quern_model *model_build(const struct blueprint *blueprint, const quern_model_options *options,
-                         struct share share, const struct device *device, device_opener *open,
+                         struct layer_range range, const struct device *device, device_opener *open,
                          quern_error *error);
 /* The same, with the device that the options ask for. */
-quern_model *model_load_share(const struct blueprint *blueprint, const quern_model_options *options,
-                              struct share share, quern_error *error);
+quern_model *model_load_range(const struct blueprint *blueprint, const quern_model_options *options,
+                              struct layer_range range, quern_error *error);
 quern_model *model_load(const struct checkpoint *checkpoint, const quern_model_options *options,
                         quern_error *error);
 void model_free(quern_model *model);

@@ -4,19 +4,19 @@
 
 #include <math.h>
 
-/* Whether no layer from `border` on borrows a cache that is stored before it. */
-static bool can_part(const struct model_config *settings, size_t border) {
-    bool stored[MIXERS] = {0};
-    for (const struct layer_settings *layer = &settings->layer[border];
-         layer < settings->layer + settings->layers; layer++) {
-        if (layer->borrows_cache && !stored[layer->mixer])
+/* Whether no layer from `border` on reads keys and values that are stored before it. */
+static bool can_divide(const struct model_config *config, size_t border) {
+    bool stored[MAX_KV_CACHES] = {0};
+    for (const struct layer_config *layer = &config->layers[border];
+         layer < config->layers + config->layer_count; layer++) {
+        if (layer->state.shares_kv && !stored[layer->cache])
             return false;
-        stored[layer->mixer] = true;
+        stored[layer->cache] |= layer->state.kv_heads > 0;
     }
     return true;
 }
 
-void place_borders(const struct model_config *settings, const double *weights, size_t count,
+void place_borders(const struct model_config *config, const double *weights, size_t count,
                    size_t *borders) {
     double total = 0, before = 0;
     for (size_t i = 0; i < count; i++)
@@ -24,31 +24,31 @@ void place_borders(const struct model_config *settings, const double *weights, s
     borders[0] = 0;
     for (size_t i = 1; i <= count; i++) {
         before += weights[i - 1];
-        double wanted = before / total * (double)settings->layers;
+        double wanted = before / total * (double)config->layer_count;
         borders[i] = borders[i - 1];
-        for (size_t border = borders[i]; border <= settings->layers; border++)
+        for (size_t border = borders[i]; border <= config->layer_count; border++)
             if (fabs((double)border - wanted) < fabs((double)borders[i] - wanted) &&
-                can_part(settings, border))
+                can_divide(config, border))
                 borders[i] = border;
     }
 }
 
-struct placement place_on_device(const struct model_config *settings, struct share share,
+struct placement place_on_device(const struct model_config *config, struct layer_range range,
                                  size_t layers, size_t experts_end) {
-    struct placement placement = {.experts_end = settings->routing.experts ? experts_end : 0,
+    struct placement placement = {.experts_end = config->experts ? experts_end : 0,
                                   .embedder = ELSEWHERE,
                                   .outputter = ELSEWHERE};
-    if (share.has_ends) {
-        placement.embedder = layers > share.end - share.first ? DEVICE : HOST;
+    if (range.has_ends) {
+        placement.embedder = layers > range.end - range.first ? DEVICE : HOST;
         placement.outputter = layers ? DEVICE : HOST;
         layers -= layers > 0;
     }
-    size_t border = share.end - min_size(layers, share.end - share.first);
-    while (!can_part(settings, border))
+    size_t border = range.end - min_size(layers, range.end - range.first);
+    while (!can_divide(config, border))
         border++;
-    placement.borders[HOST] = share.first;
+    placement.borders[HOST] = range.first;
     placement.borders[DEVICE] = border;
-    placement.borders[SIDES] = share.end;
+    placement.borders[SIDES] = range.end;
     return placement;
 }
 
@@ -57,23 +57,15 @@ size_t layers_on_device(const struct placement *placement) {
            (placement->outputter == DEVICE);
 }
 
-static bool runs(const struct placement *placement, enum side side, size_t layer) {
-    return layer >= placement->borders[side] && layer < placement->borders[side + 1];
-}
-
-static bool is_rope(enum tensor_role role) {
-    return role >= ROLE_ROPE_DIVISORS && role < FIRST_LAYER_ROLE;
-}
-
 static enum side home_of(const struct placement *placement, const struct model_tensor *tensor) {
-    if (tensor->role < ROLE_OUTPUT_NORM || is_rope(tensor->role))
-        return placement->embedder;
-    if (tensor->role < FIRST_LAYER_ROLE)
-        return placement->outputter;
-    if (!runs(placement, DEVICE, tensor->layer))
-        return runs(placement, HOST, tensor->layer) ? HOST : ELSEWHERE;
-    bool is_routed = tensor->role >= ROLE_CHOICE_BIAS && tensor->role <= ROLE_EXPERT_SCALES;
-    return is_routed && tensor->layer < placement->experts_end ? HOST : DEVICE;
+    if (!role_is_per_layer(tensor->role))
+        return role_traits[tensor->role].scope == AFTER_LAYERS ? placement->outputter
+                                                               : placement->embedder;
+    if (tensor->layer < placement->borders[HOST] || tensor->layer >= placement->borders[SIDES])
+        return ELSEWHERE;
+    return role_traits[tensor->role].is_routed && tensor->layer < placement->experts_end
+               ? HOST
+               : side_of_layer(placement, tensor->layer);
 }
 
 /* Some tensors are needed away from their home too. */
@@ -82,9 +74,9 @@ static bool holds(const struct model_tensors *all, const struct placement *place
     enum side home = home_of(placement, tensor);
     return home == side ||
            (tensor->role == ROLE_EMBEDDING && all->is_tied && side == placement->outputter) ||
-           (is_rope(tensor->role) && placement->borders[side] < placement->borders[side + 1]) ||
-           (tensor->role == ROLE_FFN_NORM && home == DEVICE &&
-            tensor->layer < placement->experts_end);
+           (role_traits[tensor->role].scope == BESIDE_LAYERS &&
+            placement->borders[side] < placement->borders[side + 1]) ||
+           (tensor->feeds_experts && home == DEVICE && tensor->layer < placement->experts_end);
 }
 
 uint64_t placed_bytes(const struct model_tensors *all, const struct placement *placement,
@@ -114,15 +106,18 @@ bool placed_tensors(const struct model_tensors *all, const struct placement *pla
     return true;
 }
 
-struct slots placed_slots(const struct model_config *settings, const struct placement *placement,
-                          enum side side, enum mixer mixer) {
+struct slots placed_slots(const struct model_config *config, const struct placement *placement,
+                          enum side side, size_t kind) {
     struct slots slots = {0};
     for (size_t i = placement->borders[side]; i < placement->borders[side + 1]; i++) {
-        if (settings->layer[i].mixer != mixer)
+        const struct layer_config *layer = &config->layers[i];
+        if (kind == RECURRENT ? !layer->state.recurrent_floats
+                              : !layer->state.kv_heads || layer->cache != kind)
             continue;
+        size_t slot = kind == RECURRENT ? layer->recurrent_slot : layer->kv_slot;
         if (!slots.count)
-            slots.first = settings->layer[i].slot;
-        slots.count = settings->layer[i].slot + 1 - slots.first;
+            slots.first = slot;
+        slots.count = slot + 1 - slots.first;
     }
     return slots;
 }

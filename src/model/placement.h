@@ -1,4 +1,4 @@
-/* Where a model's layers and tensors go: to the CPU, to a device, or to another process. */
+/* Where a model's layers and tensors go: to the CPU, to a GPU, or to another pipeline rank. */
 #ifndef QUERN_MODEL_PLACEMENT_H
 #define QUERN_MODEL_PLACEMENT_H
 
@@ -7,7 +7,7 @@
 enum side { HOST, DEVICE, SIDES, ELSEWHERE = SIDES };
 
 /* The layers of one process. */
-struct share {
+struct layer_range {
     size_t first, end;
     bool has_ends; /* the embedding and the output layer */
 };
@@ -18,21 +18,26 @@ struct placement {
     enum side embedder, outputter;
 };
 
-static inline struct share whole_share(const struct model_config *settings) {
-    return (struct share){0, settings->layers, true};
+static inline struct layer_range all_layers(const struct model_config *config) {
+    return (struct layer_range){0, config->layer_count, true};
 }
 
-/* Shares out the layers in proportion to `count` weights, which are not all 0. Process i gets those
- * from borders[i] to borders[i + 1]. No border parts layers that share a cache. */
-void place_borders(const struct model_config *settings, const double *weights, size_t count,
+/* Divides the layers in proportion to `count` weights, which are not all 0. Process i gets those
+ * from borders[i] to borders[i + 1]. No border divides layers that share a KV cache. */
+void place_borders(const struct model_config *config, const double *weights, size_t count,
                    size_t *borders);
 
-/* Gives the device at most the last `layers` of the share, where the output layer counts as one.
+/* Gives the device at most the last `layers` of the range, where the output layer counts as one.
  * The embedding follows only if all of them go. */
-struct placement place_on_device(const struct model_config *settings, struct share share,
+struct placement place_on_device(const struct model_config *config, struct layer_range range,
                                  size_t layers, size_t experts_end);
 /* As that `layers` counts them. */
 size_t layers_on_device(const struct placement *placement);
+
+/* For a layer of this process. */
+static inline enum side side_of_layer(const struct placement *placement, size_t layer) {
+    return layer < placement->borders[DEVICE] ? HOST : DEVICE;
+}
 
 /* The tensors that a side holds. They refer to `all`. Free *held whatever the result. */
 bool placed_tensors(const struct model_tensors *all, const struct placement *placement,
@@ -40,12 +45,13 @@ bool placed_tensors(const struct model_tensors *all, const struct placement *pla
 uint64_t placed_bytes(const struct model_tensors *all, const struct placement *placement,
                       enum side side);
 
-/* Consecutive slots of a cache, or of the recurrent state. */
+/* Consecutive slots of a KV cache, or of the recurrent state. */
 struct slots {
     size_t first, count;
 };
 
-struct slots placed_slots(const struct model_config *settings, const struct placement *placement,
-                          enum side side, enum mixer mixer);
+/* `kind` is the index of a KV cache, or RECURRENT. */
+struct slots placed_slots(const struct model_config *config, const struct placement *placement,
+                          enum side side, size_t kind);
 
 #endif

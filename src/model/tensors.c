@@ -4,59 +4,23 @@
 
 #include <string.h>
 
-static const struct fusion fusions[] = {
-    {ROLE_QKV, 3, {{ROLE_QUERY, DIM_QUERIES}, {ROLE_KEY, DIM_KEYS}, {ROLE_VALUE, DIM_KEYS}}},
-    {ROLE_DELTA_QKV_GATE,
-     2,
-     {{ROLE_DELTA_QKV, DIM_DELTA_QKV}, {ROLE_DELTA_GATE, DIM_DELTA_VALUES}}},
-    {ROLE_DELTA_BETA_ALPHA,
-     2,
-     {{ROLE_DELTA_BETA, DIM_DELTA_HEADS}, {ROLE_DELTA_ALPHA, DIM_DELTA_HEADS}}},
-    {ROLE_GATE_UP, 2, {{ROLE_GATE, DIM_FFN}, {ROLE_UP, DIM_FFN}}},
-    {ROLE_EXPERT_GATE_UP,
-     2,
-     {{ROLE_EXPERT_GATE, DIM_EXPERT_FFN}, {ROLE_EXPERT_UP, DIM_EXPERT_FFN}}},
-};
-
-const struct fusion *role_fusion(enum tensor_role role) {
-    for (size_t i = 0; i < COUNT_OF(fusions); i++)
-        if (fusions[i].whole == role)
-            return &fusions[i];
-    return NULL;
-}
-
-bool layer_has_role(const struct model_config *settings, size_t layer, enum tensor_role role) {
-    const struct layer_settings *own = &settings->layer[layer];
-    if (role >= ROLE_LAYER_INPUT_GATE ||
-        (role >= ROLE_LAYER_INPUTS_EMBEDDING && role <= ROLE_LAYER_INPUTS_NORM))
-        return settings->layer_input;
-    if (role >= ROLE_SHARED_EXPERT_GATE)
-        return settings->routing.experts;
-    if (role >= ROLE_GATE_UP)
-        return own->ffn;
-    if (role >= ROLE_DELTA_QKV_GATE)
-        return own->mixer == MIXER_DELTA;
-    if (role >= ROLE_KEY && own->borrows_cache)
-        return false;
-    return role < ROLE_QKV || own->mixer != MIXER_DELTA;
-}
-
 /* Some of the rows of each of a matrix's experts. */
-struct matrix_part {
+struct matrix_slice {
     struct tensor tensor;
     const struct tensor *whole;
     size_t first_row, row_step;
 };
 
-static bool read_part(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
-                      quern_error *error) {
-    const struct matrix_part *part = tensor->source;
+static bool read_slice(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                       quern_error *error) {
+    const struct matrix_slice *slice = tensor->source;
     for (size_t row = first, run; row < first + count; row += run) {
         size_t expert = row / tensor->shape[1], within = row % tensor->shape[1];
-        run = part->row_step > 1 ? 1 : min_size(first + count - row, tensor->shape[1] - within);
-        size_t stored = expert * part->whole->shape[1] + part->first_row + within * part->row_step;
-        if (!part->whole->read(part->whole, stored, run,
-                               rows + (row - first) * tensor_row_bytes(tensor), error))
+        run = slice->row_step > 1 ? 1 : min_size(first + count - row, tensor->shape[1] - within);
+        size_t stored =
+            expert * slice->whole->shape[1] + slice->first_row + within * slice->row_step;
+        if (!slice->whole->read(slice->whole, stored, run,
+                                rows + (row - first) * tensor_row_bytes(tensor), error))
             return false;
     }
     return true;
@@ -64,17 +28,17 @@ static bool read_part(const struct tensor *tensor, size_t first, size_t count, u
 
 struct finder {
     const struct checkpoint *checkpoint;
-    const struct model_config *settings;
+    const struct model_config *config;
     struct model_tensors *found;
     bool *seen; /* for each of the checkpoint's tensors */
     size_t layer;
     bool matrices;           /* what this pass collects */
-    bool filled[ROLE_COUNT]; /* by a part, in this layer */
+    bool filled[ROLE_COUNT]; /* by a slice, in this layer */
     quern_error *error;
 };
 
 static size_t dimension(const struct finder *finder, enum dimension which) {
-    return config_dimension(finder->settings, finder->layer, which);
+    return config_dimension(finder->config, finder->layer, which);
 }
 
 static const struct tensor *find(const struct finder *finder, const char *name) {
@@ -100,20 +64,20 @@ static void add(const struct finder *finder, const struct tensor *tensor, struct
     if (finder->matrices != (use.use == USE_MATRIX))
         return;
     if (finder->matrices && outputs != tensor->shape[1]) {
-        struct matrix_part *part = &found->parts[found->count];
-        *part = (struct matrix_part){.tensor = *tensor,
-                                     .whole = tensor,
-                                     .first_row = use.first_output,
-                                     .row_step = use.output_step};
-        part->tensor.shape[1] = outputs;
-        part->tensor.read = read_part;
-        part->tensor.source = part;
-        tensor = &part->tensor;
+        struct matrix_slice *slice = &found->slices[found->count];
+        *slice = (struct matrix_slice){.tensor = *tensor,
+                                       .whole = tensor,
+                                       .first_row = use.first_output,
+                                       .row_step = use.output_step};
+        slice->tensor.shape[1] = outputs;
+        slice->tensor.read = read_slice;
+        slice->tensor.source = slice;
+        tensor = &slice->tensor;
     }
     use.type = tensor->type;
     use.rows = tensor_rows(tensor);
     use.columns = finder->matrices ? tensor->shape[0] : outputs;
-    if (use.role == ROLE_DELTA_TAPS) {
+    if (role_traits[use.role].is_convolution) {
         use.columns = use.rows;
         use.rows = outputs;
     }
@@ -124,21 +88,23 @@ static void add(const struct finder *finder, const struct tensor *tensor, struct
     found->parameters += use.rows * use.columns;
 }
 
-static void add_parts(struct finder *finder, const struct tensor *tensor, enum tensor_role role,
-                      enum tensor_use kind) {
-    const struct fusion *fusion = role_fusion(role);
-    bool alternates =
-        fusion && family_tensor(finder->settings->family, role)->flags & TENSOR_ALTERNATING;
+static void add_slices(struct finder *finder, const struct tensor *tensor, enum tensor_role role,
+                       enum tensor_use kind) {
+    const struct role_traits *traits = &role_traits[role];
+    bool alternates = family_tensor(finder->config->family, role)->flags & TENSOR_ALTERNATING;
     struct model_tensor use = {.role = role,
                                .stored_role = role,
                                .use = kind,
                                .layer = finder->layer,
-                               .output_step = alternates ? fusion->count : 1};
-    if (!fusion)
+                               .feeds_experts =
+                                   dimension(finder, DIM_EXPERTS) &&
+                                   role == ffn_input_norm(finder->config, finder->layer),
+                               .output_step = alternates ? traits->slice_count : 1};
+    if (!traits->slice_count)
         add(finder, tensor, use, tensor->shape[kind == USE_MATRIX]);
-    for (size_t i = 0; fusion && i < fusion->count; i++) {
-        size_t outputs = dimension(finder, fusion->parts[i].rows);
-        use.role = fusion->parts[i].role;
+    for (size_t i = 0; i < traits->slice_count; i++) {
+        size_t outputs = dimension(finder, traits->slices[i].rows);
+        use.role = traits->slices[i].role;
         finder->filled[use.role] = true;
         add(finder, tensor, use, outputs);
         use.first_output += alternates ? 1 : outputs;
@@ -156,7 +122,7 @@ static bool is_up_alone(const struct finder *finder, const struct tensor_spec *s
 static const struct tensor *find_weight(const struct finder *finder, const struct tensor_spec *spec,
                                         char name[TENSOR_NAME_SIZE]) {
     const struct tensor *tensor = find(finder, name);
-    const struct tensor_alias *alias = finder->settings->family->tensor_aliases;
+    const struct tensor_alias *alias = finder->config->family->tensor_aliases;
     for (; !tensor && alias && alias->name; alias++) {
         if (alias->role != spec->role)
             continue;
@@ -168,21 +134,15 @@ static const struct tensor *find_weight(const struct finder *finder, const struc
     return tensor;
 }
 
-/* A table's rows are looked up, and nothing is added to them. */
-static bool is_table(const struct tensor_spec *spec) {
-    return spec->role <= ROLE_TYPE_EMBEDDING || spec->role == ROLE_LAYER_INPUTS_EMBEDDING;
-}
-
 static bool find_role(struct finder *finder, enum tensor_role role) {
-    const struct model_config *settings = finder->settings;
-    const struct tensor_spec *spec = family_tensor(settings->family, role);
+    const struct model_config *config = finder->config;
+    const struct tensor_spec *spec = family_tensor(config->family, role);
     if (!spec || finder->filled[role])
         return true;
     char name[TENSOR_NAME_SIZE];
     tensor_gguf_name(spec, finder->layer, name);
-    /* Files may keep the key and value tensors of a layer that borrows its cache. */
-    if (!layer_has_role(settings, finder->layer, role)) {
-        if (role >= ROLE_KEY && role <= ROLE_KEY_NORM)
+    if (!layer_has_role(config, finder->layer, role)) {
+        if (layer_spares_role(config, finder->layer, role))
             find(finder, name);
         return true;
     }
@@ -191,43 +151,42 @@ static bool find_role(struct finder *finder, enum tensor_role role) {
         return spec->flags & TENSOR_OPTIONAL ||
                FAIL(finder->error, "the model lacks the tensor %s", name);
     size_t columns = dimension(finder, spec->columns), rows = dimension(finder, spec->rows);
-    size_t stack = spec->flags & TENSOR_PER_EXPERT ? settings->routing.experts : 1;
-    bool is_matrix = spec->rows != DIM_ONE && role != ROLE_DELTA_TAPS;
+    size_t stack = spec->flags & TENSOR_PER_EXPERT ? dimension(finder, DIM_EXPERTS) : 1;
+    bool is_matrix = spec->rows != DIM_ONE && !role_traits[role].is_convolution;
     if (!check_shape(finder, tensor, columns, rows, stack))
         return false;
-    add_parts(finder, tensor, role, is_matrix ? USE_MATRIX : USE_VECTOR);
+    add_slices(finder, tensor, role, is_matrix ? USE_MATRIX : USE_VECTOR);
 
-    bool may_have_bias =
-        (is_matrix ? !is_table(spec) : settings->layer_norm) && tensor_bias_name(name);
+    bool may_have_bias = (is_matrix ? !role_traits[role].is_table : config->norm == NORM_LAYER) &&
+                         tensor_bias_name(name);
     const struct tensor *bias = may_have_bias ? find(finder, name) : NULL;
     if (bias && !check_shape(finder, bias, is_matrix ? rows : columns, stack, 1))
         return false;
     if (bias)
-        add_parts(finder, bias, role, USE_BIAS);
+        add_slices(finder, bias, role, USE_BIAS);
     return true;
 }
 
-static bool find_roles(struct finder *finder, size_t layer, enum tensor_role first,
-                       enum tensor_role end) {
+static bool find_roles(struct finder *finder, size_t layer, bool per_layer) {
     finder->layer = layer;
     memset(finder->filled, 0, sizeof finder->filled);
-    for (enum tensor_role role = first; role < end; role++)
-        if (!find_role(finder, role))
+    for (enum tensor_role role = 0; role < ROLE_COUNT; role++)
+        if (role_is_per_layer(role) == per_layer && !find_role(finder, role))
             return false;
     return true;
 }
 
 static bool find_all(struct finder *finder, bool matrices) {
     finder->matrices = matrices;
-    for (size_t layer = 0; layer < finder->settings->layers; layer++)
-        if (!find_roles(finder, layer, FIRST_LAYER_ROLE, ROLE_COUNT))
+    for (size_t layer = 0; layer < finder->config->layer_count; layer++)
+        if (!find_roles(finder, layer, true))
             return false;
-    return find_roles(finder, 0, ROLE_EMBEDDING, FIRST_LAYER_ROLE);
+    return find_roles(finder, 0, false);
 }
 
 /* Some files have layers that predict further tokens, but no key that counts them. */
 static bool has_mtp_layers(const struct finder *finder) {
-    bool found = finder->settings->mtp_layers;
+    bool found = finder->config->mtp_layers;
     for (size_t i = 0; !found && i < finder->checkpoint->tensor_count; i++)
         found = strstr(finder->checkpoint->tensors[i].name, ".nextn.");
     return found;
@@ -238,30 +197,32 @@ static bool refuse_strays(const struct finder *finder) {
     bool has_mtp = has_mtp_layers(finder);
     for (size_t i = 0; i < finder->checkpoint->tensor_count; i++) {
         const char *name = finder->checkpoint->tensors[i].name;
-        bool is_harmless =
-            starts_with(name, "blk.")
-                ? has_mtp && strtoull(name + strlen("blk."), NULL, 10) >= finder->settings->layers
-                : tensor_is_companion(name);
+        bool is_harmless = starts_with(name, "blk.")
+                               ? has_mtp && strtoull(name + strlen("blk."), NULL, 10) >=
+                                                finder->config->layer_count
+                               : tensor_is_companion(name);
         if (!finder->seen[i] && !is_harmless)
             return FAIL(finder->error, "the tensor %.200s has no place in a %s model", name,
-                        finder->settings->family->name);
+                        finder->config->family->name);
     }
     return true;
 }
 
-bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_config *settings,
+bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_config *config,
                         struct model_tensors *tensors, quern_error *error) {
-    size_t max = MAX_PARTS * checkpoint->tensor_count;
+    size_t max = MAX_SLICES * checkpoint->tensor_count;
     *tensors = (struct model_tensors){.uses = mem_alloc(max, sizeof *tensors->uses, error),
                                       .sources = mem_alloc(max, sizeof(struct tensor *), error),
-                                      .parts = mem_alloc(max, sizeof *tensors->parts, error)};
-    struct finder finder = {checkpoint, settings, tensors,
-                            mem_alloc(checkpoint->tensor_count, sizeof(bool), error),
+                                      .slices = mem_alloc(max, sizeof *tensors->slices, error)};
+    struct finder finder = {.checkpoint = checkpoint,
+                            .config = config,
+                            .found = tensors,
+                            .seen = mem_alloc(checkpoint->tensor_count, sizeof(bool), error),
                             .error = error};
-    bool ok = tensors->uses && tensors->sources && tensors->parts && finder.seen &&
+    bool ok = tensors->uses && tensors->sources && tensors->slices && finder.seen &&
               find_all(&finder, true) && find_all(&finder, false) && refuse_strays(&finder);
     free(finder.seen);
-    tensors->is_tied = !settings->is_encoder;
+    tensors->is_tied = !config->is_encoder;
     for (size_t i = 0; ok && i < tensors->matrix_count; i++)
         tensors->is_tied &= tensors->uses[i].role != ROLE_OUTPUT;
     return ok;
@@ -270,5 +231,5 @@ bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_
 void model_tensors_free(struct model_tensors *tensors) {
     free(tensors->uses);
     free(tensors->sources);
-    free(tensors->parts);
+    free(tensors->slices);
 }

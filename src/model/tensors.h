@@ -1,12 +1,13 @@
-/* Finds the tensors that a model's settings call for, and checks their shapes. */
+/* Finds the tensors that a model's config calls for, and checks their shapes. */
 #ifndef QUERN_MODEL_TENSORS_H
 #define QUERN_MODEL_TENSORS_H
 
+#include "model/checkpoint.h"
 #include "model/config.h"
 
 enum tensor_use { USE_MATRIX, USE_VECTOR, USE_BIAS };
 
-/* What has one role: a whole tensor, or a part of one that holds several. */
+/* What has one role: a whole tensor, or a slice of a fused one. */
 struct model_tensor {
     enum tensor_role role, stored_role;
     enum tensor_use use;
@@ -14,41 +15,24 @@ struct model_tensor {
     size_t first_output, output_step; /* within the stored tensor */
     size_t rows, columns;             /* as loaded; a matrix's rows are those of all its experts */
     const struct weight_type *type;
-    bool is_copy; /* of one that is loaded elsewhere too */
+    bool feeds_experts; /* it is the norm on the input of routed experts */
+    bool is_copy;       /* of one that is loaded elsewhere too */
 };
 
 struct model_tensors {
-    /* Two parallel arrays: the matrices, layer by layer, and then the rest. A part of a matrix has
-     * a view for its source, and a part of a bias the whole. */
+    /* Two parallel arrays: the matrices, layer by layer, and then the rest. A slice of a matrix has
+     * a view for its source, and a slice of a bias the whole. */
     const struct tensor **sources;
     struct model_tensor *uses;
     size_t count, matrix_count;
     uint64_t bytes, parameters;
     bool is_tied; /* the embedding is the output matrix too */
-    struct matrix_part *parts;
+    struct matrix_slice *slices;
 };
-
-#define MAX_PARTS 3
-
-/* A tensor that holds the outputs of several roles, one after another. */
-struct fusion {
-    enum tensor_role whole;
-    size_t count;
-    struct {
-        enum tensor_role role;
-        enum dimension rows;
-    } parts[MAX_PARTS];
-};
-
-/* NULL for a role that holds no others. */
-const struct fusion *role_fusion(enum tensor_role role);
-
-/* Whether a layer has a place for the role, if its family does. */
-bool layer_has_role(const struct model_config *settings, size_t layer, enum tensor_role role);
 
 /* A tensor with no role is an error, unless it is known to be of no use. Free *tensors whatever the
  * result. */
-bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_config *settings,
+bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_config *config,
                         struct model_tensors *tensors, quern_error *error);
 void model_tensors_free(struct model_tensors *tensors);
 

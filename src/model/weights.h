@@ -4,7 +4,7 @@
 
 #include "model/placement.h"
 
-/* By role; NULL where the part has no such tensor. */
+/* By role; NULL where the device has no such tensor. */
 struct weights {
     const struct matrix *matrix[ROLE_COUNT];
     struct rows *vector[ROLE_COUNT], *bias[ROLE_COUNT];
@@ -12,24 +12,24 @@ struct weights {
     float scale;                              /* ROLE_LAYER_SCALE's one value */
 };
 
-struct part {
+struct device_weights {
     struct backend *backend;         /* NULL if it holds nothing */
-    struct slots slots[MIXERS];      /* those of its layers */
+    struct slots slots[SLOT_KINDS];  /* those of its layers */
     struct weights *layers, *shared; /* one array, with the shared ones after the last layer */
     struct rows *slopes;             /* ALiBi's, for each head */
     struct model_tensor *tensors;
     size_t tensor_count;
 };
 
-static inline struct weights *part_weights(const struct part *part, size_t layer,
-                                           enum tensor_role role) {
-    return role < FIRST_LAYER_ROLE ? part->shared : &part->layers[layer];
+static inline struct weights *weights_for(const struct device_weights *device, size_t layer,
+                                          enum tensor_role role) {
+    return role_is_per_layer(role) ? &device->layers[layer] : device->shared;
 }
 
-/* Set the back end first. The part owns it. */
-bool part_load(struct part *part, const struct model_config *settings,
-               const struct model_tensors *all, const struct placement *placement, enum side side,
-               const quern_reporter *reporter, quern_error *error);
-void part_release(struct part *part);
+/* Set the back end first. The weights own it. */
+bool weights_load(struct device_weights *device, const struct model_config *config,
+                  const struct model_tensors *all, const struct placement *placement,
+                  enum side side, const quern_reporter *reporter, quern_error *error);
+void weights_release(struct device_weights *device);
 
 #endif

@@ -1,7 +1,7 @@
 /* The fields of a request that mean the same in every protocol. */
 #include "server/generation.h"
 
-#include "model/sampling.h"
+#include "model/load/sampling.h"
 #include "server/foreign.h"
 
 #include <float.h>

@@ -1,6 +1,7 @@
 #include "tools/convert.h"
 
 #include "base/c_locale.h"
+#include "model/load/source.h"
 #include "model/quantize/recipe.h"
 
 #include <ctype.h>

@@ -3,7 +3,8 @@
 #include "backend/cpu/cpu.h"
 #include "base/memory.h"
 #include "engine/context.h"
-#include "model/offload.h"
+#include "engine/memory/activations.h"
+#include "model/load/offload.h"
 #include "os/machine.h"
 #include "tokenizer/tokenizer.h"
 
@@ -17,89 +18,92 @@
 /* For a GPU's driver and kernels, unless it is over an eighth of the memory. */
 #define GPU_SPARE_BYTES ((uint64_t)256 << 20)
 
-struct plan {
+struct fit_plan {
     struct blueprint model;
     struct placement placement;
     struct model_tensors held[SIDES];
     uint64_t memory[SIDES];
-    struct kv_layout caches[CACHE_KINDS];
+    struct kv_layout caches[MAX_KV_CACHES];
     size_t micro_batch;
     int threads;
     uint64_t program;
 };
 
 /* A window starts within a page, and has another to go back by. Beside it is the micro-batch in
- * hand or, during a long reply, the window of the checkpoint and a page that guesses reach into. */
-static size_t positions_held(const struct plan *plan, size_t window, size_t context) {
+ * hand or, during a long reply, the window of the checkpoint and a page that draft tokens reach
+ * into. */
+static size_t positions_held(const struct fit_plan *plan, size_t window, size_t context) {
     size_t kept = round_up(window, PAGE_POSITIONS) + 2 * PAGE_POSITIONS;
     return window ? min_size(context, kept + max_size(plan->micro_batch, kept + PAGE_POSITIONS))
                   : context;
 }
 
 /* A model that cannot rewind has a checkpoint: a fork made at the end of the prompt. */
-static uint64_t cache_bytes(const struct plan *plan, enum side side, size_t context) {
-    const struct model_config *settings = &plan->model.settings;
-    uint64_t bytes = 2 * placed_slots(settings, &plan->placement, side, MIXER_DELTA).count *
-                     delta_state_floats(&settings->delta) * sizeof(float);
-    for (int kind = 0; kind < CACHE_KINDS; kind++) {
-        struct kv_layout shape = plan->caches[kind];
-        shape.layers = placed_slots(settings, &plan->placement, side, (enum mixer)kind).count;
-        bytes += (uint64_t)round_up(positions_held(plan, shape.window, context), PAGE_POSITIONS) *
-                 kv_position_bytes(&shape);
+static uint64_t cache_bytes(const struct fit_plan *plan, enum side side, size_t context) {
+    const struct model_config *config = &plan->model.config;
+    uint64_t bytes = 2 * placed_slots(config, &plan->placement, side, RECURRENT).count *
+                     config->recurrent_floats * sizeof(float);
+    for (size_t kind = 0; kind < config->cache_count; kind++) {
+        struct kv_layout layout = plan->caches[kind];
+        layout.layers = placed_slots(config, &plan->placement, side, kind).count;
+        bytes += (uint64_t)round_up(positions_held(plan, layout.window, context), PAGE_POSITIONS) *
+                 kv_position_bytes(&layout);
     }
     return bytes;
 }
 
-static uint64_t working_bytes(const struct plan *plan, enum side side, size_t rows) {
-    const struct model_config *settings = &plan->model.settings;
+static uint64_t working_bytes(const struct fit_plan *plan, enum side side, size_t rows) {
+    const struct model_config *config = &plan->model.config;
     const struct model_tensors *held = &plan->held[side];
     if (!held->count)
         return 0;
-    uint64_t activations = rows * forward_token_bytes(settings);
+    uint64_t activations = rows * activation_bytes(config);
     /* A GPU's scratch is at most another copy of the activations. */
     return activations + (side == DEVICE
                               ? activations
                               : cpu_scratch_bytes(held->sources, held->matrix_count, rows,
-                                                  settings->routing.used, plan->threads));
+                                                  config->experts_used, plan->threads));
 }
 
-static struct memory_needs needs_on(const struct plan *plan, enum side side, size_t context) {
-    const struct model_config *settings = &plan->model.settings;
+static struct memory_needs needs_on(const struct fit_plan *plan, enum side side, size_t context) {
+    const struct model_config *config = &plan->model.config;
     if (side == DEVICE && !plan->held[side].count)
         return (struct memory_needs){0};
     /* An encoder takes a text whole, and gives a state for each token. */
-    size_t rows = (settings->is_encoder ? max_size : min_size)(plan->micro_batch, context);
-    size_t results = settings->is_encoder ? rows * settings->width * sizeof(float)
-                                          : settings->vocabulary * BYTES_PER_LOGIT;
+    size_t rows = (config->is_encoder ? max_size : min_size)(plan->micro_batch, context);
+    size_t results = config->is_encoder ? rows * config->width * sizeof(float)
+                                        : config->vocabulary * BYTES_PER_LOGIT;
     uint64_t eighth = plan->memory[DEVICE] / 8;
     return (struct memory_needs){.weights = plan->held[side].bytes,
                                  .cache =
-                                     cache_bytes(plan, side, settings->is_encoder ? rows : context),
+                                     cache_bytes(plan, side, config->is_encoder ? rows : context),
                                  .working = working_bytes(plan, side, rows) + results,
                                  .program = side == HOST               ? plan->program
                                             : eighth < GPU_SPARE_BYTES ? eighth
                                                                        : GPU_SPARE_BYTES};
 }
 
-static struct fitting needs_for(const struct plan *plan, size_t context) {
+static struct fitting needs_for(const struct fit_plan *plan, size_t context) {
     return (struct fitting){context, needs_on(plan, HOST, context),
                             needs_on(plan, DEVICE, context)};
 }
 
-static bool fits_on(const struct plan *plan, enum side side, size_t context) {
+static bool fits_on(const struct fit_plan *plan, enum side side, size_t context) {
     struct memory_needs needs = needs_on(plan, side, context);
     return memory_total(&needs) <= plan->memory[side];
 }
 
-static bool fits(const struct plan *plan, size_t context) {
+static bool fits(const struct fit_plan *plan, size_t context) {
     /* A product of a damaged file's sizes could wrap. */
-    return kv_position_bytes(&plan->caches[CACHE_FULL]) <= UINT64_MAX / 4 / context &&
-           fits_on(plan, HOST, context) && fits_on(plan, DEVICE, context);
+    for (size_t i = 0; i < MAX_KV_CACHES; i++)
+        if (kv_position_bytes(&plan->caches[i]) > UINT64_MAX / 4 / MAX_KV_CACHES / context)
+            return false;
+    return fits_on(plan, HOST, context) && fits_on(plan, DEVICE, context);
 }
 
-static bool place(struct plan *plan, size_t layers, size_t experts_end, quern_error *error) {
-    const struct model_config *settings = &plan->model.settings;
-    plan->placement = place_on_device(settings, whole_share(settings), layers, experts_end);
+static bool place(struct fit_plan *plan, size_t layers, size_t experts_end, quern_error *error) {
+    const struct model_config *config = &plan->model.config;
+    plan->placement = place_on_device(config, all_layers(config), layers, experts_end);
     bool ok = true;
     for (enum side side = HOST; ok && side < SIDES; side++) {
         model_tensors_free(&plan->held[side]);
@@ -109,14 +113,14 @@ static bool place(struct plan *plan, size_t layers, size_t experts_end, quern_er
 }
 
 /* Takes the layers that the options ask for, or else the most that fit beside `context`. */
-static bool choose_layers(struct plan *plan, const quern_model_options *options, size_t context,
+static bool choose_layers(struct fit_plan *plan, const quern_model_options *options, size_t context,
                           quern_error *error) {
     struct device device = {0};
     if (options->gpu_layers && !offload_find_device(options, &device, error))
         return false;
     plan->memory[DEVICE] = device.free_bytes;
     size_t layers = !device.vendor            ? 0
-                    : options->gpu_layers < 0 ? plan->model.settings.layers + 1
+                    : options->gpu_layers < 0 ? plan->model.config.layer_count + 1
                                               : (size_t)options->gpu_layers;
     for (; place(plan, layers, (size_t)options->cpu_expert_layers, error); layers--)
         if (options->gpu_layers != QUERN_GPU_LAYERS_AUTO || fits_on(plan, DEVICE, context))
@@ -125,7 +129,7 @@ static bool choose_layers(struct plan *plan, const quern_model_options *options,
 }
 
 /* A shorter context is whole pages, since a part of one costs as much. */
-static size_t longest_context(const struct plan *plan, size_t asked) {
+static size_t longest_context(const struct fit_plan *plan, size_t asked) {
     if (fits(plan, asked))
         return asked;
     size_t fitting = 0, too_many = divide_up(asked, PAGE_POSITIONS);
@@ -155,15 +159,15 @@ bool fit_model(const char *source, const quern_model_options *model_options,
     struct checkpoint *checkpoint = model_open_checkpoint(source, model_options, error);
     if (!checkpoint)
         return false;
-    struct plan plan = {
+    struct fit_plan plan = {
         .memory[HOST] = memory,
         .micro_batch = context_options->micro_batch > 0 ? (size_t)context_options->micro_batch
                                                         : DEFAULT_MICRO_BATCH,
         .threads = model_options->threads > 0 ? model_options->threads : usable_cores()};
     bool ok = blueprint_read(&plan.model, checkpoint, model_options, error) &&
-              context_cache_shapes(&plan.model.settings, context_options, plan.caches, error) &&
+              kv_layouts_for(&plan.model.config, context_options, plan.caches, error) &&
               measure_program(checkpoint, model_options, &plan.program, error);
-    size_t asked = ok ? context_limit(&plan.model.settings, context_options) : 0;
+    size_t asked = ok ? context_limit(&plan.model.config, context_options) : 0;
     size_t min = context_options->context ? asked : min_size(asked, MIN_GPU_CONTEXT);
     ok = ok && choose_layers(&plan, model_options, min, error);
     if (ok)
@@ -172,7 +176,7 @@ bool fit_model(const char *source, const quern_model_options *model_options,
                          layers_on_device(&plan.placement), plan.memory[DEVICE]};
     for (enum side side = HOST; side < SIDES; side++)
         model_tensors_free(&plan.held[side]);
-    model_tensors_free(&plan.model.tensors);
+    blueprint_release(&plan.model);
     checkpoint_free(checkpoint);
     return ok || FAIL_IN(error, "%s", source);
 }

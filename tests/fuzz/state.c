@@ -53,7 +53,7 @@ static void repair(struct buffer *file, const quern_context *context, int repair
 }
 
 static size_t pages_of(const quern_context *context) {
-    return pages_used(&context->pools[CACHE_FULL]) + pages_used(&context->pools[CACHE_WINDOW]);
+    return context_pages_used(context);
 }
 
 /* It must be saved as it came, and go on, unless its numbers are not finite or it is full. */
@@ -61,7 +61,8 @@ static void check_restored(struct session session, struct slice file, const char
     size_t count, listed_count;
     const quern_token *tokens = quern_sequence_tokens(session.sequence, &count);
     quern_token *listed = state_tokens(session.context, path, &listed_count);
-    CHECK(listed && listed_count == count && shared_prefix(tokens, count, listed, count) == count);
+    CHECK(listed && listed_count == count &&
+          shared_prefix(text_content(tokens, count), text_content(listed, count)) == count);
     CHECK(context_knows(session.context, tokens, count, &fault));
     free(listed);
     struct buffer again = saved(session.sequence);
@@ -85,8 +86,8 @@ void fuzz_state(struct slice input) {
     if (succeeded(quern_sequence_restore(session.sequence, path, &fault)))
         check_restored(session, (struct slice){file.data, file.size}, path);
     else
-        CHECK(sequence_reusable(session.sequence, source.sequence->tokens, OWN_TOKENS) ==
-              OWN_TOKENS);
+        CHECK(sequence_reusable(session.sequence,
+                                text_content(source.sequence->tokens, OWN_TOKENS)) == OWN_TOKENS);
     quern_sequence_free(session.sequence);
     CHECK(pages_of(source.context) == pages);
     buffer_free(&file);

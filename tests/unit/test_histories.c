@@ -75,7 +75,7 @@ static bool agrees_with_a_replay(struct history *history, size_t index) {
     tokens[count] = 1;
     logit_row *expected = logits_alone(history->model, history->options, tokens, count + 1);
     struct session fork = fork_of((struct session){history->context, history->sequences[index]});
-    bool agrees = sequence_reusable(fork.sequence, tokens, count + 1) == count &&
+    bool agrees = sequence_reusable(fork.sequence, text_content(tokens, count + 1)) == count &&
                   feed(fork, tokens + count, 1) &&
                   same_bits(quern_logits(history->context, 0), expected[count]);
     quern_sequence_free(fork.sequence);
@@ -98,7 +98,7 @@ static void run_history(struct history *history, unsigned seed) {
     }
     for (size_t i = 0; i < SEQUENCES; i++)
         quern_sequence_free(history->sequences[i]);
-    for (int kind = 0; kind < CACHE_KINDS; kind++)
+    for (size_t kind = 0; kind < MAX_KV_CACHES; kind++)
         assert_int_equal(pages_used(&history->context->pools[kind]), 0);
     quern_context_free(history->context);
 }

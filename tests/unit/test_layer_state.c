@@ -70,10 +70,11 @@ static void a_restored_state_continues(void **state) {
 static void going_back_is_exact_or_starts_again(void **state) {
     static const size_t distances[] = {0, 1, PAGE_POSITIONS, 3 * PAGE_POSITIONS};
     struct session session = begin(recipe_of(state));
-    const size_t *slots = model->settings.slots;
     assert_continues(session, tokens, 0, LENGTH, expected);
     for (size_t i = 0; i < COUNT_OF(distances); i++) {
-        size_t reach = slots[MIXER_DELTA] ? 0 : slots[MIXER_WINDOW] ? PAGE_POSITIONS : LENGTH;
+        size_t reach = model->config.recurrent_layers ? 0
+                       : model->config.has_windows    ? PAGE_POSITIONS
+                                                      : LENGTH;
         assert_int_equal(model->info.rewinds, reach == LENGTH);
         size_t kept = quern_sequence_keep_prefix(session.sequence, tokens, LENGTH - distances[i]);
         assert_int_equal(kept, distances[i] <= reach ? LENGTH - distances[i] : 0);
@@ -81,6 +82,9 @@ static void going_back_is_exact_or_starts_again(void **state) {
     }
     finish(session);
 }
+
+/* The order of the KV caches of a model that has both. */
+enum { FULL, WINDOW };
 
 static void a_window_s_pages_stay_bounded(UNUSED_STATE) {
     enum { TOTAL = 10 * LENGTH };
@@ -91,20 +95,20 @@ static void a_window_s_pages_stay_bounded(UNUSED_STATE) {
     for (size_t done = 0, step = 1; done < TOTAL; done += step, step = step == 1 ? LENGTH - 1 : 1)
         assert_ok(feed(session, tokens, step));
     const struct page_pool *pools = session.context->pools;
-    assert_int_equal(pools[CACHE_FULL].count, divide_up(TOTAL, PAGE_POSITIONS));
-    assert_in_range(pools[CACHE_WINDOW].count, 1,
+    assert_int_equal(pools[FULL].count, divide_up(TOTAL, PAGE_POSITIONS));
+    assert_in_range(pools[WINDOW].count, 1,
                     divide_up(TINY_WINDOW + PAGE_POSITIONS + MICRO_BATCH, PAGE_POSITIONS) + 1);
 
     /* Restoring takes no page for the positions that have left the window. */
     struct session reader = session_start(model, options);
     assert_ok(quern_sequence_save(session.sequence, "state", &error) &&
               quern_sequence_restore(reader.sequence, "state", &error));
-    assert_in_range(reader.context->pools[CACHE_WINDOW].count, 2, 3);
+    assert_in_range(reader.context->pools[WINDOW].count, 2, 3);
     session_end(reader);
 
     quern_sequence_keep_prefix(session.sequence, NULL, 0);
-    for (size_t page = 0; page < pools[CACHE_WINDOW].count; page++)
-        assert_int_equal(pools[CACHE_WINDOW].users[page], 0);
+    for (size_t page = 0; page < pools[WINDOW].count; page++)
+        assert_int_equal(pools[WINDOW].users[page], 0);
     finish(session);
 }
 

@@ -1,7 +1,7 @@
 /* With a second CPU back end for a device, no placement changes a bit. */
 #include "backend/cpu/cpu.h"
 #include "engine/context.h"
-#include "model/offload.h"
+#include "model/load/offload.h"
 #include "placed.h"
 
 #include <xxhash.h>
@@ -17,9 +17,9 @@ static quern_model *offloaded(struct recipe recipe, quern_model_options options,
     struct blueprint blueprint;
     options.threads = 1;
     assert_ok(blueprint_read(&blueprint, checkpoint, &options, &error));
-    quern_model *model = model_build(&blueprint, &options, whole_share(&blueprint.settings),
+    quern_model *model = model_build(&blueprint, &options, all_layers(&blueprint.config),
                                      &(struct device){.vendor = "test"}, open, &error);
-    model_tensors_free(&blueprint.tensors);
+    blueprint_release(&blueprint);
     checkpoint_free(checkpoint);
     assert_ok(model);
     return model;
@@ -45,7 +45,7 @@ static uint64_t all_that_is_observed(quern_model *model) {
     float embedding[64];
     assert_ok(quern_embed(session.context, &(quern_text){tokens, .count = COUNT_OF(tokens)}, 1,
                           QUERN_POOLING_LAST, embedding, &error));
-    digest_layer(&sum, 0, embedding, 1, model->settings.width);
+    digest_layer(&sum, 0, embedding, 1, model->config.width);
     session_end(session);
     return sum;
 }
@@ -53,7 +53,7 @@ static uint64_t all_that_is_observed(quern_model *model) {
 static void every_border_gives_the_same_bits(void **state) {
     struct recipe recipe = recipe_of(state);
     quern_model *whole = tiny_model(recipe, (quern_model_options){.threads = 1});
-    int32_t layers = whole->info.layers, max_kept = whole->settings.routing.experts ? layers : 0;
+    int32_t layers = whole->info.layers, max_kept = whole->config.experts ? layers : 0;
     for (int32_t count = 1; count <= layers + 1; count++) {
         for (int32_t kept = 0; kept <= max_kept; kept += kept ? layers - 1 : 1) {
             quern_model_options options = {.gpu_layers = count, .cpu_expert_layers = kept};
@@ -69,7 +69,7 @@ static void every_border_gives_the_same_bits(void **state) {
 
 static void each_side_holds_only_its_own(UNUSED_STATE) {
     quern_model *model = offloaded(shared_expert, (quern_model_options){.gpu_layers = 2}, open_cpu);
-    const struct part *host = &model->parts[HOST], *device = &model->parts[DEVICE];
+    const struct device_weights *host = &model->weights[HOST], *device = &model->weights[DEVICE];
     assert_true(host->layers[0].matrix[ROLE_QUERY] && !device->layers[0].matrix[ROLE_QUERY]);
     assert_true(device->layers[1].matrix[ROLE_EXPERT_UP] &&
                 !host->layers[1].matrix[ROLE_EXPERT_UP]);
@@ -77,15 +77,16 @@ static void each_side_holds_only_its_own(UNUSED_STATE) {
 
     quern_model_options options = {.gpu_layers = QUERN_GPU_LAYERS_ALL};
     model = offloaded(shared_expert, options, open_cpu);
-    assert_null(model->parts[HOST].backend);
+    assert_null(model->weights[HOST].backend);
     quern_model_free(model);
 
     options.cpu_expert_layers = INT32_MAX;
     model = offloaded(shared_expert, options, open_cpu);
-    host = &model->parts[HOST], device = &model->parts[DEVICE];
+    host = &model->weights[HOST], device = &model->weights[DEVICE];
     assert_true(host->layers[1].matrix[ROLE_EXPERT_UP] &&
                 !device->layers[1].matrix[ROLE_EXPERT_UP]);
-    assert_true(device->layers[1].matrix[ROLE_UP] && !host->layers[1].matrix[ROLE_UP]);
+    assert_true(device->layers[1].matrix[ROLE_SHARED_UP] &&
+                !host->layers[1].matrix[ROLE_SHARED_UP]);
     quern_model_free(model);
 }
 

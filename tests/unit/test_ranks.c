@@ -130,10 +130,10 @@ static void rank_0_holds_only_its_share(UNUSED_STATE) {
     quern_model *model = open_over(ranks, "1,2"), *second = open_over(ranks, NULL);
     assert_ok(model && second);
     for (size_t layer = 0; model && second && layer < 6; layer++) {
-        assert_int_equal(model->parts[HOST].layers[layer].matrix[ROLE_UP] != NULL, layer < 2);
-        assert_non_null(second->parts[HOST].layers[layer].matrix[ROLE_UP]);
+        assert_int_equal(model->weights[HOST].layers[layer].matrix[ROLE_UP] != NULL, layer < 2);
+        assert_non_null(second->weights[HOST].layers[layer].matrix[ROLE_UP]);
     }
-    assert_true(model && model->parts[HOST].slots[MIXER_FULL].count == 2);
+    assert_true(model && model->weights[HOST].slots[0].count == 2);
     quern_model_free(second);
     quern_model_free(model);
     stop(ranks);

@@ -131,7 +131,7 @@ static void an_observer_changes_nothing(void **state) {
     assert_ok(quern_step(session.context, &(quern_input){session.sequence, tokens, LENGTH, 1}, 1,
                          &error));
     assert_true(same_bits(quern_logits(session.context, 0), expected[LENGTH - 1]));
-    assert_int_equal(seen, LENGTH * (1 + model->settings.layers));
+    assert_int_equal(seen, LENGTH * (1 + model->config.layer_count));
     session_end(session);
     test_free(expected);
     quern_model_free(model);

@@ -18,8 +18,8 @@ static struct session start_with(size_t count) {
 
 static size_t pages_in_use(const quern_context *context) {
     size_t count = 0;
-    for (size_t i = 0; i < context->pools[CACHE_FULL].count; i++)
-        count += context->pools[CACHE_FULL].users[i] > 0;
+    for (size_t i = 0; i < context->pools[0].count; i++)
+        count += context->pools[0].users[i] > 0;
     return count;
 }
 
@@ -53,7 +53,7 @@ static void pages_are_shared_until_written_and_then_reused(UNUSED_STATE) {
     assert_int_equal(quern_sequence_keep_prefix(source.sequence, NULL, 0), 0);
     assert_int_equal(pages_in_use(source.context), 0);
     assert_continues(source, tokens, 0, LENGTH, expected);
-    assert_int_equal(source.context->pools[CACHE_FULL].count, 4);
+    assert_int_equal(source.context->pools[0].count, 4);
     session_end(source);
 }
 
@@ -85,11 +85,11 @@ static void freed_pages_return_to_the_system_and_serve_again(UNUSED_STATE) {
         memcpy(first[i], quern_logits(session.context, i), sizeof *first);
 
     /* The last page stays, so that the C library cannot just shorten its heap. */
-    struct page_pool *pool = &session.context->pools[CACHE_FULL];
+    struct page_pool *pool = &session.context->pools[0];
     struct session other = {session.context, quern_sequence_new(session.context, &error)};
     assert_ok(other.sequence && feed(other, text, 1));
     size_t before = resident_bytes();
-    size_t freed = (PAGES - MAX_SPARE_PAGES) * PAGE_POSITIONS * kv_position_bytes(&pool->shape);
+    size_t freed = (PAGES - MAX_SPARE_PAGES) * PAGE_POSITIONS * kv_position_bytes(&pool->layout);
     assert_int_equal(quern_sequence_keep_prefix(session.sequence, NULL, 0), 0);
     assert_in_range(resident_bytes(), 1, before - freed / 2);
     assert_int_equal(pool->spare_count, MAX_SPARE_PAGES);

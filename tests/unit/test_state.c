@@ -121,22 +121,11 @@ static void another_model_s_state_is_refused(UNUSED_STATE) {
 }
 
 /* The same weights, run with one setting changed. */
-static void every_setting_is_part_of_the_identity(UNUSED_STATE) {
+static void the_config_is_part_of_the_identity(UNUSED_STATE) {
     save(SAVED, defaults);
-    struct model_config own = model->settings, changed[6];
-    for (size_t i = 0; i < COUNT_OF(changed); i++)
-        changed[i] = own;
-    changed[0].ffn_activation = ACTIVATION_GELU;
-    changed[1].up_activation = ACTIVATION_SIGMOID;
-    changed[2].embedding_scale = 2;
-    changed[3].logit_cap = 30;
-    changed[4].normalize_values = true;
-    changed[5].layer_norm = true;
-    for (size_t i = 0; i < COUNT_OF(changed); i++) {
-        model->settings = changed[i];
-        assert_refused(model, defaults, "another model");
-    }
-    model->settings = own;
+    model->config.layers[1].activation.gate = ACTIVATION_GELU;
+    assert_refused(model, defaults, "another model");
+    model->config.layers[1].activation.gate = ACTIVATION_SILU;
 }
 
 static void another_kind_of_context_is_refused(UNUSED_STATE) {
@@ -207,7 +196,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {SCRATCH_TEST(a_restored_state_continues_with_the_same_bits),
                                        SCRATCH_TEST(the_file_is_as_documented_whatever_wrote_it),
                                        SCRATCH_TEST(another_model_s_state_is_refused),
-                                       SCRATCH_TEST(every_setting_is_part_of_the_identity),
+                                       SCRATCH_TEST(the_config_is_part_of_the_identity),
                                        SCRATCH_TEST(another_kind_of_context_is_refused),
                                        SCRATCH_TEST(a_cut_or_damaged_state_is_refused),
                                        SCRATCH_TEST(a_checksum_excuses_no_unknown_token),

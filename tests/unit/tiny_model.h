@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/memory.h"
+#include "model/load/read_config.h"
 #include "model/model.h"
 #include "scratch.h"
 
@@ -24,7 +25,12 @@ struct recipe {
     /* May change a tensor's values before they are encoded. */
     void (*edit)(const char *name, float *values, size_t columns, size_t rows);
     struct tiny_key keys[10]; /* set after those that the sizes give */
-    const char *cache_type;   /* for tests to use; NULL for the default */
+    /* Arrays with a number for each of block_count's layers, set last. */
+    struct {
+        const char *name;
+        const uint32_t *values;
+    } layer_keys[3];
+    const char *cache_type; /* for tests to use; NULL for the default */
 };
 
 static const char *const float_types[] = {"F32", "F16", "BF16", NULL};
@@ -71,6 +77,15 @@ static inline void set_tiny_keys(struct metadata *meta, const struct recipe *rec
         set_tiny_key(meta, recipe->architecture, sizes[i]);
     for (size_t i = 0; i < COUNT_OF(recipe->keys) && recipe->keys[i].name; i++)
         set_tiny_key(meta, recipe->architecture, recipe->keys[i]);
+    char name[96];
+    int64_t layers = 0;
+    snprintf(name, sizeof name, "%s.block_count", recipe->architecture);
+    assert_ok(meta_get_int(meta, name, &layers, &error));
+    for (size_t i = 0; i < COUNT_OF(recipe->layer_keys) && recipe->layer_keys[i].name; i++) {
+        snprintf(name, sizeof name, "%s.%s", recipe->architecture, recipe->layer_keys[i].name);
+        assert_ok(meta_set_array(meta, name, META_U32, recipe->layer_keys[i].values, (size_t)layers,
+                                 &error));
+    }
 }
 
 static inline void set_tiny_vocabulary(struct metadata *meta) {
@@ -117,13 +132,14 @@ static inline void add_tiny_tensor(struct checkpoint *checkpoint, const struct r
 
 /* Takes the next of the recipe's types if that fits. */
 static inline void add_tiny_role(struct checkpoint *checkpoint, const struct recipe *recipe,
-                                 const struct model_config *settings, size_t layer,
+                                 const struct model_config *config, size_t layer,
                                  const struct tensor_spec *spec, const char *const **type) {
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, NULL);
     tensor_gguf_name(spec, layer, name);
-    size_t columns = config_dimension(settings, layer, spec->columns);
-    size_t rows = config_dimension(settings, layer, spec->rows);
-    size_t stack = spec->flags & TENSOR_PER_EXPERT ? settings->routing.experts : 1;
+    size_t columns = config_dimension(config, layer, spec->columns);
+    size_t rows = config_dimension(config, layer, spec->rows);
+    size_t stack =
+        spec->flags & TENSOR_PER_EXPERT ? config_dimension(config, layer, DIM_EXPERTS) : 1;
     bool takes_turn = spec->rows != DIM_ONE && columns % type_by_name(**type)->block_values == 0;
     add_tiny_tensor(checkpoint, recipe, name, type_by_name(takes_turn ? **type : "F32"), columns,
                     rows * stack);
@@ -144,20 +160,22 @@ static inline struct checkpoint *tiny_checkpoint(struct recipe recipe) {
     set_tiny_vocabulary(&checkpoint->meta);
     add_tiny_tensor(checkpoint, &recipe, "token_embd.weight", type_by_name(recipe.types[0]),
                     recipe.width, TINY_VOCABULARY);
-    struct model_config settings;
-    assert_ok(config_read(checkpoint, &settings, &error));
+    struct model_config config;
+    assert_ok(config_read(checkpoint, &config, &error));
     const char *const *type = recipe.types;
-    for (size_t layer = 0; layer < settings.layers; layer++) {
-        for (int role = layer ? FIRST_LAYER_ROLE : 0; role < ROLE_COUNT; role++) {
-            const struct tensor_spec *spec = family_tensor(settings.family, (enum tensor_role)role);
-            const struct tensor_spec *fused = family_tensor(settings.family, ROLE_GATE_UP);
+    for (size_t layer = 0; layer < config.layer_count; layer++) {
+        for (int role = 0; role < ROLE_COUNT; role++) {
+            const struct tensor_spec *spec = family_tensor(config.family, (enum tensor_role)role);
+            const struct tensor_spec *fused = family_tensor(config.family, ROLE_GATE_UP);
             bool is_in_fused = (role == ROLE_GATE || role == ROLE_UP) && fused &&
                                !(fused->flags & TENSOR_OPTIONAL);
             if (spec && !(spec->flags & TENSOR_OPTIONAL) && role != ROLE_EMBEDDING &&
-                !is_in_fused && layer_has_role(&settings, layer, spec->role))
-                add_tiny_role(checkpoint, &recipe, &settings, layer, spec, &type);
+                !is_in_fused && (!layer || role_is_per_layer(spec->role)) &&
+                layer_has_role(&config, layer, spec->role))
+                add_tiny_role(checkpoint, &recipe, &config, layer, spec, &type);
         }
     }
+    config_release(&config);
     return checkpoint;
 }
 
@@ -172,8 +190,9 @@ static inline quern_model *tiny_model(struct recipe recipe, quern_model_options 
 /* Only the token TINY_EOS has an infinite embedding, and the output matrix is another. */
 static inline quern_model *model_with_a_bad_token(struct recipe recipe) {
     struct checkpoint *checkpoint = tiny_checkpoint(recipe);
-    add_tiny_tensor(checkpoint, &recipe, "output.weight", type_by_name("F32"), recipe.width,
-                    TINY_VOCABULARY);
+    if (!checkpoint_find(checkpoint, "output.weight"))
+        add_tiny_tensor(checkpoint, &recipe, "output.weight", type_by_name("F32"), recipe.width,
+                        TINY_VOCABULARY);
     const struct tensor *embedding = &checkpoint->tensors[0];
     store_le32((uint8_t *)embedding->source + TINY_EOS * tensor_row_bytes(embedding),
                float_to_bits(INFINITY));

@@ -3,7 +3,7 @@
 #include "cli/commands/bench/number_list.h"
 #include "cli/commands/bench/table.h"
 #include "cli/options/groups.h"
-#include "model/random_weights.h"
+#include "model/load/random_weights.h"
 
 #include <string.h>
 

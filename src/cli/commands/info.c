@@ -2,6 +2,7 @@
 #include "backend/plugin.h"
 #include "base/json_string.h"
 #include "cli/options/groups.h"
+#include "model/load/source.h"
 #include "model/quantize/recipe.h"
 #include "os/machine.h"
 

@@ -3,6 +3,7 @@
 #include "base/c_locale.h"
 #include "base/file.h"
 #include "cli/args/words.h"
+#include "model/load/source.h"
 #include "model/quantize/recipe.h"
 
 #include <ctype.h>

@@ -1,6 +1,6 @@
 #include "cli/options/groups.h"
 
-#include "model/sampling.h"
+#include "model/load/sampling.h"
 
 #include <float.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "cli/terminal/piped_input.h"
-#include "model/checkpoint.h"
+#include "model/load/source.h"
 
 #include <stdio.h>
 

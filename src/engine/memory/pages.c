@@ -1,7 +1,7 @@
 #include "engine/memory/pages.h"
 
 #include "base/memory.h"
-#include "engine/context.h"
+#include "engine/pipeline/ranks.h"
 
 size_t pages_used(const struct page_pool *pool) {
     size_t count = 0;
@@ -19,9 +19,9 @@ static bool take_page(struct page_pool *pool, uint32_t *page, quern_error *error
     size_t index = pool->first_free;
     while (index < pool->count && pool->users[index])
         index++;
-    struct order order = {.kind = ADD_PAGE, .which = pool->kind, .target = (uint32_t)index};
+    struct memory_op op = {.kind = ALLOC_PAGE, .which = pool->cache, .target = (uint32_t)index};
     if (!mem_reserve(&pool->users, &pool->capacity, index + 1, sizeof *pool->users, error) ||
-        !context_order(pool->context, order, error))
+        !ranks_apply(pool->runner, op, error))
         return FAIL_IN(error, "cannot grow the cache past %zu tokens",
                        pages_used(pool) * PAGE_POSITIONS);
     pool->count = max_size(pool->count, index + 1);
@@ -39,8 +39,8 @@ static void release_page(struct page_pool *pool, uint32_t page) {
         return;
     }
     /* If this fails, a pipeline rank keeps the memory for the page's next use. */
-    context_order(pool->context,
-                  (struct order){.kind = FREE_PAGE, .which = pool->kind, .target = page}, NULL);
+    ranks_apply(pool->runner,
+                (struct memory_op){.kind = FREE_PAGE, .which = pool->cache, .target = page}, NULL);
     pool->first_free = min_size(pool->first_free, page);
 }
 
@@ -51,8 +51,11 @@ static bool own_page(struct page_pool *pool, uint32_t *page, quern_error *error)
         return true;
     if (!take_page(pool, &copy, error))
         return false;
-    bool ok = context_order(pool->context,
-                            (struct order){COPY_PAGE, pool->kind, copy, .source = shared}, error);
+    bool ok =
+        ranks_apply(pool->runner,
+                    (struct memory_op){
+                        .kind = COPY_PAGE, .which = pool->cache, .target = copy, .source = shared},
+                    error);
     *page = ok ? copy : shared;
     release_page(pool, ok ? shared : copy);
     return ok;
@@ -61,7 +64,7 @@ static bool own_page(struct page_pool *pool, uint32_t *page, quern_error *error)
 bool pages_reserve(struct page_pool *pool, struct page_table *table, size_t count, size_t more,
                    quern_error *error) {
     size_t end = divide_up(count + more, PAGE_POSITIONS);
-    if (!pool->shape.layers || !more)
+    if (!more)
         return true;
     if (!mem_reserve(&table->pages, &table->capacity, end, sizeof *table->pages, error) ||
         (count % PAGE_POSITIONS && !own_page(pool, &table->pages[count / PAGE_POSITIONS], error)))

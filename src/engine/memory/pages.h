@@ -1,19 +1,18 @@
-/* Which of a cache's pages are in use, and which of them a sequence holds. */
+/* Which of a KV cache's pages are in use, and which of them a sequence holds. */
 #ifndef QUERN_ENGINE_MEMORY_PAGES_H
 #define QUERN_ENGINE_MEMORY_PAGES_H
 
-#include "backend/backend.h"
-#include "quern.h"
+#include "engine/runner.h"
 
 /* A pool keeps the memory of this many unused pages, so that a sliding window or a chat's turns
  * do not free and allocate at every step. */
 #define MAX_SPARE_PAGES 16
 
 struct page_pool {
-    quern_context *context;
-    enum cache_kind kind;
-    struct kv_layout shape; /* if it has no layers, tables stay empty */
-    uint32_t *users;        /* how many tables hold each page */
+    struct runner *runner;
+    uint32_t cache;
+    struct kv_layout layout;
+    uint32_t *users; /* how many tables hold each page */
     size_t count, capacity;
     size_t first_free;                /* none before it is free, but for spare ones */
     uint32_t spares[MAX_SPARE_PAGES]; /* unused pages that still have memory */

@@ -1,21 +1,21 @@
-/* What goes round the ring. A message is a list of orders, each a header and its data, all
- * little-endian. Every rank obeys them in place and passes them on, and the last order comes back
- * to rank 0. */
+/* What goes round the ring. A message is a list of operations, each a header and its data, all
+ * little-endian. Every rank applies them in place and passes them on, and the last operation comes
+ * back to rank 0. */
 #ifndef QUERN_ENGINE_PIPELINE_MESSAGE_H
 #define QUERN_ENGINE_PIPELINE_MESSAGE_H
 
 #include "backend/ring.h"
 #include "base/memory.h"
-#include "engine/memory/devices.h"
+#include "engine/memory/memory_op.h"
 
 /* Its last number changes when the messages do. */
-#define RANKS_VERSION "Quern " QUERN_VERSION " (protocol 1)"
+#define RANKS_VERSION "Quern " QUERN_VERSION " (protocol 2)"
 
-enum rank_order_kind {
-    OPEN_CONTEXT = STAGE_ORDERS, /* with the key type `which`, the value type `target`, and the
-                                  * limit `source` */
+enum rank_op_kind {
+    OPEN_CONTEXT = MEMORY_OPS, /* with the key type `which`, the value type `target`, and the
+                                * limit `source` */
     CLOSE_CONTEXT,
-    /* The data is a pass and then its rows. The fields are those of a struct destination. */
+    /* The data is a micro-batch and then its rows. The fields are those of a struct destination. */
     RUN,
     /* The fields are rank 0's threads, gpu_layers and cpu_expert_layers. */
     CHECK_MODEL,
@@ -34,7 +34,7 @@ enum {
     AT_BORDERS = AT_FINGERPRINT + 8
 };
 
-#define ORDER_HEADER_BYTES ((size_t)24)
+#define OP_HEADER_BYTES ((size_t)24)
 
 struct message {
     uint8_t *bytes;
@@ -49,29 +49,31 @@ struct quern_ranks {
     bool has_model, has_failed;
 };
 
-/* Returns where the data goes, which is a copy of the order's if it has any; NULL on failure. */
-uint8_t *message_add(struct message *message, uint32_t context, const struct order *order,
+/* Returns where the data goes, which is a copy of the operation's if it has any; NULL on failure.
+ */
+uint8_t *message_add(struct message *message, uint32_t context, const struct memory_op *op,
                      quern_error *error);
-struct order message_read(const struct message *message, size_t offset, uint32_t *context);
-/* Shortens the data of the last order, which is at `offset`. */
+struct memory_op message_read(const struct message *message, size_t offset, uint32_t *context);
+/* Shortens the data of the last operation, which is at `offset`. */
 void message_cut(struct message *message, size_t offset, size_t data_size);
 
 /* Returns the size. With NULL it only counts. */
-size_t pass_encode(const struct pass *pass, uint8_t *bytes);
+size_t micro_batch_encode(const struct micro_batch *micro_batch, uint8_t *bytes);
 
-/* The memory of a decoded pass, which the next one reuses. Start from {0}. */
-struct decoded_pass {
-    struct pass pass;
+/* The memory of a decoded micro-batch, which the next one reuses. Start from {0}. */
+struct decoded_batch {
+    struct micro_batch micro_batch;
     size_t size; /* of its encoding */
     uint32_t *words;
     struct segment *segments;
     size_t word_capacity, segment_capacity;
 };
 
-bool pass_decode(struct decoded_pass *decoded, const uint8_t *bytes, quern_error *error);
+bool micro_batch_decode(struct decoded_batch *decoded, const uint8_t *bytes, quern_error *error);
 
-/* Sends the outbox and a last order round the ring, and gives that one's data as it comes back. */
-const uint8_t *ranks_exchange(quern_ranks *ranks, uint32_t context, const struct order *last,
+/* Sends the outbox and a last operation round the ring, and gives that one's data as it comes back.
+ */
+const uint8_t *ranks_exchange(quern_ranks *ranks, uint32_t context, const struct memory_op *last,
                               quern_error *error);
 /* Checks that all the ranks have one version. It leaves the ring if they do not. */
 quern_ranks *ranks_new(struct ring *ring, const char *version, quern_error *error);

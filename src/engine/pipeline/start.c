@@ -4,11 +4,11 @@
 
 #include "backend/plugin.h"
 #include "base/bytes.h"
-#include "base/c_locale.h"
 #include "base/options.h"
 #include "model/identity.h"
+#include "os/process.h"
+#include "os/text.h"
 
-#include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -53,17 +53,19 @@ quern_ranks *quern_ranks_join(const quern_ranks_options *options, quern_error *e
     if (!OPTIONS_ARE_KNOWN(quern_ranks_options, options, error))
         return NULL;
     char found[PLUGIN_PATH_SIZE];
-    const char *path = plugin_find("mpi", found) ? found : "libquern-mpi.so";
+    const char *path = plugin_find("mpi", found) ? found : "libquern-mpi" OS_LIBRARY_SUFFIX;
     /* MPI loads parts of its own, which need its symbols. */
-    void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
-    ring_joiner *join = library ? (ring_joiner *)dlsym(library, RING_JOIN_SYMBOL) : NULL;
+    void *symbol;
+    const char *fault;
+    os_load_symbol(path, true, RING_JOIN_SYMBOL, &symbol, &fault);
+    ring_joiner *join = (ring_joiner *)symbol;
     if (!join) {
         error_set(error, "cannot load the MPI plug-in, which make builds where it finds MPI: %s",
-                  dlerror());
+                  fault);
         return NULL;
     }
     struct ring *ring;
-    const char *fault = join(options ? options : &(quern_ranks_options){0}, &ring);
+    fault = join(options ? options : &(quern_ranks_options){0}, &ring);
     if (fault)
         error_set(error, "%s", fault);
     return fault ? NULL : ranks_new(ring, RANKS_VERSION, error);
@@ -78,7 +80,7 @@ void quern_ranks_free(quern_ranks *ranks) {
         return;
     struct ring *ring = ranks->ring;
     if (ring->rank == 0 && ring->size > 1)
-        ranks->has_failed = !ranks_exchange(ranks, 0, &(struct order){.kind = LEAVE}, NULL);
+        ranks->has_failed = !ranks_exchange(ranks, 0, &(struct memory_op){.kind = LEAVE}, NULL);
     /* Leaving waits for the others, who cannot know of a failure. */
     if (!ranks->has_failed)
         ring->leave(ring);
@@ -92,7 +94,7 @@ static bool read_shares(const char *text, double *shares, size_t count, quern_er
     double total = 0;
     for (size_t i = 0; i < count; i++) {
         char *end = NULL;
-        total += shares[i] = text ? strtod_l(next, &end, c_locale()) : 1;
+        total += shares[i] = text ? strtod(next, &end) : 1;
         if (!text)
             continue;
         bool is_last = i + 1 == count;
@@ -107,29 +109,32 @@ static bool read_shares(const char *text, double *shares, size_t count, quern_er
     return true;
 }
 
-static bool choose_borders(const struct model_config *settings, const quern_model_options *options,
+static bool choose_borders(const struct model_config *config, const quern_model_options *options,
                            size_t count, size_t *borders, quern_error *error) {
     double *shares = mem_alloc(count, sizeof *shares, error);
+    void *locale = os_use_c_locale();
     bool ok = shares && read_shares(options->tensor_split, shares, count, error);
+    os_restore_locale(locale);
     if (ok)
-        place_borders(settings, shares, count, borders);
+        place_borders(config, shares, count, borders);
     size_t idle = 0;
     for (size_t i = 0; ok && i < count; i++)
         idle += shares[i] > 0 && borders[i] == borders[i + 1];
     if (idle)
         report_warning(&options->reporter,
                        "no layer is left for %zu of the %zu ranks: the model has %zu%s", idle,
-                       count, settings->layers,
-                       settings->layer[settings->layers - 1].borrows_cache
+                       count, config->layer_count,
+                       config->layers[config->layer_count - 1].state.shares_kv
                            ? ", and those that share a cache stay together"
                            : "");
     free(shares);
     return ok;
 }
 
-/* For the orders that come back with a failure and a warning. */
-static bool ask(const quern_model_options *options, const struct order *order, quern_error *error) {
-    const char *reply = (const char *)ranks_exchange(options->ranks, 0, order, error);
+/* For the operations that come back with a failure and a warning. */
+static bool ask(const quern_model_options *options, const struct memory_op *op,
+                quern_error *error) {
+    const char *reply = (const char *)ranks_exchange(options->ranks, 0, op, error);
     if (!reply)
         return false;
     if (reply[AT_WARNING])
@@ -143,19 +148,21 @@ static bool check_model(const char *source, const struct blueprint *blueprint,
                         const quern_model_options *options, const size_t *borders,
                         quern_error *error) {
     size_t count = (size_t)options->ranks->ring->size + 1, at_source = AT_BORDERS + 4 * count;
-    struct order order = {CHECK_MODEL, (uint32_t)options->threads, (uint32_t)options->gpu_layers,
-                          (uint32_t)options->cpu_expert_layers,
-                          .size = at_source + strlen(source) + 1};
+    struct memory_op op = {.kind = CHECK_MODEL,
+                           .which = (uint32_t)options->threads,
+                           .target = (uint32_t)options->gpu_layers,
+                           .source = (uint32_t)options->cpu_expert_layers,
+                           .size = at_source + strlen(source) + 1};
     uint64_t fingerprint;
     if (!blueprint_fingerprint(blueprint, &fingerprint, error) ||
-        !(order.data = mem_alloc(order.size, 1, error)))
+        !(op.data = mem_alloc(op.size, 1, error)))
         return false;
-    store_le64(order.data + AT_FINGERPRINT, fingerprint);
+    store_le64(op.data + AT_FINGERPRINT, fingerprint);
     for (size_t i = 0; i < count; i++)
-        store_le32(order.data + AT_BORDERS + 4 * i, (uint32_t)borders[i]);
-    memcpy(order.data + at_source, source, order.size - at_source);
-    bool ok = ask(options, &order, error);
-    free(order.data);
+        store_le32(op.data + AT_BORDERS + 4 * i, (uint32_t)borders[i]);
+    memcpy(op.data + at_source, source, op.size - at_source);
+    bool ok = ask(options, &op, error);
+    free(op.data);
     return ok;
 }
 
@@ -171,13 +178,14 @@ quern_model *ranks_load_model(const char *source, const struct checkpoint *check
     quern_model *model = NULL;
     ranks->has_model =
         borders && blueprint_read(&blueprint, checkpoint, options, error) &&
-        choose_borders(&blueprint.settings, options, count, borders, error) &&
+        choose_borders(&blueprint.config, options, count, borders, error) &&
         check_model(source, &blueprint, options, borders, error) &&
-        ranks_exchange(ranks, 0, &(struct order){.kind = LOAD_MODEL}, error) &&
-        (model =
-             model_load_share(&blueprint, options, (struct share){0, borders[1], true}, error)) &&
-        ask(options, &(struct order){REPORT_LOAD, .data = report, .size = sizeof report}, error);
-    model_tensors_free(&blueprint.tensors);
+        ranks_exchange(ranks, 0, &(struct memory_op){.kind = LOAD_MODEL}, error) &&
+        (model = model_load_range(&blueprint, options, (struct layer_range){0, borders[1], true},
+                                  error)) &&
+        ask(options,
+            &(struct memory_op){.kind = REPORT_LOAD, .data = report, .size = sizeof report}, error);
+    blueprint_release(&blueprint);
     free(borders);
     if (ranks->has_model) {
         model->ranks = ranks;
@@ -189,6 +197,6 @@ quern_model *ranks_load_model(const char *source, const struct checkpoint *check
 }
 
 void ranks_close_model(quern_ranks *ranks) {
-    ranks_exchange(ranks, 0, &(struct order){.kind = CLOSE_MODEL}, NULL);
+    ranks_exchange(ranks, 0, &(struct memory_op){.kind = CLOSE_MODEL}, NULL);
     ranks->has_model = false;
 }

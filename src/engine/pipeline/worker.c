@@ -1,4 +1,4 @@
-/* A rank other than 0: it obeys each message, and passes it on. */
+/* A rank other than 0: it applies each message, and passes it on. */
 #include "engine/pipeline/message.h"
 
 #include "base/bytes.h"
@@ -10,10 +10,10 @@
 struct replica {
     struct replica *next;
     uint32_t context;
-    struct stages stages;
+    struct runner runner;
 };
 
-struct worker {
+struct rank_worker {
     struct ring *ring;
     struct message *message;
     const char *own_source;
@@ -23,17 +23,16 @@ struct worker {
     struct checkpoint *checkpoint;
     struct blueprint blueprint;
     quern_model_options options;
-    struct share share;
+    struct layer_range range;
     quern_error failure, warning;
 
     quern_model *model;
     struct replica *replicas;
-    struct decoded_pass decoded;
+    struct decoded_batch decoded;
 };
 
-static void close_checkpoint(struct worker *worker) {
-    model_tensors_free(&worker->blueprint.tensors);
-    worker->blueprint.tensors = (struct model_tensors){0};
+static void close_checkpoint(struct rank_worker *worker) {
+    blueprint_release(&worker->blueprint);
     checkpoint_free(worker->checkpoint);
     worker->checkpoint = NULL;
 }
@@ -41,11 +40,11 @@ static void close_checkpoint(struct worker *worker) {
 static void close_replica(struct replica **link) {
     struct replica *replica = *link;
     *link = replica->next;
-    stages_close(&replica->stages);
+    runner_close(&replica->runner);
     free(replica);
 }
 
-static void close_model(struct worker *worker) {
+static void close_model(struct rank_worker *worker) {
     close_checkpoint(worker);
     while (worker->replicas)
         close_replica(&worker->replicas);
@@ -53,43 +52,43 @@ static void close_model(struct worker *worker) {
     worker->model = NULL;
 }
 
-static bool check_model(struct worker *worker, const struct order *order, quern_error *error) {
-    const uint8_t *borders = order->data + AT_BORDERS,
-                  *own = borders + 4 * (size_t)worker->ring->rank;
+static bool check_model(struct rank_worker *worker, const struct memory_op *op,
+                        quern_error *error) {
+    const uint8_t *borders = op->data + AT_BORDERS, *own = borders + 4 * (size_t)worker->ring->rank;
     const char *source = worker->own_source;
     quern_model_options *options = &worker->options;
     *options = *worker->own_options;
     options->reporter = (quern_reporter){0};
     if (!source) {
         source = (const char *)borders + 4 * ((size_t)worker->ring->size + 1);
-        options->threads = (int32_t)order->which;
-        options->gpu_layers = (int32_t)order->target;
-        options->cpu_expert_layers = (int32_t)order->source;
+        options->threads = (int32_t)op->which;
+        options->gpu_layers = (int32_t)op->target;
+        options->cpu_expert_layers = (int32_t)op->source;
     }
-    worker->share = (struct share){load_le32(own), load_le32(own + 4), false};
+    worker->range = (struct layer_range){load_le32(own), load_le32(own + 4), false};
     uint64_t fingerprint;
     return (worker->checkpoint = model_open_checkpoint(source, options, error)) &&
            blueprint_read(&worker->blueprint, worker->checkpoint, options, error) &&
            blueprint_fingerprint(&worker->blueprint, &fingerprint, error) &&
-           (fingerprint == load_le64(order->data + AT_FINGERPRINT) ||
+           (fingerprint == load_le64(op->data + AT_FINGERPRINT) ||
             FAIL(error,
                  "%s is not the model that rank 0 has: its weights, types or settings differ",
                  source));
 }
 
 static void keep_warning(void *worker, const char *message) {
-    error_set(&((struct worker *)worker)->warning, "%s", message);
+    error_set(&((struct rank_worker *)worker)->warning, "%s", message);
 }
 
-static void load_model(struct worker *worker) {
+static void load_model(struct rank_worker *worker) {
     worker->options.reporter = (quern_reporter){.warning = keep_warning, .user = worker};
     worker->warning.message[0] = '\0';
     worker->model =
-        model_load_share(&worker->blueprint, &worker->options, worker->share, &worker->failure);
+        model_load_range(&worker->blueprint, &worker->options, worker->range, &worker->failure);
     close_checkpoint(worker);
 }
 
-static void tell(const struct worker *worker, uint8_t *place, const quern_error *text) {
+static void tell(const struct rank_worker *worker, uint8_t *place, const quern_error *text) {
     if (*place || !text->message[0])
         return;
     quern_error told = *text;
@@ -97,7 +96,7 @@ static void tell(const struct worker *worker, uint8_t *place, const quern_error 
     memcpy(place, &told, sizeof told);
 }
 
-static bool open_replica(struct worker *worker, uint32_t context, const struct order *order,
+static bool open_replica(struct rank_worker *worker, uint32_t context, const struct memory_op *op,
                          quern_error *error) {
     struct replica *replica = mem_alloc(1, sizeof *replica, error);
     if (!replica)
@@ -105,50 +104,50 @@ static bool open_replica(struct worker *worker, uint32_t context, const struct o
     replica->next = worker->replicas;
     replica->context = context;
     worker->replicas = replica;
-    const quern_context_options options = {.context = (int32_t)order->source,
-                                           .key_type = type_by_id(order->which)->name,
-                                           .value_type = type_by_id(order->target)->name};
-    return stages_open(&replica->stages, worker->model, &options, error);
+    const quern_context_options options = {.context = (int32_t)op->source,
+                                           .key_type = type_by_id(op->which)->name,
+                                           .value_type = type_by_id(op->target)->name};
+    return runner_open(&replica->runner, worker->model, &options, error);
 }
 
-static bool run(struct worker *worker, struct stages *stages, size_t offset, uint8_t *data,
+static bool run(struct rank_worker *worker, struct runner *runner, size_t offset, uint8_t *data,
                 quern_error *error) {
-    struct decoded_pass *decoded = &worker->decoded;
-    if (!pass_decode(decoded, data, error) ||
-        !stages_run(stages, &decoded->pass, data + decoded->size, error))
+    struct decoded_batch *decoded = &worker->decoded;
+    if (!micro_batch_decode(decoded, data, error) ||
+        !runner_run(runner, &decoded->micro_batch, data + decoded->size, error))
         return false;
     message_cut(worker->message, offset,
-                decoded->size + crossing_bytes(&stages->model->settings, worker->share.end,
-                                               &decoded->pass.batch));
+                decoded->size + boundary_bytes(&runner->model->config, worker->range.end,
+                                               &decoded->micro_batch.batch));
     return true;
 }
 
-static bool obey_in_context(struct worker *worker, size_t offset, uint32_t context,
-                            const struct order *order, quern_error *error) {
+static bool apply_in_context(struct rank_worker *worker, size_t offset, uint32_t context,
+                             const struct memory_op *op, quern_error *error) {
     struct replica **link = &worker->replicas;
     while (*link && (*link)->context != context)
         link = &(*link)->next;
     if (!*link)
-        return FAIL(error, "an order names the unknown context %u", context);
-    if (order->kind == RUN)
-        return run(worker, &(*link)->stages, offset, order->data, error);
-    if (order->kind != CLOSE_CONTEXT)
-        return stages_obey(&(*link)->stages, order, error);
+        return FAIL(error, "an operation names the unknown context %u", context);
+    if (op->kind == RUN)
+        return run(worker, &(*link)->runner, offset, op->data, error);
+    if (op->kind != CLOSE_CONTEXT)
+        return memory_apply(&(*link)->runner, op, error);
     close_replica(link);
     return true;
 }
 
-static bool obey(struct worker *worker, size_t offset, uint32_t context, const struct order *order,
-                 quern_error *error) {
-    switch (order->kind) {
+static bool apply(struct rank_worker *worker, size_t offset, uint32_t context,
+                  const struct memory_op *op, quern_error *error) {
+    switch (op->kind) {
     case CHECK_MODEL:
-        if (!check_model(worker, order, &worker->failure))
-            tell(worker, order->data + AT_FAILURE, &worker->failure);
+        if (!check_model(worker, op, &worker->failure))
+            tell(worker, op->data + AT_FAILURE, &worker->failure);
         return true;
     case REPORT_LOAD:
-        tell(worker, order->data + AT_WARNING, &worker->warning);
+        tell(worker, op->data + AT_WARNING, &worker->warning);
         if (!worker->model)
-            tell(worker, order->data + AT_FAILURE, &worker->failure);
+            tell(worker, op->data + AT_FAILURE, &worker->failure);
         return true;
     case CLOSE_MODEL:
         close_model(worker);
@@ -157,14 +156,14 @@ static bool obey(struct worker *worker, size_t offset, uint32_t context, const s
     case LEAVE:
         return true;
     case OPEN_CONTEXT:
-        return open_replica(worker, context, order, error);
+        return open_replica(worker, context, op, error);
     default:
-        return obey_in_context(worker, offset, context, order, error);
+        return apply_in_context(worker, offset, context, op, error);
     }
 }
 
-/* Gives the kind of the message's last order. */
-static bool pass_on(struct worker *worker, uint32_t *kind, quern_error *error) {
+/* Gives the kind of the message's last operation. */
+static bool pass_on(struct rank_worker *worker, uint32_t *kind, quern_error *error) {
     struct ring *ring = worker->ring;
     struct message *message = worker->message;
     message->size = ring->await(ring);
@@ -174,12 +173,12 @@ static bool pass_on(struct worker *worker, uint32_t *kind, quern_error *error) {
     size_t last = 0;
     for (size_t offset = 0; offset < message->size;) {
         uint32_t context;
-        struct order order = message_read(message, offset, &context);
-        if (!obey(worker, offset, context, &order, error))
+        struct memory_op op = message_read(message, offset, &context);
+        if (!apply(worker, offset, context, &op, error))
             return false;
-        *kind = order.kind;
+        *kind = op.kind;
         last = offset;
-        offset += ORDER_HEADER_BYTES + order.size;
+        offset += OP_HEADER_BYTES + op.size;
     }
     size_t first = ring->rank + 1 == ring->size ? last : 0;
     ring->send(ring, message->bytes + first, message->size - first);
@@ -195,8 +194,10 @@ bool quern_ranks_work(quern_ranks *ranks, const char *source, const quern_model_
         return false;
     }
     const quern_model_options defaults = {0};
-    struct worker worker = {ranks->ring, &ranks->inbox, source,
-                            .own_options = options ? options : &defaults};
+    struct rank_worker worker = {.ring = ranks->ring,
+                                 .message = &ranks->inbox,
+                                 .own_source = source,
+                                 .own_options = options ? options : &defaults};
     for (uint32_t kind = 0; kind != LEAVE && !ranks->has_failed;) {
         ranks->has_failed = !pass_on(&worker, &kind, error);
         if (kind == LOAD_MODEL && !ranks->has_failed)

@@ -178,7 +178,7 @@ void job_advance(quern_job *job, const quern_context *context, const float *logi
         return;
     }
     if ((samples && !sample(job, logits)) ||
-        !report(job, job->tokens[job->reported++], logits, model->settings.vocabulary))
+        !report(job, job->tokens[job->reported++], logits, model->config.vocabulary))
         job_end(job, QUERN_EVENT_FAILURE);
     else if (samples && !goes_on(job, model->tokenizer))
         job_end(job, QUERN_EVENT_END);

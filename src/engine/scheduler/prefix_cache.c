@@ -40,7 +40,7 @@ void prefix_cache_close(struct prefix_cache *cache) {
 
 static bool replaces(const quern_sequence *sequence, const quern_sequence *other) {
     return (sequence->count == other->count || sequence->context->model->info.rewinds) &&
-           sequence_reusable(sequence, other->tokens, other->count) == other->count;
+           sequence_reusable(sequence, sequence_content(other)) == other->count;
 }
 
 void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence) {
@@ -61,35 +61,30 @@ void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence) {
     cache->kept[cache->count++] = sequence;
 }
 
-static size_t fullest_pool(const quern_context *context) {
-    return max_size(pages_used(&context->pools[CACHE_FULL]),
-                    pages_used(&context->pools[CACHE_WINDOW]));
-}
-
 void prefix_cache_make_room(struct prefix_cache *cache, size_t tokens) {
     size_t max_pages = divide_up(cache->max_tokens, PAGE_POSITIONS);
     /* Each may have a last page of its own, beside the full ones that it shares. */
     while (cache->count &&
-           fullest_pool(cache->context) + tokens / PAGE_POSITIONS > max_pages + cache->count)
+           context_pages_used(cache->context) + tokens / PAGE_POSITIONS > max_pages + cache->count)
         evict_oldest(cache);
 }
 
-size_t prefix_cache_shared(const struct prefix_cache *cache, const quern_token *tokens,
-                           size_t count, size_t *reusable) {
+size_t prefix_cache_shared(const struct prefix_cache *cache, struct sequence_content prompt,
+                           size_t *reusable) {
     size_t longest = *reusable = 0;
     for (size_t i = 0; i < cache->count; i++) {
         const quern_sequence *kept = cache->kept[i];
-        longest = max_size(longest, shared_prefix(kept->tokens, kept->count, tokens, count));
-        *reusable = max_size(*reusable, sequence_reusable(kept, tokens, count));
+        longest = max_size(longest, shared_prefix(sequence_content(kept), prompt));
+        *reusable = max_size(*reusable, sequence_reusable(kept, prompt));
     }
     return longest;
 }
 
 quern_sequence *prefix_cache_start(struct prefix_cache *cache, const quern_sequence *rival,
-                                   const quern_token *tokens, size_t count, quern_error *error) {
-    size_t longest = rival ? sequence_reusable(rival, tokens, count) : 0, best = cache->count;
+                                   struct sequence_content prompt, quern_error *error) {
+    size_t longest = rival ? sequence_reusable(rival, prompt) : 0, best = cache->count;
     for (size_t i = 0; i < cache->count; i++) {
-        size_t length = sequence_reusable(cache->kept[i], tokens, count);
+        size_t length = sequence_reusable(cache->kept[i], prompt);
         if (length && length >= longest) {
             longest = length;
             rival = cache->kept[best = i];
@@ -98,7 +93,7 @@ quern_sequence *prefix_cache_start(struct prefix_cache *cache, const quern_seque
     /* A few tokens of markup in common are no sign that a sequence is still wanted. */
     if (!cache->is_single && best < cache->count && 2 * longest >= rival->count)
         touch(cache, best);
-    quern_sequence *sequence = prefix_disk_load(&cache->disk, tokens, count, longest);
+    quern_sequence *sequence = prefix_disk_load(&cache->disk, prompt, longest);
     if (cache->is_single) {
         sequence = best < cache->count ? take(cache, best) : NULL;
         prefix_cache_give_up(cache);
@@ -106,7 +101,8 @@ quern_sequence *prefix_cache_start(struct prefix_cache *cache, const quern_seque
     if (!sequence)
         sequence =
             longest ? quern_sequence_fork(rival, error) : quern_sequence_new(cache->context, error);
-    if (sequence)
-        quern_sequence_keep_prefix(sequence, tokens, count);
-    return sequence;
+    if (!sequence || sequence_follow(sequence, prompt, error))
+        return sequence;
+    quern_sequence_free(sequence);
+    return NULL;
 }

@@ -96,16 +96,16 @@ void prefix_disk_close(struct prefix_disk *disk) {
 }
 
 /* How much of `wanted` a restored state of `saved` would give. */
-static size_t reusable(const struct prefix_disk *disk, const quern_token *saved, size_t saved_count,
-                       const quern_token *wanted, size_t wanted_count) {
-    size_t shared = shared_prefix(saved, saved_count, wanted, wanted_count);
-    return shared == saved_count || disk->context->model->info.rewinds ? shared : 0;
+static size_t reusable(const struct prefix_disk *disk, struct sequence_content saved,
+                       struct sequence_content wanted) {
+    size_t shared = shared_prefix(saved, wanted);
+    return shared == saved.count || disk->context->model->info.rewinds ? shared : 0;
 }
 
 static char *path_for(const struct prefix_disk *disk, const quern_sequence *sequence,
                       quern_error *error) {
-    const struct kv_layout *shape = &disk->context->pools->shape;
-    uint64_t seed = disk->context->identity ^ shape->key_type->id ^ shape->value_type->id << 16;
+    const struct kv_layout *layout = disk->context->runner.layouts;
+    uint64_t seed = disk->context->identity ^ layout->key_type->id ^ layout->value_type->id << 16;
     uint64_t hash =
         XXH3_64bits_withSeed(sequence->tokens, sequence->count * sizeof(quern_token), seed);
     return mem_format(error, "%s/" NAME_FORMAT, disk->path, hash);
@@ -113,11 +113,11 @@ static char *path_for(const struct prefix_disk *disk, const quern_sequence *sequ
 
 void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence) {
     uint64_t bytes = state_bytes(disk->context, sequence->count);
-    if (!disk->path || bytes > disk->max_bytes)
+    if (!disk->path || bytes > disk->max_bytes || !is_text(sequence_content(sequence)))
         return;
     for (size_t i = 0; i < disk->count; i++) {
         const struct prefix_file *file = &disk->files[i];
-        if (reusable(disk, file->tokens, file->count, sequence->tokens, sequence->count) ==
+        if (reusable(disk, text_content(file->tokens, file->count), sequence_content(sequence)) ==
             sequence->count) {
             touch(disk, i);
             return;
@@ -128,7 +128,7 @@ void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence) 
     for (size_t i = disk->count; path && i-- > 0;) {
         const struct prefix_file *file = &disk->files[i];
         size_t served =
-            reusable(disk, sequence->tokens, sequence->count, file->tokens, file->count);
+            reusable(disk, sequence_content(sequence), text_content(file->tokens, file->count));
         if ((served && served == file->count) || strcmp(file->path, path) == 0)
             discard(disk, i);
     }
@@ -141,12 +141,12 @@ void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence) 
         report_warning(&disk->reporter, "a prefix was not kept: %s", error.message);
 }
 
-quern_sequence *prefix_disk_load(struct prefix_disk *disk, const quern_token *tokens, size_t count,
+quern_sequence *prefix_disk_load(struct prefix_disk *disk, struct sequence_content prompt,
                                  size_t min) {
     size_t best = disk->count;
     for (size_t i = 0; i < disk->count; i++) {
         const struct prefix_file *file = &disk->files[i];
-        size_t length = reusable(disk, file->tokens, file->count, tokens, count);
+        size_t length = reusable(disk, text_content(file->tokens, file->count), prompt);
         /* Reading a token's state is far quicker than computing it, but not free. */
         if (length > min + file->count / 64) {
             min = length;

@@ -21,8 +21,8 @@ void prefix_disk_close(struct prefix_disk *disk);
 
 /* The next two only warn of a failure, since a lost prefix costs nothing but time. */
 void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence);
-/* The state that gives the longest prefix of `tokens`, if that is longer than `min`. */
-quern_sequence *prefix_disk_load(struct prefix_disk *disk, const quern_token *tokens, size_t count,
+/* The state that gives the longest prefix of the prompt, if that is longer than `min`. */
+quern_sequence *prefix_disk_load(struct prefix_disk *disk, struct sequence_content prompt,
                                  size_t min);
 
 #endif

@@ -116,28 +116,28 @@ static void start(quern_scheduler *scheduler, quern_job *job) {
     /* A paused job may resume from what it left, even if it reused nothing at first. */
     bool reuses = job->caching == QUERN_CACHE_SHARED ||
                   (job->caching == QUERN_CACHE_NO_REUSE && job->has_started);
-    size_t wanted = reuses ? job->reported - 1 : 0, longest = 0;
-    size_t kept, shared = prefix_cache_shared(&scheduler->prefix_cache, job->tokens, wanted, &kept);
+    struct sequence_content wanted = text_content(job->tokens, reuses ? job->reported - 1 : 0);
+    size_t longest = 0;
+    size_t kept, shared = prefix_cache_shared(&scheduler->prefix_cache, wanted, &kept);
     const quern_sequence *rival = NULL;
     for (size_t i = 0; i < scheduler->running_count; i++) {
         const quern_job *other = scheduler->running[i];
         if (other->caching == QUERN_CACHE_PRIVATE)
             continue;
-        size_t common = shared_prefix(other->tokens, other->count, job->tokens, wanted);
+        size_t common = shared_prefix(text_content(other->tokens, other->count), wanted);
         if (other != job)
             shared = max_size(shared, common);
         if (!other->sequence)
             continue;
         if (!other->end && common >= max_size(other->sequence->count, kept) + MIN_SAVING)
             return;
-        size_t length = sequence_reusable(other->sequence, job->tokens, wanted);
+        size_t length = sequence_reusable(other->sequence, wanted);
         if (length > longest) {
             longest = length;
             rival = other->sequence;
         }
     }
-    job->sequence =
-        prefix_cache_start(&scheduler->prefix_cache, rival, job->tokens, wanted, &job->failure);
+    job->sequence = prefix_cache_start(&scheduler->prefix_cache, rival, wanted, &job->failure);
     if (!job->sequence) {
         job_end(job, QUERN_EVENT_FAILURE);
         return;
@@ -330,19 +330,13 @@ static void *scheduler_main(void *scheduler) {
     return NULL;
 }
 
-static size_t position_bytes(const quern_context *context) {
-    size_t bytes = 0;
-    for (int kind = 0; context && kind < CACHE_KINDS; kind++)
-        bytes += kv_position_bytes(&context->pools[kind].shape);
-    return bytes;
-}
-
 static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_options *options,
                         bool is_single, quern_error *error) {
     quern_context *context = scheduler->context;
     /* A model's own context may be more than the machine holds, and busy clients would fill it. */
     uint64_t memory = options->memory_bytes ? options->memory_bytes : usable_memory() / 2;
-    size_t each = position_bytes(context) + position_bytes(options->draft.context);
+    const quern_context *draft = options->draft.context;
+    size_t each = context_position_bytes(context) + (draft ? context_position_bytes(draft) : 0);
     size_t tokens =
         is_single ? context->limit : min_size(context->shared_limit, memory / max_size(each, 1));
     /* A job leaves up to two checkpoints and its last state. */

@@ -19,15 +19,13 @@ struct reading {
 };
 
 static double expert_use(const quern_model *model) {
-    const struct routing *routing = &model->settings.routing;
-    return routing->experts ? (double)routing->used / (double)routing->experts : 1;
+    const struct model_config *config = &model->config;
+    return config->experts ? (double)config->experts_used / (double)config->experts : 1;
 }
 
 static struct reading reading_of(const quern_model *model) {
-    const struct model_config *settings = &model->settings;
-    double experts = 3 * (double)(settings->layers * settings->routing.experts) *
-                     (double)(settings->width * settings->expert_ffn);
-    double share = fmin(experts / (double)model->info.parameters, 1);
+    double share =
+        fmin((double)model->config.expert_parameters / (double)model->info.parameters, 1);
     return (struct reading){share * expert_use(model), 1 - share + share * expert_use(model)};
 }
 
@@ -40,7 +38,7 @@ struct draft_costs draft_costs_of(const quern_model *model, const quern_model *d
     return (struct draft_costs){
         reading.experts / reading.all, expert_use(model),
         draft_model ? fmin(bytes_read(draft_model) / bytes_read(model), MAX_MODEL_STEP) : 0,
-        model->settings.slots[MIXER_DELTA] > 0};
+        model->config.recurrent_layers > 0};
 }
 
 /* Tokens bring experts of their own, until most are read anyway. */

@@ -38,9 +38,9 @@ static bool check_vocabulary(const quern_tokenizer *large, const quern_tokenizer
 bool draft_model_open(struct draft_model *model, const quern_draft_options *options,
                       const quern_model *large, quern_error *error) {
     const quern_model *small = options->context->model;
-    size_t vocabulary = large->settings.vocabulary;
+    size_t vocabulary = large->config.vocabulary;
     model->options = options;
-    model->shared_vocabulary = min_size(vocabulary, small->settings.vocabulary);
+    model->shared_vocabulary = min_size(vocabulary, small->config.vocabulary);
     if (!context_predicts(options->context, error) ||
         !check_vocabulary(large->tokenizer, small->tokenizer, error) ||
         !(model->logits = mem_alloc(vocabulary, sizeof *model->logits, error)))
@@ -79,8 +79,9 @@ void model_draft_follow(struct model_draft *draft, const quern_token *tokens, si
 static bool catch_up(struct draft_model *model, struct model_draft *draft,
                      const quern_token *tokens, size_t count, quern_error *error) {
     quern_context *context = model->options->context;
-    if (!draft->sequence && !(draft->sequence = prefix_cache_start(&model->prefix_cache, NULL,
-                                                                   tokens, count - 1, error)))
+    if (!draft->sequence &&
+        !(draft->sequence = prefix_cache_start(&model->prefix_cache, NULL,
+                                               text_content(tokens, count - 1), error)))
         return false;
     size_t first = quern_sequence_keep_prefix(draft->sequence, tokens, count - 1);
     size_t end = min_size(count, first + context->micro_batch);

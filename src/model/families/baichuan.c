@@ -1,5 +1,5 @@
 /* Baichuan and Baichuan 2: Llama with RoPE in the 7B, and with ALiBi in the 13B. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 #include "base/memory.h"
 #include "model/hf/views.h"
@@ -18,11 +18,11 @@ static const struct tensor_spec tensors[] = {
 /* Each model comes with its own code, and neither kind of file records these differences. */
 enum { LAYERS_OF_13B = 40, VOCABULARY_OF_BAICHUAN_2 = 125696 };
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
+static void configure(struct key_reader *reader, struct model_config *config) {
     (void)reader;
-    settings->alibi = settings->layers == LAYERS_OF_13B;
-    if (settings->alibi)
-        settings->rope.size = 0;
+    config->alibi = config->layer_count == LAYERS_OF_13B;
+    if (config->alibi)
+        config->ropes[MAIN_ROPE].size = 0;
 }
 
 /* Judges by a few rows, and allows for the error of types under 8 bits. */
@@ -44,7 +44,7 @@ static bool check_unit_rows(const struct tensor *tensor, bool *are_unit, quern_e
 }
 
 /* Baichuan 2 scales its output rows to length 1, which llama.cpp's converter leaves undone. */
-static bool mend(struct checkpoint *checkpoint, quern_error *error) {
+static bool repair(struct checkpoint *checkpoint, quern_error *error) {
     const struct tensor *output = checkpoint_find(checkpoint, "output.weight");
     bool are_unit = true;
     if (output && output->shape[1] == VOCABULARY_OF_BAICHUAN_2 &&
@@ -55,10 +55,9 @@ static bool mend(struct checkpoint *checkpoint, quern_error *error) {
                         output->type->unpack ? TYPE_Q8_0 : output->type->id, scale_to_unit, error);
 }
 
-static void read_config(struct config_reader *reader) {
-    config_read_decoder(reader);
-    reader->config->unit_output_rows =
-        config_get_count(reader, "vocab_size") == VOCABULARY_OF_BAICHUAN_2;
+static void read_hf_config(struct hf_reader *reader) {
+    hf_read_decoder(reader);
+    reader->hf->unit_output_rows = hf_get_count(reader, "vocab_size") == VOCABULARY_OF_BAICHUAN_2;
 }
 
 const struct family baichuan_family = {
@@ -67,9 +66,9 @@ const struct family baichuan_family = {
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
     .rope_adjacent_pairs = true,
-    .adjust = adjust,
-    .mend = mend,
+    .configure = configure,
+    .repair = repair,
     .hf_model_types = NAMES("baichuan"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,5 +1,5 @@
 /* BERT, RoBERTa and XLM-R, and the embedders and rerankers made from them. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -9,36 +9,44 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
+static void configure(struct key_reader *reader, struct model_config *config) {
     (void)reader;
-    settings->is_encoder = settings->layer_norm = true;
-    settings->ffn_activation = ACTIVATION_GELU;
+    config->norm = NORM_LAYER;
+    config->is_encoder = true;
 }
 
-static void read_config(struct config_reader *reader) {
-    struct hf_config *config = reader->config;
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    use_attention(reader, config, layer);
+    use_dense_ffn(reader, layer);
+    layer->activation.gate = ACTIVATION_GELU;
+}
+
+static void read_hf_config(struct hf_reader *reader) {
+    struct hf_config *hf = reader->hf;
     /* clang-format off */
-    config_assume(reader, JSON("max_position_embeddings": 512, "pad_token_id": 1));
-    config_require(reader, JSON("position_embedding_type": "absolute"));
+    hf_assume(reader, JSON("max_position_embeddings": 512, "pad_token_id": 1));
+    hf_require(reader, JSON("position_embedding_type": "absolute"));
     /* clang-format on */
-    config_read_encoder(reader, GELU_NAMES);
-    if (config_is(reader, "model_type", "bert"))
+    hf_read_encoder(reader, GELU_NAMES);
+    if (hf_is(reader, "model_type", "bert"))
         return;
     /* RoBERTa numbers positions from one past the id of its padding. */
-    config->first_position = config_get_count(reader, "pad_token_id") + 1;
-    if (config->first_position >= config->context)
-        config_refuse(reader, "pad_token_id leaves none of max_position_embeddings");
-    config->context -= config->first_position;
-    config_put_size(reader, "context_length", config->context);
+    hf->first_position = hf_get_count(reader, "pad_token_id") + 1;
+    if (hf->first_position >= hf->context)
+        hf_refuse(reader, "pad_token_id leaves none of max_position_embeddings");
+    hf->context -= hf->first_position;
+    hf_put_size(reader, "context_length", hf->context);
 }
 
 const struct family bert_family = {
     .name = "bert",
     .tables = {tensors, encoder_tensors},
     .norm_epsilon = 1e-12f,
-    .adjust = adjust,
+    .configure = configure,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("bert", "roberta", "xlm-roberta", "camembert"),
     .hf_layer_prefix = "encoder.layer.",
     .hf_ignored = ENCODER_IGNORED,
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,6 +1,5 @@
-/* Gemma 3's text model: five window layers to each full one, and norms on both sides of every part.
- */
-#include "model/hf/config.h"
+/* Gemma 3's text model: five window layers to each full one, and norms around each sublayer. */
+#include "model/families/common.h"
 
 #include "base/memory.h"
 
@@ -36,48 +35,53 @@ static bool is_from_ollama(struct key_reader *reader) {
 }
 
 /* Ollama's files lack the RoPE scaling of the larger sizes, and give the 1B Gemma 2's soft cap. */
-static void correct_ollama(struct key_reader *reader, struct model_config *settings) {
-    size_t layers = settings->layers;
+static void correct_ollama(struct key_reader *reader, struct model_config *config) {
+    size_t layers = config->layer_count;
     bool is_scaled = layers == LAYERS_OF_4B || layers == LAYERS_OF_12B || layers == LAYERS_OF_27B ||
-                     settings->positions >= LONG_CONTEXT;
+                     config->positions >= LONG_CONTEXT;
     if (is_scaled && !key_find(reader, "rope.scaling.factor")) {
-        settings->rope.factor = 8;
+        config->ropes[MAIN_ROPE].factor = 8;
         if (!key_find(reader, "rope.scaling.type"))
-            settings->rope.scaling = ROPE_LINEAR;
+            config->ropes[MAIN_ROPE].scaling = ROPE_LINEAR;
     }
-    if (layers == LAYERS_OF_1B && settings->logit_cap == 30)
-        settings->logit_cap = 0;
+    if (layers == LAYERS_OF_1B && config->logit_cap == 30)
+        config->logit_cap = 0;
 }
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
-    settings->embedding_scale = sqrtf((float)settings->width);
-    settings->ffn_activation = ACTIVATION_GELU_TANH;
-    /* llama.cpp's files do not record that this one size scales its scores differently. */
-    if (settings->attention_scale == 0 && settings->layers == LAYERS_OF_27B)
-        settings->attention_scale = 1 / sqrtf((float)settings->width / (float)settings->heads);
-    settings_read_windows(reader, settings, WINDOW_PERIOD, 0);
-    settings_read_window_rope(reader, settings);
+static void configure(struct key_reader *reader, struct model_config *config) {
+    config->embedding_scale = sqrtf((float)config->width);
+    config->sliding_window = key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX);
+    rope_configure_window(reader, config, config->head_size);
     if (is_from_ollama(reader))
-        correct_ollama(reader, settings);
+        correct_ollama(reader, config);
 }
 
-static void read_config(struct config_reader *reader) {
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    use_mixed_attention(reader, config, layer, WINDOW_PERIOD);
+    /* llama.cpp's files do not record that this one size scales its scores differently. */
+    if (layer->attention.scale == 0 && config->layer_count == LAYERS_OF_27B)
+        layer->attention.scale = 1 / sqrtf((float)config->width / (float)config->heads);
+    use_dense_ffn(reader, layer);
+    layer->activation.gate = ACTIVATION_GELU_TANH;
+}
+
+static void read_hf_config(struct hf_reader *reader) {
     /* The multimodal models' files leave out every setting that has its default. */
     /* clang-format off */
-    config_assume(reader, JSON("hidden_size": 2304, "intermediate_size": 9216, "head_dim": 256,
+    hf_assume(reader, JSON("hidden_size": 2304, "intermediate_size": 9216, "head_dim": 256,
                                "num_hidden_layers": 26, "num_attention_heads": 8,
                                "num_key_value_heads": 4, "max_position_embeddings": 131072,
                                "rope_theta": 1e6, "sliding_window": 4096,
                                "tie_word_embeddings": true));
     /* clang-format on */
-    config_read_sizes(reader, GELU_TANH_NAMES, false);
-    config_read_mixed_windows(reader,
-                              config_get_size(reader, "sliding_window_pattern", WINDOW_PERIOD));
-    config_read_rope(reader);
-    config_read_window_rope(reader);
-    config_put_number(reader, "attention.scale",
-                      1 / sqrt(config_get_number(reader, "query_pre_attn_scalar", 256)));
-    config_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
+    hf_read_sizes(reader, GELU_TANH_NAMES, false);
+    hf_read_mixed_windows(reader, hf_get_size(reader, "sliding_window_pattern", WINDOW_PERIOD));
+    hf_read_rope(reader);
+    hf_read_window_rope(reader);
+    hf_put_number(reader, "attention.scale",
+                  1 / sqrt(hf_get_number(reader, "query_pre_attn_scalar", 256)));
+    hf_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
 }
 
 const struct family gemma3_family = {
@@ -85,8 +89,9 @@ const struct family gemma3_family = {
     .tables = {tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e6f,
-    .adjust = adjust,
+    .configure = configure,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("gemma3", "gemma3_text"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

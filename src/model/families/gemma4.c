@@ -1,6 +1,6 @@
 /* Gemma 4's text model. Full layers have larger heads than window layers. The small sizes give
  * each layer an input of its own and share caches among layers, and one size has experts. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 #include <math.h>
 #include <string.h>
@@ -10,11 +10,14 @@ static const struct tensor_spec tensors[] = {
     {ROLE_LAYER_INPUTS_EMBEDDING, "per_layer_token_embd.weight", "embed_tokens_per_layer.weight", DIM_LAYER_INPUTS, DIM_VOCABULARY, 0},
     {ROLE_LAYER_INPUTS_PROJECTION, "per_layer_model_proj.weight", "per_layer_model_projection.weight", DIM_WIDTH, DIM_LAYER_INPUTS, 0},
     {ROLE_LAYER_INPUTS_NORM, "per_layer_proj_norm.weight", "per_layer_projection_norm.weight", DIM_LAYER_INPUT, DIM_ONE, 0},
-    {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_KEYS, TENSOR_OPTIONAL},
+    {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_VALUES, TENSOR_OPTIONAL},
     {ROLE_ATTENTION_RESULT_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_FFN_NORM, "ffn_norm.weight", "pre_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_FFN_RESULT_NORM, "post_ffw_norm.weight", "post_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_LAYER_SCALE, "layer_output_scale.weight", "layer_scalar", DIM_ONE, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_SHARED_GATE, "ffn_gate.weight", "mlp.gate_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
+    {ROLE_SHARED_UP, "ffn_up.weight", "mlp.up_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
+    {ROLE_SHARED_DOWN, "ffn_down.weight", "mlp.down_proj.weight", DIM_SHARED_FFN, DIM_WIDTH, 0},
     {ROLE_SHARED_RESULT_NORM, "post_ffw_norm_1.weight", "post_feedforward_layernorm_1.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_ROUTER_NORM, "ffn_gate_inp.scale", "router.scale", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_ROUTER, "ffn_gate_inp.weight", "router.proj.weight", DIM_WIDTH, DIM_EXPERTS, 0},
@@ -44,124 +47,128 @@ static const struct tensor_alias aliases[] = {
 
 enum { WINDOW_PERIOD = 6 };
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
-    settings->embedding_scale = sqrtf((float)settings->width);
-    settings->ffn_activation = ACTIVATION_GELU_TANH;
-    settings->attention_scale = key_positive(reader, "attention.scale", 1);
-    settings->normalize_values = true;
-    settings->layer_input =
+static size_t window_head_size(struct key_reader *reader) {
+    return key_size(reader, "attention.key_length_swa", KEY_REQUIRED, 2, MAX_HEAD_SIZE);
+}
+
+static void configure(struct key_reader *reader, struct model_config *config) {
+    config->embedding_scale = sqrtf((float)config->width);
+    config->layer_input =
         key_size(reader, "embedding_length_per_layer_input", 0, 0, MAX_WIDTH / MAX_LAYERS);
+    config->sliding_window =
+        key_size(reader, "attention.sliding_window", KEY_REQUIRED, 0, INT32_MAX);
+    rope_configure_window(reader, config, window_head_size(reader));
+}
 
-    int64_t head_size =
-        (int64_t)key_size(reader, "attention.key_length_swa", KEY_REQUIRED, 2, MAX_HEAD_SIZE);
-    settings->attention[CACHE_WINDOW].head_size =
-        key_size(reader, "attention.value_length_swa", head_size, head_size, head_size);
-    settings_read_windows(reader, settings, WINDOW_PERIOD, KEY_REQUIRED);
-    settings_read_window_rope(reader, settings);
-    size_t borrowers =
-        key_size(reader, "attention.shared_kv_layers", 0, 0, (int64_t)settings->layers);
-    for (size_t i = settings->layers - borrowers; i < settings->layers; i++)
-        settings->layer[i].borrows_cache = true;
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    struct layer_state *state = &layer->state;
+    use_mixed_attention(reader, config, layer, WINDOW_PERIOD);
+    /* Some layers make their values with the keys' matrix. */
+    key_require(reader, "attention.value_length", (double)config->head_size);
+    if (state->window)
+        state->key_size = state->value_size = window_head_size(reader);
+    size_t sharing =
+        key_size(reader, "attention.shared_kv_layers", 0, 0, (int64_t)config->layer_count);
+    state->shares_kv = layer->index + sharing >= config->layer_count;
+    layer->attention.scale = key_positive(reader, "attention.scale", 1);
+    layer->attention.normalize_values = true;
 
-    settings->routing.normalize = true;
-    settings_read_experts(reader, settings, true);
+    layer->activation.gate = ACTIVATION_GELU_TANH;
+    layer->moe.routing.normalize = true;
+    use_experts(reader, layer);
+    use_shared_expert(reader, layer);
 }
 
 /* Newer files list the full layers' sizes layer by layer. Their tensors' shapes show whether all
  * are alike. */
-static void read_overrides(struct config_reader *reader, json_object *layers,
-                           struct attention_settings *full) {
+static void read_overrides(struct hf_reader *reader, json_object *layers,
+                           struct layer_state *full) {
     json_object_object_foreach(layers, layer, own) {
         json_object *head_size = json_object_object_get(own, "head_dim");
         json_object *kv_heads = json_object_object_get(own, "num_key_value_heads");
         if (!json_object_is_type(own, json_type_object) ||
             json_object_object_length(own) != !!head_size + !!kv_heads)
-            config_refuse(reader,
-                          "per_layer_config gives layer %.20s a setting other than "
-                          "head_dim and num_key_value_heads, which is not supported",
-                          layer);
-        full->head_size = config_size(reader, "head_dim", head_size, full->head_size);
-        full->kv_heads = config_size(reader, "num_key_value_heads", kv_heads, full->kv_heads);
+            hf_refuse(reader,
+                      "per_layer_config gives layer %.20s a setting other than "
+                      "head_dim and num_key_value_heads, which is not supported",
+                      layer);
+        full->key_size = hf_size(reader, "head_dim", head_size, full->key_size);
+        full->kv_heads = hf_size(reader, "num_key_value_heads", kv_heads, full->kv_heads);
     }
 }
 
-static struct attention_settings read_full_attention(struct config_reader *reader,
-                                                     struct attention_settings full) {
-    json_object *layers = config_find(reader, "per_layer_config");
+static struct layer_state read_full_attention(struct hf_reader *reader, struct layer_state full) {
+    json_object *layers = hf_find(reader, "per_layer_config");
     if (json_object_is_type(layers, json_type_object)) {
         read_overrides(reader, layers, &full);
         return full;
     }
-    full.head_size = config_get_size(reader, "global_head_dim", 512);
-    if (config_get_flag(reader, "attention_k_eq_v", false))
-        full.kv_heads = config_get_size(reader, "num_global_key_value_heads", full.kv_heads);
+    full.key_size = hf_get_size(reader, "global_head_dim", 512);
+    if (hf_get_flag(reader, "attention_k_eq_v", false))
+        full.kv_heads = hf_get_size(reader, "num_global_key_value_heads", full.kv_heads);
     return full;
 }
 
 /* The unified sizes have no layer inputs, and a wider window by default. */
-static bool is_unified(struct config_reader *reader) {
-    return strstr(json_name(config_find(reader, "model_type")), "_unified");
+static bool is_unified(struct hf_reader *reader) {
+    return strstr(json_name(hf_find(reader, "model_type")), "_unified");
 }
 
-static void read_attention(struct config_reader *reader) {
-    struct hf_config *config = reader->config;
-    struct attention_settings window = {
-        .kv_heads = config_get_size(reader, "num_key_value_heads", config->heads),
-        .head_size = config->head_size};
-    struct attention_settings full = read_full_attention(reader, window);
+static void read_attention(struct hf_reader *reader) {
+    struct hf_config *hf = reader->hf;
+    struct layer_state window = {.kv_heads = hf_get_size(reader, "num_key_value_heads", hf->heads),
+                                 .key_size = hf->head_size};
+    struct layer_state full = read_full_attention(reader, window);
     bool slides[MAX_LAYERS];
     uint32_t kv_heads[MAX_LAYERS];
-    config_read_layer_types(reader, "sliding_attention",
-                            config_get_size(reader, "sliding_window_pattern", WINDOW_PERIOD),
-                            slides);
-    slides[config->layers - 1] = false;
-    for (size_t i = 0; i < config->layers; i++)
+    hf_read_layer_types(reader, "sliding_attention",
+                        hf_get_size(reader, "sliding_window_pattern", WINDOW_PERIOD), slides);
+    slides[hf->layers - 1] = false;
+    for (size_t i = 0; i < hf->layers; i++)
         kv_heads[i] = (uint32_t)(slides[i] ? window : full).kv_heads;
-    config_put_array(reader, "attention.sliding_window_pattern", META_BOOL, slides, config->layers);
-    config_put_array(reader, "attention.head_count_kv", META_U32, kv_heads, config->layers);
-    config_copy_size(reader, "sliding_window", "attention.sliding_window",
-                     is_unified(reader) ? 1024 : 512);
-    config_put_size(reader, "attention.key_length", full.head_size);
-    config_put_size(reader, "attention.value_length", full.head_size);
-    config_put_size(reader, "attention.key_length_swa", window.head_size);
-    config_put_size(reader, "attention.value_length_swa", window.head_size);
-    config_put_size(reader, "rope.dimension_count_swa", window.head_size);
-    config->head_size = full.head_size;
+    hf_put_array(reader, "attention.sliding_window_pattern", META_BOOL, slides, hf->layers);
+    hf_put_array(reader, "attention.head_count_kv", META_U32, kv_heads, hf->layers);
+    hf_copy_size(reader, "sliding_window", "attention.sliding_window",
+                 is_unified(reader) ? 1024 : 512);
+    hf_put_size(reader, "attention.key_length", full.key_size);
+    hf_put_size(reader, "attention.value_length", full.key_size);
+    hf_put_size(reader, "attention.key_length_swa", window.key_size);
+    hf_put_size(reader, "attention.value_length_swa", window.key_size);
+    hf_put_size(reader, "rope.dimension_count_swa", window.key_size);
+    hf->head_size = full.key_size;
 }
 
-/* Layers that borrow a cache may spend what that saves on a wider feed-forward network. */
-static void read_borrowers(struct config_reader *reader) {
-    size_t layers = reader->config->layers,
-           count = config_get_count(reader, "num_kv_shared_layers");
-    config_put_size(reader, "attention.shared_kv_layers", count);
-    if (!config_get_flag(reader, "use_double_wide_mlp", false))
+/* Layers that share a KV cache may spend what that saves on a wider feed-forward network. */
+static void read_shared_kv(struct hf_reader *reader) {
+    size_t layers = reader->hf->layers, count = hf_get_count(reader, "num_kv_shared_layers");
+    hf_put_size(reader, "attention.shared_kv_layers", count);
+    if (!hf_get_flag(reader, "use_double_wide_mlp", false))
         return;
-    uint32_t widths[MAX_LAYERS], usual = (uint32_t)config_get_size(reader, "intermediate_size", 0);
+    uint32_t widths[MAX_LAYERS], usual = (uint32_t)hf_get_size(reader, "intermediate_size", 0);
     for (size_t i = 0; i < layers; i++)
         widths[i] = i + count < layers ? usual : 2 * usual;
-    config_put_array(reader, "feed_forward_length", META_U32, widths, layers);
+    hf_put_array(reader, "feed_forward_length", META_U32, widths, layers);
 }
 
-static void read_config(struct config_reader *reader) {
+static void read_hf_config(struct hf_reader *reader) {
     /* clang-format off */
-    config_assume(reader, JSON("head_dim": 256, "hidden_size_per_layer_input": 256,
+    hf_assume(reader, JSON("head_dim": 256, "hidden_size_per_layer_input": 256,
         "max_position_embeddings": 131072, "tie_word_embeddings": true,
         "rope_parameters": {"full_attention": {"rope_type": "proportional", "rope_theta": 1e6,
                                                "partial_rotary_factor": 0.25}}));
-    config_require(reader, JSON("use_bidirectional_attention": "vision"));
+    hf_require(reader, JSON("use_bidirectional_attention": "vision"));
     /* clang-format on */
-    config_read_sizes(reader, GELU_TANH_NAMES, false);
+    hf_read_sizes(reader, GELU_TANH_NAMES, false);
     read_attention(reader);
-    read_borrowers(reader);
-    config_read_rope(reader);
-    config_read_window_rope(reader);
-    config_put_size(reader, "embedding_length_per_layer_input",
-                    is_unified(reader) ? 0
-                                       : config_get_count(reader, "hidden_size_per_layer_input"));
-    config_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
-    if (config_get_count(reader, "num_local_experts") &&
-        config_get_flag(reader, "enable_moe_block", false))
-        config_read_experts(reader, true);
+    read_shared_kv(reader);
+    hf_read_rope(reader);
+    hf_read_window_rope(reader);
+    hf_put_size(reader, "embedding_length_per_layer_input",
+                is_unified(reader) ? 0 : hf_get_count(reader, "hidden_size_per_layer_input"));
+    hf_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
+    if (hf_get_count(reader, "num_local_experts") && hf_get_flag(reader, "enable_moe_block", false))
+        hf_read_experts(reader, true);
 }
 
 const struct family gemma4_family = {
@@ -170,8 +177,9 @@ const struct family gemma4_family = {
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-6f,
     .rope_base = 1e6f,
-    .adjust = adjust,
+    .configure = configure,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,5 +1,5 @@
 /* GPT-2: learned positions, LayerNorm, and a feed-forward network with no gate. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -17,30 +17,37 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
+static void configure(struct key_reader *reader, struct model_config *config) {
     (void)reader;
-    settings->layer_norm = true;
-    settings->ffn_activation = ACTIVATION_GELU_TANH;
+    config->norm = NORM_LAYER;
 }
 
-static void read_config(struct config_reader *reader) {
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    use_attention(reader, config, layer);
+    use_dense_ffn(reader, layer);
+    layer->activation.gate = ACTIVATION_GELU_TANH;
+}
+
+static void read_hf_config(struct hf_reader *reader) {
     /* clang-format off */
-    config_assume(reader, JSON("layer_norm_eps": 1e-5, "max_position_embeddings": 1024,
+    hf_assume(reader, JSON("layer_norm_eps": 1e-5, "max_position_embeddings": 1024,
                                "tie_word_embeddings": true));
-    config_require(reader, JSON("scale_attn_weights": true,
+    hf_require(reader, JSON("scale_attn_weights": true,
                                 "scale_attn_by_inverse_layer_idx": false));
     /* clang-format on */
-    config_read_sizes(reader, GELU_TANH_NAMES, true);
-    config_copy_size(reader, "intermediate_size", "feed_forward_length", 4 * reader->config->width);
+    hf_read_sizes(reader, GELU_TANH_NAMES, true);
+    hf_copy_size(reader, "intermediate_size", "feed_forward_length", 4 * reader->hf->width);
 }
 
 const struct family gpt2_family = {
     .name = "gpt2",
     .tables = {tensors},
     .norm_epsilon = 1e-5f,
-    .adjust = adjust,
+    .configure = configure,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("gpt2"),
     .hf_layer_prefix = "h.",
     .hf_ignored = NAMES(".attn.bias", ".attn.masked_bias"), /* the causal mask */
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,6 +1,6 @@
 /* gpt-oss: experts with biases and a clamped gate, attention sinks, and a window in every other
  * layer. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -22,8 +22,8 @@ static const struct tensor_alias aliases[] = {
 
 enum { WINDOW_PERIOD = 2, WINDOW = 128, ORIGINAL_CONTEXT = 4096 };
 
-static void adjust_rope(struct key_reader *reader, struct model_config *settings) {
-    struct rope_settings *rope = &settings->rope;
+static void configure(struct key_reader *reader, struct model_config *config) {
+    struct rope_config *rope = &config->ropes[MAIN_ROPE];
     /* Ollama's files give YaRN's factor without its name. */
     if (rope->factor != 1 && !key_find(reader, "rope.scaling.type"))
         rope->scaling = ROPE_YARN;
@@ -31,34 +31,36 @@ static void adjust_rope(struct key_reader *reader, struct model_config *settings
         rope->original_context = ORIGINAL_CONTEXT;
     rope->exact_ramp = key_flag(reader, "rope.scaling.yarn_exact_ramp",
                                 !key_flag(reader, "rope.scaling.yarn_truncate", false));
+    config->sliding_window = key_size(reader, "attention.sliding_window", WINDOW, 0, INT32_MAX);
 }
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
-    settings->ffn_activation = ACTIVATION_CLAMPED_GATE;
-    settings->up_activation = ACTIVATION_CLAMPED_UP;
-    settings->activation_limit = key_positive(reader, "swiglu_limit", 7);
-    adjust_rope(reader, settings);
-    settings->routing.gating = GATING_SOFTMAX_OF_CHOSEN;
-    settings_read_windows(reader, settings, WINDOW_PERIOD, WINDOW);
-    settings_read_experts(reader, settings, false);
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    use_mixed_attention(reader, config, layer, WINDOW_PERIOD);
+    layer->activation =
+        (struct activation_config){.gate = ACTIVATION_CLAMPED_GATE,
+                                   .up = ACTIVATION_CLAMPED_UP,
+                                   .limit = key_positive(reader, "swiglu_limit", 7)};
+    layer->moe.routing.gating = GATING_SOFTMAX_OF_CHOSEN;
+    use_experts(reader, layer);
 }
 
-static void read_config(struct config_reader *reader) {
+static void read_hf_config(struct hf_reader *reader) {
     /* clang-format off */
-    config_assume(reader, JSON("head_dim": 64, "rms_norm_eps": 1e-5, "rope_theta": 150000,
+    hf_assume(reader, JSON("head_dim": 64, "rms_norm_eps": 1e-5, "rope_theta": 150000,
                                "sliding_window": 128, "max_position_embeddings": 131072));
-    config_require(reader, JSON("swiglu_alpha": 1.702));
+    hf_require(reader, JSON("swiglu_alpha": 1.702));
     /* clang-format on */
-    config_read_sizes(reader, SILU_NAMES, false);
-    config_read_mixed_windows(reader, WINDOW_PERIOD);
+    hf_read_sizes(reader, SILU_NAMES, false);
+    hf_read_mixed_windows(reader, WINDOW_PERIOD);
     /* clang-format off */
-    if (!config_find(reader, "rope_parameters") && !config_find(reader, "rope_scaling"))
-        config_assume(reader, JSON("rope_theta": 150000, "rope_parameters": {"rope_type": "yarn",
+    if (!hf_find(reader, "rope_parameters") && !hf_find(reader, "rope_scaling"))
+        hf_assume(reader, JSON("rope_theta": 150000, "rope_parameters": {"rope_type": "yarn",
             "factor": 32, "original_max_position_embeddings": 4096, "truncate": false}));
     /* clang-format on */
-    config_read_rope(reader);
-    config_read_experts(reader, false);
-    config_copy_number(reader, "swiglu_limit", "swiglu_limit");
+    hf_read_rope(reader);
+    hf_read_experts(reader, false);
+    hf_copy_number(reader, "swiglu_limit", "swiglu_limit");
 }
 
 const struct family gpt_oss_family = {
@@ -68,8 +70,9 @@ const struct family gpt_oss_family = {
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-5f,
     .rope_base = 150000,
-    .adjust = adjust,
+    .configure = configure,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("gpt_oss"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,5 +1,5 @@
 /* Jina's second embedders and first rerankers: BERT with ALiBi and a gated feed-forward network. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -12,27 +12,35 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
+static void configure(struct key_reader *reader, struct model_config *config) {
     (void)reader;
-    settings->is_encoder = settings->layer_norm = settings->alibi = true;
-    settings->ffn_activation = ACTIVATION_GELU;
+    config->norm = NORM_LAYER;
+    config->is_encoder = config->alibi = true;
 }
 
-static void read_config(struct config_reader *reader) {
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    use_attention(reader, config, layer);
+    use_dense_ffn(reader, layer);
+    layer->activation.gate = ACTIVATION_GELU;
+}
+
+static void read_hf_config(struct hf_reader *reader) {
     /* clang-format off */
-    config_require(reader, JSON("feed_forward_type": "geglu", "position_embedding_type": "alibi"));
+    hf_require(reader, JSON("feed_forward_type": "geglu", "position_embedding_type": "alibi"));
     /* clang-format on */
-    config_read_encoder(reader, GELU_NAMES);
+    hf_read_encoder(reader, GELU_NAMES);
 }
 
 const struct family jina_bert_v2_family = {
     .name = "jina-bert-v2",
     .tables = {tensors, encoder_tensors},
     .norm_epsilon = 1e-12f,
-    .adjust = adjust,
+    .configure = configure,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("bert"),
     .hf_layer_prefix = "encoder.layer.",
     .hf_mark = "feed_forward_type",
     .hf_ignored = ENCODER_IGNORED,
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,5 +1,5 @@
 /* Nomic Embed: BERT with RoPE and a gated feed-forward network. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 #include "base/memory.h"
 
@@ -17,26 +17,26 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
+static void configure(struct key_reader *reader, struct model_config *config) {
     (void)reader;
-    settings->is_encoder = settings->layer_norm = true;
+    config->norm = NORM_LAYER;
+    config->is_encoder = true;
 }
 
-static void read_config(struct config_reader *reader) {
-    struct hf_config *config = reader->config;
+static void read_hf_config(struct hf_reader *reader) {
+    struct hf_config *hf = reader->hf;
     /* clang-format off */
-    config_assume(reader, JSON("rope_theta": 1000));
-    config_require(reader, JSON("causal": false, "moe_every_n_layers": 0, "parallel_block": false,
+    hf_assume(reader, JSON("rope_theta": 1000));
+    hf_require(reader, JSON("causal": false, "moe_every_n_layers": 0, "parallel_block": false,
                                 "prenorm": false, "rotary_emb_fraction": 1, "use_rms_norm": false,
                                 "rotary_emb_interleaved": false, "rotary_emb_scale_base": null));
     /* clang-format on */
-    config_read_encoder(reader, SILU_NAMES);
-    config_read_rope(reader);
+    hf_read_encoder(reader, SILU_NAMES);
+    hf_read_rope(reader);
     /* n_positions counts on a dynamic scaling that begins past this length. */
-    if (config_find(reader, "n_positions")) {
-        config->context =
-            min_size(config->context, config_get_size(reader, "max_trained_positions", 2048));
-        config_put_size(reader, "context_length", config->context);
+    if (hf_find(reader, "n_positions")) {
+        hf->context = min_size(hf->context, hf_get_size(reader, "max_trained_positions", 2048));
+        hf_put_size(reader, "context_length", hf->context);
     }
 }
 
@@ -45,9 +45,9 @@ const struct family nomic_bert_family = {
     .tables = {tensors, encoder_tensors},
     .norm_epsilon = 1e-12f,
     .rope_base = 1000,
-    .adjust = adjust,
+    .configure = configure,
     .hf_model_types = NAMES("nomic_bert"),
     .hf_layer_prefix = "encoder.layers.",
     .hf_ignored = ENCODER_IGNORED,
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,5 +1,5 @@
 /* Phi-3, Phi-3.5-mini and Phi-4: the plain decoder, with its input matrices stored as one. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -9,19 +9,21 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    use_attention(reader, config, layer);
     /* The long-context models name a window that no text fills, which would only bar rewinding. */
-    if (key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX) >= settings->positions)
-        for (size_t i = 0; i < settings->layers; i++)
-            settings->layer[i].mixer = MIXER_FULL;
+    if (layer->state.window >= config->positions)
+        layer->state.window = 0;
+    use_dense_ffn(reader, layer);
 }
 
-static void read_config(struct config_reader *reader) {
+static void read_hf_config(struct hf_reader *reader) {
     /* clang-format off */
-    config_assume(reader, JSON("rms_norm_eps": 1e-5, "max_position_embeddings": 4096,
+    hf_assume(reader, JSON("rms_norm_eps": 1e-5, "max_position_embeddings": 4096,
                                "original_max_position_embeddings": 4096));
     /* clang-format on */
-    config_read_decoder(reader);
+    hf_read_decoder(reader);
 }
 
 const struct family phi3_family = {
@@ -30,8 +32,8 @@ const struct family phi3_family = {
     .norm_epsilon = 1e-5f,
     .rope_base = 1e4f,
     .has_sliding_window = true,
-    .adjust = adjust,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("phi3"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,6 +1,6 @@
 /* Qwen3: the plain decoder, with a norm on each head's query and key. Its rerankers have a
  * classifier. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
@@ -9,15 +9,15 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
+static void configure(struct key_reader *reader, struct model_config *config) {
     (void)reader;
-    settings->scores_are_probabilities = true;
+    config->scores_are_probabilities = true;
 }
 
-static void read_config(struct config_reader *reader) {
-    qwen2_read_config(reader);
-    if (reader->config->names_classifier)
-        config_read_labels(reader);
+static void read_hf_config(struct hf_reader *reader) {
+    hf_read_qwen(reader);
+    if (reader->hf->names_classifier)
+        hf_read_labels(reader);
 }
 
 const struct family qwen3_family = {
@@ -25,8 +25,8 @@ const struct family qwen3_family = {
     .tables = {tensors, head_norm_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
-    .adjust = adjust,
+    .configure = configure,
     .hf_model_types = NAMES("qwen3"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,7 +1,8 @@
-/* Qwen3.5: gated delta nets, with gated attention in every fourth layer. */
-#include "model/hf/config.h"
+/* Qwen3.5: gated delta nets, with gated attention in every fourth layer. The large sizes have
+ * routed experts beside a shared one. */
+#include "model/families/common.h"
 
-const struct tensor_spec qwen35_tensors[] = {
+static const struct tensor_spec tensors[] = {
     /* clang-format off */
     {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
@@ -14,7 +15,7 @@ const struct tensor_spec qwen35_tensors[] = {
     {ROLE_DELTA_GATE, "attn_gate.weight", "linear_attn.in_proj_z.weight", DIM_WIDTH, DIM_DELTA_VALUES, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_ALPHA, "ssm_alpha.weight", "linear_attn.in_proj_a.weight", DIM_WIDTH, DIM_DELTA_HEADS, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_BETA, "ssm_beta.weight", "linear_attn.in_proj_b.weight", DIM_WIDTH, DIM_DELTA_HEADS, HF_DEAL_VALUE_HEADS},
-    {ROLE_DELTA_TAPS, "ssm_conv1d.weight", "linear_attn.conv1d.weight", DIM_DELTA_TAPS, DIM_DELTA_QKV, HF_DEAL_VALUE_HEADS},
+    {ROLE_DELTA_CONV, "ssm_conv1d.weight", "linear_attn.conv1d.weight", DIM_DELTA_CONV, DIM_DELTA_QKV, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_DECAY, "ssm_a", "linear_attn.A_log", DIM_DELTA_HEADS, DIM_ONE, HF_DEAL_VALUE_HEADS | HF_NEGATIVE_EXP},
     {ROLE_DELTA_STEP_BIAS, "ssm_dt.bias", "linear_attn.dt_bias", DIM_DELTA_HEADS, DIM_ONE, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_NORM, "ssm_norm.weight", "linear_attn.norm.weight", DIM_DELTA_HEAD, DIM_ONE, 0},
@@ -23,65 +24,116 @@ const struct tensor_spec qwen35_tensors[] = {
     /* clang-format on */
 };
 
-const struct tensor_alias qwen35_tensor_aliases[] = {
+static const struct tensor_alias aliases[] = {
     {.role = ROLE_DELTA_STEP_BIAS, .name = "ssm_dt"},
     {0},
 };
 
-void qwen35_adjust(struct key_reader *reader, struct model_config *settings) {
-    settings->gated_attention = true;
+static void configure(struct key_reader *reader, struct model_config *config) {
     /* By default a quarter of each head's pairs turn. */
     if (!key_find(reader, "rope.dimension_count"))
-        settings->rope.size = 2 * (settings->rope.size / 8);
-    settings_read_delta(reader, settings);
+        config->ropes[MAIN_ROPE].size = 2 * (config->ropes[MAIN_ROPE].size / 8);
 }
 
-static void read_delta_nets(struct config_reader *reader) {
-    size_t head_size = config_copy_size(reader, "linear_key_head_dim", "ssm.state_size", 0);
-    if (config_get_size(reader, "linear_value_head_dim", 0) != head_size)
-        config_refuse(reader, "linear_value_head_dim must equal linear_key_head_dim");
-    config_copy_size(reader, "linear_conv_kernel_dim", "ssm.conv_kernel", 0);
-    config_copy_size(reader, "linear_num_key_heads", "ssm.group_count", 0);
-    size_t heads = config_copy_size(reader, "linear_num_value_heads", "ssm.time_step_rank", 0);
-    config_put_size(reader, "ssm.inner_size", heads * head_size);
-    size_t period =
-        config_copy_size(reader, "full_attention_interval", "full_attention_interval", 4);
+static bool is_recurrent(struct key_reader *reader, const struct model_config *config,
+                         size_t layer) {
+    size_t period = key_size(reader, "full_attention_interval", 4, 1, INT32_MAX);
+    bool is_marked = key_layer_flag(reader, "attention.recurrent_layers", layer, period);
+    /* Ollama marks the delta nets by giving them no KV heads. */
+    static const char key[] = "attention.head_count_kv";
+    for (size_t i = 0; i < config->layer_count; i++)
+        if (!key_layer_size(reader, key, i, 1, 0, MAX_HEADS))
+            return !key_layer_size(reader, key, layer, 1, 0, MAX_HEADS);
+    return is_marked;
+}
+
+static void use_mixer(struct key_reader *reader, const struct model_config *config,
+                      struct layer_config *layer) {
+    if (is_recurrent(reader, config, layer->index)) {
+        use_delta_net(reader, layer);
+    } else {
+        use_attention(reader, config, layer);
+        layer->attention.gated = true;
+    }
+}
+
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    use_mixer(reader, config, layer);
+    use_dense_ffn(reader, layer);
+}
+
+static void configure_moe_layer(struct key_reader *reader, const struct model_config *config,
+                                struct layer_config *layer) {
+    use_mixer(reader, config, layer);
+    layer->moe.routing.normalize = true;
+    use_experts(reader, layer);
+    use_shared_expert(reader, layer);
+}
+
+static void read_delta_nets(struct hf_reader *reader) {
+    size_t head_size = hf_copy_size(reader, "linear_key_head_dim", "ssm.state_size", 0);
+    if (hf_get_size(reader, "linear_value_head_dim", 0) != head_size)
+        hf_refuse(reader, "linear_value_head_dim must equal linear_key_head_dim");
+    hf_copy_size(reader, "linear_conv_kernel_dim", "ssm.conv_kernel", 0);
+    hf_copy_size(reader, "linear_num_key_heads", "ssm.group_count", 0);
+    size_t heads = hf_copy_size(reader, "linear_num_value_heads", "ssm.time_step_rank", 0);
+    hf_put_size(reader, "ssm.inner_size", heads * head_size);
+    size_t period = hf_copy_size(reader, "full_attention_interval", "full_attention_interval", 4);
     bool marks[MAX_LAYERS];
-    if (!config_read_layer_types(reader, "linear_attention", period, marks))
-        config_put_array(reader, "attention.recurrent_layers", META_BOOL, marks,
-                         reader->config->layers);
+    if (!hf_read_layer_types(reader, "linear_attention", period, marks))
+        hf_put_array(reader, "attention.recurrent_layers", META_BOOL, marks, reader->hf->layers);
 }
 
 /* How pairs are shared among time, height and width. Text has one position for all three, so only
  * engines that read images need this. */
-static void read_rope_sections(struct config_reader *reader) {
+static void read_rope_sections(struct hf_reader *reader) {
     int32_t sections[4] = {11, 11, 10, 0};
-    json_object *given = config_find_in_rope(reader, "mrope_section");
+    json_object *given = hf_find_in_rope(reader, "mrope_section");
     for (size_t i = 0; json_object_is_type(given, json_type_array) && i < 4; i++)
         sections[i] = json_object_get_int(json_object_array_get_idx(given, i));
-    config_put_array(reader, "rope.dimension_sections", META_I32, sections, 4);
+    hf_put_array(reader, "rope.dimension_sections", META_I32, sections, 4);
 }
 
-void qwen35_read_config(struct config_reader *reader) {
+static void read_hf_config(struct hf_reader *reader) {
     /* clang-format off */
-    config_assume(reader, JSON("head_dim": 256, "partial_rotary_factor": 0.25,
+    hf_assume(reader, JSON("head_dim": 256, "partial_rotary_factor": 0.25,
                                "max_position_embeddings": 32768));
-    config_require(reader, JSON("attn_output_gate": true));
+    hf_require(reader, JSON("attn_output_gate": true));
     /* clang-format on */
-    config_read_sizes(reader, SILU_NAMES, false);
-    config_read_rope(reader);
+    hf_read_sizes(reader, SILU_NAMES, false);
+    hf_read_rope(reader);
     read_rope_sections(reader);
     read_delta_nets(reader);
 }
 
+static void read_moe_hf_config(struct hf_reader *reader) {
+    read_hf_config(reader);
+    hf_read_experts(reader, true);
+}
+
 const struct family qwen35_family = {
     .name = "qwen35",
-    .tables = {qwen35_tensors, decoder_tensors},
-    .tensor_aliases = qwen35_tensor_aliases,
+    .tables = {tensors, decoder_tensors},
+    .tensor_aliases = aliases,
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
-    .adjust = qwen35_adjust,
+    .configure = configure,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("qwen3_5", "qwen3_5_text"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = qwen35_read_config,
+    .hf_read_config = read_hf_config,
+};
+
+const struct family qwen35moe_family = {
+    .name = "qwen35moe",
+    .tables = {tensors, shared_expert_tensors, decoder_tensors},
+    .tensor_aliases = aliases,
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e4f,
+    .configure = configure,
+    .configure_layer = configure_moe_layer,
+    .hf_model_types = NAMES("qwen3_5_moe", "qwen3_5_moe_text"),
+    .hf_layer_prefix = "layers.",
+    .hf_read_config = read_moe_hf_config,
 };

@@ -1,19 +1,21 @@
 /* Qwen3 with experts. */
-#include "model/hf/config.h"
+#include "model/families/common.h"
 
-static void adjust(struct key_reader *reader, struct model_config *settings) {
-    settings->routing.normalize = true;
-    settings_read_experts(reader, settings, false);
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    use_attention(reader, config, layer);
+    layer->moe.routing.normalize = true;
+    use_experts(reader, layer);
 }
 
-static void read_config(struct config_reader *reader) {
-    qwen2_read_config(reader);
+static void read_hf_config(struct hf_reader *reader) {
+    hf_read_qwen(reader);
     /* This model's code has no max_window_layers to undo it. */
     /* clang-format off */
-    if (config_find(reader, "sliding_window"))
-        config_require(reader, JSON("use_sliding_window": false));
+    if (hf_find(reader, "sliding_window"))
+        hf_require(reader, JSON("use_sliding_window": false));
     /* clang-format on */
-    config_read_experts(reader, false);
+    hf_read_experts(reader, false);
 }
 
 const struct family qwen3moe_family = {
@@ -21,8 +23,8 @@ const struct family qwen3moe_family = {
     .tables = {head_norm_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
-    .adjust = adjust,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("qwen3_moe"),
     .hf_layer_prefix = "layers.",
-    .hf_read_config = read_config,
+    .hf_read_config = read_hf_config,
 };

@@ -1,18 +1,18 @@
 #include "model/hf/folder.h"
 
 #include "formats/folder.h"
+#include "model/hf/config.h"
 #include "model/hf/generation.h"
 #include "model/hf/modules.h"
 #include "model/hf/reranker.h"
 #include "model/hf/tensors.h"
 #include "tokenizer/tokenizer.h"
 
-#include <errno.h>
 #include <string.h>
 
 /* The folder's name or, in the hub's cache, REPO from models--OWNER--REPO/snapshots/COMMIT. */
 static bool put_name(struct metadata *meta, const char *folder, quern_error *error) {
-    char *path = realpath(folder, NULL);
+    char *path = os_resolve_path(folder);
     if (!path)
         return FAIL_FOR_ERRNO(error, "cannot resolve the path");
     char *name = strrchr(path, '/') + 1, *cached = strstr(path, "/models--");
@@ -31,49 +31,42 @@ static uint32_t file_type(const struct weight_type *type) {
     return type->id == TYPE_BF16 ? 32 : type->id == TYPE_F16;
 }
 
-static bool read_settings(struct checkpoint *checkpoint, const char *folder,
-                          struct hf_config *config, quern_error *error) {
+static bool read_settings(struct checkpoint *checkpoint, const char *folder, struct hf_config *hf,
+                          quern_error *error) {
     char *path = mem_format(error, "%s/config.json", folder);
     bool ok = path && path_exists(path);
     if (path && !ok)
         folder_explain_no_model(folder, error);
-    ok = ok && hf_read_config(path, checkpoint, config, error) &&
+    ok = ok && hf_read_config(path, checkpoint, hf, error) &&
          (put_name(&checkpoint->meta, folder, error) || FAIL_IN(error, "%s", folder)) &&
-         hf_recognize_reranker(folder, &checkpoint->meta, config, error) &&
-         hf_read_modules(folder, checkpoint, config, error);
+         hf_recognize_reranker(folder, &checkpoint->meta, hf, error) &&
+         hf_read_modules(folder, checkpoint, hf, error);
     free(path);
     return ok;
 }
 
 bool hf_check_settings(const char *folder, quern_error *error) {
     struct checkpoint *scratch = checkpoint_new(error);
-    struct hf_config config;
-    bool ok = scratch && read_settings(scratch, folder, &config, error);
+    struct hf_config hf;
+    bool ok = scratch && read_settings(scratch, folder, &hf, error);
     checkpoint_free(scratch);
     return ok;
 }
 
-static bool read_model(struct checkpoint *checkpoint, const char *folder,
-                       const quern_reporter *reporter, quern_error *error) {
+bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
+                    const quern_reporter *reporter, quern_error *error) {
     struct metadata *meta = &checkpoint->meta;
-    struct hf_config config;
-    if (!read_settings(checkpoint, folder, &config, error) ||
+    struct hf_config hf;
+    if (!read_settings(checkpoint, folder, &hf, error) ||
         !folder_read_tensors(folder, checkpoint->storage, error))
         return false;
-    if (!hf_map_tensors(checkpoint, &config, reporter, error))
+    if (!hf_map_tensors(checkpoint, &hf, reporter, error))
         return FAIL_IN(error, "%s", folder);
     const struct tensor *embedding =
-        checkpoint_find(checkpoint, family_tensor(config.family, ROLE_EMBEDDING)->gguf_name);
+        checkpoint_find(checkpoint, family_tensor(hf.family, ROLE_EMBEDDING)->gguf_name);
     return meta_set_u32(meta, "general.file_type", file_type(embedding->type), error) &&
            hf_read_generation(folder, meta, reporter, error) &&
            tokenizer_import(folder, tensor_rows(embedding), meta, reporter, error) &&
-           (!config.is_qwen3_reranker || hf_complete_reranker(checkpoint, &config, error) ||
+           (!hf.is_qwen3_reranker || hf_complete_reranker(checkpoint, &hf, error) ||
             FAIL_IN(error, "%s", folder));
-}
-
-bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
-                    const struct checkpoint_options *options, quern_error *error) {
-    if (options->tokenizer_only)
-        return tokenizer_import(folder, 0, &checkpoint->meta, options->reporter, error);
-    return read_model(checkpoint, folder, options->reporter, error);
 }

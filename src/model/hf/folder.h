@@ -5,7 +5,7 @@
 #include "model/checkpoint.h"
 
 bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
-                    const struct checkpoint_options *options, quern_error *error);
+                    const quern_reporter *reporter, quern_error *error);
 /* Fails if the folder's settings alone show that hf_read_folder would. */
 bool hf_check_settings(const char *folder, quern_error *error);
 

@@ -7,7 +7,7 @@
 #define MODE_PREFIX "pooling_mode_"
 
 /* NULL if it is absent, or after a failure. */
-static json_object *read_file(struct config_reader *reader, const char *folder, const char *inner,
+static json_object *read_file(struct hf_reader *reader, const char *folder, const char *inner,
                               const char *name) {
     char *path = reader->failed ? NULL : mem_format(reader->error, "%s/%s/%s", folder, inner, name);
     bool exists = path && path_exists(path);
@@ -19,8 +19,7 @@ static json_object *read_file(struct config_reader *reader, const char *folder, 
     return contents;
 }
 
-static void choose_mode(struct config_reader *reader, const char *mode,
-                        enum quern_pooling *chosen) {
+static void choose_mode(struct hf_reader *reader, const char *mode, enum quern_pooling *chosen) {
     static const struct {
         const char *name;
         enum quern_pooling pooling;
@@ -33,17 +32,16 @@ static void choose_mode(struct config_reader *reader, const char *mode,
         if (strcmp(modes[i].name, mode) != 0)
             continue;
         if (*chosen != QUERN_POOLING_DEFAULT && *chosen != modes[i].pooling)
-            config_refuse(reader, "the Pooling module joins several modes, which is not supported");
+            hf_refuse(reader, "the Pooling module joins several modes, which is not supported");
         *chosen = modes[i].pooling;
         return;
     }
-    config_refuse(reader,
-                  "the pooling mode %.100s is not supported; Quern has mean, cls and lasttoken",
-                  mode);
+    hf_refuse(reader, "the pooling mode %.100s is not supported; Quern has mean, cls and lasttoken",
+              mode);
 }
 
 /* Older files have a flag for each mode, and newer ones a name or a list of names. */
-static enum quern_pooling find_mode(struct config_reader *reader, json_object *settings) {
+static enum quern_pooling find_mode(struct hf_reader *reader, json_object *settings) {
     enum quern_pooling chosen = QUERN_POOLING_DEFAULT;
     json_object_object_foreach(settings, key, value) {
         bool is_named = strcmp(key, "pooling_mode") == 0;
@@ -52,16 +50,16 @@ static enum quern_pooling find_mode(struct config_reader *reader, json_object *s
                 choose_mode(reader, json_name(json_object_array_get_idx(value, i)), &chosen);
         } else if (is_named && value) {
             choose_mode(reader, json_name(value), &chosen);
-        } else if (starts_with(key, MODE_PREFIX) && config_flag(reader, key, value, false)) {
+        } else if (starts_with(key, MODE_PREFIX) && hf_flag(reader, key, value, false)) {
             choose_mode(reader, key + strlen(MODE_PREFIX), &chosen);
         }
     }
     return chosen;
 }
 
-static void read_pooling(struct config_reader *reader, const char *folder, const char *path) {
+static void read_pooling(struct hf_reader *reader, const char *folder, const char *path) {
     if (!path || strstr(path, "..")) {
-        config_refuse(reader, "the Pooling module's path is not inside the folder");
+        hf_refuse(reader, "the Pooling module's path is not inside the folder");
         return;
     }
     json_object *settings = read_file(reader, folder, path, "config.json");
@@ -69,67 +67,67 @@ static void read_pooling(struct config_reader *reader, const char *folder, const
                                      ? find_mode(reader, settings)
                                      : QUERN_POOLING_DEFAULT;
     if (pooling == QUERN_POOLING_DEFAULT)
-        config_refuse(reader, "%.200s/config.json is missing, or names no pooling mode", path);
-    config_put_size(reader, "pooling_type", pooling - QUERN_POOLING_NONE);
+        hf_refuse(reader, "%.200s/config.json is missing, or names no pooling mode", path);
+    hf_put_size(reader, "pooling_type", pooling - QUERN_POOLING_NONE);
     json_object_put(settings);
 }
 
-static void read_module(struct config_reader *reader, const char *folder, json_object *module) {
+static void read_module(struct hf_reader *reader, const char *folder, json_object *module) {
     const char *type = json_member_string(module, "type");
     if (!type) {
-        config_refuse(reader, "one of modules.json has no type");
+        hf_refuse(reader, "one of modules.json has no type");
         return;
     }
     const char *name = strrchr(type, '.') ? strrchr(type, '.') + 1 : type;
     if (strcmp(name, "Pooling") == 0)
         read_pooling(reader, folder, json_member_string(module, "path"));
     else if (strcmp(name, "Transformer") != 0 && strcmp(name, "Normalize") != 0 &&
-             !(strcmp(name, "LogitScore") == 0 && reader->config->is_qwen3_reranker))
-        config_refuse(reader,
-                      "modules.json lists %.200s, which is not supported; Quern has "
-                      "Transformer, Pooling and Normalize",
-                      type);
+             !(strcmp(name, "LogitScore") == 0 && reader->hf->is_qwen3_reranker))
+        hf_refuse(reader,
+                  "modules.json lists %.200s, which is not supported; Quern has "
+                  "Transformer, Pooling and Normalize",
+                  type);
 }
 
-static void read_input_settings(struct config_reader *reader, const char *folder) {
+static void read_input_settings(struct hf_reader *reader, const char *folder) {
     json_object *own = read_file(reader, folder, ".", "sentence_bert_config.json");
     json_object *tokenizer = read_file(reader, folder, ".", "tokenizer_config.json");
     json_object *length = json_object_object_get(own, "max_seq_length");
     if (!length)
         length = json_object_object_get(tokenizer, "model_max_length");
-    if (length && json_object_get_double(length) < (double)reader->config->context)
-        config_put_size(reader, "max_seq_length", config_size(reader, "max_seq_length", length, 0));
+    if (length && json_object_get_double(length) < (double)reader->hf->context)
+        hf_put_size(reader, "max_seq_length", hf_size(reader, "max_seq_length", length, 0));
     if (json_object_get_boolean(json_object_object_get(own, "do_lower_case")) &&
         !json_object_get_boolean(json_object_object_get(tokenizer, "do_lower_case")))
-        config_refuse(reader, "sentence_bert_config.json sets do_lower_case for a tokenizer that "
-                              "does not, which is not supported");
+        hf_refuse(reader, "sentence_bert_config.json sets do_lower_case for a tokenizer that "
+                          "does not, which is not supported");
     json_object_put(own);
     json_object_put(tokenizer);
 }
 
 /* sentence-transformers applies these to every text without being asked. */
-static void refuse_implied_steps(struct config_reader *reader, const char *folder) {
+static void refuse_implied_steps(struct hf_reader *reader, const char *folder) {
     static const char file[] = "config_sentence_transformers.json";
     json_object *settings = read_file(reader, folder, ".", file);
     const char *name = json_member_string(settings, "default_prompt_name");
     const char *prompt =
         name ? json_member_string(json_member(settings, "prompts", json_type_object), name) : NULL;
-    if (prompt && *prompt && !reader->config->is_qwen3_reranker)
-        config_refuse(reader,
-                      "%s sets default_prompt_name, which is not supported; set it to null, and "
-                      "start each text with '%.200s'",
-                      file, prompt);
+    if (prompt && *prompt && !reader->hf->is_qwen3_reranker)
+        hf_refuse(reader,
+                  "%s sets default_prompt_name, which is not supported; set it to null, and "
+                  "start each text with '%.200s'",
+                  file, prompt);
     if (json_member(settings, "truncate_dim", json_type_int))
-        config_refuse(reader,
-                      "%s sets truncate_dim, which is not supported; set it to null, and cut the "
-                      "embeddings yourself",
-                      file);
+        hf_refuse(reader,
+                  "%s sets truncate_dim, which is not supported; set it to null, and cut the "
+                  "embeddings yourself",
+                  file);
     json_object_put(settings);
 }
 
-bool hf_read_modules(const char *folder, struct checkpoint *checkpoint, struct hf_config *config,
+bool hf_read_modules(const char *folder, struct checkpoint *checkpoint, struct hf_config *hf,
                      quern_error *error) {
-    struct config_reader reader = {.checkpoint = checkpoint, .config = config, .error = error};
+    struct hf_reader reader = {.checkpoint = checkpoint, .hf = hf, .error = error};
     json_object *modules = read_file(&reader, folder, ".", "modules.json");
     if (json_object_is_type(modules, json_type_array)) {
         for (size_t i = 0; i < json_object_array_length(modules); i++)
@@ -137,7 +135,7 @@ bool hf_read_modules(const char *folder, struct checkpoint *checkpoint, struct h
         read_input_settings(&reader, folder);
         refuse_implied_steps(&reader, folder);
     } else if (modules) {
-        config_refuse(&reader, "modules.json should be a list");
+        hf_refuse(&reader, "modules.json should be a list");
     }
     json_object_put(modules);
     return !reader.failed || FAIL_IN(error, "%s", folder);

@@ -9,7 +9,7 @@
 
 /* Where the base model and its head lie: under one of the usual names, alone, or as the language
  * part of a larger model. */
-static const struct layout {
+static const struct name_layout {
     const char *base, *head;
 } layouts[] = {
     {"model.", ""},
@@ -69,7 +69,7 @@ const struct tensor *names_take_bias(const struct stored_names *names, const cha
 
 static void spell_layers(const struct stored_names *names, char prefix[TENSOR_NAME_SIZE]) {
     snprintf(prefix, TENSOR_NAME_SIZE, "%s%s", names->layout->base,
-             names->config->family->hf_layer_prefix);
+             names->hf->family->hf_layer_prefix);
 }
 
 bool names_spell(const struct stored_names *names, const struct tensor_spec *spec, size_t spelling,
@@ -83,7 +83,7 @@ bool names_spell(const struct stored_names *names, const struct tensor_spec *spe
     spell_layers(names, prefix);
     bool is_head = starts_with(own, HEAD_MARK);
     own += is_head ? strlen(HEAD_MARK) : 0;
-    int used = spec->role >= FIRST_LAYER_ROLE
+    int used = role_is_per_layer(spec->role)
                    ? snprintf(name, STORED_NAME_SIZE, "%s%zu.", prefix, layer)
                    : snprintf(name, STORED_NAME_SIZE, "%s",
                               is_head ? names->layout->head : names->layout->base);
@@ -128,10 +128,11 @@ static void unwrap(char *name) {
 }
 
 bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
-                const struct hf_config *config, quern_error *error) {
+                const struct hf_config *hf, quern_error *error) {
     size_t count = checkpoint->storage->tensor_count;
-    *names = (struct stored_names){config, checkpoint->storage,
-                                   (const struct tensor **)checkpoint_alloc(
+    *names = (struct stored_names){.hf = hf,
+                                   .store = checkpoint->storage,
+                                   .sorted = (const struct tensor **)checkpoint_alloc(
                                        checkpoint, count * sizeof(struct tensor *), error),
                                    .used = checkpoint_alloc(checkpoint, count, error)};
     if (!names->sorted || !names->used)
@@ -150,7 +151,7 @@ bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
 }
 
 static bool is_ignored(const struct stored_names *names, const char *name) {
-    for (const char *const *part = names->config->family->hf_ignored; part && *part; part++)
+    for (const char *const *part = names->hf->family->hf_ignored; part && *part; part++)
         if (strstr(name, *part))
             return true;
     /* Old checkpoints saved RoPE's frequencies and tables, which follow from config.json. */
@@ -162,15 +163,14 @@ static bool is_harmless(const struct stored_names *names, const char *name) {
     char prefix[TENSOR_NAME_SIZE];
     spell_layers(names, prefix);
     if (starts_with(name, prefix))
-        return strtoull(name + strlen(prefix), NULL, 10) >= names->config->layers;
+        return strtoull(name + strlen(prefix), NULL, 10) >= names->hf->layers;
     /* Reinforcement learning adds a value head, which generating never uses. */
     if (tensor_is_companion(name) || starts_with(name, "v_head."))
         return true;
     /* The towers of multimodal models have many names, but lie outside the language model. */
     size_t stem = stem_length(name, ".bias");
     const struct tensor *weight = stem ? find(names, name, stem, ".weight") : NULL;
-    return names->config->is_multimodal &&
-           !(weight && names->used[weight - names->store->tensors]) &&
+    return names->hf->is_multimodal && !(weight && names->used[weight - names->store->tensors]) &&
            (!strstr(names->layout->base, "_model.") || !starts_with(name, names->layout->base));
 }
 
@@ -200,7 +200,7 @@ bool names_check_leftovers(const struct stored_names *names, const quern_reporte
                 name);
         if (!is_harmless(names, name))
             return FAIL(error, "the tensor %.200s has no place in a %s model", name,
-                        names->config->family->name);
+                        names->hf->family->name);
         example = count++ ? example : name;
     }
     if (example)

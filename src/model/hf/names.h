@@ -2,21 +2,21 @@
 #ifndef QUERN_MODEL_HF_NAMES_H
 #define QUERN_MODEL_HF_NAMES_H
 
-#include "model/hf/config.h"
+#include "model/hf/reader.h"
 
 #define STORED_NAME_SIZE (2 * TENSOR_NAME_SIZE)
 
 struct stored_names {
-    const struct hf_config *config;
+    const struct hf_config *hf;
     const struct tensor_store *store;
     const struct tensor **sorted;
     bool *used; /* for each stored tensor */
-    const struct layout *layout;
+    const struct name_layout *layout;
 };
 
 /* What it allocates lives as long as the checkpoint. */
 bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
-                const struct hf_config *config, quern_error *error);
+                const struct hf_config *hf, quern_error *error);
 
 /* The stored name of one of a row's spellings. False if it has not so many. */
 bool names_spell(const struct stored_names *names, const struct tensor_spec *spec, size_t spelling,

@@ -30,14 +30,14 @@ static bool search_readme(const char *folder, bool *found, quern_error *error) {
     return ok;
 }
 
-bool hf_recognize_reranker(const char *folder, const struct metadata *meta,
-                           struct hf_config *config, quern_error *error) {
-    if (strcmp(config->family->name, "qwen3") != 0)
+bool hf_recognize_reranker(const char *folder, const struct metadata *meta, struct hf_config *hf,
+                           quern_error *error) {
+    if (strcmp(hf->family->name, "qwen3") != 0)
         return true;
     const char *name = NULL;
     meta_get_string(meta, "general.name", &name, NULL);
-    config->is_qwen3_reranker = mentions(name, NAME) || mentions(config->origin, NAME);
-    return config->is_qwen3_reranker || search_readme(folder, &config->is_qwen3_reranker, error);
+    hf->is_qwen3_reranker = mentions(name, NAME) || mentions(hf->origin, NAME);
+    return hf->is_qwen3_reranker || search_readme(folder, &hf->is_qwen3_reranker, error);
 }
 
 static bool find_token(const struct metadata *meta, struct meta_string text, uint32_t *id,
@@ -68,9 +68,9 @@ static bool add_classifier(struct checkpoint *checkpoint, const char *name, quer
                           COUNT_OF(answers), error);
 }
 
-bool hf_complete_reranker(struct checkpoint *checkpoint, const struct hf_config *config,
+bool hf_complete_reranker(struct checkpoint *checkpoint, const struct hf_config *hf,
                           quern_error *error) {
-    const char *name = family_tensor(config->family, ROLE_CLASSIFIER)->gguf_name;
+    const char *name = family_tensor(hf->family, ROLE_CLASSIFIER)->gguf_name;
     struct metadata *meta = &checkpoint->meta;
     return (checkpoint_find(checkpoint, name) || add_classifier(checkpoint, name, error)) &&
            meta_set_u32(meta, "qwen3.pooling_type", QUERN_POOLING_RANK - QUERN_POOLING_NONE,

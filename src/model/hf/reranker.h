@@ -3,15 +3,15 @@
 #ifndef QUERN_MODEL_HF_RERANKER_H
 #define QUERN_MODEL_HF_RERANKER_H
 
-#include "model/hf/config.h"
+#include "model/hf/reader.h"
 
 /* No setting tells it from a chat model, so this goes by general.name, the name of the model that
  * it was tuned from, and the title in README.md. */
-bool hf_recognize_reranker(const char *folder, const struct metadata *meta,
-                           struct hf_config *config, quern_error *error);
+bool hf_recognize_reranker(const char *folder, const struct metadata *meta, struct hf_config *hf,
+                           quern_error *error);
 /* Adds the question, and the classifier if the folder has none. The tensors and the tokenizer must
  * be in place. */
-bool hf_complete_reranker(struct checkpoint *checkpoint, const struct hf_config *config,
+bool hf_complete_reranker(struct checkpoint *checkpoint, const struct hf_config *hf,
                           quern_error *error);
 
 #endif

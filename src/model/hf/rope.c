@@ -1,6 +1,7 @@
-/* RoPE's settings in config.json, in all their spellings. */
+#include "model/hf/rope.h"
+
 #include "base/portable_math.h"
-#include "model/hf/config.h"
+#include "model/mixers/rope.h"
 
 #include <math.h>
 #include <string.h>
@@ -44,7 +45,7 @@ static const char *const partial_keys[] = {"partial_rotary_factor", "rope_pct", 
 static const char *const original_context_keys[] = {ORIGINAL_CONTEXT, NULL};
 
 struct rope_reader {
-    struct config_reader *reader;
+    struct hf_reader *reader;
     json_object *twins[2]; /* rope_parameters and rope_scaling; either may be NULL */
     double theta, part;
 };
@@ -56,28 +57,27 @@ static bool is_known(const char *key) {
     return *known != NULL;
 }
 
-static json_object *check_group(struct config_reader *reader, const char *name,
-                                json_object *group) {
+static json_object *check_group(struct hf_reader *reader, const char *name, json_object *group) {
     if (!json_object_is_type(group, json_type_object)) {
         if (group)
-            config_refuse(reader, "%s should be an object", name);
+            hf_refuse(reader, "%s should be an object", name);
         return NULL;
     }
     json_object_object_foreach(group, key, value) {
         if (value && !is_known(key))
-            config_refuse(reader, "%s has the key %.100s, which is not supported", name, key);
+            hf_refuse(reader, "%s has the key %.100s, which is not supported", name, key);
     }
     return group;
 }
 
 /* A group holds the settings, or a group of them for each type of layer. */
-static struct rope_reader open_groups(struct config_reader *reader, bool own_window_rope) {
+static struct rope_reader open_groups(struct hf_reader *reader, bool own_window_rope) {
     static const char *const names[] = {"rope_parameters", "rope_scaling"};
     const char *layer_type =
-        own_window_rope || reader->config->window ? "sliding_attention" : "full_attention";
+        own_window_rope || reader->hf->window ? "sliding_attention" : "full_attention";
     struct rope_reader rope = {.reader = reader};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        json_object *group = config_find(reader, names[i]);
+        json_object *group = hf_find(reader, names[i]);
         json_object *inner = json_member(group, layer_type, json_type_object);
         rope.twins[i] = check_group(reader, names[i], inner || own_window_rope ? inner : group);
     }
@@ -93,8 +93,8 @@ static bool are_equal(json_object *a, json_object *b) {
 static json_object *agree(const struct rope_reader *rope, const char *key, json_object *a,
                           json_object *b) {
     if (a && b && !are_equal(a, b))
-        config_refuse(rope->reader, "rope_parameters and rope_scaling disagree about %s; keep one",
-                      key);
+        hf_refuse(rope->reader, "rope_parameters and rope_scaling disagree about %s; keep one",
+                  key);
     return a ? a : b;
 }
 
@@ -108,7 +108,7 @@ static json_object *find_anywhere(const struct rope_reader *rope, const char *ke
     json_object *value = find(rope, key);
     json_object *assumed = NULL;
     for (; !value && *outer_keys; outer_keys++) {
-        value = config_find(rope->reader, *outer_keys);
+        value = hf_find(rope->reader, *outer_keys);
         /* A default under one spelling yields to a value under another. */
         if (value && value == json_object_object_get(rope->reader->defaults, *outer_keys)) {
             assumed = value;
@@ -119,39 +119,39 @@ static json_object *find_anywhere(const struct rope_reader *rope, const char *ke
 }
 
 static double number(const struct rope_reader *rope, const char *key, double fallback) {
-    return config_number(rope->reader, key, find(rope, key), fallback);
+    return hf_number(rope->reader, key, find(rope, key), fallback);
 }
 
 static size_t original_context(const struct rope_reader *rope, size_t fallback) {
-    return config_size(rope->reader, ORIGINAL_CONTEXT,
-                       find_anywhere(rope, ORIGINAL_CONTEXT, original_context_keys), fallback);
+    return hf_size(rope->reader, ORIGINAL_CONTEXT,
+                   find_anywhere(rope, ORIGINAL_CONTEXT, original_context_keys), fallback);
 }
 
 static void copy_number(const struct rope_reader *rope, const char *key, const char *gguf_key) {
     if (find(rope, key))
-        config_put_number(rope->reader, gguf_key, number(rope, key, 1));
+        hf_put_number(rope->reader, gguf_key, number(rope, key, 1));
 }
 
 static void put_type(const struct rope_reader *rope, const char *name) {
-    config_put(rope->reader, "rope.scaling.type", META_STRING,
-               &(struct meta_string){name, strlen(name)});
+    hf_put(rope->reader, "rope.scaling.type", META_STRING,
+           &(struct meta_string){name, strlen(name)});
 }
 
 /* NULL after a failure. */
 static float *make_divisors(const struct rope_reader *rope, enum tensor_role role) {
-    struct config_reader *reader = rope->reader;
+    struct hf_reader *reader = rope->reader;
     if (reader->failed)
         return NULL;
-    float *divisors = checkpoint_alloc(
-        reader->checkpoint, reader->config->rope_size / 2 * sizeof(float), reader->error);
-    reader->config->made_tensors[role] = divisors;
+    float *divisors = checkpoint_alloc(reader->checkpoint,
+                                       reader->hf->rope_size / 2 * sizeof(float), reader->error);
+    reader->hf->made_tensors[role] = divisors;
     reader->failed = !divisors;
     return divisors;
 }
 
 static void read_linear(const struct rope_reader *rope) {
     if (!find(rope, "factor"))
-        config_refuse(rope->reader, "linear RoPE scaling has no factor");
+        hf_refuse(rope->reader, "linear RoPE scaling has no factor");
     put_type(rope, "linear");
     copy_number(rope, "factor", "rope.scaling.factor");
 }
@@ -160,8 +160,8 @@ static void read_llama3(const struct rope_reader *rope) {
     double factor = number(rope, "factor", 8), context = (double)original_context(rope, 8192);
     double low = number(rope, "low_freq_factor", 1), high = number(rope, "high_freq_factor", 4);
     if (low > high)
-        config_refuse(rope->reader, "low_freq_factor is above high_freq_factor");
-    size_t pairs = rope->reader->config->rope_size / 2;
+        hf_refuse(rope->reader, "low_freq_factor is above high_freq_factor");
+    size_t pairs = rope->reader->hf->rope_size / 2;
     float *divisors = make_divisors(rope, ROLE_ROPE_DIVISORS);
     for (size_t i = 0; divisors && i < pairs; i++) {
         double frequency = portable_exp(-portable_log(rope->theta) * (double)i / (double)pairs);
@@ -173,9 +173,9 @@ static void read_llama3(const struct rope_reader *rope) {
 
 /* Puts the original context, and returns the factor by which it is stretched. */
 static double read_stretch(const struct rope_reader *rope, size_t *original) {
-    size_t context = rope->reader->config->context;
+    size_t context = rope->reader->hf->context;
     *original = original_context(rope, context);
-    config_put_size(rope->reader, "rope.scaling.original_context_length", *original);
+    hf_put_size(rope->reader, "rope.scaling.original_context_length", *original);
     return number(rope, "factor", (double)context / (double)*original);
 }
 
@@ -189,11 +189,11 @@ static double read_mscale(const struct rope_reader *rope, const char *key) {
 }
 
 static void read_yarn(const struct rope_reader *rope) {
-    struct config_reader *reader = rope->reader;
+    struct hf_reader *reader = rope->reader;
     size_t original;
     put_type(rope, "yarn");
     double factor = read_stretch(rope, &original);
-    config_put_number(reader, "rope.scaling.factor", factor);
+    hf_put_number(reader, "rope.scaling.factor", factor);
     copy_number(rope, "beta_fast", "rope.scaling.yarn_beta_fast");
     copy_number(rope, "beta_slow", "rope.scaling.yarn_beta_slow");
     copy_number(rope, "attn_factor", "rope.scaling.attn_factor");
@@ -203,26 +203,25 @@ static void read_yarn(const struct rope_reader *rope) {
     double ratio = has_ratio ? yarn_magnitude(factor, mscale) / yarn_magnitude(factor, all) : 0;
     double attention_factor = number(rope, "attention_factor", ratio);
     if (attention_factor > 0)
-        config_put_number(reader, "rope.scaling.yarn_attn_factor", attention_factor);
+        hf_put_number(reader, "rope.scaling.yarn_attn_factor", attention_factor);
     else if (all > 0 || (mscale > 0 && mscale != 1))
-        config_refuse(reader, "mscale and mscale_all_dim are supported only together");
+        hf_refuse(reader, "mscale and mscale_all_dim are supported only together");
     if (number(rope, "extrapolation_factor", 1) != 1)
-        config_refuse(reader, "an extrapolation_factor other than 1 is not supported");
-    config_put_flag(reader, "rope.scaling.yarn_exact_ramp",
-                    !config_flag(reader, "truncate", find(rope, "truncate"), true));
+        hf_refuse(reader, "an extrapolation_factor other than 1 is not supported");
+    hf_put_flag(reader, "rope.scaling.yarn_exact_ramp",
+                !hf_flag(reader, "truncate", find(rope, "truncate"), true));
 }
 
 static void copy_divisors(const struct rope_reader *rope, const char *key, enum tensor_role role) {
-    size_t pairs = rope->reader->config->rope_size / 2;
+    size_t pairs = rope->reader->hf->rope_size / 2;
     json_object *list = find(rope, key);
     if (!json_object_is_type(list, json_type_array) || json_object_array_length(list) != pairs)
-        config_refuse(rope->reader, "%s should list %zu numbers", key, pairs);
+        hf_refuse(rope->reader, "%s should list %zu numbers", key, pairs);
     float *divisors = make_divisors(rope, role);
     for (size_t i = 0; divisors && i < pairs; i++) {
-        divisors[i] =
-            (float)config_number(rope->reader, key, json_object_array_get_idx(list, i), 0);
+        divisors[i] = (float)hf_number(rope->reader, key, json_object_array_get_idx(list, i), 0);
         if (divisors[i] == 0)
-            config_refuse(rope->reader, "%s holds a null", key);
+            hf_refuse(rope->reader, "%s holds a null", key);
     }
 }
 
@@ -232,15 +231,15 @@ static void read_longrope(const struct rope_reader *rope) {
     double factor = read_stretch(rope, &original), magnitude = 1;
     if (factor > 1 && original > 1)
         magnitude = sqrt(1 + portable_log(factor) / portable_log((double)original));
-    config_put_number(rope->reader, "rope.scaling.attn_factor",
-                      number(rope, "attention_factor", magnitude));
+    hf_put_number(rope->reader, "rope.scaling.attn_factor",
+                  number(rope, "attention_factor", magnitude));
     copy_divisors(rope, "short_factor", ROLE_ROPE_DIVISORS_SHORT);
     copy_divisors(rope, "long_factor", ROLE_ROPE_DIVISORS_LONG);
 }
 
 /* Pairs span the whole head, and only the fastest part of them turns. */
 static void read_proportional(const struct rope_reader *rope) {
-    size_t pairs = rope->reader->config->rope_size / 2;
+    size_t pairs = rope->reader->hf->rope_size / 2;
     size_t turning = (size_t)(rope->part * (double)pairs);
     float factor = (float)number(rope, "factor", 1);
     float *divisors = make_divisors(rope, ROLE_ROPE_DIVISORS);
@@ -256,12 +255,12 @@ static const struct {
                 {"su", read_longrope},   {"proportional", read_proportional}};
 
 /* NULL for a group that scales nothing. */
-static json_object *scaling_type(struct config_reader *reader, json_object *group) {
+static json_object *scaling_type(struct hf_reader *reader, json_object *group) {
     json_object *type = json_object_object_get(group, "rope_type");
     if (!type)
         type = json_object_object_get(group, "type");
     if (!type && json_object_object_get(group, "factor"))
-        config_refuse(reader, "a RoPE factor is given with no rope_type");
+        hf_refuse(reader, "a RoPE factor is given with no rope_type");
     return type && !json_is_text(type, "default") ? type : NULL;
 }
 
@@ -282,42 +281,41 @@ static void read_scaling(const struct rope_reader *rope, const char *type) {
             return;
         }
     }
-    config_refuse(rope->reader,
-                  "the rope_type '%.100s' is not supported; Quern has linear, llama3, yarn, "
-                  "longrope and proportional",
-                  type);
+    hf_refuse(rope->reader,
+              "the rope_type '%.100s' is not supported; Quern has linear, llama3, yarn, "
+              "longrope and proportional",
+              type);
 }
 
-void config_read_rope(struct config_reader *reader) {
-    struct hf_config *config = reader->config;
+void hf_read_rope(struct hf_reader *reader) {
+    struct hf_config *hf = reader->hf;
     struct rope_reader rope = open_groups(reader, false);
     rope.theta =
-        config_number(reader, "rope_theta", find_anywhere(&rope, "rope_theta", theta_keys), 10000);
-    rope.part = config_number(reader, "partial_rotary_factor",
-                              find_anywhere(&rope, "partial_rotary_factor", partial_keys), 1);
+        hf_number(reader, "rope_theta", find_anywhere(&rope, "rope_theta", theta_keys), 10000);
+    rope.part = hf_number(reader, "partial_rotary_factor",
+                          find_anywhere(&rope, "partial_rotary_factor", partial_keys), 1);
     const char *type = find_scaling(&rope);
     double spanned = type && strcmp(type, "proportional") == 0 ? 1 : rope.part;
-    config->rope_size = rope.part <= 1 ? (size_t)((double)config->head_size * spanned) : 0;
-    if (config->rope_size == 0 || config->rope_size % 2 || config->rope_size > MAX_ROPE_SIZE)
-        config_refuse(reader, "a partial_rotary_factor of %g and a head_dim of %zu cannot be used",
-                      rope.part, config->head_size);
-    config_put_size(reader, "rope.dimension_count", config->rope_size);
-    config_put_number(reader, "rope.freq_base", rope.theta);
+    hf->rope_size = rope.part <= 1 ? (size_t)((double)hf->head_size * spanned) : 0;
+    if (hf->rope_size == 0 || hf->rope_size % 2 || hf->rope_size > MAX_ROPE_SIZE)
+        hf_refuse(reader, "a partial_rotary_factor of %g and a head_dim of %zu cannot be used",
+                  rope.part, hf->head_size);
+    hf_put_size(reader, "rope.dimension_count", hf->rope_size);
+    hf_put_number(reader, "rope.freq_base", rope.theta);
     if (type && !reader->failed)
         read_scaling(&rope, type);
 }
 
-void config_read_window_rope(struct config_reader *reader) {
+void hf_read_window_rope(struct hf_reader *reader) {
     struct rope_reader rope = open_groups(reader, true);
     json_object *theta = find_anywhere(&rope, "rope_theta", window_theta_keys);
-    config_put_number(reader, "rope.freq_base_swa",
-                      config_number(reader, "rope_theta", theta, 10000));
+    hf_put_number(reader, "rope.freq_base_swa", hf_number(reader, "rope_theta", theta, 10000));
     if (find_scaling(&rope) || number(&rope, "partial_rotary_factor", 1) != 1)
-        config_refuse(
-            reader, "a rope_type or partial_rotary_factor for sliding_attention is not supported");
+        hf_refuse(reader,
+                  "a rope_type or partial_rotary_factor for sliding_attention is not supported");
 }
 
-json_object *config_find_in_rope(struct config_reader *reader, const char *key) {
+json_object *hf_find_in_rope(struct hf_reader *reader, const char *key) {
     struct rope_reader rope = open_groups(reader, false);
     return find(&rope, key);
 }

@@ -4,6 +4,7 @@
 #include "model/hf/names.h"
 #include "model/hf/transform.h"
 #include "model/hf/views.h"
+#include "model/load/read_config.h"
 #include "model/tensors.h"
 
 #include <stdio.h>
@@ -11,11 +12,11 @@
 
 struct mapper {
     struct checkpoint *checkpoint;
-    const struct hf_config *config;
-    struct model_config settings;
+    const struct hf_config *hf;
+    struct model_config config;
     struct stored_names names;
     size_t layer;
-    bool filled[ROLE_COUNT]; /* by a tensor that holds several, in this layer */
+    bool filled[ROLE_COUNT]; /* by a fused tensor, in this layer */
     quern_error *error;
 };
 
@@ -36,7 +37,7 @@ static bool fail_missing(const struct mapper *mapper, const char *name) {
 
 static bool stack_experts(const struct mapper *mapper, const struct tensor_spec *spec,
                           size_t spelling, struct tensor *found) {
-    size_t count = mapper->settings.routing.experts;
+    size_t count = config_dimension(&mapper->config, mapper->layer, DIM_EXPERTS);
     const struct tensor **experts = (const struct tensor **)checkpoint_alloc(
         mapper->checkpoint, count * sizeof(struct tensor *), mapper->error);
     for (size_t i = 0; experts && i < count; i++) {
@@ -92,7 +93,7 @@ static bool find_weight(const struct mapper *mapper, const struct tensor_spec *s
     return true;
 }
 
-static bool add_part(const struct mapper *mapper, const struct transform *transform,
+static bool add_view(const struct mapper *mapper, const struct transform *transform,
                      struct tensor tensor) {
     struct checkpoint *checkpoint = mapper->checkpoint;
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, mapper->error);
@@ -106,32 +107,31 @@ static bool add_part(const struct mapper *mapper, const struct transform *transf
     return true;
 }
 
-/* Adds a stored tensor as one of GGUF's, or as one for each of its parts. */
+/* Adds a stored tensor as one of GGUF's, or as one for each of its slices. */
 static bool add_tensor(struct mapper *mapper, const struct tensor_spec *spec,
                        const struct tensor *stored, bool is_bias) {
-    struct transform transform = {mapper->checkpoint,
-                                  mapper->config,
-                                  &mapper->settings,
-                                  mapper->layer,
-                                  spec,
-                                  spec,
-                                  0,
-                                  1,
-                                  is_bias};
-    const struct fusion *fusion = role_fusion(spec->role);
-    for (size_t i = 0; fusion && i < fusion->count; i++)
-        mapper->filled[fusion->parts[i].role] = true;
-    if (!fusion || !(spec->flags & HF_SPLIT))
-        return add_part(mapper, &transform, *stored);
+    struct transform transform = {.checkpoint = mapper->checkpoint,
+                                  .hf = mapper->hf,
+                                  .config = &mapper->config,
+                                  .layer = mapper->layer,
+                                  .stored = spec,
+                                  .made = spec,
+                                  .output_step = 1,
+                                  .is_bias = is_bias};
+    const struct role_traits *traits = &role_traits[spec->role];
+    for (size_t i = 0; i < traits->slice_count; i++)
+        mapper->filled[traits->slices[i].role] = true;
+    if (!(spec->flags & HF_SPLIT))
+        return add_view(mapper, &transform, *stored);
     bool alternate = spec->flags & TENSOR_ALTERNATING;
-    transform.output_step = alternate ? fusion->count : 1;
-    for (size_t i = 0; i < fusion->count; i++) {
-        transform.made = family_tensor(mapper->config->family, fusion->parts[i].role);
-        if (!add_part(mapper, &transform, *stored))
+    transform.output_step = alternate ? traits->slice_count : 1;
+    for (size_t i = 0; i < traits->slice_count; i++) {
+        transform.made = family_tensor(mapper->hf->family, traits->slices[i].role);
+        if (!add_view(mapper, &transform, *stored))
             return false;
         transform.first_output +=
             alternate ? 1
-                      : config_dimension(&mapper->settings, mapper->layer, fusion->parts[i].rows);
+                      : config_dimension(&mapper->config, mapper->layer, traits->slices[i].rows);
     }
     return true;
 }
@@ -144,21 +144,25 @@ static bool add_made_tensor(const struct mapper *mapper, const struct tensor_spe
         (struct tensor){.name = spec->gguf_name,
                         .type = type_by_id(TYPE_F32),
                         .rank = 1,
-                        .shape = {mapper->config->rope_size / 2, 1, 1, 1},
+                        .shape = {mapper->hf->rope_size / 2, 1, 1, 1},
                         .read = tensor_read_memory,
-                        .source = mapper->config->made_tensors[spec->role]};
+                        .source = mapper->hf->made_tensors[spec->role]};
     return true;
 }
 
+static bool add_bias(struct mapper *mapper, const struct tensor_spec *spec, const char *weight) {
+    const struct tensor *bias = names_take_bias(&mapper->names, weight);
+    return !bias || (check_type(mapper, bias) && add_tensor(mapper, spec, bias, true));
+}
+
 static bool map_role(struct mapper *mapper, enum tensor_role role, bool required) {
-    const struct tensor_spec *spec = family_tensor(mapper->config->family, role);
-    if (role < FIRST_LAYER_ROLE && mapper->config->made_tensors[role])
+    const struct tensor_spec *spec = family_tensor(mapper->hf->family, role);
+    if (mapper->hf->made_tensors[role])
         return add_made_tensor(mapper, spec);
-    bool has_role = layer_has_role(&mapper->settings, mapper->layer, role);
-    /* Folders may keep the key and value tensors of a layer that borrows its cache. */
-    bool is_spare = role >= ROLE_KEY && role <= ROLE_KEY_NORM &&
-                    mapper->settings.layer[mapper->layer].borrows_cache;
-    if (!spec || mapper->filled[role] || !(has_role || is_spare))
+    enum presence presence = mapper->hf->presence[role];
+    bool is_spare = layer_spares_role(&mapper->config, mapper->layer, role);
+    if (!spec || mapper->filled[role] || presence == ABSENT ||
+        !(is_spare || layer_has_role(&mapper->config, mapper->layer, role)))
         return true;
     char name[STORED_NAME_SIZE];
     struct tensor weight;
@@ -167,12 +171,11 @@ static bool map_role(struct mapper *mapper, enum tensor_role role, bool required
     if (is_spare)
         return true;
     if (!weight.name)
-        return (spec->flags & TENSOR_OPTIONAL && !required) || fail_missing(mapper, name);
-    const struct tensor *bias = spec->rows != DIM_ONE || mapper->settings.layer_norm
-                                    ? names_take_bias(&mapper->names, name)
-                                    : NULL;
+        return (spec->flags & TENSOR_OPTIONAL && !required && presence != PRESENT) ||
+               fail_missing(mapper, name);
     return add_tensor(mapper, spec, &weight, false) &&
-           (!bias || (check_type(mapper, bias) && add_tensor(mapper, spec, bias, true)));
+           ((spec->rows == DIM_ONE && mapper->config.norm != NORM_LAYER) ||
+            add_bias(mapper, spec, name));
 }
 
 static bool compare_tensors(const struct tensor *a, const struct tensor *b, bool *same,
@@ -195,9 +198,9 @@ static bool compare_tensors(const struct tensor *a, const struct tensor *b, bool
 /* Tied weights may be stored under either name or both. Two that differ are not tied, whatever
  * config.json says. */
 static bool map_embeddings(struct mapper *mapper) {
-    const struct hf_config *config = mapper->config;
-    const struct tensor_spec *in_spec = family_tensor(config->family, ROLE_EMBEDDING),
-                             *out_spec = family_tensor(config->family, ROLE_OUTPUT);
+    const struct hf_config *hf = mapper->hf;
+    const struct tensor_spec *in_spec = family_tensor(hf->family, ROLE_EMBEDDING),
+                             *out_spec = family_tensor(hf->family, ROLE_OUTPUT);
     if (!out_spec)
         return map_role(mapper, ROLE_EMBEDDING, true);
     char in_name[STORED_NAME_SIZE], out_name[STORED_NAME_SIZE];
@@ -205,46 +208,50 @@ static bool map_embeddings(struct mapper *mapper) {
     if (!find_weight(mapper, in_spec, &in, in_name) ||
         !find_weight(mapper, out_spec, &out, out_name))
         return false;
-    if (!in.name && config->tying == TYING_ON)
+    if (!in.name && hf->presence[ROLE_OUTPUT] == ABSENT)
         in = out;
     if (!in.name)
         return fail_missing(mapper, in_name);
-    if (!out.name && config->tying == TYING_OFF && !mapper->settings.pooling &&
-        !config->names_classifier)
+    if (!out.name && hf->presence[ROLE_OUTPUT] == PRESENT && !mapper->config.pooling &&
+        !hf->names_classifier)
         return FAIL(mapper->error, "tie_word_embeddings is false, but the tensor %s is missing",
                     out_name);
     bool tied = !out.name;
-    if (out.name && config->tying == TYING_ON && !compare_tensors(&in, &out, &tied, mapper->error))
+    if (out.name && hf->presence[ROLE_OUTPUT] == ABSENT &&
+        !compare_tensors(&in, &out, &tied, mapper->error))
         return false;
+    /* A bias needs a matrix of its own beside it. */
     return add_tensor(mapper, in_spec, &in, false) &&
-           (tied || add_tensor(mapper, out_spec, &out, false));
+           ((tied && !hf->has_output_bias) ||
+            add_tensor(mapper, out_spec, tied ? &in : &out, false)) &&
+           (!hf->has_output_bias || add_bias(mapper, out_spec, out_name));
 }
 
 /* A pooler counts only before a classifier: embedders carry one that they never use. */
 static bool map_classifier(struct mapper *mapper) {
     struct checkpoint *checkpoint = mapper->checkpoint;
     size_t before = checkpoint->tensor_count;
-    if (!map_role(mapper, ROLE_CLASSIFIER, mapper->config->names_classifier))
+    if (!map_role(mapper, ROLE_CLASSIFIER, mapper->hf->names_classifier))
         return FAIL_IN(mapper->error, "the classifier's head");
     if (checkpoint->tensor_count == before)
         return true;
     char key[TENSOR_NAME_SIZE];
-    snprintf(key, sizeof key, "%s.pooling_type", mapper->config->family->name);
+    snprintf(key, sizeof key, "%s.pooling_type", mapper->hf->family->name);
     return map_role(mapper, ROLE_POOLER, true) &&
-           (mapper->settings.pooling ||
+           (mapper->config.pooling ||
             meta_set_u32(&checkpoint->meta, key, QUERN_POOLING_RANK - QUERN_POOLING_NONE,
                          mapper->error));
 }
 
 static bool map_other_roles(struct mapper *mapper) {
-    for (enum tensor_role role = 0; role < FIRST_LAYER_ROLE; role++)
-        if (role != ROLE_EMBEDDING && role != ROLE_OUTPUT && role != ROLE_POOLER &&
-            role != ROLE_CLASSIFIER && !map_role(mapper, role, false))
+    for (enum tensor_role role = 0; role < ROLE_COUNT; role++)
+        if (!role_is_per_layer(role) && role != ROLE_EMBEDDING && role != ROLE_OUTPUT &&
+            role != ROLE_POOLER && role != ROLE_CLASSIFIER && !map_role(mapper, role, false))
             return false;
-    for (; mapper->layer < mapper->settings.layers; mapper->layer++) {
+    for (; mapper->layer < mapper->config.layer_count; mapper->layer++) {
         memset(mapper->filled, 0, sizeof mapper->filled);
-        for (enum tensor_role role = FIRST_LAYER_ROLE; role < ROLE_COUNT; role++)
-            if (!map_role(mapper, role, false))
+        for (enum tensor_role role = 0; role < ROLE_COUNT; role++)
+            if (role_is_per_layer(role) && !map_role(mapper, role, false))
                 return false;
     }
     return true;
@@ -252,20 +259,23 @@ static bool map_other_roles(struct mapper *mapper) {
 
 static bool check_whole(struct mapper *mapper) {
     struct model_tensors tensors;
-    if (!config_read(mapper->checkpoint, &mapper->settings, mapper->error))
+    config_release(&mapper->config);
+    if (!config_read(mapper->checkpoint, &mapper->config, mapper->error))
         return false;
-    bool ok = model_find_tensors(mapper->checkpoint, &mapper->settings, &tensors, mapper->error);
+    bool ok = model_find_tensors(mapper->checkpoint, &mapper->config, &tensors, mapper->error);
     model_tensors_free(&tensors);
     return ok || FAIL_IN(mapper->error, "config.json does not fit the weights");
 }
 
-bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *config,
+bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *hf,
                     const quern_reporter *reporter, quern_error *error) {
-    struct mapper mapper = {.checkpoint = checkpoint, .config = config, .error = error};
-    size_t max = MAX_PARTS * checkpoint->storage->tensor_count + FIRST_LAYER_ROLE;
+    struct mapper mapper = {.checkpoint = checkpoint, .hf = hf, .error = error};
+    size_t max = MAX_SLICES * checkpoint->storage->tensor_count + ROLE_COUNT;
     checkpoint->tensors = checkpoint_alloc(checkpoint, max * sizeof(struct tensor), error);
-    return checkpoint->tensors && config_read_keys(checkpoint, &mapper.settings, error) &&
-           names_open(&mapper.names, checkpoint, config, error) && map_embeddings(&mapper) &&
-           map_classifier(&mapper) && map_other_roles(&mapper) &&
-           names_check_leftovers(&mapper.names, reporter, error) && check_whole(&mapper);
+    bool ok = checkpoint->tensors && config_read_keys(checkpoint, &mapper.config, error) &&
+              names_open(&mapper.names, checkpoint, hf, error) && map_embeddings(&mapper) &&
+              map_classifier(&mapper) && map_other_roles(&mapper) &&
+              names_check_leftovers(&mapper.names, reporter, error) && check_whole(&mapper);
+    config_release(&mapper.config);
+    return ok;
 }

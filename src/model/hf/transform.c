@@ -5,11 +5,11 @@
 #include "model/hf/views.h"
 
 static size_t size_of(const struct transform *transform, enum dimension dimension) {
-    return config_dimension(transform->settings, transform->layer, dimension);
+    return config_dimension(transform->config, transform->layer, dimension);
 }
 
 static size_t skipped(const struct transform *transform, enum dimension dimension) {
-    return dimension == DIM_POSITIONS ? transform->config->first_position : 0;
+    return dimension == DIM_POSITIONS ? transform->hf->first_position : 0;
 }
 
 /* Vectors and biases have their outputs in columns, as do matrices that are stored transposed. */
@@ -29,7 +29,7 @@ static bool check_shape(const struct transform *transform, struct tensor *tensor
     const struct tensor_spec *spec = transform->stored;
     bool is_vector = transform->is_bias || spec->rows == DIM_ONE;
     int axis = !outputs_are_columns(transform, tensor);
-    size_t stack = spec->flags & TENSOR_PER_EXPERT ? transform->settings->routing.experts : 1;
+    size_t stack = spec->flags & TENSOR_PER_EXPERT ? size_of(transform, DIM_EXPERTS) : 1;
     size_t shape[2];
     shape[axis] = size_of(transform, outputs_of(spec)) + skipped(transform, spec->rows);
     shape[!axis] = is_vector ? 1 : size_of(transform, spec->columns);
@@ -49,11 +49,11 @@ static bool check_shape(const struct transform *transform, struct tensor *tensor
     return true;
 }
 
-static size_t before_interleaving(const struct hf_config *config, size_t index) {
-    size_t channel = index % config->head_size;
-    if (channel >= config->rope_size)
+static size_t before_interleaving(const struct hf_config *hf, size_t index) {
+    size_t channel = index % hf->head_size;
+    if (channel >= hf->rope_size)
         return index;
-    return index - channel + channel / 2 + channel % 2 * (config->rope_size / 2);
+    return index - channel + channel / 2 + channel % 2 * (hf->rope_size / 2);
 }
 
 static size_t before_dealing(const struct delta_shape *delta, enum dimension dimension,
@@ -73,11 +73,12 @@ static size_t stored_index(const struct transform *transform, enum dimension dim
     if (flags & HF_DEAL_VALUE_HEADS &&
         (dimension == DIM_DELTA_QKV || dimension == DIM_DELTA_VALUES ||
          dimension == DIM_DELTA_HEADS))
-        index = before_dealing(&transform->settings->delta, dimension, index);
+        index =
+            before_dealing(&transform->config->layers[transform->layer].delta, dimension, index);
     if (!is_output)
         return index;
     if (flags & HF_INTERLEAVE_HEADS)
-        index = before_interleaving(transform->config, index);
+        index = before_interleaving(transform->hf, index);
     return skipped(transform, dimension) + transform->first_output + index * transform->output_step;
 }
 
@@ -107,10 +108,8 @@ static void negative_exp(float *row, size_t count) {
 
 /* GGUF's readers want F32 for whatever is added or convolved, and for routers. */
 static bool is_kept_in_f32(const struct transform *transform) {
-    enum tensor_role role = transform->made->role;
     return transform->is_bias || transform->made->rows == DIM_ONE ||
-           transform->made->rows == DIM_SINGLE || role == ROLE_POSITION_EMBEDDING ||
-           role == ROLE_TYPE_EMBEDDING || role == ROLE_DELTA_TAPS || role == ROLE_ROUTER;
+           transform->made->rows == DIM_SINGLE || role_traits[transform->made->role].stays_f32;
 }
 
 static bool change_values(const struct transform *transform, struct tensor *tensor,
@@ -121,7 +120,7 @@ static bool change_values(const struct transform *transform, struct tensor *tens
         change = add_one;
     else if (spec->flags & HF_NEGATIVE_EXP)
         change = negative_exp;
-    else if (spec->role == ROLE_OUTPUT && transform->config->unit_output_rows)
+    else if (spec->role == ROLE_OUTPUT && transform->hf->unit_output_rows)
         change = scale_to_unit;
     enum type_id type = is_kept_in_f32(transform) ? TYPE_F32 : tensor->type->id;
     return (!change && type == tensor->type->id) ||

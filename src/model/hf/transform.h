@@ -2,16 +2,16 @@
 #ifndef QUERN_MODEL_HF_TRANSFORM_H
 #define QUERN_MODEL_HF_TRANSFORM_H
 
-#include "model/hf/config.h"
+#include "model/hf/reader.h"
 
 struct transform {
     struct checkpoint *checkpoint;
-    const struct hf_config *config;
-    const struct model_config *settings;
+    const struct hf_config *hf;
+    const struct model_config *config;
     size_t layer;
-    /* The row of the stored tensor, and of the one to make: the same, or one of its parts. */
+    /* The row of the stored tensor, and of the one to make: the same, or one of its slices. */
     const struct tensor_spec *stored, *made;
-    size_t first_output, output_step; /* where that part lies */
+    size_t first_output, output_step; /* where that slice lies */
     bool is_bias;
 };
 

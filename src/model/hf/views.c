@@ -1,18 +1,18 @@
 #include "model/hf/views.h"
 
 #include "base/memory.h"
+#include "os/thread.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <string.h>
 
 struct held_matrix {
     struct view_memory memory;
-    pthread_mutex_t lock;
+    os_mutex lock;
     size_t rows_read;
 };
 
-struct view {
+struct tensor_view {
     struct tensor inner;
     union {
         const uint32_t *order;
@@ -22,9 +22,9 @@ struct view {
     };
 };
 
-static struct view *wrap(struct checkpoint *checkpoint, struct tensor *tensor, tensor_reader *read,
-                         quern_error *error) {
-    struct view *view = checkpoint_alloc(checkpoint, sizeof *view, error);
+static struct tensor_view *wrap(struct checkpoint *checkpoint, struct tensor *tensor,
+                                tensor_reader *read, quern_error *error) {
+    struct tensor_view *view = checkpoint_alloc(checkpoint, sizeof *view, error);
     if (view) {
         view->inner = *tensor;
         tensor->read = read;
@@ -45,7 +45,7 @@ static uint8_t *copy_rows(const struct tensor *tensor, size_t first, size_t coun
 
 static bool read_chosen_rows(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                              quern_error *error) {
-    const struct view *view = tensor->source;
+    const struct tensor_view *view = tensor->source;
     for (size_t done = 0, run; done < count; done += run) {
         size_t matrix = (first + done) / tensor->shape[1], row = (first + done) % tensor->shape[1];
         size_t max = min_size(count - done, tensor->shape[1] - row);
@@ -60,7 +60,7 @@ static bool read_chosen_rows(const struct tensor *tensor, size_t first, size_t c
 
 static bool read_chosen_columns(const struct tensor *tensor, size_t first, size_t count,
                                 uint8_t *rows, quern_error *error) {
-    const struct view *view = tensor->source;
+    const struct tensor_view *view = tensor->source;
     size_t size = tensor->type->block_bytes;
     uint8_t *whole = copy_rows(&view->inner, first, count, error);
     if (!whole)
@@ -74,7 +74,7 @@ static bool read_chosen_columns(const struct tensor *tensor, size_t first, size_
 
 static bool choose(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
                    const uint32_t *order, size_t count, quern_error *error) {
-    struct view *view =
+    struct tensor_view *view =
         wrap(checkpoint, tensor, axis ? read_chosen_rows : read_chosen_columns, error);
     if (!view)
         return false;
@@ -107,14 +107,14 @@ static void copy_transposed(const struct tensor *tensor, const uint8_t *matrix, 
 
 static bool read_transposed(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                             quern_error *error) {
-    const struct view *view = tensor->source;
+    const struct tensor_view *view = tensor->source;
     size_t height = tensor->shape[1], inner_height = tensor->shape[0];
     bool ok = true;
     for (size_t done = 0, run; ok && done < count; done += run) {
         size_t matrix = (first + done) / height, row = (first + done) % height;
         struct held_matrix *held = &view->held[matrix];
         run = min_size(count - done, height - row);
-        pthread_mutex_lock(&held->lock);
+        os_lock(&held->lock);
         if (!held->memory.data)
             held->memory.data = copy_rows(&view->inner, matrix * inner_height, inner_height, error);
         ok = held->memory.data != NULL;
@@ -126,7 +126,7 @@ static bool read_transposed(const struct tensor *tensor, size_t first, size_t co
             held->memory.data = NULL;
             held->rows_read = 0;
         }
-        pthread_mutex_unlock(&held->lock);
+        os_unlock(&held->lock);
     }
     return ok;
 }
@@ -134,12 +134,11 @@ static bool read_transposed(const struct tensor *tensor, size_t first, size_t co
 bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error) {
     size_t matrices = tensor->shape[2];
     struct held_matrix *held = checkpoint_alloc(checkpoint, matrices * sizeof *held, error);
-    struct view *view = held ? wrap(checkpoint, tensor, read_transposed, error) : NULL;
+    struct tensor_view *view = held ? wrap(checkpoint, tensor, read_transposed, error) : NULL;
     if (!view)
         return false;
     for (size_t i = 0; i < matrices; i++) {
-        held[i] = (struct held_matrix){{.next = checkpoint->view_memory},
-                                       .lock = PTHREAD_MUTEX_INITIALIZER};
+        held[i] = (struct held_matrix){.memory.next = checkpoint->view_memory};
         checkpoint->view_memory = &held[i].memory;
     }
     view->held = held;
@@ -158,7 +157,7 @@ void scale_to_unit(float *row, size_t count) {
 
 static bool read_changed(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                          quern_error *error) {
-    const struct view *view = tensor->source;
+    const struct tensor_view *view = tensor->source;
     size_t columns = tensor->shape[0];
     float *values = mem_alloc(count, columns * sizeof *values, error);
     bool ok = values && tensor_read_floats(&view->inner, first, count, values, error);
@@ -175,7 +174,7 @@ static bool read_changed(const struct tensor *tensor, size_t first, size_t count
 
 bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum type_id type,
                   row_change *change, quern_error *error) {
-    struct view *view = wrap(checkpoint, tensor, read_changed, error);
+    struct tensor_view *view = wrap(checkpoint, tensor, read_changed, error);
     if (!view)
         return false;
     view->change = change;
@@ -207,7 +206,7 @@ void view_stacked(struct tensor *tensor, const struct tensor *const *matrices, s
 /* GGUF's block is the exponent, then value i and value i + 16 in one byte. */
 static bool read_mxfp4(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                        quern_error *error) {
-    const struct view *view = tensor->source;
+    const struct tensor_view *view = tensor->source;
     size_t blocks = view->scales->shape[0];
     uint8_t *pairs = copy_rows(&view->inner, first * blocks, count * blocks, error);
     uint8_t *exponents = pairs ? copy_rows(view->scales, first, count, error) : NULL;
@@ -227,7 +226,7 @@ static bool read_mxfp4(const struct tensor *tensor, size_t first, size_t count, 
 
 bool view_mxfp4(struct checkpoint *checkpoint, struct tensor *tensor, const struct tensor *scales,
                 quern_error *error) {
-    struct view *view = wrap(checkpoint, tensor, read_mxfp4, error);
+    struct tensor_view *view = wrap(checkpoint, tensor, read_mxfp4, error);
     if (!view)
         return false;
     view->scales = scales;

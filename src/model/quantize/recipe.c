@@ -1,7 +1,7 @@
 #include "model/quantize/recipe.h"
 
 #include "base/memory.h"
-#include "model/config.h"
+#include "model/load/read_config.h"
 #include "model/quantize/importance.h"
 #include "model/quantize/recipe_rules.h"
 #include "model/quantize/type_view.h"

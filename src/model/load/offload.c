@@ -1,4 +1,4 @@
-#include "model/offload.h"
+#include "model/load/offload.h"
 
 #include <string.h>
 
@@ -28,16 +28,17 @@ bool offload_find_device(const quern_model_options *options, struct device *devi
                           options->main_gpu, count);
 }
 
-struct placement offload_place(const struct blueprint *blueprint,
-                               const quern_model_options *options, struct share share,
+struct placement offload_place(const struct model_config *config,
+                               const struct model_tensors *tensors,
+                               const quern_model_options *options, struct layer_range range,
                                const struct device *device) {
-    size_t layers = options->gpu_layers < 0 ? share.end + 1 : (size_t)options->gpu_layers;
+    size_t layers = options->gpu_layers < 0 ? range.end + 1 : (size_t)options->gpu_layers;
     for (;; layers--) {
-        struct placement placement = place_on_device(&blueprint->settings, share, layers,
-                                                     (size_t)options->cpu_expert_layers);
+        struct placement placement =
+            place_on_device(config, range, layers, (size_t)options->cpu_expert_layers);
         /* The context is not known yet, so it gets a quarter of the memory. */
         if (options->gpu_layers != QUERN_GPU_LAYERS_AUTO ||
-            placed_bytes(&blueprint->tensors, &placement, DEVICE) <= device->free_bytes / 4 * 3)
+            placed_bytes(tensors, &placement, DEVICE) <= device->free_bytes / 4 * 3)
             return placement;
     }
 }

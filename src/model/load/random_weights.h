@@ -1,6 +1,6 @@
 /* A model with the shapes of a config.json and random weights, to time where there is no model. */
-#ifndef QUERN_MODEL_RANDOM_WEIGHTS_H
-#define QUERN_MODEL_RANDOM_WEIGHTS_H
+#ifndef QUERN_MODEL_LOAD_RANDOM_WEIGHTS_H
+#define QUERN_MODEL_LOAD_RANDOM_WEIGHTS_H
 
 #include "quern.h"
 

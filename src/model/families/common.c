@@ -1,5 +1,4 @@
-/* The tables of tensors that several families share. */
-#include "model/family.h"
+#include "model/families/common.h"
 
 /* The plain pre-norm decoder. */
 const struct tensor_spec decoder_tensors[] = {
@@ -14,18 +13,27 @@ const struct tensor_spec decoder_tensors[] = {
     {ROLE_QKV, "attn_qkv.weight", NULL, DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
     {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, 0},
     {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, 0},
-    {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_KEYS, 0},
+    {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_VALUES, 0},
     {ROLE_ATTENTION_OUT, "attn_output.weight", "self_attn.o_proj.weight", DIM_ATTENDED, DIM_WIDTH, 0},
     {ROLE_FFN_NORM, "ffn_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_GATE, "ffn_gate.weight", "mlp.gate_proj.weight", DIM_WIDTH, DIM_FFN, 0},
     {ROLE_UP, "ffn_up.weight", "mlp.up_proj.weight", DIM_WIDTH, DIM_FFN, 0},
     {ROLE_DOWN, "ffn_down.weight", "mlp.down_proj.weight", DIM_FFN, DIM_WIDTH, 0},
     {ROLE_ROUTER, "ffn_gate_inp.weight", "mlp.gate.weight|block_sparse_moe.gate.weight", DIM_WIDTH, DIM_EXPERTS, 0},
-    {ROLE_CHOICE_BIAS, "exp_probs_b.bias", NULL, DIM_EXPERTS, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_SELECTION_BIAS, "exp_probs_b.bias", NULL, DIM_EXPERTS, DIM_ONE, TENSOR_OPTIONAL},
     {ROLE_EXPERT_GATE_UP, "ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj", DIM_WIDTH, DIM_EXPERT_GATE_UP, TENSOR_PER_EXPERT | TENSOR_OPTIONAL | HF_SPLIT},
     {ROLE_EXPERT_GATE, "ffn_gate_exps.weight", "mlp.experts.#.gate_proj.weight|block_sparse_moe.experts.#.w1.weight", DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
     {ROLE_EXPERT_UP, "ffn_up_exps.weight", "mlp.experts.#.up_proj.weight|block_sparse_moe.experts.#.w3.weight", DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
     {ROLE_EXPERT_DOWN, "ffn_down_exps.weight", "mlp.experts.#.down_proj.weight|block_sparse_moe.experts.#.w2.weight|mlp.experts.down_proj", DIM_EXPERT_FFN, DIM_WIDTH, TENSOR_PER_EXPERT},
+    {0},
+    /* clang-format on */
+};
+
+/* GGUF's llama rotates neighbouring channels. */
+const struct tensor_spec llama_tensors[] = {
+    /* clang-format off */
+    {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, HF_INTERLEAVE_HEADS},
+    {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, HF_INTERLEAVE_HEADS},
     {0},
     /* clang-format on */
 };
@@ -40,9 +48,9 @@ const struct tensor_spec head_norm_tensors[] = {
 /* An expert that every token uses, behind a gate of its own. */
 const struct tensor_spec shared_expert_tensors[] = {
     /* clang-format off */
-    {ROLE_GATE, "ffn_gate_shexp.weight", "mlp.shared_expert.gate_proj.weight", DIM_WIDTH, DIM_FFN, 0},
-    {ROLE_UP, "ffn_up_shexp.weight", "mlp.shared_expert.up_proj.weight", DIM_WIDTH, DIM_FFN, 0},
-    {ROLE_DOWN, "ffn_down_shexp.weight", "mlp.shared_expert.down_proj.weight", DIM_FFN, DIM_WIDTH, 0},
+    {ROLE_SHARED_GATE, "ffn_gate_shexp.weight", "mlp.shared_expert.gate_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
+    {ROLE_SHARED_UP, "ffn_up_shexp.weight", "mlp.shared_expert.up_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
+    {ROLE_SHARED_DOWN, "ffn_down_shexp.weight", "mlp.shared_expert.down_proj.weight", DIM_SHARED_FFN, DIM_WIDTH, 0},
     {ROLE_SHARED_EXPERT_GATE, "ffn_gate_inp_shexp.weight", "mlp.shared_expert_gate.weight", DIM_WIDTH, DIM_SINGLE, 0},
     {0},
     /* clang-format on */
@@ -59,7 +67,7 @@ const struct tensor_spec encoder_tensors[] = {
     {ROLE_QKV, "attn_qkv.weight", NULL, DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
     {ROLE_QUERY, "attn_q.weight", "attention.self.query.weight", DIM_WIDTH, DIM_QUERIES, 0},
     {ROLE_KEY, "attn_k.weight", "attention.self.key.weight", DIM_WIDTH, DIM_KEYS, 0},
-    {ROLE_VALUE, "attn_v.weight", "attention.self.value.weight", DIM_WIDTH, DIM_KEYS, 0},
+    {ROLE_VALUE, "attn_v.weight", "attention.self.value.weight", DIM_WIDTH, DIM_VALUES, 0},
     {ROLE_ATTENTION_OUT, "attn_output.weight", "attention.output.dense.weight", DIM_ATTENDED, DIM_WIDTH, 0},
     {ROLE_ATTENTION_SUM_NORM, "attn_output_norm.weight", "attention.output.LayerNorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_DOWN, "ffn_down.weight", "output.dense.weight", DIM_FFN, DIM_WIDTH, 0},
@@ -67,3 +75,10 @@ const struct tensor_spec encoder_tensors[] = {
     {0},
     /* clang-format on */
 };
+
+void hf_read_qwen(struct hf_reader *reader) {
+    /* clang-format off */
+    hf_assume(reader, JSON("max_position_embeddings": 32768, "sliding_window": 4096));
+    /* clang-format on */
+    hf_read_decoder(reader);
+}

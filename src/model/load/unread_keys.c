@@ -1,8 +1,8 @@
-#include "model/unread_keys.h"
+#include "model/load/unread_keys.h"
 
 #include "base/memory.h"
+#include "os/text.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 /* Patterns for the keys that change nothing, whatever they hold. */
@@ -20,17 +20,21 @@ static const char *const harmless[] = {
     "quantize.*", "split.*", "training.*", "general.*", "tokenizer.*"};
 /* clang-format on */
 
-static bool is_harmless(const char *name, const struct model_config *settings) {
+static bool is_harmless(const char *name, const struct model_config *config) {
     for (size_t i = 0; i < COUNT_OF(harmless); i++)
-        if (fnmatch(harmless[i], name, 0) == 0)
+        if (os_matches(harmless[i], name))
             return true;
     /* The first Qwen1.5 files have this set by mistake. */
     if (strcmp(name, "use_parallel_residual") == 0)
-        return strcmp(settings->family->name, "qwen2") == 0;
-    return (starts_with(name, "expert_") && !settings->routing.experts) ||
-           (strcmp(name, "expert_group_used_count") == 0 && settings->routing.groups == 1) ||
+        return strcmp(config->family->name, "qwen2") == 0;
+    return (starts_with(name, "expert_") && !config->experts) ||
+           (strcmp(name, "expert_group_used_count") == 0 &&
+            config->layers[config->layer_count - 1].moe.routing.groups == 1) ||
            ((strstr(name, "_swa") || strstr(name, "sliding_window_pattern")) &&
-            !settings->slots[MIXER_WINDOW]);
+            !config->has_windows) ||
+           (starts_with(name, "ssm.") && !config->recurrent_layers &&
+            family_tensor(config->family, ROLE_DELTA_CONV)) ||
+           (starts_with(name, "attention.") && !config->cache_count);
 }
 
 static bool holds_only(const struct meta_entry *entry, double value) {
@@ -40,67 +44,60 @@ static bool holds_only(const struct meta_entry *entry, double value) {
     return true;
 }
 
-static bool is_one_of(const char *name, const char *const *names) {
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names != NULL;
-}
-
 static bool names_activation(const char *name, enum activation activation) {
-    return activation == ACTIVATION_GELU        ? is_one_of(name, GELU_NAMES)
-           : activation == ACTIVATION_GELU_TANH ? is_one_of(name, GELU_TANH_NAMES)
-                                                : is_one_of(name, SILU_NAMES);
+    return activation == ACTIVATION_GELU        ? is_in_list(name, GELU_NAMES)
+           : activation == ACTIVATION_GELU_TANH ? is_in_list(name, GELU_TANH_NAMES)
+                                                : is_in_list(name, SILU_NAMES);
 }
 
 /* Window layers have the full layers' sizes and RoPE, unless the family has read others. */
-static void check_window_layers(struct key_reader *reader, const struct model_config *settings) {
-    const struct rope_settings *rope =
-        settings->window_rope.size ? &settings->window_rope : &settings->rope;
-    double head_size = (double)settings->attention[CACHE_WINDOW].head_size;
-    key_require(reader, "attention.key_length_swa", head_size);
-    key_require(reader, "attention.value_length_swa", head_size);
+static void check_window_layers(struct key_reader *reader, const struct model_config *config) {
+    const struct rope_config *rope =
+        &config->ropes[config->ropes[WINDOW_ROPE].size ? WINDOW_ROPE : MAIN_ROPE];
+    const struct kv_layout *layout = &config->caches[config->cache_count - 1];
+    key_require(reader, "attention.key_length_swa", (double)layout->key_size);
+    key_require(reader, "attention.value_length_swa", (double)layout->value_size);
     key_require(reader, "rope.dimension_count_swa", (double)rope->size);
     key_require(reader, "rope.freq_base_swa", rope->base);
 }
 
 /* Keys that may only say what the family does anyway. */
-static void check_fixed(struct key_reader *reader, const struct model_config *settings) {
+static void check_fixed(struct key_reader *reader, const struct model_config *config) {
     static const char unsupported[] = "has a value that this architecture does not support";
-    key_check(reader,
-              key_size(reader, "expert_count", 0, 0, MAX_EXPERTS) == settings->routing.experts,
+    key_check(reader, key_size(reader, "expert_count", 0, 0, MAX_EXPERTS) == config->experts,
               "is set, but this architecture has no experts");
     key_check(reader,
-              key_flag(reader, "attention.causal", !settings->is_encoder) != settings->is_encoder,
+              key_flag(reader, "attention.causal", !config->is_encoder) != config->is_encoder,
               unsupported);
     const char *activation = key_text(reader, "hidden_activation", NULL);
-    key_check(reader, !activation || names_activation(activation, settings->ffn_activation),
+    key_check(reader,
+              !activation || names_activation(activation, config->layers[0].activation.gate),
               unsupported);
     const struct meta_entry *rotates = key_find(reader, "attention.rope_pattern");
-    key_check(reader, !rotates || !settings->rope.size || holds_only(rotates, 1),
+    key_check(reader, !rotates || !config->ropes[MAIN_ROPE].size || holds_only(rotates, 1),
               "leaves layers without RoPE, which is not supported");
     /* llama.cpp writes -1 for its default. */
     const struct meta_entry *ramp = key_find(reader, "rope.scaling.yarn_ext_factor");
     key_check(reader,
-              !ramp || settings->rope.scaling != ROPE_YARN || holds_only(ramp, 1) ||
+              !ramp || config->ropes[MAIN_ROPE].scaling != ROPE_YARN || holds_only(ramp, 1) ||
                   holds_only(ramp, -1),
               "is not 1, which is not supported");
     size_t window = key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX);
-    key_check(reader,
-              window == settings->attention[CACHE_WINDOW].window || window >= settings->positions,
+    key_check(reader, window == config->sliding_window || window >= config->positions,
               "is set, but this architecture has no sliding window");
-    key_require(reader, "attention.max_alibi_bias", settings->alibi ? 8 : 0);
-    key_require(reader, "embedding_scale", settings->embedding_scale);
+    key_require(reader, "attention.max_alibi_bias", config->alibi ? 8 : 0);
+    key_require(reader, "embedding_scale", config->embedding_scale);
     key_require(reader, "logit_scale", 1);
-    key_require(reader, "residual_scale", 1);
+    key_require(reader, "residual_scale", config->layers[0].residual_scale);
     key_require(reader, "rope.freq_scale", 1);
     key_require(reader, "rope.partial_rotary_factor",
-                (double)settings->rope.size / (double)settings->attention[CACHE_FULL].head_size);
-    if (settings->slots[MIXER_WINDOW])
-        check_window_layers(reader, settings);
+                (double)config->ropes[MAIN_ROPE].size / (double)config->head_size);
+    if (config->has_windows)
+        check_window_layers(reader, config);
 }
 
-void refuse_unread_keys(struct key_reader *reader, const struct model_config *settings) {
-    check_fixed(reader, settings);
+void refuse_unread_keys(struct key_reader *reader, const struct model_config *config) {
+    check_fixed(reader, config);
     size_t length = strlen(reader->prefix);
     for (size_t i = 0; reader->ok && i < reader->meta->count; i++) {
         const struct meta_entry *entry = &reader->meta->entries[i];
@@ -113,7 +110,7 @@ void refuse_unread_keys(struct key_reader *reader, const struct model_config *se
                               "%.200s marks weights that are stored rotated, which is not "
                               "supported; use a file made from the plain checkpoint",
                               entry->key);
-        else if (is_own && !is_harmless(entry->key + length + 1, settings))
+        else if (is_own && !is_harmless(entry->key + length + 1, config))
             reader->ok = FAIL(reader->error,
                               "%.200s is not supported, and ignoring it could change the result",
                               entry->key);

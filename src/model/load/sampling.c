@@ -1,4 +1,4 @@
-#include "model/sampling.h"
+#include "model/load/sampling.h"
 
 #include "base/memory.h"
 

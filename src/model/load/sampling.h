@@ -1,6 +1,6 @@
 /* The sampling settings that a model recommends, and llama.cpp's lists of samplers. */
-#ifndef QUERN_MODEL_SAMPLING_H
-#define QUERN_MODEL_SAMPLING_H
+#ifndef QUERN_MODEL_LOAD_SAMPLING_H
+#define QUERN_MODEL_LOAD_SAMPLING_H
 
 #include "formats/metadata.h"
 #include "quern.h"

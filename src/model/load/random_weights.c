@@ -1,7 +1,8 @@
-#include "model/random_weights.h"
+#include "model/load/random_weights.h"
 
 #include "base/memory.h"
 #include "model/hf/config.h"
+#include "model/load/read_config.h"
 #include "model/model.h"
 #include "model/quantize/recipe.h"
 
@@ -58,17 +59,16 @@ static bool fill_stock(struct checkpoint *checkpoint, struct tensor *tensor, str
 
 struct maker {
     struct checkpoint *checkpoint;
-    struct hf_config config;
-    struct model_config settings;
+    struct hf_config hf;
+    struct model_config config;
     struct stock *stocks; /* for each tensor */
 };
 
-static bool is_part_of_required(const struct family *family, enum tensor_role role) {
-    for (enum tensor_role whole = FIRST_LAYER_ROLE; whole < role; whole++) {
-        const struct fusion *fusion = role_fusion(whole);
-        const struct tensor_spec *spec = fusion ? family_tensor(family, whole) : NULL;
-        for (size_t i = 0; spec && !(spec->flags & TENSOR_OPTIONAL) && i < fusion->count; i++)
-            if (fusion->parts[i].role == role)
+static bool is_slice_of_required(const struct family *family, enum tensor_role role) {
+    for (enum tensor_role fused = 0; fused < role; fused++) {
+        const struct tensor_spec *spec = family_tensor(family, fused);
+        for (size_t i = 0; spec && i < role_traits[fused].slice_count; i++)
+            if (role_traits[fused].slices[i].role == role && !(spec->flags & TENSOR_OPTIONAL))
                 return true;
     }
     return false;
@@ -76,11 +76,11 @@ static bool is_part_of_required(const struct family *family, enum tensor_role ro
 
 /* Of the optional tensors, those that a model has unless it says otherwise. */
 static bool is_present(const struct maker *maker, const struct tensor_spec *spec, size_t layer) {
-    if (!spec || !layer_has_role(&maker->settings, layer, spec->role) ||
-        is_part_of_required(maker->config.family, spec->role))
+    if (!spec || !layer_has_role(&maker->config, layer, spec->role) ||
+        is_slice_of_required(maker->hf.family, spec->role))
         return false;
-    if (spec->role == ROLE_OUTPUT)
-        return maker->config.tying == TYING_OFF;
+    if (maker->hf.presence[spec->role])
+        return maker->hf.presence[spec->role] == PRESENT;
     return spec->role == ROLE_VALUE || !(spec->flags & TENSOR_OPTIONAL);
 }
 
@@ -97,50 +97,50 @@ static struct stock stock_for(const struct tensor_spec *spec, size_t columns, si
 static bool add_tensor(struct maker *maker, const struct tensor_spec *spec, size_t layer,
                        quern_error *error) {
     struct checkpoint *checkpoint = maker->checkpoint;
-    const struct model_config *settings = &maker->settings;
+    const struct model_config *config = &maker->config;
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, error);
     if (!name)
         return false;
     tensor_gguf_name(spec, layer, name);
     bool has_experts = spec->flags & TENSOR_PER_EXPERT, is_vector = spec->rows == DIM_ONE;
-    size_t columns = config_dimension(settings, layer, spec->columns);
+    size_t columns = config_dimension(config, layer, spec->columns);
     size_t index = checkpoint->tensor_count++;
     maker->stocks[index] = stock_for(spec, columns, index);
-    checkpoint->tensors[index] =
-        (struct tensor){.name = name,
-                        .type = type_by_id(is_vector ? TYPE_F32 : TYPE_F16),
-                        .rank = is_vector ? 1 : 2 + has_experts,
-                        .shape = {columns, config_dimension(settings, layer, spec->rows),
-                                  has_experts ? settings->routing.experts : 1, 1}};
+    checkpoint->tensors[index] = (struct tensor){
+        .name = name,
+        .type = type_by_id(is_vector ? TYPE_F32 : TYPE_F16),
+        .rank = is_vector ? 1 : 2 + has_experts,
+        .shape = {columns, config_dimension(config, layer, spec->rows),
+                  has_experts ? config_dimension(config, layer, DIM_EXPERTS) : 1, 1}};
     return fill_stock(checkpoint, &checkpoint->tensors[index], &maker->stocks[index], error);
 }
 
 static bool add_tensors(struct maker *maker, quern_error *error) {
     struct checkpoint *checkpoint = maker->checkpoint;
-    size_t layers = maker->settings.layers, max = layers * ROLE_COUNT;
+    size_t layers = maker->config.layer_count, max = layers * ROLE_COUNT;
     bool ok =
         (checkpoint->tensors = checkpoint_alloc(checkpoint, max * sizeof(struct tensor), error)) &&
         (maker->stocks = checkpoint_alloc(checkpoint, max * sizeof(struct stock), error));
     for (size_t layer = 0; layer < layers; layer++) {
-        for (enum tensor_role role = layer ? FIRST_LAYER_ROLE : 0; ok && role < ROLE_COUNT;
-             role++) {
-            const struct tensor_spec *spec = family_tensor(maker->config.family, role);
-            ok = !is_present(maker, spec, layer) || add_tensor(maker, spec, layer, error);
+        for (enum tensor_role role = 0; ok && role < ROLE_COUNT; role++) {
+            const struct tensor_spec *spec = family_tensor(maker->hf.family, role);
+            ok = (layer && !role_is_per_layer(role)) || !is_present(maker, spec, layer) ||
+                 add_tensor(maker, spec, layer, error);
         }
     }
     return ok;
 }
 
 static bool read_shapes(struct maker *maker, const char *path, quern_error *error) {
-    if (!hf_read_config(path, maker->checkpoint, &maker->config, error))
+    if (!hf_read_config(path, maker->checkpoint, &maker->hf, error))
         return false;
-    if (!config_read_keys(maker->checkpoint, &maker->settings, error))
+    if (!config_read_keys(maker->checkpoint, &maker->config, error))
         return FAIL_IN(error, "%s", path);
-    if (maker->settings.is_encoder)
+    if (maker->config.is_encoder)
         return FAIL(error, "%s describes an encoder, which predicts no tokens", path);
     json_object *root = json_read_file(path, error);
-    struct config_reader reader = {root, .failed = !root, .error = error};
-    maker->settings.vocabulary = config_get_size(&reader, "vocab_size", 0);
+    struct hf_reader reader = {.root = root, .failed = !root, .error = error};
+    maker->config.vocabulary = hf_get_size(&reader, "vocab_size", 0);
     json_object_put(root);
     return !reader.failed || FAIL_IN(error, "%s", path);
 }
@@ -148,14 +148,15 @@ static bool read_shapes(struct maker *maker, const char *path, quern_error *erro
 static bool make_checkpoint(struct checkpoint *checkpoint, const char *path,
                             const quern_model_options *options, quern_error *error) {
     struct maker maker = {.checkpoint = checkpoint};
-    const struct recipe_options mix = {.name = options->quant ? options->quant : "F16",
-                                       .reporter = &options->reporter};
+    const struct recipe_options recipe = {.name = options->quant ? options->quant : "F16",
+                                          .reporter = &options->reporter};
     bool ok = read_shapes(&maker, path, error) && add_tensors(&maker, error) &&
-              recipe_apply(checkpoint, &mix, error);
-    /* A new stock takes the place of each view that the mix has made. */
+              recipe_apply(checkpoint, &recipe, error);
+    /* A new stock takes the place of each view that the recipe has made. */
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
         if (checkpoint->tensors[i].read != read_stock)
             ok = fill_stock(checkpoint, &checkpoint->tensors[i], &maker.stocks[i], error);
+    config_release(&maker.config);
     checkpoint->is_random = true;
     return ok;
 }

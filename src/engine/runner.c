@@ -1,0 +1,275 @@
+#include "engine/runner.h"
+
+#include "base/memory.h"
+#include "engine/memory/activations.h"
+
+static const struct weight_type *cache_type(const char *name, quern_error *error) {
+    const struct weight_type *type = type_by_name(name ? name : "f16");
+    if (type && (type->id == TYPE_F16 || type->id == TYPE_F32 || type->id == TYPE_Q8_0))
+        return type;
+    error_set(error, "the cache type '%.40s' is not f16, f32 or q8_0", name);
+    return NULL;
+}
+
+static bool holds_heads(const struct weight_type *type, size_t size, quern_error *error) {
+    return size % type->block_values == 0 ||
+           FAIL(error,
+                "a q8_0 cache needs a head size that is a multiple of 32, and this model's is %zu",
+                size);
+}
+
+bool kv_layouts_for(const struct model_config *config, const quern_context_options *options,
+                    struct kv_layout layouts[MAX_KV_CACHES], quern_error *error) {
+    const struct weight_type *keys = cache_type(options->key_type, error);
+    const struct weight_type *values = keys ? cache_type(options->value_type, error) : NULL;
+    for (size_t i = 0; values && i < MAX_KV_CACHES; i++) {
+        layouts[i] = config->caches[i];
+        layouts[i].key_type = keys;
+        layouts[i].value_type = values;
+        if (!holds_heads(keys, layouts[i].key_size, error) ||
+            !holds_heads(values, layouts[i].value_size, error))
+            return false;
+    }
+    return values != NULL;
+}
+
+static bool open_device(struct runner *runner, enum side side, quern_error *error) {
+    struct device_context *device = &runner->forward.devices[side];
+    device->weights = &runner->model->weights[side];
+    device->backend = device->weights->backend;
+    for (size_t i = 0; device->backend && i < runner->model->config.cache_count; i++) {
+        struct kv_layout layout = runner->layouts[i];
+        layout.layers = device->weights->slots[i].count;
+        if (layout.layers &&
+            !(device->caches[i] = device->backend->kv_cache_new(device->backend, &layout, error)))
+            return false;
+    }
+    return true;
+}
+
+/* LongRoPE has other divisors for a context beyond its original one. NULL if there are none. */
+static const float *rope_divisors(const quern_model *model, size_t context) {
+    bool is_long = context > model->config.ropes[MAIN_ROPE].original_context;
+    for (const struct device_weights *own = model->weights; own < model->weights + SIDES; own++) {
+        if (!own->backend)
+            continue;
+        struct rows *const *vectors = own->shared->vector;
+        const struct rows *rows =
+            vectors[is_long ? ROLE_ROPE_DIVISORS_LONG : ROLE_ROPE_DIVISORS_SHORT];
+        if (rows || vectors[ROLE_ROPE_DIVISORS])
+            return own->backend->rows_read(rows ? rows : vectors[ROLE_ROPE_DIVISORS], 0);
+    }
+    return NULL;
+}
+
+bool runner_open(struct runner *runner, const quern_model *model,
+                 const quern_context_options *options, quern_error *error) {
+    const struct model_config *config = &model->config;
+    *runner = (struct runner){.model = model,
+                              .forward = {.config = config,
+                                          .placement = &model->placement,
+                                          .observe_layer = options->observer,
+                                          .layer_user = options->observer_user}};
+    if (!kv_layouts_for(config, options, runner->layouts, error))
+        return false;
+    rope_init(&runner->forward.ropes[MAIN_ROPE], &config->ropes[MAIN_ROPE],
+              rope_divisors(model, (size_t)options->context));
+    rope_init(&runner->forward.ropes[WINDOW_ROPE], &config->ropes[WINDOW_ROPE], NULL);
+    size_t floats = max_size(config->width, config->layer_count * config->layer_input), bytes = 0;
+    for (size_t i = 0; i < config->cache_count; i++)
+        bytes = max_size(bytes, kv_position_bytes(&runner->layouts[i]));
+    runner->row = mem_alloc(max_size(floats, config->recurrent_floats), sizeof(float), error);
+    runner->page = mem_alloc(bytes, PAGE_POSITIONS, error);
+    return runner->row && runner->page && open_device(runner, HOST, error) &&
+           open_device(runner, DEVICE, error);
+}
+
+void runner_close(struct runner *runner) {
+    for (enum side side = HOST; side < SIDES; side++) {
+        struct device_context *device = &runner->forward.devices[side];
+        if (!device->backend)
+            continue;
+        for (enum buffer_id buffer = HIDDEN; buffer < BUFFERS; buffer++)
+            device->backend->rows_free(device->rows[buffer]);
+        for (size_t i = 0; i < MAX_KV_CACHES; i++)
+            device->backend->kv_cache_free(device->caches[i]);
+        for (size_t i = 0; i < device->state_count; i++)
+            device->backend->rows_free(device->states[i]);
+        free((void *)device->states);
+        free(device->segments);
+    }
+    free(runner->forward.observed);
+    free(runner->row);
+    free(runner->page);
+}
+
+/* The residual stream, and then any per-layer embeddings. After the last layer only the wanted rows
+ * are left. */
+struct boundary {
+    size_t count, widths[2];
+};
+
+static const enum buffer_id boundary_buffers[2] = {HIDDEN, LAYER_INPUTS};
+
+static struct boundary boundary_at(const struct model_config *config, size_t border,
+                                   const struct batch *batch) {
+    if (border == config->layer_count)
+        return (struct boundary){batch->output_count, {config->width}};
+    return (struct boundary){batch->count,
+                             {config->width, config->layer_count * config->layer_input}};
+}
+
+size_t boundary_bytes(const struct model_config *config, size_t border, const struct batch *batch) {
+    struct boundary boundary = boundary_at(config, border, batch);
+    return boundary.count * (boundary.widths[0] + boundary.widths[1]) * sizeof(float);
+}
+
+static void take_rows(struct runner *runner, enum side side, size_t border, const uint8_t *bytes) {
+    struct layer layer = layer_on(&runner->forward, side, 0);
+    struct boundary boundary = boundary_at(config_of(layer), border, &layer.device->batch);
+    for (size_t i = 0; i < COUNT_OF(boundary_buffers) && boundary.widths[i]; i++) {
+        struct rows *rows = write_rows(layer, boundary_buffers[i]);
+        for (size_t row = 0; row < boundary.count; row++, bytes += 4 * boundary.widths[i]) {
+            type_decode(type_by_id(TYPE_F32), bytes, boundary.widths[i], runner->row);
+            layer.device->backend->rows_write(rows, row, runner->row);
+        }
+    }
+}
+
+static void give_rows(struct forward *forward, const struct batch *batch, uint8_t *bytes) {
+    struct boundary boundary =
+        boundary_at(forward->config, forward->placement->borders[SIDES], batch);
+    for (size_t i = 0; i < COUNT_OF(boundary_buffers) && boundary.widths[i]; i++) {
+        const struct device_context *device = device_holding(forward, boundary_buffers[i]);
+        for (size_t row = 0; row < boundary.count; row++, bytes += 4 * boundary.widths[i])
+            type_by_id(TYPE_F32)->encode(
+                device->backend->rows_read(device->rows[boundary_buffers[i]], row), NULL,
+                boundary.widths[i], bytes);
+    }
+}
+
+static void write_cos_sin(struct forward *forward, struct device_context *device,
+                          enum rope_kind kind) {
+    struct rows *rows = device->rows[cos_sin_buffer(kind)];
+    for (size_t row = 0; rows && row < forward->count; row++) {
+        float values[2 * MAX_HEAD_SIZE];
+        rope_cos_sin(&forward->ropes[kind], (size_t)device->batch.ids[LOOKUP_POSITION][row],
+                     values);
+        device->backend->rows_write(rows, row, values);
+    }
+}
+
+static bool begin_on(struct forward *forward, struct device_context *device,
+                     const struct micro_batch *micro_batch, quern_error *error) {
+    size_t count = micro_batch->batch.segment_count;
+    if (!mem_reserve(&device->segments, &device->segment_capacity, count, sizeof *device->segments,
+                     error))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        device->segments[i] = micro_batch->batch.segments[i];
+        device->segments[i].state =
+            device->state_count ? device->states[micro_batch->states[i]] : NULL;
+    }
+    device->batch = micro_batch->batch;
+    device->batch.segments = device->segments;
+
+    struct batch_needs needs = {.experts_used = forward->config->experts_used};
+    bool attends = false;
+    for (size_t i = 0; count && i < forward->config->cache_count; i++)
+        attends |= (needs.caches[i] = device->caches[i]) != NULL;
+    if (!activations_reserve(forward, device, error) ||
+        !device->backend->begin_batch(device->backend, &device->batch, &needs, error))
+        return false;
+    for (enum rope_kind kind = 0; attends && kind < ROPES; kind++)
+        write_cos_sin(forward, device, kind);
+    return true;
+}
+
+/* A batch with no segments needs only the output layer's device. */
+static bool begin(struct forward *forward, const struct micro_batch *micro_batch,
+                  quern_error *error) {
+    forward->count = micro_batch->batch.count;
+    for (enum side side = HOST; side < SIDES; side++) {
+        struct device_context *device = &forward->devices[side];
+        memset(device->is_current, 0, sizeof device->is_current);
+        if (device->backend &&
+            (micro_batch->batch.segment_count || side == forward->placement->outputter) &&
+            !begin_on(forward, device, micro_batch, error))
+            return false;
+    }
+    return true;
+}
+
+bool runner_run(struct runner *runner, const struct micro_batch *micro_batch,
+                uint8_t *boundary_rows, quern_error *error) {
+    struct forward *forward = &runner->forward;
+    const struct placement *placement = forward->placement;
+    size_t first = placement->borders[HOST];
+    if (placement->embedder == ELSEWHERE && first == placement->borders[SIDES])
+        return true;
+    if (!begin(forward, micro_batch, error))
+        return false;
+    if (placement->embedder != ELSEWHERE)
+        forward_embed(forward, micro_batch->media_rows);
+    else
+        take_rows(runner, side_of_layer(placement, first), first, boundary_rows);
+    forward_layers(forward);
+    if (!boundary_rows)
+        return true;
+    give_rows(forward, &micro_batch->batch, boundary_rows);
+    return runner_finish(runner, error);
+}
+
+bool runner_reserve_results(struct runner *runner, size_t count, size_t width, quern_error *error) {
+    struct forward *forward = &runner->forward;
+    if (count <= forward->output_capacity && width == forward->output_width)
+        return true;
+    struct device_context *device = &forward->devices[forward->placement->outputter];
+    device->backend->rows_free(device->rows[OUTPUT]);
+    device->rows[OUTPUT] = device->backend->rows_new(device->backend, count, width, error);
+    forward->output_capacity = device->rows[OUTPUT] ? count : 0;
+    forward->output_width = width;
+    return device->rows[OUTPUT] != NULL;
+}
+
+/* The batch that these rows come from is gone, so they make one of their own. */
+static bool output_boundary(struct runner *runner, const uint8_t *boundary_rows,
+                            struct destination destination, quern_error *error) {
+    struct forward *forward = &runner->forward;
+    size_t count = destination.count;
+    int32_t *ids = mem_alloc(count, sizeof *ids, error);
+    uint32_t *rows = mem_alloc(count, sizeof *rows, error);
+    for (size_t i = 0; rows && i < count; i++)
+        rows[i] = (uint32_t)i;
+    const struct micro_batch alone = {
+        .batch = {
+            .count = count, .ids = {ids, ids, ids}, .output_rows = rows, .output_count = count}};
+    bool ok = ids && rows && begin(forward, &alone, error);
+    if (ok) {
+        take_rows(runner, forward->placement->outputter, forward->config->layer_count,
+                  boundary_rows);
+        forward_output(forward, destination.result, destination.first_row);
+    }
+    free(ids);
+    free(rows);
+    return ok;
+}
+
+bool runner_output(struct runner *runner, const uint8_t *boundary_rows,
+                   struct destination destination, quern_error *error) {
+    if (boundary_rows)
+        return !destination.count || output_boundary(runner, boundary_rows, destination, error);
+    forward_output(&runner->forward, destination.result, destination.first_row);
+    return true;
+}
+
+const float *runner_result(const struct runner *runner, size_t row) {
+    const struct device_context *device =
+        &runner->forward.devices[runner->forward.placement->outputter];
+    return device->backend->rows_read(device->rows[OUTPUT], row);
+}
+
+bool runner_finish(const struct runner *runner, quern_error *error) {
+    struct backend *gpu = runner->forward.devices[DEVICE].backend;
+    return !gpu || gpu->finish(gpu, error);
+}

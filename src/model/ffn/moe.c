@@ -1,0 +1,117 @@
+#include "model/ffn/moe.h"
+
+#include "base/memory.h"
+#include "model/ffn/dense.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static enum tensor_role own_or_ffn_norm(struct layer layer, enum tensor_role norm) {
+    return vector_of(layer, norm) ? norm : ffn_input_norm(config_of(layer), layer.config->index);
+}
+
+/* [width] -> [experts] -> each token's few assignments */
+static void route(struct layer layer, struct layer experts) {
+    const struct linear logits[] = {
+        {.matrix = ROLE_ROUTER, .out = ROUTER_LOGITS},
+        {.matrix = ROLE_SHARED_EXPERT_GATE, .out = SHARED_EXPERT_GATES}};
+    linear(layer, HIDDEN, own_or_ffn_norm(layer, ROLE_ROUTER_NORM), logits, COUNT_OF(logits));
+    const struct router router = {
+        .routing = layer.config->moe.routing,
+        .logits = read_rows(experts, ROUTER_LOGITS),
+        .logit_scale =
+            vector_of(layer, ROLE_ROUTER_NORM) ? 1 / sqrtf((float)config_of(layer)->width) : 1,
+        .selection_bias = vector_of(experts, ROLE_SELECTION_BIAS),
+        .expert_scales = vector_of(experts, ROLE_EXPERT_SCALES),
+    };
+    experts.device->backend->route(experts.device->backend, &router, layer.forward->count);
+}
+
+/* [width] -> [shared ffn] -> [width], added to the routed experts' sum */
+static void add_shared_expert(struct layer layer) {
+    struct linear up[2];
+    ffn_up(layer, ROLE_SHARED_UP, ROLE_SHARED_GATE, FFN_HIDDEN, up);
+    linear(layer, HIDDEN, ffn_input_norm(config_of(layer), layer.config->index), up, 2);
+    linear(layer, FFN_HIDDEN, NO_ROLE, &(struct linear){.matrix = ROLE_SHARED_DOWN, .out = RESULT},
+           1);
+    bool is_gated = matrix_of(layer, ROLE_SHARED_EXPERT_GATE);
+    norm_add(layer,
+             (struct norm_add){.in = read_rows(layer, RESULT),
+                               .norm = norm_of(layer, ROLE_SHARED_RESULT_NORM),
+                               .gates = is_gated ? read_rows(layer, SHARED_EXPERT_GATES) : NULL,
+                               .add = true,
+                               .scale = 1,
+                               .out = update_rows(layer, EXPERTS_SUM)});
+}
+
+/* [width] -> [assignments x expert ffn] -> [width] */
+static void run(struct layer layer) {
+    struct layer experts = routed_experts(layer);
+    route(layer, experts);
+    struct linear up[2];
+    ffn_up(experts, ROLE_EXPERT_UP, ROLE_EXPERT_GATE, EXPERT_HIDDEN, up);
+    linear_to_experts(experts, own_or_ffn_norm(experts, ROLE_EXPERTS_NORM), up, 2);
+    linear_from_experts(experts, &(struct linear){.matrix = ROLE_EXPERT_DOWN, .out = EXPERTS_SUM});
+    normalize(layer, EXPERTS_SUM, ROLE_EXPERTS_RESULT_NORM, EXPERTS_SUM);
+    if (layer.config->moe.shared_width)
+        add_shared_expert(layer);
+}
+
+static const struct sublayer moe_ffn = {
+    .name = "moe",
+    .roles = ROLES(FFN_NORMS, ROLE_ROUTER_NORM, ROLE_ROUTER, ROLE_SELECTION_BIAS, ROLE_EXPERTS_NORM,
+                   ROLE_EXPERT_GATE_UP, ROLE_EXPERT_GATE, ROLE_EXPERT_UP, ROLE_EXPERT_DOWN,
+                   ROLE_EXPERT_SCALES, ROLE_EXPERTS_RESULT_NORM, ROLE_SHARED_GATE, ROLE_SHARED_UP,
+                   ROLE_SHARED_DOWN, ROLE_SHARED_EXPERT_GATE, ROLE_SHARED_RESULT_NORM),
+    .buffers = BUFFER_USES({ROUTER_LOGITS, DIM_EXPERTS}, {SHARED_EXPERT_GATES, DIM_SINGLE},
+                           {EXPERT_HIDDEN, DIM_EXPERT_FFN}, {EXPERTS_SUM, DIM_WIDTH},
+                           {FFN_HIDDEN, DIM_SHARED_FFN}),
+    .run = run,
+    .output = EXPERTS_SUM,
+};
+
+static void read_routing(struct key_reader *reader, struct routing *routing) {
+    int64_t experts = (int64_t)routing->experts;
+    routing->groups = max_size(key_size(reader, "expert_group_count", 0, 0, experts), 1);
+    key_check(reader, routing->experts % routing->groups == 0, "must divide expert_count");
+    int64_t groups = (int64_t)routing->groups;
+    routing->groups_used =
+        groups > 1 ? key_size(reader, "expert_group_used_count", KEY_REQUIRED, 1, groups) : 1;
+    routing->used = key_size(reader, "expert_used_count", KEY_REQUIRED, 1,
+                             experts / groups * (int64_t)routing->groups_used);
+    /* GGUF numbers these from 1. */
+    size_t gating = key_size(reader, "expert_gating_func", 0, 0, GATINGS);
+    if (gating)
+        routing->gating = (enum gating)(gating - 1);
+    routing->normalize = key_flag(reader, "expert_weights_norm", routing->normalize);
+    routing->scale = key_positive(reader, "expert_weights_scale", 1);
+}
+
+static int64_t dense_width(struct key_reader *reader, const struct layer_config *layer) {
+    return (int64_t)key_layer_size(reader, "feed_forward_length", layer->index, 0, 0, MAX_WIDTH);
+}
+
+void use_experts(struct key_reader *reader, struct layer_config *layer) {
+    struct moe_config *moe = &layer->moe;
+    moe->routing.experts = key_size(reader, "expert_count", 0, 0, MAX_EXPERTS);
+    key_check(reader, moe->routing.experts != 1, "is 1, which leaves nothing to choose");
+    if (!moe->routing.experts) {
+        use_dense_ffn(reader, layer);
+        return;
+    }
+    read_routing(reader, &moe->routing);
+    /* Ollama's files and early ones leave the width's key out. */
+    char name[TENSOR_NAME_SIZE];
+    snprintf(name, sizeof name, "blk.%zu.ffn_down_exps.weight", layer->index);
+    const struct tensor *down = tensor_find(reader->tensors, reader->tensor_count, name);
+    int64_t dense = dense_width(reader, layer);
+    moe->expert_width = key_size(reader, "expert_feed_forward_length",
+                                 down ? (int64_t)down->shape[0] : dense, 1, MAX_WIDTH);
+    layer->ffn = &moe_ffn;
+}
+
+void use_shared_expert(struct key_reader *reader, struct layer_config *layer) {
+    if (layer->ffn == &moe_ffn)
+        layer->moe.shared_width = key_size(reader, "expert_shared_feed_forward_length",
+                                           dense_width(reader, layer), 0, MAX_WIDTH);
+}

@@ -1,0 +1,24 @@
+/* The groups of config.json's settings that several families have. */
+#ifndef QUERN_MODEL_HF_SECTIONS_H
+#define QUERN_MODEL_HF_SECTIONS_H
+
+#include "model/hf/rope.h"
+
+/* All that the plain decoder has. */
+void hf_read_decoder(struct hf_reader *reader);
+/* Layers, widths, heads and the norms' epsilon, with hidden_act under one of those names. */
+void hf_read_sizes(struct hf_reader *reader, const char *const *activation, bool layer_norm);
+/* The same for a model like BERT, with its token types and any classifier's labels. */
+void hf_read_encoder(struct hf_reader *reader, const char *const *activation);
+/* Marks the layers that layer_types calls `type`, or else all but the last of each `period`. The
+ * others have full attention. Returns whether the marks follow that period. */
+bool hf_read_layer_types(struct hf_reader *reader, const char *type, size_t period,
+                         bool marks[MAX_LAYERS]);
+/* For a model with both window layers and full ones. */
+void hf_read_mixed_windows(struct hf_reader *reader, size_t period);
+/* The names of a classifier's outputs. */
+void hf_read_labels(struct hf_reader *reader);
+/* `normalizes` is what an absent norm_topk_prob means. */
+void hf_read_experts(struct hf_reader *reader, bool normalizes);
+
+#endif

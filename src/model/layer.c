@@ -1,0 +1,181 @@
+#include "model/layer.h"
+
+#include <string.h>
+
+#define MAX_LINEARS 4
+
+static const struct weights *weights_of(struct layer layer, enum tensor_role role) {
+    return weights_for(layer.device->weights, layer.config->index, role);
+}
+
+const struct matrix *matrix_of(struct layer layer, enum tensor_role role) {
+    return weights_of(layer, role)->matrix[role];
+}
+
+const struct rows *vector_of(struct layer layer, enum tensor_role role) {
+    return weights_of(layer, role)->vector[role];
+}
+
+struct norm norm_of(struct layer layer, enum tensor_role role) {
+    if (role == NO_ROLE)
+        return (struct norm){0};
+    return (struct norm){.weights = vector_of(layer, role),
+                         .bias = weights_of(layer, role)->bias[role],
+                         .epsilon = config_of(layer)->norm_epsilon,
+                         .type = config_of(layer)->norm};
+}
+
+struct layer routed_experts(struct layer layer) {
+    if (layer.config->index < layer.forward->placement->experts_end)
+        layer.device = &layer.forward->devices[HOST];
+    return layer;
+}
+
+struct device_context *device_holding(struct forward *forward, enum buffer_id buffer) {
+    for (enum side side = HOST; side < SIDES; side++)
+        if (forward->devices[side].is_current[buffer])
+            return &forward->devices[side];
+    return NULL;
+}
+
+const struct rows *read_rows(struct layer layer, enum buffer_id buffer) {
+    struct device_context *to = layer.device;
+    const struct device_context *from =
+        to->is_current[buffer] ? NULL : device_holding(layer.forward, buffer);
+    for (size_t row = 0; from && row < layer.forward->count; row++)
+        to->backend->rows_write(to->rows[buffer], row,
+                                from->backend->rows_read(from->rows[buffer], row));
+    to->is_current[buffer] |= from != NULL;
+    return to->rows[buffer];
+}
+
+struct rows *write_rows(struct layer layer, enum buffer_id buffer) {
+    for (enum side side = HOST; side < SIDES; side++)
+        layer.forward->devices[side].is_current[buffer] = false;
+    layer.device->is_current[buffer] = true;
+    return layer.device->rows[buffer];
+}
+
+struct rows *update_rows(struct layer layer, enum buffer_id buffer) {
+    read_rows(layer, buffer);
+    return write_rows(layer, buffer);
+}
+
+void norm_add(struct layer layer, struct norm_add operation) {
+    layer.device->backend->norm_add(layer.device->backend, &operation, layer.forward->count);
+}
+
+void normalize(struct layer layer, enum buffer_id in, enum tensor_role norm, enum buffer_id out) {
+    if (in == out && !vector_of(layer, norm))
+        return;
+    struct norm_add operation = {
+        .in = read_rows(layer, in), .norm = norm_of(layer, norm), .scale = 1};
+    operation.out = write_rows(layer, out);
+    operation.first_out_row = out == OUTPUT ? layer.forward->first_output_row : 0;
+    norm_add(layer, operation);
+}
+
+/* Copies rows for an observer: those listed, or else those from `first` on. */
+static void gather(struct layer layer, enum buffer_id from, const uint32_t *list, size_t first,
+                   size_t count, size_t width) {
+    const struct rows *rows = read_rows(layer, from);
+    for (size_t i = 0; i < count; i++)
+        memcpy(layer.forward->observed + i * width,
+               layer.device->backend->rows_read(rows, list ? list[i] : first + i),
+               width * sizeof(float));
+}
+
+void show_hidden(struct layer layer, int32_t number) {
+    const struct forward *forward = layer.forward;
+    size_t width = forward->config->width;
+    if (!forward->observe_layer)
+        return;
+    gather(layer, HIDDEN, NULL, 0, forward->count, width);
+    forward->observe_layer(forward->layer_user, number, forward->observed, forward->count, width);
+}
+
+static void show_matrix_input(struct layer layer, enum buffer_id in,
+                              const struct tensor_spec *spec) {
+    const struct forward *forward = layer.forward;
+    struct backend *backend = layer.device->backend;
+    char name[TENSOR_NAME_SIZE];
+    tensor_gguf_name(spec, layer.config->index, name);
+    bool has_experts = spec->flags & TENSOR_PER_EXPERT;
+    struct matrix_input input = {
+        .tensor_name = name,
+        .experts = has_experts ? layer.config->moe.routing.experts : 1,
+        .rows = forward->observed,
+        .row_count = forward->count,
+        .columns = config_dimension(forward->config, layer.config->index, spec->columns)};
+    for (size_t first = 0; input.expert < input.experts; input.expert++, first += input.row_count) {
+        const uint32_t *assigned =
+            has_experts ? backend->expert_assignments(backend, input.expert, &input.row_count)
+                        : NULL;
+        gather(layer, in, in == EXPERT_HIDDEN ? NULL : assigned, first, input.row_count,
+               input.columns);
+        forward->observe_input(forward->input_user, &input);
+    }
+}
+
+/* A fused tensor is shown once. */
+static void show_input(struct layer layer, enum buffer_id in, enum tensor_role norm,
+                       const struct linear *linears, size_t count) {
+    enum buffer_id shown_rows = vector_of(layer, norm) ? NORMED : in;
+    normalize(layer, in, norm, shown_rows);
+    enum tensor_role shown = NO_ROLE;
+    for (const struct linear *one = linears; one < linears + count; one++) {
+        enum tensor_role stored = weights_of(layer, one->matrix)->stored_role[one->matrix];
+        if (!matrix_of(layer, one->matrix) || stored == shown)
+            continue;
+        shown = stored;
+        show_matrix_input(layer, shown_rows, family_tensor(config_of(layer)->family, stored));
+    }
+}
+
+/* Returns how many matmuls there are to do. */
+static size_t prepare(struct layer layer, enum buffer_id in, enum tensor_role norm,
+                      const struct linear *linears, size_t count, struct matmul *matmuls) {
+    size_t made = 0;
+    if (!layer.forward->count)
+        return 0;
+    if (layer.forward->observe_input)
+        show_input(layer, in, norm, linears, count);
+    for (const struct linear *one = linears; one < linears + count; one++)
+        if (matrix_of(layer, one->matrix))
+            matmuls[made++] = (struct matmul){
+                .matrix = matrix_of(layer, one->matrix),
+                .bias = weights_of(layer, one->matrix)->bias[one->matrix],
+                .out = (one->combine == COMBINE_STORE ? write_rows : update_rows)(layer, one->out),
+                .first_out_row = one->out == OUTPUT ? layer.forward->first_output_row : 0,
+                .combine = one->combine,
+                .activation = one->activation,
+                .limit = one->limit};
+    return made;
+}
+
+void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
+            const struct linear *linears, size_t count) {
+    struct backend *backend = layer.device->backend;
+    struct matmul matmuls[MAX_LINEARS];
+    count = prepare(layer, in, norm, linears, count, matmuls);
+    if (count)
+        backend->linear(backend, read_rows(layer, in), layer.forward->count, norm_of(layer, norm),
+                        matmuls, count);
+}
+
+void linear_to_experts(struct layer layer, enum tensor_role norm, const struct linear *linears,
+                       size_t count) {
+    struct backend *backend = layer.device->backend;
+    struct matmul matmuls[MAX_LINEARS];
+    count = prepare(layer, HIDDEN, norm, linears, count, matmuls);
+    if (count)
+        backend->linear_to_experts(backend, read_rows(layer, HIDDEN), layer.forward->count,
+                                   norm_of(layer, norm), matmuls, count);
+}
+
+void linear_from_experts(struct layer layer, const struct linear *down) {
+    struct backend *backend = layer.device->backend;
+    struct matmul matmul;
+    if (prepare(layer, EXPERT_HIDDEN, NO_ROLE, down, 1, &matmul))
+        backend->linear_from_experts(backend, read_rows(layer, EXPERT_HIDDEN), &matmul);
+}

@@ -1,0 +1,32 @@
+/* Rotary position embedding (RoPE): the angle by which each pair of channels turns. */
+#ifndef QUERN_MODEL_MIXERS_ROPE_H
+#define QUERN_MODEL_MIXERS_ROPE_H
+
+#include "model/config.h"
+#include "model/keys.h"
+
+/* As a divisor, marks a pair that does not turn. */
+#define ROPE_STILL_DIVISOR 1e30f
+
+/* Reads the main RoPE's keys. */
+void rope_configure(struct key_reader *reader, struct model_config *config);
+/* Gives sliding-window layers a RoPE of their own, which is never scaled. */
+void rope_configure_window(struct key_reader *reader, struct model_config *config,
+                           size_t head_size);
+/* Applies the options' RoPE settings over those of the main RoPE. */
+bool rope_override(struct model_config *config, const quern_model_options *options,
+                   quern_error *error);
+
+struct rope {
+    size_t pairs;
+    bool adjacent_pairs;
+    double magnitude;
+    double frequencies[MAX_HEAD_SIZE / 2];
+};
+
+/* `divisors` is NULL, or has what divides each pair's frequency. */
+void rope_init(struct rope *rope, const struct rope_config *config, const float *divisors);
+/* Writes a row of struct attention's rope_cos_sin: 4 x pairs values. */
+void rope_cos_sin(const struct rope *rope, size_t position, float *row);
+
+#endif
