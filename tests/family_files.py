@@ -256,6 +256,61 @@ def gpt2():
     return Model(config, under("transformer.", tensors | each("h.%d.", 2, layer)))
 
 
+def phi2(kv_heads=KV_HEADS, **settings):
+    settings["num_key_value_heads"] = kv_heads
+    layer = attention("qkv", kv_heads=kv_heads, parts="qkv")
+    layer |= linear("self_attn.dense", WIDTH, bias=True)
+    layer |= linear("mlp.fc1", FFN, bias=True) | linear("mlp.fc2", WIDTH, FFN, bias=True)
+    tensors = each("layers.%d.", 2, layer | norms("input_layernorm", bias=True))
+    tensors |= linear("embed_tokens", VOCABULARY) | norms("final_layernorm", bias=True)
+    config = DECODER | {"model_type": "phi", "head_dim": ABSENT} | settings
+    return Model(config, under("model.", tensors) | linear("lm_head", VOCABULARY, bias=True))
+
+
+def glm4moe(dense=1, shared=2, **settings):
+    sparse = experts() | feed_forward("mlp.shared_experts.", shared * EXPERT_FFN)
+    sparse["mlp.gate.e_score_correction_bias"] = vector(EXPERTS)
+    mixer = attention("qkv", norm_mean=1 if settings.get("use_qk_norm") else None)
+    settings |= {"n_routed_experts": EXPERTS, "n_shared_experts": shared, "num_experts_per_tok": 2}
+    settings |= {"moe_intermediate_size": EXPERT_FFN, "first_k_dense_replace": dense}
+    settings |= {"num_hidden_layers": 3, "attention_bias": True}
+    return decoder(
+        "glm4_moe", lambda i: mixer | (sparse if i >= dense else feed_forward()), **settings
+    )
+
+
+def deci(*blocks):
+    """A block is its KV heads, "linear" or None, and its FFN's width in 256s or None."""
+    tensors, configs = linear("embed_tokens", VOCABULARY) | norms("norm"), []
+    for i, (kv_heads, ffn) in enumerate(blocks):
+        is_linear, layer = kv_heads == "linear", {}
+        if kv_heads:
+            layer = (
+                linear("self_attn.linear_attn", WIDTH)
+                if is_linear
+                else attention(kv_heads=kv_heads)
+            )
+            layer |= norms("input_layernorm")
+        if ffn:
+            layer |= feed_forward(size=256 * ffn) | norms("post_attention_layernorm")
+        tensors |= under(f"layers.{i}.", layer)
+        group = HEADS // kv_heads if kv_heads and not is_linear else None
+        mixer = {"n_heads_in_group": group, "no_op": not kv_heads, "replace_with_linear": is_linear}
+        # The width is two thirds of this times the model's, rounded up to 256.
+        network = {
+            "ffn_mult": ffn and 3 * ffn - 0.5,
+            "no_op": not ffn,
+            "replace_with_linear": False,
+        }
+        configs.append({"attention": mixer | {"window_length": None}, "ffn": network})
+    rope = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    config = DECODER | {"model_type": "nemotron-nas", "block_configs": configs}
+    config |= {"intermediate_size": None, "num_key_value_heads": None}
+    config |= {"num_hidden_layers": len(blocks)}
+    config["rope_scaling"] = rope | {"original_max_position_embeddings": 128}
+    return Model(config, under("model.", tensors) | linear("lm_head", VOCABULARY))
+
+
 LONGROPE = {
     "type": "longrope",
     "short_factor": np.linspace(1, 2, 12).tolist(),
@@ -298,6 +353,9 @@ DECODERS = {
     "baichuan 7b": baichuan(32),
     "baichuan 13b": baichuan(40),
     "gpt2": gpt2(),
+    "phi2": phi2(kv_heads=HEADS, partial_rotary_factor=0.25),
+    "glm4moe": glm4moe(use_qk_norm=True, n_group=3, topk_group=2, routed_scaling_factor=2.5),
+    "deci": deci((2, 1), (None, 2), ("linear", 1), (None, None), (1, 1), (4, 2), (2, 1)),
 }
 
 

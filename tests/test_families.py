@@ -4,7 +4,17 @@ import json
 
 import numpy as np
 import pytest
-from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, baichuan, gemma3, gpt_oss, phi3
+from family_files import (
+    DECODERS,
+    ENCODERS,
+    RERANKERS,
+    TOKENS,
+    baichuan,
+    deci,
+    gemma3,
+    gpt_oss,
+    phi3,
+)
 from family_runs import TEXT
 from model_files import ABSENT, edited, keys_of, renamed, tensors_of
 
@@ -175,6 +185,20 @@ def test_a_setting_reaches_the_file(runs, folder, name, config, expected):
         ("qwen2moe", {"decoder_sparse_step": 2}),
         ("qwen3moe", {"mlp_only_layers": [0]}),
         ("qwen3moe", {"n_group": 2}),
+        ("phi2", {"qk_layernorm": True}),
+        ("glm4moe", {"scoring_func": "softmax"}),
+        ("deci", {"block_configs": []}),
+        ("deci", {"block_configs": [{"attention": {"no_op": True}}] * 7}),
+        ("deci", {"block_configs": [{"attention": {"window_length": 9}, "ffn": {}}] * 7}),
+        (
+            "deci",
+            {
+                "block_configs": [
+                    {"attention": {"no_op": True}, "ffn": {"replace_with_linear": True}}
+                ]
+                * 7
+            },
+        ),
         ("qwen35", {"linear_value_head_dim": 64}),
         ("qwen35", {"layer_types": ["sliding_attention"] * 4}),
     ],
@@ -199,6 +223,8 @@ def test_a_setting_is_refused_by_name(runs, folder, name, config):
         ("qwen3moe", "model.layers.1.mlp.experts.5.up_proj.weight", (8, 128), "like the first"),
         ("qwen3moe", "model.layers.1.mlp.experts.6.up_proj.weight", (64, 128), "has no place"),
         ("qwen35", "model.layers.0.linear_attn.A_log", (4,), "does not fit the weights"),
+        ("glm4moe", "model.layers.1.self_attn.q_norm.weight", None, "q_norm.weight is missing"),
+        ("deci", "model.layers.1.self_attn.q_proj.weight", (128, 128), "has no place"),
         ("gpt2", "transformer.h.0.mlp.c_fc.weight", (512, 128), "does not fit the weights"),
         ("gpt-oss mxfp4", "model.layers.0.mlp.experts.down_proj_scales", None, "not make MXFP4"),
         ("jina-bert-v2", "encoder.layer.0.attention.self.layer_norm_q.weight", (128,), "no place"),
@@ -208,6 +234,24 @@ def test_a_missing_or_odd_tensor_is_named(runs, folder, name, tensor, values, ca
     weights = {other: x for other, x in MODELS[name].weights().items() if other != tensor}
     weights |= {tensor: np.ones(values, np.float32)} if values else {}
     assert cause in runs.refusal(MODELS[name].write(folder, weights))
+
+
+def test_decilm_lists_only_its_kv_heads(runs, folder):
+    model = deci((2, 1), (4, 1), (1, 1))
+    expected = runs.logits(model.write(folder), tokens=SOME_TOKENS)
+    listed = {"num_key_value_heads_per_layer": [2, 4, 1], "intermediate_size": 256}
+    model.write(folder, model_type="deci", block_configs=ABSENT, **listed)
+    np.testing.assert_array_equal(runs.logits(folder, tokens=SOME_TOKENS), expected)
+
+
+def test_a_tied_phi2_keeps_its_output_bias(runs, folder):
+    model = DECODERS["phi2"]
+    weights = model.weights()
+    weights["lm_head.weight"] = weights["model.embed_tokens.weight"]
+    expected = runs.logits(model.write(folder, weights), tokens=SOME_TOKENS)
+    del weights["lm_head.weight"]
+    model.write(folder, weights, tie_word_embeddings=True)
+    np.testing.assert_array_equal(runs.logits(folder, tokens=SOME_TOKENS), expected)
 
 
 def test_an_embedder_cannot_rank(runs, folder):

@@ -6,7 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from alibi_reference import baichuan_logits, jina_scores, jina_states
-from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, Model, gemma3, gpt_oss, phi3
+from family_files import (
+    DECODERS,
+    ENCODERS,
+    RERANKERS,
+    TOKENS,
+    Model,
+    deci,
+    gemma3,
+    glm4moe,
+    gpt_oss,
+    phi2,
+    phi3,
+)
 from family_runs import F32_CACHE, QUERY, TEXT, encode
 from model_files import ABSENT
 
@@ -38,11 +50,13 @@ VARIANTS = {
     ),
     "gpt-oss clamped": gpt_oss(swiglu_limit=0.8),
     "phi3 window": phi3(sliding_window=37),
+    "phi2 grouped": phi2(),
+    "glm4moe air": glm4moe(dense=2, shared=1, norm_topk_prob=False),
 }
 IN_TRANSFORMERS = {
     name: model
     for name, model in (DECODERS | VARIANTS).items()
-    if not re.search("baich|mxfp4", name)
+    if not re.search("baich|mxfp4|deci", name)
 }
 
 
@@ -135,6 +149,52 @@ def test_baichuan_7b_is_llama(check, runs, tmp_path):
         for part, rows in zip("qkv", np.split(weights.pop(name), 3), strict=True):
             weights[name.replace("W_pack", f"{part}_proj")] = rows
     expected = logits_of(load(model.write(tmp_path / "llama", weights, model_type="llama")))
+    check(runs.logits, model.write(tmp_path / "model"), expected)
+
+
+def as_llama(model, folder):
+    """transformers lacks deci, so this puts each block's parts into a layer of its Llama."""
+    import torch
+    from transformers import AutoConfig, LlamaForCausalLM
+    from transformers.models.llama.modeling_llama import LlamaAttention, LlamaMLP
+
+    class Mixer(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.linear_attn = (
+                torch.nn.Linear(width, width, bias=False) if width else torch.zeros_like
+            )
+
+        def forward(self, hidden_states, **_):
+            return self.linear_attn(hidden_states), None
+
+    def config_with(**sizes):
+        usual = {"block_configs": ABSENT, "intermediate_size": 1, "num_key_value_heads": 1}
+        model.write(folder, model_type="llama", **(usual | sizes))
+        return AutoConfig.from_pretrained(folder, attn_implementation="eager")
+
+    llama, weights = LlamaForCausalLM(config_with()), model.weights()
+    for i, layer in enumerate(llama.model.layers):
+        own = {name.split(".", 3)[3]: x for name, x in weights.items() if f"layers.{i}." in name}
+        if "self_attn.k_proj.weight" in own:
+            heads = len(own["self_attn.k_proj.weight"]) // llama.config.head_dim
+            layer.self_attn = LlamaAttention(config_with(num_key_value_heads=heads), i)
+        else:
+            layer.self_attn = Mixer(len(own.get("self_attn.linear_attn.weight", ())))
+        if "mlp.up_proj.weight" in own:
+            layer.mlp = LlamaMLP(config_with(intermediate_size=len(own["mlp.up_proj.weight"])))
+        else:
+            layer.mlp.forward = torch.zeros_like
+    tensors = {name: torch.tensor(x) for name, x in weights.items()}
+    assert not llama.load_state_dict(tensors, strict=False).unexpected_keys
+    llama.config.use_cache = False
+    return llama.requires_grad_(False)
+
+
+# llama.cpp skips the attention of a layer that has no FFN, so only this test has one.
+@pytest.mark.parametrize("model", [DECODERS["deci"], deci((None, 1), (2, None), ("linear", None))])
+def test_deci_is_llama_with_parts_left_out(check, runs, tmp_path, model):
+    expected = logits_of(as_llama(model, tmp_path / "llama"))
     check(runs.logits, model.write(tmp_path / "model"), expected)
 
 

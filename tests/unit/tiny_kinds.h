@@ -30,6 +30,18 @@ static const struct recipe shared_caches = {"gemma4", 32, 32, 2, 1, 32, TINY_WIN
              {"attention.key_length_swa", 16}, {"embedding_length_per_layer_input", 8},
              {"expert_count", 3}, {"expert_used_count", 2}}};
 static const struct recipe learned_positions = {"gpt2", 32, 32, 2, 2, 16, .types = mixed_types};
+static const struct recipe parallel_layers = {"phi2", 32, 32, 2, 2, 16, .types = mixed_types};
+static const struct recipe dense_then_experts = {"glm4moe", 32, 64, 2, 1, 16, .types = mixed_types,
+    .keys = {EXPERT_KEYS, {"block_count", 3}, {"leading_dense_block_count", 1},
+             {"expert_shared_count", 2}, {"expert_feed_forward_length", 32}}};
+static const struct recipe wide_values = {"llama", 32, 32, 2, 1, 16, .types = mixed_types,
+    .keys = {{"attention.value_length", 48}}};
+/* Three shapes of KV cache, a linear mixer, and layers with no mixer, no FFN or neither. */
+static const struct recipe uneven_layers = {"deci", 32, 32, 4, 1, 16, .types = mixed_types,
+    .keys = {{"block_count", 7}},
+    .layer_keys = {{"attention.head_count",    (const uint32_t[]){ 4, 4, 0,  4, 2,  4,  0}},
+                   {"attention.head_count_kv", (const uint32_t[]){ 2, 4, 0,  0, 1,  2,  0}},
+                   {"feed_forward_length",     (const uint32_t[]){32, 0, 0, 64, 32, 96, 32}}}};
 /* clang-format on */
 
 /* Runs a test with each recipe as its state. */
@@ -38,7 +50,9 @@ static const struct recipe learned_positions = {"gpt2", 32, 32, 2, 2, 16, .types
 #define WITH_EACH_KIND(test)                                                                       \
     WITH_KIND(test, shared_expert), WITH_KIND(test, grouped_experts), WITH_KIND(test, delta_nets), \
         WITH_KIND(test, mixed_windows), WITH_KIND(test, sinks_and_q8_0),                           \
-        WITH_KIND(test, shared_caches), WITH_KIND(test, learned_positions)
+        WITH_KIND(test, shared_caches), WITH_KIND(test, learned_positions),                        \
+        WITH_KIND(test, parallel_layers), WITH_KIND(test, dense_then_experts),                     \
+        WITH_KIND(test, wide_values), WITH_KIND(test, uneven_layers)
 
 static inline struct recipe recipe_of(void **state) {
     return *(const struct recipe *)*state;

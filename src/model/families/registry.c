@@ -17,7 +17,10 @@
     ROW(gemma3_family) \
     ROW(gemma4_family) \
     ROW(gpt_oss_family) \
+    ROW(phi2_family) \
     ROW(phi3_family) \
+    ROW(deci_family) \
+    ROW(glm4moe_family) \
     ROW(baichuan_family) \
     ROW(gpt2_family) \
     ROW(jina_bert_v2_family) \

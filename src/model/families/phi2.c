@@ -1,0 +1,56 @@
+/* Phi-1, Phi-1.5 and Phi-2: attention and the FFN run side by side, on one LayerNorm. */
+#include "model/families/common.h"
+
+static const struct tensor_spec tensors[] = {
+    /* clang-format off */
+    {ROLE_EMBEDDING, "token_embd.weight", "embed_tokens.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
+    {ROLE_OUTPUT_NORM, "output_norm.weight", "final_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_OUTPUT, "output.weight", "../lm_head.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
+    {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_QKV, "attn_qkv.weight", NULL, DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
+    {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, 0},
+    {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, 0},
+    {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_VALUES, 0},
+    {ROLE_ATTENTION_OUT, "attn_output.weight", "self_attn.dense.weight", DIM_ATTENDED, DIM_WIDTH, 0},
+    {ROLE_UP, "ffn_up.weight", "mlp.fc1.weight", DIM_WIDTH, DIM_FFN, 0},
+    {ROLE_DOWN, "ffn_down.weight", "mlp.fc2.weight", DIM_FFN, DIM_WIDTH, 0},
+    {0},
+    /* clang-format on */
+};
+
+static void configure(struct key_reader *reader, struct model_config *config) {
+    (void)reader;
+    config->norm = NORM_LAYER;
+}
+
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
+    layer->topology = PARALLEL;
+    use_attention(reader, config, layer);
+    use_dense_ffn(reader, layer);
+    layer->activation.gate = ACTIVATION_GELU_TANH;
+}
+
+static void read_hf_config(struct hf_reader *reader) {
+    /* clang-format off */
+    hf_assume(reader, JSON("hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24,
+                           "num_attention_heads": 32, "layer_norm_eps": 1e-5,
+                           "partial_rotary_factor": 0.5, "tie_word_embeddings": false));
+    hf_require(reader, JSON("qk_layernorm": false));
+    /* clang-format on */
+    hf_read_sizes(reader, GELU_TANH_NAMES, true);
+    hf_read_rope(reader);
+    reader->hf->has_output_bias = true;
+}
+
+const struct family phi2_family = {
+    .name = "phi2",
+    .tables = {tensors},
+    .norm_epsilon = 1e-5f,
+    .rope_base = 1e4f,
+    .configure = configure,
+    .configure_layer = configure_layer,
+    .hf_model_types = NAMES("phi"),
+    .hf_layer_prefix = "layers.",
+    .hf_read_config = read_hf_config,
+};
