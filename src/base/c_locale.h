@@ -3,16 +3,8 @@
 #ifndef QUERN_BASE_C_LOCALE_H
 #define QUERN_BASE_C_LOCALE_H
 
-#include <ctype.h>
-#include <locale.h>
 #include <stdbool.h>
 #include <string.h>
-#include <strings.h>
-
-/* The C library keeps this one ready, so it cannot fail and needs no freeing. */
-static inline locale_t c_locale(void) {
-    return newlocale(LC_ALL_MASK, "C", (locale_t)0);
-}
 
 static inline int ascii_lower(int byte) {
     return byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte;
