@@ -11,7 +11,7 @@ THREADED_UNITS = $(shell grep -lE 'pool\.h|pthread\.h' tests/unit/*.c | xargs ba
 TEXT_TESTS = bpe sentencepiece encoder_tokenizers odd_text jinja chat_messages gbnf json_schema replies
 # Enough to pass 85%. Instrumented code is slow, and each process writes hundreds of files at its exit.
 COVERAGE_TESTS = jinja chat_messages gbnf json_schema replies reply_grammars bpe sentencepiece \
-	encoder_tokenizers families hf_folders hub mixes weight_types imatrix perplexity embed bench \
+	encoder_tokenizers families hf_folders hub recipes weight_types imatrix perplexity embed bench \
 	drafting chat_prompt trace offload server_openai server_dialects server_embeddings
 ARCHITECTURES = aarch64 s390x
 MEMORY_SANITIZERS = address,undefined

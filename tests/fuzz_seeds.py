@@ -209,13 +209,13 @@ def reply_seeds(_):
 
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
-    "gguf": (gguf_seeds, "formats/gguf* formats/diagnosis.c model/settings.c model/families/*"),
-    "safetensors": (safetensors_seeds, "formats/safetensors.c formats/pytorch.c"),
-    "pickle": (pickle_seeds, "formats/pytorch.c"),
-    "tokenizer": (tokenizer_seeds, "text/*.[ch]"),
-    "jinja": (jinja_seeds, "text/jinja/* text/chat/*"),
-    "grammar": (grammar_seeds, "text/grammar/gbnf.c text/grammar/*/*"),
-    "reply": (reply_seeds, "text/reply/*"),
+    "gguf": (gguf_seeds, "formats/gguf/* formats/diagnosis.c model/[lmf]*/*"),
+    "safetensors": (safetensors_seeds, "formats/safetensors.c formats/pytorch/pytorch.c"),
+    "pickle": (pickle_seeds, "formats/pytorch/pytorch.c"),
+    "tokenizer": (tokenizer_seeds, "tokenizer/**/*.[ch]"),
+    "jinja": (jinja_seeds, "chat/jinja/* chat/template/*"),
+    "grammar": (grammar_seeds, "grammar/**/*.[ch]"),
+    "reply": (reply_seeds, "chat/reply/**/*.[ch]"),
     "state": (lambda _: [], "engine/state.c"),
 }
 

@@ -141,6 +141,6 @@ def test_results_do_not_follow_the_locale(run, build_dir, tmp_path):
 
 def test_the_library_asks_no_locale_for_a_letter_s_case_or_order(run, build_dir):
     listed = run("nm", "--dynamic", "--undefined-only", "-j", build_dir / "libquern.so").out
-    assert "strcasecmp_l@" in listed
+    assert "uselocale@" in listed
     local = r"strn?casecmp|strcasestr|strcoll|alphasort\d*|(?:__ctype_)?to(?:low|upp)er(?:_loc)?"
     assert re.findall(f"^(?:{local})(?:@|$)", listed, re.M) == []

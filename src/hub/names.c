@@ -72,7 +72,7 @@ bool hub_name_has_tag(const char *path, const char *tag) {
     return false;
 }
 
-/* Loose, since mixes keep some tensors in wider types, and gpt-oss's F16 is mostly MXFP4. */
+/* Loose, since recipes keep some tensors in wider types, and gpt-oss's F16 is mostly MXFP4. */
 struct hub_bits hub_bits_of(const char *path) {
     struct hub_bits bits = {.min = 8, .max = 9};
     const char *at = find_quantization(path, path);

@@ -5,6 +5,15 @@
 #include <stdio.h>
 #include <string.h>
 
+const char *const *activation_names(enum activation activation) {
+    static const char *const silu[] = {"silu", "swish", "swiglu", NULL};
+    static const char *const gelu[] = {"gelu", "gelu_python", NULL};
+    static const char *const gelu_tanh[] = {"gelu_pytorch_tanh", "gelu_new", "gelu_fast", NULL};
+    return activation == ACTIVATION_GELU        ? gelu
+           : activation == ACTIVATION_GELU_TANH ? gelu_tanh
+                                                : silu;
+}
+
 const struct tensor_spec *family_tensor(const struct family *family, enum tensor_role role) {
     for (size_t i = 0; i < FAMILY_TABLES && family->tables[i]; i++)
         for (const struct tensor_spec *spec = family->tables[i]; spec->gguf_name; spec++)

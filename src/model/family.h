@@ -2,7 +2,7 @@
 #ifndef QUERN_MODEL_FAMILY_H
 #define QUERN_MODEL_FAMILY_H
 
-#include "base/error.h"
+#include "backend/backend.h"
 #include "model/roles.h"
 
 enum tensor_flags {
@@ -48,10 +48,6 @@ struct model_config;
 #define FAMILY_TABLES 4
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-#define SILU_NAMES NAMES("silu", "swish", "swiglu")
-#define GELU_NAMES NAMES("gelu", "gelu_python")
-#define GELU_TANH_NAMES NAMES("gelu_pytorch_tanh", "gelu_new", "gelu_fast")
-
 /* What Ollama calls a layer's tensor, after "blk.N.". */
 struct tensor_alias {
     enum tensor_role role;
@@ -66,6 +62,9 @@ struct family {
     const struct tensor_alias *tensor_aliases; /* ended by an empty row; may be NULL */
     /* What absent keys mean. A family without RoPE has a base of 0. */
     float norm_epsilon, rope_base;
+    enum norm_type norm;
+    enum activation activation; /* of each FFN's gate; SiLU unless it is set */
+    bool is_encoder, alibi;
     bool rope_adjacent_pairs; /* rotate 2i with 2i + 1, not i with i + n/2 */
     bool has_sliding_window;  /* attention.sliding_window, if set, applies to every layer */
     /* Sets what holds for the whole model, once the common keys are read. May be NULL. */
@@ -80,12 +79,15 @@ struct family {
     const char *const *hf_model_types; /* config.json's model_type */
     /* If set, a key that config.json must have, since a later family has the same model_type. */
     const char *hf_mark;
-    const char *hf_layer_prefix;
+    const char *hf_layer_prefix; /* "layers." unless it is set */
     /* Parts of the names of stored tensors that are known to be of no use. May be NULL. */
     const char *const *hf_ignored;
     /* Turns config.json into keys. */
     void (*hf_read_config)(struct hf_reader *reader);
 };
+
+/* What config.json and GGUF's keys may call an FFN's activation, the usual name first. */
+const char *const *activation_names(enum activation activation);
 
 /* NULL if the family has no such tensor. */
 const struct tensor_spec *family_tensor(const struct family *family, enum tensor_role role);

@@ -9,10 +9,10 @@
 
 static bool change(struct checkpoint *checkpoint, const struct convert_options *options,
                    quern_error *error) {
-    struct recipe_options mix = {.name = options->type,
-                                 .allow_requantize = options->allow_requantize,
-                                 .reporter = options->write.reporter};
-    return (!options->type || recipe_apply(checkpoint, &mix, error)) &&
+    struct recipe_options recipe = {.name = options->type,
+                                    .allow_requantize = options->allow_requantize,
+                                    .reporter = options->write.reporter};
+    return (!options->type || recipe_apply(checkpoint, &recipe, error)) &&
            (!options->name ||
             meta_set_string(&checkpoint->meta, "general.name", options->name, error));
 }

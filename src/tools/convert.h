@@ -6,7 +6,7 @@
 
 struct convert_options {
     const char *hub_file;
-    const char *type; /* a type or mix; NULL keeps each tensor's own */
+    const char *type; /* a type or recipe; NULL keeps each tensor's own */
     const char *name; /* replaces general.name */
     bool allow_requantize;
     bool keys_only; /* leaves out the tensors */

@@ -21,7 +21,7 @@ static const struct option options[] = {
     {OPTION("--outfile -o", "FILE", "the GGUF file to write, in which {ftype} stands for its type"),
      SETTING(output), .required = true},
     {OPTION("--outtype", "TYPE",
-            "a type or mix, such as f16, bf16 or q4_k_m; auto keeps the source's"),
+            "a type or recipe, such as f16, bf16 or q4_k_m; auto keeps the source's"),
      FIELD_SET_BY(set_type, struct convert_settings, convert.type), .initial = "auto"},
     {OPTION("--bigendian", NULL, "write a big-endian file"), SETTING(convert.write.big_endian)},
     {OPTION("--allow-requantize", NULL, "allow quantizing tensors that are already quantized"),

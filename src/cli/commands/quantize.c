@@ -12,7 +12,7 @@
 struct quantize_settings {
     const char *source, *output, *imatrix;
     quern_model_options hub;
-    struct recipe_options mix;
+    struct recipe_options recipe;
     struct text_list overrides;
     int32_t threads;
     bool keep_split, dry_run;
@@ -26,24 +26,24 @@ static const struct option options[] = {
      SETTING(source), .required = true},
     {OPTION("OUT", "OUT", "the GGUF file to write; by default ggml-model-TYPE.gguf, beside IN"),
      SETTING(output)},
-    {OPTION("TYPE", "TYPE", "a type or mix, such as Q8_0 or Q4_K_M; COPY changes no tensor"),
-     SETTING(mix.name)},
+    {OPTION("TYPE", "TYPE", "a type or recipe, such as Q8_0 or Q4_K_M; COPY changes no tensor"),
+     SETTING(recipe.name)},
     {OPTION("THREADS -t --threads", "N", "by default, every core"),
      FIELD_SET_BY(set_threads, struct quantize_settings, threads)},
     {OPTION("--imatrix", "FILE", "favour the weights that this importance matrix marks"),
      SETTING(imatrix)},
-    {OPTION("--pure", NULL, "give every matrix the mix's main type"), SETTING(mix.pure)},
+    {OPTION("--pure", NULL, "give every matrix the recipe's main type"), SETTING(recipe.pure)},
     {OPTION("--tensor-type", "PATTERN=TYPE",
             "the type of matrices whose names match; may be repeated"),
      SETTING(overrides)},
     {OPTION("--output-tensor-type", "TYPE", "the type of the output matrix"),
-     SETTING(mix.output_type)},
+     SETTING(recipe.output_type)},
     {OPTION("--token-embedding-type", "TYPE", "the type of the embedding"),
-     SETTING(mix.embedding_type)},
+     SETTING(recipe.embedding_type)},
     {OPTION("--leave-output-tensor", NULL, "keep output.weight as it is"),
-     SETTING(mix.leave_output)},
+     SETTING(recipe.leave_output)},
     {OPTION("--allow-requantize", NULL, "accept weights that are already quantized"),
-     SETTING(mix.allow_requantize)},
+     SETTING(recipe.allow_requantize)},
     {OPTION("--keep-split", NULL, "write the same shards as the input has"), SETTING(keep_split)},
     {OPTION("--dry-run", NULL, "list each tensor's type and size, and write nothing"),
      SETTING(dry_run)},
@@ -62,17 +62,17 @@ static bool record_imatrix(struct metadata *meta, const char *path, const struct
            meta_set_u32(meta, "quantize.imatrix.chunks_count", imatrix->chunk_count, error);
 }
 
-static bool apply_mix(const struct quantize_settings *settings, struct checkpoint *checkpoint,
-                      quern_error *error) {
-    struct recipe_options mix = settings->mix;
+static bool apply_recipe(const struct quantize_settings *settings, struct checkpoint *checkpoint,
+                         quern_error *error) {
+    struct recipe_options recipe = settings->recipe;
     struct imatrix imatrix = {0};
     bool ok = true;
     if (settings->imatrix) {
-        mix.imatrix = &imatrix;
+        recipe.imatrix = &imatrix;
         ok = imatrix_read(settings->imatrix, &imatrix, error) &&
              record_imatrix(&checkpoint->meta, settings->imatrix, &imatrix, error);
     }
-    ok = ok && recipe_apply(checkpoint, &mix, error);
+    ok = ok && recipe_apply(checkpoint, &recipe, error);
     imatrix_free(&imatrix);
     return ok;
 }
@@ -109,8 +109,8 @@ static bool is_copy(const char *type) {
 
 /* In IN TYPE [THREADS], the last two were read as OUT and TYPE. */
 static bool shift_operands(struct quantize_settings *settings, quern_error *error) {
-    const char *type = settings->output, *threads = settings->mix.name;
-    settings->mix.name = type;
+    const char *type = settings->output, *threads = settings->recipe.name;
+    settings->recipe.name = type;
     settings->output = NULL;
     return !threads || set_threads(NULL, threads, &settings->threads, error) ||
            FAIL_IN(error, "THREADS");
@@ -121,14 +121,14 @@ static bool read_operands(struct quantize_settings *settings, quern_error *error
     bool lacks_output =
         second && (is_copy(second) || recipe_check(&(struct recipe_options){.name = second}, NULL));
     /* A dry run needs no OUT, so its last operand is a type, even if it is mistyped. */
-    lacks_output |= settings->dry_run && !settings->mix.name;
+    lacks_output |= settings->dry_run && !settings->recipe.name;
     if (lacks_output && !shift_operands(settings, error))
         return false;
-    if (!settings->mix.name)
+    if (!settings->recipe.name)
         return FAIL(error, "TYPE is missing or unknown: quantize takes IN [OUT] TYPE");
     if (lacks_output && settings->keep_split && !settings->dry_run)
         return FAIL(error, "OUT is missing: --keep-split needs it for the shards' names");
-    return is_copy(settings->mix.name) || recipe_check(&settings->mix, error);
+    return is_copy(settings->recipe.name) || recipe_check(&settings->recipe, error);
 }
 
 /* As llama-quantize names it. The owner in a hub name is no folder. */
@@ -137,8 +137,8 @@ static bool name_output(struct quantize_settings *settings, char path[OS_PATH_SI
     const char *source = settings->source;
     int folder = path_exists(source) ? (int)(path_name(source) - source) : 0;
     char type[WORD_SIZE] = "";
-    for (size_t i = 0; settings->mix.name[i] && i < WORD_SIZE - 1; i++)
-        type[i] = (char)toupper((unsigned char)settings->mix.name[i]);
+    for (size_t i = 0; settings->recipe.name[i] && i < WORD_SIZE - 1; i++)
+        type[i] = (char)toupper((unsigned char)settings->recipe.name[i]);
     settings->output = path;
     if (snprintf(path, OS_PATH_SIZE, "%.*sggml-model-%s.gguf", folder, source, type) >=
         OS_PATH_SIZE)
@@ -148,9 +148,9 @@ static bool name_output(struct quantize_settings *settings, char path[OS_PATH_SI
 
 static enum status run(void *parsed, quern_error *error) {
     struct quantize_settings *settings = parsed;
-    settings->mix.overrides = settings->overrides.items;
-    settings->mix.override_count = settings->overrides.count;
-    settings->mix.reporter = &terminal_reporter;
+    settings->recipe.overrides = settings->overrides.items;
+    settings->recipe.override_count = settings->overrides.count;
+    settings->recipe.reporter = &terminal_reporter;
     if (!read_operands(settings, error))
         return STATUS_USAGE;
     char default_output[OS_PATH_SIZE];
@@ -161,7 +161,7 @@ static enum status run(void *parsed, quern_error *error) {
                                          .reporter = &terminal_reporter};
     struct checkpoint *checkpoint = checkpoint_open(settings->source, &opening, error);
     bool ok = checkpoint &&
-              (is_copy(settings->mix.name) || apply_mix(settings, checkpoint, error)) &&
+              (is_copy(settings->recipe.name) || apply_recipe(settings, checkpoint, error)) &&
               (settings->dry_run || write_model(settings, checkpoint, error));
     if (ok)
         print_sizes(checkpoint, settings->dry_run);

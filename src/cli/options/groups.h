@@ -39,7 +39,7 @@ quern_model *open_language_model(const struct source_settings *settings, quern_e
 option_setter set_threads;
 /* For an int32_t, from a number, "all" or "auto". */
 option_setter set_gpu_layers;
-/* For a const char *, the name of a type or mix that can be written. */
+/* For a const char *, the name of a type or recipe that can be written. */
 option_setter set_mix;
 
 extern const struct option shard_options[]; /* fills a struct gguf_write_options */

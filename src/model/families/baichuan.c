@@ -69,6 +69,5 @@ const struct family baichuan_family = {
     .configure = configure,
     .repair = repair,
     .hf_model_types = NAMES("baichuan"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

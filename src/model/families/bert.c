@@ -9,26 +9,11 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void configure(struct key_reader *reader, struct model_config *config) {
-    (void)reader;
-    config->norm = NORM_LAYER;
-    config->is_encoder = true;
-}
-
-static void configure_layer(struct key_reader *reader, const struct model_config *config,
-                            struct layer_config *layer) {
-    use_attention(reader, config, layer);
-    use_dense_ffn(reader, layer);
-    layer->activation.gate = ACTIVATION_GELU;
-}
-
 static void read_hf_config(struct hf_reader *reader) {
     struct hf_config *hf = reader->hf;
-    /* clang-format off */
     hf_assume(reader, JSON("max_position_embeddings": 512, "pad_token_id": 1));
     hf_require(reader, JSON("position_embedding_type": "absolute"));
-    /* clang-format on */
-    hf_read_encoder(reader, GELU_NAMES);
+    hf_read_encoder(reader);
     if (hf_is(reader, "model_type", "bert"))
         return;
     /* RoBERTa numbers positions from one past the id of its padding. */
@@ -43,8 +28,9 @@ const struct family bert_family = {
     .name = "bert",
     .tables = {tensors, encoder_tensors},
     .norm_epsilon = 1e-12f,
-    .configure = configure,
-    .configure_layer = configure_layer,
+    .norm = NORM_LAYER,
+    .activation = ACTIVATION_GELU,
+    .is_encoder = true,
     .hf_model_types = NAMES("bert", "roberta", "xlm-roberta", "camembert"),
     .hf_layer_prefix = "encoder.layer.",
     .hf_ignored = ENCODER_IGNORED,

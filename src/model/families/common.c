@@ -77,8 +77,6 @@ const struct tensor_spec encoder_tensors[] = {
 };
 
 void hf_read_qwen(struct hf_reader *reader) {
-    /* clang-format off */
     hf_assume(reader, JSON("max_position_embeddings": 32768, "sliding_window": 4096));
-    /* clang-format on */
     hf_read_decoder(reader);
 }

@@ -113,6 +113,5 @@ const struct family deci_family = {
     .rope_adjacent_pairs = true,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("nemotron-nas", "deci"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

@@ -63,19 +63,15 @@ static void configure_layer(struct key_reader *reader, const struct model_config
     if (layer->attention.scale == 0 && config->layer_count == LAYERS_OF_27B)
         layer->attention.scale = 1 / sqrtf((float)config->width / (float)config->heads);
     use_dense_ffn(reader, layer);
-    layer->activation.gate = ACTIVATION_GELU_TANH;
 }
 
 static void read_hf_config(struct hf_reader *reader) {
     /* The multimodal models' files leave out every setting that has its default. */
-    /* clang-format off */
     hf_assume(reader, JSON("hidden_size": 2304, "intermediate_size": 9216, "head_dim": 256,
-                               "num_hidden_layers": 26, "num_attention_heads": 8,
-                               "num_key_value_heads": 4, "max_position_embeddings": 131072,
-                               "rope_theta": 1e6, "sliding_window": 4096,
-                               "tie_word_embeddings": true));
-    /* clang-format on */
-    hf_read_sizes(reader, GELU_TANH_NAMES, false);
+                           "num_hidden_layers": 26, "num_attention_heads": 8,
+                           "num_key_value_heads": 4, "max_position_embeddings": 131072,
+                           "rope_theta": 1e6, "sliding_window": 4096, "tie_word_embeddings": true));
+    hf_read_sizes(reader);
     hf_read_mixed_windows(reader, hf_get_size(reader, "sliding_window_pattern", WINDOW_PERIOD));
     hf_read_rope(reader);
     hf_read_window_rope(reader);
@@ -89,9 +85,9 @@ const struct family gemma3_family = {
     .tables = {tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e6f,
+    .activation = ACTIVATION_GELU_TANH,
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("gemma3", "gemma3_text"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

@@ -74,7 +74,6 @@ static void configure_layer(struct key_reader *reader, const struct model_config
     layer->attention.scale = key_positive(reader, "attention.scale", 1);
     layer->attention.normalize_values = true;
 
-    layer->activation.gate = ACTIVATION_GELU_TANH;
     layer->moe.routing.normalize = true;
     use_experts(reader, layer);
     use_shared_expert(reader, layer);
@@ -152,14 +151,12 @@ static void read_shared_kv(struct hf_reader *reader) {
 }
 
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
     hf_assume(reader, JSON("head_dim": 256, "hidden_size_per_layer_input": 256,
-        "max_position_embeddings": 131072, "tie_word_embeddings": true,
-        "rope_parameters": {"full_attention": {"rope_type": "proportional", "rope_theta": 1e6,
-                                               "partial_rotary_factor": 0.25}}));
+                           "max_position_embeddings": 131072, "tie_word_embeddings": true,
+                           "rope_parameters": {"full_attention": {"rope_type": "proportional",
+                           "rope_theta": 1e6, "partial_rotary_factor": 0.25}}));
     hf_require(reader, JSON("use_bidirectional_attention": "vision"));
-    /* clang-format on */
-    hf_read_sizes(reader, GELU_TANH_NAMES, false);
+    hf_read_sizes(reader);
     read_attention(reader);
     read_shared_kv(reader);
     hf_read_rope(reader);
@@ -177,9 +174,9 @@ const struct family gemma4_family = {
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-6f,
     .rope_base = 1e6f,
+    .activation = ACTIVATION_GELU_TANH,
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

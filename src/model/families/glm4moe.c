@@ -30,15 +30,14 @@ static void configure_layer(struct key_reader *reader, const struct model_config
 }
 
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
-    hf_assume(reader, JSON("max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
+    hf_assume(reader,
+              JSON("max_position_embeddings": 131072, "rms_norm_eps": 1e-5,
                            "partial_rotary_factor": 0.5, "num_key_value_heads": 8,
                            "n_routed_experts": 128, "num_experts_per_tok": 8, "n_shared_experts": 1,
                            "moe_intermediate_size": 1408, "first_k_dense_replace": 1,
                            "tie_word_embeddings": false));
     hf_require(reader, JSON("scoring_func": "sigmoid"));
-    /* clang-format on */
-    hf_read_sizes(reader, SILU_NAMES, false);
+    hf_read_sizes(reader);
     hf_read_rope(reader);
     reader->hf->presence[ROLE_QUERY_NORM] = reader->hf->presence[ROLE_KEY_NORM] =
         hf_get_flag(reader, "use_qk_norm", false) ? PRESENT : ABSENT;
@@ -61,6 +60,5 @@ const struct family glm4moe_family = {
     .rope_base = 1e4f,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("glm4_moe"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

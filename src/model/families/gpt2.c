@@ -17,26 +17,11 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void configure(struct key_reader *reader, struct model_config *config) {
-    (void)reader;
-    config->norm = NORM_LAYER;
-}
-
-static void configure_layer(struct key_reader *reader, const struct model_config *config,
-                            struct layer_config *layer) {
-    use_attention(reader, config, layer);
-    use_dense_ffn(reader, layer);
-    layer->activation.gate = ACTIVATION_GELU_TANH;
-}
-
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
     hf_assume(reader, JSON("layer_norm_eps": 1e-5, "max_position_embeddings": 1024,
-                               "tie_word_embeddings": true));
-    hf_require(reader, JSON("scale_attn_weights": true,
-                                "scale_attn_by_inverse_layer_idx": false));
-    /* clang-format on */
-    hf_read_sizes(reader, GELU_TANH_NAMES, true);
+                           "tie_word_embeddings": true));
+    hf_require(reader, JSON("scale_attn_weights": true, "scale_attn_by_inverse_layer_idx": false));
+    hf_read_sizes(reader);
     hf_copy_size(reader, "intermediate_size", "feed_forward_length", 4 * reader->hf->width);
 }
 
@@ -44,8 +29,8 @@ const struct family gpt2_family = {
     .name = "gpt2",
     .tables = {tensors},
     .norm_epsilon = 1e-5f,
-    .configure = configure,
-    .configure_layer = configure_layer,
+    .norm = NORM_LAYER,
+    .activation = ACTIVATION_GELU_TANH,
     .hf_model_types = NAMES("gpt2"),
     .hf_layer_prefix = "h.",
     .hf_ignored = NAMES(".attn.bias", ".attn.masked_bias"), /* the causal mask */

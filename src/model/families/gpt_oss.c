@@ -46,18 +46,15 @@ static void configure_layer(struct key_reader *reader, const struct model_config
 }
 
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
     hf_assume(reader, JSON("head_dim": 64, "rms_norm_eps": 1e-5, "rope_theta": 150000,
-                               "sliding_window": 128, "max_position_embeddings": 131072));
+                           "sliding_window": 128, "max_position_embeddings": 131072));
     hf_require(reader, JSON("swiglu_alpha": 1.702));
-    /* clang-format on */
-    hf_read_sizes(reader, SILU_NAMES, false);
+    hf_read_sizes(reader);
     hf_read_mixed_windows(reader, WINDOW_PERIOD);
-    /* clang-format off */
     if (!hf_find(reader, "rope_parameters") && !hf_find(reader, "rope_scaling"))
         hf_assume(reader, JSON("rope_theta": 150000, "rope_parameters": {"rope_type": "yarn",
-            "factor": 32, "original_max_position_embeddings": 4096, "truncate": false}));
-    /* clang-format on */
+                               "factor": 32, "original_max_position_embeddings": 4096,
+                               "truncate": false}));
     hf_read_rope(reader);
     hf_read_experts(reader, false);
     hf_copy_number(reader, "swiglu_limit", "swiglu_limit");
@@ -73,6 +70,5 @@ const struct family gpt_oss_family = {
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("gpt_oss"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

@@ -12,32 +12,19 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void configure(struct key_reader *reader, struct model_config *config) {
-    (void)reader;
-    config->norm = NORM_LAYER;
-    config->is_encoder = config->alibi = true;
-}
-
-static void configure_layer(struct key_reader *reader, const struct model_config *config,
-                            struct layer_config *layer) {
-    use_attention(reader, config, layer);
-    use_dense_ffn(reader, layer);
-    layer->activation.gate = ACTIVATION_GELU;
-}
-
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
     hf_require(reader, JSON("feed_forward_type": "geglu", "position_embedding_type": "alibi"));
-    /* clang-format on */
-    hf_read_encoder(reader, GELU_NAMES);
+    hf_read_encoder(reader);
 }
 
 const struct family jina_bert_v2_family = {
     .name = "jina-bert-v2",
     .tables = {tensors, encoder_tensors},
     .norm_epsilon = 1e-12f,
-    .configure = configure,
-    .configure_layer = configure_layer,
+    .norm = NORM_LAYER,
+    .activation = ACTIVATION_GELU,
+    .is_encoder = true,
+    .alibi = true,
     .hf_model_types = NAMES("bert"),
     .hf_layer_prefix = "encoder.layer.",
     .hf_mark = "feed_forward_type",

@@ -9,16 +9,13 @@ static void configure_layer(struct key_reader *reader, const struct model_config
 }
 
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
     if (hf_is(reader, "model_type", "mistral"))
         hf_assume(reader, JSON("sliding_window": 4096, "max_position_embeddings": 131072));
-    /* clang-format on */
     if (hf_is(reader, "model_type", "mixtral")) {
-        /* clang-format off */
-        hf_assume(reader, JSON("rope_theta": 1e6, "rms_norm_eps": 1e-5,
-                                   "max_position_embeddings": 131072));
+        hf_assume(reader,
+                  JSON("rope_theta": 1e6, "rms_norm_eps": 1e-5,
+                               "max_position_embeddings": 131072));
         hf_require(reader, JSON("use_attn_moe": false));
-        /* clang-format on */
         hf_read_experts(reader, true);
         /* LLaMA-MoE's name for it. */
         hf_copy_number(reader, "scale_factor", "expert_weights_scale");
@@ -35,6 +32,5 @@ const struct family llama_family = {
     .has_sliding_window = true,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("llama", "mistral", "mixtral"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

@@ -17,21 +17,13 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void configure(struct key_reader *reader, struct model_config *config) {
-    (void)reader;
-    config->norm = NORM_LAYER;
-    config->is_encoder = true;
-}
-
 static void read_hf_config(struct hf_reader *reader) {
     struct hf_config *hf = reader->hf;
-    /* clang-format off */
     hf_assume(reader, JSON("rope_theta": 1000));
     hf_require(reader, JSON("causal": false, "moe_every_n_layers": 0, "parallel_block": false,
-                                "prenorm": false, "rotary_emb_fraction": 1, "use_rms_norm": false,
-                                "rotary_emb_interleaved": false, "rotary_emb_scale_base": null));
-    /* clang-format on */
-    hf_read_encoder(reader, SILU_NAMES);
+                            "prenorm": false, "rotary_emb_fraction": 1, "use_rms_norm": false,
+                            "rotary_emb_interleaved": false, "rotary_emb_scale_base": null));
+    hf_read_encoder(reader);
     hf_read_rope(reader);
     /* n_positions counts on a dynamic scaling that begins past this length. */
     if (hf_find(reader, "n_positions")) {
@@ -45,7 +37,8 @@ const struct family nomic_bert_family = {
     .tables = {tensors, encoder_tensors},
     .norm_epsilon = 1e-12f,
     .rope_base = 1000,
-    .configure = configure,
+    .norm = NORM_LAYER,
+    .is_encoder = true,
     .hf_model_types = NAMES("nomic_bert"),
     .hf_layer_prefix = "encoder.layers.",
     .hf_ignored = ENCODER_IGNORED,

@@ -18,27 +18,19 @@ static const struct tensor_spec tensors[] = {
     /* clang-format on */
 };
 
-static void configure(struct key_reader *reader, struct model_config *config) {
-    (void)reader;
-    config->norm = NORM_LAYER;
-}
-
 static void configure_layer(struct key_reader *reader, const struct model_config *config,
                             struct layer_config *layer) {
     layer->topology = PARALLEL;
     use_attention(reader, config, layer);
     use_dense_ffn(reader, layer);
-    layer->activation.gate = ACTIVATION_GELU_TANH;
 }
 
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
     hf_assume(reader, JSON("hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24,
                            "num_attention_heads": 32, "layer_norm_eps": 1e-5,
                            "partial_rotary_factor": 0.5, "tie_word_embeddings": false));
     hf_require(reader, JSON("qk_layernorm": false));
-    /* clang-format on */
-    hf_read_sizes(reader, GELU_TANH_NAMES, true);
+    hf_read_sizes(reader);
     hf_read_rope(reader);
     reader->hf->has_output_bias = true;
 }
@@ -48,9 +40,9 @@ const struct family phi2_family = {
     .tables = {tensors},
     .norm_epsilon = 1e-5f,
     .rope_base = 1e4f,
-    .configure = configure,
+    .norm = NORM_LAYER,
+    .activation = ACTIVATION_GELU_TANH,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("phi"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

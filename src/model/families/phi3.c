@@ -19,10 +19,8 @@ static void configure_layer(struct key_reader *reader, const struct model_config
 }
 
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
     hf_assume(reader, JSON("rms_norm_eps": 1e-5, "max_position_embeddings": 4096,
-                               "original_max_position_embeddings": 4096));
-    /* clang-format on */
+                           "original_max_position_embeddings": 4096));
     hf_read_decoder(reader);
 }
 
@@ -34,6 +32,5 @@ const struct family phi3_family = {
     .has_sliding_window = true,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("phi3"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

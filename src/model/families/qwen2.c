@@ -7,6 +7,5 @@ const struct family qwen2_family = {
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
     .hf_model_types = NAMES("qwen2"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = hf_read_qwen,
 };

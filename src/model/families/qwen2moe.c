@@ -20,6 +20,5 @@ const struct family qwen2moe_family = {
     .rope_base = 1e4f,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("qwen2_moe"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

@@ -27,6 +27,5 @@ const struct family qwen3_family = {
     .rope_base = 1e4f,
     .configure = configure,
     .hf_model_types = NAMES("qwen3"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

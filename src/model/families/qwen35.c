@@ -96,12 +96,10 @@ static void read_rope_sections(struct hf_reader *reader) {
 }
 
 static void read_hf_config(struct hf_reader *reader) {
-    /* clang-format off */
     hf_assume(reader, JSON("head_dim": 256, "partial_rotary_factor": 0.25,
-                               "max_position_embeddings": 32768));
+                           "max_position_embeddings": 32768));
     hf_require(reader, JSON("attn_output_gate": true));
-    /* clang-format on */
-    hf_read_sizes(reader, SILU_NAMES, false);
+    hf_read_sizes(reader);
     hf_read_rope(reader);
     read_rope_sections(reader);
     read_delta_nets(reader);
@@ -121,7 +119,6 @@ const struct family qwen35_family = {
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("qwen3_5", "qwen3_5_text"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };
 
@@ -134,6 +131,5 @@ const struct family qwen35moe_family = {
     .configure = configure,
     .configure_layer = configure_moe_layer,
     .hf_model_types = NAMES("qwen3_5_moe", "qwen3_5_moe_text"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_moe_hf_config,
 };

@@ -11,10 +11,8 @@ static void configure_layer(struct key_reader *reader, const struct model_config
 static void read_hf_config(struct hf_reader *reader) {
     hf_read_qwen(reader);
     /* This model's code has no max_window_layers to undo it. */
-    /* clang-format off */
     if (hf_find(reader, "sliding_window"))
         hf_require(reader, JSON("use_sliding_window": false));
-    /* clang-format on */
     hf_read_experts(reader, false);
 }
 
@@ -25,6 +23,5 @@ const struct family qwen3moe_family = {
     .rope_base = 1e4f,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("qwen3_moe"),
-    .hf_layer_prefix = "layers.",
     .hf_read_config = read_hf_config,
 };

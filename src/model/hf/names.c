@@ -68,8 +68,8 @@ const struct tensor *names_take_bias(const struct stored_names *names, const cha
 }
 
 static void spell_layers(const struct stored_names *names, char prefix[TENSOR_NAME_SIZE]) {
-    snprintf(prefix, TENSOR_NAME_SIZE, "%s%s", names->layout->base,
-             names->hf->family->hf_layer_prefix);
+    const char *own = names->hf->family->hf_layer_prefix;
+    snprintf(prefix, TENSOR_NAME_SIZE, "%s%s", names->layout->base, own ? own : "layers.");
 }
 
 bool names_spell(const struct stored_names *names, const struct tensor_spec *spec, size_t spelling,

@@ -60,7 +60,7 @@ static bool add_classifier(struct checkpoint *checkpoint, const char *name, quer
         ok = find_token(&checkpoint->meta, answers[i], &ids[i], error) &&
              (ids[i] < head.shape[1] ||
               FAIL(error, "the token '%s' has no row in %s", answers[i].data, head.name));
-    if (!ok || !view_rows(checkpoint, &head, ids, COUNT_OF(answers), error))
+    if (!ok || !view_chosen(checkpoint, &head, 1, ids, COUNT_OF(answers), error))
         return false;
     head.name = name;
     checkpoint->tensors[checkpoint->tensor_count++] = head;

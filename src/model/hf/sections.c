@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static void check_activation(struct hf_reader *reader, const char *const *names) {
+static void check_activation(struct hf_reader *reader) {
+    const char *const *names = activation_names(reader->hf->family->activation);
     json_object *activation = hf_find(reader, "hidden_activation");
     for (const char *const *name = names; *name; name++)
         if (!activation || json_is_text(activation, *name))
@@ -15,9 +16,9 @@ static void check_activation(struct hf_reader *reader, const char *const *names)
     hf_refuse_value(reader, "hidden_activation", activation, reason);
 }
 
-void hf_read_sizes(struct hf_reader *reader, const char *const *activation, bool layer_norm) {
+void hf_read_sizes(struct hf_reader *reader) {
     struct hf_config *hf = reader->hf;
-    check_activation(reader, activation);
+    check_activation(reader);
     hf->layers = hf_copy_size(reader, "num_hidden_layers", "block_count", 0);
     if (hf->layers > MAX_LAYERS) {
         hf_refuse(reader, "num_hidden_layers is %zu, over the limit of %d", hf->layers, MAX_LAYERS);
@@ -31,7 +32,7 @@ void hf_read_sizes(struct hf_reader *reader, const char *const *activation, bool
     hf_copy_size(reader, "num_key_value_heads", "attention.head_count_kv", hf->heads);
     hf->head_size = hf_copy_size(reader, "head_dim", "attention.key_length", hf->width / hf->heads);
     hf_put_size(reader, "attention.value_length", hf->head_size);
-    if (layer_norm)
+    if (hf->family->norm == NORM_LAYER)
         hf_put_number(reader, "attention.layer_norm_epsilon",
                       hf_get_number(reader, "layer_norm_eps", 1e-12));
     else
@@ -98,15 +99,15 @@ static void read_window(struct hf_reader *reader) {
 }
 
 void hf_read_decoder(struct hf_reader *reader) {
-    hf_read_sizes(reader, SILU_NAMES, false);
+    hf_read_sizes(reader);
     read_window(reader);
     hf_read_rope(reader);
 }
 
 void hf_read_experts(struct hf_reader *reader, bool normalizes) {
-    /* clang-format off */
-    hf_require(reader, JSON("decoder_sparse_step": 1, "mlp_only_layers": [], "scoring_func": "softmax"));
-    /* clang-format on */
+    hf_require(reader,
+               JSON("decoder_sparse_step": 1, "mlp_only_layers": [],
+                            "scoring_func": "softmax"));
     hf_copy_size(reader, "num_local_experts", "expert_count", 0);
     hf_copy_size(reader, "num_experts_per_tok", "expert_used_count", 0);
     hf_copy_size(reader, "moe_intermediate_size", "expert_feed_forward_length",
@@ -138,11 +139,9 @@ void hf_read_labels(struct hf_reader *reader) {
     free(names);
 }
 
-void hf_read_encoder(struct hf_reader *reader, const char *const *activation) {
-    /* clang-format off */
+void hf_read_encoder(struct hf_reader *reader) {
     hf_require(reader, JSON("is_decoder": false));
-    /* clang-format on */
-    hf_read_sizes(reader, activation, true);
+    hf_read_sizes(reader);
     hf_put_flag(reader, "attention.causal", false);
     uint32_t types = (uint32_t)hf_get_size(reader, "type_vocab_size", 2);
     reader->failed =

@@ -6,10 +6,10 @@
 
 /* All that the plain decoder has. */
 void hf_read_decoder(struct hf_reader *reader);
-/* Layers, widths, heads and the norms' epsilon, with hidden_act under one of those names. */
-void hf_read_sizes(struct hf_reader *reader, const char *const *activation, bool layer_norm);
+/* Layers, widths, heads and the norms' epsilon, with a check that hidden_act is the family's. */
+void hf_read_sizes(struct hf_reader *reader);
 /* The same for a model like BERT, with its token types and any classifier's labels. */
-void hf_read_encoder(struct hf_reader *reader, const char *const *activation);
+void hf_read_encoder(struct hf_reader *reader);
 /* Marks the layers that layer_types calls `type`, or else all but the last of each `period`. The
  * others have full attention. Returns whether the marks follow that period. */
 bool hf_read_layer_types(struct hf_reader *reader, const char *type, size_t period,

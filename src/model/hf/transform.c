@@ -92,8 +92,7 @@ static bool reorder(const struct transform *transform, struct tensor *tensor, in
     uint32_t *order = checkpoint_alloc(transform->checkpoint, count * sizeof *order, error);
     for (size_t i = 0; order && i < count; i++)
         order[i] = (uint32_t)stored_index(transform, dimension, is_output, i);
-    return order &&
-           (axis ? view_rows : view_columns)(transform->checkpoint, tensor, order, count, error);
+    return order && view_chosen(transform->checkpoint, tensor, axis, order, count, error);
 }
 
 static void add_one(float *row, size_t count) {

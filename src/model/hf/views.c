@@ -72,8 +72,8 @@ static bool read_chosen_columns(const struct tensor *tensor, size_t first, size_
     return true;
 }
 
-static bool choose(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
-                   const uint32_t *order, size_t count, quern_error *error) {
+bool view_chosen(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
+                 const uint32_t *order, size_t count, quern_error *error) {
     struct tensor_view *view =
         wrap(checkpoint, tensor, axis ? read_chosen_rows : read_chosen_columns, error);
     if (!view)
@@ -81,16 +81,6 @@ static bool choose(struct checkpoint *checkpoint, struct tensor *tensor, int axi
     view->order = order;
     tensor->shape[axis] = count;
     return true;
-}
-
-bool view_rows(struct checkpoint *checkpoint, struct tensor *tensor, const uint32_t *order,
-               size_t count, quern_error *error) {
-    return choose(checkpoint, tensor, 1, order, count, error);
-}
-
-bool view_columns(struct checkpoint *checkpoint, struct tensor *tensor, const uint32_t *order,
-                  size_t count, quern_error *error) {
-    return choose(checkpoint, tensor, 0, order, count, error);
 }
 
 static void copy_transposed(const struct tensor *tensor, const uint8_t *matrix, size_t first,

@@ -5,12 +5,10 @@
 
 #include "model/checkpoint.h"
 
-/* Row i of each matrix, or column i of each row, becomes what was at order[i]. The order must live
- * as long as the checkpoint. Columns can be chosen only among floats. */
-bool view_rows(struct checkpoint *checkpoint, struct tensor *tensor, const uint32_t *order,
-               size_t count, quern_error *error);
-bool view_columns(struct checkpoint *checkpoint, struct tensor *tensor, const uint32_t *order,
-                  size_t count, quern_error *error);
+/* Row i of each matrix (axis 1), or column i of each row (axis 0), becomes what was at order[i].
+ * The order must live as long as the checkpoint. Columns can be chosen only among floats. */
+bool view_chosen(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
+                 const uint32_t *order, size_t count, quern_error *error);
 
 /* Each matrix of floats is transposed. It is held in memory until all its rows have been read. */
 bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error);

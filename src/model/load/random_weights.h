@@ -4,7 +4,8 @@
 
 #include "quern.h"
 
-/* Its matrices are F16, or of the mix that the options name. It has no tokenizer and no biases. */
+/* Its matrices are F16, or of the recipe that the options name. It has no tokenizer and no biases.
+ */
 quern_model *random_model_open(const char *config_path, const quern_model_options *options,
                                quern_error *error);
 

@@ -47,8 +47,10 @@ static void read_layers(struct key_reader *reader, struct model_config *config) 
     reader->ok = config->layers != NULL;
     for (size_t i = 0; reader->ok && i < config->layer_count; i++) {
         struct layer_config *layer = &config->layers[i];
-        *layer = (struct layer_config){
-            .index = i, .residual_scale = 1, .activation.gate = ACTIVATION_SILU};
+        *layer = (struct layer_config){.index = i,
+                                       .residual_scale = 1,
+                                       .activation.gate = family->activation ? family->activation
+                                                                             : ACTIVATION_SILU};
         if (family->configure_layer) {
             family->configure_layer(reader, config, layer);
         } else {
@@ -140,6 +142,9 @@ bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *
     if (!family)
         return false;
     config->family = family;
+    config->norm = family->norm;
+    config->is_encoder = family->is_encoder;
+    config->alibi = family->alibi;
 
     struct key_reader reader = {.meta = meta,
                                 .prefix = architecture,

@@ -1,5 +1,6 @@
 #include "model/load/sampling.h"
 
+#include "base/c_locale.h"
 #include "base/memory.h"
 
 #include <float.h>
@@ -30,7 +31,7 @@ static const char *letter_of(const char *name, size_t size) {
     char bare[16] = "";
     for (size_t i = 0, length = 0; i < size && length + 1 < sizeof bare; i++)
         if (!strchr("_- ", name[i]))
-            bare[length++] = name[i] >= 'A' && name[i] <= 'Z' ? (char)(name[i] | 0x20) : name[i];
+            bare[length++] = ascii_lower(name[i]);
     for (size_t i = 0; i < COUNT_OF(letters); i++)
         if (strcmp(bare, letters[i][0]) == 0)
             return letters[i][1];

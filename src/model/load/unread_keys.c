@@ -44,12 +44,6 @@ static bool holds_only(const struct meta_entry *entry, double value) {
     return true;
 }
 
-static bool names_activation(const char *name, enum activation activation) {
-    return activation == ACTIVATION_GELU        ? is_in_list(name, GELU_NAMES)
-           : activation == ACTIVATION_GELU_TANH ? is_in_list(name, GELU_TANH_NAMES)
-                                                : is_in_list(name, SILU_NAMES);
-}
-
 /* Window layers have the full layers' sizes and RoPE, unless the family has read others. */
 static void check_window_layers(struct key_reader *reader, const struct model_config *config) {
     const struct rope_config *rope =
@@ -71,7 +65,7 @@ static void check_fixed(struct key_reader *reader, const struct model_config *co
               unsupported);
     const char *activation = key_text(reader, "hidden_activation", NULL);
     key_check(reader,
-              !activation || names_activation(activation, config->layers[0].activation.gate),
+              !activation || is_in_list(activation, activation_names(config->family->activation)),
               unsupported);
     const struct meta_entry *rotates = key_find(reader, "attention.rope_pattern");
     key_check(reader, !rotates || !config->ropes[MAIN_ROPE].size || holds_only(rotates, 1),

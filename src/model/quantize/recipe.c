@@ -21,9 +21,9 @@ struct override {
 };
 
 /* The options with their names looked up, and what is worth a warning in the end. */
-struct plan {
+struct recipe_plan {
     const struct recipe_options *options;
-    const struct mix *mix;
+    const struct quant_recipe *recipe;
     const struct weight_type *output_type, *embedding_type;
     struct override *overrides;
     const struct weight_type **overriding; /* for each tensor, or NULL */
@@ -62,9 +62,11 @@ static bool parse_override(const char *text, struct override *override, quern_er
 }
 
 /* Needs plan_free even after a failure. */
-static bool plan_init(struct plan *plan, const struct recipe_options *options, quern_error *error) {
-    *plan = (struct plan){.options = options, .mix = recipe_by_name(options->name, error)};
-    if (!plan->mix || !find_writable_type(options->output_type, &plan->output_type, error) ||
+static bool plan_init(struct recipe_plan *plan, const struct recipe_options *options,
+                      quern_error *error) {
+    *plan =
+        (struct recipe_plan){.options = options, .recipe = recipe_by_name(options->name, error)};
+    if (!plan->recipe || !find_writable_type(options->output_type, &plan->output_type, error) ||
         !find_writable_type(options->embedding_type, &plan->embedding_type, error))
         return false;
     if (!options->override_count)
@@ -79,7 +81,7 @@ static bool plan_init(struct plan *plan, const struct recipe_options *options, q
     return true;
 }
 
-static void plan_free(struct plan *plan) {
+static void plan_free(struct recipe_plan *plan) {
     for (size_t i = 0; plan->overrides && i < plan->options->override_count; i++)
         pcre2_code_free(plan->overrides[i].pattern);
     free(plan->overrides);
@@ -87,7 +89,7 @@ static void plan_free(struct plan *plan) {
     pcre2_match_data_free(plan->match);
 }
 
-static bool find_overriding_type(struct plan *plan, const char *name,
+static bool find_overriding_type(struct recipe_plan *plan, const char *name,
                                  const struct weight_type **type, quern_error *error) {
     for (size_t i = 0; !*type && i < plan->options->override_count; i++) {
         struct override *override = &plan->overrides[i];
@@ -103,18 +105,18 @@ static bool find_overriding_type(struct plan *plan, const char *name,
     return true;
 }
 
-static bool match_overrides(struct plan *plan, const struct checkpoint *checkpoint,
+static bool match_overrides(struct recipe_plan *plan, const struct checkpoint *checkpoint,
                             quern_error *error) {
     plan->overriding =
         (const struct weight_type **)mem_alloc(checkpoint->tensor_count, sizeof(void *), error);
     bool ok = plan->overriding != NULL;
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
-        ok = recipe_treatment(&checkpoint->tensors[i]) != TENSOR_MIXED ||
+        ok = recipe_treatment(&checkpoint->tensors[i]) != TENSOR_BY_RECIPE ||
              find_overriding_type(plan, checkpoint->tensors[i].name, &plan->overriding[i], error);
     return ok;
 }
 
-static const struct weight_type *wanted_type(const struct plan *plan,
+static const struct weight_type *wanted_type(const struct recipe_plan *plan,
                                              const struct checkpoint *checkpoint,
                                              const struct tensor *tensor) {
     const struct weight_type *overriding = plan->overriding[tensor - checkpoint->tensors];
@@ -125,15 +127,16 @@ static const struct weight_type *wanted_type(const struct plan *plan,
     if (overriding)
         return overriding;
     if (plan->options->pure)
-        return type_by_id(plan->mix->type);
-    return recipe_choose(plan->mix, checkpoint, tensor, plan->options->imatrix != NULL,
+        return type_by_id(plan->recipe->type);
+    return recipe_choose(plan->recipe, checkpoint, tensor, plan->options->imatrix != NULL,
                          plan->overriding);
 }
 
-static const struct weight_type *final_type(struct plan *plan, const struct checkpoint *checkpoint,
+static const struct weight_type *final_type(struct recipe_plan *plan,
+                                            const struct checkpoint *checkpoint,
                                             const struct tensor *tensor) {
     enum tensor_treatment treatment = recipe_treatment(tensor);
-    if (treatment == TENSOR_WIDENED || (treatment == TENSOR_KEPT && plan->mix->type == TYPE_F32))
+    if (treatment == TENSOR_WIDENED || (treatment == TENSOR_KEPT && plan->recipe->type == TYPE_F32))
         return tensor->type->unpack ? tensor->type : type_by_id(TYPE_F32);
     if (treatment == TENSOR_KEPT ||
         (plan->options->leave_output && !strcmp(tensor->name, "output.weight")))
@@ -146,14 +149,14 @@ static const struct weight_type *final_type(struct plan *plan, const struct chec
 }
 
 /* Only the layers are normally measured. */
-static void note_if_unmeasured(struct plan *plan, const char *name) {
+static void note_if_unmeasured(struct recipe_plan *plan, const char *name) {
     const struct imatrix *imatrix = plan->options->imatrix;
     if (imatrix && !strncmp(name, "blk.", 4) && !imatrix_find(imatrix, name) &&
         plan->unweighted++ == 0)
         plan->first_unweighted = name;
 }
 
-static bool retype(struct plan *plan, struct checkpoint *checkpoint, struct tensor *tensor,
+static bool retype(struct recipe_plan *plan, struct checkpoint *checkpoint, struct tensor *tensor,
                    quern_error *error) {
     const struct weight_type *type = final_type(plan, checkpoint, tensor);
     if (type == tensor->type)
@@ -172,7 +175,7 @@ static bool retype(struct plan *plan, struct checkpoint *checkpoint, struct tens
     return type_view_install(checkpoint, tensor, type, importance, error);
 }
 
-static void warn_of_surprises(const struct plan *plan) {
+static void warn_of_surprises(const struct recipe_plan *plan) {
     const struct recipe_options *options = plan->options;
     if (plan->substituted)
         report_warning(options->reporter,
@@ -189,7 +192,7 @@ static void warn_of_surprises(const struct plan *plan) {
 }
 
 bool recipe_check(const struct recipe_options *options, quern_error *error) {
-    struct plan plan;
+    struct recipe_plan plan;
     bool ok = plan_init(&plan, options, error);
     plan_free(&plan);
     return ok;
@@ -197,14 +200,14 @@ bool recipe_check(const struct recipe_options *options, quern_error *error) {
 
 bool recipe_apply(struct checkpoint *checkpoint, const struct recipe_options *options,
                   quern_error *error) {
-    struct plan plan;
+    struct recipe_plan plan;
     const char *architecture;
     bool ok = plan_init(&plan, options, error) &&
               config_read_architecture(&checkpoint->meta, &architecture, error) &&
               match_overrides(&plan, checkpoint, error);
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
         ok = retype(&plan, checkpoint, &checkpoint->tensors[i], error);
-    ok = ok && meta_set_u32(&checkpoint->meta, FILE_TYPE_KEY, plan.mix->file_type, error) &&
+    ok = ok && meta_set_u32(&checkpoint->meta, FILE_TYPE_KEY, plan.recipe->file_type, error) &&
          meta_set_u32(&checkpoint->meta, "general.quantization_version", QUANTIZATION_VERSION,
                       error);
     if (ok)

@@ -1,4 +1,4 @@
-/* Named mixes of weight types, and views that quantize a checkpoint as it is read. */
+/* Quantization recipes, such as Q4_K_M, and views that quantize a checkpoint as it is read. */
 #ifndef QUERN_MODEL_QUANTIZE_RECIPE_H
 #define QUERN_MODEL_QUANTIZE_RECIPE_H
 
@@ -6,9 +6,9 @@
 #include "model/checkpoint.h"
 
 struct recipe_options {
-    const char *name; /* a type or mix such as "Q8_0" or "q4_k_m" */
+    const char *name; /* a type or recipe such as "Q8_0" or "q4_k_m" */
     bool allow_requantize;
-    bool pure;         /* every matrix gets the mix's main type */
+    bool pure;         /* every matrix gets the recipe's main type */
     bool leave_output; /* output.weight stays as it is */
     /* These name types, or are NULL. The first also applies to a tied embedding. */
     const char *output_type, *embedding_type;
@@ -19,15 +19,15 @@ struct recipe_options {
     const quern_reporter *reporter;
 };
 
-/* Checks the names and patterns, as mix_apply does, with no checkpoint. */
+/* Checks the names and patterns, as recipe_apply does, with no checkpoint. */
 bool recipe_check(const struct recipe_options *options, quern_error *error);
 
-/* Replaces each tensor whose type the mix changes by a view, and sets general.file_type. Reading a
- * view fails at a weight that is not finite, or is too large for the new type. */
+/* Replaces each tensor whose type the recipe changes by a view, and sets general.file_type. Reading
+ * a view fails at a weight that is not finite, or is too large for the new type. */
 bool recipe_apply(struct checkpoint *checkpoint, const struct recipe_options *options,
                   quern_error *error);
 
-/* The mix that a checkpoint declares, or else the name of its commonest type. Static storage. */
+/* The recipe that a checkpoint declares, or else the name of its commonest type. Static storage. */
 const char *recipe_describe(const struct checkpoint *checkpoint);
 
 #endif

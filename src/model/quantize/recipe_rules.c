@@ -10,27 +10,31 @@
 /* clang-format off */
 enum recipe_id {
     F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q2_K_S, Q3_K_S, Q3_K_M, Q3_K_L, Q4_K_S,
-    Q4_K_M, Q5_K_S, Q5_K_M, Q6_K, IQ4_NL, IQ4_XS, MXFP4, MXFP4_MOE, F8Q8, MIX_COUNT
+    Q4_K_M, Q5_K_S, Q5_K_M, Q6_K, IQ4_NL, IQ4_XS, MXFP4, MXFP4_MOE, F8Q8, RECIPE_COUNT
 };
 /* clang-format on */
 
-#define MIX(id, file_type, type) [id] = {#id, file_type, type}
-static const struct mix mixes[MIX_COUNT] = {
-    MIX(F32, 0, TYPE_F32),          MIX(F16, 1, TYPE_F16),           MIX(BF16, 32, TYPE_BF16),
-    MIX(Q8_0, 7, TYPE_Q8_0),        MIX(Q4_0, 2, TYPE_Q4_0),         MIX(Q4_1, 3, TYPE_Q4_1),
-    MIX(Q5_0, 8, TYPE_Q5_0),        MIX(Q5_1, 9, TYPE_Q5_1),         MIX(Q2_K, 10, TYPE_Q2_K),
-    MIX(Q2_K_S, 21, TYPE_Q2_K),     MIX(Q3_K_S, 11, TYPE_Q3_K),      MIX(Q3_K_M, 12, TYPE_Q3_K),
-    MIX(Q3_K_L, 13, TYPE_Q3_K),     MIX(Q4_K_S, 14, TYPE_Q4_K),      MIX(Q4_K_M, 15, TYPE_Q4_K),
-    MIX(Q5_K_S, 16, TYPE_Q5_K),     MIX(Q5_K_M, 17, TYPE_Q5_K),      MIX(Q6_K, 18, TYPE_Q6_K),
-    MIX(IQ4_NL, 25, TYPE_IQ4_NL),   MIX(IQ4_XS, 30, TYPE_IQ4_XS),    MIX(MXFP4, 38, TYPE_MXFP4),
-    MIX(MXFP4_MOE, 38, TYPE_MXFP4), MIX(F8Q8, TYPE_F8Q8, TYPE_F8Q8),
+#define RECIPE(id, file_type, type) [id] = {#id, file_type, type}
+static const struct quant_recipe recipes[RECIPE_COUNT] = {
+    RECIPE(F32, 0, TYPE_F32),           RECIPE(F16, 1, TYPE_F16),
+    RECIPE(BF16, 32, TYPE_BF16),        RECIPE(Q8_0, 7, TYPE_Q8_0),
+    RECIPE(Q4_0, 2, TYPE_Q4_0),         RECIPE(Q4_1, 3, TYPE_Q4_1),
+    RECIPE(Q5_0, 8, TYPE_Q5_0),         RECIPE(Q5_1, 9, TYPE_Q5_1),
+    RECIPE(Q2_K, 10, TYPE_Q2_K),        RECIPE(Q2_K_S, 21, TYPE_Q2_K),
+    RECIPE(Q3_K_S, 11, TYPE_Q3_K),      RECIPE(Q3_K_M, 12, TYPE_Q3_K),
+    RECIPE(Q3_K_L, 13, TYPE_Q3_K),      RECIPE(Q4_K_S, 14, TYPE_Q4_K),
+    RECIPE(Q4_K_M, 15, TYPE_Q4_K),      RECIPE(Q5_K_S, 16, TYPE_Q5_K),
+    RECIPE(Q5_K_M, 17, TYPE_Q5_K),      RECIPE(Q6_K, 18, TYPE_Q6_K),
+    RECIPE(IQ4_NL, 25, TYPE_IQ4_NL),    RECIPE(IQ4_XS, 30, TYPE_IQ4_XS),
+    RECIPE(MXFP4, 38, TYPE_MXFP4),      RECIPE(MXFP4_MOE, 38, TYPE_MXFP4),
+    RECIPE(F8Q8, TYPE_F8Q8, TYPE_F8Q8),
 };
 
-static const char *const aliases[MIX_COUNT] = {
+static const char *const aliases[RECIPE_COUNT] = {
     [Q3_K_M] = "Q3_K", [Q4_K_M] = "Q4_K", [Q5_K_M] = "Q5_K"};
 
 /* By general.file_type. */
-static const char *const read_only_mixes[] = {
+static const char *const read_only_recipes[] = {
     [19] = "IQ2_XXS", [20] = "IQ2_XS", [22] = "IQ3_XS", [23] = "IQ3_XXS", [24] = "IQ1_S",
     [26] = "IQ3_S",   [27] = "IQ3_M",  [28] = "IQ2_S",  [29] = "IQ2_M",   [31] = "IQ1_M"};
 
@@ -49,7 +53,7 @@ enum trait {
     FIRST_EIGHTH = 1 << 9,
     FAVOURED = 1 << 10, /* the first and last eighths, and every third layer between */
     /* of its model */
-    SHARED_KEYS = 1 << 11, /* by four query heads or more */
+    GQA = 1 << 11, /* by four query heads or more */
     EIGHT_EXPERTS = 1 << 12,
     SEVENTY_BILLION = 1 << 13,
     IMATRIX = 1 << 14,
@@ -63,7 +67,7 @@ enum trait {
 
 /* A matrix takes the first rule whose traits it has. */
 static const struct rule {
-    unsigned traits, mixes;
+    unsigned traits, recipes;
     enum type_id type;
 } rules[] = {
     {EXPERTS, IN(MXFP4_MOE), TYPE_MXFP4},
@@ -75,9 +79,9 @@ static const struct rule {
     {VALUE | EIGHT_EXPERTS, QUANTIZED, TYPE_Q8_0},
     {VALUE | FAVOURED, IN(Q4_K_M) | IN(Q5_K_M), TYPE_Q6_K},
     {VALUE | SEVENTY_BILLION, IN(Q2_K) | IN(Q3_K_S) | IN(Q3_K_M) | Q4_K, TYPE_Q5_K},
-    {VALUE | SEVENTY_BILLION | SHARED_KEYS, IN(Q2_K_S), TYPE_Q5_K},
-    {VALUE | SHARED_KEYS, IN(Q2_K) | IN(Q2_K_S), TYPE_Q4_K},
-    {VALUE | SHARED_KEYS, IQ4, TYPE_Q5_K},
+    {VALUE | SEVENTY_BILLION | GQA, IN(Q2_K_S), TYPE_Q5_K},
+    {VALUE | GQA, IN(Q2_K) | IN(Q2_K_S), TYPE_Q4_K},
+    {VALUE | GQA, IQ4, TYPE_Q5_K},
     {VALUE | FIRST_TWO, IN(Q3_K_M), TYPE_Q5_K},
     {VALUE | FIRST_FOUR, IN(Q4_K_S), TYPE_Q5_K},
 
@@ -93,8 +97,8 @@ static const struct rule {
     {ATTENTION_OUT | EIGHT_EXPERTS, IN(Q3_K_L), TYPE_Q3_K},
 };
 
-/* Failing a rule, these mixes give more bits to every VALUE, ATTENTION_OUT and DOWN. */
-static const enum type_id raised_types[MIX_COUNT] = {
+/* Failing a rule, these recipes give more bits to every VALUE, ATTENTION_OUT and DOWN. */
+static const enum type_id raised_types[RECIPE_COUNT] = {
     [Q2_K] = TYPE_Q3_K, [Q3_K_M] = TYPE_Q4_K, [Q3_K_L] = TYPE_Q5_K};
 
 static const struct {
@@ -118,27 +122,27 @@ static const char *const kept_parts[] = {
     "time_mix_v2", "time_mix_g1", "time_mix_g2", "time_mix_decay_w", "time_mix_lerp_fused"};
 /* clang-format on */
 
-const struct mix *recipe_by_name(const char *name, quern_error *error) {
-    char names[MIX_COUNT * 12];
+const struct quant_recipe *recipe_by_name(const char *name, quern_error *error) {
+    char names[RECIPE_COUNT * 12];
     int size = 0;
-    for (size_t id = 0; id < MIX_COUNT; id++) {
-        char number[12]; /* llama-quantize takes a mix's file type too */
-        snprintf(number, sizeof number, "%u", (unsigned)mixes[id].file_type);
-        if (equal_in_any_case(name, mixes[id].name) ||
+    for (size_t id = 0; id < RECIPE_COUNT; id++) {
+        char number[12]; /* llama-quantize takes a recipe's file type too */
+        snprintf(number, sizeof number, "%u", (unsigned)recipes[id].file_type);
+        if (equal_in_any_case(name, recipes[id].name) ||
             (aliases[id] && equal_in_any_case(name, aliases[id])) ||
             (id != MXFP4 && !strcmp(name, number)))
-            return &mixes[id];
-        size += snprintf(names + size, sizeof names - (size_t)size, " %s", mixes[id].name);
+            return &recipes[id];
+        size += snprintf(names + size, sizeof names - (size_t)size, " %s", recipes[id].name);
     }
     error_set(error, "cannot quantize to '%s'; the choices are%s", name, names);
     return NULL;
 }
 
 const char *recipe_file_type_name(int64_t file_type) {
-    for (size_t id = 0; id < MIX_COUNT; id++)
-        if (mixes[id].file_type == file_type)
-            return mixes[id].name;
-    return (uint64_t)file_type < COUNT_OF(read_only_mixes) ? read_only_mixes[file_type] : NULL;
+    for (size_t id = 0; id < RECIPE_COUNT; id++)
+        if (recipes[id].file_type == file_type)
+            return recipes[id].name;
+    return (uint64_t)file_type < COUNT_OF(read_only_recipes) ? read_only_recipes[file_type] : NULL;
 }
 
 static bool has_any(const char *name, const char *const *parts, size_t count) {
@@ -154,7 +158,7 @@ enum tensor_treatment recipe_treatment(const struct tensor *tensor) {
         has_any(name, widened_parts, COUNT_OF(widened_parts)))
         return TENSOR_WIDENED;
     bool is_kept = tensor_rows(tensor) == 1 || has_any(name, kept_parts, COUNT_OF(kept_parts));
-    return is_kept ? TENSOR_KEPT : TENSOR_MIXED;
+    return is_kept ? TENSOR_KEPT : TENSOR_BY_RECIPE;
 }
 
 bool recipe_is_embedding(const struct tensor *tensor) {
@@ -192,7 +196,7 @@ static unsigned model_traits(const struct checkpoint *checkpoint) {
     size_t heads = recipe_model_count(checkpoint, "attention.head_count");
     size_t kv_heads = recipe_model_count(checkpoint, "attention.head_count_kv");
     size_t sharing = kv_heads ? heads / kv_heads : 1;
-    return (sharing >= 4 ? SHARED_KEYS : 0) |
+    return (sharing >= 4 ? GQA : 0) |
            (sharing > 1 && recipe_model_count(checkpoint, "block_count") == 80 ? SEVENTY_BILLION
                                                                                : 0) |
            (recipe_model_count(checkpoint, "expert_count") == 8 ? EIGHT_EXPERTS : 0);
@@ -216,26 +220,27 @@ static unsigned layer_traits(const struct checkpoint *checkpoint, const struct t
     size_t place = 0, count = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         if (role_of(&checkpoint->tensors[i]) == role &&
-            recipe_treatment(&checkpoint->tensors[i]) == TENSOR_MIXED) {
+            recipe_treatment(&checkpoint->tensors[i]) == TENSOR_BY_RECIPE) {
             place += !overriding[i] && layer_of(&checkpoint->tensors[i]) < layer;
             count++;
         }
     return place_traits(place, role == VALUE ? count : layers);
 }
 
-const struct weight_type *recipe_choose(const struct mix *mix, const struct checkpoint *checkpoint,
+const struct weight_type *recipe_choose(const struct quant_recipe *recipe,
+                                        const struct checkpoint *checkpoint,
                                         const struct tensor *tensor, bool has_imatrix,
                                         const struct weight_type *const *overriding) {
-    size_t id = (size_t)(mix - mixes);
+    size_t id = (size_t)(recipe - recipes);
     unsigned traits = role_of(tensor) | layer_traits(checkpoint, tensor, overriding) |
                       model_traits(checkpoint) | (has_imatrix ? IMATRIX : NO_IMATRIX) |
                       (tensor->shape[2] > 1 ? EXPERTS : 0) |
                       (recipe_is_output(checkpoint, tensor) ? OUTPUT : 0);
     for (size_t i = 0; i < COUNT_OF(rules); i++)
-        if (rules[i].mixes & IN(id) && (traits & rules[i].traits) == rules[i].traits)
+        if (rules[i].recipes & IN(id) && (traits & rules[i].traits) == rules[i].traits)
             return type_by_id(rules[i].type);
     bool raised = raised_types[id] && traits & (VALUE | ATTENTION_OUT | DOWN);
-    return type_by_id(raised ? raised_types[id] : mix->type);
+    return type_by_id(raised ? raised_types[id] : recipe->type);
 }
 
 const struct weight_type *recipe_fit_row(const struct weight_type *type, size_t columns) {
