@@ -14,11 +14,20 @@ enum { BURST_MILLISECONDS = 20, BRACKETS_MILLISECONDS = 2000 };
 /* Read from the terminal, and not yet asked for. */
 static struct buffer keys;
 static size_t keys_taken;
+/* How many of the terminal's unread bytes were typed while it held lines. */
+static int typed_ahead;
+
+void keyboard_note_typed_ahead(void) {
+    typed_ahead = os_unread_input();
+}
 
 /* False at the end of the input too, and then *ok stays true. */
 static bool read_more(struct buffer *burst, int milliseconds, bool *ok, quern_error *error) {
     char chunk[4096];
     ptrdiff_t size = os_await_input(milliseconds) ? os_read_input(chunk, sizeof chunk) : 0;
+    for (ptrdiff_t i = 0; i < size && typed_ahead > 0; i++, typed_ahead--)
+        if (chunk[i] == '\0')
+            chunk[i] = KEY_CTRL_D;
     return size > 0 && (*ok = buffer_append(burst, chunk, (size_t)size, error));
 }
 

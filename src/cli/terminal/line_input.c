@@ -18,7 +18,7 @@
 
 /* For libedit's callback, which takes no argument of ours. */
 static struct {
-    bool ok;
+    bool ok, has_terminal;
     quern_error *error;
 } editor;
 
@@ -45,6 +45,9 @@ static int read_character(char text[MB_LEN_MAX + 1]) {
 static int next_character(FILE *stream) {
     (void)stream;
     char text[MB_LEN_MAX + 1];
+    if (!editor.has_terminal)
+        keyboard_note_typed_ahead();
+    editor.has_terminal = true;
     editor.ok = keyboard_wait(editor.error);
     if (keyboard_peek(0) == KEY_END)
         return EOF;
@@ -66,6 +69,7 @@ static bool edit_line(const char *marker, FILE *output, char **line, quern_error
     /* Models read UTF-8, and under the C locale libedit would drop all but ASCII. */
     setlocale(LC_CTYPE, "C.UTF-8");
     editor.error = error;
+    editor.has_terminal = false; /* until it asks for a key */
     rl_outstream = output;
     rl_getc_function = next_character;
     rl_inhibit_completion = 1; /* so that a tab is text */
@@ -86,7 +90,7 @@ static bool edit_line(const char *marker, FILE *output, char **line, quern_error
 static bool read_typed_line(char **line, quern_error *error) {
     struct buffer text = {0};
     bool ok;
-    for (int key; (ok = keyboard_read(&key, error)) && key > 0 && key != '\4';) {
+    for (int key; (ok = keyboard_read(&key, error)) && key > 0 && key != KEY_CTRL_D;) {
         bool is_last = key == '\n';
         ok = (key != KEY_QUOTE || keyboard_read(&key, error)) &&
              buffer_append(&text, &(char){(char)key}, !is_last, error);
