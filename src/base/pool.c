@@ -226,8 +226,8 @@ static void run_fallible(void *argument, size_t task, int thread) {
     quern_error error;
     if (atomic_load(&job->failed) || job->run(job->job, task, thread, &error))
         return;
-    if (!atomic_exchange(&job->failed, true) && job->error)
-        *job->error = error;
+    if (!atomic_exchange(&job->failed, true))
+        error_copy(job->error, &error);
 }
 
 bool pool_try(struct pool *pool, pool_fallible_task *run, void *job, size_t count,

@@ -106,15 +106,6 @@ static bool order_marks(struct codes *codes, quern_error *error) {
     return true;
 }
 
-static bool append_codes(const struct codes *codes, struct buffer *out, quern_error *error) {
-    for (size_t i = 0; i < codes->count; i++) {
-        uint8_t bytes[4];
-        if (!buffer_append(out, bytes, (size_t)utf8proc_encode_char(codes->items[i], bytes), error))
-            return false;
-    }
-    return true;
-}
-
 static bool normalize_valid(struct slice text, const char *form, struct buffer *out,
                             quern_error *error) {
     utf8proc_option_t options = UTF8PROC_STABLE | (strchr(form, 'K') ? UTF8PROC_COMPAT : 0) |
@@ -122,9 +113,10 @@ static bool normalize_valid(struct slice text, const char *form, struct buffer *
     struct codes codes = {0};
     bool ok = decompose(text, options, &codes, error) && order_marks(&codes, error);
     if (ok && codes.items) {
-        codes.count =
-            (size_t)utf8proc_normalize_utf32(codes.items, (utf8proc_ssize_t)codes.count, options);
-        ok = append_codes(&codes, out, error);
+        /* This composes the codes, and leaves their UTF-8 in their place. */
+        size_t size =
+            (size_t)utf8proc_reencode(codes.items, (utf8proc_ssize_t)codes.count, options);
+        ok = buffer_append(out, codes.items, size, error);
     }
     free(codes.items);
     return ok;

@@ -18,27 +18,20 @@ const char *const folder_weight_patterns[] = {"model.safetensors",
 static const char *const settings_patterns[] = {"*.json", "*.jinja", "*.model", "merges.txt",
                                                 "vocab.txt"};
 
-struct listing {
-    const char *folder;
-    struct os_listing files;
-};
-
 static bool matches(const char *pattern, const char *name) {
     return *name != '.' && os_matches(pattern, name);
 }
 
-static bool list_folder(struct listing *listing, const char *folder, quern_error *error) {
-    listing->folder = folder;
-    return os_list_folder(folder, &listing->files) ||
-           FAIL_FOR_ERRNO(error, "cannot list %s", folder);
+static bool list_folder(struct os_listing *listing, const char *folder, quern_error *error) {
+    return os_list_folder(folder, listing) || FAIL_FOR_ERRNO(error, "cannot list %s", folder);
 }
 
-static size_t count_matches(const struct listing *listing, const char *pattern,
+static size_t count_matches(const struct os_listing *listing, const char *pattern,
                             const char **first) {
     size_t count = 0;
-    for (size_t i = 0; i < listing->files.count; i++)
-        if (matches(pattern, listing->files.names[i]) && count++ == 0)
-            *first = listing->files.names[i];
+    for (size_t i = 0; i < listing->count; i++)
+        if (matches(pattern, listing->names[i]) && count++ == 0)
+            *first = listing->names[i];
     return count;
 }
 
@@ -98,34 +91,36 @@ static bool read_named(struct tensor_store *store, const char *folder, const cha
     return ok;
 }
 
-static bool is_only_match(const struct listing *listing, const char *pattern, const char **name) {
+static bool is_only_match(const struct os_listing *listing, const char *pattern,
+                          const char **name) {
     return count_matches(listing, pattern, name) == 1 && !matches("*-of-*", *name);
 }
 
-static bool find_weights(const struct listing *listing, const char **name, quern_error *error) {
+static bool find_weights(const char *folder, const struct os_listing *listing, const char **name,
+                         quern_error *error) {
     for (size_t i = 0; folder_weight_patterns[i]; i++)
         if (is_only_match(listing, folder_weight_patterns[i], name))
             return true;
     if (count_matches(listing, "*-of-*.safetensors", name) ||
         count_matches(listing, "*-of-*.bin", name))
         return FAIL(error, "%.600s has shards such as %s but no index; download its .index.json",
-                    listing->folder, *name);
+                    folder, *name);
     return FAIL(error,
                 "%.600s has no weights: download model.safetensors or pytorch_model.bin, or their "
                 "shards and index",
-                listing->folder);
+                folder);
 }
 
-static bool note_settings_files(const struct listing *listing, struct tensor_store *store,
-                                quern_error *error) {
+static bool note_settings_files(const char *folder, const struct os_listing *listing,
+                                struct tensor_store *store, quern_error *error) {
     bool ok = true;
-    for (size_t i = 0; ok && i < listing->files.count; i++) {
-        const char *name = listing->files.names[i];
+    for (size_t i = 0; ok && i < listing->count; i++) {
+        const char *name = listing->names[i];
         bool is_settings = false;
         for (size_t p = 0; p < COUNT_OF(settings_patterns); p++)
             is_settings |= matches(settings_patterns[p], name);
         if (is_settings) {
-            char *path = mem_format(error, "%s/%s", listing->folder, name);
+            char *path = mem_format(error, "%s/%s", folder, name);
             ok = path && store_note_input(store, path, error);
             free(path);
         }
@@ -151,21 +146,22 @@ static bool check_rival(const char *folder, const struct tensor_store *store, co
 }
 
 bool folder_read_tensors(const char *folder, struct tensor_store *store, quern_error *error) {
-    struct listing listing;
+    struct os_listing listing;
     if (!list_folder(&listing, folder, error))
         return false;
     const char *chosen = NULL, *name = NULL;
-    bool ok = find_weights(&listing, &chosen, error) && read_named(store, folder, chosen, error);
+    bool ok =
+        find_weights(folder, &listing, &chosen, error) && read_named(store, folder, chosen, error);
     for (size_t i = 0; ok && folder_weight_patterns[i]; i++)
         if (is_only_match(&listing, folder_weight_patterns[i], &name) && name != chosen)
             ok = check_rival(folder, store, chosen, name, error);
-    ok = ok && note_settings_files(&listing, store, error);
-    os_listing_free(&listing.files);
+    ok = ok && note_settings_files(folder, &listing, store, error);
+    os_listing_free(&listing);
     return ok;
 }
 
 void folder_explain_no_model(const char *folder, quern_error *error) {
-    struct listing listing;
+    struct os_listing listing;
     const char *name = NULL;
     if (!list_folder(&listing, folder, error))
         return;
@@ -177,5 +173,5 @@ void folder_explain_no_model(const char *folder, quern_error *error) {
     else
         error_set(error, "%.600s is a folder with no model: it has no config.json and no GGUF file",
                   folder);
-    os_listing_free(&listing.files);
+    os_listing_free(&listing);
 }

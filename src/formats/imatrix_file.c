@@ -1,6 +1,5 @@
 #include "formats/imatrix_file.h"
 
-#include "base/bytes.h"
 #include "formats/diagnosis.h"
 #include "formats/gguf/gguf.h"
 
@@ -33,21 +32,16 @@ struct imatrix_entry *imatrix_find(const struct imatrix *imatrix, const char *na
 
 struct imatrix_entry *imatrix_add(struct imatrix *imatrix, const char *name, size_t columns,
                                   size_t matrices, quern_error *error) {
-    struct imatrix_entry entry = {.name = mem_copy_string(name, strlen(name), error),
-                                  .columns = columns,
-                                  .matrices = matrices,
-                                  .sums = mem_alloc(matrices, columns * sizeof(float), error),
-                                  .counts = mem_alloc(matrices, sizeof(float), error)};
-    if (entry.name && entry.sums && entry.counts &&
-        mem_reserve(&imatrix->entries, &imatrix->capacity, imatrix->count + 1, sizeof entry,
-                    error)) {
-        imatrix->entries[imatrix->count] = entry;
-        return &imatrix->entries[imatrix->count++];
-    }
-    free(entry.name);
-    free(entry.sums);
-    free(entry.counts);
-    return NULL;
+    if (!mem_reserve(&imatrix->entries, &imatrix->capacity, imatrix->count + 1,
+                     sizeof *imatrix->entries, error))
+        return NULL;
+    struct imatrix_entry *entry = &imatrix->entries[imatrix->count++];
+    *entry = (struct imatrix_entry){.name = mem_copy_string(name, strlen(name), error),
+                                    .columns = columns,
+                                    .matrices = matrices,
+                                    .sums = mem_alloc(matrices, columns * sizeof(float), error),
+                                    .counts = mem_alloc(matrices, sizeof(float), error)};
+    return entry->name && entry->sums && entry->counts ? entry : NULL;
 }
 
 static bool are_statistics(const float *values, size_t count) {
@@ -203,15 +197,6 @@ bool imatrix_read(const char *path, struct imatrix *imatrix, quern_error *error)
 
 /* Writing */
 
-static bool read_host_floats(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
-                             quern_error *error) {
-    (void)error;
-    size_t columns = tensor->shape[0];
-    memcpy(rows, (const float *)tensor->source + first * columns, count * columns * sizeof(float));
-    gguf_order_bytes(rows, sizeof(float), count * columns, false);
-    return true;
-}
-
 static bool describe_floats(const struct imatrix_entry *entry, const char *suffix,
                             const float *values, size_t columns, struct tensor *tensor,
                             quern_error *error) {
@@ -219,7 +204,7 @@ static bool describe_floats(const struct imatrix_entry *entry, const char *suffi
                               .type = type_by_id(TYPE_F32),
                               .rank = entry->matrices > 1 ? 2 : 1,
                               .shape = {columns, entry->matrices, 1, 1},
-                              .read = read_host_floats,
+                              .read = tensor_read_memory,
                               .source = values};
     return tensor->name != NULL;
 }

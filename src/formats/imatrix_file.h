@@ -22,7 +22,7 @@ struct imatrix {
 
 void imatrix_free(struct imatrix *imatrix);
 struct imatrix_entry *imatrix_find(const struct imatrix *imatrix, const char *name);
-/* Adds an entry of zeros. Earlier entries may move. */
+/* Adds an entry of zeros. Earlier entries may move. After a failure, only free the matrix. */
 struct imatrix_entry *imatrix_add(struct imatrix *imatrix, const char *name, size_t columns,
                                   size_t matrices, quern_error *error);
 

@@ -19,12 +19,16 @@ bool hub_is_hash(const char *text, size_t digits) {
     return text && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
 }
 
-struct hub_file *hub_add_file(struct hub_repo *repo, const char *path, quern_error *error) {
+bool hub_add_file(struct hub_repo *repo, const char *path, uint64_t size, const char *hash,
+                  quern_error *error) {
     if (!mem_reserve(&repo->files, &repo->file_capacity, repo->file_count + 1, sizeof *repo->files,
                      error))
-        return NULL;
-    repo->files[repo->file_count] = (struct hub_file){.path = mem_format(error, "%s", path)};
-    return repo->files[repo->file_count].path ? &repo->files[repo->file_count++] : NULL;
+        return false;
+    struct hub_file *file = &repo->files[repo->file_count];
+    *file = (struct hub_file){.path = mem_format(error, "%s", path), .size = size};
+    snprintf(file->hash, sizeof file->hash, "%s", hash);
+    repo->file_count += file->path != NULL;
+    return file->path != NULL;
 }
 
 bool hub_cache_locate(struct hub_repo *repo, quern_error *error) {
@@ -70,14 +74,10 @@ static bool add_cached_files(struct hub_repo *repo, const char *path, size_t roo
         char *inner = mem_format(error, "%s/%s", path, folder.names[i]);
         struct os_file_info info;
         ok = inner != NULL;
-        if (ok && path_is_folder(inner) && !os_is_link(inner)) {
+        if (ok && path_is_folder(inner) && !os_is_link(inner))
             ok = add_cached_files(repo, inner, root, error);
-        } else if (ok && os_path_info(inner, &info) && info.is_regular) {
-            struct hub_file *file = hub_add_file(repo, inner + root, error);
-            ok = file != NULL;
-            if (ok)
-                file->size = info.size;
-        }
+        else if (ok && os_path_info(inner, &info) && info.is_regular)
+            ok = hub_add_file(repo, inner + root, info.size, "", error);
         free(inner);
     }
     os_listing_free(&folder);

@@ -73,43 +73,29 @@ static const char *get_with_shards(struct hub_repo *repo, const char *path, quer
     return hub_cache_fill(repo, error) ? first->path : NULL;
 }
 
-struct model_search {
-    enum hub_kind kind;
-    const char *tag; /* or NULL for any */
-    bool whole;      /* a model with a missing shard is passed over */
-};
-
-static bool fits(const struct hub_repo *repo, const struct hub_file *file,
-                 struct model_search search) {
-    return file->kind == search.kind && (!search.tag || hub_name_has_tag(file->path, search.tag)) &&
-           (!search.whole || starts_whole_model(repo, file->path));
-}
-
-/* The shortest name is the plain model among its variants. */
-static const char *find_gguf(const struct hub_repo *repo, struct model_search search) {
-    const char *best = NULL;
+/* The shortest name is the plain model among its variants. A model with a missing shard comes last,
+ * and is taken only so that the error names that shard. `tag` is NULL for any. */
+static const char *find_gguf(const struct hub_repo *repo, enum hub_kind kind, const char *tag) {
+    const char *whole = NULL, *incomplete = NULL;
     for (size_t i = 0; i < repo->file_count; i++) {
         const char *path = repo->files[i].path;
-        if ((!best || strlen(path) < strlen(best)) && fits(repo, &repo->files[i], search))
-            best = path;
+        if (repo->files[i].kind != kind || (tag && !hub_name_has_tag(path, tag)))
+            continue;
+        const char **best = starts_whole_model(repo, path) ? &whole : &incomplete;
+        if (!*best || strlen(path) < strlen(*best))
+            *best = path;
     }
-    return best;
-}
-
-/* A model with a missing shard is taken only so that the error names that shard. */
-static const char *find_best_gguf(const struct hub_repo *repo, enum hub_kind kind,
-                                  const char *tag) {
-    const char *whole =
-        find_gguf(repo, (struct model_search){.kind = kind, .tag = tag, .whole = true});
-    return whole ? whole : find_gguf(repo, (struct model_search){.kind = kind, .tag = tag});
+    return whole ? whole : incomplete;
 }
 
 static const char *find_usual_gguf(const struct hub_repo *repo, enum hub_kind kind) {
     static const char *const tags[] = {"Q4_K_M", "Q8_0", "Q4_0"};
-    const char *file = NULL;
-    for (size_t i = 0; !file && i < COUNT_OF(tags); i++)
-        file = find_gguf(repo, (struct model_search){.kind = kind, .tag = tags[i], .whole = true});
-    return file;
+    for (size_t i = 0; i < COUNT_OF(tags); i++) {
+        const char *file = find_gguf(repo, kind, tags[i]);
+        if (file && starts_whole_model(repo, file))
+            return file;
+    }
+    return NULL;
 }
 
 struct name_list {
@@ -243,17 +229,16 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
     const char *weights = find_file(repo, "config.json") ? find_weights(repo) : NULL;
     /* A doubtful name is taken for the model only where there is no other. */
     enum hub_kind kind = HUB_MODEL;
-    while (kind < HUB_WORD_FIRST && (tag || !weights) &&
-           !find_gguf(repo, (struct model_search){.kind = kind}))
+    while (kind < HUB_WORD_FIRST && (tag || !weights) && !find_gguf(repo, kind, NULL))
         kind++;
-    const char *file = tag ? find_best_gguf(repo, kind, tag) : find_usual_gguf(repo, kind);
+    const char *file = tag ? find_gguf(repo, kind, tag) : find_usual_gguf(repo, kind);
     if (!file && !tag) {
         if (request->tokenizer_only && (weights || find_file(repo, "tokenizer.json")))
             return get_checkpoint(repo, NULL, error) ? "" : NULL;
         if (weights)
             return is_accepted(repo, request, error) && get_checkpoint(repo, weights, error) ? ""
                                                                                              : NULL;
-        file = find_best_gguf(repo, kind, NULL);
+        file = find_gguf(repo, kind, NULL);
     }
     if (file)
         return get_with_shards(repo, file, error);

@@ -2,7 +2,6 @@
 #include "base/unicode.h"
 #include "hub/client.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum { MAX_PAGES = 200 };
@@ -31,12 +30,8 @@ static bool add_listed_file(struct hub_repo *repo, json_object *entry, quern_err
     if (!path || !is_plain_path(path) ||
         !(withheld || hub_is_hash(hash, lfs ? SHA256_DIGITS : SHA1_DIGITS)))
         return FAIL(error, "the hub lists a file with an unsafe name or no checksum");
-    struct hub_file *file = hub_add_file(repo, path, error);
-    if (!file)
-        return false;
-    file->size = json_object_get_uint64(json_member(entry, "size", json_type_int));
-    snprintf(file->hash, sizeof file->hash, "%s", withheld ? "" : hash);
-    return true;
+    uint64_t size = json_object_get_uint64(json_member(entry, "size", json_type_int));
+    return hub_add_file(repo, path, size, withheld ? "" : hash, error);
 }
 
 /* Replaces *url by that of the next page, or NULL. */

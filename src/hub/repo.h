@@ -53,7 +53,8 @@ bool hub_home_path(const char *variable, const char *name, char path[OS_PATH_SIZ
 /* cache.c */
 
 bool hub_is_hash(const char *text, size_t digits);
-struct hub_file *hub_add_file(struct hub_repo *repo, const char *path, quern_error *error);
+bool hub_add_file(struct hub_repo *repo, const char *path, uint64_t size, const char *hash,
+                  quern_error *error);
 
 bool hub_cache_locate(struct hub_repo *repo, quern_error *error);
 /* Sets the commit and the files from what the cache has of the main branch. */

@@ -21,15 +21,11 @@ static inline void moments_add(struct moments *moments, double value) {
     moments->sum_of_squares += value * value;
 }
 
-static inline double moments_variance(struct moments moments) {
-    double mean = moments.sum / moments.count;
-    return fmax(moments.sum_of_squares / moments.count - mean * mean, 0);
-}
-
 /* The standard deviation of the values, as estimated from this sample. */
 static inline double moments_deviation(struct moments moments) {
-    double count = moments.count;
-    return count > 1 ? sqrt(moments_variance(moments) * count / (count - 1)) : 0;
+    double count = moments.count, mean = moments.sum / count;
+    double variance = fmax(moments.sum_of_squares / count - mean * mean, 0);
+    return count > 1 ? sqrt(variance * count / (count - 1)) : 0;
 }
 
 static inline struct estimate moments_mean(struct moments moments) {

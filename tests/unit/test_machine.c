@@ -17,7 +17,7 @@ static void a_quota_rounds_up(UNUSED_STATE) {
                  {"max 100000\n", 0},    {"100000 0\n", 0},      {"", 0}};
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         write_text("root/a/cpu.max", cases[i].text);
-        assert_int_equal(cgroup_cpu_limit("root", "/a"), cases[i].cpus);
+        assert_int_equal(cgroup_limit("root", "/a", CGROUP_CPUS), cases[i].cpus);
     }
 }
 
@@ -27,15 +27,15 @@ static void the_tightest_parent_counts(UNUSED_STATE) {
     write_text("root/cpu.max", "800000 100000\n");
     write_text("root/a/cpu.max", "300000 100000\n");
     write_text("root/a/b/cpu.max", "max 100000\n");
-    assert_int_equal(cgroup_cpu_limit("root", "/a/b"), 3);
-    assert_int_equal(cgroup_cpu_limit("root", "/"), 8);
+    assert_int_equal(cgroup_limit("root", "/a/b", CGROUP_CPUS), 3);
+    assert_int_equal(cgroup_limit("root", "/", CGROUP_CPUS), 8);
     /* A container may be told the host's name for the group that it sees as the root. */
-    assert_int_equal(cgroup_cpu_limit("root", "/docker/1234"), 8);
+    assert_int_equal(cgroup_limit("root", "/docker/1234", CGROUP_CPUS), 8);
 
     write_text("root/a/memory.max", "8589934592\n");
     write_text("root/a/b/memory.max", "max\n");
-    assert_int_equal(cgroup_memory_limit("root", "/a/b"), 8589934592);
-    assert_int_equal(cgroup_memory_limit("root", "/"), 0);
+    assert_int_equal(cgroup_limit("root", "/a/b", CGROUP_MEMORY), 8589934592);
+    assert_int_equal(cgroup_limit("root", "/", CGROUP_MEMORY), 0);
 }
 
 static void version_1_is_read(UNUSED_STATE) {
@@ -44,12 +44,12 @@ static void version_1_is_read(UNUSED_STATE) {
     write_text("root/cpu.cfs_period_us", "100000\n");
     write_text("root/a/cpu.cfs_quota_us", "75000\n");
     write_text("root/a/cpu.cfs_period_us", "50000\n");
-    assert_int_equal(cgroup_cpu_limit("root", "/"), 0);
-    assert_int_equal(cgroup_cpu_limit("root", "/a/b"), 2);
+    assert_int_equal(cgroup_limit("root", "/", CGROUP_CPUS), 0);
+    assert_int_equal(cgroup_limit("root", "/a/b", CGROUP_CPUS), 2);
 
     write_text("root/memory.limit_in_bytes", "9223372036854771712\n");
     write_text("root/a/memory.limit_in_bytes", "1048576\n");
-    assert_int_equal(cgroup_memory_limit("root", "/a"), 1048576);
+    assert_int_equal(cgroup_limit("root", "/a", CGROUP_MEMORY), 1048576);
 }
 
 static void this_machine_gives_no_more_than_it_has(UNUSED_STATE) {

@@ -106,15 +106,6 @@ void print_note(const char *format, ...) {
     va_end(arguments);
 }
 
-void print_warning(const char *format, ...) {
-    quern_error warning;
-    va_list arguments;
-    va_start(arguments, format);
-    error_set_list(&warning, format, arguments);
-    va_end(arguments);
-    show_warning(NULL, warning.message);
-}
-
 void print_error(const char *message) {
     print_note("quern: %s", message);
 }

@@ -10,7 +10,7 @@ extern const quern_reporter terminal_reporter;
 
 /* Each prints one line, in place of any bar. */
 PRINTF_LIKE(1) void print_note(const char *format, ...);
-PRINTF_LIKE(1) void print_warning(const char *format, ...);
+#define print_warning(...) report_warning(&terminal_reporter, __VA_ARGS__)
 void mute_warnings(bool muted);
 void print_error(const char *message);
 

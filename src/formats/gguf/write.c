@@ -1,7 +1,6 @@
 /* Dividing a model into files, which appear together or not at all. */
 #include "formats/gguf/encode.h"
 
-#include <errno.h>
 #include <string.h>
 
 struct shard {

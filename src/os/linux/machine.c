@@ -43,38 +43,27 @@ static uint64_t tighter(uint64_t a, uint64_t b) {
     return a && (!b || a < b) ? a : b;
 }
 
-static uint64_t tightest_limit(const char *root, const char *group,
-                               uint64_t (*read_limit)(const char *folder)) {
-    char folder[2 * PATH_MAX];
-    snprintf(folder, sizeof folder, "%s%s", root, group);
-    for (uint64_t limit = 0;;) {
-        limit = tighter(limit, read_limit(folder));
-        char *slash = strrchr(folder, '/');
-        if (!slash || (size_t)(slash - folder) < strlen(root))
-            return limit;
-        *slash = '\0';
-    }
-}
-
 /* Versions 2 and 1 of control groups name their files differently. */
-static uint64_t read_cpu_limit(const char *folder) {
+static uint64_t read_limit(const char *folder, enum cgroup_resource resource) {
+    if (resource == CGROUP_MEMORY)
+        return read_number(folder, "memory.max", 0) |
+               read_number(folder, "memory.limit_in_bytes", 0);
     uint64_t quota = read_number(folder, "cpu.max", 0) | read_number(folder, "cpu.cfs_quota_us", 0);
     uint64_t period =
         read_number(folder, "cpu.max", 1) | read_number(folder, "cpu.cfs_period_us", 0);
     return period ? (quota + period - 1) / period : 0;
 }
 
-static uint64_t read_memory_limit(const char *folder) {
-    return read_number(folder, "memory.max", 0) | read_number(folder, "memory.limit_in_bytes", 0);
-}
-
-int cgroup_cpu_limit(const char *root, const char *group) {
-    uint64_t limit = tightest_limit(root, group, read_cpu_limit);
-    return limit < INT_MAX ? (int)limit : 0;
-}
-
-uint64_t cgroup_memory_limit(const char *root, const char *group) {
-    return tightest_limit(root, group, read_memory_limit);
+uint64_t cgroup_limit(const char *root, const char *group, enum cgroup_resource resource) {
+    char folder[2 * PATH_MAX];
+    snprintf(folder, sizeof folder, "%s%s", root, group);
+    for (uint64_t limit = 0;;) {
+        limit = tighter(limit, read_limit(folder, resource));
+        char *slash = strrchr(folder, '/');
+        if (!slash || (size_t)(slash - folder) < strlen(root))
+            return limit;
+        *slash = '\0';
+    }
 }
 
 /* Hyperthreads share their core's arithmetic units, so each core counts once. */
@@ -99,10 +88,10 @@ int usable_cores(void) {
     char group[PATH_MAX];
     uint64_t cores = (uint64_t)cores_in_affinity();
     if (find_in_file("/proc/self/cgroup", "0::", group))
-        cores = tighter(cores, (uint64_t)cgroup_cpu_limit(CGROUP_ROOT, group));
+        cores = tighter(cores, cgroup_limit(CGROUP_ROOT, group, CGROUP_CPUS));
     if (find_in_file("/proc/self/cgroup", ":cpu,cpuacct:", group) ||
         find_in_file("/proc/self/cgroup", ":cpu:", group))
-        cores = tighter(cores, (uint64_t)cgroup_cpu_limit(CGROUP_ROOT "/cpu", group));
+        cores = tighter(cores, cgroup_limit(CGROUP_ROOT "/cpu", group, CGROUP_CPUS));
     return (int)cores;
 }
 
@@ -158,9 +147,9 @@ uint64_t usable_memory(void) {
     if (find_in_file("/proc/meminfo", "MemAvailable:", text))
         bytes = strtoull(text, NULL, 10) * 1024;
     if (find_in_file("/proc/self/cgroup", "0::", text))
-        bytes = tighter(bytes, cgroup_memory_limit(CGROUP_ROOT, text));
+        bytes = tighter(bytes, cgroup_limit(CGROUP_ROOT, text, CGROUP_MEMORY));
     if (find_in_file("/proc/self/cgroup", ":memory:", text))
-        bytes = tighter(bytes, cgroup_memory_limit(CGROUP_ROOT "/memory", text));
+        bytes = tighter(bytes, cgroup_limit(CGROUP_ROOT "/memory", text, CGROUP_MEMORY));
     return bytes;
 }
 

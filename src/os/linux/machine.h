@@ -9,10 +9,11 @@
 /* As os_numa_nodes. */
 struct nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int threads);
 
-/* The tightest limits on the control group `group` and its parents, in the hierarchy mounted at
+enum cgroup_resource { CGROUP_CPUS, CGROUP_MEMORY };
+
+/* The tightest limit on the control group `group` and its parents, in the hierarchy mounted at
  * `root`. 0 means none. A quota of 1.5 CPUs counts as 2. */
-int cgroup_cpu_limit(const char *root, const char *group);
-uint64_t cgroup_memory_limit(const char *root, const char *group);
+uint64_t cgroup_limit(const char *root, const char *group, enum cgroup_resource resource);
 
 /* Copies what follows `marker` on the first line of the file that has it. */
 bool find_in_file(const char *path, const char *marker, char rest[PATH_MAX]);
