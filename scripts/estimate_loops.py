@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Estimates the kernels' inner loops with llvm-mca, against the bound of their arithmetic.
+"""Reports llvm-mca's estimate of the inner loops of kernels that may not run on this machine.
 
-It reads the objects that `make` and `make cross` leave, and prints a table. The exit status is 1
-if a loop spills a vector register, or reaches under 80% of its bound.
+It reads the objects that `make` and `make cross` leave, and prints a table. Cycles are only for
+comparing one version of a loop with another. The exit status is 1 if a loop spills a vector
+register, since each tile's shape is chosen to fit the registers.
 """
 
 import argparse
@@ -10,41 +11,44 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import loop_bounds as bounds
 import machine_code
-from loop_bounds import Core, Operations, WeightType, times
 from machine_code import AARCH64, S390X, X86_64
 
 MCA = "llvm-mca-19"
-LEAST_SHARE = 0.8
 PANEL_ROWS = 16
-TILE_KERNELS = {
-    "Q4_0": "block_4_bits_tile",
-    "Q8_0": "block_8_bits_tile",
-    "Q4_K": "super_32_4_bits_mins_tile",
-    "Q6_K": "super_16_6_bits_tile",
-}
-WEIGHT_TYPES = [bounds.Q4_0, bounds.Q8_0, bounds.Q4_K, bounds.Q6_K]
 
 
 @dataclass(frozen=True)
-class Product:
-    """A way to multiply integers."""
-
-    needs: bounds.GroupProduct
-    pattern: str  # of the instruction
-    per_8_words: int  # how many of it one token and one vector of rows take
+class WeightType:
+    name: str
+    values: int  # in a block
+    tile_kernel: str
 
 
-NEON = Product(bounds.with_neon, r"^sm(ull|lal)2? v\d+\.8h", 16)
-SDOT = Product(bounds.with_sdot, "^sdot", 8)
-SMMLA = Product(bounds.with_smmla, "^smmla", 4)
-VXE = Product(bounds.with_vxe, "^vma?[eo]b", 16)
-VNNI = Product(bounds.with_vnni, "vpdpbusd", 8)
+WEIGHT_TYPES = [
+    WeightType("Q4_0", 32, "block_4_bits_tile"),
+    WeightType("Q8_0", 32, "block_8_bits_tile"),
+    WeightType("Q4_K", 256, "super_32_4_bits_mins_tile"),
+    WeightType("Q6_K", 256, "super_16_6_bits_tile"),
+]
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """An instruction that multiplies integers."""
+
+    pattern: str
+    per_32_values: int  # how many of it one token and one vector of rows take
+
+
+NEON = Multiply(r"^sm(ull|lal)2? v\d+\.8h", 16)
+SDOT = Multiply("^sdot", 8)
+SMMLA = Multiply("^smmla", 4)
+VXE = Multiply("^vma?[eo]b", 16)
+VNNI = Multiply("vpdpbusd", 8)
 
 
 @dataclass(frozen=True)
@@ -53,113 +57,89 @@ class Loop:
     source: str  # under src/backend/cpu
     function: str
     marks: dict[str, int]  # it is the function's shortest loop with this many of each pattern
-    needs: Operations  # in one round
     inner_rounds: int = 1  # of a loop inside it
 
 
 def block_loop(
-    source: str, core: Core, weights: WeightType, product: Product, tile: tuple[int, int] | None
+    source: str, weights: WeightType, multiply: Multiply, tile: tuple[int, int] | None
 ) -> Loop:
     """A round is one block of a tile. For one token it is a panel's, or if large one vector's."""
-    large, is_x86 = weights.values == 256, source.startswith("x86")
-    lanes = 8 if is_x86 else 4
-    vectors, tokens = tile or (1 if large else PANEL_ROWS // lanes, 1)
-    groups, words = weights.values // weights.group, weights.values // 4
-    signed = not weights.has_mins and not is_x86 and (tile is not None or weights.bits == 8)
-    sum_products = groups // (2 if is_x86 else 1) if large and not signed else 0
-    cell = times(groups, product.needs(weights.group // 4, weights.bits - signed, large))
-    cell += bounds.scaling(core, weights, sum_products)
-    vector = Counter(load=words + 1)
-    if not tile:
-        vector = bounds.unpacking(weights, not is_x86, inserts=product is SDOT)
-        vector += Counter(load=words * weights.bits // 8 + 1)
-    token = Counter(load=words // lanes + 1)
+    lanes = 8 if source.startswith("x86") else 4
+    vectors, tokens = tile or (1 if weights.values == 256 else PANEL_ROWS // lanes, 1)
     return Loop(
         f"{weights.name} {'tile' if tile else 'one token'}",
         source,
-        TILE_KERNELS[weights.name] if tile else f"unpack_{weights.name.lower()}_one",
-        {product.pattern: vectors * tokens * words // 8 * product.per_8_words},
-        times(vectors * tokens, cell) + times(vectors, vector) + times(tokens, token),
+        weights.tile_kernel if tile else f"unpack_{weights.name.lower()}_one",
+        {multiply.pattern: vectors * tokens * weights.values // 32 * multiply.per_32_values},
         weights.values // 32 if tile else 1,
     )
 
 
 def block_loops(
-    source: str, core: Core, tile: tuple[int, int], in_tiles: Product, for_one: Product
+    source: str, tile: tuple[int, int], in_tiles: Multiply, for_one: Multiply
 ) -> list[Loop]:
     """A tile is so many vectors of rows, by so many tokens."""
-    tiles = [block_loop(source, core, weights, in_tiles, tile) for weights in WEIGHT_TYPES]
-    return tiles + [block_loop(source, core, weights, for_one, None) for weights in WEIGHT_TYPES]
+    tiles = [block_loop(source, weights, in_tiles, tile) for weights in WEIGHT_TYPES]
+    return tiles + [block_loop(source, weights, for_one, None) for weights in WEIGHT_TYPES]
 
 
 def float_loops(source: str, multiply_add: str, widen_f16: str) -> list[Loop]:
     """A round is one column of six tokens, by a panel's four vectors."""
     tokens, vectors = 6, 4
     return [
-        Loop(
-            f"{name} tile",
-            source,
-            "multiply_floats",
-            {multiply_add: tokens * vectors, widen_f16: widened},
-            +Counter(float=tokens * vectors, load=tokens + vectors, widen_f16=widened),
-        )
-        for name, widened in [("F32", 0), ("F16", vectors)]
+        Loop(name, source, "multiply_floats", {multiply_add: tokens * vectors, widen_f16: widened})
+        for name, widened in [("F32 tile", 0), ("F16 tile", vectors)]
     ]
 
 
-def amx_loop(weights: WeightType) -> Loop:
+def amx_loop(name: str, scalings: int, shifts: int, minimums: int) -> Loop:
     """A round scales one token's totals for a band, over two blocks of 32 or one of 256."""
-    large, pairs = weights.values == 256, weights.has_mins * weights.values // weights.group // 2
-    cells = 2 if large else 4
-    cell = bounds.scaling(bounds.SAPPHIRE_RAPIDS, weights, pairs) + Counter(load=1 + large)
-    if large:
-        cell += Counter(shift=1, simple=1)  # to join the two bytes' totals
-    marks = {"^vfmadd": cells * (1 + weights.has_mins), "^vpslld": cells * large, "^tdp": 0}
-    marks |= {"^vcvtdq2ps": marks["^vfmadd"], "^vpmaddwd|^vpdpwssd": cells * pairs}
-    return Loop(
-        f"{weights.name} scaling", "x86/amx.c", "amx_multiply_tile", marks, times(cells, cell)
-    )
+    marks = {"^vfmadd": scalings, "^vcvtdq2ps": scalings, "^vpslld": shifts, "^tdp": 0}
+    marks["^vpmaddwd|^vpdpwssd"] = minimums
+    return Loop(f"{name} scaling", "x86/amx.c", "amx_multiply_tile", marks)
 
 
 @dataclass(frozen=True)
 class InstructionSet:
     architecture: machine_code.Architecture
-    core: Core
+    core: str  # as LLVM names it
     loops: list[Loop]
 
 
 def arm(
-    name: str, core: Core, tile: tuple[int, int], in_tiles: Product, for_one: Product
+    name: str, core: str, tile: tuple[int, int], in_tiles: Multiply, for_one: Multiply
 ) -> InstructionSet:
-    loops = block_loops(f"arm/{name}.c", core, tile, in_tiles, for_one)
+    loops = block_loops(f"arm/{name}.c", tile, in_tiles, for_one)
     return InstructionSet(AARCH64, core, loops + float_loops("arm/neon.c", "^fmla", "^fcvtl"))
 
 
 INSTRUCTION_SETS = {
-    "neon": arm("neon", bounds.CORTEX_A72, (4, 2), NEON, NEON),
-    "dotprod": arm("dotprod", bounds.NEOVERSE_N1, (2, 4), SDOT, SDOT),
-    "i8mm": arm("i8mm", bounds.NEOVERSE_V2, (4, 4), SMMLA, SDOT),
+    "neon": arm("neon", "cortex-a72", (4, 2), NEON, NEON),
+    "dotprod": arm("dotprod", "neoverse-n1", (2, 4), SDOT, SDOT),
+    "i8mm": arm("i8mm", "neoverse-v2", (4, 4), SMMLA, SDOT),
     "vxe": InstructionSet(
         S390X,
-        bounds.Z14,
-        block_loops("s390x/vxe.c", bounds.Z14, (2, 4), VXE, VXE)
+        "z14",
+        block_loops("s390x/vxe.c", (2, 4), VXE, VXE)
         + float_loops("s390x/vxe.c", "^vfmasb", "^vftcisb"),
     ),
     "avxvnni": InstructionSet(
-        X86_64,
-        bounds.ALDER_LAKE,
-        block_loops("x86/avxvnni.c", bounds.ALDER_LAKE, (2, 4), VNNI, VNNI),
+        X86_64, "alderlake", block_loops("x86/avxvnni.c", (2, 4), VNNI, VNNI)
     ),
     "amx": InstructionSet(
         X86_64,
-        bounds.SAPPHIRE_RAPIDS,
-        [amx_loop(weights) for weights in (bounds.Q4_0, bounds.Q4_K, bounds.Q6_K)],
+        "sapphirerapids",
+        [
+            amx_loop("Q4_0", scalings=4, shifts=0, minimums=0),
+            amx_loop("Q4_K", scalings=4, shifts=2, minimums=8),
+            amx_loop("Q6_K", scalings=2, shifts=2, minimums=0),
+        ],
     ),
 }
 
 
 def find_body(isa: InstructionSet, path: Path, loop: Loop) -> list[str]:
-    code = machine_code.disassemble(path, loop.function, isa.core.name)
+    code = machine_code.disassemble(path, loop.function, isa.core)
     bodies = [
         body
         for body in machine_code.loops(code, loop.inner_rounds)
@@ -174,7 +154,7 @@ def estimate_cycles(isa: InstructionSet, body: list[str]) -> float:
     """Of one round, once the pipeline is full: the difference between a long run and a short."""
 
     def total(rounds: int) -> int:
-        options = f"-mtriple={isa.architecture.triple} -mcpu={isa.core.name} -iterations={rounds}"
+        options = f"-mtriple={isa.architecture.triple} -mcpu={isa.core} -iterations={rounds}"
         report = subprocess.run(
             [MCA, *options.split(), "-all-views=false", "-summary-view"],
             input="\n".join(body),
@@ -194,7 +174,7 @@ def object_of(isa: InstructionSet, loop: Loop, root: Path) -> Path:
 
 
 def report(name: str, loop: Loop, root: Path, save: Path | None) -> bool:
-    """Prints the loop's row, and says whether it passes."""
+    """Prints the loop's row, and says whether it is free of spills."""
     isa = INSTRUCTION_SETS[name]
     path = object_of(isa, loop, root)
     if not path.exists():
@@ -203,11 +183,10 @@ def report(name: str, loop: Loop, root: Path, save: Path | None) -> bool:
     if save:
         save.mkdir(parents=True, exist_ok=True)
         (save / f"{name} {loop.name}.s".replace(" ", "_")).write_text("\n".join(body) + "\n")
-    cycles, bound = estimate_cycles(isa, body), isa.core.fewest_cycles(loop.needs)
     spills, scalars = machine_code.stack_uses(isa.architecture, body)
-    figures = f"{cycles:.1f} | {bound:.1f} | {int(100 * bound / cycles)}% | {spills} | {scalars}"
-    print(f"| `{name}` | {isa.core.name} | {loop.name} | {figures} |", flush=True)
-    return bound / cycles >= LEAST_SHARE and not spills
+    figures = f"{estimate_cycles(isa, body):.1f} | {len(body)} | {spills} | {scalars}"
+    print(f"| `{name}` | {isa.core} | {loop.name} | {figures} |", flush=True)
+    return not spills
 
 
 def main() -> int:
@@ -223,8 +202,8 @@ def main() -> int:
     if not shutil.which(MCA):
         sys.exit(f"There is no {MCA}. Install it with: scripts/deps cross")
 
-    print("| set | core | loop | cycles | bound | share | spills | scalars on the stack |")
-    print("| --- | --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    print("| set | core | loop | cycles | instructions | spills | scalars on the stack |")
+    print("| --- | --- | --- | ---: | ---: | ---: | ---: |")
     passes = [
         report(name, loop, arguments.root, arguments.save)
         for name in arguments.sets or INSTRUCTION_SETS
