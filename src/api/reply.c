@@ -27,7 +27,7 @@ quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply
     }
     if (buffer_append(&reply->text, "", 0, error) && reply_set_stops(reply, options, error) &&
         reply_set_ends(reply, options, error) && reply_set_tools(reply, options, error) &&
-        reply_set_grammar(reply, options, error) && (!reply->failed || FAIL_FOR_MEMORY(error)))
+        reply_set_grammar(reply, options, error))
         return reply;
     quern_reply_free(reply);
     return NULL;

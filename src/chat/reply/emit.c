@@ -14,13 +14,16 @@ static void emit(quern_reply *reply, struct slice text) {
     reply->owes_break = false;
 }
 
+static struct slice held_blanks(const quern_reply *reply) {
+    return (struct slice){reply->text.data + reply->at - reply->blanks, reply->blanks};
+}
+
 /* White space after a call counts only between two runs of content. */
 void reply_emit_blanks(quern_reply *reply) {
-    struct slice blanks = {reply->text.data + reply->at - reply->blanks, reply->blanks};
     if (reply->follows_call && (!reply->has_content || reply->at == reply->limit))
-        reply_emit_content(reply, blanks, false);
-    else if (blanks.size)
-        emit(reply, blanks);
+        reply_emit_content(reply, held_blanks(reply), false);
+    else if (reply->blanks)
+        emit(reply, held_blanks(reply));
     reply->blanks = 0;
 }
 
@@ -67,16 +70,11 @@ void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning) {
 
 static void pass_blank(quern_reply *reply, char byte) {
     reply->at++;
+    reply->blanks++;
     /* Spaces may be the indentation of the content's first line. */
-    if (!reply->skippable || !(reply->in_reasoning || byte == '\n') || reply->follows_call) {
-        reply->blanks++;
-    } else if (reply->reasoning_is_content) {
-        reply->skippable--;
-        reply->blanks++;
-        reply_emit(reply, QUERN_PART_CONTENT,
-                   (struct slice){reply->text.data + reply->at - reply->blanks, reply->blanks});
-        reply->blanks = 0;
-    } else {
+    if (reply->skippable && (reply->in_reasoning || byte == '\n') && !reply->follows_call) {
+        if (reply->reasoning_is_content)
+            reply_emit(reply, QUERN_PART_CONTENT, held_blanks(reply));
         reply->skippable--;
         reply->blanks = 0;
     }
@@ -87,7 +85,7 @@ static void pass_blank(quern_reply *reply, char byte) {
 
 /* Text may name a call's markers, or quote any. Other control tokens are hidden. */
 static void pass_code(quern_reply *reply, char code) {
-    quern_token token = reply_token_at(reply, reply->at);
+    quern_token token = reply->tokens[reply->at];
     struct slice name = slice_of(quern_token_text(reply->tokenizer, token, NULL));
     bool is_marker = (uint8_t)code != OTHER_CODE && !reply->holds_content &&
                      !quern_token_ends_reply(reply->tokenizer, token);

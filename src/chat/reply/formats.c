@@ -114,6 +114,7 @@ void reply_format_detect(struct reply_format *format, const char *template,
     while (found + 1 < reasonings + COUNT_OF(reasonings) && !strstr(template, found->clue))
         found++;
     *format = (struct reply_format){.reasoning = *found,
+                                    .spelled_reasoning = found,
                                     .reasons = strstr(template, found->clue),
                                     .is_harmony = found == reasonings,
                                     .control_count = 1};

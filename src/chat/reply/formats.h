@@ -46,7 +46,8 @@ struct call_syntax {
 
 struct reply_format {
     struct reasoning_syntax reasoning;
-    bool reasons, is_harmony; /* by the template */
+    const struct reasoning_syntax *spelled_reasoning; /* with no codes, as a prompt has it */
+    bool reasons, is_harmony;                         /* by the template */
     struct harmony_syntax harmony;
     struct call_syntax calls[MAX_SYNTAXES]; /* a grammar writes the first */
     size_t call_count;

@@ -18,11 +18,9 @@ static bool take_end(struct scanner *scanner) {
 }
 
 static bool message_ends(struct scanner *scanner) {
-    size_t start = scanner->at;
-    bool ends = peek(scanner) < 0 || take_end(scanner) ||
-                take(scanner, scanner->reply->format.harmony.start);
-    scanner->at = start;
-    return ends;
+    const struct harmony_syntax *syntax = &scanner->reply->format.harmony;
+    return peek(scanner) < 0 || comes_next(scanner, syntax->end) ||
+           comes_next(scanner, syntax->call) || comes_next(scanner, syntax->start);
 }
 
 /* Other recipients, such as the assistant or a browser, are no tools of the client's. */

@@ -10,20 +10,10 @@ static struct slice trimmed_end(struct slice text) {
 }
 
 /* Where the last of a marker ends in a text, or 0. */
-static size_t last_marker_end(quern_reply *reply, struct slice text, const char *sought) {
-    struct buffer spelled = {0};
-    for (; *sought; sought++) {
-        quern_token token = reply_format_token(&reply->format, *sought);
-        reply_append(reply, &spelled,
-                     is_code(*sought) ? slice_of(quern_token_text(reply->tokenizer, token, NULL))
-                                      : (struct slice){sought, 1});
-    }
-    if (!spelled.size)
-        text.size = 0;
-    while (text.size && !slice_ends_with(text, slice_of_buffer(&spelled)))
+static size_t last_marker_end(struct slice text, const char *sought) {
+    while (text.size && !slice_ends_with(text, slice_of(sought)))
         text.size--;
-    buffer_free(&spelled);
-    return text.size;
+    return *sought ? text.size : 0;
 }
 
 /* Whether the prompt's last `size` bytes hold a control token, as any border of a turn would. */
@@ -39,19 +29,19 @@ static bool ends_across_control(const quern_reply *reply, const quern_prompt *pr
 /* Reasoning is open if the generation prompt opened it, or a message that is to be continued. */
 void reply_follow_prompt(quern_reply *reply, const struct turn_marks *marks,
                          const quern_prompt *prompt) {
-    const struct reasoning_syntax *syntax = &reply->format.reasoning;
+    const struct reasoning_syntax *syntax = reply->format.spelled_reasoning;
     reply->may_reason = true;
     if (!prompt || !prompt->size)
         return;
     struct slice text = trimmed_end((struct slice){prompt->text, prompt->size});
-    size_t opened = last_marker_end(reply, text, syntax->open);
-    size_t closed = last_marker_end(reply, text, syntax->close);
+    size_t opened = last_marker_end(text, syntax->open);
+    size_t closed = last_marker_end(text, syntax->close);
     struct slice thought = slice_range(text, opened, text.size);
     bool is_empty = !thought.size || slice_equals(thought, trimmed_end(slice_of(syntax->label)));
     struct slice header = trimmed_end(slice_of(marks->generation_prompt));
     bool starts_turn = header.size ? slice_ends_with(text, header) : text.size < prompt->size;
     bool is_continued = reply->format.reasons && !starts_turn &&
-                        !last_marker_end(reply, thought, marks->end) &&
+                        !last_marker_end(thought, marks->end) &&
                         !ends_across_control(reply, prompt, prompt->size - opened);
     reply->may_reason = !closed || closed < text.size;
     reply->in_reasoning = opened > closed && (is_empty || is_continued);

@@ -13,9 +13,8 @@ void quern_reply_free(quern_reply *reply) {
     free(reply->tools);
     free(reply->grammar);
     buffer_free(&reply->text);
-    json_object_put(reply->tool_keys);
     free(reply->end_tokens.items);
-    free(reply->controls);
+    free(reply->tokens);
     buffer_free(&reply->held);
     buffer_free(&reply->output);
     free(reply->parts);

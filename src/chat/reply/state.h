@@ -12,6 +12,7 @@
 struct tool {
     const char *name;
     json_object *parameters;
+    json_object *keys; /* the property names of that schema, at any depth and in any branch */
     bool is_strict;
 };
 
@@ -19,12 +20,6 @@ struct stop_string {
     char *text;
     size_t size, matched;
     size_t *borders; /* for each length, the longest start of the text that also ends there */
-};
-
-/* What an OTHER_CODE in the text stands for. */
-struct control_token {
-    size_t offset;
-    quern_token token;
 };
 
 struct queued_part {
@@ -45,7 +40,6 @@ struct quern_reply {
     json_object *tool_list;
     struct tool *tools;
     size_t tool_count;
-    json_object *tool_keys; /* by tool, the property names of its schema; found when first needed */
     struct stop_string *stops;
     size_t stop_count;
     struct token_list end_tokens; /* that end the turn, besides those of the tokenizer */
@@ -57,9 +51,9 @@ struct quern_reply {
     char partial[4]; /* the start of a character */
     size_t partial_size;
     struct buffer text;
-    size_t limit; /* where `end_text` may be starting */
-    struct control_token *controls;
-    size_t control_count, control_capacity;
+    size_t limit;        /* where `end_text` may be starting */
+    quern_token *tokens; /* at the offset of each code in the text, what it stands for */
+    size_t token_capacity;
     enum reply_ending ending, expected_ending;
     const char *stop;
     bool failed;
@@ -87,8 +81,8 @@ struct quern_reply {
 
 bool reply_set_ends(quern_reply *reply, const quern_reply_options *options, quern_error *error);
 void reply_take_token(quern_reply *reply, quern_token token);
-/* The token that the code at this offset of the text stands for. */
-quern_token reply_token_at(const quern_reply *reply, size_t offset);
+/* The byte at this offset of the text, or for a code the text of its token. */
+struct slice reply_spelling_at(const quern_reply *reply, size_t offset);
 /* Appends a part of the text, with its control tokens spelled out. */
 void reply_spell(quern_reply *reply, size_t start, size_t end, struct buffer *out);
 

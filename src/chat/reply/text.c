@@ -47,12 +47,9 @@ static void end_character(quern_reply *reply) {
 /* As Unicode recommends, the longest start of a character becomes one U+FFFD. */
 static void add_byte(quern_reply *reply, uint8_t byte) {
     uint8_t lead = reply->partial_size == 1 ? (uint8_t)reply->partial[0] : 0;
-    if (byte < (lead == 0xe0   ? 0xa0
-                : lead == 0xf0 ? 0x90
-                               : 0x80) ||
-        byte > (lead == 0xed   ? 0x9f
-                : lead == 0xf4 ? 0x8f
-                               : 0xbf))
+    uint8_t min = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    uint8_t max = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    if (byte < min || byte > max)
         end_character(reply);
     reply->partial[reply->partial_size++] = (char)byte;
     lead = (uint8_t)reply->partial[0];
@@ -64,37 +61,32 @@ static void add_byte(quern_reply *reply, uint8_t byte) {
     }
 }
 
-static void add_control(quern_reply *reply, quern_token token) {
-    char code = reply_format_code(&reply->format, token);
+static void add_control(quern_reply *reply, quern_token token, char code) {
     end_character(reply);
-    if (!code) {
-        code = (char)OTHER_CODE;
-        reply->failed |= !mem_reserve(&reply->controls, &reply->control_capacity,
-                                      reply->control_count + 1, sizeof *reply->controls, NULL);
-        if (reply->failed)
-            return;
-        reply->controls[reply->control_count++] =
-            (struct control_token){.offset = reply->text.size, .token = token};
-    }
+    reply->failed |= !mem_reserve(&reply->tokens, &reply->token_capacity, reply->text.size + 1,
+                                  sizeof token, NULL);
+    if (reply->failed)
+        return;
+    reply->tokens[reply->text.size] = token;
     add_character(reply, &code, 1);
 }
 
 void reply_take_token(quern_reply *reply, quern_token token) {
     struct slice text;
     text.data = quern_token_text(reply->tokenizer, token, &text.size);
-    bool is_marker = reply_format_code(&reply->format, token);
+    char code = reply_format_code(&reply->format, token);
     bool ends = quern_token_ends_reply(reply->tokenizer, token);
     bool is_control = quern_token_is_control(reply->tokenizer, token);
     /* A stop string that names a control token means that token, in reasoning too. */
-    const char *stop = is_control && !is_marker && !ends ? reply_find_stop(reply, text) : NULL;
+    const char *stop = is_control && !code && !ends ? reply_find_stop(reply, text) : NULL;
     if (token == QUERN_NO_TOKEN) {
         end_character(reply);
         reply->ending = reply->expected_ending;
     } else if (stop || token_list_has(&reply->end_tokens, token)) {
         end_character(reply);
         end_turn(reply, stop ? stop : "");
-    } else if (is_marker || (ends ? reply->shows_controls : is_control)) {
-        add_control(reply, token);
+    } else if (code || (ends ? reply->shows_controls : is_control)) {
+        add_control(reply, token, code ? code : (char)OTHER_CODE);
     } else if (!ends) {
         for (size_t i = 0; i < text.size; i++)
             add_byte(reply, (uint8_t)text.data[i]);
@@ -104,25 +96,15 @@ void reply_take_token(quern_reply *reply, quern_token token) {
         reply->limit = reply->text.size;
 }
 
-static int compare_offsets(const void *offset, const void *control) {
-    size_t a = *(const size_t *)offset, b = ((const struct control_token *)control)->offset;
-    return (a > b) - (a < b);
-}
-
-quern_token reply_token_at(const quern_reply *reply, size_t offset) {
-    if ((uint8_t)reply->text.data[offset] != OTHER_CODE)
-        return reply_format_token(&reply->format, reply->text.data[offset]);
-    const struct control_token *found = bsearch(&offset, reply->controls, reply->control_count,
-                                                sizeof *reply->controls, compare_offsets);
-    return found ? found->token : QUERN_NO_TOKEN;
+struct slice reply_spelling_at(const quern_reply *reply, size_t offset) {
+    struct slice spelling = {reply->text.data + offset, 1};
+    if (is_code(*spelling.data))
+        spelling.data = quern_token_text(reply->tokenizer, reply->tokens[offset], &spelling.size);
+    return spelling;
 }
 
 void reply_spell(quern_reply *reply, size_t start, size_t end, struct buffer *out) {
     reply_append(reply, out, slice_of(""));
-    for (size_t i = start; i < end; i++) {
-        struct slice next = {reply->text.data + i, 1};
-        if (is_code(*next.data))
-            next.data = quern_token_text(reply->tokenizer, reply_token_at(reply, i), &next.size);
-        reply_append(reply, out, next);
-    }
+    for (size_t i = start; i < end; i++)
+        reply_append(reply, out, reply_spelling_at(reply, i));
 }

@@ -22,6 +22,21 @@ static bool takes_nothing(json_object *parameters) {
     return member_of(parameters, "properties");
 }
 
+static bool gather_keys(json_object *schema, json_object *keys) {
+    json_object *properties = json_member(schema, "properties", json_type_object);
+    bool ok = true;
+    for (size_t i = 0; ok && i < array_size(schema); i++)
+        ok = gather_keys(json_object_array_get_idx(schema, i), keys);
+    for (struct lh_entry *entry = first_entry(properties); ok && entry;
+         entry = lh_entry_next(entry))
+        ok = json_object_object_add(keys, lh_entry_k(entry), NULL) == 0 &&
+             gather_keys(lh_entry_v(entry), keys);
+    for (struct lh_entry *entry = first_entry(schema); ok && entry; entry = lh_entry_next(entry))
+        ok = lh_entry_v(entry) == properties || gather_keys(lh_entry_v(entry), keys);
+    return ok;
+}
+
+/* All that the tool points to belongs to `entry`. */
 static bool read_tool(json_object *entry, struct tool *tool, quern_error *error) {
     json_object *function = json_member(entry, "function", json_type_object);
     function = function ? function : entry;
@@ -33,9 +48,12 @@ static bool read_tool(json_object *entry, struct tool *tool, quern_error *error)
                   error))
         return false;
     tool->parameters = member_of(function, "parameters");
-    return (!takes_nothing(tool->parameters) || json_add(tool->parameters, "additionalProperties",
-                                                         json_object_new_boolean(false), error)) &&
-           json_add(tool->parameters, "type", json_object_new_string("object"), error);
+    if (takes_nothing(tool->parameters) &&
+        !json_add(tool->parameters, "additionalProperties", json_object_new_boolean(false), error))
+        return false;
+    return json_add(tool->parameters, "type", json_object_new_string("object"), error) &&
+           json_add(function, "keys", tool->keys = json_object_new_object(), error) &&
+           (gather_keys(tool->parameters, tool->keys) || FAIL_FOR_MEMORY(error));
 }
 
 bool reply_set_tools(quern_reply *reply, const quern_reply_options *options, quern_error *error) {

@@ -54,7 +54,8 @@ bool read_json_object(struct scanner *scanner, json_object **object);
 bool read_json_key(struct scanner *scanner, struct buffer *key);
 /* Reads a text that must be one value and no more. */
 bool read_json_text(struct scanner *scanner, struct slice text, json_object **value);
-/* Takes over `value`, where NULL is null. False if the key is there already, or holds a NUL. */
+/* Takes over `value`, where NULL is null. A NUL must follow the key. False if the key holds one
+ * too, or is there already. */
 bool add_argument(quern_reply *reply, json_object *object, struct slice key, json_object *value);
 
 /* tag_arguments.c */

@@ -35,45 +35,13 @@ bool has_key(struct scanner *scanner, json_object *object, struct slice key) {
     return is_there;
 }
 
-/* Adds the names in every "properties" of a schema, at any depth and in any branch. */
-static bool gather_keys(json_object *schema, json_object *keys) {
-    bool ok = true;
-    for (size_t i = 0; ok && i < array_size(schema); i++)
-        ok = gather_keys(json_object_array_get_idx(schema, i), keys);
-    if (!json_object_is_type(schema, json_type_object))
-        return ok;
-    json_object *properties = json_member(schema, "properties", json_type_object);
-    json_object_iter entry;
-    if (properties)
-        json_object_object_foreachC(properties, entry) {
-            ok = ok && json_object_object_add(keys, entry.key, NULL) == 0 &&
-                 gather_keys(entry.val, keys);
-        }
-    json_object_object_foreachC(schema, entry) {
-        ok = ok && (entry.val == properties || gather_keys(entry.val, keys));
-    }
-    return ok;
-}
-
-static json_object *keys_of(quern_reply *reply, const struct tool *tool) {
-    if (!reply->tool_keys)
-        reply->tool_keys = json_object_new_object();
-    json_object *keys = json_member(reply->tool_keys, tool->name, json_type_object);
-    if (!keys)
-        reply->failed |=
-            !json_add(reply->tool_keys, tool->name, keys = json_object_new_object(), NULL) ||
-            !gather_keys(tool->parameters, keys);
-    return reply->failed ? NULL : keys;
-}
-
 bool trim_to_declared_key(struct scanner *scanner, struct slice *key) {
-    json_object *keys = scanner->tool ? keys_of(scanner->reply, scanner->tool) : NULL;
     struct slice bare = *key;
     while (bare.size && strchr(" \"'", bare.data[0]))
         bare = slice_range(bare, 1, bare.size);
     while (bare.size && strchr(" \"'", bare.data[bare.size - 1]))
         bare.size--;
-    if (!keys || !has_key(scanner, keys, bare))
+    if (!scanner->tool || !has_key(scanner, scanner->tool->keys, bare))
         return false;
     *key = bare;
     return true;
@@ -82,10 +50,7 @@ bool trim_to_declared_key(struct scanner *scanner, struct slice *key) {
 /* A key may spell a control token. */
 static bool take_spelled(struct scanner *scanner, const char *key) {
     for (struct slice next; *key && peek(scanner) >= 0; key += next.size, scanner->at++) {
-        next = (struct slice){scanner->text + scanner->at, 1};
-        if (is_code(*next.data))
-            next.data = quern_token_text(scanner->reply->tokenizer,
-                                         reply_token_at(scanner->reply, scanner->at), &next.size);
+        next = reply_spelling_at(scanner->reply, scanner->at);
         if (strncmp(key, next.data, next.size) != 0)
             return false;
     }
@@ -93,12 +58,11 @@ static bool take_spelled(struct scanner *scanner, const char *key) {
 }
 
 bool take_declared_key(struct scanner *scanner, struct slice *key) {
-    json_object *keys = scanner->tool ? keys_of(scanner->reply, scanner->tool) : NULL;
     size_t start = scanner->at, end = start;
-    if (!keys || peek(scanner) < 0)
+    if (!scanner->tool || peek(scanner) < 0)
         return false;
     json_object_iter entry;
-    json_object_object_foreachC(keys, entry) {
+    json_object_object_foreachC(scanner->tool->keys, entry) {
         scanner->at = start;
         char first = scanner->text[start];
         if ((*entry.key && *entry.key != first && !is_code(first)) ||

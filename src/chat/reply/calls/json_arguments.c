@@ -10,15 +10,13 @@
 static bool read_value(struct scanner *scanner, int depth, char closer, json_object **value);
 
 bool add_argument(quern_reply *reply, json_object *object, struct slice key, json_object *value) {
-    char *name = mem_copy_string(key.data, key.size, NULL);
-    reply->failed |= !name;
-    bool ok = name && strlen(name) == key.size && !json_object_object_get_ex(object, name, NULL);
-    if (ok && json_object_object_add(object, name, value) != 0)
-        reply->failed = !(ok = false);
-    if (!ok)
-        json_object_put(value);
-    free(name);
-    return ok;
+    bool is_new =
+        strlen(key.data) == key.size && !json_object_object_get_ex(object, key.data, NULL);
+    if (is_new && json_object_object_add(object, key.data, value) == 0)
+        return true;
+    reply->failed |= is_new;
+    json_object_put(value);
+    return false;
 }
 
 static bool has_raw_quotes(const struct scanner *scanner) {
@@ -186,7 +184,7 @@ static bool read_raw(struct scanner *scanner, int depth, char closer, struct buf
 
 bool read_json_key(struct scanner *scanner, struct buffer *key) {
     struct slice bare = slice_of("");
-    key->size = 0;
+    buffer_free(key);
     bool is_raw = has_raw_quotes(scanner), ok = is_raw && take_declared_key(scanner, &bare);
     if (!ok)
         skip_blanks(scanner);
@@ -202,7 +200,7 @@ bool read_json_key(struct scanner *scanner, struct buffer *key) {
     if (ok && take_after_blanks(scanner, ":"))
         return true;
     scanner->at = start;
-    key->size = 0;
+    buffer_free(key);
     ok = is_raw ? take_bare_key(scanner, &bare)
                 : (bare = take_word(scanner, ENDS_WORD)).size && take_after_blanks(scanner, ":");
     if (ok && is_raw)
