@@ -76,8 +76,7 @@ static void write_envelope_members(struct gbnf_writer *writer, const quern_reply
     write_gbnf(writer, "@comma ::= \",\" @gap\n");
     write_gbnf(writer, "@id ::= \"\\\"id\\\":\" @gap [\"] [0-9A-Za-z_]{1,32} [\"]\n");
     for (size_t i = 0; i < reply->tool_count; i++) {
-        write_gbnf(writer, "@name%zu ::=", i);
-        write_marker(writer, reply, "\"name\": \"");
+        write_gbnf(writer, "@name%zu ::= \"\\\"name\\\":\" @gap [\"]", i);
         write_json_literal(writer, slice_of(reply->tools[i].name));
         write_gbnf(writer, " [\"]\n@arguments%zu ::= [\"] \"%s\" [\"] \":\" @gap reply-tool%zu\n",
                    i, reply->format.calls->arguments_key, i);
@@ -101,13 +100,11 @@ static void write_call(struct gbnf_writer *writer, const quern_reply *reply, siz
 /* The recipient may come before the channel, which may be that of reasoning. */
 static void write_harmony_calls(struct gbnf_writer *writer, const quern_reply *reply) {
     const struct harmony_syntax *syntax = &reply->format.harmony;
-    write_gbnf(writer, "@calls ::= @channel? \" to=functions.\" @call\n@channel ::=");
-    write_marker(writer, reply, syntax->channel);
-    write_gbnf(writer, " (\"commentary\" | \"analysis\")\n@separator ::= @channel? (\" \" (");
-    write_marker(writer, reply, syntax->constrain);
-    write_gbnf(writer, " \" \"?)? (\"json\" | \"code\"))?");
-    write_marker(writer, reply, syntax->message);
-    write_gbnf(writer, "\n");
+    write_markup(writer, reply,
+                 "@calls ::= @channel? \" to=functions.\" @call\n"
+                 "@channel ::= $ (\"commentary\" | \"analysis\")\n"
+                 "@separator ::= @channel? (\" \" ($ \" \"?)? (\"json\" | \"code\"))? $\n",
+                 syntax->channel, syntax->constrain, syntax->message);
 }
 
 /* Calls may share their markers, as models write them, or the later ones would be lost. */
@@ -115,27 +112,24 @@ static void write_marked_calls(struct gbnf_writer *writer, const quern_reply *re
     const struct call_syntax *syntax = reply->format.calls;
     bool is_envelope = syntax->body == BODY_ENVELOPE;
     const char *more = reply->one_call ? "{0}" : "*";
-    write_gbnf(writer, "@shared ::= @call (@gap %s @call)%s\n@group ::= (",
+    write_gbnf(writer, "@shared ::= @call (@gap %s @call)%s\n",
                is_envelope                 ? "([,;] @gap)?"
                : syntax->body == BODY_TAGS ? ""
                                            : "[]",
                more);
-    write_marker(writer, reply, syntax->open);
-    write_gbnf(writer, syntax->is_unmarked ? ")? @shared"
-                       : is_envelope       ? ") (@shared | \"[\" @gap @shared @gap \"]\")"
-                                           : ") @shared");
-    write_marker(writer, reply, syntax->close);
+    write_markup(writer, reply,
+                 syntax->is_unmarked ? "@group ::= ($)? @shared $\n"
+                 : is_envelope       ? "@group ::= $ (@shared | \"[\" @gap @shared @gap \"]\") $\n"
+                                     : "@group ::= $ @shared $\n",
+                 syntax->open, syntax->close);
     /* Without the gap, a line break after the last call would force another. */
-    write_gbnf(writer, "\n@calls ::= @run @gap\n@run ::=");
-    write_marker(writer, reply, syntax->begin);
-    write_gbnf(writer, " @group (@gap @group)%s", more);
-    write_gbnf(writer, *syntax->end ? " @gap" : "");
-    write_marker(writer, reply, syntax->end);
-    write_gbnf(writer, "\n@separator ::= (");
-    write_marker(writer, reply, syntax->id);
-    write_gbnf(writer, *syntax->id ? " [0-9A-Za-z]{1,16})?" : ")");
-    write_marker(writer, reply, syntax->separator);
-    write_gbnf(writer, "\n");
+    write_gbnf(writer, "@calls ::= @run @gap\n@groups ::= @group (@gap @group)%s\n", more);
+    write_markup(writer, reply,
+                 *syntax->end ? "@run ::= $ @groups @gap $\n" : "@run ::= $ @groups\n",
+                 syntax->begin, syntax->end);
+    write_markup(writer, reply,
+                 *syntax->id ? "@separator ::= ($ [0-9A-Za-z]{1,16})? $\n" : "@separator ::= $ $\n",
+                 syntax->id, syntax->separator);
 }
 
 /* A raw string holds anything but its own end, and that too inside an example of a call. */
@@ -149,14 +143,9 @@ static void write_raw_strings(struct gbnf_writer *writer, const quern_reply *rep
         snprintf(ends, sizeof ends, "%s ,\1%s }\1%s ]", end, end, end);
     write_free_text(writer, reply, (struct free_text){.rule = "plain", .banned = ends});
     write_free_text(writer, reply, (struct free_text){.rule = "example", .banned = last});
-    write_gbnf(writer, "@raw ::= @plain (");
-    write_marker(writer, reply, *syntax->foot ? "" : syntax->open);
-    write_marker(writer, reply, syntax->head);
-    write_gbnf(writer, " @example");
-    write_marker(writer, reply, last);
-    write_gbnf(writer, " @plain)*\n@value-end ::= \"\\n\"?");
-    write_marker(writer, reply, end + strspn(end, "\n"));
-    write_gbnf(writer, " @gap\n");
+    write_markup(writer, reply, "@raw ::= @plain ($ $ @example $ @plain)*\n",
+                 *syntax->foot ? "" : syntax->open, syntax->head, last);
+    write_markup(writer, reply, "@value-end ::= \"\\n\"? $ @gap\n", end + strspn(end, "\n"));
 }
 
 void write_calls(struct gbnf_writer *writer, const quern_reply *reply) {
@@ -165,16 +154,12 @@ void write_calls(struct gbnf_writer *writer, const quern_reply *reply) {
         write_harmony_calls(writer, reply);
     else
         write_marked_calls(writer, reply);
-    write_gbnf(writer, "@call ::=");
-    write_marker(writer, reply, syntax->head);
-    write_gbnf(writer, " ([]");
+    write_markup(writer, reply, "@call ::= $ ([]", syntax->head);
     for (size_t i = 0; i < reply->tool_count; i++) {
         write_gbnf(writer, " |");
         write_call(writer, reply, i);
     }
-    write_gbnf(writer, ")");
-    write_marker(writer, reply, syntax->foot);
-    write_gbnf(writer, "\n");
+    write_markup(writer, reply, ") $\n", syntax->foot);
     if (syntax->body == BODY_ENVELOPE)
         write_envelope_members(writer, reply);
     if (has_raw_strings(syntax))

@@ -48,6 +48,7 @@ static void write_user_grammar(struct gbnf_writer *writer, const quern_reply *re
 static void write_answer(struct gbnf_writer *writer, const quern_reply *reply, const char *rule,
                          const char *gap, bool has_budget) {
     const struct reply_format *format = &reply->format;
+    const struct harmony_syntax *harmony = &format->harmony;
     write_gbnf(writer, "@%s ::=", rule);
     if (!reply->holds_content && !reply->holds_calls) {
         write_gbnf(writer, " @text\n");
@@ -58,26 +59,18 @@ static void write_answer(struct gbnf_writer *writer, const quern_reply *reply, c
         write_literal(writer, reply, slice_of(gap));
     else if (reply->must_call)
         write_gbnf(writer, " @gap");
-    if (format->is_harmony && !reply->must_call && !reply->holds_content) {
-        write_gbnf(writer, " ("); /* messages before the last */
-        write_marker(writer, reply, format->harmony.channel);
-        write_gbnf(writer, has_budget ? " \"commentary\"" : " (\"commentary\" | \"analysis\")");
-        write_marker(writer, reply, format->harmony.message);
-        write_gbnf(writer, " @text");
-        write_marker(writer, reply, format->harmony.end);
-        write_marker(writer, reply, format->reasoning.gap);
-        write_gbnf(writer, ")*");
-    }
+    /* Messages may come before the last. */
+    if (format->is_harmony && !reply->must_call && !reply->holds_content)
+        write_markup(writer, reply,
+                     has_budget ? " ($ \"commentary\" $ @text $ $)*"
+                                : " ($ (\"commentary\" | \"analysis\") $ @text $ $)*",
+                     harmony->channel, harmony->message, harmony->end, format->reasoning.gap);
     write_gbnf(writer, reply->holds_calls ? " (@calls" : " ([]");
     if (!reply->must_call) {
         write_gbnf(writer, " |");
-        if (format->is_harmony) {
-            write_marker(writer, reply, format->harmony.channel);
-            write_gbnf(writer, " \"final\" (\" \"");
-            write_marker(writer, reply, format->harmony.constrain);
-            write_gbnf(writer, " [A-Za-z]{1,16})?");
-            write_marker(writer, reply, format->harmony.message);
-        }
+        if (format->is_harmony)
+            write_markup(writer, reply, "$ \"final\" (\" \" $ [A-Za-z]{1,16})? $", harmony->channel,
+                         harmony->constrain, harmony->message);
         /* After the only call, the rest of its sentence may show that it was just mentioned. */
         write_gbnf(writer, reply->holds_content         ? " " CONTENT_RULE
                            : format->is_harmony         ? " @text"

@@ -16,9 +16,10 @@ void write_text_beside_calls(struct gbnf_writer *writer, const quern_reply *repl
 
 /* text_grammar.c */
 
-/* These turn a code into its control token. Each blank in a marker stands for a few, or none. */
+/* These turn a code into its control token. */
 void write_literal(struct gbnf_writer *writer, const quern_reply *reply, struct slice text);
-void write_marker(struct gbnf_writer *writer, const quern_reply *reply, const char *text);
+/* Each $ is the next argument, a marker, in which each blank stands for a few, or none. */
+void write_markup(struct gbnf_writer *writer, const quern_reply *reply, const char *gbnf, ...);
 
 struct free_text {
     const char *rule; /* its name, after the writer's */

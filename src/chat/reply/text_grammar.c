@@ -184,7 +184,7 @@ void write_literal(struct gbnf_writer *writer, const quern_reply *reply, struct 
     write_gbnf(writer, "\"");
 }
 
-void write_marker(struct gbnf_writer *writer, const quern_reply *reply, const char *text) {
+static void write_marker(struct gbnf_writer *writer, const quern_reply *reply, const char *text) {
     for (;; text++) {
         struct slice word = {text, strcspn(text, " \n")};
         write_literal(writer, reply, word);
@@ -192,4 +192,15 @@ void write_marker(struct gbnf_writer *writer, const quern_reply *reply, const ch
             return;
         write_gbnf(writer, " @gap");
     }
+}
+
+void write_markup(struct gbnf_writer *writer, const quern_reply *reply, const char *gbnf, ...) {
+    va_list markers;
+    va_start(markers, gbnf);
+    for (const char *mark; (mark = strchr(gbnf, '$')); gbnf = mark + 1) {
+        write_gbnf(writer, "%.*s", (int)(mark - gbnf), gbnf);
+        write_marker(writer, reply, va_arg(markers, const char *));
+    }
+    va_end(markers);
+    write_gbnf(writer, "%s", gbnf);
 }
