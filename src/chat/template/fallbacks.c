@@ -74,10 +74,6 @@ static void tag_history(struct fallback_search *search) {
         tag_message(search, search->tagged.messages.list->items[i]);
 }
 
-static struct value odd_role_of(struct jinja *jinja, struct value message) {
-    return standard_role(jinja, message) ? UNDEFINED : member(jinja, message, "role");
-}
-
 static void count_losses(struct jinja *jinja, void *user) {
     struct checked_run *attempt = user;
     const struct fallback_search *search = attempt->search;
@@ -93,8 +89,9 @@ static void count_losses(struct jinja *jinja, void *user) {
     size_t losses = 0;
     for (size_t i = 0; i < search->owners.count; i++) {
         losses += !is_shown[i];
-        if (!is_shown[i] && !value_is_given(attempt->odd_role))
-            attempt->odd_role = odd_role_of(jinja, search->owners.items[i]);
+        struct value owner = search->owners.items[i];
+        if (!is_shown[i] && !value_is_given(attempt->odd_role) && !standard_role(jinja, owner))
+            attempt->odd_role = member(jinja, owner, "role");
     }
     attempt->losses = losses;
 }

@@ -41,11 +41,6 @@ static const struct need_trial trials[] = {
      ASK "," CALLS("", CALL("2") "," CALL("3")) "," RESULT("2", "@4") "," RESULT("3", "@5")},
     {NEEDS_USER_FOR_TOOLS, true, "23", ONE_CALL("") "," ASK}};
 
-struct trial_task {
-    const struct chat_template *template;
-    const struct need_trial *trial;
-};
-
 static bool shows(struct jinja *jinja, struct text prompt, const char *part) {
     return text_find(jinja, prompt, text_of(part), 0) != NOT_FOUND;
 }
@@ -59,38 +54,30 @@ static bool shows_repr(struct jinja *jinja, struct text prompt, unsigned candida
            (candidates & NEEDS_REASONING_AS_PART && shows(jinja, prompt, "\"type\": \"thinking\""));
 }
 
-static void run_trial(struct jinja *jinja, void *user) {
-    const struct trial_task *attempt = user;
-    const struct need_trial *trial = attempt->trial;
+static bool passes(struct jinja *loader, const struct chat_template *template,
+                   const struct need_trial *trial) {
     /* Tools as text would make the calls text too, and so hide what the template does with them. */
-    bool lacks_tools = attempt->template->needs & NEEDS_TOOLS_AS_TEXT & ~trial->candidates;
+    bool lacks_tools = template->needs & NEEDS_TOOLS_AS_TEXT & ~trial->candidates;
     struct probe probe = {.messages = trial->messages,
                           .has_tools = trial->has_tools && !lacks_tools,
                           .wants_reply = true};
-    struct text prompt = probe_run(jinja, attempt->template, &probe);
-    bool passes = !shows_repr(jinja, prompt, trial->candidates);
+    struct text prompt = probe_render(loader, template, &probe);
     for (const char *digit = trial->shown; *digit; digit++)
-        passes = passes && shows(jinja, prompt, (char[]){'@', *digit, '\0'});
-    if (!passes)
-        jinja_fail(jinja, "the prompt is incomplete");
+        if (!shows(loader, prompt, (char[]){'@', *digit, '\0'}))
+            return false;
+    return !shows_repr(loader, prompt, trial->candidates);
 }
 
 unsigned chat_template_find_needs(struct jinja *loader, struct chat_template template) {
     for (const struct need_trial *trial = trials; trial < trials + COUNT_OF(trials); trial++) {
         unsigned known = template.needs, subset = 0;
-        /* Each subset in ascending order. If none passes, the last line leaves the empty one. */
-        do {
-            struct jinja jinja = probe_jinja();
-            bool passes = jinja_try(&jinja, run_trial,
-                                    &(struct trial_task){.template = &template, .trial = trial});
-            jinja_free(&jinja);
-            if (jinja.is_out_of_memory)
-                jinja_out_of_memory(loader);
-            if (passes)
-                break;
+        /* Each subset in ascending order. If none passes, they come round to the empty one. */
+        while (!passes(loader, &template, trial)) {
             subset = (subset - trial->candidates) & trial->candidates;
             template.needs = known | subset;
-        } while (subset);
+            if (!subset)
+                break;
+        }
     }
     return template.needs;
 }

@@ -8,8 +8,15 @@ struct value probe_tools(struct jinja *jinja) {
     return value_from_json(jinja, slice_of(tools), NULL);
 }
 
-struct text probe_run(struct jinja *jinja, const struct chat_template *template,
-                      const struct probe *probe) {
+struct probe_task {
+    const struct chat_template *template;
+    const struct probe *probe;
+    struct text prompt;
+};
+
+static void render(struct jinja *jinja, void *user) {
+    struct probe_task *task = user;
+    const struct probe *probe = task->probe;
     struct text list =
         text_join(jinja, text_join(jinja, text_of("["), text_of(probe->messages)), text_of("]"));
     struct chat_input input = {
@@ -18,38 +25,26 @@ struct text probe_run(struct jinja *jinja, const struct chat_template *template,
         .variables =
             probe->variables ? value_from_json(jinja, slice_of(probe->variables), NULL) : NONE,
         .wants_reply = probe->wants_reply};
-    return chat_template_run(jinja, template, &input, template->needs);
-}
-
-struct probe_task {
-    const struct chat_template *template;
-    const struct probe *probe;
-    struct jinja scratch;
-    struct text prompt;
-};
-
-static void render(struct jinja *jinja, void *user) {
-    struct probe_task *attempt = user;
-    attempt->prompt = probe_run(jinja, attempt->template, attempt->probe);
+    task->prompt = chat_template_run(jinja, task->template, &input, task->template->needs);
 }
 
 static void keep_prompt(struct jinja *loader, void *user) {
-    struct probe_task *attempt = user;
+    struct probe_task *task = user;
     struct text_writer *copy = writer_new(loader);
-    write_text(copy, attempt->prompt);
-    attempt->prompt = writer_text(copy);
+    write_text(copy, task->prompt);
+    task->prompt = writer_text(copy);
 }
 
 struct text probe_render(struct jinja *loader, const struct chat_template *template,
                          const struct probe *probe) {
-    struct probe_task attempt = {.template = template, .probe = probe, .scratch = probe_jinja()};
+    struct jinja scratch = {.memory_limit = 4 << 20, .step_limit = 500000};
+    struct probe_task task = {.template = template, .probe = probe};
     jmp_buf *outer = loader->on_failure;
     loader->on_failure = NULL; /* so that no jump skips freeing the scratch memory */
-    bool ok =
-        jinja_try(&attempt.scratch, render, &attempt) && jinja_try(loader, keep_prompt, &attempt);
+    bool ok = jinja_try(&scratch, render, &task) && jinja_try(loader, keep_prompt, &task);
     loader->on_failure = outer;
-    jinja_free(&attempt.scratch);
-    if (attempt.scratch.is_out_of_memory || loader->is_out_of_memory)
+    jinja_free(&scratch);
+    if (scratch.is_out_of_memory || loader->is_out_of_memory)
         jinja_out_of_memory(loader);
-    return ok ? attempt.prompt : text_of("");
+    return ok ? task.prompt : text_of("");
 }

@@ -19,16 +19,9 @@ struct probe {
     bool has_tools, wants_reply;
 };
 
-static inline struct jinja probe_jinja(void) {
-    return (struct jinja){.memory_limit = 4 << 20, .step_limit = 500000};
-}
-
 /* The one tool that CALL calls. Its description is @0. */
 struct value probe_tools(struct jinja *jinja);
-/* The prompt under the template's needs alone. */
-struct text probe_run(struct jinja *jinja, const struct chat_template *template,
-                      const struct probe *probe);
-/* Likewise, but in the loader's memory, or empty text if the template fails. */
+/* The prompt under the template's needs alone, or empty text if the template fails. */
 struct text probe_render(struct jinja *loader, const struct chat_template *template,
                          const struct probe *probe);
 

@@ -59,8 +59,6 @@ static struct text find_generation_prompt(struct jinja *jinja,
     struct text closed = probe_render(jinja, template, &(struct probe){.messages = ASK});
     struct text open =
         probe_render(jinja, template, &(struct probe){.messages = ASK, .wants_reply = true});
-    if (!closed.size)
-        return closed;
     /* Earlier text may hold the time, so the comparison starts at the user's words. */
     size_t at = text_find(jinja, open, text_of("@1"), 0);
     size_t other = text_find(jinja, closed, text_of("@1"), 0);
