@@ -2,7 +2,6 @@
 #include "chat/jinja/jinja.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 enum { MAX_DEPTH = 1000 };
 

@@ -201,8 +201,7 @@ void lexer_advance(struct lexer *lexer) {
         lexer->at += rest.size - text_strip(lexer->jinja, rest, LEFT_SIDE, NULL).size;
     }
     for (; lexer->counted < lexer->at; lexer->counted++)
-        lexer->line += lexer->source.data[lexer->counted] == '\n';
-    lexer->jinja->line = lexer->line;
+        lexer->jinja->line += lexer->source.data[lexer->counted] == '\n';
     (lexer->closer ? read_inside : read_outside)(lexer);
 }
 

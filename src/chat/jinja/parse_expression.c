@@ -3,7 +3,7 @@
 struct jinja_node *node_new(struct lexer *lexer, enum jinja_node_kind kind, struct jinja_node *a,
                             struct jinja_node *b) {
     struct jinja_node *node = jinja_alloc(lexer->jinja, sizeof *node);
-    *node = (struct jinja_node){.kind = kind, .line = lexer->line, .a = a, .b = b};
+    *node = (struct jinja_node){.kind = kind, .line = lexer->jinja->line, .a = a, .b = b};
     return node;
 }
 

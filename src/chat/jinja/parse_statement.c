@@ -102,8 +102,7 @@ static struct jinja_node *parse_signature(struct lexer *lexer, struct value name
 }
 
 static struct jinja_node *parse_macro(struct lexer *lexer) {
-    struct jinja_node *name = node_new(lexer, NODE_NAME, NULL, NULL);
-    name->value = lexer_name(lexer);
+    struct jinja_node *name = node_with(lexer, NODE_NAME, NULL, lexer_name(lexer));
     struct jinja_node *macro = parse_signature(lexer, name->value);
     macro->b = parse_closed_body(lexer, "endmacro");
     return node_new(lexer, NODE_SET, name, macro);
@@ -178,8 +177,8 @@ const struct jinja_node *jinja_compile(struct jinja *jinja, struct slice source)
     if (source.size > MAX_SOURCE)
         jinja_fail(jinja, "the chat template is larger than the limit of 1 MiB");
     struct lexer lexer = {.jinja = jinja,
-                          .source = text_as_markup(jinja, with_plain_newlines(jinja, source)),
-                          .line = 1};
+                          .source = text_as_markup(jinja, with_plain_newlines(jinja, source))};
+    jinja->line = 1;
     lexer_advance(&lexer);
     const struct jinja_node *body = parse_statements(&lexer);
     if (lexer.lexeme != LEXEME_END)

@@ -51,12 +51,11 @@ enum lexeme {
     LEXEME_END
 };
 
-/* Start with `jinja`, `source` and `line` set, and advance once. */
+/* Start with `jinja` and `source` set and the jinja at line 1, and advance once. */
 struct lexer {
     struct jinja *jinja;
     struct text source; /* all markup, with a NUL after it */
-    size_t at, counted; /* newlines before `counted` are in `line` */
-    int line;
+    size_t at, counted; /* newlines before `counted` are in the jinja's line */
     const char *closer; /* of the tag that it is in, or NULL */
     int brackets;       /* that are open */
     int loops;          /* around this place, for the parser */
