@@ -111,6 +111,13 @@ def test_a_paste_is_one_message(start, assert_sent, keys, line_end):
 
 
 @pytest.mark.parametrize("flags", [(), ("--simple-io",)])
+def test_ctrl_d_typed_ahead_ends_the_chat(start, flags):
+    terminal = start("run", *flags, *LISTING)
+    terminal.type(CTRL_D)
+    assert terminal.status() == 0
+
+
+@pytest.mark.parametrize("flags", [(), ("--simple-io",)])
 def test_a_paste_waits_for_the_end_of_its_last_line(start, assert_sent, flags):
     terminal = start("run", *flags, *LISTING)
     terminal.expect("> ")
