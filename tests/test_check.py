@@ -21,6 +21,8 @@ def test_every_kernel_equals_the_reference(quern, vector_isas):
 @pytest.mark.full
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's instructions")
 def test_the_program_holds_the_instructions_that_only_models_test(run, build_dir):
+    if "QUERN_KERNELS:STRING=native" in (build_dir / "CMakeCache.txt").read_text():
+        pytest.skip("this build has only the kernels that this processor runs")
     listing = run("objdump", "--disassemble", "--insn-width=15", build_dir / "quern").out
     for mnemonic in "ldtilecfg", "tileloadd", "tdpbssd", "tdpbsud", "tilestored":
         assert f"\t{mnemonic} " in listing

@@ -81,6 +81,10 @@ def test_every_operation_agrees_with_the_cpu(quern, simulate, device):
     assert report.count("cases agree") == OPERATIONS
 
 
+def test_attention_equals_plain_arithmetic(run, build_dir):
+    assert "on SIM0" in run(build_dir / "tests/test_attention").out
+
+
 @pytest.mark.parametrize(
     ("name", "quant", "device"),
     [("llama", "Q4_0", "sm_80"), ("qwen3moe", "Q5_1", "warp64"), ("qwen35", "Q8_0", "sm_75")],

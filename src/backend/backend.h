@@ -1,65 +1,67 @@
 /* The operations that a model is made of, behind one table for each kind of device.
  *
- * A back end owns the layouts of its weights, rows and cache. Operations on a batch cannot fail,
- * since begin_batch reserves what they need, and may be asynchronous: only reads wait. */
+ * A back end owns the layouts of its weights, rows and KV caches. Operations on a batch cannot
+ * fail, since begin_batch reserves what they need. They may be asynchronous: only reads wait. */
 #ifndef QUERN_BACKEND_BACKEND_H
 #define QUERN_BACKEND_BACKEND_H
 
 #include "backend/constants.h"
 #include "formats/tensor.h"
 
-struct matrix;   /* weights */
+struct matrix;   /* a weight matrix, or one for each expert, in the back end's own layout */
 struct rows;     /* rows of floats: activations, or one row for a norm's weights or a bias */
-struct kv_cache; /* pages of keys and values */
+struct kv_cache; /* numbered pages of keys and values, for layers of one kv_layout */
 
+/* The dimensions of a KV cache. With GQA, heads / kv_heads query heads share each KV head. */
 struct kv_layout {
     size_t layers, heads, kv_heads, key_size, value_size;
-    size_t window; /* how many positions a token sees, itself included; 0 for all */
-    const struct weight_type *key_type, *value_type; /* F32, F16 or Q8_0 */
+    size_t window; /* of sliding-window attention, with the token itself; 0 for full attention */
+    const struct weight_type *key_type, *value_type; /* F32, F16, or Q8_0 for multiples of 32 */
 };
 
 /* The size of a position in the canonical form that kv_cache_read and kv_cache_write use: for each
  * layer and each head, a key and then a value, little-endian. */
-static inline size_t kv_position_bytes(const struct kv_layout *shape) {
-    return shape->layers * shape->kv_heads *
-           (type_bytes(shape->key_type, shape->key_size) +
-            type_bytes(shape->value_type, shape->value_size));
+static inline size_t kv_position_bytes(const struct kv_layout *layout) {
+    return layout->layers * layout->kv_heads *
+           (type_bytes(layout->key_type, layout->key_size) +
+            type_bytes(layout->value_type, layout->value_size));
 }
 
-/* The first page that the token after `count` others can see. */
-static inline size_t first_visible_page(const struct kv_layout *shape, size_t count) {
-    return shape->window && count >= shape->window ? (count + 1 - shape->window) / PAGE_POSITIONS
-                                                   : 0;
+/* The first page of a sequence that the token at position `count` attends to. */
+static inline size_t first_visible_page(const struct kv_layout *layout, size_t count) {
+    return layout->window && count >= layout->window ? (count + 1 - layout->window) / PAGE_POSITIONS
+                                                     : 0;
 }
 
 struct delta_shape {
     size_t key_heads, value_heads, head_size, conv_size;
 };
 
-/* All queries, then all keys, then all values. */
+/* The width of a delta net's input: all queries, then all keys, then all values. */
 static inline size_t delta_channels(const struct delta_shape *shape) {
     return (2 * shape->key_heads + shape->value_heads) * shape->head_size;
 }
 
-/* One layer's state: for each value head, its matrix as [value / 16][key][value % 16], and then
- * the convolution's earlier inputs as [tap][channel], the oldest first. */
+/* One layer's recurrent state: for each value head, its matrix as [value / 16][key][value % 16],
+ * then the convolution's earlier inputs as [tap][channel], the oldest first. */
 static inline size_t delta_state_floats(const struct delta_shape *shape) {
     return shape->value_heads * shape->head_size * shape->head_size +
            (shape->conv_size - 1) * delta_channels(shape);
 }
 
-/* Consecutive tokens of one sequence. */
+/* Consecutive tokens of one sequence, which are consecutive rows of a batch. */
 struct segment {
     size_t first_row, count;
     size_t position; /* of the first token */
-    /* Position p is in pages[cache][p / PAGE_POSITIONS]. */
+    /* The page table for each KV cache: position p is in pages[cache][p / PAGE_POSITIONS]. */
     const uint32_t *pages[MAX_KV_CACHES];
-    struct rows *state; /* a row for each delta net layer */
+    struct rows *state; /* the recurrent state: a row for each delta net layer */
 };
 
 /* What picks a token's row of an embedding. */
 enum lookup { LOOKUP_TOKEN, LOOKUP_POSITION, LOOKUP_TYPE, LOOKUPS };
 
+/* The tokens of one forward pass, a row for each. */
 struct batch {
     size_t count;
     const int32_t *ids[LOOKUPS];
@@ -71,15 +73,15 @@ struct batch {
 
 enum norm_type { NORM_RMS, NORM_LAYER };
 
-/* Does nothing if weights is NULL. */
+/* RMSNorm or LayerNorm. It does nothing if weights is NULL. */
 struct norm {
     const struct rows *weights, *bias; /* only LayerNorm may have a bias */
     float epsilon;
     enum norm_type type;
 };
 
-/* The result is activation(matrix x input + bias). One that multiplies may follow the projection
- * that stores its `out`. */
+/* Computes activation(matrix x input + bias), and combines that with `out`. For a gated FFN, a
+ * COMBINE_MULTIPLY matmul comes right after the one that stores its `out`, in the same call. */
 struct matmul {
     const struct matrix *matrix;
     const struct rows *bias; /* may be NULL */
@@ -87,11 +89,11 @@ struct matmul {
     size_t first_out_row;
     enum combine combine;
     enum activation activation;
-    float limit;
+    float limit; /* of the activations that have one */
 };
 
 /* out = ((add ? out : 0) + norm(in) x sigmoid(gate)) x scale, over the width of out. The norm
- * applies to each piece that is as wide as its weights. `in` may be `out`. */
+ * applies to each part that is as wide as its weights. `in` may be `out`. */
 struct norm_add {
     const struct rows *in;
     size_t first_column;
@@ -103,26 +105,29 @@ struct norm_add {
     size_t first_out_row;
 };
 
+/* One layer's attention. A head's query and key have key_size channels; its value and its result
+ * have value_size. */
 struct attention {
     const struct rows *queries;
     const struct rows *keys, *values; /* NULL if an earlier layer has stored them */
     struct norm query_norm, key_norm; /* of each head */
-    bool normalize_values;            /* as keys are, but with no weights */
-    /* Each query is followed by as many gates, whose sigmoids multiply its result. */
-    bool gated;
-    /* NULL, or a row for each token: a cosine for each rotated channel, then the signed sine that
-     * multiplies that channel's partner. */
+    /* RoPE, or NULL. A row for each token: a cosine for each rotated channel, then the signed sine
+     * that multiplies that channel's partner. */
     const struct rows *rope_cos_sin;
-    bool adjacent_pairs;
-    /* NULL, or for each head: the score of a position that has no value, and what a score loses
-     * for each position of distance. */
+    /* Each is NULL or has a number for each head. An attention sink is the score of a position with
+     * no value. An ALiBi slope is what a score loses for each position of distance. */
     const struct rows *sinks, *slopes;
-    bool bidirectional;  /* to the end of the segment */
     size_t cache, layer; /* which KV cache, and which of its layers */
     float scale;
+    bool normalize_values; /* RMSNorm with key_norm's epsilon and no weights */
+    /* Each query is followed by value_size gates, whose sigmoids multiply its result. */
+    bool gated;
+    bool adjacent_pairs; /* RoPE's partners are neighbours, not half the rotated channels apart */
+    bool bidirectional;  /* no causal mask: a token sees all of its segment */
     struct rows *out;
 };
 
+/* One layer's gated delta net, with its causal convolution. */
 struct delta_net {
     struct delta_shape shape;
     struct rows *inputs; /* overwritten */
@@ -134,7 +139,7 @@ struct delta_net {
     struct rows *out;
 };
 
-/* How tokens choose experts. With several groups, they choose only within the best groups. */
+/* Top-k MoE routing: a token takes `used` experts, from the best `groups_used` groups. */
 struct routing {
     size_t experts, used, groups, groups_used;
     enum gating gating;
@@ -151,9 +156,9 @@ struct router {
     const struct rows *selection_bias, *expert_scales;
 };
 
-/* What a batch will use. */
+/* What begin_batch must reserve memory for. */
 struct batch_needs {
-    struct kv_cache *caches[MAX_KV_CACHES]; /* NULL for one that no layer here uses */
+    struct kv_cache *caches[MAX_KV_CACHES]; /* NULL for one that the batch does not use */
     size_t experts_used;
 };
 
@@ -169,59 +174,59 @@ struct backend {
                           size_t count, const struct matrix **matrices,
                           const quern_reporter *reporter, quern_error *error);
     bool (*lock_matrices)(struct backend *backend, quern_error *error);
-    /* Gives back a row as it was loaded. Safe from many threads. */
+    /* Reads a matrix's row in its weight type's blocks, as it was loaded. Safe from many threads.
+     */
     void (*matrix_read)(const struct matrix *matrix, size_t row, uint8_t *blocks);
 
-    /* They start as zeros. */
+    /* New rows are zeros. */
     struct rows *(*rows_new)(struct backend *backend, size_t count, size_t width,
                              quern_error *error);
     void (*rows_free)(struct rows *rows);
     void (*rows_write)(struct rows *rows, size_t row, const float *values);
-    /* Between rows of one size. */
+    /* Both must have the same count and width. */
     void (*rows_copy)(struct rows *to, const struct rows *from);
-    /* Valid until the next operation. */
+    /* Waits for the row. The result is on the host, and valid until the next operation. */
     const float *(*rows_read)(const struct rows *rows, size_t row);
 
-    struct kv_cache *(*kv_cache_new)(struct backend *backend, const struct kv_layout *shape,
+    struct kv_cache *(*kv_cache_new)(struct backend *backend, const struct kv_layout *layout,
                                      quern_error *error);
     void (*kv_cache_free)(struct kv_cache *cache);
-    /* Gives a page memory, unless it has some. The caller numbers pages, from 0 up. */
+    /* Gives a KV-cache page memory, unless it has some. The caller numbers pages, from 0 up. */
     bool (*kv_cache_alloc_page)(struct kv_cache *cache, uint32_t page, quern_error *error);
     /* Returns a page's memory to the system. The page must have been allocated. */
     void (*kv_cache_free_page)(struct kv_cache *cache, uint32_t page);
     void (*kv_cache_copy_page)(struct kv_cache *cache, uint32_t to, uint32_t from);
-    /* The first `count` positions of a page. */
+    /* These two move the first `count` positions of a page, in the form of kv_position_bytes. */
     void (*kv_cache_read)(const struct kv_cache *cache, uint32_t page, size_t count,
                           uint8_t *bytes);
     void (*kv_cache_write)(struct kv_cache *cache, uint32_t page, size_t count,
                            const uint8_t *bytes);
 
-    /* The batch must outlive the operations on it. */
+    /* Starts a forward pass. The batch must outlive the operations on it. */
     bool (*begin_batch)(struct backend *backend, const struct batch *batch,
                         const struct batch_needs *needs, quern_error *error);
     /* Stores or adds each token's row of the embedding, times `scale`. */
     void (*embed)(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
                   float scale, bool add, struct rows *out);
-    /* Multiplies the norm of the first `count` rows by each matrix. */
+    /* Normalises the first `count` rows once, and runs each matmul on them. */
     void (*linear)(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                    const struct matmul *matmuls, size_t matmul_count);
     void (*norm_add)(struct backend *backend, const struct norm_add *norm_add, size_t count);
-    /* Stores the batch's keys and values, and attends to all that each token may see. */
+    /* Stores the batch's keys and values in the KV cache, and then computes attention. */
     void (*attend)(struct backend *backend, const struct attention *attention);
-    /* Advances each segment's state through its tokens. */
+    /* Advances each segment's recurrent state through its tokens. */
     void (*delta_net)(struct backend *backend, const struct delta_net *net);
 
-    /* Chooses experts for the first `count` rows. A choice is one row's use of one expert, and
-     * choices are numbered by expert, then by row. */
+    /* Chooses experts for the first `count` rows. An assignment is one row's use of one expert,
+     * and assignments are numbered by expert, then by row. */
     void (*route)(struct backend *backend, const struct router *router, size_t count);
-    /* As project, with each row going to its experts, and a row of `out` for each choice. */
+    /* As linear, with each row going to its experts, and a row of `out` for each assignment. */
     void (*linear_to_experts)(struct backend *backend, const struct rows *in, size_t count,
                               struct norm norm, const struct matmul *matmuls, size_t matmul_count);
-    /* From a row for each choice, stores each row's weighted results, summed by ascending expert.
-     */
+    /* Takes a row for each assignment, and stores each token's weighted sum over its experts. */
     void (*linear_from_experts)(struct backend *backend, const struct rows *in,
                                 const struct matmul *matmul);
-    /* The rows that chose an expert. Valid until the next route. */
+    /* The rows that are assigned to an expert. Valid until the next route. */
     const uint32_t *(*expert_assignments)(struct backend *backend, size_t expert, size_t *count);
 
     /* Moves the batch's output rows to the front. */

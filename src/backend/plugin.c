@@ -1,46 +1,31 @@
 #include "backend/plugin.h"
 
 #include "backend/check/compare.h"
-#include "backend/gpu/driver.h"
-#include "backend/gpu/gpu.h"
 #include "base/memory.h"
+#include "os/process.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
-
-/* That of libquern.so, or of the program if this code is linked into it. Empty if unknown. */
-static void own_folder(char folder[PATH_MAX]) {
-    static const char anchor;
-    Dl_info unused;
-    struct link_map *file;
-    memset(folder, 0, PATH_MAX);
-    /* The loader's own record stays right after a change of the working folder. */
-    if (dladdr1(&anchor, &unused, (void **)&file, RTLD_DL_LINKMAP) && file->l_name[0])
-        dlinfo(file, RTLD_DI_ORIGIN, folder);
-    else if (readlink("/proc/self/exe", folder, PATH_MAX - 1) > 0)
-        *strrchr(folder, '/') = '\0';
-}
 
 bool plugin_find(const char *name, char path[PLUGIN_PATH_SIZE]) {
     static const char *const places[] = {"", "/../lib"};
-    char folder[PATH_MAX];
-    own_folder(folder);
+    char folder[OS_PATH_SIZE];
+    os_own_folder(folder);
     for (size_t i = 0; *folder && i < COUNT_OF(places); i++) {
-        snprintf(path, PLUGIN_PATH_SIZE, "%s%s/libquern-%s.so", folder, places[i], name);
-        if (access(path, F_OK) == 0)
+        snprintf(path, PLUGIN_PATH_SIZE, "%s%s/libquern-%s" OS_LIBRARY_SUFFIX, folder, places[i],
+                 name);
+        if (os_path_info(path, &(struct os_file_info){0}))
             return true;
     }
     return false;
 }
 
 static const struct gpu_driver *load_driver(const char *path, quern_error *error) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    const struct gpu_driver *driver = library ? dlsym(library, GPU_DRIVER_SYMBOL) : NULL;
-    if (!library)
-        error_set(error, "cannot load the GPU plug-in: %s", dlerror());
+    void *symbol;
+    const char *fault;
+    bool loaded = os_load_symbol(path, false, GPU_DRIVER_SYMBOL, &symbol, &fault);
+    const struct gpu_driver *driver = symbol;
+    if (!loaded)
+        error_set(error, "cannot load the GPU plug-in: %s", fault);
     else if (!driver)
         error_set(error, "%s is not a GPU plug-in", path);
     else if (driver->version != GPU_DRIVER_VERSION)
@@ -87,7 +72,7 @@ size_t devices_list(struct device devices[MAX_DEVICES], quern_error *error) {
         return add_devices(named, devices, 0, error);
 
     char path[PLUGIN_PATH_SIZE];
-    own_folder(path);
+    os_own_folder(path);
     error_set(error, "there is no GPU plug-in in %s; make builds one where it finds a toolkit",
               path);
     size_t count = 0;

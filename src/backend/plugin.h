@@ -6,26 +6,16 @@
 #define QUERN_BACKEND_PLUGIN_H
 
 #include "backend/backend.h"
+#include "backend/gpu/driver.h"
 #include "base/pool.h"
-
-#include <limits.h>
+#include "os/file.h"
 
 #define MAX_DEVICES 16
-#define PLUGIN_PATH_SIZE (PATH_MAX + 32)
+#define PLUGIN_PATH_SIZE (OS_PATH_SIZE + 32)
 
 /* Seeks libquern-NAME.so beside the program or libquern.so, whichever holds this code, and then in
  * ../lib from there. */
 bool plugin_find(const char *name, char path[PLUGIN_PATH_SIZE]);
-
-struct device {
-    const char *vendor;    /* such as "CUDA" */
-    char name[32];         /* such as "CUDA0" */
-    char description[256]; /* the card's own name */
-    uint64_t free_bytes, total_bytes;
-    size_t processors;
-    const struct gpu_driver *driver;
-    int index; /* among the driver's */
-};
 
 /* Returns how many there are. With none, the error says why. */
 size_t devices_list(struct device devices[MAX_DEVICES], quern_error *error);

@@ -11,17 +11,17 @@
 
 /* Some bits of every number in an array. The first `run` numbers take the lowest bits of `run`
  * bytes, the next `run` the bits above those, and so on until the bytes are full. */
-struct bit_plane {
+struct number_bits {
     int offset, bits, run;
 };
 
 /* Numbers stored with `zero` added, and split into low and perhaps high bits. */
 struct bit_field {
     int count, zero;
-    struct bit_plane low, high;
+    struct number_bits low, high;
 };
 
-SPECIALISED void read_plane(struct bit_plane plane, int count, int shift,
+SPECIALISED void read_plane(struct number_bits plane, int count, int shift,
                             const uint8_t *restrict block, uint8_t *restrict numbers) {
     for (int byte = 0; byte < count * plane.bits / 8; byte += plane.run) {
         const uint8_t *bytes = block + plane.offset + byte;
@@ -31,7 +31,7 @@ SPECIALISED void read_plane(struct bit_plane plane, int count, int shift,
     }
 }
 
-SPECIALISED void write_plane(struct bit_plane plane, int count, int shift,
+SPECIALISED void write_plane(struct number_bits plane, int count, int shift,
                              const uint8_t *restrict numbers, uint8_t *restrict block) {
     memset(block + plane.offset, 0, (size_t)(count * plane.bits / 8));
     for (int byte = 0; byte < count * plane.bits / 8; byte += plane.run) {
@@ -58,98 +58,6 @@ SPECIALISED void write_field(struct bit_field field, const int8_t *numbers, uint
     write_plane(field.high, field.count, field.low.bits, stored, block);
 }
 
-struct block_layout {
-    int scale_at; /* of an F16, which an F16 minimum follows if there is one; or -1 */
-    int min_sign; /* 1 if the minimum is added, -1 if subtracted, 0 if there is none */
-    struct bit_field values, group_scales;
-    const int8_t *table; /* what the values index, if anything */
-};
-
-SPECIALISED void unpack(struct block_layout layout, const uint8_t *block,
-                        struct unpacked_block *out) {
-    if (layout.scale_at >= 0)
-        out->scale = f16_to_float(load_le16(block + layout.scale_at));
-    if (layout.min_sign)
-        out->min_scale =
-            (float)layout.min_sign * f16_to_float(load_le16(block + layout.scale_at + 2));
-    out->group_scales[0] = out->group_mins[0] = 1;
-    read_field(layout.group_scales, block, out->group_scales);
-    read_field(layout.values, block, out->values);
-    for (int i = 0; layout.table && i < layout.values.count; i++)
-        out->values[i] = layout.table[out->values[i]];
-}
-
-SPECIALISED void pack(struct block_layout layout, const struct unpacked_block *in, uint8_t *block) {
-    if (layout.scale_at >= 0)
-        store_le16(block + layout.scale_at, float_to_f16(in->scale));
-    if (layout.min_sign)
-        store_le16(block + layout.scale_at + 2,
-                   float_to_f16((float)layout.min_sign * in->min_scale));
-    write_field(layout.group_scales, in->group_scales, block);
-    int8_t indices[MAX_BLOCK_VALUES];
-    for (int i = 0; layout.table && i < layout.values.count; i++) {
-        indices[i] = 0;
-        for (int8_t index = 15; index >= 0; index--)
-            indices[i] = in->values[i] == layout.table[index] ? index : indices[i];
-    }
-    write_field(layout.values, layout.table ? indices : in->values, block);
-}
-
-static const struct block_layout
-    q4_0 = {.values = {32, 8, .low = {2, 4, 16}}},
-    q4_1 = {.min_sign = 1, .values = {32, 0, .low = {4, 4, 16}}},
-    q5_0 = {.values = {32, 16, {6, 4, 16}, {2, 1, 1}}},
-    q5_1 = {.min_sign = 1, .values = {32, 0, {8, 4, 16}, {4, 1, 1}}},
-    q8_0 = {.values = {32, 0, .low = {2, 8, 32}}},
-    f8q8 = {.scale_at = -1, .values = {32, 0, .low = {1, 8, 32}}},
-    mxfp4 = {.scale_at = -1, .values = {32, 0, .low = {1, 4, 16}}, .table = mxfp4_values},
-    iq4_nl = {.values = {32, 0, .low = {2, 4, 16}}, .table = iq4_values},
-    iq4_xs = {.values = {256, 0, .low = {8, 4, 16}},
-              .group_scales = {8, 32, {4, 4, 1}, {2, 2, 1}},
-              .table = iq4_values},
-    q2_k = {.scale_at = 80, .min_sign = -1, .values = {256, 0, .low = {16, 2, 32}}},
-    q3_k = {.scale_at = 108,
-            .values = {256, 4, {32, 2, 32}, {0, 1, 32}},
-            .group_scales = {16, 32, {96, 4, 8}, {104, 2, 4}}},
-    q4_k = {.min_sign = -1, .values = {256, 0, .low = {16, 4, 32}}},
-    q5_k = {.min_sign = -1, .values = {256, 0, {48, 4, 32}, {16, 1, 32}}},
-    q6_k = {.scale_at = 208,
-            .values = {256, 32, {0, 4, 64}, {128, 2, 32}},
-            .group_scales = {16, 0, .low = {192, 8, 16}}};
-
-/* For a type that its layout describes in full. */
-#define PLAIN_TYPE(unpacker, packer, layout)                                                       \
-    void unpacker(const uint8_t *block, struct unpacked_block *out) {                              \
-        unpack(layout, block, out);                                                                \
-    }                                                                                              \
-    void packer(const struct unpacked_block *in, uint8_t *block) {                                 \
-        pack(layout, in, block);                                                                   \
-    }
-
-PLAIN_TYPE(unpack_q4_0, pack_q4_0, q4_0)
-PLAIN_TYPE(unpack_q4_1, pack_q4_1, q4_1)
-PLAIN_TYPE(unpack_q5_0, pack_q5_0, q5_0)
-PLAIN_TYPE(unpack_q5_1, pack_q5_1, q5_1)
-PLAIN_TYPE(unpack_q8_0, pack_q8_0, q8_0)
-PLAIN_TYPE(unpack_iq4_nl, pack_iq4_nl, iq4_nl)
-PLAIN_TYPE(unpack_iq4_xs, pack_iq4_xs, iq4_xs)
-PLAIN_TYPE(unpack_q3_k, pack_q3_k, q3_k)
-PLAIN_TYPE(unpack_q6_k, pack_q6_k, q6_k)
-
-void unpack_q2_k(const uint8_t *block, struct unpacked_block *out) {
-    unpack(q2_k, block, out);
-    for (int g = 0; g < 16; g++) {
-        out->group_scales[g] = (int8_t)(block[g] & 15);
-        out->group_mins[g] = (int8_t)(block[g] >> 4);
-    }
-}
-
-void pack_q2_k(const struct unpacked_block *in, uint8_t *block) {
-    pack(q2_k, in, block);
-    for (int g = 0; g < 16; g++)
-        block[g] = (uint8_t)(in->group_scales[g] | in->group_mins[g] << 4);
-}
-
 /* Eight scales and eight minimums of six bits. The first four of each have a byte, whose top two
  * bits go to the last four. */
 static void read_six_bit_groups(const uint8_t *bytes, struct unpacked_block *out) {
@@ -168,26 +76,6 @@ static void write_six_bit_groups(const struct unpacked_block *in, uint8_t *bytes
         bytes[g + 4] = (uint8_t)(mins[g] | mins[g + 4] >> 4 << 6);
         bytes[g + 8] = (uint8_t)((scales[g + 4] & 15) | (mins[g + 4] & 15) << 4);
     }
-}
-
-void unpack_q4_k(const uint8_t *block, struct unpacked_block *out) {
-    unpack(q4_k, block, out);
-    read_six_bit_groups(block + 4, out);
-}
-
-void pack_q4_k(const struct unpacked_block *in, uint8_t *block) {
-    pack(q4_k, in, block);
-    write_six_bit_groups(in, block + 4);
-}
-
-void unpack_q5_k(const uint8_t *block, struct unpacked_block *out) {
-    unpack(q5_k, block, out);
-    read_six_bit_groups(block + 4, out);
-}
-
-void pack_q5_k(const struct unpacked_block *in, uint8_t *block) {
-    pack(q5_k, in, block);
-    write_six_bit_groups(in, block + 4);
 }
 
 /* An E4M3 number over 416. */
@@ -218,22 +106,105 @@ static uint8_t find_scale_byte(float scale, float (*scale_of)(uint8_t), int last
     return (uint8_t)first;
 }
 
-void unpack_f8q8(const uint8_t *block, struct unpacked_block *out) {
-    unpack(f8q8, block, out);
-    out->scale = f8q8_scale(block[0]);
+struct block_layout {
+    int scale_at; /* of an F16, which an F16 minimum follows if there is one */
+    /* If not NULL, the scale is instead the first byte, which is at most max_scale_byte. */
+    float (*scale_of_byte)(uint8_t byte);
+    int max_scale_byte;
+    int min_sign; /* 1 if the minimum is added, -1 if subtracted, 0 if there is none */
+    struct bit_field values, group_scales;
+    const int8_t *table; /* what the values index, if anything */
+    int paired_bits;     /* 4 or 6 for groups that have a minimum beside their scale, else 0 */
+};
+
+SPECIALISED void unpack(struct block_layout layout, const uint8_t *block,
+                        struct unpacked_block *out) {
+    out->scale = layout.scale_of_byte ? layout.scale_of_byte(block[0])
+                                      : f16_to_float(load_le16(block + layout.scale_at));
+    if (layout.min_sign)
+        out->min_scale =
+            (float)layout.min_sign * f16_to_float(load_le16(block + layout.scale_at + 2));
+    out->group_scales[0] = out->group_mins[0] = 1;
+    read_field(layout.group_scales, block, out->group_scales);
+    if (layout.paired_bits == 6)
+        read_six_bit_groups(block + 4, out);
+    for (int g = 0; layout.paired_bits == 4 && g < 16; g++) {
+        out->group_scales[g] = (int8_t)(block[g] & 15);
+        out->group_mins[g] = (int8_t)(block[g] >> 4);
+    }
+    read_field(layout.values, block, out->values);
+    for (int i = 0; layout.table && i < layout.values.count; i++)
+        out->values[i] = layout.table[out->values[i]];
 }
 
-void pack_f8q8(const struct unpacked_block *in, uint8_t *block) {
-    pack(f8q8, in, block);
-    block[0] = find_scale_byte(in->scale, f8q8_scale, 0x7e);
+SPECIALISED void pack(struct block_layout layout, const struct unpacked_block *in, uint8_t *block) {
+    if (layout.scale_of_byte)
+        block[0] = find_scale_byte(in->scale, layout.scale_of_byte, layout.max_scale_byte);
+    else
+        store_le16(block + layout.scale_at, float_to_f16(in->scale));
+    if (layout.min_sign)
+        store_le16(block + layout.scale_at + 2,
+                   float_to_f16((float)layout.min_sign * in->min_scale));
+    write_field(layout.group_scales, in->group_scales, block);
+    if (layout.paired_bits == 6)
+        write_six_bit_groups(in, block + 4);
+    for (int g = 0; layout.paired_bits == 4 && g < 16; g++)
+        block[g] = (uint8_t)(in->group_scales[g] | in->group_mins[g] << 4);
+    int8_t indices[MAX_BLOCK_VALUES];
+    for (int i = 0; layout.table && i < layout.values.count; i++) {
+        indices[i] = 0;
+        for (int8_t index = 15; index >= 0; index--)
+            indices[i] = in->values[i] == layout.table[index] ? index : indices[i];
+    }
+    write_field(layout.values, layout.table ? indices : in->values, block);
 }
 
-void unpack_mxfp4(const uint8_t *block, struct unpacked_block *out) {
-    unpack(mxfp4, block, out);
-    out->scale = mxfp4_scale(block[0]);
-}
+static const struct block_layout
+    q4_0 = {.values = {32, 8, {2, 4, 16}, {0}}},
+    q4_1 = {.min_sign = 1, .values = {32, 0, {4, 4, 16}, {0}}},
+    q5_0 = {.values = {32, 16, {6, 4, 16}, {2, 1, 1}}},
+    q5_1 = {.min_sign = 1, .values = {32, 0, {8, 4, 16}, {4, 1, 1}}},
+    q8_0 = {.values = {32, 0, {2, 8, 32}, {0}}},
+    f8q8 = {.scale_of_byte = f8q8_scale,
+            .max_scale_byte = 0x7e,
+            .values = {32, 0, {1, 8, 32}, {0}}},
+    mxfp4 = {.scale_of_byte = mxfp4_scale,
+             .max_scale_byte = 0xfe,
+             .values = {32, 0, {1, 4, 16}, {0}},
+             .table = mxfp4_values},
+    iq4_nl = {.values = {32, 0, {2, 4, 16}, {0}}, .table = iq4_values},
+    iq4_xs = {.values = {256, 0, {8, 4, 16}, {0}},
+              .group_scales = {8, 32, {4, 4, 1}, {2, 2, 1}},
+              .table = iq4_values},
+    q2_k = {.scale_at = 80, .min_sign = -1, .paired_bits = 4, .values = {256, 0, {16, 2, 32}, {0}}},
+    q3_k = {.scale_at = 108,
+            .values = {256, 4, {32, 2, 32}, {0, 1, 32}},
+            .group_scales = {16, 32, {96, 4, 8}, {104, 2, 4}}},
+    q4_k = {.min_sign = -1, .paired_bits = 6, .values = {256, 0, {16, 4, 32}, {0}}},
+    q5_k = {.min_sign = -1, .paired_bits = 6, .values = {256, 0, {48, 4, 32}, {16, 1, 32}}},
+    q6_k = {.scale_at = 208,
+            .values = {256, 32, {0, 4, 64}, {128, 2, 32}},
+            .group_scales = {16, 0, {192, 8, 16}, {0}}};
 
-void pack_mxfp4(const struct unpacked_block *in, uint8_t *block) {
-    pack(mxfp4, in, block);
-    block[0] = find_scale_byte(in->scale, mxfp4_scale, 0xfe);
-}
+#define DEFINE_TYPE(unpacker, packer, layout)                                                      \
+    void unpacker(const uint8_t *block, struct unpacked_block *out) {                              \
+        unpack(layout, block, out);                                                                \
+    }                                                                                              \
+    void packer(const struct unpacked_block *in, uint8_t *block) {                                 \
+        pack(layout, in, block);                                                                   \
+    }
+
+DEFINE_TYPE(unpack_q4_0, pack_q4_0, q4_0)
+DEFINE_TYPE(unpack_q4_1, pack_q4_1, q4_1)
+DEFINE_TYPE(unpack_q5_0, pack_q5_0, q5_0)
+DEFINE_TYPE(unpack_q5_1, pack_q5_1, q5_1)
+DEFINE_TYPE(unpack_q8_0, pack_q8_0, q8_0)
+DEFINE_TYPE(unpack_iq4_nl, pack_iq4_nl, iq4_nl)
+DEFINE_TYPE(unpack_iq4_xs, pack_iq4_xs, iq4_xs)
+DEFINE_TYPE(unpack_q3_k, pack_q3_k, q3_k)
+DEFINE_TYPE(unpack_q6_k, pack_q6_k, q6_k)
+DEFINE_TYPE(unpack_q2_k, pack_q2_k, q2_k)
+DEFINE_TYPE(unpack_q4_k, pack_q4_k, q4_k)
+DEFINE_TYPE(unpack_q5_k, pack_q5_k, q5_k)
+DEFINE_TYPE(unpack_f8q8, pack_f8q8, f8q8)
+DEFINE_TYPE(unpack_mxfp4, pack_mxfp4, mxfp4)

@@ -128,7 +128,7 @@ static void shares_change_no_result(UNUSED_STATE) {
 
 /* A gated pair, with more rows than one token's tasks may be joined into. A batch joins none. */
 static void check_tall_product(int node_count, int threads) {
-    enum { WIDTH = 160, HEIGHT = 2 * MAX_PIECE_ROWS + 500 };
+    enum { WIDTH = 160, HEIGHT = 2 * MAX_JOINED_ROWS + 500 };
     struct pool *pool = pool_on(node_count, threads);
     struct backend *cpu = cpu_backend_new(pool, NULL, NULL);
     const struct tensor tall = {

@@ -2,14 +2,13 @@
 
 #include "backend/check/test_harness.h"
 #include "backend/cpu/cpu.h"
-#include "backend/gpu/gpu.h"
 
 #include <math.h>
 #include <stdio.h>
 
 static const struct operation {
     const char *name;
-    rig_case *run;
+    test_case *run;
     size_t brief_cases; /* the first so many */
 } operations[] = {
     {"weight types", weight_type_case, SIZE_MAX},
@@ -21,7 +20,8 @@ static const struct operation {
     {"generation", step_case, 1},
 };
 
-static void judge(const struct rig *reference, const struct rig *tested, struct verdict *verdict) {
+static void judge(const struct test_harness *reference, const struct test_harness *tested,
+                  struct verdict *verdict) {
     verdict->cases++;
     if (tested->kept_count != reference->kept_count && !verdict->difference[0])
         snprintf(verdict->difference, sizeof verdict->difference,
@@ -39,44 +39,37 @@ static void judge(const struct rig *reference, const struct rig *tested, struct 
     }
 }
 
-struct contest {
-    const struct device *device;
-    struct pool *pool;
-    bool brief;
-    quern_error *error;
-};
-
 /* A back end loads matrices only once, so each case gets new ones. */
-static bool run_case(const struct contest *contest, rig_case *run, size_t index, bool *exists,
-                     struct verdict *verdict) {
-    struct rig rigs[2] = {0};
+static bool run_case(const struct device *device, struct pool *pool, bool brief, test_case *run,
+                     size_t index, bool *exists, struct verdict *verdict, quern_error *error) {
+    struct test_harness harnesses[2] = {0};
     bool ok = true;
     for (int side = 0; ok && *exists && side < 2; side++) {
-        struct rig *rig = &rigs[side];
-        *rig = (struct rig){side ? gpu_backend_new(contest->device, contest->pool, contest->error)
-                                 : cpu_backend_new(contest->pool, NULL, contest->error),
-                            contest->brief, .error = contest->error, .seed = index};
-        if (rig->backend) {
-            *exists = run(rig, index);
-            rig_close(rig);
+        struct test_harness *test = &harnesses[side];
+        *test = (struct test_harness){.brief = brief, .error = error, .seed = index};
+        test->backend =
+            side ? gpu_backend_new(device, pool, error) : cpu_backend_new(pool, NULL, error);
+        if (test->backend) {
+            *exists = run(test, index);
+            test_close(test);
         }
-        ok = rig->backend && !rig->failed;
+        ok = test->backend && !test->failed;
     }
     if (ok && *exists)
-        judge(&rigs[0], &rigs[1], verdict);
-    free(rigs[0].kept);
-    free(rigs[1].kept);
+        judge(&harnesses[0], &harnesses[1], verdict);
+    free(harnesses[0].kept);
+    free(harnesses[1].kept);
     return ok;
 }
 
 bool compare_device(const struct device *device, struct pool *pool, enum compare_depth depth,
                     verdict_listener *listener, void *user, quern_error *error) {
-    const struct contest contest = {device, pool, depth == COMPARE_BRIEFLY, error};
+    bool brief = depth == COMPARE_BRIEFLY;
     for (const struct operation *own = operations; own < operations + COUNT_OF(operations); own++) {
         struct verdict verdict = {.operation = own->name};
         bool exists = true;
-        for (size_t i = 0; exists && (!contest.brief || i < own->brief_cases); i++)
-            if (!run_case(&contest, own->run, i, &exists, &verdict))
+        for (size_t i = 0; exists && (!brief || i < own->brief_cases); i++)
+            if (!run_case(device, pool, brief, own->run, i, &exists, &verdict, error))
                 return FAIL_IN(error, "%s", own->name);
         listener(user, &verdict);
     }

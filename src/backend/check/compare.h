@@ -2,7 +2,7 @@
 #ifndef QUERN_BACKEND_CHECK_COMPARE_H
 #define QUERN_BACKEND_CHECK_COMPARE_H
 
-#include "backend/plugin.h"
+#include "backend/gpu/gpu.h"
 
 /* The brief comparison runs each operation and each weight type, but few of their sizes. */
 enum compare_depth { COMPARE_BRIEFLY, COMPARE_FULLY };

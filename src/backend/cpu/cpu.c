@@ -1,20 +1,8 @@
 /* The CPU back end's table and its working memory. */
-#include "backend/cpu/state.h"
+#include "backend/cpu/cpu.h"
 
 #include "backend/cpu/isa.h"
-
-void scratch_free(const struct scratch *scratch) {
-    pages_free(scratch->data, scratch->size);
-}
-
-bool scratch_reserve(struct scratch *scratch, size_t size, quern_error *error) {
-    if (scratch->data && size <= scratch->size)
-        return true;
-    scratch_free(scratch);
-    scratch->data = pages_alloc(size, error);
-    scratch->size = scratch->data ? size : 0;
-    return scratch->data != NULL;
-}
+#include "backend/cpu/state.h"
 
 static bool begin_batch(struct backend *backend, const struct batch *batch,
                         const struct batch_needs *needs, quern_error *error) {
@@ -42,21 +30,11 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
 
 size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count,
                          size_t experts_used, int threads) {
-    size_t isa;
-    struct kernels kernels;
-    isa_choose(NULL, &isa, NULL);
-    isa_kernels(isa, &kernels);
-    struct matmul_needs needs = matmul_needs(&kernels, tensors, tensor_count);
+    struct matmul_needs needs = matmul_needs(best_kernels(), tensors, tensor_count);
     size_t bytes = needs.thread_bytes * (size_t)threads;
     for (enum input_format format = 0; format < INPUT_FORMATS; format++)
         bytes += input_bytes(&needs, format, count, experts_used);
     return bytes;
-}
-
-/* Every operation is done by the time that it returns. */
-static bool cpu_finish(struct backend *backend, quern_error *error) {
-    (void)backend, (void)error;
-    return true;
 }
 
 static void cpu_free(struct backend *backend) {
@@ -84,7 +62,7 @@ struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_er
     cpu->backend = (struct backend){
         .name = isa_name(isa),
         .free = cpu_free,
-        .finish = cpu_finish,
+        .finish = nothing_to_do, /* operations are done when they return */
         .load_matrices = cpu_load_matrices,
         .lock_matrices = cpu_lock_matrices,
         .matrix_read = cpu_matrix_read,
@@ -94,12 +72,12 @@ struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_er
         .rows_copy = cpu_rows_copy,
         .rows_read = cpu_rows_read,
         .kv_cache_new = cpu_kv_cache_new,
-        .kv_cache_free = cpu_kv_cache_free,
+        .kv_cache_free = kv_cache_destroy,
         .kv_cache_alloc_page = cpu_kv_cache_alloc_page,
         .kv_cache_free_page = cpu_kv_cache_free_page,
         .kv_cache_copy_page = cpu_kv_cache_copy_page,
-        .kv_cache_read = cpu_kv_cache_read,
-        .kv_cache_write = cpu_kv_cache_write,
+        .kv_cache_read = kv_page_read,
+        .kv_cache_write = kv_page_write,
         .begin_batch = begin_batch,
         .embed = cpu_embed,
         .linear = cpu_linear,

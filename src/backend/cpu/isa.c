@@ -3,6 +3,8 @@
 #include "backend/cpu/kernels.h"
 #include "base/c_locale.h"
 #include "base/memory.h"
+#include "os/machine.h"
+#include "os/thread.h"
 
 #include <float.h>
 #include <stdio.h>
@@ -49,23 +51,27 @@ static bool has_amx(void) {
 }
 
 #elif defined(__aarch64__)
-#include <sys/auxv.h>
-
 static bool has_dotprod(void) {
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    return os_allows_feature(OS_ARM_DOTPROD);
 }
 
 static bool has_i8mm(void) {
-    return has_dotprod() && getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+    return has_dotprod() && os_allows_feature(OS_ARM_I8MM);
 }
 
 #elif defined(__s390x__)
-#include <sys/auxv.h>
-
 static bool has_vxe(void) {
-    return getauxval(AT_HWCAP) & HWCAP_S390_VXE;
+    return os_allows_feature(OS_S390_VXE);
 }
 #endif
+
+/* QUERN_KERNELS=native defines this as the sum of the sets that it leaves out of the build. */
+#ifndef OMITTED_ISAS
+#define OMITTED_ISAS 0
+#endif
+enum { AVX2 = 1, AVXVNNI = 2, AVX512 = 4, AVX512VNNI = 8, AMX = 16 };
+enum { DOTPROD = 1, I8MM = 2, VXE = 1 };
+#define IF_BUILT(bit, install) ((OMITTED_ISAS) & (bit) ? NULL : (install))
 
 /* Each builds on those before it that the machine has, and is faster than they are. */
 static const struct {
@@ -75,15 +81,17 @@ static const struct {
 } isas[] = {
     {"scalar", NULL, install_scalar},
 #if defined(__x86_64__)
-    {"avx2", has_avx2, install_avx2},       {"avxvnni", has_avxvnni, install_avxvnni},
-    {"avx512", has_avx512, install_avx512}, {"avx512vnni", has_avx512vnni, install_avx512vnni},
-    {"amx", has_amx, install_amx},
+    {"avx2", has_avx2, IF_BUILT(AVX2, install_avx2)},
+    {"avxvnni", has_avxvnni, IF_BUILT(AVXVNNI, install_avxvnni)},
+    {"avx512", has_avx512, IF_BUILT(AVX512, install_avx512)},
+    {"avx512vnni", has_avx512vnni, IF_BUILT(AVX512VNNI, install_avx512vnni)},
+    {"amx", has_amx, IF_BUILT(AMX, install_amx)},
 #elif defined(__aarch64__)
     {"neon", NULL, install_neon},
-    {"dotprod", has_dotprod, install_dotprod},
-    {"i8mm", has_i8mm, install_i8mm},
+    {"dotprod", has_dotprod, IF_BUILT(DOTPROD, install_dotprod)},
+    {"i8mm", has_i8mm, IF_BUILT(I8MM, install_i8mm)},
 #elif defined(__s390x__)
-    {"vxe", has_vxe, install_vxe},
+    {"vxe", has_vxe, IF_BUILT(VXE, install_vxe)},
 #endif
 };
 
@@ -96,7 +104,7 @@ const char *isa_name(size_t isa) {
 }
 
 bool isa_available(size_t isa) {
-    return !isas[isa].available || isas[isa].available();
+    return isas[isa].install && (!isas[isa].available || isas[isa].available());
 }
 
 bool isa_choose(const char *name, size_t *isa, quern_error *error) {
@@ -110,8 +118,9 @@ bool isa_choose(const char *name, size_t *isa, quern_error *error) {
             return true;
         used += (size_t)snprintf(available + used, sizeof available - used, " %s", isas[i].name);
     }
-    return !name || FAIL(error, "the instruction set '%.40s' is not available here; choose from:%s",
-                         name, available);
+    return !name ||
+           FAIL(error, "the instruction set '%.40s' is not available here; choose from:%s%s", name,
+                available, OMITTED_ISAS ? " (this build has QUERN_KERNELS=native)" : "");
 }
 
 void isa_kernels(size_t isa, struct kernels *kernels) {
@@ -119,4 +128,18 @@ void isa_kernels(size_t isa, struct kernels *kernels) {
     for (size_t i = 0; i <= isa; i++)
         if (isa_available(i))
             isas[i].install(kernels);
+}
+
+static struct kernels best;
+
+static void choose_kernels(void) {
+    size_t isa;
+    isa_choose(NULL, &isa, NULL);
+    isa_kernels(isa, &best);
+}
+
+const struct kernels *best_kernels(void) {
+    static os_once once;
+    os_run_once(&once, choose_kernels);
+    return &best;
 }

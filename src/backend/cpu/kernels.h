@@ -166,15 +166,8 @@ kernels_for(const struct kernels *kernels, const struct weight_type *type, size_
 }
 
 /* Each overwrites the slots that it has better kernels for. */
-void install_scalar(struct kernels *kernels);
-void install_avx2(struct kernels *kernels);
-void install_avxvnni(struct kernels *kernels);
-void install_avx512(struct kernels *kernels);
-void install_avx512vnni(struct kernels *kernels);
-void install_amx(struct kernels *kernels);
-void install_neon(struct kernels *kernels);
-void install_dotprod(struct kernels *kernels);
-void install_i8mm(struct kernels *kernels);
-void install_vxe(struct kernels *kernels);
+typedef void kernel_installer(struct kernels *kernels);
+kernel_installer install_scalar, install_avx2, install_avxvnni, install_avx512, install_avx512vnni,
+    install_amx, install_neon, install_dotprod, install_i8mm, install_vxe;
 
 #endif

@@ -1,7 +1,5 @@
-/* Matrix products: prepares the input once, and shares the outputs among threads. */
+/* Linear layers: prepares the input once, and shares the outputs among threads. */
 #include "backend/cpu/matmul_task.h"
-
-#include <string.h>
 
 enum {
     /* Values that one task normalises and quantizes: a microsecond or two. */
@@ -48,29 +46,29 @@ struct matmul_needs matmul_needs(const struct kernels *kernels, const struct ten
     return needs;
 }
 
-struct project_job {
+struct linear_job {
     const struct cpu *cpu;
     const struct rows *in;
     size_t count;
     struct norm norm;
     const struct matmul *matmuls;
     size_t matmul_count;
-    bool to_experts; /* each row is prepared once, and copied to each of its choices */
+    bool to_experts; /* each row is prepared once, and copied to each of its assignments */
 
     /* Of the prepared input; the stride is 0 for a format that nothing reads. */
     uint8_t *inputs[INPUT_FORMATS];
     size_t strides[INPUT_FORMATS];
     size_t prepare_rows, prepare_columns; /* of a task */
-    /* Products are ordered by node, run, projection and rows. */
+    /* Tasks are ordered by NUMA node, run, matmul and rows. */
     size_t task_rows, run_tokens, tasks_in_run, runs;
 };
 
 /* Plain floats are read where they lie. */
-static bool is_in_place(const struct project_job *job, enum input_format format) {
+static bool is_in_place(const struct linear_job *job, enum input_format format) {
     return format == INPUT_FLOATS && !job->norm.weights && !job->to_experts;
 }
 
-static void prepare_part(const struct project_job *job, size_t row, size_t column, size_t width,
+static void prepare_part(const struct linear_job *job, size_t row, size_t column, size_t width,
                          int thread) {
     const struct kernels *kernels = &job->cpu->kernels;
     const struct expert_assignments *assignments = &job->cpu->assignments;
@@ -100,7 +98,7 @@ static void prepare_part(const struct project_job *job, size_t row, size_t colum
 }
 
 static void prepare_task(void *argument, size_t task, int thread) {
-    const struct project_job *job = argument;
+    const struct linear_job *job = argument;
     size_t width = job->matmuls->matrix->columns;
     size_t parts = divide_up(width, job->prepare_columns), first = task / parts * job->prepare_rows;
     size_t column = task % parts * job->prepare_columns;
@@ -108,7 +106,7 @@ static void prepare_task(void *argument, size_t task, int thread) {
         prepare_part(job, row, column, min_size(job->prepare_columns, width - column), thread);
 }
 
-static void prepare_inputs(struct project_job *job) {
+static void prepare_inputs(struct linear_job *job) {
     for (size_t i = 0; i < job->matmul_count; i++) {
         const struct matrix *matrix = job->matmuls[i].matrix;
         enum input_format format = format_of(matrix->type);
@@ -126,51 +124,52 @@ static void prepare_inputs(struct project_job *job) {
              divide_up(job->count, job->prepare_rows) * divide_up(width, job->prepare_columns));
 }
 
-/* Some parts of a node's share of a projection's rows. The last node's may be empty. */
-static struct piece piece_of(const struct project_job *job, const struct matmul *matmul,
-                             size_t node, size_t part, size_t parts, struct run run) {
+/* Some parts of a NUMA node's share of a matmul's rows. The last node's may be empty. */
+static struct matmul_task task_of(const struct linear_job *job, const struct matmul *matmul,
+                                  size_t node, size_t part, size_t parts, struct token_run run) {
     const struct matrix *matrix = matmul->matrix;
     enum input_format format = format_of(matrix->type);
-    size_t end = min_size((node + 1) * matrix->share_rows, round_up(matrix->rows, BAND_ROWS));
-    size_t first = min_size(node * matrix->share_rows + part * job->task_rows, end);
-    return (struct piece){.kernels = &job->cpu->kernels,
-                          .matmul = matmul,
-                          .first_row = first,
-                          .end_row = min_size(first + parts * job->task_rows, end),
-                          .run = run,
-                          .inputs = job->inputs[format],
-                          .input_stride = job->strides[format]};
+    size_t share_rows = cpu_matrix_of(matrix)->share_rows;
+    size_t end = min_size((node + 1) * share_rows, round_up(matrix->rows, BAND_ROWS));
+    size_t first = min_size(node * share_rows + part * job->task_rows, end);
+    return (struct matmul_task){.kernels = &job->cpu->kernels,
+                                .matmul = matmul,
+                                .first_row = first,
+                                .end_row = min_size(first + parts * job->task_rows, end),
+                                .run = run,
+                                .inputs = job->inputs[format],
+                                .input_stride = job->strides[format]};
 }
 
-/* Such a projection has no tasks of its own: each task of the one before it goes on to it. */
-static bool follows(const struct project_job *job, size_t index) {
+/* Such a matmul has no tasks of its own: each task of the one before it goes on to it. */
+static bool follows(const struct linear_job *job, size_t index) {
     return index && index < job->matmul_count && job->matmuls[index].combine == COMBINE_MULTIPLY;
 }
 
-static size_t task_count(const struct project_job *job, size_t index) {
-    return follows(job, index) ? 0
-                               : divide_up(job->matmuls[index].matrix->share_rows, job->task_rows);
+static size_t task_count(const struct linear_job *job, size_t index) {
+    size_t rows = cpu_matrix_of(job->matmuls[index].matrix)->share_rows;
+    return follows(job, index) ? 0 : divide_up(rows, job->task_rows);
 }
 
-static struct run run_at(const struct project_job *job, size_t index) {
+static struct token_run run_at(const struct linear_job *job, size_t index) {
     if (job->to_experts)
         return job->cpu->assignments.runs[index];
-    return (struct run){0, index * job->run_tokens,
-                        min_size((index + 1) * job->run_tokens, job->count)};
+    return (struct token_run){0, index * job->run_tokens,
+                              min_size((index + 1) * job->run_tokens, job->count)};
 }
 
-/* Does up to `most` tasks from `task` on as one piece, and returns how many. */
-static size_t multiply_tasks(const struct project_job *job, size_t task, size_t max, int thread) {
+/* Does up to `max` tasks from `task` on, joined into one, and returns how many. */
+static size_t multiply_tasks(const struct linear_job *job, size_t task, size_t max, int thread) {
     size_t node = task / job->tasks_in_run / job->runs;
-    struct run run = run_at(job, task / job->tasks_in_run % job->runs);
+    struct token_run run = run_at(job, task / job->tasks_in_run % job->runs);
     size_t index = 0, part = task % job->tasks_in_run;
     for (; part >= task_count(job, index); index++)
         part -= task_count(job, index);
     size_t parts =
-        min_size(min_size(max, task_count(job, index) - part), MAX_PIECE_ROWS / job->task_rows);
+        min_size(min_size(max, task_count(job, index) - part), MAX_JOINED_ROWS / job->task_rows);
     do {
-        struct piece piece = piece_of(job, &job->matmuls[index], node, part, parts, run);
-        piece_multiply(&piece, thread_scratch(job->cpu, thread));
+        struct matmul_task joined = task_of(job, &job->matmuls[index], node, part, parts, run);
+        matmul_task_run(&joined, thread_scratch(job->cpu, thread));
     } while (follows(job, ++index));
     return parts;
 }
@@ -185,7 +184,7 @@ static void multiply_stretch(void *job, size_t task, size_t end_task, int thread
 }
 
 /* Cuts each of `runs` runs into tasks of about `rows` rows, and returns how many there are. */
-static size_t plan_tasks(struct project_job *job, size_t rows, size_t runs) {
+static size_t plan_tasks(struct linear_job *job, size_t rows, size_t runs) {
     size_t unit = job->strides[INPUT_FLOATS] ? FLOAT_ROWS : BAND_ROWS;
     job->task_rows = min_size(round_up(max_size(rows, 1), unit), MAX_TASK_ROWS);
     for (size_t i = 0; i < job->matmul_count; i++)
@@ -195,17 +194,27 @@ static size_t plan_tasks(struct project_job *job, size_t rows, size_t runs) {
 }
 
 /* One token waits on memory, and each pause in its reading lets the stream run dry. */
-static void multiply_all(struct project_job *job, size_t tasks) {
+static void multiply_all(struct linear_job *job, size_t tasks) {
     if (job->count == 1)
         pool_run_stretches(job->cpu->pool, multiply_stretch, job, tasks);
     else
         pool_run(job->cpu->pool, multiply_task, job, tasks);
 }
 
+static struct linear_job job_for(struct backend *backend, const struct rows *in, size_t count,
+                                 struct norm norm, const struct matmul *matmuls,
+                                 size_t matmul_count) {
+    return (struct linear_job){.cpu = cpu_of(backend),
+                               .in = in,
+                               .count = count,
+                               .norm = norm,
+                               .matmuls = matmuls,
+                               .matmul_count = matmul_count};
+}
+
 void cpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                 const struct matmul *matmuls, size_t matmul_count) {
-    struct project_job job = {
-        cpu_of(backend), in, count, norm, matmuls, .matmul_count = matmul_count};
+    struct linear_job job = job_for(backend, in, count, norm, matmuls, matmul_count);
     const struct matrix *first = matmuls->matrix;
     prepare_inputs(&job);
     /* A multiple of every tile size, and never so short that unpacking dominates. */
@@ -218,8 +227,8 @@ void cpu_linear(struct backend *backend, const struct rows *in, size_t count, st
 
 void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
                            struct norm norm, const struct matmul *matmuls, size_t matmul_count) {
-    struct project_job job = {cpu_of(backend),   in, count, norm, matmuls, matmul_count,
-                              .to_experts = true};
+    struct linear_job job = job_for(backend, in, count, norm, matmuls, matmul_count);
+    job.to_experts = true;
     prepare_inputs(&job);
     size_t rows = TASK_BYTES / matmuls->matrix->row_bytes;
     multiply_all(&job, plan_tasks(&job, rows, job.cpu->assignments.run_count));
@@ -227,25 +236,26 @@ void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_
 
 /* A task owns some outputs of every row, so that it can add the experts in order. */
 static void sum_experts_task(void *argument, size_t task, int thread) {
-    const struct project_job *job = argument;
+    const struct linear_job *job = argument;
     const struct expert_assignments *assignments = &job->cpu->assignments;
-    struct piece piece = piece_of(job, job->matmuls, task / job->tasks_in_run,
-                                  task % job->tasks_in_run, 1, assignments->runs[0]);
-    piece.assignments = assignments;
+    struct matmul_task work = task_of(job, job->matmuls, task / job->tasks_in_run,
+                                      task % job->tasks_in_run, 1, assignments->runs[0]);
+    work.assignments = assignments;
     for (size_t row = 0; row < job->count / assignments->used; row++)
-        memset(row_at(job->matmuls->out, row) + piece.first_row, 0,
-               (piece.end_row - piece.first_row) * sizeof(float));
+        memset(row_at(job->matmuls->out, row) + work.first_row, 0,
+               (work.end_row - work.first_row) * sizeof(float));
     for (size_t i = 0; i < assignments->run_count; i++) {
-        piece.run = assignments->runs[i];
-        piece_multiply(&piece, thread_scratch(job->cpu, thread));
+        work.run = assignments->runs[i];
+        matmul_task_run(&work, thread_scratch(job->cpu, thread));
     }
 }
 
 void cpu_linear_from_experts(struct backend *backend, const struct rows *in,
                              const struct matmul *matmul) {
     const struct cpu *cpu = cpu_of(backend);
-    struct project_job job = {cpu, in, cpu->assignments.runs[cpu->assignments.run_count - 1].end,
-                              .matmuls = matmul, .matmul_count = 1};
+    struct linear_job job =
+        job_for(backend, in, cpu->assignments.runs[cpu->assignments.run_count - 1].end,
+                (struct norm){0}, matmul, 1);
     prepare_inputs(&job);
     size_t rows = matmul->matrix->rows / (4 * (size_t)pool_size(cpu->pool));
     pool_run(cpu->pool, sum_experts_task, &job, plan_tasks(&job, rows, 1));

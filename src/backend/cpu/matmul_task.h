@@ -4,22 +4,22 @@
 
 #include "backend/cpu/state.h"
 
-#define MAX_PIECE_ROWS ((size_t)1024)
-/* The rows that a product of float weights takes at once. */
+#define MAX_JOINED_ROWS ((size_t)1024)
+/* The rows that a matmul of float weights takes at once. */
 #define FLOAT_ROWS ((size_t)64)
 
-struct piece {
+struct matmul_task {
     const struct kernels *kernels;
     const struct matmul *matmul;
     size_t first_row, end_row; /* multiples of BAND_ROWS */
-    struct run run;
+    struct token_run run;
     const uint8_t *inputs;
     size_t input_stride;
-    /* If not NULL, the inputs are choices, whose weighted results go to their rows. */
+    /* If not NULL, the inputs are assignments, whose weighted results go to their rows. */
     const struct expert_assignments *assignments;
 };
 
 /* `scratch` has room for an unpacked band. */
-void piece_multiply(const struct piece *piece, void *scratch);
+void matmul_task_run(const struct matmul_task *task, void *scratch);
 
 #endif

@@ -2,10 +2,10 @@
  * one copy of the weights in the process. */
 #include "backend/cpu/state.h"
 
+#include "os/memory.h"
+
 #include <errno.h>
 #include <stdatomic.h>
-#include <string.h>
-#include <sys/mman.h>
 
 /* Enough to make a read's overhead small, and little enough to stay in the cache until packed. */
 #define LOAD_TASK_BYTES ((size_t)256 << 10)
@@ -26,12 +26,13 @@ struct load_job {
 };
 
 static bool plan_share(struct load_job *job, size_t index, size_t node, quern_error *error) {
-    const struct matrix *matrix = &job->cpu->matrices[index];
+    const struct matrix *matrix = &job->cpu->matrices[index].matrix;
+    size_t share_rows = job->cpu->matrices[index].share_rows;
     size_t step = round_up(divide_up(LOAD_TASK_BYTES, matrix->row_bytes), PANEL_ROWS);
-    size_t end = min_size((node + 1) * matrix->share_rows, matrix->rows);
+    size_t end = min_size((node + 1) * share_rows, matrix->rows);
     job->staging_bytes = max_size(job->staging_bytes, step * matrix->row_bytes);
     for (size_t expert = 0; expert < job->tensors[index]->shape[2]; expert++) {
-        for (size_t row = node * matrix->share_rows; row < end; row += step) {
+        for (size_t row = node * share_rows; row < end; row += step) {
             if (!mem_reserve(&job->tasks, &job->task_capacity, job->task_count + 1,
                              sizeof *job->tasks, error))
                 return false;
@@ -42,7 +43,7 @@ static bool plan_share(struct load_job *job, size_t index, size_t node, quern_er
     return true;
 }
 
-/* A node's threads load its share, which places that memory there. */
+/* A NUMA node's threads load its share, which places that memory there. */
 static bool plan_load(struct load_job *job, size_t count, quern_error *error) {
     for (size_t node = 0; node < pool_numa_nodes(job->cpu->pool); node++)
         for (size_t i = 0; i < count; i++)
@@ -56,7 +57,7 @@ static bool load_rows(void *argument, size_t index, int thread, quern_error *err
     struct load_job *job = argument;
     struct load_task task = job->tasks[index];
     const struct tensor *tensor = job->tensors[task.matrix];
-    const struct matrix *matrix = &job->cpu->matrices[task.matrix];
+    const struct matrix *matrix = &job->cpu->matrices[task.matrix].matrix;
     uint8_t *staging = job->staging.data + (size_t)thread * job->staging_bytes;
     if (!tensor->read(tensor, task.expert * matrix->rows + task.first_row, task.rows, staging,
                       error))
@@ -80,17 +81,16 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
     cpu->matrices = mem_alloc(count, sizeof *cpu->matrices, error);
     if (!cpu->matrices)
         return false;
-    size_t nodes = pool_numa_nodes(cpu->pool), share_bytes = 0;
+    size_t numa_nodes = pool_numa_nodes(cpu->pool), share_bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        size_t rows = tensors[i]->shape[1];
-        cpu->matrices[i] = (struct matrix){
-            tensors[i]->type, rows, tensors[i]->shape[0], tensor_row_bytes(tensors[i]),
-            .share_rows = round_up(divide_up(rows, nodes), BAND_ROWS)};
-        matrices[i] = &cpu->matrices[i];
+        cpu->matrices[i].matrix = matrix_for(tensors[i]);
+        cpu->matrices[i].share_rows =
+            round_up(divide_up(tensors[i]->shape[1], numa_nodes), BAND_ROWS);
+        matrices[i] = &cpu->matrices[i].matrix;
         share_bytes += tensors[i]->shape[2] * expert_bytes(matrices[i]);
     }
-    /* One piece of memory, so that small matrices get huge pages too. */
-    if (!scratch_reserve(&cpu->weights, nodes * share_bytes, error))
+    /* One allocation, so that small matrices get huge pages too. */
+    if (!scratch_reserve(&cpu->weights, numa_nodes * share_bytes, error))
         return false;
     for (size_t i = 0; i < count; i++) {
         cpu->matrices[i].share_stride = share_bytes;
@@ -110,7 +110,7 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
 
 bool cpu_lock_matrices(struct backend *backend, quern_error *error) {
     const struct scratch *weights = &cpu_of(backend)->weights;
-    return mlock(weights->data, weights->size) == 0 ||
+    return os_lock_memory(weights->data, weights->size) ||
            FAIL(error, "cannot lock %zu MB of weights in memory (see ulimit -l): %s",
                 weights->size / 1000000, strerror(errno));
 }

@@ -1,4 +1,4 @@
-/* Chooses each token's experts, and sorts the choices by expert. */
+/* Chooses each token's experts, and sorts the assignments by expert. */
 #include "backend/cpu/state.h"
 
 #include "backend/cpu/scalar/formulas.h"
@@ -10,8 +10,8 @@
 bool assignments_reserve(struct expert_assignments *assignments, size_t count, size_t used,
                          quern_error *error) {
     size_t total = count * used;
-    if (!scratch_reserve(&assignments->memory, total * (sizeof(struct run) + 4 * sizeof(float)),
-                         error))
+    if (!scratch_reserve(&assignments->memory,
+                         total * (sizeof(struct token_run) + 4 * sizeof(float)), error))
         return false;
     assignments->used = used;
     assignments->runs = (void *)assignments->memory.data;
@@ -129,13 +129,13 @@ void cpu_route(struct backend *backend, const struct router *router, size_t coun
         next[expert] = (uint32_t)start;
         for (size_t first = start; first < end; first += RUN_ASSIGNMENTS)
             assignments->runs[assignments->run_count++] =
-                (struct run){expert, first, min_size(first + RUN_ASSIGNMENTS, end)};
+                (struct token_run){expert, first, min_size(first + RUN_ASSIGNMENTS, end)};
     }
     for (size_t i = 0; i < total; i++) {
-        uint32_t choice = next[job.experts[i]]++;
-        assignments->rows[choice] = (uint32_t)(i / assignments->used);
-        assignments->weights[choice] = job.weights[i];
-        assignments->of_rows[i] = choice;
+        uint32_t assignment = next[job.experts[i]]++;
+        assignments->rows[assignment] = (uint32_t)(i / assignments->used);
+        assignments->weights[assignment] = job.weights[i];
+        assignments->of_rows[i] = assignment;
     }
 }
 

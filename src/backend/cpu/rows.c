@@ -14,7 +14,8 @@ struct rows *cpu_rows_new(struct backend *backend, size_t count, size_t width, q
     struct rows *rows = mem_alloc(1, sizeof *rows, error);
     if (!rows)
         return NULL;
-    /* An odd number of cache lines keeps a column from falling into one cache set. */
+    /* A whole band, so that matmuls need no partial stores. An odd number of cache lines keeps a
+     * column from falling into one cache set. */
     *rows = (struct rows){NULL, count, width, round_up(width, BAND_ROWS) + 16};
     rows->data = pages_alloc(rows_bytes(rows), error);
     if (rows->data)
@@ -70,19 +71,20 @@ static void norm_add_rows(void *argument, size_t task, int thread) {
     const struct kernels *kernels = &job->cpu->kernels;
     const struct norm_add *norm_add = job->norm_add;
     size_t width = norm_add->out->width;
-    size_t piece = norm_add->norm.weights ? norm_add->norm.weights->width : width;
+    size_t norm_width = norm_add->norm.weights ? norm_add->norm.weights->width : width;
     for (size_t row = task * NORM_ADD_ROWS; row < min_size(job->count, (task + 1) * NORM_ADD_ROWS);
          row++) {
         const float *in = row_at(norm_add->in, row) + norm_add->first_column;
         float *out = row_at(norm_add->out, norm_add->first_out_row + row);
         float gate = norm_add->gates ? times_sigmoid(1, *row_at(norm_add->gates, row)) : 1;
-        for (size_t i = 0; i < width; i += piece) {
+        for (size_t i = 0; i < width; i += norm_width) {
             float *normed = norm_add->add ? thread_scratch(job->cpu, thread) : out + i;
-            apply_norm(kernels, norm_add->norm, in + i, piece, normed);
+            apply_norm(kernels, norm_add->norm, in + i, norm_width, normed);
             if (norm_add->add)
-                kernels->blend(normed, piece, gate * norm_add->scale, norm_add->scale, out + i);
+                kernels->blend(normed, norm_width, gate * norm_add->scale, norm_add->scale,
+                               out + i);
             else if (gate * norm_add->scale != 1)
-                kernels->scale(normed, piece, gate * norm_add->scale, out + i);
+                kernels->scale(normed, norm_width, gate * norm_add->scale, out + i);
         }
     }
 }

@@ -7,7 +7,7 @@
 
 #define GPU_DRIVER_SYMBOL "quern_gpu_driver"
 /* Raise it with any change to this file or to launch.h. */
-#define GPU_DRIVER_VERSION 2
+#define GPU_DRIVER_VERSION 3
 
 struct gpu_stream;
 struct gpu_graph;
@@ -46,6 +46,17 @@ struct gpu_driver {
                         struct gpu_graph **graph);
     gpu_fault (*replay)(struct gpu_stream *stream, struct gpu_graph *graph);
     void (*forget)(struct gpu_stream *stream, struct gpu_graph *graph);
+};
+
+/* A GPU that a driver has found. */
+struct device {
+    const char *vendor;    /* such as "CUDA" */
+    char name[32];         /* such as "CUDA0" */
+    char description[256]; /* the card's own name */
+    uint64_t free_bytes, total_bytes;
+    size_t processors;
+    const struct gpu_driver *driver;
+    int index; /* among the driver's */
 };
 
 #endif

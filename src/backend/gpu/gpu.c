@@ -1,4 +1,6 @@
 /* The GPU back end's table. */
+#include "backend/gpu/gpu.h"
+
 #include "backend/gpu/state.h"
 
 static void gpu_free(struct backend *backend) {
@@ -6,24 +8,17 @@ static void gpu_free(struct backend *backend) {
     gpu_release(gpu, gpu->weights);
     gpu_free_queue(gpu);
     gpu->device.driver->close(gpu->stream);
-    pthread_mutex_destroy(&gpu->lock);
     free(gpu->matrices);
     free(gpu->window_bytes);
     free(gpu->assignments_mirror);
     free(gpu);
 }
 
-/* A device's memory is never swapped out. */
-static bool lock_matrices(struct backend *backend, quern_error *error) {
-    (void)backend, (void)error;
-    return true;
-}
-
 static const struct backend operations = {
     .free = gpu_free,
     .finish = gpu_finish,
     .load_matrices = gpu_load_matrices,
-    .lock_matrices = lock_matrices,
+    .lock_matrices = nothing_to_do, /* a device's memory is never swapped out */
     .matrix_read = gpu_matrix_read,
     .rows_new = gpu_rows_new,
     .rows_free = gpu_rows_free,
@@ -31,7 +26,7 @@ static const struct backend operations = {
     .rows_copy = gpu_rows_copy,
     .rows_read = gpu_rows_read,
     .kv_cache_new = gpu_kv_cache_new,
-    .kv_cache_free = gpu_kv_cache_free,
+    .kv_cache_free = kv_cache_destroy,
     .kv_cache_alloc_page = gpu_kv_cache_alloc_page,
     .kv_cache_free_page = gpu_kv_cache_free_page,
     .kv_cache_copy_page = gpu_kv_cache_copy_page,
@@ -65,6 +60,5 @@ struct backend *gpu_backend_new(const struct device *device, struct pool *pool,
     gpu->backend.name = device->vendor;
     gpu->device = *device;
     gpu->pool = pool;
-    pthread_mutex_init(&gpu->lock, NULL);
     return &gpu->backend;
 }

@@ -116,7 +116,7 @@ struct norm_add_arguments {
     struct gpu_view in, gates, out;
     struct gpu_norm norm;
     float scale;
-    int piece, add, unused;
+    int norm_width, add, unused;
 };
 
 struct keep_arguments {
@@ -157,7 +157,7 @@ struct matmul_arguments {
 /* A head's keys or values in a page. Quad q, or four channels, of position p is at
  * p x position_stride + q x quad_stride. Q8_0's F16 scales are apart, as [block][position]. */
 struct gpu_plane {
-    int type, numbers, scales, position_stride, quad_stride;
+    int type, numbers, scales, position_stride, quad_stride, channels, quads;
 };
 
 /* Of the queries that share a key head, numbered by token and then by head. */
@@ -177,7 +177,7 @@ struct attention_arguments {
     float *split_values, *split_totals;
     size_t layer_offset, head_bytes;
     struct gpu_plane key_plane, value_plane;
-    int rows, heads, kv_heads, head_size, quads, window, cache, splits;
+    int rows, heads, kv_heads, window, cache, splits;
     int rotated, adjacent_pairs, gated, bidirectional, unused;
     float scale;
 };

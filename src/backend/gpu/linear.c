@@ -14,9 +14,9 @@ static bool is_float(const struct matrix *matrix) {
 void gpu_embed(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
                float scale, bool add, struct rows *out) {
     struct gpu *gpu = gpu_of(backend);
-    struct embed_arguments job = {embedding->on_device,
+    struct embed_arguments job = {weights_of(embedding)->on_device,
                                   gpu->batch.ids[lookup],
-                                  out->on_device,
+                                  view_of(out, 0),
                                   scale,
                                   (int)embedding->columns,
                                   is_float(embedding),
@@ -34,7 +34,7 @@ static struct linear_call call_of(const struct rows *in, size_t count, struct no
                                   const struct matrix *matrix) {
     size_t run_tokens = count == 1 ? 1 : count <= MAX_FEW_KERNEL_TOKENS ? FEW_TOKENS : TILE_TOKENS;
     return (struct linear_call){
-        {.input = {in->on_device, gpu_norm_of(norm), NULL, (int)matrix->columns,
+        {.input = {view_of(in, 0), gpu_norm_of(norm), NULL, (int)matrix->columns,
                    (int)divide_up(matrix->columns, CHUNK)},
          .tokens = (int)count},
         count,
@@ -65,16 +65,18 @@ static void multiply_together(struct gpu *gpu, struct linear_call call,
     bool one = call.run_tokens == 1 && !floats && job->input.chunks <= ONE_MAX_CHUNKS;
     for (size_t i = 0; i < count; i++) {
         const struct matmul *own = &matmuls[i];
-        size_t tasks =
-            divide_up((size_t)own->matrix->on_device.rows, tiles ? TILE_ROWS : PANEL_ROWS);
+        size_t tasks = divide_up(own->matrix->rows, tiles ? TILE_ROWS : PANEL_ROWS);
         bool follows = i && own->combine == COMBINE_MULTIPLY;
-        job->parts[job->part_count++] = (struct matmul_part){
-            own->matrix->on_device,  view_of(own->bias, 0), view_of(own->out, own->first_out_row),
-            (int)own->combine,       (int)own->activation,  own->limit,
-            follows ? 0 : (int)tasks};
+        job->parts[job->part_count++] = (struct matmul_part){weights_of(own->matrix)->on_device,
+                                                             view_of(own->bias, 0),
+                                                             view_of(own->out, own->first_out_row),
+                                                             (int)own->combine,
+                                                             (int)own->activation,
+                                                             own->limit,
+                                                             follows ? 0 : (int)tasks};
         job->tasks += job->parts[i].tasks;
         /* That kernel reads the input while it writes. */
-        one = one && own->out->on_device.data != job->input.rows.data;
+        one = one && own->out->data != job->input.rows.data;
     }
     size_t tasks = (size_t)job->tasks;
     if (one) {
@@ -139,7 +141,7 @@ void gpu_route(struct backend *backend, const struct router *router, size_t coun
     const struct routing *routing = &router->routing;
     if (!place_assignments(gpu, routing, count))
         return;
-    struct route_arguments job = {.logits = router->logits->on_device,
+    struct route_arguments job = {.logits = view_of(router->logits, 0),
                                   .selection_bias = view_of(router->selection_bias, 0).data,
                                   .expert_scales = view_of(router->expert_scales, 0).data,
                                   .assignments = gpu->assignments,
@@ -168,9 +170,9 @@ void gpu_linear_to_experts(struct backend *backend, const struct rows *in, size_
 void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
                              const struct matmul *matmul) {
     struct gpu *gpu = gpu_of(backend);
-    size_t count = (size_t)gpu->assignments.count, width = (size_t)matmul->matrix->on_device.rows;
-    struct rows results = {
-        .on_device = {gpu_scratch(gpu, SCRATCH_RESULTS, count * width * sizeof(float)), width}};
+    size_t count = (size_t)gpu->assignments.count, width = matmul->matrix->rows;
+    struct rows results = {.data = gpu_scratch(gpu, SCRATCH_RESULTS, count * width * sizeof(float)),
+                           .stride = width};
     if (gpu->failed)
         return;
     struct matmul each = *matmul;
@@ -180,7 +182,7 @@ void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
     struct linear_call call = call_of(in, count, (struct norm){0}, each.matrix);
     use_assignments(&call, &gpu->assignments);
     multiply(gpu, call, &each, 1);
-    struct sum_arguments job = {results.on_device, view_of(matmul->out, matmul->first_out_row),
+    struct sum_arguments job = {view_of(&results, 0), view_of(matmul->out, matmul->first_out_row),
                                 gpu->assignments, width};
     LAUNCH(gpu, KERNEL_SUM_EXPERTS, job, count / (size_t)gpu->assignments.used,
            divide_up(width, BLOCK_THREADS), 1);

@@ -4,8 +4,6 @@
 #include "backend/cpu/panel.h"
 #include "quant/codebooks.h"
 
-#include <string.h>
-
 /* Of one copy. */
 #define BAND_BYTES ((size_t)1 << 20)
 #define MATRIX_ALIGNMENT ((size_t)256)
@@ -20,42 +18,40 @@ static struct weight_type packed_type(const struct weight_type *type) {
     return packed;
 }
 
-static struct matrix describe(struct gpu *gpu, const struct tensor *tensor) {
+static struct gpu_weights describe(struct gpu *gpu, const struct tensor *tensor) {
     struct weight_type packed = packed_type(tensor->type);
     size_t panel_bytes =
         PANEL_ROWS * divide_up(tensor->shape[0], packed.block_values) * packed.block_bytes;
-    return (struct matrix){gpu,
-                           {.panel_bytes = panel_bytes,
-                            .expert_bytes = divide_up(tensor->shape[1], PANEL_ROWS) * panel_bytes,
-                            .type = (int)packed.id,
-                            .rows = (int)tensor->shape[1],
-                            .block_bytes = packed.block_bytes,
-                            .block_shift = __builtin_ctz(packed.block_values / CHUNK),
-                            .has_halves = packed.group_values == CHUNK / 2,
-                            .has_mins = packed.has_mins},
-                           tensor->type,
-                           tensor->shape[0],
-                           tensor->shape[2]};
+    struct gpu_matrix on_device = {.panel_bytes = panel_bytes,
+                                   .expert_bytes =
+                                       divide_up(tensor->shape[1], PANEL_ROWS) * panel_bytes,
+                                   .type = (int)packed.id,
+                                   .rows = (int)tensor->shape[1],
+                                   .block_bytes = packed.block_bytes,
+                                   .block_shift = __builtin_ctz(packed.block_values / CHUNK),
+                                   .has_halves = packed.group_values == CHUNK / 2,
+                                   .has_mins = packed.has_mins};
+    return (struct gpu_weights){matrix_for(tensor), gpu, on_device, tensor->shape[2]};
 }
 
-static size_t panels_in_expert(const struct matrix *matrix) {
-    return matrix->on_device.expert_bytes / matrix->on_device.panel_bytes;
+static size_t panels_in_expert(const struct gpu_weights *weights) {
+    return weights->on_device.expert_bytes / weights->on_device.panel_bytes;
 }
 
-static size_t panel_count(const struct matrix *matrix) {
-    return matrix->experts * panels_in_expert(matrix);
+static size_t panel_count(const struct gpu_weights *weights) {
+    return weights->experts * panels_in_expert(weights);
 }
 
-static size_t band_panels(const struct matrix *matrix) {
-    return divide_up(BAND_BYTES, matrix->on_device.panel_bytes);
+static size_t band_panels(const struct gpu_weights *weights) {
+    return divide_up(BAND_BYTES, weights->on_device.panel_bytes);
 }
 
-static size_t device_bytes(const struct matrix *matrix) {
-    return round_up(matrix->experts * matrix->on_device.expert_bytes, MATRIX_ALIGNMENT);
+static size_t device_bytes(const struct gpu_weights *weights) {
+    return round_up(weights->experts * weights->on_device.expert_bytes, MATRIX_ALIGNMENT);
 }
 
 struct upload {
-    const struct matrix *matrix;
+    const struct gpu_weights *weights;
     const struct tensor *tensor;
     uint8_t *target;
 };
@@ -63,11 +59,12 @@ struct upload {
 /* `rows` has room for a panel. */
 static bool pack_panel(const struct upload *upload, size_t panel, uint8_t *rows, uint8_t *out,
                        quern_error *error) {
-    const struct matrix *matrix = upload->matrix;
-    size_t height = upload->tensor->shape[1], first = panel % panels_in_expert(matrix) * PANEL_ROWS;
+    const struct gpu_weights *weights = upload->weights;
+    size_t height = upload->tensor->shape[1],
+           first = panel % panels_in_expert(weights) * PANEL_ROWS;
     size_t count = min_size(PANEL_ROWS, height - first), stored = tensor_row_bytes(upload->tensor);
-    size_t padded = matrix->on_device.panel_bytes / PANEL_ROWS;
-    if (!upload->tensor->read(upload->tensor, panel / panels_in_expert(matrix) * height + first,
+    size_t padded = weights->on_device.panel_bytes / PANEL_ROWS;
+    if (!upload->tensor->read(upload->tensor, panel / panels_in_expert(weights) * height + first,
                               count, rows, error))
         return false;
     for (size_t row = count; padded != stored && row-- > 0;) {
@@ -75,7 +72,7 @@ static bool pack_panel(const struct upload *upload, size_t panel, uint8_t *rows,
         memset(rows + row * padded + stored, 0, padded - stored);
     }
     memset(rows + count * padded, 0, (PANEL_ROWS - count) * padded);
-    struct weight_type packed = packed_type(matrix->type);
+    struct weight_type packed = packed_type(weights->matrix.type);
     panel_interleave(&packed, rows, padded / packed.block_bytes, out);
     return true;
 }
@@ -83,17 +80,18 @@ static bool pack_panel(const struct upload *upload, size_t panel, uint8_t *rows,
 static bool upload_band(void *argument, size_t band, int thread, quern_error *error) {
     (void)thread;
     const struct upload *upload = argument;
-    struct gpu *gpu = upload->matrix->gpu;
-    size_t size = upload->matrix->on_device.panel_bytes, first = band * band_panels(upload->matrix);
-    size_t count = min_size(band_panels(upload->matrix), panel_count(upload->matrix) - first);
+    struct gpu *gpu = upload->weights->gpu;
+    size_t size = upload->weights->on_device.panel_bytes,
+           first = band * band_panels(upload->weights);
+    size_t count = min_size(band_panels(upload->weights), panel_count(upload->weights) - first);
     uint8_t *panels = mem_alloc(count + 1, size, error);
     bool ok = panels != NULL;
     for (size_t i = 0; ok && i < count; i++)
         ok = pack_panel(upload, first + i, panels + count * size, panels + i * size, error);
     if (ok) {
-        pthread_mutex_lock(&gpu->lock);
+        os_lock(&gpu->lock);
         gpu_write(gpu, upload->target + first * size, panels, count * size);
-        pthread_mutex_unlock(&gpu->lock);
+        os_unlock(&gpu->lock);
     }
     free(panels);
     return ok;
@@ -124,14 +122,14 @@ bool gpu_load_matrices(struct backend *backend, const struct tensor *const *tens
         return false;
     size_t done = round_up(sizeof(struct codebooks), MATRIX_ALIGNMENT), total = done;
     for (size_t i = 0; i < count; i++) {
-        struct matrix *matrix = &gpu->matrices[i];
-        *matrix = describe(gpu, tensors[i]);
-        matrices[i] = matrix;
-        total += device_bytes(matrix);
+        struct gpu_weights *weights = &gpu->matrices[i];
+        *weights = describe(gpu, tensors[i]);
+        matrices[i] = &weights->matrix;
+        total += device_bytes(weights);
         /* A window has a band, and then room for a row. */
         gpu->window_size =
-            max_size(gpu->window_size, (min_size(band_panels(matrix), panel_count(matrix)) + 1) *
-                                           matrix->on_device.panel_bytes);
+            max_size(gpu->window_size, (min_size(band_panels(weights), panel_count(weights)) + 1) *
+                                           weights->on_device.panel_bytes);
     }
     gpu->weights = gpu_allocate(gpu, total, "the weights");
     write_codebooks(gpu);
@@ -139,24 +137,24 @@ bool gpu_load_matrices(struct backend *backend, const struct tensor *const *tens
         !(gpu->window_bytes = mem_alloc(WEIGHT_WINDOWS, gpu->window_size, error)))
         return false;
     for (size_t i = 0; i < count; i++) {
-        struct matrix *matrix = &gpu->matrices[i];
-        struct upload upload = {matrix, tensors[i], gpu->weights + done};
-        matrix->on_device.panels = upload.target;
-        matrix->on_device.codebooks = (const void *)gpu->weights;
+        struct gpu_weights *weights = &gpu->matrices[i];
+        struct upload upload = {weights, tensors[i], gpu->weights + done};
+        weights->on_device.panels = upload.target;
+        weights->on_device.codebooks = (const void *)gpu->weights;
         if (!pool_try(gpu->pool, upload_band, &upload,
-                      divide_up(panel_count(matrix), band_panels(matrix)), error) ||
+                      divide_up(panel_count(weights), band_panels(weights)), error) ||
             !gpu_finish(backend, error))
             return false;
-        report_progress(reporter, "loading", done += device_bytes(matrix), total);
+        report_progress(reporter, "loading", done += device_bytes(weights), total);
     }
     return true;
 }
 
 /* The matrix's window, or else the one that was filled the longest ago. */
-static size_t window_for(struct gpu *gpu, const struct matrix *matrix) {
+static size_t window_for(struct gpu *gpu, const struct gpu_weights *weights) {
     size_t oldest = 0;
     for (size_t i = 0; i < WEIGHT_WINDOWS; i++) {
-        if (gpu->windows[i].matrix == matrix)
+        if (gpu->windows[i].weights == weights)
             return i;
         oldest = gpu->windows[i].filling < gpu->windows[oldest].filling ? i : oldest;
     }
@@ -164,23 +162,25 @@ static size_t window_for(struct gpu *gpu, const struct matrix *matrix) {
 }
 
 void gpu_matrix_read(const struct matrix *matrix, size_t row, uint8_t *blocks) {
-    struct gpu *gpu = matrix->gpu;
-    size_t height = (size_t)matrix->on_device.rows, size = matrix->on_device.panel_bytes;
-    size_t panel = row / height * panels_in_expert(matrix) + row % height / PANEL_ROWS;
-    pthread_mutex_lock(&gpu->lock);
-    size_t index = window_for(gpu, matrix);
+    const struct gpu_weights *weights = weights_of(matrix);
+    struct gpu *gpu = weights->gpu;
+    size_t height = (size_t)weights->on_device.rows, size = weights->on_device.panel_bytes;
+    size_t panel = row / height * panels_in_expert(weights) + row % height / PANEL_ROWS;
+    os_lock(&gpu->lock);
+    size_t index = window_for(gpu, weights);
     struct weight_window *window = &gpu->windows[index];
     uint8_t *bytes = gpu->window_bytes + index * gpu->window_size;
-    if (window->matrix != matrix || panel < window->first || panel >= window->end) {
-        *window = (struct weight_window){matrix, panel,
-                                         min_size(panel + band_panels(matrix), panel_count(matrix)),
-                                         ++gpu->fillings};
-        gpu_read(gpu, bytes, matrix->on_device.panels + panel * size, (window->end - panel) * size);
+    if (window->weights != weights || panel < window->first || panel >= window->end) {
+        *window = (struct weight_window){
+            weights, panel, min_size(panel + band_panels(weights), panel_count(weights)),
+            ++gpu->fillings};
+        gpu_read(gpu, bytes, weights->on_device.panels + panel * size,
+                 (window->end - panel) * size);
     }
-    struct weight_type packed = packed_type(matrix->type);
+    struct weight_type packed = packed_type(weights->matrix.type);
     uint8_t *padded = bytes + (window->end - window->first) * size;
     panel_separate(&packed, bytes + (panel - window->first) * size, row % height % PANEL_ROWS,
                    size / PANEL_ROWS / packed.block_bytes, padded);
-    memcpy(blocks, padded, type_bytes(matrix->type, matrix->columns));
-    pthread_mutex_unlock(&gpu->lock);
+    memcpy(blocks, padded, type_bytes(weights->matrix.type, weights->matrix.columns));
+    os_unlock(&gpu->lock);
 }

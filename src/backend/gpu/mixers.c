@@ -5,26 +5,34 @@ static size_t blocks_for_teams(size_t teams) {
     return divide_up(teams, BLOCK_TEAMS);
 }
 
+static struct gpu_plane plane_of(const struct kv_plane *plane) {
+    return (struct gpu_plane){
+        (int)plane->type->id,           (int)plane->numbers,      (int)plane->scales,
+        (int)plane->position_stride,    (int)plane->group_stride, (int)plane->channels,
+        (int)plane->padded_channels / 4};
+}
+
 void gpu_attend(struct backend *backend, const struct attention *attention) {
     struct gpu *gpu = gpu_of(backend);
     const struct batch_plan *batch = &gpu->batch;
-    const struct attention_plan *plan = &batch->attention[attention->cache];
+    const struct gpu_attention_plan *plan = &batch->attention[attention->cache];
     const struct kv_cache *cache = plan->cache;
-    const struct kv_layout *shape = &cache->shape;
-    size_t queries = batch->count * shape->heads, padded = 4 * cache->quads;
+    const struct kv_layout *layout = &cache->layout;
+    size_t queries = batch->count * layout->heads, padded = cache->values.padded_channels;
     size_t results = plan->splits > 1 ? queries * plan->splits : 0;
     /* The last span reads past its queries. */
     float *prepared =
-        gpu_scratch(gpu, SCRATCH_INPUTS, (queries + MANY_QUERIES) * padded * sizeof(float));
+        gpu_scratch(gpu, SCRATCH_INPUTS,
+                    (queries + MANY_QUERIES) * cache->keys.padded_channels * sizeof(float));
     float *split_values = gpu_scratch(gpu, SCRATCH_RESULTS, results * (padded + 2) * sizeof(float));
     if (gpu->failed)
         return;
     struct attention_arguments job = {
-        .queries = attention->queries->on_device,
+        .queries = view_of(attention->queries, 0),
         .keys = view_of(attention->keys, 0),
         .values = view_of(attention->values, 0),
         .rope_cos_sin = view_of(attention->rope_cos_sin, 0),
-        .out = attention->out->on_device,
+        .out = view_of(attention->out, 0),
         .query_norm = gpu_norm_of(attention->query_norm),
         .key_norm = gpu_norm_of(attention->key_norm),
         .value_norm = {.epsilon = attention->key_norm.epsilon,
@@ -37,16 +45,14 @@ void gpu_attend(struct backend *backend, const struct attention *attention) {
         .prepared = prepared,
         .split_values = split_values,
         .split_totals = split_values + results * padded,
-        .layer_offset = attention->layer * shape->kv_heads * cache->head_bytes,
+        .layer_offset = attention->layer * cache->layer_stride,
         .head_bytes = cache->head_bytes,
-        .key_plane = cache->keys,
-        .value_plane = cache->values,
+        .key_plane = plane_of(&cache->keys),
+        .value_plane = plane_of(&cache->values),
         .rows = (int)batch->count,
-        .heads = (int)shape->heads,
-        .kv_heads = (int)shape->kv_heads,
-        .head_size = (int)shape->key_size,
-        .quads = (int)cache->quads,
-        .window = (int)min_size(shape->window, INT32_MAX),
+        .heads = (int)layout->heads,
+        .kv_heads = (int)layout->kv_heads,
+        .window = (int)min_size(layout->window, INT32_MAX),
         .cache = (int)attention->cache,
         .splits = (int)plan->splits,
         .rotated = attention->rope_cos_sin ? (int)attention->rope_cos_sin->width / 2 : 0,
@@ -54,12 +60,12 @@ void gpu_attend(struct backend *backend, const struct attention *attention) {
         .gated = attention->gated,
         .bidirectional = attention->bidirectional,
         .scale = attention->scale};
-    size_t stored = attention->keys ? 2 * shape->kv_heads * batch->count : 0;
+    size_t stored = attention->keys ? 2 * layout->kv_heads * batch->count : 0;
     LAUNCH(gpu, KERNEL_PREPARE_HEADS, job, blocks_for_teams(queries + stored), 1, 1);
     LAUNCH(gpu, plan->span_queries == FEW_QUERIES ? KERNEL_ATTEND_FEW : KERNEL_ATTEND_MANY, job,
-           plan->span_count, shape->kv_heads, divide_up(padded, VALUE_SLICE) * plan->splits);
+           plan->span_count, layout->kv_heads, divide_up(padded, VALUE_SLICE) * plan->splits);
     if (plan->splits > 1)
-        LAUNCH(gpu, KERNEL_MERGE_SPLITS, job, batch->count, shape->heads, 1);
+        LAUNCH(gpu, KERNEL_MERGE_SPLITS, job, batch->count, layout->heads, 1);
 }
 
 void gpu_delta_net(struct backend *backend, const struct delta_net *net) {
@@ -67,15 +73,15 @@ void gpu_delta_net(struct backend *backend, const struct delta_net *net) {
     const struct delta_shape *shape = &net->shape;
     size_t rows = gpu->batch.count, channels = delta_channels(shape), size = shape->head_size;
     struct delta_arguments job = {
-        .inputs = net->inputs->on_device,
-        .gates = net->gates->on_device,
-        .alphas = net->alphas->on_device,
-        .betas = net->betas->on_device,
-        .conv_weights = net->conv_weights->on_device,
-        .out = net->out->on_device,
+        .inputs = view_of(net->inputs, 0),
+        .gates = view_of(net->gates, 0),
+        .alphas = view_of(net->alphas, 0),
+        .betas = view_of(net->betas, 0),
+        .conv_weights = view_of(net->conv_weights, 0),
+        .out = view_of(net->out, 0),
         .norm = gpu_norm_of(net->norm),
-        .decays = net->decays->on_device.data,
-        .step_biases = net->step_biases->on_device.data,
+        .decays = net->decays->data,
+        .step_biases = net->step_biases->data,
         .segments = gpu->batch.segments,
         .row_segments = gpu->batch.row_segments,
         .mixed = gpu_scratch(gpu, SCRATCH_INPUTS, rows * channels * sizeof(float)),

@@ -2,8 +2,6 @@
  * repeats, as a generation step's does, is then replayed as a graph. */
 #include "backend/gpu/state.h"
 
-#include <string.h>
-
 /* Beside larger batches the cost of launching is nothing. */
 #define REPLAY_MAX_TOKENS 64
 #define WRITE_MAX_BYTES ((size_t)4 << 20)

@@ -4,34 +4,45 @@
 /* A read brings this much of the batch's later rows with it, since each copy costs a wait. */
 #define READ_AHEAD_BYTES ((size_t)1 << 20)
 
+struct gpu_rows {
+    struct rows rows;
+    struct gpu *gpu;
+    /* What has been read, and the gpu's epoch when each row of it was. */
+    float *mirror;
+    uint64_t *epochs;
+};
+
+static const struct gpu_rows *own_part(const struct rows *rows) {
+    return (const struct gpu_rows *)rows;
+}
+
 static size_t row_bytes(const struct rows *rows) {
-    return rows->on_device.stride * sizeof(float);
+    return rows->stride * sizeof(float);
 }
 
 struct gpu_view view_of(const struct rows *rows, size_t first_row) {
-    struct gpu_view view = rows ? rows->on_device : (struct gpu_view){0};
-    if (rows)
-        view.data += first_row * view.stride;
-    return view;
+    return rows ? (struct gpu_view){rows->data + first_row * rows->stride, rows->stride}
+                : (struct gpu_view){0};
 }
 
 struct gpu_norm gpu_norm_of(struct norm norm) {
     if (!norm.weights)
         return (struct gpu_norm){.kind = GPU_NORM_NONE};
-    return (struct gpu_norm){norm.weights->on_device.data, view_of(norm.bias, 0).data, norm.epsilon,
+    return (struct gpu_norm){norm.weights->data, view_of(norm.bias, 0).data, norm.epsilon,
                              norm.type == NORM_LAYER ? GPU_NORM_LAYER : GPU_NORM_RMS};
 }
 
 struct rows *gpu_rows_new(struct backend *backend, size_t count, size_t width, quern_error *error) {
     struct gpu *gpu = gpu_of(backend);
-    struct rows *rows = mem_alloc(1, sizeof *rows, error);
-    if (!rows)
+    struct gpu_rows *own = mem_alloc(1, sizeof *own, error);
+    if (!own)
         return NULL;
-    *rows = (struct rows){gpu, {NULL, round_up(width, 4)}, count, .width = width};
-    rows->on_device.data = gpu_allocate(gpu, count * row_bytes(rows), "activations");
-    gpu_zero(gpu, rows->on_device.data, count * row_bytes(rows));
-    if (gpu_report(gpu, error) && (rows->mirror = pages_alloc(count * row_bytes(rows), error)) &&
-        (rows->epochs = mem_alloc(count, sizeof *rows->epochs, error)))
+    *own = (struct gpu_rows){.rows = {NULL, count, width, round_up(width, 4)}, .gpu = gpu};
+    struct rows *rows = &own->rows;
+    rows->data = gpu_allocate(gpu, count * row_bytes(rows), "activations");
+    gpu_zero(gpu, rows->data, count * row_bytes(rows));
+    if (gpu_report(gpu, error) && (own->mirror = pages_alloc(count * row_bytes(rows), error)) &&
+        (own->epochs = mem_alloc(count, sizeof *own->epochs, error)))
         return rows;
     gpu_rows_free(rows);
     return NULL;
@@ -40,9 +51,9 @@ struct rows *gpu_rows_new(struct backend *backend, size_t count, size_t width, q
 void gpu_rows_free(struct rows *rows) {
     if (!rows)
         return;
-    gpu_release(rows->gpu, rows->on_device.data);
-    pages_free(rows->mirror, rows->count * row_bytes(rows));
-    free(rows->epochs);
+    gpu_release(own_part(rows)->gpu, rows->data);
+    pages_free(own_part(rows)->mirror, rows->count * row_bytes(rows));
+    free(own_part(rows)->epochs);
     free(rows);
 }
 
@@ -50,34 +61,34 @@ void gpu_rows_write(struct rows *rows, size_t row, const float *values) {
     static const float padding[4];
     float *to = view_of(rows, row).data;
     size_t size = rows->width * sizeof(float);
-    if (row && gpu_write_reaches(rows->gpu, to))
-        gpu_write_more(rows->gpu, values, size);
+    if (row && gpu_write_reaches(own_part(rows)->gpu, to))
+        gpu_write_more(own_part(rows)->gpu, values, size);
     else
-        gpu_write(rows->gpu, to, values, size);
-    gpu_write_more(rows->gpu, padding, row_bytes(rows) - size);
+        gpu_write(own_part(rows)->gpu, to, values, size);
+    gpu_write_more(own_part(rows)->gpu, padding, row_bytes(rows) - size);
 }
 
 void gpu_rows_copy(struct rows *to, const struct rows *from) {
-    gpu_copy(to->gpu, to->on_device.data, from->on_device.data, from->count * row_bytes(from));
+    gpu_copy(own_part(to)->gpu, to->data, from->data, from->count * row_bytes(from));
 }
 
 const float *gpu_rows_read(const struct rows *rows, size_t row) {
-    struct gpu *gpu = rows->gpu;
-    float *mirror = rows->mirror + row * rows->on_device.stride;
-    pthread_mutex_lock(&gpu->lock);
+    struct gpu *gpu = own_part(rows)->gpu;
+    float *mirror = own_part(rows)->mirror + row * rows->stride;
+    os_lock(&gpu->lock);
     size_t limit = min_size(gpu->batch.count, row + READ_AHEAD_BYTES / row_bytes(rows)), end = row;
     limit = min_size(max_size(limit, row + 1), rows->count);
-    while (end < limit && rows->epochs[end] != gpu->epoch)
-        rows->epochs[end++] = gpu->epoch;
+    while (end < limit && own_part(rows)->epochs[end] != gpu->epoch)
+        own_part(rows)->epochs[end++] = gpu->epoch;
     if (end > row)
         gpu_read(gpu, mirror, view_of(rows, row).data, (end - row) * row_bytes(rows));
-    pthread_mutex_unlock(&gpu->lock);
+    os_unlock(&gpu->lock);
     return mirror;
 }
 
 void gpu_keep_output_rows(struct backend *backend, struct rows *rows) {
     struct gpu *gpu = gpu_of(backend);
-    struct keep_arguments job = {rows->on_device, gpu->batch.output_rows,
+    struct keep_arguments job = {view_of(rows, 0), gpu->batch.output_rows,
                                  (int)gpu->batch.output_count, (int)rows->width};
     if (gpu->batch.outputs_move)
         LAUNCH(gpu, KERNEL_KEEP_ROWS, job, divide_up(rows->width, BLOCK_THREADS), 1, 1);
@@ -85,14 +96,14 @@ void gpu_keep_output_rows(struct backend *backend, struct rows *rows) {
 
 void gpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count) {
     size_t width = norm_add->out->width;
-    size_t piece = norm_add->norm.weights ? norm_add->norm.weights->width : width;
-    struct norm_add_arguments job = {.in = norm_add->in->on_device,
+    size_t norm_width = norm_add->norm.weights ? norm_add->norm.weights->width : width;
+    struct norm_add_arguments job = {.in = view_of(norm_add->in, 0),
                                      .gates = view_of(norm_add->gates, 0),
                                      .out = view_of(norm_add->out, norm_add->first_out_row),
                                      .norm = gpu_norm_of(norm_add->norm),
                                      .scale = norm_add->scale,
-                                     .piece = (int)piece,
+                                     .norm_width = (int)norm_width,
                                      .add = norm_add->add};
     job.in.data += norm_add->first_column;
-    LAUNCH(gpu_of(backend), KERNEL_NORM_ADD, job, count, width / piece, 1);
+    LAUNCH(gpu_of(backend), KERNEL_NORM_ADD, job, count, width / norm_width, 1);
 }

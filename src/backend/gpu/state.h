@@ -3,37 +3,21 @@
 #define QUERN_BACKEND_GPU_STATE_H
 
 #include "backend/gpu/driver.h"
-#include "backend/gpu/gpu.h"
 #include "backend/gpu/launch.h"
-#include "base/memory.h"
+#include "backend/handles.h"
+#include "base/pool.h"
+#include "os/thread.h"
 
-#include <pthread.h>
-
-struct matrix {
+struct gpu_weights {
+    struct matrix matrix;
     struct gpu *gpu;
     struct gpu_matrix on_device;
-    const struct weight_type *type;
-    size_t columns, experts;
+    size_t experts;
 };
 
-struct rows {
-    struct gpu *gpu;
-    struct gpu_view on_device;
-    size_t count, width;
-    /* What has been read, and the gpu's epoch when each row of it was. */
-    float *mirror;
-    uint64_t *epochs;
-};
-
-struct kv_cache {
-    struct gpu *gpu;
-    struct kv_layout shape;
-    struct gpu_plane keys, values;
-    size_t quads, head_bytes, page_bytes;
-    uint8_t **pages; /* NULL for one without memory */
-    size_t page_count, page_capacity;
-    uint8_t *staging; /* a page on the host */
-};
+static inline const struct gpu_weights *weights_of(const struct matrix *matrix) {
+    return (const struct gpu_weights *)matrix;
+}
 
 /* Device memory that only grows. Growing loses its contents. */
 enum scratch_use {
@@ -44,7 +28,7 @@ enum scratch_use {
     SCRATCH_USES
 };
 
-struct attention_plan {
+struct gpu_attention_plan {
     const struct kv_cache *cache;
     const struct query_span *spans;
     size_t span_count, span_queries, splits;
@@ -57,7 +41,7 @@ struct batch_plan {
     const int32_t *ids[LOOKUPS];
     const uint32_t *output_rows, *row_segments;
     const struct gpu_segment *segments;
-    struct attention_plan attention[MAX_KV_CACHES];
+    struct gpu_attention_plan attention[MAX_KV_CACHES];
 };
 
 /* Launches that were sent together. They become a graph when they are sent again. */
@@ -74,7 +58,7 @@ struct replay {
 
 /* Some panels of a matrix on the host, since matrix_read asks for a row at a time. */
 struct weight_window {
-    const struct matrix *matrix;
+    const struct gpu_weights *weights;
     size_t first, end, filling;
 };
 
@@ -83,7 +67,7 @@ struct gpu {
     struct device device;
     struct gpu_stream *stream;
     struct pool *pool;
-    pthread_mutex_t lock; /* for the calls that many threads may make */
+    os_mutex lock; /* for the calls that many threads may make */
 
     /* Nothing is sent between a failure and its report, nor ever again to a lost device. */
     bool failed, lost;
@@ -104,7 +88,7 @@ struct gpu {
     } scratch[SCRATCH_USES];
 
     uint8_t *weights;
-    struct matrix *matrices;
+    struct gpu_weights *matrices;
     struct weight_window windows[WEIGHT_WINDOWS];
     uint8_t *window_bytes;
     size_t window_size, fillings;
@@ -144,55 +128,46 @@ void gpu_launch(struct gpu *gpu, enum kernel kernel, const void *arguments, size
     gpu_launch(gpu, kernel, &(arguments), sizeof(arguments), x, y, z)
 /* False, with the cause, if anything has failed since the last report. */
 bool gpu_report(struct gpu *gpu, quern_error *error);
-bool gpu_finish(struct backend *backend, quern_error *error);
+OPERATION(finish) gpu_finish;
 void gpu_free_queue(struct gpu *gpu);
 
 /* batch.c */
-bool gpu_begin_batch(struct backend *backend, const struct batch *batch,
-                     const struct batch_needs *needs, quern_error *error);
+OPERATION(begin_batch) gpu_begin_batch;
 
 /* matrices.c */
-bool gpu_load_matrices(struct backend *backend, const struct tensor *const *tensors, size_t count,
-                       const struct matrix **matrices, const quern_reporter *reporter,
-                       quern_error *error);
-void gpu_matrix_read(const struct matrix *matrix, size_t row, uint8_t *blocks);
+OPERATION(load_matrices) gpu_load_matrices;
+OPERATION(matrix_read) gpu_matrix_read;
 
 /* rows.c */
-struct rows *gpu_rows_new(struct backend *backend, size_t count, size_t width, quern_error *error);
-void gpu_rows_free(struct rows *rows);
-void gpu_rows_write(struct rows *rows, size_t row, const float *values);
-void gpu_rows_copy(struct rows *to, const struct rows *from);
-const float *gpu_rows_read(const struct rows *rows, size_t row);
-void gpu_keep_output_rows(struct backend *backend, struct rows *rows);
-void gpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count);
+OPERATION(rows_new) gpu_rows_new;
+OPERATION(rows_free) gpu_rows_free;
+OPERATION(rows_write) gpu_rows_write;
+OPERATION(rows_copy) gpu_rows_copy;
+OPERATION(rows_read) gpu_rows_read;
+OPERATION(keep_output_rows) gpu_keep_output_rows;
+OPERATION(norm_add) gpu_norm_add;
 /* Empty for NULL. */
 struct gpu_view view_of(const struct rows *rows, size_t first_row);
 struct gpu_norm gpu_norm_of(struct norm norm);
 
-/* products.c */
-void gpu_embed(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
-               float scale, bool add, struct rows *out);
-void gpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
-                const struct matmul *matmuls, size_t matmul_count);
-void gpu_route(struct backend *backend, const struct router *router, size_t count);
-void gpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
-                           struct norm norm, const struct matmul *matmuls, size_t matmul_count);
-void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
-                             const struct matmul *matmul);
-const uint32_t *gpu_expert_assignments(struct backend *backend, size_t expert, size_t *count);
+/* linear.c */
+OPERATION(embed) gpu_embed;
+OPERATION(linear) gpu_linear;
+OPERATION(route) gpu_route;
+OPERATION(linear_to_experts) gpu_linear_to_experts;
+OPERATION(linear_from_experts) gpu_linear_from_experts;
+OPERATION(expert_assignments) gpu_expert_assignments;
 
 /* kv_cache.c */
-struct kv_cache *gpu_kv_cache_new(struct backend *backend, const struct kv_layout *shape,
-                                  quern_error *error);
-void gpu_kv_cache_free(struct kv_cache *cache);
-bool gpu_kv_cache_alloc_page(struct kv_cache *cache, uint32_t page, quern_error *error);
-void gpu_kv_cache_free_page(struct kv_cache *cache, uint32_t page);
-void gpu_kv_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from);
-void gpu_kv_cache_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
-void gpu_kv_cache_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
+OPERATION(kv_cache_new) gpu_kv_cache_new;
+OPERATION(kv_cache_alloc_page) gpu_kv_cache_alloc_page;
+OPERATION(kv_cache_free_page) gpu_kv_cache_free_page;
+OPERATION(kv_cache_copy_page) gpu_kv_cache_copy_page;
+OPERATION(kv_cache_read) gpu_kv_cache_read;
+OPERATION(kv_cache_write) gpu_kv_cache_write;
 
 /* mixers.c */
-void gpu_attend(struct backend *backend, const struct attention *attention);
-void gpu_delta_net(struct backend *backend, const struct delta_net *net);
+OPERATION(attend) gpu_attend;
+OPERATION(delta_net) gpu_delta_net;
 
 #endif

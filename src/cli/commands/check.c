@@ -1,39 +1,39 @@
 #include "backend/cpu/check/check.h"
 #include "backend/check/compare.h"
 #include "backend/cpu/isa.h"
+#include "backend/plugin.h"
 #include "cli/options/groups.h"
 #include "tools/state_check.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
-struct settings {
+struct check_settings {
     struct source_settings model;
     struct context_settings context;
     bool bench, limits, device;
 };
 
 static const struct option options[] = {
-    {"--bench", NULL, "time each kernel too", FIELD(struct settings, bench)},
+    {"--bench", NULL, "time each kernel too", FIELD(struct check_settings, bench)},
     {"--limits", NULL, "only measure the read bandwidth and the integer peak, with -t threads",
-     FIELD(struct settings, limits)},
+     FIELD(struct check_settings, limits)},
     {"--device", NULL, "only compare each GPU's operations with the CPU's; -dev names one",
-     FIELD(struct settings, device)},
+     FIELD(struct check_settings, device)},
     {"-p --prompt -f --file", "TEXT", .instead = "the state is tested on tokens of its own"},
-    {GROUP(model_options, struct settings, model), .optional = true},
-    {GROUP(context_options, struct settings, context)},
+    {GROUP(model_options, struct check_settings, model), .optional = true},
+    {GROUP(context_options, struct check_settings, context)},
     {.group = idle_options},
     {0}};
 
-struct tally {
+struct isa_tally {
     const char *isa;
     size_t kernels, cases, wrong;
 };
 
 static void show_verdict(void *user, const struct kernel_verdict *verdict) {
-    struct tally *tally = user;
+    struct isa_tally *tally = user;
     const char *type = verdict->type ? verdict->type->name : "";
     tally->kernels++;
     tally->cases += verdict->cases;
@@ -55,7 +55,7 @@ static bool check_isas(size_t highest, bool timed, quern_error *error) {
         if (!isa_available(isa))
             continue;
         struct kernels kernels;
-        struct tally tally = {.isa = isa_name(isa)};
+        struct isa_tally tally = {.isa = isa_name(isa)};
         isa_kernels(isa, &kernels);
         if (!check_kernels(&kernels, timed, show_verdict, &tally, error))
             return false;
@@ -111,28 +111,21 @@ static bool check_devices(const quern_model_options *asked, quern_error *error) 
 
 static bool check_state(quern_model *model, const struct context_settings *settings,
                         quern_error *error) {
-    const char *folder = getenv("TMPDIR");
-    char *path = mem_format(error, "%s/quern-state-XXXXXX", folder && *folder ? folder : "/tmp");
-    if (!path)
-        return false;
-    int descriptor = mkstemp(path);
-    bool ok = descriptor >= 0 || FAIL_FOR_ERRNO(error, "cannot create %s", path);
-    if (ok) {
-        close(descriptor);
-        quern_context_options context = context_options_of(settings);
-        struct state_check result;
-        ok = check_saved_state(model, &context, path, &result, error);
-        if (ok)
-            printf("saved state: %zu tokens restored, and %zu more give the same bits\n",
-                   result.saved_tokens, result.continued_tokens);
-        unlink(path);
-    }
-    free(path);
+    char path[OS_PATH_SIZE];
+    if (!os_create_temporary("quern-state-", path))
+        return FAIL_FOR_ERRNO(error, "cannot create %s", path);
+    quern_context_options context = context_options_of(settings);
+    struct state_check result;
+    bool ok = check_saved_state(model, &context, path, &result, error);
+    if (ok)
+        printf("saved state: %zu tokens restored, and %zu more give the same bits\n",
+               result.saved_tokens, result.continued_tokens);
+    remove(path);
     return ok;
 }
 
 static enum status run(void *data, quern_error *error) {
-    const struct settings *settings = data;
+    const struct check_settings *settings = data;
     if (settings->limits + settings->bench + settings->device > 1)
         return WRONG_USAGE(error, "--limits, --bench and --device are separate runs");
     if (settings->device && settings->model.source)
@@ -156,5 +149,5 @@ const struct command check_command = {
     .aliases = "save-load-state",
     .summary = "compare this machine's kernels with the reference, and test a model's saved state",
     .options = options,
-    .settings_size = sizeof(struct settings),
+    .settings_size = sizeof(struct check_settings),
     .run = run};

@@ -2,6 +2,8 @@
 #ifndef QUERN_BACKEND_CPU_ARM_LANES_H
 #define QUERN_BACKEND_CPU_ARM_LANES_H
 
+#define VECTOR_REGISTER "w"
+
 #include "backend/cpu/vector/four_lanes.h"
 
 #include <arm_neon.h>
@@ -97,15 +99,6 @@ INLINE int dot_run(int bits) {
 
 INLINE vint dot_multiplier(vint scale) {
     return scale;
-}
-
-INLINE vint pin(vint value) {
-#ifdef __clang__
-    __asm__ volatile("" : "+w"(value));
-#else /* gcc 12 often moves an output to another register */
-    __asm__ volatile("" : : "w"(value));
-#endif
-    return value;
 }
 
 INLINE vword join_top_bits(vword low, vword middle, vword high) {

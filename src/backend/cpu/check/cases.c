@@ -31,7 +31,7 @@ static size_t multiply_one(const struct kernels *kernels, const struct sample *i
     return panels * PANEL_ROWS * blocks * in->type->block_values;
 }
 
-static size_t multiply_band(const struct block_kernels *products, const struct sample *in,
+static size_t multiply_band(const struct block_kernels *matmuls, const struct sample *in,
                             size_t tokens, size_t blocks, float *out) {
     _Alignas(64) float sums[MAX_TILE_TOKENS * BAND_ROWS] = {0};
     struct tile tile = {.weights = in->unpacked,
@@ -39,11 +39,11 @@ static size_t multiply_band(const struct block_kernels *products, const struct s
                         .input_stride = SAMPLE_INPUT_STRIDE,
                         .sums = sums,
                         .prefetch = in->panels};
-    products->unpack(in->type, in->panels, tile.blocks, in->unpacked);
+    matmuls->unpack(in->type, in->panels, tile.blocks, in->unpacked);
     for (size_t token = 0; token < tokens; token += tile.tokens) {
-        tile.tokens = min_size(products->tile_tokens, tokens - token);
+        tile.tokens = min_size(matmuls->tile_tokens, tokens - token);
         tile.inputs = in->inputs + token * SAMPLE_INPUT_STRIDE;
-        products->multiply_tile(in->type, &tile);
+        matmuls->multiply_tile(in->type, &tile);
         memcpy(out + token * BAND_ROWS, sums, tile.tokens * BAND_ROWS * sizeof(float));
     }
     return tokens * BAND_ROWS * tile.blocks * in->type->block_values;
@@ -65,15 +65,15 @@ static size_t multiply_prompt(const struct kernels *kernels, const struct sample
 /* Where there is no such kernel, as in portable C, the tokens go one at a time. */
 static size_t multiply_few(const struct kernels *kernels, const struct sample *in, size_t tokens,
                            float *out) {
-    const struct block_kernels *products = kernels->for_type(in->type);
+    const struct block_kernels *matmuls = kernels->for_type(in->type);
     _Alignas(64) float sums[MAX_FEW_TOKENS * BAND_ROWS];
     size_t blocks = block_count(in, tokens, 8);
-    if (products->multiply_few)
-        products->multiply_few(&(struct tile){in->panels, blocks, in->inputs, SAMPLE_INPUT_STRIDE,
-                                              tokens, .sums = sums});
-    for (size_t t = 0; !products->multiply_few && t < tokens; t++)
-        products->multiply_one(in->type, in->panels, BAND_ROWS / PANEL_ROWS, blocks,
-                               in->inputs + t * SAMPLE_INPUT_STRIDE, sums + t * BAND_ROWS);
+    if (matmuls->multiply_few)
+        matmuls->multiply_few(&(struct tile){in->panels, blocks, in->inputs, SAMPLE_INPUT_STRIDE,
+                                             tokens, sums, NULL, 0});
+    for (size_t t = 0; !matmuls->multiply_few && t < tokens; t++)
+        matmuls->multiply_one(in->type, in->panels, BAND_ROWS / PANEL_ROWS, blocks,
+                              in->inputs + t * SAMPLE_INPUT_STRIDE, sums + t * BAND_ROWS);
     memcpy(out, sums, tokens * BAND_ROWS * sizeof(float));
     return tokens * BAND_ROWS * blocks * in->type->block_values;
 }
@@ -268,25 +268,25 @@ static size_t exp_sum(const struct kernels *kernels, const struct sample *in, si
 }
 
 const struct kernel_case kernel_cases[] = {
-    {"multiply_one", multiply_one, panel_counts, .weights = TAKES_BLOCKS},
-    {"multiply_few", multiply_few, few_tokens, .weights = TAKES_BLOCKS},
-    {"multiply_tile", multiply_tiles, token_counts, .weights = TAKES_BLOCKS},
-    {"multiply_tile, AMX", multiply_prompt, prompt_lengths, TAKES_BLOCKS,
-     .needs_matrix_unit = true},
-    {"multiply_floats", multiply_floats, token_counts, .weights = TAKES_FLOATS},
-    {"multiply_floats, scaled", multiply_scaled, .sizes = token_counts},
-    {"finish", finish, .sizes = token_counts},
-    {"finish, activations", activate, .sizes = whole_groups},
-    {"convolve", convolve, .sizes = whole_groups},
-    {"delta_rule", delta_rule, .sizes = state_sizes},
-    {"quantize_blocks", quantize_blocks, whole_blocks, .writes_bytes = true},
-    {"quantize_superblocks", quantize_superblocks, whole_superblocks, .writes_bytes = true},
-    {"rms_norm", rms_norm, .sizes = lengths},
-    {"layer_norm", layer_norm, .sizes = lengths},
-    {"rotate", rotate, .sizes = lengths},
-    {"scale", scale, .sizes = lengths},
-    {"blend", blend, .sizes = lengths},
-    {"to_f16", to_f16, lengths, .writes_bytes = true},
-    {"maximum", maximum, .sizes = lengths},
-    {"exp_sum", exp_sum, .sizes = lengths},
+    {"multiply_one", multiply_one, panel_counts, TAKES_BLOCKS, 0},
+    {"multiply_few", multiply_few, few_tokens, TAKES_BLOCKS, 0},
+    {"multiply_tile", multiply_tiles, token_counts, TAKES_BLOCKS, 0},
+    {"multiply_tile, AMX", multiply_prompt, prompt_lengths, TAKES_BLOCKS, NEEDS_MATRIX_UNIT},
+    {"multiply_floats", multiply_floats, token_counts, TAKES_FLOATS, 0},
+    {"multiply_floats, scaled", multiply_scaled, token_counts, TAKES_NO_WEIGHTS, 0},
+    {"finish", finish, token_counts, TAKES_NO_WEIGHTS, 0},
+    {"finish, activations", activate, whole_groups, TAKES_NO_WEIGHTS, 0},
+    {"convolve", convolve, whole_groups, TAKES_NO_WEIGHTS, 0},
+    {"delta_rule", delta_rule, state_sizes, TAKES_NO_WEIGHTS, 0},
+    {"quantize_blocks", quantize_blocks, whole_blocks, TAKES_NO_WEIGHTS, WRITES_BYTES},
+    {"quantize_superblocks", quantize_superblocks, whole_superblocks, TAKES_NO_WEIGHTS,
+     WRITES_BYTES},
+    {"rms_norm", rms_norm, lengths, TAKES_NO_WEIGHTS, 0},
+    {"layer_norm", layer_norm, lengths, TAKES_NO_WEIGHTS, 0},
+    {"rotate", rotate, lengths, TAKES_NO_WEIGHTS, 0},
+    {"scale", scale, lengths, TAKES_NO_WEIGHTS, 0},
+    {"blend", blend, lengths, TAKES_NO_WEIGHTS, 0},
+    {"to_f16", to_f16, lengths, TAKES_NO_WEIGHTS, WRITES_BYTES},
+    {"maximum", maximum, lengths, TAKES_NO_WEIGHTS, 0},
+    {"exp_sum", exp_sum, lengths, TAKES_NO_WEIGHTS, 0},
     {0}};

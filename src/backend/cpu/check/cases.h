@@ -38,6 +38,10 @@ struct sample {
 void sample_fill(struct sample *sample, enum pattern pattern, const struct kernels *reference);
 
 enum weights_taken { TAKES_NO_WEIGHTS, TAKES_FLOATS, TAKES_BLOCKS };
+enum {
+    WRITES_BYTES = 1 /* and not floats, so nothing is taken for a NaN */,
+    NEEDS_MATRIX_UNIT = 2
+};
 
 struct kernel_case {
     const char *name;
@@ -46,8 +50,7 @@ struct kernel_case {
     size_t (*run)(const struct kernels *kernels, const struct sample *in, size_t size, float *out);
     const uint16_t *sizes; /* ends with 0; the last size is the one that is timed */
     enum weights_taken weights;
-    bool writes_bytes; /* not floats, so nothing is taken for a NaN */
-    bool needs_matrix_unit;
+    int flags;
 };
 
 /* Ends with {0}. */

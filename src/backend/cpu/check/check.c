@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-struct comparison {
+struct kernel_comparison {
     struct sample sample;
     _Alignas(64) float expected[RESULT_FLOATS], actual[RESULT_FLOATS];
     struct kernels reference;
@@ -25,12 +25,12 @@ static bool same_bits(const void *a, const void *b) {
     return memcmp(a, b, RESULT_FLOATS * sizeof(float)) == 0;
 }
 
-static bool agrees(struct comparison *work, const struct kernel_case *kernel, size_t size) {
+static bool agrees(struct kernel_comparison *work, const struct kernel_case *kernel, size_t size) {
     memcpy(work->expected, work->sample.others, sizeof work->expected);
     memcpy(work->actual, work->sample.others, sizeof work->actual);
     kernel->run(&work->reference, &work->sample, size, work->expected);
     kernel->run(work->kernels, &work->sample, size, work->actual);
-    if (!kernel->writes_bytes && !same_bits(work->expected, work->actual)) {
+    if (!(kernel->flags & WRITES_BYTES) && !same_bits(work->expected, work->actual)) {
         unify_nans(work->expected);
         unify_nans(work->actual);
     }
@@ -38,7 +38,7 @@ static bool agrees(struct comparison *work, const struct kernel_case *kernel, si
 }
 
 /* The best of several short bursts, since an interruption only ever slows one. */
-static double speed_of(struct comparison *work, const struct kernels *kernels,
+static double speed_of(struct kernel_comparison *work, const struct kernels *kernels,
                        const struct kernel_case *kernel, size_t size) {
     enum { BURSTS = 5, CALLS = 8 };
     double best = 0;
@@ -54,8 +54,8 @@ static double speed_of(struct comparison *work, const struct kernels *kernels,
     return best;
 }
 
-static void compare(struct comparison *work, const struct kernel_case *kernel, enum pattern pattern,
-                    bool timed, struct kernel_verdict *verdict) {
+static void compare(struct kernel_comparison *work, const struct kernel_case *kernel,
+                    enum pattern pattern, bool timed, struct kernel_verdict *verdict) {
     const uint16_t *size = kernel->sizes;
     for (; *size; size++, verdict->cases++)
         if (!agrees(work, kernel, *size) && !verdict->difference[0])
@@ -67,7 +67,7 @@ static void compare(struct comparison *work, const struct kernel_case *kernel, e
     }
 }
 
-static size_t unpacked_bytes(const struct comparison *work, const struct weight_type *type) {
+static size_t unpacked_bytes(const struct kernel_comparison *work, const struct weight_type *type) {
     size_t bytes = max_size(work->kernels->for_type(type)->unpacked_block_bytes,
                             kernels_for(work->kernels, type, SIZE_MAX)->unpacked_block_bytes);
     return SAMPLE_COLUMNS / type->block_values *
@@ -75,7 +75,7 @@ static size_t unpacked_bytes(const struct comparison *work, const struct weight_
 }
 
 /* All the kernels that take one type, or none, share its samples. */
-static bool check_type(struct comparison *work, const struct weight_type *type, bool timed,
+static bool check_type(struct kernel_comparison *work, const struct weight_type *type, bool timed,
                        verdict_observer *observer, void *user, quern_error *error) {
     enum weights_taken weights = !type          ? TAKES_NO_WEIGHTS
                                  : type->unpack ? TAKES_BLOCKS
@@ -91,7 +91,7 @@ static bool check_type(struct comparison *work, const struct weight_type *type, 
         sample_fill(&work->sample, pattern, &work->reference);
         for (size_t i = 0; i < count; i++)
             if (kernel_cases[i].weights == weights &&
-                (work->kernels->for_prompts || !kernel_cases[i].needs_matrix_unit))
+                (work->kernels->for_prompts || !(kernel_cases[i].flags & NEEDS_MATRIX_UNIT)))
                 compare(work, &kernel_cases[i], pattern, timed, &verdicts[i]);
     }
     for (size_t i = 0; ok && i < count; i++) {
@@ -107,7 +107,7 @@ static bool check_type(struct comparison *work, const struct weight_type *type, 
 
 bool check_kernels(const struct kernels *kernels, bool timed, verdict_observer *observer,
                    void *user, quern_error *error) {
-    struct comparison *work = pages_alloc(sizeof *work, error);
+    struct kernel_comparison *work = pages_alloc(sizeof *work, error);
     if (!work)
         return false;
     install_scalar(&work->reference);

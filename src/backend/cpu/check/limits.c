@@ -53,7 +53,7 @@ bool measure_limits(const struct kernels *kernels, struct pool *pool, struct mac
     if (!kernels->read_memory || !kernels->integer_peak)
         return FAIL(error, "portable kernels cannot measure the machine's limits");
     size_t tasks = divide_up(min_size(MAX_BYTES, usable_memory() / 2), TASK_BYTES);
-    struct limits_job job = {kernels, .memory = pages_alloc(tasks * TASK_BYTES, error)};
+    struct limits_job job = {.kernels = kernels, .memory = pages_alloc(tasks * TASK_BYTES, error)};
     if (!job.memory)
         return false;
     pool_run(pool, touch_task, &job, tasks);

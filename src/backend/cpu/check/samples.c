@@ -51,7 +51,7 @@ static bool is_moderate(float scale) {
     return fabsf(scale) > 0x1p-10f && fabsf(scale) < 4;
 }
 
-/* With scales of like size, no block's error can hide in the rounding of another's product. */
+/* With scales of like size, no block's error can hide in the rounding of another's term. */
 static void draw_moderate_block(uint64_t *state, const struct weight_type *type, uint8_t *bytes) {
     struct unpacked_block block;
     do {

@@ -5,6 +5,7 @@
 
 #define OWN_INTEGER_CONVERSIONS
 #define CACHE_LINE 256
+#define VECTOR_REGISTER "v"
 
 #include "backend/cpu/vector/four_lanes.h"
 
@@ -130,15 +131,6 @@ INLINE void store_i8(int8_t *bytes, vint values) {
 
 INLINE vword lookup_bytes(const int8_t table[16], vword indices) {
     return pick_bytes(load_words(table), (vbyte)indices);
-}
-
-INLINE vint pin(vint value) {
-#ifdef __clang__
-    __asm__ volatile("" : "+v"(value));
-#else
-    __asm__ volatile("" : : "v"(value));
-#endif
-    return value;
 }
 
 INLINE vword join_top_bits(vword low, vword middle, vword high) {

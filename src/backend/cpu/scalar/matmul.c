@@ -73,9 +73,12 @@ static void multiply_tile(const struct weight_type *type, const struct tile *til
 }
 
 static const struct block_kernels *for_type(const struct weight_type *type) {
-    static const struct block_kernels any_type = {
-        multiply_one,    unpack,         multiply_tile, BAND_ROWS * sizeof(struct unpacked_block),
-        MAX_TILE_TOKENS, .few_tokens = 0};
+    static const struct block_kernels any_type = {.multiply_one = multiply_one,
+                                                  .unpack = unpack,
+                                                  .multiply_tile = multiply_tile,
+                                                  .unpacked_block_bytes =
+                                                      BAND_ROWS * sizeof(struct unpacked_block),
+                                                  .tile_tokens = MAX_TILE_TOKENS};
     (void)type;
     return &any_type;
 }

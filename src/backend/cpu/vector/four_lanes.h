@@ -19,6 +19,16 @@ INLINE vword splat_word(uint32_t value) {
     return (vword){value, value, value, value};
 }
 
+/* VECTOR_REGISTER is the constraint that names one, in the includer's assembly language. */
+INLINE vint pin(vint value) {
+#ifdef __clang__
+    __asm__ volatile("" : "+" VECTOR_REGISTER(value));
+#else /* gcc 12 often moves an output to another register */
+    __asm__ volatile("" : : VECTOR_REGISTER(value));
+#endif
+    return value;
+}
+
 /* clang 14 would see a maximum in such a choice, and lose the sign of zero. */
 INLINE vfloat choose_floats(vint mask, vfloat a, vfloat b) {
 #ifdef __clang__

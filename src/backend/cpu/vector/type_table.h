@@ -23,7 +23,8 @@
     X(super_16_6_bits, 256, 16, .bits = 6, .bias = 32, .is_in_order = true)                        \
     X(super_16_7_bits, 256, 16, .bits = 7, .bias = 64)
 
-#define DEFINE_SHAPE(name, ...) static const struct shape name = {__VA_ARGS__};
+#define DEFINE_SHAPE(name, block, group, ...)                                                      \
+    static const struct shape name = {.block_values = block, .group_values = group, __VA_ARGS__};
 SHAPES(DEFINE_SHAPE)
 
 /* Each type, with its unpacker, its shape, and its block's values and bytes. */

@@ -226,18 +226,23 @@ INLINE void multiply_steps(struct shape shape, struct tile work) {
     }
 }
 
+INLINE struct shape any_bits(int block_values, int group_values, bool has_mins) {
+    return (struct shape){
+        .block_values = block_values, .group_values = group_values, .has_mins = has_mins};
+}
+
 /* Once weights are unpacked, types differ only in their blocks and their minimums. */
 static void amx_multiply_tile(const struct weight_type *type, const struct tile *tile) {
     if (type->block_values == 32 && !type->has_mins)
-        multiply_steps((struct shape){32, 32, .has_mins = false}, *tile);
+        multiply_steps(any_bits(32, 32, false), *tile);
     else if (type->block_values == 32)
-        multiply_steps((struct shape){32, 32, .has_mins = true}, *tile);
+        multiply_steps(any_bits(32, 32, true), *tile);
     else if (!type->has_mins)
-        multiply_steps((struct shape){256, 32, .has_mins = false}, *tile);
+        multiply_steps(any_bits(256, 32, false), *tile);
     else if (type->group_values == 32)
-        multiply_steps((struct shape){256, 32, .has_mins = true}, *tile);
+        multiply_steps(any_bits(256, 32, true), *tile);
     else
-        multiply_steps((struct shape){256, 16, .has_mins = true}, *tile);
+        multiply_steps(any_bits(256, 16, true), *tile);
 }
 
 /* Defines the unpacker's kernel UNPACKER_for_amx, and its table. */

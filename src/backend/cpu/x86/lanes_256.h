@@ -3,41 +3,13 @@
 #define QUERN_BACKEND_CPU_X86_LANES_256_H
 
 #define LANES 8
-#ifndef TILE_TOKENS
 #define TILE_TOKENS 4
-#endif
 #define FLOAT_ACCUMULATORS 12
+#define MM(name) _mm256_##name
+#define MM_INT __m256i
+#define MM_HALF_INT __m128i_u
 
-#include "backend/cpu/vector/types.h"
-#include "backend/cpu/x86/reduce.h"
-
-INLINE vfloat splat(float value) {
-    return _mm256_set1_ps(value);
-}
-
-INLINE vword splat_word(uint32_t value) {
-    return (vword)_mm256_set1_epi32((int)value);
-}
-
-INLINE vfloat fused(vfloat a, vfloat b, vfloat addend) {
-    return _mm256_fmadd_ps(a, b, addend);
-}
-
-INLINE vfloat larger(vfloat a, vfloat b) {
-    return _mm256_max_ps(a, b);
-}
-
-INLINE vfloat smaller(vfloat a, vfloat b) {
-    return _mm256_min_ps(a, b);
-}
-
-INLINE vint larger_int(vint a, vint b) {
-    return (vint)_mm256_max_epi32((__m256i)a, (__m256i)b);
-}
-
-INLINE vint round_to_int(vfloat values) {
-    return (vint)_mm256_cvtps_epi32(values);
-}
+#include "backend/cpu/x86/lanes_common.h"
 
 INLINE vfloat zero_below(vfloat values, vfloat test, vfloat bound) {
     return _mm256_andnot_ps(_mm256_cmp_ps(test, bound, _CMP_LT_OQ), values);
@@ -73,18 +45,6 @@ INLINE vint load_i8(const uint8_t *bytes) {
     return (vint)_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes));
 }
 
-INLINE vword load_u16(const uint8_t *bytes) {
-    return (vword)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)bytes));
-}
-
-INLINE vfloat load_f16(const uint8_t *bytes) {
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)bytes));
-}
-
-INLINE void store_f16(uint8_t *bytes, vfloat values) {
-    _mm_storeu_si128((void *)bytes, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
-}
-
 INLINE void store_i8(int8_t *bytes, vint values) {
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
                                      _mm256_extracti128_si256((__m256i)values, 1));
@@ -106,25 +66,8 @@ INLINE vword lookup_bytes(const int8_t table[16], vword indices) {
         _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)indices);
 }
 
-INLINE vint dot_pairs(vword a, vword b) {
-    return (vint)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-}
-
-INLINE vhalf multiply_byte_pairs(vword unsigned_bytes, vword signed_bytes) {
-    return (vhalf)_mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
-}
-
-INLINE vword byte_magnitudes(vword bytes) {
-    return (vword)_mm256_abs_epi8((__m256i)bytes);
-}
-
 INLINE vword with_signs_of(vword bytes, vword signs) {
     return (vword)_mm256_sign_epi8((__m256i)bytes, (__m256i)signs);
-}
-
-INLINE vint pin(vint value) {
-    __asm__ volatile("" : "+x"(value));
-    return value;
 }
 
 #endif

@@ -5,37 +5,11 @@
 #define LANES 16
 #define TILE_TOKENS 6
 #define FLOAT_ACCUMULATORS 24
+#define MM(name) _mm512_##name
+#define MM_INT __m512i
+#define MM_HALF_INT __m256i_u
 
-#include "backend/cpu/vector/types.h"
-#include "backend/cpu/x86/reduce.h"
-
-INLINE vfloat splat(float value) {
-    return _mm512_set1_ps(value);
-}
-
-INLINE vword splat_word(uint32_t value) {
-    return (vword)_mm512_set1_epi32((int)value);
-}
-
-INLINE vfloat fused(vfloat a, vfloat b, vfloat addend) {
-    return _mm512_fmadd_ps(a, b, addend);
-}
-
-INLINE vfloat larger(vfloat a, vfloat b) {
-    return _mm512_max_ps(a, b);
-}
-
-INLINE vfloat smaller(vfloat a, vfloat b) {
-    return _mm512_min_ps(a, b);
-}
-
-INLINE vint larger_int(vint a, vint b) {
-    return (vint)_mm512_max_epi32((__m512i)a, (__m512i)b);
-}
-
-INLINE vint round_to_int(vfloat values) {
-    return (vint)_mm512_cvtps_epi32(values);
-}
+#include "backend/cpu/x86/lanes_common.h"
 
 INLINE vfloat zero_below(vfloat values, vfloat test, vfloat bound) {
     return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(test, bound, _CMP_NLT_UQ), values);
@@ -64,18 +38,6 @@ INLINE vword load_u8(const uint8_t *bytes) {
 
 INLINE vint load_i8(const uint8_t *bytes) {
     return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)bytes));
-}
-
-INLINE vword load_u16(const uint8_t *bytes) {
-    return (vword)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)bytes));
-}
-
-INLINE vfloat load_f16(const uint8_t *bytes) {
-    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)bytes));
-}
-
-INLINE void store_f16(uint8_t *bytes, vfloat values) {
-    _mm256_storeu_si256((void *)bytes, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 
 INLINE void store_i8(int8_t *bytes, vint values) {
@@ -115,26 +77,9 @@ INLINE vword permute_halves(const uint16_t *table, size_t size, vword indices) {
     return (vword)found[0];
 }
 
-INLINE vint dot_pairs(vword a, vword b) {
-    return (vint)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-}
-
-INLINE vhalf multiply_byte_pairs(vword unsigned_bytes, vword signed_bytes) {
-    return (vhalf)_mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes);
-}
-
-INLINE vword byte_magnitudes(vword bytes) {
-    return (vword)_mm512_abs_epi8((__m512i)bytes);
-}
-
 INLINE vword with_signs_of(vword bytes, vword signs) {
     return (vword)_mm512_mask_sub_epi8((__m512i)bytes, _mm512_movepi8_mask((__m512i)signs),
                                        _mm512_setzero_si512(), (__m512i)bytes);
-}
-
-INLINE vint pin(vint value) {
-    __asm__ volatile("" : "+v"(value));
-    return value;
 }
 
 #endif

@@ -1,9 +1,9 @@
 #include "backend/cpu/x86/processor.h"
 
+#include "os/machine.h"
+#include "os/thread.h"
+
 #include <cpuid.h>
-#include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 static struct x86_processor host;
 
@@ -19,13 +19,11 @@ static void read_host(void) {
 
 /* In a virtual machine, each CPUID is a trip through the hypervisor. */
 struct x86_processor x86_identify(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_host);
+    static os_once once;
+    os_run_once(&once, read_host);
     return host;
 }
 
 bool x86_request_tiles(void) {
-    /* Headers from before Linux 5.16 lack these. */
-    const long request_permission = 0x1023, tile_data = 18;
-    return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+    return os_allows_feature(OS_X86_TILES);
 }

@@ -27,7 +27,8 @@ DEVICE uint32_t saturated_half(float value) {
 }
 
 DEVICE const float *raw_query(const attention_arguments &job, int row, int head) {
-    return row_of(job.queries, row) + head * job.head_size * (job.gated ? 2 : 1);
+    return row_of(job.queries, row) +
+           head * (job.key_plane.channels + (job.gated ? job.value_plane.channels : 0));
 }
 
 /* From a prepared query's quad to its next. */
@@ -36,11 +37,13 @@ DEVICE size_t query_stride(const attention_arguments &job) {
 }
 
 DEVICE quad *prepared_query(const attention_arguments &job, int kv_head, int query) {
-    return reinterpret_cast<quad *>(job.prepared) + query_stride(job) * job.quads * kv_head + query;
+    return reinterpret_cast<quad *>(job.prepared) +
+           query_stride(job) * job.key_plane.quads * kv_head + query;
 }
 
 struct raw_head {
     const float *values, *rotation;
+    int size;
     gpu_norm norm;
     scaling by;
 };
@@ -49,7 +52,7 @@ DEVICE quad rotated_quad(const attention_arguments &job, raw_head head, int inde
     quad out = {};
     UNROLL for (int j = 0; j < 4; j++) {
         int i = 4 * index + j, half = job.rotated / 2;
-        if (i < job.head_size)
+        if (i < head.size)
             out.at[j] = normed(head.values, i, head.norm, head.by);
         if (head.rotation && i < job.rotated) {
             int partner = job.adjacent_pairs ? i ^ 1 : i < half ? i + half : i - half;
@@ -68,10 +71,12 @@ KERNEL(1) prepare_heads(attention_arguments job) {
     int row = work.item / in_row, head = work.item % in_row, group = job.heads / job.kv_heads;
     bool is_query = head < job.heads, is_value = head >= job.heads + job.kv_heads;
     int kv_head = is_query ? head / group : (head - job.heads) % job.kv_heads;
+    gpu_plane plane = is_value ? job.value_plane : job.key_plane;
     raw_head raw = {is_query
                         ? raw_query(job, row, head)
-                        : row_of(is_value ? job.values : job.keys, row) + kv_head * job.head_size,
+                        : row_of(is_value ? job.values : job.keys, row) + kv_head * plane.channels,
                     job.rotated && !is_value ? row_of(job.rope_cos_sin, row) : nullptr,
+                    plane.channels,
                     is_query   ? job.query_norm
                     : is_value ? job.value_norm
                                : job.key_norm,
@@ -79,16 +84,17 @@ KERNEL(1) prepare_heads(attention_arguments job) {
     int segment = (int)job.row_segments[row];
     int position = job.segments[segment].position + row - job.segments[segment].first_row;
     uint8_t *cached = cached_head(job, segment, position / PAGE, kv_head);
-    gpu_plane plane = is_value ? job.value_plane : job.key_plane;
-    raw.by = measure<TEAM>(raw.values, job.head_size, raw.norm);
+    raw.by = measure<TEAM>(raw.values, raw.size, raw.norm);
 
-    for (int index = work.lane; index - work.lane < job.quads; index += TEAM) {
+    /* The teams of a warp shuffle together, so each goes round as often as the widest. */
+    int quads = max_of(job.key_plane.quads, job.value_plane.quads);
+    for (int index = work.lane; index - work.lane < quads; index += TEAM) {
         quad four = rotated_quad(job, raw, index);
         float scale = 0;
         uint32_t bytes = 0;
         if (job.key_plane.type == TYPE_Q8_0 || job.value_plane.type == TYPE_Q8_0)
             scale = round_chunk<1>(&four, &bytes);
-        if (work.is_spare || index >= job.quads)
+        if (work.is_spare || index >= plane.quads)
             continue;
         uint8_t *to = cached + quad_offset(plane, position % PAGE, index);
         if (is_query) {
@@ -186,10 +192,10 @@ DEVICE void score_page(const attention_arguments &job, const quad *queries, page
         with_reader(job.key_plane.type, [&](auto reader) INLINED {
             quad next = reader.read(page.head, job.key_plane, slot, 0);
             UNROLL_BY(QUERIES == FEW_QUERIES ? 8 : 1)
-            for (int index = 0; index < job.quads; index++) {
+            for (int index = 0; index < job.key_plane.quads; index++) {
                 quad key = next;
-                next =
-                    reader.read(page.head, job.key_plane, slot, min_of(index + 1, job.quads - 1));
+                next = reader.read(page.head, job.key_plane, slot,
+                                   min_of(index + 1, job.key_plane.quads - 1));
                 UNROLL for (int i = 0; i < OWN; i++) {
                     quad query = (queries + index * stride)[i];
                     UNROLL for (int j = 0; j < 4; j++) {
@@ -244,12 +250,12 @@ template <int QUERIES> DEVICE void soften_page(attention_memory<QUERIES> &memory
 /* Divides by the sum, to which a sink adds as a position whose value is zero. */
 DEVICE void write_result(const attention_arguments &job, int row, int head, int channel,
                          float value, float maximum, float sum) {
-    if (channel >= job.head_size)
+    if (channel >= job.value_plane.channels)
         return;
     value /= sum + (job.sinks ? expf(job.sinks[head] - maximum) : 0);
     if (job.gated)
-        value *= sigmoid(raw_query(job, row, head)[job.head_size + channel]);
-    row_of(job.out, row)[head * job.head_size + channel] = value;
+        value *= sigmoid(raw_query(job, row, head)[job.key_plane.channels + channel]);
+    row_of(job.out, row)[head * job.value_plane.channels + channel] = value;
 }
 
 DEVICE void write_quad(const attention_arguments &job, int split, int index, quad values,
@@ -262,7 +268,7 @@ DEVICE void write_quad(const attention_arguments &job, int split, int index, qua
         return;
     }
     size_t result = ((size_t)row * job.heads + head) * job.splits + split;
-    store_quad(job.split_values + (result * job.quads + index) * 4, values);
+    store_quad(job.split_values + (result * job.value_plane.quads + index) * 4, values);
     if (index == 0) {
         job.split_totals[2 * result] = query.maximum;
         job.split_totals[2 * result + 1] = query.sum;
@@ -293,7 +299,7 @@ template <int QUERIES> KERNEL(2) attend(attention_arguments job) {
                      visible(job, segment, (span.first + span.count - 1) / group).end};
     int split = (int)blockIdx.z % job.splits, first = thread_index() / SLICE_QUADS * OWN;
     int index = (int)blockIdx.z / job.splits * SLICE_QUADS + thread_index() % SLICE_QUADS;
-    bool has_values = index < job.quads && first < span.count;
+    bool has_values = index < job.value_plane.quads && first < span.count;
     const quad *queries = prepared_query(job, kv_head, segment.first_row * group + span.first);
     const query_state *own = memory.queries + first;
     quad sums[OWN] = {};
@@ -340,8 +346,9 @@ KERNEL(1) merge_splits(attention_arguments job) {
     int row = (int)blockIdx.x, head = (int)blockIdx.y;
     size_t first = ((size_t)row * job.heads + head) * job.splits;
     const float *totals = job.split_totals + 2 * first;
-    const float *values = job.split_values + first * job.quads * 4;
-    for (int channel = thread_index(); channel < job.head_size; channel += BLOCK_THREADS) {
+    const float *values = job.split_values + first * job.value_plane.quads * 4;
+    for (int channel = thread_index(); channel < job.value_plane.channels;
+         channel += BLOCK_THREADS) {
         float maximum = NO_SCORE, sum = 0, value = 0;
         UNROLL_BY(16) for (int split = 0; split < job.splits; split++) {
             maximum = fmaxf(maximum, totals[2 * split]);
@@ -349,7 +356,7 @@ KERNEL(1) merge_splits(attention_arguments job) {
         UNROLL_BY(16) for (int split = 0; split < job.splits; split++) {
             float share = expf(totals[2 * split] - maximum);
             sum += share * totals[2 * split + 1];
-            value += share * values[split * job.quads * 4 + channel];
+            value += share * values[split * job.value_plane.quads * 4 + channel];
         }
         write_result(job, row, head, channel, value, maximum, sum);
     }

@@ -117,12 +117,12 @@ DEVICE void write_runs(const gpu_assignments &assignments, int expert, int start
         runs[i] = {expert, start + i * size, max_of(min_of(end - start - i * size, size), 0)};
 }
 
-/* A block for each expert, in which each thread takes a consecutive piece of the assignments. */
+/* A block for each expert, in which each thread takes a consecutive share of the assignments. */
 KERNEL(1) sort_assignments(gpu_assignments assignments) {
     typedef int of_threads[BLOCK_THREADS];
     SHARED(of_threads, counts);
-    int piece = (assignments.count + BLOCK_THREADS - 1) / BLOCK_THREADS, lower = 0, own = 0;
-    int first = thread_index() * piece, end = min_of(first + piece, assignments.count);
+    int share = (assignments.count + BLOCK_THREADS - 1) / BLOCK_THREADS, lower = 0, own = 0;
+    int first = thread_index() * share, end = min_of(first + share, assignments.count);
     for (int i = first; i < end; i++) {
         lower += assignments.experts[i] < blockIdx.x;
         own += assignments.experts[i] == blockIdx.x;

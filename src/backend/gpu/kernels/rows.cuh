@@ -28,14 +28,14 @@ KERNEL(1) embed(embed_arguments job) {
     }
 }
 
-/* The grid is rows by pieces. */
+/* The grid is rows by the parts that are normalised apart. */
 KERNEL(1) norm_add_rows(norm_add_arguments job) {
-    int row = (int)blockIdx.x, first = (int)blockIdx.y * job.piece;
+    int row = (int)blockIdx.x, first = (int)blockIdx.y * job.norm_width;
     const float *in = row_of(job.in, row) + first;
     float *out = row_of(job.out, row) + first;
     float gate = job.gates.data ? sigmoid(*row_of(job.gates, row)) : 1;
-    scaling by = measure<BLOCK_THREADS>(in, job.piece, job.norm);
-    for (int i = thread_index(); i < job.piece; i += BLOCK_THREADS)
+    scaling by = measure<BLOCK_THREADS>(in, job.norm_width, job.norm);
+    for (int i = thread_index(); i < job.norm_width; i += BLOCK_THREADS)
         out[i] = (normed(in, i, job.norm, by) * gate + (job.add ? out[i] : 0)) * job.scale;
 }
 

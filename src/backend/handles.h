@@ -1,0 +1,71 @@
+/* What lies behind backend.h's opaque handles, for back ends alone. A back end's own struct may
+ * start with one of these, so that each converts to the other. */
+#ifndef QUERN_BACKEND_HANDLES_H
+#define QUERN_BACKEND_HANDLES_H
+
+#include "backend/backend.h"
+#include "base/memory.h"
+
+/* The type of a function in struct backend, to declare a back end's own with. */
+#define OPERATION(name) __typeof__(*((struct backend *)0)->name)
+
+/* For an operation that a back end has no need of. */
+static inline bool nothing_to_do(struct backend *backend, quern_error *error) {
+    (void)backend, (void)error;
+    return true;
+}
+
+struct matrix {
+    const struct weight_type *type;
+    size_t rows, columns, row_bytes; /* of each expert */
+};
+
+static inline struct matrix matrix_for(const struct tensor *tensor) {
+    return (struct matrix){tensor->type, tensor->shape[1], tensor->shape[0],
+                           tensor_row_bytes(tensor)};
+}
+
+struct rows {
+    float *data; /* in the back end's memory */
+    size_t count, width, stride;
+};
+
+/* Where a head's keys, or its values, lie among its bytes in a page. A position's numbers are cut
+ * into groups of neighbouring channels. Q8_0's F16 scales are apart, as [block][position]. */
+struct kv_plane {
+    const struct weight_type *type;
+    size_t channels, padded_channels;
+    size_t numbers, scales; /* offsets */
+    size_t number_bytes, group_bytes, position_stride, group_stride;
+};
+
+/* A head holds its keys as [group][position], and then its values as [position][channel]. */
+struct kv_cache {
+    struct backend *backend;
+    struct kv_layout layout;
+    struct kv_plane keys, values;
+    size_t head_bytes, page_bytes, layer_stride, head_stride;
+    uint8_t **pages; /* in the back end's memory; NULL for one that has none */
+    size_t page_count, page_capacity;
+    uint8_t *staging; /* a page on the host, if the others are not */
+};
+
+/* What suits a back end's attention kernels. */
+struct kv_arrangement {
+    size_t group_channels, value_padding;
+    bool heads_first; /* a page is [head][layer], and not [layer][head] */
+};
+
+struct kv_cache *kv_cache_create(struct backend *backend, const struct kv_layout *layout,
+                                 struct kv_arrangement arrangement, quern_error *error);
+void kv_cache_destroy(struct kv_cache *cache);
+/* Lengthens the table of pages to reach this one. */
+bool kv_cache_list_page(struct kv_cache *cache, uint32_t page, quern_error *error);
+/* Stores one head's key or value, which is already in the plane's type. */
+void kv_plane_store(const struct kv_plane *plane, uint8_t *head, size_t slot,
+                    const uint8_t *encoded);
+/* As the operations, but with the staging page in place of `page` if there is one. */
+void kv_page_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
+void kv_page_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
+
+#endif

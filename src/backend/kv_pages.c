@@ -1,0 +1,128 @@
+/* Lays out a KV cache's pages, for any back end, and converts them to and from canonical form. */
+#include "backend/handles.h"
+
+#define Q8_VALUES ((size_t)32)
+#define Q8_SCALE_BYTES ((size_t)2)
+
+/* Adds a plane to the end of a head. The caller sets its strides. */
+static struct kv_plane add_plane(struct kv_cache *cache, const struct weight_type *type,
+                                 size_t channels, size_t padding, size_t group_channels) {
+    struct kv_plane plane = {.type = type,
+                             .channels = channels,
+                             .padded_channels = round_up(channels, padding),
+                             .numbers = cache->head_bytes,
+                             .number_bytes = type->id == TYPE_Q8_0 ? 1 : type->block_bytes};
+    plane.group_bytes = group_channels * plane.number_bytes;
+    plane.scales = plane.numbers + PAGE_POSITIONS * plane.padded_channels * plane.number_bytes;
+    cache->head_bytes += PAGE_POSITIONS * type_bytes(type, plane.padded_channels);
+    return plane;
+}
+
+struct kv_cache *kv_cache_create(struct backend *backend, const struct kv_layout *layout,
+                                 struct kv_arrangement arrangement, quern_error *error) {
+    struct kv_cache *cache = mem_alloc(1, sizeof *cache, error);
+    if (!cache)
+        return NULL;
+    size_t group = arrangement.group_channels;
+    *cache = (struct kv_cache){.backend = backend, .layout = *layout};
+    cache->keys = add_plane(cache, layout->key_type, layout->key_size, group, group);
+    cache->keys.position_stride = cache->keys.group_bytes;
+    cache->keys.group_stride = PAGE_POSITIONS * cache->keys.group_bytes;
+    cache->values =
+        add_plane(cache, layout->value_type, layout->value_size, arrangement.value_padding, group);
+    cache->values.position_stride = cache->values.padded_channels * cache->values.number_bytes;
+    cache->values.group_stride = cache->values.group_bytes;
+    cache->page_bytes = layout->layers * layout->kv_heads * cache->head_bytes;
+    cache->layer_stride = (arrangement.heads_first ? 1 : layout->kv_heads) * cache->head_bytes;
+    cache->head_stride = (arrangement.heads_first ? layout->layers : 1) * cache->head_bytes;
+    return cache;
+}
+
+void kv_cache_destroy(struct kv_cache *cache) {
+    if (!cache)
+        return;
+    for (uint32_t page = 0; page < cache->page_count; page++)
+        if (cache->pages[page])
+            cache->backend->kv_cache_free_page(cache, page);
+    pages_free(cache->staging, cache->page_bytes);
+    free((void *)cache->pages);
+    free(cache);
+}
+
+bool kv_cache_list_page(struct kv_cache *cache, uint32_t page, quern_error *error) {
+    if (!mem_reserve((void *)&cache->pages, &cache->page_capacity, (size_t)page + 1,
+                     sizeof *cache->pages, error))
+        return false;
+    while (cache->page_count <= page)
+        cache->pages[cache->page_count++] = NULL;
+    return true;
+}
+
+/* Copies `size` bytes, in groups, between two strides. Constant sizes make each copy one move. */
+static void copy_groups(uint8_t *to, size_t to_stride, const uint8_t *from, size_t from_stride,
+                        size_t size, size_t group) {
+    if (to_stride == group && from_stride == group)
+        memcpy(to, from, size);
+    else if (group == 1)
+        for (size_t i = 0; i < size; i++)
+            to[i * to_stride] = from[i * from_stride];
+    else if (group == 2)
+        for (size_t i = 0; i < size / 2; i++)
+            memcpy(to + i * to_stride, from + i * from_stride, 2);
+    else if (group == 4)
+        for (size_t i = 0; i < size / 4; i++)
+            memcpy(to + i * to_stride, from + i * from_stride, 4);
+    else
+        for (size_t i = 0; i * group < size; i++)
+            memcpy(to + i * to_stride, from + i * from_stride, min_size(group, size - i * group));
+}
+
+/* Stores an encoded key or value in its plane, or else loads it from there. */
+static inline void move_head(const struct kv_plane *plane, uint8_t *head, size_t slot,
+                             uint8_t *encoded, bool stores) {
+    bool scaled = plane->type->id == TYPE_Q8_0;
+    size_t run = scaled ? Q8_VALUES : plane->channels, size = run * plane->number_bytes;
+    size_t group = plane->group_bytes, stride = plane->group_stride;
+    uint8_t *numbers = head + plane->numbers + slot * plane->position_stride;
+    for (size_t done = 0; done < plane->channels; done += run, encoded += size) {
+        if (scaled) {
+            uint8_t *scale =
+                head + plane->scales + (done / run * PAGE_POSITIONS + slot) * Q8_SCALE_BYTES;
+            memcpy(stores ? scale : encoded, stores ? encoded : scale, Q8_SCALE_BYTES);
+            encoded += Q8_SCALE_BYTES;
+        }
+        uint8_t *first = numbers + done / group * stride;
+        if (stores)
+            copy_groups(first, stride, encoded, group, size, group);
+        else
+            copy_groups(encoded, group, first, stride, size, group);
+    }
+}
+
+void kv_plane_store(const struct kv_plane *plane, uint8_t *head, size_t slot,
+                    const uint8_t *encoded) {
+    move_head(plane, head, slot, (uint8_t *)encoded, true);
+}
+
+static void move_page(const struct kv_cache *cache, uint32_t number, size_t count, uint8_t *bytes,
+                      bool stores) {
+    uint8_t *page = cache->staging ? cache->staging : cache->pages[number];
+    size_t heads = cache->layout.kv_heads;
+    for (size_t slot = 0; slot < count; slot++) {
+        for (size_t n = 0; n < cache->layout.layers * heads; n++) {
+            uint8_t *head = page + n / heads * cache->layer_stride + n % heads * cache->head_stride;
+            move_head(&cache->keys, head, slot, bytes, stores);
+            bytes += type_bytes(cache->keys.type, cache->keys.channels);
+            move_head(&cache->values, head, slot, bytes, stores);
+            bytes += type_bytes(cache->values.type, cache->values.channels);
+        }
+    }
+}
+
+void kv_page_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes) {
+    move_page(cache, page, count, bytes, false);
+}
+
+void kv_page_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes) {
+    move_page(cache, page, count, (uint8_t *)bytes, true);
+}
