@@ -77,7 +77,7 @@ static struct rows *rows_of(struct backend *backend, float (*values)[MAX_WIDTH],
                             size_t width) {
     struct rows *rows = backend->rows_new(backend, count, width, &error);
     assert_ok(rows);
-    for (size_t row = 0; values && row < count; row++)
+    for (size_t row = 0; row < count; row++)
         backend->rows_write(rows, row, values[row]);
     return rows;
 }
@@ -88,7 +88,7 @@ static void attend(struct backend *backend, const struct layer *layer, struct in
         rows_of(backend, in->queries + first, count, layer->heads * query_size(layer)),
         rows_of(backend, in->keys + first, count, layer->kv_heads * layer->key_size),
         rows_of(backend, in->values + first, count, layer->kv_heads * layer->value_size),
-        rows_of(backend, NULL, count, layer->heads * layer->value_size)};
+        rows_of(backend, in->values, count, layer->heads * layer->value_size)};
     backend->attend(backend, &(struct attention){.queries = rows[0],
                                                  .keys = rows[1],
                                                  .values = rows[2],

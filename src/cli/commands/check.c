@@ -16,12 +16,13 @@ struct check_settings {
 };
 
 static const struct option options[] = {
-    {"--bench", NULL, "time each kernel too", FIELD(struct check_settings, bench)},
-    {"--limits", NULL, "only measure the read bandwidth and the integer peak, with -t threads",
+    {OPTION("--bench", NULL, "time each kernel too"), FIELD(struct check_settings, bench)},
+    {OPTION("--limits", NULL,
+            "only measure the read bandwidth and the integer peak, with -t threads"),
      FIELD(struct check_settings, limits)},
-    {"--device", NULL, "only compare each GPU's operations with the CPU's; -dev names one",
+    {OPTION("--device", NULL, "only compare each GPU's operations with the CPU's; -dev names one"),
      FIELD(struct check_settings, device)},
-    {"-p --prompt -f --file", "TEXT", .instead = "the state is tested on tokens of its own"},
+    {INSTEAD("-p --prompt -f --file", "TEXT", "the state is tested on tokens of its own")},
     {GROUP(model_options, struct check_settings, model), .optional = true},
     {GROUP(context_options, struct check_settings, context)},
     {.group = idle_options},
