@@ -63,7 +63,9 @@ const struct option sampling_options[] = {
     {OPTION("--repeat-last-n", "N",
             "how many of the latest tokens are penalised; -1 for all (default the model's, or 64)"),
      OVERRIDE(override_count, penalty_window), .min = -1},
-    {OPTION("--repeat-penalty", "X", "divide their logits by X (default the model's, or 1)"),
+    {OPTION("--repeat-penalty", "X",
+            "divide their positive logits by X, and multiply the negative ones (default the "
+            "model's, or 1)"),
      OVERRIDE(override_real, repeat_penalty), .variables = "REPEAT_PENALTY"},
     {OPTION("--presence-penalty", "X", "subtract X from their logits (default the model's, or 0)"),
      OVERRIDE(override_real, presence_penalty), .min = -FLT_MAX, .variables = "PRESENCE_PENALTY"},
