@@ -17,7 +17,6 @@ struct server_options {
     int32_t max_requests;   /* running and waiting */
     int32_t timeout_seconds;
     int32_t ping_seconds;
-    int64_t seed;      /* -1 for a new one each time */
     int32_t normalize; /* of embeddings, as --embd-normalize */
     bool truncates;    /* a text to embed or rank that is too long */
     bool reuses_prefixes, has_page, has_slots, has_metrics;

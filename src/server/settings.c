@@ -96,8 +96,8 @@ static void read_sampling(struct generation *generation) {
     sampling->penalty_window = count_field(exchange, "repeat_last_n", sampling->penalty_window);
     sampling->ignore_eos = flag_field(exchange, body, "ignore_eos", sampling->ignore_eos);
     int64_t seed =
-        integer_field(exchange, body, "seed", INT64_MIN, INT64_MAX, exchange->options->seed);
-    sampling->seed = (uint64_t)resolve_seed(seed);
+        integer_field(exchange, body, "seed", INT64_MIN, INT64_MAX, (int64_t)sampling->seed);
+    sampling->seed = resolve_seed((uint64_t)seed);
     if (any_field(body, "logit_bias"))
         read_biases(generation, any_field(body, "logit_bias"));
     read_sampler_chain(generation);

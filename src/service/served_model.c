@@ -86,8 +86,8 @@ void prompt_release(quern_prompt *prompt) {
     quern_free(prompt->tokens);
 }
 
-int64_t resolve_seed(int64_t seed) {
-    if (seed != -1 && seed != UINT32_MAX)
+uint64_t resolve_seed(uint64_t seed) {
+    if (seed != UINT64_MAX && seed != UINT32_MAX)
         return seed;
     uint32_t drawn;
     os_random(&drawn, sizeof drawn);

@@ -7,10 +7,10 @@
 
 /* What a request gets where it does not choose. All that it points to is the served model's. */
 struct generation_defaults {
-    quern_sampler_options sampling;
-    int32_t max_tokens;        /* negative for no limit */
-    char *template;            /* for quern_chat_new; may be NULL */
-    char *variables;           /* for that template, as a JSON object */
+    quern_sampler_options sampling; /* whose seed may ask for a random one */
+    int32_t max_tokens;             /* negative for no limit */
+    char *template;                 /* for quern_chat_new; may be NULL */
+    char *variables;                /* for that template, as a JSON object */
     quern_reply_options reply; /* the stop strings, the grammar, and what becomes of reasoning */
     bool stops_thinking;       /* even if the template cannot */
 };
@@ -54,7 +54,7 @@ bool served_model_tokenize(const struct served_model *served, const char *text, 
 void prompt_release(quern_prompt *prompt);
 
 /* As in llama.cpp, -1 and UINT32_MAX ask for a random seed. */
-int64_t resolve_seed(int64_t seed);
+uint64_t resolve_seed(uint64_t seed);
 
 /* As quern_model_open, but refuses a model that predicts no tokens. */
 quern_model *language_model_open(const char *source, const quern_model_options *options,

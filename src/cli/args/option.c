@@ -90,11 +90,6 @@ bool add_text(const struct option *option, const char *text, void *field, quern_
     return true;
 }
 
-bool option_ignore(const struct option *option, const char *text, void *field, quern_error *error) {
-    (void)option, (void)text, (void)field, (void)error;
-    return true;
-}
-
 bool option_refuse(const struct option *option, const char *text, void *field, quern_error *error) {
     (void)option, (void)text, (void)field;
     return FAIL(error, "Quern lacks this feature of llama.cpp");

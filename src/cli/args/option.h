@@ -28,9 +28,9 @@ struct option {
     /* What the value is called, or NULL for none. "a|b" allows only those words, and
      * "[on|off|auto]" is a value that may be left out. */
     const char *value;
-    const char *help; /* NULL leaves the option out of the help */
-    option_setter *set;
-    size_t offset; /* of the field in the settings */
+    const char *help;   /* NULL leaves the option out of the help */
+    option_setter *set; /* NULL ignores it */
+    size_t offset;      /* of the field in the settings */
     const char *initial;
     const char *negations; /* names that turn it off */
     const char *variables; /* in the environment, without their prefix LLAMA_ARG_ */
@@ -48,14 +48,14 @@ struct option {
 option_setter set_bool, set_toggle, set_int32, set_int64, set_float, set_text, add_text;
 /* For a uint64_t, from a size such as 500M. */
 option_setter set_bytes;
-/* For options of llama.cpp that cannot change our result, and for those that we lack and need. */
-option_setter option_ignore, option_refuse;
+/* For options of llama.cpp that we lack and need. */
+option_setter option_refuse;
 
 /* Each starts a row: of an option in the help, or of one of llama.cpp's that is ignored, refused,
  * or answered with a warning of what is done instead. */
 #define OPTION(its_names, its_value, text)                                                         \
     .names = (its_names), .value = (its_value), .help = (text)
-#define IGNORED(its_names, its_value) OPTION(its_names, its_value, NULL), .set = option_ignore
+#define IGNORED(its_names, its_value) OPTION(its_names, its_value, NULL)
 #define REFUSED(its_names, its_value) OPTION(its_names, its_value, NULL), .set = option_refuse
 #define INSTEAD(its_names, its_value, text) OPTION(its_names, its_value, NULL), .instead = (text)
 

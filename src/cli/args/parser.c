@@ -80,8 +80,8 @@ static bool value_is_optional(const struct option *option) {
 
 static bool assign(const struct option_parser *parser, const struct option *option,
                    const char *name, const char *text, quern_error *error) {
-    if (option->instead) {
-        if (!turns_feature_off(option, text))
+    if (!option->set) {
+        if (option->instead && !turns_feature_off(option, text))
             print_warning("%s is ignored: %s", name, option->instead);
         return true;
     }

@@ -75,7 +75,7 @@ struct run_texts {
 
 /* Files are read before the model is loaded, so that a wrong path fails at once. */
 static bool read_texts(struct run_settings *settings, struct run_texts *texts, quern_error *error) {
-    settings->system.escape = settings->prompt.escape;
+    settings->system.escape = settings->generator.serving.escape = settings->prompt.escape;
     texts->is_piped = os_input_is_piped();
     return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
            read_prompt(&settings->system, false, &texts->system, error);
@@ -153,8 +153,7 @@ static enum status run(void *argument, quern_error *error) {
         return STATUS_USAGE;
     struct run_texts texts = {0};
     struct generator generator = {.settings = &settings->generator};
-    bool ok = read_texts(settings, &texts, error) &&
-              generator_open(&generator, settings->prompt.escape, error) &&
+    bool ok = read_texts(settings, &texts, error) && generator_open(&generator, error) &&
               talk(&generator, settings, &texts, error);
     generator_close(&generator);
     buffer_free(&texts.prompt);

@@ -17,7 +17,7 @@ struct serve_settings {
     struct text_list keys;
     const char *name, *key_file, *pooling;
     int32_t queue;
-    bool embeddings, reranking, verbose, escape;
+    bool embeddings, reranking, verbose;
 };
 
 #define SETTING(field) FIELD(struct serve_settings, field)
@@ -79,12 +79,10 @@ static const struct option options[] = {
     {OPTION("-r --reverse-prompt", "TEXT",
             "a stop string where a request sets none; may be repeated"),
      SETTING(serving.stops)},
-    {OPTION("-e --escape", NULL, "expand \\n and its like in -r"), SETTING(escape),
+    {OPTION("-e --escape", NULL, "expand \\n and its like in -r"), SETTING(serving.escape),
      .negations = "--no-escape", .initial = "on"},
     {OPTION("-sp --special", NULL, "leave control tokens in replies"),
      SETTING(serving.show_control_tokens)},
-    /* Ahead of the sampling options' row, so that -1 is drawn anew for each request. */
-    {OPTION("-s --seed", "N", NULL), SETTING(server.seed), .initial = "-1", .min = -1},
     {GROUP(chat_options, struct serve_settings, serving.chat)},
     {GROUP(grammar_options, struct serve_settings, serving.grammar)},
     {GROUP(model_options, struct serve_settings, serving.model)},
@@ -189,7 +187,7 @@ static enum status run(void *parsed, quern_error *error) {
     struct server *server = NULL;
     bool ok = read_api_keys(&settings->keys, settings->key_file, &keys, error);
     settings->server.api_keys = keys.data;
-    ok = ok && read_defaults(&settings->serving, settings->escape, &served.defaults, error) &&
+    ok = ok && read_defaults(&settings->serving, &served.defaults, error) &&
          (server = server_start(&settings->server, error)) &&
          open_service(settings, &served, error);
     if (ok)

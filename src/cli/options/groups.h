@@ -35,7 +35,7 @@ static inline quern_model *open_model(const struct source_settings *settings, qu
 /* The same, but refuses a model that predicts no tokens. */
 quern_model *open_language_model(const struct source_settings *settings, quern_error *error);
 
-/* For an int32_t. Stores 0 for -1, since both mean every core. */
+/* For an int32_t. Both -1 and 0 mean every core. */
 option_setter set_threads;
 /* For an int32_t, from a number, "all" or "auto". */
 option_setter set_gpu_layers;

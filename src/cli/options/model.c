@@ -51,11 +51,7 @@ const struct option tokenizer_options[] = {
 
 bool set_threads(const struct option *option, const char *text, void *field, quern_error *error) {
     (void)option;
-    int64_t threads;
-    if (!parse_integer(text, -1, POOL_MAX_THREADS, &threads, error))
-        return false;
-    *(int32_t *)field = threads < 0 ? 0 : (int32_t)threads;
-    return true;
+    return set_int32(&(struct option){.min = -1, .max = POOL_MAX_THREADS}, text, field, error);
 }
 
 bool set_mix(const struct option *option, const char *text, void *field, quern_error *error) {

@@ -20,15 +20,6 @@ static bool parse_bias(const char *text, quern_logit_bias *bias, quern_error *er
     return true;
 }
 
-static bool set_seed(const struct option *option, const char *text, void *field,
-                     quern_error *error) {
-    int64_t *seed = field;
-    if (!set_int64(option, text, seed, error))
-        return false;
-    *seed = resolve_seed(*seed);
-    return true;
-}
-
 static bool override_real(const struct option *option, const char *text, void *field,
                           quern_error *error) {
     struct sampling_number *number = field;
@@ -47,7 +38,7 @@ static bool override_count(const struct option *option, const char *text, void *
 
 const struct option sampling_options[] = {
     {OPTION("-s --seed", "N", "the same seed gives the same text; -1 for a random one"),
-     FIELD_SET_BY(set_seed, struct sampling_settings, seed), .initial = "-1", .min = -1},
+     SAMPLING(seed), .initial = "-1", .min = -1},
     {OPTION("--temp --temperature", "X",
             "0 always takes the likeliest token (default the model's, or 0.8)"),
      OVERRIDE(override_real, temperature), .min = -FLT_MAX, .variables = "TEMPERATURE"},

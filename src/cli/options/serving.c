@@ -17,8 +17,8 @@ static bool read_stops(const struct text_list *texts, bool escape, quern_reply_o
     return ok;
 }
 
-bool read_defaults(const struct serving_settings *settings, bool escape,
-                   struct generation_defaults *defaults, quern_error *error) {
+bool read_defaults(const struct serving_settings *settings, struct generation_defaults *defaults,
+                   quern_error *error) {
     defaults->max_tokens = settings->max_tokens;
     defaults->reply.show_control_tokens = settings->show_control_tokens;
     struct buffer gbnf = {0};
@@ -26,7 +26,7 @@ bool read_defaults(const struct serving_settings *settings, bool escape,
     if (!gbnf.size)
         buffer_free(&gbnf);
     defaults->reply.grammar = gbnf.data;
-    return ok && read_stops(&settings->stops, escape, &defaults->reply, error) &&
+    return ok && read_stops(&settings->stops, settings->escape, &defaults->reply, error) &&
            read_chat_defaults(&settings->chat, defaults, error);
 }
 

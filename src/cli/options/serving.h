@@ -40,13 +40,12 @@ struct serving_settings {
     struct grammar_settings grammar;
     struct text_list stops;
     int32_t max_tokens;
-    bool show_control_tokens;
+    bool show_control_tokens, escape; /* the second is for the stop strings */
 };
 
-/* Reads the files that the settings name, so that a wrong path fails before a model is loaded.
- * `escape` is whether stop strings may hold escapes. */
-bool read_defaults(const struct serving_settings *settings, bool escape,
-                   struct generation_defaults *defaults, quern_error *error);
+/* Reads the files that the settings name, so that a wrong path fails before a model is loaded. */
+bool read_defaults(const struct serving_settings *settings, struct generation_defaults *defaults,
+                   quern_error *error);
 /* Loads the models, and completes and checks the defaults. */
 bool open_served_model(const struct serving_settings *settings, bool must_generate,
                        struct served_model *served, quern_error *error);

@@ -88,8 +88,7 @@ bool embedding_output_add(struct embedding_output *output, float *rows, size_t c
     for (float *row = rows; row < rows + count * width; row += width, output->printed++) {
         if (has_cosines(output))
             normalize(row, width, 2, output->directions + output->printed * width);
-        if (output->normalize != NORMALIZE_NONE)
-            normalize(row, width, output->normalize, row);
+        normalize(row, width, output->normalize, row);
         print_row(output, row);
     }
     return true;

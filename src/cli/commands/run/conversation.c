@@ -16,22 +16,15 @@ static size_t message_count(const struct conversation *chat) {
     return json_object_array_length(chat->messages);
 }
 
+/* `reasoning` may be NULL. */
 static bool remember(struct conversation *chat, const char *role, const char *text,
-                     quern_error *error) {
+                     const char *reasoning, quern_error *error) {
     json_object *message = json_object_new_object();
     return json_add(chat->messages, NULL, message, error) &&
            json_add(message, "role", json_object_new_string(role), error) &&
-           json_add(message, "content", json_object_new_string(text), error);
-}
-
-static bool remember_answer(struct conversation *chat, quern_error *error) {
-    const struct generator *generator = chat->generator;
-    if (!remember(chat, "assistant", generator->content.data, error))
-        return false;
-    json_object *message = json_object_array_get_idx(chat->messages, message_count(chat) - 1);
-    return !generator->reasoning.size ||
-           json_add(message, "reasoning_content", json_object_new_string(generator->reasoning.data),
-                    error);
+           json_add(message, "content", json_object_new_string(text), error) &&
+           (!reasoning ||
+            json_add(message, "reasoning_content", json_object_new_string(reasoning), error));
 }
 
 static void forget_after(struct conversation *chat, size_t count) {
@@ -42,7 +35,7 @@ static void forget_after(struct conversation *chat, size_t count) {
 static bool ask(struct conversation *chat, const char *message, quern_prompt *prompt,
                 size_t *checkpoint, quern_error *error) {
     const struct served_model *served = &chat->generator->served;
-    if (!remember(chat, "user", message, error))
+    if (!remember(chat, "user", message, NULL, error))
         return false;
     quern_conversation all = {.messages = json_print(chat->messages, JSON_C_TO_STRING_PLAIN, error),
                               .variables = served->defaults.variables};
@@ -65,8 +58,11 @@ static bool answer(struct conversation *chat, const char *message, quern_error *
     bool ok = ask(chat, message, &prompt, &checkpoint, error) &&
               generator_admits(chat->generator, prompt.count, error);
     if (ok) {
+        const struct buffer *content = &chat->generator->content,
+                            *reasoning = &chat->generator->reasoning;
         ok = generator_reply(chat->generator, &prompt, checkpoint, error) &&
-             remember_answer(chat, error);
+             remember(chat, "assistant", content->data, reasoning->size ? reasoning->data : NULL,
+                      error);
     } else if (chat->is_typed) {
         print_note("quern: %s; /clear starts afresh", error->message);
         forget_after(chat, before);
@@ -118,7 +114,7 @@ bool converse(struct generator *generator, const struct conversation_settings *s
         print_warning("the model has no chat template, so the chat is in ChatML");
     bool ok = ((chat.messages = json_object_new_array()) || FAIL_FOR_MEMORY(error)) &&
               (served->chat = quern_chat_new(served->tokenizer, source, error)) &&
-              (!settings->system || remember(&chat, "system", settings->system, error)) &&
+              (!settings->system || remember(&chat, "system", settings->system, NULL, error)) &&
               check_template(&chat, error);
     if (ok && chat.is_typed)
         greet(&chat);

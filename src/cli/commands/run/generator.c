@@ -52,20 +52,21 @@ static bool save_cache(const struct generator_settings *settings, const quern_se
     return !saves_cache(settings) || quern_sequence_save(sequence, settings->cache_path, error);
 }
 
-bool generator_open(struct generator *generator, bool escape, quern_error *error) {
+bool generator_open(struct generator *generator, quern_error *error) {
     const struct serving_settings *settings = &generator->settings->serving;
     struct served_model *served = &generator->served;
     /* The pipeline of several ranks empties after each step. */
     int32_t chunk = settings->model.options.ranks
                         ? settings->context.batch
                         : context_options_of(&settings->context).micro_batch;
-    return read_defaults(settings, escape, &served->defaults, error) &&
-           (!saves_cache(generator->settings) ||
-            check_can_write(generator->settings->cache_path, error)) &&
-           open_served_model(settings, true, served, error) && restore_cache(generator, error) &&
-           (served->scheduler =
-                scheduler_new(served->context, &(quern_scheduler_options){.draft = served->draft},
-                              (size_t)chunk, error));
+    bool ok = read_defaults(settings, &served->defaults, error) &&
+              (!saves_cache(generator->settings) ||
+               check_can_write(generator->settings->cache_path, error)) &&
+              open_served_model(settings, true, served, error) && restore_cache(generator, error);
+    served->defaults.sampling.seed = resolve_seed(served->defaults.sampling.seed);
+    quern_scheduler_options options = {.draft = served->draft};
+    return ok &&
+           (served->scheduler = scheduler_new(served->context, &options, (size_t)chunk, error));
 }
 
 void generator_close(struct generator *generator) {
@@ -187,10 +188,10 @@ static void report_turn(const struct generator_turn *turn) {
     size_t timed = turn->generated - (turn->generated > 0);
     if (settings->show_timings)
         print_note("[prompt: %zu tokens reused, %zu read at %.1f/s; reply: %zu tokens at %.1f/s;"
-                   "%s seed %" PRId64 "]",
+                   "%s seed %" PRIu64 "]",
                    last->cached_tokens, read, speed(read, turn->prompt_end - turn->start),
                    turn->generated, speed(timed, turn->reply_end - turn->prompt_end), draft,
-                   settings->serving.sampling.seed);
+                   turn->generator->served.defaults.sampling.seed);
 }
 
 bool generator_reply(struct generator *generator, const quern_prompt *prompt, size_t checkpoint,
@@ -212,7 +213,6 @@ bool generator_reply(struct generator *generator, const quern_prompt *prompt, si
     struct generator_turn turn = {.generator = generator,
                                   .prompt = prompt,
                                   .reply = quern_reply_new(served->tokenizer, &options, error),
-
                                   .end = QUERN_NO_TOKEN,
                                   .error = error};
     bool ok = turn.reply && buffer_append(&generator->content, "", 0, error) &&

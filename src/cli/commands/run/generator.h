@@ -23,8 +23,7 @@ struct generator {
     bool was_interrupted;
 };
 
-/* `escape` is whether stop strings may hold escapes. */
-bool generator_open(struct generator *generator, bool escape, quern_error *error);
+bool generator_open(struct generator *generator, quern_error *error);
 void generator_close(struct generator *generator);
 
 /* Fails unless the context can hold a prompt of that many tokens. */
