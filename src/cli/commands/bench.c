@@ -7,14 +7,26 @@
 
 #include <string.h>
 
-/* Every combination of these is timed, with the last changing fastest. */
-enum axis { BATCH, MICRO_BATCH, KEY_TYPE, VALUE_TYPE, SEQUENCES, REPETITIONS, DEPTH, AXES };
+/* Every combination of these is timed, with the last changing fastest. A model owns its place and
+ * its threads, so it is loaded for each combination of those before BATCH. */
+enum axis {
+    GPU_LAYERS,
+    CPU_EXPERTS,
+    THREADS,
+    BATCH,
+    MICRO_BATCH,
+    KEY_TYPE,
+    VALUE_TYPE,
+    SEQUENCES,
+    REPETITIONS,
+    DEPTH,
+    AXES
+};
 
 struct bench_settings {
     struct text_list models;
     struct source_settings model;
-    struct number_list threads, gpu_layers, cpu_experts, axes[AXES];
-    struct number_list prompts, generations, pairs;
+    struct number_list axes[AXES], prompts, generations, pairs;
     const char *format;
     bool warm_up;
 };
@@ -69,13 +81,13 @@ static const struct option options[] = {
      .initial = "0"},
     {OPTION("-np --parallel", "LIST", "sequences that run together, whose speeds add up"),
      NUMBERS(axes[SEQUENCES]), .initial = "1", .min = 1, .max = 4096},
-    {OPTION("-t --threads", "LIST", "threads to use; -1 for every core"), NUMBERS(threads),
+    {OPTION("-t --threads", "LIST", "threads to use; -1 for every core"), NUMBERS(axes[THREADS]),
      .initial = "-1", .min = -1, .max = POOL_MAX_THREADS},
     {OPTION("-ngl --gpu-layers --n-gpu-layers", "LIST", "layers for a GPU"),
-     FIELD_SET_BY(add_gpu_layers, struct bench_settings, gpu_layers), .initial = "0",
+     FIELD_SET_BY(add_gpu_layers, struct bench_settings, axes[GPU_LAYERS]), .initial = "0",
      .min = QUERN_GPU_LAYERS_ALL, .variables = "N_GPU_LAYERS"},
     {OPTION("-ncmoe --n-cpu-moe", "LIST", "layers whose experts stay on the CPU"),
-     NUMBERS(cpu_experts), .initial = "0", .variables = "N_CPU_MOE"},
+     NUMBERS(axes[CPU_EXPERTS]), .initial = "0", .variables = "N_CPU_MOE"},
     {OPTION("-r --repetitions", "LIST", "how often to time each test"), NUMBERS(axes[REPETITIONS]),
      .initial = "5", .min = 1, .max = 1e6},
     {OPTION("-b --batch-size", "LIST", "a prompt's tokens in one step"), NUMBERS(axes[BATCH]),
@@ -127,42 +139,12 @@ static bool time_tests(const struct bench_settings *settings, struct bench_trial
     return ok;
 }
 
-/* Counts like an odometer. Returns false once it is back at zero. */
-static bool next_combination(const struct number_list *axes, size_t *places) {
-    for (int axis = AXES - 1; axis >= 0; axis--) {
-        if (++places[axis] < axes[axis].count)
-            return true;
-        places[axis] = 0;
-    }
-    return false;
-}
-
-static bool time_combinations(const struct bench_settings *settings,
-                              const struct source_settings *loaded, quern_model *model,
-                              struct bench_table *table, quern_error *error) {
-    size_t places[AXES] = {0};
-    do {
-        int32_t values[AXES];
-        for (int axis = 0; axis < AXES; axis++)
-            values[axis] = settings->axes[axis].items[places[axis]];
-        struct context_settings context = {
-            .options = {.micro_batch = values[MICRO_BATCH],
-                        .key_type = cache_types[values[KEY_TYPE]],
-                        .value_type = cache_types[values[VALUE_TYPE]]},
-            .batch = values[BATCH]};
-        struct bench_trial trial = {.source = loaded->source,
-                                    .cpu_expert_layers = loaded->options.cpu_expert_layers,
-                                    .model = model,
-                                    .options = context_options_of(&context),
-                                    .batch = values[BATCH],
-                                    .sequences = values[SEQUENCES],
-                                    .repetitions = values[REPETITIONS],
-                                    .depth = values[DEPTH],
-                                    .warm_up = settings->warm_up};
-        if (!time_tests(settings, &trial, table, error))
-            return false;
-    } while (next_combination(settings->axes, places));
-    return true;
+/* Counts like an odometer. Returns the slowest axis that changed, or -1 once all are at zero. */
+static int next_combination(const struct number_list *axes, size_t *places) {
+    int axis = AXES - 1;
+    while (axis >= 0 && ++places[axis] == axes[axis].count)
+        places[axis--] = 0;
+    return axis;
 }
 
 static quern_model *open_timed_model(const struct source_settings *settings, quern_error *error) {
@@ -173,49 +155,60 @@ static quern_model *open_timed_model(const struct source_settings *settings, que
     return random_model_open(settings->source, &loading, error);
 }
 
-/* A model owns its threads and its place, so it is loaded for each of them. */
-static bool time_models(const struct bench_settings *settings, const char *sources,
-                        struct bench_table *table, quern_error *error) {
-    struct source_settings loading = settings->model;
-    const struct number_list *experts = &settings->cpu_experts;
-    size_t places = settings->gpu_layers.count * experts->count;
+static bool time_model(const struct bench_settings *settings, const char *source,
+                       struct bench_table *table, quern_error *error) {
+    struct source_settings loading = {.source = source, .options = settings->model.options};
+    quern_model *model = NULL;
+    size_t places[AXES] = {0};
     bool ok = true;
-    for (char source[OS_PATH_SIZE]; ok && paths_next(&sources, source);) {
-        for (size_t i = 0; ok && i < places * settings->threads.count; i++) {
-            int32_t threads = settings->threads.items[i % settings->threads.count];
-            size_t place = i / settings->threads.count;
-            loading.source = source;
-            loading.options.threads = threads < 0 ? 0 : threads;
-            loading.options.gpu_layers = settings->gpu_layers.items[place / experts->count];
-            if (experts->is_given)
-                loading.options.cpu_expert_layers = experts->items[place % experts->count];
-            quern_model *model = open_timed_model(&loading, error);
-            ok = model && time_combinations(settings, &loading, model, table, error);
+    for (int changed = 0; ok && changed >= 0; changed = next_combination(settings->axes, places)) {
+        int32_t values[AXES];
+        for (int axis = 0; axis < AXES; axis++)
+            values[axis] = settings->axes[axis].items[places[axis]];
+        if (changed < BATCH) {
+            loading.options.threads = values[THREADS];
+            loading.options.gpu_layers = values[GPU_LAYERS];
+            if (settings->axes[CPU_EXPERTS].is_given)
+                loading.options.cpu_expert_layers = values[CPU_EXPERTS];
             quern_model_free(model);
+            model = open_timed_model(&loading, error);
         }
+        struct context_settings context = {
+            .options = {.micro_batch = values[MICRO_BATCH],
+                        .key_type = cache_types[values[KEY_TYPE]],
+                        .value_type = cache_types[values[VALUE_TYPE]]},
+            .batch = values[BATCH]};
+        struct bench_trial trial = {.source = source,
+                                    .cpu_expert_layers = loading.options.cpu_expert_layers,
+                                    .model = model,
+                                    .options = context_options_of(&context),
+                                    .batch = values[BATCH],
+                                    .sequences = values[SEQUENCES],
+                                    .repetitions = values[REPETITIONS],
+                                    .depth = values[DEPTH],
+                                    .warm_up = settings->warm_up};
+        ok = model && time_tests(settings, &trial, table, error);
     }
+    quern_model_free(model);
     return ok;
 }
 
 static enum status run(void *argument, quern_error *error) {
-    static const char *const fields[AXES] = {[BATCH] = "n_batch",
-                                             [MICRO_BATCH] = "n_ubatch",
-                                             [KEY_TYPE] = "type_k",
-                                             [VALUE_TYPE] = "type_v",
-                                             [SEQUENCES] = "n_parallel"};
+    static const char *const fields[AXES] = {
+        [GPU_LAYERS] = "n_gpu_layers", [CPU_EXPERTS] = "n_cpu_moe", [BATCH] = "n_batch",
+        [MICRO_BATCH] = "n_ubatch",    [KEY_TYPE] = "type_k",       [VALUE_TYPE] = "type_v",
+        [SEQUENCES] = "n_parallel"};
     const struct bench_settings *settings = argument;
     struct bench_table table = {.format = settings->format};
-    int columns = 0;
-    if (settings->gpu_layers.is_given)
-        table.columns[columns++] = "n_gpu_layers";
-    if (settings->cpu_experts.is_given)
-        table.columns[columns++] = "n_cpu_moe";
-    for (int axis = 0; axis < AXES; axis++)
+    for (int axis = 0, columns = 0; axis < AXES; axis++)
         if (fields[axis] && settings->axes[axis].is_given)
             table.columns[columns++] = fields[axis];
     bool ok = true;
-    for (size_t i = 0; ok && i < settings->models.count; i++)
-        ok = time_models(settings, settings->models.items[i], &table, error);
+    for (size_t i = 0; ok && i < settings->models.count; i++) {
+        const char *sources = settings->models.items[i];
+        for (char source[OS_PATH_SIZE]; ok && paths_next(&sources, source);)
+            ok = time_model(settings, source, &table, error);
+    }
     bench_table_end(&table);
     if (ok && table.rows == 0)
         return WRONG_USAGE(error, "-p and -n are both 0, which leaves nothing to time");
