@@ -49,13 +49,13 @@ static bool add_part(struct generation *generation, struct reply_choice *choice,
     if ((!choice->block_count || last_block(choice)->kind != part.kind) &&
         !start_block(generation, choice, part))
         return false;
-    struct reply_block *block = &choice->blocks[choice->block_count - 1];
     if (part.kind == QUERN_PART_TOOL_NAME)
         return true;
+    struct reply_block *block = &choice->blocks[choice->block_count - 1];
     if (!buffer_append(&block->text, part.text, part.size, NULL))
         return false;
     announce(generation, STREAM_BLOCK_TEXT, choice);
-    block->sent = block->text.size;
+    block->sent = generation->is_streamed ? block->text.size : 0;
     return true;
 }
 

@@ -3,9 +3,12 @@
 void put_joined(struct generation *generation, const char *key, const struct reply_choice *choice,
                 enum quern_part_kind kind) {
     put(generation->out, ",%s:'", key);
-    for (size_t i = 0; i < choice->block_count; i++)
-        if (choice->blocks[i].kind == kind)
-            put_escaped(generation->out, choice->blocks[i].text.data, choice->blocks[i].text.size);
+    for (size_t i = 0; i < choice->block_count; i++) {
+        const struct reply_block *block = &choice->blocks[i];
+        if (block->kind == kind)
+            put_escaped(generation->out, block->text.data + block->sent,
+                        block->text.size - block->sent);
+    }
     put(generation->out, "'");
 }
 

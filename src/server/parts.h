@@ -6,7 +6,7 @@
 
 /* Each writes a field of the object that is open. */
 
-/* All the choice's text of one kind. */
+/* The choice's text of one kind that no stream event has carried yet. */
 void put_joined(struct generation *generation, const char *key, const struct reply_choice *choice,
                 enum quern_part_kind kind);
 /* The tokens since the last call, with their log-probabilities and alternatives. */

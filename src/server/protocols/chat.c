@@ -38,6 +38,7 @@ static void read_request(struct generation *generation) {
 }
 
 static void close_choice(struct generation *generation, struct reply_choice *choice) {
+    put_finish_reason(generation, choice);
     if (generation->request.logprobs) {
         put(generation->out, ",'logprobs':{");
         put_logprobs(generation, "content", choice);
@@ -93,7 +94,6 @@ static void write_whole(struct generation *generation) {
     for (size_t i = 0; i < generation->choice_count; i++) {
         put(generation->out, ",{'index':%zu", i);
         put_message(generation, &generation->choices[i]);
-        put_finish_reason(generation, &generation->choices[i]);
         close_choice(generation, &generation->choices[i]);
     }
     close_completion(generation);
@@ -116,7 +116,6 @@ static void write_chunk(struct generation *generation, enum stream_event event,
             NEW_TEXT(block));
     }
     put(out, "}");
-    put_finish_reason(generation, choice);
     close_choice(generation, choice);
     put(out, "]}\n\n");
 }

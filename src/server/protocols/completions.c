@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 #define ID_PREFIX "cmpl"
 #define OBJECT "text_completion"
@@ -61,8 +60,7 @@ static void put_alternatives(struct generation *generation, const quern_choice *
         quern_choice entry = token[(i + 1) % count];
         struct slice piece = pieces[i] = piece_of(generation, entry.token);
         size_t first = 0;
-        while (pieces[first].size != piece.size ||
-               memcmp(pieces[first].data, piece.data, piece.size))
+        while (!slice_equals(pieces[first], piece))
             first++;
         if (first < i)
             continue;
@@ -116,7 +114,9 @@ static void put_scores(struct generation *generation, struct reply_choice *choic
     choice->tokens_sent = choice->token_count;
 }
 
-static void close_choice(struct generation *generation, struct reply_choice *choice) {
+static void put_choice(struct generation *generation, struct reply_choice *choice) {
+    put(generation->out, ",{");
+    put_joined(generation, "text", choice, QUERN_PART_CONTENT);
     put_finish_reason(generation, choice);
     if (generation->request.logprobs)
         put_scores(generation, choice);
@@ -127,11 +127,8 @@ static void close_choice(struct generation *generation, struct reply_choice *cho
 
 static void write_whole(struct generation *generation) {
     open_completion(generation, ID_PREFIX, OBJECT);
-    for (size_t i = 0; i < generation->choice_count; i++) {
-        put(generation->out, ",{");
-        put_joined(generation, "text", &generation->choices[i], QUERN_PART_CONTENT);
-        close_choice(generation, &generation->choices[i]);
-    }
+    for (size_t i = 0; i < generation->choice_count; i++)
+        put_choice(generation, &generation->choices[i]);
     close_completion(generation);
 }
 
@@ -142,11 +139,7 @@ static void write_event(struct generation *generation, enum stream_event event,
     if (event != STREAM_BLOCK_TEXT && event != STREAM_CHOICE_END)
         return;
     open_completion(generation, ID_PREFIX, OBJECT);
-    if (event == STREAM_BLOCK_TEXT)
-        put(generation->out, "{'text':%.*s", NEW_TEXT(last_block(choice)));
-    else
-        put(generation->out, "{'text':''");
-    close_choice(generation, choice);
+    put_choice(generation, choice);
     put(generation->out, "]}\n\n");
 }
 

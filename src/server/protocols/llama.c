@@ -13,10 +13,12 @@ static void read_request(struct generation *generation) {
     prompts_read(generation->exchange, &generation->prompts, "prompt", prompt_read_items);
 }
 
-static void close_result(struct generation *generation, struct reply_choice *choice) {
+static void put_result(struct generation *generation, struct reply_choice *choice) {
     static const char *const stop_types[] = {
         [ENDING_TURN] = "eos", [ENDING_STOP] = "word", [ENDING_LIMIT] = "limit"};
     struct json_writer *out = generation->out;
+    put(out, "{");
+    put_joined(generation, "content", choice, QUERN_PART_CONTENT);
     put(out, ",'tokens':[");
     for (size_t i = choice->tokens_sent; i < choice->token_count; i++)
         put(out, ",%d", token_at(generation, choice, i)->token);
@@ -43,9 +45,8 @@ static void write_whole(struct generation *generation) {
     if (generation->choice_count > 1)
         put(generation->out, "[");
     for (size_t i = 0; i < generation->choice_count; i++) {
-        put(generation->out, ",{");
-        put_joined(generation, "content", &generation->choices[i], QUERN_PART_CONTENT);
-        close_result(generation, &generation->choices[i]);
+        put(generation->out, ",");
+        put_result(generation, &generation->choices[i]);
     }
     if (generation->choice_count > 1)
         put(generation->out, "]");
@@ -53,18 +54,13 @@ static void write_whole(struct generation *generation) {
 
 static void write_event(struct generation *generation, enum stream_event event,
                         struct reply_choice *choice) {
-    if (event == STREAM_BLOCK_TEXT) {
-        put(generation->out, "data: {'content':%.*s", NEW_TEXT(last_block(choice)));
-        close_result(generation, choice);
-    } else if (event == STREAM_CHOICE_END) {
-        put(generation->out, "data: {'content':''");
-        close_result(generation, choice);
-    } else if (event == STREAM_FAILURE) {
-        put(generation->out, "data: ");
-        put_refusal(generation->exchange);
-    } else {
+    if (event != STREAM_BLOCK_TEXT && event != STREAM_CHOICE_END && event != STREAM_FAILURE)
         return;
-    }
+    put(generation->out, "data: ");
+    if (event == STREAM_FAILURE)
+        put_refusal(generation->exchange);
+    else
+        put_result(generation, choice);
     put(generation->out, "\n\n");
 }
 

@@ -138,41 +138,33 @@ static void put_delta(struct json_writer *out, const struct reply_block *block) 
 
 static void write_event(struct generation *generation, enum stream_event event,
                         struct reply_choice *choice) {
+    static const char *const types[] = {[STREAM_START] = "message_start",
+                                        [STREAM_BLOCK_START] = "content_block_start",
+                                        [STREAM_BLOCK_TEXT] = "content_block_delta",
+                                        [STREAM_BLOCK_END] = "content_block_stop",
+                                        [STREAM_CHOICE_END] = "message_delta",
+                                        [STREAM_END] = "message_stop",
+                                        [STREAM_FAILURE] = "error"};
     struct json_writer *out = generation->out;
-    switch (event) {
-    case STREAM_START:
-        open_event(out, "message_start");
+    open_event(out, types[event]);
+    if (event == STREAM_START) {
         put(out, ",'message':");
         put_message(generation);
-        break;
-    case STREAM_BLOCK_START:
-        open_event(out, "content_block_start");
+    } else if (event == STREAM_BLOCK_START) {
         put(out, ",'index':%zu,'content_block':", choice->block_count - 1);
         put_block(out, last_block(choice));
-        break;
-    case STREAM_BLOCK_TEXT:
-        open_event(out, "content_block_delta");
+    } else if (event == STREAM_BLOCK_TEXT) {
         put(out, ",'index':%zu,'delta':", choice->block_count - 1);
         put_delta(out, last_block(choice));
-        break;
-    case STREAM_BLOCK_END:
-        open_event(out, "content_block_stop");
+    } else if (event == STREAM_BLOCK_END) {
         put(out, ",'index':%zu", choice->block_count - 1);
-        break;
-    case STREAM_CHOICE_END:
-        open_event(out, "message_delta");
+    } else if (event == STREAM_CHOICE_END) {
         put(out, ",'delta':{");
         put_stop(out, choice);
         put(out, "}");
         put_token_counts(out, choice);
-        break;
-    case STREAM_END:
-        open_event(out, "message_stop");
-        break;
-    case STREAM_FAILURE:
-        open_event(out, "error");
+    } else if (event == STREAM_FAILURE) {
         put(out, ",'error':{'type':'api_error','message':%s}", generation->exchange->error.message);
-        break;
     }
     put(out, "}\n\n");
 }
