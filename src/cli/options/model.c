@@ -1,7 +1,6 @@
 #include "cli/options/groups.h"
 
 #include "base/pool.h"
-#include "cli/args/words.h"
 #include "model/quantize/recipe.h"
 #include "os/process.h"
 

@@ -69,10 +69,11 @@ static void put_setup(struct bench_record *record, const struct bench_trial *tri
 
 static void put_times(struct bench_record *record, const struct bench_trial *trial,
                       const double *seconds) {
+    double tokens = (double)trial->sequences * ((double)trial->prompt + trial->generated);
     struct moments times = {0}, speeds = {0};
     json_object *time_samples = json_object_new_array(), *speed_samples = json_object_new_array();
     for (int32_t i = 0; i < trial->repetitions; i++) {
-        double nanoseconds = 1e9 * seconds[i], speed = trial_timed_tokens(trial) / seconds[i];
+        double nanoseconds = 1e9 * seconds[i], speed = tokens / seconds[i];
         moments_add(&times, nanoseconds);
         moments_add(&speeds, speed);
         record->failed |=

@@ -13,10 +13,6 @@ struct bench_trial {
     bool warm_up;
 };
 
-static inline double trial_timed_tokens(const struct bench_trial *trial) {
-    return (double)trial->sequences * ((double)trial->prompt + trial->generated);
-}
-
 /* Fills in the seconds that each repetition took. */
 bool trial_run(const struct bench_trial *trial, double *seconds, quern_error *error);
 

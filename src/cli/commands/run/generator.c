@@ -1,6 +1,5 @@
 #include "cli/commands/run/generator.h"
 
-#include "base/file.h"
 #include "engine/scheduler/scheduler.h"
 #include "os/clock.h"
 #include "os/signal.h"
