@@ -60,7 +60,7 @@ static void put_alternatives(struct generation *generation, const quern_choice *
         quern_choice entry = token[(i + 1) % count];
         struct slice piece = pieces[i] = piece_of(generation, entry.token);
         size_t first = 0;
-        while (!slice_equals(pieces[first], piece))
+        while (first < i && !slice_equals(pieces[first], piece))
             first++;
         if (first < i)
             continue;
