@@ -37,13 +37,14 @@ static bool measure(struct scoring *scoring, const struct perplexity_settings *s
     struct moments losses = {0};
     bool ok = scoring_load(scoring, &settings->scoring, error) &&
               scoring_prepare(scoring, &settings->scoring, error);
+    struct perplexity_run run = scoring->run;
     if (ok && base) {
         ok = scoring_check_output(&settings->scoring, base, error) &&
              base_writer_open(&writer, base, &scoring->corpus, vocabulary_of(scoring), error);
-        scoring->run.on_prediction = write_prediction;
-        scoring->run.user = &writer;
+        run.on_prediction = write_prediction;
+        run.user = &writer;
     }
-    ok = ok && perplexity_measure(&scoring->run, &losses, error);
+    ok = ok && perplexity_measure(&run, &losses, error);
     if (ok)
         print_final_perplexity(losses);
     ok = ok && (!base || base_writer_commit(&writer, error));
@@ -127,14 +128,15 @@ static bool compare(struct scoring *scoring, const struct perplexity_settings *s
               comparison_open(&comparison, settings->base, vocabulary_of(scoring), &scoring->corpus,
                               error) &&
               scoring_prepare(scoring, &settings->scoring, error);
-    scoring->run.on_prediction = compare_prediction;
-    scoring->run.on_chunk = print_comparison_so_far;
-    scoring->run.user = &comparison;
-    ok = ok && perplexity_measure(&scoring->run, &losses, error);
+    struct perplexity_run run = scoring->run;
+    run.on_prediction = compare_prediction;
+    run.on_chunk = print_comparison_so_far;
+    run.user = &comparison;
+    ok = ok && perplexity_measure(&run, &losses, error);
     if (ok)
         print_comparison(&comparison, losses);
     if (ok && comparison.clipped)
-        report_warning(scoring->run.reporter,
+        report_warning(run.reporter,
                        "PPL(base) and the ratio are estimates, since %s cuts off the base's loss "
                        "at %zu of %.0f tokens; write the file again with this version of quern",
                        settings->base, comparison.clipped, losses.count);
