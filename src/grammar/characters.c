@@ -31,10 +31,9 @@ bool characters_invert(struct character_set *set, quern_error *error) {
 
 int32_t hex_character(const char *text, size_t count) {
     char digits[9] = "";
-    if (count >= sizeof digits || strnlen(text, count) < count)
+    if (!count || count >= sizeof digits || strspn(text, "0123456789abcdefABCDEF") < count)
         return -1;
     memcpy(digits, text, count);
     unsigned long code = strtoul(digits, NULL, 16);
-    bool is_hex = count && strspn(digits, "0123456789abcdefABCDEF") == count;
-    return is_hex && code <= LAST_CHARACTER ? (int32_t)code : -1;
+    return code <= LAST_CHARACTER ? (int32_t)code : -1;
 }

@@ -5,8 +5,7 @@ enum { MAX_UNIQUE_VALUES = 512 };
 
 static void write_item(struct converter *converter, const struct conjunction *all, size_t index) {
     struct conjunction item = item_schemas(converter, all, index);
-    write_gbnf(&converter->writer, index ? " @comma" : " ");
-    write_reference(converter, &item);
+    write_gbnf(&converter->writer, "%s @%d", index ? " @comma" : " ", rule_of(converter, &item));
 }
 
 /* The items of a tuple are written one by one, and so is the first of any array. */
@@ -85,13 +84,9 @@ static void write_containing(struct converter *converter, const struct conjuncti
                              json_object *contained) {
     struct conjunction item = item_schemas(converter, all, 0), wanted = item;
     conjoin(converter, &wanted, contained, true);
-    write_gbnf(&converter->writer, " (");
-    write_reference(converter, &item);
-    write_gbnf(&converter->writer, " @comma)*");
-    write_reference(converter, &wanted);
-    write_gbnf(&converter->writer, " (@comma");
-    write_reference(converter, &item);
-    write_gbnf(&converter->writer, ")* @ws");
+    int any = rule_of(converter, &item);
+    write_gbnf(&converter->writer, " ( @%d @comma)* @%d (@comma @%d)* @ws", any,
+               rule_of(converter, &wanted), any);
 }
 
 void write_arrays(struct converter *converter, const struct conjunction *all) {

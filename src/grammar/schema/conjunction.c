@@ -191,7 +191,7 @@ struct conjunction take_branch(struct converter *converter, const struct conjunc
     return branch;
 }
 
-void write_reference(struct converter *converter, const struct conjunction *all) {
+int rule_of(struct converter *converter, const struct conjunction *all) {
     struct gbnf_writer *writer = &converter->writer;
     char key[(2 * MAX_CONJUNCTS + 3) * 20];
     int size = sprintf(key, "c%x %d%d%d%d %" PRIx64, all->excluded_types, (int)all->notation,
@@ -210,5 +210,5 @@ void write_reference(struct converter *converter, const struct conjunction *all)
         if (!writer->failed)
             converter->rules[converter->rule_count++] = *all;
     }
-    write_gbnf(writer, " @%d", json_object_get_int(number));
+    return json_object_get_int(number);
 }

@@ -13,18 +13,18 @@ static const struct keyword keywords[] = {
     KEYWORD("$dynamicRef", TYPE_ANY, TYPE_ANY, UNENFORCED | NEGATED_WHOLE),
     KEYWORD("$recursiveRef", TYPE_ANY, TYPE_ANY, UNENFORCED | NEGATED_WHOLE),
     KEYWORD("additionalItems", TYPE_ARRAY, A_SCHEMA, NEGATED_WHOLE),
-    KEYWORD("additionalProperties", TYPE_OBJECT, A_SCHEMA, NEGATED_WHOLE),
-    KEYWORD("anyOf", TYPE_ANY, TYPE_ARRAY, 0),
-    KEYWORD("const", TYPE_ANY, TYPE_ANY, AN_ATOM),
+    KEYWORD("additionalProperties", TYPE_OBJECT, A_SCHEMA, NEGATED_WHOLE | OPENS_OBJECT),
+    KEYWORD("anyOf", TYPE_ANY, TYPE_ARRAY, MAY_SPLIT),
+    KEYWORD("const", TYPE_ANY, TYPE_ANY, AN_ATOM | MAY_SPLIT),
     KEYWORD("contains", TYPE_ARRAY, A_SCHEMA, 0),
-    KEYWORD("dependencies", TYPE_OBJECT, TYPE_OBJECT, 0),
-    KEYWORD("dependentRequired", TYPE_OBJECT, TYPE_OBJECT, 0),
-    KEYWORD("dependentSchemas", TYPE_OBJECT, TYPE_OBJECT, 0),
-    KEYWORD("enum", TYPE_ANY, TYPE_ARRAY, AN_ATOM),
+    KEYWORD("dependencies", TYPE_OBJECT, TYPE_OBJECT, MAY_SPLIT),
+    KEYWORD("dependentRequired", TYPE_OBJECT, TYPE_OBJECT, MAY_SPLIT),
+    KEYWORD("dependentSchemas", TYPE_OBJECT, TYPE_OBJECT, MAY_SPLIT),
+    KEYWORD("enum", TYPE_ANY, TYPE_ARRAY, AN_ATOM | MAY_SPLIT),
     KEYWORD("exclusiveMaximum", TYPE_NUMBER, TYPE_NUMBER | TYPE_BOOLEAN, 0),
     KEYWORD("exclusiveMinimum", TYPE_NUMBER, TYPE_NUMBER | TYPE_BOOLEAN, 0),
     KEYWORD("format", TYPE_STRING, TYPE_STRING, AN_ATOM),
-    KEYWORD("if", TYPE_ANY, A_SCHEMA, 0),
+    KEYWORD("if", TYPE_ANY, A_SCHEMA, MAY_SPLIT),
     KEYWORD("items", TYPE_ARRAY, A_SCHEMA | TYPE_ARRAY, 0),
     KEYWORD("maxContains", TYPE_ARRAY, TYPE_INTEGER, NEGATED_WHOLE),
     KEYWORD("maxItems", TYPE_ARRAY, TYPE_INTEGER, 0),
@@ -34,16 +34,16 @@ static const struct keyword keywords[] = {
     KEYWORD("minContains", TYPE_ARRAY, TYPE_INTEGER, NEGATED_WHOLE),
     KEYWORD("minItems", TYPE_ARRAY, TYPE_INTEGER, 0),
     KEYWORD("minLength", TYPE_STRING, TYPE_INTEGER, 0),
-    KEYWORD("minProperties", TYPE_OBJECT, TYPE_INTEGER, 0),
+    KEYWORD("minProperties", TYPE_OBJECT, TYPE_INTEGER, OPENS_OBJECT),
     KEYWORD("minimum", TYPE_NUMBER, TYPE_NUMBER, 0),
     KEYWORD("multipleOf", TYPE_NUMBER, TYPE_NUMBER, AN_ATOM),
-    KEYWORD("not", TYPE_ANY, A_SCHEMA, 0),
-    KEYWORD("oneOf", TYPE_ANY, TYPE_ARRAY, 0),
+    KEYWORD("not", TYPE_ANY, A_SCHEMA, MAY_SPLIT),
+    KEYWORD("oneOf", TYPE_ANY, TYPE_ARRAY, MAY_SPLIT),
     KEYWORD("pattern", TYPE_STRING, TYPE_STRING, AN_ATOM),
-    KEYWORD("patternProperties", TYPE_OBJECT, TYPE_OBJECT, NEGATED_WHOLE),
+    KEYWORD("patternProperties", TYPE_OBJECT, TYPE_OBJECT, NEGATED_WHOLE | OPENS_OBJECT),
     KEYWORD("prefixItems", TYPE_ARRAY, TYPE_ARRAY, NEGATED_WHOLE),
     KEYWORD("properties", TYPE_OBJECT, TYPE_OBJECT, 0),
-    KEYWORD("propertyNames", TYPE_OBJECT, A_SCHEMA, NEGATED_WHOLE),
+    KEYWORD("propertyNames", TYPE_OBJECT, A_SCHEMA, NEGATED_WHOLE | OPENS_OBJECT),
     KEYWORD("required", TYPE_OBJECT, TYPE_ARRAY, 0),
     KEYWORD("type", TYPE_ANY, TYPE_STRING | TYPE_ARRAY, AN_ATOM),
     KEYWORD("unevaluatedItems", TYPE_ARRAY, TYPE_ANY, UNENFORCED | NEGATED_WHOLE),
@@ -66,6 +66,20 @@ const struct keyword *negated_keyword(json_object *schema) {
                    type_of(lh_entry_v(entry)) & keyword->own_types
                ? keyword
                : NULL;
+}
+
+static bool has_keyword(const struct conjunction *all, const char *name) {
+    for (size_t i = 0; i < all->count; i++)
+        if (member_of(all->schemas[i], name))
+            return true;
+    return false;
+}
+
+bool has_trait(const struct conjunction *all, enum keyword_traits trait) {
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        if (keywords[i].traits & trait && has_keyword(all, keywords[i].name))
+            return true;
+    return false;
 }
 
 /* Types */
@@ -104,21 +118,13 @@ unsigned valid_types(const struct conjunction *all) {
 
 unsigned meant_types(const struct conjunction *all) {
     unsigned hinted = 0;
-    for (const struct keyword *keyword = keywords; keyword < keywords + COUNT_OF(keywords);
-         keyword++)
-        if (keyword->applies_to != TYPE_ANY && keyword_value(all, keyword->name))
-            hinted |= keyword->applies_to;
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        if (keywords[i].applies_to != TYPE_ANY && has_keyword(all, keywords[i].name))
+            hinted |= keywords[i].applies_to;
     return all->excluded_types || !hinted ? valid_types(all) : hinted;
 }
 
 /* Values */
-
-json_object *keyword_value(const struct conjunction *all, const char *keyword) {
-    json_object *value = NULL;
-    for (size_t i = 0; i < all->count && !value; i++)
-        value = member_of(all->schemas[i], keyword);
-    return value;
-}
 
 bool listed_by(json_object *schema, bool is_const, struct listed *listed) {
     *listed = (struct listed){.is_const = is_const};

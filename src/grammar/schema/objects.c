@@ -120,12 +120,11 @@ static void find_names(struct object_writer *object) {
 
 static void write_value(struct object_writer *object, const struct conjunction *value,
                         const char *count) {
-    write_gbnf(&object->converter->writer, object->notation == NOTATION_JSON ? " [\"] @colon"
-                                           : object->notation == NOTATION_TAGS
-                                               ? " @key-close"
-                                               : " @key-close \" \"?");
-    write_reference(object->converter, value);
-    write_gbnf(&object->converter->writer, ")%s", count);
+    const char *colon = object->notation == NOTATION_JSON   ? "[\"] @colon"
+                        : object->notation == NOTATION_TAGS ? "@key-close"
+                                                            : "@key-close \" \"?";
+    write_gbnf(&object->converter->writer, " %s @%d)%s", colon, rule_of(object->converter, value),
+               count);
 }
 
 static void write_key(struct object_writer *object, struct slice name) {

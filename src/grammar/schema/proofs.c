@@ -3,37 +3,15 @@
 
 enum { MAX_PROOF_DEPTH = 6, MAX_PROOF_STEPS = 1 << 14 };
 
-static bool may_have_split(const struct conjunction *all) {
-    static const char *const keywords[] = {"anyOf",
-                                           "oneOf",
-                                           "if",
-                                           "not",
-                                           "enum",
-                                           "const",
-                                           "dependencies",
-                                           "dependentRequired",
-                                           "dependentSchemas"};
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(keywords); i++)
-        found |= keyword_value(all, keywords[i]) != NULL;
-    return found;
-}
-
-struct proof {
-    struct converter *converter;
-    size_t last_step;
-};
-
-static bool proves(const struct proof *proof, const struct conjunction *all,
+static bool proves(struct converter *converter, const struct conjunction *all,
                    const struct conjunction *written, int depth);
 
 /* Looks for a required property that cannot be written. */
-static bool proves_no_object(const struct proof *proof, const struct conjunction *all,
+static bool proves_no_object(struct converter *converter, const struct conjunction *all,
                              const struct conjunction *written, int depth) {
-    struct converter *converter = proof->converter;
     for (size_t i = all->count; i--;) {
         json_object *names = member_of(all->schemas[i], "required");
-        for (size_t j = 0; j < array_size(names) && converter->work < proof->last_step; j++) {
+        for (size_t j = 0; j < array_size(names) && converter->work < converter->proof_end; j++) {
             json_object *name = json_object_array_get_idx(names, j);
             if (type_of(name) != TYPE_STRING)
                 continue;
@@ -44,7 +22,8 @@ static bool proves_no_object(const struct proof *proof, const struct conjunction
             bool is_known = written && valid_types(&value) & (TYPE_OBJECT | TYPE_ARRAY);
             if (is_known)
                 ours = value_schemas(converter, written, text, 0, 0);
-            if (proves(proof, &value, is_known && !may_have_split(&ours) ? &ours : NULL, depth + 1))
+            if (proves(converter, &value, is_known && !has_trait(&ours, MAY_SPLIT) ? &ours : NULL,
+                       depth + 1))
                 return true;
         }
     }
@@ -52,12 +31,12 @@ static bool proves_no_object(const struct proof *proof, const struct conjunction
     return count.min > count.max;
 }
 
-static bool proves_no_array(const struct proof *proof, const struct conjunction *all, int depth) {
-    struct count_range count = count_limits(proof->converter, all, "minItems", "maxItems");
+static bool proves_no_array(struct converter *converter, const struct conjunction *all, int depth) {
+    struct count_range count = count_limits(converter, all, "minItems", "maxItems");
     if (count.min > count.max || !count.min)
         return count.min > count.max;
-    struct conjunction item = item_schemas(proof->converter, all, 0);
-    return proves(proof, &item, NULL, depth + 1);
+    struct conjunction item = item_schemas(converter, all, 0);
+    return proves(converter, &item, NULL, depth + 1);
 }
 
 static bool proves_no_string(struct converter *converter, const struct conjunction *all) {
@@ -71,12 +50,11 @@ static bool proves_no_string(struct converter *converter, const struct conjuncti
 }
 
 /* If `written` is given, only the values that are written for it count. */
-static bool proves(const struct proof *proof, const struct conjunction *all,
+static bool proves(struct converter *converter, const struct conjunction *all,
                    const struct conjunction *written, int depth) {
-    struct converter *converter = proof->converter;
     unsigned types = valid_types(all);
     if (!types || depth == MAX_PROOF_DEPTH || !may_go_on(converter) ||
-        converter->work >= proof->last_step)
+        converter->work >= converter->proof_end)
         return !types;
     struct listed listed;
     if (find_listed(all, &listed)) {
@@ -89,8 +67,8 @@ static bool proves(const struct proof *proof, const struct conjunction *all,
     } else if (!(types & (TYPE_NULL | TYPE_BOOLEAN)) &&
                !(types & TYPE_NUMBER && has_numbers(all)) &&
                (!(types & TYPE_STRING) || proves_no_string(converter, all)) &&
-               (!(types & TYPE_ARRAY) || proves_no_array(proof, all, depth)) &&
-               (!(types & TYPE_OBJECT) || proves_no_object(proof, all, written, depth))) {
+               (!(types & TYPE_ARRAY) || proves_no_array(converter, all, depth)) &&
+               (!(types & TYPE_OBJECT) || proves_no_object(converter, all, written, depth))) {
         return true;
     }
     struct case_split split;
@@ -98,7 +76,7 @@ static bool proves(const struct proof *proof, const struct conjunction *all,
         return false;
     for (size_t i = 0; i < array_size(split.branches); i++) {
         struct conjunction branch = take_branch(converter, all, &split, i);
-        if (!proves(proof, &branch, written, depth + 1))
+        if (!proves(converter, &branch, written, depth + 1))
             return false;
     }
     return true;
@@ -106,8 +84,8 @@ static bool proves(const struct proof *proof, const struct conjunction *all,
 
 static bool try_proof(struct converter *converter, const struct conjunction *all,
                       const struct conjunction *written) {
-    struct proof proof = {.converter = converter, .last_step = converter->work + MAX_PROOF_STEPS};
-    return proves(&proof, all, written, 0);
+    converter->proof_end = converter->work + MAX_PROOF_STEPS;
+    return proves(converter, all, written, 0);
 }
 
 bool is_impossible(struct converter *converter, const struct conjunction *all) {

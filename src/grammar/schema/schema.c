@@ -10,8 +10,7 @@ enum { MAX_FORKS = 128 };
 /* Each of these writes alternatives, with a bar before each. */
 
 static void write_case(struct converter *converter, const struct conjunction *all) {
-    write_gbnf(&converter->writer, " |");
-    write_reference(converter, all);
+    write_gbnf(&converter->writer, " | @%d", rule_of(converter, all));
 }
 
 static void write_split(struct converter *converter, const struct conjunction *all,
@@ -108,9 +107,8 @@ static void write_rules(struct converter *converter) {
     struct conjunction root = {.notation = notation,
                                .excluded_types = notation ? TYPE_ANY & ~TYPE_OBJECT : 0};
     conjoin(converter, &root, converter->root, false);
-    write_gbnf(writer, "@ ::=");
-    write_reference(converter, &root);
-    write_gbnf(writer, "\n@ws ::= ([ \\t]{1,2} | \" \"? (\"\\r\"? \"\\n\"){1,2} [ \\t]{0,80})?\n"
+    write_gbnf(writer, "@ ::= @%d\n", rule_of(converter, &root));
+    write_gbnf(writer, "@ws ::= ([ \\t]{1,2} | \" \"? (\"\\r\"? \"\\n\"){1,2} [ \\t]{0,80})?\n"
                        "@comma ::= @ws \",\" @ws\n"
                        "@colon ::= \" \"? \":\" @ws\n"
                        "@hex ::= [0-9a-fA-F]\n"

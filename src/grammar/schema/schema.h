@@ -63,7 +63,7 @@ struct converter {
     struct conjunction *rules;
     size_t rule_count, rule_capacity;
     json_object *memo;
-    size_t work;
+    size_t work, proof_end; /* the steps so far, and where the current proof gives up */
     struct regexes regexes;
     struct words unwritten; /* the regular expressions whose rules are named but not yet written */
     struct gbnf_writer automata; /* their rules, which are made in the middle of other rules */
@@ -101,8 +101,10 @@ bool draft_is_at_most(const struct converter *converter, int draft);
 
 enum keyword_traits {
     UNENFORCED = 1,
-    NEGATED_WHOLE = 2,    /* {"not": {KEYWORD: ...}} is not split into cases... */
-    NEGATION_ENFORCED = 4 /* ...and the writers of its types know it */
+    NEGATED_WHOLE = 2,     /* {"not": {KEYWORD: ...}} is not split into cases... */
+    NEGATION_ENFORCED = 4, /* ...and the writers of its types know it */
+    MAY_SPLIT = 8,         /* a value may be written as several cases */
+    OPENS_OBJECT = 16      /* it shows that properties which are not declared are meant to come */
 };
 
 struct keyword {
@@ -119,8 +121,8 @@ unsigned declared_types(struct converter *converter, json_object *type);
 /* The types that are valid, and those of them that the keywords hint at. */
 unsigned valid_types(const struct conjunction *all);
 unsigned meant_types(const struct conjunction *all);
-/* The first value that a keyword has, or NULL. */
-json_object *keyword_value(const struct conjunction *all, const char *keyword);
+/* Whether one of the schemas has a keyword with that trait. */
+bool has_trait(const struct conjunction *all, enum keyword_traits trait);
 /* Calls cannot_enforce for the keywords that apply to those types and have no grammar. */
 void check_keywords(struct converter *converter, const struct conjunction *all, unsigned types);
 long double number_value(json_object *number);
@@ -148,8 +150,8 @@ json_object *resolve_reference(struct converter *converter, json_object *schema)
 struct conjunction inner_conjunction(const struct conjunction *all);
 bool is_decided(const struct conjunction *all, uintptr_t mark);
 void decide(struct converter *converter, struct conjunction *all, uintptr_t mark);
-/* Writes the name of the rule for a conjunction, which is itself written later. */
-void write_reference(struct converter *converter, const struct conjunction *all);
+/* The number in the name of a conjunction's rule, which is itself written later. */
+int rule_of(struct converter *converter, const struct conjunction *all);
 bool find_listed(const struct conjunction *all, struct listed *listed);
 
 /* A mark is the address of a part of the schema, plus what has been decided about it. */

@@ -54,8 +54,6 @@ struct conjunction value_schemas(struct converter *converter, const struct conju
 
 /* Others are valid by default, but a model that is given properties is meant to keep to them. */
 bool allows_others(const struct conjunction *all) {
-    static const char *const openers[] = {"additionalProperties", "patternProperties",
-                                          "propertyNames", "minProperties"};
     bool lists_some = false, allows = all->is_open;
     for (size_t i = 0; i < all->count; i++) {
         json_object *rest = member_of(all->schemas[i], "unevaluatedProperties");
@@ -63,9 +61,7 @@ bool allows_others(const struct conjunction *all) {
         lists_some |=
             !is_condition(all, i) && first_entry(member_of(all->schemas[i], "properties"));
     }
-    for (size_t i = 0; i < COUNT_OF(openers); i++)
-        allows |= keyword_value(all, openers[i]) != NULL;
-    return allows || !lists_some;
+    return allows || !lists_some || has_trait(all, OPENS_OBJECT);
 }
 
 bool may_write_property(struct converter *converter, const struct conjunction *all,
