@@ -10,7 +10,7 @@ struct added_token {
     size_t size;
     quern_token token;
     bool control;
-    bool normalized;     /* it is looked for in the normalized text */
+    bool normalized;     /* it is meant to be found in the normalized text instead */
     bool single_word;    /* it does not count inside a word */
     bool lstrip, rstrip; /* it swallows the white space on that side */
     bool strips_ascii;   /* and then only ASCII's, as in llama.cpp */

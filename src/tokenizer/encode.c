@@ -19,53 +19,40 @@ bool add_normalized_token(quern_tokenizer *tokenizer, struct added_token token, 
                           quern_error *error) {
     struct encoder encoder = {.tokenizer = tokenizer, .room = room_for(name), .error = error};
     struct fragment fragment = {name, true};
+    token.normalized = false; /* in this set it counts as it stands */
     bool ok = normalize_fragment(&encoder, &fragment) &&
               added_tokens_add(&tokenizer->normalized_tokens, token, fragment.text, error);
     encoder_free(&encoder);
     return ok;
 }
 
-/* Added tokens. Normalizing loses track of which bytes are markup, so in marked text all control
- * tokens are found before it. */
-
-static bool counts_in_raw_text(const void *user, const struct added_token *token, size_t offset) {
+static bool counts(const void *user, const struct added_token *token, size_t offset) {
     const struct marked_text *input = user;
     if (token->control && input->is_markup)
         return !memchr(input->is_markup + offset, 0, token->size);
     return !token->normalized && (!token->control || input->parse_control);
 }
 
-static bool counts_in_normalized_text(const void *user, const struct added_token *token,
-                                      size_t offset) {
-    (void)offset;
-    const struct marked_text *input = user;
-    return !token->control || (input->parse_control && !input->is_markup);
-}
-
-typedef bool fragment_encoder(struct encoder *encoder, struct fragment fragment);
-
-static bool encode_around(struct encoder *encoder, struct fragment fragment,
-                          const struct added_tokens *set, added_token_filter *counts,
-                          fragment_encoder *encode_gap) {
+/* Added tokens are looked for in the raw text, and again in each gap once it is normalized. That
+ * loses track of which bytes are markup, so in marked text all control tokens are found first. */
+static bool encode_fragment(struct encoder *encoder, struct fragment fragment, bool is_raw) {
+    const quern_tokenizer *tokenizer = encoder->tokenizer;
+    const struct added_tokens *set =
+        is_raw ? &tokenizer->raw_tokens : &tokenizer->normalized_tokens;
+    struct marked_text marks = encoder->input;
+    if (!is_raw && marks.is_markup)
+        marks = (struct marked_text){.parse_control = false};
     for (size_t done = 0; done < fragment.text.size;) {
-        struct added_match match =
-            added_tokens_find(set, fragment.text, done, counts, &encoder->input);
-        if (!encode_gap(encoder, fragment_range(fragment, done, match.start)) ||
+        struct added_match match = added_tokens_find(set, fragment.text, done, counts, &marks);
+        struct fragment gap = fragment_range(fragment, done, match.start);
+        bool ok = is_raw ? normalize_fragment(encoder, &gap) && encode_fragment(encoder, gap, false)
+                         : pretokenize(encoder, tokenizer->spec.normalizer_count, gap);
+        if (!ok ||
             (match.token && !token_list_add(encoder->tokens, match.token->token, encoder->error)))
             return false;
         done = match.end;
     }
     return true;
-}
-
-static bool encode_normalized(struct encoder *encoder, struct fragment fragment) {
-    return pretokenize(encoder, encoder->tokenizer->spec.normalizer_count, fragment);
-}
-
-static bool encode_raw(struct encoder *encoder, struct fragment fragment) {
-    return normalize_fragment(encoder, &fragment) &&
-           encode_around(encoder, fragment, &encoder->tokenizer->normalized_tokens,
-                         counts_in_normalized_text, encode_normalized);
 }
 
 bool encode_text(const quern_tokenizer *tokenizer, struct marked_text input,
@@ -75,8 +62,8 @@ bool encode_text(const quern_tokenizer *tokenizer, struct marked_text input,
                               .tokens = tokens,
                               .room = room_for(input.text),
                               .error = error};
-    bool ok = encode_around(&encoder, (struct fragment){input.text, true}, &tokenizer->raw_tokens,
-                            counts_in_raw_text, encode_raw);
+    bool ok =
+        encode_fragment(&encoder, (struct fragment){.text = input.text, .is_first = true}, true);
     encoder_free(&encoder);
     return ok;
 }

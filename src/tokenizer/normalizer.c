@@ -32,19 +32,13 @@ static bool prepend(const struct text_step *step, struct fragment fragment, stru
 static bool trim_spaces(struct slice text, struct buffer *out, quern_error *error) {
     if (!buffer_append(out, text.data, text.size, error))
         return false;
-    size_t size = 0, mark = strlen(SPACE_MARK);
+    struct slice kept = {.data = out->data}, mark = slice_of(SPACE_MARK);
     for (size_t i = 0; i < text.size; i++)
-        if (text.data[i] != ' ' || (size && out->data[size - 1] != ' '))
-            out->data[size++] = text.data[i];
-    while (size) {
-        if (out->data[size - 1] == ' ')
-            size--;
-        else if (slice_ends_with((struct slice){out->data, size}, slice_of(SPACE_MARK)))
-            size -= mark;
-        else
-            break;
-    }
-    out->size = size;
+        if (text.data[i] != ' ' || (kept.size && kept.data[kept.size - 1] != ' '))
+            out->data[kept.size++] = text.data[i];
+    while (slice_ends_with(kept, slice_of(" ")) || slice_ends_with(kept, mark))
+        kept.size -= kept.data[kept.size - 1] == ' ' ? 1 : mark.size;
+    out->size = kept.size;
     return true;
 }
 

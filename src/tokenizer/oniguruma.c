@@ -1,4 +1,5 @@
 /* Rewrites what Oniguruma and PCRE2 read differently, and refuses what has no rewriting here. */
+#include "base/c_locale.h"
 #include "tokenizer/pattern.h"
 
 #include <stdio.h>
@@ -83,8 +84,8 @@ static bool translate_escape(struct translator *t, bool in_class) {
         return replace(t, 2, "\\x{") && copy(t, 4) && put(t, "}");
     if (sees(t, "\\x{") && strchr(t->at, '}'))
         return copy(t, strcspn(t->at, "}") + 1);
-    bool is_letter = (letter | 0x20) >= 'a' && (letter | 0x20) <= 'z';
-    return !letter || (is_letter && !strchr("adefnrtxzADZ", letter)) ? refuse(t, 2) : copy(t, 2);
+    return !letter || (is_ascii_letter(letter) && !strchr("adefnrtxzADZ", letter)) ? refuse(t, 2)
+                                                                                   : copy(t, 2);
 }
 
 /* Line ends get one spelling, so that equal patterns have equal translations. */

@@ -36,14 +36,6 @@ pcre2_code *pattern_compile(const char *source, bool literal, quern_error *error
     return pattern;
 }
 
-static bool matcher_prepare(struct matcher *matcher, quern_error *error) {
-    if (!matcher->match)
-        matcher->match = pcre2_match_data_create(1, NULL);
-    if (!matcher->limits)
-        matcher->limits = pcre2_match_context_create(NULL);
-    return (matcher->match && matcher->limits) || FAIL_FOR_MEMORY(error);
-}
-
 void matcher_free(struct matcher *matcher) {
     pcre2_match_data_free(matcher->match);
     pcre2_match_context_free(matcher->limits);
@@ -89,8 +81,12 @@ static bool scan_valid(const pcre2_code *pattern, struct matcher *matcher, struc
 
 bool pattern_scan(const pcre2_code *pattern, struct matcher *matcher, struct slice text,
                   segment_visitor *visit, void *user, quern_error *error) {
-    if (!matcher_prepare(matcher, error))
-        return false;
+    if (!matcher->match)
+        matcher->match = pcre2_match_data_create(1, NULL);
+    if (!matcher->limits)
+        matcher->limits = pcre2_match_context_create(NULL);
+    if (!matcher->match || !matcher->limits)
+        return FAIL_FOR_MEMORY(error);
     for (size_t start = 0, end; start < text.size; start = end) {
         bool valid;
         end = utf8_run_end(text, start, &valid);

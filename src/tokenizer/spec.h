@@ -91,8 +91,8 @@ bool spec_add_bert_normalizer(struct tokenizer_spec *spec, struct bert_normalize
 
 /* The spec of the BPE that a tokenizer.ggml.pre stands for. */
 bool spec_from_pretokenizer(const char *name, struct tokenizer_spec *spec, quern_error *error);
-/* The tokenizer.ggml.pre that splits as this spec does; empty if there is none. */
-bool pretokenizer_name(const struct tokenizer_spec *spec, struct slice *name, quern_error *error);
+/* The tokenizer.ggml.pre that splits as this spec does. Leaves *name alone if none does. */
+bool pretokenizer_name(const struct tokenizer_spec *spec, const char **name, quern_error *error);
 /* The first pattern that the models of a name publish. The name must be one that we write. */
 const char *published_pattern(const char *name);
 /* `names` has a space after each, or is NULL. */

@@ -2,11 +2,9 @@
 
 #include "tokenizer/spec.h"
 
-/* FNV-1a */
-#define EMPTY_HASH 0xcbf29ce484222325u
-
+/* As FNV-1a, but the empty text has the hash 0. */
 static uint64_t hash_byte(uint64_t hash, char byte) {
-    return (hash ^ (uint8_t)byte) * 0x100000001b3u;
+    return (hash ^ ((uint8_t)byte + 1u)) * 0x100000001b3u;
 }
 
 static quern_token *find_hashed(const struct vocabulary *vocabulary, struct slice spelling,
@@ -20,7 +18,7 @@ static quern_token *find_hashed(const struct vocabulary *vocabulary, struct slic
 }
 
 static quern_token *find_slot(const struct vocabulary *vocabulary, struct slice spelling) {
-    uint64_t hash = EMPTY_HASH;
+    uint64_t hash = 0;
     for (size_t i = 0; i < spelling.size; i++)
         hash = hash_byte(hash, spelling.data[i]);
     return find_hashed(vocabulary, spelling, hash);
@@ -52,7 +50,7 @@ bool vocabulary_index_prefixes(struct vocabulary *vocabulary, quern_error *error
         return false;
     for (quern_token token = 0; token < vocabulary->count; token++) {
         struct slice spelling = string_at(&vocabulary->spellings, token);
-        uint64_t hash = EMPTY_HASH;
+        uint64_t hash = 0;
         for (size_t i = 0; i < spelling.size; i++) {
             hash = hash_byte(hash, spelling.data[i]);
             size_t bit = hash_mix(hash) & vocabulary->prefix_mask;
@@ -60,10 +58,6 @@ bool vocabulary_index_prefixes(struct vocabulary *vocabulary, quern_error *error
         }
     }
     return true;
-}
-
-struct prefix_search prefix_search_of(struct slice text) {
-    return (struct prefix_search){text, 0, EMPTY_HASH};
 }
 
 quern_token vocabulary_next_prefix(const struct vocabulary *vocabulary,
@@ -151,12 +145,16 @@ static bool get_values(const struct vocabulary *vocabulary, const struct metadat
                  vocabulary->count));
 }
 
-bool vocabulary_get_scores(const struct vocabulary *vocabulary, const struct metadata *meta,
-                           const struct meta_entry **scores, quern_error *error) {
-    static const char key[] = "tokenizer.ggml.scores";
-    *scores = meta_find(meta, key);
-    enum meta_type type = *scores && (*scores)->type == META_I32 ? META_I32 : META_F32;
-    return get_values(vocabulary, meta, key, type, scores, error);
+bool vocabulary_load_scores(struct vocabulary *vocabulary, const struct metadata *meta,
+                            quern_error *error) {
+    const struct meta_entry *entry = meta_find(meta, SCORES_KEY);
+    enum meta_type type = entry && entry->type == META_I32 ? META_I32 : META_F32;
+    if (!get_values(vocabulary, meta, SCORES_KEY, type, &entry, error) ||
+        !(vocabulary->scores = mem_alloc((size_t)vocabulary->count, sizeof(float), error)))
+        return false;
+    for (quern_token token = 0; entry && token < vocabulary->count; token++)
+        vocabulary->scores[token] = (float)meta_entry_number(entry, (size_t)token);
+    return true;
 }
 
 static bool load_types(struct vocabulary *vocabulary, const struct metadata *meta,
@@ -195,6 +193,7 @@ bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta,
 
 void vocabulary_free(struct vocabulary *vocabulary) {
     free(vocabulary->types);
+    free(vocabulary->scores);
     free(vocabulary->spellings.bytes);
     free(vocabulary->spellings.offsets);
     free(vocabulary->texts.bytes);

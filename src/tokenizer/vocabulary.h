@@ -7,6 +7,7 @@
 #include "quern.h"
 
 #define MAX_TOKENS (1 << 22)
+#define SCORES_KEY "tokenizer.ggml.scores"
 
 /* GGUF's values. */
 enum token_type {
@@ -29,6 +30,7 @@ struct vocabulary {
     int32_t own_count; /* tokens past these were added, and only their names yield them */
     bool byte_level; /* spelled in the byte-level alphabet; otherwise with SentencePiece's marks */
     uint8_t *types;
+    float *scores; /* NULL until they are loaded */
     struct string_table spellings, texts;
     quern_token *slots; /* a hash table of spellings */
     size_t slot_mask;
@@ -51,6 +53,7 @@ void vocabulary_free(struct vocabulary *vocabulary);
 /* The first token spelled so, or QUERN_NO_TOKEN. */
 quern_token vocabulary_find(const struct vocabulary *vocabulary, struct slice spelling);
 
+/* Start with only the text set. */
 struct prefix_search {
     struct slice text;
     size_t size; /* of the token that was found last */
@@ -58,14 +61,13 @@ struct prefix_search {
 };
 
 bool vocabulary_index_prefixes(struct vocabulary *vocabulary, quern_error *error);
-struct prefix_search prefix_search_of(struct slice text);
 /* The next longer token of plain text that the text starts with, or QUERN_NO_TOKEN. */
 quern_token vocabulary_next_prefix(const struct vocabulary *vocabulary,
                                    struct prefix_search *search);
 
-/* Gives an array with a number for each token, or NULL if the file has none. */
-bool vocabulary_get_scores(const struct vocabulary *vocabulary, const struct metadata *meta,
-                           const struct meta_entry **scores, quern_error *error);
+/* All are 0 if the file has none. */
+bool vocabulary_load_scores(struct vocabulary *vocabulary, const struct metadata *meta,
+                            quern_error *error);
 
 /* The byte that a spelling such as <0x0A> stands for, or -1. */
 int byte_token_value(struct slice spelling);

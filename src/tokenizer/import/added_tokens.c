@@ -33,10 +33,9 @@ bool import_special_tokens_map(const struct importer *importer) {
     if (!importer_read_json(importer, "special_tokens_map.json", &map))
         return false;
     bool ok = true;
-    struct json_object_iter item;
-    json_object_object_foreachC(map, item) {
-        ok = ok && (!item.val || importer_put(importer, importer->tokenizer_config, item.key,
-                                              json_object_get(item.val)));
+    json_object_object_foreach(map, key, value) {
+        ok = ok && (!value || importer_put(importer, importer->tokenizer_config, key,
+                                           json_object_get(value)));
     }
     json_object_put(map);
     return ok;
@@ -130,11 +129,10 @@ static bool add_from_configuration(struct gathering *gathering) {
     bool ok = decoder || importer_read_json(importer, "added_tokens.json", &older);
     if (!ok)
         return false;
-    struct json_object_iter item;
-    json_object_object_foreachC(decoder ? decoder : older, item) {
-        const char *content = decoder ? json_member_string(item.val, "content") : item.key;
-        int64_t id = decoder ? strtoll(item.key, NULL, 10) : importer_id_of(item.val);
-        ok = ok && (!content || add_with_id(gathering, content, id, item.val));
+    json_object_object_foreach(decoder ? decoder : older, key, value) {
+        const char *content = decoder ? json_member_string(value, "content") : key;
+        int64_t id = decoder ? strtoll(key, NULL, 10) : importer_id_of(value);
+        ok = ok && (!content || add_with_id(gathering, content, id, value));
     }
     json_object_put(older);
     return ok;
@@ -188,11 +186,10 @@ static bool add_specials(struct gathering *gathering, json_object *tokens, const
         ok = add_special(gathering, json_object_array_get_idx(tokens, i), false);
     if (!json_object_is_type(tokens, json_type_object))
         return ok;
-    struct json_object_iter item;
-    json_object_object_foreachC(tokens, item) {
-        const char *last = strrchr(item.key, '_');
+    json_object_object_foreach(tokens, key, value) {
+        const char *last = strrchr(key, '_');
         if (!ending || (last && strcmp(last, ending) == 0))
-            ok = ok && add_special(gathering, item.val, false);
+            ok = ok && add_special(gathering, value, false);
     }
     return ok;
 }
@@ -251,15 +248,6 @@ static bool set_types(const struct gathering *gathering) {
     return true;
 }
 
-static void warn_of_dropped(const struct gathering *gathering) {
-    const struct importer *importer = gathering->importer;
-    if (gathering->dropped_count)
-        report_warning(importer->reporter,
-                       "the embedding has only %zu rows, so added tokens without one are read as "
-                       "plain text: \"%.100s\" (%zu in all)",
-                       importer->rows, gathering->first_dropped, gathering->dropped_count);
-}
-
 bool import_added_tokens(struct importer *importer) {
     struct gathering gathering = {.importer = importer,
                                   .placed = json_object_new_object(),
@@ -271,8 +259,11 @@ bool import_added_tokens(struct importer *importer) {
               add_from_tokenizer_json(&gathering) && add_from_configuration(&gathering) &&
               add_user_symbols(&gathering) && add_named_tokens(&gathering) &&
               place_named_tokens(&gathering) && set_types(&gathering);
-    if (ok)
-        warn_of_dropped(&gathering);
+    if (ok && gathering.dropped_count)
+        report_warning(importer->reporter,
+                       "the embedding has only %zu rows, so added tokens without one are read as "
+                       "plain text: \"%.100s\" (%zu in all)",
+                       importer->rows, gathering.first_dropped, gathering.dropped_count);
     /* The table's names point into the entries that were kept. */
     ok = ok && importer_put(importer, importer->tokenizer, "added_tokens",
                             json_object_get(gathering.kept));

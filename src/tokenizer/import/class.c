@@ -1,31 +1,26 @@
 /* A tokenizer's class in transformers, which supplies what the folder's files leave unsaid. */
 #include "tokenizer/import/import.h"
 
-#define SENTENCEPIECE_TOKENS                                                                       \
-    { [SPECIAL_BOS] = "<s>", [SPECIAL_EOS] = "</s>", [SPECIAL_UNK] = "<unk>" }
+#define SENTENCEPIECE_TOKENS [SPECIAL_BOS] = "<s>", [SPECIAL_EOS] = "</s>", [SPECIAL_UNK] = "<unk>"
 #define ROBERTA_TOKENS                                                                             \
-    {                                                                                              \
-        [SPECIAL_BOS] = "<s>", [SPECIAL_EOS] = "</s>", [SPECIAL_UNK] = "<unk>",                    \
-        [SPECIAL_SEP] = "</s>", [SPECIAL_PAD] = "<pad>", [SPECIAL_CLS] = "<s>",                    \
-        [SPECIAL_MASK] = "<mask>"                                                                  \
-    }
+    SENTENCEPIECE_TOKENS, [SPECIAL_SEP] = "</s>", [SPECIAL_PAD] = "<pad>", [SPECIAL_CLS] = "<s>",  \
+                          [SPECIAL_MASK] = "<mask>"
 #define QWEN_TOKENS                                                                                \
-    {                                                                                              \
-        [SPECIAL_EOS] = "<|endoftext|>", [SPECIAL_UNK] = "<|endoftext|>",                          \
-        [SPECIAL_PAD] = "<|endoftext|>"                                                            \
-    }
+    [SPECIAL_EOS] = "<|endoftext|>", [SPECIAL_UNK] = "<|endoftext|>",                              \
+    [SPECIAL_PAD] = "<|endoftext|>"
 
 static const struct tokenizer_class classes[] = {
+    {.pipeline = PIPELINE_AS_FILES}, /* for a class that is unknown */
     {.names = "TokenizersBackend ", .model_types = "mistral mixtral phi3 ", .overrules_name = true},
-    {.names = "LlamaTokenizer ", .pipeline = PIPELINE_LLAMA, .tokens = SENTENCEPIECE_TOKENS},
+    {.names = "LlamaTokenizer ", .pipeline = PIPELINE_LLAMA, .tokens = {SENTENCEPIECE_TOKENS}},
     {.names = "CodeLlamaTokenizer ",
      .pipeline = PIPELINE_LLAMA,
      .add_bos = true,
-     .tokens = SENTENCEPIECE_TOKENS},
+     .tokens = {SENTENCEPIECE_TOKENS}},
     {.names = "BaichuanTokenizer BaiChuanTokenizer ",
      .model_types = "baichuan ",
      .add_bos = true,
-     .tokens = SENTENCEPIECE_TOKENS},
+     .tokens = {SENTENCEPIECE_TOKENS}},
     {.names = "GemmaTokenizer ",
      .model_types = "gemma3 gemma3_text ",
      .pipeline = PIPELINE_GEMMA,
@@ -44,23 +39,23 @@ static const struct tokenizer_class classes[] = {
      .model_types = "qwen2_moe qwen3 qwen3_moe ",
      .pipeline = PIPELINE_BYTE_LEVEL,
      .pretokenizer = "qwen2",
-     .tokens = QWEN_TOKENS},
+     .tokens = {QWEN_TOKENS}},
     {.model_types = "qwen2 ",
      .overrules_name = true,
      .pipeline = PIPELINE_BYTE_LEVEL,
      .pretokenizer = "qwen2",
-     .tokens = QWEN_TOKENS},
+     .tokens = {QWEN_TOKENS}},
     {.names = "Qwen3_5Tokenizer ",
      .model_types = "qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text ",
      .overrules_name = true,
      .pipeline = PIPELINE_BYTE_LEVEL,
      .pretokenizer = "qwen35",
-     .tokens = QWEN_TOKENS},
+     .tokens = {QWEN_TOKENS}},
     {.names = "RobertaTokenizer ",
      .model_types = "roberta ",
      .pipeline = PIPELINE_BYTE_LEVEL,
      .processor = "RobertaProcessing",
-     .tokens = ROBERTA_TOKENS},
+     .tokens = {ROBERTA_TOKENS}},
     {.names = "BertTokenizer DistilBertTokenizer MobileBertTokenizer ",
      .model_types = "bert nomic_bert ",
      .pipeline = PIPELINE_BERT,
@@ -75,12 +70,12 @@ static const struct tokenizer_class classes[] = {
      .pipeline = PIPELINE_XLM_R,
      .processor = "RobertaProcessing",
      .fairseq_ids = true,
-     .tokens = ROBERTA_TOKENS},
+     .tokens = {ROBERTA_TOKENS}},
     {.names = "CamembertTokenizer ",
      .model_types = "camembert ",
      .pipeline = PIPELINE_XLM_R,
      .processor = "RobertaProcessing",
-     .tokens = ROBERTA_TOKENS},
+     .tokens = {ROBERTA_TOKENS}},
     {.names = "T5Tokenizer ",
      .add_eos = true,
      .tokens = {[SPECIAL_EOS] = "</s>", [SPECIAL_UNK] = "<unk>", [SPECIAL_PAD] = "<pad>"}},
@@ -98,17 +93,14 @@ const struct tokenizer_class *importer_find_class(const struct importer *importe
     if (slice_ends_with(name, slice_of("Fast")))
         name.size -= strlen("Fast");
     const struct tokenizer_class *by_name = classes, *by_type = classes;
-    bool overrules = false;
     for (const struct tokenizer_class *row = classes; row < classes + COUNT_OF(classes); row++) {
         if (list_has_name(row->names, name))
             by_name = row;
-        if (type && list_has_name(row->model_types, slice_of(type))) {
+        if (type && list_has_name(row->model_types, slice_of(type)))
             by_type = row;
-            overrules = row->overrules_name;
-        }
     }
     bool has_own_code = json_object_object_get(importer->tokenizer_config, "auto_map") != NULL;
-    return !named || (overrules && !has_own_code) ? by_type : by_name;
+    return !named || (by_type->overrules_name && !has_own_code) ? by_type : by_name;
 }
 
 static bool setting(const struct importer *importer, const char *key, bool usual) {

@@ -75,19 +75,16 @@ bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta,
                       const quern_reporter *reporter, quern_error *error) {
     struct importer importer = {
         .folder = folder, .rows = rows, .meta = meta, .reporter = reporter, .error = error};
-    const struct {
-        const char *name;
-        json_object **root;
-    } files[] = {{"tokenizer.json", &importer.tokenizer},
-                 {"tokenizer_config.json", &importer.tokenizer_config},
-                 {"generation_config.json", &importer.generation_config},
-                 {"config.json", &importer.config}};
-    bool ok = true;
-    for (size_t i = 0; ok && i < COUNT_OF(files); i++)
-        ok = importer_read_json(&importer, files[i].name, files[i].root);
-    ok = ok && import_tokenizer(&importer);
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        json_object_put(*files[i].root);
+    bool ok =
+        importer_read_json(&importer, "tokenizer.json", &importer.tokenizer) &&
+        importer_read_json(&importer, "tokenizer_config.json", &importer.tokenizer_config) &&
+        importer_read_json(&importer, "generation_config.json", &importer.generation_config) &&
+        importer_read_json(&importer, "config.json", &importer.config) &&
+        import_tokenizer(&importer);
+    json_object_put(importer.tokenizer);
+    json_object_put(importer.tokenizer_config);
+    json_object_put(importer.generation_config);
+    json_object_put(importer.config);
     buffer_free(&importer.file);
     free(importer.tokens);
     os_trim_heap(); /* or the parsed file's many small blocks stay resident beside the weights */

@@ -86,8 +86,7 @@ const char *importer_prepend_scheme(const struct importer *importer);
 /* spec_keys.c */
 
 bool import_spec_keys(const struct importer *importer);
-bool importer_set_kind(const struct importer *importer, const char *kind,
-                       struct slice pretokenizer);
+bool importer_set_kind(const struct importer *importer, const char *kind, const char *pretokenizer);
 bool importer_set_spacing(const struct importer *importer, bool add_prefix, bool trim);
 
 /* tokens.c */

@@ -75,8 +75,7 @@ static bool splits_alike(const struct tokenizer_spec *spec,
     return row->steps[count].kind == STEP_END;
 }
 
-bool pretokenizer_name(const struct tokenizer_spec *spec, struct slice *name, quern_error *error) {
-    *name = (struct slice){0};
+bool pretokenizer_name(const struct tokenizer_spec *spec, const char **name, quern_error *error) {
     int best = -1;
     for (const struct published_pretokenizer *row = table; row < table + COUNT_OF(table); row++) {
         int fit = 2 * (row->ignore_merges == spec->ignore_merges) +
@@ -84,7 +83,7 @@ bool pretokenizer_name(const struct tokenizer_spec *spec, struct slice *name, qu
         quern_error cause = {0};
         if (fit > best && splits_alike(spec, row, &cause)) {
             best = fit;
-            *name = slice_of(row->name);
+            *name = row->name;
         }
         if (!may_pass_over(&cause, error))
             return false;

@@ -137,7 +137,7 @@ static bool set_spacing(const struct importer *importer, struct slice normalizer
 
 static bool set_spec_keys(const struct importer *importer, struct slice normalizer, bool is_bpe) {
     struct slice charsmap = bytes_of(normalizer, NORMALIZER_CHARSMAP, "");
-    return importer_set_kind(importer, is_bpe ? "llama" : "t5", slice_of("default")) &&
+    return importer_set_kind(importer, is_bpe ? "llama" : "t5", "default") &&
            set_spacing(importer, normalizer) &&
            (!charsmap.size || meta_set_array(importer->meta, CHARSMAP_KEY, META_U8, charsmap.data,
                                              charsmap.size, importer->error));

@@ -4,10 +4,9 @@
 #include "tokenizer/charsmap.h"
 
 bool importer_set_kind(const struct importer *importer, const char *kind,
-                       struct slice pretokenizer) {
+                       const char *pretokenizer) {
     return meta_set_string(importer->meta, "tokenizer.ggml.model", kind, importer->error) &&
-           meta_set(importer->meta, "tokenizer.ggml.pre", META_STRING,
-                    &(struct meta_string){pretokenizer.data, pretokenizer.size}, importer->error);
+           meta_set_string(importer->meta, "tokenizer.ggml.pre", pretokenizer, importer->error);
 }
 
 bool importer_set_spacing(const struct importer *importer, bool add_prefix, bool trim) {
@@ -41,11 +40,10 @@ static bool import_charsmap(const struct importer *importer, json_object *normal
 static bool import_byte_level(const struct importer *importer) {
     if (importer->spec.algorithm != ALGORITHM_MERGES)
         return FAIL(importer->error, "a ByteLevel pre_tokenizer is supported only with BPE");
-    struct slice name;
-    if (!pretokenizer_name(&importer->spec, &name, importer->error))
-        return false;
     /* Other engines will refuse an unknown name, which is better than wrong tokens. */
-    return importer_set_kind(importer, "gpt2", name.size ? name : slice_of("quern-rules")) &&
+    const char *name = "quern-rules";
+    return pretokenizer_name(&importer->spec, &name, importer->error) &&
+           importer_set_kind(importer, "gpt2", name) &&
            importer_set_spacing(importer, spec_has(&importer->spec, STEP_PREPEND), false);
 }
 
@@ -53,7 +51,7 @@ static bool import_wordpiece(const struct importer *importer) {
     const struct tokenizer_spec *spec = &importer->spec;
     bool strips = has_step(spec, STEP_REPLACE, ACCENT_PATTERN, "") ||
                   has_step(spec, STEP_REPLACE, MARK_PATTERN, "");
-    return importer_set_kind(importer, "bert", slice_of("default")) &&
+    return importer_set_kind(importer, "bert", "default") &&
            meta_set_bool(importer->meta, LOWER_CASE_KEY, spec_has(spec, STEP_LOWER_CASE),
                          importer->error) &&
            meta_set_bool(importer->meta, STRIP_ACCENTS_KEY, strips, importer->error);
@@ -65,12 +63,11 @@ static bool import_space_marked(const struct importer *importer) {
         return FAIL(importer->error, "this model is supported only with a rule that turns spaces "
                                      "into " SPACE_MARK ", or as BPE with a ByteLevel one");
     const char *type = json_member_string(importer->config, "model_type");
-    const char *kind =
-        type && slice_starts_with(slice_of(type), slice_of("gemma4")) ? "gemma4" : "llama";
+    const char *kind = type && starts_with(type, "gemma4") ? "gemma4" : "llama";
     bool trims = has_step(spec, STEP_SPLIT, SPACE_PATTERN, NULL) ||
                  has_step(spec, STEP_REPLACE, " {2,}", NULL);
     return importer_set_kind(importer, spec->algorithm == ALGORITHM_UNIGRAM ? "t5" : kind,
-                             slice_of("default")) &&
+                             "default") &&
            importer_set_spacing(importer, spec_has(spec, STEP_PREPEND), trims);
 }
 

@@ -17,10 +17,9 @@ static quern_token unknown_token(const struct importer *importer) {
 }
 
 /* A config's ids are often a class's defaults, so one outside the vocabulary is passed over. */
-static bool add_id(const struct importer *importer, json_object *id, struct token_list *list) {
-    return !json_object_is_type(id, json_type_int) ||
-           (uint64_t)json_object_get_int64(id) >= importer->token_count ||
-           token_list_add(list, json_object_get_int(id), importer->error);
+static bool add_id(const struct importer *importer, json_object *number, struct token_list *list) {
+    uint64_t id = (uint64_t)importer_id_of(number);
+    return id >= importer->token_count || token_list_add(list, (quern_token)id, importer->error);
 }
 
 /* A config gives an id or a list of them. */

@@ -73,10 +73,9 @@ bool import_ordinary_tokens(struct importer *importer) {
         return FAIL(importer->error, "the model has no \"vocab\"");
     if (is_scored)
         return place_scored_tokens(importer, vocab);
-    struct json_object_iter item;
-    json_object_object_foreachC(vocab, item) {
-        struct imported_token token = {.name = slice_of(item.key), .type = TOKEN_NORMAL};
-        if (!importer_place(importer, importer_id_of(item.val), token))
+    json_object_object_foreach(vocab, key, value) {
+        struct imported_token token = {.name = slice_of(key), .type = TOKEN_NORMAL};
+        if (!importer_place(importer, importer_id_of(value), token))
             return false;
     }
     return true;
@@ -133,11 +132,11 @@ bool store_tokens(const struct importer *importer) {
     }
     bool has_scores = importer->spec.algorithm != ALGORITHM_WORDPIECE &&
                       !spec_has(&importer->spec, STEP_BYTE_LEVEL);
-    bool ok = scores && store_spellings(importer) &&
-              meta_set_array(importer->meta, "tokenizer.ggml.token_type", META_I32, types, count,
-                             error) &&
-              (!has_scores || meta_set_array(importer->meta, "tokenizer.ggml.scores", META_F32,
-                                             scores, count, error));
+    bool ok =
+        scores && store_spellings(importer) &&
+        meta_set_array(importer->meta, "tokenizer.ggml.token_type", META_I32, types, count,
+                       error) &&
+        (!has_scores || meta_set_array(importer->meta, SCORES_KEY, META_F32, scores, count, error));
     free(types);
     free(scores);
     return ok;

@@ -36,7 +36,7 @@ static bool read_bpe(struct importer *importer, json_object *model) {
     char *rest = read_lines(importer, "merges.txt"), *line;
     bool ok = rest != NULL;
     while (ok && (line = next_line(&rest)))
-        ok = !*line || slice_starts_with(slice_of(line), slice_of("#version")) ||
+        ok = !*line || starts_with(line, "#version") ||
              importer_put(importer, merges, NULL, json_object_new_string(line));
     return ok && importer_read_json(importer, "vocab.json", &vocab) &&
            importer_put(importer, model, "vocab", vocab);

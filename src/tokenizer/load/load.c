@@ -3,38 +3,15 @@
 
 #include "tokenizer/load/loader.h"
 
-#define NO_DEFAULT_IDS .bos = QUERN_NO_TOKEN, .eos = QUERN_NO_TOKEN, .unknown = QUERN_NO_TOKEN
+/* The values of tokenizer.ggml.model. */
+static const char *const model_names[] = {[ALGORITHM_MERGES] = "gpt2 gemma4 whitespace ",
+                                          [ALGORITHM_SCORES] = "llama ",
+                                          [ALGORITHM_WORDPIECE] = "bert ",
+                                          [ALGORITHM_UNIGRAM] = "t5 "};
 
-static const struct tokenizer_kind kinds[] = {
-    {.name = "gpt2", .algorithm = ALGORITHM_MERGES, NO_DEFAULT_IDS},
-    {.name = "gemma4", .algorithm = ALGORITHM_MERGES, NO_DEFAULT_IDS},
-    {.name = "whitespace", .algorithm = ALGORITHM_MERGES, NO_DEFAULT_IDS},
-    {.name = "llama",
-     .algorithm = ALGORITHM_SCORES,
-     .bos = 1,
-     .eos = 2,
-     .unknown = 0,
-     .add_bos = true},
-    {.name = "bert",
-     .algorithm = ALGORITHM_WORDPIECE,
-     .bos = 101,
-     .eos = 102,
-     .unknown = 100,
-     .add_bos = true,
-     .add_eos = true},
-    {.name = "t5",
-     .algorithm = ALGORITHM_UNIGRAM,
-     .bos = QUERN_NO_TOKEN,
-     .eos = 1,
-     .unknown = 2,
-     .add_eos = true},
-};
-
-static bool load_kind(struct loader *loader) {
-    if (!load_names(loader))
-        return false;
-    for (loader->kind = kinds; loader->kind < kinds + COUNT_OF(kinds); loader->kind++)
-        if (strcmp(loader->kind->name, loader->model) == 0)
+static bool load_algorithm(struct loader *loader) {
+    for (loader->algorithm = 0; loader->algorithm < COUNT_OF(model_names); loader->algorithm++)
+        if (list_has_name(model_names[loader->algorithm], slice_of(loader->model)))
             return true;
     return FAIL(loader->error,
                 "the tokenizer \"%s\" (tokenizer.ggml.model) is not supported, only gpt2, llama, "
@@ -52,31 +29,22 @@ static bool compile_patterns(quern_tokenizer *tokenizer, quern_error *error) {
     return true;
 }
 
-static bool load_unknown(const struct loader *loader, quern_token *unknown) {
-    if (!load_id(loader, "tokenizer.ggml.unknown_token_id", loader->kind->unknown, unknown))
-        return false;
-    /* Files often name an unknown token that their BPE never uses. */
-    const struct tokenizer_spec *spec = &loader->tokenizer->spec;
-    if (spec->drop_unknown || (spec->algorithm == ALGORITHM_MERGES && loader->stored_model &&
-                               !json_member_string(loader->stored_model, "unk_token")))
-        *unknown = QUERN_NO_TOKEN;
-    return true;
-}
-
 static bool load_model(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
     struct vocabulary *vocabulary = &tokenizer->vocabulary;
     struct word_model *model = &tokenizer->model;
     enum algorithm algorithm = tokenizer->spec.algorithm;
-    *model = (struct word_model){.vocabulary = vocabulary, .spec = &tokenizer->spec};
+    model->vocabulary = vocabulary;
+    model->spec = &tokenizer->spec;
     /* Only SentencePiece's tokenizer.model leaves stored JSON that has no model. */
     model->float_totals = tokenizer->stored_json && !loader->stored_model;
-    if (!load_unknown(loader, &model->unknown))
-        return false;
     json_object *own_count = json_member(loader->stored_model, "vocab_size", json_type_int);
     if (own_count)
         vocabulary->own_count = json_object_get_int(own_count);
     fallback_init(model);
+    if ((algorithm == ALGORITHM_SCORES || algorithm == ALGORITHM_UNIGRAM) &&
+        !vocabulary_load_scores(vocabulary, loader->meta, loader->error))
+        return false;
     if (algorithm == ALGORITHM_MERGES || algorithm == ALGORITHM_SCORES)
         return bpe_load(model, loader->meta, loader->reporter, loader->error);
     if (algorithm == ALGORITHM_WORDPIECE && model->unknown == QUERN_NO_TOKEN)
@@ -96,8 +64,8 @@ quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretoken
     quern_tokenizer *tokenizer = mem_alloc(1, sizeof *tokenizer, error);
     struct loader loader = {
         .tokenizer = tokenizer, .meta = meta, .reporter = reporter, .error = error};
-    if (tokenizer && load_kind(&loader) && load_spec(&loader, pretokenizer) &&
-        compile_patterns(tokenizer, error) &&
+    if (tokenizer && load_names(&loader) && load_algorithm(&loader) &&
+        load_spec(&loader, pretokenizer) && compile_patterns(tokenizer, error) &&
         vocabulary_load(&tokenizer->vocabulary, meta, &tokenizer->spec, error) &&
         load_special_tokens(&loader) && load_model(&loader) &&
         load_template(&loader, "tokenizer.chat_template", &tokenizer->chat_template) &&
@@ -112,10 +80,8 @@ void tokenizer_free(quern_tokenizer *tokenizer) {
     if (!tokenizer)
         return;
     vocabulary_free(&tokenizer->vocabulary);
-    free(tokenizer->model.ranks);
     free(tokenizer->model.merges);
     free(tokenizer->model.slots);
-    free(tokenizer->model.scores);
     free(tokenizer->charsmap.bytes);
     json_object_put(tokenizer->stored_json);
     for (size_t i = 0; i < MAX_TEXT_STEPS; i++)

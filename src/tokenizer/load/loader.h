@@ -4,18 +4,10 @@
 
 #include "tokenizer/encoder.h"
 
-/* A value of tokenizer.ggml.model, and what it implies where other keys are absent. */
-struct tokenizer_kind {
-    const char *name;
-    enum algorithm algorithm;
-    quern_token bos, eos, unknown;
-    bool add_bos, add_eos;
-};
-
 struct loader {
     quern_tokenizer *tokenizer;
     const struct metadata *meta;
-    const struct tokenizer_kind *kind;
+    enum algorithm algorithm;  /* by tokenizer.ggml.model, which the stored JSON may overrule */
     json_object *stored_model; /* "model" in the stored JSON, if that is a tokenizer.json */
     /* general.architecture, tokenizer.ggml.model and tokenizer.ggml.pre; "" if absent. */
     const char *architecture, *model, *pretokenizer;
@@ -32,9 +24,7 @@ bool load_spec(struct loader *loader, const char *chosen);
 
 /* special_tokens.c */
 
-/* `usual` is the id if the key is absent from a file that another program wrote. */
-bool load_id(const struct loader *loader, const char *key, quern_token usual, quern_token *token);
-/* BOS and EOS, the template of a pair, the ends of a reply, and the added tokens. */
+/* BOS, EOS and the unknown token, a pair's template, the ends of a reply, and the added tokens. */
 bool load_special_tokens(const struct loader *loader);
 
 /* markers.c */

@@ -149,7 +149,7 @@ bool load_spec(struct loader *loader, const char *chosen) {
         report_warning(loader->reporter, "only byte-level BPE has a use for --pretokenizer");
     if (loader->stored_model)
         return true;
-    spec->algorithm = loader->kind->algorithm;
+    spec->algorithm = loader->algorithm;
     if (spec->algorithm == ALGORITHM_WORDPIECE)
         return load_bert_spec(loader, spec);
     if (spec->algorithm != ALGORITHM_MERGES)

@@ -3,6 +3,16 @@
 #include "tokenizer/load/loader.h"
 #include "tokenizer/tokenizer.h"
 
+/* What tokenizer.ggml.model implies where other keys are absent. */
+static const struct implied_tokens {
+    quern_token bos, eos, unk;
+    bool add_bos, add_eos;
+} implied[] = {
+    [ALGORITHM_MERGES] = {.bos = QUERN_NO_TOKEN, .eos = QUERN_NO_TOKEN, .unk = QUERN_NO_TOKEN},
+    [ALGORITHM_SCORES] = {.bos = 1, .eos = 2, .unk = 0, .add_bos = true},
+    [ALGORITHM_WORDPIECE] = {.bos = 101, .eos = 102, .unk = 100, .add_bos = true, .add_eos = true},
+    [ALGORITHM_UNIGRAM] = {.bos = QUERN_NO_TOKEN, .eos = 1, .unk = 2, .add_eos = true}};
+
 static bool check_id(const struct loader *loader, const char *key, int64_t id) {
     int32_t count = loader->tokenizer->vocabulary.count;
     return (id >= 0 && id < count) ||
@@ -10,7 +20,9 @@ static bool check_id(const struct loader *loader, const char *key, int64_t id) {
                 (long long)id, count);
 }
 
-bool load_id(const struct loader *loader, const char *key, quern_token usual, quern_token *token) {
+/* `usual` is the id if the key is absent from a file that another program wrote. */
+static bool load_id(const struct loader *loader, const char *key, quern_token usual,
+                    quern_token *token) {
     bool is_implied =
         !loader->tokenizer->stored_json && usual < loader->tokenizer->vocabulary.count;
     int64_t id = is_implied ? usual : QUERN_NO_TOKEN;
@@ -31,21 +43,33 @@ static bool load_bert_markers(const struct loader *loader) {
 
 static bool load_bos_and_eos(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
-    const struct tokenizer_kind *kind = loader->kind;
-    tokenizer->add_bos = kind->add_bos || tokenizer->spec.bos == BOS_BY_DEFAULT;
-    tokenizer->add_eos = kind->add_eos;
-    bool ok = load_id(loader, "tokenizer.ggml.bos_token_id", kind->bos, &tokenizer->bos) &&
-              load_id(loader, "tokenizer.ggml.eos_token_id", kind->eos, &tokenizer->eos) &&
+    const struct implied_tokens *usual = &implied[loader->algorithm];
+    tokenizer->add_bos = usual->add_bos || tokenizer->spec.bos == BOS_BY_DEFAULT;
+    tokenizer->add_eos = usual->add_eos;
+    bool ok = load_id(loader, "tokenizer.ggml.bos_token_id", usual->bos, &tokenizer->bos) &&
+              load_id(loader, "tokenizer.ggml.eos_token_id", usual->eos, &tokenizer->eos) &&
               meta_get_bool(loader->meta, "tokenizer.ggml.add_bos_token", &tokenizer->add_bos,
                             loader->error) &&
               meta_get_bool(loader->meta, "tokenizer.ggml.add_eos_token", &tokenizer->add_eos,
                             loader->error) &&
-              (kind->algorithm != ALGORITHM_WORDPIECE || loader->stored_model ||
+              (loader->algorithm != ALGORITHM_WORDPIECE || loader->stored_model ||
                load_bert_markers(loader));
     tokenizer->add_bos |= tokenizer->spec.bos == BOS_ALWAYS;
     tokenizer->add_bos &= tokenizer->bos != QUERN_NO_TOKEN;
     tokenizer->add_eos &= tokenizer->eos != QUERN_NO_TOKEN;
     return ok;
+}
+
+static bool load_unknown(const struct loader *loader, quern_token *unknown) {
+    if (!load_id(loader, "tokenizer.ggml.unknown_token_id", implied[loader->algorithm].unk,
+                 unknown))
+        return false;
+    /* Files often name an unknown token that their BPE never uses. */
+    const struct tokenizer_spec *spec = &loader->tokenizer->spec;
+    if (spec->drop_unknown || (spec->algorithm == ALGORITHM_MERGES && loader->stored_model &&
+                               !json_member_string(loader->stored_model, "unk_token")))
+        *unknown = QUERN_NO_TOKEN;
+    return true;
 }
 
 static bool load_pair(const struct loader *loader) {
@@ -166,5 +190,5 @@ static bool load_added_tokens(const struct loader *loader) {
 
 bool load_special_tokens(const struct loader *loader) {
     return load_bos_and_eos(loader) && load_pair(loader) && load_markers(loader) &&
-           load_added_tokens(loader);
+           load_added_tokens(loader) && load_unknown(loader, &loader->tokenizer->model.unknown);
 }

@@ -50,18 +50,22 @@ static bool parse_merge(const struct vocabulary *vocabulary, struct slice text,
 }
 
 static bool index_merges(struct word_model *model, const struct meta_string *texts, size_t count,
-                         size_t *useless, quern_error *error) {
+                         const quern_reporter *reporter, quern_error *error) {
     struct buffer joined = {0};
+    size_t useless = 0;
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++) {
         struct bpe_merge *merge = &model->merges[i];
         ok = parse_merge(model->vocabulary, (struct slice){texts[i].data, texts[i].size}, &joined,
                          merge, error);
         if (merge->left < 0 || merge->right < 0 || merge->result < 0)
-            ++*useless;
+            useless++;
         else if (ok && !vocabulary_is_control(model->vocabulary, merge->result))
             *find_slot(model, merge->left, merge->right) = (int32_t)i;
     }
+    if (ok && useless)
+        report_warning(reporter, "ignoring %zu merges of tokens that are not in the vocabulary",
+                       useless);
     buffer_free(&joined);
     return ok;
 }
@@ -79,30 +83,7 @@ static bool load_merges(struct word_model *model, const struct metadata *meta,
         !(model->slots = mem_alloc(model->slot_mask + 1, sizeof *model->slots, error)))
         return false;
     memset(model->slots, 0xff, (model->slot_mask + 1) * sizeof *model->slots);
-    size_t useless = 0;
-    if (!index_merges(model, entry->values, entry->count, &useless, error))
-        return false;
-    if (useless)
-        report_warning(reporter, "ignoring %zu merges of tokens that are not in the vocabulary",
-                       useless);
-    return true;
-}
-
-/* An integer that falls as the score rises. */
-static uint32_t rank_of_score(float score) {
-    uint32_t bits = float_to_bits(score + 0.0f); /* the sum makes -0 equal to 0 */
-    return bits >> 31 ? bits : 0x7fffffff - bits;
-}
-
-static bool load_scores(struct word_model *model, const struct metadata *meta, quern_error *error) {
-    const struct vocabulary *vocabulary = model->vocabulary;
-    const struct meta_entry *scores;
-    if (!vocabulary_get_scores(vocabulary, meta, &scores, error) ||
-        !(model->ranks = mem_alloc((size_t)vocabulary->count, sizeof *model->ranks, error)))
-        return false;
-    for (quern_token token = 0; scores && token < vocabulary->count; token++)
-        model->ranks[token] = rank_of_score((float)meta_entry_number(scores, (size_t)token));
-    return true;
+    return index_merges(model, entry->values, entry->count, reporter, error);
 }
 
 static const char *find_mark(const char *from, struct slice text) {
@@ -118,8 +99,7 @@ bool bpe_load(struct word_model *model, const struct metadata *meta, const quern
         for (const char *at = spelling.data; spelling.size && (at = find_mark(at + 1, spelling));)
             model->joins_mark[(uint8_t)at[-1]] = true;
     }
-    return model->spec->algorithm == ALGORITHM_MERGES ? load_merges(model, meta, reporter, error)
-                                                      : load_scores(model, meta, error);
+    return model->spec->algorithm != ALGORITHM_MERGES || load_merges(model, meta, reporter, error);
 }
 
 /* Encoding */
@@ -149,6 +129,12 @@ static struct merge_candidate heap_pop(struct word_scratch *scratch) {
     return top;
 }
 
+/* An integer that falls as the score rises. */
+static uint32_t rank_of_score(float score) {
+    uint32_t bits = float_to_bits(score + 0.0f); /* the sum makes -0 equal to 0 */
+    return bits >> 31 ? bits : 0x7fffffff - bits;
+}
+
 /* The token that two neighbours merge into, or QUERN_NO_TOKEN. */
 static quern_token merged_token(const struct word_model *model, struct slice word,
                                 const struct symbol *left, const struct symbol *right,
@@ -162,7 +148,7 @@ static quern_token merged_token(const struct word_model *model, struct slice wor
                                         slice_range(word, (size_t)left->start, (size_t)right->end));
     if (token == QUERN_NO_TOKEN || !vocabulary_is_text(model->vocabulary, token))
         return QUERN_NO_TOKEN;
-    *rank = model->ranks[token];
+    *rank = rank_of_score(model->vocabulary->scores[token]);
     return token;
 }
 

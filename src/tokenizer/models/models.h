@@ -7,20 +7,18 @@
 
 /* Set the members as far as `float_totals`, and then load it by its algorithm. */
 struct word_model {
-    const struct vocabulary *vocabulary; /* with its prefixes indexed, except for BPE */
+    const struct vocabulary *vocabulary; /* with the scores and prefixes that the algorithm uses */
     const struct tokenizer_spec *spec;
     quern_token unknown; /* may be QUERN_NO_TOKEN, except for WordPiece */
     bool float_totals;   /* Unigram's, as in sentencepiece: their rounding decides close calls */
     quern_token byte_tokens[256]; /* each may be QUERN_NO_TOKEN */
 
-    uint32_t *ranks;          /* BPE by scores: of each token, where the lowest is made first */
     struct bpe_merge *merges; /* BPE by merges: in order, with a hash table of their indexes */
     int32_t *slots;
     size_t slot_mask;
     bool joins_mark[256]; /* whether some token has that byte just before a SPACE_MARK */
 
-    float *scores; /* Unigram's */
-    double unknown_score;
+    double unknown_score; /* Unigram's */
 };
 
 /* One thread's working memory. Start from {0}. */

@@ -16,19 +16,12 @@ struct viterbi_node {
 
 bool unigram_load(struct word_model *model, const struct metadata *meta, quern_error *error) {
     const struct vocabulary *vocabulary = model->vocabulary;
-    const struct meta_entry *values;
-    if (!vocabulary_get_scores(vocabulary, meta, &values, error))
-        return false;
-    if (!values)
-        return FAIL(error, "tokenizer.ggml.scores is missing");
-    if (!(model->scores = mem_alloc((size_t)vocabulary->count, sizeof(float), error)))
-        return false;
+    if (!meta_find(meta, SCORES_KEY))
+        return FAIL(error, SCORES_KEY " is missing");
     float lowest = 0;
-    for (quern_token token = 0; token < vocabulary->count; token++) {
-        model->scores[token] = (float)meta_entry_number(values, (size_t)token);
-        if (vocabulary->types[token] == TOKEN_NORMAL && model->scores[token] < lowest)
-            lowest = model->scores[token];
-    }
+    for (quern_token token = 0; token < vocabulary->count; token++)
+        if (vocabulary->types[token] == TOKEN_NORMAL && vocabulary->scores[token] < lowest)
+            lowest = vocabulary->scores[token];
     model->unknown_score = lowest - UNKNOWN_PENALTY;
     return true;
 }
@@ -47,7 +40,8 @@ static void restart_totals(const struct word_model *model, struct viterbi_node *
 /* A tie goes to the way that was found first, whose last token is the longer. */
 static void offer(const struct word_model *model, struct viterbi_node *lattice, size_t start,
                   size_t size, quern_token token) {
-    double score = token == QUERN_NO_TOKEN ? model->unknown_score : model->scores[token];
+    double score =
+        token == QUERN_NO_TOKEN ? model->unknown_score : model->vocabulary->scores[token];
     struct viterbi_node *node = &lattice[start + size];
     double total = rounded(model, lattice[start].total + score);
     if (!node->reached || total > node->total)
@@ -62,7 +56,7 @@ static void run_viterbi(const struct word_model *model, struct slice word,
             restart_totals(model, lattice + start, max_size(start, farthest) - start + 1);
         size = character_at(word, start).size;
         bool is_known = false;
-        struct prefix_search search = prefix_search_of(slice_range(word, start, word.size));
+        struct prefix_search search = {.text = slice_range(word, start, word.size)};
         for (quern_token token;
              (token = vocabulary_next_prefix(model->vocabulary, &search)) >= 0;) {
             offer(model, lattice, start, search.size, token);

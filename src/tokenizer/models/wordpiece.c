@@ -16,7 +16,7 @@ static size_t longest_token(const struct vocabulary *vocabulary, struct slice re
     if (!is_start && slice_starts_with(rest, mark))
         rest.size = mark.size; /* the text's own, which must not pass for the start of a word */
     size_t size = 0;
-    struct prefix_search search = prefix_search_of(rest);
+    struct prefix_search search = {.text = rest};
     for (quern_token token; (token = vocabulary_next_prefix(vocabulary, &search)) >= 0;)
         if (!is_start || search.size > mark.size) {
             *longest = token;
