@@ -43,7 +43,7 @@ static bool index_spellings(struct vocabulary *vocabulary, quern_error *error) {
 }
 
 /* The bits are sparse, so a search ends soon after the text departs from every spelling. */
-bool vocabulary_index_prefixes(struct vocabulary *vocabulary, quern_error *error) {
+static bool index_prefixes(struct vocabulary *vocabulary, quern_error *error) {
     vocabulary->prefix_mask =
         hash_mask(2 * (size_t)vocabulary->spellings.offsets[vocabulary->count]);
     if (!(vocabulary->prefix_bits = mem_alloc(vocabulary->prefix_mask / 8 + 1, 1, error)))
@@ -145,8 +145,9 @@ static bool get_values(const struct vocabulary *vocabulary, const struct metadat
                  vocabulary->count));
 }
 
-bool vocabulary_load_scores(struct vocabulary *vocabulary, const struct metadata *meta,
-                            quern_error *error) {
+/* All are 0 if the file has none. */
+static bool load_scores(struct vocabulary *vocabulary, const struct metadata *meta,
+                        quern_error *error) {
     const struct meta_entry *entry = meta_find(meta, SCORES_KEY);
     enum meta_type type = entry && entry->type == META_I32 ? META_I32 : META_F32;
     if (!get_values(vocabulary, meta, SCORES_KEY, type, &entry, error) ||
@@ -187,8 +188,12 @@ bool vocabulary_load(struct vocabulary *vocabulary, const struct metadata *meta,
         return FAIL(error, "tokenizer.ggml.tokens must hold from 1 to %d tokens", MAX_TOKENS);
     vocabulary->count = vocabulary->own_count = (int32_t)tokens->count;
     vocabulary->byte_level = spec_has(spec, STEP_BYTE_LEVEL);
+    bool has_scores = spec->algorithm == ALGORITHM_SCORES || spec->algorithm == ALGORITHM_UNIGRAM;
+    bool is_bpe = spec->algorithm == ALGORITHM_SCORES || spec->algorithm == ALGORITHM_MERGES;
     return load_types(vocabulary, meta, tokens->values, spec->byte_fallback, error) &&
-           store_strings(vocabulary, tokens->values, error) && index_spellings(vocabulary, error);
+           store_strings(vocabulary, tokens->values, error) && index_spellings(vocabulary, error) &&
+           (!has_scores || load_scores(vocabulary, meta, error)) &&
+           (is_bpe || index_prefixes(vocabulary, error));
 }
 
 void vocabulary_free(struct vocabulary *vocabulary) {

@@ -30,11 +30,11 @@ struct vocabulary {
     int32_t own_count; /* tokens past these were added, and only their names yield them */
     bool byte_level; /* spelled in the byte-level alphabet; otherwise with SentencePiece's marks */
     uint8_t *types;
-    float *scores; /* NULL until they are loaded */
+    float *scores; /* NULL unless the algorithm uses them */
     struct string_table spellings, texts;
     quern_token *slots; /* a hash table of spellings */
     size_t slot_mask;
-    uint8_t *prefix_bits; /* if indexed, a bit is set for the hash of each start of a spelling */
+    uint8_t *prefix_bits; /* except for BPE, a bit for the hash of each start of a spelling */
     size_t prefix_mask;
 };
 
@@ -60,14 +60,9 @@ struct prefix_search {
     uint64_t hash;
 };
 
-bool vocabulary_index_prefixes(struct vocabulary *vocabulary, quern_error *error);
 /* The next longer token of plain text that the text starts with, or QUERN_NO_TOKEN. */
 quern_token vocabulary_next_prefix(const struct vocabulary *vocabulary,
                                    struct prefix_search *search);
-
-/* All are 0 if the file has none. */
-bool vocabulary_load_scores(struct vocabulary *vocabulary, const struct metadata *meta,
-                            quern_error *error);
 
 /* The byte that a spelling such as <0x0A> stands for, or -1. */
 int byte_token_value(struct slice spelling);

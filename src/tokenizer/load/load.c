@@ -42,15 +42,12 @@ static bool load_model(const struct loader *loader) {
     if (own_count)
         vocabulary->own_count = json_object_get_int(own_count);
     fallback_init(model);
-    if ((algorithm == ALGORITHM_SCORES || algorithm == ALGORITHM_UNIGRAM) &&
-        !vocabulary_load_scores(vocabulary, loader->meta, loader->error))
-        return false;
-    if (algorithm == ALGORITHM_MERGES || algorithm == ALGORITHM_SCORES)
-        return bpe_load(model, loader->meta, loader->reporter, loader->error);
-    if (algorithm == ALGORITHM_WORDPIECE && model->unknown == QUERN_NO_TOKEN)
-        return FAIL(loader->error, "WordPiece needs an unknown token");
-    return vocabulary_index_prefixes(vocabulary, loader->error) &&
-           (algorithm == ALGORITHM_WORDPIECE || unigram_load(model, loader->meta, loader->error));
+    if (algorithm == ALGORITHM_WORDPIECE)
+        return model->unknown != QUERN_NO_TOKEN ||
+               FAIL(loader->error, "WordPiece needs an unknown token");
+    return algorithm == ALGORITHM_UNIGRAM
+               ? unigram_load(model, loader->meta, loader->error)
+               : bpe_load(model, loader->meta, loader->reporter, loader->error);
 }
 
 static bool load_template(const struct loader *loader, const char *key, char **copy) {

@@ -7,7 +7,7 @@
 
 /* Set the members as far as `float_totals`, and then load it by its algorithm. */
 struct word_model {
-    const struct vocabulary *vocabulary; /* with the scores and prefixes that the algorithm uses */
+    const struct vocabulary *vocabulary;
     const struct tokenizer_spec *spec;
     quern_token unknown; /* may be QUERN_NO_TOKEN, except for WordPiece */
     bool float_totals;   /* Unigram's, as in sentencepiece: their rounding decides close calls */
