@@ -90,9 +90,10 @@ test-memory:
 	$(SANITIZED) $(CTEST) build-asan
 	QUERN_BUILD_DIR=build-asan $(SANITIZED) scripts/with test $(PYTEST) -m 'not full'
 
+# A kernel runs on one thread, so the other processors' would only take time to compile.
 test-threads:
 	@scripts/deps build test
-	$(call compile,build-tsan,-DQUERN_TESTS=ON -DQUERN_SANITIZE=thread)
+	$(call compile,build-tsan,-DQUERN_TESTS=ON -DQUERN_SANITIZE=thread -DQUERN_KERNELS=native)
 	$(SANITIZED) $(CTEST) build-tsan -R '$(THREADED_UNITS)'
 	QUERN_BUILD_DIR=build-tsan $(SANITIZED) scripts/with test $(PYTEST) -m 'threads and not full' \
 		$(call marked,threads)
