@@ -11,6 +11,8 @@
 /* The batches are a prompt, and then single tokens whose positions threads share out. */
 enum { PROMPT = 258, TOKENS = PROMPT + 2, PAGES = 5, LAYERS = 2, MAX_WIDTH = 1024 };
 static const uint32_t page_table[PAGES] = {3, 0, 6, 1, 4};
+static uint32_t live_pages[MAX_KV_CACHES][PAGES]; /* the same, with NO_PAGE for those freed */
+#define NO_PAGE UINT32_MAX
 
 struct layer {
     size_t cache, heads, kv_heads, key_size, value_size, window;
@@ -82,8 +84,31 @@ static struct rows *rows_of(struct backend *backend, float (*values)[MAX_WIDTH],
     return rows;
 }
 
-static void attend(struct backend *backend, const struct layer *layer, struct inputs *in,
-                   size_t first, size_t count) {
+static struct kv_layout layout_of(const struct layer *layer) {
+    return (struct kv_layout){.layers = LAYERS,
+                              .heads = layer->heads,
+                              .kv_heads = layer->kv_heads,
+                              .key_size = layer->key_size,
+                              .value_size = layer->value_size,
+                              .window = layer->window,
+                              .key_type = type_by_id(layer->key_type),
+                              .value_type = type_by_id(layer->value_type)};
+}
+
+/* Frees the pages that the token at `position` no longer sees. */
+static void slide_window(struct backend *backend, struct kv_cache *cache, const struct layer *layer,
+                         size_t position) {
+    struct kv_layout layout = layout_of(layer);
+    uint32_t *pages = live_pages[layer->cache];
+    for (size_t i = 0; i < first_visible_page(&layout, position); i++) {
+        if (pages[i] != NO_PAGE)
+            backend->kv_cache_free_page(cache, pages[i]);
+        pages[i] = NO_PAGE;
+    }
+}
+
+static void attend(struct backend *backend, struct kv_cache *cache, const struct layer *layer,
+                   struct inputs *in, size_t first, size_t count) {
     struct rows *rows[] = {
         rows_of(backend, in->queries + first, count, layer->heads * query_size(layer)),
         rows_of(backend, in->keys + first, count, layer->kv_heads * layer->key_size),
@@ -97,6 +122,8 @@ static void attend(struct backend *backend, const struct layer *layer, struct in
                                                  .layer = LAYERS - 1,
                                                  .scale = scale_of(layer),
                                                  .out = rows[3]});
+    /* Before any read, so that a GPU has the launches that need those pages still queued. */
+    slide_window(backend, cache, layer, first + count);
     for (size_t row = 0; row < count; row++)
         for (size_t head = 0; head < layer->heads; head++)
             assert_head(layer, in, first + row, head,
@@ -105,41 +132,31 @@ static void attend(struct backend *backend, const struct layer *layer, struct in
         backend->rows_free(rows[i]);
 }
 
-static struct kv_layout layout_of(const struct layer *layer) {
-    return (struct kv_layout){.layers = LAYERS,
-                              .heads = layer->heads,
-                              .kv_heads = layer->kv_heads,
-                              .key_size = layer->key_size,
-                              .value_size = layer->value_size,
-                              .window = layer->window,
-                              .key_type = type_by_id(layer->key_type),
-                              .value_type = type_by_id(layer->value_type)};
-}
-
-/* Checks the first page's canonical form, and writes it back into fresh memory. */
+/* Checks the last full page's canonical form, and writes it back into fresh memory. */
 static void reload_page(struct backend *backend, struct kv_cache *cache, const struct layer *layer,
                         const struct inputs *in) {
+    enum { INDEX = PROMPT / PAGE_POSITIONS - 1, FIRST = INDEX * PAGE_POSITIONS };
     struct kv_layout layout = layout_of(layer);
     size_t size = kv_position_bytes(&layout);
     uint8_t *bytes = test_malloc(PAGE_POSITIONS * size);
-    backend->kv_cache_read(cache, page_table[0], PAGE_POSITIONS, bytes);
+    backend->kv_cache_read(cache, page_table[INDEX], PAGE_POSITIONS, bytes);
     for (size_t position = 0; position < PAGE_POSITIONS; position++) {
         const uint8_t *next = bytes + position * size + (LAYERS - 1) * (size / LAYERS);
         for (size_t head = 0; head < layer->kv_heads; head++) {
             float found[MAX_WIDTH];
             type_decode(layout.key_type, next, layer->key_size, found);
-            assert_memory_equal(found, in->keys[position] + head * layer->key_size,
+            assert_memory_equal(found, in->keys[FIRST + position] + head * layer->key_size,
                                 layer->key_size * sizeof(float));
             next += type_bytes(layout.key_type, layer->key_size);
             type_decode(layout.value_type, next, layer->value_size, found);
-            assert_memory_equal(found, in->values[position] + head * layer->value_size,
+            assert_memory_equal(found, in->values[FIRST + position] + head * layer->value_size,
                                 layer->value_size * sizeof(float));
             next += type_bytes(layout.value_type, layer->value_size);
         }
     }
-    backend->kv_cache_free_page(cache, page_table[0]);
-    assert_ok(backend->kv_cache_alloc_page(cache, page_table[0], &error));
-    backend->kv_cache_write(cache, page_table[0], PAGE_POSITIONS, bytes);
+    backend->kv_cache_free_page(cache, page_table[INDEX]);
+    assert_ok(backend->kv_cache_alloc_page(cache, page_table[INDEX], &error));
+    backend->kv_cache_write(cache, page_table[INDEX], PAGE_POSITIONS, bytes);
     test_free(bytes);
 }
 
@@ -172,7 +189,8 @@ static void assert_agrees(const struct layer *layers, size_t count) {
         for (size_t page = 0; page < PAGES; page++)
             assert_ok(backend->kv_cache_alloc_page(cache, page_table[page], &error));
         needs.caches[layers[i].cache] = cache;
-        segment.pages[layers[i].cache] = page_table;
+        segment.pages[layers[i].cache] =
+            memcpy(live_pages[layers[i].cache], page_table, sizeof page_table);
     }
     static const int32_t ids[PROMPT];
     for (; segment.position < TOKENS; segment.position += segment.count, segment.count = 1) {
@@ -182,8 +200,9 @@ static void assert_agrees(const struct layer *layers, size_t count) {
                               .segment_count = 1};
         assert_ok(backend->begin_batch(backend, &batch, &needs, &error));
         for (size_t i = 0; i < count; i++) {
-            attend(backend, &layers[i], &inputs[i], segment.position, segment.count);
-            reload_page(backend, needs.caches[layers[i].cache], &layers[i], &inputs[i]);
+            struct kv_cache *cache = needs.caches[layers[i].cache];
+            attend(backend, cache, &layers[i], &inputs[i], segment.position, segment.count);
+            reload_page(backend, cache, &layers[i], &inputs[i]);
         }
     }
     assert_ok(backend->finish(backend, &error));
@@ -215,9 +234,40 @@ static void caches_of_different_layouts_share_a_batch(UNUSED_STATE) {
     assert_agrees(layers, COUNT_OF(layers));
 }
 
+static size_t count_mappings(void) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    assert_non_null(maps);
+    size_t count = 0;
+    for (int byte; (byte = fgetc(maps)) != EOF;)
+        count += byte == '\n';
+    fclose(maps);
+    return count;
+}
+
+/* Linux allows a process 65,530 mappings, which would be only 4 GiB of these 64 KiB pages. */
+static void small_pages_do_not_each_take_a_mapping(UNUSED_STATE) {
+    enum { COUNT = 200 };
+    struct pool *pool = pool_new(1, &error);
+    assert_ok(pool);
+    struct backend *backend = cpu_backend_new(pool, NULL, &error);
+    assert_ok(backend);
+    struct kv_layout layout =
+        layout_of(&(struct layer){0, 2, 2, 64, 64, 0, TYPE_F16, TYPE_F16, false});
+    struct kv_cache *cache = backend->kv_cache_new(backend, &layout, &error);
+    assert_ok(cache);
+    size_t before = count_mappings();
+    for (uint32_t page = 0; page < COUNT; page++)
+        assert_ok(backend->kv_cache_alloc_page(cache, page, &error));
+    assert_in_range(count_mappings(), 0, before + COUNT / 2);
+    backend->kv_cache_free(cache);
+    backend->free(backend);
+    pool_free(pool);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(values_may_be_narrower_than_keys),
                                        cmocka_unit_test(values_may_be_wider_than_keys),
-                                       cmocka_unit_test(caches_of_different_layouts_share_a_batch)};
+                                       cmocka_unit_test(caches_of_different_layouts_share_a_batch),
+                                       cmocka_unit_test(small_pages_do_not_each_take_a_mapping)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
