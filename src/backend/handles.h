@@ -64,7 +64,7 @@ bool kv_cache_list_page(struct kv_cache *cache, uint32_t page, quern_error *erro
 /* Stores one head's key or value, which is already in the plane's type. */
 void kv_plane_store(const struct kv_plane *plane, uint8_t *head, size_t slot,
                     const uint8_t *encoded);
-/* As the operations, but with the staging page in place of `page` if there is one. */
+/* kv_cache_read and kv_cache_write on the host: the staging page, if any, stands in for `page`. */
 void kv_page_read(const struct kv_cache *cache, uint32_t page, size_t count, uint8_t *bytes);
 void kv_page_write(struct kv_cache *cache, uint32_t page, size_t count, const uint8_t *bytes);
 

@@ -3,7 +3,8 @@
 
 #define EPSILON 1e-3f
 
-static bool begin(struct test_harness *test, size_t count, size_t vocabulary) {
+static bool load_and_begin(struct test_harness *test, size_t count, size_t vocabulary) {
+    test_load(test);
     return test_begin(test, (size_t[TEST_SEGMENTS]){count}, vocabulary);
 }
 
@@ -22,7 +23,7 @@ bool weight_type_case(struct test_harness *test, size_t index) {
     test_matrix(test, type->id, columns, ROWS, 1);
     struct rows *in = test_rows(test, max, columns, is_superblock ? FILL_WHOLE : FILL_RANDOM);
     struct rows *out = test_rows(test, max + 1, ROWS, FILL_RANDOM);
-    if (!test_load(test) || !begin(test, max, ROWS))
+    if (!load_and_begin(test, max, ROWS))
         return true;
     struct backend *backend = test->backend;
     for (size_t i = 0; i < COUNT_OF(counts) && counts[i]; i++) {
@@ -93,7 +94,7 @@ bool linear_case(struct test_harness *test, size_t index) {
             .limit = 1.5f};
         matmuls[i].out = i == 1 ? matmuls[0].out : test_rows(test, count + 2, height, FILL_RANDOM);
     }
-    if (!test_load(test) || !begin(test, count, 1))
+    if (!load_and_begin(test, count, 1))
         return true;
     for (size_t i = 0; i < 4; i++)
         matmuls[i].matrix = test->matrices[i];
@@ -133,7 +134,7 @@ bool norm_add_case(struct test_harness *test, size_t index) {
     norm_add.in =
         cases[index].in_place ? norm_add.out : test_rows(test, COUNT, first + width, FILL_RANDOM);
     struct rows *copy = test_rows(test, COUNT + 2, width, FILL_RANDOM);
-    if (!test_load(test) || !begin(test, COUNT, 1))
+    if (!load_and_begin(test, COUNT, 1))
         return true;
     test->backend->norm_add(test->backend, &norm_add, COUNT);
     test->backend->rows_copy(copy, norm_add.out);
@@ -187,7 +188,7 @@ bool experts_case(struct test_harness *test, size_t index) {
     struct rows *out = test_rows(test, count + 1, WIDTH - 3, FILL_RANDOM);
     struct rows *up_bias = test_rows(test, experts, INNER, FILL_RANDOM);
     struct rows *down_bias = test_rows(test, experts, WIDTH - 3, FILL_RANDOM);
-    if (!test_load(test) || !begin(test, count, 1))
+    if (!load_and_begin(test, count, 1))
         return true;
     struct backend *backend = test->backend;
     const struct matmul gate_and_up[] = {

@@ -2,7 +2,6 @@
 #include "backend/check/test_harness.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { SEQUENCES = 2, LAYERS = 2, BATCHES = 4 };
 
@@ -22,15 +21,13 @@ static void add_cache(struct test_harness *test, struct kv_layout layout, size_t
 }
 
 /* A last bit that differs can move a stored number by one step of its type. */
-static float cache_tolerance(const struct weight_type *type) {
-    return type->id == TYPE_Q8_0  ? 1.1f / 127
-           : type->id == TYPE_F16 ? 1.1f / 1024
-                                  : USUAL_TOLERANCE;
+static float cache_tolerance(enum type_id type) {
+    return type == TYPE_Q8_0 ? 1.1f / 127 : type == TYPE_F16 ? 1.1f / 1024 : USUAL_TOLERANCE;
 }
 
 /* Keeps the first sequence's first page, and puts it back by way of another. */
-static void keep_page(struct test_harness *test, struct kv_cache *cache,
-                      const struct kv_layout *layout) {
+static void keep_page(struct test_harness *test, struct kv_cache *cache) {
+    const struct kv_layout *layout = &cache->layout;
     size_t count = min_size(PAGE_POSITIONS, test->segments[0].position + test->segments[0].count);
     uint8_t *bytes = mem_alloc(PAGE_POSITIONS, kv_position_bytes(layout), test->error);
     test->failed = test->failed || !bytes;
@@ -40,11 +37,11 @@ static void keep_page(struct test_harness *test, struct kv_cache *cache,
     test->backend->kv_cache_read(cache, page, count, bytes);
     const uint8_t *head = bytes;
     for (size_t i = 0; i < 2 * count * LAYERS * layout->kv_heads; i++) {
-        const struct weight_type *type = i % 2 ? layout->value_type : layout->key_type;
-        size_t size = i % 2 ? layout->value_size : layout->key_size;
+        const struct kv_plane *plane = i % 2 ? &cache->values : &cache->keys;
         if (i / 2 / layout->kv_heads % LAYERS == LAYERS - 1)
-            test_keep_blocks(test, type, head, size, cache_tolerance(type));
-        head += type_bytes(type, size);
+            test_keep_blocks(test, plane->type, head, plane->channels,
+                             cache_tolerance(plane->type->id));
+        head += type_bytes(plane->type, plane->channels);
     }
     test->backend->kv_cache_free_page(cache, spare);
     test->failed = test->failed || !test->backend->kv_cache_alloc_page(cache, spare, test->error);
@@ -90,12 +87,6 @@ static struct rows *row_if(struct test_harness *test, bool wanted, size_t width)
     return wanted ? test_rows(test, 1, width, FILL_RANDOM) : NULL;
 }
 
-static struct kv_layout layout_of(const struct attention_sample *own) {
-    return (struct kv_layout){
-        LAYERS,          own->heads,  own->kv_heads,         own->key_size,
-        own->value_size, own->window, type_by_id(own->keys), type_by_id(own->values)};
-}
-
 static struct attention make_attention(struct test_harness *test, size_t sample, size_t rows) {
     const struct attention_sample *own = &attention_samples[sample];
     struct attention attention = {.normalize_values = own->features & NORMS,
@@ -118,13 +109,15 @@ static struct attention make_attention(struct test_harness *test, size_t sample,
     attention.slopes = row_if(test, attention.bidirectional, own->heads);
     attention.query_norm.weights = row_if(test, own->features & NORMS, own->key_size);
     attention.key_norm.weights = row_if(test, own->features & NORMS, own->key_size);
-    add_cache(test, layout_of(own), attention.cache);
+    struct kv_layout layout = {
+        LAYERS,          own->heads,  own->kv_heads,         own->key_size,
+        own->value_size, own->window, type_by_id(own->keys), type_by_id(own->values)};
+    add_cache(test, layout, attention.cache);
     return attention;
 }
 
 static void attend(struct test_harness *test, const struct attention_sample *own,
                    struct attention attention) {
-    struct kv_layout layout = layout_of(own);
     test_refill(test, attention.keys, FILL_RANDOM);
     test_refill(test, attention.values, FILL_RANDOM);
     test->backend->attend(test->backend, &attention);
@@ -133,10 +126,9 @@ static void attend(struct test_harness *test, const struct attention_sample *own
         attention.keys = NULL;
         test->backend->attend(test->backend, &attention);
     }
-    test_keep(test, attention.out,
-              fmaxf(cache_tolerance(layout.key_type), cache_tolerance(layout.value_type)));
+    test_keep(test, attention.out, fmaxf(cache_tolerance(own->keys), cache_tolerance(own->values)));
     if (test->segments[0].position == 0)
-        keep_page(test, test->needs.caches[attention.cache], &layout);
+        keep_page(test, test->needs.caches[attention.cache]);
 }
 
 bool attention_case(struct test_harness *test, size_t index) {
@@ -206,8 +198,8 @@ bool step_case(struct test_harness *test, size_t index) {
     test_name(test, "steps after %zu tokens", prompts[index]);
     const struct weight_type *f32 = type_by_id(TYPE_F32);
     add_cache(test, (struct kv_layout){1, 2, 2, WIDTH / 2, WIDTH / 2, 0, f32, f32}, 0);
-    size_t embedding = test_matrix(test, TYPE_Q8_0, WIDTH, VOCABULARY, 1);
-    size_t mixing = test_matrix(test, TYPE_F32, WIDTH, WIDTH, 1);
+    test_matrix(test, TYPE_Q8_0, WIDTH, VOCABULARY, 1);
+    test_matrix(test, TYPE_F32, WIDTH, WIDTH, 1);
     struct rows *hidden = test_rows(test, prompts[index], WIDTH, FILL_RANDOM);
     struct rows *mixed = test_rows(test, prompts[index], WIDTH, FILL_RANDOM);
     struct rows *out = test_rows(test, prompts[index], WIDTH, FILL_RANDOM);
@@ -217,9 +209,9 @@ bool step_case(struct test_harness *test, size_t index) {
          step <= STEPS &&
          test_begin(test, (size_t[TEST_SEGMENTS]){step ? 1 : prompts[index]}, VOCABULARY);
          step++) {
-        backend->embed(backend, test->matrices[embedding], LOOKUP_TOKEN, 8, false, hidden);
+        backend->embed(backend, test->matrices[0], LOOKUP_TOKEN, 8, false, hidden);
         backend->linear(backend, hidden, test->batch.count, (struct norm){0},
-                        &(struct matmul){.matrix = test->matrices[mixing], .out = mixed}, 1);
+                        &(struct matmul){.matrix = test->matrices[1], .out = mixed}, 1);
         backend->attend(
             backend,
             &(struct attention){

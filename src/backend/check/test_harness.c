@@ -86,10 +86,10 @@ static bool read_bytes(const struct tensor *tensor, size_t first, size_t count, 
     return true;
 }
 
-size_t test_matrix(struct test_harness *test, enum type_id id, size_t columns, size_t rows,
-                   size_t experts) {
+void test_matrix(struct test_harness *test, enum type_id id, size_t columns, size_t rows,
+                 size_t experts) {
     const struct weight_type *type = type_by_id(id);
-    struct tensor *tensor = &test->tensors[test->matrix_count];
+    struct tensor *tensor = &test->tensors[test->matrix_count++];
     *tensor = (struct tensor){"a sample", type, 3, {columns, rows, experts, 1}, read_bytes, NULL};
     uint8_t stock[STOCK_BLOCKS][MAX_BLOCK_BYTES];
     uint8_t *bytes = need(test, mem_alloc(tensor_bytes(tensor), 1, test->error));
@@ -98,17 +98,15 @@ size_t test_matrix(struct test_harness *test, enum type_id id, size_t columns, s
     for (size_t i = 0; bytes && i < tensor_bytes(tensor); i += type->block_bytes)
         memcpy(bytes + i, stock[draw(test) % STOCK_BLOCKS], type->block_bytes);
     tensor->source = bytes;
-    return test->matrix_count++;
 }
 
-bool test_load(struct test_harness *test) {
+void test_load(struct test_harness *test) {
     const struct tensor *tensors[TEST_MATRICES];
     for (size_t i = 0; i < test->matrix_count; i++)
         tensors[i] = &test->tensors[i];
     test->failed =
         test->failed || !test->backend->load_matrices(test->backend, tensors, test->matrix_count,
                                                       test->matrices, NULL, test->error);
-    return !test->failed;
 }
 
 bool test_begin(struct test_harness *test, const size_t counts[TEST_SEGMENTS], size_t vocabulary) {

@@ -13,8 +13,7 @@ struct kept {
     float value, allowance;
 };
 
-/* After a failure, calls that make something return NULL, and test_load and test_begin false.
- */
+/* After a failure, test_rows returns NULL, and test_begin false. */
 struct test_harness {
     struct backend *backend;
     bool brief; /* a case may leave out sizes that need no other kernel */
@@ -52,10 +51,10 @@ enum filling {
 
 struct rows *test_rows(struct test_harness *test, size_t count, size_t width, enum filling filling);
 void test_refill(struct test_harness *test, const struct rows *rows, enum filling filling);
-/* Adds one with random weights for test_load, and returns its index. */
-size_t test_matrix(struct test_harness *test, enum type_id id, size_t columns, size_t rows,
-                   size_t experts);
-bool test_load(struct test_harness *test);
+/* Adds a matrix with random weights, which test_load puts next in `matrices`. */
+void test_matrix(struct test_harness *test, enum type_id id, size_t columns, size_t rows,
+                 size_t experts);
+void test_load(struct test_harness *test);
 /* Begins a batch of segments that long, up to the first 0, each going on from its last position.
  * Ids are below `vocabulary`. Every third row is an output. */
 bool test_begin(struct test_harness *test, const size_t counts[TEST_SEGMENTS], size_t vocabulary);

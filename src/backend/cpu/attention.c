@@ -12,7 +12,7 @@
 #define STORE_TOKENS ((size_t)32)
 #define PREFETCH_ROWS ((size_t)4)
 
-/* The queries that share a key head are numbered by token, then by head. */
+/* The queries that share a KV head are numbered by token, then by head. */
 struct query_tile {
     const struct segment *segment;
     size_t first, count;
@@ -23,7 +23,7 @@ struct softmax_totals {
     float maximum, sum; /* the sum is 0 if there were no positions */
 };
 
-/* Of results, and of prepared queries too. */
+/* The floats from one query's result to the next, and from one prepared query to the next. */
 static size_t result_stride(const struct kv_cache *cache) {
     return max_size(round_up(cache->keys.channels, 16), cache->values.padded_channels) + 16;
 }
@@ -150,7 +150,7 @@ static void store_task(void *argument, size_t task, int thread) {
     }
 }
 
-/* One tile of queries on one key head, with a thread's memory for it. */
+/* One tile of queries on one KV head, with a thread's memory for it. */
 struct tile_work {
     const struct attention_job *job;
     struct query_tile tile;
@@ -201,7 +201,7 @@ static void prepare_queries(const struct tile_work *work) {
     }
 }
 
-/* Positions. It is empty unless begin < end. */
+/* Empty unless begin < end. */
 struct position_range {
     size_t begin, end;
 };
@@ -449,15 +449,15 @@ void cpu_attend(struct backend *backend, const struct attention *attention) {
     const struct cpu *cpu = cpu_of(backend);
     const struct cpu_attention_plan *plan = &cpu->plans[attention->cache];
     const struct kv_layout *layout = &plan->cache->layout;
-    struct attention_job job = {cpu,
-                                &cpu->kernels,
-                                attention,
-                                plan,
-                                plan->cache,
-                                layout->key_size,
-                                layout->value_size,
-                                layout->heads / layout->kv_heads,
-                                result_stride(plan->cache)};
+    struct attention_job job = {.cpu = cpu,
+                                .kernels = &cpu->kernels,
+                                .attention = attention,
+                                .plan = plan,
+                                .cache = plan->cache,
+                                .key_size = layout->key_size,
+                                .value_size = layout->value_size,
+                                .group = layout->heads / layout->kv_heads,
+                                .stride = result_stride(plan->cache)};
     size_t tasks = plan->query_tile_count * layout->kv_heads;
     if (attention->keys)
         pool_run(cpu->pool, store_task, &job,

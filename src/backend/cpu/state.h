@@ -17,7 +17,7 @@ static inline const struct cpu_matrix *cpu_matrix_of(const struct matrix *matrix
     return (const struct cpu_matrix *)matrix;
 }
 
-/* In one share. */
+/* The size of one expert's rows in one node's share. */
 static inline size_t expert_bytes(const struct matrix *matrix) {
     return round_up(cpu_matrix_of(matrix)->share_rows * matrix->row_bytes, PAGES_ALIGNMENT);
 }

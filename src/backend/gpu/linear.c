@@ -27,34 +27,13 @@ void gpu_embed(struct backend *backend, const struct matrix *embedding, enum loo
 /* The inputs of one call, and how they are cut into runs. */
 struct linear_call {
     struct matmul_arguments job; /* but for its parts */
-    size_t input_count, run_tokens, run_count;
+    size_t run_tokens, run_count;
 };
 
-static struct linear_call call_of(const struct rows *in, size_t count, struct norm norm,
-                                  const struct matrix *matrix) {
-    size_t run_tokens = count == 1 ? 1 : count <= MAX_FEW_KERNEL_TOKENS ? FEW_TOKENS : TILE_TOKENS;
-    return (struct linear_call){
-        {.input = {view_of(in, 0), gpu_norm_of(norm), NULL, (int)matrix->columns,
-                   (int)divide_up(matrix->columns, CHUNK)},
-         .tokens = (int)count},
-        count,
-        run_tokens,
-        divide_up(count, run_tokens)};
-}
-
-static void use_assignments(struct linear_call *call, const struct gpu_assignments *assignments) {
-    call->job.runs = assignments->runs;
-    call->run_tokens = (size_t)assignments->run_tokens;
-    call->run_count = (size_t)assignments->run_count;
-}
-
-static void prepare(struct gpu *gpu, struct linear_call *call, bool floats) {
-    struct matmul_input *input = &call->job.input;
+static void prepare(struct gpu *gpu, struct matmul_input *input, size_t rows, bool floats) {
     size_t chunk_bytes = floats ? CHUNK * sizeof(float) : sizeof(struct chunk);
-    input->prepared =
-        gpu_scratch(gpu, SCRATCH_INPUTS, call->input_count * (size_t)input->chunks * chunk_bytes);
-    LAUNCH(gpu, floats ? KERNEL_PREPARE_FLOATS : KERNEL_PREPARE_CHUNKS, *input, call->input_count,
-           1, 1);
+    input->prepared = gpu_scratch(gpu, SCRATCH_INPUTS, rows * (size_t)input->chunks * chunk_bytes);
+    LAUNCH(gpu, floats ? KERNEL_PREPARE_FLOATS : KERNEL_PREPARE_CHUNKS, *input, rows, 1, 1);
 }
 
 /* One launch, for matrices that are all float or all quantized. */
@@ -87,14 +66,18 @@ static void multiply_together(struct gpu *gpu, struct linear_call call,
     }
     static const enum kernel kernels[2][2] = {{KERNEL_MULTIPLY_FEW, KERNEL_MULTIPLY_FEW_FLOATS},
                                               {KERNEL_MULTIPLY_TILE, KERNEL_MULTIPLY_TILE_FLOATS}};
-    prepare(gpu, &call, floats);
+    prepare(gpu, &job->input, (size_t)job->tokens, floats);
     LAUNCH(gpu, kernels[tiles][floats], *job, call.run_count,
            tiles ? tasks : min_size(tasks, MAX_GRID_ROWS), 1);
 }
 
-static void multiply(struct gpu *gpu, struct linear_call call, const struct matmul *matmuls,
-                     size_t count) {
-    for (size_t first = 0, end = 1; call.input_count && first < count; first = end++) {
+static void multiply(struct gpu *gpu, struct linear_call call, const struct rows *in, size_t rows,
+                     struct norm norm, const struct matmul *matmuls, size_t count) {
+    size_t columns = matmuls->matrix->columns;
+    call.job.tokens = (int)rows;
+    call.job.input = (struct matmul_input){view_of(in, 0), gpu_norm_of(norm), NULL, (int)columns,
+                                           (int)divide_up(columns, CHUNK)};
+    for (size_t first = 0, end = 1; rows && first < count; first = end++) {
         while (end < min_size(count, first + MAX_MATMUL_PARTS) &&
                is_float(matmuls[end].matrix) == is_float(matmuls[first].matrix))
             end++;
@@ -104,7 +87,9 @@ static void multiply(struct gpu *gpu, struct linear_call call, const struct matm
 
 void gpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                 const struct matmul *matmuls, size_t matmul_count) {
-    multiply(gpu_of(backend), call_of(in, count, norm, matmuls->matrix), matmuls, matmul_count);
+    size_t tokens = count == 1 ? 1 : count <= MAX_FEW_KERNEL_TOKENS ? FEW_TOKENS : TILE_TOKENS;
+    struct linear_call call = {.run_tokens = tokens, .run_count = divide_up(count, tokens)};
+    multiply(gpu_of(backend), call, in, count, norm, matmuls, matmul_count);
 }
 
 static bool place_assignments(struct gpu *gpu, const struct routing *routing, size_t rows) {
@@ -156,15 +141,20 @@ void gpu_route(struct backend *backend, const struct router *router, size_t coun
     LAUNCH(gpu, KERNEL_SORT_ASSIGNMENTS, job.assignments, routing->experts, 1, 1);
 }
 
+static struct linear_call experts_call(const struct gpu_assignments *assignments) {
+    return (struct linear_call){.job.runs = assignments->runs,
+                                .run_tokens = (size_t)assignments->run_tokens,
+                                .run_count = (size_t)assignments->run_count};
+}
+
 void gpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
                            struct norm norm, const struct matmul *matmuls, size_t matmul_count) {
     struct gpu *gpu = gpu_of(backend);
     if (gpu->failed)
         return;
-    struct linear_call call = call_of(in, count, norm, matmuls->matrix);
-    use_assignments(&call, &gpu->assignments);
+    struct linear_call call = experts_call(&gpu->assignments);
     call.job.input_rows = gpu->assignments.rows;
-    multiply(gpu, call, matmuls, matmul_count);
+    multiply(gpu, call, in, count, norm, matmuls, matmul_count);
 }
 
 void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
@@ -179,9 +169,7 @@ void gpu_linear_from_experts(struct backend *backend, const struct rows *in,
     each.out = &results;
     each.first_out_row = 0;
     each.combine = COMBINE_STORE;
-    struct linear_call call = call_of(in, count, (struct norm){0}, each.matrix);
-    use_assignments(&call, &gpu->assignments);
-    multiply(gpu, call, &each, 1);
+    multiply(gpu, experts_call(&gpu->assignments), in, count, (struct norm){0}, &each, 1);
     struct sum_arguments job = {view_of(&results, 0), view_of(matmul->out, matmul->first_out_row),
                                 gpu->assignments, width};
     LAUNCH(gpu, KERNEL_SUM_EXPERTS, job, count / (size_t)gpu->assignments.used,

@@ -4,7 +4,7 @@
 #include "backend/cpu/panel.h"
 #include "quant/codebooks.h"
 
-/* Of one copy. */
+/* About how much of a matrix one copy to or from the device takes. */
 #define BAND_BYTES ((size_t)1 << 20)
 #define MATRIX_ALIGNMENT ((size_t)256)
 
@@ -22,24 +22,20 @@ static struct gpu_weights describe(struct gpu *gpu, const struct tensor *tensor)
     struct weight_type packed = packed_type(tensor->type);
     size_t panel_bytes =
         PANEL_ROWS * divide_up(tensor->shape[0], packed.block_values) * packed.block_bytes;
+    size_t panels = divide_up(tensor->shape[1], PANEL_ROWS);
     struct gpu_matrix on_device = {.panel_bytes = panel_bytes,
-                                   .expert_bytes =
-                                       divide_up(tensor->shape[1], PANEL_ROWS) * panel_bytes,
+                                   .expert_bytes = panels * panel_bytes,
                                    .type = (int)packed.id,
                                    .rows = (int)tensor->shape[1],
                                    .block_bytes = packed.block_bytes,
                                    .block_shift = __builtin_ctz(packed.block_values / CHUNK),
                                    .has_halves = packed.group_values == CHUNK / 2,
                                    .has_mins = packed.has_mins};
-    return (struct gpu_weights){matrix_for(tensor), gpu, on_device, tensor->shape[2]};
+    return (struct gpu_weights){matrix_for(tensor), gpu, on_device, tensor->shape[2] * panels};
 }
 
 static size_t panels_in_expert(const struct gpu_weights *weights) {
     return weights->on_device.expert_bytes / weights->on_device.panel_bytes;
-}
-
-static size_t panel_count(const struct gpu_weights *weights) {
-    return weights->experts * panels_in_expert(weights);
 }
 
 static size_t band_panels(const struct gpu_weights *weights) {
@@ -47,7 +43,7 @@ static size_t band_panels(const struct gpu_weights *weights) {
 }
 
 static size_t device_bytes(const struct gpu_weights *weights) {
-    return round_up(weights->experts * weights->on_device.expert_bytes, MATRIX_ALIGNMENT);
+    return round_up(weights->panel_count * weights->on_device.panel_bytes, MATRIX_ALIGNMENT);
 }
 
 struct upload {
@@ -60,9 +56,8 @@ struct upload {
 static bool pack_panel(const struct upload *upload, size_t panel, uint8_t *rows, uint8_t *out,
                        quern_error *error) {
     const struct gpu_weights *weights = upload->weights;
-    size_t height = upload->tensor->shape[1],
-           first = panel % panels_in_expert(weights) * PANEL_ROWS;
-    size_t count = min_size(PANEL_ROWS, height - first), stored = tensor_row_bytes(upload->tensor);
+    size_t height = weights->matrix.rows, first = panel % panels_in_expert(weights) * PANEL_ROWS;
+    size_t count = min_size(PANEL_ROWS, height - first), stored = weights->matrix.row_bytes;
     size_t padded = weights->on_device.panel_bytes / PANEL_ROWS;
     if (!upload->tensor->read(upload->tensor, panel / panels_in_expert(weights) * height + first,
                               count, rows, error))
@@ -83,7 +78,7 @@ static bool upload_band(void *argument, size_t band, int thread, quern_error *er
     struct gpu *gpu = upload->weights->gpu;
     size_t size = upload->weights->on_device.panel_bytes,
            first = band * band_panels(upload->weights);
-    size_t count = min_size(band_panels(upload->weights), panel_count(upload->weights) - first);
+    size_t count = min_size(band_panels(upload->weights), upload->weights->panel_count - first);
     uint8_t *panels = mem_alloc(count + 1, size, error);
     bool ok = panels != NULL;
     for (size_t i = 0; ok && i < count; i++)
@@ -128,7 +123,7 @@ bool gpu_load_matrices(struct backend *backend, const struct tensor *const *tens
         total += device_bytes(weights);
         /* A window has a band, and then room for a row. */
         gpu->window_size =
-            max_size(gpu->window_size, (min_size(band_panels(weights), panel_count(weights)) + 1) *
+            max_size(gpu->window_size, (min_size(band_panels(weights), weights->panel_count) + 1) *
                                            weights->on_device.panel_bytes);
     }
     gpu->weights = gpu_allocate(gpu, total, "the weights");
@@ -142,7 +137,7 @@ bool gpu_load_matrices(struct backend *backend, const struct tensor *const *tens
         weights->on_device.panels = upload.target;
         weights->on_device.codebooks = (const void *)gpu->weights;
         if (!pool_try(gpu->pool, upload_band, &upload,
-                      divide_up(panel_count(weights), band_panels(weights)), error) ||
+                      divide_up(weights->panel_count, band_panels(weights)), error) ||
             !gpu_finish(backend, error))
             return false;
         report_progress(reporter, "loading", done += device_bytes(weights), total);
@@ -164,7 +159,7 @@ static size_t window_for(struct gpu *gpu, const struct gpu_weights *weights) {
 void gpu_matrix_read(const struct matrix *matrix, size_t row, uint8_t *blocks) {
     const struct gpu_weights *weights = weights_of(matrix);
     struct gpu *gpu = weights->gpu;
-    size_t height = (size_t)weights->on_device.rows, size = weights->on_device.panel_bytes;
+    size_t height = matrix->rows, size = weights->on_device.panel_bytes;
     size_t panel = row / height * panels_in_expert(weights) + row % height / PANEL_ROWS;
     os_lock(&gpu->lock);
     size_t index = window_for(gpu, weights);
@@ -172,15 +167,15 @@ void gpu_matrix_read(const struct matrix *matrix, size_t row, uint8_t *blocks) {
     uint8_t *bytes = gpu->window_bytes + index * gpu->window_size;
     if (window->weights != weights || panel < window->first || panel >= window->end) {
         *window = (struct weight_window){
-            weights, panel, min_size(panel + band_panels(weights), panel_count(weights)),
+            weights, panel, min_size(panel + band_panels(weights), weights->panel_count),
             ++gpu->fillings};
         gpu_read(gpu, bytes, weights->on_device.panels + panel * size,
                  (window->end - panel) * size);
     }
-    struct weight_type packed = packed_type(weights->matrix.type);
+    struct weight_type packed = packed_type(matrix->type);
     uint8_t *padded = bytes + (window->end - window->first) * size;
     panel_separate(&packed, bytes + (panel - window->first) * size, row % height % PANEL_ROWS,
                    size / PANEL_ROWS / packed.block_bytes, padded);
-    memcpy(blocks, padded, type_bytes(weights->matrix.type, weights->matrix.columns));
+    memcpy(blocks, padded, matrix->row_bytes);
     os_unlock(&gpu->lock);
 }

@@ -98,18 +98,17 @@ void gpu_launch(struct gpu *gpu, enum kernel kernel, const void *arguments, size
 
 void gpu_write(struct gpu *gpu, void *to, const void *from, size_t size) {
     flush(gpu);
-    gpu->write_target = to;
-    gpu_write_more(gpu, from, size);
+    gpu_write_more(gpu, to, from, size);
 }
 
-void gpu_write_more(struct gpu *gpu, const void *from, size_t size) {
+void gpu_write_more(struct gpu *gpu, void *to, const void *from, size_t size) {
+    size_t waiting = gpu->write.size;
+    if (!waiting || waiting >= WRITE_MAX_BYTES || gpu->write_target + waiting != to) {
+        flush(gpu);
+        gpu->write_target = to;
+    }
     gpu->epoch++;
     gpu->failed = gpu->failed || !buffer_append(&gpu->write, from, size, &gpu->failure);
-}
-
-bool gpu_write_reaches(const struct gpu *gpu, const void *next) {
-    return gpu->write.size && gpu->write.size < WRITE_MAX_BYTES &&
-           gpu->write_target + gpu->write.size == next;
 }
 
 void gpu_read(struct gpu *gpu, void *to, const void *from, size_t size) {

@@ -59,13 +59,14 @@ void gpu_rows_free(struct rows *rows) {
 
 void gpu_rows_write(struct rows *rows, size_t row, const float *values) {
     static const float padding[4];
+    struct gpu *gpu = own_part(rows)->gpu;
     float *to = view_of(rows, row).data;
     size_t size = rows->width * sizeof(float);
-    if (row && gpu_write_reaches(own_part(rows)->gpu, to))
-        gpu_write_more(own_part(rows)->gpu, values, size);
+    if (row)
+        gpu_write_more(gpu, to, values, size);
     else
-        gpu_write(own_part(rows)->gpu, to, values, size);
-    gpu_write_more(own_part(rows)->gpu, padding, row_bytes(rows) - size);
+        gpu_write(gpu, to, values, size);
+    gpu_write_more(gpu, to + rows->width, padding, row_bytes(rows) - size);
 }
 
 void gpu_rows_copy(struct rows *to, const struct rows *from) {

@@ -12,7 +12,7 @@ struct gpu_weights {
     struct matrix matrix;
     struct gpu *gpu;
     struct gpu_matrix on_device;
-    size_t experts;
+    size_t panel_count; /* of all experts */
 };
 
 static inline const struct gpu_weights *weights_of(const struct matrix *matrix) {
@@ -106,17 +106,18 @@ static inline struct gpu *gpu_of(struct backend *backend) {
 
 /* queue.c. A failure of these is kept for gpu_report. */
 
-/* `what` names it in the error. Not zeroed. NULL after any failure, as is scratch. */
+/* Gives memory that is not zeroed, or NULL after any failure. `what` names it in the error. */
 void *gpu_allocate(struct gpu *gpu, size_t size, const char *what);
 void gpu_release(struct gpu *gpu, void *memory);
+/* NULL after any failure. */
 void *gpu_scratch(struct gpu *gpu, enum scratch_use use, size_t size);
 /* As mem_reserve. */
 bool gpu_reserve_on_host(struct gpu *gpu, void *items_address, size_t *capacity, size_t count,
                          size_t size);
 void gpu_write(struct gpu *gpu, void *to, const void *from, size_t size);
-/* Continue the last write, if it ends at `next`. One copy cannot span two allocations. */
-bool gpu_write_reaches(const struct gpu *gpu, const void *next);
-void gpu_write_more(struct gpu *gpu, const void *from, size_t size);
+/* Joins the last write if that ends at `to`, and so must not be for an allocation's first byte:
+ * one copy cannot span two. */
+void gpu_write_more(struct gpu *gpu, void *to, const void *from, size_t size);
 /* After a failure, it gives bytes of all ones, which are NaN. */
 void gpu_read(struct gpu *gpu, void *to, const void *from, size_t size);
 void gpu_copy(struct gpu *gpu, void *to, const void *from, size_t size);

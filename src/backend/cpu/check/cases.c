@@ -4,8 +4,6 @@
 #include "backend/cpu/scalar/formulas.h"
 #include "base/memory.h"
 
-#include <string.h>
-
 static const uint16_t token_counts[] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 19, SAMPLE_TOKENS, 0};
 static const uint16_t prompt_lengths[] = {1, 5, 12, 15, 16, 17, 31, 32, 33, 47, SAMPLE_INPUTS, 0};

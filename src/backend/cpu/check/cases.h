@@ -23,7 +23,7 @@ enum pattern {
     PATTERN_COUNT
 };
 
-const char *pattern_name(enum pattern pattern);
+extern const char *const pattern_names[PATTERN_COUNT];
 
 struct sample {
     _Alignas(64) float values[SAMPLE_VALUES], others[SAMPLE_VALUES];

@@ -6,7 +6,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 struct kernel_comparison {
     struct sample sample;
@@ -60,7 +59,7 @@ static void compare(struct kernel_comparison *work, const struct kernel_case *ke
     for (; *size; size++, verdict->cases++)
         if (!agrees(work, kernel, *size) && !verdict->difference[0])
             snprintf(verdict->difference, sizeof verdict->difference, "%s values at size %u",
-                     pattern_name(pattern), *size);
+                     pattern_names[pattern], *size);
     if (timed && pattern == PATTERN_ORDINARY) {
         verdict->speed = speed_of(work, work->kernels, kernel, size[-1]);
         verdict->reference_speed = speed_of(work, &work->reference, kernel, size[-1]);

@@ -6,7 +6,6 @@
 #include "os/machine.h"
 
 #include <math.h>
-#include <string.h>
 
 #define TASK_BYTES ((size_t)2 << 20)
 /* Several times the largest last-level caches. */

@@ -6,11 +6,8 @@
 
 #include <math.h>
 
-const char *pattern_name(enum pattern pattern) {
-    static const char *const names[PATTERN_COUNT] = {"ordinary", "extreme",      "zero",
-                                                     "tied",     "wide-ranging", "non-finite"};
-    return names[pattern];
-}
+const char *const pattern_names[PATTERN_COUNT] = {"ordinary", "extreme",      "zero",
+                                                  "tied",     "wide-ranging", "non-finite"};
 
 static uint32_t draw(uint64_t *state) {
     *state = *state * 6364136223846793005u + 1442695040888963407u;
