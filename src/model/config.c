@@ -10,7 +10,7 @@ static bool fits_layout(const struct layer_state *state, const struct kv_layout 
            state->window == layout->window;
 }
 
-static bool join_cache(struct model_config *config, struct layer_config *layer,
+static bool join_cache(struct model_config *config, struct layer_config *layer, size_t last_cache,
                        quern_error *error) {
     const struct layer_state *state = &layer->state;
     while (layer->cache < config->cache_count && !fits_layout(state, &config->caches[layer->cache]))
@@ -18,10 +18,10 @@ static bool join_cache(struct model_config *config, struct layer_config *layer,
     if (layer->cache == MAX_KV_CACHES)
         return FAIL(error, "the layers have more than %d different shapes of KV cache",
                     MAX_KV_CACHES);
+    if (state->shares_kv && layer->cache != last_cache)
+        return FAIL(error, "layer %zu has no earlier cache to share", layer->index);
     struct kv_layout *layout = &config->caches[layer->cache];
     if (layer->cache == config->cache_count) {
-        if (state->shares_kv)
-            return FAIL(error, "layer %zu has no earlier cache to share", layer->index);
         config->cache_count++;
         *layout = (struct kv_layout){.heads = state->heads,
                                      .kv_heads = state->kv_heads,
@@ -39,11 +39,16 @@ static bool join_cache(struct model_config *config, struct layer_config *layer,
 bool config_gather(struct model_config *config, quern_error *error) {
     struct layer_config *end = config->layers + config->layer_count;
     /* Saved states hold the caches in this order. */
-    for (int has_window = 0; has_window < 2; has_window++)
-        for (struct layer_config *layer = config->layers; layer < end; layer++)
-            if (layer->state.kv_heads && (layer->state.window > 0) == has_window &&
-                !join_cache(config, layer, error))
+    for (int has_window = 0; has_window < 2; has_window++) {
+        size_t last_cache = MAX_KV_CACHES;
+        for (struct layer_config *layer = config->layers; layer < end; layer++) {
+            if (!layer->state.kv_heads || (layer->state.window > 0) != has_window)
+                continue;
+            if (!join_cache(config, layer, last_cache, error))
                 return false;
+            last_cache = layer->cache;
+        }
+    }
     for (struct layer_config *layer = config->layers; layer < end; layer++) {
         const struct routing *routing = &layer->moe.routing;
         layer->recurrent_slot = config->recurrent_layers;

@@ -30,7 +30,7 @@ enum rope_kind { MAIN_ROPE, WINDOW_ROPE, ROPES, NO_ROPE = ROPES };
 struct layer_state {
     size_t heads, kv_heads, key_size, value_size; /* of its KV cache; 0 if it has none */
     size_t window;           /* how many positions a token sees, itself included; 0 for all */
-    bool shares_kv;          /* it reads the KV cache of the last earlier layer with these sizes */
+    bool shares_kv;          /* it reads the KV cache of the last earlier layer with its window */
     size_t recurrent_floats; /* a state of fixed size, which cannot go back to an earlier token */
 };
 

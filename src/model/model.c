@@ -103,7 +103,8 @@ static bool load_on_device(quern_model *model, const struct model_tensors *tenso
 static bool load_on_host(quern_model *model, const struct model_tensors *tensors,
                          const quern_model_options *options, quern_error *error) {
     uint64_t bytes = placed_bytes(tensors, &model->placement, HOST), available = usable_memory();
-    if (!bytes)
+    /* Even a layer with no tensors needs a back end, to hand its rows on. */
+    if (!bytes && model->placement.borders[HOST] == model->placement.borders[DEVICE])
         return true;
     if (bytes > available)
         return FAIL(error,

@@ -11,10 +11,17 @@ static const struct recipe encoder = {"bert", 32, 32, 2, 2, 16, .types = mixed_t
 static const struct recipe layer_inputs = {"gemma4", 32, 32, 2, 1, 32, TINY_WINDOW, mixed_types,
     .keys = {EVERY_OTHER_WINDOW, {"block_count", 6}, {"attention.shared_kv_layers", 2},
              {"attention.key_length_swa", 16}, {"embedding_length_per_layer_input", 8}}};
+/* It has no KV cache, and a rank or a device may get only layers that have no tensors. */
+static const struct recipe no_attention = {"deci", 32, 32, 2, 1, 16, .types = mixed_types,
+    .keys = {{"block_count", 4}},
+    .layer_keys = {{"attention.head_count",    (const uint32_t[]){0,  2, 0, 0}},
+                   {"attention.head_count_kv", (const uint32_t[]){0,  0, 0, 0}},
+                   {"feed_forward_length",     (const uint32_t[]){0, 32, 0, 0}}}};
 /* clang-format on */
 
 #define WITH_EACH_PLACED_KIND(test)                                                                \
-    WITH_EACH_KIND(test), WITH_KIND(test, encoder), WITH_KIND(test, layer_inputs)
+    WITH_EACH_KIND(test), WITH_KIND(test, encoder), WITH_KIND(test, layer_inputs),                 \
+        WITH_KIND(test, no_attention)
 
 enum { PLACED_TOKENS = 170, PLACED_FORK = 150 };
 

@@ -1,5 +1,6 @@
 /* A config for each layer: what it may say, and the hash that identifies it. */
 #include "model/identity.h"
+#include "model/load/random_weights.h"
 #include "tiny_kinds.h"
 
 struct bytes {
@@ -100,6 +101,16 @@ static void layers_of_one_shape_share_a_kv_cache(UNUSED_STATE) {
     model_free(model);
 }
 
+static bool keys_are_accepted(struct recipe recipe) {
+    struct checkpoint *checkpoint = checkpoint_new(&error);
+    set_tiny_keys(&checkpoint->meta, &recipe);
+    struct model_config config;
+    bool ok = config_read_keys(checkpoint, &config, &error);
+    config_release(&config);
+    checkpoint_free(checkpoint);
+    return ok;
+}
+
 static void too_many_shapes_of_kv_cache_are_refused(UNUSED_STATE) {
     struct recipe recipe = odd_recipe();
     recipe.keys[0] = (struct tiny_key){"block_count", MAX_KV_CACHES + 1};
@@ -108,13 +119,54 @@ static void too_many_shapes_of_kv_cache_are_refused(UNUSED_STATE) {
     for (uint32_t i = 0; i < COUNT_OF(heads); i++)
         heads[i] = i + 1;
     recipe.layer_keys[0].values = heads;
-    struct checkpoint *checkpoint = checkpoint_new(&error);
-    set_tiny_keys(&checkpoint->meta, &recipe);
-    struct model_config config;
-    assert_false(config_read_keys(checkpoint, &config, &error));
+    assert_false(keys_are_accepted(recipe));
     assert_mentions(error.message, "more than 8 different shapes of KV cache");
-    config_release(&config);
-    checkpoint_free(checkpoint);
+}
+
+static void a_family_with_experts_may_have_only_dense_layers(UNUSED_STATE) {
+    struct recipe recipe = odd_recipe();
+    recipe.architecture = "glm4moe";
+    assert_ok(keys_are_accepted(recipe));
+    recipe.keys[0] = (struct tiny_key){"expert_count", 6};
+    recipe.keys[1] = (struct tiny_key){"leading_dense_block_count", TINY_LAYERS};
+    assert_ok(keys_are_accepted(recipe));
+
+    recipe.architecture = "qwen2";
+    recipe.keys[1].name = NULL;
+    assert_false(keys_are_accepted(recipe));
+    assert_mentions(error.message, "expert_count is set, but this architecture has no experts");
+}
+
+/* Layer 4 should read layer 2's keys, and must not fall back on layer 0's. */
+static void a_layer_shares_only_the_last_cache_with_its_window(UNUSED_STATE) {
+    struct recipe recipe = shared_caches;
+    recipe.keys[1] = (struct tiny_key){"block_count", 6};
+    assert_ok(keys_are_accepted(recipe));
+    recipe.layer_keys[0].name = "attention.head_count";
+    recipe.layer_keys[0].values = (const uint32_t[]){2, 2, 4, 2, 2, 2};
+    assert_false(keys_are_accepted(recipe));
+    assert_mentions(error.message, "layer 4 has no earlier cache to share");
+}
+
+static void a_window_pattern_means_nothing_without_a_window(UNUSED_STATE) {
+    struct recipe recipe = odd_recipe();
+    recipe.architecture = "qwen2";
+    recipe.keys[0] = (struct tiny_key){"attention.sliding_window_pattern", UINT32_MAX};
+    assert_ok(keys_are_accepted(recipe));
+}
+
+/* Phi-2's output matrix has a bias, so it is a tensor of its own even if it is tied. */
+static void random_weights_have_every_required_tensor(UNUSED_STATE) {
+    FILE *file = fopen("config.json", "w");
+    fputs("{\"model_type\": \"phi\", \"tie_word_embeddings\": true, \"vocab_size\": 64, "
+          "\"hidden_size\": 32, \"intermediate_size\": 32, \"num_hidden_layers\": 1, "
+          "\"num_attention_heads\": 2}",
+          file);
+    fclose(file);
+    quern_model *model =
+        random_model_open("config.json", &(quern_model_options){.threads = 1}, &error);
+    assert_ok(model);
+    model_free(model);
 }
 
 int main(void) {
@@ -122,6 +174,10 @@ int main(void) {
         cmocka_unit_test(every_field_enters_the_hash),
         cmocka_unit_test(a_residual_scale_is_a_smaller_output_matrix),
         cmocka_unit_test(layers_of_one_shape_share_a_kv_cache),
-        cmocka_unit_test(too_many_shapes_of_kv_cache_are_refused)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+        cmocka_unit_test(too_many_shapes_of_kv_cache_are_refused),
+        cmocka_unit_test(a_family_with_experts_may_have_only_dense_layers),
+        cmocka_unit_test(a_layer_shares_only_the_last_cache_with_its_window),
+        cmocka_unit_test(a_window_pattern_means_nothing_without_a_window),
+        cmocka_unit_test(random_weights_have_every_required_tensor)};
+    return RUN_IN_SCRATCH(tests);
 }

@@ -17,7 +17,8 @@ static const struct tensor_spec tensors[] = {
 static void configure_layer(struct key_reader *reader, const struct model_config *config,
                             struct layer_config *layer) {
     use_attention(reader, config, layer);
-    if (layer->index < key_size(reader, "leading_dense_block_count", 0, 0, MAX_LAYERS)) {
+    size_t dense_layers = key_size(reader, "leading_dense_block_count", 0, 0, MAX_LAYERS);
+    if (!key_size(reader, "expert_count", 0, 0, MAX_EXPERTS) || layer->index < dense_layers) {
         use_dense_ffn(reader, layer);
         return;
     }

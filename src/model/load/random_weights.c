@@ -74,14 +74,13 @@ static bool is_slice_of_required(const struct family *family, enum tensor_role r
     return false;
 }
 
-/* Of the optional tensors, those that a model has unless it says otherwise. */
+/* Of the optional tensors: the values' matrix, and those that config.json asks for. */
 static bool is_present(const struct maker *maker, const struct tensor_spec *spec, size_t layer) {
     if (!spec || !layer_has_role(&maker->config, layer, spec->role) ||
         is_slice_of_required(maker->hf.family, spec->role))
         return false;
-    if (maker->hf.presence[spec->role])
-        return maker->hf.presence[spec->role] == PRESENT;
-    return spec->role == ROLE_VALUE || !(spec->flags & TENSOR_OPTIONAL);
+    return !(spec->flags & TENSOR_OPTIONAL) || spec->role == ROLE_VALUE ||
+           maker->hf.presence[spec->role] == PRESENT;
 }
 
 /* Sizes that keep activations near 1, since infinities and denormals would change the time. */

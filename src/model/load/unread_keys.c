@@ -58,8 +58,6 @@ static void check_window_layers(struct key_reader *reader, const struct model_co
 /* Keys that may only say what the family does anyway. */
 static void check_fixed(struct key_reader *reader, const struct model_config *config) {
     static const char unsupported[] = "has a value that this architecture does not support";
-    key_check(reader, key_size(reader, "expert_count", 0, 0, MAX_EXPERTS) == config->experts,
-              "is set, but this architecture has no experts");
     key_check(reader,
               key_flag(reader, "attention.causal", !config->is_encoder) != config->is_encoder,
               unsupported);
@@ -104,6 +102,9 @@ void refuse_unread_keys(struct key_reader *reader, const struct model_config *co
                               "%.200s marks weights that are stored rotated, which is not "
                               "supported; use a file made from the plain checkpoint",
                               entry->key);
+        else if (is_own && strcmp(entry->key + length, ".expert_count") == 0)
+            reader->ok =
+                FAIL(reader->error, "%s is set, but this architecture has no experts", entry->key);
         else if (is_own && !is_harmless(entry->key + length + 1, config))
             reader->ok = FAIL(reader->error,
                               "%.200s is not supported, and ignoring it could change the result",

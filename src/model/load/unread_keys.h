@@ -5,7 +5,7 @@
 #include "model/config.h"
 #include "model/keys.h"
 
-/* Refuses, by name, each one that is not known to leave the result as `settings` give it. */
+/* Refuses, by name, each one that is not known to leave the result as the config gives it. */
 void refuse_unread_keys(struct key_reader *reader, const struct model_config *config);
 
 #endif

@@ -53,12 +53,12 @@ static const struct sublayer attention_mixer = {
 static size_t window_of(struct key_reader *reader, const struct model_config *config, size_t layer,
                         size_t period) {
     static const char key[] = "attention.sliding_window_pattern";
+    if (!config->sliding_window)
+        return 0;
     const struct meta_entry *pattern = key_find(reader, key);
     if (pattern && !pattern->is_array)
         period = key_size(reader, key, 0, 0, INT32_MAX);
-    return config->sliding_window && key_layer_flag(reader, key, layer, period)
-               ? config->sliding_window
-               : 0;
+    return key_layer_flag(reader, key, layer, period) ? config->sliding_window : 0;
 }
 
 void use_mixed_attention(struct key_reader *reader, const struct model_config *config,
