@@ -40,9 +40,9 @@ struct quern_sequence {
 /* The longest sequence that this config and these options allow. */
 size_t context_limit(const struct model_config *config, const quern_context_options *options);
 
-/* The pages in use in the fullest KV cache, and the bytes that one position
- * takes in all of them. */
+/* In the fullest KV cache. */
 size_t context_pages_used(const quern_context *context);
+/* What one position takes in all the KV caches together. */
 size_t context_position_bytes(const quern_context *context);
 void context_observe_inputs(quern_context *context, input_observer *observer, void *user);
 

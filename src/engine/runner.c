@@ -233,10 +233,12 @@ bool runner_reserve_results(struct runner *runner, size_t count, size_t width, q
 }
 
 /* The batch that these rows come from is gone, so they make one of their own. */
-static bool output_boundary(struct runner *runner, const uint8_t *boundary_rows,
-                            struct destination destination, quern_error *error) {
+bool runner_output(struct runner *runner, const uint8_t *boundary_rows,
+                   struct destination destination, quern_error *error) {
     struct forward *forward = &runner->forward;
     size_t count = destination.count;
+    if (!count)
+        return true;
     int32_t *ids = mem_alloc(count, sizeof *ids, error);
     uint32_t *rows = mem_alloc(count, sizeof *rows, error);
     for (size_t i = 0; rows && i < count; i++)
@@ -253,14 +255,6 @@ static bool output_boundary(struct runner *runner, const uint8_t *boundary_rows,
     free(ids);
     free(rows);
     return ok;
-}
-
-bool runner_output(struct runner *runner, const uint8_t *boundary_rows,
-                   struct destination destination, quern_error *error) {
-    if (boundary_rows)
-        return !destination.count || output_boundary(runner, boundary_rows, destination, error);
-    forward_output(&runner->forward, destination.result, destination.first_row);
-    return true;
 }
 
 const float *runner_result(const struct runner *runner, size_t row) {

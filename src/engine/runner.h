@@ -45,7 +45,7 @@ struct destination {
 };
 
 bool runner_reserve_results(struct runner *runner, size_t count, size_t width, quern_error *error);
-/* Makes the results of the last run, or of `boundary_rows` if that is not NULL. */
+/* Makes the results of the rows that the last rank sends back. */
 bool runner_output(struct runner *runner, const uint8_t *boundary_rows,
                    struct destination destination, quern_error *error);
 const float *runner_result(const struct runner *runner, size_t row);

@@ -101,37 +101,46 @@ static bool get(struct state_stream *stream, uint8_t *bytes, size_t size, quern_
     return true;
 }
 
-static struct memory_op page_op(enum memory_op_kind kind, const quern_sequence *sequence,
-                                const struct page_pool *pool, size_t page, size_t count) {
-    return (struct memory_op){.kind = kind,
-                              .which = pool->cache,
-                              .target = sequence->tables[pool->cache].pages[page],
-                              .source = (uint32_t)count,
-                              .size = count * kv_position_bytes(&pool->layout)};
-}
-
-static struct memory_op state_op(enum memory_op_kind kind, const quern_sequence *sequence,
-                                 size_t layer) {
-    return (struct memory_op){.kind = kind,
-                              .which = (uint32_t)layer,
-                              .target = sequence->state,
-                              .size = recurrent_bytes(sequence->context, layer, sequence->count)};
-}
-
-/* Writes what an operation reads. */
-static bool put_op(struct state_stream *stream, quern_context *context, struct memory_op op,
-                   quern_error *error) {
+/* Writes to the file what the operation reads, or reads from the file what it writes. */
+static bool stream_op(struct state_stream *stream, quern_context *context, struct memory_op op,
+                      quern_error *error) {
     op.data = stream->piece;
-    return !op.size ||
-           (ranks_apply(&context->runner, op, error) && put(stream, op.data, op.size, error));
+    if (stream->output)
+        return ranks_apply(&context->runner, op, error) && put(stream, op.data, op.size, error);
+    return get(stream, op.data, op.size, error) && ranks_apply(&context->runner, op, error);
 }
 
-/* Reads what an operation writes. */
-static bool get_op(struct state_stream *stream, quern_context *context, struct memory_op op,
-                   quern_error *error) {
-    op.data = stream->piece;
-    return !op.size ||
-           (get(stream, op.data, op.size, error) && ranks_apply(&context->runner, op, error));
+/* A page of each KV cache that can still see it after `total` tokens. */
+static bool stream_page(struct state_stream *stream, const quern_sequence *sequence, size_t page,
+                        size_t total, quern_error *error) {
+    size_t count = positions_in_page(page, total);
+    for (uint32_t cache = 0; cache < sequence->context->pool_count; cache++) {
+        const struct kv_layout *layout = &sequence->context->pools[cache].layout;
+        if (page < first_visible_page(layout, total))
+            continue;
+        const struct memory_op op = {.kind = stream->output ? READ_PAGE : WRITE_PAGE,
+                                     .which = cache,
+                                     .target = sequence->tables[cache].pages[page],
+                                     .source = (uint32_t)count,
+                                     .size = count * kv_position_bytes(layout)};
+        if (!stream_op(stream, sequence->context, op, error))
+            return false;
+    }
+    return true;
+}
+
+static bool stream_recurrent(struct state_stream *stream, const quern_sequence *sequence,
+                             quern_error *error) {
+    quern_context *context = sequence->context;
+    for (uint32_t layer = 0; layer < context->model->config.layer_count; layer++) {
+        const struct memory_op op = {.kind = stream->output ? READ_STATE : WRITE_STATE,
+                                     .which = layer,
+                                     .target = sequence->state,
+                                     .size = recurrent_bytes(context, layer, sequence->count)};
+        if (op.size && !stream_op(stream, context, op, error))
+            return false;
+    }
+    return true;
 }
 
 static bool write_page(struct state_stream *stream, const quern_sequence *sequence, size_t page,
@@ -139,15 +148,8 @@ static bool write_page(struct state_stream *stream, const quern_sequence *sequen
     size_t count = positions_in_page(page, sequence->count);
     for (size_t i = 0; i < count; i++)
         store_le32(stream->piece + 4 * i, (uint32_t)sequence->tokens[page * PAGE_POSITIONS + i]);
-    bool ok = put(stream, stream->piece, 4 * count, error);
-    for (size_t cache = 0; ok && cache < sequence->context->pool_count; cache++) {
-        const struct page_pool *pool = &sequence->context->pools[cache];
-        if (page < first_visible_page(&pool->layout, sequence->count))
-            continue;
-        ok = put_op(stream, sequence->context, page_op(READ_PAGE, sequence, pool, page, count),
-                    error);
-    }
-    return ok;
+    return put(stream, stream->piece, 4 * count, error) &&
+           stream_page(stream, sequence, page, sequence->count, error);
 }
 
 static bool write_state(struct state_stream *stream, const quern_sequence *sequence,
@@ -164,9 +166,8 @@ static bool write_state(struct state_stream *stream, const quern_sequence *seque
     for (size_t page = 0; page * PAGE_POSITIONS < sequence->count; page++)
         if (!write_page(stream, sequence, page, error))
             return false;
-    for (size_t layer = 0; layer < context->model->config.layer_count; layer++)
-        if (!put_op(stream, sequence->context, state_op(READ_STATE, sequence, layer), error))
-            return false;
+    if (!stream_recurrent(stream, sequence, error))
+        return false;
     store_le64(checksum, XXH3_64bits_digest(stream->checksum));
     return put(stream, checksum, sizeof checksum, error) && output_commit(stream->output, error);
 }
@@ -260,15 +261,10 @@ static bool read_page(struct state_stream *stream, quern_sequence *sequence, siz
     sequence->count += count;
     for (size_t cache = 0; cache < sequence->context->pool_count; cache++) {
         struct page_pool *pool = &sequence->context->pools[cache];
-        size_t first = first_visible_page(&pool->layout, total);
-        pages_keep(pool, &sequence->tables[cache], first, sequence->count);
-        if (page < first)
-            continue;
-        if (!get_op(stream, sequence->context, page_op(WRITE_PAGE, sequence, pool, page, count),
-                    error))
-            return false;
+        pages_keep(pool, &sequence->tables[cache], first_visible_page(&pool->layout, total),
+                   sequence->count);
     }
-    return true;
+    return stream_page(stream, sequence, page, total, error);
 }
 
 static bool read_state(struct state_stream *stream, quern_sequence *sequence, quern_error *error) {
@@ -279,9 +275,8 @@ static bool read_state(struct state_stream *stream, quern_sequence *sequence, qu
     while (sequence->count < total)
         if (!read_page(stream, sequence, total, error))
             return false;
-    for (size_t layer = 0; layer < sequence->context->model->config.layer_count; layer++)
-        if (!get_op(stream, sequence->context, state_op(WRITE_STATE, sequence, layer), error))
-            return false;
+    if (!stream_recurrent(stream, sequence, error))
+        return false;
     uint64_t computed = XXH3_64bits_digest(stream->checksum);
     uint8_t stored[CHECKSUM_BYTES];
     if (!get(stream, stored, sizeof stored, error))

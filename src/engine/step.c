@@ -1,9 +1,10 @@
 /* A step: tokens of many sequences, cut into micro-batches. */
 #include "engine/context.h"
 
-#include "base/bytes.h"
 #include "base/memory.h"
 #include "engine/pipeline/ranks.h"
+
+#include <math.h>
 
 bool context_knows(const quern_context *context, const quern_token *tokens, size_t count,
                    quern_error *error) {
@@ -51,10 +52,11 @@ static bool run_batch(struct batch_builder *builder, quern_error *error) {
         .batch = *batch, .states = builder->states, .media_rows = builder->media_rows};
     struct destination destination = {builder->result, context->result_count, batch->output_count};
     struct runner *runner = &context->runner;
-    if (!(context->runner.rank_context ? ranks_run(runner, &micro_batch, destination, error)
-                                       : runner_run(runner, &micro_batch, NULL, error) &&
-                                             runner_output(runner, NULL, destination, error)))
+    if (!(runner->rank_context ? ranks_run(runner, &micro_batch, destination, error)
+                               : runner_run(runner, &micro_batch, NULL, error)))
         return false;
+    if (!runner->rank_context)
+        forward_output(&runner->forward, builder->result, context->result_count);
     context->result_count += batch->output_count;
     for (size_t i = 0; i < batch->segment_count; i++)
         sequence_slide(builder->sequences[i]);
@@ -148,26 +150,12 @@ static bool run_inputs(struct batch_builder *builder, const quern_input *inputs,
     return ok;
 }
 
-/* Adding 1 to an exponent of all ones carries into the sign. Written in lanes to be vectorised. */
-static bool all_finite(const float *values, size_t count) {
-    enum { LANES = 16 };
-    uint32_t carries[LANES] = {0}, any = 0;
-    size_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++)
-            carries[lane] |= (float_to_bits(values[i + lane]) & 0x7f800000) + 0x00800000;
-    for (; i < count; i++)
-        any |= (float_to_bits(values[i]) & 0x7f800000) + 0x00800000;
-    for (size_t lane = 0; lane < LANES; lane++)
-        any |= carries[lane];
-    return !(any >> 31);
-}
-
 static bool check_results(const quern_context *context, enum forward_result result,
                           quern_error *error) {
     bool finite = true;
     for (size_t row = 0; finite && row < context->result_count; row++)
-        finite = all_finite(quern_logits(context, row), context->runner.forward.output_width);
+        finite = isfinite(
+            largest_magnitude(quern_logits(context, row), context->runner.forward.output_width));
     return runner_finish(&context->runner, error) &&
            (finite || FAIL(error,
                            "the model's %s are not finite, so its weights are damaged or "

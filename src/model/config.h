@@ -85,7 +85,7 @@ struct model_config {
     size_t mtp_layers; /* follow the others in the file, to predict further tokens; never run */
     size_t positions;  /* the longest sequence that its weights allow */
     size_t context;    /* the same, or less for an embedder that was tuned on shorter texts */
-    /* As the file states them: the most heads of a layer, their usual size, and the window. */
+    /* From the keys: the largest head count, the usual head size, and window layers' window. */
     size_t heads, head_size, sliding_window;
 
     enum norm_type norm;

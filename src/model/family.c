@@ -37,14 +37,15 @@ bool tensor_bias_name(char *name) {
     return true;
 }
 
+bool name_has_part(const char *name, const char *const *parts) {
+    for (; parts && *parts; parts++)
+        if (strstr(name, *parts))
+            return true;
+    return false;
+}
+
 bool tensor_is_companion(const char *name) {
-    static const char *const starts[] = {"v.", "a.", "mm."};
-    static const char *const parts[] = {"vision", "visual", "image",       "video", "audio",
-                                        "speech", "mm_",    "multi_modal", "mtp.",  "nextn."};
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(starts); i++)
-        found |= starts_with(name, starts[i]);
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        found |= strstr(name, parts[i]) != NULL;
-    return found;
+    return starts_with(name, "v.") || starts_with(name, "a.") || starts_with(name, "mm.") ||
+           name_has_part(name, NAMES("vision", "visual", "image", "video", "audio", "speech", "mm_",
+                                     "multi_modal", "mtp.", "nextn."));
 }

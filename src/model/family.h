@@ -97,6 +97,8 @@ const struct tensor_spec *family_tensor(const struct family *family, enum tensor
 void tensor_gguf_name(const struct tensor_spec *spec, size_t layer, char name[TENSOR_NAME_SIZE]);
 /* Turns the name X.weight into X.bias. False for any other name. */
 bool tensor_bias_name(char *name);
+/* `parts` is NULL, or a list as NAMES makes it. */
+bool name_has_part(const char *name, const char *const *parts);
 /* Whether a tensor's name, in a GGUF file or a folder, is that of a part which the language model
  * never uses: a vision or audio tower, or a head that predicts further tokens. */
 bool tensor_is_companion(const char *name);

@@ -132,12 +132,13 @@ static void show_input(struct layer layer, enum buffer_id in, enum tensor_role n
     }
 }
 
-/* Returns how many matmuls there are to do. */
-static size_t prepare(struct layer layer, enum buffer_id in, enum tensor_role norm,
-                      const struct linear *linears, size_t count, struct matmul *matmuls) {
-    size_t made = 0;
-    if (!layer.forward->count)
-        return 0;
+void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
+            const struct linear *linears, size_t count) {
+    struct backend *backend = layer.device->backend;
+    struct matmul matmuls[MAX_LINEARS];
+    size_t made = 0, tokens = layer.forward->count;
+    if (!tokens)
+        return;
     if (layer.forward->observe_input)
         show_input(layer, in, norm, linears, count);
     for (const struct linear *one = linears; one < linears + count; one++)
@@ -150,32 +151,13 @@ static size_t prepare(struct layer layer, enum buffer_id in, enum tensor_role no
                 .combine = one->combine,
                 .activation = one->activation,
                 .limit = one->limit};
-    return made;
-}
-
-void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
-            const struct linear *linears, size_t count) {
-    struct backend *backend = layer.device->backend;
-    struct matmul matmuls[MAX_LINEARS];
-    count = prepare(layer, in, norm, linears, count, matmuls);
-    if (count)
-        backend->linear(backend, read_rows(layer, in), layer.forward->count, norm_of(layer, norm),
-                        matmuls, count);
-}
-
-void linear_to_experts(struct layer layer, enum tensor_role norm, const struct linear *linears,
-                       size_t count) {
-    struct backend *backend = layer.device->backend;
-    struct matmul matmuls[MAX_LINEARS];
-    count = prepare(layer, HIDDEN, norm, linears, count, matmuls);
-    if (count)
-        backend->linear_to_experts(backend, read_rows(layer, HIDDEN), layer.forward->count,
-                                   norm_of(layer, norm), matmuls, count);
-}
-
-void linear_from_experts(struct layer layer, const struct linear *down) {
-    struct backend *backend = layer.device->backend;
-    struct matmul matmul;
-    if (prepare(layer, EXPERT_HIDDEN, NO_ROLE, down, 1, &matmul))
-        backend->linear_from_experts(backend, read_rows(layer, EXPERT_HIDDEN), &matmul);
+    if (!made)
+        return;
+    const struct rows *rows = read_rows(layer, in);
+    if (in == EXPERT_HIDDEN)
+        backend->linear_from_experts(backend, rows, matmuls);
+    else if (linears->out == EXPERT_HIDDEN)
+        backend->linear_to_experts(backend, rows, tokens, norm_of(layer, norm), matmuls, made);
+    else
+        backend->linear(backend, rows, tokens, norm_of(layer, norm), matmuls, made);
 }

@@ -100,14 +100,11 @@ struct linear {
     float limit;
 };
 
-/* Multiplies the norm of `in` by up to four matrices. */
+/* Multiplies the norm of `in` by up to four matrices. Into EXPERT_HIDDEN, each row goes to the
+ * experts that it was routed to. Out of it, by one matrix, a token's results are weighted and
+ * summed. */
 void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
             const struct linear *linears, size_t count);
-/* From HIDDEN, with each row going to the experts that it was routed to. */
-void linear_to_experts(struct layer layer, enum tensor_role norm, const struct linear *linears,
-                       size_t count);
-/* From EXPERT_HIDDEN, with each token's results weighted and summed. */
-void linear_from_experts(struct layer layer, const struct linear *down);
 
 void norm_add(struct layer layer, struct norm_add operation);
 /* `out` may be `in`. A norm that the layer lacks changes nothing. */

@@ -17,10 +17,8 @@
 
 /* What is no model of a known family is refused later, with its config. */
 static bool repair(struct checkpoint *checkpoint, quern_error *error) {
-    const char *architecture;
-    const struct family *family = config_read_architecture(&checkpoint->meta, &architecture, NULL)
-                                      ? family_by_name(architecture, NULL)
-                                      : NULL;
+    const char *architecture = config_read_architecture(&checkpoint->meta, NULL);
+    const struct family *family = architecture ? family_by_name(architecture, NULL) : NULL;
     return !family || !family->repair || family->repair(checkpoint, error);
 }
 

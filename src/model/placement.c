@@ -91,8 +91,7 @@ uint64_t placed_bytes(const struct model_tensors *all, const struct placement *p
 bool placed_tensors(const struct model_tensors *all, const struct placement *placement,
                     enum side side, struct model_tensors *held, quern_error *error) {
     *held = (struct model_tensors){.sources = mem_alloc(all->count, sizeof(struct tensor *), error),
-                                   .uses = mem_alloc(all->count, sizeof *held->uses, error),
-                                   .bytes = placed_bytes(all, placement, side)};
+                                   .uses = mem_alloc(all->count, sizeof *held->uses, error)};
     if (!held->sources || !held->uses)
         return false;
     for (size_t i = 0; i < all->count; i++) {

@@ -39,7 +39,8 @@ static inline enum side side_of_layer(const struct placement *placement, size_t 
     return layer < placement->borders[DEVICE] ? HOST : DEVICE;
 }
 
-/* The tensors that a side holds. They refer to `all`. Free *held whatever the result. */
+/* The tensors that a side holds. They refer to `all`, and have no totals. Free *held whatever the
+ * result. */
 bool placed_tensors(const struct model_tensors *all, const struct placement *placement,
                     enum side side, struct model_tensors *held, quern_error *error);
 uint64_t placed_bytes(const struct model_tensors *all, const struct placement *placement,

@@ -9,7 +9,7 @@
 enum buffer_id {
     NO_BUFFER,
     HIDDEN, /* the residual stream */
-    NORMED, /* a matmul's input, for observers */
+    NORMED, /* a matmul's input after its norm, made only for observers */
     RESULT, /* of a sublayer, before it joins HIDDEN */
     QUERIES,
     KEYS,

@@ -21,7 +21,7 @@
 struct fit_plan {
     struct blueprint model;
     struct placement placement;
-    struct model_tensors held[SIDES];
+    struct model_tensors on_host; /* once the layers are chosen */
     uint64_t memory[SIDES];
     struct kv_layout caches[MAX_KV_CACHES];
     size_t micro_batch;
@@ -54,8 +54,8 @@ static uint64_t cache_bytes(const struct fit_plan *plan, enum side side, size_t 
 
 static uint64_t working_bytes(const struct fit_plan *plan, enum side side, size_t rows) {
     const struct model_config *config = &plan->model.config;
-    const struct model_tensors *held = &plan->held[side];
-    if (!held->count)
+    const struct model_tensors *held = &plan->on_host;
+    if (side == HOST && !held->count)
         return 0;
     uint64_t activations = rows * activation_bytes(config);
     /* A GPU's scratch is at most another copy of the activations. */
@@ -67,14 +67,15 @@ static uint64_t working_bytes(const struct fit_plan *plan, enum side side, size_
 
 static struct memory_needs needs_on(const struct fit_plan *plan, enum side side, size_t context) {
     const struct model_config *config = &plan->model.config;
-    if (side == DEVICE && !plan->held[side].count)
+    uint64_t weights = placed_bytes(&plan->model.tensors, &plan->placement, side);
+    if (side == DEVICE && !weights)
         return (struct memory_needs){0};
     /* An encoder takes a text whole, and gives a state for each token. */
     size_t rows = (config->is_encoder ? max_size : min_size)(plan->micro_batch, context);
     size_t results = config->is_encoder ? rows * config->width * sizeof(float)
                                         : config->vocabulary * BYTES_PER_LOGIT;
     uint64_t eighth = plan->memory[DEVICE] / 8;
-    return (struct memory_needs){.weights = plan->held[side].bytes,
+    return (struct memory_needs){.weights = weights,
                                  .cache =
                                      cache_bytes(plan, side, config->is_encoder ? rows : context),
                                  .working = working_bytes(plan, side, rows) + results,
@@ -101,17 +102,6 @@ static bool fits(const struct fit_plan *plan, size_t context) {
     return fits_on(plan, HOST, context) && fits_on(plan, DEVICE, context);
 }
 
-static bool place(struct fit_plan *plan, size_t layers, size_t experts_end, quern_error *error) {
-    const struct model_config *config = &plan->model.config;
-    plan->placement = place_on_device(config, all_layers(config), layers, experts_end);
-    bool ok = true;
-    for (enum side side = HOST; ok && side < SIDES; side++) {
-        model_tensors_free(&plan->held[side]);
-        ok = placed_tensors(&plan->model.tensors, &plan->placement, side, &plan->held[side], error);
-    }
-    return ok;
-}
-
 /* Takes the layers that the options ask for, or else the most that fit beside `context`. */
 static bool choose_layers(struct fit_plan *plan, const quern_model_options *options, size_t context,
                           quern_error *error) {
@@ -119,13 +109,15 @@ static bool choose_layers(struct fit_plan *plan, const quern_model_options *opti
     if (options->gpu_layers && !offload_find_device(options, &device, error))
         return false;
     plan->memory[DEVICE] = device.free_bytes;
+    const struct model_config *config = &plan->model.config;
     size_t layers = !device.vendor            ? 0
-                    : options->gpu_layers < 0 ? plan->model.config.layer_count + 1
+                    : options->gpu_layers < 0 ? config->layer_count + 1
                                               : (size_t)options->gpu_layers;
-    for (; place(plan, layers, (size_t)options->cpu_expert_layers, error); layers--)
-        if (options->gpu_layers != QUERN_GPU_LAYERS_AUTO || fits_on(plan, DEVICE, context))
-            return true;
-    return false;
+    do
+        plan->placement = place_on_device(config, all_layers(config), layers--,
+                                          (size_t)options->cpu_expert_layers);
+    while (options->gpu_layers == QUERN_GPU_LAYERS_AUTO && !fits_on(plan, DEVICE, context));
+    return placed_tensors(&plan->model.tensors, &plan->placement, HOST, &plan->on_host, error);
 }
 
 /* A shorter context is whole pages, since a part of one costs as much. */
@@ -174,8 +166,7 @@ bool fit_model(const char *source, const quern_model_options *model_options,
         *fit =
             (struct fit){needs_for(&plan, asked), needs_for(&plan, longest_context(&plan, asked)),
                          layers_on_device(&plan.placement), plan.memory[DEVICE]};
-    for (enum side side = HOST; side < SIDES; side++)
-        model_tensors_free(&plan.held[side]);
+    model_tensors_free(&plan.on_host);
     blueprint_release(&plan.model);
     checkpoint_free(checkpoint);
     return ok || FAIL_IN(error, "%s", source);

@@ -49,8 +49,7 @@ struct quern_ranks {
     bool has_model, has_failed;
 };
 
-/* Returns where the data goes, which is a copy of the operation's if it has any; NULL on failure.
- */
+/* Appends the operation, with a copy of any data. Returns its data's place, or NULL on failure. */
 uint8_t *message_add(struct message *message, uint32_t context, const struct memory_op *op,
                      quern_error *error);
 struct memory_op message_read(const struct message *message, size_t offset, uint32_t *context);
@@ -71,8 +70,7 @@ struct decoded_batch {
 
 bool micro_batch_decode(struct decoded_batch *decoded, const uint8_t *bytes, quern_error *error);
 
-/* Sends the outbox and a last operation round the ring, and gives that one's data as it comes back.
- */
+/* Sends the outbox and a last operation round the ring, and returns that one's data. */
 const uint8_t *ranks_exchange(quern_ranks *ranks, uint32_t context, const struct memory_op *last,
                               quern_error *error);
 /* Checks that all the ranks have one version. It leaves the ring if they do not. */

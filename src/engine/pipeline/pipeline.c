@@ -37,20 +37,18 @@ const uint8_t *ranks_exchange(quern_ranks *ranks, uint32_t context, const struct
     return receive_reply(ranks).data;
 }
 
-static bool ranks_send(quern_ranks *ranks, uint32_t context, const struct memory_op *op,
-                       quern_error *error) {
-    if (!op->data)
-        return message_add(&ranks->outbox, context, op, error) != NULL;
-    const uint8_t *data = ranks_exchange(ranks, context, op, error);
-    if (data)
-        memcpy(op->data, data, op->size);
-    return data != NULL;
-}
-
 bool ranks_apply(struct runner *runner, struct memory_op op, quern_error *error) {
-    return memory_apply(runner, &op, error) &&
-           (!runner->rank_context ||
-            ranks_send(runner->model->ranks, runner->rank_context, &op, error));
+    quern_ranks *ranks = runner->model->ranks;
+    if (!memory_apply(runner, &op, error))
+        return false;
+    if (!runner->rank_context)
+        return true;
+    if (!op.data)
+        return message_add(&ranks->outbox, runner->rank_context, &op, error) != NULL;
+    const uint8_t *data = ranks_exchange(ranks, runner->rank_context, &op, error);
+    if (data)
+        memcpy(op.data, data, op.size);
+    return data != NULL;
 }
 
 bool ranks_open_context(struct runner *runner, size_t limit, quern_error *error) {
@@ -59,14 +57,14 @@ bool ranks_open_context(struct runner *runner, size_t limit, quern_error *error)
                                  .which = runner->layouts->key_type->id,
                                  .target = runner->layouts->value_type->id,
                                  .source = (uint32_t)limit};
-    if (ranks_send(ranks, ++ranks->contexts, &op, error))
+    if (message_add(&ranks->outbox, ++ranks->contexts, &op, error))
         runner->rank_context = ranks->contexts;
     return runner->rank_context != 0;
 }
 
 void ranks_close_context(const struct runner *runner) {
-    ranks_send(runner->model->ranks, runner->rank_context,
-               &(struct memory_op){.kind = CLOSE_CONTEXT}, NULL);
+    message_add(&runner->model->ranks->outbox, runner->rank_context,
+                &(struct memory_op){.kind = CLOSE_CONTEXT}, NULL);
 }
 
 /* p pieces take (p + ranks - 1) x (tokens / p + cost): more of them fill the pipeline sooner, but

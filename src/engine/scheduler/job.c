@@ -152,9 +152,8 @@ static bool report(quern_job *job, quern_token token, const float *logits, size_
 }
 
 static bool sample(quern_job *job, const float *logits) {
-    quern_token token = job->grammar ? quern_sample_within(job->sampler, job->grammar, logits,
-                                                           job->tokens, job->count, &job->failure)
-                                     : quern_sample(job->sampler, logits, job->tokens, job->count);
+    quern_token token = quern_sample_within(job->sampler, job->grammar, logits, job->tokens,
+                                            job->count, &job->failure);
     if (token == QUERN_NO_TOKEN ||
         !mem_reserve(&job->tokens, &job->token_capacity, job->count + 1 + QUERN_MAX_DRAFT,
                      sizeof token, &job->failure))

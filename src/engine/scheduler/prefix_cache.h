@@ -32,9 +32,8 @@ void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence);
 void prefix_cache_make_room(struct prefix_cache *cache, size_t tokens);
 void prefix_cache_give_up(struct prefix_cache *cache);
 
-/* The longest prefix of the prompt that a kept sequence has, and the longest that one can go back
- * to.
- */
+/* The longest prefix of the prompt that a kept sequence has. *reusable gets the longest that one
+ * can rewind to. */
 size_t prefix_cache_shared(const struct prefix_cache *cache, struct sequence_content prompt,
                            size_t *reusable);
 /* A new sequence that holds as much of the prompt as any kept one gives, or `rival`, which may be

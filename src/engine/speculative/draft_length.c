@@ -8,35 +8,33 @@
 #define CHEAP_TOKEN 0.13
 #define FULL_TOKEN 0.2
 #define CHECKPOINT 0.25
-/* Longer odds would gain little here, and lose on a processor with slower products. */
+/* Longer odds would gain little here, and lose on a processor with slower matmuls. */
 #define MIN_CHANCE 0.3
 /* A draft model is there because it was asked for, so even a large one gets its turn. */
 #define MAX_MODEL_STEP 0.25
-
-/* As shares of all parameters: those of the experts that a token picks, and all that it reads. */
-struct reading {
-    double experts, all;
-};
 
 static double expert_use(const quern_model *model) {
     const struct model_config *config = &model->config;
     return config->experts ? (double)config->experts_used / (double)config->experts : 1;
 }
 
-static struct reading reading_of(const quern_model *model) {
-    double share =
-        fmin((double)model->config.expert_parameters / (double)model->info.parameters, 1);
-    return (struct reading){share * expert_use(model), 1 - share + share * expert_use(model)};
+/* The share of all parameters that belongs to routed experts. */
+static double routed_share(const quern_model *model) {
+    return fmin((double)model->config.expert_parameters / (double)model->info.parameters, 1);
+}
+
+/* The share that one token reads. */
+static double share_read(const quern_model *model) {
+    return 1 - routed_share(model) + routed_share(model) * expert_use(model);
 }
 
 static double bytes_read(const quern_model *model) {
-    return reading_of(model).all * (double)model->info.weight_bytes;
+    return share_read(model) * (double)model->info.weight_bytes;
 }
 
 struct draft_costs draft_costs_of(const quern_model *model, const quern_model *draft_model) {
-    struct reading reading = reading_of(model);
     return (struct draft_costs){
-        reading.experts / reading.all, expert_use(model),
+        routed_share(model) * expert_use(model) / share_read(model), expert_use(model),
         draft_model ? fmin(bytes_read(draft_model) / bytes_read(model), MAX_MODEL_STEP) : 0,
         model->config.recurrent_layers > 0};
 }

@@ -97,8 +97,7 @@ static bool catch_up(struct draft_model *model, struct model_draft *draft,
     return true;
 }
 
-/* Evaluates a draft token. A sequence that could not forget it stays as it is, and *fork goes on.
- */
+/* Evaluates a draft token. If the sequence could not forget it, *fork takes it instead. */
 static bool read_draft_token(quern_sequence *sequence, quern_sequence **fork,
                              const quern_token *token, quern_error *error) {
     if (sequence->state && !*fork && !(*fork = quern_sequence_fork(sequence, error)))

@@ -8,8 +8,7 @@
 
 enum { CONFIDENCE_GRADES = 5 };
 
-/* What all replies share. Start from its prefix cache's limits, and close it even after a failure.
- */
+/* What all replies share. Set its prefix cache's limits first. Close it even after a failure. */
 struct draft_model {
     const quern_draft_options *options;
     struct prefix_cache prefix_cache;

@@ -9,8 +9,6 @@
 static const struct tensor_spec tensors[] = {
     /* clang-format off */
     {ROLE_QKV, "attn_qkv.weight", "self_attn.W_pack.weight", DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL | HF_SPLIT},
-    {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, HF_INTERLEAVE_HEADS},
-    {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, HF_INTERLEAVE_HEADS},
     {0},
     /* clang-format on */
 };
@@ -62,7 +60,7 @@ static void read_hf_config(struct hf_reader *reader) {
 
 const struct family baichuan_family = {
     .name = "baichuan",
-    .tables = {tensors, decoder_tensors},
+    .tables = {tensors, llama_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
     .rope_adjacent_pairs = true,

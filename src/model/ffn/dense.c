@@ -1,25 +1,25 @@
 #include "model/ffn/dense.h"
 
-void ffn_up(struct layer layer, enum tensor_role up, enum tensor_role gate, enum buffer_id out,
-            struct linear linears[2]) {
+void ffn_up(struct layer layer, enum tensor_role norm, enum tensor_role up, enum tensor_role gate,
+            enum buffer_id out) {
     const struct activation_config *activation = &layer.config->activation;
-    linears[0] =
-        (struct linear){.matrix = up,
-                        .out = out,
-                        .activation = matrix_of(layer, gate) ? activation->up : activation->gate,
-                        .limit = activation->limit};
-    linears[1] = (struct linear){.matrix = gate,
-                                 .out = out,
-                                 .combine = COMBINE_MULTIPLY,
-                                 .activation = activation->gate,
-                                 .limit = activation->limit};
+    const struct linear linears[] = {
+        {.matrix = up,
+         .out = out,
+         .activation = matrix_of(layer, gate) ? activation->up : activation->gate,
+         .limit = activation->limit},
+        {.matrix = gate,
+         .out = out,
+         .combine = COMBINE_MULTIPLY,
+         .activation = activation->gate,
+         .limit = activation->limit}};
+    linear(layer, HIDDEN, norm, linears, 2);
 }
 
 /* [width] -> [ffn] */
 static void run(struct layer layer) {
-    struct linear up[2];
-    ffn_up(layer, ROLE_UP, ROLE_GATE, FFN_HIDDEN, up);
-    linear(layer, HIDDEN, ffn_input_norm(config_of(layer), layer.config->index), up, 2);
+    ffn_up(layer, ffn_input_norm(config_of(layer), layer.config->index), ROLE_UP, ROLE_GATE,
+           FFN_HIDDEN);
 }
 
 static const struct sublayer dense_ffn = {

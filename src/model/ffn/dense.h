@@ -8,8 +8,8 @@
 /* Makes a dense network the layer's FFN, as wide as feed_forward_length says. */
 void use_dense_ffn(struct key_reader *reader, struct layer_config *layer);
 
-/* Describes the two matmuls that make any FFN's hidden values in `out`. */
-void ffn_up(struct layer layer, enum tensor_role up, enum tensor_role gate, enum buffer_id out,
-            struct linear linears[2]);
+/* Makes any FFN's hidden values in `out`, from the norm of HIDDEN. */
+void ffn_up(struct layer layer, enum tensor_role norm, enum tensor_role up, enum tensor_role gate,
+            enum buffer_id out);
 
 #endif

@@ -29,9 +29,8 @@ static void route(struct layer layer, struct layer experts) {
 
 /* [width] -> [shared ffn] -> [width], added to the routed experts' sum */
 static void add_shared_expert(struct layer layer) {
-    struct linear up[2];
-    ffn_up(layer, ROLE_SHARED_UP, ROLE_SHARED_GATE, FFN_HIDDEN, up);
-    linear(layer, HIDDEN, ffn_input_norm(config_of(layer), layer.config->index), up, 2);
+    ffn_up(layer, ffn_input_norm(config_of(layer), layer.config->index), ROLE_SHARED_UP,
+           ROLE_SHARED_GATE, FFN_HIDDEN);
     linear(layer, FFN_HIDDEN, NO_ROLE, &(struct linear){.matrix = ROLE_SHARED_DOWN, .out = RESULT},
            1);
     bool is_gated = matrix_of(layer, ROLE_SHARED_EXPERT_GATE);
@@ -48,10 +47,10 @@ static void add_shared_expert(struct layer layer) {
 static void run(struct layer layer) {
     struct layer experts = routed_experts(layer);
     route(layer, experts);
-    struct linear up[2];
-    ffn_up(experts, ROLE_EXPERT_UP, ROLE_EXPERT_GATE, EXPERT_HIDDEN, up);
-    linear_to_experts(experts, own_or_ffn_norm(experts, ROLE_EXPERTS_NORM), up, 2);
-    linear_from_experts(experts, &(struct linear){.matrix = ROLE_EXPERT_DOWN, .out = EXPERTS_SUM});
+    ffn_up(experts, own_or_ffn_norm(experts, ROLE_EXPERTS_NORM), ROLE_EXPERT_UP, ROLE_EXPERT_GATE,
+           EXPERT_HIDDEN);
+    linear(experts, EXPERT_HIDDEN, NO_ROLE,
+           &(struct linear){.matrix = ROLE_EXPERT_DOWN, .out = EXPERTS_SUM}, 1);
     normalize(layer, EXPERTS_SUM, ROLE_EXPERTS_RESULT_NORM, EXPERTS_SUM);
     if (layer.config->moe.shared_width)
         add_shared_expert(layer);

@@ -6,6 +6,7 @@
 #include "model/hf/modules.h"
 #include "model/hf/reranker.h"
 #include "model/hf/tensors.h"
+#include "model/quantize/recipe_rules.h"
 #include "tokenizer/tokenizer.h"
 
 #include <string.h>
@@ -24,11 +25,6 @@ static bool put_name(struct metadata *meta, const char *folder, quern_error *err
     bool ok = meta_set_string(meta, "general.name", name, error);
     free(path);
     return ok;
-}
-
-/* GGUF's numbers for files of one float type. */
-static uint32_t file_type(const struct weight_type *type) {
-    return type->id == TYPE_BF16 ? 32 : type->id == TYPE_F16;
 }
 
 static bool read_settings(struct checkpoint *checkpoint, const char *folder, struct hf_config *hf,
@@ -64,7 +60,8 @@ bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
         return FAIL_IN(error, "%s", folder);
     const struct tensor *embedding =
         checkpoint_find(checkpoint, family_tensor(hf.family, ROLE_EMBEDDING)->gguf_name);
-    return meta_set_u32(meta, "general.file_type", file_type(embedding->type), error) &&
+    uint32_t file_type = recipe_by_name(embedding->type->name, NULL)->file_type;
+    return meta_set_u32(meta, "general.file_type", file_type, error) &&
            hf_read_generation(folder, meta, reporter, error) &&
            tokenizer_import(folder, tensor_rows(embedding), meta, reporter, error) &&
            (!hf.is_qwen3_reranker || hf_complete_reranker(checkpoint, &hf, error) ||

@@ -67,11 +67,6 @@ const struct tensor *names_take_bias(const struct stored_names *names, const cha
     return take(names, bias ? bias : find(names, name, stem, ".beta"));
 }
 
-static void spell_layers(const struct stored_names *names, char prefix[TENSOR_NAME_SIZE]) {
-    const char *own = names->hf->family->hf_layer_prefix;
-    snprintf(prefix, TENSOR_NAME_SIZE, "%s%s", names->layout->base, own ? own : "layers.");
-}
-
 bool names_spell(const struct stored_names *names, const struct tensor_spec *spec, size_t spelling,
                  size_t layer, size_t expert, char name[STORED_NAME_SIZE]) {
     const char *own = spec->hf_name;
@@ -79,12 +74,10 @@ bool names_spell(const struct stored_names *names, const struct tensor_spec *spe
         own = strchr(own, '|') ? strchr(own, '|') + 1 : NULL;
     if (!own)
         return false;
-    char prefix[TENSOR_NAME_SIZE];
-    spell_layers(names, prefix);
     bool is_head = starts_with(own, HEAD_MARK);
     own += is_head ? strlen(HEAD_MARK) : 0;
     int used = role_is_per_layer(spec->role)
-                   ? snprintf(name, STORED_NAME_SIZE, "%s%zu.", prefix, layer)
+                   ? snprintf(name, STORED_NAME_SIZE, "%s%zu.", names->layer_prefix, layer)
                    : snprintf(name, STORED_NAME_SIZE, "%s",
                               is_head ? names->layout->head : names->layout->base);
     int length = (int)strcspn(own, "|"), before = (int)strcspn(own, "#|");
@@ -97,13 +90,17 @@ bool names_spell(const struct stored_names *names, const struct tensor_spec *spe
     return true;
 }
 
-static bool has_layers(const struct stored_names *names) {
-    char prefix[TENSOR_NAME_SIZE];
-    spell_layers(names, prefix);
-    for (size_t i = 0; i < names->store->tensor_count; i++)
-        if (starts_with(names->sorted[i]->name, prefix))
-            return true;
-    return false;
+/* Takes the last layout that some layer's tensor has, or else the first. */
+static void choose_layout(struct stored_names *names) {
+    const char *own = names->hf->family->hf_layer_prefix;
+    for (size_t layout = COUNT_OF(layouts); layout-- > 0;) {
+        names->layout = &layouts[layout];
+        snprintf(names->layer_prefix, sizeof names->layer_prefix, "%s%s", names->layout->base,
+                 own ? own : "layers.");
+        for (size_t i = 0; i < names->store->tensor_count; i++)
+            if (starts_with(names->sorted[i]->name, names->layer_prefix))
+                return;
+    }
 }
 
 /* Training code saves a wrapped module's tensors under the wrapper's attribute. */
@@ -144,26 +141,14 @@ bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
     if (!store_check_unique_names(names->store, error))
         return false;
     qsort((void *)names->sorted, count, sizeof(struct tensor *), compare_tensors);
-    names->layout = &layouts[COUNT_OF(layouts) - 1];
-    while (names->layout > layouts && !has_layers(names))
-        names->layout--;
+    choose_layout(names);
     return true;
-}
-
-static bool is_ignored(const struct stored_names *names, const char *name) {
-    for (const char *const *part = names->hf->family->hf_ignored; part && *part; part++)
-        if (strstr(name, *part))
-            return true;
-    /* Old checkpoints saved RoPE's frequencies and tables, which follow from config.json. */
-    return strstr(name, "rotary_emb.");
 }
 
 /* Whether the model gives the same results without it. */
 static bool is_harmless(const struct stored_names *names, const char *name) {
-    char prefix[TENSOR_NAME_SIZE];
-    spell_layers(names, prefix);
-    if (starts_with(name, prefix))
-        return strtoull(name + strlen(prefix), NULL, 10) >= names->hf->layers;
+    if (starts_with(name, names->layer_prefix))
+        return strtoull(name + strlen(names->layer_prefix), NULL, 10) >= names->hf->layers;
     /* Reinforcement learning adds a value head, which generating never uses. */
     if (tensor_is_companion(name) || starts_with(name, "v_head."))
         return true;
@@ -191,7 +176,9 @@ bool names_check_leftovers(const struct stored_names *names, const quern_reporte
     size_t count = 0;
     for (size_t i = 0; i < names->store->tensor_count; i++) {
         const char *name = names->store->tensors[i].name;
-        if (names->used[i] || is_ignored(names, name))
+        /* Old checkpoints saved RoPE's frequencies and tables, which follow from config.json. */
+        if (names->used[i] || name_has_part(name, names->hf->family->hf_ignored) ||
+            strstr(name, "rotary_emb."))
             continue;
         if (strstr(name, ".lora_"))
             return FAIL(

@@ -12,6 +12,7 @@ struct stored_names {
     const struct tensor **sorted;
     bool *used; /* for each stored tensor */
     const struct name_layout *layout;
+    char layer_prefix[TENSOR_NAME_SIZE]; /* all that precedes a layer's number */
 };
 
 /* What it allocates lives as long as the checkpoint. */

@@ -178,24 +178,18 @@ bool hf_flag(struct hf_reader *reader, const char *key, json_object *value, bool
     return fallback;
 }
 
-static void put_values(struct hf_reader *reader, const char *key, enum meta_type type,
-                       const void *values, size_t array_count) {
+void hf_put_array(struct hf_reader *reader, const char *key, enum meta_type type,
+                  const void *values, size_t count) {
     struct metadata *meta = &reader->checkpoint->meta;
     char full_key[128];
     snprintf(full_key, sizeof full_key, "%s.%s", reader->hf->family->name, key);
-    reader->failed =
-        reader->failed ||
-        !(array_count ? meta_set_array(meta, full_key, type, values, array_count, reader->error)
-                      : meta_set(meta, full_key, type, values, reader->error));
+    reader->failed = reader->failed ||
+                     !(count ? meta_set_array(meta, full_key, type, values, count, reader->error)
+                             : meta_set(meta, full_key, type, values, reader->error));
 }
 
 void hf_put(struct hf_reader *reader, const char *key, enum meta_type type, const void *value) {
-    put_values(reader, key, type, value, 0);
-}
-
-void hf_put_array(struct hf_reader *reader, const char *key, enum meta_type type,
-                  const void *values, size_t count) {
-    put_values(reader, key, type, values, count);
+    hf_put_array(reader, key, type, value, 0);
 }
 
 void hf_put_size(struct hf_reader *reader, const char *key, size_t value) {

@@ -64,8 +64,8 @@ bool hf_flag(struct hf_reader *reader, const char *key, json_object *value, bool
 void hf_put(struct hf_reader *reader, const char *key, enum meta_type type, const void *value);
 void hf_put_size(struct hf_reader *reader, const char *key, size_t value);
 void hf_put_number(struct hf_reader *reader, const char *key, double value);
-
 void hf_put_flag(struct hf_reader *reader, const char *key, bool value);
+/* A count of 0 puts a single value. */
 void hf_put_array(struct hf_reader *reader, const char *key, enum meta_type type,
                   const void *values, size_t count);
 

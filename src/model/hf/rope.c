@@ -1,5 +1,6 @@
 #include "model/hf/rope.h"
 
+#include "base/memory.h"
 #include "base/portable_math.h"
 #include "model/mixers/rope.h"
 
@@ -42,20 +43,12 @@ static const char *const window_theta_keys[] = {"local_rope_theta",     "rope_lo
                                                 "rope_local_base_freq", NULL};
 static const char *const partial_keys[] = {"partial_rotary_factor", "rope_pct", "rope_percent",
                                            "rotary_pct", NULL};
-static const char *const original_context_keys[] = {ORIGINAL_CONTEXT, NULL};
 
 struct rope_reader {
     struct hf_reader *reader;
     json_object *twins[2]; /* rope_parameters and rope_scaling; either may be NULL */
     double theta, part;
 };
-
-static bool is_known(const char *key) {
-    const char *const *known = known_keys;
-    while (*known && strcmp(*known, key) != 0)
-        known++;
-    return *known != NULL;
-}
 
 static json_object *check_group(struct hf_reader *reader, const char *name, json_object *group) {
     if (!json_object_is_type(group, json_type_object)) {
@@ -64,7 +57,7 @@ static json_object *check_group(struct hf_reader *reader, const char *name, json
         return NULL;
     }
     json_object_object_foreach(group, key, value) {
-        if (value && !is_known(key))
+        if (value && !is_in_list(key, known_keys))
             hf_refuse(reader, "%s has the key %.100s, which is not supported", name, key);
     }
     return group;
@@ -124,7 +117,7 @@ static double number(const struct rope_reader *rope, const char *key, double fal
 
 static size_t original_context(const struct rope_reader *rope, size_t fallback) {
     return hf_size(rope->reader, ORIGINAL_CONTEXT,
-                   find_anywhere(rope, ORIGINAL_CONTEXT, original_context_keys), fallback);
+                   find_anywhere(rope, ORIGINAL_CONTEXT, NAMES(ORIGINAL_CONTEXT)), fallback);
 }
 
 static void copy_number(const struct rope_reader *rope, const char *key, const char *gguf_key) {

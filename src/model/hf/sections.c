@@ -8,9 +8,8 @@
 static void check_activation(struct hf_reader *reader) {
     const char *const *names = activation_names(reader->hf->family->activation);
     json_object *activation = hf_find(reader, "hidden_activation");
-    for (const char *const *name = names; *name; name++)
-        if (!activation || json_is_text(activation, *name))
-            return;
+    if (!activation || is_in_list(json_name(activation), names))
+        return;
     char reason[64];
     snprintf(reason, sizeof reason, "and only %s is supported for this model_type", names[0]);
     hf_refuse_value(reader, "hidden_activation", activation, reason);

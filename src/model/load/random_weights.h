@@ -4,8 +4,7 @@
 
 #include "quern.h"
 
-/* Its matrices are F16, or of the recipe that the options name. It has no tokenizer and no biases.
- */
+/* Its matrices are F16, or of the options' recipe. It has no tokenizer and no biases. */
 quern_model *random_model_open(const char *config_path, const quern_model_options *options,
                                quern_error *error);
 

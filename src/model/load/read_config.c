@@ -110,15 +110,13 @@ static bool is_of_type(const struct metadata *meta, const char *wanted) {
     return meta_get_string(meta, "general.type", &type, NULL) && !strcmp(type, wanted);
 }
 
-bool config_read_architecture(const struct metadata *meta, const char **architecture,
-                              quern_error *error) {
-    *architecture = NULL;
+const char *config_read_architecture(const struct metadata *meta, quern_error *error) {
+    const char *architecture = NULL;
     if (is_of_type(meta, "imatrix"))
-        return FAIL(error,
-                    "the input is no model, but an importance matrix for quantize --imatrix");
-    return meta_get_string(meta, "general.architecture", architecture, error) &&
-           (*architecture ||
-            FAIL(error, "this is not a model: it lacks the key general.architecture"));
+        error_set(error, "the input is no model, but an importance matrix for quantize --imatrix");
+    else if (meta_get_string(meta, "general.architecture", &architecture, error) && !architecture)
+        error_set(error, "this is not a model: it lacks the key general.architecture");
+    return architecture;
 }
 
 /* Repositories keep these GGUF files beside their models. */
@@ -131,9 +129,9 @@ static const char *companion_role(const struct metadata *meta, const char *archi
 bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *config,
                       quern_error *error) {
     const struct metadata *meta = &checkpoint->meta;
-    const char *architecture = NULL;
+    const char *architecture = config_read_architecture(meta, error);
     *config = (struct model_config){.embedding_scale = 1};
-    if (!config_read_architecture(meta, &architecture, error))
+    if (!architecture)
         return false;
     const char *role = companion_role(meta, architecture);
     if (role)

@@ -5,9 +5,8 @@
 #include "model/checkpoint.h"
 #include "model/config.h"
 
-/* Fails for a file that has none, such as an importance matrix. */
-bool config_read_architecture(const struct metadata *meta, const char **architecture,
-                              quern_error *error);
+/* NULL for a file that has none, such as an importance matrix. */
+const char *config_read_architecture(const struct metadata *meta, quern_error *error);
 /* Reads all but the vocabulary, token types, pooled outputs and labels, which stay 0. Release the
  * config whatever the result. */
 bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *config,

@@ -201,9 +201,8 @@ bool recipe_check(const struct recipe_options *options, quern_error *error) {
 bool recipe_apply(struct checkpoint *checkpoint, const struct recipe_options *options,
                   quern_error *error) {
     struct recipe_plan plan;
-    const char *architecture;
     bool ok = plan_init(&plan, options, error) &&
-              config_read_architecture(&checkpoint->meta, &architecture, error) &&
+              config_read_architecture(&checkpoint->meta, error) &&
               match_overrides(&plan, checkpoint, error);
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
         ok = retype(&plan, checkpoint, &checkpoint->tensors[i], error);

@@ -3,6 +3,7 @@
 
 #include "base/c_locale.h"
 #include "base/memory.h"
+#include "model/family.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -110,16 +111,16 @@ static const struct {
     {"ffn_down", DOWN},
 };
 
-/* Small, and either sensitive or used other than in a product. */
+/* Small, and either sensitive or used other than in a matmul. */
 static const char *const widened_parts[] = {"_norm.weight", "ffn_gate_inp.weight", "position_embd",
-                                            "token_types", "ssm_conv1d"};
+                                            "token_types",  "ssm_conv1d",          NULL};
 
 /* Matrices that llama.cpp needs as its converter wrote them. */
 /* clang-format off */
 static const char *const kept_parts[] = {
     "per_layer_model_proj", "altup", "laurel", "shortconv.conv", "indexer.k_proj", "indexer.q_proj",
     "attn_rel_b", "time_mix_first", "time_mix_w", "time_mix_a", "time_mix_v0", "time_mix_v1",
-    "time_mix_v2", "time_mix_g1", "time_mix_g2", "time_mix_decay_w", "time_mix_lerp_fused"};
+    "time_mix_v2", "time_mix_g1", "time_mix_g2", "time_mix_decay_w", "time_mix_lerp_fused", NULL};
 /* clang-format on */
 
 const struct quant_recipe *recipe_by_name(const char *name, quern_error *error) {
@@ -145,19 +146,11 @@ const char *recipe_file_type_name(int64_t file_type) {
     return (uint64_t)file_type < COUNT_OF(read_only_recipes) ? read_only_recipes[file_type] : NULL;
 }
 
-static bool has_any(const char *name, const char *const *parts, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (strstr(name, parts[i]))
-            return true;
-    return false;
-}
-
 enum tensor_treatment recipe_treatment(const struct tensor *tensor) {
     const char *name = tensor->name, *suffix = strrchr(name, '.');
-    if (!suffix || strcmp(suffix, ".weight") != 0 ||
-        has_any(name, widened_parts, COUNT_OF(widened_parts)))
+    if (!suffix || strcmp(suffix, ".weight") != 0 || name_has_part(name, widened_parts))
         return TENSOR_WIDENED;
-    bool is_kept = tensor_rows(tensor) == 1 || has_any(name, kept_parts, COUNT_OF(kept_parts));
+    bool is_kept = tensor_rows(tensor) == 1 || name_has_part(name, kept_parts);
     return is_kept ? TENSOR_KEPT : TENSOR_BY_RECIPE;
 }
 
