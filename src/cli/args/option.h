@@ -29,7 +29,7 @@ struct option {
      * "[on|off|auto]" is a value that may be left out. */
     const char *value;
     const char *help;   /* NULL leaves the option out of the help */
-    option_setter *set; /* NULL ignores it */
+    option_setter *set; /* NULL, with no help, ignores it */
     size_t offset;      /* of the field in the settings */
     const char *initial;
     const char *negations; /* names that turn it off */

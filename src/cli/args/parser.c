@@ -80,7 +80,7 @@ static bool value_is_optional(const struct option *option) {
 
 static bool assign(const struct option_parser *parser, const struct option *option,
                    const char *name, const char *text, quern_error *error) {
-    if (!option->set) {
+    if (!option->set && !option->help) {
         if (option->instead && !turns_feature_off(option, text))
             print_warning("%s is ignored: %s", name, option->instead);
         return true;
