@@ -6,7 +6,7 @@ FUZZ_SECONDS ?= 600
 C_FILES = $(shell find deploy examples include src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 TYPED_PYTHON = $(wildcard examples/*.py scripts/*.py) scripts/benchmark
 SHELL_SCRIPTS = $(shell grep -rIl '^\#!/usr/bin/env bash' scripts .ci)
-THREADED_UNITS = $(shell grep -lE 'pool\.h|pthread\.h' tests/unit/*.c | xargs basename -s .c | paste -sd'|')
+THREADED_UNITS = $(shell grep -lE 'pool\.h|thread\.h' tests/unit/*.c | xargs basename -s .c | paste -sd'|')
 # What the sign of char could break.
 TEXT_TESTS = bpe sentencepiece encoder_tokenizers odd_text jinja chat_messages gbnf json_schema replies
 # Enough to pass 85%. Instrumented code is slow, and each process writes hundreds of files at its exit.

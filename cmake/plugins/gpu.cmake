@@ -24,7 +24,7 @@ foreach(vendor ${vendors})
     COMMAND ${PROJECT_SOURCE_DIR}/scripts/build-plugin ${vendor} ${PROJECT_BINARY_DIR}
       ${QUERN_${name}_TARGETS} ${or_warn}
     DEPENDS ${kernel_sources} scripts/build-plugin src/backend/gpu/driver.h src/backend/gpu/launch.h
-      src/backend/backend.h src/backend/cpu/panel.h
+      src/backend/constants.h src/backend/cpu/panel.h src/quant/block_format.h
     VERBATIM)
   add_custom_target(quern-${vendor} ALL DEPENDS libquern-${vendor}.so)
 endforeach()

@@ -128,11 +128,11 @@ static size_t pool_bytes(int threads) {
 struct pool *pool_new(int threads, quern_error *error) {
     if (threads <= 0)
         threads = usable_cores();
-    struct nodes nodes = os_numa_nodes(threads);
+    struct numa_nodes nodes = os_numa_nodes(threads);
     return pool_new_on(&nodes, threads, error);
 }
 
-struct pool *pool_new_on(const struct nodes *nodes, int threads, quern_error *error) {
+struct pool *pool_new_on(const struct numa_nodes *nodes, int threads, quern_error *error) {
     if (threads > POOL_MAX_THREADS) {
         error_set(error, "%d threads is more than the limit of %d", threads, POOL_MAX_THREADS);
         return NULL;

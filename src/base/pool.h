@@ -6,7 +6,7 @@
 
 #define POOL_MAX_THREADS 1024
 
-struct nodes;
+struct numa_nodes;
 struct pool;
 
 /* `thread` is below pool_size(), and no two running tasks have the same. */
@@ -15,7 +15,7 @@ typedef void pool_task(void *job, size_t task, int thread);
 /* The calling thread counts as one. With threads <= 0, takes usable_cores(). */
 struct pool *pool_new(int threads, quern_error *error);
 /* The same, on these nodes instead of the machine's. */
-struct pool *pool_new_on(const struct nodes *nodes, int threads, quern_error *error);
+struct pool *pool_new_on(const struct numa_nodes *nodes, int threads, quern_error *error);
 void pool_free(struct pool *pool);
 int pool_size(const struct pool *pool);
 /* With n nodes, the k-th n-th of a job's tasks runs on node k, but for those that are stolen. The

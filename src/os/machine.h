@@ -13,14 +13,14 @@ int usable_cores(void);
 #define MAX_NODES 16
 
 /* NUMA nodes: groups of processors with memory of their own, such as sockets. */
-struct nodes {
+struct numa_nodes {
     int count;
     os_processor_set processors[MAX_NODES];
 };
 
 /* Those that this process may run on. The count is 1 unless each of them can take an equal share
  * of the threads, and at least two. */
-struct nodes os_numa_nodes(int threads);
+struct numa_nodes os_numa_nodes(int threads);
 
 /* Bytes that can be allocated without swapping, capped by the control group's limit. */
 uint64_t usable_memory(void);

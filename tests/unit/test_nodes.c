@@ -31,7 +31,7 @@ static void threads_spread_only_where_they_fit(UNUSED_STATE) {
         assert_int_equal(nodes_for_threads(".", &allowed, cases[i].threads).count, cases[i].nodes);
     }
     cpu_set_t allowed = processors_below(100);
-    struct nodes nodes = nodes_for_threads(".", &allowed, 64);
+    struct numa_nodes nodes = nodes_for_threads(".", &allowed, 64);
     assert_int_equal(CPU_COUNT(&nodes.processors[1]), 36);
     assert_true(CPU_ISSET(96, &nodes.processors[1]));
     assert_int_equal(nodes_for_threads("absent", &allowed, 64).count, 1);
@@ -57,7 +57,7 @@ static bool read_noise(const struct tensor *tensor, size_t first, size_t count, 
 }
 
 static struct pool *pool_on(int node_count, int threads) {
-    struct nodes nodes = {.count = node_count};
+    struct numa_nodes nodes = {.count = node_count};
     for (int i = 0; i < node_count; i++)
         assert_false(sched_getaffinity(0, sizeof(cpu_set_t), &nodes.processors[i]));
     struct pool *pool = pool_new_on(&nodes, threads, NULL);

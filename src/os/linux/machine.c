@@ -110,9 +110,9 @@ static cpu_set_t read_set(const char *path) {
     return set;
 }
 
-struct nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int threads) {
-    const struct nodes one = {.count = 1};
-    struct nodes nodes = {0};
+struct numa_nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int threads) {
+    const struct numa_nodes one = {.count = 1};
+    struct numa_nodes nodes = {0};
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/online", root);
     cpu_set_t online = read_set(path);
@@ -134,7 +134,7 @@ struct nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int t
     return fit ? nodes : one;
 }
 
-struct nodes os_numa_nodes(int threads) {
+struct numa_nodes os_numa_nodes(int threads) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed))
         CPU_ZERO(&allowed);

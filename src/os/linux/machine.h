@@ -7,7 +7,7 @@
 #include <limits.h>
 
 /* As os_numa_nodes. */
-struct nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int threads);
+struct numa_nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int threads);
 
 enum cgroup_resource { CGROUP_CPUS, CGROUP_MEMORY };
 
