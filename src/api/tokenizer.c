@@ -34,7 +34,3 @@ quern_tokenizer *quern_tokenizer_open(const char *source, const quern_model_opti
     checkpoint_free(checkpoint);
     return tokenizer;
 }
-
-void quern_tokenizer_free(quern_tokenizer *tokenizer) {
-    tokenizer_free(tokenizer);
-}

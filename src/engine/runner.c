@@ -142,9 +142,9 @@ static void give_rows(struct forward *forward, const struct batch *batch, uint8_
     for (size_t i = 0; i < COUNT_OF(boundary_buffers) && boundary.widths[i]; i++) {
         const struct device_context *device = device_holding(forward, boundary_buffers[i]);
         for (size_t row = 0; row < boundary.count; row++, bytes += 4 * boundary.widths[i])
-            type_by_id(TYPE_F32)->encode(
-                device->backend->rows_read(device->rows[boundary_buffers[i]], row), NULL,
-                boundary.widths[i], bytes);
+            type_encode(type_by_id(TYPE_F32),
+                        device->backend->rows_read(device->rows[boundary_buffers[i]], row), NULL,
+                        boundary.widths[i], bytes);
     }
 }
 

@@ -27,10 +27,6 @@ void *checkpoint_alloc(struct checkpoint *checkpoint, size_t size, quern_error *
     return store_alloc(checkpoint->storage, size, error);
 }
 
-bool checkpoint_reads_file(const struct checkpoint *checkpoint, const char *path) {
-    return store_reads_file(checkpoint->storage, path);
-}
-
 bool checkpoint_write(const struct checkpoint *checkpoint, const char *path,
                       const struct gguf_write_options *options, quern_error *error) {
     struct gguf_contents contents = {&checkpoint->meta, checkpoint->tensors,

@@ -26,8 +26,6 @@ const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const 
 
 /* Zeroed memory that lives as long as the checkpoint, for views of its tensors. */
 void *checkpoint_alloc(struct checkpoint *checkpoint, size_t size, quern_error *error);
-/* Whether `path` is one of the files that it reads. */
-bool checkpoint_reads_file(const struct checkpoint *checkpoint, const char *path);
 
 /* As gguf_write, but never over a file that the checkpoint reads. */
 bool checkpoint_write(const struct checkpoint *checkpoint, const char *path,

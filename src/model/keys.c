@@ -57,18 +57,14 @@ size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, i
 size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer, int64_t fallback,
                       int64_t min, int64_t max) {
     const struct meta_entry *entry = key_find(reader, name);
+    if (entry && !entry->is_array && entry->type == META_BOOL && max == 1)
+        return key_flag(reader, name, false);
     if (!entry || !entry->is_array)
         return key_size(reader, name, fallback, min, max);
     bool whole = entry->type != META_F32 && entry->type != META_F64 && entry->type != META_STRING &&
                  entry->type != META_ARRAY;
     key_check(reader, whole && layer < entry->count, "must hold a whole number for every layer");
     return in_range(reader, reader->ok ? meta_entry_int(entry, layer) : 0, min, max);
-}
-
-bool key_layer_flag(struct key_reader *reader, const char *name, size_t layer, size_t period) {
-    const struct meta_entry *flags = key_find(reader, name);
-    return flags && flags->is_array ? key_layer_size(reader, name, layer, 0, 0, 1)
-                                    : !period || (layer + 1) % period;
 }
 
 float key_positive(struct key_reader *reader, const char *name, float fallback) {

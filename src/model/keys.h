@@ -28,9 +28,6 @@ size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, i
 /* For a key that holds one size or flag for all layers, or an array with one for each. */
 size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer, int64_t fallback,
                       int64_t min, int64_t max);
-/* Whether an array of flags marks the layer. Without one, all but the last of each `period` layers
- * are marked, or with a period of 0 all of them. */
-bool key_layer_flag(struct key_reader *reader, const char *name, size_t layer, size_t period);
 /* Converters write 0 for a setting that is not in use, so that gives the fallback too. */
 float key_positive(struct key_reader *reader, const char *name, float fallback);
 bool key_flag(struct key_reader *reader, const char *name, bool fallback);

@@ -203,7 +203,7 @@ void model_free(quern_model *model) {
         weights_release(&model->weights[side]);
     config_release(&model->config);
     pool_free(model->pool);
-    tokenizer_free(model->tokenizer);
+    quern_tokenizer_free(model->tokenizer);
     free(model->name);
     free(model->device_description);
     free(model);

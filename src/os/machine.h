@@ -32,7 +32,8 @@ bool os_processor_name(char *name, size_t size);
 
 enum os_feature { OS_ARM_DOTPROD, OS_ARM_I8MM, OS_S390_VXE, OS_X86_TILES };
 
-/* Whether the system lets this process use those instructions. For AMX's tiles, this asks it to. */
+/* Whether the system lets this process use those instructions. For AMX's tiles, whose first use
+ * would otherwise end the process, this asks it to. */
 bool os_allows_feature(enum os_feature feature);
 
 #endif

@@ -60,10 +60,6 @@ struct weight_type {
     uint8_t lead_bytes;
     /* NULL for floats. */
     void (*unpack)(const uint8_t *block, struct unpacked_block *out);
-    /* NULL for a type that is only read. `count` is a multiple of block_values, and `importance`
-     * is NULL or a weight for each value. Values must be finite, and saturate at the type's range.
-     * The bytes are the same on every host, and however a row is divided among calls. */
-    void (*encode)(const float *values, const float *importance, size_t count, uint8_t *blocks);
 };
 
 static inline size_t type_bytes(const struct weight_type *type, size_t count) {

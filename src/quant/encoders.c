@@ -1,9 +1,8 @@
 /* What the search must know of each quantized type that we write. */
-#include "quant/encoders.h"
-
 #include "base/memory.h"
 #include "quant/codebooks.h"
 #include "quant/search.h"
+#include "quant/weight_type.h"
 
 #define F16_NUMBERS                                                                                \
     { -65504, 65504, 0x1p-24f, 0x1p-10f }
@@ -53,7 +52,14 @@ static block_search *fastest_search(void) {
     return search_portable;
 }
 
-void encode_blocks(const struct weight_type *type, const float *values, const float *importance,
-                   size_t count, uint8_t *blocks) {
-    fastest_search()(type, encoding_of(type->id), values, importance, count, blocks);
+bool type_is_writable(const struct weight_type *type) {
+    return !type->unpack || encoding_of(type->id);
+}
+
+void type_encode(const struct weight_type *type, const float *values, const float *importance,
+                 size_t count, uint8_t *blocks) {
+    if (type->unpack)
+        fastest_search()(type, encoding_of(type->id), values, importance, count, blocks);
+    else
+        encode_floats(type->id, values, count, blocks);
 }

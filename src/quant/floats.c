@@ -1,7 +1,6 @@
-/* The float types, in loops without branches, which the compiler vectorises. */
+#include "quant/floats.h"
+
 #include "base/bytes.h"
-#include "quant/encoders.h"
-#include "quant/weight_type.h"
 
 /* Equal to f16_to_float. */
 static float widen_f16(uint16_t half) {
@@ -34,23 +33,17 @@ float largest_magnitude(const float *values, size_t count) {
     return float_from_bits((uint32_t)largest);
 }
 
-void encode_f32(const float *values, const float *importance, size_t count, uint8_t *blocks) {
-    (void)importance;
-    for (size_t i = 0; i < count; i++)
-        store_le32(blocks + 4 * i, float_to_bits(values[i]));
-}
-
-void encode_f16(const float *values, const float *importance, size_t count, uint8_t *blocks) {
-    (void)importance;
-    for (size_t i = 0; i < count; i++)
-        store_le16(blocks + 2 * i, float_to_f16(values[i]));
-}
-
-void encode_bf16(const float *values, const float *importance, size_t count, uint8_t *blocks) {
-    (void)importance;
-    for (size_t i = 0; i < count; i++) {
-        uint16_t half = float_to_bf16(values[i]);
-        bool rounded_to_infinity = (half & 0x7fff) == 0x7f80;
-        store_le16(blocks + 2 * i, half - rounded_to_infinity);
-    }
+void encode_floats(enum type_id id, const float *values, size_t count, uint8_t *bytes) {
+    if (id == TYPE_F16)
+        for (size_t i = 0; i < count; i++)
+            store_le16(bytes + 2 * i, float_to_f16(values[i]));
+    else if (id == TYPE_BF16)
+        for (size_t i = 0; i < count; i++) {
+            uint16_t half = float_to_bf16(values[i]);
+            bool rounded_to_infinity = (half & 0x7fff) == 0x7f80;
+            store_le16(bytes + 2 * i, half - rounded_to_infinity);
+        }
+    else
+        for (size_t i = 0; i < count; i++)
+            store_le32(bytes + 4 * i, float_to_bits(values[i]));
 }

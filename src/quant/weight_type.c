@@ -3,28 +3,6 @@
 #include "base/c_locale.h"
 #include "base/memory.h"
 #include "quant/blocks.h"
-#include "quant/encoders.h"
-
-#define ENCODER(name, id)                                                                          \
-    static void name(const float *values, const float *importance, size_t count,                   \
-                     uint8_t *blocks) {                                                            \
-        encode_blocks(type_by_id(id), values, importance, count, blocks);                          \
-    }
-
-ENCODER(encode_q4_0, TYPE_Q4_0)
-ENCODER(encode_q4_1, TYPE_Q4_1)
-ENCODER(encode_q5_0, TYPE_Q5_0)
-ENCODER(encode_q5_1, TYPE_Q5_1)
-ENCODER(encode_q8_0, TYPE_Q8_0)
-ENCODER(encode_f8q8, TYPE_F8Q8)
-ENCODER(encode_mxfp4, TYPE_MXFP4)
-ENCODER(encode_iq4_nl, TYPE_IQ4_NL)
-ENCODER(encode_iq4_xs, TYPE_IQ4_XS)
-ENCODER(encode_q2_k, TYPE_Q2_K)
-ENCODER(encode_q3_k, TYPE_Q3_K)
-ENCODER(encode_q4_k, TYPE_Q4_K)
-ENCODER(encode_q5_k, TYPE_Q5_K)
-ENCODER(encode_q6_k, TYPE_Q6_K)
 
 /* `count` numbers of `width` bytes, `stride` bytes apart. */
 struct number_run {
@@ -37,30 +15,30 @@ static const struct type_entry {
 } entries[] = {
     /* clang-format off */
     /* name     id            values bytes group mins lead */
-    {{"F32",     TYPE_F32,       1,   4,  0, false, 0, NULL,           encode_f32},    {{0, 4, 1, 0}}},
-    {{"F16",     TYPE_F16,       1,   2,  0, false, 0, NULL,           encode_f16},    {{0, 2, 1, 0}}},
-    {{"BF16",    TYPE_BF16,      1,   2,  0, false, 0, NULL,           encode_bf16},   {{0, 2, 1, 0}}},
-    {{"Q8_0",    TYPE_Q8_0,     32,  34, 32, false, 2, unpack_q8_0,    encode_q8_0},   {{0, 2, 1, 0}}},
-    {{"Q4_0",    TYPE_Q4_0,     32,  18, 32, false, 2, unpack_q4_0,    encode_q4_0},   {{0, 2, 1, 0}}},
-    {{"Q4_1",    TYPE_Q4_1,     32,  20, 32, true,  0, unpack_q4_1,    encode_q4_1},   {{0, 2, 2, 2}}},
-    {{"Q5_0",    TYPE_Q5_0,     32,  22, 32, false, 2, unpack_q5_0,    encode_q5_0},   {{0, 2, 1, 0}, {2, 4, 1, 0}}},
-    {{"Q5_1",    TYPE_Q5_1,     32,  24, 32, true,  0, unpack_q5_1,    encode_q5_1},   {{0, 2, 2, 2}, {4, 4, 1, 0}}},
-    {{"Q2_K",    TYPE_Q2_K,    256,  84, 16, true,  0, unpack_q2_k,    encode_q2_k},   {{80, 2, 2, 2}}},
-    {{"Q3_K",    TYPE_Q3_K,    256, 110, 16, false, 0, unpack_q3_k,    encode_q3_k},   {{108, 2, 1, 0}}},
-    {{"Q4_K",    TYPE_Q4_K,    256, 144, 32, true,  0, unpack_q4_k,    encode_q4_k},   {{0, 2, 2, 2}}},
-    {{"Q5_K",    TYPE_Q5_K,    256, 176, 32, true,  0, unpack_q5_k,    encode_q5_k},   {{0, 2, 2, 2}}},
-    {{"Q6_K",    TYPE_Q6_K,    256, 210, 16, false, 0, unpack_q6_k,    encode_q6_k},   {{208, 2, 1, 0}}},
-    {{"IQ4_NL",  TYPE_IQ4_NL,   32,  18, 32, false, 2, unpack_iq4_nl,  encode_iq4_nl}, {{0, 2, 1, 0}}},
-    {{"IQ4_XS",  TYPE_IQ4_XS,  256, 136, 32, false, 0, unpack_iq4_xs,  encode_iq4_xs}, {{0, 2, 2, 2}}},
-    {{"IQ3_S",   TYPE_IQ3_S,   256, 110, 32, false, 2, unpack_iq3_s,   NULL},          {{0, 2, 1, 0}}},
-    {{"IQ3_XXS", TYPE_IQ3_XXS, 256,  98, 32, false, 2, unpack_iq3_xxs, NULL},          {{0, 2, 1, 0}, {66, 4, 8, 4}}},
-    {{"IQ2_S",   TYPE_IQ2_S,   256,  82, 16, false, 2, unpack_iq2_s,   NULL},          {{0, 2, 1, 0}}},
-    {{"IQ2_XS",  TYPE_IQ2_XS,  256,  74, 16, false, 2, unpack_iq2_xs,  NULL},          {{0, 2, 33, 2}}},
-    {{"IQ2_XXS", TYPE_IQ2_XXS, 256,  66, 32, false, 2, unpack_iq2_xxs, NULL},          {{0, 2, 1, 0}, {6, 4, 8, 8}}},
-    {{"IQ1_S",   TYPE_IQ1_S,   256,  50, 32, false, 2, unpack_iq1_s,   NULL},          {{0, 2, 1, 0}, {34, 2, 8, 2}}},
-    {{"IQ1_M",   TYPE_IQ1_M,   256,  56, 16, false, 0, unpack_iq1_m,   NULL},          {{48, 2, 4, 2}}},
-    {{"MXFP4",   TYPE_MXFP4,    32,  17, 32, false, 1, unpack_mxfp4,   encode_mxfp4},  {{0}}},
-    {{"F8Q8",    TYPE_F8Q8,     32,  33, 32, false, 1, unpack_f8q8,    encode_f8q8},   {{0}}},
+    {{"F32",     TYPE_F32,       1,   4,  0, false, 0, NULL},           {{0, 4, 1, 0}}},
+    {{"F16",     TYPE_F16,       1,   2,  0, false, 0, NULL},           {{0, 2, 1, 0}}},
+    {{"BF16",    TYPE_BF16,      1,   2,  0, false, 0, NULL},           {{0, 2, 1, 0}}},
+    {{"Q8_0",    TYPE_Q8_0,     32,  34, 32, false, 2, unpack_q8_0},    {{0, 2, 1, 0}}},
+    {{"Q4_0",    TYPE_Q4_0,     32,  18, 32, false, 2, unpack_q4_0},    {{0, 2, 1, 0}}},
+    {{"Q4_1",    TYPE_Q4_1,     32,  20, 32, true,  0, unpack_q4_1},    {{0, 2, 2, 2}}},
+    {{"Q5_0",    TYPE_Q5_0,     32,  22, 32, false, 2, unpack_q5_0},    {{0, 2, 1, 0}, {2, 4, 1, 0}}},
+    {{"Q5_1",    TYPE_Q5_1,     32,  24, 32, true,  0, unpack_q5_1},    {{0, 2, 2, 2}, {4, 4, 1, 0}}},
+    {{"Q2_K",    TYPE_Q2_K,    256,  84, 16, true,  0, unpack_q2_k},    {{80, 2, 2, 2}}},
+    {{"Q3_K",    TYPE_Q3_K,    256, 110, 16, false, 0, unpack_q3_k},    {{108, 2, 1, 0}}},
+    {{"Q4_K",    TYPE_Q4_K,    256, 144, 32, true,  0, unpack_q4_k},    {{0, 2, 2, 2}}},
+    {{"Q5_K",    TYPE_Q5_K,    256, 176, 32, true,  0, unpack_q5_k},    {{0, 2, 2, 2}}},
+    {{"Q6_K",    TYPE_Q6_K,    256, 210, 16, false, 0, unpack_q6_k},    {{208, 2, 1, 0}}},
+    {{"IQ4_NL",  TYPE_IQ4_NL,   32,  18, 32, false, 2, unpack_iq4_nl},  {{0, 2, 1, 0}}},
+    {{"IQ4_XS",  TYPE_IQ4_XS,  256, 136, 32, false, 0, unpack_iq4_xs},  {{0, 2, 2, 2}}},
+    {{"IQ3_S",   TYPE_IQ3_S,   256, 110, 32, false, 2, unpack_iq3_s},   {{0, 2, 1, 0}}},
+    {{"IQ3_XXS", TYPE_IQ3_XXS, 256,  98, 32, false, 2, unpack_iq3_xxs}, {{0, 2, 1, 0}, {66, 4, 8, 4}}},
+    {{"IQ2_S",   TYPE_IQ2_S,   256,  82, 16, false, 2, unpack_iq2_s},   {{0, 2, 1, 0}}},
+    {{"IQ2_XS",  TYPE_IQ2_XS,  256,  74, 16, false, 2, unpack_iq2_xs},  {{0, 2, 33, 2}}},
+    {{"IQ2_XXS", TYPE_IQ2_XXS, 256,  66, 32, false, 2, unpack_iq2_xxs}, {{0, 2, 1, 0}, {6, 4, 8, 8}}},
+    {{"IQ1_S",   TYPE_IQ1_S,   256,  50, 32, false, 2, unpack_iq1_s},   {{0, 2, 1, 0}, {34, 2, 8, 2}}},
+    {{"IQ1_M",   TYPE_IQ1_M,   256,  56, 16, false, 0, unpack_iq1_m},   {{48, 2, 4, 2}}},
+    {{"MXFP4",   TYPE_MXFP4,    32,  17, 32, false, 1, unpack_mxfp4},   {{0}}},
+    {{"F8Q8",    TYPE_F8Q8,     32,  33, 32, false, 1, unpack_f8q8},    {{0}}},
     /* clang-format on */
 };
 

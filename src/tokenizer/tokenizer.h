@@ -23,7 +23,6 @@ bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta,
 /* Keeps no pointer into `meta`. `pretokenizer`, if not NULL, replaces tokenizer.ggml.pre. */
 quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,
                                const quern_reporter *reporter, quern_error *error);
-void tokenizer_free(quern_tokenizer *tokenizer);
 
 /* The tokens that the model must never generate. All are in the vocabulary. The array belongs to
  * the tokenizer, and may be NULL if `count` is 0. */

@@ -139,7 +139,7 @@ static bool measure_program(const struct checkpoint *checkpoint, const quern_mod
         tokenizer_new(&checkpoint->meta, options->pretokenizer, &options->reporter, error);
     bool ok = tokenizer != NULL;
     *bytes = resident_memory() + RUNNING_BYTES;
-    tokenizer_free(tokenizer);
+    quern_tokenizer_free(tokenizer);
     return ok;
 }
 

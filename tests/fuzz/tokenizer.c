@@ -92,6 +92,6 @@ void fuzz_tokenizer(struct slice input) {
     meta_free(&meta);
     if (tokenizer)
         check_tokenizer(tokenizer, text);
-    tokenizer_free(tokenizer);
+    quern_tokenizer_free(tokenizer);
     free(copy);
 }

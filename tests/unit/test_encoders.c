@@ -81,7 +81,7 @@ static void test_every_host_writes_the_same_bytes(UNUSED_STATE) {
     for (size_t index = 0; type_at(index); index++) {
         const struct weight_type *type = type_at(index);
         if (encoding_of(type->id)) {
-            type->encode(values, importance, COUNT, actual);
+            type_encode(type, values, importance, COUNT, actual);
             digest = XXH64(actual, type_bytes(type, COUNT), digest);
         }
     }
@@ -93,9 +93,9 @@ static void test_any_finite_values_decode_to_finite_values(UNUSED_STATE) {
     static uint8_t blocks[COUNT * sizeof(float)];
     for (size_t index = 0; type_at(index); index++) {
         const struct weight_type *type = type_at(index);
-        if (!type->encode)
+        if (!type_is_writable(type))
             continue;
-        type->encode(values, importance, COUNT, blocks);
+        type_encode(type, values, importance, COUNT, blocks);
         type_decode(type, blocks, COUNT, decoded);
         if (!isfinite(largest_magnitude(decoded, COUNT)))
             fail_msg("%s overflows", type->name);

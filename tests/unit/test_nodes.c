@@ -51,7 +51,8 @@ static bool read_noise(const struct tensor *tensor, size_t first, size_t count, 
     for (size_t row = 0; row < count; row++) {
         for (size_t i = 0; i < tensor->shape[0]; i++)
             values[i] = noise((first + row) * COLUMNS + i);
-        tensor->type->encode(values, NULL, tensor->shape[0], rows + row * tensor_row_bytes(tensor));
+        type_encode(tensor->type, values, NULL, tensor->shape[0],
+                    rows + row * tensor_row_bytes(tensor));
     }
     return true;
 }

@@ -124,7 +124,7 @@ static inline void add_tiny_tensor(struct checkpoint *checkpoint, const struct r
     if (recipe->edit)
         recipe->edit(name, values, columns, rows);
     uint8_t *blocks = checkpoint_alloc(checkpoint, type_bytes(type, rows * columns), NULL);
-    type->encode(values, NULL, rows * columns, blocks);
+    type_encode(type, values, NULL, rows * columns, blocks);
     test_free(values);
     checkpoint->tensors[checkpoint->tensor_count++] =
         (struct tensor){name, type, 2, {columns, rows, 1, 1}, read_tiny_rows, blocks};

@@ -116,7 +116,7 @@ static void store_head(const struct attention_job *job, const struct kv_plane *p
     else if (plane->type->id == TYPE_Q8_0)
         encode_q8(job, values, plane->channels, bytes);
     else
-        plane->type->encode(values, NULL, plane->channels, bytes);
+        type_encode(plane->type, values, NULL, plane->channels, bytes);
     kv_plane_store(plane, head, slot, bytes);
 }
 

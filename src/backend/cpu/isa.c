@@ -47,7 +47,7 @@ static bool has_avx512vnni(void) {
 static bool has_amx(void) {
     struct x86_processor cpu = x86_identify();
     return has_avx512vnni() && all_of(cpu.leaf_7_edx, AMX_TILE | AMX_INT8) &&
-           all_of(cpu.saved_registers, TILE_REGISTERS) && x86_request_tiles();
+           all_of(cpu.saved_registers, TILE_REGISTERS) && os_allows_feature(OS_X86_TILES);
 }
 
 #elif defined(__aarch64__)

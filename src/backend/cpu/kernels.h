@@ -139,7 +139,7 @@ struct kernels {
                      float *out);
     void (*layer_norm)(const float *values, const float *weights, const float *bias, size_t count,
                        float epsilon, float *out);
-    /* `rotation` is as in struct attention. */
+    /* `rotation` is a row of struct attention's rope_cos_sin. */
     void (*rotate)(float *head, const float *rotation, size_t count, bool adjacent_pairs);
     void (*scale)(const float *values, size_t count, float factor, float *out);
     /* out = out * out_factor + values * factor */

@@ -85,7 +85,7 @@ bool scoring_check_output(const struct scoring_settings *settings, const char *p
         struct checkpoint *checkpoint = checkpoint_open(settings->model.source, &options, error);
         if (!checkpoint)
             return false;
-        is_input = checkpoint_reads_file(checkpoint, path);
+        is_input = store_reads_file(checkpoint->storage, path);
         checkpoint_free(checkpoint);
     }
     return !is_input || refuse_to_write_over(path, error);

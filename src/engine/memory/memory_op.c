@@ -51,8 +51,8 @@ static void move_state(const struct runner *runner, const struct device_context 
     if (row >= slots.count)
         return;
     if (op->kind == READ_STATE) {
-        type_by_id(TYPE_F32)->encode(device->backend->rows_read(state, row), NULL, floats,
-                                     op->data);
+        type_encode(type_by_id(TYPE_F32), device->backend->rows_read(state, row), NULL, floats,
+                    op->data);
     } else {
         type_decode(type_by_id(TYPE_F32), op->data, floats, runner->row);
         device->backend->rows_write(state, row, runner->row);

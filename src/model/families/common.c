@@ -75,8 +75,3 @@ const struct tensor_spec encoder_tensors[] = {
     {0},
     /* clang-format on */
 };
-
-void hf_read_qwen(struct hf_reader *reader) {
-    hf_assume(reader, JSON("max_position_embeddings": 32768, "sliding_window": 4096));
-    hf_read_decoder(reader);
-}

@@ -73,36 +73,24 @@ static void read_block(struct hf_reader *reader, json_object *block, size_t laye
         hf_refuse(reader, "the ffn_mult of block %zu is missing or out of range", layer);
 }
 
-/* NULL if it is absent. */
-static json_object *find_layer_list(struct hf_reader *reader, const char *key) {
-    json_object *list = hf_find(reader, key);
-    if (!list || (json_object_is_type(list, json_type_array) &&
-                  json_object_array_length(list) == reader->hf->layers))
-        return list;
-    hf_refuse(reader, "%s should list every layer", key);
-    return NULL;
-}
-
 static void read_hf_config(struct hf_reader *reader) {
-    static const char kv_key[] = "num_key_value_heads_per_layer";
     hf_read_decoder(reader);
+    hf_copy_layer_sizes(reader, "num_key_value_heads_per_layer", "attention.head_count_kv");
     size_t layers = reader->hf->layers;
+    json_object *blocks = hf_find(reader, "block_configs");
+    if (!blocks)
+        return;
+    if (!json_object_is_type(blocks, json_type_array) ||
+        json_object_array_length(blocks) != layers) {
+        hf_refuse(reader, "block_configs should list every layer");
+        return;
+    }
     struct block_sizes sizes = {0};
-    json_object *blocks = find_layer_list(reader, "block_configs");
-    json_object *kv_heads = find_layer_list(reader, kv_key);
-    for (size_t i = 0; i < layers; i++) {
-        if (blocks)
-            read_block(reader, json_object_array_get_idx(blocks, i), i, &sizes);
-        else if (kv_heads)
-            sizes.kv_heads[i] =
-                (uint32_t)hf_size(reader, kv_key, json_object_array_get_idx(kv_heads, i), 0);
-    }
-    if (blocks || kv_heads)
-        hf_put_array(reader, "attention.head_count_kv", META_U32, sizes.kv_heads, layers);
-    if (blocks) {
-        hf_put_array(reader, "attention.head_count", META_U32, sizes.heads, layers);
-        hf_put_array(reader, "feed_forward_length", META_U32, sizes.ffn, layers);
-    }
+    for (size_t i = 0; i < layers; i++)
+        read_block(reader, json_object_array_get_idx(blocks, i), i, &sizes);
+    hf_put_array(reader, "attention.head_count", META_U32, sizes.heads, layers);
+    hf_put_array(reader, "attention.head_count_kv", META_U32, sizes.kv_heads, layers);
+    hf_put_array(reader, "feed_forward_length", META_U32, sizes.ffn, layers);
 }
 
 const struct family deci_family = {

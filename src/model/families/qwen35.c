@@ -38,7 +38,8 @@ static void configure(struct key_reader *reader, struct model_config *config) {
 static bool is_recurrent(struct key_reader *reader, const struct model_config *config,
                          size_t layer) {
     size_t period = key_size(reader, "full_attention_interval", 4, 1, INT32_MAX);
-    bool is_marked = key_layer_flag(reader, "attention.recurrent_layers", layer, period);
+    bool is_marked = key_layer_size(reader, "attention.recurrent_layers", layer,
+                                    (layer + 1) % period != 0, 0, 1);
     /* Ollama marks the delta nets by giving them no KV heads. */
     static const char key[] = "attention.head_count_kv";
     for (size_t i = 0; i < config->layer_count; i++)

@@ -1,4 +1,5 @@
-#include "model/ffn/dense.h"
+/* The dense feed-forward network, gated (as SwiGLU is) or not. */
+#include "model/ffn/ffn.h"
 
 void ffn_up(struct layer layer, enum tensor_role norm, enum tensor_role up, enum tensor_role gate,
             enum buffer_id out) {

@@ -1,7 +1,7 @@
-#include "model/ffn/moe.h"
+/* A mixture of experts (MoE): a router, the experts that it picks, and perhaps a shared one. */
+#include "model/ffn/ffn.h"
 
 #include "base/memory.h"
-#include "model/ffn/dense.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,6 +1,8 @@
-#include "model/hf/config.h"
+/* config.json, turned once into GGUF's keys by the family that it names. */
+#include "model/hf/steps.h"
 
 #include "model/families/registry.h"
+#include "model/hf/sections.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -48,6 +50,8 @@ static bool read_settings(struct hf_reader *reader) {
     snprintf(hf->origin, sizeof hf->origin, "%s", origin ? origin : "");
     read_head(reader);
     hf->family->hf_read_config(reader);
+    if (!reader->has_read_layer_types)
+        hf_read_window(reader);
     read_storage(reader);
     hf_refuse_unused(reader);
     return !reader->failed;

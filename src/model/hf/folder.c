@@ -1,11 +1,7 @@
 #include "model/hf/folder.h"
 
 #include "formats/folder.h"
-#include "model/hf/config.h"
-#include "model/hf/generation.h"
-#include "model/hf/modules.h"
-#include "model/hf/reranker.h"
-#include "model/hf/tensors.h"
+#include "model/hf/steps.h"
 #include "model/quantize/recipe_rules.h"
 #include "tokenizer/tokenizer.h"
 

@@ -1,4 +1,5 @@
-#include "model/hf/generation.h"
+/* A folder's generation_config.json, turned into GGUF's general.sampling keys. */
+#include "model/hf/steps.h"
 
 #include "base/file.h"
 #include "base/json.h"

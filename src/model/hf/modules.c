@@ -1,4 +1,5 @@
-#include "model/hf/modules.h"
+/* The files that sentence-transformers adds to a folder. */
+#include "model/hf/steps.h"
 
 #include "base/memory.h"
 

@@ -33,11 +33,12 @@ struct hf_reader {
     uint64_t used_keys; /* of those that are refused if unused */
     struct checkpoint *checkpoint;
     struct hf_config *hf;
-    bool failed;
+    bool has_read_layer_types, failed;
     quern_error *error;
 };
 
 PRINTF_LIKE(2) void hf_refuse(struct hf_reader *reader, const char *format, ...);
+/* The message is "KEY is VALUE, REASON", so a reason reads like "which is not supported". */
 void hf_refuse_value(struct hf_reader *reader, const char *key, json_object *value,
                      const char *reason);
 

@@ -1,4 +1,6 @@
-#include "model/hf/reranker.h"
+/* Qwen3-Reranker, whose folder is a plain language model's. A document's score is the probability
+ * that the model answers yes rather than no to a set question. */
+#include "model/hf/steps.h"
 
 #include "base/c_locale.h"
 #include "model/hf/views.h"

@@ -43,6 +43,7 @@ bool hf_read_layer_types(struct hf_reader *reader, const char *type, size_t peri
                          bool marks[MAX_LAYERS]) {
     size_t layers = reader->hf->layers;
     json_object *types = hf_find(reader, "layer_types");
+    reader->has_read_layer_types = true;
     if (types && (!json_object_is_type(types, json_type_array) ||
                   json_object_array_length(types) < layers)) {
         hf_refuse_value(reader, "layer_types", types, "and should list every layer");
@@ -58,6 +59,20 @@ bool hf_read_layer_types(struct hf_reader *reader, const char *type, size_t peri
         is_periodic &= marks[i] == usual;
     }
     return is_periodic;
+}
+
+void hf_copy_layer_sizes(struct hf_reader *reader, const char *key, const char *gguf_key) {
+    json_object *list = hf_find(reader, key);
+    uint32_t sizes[MAX_LAYERS];
+    for (size_t i = 0; list && i < reader->hf->layers; i++) {
+        json_object *size =
+            json_object_is_type(list, json_type_array) ? json_object_array_get_idx(list, i) : NULL;
+        if (!json_object_is_type(size, json_type_int) || json_object_get_int(size) < 0)
+            hf_refuse_value(reader, key, list, "and should list a whole number for every layer");
+        sizes[i] = (uint32_t)json_object_get_int(size);
+    }
+    if (list)
+        hf_put_array(reader, gguf_key, META_U32, sizes, reader->hf->layers);
 }
 
 void hf_read_mixed_windows(struct hf_reader *reader, size_t period) {
@@ -82,14 +97,15 @@ static size_t count_sliding_layers(struct hf_reader *reader) {
     return count;
 }
 
-static void read_window(struct hf_reader *reader) {
+void hf_read_window(struct hf_reader *reader) {
     struct hf_config *hf = reader->hf;
     size_t sliding_layers = count_sliding_layers(reader);
+    bool is_usual = hf->family->has_sliding_window || hf_find(reader, "layer_types");
     if (!sliding_layers || !hf_find(reader, "sliding_window") ||
-        !hf_get_flag(reader, "use_sliding_window", hf->family->has_sliding_window))
+        !hf_get_flag(reader, "use_sliding_window", is_usual))
         return;
     if (!hf->family->has_sliding_window)
-        hf_refuse(reader, "use_sliding_window is true, which is not supported for %s",
+        hf_refuse(reader, "use_sliding_window or layer_types asks for a window, which %s lacks",
                   hf->family->name);
     if (sliding_layers < hf->layers)
         hf_refuse(reader, "layer_types or max_window_layers gives a sliding_window to only "
@@ -99,14 +115,13 @@ static void read_window(struct hf_reader *reader) {
 
 void hf_read_decoder(struct hf_reader *reader) {
     hf_read_sizes(reader);
-    read_window(reader);
+    hf_read_window(reader);
     hf_read_rope(reader);
 }
 
 void hf_read_experts(struct hf_reader *reader, bool normalizes) {
-    hf_require(reader,
-               JSON("decoder_sparse_step": 1, "mlp_only_layers": [],
-                            "scoring_func": "softmax"));
+    hf_require(reader, JSON("decoder_sparse_step": 1, "mlp_only_layers": []));
+    hf_require(reader, JSON("scoring_func": "softmax"));
     hf_copy_size(reader, "num_local_experts", "expert_count", 0);
     hf_copy_size(reader, "num_experts_per_tok", "expert_used_count", 0);
     hf_copy_size(reader, "moe_intermediate_size", "expert_feed_forward_length",

@@ -14,6 +14,10 @@ void hf_read_encoder(struct hf_reader *reader);
  * others have full attention. Returns whether the marks follow that period. */
 bool hf_read_layer_types(struct hf_reader *reader, const char *type, size_t period,
                          bool marks[MAX_LAYERS]);
+/* Copies a list with a whole number for each layer, if there is one. */
+void hf_copy_layer_sizes(struct hf_reader *reader, const char *key, const char *gguf_key);
+/* Reads a window for all layers if the family has_sliding_window, and refuses any other. */
+void hf_read_window(struct hf_reader *reader);
 /* For a model with both window layers and full ones. */
 void hf_read_mixed_windows(struct hf_reader *reader, size_t period);
 /* The names of a classifier's outputs. */

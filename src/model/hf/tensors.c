@@ -1,4 +1,5 @@
-#include "model/hf/tensors.h"
+/* A Hugging Face checkpoint's tensors, mapped through its family's table. */
+#include "model/hf/steps.h"
 
 #include "base/memory.h"
 #include "model/hf/names.h"

@@ -157,7 +157,7 @@ static bool read_changed(const struct tensor *tensor, size_t first, size_t count
         tensor_read_memory(&(struct tensor){.shape = {columns}, .source = values}, 0, count, rows,
                            error);
     else if (ok)
-        tensor->type->encode(values, NULL, count * columns, rows);
+        type_encode(tensor->type, values, NULL, count * columns, rows);
     free(values);
     return ok;
 }

@@ -1,7 +1,7 @@
 #include "model/load/random_weights.h"
 
 #include "base/memory.h"
-#include "model/hf/config.h"
+#include "model/hf/steps.h"
 #include "model/load/read_config.h"
 #include "model/model.h"
 #include "model/quantize/recipe.h"
@@ -51,7 +51,7 @@ static bool fill_stock(struct checkpoint *checkpoint, struct tensor *tensor, str
                     stock->spread * ((float)(scramble(~stock->seed + i) >> 40) * 0x1p-23f - 1);
     stock->blocks = checkpoint_alloc(checkpoint, type_bytes(tensor->type, STOCK_VALUES), error);
     if (stock->blocks)
-        tensor->type->encode(values, NULL, STOCK_VALUES, stock->blocks);
+        type_encode(tensor->type, values, NULL, STOCK_VALUES, stock->blocks);
     tensor->read = read_stock;
     tensor->source = stock;
     return stock->blocks != NULL;

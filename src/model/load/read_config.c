@@ -2,9 +2,9 @@
 
 #include "base/memory.h"
 #include "model/families/registry.h"
-#include "model/ffn/dense.h"
+#include "model/ffn/ffn.h"
 #include "model/load/unread_keys.h"
-#include "model/mixers/attention.h"
+#include "model/mixers/mixers.h"
 #include "model/mixers/rope.h"
 
 #include <string.h>

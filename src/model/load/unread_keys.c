@@ -65,9 +65,11 @@ static void check_fixed(struct key_reader *reader, const struct model_config *co
     key_check(reader,
               !activation || is_in_list(activation, activation_names(config->family->activation)),
               unsupported);
-    const struct meta_entry *rotates = key_find(reader, "attention.rope_pattern");
-    key_check(reader, !rotates || !config->ropes[MAIN_ROPE].size || holds_only(rotates, 1),
-              "leaves layers without RoPE, which is not supported");
+    for (size_t i = 0; i < config->layer_count; i++)
+        key_check(reader,
+                  key_layer_size(reader, "attention.rope_pattern", i, 1, 0, 1) ||
+                      config->layers[i].attention.rope == NO_ROPE || !config->ropes[MAIN_ROPE].size,
+                  "leaves layers without RoPE, which is not supported");
     /* llama.cpp writes -1 for its default. */
     const struct meta_entry *ramp = key_find(reader, "rope.scaling.yarn_ext_factor");
     key_check(reader,

@@ -1,4 +1,5 @@
-#include "model/mixers/attention.h"
+/* Softmax attention over a KV cache: multi-head or grouped-query (GQA), full or sliding-window. */
+#include "model/mixers/mixers.h"
 
 #include "base/memory.h"
 #include "model/layer.h"
@@ -56,9 +57,10 @@ static size_t window_of(struct key_reader *reader, const struct model_config *co
     if (!config->sliding_window)
         return 0;
     const struct meta_entry *pattern = key_find(reader, key);
-    if (pattern && !pattern->is_array)
-        period = key_size(reader, key, 0, 0, INT32_MAX);
-    return key_layer_flag(reader, key, layer, period) ? config->sliding_window : 0;
+    if (pattern && pattern->is_array)
+        return key_layer_size(reader, key, layer, 0, 0, 1) * config->sliding_window;
+    period = key_size(reader, key, (int64_t)period, 0, INT32_MAX);
+    return !period || (layer + 1) % period ? config->sliding_window : 0;
 }
 
 void use_mixed_attention(struct key_reader *reader, const struct model_config *config,

@@ -1,4 +1,5 @@
-#include "model/mixers/delta_net.h"
+/* The gated delta net: linear attention with a recurrent state, after a causal convolution. */
+#include "model/mixers/mixers.h"
 
 #include "base/memory.h"
 #include "model/layer.h"

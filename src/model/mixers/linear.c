@@ -1,4 +1,5 @@
-#include "model/mixers/linear.h"
+/* One matrix in attention's place, as architecture search leaves in pruned models. */
+#include "model/mixers/mixers.h"
 
 #include "model/layer.h"
 

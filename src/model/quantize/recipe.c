@@ -40,7 +40,7 @@ static bool find_writable_type(const char *name, const struct weight_type **type
     *type = type_by_name(name);
     if (!*type)
         return FAIL(error, "'%s' is not a weight type, such as Q4_K, Q8_0 or F16", name);
-    return (*type)->encode || FAIL(error, "%s can be read but not written", (*type)->name);
+    return type_is_writable(*type) || FAIL(error, "%s can be read but not written", (*type)->name);
 }
 
 static bool parse_override(const char *text, struct override *override, quern_error *error) {

@@ -54,8 +54,8 @@ static bool read_encoded(const struct tensor *tensor, size_t first, size_t count
         ok = tensor_read_floats(&view->original, first + done, band, values, error) &&
              check_weights(tensor, values, band * columns, error);
         if (ok)
-            tensor->type->encode(values, importance, band * columns,
-                                 rows + done * tensor_row_bytes(tensor));
+            type_encode(tensor->type, values, importance, band * columns,
+                        rows + done * tensor_row_bytes(tensor));
     }
     free(values);
     return ok;
@@ -67,7 +67,7 @@ static float type_limit(const struct weight_type *type) {
     uint8_t block[MAX_BLOCK_BYTES];
     for (size_t i = 0; i < type->block_values; i++)
         values[i] = -FLT_MAX;
-    type->encode(values, NULL, type->block_values, block);
+    type_encode(type, values, NULL, type->block_values, block);
     type_decode(type, block, type->block_values, values);
     return fabsf(values[0]);
 }

@@ -69,11 +69,11 @@ quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretoken
         load_template(&loader, "tokenizer.chat_template.tool_use", &tokenizer->tool_template) &&
         load_template(&loader, "tokenizer.chat_template.rerank", &tokenizer->rerank_template))
         return tokenizer;
-    tokenizer_free(tokenizer);
+    quern_tokenizer_free(tokenizer);
     return NULL;
 }
 
-void tokenizer_free(quern_tokenizer *tokenizer) {
+void quern_tokenizer_free(quern_tokenizer *tokenizer) {
     if (!tokenizer)
         return;
     vocabulary_free(&tokenizer->vocabulary);

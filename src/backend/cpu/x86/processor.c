@@ -1,6 +1,5 @@
 #include "backend/cpu/x86/processor.h"
 
-#include "os/machine.h"
 #include "os/thread.h"
 
 #include <cpuid.h>
@@ -22,8 +21,4 @@ struct x86_processor x86_identify(void) {
     static os_once once;
     os_run_once(&once, read_host);
     return host;
-}
-
-bool x86_request_tiles(void) {
-    return os_allows_feature(OS_X86_TILES);
 }

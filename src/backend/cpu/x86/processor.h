@@ -13,7 +13,4 @@ struct x86_processor {
 
 struct x86_processor x86_identify(void);
 
-/* Asks the system to let this process use AMX's tiles, whose first use would otherwise end it. */
-bool x86_request_tiles(void);
-
 #endif

@@ -1,6 +1,6 @@
-/* Softmax attention over a KV cache: multi-head or grouped-query (GQA), full or sliding-window. */
-#ifndef QUERN_MODEL_MIXERS_ATTENTION_H
-#define QUERN_MODEL_MIXERS_ATTENTION_H
+/* The kinds of mixer, each of which is one file. A family's configure_layer chooses one. */
+#ifndef QUERN_MODEL_MIXERS_MIXERS_H
+#define QUERN_MODEL_MIXERS_MIXERS_H
 
 #include "model/config.h"
 #include "model/keys.h"
@@ -13,5 +13,8 @@ void use_attention(struct key_reader *reader, const struct model_config *config,
  * default those are all but the last of each `period`. */
 void use_mixed_attention(struct key_reader *reader, const struct model_config *config,
                          struct layer_config *layer, size_t period);
+/* Makes a delta net the layer's mixer, with the sizes of the ssm keys. */
+void use_delta_net(struct key_reader *reader, struct layer_config *layer);
+void use_linear_mixer(struct layer_config *layer);
 
 #endif

@@ -1,0 +1,95 @@
+/* Qwen2 and Qwen3, dense and with experts. */
+#include "model/families/common.h"
+
+static void read_qwen(struct hf_reader *reader) {
+    hf_assume(reader, JSON("max_position_embeddings": 32768, "sliding_window": 4096));
+    hf_read_decoder(reader);
+}
+
+/* Qwen2 and Qwen2.5: the plain decoder, whose files have biases on queries, keys and values. */
+const struct family qwen2_family = {
+    .name = "qwen2",
+    .tables = {decoder_tensors},
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e4f,
+    .hf_model_types = NAMES("qwen2"),
+    .hf_read_config = read_qwen,
+};
+
+static void configure_qwen2moe_layer(struct key_reader *reader, const struct model_config *config,
+                                     struct layer_config *layer) {
+    use_attention(reader, config, layer);
+    use_experts(reader, layer);
+    use_shared_expert(reader, layer);
+}
+
+static void read_qwen2moe(struct hf_reader *reader) {
+    read_qwen(reader);
+    hf_read_experts(reader, false);
+}
+
+/* Qwen1.5-MoE and Qwen2-57B-A14B: routed experts beside a shared one. */
+const struct family qwen2moe_family = {
+    .name = "qwen2moe",
+    .tables = {shared_expert_tensors, decoder_tensors},
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e4f,
+    .configure_layer = configure_qwen2moe_layer,
+    .hf_model_types = NAMES("qwen2_moe"),
+    .hf_read_config = read_qwen2moe,
+};
+
+static const struct tensor_spec reranker_tensors[] = {
+    /* clang-format off */
+    {ROLE_CLASSIFIER, "cls.output.weight", "../score.weight", DIM_WIDTH, DIM_LABELS, TENSOR_OPTIONAL},
+    {0},
+    /* clang-format on */
+};
+
+static void configure_qwen3(struct key_reader *reader, struct model_config *config) {
+    (void)reader;
+    config->scores_are_probabilities = true;
+}
+
+static void read_qwen3(struct hf_reader *reader) {
+    read_qwen(reader);
+    if (reader->hf->names_classifier)
+        hf_read_labels(reader);
+}
+
+/* Qwen3: the plain decoder, with a norm on each head's query and key. Its rerankers have a
+ * classifier. */
+const struct family qwen3_family = {
+    .name = "qwen3",
+    .tables = {reranker_tensors, head_norm_tensors, decoder_tensors},
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e4f,
+    .configure = configure_qwen3,
+    .hf_model_types = NAMES("qwen3"),
+    .hf_read_config = read_qwen3,
+};
+
+static void configure_qwen3moe_layer(struct key_reader *reader, const struct model_config *config,
+                                     struct layer_config *layer) {
+    use_attention(reader, config, layer);
+    layer->moe.routing.normalize = true;
+    use_experts(reader, layer);
+}
+
+static void read_qwen3moe(struct hf_reader *reader) {
+    read_qwen(reader);
+    /* This model's code has no max_window_layers to undo it. */
+    if (hf_find(reader, "sliding_window"))
+        hf_require(reader, JSON("use_sliding_window": false));
+    hf_read_experts(reader, false);
+}
+
+const struct family qwen3moe_family = {
+    .name = "qwen3moe",
+    .tables = {head_norm_tensors, decoder_tensors},
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e4f,
+    .configure_layer = configure_qwen3moe_layer,
+    .hf_model_types = NAMES("qwen3_moe"),
+    .hf_read_config = read_qwen3moe,
+};
