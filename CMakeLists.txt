@@ -45,6 +45,7 @@ target_link_libraries(libquern PUBLIC PkgConfig::DEPS Threads::Threads m)
 
 include(cmake/kernels.cmake)
 include(cmake/encoders.cmake)
+include(cmake/families.cmake)
 include(cmake/library.cmake)
 include(cmake/cli.cmake)
 include(cmake/server.cmake)

@@ -57,8 +57,8 @@ static float *pool_results(const quern_context *context, const quern_input *inpu
     for (size_t i = 0; i < (pooling == QUERN_POOLING_MEAN ? count : context->result_count);
          i++, out += width) {
         memcpy(out, quern_logits(context, row++), width * sizeof(float));
-        if (pooling == QUERN_POOLING_RANK && width > 1 &&
-            context->model->config.scores_are_probabilities)
+        /* A decoder's labels are rival answers, such as yes and no. */
+        if (pooling == QUERN_POOLING_RANK && width > 1 && !context->model->info.is_encoder)
             softmax(out, width);
         if (pooling != QUERN_POOLING_MEAN)
             continue;

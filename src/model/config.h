@@ -95,8 +95,7 @@ struct model_config {
     size_t layer_input; /* the width of each per-layer embedding; 0 for none */
     bool alibi;
 
-    bool is_encoder;               /* every token sees the whole text, and there are no logits */
-    bool scores_are_probabilities; /* a softmax follows a classifier with several labels */
+    bool is_encoder; /* every token sees the whole text, and there are no logits */
     enum activation pooler_activation;
     enum quern_pooling pooling;
     size_t token_types;

@@ -77,7 +77,7 @@ struct family {
     bool (*repair)(struct checkpoint *checkpoint, quern_error *error);
 
     const char *const *hf_model_types; /* config.json's model_type */
-    /* If set, a key that config.json must have, since a later family has the same model_type. */
+    /* If set, a key that config.json must have, since another family has the same model_type. */
     const char *hf_mark;
     const char *hf_layer_prefix; /* "layers." unless it is set */
     /* Parts of the names of stored tensors that are known to be of no use. May be NULL. */

@@ -90,8 +90,7 @@ struct config_field {
 static const struct config_field model_fields[] = {
     MODEL(layer_count), MODEL(width), MODEL(vocabulary), MODEL(norm), MODEL(norm_epsilon),
     MODEL(embedding_scale), MODEL(logit_cap), MODEL(layer_input), MODEL(alibi), MODEL(is_encoder),
-    MODEL(scores_are_probabilities), MODEL(pooler_activation), MODEL(token_types), MODEL(pooled),
-    MODEL(labels)};
+    MODEL(pooler_activation), MODEL(token_types), MODEL(pooled), MODEL(labels)};
 static const struct config_field rope_fields[] = {
     ROPE(scaling), ROPE(size), ROPE(original_context), ROPE(base), ROPE(factor), ROPE(beta_fast),
     ROPE(beta_slow), ROPE(attention_factor), ROPE(yarn_magnitude), ROPE(exact_ramp),

@@ -4,7 +4,6 @@
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <time.h>
 
 enum { MESSAGE_TAG, HEARTBEAT_TAG };
 enum { DEFAULT_TIMEOUT = 60 };

@@ -5,8 +5,6 @@
 #include "base/options.h"
 #include "model/identity.h"
 
-#include <stdio.h>
-
 struct replica {
     struct replica *next;
     uint32_t context;

@@ -1,6 +1,5 @@
 #include "engine/scheduler/prefix_disk.h"
 
-#include "base/file.h"
 #include "os/text.h"
 
 #include <inttypes.h>

@@ -1,7 +1,5 @@
 #include "engine/speculative/draft_length.h"
 
-#include "base/memory.h"
-
 #include <math.h>
 
 /* One more token, up to MEMORY_BOUND_TOKENS and beyond. */

@@ -7,14 +7,13 @@
 #include <math.h>
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_QKV, "attn_qkv.weight", "self_attn.W_pack.weight", DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL | HF_SPLIT},
     {0},
-    /* clang-format on */
 };
 
 /* Each model comes with its own code, and neither kind of file records these differences. */
-enum { LAYERS_OF_13B = 40, VOCABULARY_OF_BAICHUAN_2 = 125696 };
+enum { LAYERS_OF_13B = 40,
+       VOCABULARY_OF_BAICHUAN_2 = 125696 };
 
 static void configure(struct key_reader *reader, struct model_config *config) {
     (void)reader;

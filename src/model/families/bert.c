@@ -2,11 +2,9 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_POSITION_EMBEDDING, "position_embd.weight", "embeddings.position_embeddings.weight", DIM_WIDTH, DIM_POSITIONS, 0},
     {ROLE_UP, "ffn_up.weight", "intermediate.dense.weight", DIM_WIDTH, DIM_FFN, 0},
     {0},
-    /* clang-format on */
 };
 
 static void read_hf_config(struct hf_reader *reader) {

@@ -2,7 +2,6 @@
 
 /* The plain pre-norm decoder. */
 const struct tensor_spec decoder_tensors[] = {
-    /* clang-format off */
     {ROLE_EMBEDDING, "token_embd.weight", "embed_tokens.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
     {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_OUTPUT, "output.weight", "../lm_head.weight", DIM_WIDTH, DIM_VOCABULARY, TENSOR_OPTIONAL},
@@ -26,16 +25,13 @@ const struct tensor_spec decoder_tensors[] = {
     {ROLE_EXPERT_UP, "ffn_up_exps.weight", "mlp.experts.#.up_proj.weight|block_sparse_moe.experts.#.w3.weight", DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
     {ROLE_EXPERT_DOWN, "ffn_down_exps.weight", "mlp.experts.#.down_proj.weight|block_sparse_moe.experts.#.w2.weight|mlp.experts.down_proj", DIM_EXPERT_FFN, DIM_WIDTH, TENSOR_PER_EXPERT},
     {0},
-    /* clang-format on */
 };
 
 /* GGUF's llama rotates neighbouring channels. */
 const struct tensor_spec llama_tensors[] = {
-    /* clang-format off */
     {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, HF_INTERLEAVE_HEADS},
     {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, HF_INTERLEAVE_HEADS},
     {0},
-    /* clang-format on */
 };
 
 /* A norm on each head's query and key. */
@@ -47,18 +43,15 @@ const struct tensor_spec head_norm_tensors[] = {
 
 /* An expert that every token uses, behind a gate of its own. */
 const struct tensor_spec shared_expert_tensors[] = {
-    /* clang-format off */
     {ROLE_SHARED_GATE, "ffn_gate_shexp.weight", "mlp.shared_expert.gate_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
     {ROLE_SHARED_UP, "ffn_up_shexp.weight", "mlp.shared_expert.up_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
     {ROLE_SHARED_DOWN, "ffn_down_shexp.weight", "mlp.shared_expert.down_proj.weight", DIM_SHARED_FFN, DIM_WIDTH, 0},
     {ROLE_SHARED_EXPERT_GATE, "ffn_gate_inp_shexp.weight", "mlp.shared_expert_gate.weight", DIM_WIDTH, DIM_SINGLE, 0},
     {0},
-    /* clang-format on */
 };
 
 /* The post-norm encoder, by BERT's names. */
 const struct tensor_spec encoder_tensors[] = {
-    /* clang-format off */
     {ROLE_EMBEDDING, "token_embd.weight", "embeddings.word_embeddings.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
     {ROLE_TYPE_EMBEDDING, "token_types.weight", "embeddings.token_type_embeddings.weight", DIM_WIDTH, DIM_TOKEN_TYPES, TENSOR_OPTIONAL},
     {ROLE_EMBEDDING_NORM, "token_embd_norm.weight", "embeddings.LayerNorm.weight", DIM_WIDTH, DIM_ONE, 0},
@@ -73,5 +66,4 @@ const struct tensor_spec encoder_tensors[] = {
     {ROLE_DOWN, "ffn_down.weight", "output.dense.weight", DIM_FFN, DIM_WIDTH, 0},
     {ROLE_FFN_SUM_NORM, "layer_output_norm.weight", "output.LayerNorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {0},
-    /* clang-format on */
 };

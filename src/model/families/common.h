@@ -12,7 +12,7 @@ extern const struct tensor_spec decoder_tensors[], llama_tensors[], head_norm_te
     shared_expert_tensors[], encoder_tensors[];
 
 /* An encoder's buffers, and the heads that it was trained with. */
-#define ENCODER_IGNORED                                                                            \
+#define ENCODER_IGNORED \
     NAMES("position_ids", "token_type_ids", "pooler.", "cls.", "lm_head.", "qa_outputs.")
 
 #endif

@@ -7,10 +7,8 @@
 #include <string.h>
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_ATTENTION_OUT, "attn_output.weight", "self_attn.o_proj.weight|self_attn.linear_attn.weight", DIM_ATTENDED, DIM_WIDTH, 0},
     {0},
-    /* clang-format on */
 };
 
 static void configure_layer(struct key_reader *reader, const struct model_config *config,

@@ -6,7 +6,6 @@
 #include <math.h>
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_QUERY_NORM, "attn_q_norm.weight", "self_attn.q_norm.weight", DIM_HEAD, DIM_ONE, HF_ADD_ONE},
@@ -15,11 +14,14 @@ static const struct tensor_spec tensors[] = {
     {ROLE_FFN_NORM, "ffn_norm.weight", "pre_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_FFN_RESULT_NORM, "post_ffw_norm.weight", "post_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {0},
-    /* clang-format on */
 };
 
-enum { WINDOW_PERIOD = 6, LONG_CONTEXT = 131072 };
-enum { LAYERS_OF_1B = 26, LAYERS_OF_4B = 34, LAYERS_OF_12B = 48, LAYERS_OF_27B = 62 };
+enum { WINDOW_PERIOD = 6,
+       LONG_CONTEXT = 131072 };
+enum { LAYERS_OF_1B = 26,
+       LAYERS_OF_4B = 34,
+       LAYERS_OF_12B = 48,
+       LAYERS_OF_27B = 62 };
 
 /* No other converter writes these keys or a vision tower, or leaves out the epsilon. */
 static bool is_from_ollama(struct key_reader *reader) {

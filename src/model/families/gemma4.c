@@ -6,7 +6,6 @@
 #include <string.h>
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_LAYER_INPUTS_EMBEDDING, "per_layer_token_embd.weight", "embed_tokens_per_layer.weight", DIM_LAYER_INPUTS, DIM_VOCABULARY, 0},
     {ROLE_LAYER_INPUTS_PROJECTION, "per_layer_model_proj.weight", "per_layer_model_projection.weight", DIM_WIDTH, DIM_LAYER_INPUTS, 0},
     {ROLE_LAYER_INPUTS_NORM, "per_layer_proj_norm.weight", "per_layer_projection_norm.weight", DIM_LAYER_INPUT, DIM_ONE, 0},
@@ -30,7 +29,6 @@ static const struct tensor_spec tensors[] = {
     {ROLE_LAYER_INPUT_OUT, "proj.weight", "per_layer_projection.weight", DIM_LAYER_INPUT, DIM_WIDTH, 0},
     {ROLE_LAYER_INPUT_RESULT_NORM, "post_norm.weight", "post_per_layer_input_norm.weight", DIM_WIDTH, DIM_ONE, 0},
     {0},
-    /* clang-format on */
 };
 
 static const struct tensor_alias aliases[] = {

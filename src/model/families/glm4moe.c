@@ -2,7 +2,6 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_QUERY_NORM, "attn_q_norm.weight", "self_attn.q_norm.weight", DIM_HEAD, DIM_ONE, TENSOR_OPTIONAL},
     {ROLE_KEY_NORM, "attn_k_norm.weight", "self_attn.k_norm.weight", DIM_HEAD, DIM_ONE, TENSOR_OPTIONAL},
     {ROLE_FFN_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
@@ -11,7 +10,6 @@ static const struct tensor_spec tensors[] = {
     {ROLE_SHARED_UP, "ffn_up_shexp.weight", "mlp.shared_experts.up_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
     {ROLE_SHARED_DOWN, "ffn_down_shexp.weight", "mlp.shared_experts.down_proj.weight", DIM_SHARED_FFN, DIM_WIDTH, 0},
     {0},
-    /* clang-format on */
 };
 
 static void configure_layer(struct key_reader *reader, const struct model_config *config,

@@ -2,7 +2,6 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_EMBEDDING, "token_embd.weight", "wte.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
     {ROLE_POSITION_EMBEDDING, "position_embd.weight", "wpe.weight", DIM_WIDTH, DIM_POSITIONS, 0},
     {ROLE_OUTPUT_NORM, "output_norm.weight", "ln_f.weight", DIM_WIDTH, DIM_ONE, 0},
@@ -14,7 +13,6 @@ static const struct tensor_spec tensors[] = {
     {ROLE_UP, "ffn_up.weight", "mlp.c_fc.weight", DIM_WIDTH, DIM_FFN, HF_TRANSPOSE},
     {ROLE_DOWN, "ffn_down.weight", "mlp.c_proj.weight", DIM_FFN, DIM_WIDTH, HF_TRANSPOSE},
     {0},
-    /* clang-format on */
 };
 
 static void read_hf_config(struct hf_reader *reader) {

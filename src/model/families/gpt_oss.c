@@ -3,14 +3,12 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_SINKS, "attn_sinks.weight", "self_attn.sinks", DIM_HEADS, DIM_ONE, 0},
     {ROLE_FFN_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_ROUTER, "ffn_gate_inp.weight", "mlp.router.weight", DIM_WIDTH, DIM_EXPERTS, 0},
     {ROLE_EXPERT_GATE_UP, "ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj", DIM_WIDTH, DIM_EXPERT_GATE_UP, TENSOR_PER_EXPERT | TENSOR_OPTIONAL | TENSOR_ALTERNATING | HF_TRANSPOSE | HF_SPLIT},
     {ROLE_EXPERT_DOWN, "ffn_down_exps.weight", "mlp.experts.down_proj", DIM_EXPERT_FFN, DIM_WIDTH, TENSOR_PER_EXPERT | HF_TRANSPOSE},
     {0},
-    /* clang-format on */
 };
 
 static const struct tensor_alias aliases[] = {
@@ -20,7 +18,9 @@ static const struct tensor_alias aliases[] = {
     {0},
 };
 
-enum { WINDOW_PERIOD = 2, WINDOW = 128, ORIGINAL_CONTEXT = 4096 };
+enum { WINDOW_PERIOD = 2,
+       WINDOW = 128,
+       ORIGINAL_CONTEXT = 4096 };
 
 static void configure(struct key_reader *reader, struct model_config *config) {
     struct rope_config *rope = &config->ropes[MAIN_ROPE];

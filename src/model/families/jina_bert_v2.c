@@ -2,14 +2,12 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_GATE_UP, "ffn_up.weight", "mlp.gated_layers.weight", DIM_WIDTH, DIM_GATE_UP, TENSOR_OPTIONAL},
     {ROLE_GATE, "ffn_gate.weight", "mlp.gated_layers_w.weight", DIM_WIDTH, DIM_FFN, TENSOR_OPTIONAL},
     {ROLE_UP, "ffn_up.weight", "mlp.gated_layers_v.weight", DIM_WIDTH, DIM_FFN, 0},
     {ROLE_DOWN, "ffn_down.weight", "mlp.wo.weight", DIM_FFN, DIM_WIDTH, 0},
     {ROLE_FFN_SUM_NORM, "layer_output_norm.weight", "mlp.layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {0},
-    /* clang-format on */
 };
 
 static void read_hf_config(struct hf_reader *reader) {

@@ -4,7 +4,6 @@
 #include "base/memory.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_EMBEDDING_NORM, "token_embd_norm.weight", "emb_ln.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_QKV, "attn_qkv.weight", "attn.Wqkv.weight", DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
     {ROLE_ATTENTION_OUT, "attn_output.weight", "attn.out_proj.weight", DIM_ATTENDED, DIM_WIDTH, 0},
@@ -14,7 +13,6 @@ static const struct tensor_spec tensors[] = {
     {ROLE_DOWN, "ffn_down.weight", "mlp.fc2.weight", DIM_FFN, DIM_WIDTH, 0},
     {ROLE_FFN_SUM_NORM, "layer_output_norm.weight", "norm2.weight", DIM_WIDTH, DIM_ONE, 0},
     {0},
-    /* clang-format on */
 };
 
 static void read_hf_config(struct hf_reader *reader) {

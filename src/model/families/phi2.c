@@ -2,7 +2,6 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_EMBEDDING, "token_embd.weight", "embed_tokens.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
     {ROLE_OUTPUT_NORM, "output_norm.weight", "final_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_OUTPUT, "output.weight", "../lm_head.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
@@ -15,7 +14,6 @@ static const struct tensor_spec tensors[] = {
     {ROLE_UP, "ffn_up.weight", "mlp.fc1.weight", DIM_WIDTH, DIM_FFN, 0},
     {ROLE_DOWN, "ffn_down.weight", "mlp.fc2.weight", DIM_FFN, DIM_WIDTH, 0},
     {0},
-    /* clang-format on */
 };
 
 static void configure_layer(struct key_reader *reader, const struct model_config *config,

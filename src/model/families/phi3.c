@@ -2,11 +2,9 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_QKV, "attn_qkv.weight", "self_attn.qkv_proj.weight", DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
     {ROLE_GATE_UP, "ffn_up.weight", "mlp.gate_up_proj.weight", DIM_WIDTH, DIM_GATE_UP, 0},
     {0},
-    /* clang-format on */
 };
 
 static void configure_layer(struct key_reader *reader, const struct model_config *config,

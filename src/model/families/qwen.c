@@ -40,16 +40,9 @@ const struct family qwen2moe_family = {
 };
 
 static const struct tensor_spec reranker_tensors[] = {
-    /* clang-format off */
     {ROLE_CLASSIFIER, "cls.output.weight", "../score.weight", DIM_WIDTH, DIM_LABELS, TENSOR_OPTIONAL},
     {0},
-    /* clang-format on */
 };
-
-static void configure_qwen3(struct key_reader *reader, struct model_config *config) {
-    (void)reader;
-    config->scores_are_probabilities = true;
-}
 
 static void read_qwen3(struct hf_reader *reader) {
     read_qwen(reader);
@@ -64,7 +57,6 @@ const struct family qwen3_family = {
     .tables = {reranker_tensors, head_norm_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
-    .configure = configure_qwen3,
     .hf_model_types = NAMES("qwen3"),
     .hf_read_config = read_qwen3,
 };

@@ -3,7 +3,6 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    /* clang-format off */
     {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_FFN_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
@@ -21,7 +20,6 @@ static const struct tensor_spec tensors[] = {
     {ROLE_DELTA_NORM, "ssm_norm.weight", "linear_attn.norm.weight", DIM_DELTA_HEAD, DIM_ONE, 0},
     {ROLE_DELTA_OUT, "ssm_out.weight", "linear_attn.out_proj.weight", DIM_DELTA_VALUES, DIM_WIDTH, HF_DEAL_VALUE_HEADS},
     {0},
-    /* clang-format on */
 };
 
 static const struct tensor_alias aliases[] = {

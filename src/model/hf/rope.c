@@ -1,4 +1,5 @@
-#include "model/hf/rope.h"
+/* RoPE's settings in config.json, in all their spellings. */
+#include "model/hf/sections.h"
 
 #include "base/memory.h"
 #include "base/portable_math.h"

@@ -2,7 +2,7 @@
 #ifndef QUERN_MODEL_HF_SECTIONS_H
 #define QUERN_MODEL_HF_SECTIONS_H
 
-#include "model/hf/rope.h"
+#include "model/hf/reader.h"
 
 /* All that the plain decoder has. */
 void hf_read_decoder(struct hf_reader *reader);
@@ -24,5 +24,11 @@ void hf_read_mixed_windows(struct hf_reader *reader, size_t period);
 void hf_read_labels(struct hf_reader *reader);
 /* `normalizes` is what an absent norm_topk_prob means. */
 void hf_read_experts(struct hf_reader *reader, bool normalizes);
+
+void hf_read_rope(struct hf_reader *reader);
+/* For window layers that have a base of their own. */
+void hf_read_window_rope(struct hf_reader *reader);
+/* A key of the groups of RoPE settings. */
+json_object *hf_find_in_rope(struct hf_reader *reader, const char *key);
 
 #endif

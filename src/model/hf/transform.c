@@ -1,6 +1,5 @@
 #include "model/hf/transform.h"
 
-#include "base/memory.h"
 #include "base/portable_math.h"
 #include "model/hf/views.h"
 

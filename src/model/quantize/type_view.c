@@ -1,6 +1,5 @@
 #include "model/quantize/type_view.h"
 
-#include "base/bytes.h"
 #include "base/memory.h"
 
 #include <float.h>
