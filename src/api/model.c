@@ -14,9 +14,7 @@ void quern_free(void *memory) {
 
 quern_model *quern_model_open(const char *source, const quern_model_options *options,
                               quern_error *error) {
-    const quern_model_options defaults = {0};
-    if (!options)
-        options = &defaults;
+    options = options ? options : &(quern_model_options){0};
     if (!OPTIONS_ARE_KNOWN(quern_model_options, options, error))
         return NULL;
     struct checkpoint *checkpoint = model_open_checkpoint(source, options, error);

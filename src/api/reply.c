@@ -5,9 +5,7 @@
 
 quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply_options *options,
                              quern_error *error) {
-    static const quern_reply_options defaults;
-    if (!options)
-        options = &defaults;
+    options = options ? options : &(quern_reply_options){0};
     if (!OPTIONS_ARE_KNOWN(quern_reply_options, options, error))
         return NULL;
     quern_reply *reply = mem_alloc(1, sizeof *reply, error);

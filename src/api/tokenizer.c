@@ -19,9 +19,7 @@ static struct checkpoint *open_keys(const char *source, const quern_model_option
 
 quern_tokenizer *quern_tokenizer_open(const char *source, const quern_model_options *options,
                                       quern_error *error) {
-    static const quern_model_options defaults;
-    if (!options)
-        options = &defaults;
+    options = options ? options : &(quern_model_options){0};
     if (!OPTIONS_ARE_KNOWN(quern_model_options, options, error))
         return NULL;
     struct checkpoint *checkpoint = open_keys(source, options, error);

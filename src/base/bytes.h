@@ -56,12 +56,14 @@ static inline float float_from_bits(uint32_t bits) {
     return value;
 }
 
+/* It has no branch, so that loops over it are vectorised. */
 static inline float f16_to_float(uint16_t half) {
-    uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7fffu;
-    if (magnitude < 0x0400)
-        return float_from_bits(sign | float_to_bits((float)magnitude * 0x1p-24f));
-    uint32_t rebias = magnitude >= 0x7c00 ? 0x70000000 : 0x38000000;
-    return float_from_bits(sign | ((magnitude << 13) + rebias));
+    int32_t magnitude = half & 0x7fff;
+    uint32_t subnormal = float_to_bits((float)magnitude * 0x1p-24f);
+    uint32_t normal = ((uint32_t)magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000 : 0x38000000);
+    uint32_t is_subnormal = -(uint32_t)(magnitude < 0x0400);
+    return float_from_bits((uint32_t)(half & 0x8000) << 16 | (subnormal & is_subnormal) |
+                           (normal & ~is_subnormal));
 }
 
 /* Rounds to nearest even. Saturates at 65504, infinities too; NaN stays NaN. */

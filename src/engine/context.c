@@ -14,9 +14,7 @@ size_t context_limit(const struct model_config *config, const quern_context_opti
 
 quern_context *quern_context_new(quern_model *model, const quern_context_options *options,
                                  quern_error *error) {
-    const quern_context_options defaults = {0};
-    if (!options)
-        options = &defaults;
+    options = options ? options : &(quern_context_options){0};
     if (!OPTIONS_ARE_KNOWN(quern_context_options, options, error))
         return NULL;
     if (options->context < 0 || options->micro_batch < 0) {

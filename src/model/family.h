@@ -64,12 +64,13 @@ struct family {
     float norm_epsilon, rope_base;
     enum norm_type norm;
     enum activation activation; /* of each FFN's gate; SiLU unless it is set */
-    bool is_encoder, alibi;
+    bool is_encoder, alibi, has_experts;
+    struct routing routing;   /* the gating and normalize that absent keys mean */
     bool rope_adjacent_pairs; /* rotate 2i with 2i + 1, not i with i + n/2 */
     bool has_sliding_window;  /* attention.sliding_window, if set, applies to every layer */
     /* Sets what holds for the whole model, once the common keys are read. May be NULL. */
     void (*configure)(struct key_reader *reader, struct model_config *config);
-    /* Gives a layer its mixer and FFN. NULL means attention and a dense FFN in every layer. */
+    /* Gives a layer its mixer and FFN. NULL means use_attention and use_ffn. */
     void (*configure_layer)(struct key_reader *reader, const struct model_config *config,
                             struct layer_config *layer);
     /* Corrects tensors that another converter writes wrongly, before they are loaded. May be

@@ -2,20 +2,10 @@
 
 #include "base/bytes.h"
 
-/* Equal to f16_to_float. */
-static float widen_f16(uint16_t half) {
-    int32_t magnitude = half & 0x7fff;
-    uint32_t subnormal = float_to_bits((float)magnitude * 0x1p-24f);
-    uint32_t normal = ((uint32_t)magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000 : 0x38000000);
-    uint32_t is_subnormal = -(uint32_t)(magnitude < 0x0400);
-    return float_from_bits((uint32_t)(half & 0x8000) << 16 | (subnormal & is_subnormal) |
-                           (normal & ~is_subnormal));
-}
-
 void decode_floats(enum type_id id, const uint8_t *bytes, size_t count, float *values) {
     if (id == TYPE_F16)
         for (size_t i = 0; i < count; i++)
-            values[i] = widen_f16(load_le16(bytes + 2 * i));
+            values[i] = f16_to_float(load_le16(bytes + 2 * i));
     else if (id == TYPE_BF16)
         for (size_t i = 0; i < count; i++)
             values[i] = bf16_to_float(load_le16(bytes + 2 * i));

@@ -71,10 +71,7 @@ static void configure_layer(struct key_reader *reader, const struct model_config
     state->shares_kv = layer->index + sharing >= config->layer_count;
     layer->attention.scale = key_positive(reader, "attention.scale", 1);
     layer->attention.normalize_values = true;
-
-    layer->moe.routing.normalize = true;
-    use_experts(reader, layer);
-    use_shared_expert(reader, layer);
+    use_ffn(reader, config, layer);
 }
 
 /* Newer files list the full layers' sizes layer by layer. Their tensors' shapes show whether all
@@ -173,6 +170,8 @@ const struct family gemma4_family = {
     .norm_epsilon = 1e-6f,
     .rope_base = 1e6f,
     .activation = ACTIVATION_GELU_TANH,
+    .has_experts = true,
+    .routing.normalize = true,
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"),

@@ -20,8 +20,7 @@ static void configure_layer(struct key_reader *reader, const struct model_config
         use_dense_ffn(reader, layer);
         return;
     }
-    layer->moe.routing.gating = GATING_SIGMOID;
-    use_experts(reader, layer);
+    use_ffn(reader, config, layer);
     /* The shared experts are stored as one wider network. */
     size_t shared = key_size(reader, "expert_shared_count", KEY_REQUIRED, 0, MAX_EXPERTS);
     layer->moe.shared_width = shared * layer->moe.expert_width;
@@ -57,6 +56,8 @@ const struct family glm4moe_family = {
     .tables = {tensors, decoder_tensors},
     .norm_epsilon = 1e-5f,
     .rope_base = 1e4f,
+    .has_experts = true,
+    .routing.gating = GATING_SIGMOID,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("glm4_moe"),
     .hf_read_config = read_hf_config,

@@ -41,8 +41,7 @@ static void configure_layer(struct key_reader *reader, const struct model_config
         (struct activation_config){.gate = ACTIVATION_CLAMPED_GATE,
                                    .up = ACTIVATION_CLAMPED_UP,
                                    .limit = key_positive(reader, "swiglu_limit", 7)};
-    layer->moe.routing.gating = GATING_SOFTMAX_OF_CHOSEN;
-    use_experts(reader, layer);
+    use_ffn(reader, config, layer);
 }
 
 static void read_hf_config(struct hf_reader *reader) {
@@ -67,6 +66,8 @@ const struct family gpt_oss_family = {
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-5f,
     .rope_base = 150000,
+    .has_experts = true,
+    .routing.gating = GATING_SOFTMAX_OF_CHOSEN,
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("gpt_oss"),

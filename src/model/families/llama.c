@@ -1,13 +1,6 @@
 /* Llama 2 and 3, Mistral, Mixtral, SmolLM and the models distilled into them. */
 #include "model/families/common.h"
 
-static void configure_layer(struct key_reader *reader, const struct model_config *config,
-                            struct layer_config *layer) {
-    use_attention(reader, config, layer);
-    layer->moe.routing.normalize = true;
-    use_experts(reader, layer);
-}
-
 static void read_hf_config(struct hf_reader *reader) {
     if (hf_is(reader, "model_type", "mistral"))
         hf_assume(reader, JSON("sliding_window": 4096, "max_position_embeddings": 131072));
@@ -30,7 +23,8 @@ const struct family llama_family = {
     .rope_base = 1e4f,
     .rope_adjacent_pairs = true,
     .has_sliding_window = true,
-    .configure_layer = configure_layer,
+    .has_experts = true,
+    .routing.normalize = true,
     .hf_model_types = NAMES("llama", "mistral", "mixtral"),
     .hf_read_config = read_hf_config,
 };

@@ -16,13 +16,6 @@ const struct family qwen2_family = {
     .hf_read_config = read_qwen,
 };
 
-static void configure_qwen2moe_layer(struct key_reader *reader, const struct model_config *config,
-                                     struct layer_config *layer) {
-    use_attention(reader, config, layer);
-    use_experts(reader, layer);
-    use_shared_expert(reader, layer);
-}
-
 static void read_qwen2moe(struct hf_reader *reader) {
     read_qwen(reader);
     hf_read_experts(reader, false);
@@ -34,7 +27,7 @@ const struct family qwen2moe_family = {
     .tables = {shared_expert_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
-    .configure_layer = configure_qwen2moe_layer,
+    .has_experts = true,
     .hf_model_types = NAMES("qwen2_moe"),
     .hf_read_config = read_qwen2moe,
 };
@@ -61,13 +54,6 @@ const struct family qwen3_family = {
     .hf_read_config = read_qwen3,
 };
 
-static void configure_qwen3moe_layer(struct key_reader *reader, const struct model_config *config,
-                                     struct layer_config *layer) {
-    use_attention(reader, config, layer);
-    layer->moe.routing.normalize = true;
-    use_experts(reader, layer);
-}
-
 static void read_qwen3moe(struct hf_reader *reader) {
     read_qwen(reader);
     /* This model's code has no max_window_layers to undo it. */
@@ -81,7 +67,8 @@ const struct family qwen3moe_family = {
     .tables = {head_norm_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
-    .configure_layer = configure_qwen3moe_layer,
+    .has_experts = true,
+    .routing.normalize = true,
     .hf_model_types = NAMES("qwen3_moe"),
     .hf_read_config = read_qwen3moe,
 };

@@ -46,28 +46,15 @@ static bool is_recurrent(struct key_reader *reader, const struct model_config *c
     return is_marked;
 }
 
-static void use_mixer(struct key_reader *reader, const struct model_config *config,
-                      struct layer_config *layer) {
+static void configure_layer(struct key_reader *reader, const struct model_config *config,
+                            struct layer_config *layer) {
     if (is_recurrent(reader, config, layer->index)) {
         use_delta_net(reader, layer);
     } else {
         use_attention(reader, config, layer);
         layer->attention.gated = true;
     }
-}
-
-static void configure_layer(struct key_reader *reader, const struct model_config *config,
-                            struct layer_config *layer) {
-    use_mixer(reader, config, layer);
-    use_dense_ffn(reader, layer);
-}
-
-static void configure_moe_layer(struct key_reader *reader, const struct model_config *config,
-                                struct layer_config *layer) {
-    use_mixer(reader, config, layer);
-    layer->moe.routing.normalize = true;
-    use_experts(reader, layer);
-    use_shared_expert(reader, layer);
+    use_ffn(reader, config, layer);
 }
 
 static void read_delta_nets(struct hf_reader *reader) {
@@ -127,8 +114,10 @@ const struct family qwen35moe_family = {
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
+    .has_experts = true,
+    .routing.normalize = true,
     .configure = configure,
-    .configure_layer = configure_moe_layer,
+    .configure_layer = configure_layer,
     .hf_model_types = NAMES("qwen3_5_moe", "qwen3_5_moe_text"),
     .hf_read_config = read_moe_hf_config,
 };

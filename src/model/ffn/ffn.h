@@ -11,11 +11,9 @@ void use_dense_ffn(struct key_reader *reader, struct layer_config *layer);
 /* Makes any FFN's hidden values in `out`, from the norm of HIDDEN. */
 void ffn_up(struct layer layer, enum tensor_role norm, enum tensor_role up, enum tensor_role gate,
             enum buffer_id out);
-/* Makes experts the layer's FFN, or a dense network if the model has no expert_count. The gating
- * and normalize that layer->moe.routing holds are what their keys mean when absent. */
-void use_experts(struct key_reader *reader, struct layer_config *layer);
-/* Gives a layer of experts a shared one, as wide as expert_shared_feed_forward_length says, or
- * else feed_forward_length. */
-void use_shared_expert(struct key_reader *reader, struct layer_config *layer);
+/* Makes a mixture of experts the layer's FFN, if the family has_experts and the file has an
+ * expert_count, and else a dense network. It has a shared expert if the family has its tensors. */
+void use_ffn(struct key_reader *reader, const struct model_config *config,
+             struct layer_config *layer);
 
 #endif

@@ -86,13 +86,11 @@ static void read_routing(struct key_reader *reader, struct routing *routing) {
     routing->scale = key_positive(reader, "expert_weights_scale", 1);
 }
 
-static int64_t dense_width(struct key_reader *reader, const struct layer_config *layer) {
-    return (int64_t)key_layer_size(reader, "feed_forward_length", layer->index, 0, 0, MAX_WIDTH);
-}
-
-void use_experts(struct key_reader *reader, struct layer_config *layer) {
+void use_ffn(struct key_reader *reader, const struct model_config *config,
+             struct layer_config *layer) {
     struct moe_config *moe = &layer->moe;
-    moe->routing.experts = key_size(reader, "expert_count", 0, 0, MAX_EXPERTS);
+    if (config->family->has_experts)
+        moe->routing.experts = key_size(reader, "expert_count", 0, 0, MAX_EXPERTS);
     key_check(reader, moe->routing.experts != 1, "is 1, which leaves nothing to choose");
     if (!moe->routing.experts) {
         use_dense_ffn(reader, layer);
@@ -103,14 +101,12 @@ void use_experts(struct key_reader *reader, struct layer_config *layer) {
     char name[TENSOR_NAME_SIZE];
     snprintf(name, sizeof name, "blk.%zu.ffn_down_exps.weight", layer->index);
     const struct tensor *down = tensor_find(reader->tensors, reader->tensor_count, name);
-    int64_t dense = dense_width(reader, layer);
+    int64_t dense =
+        (int64_t)key_layer_size(reader, "feed_forward_length", layer->index, 0, 0, MAX_WIDTH);
     moe->expert_width = key_size(reader, "expert_feed_forward_length",
                                  down ? (int64_t)down->shape[0] : dense, 1, MAX_WIDTH);
+    if (family_tensor(config->family, ROLE_SHARED_DOWN))
+        moe->shared_width =
+            key_size(reader, "expert_shared_feed_forward_length", dense, 0, MAX_WIDTH);
     layer->ffn = &moe_ffn;
-}
-
-void use_shared_expert(struct key_reader *reader, struct layer_config *layer) {
-    if (layer->ffn == &moe_ffn)
-        layer->moe.shared_width = key_size(reader, "expert_shared_feed_forward_length",
-                                           dense_width(reader, layer), 0, MAX_WIDTH);
 }

@@ -49,13 +49,14 @@ static void read_layers(struct key_reader *reader, struct model_config *config) 
         struct layer_config *layer = &config->layers[i];
         *layer = (struct layer_config){.index = i,
                                        .residual_scale = 1,
+                                       .moe.routing = family->routing,
                                        .activation.gate = family->activation ? family->activation
                                                                              : ACTIVATION_SILU};
         if (family->configure_layer) {
             family->configure_layer(reader, config, layer);
         } else {
             use_attention(reader, config, layer);
-            use_dense_ffn(reader, layer);
+            use_ffn(reader, config, layer);
         }
     }
 }
