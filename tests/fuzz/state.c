@@ -9,9 +9,9 @@
 enum { KIND_BITS = 7, REPAIRS_SIZE = 8, REPAIRS_CHECKSUM = 16 };
 enum { AT_TOKEN_COUNT = 12, HEADER_BYTES = 32, CHECKSUM_BYTES = 8, CONTEXT = 200, OWN_TOKENS = 3 };
 
-static const struct recipe *const recipes[] = {&shared_expert,    &grouped_experts, &delta_nets,
-                                               &mixed_windows,    &sinks_and_q8_0,  &shared_caches,
-                                               &learned_positions};
+static const struct recipe *const recipes[] = {&shared_expert,     &grouped_experts, &delta_nets,
+                                               &mixed_windows,     &sinks_and_q8_0,  &shared_caches,
+                                               &learned_positions, &uneven_layers};
 
 /* Its sequence holds a few tokens, and is only ever forked. */
 static struct session session_of_kind(size_t kind) {
