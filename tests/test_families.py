@@ -286,7 +286,7 @@ def test_an_unknown_architecture_is_refused_with_the_list(runs, folder):
 )
 def test_a_key_is_refused_by_name(runs, folder, name, key, value):
     converted = runs.convert(MODELS[name].write(folder))
-    assert f"{name}.{key}" in runs.refusal(edited(converted, {key: value}))
+    assert f"{name.split()[0]}.{key}" in runs.refusal(edited(converted, {key: value}))
 
 
 @pytest.mark.parametrize("name", ["mixtral", "qwen2moe", "qwen3moe", "qwen35moe", "gpt-oss"])
@@ -306,8 +306,9 @@ def test_expert_weights_scale_counts_in_every_family(runs, folder, name):
         (gemma3(num_hidden_layers=62, query_pre_attn_scalar=32), "attention.scale"),
         (gpt_oss(), "rope.scaling.yarn_exact_ramp"),
         (phi3(sliding_window=4096), "attention.sliding_window"),
+        (gpt_oss(), "attention.sliding_window"),
     ],
-    ids=["gemma3", "gpt-oss", "phi3"],
+    ids=lambda value: value if isinstance(value, str) else value.config["model_type"],
 )
 def test_a_key_that_a_file_may_lack(runs, folder, model, key):
     converted = runs.convert(model.write(folder))

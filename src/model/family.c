@@ -18,7 +18,7 @@ const struct tensor_spec *family_tensor(const struct family *family, enum tensor
     for (size_t i = 0; i < FAMILY_TABLES && family->tables[i]; i++)
         for (const struct tensor_spec *spec = family->tables[i]; spec->gguf_name; spec++)
             if (spec->role == role)
-                return spec;
+                return spec->gguf_name[0] ? spec : NULL;
     return NULL;
 }
 

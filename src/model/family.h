@@ -46,6 +46,8 @@ struct layer_config;
 struct model_config;
 
 #define FAMILY_TABLES 4
+/* A row for a tensor that the family lacks, although a later table has it. */
+#define WITHOUT(role) role, "", NULL, DIM_ONE, DIM_ONE, 0
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* What Ollama calls a layer's tensor, after "blk.N.". */

@@ -2,15 +2,11 @@
 #include "model/families/common.h"
 
 static const struct tensor_spec tensors[] = {
-    {ROLE_EMBEDDING, "token_embd.weight", "embed_tokens.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
     {ROLE_OUTPUT_NORM, "output_norm.weight", "final_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_OUTPUT, "output.weight", "../lm_head.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
-    {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
-    {ROLE_QKV, "attn_qkv.weight", NULL, DIM_WIDTH, DIM_QKV, TENSOR_OPTIONAL},
-    {ROLE_QUERY, "attn_q.weight", "self_attn.q_proj.weight", DIM_WIDTH, DIM_QUERIES, 0},
-    {ROLE_KEY, "attn_k.weight", "self_attn.k_proj.weight", DIM_WIDTH, DIM_KEYS, 0},
-    {ROLE_VALUE, "attn_v.weight", "self_attn.v_proj.weight", DIM_WIDTH, DIM_VALUES, 0},
     {ROLE_ATTENTION_OUT, "attn_output.weight", "self_attn.dense.weight", DIM_ATTENDED, DIM_WIDTH, 0},
+    {WITHOUT(ROLE_FFN_NORM)},
+    {WITHOUT(ROLE_GATE)},
     {ROLE_UP, "ffn_up.weight", "mlp.fc1.weight", DIM_WIDTH, DIM_FFN, 0},
     {ROLE_DOWN, "ffn_down.weight", "mlp.fc2.weight", DIM_FFN, DIM_WIDTH, 0},
     {0},
@@ -35,7 +31,7 @@ static void read_hf_config(struct hf_reader *reader) {
 
 const struct family phi2_family = {
     .name = "phi2",
-    .tables = {tensors},
+    .tables = {tensors, decoder_tensors},
     .norm_epsilon = 1e-5f,
     .rope_base = 1e4f,
     .norm = NORM_LAYER,

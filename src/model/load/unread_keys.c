@@ -65,18 +65,19 @@ static void check_fixed(struct key_reader *reader, const struct model_config *co
     key_check(reader,
               !activation || is_in_list(activation, activation_names(config->family->activation)),
               unsupported);
-    for (size_t i = 0; i < config->layer_count; i++)
-        key_check(reader,
-                  key_layer_size(reader, "attention.rope_pattern", i, 1, 0, 1) ||
-                      config->layers[i].attention.rope == NO_ROPE || !config->ropes[MAIN_ROPE].size,
-                  "leaves layers without RoPE, which is not supported");
+    for (size_t i = 0; i < config->layer_count; i++) {
+        bool rotates = config->layers[i].attention.rope != NO_ROPE;
+        size_t stated = key_layer_size(reader, "attention.rope_pattern", i, rotates, 0, 1);
+        key_check(reader, stated == rotates || !config->ropes[MAIN_ROPE].size, unsupported);
+    }
     /* llama.cpp writes -1 for its default. */
     const struct meta_entry *ramp = key_find(reader, "rope.scaling.yarn_ext_factor");
     key_check(reader,
               !ramp || config->ropes[MAIN_ROPE].scaling != ROPE_YARN || holds_only(ramp, 1) ||
                   holds_only(ramp, -1),
               "is not 1, which is not supported");
-    size_t window = key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX);
+    int64_t usual = (int64_t)config->sliding_window;
+    size_t window = key_size(reader, "attention.sliding_window", usual, 0, INT32_MAX);
     key_check(reader, window == config->sliding_window || window >= config->positions,
               "is set, but this architecture has no sliding window");
     key_require(reader, "attention.max_alibi_bias", config->alibi ? 8 : 0);
