@@ -133,9 +133,7 @@ void isa_kernels(size_t isa, struct kernels *kernels) {
 static struct kernels best;
 
 static void choose_kernels(void) {
-    size_t isa;
-    isa_choose(NULL, &isa, NULL);
-    isa_kernels(isa, &best);
+    isa_kernels(COUNT_OF(isas) - 1, &best);
 }
 
 const struct kernels *best_kernels(void) {
