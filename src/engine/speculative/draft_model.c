@@ -75,7 +75,7 @@ void model_draft_follow(struct model_draft *draft, const quern_token *tokens, si
 }
 
 /* Brings the sequence towards the tokens, by no more than a micro-batch so that the reply is not
- * held up. The step has logits if it reaches the last. */
+ * held up. There are logits if it reaches the last. */
 static bool catch_up(struct draft_model *model, struct model_draft *draft,
                      const quern_token *tokens, size_t count, quern_error *error) {
     quern_context *context = model->options->context;
@@ -84,16 +84,17 @@ static bool catch_up(struct draft_model *model, struct model_draft *draft,
                                                text_content(tokens, count - 1), error)))
         return false;
     size_t first = quern_sequence_keep_prefix(draft->sequence, tokens, count - 1);
-    size_t end = min_size(count, first + context->micro_batch);
+    size_t limit = min_size(count, first + context->micro_batch);
     size_t checkpoint = context->model->info.rewinds ? 0 : draft->checkpoint;
-    if (checkpoint > first)
-        end = min_size(end, checkpoint);
-    prefix_cache_make_room(&model->prefix_cache, end - first);
-    quern_input input = {draft->sequence, tokens + first, end - first, end == count};
-    if (!quern_step(context, &input, 1, error))
-        return false;
-    if (end == checkpoint)
-        prefix_cache_keep(&model->prefix_cache, quern_sequence_fork(draft->sequence, NULL));
+    for (size_t end; first < limit; first = end) {
+        end = checkpoint > first ? min_size(limit, checkpoint) : limit;
+        prefix_cache_make_room(&model->prefix_cache, end - first);
+        quern_input input = {draft->sequence, tokens + first, end - first, end == count};
+        if (!quern_step(context, &input, 1, error))
+            return false;
+        if (end == checkpoint)
+            prefix_cache_keep(&model->prefix_cache, quern_sequence_fork(draft->sequence, NULL));
+    }
     return true;
 }
 
