@@ -80,10 +80,10 @@ static bool value_is_optional(const struct option *option) {
 
 static bool assign(const struct option_parser *parser, const struct option *option,
                    const char *name, const char *text, quern_error *error) {
-    if (!option->set && !option->help) {
+    if (!option->set) {
         if (option->instead && !turns_feature_off(option, text))
             print_warning("%s is ignored: %s", name, option->instead);
-        return true;
+        return !option->help || FAIL(error, "%s is in the help, but sets nothing", name);
     }
     bool has_choices = option->value && !value_is_optional(option) && strchr(option->value, '|');
     if (has_choices && !words_contain(option->value, text))
