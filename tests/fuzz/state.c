@@ -53,7 +53,10 @@ static void repair(struct buffer *file, const quern_context *context, int repair
 }
 
 static size_t pages_of(const quern_context *context) {
-    return context_pages_used(context);
+    size_t pages = 0;
+    for (size_t i = 0; i < context->pool_count; i++)
+        pages += pages_used(&context->pools[i]);
+    return pages;
 }
 
 /* It must be saved as it came, and go on, unless its numbers are not finite or it is full. */
