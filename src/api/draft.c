@@ -32,7 +32,7 @@ quern_draft *quern_draft_new(quern_drafter *drafter, quern_sequence **sequence,
     draft->sequence = sequence;
     draft->count = (*sequence)->count;
     draft->core = (struct draft){
-        .drafter = drafter, .sampler = sampler, .prompt_checkpoint = stable_part(draft->count)};
+        .drafter = drafter, .sampler = sampler, .model.checkpoint = stable_part(draft->count)};
     if (!make_room(draft, error)) {
         free(draft);
         return NULL;

@@ -1,6 +1,7 @@
 #include "backend/plugin.h"
 
 #include "backend/check/compare.h"
+#include "base/file.h"
 #include "base/memory.h"
 #include "os/process.h"
 
@@ -13,7 +14,7 @@ bool plugin_find(const char *name, char path[PLUGIN_PATH_SIZE]) {
     for (size_t i = 0; *folder && i < COUNT_OF(places); i++) {
         snprintf(path, PLUGIN_PATH_SIZE, "%s%s/libquern-%s" OS_LIBRARY_SUFFIX, folder, places[i],
                  name);
-        if (os_path_info(path, &(struct os_file_info){0}))
+        if (path_exists(path))
             return true;
     }
     return false;

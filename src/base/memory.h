@@ -3,27 +3,10 @@
 #define QUERN_BASE_MEMORY_H
 
 #include "base/error.h"
+#include "base/sizes.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-
-static inline size_t min_size(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
-static inline size_t max_size(size_t a, size_t b) {
-    return a > b ? a : b;
-}
-
-static inline size_t divide_up(size_t value, size_t unit) {
-    return (value + unit - 1) / unit;
-}
-
-static inline size_t round_up(size_t value, size_t unit) {
-    return divide_up(value, unit) * unit;
-}
 
 static inline bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -24,9 +24,10 @@ bool is_utf8(const char *text, size_t size) {
 static void put_valid(struct json_writer *writer, const char *text, size_t size, bool escapes) {
     size_t start = 0;
     for (size_t at = 0, used; at < size; at += used) {
-        char escape[JSON_ESCAPE_SIZE];
-        used = json_escape_at((struct slice){text, size}, at, false, escape);
-        if (!*escape || (!escapes && (unsigned char)text[at] < 0x80))
+        char escape[JSON_ESCAPE_SIZE] = "";
+        bool is_kept = !escapes && (unsigned char)text[at] < 0x80;
+        used = is_kept ? 1 : json_escape_at((struct slice){text, size}, at, false, escape);
+        if (!*escape)
             continue;
         put_bytes(writer, text + start, at - start);
         put_plain(writer, escape);

@@ -69,7 +69,7 @@ bool rewrite_fragment(struct encoder *encoder, size_t index, struct fragment *fr
                     "the tokenizer's rules make the text more than %d times as long",
                     REWRITTEN_PER_BYTE);
     encoder->room -= out->size;
-    fragment->text = (struct slice){out->data, out->size};
+    fragment->text = slice_of_buffer(out);
     return ok;
 }
 

@@ -4,12 +4,12 @@
 #include "backend/gpu/gpu.h"
 #include "backend/plugin.h"
 #include "base/memory.h"
-#include "scratch.h"
+#include "tiny_model.h"
 
 #include <math.h>
 
 /* The batches are a prompt, and then single tokens whose positions threads share out. */
-enum { PROMPT = 258, TOKENS = PROMPT + 2, PAGES = 5, LAYERS = 2, MAX_WIDTH = 1024 };
+enum { PROMPT = 258, TOKENS = PROMPT + 2, PAGES = 5, LAYERS = 2, ROW_WIDTH = 1024 };
 static const uint32_t page_table[PAGES] = {3, 0, 6, 1, 4};
 static uint32_t live_pages[MAX_KV_CACHES][PAGES]; /* the same, with NO_PAGE for those freed */
 #define NO_PAGE UINT32_MAX
@@ -21,24 +21,16 @@ struct layer {
 };
 
 struct inputs {
-    float queries[TOKENS][MAX_WIDTH], keys[TOKENS][MAX_WIDTH], values[TOKENS][MAX_WIDTH];
+    float queries[TOKENS][ROW_WIDTH], keys[TOKENS][ROW_WIDTH], values[TOKENS][ROW_WIDTH];
 };
-
-static quern_error error;
-
-static void assert_ok(bool ok) {
-    if (!ok)
-        fail_msg("%s", error.message);
-}
 
 /* Every cache type holds these exactly, so that the reference need not round as a cache does:
  * they are whole 128ths, and each block of 32 reaches 127 of them. */
-static void fill(float rows[TOKENS][MAX_WIDTH], uint64_t seed) {
+static void fill(float rows[TOKENS][ROW_WIDTH], uint64_t seed) {
     for (size_t token = 0; token < TOKENS; token++) {
-        for (size_t i = 0; i < MAX_WIDTH; i++) {
-            seed = seed * 2862933555777941757u + 3037000493u;
-            rows[token][i] =
-                (float)(i % 32 == token % 32 ? 127 : (int)(seed >> 40) % 255 - 127) / 128;
+        for (size_t i = 0; i < ROW_WIDTH; i++) {
+            int drawn = (int)(next_random(&seed) >> 8);
+            rows[token][i] = (float)(i % 32 == token % 32 ? 127 : drawn % 255 - 127) / 128;
         }
     }
 }
@@ -56,7 +48,7 @@ static void assert_head(const struct layer *layer, const struct inputs *in, size
     const float *query = in->queries[token] + head * query_size(layer);
     size_t kv_head = head / (layer->heads / layer->kv_heads);
     size_t first = layer->window && token >= layer->window ? token + 1 - layer->window : 0;
-    double sums[MAX_WIDTH] = {0}, total = 0;
+    double sums[ROW_WIDTH] = {0}, total = 0;
     for (size_t position = first; position <= token; position++) {
         double score = 0;
         for (size_t i = 0; i < layer->key_size; i++)
@@ -75,7 +67,7 @@ static void assert_head(const struct layer *layer, const struct inputs *in, size
     }
 }
 
-static struct rows *rows_of(struct backend *backend, float (*values)[MAX_WIDTH], size_t count,
+static struct rows *rows_of(struct backend *backend, float (*values)[ROW_WIDTH], size_t count,
                             size_t width) {
     struct rows *rows = backend->rows_new(backend, count, width, &error);
     assert_ok(rows);
@@ -143,7 +135,7 @@ static void reload_page(struct backend *backend, struct kv_cache *cache, const s
     for (size_t position = 0; position < PAGE_POSITIONS; position++) {
         const uint8_t *next = bytes + position * size + (LAYERS - 1) * (size / LAYERS);
         for (size_t head = 0; head < layer->kv_heads; head++) {
-            float found[MAX_WIDTH];
+            float found[ROW_WIDTH];
             type_decode(layout.key_type, next, layer->key_size, found);
             assert_memory_equal(found, in->keys[FIRST + position] + head * layer->key_size,
                                 layer->key_size * sizeof(float));

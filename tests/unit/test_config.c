@@ -157,12 +157,10 @@ static void a_window_pattern_means_nothing_without_a_window(UNUSED_STATE) {
 
 /* Phi-2's output matrix has a bias, so it is a tensor of its own even if it is tied. */
 static void random_weights_have_every_required_tensor(UNUSED_STATE) {
-    FILE *file = fopen("config.json", "w");
-    fputs("{\"model_type\": \"phi\", \"tie_word_embeddings\": true, \"vocab_size\": 64, "
-          "\"hidden_size\": 32, \"intermediate_size\": 32, \"num_hidden_layers\": 1, "
-          "\"num_attention_heads\": 2}",
-          file);
-    fclose(file);
+    write_text("config.json",
+               "{\"model_type\": \"phi\", \"tie_word_embeddings\": true, \"vocab_size\": 64, "
+               "\"hidden_size\": 32, \"intermediate_size\": 32, \"num_hidden_layers\": 1, "
+               "\"num_attention_heads\": 2}");
     quern_model *model =
         random_model_open("config.json", &(quern_model_options){.threads = 1}, &error);
     assert_ok(model);

@@ -17,10 +17,7 @@ static struct session start_with(size_t count) {
 }
 
 static size_t pages_in_use(const quern_context *context) {
-    size_t count = 0;
-    for (size_t i = 0; i < context->pools[0].count; i++)
-        count += context->pools[0].users[i] > 0;
-    return count;
+    return pages_used(&context->pools[0]);
 }
 
 static void a_fork_and_its_source_go_their_own_ways(UNUSED_STATE) {

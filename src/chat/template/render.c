@@ -11,7 +11,7 @@ static void set_tools(struct jinja *jinja, struct value variables, struct value 
         return;
     /* FireFunction's template wants these two. */
     struct value format = string_value("%b %d %Y");
-    struct invocation now = {.jinja = jinja, .positional = {.items = &format, .count = 1}};
+    struct invocation now = {.jinja = jinja, .positional = list_of(&format, 1)};
     set_default(jinja, variables, "functions", text_value(value_to_json(jinja, tools, NULL)));
     set_default(jinja, variables, "datetime",
                 builtin_call(builtin_find(jinja_functions, text_of("strftime_now")), now));

@@ -39,7 +39,7 @@ static bool add_pair(const struct option *option, const char *text, void *field,
            (list->count == before + 2 || FAIL(error, "'%s' is not two numbers", text));
 }
 
-/* The values of the axes KEY_TYPE and VALUE_TYPE are places in this. */
+/* The values of the axes KEY_TYPE and VALUE_TYPE are places in this, and in CACHE_TYPES. */
 static const char *const cache_types[] = {"f16", "f32", "q8_0"};
 
 static bool add_cache_types(const struct option *option, const char *text, void *field,
@@ -49,7 +49,7 @@ static bool add_cache_types(const struct option *option, const char *text, void 
     bool ok = copy != NULL;
     for (const char *type; ok && rest;)
         ok = set_cache_type(option, cut_field(&rest, ','), (void *)&type, error) &&
-             number_list_add(field, word_number("f16 f32 q8_0", type) - 1, error);
+             number_list_add(field, word_number(CACHE_TYPES, type) - 1, error);
     free(copy);
     return ok;
 }

@@ -145,10 +145,5 @@ static enum status run(void *data, quern_error *error) {
     return status_of(ok);
 }
 
-const struct command check_command = {
-    .name = "check",
-    .aliases = "save-load-state",
-    .summary = "compare this machine's kernels with the reference, and test a model's saved state",
-    .options = options,
-    .settings_size = sizeof(struct check_settings),
-    .run = run};
+COMMAND(check, "save-load-state",
+        "compare this machine's kernels with the reference, and test a model's saved state");

@@ -10,7 +10,7 @@ bool set_cache_type(const struct option *option, const char *text, void *field,
         print_warning("there is no %s cache: f16 is used instead", text);
         text = "f16";
     }
-    if (!words_contain("f16 f32 q8_0", text))
+    if (!words_contain(CACHE_TYPES, text))
         return FAIL(error, "'%s' is not f16, f32 or q8_0", text);
     return set_text(option, text, field, error);
 }

@@ -62,7 +62,8 @@ struct context_settings {
 extern const struct option cache_options[];   /* -b, -ub, -ctk, -ctv */
 extern const struct option context_options[]; /* those, and -c */
 
-/* For a const char *. Stores "f16", "f32" or "q8_0". */
+#define CACHE_TYPES "f16 f32 q8_0"
+/* For a const char *. Stores one of those. */
 option_setter set_cache_type;
 
 quern_context_options context_options_of(const struct context_settings *settings);

@@ -411,7 +411,7 @@ static quern_job *submit(quern_scheduler *scheduler, quern_job *job) {
     bool drafts = job->caching != QUERN_CACHE_PRIVATE || !scheduler->drafter->options.context;
     job->draft = (struct draft){.drafter = drafts ? scheduler->drafter : NULL,
                                 .sampler = job->sampler,
-                                .prompt_checkpoint = job->checkpoint};
+                                .model.checkpoint = job->checkpoint};
     atomic_fetch_add(&job->owners, 1);
     os_lock(&scheduler->lock);
     append(&scheduler->arrivals, job);

@@ -94,7 +94,7 @@ bool draft_confirm(struct draft *draft, const quern_sequence *sequence, const qu
     if (draft->drafter && draft->drafter->options.ngrams)
         ngrams_follow(&draft->ngrams, tokens, count);
     if (draft->drafter && draft->drafter->options.context)
-        model_draft_follow(&draft->model, tokens, count, draft->prompt_checkpoint);
+        model_draft_follow(&draft->model, tokens, count);
     bool is_right = sequence->count >= count && sequence->tokens[count - 1] == tokens[count - 1];
     draft->counts.accepted += is_right;
     return is_right;
@@ -127,6 +127,6 @@ void draft_release(struct draft *draft) {
     quern_sequence_free(draft->checkpoint);
     *draft = (struct draft){.drafter = draft->drafter,
                             .sampler = draft->sampler,
-                            .prompt_checkpoint = draft->prompt_checkpoint,
+                            .model.checkpoint = draft->model.checkpoint,
                             .counts = draft->counts};
 }

@@ -21,11 +21,11 @@ enum { KEPT_FOR_ONE_CLIENT = 2 };
 quern_drafter *drafter_new(quern_context *context, const quern_draft_options *options,
                            size_t max_kept, size_t max_tokens, quern_error *error);
 
-/* Start from the first three fields. With no drafter it makes no draft tokens. */
+/* Start from the first two fields and model.checkpoint. With no drafter it makes no draft tokens.
+ */
 struct draft {
     quern_drafter *drafter;
     quern_sampler *sampler;
-    size_t prompt_checkpoint; /* for a draft model that cannot go back */
     struct ngrams ngrams;
     struct model_draft model;
     bool has_begun;             /* it has heard of a token, and so can draft */

@@ -55,11 +55,9 @@ void draft_model_close(struct draft_model *model) {
     free(model->logits);
 }
 
-void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count,
-                        size_t checkpoint) {
+void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count) {
     if (!draft->has_begun) {
         draft->has_begun = true;
-        draft->checkpoint = checkpoint;
         draft->hit_rate = FIRST_HIT_RATE;
         for (size_t i = 0; i < CONFIDENCE_GRADES; i++)
             draft->hit_rates[i] = 0.5f + 0.1f * (float)i;

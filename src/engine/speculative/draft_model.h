@@ -20,10 +20,10 @@ bool draft_model_open(struct draft_model *model, const quern_draft_options *opti
                       const quern_model *large, quern_error *error);
 void draft_model_close(struct draft_model *model);
 
-/* One reply's. Start from {0}. */
+/* One reply's. Start with only the checkpoint set. */
 struct model_draft {
     quern_sequence *sequence;
-    size_t checkpoint;
+    size_t checkpoint; /* in the prompt, for a model that cannot go back */
     bool has_begun, has_failed;
     /* The latest draft tokens, used or not, of which those from `judged` on are still open. */
     quern_token tokens[QUERN_MAX_DRAFT];
@@ -34,8 +34,7 @@ struct model_draft {
 };
 
 /* Call it after each new token. */
-void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count,
-                        size_t checkpoint);
+void model_draft_follow(struct model_draft *draft, const quern_token *tokens, size_t count);
 /* Writes draft tokens after the tokens for as long as they seem worth their time. Returns how many
  * to draft, and adds them to the forecast. */
 size_t draft_model_propose(struct draft_model *model, struct model_draft *draft,

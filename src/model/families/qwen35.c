@@ -40,7 +40,8 @@ static bool is_recurrent(struct key_reader *reader, const struct model_config *c
                                     (layer + 1) % period != 0, 0, 1);
     /* Ollama marks the delta nets by giving them no KV heads. */
     static const char key[] = "attention.head_count_kv";
-    for (size_t i = 0; i < config->layer_count; i++)
+    const struct meta_entry *counts = key_find(reader, key);
+    for (size_t i = 0; counts && i < (counts->is_array ? config->layer_count : 1); i++)
         if (!key_layer_size(reader, key, i, 1, 0, MAX_HEADS))
             return !key_layer_size(reader, key, layer, 1, 0, MAX_HEADS);
     return is_marked;

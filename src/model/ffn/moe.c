@@ -4,7 +4,6 @@
 #include "base/memory.h"
 
 #include <math.h>
-#include <stdio.h>
 
 static enum tensor_role own_or_ffn_norm(struct layer layer, enum tensor_role norm) {
     return vector_of(layer, norm) ? norm : ffn_input_norm(config_of(layer), layer.config->index);
@@ -99,7 +98,7 @@ void use_ffn(struct key_reader *reader, const struct model_config *config,
     read_routing(reader, &moe->routing);
     /* Ollama's files and early ones leave the width's key out. */
     char name[TENSOR_NAME_SIZE];
-    snprintf(name, sizeof name, "blk.%zu.ffn_down_exps.weight", layer->index);
+    tensor_gguf_name(family_tensor(config->family, ROLE_EXPERT_DOWN), layer->index, name);
     const struct tensor *down = tensor_find(reader->tensors, reader->tensor_count, name);
     int64_t dense =
         (int64_t)key_layer_size(reader, "feed_forward_length", layer->index, 0, 0, MAX_WIDTH);

@@ -99,6 +99,7 @@ static size_t count_sliding_layers(struct hf_reader *reader) {
 
 void hf_read_window(struct hf_reader *reader) {
     struct hf_config *hf = reader->hf;
+    reader->has_read_layer_types = true;
     size_t sliding_layers = count_sliding_layers(reader);
     bool is_usual = hf->family->has_sliding_window || hf_find(reader, "layer_types");
     if (!sliding_layers || !hf_find(reader, "sliding_window") ||

@@ -45,7 +45,7 @@ static bool parse_merge(const struct vocabulary *vocabulary, struct slice text,
         return false;
     *merge =
         (struct bpe_merge){vocabulary_find(vocabulary, left), vocabulary_find(vocabulary, right),
-                           vocabulary_find(vocabulary, (struct slice){joined->data, joined->size})};
+                           vocabulary_find(vocabulary, slice_of_buffer(joined))};
     return true;
 }
 

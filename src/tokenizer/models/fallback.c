@@ -6,8 +6,9 @@ void fallback_init(struct word_model *model) {
     for (unsigned byte = 0; byte < 256; byte++) {
         char spelling[8];
         snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
-        quern_token token = vocabulary_find(model->vocabulary, slice_of(spelling));
-        model->byte_tokens[byte] = model->spec->byte_fallback ? token : QUERN_NO_TOKEN;
+        model->byte_tokens[byte] = model->spec->byte_fallback
+                                       ? vocabulary_find(model->vocabulary, slice_of(spelling))
+                                       : QUERN_NO_TOKEN;
     }
 }
 

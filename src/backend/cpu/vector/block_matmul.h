@@ -55,9 +55,9 @@ INLINE size_t input_block_bytes(struct shape shape) {
 
 /* Each chunk asks for its share of the memory ahead. */
 INLINE void prefetch_share(const uint8_t *bytes, size_t share, size_t index) {
-    size_t end = units_for((index + 1) * share, CACHE_LINE);
+    size_t end = divide_up((index + 1) * share, CACHE_LINE);
     UNROLL
-    for (size_t line = units_for(index * share, CACHE_LINE); line < end; line++)
+    for (size_t line = divide_up(index * share, CACHE_LINE); line < end; line++)
         prefetch_stream(bytes + line * CACHE_LINE);
 }
 
@@ -140,10 +140,9 @@ INLINE void multiply_one(unpacker *unpack, struct shape shape, size_t block_byte
 INLINE void multiply_few(unpacker *unpack, struct shape shape, size_t block_bytes,
                          const struct tile *work) {
     const uint8_t *inputs[MAX_FEW_TOKENS], *panels = work->weights;
-    size_t tokens = units_for(work->tokens, FEW_TOKENS_AT_ONCE) * FEW_TOKENS_AT_ONCE,
-           blocks = work->blocks;
+    size_t tokens = round_up(work->tokens, FEW_TOKENS_AT_ONCE), blocks = work->blocks;
     for (size_t t = 0; t < tokens; t++)
-        inputs[t] = work->inputs + min_count(t, work->tokens - 1) * work->input_stride;
+        inputs[t] = work->inputs + min_size(t, work->tokens - 1) * work->input_stride;
     float *sums = memset(work->sums, 0, tokens * BAND_ROWS * sizeof *sums);
     for (float *out = sums; out < sums + BAND_ROWS; out += PANEL_ROWS) {
         for (size_t block = 0; block < blocks; block++, panels += PANEL_ROWS * block_bytes) {

@@ -13,7 +13,7 @@ struct lut {
     size_t words; /* of values, in an entry */
 };
 
-#define LUT(entries, words) ((struct lut){entries, sizeof(entries) / sizeof(uint16_t), words})
+#define LUT(entries, words) ((struct lut){entries, COUNT_OF(entries), words})
 
 /* Each half of a lane picks an entry. Gather instructions are slower than this. */
 INLINE vword look_up(struct lut lut, vword indices) {

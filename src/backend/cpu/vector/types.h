@@ -5,6 +5,7 @@
 #define QUERN_BACKEND_CPU_VECTOR_TYPES_H
 
 #include "backend/cpu/scalar/formulas.h"
+#include "base/sizes.h"
 
 /* Loops over constants must vanish, for their arrays to live in registers. */
 #define INLINE static inline __attribute__((always_inline))
@@ -13,15 +14,6 @@
 #elif !defined(UNROLL)
 #define UNROLL _Pragma("GCC unroll 64")
 #endif
-
-/* As min_size and divide_up, whose header would have the kernels rebuilt too often. */
-INLINE size_t min_count(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
-INLINE size_t units_for(size_t count, size_t unit) {
-    return (count + unit - 1) / unit;
-}
 
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));

@@ -84,7 +84,7 @@ struct amx_step {
 
 /* The tile's last step starts early, and repeats some tokens, so as to read none past the end. */
 INLINE size_t first_token(const struct tile *work, struct amx_step step) {
-    return min_count(step.token, work->tokens - min_count(STEP_TOKENS, work->tokens));
+    return min_size(step.token, work->tokens - min_size(STEP_TOKENS, work->tokens));
 }
 
 INLINE const void *inputs_at(const struct tile *work, size_t token) {
@@ -166,7 +166,7 @@ INLINE void scale_superblock(size_t min_pairs, const struct amx_superblock *rest
 INLINE void scale_tokens(struct shape shape, const struct tile *work, struct amx_step step,
                          const struct step_totals *totals, size_t offset, size_t count) {
     size_t first = first_token(work, step), start = step.token + offset;
-    for (size_t token = start; token < min_count(start + count, work->tokens); token++) {
+    for (size_t token = start; token < min_size(start + count, work->tokens); token++) {
         float *out = work->sums + token * BAND_ROWS;
         if (shape.block_values == 256) {
             const struct input_superblock *inputs = inputs_at(work, token);
@@ -198,7 +198,7 @@ INLINE void multiply_steps(struct shape shape, struct tile work) {
     size_t step_blocks = small ? 2 : 1, parts = small ? 2 : 4, part_columns = small ? 32 : 64;
     struct step_totals totals[STEP_LAG];
     struct amx_step multiplying = {0, 0}, scaling = {0, 0};
-    configure_tiles(min_count(STEP_TOKENS, work.tokens), part_columns);
+    configure_tiles(min_size(STEP_TOKENS, work.tokens), part_columns);
     memset(work.sums, 0, work.tokens * BAND_ROWS * sizeof(float));
     for (size_t count = 0; scaling.block < work.blocks; count++) {
         bool more = multiplying.block < work.blocks;
