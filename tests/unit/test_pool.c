@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-enum { MAX_TASKS = 300, MAX_THREADS = 8 };
+enum { MAX_TASKS = 300, MAX_THREADS = 20 };
 
 struct tally {
     int runs[MAX_TASKS]; /* not atomic, so that ThreadSanitizer checks the pool's ordering */
@@ -30,7 +30,7 @@ static void count_stretch(void *job, size_t first_task, size_t end_task, int thr
 }
 
 static void every_task_runs_once(UNUSED_STATE) {
-    for (int threads = 1; threads <= MAX_THREADS; threads += 1 + threads / 3) {
+    for (int threads = 1; threads <= MAX_THREADS; threads += 1 + threads / 2) {
         struct pool *pool = pool_new(threads, NULL);
         assert_int_equal(pool_size(pool), threads);
         for (size_t count = 0; count < MAX_TASKS; count++) {
@@ -86,6 +86,36 @@ static void the_others_take_a_slow_cores_work(UNUSED_STATE) {
         assert_int_equal(race.finished_meanwhile, MAX_TASKS - 1);
     }
     pool_free(pool);
+}
+
+struct stall {
+    int free_thread;
+    double deadline;
+    atomic_int started;
+};
+
+static void stall_all_but_one(void *job, size_t task, int thread) {
+    (void)task;
+    struct stall *stall = job;
+    stall->started++;
+    while (thread != stall->free_thread && stall->started < MAX_TASKS &&
+           clock_seconds() < stall->deadline)
+        usleep(1000);
+}
+
+static void one_thread_reaches_every_group_and_node(UNUSED_STATE) {
+    struct numa_nodes nodes = {0};
+    for (nodes.count = 1; nodes.count <= 3; nodes.count++) {
+        assert_false(sched_getaffinity(0, sizeof(cpu_set_t), &nodes.processors[nodes.count - 1]));
+        struct pool *pool = pool_new_on(&nodes, 37, NULL);
+        for (int thread = 0; thread < 37; thread += 9) {
+            struct stall stall = {.free_thread = thread, .deadline = clock_seconds() + 20};
+            pool_run(pool, stall_all_but_one, &stall, MAX_TASKS);
+            assert_int_equal(stall.started, MAX_TASKS);
+            assert_true(clock_seconds() < stall.deadline);
+        }
+        pool_free(pool);
+    }
 }
 
 static double processor_seconds(void) {
@@ -163,6 +193,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_task_runs_once),
                                        cmocka_unit_test(failures_are_reported),
                                        cmocka_unit_test(the_others_take_a_slow_cores_work),
+                                       cmocka_unit_test(one_thread_reaches_every_group_and_node),
                                        cmocka_unit_test(an_idle_pool_sleeps_and_wakes),
                                        cmocka_unit_test(two_instances_share_the_machine),
                                        cmocka_unit_test(eight_threads_share_one_cpu)};
