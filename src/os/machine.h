@@ -7,7 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The physical cores in the affinity mask, capped by the control group's CPU quota. */
+/* The physical cores in the affinity mask, capped by the control group's CPU quota. Beside
+ * faster cores, an efficiency core counts as half of one or as none. */
 int usable_cores(void);
 
 #define MAX_NODES 16

@@ -1,4 +1,4 @@
-/* Limits read from mock control groups, of both versions. */
+/* Limits read from mock control groups, of both versions, and cores from mock sysfs trees. */
 #include "os/linux/machine.h"
 #include "scratch.h"
 
@@ -52,14 +52,59 @@ static void version_1_is_read(UNUSED_STATE) {
     assert_int_equal(cgroup_limit("root", "/a", CGROUP_MEMORY), 1048576);
 }
 
+/* Makes the file's folders too. */
+static void describe_cpu(int cpu, const char *name, int value) {
+    char path[128], text[16];
+    snprintf(path, sizeof path, "system/cpu/cpu%d/%s", cpu, name);
+    for (char *slash = path; (slash = strchr(slash, '/')); *slash++ = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+    snprintf(text, sizeof text, "%d\n", value);
+    write_text(path, text);
+}
+
+static int cores_between(size_t first, size_t end) {
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    for (size_t cpu = first; cpu < end; cpu++)
+        CPU_SET(cpu, &allowed);
+    return cores_among(".", &allowed);
+}
+
+static void two_of_intels_efficiency_cores_count_as_one(UNUSED_STATE) {
+    assert_int_equal(cores_between(0, 24), 24);
+    for (int cpu = 0; cpu < 24; cpu++)
+        describe_cpu(cpu, "topology/thread_siblings_list", cpu < 16 ? cpu / 2 * 2 : cpu);
+    assert_int_equal(cores_between(0, 24), 16);
+    assert_false(mkdir("cpu_atom", 0700));
+    write_text("cpu_atom/cpus", "16-23\n");
+    assert_int_equal(cores_between(0, 24), 12);
+    assert_int_equal(cores_between(0, 16), 8);
+    assert_int_equal(cores_between(15, 17), 1);
+    assert_int_equal(cores_between(16, 24), 8);
+}
+
+static void arms_little_cores_count_only_alone(UNUSED_STATE) {
+    static const int capacities[] = {280, 280, 280, 280, 512, 855, 855, 1024};
+    for (int cpu = 0; cpu < 8; cpu++)
+        describe_cpu(cpu, "cpu_capacity", capacities[cpu]);
+    assert_int_equal(cores_between(0, 8), 4);
+    assert_int_equal(cores_between(0, 4), 4);
+    assert_int_equal(cores_between(0, 5), 5);
+}
+
 static void this_machine_gives_no_more_than_it_has(UNUSED_STATE) {
     assert_in_range(usable_cores(), 1, sysconf(_SC_NPROCESSORS_ONLN));
     assert_in_range(usable_memory(), 1 << 20, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        SCRATCH_TEST(a_quota_rounds_up), SCRATCH_TEST(the_tightest_parent_counts),
-        SCRATCH_TEST(version_1_is_read), cmocka_unit_test(this_machine_gives_no_more_than_it_has)};
+    const struct CMUnitTest tests[] = {SCRATCH_TEST(a_quota_rounds_up),
+                                       SCRATCH_TEST(the_tightest_parent_counts),
+                                       SCRATCH_TEST(version_1_is_read),
+                                       SCRATCH_TEST(two_of_intels_efficiency_cores_count_as_one),
+                                       SCRATCH_TEST(arms_little_cores_count_only_alone),
+                                       cmocka_unit_test(this_machine_gives_no_more_than_it_has)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -66,35 +66,6 @@ uint64_t cgroup_limit(const char *root, const char *group, enum cgroup_resource 
     }
 }
 
-/* Hyperthreads share their core's arithmetic units, so each core counts once. */
-static int cores_in_affinity(void) {
-    cpu_set_t allowed, cores;
-    if (sched_getaffinity(0, sizeof allowed, &allowed))
-        return 1;
-    CPU_ZERO(&cores);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &allowed))
-            continue;
-        char path[128], siblings[PATH_MAX];
-        snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
-                 cpu);
-        size_t core = find_in_file(path, "", siblings) ? strtoul(siblings, NULL, 10) : cpu;
-        CPU_SET(core, &cores);
-    }
-    return CPU_COUNT(&cores);
-}
-
-int usable_cores(void) {
-    char group[PATH_MAX];
-    uint64_t cores = (uint64_t)cores_in_affinity();
-    if (find_in_file("/proc/self/cgroup", "0::", group))
-        cores = tighter(cores, cgroup_limit(CGROUP_ROOT, group, CGROUP_CPUS));
-    if (find_in_file("/proc/self/cgroup", ":cpu,cpuacct:", group) ||
-        find_in_file("/proc/self/cgroup", ":cpu:", group))
-        cores = tighter(cores, cgroup_limit(CGROUP_ROOT "/cpu", group, CGROUP_CPUS));
-    return (int)cores;
-}
-
 /* Reads a list such as "0-31,64-95". */
 static cpu_set_t read_set(const char *path) {
     cpu_set_t set;
@@ -108,6 +79,54 @@ static cpu_set_t read_set(const char *path) {
             CPU_SET(i, &set);
     }
     return set;
+}
+
+/* ARM's measure of a processor's speed, where the machine's fastest has 1024. 0 if unknown. */
+static uint64_t capacity_of(const char *devices, size_t cpu) {
+    char name[64];
+    snprintf(name, sizeof name, "system/cpu/cpu%zu/cpu_capacity", cpu);
+    return read_number(devices, name, 0);
+}
+
+/* Hyperthreads share their core's arithmetic units, so each core counts once. A core with under
+ * half the speed of the fastest does not count, since the others would wait for its tasks. */
+int cores_among(const char *devices, const cpu_set_t *allowed) {
+    uint64_t fastest = 0;
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        uint64_t capacity = CPU_ISSET(cpu, allowed) ? capacity_of(devices, cpu) : 0;
+        fastest = capacity > fastest ? capacity : fastest;
+    }
+    char path[PATH_MAX], siblings[PATH_MAX];
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, allowed) || 2 * capacity_of(devices, cpu) < fastest)
+            continue;
+        snprintf(path, sizeof path, "%s/system/cpu/cpu%zu/topology/thread_siblings_list", devices,
+                 cpu);
+        size_t core = find_in_file(path, "", siblings) ? strtoul(siblings, NULL, 10) : cpu;
+        CPU_SET(core, &cores);
+    }
+    /* Intel's efficiency cores are listed only by their performance counters. Two count as one. */
+    snprintf(path, sizeof path, "%s/cpu_atom/cpus", devices);
+    cpu_set_t atoms = read_set(path);
+    CPU_AND(&atoms, &atoms, &cores);
+    int full = CPU_COUNT(&cores) - CPU_COUNT(&atoms);
+    return full ? full + CPU_COUNT(&atoms) / 2 : CPU_COUNT(&atoms);
+}
+
+int usable_cores(void) {
+    char group[PATH_MAX];
+    cpu_set_t allowed;
+    uint64_t cores = sched_getaffinity(0, sizeof allowed, &allowed)
+                         ? 1
+                         : (uint64_t)cores_among("/sys/devices", &allowed);
+    if (find_in_file("/proc/self/cgroup", "0::", group))
+        cores = tighter(cores, cgroup_limit(CGROUP_ROOT, group, CGROUP_CPUS));
+    if (find_in_file("/proc/self/cgroup", ":cpu,cpuacct:", group) ||
+        find_in_file("/proc/self/cgroup", ":cpu:", group))
+        cores = tighter(cores, cgroup_limit(CGROUP_ROOT "/cpu", group, CGROUP_CPUS));
+    return (int)cores;
 }
 
 struct numa_nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int threads) {

@@ -6,6 +6,9 @@
 
 #include <limits.h>
 
+/* As usable_cores, but for the quota. `devices` stands for /sys/devices. */
+int cores_among(const char *devices, const cpu_set_t *allowed);
+
 /* As os_numa_nodes. */
 struct numa_nodes nodes_for_threads(const char *root, const cpu_set_t *allowed, int threads);
 
