@@ -69,6 +69,30 @@ static void blocks_of_256(UNUSED_STATE) {
     assert_same_under_all_settings((struct recipe){"qwen2", 256, 32, 2, 2, 16, .types = types});
 }
 
+/* Two heads of 112 channels, which many threads cut into uneven slices. */
+static void slices_of_a_delta_net_change_nothing(UNUSED_STATE) {
+    enum { LENGTH = 71 }; /* a batch of more than one pass, and then a single token */
+    struct recipe recipe = delta_nets;
+    for (struct tiny_key *key = recipe.keys; key->name; key++)
+        if (!strcmp(key->name, "ssm.state_size"))
+            key->value = 112;
+    quern_token tokens[LENGTH];
+    fill_tokens(tokens, LENGTH, 1);
+    logit_row *expected = NULL;
+    for (int32_t threads = 1; threads < 20; threads += 1 + threads) {
+        quern_model *model = tiny_model(recipe, (quern_model_options){.threads = threads});
+        logit_row *rows = logits_alone(model, tiny_options(recipe, LENGTH - 1), tokens, LENGTH);
+        if (expected) {
+            assert_memory_equal(rows, expected, LENGTH * sizeof *rows);
+            test_free(rows);
+        } else {
+            expected = rows;
+        }
+        quern_model_free(model);
+    }
+    test_free(expected);
+}
+
 static void settings_change_nothing(void **state) {
     assert_same_under_all_settings(recipe_of(state));
 }
@@ -142,6 +166,7 @@ int main(void) {
                                        cmocka_unit_test(a_sliding_window),
                                        cmocka_unit_test(blocks_of_32),
                                        cmocka_unit_test(blocks_of_256),
+                                       cmocka_unit_test(slices_of_a_delta_net_change_nothing),
                                        WITH_EACH_KIND(settings_change_nothing),
                                        WITH_EACH_KIND(neighbours_change_nothing),
                                        WITH_EACH_KIND(an_observer_changes_nothing)};

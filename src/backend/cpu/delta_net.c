@@ -3,12 +3,17 @@
 
 #include "backend/cpu/scalar/formulas.h"
 
+#include <stdatomic.h>
+
 /* Tokens that pass through a head together. Their inputs stay in the second-level cache. */
 #define STEP_TOKENS ((size_t)64)
 
 struct delta_job {
     const struct cpu *cpu;
     const struct delta_net *net;
+    /* With more threads than heads, a task is a slice of a head's value channels. */
+    size_t slices;
+    atomic_uchar *slices_done; /* for each head of each segment, if there are several slices */
 };
 
 /* A task is one segment's queries, keys or values for one head. */
@@ -42,22 +47,25 @@ static void convolve_task(void *argument, size_t task, int thread) {
     }
 }
 
-static void step_head(const struct delta_job *job, float *state, size_t head, size_t first_row,
-                      size_t tokens) {
+static void step_slice(const struct delta_job *job, float *state, size_t head, size_t slice,
+                       size_t first_row, size_t tokens) {
     const struct kernels *kernels = &job->cpu->kernels;
     const struct delta_net *net = job->net;
     size_t size = net->shape.head_size, key_heads = net->shape.key_heads;
+    size_t first = size / 16 * slice / job->slices * 16;
+    size_t end = size / 16 * (slice + 1) / job->slices * 16;
     const float *inputs = row_at(net->inputs, first_row);
     float decays[STEP_TOKENS], betas[STEP_TOKENS];
-    struct delta_steps steps = {.state = state,
+    struct delta_steps steps = {.state = state + first * size,
                                 .size = size,
+                                .channels = end - first,
                                 .tokens = tokens,
                                 .queries = inputs + head % key_heads * size,
                                 .keys = inputs + (key_heads + head % key_heads) * size,
-                                .values = inputs + (2 * key_heads + head) * size,
+                                .values = inputs + (2 * key_heads + head) * size + first,
                                 .decays = decays,
                                 .betas = betas,
-                                .out = row_at(net->out, first_row) + head * size,
+                                .out = row_at(net->out, first_row) + head * size + first,
                                 .in_stride = net->inputs->stride,
                                 .out_stride = net->out->stride};
     for (size_t t = 0; t < tokens; t++) {
@@ -71,36 +79,59 @@ static void step_head(const struct delta_job *job, float *state, size_t head, si
         betas[t] = times_sigmoid(1, row_at(net->betas, first_row + t)[head]);
     }
     kernels->delta_rule(&steps);
-    for (float *out = steps.out; out < steps.out + tokens * steps.out_stride;
-         out += steps.out_stride)
-        apply_norm(kernels, net->norm, out, size, out);
+}
+
+static void norm_and_gate(const struct delta_job *job, size_t head, size_t first_row,
+                          size_t tokens) {
+    const struct kernels *kernels = &job->cpu->kernels;
+    const struct delta_net *net = job->net;
+    size_t size = net->shape.head_size, stride = net->out->stride;
+    float *out = row_at(net->out, first_row) + head * size;
+    for (size_t t = 0; t < tokens; t++)
+        apply_norm(kernels, net->norm, out + t * stride, size, out + t * stride);
     kernels->finish(&(struct epilogue){.sums = row_at(net->gates, first_row) + head * size,
-                                       .out = steps.out,
+                                       .out = out,
                                        .rows = tokens,
                                        .width = size,
                                        .sum_stride = net->gates->stride,
-                                       .out_stride = steps.out_stride,
+                                       .out_stride = stride,
                                        .combine = COMBINE_MULTIPLY,
                                        .activation = ACTIVATION_SILU});
 }
 
-static void head_task(void *argument, size_t task, int thread) {
+static void slice_task(void *argument, size_t task, int thread) {
     (void)thread;
     const struct delta_job *job = argument;
     const struct delta_shape *shape = &job->net->shape;
-    const struct segment *segment = &job->cpu->batch->segments[task / shape->value_heads];
-    size_t head = task % shape->value_heads;
+    size_t index = task / job->slices, head = index % shape->value_heads;
+    const struct segment *segment = &job->cpu->batch->segments[index / shape->value_heads];
     float *state =
         row_at(segment->state, job->net->layer) + head * shape->head_size * shape->head_size;
-    for (size_t first = 0; first < segment->count; first += STEP_TOKENS)
-        step_head(job, state, head, segment->first_row + first,
-                  min_size(STEP_TOKENS, segment->count - first));
+    for (size_t first = 0; first < segment->count; first += STEP_TOKENS) {
+        size_t row = segment->first_row + first;
+        size_t tokens = min_size(STEP_TOKENS, segment->count - first);
+        step_slice(job, state, head, task % job->slices, row, tokens);
+        if (job->slices == 1)
+            norm_and_gate(job, head, row, tokens);
+    }
+    /* The norm needs the whole head. The last slice to end applies it, which saves a barrier. */
+    if (job->slices > 1 && atomic_fetch_add(&job->slices_done[index], 1) == job->slices - 1)
+        norm_and_gate(job, head, segment->first_row, segment->count);
 }
 
 void cpu_delta_net(struct backend *backend, const struct delta_net *net) {
-    struct delta_job job = {cpu_of(backend), net};
-    size_t segments = job.cpu->batch->segment_count;
-    pool_run(job.cpu->pool, convolve_task, &job,
+    const struct cpu *cpu = cpu_of(backend);
+    size_t segments = cpu->batch->segment_count, heads = segments * net->shape.value_heads;
+    size_t threads = (size_t)pool_size(cpu->pool);
+    atomic_uchar slices_done[POOL_MAX_THREADS];
+    struct delta_job job = {.cpu = cpu,
+                            .net = net,
+                            .slices =
+                                min_size(divide_up(threads, heads), net->shape.head_size / 16),
+                            .slices_done = slices_done};
+    for (size_t i = 0; job.slices > 1 && i < heads; i++)
+        atomic_init(&slices_done[i], 0);
+    pool_run(cpu->pool, convolve_task, &job,
              segments * delta_channels(&net->shape) / net->shape.head_size);
-    pool_run(job.cpu->pool, head_task, &job, segments * net->shape.value_heads);
+    pool_run(cpu->pool, slice_task, &job, heads * job.slices);
 }

@@ -115,6 +115,8 @@ struct convolution {
 struct delta_steps {
     float *state; /* laid out as delta_state_floats says */
     size_t size;  /* a multiple of 16 */
+    /* How many value channels to run, likewise. `state`, `values` and `out` start at the first. */
+    size_t channels;
     size_t tokens;
     const float *queries, *keys, *values, *decays, *betas;
     float *out;

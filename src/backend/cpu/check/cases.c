@@ -189,10 +189,20 @@ static size_t delta_rule(const struct kernels *kernels, const struct sample *in,
         decays[i] = 0.9f / (float)(i + 1);
         betas[i] = decays[i] / (float)size;
     }
-    kernels->delta_rule(&(struct delta_steps){out, size, tokens, in->values, in->values + size,
-                                              in->values + 2 * size, decays, betas,
-                                              out + size * size, SAMPLE_COLUMNS, size + 16});
-    return 4 * tokens * size * size;
+    size_t channels = size == 48 ? 32 : size; /* a slice must leave the rest alone */
+    kernels->delta_rule(&(struct delta_steps){.state = out,
+                                              .size = size,
+                                              .channels = channels,
+                                              .tokens = tokens,
+                                              .queries = in->values,
+                                              .keys = in->values + size,
+                                              .values = in->values + 2 * size,
+                                              .decays = decays,
+                                              .betas = betas,
+                                              .out = out + size * size,
+                                              .in_stride = SAMPLE_COLUMNS,
+                                              .out_stride = size + 16});
+    return 4 * tokens * size * channels;
 }
 
 static size_t quantize_blocks(const struct kernels *kernels, const struct sample *in, size_t count,

@@ -22,7 +22,7 @@ static void delta_rule(const struct delta_steps *steps) {
         const float *query = steps->queries + token * steps->in_stride;
         const float *value = steps->values + token * steps->in_stride;
         float decay = steps->decays[token];
-        for (size_t channel = 0; channel < size; channel++) {
+        for (size_t channel = 0; channel < steps->channels; channel++) {
             float *column = steps->state + channel / 16 * 16 * size + channel % 16;
             float recalled = 0, out = 0;
             for (size_t i = 0; i < size; i++)

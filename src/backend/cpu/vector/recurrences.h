@@ -32,10 +32,13 @@ INLINE void delta_channels_from(const struct delta_steps steps, size_t first, si
     for (size_t v = 0; v < vectors; v++)
         columns[v] =
             steps.state + (first + v / GROUP_VECTORS * 16) * steps.size + v % GROUP_VECTORS * LANES;
+    /* The state that follows a slice of a head is in use by another thread. */
+    bool ends_slice = steps.channels < steps.size && first + vectors * LANES == steps.channels;
+    size_t ahead = ends_slice ? 0 : vectors * LANES * steps.size;
     for (size_t i = 0; i < steps.size; i++) {
         UNROLL
         for (size_t v = 0; v < vectors; v++) {
-            __builtin_prefetch(columns[v] + 16 * i + vectors * LANES * steps.size, 1, 2);
+            __builtin_prefetch(columns[v] + 16 * i + ahead, 1, 2);
             recalled[v] =
                 fused(load_floats(columns[v] + 16 * i), splat(steps.keys[i]), recalled[v]);
         }
@@ -69,9 +72,11 @@ INLINE void delta_channels_from(const struct delta_steps steps, size_t first, si
 
 static void delta_rule(const struct delta_steps *steps) {
     size_t first = 0, widest = (size_t)DELTA_VECTORS * LANES;
-    for (; first + widest <= steps->size; first += widest)
+    for (; first + widest <= steps->channels; first += widest)
         delta_channels_from(*steps, first, DELTA_VECTORS);
-    for (; first < steps->size; first += 16)
+    for (; LANES == 16 && first + 32 <= steps->channels; first += 32)
+        delta_channels_from(*steps, first, 2);
+    for (; first < steps->channels; first += 16)
         delta_channels_from(*steps, first, GROUP_VECTORS);
 }
 
