@@ -18,8 +18,12 @@
 
 /* Logits are passed over this many at a time while none of them is good enough. */
 enum { GLANCE = 64 };
-/* Without a top-k, the best tokens are selected in ever greater numbers until they suffice. */
-enum { FIRST_SELECTION = 32, SELECTION_GROWTH = 8 };
+/* Without a top-k, this many of the best tokens often suffice. */
+enum { FIRST_SELECTION = 32 };
+/* A histogram of weights has this many bins for each factor of e, down to exp(-32). */
+enum { BINS_PER_UNIT = 8, BINS = 32 * BINS_PER_UNIT };
+/* Fewer candidates than RADIX_MIN are sorted faster by comparing them. */
+enum { RADIX_MIN = 128, RADIX_BITS = 8, RADIX = 1 << RADIX_BITS };
 
 struct sampler_candidate {
     float logit;
@@ -35,7 +39,7 @@ struct quern_sampler {
     size_t end_count, end_capacity, min_length;
     uint32_t *repeats; /* all 0 between calls */
     float *logits, *weights;
-    struct sampler_candidate *candidates;
+    struct sampler_candidate *candidates; /* and as many again, for sorting */
 };
 
 static bool check_options(const quern_sampler_options *options, size_t vocabulary,
@@ -104,7 +108,7 @@ quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_o
     sampler->repeats = mem_alloc(vocabulary, sizeof *sampler->repeats, error);
     sampler->logits = mem_alloc(vocabulary, sizeof *sampler->logits, error);
     sampler->weights = mem_alloc(vocabulary, sizeof *sampler->weights, error);
-    sampler->candidates = mem_alloc(vocabulary, sizeof *sampler->candidates, error);
+    sampler->candidates = mem_alloc(2 * vocabulary, sizeof *sampler->candidates, error);
     if (sampler->repeats && sampler->logits && sampler->weights && sampler->candidates &&
         check_options(&sampler->options, vocabulary, error) && set_biases(sampler, model, error))
         return sampler;
@@ -165,6 +169,36 @@ static int compare_candidates(const void *left, const void *right) {
     return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
 }
 
+/* A key that falls as the logit rises. Adding 0 makes the two zeros equal. */
+static uint32_t sort_key(float logit) {
+    uint32_t bits;
+    logit += 0.0f;
+    memcpy(&bits, &logit, sizeof bits);
+    return bits >> 31 ? bits : bits ^ INT32_MAX;
+}
+
+/* As compare_candidates orders them. Ties must be in order already, as a radix sort keeps them. */
+static void sort_candidates(quern_sampler *sampler, size_t count) {
+    struct sampler_candidate *from = sampler->candidates, *to = from + sampler->vocabulary;
+    if (count < RADIX_MIN) {
+        qsort(from, count, sizeof *from, compare_candidates);
+        return;
+    }
+    /* The passes are even in number, so the result ends where it began. */
+    for (int shift = 0; shift < 32; shift += RADIX_BITS) {
+        uint32_t places[RADIX + 1] = {0};
+        for (size_t i = 0; i < count; i++)
+            places[(sort_key(from[i].logit) >> shift) % RADIX + 1]++;
+        for (size_t digit = 1; digit < RADIX; digit++)
+            places[digit] += places[digit - 1];
+        for (size_t i = 0; i < count; i++)
+            to[places[(sort_key(from[i].logit) >> shift) % RADIX]++] = from[i];
+        struct sampler_candidate *sorted = to;
+        to = from;
+        from = sorted;
+    }
+}
+
 /* Sorts the best `max` tokens that reach `min` to the front, without sorting the rest: whenever
  * twice as many have gathered, the worse half goes and the bar rises. So the grammar, if there is
  * one, is asked about few tokens. */
@@ -181,12 +215,12 @@ static size_t select_best(quern_sampler *sampler, size_t max, float min, quern_g
         candidates[count++] =
             (struct sampler_candidate){sampler->logits[token], (quern_token)token};
         if (count == 2 * max) {
-            qsort(candidates, count, sizeof *candidates, compare_candidates);
+            sort_candidates(sampler, count);
             count = max;
             min = nextafterf(candidates[max - 1].logit, INFINITY);
         }
     }
-    qsort(candidates, count, sizeof *candidates, compare_candidates);
+    sort_candidates(sampler, count);
     return min_size(count, max);
 }
 
@@ -238,13 +272,39 @@ static bool needs_total(const quern_sampler *sampler) {
     return keeps_all(sampler) || (!best_needed(sampler) && has_top_p(sampler));
 }
 
-/* As count_past, among all tokens that reach `min`, but sorts little more than it takes. */
-static size_t select_past(quern_sampler *sampler, float min, float temperature, double mass) {
-    for (size_t max = FIRST_SELECTION;; max *= SELECTION_GROWTH) {
-        size_t count = select_best(sampler, max, min, NULL);
-        if (weigh(sampler, count, temperature) > mass || count < max)
-            return count_past(sampler, count, mass);
+/* A logit such that the tokens that reach it should weigh more than `mass`, but not much more. */
+static float estimate_bar(quern_sampler *sampler, float temperature, double mass) {
+    enum { CHUNK = 256 };
+    float best = sampler->candidates[0].logit, exponents[CHUNK], weights[CHUNK];
+    double bins[BINS] = {0};
+    for (size_t first = 0; first < sampler->vocabulary; first += CHUNK) {
+        size_t count = min_size(CHUNK, sampler->vocabulary - first);
+        for (size_t i = 0; i < count; i++)
+            exponents[i] = (sampler->logits[first + i] - best) / temperature;
+        exp_shifted(exponents, count, 0, weights);
+        for (size_t i = 0; i < count; i++)
+            if (exponents[i] <= 0 && exponents[i] * -BINS_PER_UNIT < BINS)
+                bins[(int)(exponents[i] * -BINS_PER_UNIT)] += weights[i];
     }
+    for (int bin = 0; bin < BINS; bin++)
+        if ((mass -= bins[bin]) < 0)
+            return best - temperature * (float)(bin + 1) / BINS_PER_UNIT;
+    return -INFINITY;
+}
+
+/* As count_past, among all tokens that reach `min`, but sorts little more than it takes. The
+ * estimate only saves time: if it falls short, they are all sorted. */
+static size_t select_past(quern_sampler *sampler, float min, float temperature, double mass) {
+    size_t count = select_best(sampler, FIRST_SELECTION, min, NULL);
+    if (weigh(sampler, count, temperature) <= mass && count == FIRST_SELECTION) {
+        float bar = fmaxf(min, estimate_bar(sampler, temperature, mass));
+        count = select_best(sampler, sampler->vocabulary, bar, NULL);
+        if (weigh(sampler, count, temperature) <= mass && bar > min) {
+            count = select_best(sampler, sampler->vocabulary, min, NULL);
+            weigh(sampler, count, temperature);
+        }
+    }
+    return count_past(sampler, count, mass);
 }
 
 /* Tokens further down have no weight. */

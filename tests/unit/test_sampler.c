@@ -114,6 +114,24 @@ static void a_long_tail_is_drawn_as_if_it_were_sorted(UNUSED_STATE) {
     }
 }
 
+/* At this temperature all weigh the same, so a draw picks a rank, whatever the logits are. */
+static void many_tokens_rank_by_logit_and_then_by_id(UNUSED_STATE) {
+    static const quern_token history[500];
+    logit_row descending, row;
+    uint64_t seed = 1;
+    for (size_t token = 0; token < TINY_VOCABULARY; token++) {
+        descending[token] = -(float)token;
+        row[token] = (float)(next_random(&seed) % 20) * (token % 2 ? 0.37f : -0.37f);
+    }
+    quern_sampler_options options = {.temperature = 1e30f};
+    for (size_t position = 0; position < COUNT_OF(history); position++) {
+        quern_token token = pick(options, row, history, position), rank = 0;
+        for (quern_token other = 0; other < TINY_VOCABULARY; other++)
+            rank += row[other] > row[token] || (row[other] == row[token] && other < token);
+        assert_int_equal(rank, pick(options, descending, history, position));
+    }
+}
+
 static void biases_and_bans(UNUSED_STATE) {
     const quern_logit_bias biases[] = {
         {likely[0], -INFINITY}, {likely[4], logf(2)}, {likely[4], logf(3)}, {likely[0], INFINITY}};
@@ -232,6 +250,7 @@ int main(void) {
                                        cmocka_unit_test(top_p_and_min_p),
                                        cmocka_unit_test(stages_come_in_order),
                                        cmocka_unit_test(a_long_tail_is_drawn_as_if_it_were_sorted),
+                                       cmocka_unit_test(many_tokens_rank_by_logit_and_then_by_id),
                                        cmocka_unit_test(biases_and_bans),
                                        cmocka_unit_test(penalties),
                                        cmocka_unit_test(no_penalty_lifts_a_ban),
