@@ -126,7 +126,8 @@ static quern_scheduler_status ask_together(quern_model *model, int32_t context,
 }
 
 static void a_crowd_gets_the_same_tokens_with_room_or_without(void **state) {
-    quern_model *model = one_thread(recipe_of(state));
+    /* Its threads sample the jobs side by side. */
+    quern_model *model = tiny_model(recipe_of(state), (quern_model_options){.threads = 2});
     struct text texts[CROWD];
     for (size_t i = 0; i < CROWD; i++)
         texts[i] = plain_loop(model, prompt_of(150, i));
@@ -200,7 +201,7 @@ static struct replies replies_to(quern_model *model, size_t crowd, int32_t conte
 }
 
 static void drafts_change_no_token_or_probability_even_with_pauses(void **state) {
-    quern_model *model = one_thread(recipe_of(state));
+    quern_model *model = tiny_model(recipe_of(state), (quern_model_options){.threads = 2});
     quern_context *understudy = understudy_of(recipe_of(state));
     struct replies plain =
         replies_to(model, 3, 3 * (PROMPT + LONG_REPLY), (quern_draft_options){0});

@@ -65,7 +65,8 @@ static inline bool job_is_abandoned(const quern_job *job) {
     return atomic_load(&job->owners) == 1;
 }
 
-/* Scores or samples the token at `reported` from its logits. It may end the job. */
+/* Scores or samples the token at `reported` from its logits. It may end the job. Different jobs
+ * may advance on different threads at once. */
 void job_advance(quern_job *job, const quern_context *context, const float *logits);
 /* Embeds about a micro-batch of its texts, and returns their tokens. It may end the job. */
 size_t job_embed(quern_job *job, quern_context *context);

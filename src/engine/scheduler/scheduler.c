@@ -210,21 +210,66 @@ static void count_step(quern_scheduler *scheduler, const struct scheduled_step *
     os_unlock(&scheduler->lock);
 }
 
-/* Reads a job's rows of logits, as far as its first wrong draft token. */
-static void advance(quern_scheduler *scheduler, quern_job *job, size_t first_row, size_t rows) {
-    for (size_t i = 0; i < rows && !job->end; i++) {
-        bool samples = job->reported == job->count && job->count < job->max_count;
-        if (samples)
-            add_to_status(scheduler, &scheduler->status.generated_tokens, 1);
+/* A job's way through its rows of logits, which ends at its first wrong draft token. */
+struct logit_reader {
+    quern_job *job;
+    const quern_context *context;
+    size_t row, end_row;
+    const float *logits;
+    bool samples;
+};
+
+static void advance_task(void *readers, size_t task, int thread) {
+    (void)thread;
+    const struct logit_reader *reader = (const struct logit_reader *)readers + task;
+    job_advance(reader->job, reader->context, reader->logits);
+}
+
+/* Each reader takes a row. Jobs are sampled in parallel, since each has its own sampler and
+ * grammar; they share the drafter, so the rest stays on this thread. Returns how many readers go
+ * on. */
+static size_t advance_one_row(quern_scheduler *scheduler, struct logit_reader *readers,
+                              size_t count) {
+    size_t sampled = 0, accepted = 0, left = 0;
+    for (struct logit_reader *reader = readers; reader < readers + count; reader++) {
+        quern_job *job = reader->job;
         job->is_suspect = false;
-        job_advance(job, scheduler->context, quern_logits(scheduler->context, first_row + i));
-        if (!samples || job->end)
-            continue;
-        if (!draft_confirm(&job->draft, job->sequence, job->tokens, job->count))
-            break;
-        add_to_status(scheduler, &scheduler->status.accepted_tokens, 1);
+        reader->logits = quern_logits(scheduler->context, reader->row++);
+        reader->samples = job->reported == job->count && job->count < job->max_count;
+        sampled += reader->samples;
     }
-    draft_retract(&job->draft, &job->sequence, job->count - 1);
+    add_to_status(scheduler, &scheduler->status.generated_tokens, sampled);
+    pool_run(scheduler->context->model->pool, advance_task, readers, count);
+    for (const struct logit_reader *reader = readers; reader < readers + count; reader++) {
+        quern_job *job = reader->job;
+        if (job->end || (reader->samples &&
+                         !draft_confirm(&job->draft, job->sequence, job->tokens, job->count)))
+            continue;
+        accepted += reader->samples;
+        if (reader->row < reader->end_row)
+            readers[left++] = *reader;
+    }
+    add_to_status(scheduler, &scheduler->status.accepted_tokens, accepted);
+    return left;
+}
+
+static void advance(quern_scheduler *scheduler, const struct scheduled_step *step) {
+    struct logit_reader readers[MAX_PARALLEL];
+    size_t count = 0;
+    for (size_t i = 0, row = 0; i < step->count; row += step->inputs[i++].logit_rows) {
+        note_progress(scheduler, step->jobs[i]);
+        if (step->inputs[i].logit_rows && !step->jobs[i]->end)
+            readers[count++] = (struct logit_reader){.job = step->jobs[i],
+                                                     .context = scheduler->context,
+                                                     .row = row,
+                                                     .end_row = row + step->inputs[i].logit_rows};
+    }
+    while (count)
+        count = advance_one_row(scheduler, readers, count);
+    for (size_t i = 0; i < step->count; i++) {
+        quern_job *job = step->jobs[i];
+        draft_retract(&job->draft, &job->sequence, job->count - 1);
+    }
 }
 
 static void run_step(quern_scheduler *scheduler, const struct scheduled_step *step) {
@@ -237,12 +282,7 @@ static void run_step(quern_scheduler *scheduler, const struct scheduled_step *st
         return;
     }
     count_step(scheduler, step, clock_seconds() - started);
-    for (size_t i = 0, row = 0; i < step->count; i++) {
-        quern_job *job = step->jobs[i];
-        note_progress(scheduler, job);
-        advance(scheduler, job, row, step->inputs[i].logit_rows);
-        row += step->inputs[i].logit_rows;
-    }
+    advance(scheduler, step);
     /* With no other job to hold up, one that ended after a wrong draft token catches up, so that
      * drafting does not shorten what is cached. If that fails, the shorter prefix serves. */
     quern_job *last = step->jobs[0];
