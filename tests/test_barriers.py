@@ -31,3 +31,14 @@ def test_a_layer_has_few_barriers(run, build_dir, tiny_model, shape, attending, 
     assert barriers(2, 1) == barriers(64, 1) == expected
     # Past one span of positions, threads share the spans out, and then merge them.
     assert barriers(64, 257) == expected + len(attending)
+
+
+@pytest.mark.parametrize("tasks_per_thread", [0.5, 1, 4])
+def test_a_barrier_costs_in_proportion_to_the_threads(run, build_dir, tasks_per_thread):
+    def cost(threads):
+        report = run(build_dir / "tests/barrier_cost", threads, int(threads * tasks_per_thread)).out
+        return [float(line.split()[-1]) for line in report.splitlines()]
+
+    (few, _), (many, busiest) = cost(16), cost(64)
+    assert many < 6 * few  # 4 times as many if linear, and 16 if quadratic
+    assert busiest < 32  # no line is written by every thread
