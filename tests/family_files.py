@@ -318,6 +318,7 @@ LONGROPE = {
 }
 DECODERS = {
     "llama": decoder("llama", attention() | feed_forward()),
+    "smollm3": decoder("smollm3", attention() | feed_forward(), num_hidden_layers=5),
     "mixtral": decoder(
         "mixtral",
         attention() | experts("block_sparse_moe.", names=("w1", "w3", "w2")),
