@@ -190,7 +190,7 @@ typedef void quern_layer_observer(void *user, int32_t layer, const float *rows, 
 typedef struct quern_context_options {
     int32_t context;        /* the most tokens in a sequence; by default the model's own */
     int32_t micro_batch;    /* tokens that pass through the layers together; by default 512 */
-    const char *key_type;   /* "f16", the default, "f32" or "q8_0" */
+    const char *key_type;   /* "i16", the default, "q8_0", "f16" or "f32" */
     const char *value_type; /* likewise */
     quern_layer_observer *observer;
     void *observer_user;

@@ -35,7 +35,7 @@ WRONG_USAGE = {
     "run model --temp 0,7": "'0,7' is not a number",
     "run model --top-p 1.5": "--top-p: 1.5 is not between 0 and 1",
     "run model -l 12": "is not like 15043+1",
-    "run model -ctk f64": "'f64' is not f16, f32 or q8_0",
+    "run model -ctk f64": "'f64' is not i16, q8_0, f16 or f32",
     "run model --rope-scaling long": "not one of none|linear|yarn",
     "run model --lora x": "--lora: Quern lacks this feature",
     "perplexity model": "give -f FILE",

@@ -18,7 +18,7 @@ def model(tiny_model, tmp_path_factory):
 
 
 def test_each_expert_sums_its_own_tokens(quern, model, tmp_path):
-    quern("imatrix", model, *ON_TEXT, "-o", tmp_path / "imatrix")
+    quern("imatrix", model, *ON_TEXT, "--quant", "f32", "-o", tmp_path / "imatrix")
     found = tensors_of(tmp_path / "imatrix")
     weights = {name: values.astype(np.float64) for name, values in tensors_of(model).items()}
     rows = weights["token_embd.weight"][TOKENS]

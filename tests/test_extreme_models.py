@@ -66,15 +66,15 @@ def test_activations_of_3000_and_one_of_ten_million(logits, edited, quant):
 
 
 @pytest.mark.parametrize("matrix", ["attn_k", "attn_v"])
-def test_keys_and_values_past_the_f16_range_saturate(logits, edited, matrix):
+def test_keys_and_values_past_the_f16_range_saturate_only_in_f16(logits, edited, matrix):
     def grow(tensors):
         tensors[f"blk.1.{matrix}.weight"] *= 1e6
 
     model = edited(grow)
-    saturated = logits(model)
+    exact, saturated = logits(model, "cache=f32"), logits(model, "cache=f16")
     assert np.isfinite(saturated).all()
-    assert relative_error(saturated, logits(model, "cache=f32")) > 0.01
-    np.testing.assert_array_equal(logits(model, "isa=scalar"), saturated)
+    assert relative_error(logits(model), exact) < 0.01 < relative_error(saturated, exact)
+    np.testing.assert_array_equal(logits(model, "cache=f16", "isa=scalar"), saturated)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_keys_and_values_past_the_f16_range_saturate(logits, edited, matrix):
     + [f"blk.2.{part}" for part in ("ffn_gate", "ffn_up", "ffn_down")],
 )
 def test_one_weight_that_is_not_finite_is_an_error(logits, edited, name):
-    for value, cache in (np.inf, "f16"), (-np.inf, "f32"), (np.nan, "f16"):
+    for value, cache in (np.inf, "f16"), (-np.inf, "f32"), (np.nan, "i16"), (np.inf, "q8_0"):
         model = edited(lambda tensors, value=value: tensors[f"{name}.weight"].put(7, value))
         assert "damaged" in logits(model, f"cache={cache}", status=1)
 

@@ -64,7 +64,9 @@ def test_quantizing_at_load_is_quantizing_the_file(runs, folder, tmp_path, name)
     runs.quern("convert", folder, "-o", tmp_path / "q.gguf", "--outtype", "q8_0", "-t", 3)
     rounded = runs.logits(folder, "quant=Q8_0", "threads=3", tokens=SOME_TOKENS)
     np.testing.assert_array_equal(runs.logits(tmp_path / "q.gguf", tokens=SOME_TOKENS), rounded)
-    assert 0 < np.median(abs(rounded - exact)) < 0.1
+    # Q4_0's steps are 16 times as large, but errors of their size no longer grow in proportion.
+    coarse = runs.logits(folder, "quant=Q4_0", tokens=SOME_TOKENS)
+    assert 0 < 4 * np.median(abs(rounded - exact)) < np.median(abs(coarse - exact))
 
 
 def test_narrow_weights_keep_their_type_unless_gguf_wants_f32(runs, folder):
@@ -185,6 +187,8 @@ def test_a_setting_reaches_the_file(runs, folder, name, config, expected):
         ("qwen2moe", {"decoder_sparse_step": 2}),
         ("qwen3moe", {"mlp_only_layers": [0]}),
         ("qwen3moe", {"n_group": 2}),
+        ("smollm3", {"no_rope_layers": [1, 0, 1, 0, 1]}),
+        ("smollm3", {"no_rope_layer_interval": 2}),
         ("phi2", {"qk_layernorm": True}),
         ("phi2", {"layer_types": ["sliding_attention"] * 2, "sliding_window": 9}),
         ("glm4moe", {"use_sliding_window": True, "sliding_window": 9}),

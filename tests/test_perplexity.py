@@ -73,10 +73,13 @@ def test_divergence_of_a_quantized_model(quern, tiny_model, base, log_probabilit
         ("90.0%   KLD", np.quantile(divergences, 0.9), 1e-4),
         ("Minimum Δp", changes.min(), 1e-3),
         ("RMS Δp", np.sqrt((changes**2).mean()), 1e-3),
-        ("Same top p", 100 * (p.argmax(axis=1) == q.argmax(axis=1)).mean(), 1e-3),
         ("Mean ln(PPL(Q)/PPL(base))", (p - q)[np.arange(len(SCORED)), SCORED].mean(), 1e-4),
     ]:
         assert figure(result, label) == pytest.approx(value, abs=tolerance), label
+    # The base file cannot tell apart two tokens that lie within one step of its codes.
+    gaps = p.max(axis=1) - p[np.arange(len(p)), q.argmax(axis=1)]
+    same = figure(result, "Same top p") / 100
+    assert (gaps == 0).mean() - 1e-5 <= same <= (gaps < 64 / 65535).mean() + 1e-5
 
 
 @pytest.fixture

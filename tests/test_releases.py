@@ -14,6 +14,9 @@ from server_process import serving
 RELEASES = sorted(ROOT.glob("tests/releases/*"))
 # A later release may round differently.
 ROUNDING = 0.005
+# A q8_0 cache is rounded again as it is converted. On the tiny Gemma, a fresh one's logits are 0.02
+# from an F32 cache's, as a root mean square. This allows three times that.
+Q8_0_ROUNDING = 0.06
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -32,8 +35,18 @@ def test_its_program_runs_its_models_and_states(run, build_dir, release, headers
     program = build_dir / f"tests/program-{release}{'-frozen' * (headers == 'own')}"
     for arguments, expected in json.loads(Path("printed.json").read_text()).items():
         printed = run(program, *arguments.split()).out.splitlines()
+        rounding = Q8_0_ROUNDING if "q8_0" in arguments else ROUNDING
         for line, wanted in zip(printed, expected, strict=True):
-            assert words(line) == pytest.approx(words(wanted), abs=ROUNDING), arguments
+            assert words(line) == pytest.approx(words(wanted), abs=rounding), arguments
+
+
+@pytest.mark.parametrize("model", ["llama", "qwen35"])
+def test_its_default_cache_continues_in_today_s(run, build_dir, release, model):
+    arguments = f"{model}.gguf", f"{model}-f16.state"
+    expected = json.loads(Path("printed.json").read_text())[" ".join([*arguments, "f16"])]
+    printed = run(build_dir / f"tests/program-{release}", *arguments, "i16").out.splitlines()
+    for line, wanted in zip(printed, expected, strict=True):
+        assert words(line) == pytest.approx(words(wanted), abs=ROUNDING)
 
 
 def promises_of(headers):

@@ -6,6 +6,7 @@
 #define QUERN_BACKEND_BACKEND_H
 
 #include "backend/constants.h"
+#include "backend/kv_types.h"
 #include "formats/tensor.h"
 
 struct matrix;   /* a weight matrix, or one for each expert, in the back end's own layout */
@@ -16,15 +17,15 @@ struct kv_cache; /* numbered pages of keys and values, for layers of one kv_layo
 struct kv_layout {
     size_t layers, heads, kv_heads, key_size, value_size;
     size_t window; /* of sliding-window attention, with the token itself; 0 for full attention */
-    const struct weight_type *key_type, *value_type; /* F32, F16, or Q8_0 for multiples of 32 */
+    enum kv_type key_type, value_type; /* KV_Q8 needs a size that is a multiple of 32 */
 };
 
 /* The size of a position in the canonical form that kv_cache_read and kv_cache_write use: for each
  * layer and each head, a key and then a value, little-endian. */
 static inline size_t kv_position_bytes(const struct kv_layout *layout) {
     return layout->layers * layout->kv_heads *
-           (type_bytes(layout->key_type, layout->key_size) +
-            type_bytes(layout->value_type, layout->value_size));
+           (kv_head_bytes(layout->key_type, layout->key_size) +
+            kv_head_bytes(layout->value_type, layout->value_size));
 }
 
 /* The first page of a sequence that the token at position `count` attends to. */
@@ -117,6 +118,9 @@ struct attention {
     /* Each is NULL or has a number for each head. An attention sink is the score of a position with
      * no value. An ALiBi slope is what a score loses for each position of distance. */
     const struct rows *sinks, *slopes;
+    /* NULL, or for each channel of each KV head, a factor for integer keys and its inverse for
+     * their queries. Both come after RoPE. */
+    const struct rows *balance;
     size_t cache, layer; /* which KV cache, and which of its layers */
     float scale;
     bool normalize_values; /* RMSNorm with key_norm's epsilon and no weights */

@@ -31,12 +31,13 @@ struct rows {
 };
 
 /* Where a head's keys, or its values, lie among its bytes in a page. A position's numbers are cut
- * into groups of neighbouring channels. Q8_0's F16 scales are apart, as [block][position]. */
+ * into groups of neighbouring channels. KV_Q8's scales are apart, one after another. */
 struct kv_plane {
-    const struct weight_type *type;
+    enum kv_type type;
     size_t channels, padded_channels;
     size_t numbers, scales; /* offsets */
-    size_t number_bytes, group_bytes, position_stride, group_stride;
+    size_t group_bytes, group_stride;
+    size_t interleaved, position_stride; /* this many positions' groups lie side by side */
 };
 
 /* A head holds its keys as [group][position], and then its values as [position][channel]. */
@@ -54,6 +55,9 @@ struct kv_cache {
 struct kv_arrangement {
     size_t group_channels, value_padding;
     bool heads_first; /* a page is [head][layer], and not [layer][head] */
+    /* Integers fill each word with what a dot product adds up: keys' channels, values' positions.
+     */
+    bool fills_words;
 };
 
 struct kv_cache *kv_cache_create(struct backend *backend, const struct kv_layout *layout,

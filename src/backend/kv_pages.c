@@ -1,20 +1,26 @@
 /* Lays out a KV cache's pages, for any back end, and converts them to and from canonical form. */
 #include "backend/handles.h"
 
-#define Q8_VALUES ((size_t)32)
-#define Q8_SCALE_BYTES ((size_t)2)
-
-/* Adds a plane to the end of a head. The caller sets its strides. */
-static struct kv_plane add_plane(struct kv_cache *cache, const struct weight_type *type,
-                                 size_t channels, size_t padding, size_t group_channels) {
+/* Adds a plane to the end of a head. */
+static struct kv_plane add_plane(struct kv_cache *cache, enum kv_part part,
+                                 struct kv_arrangement arrangement) {
+    bool is_key = part == KV_KEY;
+    enum kv_type type = is_key ? cache->layout.key_type : cache->layout.value_type;
+    size_t channels = is_key ? cache->layout.key_size : cache->layout.value_size;
+    size_t size = kv_number_bytes(type), group = arrangement.group_channels;
+    size_t in_word = arrangement.fills_words && kv_is_integer(type) ? 4 / size : 1;
     struct kv_plane plane = {.type = type,
                              .channels = channels,
-                             .padded_channels = round_up(channels, padding),
+                             .padded_channels =
+                                 round_up(kv_stored_channels(type, channels),
+                                          is_key ? group : arrangement.value_padding),
                              .numbers = cache->head_bytes,
-                             .number_bytes = type->id == TYPE_Q8_0 ? 1 : type->block_bytes};
-    plane.group_bytes = group_channels * plane.number_bytes;
-    plane.scales = plane.numbers + PAGE_POSITIONS * plane.padded_channels * plane.number_bytes;
-    cache->head_bytes += PAGE_POSITIONS * type_bytes(type, plane.padded_channels);
+                             .group_bytes = group * size * (is_key ? in_word : 1),
+                             .interleaved = is_key ? 1 : in_word};
+    plane.group_stride = plane.group_bytes * (is_key ? PAGE_POSITIONS : in_word);
+    plane.position_stride = is_key ? plane.group_bytes : plane.padded_channels * size * in_word;
+    plane.scales = plane.numbers + PAGE_POSITIONS * plane.padded_channels * size;
+    cache->head_bytes = plane.scales + PAGE_POSITIONS * kv_scale_bytes(type, channels);
     return plane;
 }
 
@@ -23,15 +29,9 @@ struct kv_cache *kv_cache_create(struct backend *backend, const struct kv_layout
     struct kv_cache *cache = mem_alloc(1, sizeof *cache, error);
     if (!cache)
         return NULL;
-    size_t group = arrangement.group_channels;
     *cache = (struct kv_cache){.backend = backend, .layout = *layout};
-    cache->keys = add_plane(cache, layout->key_type, layout->key_size, group, group);
-    cache->keys.position_stride = cache->keys.group_bytes;
-    cache->keys.group_stride = PAGE_POSITIONS * cache->keys.group_bytes;
-    cache->values =
-        add_plane(cache, layout->value_type, layout->value_size, arrangement.value_padding, group);
-    cache->values.position_stride = cache->values.padded_channels * cache->values.number_bytes;
-    cache->values.group_stride = cache->values.group_bytes;
+    cache->keys = add_plane(cache, KV_KEY, arrangement);
+    cache->values = add_plane(cache, KV_VALUE, arrangement);
     cache->page_bytes = layout->layers * layout->kv_heads * cache->head_bytes;
     cache->layer_stride = (arrangement.heads_first ? 1 : layout->kv_heads) * cache->head_bytes;
     cache->head_stride = (arrangement.heads_first ? layout->layers : 1) * cache->head_bytes;
@@ -80,23 +80,18 @@ static void copy_groups(uint8_t *to, size_t to_stride, const uint8_t *from, size
 /* Stores an encoded key or value in its plane, or else loads it from there. */
 static inline void move_head(const struct kv_plane *plane, uint8_t *head, size_t slot,
                              uint8_t *encoded, bool stores) {
-    bool scaled = plane->type->id == TYPE_Q8_0;
-    size_t run = scaled ? Q8_VALUES : plane->channels, size = run * plane->number_bytes;
+    size_t scale_bytes = kv_scale_bytes(plane->type, plane->channels);
+    size_t size = kv_head_bytes(plane->type, plane->channels) - scale_bytes;
     size_t group = plane->group_bytes, stride = plane->group_stride;
-    uint8_t *numbers = head + plane->numbers + slot * plane->position_stride;
-    for (size_t done = 0; done < plane->channels; done += run, encoded += size) {
-        if (scaled) {
-            uint8_t *scale =
-                head + plane->scales + (done / run * PAGE_POSITIONS + slot) * Q8_SCALE_BYTES;
-            memcpy(stores ? scale : encoded, stores ? encoded : scale, Q8_SCALE_BYTES);
-            encoded += Q8_SCALE_BYTES;
-        }
-        uint8_t *first = numbers + done / group * stride;
-        if (stores)
-            copy_groups(first, stride, encoded, group, size, group);
-        else
-            copy_groups(encoded, group, first, stride, size, group);
-    }
+    uint8_t *scale = head + plane->scales + slot * scale_bytes;
+    uint8_t *numbers = head + plane->numbers + slot / plane->interleaved * plane->position_stride +
+                       slot % plane->interleaved * group;
+    if (scale_bytes)
+        memcpy(stores ? scale : encoded, stores ? encoded : scale, 2);
+    if (stores)
+        copy_groups(numbers, stride, encoded + scale_bytes, group, size, group);
+    else
+        copy_groups(encoded + scale_bytes, group, numbers, stride, size, group);
 }
 
 void kv_plane_store(const struct kv_plane *plane, uint8_t *head, size_t slot,
@@ -112,9 +107,9 @@ static void move_page(const struct kv_cache *cache, uint32_t number, size_t coun
         for (size_t n = 0; n < cache->layout.layers * heads; n++) {
             uint8_t *head = page + n / heads * cache->layer_stride + n % heads * cache->head_stride;
             move_head(&cache->keys, head, slot, bytes, stores);
-            bytes += type_bytes(cache->keys.type, cache->keys.channels);
+            bytes += kv_head_bytes(cache->keys.type, cache->keys.channels);
             move_head(&cache->values, head, slot, bytes, stores);
-            bytes += type_bytes(cache->values.type, cache->values.channels);
+            bytes += kv_head_bytes(cache->values.type, cache->values.channels);
         }
     }
 }

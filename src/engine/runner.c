@@ -3,16 +3,13 @@
 #include "base/memory.h"
 #include "engine/memory/activations.h"
 
-static const struct weight_type *cache_type(const char *name, quern_error *error) {
-    const struct weight_type *type = type_by_name(name ? name : "f16");
-    if (type && (type->id == TYPE_F16 || type->id == TYPE_F32 || type->id == TYPE_Q8_0))
-        return type;
-    error_set(error, "the cache type '%.40s' is not f16, f32 or q8_0", name);
-    return NULL;
+static bool cache_type(const char *name, enum kv_type *type, quern_error *error) {
+    return kv_type_named(name, type) ||
+           FAIL(error, "the cache type '%.40s' is not i16, q8_0, f16 or f32", name);
 }
 
-static bool holds_heads(const struct weight_type *type, size_t size, quern_error *error) {
-    return size % type->block_values == 0 ||
+static bool holds_heads(enum kv_type type, size_t size, quern_error *error) {
+    return type != KV_Q8 || size % Q8_RUN == 0 ||
            FAIL(error,
                 "a q8_0 cache needs a head size that is a multiple of 32, and this model's is %zu",
                 size);
@@ -20,9 +17,11 @@ static bool holds_heads(const struct weight_type *type, size_t size, quern_error
 
 bool kv_layouts_for(const struct model_config *config, const quern_context_options *options,
                     struct kv_layout layouts[MAX_KV_CACHES], quern_error *error) {
-    const struct weight_type *keys = cache_type(options->key_type, error);
-    const struct weight_type *values = keys ? cache_type(options->value_type, error) : NULL;
-    for (size_t i = 0; values && i < MAX_KV_CACHES; i++) {
+    enum kv_type keys, values;
+    if (!cache_type(options->key_type, &keys, error) ||
+        !cache_type(options->value_type, &values, error))
+        return false;
+    for (size_t i = 0; i < MAX_KV_CACHES; i++) {
         layouts[i] = config->caches[i];
         layouts[i].key_type = keys;
         layouts[i].value_type = values;
@@ -30,7 +29,7 @@ bool kv_layouts_for(const struct model_config *config, const quern_context_optio
             !holds_heads(values, layouts[i].value_size, error))
             return false;
     }
-    return values != NULL;
+    return true;
 }
 
 static bool open_device(struct runner *runner, enum side side, quern_error *error) {

@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "engine/memory/migration.h"
 #include "engine/pipeline/ranks.h"
 #include "model/identity.h"
 
@@ -29,7 +30,13 @@ struct state_stream {
     struct input_file input;
     uint64_t offset;
     uint8_t *piece;
+    bool migrates; /* the file's KV caches have the types of version 1, and the context's do not */
 };
+
+static size_t position_bytes(const struct kv_layout *layout, bool migrates) {
+    struct kv_layout in_file = migrates ? kv_layout_v1(*layout) : *layout;
+    return kv_position_bytes(&in_file);
+}
 
 /* The recurrent state that a layer has after `count` tokens. */
 static size_t recurrent_bytes(const quern_context *context, size_t layer, size_t count) {
@@ -40,16 +47,20 @@ static size_t positions_in_page(size_t page, size_t count) {
     return min_size(PAGE_POSITIONS, count - page * PAGE_POSITIONS);
 }
 
-uint64_t state_bytes(const quern_context *context, size_t count) {
+static uint64_t file_bytes(const quern_context *context, size_t count, bool migrates) {
     uint64_t bytes = HEADER_BYTES + 4 * (uint64_t)count + CHECKSUM_BYTES;
     for (size_t layer = 0; layer < context->model->config.layer_count; layer++)
         bytes += recurrent_bytes(context, layer, count);
     for (size_t cache = 0; cache < context->pool_count; cache++) {
         const struct kv_layout *layout = &context->pools[cache].layout;
         bytes += (uint64_t)(count - first_visible_page(layout, count) * PAGE_POSITIONS) *
-                 kv_position_bytes(layout);
+                 position_bytes(layout, migrates);
     }
     return bytes;
+}
+
+uint64_t state_bytes(const quern_context *context, size_t count) {
+    return file_bytes(context, count, false);
 }
 
 bool context_identify(quern_context *context, quern_error *error) {
@@ -69,9 +80,9 @@ bool context_identify(quern_context *context, quern_error *error) {
 
 static bool stream_start(struct state_stream *stream, quern_context *context, quern_error *error) {
     size_t largest = max_size(4 * PAGE_POSITIONS, 4 * context->model->config.recurrent_floats);
-    for (size_t cache = 0; cache < context->pool_count; cache++)
-        largest =
-            max_size(largest, PAGE_POSITIONS * kv_position_bytes(&context->pools[cache].layout));
+    for (size_t i = 0; i < 2 * context->pool_count; i++)
+        largest = max_size(largest,
+                           PAGE_POSITIONS * position_bytes(&context->pools[i / 2].layout, i % 2));
     stream->piece = mem_alloc(largest, 1, error);
     stream->checksum = XXH3_createState();
     if (!stream->piece || !stream->checksum)
@@ -118,11 +129,13 @@ static bool stream_page(struct state_stream *stream, const quern_sequence *seque
         const struct kv_layout *layout = &sequence->context->pools[cache].layout;
         if (page < first_visible_page(layout, total))
             continue;
-        const struct memory_op op = {.kind = stream->output ? READ_PAGE : WRITE_PAGE,
+        const struct memory_op op = {.kind = stream->output     ? READ_PAGE
+                                             : stream->migrates ? MIGRATE_PAGE
+                                                                : WRITE_PAGE,
                                      .which = cache,
                                      .target = sequence->tables[cache].pages[page],
                                      .source = (uint32_t)count,
-                                     .size = count * kv_position_bytes(layout)};
+                                     .size = count * position_bytes(layout, stream->migrates)};
         if (!stream_op(stream, sequence->context, op, error))
             return false;
     }
@@ -158,8 +171,8 @@ static bool write_state(struct state_stream *stream, const quern_sequence *seque
     uint8_t header[HEADER_BYTES] = MAGIC, checksum[CHECKSUM_BYTES];
     store_le32(header + AT_VERSION, VERSION);
     store_le32(header + AT_TOKEN_COUNT, (uint32_t)sequence->count);
-    store_le32(header + AT_KEY_TYPE, context->runner.layouts->key_type->id);
-    store_le32(header + AT_VALUE_TYPE, context->runner.layouts->value_type->id);
+    store_le32(header + AT_KEY_TYPE, context->runner.layouts->key_type);
+    store_le32(header + AT_VALUE_TYPE, context->runner.layouts->value_type);
     store_le64(header + AT_IDENTITY, context->identity);
     if (!put(stream, header, sizeof header, error))
         return false;
@@ -183,10 +196,6 @@ bool quern_sequence_save(const quern_sequence *sequence, const char *path, quern
     return ok;
 }
 
-static const char *type_name(uint32_t id) {
-    return type_by_id(id) ? type_by_id(id)->name : "unknown";
-}
-
 static bool read_header(struct state_stream *stream, const quern_context *context, size_t *count,
                         quern_error *error) {
     uint8_t header[HEADER_BYTES];
@@ -207,12 +216,14 @@ static bool read_header(struct state_stream *stream, const quern_context *contex
                            "or other settings, such as RoPE's");
     uint32_t key_type = load_le32(header + AT_KEY_TYPE),
              value_type = load_le32(header + AT_VALUE_TYPE);
-    if (key_type != context->runner.layouts->key_type->id ||
-        value_type != context->runner.layouts->value_type->id)
+    const struct kv_layout *own = context->runner.layouts;
+    struct kv_layout wanted = version == 1 ? kv_layout_v1(*own) : *own;
+    stream->migrates = wanted.key_type != own->key_type || wanted.value_type != own->value_type;
+    if (key_type != wanted.key_type || value_type != wanted.value_type)
         return FAIL(error, "the state was saved with other cache types: %s keys and %s values",
-                    type_name(key_type), type_name(value_type));
+                    kv_type_name(key_type), kv_type_name(value_type));
     *count = load_le32(header + AT_TOKEN_COUNT);
-    uint64_t expected = state_bytes(context, *count);
+    uint64_t expected = file_bytes(context, *count, stream->migrates);
     if (size != expected)
         return FAIL(error, "the saved state is %s: it has %llu bytes, not %llu",
                     size < expected ? "cut short" : "damaged", (unsigned long long)size,
@@ -241,7 +252,7 @@ quern_token *state_tokens(quern_context *context, const char *path, size_t *coun
         for (const struct page_pool *pool = context->pools;
              pool < context->pools + context->pool_count; pool++)
             if (page >= first_visible_page(&pool->layout, *count))
-                stream.offset += positions * kv_position_bytes(&pool->layout);
+                stream.offset += positions * position_bytes(&pool->layout, stream.migrates);
     }
     stream_end(&stream);
     if (ok)

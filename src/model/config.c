@@ -72,6 +72,13 @@ bool config_copy(struct model_config *copy, const struct model_config *config, q
     return copy->layers != NULL;
 }
 
+const struct layer_config *kv_owner(const struct model_config *config, size_t cache, size_t slot) {
+    const struct layer_config *layer = config->layers;
+    while (!layer->state.kv_heads || layer->cache != cache || layer->kv_slot != slot)
+        layer++;
+    return layer;
+}
+
 void config_release(struct model_config *config) {
     free(config->layers);
     *config = (struct model_config){0};

@@ -118,6 +118,9 @@ bool config_gather(struct model_config *config, quern_error *error);
 bool config_copy(struct model_config *copy, const struct model_config *config, quern_error *error);
 void config_release(struct model_config *config);
 
+/* The first layer that stores keys and values in this slot of a KV cache. */
+const struct layer_config *kv_owner(const struct model_config *config, size_t cache, size_t slot);
+
 /* For a dimension or a role outside the layers, `layer` is 0. */
 size_t config_dimension(const struct model_config *config, size_t layer, enum dimension dimension);
 /* Whether a layer has a place for the role, if its family has the tensor. */

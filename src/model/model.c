@@ -4,6 +4,7 @@
 #include "backend/cpu/isa.h"
 #include "base/memory.h"
 #include "model/families/registry.h"
+#include "model/key_balance.h"
 #include "model/load/offload.h"
 #include "model/load/read_config.h"
 #include "model/load/sampling.h"
@@ -84,12 +85,17 @@ static bool describe(quern_model *model, const struct blueprint *blueprint,
     return model->name != NULL;
 }
 
+static bool load_side(quern_model *model, enum side side, const struct model_tensors *tensors,
+                      const quern_model_options *options, quern_error *error) {
+    return weights_load(&model->weights[side], &model->config, tensors, &model->placement, side,
+                        &options->reporter, error) &&
+           balance_keys(&model->weights[side], &model->config, model->pool, error);
+}
+
 static bool load_on_device(quern_model *model, const struct model_tensors *tensors,
                            const quern_model_options *options, quern_error *error) {
     struct device_weights *weights = &model->weights[DEVICE];
-    return !weights->backend ||
-           weights_load(weights, &model->config, tensors, &model->placement, DEVICE,
-                        &options->reporter, error) ||
+    return !weights->backend || load_side(model, DEVICE, tensors, options, error) ||
            FAIL_IN(
                error,
                "cannot put %zu layers, of %.0f MB, on %s (`quern fit` finds the -ngl that fits)",
@@ -111,8 +117,7 @@ static bool load_on_host(quern_model *model, const struct model_tensors *tensors
                     (double)bytes / 1e6, (double)available / 1e6);
     struct device_weights *weights = &model->weights[HOST];
     weights->backend = cpu_backend_new(model->pool, options->isa, error);
-    if (!weights->backend || !weights_load(weights, &model->config, tensors, &model->placement,
-                                           HOST, &options->reporter, error))
+    if (!weights->backend || !load_side(model, HOST, tensors, options, error))
         return false;
     quern_error refusal;
     if (options->lock_memory && !weights->backend->lock_matrices(weights->backend, &refusal))

@@ -108,6 +108,7 @@ void weights_release(struct device_weights *device) {
             device->backend->rows_free(weights->vector[role]);
             device->backend->rows_free(weights->bias[role]);
         }
+        device->backend->rows_free(weights->balance);
     }
     device->backend->rows_free(device->slopes);
     device->backend->free(device->backend);

@@ -9,6 +9,7 @@ struct weights {
     const struct matrix *matrix[ROLE_COUNT];
     struct rows *vector[ROLE_COUNT], *bias[ROLE_COUNT];
     enum tensor_role stored_role[ROLE_COUNT]; /* of each matrix's tensor */
+    struct rows *balance;                     /* see key_balance.h */
     float scale;                              /* ROLE_LAYER_SCALE's one value */
 };
 

@@ -16,7 +16,7 @@ static uint32_t live_pages[MAX_KV_CACHES][PAGES]; /* the same, with NO_PAGE for 
 
 struct layer {
     size_t cache, heads, kv_heads, key_size, value_size, window;
-    enum type_id key_type, value_type;
+    enum kv_type key_type, value_type;
     bool gated;
 };
 
@@ -24,15 +24,20 @@ struct inputs {
     float queries[TOKENS][ROW_WIDTH], keys[TOKENS][ROW_WIDTH], values[TOKENS][ROW_WIDTH];
 };
 
-/* Every cache type holds these exactly, so that the reference need not round as a cache does:
- * they are whole 128ths, and each block of 32 reaches 127 of them. */
+/* Whole 128ths, which F16 holds exactly. */
 static void fill(float rows[TOKENS][ROW_WIDTH], uint64_t seed) {
     for (size_t token = 0; token < TOKENS; token++) {
         for (size_t i = 0; i < ROW_WIDTH; i++) {
             int drawn = (int)(next_random(&seed) >> 8);
-            rows[token][i] = (float)(i % 32 == token % 32 ? 127 : drawn % 255 - 127) / 128;
+            rows[token][i] = (float)(drawn % 255 - 127) / 128;
         }
     }
+}
+
+/* Results are at most 1, and a float's last bit there is 1e-7. int16 must stay within F16's last
+ * bit. q8_0 rounds the softmax's weights to a 16th of each, when all are alike. */
+static double tolerance_of(enum kv_type type) {
+    return type == KV_Q8 ? 1.0 / 16 : type == KV_I16 ? 1.0 / 1024 : 1e-5;
 }
 
 static size_t query_size(const struct layer *layer) {
@@ -48,6 +53,7 @@ static void assert_head(const struct layer *layer, const struct inputs *in, size
     const float *query = in->queries[token] + head * query_size(layer);
     size_t kv_head = head / (layer->heads / layer->kv_heads);
     size_t first = layer->window && token >= layer->window ? token + 1 - layer->window : 0;
+    double tolerance = fmax(tolerance_of(layer->key_type), tolerance_of(layer->value_type));
     double sums[ROW_WIDTH] = {0}, total = 0;
     for (size_t position = first; position <= token; position++) {
         double score = 0;
@@ -60,8 +66,7 @@ static void assert_head(const struct layer *layer, const struct inputs *in, size
     }
     for (size_t i = 0; i < layer->value_size; i++) {
         double gate = layer->gated ? 1 / (1 + exp(-(double)query[layer->key_size + i])) : 1;
-        /* Results are at most 1, and a float's last bit there is 1e-7. */
-        if (!(fabs(result[i] - gate * sums[i] / total) < 1e-5))
+        if (!(fabs(result[i] - gate * sums[i] / total) < tolerance))
             fail_msg("cache %zu, token %zu, head %zu, channel %zu: %g is not %g", layer->cache,
                      token, head, i, result[i], gate * sums[i] / total);
     }
@@ -83,8 +88,8 @@ static struct kv_layout layout_of(const struct layer *layer) {
                               .key_size = layer->key_size,
                               .value_size = layer->value_size,
                               .window = layer->window,
-                              .key_type = type_by_id(layer->key_type),
-                              .value_type = type_by_id(layer->value_type)};
+                              .key_type = layer->key_type,
+                              .value_type = layer->value_type};
 }
 
 /* Frees the pages that the token at `position` no longer sees. */
@@ -124,6 +129,16 @@ static void attend(struct backend *backend, struct kv_cache *cache, const struct
         backend->rows_free(rows[i]);
 }
 
+/* Returns the end of the head. */
+static const uint8_t *assert_stored(enum kv_type type, enum kv_part part, const uint8_t *bytes,
+                                    size_t size, const float *wanted) {
+    float found[ROW_WIDTH];
+    kv_decode(type, part, bytes, size, found);
+    for (size_t i = 0; i < size; i++)
+        assert_true(fabsf(found[i] - wanted[i]) <= (kv_is_integer(type) ? tolerance_of(type) : 0));
+    return bytes + kv_head_bytes(type, size);
+}
+
 /* Checks the last full page's canonical form, and writes it back into fresh memory. */
 static void reload_page(struct backend *backend, struct kv_cache *cache, const struct layer *layer,
                         const struct inputs *in) {
@@ -135,15 +150,10 @@ static void reload_page(struct backend *backend, struct kv_cache *cache, const s
     for (size_t position = 0; position < PAGE_POSITIONS; position++) {
         const uint8_t *next = bytes + position * size + (LAYERS - 1) * (size / LAYERS);
         for (size_t head = 0; head < layer->kv_heads; head++) {
-            float found[ROW_WIDTH];
-            type_decode(layout.key_type, next, layer->key_size, found);
-            assert_memory_equal(found, in->keys[FIRST + position] + head * layer->key_size,
-                                layer->key_size * sizeof(float));
-            next += type_bytes(layout.key_type, layer->key_size);
-            type_decode(layout.value_type, next, layer->value_size, found);
-            assert_memory_equal(found, in->values[FIRST + position] + head * layer->value_size,
-                                layer->value_size * sizeof(float));
-            next += type_bytes(layout.value_type, layer->value_size);
+            next = assert_stored(layout.key_type, KV_KEY, next, layer->key_size,
+                                 in->keys[FIRST + position] + head * layer->key_size);
+            next = assert_stored(layout.value_type, KV_VALUE, next, layer->value_size,
+                                 in->values[FIRST + position] + head * layer->value_size);
         }
     }
     backend->kv_cache_free_page(cache, page_table[INDEX]);
@@ -167,7 +177,7 @@ static void assert_agrees(const struct layer *layers, size_t count) {
     assert_ok(pool);
     struct backend *backend = open_backend(pool);
     assert_ok(backend);
-    static struct inputs inputs[4];
+    static struct inputs inputs[MAX_KV_CACHES];
     assert_in_range(count, 1, COUNT_OF(inputs));
     struct batch_needs needs = {0};
     struct segment segment = {.count = PROMPT};
@@ -204,24 +214,27 @@ static void assert_agrees(const struct layer *layers, size_t count) {
     pool_free(pool);
 }
 
-static const enum type_id cache_types[] = {TYPE_F32, TYPE_F16, TYPE_Q8_0};
+static const enum kv_type cache_types[] = {KV_F32, KV_F16, KV_I16, KV_Q8};
 
 static void values_may_be_narrower_than_keys(UNUSED_STATE) {
-    for (const enum type_id *type = cache_types; type < cache_types + COUNT_OF(cache_types); type++)
-        assert_agrees(&(struct layer){0, 2, 2, 96, 32, 0, *type, *type, *type != TYPE_F16}, 1);
+    for (const enum kv_type *type = cache_types; type < cache_types + COUNT_OF(cache_types); type++)
+        assert_agrees(&(struct layer){0, 2, 2, 96, 32, 0, *type, *type, *type != KV_F16}, 1);
 }
 
 static void values_may_be_wider_than_keys(UNUSED_STATE) {
-    for (const enum type_id *type = cache_types; type < cache_types + COUNT_OF(cache_types); type++)
-        assert_agrees(&(struct layer){0, 2, 2, 32, 160, 0, *type, *type, *type != TYPE_F32}, 1);
+    for (const enum kv_type *type = cache_types; type < cache_types + COUNT_OF(cache_types); type++)
+        assert_agrees(&(struct layer){0, 2, 2, 32, 160, 0, *type, *type, *type != KV_F32}, 1);
 }
 
 static void caches_of_different_layouts_share_a_batch(UNUSED_STATE) {
     static const struct layer layers[] = {
-        {MAX_KV_CACHES - 1, 4, 2, 22, 10, 0, TYPE_F16, TYPE_F32, true},
-        {1, 3, 1, 32, 45, 70, TYPE_Q8_0, TYPE_F16, false},
-        {4, 1, 1, 147, 64, 20, TYPE_F32, TYPE_Q8_0, true},
-        {2, 2, 2, 16, 16, 0, TYPE_F16, TYPE_F16, false},
+        {MAX_KV_CACHES - 1, 4, 2, 22, 10, 0, KV_F16, KV_F32, true},
+        {1, 3, 1, 32, 45, 70, KV_Q8, KV_F16, false},
+        {4, 1, 1, 147, 64, 20, KV_F32, KV_Q8, true},
+        {2, 2, 2, 16, 16, 0, KV_F16, KV_F16, false},
+        {3, 7, 1, 6, 10, 33, KV_I16, KV_I16, false},
+        {5, 3, 1, 64, 45, 0, KV_Q8, KV_I16, true},
+        {6, 2, 1, 22, 32, 100, KV_I16, KV_Q8, false},
     };
     assert_agrees(layers, COUNT_OF(layers));
 }
@@ -243,8 +256,7 @@ static void small_pages_do_not_each_take_a_mapping(UNUSED_STATE) {
     assert_ok(pool);
     struct backend *backend = cpu_backend_new(pool, NULL, &error);
     assert_ok(backend);
-    struct kv_layout layout =
-        layout_of(&(struct layer){0, 2, 2, 64, 64, 0, TYPE_F16, TYPE_F16, false});
+    struct kv_layout layout = layout_of(&(struct layer){0, 2, 2, 64, 64, 0, KV_F16, KV_F16, false});
     struct kv_cache *cache = backend->kv_cache_new(backend, &layout, &error);
     assert_ok(cache);
     size_t before = count_mappings();

@@ -79,6 +79,8 @@ static float effect_of_order(struct session session, size_t positions) {
 static void tokens_at_one_position_have_no_order(UNUSED_STATE) {
     struct recipe recipe = plain;
     recipe.keys[0] = (struct tiny_key){"block_count", 1};
+    /* Integer weights of the softmax are rounded by the page, and so depend on the order. */
+    recipe.cache_type = "f32";
     struct session session = begin(recipe, 0, NULL);
     assert_true(1000 * effect_of_order(session, 1) < effect_of_order(session, SPAN));
     finish(session);

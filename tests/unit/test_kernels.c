@@ -54,7 +54,7 @@ static void multiply_overflowing(const struct weight_type *type, const uint8_t *
         for (size_t i = 0; i < 256; i++)
             sum += block.group_scales[i / 16] * block.values[i] *
                    ((const struct input_superblock *)input)->values[i];
-        if (sum == 256 * 128 * 32 * 127)
+        if (sum == 256 * 128 * 32 * 64) /* two neighbours add up to at most 128 */
             sums[row] = nextafterf(sums[row], 0);
     }
 }

@@ -128,14 +128,15 @@ static double distance_with(const char *key_type, const char *value_type) {
     return sqrt(error_squares / squares);
 }
 
-/* Rounding to 1/127 of a block's largest value is an error of about 0.5%. */
-static void a_q8_0_cache_is_close_to_f16(UNUSED_STATE) {
+/* A key's and a query's step is about 1/36 of a typical channel, so a score is off by about 1.1%.
+ * This allows three times that. */
+static void a_q8_0_cache_is_close_to_the_default(UNUSED_STATE) {
     struct session session =
         begin((struct recipe){"llama", 32, 32, 2, 1, 64, .types = float_types});
     const double distances[] = {distance_with("q8_0", "f16"), distance_with("f16", "q8_0"),
                                 distance_with("q8_0", "q8_0")};
     for (size_t i = 0; i < COUNT_OF(distances); i++)
-        if (!(distances[i] > 1e-3 && distances[i] < 0.015))
+        if (!(distances[i] > 1e-3 && distances[i] < 0.033))
             fail_msg("case %zu is off by %g", i, distances[i]);
     finish(session);
 }
@@ -152,7 +153,7 @@ int main(void) {
                                        WITH_EACH_KIND(a_restored_state_continues),
                                        WITH_EACH_KIND(going_back_is_exact_or_starts_again),
                                        cmocka_unit_test(a_window_s_pages_stay_bounded),
-                                       cmocka_unit_test(a_q8_0_cache_is_close_to_f16),
+                                       cmocka_unit_test(a_q8_0_cache_is_close_to_the_default),
                                        cmocka_unit_test(a_q8_0_cache_needs_whole_blocks)};
     /* As a group's fixture, the folder would replace each test's recipe. */
     void *folder;

@@ -277,8 +277,8 @@ static void the_folder_keeps_to_its_size_and_survives_damage(UNUSED_STATE) {
         texts[i] = plain_loop(model, prompt_of(0, i));
     assert_false(mkdir("kept", 0700));
     write_text("kept/notes.txt", "mine");
-    /* A state of this model takes 100 bytes a token. */
-    quern_scheduler_options options = {.cache_folder = "kept", .cache_folder_bytes = 60000};
+    /* A state of this model takes 132 bytes a token. */
+    quern_scheduler_options options = {.cache_folder = "kept", .cache_folder_bytes = 80000};
     struct service service = serve(model, 0, options);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         ask(service, &texts[i]);

@@ -49,8 +49,8 @@ static void a_restored_state_continues_with_the_same_bits(UNUSED_STATE) {
     quern_model *reader =
         tiny_model(odd_recipe(), (quern_model_options){.threads = 2, .isa = "scalar"});
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
-        quern_context_options options = {.key_type = i % 2 ? "f32" : "f16",
-                                         .value_type = i / 2 ? "f16" : "f32"};
+        static const char *const types[] = {"f16", "f32", "i16", "i16", "f16"};
+        quern_context_options options = {.key_type = types[i], .value_type = types[i + 1]};
         logit_row *expected = logits_alone(model, options, tokens, LENGTH);
         save(counts[i], options);
         struct session session = session_start(reader, options);
@@ -67,7 +67,7 @@ static void a_restored_state_continues_with_the_same_bits(UNUSED_STATE) {
 static void the_file_is_as_documented_whatever_wrote_it(UNUSED_STATE) {
     struct recipe recipe = odd_recipe();
     size_t position_bytes = 4 + (size_t)TINY_LAYERS * recipe.kv_heads * recipe.head_size * (4 + 2);
-    quern_context_options options = {.key_type = "f32"};
+    quern_context_options options = {.key_type = "f32", .value_type = "f16"};
     save(SAVED, options);
     struct buffer file = saved_bytes();
     assert_int_equal(file.size, HEADER_BYTES + SAVED * position_bytes + 8);
@@ -130,7 +130,7 @@ static void the_config_is_part_of_the_identity(UNUSED_STATE) {
 
 static void another_kind_of_context_is_refused(UNUSED_STATE) {
     save(SAVED, defaults);
-    assert_refused(model, (quern_context_options){.value_type = "f32"}, "F16 keys and F16 values");
+    assert_refused(model, (quern_context_options){.value_type = "f32"}, "i16 keys and i16 values");
     assert_refused(model, (quern_context_options){.context = SAVED - 1}, "context size of 69");
 }
 

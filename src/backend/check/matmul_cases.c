@@ -53,6 +53,15 @@ static struct norm make_norm(struct test_harness *test, enum norm_choice choice,
     return norm;
 }
 
+/* The CPU rounds F16 and BF16 weights, and their inputs, to int16. Each is off by about 1e-4 of its
+ * size, and an activation or a product of two results can multiply that several times. */
+static float tolerance_for(const enum type_id *types, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (types[i] == TYPE_F16 || types[i] == TYPE_BF16)
+            return 10 * USUAL_TOLERANCE;
+    return USUAL_TOLERANCE;
+}
+
 /* A gated pair of matrices, one that adds to its output, and one more, in one call. */
 bool linear_case(struct test_harness *test, size_t index) {
     /* LayerNorm's results are not whole, so some of them round the other way. */
@@ -101,7 +110,9 @@ bool linear_case(struct test_harness *test, size_t index) {
     test->backend->linear(test->backend, in, count, norm, matmuls, 4);
     for (size_t i = 1; i < 4; i++)
         test_keep(test, matmuls[i].out,
-                  norm.type == NORM_LAYER && !floats ? rounding_tolerance : USUAL_TOLERANCE);
+                  norm.type == NORM_LAYER && !floats
+                      ? rounding_tolerance
+                      : tolerance_for(cases[index].types + (i == 1 ? 0 : i), i == 1 ? 2 : 1));
     return true;
 }
 
@@ -197,12 +208,12 @@ bool experts_case(struct test_harness *test, size_t index) {
     backend->route(backend, &router, count);
     keep_assignments(test, experts);
     backend->linear_to_experts(backend, in, count, norm, gate_and_up, 2);
-    test_keep(test, chosen, USUAL_TOLERANCE);
+    test_keep(test, chosen, tolerance_for(&cases[index].type, 1));
     /* Anew, since last bits that differ could round apart. */
     test_refill(test, chosen, FILL_RANDOM);
     backend->linear_from_experts(
         backend, chosen,
         &(struct matmul){.matrix = test->matrices[2], .bias = down_bias, .out = out});
-    test_keep(test, out, USUAL_TOLERANCE);
+    test_keep(test, out, tolerance_for(&cases[index].type, 1));
     return true;
 }

@@ -20,9 +20,10 @@ static void add_cache(struct test_harness *test, struct kv_layout layout, size_t
         test->segments[i].pages[index] = page_tables[i];
 }
 
-/* A last bit that differs can move a stored number by one step of its type. */
-static float cache_tolerance(enum type_id type) {
-    return type == TYPE_Q8_0 ? 1.1f / 127 : type == TYPE_F16 ? 1.1f / 1024 : USUAL_TOLERANCE;
+/* A last bit that differs can move a stored number by a step or two of its type. With q8_0, the CPU
+ * also rounds the softmax's weights, and one step is a 16th of each when all are alike. */
+static float cache_tolerance(enum kv_type type) {
+    return type == KV_Q8 ? 1.0f / 16 : type == KV_F32 ? USUAL_TOLERANCE : 1.1f / 1024;
 }
 
 /* Keeps the first sequence's first page, and puts it back by way of another. */
@@ -38,10 +39,12 @@ static void keep_page(struct test_harness *test, struct kv_cache *cache) {
     const uint8_t *head = bytes;
     for (size_t i = 0; i < 2 * count * LAYERS * layout->kv_heads; i++) {
         const struct kv_plane *plane = i % 2 ? &cache->values : &cache->keys;
-        if (i / 2 / layout->kv_heads % LAYERS == LAYERS - 1)
-            test_keep_blocks(test, plane->type, head, plane->channels,
-                             cache_tolerance(plane->type->id));
-        head += type_bytes(plane->type, plane->channels);
+        if (i / 2 / layout->kv_heads % LAYERS == LAYERS - 1) {
+            float values[MAX_HEAD_SIZE];
+            kv_decode(plane->type, i % 2 ? KV_VALUE : KV_KEY, head, plane->channels, values);
+            test_keep_values(test, values, plane->channels, cache_tolerance(plane->type));
+        }
+        head += kv_head_bytes(plane->type, plane->channels);
     }
     test->backend->kv_cache_free_page(cache, spare);
     test->failed = test->failed || !test->backend->kv_cache_alloc_page(cache, spare, test->error);
@@ -60,27 +63,31 @@ enum {
     GATED = 1 << 2,
     SINKS = 1 << 3,
     ENCODER = 1 << 4, /* with slopes */
-    BORROWS = 1 << 5
+    BORROWS = 1 << 5,
+    BALANCED = 1 << 6
 };
 
 /* Those without counts share the batches of the last that has them, each in a cache of its own. */
 static const struct attention_sample {
     size_t heads, kv_heads, key_size, value_size, rotated, window;
-    enum type_id keys, values;
+    enum kv_type keys, values;
     int features;
     size_t counts[BATCHES][TEST_SEGMENTS];
 } attention_samples[] = {
-    {2, 1, 32, 32, 32, 0, TYPE_F16, TYPE_F16, NORMS, {{65}, {1}}},
-    {8, 2, 128, 128, 128, 0, TYPE_F32, TYPE_F32, ADJACENT, {{70, 3}, {61, 1}, {1, 1}, {2}}},
-    {6, 2, 64, 64, 16, 0, TYPE_Q8_0, TYPE_Q8_0, NORMS | BORROWS, {{9, 66}, {1, 2}}},
-    {2, 1, 288, 288, 64, 0, TYPE_Q8_0, TYPE_F16, NORMS | GATED, {{67}, {1}}},
-    {12, 1, 18, 18, 12, 40, TYPE_F32, TYPE_F32, SINKS | GATED | NORMS, {{100, 5}, {45, 1}, {1, 1}}},
-    {1, 1, 16, 16, 0, 70, TYPE_F32, TYPE_F32, SINKS, {{150}, {50}, {1}}},
-    {3, 3, 26, 26, 0, 0, TYPE_F32, TYPE_F32, ENCODER, {{75, 20}}},
-    {4, 2, 96, 32, 32, 0, TYPE_Q8_0, TYPE_Q8_0, NORMS | GATED, {{66, 3}, {1, 1}}},
-    {2, 1, 22, 150, 0, 40, TYPE_F32, TYPE_F16, SINKS | GATED, {{0}}},
-    {3, 1, 192, 26, 64, 0, TYPE_F16, TYPE_F32, BORROWS, {{0}}},
-    {1, 1, 32, 160, 0, 0, TYPE_F32, TYPE_Q8_0, NORMS, {{0}}},
+    {2, 1, 32, 32, 32, 0, KV_I16, KV_I16, NORMS | BALANCED, {{65}, {1}}},
+    {8, 2, 128, 128, 128, 0, KV_F32, KV_F32, ADJACENT, {{70, 3}, {61, 1}, {1, 1}, {2}}},
+    {6, 2, 64, 64, 16, 0, KV_Q8, KV_Q8, NORMS | BORROWS | BALANCED, {{9, 66}, {1, 2}}},
+    {2, 1, 288, 288, 64, 0, KV_Q8, KV_F16, NORMS | GATED, {{67}, {1}}},
+    {12, 1, 18, 18, 12, 40, KV_F32, KV_F32, SINKS | GATED | NORMS, {{100, 5}, {45, 1}, {1, 1}}},
+    {1, 1, 16, 16, 0, 70, KV_F32, KV_F32, SINKS, {{150}, {50}, {1}}},
+    {3, 3, 26, 26, 0, 0, KV_F32, KV_F32, ENCODER, {{75, 20}}},
+    {4, 2, 96, 32, 32, 0, KV_Q8, KV_Q8, NORMS | GATED, {{66, 3}, {1, 1}}},
+    {2, 1, 22, 150, 0, 40, KV_F32, KV_F16, SINKS | GATED, {{0}}},
+    {3, 1, 192, 26, 64, 0, KV_F16, KV_F32, BORROWS, {{0}}},
+    {1, 1, 32, 160, 0, 0, KV_F32, KV_Q8, NORMS, {{0}}},
+    {4, 2, 10, 6, 0, 0, KV_I16, KV_I16, SINKS, {{66, 3}, {1, 1}}},
+    {2, 1, 132, 70, 64, 40, KV_I16, KV_I16, NORMS | BALANCED, {{0}}},
+    {2, 2, 64, 64, 0, 0, KV_F16, KV_F16, BALANCED, {{0}}},
 };
 
 static struct rows *row_if(struct test_harness *test, bool wanted, size_t width) {
@@ -105,13 +112,15 @@ static struct attention make_attention(struct test_harness *test, size_t sample,
     attention.out = test_rows(test, rows, own->heads * own->value_size, FILL_RANDOM);
     attention.rope_cos_sin =
         own->rotated ? test_rows(test, rows, 2 * own->rotated, FILL_SIGNS) : NULL;
+    if (own->features & BALANCED)
+        attention.balance =
+            test_rows(test, BALANCE_ROWS, own->kv_heads * own->key_size, FILL_SIGNS);
     attention.sinks = row_if(test, own->features & SINKS, own->heads);
     attention.slopes = row_if(test, attention.bidirectional, own->heads);
     attention.query_norm.weights = row_if(test, own->features & NORMS, own->key_size);
     attention.key_norm.weights = row_if(test, own->features & NORMS, own->key_size);
-    struct kv_layout layout = {
-        LAYERS,          own->heads,  own->kv_heads,         own->key_size,
-        own->value_size, own->window, type_by_id(own->keys), type_by_id(own->values)};
+    struct kv_layout layout = {LAYERS,          own->heads,  own->kv_heads, own->key_size,
+                               own->value_size, own->window, own->keys,     own->values};
     add_cache(test, layout, attention.cache);
     return attention;
 }
@@ -136,7 +145,7 @@ bool attention_case(struct test_harness *test, size_t index) {
     if (index >= COUNT_OF(attention_samples) || !own->counts[0][0])
         return false;
     test_name(test, "%zu heads of %zu, with %s keys", own->heads, own->key_size,
-              type_by_id(own->keys)->name);
+              kv_type_name(own->keys));
     struct attention layers[MAX_KV_CACHES];
     size_t count = 0, rows = own->counts[0][0] + own->counts[0][1];
     do
@@ -196,8 +205,7 @@ bool step_case(struct test_harness *test, size_t index) {
     if (index >= COUNT_OF(prompts))
         return false;
     test_name(test, "steps after %zu tokens", prompts[index]);
-    const struct weight_type *f32 = type_by_id(TYPE_F32);
-    add_cache(test, (struct kv_layout){1, 2, 2, WIDTH / 2, WIDTH / 2, 0, f32, f32}, 0);
+    add_cache(test, (struct kv_layout){1, 2, 2, WIDTH / 2, WIDTH / 2, 0, KV_F32, KV_F32}, 0);
     test_matrix(test, TYPE_Q8_0, WIDTH, VOCABULARY, 1);
     test_matrix(test, TYPE_F32, WIDTH, WIDTH, 1);
     struct rows *hidden = test_rows(test, prompts[index], WIDTH, FILL_RANDOM);

@@ -31,8 +31,10 @@ static float draw_value(struct test_harness *test, enum filling filling, size_t 
                         size_t column) {
     float unit = draw_unit(test), size = 1 + (float)(row % 5) / 4;
     switch (filling) {
-    case FILL_WHOLE:
-        return (column % 32 == row % 32 ? copysignf(127, unit) : roundf(127 * unit)) * size / 128;
+    case FILL_WHOLE: /* two neighbours' sum must not set the scale */
+        if (column % 32 / 2 == row % 32 / 2)
+            return column % 2 == row % 2 ? copysignf(127, unit) * size / 128 : 0;
+        return roundf(63 * unit) * size / 128;
     case FILL_SIGNS:
         return copysignf(0.75f, unit);
     case FILL_NEGATIVE:

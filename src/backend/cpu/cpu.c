@@ -20,7 +20,7 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
             continue;
         if (!attention_plan(cpu, &cpu->plans[index], error))
             return false;
-        thread_bytes = max_size(thread_bytes, attention_thread_bytes(needs->caches[index]));
+        thread_bytes = max_size(thread_bytes, attention_thread_bytes(&cpu->plans[index]));
     }
     cpu->thread_bytes = round_up(thread_bytes, PAGES_ALIGNMENT);
     return scratch_reserve(&cpu->threads, cpu->thread_bytes * (size_t)pool_size(cpu->pool),
@@ -40,6 +40,7 @@ size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_coun
 static void cpu_free(struct backend *backend) {
     struct cpu *cpu = cpu_of(backend);
     scratch_free(&cpu->weights);
+    scratch_free(&cpu->multipliers);
     scratch_free(&cpu->threads);
     scratch_free(&cpu->assignments.memory);
     for (int format = 0; format < INPUT_FORMATS; format++)

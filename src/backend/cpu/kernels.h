@@ -3,8 +3,8 @@
 #ifndef QUERN_BACKEND_CPU_KERNELS_H
 #define QUERN_BACKEND_CPU_KERNELS_H
 
-#include "backend/constants.h"
 #include "backend/cpu/panel.h"
+#include "backend/cpu/span_kernels.h"
 
 /* Reductions keep this many running values, whatever the vector width, and join them in a tree. */
 #define REDUCTION_LANES 16
@@ -25,16 +25,21 @@ struct input_superblock {
     int16_t sums_of_16[16], sums_of_32[8];
 };
 
+/* Activations for F16 and BF16 weights. A row's last block may be short, by a multiple of 16. */
+#define I16_BLOCK ((size_t)256)
+struct input_i16_block {
+    int16_t values[I16_BLOCK];
+    float scale;
+};
+
 /* A tile is BAND_ROWS rows of weights by at most this many tokens. */
 #define MAX_TILE_TOKENS 48
 
-#define MAX_FEW_TOKENS 32
+/* Up to this many tokens need no tiles. */
+#define FEW_TOKENS 4
 
 /* From this many tokens on, a matrix unit repays its longer unpacking. */
 #define MATRIX_UNIT_TOKENS 12
-
-/* The most that a tile kernel asks for with each 32 columns. */
-#define TILE_PREFETCH_LINES ((size_t)2)
 
 struct tile {
     const void *weights; /* from unpack */
@@ -58,15 +63,13 @@ struct block_kernels {
     void (*multiply_tile)(const struct weight_type *type, const struct tile *tile);
     size_t unpacked_block_bytes; /* for a band */
     size_t tile_tokens;
-    /* Up to few_tokens, which may be 0, it is faster to multiply a band as it is packed. That band
-     * is the tile's weights, and its sums may be written up to a multiple of 4 tokens. */
+    /* From two tokens to FEW_TOKENS. The tile's weights are a band as it is packed. NULL for a type
+     * that is too slow to unpack. */
     void (*multiply_few)(const struct tile *tile);
-    size_t few_tokens;
 };
 
-/* How a matmul's terms are stored, little-endian. Scaled ones are int8, with F16 scales laid out
- * as [block][PAGE_POSITIONS]: a key's scale is [k / 32][i], and a value's [i / 32][k]. */
-enum term_format { TERMS_F32, TERMS_F16, TERMS_BF16, TERMS_SCALED_KEYS, TERMS_SCALED_VALUES };
+/* How a matmul's terms are stored, little-endian. */
+enum term_format { TERMS_F32, TERMS_F16, TERMS_BF16 };
 
 /* Of a float type. */
 static inline enum term_format term_format_of(const struct weight_type *type) {
@@ -78,7 +81,7 @@ static inline enum term_format term_format_of(const struct weight_type *type) {
 struct float_matmul {
     const float *factors;
     size_t factor_stride, rows, depth;
-    const uint8_t *terms, *scales; /* in groups of 16 consecutive i */
+    const uint8_t *terms; /* in groups of 16 consecutive i */
     enum term_format format;
     size_t groups, group_stride, depth_stride; /* strides in bytes */
     const uint8_t *ahead; /* laid out as the terms are, to start loading meanwhile; may be NULL */
@@ -86,6 +89,24 @@ struct float_matmul {
     size_t sum_stride;
     bool resume; /* start from what sums holds */
 };
+
+/* The rows that a matmul of float weights takes at once. */
+#define FLOAT_ROWS ((size_t)64)
+
+/* Multiplies F16 or BF16 weights as int16: each is rounded after its row's multiplier, which keeps
+ * every block's exact sum within an int32. */
+struct i16_matmul {
+    const uint8_t *panels;
+    size_t rows, columns; /* multiples of 16, the first up to FLOAT_ROWS */
+    enum term_format format;
+    const uint8_t *multipliers; /* from measure_panel */
+    const uint8_t *inputs;      /* a row of input_i16_blocks for each token */
+    size_t input_stride, tokens;
+    float *sums;   /* [tokens][rows] */
+    void *rounded; /* room for a block of all the rows */
+};
+
+#define ROUNDED_BLOCK_BYTES (FLOAT_ROWS * I16_BLOCK * sizeof(int16_t))
 
 /* The end of a matmul: combines activation(sums + bias) x factor with what is in out. */
 struct epilogue {
@@ -128,10 +149,21 @@ struct kernels {
     /* The tiles of a matrix unit, which have no multiply_one. NULL where there is no such unit. */
     const struct block_kernels *(*for_prompts)(const struct weight_type *type);
     void (*multiply_floats)(const struct float_matmul *matmul);
+    void (*multiply_i16)(const struct i16_matmul *matmul);
+    /* Finds each row's multiplier, as a little-endian BF16. It is NaN for a damaged row. */
+    void (*measure_panel)(const uint8_t *panel, enum term_format format, size_t columns,
+                          uint8_t *multipliers);
     void (*finish)(const struct epilogue *epilogue);
     void (*quantize_blocks)(const float *values, size_t count, struct input_block *blocks);
     void (*quantize_superblocks)(const float *values, size_t count,
                                  struct input_superblock *blocks);
+    /* Rounds a multiple of 16 values to the scale_by_length that it returns. */
+    float (*quantize_i16)(const float *values, size_t count, int16_t *numbers);
+
+    /* Fills in the scores of all the group's queries, over `any` rounded out to 16 positions. */
+    void (*score_integers)(const struct span_plane *keys, const struct query_group *group);
+    /* Turns the scores into results. */
+    void (*weigh_integers)(const struct span_plane *values, const struct query_group *group);
 
     void (*convolve)(const struct convolution *convolution);
     void (*delta_rule)(const struct delta_steps *steps);
@@ -165,6 +197,18 @@ static inline const struct block_kernels *
 kernels_for(const struct kernels *kernels, const struct weight_type *type, size_t tokens) {
     bool on_unit = kernels->for_prompts && tokens >= MATRIX_UNIT_TOKENS;
     return on_unit ? kernels->for_prompts(type) : kernels->for_type(type);
+}
+
+/* Overwrites `values`, which must have room to be padded to a multiple of 16. */
+static inline void encode_query(const struct kernels *kernels, enum kv_type type, float *values,
+                                size_t channels, float factor, struct integer_query *query) {
+    for (size_t i = channels; i % 16; i++)
+        values[i] = 0;
+    if (type == KV_Q8)
+        kv_encode_q8_query(values, channels, query);
+    else
+        query->scale = kernels->quantize_i16(values, round_up(channels, 16), (void *)(query + 1));
+    query->scale *= factor;
 }
 
 /* Each overwrites the slots that it has better kernels for. */

@@ -9,16 +9,15 @@ enum {
     /* For one token, a task is this much of the weights: a few microseconds. */
     TASK_BYTES = 32 << 10,
     MAX_TASK_ROWS = 256,
+    /* With fewer, those that end first would wait long for the rest. */
+    TASKS_PER_THREAD = 4,
+    /* Unpacking would dominate a shorter run. */
+    MIN_RUN_TOKENS = 60,
 };
-
-static enum input_format format_of(const struct weight_type *type) {
-    return type->block_values == 1    ? INPUT_FLOATS
-           : type->block_values == 32 ? INPUT_BLOCKS
-                                      : INPUT_SUPERBLOCKS;
-}
 
 static size_t prepared_bytes(enum input_format format, size_t columns) {
     return format == INPUT_FLOATS   ? columns * sizeof(float)
+           : format == INPUT_I16    ? divide_up(columns, I16_BLOCK) * sizeof(struct input_i16_block)
            : format == INPUT_BLOCKS ? columns / 32 * sizeof(struct input_block)
                                     : columns / 256 * sizeof(struct input_superblock);
 }
@@ -32,12 +31,14 @@ struct matmul_needs matmul_needs(const struct kernels *kernels, const struct ten
     struct matmul_needs needs = {0};
     for (size_t i = 0; i < count; i++) {
         const struct weight_type *type = tensors[i]->type;
-        enum input_format format = format_of(type);
+        enum input_format format = input_format_for(type, tensors[i]->shape[0]);
         /* A row of an embedding passes through a thread's memory twice. */
         size_t columns = tensors[i]->shape[0], bytes = 2 * columns * sizeof(float);
         size_t *widest = tensors[i]->shape[2] > 1 ? needs.expert_stride : needs.input_stride;
         widest[format] = max_size(widest[format], input_stride(format, columns));
-        if (format != INPUT_FLOATS)
+        if (format == INPUT_I16)
+            bytes = max_size(bytes, I16_SCRATCH_BYTES);
+        else if (format != INPUT_FLOATS)
             bytes = columns / type->block_values *
                     max_size(kernels_for(kernels, type, 2)->unpacked_block_bytes,
                              kernels_for(kernels, type, SIZE_MAX)->unpacked_block_bytes);
@@ -86,6 +87,10 @@ static void prepare_part(const struct linear_job *job, size_t row, size_t column
         apply_norm(kernels, job->norm, values, width, normed);
         values = normed;
     }
+    struct input_i16_block *block = (void *)out[INPUT_I16];
+    for (size_t i = 0; block && i < width; i += I16_BLOCK, block++)
+        block->scale =
+            kernels->quantize_i16(values + i, min_size(I16_BLOCK, width - i), block->values);
     if (out[INPUT_BLOCKS])
         kernels->quantize_blocks(values, width, (void *)out[INPUT_BLOCKS]);
     if (out[INPUT_SUPERBLOCKS])
@@ -109,7 +114,7 @@ static void prepare_task(void *argument, size_t task, int thread) {
 static void prepare_inputs(struct linear_job *job) {
     for (size_t i = 0; i < job->matmul_count; i++) {
         const struct matrix *matrix = job->matmuls[i].matrix;
-        enum input_format format = format_of(matrix->type);
+        enum input_format format = format_of(matrix);
         bool in_place = is_in_place(job, format);
         job->inputs[format] = in_place ? (uint8_t *)job->in->data : job->cpu->inputs[format].data;
         job->strides[format] =
@@ -128,7 +133,7 @@ static void prepare_inputs(struct linear_job *job) {
 static struct matmul_task task_of(const struct linear_job *job, const struct matmul *matmul,
                                   size_t node, size_t part, size_t parts, struct token_run run) {
     const struct matrix *matrix = matmul->matrix;
-    enum input_format format = format_of(matrix->type);
+    enum input_format format = format_of(matrix);
     size_t share_rows = cpu_matrix_of(matrix)->share_rows;
     size_t end = min_size((node + 1) * share_rows, round_up(matrix->rows, BAND_ROWS));
     size_t first = min_size(node * share_rows + part * job->task_rows, end);
@@ -183,19 +188,33 @@ static void multiply_stretch(void *job, size_t task, size_t end_task, int thread
         task += multiply_tasks(job, task, end_task - task, thread);
 }
 
-/* Cuts each of `runs` runs into tasks of about `rows` rows, and returns how many there are. */
-static size_t plan_tasks(struct linear_job *job, size_t rows, size_t runs) {
-    size_t unit = job->strides[INPUT_FLOATS] ? FLOAT_ROWS : BAND_ROWS;
-    job->task_rows = min_size(round_up(max_size(rows, 1), unit), MAX_TASK_ROWS);
-    for (size_t i = 0; i < job->matmul_count; i++)
-        job->tasks_in_run += task_count(job, i);
-    job->runs = runs;
-    return pool_numa_nodes(job->cpu->pool) * runs * job->tasks_in_run;
+static size_t wanted_tasks(const struct linear_job *job) {
+    return TASKS_PER_THREAD * (size_t)pool_size(job->cpu->pool);
 }
 
-/* One token waits on memory, and each pause in its reading lets the stream run dry. */
+static size_t count_tasks(struct linear_job *job) {
+    job->tasks_in_run = 0;
+    for (size_t i = 0; i < job->matmul_count; i++)
+        job->tasks_in_run += task_count(job, i);
+    return pool_numa_nodes(job->cpu->pool) * job->runs * job->tasks_in_run;
+}
+
+/* Cuts each of `runs` runs into tasks of about `rows` rows, or of fewer if threads would lack work,
+ * and returns how many there are. */
+static size_t plan_tasks(struct linear_job *job, size_t rows, size_t runs, bool is_one_token) {
+    size_t unit = job->strides[INPUT_FLOATS] || job->strides[INPUT_I16] ? FLOAT_ROWS : BAND_ROWS;
+    size_t smallest =
+        is_one_token && job->matmuls->matrix->rows > BAND_ROWS ? PANEL_ROWS : BAND_ROWS;
+    job->task_rows = min_size(round_up(max_size(rows, 1), unit), MAX_TASK_ROWS);
+    job->runs = runs;
+    while (count_tasks(job) < wanted_tasks(job) && job->task_rows > smallest)
+        job->task_rows = round_up(job->task_rows / 2, smallest);
+    return count_tasks(job);
+}
+
+/* A few tokens wait on memory, and each pause in their reading lets the stream run dry. */
 static void multiply_all(struct linear_job *job, size_t tasks) {
-    if (job->count == 1)
+    if (job->count <= STREAMING_TOKENS)
         pool_run_stretches(job->cpu->pool, multiply_stretch, job, tasks);
     else
         pool_run(job->cpu->pool, multiply_task, job, tasks);
@@ -217,12 +236,14 @@ void cpu_linear(struct backend *backend, const struct rows *in, size_t count, st
     struct linear_job job = job_for(backend, in, count, norm, matmuls, matmul_count);
     const struct matrix *first = matmuls->matrix;
     prepare_inputs(&job);
-    /* A multiple of every tile size, and never so short that unpacking dominates. */
-    size_t unit = job.cpu->kernels.for_prompts ? MAX_TILE_TOKENS : 24;
-    size_t longest = max_size(RUN_BYTES / job.strides[format_of(first->type)], 60);
+    size_t longest = format_of(first) == INPUT_I16 ? I16_TOKENS /* it takes a block at a time */
+                                                   : RUN_BYTES / job.strides[format_of(first)];
+    size_t for_threads = count / divide_up(wanted_tasks(&job), divide_up(first->rows, BAND_ROWS));
+    longest = max_size(min_size(longest, for_threads), MIN_RUN_TOKENS);
+    size_t unit = job.cpu->kernels.for_prompts ? MAX_TILE_TOKENS : 24; /* suits every tile */
     job.run_tokens = round_up(divide_up(count, divide_up(count, longest)), unit);
-    size_t rows = count == 1 ? TASK_BYTES / first->row_bytes : 0;
-    multiply_all(&job, plan_tasks(&job, rows, divide_up(count, job.run_tokens)));
+    size_t rows = count <= STREAMING_TOKENS ? TASK_BYTES / first->row_bytes : 0;
+    multiply_all(&job, plan_tasks(&job, rows, divide_up(count, job.run_tokens), count == 1));
 }
 
 void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
@@ -231,7 +252,7 @@ void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_
     job.to_experts = true;
     prepare_inputs(&job);
     size_t rows = TASK_BYTES / matmuls->matrix->row_bytes;
-    multiply_all(&job, plan_tasks(&job, rows, job.cpu->assignments.run_count));
+    multiply_all(&job, plan_tasks(&job, rows, job.cpu->assignments.run_count, count == 1));
 }
 
 /* A task owns some outputs of every row, so that it can add the experts in order. */
@@ -257,6 +278,6 @@ void cpu_linear_from_experts(struct backend *backend, const struct rows *in,
         job_for(backend, in, cpu->assignments.runs[cpu->assignments.run_count - 1].end,
                 (struct norm){0}, matmul, 1);
     prepare_inputs(&job);
-    size_t rows = matmul->matrix->rows / (4 * (size_t)pool_size(cpu->pool));
-    pool_run(cpu->pool, sum_experts_task, &job, plan_tasks(&job, rows, 1));
+    bool is_one_token = job.count == cpu->assignments.used;
+    pool_run(cpu->pool, sum_experts_task, &job, plan_tasks(&job, MAX_TASK_ROWS, 1, is_one_token));
 }

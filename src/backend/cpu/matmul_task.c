@@ -55,6 +55,29 @@ static void multiply_floats(const struct matmul_task *task) {
     }
 }
 
+static void multiply_as_i16(const struct matmul_task *task, uint8_t *scratch) {
+    const struct matrix *matrix = task->matmul->matrix;
+    size_t count = task->run.end - task->run.first;
+    size_t step = divide_up(count, divide_up(count, I16_TOKENS));
+    for (size_t row = task->first_row; row < task->end_row; row += FLOAT_ROWS) {
+        for (size_t token = task->run.first; token < task->run.end; token += step) {
+            struct i16_matmul matmul = {.panels = panel_at(matrix, task->run.expert, row),
+                                        .rows = min_size(FLOAT_ROWS, task->end_row - row),
+                                        .columns = matrix->columns,
+                                        .format = term_format_of(matrix->type),
+                                        .multipliers =
+                                            multipliers_at(matrix, task->run.expert, row),
+                                        .inputs = task->inputs + token * task->input_stride,
+                                        .input_stride = task->input_stride,
+                                        .tokens = min_size(step, task->run.end - token),
+                                        .sums = (float *)(scratch + ROUNDED_BLOCK_BYTES),
+                                        .rounded = scratch};
+            task->kernels->multiply_i16(&matmul);
+            finish(task, matmul.sums, token, matmul.tokens, row, matmul.rows);
+        }
+    }
+}
+
 static void multiply_single_token(const struct matmul_task *task) {
     const struct matrix *matrix = task->matmul->matrix;
     size_t rows = task->end_row - task->first_row;
@@ -66,18 +89,28 @@ static void multiply_single_token(const struct matmul_task *task) {
     finish(task, sums, task->run.first, 1, task->first_row, rows);
 }
 
+/* Each pass unpacks the weights anew, which costs less than storing them. */
 static void multiply_few_tokens(const struct matmul_task *task) {
     const struct matrix *matrix = task->matmul->matrix;
-    _Alignas(64) float sums[MAX_FEW_TOKENS * BAND_ROWS];
+    size_t count = task->run.end - task->run.first, passes = divide_up(count, FEW_TOKENS);
+    size_t band_bytes = BAND_ROWS * matrix->row_bytes;
+    _Alignas(64) float sums[FEW_TOKENS * BAND_ROWS];
     struct tile tile = {.blocks = matrix->columns / matrix->type->block_values,
-                        .inputs = task->inputs + task->run.first * task->input_stride,
                         .input_stride = task->input_stride,
-                        .tokens = task->run.end - task->run.first,
-                        .sums = sums};
+                        .sums = sums,
+                        .prefetch_step = divide_up(band_bytes, passes * matrix->columns / 32)};
     for (size_t row = task->first_row; row < task->end_row; row += BAND_ROWS) {
-        tile.weights = panel_at(matrix, task->run.expert, row);
-        task->kernels->for_type(matrix->type)->multiply_few(&tile);
-        finish(task, sums, task->run.first, tile.tokens, row, BAND_ROWS);
+        const uint8_t *band = panel_at(matrix, task->run.expert, row);
+        tile.weights = band;
+        for (size_t pass = 0, token = task->run.first; pass < passes;
+             pass++, token += tile.tokens) {
+            tile.tokens = (count + pass) / passes;
+            tile.inputs = task->inputs + token * task->input_stride;
+            /* The first pass reads the whole band, and so needs what the last one asked for. */
+            tile.prefetch = band + (passes - 1 + pass) * band_bytes / passes;
+            task->kernels->for_type(matrix->type)->multiply_few(&tile);
+            finish(task, sums, token, tile.tokens, row, BAND_ROWS);
+        }
     }
 }
 
@@ -90,13 +123,12 @@ static void multiply_band(const struct matmul_task *task, size_t row, void *unpa
     size_t tiles = divide_up(task->run.end - task->run.first, kernels->tile_tokens);
     _Alignas(64) float sums[MAX_TILE_TOKENS * BAND_ROWS];
     /* The tiles share the work of fetching the next band. */
-    struct tile tile = {
-        .weights = unpacked,
-        .blocks = matrix->columns / matrix->type->block_values,
-        .input_stride = task->input_stride,
-        .sums = sums,
-        .prefetch = band + band_bytes,
-        .prefetch_step = min_size(64 * TILE_PREFETCH_LINES, divide_up(band_bytes, tiles * chunks))};
+    struct tile tile = {.weights = unpacked,
+                        .blocks = matrix->columns / matrix->type->block_values,
+                        .input_stride = task->input_stride,
+                        .sums = sums,
+                        .prefetch = band + band_bytes,
+                        .prefetch_step = divide_up(band_bytes, tiles * chunks)};
     kernels->unpack(matrix->type, band, tile.blocks, unpacked);
     for (size_t token = task->run.first; token < task->run.end; token += tile.tokens) {
         tile.tokens = min_size(kernels->tile_tokens, task->run.end - token);
@@ -114,11 +146,13 @@ static void multiply_band(const struct matmul_task *task, size_t row, void *unpa
 void matmul_task_run(const struct matmul_task *task, void *scratch) {
     const struct weight_type *type = task->matmul->matrix->type;
     size_t tokens = task->run.end - task->run.first;
-    if (type->block_values == 1)
+    if (format_of(task->matmul->matrix) == INPUT_I16)
+        multiply_as_i16(task, scratch);
+    else if (type->block_values == 1)
         multiply_floats(task);
     else if (tokens == 1)
         multiply_single_token(task);
-    else if (tokens <= kernels_for(task->kernels, type, tokens)->few_tokens)
+    else if (tokens <= STREAMING_TOKENS && task->kernels->for_type(type)->multiply_few)
         multiply_few_tokens(task);
     else
         for (size_t row = task->first_row; row < task->end_row; row += BAND_ROWS)

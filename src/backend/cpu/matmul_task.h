@@ -5,13 +5,16 @@
 #include "backend/cpu/state.h"
 
 #define MAX_JOINED_ROWS ((size_t)1024)
-/* The rows that a matmul of float weights takes at once. */
-#define FLOAT_ROWS ((size_t)64)
+/* Up to this many tokens multiply the weights as they stream by. */
+#define STREAMING_TOKENS ((size_t)2 * FEW_TOKENS)
+/* The tokens that share one rounding of F16 or BF16 weights, and the scratch for that. */
+#define I16_TOKENS ((size_t)264)
+#define I16_SCRATCH_BYTES (ROUNDED_BLOCK_BYTES + I16_TOKENS * FLOAT_ROWS * sizeof(float))
 
 struct matmul_task {
     const struct kernels *kernels;
     const struct matmul *matmul;
-    size_t first_row, end_row; /* multiples of BAND_ROWS */
+    size_t first_row, end_row; /* multiples of BAND_ROWS, or for one token of PANEL_ROWS */
     struct token_run run;
     const uint8_t *inputs;
     size_t input_stride;
@@ -19,7 +22,7 @@ struct matmul_task {
     const struct expert_assignments *assignments;
 };
 
-/* `scratch` has room for an unpacked band. */
+/* `scratch` has room for an unpacked band, or else I16_SCRATCH_BYTES. */
 void matmul_task_run(const struct matmul_task *task, void *scratch);
 
 #endif

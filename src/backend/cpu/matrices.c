@@ -63,14 +63,23 @@ static bool load_rows(void *argument, size_t index, int thread, quern_error *err
                       error))
         return false;
     memset(staging + task.rows * matrix->row_bytes, 0, -task.rows % PANEL_ROWS * matrix->row_bytes);
-    for (size_t row = 0; row < task.rows; row += PANEL_ROWS)
+    for (size_t row = 0; row < task.rows; row += PANEL_ROWS) {
+        uint8_t *panel = panel_at(matrix, task.expert, task.first_row + row);
         panel_pack(matrix->type, staging + row * matrix->row_bytes,
-                   matrix->columns / matrix->type->block_values,
-                   panel_at(matrix, task.expert, task.first_row + row));
+                   matrix->columns / matrix->type->block_values, panel);
+        if (format_of(matrix) == INPUT_I16)
+            job->cpu->kernels.measure_panel(
+                panel, term_format_of(matrix->type), matrix->columns,
+                multipliers_at(matrix, task.expert, task.first_row + row));
+    }
     size_t done = atomic_fetch_add(&job->done, 1);
     if (thread == 0)
         report_progress(job->reporter, "loading", done, job->task_count);
     return true;
+}
+
+static size_t multiplier_bytes(const struct matrix *matrix, size_t experts) {
+    return format_of(matrix) == INPUT_I16 ? 2 * experts * round_up(matrix->rows, BAND_ROWS) : 0;
 }
 
 bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tensors, size_t count,
@@ -81,18 +90,22 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
     cpu->matrices = mem_alloc(count, sizeof *cpu->matrices, error);
     if (!cpu->matrices)
         return false;
-    size_t numa_nodes = pool_numa_nodes(cpu->pool), share_bytes = 0;
+    size_t numa_nodes = pool_numa_nodes(cpu->pool), share_bytes = 0, multipliers = 0;
     for (size_t i = 0; i < count; i++) {
         cpu->matrices[i].matrix = matrix_for(tensors[i]);
         cpu->matrices[i].share_rows =
             round_up(divide_up(tensors[i]->shape[1], numa_nodes), BAND_ROWS);
         matrices[i] = &cpu->matrices[i].matrix;
         share_bytes += tensors[i]->shape[2] * expert_bytes(matrices[i]);
+        multipliers += multiplier_bytes(matrices[i], tensors[i]->shape[2]);
     }
     /* One allocation, so that small matrices get huge pages too. */
-    if (!scratch_reserve(&cpu->weights, numa_nodes * share_bytes, error))
+    if (!scratch_reserve(&cpu->weights, numa_nodes * share_bytes, error) ||
+        !scratch_reserve(&cpu->multipliers, multipliers, error))
         return false;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, offset = 0; i < count; i++) {
+        cpu->matrices[i].multipliers = cpu->multipliers.data + offset;
+        offset += multiplier_bytes(matrices[i], tensors[i]->shape[2]);
         cpu->matrices[i].share_stride = share_bytes;
         cpu->matrices[i].panels =
             i ? panel_at(matrices[i - 1], tensors[i - 1]->shape[2], 0) : cpu->weights.data;

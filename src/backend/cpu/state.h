@@ -11,6 +11,7 @@ struct cpu_matrix {
     struct matrix matrix;
     size_t share_rows, share_stride;
     uint8_t *panels;
+    uint8_t *multipliers; /* of each row, if the matrix takes INPUT_I16 */
 };
 
 static inline const struct cpu_matrix *cpu_matrix_of(const struct matrix *matrix) {
@@ -29,6 +30,11 @@ static inline uint8_t *panel_at(const struct matrix *matrix, size_t expert, size
            row % own->share_rows * matrix->row_bytes;
 }
 
+static inline uint8_t *multipliers_at(const struct matrix *matrix, size_t expert, size_t row) {
+    return cpu_matrix_of(matrix)->multipliers +
+           2 * (expert * round_up(matrix->rows, BAND_ROWS) + row);
+}
+
 static inline float *row_at(const struct rows *rows, size_t row) {
     return rows->data + row * rows->stride;
 }
@@ -43,7 +49,17 @@ bool scratch_reserve(struct scratch *scratch, size_t size, quern_error *error);
 void scratch_free(const struct scratch *scratch);
 
 /* How activations are prepared for a type. */
-enum input_format { INPUT_FLOATS, INPUT_BLOCKS, INPUT_SUPERBLOCKS, INPUT_FORMATS };
+enum input_format { INPUT_FLOATS, INPUT_I16, INPUT_BLOCKS, INPUT_SUPERBLOCKS, INPUT_FORMATS };
+
+static inline enum input_format input_format_for(const struct weight_type *type, size_t columns) {
+    if (type->block_values == 1)
+        return type->id != TYPE_F32 && columns % 16 == 0 ? INPUT_I16 : INPUT_FLOATS;
+    return type->block_values == 32 ? INPUT_BLOCKS : INPUT_SUPERBLOCKS;
+}
+
+static inline enum input_format format_of(const struct matrix *matrix) {
+    return input_format_for(matrix->type, matrix->columns);
+}
 
 /* The sizes that a model's matmuls need. */
 struct matmul_needs {
@@ -62,7 +78,7 @@ static inline size_t input_bytes(const struct matmul_needs *needs, enum input_fo
 struct cpu_attention_plan {
     const struct kv_cache *cache;
     struct scratch query_tiles, span_results;
-    size_t query_tile_count;
+    size_t query_tile_count, tile_queries; /* the second is the most that a tile has */
     size_t shared_spans; /* if not 0, a task is one of this many spans, not all of them */
 };
 
@@ -89,7 +105,7 @@ struct cpu {
     struct kernels kernels;
 
     struct cpu_matrix *matrices;
-    struct scratch weights;
+    struct scratch weights, multipliers;
     struct matmul_needs needs;
 
     const struct batch *batch;
@@ -148,8 +164,8 @@ OPERATION(kv_cache_alloc_page) cpu_kv_cache_alloc_page;
 OPERATION(kv_cache_free_page) cpu_kv_cache_free_page;
 OPERATION(kv_cache_copy_page) cpu_kv_cache_copy_page;
 
-/* attention.c */
-size_t attention_thread_bytes(const struct kv_cache *cache);
+/* attention/attend.c */
+size_t attention_thread_bytes(const struct cpu_attention_plan *plan);
 bool attention_plan(const struct cpu *cpu, struct cpu_attention_plan *plan, quern_error *error);
 OPERATION(attend) cpu_attend;
 

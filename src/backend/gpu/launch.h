@@ -6,6 +6,7 @@
 #define QUERN_BACKEND_GPU_LAUNCH_H
 
 #include "backend/constants.h"
+#include "backend/kv_format.h"
 #include "quant/block_format.h"
 
 #pragma GCC diagnostic push
@@ -155,7 +156,7 @@ struct matmul_arguments {
 };
 
 /* A head's keys or values in a page. Quad q, or four channels, of position p is at
- * p x position_stride + q x quad_stride. Q8_0's F16 scales are apart, as [block][position]. */
+ * p x position_stride + q x quad_stride. KV_Q8's scales are apart, one after another. */
 struct gpu_plane {
     int type, numbers, scales, position_stride, quad_stride, channels, quads;
 };
@@ -166,7 +167,7 @@ struct query_span {
 };
 
 struct attention_arguments {
-    struct gpu_view queries, keys, values, rope_cos_sin, out;
+    struct gpu_view queries, keys, values, rope_cos_sin, balance, out;
     struct gpu_norm query_norm, key_norm, value_norm;
     const float *sinks, *slopes;
     const struct gpu_segment *segments;

@@ -6,10 +6,13 @@ static size_t blocks_for_teams(size_t teams) {
 }
 
 static struct gpu_plane plane_of(const struct kv_plane *plane) {
-    return (struct gpu_plane){
-        (int)plane->type->id,           (int)plane->numbers,      (int)plane->scales,
-        (int)plane->position_stride,    (int)plane->group_stride, (int)plane->channels,
-        (int)plane->padded_channels / 4};
+    return (struct gpu_plane){(int)plane->type,
+                              (int)plane->numbers,
+                              (int)plane->scales,
+                              (int)plane->position_stride,
+                              (int)plane->group_stride,
+                              (int)plane->channels,
+                              (int)plane->padded_channels / 4};
 }
 
 void gpu_attend(struct backend *backend, const struct attention *attention) {
@@ -32,6 +35,7 @@ void gpu_attend(struct backend *backend, const struct attention *attention) {
         .keys = view_of(attention->keys, 0),
         .values = view_of(attention->values, 0),
         .rope_cos_sin = view_of(attention->rope_cos_sin, 0),
+        .balance = view_of(kv_is_integer(layout->key_type) ? attention->balance : NULL, 0),
         .out = view_of(attention->out, 0),
         .query_norm = gpu_norm_of(attention->query_norm),
         .key_norm = gpu_norm_of(attention->key_norm),

@@ -40,7 +40,7 @@ static bool add_pair(const struct option *option, const char *text, void *field,
 }
 
 /* The values of the axes KEY_TYPE and VALUE_TYPE are places in this, and in CACHE_TYPES. */
-static const char *const cache_types[] = {"f16", "f32", "q8_0"};
+static const char *const cache_types[] = {"i16", "q8_0", "f16", "f32"};
 
 static bool add_cache_types(const struct option *option, const char *text, void *field,
                             quern_error *error) {
@@ -94,10 +94,10 @@ static const struct option options[] = {
      .initial = "2048", .min = 1},
     {OPTION("-ub --ubatch-size", "LIST", "tokens that pass through the layers together"),
      NUMBERS(axes[MICRO_BATCH]), .initial = "512", .min = 1},
-    {OPTION("-ctk --cache-type-k", "LIST", "f16, f32 or q8_0, for the cache's keys"),
-     FIELD_SET_BY(add_cache_types, struct bench_settings, axes[KEY_TYPE]), .initial = "f16"},
-    {OPTION("-ctv --cache-type-v", "LIST", "f16, f32 or q8_0, for the cache's values"),
-     FIELD_SET_BY(add_cache_types, struct bench_settings, axes[VALUE_TYPE]), .initial = "f16"},
+    {OPTION("-ctk --cache-type-k", "LIST", "i16, q8_0, f16 or f32, for the cache's keys"),
+     FIELD_SET_BY(add_cache_types, struct bench_settings, axes[KEY_TYPE]), .initial = "i16"},
+    {OPTION("-ctv --cache-type-v", "LIST", "i16, q8_0, f16 or f32, for the cache's values"),
+     FIELD_SET_BY(add_cache_types, struct bench_settings, axes[VALUE_TYPE]), .initial = "i16"},
     {OPTION("-o --output", "md|json|jsonl|csv", "the format"), FIELD(struct bench_settings, format),
      .initial = "md"},
     {OPTION("--warmup", NULL, "run each test once before timing it"),

@@ -7,11 +7,11 @@
 bool set_cache_type(const struct option *option, const char *text, void *field,
                     quern_error *error) {
     if (words_contain("bf16 q4_0 q4_1 iq4_nl q5_0 q5_1", text)) {
-        print_warning("there is no %s cache: f16 is used instead", text);
-        text = "f16";
+        print_warning("there is no %s cache: i16 is used instead", text);
+        text = "i16";
     }
     if (!words_contain(CACHE_TYPES, text))
-        return FAIL(error, "'%s' is not f16, f32 or q8_0", text);
+        return FAIL(error, "'%s' is not i16, q8_0, f16 or f32", text);
     return set_text(option, text, field, error);
 }
 
@@ -20,11 +20,11 @@ const struct option cache_options[] = {
      .min = 1, .variables = "BATCH"},
     {OPTION("-ub --ubatch-size", "N", "tokens that pass through the layers together"),
      CONTEXT(options.micro_batch), .initial = "512", .min = 1, .variables = "UBATCH"},
-    {OPTION("-ctk --cache-type-k", "TYPE", "f16, f32 or q8_0, for the cache's keys"),
-     FIELD_SET_BY(set_cache_type, struct context_settings, options.key_type), .initial = "f16",
+    {OPTION("-ctk --cache-type-k", "TYPE", "i16, q8_0, f16 or f32, for the cache's keys"),
+     FIELD_SET_BY(set_cache_type, struct context_settings, options.key_type), .initial = "i16",
      .variables = "CACHE_TYPE_K"},
-    {OPTION("-ctv --cache-type-v", "TYPE", "f16, f32 or q8_0, for the cache's values"),
-     FIELD_SET_BY(set_cache_type, struct context_settings, options.value_type), .initial = "f16",
+    {OPTION("-ctv --cache-type-v", "TYPE", "i16, q8_0, f16 or f32, for the cache's values"),
+     FIELD_SET_BY(set_cache_type, struct context_settings, options.value_type), .initial = "i16",
      .variables = "CACHE_TYPE_V"},
     {INSTEAD("--context-shift", NULL, "generation stops when the context is full"),
      .negations = "--no-context-shift", .variables = "CONTEXT_SHIFT"},

@@ -54,9 +54,9 @@ const struct option draft_options[] = {
      DRAFT(options.least_probability), .initial = "0", .max = 1,
      .variables = "DRAFT_P_MIN SPEC_DRAFT_P_MIN"},
     {OPTION("-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", "-ctk for the draft model"),
-     FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "f16"},
+     FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "i16"},
     {OPTION("-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", "-ctv for the draft model"),
-     FIELD_SET_BY(set_cache_type, struct draft_settings, value_type), .initial = "f16"},
+     FIELD_SET_BY(set_cache_type, struct draft_settings, value_type), .initial = "i16"},
     /* llama.cpp's options for what Quern does in one way. */
     {IGNORED(
          "-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft "

@@ -62,7 +62,7 @@ struct context_settings {
 extern const struct option cache_options[];   /* -b, -ub, -ctk, -ctv */
 extern const struct option context_options[]; /* those, and -c */
 
-#define CACHE_TYPES "f16 f32 q8_0"
+#define CACHE_TYPES "i16 q8_0 f16 f32"
 /* For a const char *. Stores one of those. */
 option_setter set_cache_type;
 

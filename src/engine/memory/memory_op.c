@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/memory.h"
+#include "engine/memory/migration.h"
 #include "model/identity.h"
 
 /* In canonical form, a device's layers are a slice of each position. */
@@ -36,6 +37,8 @@ static bool apply_to_page(const struct runner *runner, struct device_context *de
         device->backend->kv_cache_free_page(cache, op->target);
     else if (op->kind == COPY_PAGE)
         device->backend->kv_cache_copy_page(cache, op->target, op->source);
+    else if (op->kind == MIGRATE_PAGE)
+        migrate_page(runner, device, op);
     else
         move_page(runner, device, op);
     return true;

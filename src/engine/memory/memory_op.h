@@ -6,12 +6,13 @@
 #include "engine/runner.h"
 
 enum memory_op_kind {
-    ALLOC_PAGE, /* the KV cache `which` gets memory for the page `target` */
-    FREE_PAGE,  /* that memory returns to the system */
-    COPY_PAGE,  /* copy-on-write: the page `target` becomes a duplicate of the page `source` */
-    READ_PAGE,  /* the first `source` positions of the page `target` */
-    WRITE_PAGE, /* likewise */
-    NEW_STATE,  /* the state `target` starts as zeros, or as a copy of `source` if that is not 0 */
+    ALLOC_PAGE,   /* the KV cache `which` gets memory for the page `target` */
+    FREE_PAGE,    /* that memory returns to the system */
+    COPY_PAGE,    /* copy-on-write: the page `target` becomes a duplicate of the page `source` */
+    READ_PAGE,    /* the first `source` positions of the page `target` */
+    WRITE_PAGE,   /* likewise */
+    MIGRATE_PAGE, /* writes a page from data in the types of kv_layout_v1 */
+    NEW_STATE, /* the state `target` starts as zeros, or as a copy of `source` if that is not 0 */
     FREE_STATE,
     READ_STATE,  /* what the layer `which` has in the state `target` */
     WRITE_STATE, /* likewise */

@@ -54,8 +54,8 @@ bool ranks_apply(struct runner *runner, struct memory_op op, quern_error *error)
 bool ranks_open_context(struct runner *runner, size_t limit, quern_error *error) {
     quern_ranks *ranks = runner->model->ranks;
     const struct memory_op op = {.kind = OPEN_CONTEXT,
-                                 .which = runner->layouts->key_type->id,
-                                 .target = runner->layouts->value_type->id,
+                                 .which = runner->layouts->key_type,
+                                 .target = runner->layouts->value_type,
                                  .source = (uint32_t)limit};
     if (message_add(&ranks->outbox, ++ranks->contexts, &op, error))
         runner->rank_context = ranks->contexts;

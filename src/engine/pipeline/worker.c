@@ -103,8 +103,8 @@ static bool open_replica(struct rank_worker *worker, uint32_t context, const str
     replica->context = context;
     worker->replicas = replica;
     const quern_context_options options = {.context = (int32_t)op->source,
-                                           .key_type = type_by_id(op->which)->name,
-                                           .value_type = type_by_id(op->target)->name};
+                                           .key_type = kv_type_name(op->which),
+                                           .value_type = kv_type_name(op->target)};
     return runner_open(&replica->runner, worker->model, &options, error);
 }
 

@@ -104,7 +104,7 @@ static size_t reusable(const struct prefix_disk *disk, struct sequence_content s
 static char *path_for(const struct prefix_disk *disk, const quern_sequence *sequence,
                       quern_error *error) {
     const struct kv_layout *layout = disk->context->runner.layouts;
-    uint64_t seed = disk->context->identity ^ layout->key_type->id ^ layout->value_type->id << 16;
+    uint64_t seed = disk->context->identity ^ layout->key_type ^ (uint64_t)layout->value_type << 16;
     uint64_t hash =
         XXH3_64bits_withSeed(sequence->tokens, sequence->count * sizeof(quern_token), seed);
     return mem_format(error, "%s/" NAME_FORMAT, disk->path, hash);

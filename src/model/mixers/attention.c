@@ -31,6 +31,7 @@ static void run(struct layer layer) {
         .adjacent_pairs = config_of(layer)->family->rope_adjacent_pairs,
         .sinks = vector_of(layer, ROLE_SINKS),
         .slopes = layer.device->weights->slopes,
+        .balance = layer.device->weights->layers[own->index].balance,
         .bidirectional = config_of(layer)->is_encoder,
         .cache = own->cache,
         .layer = own->kv_slot - layer.device->weights->slots[own->cache].first,

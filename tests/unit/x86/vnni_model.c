@@ -13,6 +13,12 @@ __attribute__((noinline)) static vint vpdpbusd(vint sums, vword unsigned_bytes,
     return (vint)total;
 }
 
+/* Each lane adds two products of int16, and wraps. */
+__attribute__((noinline)) static vint vpdpwssd(vint sums, vword a, vword b) {
+    return (vint)((vword)sums + (vword)(((vint)(a << 16) >> 16) * ((vint)(b << 16) >> 16)) +
+                  (vword)(((vint)a >> 16) * ((vint)b >> 16)));
+}
+
 #include "backend/cpu/x86/dot_vnni.h"
 
 #include "backend/cpu/vector/install.h"

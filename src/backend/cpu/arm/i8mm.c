@@ -4,7 +4,6 @@
 #define TILE_VECTORS 4
 #define TILE_TOKENS 4
 #define SMALL_PASS_TOKENS 2
-#define FEW_TOKENS 4
 #define OWN_TILE_STEP
 #define OWN_ZEROS
 #define READY_SPARE_VECTORS 16 /* the second half's multipliers */

@@ -32,10 +32,6 @@ INLINE vword load_u8(const uint8_t *bytes) {
     return vmovl_u16(vget_low_u16(vmovl_u8((uint8x8_t)vdup_n_u32(load_le32(bytes)))));
 }
 
-INLINE vint load_i8(const uint8_t *bytes) {
-    return vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)vdup_n_u32(load_le32(bytes)))));
-}
-
 INLINE vword load_u16(const uint8_t *bytes) {
     return vmovl_u16((uint16x4_t)vld1_u8(bytes));
 }
@@ -53,8 +49,12 @@ INLINE void store_i8(int8_t *bytes, vint values) {
     store_le32(bytes, ((uint32x2_t)vmovn_s16(vcombine_s16(halves, halves)))[0]);
 }
 
-INLINE vfloat splat_f16(const uint8_t *bytes) {
-    return vcvt_f32_f16((float16x4_t)vdup_n_u16(load_le16(bytes)));
+INLINE vword narrow_ints(vint first, vint second) {
+    return (vword)vuzp1q_s16((int16x8_t)first, (int16x8_t)second);
+}
+
+INLINE vword narrow_halves(vword first, vword second) {
+    return (vword)vuzp1q_u8((uint8x16_t)first, (uint8x16_t)second);
 }
 
 INLINE vfloat widen_f16(vword words) {
@@ -80,7 +80,12 @@ INLINE vword lookup_bytes(const int8_t table[16], vword indices) {
 
 /* The four lanes' first numbers, and then their second. */
 INLINE vword pair_of(vint first, vint second) {
-    return (vword)vuzp1q_s16((int16x8_t)first, (int16x8_t)second);
+    return narrow_ints(first, second);
+}
+
+INLINE vword load_pairs(const uint8_t *bytes) {
+    return (vword)vqtbl1q_u8(vld1q_u8(bytes),
+                             (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
 }
 
 INLINE vint add_pair(vint total, vword pairs, const int16_t *factors, int pair) {
@@ -97,7 +102,8 @@ INLINE int dot_run(int bits) {
     return 8;
 }
 
-INLINE vint dot_multiplier(vint scale) {
+INLINE vint dot_multiplier(vint scale, int bits) {
+    (void)bits;
     return scale;
 }
 

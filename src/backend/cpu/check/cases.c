@@ -7,10 +7,11 @@
 static const uint16_t token_counts[] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 19, SAMPLE_TOKENS, 0};
 static const uint16_t prompt_lengths[] = {1, 5, 12, 15, 16, 17, 31, 32, 33, 47, SAMPLE_INPUTS, 0};
-static const uint16_t few_tokens[] = {2, 3, 4, 13, 8, 0};
+static const uint16_t few_tokens[] = {2, 3, FEW_TOKENS, 0};
 static const uint16_t panel_counts[] = {1, 2, 3, 4, 5, 6, SAMPLE_PANELS, 0};
 static const uint16_t lengths[] = {1,  2,  3,  7,  8,   9,   15,  16,  17,   24,   31, 32,
                                    33, 48, 64, 80, 100, 128, 172, 256, 2307, 2304, 0};
+static const uint16_t span_cases[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, SPAN_CASES, 0};
 static const uint16_t whole_groups[] = {16, 48, 128, 768, 0};
 static const uint16_t state_sizes[] = {16, 32, 48, 80, 64, 0};
 static const uint16_t whole_blocks[] = {32, 64, 96, 576, 4096, 0};
@@ -64,11 +65,11 @@ static size_t multiply_prompt(const struct kernels *kernels, const struct sample
 static size_t multiply_few(const struct kernels *kernels, const struct sample *in, size_t tokens,
                            float *out) {
     const struct block_kernels *matmuls = kernels->for_type(in->type);
-    _Alignas(64) float sums[MAX_FEW_TOKENS * BAND_ROWS];
-    size_t blocks = block_count(in, tokens, 8);
+    _Alignas(64) float sums[FEW_TOKENS * BAND_ROWS];
+    size_t blocks = block_count(in, tokens, FEW_TOKENS);
     if (matmuls->multiply_few)
         matmuls->multiply_few(&(struct tile){in->panels, blocks, in->inputs, SAMPLE_INPUT_STRIDE,
-                                             tokens, sums, NULL, 0});
+                                             tokens, sums, in->panels, 0});
     for (size_t t = 0; !matmuls->multiply_few && t < tokens; t++)
         matmuls->multiply_one(in->type, in->panels, BAND_ROWS / PANEL_ROWS, blocks,
                               in->inputs + t * SAMPLE_INPUT_STRIDE, sums + t * BAND_ROWS);
@@ -100,34 +101,32 @@ static size_t multiply_floats(const struct kernels *kernels, const struct sample
     return done;
 }
 
-/* A Q8_0 cache's keys and values. Any bytes will do for their numbers. */
-static size_t multiply_scaled(const struct kernels *kernels, const struct sample *in, size_t rows,
-                              float *out) {
-    enum { CHANNELS = 96 };
-    uint8_t scales[2 * CHANNELS / 32 * PAGE_POSITIONS];
-    scalar_to_f16(in->others, sizeof scales / 2, scales);
-    struct float_matmul matmul = {.factors = in->values,
-                                  .factor_stride = SAMPLE_COLUMNS,
-                                  .rows = rows,
-                                  .depth = CHANNELS,
-                                  .terms = (const uint8_t *)in->others,
-                                  .scales = scales,
-                                  .format = TERMS_SCALED_KEYS,
-                                  .groups = 4 - rows % 4,
-                                  .group_stride = 16,
-                                  .depth_stride = PAGE_POSITIONS,
-                                  .sums = out,
-                                  .sum_stride = CHANNELS + 16};
-    kernels->multiply_floats(&matmul);
-    size_t positions = 16 * matmul.groups;
-    matmul.format = TERMS_SCALED_VALUES;
-    matmul.depth = positions;
-    matmul.depth_stride = CHANNELS;
-    matmul.groups = CHANNELS / 16;
-    matmul.sums = out + RESULT_FLOATS / 2;
-    matmul.resume = true;
-    kernels->multiply_floats(&matmul);
-    return 2 * rows * positions * CHANNELS;
+void measure_rows(const struct kernels *kernels, const struct sample *in, size_t columns,
+                  uint8_t *multipliers) {
+    for (size_t row = 0; row < FLOAT_ROWS; row += PANEL_ROWS)
+        kernels->measure_panel(in->panels + 2 * row * columns, term_format_of(in->type), columns,
+                               multipliers + 2 * row);
+}
+
+static size_t multiply_i16(const struct kernels *kernels, const struct sample *in, size_t tokens,
+                           float *out) {
+    _Alignas(64) uint8_t rounded[ROUNDED_BLOCK_BYTES], multipliers[2 * FLOAT_ROWS];
+    struct i16_matmul matmul = {.panels = in->panels,
+                                .rows = PANEL_ROWS * (4 - tokens % 4),
+                                .columns = tokens == SAMPLE_TOKENS ? SAMPLE_COLUMNS : 48 * tokens,
+                                .format = term_format_of(in->type),
+                                .multipliers = multipliers,
+                                .inputs = in->inputs,
+                                .input_stride = SAMPLE_INPUT_STRIDE,
+                                .tokens = tokens,
+                                .sums = out,
+                                .rounded = rounded};
+    if (tokens == SAMPLE_TOKENS) /* it is timed */
+        matmul.multipliers = in->multipliers;
+    else
+        measure_rows(kernels, in, matmul.columns, multipliers);
+    kernels->multiply_i16(&matmul);
+    return tokens * matmul.rows * matmul.columns;
 }
 
 static size_t finish(const struct kernels *kernels, const struct sample *in, size_t rows,
@@ -217,6 +216,15 @@ static size_t quantize_superblocks(const struct kernels *kernels, const struct s
     return count;
 }
 
+static size_t quantize_i16(const struct kernels *kernels, const struct sample *in, size_t count,
+                           float *out) {
+    enum { STARTS = 9 }; /* so that wide-ranging values are tried at each of their sizes */
+    for (size_t i = 0; i < STARTS; i++)
+        out[i] = kernels->quantize_i16(in->values + 256 * i, count,
+                                       (int16_t *)(out + STARTS) + i * count);
+    return STARTS * count;
+}
+
 /* Heads of odd sizes start anywhere, so these get arrays that are not aligned. */
 
 static size_t rms_norm(const struct kernels *kernels, const struct sample *in, size_t count,
@@ -281,7 +289,9 @@ const struct kernel_case kernel_cases[] = {
     {"multiply_tile", multiply_tiles, token_counts, TAKES_BLOCKS, 0},
     {"multiply_tile, AMX", multiply_prompt, prompt_lengths, TAKES_BLOCKS, NEEDS_MATRIX_UNIT},
     {"multiply_floats", multiply_floats, token_counts, TAKES_FLOATS, 0},
-    {"multiply_floats, scaled", multiply_scaled, token_counts, TAKES_NO_WEIGHTS, 0},
+    {"multiply_i16", multiply_i16, token_counts, TAKES_FLOATS, NEEDS_16_BITS},
+    {"attention, i16", attend_i16, span_cases, TAKES_NO_WEIGHTS, 0},
+    {"attention, q8_0", attend_q8, span_cases, TAKES_NO_WEIGHTS, 0},
     {"finish", finish, token_counts, TAKES_NO_WEIGHTS, 0},
     {"finish, activations", activate, whole_groups, TAKES_NO_WEIGHTS, 0},
     {"convolve", convolve, whole_groups, TAKES_NO_WEIGHTS, 0},
@@ -289,6 +299,7 @@ const struct kernel_case kernel_cases[] = {
     {"quantize_blocks", quantize_blocks, whole_blocks, TAKES_NO_WEIGHTS, WRITES_BYTES},
     {"quantize_superblocks", quantize_superblocks, whole_superblocks, TAKES_NO_WEIGHTS,
      WRITES_BYTES},
+    {"quantize_i16", quantize_i16, whole_groups, TAKES_NO_WEIGHTS, WRITES_BYTES},
     {"rms_norm", rms_norm, lengths, TAKES_NO_WEIGHTS, 0},
     {"layer_norm", layer_norm, lengths, TAKES_NO_WEIGHTS, 0},
     {"rotate", rotate, lengths, TAKES_NO_WEIGHTS, 0},

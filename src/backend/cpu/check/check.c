@@ -85,12 +85,13 @@ static bool check_type(struct kernel_comparison *work, const struct weight_type 
     struct kernel_verdict *verdicts = mem_alloc(count, sizeof *verdicts, error);
     work->sample.type = type;
     work->sample.unpacked = pages_alloc(room, error);
+    int lacks = (work->kernels->for_prompts ? 0 : NEEDS_MATRIX_UNIT) |
+                (type && type->id == TYPE_F32 ? NEEDS_16_BITS : 0);
     bool ok = verdicts && work->sample.unpacked;
     for (enum pattern pattern = PATTERN_ORDINARY; ok && pattern < PATTERN_COUNT; pattern++) {
         sample_fill(&work->sample, pattern, &work->reference);
         for (size_t i = 0; i < count; i++)
-            if (kernel_cases[i].weights == weights &&
-                (work->kernels->for_prompts || !(kernel_cases[i].flags & NEEDS_MATRIX_UNIT)))
+            if (kernel_cases[i].weights == weights && !(kernel_cases[i].flags & lacks))
                 compare(work, &kernel_cases[i], pattern, timed, &verdicts[i]);
     }
     for (size_t i = 0; ok && i < count; i++) {

@@ -21,13 +21,15 @@ static float draw_value(uint64_t *state, enum pattern pattern, size_t index) {
     size_t row = index / SAMPLE_COLUMNS;
     switch (pattern) {
     case PATTERN_EXTREME:
-        return (row % 3 == 2 ? bits : row) % 2 ? -127 : 127;
+        return (row % 4 == 3 ? bits : row % 4 == 2 ? row / 4 + index : row) % 2 ? -127 : 127;
     case PATTERN_ZEROS:
         return index / 256 % 3 == 2 && bits % 4 == 0 ? unit : copysignf(0, unit);
     case PATTERN_TIES:
-        if (index % 32 == 7)
-            return 127; /* makes the block's multiplier 1 */
-        return bits % 2 ? floorf(unit * 126) + 0.5f : (floorf(unit * 2048) + 0.5f) / 32;
+        if (index % 32 / 2 == 3)
+            return index % 2 ? 127 : -0.5f; /* makes the block's multiplier 1 */
+        if (index / 32 % 2)                 /* with few ties, no other scale does better */
+            return floorf(unit * 63) + (bits % 16 ? 0 : 0.5f);
+        return bits % 2 ? floorf(unit * 63) + 0.5f : (floorf(unit * 4000) + 0.5f) / 64;
     case PATTERN_WIDE: {
         static const int exponents[] = {7, 17, -100, -14, -130, 60, -24, 127, -99};
         return ldexpf(unit, exponents[index / 256 % COUNT_OF(exponents)] - (int)(bits % 3));
@@ -124,18 +126,23 @@ void sample_fill(struct sample *sample, enum pattern pattern, const struct kerne
         sample->values[i] = draw_value(&state, pattern, i);
         sample->others[i] = draw_value(&state, pattern, i);
     }
-    if (!sample->type)
-        return;
-    if (!sample->type->unpack) {
-        fill_floats(sample, pattern, &state);
+    if (!sample->type) {
+        span_sample_fill(&sample->i16, KV_I16, pattern, sample, reference);
+        span_sample_fill(&sample->q8, KV_Q8, pattern, sample, reference);
         return;
     }
-    fill_blocks(sample, pattern, &state);
+    (sample->type->unpack ? fill_blocks : fill_floats)(sample, pattern, &state);
+    if (sample->type->block_bytes == 2)
+        measure_rows(reference, sample, SAMPLE_COLUMNS, sample->multipliers);
     for (size_t token = 0; token < SAMPLE_INPUTS; token++) {
         const float *values = (token < SAMPLE_TOKENS ? sample->values : sample->others) +
                               token % SAMPLE_TOKENS * SAMPLE_COLUMNS;
         void *input = sample->inputs + token * SAMPLE_INPUT_STRIDE;
-        if (sample->type->block_values == 32)
+        struct input_i16_block *block = input;
+        if (sample->type->block_values == 1)
+            for (size_t i = 0; i < SAMPLE_COLUMNS; i += I16_BLOCK, block++)
+                block->scale = reference->quantize_i16(values + i, I16_BLOCK, block->values);
+        else if (sample->type->block_values == 32)
             reference->quantize_blocks(values, SAMPLE_COLUMNS, input);
         else
             reference->quantize_superblocks(values, SAMPLE_COLUMNS, input);

@@ -9,9 +9,6 @@
 
 #include "backend/cpu/vector/four_lanes.h"
 
-/* Adding this rounds a small float to an integer, and leaves that in the low bits. */
-#define ROUNDER 0x1.8p23f
-
 INLINE vfloat fused(vfloat a, vfloat b, vfloat addend) {
     return __builtin_s390_vfmasb(a, b, addend);
 }
@@ -21,20 +18,21 @@ INLINE vint larger_int(vint a, vint b) {
 }
 
 INLINE vint round_to_int(vfloat small) {
-    return (vint)(small + ROUNDER) - (vint)splat(ROUNDER);
+    return (vint)(small + INTEGER_ROUNDER) - (vint)splat(INTEGER_ROUNDER);
 }
 
 INLINE vfloat small_to_floats(vint small) {
-    vfloat rounder = splat(ROUNDER);
+    vfloat rounder = splat(INTEGER_ROUNDER);
     __asm__("" : "+v"(rounder)); /* or its negative would take another register */
     return (vfloat)(small + (vint)rounder) - rounder;
 }
 
 /* Each half becomes the low bits of a float, and only the last sum rounds. */
 INLINE vfloat to_floats(vint values) {
-    vfloat high = (vfloat)((values >> 16) + (vint)splat(0x1p16f * ROUNDER));
-    vfloat low = (vfloat)choose((vint)splat_word(0xffff), (vword)values, (vword)splat(ROUNDER));
-    return high - (0x1p16f * ROUNDER + ROUNDER) + low;
+    vfloat high = (vfloat)((values >> 16) + (vint)splat(0x1p16f * INTEGER_ROUNDER));
+    vfloat low =
+        (vfloat)choose((vint)splat_word(0xffff), (vword)values, (vword)splat(INTEGER_ROUNDER));
+    return high - (0x1p16f * INTEGER_ROUNDER + INTEGER_ROUNDER) + low;
 }
 
 INLINE int32_t sum_int_lanes(vint values) {
@@ -67,12 +65,8 @@ INLINE vword load_8_bytes(const uint8_t *bytes) {
 }
 
 INLINE vword load_u8(const uint8_t *bytes) {
-    return (vword)load_i8(bytes) & 0xff;
-}
-
-INLINE vint load_i8(const uint8_t *bytes) {
-    return (vint)pick_bytes(splat_word_at(bytes),
-                            (vbyte){0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3}) >>
+    return pick_bytes(splat_word_at(bytes),
+                      (vbyte){0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3}) >>
            24;
 }
 
@@ -104,8 +98,16 @@ INLINE vfloat load_f16(const uint8_t *bytes) {
     return widen_high_halves(load_high_halves(bytes));
 }
 
-INLINE vfloat splat_f16(const uint8_t *bytes) {
-    return widen_f16(splat_word(load_le16(bytes)));
+INLINE vword narrow_ints(vint first, vint second) {
+    return (vword)__builtin_s390_vperm(
+        (vbyte)first, (vbyte)second,
+        (vbyte){2, 3, 6, 7, 10, 11, 14, 15, 18, 19, 22, 23, 26, 27, 30, 31});
+}
+
+INLINE vword narrow_halves(vword first, vword second) {
+    return (vword)__builtin_s390_vperm(
+        (vbyte)first, (vbyte)second,
+        (vbyte){1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31});
 }
 
 INLINE vfloat widen_f16(vword words) {

@@ -24,6 +24,11 @@ INLINE vword pair_of(vint first, vint second) {
         (vbyte){2, 3, 18, 19, 6, 7, 22, 23, 10, 11, 26, 27, 14, 15, 30, 31});
 }
 
+INLINE vword load_pairs(const uint8_t *bytes) {
+    return pick_bytes(load_words(bytes),
+                      (vbyte){1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14});
+}
+
 INLINE vint add_pair(vint total, vword pairs, const int16_t *factors, int pair) {
     return add_half_products(total, pairs, splat_word_at(factors + 2 * pair));
 }
@@ -45,7 +50,8 @@ INLINE void dot_step(vint *partial, vword weights, vword inputs, int step, int b
     *partial = (vint)__builtin_s390_vmaob(a, b, even);
 }
 
-INLINE vint dot_multiplier(vint scale) {
+INLINE vint dot_multiplier(vint scale, int bits) {
+    (void)bits;
     return (vint)pair_of(scale, scale);
 }
 

@@ -1,14 +1,25 @@
 /* The reference for everything but matmuls. */
 #include "backend/cpu/scalar/formulas.h"
 
-/* Returns the scale. */
+static uint32_t trial_costs(const float *values, float multiplier) {
+    uint32_t costs = 0;
+    for (size_t i = 0; multiplier != 0 && i < 32 * SCALE_TRIALS; i++) {
+        float fine = multiplier * trial_factors[i / 32] * ERROR_STEPS;
+        uint32_t steps = float_to_bits(fmaf(values[i % 32], fine, INTEGER_ROUNDER));
+        costs += (uint32_t)error_costs[steps % ERROR_STEPS] << 8 * (i / 32);
+    }
+    return costs;
+}
+
+/* Returns the scale. Without VNNI, x86 multiplies two neighbours by unsigned bytes and adds them in
+ * an int16, so their sum has the same limit as each alone. */
 static float quantize(const float *values, size_t count, int8_t *integers) {
     uint32_t largest = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t magnitude = float_to_bits(values[i]) & 0x7fffffff;
-        largest = magnitude > largest ? magnitude : largest;
-    }
+    for (size_t i = 0; i < count; i++)
+        largest = larger_bits(larger_bits(largest, values[i]), values[i] + values[i ^ 1]);
     float scale, multiplier = input_scale(largest, &scale);
+    if (count == 32)
+        multiplier = take_best_trial(trial_costs(values, multiplier), multiplier, &scale);
     for (size_t i = 0; i < count; i++)
         integers[i] = (int8_t)(multiplier != 0 ? rintf(values[i] * multiplier) : 0);
     return scale;
@@ -37,6 +48,19 @@ static void quantize_superblocks(const float *values, size_t count,
         for (size_t group = 0; group < 8; group++)
             block->sums_of_32[group] = (int16_t)sum_bytes(block->values + 32 * group, 32);
     }
+}
+
+static float quantize_i16(const float *values, size_t count, int16_t *numbers) {
+    float squares[REDUCTION_LANES] = {0};
+    uint32_t largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        squares[i % REDUCTION_LANES] = fmaf(values[i], values[i], squares[i % REDUCTION_LANES]);
+        largest = larger_bits(largest, values[i]);
+    }
+    float scale = scale_by_length(float_from_bits(largest), tree_sum(squares));
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = (int16_t)(scale > 0 ? rintf(values[i] * (1 / scale)) : 0);
+    return scale;
 }
 
 static float gelu(float x) {
@@ -154,9 +178,11 @@ float scalar_exp_sum(const float *values, size_t count, float shift, float *out)
 
 void install_scalar(struct kernels *kernels) {
     install_scalar_matmuls(kernels);
+    install_scalar_attention(kernels);
     install_scalar_recurrences(kernels);
     kernels->quantize_blocks = quantize_blocks;
     kernels->quantize_superblocks = quantize_superblocks;
+    kernels->quantize_i16 = quantize_i16;
     kernels->finish = scalar_finish;
     kernels->layer_norm = scalar_layer_norm;
     kernels->rms_norm = scalar_rms_norm;

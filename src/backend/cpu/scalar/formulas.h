@@ -3,6 +3,7 @@
 #define QUERN_BACKEND_CPU_SCALAR_FORMULAS_H
 
 #include "backend/cpu/kernels.h"
+#include "backend/input_rounding.h"
 #include "base/bytes.h"
 #include "base/portable_math.h"
 
@@ -33,6 +34,11 @@ static inline float reference_exp(float x) {
         sum = fmaf(sum, rest, exp_coefficients[i]);
     return sum * float_from_bits(float_to_bits(rounded) << 23);
 }
+
+/* Attention's integer weights need less: 2^x for x within 1/2, to a relative error of 3e-6. */
+#define EXP2_DEGREE 4
+static const float exp2_coefficients[EXP2_DEGREE + 1] = {0.0095828635f, 0.0559064578f, 0.240240986f,
+                                                         0.69312419f, 1.0f};
 
 /* GELU's two forms. The first is x sigmoid(x (a + b x^2)). The second takes erfc from
  * formula 7.1.26 of Abramowitz and Stegun, which is good to 1.5e-7; its coefficients here are
@@ -66,13 +72,55 @@ static inline float rms_factor(float sum_of_squares, size_t count, float epsilon
     return 1 / sqrtf(sum_of_squares / (float)count + epsilon);
 }
 
-/* From the bits of a block's largest magnitude, sets its scale and returns what multiplies its
- * values. That is 0 for a block whose integers are all 0: a tiny one, or one whose infinity or
- * NaN reaches the result through the scale. */
-static inline float input_scale(uint32_t largest_bits, float *scale) {
+/* Magnitudes compare as their bits do, and there a NaN is the largest. */
+static inline uint32_t larger_bits(uint32_t largest, float value) {
+    uint32_t bits = float_to_bits(value) & 0x7fffffff;
+    return bits > largest ? bits : largest;
+}
+
+#define MIN_SCALED_MAGNITUDE 0x1p-100f
+
+/* From the bits of a block's largest magnitude, sets the scale that makes it `limit`, and returns
+ * what multiplies its values. That is 0 for a block whose integers are all 0: a tiny one, or one
+ * whose infinity or NaN reaches the result through the scale. */
+static inline float scale_to(float limit, uint32_t largest_bits, float *scale) {
     float largest = float_from_bits(largest_bits);
-    *scale = largest < 0x1p-100f ? 0 : largest / 127;
-    return largest >= 0x1p-100f && largest <= FLT_MAX ? 127 / largest : 0;
+    *scale = largest < MIN_SCALED_MAGNITUDE ? 0 : fmaf(largest, 0, largest) / limit;
+    return largest >= MIN_SCALED_MAGNITUDE && largest <= FLT_MAX ? limit / largest : 0;
+}
+
+static inline float input_scale(uint32_t largest_bits, float *scale) {
+    return scale_to(127, largest_bits, scale);
+}
+
+static const int8_t error_costs[ERROR_STEPS] = ERROR_COSTS;
+static const float trial_factors[SCALE_TRIALS] = {TRIAL_FACTOR(0), TRIAL_FACTOR(1), TRIAL_FACTOR(2),
+                                                  TRIAL_FACTOR(3)};
+
+/* Moves a scale to the best trial's, and returns that one's multiplier. */
+static inline float take_best_trial(uint32_t costs, float multiplier, float *scale) {
+    uint32_t best = UINT32_MAX;
+#pragma GCC unroll 4
+    for (uint32_t trial = 0; trial < SCALE_TRIALS; trial++)
+        best = TRIAL_RANK(costs, trial) < best ? TRIAL_RANK(costs, trial) : best;
+    *scale /= trial_factors[best % SCALE_TRIALS];
+    return multiplier * trial_factors[best % SCALE_TRIALS];
+}
+
+/* A page of attention's weights is scaled so that the largest of some sums of them is this. For
+ * int16 those are 16 sums of four, so that all 64 times the largest value fit an int32. For q8_0
+ * they are the halves of runs: 16 weights, which round up by at most 8, times 127 fit an int16. */
+static inline float weight_limit(enum kv_type type) {
+    return type == KV_I16 ? 32767 : 250;
+}
+
+/* Adding this rounds a small float to an integer, and leaves that in the low bits. */
+#define INTEGER_ROUNDER 0x1.8p23f
+
+/* From a row's largest weight, and the largest sum of a block's squares. It is rounded down. */
+static inline uint16_t row_multiplier(float largest, float squares) {
+    float scale = scale_by_length(largest, squares);
+    return isnan(scale) ? 0x7fc0 : (uint16_t)(float_to_bits(scale > 0 ? 1 / scale : 1) >> 16);
 }
 
 static inline void set_input_sum(struct input_block *block, int32_t sum) {
@@ -93,6 +141,7 @@ void scalar_to_f16(const float *values, size_t count, uint8_t *halves);
 float scalar_exp_sum(const float *values, size_t count, float shift, float *out);
 
 void install_scalar_matmuls(struct kernels *kernels);
+void install_scalar_attention(struct kernels *kernels);
 void install_scalar_recurrences(struct kernels *kernels);
 
 #endif

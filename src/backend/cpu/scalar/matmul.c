@@ -83,18 +83,10 @@ static const struct block_kernels *for_type(const struct weight_type *type) {
     return &any_type;
 }
 
-static float load_term(const struct float_matmul *matmul, size_t k, size_t i) {
-    const uint8_t *group = matmul->terms + i / 16 * matmul->group_stride + k * matmul->depth_stride;
-    size_t lane = i % 16;
-    if (matmul->format == TERMS_F32)
+static float load_term(enum term_format format, const uint8_t *group, size_t lane) {
+    if (format == TERMS_F32)
         return float_from_bits(load_le32(group + 4 * lane));
-    if (matmul->format == TERMS_F16)
-        return f16_to_float(load_le16(group + 2 * lane));
-    if (matmul->format == TERMS_BF16)
-        return bf16_to_float(load_le16(group + 2 * lane));
-    size_t scale = matmul->format == TERMS_SCALED_KEYS ? k / 32 * PAGE_POSITIONS + i
-                                                       : i / 32 * PAGE_POSITIONS + k;
-    return (float)(int8_t)group[lane] * f16_to_float(load_le16(matmul->scales + 2 * scale));
+    return (format == TERMS_F16 ? f16_to_float : bf16_to_float)(load_le16(group + 2 * lane));
 }
 
 static void multiply_floats(const struct float_matmul *matmul) {
@@ -104,7 +96,9 @@ static void multiply_floats(const struct float_matmul *matmul) {
         for (size_t k = 0; k < matmul->depth; k++) {
             float terms[16];
             for (size_t lane = 0; lane < 16; lane++)
-                terms[lane] = load_term(matmul, k, 16 * group + lane);
+                terms[lane] = load_term(
+                    matmul->format,
+                    matmul->terms + group * matmul->group_stride + k * matmul->depth_stride, lane);
             for (size_t row = 0; row < matmul->rows; row++) {
                 float factor = matmul->factors[row * matmul->factor_stride + k];
                 float *sums = matmul->sums + row * matmul->sum_stride + 16 * group;
@@ -115,7 +109,64 @@ static void multiply_floats(const struct float_matmul *matmul) {
     }
 }
 
+static float weight_at(const uint8_t *panels, enum term_format format, size_t columns, size_t row,
+                       size_t column) {
+    return load_term(format, panels + 2 * PANEL_ROWS * (row / PANEL_ROWS * columns + column),
+                     row % PANEL_ROWS);
+}
+
+static void measure_panel(const uint8_t *panel, enum term_format format, size_t columns,
+                          uint8_t *multipliers) {
+    for (size_t row = 0; row < PANEL_ROWS; row++) {
+        uint32_t largest = 0, longest = 0;
+        for (size_t first = 0; first < columns; first += I16_BLOCK) {
+            float squares = 0;
+            for (size_t i = first; i < min_size(first + I16_BLOCK, columns); i++) {
+                float weight = weight_at(panel, format, columns, row, i);
+                squares = fmaf(weight, weight, squares);
+                largest = larger_bits(largest, weight);
+            }
+            longest = larger_bits(longest, squares);
+        }
+        store_le16(multipliers + 2 * row,
+                   row_multiplier(float_from_bits(largest), float_from_bits(longest)));
+    }
+}
+
+/* A damaged row's numbers are arbitrary and may overflow, but its result is NaN. */
+static void multiply_i16_row(const struct i16_matmul *matmul, size_t row) {
+    float multiplier = bf16_to_float(load_le16(matmul->multipliers + 2 * row));
+    float *sums = matmul->sums + row;
+    for (size_t first = 0; first < matmul->columns; first += I16_BLOCK) {
+        size_t count = min_size(I16_BLOCK, matmul->columns - first);
+        int16_t numbers[I16_BLOCK];
+        for (size_t i = 0; i < count; i++) {
+            float weight =
+                weight_at(matmul->panels, matmul->format, matmul->columns, row, first + i);
+            numbers[i] = (int16_t)float_to_bits(fmaf(weight, multiplier, INTEGER_ROUNDER));
+        }
+        for (size_t token = 0; token < matmul->tokens; token++) {
+            const struct input_i16_block *input =
+                (const struct input_i16_block *)(matmul->inputs + token * matmul->input_stride) +
+                first / I16_BLOCK;
+            uint32_t total = 0;
+            for (size_t i = 0; i < count; i++)
+                total += (uint32_t)(numbers[i] * input->values[i]);
+            float *sum = sums + token * matmul->rows;
+            *sum = fmaf((float)(int32_t)total, input->scale * (1 / multiplier), *sum);
+        }
+    }
+}
+
+static void multiply_i16(const struct i16_matmul *matmul) {
+    memset(matmul->sums, 0, matmul->tokens * matmul->rows * sizeof(float));
+    for (size_t row = 0; row < matmul->rows; row++)
+        multiply_i16_row(matmul, row);
+}
+
 void install_scalar_matmuls(struct kernels *kernels) {
     kernels->for_type = for_type;
     kernels->multiply_floats = multiply_floats;
+    kernels->multiply_i16 = multiply_i16;
+    kernels->measure_panel = measure_panel;
 }

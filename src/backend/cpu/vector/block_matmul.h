@@ -38,17 +38,6 @@ INLINE void *forget(const void *place) {
     return same;
 }
 
-/* One core cannot fill the memory bus by itself unless it asks well ahead. On Zen 4, 4 KB would get
- * in the way of its own prefetcher, and 12 KB is 5% slower. */
-#ifndef STREAM_DISTANCE
-#define STREAM_DISTANCE 6144
-#define STREAM_LOCALITY 2
-#endif
-
-INLINE void prefetch_stream(const uint8_t *bytes) {
-    __builtin_prefetch(bytes + STREAM_DISTANCE, 0, STREAM_LOCALITY);
-}
-
 INLINE size_t input_block_bytes(struct shape shape) {
     return shape.block_values == 32 ? sizeof(struct input_block) : sizeof(struct input_superblock);
 }
@@ -64,7 +53,8 @@ INLINE void prefetch_share(const uint8_t *bytes, size_t share, size_t index) {
 /* Multiplies each chunk as it is unpacked, so that it never leaves the registers. The caller
  * prefetches for a block of 32. */
 INLINE void add_packed_block(struct packed in, unpacker *unpack, size_t block_bytes,
-                             struct block_tile tile, vfloat sums[][TILE_VECTORS], float *out) {
+                             const uint8_t *stream, struct block_tile tile,
+                             vfloat sums[][TILE_VECTORS], float *out) {
     size_t chunks = chunk_count(tile.shape);
     if (chunks > 1 && dot_run(tile.shape.bits) < tile.shape.group_values / 4)
         tile.shape = shape_in_tiles(tile.shape); /* signed weights have longer runs */
@@ -73,9 +63,9 @@ INLINE void add_packed_block(struct packed in, unpacker *unpack, size_t block_by
     bool undoes_bias_early = LANES < 16 && tile.shape.bias && tile.shape.group_values == 16;
     /* A block that is read out of order, or in passes, needs its end at its start. */
     bool is_in_order = tile.shape.is_in_order && LANES == PANEL_ROWS;
-    const uint8_t *ahead = in.block + (in.first_row + (is_in_order ? 0 : PANEL_ROWS)) * block_bytes;
+    const uint8_t *ahead = stream + (in.first_row + (is_in_order ? 0 : PANEL_ROWS)) * block_bytes;
     vword ready[READY_VECTORS(MAX_BLOCK_VALUES)];
-    vint totals[FEW_TOKENS_AT_ONCE][TILE_VECTORS], scaled_sums[FEW_TOKENS_AT_ONCE] = {0};
+    vint totals[FEW_TOKENS][TILE_VECTORS], scaled_sums[FEW_TOKENS] = {0};
     tile.ready = ready;
     start_totals(tile, totals);
     UNROLL
@@ -107,56 +97,65 @@ INLINE void prefetch_small_block(struct shape shape, const uint8_t *block, size_
         prefetch_share(forget(block), PANEL_ROWS * block_bytes, 0);
 }
 
-INLINE void multiply_one(unpacker *unpack, struct shape shape, size_t block_bytes,
-                         const uint8_t *panels, size_t panel_count, size_t blocks,
-                         const uint8_t *input, float *out) {
+/* Multiplies panels as they lie, by a constant number of tokens. Each token's sums are BAND_ROWS
+ * after the last one's. Prefetching keeps ahead of `stream`, which takes a step for each block. */
+INLINE void multiply_packed(unpacker *unpack, struct shape shape, size_t block_bytes,
+                            const uint8_t *panels, size_t panel_count, size_t blocks, int tokens,
+                            const uint8_t *first_input, size_t input_stride, const uint8_t *stream,
+                            size_t stream_step, float *out) {
+    bool sums_wait = sums_wait_in_output(shape) || tokens * GROUP_VECTORS > 4;
     for (size_t panel = 0; panel < panel_count; panel++, out += PANEL_ROWS) {
-        vfloat sums[GROUP_VECTORS][TILE_VECTORS] = {0};
-        if (sums_wait_in_output(shape))
-            memset(out, 0, PANEL_ROWS * sizeof *out);
-        for (size_t block = 0; block < blocks; block++, panels += PANEL_ROWS * block_bytes) {
-            struct block_tile tile = {shape, 1, 1, NULL, &input, block * input_block_bytes(shape)};
-            prefetch_small_block(shape, panels, block_bytes);
-            if (sums_wait_in_output(shape)) {
-                for (size_t row = 0; row < PANEL_ROWS; row += LANES)
-                    add_packed_block((struct packed){panels, row, 0}, unpack, block_bytes, tile,
-                                     NULL, out);
+        vfloat sums[GROUP_VECTORS][FEW_TOKENS][TILE_VECTORS] = {0};
+        const uint8_t *inputs[FEW_TOKENS];
+        UNROLL
+        for (size_t t = 0; t < (size_t)tokens; t++) {
+            inputs[t] = first_input + t * input_stride;
+            if (sums_wait)
+                memset(out + t * BAND_ROWS, 0, PANEL_ROWS * sizeof *out);
+        }
+        for (size_t block = 0; block < blocks;
+             block++, panels += PANEL_ROWS * block_bytes, stream += stream_step) {
+            struct block_tile tile = {shape, 1, tokens, NULL, inputs, 0};
+            prefetch_small_block(shape, stream, block_bytes);
+            if (sums_wait) {
+                for (size_t row = 0; row < PANEL_ROWS; row += LANES) {
+                    UNROLL
+                    for (int t = 0; tokens > 1 && t < tokens; t++)
+                        inputs[t] = forget(inputs[t]);
+                    add_packed_block((struct packed){panels, row, 0}, unpack, block_bytes, stream,
+                                     tile, NULL, out);
+                }
             } else {
                 UNROLL
                 for (size_t v = 0; v < GROUP_VECTORS; v++)
                     add_packed_block((struct packed){panels, v * LANES, 0}, unpack, block_bytes,
-                                     tile, &sums[v], out);
+                                     stream, tile, sums[v], out);
             }
+            UNROLL
+            for (int t = 0; t < tokens; t++)
+                inputs[t] += input_block_bytes(shape);
         }
         UNROLL
-        for (size_t v = 0; v < GROUP_VECTORS; v++)
-            if (!sums_wait_in_output(shape))
-                store_floats(out + v * LANES, sums[v][0]);
+        for (size_t i = 0; i < (size_t)tokens * GROUP_VECTORS; i++)
+            if (!sums_wait)
+                store_floats(out + i / GROUP_VECTORS * BAND_ROWS + i % GROUP_VECTORS * LANES,
+                             sums[i % GROUP_VECTORS][i / GROUP_VECTORS][0]);
     }
 }
 
-/* Each few tokens unpack a block anew, which costs less than storing it for all of them. Tokens
- * past the last repeat that one. */
 INLINE void multiply_few(unpacker *unpack, struct shape shape, size_t block_bytes,
                          const struct tile *work) {
-    const uint8_t *inputs[MAX_FEW_TOKENS], *panels = work->weights;
-    size_t tokens = round_up(work->tokens, FEW_TOKENS_AT_ONCE), blocks = work->blocks;
-    for (size_t t = 0; t < tokens; t++)
-        inputs[t] = work->inputs + min_size(t, work->tokens - 1) * work->input_stride;
-    float *sums = memset(work->sums, 0, tokens * BAND_ROWS * sizeof *sums);
-    for (float *out = sums; out < sums + BAND_ROWS; out += PANEL_ROWS) {
-        for (size_t block = 0; block < blocks; block++, panels += PANEL_ROWS * block_bytes) {
-            prefetch_small_block(shape, panels, block_bytes);
-            for (size_t t = 0; t < tokens; t += FEW_TOKENS_AT_ONCE) {
-                struct block_tile tile = {shape, 1,          FEW_TOKENS_AT_ONCE,
-                                          NULL,  inputs + t, block * input_block_bytes(shape)};
-                const uint8_t *bytes = forget(panels);
-                for (size_t row = 0; row < PANEL_ROWS; row += LANES)
-                    add_packed_block((struct packed){bytes, row, 0}, unpack, block_bytes, tile,
-                                     NULL, out + t * BAND_ROWS);
-            }
-        }
-    }
+    size_t step = work->prefetch_step * chunk_count(shape) * PANEL_ROWS / BAND_ROWS;
+#define MULTIPLY_BAND(tokens)                                                                      \
+    multiply_packed(unpack, shape, block_bytes, work->weights, BAND_ROWS / PANEL_ROWS,             \
+                    work->blocks, tokens, work->inputs, work->input_stride, work->prefetch, step,  \
+                    work->sums)
+    if (work->tokens == 2)
+        MULTIPLY_BAND(2);
+    else if (work->tokens == 3)
+        MULTIPLY_BAND(3);
+    else
+        MULTIPLY_BAND(FEW_TOKENS);
 }
 
 /* Lays a band out in the order that multiply_tile reads it. */
@@ -194,63 +193,58 @@ INLINE void add_pass(struct block_tile tile, bool is_first, const uint8_t **pref
                      size_t prefetch_step, vfloat sums[][TILE_VECTORS], float *out) {
     if (!is_first)
         tile.ready = forget(tile.ready);
-    vint totals[PASS_TOKENS][TILE_VECTORS];
+    vint totals[MAX_TOKENS_AT_ONCE][TILE_VECTORS];
     start_totals(tile, totals);
     for (int chunk = 0; chunk < tile.shape.block_values / 32; chunk++) {
-        if (is_first) {
-            UNROLL
-            for (size_t line = 0; line < TILE_PREFETCH_LINES; line++)
-                __builtin_prefetch(*prefetch + line * CACHE_LINE, 0, 2);
-            *prefetch += prefetch_step;
-        }
+        if (is_first)
+            prefetch_on(prefetch, prefetch_step);
         add_tile_chunk(tile, 8 * chunk, totals);
     }
     arrange_totals(tile.tokens, totals);
     add_totals(tile, totals, sums, sums ? out : forget(out));
 }
 
-/* Tokens from `first` on. Any past the tile's last repeat that one. */
-INLINE void multiply_tokens(struct shape shape, const struct tile *work, size_t first, int tokens) {
+/* Tokens past the tile's last repeat that one. */
+INLINE void multiply_tokens(struct shape shape, const struct tile *work, int tokens) {
     const uint8_t *inputs[TILE_TOKENS];
     UNROLL
-    for (int t = 0; t < tokens; t++) {
-        size_t token = first + (size_t)t < work->tokens ? first + (size_t)t : work->tokens - 1;
-        inputs[t] = work->inputs + token * work->input_stride;
-    }
+    for (int t = 0; t < tokens; t++)
+        inputs[t] = work->inputs + min_size((size_t)t, work->tokens - 1) * work->input_stride;
     const vword *ready = work->weights;
-    size_t blocks = work->blocks, prefetch_step = work->prefetch_step;
+    const uint8_t *prefetch = work->prefetch;
+    size_t blocks = work->blocks;
+    size_t prefetch_step = divide_up(work->prefetch_step, BAND_ROWS / TILE_VECTORS / LANES);
     int max = PASS_TOKENS;
     if (shape.block_values == 32)
         max = SMALL_PASS_TOKENS;
     int pass_tokens = tokens < max ? tokens : max;
+    bool sums_wait = sums_wait_in_output(shape) || SMALL_SUMS_WAIT;
     for (size_t row = 0; row < BAND_ROWS; row += TILE_VECTORS * LANES) {
         vfloat sums[TILE_TOKENS][TILE_VECTORS] = {0};
-        float *out = work->sums + first * BAND_ROWS + row;
-        const uint8_t *prefetch = work->prefetch;
+        float *out = work->sums + row;
         UNROLL
         for (int t = 0; t < tokens; t++)
-            if (sums_wait_in_output(shape))
+            if (sums_wait)
                 memset(out + t * BAND_ROWS, 0, sizeof *sums);
         for (size_t block = 0; block < blocks; block++) {
             UNROLL
             for (int t = 0; t < tokens; t += pass_tokens)
                 add_pass((struct block_tile){shape, TILE_VECTORS, pass_tokens, ready, inputs + t,
                                              block * input_block_bytes(shape)},
-                         t == 0, &prefetch, prefetch_step,
-                         sums_wait_in_output(shape) ? NULL : sums + t, out + t * BAND_ROWS);
+                         t == 0, &prefetch, prefetch_step, sums_wait ? NULL : sums + t,
+                         out + t * BAND_ROWS);
             ready += TILE_VECTORS * READY_VECTORS(shape.block_values);
         }
-        if (!sums_wait_in_output(shape))
+        if (!sums_wait)
             store_sums(sums, tokens, out);
     }
 }
 
 INLINE void multiply_tile(struct shape shape, const struct tile *tile) {
-    if (tile->tokens > TILE_TOKENS - 2)
-        multiply_tokens(shape, tile, 0, TILE_TOKENS);
+    if (tile->tokens > TILE_TOKENS / 2)
+        multiply_tokens(shape, tile, TILE_TOKENS);
     else
-        for (size_t first = 0; first < tile->tokens; first += 2)
-            multiply_tokens(shape, tile, first, 2);
+        multiply_tokens(shape, tile, TILE_TOKENS / 2);
 }
 
 #endif

@@ -15,12 +15,13 @@
 SHAPES(DEFINE_TILE_KERNEL)
 
 /* Defines the unpacker's kernels UNPACKER_one and UNPACKER_band, and their table. */
-#define DEFINE_KERNELS(unpack, shape, block_values, block_bytes, few, few_tokens)                  \
+#define DEFINE_KERNELS(unpack, shape, block_values, block_bytes, few)                              \
     static INTERLEAVED void unpack##_one(const struct weight_type *type, const uint8_t *panels,    \
                                          size_t count, size_t blocks, const void *input,           \
                                          float *sums) {                                            \
         (void)type;                                                                                \
-        multiply_one(unpack, shape, block_bytes, panels, count, blocks, input, sums);              \
+        multiply_packed(unpack, shape, block_bytes, panels, count, blocks, 1, input, 0, panels,    \
+                        PANEL_ROWS *(block_bytes), sums);                                          \
     }                                                                                              \
     static void unpack##_band(const struct weight_type *type, const uint8_t *band, size_t blocks,  \
                               void *weights) {                                                     \
@@ -28,17 +29,18 @@ SHAPES(DEFINE_TILE_KERNEL)
         unpack_band(unpack, shape_in_tiles(shape), block_bytes, band, blocks, weights);            \
     }                                                                                              \
     static const struct block_kernels unpack##_kernels = {                                         \
-        unpack##_one, unpack##_band, shape##_tile, BAND_ROWS * 4 * READY_VECTORS(block_values),    \
-        TILE_TOKENS,  few,           few_tokens};
+        unpack##_one, unpack##_band,                                                               \
+        shape##_tile, BAND_ROWS * 4 * READY_VECTORS(block_values),                                 \
+        TILE_TOKENS,  few};
 
 /* The same, with UNPACKER_few. */
 #define DEFINE_PLAIN_KERNELS(id, unpack, shape, block_values, block_bytes)                         \
     static void unpack##_few(const struct tile *tile) {                                            \
         multiply_few(unpack, shape, block_bytes, tile);                                            \
     }                                                                                              \
-    DEFINE_KERNELS(unpack, shape, block_values, block_bytes, unpack##_few, FEW_TOKENS)
+    DEFINE_KERNELS(unpack, shape, block_values, block_bytes, unpack##_few)
 
-#define DEFINE_CODEBOOK_KERNELS(id, ...) DEFINE_KERNELS(__VA_ARGS__, NULL, 0)
+#define DEFINE_CODEBOOK_KERNELS(id, ...) DEFINE_KERNELS(__VA_ARGS__, NULL)
 
 PLAIN_TYPES(DEFINE_PLAIN_KERNELS)
 CODEBOOK_TYPES(DEFINE_CODEBOOK_KERNELS)

@@ -7,18 +7,12 @@
 #define FLOAT_TILE_ROWS 6
 #define FLOAT_TILE_GROUPS 4
 
-/* From depth k, and from the i that is `lane` of `group`. */
-INLINE vfloat load_terms(enum term_format format, const uint8_t *group, size_t lane,
-                         const uint8_t *scales, size_t k, size_t i) {
+INLINE vfloat load_terms(enum term_format format, const uint8_t *group, size_t lane) {
     if (format == TERMS_F32)
         return (vfloat)little_endian(load_words(group + 4 * lane));
     if (format == TERMS_F16)
         return load_f16(group + 2 * lane);
-    if (format == TERMS_BF16)
-        return (vfloat)(load_u16(group + 2 * lane) << 16);
-    return small_to_floats(load_i8(group + lane)) *
-           (format == TERMS_SCALED_KEYS ? load_f16(scales + 2 * (k / 32 * PAGE_POSITIONS + i))
-                                        : splat_f16(scales + 2 * (i / 32 * PAGE_POSITIONS + k)));
+    return (vfloat)(load_u16(group + 2 * lane) << 16);
 }
 
 /* The format and the counts of rows and groups are constants. */
@@ -43,8 +37,7 @@ INLINE void float_tile(const struct float_matmul *matmul, enum term_format forma
             const uint8_t *group = terms + v / GROUP_VECTORS * matmul->group_stride;
             if (v % GROUP_VECTORS == 0)
                 __builtin_prefetch(ahead + (group - terms), 0, 2);
-            loaded[v] = load_terms(format, group, v % GROUP_VECTORS * LANES, matmul->scales, k,
-                                   16 * first_group + v * LANES);
+            loaded[v] = load_terms(format, group, v % GROUP_VECTORS * LANES);
         }
         UNROLL
         for (size_t i = 0; i < rows * vectors; i++) {
@@ -88,10 +81,6 @@ static void multiply_floats(const struct float_matmul *matmul) {
         float_matmul_of(matmul, TERMS_F16);
     else if (matmul->format == TERMS_BF16)
         float_matmul_of(matmul, TERMS_BF16);
-    else if (matmul->format == TERMS_SCALED_KEYS)
-        float_matmul_of(matmul, TERMS_SCALED_KEYS);
-    else if (matmul->format == TERMS_SCALED_VALUES)
-        float_matmul_of(matmul, TERMS_SCALED_VALUES);
     else
         float_matmul_of(matmul, TERMS_F32);
 }

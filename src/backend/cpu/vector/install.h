@@ -2,9 +2,10 @@
 #ifndef QUERN_BACKEND_CPU_VECTOR_INSTALL_H
 #define QUERN_BACKEND_CPU_VECTOR_INSTALL_H
 
+#include "backend/cpu/vector/attention.h"
 #include "backend/cpu/vector/block_types.h"
 #include "backend/cpu/vector/elementwise.h"
-#include "backend/cpu/vector/float_matmul.h"
+#include "backend/cpu/vector/i16_matmul.h"
 #include "backend/cpu/vector/recurrences.h"
 
 static double integer_peak(size_t rounds) {
@@ -40,6 +41,9 @@ static uint32_t read_memory(const uint8_t *bytes, size_t size, bool asks_ahead) 
 /* Enough for an instruction set that adds only a better dot product to an earlier one. */
 static inline void install_block_kernels(struct kernels *kernels) {
     kernels->for_type = for_type;
+    kernels->multiply_i16 = multiply_i16;
+    kernels->score_integers = score_integers;
+    kernels->weigh_integers = weigh_integers;
     kernels->integer_peak = integer_peak;
     kernels->read_memory = read_memory;
 }
@@ -47,6 +51,8 @@ static inline void install_block_kernels(struct kernels *kernels) {
 static inline void install_vector_kernels(struct kernels *kernels) {
     install_block_kernels(kernels);
     kernels->multiply_floats = multiply_floats;
+    kernels->measure_panel = measure_panel;
+    kernels->quantize_i16 = quantize_i16;
     kernels->finish = finish;
     kernels->quantize_blocks = quantize_blocks;
     kernels->quantize_superblocks = quantize_superblocks;

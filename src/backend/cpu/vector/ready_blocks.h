@@ -67,7 +67,7 @@ INLINE void make_ready(struct packed in, unpacker *unpack, struct shape shape, v
         vint half = shape.has_mins ? chunk.group_mins[i] : scale;
         uint16_t factor = (uint16_t)(shape.has_mins || DOT_IS_SIGNED ? 1 : -total_bias(shape));
         vword *pair = &ready[READY_PAIRS + group / 2];
-        ready[READY_MULTIPLIERS + group] = (vword)dot_multiplier(scale);
+        ready[READY_MULTIPLIERS + group] = (vword)dot_multiplier(scale, shape.bits);
         if (shape.has_mins || total_bias(shape))
             *pair = group % 2 ? (vword)((vhalf)pair_of((vint)*pair, half) * factor) : (vword)half;
     }
@@ -83,9 +83,8 @@ INLINE void make_scales_ready(struct packed in, unpacker *unpack, struct shape s
         ready[READY_MIN_SCALE(shape)] = (vword)chunk.min_scale;
 }
 
-#define FEW_TOKENS_AT_ONCE 4
 #define MAX_TOKENS_AT_ONCE 6
-_Static_assert(PASS_TOKENS <= MAX_TOKENS_AT_ONCE, "add_chunk needs more partial sums");
+_Static_assert(TILE_TOKENS <= MAX_TOKENS_AT_ONCE, "add_chunk needs more partial sums");
 
 /* A block of `vectors` x LANES rows, by `tokens` tokens. All but the pointers are constants. */
 struct block_tile {
@@ -135,7 +134,7 @@ INLINE void add_chunk(struct block_tile tile, int first, vint totals[][TILE_VECT
                 } else {
                     int group = group_at(shape, first, step);
                     vint multiplier = scaled ? (vint)ready_at(tile, v, READY_MULTIPLIERS + group)
-                                             : dot_multiplier((vint)splat_word(1));
+                                             : dot_multiplier((vint)splat_word(1), shape.bits);
                     totals[t][v] =
                         in_order(tile, dot_add(totals[t][v], partial, multiplier, run, shape.bits));
                 }

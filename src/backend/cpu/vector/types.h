@@ -26,13 +26,9 @@ typedef uint64_t vpair __attribute__((vector_size(4 * LANES)));
 #define GROUP_VECTORS (16 / LANES)
 
 /* A tile kernel takes this many vectors of rows, by TILE_TOKENS. It goes through each block once
- * for each PASS_TOKENS of them, whose integer sums must fit in registers. Up to FEW_TOKENS
- * need no tiles. */
+ * for each PASS_TOKENS of them, whose integer sums must fit in registers. */
 #ifndef TILE_VECTORS
 #define TILE_VECTORS 2
-#endif
-#ifndef FEW_TOKENS
-#define FEW_TOKENS 8
 #endif
 #ifndef PASS_TOKENS
 #define PASS_TOKENS TILE_TOKENS
@@ -40,6 +36,11 @@ typedef uint64_t vpair __attribute__((vector_size(4 * LANES)));
 /* Blocks of 32 may take fewer, since their float sums are in registers too. */
 #ifndef SMALL_PASS_TOKENS
 #define SMALL_PASS_TOKENS PASS_TOKENS
+#endif
+
+/* Or they may take more, and leave those sums in the output between blocks. */
+#ifndef SMALL_SUMS_WAIT
+#define SMALL_SUMS_WAIT false
 #endif
 
 /* One token's matmuls are long chains. A core that looks only a little way ahead needs the
@@ -83,26 +84,30 @@ INLINE vword little_endian(vword words);
 
 /* A lane for each narrow, little-endian number in memory. */
 INLINE vword load_u8(const uint8_t *bytes);
-INLINE vint load_i8(const uint8_t *bytes);
 INLINE vword load_u16(const uint8_t *bytes);
 INLINE vfloat load_f16(const uint8_t *bytes);
 INLINE void store_f16(uint8_t *bytes, vfloat values);
 INLINE void store_i8(int8_t *bytes, vint values);
-/* One F16, in every lane. */
-INLINE vfloat splat_f16(const uint8_t *bytes);
 /* Widens the F16 in each lane's low half. */
 INLINE vfloat widen_f16(vword words);
+
+/* The lanes of `first` and then of `second`, in memory's order, as int16. They must fit. */
+INLINE vword narrow_ints(vint first, vint second);
+/* The same from int16 to unsigned bytes. */
+INLINE vword narrow_halves(vword first, vword second);
 
 /* Each byte, below 16, picks from the table. */
 INLINE vword lookup_bytes(const int8_t table[16], vword indices);
 
 /* Two int16 for each lane, in any order that add_pair knows. */
 INLINE vword pair_of(vint first, vint second);
+/* The same from memory, where each lane's are side by side, and little-endian. */
+INLINE vword load_pairs(const uint8_t *bytes);
 /* Adds each lane's two int16 times factors[2 * pair] and the next. Factors come in eights. */
 INLINE vint add_pair(vint total, vword pairs, const int16_t *factors, int pair);
 
 /* Dot products of a lane's four weights with four inputs, in the order of their bytes in memory.
- * Weights of under 8 `bits` are at most 2^bits, and unsigned unless DOT_IS_SIGNED. Those of 8 are
+ * Weights of under 8 `bits` are under 2^bits, and unsigned unless DOT_IS_SIGNED. Those of 8 are
  * signed, or biased by 128 where DOT_BYTE_BIAS says so.
  *
  * A partial sum is DOT_VECTORS vectors, the first of which starts at 0, and takes at most
@@ -115,7 +120,7 @@ INLINE int dot_run(int bits);
 /* What a step needs, to multiply by this word of a chunk's 32 inputs. */
 INLINE vword dot_inputs(const int8_t *inputs, int word);
 INLINE void dot_step(vint *partial, vword weights, vword inputs, int step, int bits);
-INLINE vint dot_multiplier(vint scale);
+INLINE vint dot_multiplier(vint scale, int bits);
 INLINE vint dot_add(vint total, vint *partial, vint multiplier, int steps, int bits);
 /* Stops the compiler from reordering sums, which would need more registers than there are. */
 INLINE vint pin(vint value);
@@ -184,5 +189,25 @@ INLINE vword choose(vint mask, vword a, vword b) {
 #ifndef CACHE_LINE
 #define CACHE_LINE 64
 #endif
+
+/* One core cannot fill the memory bus by itself unless it asks well ahead. On Zen 4, 4 KB would get
+ * in the way of its own prefetcher, and 12 KB is 5% slower. */
+#ifndef STREAM_DISTANCE
+#define STREAM_DISTANCE 6144
+#define STREAM_LOCALITY 2
+#endif
+
+INLINE void prefetch_stream(const uint8_t *bytes) {
+    __builtin_prefetch(bytes + STREAM_DISTANCE, 0, STREAM_LOCALITY);
+}
+
+/* Starts loading the next `step` bytes into the second-level cache, and moves past them. */
+INLINE void prefetch_on(const uint8_t **next, size_t step) {
+    size_t offset = 0;
+    do
+        __builtin_prefetch(*next + offset, 0, 2);
+    while ((offset += CACHE_LINE) < step);
+    *next += step;
+}
 
 #endif

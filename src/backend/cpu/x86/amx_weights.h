@@ -35,7 +35,7 @@ INLINE void put_vector(void *place, vword vector) {
 }
 
 INLINE vword without_bias(struct shape shape, vword values) {
-    return add_to_bytes(values, (uint8_t)-shape.bias);
+    return add_to_bytes(values, (uint8_t)-total_bias(shape));
 }
 
 INLINE void put_scales(struct shape shape, const struct unpacked *chunk, size_t row,

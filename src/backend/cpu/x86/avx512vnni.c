@@ -15,6 +15,11 @@ INLINE vint vpdpbusd(vint sums, vword unsigned_bytes, vword signed_bytes) {
     return sums;
 }
 
+INLINE vint vpdpwssd(vint sums, vword pairs, vword factors) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(pairs), VECTOR_OR_WORD((vint)factors));
+    return sums;
+}
+
 #include "backend/cpu/x86/dot_vnni.h"
 
 #include "backend/cpu/vector/install.h"

@@ -6,24 +6,25 @@
 #include "backend/cpu/x86/dot_operands.h"
 
 #define DOT_IS_INT32 false
-#define DOT_BYTE_BIAS 0
+#define DOT_BYTE_BIAS 128
 
-/* A step adds two products of at most (2^bits - 1) * 127 to an int16, which these runs keep
- * under 32767. */
+INLINE vint add_pair(vint total, vword pairs, const int16_t *factors, int pair) {
+    return (vint)((vword)total + (vword)dot_pairs(pairs, splat_word_at(factors + 2 * pair)));
+}
+
+/* Neighbouring inputs add up to at most 128, so a step adds at most (2^bits - 1) * 128 to an int16,
+ * which these runs keep under 32767. */
 INLINE int dot_run(int bits) {
-    return bits <= 4 ? 8 : bits <= 7 ? 1 << (7 - bits) : 1;
+    return bits <= 5 ? 8 : 1 << (8 - bits);
 }
 
-/* Signed weights hand their signs to the inputs: 2 * 128 * 127 fits too. */
 INLINE void dot_step(vint *partial, vword weights, vword inputs, int step, int bits) {
-    (void)step;
-    vhalf products =
-        bits == 8 ? multiply_byte_pairs(byte_magnitudes(weights), with_signs_of(inputs, weights))
-                  : multiply_byte_pairs(weights, inputs);
-    *partial = (vint)((vhalf)*partial + products);
+    (void)step, (void)bits;
+    *partial = (vint)((vhalf)*partial + multiply_byte_pairs(weights, inputs));
 }
 
-INLINE vint dot_multiplier(vint scale) {
+INLINE vint dot_multiplier(vint scale, int bits) {
+    (void)bits;
     return (vint)pair_of(scale, scale);
 }
 

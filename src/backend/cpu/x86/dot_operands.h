@@ -16,8 +16,8 @@ INLINE vword pair_of(vint first, vint second) {
 #endif
 }
 
-INLINE vint add_pair(vint total, vword pairs, const int16_t *factors, int pair) {
-    return total + dot_pairs(pairs, splat_word_at(factors + 2 * pair));
+INLINE vword load_pairs(const uint8_t *bytes) {
+    return load_words(bytes);
 }
 
 #endif

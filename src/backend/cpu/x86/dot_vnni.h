@@ -1,4 +1,5 @@
-/* Dot products with VNNI. Include this after a lanes header and a definition of vpdpbusd(). */
+/* Dot products with VNNI. Include this after a lanes header and definitions of vpdpbusd() and
+ * vpdpwssd(). */
 #ifndef QUERN_BACKEND_CPU_X86_DOT_VNNI_H
 #define QUERN_BACKEND_CPU_X86_DOT_VNNI_H
 
@@ -6,6 +7,10 @@
 
 #define DOT_IS_INT32 true
 #define DOT_BYTE_BIAS 128
+
+INLINE vint add_pair(vint total, vword pairs, const int16_t *factors, int pair) {
+    return vpdpwssd(total, pairs, splat_word_at(factors + 2 * pair));
+}
 
 INLINE int dot_run(int bits) {
     (void)bits;
@@ -17,13 +22,16 @@ INLINE void dot_step(vint *partial, vword weights, vword inputs, int step, int b
     *partial = vpdpbusd(*partial, weights, inputs);
 }
 
-INLINE vint dot_multiplier(vint scale) {
-    return scale;
+/* Neighbouring inputs add up to at most 128, so with up to 4 bits a run's sum fits an int16. One
+ * instruction then scales it and adds it. */
+INLINE vint dot_multiplier(vint scale, int bits) {
+    return bits <= 4 ? scale & 0xffff : scale;
 }
 
 INLINE vint dot_add(vint total, vint *partial, vint multiplier, int steps, int bits) {
-    (void)steps, (void)bits;
-    return total + *partial * multiplier;
+    (void)steps;
+    return bits <= 4 ? vpdpwssd(total, (vword)*partial, (vword)multiplier)
+                     : total + *partial * multiplier;
 }
 
 #endif

@@ -3,7 +3,9 @@
 #define QUERN_BACKEND_CPU_X86_LANES_256_H
 
 #define LANES 8
+#ifndef TILE_TOKENS
 #define TILE_TOKENS 4
+#endif
 #define FLOAT_ACCUMULATORS 12
 #define MM(name) _mm256_##name
 #define MM_INT __m256i
@@ -41,18 +43,20 @@ INLINE vword load_u8(const uint8_t *bytes) {
     return (vword)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
 }
 
-INLINE vint load_i8(const uint8_t *bytes) {
-    return (vint)_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes));
-}
-
 INLINE void store_i8(int8_t *bytes, vint values) {
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
                                      _mm256_extracti128_si256((__m256i)values, 1));
     _mm_storeu_si64(bytes, _mm_packs_epi16(halves, halves));
 }
 
-INLINE vfloat splat_f16(const uint8_t *bytes) {
-    return _mm256_cvtph_ps(_mm_set1_epi16((int16_t)load_le16(bytes)));
+INLINE vword narrow_ints(vint first, vint second) {
+    return (vword)_mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)first, (__m256i)second),
+                                           0xd8);
+}
+
+INLINE vword narrow_halves(vword first, vword second) {
+    return (vword)_mm256_permute4x64_epi64(_mm256_packus_epi16((__m256i)first, (__m256i)second),
+                                           0xd8);
 }
 
 INLINE vfloat widen_f16(vword words) {
@@ -64,10 +68,6 @@ INLINE vfloat widen_f16(vword words) {
 INLINE vword lookup_bytes(const int8_t table[16], vword indices) {
     return (vword)_mm256_shuffle_epi8(
         _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)indices);
-}
-
-INLINE vword with_signs_of(vword bytes, vword signs) {
-    return (vword)_mm256_sign_epi8((__m256i)bytes, (__m256i)signs);
 }
 
 #endif

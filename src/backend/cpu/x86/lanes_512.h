@@ -36,16 +36,21 @@ INLINE vword load_u8(const uint8_t *bytes) {
     return (vword)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes));
 }
 
-INLINE vint load_i8(const uint8_t *bytes) {
-    return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)bytes));
-}
-
 INLINE void store_i8(int8_t *bytes, vint values) {
     _mm_storeu_si128((void *)bytes, _mm512_cvtepi32_epi8((__m512i)values));
 }
 
-INLINE vfloat splat_f16(const uint8_t *bytes) {
-    return _mm512_cvtph_ps(_mm256_set1_epi16((int16_t)load_le16(bytes)));
+/* Packing interleaves its two sources, eight bytes at a time. */
+INLINE vword in_source_order(__m512i packed) {
+    return (vword)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
+}
+
+INLINE vword narrow_ints(vint first, vint second) {
+    return in_source_order(_mm512_packs_epi32((__m512i)first, (__m512i)second));
+}
+
+INLINE vword narrow_halves(vword first, vword second) {
+    return in_source_order(_mm512_packus_epi16((__m512i)first, (__m512i)second));
 }
 
 INLINE vfloat widen_f16(vword words) {
@@ -75,11 +80,6 @@ INLINE vword permute_halves(const uint16_t *table, size_t size, vword indices) {
             found[i] = _mm512_mask_blend_epi16(upper, found[2 * i], found[2 * i + 1]);
     }
     return (vword)found[0];
-}
-
-INLINE vword with_signs_of(vword bytes, vword signs) {
-    return (vword)_mm512_mask_sub_epi8((__m512i)bytes, _mm512_movepi8_mask((__m512i)signs),
-                                       _mm512_setzero_si512(), (__m512i)bytes);
 }
 
 #endif

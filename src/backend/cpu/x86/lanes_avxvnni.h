@@ -2,7 +2,10 @@
 #ifndef QUERN_BACKEND_CPU_X86_LANES_AVXVNNI_H
 #define QUERN_BACKEND_CPU_X86_LANES_AVXVNNI_H
 
-#define PASS_TOKENS 2
+#define TILE_TOKENS 6
+#define PASS_TOKENS 3
+#define SMALL_PASS_TOKENS 6
+#define SMALL_SUMS_WAIT true
 #define KEPT_CHUNKS(shape) 1
 
 #include "backend/cpu/x86/lanes_256.h"

@@ -55,10 +55,6 @@ INLINE vhalf multiply_byte_pairs(vword unsigned_bytes, vword signed_bytes) {
     return (vhalf)MM(maddubs_epi16)((MM_INT)unsigned_bytes, (MM_INT)signed_bytes);
 }
 
-INLINE vword byte_magnitudes(vword bytes) {
-    return (vword)MM(abs_epi8)((MM_INT)bytes);
-}
-
 INLINE vint pin(vint value) {
     __asm__ volatile("" : "+v"(value));
     return value;

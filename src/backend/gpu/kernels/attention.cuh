@@ -3,152 +3,9 @@
 #ifndef QUERN_BACKEND_GPU_KERNELS_ATTENTION_CUH
 #define QUERN_BACKEND_GPU_KERNELS_ATTENTION_CUH
 
-#include "backend/gpu/kernels/common.cuh"
+#include "backend/gpu/kernels/heads.cuh"
 
-constexpr int PAGE = (int)PAGE_POSITIONS;
 constexpr float NO_SCORE = -1e30f; /* finite, so that a difference of two is not NaN */
-
-DEVICE uint8_t *cached_head(const attention_arguments &job, int segment, int page, int kv_head) {
-    return job.segments[segment].pages[job.cache][page] + job.layer_offset +
-           kv_head * job.head_bytes;
-}
-
-DEVICE int quad_offset(gpu_plane plane, int slot, int index) {
-    return plane.numbers + slot * plane.position_stride + index * plane.quad_stride;
-}
-
-DEVICE int scale_offset(gpu_plane plane, int slot, int index) {
-    return plane.scales + (index / (CHUNK / 4) * PAGE + slot) * 2;
-}
-
-/* Saturates, but an infinity becomes NaN, so that damage reaches the logits. */
-DEVICE uint32_t saturated_half(float value) {
-    return float_to_half(fabsf(value) < INFINITY ? fminf(fmaxf(value, -65504.0f), 65504.0f) : NAN);
-}
-
-DEVICE const float *raw_query(const attention_arguments &job, int row, int head) {
-    return row_of(job.queries, row) +
-           head * (job.key_plane.channels + (job.gated ? job.value_plane.channels : 0));
-}
-
-/* From a prepared query's quad to its next. */
-DEVICE size_t query_stride(const attention_arguments &job) {
-    return (size_t)job.rows * (job.heads / job.kv_heads);
-}
-
-DEVICE quad *prepared_query(const attention_arguments &job, int kv_head, int query) {
-    return reinterpret_cast<quad *>(job.prepared) +
-           query_stride(job) * job.key_plane.quads * kv_head + query;
-}
-
-struct raw_head {
-    const float *values, *rotation;
-    int size;
-    gpu_norm norm;
-    scaling by;
-};
-
-DEVICE quad rotated_quad(const attention_arguments &job, raw_head head, int index) {
-    quad out = {};
-    UNROLL for (int j = 0; j < 4; j++) {
-        int i = 4 * index + j, half = job.rotated / 2;
-        if (i < head.size)
-            out.at[j] = normed(head.values, i, head.norm, head.by);
-        if (head.rotation && i < job.rotated) {
-            int partner = job.adjacent_pairs ? i ^ 1 : i < half ? i + half : i - half;
-            out.at[j] =
-                out.at[j] * head.rotation[i] +
-                normed(head.values, partner, head.norm, head.by) * head.rotation[job.rotated + i];
-        }
-    }
-    return out;
-}
-
-/* A team for each head of each row: its queries, and any keys and values, which go to the cache. */
-KERNEL(1) prepare_heads(attention_arguments job) {
-    int in_row = job.heads + (job.keys.data ? 2 * job.kv_heads : 0);
-    team_work work = work_of_team(job.rows * in_row);
-    int row = work.item / in_row, head = work.item % in_row, group = job.heads / job.kv_heads;
-    bool is_query = head < job.heads, is_value = head >= job.heads + job.kv_heads;
-    int kv_head = is_query ? head / group : (head - job.heads) % job.kv_heads;
-    gpu_plane plane = is_value ? job.value_plane : job.key_plane;
-    raw_head raw = {is_query
-                        ? raw_query(job, row, head)
-                        : row_of(is_value ? job.values : job.keys, row) + kv_head * plane.channels,
-                    job.rotated && !is_value ? row_of(job.rope_cos_sin, row) : nullptr,
-                    plane.channels,
-                    is_query   ? job.query_norm
-                    : is_value ? job.value_norm
-                               : job.key_norm,
-                    {}};
-    int segment = (int)job.row_segments[row];
-    int position = job.segments[segment].position + row - job.segments[segment].first_row;
-    uint8_t *cached = cached_head(job, segment, position / PAGE, kv_head);
-    raw.by = measure<TEAM>(raw.values, raw.size, raw.norm);
-
-    /* The teams of a warp shuffle together, so each goes round as often as the widest. */
-    int quads = max_of(job.key_plane.quads, job.value_plane.quads);
-    for (int index = work.lane; index - work.lane < quads; index += TEAM) {
-        quad four = rotated_quad(job, raw, index);
-        float scale = 0;
-        uint32_t bytes = 0;
-        if (job.key_plane.type == TYPE_Q8_0 || job.value_plane.type == TYPE_Q8_0)
-            scale = round_chunk<1>(&four, &bytes);
-        if (work.is_spare || index >= plane.quads)
-            continue;
-        uint8_t *to = cached + quad_offset(plane, position % PAGE, index);
-        if (is_query) {
-            UNROLL for (float &value : four.at) {
-                value *= job.scale;
-            }
-            prepared_query(job, kv_head, row * group + head % group)[index * query_stride(job)] =
-                four;
-        } else if (plane.type == TYPE_F32) {
-            *reinterpret_cast<quad *>(to) = four;
-        } else if (plane.type == TYPE_F16) {
-            *reinterpret_cast<word_pair *>(to) = {
-                saturated_half(four.at[0]) | saturated_half(four.at[1]) << 16,
-                saturated_half(four.at[2]) | saturated_half(four.at[3]) << 16};
-        } else {
-            *reinterpret_cast<uint32_t *>(to) = bytes;
-            if (index % (CHUNK / 4) == 0)
-                *reinterpret_cast<uint16_t *>(cached +
-                                              scale_offset(plane, position % PAGE, index)) =
-                    (uint16_t)saturated_half(scale);
-        }
-    }
-}
-
-template <int TYPE> struct cache_reader {
-    DEVICE quad read(const uint8_t *head, gpu_plane plane, int slot, int index) {
-        const uint8_t *from = head + quad_offset(plane, slot, index);
-        if constexpr (TYPE == TYPE_F32) {
-            return *reinterpret_cast<const quad *>(from);
-        } else if constexpr (TYPE == TYPE_F16) {
-            word_pair halves = *reinterpret_cast<const word_pair *>(from);
-            return {{half_to_float(halves.low), half_to_float(halves.low >> 16),
-                     half_to_float(halves.high), half_to_float(halves.high >> 16)}};
-        } else {
-            uint32_t bytes = *reinterpret_cast<const uint32_t *>(from);
-            float scale = half_to_float(
-                *reinterpret_cast<const uint16_t *>(head + scale_offset(plane, slot, index)));
-            quad out;
-            UNROLL for (int i = 0; i < 4; i++) {
-                out.at[i] = scale * (float)(int8_t)(bytes >> 8 * i);
-            }
-            return out;
-        }
-    }
-};
-
-template <typename F> DEVICE void with_reader(int type, F use) {
-    if (type == TYPE_F16)
-        use(cache_reader<TYPE_F16>());
-    else if (type == TYPE_F32)
-        use(cache_reader<TYPE_F32>());
-    else
-        use(cache_reader<TYPE_Q8_0>());
-}
 
 struct positions {
     int begin, end;
@@ -169,6 +26,7 @@ struct query_state {
 template <int QUERIES> struct attention_memory {
     static constexpr int STRIDE = QUERIES + 4; /* which spreads positions over the banks */
     alignas(16) float weights[PAGE * STRIDE];
+    float value_scales[PAGE];
     query_state queries[QUERIES];
 };
 
@@ -188,8 +46,12 @@ DEVICE void score_page(const attention_arguments &job, const quad *queries, page
     float scores[OWN] = {};
     size_t stride = query_stride(job);
     queries += first;
-    if (slot >= page.slots.begin && slot < page.slots.end)
-        with_reader(job.key_plane.type, [&](auto reader) INLINED {
+    bool is_used = slot >= page.slots.begin && slot < page.slots.end;
+    float scale = is_used ? cached_scale(page.head, job.key_plane, slot) : 0;
+    if (is_used && first == 0)
+        memory.value_scales[slot] = cached_scale(page.head, job.value_plane, slot);
+    if (is_used)
+        with_reader<true>(job.key_plane.type, [&](auto reader) INLINED {
             quad next = reader.read(page.head, job.key_plane, slot, 0);
             UNROLL_BY(QUERIES == FEW_QUERIES ? 8 : 1)
             for (int index = 0; index < job.key_plane.quads; index++) {
@@ -210,8 +72,9 @@ DEVICE void score_page(const attention_arguments &job, const quad *queries, page
     UNROLL for (int i = 0; i < OWN; i++) {
         const query_state &query = own[i];
         bool is_seen = position >= query.sees.begin && position < query.sees.end;
-        weights[i] = is_seen ? scores[i] - query.slope * fabsf((float)(position - query.position))
-                             : -INFINITY;
+        weights[i] =
+            is_seen ? scores[i] * scale - query.slope * fabsf((float)(position - query.position))
+                    : -INFINITY;
     }
 }
 
@@ -323,10 +186,13 @@ template <int QUERIES> KERNEL(2) attend(attention_arguments job) {
         UNROLL for (int i = 0; i < 4 * OWN; i++) {
             sums[i / 4].at[i % 4] *= own[i / 4].shrink;
         }
-        with_reader(job.value_plane.type, [&](auto reader) INLINED {
+        with_reader<false>(job.value_plane.type, [&](auto reader) INLINED {
             UNROLL_BY(QUERIES == FEW_QUERIES ? 16 : 4)
             for (int slot = page.slots.begin; slot < page.slots.end; slot++) {
                 quad value = reader.read(page.head, job.value_plane, slot, index);
+                UNROLL for (float &channel : value.at) {
+                    channel *= memory.value_scales[slot];
+                }
                 const float *weights = memory.weights + slot * memory.STRIDE + first;
                 UNROLL for (int i = 0; i < 4 * OWN; i++) {
                     sums[i / 4].at[i % 4] += weights[i / 4] * value.at[i % 4];

@@ -3,6 +3,7 @@
 #define QUERN_BACKEND_GPU_KERNELS_COMMON_CUH
 
 #include "backend/gpu/kernels/vendor.cuh"
+#include "backend/input_rounding.h"
 
 /* Four floats that move as one. */
 struct alignas(16) quad {
@@ -133,23 +134,49 @@ static __device__ __attribute__((noinline)) float activate(float x, int activati
     }
 }
 
+/* The factor of the best of input_rounding.h's trials, by the threads of round_chunk. */
+template <int QUADS> DEVICE float best_trial(const quad *values, float multiplier) {
+    constexpr uint64_t TABLE = [] {
+        constexpr int costs[] = ERROR_COSTS;
+        uint64_t nibbles = 0;
+        for (int i = 0; i < ERROR_STEPS; i++)
+            nibbles |= (uint64_t)costs[i] << 4 * i;
+        return nibbles;
+    }();
+    uint32_t costs = 0, best = ~0u;
+    UNROLL for (int i = 0; i < 4 * QUADS * SCALE_TRIALS; i++) {
+        int trial = i % SCALE_TRIALS, at = i / SCALE_TRIALS;
+        float fine = multiplier * TRIAL_FACTOR(trial) * ERROR_STEPS;
+        uint32_t steps = __float_as_uint(fmaf(values[at / 4].at[at % 4], fine, 0x1.8p23f));
+        costs += (uint32_t)(TABLE >> steps % ERROR_STEPS * 4 & 15) << 8 * trial;
+    }
+    costs = join<SUM, CHUNK / 4 / QUADS>(costs);
+    UNROLL for (uint32_t trial = 0; trial < SCALE_TRIALS; trial++) {
+        best = min_of(best, TRIAL_RANK(costs, trial));
+    }
+    return TRIAL_FACTOR(best % SCALE_TRIALS);
+}
+
 /* Neighbouring threads, each with QUADS of it, round a chunk to int8 as the CPU does. Returns the
  * scale, which a NaN or an infinity reaches. */
 template <int QUADS> DEVICE float round_chunk(const quad *values, uint32_t *words) {
     uint32_t bits = 0;
     UNROLL for (int i = 0; i < 4 * QUADS; i++) {
-        bits = max_of(bits, __float_as_uint(values[i / 4].at[i % 4]) & 0x7fffffffu);
+        float value = values[i / 4].at[i % 4], pair = value + values[i / 4].at[i % 4 ^ 1];
+        bits = max_of(bits, max_of(__float_as_uint(value) & 0x7fffffffu,
+                                   __float_as_uint(pair) & 0x7fffffffu));
         words[i / 4] = 0;
     }
     float largest = __uint_as_float(join<MAXIMUM, CHUNK / 4 / QUADS>(bits));
+    float factor = best_trial<QUADS>(values, 127 / largest);
     if (largest >= 0x1p-100f && largest < INFINITY) {
-        float multiplier = 127 / largest;
+        float multiplier = 127 / largest * factor;
         UNROLL for (int i = 0; i < 4 * QUADS; i++) {
             int rounded = __float2int_rn(values[i / 4].at[i % 4] * multiplier);
             words[i / 4] |= ((uint32_t)rounded & 255) << i % 4 * 8;
         }
     }
-    return largest < 0x1p-100f ? 0 : largest / 127;
+    return largest < 0x1p-100f ? 0 : largest / 127 / factor;
 }
 
 #endif

@@ -1,0 +1,182 @@
+/* A group of queries over one span: its scores, their softmax and the weighted values. Positions
+ * here count from the span's start. */
+#include "backend/cpu/attention/job.h"
+
+#include <math.h>
+
+static struct position_range within(const struct span *span, struct position_range range) {
+    size_t first = span->first_position;
+    return (struct position_range){max_size(range.begin, first) - first,
+                                   min_size(max_size(range.end, first) - first, SPAN_POSITIONS)};
+}
+
+/* Pages lie too far apart for the processor to foresee the next. One group reads each page once, so
+ * it asks for a page's values as it reads the keys, and then for the next span's keys. Several
+ * groups share the work of asking for the whole next span. */
+void span_open(struct span *span, const struct tile_work *work, size_t index) {
+    const struct kv_cache *cache = work->job->cache;
+    size_t groups = divide_up(work->tile.count, GROUP_QUERIES);
+    span->work = work;
+    span->first_position = index * SPAN_POSITIONS;
+    span->has_value_scales = false;
+    span->keys.type = cache->keys.type;
+    span->keys.channels = cache->keys.padded_channels;
+    span->values.type = cache->values.type;
+    span->values.channels = cache->values.padded_channels;
+    span->keys.ahead_step = span->values.ahead_step = divide_up(64, groups);
+    struct position_range all = visible_to_tile(work), seen = within(span, all);
+    for (size_t page = 0; page < SPAN_PAGES; page++) {
+        size_t position = span->first_position + page * PAGE_POSITIONS;
+        span->keys.numbers[page] = span->values.numbers[page] = NULL;
+        if (page < seen.begin / PAGE_POSITIONS || page * PAGE_POSITIONS >= seen.end)
+            continue;
+        const uint8_t *head = head_at(work->job, work->tile.segment, position, work->kv_head);
+        const uint8_t *next =
+            position + SPAN_POSITIONS < all.end
+                ? head_at(work->job, work->tile.segment, position + SPAN_POSITIONS, work->kv_head)
+                : head;
+        span->keys.numbers[page] = head + cache->keys.numbers;
+        span->values.numbers[page] = head + cache->values.numbers;
+        span->keys.ahead[page] =
+            groups == 1 ? head + cache->values.numbers : next + cache->keys.numbers;
+        span->values.ahead[page] = next + (groups == 1 ? cache->keys : cache->values).numbers;
+    }
+}
+
+static void read_scales(const struct kv_plane *plane, enum kv_part part, struct span_plane *own) {
+    for (size_t page = 0; page < SPAN_PAGES; page++)
+        if (own->numbers[page])
+            read_page_scales(plane, part, own->numbers[page], own->scales + page * PAGE_POSITIONS);
+}
+
+static void move_ahead(struct span_plane *plane) {
+    for (size_t page = 0; page < SPAN_PAGES; page++)
+        if (plane->numbers[page])
+            plane->ahead[page] +=
+                plane->ahead_step * plane->channels * kv_number_bytes(plane->type);
+}
+
+/* Points a matmul at the page that holds `position`, from that position on. */
+static void aim(struct float_matmul *matmul, const struct kv_plane *plane,
+                const struct span_plane *own, size_t position) {
+    size_t page = position / PAGE_POSITIONS;
+    matmul->terms = own->numbers[page] + position % PAGE_POSITIONS * plane->position_stride;
+    matmul->ahead = own->ahead[page];
+    matmul->group_stride = 16 * kv_number_bytes(plane->type);
+    matmul->format = plane->type == KV_F16 ? TERMS_F16 : TERMS_F32;
+}
+
+static void score_floats(const struct span *span, const struct query_group *group) {
+    const struct attention_job *job = span->work->job;
+    struct float_matmul matmul = {.factors = group->queries,
+                                  .factor_stride = job->stride,
+                                  .rows = group->count,
+                                  .depth = job->key_size,
+                                  .depth_stride = job->cache->keys.group_stride,
+                                  .sum_stride = SPAN_POSITIONS};
+    struct position_range range = rounded_out(group->any, 16);
+    for (size_t position = range.begin; position < range.end;
+         position = page_end(position, range.end)) {
+        aim(&matmul, &job->cache->keys, &span->keys, position);
+        matmul.groups = (page_end(position, range.end) - position) / 16;
+        matmul.sums = group->scores + position;
+        job->kernels->multiply_floats(&matmul);
+    }
+}
+
+static void penalize_distance(const struct span *span, size_t query, float *scores,
+                              struct position_range range) {
+    const struct tile_work *work = span->work;
+    float slope = work->job->attention->slopes->data[head_of(work, query)];
+    int32_t offset = (int32_t)span->first_position - (int32_t)position_of(work, query);
+    for (int32_t i = (int32_t)range.begin; i < (int32_t)range.end; i++)
+        scores[i] -= slope * fabsf((float)(offset + i));
+}
+
+/* Turns a query's scores into weights. Those beside the range may be NaN from a stale page. */
+static struct softmax_totals soften(const struct kernels *kernels, float *scores,
+                                    struct position_range range) {
+    struct position_range padded = rounded_out(range, 16);
+    for (size_t i = padded.begin; i < range.begin; i++)
+        scores[i] = -INFINITY;
+    for (size_t i = range.end; i < padded.end; i++)
+        scores[i] = -INFINITY;
+    scores += padded.begin;
+    float maximum = kernels->maximum(scores, padded.end - padded.begin);
+    return (struct softmax_totals){
+        maximum, kernels->exp_sum(scores, padded.end - padded.begin, maximum, scores)};
+}
+
+static void add_values(const struct span *span, const struct query_group *group, size_t first,
+                       size_t count, struct position_range range) {
+    const struct attention_job *job = span->work->job;
+    struct float_matmul matmul = {.factor_stride = SPAN_POSITIONS,
+                                  .rows = count,
+                                  .groups = job->cache->values.padded_channels / 16,
+                                  .depth_stride = job->cache->values.position_stride,
+                                  .sums = group->results + first * job->stride,
+                                  .sum_stride = job->stride,
+                                  .resume = true};
+    for (size_t position = range.begin; position < range.end;
+         position = page_end(position, range.end)) {
+        aim(&matmul, &job->cache->values, &span->values, position);
+        matmul.factors = group->scores + first * SPAN_POSITIONS + position;
+        matmul.depth = page_end(position, range.end) - position;
+        job->kernels->multiply_floats(&matmul);
+    }
+}
+
+/* Each query adds its positions in order: its own, those that all see, and its own again. */
+static void weigh_floats(const struct span *span, const struct query_group *group) {
+    const struct attention_job *job = span->work->job;
+    const struct position_range *ranges = group->ranges;
+    struct position_range all = {ranges[group->count - 1].begin, ranges[0].end};
+    if (all.begin >= all.end)
+        all = (struct position_range){group->any.end, group->any.end};
+    for (size_t i = 0; i < group->count; i++) {
+        if (ranges[i].begin >= ranges[i].end)
+            continue;
+        *totals_of(job->cache, group->results + i * job->stride) =
+            soften(job->kernels, group->scores + i * SPAN_POSITIONS, ranges[i]);
+        add_values(span, group, i, 1,
+                   (struct position_range){ranges[i].begin, min_size(ranges[i].end, all.begin)});
+    }
+    add_values(span, group, 0, group->count, all);
+    for (size_t i = 0; i < group->count; i++)
+        add_values(span, group, i, 1, (struct position_range){all.end, ranges[i].end});
+}
+
+void span_attend(struct span *span, size_t first, size_t count, float *results) {
+    const struct tile_work *work = span->work;
+    const struct attention_job *job = work->job;
+    struct query_group group = {.count = count,
+                                .queries = work->queries + first * job->stride,
+                                .scores = work->scores,
+                                .results = memset(results, 0, count * job->stride * sizeof(float)),
+                                .stride = job->stride};
+    for (size_t i = 0; i < count; i++)
+        group.ranges[i] = within(span, visible(work, first + i));
+    group.any = (struct position_range){group.ranges[0].begin, group.ranges[count - 1].end};
+    if (first == 0 && kv_is_integer(span->keys.type))
+        read_scales(&job->cache->keys, KV_KEY, &span->keys);
+    if (group.any.begin >= group.any.end)
+        return;
+
+    if (kv_is_integer(span->keys.type))
+        job->kernels->score_integers(&span->keys, &group);
+    else
+        score_floats(span, &group);
+    for (size_t i = 0; job->attention->slopes && i < count; i++)
+        penalize_distance(span, first + i, group.scores + i * SPAN_POSITIONS, group.ranges[i]);
+    if (kv_is_integer(span->values.type)) {
+        /* Not sooner, since the values have been on their way while the keys were read. */
+        if (!span->has_value_scales)
+            read_scales(&job->cache->values, KV_VALUE, &span->values);
+        span->has_value_scales = true;
+        job->kernels->weigh_integers(&span->values, &group);
+    } else {
+        weigh_floats(span, &group);
+    }
+    move_ahead(&span->keys);
+    move_ahead(&span->values);
+}
