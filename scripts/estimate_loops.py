@@ -124,7 +124,7 @@ INSTRUCTION_SETS = {
         + float_loops("s390x/vxe.c", "^vfmasb", "^vftcisb"),
     ),
     "avxvnni": InstructionSet(
-        X86_64, "alderlake", block_loops("x86/avxvnni.c", (2, 4), VNNI, VNNI)
+        X86_64, "alderlake", block_loops("x86/avxvnni.c", (2, 6), VNNI, VNNI)
     ),
     "amx": InstructionSet(
         X86_64,

@@ -42,3 +42,18 @@ def test_a_barrier_costs_in_proportion_to_the_threads(run, build_dir, tasks_per_
     (few, _), (many, busiest) = cost(16), cost(64)
     assert many < 6 * few  # 4 times as many if linear, and 16 if quadratic
     assert busiest < 32  # no line is written by every thread
+
+
+@pytest.mark.parametrize("threads", [2, 16, 64])
+@pytest.mark.parametrize("heads", [(16, 8), (16, 2), (32, 4)])
+def test_long_contexts_keep_threads_busy_and_move_little(run, build_dir, heads, threads):
+    def plan(tokens):
+        report = run(build_dir / "tests/attention_traffic", *heads, tokens, 20000, threads).out
+        return [float(line.split()[-1]) for line in report.splitlines()]
+
+    once = heads[1] * 20512 * 512 / 1e6  # the layer's whole KV cache
+    tasks, cache, results = plan(512)
+    assert tasks >= 1.5 * threads and results == 0
+    assert cache <= once * 512 * heads[0] / heads[1] / 48  # a pass for 48 queries or more
+    tasks, cache, results = plan(1)
+    assert tasks >= 2 * threads and cache <= once and results < cache / 10

@@ -99,3 +99,19 @@ def test_every_type_runs_alike_in_both_byte_orders(quern, logits, tiny_model, tm
     # What remains against the gguf package's decoding is the rounding of activations to 8 bits.
     reference = logits(rewrite(tiny_model(), tmp_path / "f32.gguf", lambda t: t | decoded))
     assert relative_error(ours, reference) < 0.03
+
+
+@pytest.mark.parametrize("cache", ["i16", "q8_0"])
+def test_outlier_channels_of_keys_cost_an_integer_cache_little(logits, edited, cache):
+    """Both models compute the same function."""
+
+    def add_outliers(tensors):
+        for name, values in tensors.items():
+            factor = {"attn_k": 512, "attn_q": 1 / 512}.get(name.split(".")[-2])
+            if factor:
+                values.reshape(-1, 64, values.shape[-1])[:, 50:52] *= factor
+
+    def rounding_error(model):
+        return relative_error(logits(model, f"cache={cache}"), logits(model, "cache=f32"))
+
+    assert rounding_error(edited(add_outliers)) < 2 * rounding_error(edited(lambda tensors: None))

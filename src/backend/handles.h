@@ -40,7 +40,8 @@ struct kv_plane {
     size_t interleaved, position_stride; /* this many positions' groups lie side by side */
 };
 
-/* A head holds its keys as [group][position], and then its values as [position][channel]. */
+/* A head holds its keys as [group][position], and then its values as [position][channel], though
+ * a few positions may be interleaved. */
 struct kv_cache {
     struct backend *backend;
     struct kv_layout layout;

@@ -1,7 +1,12 @@
-/* How every back end chooses the scale of 32 activations. It tries four, which make the block's
- * largest 127, 126, 125 or 124, and takes the one that leaves the least rounding error. */
+/* How every back end rounds activations. For a block of 32 it tries four scales, which make the
+ * block's largest 127, 126, 125 or 124, and takes the one that leaves the least rounding error. */
 #ifndef QUERN_BACKEND_INPUT_ROUNDING_H
 #define QUERN_BACKEND_INPUT_ROUNDING_H
+
+/* Adding this rounds a small float to an integer, and leaves that in the low bits. */
+#define INTEGER_ROUNDER 0x1.8p23f
+/* A block whose values are all smaller becomes zeros. */
+#define MIN_SCALED_MAGNITUDE 0x1p-100f
 
 #define SCALE_TRIALS 4
 /* What multiplies the first trial's multiplier. */

@@ -6,7 +6,7 @@
 enum kv_type {
     KV_F32 = 0,
     KV_F16 = 1,
-    KV_Q8_BLOCKS = 8, /* GGUF's Q8_0, which only saved states of version 1 have */
+    KV_Q8_BLOCKS = 8, /* GGUF's Q8_0, which only saved states before version 3 have */
     KV_I16 = 0x5101,
     KV_Q8 = 0x5102
 };

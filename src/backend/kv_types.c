@@ -1,6 +1,7 @@
 #include "backend/kv_types.h"
 
 #include "backend/constants.h"
+#include "backend/input_rounding.h"
 #include "base/c_locale.h"
 #include "quant/weight_type.h"
 
@@ -132,7 +133,7 @@ static float multiplier_for(float scale, float *values, size_t count) {
 
 /* To nearest even, in the low bits of the result. */
 static uint32_t rounded(float small) {
-    return float_to_bits(small + 0x1.8p23f);
+    return float_to_bits(small + INTEGER_ROUNDER);
 }
 
 static void round_to_i16(const float *restrict values, size_t count, float multiplier,

@@ -10,7 +10,7 @@
 #include <xxhash.h>
 
 #define MAGIC "QUERNSEQ"
-#define VERSION 2
+#define VERSION 3
 
 /* Offsets in the header. */
 enum {
@@ -217,7 +217,7 @@ static bool read_header(struct state_stream *stream, const quern_context *contex
     uint32_t key_type = load_le32(header + AT_KEY_TYPE),
              value_type = load_le32(header + AT_VALUE_TYPE);
     const struct kv_layout *own = context->runner.layouts;
-    struct kv_layout wanted = version == 1 ? kv_layout_v1(*own) : *own;
+    struct kv_layout wanted = version < 3 ? kv_layout_v1(*own) : *own;
     stream->migrates = wanted.key_type != own->key_type || wanted.value_type != own->value_type;
     if (key_type != wanted.key_type || value_type != wanted.value_type)
         return FAIL(error, "the state was saved with other cache types: %s keys and %s values",

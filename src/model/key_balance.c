@@ -12,6 +12,7 @@
 struct balance_job {
     const struct device_weights *device;
     const struct model_config *config;
+    const struct model_tensors *tensors;
     float **factors; /* for each layer, NULL if all are 1 */
 };
 
@@ -23,40 +24,46 @@ static float *copy_of(const struct balance_job *job, const struct rows *rows, si
     return out;
 }
 
-static const struct model_tensor *key_matrix(const struct device_weights *device, size_t layer) {
-    for (const struct model_tensor *use = device->tensors;
-         use < device->tensors + device->tensor_count; use++)
-        if (use->layer == layer && use->role == ROLE_KEY && use->use == USE_MATRIX)
-            return use;
+/* NULL unless the device holds it. */
+static const struct tensor *key_matrix(const struct balance_job *job, size_t layer) {
+    const struct model_tensors *tensors = job->tensors;
+    for (size_t i = 0; job->device->layers[layer].matrix[ROLE_KEY] && i < tensors->matrix_count;
+         i++)
+        if (tensors->uses[i].layer == layer && tensors->uses[i].role == ROLE_KEY)
+            return tensors->sources[i];
     return NULL;
 }
 
 /* The mean square of each key channel, for inputs that are independent and of unit size. */
-static bool estimate_energies(const struct balance_job *job, const struct model_tensor *matrix,
-                              float *energies, quern_error *error) {
-    const struct weights *weights = &job->device->layers[matrix->layer];
-    size_t count = min_size(matrix->columns, SAMPLED_COLUMNS);
-    size_t size = job->config->layers[matrix->layer].state.key_size;
+static bool estimate_energies(const struct balance_job *job, size_t layer,
+                              const struct tensor *matrix, float *energies, quern_error *error) {
+    enum { ROWS_AT_ONCE = 16 };
+    const struct weights *weights = &job->device->layers[layer];
+    size_t columns = matrix->shape[0], rows = matrix->shape[1],
+           row_bytes = tensor_row_bytes(matrix);
+    size_t count = min_size(columns, SAMPLED_COLUMNS);
+    size_t size = job->config->layers[layer].state.key_size;
     float gains[SAMPLED_COLUMNS], row[SAMPLED_COLUMNS], norm[MAX_HEAD_SIZE];
-    uint8_t *blocks = mem_alloc(type_bytes(matrix->type, matrix->columns), 1, error);
-    if (!blocks)
-        return false;
+    uint8_t *blocks = mem_alloc(ROWS_AT_ONCE, row_bytes, error);
+    bool ok = blocks != NULL;
     copy_of(job, weights->vector[ROLE_ATTENTION_NORM], count, 1, gains);
     copy_of(job, weights->vector[ROLE_KEY_NORM], size, 1, norm);
-    copy_of(job, weights->bias[ROLE_KEY], matrix->rows, 0, energies);
-    for (size_t channel = 0; channel < matrix->rows; channel++) {
-        job->device->backend->matrix_read(weights->matrix[ROLE_KEY], channel, blocks);
-        type_decode(matrix->type, blocks, count, row);
+    copy_of(job, weights->bias[ROLE_KEY], rows, 0, energies);
+    for (size_t channel = 0; ok && channel < rows; channel++) {
+        if (channel % ROWS_AT_ONCE == 0)
+            ok = matrix->read(matrix, channel, min_size(ROWS_AT_ONCE, rows - channel), blocks,
+                              error);
+        type_decode(matrix->type, blocks + channel % ROWS_AT_ONCE * row_bytes, count, row);
         float squares = 0, bias = fabsf(energies[channel]), gain = norm[channel % size];
         for (size_t i = 0; i < count; i++)
             squares += row[i] * gains[i] * (row[i] * gains[i]);
-        squares *= (float)matrix->columns / (float)count;
+        squares *= (float)columns / (float)count;
         /* Queries do not make up for a large bias, so the two sides share it. */
         float energy = (squares + bias * fminf(bias, MAX_ENERGY * sqrtf(squares))) * gain * gain;
         energies[channel] = isfinite(energy) ? energy : 0;
     }
     free(blocks);
-    return true;
+    return ok;
 }
 
 static int ascending(const void *a, const void *b) {
@@ -86,14 +93,14 @@ static bool balance_layer(void *argument, size_t index, int thread, quern_error 
     (void)thread;
     const struct balance_job *job = argument;
     const struct layer_config *layer = &job->config->layers[index];
-    const struct model_tensor *matrix = key_matrix(job->device, index);
+    const struct tensor *matrix = key_matrix(job, index);
     if (!matrix || layer->state.shares_kv)
         return true;
-    float *factors = mem_alloc(matrix->rows, sizeof *factors, error);
-    bool ok = factors && estimate_energies(job, matrix, factors, error), is_needed = false;
+    float *factors = mem_alloc(matrix->shape[1], sizeof *factors, error);
+    bool ok = factors && estimate_energies(job, index, matrix, factors, error), is_needed = false;
     size_t rotated =
         layer->attention.rope == NO_ROPE ? 0 : job->config->ropes[layer->attention.rope].size;
-    for (size_t first = 0; ok && first < matrix->rows; first += layer->state.key_size)
+    for (size_t first = 0; ok && first < matrix->shape[1]; first += layer->state.key_size)
         is_needed |= balance_head(factors + first, layer->state.key_size, rotated,
                                   job->config->family->rope_adjacent_pairs);
     if (is_needed)
@@ -120,9 +127,9 @@ static bool store_balance(struct device_weights *device, const struct layer_conf
 }
 
 bool balance_keys(struct device_weights *device, const struct model_config *config,
-                  struct pool *pool, quern_error *error) {
+                  const struct model_tensors *tensors, struct pool *pool, quern_error *error) {
     size_t count = config->layer_count;
-    struct balance_job job = {device, config, mem_alloc(count, sizeof(float *), error)};
+    struct balance_job job = {device, config, tensors, mem_alloc(count, sizeof(float *), error)};
     bool ok = job.factors && pool_try(pool, balance_layer, &job, count, error);
     for (const struct layer_config *layer = config->layers; ok && layer < config->layers + count;
          layer++) {

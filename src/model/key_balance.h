@@ -10,6 +10,6 @@
 /* Sets `balance` in each layer's weights that need it. Saved states depend on the result, so
  * changing it means a new version of their format. */
 bool balance_keys(struct device_weights *device, const struct model_config *config,
-                  struct pool *pool, quern_error *error);
+                  const struct model_tensors *tensors, struct pool *pool, quern_error *error);
 
 #endif

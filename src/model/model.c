@@ -89,7 +89,7 @@ static bool load_side(quern_model *model, enum side side, const struct model_ten
                       const quern_model_options *options, quern_error *error) {
     return weights_load(&model->weights[side], &model->config, tensors, &model->placement, side,
                         &options->reporter, error) &&
-           balance_keys(&model->weights[side], &model->config, model->pool, error);
+           balance_keys(&model->weights[side], &model->config, tensors, model->pool, error);
 }
 
 static bool load_on_device(quern_model *model, const struct model_tensors *tensors,

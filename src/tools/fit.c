@@ -11,7 +11,7 @@
 /* What only a run touches: the kernels' code, threads' stacks and the allocator's slack. */
 #define RUNNING_BYTES ((uint64_t)2 << 20)
 /* A row of logits, and the sampler's copy, weights and candidates. */
-#define BYTES_PER_LOGIT (5 * sizeof(float))
+#define BYTES_PER_LOGIT (7 * sizeof(float))
 
 /* As in llama.cpp, the context shrinks to this before a layer leaves the GPU. */
 #define MIN_GPU_CONTEXT 4096

@@ -71,7 +71,7 @@ static void the_file_is_as_documented_whatever_wrote_it(UNUSED_STATE) {
     save(SAVED, options);
     struct buffer file = saved_bytes();
     assert_int_equal(file.size, HEADER_BYTES + SAVED * position_bytes + 8);
-    assert_memory_equal(file.data, "QUERNSEQ\2\0\0\0\106\0\0\0\0\0\0\0\1\0\0\0", 24);
+    assert_memory_equal(file.data, "QUERNSEQ\3\0\0\0\106\0\0\0\0\0\0\0\1\0\0\0", 24);
     assert_int_equal(load_le32(file.data + HEADER_BYTES + 4), tokens[1]);
     assert_int_equal(load_le32(file.data + HEADER_BYTES + 64 * position_bytes), tokens[64]);
     assert_int_equal(load_le64(file.data + file.size - 8), XXH3_64bits(file.data, file.size - 8));

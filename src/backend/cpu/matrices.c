@@ -103,6 +103,7 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
     if (!scratch_reserve(&cpu->weights, numa_nodes * share_bytes, error) ||
         !scratch_reserve(&cpu->multipliers, multipliers, error))
         return false;
+    memset(cpu->multipliers.data, 0x3f, multipliers); /* padding rows need any but 0 */
     for (size_t i = 0, offset = 0; i < count; i++) {
         cpu->matrices[i].multipliers = cpu->multipliers.data + offset;
         offset += multiplier_bytes(matrices[i], tensors[i]->shape[2]);

@@ -1,4 +1,4 @@
-/* Converts the KV caches of saved states of version 1, which had no integer types. */
+/* Converts the KV caches of saved states of versions 1 and 2, which had other types. */
 #ifndef QUERN_ENGINE_MEMORY_MIGRATION_H
 #define QUERN_ENGINE_MEMORY_MIGRATION_H
 

@@ -99,6 +99,7 @@ struct span {
     const struct tile_work *work;
     size_t first_position;
     struct span_plane keys, values;
+    bool is_whole; /* every query sees all of it */
     bool has_value_scales;
 };
 

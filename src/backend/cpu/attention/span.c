@@ -18,6 +18,8 @@ void span_open(struct span *span, const struct tile_work *work, size_t index) {
     size_t groups = divide_up(work->tile.count, GROUP_QUERIES);
     span->work = work;
     span->first_position = index * SPAN_POSITIONS;
+    span->is_whole = visible(work, work->tile.count - 1).begin <= span->first_position &&
+                     visible(work, 0).end >= span->first_position + SPAN_POSITIONS;
     span->has_value_scales = false;
     span->keys.type = cache->keys.type;
     span->keys.channels = cache->keys.padded_channels;
@@ -155,7 +157,8 @@ void span_attend(struct span *span, size_t first, size_t count, float *results) 
                                 .results = memset(results, 0, count * job->stride * sizeof(float)),
                                 .stride = job->stride};
     for (size_t i = 0; i < count; i++)
-        group.ranges[i] = within(span, visible(work, first + i));
+        group.ranges[i] = span->is_whole ? (struct position_range){0, SPAN_POSITIONS}
+                                         : within(span, visible(work, first + i));
     group.any = (struct position_range){group.ranges[0].begin, group.ranges[count - 1].end};
     if (first == 0 && kv_is_integer(span->keys.type))
         read_scales(&job->cache->keys, KV_KEY, &span->keys);

@@ -78,8 +78,6 @@ static inline uint32_t larger_bits(uint32_t largest, float value) {
     return bits > largest ? bits : largest;
 }
 
-#define MIN_SCALED_MAGNITUDE 0x1p-100f
-
 /* From the bits of a block's largest magnitude, sets the scale that makes it `limit`, and returns
  * what multiplies its values. That is 0 for a block whose integers are all 0: a tiny one, or one
  * whose infinity or NaN reaches the result through the scale. */
@@ -113,9 +111,6 @@ static inline float take_best_trial(uint32_t costs, float multiplier, float *sca
 static inline float weight_limit(enum kv_type type) {
     return type == KV_I16 ? 32767 : 250;
 }
-
-/* Adding this rounds a small float to an integer, and leaves that in the low bits. */
-#define INTEGER_ROUNDER 0x1.8p23f
 
 /* From a row's largest weight, and the largest sum of a block's squares. It is rounded down. */
 static inline uint16_t row_multiplier(float largest, float squares) {

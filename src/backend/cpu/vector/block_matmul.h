@@ -31,13 +31,6 @@ INLINE struct shape shape_in_tiles(struct shape shape) {
     return shape;
 }
 
-/* Makes the compiler load from there again. It would sooner keep what it loaded, on the stack. */
-INLINE void *forget(const void *place) {
-    void *same;
-    __asm__ volatile("" : "=r"(same) : "0"(place));
-    return same;
-}
-
 INLINE size_t input_block_bytes(struct shape shape) {
     return shape.block_values == 32 ? sizeof(struct input_block) : sizeof(struct input_superblock);
 }
@@ -120,8 +113,8 @@ INLINE void multiply_packed(unpacker *unpack, struct shape shape, size_t block_b
             if (sums_wait) {
                 for (size_t row = 0; row < PANEL_ROWS; row += LANES) {
                     UNROLL
-                    for (int t = 0; tokens > 1 && t < tokens; t++)
-                        inputs[t] = forget(inputs[t]);
+                    for (int t = 0; t < tokens; t++)
+                        inputs[t] = tokens > 1 ? forget(inputs[t]) : inputs[t];
                     add_packed_block((struct packed){panels, row, 0}, unpack, block_bytes, stream,
                                      tile, NULL, out);
                 }

@@ -186,6 +186,13 @@ INLINE vword choose(vint mask, vword a, vword b) {
     return ((vword)mask & a) | (~(vword)mask & b);
 }
 
+/* Makes the compiler load from there again. It would sooner keep what it loaded, on the stack. */
+INLINE void *forget(const void *place) {
+    void *same;
+    __asm__ volatile("" : "=r"(same) : "0"(place));
+    return same;
+}
+
 #ifndef CACHE_LINE
 #define CACHE_LINE 64
 #endif

@@ -147,7 +147,7 @@ template <int QUADS> DEVICE float best_trial(const quad *values, float multiplie
     UNROLL for (int i = 0; i < 4 * QUADS * SCALE_TRIALS; i++) {
         int trial = i % SCALE_TRIALS, at = i / SCALE_TRIALS;
         float fine = multiplier * TRIAL_FACTOR(trial) * ERROR_STEPS;
-        uint32_t steps = __float_as_uint(fmaf(values[at / 4].at[at % 4], fine, 0x1.8p23f));
+        uint32_t steps = __float_as_uint(fmaf(values[at / 4].at[at % 4], fine, INTEGER_ROUNDER));
         costs += (uint32_t)(TABLE >> steps % ERROR_STEPS * 4 & 15) << 8 * trial;
     }
     costs = join<SUM, CHUNK / 4 / QUADS>(costs);
@@ -169,14 +169,14 @@ template <int QUADS> DEVICE float round_chunk(const quad *values, uint32_t *word
     }
     float largest = __uint_as_float(join<MAXIMUM, CHUNK / 4 / QUADS>(bits));
     float factor = best_trial<QUADS>(values, 127 / largest);
-    if (largest >= 0x1p-100f && largest < INFINITY) {
+    if (largest >= MIN_SCALED_MAGNITUDE && largest < INFINITY) {
         float multiplier = 127 / largest * factor;
         UNROLL for (int i = 0; i < 4 * QUADS; i++) {
             int rounded = __float2int_rn(values[i / 4].at[i % 4] * multiplier);
             words[i / 4] |= ((uint32_t)rounded & 255) << i % 4 * 8;
         }
     }
-    return largest < 0x1p-100f ? 0 : largest / 127 / factor;
+    return largest < MIN_SCALED_MAGNITUDE ? 0 : largest / 127 / factor;
 }
 
 #endif
