@@ -4,7 +4,7 @@
 #include "backend/cpu/isa.h"
 #include "base/memory.h"
 #include "model/families/registry.h"
-#include "model/key_balance.h"
+#include "model/load/key_balance.h"
 #include "model/load/offload.h"
 #include "model/load/read_config.h"
 #include "model/load/sampling.h"

@@ -15,14 +15,16 @@ static void move_page(const struct runner *runner, const struct device_context *
     size_t own = slots.count * layer;
     if (op->kind == READ_PAGE)
         device->backend->kv_cache_read(cache, op->target, op->source, runner->page);
-    for (size_t i = 0; i < op->source; i++) {
+    if (op->kind == MIGRATE_PAGE)
+        migrate_page(runner, device, op->which, op->source, op->data);
+    for (size_t i = 0; op->kind != MIGRATE_PAGE && i < op->source; i++) {
         uint8_t *piece = op->data + i * whole + slots.first * layer;
         if (op->kind == READ_PAGE)
             memcpy(piece, runner->page + i * own, own);
         else
             memcpy(runner->page + i * own, piece, own);
     }
-    if (op->kind == WRITE_PAGE)
+    if (op->kind != READ_PAGE)
         device->backend->kv_cache_write(cache, op->target, op->source, runner->page);
 }
 
@@ -37,8 +39,6 @@ static bool apply_to_page(const struct runner *runner, struct device_context *de
         device->backend->kv_cache_free_page(cache, op->target);
     else if (op->kind == COPY_PAGE)
         device->backend->kv_cache_copy_page(cache, op->target, op->source);
-    else if (op->kind == MIGRATE_PAGE)
-        migrate_page(runner, device, op);
     else
         move_page(runner, device, op);
     return true;

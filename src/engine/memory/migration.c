@@ -26,18 +26,18 @@ static void migrate_head(enum kv_type type, enum kv_part part, size_t size, cons
     *to += kv_head_bytes(type, size);
 }
 
-void migrate_page(const struct runner *runner, const struct device_context *device,
-                  const struct memory_op *op) {
-    const struct kv_layout *layout = &runner->layouts[op->which], old = kv_layout_v1(*layout);
-    struct slots slots = device->weights->slots[op->which];
+void migrate_page(const struct runner *runner, const struct device_context *device, size_t cache,
+                  size_t count, const uint8_t *data) {
+    const struct kv_layout *layout = &runner->layouts[cache], old = kv_layout_v1(*layout);
+    struct slots slots = device->weights->slots[cache];
     size_t old_bytes = kv_position_bytes(&old) / old.layers;
     size_t new_bytes = kv_position_bytes(layout) / layout->layers;
     for (size_t slot = 0; slot < slots.count; slot++) {
-        size_t layer = kv_owner(&runner->model->config, op->which, slots.first + slot)->index;
+        size_t layer = kv_owner(&runner->model->config, cache, slots.first + slot)->index;
         const struct rows *rows = device->weights->layers[layer].balance;
         const float *balance = rows ? device->backend->rows_read(rows, BALANCE_KEYS) : NULL;
-        for (size_t i = 0; i < op->source; i++) {
-            const uint8_t *from = op->data + (i * old.layers + slots.first + slot) * old_bytes;
+        for (size_t i = 0; i < count; i++) {
+            const uint8_t *from = data + (i * old.layers + slots.first + slot) * old_bytes;
             uint8_t *to = runner->page + (i * slots.count + slot) * new_bytes;
             for (size_t head = 0; head < layout->kv_heads; head++) {
                 migrate_head(layout->key_type, KV_KEY, layout->key_size,
@@ -46,6 +46,4 @@ void migrate_page(const struct runner *runner, const struct device_context *devi
             }
         }
     }
-    device->backend->kv_cache_write(device->caches[op->which], op->target, op->source,
-                                    runner->page);
 }

@@ -2,12 +2,12 @@
 #ifndef QUERN_ENGINE_MEMORY_MIGRATION_H
 #define QUERN_ENGINE_MEMORY_MIGRATION_H
 
-#include "engine/memory/memory_op.h"
+#include "engine/runner.h"
 
 /* The layout that the same options gave then: F16 by default, and GGUF's blocks for q8_0. */
 struct kv_layout kv_layout_v1(struct kv_layout layout);
-/* Applies MIGRATE_PAGE on one device. */
-void migrate_page(const struct runner *runner, const struct device_context *device,
-                  const struct memory_op *op);
+/* Converts a device's layers of `count` positions of a KV cache, into the runner's page. */
+void migrate_page(const struct runner *runner, const struct device_context *device, size_t cache,
+                  size_t count, const uint8_t *data);
 
 #endif

@@ -96,9 +96,9 @@ void read_page_scales(const struct kv_plane *plane, enum kv_part part, const uin
 /* span.c */
 /* A tile's view of one span of its KV head. */
 struct span {
+    struct span_plane keys, values;
     const struct tile_work *work;
     size_t first_position;
-    struct span_plane keys, values;
     bool is_whole; /* every query sees all of it */
     bool has_value_scales;
 };

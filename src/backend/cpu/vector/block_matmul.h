@@ -211,7 +211,7 @@ INLINE void multiply_tokens(struct shape shape, const struct tile *work, int tok
     if (shape.block_values == 32)
         max = SMALL_PASS_TOKENS;
     int pass_tokens = tokens < max ? tokens : max;
-    bool sums_wait = sums_wait_in_output(shape) || SMALL_SUMS_WAIT;
+    bool sums_wait = sums_wait_in_output(shape) || TILE_FILLS_REGISTERS;
     for (size_t row = 0; row < BAND_ROWS; row += TILE_VECTORS * LANES) {
         vfloat sums[TILE_TOKENS][TILE_VECTORS] = {0};
         float *out = work->sums + row;

@@ -133,7 +133,10 @@ INLINE void add_chunk(struct block_tile tile, int first, vint totals[][TILE_VECT
                     *partial = in_order(tile, *partial);
                 } else {
                     int group = group_at(shape, first, step);
-                    vint multiplier = scaled ? (vint)ready_at(tile, v, READY_MULTIPLIERS + group)
+                    struct block_tile again = tile;
+                    if (TILE_FILLS_REGISTERS && tile.vectors > 1)
+                        again.ready = forget(tile.ready);
+                    vint multiplier = scaled ? (vint)ready_at(again, v, READY_MULTIPLIERS + group)
                                              : dot_multiplier((vint)splat_word(1), shape.bits);
                     totals[t][v] =
                         in_order(tile, dot_add(totals[t][v], partial, multiplier, run, shape.bits));

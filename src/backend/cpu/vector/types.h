@@ -38,9 +38,10 @@ typedef uint64_t vpair __attribute__((vector_size(4 * LANES)));
 #define SMALL_PASS_TOKENS PASS_TOKENS
 #endif
 
-/* Or they may take more, and leave those sums in the output between blocks. */
-#ifndef SMALL_SUMS_WAIT
-#define SMALL_SUMS_WAIT false
+/* Or a pass may fill the registers. Float sums then wait in the output between blocks, and each
+ * token loads its multipliers anew. */
+#ifndef TILE_FILLS_REGISTERS
+#define TILE_FILLS_REGISTERS false
 #endif
 
 /* One token's matmuls are long chains. A core that looks only a little way ahead needs the

@@ -33,7 +33,7 @@ INLINE size_t run_words(enum word_form form) {
 }
 
 INLINE bool fits_registers(enum word_form form, size_t rows, size_t vectors) {
-    return rows * vectors * (form <= WORDS_I16 ? 1 : DOT_VECTORS) <= FLOAT_ACCUMULATORS;
+    return rows * vectors * (1 + (form > WORDS_I16) * (DOT_VECTORS - 1)) <= FLOAT_ACCUMULATORS;
 }
 
 INLINE void add_pairs_of_rows(struct word_tile tile, const vword *pairs, int word,

@@ -7,7 +7,7 @@ INLINE vint vpdpbusd(vint sums, vword unsigned_bytes, vword signed_bytes) {
 }
 
 INLINE vint vpdpwssd(vint sums, vword pairs, vword factors) {
-    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(pairs), "x"(factors));
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(pairs), "xm"((vint)factors));
     return sums;
 }
 

@@ -5,17 +5,9 @@
 #define TILE_TOKENS 6
 #define PASS_TOKENS 3
 #define SMALL_PASS_TOKENS 6
-#define SMALL_SUMS_WAIT true
-#define OWN_ZEROS
+#define TILE_FILLS_REGISTERS true
 #define KEPT_CHUNKS(shape) 1
 
 #include "backend/cpu/x86/lanes_256.h"
-
-/* No register is left to keep zeros in. */
-INLINE vint new_zeros(void) {
-    vint zeros;
-    __asm__ volatile("vpxor %x0, %x0, %x0" : "=x"(zeros));
-    return zeros;
-}
 
 #endif

@@ -1,4 +1,4 @@
-#include "model/key_balance.h"
+#include "model/load/key_balance.h"
 
 #include "base/memory.h"
 

@@ -1,8 +1,8 @@
 /* An integer key has one scale, so a few large channels would leave the others few bits. Where a
  * layer's weights make such channels, they are shrunk in its keys, and enlarged as much in its
  * queries. The factors are powers of two, and change no score. */
-#ifndef QUERN_MODEL_KEY_BALANCE_H
-#define QUERN_MODEL_KEY_BALANCE_H
+#ifndef QUERN_MODEL_LOAD_KEY_BALANCE_H
+#define QUERN_MODEL_LOAD_KEY_BALANCE_H
 
 #include "base/pool.h"
 #include "model/weights.h"
