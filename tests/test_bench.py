@@ -102,7 +102,7 @@ def test_a_config_that_cannot_be_timed_is_refused(quern, tmp_path):
 
 @pytest.mark.full
 def test_fields_are_those_of_llama_bench(bench, run, llama_cpp, tiny_model):
-    line = "-p 4 -n 0 -d 2 -t 1 -r 1 -o json"
+    line = "-p 4 -n 0 -d 2 -t 1 -r 1 -ctk f16 -o json"
     (ours,) = json.loads(bench(line))
     (theirs,) = json.loads(run(llama_cpp("bench"), "-m", tiny_model(), *line.split()).out)
     assert ours.keys() - theirs.keys() == {"isa", "n_parallel"}

@@ -107,7 +107,8 @@ def check(run, quern, build_dir, tmp_path):
 
     def logits(source):
         out, ids = tmp_path / "logits.f32", " ".join(map(str, TOKENS))
-        run(build_dir / "tests/logits", source, out, "cache=f32", "context=320", stdin=ids)
+        options = "quant=f32", "cache=f32", "context=320"  # narrow weights would run as int16
+        run(build_dir / "tests/logits", source, out, *options, stdin=ids)
         return np.fromfile(out, np.float32).reshape(len(TOKENS), -1)
 
     def compare(model):

@@ -147,8 +147,8 @@ static void a_cut_or_damaged_state_is_refused(UNUSED_STATE) {
     const struct {
         size_t offset;
         const char *cause;
-    } flips[] = {{0, "not a state"},          {8, "version 0"},
-                 {9, "version 514"},          {12, "damaged"},
+    } flips[] = {{0, "not a state"},          {8, "another model"},
+                 {9, "version 515"},          {12, "damaged"},
                  {15, "cut short"},           {19, "unknown keys"},
                  {24, "another model"},       {HEADER_BYTES, "checksum"},
                  {file.size / 2, "checksum"}, {file.size - 9, "checksum"},
@@ -172,6 +172,38 @@ static void a_checksum_excuses_no_unknown_token(UNUSED_STATE) {
     buffer_free(&file);
 }
 
+static void add_key_outliers(const char *name, float *values, size_t columns, size_t rows) {
+    float factor = strstr(name, "attn_k.") ? 64 : strstr(name, "attn_q.") ? 1.0f / 64 : 1;
+    for (size_t i = 0; i < rows * columns; i++)
+        values[i] *= i / columns % 32 / 2 == 7 ? factor : 1;
+}
+
+/* Version 2's default cache had the bytes of today's F16 one. */
+static void an_f16_state_of_version_2_is_converted_and_balanced(UNUSED_STATE) {
+    quern_model *usual = model;
+    struct recipe recipe = {
+        "llama", 64, 64, 4, 2, 32, .types = float_types, .edit = add_key_outliers};
+    model = tiny_model(recipe, one_thread);
+    logit_row *expected = logits_alone(model, defaults, tokens, SAVED + 1);
+    save(SAVED, (quern_context_options){.key_type = "f16", .value_type = "f16"});
+    assert_refused(model, defaults, "f16 keys and f16 values");
+    struct buffer file = saved_bytes();
+    store_le32(file.data + 8, 2);
+    store_le64(file.data + file.size - 8, XXH3_64bits(file.data, file.size - 8));
+    write_state(file.data, file.size);
+    struct session session = session_start(model, defaults);
+    assert_ok(quern_sequence_restore(session.sequence, "state", &error) &&
+              feed(session, tokens + SAVED, 1));
+    /* Logits are about 1 in size, and F16 keeps three digits. */
+    for (size_t i = 0; i < TINY_VOCABULARY; i++)
+        assert_float_equal(quern_logits(session.context, 0)[i], expected[SAVED][i], 0.01);
+    session_end(session);
+    buffer_free(&file);
+    test_free(expected);
+    quern_model_free(model);
+    model = usual;
+}
+
 static void a_missing_file_or_folder_is_named(UNUSED_STATE) {
     struct session session = session_start(model, defaults);
     assert_false(quern_sequence_restore(session.sequence, "absent", &error));
@@ -193,13 +225,15 @@ static int tear_down(UNUSED_STATE) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {SCRATCH_TEST(a_restored_state_continues_with_the_same_bits),
-                                       SCRATCH_TEST(the_file_is_as_documented_whatever_wrote_it),
-                                       SCRATCH_TEST(another_model_s_state_is_refused),
-                                       SCRATCH_TEST(the_config_is_part_of_the_identity),
-                                       SCRATCH_TEST(another_kind_of_context_is_refused),
-                                       SCRATCH_TEST(a_cut_or_damaged_state_is_refused),
-                                       SCRATCH_TEST(a_checksum_excuses_no_unknown_token),
-                                       SCRATCH_TEST(a_missing_file_or_folder_is_named)};
+    const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(a_restored_state_continues_with_the_same_bits),
+        SCRATCH_TEST(the_file_is_as_documented_whatever_wrote_it),
+        SCRATCH_TEST(another_model_s_state_is_refused),
+        SCRATCH_TEST(the_config_is_part_of_the_identity),
+        SCRATCH_TEST(another_kind_of_context_is_refused),
+        SCRATCH_TEST(a_cut_or_damaged_state_is_refused),
+        SCRATCH_TEST(a_checksum_excuses_no_unknown_token),
+        SCRATCH_TEST(an_f16_state_of_version_2_is_converted_and_balanced),
+        SCRATCH_TEST(a_missing_file_or_folder_is_named)};
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

@@ -36,8 +36,8 @@ INLINE vfloat to_floats(vint values) {
 }
 
 INLINE int32_t sum_int_lanes(vint values) {
-    vint two = values + (vint){values[2], values[3], values[0], values[1]};
-    return two[0] + two[1];
+    vword two = (vword)values + (vword)(vint){values[2], values[3], values[0], values[1]};
+    return (int32_t)(two[0] + two[1]);
 }
 
 INLINE int32_t largest_int_lane(vint values) {

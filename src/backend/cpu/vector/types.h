@@ -74,7 +74,7 @@ INLINE vfloat to_floats(vint values);
 /* 0 in the lanes where test < bound. */
 INLINE vfloat zero_below(vfloat values, vfloat test, vfloat bound);
 
-/* Across lanes. sum_lanes adds in tree_sum's order. */
+/* Across lanes. sum_lanes adds in tree_sum's order, and sum_int_lanes wraps. */
 INLINE float sum_lanes(vfloat values);
 INLINE float largest_lane(vfloat values);
 INLINE int32_t sum_int_lanes(vint values);

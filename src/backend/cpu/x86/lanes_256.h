@@ -26,10 +26,7 @@ INLINE float largest_lane(vfloat values) {
 }
 
 INLINE int32_t sum_int_lanes(vint values) {
-    __m128i four = _mm_add_epi32(_mm256_castsi256_si128((__m256i)values),
-                                 _mm256_extracti128_si256((__m256i)values, 1));
-    __m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
-    return _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_epi64(two, 32)));
+    return sum_of_8_ints((__m256i)values);
 }
 
 INLINE int32_t largest_int_lane(vint values) {

@@ -25,7 +25,8 @@ INLINE float largest_lane(vfloat values) {
 }
 
 INLINE int32_t sum_int_lanes(vint values) {
-    return _mm512_reduce_add_epi32((__m512i)values);
+    return sum_of_8_ints(_mm256_add_epi32(_mm512_castsi512_si256((__m512i)values),
+                                          _mm512_extracti64x4_epi64((__m512i)values, 1)));
 }
 
 INLINE int32_t largest_int_lane(vint values) {

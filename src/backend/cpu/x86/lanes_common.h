@@ -60,6 +60,13 @@ INLINE vint pin(vint value) {
     return value;
 }
 
+static inline int32_t sum_of_8_ints(__m256i values) {
+    __m128i four =
+        _mm_add_epi32(_mm256_castsi256_si128(values), _mm256_extracti128_si256(values, 1));
+    __m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
+    return _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_epi64(two, 32)));
+}
+
 /* Reductions of eight floats, in the reference's order. */
 static inline float sum_of_8(__m256 values) {
     __m128 four = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);

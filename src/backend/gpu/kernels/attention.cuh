@@ -48,8 +48,8 @@ DEVICE void score_page(const attention_arguments &job, const quad *queries, page
     queries += first;
     bool is_used = slot >= page.slots.begin && slot < page.slots.end;
     float scale = is_used ? cached_scale(page.head, job.key_plane, slot) : 0;
-    if (is_used && first == 0)
-        memory.value_scales[slot] = cached_scale(page.head, job.value_plane, slot);
+    if (first == 0)
+        memory.value_scales[slot] = is_used ? cached_scale(page.head, job.value_plane, slot) : 0;
     if (is_used)
         with_reader<true>(job.key_plane.type, [&](auto reader) INLINED {
             quad next = reader.read(page.head, job.key_plane, slot, 0);
@@ -78,7 +78,7 @@ DEVICE void score_page(const attention_arguments &job, const quad *queries, page
     }
 }
 
-/* A team for each query turns its scores into weights. */
+/* A team for each query turns its scores into weights, times their values' scales. */
 template <int QUERIES> DEVICE void soften_page(attention_memory<QUERIES> &memory) {
     constexpr int STEP = TEAM * attention_memory<QUERIES>::STRIDE;
     int lane = thread_index() % TEAM;
@@ -96,8 +96,11 @@ template <int QUERIES> DEVICE void soften_page(attention_memory<QUERIES> &memory
         }
         maximum = join<MAXIMUM, TEAM>(maximum);
         UNROLL for (int i = 0; i < PAGE / TEAM; i++) {
-            if (is_real)
-                sum += own[i * STEP] = expf(scores[i] - maximum);
+            float weight = expf(scores[i] - maximum);
+            if (is_real) {
+                sum += weight;
+                own[i * STEP] = weight * memory.value_scales[lane + i * TEAM];
+            }
         }
         sum = join<SUM, TEAM>(sum);
 
@@ -190,9 +193,6 @@ template <int QUERIES> KERNEL(2) attend(attention_arguments job) {
             UNROLL_BY(QUERIES == FEW_QUERIES ? 16 : 4)
             for (int slot = page.slots.begin; slot < page.slots.end; slot++) {
                 quad value = reader.read(page.head, job.value_plane, slot, index);
-                UNROLL for (float &channel : value.at) {
-                    channel *= memory.value_scales[slot];
-                }
                 const float *weights = memory.weights + slot * memory.STRIDE + first;
                 UNROLL for (int i = 0; i < 4 * OWN; i++) {
                     sums[i / 4].at[i % 4] += weights[i / 4] * value.at[i % 4];
