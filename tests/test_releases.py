@@ -14,9 +14,9 @@ from server_process import serving
 RELEASES = sorted(ROOT.glob("tests/releases/*"))
 # A later release may round differently.
 ROUNDING = 0.005
-# A q8_0 cache is rounded again as it is converted. On the tiny Gemma, a fresh one's logits are 0.02
+# A q8_0 cache is rounded again as it is converted. On the tiny Gemma, a fresh one's logits are 0.01
 # from an F32 cache's, as a root mean square. This allows three times that.
-Q8_0_ROUNDING = 0.06
+Q8_0_ROUNDING = 0.03
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)

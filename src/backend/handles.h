@@ -41,7 +41,7 @@ struct kv_plane {
 };
 
 /* A head holds its keys as [group][position], and then its values as [position][channel], though
- * a few positions may be interleaved. */
+ * pairs of positions may be interleaved. */
 struct kv_cache {
     struct backend *backend;
     struct kv_layout layout;
@@ -56,9 +56,9 @@ struct kv_cache {
 struct kv_arrangement {
     size_t group_channels, value_padding;
     bool heads_first; /* a page is [head][layer], and not [layer][head] */
-    /* Integers fill each word with what a dot product adds up: keys' channels, values' positions.
+    /* Integers lie in the pairs that a dot product adds: of keys' channels, and values' positions.
      */
-    bool fills_words;
+    bool pairs_integers;
 };
 
 struct kv_cache *kv_cache_create(struct backend *backend, const struct kv_layout *layout,

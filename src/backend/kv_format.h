@@ -18,12 +18,8 @@ enum {
     I16_MAX_LENGTH = 46300,
     I16_MAX = 32766,
     I16_MAX_VALUE = 4094,
-    /* Without VNNI, x86 adds up half of each run of 32 products in one int16: those of channels 0,
-     * 1, 4, 5 and so on, or the rest. The product of two such halves' lengths fits there. */
-    Q8_RUN = 32,
-    Q8_MAX_HALF_RUN_LENGTH = 179,
     Q8_MAX = 127,
-    Q8_KEY_BIAS = 128 /* makes the stored keys unsigned */
+    Q8_RUN = 32 /* a q8_0 head has a multiple of this many channels */
 };
 
 /* A scale is stored as the leading bits of a float, less its sign. An int16 head keeps those in the

@@ -8,17 +8,17 @@ static struct kv_plane add_plane(struct kv_cache *cache, enum kv_part part,
     enum kv_type type = is_key ? cache->layout.key_type : cache->layout.value_type;
     size_t channels = is_key ? cache->layout.key_size : cache->layout.value_size;
     size_t size = kv_number_bytes(type), group = arrangement.group_channels;
-    size_t in_word = arrangement.fills_words && kv_is_integer(type) ? 4 / size : 1;
+    size_t together = arrangement.pairs_integers && kv_is_integer(type) ? 2 : 1;
     struct kv_plane plane = {.type = type,
                              .channels = channels,
                              .padded_channels =
                                  round_up(kv_stored_channels(type, channels),
                                           is_key ? group : arrangement.value_padding),
                              .numbers = cache->head_bytes,
-                             .group_bytes = group * size * (is_key ? in_word : 1),
-                             .interleaved = is_key ? 1 : in_word};
-    plane.group_stride = plane.group_bytes * (is_key ? PAGE_POSITIONS : in_word);
-    plane.position_stride = is_key ? plane.group_bytes : plane.padded_channels * size * in_word;
+                             .group_bytes = group * size * (is_key ? together : 1),
+                             .interleaved = is_key ? 1 : together};
+    plane.group_stride = plane.group_bytes * (is_key ? PAGE_POSITIONS : together);
+    plane.position_stride = is_key ? plane.group_bytes : plane.padded_channels * size * together;
     plane.scales = plane.numbers + PAGE_POSITIONS * plane.padded_channels * size;
     cache->head_bytes = plane.scales + PAGE_POSITIONS * kv_scale_bytes(type, channels);
     return plane;

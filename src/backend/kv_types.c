@@ -47,8 +47,7 @@ static quad swap_neighbours(quad values) {
     return (quad){values[1], values[0], values[3], values[2]};
 }
 
-/* Multiplies by a Hadamard matrix of ones and minus ones. Twice over, that is a plain scaling. */
-static void rotate(float *values, size_t channels) {
+void kv_rotate(float *values, size_t channels) {
     for (quad *run = (quad *)values; run < (quad *)(values + channels); run += 8) {
         quad own[8];
 #pragma GCC unroll 8
@@ -80,7 +79,7 @@ static float sum_of(quad values) {
     return (values[0] + values[2]) + (values[1] + values[3]);
 }
 
-static float i16_scale(enum kv_part part, const float *values, size_t count) {
+static float scale_for(enum kv_type type, enum kv_part part, const float *values, size_t count) {
     quad largest[2] = {0}, squares[2] = {0};
     for (const quad *next = (const quad *)values; next < (const quad *)(values + count);
          next += 2) {
@@ -92,30 +91,9 @@ static float i16_scale(enum kv_part part, const float *values, size_t count) {
     }
     float top = largest_of(larger_magnitudes(largest[0], largest[1]));
     float sum = sum_of(squares[0] + squares[1]);
-    return part == KV_KEY ? scale_by_length(top, sum)
-                          : checked_scale(top / I16_MAX_VALUE, top, sum);
-}
-
-/* x86 multiplies two of a query's neighbours by unsigned keys and adds them in an int16, so their
- * sum has the same limit as each alone. */
-static float q8_scale(enum kv_part part, bool is_query, const float *values, size_t count) {
-    quad largest = {0}, longest = {0}, all = {0};
-    for (const quad *run = (const quad *)values; run < (const quad *)(values + count); run += 8) {
-        quad squares = {0}, own = {0};
-#pragma GCC unroll 8
-        for (int i = 0; i < 8; i++) {
-            own = larger_magnitudes(own, run[i]);
-            if (is_query)
-                own = larger_magnitudes(own, run[i] + swap_neighbours(run[i]));
-            squares += run[i] * run[i];
-        }
-        largest = larger_magnitudes(largest, own);
-        longest = larger_magnitudes(longest, squares + swap_neighbours(squares));
-        all += squares;
-    }
-    float top = largest_of(largest);
-    float length = part == KV_KEY ? sqrtf(largest_of(longest)) : 0;
-    return checked_scale(larger(top / Q8_MAX, length / Q8_MAX_HALF_RUN_LENGTH), top, sum_of(all));
+    if (type == KV_I16 && part == KV_KEY)
+        return scale_by_length(top, sum);
+    return checked_scale(top / (float)(type == KV_I16 ? I16_MAX_VALUE : Q8_MAX), top, sum);
 }
 
 /* Rounds up, so that the numbers stay within their limits. */
@@ -143,10 +121,9 @@ static void round_to_i16(const float *restrict values, size_t count, float multi
             numbers[first + i] = (uint16_t)rounded(values[first + i] * multiplier);
 }
 
-static void round_run(const float *restrict values, float multiplier, uint32_t bias,
-                      uint8_t *restrict numbers) {
+static void round_run(const float *restrict values, float multiplier, uint8_t *restrict numbers) {
     for (size_t i = 0; i < Q8_RUN; i++)
-        numbers[i] = (uint8_t)(rounded(values[i] * multiplier) + bias);
+        numbers[i] = (uint8_t)rounded(values[i] * multiplier);
 }
 
 /* Returns the count of stored channels. */
@@ -155,12 +132,12 @@ static size_t prepare(enum kv_type type, enum kv_part part, float *values, size_
     for (size_t i = channels; i < count; i++)
         values[i] = 0;
     if (type == KV_Q8 && part == KV_KEY)
-        rotate(values, count);
+        kv_rotate(values, count);
     return count;
 }
 
 static void encode_i16(enum kv_part part, float *values, size_t count, uint8_t *bytes) {
-    uint32_t code = scale_code(i16_scale(part, values, count), I16_SCALE_BITS);
+    uint32_t code = scale_code(scale_for(KV_I16, part, values, count), I16_SCALE_BITS);
     float multiplier = multiplier_for(kv_scale_of(code, I16_SCALE_BITS), values, count);
     uint16_t numbers[MAX_HEAD_SIZE];
     round_to_i16(values, count, multiplier, numbers);
@@ -175,39 +152,17 @@ static void encode_i16(enum kv_part part, float *values, size_t count, uint8_t *
 }
 
 static void encode_q8(enum kv_part part, float *values, size_t count, uint8_t *bytes) {
-    uint32_t code = scale_code(q8_scale(part, false, values, count), Q8_SCALE_BITS);
+    uint32_t code = scale_code(scale_for(KV_Q8, part, values, count), Q8_SCALE_BITS);
     float multiplier = multiplier_for(kv_scale_of(code, Q8_SCALE_BITS), values, count);
     store_le16(bytes, (uint16_t)code);
     for (size_t i = 0; i < count; i += Q8_RUN)
-        round_run(values + i, multiplier, part == KV_KEY ? Q8_KEY_BIAS : 0, bytes + 2 + i);
+        round_run(values + i, multiplier, bytes + 2 + i);
 }
 
 void kv_encode(enum kv_type type, enum kv_part part, float *values, size_t channels,
                uint8_t *bytes) {
     size_t count = prepare(type, part, values, channels);
     (type == KV_I16 ? encode_i16 : encode_q8)(part, values, count, bytes);
-}
-
-static int32_t set_offsets(struct query_run *run) {
-    int32_t sums[4] = {0};
-    for (size_t word = 0; word < Q8_RUN; word += 4)
-        for (size_t i = 0; i < 4; i++)
-            sums[i] += run->numbers[word + i];
-    for (size_t half = 0; half < 2; half++)
-        run->offsets[half] = (uint16_t)(-Q8_KEY_BIAS * (sums[2 * half] + sums[2 * half + 1]));
-    return -Q8_KEY_BIAS * (sums[0] + sums[1] + sums[2] + sums[3]);
-}
-
-void kv_encode_q8_query(float *values, size_t channels, struct integer_query *query) {
-    rotate(values, channels);
-    float scale = q8_scale(KV_KEY, true, values, channels);
-    float multiplier = multiplier_for(scale, values, channels);
-    *query = (struct integer_query){.scale = scale / (float)Q8_ROTATION(channels)};
-    struct query_run *run = (struct query_run *)(query + 1);
-    for (size_t i = 0; i < channels; i += Q8_RUN, run++) {
-        round_run(values + i, multiplier, 0, (uint8_t *)run->numbers);
-        query->offset += set_offsets(run);
-    }
 }
 
 float kv_head_scale(enum kv_type type, const uint8_t *bytes) {
@@ -229,7 +184,7 @@ void kv_decode(enum kv_type type, enum kv_part part, const uint8_t *bytes, size_
         bool is_key = part == KV_KEY;
         float scale = kv_head_scale(type, bytes) / (float)(is_key ? Q8_ROTATION(channels) : 1);
         for (size_t i = 0; i < channels; i++)
-            values[i] = (float)(is_key ? bytes[2 + i] - Q8_KEY_BIAS : (int8_t)bytes[2 + i]) * scale;
+            values[i] = (float)(int8_t)bytes[2 + i] * scale;
         prepare(type, part, values, channels);
     } else {
         type_decode(type_by_id(type), bytes, channels, values);

@@ -64,19 +64,13 @@ float kv_head_scale(enum kv_type type, const uint8_t *bytes);
 void kv_decode(enum kv_type type, enum kv_part part, const uint8_t *bytes, size_t channels,
                float *values);
 
-/* A run of a q8_0 query. Each half's sum, times -Q8_KEY_BIAS and wrapped, undoes the keys' bias. */
-struct query_run {
-    int8_t numbers[Q8_RUN];
-    uint16_t offsets[2];
-};
+/* Multiplies a q8_0 key or its query by a Hadamard matrix of ones and minus ones. Twice over, that
+ * multiplies it by Q8_ROTATION. */
+void kv_rotate(float *values, size_t channels);
 
-/* A query for integer keys. Its int16 numbers, or its runs, follow it. */
+/* A query for integer keys. Its int16 numbers follow it. */
 struct integer_query {
     float scale;
-    int32_t offset; /* what the runs' offsets add up to, without wrapping */
 };
-
-/* Overwrites `values`. */
-void kv_encode_q8_query(float *values, size_t channels, struct integer_query *query);
 
 #endif

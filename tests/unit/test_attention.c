@@ -35,7 +35,7 @@ static void fill(float rows[TOKENS][ROW_WIDTH], uint64_t seed) {
 }
 
 /* Results are at most 1, and a float's last bit there is 1e-7. int16 must stay within F16's last
- * bit. q8_0 rounds the softmax's weights to a 16th of each, when all are alike. */
+ * bit. q8_0's step is 1/127, and these scores, of up to 8 or so, multiply a key's error. */
 static double tolerance_of(enum kv_type type) {
     return type == KV_Q8 ? 1.0 / 16 : type == KV_I16 ? 1.0 / 1024 : 1e-5;
 }

@@ -67,41 +67,20 @@ static double rotated(const float *values, size_t size, size_t channel) {
     return sum;
 }
 
-static void assert_run_fits(const int *numbers, bool is_query) {
-    int squares[2] = {0};
-    for (size_t i = 0; i < Q8_RUN; i++) {
-        squares[i / 2 % 2] += numbers[i] * numbers[i];
-        assert_true(abs(numbers[i]) <= 127 &&
-                    (!is_query || abs(numbers[i] + numbers[i ^ 1]) <= 128));
-    }
-    assert_true(squares[0] <= INT16_MAX && squares[1] <= INT16_MAX);
-}
-
-static void q8_0_keys_and_queries_are_rotated_and_their_sums_fit(UNUSED_STATE) {
+static void q8_0_keys_are_rotated_and_within_half_a_step(UNUSED_STATE) {
     uint64_t seed = 2;
     for (int trial = 0; trial < TRIALS; trial++) {
-        float values[SIZE], copy[SIZE];
+        float values[SIZE];
         uint8_t key[2 + SIZE];
-        struct {
-            struct integer_query header;
-            struct query_run runs[SIZE / Q8_RUN];
-        } query;
         size_t size = draw_head(&seed, values);
         encode(KV_Q8, KV_KEY, values, size, key);
-        kv_encode_q8_query(memcpy(copy, values, size * sizeof *copy), size, &query.header);
-        double scales[] = {kv_head_scale(KV_Q8, key),
-                           (double)query.header.scale * Q8_ROTATION(size)};
-        for (size_t n = 0; n < 2 * size; n += Q8_RUN) {
-            size_t first = n % size, is_query = n / size;
-            int numbers[Q8_RUN];
-            for (size_t i = 0; i < Q8_RUN; i++) {
-                numbers[i] = is_query ? query.runs[first / Q8_RUN].numbers[i]
-                                      : key[2 + first + i] - Q8_KEY_BIAS;
-                assert_true(fabs(numbers[i] - rotated(values, size, first + i) / scales[is_query]) <
-                            0.501);
-            }
-            assert_run_fits(numbers, is_query);
+        double largest = 0;
+        for (size_t i = 0; i < size; i++) {
+            double steps = rotated(values, size, i) / kv_head_scale(KV_Q8, key);
+            assert_true(fabs((int8_t)key[2 + i] - steps) < 0.501);
+            largest = fmax(largest, fabs(steps));
         }
+        assert_true(largest > 126 && largest < 127.01);
     }
 }
 
@@ -123,7 +102,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(int16_takes_no_more_room_than_f16_nor_q8_0_than_its_blocks),
         cmocka_unit_test(int16_is_within_a_step_and_its_sums_fit),
-        cmocka_unit_test(q8_0_keys_and_queries_are_rotated_and_their_sums_fit),
+        cmocka_unit_test(q8_0_keys_are_rotated_and_within_half_a_step),
         cmocka_unit_test(damage_reaches_every_channel_and_zeros_stay)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -128,15 +128,15 @@ static double distance_with(const char *key_type, const char *value_type) {
     return sqrt(error_squares / squares);
 }
 
-/* A key's and a query's step is about 1/36 of a typical channel, so a score is off by about 1.1%.
- * This allows three times that. */
+/* Rounding to 1/127 of a head's largest value is an error of about 0.6%. This allows three times
+ * that. */
 static void a_q8_0_cache_is_close_to_the_default(UNUSED_STATE) {
     struct session session =
         begin((struct recipe){"llama", 32, 32, 2, 1, 64, .types = float_types});
     const double distances[] = {distance_with("q8_0", "f16"), distance_with("f16", "q8_0"),
                                 distance_with("q8_0", "q8_0")};
     for (size_t i = 0; i < COUNT_OF(distances); i++)
-        if (!(distances[i] > 1e-3 && distances[i] < 0.033))
+        if (!(distances[i] > 1e-3 && distances[i] < 0.018))
             fail_msg("case %zu is off by %g", i, distances[i]);
     finish(session);
 }

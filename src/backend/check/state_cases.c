@@ -20,10 +20,9 @@ static void add_cache(struct test_harness *test, struct kv_layout layout, size_t
         test->segments[i].pages[index] = page_tables[i];
 }
 
-/* A last bit that differs can move a stored number by a step or two of its type. With q8_0, the CPU
- * also rounds the softmax's weights, and one step is a 16th of each when all are alike. */
+/* A last bit that differs can move a stored number by a step or two of its type. */
 static float cache_tolerance(enum kv_type type) {
-    return type == KV_Q8 ? 1.0f / 16 : type == KV_F32 ? USUAL_TOLERANCE : 1.1f / 1024;
+    return type == KV_Q8 ? 1.1f / 127 : type == KV_F32 ? USUAL_TOLERANCE : 1.1f / 1024;
 }
 
 /* Keeps the first sequence's first page, and puts it back by way of another. */

@@ -204,11 +204,12 @@ static inline void encode_query(const struct kernels *kernels, enum kv_type type
                                 size_t channels, float factor, struct integer_query *query) {
     for (size_t i = channels; i % 16; i++)
         values[i] = 0;
-    if (type == KV_Q8)
-        kv_encode_q8_query(values, channels, query);
-    else
-        query->scale = kernels->quantize_i16(values, round_up(channels, 16), (void *)(query + 1));
-    query->scale *= factor;
+    if (type == KV_Q8) {
+        kv_rotate(values, channels);
+        factor /= (float)Q8_ROTATION(channels);
+    }
+    query->scale =
+        kernels->quantize_i16(values, round_up(channels, 16), (void *)(query + 1)) * factor;
 }
 
 /* Each overwrites the slots that it has better kernels for. */

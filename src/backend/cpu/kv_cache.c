@@ -8,7 +8,7 @@
 struct kv_cache *cpu_kv_cache_new(struct backend *backend, const struct kv_layout *layout,
                                   quern_error *error) {
     struct kv_arrangement arrangement = {
-        .group_channels = 1, .value_padding = 16, .heads_first = true, .fills_words = true};
+        .group_channels = 1, .value_padding = 16, .heads_first = true, .pairs_integers = true};
     return kv_cache_create(backend, layout, arrangement, error);
 }
 

@@ -23,8 +23,8 @@ static inline size_t page_end(size_t position, size_t end) {
     return min_size(round_up(position + 1, PAGE_POSITIONS), end);
 }
 
-/* One head's keys, or its values, in the pages of a span. Integers lie in little-endian words of
- * two or four: keys as [word of channels][position], and values as [word of positions][channel]. */
+/* One head's keys, or its values, in the pages of a span. Integers are little-endian. Keys lie as
+ * [pair of channels][position], and values as [pair of positions][channel]. */
 struct span_plane {
     _Alignas(64) float scales[SPAN_POSITIONS];
     enum kv_type type;

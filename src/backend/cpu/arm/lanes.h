@@ -53,10 +53,6 @@ INLINE vword narrow_ints(vint first, vint second) {
     return (vword)vuzp1q_s16((int16x8_t)first, (int16x8_t)second);
 }
 
-INLINE vword narrow_halves(vword first, vword second) {
-    return (vword)vuzp1q_u8((uint8x16_t)first, (uint8x16_t)second);
-}
-
 INLINE vfloat widen_f16(vword words) {
     return vcvt_f32_f16((float16x4_t)vmovn_u32(words));
 }
@@ -81,6 +77,10 @@ INLINE vword lookup_bytes(const int8_t table[16], vword indices) {
 /* The four lanes' first numbers, and then their second. */
 INLINE vword pair_of(vint first, vint second) {
     return narrow_ints(first, second);
+}
+
+INLINE vword load_byte_pairs(const uint8_t *bytes) {
+    return (vword)vmovl_s8((int8x8_t)vtbl1_u8(vld1_u8(bytes), (uint8x8_t){0, 2, 4, 6, 1, 3, 5, 7}));
 }
 
 INLINE vword load_pairs(const uint8_t *bytes) {

@@ -15,7 +15,7 @@ static void draw_head(const float *values, size_t index, enum pattern pattern, b
 static void fill_plane(struct span_sample *span, enum kv_type type, enum kv_part part,
                        enum pattern pattern, const float *values) {
     struct span_plane *plane = &span->planes[part];
-    size_t size = kv_number_bytes(type), in_word = 4 / size;
+    size_t size = kv_number_bytes(type);
     *plane = (struct span_plane){.type = type, .channels = CHANNELS, .ahead_step = 64};
     for (size_t position = 0; position < SPAN_POSITIONS; position++) {
         size_t page = position / PAGE_POSITIONS, slot = position % PAGE_POSITIONS;
@@ -27,9 +27,8 @@ static void fill_plane(struct span_sample *span, enum kv_type type, enum kv_part
         kv_encode(type, part, head, CHANNELS, bytes);
         plane->scales[position] = kv_head_scale(type, bytes);
         for (size_t i = 0; i < CHANNELS; i++) {
-            size_t word = part == KV_KEY ? i / in_word * PAGE_POSITIONS + slot
-                                         : slot / in_word * CHANNELS + i;
-            memcpy(numbers + 4 * word + (part == KV_KEY ? i : slot) % in_word * size,
+            size_t pair = part == KV_KEY ? i / 2 * PAGE_POSITIONS + slot : slot / 2 * CHANNELS + i;
+            memcpy(numbers + (2 * pair + (part == KV_KEY ? i : slot) % 2) * size,
                    bytes + kv_scale_bytes(type, CHANNELS) + i * size, size);
         }
     }

@@ -104,12 +104,6 @@ INLINE vword narrow_ints(vint first, vint second) {
         (vbyte){2, 3, 6, 7, 10, 11, 14, 15, 18, 19, 22, 23, 26, 27, 30, 31});
 }
 
-INLINE vword narrow_halves(vword first, vword second) {
-    return (vword)__builtin_s390_vperm(
-        (vbyte)first, (vbyte)second,
-        (vbyte){1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31});
-}
-
 INLINE vfloat widen_f16(vword words) {
     return widen_high_halves(words << 16);
 }

@@ -24,6 +24,11 @@ INLINE vword pair_of(vint first, vint second) {
         (vbyte){2, 3, 18, 19, 6, 7, 22, 23, 10, 11, 26, 27, 14, 15, 30, 31});
 }
 
+INLINE vword load_byte_pairs(const uint8_t *bytes) {
+    vbyte twice = {0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7};
+    return (vword)((vsigned_half)pick_bytes(load_8_bytes(bytes), twice) >> 8);
+}
+
 INLINE vword load_pairs(const uint8_t *bytes) {
     return pick_bytes(load_words(bytes),
                       (vbyte){1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14});

@@ -1,25 +1,22 @@
 /* The reference for attention over integer keys and values. */
 #include "backend/cpu/scalar/formulas.h"
 
-static int32_t number_at(enum kv_type type, const uint8_t *word, size_t index) {
-    return type == KV_I16 ? (int16_t)load_le16(word + 2 * index) : (int8_t)word[index];
+static int32_t number_at(enum kv_type type, const uint8_t *pair, size_t index) {
+    return type == KV_I16 ? (int16_t)load_le16(pair + 2 * index) : (int8_t)pair[index];
 }
 
 /* A stale key may overflow the sum, which is then masked. */
 static int32_t score(const struct span_plane *keys, const struct integer_query *query,
                      size_t position) {
-    const uint8_t *words = keys->numbers[position / PAGE_POSITIONS] + position % PAGE_POSITIONS * 4;
-    const int16_t *halves = (const int16_t *)(query + 1);
-    const struct query_run *runs = (const struct query_run *)(query + 1);
+    size_t pair_bytes = 2 * kv_number_bytes(keys->type);
+    const uint8_t *pairs =
+        keys->numbers[position / PAGE_POSITIONS] + position % PAGE_POSITIONS * pair_bytes;
+    const int16_t *numbers = (const int16_t *)(query + 1);
     uint32_t total = 0;
-    if (keys->type == KV_I16)
-        for (size_t i = 0; i < keys->channels; i++)
-            total += (uint32_t)(halves[i] *
-                                number_at(KV_I16, words + i / 2 * 4 * PAGE_POSITIONS, i % 2));
-    else
-        for (size_t i = 0; i < keys->channels; i++)
-            total += (uint32_t)(runs[i / Q8_RUN].numbers[i % Q8_RUN] *
-                                (words[i / 4 * 4 * PAGE_POSITIONS + i % 4] - Q8_KEY_BIAS));
+    for (size_t i = 0; i < keys->channels; i++)
+        total +=
+            (uint32_t)(numbers[i] *
+                       number_at(keys->type, pairs + i / 2 * pair_bytes * PAGE_POSITIONS, i % 2));
     return (int32_t)total;
 }
 
@@ -42,42 +39,23 @@ static float weight_exp(float x) {
     return sum * float_from_bits(float_to_bits(rounded) << 23);
 }
 
-/* The bits of the largest of the sums that weight_limit bounds. */
-static uint32_t largest_sum(enum kv_type type, const float *weights) {
-    uint32_t largest = 0;
-    if (type == KV_I16) {
-        for (const float *lane = weights; lane < weights + 16; lane++)
-            largest = larger_bits(largest, (lane[0] + lane[16]) + (lane[32] + lane[48]));
-        return largest;
-    }
-    for (const float *run = weights; run < weights + PAGE_POSITIONS; run += Q8_RUN) {
-        float sums[4];
-        for (size_t i = 0; i < 4; i++)
-            sums[i] = ((run[i] + run[i + 16]) + (run[i + 8] + run[i + 24])) +
-                      ((run[i + 4] + run[i + 20]) + (run[i + 12] + run[i + 28]));
-        largest = larger_bits(larger_bits(largest, sums[0] + sums[1]), sums[2] + sums[3]);
-    }
-    return largest;
-}
-
 static void add_page(const struct span_plane *values, size_t page, const float *weights,
                      float *result) {
-    float scale, multiplier = scale_to(weight_limit(values->type),
-                                       largest_sum(values->type, weights), &scale);
-    size_t in_word = 4 / kv_number_bytes(values->type);
-    int32_t totals[MAX_HEAD_SIZE];
+    uint32_t largest = 0, totals[MAX_HEAD_SIZE];
+    for (const float *lane = weights; lane < weights + 16; lane++)
+        largest = larger_bits(largest, (lane[0] + lane[16]) + (lane[32] + lane[48]));
+    float scale, multiplier = scale_to(MAX_WEIGHT_SUM, largest, &scale);
+    size_t pair_bytes = 2 * kv_number_bytes(values->type);
     memset(totals, 0, values->channels * sizeof *totals);
     for (size_t i = 0; multiplier != 0 && i < PAGE_POSITIONS; i++) {
-        const uint8_t *words = values->numbers[page] + i / in_word * 4 * values->channels;
+        const uint8_t *pairs = values->numbers[page] + i / 2 * pair_bytes * values->channels;
         int32_t weight = (int32_t)rintf(weights[i] * multiplier);
         for (size_t channel = 0; weight && channel < values->channels; channel++)
-            totals[channel] =
-                (int32_t)((uint32_t)totals[channel] +
-                          (uint32_t)(weight *
-                                     number_at(values->type, words + 4 * channel, i % in_word)));
+            totals[channel] +=
+                (uint32_t)(weight * number_at(values->type, pairs + pair_bytes * channel, i % 2));
     }
     for (size_t channel = 0; channel < values->channels; channel++)
-        result[channel] = fmaf((float)totals[channel], scale, result[channel]);
+        result[channel] = fmaf((float)(int32_t)totals[channel], scale, result[channel]);
 }
 
 static void weigh_integers(const struct span_plane *values, const struct query_group *group) {

@@ -105,12 +105,9 @@ static inline float take_best_trial(uint32_t costs, float multiplier, float *sca
     return multiplier * trial_factors[best % SCALE_TRIALS];
 }
 
-/* A page of attention's weights is scaled so that the largest of some sums of them is this. For
- * int16 those are 16 sums of four, so that all 64 times the largest value fit an int32. For q8_0
- * they are the halves of runs: 16 weights, which round up by at most 8, times 127 fit an int16. */
-static inline float weight_limit(enum kv_type type) {
-    return type == KV_I16 ? 32767 : 250;
-}
+/* A page of attention's weights is scaled so that the largest of 16 sums of four is this. All 64,
+ * times the largest value, then fit an int32. */
+#define MAX_WEIGHT_SUM 32767.0f
 
 /* From a row's largest weight, and the largest sum of a block's squares. It is rounded down. */
 static inline uint16_t row_multiplier(float largest, float squares) {

@@ -15,19 +15,16 @@ INLINE void score_tile(enum word_form form, size_t rows, size_t vectors,
     word_totals totals;
     UNROLL
     for (size_t i = 0; i < rows * vectors; i++)
-        totals[i / vectors][i % vectors] =
-            form != WORDS_I16 && DOT_IS_INT32 && !DOT_IS_SIGNED
-                ? (vint)splat_word_at(&query_at(group, row + i / vectors)->offset)
-                : (vint){0};
+        totals[i / vectors][i % vectors] = (vint){0};
     add_words((struct word_tile){.form = form,
                                  .rows = rows,
                                  .vectors = vectors,
                                  .factors = (const uint8_t *)(query_at(group, row) + 1),
                                  .factor_stride = group->stride * sizeof(float),
                                  .terms = keys->numbers[position / PAGE_POSITIONS] +
-                                          position % PAGE_POSITIONS * 4,
-                                 .term_stride = PAGE_POSITIONS * 4,
-                                 .runs = keys->channels / (form == WORDS_I16 ? 8 : Q8_RUN),
+                                          position % PAGE_POSITIONS * lane_bytes(form),
+                                 .term_stride = PAGE_POSITIONS * lane_bytes(form),
+                                 .runs = keys->channels / 8,
                                  .ahead = ahead,
                                  .ahead_step = keys->ahead_step},
               totals);
@@ -48,7 +45,7 @@ INLINE void score_pages(enum word_form form, const struct span_plane *keys,
     struct position_range range = rounded_out(group.any, 16);
     for (size_t first = range.begin; first < range.end; first = page_end(first, range.end)) {
         const uint8_t *ahead = keys->ahead[first / PAGE_POSITIONS];
-        FOR_EACH_TILE(form, group.count, page_end(first, range.end) - first,
+        FOR_EACH_TILE(group.count, page_end(first, range.end) - first,
                       score_tile(form, rows, vectors, keys, &group, row, first + lane, &ahead));
     }
 }
@@ -57,7 +54,7 @@ static void score_integers(const struct span_plane *keys, const struct query_gro
     if (keys->type == KV_I16)
         score_pages(WORDS_I16, keys, *group);
     else
-        score_pages(WORDS_UNSIGNED_TERMS, keys, *group);
+        score_pages(WORDS_BYTE_PAIRS, keys, *group);
 }
 
 INLINE bool has_whole_page(struct position_range range, size_t first) {
@@ -100,42 +97,16 @@ INLINE vfloat weight_exp(vfloat x) {
     return sum * (vfloat)((vword)rounded << 23);
 }
 
-typedef float quad __attribute__((vector_size(16)));
-typedef int32_t quad_bits __attribute__((vector_size(16)));
-
-INLINE quad_bits larger_quad(quad_bits a, quad_bits b) {
-    return (a & (a > b)) | (b & ~(a > b));
-}
-
-/* Of a run's two halves. */
-INLINE quad half_run_sums(const vfloat *run) {
-    union {
-        vfloat vectors[GROUP_VECTORS];
-        quad quads[4];
-    } sums;
+INLINE uint32_t largest_sum(const vfloat *weights) {
+    vint largest = {0};
     UNROLL
-    for (size_t v = 0; v < GROUP_VECTORS; v++)
-        sums.vectors[v] = run[v] + run[v + GROUP_VECTORS];
-    quad four = (sums.quads[0] + sums.quads[2]) + (sums.quads[1] + sums.quads[3]);
-    return four + (quad){four[1], four[0], four[3], four[2]};
-}
-
-INLINE uint32_t largest_sum(enum word_form form, const vfloat *weights) {
-    if (form == WORDS_I16) {
-        vint largest = {0};
-        UNROLL
-        for (size_t v = 0; v < GROUP_VECTORS; v++) {
-            const vfloat *lane = weights + v;
-            vfloat sum = (lane[0] + lane[GROUP_VECTORS]) +
-                         (lane[2 * GROUP_VECTORS] + lane[3 * GROUP_VECTORS]);
-            largest = larger_int(largest, (vint)sum & 0x7fffffff);
-        }
-        return (uint32_t)largest_int_lane(largest);
+    for (size_t v = 0; v < GROUP_VECTORS; v++) {
+        const vfloat *lane = weights + v;
+        vfloat sum =
+            (lane[0] + lane[GROUP_VECTORS]) + (lane[2 * GROUP_VECTORS] + lane[3 * GROUP_VECTORS]);
+        largest = larger_int(largest, (vint)sum & 0x7fffffff);
     }
-    quad_bits largest =
-        larger_quad((quad_bits)half_run_sums(weights) & 0x7fffffff,
-                    (quad_bits)half_run_sums(weights + PAGE_VECTORS / 2) & 0x7fffffff);
-    return (uint32_t)(largest[0] > largest[2] ? largest[0] : largest[2]);
+    return (uint32_t)largest_int_lane(largest);
 }
 
 /* A group's weights, times their values' scales, as integers with a scale for each page. */
@@ -145,30 +116,20 @@ struct integer_weights {
 };
 
 /* scale_to, for a vector of pages. */
-INLINE void find_scales(enum word_form form, const uint32_t *sums, float *scales,
-                        float *multipliers) {
-    vfloat largest = load_floats(sums),
-           limit = splat(weight_limit(form == WORDS_I16 ? KV_I16 : KV_Q8));
+INLINE void find_scales(const uint32_t *sums, float *scales, float *multipliers) {
+    vfloat largest = load_floats(sums), limit = splat(MAX_WEIGHT_SUM);
     vfloat least = splat(MIN_SCALED_MAGNITUDE), checked = fused(largest, splat(0), largest);
     store_floats(scales, zero_below(checked / limit, largest, least));
     store_floats(multipliers, zero_below(limit / checked, largest, least));
 }
 
 /* With a multiplier of NaN the numbers are arbitrary, but so is the scale NaN. */
-INLINE void round_weights(enum word_form form, const vfloat *weights, float multiplier,
-                          uint8_t *out) {
-    vword halves[PAGE_VECTORS / 2];
+INLINE void round_weights(const vfloat *weights, float multiplier, int16_t *out) {
     UNROLL
-    for (size_t v = 0; v < PAGE_VECTORS / 2; v++)
-        halves[v] = narrow_ints(round_to_int(weights[2 * v] * multiplier),
-                                round_to_int(weights[2 * v + 1] * multiplier));
-    size_t count = PAGE_VECTORS / (form == WORDS_I16 ? 2 : 4);
-    UNROLL
-    for (size_t v = 0; v < count; v++) {
-        vword words = form == WORDS_I16 ? halves[v]
-                                        : narrow_halves(halves[2 * v], halves[2 * v + 1]) ^
-                                              (DOT_IS_SIGNED ? 0x80808080 : 0);
-        memcpy(out + v * sizeof words, &words, sizeof words);
+    for (size_t v = 0; v < PAGE_VECTORS; v += 2) {
+        vword halves = narrow_ints(round_to_int(weights[v] * multiplier),
+                                   round_to_int(weights[v + 1] * multiplier));
+        memcpy(out + v * LANES, &halves, sizeof halves);
     }
 }
 
@@ -186,8 +147,8 @@ INLINE void soften_page(bool is_whole, const float *scores, const float *scales,
 }
 
 /* Each step is done for all queries before the next, so that their long chains overlap. */
-INLINE void soften_group(enum word_form form, const struct span_plane *values,
-                         const struct query_group *group, struct integer_weights *out) {
+static void soften_group(const struct span_plane *values, const struct query_group *group,
+                         struct integer_weights *out) {
     struct position_range pages = rounded_out(group->any, PAGE_POSITIONS);
     float maxima[GROUP_QUERIES], multipliers[GROUP_PAGES];
     uint32_t largest[GROUP_PAGES] = {0};
@@ -204,18 +165,18 @@ INLINE void soften_group(enum word_form form, const struct span_plane *values,
                 soften_page(true, scores, values->scales, maxima[row], range, first, sums, own);
             else
                 soften_page(false, scores, values->scales, maxima[row], range, first, sums, own);
-            largest[row * SPAN_PAGES + first / PAGE_POSITIONS] = largest_sum(form, own);
+            largest[row * SPAN_PAGES + first / PAGE_POSITIONS] = largest_sum(own);
         }
         *(struct softmax_totals *)(group->results + row * group->stride + values->channels) =
             (struct softmax_totals){maxima[row], sum_group(sums)};
     }
     for (size_t i = 0; i < group->count * SPAN_PAGES; i += LANES)
-        find_scales(form, largest + i, out->scales + i, multipliers + i);
+        find_scales(largest + i, out->scales + i, multipliers + i);
     for (size_t row = 0; row < group->count; row++)
         for (size_t first = pages.begin; first < pages.end; first += PAGE_POSITIONS)
-            round_weights(form, weights[row] + first / LANES,
+            round_weights(weights[row] + first / LANES,
                           multipliers[row * SPAN_PAGES + first / PAGE_POSITIONS],
-                          (uint8_t *)out->numbers[row] + first * (form == WORDS_I16 ? 2 : 1));
+                          out->numbers[row] + first);
 }
 
 /* The positions are whole runs of one page. */
@@ -223,29 +184,23 @@ INLINE void weigh_tile(enum word_form form, size_t rows, size_t vectors,
                        const struct span_plane *values, const struct query_group *group,
                        const struct integer_weights *weights, size_t row, size_t channel,
                        struct position_range range, const uint8_t **ahead) {
-    size_t page = range.begin / PAGE_POSITIONS, size = form == WORDS_I16 ? 2 : 1;
-    struct word_tile tile = {.form = form,
-                             .rows = rows,
-                             .vectors = vectors,
-                             .factors = (const uint8_t *)weights->numbers[row] + range.begin * size,
-                             .factor_stride = sizeof weights->numbers[0],
-                             .terms = values->numbers[page] + 4 * channel +
-                                      range.begin % PAGE_POSITIONS * size * values->channels,
-                             .term_stride = 4 * values->channels,
-                             .runs = (range.end - range.begin) * size / 4 / run_words(form),
-                             .ahead = ahead,
-                             .ahead_step = values->ahead_step};
-    word_totals totals, bias = {0};
-    if (DOT_IS_SIGNED && form != WORDS_I16) {
-        /* What a row of zero weights adds up to, now that 128 is taken off each. */
-        _Alignas(16) uint8_t zeros[PAGE_POSITIONS];
-        struct word_tile extra = tile;
-        extra.rows = 1, extra.factors = memset(zeros, 0x80, sizeof zeros), extra.ahead_step = 0;
-        add_words(extra, bias);
-    }
+    size_t page = range.begin / PAGE_POSITIONS, size = lane_bytes(form);
+    struct word_tile tile = {
+        .form = form,
+        .rows = rows,
+        .vectors = vectors,
+        .factors = (const uint8_t *)(weights->numbers[row] + range.begin),
+        .factor_stride = sizeof weights->numbers[0],
+        .terms = values->numbers[page] +
+                 size * (channel + range.begin % PAGE_POSITIONS / 2 * values->channels),
+        .term_stride = size * values->channels,
+        .runs = (range.end - range.begin) / 8,
+        .ahead = ahead,
+        .ahead_step = values->ahead_step};
+    word_totals totals;
     UNROLL
     for (size_t i = 0; i < rows * vectors; i++)
-        totals[i / vectors][i % vectors] = -bias[0][i % vectors];
+        totals[i / vectors][i % vectors] = (vint){0};
     add_words(tile, totals);
     UNROLL
     for (size_t r = 0; r < rows; r++) {
@@ -261,13 +216,13 @@ INLINE void weigh_tile(enum word_form form, size_t rows, size_t vectors,
 INLINE void weigh_pages(enum word_form form, const struct span_plane *values,
                         const struct query_group group) {
     struct integer_weights weights;
-    soften_group(form, values, &group, &weights);
-    struct position_range all = rounded_out(group.any, form == WORDS_I16 ? 8 : Q8_RUN);
+    soften_group(values, &group, &weights);
+    struct position_range all = rounded_out(group.any, 8);
     for (size_t first = all.begin; first < all.end; first = page_end(first, all.end)) {
         struct position_range range = {first, page_end(first, all.end)};
         const uint8_t *ahead = values->ahead[first / PAGE_POSITIONS];
         FOR_EACH_TILE(
-            form, group.count, values->channels,
+            group.count, values->channels,
             weigh_tile(form, rows, vectors, values, &group, &weights, row, lane, range, &ahead));
     }
 }
@@ -276,7 +231,7 @@ static void weigh_integers(const struct span_plane *values, const struct query_g
     if (values->type == KV_I16)
         weigh_pages(WORDS_I16, values, *group);
     else
-        weigh_pages(WORDS_UNSIGNED_FACTORS, values, *group);
+        weigh_pages(WORDS_BYTE_PAIRS, values, *group);
 }
 
 #endif

@@ -137,7 +137,7 @@ static void multiply_rounded(const struct i16_block *own) {
     for (size_t first = 0, i = 0; first < count; first += WORD_TILE_ROWS, i++) {
         const uint8_t *ahead = block_of_panel(next, i % panels + (is_last ? panels : 0)) +
                                i / panels % turns * (I16_BLOCK * COLUMN_BYTES / turns);
-        FOR_EACH_TILE(WORDS_PAIRS, min_size(WORD_TILE_ROWS, count - first), block.matmul->rows,
+        FOR_EACH_TILE(min_size(WORD_TILE_ROWS, count - first), block.matmul->rows,
                       multiply_rounded_tile(block, first + row, rows, lane, vectors, &ahead, step));
     }
 }

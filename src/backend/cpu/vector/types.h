@@ -94,8 +94,6 @@ INLINE vfloat widen_f16(vword words);
 
 /* The lanes of `first` and then of `second`, in memory's order, as int16. They must fit. */
 INLINE vword narrow_ints(vint first, vint second);
-/* The same from int16 to unsigned bytes. */
-INLINE vword narrow_halves(vword first, vword second);
 
 /* Each byte, below 16, picks from the table. */
 INLINE vword lookup_bytes(const int8_t table[16], vword indices);
@@ -104,6 +102,8 @@ INLINE vword lookup_bytes(const int8_t table[16], vword indices);
 INLINE vword pair_of(vint first, vint second);
 /* The same from memory, where each lane's are side by side, and little-endian. */
 INLINE vword load_pairs(const uint8_t *bytes);
+/* The same from two signed bytes for each lane. */
+INLINE vword load_byte_pairs(const uint8_t *bytes);
 /* Adds each lane's two int16 times factors[2 * pair] and the next. Factors come in eights. */
 INLINE vint add_pair(vint total, vword pairs, const int16_t *factors, int pair);
 

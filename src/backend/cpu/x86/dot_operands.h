@@ -16,6 +16,10 @@ INLINE vword pair_of(vint first, vint second) {
 #endif
 }
 
+INLINE vword load_byte_pairs(const uint8_t *bytes) {
+    return (vword)MM(cvtepi8_epi16)(*(const MM_HALF_INT *)bytes);
+}
+
 INLINE vword load_pairs(const uint8_t *bytes) {
     return load_words(bytes);
 }

@@ -51,11 +51,6 @@ INLINE vword narrow_ints(vint first, vint second) {
                                            0xd8);
 }
 
-INLINE vword narrow_halves(vword first, vword second) {
-    return (vword)_mm256_permute4x64_epi64(_mm256_packus_epi16((__m256i)first, (__m256i)second),
-                                           0xd8);
-}
-
 INLINE vfloat widen_f16(vword words) {
     __m256i low = _mm256_blend_epi16((__m256i)words, _mm256_setzero_si256(), 0xaa);
     return _mm256_cvtph_ps(

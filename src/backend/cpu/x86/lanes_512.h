@@ -42,16 +42,9 @@ INLINE void store_i8(int8_t *bytes, vint values) {
 }
 
 /* Packing interleaves its two sources, eight bytes at a time. */
-INLINE vword in_source_order(__m512i packed) {
-    return (vword)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
-}
-
 INLINE vword narrow_ints(vint first, vint second) {
-    return in_source_order(_mm512_packs_epi32((__m512i)first, (__m512i)second));
-}
-
-INLINE vword narrow_halves(vword first, vword second) {
-    return in_source_order(_mm512_packus_epi16((__m512i)first, (__m512i)second));
+    return (vword)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+                                           _mm512_packs_epi32((__m512i)first, (__m512i)second));
 }
 
 INLINE vfloat widen_f16(vword words) {

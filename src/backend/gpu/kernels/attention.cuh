@@ -51,7 +51,7 @@ DEVICE void score_page(const attention_arguments &job, const quad *queries, page
     if (first == 0)
         memory.value_scales[slot] = is_used ? cached_scale(page.head, job.value_plane, slot) : 0;
     if (is_used)
-        with_reader<true>(job.key_plane.type, [&](auto reader) INLINED {
+        with_reader(job.key_plane.type, [&](auto reader) INLINED {
             quad next = reader.read(page.head, job.key_plane, slot, 0);
             UNROLL_BY(QUERIES == FEW_QUERIES ? 8 : 1)
             for (int index = 0; index < job.key_plane.quads; index++) {
@@ -189,7 +189,7 @@ template <int QUERIES> KERNEL(2) attend(attention_arguments job) {
         UNROLL for (int i = 0; i < 4 * OWN; i++) {
             sums[i / 4].at[i % 4] *= own[i / 4].shrink;
         }
-        with_reader<false>(job.value_plane.type, [&](auto reader) INLINED {
+        with_reader(job.value_plane.type, [&](auto reader) INLINED {
             UNROLL_BY(QUERIES == FEW_QUERIES ? 16 : 4)
             for (int slot = page.slots.begin; slot < page.slots.end; slot++) {
                 quad value = reader.read(page.head, job.value_plane, slot, index);

@@ -94,31 +94,26 @@ DEVICE int scale_shift(int type) {
 
 /* The stored bits of an integer head's scale, within the limits of kv_format.h. */
 DEVICE uint32_t scale_code(const attention_arguments &job, raw_head head, int type, int quads) {
-    float largest = 0, squares = 0, longest = 0;
+    float largest = 0, squares = 0;
     for (int first = 0; first < quads; first += TEAM) {
         quad four = prepared_quad(job, head, first + thread_index() % TEAM);
-        UNROLL for (int i = 0; i < 4; i += 2) {
-            float both = four.at[i] * four.at[i] + four.at[i + 1] * four.at[i + 1];
-            largest = fmaxf(largest, fmaxf(fabsf(four.at[i]), fabsf(four.at[i + 1])));
-            longest = fmaxf(longest, join<SUM, Q8_RUN / 4>(both));
-            squares += both;
+        UNROLL for (float value : four.at) {
+            largest = fmaxf(largest, fabsf(value));
+            squares += value * value;
         }
     }
     largest = join<MAXIMUM, TEAM>(largest);
-    longest = join<MAXIMUM, TEAM>(longest);
     squares = join<SUM, TEAM>(squares);
-    float by_length = type == KV_Q8 ? sqrtf(longest) / (float)Q8_MAX_HALF_RUN_LENGTH
-                                    : sqrtf(squares) / (float)I16_MAX_LENGTH;
     int limit = type == KV_Q8 ? Q8_MAX : head.is_value ? I16_MAX_VALUE : I16_MAX;
-    float scale = fmaxf(largest / (float)limit, head.is_value ? 0 : by_length);
+    float by_length = limit == I16_MAX ? sqrtf(squares) / (float)I16_MAX_LENGTH : 0;
+    float scale = fmaxf(largest / (float)limit, by_length);
     uint32_t bits = !(squares < INFINITY)        ? 0x7fc00000
                     : largest < KV_MIN_MAGNITUDE ? 0
                                                  : __float_as_uint(scale);
     return (bits + (1u << scale_shift(type)) - 1) >> scale_shift(type);
 }
 
-DEVICE void store_integers(uint8_t *to, int type, quad four, int index, uint32_t code,
-                           bool is_value) {
+DEVICE void store_integers(uint8_t *to, int type, quad four, int index, uint32_t code) {
     float scale = __uint_as_float(code << scale_shift(type));
     uint32_t numbers[4];
     UNROLL for (int i = 0; i < 4; i++) {
@@ -132,9 +127,8 @@ DEVICE void store_integers(uint8_t *to, int type, quad four, int index, uint32_t
         *reinterpret_cast<word_pair *>(to) = {(numbers[0] & 0xffff) | numbers[1] << 16,
                                               (numbers[2] & 0xffff) | numbers[3] << 16};
     else
-        *reinterpret_cast<uint32_t *>(to) = ((numbers[0] & 255) | (numbers[1] & 255) << 8 |
-                                             (numbers[2] & 255) << 16 | numbers[3] << 24) ^
-                                            (is_value ? 0 : 0x80808080);
+        *reinterpret_cast<uint32_t *>(to) = (numbers[0] & 255) | (numbers[1] & 255) << 8 |
+                                            (numbers[2] & 255) << 16 | numbers[3] << 24;
 }
 
 /* A team for each head of each row: its queries, and any keys and values, which go to the cache. */
@@ -187,7 +181,7 @@ KERNEL(1) prepare_heads(attention_arguments job) {
                 saturated_half(four.at[0]) | saturated_half(four.at[1]) << 16,
                 saturated_half(four.at[2]) | saturated_half(four.at[3]) << 16};
         } else {
-            store_integers(to, plane.type, four, index, code, is_value);
+            store_integers(to, plane.type, four, index, code);
             if (plane.type == KV_Q8 && index == 0)
                 reinterpret_cast<uint16_t *>(cached + plane.scales)[position % PAGE] =
                     (uint16_t)code;
@@ -210,14 +204,14 @@ DEVICE float cached_scale(const uint8_t *head, gpu_plane plane, int slot) {
     return __uint_as_float(code << scale_shift(plane.type));
 }
 
-template <int TYPE, bool IS_KEY> struct cache_reader {
+template <int TYPE> struct cache_reader {
     DEVICE quad read(const uint8_t *head, gpu_plane plane, int slot, int index) {
         const uint8_t *from = head + quad_offset(plane, slot, index);
         quad out;
         if constexpr (TYPE == KV_F32) {
             out = *reinterpret_cast<const quad *>(from);
         } else if constexpr (TYPE == KV_Q8) {
-            uint32_t bytes = *reinterpret_cast<const uint32_t *>(from) ^ (IS_KEY ? 0x80808080 : 0);
+            uint32_t bytes = *reinterpret_cast<const uint32_t *>(from);
             UNROLL for (int i = 0; i < 4; i++) {
                 out.at[i] = (float)(int8_t)(bytes >> 8 * i);
             }
@@ -232,15 +226,15 @@ template <int TYPE, bool IS_KEY> struct cache_reader {
     }
 };
 
-template <bool IS_KEY, typename F> DEVICE void with_reader(int type, F use) {
+template <typename F> DEVICE void with_reader(int type, F use) {
     if (type == KV_I16)
-        use(cache_reader<KV_I16, IS_KEY>());
+        use(cache_reader<KV_I16>());
     else if (type == KV_Q8)
-        use(cache_reader<KV_Q8, IS_KEY>());
+        use(cache_reader<KV_Q8>());
     else if (type == KV_F16)
-        use(cache_reader<KV_F16, IS_KEY>());
+        use(cache_reader<KV_F16>());
     else
-        use(cache_reader<KV_F32, IS_KEY>());
+        use(cache_reader<KV_F32>());
 }
 
 #endif
