@@ -113,9 +113,9 @@ def test_matrices_agree_with_llama_cpps_and_cross(
     quern, run, llama_cpp, trained_gguf, tiny_model, measure, prose, tmp_path
 ):
     flags = "-m", trained_gguf, "-f", prose, "-c", 128, "-b", 128, "--chunks", 2, "-t", 1
-    flags += "-ctk", "f16", "-ctv", "f16"  # int16 is coarser in a value's smallest channels
     ours, theirs, old = (tmp_path / name for name in ("ours.gguf", "theirs.gguf", "theirs.dat"))
-    quern("imatrix", *flags, "-o", ours)
+    # int16 has one step for a whole vector, which is coarse for its smallest channels.
+    quern("imatrix", *flags, "--quant", "f32", "-ctk", "f32", "-ctv", "f32", "-o", ours)
     run(llama_cpp("imatrix"), *flags, "-o", theirs)
     run(llama_cpp("imatrix"), *flags[:2], "--in-file", theirs, "--output-format", "dat", "-o", old)
     measured = importances(ours)
