@@ -11,6 +11,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from llama_files import copy_of
 
 SCALE = 32
 BIAS = 100
@@ -24,25 +25,18 @@ def add_outliers(source: Path, target: Path, kind: str) -> None:
     gains[-12:-10] = gains[-6:-4] = SCALE
     biases[-2:] = BIAS
 
-    writer = gguf.GGUFWriter(target, "llama")
-    for key, field in reader.fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, keys[key], *field.types)
-    for tensor in reader.tensors:
-        role, heads = tensor.name.split(".")[-2], len(tensor.data) // size
-        if kind == "scale" and role in ("attn_q", "attn_k"):
-            factors = np.tile(gains if role == "attn_k" else 1 / gains, heads)[:, None]
-            writer.add_tensor(
-                tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type) * factors
-            )
-            continue
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-        if kind == "bias" and role == "attn_k":
-            writer.add_tensor(tensor.name.replace("weight", "bias"), np.tile(biases, heads))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    with copy_of(reader, keys, target) as writer:
+        for tensor in reader.tensors:
+            role, heads = tensor.name.split(".")[-2], len(tensor.data) // size
+            if kind == "scale" and role in ("attn_q", "attn_k"):
+                factors = np.tile(gains if role == "attn_k" else 1 / gains, heads)[:, None]
+                writer.add_tensor(
+                    tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type) * factors
+                )
+                continue
+            writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+            if kind == "bias" and role == "attn_k":
+                writer.add_tensor(tensor.name.replace("weight", "bias"), np.tile(biases, heads))
 
 
 if __name__ == "__main__":

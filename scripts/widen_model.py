@@ -12,6 +12,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from llama_files import copy_of
 
 
 def repeat_start(values: np.ndarray, axis: int, extra: int, gain: float = 0.5**0.5) -> np.ndarray:
@@ -44,18 +45,11 @@ def widen(source: Path, target: Path) -> None:
         keys[f"llama.{key}"] = keys[f"llama.{key}"] * (width + extra) // width
     keys["llama.attention.layer_norm_rms_epsilon"] *= width / (width + extra)
 
-    writer = gguf.GGUFWriter(target, "llama")
-    for key, field in reader.fields.items():
-        if not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, keys[key], *field.types)
-    for tensor in reader.tensors:
-        values = gguf.dequantize(tensor.data, tensor.tensor_type)
-        wide = widen_tensor(tensor.name, values, width, extra, sharing)
-        writer.add_tensor(tensor.name, wide.astype(np.float16 if wide.ndim > 1 else np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    with copy_of(reader, keys, target) as writer:
+        for tensor in reader.tensors:
+            values = gguf.dequantize(tensor.data, tensor.tensor_type)
+            wide = widen_tensor(tensor.name, values, width, extra, sharing)
+            writer.add_tensor(tensor.name, wide.astype(np.float16 if wide.ndim > 1 else np.float32))
 
 
 if __name__ == "__main__":
