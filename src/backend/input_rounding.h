@@ -1,5 +1,6 @@
 /* How every back end rounds activations. For a block of 32 it tries four scales, which make the
- * block's largest 127, 126, 125 or 124, and takes the one that leaves the least rounding error. */
+ * block's largest 127, 126, 125 or 124, and takes the one that leaves the least rounding error.
+ * It then fits the scale to the rounded numbers, by least squares. */
 #ifndef QUERN_BACKEND_INPUT_ROUNDING_H
 #define QUERN_BACKEND_INPUT_ROUNDING_H
 
@@ -21,5 +22,10 @@
 /* The trial with the lowest rank wins, and is its low two bits. `costs` has a byte for each trial.
  * A later trial's steps are larger, which costs about 1. */
 #define TRIAL_RANK(costs, trial) ((((costs) >> 8 * (trial)&255) + (trial)) * SCALE_TRIALS + (trial))
+
+/* `errors` sums each number times its value's error in 16ths, and `squares` the numbers' squares.
+ * Both are integers, so the order of the sums does not matter. */
+#define FITTED_SCALE(scale, errors, squares)                                                       \
+    fmaf(scale, (float)(errors) / (float)((squares) ? ERROR_STEPS * (squares) : 1), scale)
 
 #endif

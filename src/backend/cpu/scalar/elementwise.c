@@ -11,6 +11,17 @@ static uint32_t trial_costs(const float *values, float multiplier) {
     return costs;
 }
 
+static float fitted_scale(const float *values, const int8_t *integers, float multiplier,
+                          float scale) {
+    int32_t errors = 0, squares = 0;
+    for (size_t i = 0; multiplier != 0 && i < 32; i++) {
+        float error = values[i] * multiplier - (float)integers[i];
+        errors += integers[i] * (int32_t)rintf(error * ERROR_STEPS);
+        squares += integers[i] * integers[i];
+    }
+    return FITTED_SCALE(scale, errors, squares);
+}
+
 /* Returns the scale. Without VNNI, x86 multiplies two neighbours by unsigned bytes and adds them in
  * an int16, so their sum has the same limit as each alone. */
 static float quantize(const float *values, size_t count, int8_t *integers) {
@@ -22,7 +33,7 @@ static float quantize(const float *values, size_t count, int8_t *integers) {
         multiplier = take_best_trial(trial_costs(values, multiplier), multiplier, &scale);
     for (size_t i = 0; i < count; i++)
         integers[i] = (int8_t)(multiplier != 0 ? rintf(values[i] * multiplier) : 0);
-    return scale;
+    return count == 32 ? fitted_scale(values, integers, multiplier, scale) : scale;
 }
 
 static int32_t sum_bytes(const int8_t *bytes, size_t count) {

@@ -6,6 +6,7 @@
 #include "backend/cpu/vector/block_types.h"
 #include "backend/cpu/vector/elementwise.h"
 #include "backend/cpu/vector/i16_matmul.h"
+#include "backend/cpu/vector/quantize.h"
 #include "backend/cpu/vector/recurrences.h"
 
 static double integer_peak(size_t rounds) {

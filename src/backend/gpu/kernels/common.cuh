@@ -169,14 +169,21 @@ template <int QUADS> DEVICE float round_chunk(const quad *values, uint32_t *word
     }
     float largest = __uint_as_float(join<MAXIMUM, CHUNK / 4 / QUADS>(bits));
     float factor = best_trial<QUADS>(values, 127 / largest);
+    int errors = 0, squares = 0;
     if (largest >= MIN_SCALED_MAGNITUDE && largest < INFINITY) {
         float multiplier = 127 / largest * factor;
         UNROLL for (int i = 0; i < 4 * QUADS; i++) {
-            int rounded = __float2int_rn(values[i / 4].at[i % 4] * multiplier);
+            float scaled = values[i / 4].at[i % 4] * multiplier;
+            int rounded = __float2int_rn(scaled);
             words[i / 4] |= ((uint32_t)rounded & 255) << i % 4 * 8;
+            errors += rounded * __float2int_rn((scaled - (float)rounded) * ERROR_STEPS);
+            squares += rounded * rounded;
         }
     }
-    return largest < MIN_SCALED_MAGNITUDE ? 0 : largest / 127 / factor;
+    errors = join<SUM, CHUNK / 4 / QUADS>(errors);
+    squares = join<SUM, CHUNK / 4 / QUADS>(squares);
+    float scale = largest < MIN_SCALED_MAGNITUDE ? 0 : largest / 127 / factor;
+    return FITTED_SCALE(scale, errors, squares);
 }
 
 #endif
