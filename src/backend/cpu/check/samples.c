@@ -21,6 +21,8 @@ static float draw_value(uint64_t *state, enum pattern pattern, size_t index) {
     size_t row = index / SAMPLE_COLUMNS;
     switch (pattern) {
     case PATTERN_EXTREME:
+        if (row % 8 == 5 && index / 4 % 2) /* lets the other pairs reach MAX_PAIR */
+            return 0;
         return (row % 4 == 3 ? bits : row % 4 == 2 ? row / 4 + index : row) % 2 ? -127 : 127;
     case PATTERN_ZEROS:
         return index / 256 % 3 == 2 && bits % 4 == 0 ? unit : copysignf(0, unit);

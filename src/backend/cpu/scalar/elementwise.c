@@ -22,18 +22,35 @@ static float fitted_scale(const float *values, const int8_t *integers, float mul
     return FITTED_SCALE(scale, errors, squares);
 }
 
-/* Returns the scale. Without VNNI, x86 multiplies two neighbours by unsigned bytes and adds them in
- * an int16, so their sum has the same limit as each alone. */
-static float quantize(const float *values, size_t count, int8_t *integers) {
-    uint32_t largest = 0;
-    for (size_t i = 0; i < count; i++)
-        largest = larger_bits(larger_bits(largest, values[i]), values[i] + values[i ^ 1]);
-    float scale, multiplier = input_scale(largest, &scale);
-    if (count == 32)
-        multiplier = take_best_trial(trial_costs(values, multiplier), multiplier, &scale);
+static uint32_t larger_pair(uint32_t largest, const float *pair) {
+    return larger_bits(larger_bits(larger_bits(largest, pair[0]), pair[1]), pair[0] + pair[1]);
+}
+
+static void round_values(const float *values, size_t count, float multiplier, int8_t *integers) {
     for (size_t i = 0; i < count; i++)
         integers[i] = (int8_t)(multiplier != 0 ? rintf(values[i] * multiplier) : 0);
-    return count == 32 ? fitted_scale(values, integers, multiplier, scale) : scale;
+}
+
+static float quantize_block(const float *values, int8_t *integers) {
+    uint32_t largest = 0;
+    for (size_t i = 0; i < 32; i += 2)
+        largest = larger_pair(largest, values + i);
+    float scale, multiplier = input_scale(largest, &scale);
+    multiplier = take_best_trial(trial_costs(values, multiplier), multiplier, &scale);
+    round_values(values, 32, multiplier, integers);
+    return fitted_scale(values, integers, multiplier, scale);
+}
+
+static float quantize_superblock(const float *values, int8_t *integers) {
+    uint32_t largest = 0;
+    float scale, sizes[16] = {0};
+    for (size_t i = 0; i < 256; i++) {
+        largest = larger_bits(largest, values[i]);
+        sizes[i % 16] =
+            float_from_bits(larger_pair(float_to_bits(sizes[i % 16]), values + i / 2 * 2));
+    }
+    round_values(values, 256, input_scale(superblock_bound(largest, sizes), &scale), integers);
+    return scale;
 }
 
 static int32_t sum_bytes(const int8_t *bytes, size_t count) {
@@ -45,7 +62,7 @@ static int32_t sum_bytes(const int8_t *bytes, size_t count) {
 
 static void quantize_blocks(const float *values, size_t count, struct input_block *block) {
     for (size_t i = 0; i < count; i += 32, block++) {
-        block->scale = quantize(values + i, 32, block->values);
+        block->scale = quantize_block(values + i, block->values);
         set_input_sum(block, sum_bytes(block->values, 32));
     }
 }
@@ -53,7 +70,7 @@ static void quantize_blocks(const float *values, size_t count, struct input_bloc
 static void quantize_superblocks(const float *values, size_t count,
                                  struct input_superblock *block) {
     for (size_t i = 0; i < count; i += 256, block++) {
-        block->scale = quantize(values + i, 256, block->values);
+        block->scale = quantize_superblock(values + i, block->values);
         for (size_t group = 0; group < 16; group++)
             block->sums_of_16[group] = (int16_t)sum_bytes(block->values + 16 * group, 16);
         for (size_t group = 0; group < 8; group++)

@@ -91,6 +91,25 @@ static inline float input_scale(uint32_t largest_bits, float *scale) {
     return scale_to(127, largest_bits, scale);
 }
 
+/* Without VNNI, x86 multiplies a pair of neighbours by unsigned weights, and adds several such
+ * steps in an int16. A pair's size is the larger of its values and their sum. In a block of 32,
+ * whose weights may be 255, it is at most 128. A superblock's weights are at most 241, and at most
+ * 126 where two steps share an int16, so these are its limits for one pair and for two. */
+enum { MAX_PAIR = 135, MAX_TWO_PAIRS = 260 };
+
+/* Returns what must become 127. `sizes` has the largest pair at each place in a group of 16.
+ * Rounding can add 1 to each pair. */
+static inline uint32_t superblock_bound(uint32_t largest, const float sizes[16]) {
+    const float for_one = 127.0f / (MAX_PAIR - 1), for_two = 127.0f / (MAX_TWO_PAIRS - 2);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        float first = sizes[i / 2 * 8 + i % 2 * 2], next = sizes[i / 2 * 8 + i % 2 * 2 + 4];
+        largest = larger_bits(larger_bits(largest, first * for_one), next * for_one);
+        largest = larger_bits(largest, first * for_two + next * for_two);
+    }
+    return largest;
+}
+
 static const int8_t error_costs[ERROR_STEPS] = ERROR_COSTS;
 static const float trial_factors[SCALE_TRIALS] = {TRIAL_FACTOR(0), TRIAL_FACTOR(1), TRIAL_FACTOR(2),
                                                   TRIAL_FACTOR(3)};

@@ -4,16 +4,39 @@
 
 #include "backend/cpu/vector/elementwise.h"
 
-/* Sets the scale, and returns what multiplies the values. */
-INLINE float block_multiplier(const float *values, size_t count, float *scale) {
+INLINE vint magnitudes(vfloat values) {
+    return (vint)values & 0x7fffffff;
+}
+
+/* These two set the scale, and return what multiplies the values. */
+INLINE float block_multiplier(const float *values, float *scale) {
     vint largest = {0};
     UNROLL
-    for (size_t i = 0; i < count; i += LANES) {
+    for (size_t i = 0; i < 32; i += LANES) {
         vfloat own = load_floats(values + i);
-        largest = larger_int(largest, larger_int((vint)own & 0x7fffffff,
-                                                 (vint)(own + swap_neighbours(own)) & 0x7fffffff));
+        largest = larger_int(largest,
+                             larger_int(magnitudes(own), magnitudes(own + swap_neighbours(own))));
     }
     return input_scale((uint32_t)largest_int_lane(largest), scale);
+}
+
+INLINE float superblock_multiplier(const float *values, float *scale) {
+    vint largest = {0};
+    float sizes[16];
+    UNROLL
+    for (size_t place = 0; place < 16; place += LANES) {
+        vint alone = {0}, sums = {0};
+        UNROLL
+        for (size_t i = place; i < 256; i += 16) {
+            vfloat own = load_floats(values + i);
+            alone = larger_int(alone, magnitudes(own));
+            sums = larger_int(sums, magnitudes(own + swap_neighbours(own)));
+        }
+        alone = larger_int(alone, (vint)swap_neighbours((vfloat)alone));
+        largest = larger_int(largest, alone);
+        store_floats(sizes + place, (vfloat)larger_int(alone, sums));
+    }
+    return input_scale(superblock_bound((uint32_t)largest_int_lane(largest), sizes), scale);
 }
 
 /* Returns the integers, to be summed across lanes. */
@@ -79,7 +102,7 @@ static void quantize_blocks(const float *values, size_t count, struct input_bloc
         float multipliers[TOGETHER];
         uint32_t costs[TOGETHER];
         for (size_t i = first; i < end; i++)
-            multipliers[i - first] = block_multiplier(values + 32 * i, 32, &blocks[i].scale);
+            multipliers[i - first] = block_multiplier(values + 32 * i, &blocks[i].scale);
         for (size_t i = first; i < end; i++)
             costs[i - first] = trial_costs(values + 32 * i, multipliers[i - first]);
         for (size_t i = first; i < end; i++)
@@ -93,7 +116,7 @@ static void quantize_blocks(const float *values, size_t count, struct input_bloc
 static void quantize_superblocks(const float *values, size_t count,
                                  struct input_superblock *block) {
     for (; count; count -= 256, values += 256, block++) {
-        float multiplier = block_multiplier(values, 256, &block->scale);
+        float multiplier = superblock_multiplier(values, &block->scale);
         for (size_t i = 0; i < 256; i += 32) {
             vint low = round_values(values + i, 16, multiplier, block->values + i);
             vint high = round_values(values + i + 16, 16, multiplier, block->values + i + 16);
@@ -112,7 +135,7 @@ static float quantize_i16(const float *values, size_t count, int16_t *numbers) {
         for (size_t v = 0; v < GROUP_VECTORS; v++) {
             vfloat value = load_floats(values + i + v * LANES);
             squares[v] = fused(value, value, squares[v]);
-            largest = larger_int(largest, (vint)value & 0x7fffffff);
+            largest = larger_int(largest, magnitudes(value));
         }
     }
     float scale =

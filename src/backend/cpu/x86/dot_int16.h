@@ -12,8 +12,7 @@ INLINE vint add_pair(vint total, vword pairs, const int16_t *factors, int pair) 
     return (vint)((vword)total + (vword)dot_pairs(pairs, splat_word_at(factors + 2 * pair)));
 }
 
-/* Neighbouring inputs add up to at most 128, so a step adds at most (2^bits - 1) * 128 to an int16,
- * which these runs keep under 32767. */
+/* Two steps add at most MAX_TWO_PAIRS times the largest weight, so these runs fit an int16. */
 INLINE int dot_run(int bits) {
     return bits <= 5 ? 8 : 1 << (8 - bits);
 }

@@ -22,8 +22,8 @@ INLINE void dot_step(vint *partial, vword weights, vword inputs, int step, int b
     *partial = vpdpbusd(*partial, weights, inputs);
 }
 
-/* Neighbouring inputs add up to at most 128, so with up to 4 bits a run's sum fits an int16. One
- * instruction then scales it and adds it. */
+/* With up to 4 bits, MAX_TWO_PAIRS keeps a run's sum within an int16. One instruction then scales
+ * it and adds it. */
 INLINE vint dot_multiplier(vint scale, int bits) {
     return bits <= 4 ? scale & 0xffff : scale;
 }
