@@ -79,7 +79,8 @@ static bool balance_head(float *channels, size_t size, size_t rotated, bool adja
     }
     float sorted[MAX_HEAD_SIZE];
     qsort(memcpy(sorted, channels, size * sizeof *sorted), size, sizeof *sorted, ascending);
-    float limit = MAX_ENERGY * sorted[size / 2];
+    /* A head that is mostly zeros has no usual size to go by. */
+    float limit = sorted[size / 2] > 0 ? MAX_ENERGY * sorted[size / 2] : INFINITY;
     for (size_t i = 0; i < size; i++) {
         float factor = 1;
         for (int n = 0; n < MAX_HALVINGS && channels[i] * factor * factor > limit; n++)
