@@ -115,3 +115,33 @@ def test_outlier_channels_of_keys_cost_an_integer_cache_little(logits, edited, c
         return relative_error(logits(model, f"cache={cache}"), logits(model, "cache=f32"))
 
     assert rounding_error(edited(add_outliers)) < 2 * rounding_error(edited(lambda tensors: None))
+
+
+def test_a_q8_0_cache_spreads_an_outlier_channel_of_the_values(logits, edited):
+    """The outlier makes a head 4 times as long, but its largest value 13 times as large."""
+
+    def add_outliers(tensors):
+        for name, values in tensors.items():
+            if name.endswith("attn_v.weight"):
+                values[5::64] *= 32
+            elif name.endswith("attn_output.weight"):
+                values[:, 5::64] /= 32
+
+    def rounding_error(model):
+        return relative_error(logits(model, "cache=q8_0"), logits(model, "cache=f32"))
+
+    assert rounding_error(edited(add_outliers)) < 4 * rounding_error(edited(lambda tensors: None))
+
+
+def test_keys_that_are_mostly_zeros_lose_nothing_to_a_biased_channel(logits, edited):
+    def prune(tensors):
+        for name, values in list(tensors.items()):
+            if name.endswith("attn_k.weight"):
+                values.reshape(-1, 64, values.shape[-1])[:, 28:] = 0
+                is_biased = np.arange(len(values)) % 64 >= 62
+                tensors[name.replace("weight", "bias")] = is_biased.astype(np.float32)
+
+    model = edited(prune)
+    exact = logits(model, "cache=f32")
+    errors = [relative_error(logits(model, f"cache={cache}"), exact) for cache in ("i16", "f16")]
+    assert errors[0] < 2 * errors[1]

@@ -118,13 +118,16 @@ def test_matrices_agree_with_llama_cpps_and_cross(
     quern("imatrix", *flags, "--quant", "f32", "-ctk", "f32", "-ctv", "f32", "-o", ours)
     run(llama_cpp("imatrix"), *flags, "-o", theirs)
     run(llama_cpp("imatrix"), *flags[:2], "--in-file", theirs, "--output-format", "dat", "-o", old)
-    measured = importances(ours)
+    quern("imatrix", *flags, "-o", tmp_path / "default.gguf")
+    measured, by_default = importances(ours), importances(tmp_path / "default.gguf")
     for source in theirs, old:
         quern("imatrix", "--in-file", source, "-o", tmp_path / "read.gguf")
         expected = importances(tmp_path / "read.gguf")
         assert measured.keys() == expected.keys()
         for name, values in expected.items():
             np.testing.assert_allclose(measured[name], values, rtol=0.03, err_msg=name)
+            floor = np.median(values) / 100
+            np.testing.assert_allclose(by_default[name], values, 0.03, floor, err_msg=name)
 
     def quantized(*flags):
         result = run(llama_cpp("quantize"), *flags, tiny_model(), tmp_path / "q.gguf", "Q4_K_S")

@@ -18,10 +18,8 @@ def test_it_diverges_no_more_than_llama_cpp_s(run, quern, llama_cpp, trained_ggu
         report = quern("perplexity", trained_gguf, *base, "--kl-divergence", *flags).out
         return float(report.split("Mean    KLD:")[1].split()[0])
 
-    exact = logits(functools.partial(quern, "perplexity"), "f16")
-    # By default llama.cpp first mixes each head's channels, which Quern does not.
-    plain = functools.partial(run, llama_cpp("perplexity"), env={"LLAMA_ATTN_ROT_DISABLE": 1})
-    peer = logits(plain, "peer", "-fa", "on", *Q8_0)
+    exact = logits(functools.partial(quern, "perplexity"), "f16", "-ctk", "f16", "-ctv", "f16")
+    peer = logits(functools.partial(run, llama_cpp("perplexity")), "peer", "-fa", "on", *Q8_0)
     ours, theirs, between = divergence(exact, *Q8_0), divergence(peer), divergence(peer, *Q8_0)
     print(f"from F16: ours {ours}, llama.cpp's {theirs}; between the two {between}")
     assert 0 < ours <= theirs

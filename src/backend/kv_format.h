@@ -8,7 +8,7 @@ enum kv_type {
     KV_F16 = 1,
     KV_Q8_BLOCKS = 8, /* GGUF's Q8_0, which only saved states before version 3 have */
     KV_I16 = 0x5101,
-    KV_Q8 = 0x5102
+    KV_Q8 = 0x5108
 };
 
 /* An integer head has one scale, chosen so that no sum can overflow. These are the limits of its
@@ -32,7 +32,7 @@ enum balance_row { BALANCE_KEYS, BALANCE_QUERIES, BALANCE_ROWS };
 /* A head whose numbers are all smaller is stored as zeros, since their squares could underflow. */
 #define KV_MIN_MAGNITUDE 0x1p-50f
 
-/* The size of the Hadamard matrix that spreads the outliers of q8_0 keys and their queries. */
+/* The size of the Hadamard matrix that spreads the outliers of q8_0 heads. */
 #define Q8_ROTATION(channels) ((channels) % 64 ? 32 : 64)
 
 #endif

@@ -127,11 +127,11 @@ static void round_run(const float *restrict values, float multiplier, uint8_t *r
 }
 
 /* Returns the count of stored channels. */
-static size_t prepare(enum kv_type type, enum kv_part part, float *values, size_t channels) {
+static size_t prepare(enum kv_type type, float *values, size_t channels) {
     size_t count = kv_stored_channels(type, channels);
     for (size_t i = channels; i < count; i++)
         values[i] = 0;
-    if (type == KV_Q8 && part == KV_KEY)
+    if (type == KV_Q8)
         kv_rotate(values, count);
     return count;
 }
@@ -161,7 +161,7 @@ static void encode_q8(enum kv_part part, float *values, size_t count, uint8_t *b
 
 void kv_encode(enum kv_type type, enum kv_part part, float *values, size_t channels,
                uint8_t *bytes) {
-    size_t count = prepare(type, part, values, channels);
+    size_t count = prepare(type, values, channels);
     (type == KV_I16 ? encode_i16 : encode_q8)(part, values, count, bytes);
 }
 
@@ -174,18 +174,16 @@ float kv_head_scale(enum kv_type type, const uint8_t *bytes) {
     return kv_scale_of(code, I16_SCALE_BITS);
 }
 
-void kv_decode(enum kv_type type, enum kv_part part, const uint8_t *bytes, size_t channels,
-               float *values) {
+void kv_decode(enum kv_type type, const uint8_t *bytes, size_t channels, float *values) {
     if (type == KV_I16) {
         float scale = kv_head_scale(type, bytes);
         for (size_t i = 0; i < channels; i++)
             values[i] = (float)(int16_t)load_le16(bytes + 2 * i) * scale;
     } else if (type == KV_Q8) {
-        bool is_key = part == KV_KEY;
-        float scale = kv_head_scale(type, bytes) / (float)(is_key ? Q8_ROTATION(channels) : 1);
+        float scale = kv_head_scale(type, bytes) / (float)Q8_ROTATION(channels);
         for (size_t i = 0; i < channels; i++)
             values[i] = (float)(int8_t)bytes[2 + i] * scale;
-        prepare(type, part, values, channels);
+        kv_rotate(values, channels);
     } else {
         type_decode(type_by_id(type), bytes, channels, values);
     }

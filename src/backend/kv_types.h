@@ -1,4 +1,4 @@
-/* Encodes and decodes one head's key, value or query. The bytes are the same on every host. */
+/* Encodes and decodes one head's key or value. The bytes are the same on every host. */
 #ifndef QUERN_BACKEND_KV_TYPES_H
 #define QUERN_BACKEND_KV_TYPES_H
 
@@ -61,10 +61,9 @@ void kv_encode(enum kv_type type, enum kv_part part, float *values, size_t chann
 /* Of an encoded integer head. */
 float kv_head_scale(enum kv_type type, const uint8_t *bytes);
 /* For any type. */
-void kv_decode(enum kv_type type, enum kv_part part, const uint8_t *bytes, size_t channels,
-               float *values);
+void kv_decode(enum kv_type type, const uint8_t *bytes, size_t channels, float *values);
 
-/* Multiplies a q8_0 key or its query by a Hadamard matrix of ones and minus ones. Twice over, that
+/* Multiplies a q8_0 head or its query by a Hadamard matrix of ones and minus ones. Twice over, that
  * multiplies it by Q8_ROTATION. */
 void kv_rotate(float *values, size_t channels);
 

@@ -130,10 +130,10 @@ static void attend(struct backend *backend, struct kv_cache *cache, const struct
 }
 
 /* Returns the end of the head. */
-static const uint8_t *assert_stored(enum kv_type type, enum kv_part part, const uint8_t *bytes,
-                                    size_t size, const float *wanted) {
+static const uint8_t *assert_stored(enum kv_type type, const uint8_t *bytes, size_t size,
+                                    const float *wanted) {
     float found[ROW_WIDTH];
-    kv_decode(type, part, bytes, size, found);
+    kv_decode(type, bytes, size, found);
     for (size_t i = 0; i < size; i++)
         assert_true(fabsf(found[i] - wanted[i]) <= (kv_is_integer(type) ? tolerance_of(type) : 0));
     return bytes + kv_head_bytes(type, size);
@@ -150,9 +150,9 @@ static void reload_page(struct backend *backend, struct kv_cache *cache, const s
     for (size_t position = 0; position < PAGE_POSITIONS; position++) {
         const uint8_t *next = bytes + position * size + (LAYERS - 1) * (size / LAYERS);
         for (size_t head = 0; head < layer->kv_heads; head++) {
-            next = assert_stored(layout.key_type, KV_KEY, next, layer->key_size,
+            next = assert_stored(layout.key_type, next, layer->key_size,
                                  in->keys[FIRST + position] + head * layer->key_size);
-            next = assert_stored(layout.value_type, KV_VALUE, next, layer->value_size,
+            next = assert_stored(layout.value_type, next, layer->value_size,
                                  in->values[FIRST + position] + head * layer->value_size);
         }
     }

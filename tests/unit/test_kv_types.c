@@ -41,7 +41,7 @@ static void int16_is_within_a_step_and_its_sums_fit(UNUSED_STATE) {
         size_t size = draw_head(&seed, values);
         enum kv_part part = trial % 2 ? KV_KEY : KV_VALUE;
         encode(KV_I16, part, values, size, bytes);
-        kv_decode(KV_I16, part, bytes, size, found);
+        kv_decode(KV_I16, bytes, size, found);
         int64_t squares = 0, largest = 0;
         for (size_t i = 0; i < size; i++) {
             int64_t number = llabs((int16_t)load_le16(bytes + 2 * i));
@@ -67,13 +67,13 @@ static double rotated(const float *values, size_t size, size_t channel) {
     return sum;
 }
 
-static void q8_0_keys_are_rotated_and_within_half_a_step(UNUSED_STATE) {
+static void q8_0_heads_are_rotated_and_within_half_a_step(UNUSED_STATE) {
     uint64_t seed = 2;
     for (int trial = 0; trial < TRIALS; trial++) {
         float values[SIZE];
         uint8_t key[2 + SIZE];
         size_t size = draw_head(&seed, values);
-        encode(KV_Q8, KV_KEY, values, size, key);
+        encode(KV_Q8, trial % 2 ? KV_KEY : KV_VALUE, values, size, key);
         double largest = 0;
         for (size_t i = 0; i < size; i++) {
             double steps = rotated(values, size, i) / kv_head_scale(KV_Q8, key);
@@ -92,7 +92,7 @@ static void damage_reaches_every_channel_and_zeros_stay(UNUSED_STATE) {
         float values[Q8_RUN] = {firsts[n / 4]};
         uint8_t bytes[2 * Q8_RUN];
         encode(type, part, values, Q8_RUN, bytes);
-        kv_decode(type, part, bytes, Q8_RUN, values);
+        kv_decode(type, bytes, Q8_RUN, values);
         for (size_t i = 0; i < Q8_RUN; i++)
             assert_true(n / 4 < 2 ? values[i] == 0 : isnan(values[i]));
     }
@@ -102,7 +102,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(int16_takes_no_more_room_than_f16_nor_q8_0_than_its_blocks),
         cmocka_unit_test(int16_is_within_a_step_and_its_sums_fit),
-        cmocka_unit_test(q8_0_keys_are_rotated_and_within_half_a_step),
+        cmocka_unit_test(q8_0_heads_are_rotated_and_within_half_a_step),
         cmocka_unit_test(damage_reaches_every_channel_and_zeros_stay)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

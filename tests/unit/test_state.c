@@ -159,6 +159,9 @@ static void a_cut_or_damaged_state_is_refused(UNUSED_STATE) {
         assert_refused(model, defaults, flips[i].cause);
         file.data[flips[i].offset] ^= 2;
     }
+    store_le32(file.data + 8, 0);
+    write_state(file.data, file.size);
+    assert_refused(model, defaults, "version 0");
     buffer_free(&file);
 }
 

@@ -40,7 +40,7 @@ static void keep_page(struct test_harness *test, struct kv_cache *cache) {
         const struct kv_plane *plane = i % 2 ? &cache->values : &cache->keys;
         if (i / 2 / layout->kv_heads % LAYERS == LAYERS - 1) {
             float values[MAX_HEAD_SIZE];
-            kv_decode(plane->type, i % 2 ? KV_VALUE : KV_KEY, head, plane->channels, values);
+            kv_decode(plane->type, head, plane->channels, values);
             test_keep_values(test, values, plane->channels, cache_tolerance(plane->type));
         }
         head += kv_head_bytes(plane->type, plane->channels);

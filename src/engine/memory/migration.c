@@ -15,7 +15,7 @@ static void migrate_head(enum kv_type type, enum kv_part part, size_t size, cons
                          const uint8_t **from, uint8_t **to) {
     float values[MAX_HEAD_SIZE];
     if (kv_is_integer(type)) {
-        kv_decode(type_v1(type), part, *from, size, values);
+        kv_decode(type_v1(type), *from, size, values);
         for (size_t i = 0; balance && i < size; i++)
             values[i] *= balance[i];
         kv_encode(type, part, values, size, *to);

@@ -131,7 +131,12 @@ static void write_result(const struct tile_work *work, size_t query, float *merg
     const struct attention_job *job = work->job;
     float *out =
         row_at(job->attention->out, row_of(work, query)) + head_of(work, query) * job->value_size;
-    job->kernels->scale(merged, job->value_size, 1 / totals_of(job->cache, merged)->sum, out);
+    float sum = totals_of(job->cache, merged)->sum;
+    if (job->cache->values.type == KV_Q8) {
+        kv_rotate(merged, job->value_size);
+        sum *= (float)Q8_ROTATION(job->value_size);
+    }
+    job->kernels->scale(merged, job->value_size, 1 / sum, out);
     if (job->attention->gated)
         job->kernels->finish(&(struct epilogue){.sums = raw_query(work, query) + job->key_size,
                                                 .out = out,

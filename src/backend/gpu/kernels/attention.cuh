@@ -202,6 +202,12 @@ template <int QUERIES> KERNEL(2) attend(attention_arguments job) {
     }
     __syncthreads();
     UNROLL for (int i = 0; i < OWN; i++) {
+        if (job.value_plane.type == KV_Q8) {
+            sums[i] = spread_outliers(sums[i], job.value_plane.channels);
+            UNROLL for (float &value : sums[i].at) {
+                value /= (float)Q8_ROTATION(job.value_plane.channels);
+            }
+        }
         if (has_values && own[i].sees.end)
             write_quad(job, split, index, sums[i], own[i]);
     }

@@ -61,27 +61,28 @@ DEVICE quad rotated_quad(const attention_arguments &job, raw_head head, int inde
     return out;
 }
 
-/* The Hadamard matrix of q8_0 keys and their queries. Neighbouring threads have a block's quads. */
+/* The Hadamard matrix of q8_0 heads. Neighbouring threads have a block's quads. The teams of a
+ * warp shuffle together, so each takes as many steps as the largest block needs. */
 DEVICE quad spread_outliers(quad four, int channels) {
     float sums[] = {four.at[0] + four.at[1], four.at[0] - four.at[1], four.at[2] + four.at[3],
                     four.at[2] - four.at[3]};
     four = {{sums[0] + sums[2], sums[1] + sums[3], sums[0] - sums[2], sums[1] - sums[3]}};
-    for (int gap = 1; gap < Q8_ROTATION(channels) / 4; gap *= 2) {
+    for (int gap = 1; gap < Q8_ROTATION(64) / 4; gap *= 2) {
         UNROLL for (float &value : four.at) {
             float other = shuffle_xor(value, gap);
-            value = thread_index() & gap ? other - value : value + other;
+            if (gap < Q8_ROTATION(channels) / 4)
+                value = thread_index() & gap ? other - value : value + other;
         }
     }
     return four;
 }
 
-/* The teams of a warp shuffle together, so those that have values take the same steps. */
 DEVICE quad prepared_quad(const attention_arguments &job, raw_head head, int index) {
     quad four = rotated_quad(job, head, index);
-    if (job.key_plane.type != KV_Q8)
+    if (job.key_plane.type != KV_Q8 && job.value_plane.type != KV_Q8)
         return four;
-    quad spread = spread_outliers(four, job.key_plane.channels);
-    return head.is_value ? four : spread;
+    quad spread = spread_outliers(four, head.size);
+    return (head.is_value ? job.value_plane : job.key_plane).type == KV_Q8 ? spread : four;
 }
 
 DEVICE bool is_integer(gpu_plane plane) {
