@@ -88,9 +88,11 @@ def time_schema(server: Server, args: argparse.Namespace, rng: random.Random) ->
     def seconds(**more: object) -> float:
         return complete(server, tokens(rng, QUESTION), args.generate, **more).rest
 
+    # llama-server refuses to ignore the end of a reply that has a grammar.
+    constrained = {"json_schema": SCHEMA, "ignore_eos": False}
     # In this order a machine that slows steadily favours neither.
-    free, held = seconds(), seconds(json_schema=SCHEMA)
-    held, free = held + seconds(json_schema=SCHEMA), free + seconds()
+    free, held = seconds(), seconds(**constrained)
+    held, free = held + seconds(**constrained), free + seconds()
     yield "no schema, tokens/s", 2 * (args.generate - 1) / free
     yield "schema, tokens/s", 2 * (args.generate - 1) / held
     yield "cost of the schema, %", 100 * (1 - free / held)

@@ -9,6 +9,8 @@ import argparse
 import json
 import subprocess
 import tempfile
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -41,18 +43,23 @@ def main() -> None:
     add("model", type=Path)
     add("text", type=Path)
     add("runs", nargs="+", help="options of tests/logits, such as quant=f32,cache=q8_0")
-    add("--tokens", type=int, default=1024, help="from the start of the text")
+    add("--tokens", type=int, default=1024, help="in a chunk")
+    add("--chunks", type=int, default=1, help="from the start of the text, each in a new context")
     add("--reference", default=REFERENCE, help="the reference's options")
     add("--build", type=Path, action="append", help="a build folder; may be repeated")
     args = parser.parse_args()
     builds = args.build or [Path(__file__).parent.parent / "build"]
     command = [builds[0] / "quern", "tokenize", args.model, "-f", args.text, "--ids"]
-    tokens = json.loads(subprocess.check_output(command))[: args.tokens]
-    reference = logits_of(builds[0], args.model, tokens, args.reference)
-    for options in args.runs:
-        for build in builds:
-            figure = divergence(reference, logits_of(build, args.model, tokens, options))
-            print(f"{options}, in {build}: {figure:.2e}", flush=True)
+    tokens = json.loads(subprocess.check_output(command))[: args.tokens * args.chunks]
+    figures = defaultdict(list)
+    for first in range(0, len(tokens), args.tokens):
+        chunk = tokens[first : first + args.tokens]
+        reference = logits_of(builds[0], args.model, chunk, args.reference)
+        for options, build in product(args.runs, builds):
+            logits = logits_of(build, args.model, chunk, options)
+            figures[f"{options}, in {build}"].append(divergence(reference, logits))
+    for name, each in figures.items():
+        print(f"{name}: {np.mean(each):.2e}")
 
 
 if __name__ == "__main__":
