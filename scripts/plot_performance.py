@@ -18,7 +18,7 @@ def first_table(page: str) -> list[dict[str, str]]:
 def main() -> None:
     rows = first_table((DOCS / "performance.md").read_text(encoding="utf-8"))
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "quern", "font.size": 9})
-    figure, panels = plt.subplots(1, 2, figsize=(10, 4), layout="constrained", sharex=True)
+    figure, panels = plt.subplots(1, 2, figsize=(11, 5), layout="constrained", sharex=True)
     for panel, kind, title in zip(panels, ("pp", "tg"), ("Prompts", "Generation"), strict=True):
         own = [row for row in rows if kind in row["test"]]
         names = [f"{row['model']}, {row['test']}" for row in own]
