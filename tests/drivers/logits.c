@@ -1,5 +1,5 @@
 /* logits MODEL OUT [threads=N] [micro_batch=N] [isa=NAME] [cache=TYPE] [context=N] [quant=TYPE]
- *        [keys=TYPE] [gpu_layers=N] [cpu_experts=N] [mpi=1] [split=SHARES]
+ *        [gpu_layers=N] [cpu_experts=N] [mpi=1] [split=SHARES]
  * Reads token ids from standard input, and writes every row of logits as raw floats. */
 #include "quern.h"
 
@@ -61,8 +61,6 @@ int main(int argc, char **argv) {
                                              .micro_batch = number_option(argv, "micro_batch="),
                                              .key_type = text_option(argv, "cache="),
                                              .value_type = text_option(argv, "cache=")};
-    if (text_option(argv, "keys="))
-        context_options.key_type = text_option(argv, "keys=");
     quern_error error = {.message = "cannot write the logits"};
     quern_ranks *ranks = NULL;
     bool ok = !number_option(argv, "mpi=") || (ranks = quern_ranks_join(NULL, &error));
