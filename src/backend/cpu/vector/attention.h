@@ -13,10 +13,7 @@ INLINE void score_tile(enum word_form form, size_t rows, size_t vectors,
                        const struct span_plane *keys, const struct query_group *group, size_t row,
                        size_t position, const uint8_t **ahead) {
     word_totals totals;
-    UNROLL
-    for (size_t i = 0; i < rows * vectors; i++)
-        totals[i / vectors][i % vectors] = (vint){0};
-    add_words((struct word_tile){.form = form,
+    sum_words((struct word_tile){.form = form,
                                  .rows = rows,
                                  .vectors = vectors,
                                  .factors = (const uint8_t *)(query_at(group, row) + 1),
@@ -104,7 +101,7 @@ INLINE uint32_t largest_sum(const vfloat *weights) {
         const vfloat *lane = weights + v;
         vfloat sum =
             (lane[0] + lane[GROUP_VECTORS]) + (lane[2 * GROUP_VECTORS] + lane[3 * GROUP_VECTORS]);
-        largest = larger_int(largest, (vint)sum & 0x7fffffff);
+        largest = larger_int(largest, magnitudes(sum));
     }
     return (uint32_t)largest_int_lane(largest);
 }
@@ -198,10 +195,7 @@ INLINE void weigh_tile(enum word_form form, size_t rows, size_t vectors,
         .ahead = ahead,
         .ahead_step = values->ahead_step};
     word_totals totals;
-    UNROLL
-    for (size_t i = 0; i < rows * vectors; i++)
-        totals[i / vectors][i % vectors] = (vint){0};
-    add_words(tile, totals);
+    sum_words(tile, totals);
     UNROLL
     for (size_t r = 0; r < rows; r++) {
         float *result = group->results + (row + r) * group->stride + channel;

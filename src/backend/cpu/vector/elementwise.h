@@ -32,7 +32,7 @@ INLINE vfloat vector_times_sigmoid(vfloat value, vfloat x) {
 }
 
 INLINE vfloat gelu(vfloat x) {
-    vfloat size = (vfloat)((vword)x & 0x7fffffff), sum = splat(gelu_coefficients[0]);
+    vfloat size = (vfloat)magnitudes(x), sum = splat(gelu_coefficients[0]);
     vfloat t = 1 / fused(size, splat(GELU_ERFC_SLOPE), splat(1));
     UNROLL
     for (int i = 1; i < GELU_ERFC_TERMS; i++)

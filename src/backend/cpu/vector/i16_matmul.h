@@ -16,9 +16,9 @@ static void measure_panel(const uint8_t *panel, enum term_format format, size_t 
             for (size_t i = first; i < min_size(first + I16_BLOCK, columns); i++) {
                 vfloat weights = load_terms(format, panel + i * COLUMN_BYTES, row);
                 squares = fused(weights, weights, squares);
-                largest = larger_int(largest, (vint)weights & 0x7fffffff);
+                largest = larger_int(largest, magnitudes(weights));
             }
-            longest = larger_int(longest, (vint)squares & 0x7fffffff);
+            longest = larger_int(longest, magnitudes(squares));
         }
         for (size_t i = 0; i < LANES; i++)
             store_le16(multipliers + 2 * (row + i),
@@ -48,10 +48,7 @@ INLINE vword round_pair(enum term_format format, const uint8_t *columns, size_t 
 }
 
 INLINE struct word_tile tile_of_tokens(struct i16_block block, size_t token, size_t tokens,
-                                       size_t vectors, word_totals totals) {
-    UNROLL
-    for (size_t i = 0; i < tokens * vectors; i++)
-        totals[i / vectors][i % vectors] = (vint){0};
+                                       size_t vectors) {
     const struct i16_matmul *matmul = block.matmul;
     return (struct word_tile){.form = WORDS_PAIRS,
                               .rows = tokens,
@@ -84,7 +81,8 @@ INLINE void add_to_sums(struct i16_block block, struct word_tile tile, size_t to
 INLINE void multiply_in_passing(enum term_format format, struct i16_block block, size_t tokens,
                                 size_t row) {
     word_totals totals;
-    struct word_tile tile = tile_of_tokens(block, 0, tokens, GROUP_VECTORS, totals), step = tile;
+    struct word_tile tile = tile_of_tokens(block, 0, tokens, GROUP_VECTORS), step = tile;
+    clear_totals(tile, totals);
     const uint8_t *columns = block_of_panel(block, row / PANEL_ROWS);
     for (size_t run = 0; run < tile.runs; run++, step.factors += 16) {
         UNROLL
@@ -116,12 +114,12 @@ INLINE void round_block(enum term_format format, struct i16_block block) {
 INLINE void multiply_rounded_tile(struct i16_block block, size_t token, size_t tokens, size_t row,
                                   size_t vectors, const uint8_t **ahead, size_t ahead_step) {
     word_totals totals;
-    struct word_tile tile = tile_of_tokens(block, token, tokens, vectors, totals);
+    struct word_tile tile = tile_of_tokens(block, token, tokens, vectors);
     tile.terms = (const uint8_t *)block.matmul->rounded + 4 * row;
     tile.term_stride = 4 * FLOAT_ROWS;
     tile.ahead = ahead;
     tile.ahead_step = ahead_step;
-    add_words(tile, totals);
+    sum_words(tile, totals);
     add_to_sums(block, tile, token, row, totals);
 }
 

@@ -4,10 +4,6 @@
 
 #include "backend/cpu/vector/elementwise.h"
 
-INLINE vint magnitudes(vfloat values) {
-    return (vint)values & 0x7fffffff;
-}
-
 /* These two set the scale, and return what multiplies the values. */
 INLINE float block_multiplier(const float *values, float *scale) {
     vint largest = {0};

@@ -182,6 +182,11 @@ INLINE vword little_endian(vword words) {
 }
 #endif
 
+/* As bits, which sort like the numbers, with NaN last. */
+INLINE vint magnitudes(vfloat values) {
+    return (vint)values & 0x7fffffff;
+}
+
 /* Where a comparison's mask is set, a; elsewhere b. */
 INLINE vword choose(vint mask, vword a, vword b) {
     return ((vword)mask & a) | (~(vword)mask & b);

@@ -55,7 +55,14 @@ INLINE void add_i16_run(struct word_tile tile, word_totals totals) {
     }
 }
 
-INLINE void add_words(struct word_tile tile, word_totals totals) {
+INLINE void clear_totals(struct word_tile tile, word_totals totals) {
+    UNROLL
+    for (size_t i = 0; i < tile.rows * tile.vectors; i++)
+        totals[i / tile.vectors][i % tile.vectors] = (vint){0};
+}
+
+INLINE void sum_words(struct word_tile tile, word_totals totals) {
+    clear_totals(tile, totals);
     size_t step = tile.ahead_step * 4 * tile.vectors * LANES * lane_bytes(tile.form) / 64;
     for (size_t run = 0; run < tile.runs; run++) {
         prefetch_on(tile.ahead, step);
