@@ -26,7 +26,8 @@ bool input_open(struct input_file *file, const char *path, quern_error *error) {
     if (!os_stream_info(stream, &info))
         cannot("open", path, error);
     else if (require_regular(&info, path, error))
-        *file = (struct input_file){mem_format(error, "%s", path), stream, info.size};
+        *file = (struct input_file){
+            .path = mem_format(error, "%s", path), .stream = stream, .size = info.size};
     if (!file->path)
         fclose(stream);
     return file->path != NULL;
@@ -34,6 +35,8 @@ bool input_open(struct input_file *file, const char *path, quern_error *error) {
 
 bool input_read(const struct input_file *file, uint64_t offset, void *data, size_t size,
                 quern_error *error) {
+    if (file->fetch)
+        return file->fetch(file->source, offset, data, size, error);
     for (size_t done = 0; done < size;) {
         ptrdiff_t count = 0;
         if (offset <= file->size)

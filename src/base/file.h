@@ -13,6 +13,9 @@ struct input_file {
     char *path;   /* NULL when closed, so {0} is safe to close */
     FILE *stream; /* only for os_read_at */
     uint64_t size;
+    /* For a file that is elsewhere: takes the place of the stream. It is never opened or closed. */
+    bool (*fetch)(void *source, uint64_t offset, void *data, size_t size, quern_error *error);
+    void *source;
 };
 
 /* Opens a regular file. Every error here names the path. */

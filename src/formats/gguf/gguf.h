@@ -23,6 +23,9 @@ bool gguf_read(const char *path, bool keys_only, struct metadata *meta, struct t
 /* Reads one file as it is, adding its tensors to `store`. */
 bool gguf_read_file(const char *path, bool keys_only, struct metadata *meta,
                     struct tensor_store *store, quern_error *error);
+/* The same for a file that is open already, and that outlives the store's tensors. */
+bool gguf_parse(struct store_file *file, bool keys_only, struct metadata *meta,
+                struct tensor_store *store, quern_error *error);
 
 struct gguf_contents {
     const struct metadata *meta;

@@ -254,10 +254,10 @@ static bool parse(struct gguf_parser *parser, bool keys_only, struct metadata *m
            (keys_only || take_tensors(parser, tensor_count, meta, store));
 }
 
-bool gguf_read_file(const char *path, bool keys_only, struct metadata *meta,
-                    struct tensor_store *store, quern_error *error) {
-    struct store_file *file = store_open_file(store, path, error);
-    struct gguf_parser *parser = file ? mem_alloc(1, sizeof *parser, error) : NULL;
+bool gguf_parse(struct store_file *file, bool keys_only, struct metadata *meta,
+                struct tensor_store *store, quern_error *error) {
+    const char *path = file->input.path;
+    struct gguf_parser *parser = mem_alloc(1, sizeof *parser, error);
     if (!parser)
         return false;
     parser->file = file;
@@ -267,4 +267,10 @@ bool gguf_read_file(const char *path, bool keys_only, struct metadata *meta,
     if (!ok)
         explain_raw_piece(path, error);
     return ok || FAIL_IN(error, "%s", path);
+}
+
+bool gguf_read_file(const char *path, bool keys_only, struct metadata *meta,
+                    struct tensor_store *store, quern_error *error) {
+    struct store_file *file = store_open_file(store, path, error);
+    return file && gguf_parse(file, keys_only, meta, store, error);
 }

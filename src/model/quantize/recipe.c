@@ -166,6 +166,10 @@ static bool retype(struct recipe_plan *plan, struct checkpoint *checkpoint, stru
                     "tensor %s is already %s, and requantizing loses accuracy: start from F16 or "
                     "BF16 weights, or use quantize --allow-requantize",
                     tensor->name, tensor->type->name);
+    if (plan->options->types_only) {
+        tensor->type = type;
+        return true;
+    }
     const float *importance = NULL;
     if (type->unpack) {
         note_if_unmeasured(plan, tensor->name);

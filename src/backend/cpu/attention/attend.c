@@ -1,6 +1,8 @@
 /* Shares a batch's attention among threads, and merges each query's spans. */
 #include "backend/cpu/attention/job.h"
 
+#include "backend/cpu/cpu.h"
+
 #include <math.h>
 
 /* A tile reads the whole context, so a large one waits less on memory. */
@@ -46,6 +48,15 @@ bool attention_plan(const struct cpu *cpu, struct cpu_attention_plan *plan, quer
     size_t results = tasks * plan->shared_spans * plan->tile_queries;
     return scratch_reserve(&plan->span_results,
                            results * result_stride(plan->cache) * sizeof(float), error);
+}
+
+/* The spans' results are largest for the largest batch that attention_plan shares out by span. */
+size_t cpu_attention_bytes(const struct kv_layout *layout, size_t context, int threads) {
+    size_t count = (size_t)threads, queries = count * MIN_TILE_QUERIES;
+    size_t seen = layout->window ? min_size(context, layout->window + SPAN_POSITIONS) : context;
+    size_t stride = round_up(max_size(layout->key_size, layout->value_size), 16) + 16;
+    bool shares = count > 1 && layout->kv_heads < 4 * count && layout->heads < queries;
+    return shares ? queries * divide_up(seen, SPAN_POSITIONS) * stride * sizeof(float) : 0;
 }
 
 static struct tile_work tile_work(const struct attention_job *job, size_t task, int thread) {
