@@ -123,7 +123,7 @@ def test_a_setting_reaches_the_file(converted, folder, config, expected):
 
 REFUSED_SETTINGS = [
     ("hidden_act", {"hidden_act": "gelu"}),
-    ("quantization_config", {"quantization_config": {"quant_method": "awq"}}),
+    ("quantization_config", {"quantization_config": {"quant_method": "bitsandbytes"}}),
     ("'gemma9'", {"model_type": "gemma9"}),
     ("model_type is missing", {"model_type": ABSENT}),
     ("hidden_size is missing", {"hidden_size": ABSENT}),

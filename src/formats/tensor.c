@@ -18,6 +18,11 @@ bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count,
         if (ok)
             type_decode(tensor->type, rows, taken * columns, values + done * columns);
     }
+    for (size_t row = 0; ok && tensor->scales && row < count; row++) {
+        float scale = tensor_scale(tensor, first + row);
+        for (size_t i = 0; i < columns; i++)
+            values[row * columns + i] *= scale;
+    }
     free(rows);
     return ok;
 }

@@ -31,7 +31,13 @@ enum type_id {
     TYPE_IQ4_XS = 23,
     TYPE_IQ1_M = 29,
     TYPE_BF16 = 30,
+    TYPE_TQ1_0 = 34,
+    TYPE_TQ2_0 = 35,
     TYPE_MXFP4 = 39,
+    TYPE_NVFP4 = 40,
+    TYPE_Q1_0 = 41,
+    TYPE_Q2_0 = 42,
+    TYPE_F8_E4M3 = 43,
     TYPE_F8Q8 = 0x5100 /* private: GGUF has no id for it */
 };
 
@@ -41,9 +47,10 @@ enum type_id {
 
 /* A block as small integers. Value i, in group g, is exactly
  *     (scale * group_scales[g]) * values[i] + min_scale * group_mins[g].
- * A block of 32 is one group whose scale is 1, as is its minimum if the type has one. */
+ * In a block of under 256 each group's scale is 1, as is its minimum if the type has one. */
 struct unpacked_block {
     float scale, min_scale;
+    float half_scales[4]; /* in place of `scale`, for each group of a type that has_half_scales */
     int8_t group_scales[MAX_BLOCK_GROUPS], group_mins[MAX_BLOCK_GROUPS];
     int8_t values[MAX_BLOCK_VALUES];
 };
@@ -51,7 +58,7 @@ struct unpacked_block {
 struct weight_type {
     const char *name; /* such as "Q4_K" */
     enum type_id id;
-    uint16_t block_values; /* 1 for floats, else 32 or 256 */
+    uint16_t block_values; /* 1 for floats, else a power of two from 32 to 256 */
     uint16_t block_bytes;
     uint8_t group_values; /* 16 or 32 */
     bool has_mins;        /* if not, unpack leaves min_scale and group_mins unset */
@@ -61,6 +68,11 @@ struct weight_type {
     /* NULL for floats. */
     void (*unpack)(const uint8_t *block, struct unpacked_block *out);
 };
+
+/* Whether each half of a block of 32 activations meets a float scale of its own. */
+static inline bool has_half_scales(const struct weight_type *type) {
+    return type->block_values < MAX_BLOCK_VALUES && type->group_values == 16;
+}
 
 static inline size_t type_bytes(const struct weight_type *type, size_t count) {
     return count / type->block_values * type->block_bytes;

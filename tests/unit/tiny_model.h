@@ -127,7 +127,12 @@ static inline void add_tiny_tensor(struct checkpoint *checkpoint, const struct r
     type_encode(type, values, NULL, rows * columns, blocks);
     test_free(values);
     checkpoint->tensors[checkpoint->tensor_count++] =
-        (struct tensor){name, type, 2, {columns, rows, 1, 1}, read_tiny_rows, blocks};
+        (struct tensor){.name = name,
+                        .type = type,
+                        .rank = 2,
+                        .shape = {columns, rows, 1, 1},
+                        .read = read_tiny_rows,
+                        .source = blocks};
 }
 
 /* Takes the next of the recipe's types if that fits. */

@@ -92,7 +92,11 @@ void test_matrix(struct test_harness *test, enum type_id id, size_t columns, siz
                  size_t experts) {
     const struct weight_type *type = type_by_id(id);
     struct tensor *tensor = &test->tensors[test->matrix_count++];
-    *tensor = (struct tensor){"a sample", type, 3, {columns, rows, experts, 1}, read_bytes, NULL};
+    *tensor = (struct tensor){.name = "a sample",
+                              .type = type,
+                              .rank = 3,
+                              .shape = {columns, rows, experts, 1},
+                              .read = read_bytes};
     uint8_t stock[STOCK_BLOCKS][MAX_BLOCK_BYTES];
     uint8_t *bytes = need(test, mem_alloc(tensor_bytes(tensor), 1, test->error));
     for (size_t i = 0; i < STOCK_BLOCKS; i++)

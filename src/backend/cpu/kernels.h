@@ -9,12 +9,13 @@
 /* Reductions keep this many running values, whatever the vector width, and join them in a tree. */
 #define REDUCTION_LANES 16
 
-/* Activations for types with blocks of 32. */
+/* Activations for types with blocks of under 256. */
 struct input_block {
     int8_t values[32];
     float scale;
     float sum;
-    /* The sum times -8, -16 and -128: what undoes a bias that made weights unsigned. */
+    /* The sum times -8, -16 and -128: what undoes a bias that made weights unsigned. For a type
+     * that has_half_scales, the first two are instead each half's sum times -16. */
     int32_t offsets[3];
 };
 
@@ -69,11 +70,18 @@ struct block_kernels {
 };
 
 /* How a matmul's terms are stored, little-endian. */
-enum term_format { TERMS_F32, TERMS_F16, TERMS_BF16 };
+enum term_format { TERMS_F32, TERMS_F16, TERMS_BF16, TERMS_F8 };
 
 /* Of a float type. */
 static inline enum term_format term_format_of(const struct weight_type *type) {
-    return type->id == TYPE_F16 ? TERMS_F16 : type->id == TYPE_BF16 ? TERMS_BF16 : TERMS_F32;
+    return type->id == TYPE_F16       ? TERMS_F16
+           : type->id == TYPE_BF16    ? TERMS_BF16
+           : type->id == TYPE_F8_E4M3 ? TERMS_F8
+                                      : TERMS_F32;
+}
+
+static inline size_t term_bytes(enum term_format format) {
+    return format == TERMS_F32 ? 4 : format == TERMS_F8 ? 1 : 2;
 }
 
 /* sums[r][i] = the sum over k, in order, of factors[r][k] * terms[k][i]. It serves float weights,
@@ -93,7 +101,7 @@ struct float_matmul {
 /* The rows that a matmul of float weights takes at once. */
 #define FLOAT_ROWS ((size_t)64)
 
-/* Multiplies F16 or BF16 weights as int16: each is rounded after its row's multiplier, which keeps
+/* Multiplies narrow float weights as int16: each is rounded after its row's multiplier, which keeps
  * every block's exact sum within an int32. */
 struct i16_matmul {
     const uint8_t *panels;

@@ -12,6 +12,8 @@ struct cpu_matrix {
     size_t share_rows, share_stride;
     uint8_t *panels;
     uint8_t *multipliers; /* of each row, if the matrix takes INPUT_I16 */
+    const float *scales;  /* of each expert, or NULL */
+    struct rotation rotation;
 };
 
 static inline const struct cpu_matrix *cpu_matrix_of(const struct matrix *matrix) {
@@ -49,12 +51,21 @@ bool scratch_reserve(struct scratch *scratch, size_t size, quern_error *error);
 void scratch_free(const struct scratch *scratch);
 
 /* How activations are prepared for a type. */
-enum input_format { INPUT_FLOATS, INPUT_I16, INPUT_BLOCKS, INPUT_SUPERBLOCKS, INPUT_FORMATS };
+enum input_format {
+    INPUT_FLOATS,
+    INPUT_I16,
+    INPUT_BLOCKS,
+    INPUT_HALF_BLOCKS,
+    INPUT_SUPERBLOCKS,
+    INPUT_FORMATS
+};
 
 static inline enum input_format input_format_for(const struct weight_type *type, size_t columns) {
     if (type->block_values == 1)
         return type->id != TYPE_F32 && columns % 16 == 0 ? INPUT_I16 : INPUT_FLOATS;
-    return type->block_values == 32 ? INPUT_BLOCKS : INPUT_SUPERBLOCKS;
+    if (type->block_values == 256)
+        return INPUT_SUPERBLOCKS;
+    return has_half_scales(type) ? INPUT_HALF_BLOCKS : INPUT_BLOCKS;
 }
 
 static inline enum input_format format_of(const struct matrix *matrix) {

@@ -40,6 +40,7 @@ enum kernel {
     KERNEL_EMBED,
     KERNEL_NORM_ADD,
     KERNEL_KEEP_ROWS,
+    KERNEL_ROTATE_ROWS,
     KERNEL_PREPARE_CHUNKS,
     KERNEL_PREPARE_FLOATS,
     KERNEL_MULTIPLY_ONE,
@@ -91,6 +92,7 @@ struct codebooks {
 struct gpu_matrix {
     const uint8_t *panels;
     const struct codebooks *codebooks;
+    const float *scales; /* of each expert, or NULL */
     size_t panel_bytes, expert_bytes;
     int type, rows;
     int block_bytes, block_shift; /* a block has 2^block_shift chunks */
@@ -124,6 +126,14 @@ struct keep_arguments {
     struct gpu_view rows;
     const uint32_t *kept;
     int count, width;
+};
+
+/* As struct rotation describes it, after the norm. If it is `undone`, `in` may be `out`. */
+struct rotate_arguments {
+    struct gpu_view in, out;
+    struct gpu_norm norm;
+    const int8_t *signs;
+    int columns, block, heads, groups, undone, unused;
 };
 
 /* What a matmul multiplies: the norm of each row, prepared as chunks or as padded floats. */

@@ -31,7 +31,10 @@ static struct gpu_weights describe(struct gpu *gpu, const struct tensor *tensor)
                                    .block_shift = __builtin_ctz(packed.block_values / CHUNK),
                                    .has_halves = packed.group_values == CHUNK / 2,
                                    .has_mins = packed.has_mins};
-    return (struct gpu_weights){matrix_for(tensor), gpu, on_device, tensor->shape[2] * panels};
+    return (struct gpu_weights){.matrix = matrix_for(tensor),
+                                .gpu = gpu,
+                                .on_device = on_device,
+                                .panel_count = tensor->shape[2] * panels};
 }
 
 static size_t panels_in_expert(const struct gpu_weights *weights) {

@@ -12,7 +12,8 @@ struct gpu_weights {
     struct matrix matrix;
     struct gpu *gpu;
     struct gpu_matrix on_device;
-    size_t panel_count; /* of all experts */
+    size_t panel_count;       /* of all experts */
+    struct rotation rotation; /* whose signs are on the device */
 };
 
 static inline const struct gpu_weights *weights_of(const struct matrix *matrix) {
@@ -24,6 +25,7 @@ enum scratch_use {
     SCRATCH_BATCH,
     SCRATCH_INPUTS,  /* of the operation under way, as prepared */
     SCRATCH_RESULTS, /* of that operation, before they are joined */
+    SCRATCH_ROTATED, /* its inputs, for rotated weights */
     SCRATCH_ASSIGNMENTS,
     SCRATCH_USES
 };

@@ -2,6 +2,7 @@
 #include "model/hf/steps.h"
 
 #include "model/families/registry.h"
+#include "model/hf/quantized/scheme.h"
 #include "model/hf/sections.h"
 
 #include <stdio.h>
@@ -9,10 +10,8 @@
 
 static void read_storage(struct hf_reader *reader) {
     json_object *quantization = hf_find(reader, "quantization_config");
-    if (quantization &&
-        !json_is_text(json_object_object_get(quantization, "quant_method"), "mxfp4"))
-        hf_refuse(reader, "quantization_config marks weights quantized by GPTQ, AWQ, FP8 or "
-                          "the like; use the unquantized checkpoint, or a GGUF file");
+    if (quantization && !reader->failed)
+        reader->failed = !scheme_parse(quantization, &(struct quant_scheme){0}, reader->error);
     if (hf_find(reader, "tie_word_embeddings"))
         reader->hf->presence[ROLE_OUTPUT] =
             hf_get_flag(reader, "tie_word_embeddings", false) ? ABSENT : PRESENT;

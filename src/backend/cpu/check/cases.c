@@ -104,8 +104,8 @@ static size_t multiply_floats(const struct kernels *kernels, const struct sample
 void measure_rows(const struct kernels *kernels, const struct sample *in, size_t columns,
                   uint8_t *multipliers) {
     for (size_t row = 0; row < FLOAT_ROWS; row += PANEL_ROWS)
-        kernels->measure_panel(in->panels + 2 * row * columns, term_format_of(in->type), columns,
-                               multipliers + 2 * row);
+        kernels->measure_panel(in->panels + row * type_bytes(in->type, columns),
+                               term_format_of(in->type), columns, multipliers + 2 * row);
 }
 
 static size_t multiply_i16(const struct kernels *kernels, const struct sample *in, size_t tokens,

@@ -65,6 +65,30 @@ KERNEL(1) prepare_floats(matmul_input input) {
         out[i] = i < input.columns ? normed(values, i, input.norm, by) : 0;
 }
 
+/* A block for each row. */
+KERNEL(1) rotate_rows(rotate_arguments job) {
+    const float *in = row_of(job.in, (int)blockIdx.x);
+    float *out = row_of(job.out, (int)blockIdx.x), factor = 1 / sqrtf((float)job.block);
+    scaling by = measure<BLOCK_THREADS>(in, job.columns, job.norm);
+    int size = job.columns / job.heads, sharing = job.heads / job.groups;
+    for (int i = thread_index(); i < job.columns; i += BLOCK_THREADS) {
+        int head = i / size, dealt = head % sharing * job.groups + head / sharing;
+        out[i] = normed(in, dealt * size + i % size, job.norm, by) *
+                 (job.undone ? factor : factor * (float)job.signs[i]);
+    }
+    for (int span = 1; span < job.block; span *= 2) {
+        __syncthreads();
+        for (int pair = thread_index(); pair < job.columns / 2; pair += BLOCK_THREADS) {
+            float *first = out + 2 * pair - pair % span, a = first[0], b = first[span];
+            first[0] = a + b;
+            first[span] = a - b;
+        }
+    }
+    __syncthreads();
+    for (int i = thread_index(); job.undone && i < job.columns; i += BLOCK_THREADS)
+        out[i] *= (float)job.signs[i];
+}
+
 DEVICE expert_run run_of_block(const matmul_arguments &job, int tokens) {
     int first = (int)blockIdx.x * tokens;
     return job.runs ? job.runs[blockIdx.x]
@@ -101,6 +125,8 @@ DEVICE void finish(const matmul_part &part, expert_run run, int token, int row, 
     if (token >= run.count || row >= part.matrix.rows)
         return;
     float *out = row_of(part.out, run.first + token) + row;
+    if (part.matrix.scales)
+        value *= part.matrix.scales[run.expert];
     if (part.bias.data)
         value += row_of(part.bias, run.expert)[row];
     if (part.activation != ACTIVATION_NONE)

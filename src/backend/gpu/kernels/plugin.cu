@@ -104,6 +104,7 @@ static gpu_fault start(gpu_stream *stream, const launch &one) {
         STARTS(KERNEL_EMBED, embed);
         STARTS(KERNEL_NORM_ADD, norm_add_rows);
         STARTS(KERNEL_KEEP_ROWS, keep_rows);
+        STARTS(KERNEL_ROTATE_ROWS, rotate_rows);
         STARTS(KERNEL_PREPARE_CHUNKS, prepare_chunks);
         STARTS(KERNEL_PREPARE_FLOATS, prepare_floats);
         STARTS(KERNEL_MULTIPLY_ONE, multiply_one);
