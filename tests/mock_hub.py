@@ -74,17 +74,20 @@ class Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name):
         hub = self.server.hub
-        data, start = hub.files[name], 0
+        data = hub.files[name]
+        start, end = 0, len(data)
         headers = {"ETag": f'"{blob_name(name, data)}"', "X-Repo-Commit": hub.commit}
         if hub.honours_ranges and self.headers["Range"]:
-            start = int(self.headers["Range"].removeprefix("bytes=").partition("-")[0])
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        body = data[start:]
+            first, _, last = self.headers["Range"].removeprefix("bytes=").partition("-")
+            start, end = int(first), int(last) + 1 if last else end
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+        body = data[start:end]
         if self.command == "GET":
             hub.downloads.append((name, start))
             body = hub.tamper(body)
-        headers["Content-Length"] = max(len(body), len(data) - start)
-        self.answer(206 if start else 200, body, headers)
+            hub.sent += len(body)
+        headers["Content-Length"] = max(len(body), end - start)
+        self.answer(206 if "Content-Range" in headers else 200, body, headers)
 
 
 class MockHub:
@@ -97,6 +100,7 @@ class MockHub:
         self.honours_ranges = True
         self.tamper = lambda body: body  # a shorter body is a lost connection
         self.downloads, self.tokens, self.storage_tokens = [], [], []
+        self.sent = 0  # bytes of files
         self.front, self.url = self.serve()
         self.storage, self.storage_url = self.serve()
 

@@ -143,6 +143,9 @@ SCENARIOS = {
         i, kl_base(i), arguments=[*kl_base(i).arguments, "--kl-divergence"]),
     "trace": lambda i: command("trace", i.llama, *ONE, "-p", "ab"),
     "fit": lambda i: command("fit", i.llama, *ONE, "--memory", 1000, changing=NUMBERS),
+    "fit hub": lambda i: from_hub(
+        i, {"m.gguf": i.llama.read_bytes()}, "fit", REPO, *ONE, changing=NUMBERS),
+    "fit config": lambda i: command("fit", i.llama_folder / "config.json", *ONE, changing=NUMBERS),
     **{
         f"bench {form}": lambda i, form=form: command(
             "bench", i.llama, *ONE, "-p", 2, "-n", 0, "-d", 1, "-r", 1, "-o", form,

@@ -57,20 +57,63 @@ static bool starts_whole_model(const struct hub_repo *repo, const char *path) {
     return true;
 }
 
+/* The shard of that number, from 1, or the file itself if it is no shard. */
+static struct hub_file *find_shard(const struct hub_repo *repo, const char *path, size_t number,
+                                   quern_error *error) {
+    struct hub_shard shard = gguf_shard_of(path);
+    char name[OS_PATH_SIZE];
+    shard.number = number;
+    name_shard(path, shard, name);
+    struct hub_file *file = find_file(repo, shard.count ? name : path);
+    if (!file)
+        error_set(error, "there is no file %.500s", shard.count ? name : path);
+    return file;
+}
+
+static size_t shard_count(const char *path) {
+    return max_size(gguf_shard_of(path).count, 1);
+}
+
+/* Only the first shard has the model's keys. */
+static bool preview_shard(const struct hub_repo *repo, const struct hub_file *file, size_t number,
+                          struct hub_preview *preview, quern_error *error) {
+    struct metadata later = {0};
+    bool ok = hub_read_header(repo, file, number > 1 ? &later : preview->meta, preview->store, error);
+    meta_free(&later);
+    preview->size += file->size;
+    return ok;
+}
+
 /* Returns the first shard. */
-static const char *get_with_shards(struct hub_repo *repo, const char *path, quern_error *error) {
+static const char *get_with_shards(struct hub_repo *repo, const char *path,
+                                   struct hub_preview *preview, quern_error *error) {
     if (!require(repo, path, error))
         return NULL;
-    struct hub_shard shard = gguf_shard_of(path);
-    const struct hub_file *first = find_file(repo, path);
-    for (shard.number = shard.count; shard.number >= 1; shard.number--) {
-        char name[OS_PATH_SIZE];
-        name_shard(path, shard, name);
-        if (!require(repo, name, error))
+    for (size_t number = 1; number <= shard_count(path); number++) {
+        struct hub_file *file = find_shard(repo, path, number, error);
+        if (!file || (preview && !preview_shard(repo, file, number, preview, error)))
             return NULL;
-        first = find_file(repo, name);
+        file->wanted = true;
     }
-    return hub_cache_fill(repo, error) ? first->path : NULL;
+    return preview || hub_cache_fill(repo, error) ? find_shard(repo, path, 1, NULL)->path : NULL;
+}
+
+static bool list_models(const struct hub_repo *repo, enum hub_kind kind,
+                        struct hub_preview *preview, quern_error *error) {
+    preview->models = store_alloc(preview->store, repo->file_count * sizeof *preview->models, error);
+    for (size_t i = 0; preview->models && i < repo->file_count; i++) {
+        const char *path = repo->files[i].path;
+        if (repo->files[i].kind != kind || !starts_whole_model(repo, path))
+            continue;
+        char *copy = store_alloc(preview->store, strlen(path) + 1, error);
+        if (!copy)
+            return false;
+        struct hub_model *model = &preview->models[preview->model_count++];
+        model->path = memcpy(copy, path, strlen(path) + 1);
+        for (size_t number = 1; number <= shard_count(path); number++)
+            model->size += find_shard(repo, path, number, NULL)->size;
+    }
+    return preview->models != NULL;
 }
 
 /* The shortest name is the plain model among its variants. A model with a missing shard comes last,
@@ -219,10 +262,16 @@ static bool is_accepted(struct hub_repo *repo, const struct hub_request *request
 
 const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,
                           quern_error *error) {
+    struct hub_preview *preview = request->preview;
+    if (preview) { /* which may hold what the cache had, before the hub answered */
+        meta_free(preview->meta);
+        store_free(preview->store);
+        *preview = (struct hub_preview){.meta = preview->meta, .store = preview->store};
+    }
     if (repo->file_count)
         qsort(repo->files, repo->file_count, sizeof *repo->files, compare_paths);
     if (request->file)
-        return get_with_shards(repo, request->file, error);
+        return get_with_shards(repo, request->file, preview, error);
     if (!hub_find_sidecars(repo, error))
         return NULL;
 
@@ -233,15 +282,20 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
         kind++;
     const char *file = tag ? find_gguf(repo, kind, tag) : find_usual_gguf(repo, kind);
     if (!file && !tag) {
-        if (request->tokenizer_only && (weights || find_file(repo, "tokenizer.json")))
+        /* An earlier preview leaves only the settings in the cache. */
+        if ((request->tokenizer_only && (weights || find_file(repo, "tokenizer.json"))) ||
+            (preview && (weights || (!repo->client && find_file(repo, "config.json") &&
+                                     !find_gguf(repo, kind, NULL)))))
             return get_checkpoint(repo, NULL, error) ? "" : NULL;
         if (weights)
             return is_accepted(repo, request, error) && get_checkpoint(repo, weights, error) ? ""
                                                                                              : NULL;
         file = find_gguf(repo, kind, NULL);
     }
+    if (file && preview && !tag && !list_models(repo, kind, preview, error))
+        return NULL;
     if (file)
-        return get_with_shards(repo, file, error);
+        return get_with_shards(repo, file, preview, error);
     explain_no_model(repo, kind, tag, error);
     return NULL;
 }

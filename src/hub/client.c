@@ -33,9 +33,25 @@ static bool read_token(struct hub_client *client, quern_error *error) {
     return ok;
 }
 
+/* A server that ignores ranges starts again, and is cut off once it has sent enough. */
+static size_t receive_range(struct sink *sink, const char *data, size_t size) {
+    long status = 0;
+    curl_easy_getinfo(sink->range_of->curl, CURLINFO_RESPONSE_CODE, &status);
+    if (!sink->is_answered && status != 206)
+        sink_empty(sink);
+    sink->is_answered = true;
+    size = min_size(size, sink->limit - sink->size);
+    if (!buffer_append(&sink->text, data, size, sink->error))
+        return 0;
+    sink->size += size;
+    return size;
+}
+
 static size_t receive(char *data, size_t unit, size_t count, void *user) {
     struct sink *sink = user;
     size_t size = unit * count;
+    if (sink->range_of)
+        return receive_range(sink, data, size);
     if (size > sink->limit - sink->size) {
         error_set(sink->error, "the hub sent more than the %" PRIu64 " bytes expected",
                   sink->limit);
@@ -134,17 +150,22 @@ static enum outcome explain_refusal(const struct hub_client *client, quern_error
 
 static enum outcome request_once(struct hub_client *client, const char *url, struct sink *sink) {
     bool at_hub = starts_with(url, client->endpoint);
+    char range[48];
+    snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, sink->size, sink->limit - 1);
+    sink->is_answered = false;
     curl_easy_setopt(client->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     if (!set_text(client, CURLOPT_XOAUTH2_BEARER, at_hub ? client->token : NULL, sink->error) ||
+        !set_text(client, CURLOPT_RANGE, sink->range_of ? range : NULL, sink->error) ||
         !set_text(client, CURLOPT_URL, url, sink->error))
         return FAILED;
     curl_easy_setopt(client->curl, CURLOPT_WRITEDATA, sink);
-    curl_easy_setopt(client->curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)sink->size);
+    curl_easy_setopt(client->curl, CURLOPT_RESUME_FROM_LARGE,
+                     (curl_off_t)(sink->range_of ? 0 : sink->size));
     curl_easy_setopt(client->curl, CURLOPT_LOW_SPEED_TIME, sink->file ? 60L : 15L);
     CURLcode code = curl_easy_perform(client->curl);
-    if (code == CURLE_OK && sink->file && sink->size < sink->limit)
+    if (code == CURLE_OK && (sink->file || sink->range_of) && sink->size < sink->limit)
         code = CURLE_PARTIAL_FILE;
-    if (code == CURLE_OK)
+    if (code == CURLE_OK || (sink->range_of && sink->size == sink->limit))
         return DONE;
     if (code == CURLE_WRITE_ERROR)
         return FAILED;

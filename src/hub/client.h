@@ -20,6 +20,9 @@ struct sink {
     const struct hub_file *file;
     FILE *stream; /* with no buffer, so that `size` is what the file holds */
     uint64_t size, limit;
+    /* If set, the client that is to bring `text` up to a longer file's first `limit` bytes. */
+    const struct hub_client *range_of;
+    bool is_answered; /* the current request has begun to deliver */
     const quern_reporter *reporter;
     quern_error *error;
 };

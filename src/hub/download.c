@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static char *file_url(const struct hub_repo *repo, const char *path, quern_error *error) {
+char *hub_file_url(const struct hub_repo *repo, const char *path, quern_error *error) {
     struct buffer escaped = {0};
     bool ok = true;
     while (ok && *path) {
@@ -83,7 +83,7 @@ bool hub_client_download(const struct hub_repo *repo, const struct hub_file *fil
     setvbuf(sink.stream, NULL, _IONBF, 0);
     fseek(sink.stream, 0, SEEK_END);
     sink.size = os_position(sink.stream);
-    char *url = file_url(repo, file->path, error);
+    char *url = hub_file_url(repo, file->path, error);
     bool ok = url && complete_and_check(repo->client, url, &sink);
     if (!ok && !sink.size)
         remove(partial);

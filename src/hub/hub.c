@@ -67,6 +67,8 @@ static char *model_path(struct hub_repo *repo, const struct hub_request *request
 static char *fetch_online(struct hub_repo *repo, const struct hub_request *request, char *cached,
                           quern_error *error) {
     quern_error cause;
+    /* A preview must not hide the weights of an earlier commit from offline runs. */
+    bool advances = !request->preview || !repo->file_count;
     forget_files(repo);
     repo->client = hub_client_new(&cause);
     if (!repo->client || !hub_client_list(repo, !cached, &cause)) {
@@ -78,8 +80,9 @@ static char *fetch_online(struct hub_repo *repo, const struct hub_request *reque
     }
     free(cached);
     char *path = model_path(repo, request, error);
+    advances &= !request->preview || !request->preview->size;
     /* A cache that is read-only still serves what it has. */
-    if (path && !hub_cache_advance(repo, &cause))
+    if (path && advances && !hub_cache_advance(repo, &cause))
         report_warning(repo->reporter, "%s", cause.message);
     return path;
 }

@@ -8,7 +8,7 @@
 bool hub_is_name(const char *source);
 
 /* Downloads what is missing. Returns the path of a GGUF file or of a checkpoint's folder, for the
- * caller to free. */
+ * caller to free. After a preview, that GGUF file need not exist. */
 char *hub_fetch(const struct hub_request *request, quern_error *error);
 
 #endif

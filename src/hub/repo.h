@@ -82,6 +82,14 @@ bool hub_client_list(struct hub_repo *repo, bool patient, quern_error *error);
 /* Completes the file at `partial`, which may hold its beginning, and checks its hash. */
 bool hub_client_download(const struct hub_repo *repo, const struct hub_file *file,
                          const char *partial, quern_error *error);
+/* For the caller to free. */
+char *hub_file_url(const struct hub_repo *repo, const char *path, quern_error *error);
+
+/* headers.c */
+
+/* As gguf_read_file. Unless the file is in the cache, its tensors cannot be read. */
+bool hub_read_header(const struct hub_repo *repo, const struct hub_file *file,
+                     struct metadata *meta, struct tensor_store *store, quern_error *error);
 
 /* names.c */
 

@@ -2,12 +2,30 @@
 #ifndef QUERN_HUB_REQUEST_H
 #define QUERN_HUB_REQUEST_H
 
-#include "base/error.h"
+#include "formats/metadata.h"
+#include "formats/tensor_store.h"
+
+struct hub_model {
+    const char *path; /* of its first shard */
+    uint64_t size;    /* of all its shards */
+};
+
+/* What can be learnt of a repository's GGUF files without downloading their weights. */
+struct hub_preview {
+    /* The caller's, to be filled from the chosen model's headers. */
+    struct metadata *meta;
+    struct tensor_store *store;
+    uint64_t size; /* of the chosen model; 0 if that is a checkpoint, and no GGUF file */
+    /* All that it was chosen among, unless it was named. They live as long as the store. */
+    struct hub_model *models;
+    size_t model_count;
+};
 
 struct hub_request {
     const char *name;
     const char *file;    /* one file of the repository, with its other shards; or NULL to choose */
     bool tokenizer_only; /* a checkpoint's weights are not needed */
+    struct hub_preview *preview; /* if set, no weights are downloaded */
     /* May refuse a checkpoint by its settings, before its weights are downloaded; or NULL. */
     bool (*accepts)(const char *folder, quern_error *error);
     const quern_reporter *reporter;

@@ -19,6 +19,8 @@
  * 0, config.json supplies it, or nothing does. */
 bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta,
                       const quern_reporter *reporter, quern_error *error);
+/* Whether the folder has any file that may hold a vocabulary. */
+bool folder_has_tokenizer(const char *folder);
 
 /* Keeps no pointer into `meta`. `pretokenizer`, if not NULL, replaces tokenizer.ggml.pre. */
 quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,

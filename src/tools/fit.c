@@ -5,13 +5,18 @@
 #include "engine/context.h"
 #include "engine/memory/activations.h"
 #include "model/load/offload.h"
+#include "model/quantize/recipe.h"
 #include "os/machine.h"
 #include "tokenizer/tokenizer.h"
+
+#include <math.h>
 
 /* What only a run touches: the kernels' code, threads' stacks and the allocator's slack. */
 #define RUNNING_BYTES ((uint64_t)2 << 20)
 /* A row of logits, and the sampler's copy, weights and candidates. */
 #define BYTES_PER_LOGIT (7 * sizeof(float))
+/* For a model whose tokenizer is not at hand. Byte-level BPE with its merges takes about this. */
+#define TOKENIZER_BYTES_PER_TOKEN 150
 
 /* As in llama.cpp, the context shrinks to this before a layer leaves the GPU. */
 #define MIN_GPU_CONTEXT 4096
@@ -27,6 +32,7 @@ struct fit_plan {
     size_t micro_batch;
     int threads;
     uint64_t program;
+    double weight_scale;
 };
 
 /* A window starts within a page, and has another to go back by. Beside it is the micro-batch in
@@ -52,6 +58,15 @@ static uint64_t cache_bytes(const struct fit_plan *plan, enum side side, size_t 
     return bytes;
 }
 
+static uint64_t attention_bytes(const struct fit_plan *plan, size_t context) {
+    const struct model_config *config = &plan->model.config;
+    uint64_t bytes = 0;
+    for (size_t kind = 0; kind < config->cache_count; kind++)
+        if (placed_slots(config, &plan->placement, HOST, kind).count)
+            bytes += cpu_attention_bytes(&plan->caches[kind], context, plan->threads);
+    return bytes;
+}
+
 static uint64_t working_bytes(const struct fit_plan *plan, enum side side, size_t rows) {
     const struct model_config *config = &plan->model.config;
     const struct model_tensors *held = &plan->on_host;
@@ -74,11 +89,12 @@ static struct memory_needs needs_on(const struct fit_plan *plan, enum side side,
     size_t rows = (config->is_encoder ? max_size : min_size)(plan->micro_batch, context);
     size_t results = config->is_encoder ? rows * config->width * sizeof(float)
                                         : config->vocabulary * BYTES_PER_LOGIT;
+    uint64_t scratch = side == HOST ? attention_bytes(plan, context) : 0;
     uint64_t eighth = plan->memory[DEVICE] / 8;
-    return (struct memory_needs){.weights = weights,
+    return (struct memory_needs){.weights = (uint64_t)((double)weights * plan->weight_scale),
                                  .cache =
                                      cache_bytes(plan, side, config->is_encoder ? rows : context),
-                                 .working = working_bytes(plan, side, rows) + results,
+                                 .working = working_bytes(plan, side, rows) + scratch + results,
                                  .program = side == HOST               ? plan->program
                                             : eighth < GPU_SPARE_BYTES ? eighth
                                                                        : GPU_SPARE_BYTES};
@@ -133,41 +149,46 @@ static size_t longest_context(const struct fit_plan *plan, size_t asked) {
 }
 
 /* Building the tokenizer both checks it and shows what it takes. */
-static bool measure_program(const struct checkpoint *checkpoint, const quern_model_options *options,
-                            uint64_t *bytes, quern_error *error) {
-    quern_tokenizer *tokenizer =
-        tokenizer_new(&checkpoint->meta, options->pretokenizer, &options->reporter, error);
-    bool ok = tokenizer != NULL;
-    *bytes = resident_memory() + RUNNING_BYTES;
+static bool measure_program(struct fit_plan *plan, const quern_model_options *options,
+                            quern_error *error) {
+    const struct checkpoint *checkpoint = plan->model.checkpoint;
+    quern_tokenizer *tokenizer = NULL;
+    if (checkpoint->is_random)
+        plan->program = plan->model.config.vocabulary * TOKENIZER_BYTES_PER_TOKEN;
+    else if (!(tokenizer = tokenizer_new(&checkpoint->meta, options->pretokenizer,
+                                         &options->reporter, error)))
+        return false;
+    plan->program += resident_memory() + RUNNING_BYTES;
     quern_tokenizer_free(tokenizer);
-    return ok;
+    return true;
 }
 
-bool fit_model(const char *source, const quern_model_options *model_options,
-               const quern_context_options *context_options, uint64_t memory, struct fit *fit,
-               quern_error *error) {
-    if (model_options->ranks)
-        return FAIL(error, "only one process's needs can be fitted; run this without --mpi");
-    struct checkpoint *checkpoint = model_open_checkpoint(source, model_options, error);
-    if (!checkpoint)
-        return false;
+bool fit_checkpoint(const struct checkpoint *checkpoint, const struct fit_request *request,
+                    struct fit *fit, quern_error *error) {
+    const quern_model_options *options = request->model;
+    int32_t micro_batch = request->context->micro_batch;
     struct fit_plan plan = {
-        .memory[HOST] = memory,
-        .micro_batch = context_options->micro_batch > 0 ? (size_t)context_options->micro_batch
-                                                        : DEFAULT_MICRO_BATCH,
-        .threads = model_options->threads > 0 ? model_options->threads : usable_cores()};
-    bool ok = blueprint_read(&plan.model, checkpoint, model_options, error) &&
-              kv_layouts_for(&plan.model.config, context_options, plan.caches, error) &&
-              measure_program(checkpoint, model_options, &plan.program, error);
-    size_t asked = ok ? context_limit(&plan.model.config, context_options) : 0;
-    size_t min = context_options->context ? asked : min_size(asked, MIN_GPU_CONTEXT);
-    ok = ok && choose_layers(&plan, model_options, min, error);
+        .memory[HOST] = request->memory,
+        .micro_batch = micro_batch > 0 ? (size_t)micro_batch : DEFAULT_MICRO_BATCH,
+        .threads = options->threads > 0 ? options->threads : usable_cores(),
+        .program = request->program};
+    bool ok = blueprint_read(&plan.model, checkpoint, options, error) &&
+              kv_layouts_for(&plan.model.config, request->context, plan.caches, error) &&
+              (plan.program || measure_program(&plan, options, error));
+    size_t asked = ok ? context_limit(&plan.model.config, request->context) : 0;
+    size_t min = request->context->context ? asked : min_size(asked, MIN_GPU_CONTEXT);
     if (ok)
-        *fit =
-            (struct fit){needs_for(&plan, asked), needs_for(&plan, longest_context(&plan, asked)),
-                         layers_on_device(&plan.placement), plan.memory[DEVICE]};
+        plan.weight_scale = fmax(0, 1 + request->extra_weights / (double)plan.model.tensors.bytes);
+    ok = ok && choose_layers(&plan, options, min, error);
+    if (ok)
+        *fit = (struct fit){.asked = needs_for(&plan, asked),
+                            .fitted = needs_for(&plan, longest_context(&plan, asked)),
+                            .gpu_layers = layers_on_device(&plan.placement),
+                            .device_memory = plan.memory[DEVICE],
+                            .architecture = plan.model.config.family->name,
+                            .type = recipe_describe(checkpoint),
+                            .parameters = plan.model.tensors.parameters};
     model_tensors_free(&plan.on_host);
     blueprint_release(&plan.model);
-    checkpoint_free(checkpoint);
-    return ok || FAIL_IN(error, "%s", source);
+    return ok;
 }

@@ -2,6 +2,7 @@
 #ifndef QUERN_TOOLS_FIT_H
 #define QUERN_TOOLS_FIT_H
 
+#include "model/checkpoint.h"
 #include "quern.h"
 
 /* In bytes, for one sequence that fills its context. */
@@ -25,12 +26,25 @@ struct fit {
     struct fitting fitted;
     size_t gpu_layers;
     uint64_t device_memory;
+    const char *architecture, *type; /* static storage */
+    uint64_t parameters;
+};
+
+static inline uint64_t fit_weights(const struct fit *fit) {
+    return fit->asked.host.weights + fit->asked.device.weights;
+}
+
+struct fit_request {
+    const quern_model_options *model;
+    const quern_context_options *context;
+    uint64_t memory;
+    uint64_t program;     /* 0 to measure it */
+    double extra_weights; /* the bytes by which another file of the same model differs */
 };
 
 /* Fails for a model that could not be loaded, whatever the memory. With
  * QUERN_GPU_LAYERS_AUTO it chooses the layers too. */
-bool fit_model(const char *source, const quern_model_options *model_options,
-               const quern_context_options *context_options, uint64_t memory, struct fit *fit,
-               quern_error *error);
+bool fit_checkpoint(const struct checkpoint *checkpoint, const struct fit_request *request,
+                    struct fit *fit, quern_error *error);
 
 #endif

@@ -1,6 +1,6 @@
-#include "tools/fit.h"
 #include "cli/options/groups.h"
 #include "os/machine.h"
+#include "tools/fit_survey.h"
 
 #include <stdio.h>
 
@@ -40,6 +40,36 @@ static void show_needs(const struct fitting *fitting) {
         show_parts("  and the GPU", &fitting->device);
 }
 
+static void show_variants(const struct fit_survey *survey) {
+    char total[32];
+    snprintf(total, sizeof total, "MB at -c %zu", survey->fit.asked.context);
+    int width = (int)strlen("type");
+    for (size_t i = 0; i < survey->variant_count; i++)
+        width = (int)max_size((size_t)width, strlen(survey->variants[i].name));
+    print_note("%-*s  weights MB  %s  fits with", width, "type", total);
+    for (size_t i = 0; i < survey->variant_count; i++) {
+        const struct fit *fit = &survey->variants[i].fit;
+        char flags[64] = "nothing";
+        if (fit->fitted.context)
+            snprintf(flags, sizeof flags, "-c %zu -ngl %zu", fit->fitted.context, fit->gpu_layers);
+        print_note("%-*s  %10.1f  %*.1f  %s", width, survey->variants[i].name,
+                   megabytes(fit_weights(fit)), (int)strlen(total),
+                   megabytes(memory_total(&fit->asked.host) + memory_total(&fit->asked.device)),
+                   flags);
+    }
+}
+
+static void show_survey(const struct fit_survey *survey) {
+    const struct fit *fit = &survey->fit;
+    if (!survey->lacks_weights)
+        return;
+    print_note("Quern runs this model: %s, with %.0f million parameters", fit->architecture,
+               (double)fit->parameters / 1e6);
+    if (survey->variant_count > 1)
+        show_variants(survey);
+    print_note("as %s:", fit->type);
+}
+
 /* Standard output gets only flags, so that a script can pass them on. */
 static bool show_fit(const struct fit *fit, uint64_t memory, bool context_is_given,
                      quern_error *error) {
@@ -68,9 +98,13 @@ static enum status run(void *data, quern_error *error) {
     quern_context_options context = context_options_of(&settings->context);
     uint64_t memory =
         settings->megabytes ? (uint64_t)settings->megabytes * 1000000 : usable_memory() / 20 * 19;
-    struct fit fit;
-    return status_of(fit_model(settings->model.source, &model, &context, memory, &fit, error) &&
-                     show_fit(&fit, memory, context.context != 0, error));
+    struct fit_request request = {.model = &model, .context = &context, .memory = memory};
+    struct fit_survey survey;
+    bool ok = fit_survey(settings->model.source, request, &survey, error);
+    if (ok)
+        show_survey(&survey);
+    free(survey.variants);
+    return status_of(ok && show_fit(&survey.fit, memory, context.context != 0, error));
 }
 
 COMMAND(fit, "fit-params",

@@ -2,15 +2,14 @@
 
 #include "hub/hub.h"
 #include "model/hf/folder.h"
+#include "model/load/outline.h"
+#include "os/text.h"
 #include "tokenizer/tokenizer.h"
 
 #include <string.h>
 
-static bool read_gguf(struct checkpoint *checkpoint, const char *path, bool keys_only,
-                      quern_error *error) {
-    if (!gguf_read(path, keys_only, &checkpoint->meta, checkpoint->storage, error))
-        return false;
-    /* A copy, since views replace its entries. */
+/* A copy, since views replace its entries. */
+static bool list_stored(struct checkpoint *checkpoint, quern_error *error) {
     size_t count = checkpoint->storage->tensor_count;
     checkpoint->tensors = checkpoint_alloc(checkpoint, count * sizeof(struct tensor), error);
     for (size_t i = 0; checkpoint->tensors && i < count; i++)
@@ -20,26 +19,41 @@ static bool read_gguf(struct checkpoint *checkpoint, const char *path, bool keys
 
 static bool read_path(struct checkpoint *checkpoint, const char *path,
                       const struct checkpoint_options *options, quern_error *error) {
+    if (options->preview)
+        return path_is_folder(path)
+                   ? outline_read_folder(checkpoint, path, options->reporter, error)
+                   : outline_read_config(checkpoint, path, error);
     if (path_is_folder(path))
         return options->tokenizer_only
                    ? tokenizer_import(path, 0, &checkpoint->meta, options->reporter, error)
                    : hf_read_folder(checkpoint, path, options->reporter, error);
-    return read_gguf(checkpoint, path, options->tokenizer_only, error);
+    return gguf_read(path, options->tokenizer_only, &checkpoint->meta, checkpoint->storage,
+                     error) &&
+           list_stored(checkpoint, error);
+}
+
+static bool is_on_hub(const char *source) {
+    return !path_exists(source) && (hub_is_name(source) || strstr(source, "://"));
 }
 
 static bool read_source(struct checkpoint *checkpoint, const char *source,
                         const struct checkpoint_options *options, quern_error *error) {
-    if (path_exists(source) || !(hub_is_name(source) || strstr(source, "://")))
+    if (!is_on_hub(source))
         return read_path(checkpoint, source, options, error);
+    struct hub_preview *preview = options->preview;
+    if (preview)
+        *preview = (struct hub_preview){.meta = &checkpoint->meta, .store = checkpoint->storage};
     struct hub_request request = {.name = source,
                                   .file = options->hub_file,
                                   .tokenizer_only = options->tokenizer_only,
+                                  .preview = preview,
                                   .accepts = hf_check_settings,
                                   .reporter = options->reporter};
     char *path = hub_fetch(&request, error);
-    bool ok = path && read_path(checkpoint, path, options, error);
+    bool ok = path && (preview && preview->size ? list_stored(checkpoint, error)
+                                                : read_path(checkpoint, path, options, error));
     free(path);
-    return ok;
+    return ok && (!checkpoint->is_random || FAIL(error, "%s has no tokenizer", source));
 }
 
 struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_options *options,
@@ -50,4 +64,22 @@ struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_o
         return checkpoint;
     checkpoint_free(checkpoint);
     return NULL;
+}
+
+bool source_lacks_weights(const char *source, bool *lacks, quern_error *error) {
+    *lacks = is_on_hub(source) || os_matches("*.json", source);
+    if (!path_is_folder(source))
+        return true;
+    struct os_listing listing;
+    if (!os_list_folder(source, &listing))
+        return FAIL_FOR_ERRNO(error, "cannot list %s", source);
+    bool has_config = false, has_weights = false;
+    for (size_t i = 0; i < listing.count; i++) {
+        has_config |= strcmp(listing.names[i], "config.json") == 0;
+        has_weights |= os_matches("*.safetensors", listing.names[i]) ||
+                       os_matches("pytorch_model*.bin", listing.names[i]);
+    }
+    os_listing_free(&listing);
+    *lacks = has_config && !has_weights;
+    return true;
 }

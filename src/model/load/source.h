@@ -2,16 +2,21 @@
 #ifndef QUERN_MODEL_LOAD_SOURCE_H
 #define QUERN_MODEL_LOAD_SOURCE_H
 
+#include "hub/request.h"
 #include "model/checkpoint.h"
 
 struct checkpoint_options {
     const char *hub_file;
     bool tokenizer_only; /* only the tokenizer.* keys are needed */
+    /* For a source that lacks weights. The checkpoint's tensors then have only shapes and types. */
+    struct hub_preview *preview;
     const quern_reporter *reporter;
 };
 
 /* `source` is as for quern_model_open. Reads no weights, but checks that all are there. */
 struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_options *options,
                                    quern_error *error);
+/* True of a hub name, a config.json, and a folder that has a config.json but no weights. */
+bool source_lacks_weights(const char *source, bool *lacks, quern_error *error);
 
 #endif

@@ -14,6 +14,15 @@ static bool read_spec(struct importer *importer) {
            spec_from_json(importer->tokenizer, &importer->spec, importer->error);
 }
 
+bool folder_has_tokenizer(const char *folder) {
+    static const char *const files[] = {"tokenizer.json", "tokenizer.model", "vocab.json",
+                                        "vocab.txt", "sentencepiece.bpe.model"};
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        found |= importer_has(&(struct importer){.folder = folder}, files[i]);
+    return found;
+}
+
 static bool import_vocabulary(struct importer *importer) {
     const char *proto = importer_has(importer, "tokenizer.model") || !importer->class->fairseq_ids
                             ? "tokenizer.model"

@@ -1,0 +1,136 @@
+#include "model/load/outline.h"
+
+#include "model/hf/steps.h"
+#include "model/load/read_config.h"
+#include "tokenizer/tokenizer.h"
+
+struct outliner {
+    struct checkpoint *checkpoint;
+    struct hf_config hf;
+    struct model_config config;
+    enum type_id matrix_type, expert_type;
+    quern_error *error;
+};
+
+/* Whether GGUF keeps a fused tensor in one piece. Its slices then have no tensors of their own. */
+static bool stays_fused(const struct outliner *outliner, const struct tensor_spec *spec,
+                        size_t layer) {
+    return spec && layer_has_role(&outliner->config, layer, spec->role) &&
+           !(spec->flags & (TENSOR_OPTIONAL | HF_SPLIT));
+}
+
+static bool is_in_fused(const struct outliner *outliner, enum tensor_role role, size_t layer) {
+    for (enum tensor_role fused = 0; fused < role; fused++)
+        for (size_t i = 0; i < role_traits[fused].slice_count; i++)
+            if (role_traits[fused].slices[i].role == role &&
+                stays_fused(outliner, family_tensor(outliner->hf.family, fused), layer))
+                return true;
+    return false;
+}
+
+/* Of the optional tensors: the values' matrix, and those that config.json asks for. */
+static bool is_present(const struct outliner *outliner, const struct tensor_spec *spec,
+                       size_t layer) {
+    const struct hf_config *hf = &outliner->hf;
+    enum tensor_role role = spec->role;
+    if (role_traits[role].slice_count)
+        return stays_fused(outliner, spec, layer);
+    if (!layer_has_role(&outliner->config, layer, role) || is_in_fused(outliner, role, layer))
+        return false;
+    return !(spec->flags & TENSOR_OPTIONAL) || role == ROLE_VALUE || hf->made_tensors[role] ||
+           hf->presence[role] == PRESENT || (role == ROLE_OUTPUT && hf->has_output_bias);
+}
+
+static const struct weight_type *type_of(const struct outliner *outliner,
+                                         const struct tensor_spec *spec, size_t columns) {
+    if (spec->rows == DIM_ONE || spec->rows == DIM_SINGLE || role_traits[spec->role].stays_f32)
+        return type_by_id(TYPE_F32);
+    const struct weight_type *packed = type_by_id(outliner->expert_type);
+    return role_traits[spec->role].is_routed && columns % packed->block_values == 0
+               ? packed
+               : type_by_id(outliner->matrix_type);
+}
+
+static bool add_tensor(const struct outliner *outliner, const struct tensor_spec *spec,
+                       size_t layer) {
+    struct checkpoint *checkpoint = outliner->checkpoint;
+    const struct model_config *config = &outliner->config;
+    char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, outliner->error);
+    if (!name)
+        return false;
+    tensor_gguf_name(spec, layer, name);
+    bool has_experts = spec->flags & TENSOR_PER_EXPERT;
+    size_t columns = config_dimension(config, layer, spec->columns);
+    checkpoint->tensors[checkpoint->tensor_count++] = (struct tensor){
+        .name = name,
+        .type = type_of(outliner, spec, columns),
+        .rank = spec->rows == DIM_ONE ? 1 : 2 + has_experts,
+        .shape = {columns, config_dimension(config, layer, spec->rows),
+                  has_experts ? config_dimension(config, layer, DIM_EXPERTS) : 1, 1}};
+    return true;
+}
+
+static bool add_tensors(const struct outliner *outliner) {
+    struct checkpoint *checkpoint = outliner->checkpoint;
+    size_t layers = outliner->config.layer_count;
+    checkpoint->tensors =
+        checkpoint_alloc(checkpoint, layers * ROLE_COUNT * sizeof(struct tensor), outliner->error);
+    bool ok = checkpoint->tensors != NULL;
+    for (size_t layer = 0; layer < layers; layer++) {
+        for (enum tensor_role role = 0; ok && role < ROLE_COUNT; role++) {
+            const struct tensor_spec *spec = family_tensor(outliner->hf.family, role);
+            ok = !spec || (layer && !role_is_per_layer(role)) ||
+                 !is_present(outliner, spec, layer) || add_tensor(outliner, spec, layer);
+        }
+    }
+    return ok;
+}
+
+static void read_types(struct outliner *outliner, struct hf_reader *reader) {
+    const char *key = hf_find(reader, "dtype") ? "dtype" : "torch_dtype";
+    outliner->matrix_type = hf_is(reader, key, "float32")   ? TYPE_F32
+                            : hf_is(reader, key, "float16") ? TYPE_F16
+                                                            : TYPE_BF16;
+    json_object *method =
+        json_object_object_get(hf_find(reader, "quantization_config"), "quant_method");
+    outliner->expert_type = json_is_text(method, "mxfp4") ? TYPE_MXFP4 : outliner->matrix_type;
+}
+
+/* Reads what a folder's tensors would otherwise show. */
+static bool read_storage(struct outliner *outliner, const char *path) {
+    const struct meta_entry *tokens =
+        meta_find(&outliner->checkpoint->meta, "tokenizer.ggml.tokens");
+    json_object *root = json_read_file(path, outliner->error);
+    struct hf_reader reader = {.root = root, .failed = !root, .error = outliner->error};
+    const char *key = hf_find(&reader, "padded_vocab_size") ? "padded_vocab_size" : "vocab_size";
+    outliner->config.vocabulary = hf_get_size(&reader, key, tokens ? tokens->count : 0);
+    outliner->checkpoint->is_random = !tokens;
+    read_types(outliner, &reader);
+    json_object_put(root);
+    return !reader.failed;
+}
+
+static bool complete(struct outliner *outliner, const char *path) {
+    bool ok = config_read_keys(outliner->checkpoint, &outliner->config, outliner->error) &&
+              read_storage(outliner, path) && add_tensors(outliner);
+    config_release(&outliner->config);
+    return ok || FAIL_IN(outliner->error, "%s", path);
+}
+
+bool outline_read_config(struct checkpoint *checkpoint, const char *path, quern_error *error) {
+    struct outliner outliner = {.checkpoint = checkpoint, .error = error};
+    return hf_read_config(path, checkpoint, &outliner.hf, error) && complete(&outliner, path);
+}
+
+bool outline_read_folder(struct checkpoint *checkpoint, const char *folder,
+                         const quern_reporter *reporter, quern_error *error) {
+    struct outliner outliner = {.checkpoint = checkpoint, .error = error};
+    char *path = mem_format(error, "%s/config.json", folder);
+    bool ok = path && hf_read_config(path, checkpoint, &outliner.hf, error) &&
+              hf_read_modules(folder, checkpoint, &outliner.hf, error) &&
+              (!folder_has_tokenizer(folder) ||
+               tokenizer_import(folder, 0, &checkpoint->meta, reporter, error)) &&
+              complete(&outliner, path);
+    free(path);
+    return ok;
+}
