@@ -16,6 +16,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import safetensors.numpy
+import rank_files
 import test_bpe
 import test_chat_messages
 import test_encoder_tokenizers
@@ -156,6 +157,15 @@ def tokenizer_seeds(scratch):
         yield "older", folder(**files, config_json={"model_type": kind}, **others)
     lines = "\n".join([*tokenizer_files.BERT_SPECIALS, "the", "##e", "th"])
     yield "good", folder(vocab_txt=lines, config_json={"model_type": "bert"})
+    ranks = [*rank_files.BYTES, b"th", b"the", b"he", b" the"]
+    file = rank_files.tiktoken_file(ranks)
+    for kind in "llama", "llama4", "kimi_k2", "chatglm", "qwen", "stablelm":
+        name = "tokenizer_model" if kind == "llama" else "tiktoken_model"
+        yield "good", folder(**{name: file}, config_json={"model_type": kind})
+    listed = [{"rank": 0, "token_str": "<s>"}]
+    for more in {}, {"special_tokens": listed, "pattern": tokenizer_files.THOUSANDS_PATTERN}:
+        file = rank_files.tekken_file(ranks, **more).replace('": ', '":').replace(', "', ',"')
+        yield "good", folder(tekken_json=file)
 
     stored = {"tokenizer.quern.rules": json.dumps(tokenizers[0] | {"model": {"vocab_size": 9}})}
     rerank = {"tokenizer.chat_template.rerank": "<s>{query} {document}"}

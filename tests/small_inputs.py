@@ -6,6 +6,7 @@ import json
 from family_files import DECODERS, ENCODERS, RERANKERS
 from model_files import random_weights, write_folder
 from pytorch_files import pickled_tensors, write_archive
+from rank_files import BYTES, tekken_file, tiktoken_file
 from safetensors.numpy import save_file
 from sentencepiece_files import trained_sentencepiece, unigram
 from server_fixtures import HELLO, TEMPLATE
@@ -137,6 +138,18 @@ class Inputs:
         folder = model_folder(self.root / "sentencepiece")
         model = trained_sentencepiece(model_type="bpe", byte_fallback=True)
         (folder / "tokenizer.model").write_bytes(model)
+        return folder
+
+    @functools.cached_property
+    def tiktoken(self):
+        folder = model_folder(self.root / "tiktoken", tokenizer_class="ChatGLM4Tokenizer")
+        (folder / "a.tiktoken").write_bytes(tiktoken_file([*BYTES, b"ab"]))
+        return folder
+
+    @functools.cached_property
+    def tekken(self):
+        folder = model_folder(self.root / "tekken")
+        (folder / "tekken.json").write_text(tekken_file([*BYTES, b"ab"]))
         return folder
 
     @functools.cached_property

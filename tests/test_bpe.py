@@ -39,6 +39,36 @@ def test_the_name_alone_gives_the_published_ids_for_english(text, tmp_path, pros
     text.assert_agrees(path, reference, prose.read_text(encoding="utf-8").splitlines()[:50])
 
 
+@pytest.mark.parametrize(
+    ("name", "words", "spaces"),
+    [
+        ("qwen2", r"?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++", r"\s+"),  # as Ling has it
+        ("llama-bpe", r"?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+", r"\s"),
+    ],
+)
+def test_another_spelling_of_a_pattern_gets_its_name(text, tmp_path, name, words, spaces):
+    tokenizer = byte_level_bpe(name)
+    pattern = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]%s[\r\n]*|\s*[\r\n]|\s+(?!\S)|%s"
+    tokenizer.pre_tokenizer = spelled(split(pattern % (words, spaces)))
+    folder = model_folder(tmp_path, tokenizer)
+    converted = text.assert_agrees_after_convert(folder, byte_level_bpe(name), TEXTS)
+    assert keys_of(converted)["tokenizer.ggml.pre"] == name
+
+
+def test_glm_s_two_starting_tokens_and_three_ends(text, tmp_path):
+    reference = byte_level_bpe("llama-bpe")
+    names = ["[gMASK]", "<sop>", "<|endoftext|>", "<|user|>", "<|observation|>"]
+    reference.add_special_tokens(names)
+    ids = [reference.token_to_id(name) for name in names]
+    start = list(zip(names[:2], ids[:2], strict=True))
+    reference.post_processor = processors.TemplateProcessing("[gMASK] <sop> $A", None, start)
+    folder = model_folder(tmp_path, reference, eos_token="<|endoftext|>")
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": ids[2:]}))
+    converted = text.assert_agrees_after_convert(folder, reference, TEXTS[:5])
+    assert sorted(text.ask(without_rules(converted), [["ends"]])[0]) == ids[2:]
+    assert keys_of(converted)["tokenizer.ggml.eot_token_id"] == ids[3]
+
+
 def test_the_texts_tell_all_names_apart():
     references = map(byte_level_bpe, PRE_TOKENIZERS)
     results = {

@@ -127,7 +127,7 @@ SCENARIOS = {
     },
     **{
         name: lambda i, name=name: command("tokenize", getattr(i, name), "-p", TEXT + " é́ 東")
-        for name in ["sentencepiece", "unigram"]
+        for name in ["sentencepiece", "unigram", "tiktoken", "tekken"]
     },
     "quantize": lambda i: command(
         "quantize", i.llama, "m", "q4_0", 1, "--imatrix", "earlier", "--tensor-type", "up=q8_0",

@@ -92,6 +92,23 @@ def test_a_folder_with_tokenizer_json(text, tmp_path, name):
     assert_agrees(text, folder_of(tmp_path, make(), model_type, **config))
 
 
+TYPES = """
+    deepseek_v3 exaone4 gemma2 glm glm4_moe glm4_moe_lite glm_moe_dsa gpt_neox granite granitemoe
+    granitemoehybrid lfm2 llama4 mimo_v2_flash minicpm3 minimax_m2 ministral3 mistral3 nemotron
+    nemotron_h phi qwen2_5_vl qwen2_vl qwen3_5_text qwen3_next qwen3_vl qwen3_vl_moe qwen4_exp
+    qwen4_moe smollm3 stablelm
+"""
+
+
+@pytest.mark.parametrize("model_type", TYPES.split())
+def test_a_model_type_chooses_its_class(text, tmp_path, model_type):
+    """With each class, or none, the same files give other ids."""
+    make, other = (space_marked, "Llama") if model_type == "gemma2" else (byte_level, "GPT2")
+    for named in {}, {"tokenizer_class": f"{other}Tokenizer"}:
+        folder = folder_of(tmp_path, make(), model_type, add_prefix_space=True, **named)
+        assert_agrees(text, folder, TEXTS[:12])
+
+
 @pytest.mark.parametrize(
     ("model_type", "config"),
     [("qwen2", {}), ("gpt2", {"add_bos_token": True}), ("roberta", {})],

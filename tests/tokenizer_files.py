@@ -79,10 +79,19 @@ def either(*patterns):
     return spelled(split("|".join([*patterns, SPACES])))
 
 
-def cased(ending, digits):
-    words = f"{LEAD}{UPPER}*{LOWER}+{ending}", f"{LEAD}{UPPER}+{LOWER}*{ending}"
-    return either(*words, digits, SIGNS + r"[\r\n/]*")
+def cased_pattern(ending, digits, upper=UPPER, lower=LOWER, after_signs=r"[\r\n/]*"):
+    words = f"{LEAD}{upper}*{lower}+{ending}", f"{LEAD}{upper}+{lower}*{ending}"
+    return "|".join([*words, digits, SIGNS + after_signs, SPACES])
 
+
+TEKKEN_PATTERN = cased_pattern("", r"\p{N}")
+THOUSANDS_PATTERN = cased_pattern("", r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}")
+KIMI_LETTERS = [letters[:-1] + r"&&[^\p{Han}]]" for letters in (UPPER, LOWER)]
+KIMI_PATTERN = r"[\p{Han}]+|" + cased_pattern(ENDING + "?", r"\p{N}{1,3}", *KIMI_LETTERS, r"[\r\n]*")
+DEEPSEEK_WORDS = (
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+"
+)
 
 # The pre-tokenizers that these models publish, by their names in GGUF.
 PRE_TOKENIZERS = {
@@ -92,8 +101,17 @@ PRE_TOKENIZERS = {
     "llama-bpe": either(ENDING, LEAD + r"\p{L}+", r"\p{N}{1,3}", SIGNS + r"[\r\n]*"),
     "qwen2": either(ENDING, LEAD + r"\p{L}+", r"\p{N}", SIGNS + r"[\r\n]*"),
     "qwen35": either(ENDING, LEAD + r"[\p{L}\p{M}]+", r"\p{N}", r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"),
-    "gpt-4o": cased(ENDING + "?", r"\p{N}{1,3}"),
-    "tekken": cased("", r"\p{N}"),
+    "gpt-4o": spelled(split(cased_pattern(ENDING + "?", r"\p{N}{1,3}"))),
+    "tekken": spelled(split(TEKKEN_PATTERN)),
+    "tekken-num3": spelled(split(THOUSANDS_PATTERN)),
+    "kimi-k2": spelled(split(KIMI_PATTERN)),
+    "exaone-moe": either(
+        ENDING, LEAD + r"(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+", r"\p{N}", SIGNS + r"[\r\n/]?"
+    ),
+    "minicpm5": pre.Sequence(
+        [split(r"\p{N}{1,3}"), either(ENDING, LEAD + r"\p{L}+", r"\p{N}+", SIGNS + r"[\r\n]*")]
+    ),
+    "deepseek-v3": spelled(*map(split, [r"\p{N}{1,3}", "[一-龥\u3040-ゟ゠-ヿ]+", DEEPSEEK_WORDS])),
     "deepseek-coder": spelled(*map(split, ["[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", CJK]), DIGITS),
     "deepseek-llm": spelled(
         split("[\r\n]"),

@@ -28,6 +28,11 @@ static bool want(struct hub_repo *repo, const char *path) {
     return file != NULL;
 }
 
+static void want_matches(struct hub_repo *repo, const char *pattern) {
+    for (size_t i = 0; i < repo->file_count; i++)
+        repo->files[i].wanted |= os_matches_path(pattern, repo->files[i].path);
+}
+
 static bool require(struct hub_repo *repo, const char *path, quern_error *error) {
     return want(repo, path) || FAIL(error, "there is no file %.500s", path);
 }
@@ -78,7 +83,8 @@ static size_t shard_count(const char *path) {
 static bool preview_shard(const struct hub_repo *repo, const struct hub_file *file, size_t number,
                           struct hub_preview *preview, quern_error *error) {
     struct metadata later = {0};
-    bool ok = hub_read_header(repo, file, number > 1 ? &later : preview->meta, preview->store, error);
+    bool ok =
+        hub_read_header(repo, file, number > 1 ? &later : preview->meta, preview->store, error);
     meta_free(&later);
     preview->size += file->size;
     return ok;
@@ -100,7 +106,8 @@ static const char *get_with_shards(struct hub_repo *repo, const char *path,
 
 static bool list_models(const struct hub_repo *repo, enum hub_kind kind,
                         struct hub_preview *preview, quern_error *error) {
-    preview->models = store_alloc(preview->store, repo->file_count * sizeof *preview->models, error);
+    preview->models =
+        store_alloc(preview->store, repo->file_count * sizeof *preview->models, error);
     for (size_t i = 0; preview->models && i < repo->file_count; i++) {
         const char *path = repo->files[i].path;
         if (repo->files[i].kind != kind || !starts_whole_model(repo, path))
@@ -232,16 +239,18 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
                                            "additional_chat_templates/tool_use.jinja",
                                            "modules.json",
                                            "sentence_bert_config.json",
-                                           "config_sentence_transformers.json"};
+                                           "config_sentence_transformers.json",
+                                           "tekken.json"};
     static const char *const older_tokenizer[] = {"tokenizer.model", "sentencepiece.bpe.model",
-                                                  "vocab.json", "merges.txt", "vocab.txt"};
+                                                  "tiktoken.model",  "*.tiktoken",
+                                                  "vocab.json",      "merges.txt",
+                                                  "vocab.txt"};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         want(repo, settings[i]);
-    for (size_t i = 0; i < repo->file_count; i++)
-        repo->files[i].wanted |= os_matches_path("*Pooling/config.json", repo->files[i].path);
+    want_matches(repo, "*Pooling/config.json");
     if (!want(repo, "tokenizer.json"))
         for (size_t i = 0; i < COUNT_OF(older_tokenizer); i++)
-            want(repo, older_tokenizer[i]);
+            want_matches(repo, older_tokenizer[i]);
     if (!hub_cache_fill(repo, error))
         return false;
     if (!weights)
@@ -283,7 +292,8 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
     const char *file = tag ? find_gguf(repo, kind, tag) : find_usual_gguf(repo, kind);
     if (!file && !tag) {
         /* An earlier preview leaves only the settings in the cache. */
-        if ((request->tokenizer_only && (weights || find_file(repo, "tokenizer.json"))) ||
+        if ((request->tokenizer_only &&
+             (weights || find_file(repo, "tokenizer.json") || find_file(repo, "tekken.json"))) ||
             (preview && (weights || (!repo->client && find_file(repo, "config.json") &&
                                      !find_gguf(repo, kind, NULL)))))
             return get_checkpoint(repo, NULL, error) ? "" : NULL;

@@ -1,9 +1,8 @@
 #include "tokenizer/charsmap.h"
 
 #include "base/bytes.h"
+#include "tokenizer/base64.h"
 
-#include <limits.h>
-#include <openssl/evp.h>
 #include <utf8proc.h>
 
 enum {
@@ -11,19 +10,6 @@ enum {
     LONGEST_KEY = 64,    /* far past any real one, and so a damaged trie with a loop ends too */
     LONGEST_CLUSTER = 5, /* the tokenizers library takes a longer one character by character */
 };
-
-bool charsmap_decode(struct slice base64, struct buffer *bytes, quern_error *error) {
-    if (!mem_reserve(&bytes->data, &bytes->capacity, base64.size + 1, 1, error))
-        return false;
-    int size = base64.size > INT_MAX
-                   ? -1
-                   : EVP_DecodeBlock((uint8_t *)bytes->data, (const uint8_t *)base64.data,
-                                     (int)base64.size);
-    if (size > 2) /* it counts the padding */
-        size -= (base64.data[base64.size - 1] == '=') + (base64.data[base64.size - 2] == '=');
-    bytes->size = size > 0 ? (size_t)size : 0;
-    return size > 0 || FAIL(error, "the precompiled_charsmap is not base64");
-}
 
 /* Ollama's Snowflake Arctic Embed 2 has it in base64, with a string for each letter. */
 static bool decode_letters(const struct meta_entry *entry, struct buffer *bytes,
@@ -33,7 +19,7 @@ static bool decode_letters(const struct meta_entry *entry, struct buffer *bytes,
     bool ok = true;
     for (size_t i = 0; ok && i < entry->count; i++)
         ok = buffer_append(&text, letters[i].data, letters[i].size, error);
-    ok = ok && charsmap_decode((struct slice){.data = text.data, .size = text.size}, bytes, error);
+    ok = ok && base64_decode(slice_of_buffer(&text), "the precompiled_charsmap", bytes, error);
     buffer_free(&text);
     return ok;
 }

@@ -22,7 +22,4 @@ bool charsmap_load(struct charsmap *map, const struct metadata *meta, quern_erro
 bool charsmap_apply(const struct charsmap *map, struct slice text, bool by_cluster, size_t room,
                     struct buffer *out, quern_error *error);
 
-/* Fills `bytes` with a table as tokenizer.json spells it. Free them even if this fails. */
-bool charsmap_decode(struct slice base64, struct buffer *bytes, quern_error *error);
-
 #endif

@@ -18,6 +18,7 @@ struct quern_tokenizer {
     pcre2_code *patterns[MAX_TEXT_STEPS];
     struct added_tokens raw_tokens, normalized_tokens;
     quern_token bos, eos;
+    quern_token after_bos; /* GLM-4 starts a text with two tokens; or QUERN_NO_TOKEN */
     bool add_bos, add_eos;
     struct token_template pair;
     struct token_list reply_ends, suppressed;

@@ -67,9 +67,9 @@ static bool read_templates(const struct processor_reader *reader, json_object *p
     if (!read_template(reader, processor, "single", single) ||
         !read_template(reader, processor, "pair", &reader->templates->pair))
         return false;
-    size_t before = single->items[0] >= 0;
+    size_t before = single->items[0] < 0 ? 0 : single->items[1] < 0 ? 1 : 2;
     return (single->items[before] == FIRST_TEXT && single->count <= before + 2) ||
-           FAIL(reader->error, "there may be at most one token on each side of a text");
+           FAIL(reader->error, "there may be at most two tokens before a text, and one after it");
 }
 
 /* BERT puts one separator between two texts, and RoBERTa two, with no token types. */

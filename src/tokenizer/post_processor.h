@@ -18,7 +18,7 @@ struct post_processor {
     struct token_template single, pair;
 };
 
-/* `root` is a tokenizer.json. A single text has at most one token on each side. */
+/* `root` is a tokenizer.json. A single text has at most two tokens before it, and one after. */
 bool post_processor_from_json(json_object *root, size_t token_count,
                               struct post_processor *templates, quern_error *error);
 

@@ -1,5 +1,7 @@
 #include "tokenizer/spec.h"
 
+#include "tokenizer/split_patterns.h"
+
 struct spec_reader {
     struct tokenizer_spec *spec;
     quern_error *error;
@@ -106,8 +108,14 @@ static bool read_replace(struct spec_reader *reader, json_object *node) {
 
 static bool read_split(struct spec_reader *reader, json_object *node) {
     struct text_step step = {.kind = STEP_SPLIT, .invert = json_flag(node, "invert", false)};
-    return read_pattern(reader, node, &step) && read_behavior(reader, node, &step) &&
-           add(reader, step);
+    static const struct text_step linear[] = {TEKKEN_THOUSANDS_STEPS};
+    bool ok = read_pattern(reader, node, &step) && read_behavior(reader, node, &step);
+    if (!ok || step.literal || step.behavior != SPLIT_ISOLATED ||
+        strcmp(step.pattern, TEKKEN_THOUSANDS_PATTERN) != 0)
+        return ok && add(reader, step);
+    for (size_t i = 0; ok && i < COUNT_OF(linear); i++)
+        ok = add(reader, linear[i]);
+    return ok;
 }
 
 static bool read_digits(struct spec_reader *reader, json_object *node) {

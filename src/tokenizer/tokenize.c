@@ -36,12 +36,19 @@ static bool hand_over(bool ok, struct token_list list, quern_token **tokens, siz
     return ok;
 }
 
+static bool add_start(const quern_tokenizer *tokenizer, struct token_list *list,
+                      quern_error *error) {
+    return token_list_add(list, tokenizer->bos, error) &&
+           (tokenizer->after_bos == QUERN_NO_TOKEN ||
+            token_list_add(list, tokenizer->after_bos, error));
+}
+
 bool quern_tokenize(const quern_tokenizer *tokenizer, const char *text, size_t size, int flags,
                     quern_token **tokens, size_t *count, quern_error *error) {
     struct marked_text input = {.text = {text, size}, .parse_control = flags & QUERN_PARSE_SPECIAL};
     bool adds = flags & QUERN_ADD_SPECIAL;
     struct token_list list = {0};
-    bool ok = (!(adds && tokenizer->add_bos) || token_list_add(&list, tokenizer->bos, error)) &&
+    bool ok = (!(adds && tokenizer->add_bos) || add_start(tokenizer, &list, error)) &&
               encode_text(tokenizer, input, &list, error) &&
               (!(adds && tokenizer->add_eos) || token_list_add(&list, tokenizer->eos, error));
     return hand_over(ok, list, tokens, count, error);

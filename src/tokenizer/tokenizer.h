@@ -2,6 +2,7 @@
 #ifndef QUERN_TOKENIZER_TOKENIZER_H
 #define QUERN_TOKENIZER_TOKENIZER_H
 
+#include "base/unicode.h"
 #include "formats/metadata.h"
 #include "quern.h"
 
@@ -20,7 +21,10 @@
 bool tokenizer_import(const char *folder, size_t rows, struct metadata *meta,
                       const quern_reporter *reporter, quern_error *error);
 /* Whether the folder has any file that may hold a vocabulary. */
-bool folder_has_tokenizer(const char *folder);
+bool folder_has_tokenizer(const char *folder, bool *has, quern_error *error);
+
+/* Whether a token of this name ends a reply in any GGUF file. */
+bool is_named_end(struct slice name);
 
 /* Keeps no pointer into `meta`. `pretokenizer`, if not NULL, replaces tokenizer.ggml.pre. */
 quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,

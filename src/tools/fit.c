@@ -167,11 +167,11 @@ bool fit_checkpoint(const struct checkpoint *checkpoint, const struct fit_reques
                     struct fit *fit, quern_error *error) {
     const quern_model_options *options = request->model;
     int32_t micro_batch = request->context->micro_batch;
-    struct fit_plan plan = {
-        .memory[HOST] = request->memory,
-        .micro_batch = micro_batch > 0 ? (size_t)micro_batch : DEFAULT_MICRO_BATCH,
-        .threads = options->threads > 0 ? options->threads : usable_cores(),
-        .program = request->program};
+    struct fit_plan plan = {.memory[HOST] = request->memory,
+                            .micro_batch =
+                                micro_batch > 0 ? (size_t)micro_batch : DEFAULT_MICRO_BATCH,
+                            .threads = options->threads > 0 ? options->threads : usable_cores(),
+                            .program = request->program};
     bool ok = blueprint_read(&plan.model, checkpoint, options, error) &&
               kv_layouts_for(&plan.model.config, request->context, plan.caches, error) &&
               (plan.program || measure_program(&plan, options, error));

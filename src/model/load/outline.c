@@ -126,10 +126,11 @@ bool outline_read_folder(struct checkpoint *checkpoint, const char *folder,
                          const quern_reporter *reporter, quern_error *error) {
     struct outliner outliner = {.checkpoint = checkpoint, .error = error};
     char *path = mem_format(error, "%s/config.json", folder);
+    bool has_tokenizer;
     bool ok = path && hf_read_config(path, checkpoint, &outliner.hf, error) &&
               hf_read_modules(folder, checkpoint, &outliner.hf, error) &&
-              (!folder_has_tokenizer(folder) ||
-               tokenizer_import(folder, 0, &checkpoint->meta, reporter, error)) &&
+              folder_has_tokenizer(folder, &has_tokenizer, error) &&
+              (!has_tokenizer || tokenizer_import(folder, 0, &checkpoint->meta, reporter, error)) &&
               complete(&outliner, path);
     free(path);
     return ok;

@@ -1,6 +1,8 @@
 /* Added tokens, gathered as transformers gathers them from a folder's files. */
 #include "tokenizer/import/import.h"
 
+#include <stdio.h>
+
 const char *const token_roles[SPECIAL_COUNT] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                                 "pad_token", "cls_token", "mask_token"};
 
@@ -138,6 +140,39 @@ static bool add_from_configuration(struct gathering *gathering) {
     return ok;
 }
 
+/* A name or an id that the configuration has used stays as it says. */
+static bool add_reserved_token(struct gathering *gathering, const char *name, size_t id) {
+    const struct importer *importer = gathering->importer;
+    if (json_object_object_get(gathering->placed, name) ||
+        (id < importer->token_count && importer->tokens[id].is_added))
+        return true;
+    json_object *entry = new_entry(importer, gathering->placed, name);
+    return entry && put_flag(importer, entry, "special", true) &&
+           put_flag(importer, entry, "normalized", false) && place(gathering, entry, (int64_t)id);
+}
+
+static bool add_reserved(struct gathering *gathering, size_t id) {
+    const struct importer *importer = gathering->importer;
+    const char *word = importer_has(importer, "tokenizer.json") ? NULL : importer->class->reserved;
+    bool ok = true;
+    for (; ok && word && *word; word = strchr(word, ' ') + 1) {
+        int stem = (int)strcspn(word, "# "), size = (int)strcspn(word, "* ");
+        size_t count = *word == '+'        ? 0
+                       : word[size] == '*' ? strtoul(word + size + 1, NULL, 10)
+                                           : 1;
+        for (size_t i = 0; ok && i < count; i++) {
+            char name[64];
+            int used = snprintf(name, sizeof name, "%.*s", stem, word);
+            if (stem < size)
+                snprintf(name + used, sizeof name - (size_t)used, "%zu%.*s", i, size - stem - 1,
+                         word + stem + 1);
+            ok = add_reserved_token(gathering, name, id++);
+        }
+        id += count ? 0 : strtoul(word, NULL, 10);
+    }
+    return ok;
+}
+
 /* Llama's class makes added tokens of a SentencePiece model's user-defined symbols. */
 static bool add_user_symbols(struct gathering *gathering) {
     const struct importer *importer = gathering->importer;
@@ -254,11 +289,13 @@ bool import_added_tokens(struct importer *importer) {
                                   .unplaced = json_object_new_object(),
                                   .kept = json_object_new_array(),
                                   .next_id = importer->token_count};
+    size_t first_added = importer->token_count;
     bool ok = ((gathering.placed && gathering.unplaced && gathering.kept) ||
                FAIL_FOR_MEMORY(importer->error)) &&
               add_from_tokenizer_json(&gathering) && add_from_configuration(&gathering) &&
-              add_user_symbols(&gathering) && add_named_tokens(&gathering) &&
-              place_named_tokens(&gathering) && set_types(&gathering);
+              add_reserved(&gathering, first_added) && add_user_symbols(&gathering) &&
+              add_named_tokens(&gathering) && place_named_tokens(&gathering) &&
+              set_types(&gathering);
     if (ok && gathering.dropped_count)
         report_warning(importer->reporter,
                        "the embedding has only %zu rows, so added tokens without one are read as "

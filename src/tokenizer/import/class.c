@@ -5,13 +5,19 @@
 #define ROBERTA_TOKENS                                                                             \
     SENTENCEPIECE_TOKENS, [SPECIAL_SEP] = "</s>", [SPECIAL_PAD] = "<pad>", [SPECIAL_CLS] = "<s>",  \
                           [SPECIAL_MASK] = "<mask>"
-#define QWEN_TOKENS                                                                                \
-    [SPECIAL_EOS] = "<|endoftext|>", [SPECIAL_UNK] = "<|endoftext|>",                              \
-    [SPECIAL_PAD] = "<|endoftext|>"
+#define QWEN_CLASS(pattern)                                                                        \
+    .pipeline = PIPELINE_BYTE_LEVEL, .pretokenizer = (pattern), .nfc = true,                       \
+    .tokens = {[SPECIAL_EOS] = "<|endoftext|>",                                                    \
+               [SPECIAL_UNK] = "<|endoftext|>",                                                    \
+               [SPECIAL_PAD] = "<|endoftext|>"}
 
 static const struct tokenizer_class classes[] = {
     {.pipeline = PIPELINE_AS_FILES}, /* for a class that is unknown */
-    {.names = "TokenizersBackend ", .model_types = "mistral mixtral phi3 ", .overrules_name = true},
+    {.names = "TokenizersBackend ",
+     .model_types = "glm glm4 glm4_moe glm4_moe_lite granite granitemoe granitemoehybrid "
+                    "granitemoeshared kimi_k25 mimo_v2_flash minicpm3 minimax_m2 ministral "
+                    "ministral3 mistral mistral3 mixtral nemotron phi3 stablelm ",
+     .overrules_name = true},
     {.names = "LlamaTokenizer ", .pipeline = PIPELINE_LLAMA, .tokens = {SENTENCEPIECE_TOKENS}},
     {.names = "CodeLlamaTokenizer ",
      .pipeline = PIPELINE_LLAMA,
@@ -22,7 +28,7 @@ static const struct tokenizer_class classes[] = {
      .add_bos = true,
      .tokens = {SENTENCEPIECE_TOKENS}},
     {.names = "GemmaTokenizer ",
-     .model_types = "gemma3 gemma3_text ",
+     .model_types = "gemma gemma2 gemma3 gemma3_text ",
      .pipeline = PIPELINE_GEMMA,
      .tokens = {[SPECIAL_BOS] = "<bos>",
                 [SPECIAL_EOS] = "<eos>",
@@ -30,27 +36,34 @@ static const struct tokenizer_class classes[] = {
                 [SPECIAL_PAD] = "<pad>",
                 [SPECIAL_MASK] = "<mask>"}},
     {.names = "GPT2Tokenizer ",
-     .model_types = "gpt2 ",
+     .model_types = "gpt2 phi ",
      .pipeline = PIPELINE_BYTE_LEVEL,
      .tokens = {[SPECIAL_BOS] = "<|endoftext|>",
                 [SPECIAL_EOS] = "<|endoftext|>",
                 [SPECIAL_UNK] = "<|endoftext|>"}},
+    {.names = "GPTNeoXTokenizer ",
+     .model_types = "gpt_neox ",
+     .pipeline = PIPELINE_BYTE_LEVEL,
+     .nfc = true,
+     .tokens = {[SPECIAL_BOS] = "<|endoftext|>",
+                [SPECIAL_EOS] = "<|endoftext|>",
+                [SPECIAL_UNK] = "<|endoftext|>",
+                [SPECIAL_PAD] = "<|padding|>"}},
+    {.names = "ChatGLMTokenizer ",
+     .prefix = {"[gMASK]", "sop"},
+     .reserved =
+         "[MASK] [gMASK] [sMASK] sop +1 <|system|> <|user|> <|assistant|> <|observation|> "},
     {.names = "Qwen2Tokenizer ",
-     .model_types = "qwen2_moe qwen3 qwen3_moe ",
-     .pipeline = PIPELINE_BYTE_LEVEL,
-     .pretokenizer = "qwen2",
-     .tokens = {QWEN_TOKENS}},
-    {.model_types = "qwen2 ",
-     .overrules_name = true,
-     .pipeline = PIPELINE_BYTE_LEVEL,
-     .pretokenizer = "qwen2",
-     .tokens = {QWEN_TOKENS}},
+     .model_types =
+         "qwen2_5_vl qwen2_moe qwen2_vl qwen3 qwen3_moe qwen3_next qwen3_vl qwen3_vl_moe ",
+     QWEN_CLASS("qwen2")},
+    {.model_types = "qwen2 ", .overrules_name = true, QWEN_CLASS("qwen2")},
     {.names = "Qwen3_5Tokenizer ",
-     .model_types = "qwen3_5 qwen3_5_text qwen3_5_moe qwen3_5_moe_text ",
+     .model_types = "qwen3_5_text qwen4 qwen4_moe qwen4_moe_text qwen4_text ",
+     QWEN_CLASS("qwen35")},
+    {.model_types = "qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen4_exp ",
      .overrules_name = true,
-     .pipeline = PIPELINE_BYTE_LEVEL,
-     .pretokenizer = "qwen35",
-     .tokens = {QWEN_TOKENS}},
+     QWEN_CLASS("qwen35")},
     {.names = "RobertaTokenizer ",
      .model_types = "roberta ",
      .pipeline = PIPELINE_BYTE_LEVEL,
@@ -126,19 +139,21 @@ static const char *word(bool flag) {
 #define BYTE_LEVEL "{\"type\":\"ByteLevel\",\"add_prefix_space\":%s,\"use_regex\":%s}"
 #define SEQUENCE(steps) "{\"type\":\"Sequence\",\"pretokenizers\":[" steps "]}"
 
-static char *byte_level_json(const struct importer *importer) {
-    const char *prefix = word(setting(importer, "add_prefix_space", false));
-    if (!importer->class->pretokenizer)
-        return mem_format(importer->error, "{\"pre_tokenizer\":" BYTE_LEVEL "}", prefix, "true");
-    json_object *pattern = json_object_new_string(published_pattern(importer->class->pretokenizer));
+/* `source` is NULL for GPT-2's pattern. */
+static char *byte_level_json(const struct importer *importer, const char *source, bool add_prefix) {
+    const char *normalizer = importer->class->nfc ? "{\"type\":\"NFC\"}" : "null";
+    if (!source)
+        return mem_format(importer->error, "{\"normalizer\":%s,\"pre_tokenizer\":" BYTE_LEVEL "}",
+                          normalizer, word(add_prefix), "true");
+    json_object *pattern = json_object_new_string(source);
     const char *quoted = pattern || FAIL_FOR_MEMORY(importer->error)
                              ? json_print(pattern, JSON_C_TO_STRING_PLAIN, importer->error)
                              : NULL;
     char *text =
         quoted ? mem_format(importer->error,
-                            "{\"normalizer\":{\"type\":\"NFC\"},\"pre_tokenizer\":" SEQUENCE(
+                            "{\"normalizer\":%s,\"pre_tokenizer\":" SEQUENCE(
                                 "{\"type\":\"Split\",\"pattern\":{\"Regex\":%s}}," BYTE_LEVEL) "}",
-                            quoted, prefix, "false")
+                            normalizer, quoted, word(add_prefix), "false")
                : NULL;
     json_object_put(pattern);
     return text;
@@ -146,6 +161,7 @@ static char *byte_level_json(const struct importer *importer) {
 
 static char *class_json(const struct importer *importer) {
     quern_error *error = importer->error;
+    const char *name = importer->class->pretokenizer;
     bool lower_case = setting(importer, "do_lower_case", true);
     switch (importer->class->pipeline) {
     case PIPELINE_LLAMA:
@@ -165,7 +181,8 @@ static char *class_json(const struct importer *importer) {
             word(lower_case), word(setting(importer, "strip_accents", lower_case)),
             word(setting(importer, "tokenize_chinese_chars", true)));
     default:
-        return byte_level_json(importer);
+        return byte_level_json(importer, name ? published_pattern(name) : NULL,
+                               setting(importer, "add_prefix_space", false));
     }
 }
 
@@ -176,8 +193,8 @@ static bool replace_stage(const struct importer *importer, const char *key, json
     return true;
 }
 
-bool importer_use_class_steps(const struct importer *importer) {
-    char *text = class_json(importer);
+/* Frees `text`, which is NULL if it could not be made. */
+static bool use_steps(const struct importer *importer, char *text) {
     json_object *stages = text ? json_parse(text, strlen(text), importer->error) : NULL;
     json_object *normalizer = importer->class->pipeline == PIPELINE_XLM_R
                                   ? importer->spec.charsmap_node
@@ -188,6 +205,14 @@ bool importer_use_class_steps(const struct importer *importer) {
     json_object_put(stages);
     free(text);
     return ok;
+}
+
+bool importer_use_class_steps(const struct importer *importer) {
+    return use_steps(importer, class_json(importer));
+}
+
+bool importer_use_pattern(const struct importer *importer, const char *pattern) {
+    return use_steps(importer, byte_level_json(importer, pattern, false));
 }
 
 /* Whether the spec has a pattern or a normal form that no setting of a class would give. */
@@ -231,8 +256,26 @@ static bool put_marker(const struct importer *importer, json_object *processor, 
            importer_put(importer, marker, NULL, json_object_new_int(id));
 }
 
+static bool use_prefix(const struct importer *importer, const char *const names[2]) {
+    static const char format[] =
+        "{\"type\":\"TemplateProcessing\",\"single\":[{\"SpecialToken\":{\"id\":\"0\"}},"
+        "{\"SpecialToken\":{\"id\":\"1\"}},{\"Sequence\":{\"id\":\"A\"}}],"
+        "\"special_tokens\":{\"0\":{\"ids\":[%d]},\"1\":{\"ids\":[%d]}}}";
+    quern_token first = importer_find(importer, names[0]);
+    quern_token second = importer_find(importer, names[1]);
+    if (first == QUERN_NO_TOKEN || second == QUERN_NO_TOKEN)
+        return FAIL(importer->error, "the tokens %s and %s are not both in the vocabulary",
+                    names[0], names[1]);
+    char *text = mem_format(importer->error, format, first, second);
+    json_object *processor = text ? json_parse(text, strlen(text), importer->error) : NULL;
+    free(text);
+    return processor && importer_put(importer, importer->tokenizer, "post_processor", processor);
+}
+
 bool importer_use_class_processor(const struct importer *importer) {
     const struct tokenizer_class *class = importer->class;
+    if (class->prefix[0])
+        return use_prefix(importer, class->prefix);
     enum token_role first = class->pipeline == PIPELINE_XLM_R ? SPECIAL_BOS : SPECIAL_CLS;
     enum token_role last = class->pipeline == PIPELINE_XLM_R ? SPECIAL_EOS : SPECIAL_SEP;
     /* A tokenizer.json whose markers have other names than the class's keeps its own. */

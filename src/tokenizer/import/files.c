@@ -1,5 +1,6 @@
 /* Reading the folder's files. */
 #include "base/file.h"
+#include "os/text.h"
 #include "tokenizer/import/import.h"
 
 #include <stdio.h>
@@ -35,4 +36,20 @@ bool importer_read_source(struct importer *importer, const char *name) {
         importer->source = name;
     free(path);
     return ok;
+}
+
+bool importer_find_tiktoken(struct importer *importer) {
+    struct os_listing listing;
+    if (!os_list_folder(importer->folder, &listing))
+        return FAIL_FOR_ERRNO(importer->error, "cannot list %s", importer->folder);
+    size_t count = 0;
+    for (size_t i = 0; i < listing.count; i++) {
+        const char *name = listing.names[i];
+        if (strcmp(name, "tiktoken.model") != 0 && !os_matches("[!.]*.tiktoken", name))
+            continue;
+        snprintf(importer->tiktoken_name, sizeof importer->tiktoken_name, "%s", name);
+        count++;
+    }
+    os_listing_free(&listing);
+    return count < 2 || FAIL(importer->error, "there are %zu tiktoken files; keep only one", count);
 }

@@ -32,9 +32,13 @@ struct tokenizer_class {
     const char *pretokenizer;        /* names a byte-level pattern other than GPT-2's */
     const char *processor;           /* the type of the post-processor, if the class sets one */
     const char *tokens[SPECIAL_COUNT];
+    /* The special tokens that follow the vocabulary if there is no tokenizer.json, with a space
+     * after each. "+N" skips N ids, and "A#B*N" is N tokens that are numbered from 0. */
+    const char *reserved;
+    const char *prefix[2]; /* tokens that start each text, in place of BOS */
     enum pipeline pipeline;
     bool overrules_name; /* its model types get it whatever tokenizer_class says */
-    bool add_bos, add_eos;
+    bool add_bos, add_eos, nfc;
     bool fairseq_ids; /* its ids are not those of its SentencePiece model */
 };
 
@@ -53,7 +57,9 @@ struct importer {
     json_object *tokenizer, *tokenizer_config, *generation_config, *config;
     json_object *model; /* part of tokenizer.json; NULL for a SentencePiece model */
     const struct tokenizer_class *class;
-    struct buffer file; /* an older tokenizer's, which names may point into */
+    struct buffer file;      /* an older tokenizer's, which names may point into */
+    struct buffer spellings; /* of a vocabulary of ranks, end to end; empty for any other */
+    char tiktoken_name[256]; /* of the folder's file, or "" */
     struct tokenizer_spec spec;
     struct imported_token *tokens;
     size_t token_count, token_capacity;
@@ -68,6 +74,8 @@ bool importer_has(const struct importer *importer, const char *name);
 bool importer_read_json(const struct importer *importer, const char *name, json_object **root);
 /* Fills importer->file, and makes that file the source. */
 bool importer_read_source(struct importer *importer, const char *name);
+/* Sets importer->tiktoken_name, if there is a tiktoken.model or a *.tiktoken. */
+bool importer_find_tiktoken(struct importer *importer);
 
 /* class.c */
 
@@ -77,8 +85,9 @@ const char *importer_class_name(const struct importer *importer);
 const struct tokenizer_class *importer_find_class(const struct importer *importer);
 /* Whether the class's steps replace those in importer->spec. */
 bool importer_class_fits(const struct importer *importer);
-/* These rewrite importer->tokenizer. The first leaves importer->spec to be read again. */
+/* These rewrite importer->tokenizer. The first two leave importer->spec to be read again. */
 bool importer_use_class_steps(const struct importer *importer);
+bool importer_use_pattern(const struct importer *importer, const char *pattern);
 bool importer_use_class_processor(const struct importer *importer);
 /* Where Llama's class puts a space before text: "first", "always" or "never". */
 const char *importer_prepend_scheme(const struct importer *importer);
@@ -115,8 +124,25 @@ bool import_vocab_files(struct importer *importer);
 /* Fails, saying that the class needs a tokenizer.json. */
 bool importer_refuse_class(const struct importer *importer);
 
-/* sentencepiece.c: places the tokens of such a model, and sets the keys of its spec. */
-bool import_sentencepiece(struct importer *importer, const char *file);
+/* sentencepiece.c: places the tokens of importer->file, and sets the keys of its spec. */
+bool import_sentencepiece(struct importer *importer);
+
+/* ranks.c */
+
+/* Appends a token to the table. */
+bool importer_add_rank(struct importer *importer, struct slice base64);
+/* Makes the rest of what tokenizer.json would hold. */
+bool importer_finish_ranks(struct importer *importer, const char *pattern);
+/* Comes after store_tokens. */
+bool import_merges_of_ranks(const struct importer *importer);
+
+/* tiktoken.c and tekken.c: each places the tokens, and chooses the class. */
+
+bool is_tiktoken_file(const struct buffer *file);
+bool import_tiktoken(struct importer *importer); /* from importer->file */
+bool import_tekken(struct importer *importer);
+/* Replaces only the pre-tokenizer of the folder's tokenizer.json. */
+bool import_tekken_pattern(struct importer *importer);
 
 /* added_tokens.c */
 

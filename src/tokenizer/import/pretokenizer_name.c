@@ -1,10 +1,22 @@
 /* Finds the tokenizer.ggml.pre by which llama.cpp knows a tokenizer.json's pre-tokenizer. */
-#include "tokenizer/load/named_pretokenizers.h"
 #include "tokenizer/pattern.h"
+#include "tokenizer/spec.h"
+#include "tokenizer/split_patterns.h"
 
 #define WORDS(digits) PLAIN_WORDS(FOLDED_CONTRACTION, digits)
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define UPPER_BUT_HAN "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
+#define LOWER_BUT_HAN "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}&&[^\\p{Han}]]"
+#define KIMI_WORDS                                                                                 \
+    "[\\p{Han}]+|" LEAD UPPER_BUT_HAN "*" LOWER_BUT_HAN "+" FOLDED_CONTRACTION                     \
+    "?|" LEAD UPPER_BUT_HAN "+" LOWER_BUT_HAN "*" FOLDED_CONTRACTION "?|" THREE_DIGITS "|" SIGNS   \
+    "[\\r\\n]*|" SPACES
+#define DEEPSEEK_WORDS                                                                             \
+    "[!\"#$%&'()*+,\\-./"                                                                          \
+    ":;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|" SYMBOLS      \
+    "[\\r\\n]*|" SPACES
+#define EXAONE_WORDS                                                                               \
+    FOLDED_CONTRACTION "|" LEAD "(?:\\p{L}\\p{M}*(?: \\p{L}\\p{M}*)*)+|\\p{N}|" SIGNS              \
+                       "[\\r\\n/]?|" SPACES
 #define DEEPSEEK_SCRIPTS "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 #define DEEPSEEK_PUNCTUATION "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+"
 
@@ -27,6 +39,14 @@ static const struct published_pretokenizer {
     {.name = "tekken",
      .ignore_merges = true,
      .steps = {SPLIT(CASED_WORDS(UPPER, LOWER, "", DIGIT_PATTERN)), BYTES}},
+    {.name = "tekken-num3", .ignore_merges = true, .steps = {TEKKEN_THOUSANDS_STEPS, BYTES}},
+    {.name = "kimi-k2", .steps = {SPLIT(KIMI_WORDS), BYTES}},
+    {.name = "exaone-moe", .steps = {SPLIT(EXAONE_WORDS), BYTES}},
+    {.name = "minicpm5",
+     .ignore_merges = true,
+     .steps = {SPLIT(THREE_DIGITS), SPLIT(WORDS("\\p{N}+")), BYTES}},
+    {.name = "deepseek-v3",
+     .steps = {SPLIT(THREE_DIGITS), SPLIT(KANJI_AND_KANA), SPLIT(DEEPSEEK_WORDS), BYTES}},
     {.name = "deepseek-coder",
      .steps = {SPLIT("[\\r\\n]"), SPLIT("\\s?\\p{L}+"), SPLIT("\\s?\\p{P}+"),
                SPLIT(DEEPSEEK_SCRIPTS), SPLIT(DIGIT_PATTERN), BYTES}},
@@ -45,12 +65,42 @@ const char *published_pattern(const char *name) {
     return row->steps[0].pattern;
 }
 
-/* These three leave in `cause` why a pattern could not be read. */
+/* Other spellings of parts of those patterns, which cut every text at the same places. */
+static const struct synonym {
+    const char *other, *usual;
+} synonyms[] = {
+    {.other = "'(?i:[sdmt]|ll|ve|re)", .usual = FOLDED_CONTRACTION},
+    {.other = "|" LEAD "+\\p{L}+", .usual = "|" LEAD "\\p{L}+"},
+    {.other = "|" SIGNS "+[\\r\\n]*", .usual = "|" SIGNS "[\\r\\n]*"},
+    {.other = "|\\s*[\\r\\n]+", .usual = "|\\s*[\\r\\n]"},
+    {.other = "|\\s*[\r\n]+", .usual = "|\\s*[\\r\\n]"},
+    {.other = "|\\s+(?!\\S)|\\s+", .usual = "|\\s+(?!\\S)|\\s"},
+    {.other = "\u3040-\u309f\u30a0-\u30ff]", .usual = "\u3040-\u30ff]"},
+};
+
+/* These four leave in `cause` why a pattern could not be read. */
+
+/* A spelling that equal patterns share. */
+static bool respell(const char *pattern, struct buffer *out, quern_error *cause) {
+    struct buffer usual = {0};
+    bool ok = buffer_append(&usual, "", 0, cause);
+    while (ok && *pattern) {
+        const struct synonym *row = synonyms, *end = synonyms + COUNT_OF(synonyms);
+        while (row < end && !starts_with(pattern, row->other))
+            row++;
+        ok = row < end ? buffer_append_string(&usual, row->usual, cause)
+                       : buffer_append(&usual, pattern, 1, cause);
+        pattern += row < end ? strlen(row->other) : 1;
+    }
+    ok = ok && pattern_translate(usual.data, out, cause);
+    buffer_free(&usual);
+    return ok;
+}
 
 static bool same_pattern(const char *a, const char *b, quern_error *cause) {
     struct buffer left = {0}, right = {0};
-    bool same = pattern_translate(a, &left, cause) && pattern_translate(b, &right, cause) &&
-                strcmp(left.data, right.data) == 0;
+    bool same =
+        respell(a, &left, cause) && respell(b, &right, cause) && strcmp(left.data, right.data) == 0;
     buffer_free(&left);
     buffer_free(&right);
     return same;

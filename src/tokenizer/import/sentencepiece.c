@@ -148,11 +148,9 @@ static bool name_marker(const struct importer *importer, enum token_role role, s
     return importer->class->tokens[role] || importer_name_default(importer, role, name);
 }
 
-bool import_sentencepiece(struct importer *importer, const char *file) {
+bool import_sentencepiece(struct importer *importer) {
     if (importer->class->processor && !importer->class->fairseq_ids)
         return importer_refuse_class(importer);
-    if (!importer_read_source(importer, file))
-        return false;
     struct slice model = {importer->file.data, importer->file.size};
     if (!is_whole(model))
         return FAIL(importer->error, "this is not a SentencePiece model, or it is cut short");

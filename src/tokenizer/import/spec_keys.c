@@ -1,6 +1,7 @@
 /* A tokenizer's spec, as nearly as llama.cpp's keys can state it. */
 #include "tokenizer/import/import.h"
 
+#include "tokenizer/base64.h"
 #include "tokenizer/charsmap.h"
 
 bool importer_set_kind(const struct importer *importer, const char *kind,
@@ -29,9 +30,10 @@ static bool import_charsmap(const struct importer *importer, json_object *normal
     if (!base64 || !*base64)
         return true;
     struct buffer bytes = {0};
-    bool ok = charsmap_decode(slice_of(base64), &bytes, importer->error) &&
-              meta_set_array(importer->meta, CHARSMAP_KEY, META_U8, bytes.data, bytes.size,
-                             importer->error);
+    bool ok =
+        base64_decode(slice_of(base64), "the precompiled_charsmap", &bytes, importer->error) &&
+        meta_set_array(importer->meta, CHARSMAP_KEY, META_U8, bytes.data, bytes.size,
+                       importer->error);
     buffer_free(&bytes);
     json_object_object_del(normalizer, "precompiled_charsmap");
     return ok;

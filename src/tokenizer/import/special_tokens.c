@@ -51,14 +51,28 @@ static bool set_id(const struct importer *importer, const char *key, quern_token
            meta_set_u32(importer->meta, key, (uint32_t)token, importer->error);
 }
 
+/* llama.cpp has no list, but two more keys. They go to the last ends that it knows by no name. */
+static bool set_keyed_ends(const struct importer *importer, const struct token_list *ends) {
+    static const char *const keys[] = {"tokenizer.ggml.eom_token_id",
+                                       "tokenizer.ggml.eot_token_id"};
+    bool ok = true;
+    for (size_t i = ends->count, used = 0; ok && i-- > 1 && used < COUNT_OF(keys);) {
+        const struct imported_token *token = &importer->tokens[ends->items[i]];
+        if (token->is_added && !is_named_end(token->name))
+            ok = set_id(importer, keys[used++], ends->items[i]);
+    }
+    return ok;
+}
+
 /* Keeps the tokens that differ from the first, once each. */
 static bool set_other_ends(const struct importer *importer, struct token_list *ends) {
     struct token_list kept = {.items = ends->items};
     for (size_t i = 0; i < ends->count; i++)
         if (!token_list_has(&kept, ends->items[i]))
             kept.items[kept.count++] = ends->items[i];
-    return kept.count < 2 || meta_set_array(importer->meta, TOKENIZER_REPLY_ENDS_KEY, META_I32,
-                                            kept.items + 1, kept.count - 1, importer->error);
+    return kept.count < 2 || (meta_set_array(importer->meta, TOKENIZER_REPLY_ENDS_KEY, META_I32,
+                                             kept.items + 1, kept.count - 1, importer->error) &&
+                              set_keyed_ends(importer, &kept));
 }
 
 static bool set_suppressed(const struct importer *importer) {

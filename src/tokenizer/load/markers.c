@@ -58,6 +58,13 @@ static const struct infill_marker {
     {.key = "tokenizer.ggml.fim_sep_token_id", .ends_reply = true, .names = {"<|file_sep|>"}},
 };
 
+bool is_named_end(struct slice name) {
+    for (size_t i = 0; i < COUNT_OF(end_names); i++)
+        if (slice_equals(name, slice_of(end_names[i])))
+            return true;
+    return false;
+}
+
 static quern_token find(const struct loader *loader, const char *name) {
     return vocabulary_find(&loader->tokenizer->vocabulary, slice_of(name));
 }

@@ -1,6 +1,7 @@
 /* The pre-tokenizers that tokenizer.ggml.pre names. They give llama.cpp's ids, even where it only
  * comes near to the published ones: it has no NFC, and knows the case of ASCII letters alone. */
-#include "tokenizer/load/named_pretokenizers.h"
+#include "tokenizer/spec.h"
+#include "tokenizer/split_patterns.h"
 
 #define CONTRACTION "(?:'[sStTmMdD]|'[rRvV][eE]|'[lL][lL])"
 #define WORDS(digits) PLAIN_WORDS(CONTRACTION, digits)
@@ -11,21 +12,13 @@
 #define UNCASED_WORD LEAD LETTER "+" CONTRACTION "?"
 #define UNCASED_WORDS(digits) UNCASED_WORD "|" digits "|" SIGNS "[\\r\\n/]*|" SPACES
 #define DOTTED_WORD "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?" LETTER "+"
-#define SYMBOLS " ?[\\p{P}\\p{S}]+"
 #define BLOOM_WORD " ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
-
-/* Cuts after each three digits, counted from a number's end. In one pattern that is quadratic. */
-#define THOUSANDS                                                                                  \
-    SPLIT_AS(SPLIT_MERGED_WITH_PREVIOUS, "\\p{N}+"),                                               \
-        SPLIT_AS(SPLIT_MERGED_WITH_PREVIOUS, "(?<!\\p{N})\\p{N}{1,2}(?=(?:\\p{N}{3})++\\z)"),      \
-        SPLIT_AS(SPLIT_MERGED_WITH_PREVIOUS, "\\p{N}{3}")
 
 /* The look behind keeps a long run of spaces from being searched for a line end again and again. */
 #define JAIS_SPACES                                                                                \
     "(?<![^\\S\\r\\n])\\s*[\\r\\n]+|(?:\\s{512}|\\s{256}|\\s{128}|\\s{64}|\\s{32}|\\s{16}|\\s{8}|" \
     "\\s{4}|\\s{1,2})(?!\\S)|\\s"
 
-#define KANJI_AND_KANA "[\u4e00-\u9fa5\u3040-\u30ff]+"
 #define HAN                                                                                        \
     "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ebef\U0002f800-" \
     "\U0002fa1f"

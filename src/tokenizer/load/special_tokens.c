@@ -72,7 +72,7 @@ static bool load_unknown(const struct loader *loader, quern_token *unknown) {
     return true;
 }
 
-static bool load_pair(const struct loader *loader) {
+static bool load_templates(const struct loader *loader) {
     quern_tokenizer *tokenizer = loader->tokenizer;
     struct post_processor stored;
     quern_token separator;
@@ -85,6 +85,8 @@ static bool load_pair(const struct loader *loader) {
         !load_id(loader, SEPARATOR_KEY, QUERN_NO_TOKEN, &separator) ||
         !meta_get_bool(loader->meta, "tokenizer.ggml.add_sep_token", &add_separator, loader->error))
         return false;
+    bool starts_with_two = stored.single.count > 2 && stored.single.items[2] == FIRST_TEXT;
+    tokenizer->after_bos = starts_with_two ? stored.single.items[1] : QUERN_NO_TOKEN;
     tokenizer->pair =
         stored.pair.count
             ? stored.pair
@@ -189,6 +191,6 @@ static bool load_added_tokens(const struct loader *loader) {
 }
 
 bool load_special_tokens(const struct loader *loader) {
-    return load_bos_and_eos(loader) && load_pair(loader) && load_markers(loader) &&
+    return load_bos_and_eos(loader) && load_templates(loader) && load_markers(loader) &&
            load_added_tokens(loader) && load_unknown(loader, &loader->tokenizer->model.unknown);
 }

@@ -148,7 +148,8 @@ static quern_token merged_token(const struct word_model *model, struct slice wor
                                         slice_range(word, (size_t)left->start, (size_t)right->end));
     if (token == QUERN_NO_TOKEN || !vocabulary_is_text(model->vocabulary, token))
         return QUERN_NO_TOKEN;
-    *rank = rank_of_score(model->vocabulary->scores[token]);
+    const float *scores = model->vocabulary->scores;
+    *rank = scores ? rank_of_score(scores[token]) : (uint32_t)token;
     return token;
 }
 
@@ -179,6 +180,7 @@ static bool merge_symbols(const struct word_model *model, struct slice word,
         struct symbol *right = &symbols[left->next];
         *left = (struct symbol){left->start, right->end, left->previous, right->next, best.token};
         right->end = 0;
+        scratch->last_cut = (size_t)right->start;
         if (left->next >= 0)
             symbols[left->next].previous = index;
         if (!consider(model, word, scratch, left->previous, error) ||
@@ -207,16 +209,31 @@ static int32_t split_characters(const struct word_model *model, struct slice wor
     return count;
 }
 
-static bool encode_span(const struct word_model *model, struct slice word, size_t word_start,
-                        struct word_scratch *scratch, struct token_list *tokens,
-                        quern_error *error) {
+/* Starts from *count symbols, and leaves the rest linked from the first. */
+static bool merge_span(const struct word_model *model, struct slice word,
+                       struct word_scratch *scratch, int32_t *count, quern_error *error) {
     if (word.size > INT32_MAX)
         return FAIL(error, "the text has a word of more than 2 GB");
     if (!mem_reserve(&scratch->symbols, &scratch->symbol_capacity, word.size, sizeof(struct symbol),
                      error))
         return false;
-    int32_t count = split_characters(model, word, scratch->symbols);
-    bool ok = merge_symbols(model, word, scratch, count, error);
+    *count = split_characters(model, word, scratch->symbols);
+    return merge_symbols(model, word, scratch, *count, error);
+}
+
+bool bpe_last_merge(const struct word_model *model, struct slice word, struct word_scratch *scratch,
+                    size_t *cut, quern_error *error) {
+    int32_t count = 0;
+    bool ok = merge_span(model, word, scratch, &count, error);
+    *cut = ok && count > 1 && scratch->symbols[0].next < 0 ? scratch->last_cut : 0;
+    return ok;
+}
+
+static bool encode_span(const struct word_model *model, struct slice word, size_t word_start,
+                        struct word_scratch *scratch, struct token_list *tokens,
+                        quern_error *error) {
+    int32_t count = 0;
+    bool ok = merge_span(model, word, scratch, &count, error);
     for (int32_t i = count ? 0 : -1; ok && i >= 0; i = scratch->symbols[i].next) {
         const struct symbol *symbol = &scratch->symbols[i];
         struct slice text = slice_range(word, (size_t)symbol->start, (size_t)symbol->end);

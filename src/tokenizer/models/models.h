@@ -26,6 +26,7 @@ struct word_scratch {
     struct symbol *symbols; /* BPE's */
     struct merge_candidate *heap;
     size_t symbol_capacity, heap_count, heap_capacity;
+    size_t last_cut;              /* where the latest merge's right half started */
     struct buffer marked_word;    /* WordPiece's */
     struct viterbi_node *lattice; /* Unigram's */
     size_t lattice_capacity;
@@ -39,6 +40,10 @@ word_encoder bpe_encode, unigram_encode, wordpiece_encode;
 
 bool bpe_load(struct word_model *model, const struct metadata *meta, const quern_reporter *reporter,
               quern_error *error);
+/* For a model with neither merges nor scores, in which the token with the lower id merges first.
+ * Gives the size of the left half in the merge that makes the word one token, or 0 if none does. */
+bool bpe_last_merge(const struct word_model *model, struct slice word, struct word_scratch *scratch,
+                    size_t *cut, quern_error *error);
 bool unigram_load(struct word_model *model, const struct metadata *meta, quern_error *error);
 
 /* fallback.c: what stands for a character that has no token */
