@@ -15,8 +15,8 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-import safetensors.numpy
 import rank_files
+import safetensors.numpy
 import test_bpe
 import test_chat_messages
 import test_encoder_tokenizers

@@ -48,7 +48,9 @@ def installed():
 def reference_ids(name, texts, pattern=""):
     """With BOS, if the model has one. A pattern takes the place of Qwen's, and of its NFC."""
     command = sys.executable, __file__, name, pattern
-    done = subprocess.run(command, input=json.dumps(texts), stdout=subprocess.PIPE, text=True, check=True)
+    done = subprocess.run(
+        command, input=json.dumps(texts), stdout=subprocess.PIPE, text=True, check=True
+    )
     return json.loads(done.stdout)
 
 

@@ -10,7 +10,7 @@ BYTES = [bytes([byte]) for byte in range(256)]
 
 
 def random_ranks(seed, texts=None, count=900):
-    """Pieces of the texts in any order, so that some have many ways to merge, and some have none."""
+    """Pieces of the texts in any order, so some have many ways to merge, and some have none."""
     generator = random.Random(seed)
     data = "".join(texts or random_texts(seed)).encode()
     starts = (generator.randrange(len(data)) for _ in range(count))

@@ -1,4 +1,4 @@
-"""tekken.json and tiktoken's files, against their makers' tokenizers and transformers' converter."""
+"""tekken.json and tiktoken's files, against their makers' tokenizers and transformers."""
 
 import json
 import random

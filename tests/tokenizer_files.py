@@ -87,7 +87,9 @@ def cased_pattern(ending, digits, upper=UPPER, lower=LOWER, after_signs=r"[\r\n/
 TEKKEN_PATTERN = cased_pattern("", r"\p{N}")
 THOUSANDS_PATTERN = cased_pattern("", r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}")
 KIMI_LETTERS = [letters[:-1] + r"&&[^\p{Han}]]" for letters in (UPPER, LOWER)]
-KIMI_PATTERN = r"[\p{Han}]+|" + cased_pattern(ENDING + "?", r"\p{N}{1,3}", *KIMI_LETTERS, r"[\r\n]*")
+KIMI_PATTERN = r"[\p{Han}]+|" + cased_pattern(
+    ENDING + "?", r"\p{N}{1,3}", *KIMI_LETTERS, r"[\r\n]*"
+)
 DEEPSEEK_WORDS = (
     "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
     "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+"

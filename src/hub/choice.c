@@ -240,7 +240,11 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
                                            "modules.json",
                                            "sentence_bert_config.json",
                                            "config_sentence_transformers.json",
-                                           "tekken.json"};
+                                           "tekken.json",
+                                           "hf_quant_config.json",
+                                           "quantize_config.json",
+                                           "quant_config.json",
+                                           "hadamard_packing.json"};
     static const char *const older_tokenizer[] = {"tokenizer.model", "sentencepiece.bpe.model",
                                                   "tiktoken.model",  "*.tiktoken",
                                                   "vocab.json",      "merges.txt",
