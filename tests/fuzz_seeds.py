@@ -244,7 +244,8 @@ def write_seeds(replay, folder):
         (folder / f"{target}.dict").write_text(dictionary(sources))
         with tempfile.TemporaryDirectory() as scratch:
             for number, (name, contents) in enumerate(make(Path(scratch))):
-                if len(contents) <= LARGEST:
+                # A tekken.json lists every byte, which alone takes that much.
+                if len(contents) <= LARGEST * (2 if b"tekken.json" in contents else 1):
                     (folder / target / f"{name}-{number}").write_bytes(contents)
     subprocess.run([replay, "--seeds", folder], check=True)
 

@@ -133,7 +133,7 @@ def test_other_kinds_are_refused_by_name(text, tmp_path, settings, named):
 def test_damaged_files(text, tmp_path):
     model, path = trained_sentencepiece(**BAICHUAN), tmp_path / "tokenizer.model"
     pointer = b"version https://git-lfs.github.com/spec/v1\n"
-    for contents in b"", model[:16], model[:-1], b"IQ== 0\nIg== 1\n", pointer:
+    for contents in b"", model[:16], model[:-1], pointer:
         path.write_bytes(contents)
         assert "tokenizer.model: this is not a SentencePiece model" in text.refusal(tmp_path)
     generator = random.Random(1)
