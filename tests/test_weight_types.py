@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import pytest
 from model_files import assert_same_tensors, finish, tensors_of
+from quantized_folders import e4m3
 
 F8Q8_ID = 0x5100
 # Where each type's block holds numbers of several bytes: (offset, bytes) of each.
@@ -23,6 +24,9 @@ NUMBERS = {
     "IQ1_S": SCALE + [(offset, 2) for offset in range(34, 50, 2)],
     "IQ1_M": [(offset, 2) for offset in range(48, 56, 2)],
     "MXFP4": [],
+    "NVFP4": [],
+    "TQ1_0": [(52, 2)],
+    "TQ2_0": [(64, 2)],
 }
 
 either_order = pytest.mark.parametrize("order", gguf.GGUFEndian, ids=lambda order: order.name)
@@ -59,6 +63,38 @@ def test_random_blocks_decode_as_in_the_gguf_package(decode, name, order):
     np.testing.assert_array_equal(decode(blocks, kind, block_values, order), expected)
 
 
+def as_defined(blocks, name, expected):
+    """Older releases of the gguf package lack these types. A newer one must agree too."""
+    if hasattr(gguf.quants, name):
+        np.testing.assert_array_equal(
+            gguf.dequantize(blocks, gguf.GGMLQuantizationType[name]), expected
+        )
+    return expected
+
+
+@either_order
+@pytest.mark.parametrize(("name", "type_id", "bits"), [("Q1_0", 41, 1), ("Q2_0", 42, 2)])
+def test_few_bits_decode_to_their_formula(decode, name, type_id, bits, order):
+    random = np.random.default_rng(1)
+    scales = random.normal(size=(200, 1)).astype("<f2")
+    stream = random.integers(256, size=(200, 16), dtype=np.uint8)
+    numbers = (
+        np.unpackbits(stream, bitorder="little").reshape(200, -1, bits) @ [2 // bits, 2][:bits]
+    )
+    blocks = np.hstack([scales.view(np.uint8), stream])
+    expected = as_defined(blocks, name, np.float32(numbers - 1) * scales)
+    if order == gguf.GGUFEndian.BIG:
+        blocks[:, :2] = blocks[:, 1::-1]
+    np.testing.assert_array_equal(decode(blocks, type_id, 128 // bits, order), expected)
+
+
+@either_order
+def test_f8_decodes_to_its_formula(decode, order):
+    blocks = np.uint8([byte for byte in range(256) if byte & 127 != 127]).reshape(2, -1)
+    expected = as_defined(blocks, "F8_E4M3", e4m3(blocks))
+    np.testing.assert_array_equal(decode(blocks, 43, 127, order), expected)
+
+
 @pytest.mark.parametrize("name", ["F16", "BF16"])
 def test_floats_round_as_in_the_gguf_package(quern, tmp_path, name):
     random = np.random.default_rng(1)
@@ -76,9 +112,7 @@ def test_f8q8_decodes_to_its_formula(decode, order):
     """Every byte of a weight meets every scale but the two that are NaN."""
     scales = np.repeat([byte for byte in range(256) if byte & 127 != 127], 8)
     levels = np.resize(np.arange(-128, 128), (len(scales), 32))
-    exponent, fraction = scales >> 3 & 15, (scales & 7) / 8
-    e4m3 = np.where(exponent, (1 + fraction) * 2.0 ** (exponent - 7), fraction * 2.0**-6)
-    steps = np.float32(np.where(scales & 128, -e4m3, e4m3)) / np.float32(416)
+    steps = e4m3(scales) / np.float32(416)
     blocks = np.column_stack([scales, levels]).astype(np.uint8)
     np.testing.assert_array_equal(
         decode(blocks, F8Q8_ID, 32, order), np.float32(levels) * steps[:, None]

@@ -1,10 +1,8 @@
 /* The types that store each value by itself. One layout for each drives packing and unpacking. */
 #include "quant/blocks.h"
 
-#include "base/bytes.h"
 #include "quant/codebooks.h"
-
-#include <math.h>
+#include "quant/floats.h"
 
 /* Inlined where the layout is a constant, the loops below become a few vector operations. */
 #define SPECIALISED static inline __attribute__((always_inline))
@@ -80,12 +78,7 @@ static void write_six_bit_groups(const struct unpacked_block *in, uint8_t *bytes
 
 /* An E4M3 number over 416. */
 float f8q8_scale(uint8_t byte) {
-    int exponent = byte >> 3 & 15, fraction = byte & 7;
-    if ((byte & 0x7f) == 0x7f)
-        return NAN;
-    int steps = exponent ? (8 + fraction) << (exponent - 1) : fraction;
-    float magnitude = (float)steps * 0x1p-9f / 416.0f;
-    return byte & 0x80 ? -magnitude : magnitude;
+    return e4m3_to_float(byte) / 416.0f;
 }
 
 /* 2 to the power of byte - 128. */
@@ -208,3 +201,65 @@ DEFINE_TYPE(unpack_q4_k, pack_q4_k, q4_k)
 DEFINE_TYPE(unpack_q5_k, pack_q5_k, q5_k)
 DEFINE_TYPE(unpack_f8q8, pack_f8q8, f8q8)
 DEFINE_TYPE(unpack_mxfp4, pack_mxfp4, mxfp4)
+
+/* The types below are only read. */
+
+static void set_unit_groups(struct unpacked_block *out) {
+    memset(out->group_scales, 1, sizeof out->group_scales);
+}
+
+/* The values are multiplied by 8, so that kernels undo the same bias as for Q4_0. */
+SPECIALISED void unpack_few_bits(int count, int bits, const uint8_t *block,
+                                 struct unpacked_block *out) {
+    out->scale = f16_to_float(load_le16(block)) / 8;
+    set_unit_groups(out);
+    read_field((struct bit_field){count, 0, {2, bits, 1}, {0}}, block, out->values);
+    for (int i = 0; i < count; i++)
+        out->values[i] = (int8_t)(16 / bits * out->values[i] - 8);
+}
+
+void unpack_q1_0(const uint8_t *block, struct unpacked_block *out) {
+    unpack_few_bits(128, 1, block, out);
+}
+
+void unpack_q2_0(const uint8_t *block, struct unpacked_block *out) {
+    unpack_few_bits(64, 2, block, out);
+}
+
+void unpack_tq2_0(const uint8_t *block, struct unpacked_block *out) {
+    out->scale = f16_to_float(load_le16(block + 64));
+    set_unit_groups(out);
+    read_field((struct bit_field){256, 1, {0, 2, 32}, {0}}, block, out->values);
+}
+
+/* A byte is a fraction of 256, whose digits in base 3 go to values `run` apart. */
+SPECIALISED void read_trits(const uint8_t *restrict bytes, int run, int digits,
+                            int8_t *restrict values) {
+    for (int digit = 0, power = 1; digit < digits; digit++, power *= 3)
+        for (int i = 0; i < run; i++)
+            values[digit * run + i] = (int8_t)(((uint8_t)(bytes[i] * power) * 3 >> 8) - 1);
+}
+
+void unpack_tq1_0(const uint8_t *block, struct unpacked_block *out) {
+    out->scale = f16_to_float(load_le16(block + 52));
+    set_unit_groups(out);
+    read_trits(block, 32, 5, out->values);
+    read_trits(block + 32, 16, 5, out->values + 160);
+    read_trits(block + 48, 4, 4, out->values + 240);
+}
+
+/* Half of an E4M3 number, since the values are doubled. As in llama.cpp, a sign is ignored, and
+ * 0x7f is 0. */
+static float nvfp4_scale(uint8_t byte) {
+    return byte == 0x7f ? 0 : 128 * f16_to_float((uint16_t)((byte & 0x7f) << 7));
+}
+
+void unpack_nvfp4(const uint8_t *block, struct unpacked_block *out) {
+    out->scale = 1;
+    set_unit_groups(out);
+    for (int group = 0; group < 4; group++)
+        out->half_scales[group] = nvfp4_scale(block[group]);
+    read_field((struct bit_field){64, 0, {4, 4, 8}, {0}}, block, out->values);
+    for (int i = 0; i < 64; i++)
+        out->values[i] = mxfp4_values[out->values[i]];
+}

@@ -7,7 +7,7 @@
 typedef void block_unpacker(const uint8_t *block, struct unpacked_block *out);
 block_unpacker unpack_q4_0, unpack_q4_1, unpack_q5_0, unpack_q5_1, unpack_q8_0, unpack_f8q8,
     unpack_mxfp4, unpack_iq4_nl, unpack_iq4_xs, unpack_q2_k, unpack_q3_k, unpack_q4_k, unpack_q5_k,
-    unpack_q6_k;
+    unpack_q6_k, unpack_q1_0, unpack_q2_0, unpack_tq1_0, unpack_tq2_0, unpack_nvfp4;
 block_unpacker unpack_iq1_s, unpack_iq1_m, unpack_iq2_xxs, unpack_iq2_xs, unpack_iq2_s,
     unpack_iq3_xxs, unpack_iq3_s;
 

@@ -53,7 +53,7 @@ static block_search *fastest_search(void) {
 }
 
 bool type_is_writable(const struct weight_type *type) {
-    return !type->unpack || encoding_of(type->id);
+    return type->unpack ? encoding_of(type->id) != NULL : type->id != TYPE_F8_E4M3;
 }
 
 void type_encode(const struct weight_type *type, const float *values, const float *importance,
@@ -62,4 +62,8 @@ void type_encode(const struct weight_type *type, const float *values, const floa
         fastest_search()(type, encoding_of(type->id), values, importance, count, blocks);
     else
         encode_floats(type->id, values, count, blocks);
+}
+
+void type_pack(const struct weight_type *type, const struct unpacked_block *block, uint8_t *bytes) {
+    encoding_of(type->id)->pack(block, bytes);
 }

@@ -1,7 +1,5 @@
 #include "quant/floats.h"
 
-#include "base/bytes.h"
-
 void decode_floats(enum type_id id, const uint8_t *bytes, size_t count, float *values) {
     if (id == TYPE_F16)
         for (size_t i = 0; i < count; i++)
@@ -9,6 +7,9 @@ void decode_floats(enum type_id id, const uint8_t *bytes, size_t count, float *v
     else if (id == TYPE_BF16)
         for (size_t i = 0; i < count; i++)
             values[i] = bf16_to_float(load_le16(bytes + 2 * i));
+    else if (id == TYPE_F8_E4M3)
+        for (size_t i = 0; i < count; i++)
+            values[i] = e4m3_to_float(bytes[i]);
     else
         for (size_t i = 0; i < count; i++)
             values[i] = float_from_bits(load_le32(bytes + 4 * i));

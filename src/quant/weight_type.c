@@ -39,6 +39,12 @@ static const struct type_entry {
     {{"IQ1_M",   TYPE_IQ1_M,   256,  56, 16, false, 0, unpack_iq1_m},   {{48, 2, 4, 2}}},
     {{"MXFP4",   TYPE_MXFP4,    32,  17, 32, false, 1, unpack_mxfp4},   {{0}}},
     {{"F8Q8",    TYPE_F8Q8,     32,  33, 32, false, 1, unpack_f8q8},    {{0}}},
+    {{"F8_E4M3", TYPE_F8_E4M3,   1,   1,  0, false, 0, NULL},           {{0}}},
+    {{"NVFP4",   TYPE_NVFP4,    64,  36, 16, false, 0, unpack_nvfp4},   {{0}}},
+    {{"Q2_0",    TYPE_Q2_0,     64,  18, 32, false, 2, unpack_q2_0},    {{0, 2, 1, 0}}},
+    {{"Q1_0",    TYPE_Q1_0,    128,  18, 32, false, 2, unpack_q1_0},    {{0, 2, 1, 0}}},
+    {{"TQ2_0",   TYPE_TQ2_0,   256,  66, 32, false, 0, unpack_tq2_0},   {{64, 2, 1, 0}}},
+    {{"TQ1_0",   TYPE_TQ1_0,   256,  54, 32, false, 0, unpack_tq1_0},   {{52, 2, 1, 0}}},
     /* clang-format on */
 };
 
@@ -51,9 +57,7 @@ static const struct {
     [15] = {"Q8_K", false},      [24] = {"I8", false},        [25] = {"I16", false},
     [26] = {"I32", false},       [27] = {"I64", false},       [28] = {"F64", false},
     [31] = {"Q4_0_4_4", true},   [32] = {"Q4_0_4_8", true},   [33] = {"Q4_0_8_8", true},
-    [34] = {"TQ1_0", false},     [35] = {"TQ2_0", false},     [36] = {"IQ4_NL_4_4", true},
-    [37] = {"IQ4_NL_4_8", true}, [38] = {"IQ4_NL_8_8", true}, [40] = {"NVFP4", false},
-    [41] = {"Q1_0", false},      [42] = {"Q2_0", false},
+    [36] = {"IQ4_NL_4_4", true}, [37] = {"IQ4_NL_4_8", true}, [38] = {"IQ4_NL_8_8", true},
 };
 
 const struct weight_type *type_at(size_t index) {
@@ -93,7 +97,8 @@ static void decode_block(const struct weight_type *type, const uint8_t *bytes, f
     type->unpack(bytes, &block);
     for (size_t first = 0; first < type->block_values; first += 16) {
         size_t group = first / type->group_values;
-        float scale = block.scale * (float)block.group_scales[group];
+        float scale = has_half_scales(type) ? block.half_scales[group]
+                                            : block.scale * (float)block.group_scales[group];
         /* Adding -0 changes nothing, not even the sign of a zero. */
         float min = type->has_mins ? block.min_scale * (float)block.group_mins[group] : -0.0f;
         for (size_t i = 0; i < 16; i++)

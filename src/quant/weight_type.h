@@ -19,6 +19,8 @@ bool type_is_writable(const struct weight_type *type);
  * and however a row is divided among calls. */
 void type_encode(const struct weight_type *type, const float *values, const float *importance,
                  size_t count, uint8_t *blocks);
+/* Stores a block whose scales and values the writable, quantized type can hold. */
+void type_pack(const struct weight_type *type, const struct unpacked_block *block, uint8_t *bytes);
 void type_decode(const struct weight_type *type, const uint8_t *blocks, size_t count,
                  float *values);
 /* Turns `count` values' blocks from one byte order to the other, in place. */

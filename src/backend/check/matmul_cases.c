@@ -19,7 +19,9 @@ bool weight_type_case(struct test_harness *test, size_t index) {
     const size_t counts[] = {1, 3, test->brief && index % 4 ? 0 : 35};
     size_t max = max_size(counts[1], counts[2]);
     bool is_superblock = type->block_values == 256;
-    size_t columns = is_superblock ? (test->brief ? 256 : 768) : type->block_values == 1 ? 75 : 160;
+    size_t columns = is_superblock             ? (test->brief ? 256 : 768)
+                     : type->block_values == 1 ? 75
+                                               : round_up(160, type->block_values);
     test_matrix(test, type->id, columns, ROWS, 1);
     struct rows *in = test_rows(test, max, columns, is_superblock ? FILL_WHOLE : FILL_RANDOM);
     struct rows *out = test_rows(test, max + 1, ROWS, FILL_RANDOM);
@@ -53,13 +55,24 @@ static struct norm make_norm(struct test_harness *test, enum norm_choice choice,
     return norm;
 }
 
-/* The CPU rounds F16 and BF16 weights, and their inputs, to int16. Each is off by about 1e-4 of its
+/* The CPU rounds narrow float weights, and their inputs, to int16. Each is off by about 1e-4 of its
  * size, and an activation or a product of two results can multiply that several times. */
 static float tolerance_for(const enum type_id *types, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (types[i] == TYPE_F16 || types[i] == TYPE_BF16)
+        if (type_by_id(types[i])->block_bytes <= 2)
             return 10 * USUAL_TOLERANCE;
     return USUAL_TOLERANCE;
+}
+
+static void scale_and_rotate(struct tensor *tensor) {
+#define SIGNS_16 1, -1, -1, 1, 1, 1, -1, 1, -1, -1, -1, 1, -1, 1, 1, -1
+#define THRICE(...) __VA_ARGS__, __VA_ARGS__, __VA_ARGS__
+    static const int8_t signs[] = {THRICE(THRICE(THRICE(SIGNS_16, SIGNS_16)))};
+    static const struct rotation rotation = {.block = 256, .signs = signs, .heads = 6, .groups = 2};
+    static const float scale = 0.375f;
+    tensor->rotation = &rotation;
+    tensor->scales = &scale;
+    tensor->scale_count = 1;
 }
 
 /* A gated pair of matrices, one that adds to its output, and one more, in one call. */
@@ -80,6 +93,8 @@ bool linear_case(struct test_harness *test, size_t index) {
         {66, 172, 133, LAYER_NORM, {TYPE_F16, TYPE_F32, TYPE_BF16, TYPE_F16}},
         {5, 300, 33, LAYER_NORM, {TYPE_F32, TYPE_F16, TYPE_F16, TYPE_BF16}},
         {1, 1056, 33, LAYER_NORM, {TYPE_Q8_0, TYPE_Q4_0, TYPE_Q5_0, TYPE_Q8_0}},
+        {35, 384, 40, RMS_NORM, {TYPE_NVFP4, TYPE_Q1_0, TYPE_Q2_0, TYPE_F8_E4M3}},
+        {3, 768, 40, RMS_NORM, {TYPE_F32, TYPE_F32, TYPE_F8_E4M3, TYPE_F32}},
     };
     if (index >= COUNT_OF(cases))
         return false;
@@ -95,6 +110,8 @@ bool linear_case(struct test_harness *test, size_t index) {
                                                 COMBINE_STORE};
         size_t height = i < 2 ? rows : rows / i + 3;
         test_matrix(test, cases[index].types[i], columns, height, 1);
+        if (index + 1 == COUNT_OF(cases) && i != 1)
+            scale_and_rotate(&test->tensors[i]);
         matmuls[i] = (struct matmul){
             .bias = (index + i) % 3 ? test_rows(test, 1, height, FILL_RANDOM) : NULL,
             .first_out_row = i == 3 ? 2 : 0,

@@ -1,5 +1,6 @@
 /* Linear layers: prepares the input once, and shares the outputs among threads. */
 #include "backend/cpu/matmul_task.h"
+#include "backend/cpu/scalar/inputs.h"
 
 enum {
     /* Values that one task normalises and quantizes: a microsecond or two. */
@@ -16,10 +17,10 @@ enum {
 };
 
 static size_t prepared_bytes(enum input_format format, size_t columns) {
-    return format == INPUT_FLOATS   ? columns * sizeof(float)
-           : format == INPUT_I16    ? divide_up(columns, I16_BLOCK) * sizeof(struct input_i16_block)
-           : format == INPUT_BLOCKS ? columns / 32 * sizeof(struct input_block)
-                                    : columns / 256 * sizeof(struct input_superblock);
+    return format == INPUT_FLOATS ? columns * sizeof(float)
+           : format == INPUT_I16  ? divide_up(columns, I16_BLOCK) * sizeof(struct input_i16_block)
+           : format == INPUT_SUPERBLOCKS ? columns / 256 * sizeof(struct input_superblock)
+                                         : columns / 32 * sizeof(struct input_block);
 }
 
 static size_t input_stride(enum input_format format, size_t columns) {
@@ -32,7 +33,7 @@ struct matmul_needs matmul_needs(const struct kernels *kernels, const struct ten
     for (size_t i = 0; i < count; i++) {
         const struct weight_type *type = tensors[i]->type;
         enum input_format format = input_format_for(type, tensors[i]->shape[0]);
-        /* A row of an embedding passes through a thread's memory twice. */
+        /* A row of an embedding, or of rotated inputs, passes through a thread's memory twice. */
         size_t columns = tensors[i]->shape[0], bytes = 2 * columns * sizeof(float);
         size_t *widest = tensors[i]->shape[2] > 1 ? needs.expert_stride : needs.input_stride;
         widest[format] = max_size(widest[format], input_stride(format, columns));
@@ -52,6 +53,7 @@ struct linear_job {
     const struct rows *in;
     size_t count;
     struct norm norm;
+    const struct rotation *rotation; /* or NULL */
     const struct matmul *matmuls;
     size_t matmul_count;
     bool to_experts; /* each row is prepared once, and copied to each of its assignments */
@@ -66,7 +68,7 @@ struct linear_job {
 
 /* Plain floats are read where they lie. */
 static bool is_in_place(const struct linear_job *job, enum input_format format) {
-    return format == INPUT_FLOATS && !job->norm.weights && !job->to_experts;
+    return format == INPUT_FLOATS && !job->norm.weights && !job->rotation && !job->to_experts;
 }
 
 static void prepare_part(const struct linear_job *job, size_t row, size_t column, size_t width,
@@ -82,10 +84,15 @@ static void prepare_part(const struct linear_job *job, size_t row, size_t column
             out[format] =
                 job->inputs[format] + place * job->strides[format] + prepared_bytes(format, column);
     const float *values = row_at(job->in, row) + column;
-    if (job->norm.weights || out[INPUT_FLOATS]) {
-        void *normed = out[INPUT_FLOATS] ? out[INPUT_FLOATS] : thread_scratch(job->cpu, thread);
-        apply_norm(kernels, job->norm, values, width, normed);
-        values = normed;
+    float *scratch = thread_scratch(job->cpu, thread);
+    float *floats = out[INPUT_FLOATS] ? (float *)out[INPUT_FLOATS] : scratch;
+    if (job->rotation) {
+        apply_norm(kernels, job->norm, values, width, scratch + width);
+        rotate_input(job->rotation, scratch + width, width, floats);
+        values = floats;
+    } else if (job->norm.weights || out[INPUT_FLOATS]) {
+        apply_norm(kernels, job->norm, values, width, floats);
+        values = floats;
     }
     struct input_i16_block *block = (void *)out[INPUT_I16];
     for (size_t i = 0; block && i < width; i += I16_BLOCK, block++)
@@ -93,6 +100,10 @@ static void prepare_part(const struct linear_job *job, size_t row, size_t column
             kernels->quantize_i16(values + i, min_size(I16_BLOCK, width - i), block->values);
     if (out[INPUT_BLOCKS])
         kernels->quantize_blocks(values, width, (void *)out[INPUT_BLOCKS]);
+    if (out[INPUT_HALF_BLOCKS]) {
+        kernels->quantize_blocks(values, width, (void *)out[INPUT_HALF_BLOCKS]);
+        sum_input_halves((void *)out[INPUT_HALF_BLOCKS], width);
+    }
     if (out[INPUT_SUPERBLOCKS])
         kernels->quantize_superblocks(values, width, (void *)out[INPUT_SUPERBLOCKS]);
     for (enum input_format format = 0; places && format < INPUT_FORMATS; format++)
@@ -121,10 +132,10 @@ static void prepare_inputs(struct linear_job *job) {
             in_place ? job->in->stride * sizeof(float) : input_stride(format, matrix->columns);
     }
     /* Narrow rows are grouped and wide ones cut, so that a batch of any shape is shared out. Only a
-     * norm needs its whole row. */
+     * norm or a rotation needs its whole row. */
     size_t width = job->matmuls->matrix->columns;
     job->prepare_rows = max_size(PREPARE_VALUES / width, 1);
-    job->prepare_columns = job->norm.weights ? width : PREPARE_VALUES;
+    job->prepare_columns = job->norm.weights || job->rotation ? width : PREPARE_VALUES;
     pool_run(job->cpu->pool, prepare_task, job,
              divide_up(job->count, job->prepare_rows) * divide_up(width, job->prepare_columns));
 }
@@ -220,21 +231,30 @@ static void multiply_all(struct linear_job *job, size_t tasks) {
         pool_run(job->cpu->pool, multiply_task, job, tasks);
 }
 
+static const struct rotation *rotation_of(const struct matmul *matmul) {
+    const struct rotation *rotation = &cpu_matrix_of(matmul->matrix)->rotation;
+    return rotation->block ? rotation : NULL;
+}
+
+/* Takes the first matmuls that share an input: all of them, unless only some are rotated. */
 static struct linear_job job_for(struct backend *backend, const struct rows *in, size_t count,
                                  struct norm norm, const struct matmul *matmuls,
                                  size_t matmul_count) {
+    size_t taken = 1;
+    while (taken < matmul_count && !rotation_of(matmuls + taken) == !rotation_of(matmuls))
+        taken++;
     return (struct linear_job){.cpu = cpu_of(backend),
                                .in = in,
                                .count = count,
                                .norm = norm,
+                               .rotation = rotation_of(matmuls),
                                .matmuls = matmuls,
-                               .matmul_count = matmul_count};
+                               .matmul_count = taken};
 }
 
-void cpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
-                const struct matmul *matmuls, size_t matmul_count) {
-    struct linear_job job = job_for(backend, in, count, norm, matmuls, matmul_count);
-    const struct matrix *first = matmuls->matrix;
+static void multiply_plain(struct linear_job job) {
+    const struct matrix *first = job.matmuls->matrix;
+    size_t count = job.count;
     prepare_inputs(&job);
     size_t longest = format_of(first) == INPUT_I16 ? I16_TOKENS /* it takes a block at a time */
                                                    : RUN_BYTES / job.strides[format_of(first)];
@@ -246,13 +266,27 @@ void cpu_linear(struct backend *backend, const struct rows *in, size_t count, st
     multiply_all(&job, plan_tasks(&job, rows, divide_up(count, job.run_tokens), count == 1));
 }
 
+void cpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
+                const struct matmul *matmuls, size_t matmul_count) {
+    for (size_t done = 0; done < matmul_count;) {
+        struct linear_job job =
+            job_for(backend, in, count, norm, matmuls + done, matmul_count - done);
+        multiply_plain(job);
+        done += job.matmul_count;
+    }
+}
+
 void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
                            struct norm norm, const struct matmul *matmuls, size_t matmul_count) {
-    struct linear_job job = job_for(backend, in, count, norm, matmuls, matmul_count);
-    job.to_experts = true;
-    prepare_inputs(&job);
-    size_t rows = TASK_BYTES / matmuls->matrix->row_bytes;
-    multiply_all(&job, plan_tasks(&job, rows, job.cpu->assignments.run_count, count == 1));
+    for (size_t done = 0; done < matmul_count;) {
+        struct linear_job job =
+            job_for(backend, in, count, norm, matmuls + done, matmul_count - done);
+        job.to_experts = true;
+        prepare_inputs(&job);
+        size_t rows = TASK_BYTES / job.matmuls->matrix->row_bytes;
+        multiply_all(&job, plan_tasks(&job, rows, job.cpu->assignments.run_count, count == 1));
+        done += job.matmul_count;
+    }
 }
 
 /* A task owns some outputs of every row, so that it can add the experts in order. */

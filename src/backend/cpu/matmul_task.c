@@ -9,10 +9,13 @@ static float *output_at(const struct matmul_task *task, size_t token, size_t row
     return row_at(task->matmul->out, task->matmul->first_out_row + out_row) + row;
 }
 
-static void finish(const struct matmul_task *task, const float *sums, size_t token, size_t tokens,
+static void finish(const struct matmul_task *task, float *sums, size_t token, size_t tokens,
                    size_t row, size_t rows) {
     const struct matmul *matmul = task->matmul;
     const struct expert_assignments *assignments = task->assignments;
+    const float *scales = cpu_matrix_of(matmul->matrix)->scales;
+    if (scales)
+        task->kernels->scale(sums, tokens * rows, scales[task->run.expert], sums);
     task->kernels->finish(&(struct epilogue){
         .sums = sums,
         .bias = matmul->bias ? row_at(matmul->bias, task->run.expert) + row : NULL,

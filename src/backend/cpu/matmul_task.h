@@ -7,7 +7,7 @@
 #define MAX_JOINED_ROWS ((size_t)1024)
 /* Up to this many tokens multiply the weights as they stream by. */
 #define STREAMING_TOKENS ((size_t)2 * FEW_TOKENS)
-/* The tokens that share one rounding of F16 or BF16 weights, and the scratch for that. */
+/* The tokens that share one rounding of float weights to int16, and the scratch for that. */
 #define I16_TOKENS ((size_t)264)
 #define I16_SCRATCH_BYTES (ROUNDED_BLOCK_BYTES + I16_TOKENS * FLOAT_ROWS * sizeof(float))
 

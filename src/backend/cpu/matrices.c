@@ -2,6 +2,7 @@
  * one copy of the weights in the process. */
 #include "backend/cpu/state.h"
 
+#include "backend/cpu/scalar/inputs.h"
 #include "os/memory.h"
 
 #include <errno.h>
@@ -82,6 +83,27 @@ static size_t multiplier_bytes(const struct matrix *matrix, size_t experts) {
     return format_of(matrix) == INPUT_I16 ? 2 * experts * round_up(matrix->rows, BAND_ROWS) : 0;
 }
 
+/* Of what a matrix keeps beside its panels: multipliers, scales and a rotation's signs. */
+static size_t side_bytes(const struct matrix *matrix, const struct tensor *tensor) {
+    return multiplier_bytes(matrix, tensor->shape[2]) +
+           round_up((tensor->scales ? tensor->shape[2] * sizeof(float) : 0) +
+                        (tensor->rotation ? matrix->columns : 0),
+                    PAGES_ALIGNMENT / 2);
+}
+
+static void place_sides(struct cpu_matrix *own, const struct tensor *tensor, uint8_t *room) {
+    size_t size = multiplier_bytes(&own->matrix, tensor->shape[2]);
+    own->multipliers = memset(room, 0x3f, size); /* padding rows need any but 0 */
+    float *scales = (float *)(room + size);
+    own->scales = tensor->scales ? scales : NULL;
+    for (size_t expert = 0; tensor->scales && expert < tensor->shape[2]; expert++)
+        *scales++ = tensor_scale(tensor, expert * own->matrix.rows);
+    if (tensor->rotation) {
+        own->rotation = *tensor->rotation;
+        own->rotation.signs = memcpy(scales, tensor->rotation->signs, own->matrix.columns);
+    }
+}
+
 bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tensors, size_t count,
                        const struct matrix **matrices, const quern_reporter *reporter,
                        quern_error *error) {
@@ -90,23 +112,22 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
     cpu->matrices = mem_alloc(count, sizeof *cpu->matrices, error);
     if (!cpu->matrices)
         return false;
-    size_t numa_nodes = pool_numa_nodes(cpu->pool), share_bytes = 0, multipliers = 0;
+    size_t numa_nodes = pool_numa_nodes(cpu->pool), share_bytes = 0, sides = 0;
     for (size_t i = 0; i < count; i++) {
         cpu->matrices[i].matrix = matrix_for(tensors[i]);
         cpu->matrices[i].share_rows =
             round_up(divide_up(tensors[i]->shape[1], numa_nodes), BAND_ROWS);
         matrices[i] = &cpu->matrices[i].matrix;
         share_bytes += tensors[i]->shape[2] * expert_bytes(matrices[i]);
-        multipliers += multiplier_bytes(matrices[i], tensors[i]->shape[2]);
+        sides += side_bytes(matrices[i], tensors[i]);
     }
     /* One allocation, so that small matrices get huge pages too. */
     if (!scratch_reserve(&cpu->weights, numa_nodes * share_bytes, error) ||
-        !scratch_reserve(&cpu->multipliers, multipliers, error))
+        !scratch_reserve(&cpu->multipliers, sides, error))
         return false;
-    memset(cpu->multipliers.data, 0x3f, multipliers); /* padding rows need any but 0 */
     for (size_t i = 0, offset = 0; i < count; i++) {
-        cpu->matrices[i].multipliers = cpu->multipliers.data + offset;
-        offset += multiplier_bytes(matrices[i], tensors[i]->shape[2]);
+        place_sides(&cpu->matrices[i], tensors[i], cpu->multipliers.data + offset);
+        offset += side_bytes(matrices[i], tensors[i]);
         cpu->matrices[i].share_stride = share_bytes;
         cpu->matrices[i].panels =
             i ? panel_at(matrices[i - 1], tensors[i - 1]->shape[2], 0) : cpu->weights.data;
@@ -152,6 +173,9 @@ static void embed_row(void *argument, size_t row, int thread) {
     uint8_t *blocks = (uint8_t *)(values + width);
     cpu_matrix_read(job->embedding, (size_t)job->ids[row], blocks);
     type_decode(job->embedding->type, blocks, width, values);
+    const struct cpu_matrix *own = cpu_matrix_of(job->embedding);
+    if (own->rotation.block)
+        undo_rotation(&own->rotation, values, width);
     if (job->add)
         kernels->blend(values, width, job->scale, 1, out);
     else

@@ -1,6 +1,6 @@
 #include "backend/cpu/panel.h"
 
-#include <string.h>
+#include "base/bytes.h"
 
 #define WORD ((size_t)4)
 
@@ -107,11 +107,45 @@ static void restore_q6_k(uint8_t *block) {
     memcpy(block, file, sizeof file);
 }
 
+/* Moves each bit to where bits `low` and `high` of its position are exchanged. */
+static inline uint32_t exchange(uint32_t word, int low, int high) {
+    static const uint32_t has_bit[] = {0xaaaaaaaa, 0xcccccccc, 0xf0f0f0f0, 0xff00ff00, 0xffff0000};
+    int distance = (1 << high) - (1 << low);
+    uint32_t differing = (word ^ word >> distance) & has_bit[low] & ~has_bit[high];
+    return word ^ differing ^ differing << distance;
+}
+
+/* For two bits, this is its own inverse. */
+static inline uint32_t transpose_q2_0(uint32_t word) {
+    return exchange(exchange(word, 1, 3), 2, 4);
+}
+
+/* Bit 4 i + j goes to 8 j + i. */
+static inline uint32_t transpose_q1_0(uint32_t word) {
+    return exchange(exchange(exchange(exchange(word, 0, 1), 0, 2), 1, 3), 2, 4);
+}
+
+static inline uint32_t restore_q1_0(uint32_t word) {
+    return exchange(exchange(exchange(exchange(word, 2, 4), 1, 3), 0, 2), 0, 1);
+}
+
+/* Of `rows` interleaved rows, whose blocks are an F16 and four words. */
+static inline void change_words(uint32_t (*change)(uint32_t), size_t rows, uint8_t *bytes,
+                                size_t blocks) {
+    for (size_t block = 0; block < blocks; block++, bytes += (2 + 4 * WORD) * rows)
+        for (size_t i = 0; i < 4 * rows; i++)
+            store_le32(bytes + 2 * rows + WORD * i, change(load_le32(bytes + 2 * rows + WORD * i)));
+}
+
 void panel_pack(const struct weight_type *type, const uint8_t *rows, size_t blocks,
                 uint8_t *panel) {
     panel_interleave(type, rows, blocks, panel);
     for (size_t block = 0; type->id == TYPE_Q6_K && block < blocks; block++)
         reorder_q6_k((void *)(panel + block * PANEL_ROWS * type->block_bytes));
+    if (type->id == TYPE_Q1_0)
+        change_words(transpose_q1_0, PANEL_ROWS, panel, blocks);
+    if (type->id == TYPE_Q2_0)
+        change_words(transpose_q2_0, PANEL_ROWS, panel, blocks);
 }
 
 void panel_extract(const struct weight_type *type, const uint8_t *panel, size_t row, size_t blocks,
@@ -119,4 +153,8 @@ void panel_extract(const struct weight_type *type, const uint8_t *panel, size_t 
     panel_separate(type, panel, row, blocks, out);
     for (size_t block = 0; type->id == TYPE_Q6_K && block < blocks; block++)
         restore_q6_k(out + block * type->block_bytes);
+    if (type->id == TYPE_Q1_0)
+        change_words(restore_q1_0, 1, out, blocks);
+    if (type->id == TYPE_Q2_0)
+        change_words(transpose_q2_0, 1, out, blocks);
 }

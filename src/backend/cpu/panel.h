@@ -21,7 +21,10 @@ void panel_separate(const struct weight_type *type, const uint8_t *panel, size_t
 
 /* The same for the CPU's kernels, which have Q6_K's bits in the order of their use. Each quarter of
  * its block is a word of four scales, and then three words for each 16 values. Those hold 12 values
- * in their bytes' low six bits, and the last four in the top two, lowest bits first. */
+ * in their bytes' low six bits, and the last four in the top two, lowest bits first.
+ *
+ * They also have the words of Q1_0 and Q2_0 transposed, so that each four values lie at the same
+ * place in the word's four bytes. */
 void panel_pack(const struct weight_type *type, const uint8_t *rows, size_t blocks, uint8_t *panel);
 void panel_extract(const struct weight_type *type, const uint8_t *panel, size_t row, size_t blocks,
                    uint8_t *out);

@@ -11,6 +11,22 @@ static bool is_float(const struct matrix *matrix) {
     return matrix->type->block_values == 1;
 }
 
+static bool is_rotated(const struct matrix *matrix) {
+    return weights_of(matrix)->rotation.block;
+}
+
+static void rotate(struct gpu *gpu, const struct matrix *matrix, size_t rows,
+                   struct rotate_arguments job) {
+    const struct rotation *rotation = &weights_of(matrix)->rotation;
+    job.signs = rotation->signs;
+    job.columns = (int)matrix->columns;
+    job.block = (int)rotation->block;
+    job.heads = (int)rotation->heads;
+    job.groups = (int)rotation->groups;
+    LAUNCH(gpu, KERNEL_ROTATE_ROWS, job, rows, 1, 1);
+}
+
+/* A rotated embedding is never added to other rows. */
 void gpu_embed(struct backend *backend, const struct matrix *embedding, enum lookup lookup,
                float scale, bool add, struct rows *out) {
     struct gpu *gpu = gpu_of(backend);
@@ -22,6 +38,9 @@ void gpu_embed(struct backend *backend, const struct matrix *embedding, enum loo
                                   is_float(embedding),
                                   add};
     LAUNCH(gpu, KERNEL_EMBED, job, gpu->batch.count, 1, 1);
+    if (is_rotated(embedding))
+        rotate(gpu, embedding, gpu->batch.count,
+               (struct rotate_arguments){.in = job.out, .out = job.out, .undone = true});
 }
 
 /* The inputs of one call, and how they are cut into runs. */
@@ -36,11 +55,28 @@ static void prepare(struct gpu *gpu, struct matmul_input *input, size_t rows, bo
     LAUNCH(gpu, floats ? KERNEL_PREPARE_FLOATS : KERNEL_PREPARE_CHUNKS, *input, rows, 1, 1);
 }
 
-/* One launch, for matrices that are all float or all quantized. */
+static void rotate_input(struct gpu *gpu, const struct matrix *matrix, size_t rows,
+                         struct matmul_input *input) {
+    size_t stride = round_up(matrix->columns, CHUNK);
+    struct gpu_view rotated = {gpu_scratch(gpu, SCRATCH_ROTATED, rows * stride * sizeof(float)),
+                               stride};
+    rotate(gpu, matrix, rows,
+           (struct rotate_arguments){.in = input->rows, .out = rotated, .norm = input->norm});
+    input->rows = rotated;
+    input->norm = gpu_norm_of((struct norm){0});
+}
+
+static bool share_input(const struct matrix *a, const struct matrix *b) {
+    return is_float(a) == is_float(b) && is_rotated(a) == is_rotated(b);
+}
+
+/* One launch, for matrices that share their input. */
 static void multiply_together(struct gpu *gpu, struct linear_call call,
                               const struct matmul *matmuls, size_t count) {
     struct matmul_arguments *job = &call.job;
     bool floats = is_float(matmuls->matrix), tiles = call.run_tokens == TILE_TOKENS;
+    if (is_rotated(matmuls->matrix))
+        rotate_input(gpu, matmuls->matrix, (size_t)job->tokens, &job->input);
     bool one = call.run_tokens == 1 && !floats && job->input.chunks <= ONE_MAX_CHUNKS;
     for (size_t i = 0; i < count; i++) {
         const struct matmul *own = &matmuls[i];
@@ -79,7 +115,7 @@ static void multiply(struct gpu *gpu, struct linear_call call, const struct rows
                                            (int)divide_up(columns, CHUNK)};
     for (size_t first = 0, end = 1; rows && first < count; first = end++) {
         while (end < min_size(count, first + MAX_MATMUL_PARTS) &&
-               is_float(matmuls[end].matrix) == is_float(matmuls[first].matrix))
+               share_input(matmuls[end].matrix, matmuls[first].matrix))
             end++;
         multiply_together(gpu, call, matmuls + first, end - first);
     }

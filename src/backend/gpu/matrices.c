@@ -45,8 +45,39 @@ static size_t band_panels(const struct gpu_weights *weights) {
     return divide_up(BAND_BYTES, weights->on_device.panel_bytes);
 }
 
-static size_t device_bytes(const struct gpu_weights *weights) {
+static size_t panels_bytes(const struct gpu_weights *weights) {
     return round_up(weights->panel_count * weights->on_device.panel_bytes, MATRIX_ALIGNMENT);
+}
+
+static size_t scales_bytes(const struct tensor *tensor) {
+    return tensor->scales ? tensor->shape[2] * sizeof(float) : 0;
+}
+
+/* The panels are followed by any scales, and then by any signs. */
+static size_t device_bytes(const struct gpu_weights *weights, const struct tensor *tensor) {
+    size_t signs = tensor->rotation ? tensor->shape[0] : 0;
+    return panels_bytes(weights) + round_up(scales_bytes(tensor) + signs, MATRIX_ALIGNMENT);
+}
+
+static bool upload_sides(struct gpu_weights *weights, const struct tensor *tensor, uint8_t *target,
+                         quern_error *error) {
+    if (tensor->rotation) {
+        weights->rotation = *tensor->rotation;
+        weights->rotation.signs = (const int8_t *)target + scales_bytes(tensor);
+        gpu_write(weights->gpu, target + scales_bytes(tensor), tensor->rotation->signs,
+                  tensor->shape[0]);
+    }
+    if (!tensor->scales)
+        return true;
+    float *scales = mem_alloc(scales_bytes(tensor), 1, error);
+    if (!scales)
+        return false;
+    for (size_t expert = 0; expert < tensor->shape[2]; expert++)
+        scales[expert] = tensor_scale(tensor, expert * tensor->shape[1]);
+    gpu_write(weights->gpu, target, scales, scales_bytes(tensor));
+    weights->on_device.scales = (const void *)target;
+    free(scales);
+    return true;
 }
 
 struct upload {
@@ -123,7 +154,7 @@ bool gpu_load_matrices(struct backend *backend, const struct tensor *const *tens
         struct gpu_weights *weights = &gpu->matrices[i];
         *weights = describe(gpu, tensors[i]);
         matrices[i] = &weights->matrix;
-        total += device_bytes(weights);
+        total += device_bytes(weights, tensors[i]);
         /* A window has a band, and then room for a row. */
         gpu->window_size =
             max_size(gpu->window_size, (min_size(band_panels(weights), weights->panel_count) + 1) *
@@ -139,11 +170,12 @@ bool gpu_load_matrices(struct backend *backend, const struct tensor *const *tens
         struct upload upload = {weights, tensors[i], gpu->weights + done};
         weights->on_device.panels = upload.target;
         weights->on_device.codebooks = (const void *)gpu->weights;
-        if (!pool_try(gpu->pool, upload_band, &upload,
+        if (!upload_sides(weights, tensors[i], upload.target + panels_bytes(weights), error) ||
+            !pool_try(gpu->pool, upload_band, &upload,
                       divide_up(weights->panel_count, band_panels(weights)), error) ||
             !gpu_finish(backend, error))
             return false;
-        report_progress(reporter, "loading", done += device_bytes(weights), total);
+        report_progress(reporter, "loading", done += device_bytes(weights, tensors[i]), total);
     }
     return true;
 }

@@ -52,6 +52,8 @@ INLINE void add_tile_chunk(struct block_tile tile, int first, vint totals[][TILE
     UNROLL
     for (int i = 0; i < 4 * pairs; i++) {
         int pair = i / 4, word = i % 4 * 2;
+        if (!takes_word(tile, word))
+            continue;
         inputs[pair][i % 4] = (vword)pin(
             (vint)join_halves(dot_inputs(chunk_inputs(tile, 2 * pair, first), word),
                               dot_inputs(chunk_inputs(tile, 2 * pair + 1, first), word), i % 2));
@@ -60,6 +62,8 @@ INLINE void add_tile_chunk(struct block_tile tile, int first, vint totals[][TILE
     UNROLL
     for (int i = 0; i < 8 * TILE_VECTORS; i++) {
         int v = i / 8, half = i / 4 % 2, word = i % 4 * 2;
+        if (!takes_word(tile, word))
+            continue;
         vword weights = ready_at(tile, v, first + word + half);
         UNROLL
         for (int pair = 0; pair < pairs; pair++) {

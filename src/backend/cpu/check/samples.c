@@ -1,6 +1,7 @@
 /* Data for the comparison of kernels. Blocks are found by search, so a new type needs no code. */
 #include "backend/cpu/check/cases.h"
 
+#include "backend/cpu/scalar/inputs.h"
 #include "base/bytes.h"
 #include "base/memory.h"
 
@@ -52,13 +53,21 @@ static bool is_moderate(float scale) {
     return fabsf(scale) > 0x1p-10f && fabsf(scale) < 4;
 }
 
+static bool has_moderate_scales(const struct weight_type *type,
+                                const struct unpacked_block *block) {
+    for (size_t i = 0; has_half_scales(type) && i < COUNT_OF(block->half_scales); i++)
+        if (!is_moderate(block->half_scales[i]))
+            return false;
+    return is_moderate(block->scale) && (!type->has_mins || is_moderate(block->min_scale));
+}
+
 /* With scales of like size, no block's error can hide in the rounding of another's term. */
 static void draw_moderate_block(uint64_t *state, const struct weight_type *type, uint8_t *bytes) {
     struct unpacked_block block;
     do {
         draw_bytes(state, bytes, type->block_bytes);
         type->unpack(bytes, &block);
-    } while (!is_moderate(block.scale) || (type->has_mins && !is_moderate(block.min_scale)));
+    } while (!has_moderate_scales(type, &block));
 }
 
 /* Each of a corner's two bits says whether values, or sub-scales, should be high or low. */
@@ -110,12 +119,22 @@ static void fill_blocks(struct sample *sample, enum pattern pattern, uint64_t *s
     }
 }
 
+/* The top bits of an F16 make an E4M3 number, whose extremes are its own. */
+static uint8_t e4m3_like(float value, enum pattern pattern) {
+    uint16_t half =
+        float_to_f16(pattern == PATTERN_EXTREME ? value * 448 / 127 / 256 : value / 256);
+    uint8_t sign = half >> 8 & 0x80;
+    return sign | (isfinite(value) ? (uint8_t)min_size((half & 0x7fff) >> 7, 0x7e) : 0x7f);
+}
+
 static void fill_floats(struct sample *sample, enum pattern pattern, uint64_t *state) {
     enum type_id type = sample->type->id;
     for (size_t i = 0; i < SAMPLE_PANELS * PANEL_ROWS * SAMPLE_COLUMNS; i++) {
         float value = draw_value(state, pattern, i);
         if (type == TYPE_F32)
             store_le32(sample->panels + 4 * i, float_to_bits(value));
+        else if (type == TYPE_F8_E4M3)
+            sample->panels[i] = e4m3_like(value, pattern);
         else
             store_le16(sample->panels + 2 * i,
                        type == TYPE_F16 ? float_to_f16(value) : float_to_bf16(value));
@@ -134,7 +153,7 @@ void sample_fill(struct sample *sample, enum pattern pattern, const struct kerne
         return;
     }
     (sample->type->unpack ? fill_blocks : fill_floats)(sample, pattern, &state);
-    if (sample->type->block_bytes == 2)
+    if (sample->type->block_bytes <= 2)
         measure_rows(reference, sample, SAMPLE_COLUMNS, sample->multipliers);
     for (size_t token = 0; token < SAMPLE_INPUTS; token++) {
         const float *values = (token < SAMPLE_TOKENS ? sample->values : sample->others) +
@@ -144,9 +163,11 @@ void sample_fill(struct sample *sample, enum pattern pattern, const struct kerne
         if (sample->type->block_values == 1)
             for (size_t i = 0; i < SAMPLE_COLUMNS; i += I16_BLOCK, block++)
                 block->scale = reference->quantize_i16(values + i, I16_BLOCK, block->values);
-        else if (sample->type->block_values == 32)
+        else if (sample->type->block_values < 256)
             reference->quantize_blocks(values, SAMPLE_COLUMNS, input);
         else
             reference->quantize_superblocks(values, SAMPLE_COLUMNS, input);
+        if (has_half_scales(sample->type))
+            sum_input_halves(input, SAMPLE_COLUMNS);
     }
 }

@@ -1,33 +1,42 @@
 /* The reference for matmuls. */
 #include "backend/cpu/scalar/formulas.h"
+#include "quant/floats.h"
 
-/* Adds one block's product to a row's running sum. This is the formula for every quantized type. */
-static float add_block(const struct weight_type *type, const struct unpacked_block *weights,
-                       const void *input, size_t block, float sum) {
-    const int8_t *values;
-    float scale;
-    if (type->block_values == 32) {
-        const struct input_block *in = (const struct input_block *)input + block;
-        values = in->values, scale = in->scale;
-    } else {
-        const struct input_superblock *in = (const struct input_superblock *)input + block;
-        values = in->values, scale = in->scale;
-    }
-
+/* Adds the product of `count` of a block's values, from `first` on, to a row's running sum. This is
+ * the formula for every quantized type. */
+static float add_product(const struct weight_type *type, const struct unpacked_block *weights,
+                         size_t first, size_t count, const int8_t *values, float scale, float sum) {
     int32_t products = 0, minimums = 0;
-    for (size_t start = 0; start < type->block_values; start += 16) {
+    for (size_t start = first; start < first + count; start += 16, values += 16) {
         int32_t dot = 0, input_sum = 0;
         for (size_t i = 0; i < 16; i++) {
-            dot += weights->values[start + i] * values[start + i];
-            input_sum += values[start + i];
+            dot += weights->values[start + i] * values[i];
+            input_sum += values[i];
         }
         size_t group = type->group_values == 16 ? start / 16 : start / 32;
         products += weights->group_scales[group] * dot;
         if (type->has_mins)
             minimums += weights->group_mins[group] * input_sum;
     }
-    sum = fmaf((float)products, weights->scale * scale, sum);
+    float own_scale = has_half_scales(type) ? weights->half_scales[first / 16] : weights->scale;
+    sum = fmaf((float)products, own_scale * scale, sum);
     return type->has_mins ? fmaf((float)minimums, weights->min_scale * scale, sum) : sum;
+}
+
+/* A block of 256 is one product. A smaller one has a product for each group. */
+static float add_block(const struct weight_type *type, const struct unpacked_block *weights,
+                       const void *input, size_t block, float sum) {
+    if (type->block_values == 256) {
+        const struct input_superblock *in = (const struct input_superblock *)input + block;
+        return add_product(type, weights, 0, 256, in->values, in->scale, sum);
+    }
+    for (size_t first = 0; first < type->block_values; first += type->group_values) {
+        const struct input_block *in =
+            (const struct input_block *)input + (block * type->block_values + first) / 32;
+        sum = add_product(type, weights, first, type->group_values, in->values + first % 32,
+                          in->scale, sum);
+    }
+    return sum;
 }
 
 static void unpack_block(const struct weight_type *type, const uint8_t *panels, size_t blocks,
@@ -86,6 +95,8 @@ static const struct block_kernels *for_type(const struct weight_type *type) {
 static float load_term(enum term_format format, const uint8_t *group, size_t lane) {
     if (format == TERMS_F32)
         return float_from_bits(load_le32(group + 4 * lane));
+    if (format == TERMS_F8)
+        return e4m3_to_float(group[lane]);
     return (format == TERMS_F16 ? f16_to_float : bf16_to_float)(load_le16(group + 2 * lane));
 }
 
@@ -111,8 +122,9 @@ static void multiply_floats(const struct float_matmul *matmul) {
 
 static float weight_at(const uint8_t *panels, enum term_format format, size_t columns, size_t row,
                        size_t column) {
-    return load_term(format, panels + 2 * PANEL_ROWS * (row / PANEL_ROWS * columns + column),
-                     row % PANEL_ROWS);
+    return load_term(
+        format, panels + term_bytes(format) * PANEL_ROWS * (row / PANEL_ROWS * columns + column),
+        row % PANEL_ROWS);
 }
 
 static void measure_panel(const uint8_t *panel, enum term_format format, size_t columns,

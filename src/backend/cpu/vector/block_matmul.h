@@ -43,13 +43,12 @@ INLINE void prefetch_share(const uint8_t *bytes, size_t share, size_t index) {
         prefetch_stream(bytes + line * CACHE_LINE);
 }
 
-/* Multiplies each chunk as it is unpacked, so that it never leaves the registers. The caller
- * prefetches for a block of 32. */
-INLINE void add_packed_block(struct packed in, unpacker *unpack, size_t block_bytes,
-                             const uint8_t *stream, struct block_tile tile,
-                             vfloat sums[][TILE_VECTORS], float *out) {
+/* Multiplies each chunk as it is unpacked, so that it never leaves the registers. */
+INLINE void add_packed_superblock(struct packed in, unpacker *unpack, size_t block_bytes,
+                                  const uint8_t *stream, struct block_tile tile,
+                                  vfloat sums[][TILE_VECTORS], float *out) {
     size_t chunks = chunk_count(tile.shape);
-    if (chunks > 1 && dot_run(tile.shape.bits) < tile.shape.group_values / 4)
+    if (dot_run(tile.shape.bits) < tile.shape.group_values / 4)
         tile.shape = shape_in_tiles(tile.shape); /* signed weights have longer runs */
     /* Eight pairs would not fit in 16 registers until the end, where they also make a long chain.
      */
@@ -65,8 +64,7 @@ INLINE void add_packed_block(struct packed in, unpacker *unpack, size_t block_by
     for (size_t chunk = 0; chunk < chunks; chunk++) {
         if (chunk && chunk % KEPT_CHUNKS(tile.shape) == 0)
             in.block = forget(in.block);
-        if (chunks > 1)
-            prefetch_share(ahead, LANES * block_bytes / chunks, chunk);
+        prefetch_share(ahead, LANES * block_bytes / chunks, chunk);
         make_ready((struct packed){in.block, in.first_row, chunk}, unpack, tile.shape, ready);
         add_chunk(tile, 8 * (int)chunk, totals);
         UNROLL
@@ -85,6 +83,45 @@ INLINE void add_packed_block(struct packed in, unpacker *unpack, size_t block_by
     add_totals(tile, totals, sums, out + in.first_row);
 }
 
+/* The same for a block of under 256, which is `parts` blocks of its shape. The caller prefetches.
+ */
+INLINE void add_packed_parts(struct packed in, unpacker *unpack, size_t parts,
+                             struct block_tile tile, vfloat sums[][TILE_VECTORS], float *out) {
+    vword ready[READY_VECTORS(32)];
+    vint totals[FEW_TOKENS][TILE_VECTORS];
+    tile.ready = ready;
+    UNROLL
+    for (size_t part = 0; part < parts; part++) {
+        in.chunk = part;
+        tile.input_offset = in.chunk * sizeof(struct input_block);
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            if (half && !is_halved(tile.shape))
+                break;
+            tile.half = half;
+            start_totals(tile, totals);
+            make_ready(in, unpack, tile.shape, ready);
+            add_chunk(tile, 0, totals);
+            make_scales_ready(in, unpack, tile.shape, ready);
+            add_totals(tile, totals, sums, out + in.first_row);
+        }
+    }
+}
+
+/* A type's packed block. */
+struct packing {
+    unpacker *unpack;
+    size_t values, bytes;
+};
+
+INLINE void add_packed_block(struct packed in, struct packing packing, const uint8_t *stream,
+                             struct block_tile tile, vfloat sums[][TILE_VECTORS], float *out) {
+    if (packing.values == 256)
+        add_packed_superblock(in, packing.unpack, packing.bytes, stream, tile, sums, out);
+    else
+        add_packed_parts(in, packing.unpack, packing.values / 32, tile, sums, out);
+}
+
 INLINE void prefetch_small_block(struct shape shape, const uint8_t *block, size_t block_bytes) {
     if (shape.block_values == 32)
         prefetch_share(forget(block), PANEL_ROWS * block_bytes, 0);
@@ -92,8 +129,8 @@ INLINE void prefetch_small_block(struct shape shape, const uint8_t *block, size_
 
 /* Multiplies panels as they lie, by a constant number of tokens. Each token's sums are BAND_ROWS
  * after the last one's. Prefetching keeps ahead of `stream`, which takes a step for each block. */
-INLINE void multiply_packed(unpacker *unpack, struct shape shape, size_t block_bytes,
-                            const uint8_t *panels, size_t panel_count, size_t blocks, int tokens,
+INLINE void multiply_packed(struct packing packing, struct shape shape, const uint8_t *panels,
+                            size_t panel_count, size_t blocks, int tokens,
                             const uint8_t *first_input, size_t input_stride, const uint8_t *stream,
                             size_t stream_step, float *out) {
     bool sums_wait = sums_wait_in_output(shape) || tokens * GROUP_VECTORS > 4;
@@ -107,26 +144,26 @@ INLINE void multiply_packed(unpacker *unpack, struct shape shape, size_t block_b
                 memset(out + t * BAND_ROWS, 0, PANEL_ROWS * sizeof *out);
         }
         for (size_t block = 0; block < blocks;
-             block++, panels += PANEL_ROWS * block_bytes, stream += stream_step) {
-            struct block_tile tile = {shape, 1, tokens, NULL, inputs, 0};
-            prefetch_small_block(shape, stream, block_bytes);
+             block++, panels += PANEL_ROWS * packing.bytes, stream += stream_step) {
+            struct block_tile tile = {shape, 1, tokens, NULL, inputs, 0, 0};
+            prefetch_small_block(shape, stream, packing.bytes);
             if (sums_wait) {
                 for (size_t row = 0; row < PANEL_ROWS; row += LANES) {
                     UNROLL
                     for (int t = 0; t < tokens; t++)
                         inputs[t] = tokens > 1 ? forget(inputs[t]) : inputs[t];
-                    add_packed_block((struct packed){panels, row, 0}, unpack, block_bytes, stream,
-                                     tile, NULL, out);
+                    add_packed_block((struct packed){panels, row, 0}, packing, stream, tile, NULL,
+                                     out);
                 }
             } else {
                 UNROLL
                 for (size_t v = 0; v < GROUP_VECTORS; v++)
-                    add_packed_block((struct packed){panels, v * LANES, 0}, unpack, block_bytes,
-                                     stream, tile, sums[v], out);
+                    add_packed_block((struct packed){panels, v * LANES, 0}, packing, stream, tile,
+                                     sums[v], out);
             }
             UNROLL
             for (int t = 0; t < tokens; t++)
-                inputs[t] += input_block_bytes(shape);
+                inputs[t] += packing.values / (size_t)shape.block_values * input_block_bytes(shape);
         }
         UNROLL
         for (size_t i = 0; i < (size_t)tokens * GROUP_VECTORS; i++)
@@ -136,13 +173,11 @@ INLINE void multiply_packed(unpacker *unpack, struct shape shape, size_t block_b
     }
 }
 
-INLINE void multiply_few(unpacker *unpack, struct shape shape, size_t block_bytes,
-                         const struct tile *work) {
-    size_t step = work->prefetch_step * chunk_count(shape) * PANEL_ROWS / BAND_ROWS;
+INLINE void multiply_few(struct packing packing, struct shape shape, const struct tile *work) {
+    size_t step = work->prefetch_step * (packing.values / 32) * PANEL_ROWS / BAND_ROWS;
 #define MULTIPLY_BAND(tokens)                                                                      \
-    multiply_packed(unpack, shape, block_bytes, work->weights, BAND_ROWS / PANEL_ROWS,             \
-                    work->blocks, tokens, work->inputs, work->input_stride, work->prefetch, step,  \
-                    work->sums)
+    multiply_packed(packing, shape, work->weights, BAND_ROWS / PANEL_ROWS, work->blocks, tokens,   \
+                    work->inputs, work->input_stride, work->prefetch, step, work->sums)
     if (work->tokens == 2)
         MULTIPLY_BAND(2);
     else if (work->tokens == 3)
@@ -152,23 +187,24 @@ INLINE void multiply_few(unpacker *unpack, struct shape shape, size_t block_byte
 }
 
 /* Lays a band out in the order that multiply_tile reads it. */
-INLINE void unpack_band(unpacker *unpack, struct shape shape, size_t block_bytes,
-                        const uint8_t *band, size_t blocks, vword *restrict ready) {
-    size_t chunks = chunk_count(shape);
+INLINE void unpack_band(struct packing packing, struct shape shape, const uint8_t *band,
+                        size_t blocks, vword *restrict ready) {
+    size_t chunks = chunk_count(shape), parts = packing.values / (size_t)shape.block_values;
+    size_t size = READY_VECTORS(shape.block_values);
     for (size_t first = 0; first < BAND_ROWS; first += TILE_VECTORS * LANES) {
-        for (size_t block = 0; block < blocks; block++) {
-            for (size_t row = first; row < first + TILE_VECTORS * LANES; row += LANES) {
-                size_t index = row / PANEL_ROWS * blocks + block;
-                const uint8_t *bytes = band + index * PANEL_ROWS * block_bytes;
+        for (size_t block = 0; block < blocks; block++, ready += parts * TILE_VECTORS * size) {
+            for (size_t v = 0; v < TILE_VECTORS; v++) {
+                size_t row = first + v * LANES, index = row / PANEL_ROWS * blocks + block;
+                const uint8_t *bytes = band + index * PANEL_ROWS * packing.bytes;
                 UNROLL
-                for (size_t chunk = 0; chunk < chunks; chunk++) {
-                    make_ready((struct packed){bytes, row % PANEL_ROWS, chunk}, unpack, shape,
-                               ready);
-                    arrange_for_tiles(shape, chunk, ready);
+                for (size_t chunk = 0; chunk < parts * chunks; chunk++) {
+                    struct packed in = {bytes, row % PANEL_ROWS, chunk};
+                    vword *own = ready + (chunk / chunks * TILE_VECTORS + v) * size;
+                    make_ready(in, packing.unpack, shape, own);
+                    arrange_for_tiles(shape, chunk % chunks, own);
+                    if ((chunk + 1) % chunks == 0)
+                        make_scales_ready(in, packing.unpack, shape, own);
                 }
-                make_scales_ready((struct packed){bytes, row % PANEL_ROWS, 0}, unpack, shape,
-                                  ready);
-                ready += READY_VECTORS(shape.block_values);
             }
         }
     }
@@ -181,11 +217,8 @@ INLINE void store_sums(vfloat sums[][TILE_VECTORS], int tokens, float *out) {
                      sums[i / TILE_VECTORS][i % TILE_VECTORS]);
 }
 
-/* Takes some tokens through one block. The first pass also moves `prefetch` on. */
-INLINE void add_pass(struct block_tile tile, bool is_first, const uint8_t **prefetch,
-                     size_t prefetch_step, vfloat sums[][TILE_VECTORS], float *out) {
-    if (!is_first)
-        tile.ready = forget(tile.ready);
+INLINE void add_half_or_whole(struct block_tile tile, bool is_first, const uint8_t **prefetch,
+                              size_t prefetch_step, vfloat sums[][TILE_VECTORS], float *out) {
     vint totals[MAX_TOKENS_AT_ONCE][TILE_VECTORS];
     start_totals(tile, totals);
     for (int chunk = 0; chunk < tile.shape.block_values / 32; chunk++) {
@@ -197,15 +230,26 @@ INLINE void add_pass(struct block_tile tile, bool is_first, const uint8_t **pref
     add_totals(tile, totals, sums, sums ? out : forget(out));
 }
 
+/* Takes some tokens through one block. The first pass also moves `prefetch` on. */
+INLINE void add_pass(struct block_tile tile, bool is_first, const uint8_t **prefetch,
+                     size_t prefetch_step, vfloat sums[][TILE_VECTORS], float *out) {
+    if (!is_first)
+        tile.ready = forget(tile.ready);
+    add_half_or_whole(tile, is_first, prefetch, prefetch_step, sums, out);
+    tile.half = 1;
+    if (is_halved(tile.shape))
+        add_half_or_whole(tile, false, prefetch, prefetch_step, sums, out);
+}
+
 /* Tokens past the tile's last repeat that one. */
-INLINE void multiply_tokens(struct shape shape, const struct tile *work, int tokens) {
+INLINE void multiply_tokens(struct shape shape, const struct tile *work, size_t blocks,
+                            int tokens) {
     const uint8_t *inputs[TILE_TOKENS];
     UNROLL
     for (int t = 0; t < tokens; t++)
         inputs[t] = work->inputs + min_size((size_t)t, work->tokens - 1) * work->input_stride;
     const vword *ready = work->weights;
     const uint8_t *prefetch = work->prefetch;
-    size_t blocks = work->blocks;
     size_t prefetch_step = divide_up(work->prefetch_step, BAND_ROWS / TILE_VECTORS / LANES);
     int max = PASS_TOKENS;
     if (shape.block_values == 32)
@@ -223,7 +267,7 @@ INLINE void multiply_tokens(struct shape shape, const struct tile *work, int tok
             UNROLL
             for (int t = 0; t < tokens; t += pass_tokens)
                 add_pass((struct block_tile){shape, TILE_VECTORS, pass_tokens, ready, inputs + t,
-                                             block * input_block_bytes(shape)},
+                                             block * input_block_bytes(shape), 0},
                          t == 0, &prefetch, prefetch_step, sums_wait ? NULL : sums + t,
                          out + t * BAND_ROWS);
             ready += TILE_VECTORS * READY_VECTORS(shape.block_values);
@@ -233,11 +277,13 @@ INLINE void multiply_tokens(struct shape shape, const struct tile *work, int tok
     }
 }
 
-INLINE void multiply_tile(struct shape shape, const struct tile *tile) {
+INLINE void multiply_tile(const struct weight_type *type, struct shape shape,
+                          const struct tile *tile) {
+    size_t blocks = tile->blocks * type->block_values / (size_t)shape.block_values;
     if (tile->tokens > TILE_TOKENS / 2)
-        multiply_tokens(shape, tile, TILE_TOKENS);
+        multiply_tokens(shape, tile, blocks, TILE_TOKENS);
     else
-        multiply_tokens(shape, tile, TILE_TOKENS / 2);
+        multiply_tokens(shape, tile, blocks, TILE_TOKENS / 2);
 }
 
 #endif

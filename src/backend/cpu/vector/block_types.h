@@ -8,11 +8,14 @@
 /* Defines the shape's kernel SHAPE_tile. */
 #define DEFINE_TILE_KERNEL(shape, ...)                                                             \
     static void shape##_tile(const struct weight_type *type, const struct tile *tile) {            \
-        (void)type;                                                                                \
-        multiply_tile(shape_in_tiles(shape), tile);                                                \
+        multiply_tile(type, shape_in_tiles(shape), tile);                                          \
     }
 
 SHAPES(DEFINE_TILE_KERNEL)
+
+/* Of a packed block of a whole band. */
+#define READY_BYTES(values)                                                                        \
+    (BAND_ROWS * 4 * ((values) == 256 ? READY_VECTORS(256) : (values) / 32 * READY_VECTORS(32)))
 
 /* Defines the unpacker's kernels UNPACKER_one and UNPACKER_band, and their table. */
 #define DEFINE_KERNELS(unpack, shape, block_values, block_bytes, few)                              \
@@ -20,23 +23,22 @@ SHAPES(DEFINE_TILE_KERNEL)
                                          size_t count, size_t blocks, const void *input,           \
                                          float *sums) {                                            \
         (void)type;                                                                                \
-        multiply_packed(unpack, shape, block_bytes, panels, count, blocks, 1, input, 0, panels,    \
-                        PANEL_ROWS *(block_bytes), sums);                                          \
+        multiply_packed((struct packing){unpack, block_values, block_bytes}, shape, panels, count, \
+                        blocks, 1, input, 0, panels, PANEL_ROWS *(block_bytes), sums);             \
     }                                                                                              \
     static void unpack##_band(const struct weight_type *type, const uint8_t *band, size_t blocks,  \
                               void *weights) {                                                     \
         (void)type;                                                                                \
-        unpack_band(unpack, shape_in_tiles(shape), block_bytes, band, blocks, weights);            \
+        unpack_band((struct packing){unpack, block_values, block_bytes}, shape_in_tiles(shape),    \
+                    band, blocks, weights);                                                        \
     }                                                                                              \
     static const struct block_kernels unpack##_kernels = {                                         \
-        unpack##_one, unpack##_band,                                                               \
-        shape##_tile, BAND_ROWS * 4 * READY_VECTORS(block_values),                                 \
-        TILE_TOKENS,  few};
+        unpack##_one, unpack##_band, shape##_tile, READY_BYTES(block_values), TILE_TOKENS, few};
 
 /* The same, with UNPACKER_few. */
 #define DEFINE_PLAIN_KERNELS(id, unpack, shape, block_values, block_bytes)                         \
     static void unpack##_few(const struct tile *tile) {                                            \
-        multiply_few(unpack, shape, block_bytes, tile);                                            \
+        multiply_few((struct packing){unpack, block_values, block_bytes}, shape, tile);            \
     }                                                                                              \
     DEFINE_KERNELS(unpack, shape, block_values, block_bytes, unpack##_few)
 

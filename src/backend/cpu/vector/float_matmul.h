@@ -12,6 +12,10 @@ INLINE vfloat load_terms(enum term_format format, const uint8_t *group, size_t l
         return (vfloat)little_endian(load_words(group + 4 * lane));
     if (format == TERMS_F16)
         return load_f16(group + 2 * lane);
+    if (format == TERMS_F8) {
+        vfloat values = load_e4m3_256ths(group + lane) * 256;
+        return (vfloat)((vint)values | (magnitudes(values) > (vint)splat(448)));
+    }
     return (vfloat)(load_u16(group + 2 * lane) << 16);
 }
 
@@ -81,8 +85,10 @@ static void multiply_floats(const struct float_matmul *matmul) {
         float_matmul_of(matmul, TERMS_F16);
     else if (matmul->format == TERMS_BF16)
         float_matmul_of(matmul, TERMS_BF16);
-    else
+    else if (matmul->format == TERMS_F32)
         float_matmul_of(matmul, TERMS_F32);
+    else /* only for rows whose length is no multiple of 16, which are too rare to tune for */
+        float_rows(matmul, TERMS_F8, &(size_t){0}, 1);
 }
 
 #endif

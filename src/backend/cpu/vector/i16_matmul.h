@@ -1,11 +1,13 @@
-/* Matmuls of F16 and BF16 weights, as int16. A lane is a row. */
+/* Matmuls of F16, BF16 and F8_E4M3 weights, as int16. A lane is a row. */
 #ifndef QUERN_BACKEND_CPU_VECTOR_I16_MATMUL_H
 #define QUERN_BACKEND_CPU_VECTOR_I16_MATMUL_H
 
 #include "backend/cpu/vector/float_matmul.h"
 #include "backend/cpu/vector/word_tile.h"
 
-#define COLUMN_BYTES (2 * PANEL_ROWS)
+INLINE size_t column_bytes(enum term_format format) {
+    return term_bytes(format) * PANEL_ROWS;
+}
 
 static void measure_panel(const uint8_t *panel, enum term_format format, size_t columns,
                           uint8_t *multipliers) {
@@ -14,7 +16,7 @@ static void measure_panel(const uint8_t *panel, enum term_format format, size_t 
         for (size_t first = 0; first < columns; first += I16_BLOCK) {
             vfloat squares = {0};
             for (size_t i = first; i < min_size(first + I16_BLOCK, columns); i++) {
-                vfloat weights = load_terms(format, panel + i * COLUMN_BYTES, row);
+                vfloat weights = load_terms(format, panel + i * column_bytes(format), row);
                 squares = fused(weights, weights, squares);
                 largest = larger_int(largest, magnitudes(weights));
             }
@@ -34,17 +36,24 @@ struct i16_block {
 };
 
 INLINE const uint8_t *block_of_panel(struct i16_block block, size_t panel) {
-    return block.matmul->panels +
-           (panel * block.matmul->columns + block.first_column) * COLUMN_BYTES;
+    return block.matmul->panels + (panel * block.matmul->columns + block.first_column) *
+                                      column_bytes(block.matmul->format);
+}
+
+/* An E4M3 NaN need not be kept, since its row's multiplier is NaN. */
+INLINE vint round_column(enum term_format format, const uint8_t *column, size_t lane,
+                         vfloat multiplier) {
+    vfloat rounder = splat(INTEGER_ROUNDER);
+    return (vint)(format == TERMS_F8
+                      ? fused(load_e4m3_256ths(column + lane), multiplier * 256, rounder)
+                      : fused(load_terms(format, column, lane), multiplier, rounder));
 }
 
 /* Two neighbouring columns, from `lane` of a panel. */
 INLINE vword round_pair(enum term_format format, const uint8_t *columns, size_t lane,
                         vfloat multiplier) {
-    vfloat rounder = splat(INTEGER_ROUNDER);
-    return pair_of(
-        (vint)fused(load_terms(format, columns, lane), multiplier, rounder),
-        (vint)fused(load_terms(format, columns + COLUMN_BYTES, lane), multiplier, rounder));
+    return pair_of(round_column(format, columns, lane, multiplier),
+                   round_column(format, columns + column_bytes(format), lane, multiplier));
 }
 
 INLINE struct word_tile tile_of_tokens(struct i16_block block, size_t token, size_t tokens,
@@ -86,9 +95,10 @@ INLINE void multiply_in_passing(enum term_format format, struct i16_block block,
     const uint8_t *columns = block_of_panel(block, row / PANEL_ROWS);
     for (size_t run = 0; run < tile.runs; run++, step.factors += 16) {
         UNROLL
-        for (int word = 0; word < 4; word++, columns += 2 * COLUMN_BYTES) {
+        for (int word = 0; word < 4; word++, columns += 2 * column_bytes(format)) {
             vword pairs[GROUP_VECTORS];
-            prefetch_stream(columns);
+            if (format != TERMS_F8 || word % 2 == 0)
+                prefetch_stream(columns);
             UNROLL
             for (size_t v = 0; v < GROUP_VECTORS; v++)
                 pairs[v] =
@@ -106,8 +116,8 @@ INLINE void round_block(enum term_format format, struct i16_block block) {
         vword *out = (vword *)block.matmul->rounded + row / LANES;
         vfloat multiplier = block.multipliers[row / LANES];
         for (size_t word = 0; word < 4 * block.runs; word++)
-            out[word * (FLOAT_ROWS / LANES)] =
-                round_pair(format, columns + 2 * word * COLUMN_BYTES, row % PANEL_ROWS, multiplier);
+            out[word * (FLOAT_ROWS / LANES)] = round_pair(
+                format, columns + 2 * word * column_bytes(format), row % PANEL_ROWS, multiplier);
     }
 }
 
@@ -128,13 +138,14 @@ static void multiply_rounded(const struct i16_block *own) {
     const struct i16_block block = *own;
     size_t count = block.matmul->tokens, panels = block.matmul->rows / PANEL_ROWS;
     size_t turns = max_size(count / WORD_TILE_ROWS / panels, 1);
-    size_t step = divide_up(64, panels * turns);
+    size_t column = column_bytes(block.matmul->format),
+           step = divide_up(2 * column, panels * turns);
     bool is_last = block.first_column + I16_BLOCK >= block.matmul->columns;
     struct i16_block next = {.matmul = block.matmul,
                              .first_column = is_last ? 0 : block.first_column + I16_BLOCK};
     for (size_t first = 0, i = 0; first < count; first += WORD_TILE_ROWS, i++) {
         const uint8_t *ahead = block_of_panel(next, i % panels + (is_last ? panels : 0)) +
-                               i / panels % turns * (I16_BLOCK * COLUMN_BYTES / turns);
+                               i / panels % turns * (I16_BLOCK * column / turns);
         FOR_EACH_TILE(min_size(WORD_TILE_ROWS, count - first), block.matmul->rows,
                       multiply_rounded_tile(block, first + row, rows, lane, vectors, &ahead, step));
     }
@@ -185,8 +196,10 @@ static void multiply_i16(const struct i16_matmul *matmul) {
     struct i16_block start = {.matmul = matmul, .multipliers = multipliers, .scales = scales};
     if (matmul->format == TERMS_F16)
         multiply_i16_as(TERMS_F16, start);
-    else
+    else if (matmul->format == TERMS_BF16)
         multiply_i16_as(TERMS_BF16, start);
+    else
+        multiply_i16_as(TERMS_F8, start);
 }
 
 #endif

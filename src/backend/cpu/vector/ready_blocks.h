@@ -12,6 +12,7 @@ struct shape {
     int bias; /* what was added to make them so */
     bool has_mins;
     bool is_in_order;   /* a block of 256 is unpacked from its start to its end */
+    bool is_flat;       /* its groups' scales are all 1 */
     int bias_taken_off; /* by make_ready, which leaves the values signed */
 };
 
@@ -30,6 +31,7 @@ typedef void unpacker(struct packed in, struct unpacked *out);
     ((block_values) == 32 ? 8 + 2 : READY_SPARE + READY_SPARE_VECTORS)
 #define READY_SCALE(shape) ((shape).block_values / 4)
 #define READY_MIN_SCALE(shape) (READY_SCALE(shape) + 1)
+#define READY_SECOND_SCALE(shape) READY_MIN_SCALE(shape)
 #define READY_MULTIPLIERS (64 + 2)
 #define READY_PAIRS (READY_MULTIPLIERS + 16)
 #define READY_SPARE (READY_PAIRS + 8)
@@ -38,7 +40,12 @@ INLINE size_t chunk_count(struct shape shape) {
     return (size_t)shape.block_values / 32;
 }
 
-/* Those with a scale of their own. */
+/* Whether the block's halves have float scales of their own, and so a total each. */
+INLINE bool is_halved(struct shape shape) {
+    return shape.block_values == 32 && shape.group_values == 16;
+}
+
+/* Those with an integer scale of their own. */
 INLINE size_t chunk_groups(struct shape shape) {
     return shape.block_values == 32 ? 0 : 32 / (size_t)shape.group_values;
 }
@@ -58,7 +65,8 @@ INLINE void make_ready(struct packed in, unpacker *unpack, struct shape shape, v
     unpack(in, &chunk);
     UNROLL
     for (size_t i = 0; i < 8; i++)
-        ready[8 * in.chunk + i] = add_to_bytes(chunk.values[i], (uint8_t)-shape.bias_taken_off);
+        ready[in.chunk % chunk_count(shape) * 8 + i] =
+            add_to_bytes(chunk.values[i], (uint8_t)-shape.bias_taken_off);
     size_t groups = chunk_groups(shape);
     UNROLL
     for (size_t i = 0; i < groups; i++) {
@@ -81,6 +89,8 @@ INLINE void make_scales_ready(struct packed in, unpacker *unpack, struct shape s
     ready[READY_SCALE(shape)] = (vword)chunk.scale;
     if (shape.has_mins)
         ready[READY_MIN_SCALE(shape)] = (vword)chunk.min_scale;
+    if (is_halved(shape))
+        ready[READY_SECOND_SCALE(shape)] = (vword)chunk.second_scale;
 }
 
 #define MAX_TOKENS_AT_ONCE 6
@@ -93,7 +103,12 @@ struct block_tile {
     const vword *ready;
     const uint8_t *const *inputs;
     size_t input_offset;
+    int half; /* the one in hand, if the shape is halved */
 };
+
+INLINE bool takes_word(struct block_tile tile, int word) {
+    return !is_halved(tile.shape) || word / 4 == tile.half;
+}
 
 INLINE vword ready_at(struct block_tile tile, int vector, int index) {
     return tile.ready[vector * READY_VECTORS(tile.shape.block_values) + index];
@@ -114,12 +129,16 @@ INLINE vint in_order(struct block_tile tile, vint sum) {
 /* Adds the exact products of the 32 values from word `first` on. */
 INLINE void add_chunk(struct block_tile tile, int first, vint totals[][TILE_VECTORS]) {
     struct shape shape = tile.shape;
-    bool scaled = shape.block_values == 256, direct = DOT_IS_INT32 && !scaled;
+    bool scaled = shape.block_values == 256 && !shape.is_flat;
+    /* With few totals, a whole block of 256 would be too long a chain. */
+    bool direct = DOT_IS_INT32 && (shape.block_values == 32 || (!scaled && tile.vectors > 1));
     int group_steps = shape.group_values / 4;
     int run = dot_run(shape.bits) < group_steps ? dot_run(shape.bits) : group_steps;
     vint partials[MAX_TOKENS_AT_ONCE][TILE_VECTORS][DOT_VECTORS];
     UNROLL
     for (int step = 0; step < 8; step++) {
+        if (!takes_word(tile, step))
+            continue;
         UNROLL
         for (int t = 0; t < tile.tokens; t++) {
             vword inputs = dot_inputs(chunk_inputs(tile, t, first), step);
@@ -163,15 +182,13 @@ INLINE vint add_pairs(struct block_tile tile, int token, int vector, vint total)
 /* A small block's totals start from what undoes the bias. */
 INLINE void start_totals(struct block_tile tile, vint totals[][TILE_VECTORS]) {
     int bias = tile.shape.block_values == 32 ? total_bias(tile.shape) : 0;
+    int offset = is_halved(tile.shape) ? tile.half : bias == 8 ? 0 : bias == 16 ? 1 : 2;
     UNROLL
     for (int t = 0; t < tile.tokens; t++) {
         const struct input_block *input = input_of(tile, t);
         UNROLL
         for (int v = 0; v < tile.vectors; v++)
-            totals[t][v] = bias ? (vint)splat_word_at(&input->offsets[bias == 8    ? 0
-                                                                      : bias == 16 ? 1
-                                                                                   : 2])
-                                : (vint){0};
+            totals[t][v] = bias ? (vint)splat_word_at(&input->offsets[offset]) : (vint){0};
     }
 }
 
@@ -181,12 +198,13 @@ INLINE bool sums_wait_in_output(struct shape shape) {
     return shape.block_values == 256 && LANES < 16;
 }
 
-/* The end of the reference's add_block. It adds to `sums`, or if that is NULL, to rows of BAND_ROWS
- * in `out`. */
+/* The end of the reference's add_product. It adds to `sums`, or if that is NULL, to rows of
+ * BAND_ROWS in `out`. */
 INLINE void add_totals(struct block_tile tile, vint totals[][TILE_VECTORS],
                        vfloat sums[][TILE_VECTORS], float *out) {
     struct shape shape = tile.shape;
     bool is_small = shape.block_values == 32;
+    int own_scale = tile.half ? READY_SECOND_SCALE(shape) : READY_SCALE(shape);
     UNROLL
     for (int t = 0; t < tile.tokens; t++) {
         const struct input_block *small = input_of(tile, t);
@@ -201,7 +219,7 @@ INLINE void add_totals(struct block_tile tile, vint totals[][TILE_VECTORS],
                 total = DOT_IS_SIGNED ? total - add_pairs(tile, t, v, (vint){0}) * shape.bias
                                       : add_pairs(tile, t, v, total);
             sum = fused(is_small ? small_to_floats(total) : to_floats(total),
-                        (vfloat)ready_at(tile, v, READY_SCALE(shape)) * scale, sum);
+                        (vfloat)ready_at(tile, v, own_scale) * scale, sum);
             if (shape.has_mins)
                 sum = fused(is_small ? splat(small->sum)
                                      : to_floats(add_pairs(tile, t, v, (vint){0})),

@@ -166,6 +166,16 @@ INLINE vword join_top_bits(vword low, vword middle, vword high) {
 }
 #endif
 
+/* A 256th of each E4M3 number, which is what its bits are worth in an F16's place. NaN gives a
+ * finite number. */
+INLINE vfloat load_e4m3_256ths(const uint8_t *bytes);
+#ifndef OWN_LOAD_E4M3
+INLINE vfloat load_e4m3_256ths(const uint8_t *bytes) {
+    vword numbers = load_u8(bytes);
+    return widen_f16((numbers + (numbers & 0x80)) << 7);
+}
+#endif
+
 #ifndef OWN_INTEGER_CONVERSIONS
 INLINE vfloat to_floats(vint values) {
     return __builtin_convertvector(values, vfloat);

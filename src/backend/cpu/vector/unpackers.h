@@ -1,5 +1,5 @@
 /* Each quantized type's unpacker. A lane is a row, so these read like code for a single block, and
- * their offsets are those of the type's block in a GGUF file, but for Q6_K. */
+ * their offsets are those of the type's block in a GGUF file, but for what panel_pack reorders. */
 #ifndef QUERN_BACKEND_CPU_VECTOR_UNPACKERS_H
 #define QUERN_BACKEND_CPU_VECTOR_UNPACKERS_H
 
@@ -13,11 +13,12 @@ struct packed {
     size_t chunk; /* the one to unpack */
 };
 
-/* A chunk is 32 values. A block has one, or eight. */
+/* A chunk is 32 values. A block has up to eight. */
 struct unpacked {
     vfloat scale, min_scale; /* of the whole block */
+    vfloat second_scale;     /* of the chunk's second half, if `scale` is only the first's */
     vword values[8];         /* four to a word, plus the total_bias of the type's shape */
-    /* Of the chunk's one or two groups. Blocks of 32 have none. */
+    /* Of the chunk's one or two groups. Blocks of under 256 have none. */
     vint group_scales[2], group_mins[2];
 };
 
@@ -152,7 +153,43 @@ INLINE void unpack_mxfp4(struct packed in, struct unpacked *out) {
     coded_nibbles_at(in, 1, mxfp4_values, 16, out->values);
 }
 
-/* The K types */
+/* Blocks of 64 and 128 */
+
+INLINE void unpack_q1_0(struct packed in, struct unpacked *out) {
+    out->scale = lone_f16_at(in, 0) * 0.125f;
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        out->values[i] = byte_bits(word_at(in, 2 + 4 * in.chunk), i, 1, 4);
+}
+
+INLINE void unpack_q2_0(struct packed in, struct unpacked *out) {
+    out->scale = lone_f16_at(in, 0) * 0.125f;
+    UNROLL
+    for (size_t i = 0; i < 8; i++)
+        out->values[i] =
+            byte_bits(word_at(in, 2 + 8 * in.chunk + i / 4 * 4), (int)(i % 4 * 2), 2, 3);
+}
+
+/* A denormal is taken for a normal number, and then loses its leading 1. */
+INLINE vfloat nvfp4_scale_at(struct packed in, size_t group) {
+    vbyte bytes = (vbyte)number_at(in, 0);
+    vword scales = (vword)(bytes & (vbyte)(bytes != 0x7f));
+    vword bits = (group < 3 ? scales << (20 - 8 * group) : scales >> 4) & 0x7f << 20;
+    vfloat normal = (vfloat)(bits + (119 << 23));
+    return smaller(normal, fused(normal, splat(2), splat(-0x1p-7f)));
+}
+
+INLINE void unpack_nvfp4(struct packed in, struct unpacked *out) {
+    out->scale = nvfp4_scale_at(in, 2 * in.chunk);
+    out->second_scale = nvfp4_scale_at(in, 2 * in.chunk + 1);
+    vword nibbles[8];
+    coded_nibbles_at(in, 4 + 16 * in.chunk, mxfp4_values, 16, nibbles);
+    UNROLL
+    for (size_t i = 0; i < 8; i++) /* each 8 bytes hold a group of their own */
+        out->values[i] = nibbles[i % 2 + i / 4 * 2 + i / 2 % 2 * 4];
+}
+
+/* The K types, and others of 256 */
 
 /* Each 32 bytes from `offset` hold `width` bits of several consecutive chunks. */
 INLINE vword chunk_bits(struct packed in, size_t offset, size_t i, int width, int to) {
@@ -227,6 +264,37 @@ INLINE void unpack_q6_k(struct packed in, struct unpacked *out) {
             out->values[4 * half + i] = byte_bits(words[i], 0, 6, 0);
         }
         out->values[4 * half + 3] = join_top_bits(words[0], words[1], words[2]);
+    }
+}
+
+INLINE void unpack_tq2_0(struct packed in, struct unpacked *out) {
+    out->scale = lone_f16_at(in, 64);
+    out->group_scales[0] = (vint){0} + 1;
+    UNROLL
+    for (size_t i = 0; i < 8; i++)
+        out->values[i] = chunk_bits(in, 0, i, 2, 0);
+}
+
+/* One digit of each byte, as a fraction of 256 in base 3. Bytes are offset by 128, which tripling
+ * keeps, since not every processor compares unsigned ones. */
+INLINE vword trits_at(struct packed in, size_t offset, size_t digit) {
+    typedef int8_t vsigned __attribute__((vector_size(4 * LANES)));
+    vbyte rest = (vbyte)word_at(in, offset) ^ 0x80;
+    UNROLL
+    for (size_t i = 0; i < digit; i++)
+        rest += rest + rest;
+    return (vword)(-((vsigned)rest > 85 - 128) - ((vsigned)rest > 170 - 128));
+}
+
+INLINE void unpack_tq1_0(struct packed in, struct unpacked *out) {
+    out->scale = lone_f16_at(in, 52);
+    out->group_scales[0] = (vint){0} + 1;
+    UNROLL
+    for (size_t i = 0; i < 8; i++) {
+        size_t word = 8 * in.chunk + i;
+        out->values[i] = word < 40   ? trits_at(in, 4 * i, in.chunk)
+                         : word < 60 ? trits_at(in, 32 + word % 4 * 4, (word - 40) / 4)
+                                     : trits_at(in, 48, word - 60);
     }
 }
 

@@ -91,16 +91,18 @@ INLINE const void *inputs_at(const struct tile *work, size_t token) {
     return work->inputs + token * work->input_stride;
 }
 
-INLINE void multiply_half(const struct tile *work, struct amx_step step, size_t half) {
+INLINE void multiply_half(struct shape shape, const struct tile *work, struct amx_step step,
+                          size_t half) {
     size_t index = step.block + half;
     if (index == work->blocks)
         return;
     const struct input_block *inputs = inputs_at(work, first_token(work, step));
     const struct amx_block *block = (const struct amx_block *)work->weights + index;
+    const int8_t *values = inputs[index >> is_halved(shape)].values;
     if (half)
-        MULTIPLY_BLOCK(1, inputs[index].values, work->input_stride, block);
+        MULTIPLY_BLOCK(1, values, work->input_stride, block);
     else
-        MULTIPLY_BLOCK(0, inputs[index].values, work->input_stride, block);
+        MULTIPLY_BLOCK(0, values, work->input_stride, block);
 }
 
 INLINE void multiply_quarter(const struct tile *work, struct amx_step step, size_t quarter) {
@@ -119,8 +121,8 @@ INLINE vfloat add_scaled(vfloat sums, vfloat totals, const float *weight_scales,
     return fused(totals, load_floats(weight_scales) * splat(scale), sums);
 }
 
-/* The end of the reference's add_block, for one token and `count` blocks. */
-INLINE void scale_blocks(bool has_mins, size_t count, const struct amx_block *restrict blocks,
+/* The end of the reference's add_product, for one token and `count` blocks. */
+INLINE void scale_blocks(struct shape shape, size_t count, const struct amx_block *restrict blocks,
                          const struct input_block *restrict inputs,
                          const struct step_totals *restrict totals, size_t slot,
                          float *restrict out) {
@@ -130,8 +132,8 @@ INLINE void scale_blocks(bool has_mins, size_t count, const struct amx_block *re
         UNROLL
         for (size_t i = 0; i < count; i++) {
             sums = add_scaled(sums, to_floats((vint)load_words(totals->halves[i][slot] + row)),
-                              blocks[i].band.scales + row, inputs[i].scale);
-            if (has_mins)
+                              blocks[i].band.scales + row, inputs[i >> is_halved(shape)].scale);
+            if (shape.has_mins)
                 sums = add_scaled(sums, splat(inputs[i].sum), blocks[i].band.min_scales + row,
                                   inputs[i].scale);
         }
@@ -177,12 +179,11 @@ INLINE void scale_tokens(struct shape shape, const struct tile *work, struct amx
         }
         const struct input_block *inputs = inputs_at(work, token);
         const struct amx_block *blocks = (const struct amx_block *)work->weights + step.block;
+        inputs += step.block >> is_halved(shape);
         if (step.block + 1 < work->blocks)
-            scale_blocks(shape.has_mins, 2, blocks, inputs + step.block, totals, token - first,
-                         out);
+            scale_blocks(shape, 2, blocks, inputs, totals, token - first, out);
         else
-            scale_blocks(shape.has_mins, 1, blocks, inputs + step.block, totals, token - first,
-                         out);
+            scale_blocks(shape, 1, blocks, inputs, totals, token - first, out);
     }
 }
 
@@ -205,7 +206,7 @@ INLINE void multiply_steps(struct shape shape, struct tile work) {
         UNROLL
         for (size_t part = 0; part < parts; part++) {
             if (more && small)
-                multiply_half(&work, multiplying, part);
+                multiply_half(shape, &work, multiplying, part);
             else if (more)
                 multiply_quarter(&work, multiplying, part);
             if (more && multiplying.token == 0) {
@@ -233,10 +234,16 @@ INLINE struct shape any_bits(int block_values, int group_values, bool has_mins) 
 
 /* Once weights are unpacked, types differ only in their blocks and their minimums. */
 static void amx_multiply_tile(const struct weight_type *type, const struct tile *tile) {
-    if (type->block_values == 32 && !type->has_mins)
-        multiply_steps(any_bits(32, 32, false), *tile);
-    else if (type->block_values == 32)
-        multiply_steps(any_bits(32, 32, true), *tile);
+    bool is_small = type->block_values < 256;
+    struct tile small = *tile; /* which counts amx_blocks */
+    small.blocks *= type->block_values / type->group_values;
+    small.prefetch_step = divide_up(tile->prefetch_step, 32 / type->group_values);
+    if (has_half_scales(type))
+        multiply_steps(any_bits(32, 16, false), small);
+    else if (is_small && !type->has_mins)
+        multiply_steps(any_bits(32, 32, false), small);
+    else if (is_small)
+        multiply_steps(any_bits(32, 32, true), small);
     else if (!type->has_mins)
         multiply_steps(any_bits(256, 32, false), *tile);
     else if (type->group_values == 32)
@@ -250,13 +257,15 @@ static void amx_multiply_tile(const struct weight_type *type, const struct tile 
     static void unpacker##_for_amx(const struct weight_type *type, const uint8_t *band,            \
                                    size_t blocks, void *weights) {                                 \
         (void)type;                                                                                \
-        amx_unpack(unpacker, shape, block_bytes, band, blocks, weights);                           \
+        amx_unpack(unpacker, shape, (block_values) / 32, block_bytes, band, blocks, weights);      \
     }                                                                                              \
     static const struct block_kernels unpacker##_amx_kernels = {                                   \
         .unpack = unpacker##_for_amx,                                                              \
         .multiply_tile = amx_multiply_tile,                                                        \
         .unpacked_block_bytes =                                                                    \
-            (block_values) == 32 ? sizeof(struct amx_block) : sizeof(struct amx_superblock),       \
+            (block_values) == 256                                                                  \
+                ? sizeof(struct amx_superblock)                                                    \
+                : (block_values) / ((id) == TYPE_NVFP4 ? 16 : 32) * sizeof(struct amx_block),      \
         .tile_tokens = MAX_TILE_TOKENS};
 
 BLOCK_TYPES(DEFINE_AMX_KERNELS)

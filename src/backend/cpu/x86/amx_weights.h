@@ -45,13 +45,20 @@ INLINE void put_scales(struct shape shape, const struct unpacked *chunk, size_t 
         store_floats(out->min_scales + row, chunk->min_scale);
 }
 
+/* A halved block becomes two, each with zeros for the other half. */
 INLINE void put_block(struct shape shape, const struct unpacked *chunk, size_t row,
                       struct amx_block *out) {
     UNROLL
-    for (size_t i = 0; i < 8; i++)
-        put_vector(&out->values[row / PANEL_ROWS][i][row % PANEL_ROWS],
+    for (size_t i = 0; i < 8; i++) {
+        size_t half = is_halved(shape) ? i / 4 : 0;
+        put_vector(&out[half].values[row / PANEL_ROWS][i][row % PANEL_ROWS],
                    without_bias(shape, chunk->values[i]));
+        if (is_halved(shape))
+            put_vector(&out[!half].values[row / PANEL_ROWS][i][row % PANEL_ROWS], (vword){0});
+    }
     put_scales(shape, chunk, row, &out->band);
+    if (is_halved(shape))
+        store_floats(out[1].band.scales + row, chunk->second_scale);
 }
 
 INLINE void put_planes(vword values, vint scale, uint32_t *low, uint32_t *high) {
@@ -82,9 +89,8 @@ INLINE void put_chunk(struct shape shape, const struct unpacked *chunk, size_t i
         put_scales(shape, chunk, row, &out->band);
 }
 
-INLINE void amx_unpack(unpacker *unpack, struct shape shape, size_t block_bytes,
+INLINE void amx_unpack(unpacker *unpack, struct shape shape, size_t chunks, size_t block_bytes,
                        const uint8_t *band, size_t blocks, void *restrict weights) {
-    size_t chunks = chunk_count(shape);
     for (size_t block = 0; block < blocks; block++) {
         for (size_t row = 0; row < BAND_ROWS; row += LANES) {
             const uint8_t *bytes =
@@ -93,8 +99,9 @@ INLINE void amx_unpack(unpacker *unpack, struct shape shape, size_t block_bytes,
             for (size_t index = 0; index < chunks; index++) {
                 struct unpacked chunk;
                 unpack((struct packed){bytes, row % PANEL_ROWS, index}, &chunk);
-                if (chunks == 1)
-                    put_block(shape, &chunk, row, (struct amx_block *)weights + block);
+                size_t place = (block * chunks + index) << is_halved(shape);
+                if (shape.block_values == 32)
+                    put_block(shape, &chunk, row, (struct amx_block *)weights + place);
                 else
                     put_chunk(shape, &chunk, index, row, (struct amx_superblock *)weights + block);
             }

@@ -40,6 +40,11 @@ INLINE vword load_u8(const uint8_t *bytes) {
     return (vword)_mm256_cvtepu8_epi32(_mm_loadu_si64(bytes));
 }
 
+INLINE vfloat load_e4m3_256ths(const uint8_t *bytes) {
+    __m128i halves = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadu_si64(bytes)), 7);
+    return _mm256_cvtph_ps(halves & _mm_set1_epi16(~0x4000));
+}
+
 INLINE void store_i8(int8_t *bytes, vint values) {
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values),
                                      _mm256_extracti128_si256((__m256i)values, 1));

@@ -37,6 +37,12 @@ INLINE vword load_u8(const uint8_t *bytes) {
     return (vword)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes));
 }
 
+INLINE vfloat load_e4m3_256ths(const uint8_t *bytes) {
+    __m256i halves =
+        _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)bytes)), 7);
+    return _mm512_cvtph_ps(halves & _mm256_set1_epi16(~0x4000));
+}
+
 INLINE void store_i8(int8_t *bytes, vint values) {
     _mm_storeu_si128((void *)bytes, _mm512_cvtepi32_epi8((__m512i)values));
 }

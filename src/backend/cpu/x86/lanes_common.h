@@ -3,6 +3,8 @@
 #ifndef QUERN_BACKEND_CPU_X86_LANES_COMMON_H
 #define QUERN_BACKEND_CPU_X86_LANES_COMMON_H
 
+#define OWN_LOAD_E4M3
+
 #include "backend/cpu/vector/types.h"
 
 #include <immintrin.h>

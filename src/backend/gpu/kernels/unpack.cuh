@@ -89,8 +89,9 @@ DEVICE chunk with_values(chunk out, place at, uint32_t zero, bit_plane low, bit_
     return out;
 }
 
-DEVICE chunk with_table(chunk out, place at, uint32_t offset, const uint32_t *table) {
-    out = with_values(out, at, 0, {offset, 4, 16});
+DEVICE chunk with_table(chunk out, place at, uint32_t offset, const uint32_t *table,
+                        uint32_t run = 16) {
+    out = with_values(out, at, 0, {offset, 4, run});
     UNROLL for (uint32_t &bytes : out.words) {
         uint32_t within = bytes & EACH_BYTE * 7, upper = (bytes >> 3 & EACH_BYTE) * 255;
         bytes = (pick_bytes(table[0], table[1], within) & ~upper) |
@@ -132,6 +133,48 @@ DEVICE chunk unpack_q3_k(place at) {
 DEVICE chunk unpack_iq4_xs(place at) {
     int group = (int)(number(at, 4, 4, at.chunk) | number(at, 0, 2, 8 + at.chunk) << 4) - 32;
     return with_table(scaled(half_to_float(word(at, 0)) * (float)group), at, 8, at.tables->iq4);
+}
+
+/* E4M3's bits in an F16's place are worth 1/256 as much. */
+DEVICE float e4m3_magnitude(uint32_t byte) {
+    return 256 * half_to_float((byte & 0x7f) << 7);
+}
+
+DEVICE float nvfp4_scale(uint32_t byte) {
+    return (byte & 255) == 0x7f ? 0 : e4m3_magnitude(byte) / 2;
+}
+
+DEVICE chunk unpack_nvfp4(place at) {
+    uint32_t scales = number(at, 0, 16, at.chunk);
+    return with_table(scaled(nvfp4_scale(scales), nvfp4_scale(scales >> 8)), at, 4,
+                      at.tables->mxfp4, 8);
+}
+
+/* Q1_0 and Q2_0, whose values lie in the order of their bits. */
+template <uint32_t BITS> DEVICE chunk unpack_few_bits(place at) {
+    chunk out = scaled(lone_scale(at, 0));
+    UNROLL for (uint32_t i = 0; i < CHUNK / 4; i++) {
+        uint32_t four = word(at, 2 + 4 * (BITS * at.chunk + BITS * i / 8)) >> 4 * BITS * i % 32;
+        uint32_t pairs = ((four & 255) | (four & 255) << 12) & 0x000f000f;
+        out.words[i] =
+            subtract(BITS == 1 ? spread(four) * 2 : (pairs | pairs << 6) & EACH_BYTE * 3, 1);
+    }
+    return out;
+}
+
+/* Each byte is a fraction of 256, whose digits in base 3 are values. */
+DEVICE chunk unpack_tq1_0(place at) {
+    chunk out = scaled(lone_scale(at, 52));
+    UNROLL for (uint32_t i = 0; i < CHUNK / 4; i++) {
+        uint32_t index = 8 * at.chunk + i, low = 0x00ff00ff;
+        uint32_t digit = index < 40 ? at.chunk : index < 60 ? (index - 40) / 4 : index - 60;
+        uint32_t bytes = word(at, index < 40 ? 4 * i : index < 60 ? 32 + i % 4 * 4 : 48);
+        uint32_t power = digit == 4 ? 81 : 0x1b090301u >> 8 * digit & 255;
+        uint32_t even = ((bytes & low) * power & low) * 3,
+                 odd = ((bytes >> 8 & low) * power & low) * 3;
+        out.words[i] = subtract((even >> 8 & low) | (odd & ~low), 1);
+    }
+    return out;
 }
 
 DEVICE float odd_scale(float scale, uint32_t stored) {
@@ -222,6 +265,14 @@ template <int TYPE> DEVICE chunk unpack_at(place at) {
         return with_table(scaled(lone_scale(at, 0)), at, 2, at.tables->iq4);
     } else if constexpr (TYPE == TYPE_IQ4_XS) {
         return unpack_iq4_xs(at);
+    } else if constexpr (TYPE == TYPE_NVFP4) {
+        return unpack_nvfp4(at);
+    } else if constexpr (TYPE == TYPE_Q1_0 || TYPE == TYPE_Q2_0) {
+        return unpack_few_bits<(TYPE == TYPE_Q1_0 ? 1 : 2)>(at);
+    } else if constexpr (TYPE == TYPE_TQ1_0) {
+        return unpack_tq1_0(at);
+    } else if constexpr (TYPE == TYPE_TQ2_0) {
+        return with_values(scaled(lone_scale(at, 64)), at, 1, {0, 2, 32});
     } else if constexpr (TYPE == TYPE_Q2_K) {
         return unpack_q2_k(at);
     } else if constexpr (TYPE == TYPE_Q3_K) {
@@ -293,6 +344,11 @@ template <typename F> DEVICE auto with_unpacker(int type, F use) {
         UNPACKS(TYPE_F8Q8, 1);
         UNPACKS(TYPE_MXFP4, 1);
         UNPACKS(TYPE_IQ4_NL, 1);
+        UNPACKS(TYPE_NVFP4, 2);
+        UNPACKS(TYPE_Q2_0, 2);
+        UNPACKS(TYPE_Q1_0, 4);
+        UNPACKS(TYPE_TQ1_0, 8);
+        UNPACKS(TYPE_TQ2_0, 8);
         UNPACKS(TYPE_IQ4_XS, 8);
         UNPACKS(TYPE_Q2_K, 8);
         UNPACKS(TYPE_Q3_K, 8);
@@ -324,6 +380,14 @@ DEVICE void widen(matrix_row row, int index, float *values) {
     if (row.type == TYPE_F32) {
         UNROLL for (uint32_t i = 0; i < HALF_CHUNK; i++) {
             values[i] = __uint_as_float(word(at, 4 * i));
+        }
+        return;
+    }
+    if (row.type == TYPE_F8_E4M3) {
+        UNROLL for (uint32_t i = 0; i < HALF_CHUNK; i++) {
+            uint32_t byte = number(at, 0, 8, i);
+            float magnitude = (byte & 0x7f) == 0x7f ? NAN : e4m3_magnitude(byte);
+            values[i] = byte & 0x80 ? -magnitude : magnitude;
         }
         return;
     }
