@@ -15,6 +15,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+import quantized_folders
 import rank_files
 import safetensors.numpy
 import test_bpe
@@ -77,6 +78,13 @@ def safetensors_seeds(_):
         end = 8 + int.from_bytes(whole[:8], "little")
         yield "good", whole
         yield "good", parts(whole[8:end].rstrip(), whole[end:])
+
+
+def quantized_seeds(_):
+    for name, (settings, *_) in quantized_folders.FORMATS.items():
+        arrays, _ = quantized_folders.quantizer(name)(np.ones((8, 64)))
+        file = quantized_folders.safetensors_parts(quantized_folders.named("a.weight", arrays))
+        yield "good", parts(json.dumps({"quantization_config": settings}), *file)
 
 
 def pickle_seeds(scratch):
@@ -220,6 +228,7 @@ def reply_seeds(_):
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
     "gguf": (gguf_seeds, "formats/gguf/* formats/diagnosis.c model/[lmf]*/*"),
+    "quantized": (quantized_seeds, "model/hf/quantized/scheme.c model/hf/quantized/join.c"),
     "safetensors": (safetensors_seeds, "formats/safetensors.c formats/pytorch/pytorch.c"),
     "pickle": (pickle_seeds, "formats/pytorch/pytorch.c"),
     "tokenizer": (tokenizer_seeds, "tokenizer/**/*.[ch]"),

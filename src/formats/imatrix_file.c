@@ -161,7 +161,7 @@ static bool read_dat(const struct input_file *file, struct imatrix *imatrix, que
     char name[DAT_NAME_LIMIT];
     uint32_t entry_count;
     /* The format has no magic, but any other file starts with a far larger number. */
-    if (!take_words(&cursor, &entry_count, 1, NULL) || entry_count > STORE_MAX_TENSORS)
+    if (!take_words(&cursor, &entry_count, 1, NULL) || entry_count > GGUF_MAX_TENSORS)
         return FAIL(error, "this file is no importance matrix; 'quern imatrix' makes one");
     for (uint32_t i = 0; i < entry_count; i++) {
         uint32_t calls, columns;

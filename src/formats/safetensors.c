@@ -36,7 +36,8 @@ static bool add_entry(struct tensor_store *store, struct store_file *file, uint6
         return fail_cut_short(&file->input, error, "the tensor %.200s", name);
     if (!store_add_array(store, file, data_start + range[0], name, element, shape, rank, error))
         return false;
-    if (index < store->tensor_count && tensor_is_readable(&store->tensors[index]) &&
+    bool fills_bytes = !starts_with(element, "F4") && !starts_with(element, "F6");
+    if (index < store->tensor_count && fills_bytes &&
         tensor_bytes(&store->tensors[index]) != range[1] - range[0])
         return fail_damaged(error, "the data_offsets of the tensor %.200s do not fit its shape",
                             name);

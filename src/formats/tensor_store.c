@@ -101,6 +101,12 @@ bool store_add(struct tensor_store *store, struct store_file *file, uint64_t off
     return true;
 }
 
+/* Names such as I32 and F64 end in their bits. Any other is taken for a byte. */
+static uint16_t element_bytes(const char *name) {
+    const char *bits = name + strcspn(name, "0123456789");
+    return !strcmp(bits, "64") ? 8 : !strcmp(bits, "32") ? 4 : !strcmp(bits, "16") ? 2 : 1;
+}
+
 static const struct weight_type *element_type(struct tensor_store *store, const char *name,
                                               quern_error *error) {
     const struct weight_type *known = type_by_name(name);
@@ -108,8 +114,9 @@ static const struct weight_type *element_type(struct tensor_store *store, const 
         return known;
     struct weight_type *foreign = store_alloc(store, sizeof *foreign + strlen(name) + 1, error);
     if (foreign)
-        *foreign = (struct weight_type){
-            .name = memcpy(foreign + 1, name, strlen(name)), .block_values = 1, .block_bytes = 1};
+        *foreign = (struct weight_type){.name = memcpy(foreign + 1, name, strlen(name)),
+                                        .block_values = 1,
+                                        .block_bytes = element_bytes(name)};
     return foreign;
 }
 

@@ -5,7 +5,9 @@
 #include "base/file.h"
 #include "formats/tensor.h"
 
-#define STORE_MAX_TENSORS 100000
+#define GGUF_MAX_TENSORS 100000
+/* A quantized folder has up to four arrays for each matrix of each expert. */
+#define STORE_MAX_TENSORS 1000000
 #define ARRAY_MAX_RANK 8
 
 struct store_file {
@@ -30,6 +32,7 @@ struct tensor_store {
 struct stored_tensor {
     const struct store_file *file;
     uint64_t offset;
+    const void *parts; /* of a tensor that is joined from several, whose first lies here */
     char name[];
 };
 
@@ -48,7 +51,7 @@ bool store_add(struct tensor_store *store, struct store_file *file, uint64_t off
                const struct tensor *description, quern_error *error);
 /* The same for an array as PyTorch describes it: `shape` starts with the outermost dimension, and
  * `element` is a name such as "BF16". An element that is no float type of ours gets a type that has
- * only that name, and an array with no elements is skipped. */
+ * only that name and its size, and an array with no elements is skipped. */
 bool store_add_array(struct tensor_store *store, struct store_file *file, uint64_t offset,
                      const char *name, const char *element, const uint64_t *shape, size_t rank,
                      quern_error *error);

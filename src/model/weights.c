@@ -4,6 +4,7 @@
 #include "base/portable_math.h"
 
 #include <math.h>
+#include <xxhash.h>
 
 /* `values` has room for the whole tensor, and then for a row. */
 static bool fill_rows(struct device_weights *device, const struct tensor *tensor,
@@ -57,6 +58,24 @@ static bool make_slopes(struct device_weights *device, size_t heads, quern_error
     return device->slopes != NULL;
 }
 
+static uint64_t mix_word(uint64_t digest, size_t number) {
+    uint8_t bytes[4];
+    store_le32(bytes, (uint32_t)number);
+    return XXH3_64bits_withSeed(bytes, sizeof bytes, digest);
+}
+
+uint64_t extras_digest(const struct tensor *matrix) {
+    const struct rotation *rotation = matrix->rotation;
+    uint64_t digest = 0;
+    for (size_t i = 0; matrix->scales && i < matrix->shape[2]; i++)
+        digest = mix_word(digest, float_to_bits(tensor_scale(matrix, i * matrix->shape[1])));
+    if (!rotation)
+        return digest;
+    digest =
+        mix_word(mix_word(mix_word(digest, rotation->block), rotation->heads), rotation->groups);
+    return XXH3_64bits_withSeed(rotation->signs, matrix->shape[0], digest);
+}
+
 static bool load_matrices(struct device_weights *device, const struct model_tensors *tensors,
                           const quern_reporter *reporter, quern_error *error) {
     size_t count = tensors->matrix_count;
@@ -68,6 +87,7 @@ static bool load_matrices(struct device_weights *device, const struct model_tens
         struct weights *weights = weights_for(device, use->layer, use->role);
         weights->matrix[use->role] = loaded[i];
         weights->stored_role[use->role] = use->stored_role;
+        weights->extras[use->role] = extras_digest(tensors->sources[i]);
     }
     if (!device->shared->matrix[ROLE_OUTPUT]) {
         device->shared->matrix[ROLE_OUTPUT] = device->shared->matrix[ROLE_EMBEDDING];

@@ -9,6 +9,7 @@ struct weights {
     const struct matrix *matrix[ROLE_COUNT];
     struct rows *vector[ROLE_COUNT], *bias[ROLE_COUNT];
     enum tensor_role stored_role[ROLE_COUNT]; /* of each matrix's tensor */
+    uint64_t extras[ROLE_COUNT];              /* each matrix's extras_digest */
     struct rows *balance;                     /* see key_balance.h */
     float scale;                              /* ROLE_LAYER_SCALE's one value */
 };
@@ -26,6 +27,9 @@ static inline struct weights *weights_for(const struct device_weights *device, s
                                           enum tensor_role role) {
     return role_is_per_layer(role) ? &device->layers[layer] : device->shared;
 }
+
+/* Of a matrix's scales and rotation, which its blocks do not show. It is 0 if there are none. */
+uint64_t extras_digest(const struct tensor *matrix);
 
 /* Set the back end first. The weights own it. */
 bool weights_load(struct device_weights *device, const struct model_config *config,

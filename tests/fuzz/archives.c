@@ -3,6 +3,7 @@
 #include "formats/pytorch/pytorch.h"
 #include "formats/safetensors.h"
 #include "fuzz.h"
+#include "model/hf/quantized/join.h"
 
 #include <zip.h>
 
@@ -25,20 +26,54 @@ static void check_archive(const char *path, archive_reader *read, struct slice v
     store_free(&store);
 }
 
-/* The parts are the header, without its size, and the values. */
-void fuzz_safetensors(struct slice input) {
+/* The parts are the header, without its size, and the values, which are left in *input. */
+static const char *write_safetensors(struct slice *input) {
     struct buffer file = {0};
-    if (has_parts(input)) {
-        struct slice header = take_part(&input);
+    if (has_parts(*input)) {
+        struct slice header = take_part(input);
         uint8_t size[sizeof(uint64_t)];
         store_le64(size, header.size);
         CHECK(buffer_append(&file, size, sizeof size, &fault) &&
               buffer_append(&file, header.data, header.size, &fault));
     }
-    CHECK(buffer_append(&file, input.data, input.size, &fault));
-    check_archive(scratch_write("model", (struct slice){file.data, file.size}), safetensors_read,
-                  input);
+    CHECK(buffer_append(&file, input->data, input->size, &fault));
+    const char *path = scratch_write("model", (struct slice){file.data, file.size});
     buffer_free(&file);
+    return path;
+}
+
+void fuzz_safetensors(struct slice input) {
+    const char *path = write_safetensors(&input);
+    check_archive(path, safetensors_read, input);
+}
+
+static void check_rows_alone(const struct tensor *tensor) {
+    size_t size = tensor_row_bytes(tensor), count = tensor_rows(tensor);
+    uint8_t *rows = mem_alloc(count + 1, size, &fault);
+    CHECK(rows);
+    bool ok = succeeded(tensor->read(tensor, 0, count, rows, &fault));
+    for (size_t row = 0; ok && row < count; row++)
+        CHECK(tensor->read(tensor, row, 1, rows + count * size, &fault) &&
+              memcmp(rows + row * size, rows + count * size, size) == 0);
+    free(rows);
+}
+
+/* The first part is config.json, and the rest are as above. */
+void fuzz_quantized(struct slice input) {
+    scratch_write("config.json", take_part(&input));
+    struct checkpoint *checkpoint = checkpoint_new(&fault);
+    CHECK(checkpoint);
+    struct tensor_store *store = checkpoint->storage;
+    struct store_file *file = store_open_file(store, write_safetensors(&input), &fault);
+    CHECK(file);
+    struct quant_scheme scheme;
+    bool ok = succeeded(scheme_read(scratch_folder(), &scheme, &fault) &&
+                        safetensors_read(store, file, &fault) &&
+                        quantized_join(checkpoint, &scheme, &fault));
+    for (size_t i = 0; ok && i < store->tensor_count; i++)
+        if (store->tensors[i].from_quantized_folder)
+            check_rows_alone(&store->tensors[i]);
+    checkpoint_free(checkpoint);
 }
 
 static void add_record(zip_t *zip, const char *name, struct slice contents) {

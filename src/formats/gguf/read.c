@@ -245,11 +245,11 @@ static bool parse(struct gguf_parser *parser, bool keys_only, struct metadata *m
     parser->part = "its header";
     if (!take_identity(parser) || !take_u64(parser, &tensor_count) || !take_u64(parser, &key_count))
         return false;
-    if (tensor_count > STORE_MAX_TENSORS || key_count > MAX_KEYS)
+    if (tensor_count > GGUF_MAX_TENSORS || key_count > MAX_KEYS)
         return fail_damaged(parser->error,
                             "it claims %" PRIu64 " tensors and %" PRIu64
                             " keys, and the limits are %d and %d",
-                            tensor_count, key_count, STORE_MAX_TENSORS, MAX_KEYS);
+                            tensor_count, key_count, GGUF_MAX_TENSORS, MAX_KEYS);
     return take_keys(parser, key_count, meta) &&
            (keys_only || take_tensors(parser, tensor_count, meta, store));
 }

@@ -1,5 +1,6 @@
 /* Dividing a model into files, which appear together or not at all. */
 #include "formats/gguf/encode.h"
+#include "formats/gguf/scales.h"
 
 #include <string.h>
 
@@ -139,7 +140,9 @@ static bool commit(const struct gguf_writer *writer, quern_error *error) {
 
 bool gguf_write(const char *path, const struct gguf_contents *contents,
                 const struct gguf_write_options *options, quern_error *error) {
-    struct gguf_writer writer = {.contents = contents};
+    struct gguf_contents listed = *contents;
+    struct tensor_store scales = {0};
+    struct gguf_writer writer = {.contents = &listed};
     if (options)
         writer.options = *options;
     if (!writer.options.task)
@@ -147,10 +150,10 @@ bool gguf_write(const char *path, const struct gguf_contents *contents,
     struct pool *own_pool = NULL;
     if (!writer.options.pool)
         writer.options.pool = own_pool = pool_new(1, error);
-    for (size_t i = 0; i < contents->tensor_count; i++)
-        writer.progress.total += tensor_bytes(&contents->tensors[i]);
-
-    bool ok = writer.options.pool && divide(&writer, error);
+    bool ok =
+        writer.options.pool && gguf_list_scales(&listed, &scales, error) && divide(&writer, error);
+    for (size_t i = 0; ok && i < listed.tensor_count; i++)
+        writer.progress.total += tensor_bytes(&listed.tensors[i]);
     for (size_t i = 0; ok && i < writer.shard_count; i++)
         ok = open_shard(&writer, i, path, error);
     for (size_t i = 0; ok && i < writer.shard_count; i++)
@@ -165,6 +168,7 @@ bool gguf_write(const char *path, const struct gguf_contents *contents,
         free(writer.shards[i].path);
     }
     free(writer.shards);
+    store_free(&scales);
     pool_free(own_pool);
     return ok;
 }

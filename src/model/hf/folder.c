@@ -1,8 +1,10 @@
 #include "model/hf/folder.h"
 
 #include "formats/folder.h"
+#include "model/hf/quantized/join.h"
+#include "model/hf/quantized/settle.h"
 #include "model/hf/steps.h"
-#include "model/quantize/recipe_rules.h"
+#include "model/quantize/recipe.h"
 #include "tokenizer/tokenizer.h"
 
 #include <string.h>
@@ -49,15 +51,16 @@ bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
                     const quern_reporter *reporter, quern_error *error) {
     struct metadata *meta = &checkpoint->meta;
     struct hf_config hf;
-    if (!read_settings(checkpoint, folder, &hf, error) ||
+    struct quant_scheme scheme;
+    if (!read_settings(checkpoint, folder, &hf, error) || !scheme_read(folder, &scheme, error) ||
         !folder_read_tensors(folder, checkpoint->storage, error))
         return false;
-    if (!hf_map_tensors(checkpoint, &hf, reporter, error))
+    if (!quantized_join(checkpoint, &scheme, error) ||
+        !hf_map_tensors(checkpoint, &hf, reporter, error) || !quantized_settle(checkpoint, error))
         return FAIL_IN(error, "%s", folder);
     const struct tensor *embedding =
         checkpoint_find(checkpoint, family_tensor(hf.family, ROLE_EMBEDDING)->gguf_name);
-    uint32_t file_type = recipe_by_name(embedding->type->name, NULL)->file_type;
-    return meta_set_u32(meta, "general.file_type", file_type, error) &&
+    return recipe_declare(checkpoint, embedding->type, error) &&
            hf_read_generation(folder, meta, reporter, error) &&
            tokenizer_import(folder, tensor_rows(embedding), meta, reporter, error) &&
            (!hf.is_qwen3_reranker || hf_complete_reranker(checkpoint, &hf, error) ||

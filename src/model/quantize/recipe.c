@@ -12,6 +12,7 @@
 #include <pcre2.h>
 
 #define FILE_TYPE_KEY "general.file_type"
+#define VERSION_KEY "general.quantization_version"
 #define QUANTIZATION_VERSION 2
 
 struct override {
@@ -161,7 +162,10 @@ static bool retype(struct recipe_plan *plan, struct checkpoint *checkpoint, stru
     const struct weight_type *type = final_type(plan, checkpoint, tensor);
     if (type == tensor->type)
         return true;
-    if (type->unpack && tensor->type->unpack && !plan->options->allow_requantize)
+    /* Such a folder is often all that there is of a model. */
+    if (tensor->from_quantized_folder)
+        type_view_remove(tensor);
+    else if (type->unpack && tensor->type->unpack && !plan->options->allow_requantize)
         return FAIL(error,
                     "tensor %s is already %s, and requantizing loses accuracy: start from F16 or "
                     "BF16 weights, or use quantize --allow-requantize",
@@ -211,31 +215,46 @@ bool recipe_apply(struct checkpoint *checkpoint, const struct recipe_options *op
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
         ok = retype(&plan, checkpoint, &checkpoint->tensors[i], error);
     ok = ok && meta_set_u32(&checkpoint->meta, FILE_TYPE_KEY, plan.recipe->file_type, error) &&
-         meta_set_u32(&checkpoint->meta, "general.quantization_version", QUANTIZATION_VERSION,
-                      error);
+         meta_set_u32(&checkpoint->meta, VERSION_KEY, QUANTIZATION_VERSION, error);
     if (ok)
         warn_of_surprises(&plan);
     plan_free(&plan);
     return ok;
 }
 
-static size_t values_of_type(const struct checkpoint *checkpoint, const struct weight_type *type) {
+static size_t values_of_type(const struct checkpoint *checkpoint, const struct weight_type *type,
+                             bool of_all) {
     size_t count = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
-        if (checkpoint->tensors[i].type == type)
+        if (checkpoint->tensors[i].type == type &&
+            (of_all || checkpoint->tensors[i].from_quantized_folder))
             count += checkpoint->tensors[i].shape[0] * tensor_rows(&checkpoint->tensors[i]);
     return count;
+}
+
+/* Of all tensors, or else of those that a folder stores quantized. NULL if there are none. */
+static const struct weight_type *commonest_type(const struct checkpoint *checkpoint, bool of_all) {
+    const struct weight_type *commonest = NULL;
+    for (size_t i = 0, max = 0; type_at(i); i++) {
+        size_t count = values_of_type(checkpoint, type_at(i), of_all);
+        commonest = count > max ? type_at(i) : commonest;
+        max = max_size(count, max);
+    }
+    return commonest;
+}
+
+bool recipe_declare(struct checkpoint *checkpoint, const struct weight_type *unquantized,
+                    quern_error *error) {
+    const struct weight_type *type = commonest_type(checkpoint, false);
+    return meta_set_u32(&checkpoint->meta, FILE_TYPE_KEY,
+                        recipe_file_type_of(type ? type : unquantized), error) &&
+           (!type || meta_set_u32(&checkpoint->meta, VERSION_KEY, QUANTIZATION_VERSION, error));
 }
 
 const char *recipe_describe(const struct checkpoint *checkpoint) {
     int64_t file_type = -1;
     meta_get_int(&checkpoint->meta, FILE_TYPE_KEY, &file_type, NULL);
     const char *name = recipe_file_type_name(file_type);
-    if (name)
-        return name;
-    const struct weight_type *commonest = type_at(0);
-    for (size_t i = 1; type_at(i); i++)
-        if (values_of_type(checkpoint, type_at(i)) > values_of_type(checkpoint, commonest))
-            commonest = type_at(i);
-    return commonest->name;
+    const struct weight_type *commonest = name ? NULL : commonest_type(checkpoint, true);
+    return name ? name : commonest ? commonest->name : "F32";
 }

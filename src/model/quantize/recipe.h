@@ -28,6 +28,10 @@ bool recipe_check(const struct recipe_options *options, quern_error *error);
 bool recipe_apply(struct checkpoint *checkpoint, const struct recipe_options *options,
                   quern_error *error);
 
+/* Sets a folder's general.file_type, by the commonest type of its quantized weights if it has any.
+ */
+bool recipe_declare(struct checkpoint *checkpoint, const struct weight_type *unquantized,
+                    quern_error *error);
 /* The recipe that a checkpoint declares, or else the name of its commonest type. Static storage. */
 const char *recipe_describe(const struct checkpoint *checkpoint);
 

@@ -36,8 +36,10 @@ static const char *const aliases[RECIPE_COUNT] = {
 
 /* By general.file_type. */
 static const char *const read_only_recipes[] = {
-    [19] = "IQ2_XXS", [20] = "IQ2_XS", [22] = "IQ3_XS", [23] = "IQ3_XXS", [24] = "IQ1_S",
-    [26] = "IQ3_S",   [27] = "IQ3_M",  [28] = "IQ2_S",  [29] = "IQ2_M",   [31] = "IQ1_M"};
+    [19] = "IQ2_XXS", [20] = "IQ2_XS", [22] = "IQ3_XS", [23] = "IQ3_XXS",
+    [24] = "IQ1_S",   [26] = "IQ3_S",  [27] = "IQ3_M",  [28] = "IQ2_S",
+    [29] = "IQ2_M",   [31] = "IQ1_M",  [36] = "TQ1_0",  [37] = "TQ2_0",
+    [39] = "NVFP4",   [40] = "Q1_0",   [41] = "Q2_0",   [42] = "F8_E4M3"};
 
 /* What can be true of a matrix. */
 enum trait {
@@ -144,6 +146,13 @@ const char *recipe_file_type_name(int64_t file_type) {
         if (recipes[id].file_type == file_type)
             return recipes[id].name;
     return (uint64_t)file_type < COUNT_OF(read_only_recipes) ? read_only_recipes[file_type] : NULL;
+}
+
+uint32_t recipe_file_type_of(const struct weight_type *type) {
+    for (uint32_t number = 0; number < COUNT_OF(read_only_recipes); number++)
+        if (read_only_recipes[number] && strcmp(read_only_recipes[number], type->name) == 0)
+            return number;
+    return recipe_by_name(type->name, NULL)->file_type;
 }
 
 enum tensor_treatment recipe_treatment(const struct tensor *tensor) {

@@ -14,6 +14,8 @@ struct quant_recipe {
 const struct quant_recipe *recipe_by_name(const char *name, quern_error *error);
 /* The name that goes with a general.file_type, whether or not we write it; or NULL. */
 const char *recipe_file_type_name(int64_t file_type);
+/* Of the recipe that has the name of a type. */
+uint32_t recipe_file_type_of(const struct weight_type *type);
 
 /* A setting such as "block_count": the first layer's if each has its own, or 0 if it is absent. */
 size_t recipe_model_count(const struct checkpoint *checkpoint, const char *suffix);

@@ -83,5 +83,11 @@ bool type_view_install(struct checkpoint *checkpoint, struct tensor *tensor,
     tensor->type = type;
     tensor->read = read_encoded;
     tensor->source = view;
+    tensor->scales = NULL;
     return true;
+}
+
+void type_view_remove(struct tensor *tensor) {
+    if (tensor->read == read_encoded)
+        *tensor = ((const struct type_view *)tensor->source)->original;
 }

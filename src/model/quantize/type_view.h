@@ -8,5 +8,7 @@
  * gives it. */
 bool type_view_install(struct checkpoint *checkpoint, struct tensor *tensor,
                        const struct weight_type *type, const float *importance, quern_error *error);
+/* Turns such a view back into what it was. Any other tensor stays as it is. */
+void type_view_remove(struct tensor *tensor);
 
 #endif

@@ -211,6 +211,17 @@ static bool read_file(json_object *root, const char *method, struct quant_scheme
     return !config || scheme_parse(config, scheme, error);
 }
 
+/* Nothing in config.json tells that such a folder's weights are rotated. */
+static bool refuse_rotated(const char *folder, quern_error *error) {
+    char *path = mem_format(error, "%s/hadamard_packing.json", folder);
+    bool ok = path &&
+              (!path_exists(path) ||
+               FAIL(error, "%.800s marks rotated weights, which Quern reads only from a GGUF file",
+                    path));
+    free(path);
+    return ok;
+}
+
 bool scheme_read(const char *folder, struct quant_scheme *scheme, quern_error *error) {
     static const struct {
         const char *name, *method;
@@ -219,7 +230,7 @@ bool scheme_read(const char *folder, struct quant_scheme *scheme, quern_error *e
                  {"quantize_config.json", "gptq"},
                  {"quant_config.json", "awq"}};
     *scheme = (struct quant_scheme){0};
-    bool ok = true;
+    bool ok = refuse_rotated(folder, error);
     for (size_t i = 0; ok && !scheme->method && i < COUNT_OF(files); i++) {
         char *path = mem_format(error, "%s/%s", folder, files[i].name);
         ok = path != NULL;
