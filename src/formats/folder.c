@@ -15,8 +15,8 @@ const char *const folder_weight_patterns[] = {"model.safetensors",
                                               "*.safetensors",
                                               NULL};
 
-static const char *const settings_patterns[] = {"*.json", "*.jinja", "*.model", "merges.txt",
-                                                "vocab.txt"};
+static const char *const settings_patterns[] = {"*.json",     "*.jinja",   "*.model",
+                                                "merges.txt", "vocab.txt", "*.tiktoken"};
 
 static bool matches(const char *pattern, const char *name) {
     return *name != '.' && os_matches(pattern, name);
