@@ -23,11 +23,12 @@ static bool repair(struct checkpoint *checkpoint, quern_error *error) {
     return !family || !family->repair || family->repair(checkpoint, error);
 }
 
-struct checkpoint *model_open_checkpoint(const char *source, const quern_model_options *options,
-                                         quern_error *error) {
-    struct checkpoint_options open = {.hub_file = options->hub_file,
-                                      .reporter = &options->reporter};
-    struct recipe_options recipe = {.name = options->quant, .reporter = &options->reporter};
+struct checkpoint *model_preview_checkpoint(const char *source, const quern_model_options *options,
+                                            struct hub_preview *preview, quern_error *error) {
+    struct checkpoint_options open = {
+        .hub_file = options->hub_file, .preview = preview, .reporter = &options->reporter};
+    struct recipe_options recipe = {
+        .name = options->quant, .types_only = preview != NULL, .reporter = &options->reporter};
     size_t isa; /* checked here, since opening may take a long download */
     struct checkpoint *checkpoint =
         isa_choose(options->isa, &isa, error) ? checkpoint_open(source, &open, error) : NULL;
@@ -36,6 +37,11 @@ struct checkpoint *model_open_checkpoint(const char *source, const quern_model_o
         return checkpoint;
     checkpoint_free(checkpoint);
     return NULL;
+}
+
+struct checkpoint *model_open_checkpoint(const char *source, const quern_model_options *options,
+                                         quern_error *error) {
+    return model_preview_checkpoint(source, options, NULL, error);
 }
 
 bool blueprint_read(struct blueprint *blueprint, const struct checkpoint *checkpoint,

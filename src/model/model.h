@@ -27,6 +27,10 @@ struct quern_model {
 /* The checkpoint that `source` and the options describe, quantized if they say so. */
 struct checkpoint *model_open_checkpoint(const char *source, const quern_model_options *options,
                                          quern_error *error);
+struct hub_preview;
+/* The same for a source that lacks weights, to learn only shapes and types. */
+struct checkpoint *model_preview_checkpoint(const char *source, const quern_model_options *options,
+                                            struct hub_preview *preview, quern_error *error);
 /* Release it whatever the result. */
 bool blueprint_read(struct blueprint *blueprint, const struct checkpoint *checkpoint,
                     const quern_model_options *options, quern_error *error);
