@@ -16,7 +16,7 @@ if(QUERN_FUZZ)
   list(FILTER kernel_sources EXCLUDE REGEX "/processor\\.c$")
   list(TRANSFORM kernel_sources REPLACE ".*/(.*)\\.c$" "LINKER:--defsym=install_\\1=install_scalar")
   set(fuzzed_library portable)
-  add_library(portable STATIC ${library_sources}
+  add_library(portable STATIC ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/families.c
     $<$<BOOL:${avx2_flags}>:src/backend/cpu/x86/processor.c>)
   target_include_directories(portable PUBLIC include src)
   target_link_libraries(portable PUBLIC PkgConfig::DEPS Threads::Threads m)
