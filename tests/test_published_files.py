@@ -214,7 +214,7 @@ def test_a_key_is_refused_by_name(runs, convert, name, key, value):
         ("qwen3", "dense_2.weight"),
         ("gemma3", "dense.0.weight"),
         ("qwen35", "cls.output.weight"),
-        ("llama", "output.scale"),
+        ("llama", "token_embd.scale"),
         ("llama", "token_embd_norm.weight"),
         ("llama", "token_embd.bias"),
         ("llama", "blk.2.attn_norm.weight"),

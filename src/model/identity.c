@@ -55,7 +55,7 @@ static bool add_tensor(void *argument, size_t index, int thread, quern_error *er
         uint8_t *blocks = mem_alloc(row_bytes, 1, error);
         if (!blocks)
             return false;
-        digest = mix_number(digest, tensor->type->id);
+        digest = mix_number(digest, tensor->type->id + weights->extras[tensor->role]);
         for (size_t row = 0; row < tensor->rows; row++) {
             device->backend->matrix_read(weights->matrix[tensor->role], row, blocks);
             digest = XXH3_64bits_withSeed(blocks, row_bytes, digest);
@@ -193,7 +193,8 @@ static bool mix_samples(uint64_t *digest, const struct tensor *tensor, quern_err
         if ((ok = tensor->read(tensor, (tensor_rows(tensor) - 1) * i / gaps, 1, row, error)))
             *digest = XXH3_64bits_withSeed(row, tensor_row_bytes(tensor), *digest);
     free(row);
-    *digest = mix_number(mix_number(*digest, tensor->type->id), tensor_rows(tensor));
+    *digest = mix_number(mix_number(*digest, tensor->type->id + extras_digest(tensor)),
+                         tensor_rows(tensor));
     return ok;
 }
 

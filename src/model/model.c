@@ -3,10 +3,12 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/isa.h"
 #include "base/memory.h"
+#include "formats/gguf/scales.h"
 #include "model/families/registry.h"
 #include "model/load/key_balance.h"
 #include "model/load/offload.h"
 #include "model/load/read_config.h"
+#include "model/load/rotation.h"
 #include "model/load/sampling.h"
 #include "model/load/source.h"
 #include "model/mixers/rope.h"
@@ -20,7 +22,13 @@
 static bool repair(struct checkpoint *checkpoint, quern_error *error) {
     const char *architecture = config_read_architecture(&checkpoint->meta, NULL);
     const struct family *family = architecture ? family_by_name(architecture, NULL) : NULL;
-    return !family || !family->repair || family->repair(checkpoint, error);
+    if (!family)
+        return true;
+    const struct tensor_spec *own = family_tensor(family, ROLE_EXPERT_SCALES);
+    return gguf_attach_scales(checkpoint->tensors, &checkpoint->tensor_count,
+                              own ? own->gguf_name : NULL, checkpoint->storage, error) &&
+           rotation_attach(checkpoint, error) &&
+           (!family->repair || family->repair(checkpoint, error));
 }
 
 struct checkpoint *model_preview_checkpoint(const char *source, const quern_model_options *options,

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "model/hf/names.h"
+#include "model/hf/quantized/settle.h"
 #include "model/hf/transform.h"
 #include "model/hf/views.h"
 #include "model/load/read_config.h"
@@ -54,7 +55,7 @@ static bool stack_experts(const struct mapper *mapper, const struct tensor_spec 
     }
     if (experts)
         view_stacked(found, experts, count);
-    return experts != NULL;
+    return experts && quantized_stack_scales(mapper->checkpoint, found, experts, mapper->error);
 }
 
 /* MXFP4 experts are stored as NAME_blocks and NAME_scales. */

@@ -61,19 +61,29 @@ static bool read_chosen_rows(const struct tensor *tensor, size_t first, size_t c
 static bool read_chosen_columns(const struct tensor *tensor, size_t first, size_t count,
                                 uint8_t *rows, quern_error *error) {
     const struct tensor_view *view = tensor->source;
-    size_t size = tensor->type->block_bytes;
+    size_t size = tensor->type->block_bytes, step = tensor->type->block_values;
     uint8_t *whole = copy_rows(&view->inner, first, count, error);
     if (!whole)
         return false;
     for (size_t row = 0; row < count; row++)
-        for (size_t i = 0; i < tensor->shape[0]; i++, rows += size)
-            memcpy(rows, whole + (row * view->inner.shape[0] + view->order[i]) * size, size);
+        for (size_t i = 0; i < tensor->shape[0]; i += step, rows += size)
+            memcpy(rows, whole + (row * view->inner.shape[0] + view->order[i]) / step * size, size);
     free(whole);
     return true;
 }
 
+static bool keeps_blocks(const uint32_t *order, size_t count, size_t size) {
+    for (size_t i = 0; i < count; i++)
+        if (i % size ? order[i] != order[i - 1] + 1 : order[i] % size)
+            return false;
+    return count % size == 0;
+}
+
 bool view_chosen(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
                  const uint32_t *order, size_t count, quern_error *error) {
+    if (!axis && !keeps_blocks(order, count, tensor->type->block_values) &&
+        !view_changed(checkpoint, tensor, TYPE_F32, NULL, error))
+        return false;
     struct tensor_view *view =
         wrap(checkpoint, tensor, axis ? read_chosen_rows : read_chosen_columns, error);
     if (!view)
@@ -88,7 +98,9 @@ static void copy_transposed(const struct tensor *tensor, const uint8_t *matrix, 
     size_t size = tensor->type->block_bytes;
     for (size_t column = 0; column < tensor->shape[0]; column++) {
         const uint8_t *from = matrix + (column * tensor->shape[1] + first) * size;
-        for (size_t row = 0; row < count; row++)
+        for (size_t row = 0; size == 1 && row < count; row++)
+            rows[row * tensor->shape[0] + column] = from[row];
+        for (size_t row = 0; size > 1 && row < count; row++)
             for (size_t half = 0; half < size; half += 2)
                 memcpy(rows + (row * tensor->shape[0] + column) * size + half,
                        from + row * size + half, 2);
@@ -168,7 +180,8 @@ bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum typ
     if (!view)
         return false;
     view->change = change;
-    tensor->type = type_by_id(type);
+    tensor->type = type_by_id(type_is_writable(type_by_id(type)) ? type : TYPE_F32);
+    tensor->scales = NULL;
     return true;
 }
 

@@ -6,7 +6,8 @@
 #include "model/checkpoint.h"
 
 /* Row i of each matrix (axis 1), or column i of each row (axis 0), becomes what was at order[i].
- * The order must live as long as the checkpoint. Columns can be chosen only among floats. */
+ * The order must live as long as the checkpoint. An order that breaks up blocks makes the tensor
+ * F32. */
 bool view_chosen(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
                  const uint32_t *order, size_t count, quern_error *error);
 
@@ -15,7 +16,7 @@ bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern
 
 typedef void row_change(float *row, size_t count);
 row_change scale_to_unit;
-/* In another type, after `change`, which may be NULL. */
+/* In another type, or in F32 if that cannot be written, after `change`, which may be NULL. */
 bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum type_id type,
                   row_change *change, quern_error *error);
 

@@ -57,7 +57,8 @@ static bool estimate_energies(const struct balance_job *job, size_t layer,
         float squares = 0, bias = fabsf(energies[channel]), gain = norm[channel % size];
         for (size_t i = 0; i < count; i++)
             squares += row[i] * gains[i] * (row[i] * gains[i]);
-        squares *= (float)columns / (float)count;
+        float scale = tensor_scale(matrix, channel);
+        squares *= (float)columns / (float)count * scale * scale;
         /* Queries do not make up for a large bias, so the two sides share it. */
         float energy = (squares + bias * fminf(bias, MAX_ENERGY * sqrtf(squares))) * gain * gain;
         energies[channel] = isfinite(energy) ? energy : 0;

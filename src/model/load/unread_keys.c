@@ -100,15 +100,11 @@ void refuse_unread_keys(struct key_reader *reader, const struct model_config *co
         /* Converters write 0 or false for a setting that is not in use. */
         if (reader->was_read[i] || holds_only(entry, 0))
             continue;
-        if (starts_with(entry->key, "prism.hadamard."))
-            reader->ok = FAIL(reader->error,
-                              "%.200s marks weights that are stored rotated, which is not "
-                              "supported; use a file made from the plain checkpoint",
-                              entry->key);
-        else if (is_own && strcmp(entry->key + length, ".expert_count") == 0)
+        if (is_own && strcmp(entry->key + length, ".expert_count") == 0)
             reader->ok =
                 FAIL(reader->error, "%s is set, but this architecture has no experts", entry->key);
-        else if (is_own && !is_harmless(entry->key + length + 1, config))
+        else if (is_own ? !is_harmless(entry->key + length + 1, config)
+                        : starts_with(entry->key, "prism.hadamard."))
             reader->ok = FAIL(reader->error,
                               "%.200s is not supported, and ignoring it could change the result",
                               entry->key);
