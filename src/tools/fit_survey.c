@@ -1,6 +1,5 @@
 #include "tools/fit_survey.h"
 
-#include "backend/cpu/isa.h"
 #include "model/load/source.h"
 #include "model/model.h"
 #include "model/quantize/recipe.h"
@@ -65,21 +64,6 @@ static bool add_variants(struct checkpoint *checkpoint, const struct hub_preview
     return true;
 }
 
-static struct checkpoint *open_preview(const char *source, const quern_model_options *options,
-                                       struct hub_preview *preview, quern_error *error) {
-    struct checkpoint_options open = {
-        .hub_file = options->hub_file, .preview = preview, .reporter = &options->reporter};
-    struct recipe_options recipe = {
-        .name = options->quant, .types_only = true, .reporter = &options->reporter};
-    size_t isa;
-    struct checkpoint *checkpoint =
-        isa_choose(options->isa, &isa, error) ? checkpoint_open(source, &open, error) : NULL;
-    if (!checkpoint || !options->quant || recipe_apply(checkpoint, &recipe, error))
-        return checkpoint;
-    checkpoint_free(checkpoint);
-    return NULL;
-}
-
 bool fit_survey(const char *source, struct fit_request request, struct fit_survey *survey,
                 quern_error *error) {
     const quern_model_options *options = request.model;
@@ -90,7 +74,7 @@ bool fit_survey(const char *source, struct fit_request request, struct fit_surve
         return false;
     struct hub_preview preview = {0};
     struct checkpoint *checkpoint = survey->lacks_weights
-                                        ? open_preview(source, options, &preview, error)
+                                        ? model_preview_checkpoint(source, options, &preview, error)
                                         : model_open_checkpoint(source, options, error);
     if (!checkpoint)
         return false;

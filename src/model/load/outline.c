@@ -1,14 +1,17 @@
 #include "model/load/outline.h"
 
 #include "model/hf/steps.h"
+#include "model/load/published_types.h"
 #include "model/load/read_config.h"
+#include "model/quantize/recipe_rules.h"
 #include "tokenizer/tokenizer.h"
 
 struct outliner {
     struct checkpoint *checkpoint;
     struct hf_config hf;
     struct model_config config;
-    enum type_id matrix_type, expert_type;
+    const char *folder; /* or NULL */
+    struct published_types types;
     quern_error *error;
 };
 
@@ -41,29 +44,23 @@ static bool is_present(const struct outliner *outliner, const struct tensor_spec
            hf->presence[role] == PRESENT || (role == ROLE_OUTPUT && hf->has_output_bias);
 }
 
-static const struct weight_type *type_of(const struct outliner *outliner,
-                                         const struct tensor_spec *spec, size_t columns) {
-    if (spec->rows == DIM_ONE || spec->rows == DIM_SINGLE || role_traits[spec->role].stays_f32)
-        return type_by_id(TYPE_F32);
-    const struct weight_type *packed = type_by_id(outliner->expert_type);
-    return role_traits[spec->role].is_routed && columns % packed->block_values == 0
-               ? packed
-               : type_by_id(outliner->matrix_type);
-}
-
 static bool add_tensor(const struct outliner *outliner, const struct tensor_spec *spec,
                        size_t layer) {
     struct checkpoint *checkpoint = outliner->checkpoint;
     const struct model_config *config = &outliner->config;
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, outliner->error);
-    if (!name)
+    bool is_f32 =
+        spec->rows == DIM_ONE || spec->rows == DIM_SINGLE || role_traits[spec->role].stays_f32;
+    enum type_id id = TYPE_F32;
+    if (!name || !(is_f32 || published_type(&outliner->types, spec, layer, &id, outliner->error)))
         return false;
     tensor_gguf_name(spec, layer, name);
     bool has_experts = spec->flags & TENSOR_PER_EXPERT;
     size_t columns = config_dimension(config, layer, spec->columns);
+    const struct weight_type *type = type_by_id(id);
     checkpoint->tensors[checkpoint->tensor_count++] = (struct tensor){
         .name = name,
-        .type = type_of(outliner, spec, columns),
+        .type = columns % type->block_values ? recipe_fit_row(type_by_id(TYPE_Q8_0), columns) : type,
         .rank = spec->rows == DIM_ONE ? 1 : 2 + has_experts,
         .shape = {columns, config_dimension(config, layer, spec->rows),
                   has_experts ? config_dimension(config, layer, DIM_EXPERTS) : 1, 1}};
@@ -86,16 +83,6 @@ static bool add_tensors(const struct outliner *outliner) {
     return ok;
 }
 
-static void read_types(struct outliner *outliner, struct hf_reader *reader) {
-    const char *key = hf_find(reader, "dtype") ? "dtype" : "torch_dtype";
-    outliner->matrix_type = hf_is(reader, key, "float32")   ? TYPE_F32
-                            : hf_is(reader, key, "float16") ? TYPE_F16
-                                                            : TYPE_BF16;
-    json_object *method =
-        json_object_object_get(hf_find(reader, "quantization_config"), "quant_method");
-    outliner->expert_type = json_is_text(method, "mxfp4") ? TYPE_MXFP4 : outliner->matrix_type;
-}
-
 /* Reads what a folder's tensors would otherwise show. */
 static bool read_storage(struct outliner *outliner, const char *path) {
     const struct meta_entry *tokens =
@@ -105,15 +92,17 @@ static bool read_storage(struct outliner *outliner, const char *path) {
     const char *key = hf_find(&reader, "padded_vocab_size") ? "padded_vocab_size" : "vocab_size";
     outliner->config.vocabulary = hf_get_size(&reader, key, tokens ? tokens->count : 0);
     outliner->checkpoint->is_random = !tokens;
-    read_types(outliner, &reader);
+    bool ok = !reader.failed &&
+              published_types_read(&outliner->types, root, outliner->folder, outliner->error);
     json_object_put(root);
-    return !reader.failed;
+    return ok;
 }
 
 static bool complete(struct outliner *outliner, const char *path) {
     bool ok = config_read_keys(outliner->checkpoint, &outliner->config, outliner->error) &&
               read_storage(outliner, path) && add_tensors(outliner);
     config_release(&outliner->config);
+    published_types_release(&outliner->types);
     return ok || FAIL_IN(outliner->error, "%s", path);
 }
 
@@ -124,7 +113,7 @@ bool outline_read_config(struct checkpoint *checkpoint, const char *path, quern_
 
 bool outline_read_folder(struct checkpoint *checkpoint, const char *folder,
                          const quern_reporter *reporter, quern_error *error) {
-    struct outliner outliner = {.checkpoint = checkpoint, .error = error};
+    struct outliner outliner = {.checkpoint = checkpoint, .folder = folder, .error = error};
     char *path = mem_format(error, "%s/config.json", folder);
     bool has_tokenizer;
     bool ok = path && hf_read_config(path, checkpoint, &outliner.hf, error) &&

@@ -1,5 +1,6 @@
 #include "model/load/source.h"
 
+#include "base/bytes.h"
 #include "hub/hub.h"
 #include "model/hf/folder.h"
 #include "model/load/outline.h"
@@ -56,14 +57,28 @@ static bool read_source(struct checkpoint *checkpoint, const char *source,
     return ok && (!checkpoint->is_random || FAIL(error, "%s has no tokenizer", source));
 }
 
+/* Opening a model looks at a few weights, such as the scales of other tensors. */
+static bool read_stand_in(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                          quern_error *error) {
+    (void)first, (void)error;
+    memset(rows, 0, count * tensor_row_bytes(tensor));
+    for (size_t i = 0; tensor->type->id == TYPE_F32 && i < count * tensor->shape[0]; i++)
+        store_le32(rows + i * sizeof(float), float_to_bits(1));
+    return true;
+}
+
 struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_options *options,
                                    quern_error *error) {
     static const struct checkpoint_options defaults;
     struct checkpoint *checkpoint = checkpoint_new(error);
-    if (checkpoint && read_source(checkpoint, source, options ? options : &defaults, error))
-        return checkpoint;
-    checkpoint_free(checkpoint);
-    return NULL;
+    options = options ? options : &defaults;
+    if (!checkpoint || !read_source(checkpoint, source, options, error)) {
+        checkpoint_free(checkpoint);
+        return NULL;
+    }
+    for (size_t i = 0; options->preview && i < checkpoint->tensor_count; i++)
+        checkpoint->tensors[i].read = read_stand_in;
+    return checkpoint;
 }
 
 bool source_lacks_weights(const char *source, bool *lacks, quern_error *error) {

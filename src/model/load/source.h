@@ -8,7 +8,8 @@
 struct checkpoint_options {
     const char *hub_file;
     bool tokenizer_only; /* only the tokenizer.* keys are needed */
-    /* For a source that lacks weights. The checkpoint's tensors then have only shapes and types. */
+    /* For a source that lacks weights. The checkpoint's tensors then have their shapes and types,
+     * and stand-ins for their values. */
     struct hub_preview *preview;
     const quern_reporter *reporter;
 };
