@@ -6,9 +6,10 @@ import re
 import gguf
 import numpy as np
 import pytest
-from family_files import DECODERS, ENCODERS
+from family_files import DECODERS, ENCODERS, attention, decoder, feed_forward
 from mock_hub import REPO, MockHub
 from model_files import write_tokenizer
+from quantized_folders import FORMATS, MODELOPT, quantizer, write_pair
 from safetensors.numpy import save_file
 
 ROOM = "--memory", 100_000
@@ -105,6 +106,51 @@ def test_a_family_needs_the_same_without_its_weights(quern, tmp_path, family):
         for name in "weights", "cache", "working memory":
             # Biases are left out, and may tip the rounding by its one step.
             assert parts(outlined)[name] == pytest.approx(parts(real)[name], abs=0.11), name
+
+
+@pytest.mark.parametrize(
+    "name", ["fp8 by block", "nvfp4", "gptq", "gptq with zeros", "gptq act-order", "awq", "packed"]
+)
+def test_a_quantized_folder_needs_the_same_without_its_weights(quern, tmp_path, name):
+    model = decoder("llama", attention() | feed_forward(size=2048), intermediate_size=2048, dtype="float32")
+    folder, _ = write_pair(tmp_path, model, quantizer(name), FORMATS[name][0])
+    real = parts(quern("fit", folder, *ROOM))["weights"]
+    assert parts(quern("fit", folder / "config.json", *ROOM))["weights"] == real
+    (folder / "model.safetensors").unlink()
+    assert parts(quern("fit", folder, *ROOM))["weights"] == real
+    assert parts(quern("fit", folder, "--quant", "Q3_K_S", *ROOM))["weights"] <= real + 0.1
+
+
+ATTENTION, MLP = 2.5 * WIDTH * WIDTH, 3 * WIDTH * FFN
+FIRST_MLP = {"model.language_model.layers.0.mlp": {"quant_algo": "NVFP4"}}
+# Settings that change NVFP4's, and how many of the layers' weights they leave as F16.
+EXCLUSIONS = [
+    ({"ignore": ["lm_head", "mtp.layers.0*", "vision_tower.layers.1.*"]}, 0),
+    ({"ignore": ["model.layers.1*", "*.layers.2.self_attn"]}, MLP + 2 * ATTENTION),
+    ({"ignore": ["re:.*mlp\\.(gate|up|down)_proj"]}, LAYERS * MLP),
+    ({"exclude_modules": ["q_proj"]}, LAYERS * WIDTH * WIDTH),
+    ({"quant_algo": "MIXED_PRECISION", "quantized_layers": FIRST_MLP}, LAYERS * (ATTENTION + MLP) - MLP),
+]
+
+
+@pytest.mark.parametrize(("settings", "plain"), EXCLUSIONS)
+def test_modules_that_a_quantizer_left_out_count_in_full(quern, tmp_path, settings, plain):
+    plain_size, packed_size = 2, 4.5 / 8
+    expected = (2 * VOCABULARY * WIDTH + plain) * plain_size + (2 * LAYERS + 1) * WIDTH * 4
+    expected += (LAYERS * (ATTENTION + MLP) - plain) * packed_size
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": MODELOPT | settings}))
+    (tmp_path / "a.json").write_text(json.dumps(CONFIG | {"quantization_config": MODELOPT | settings}))
+    for source in tmp_path, tmp_path / "a.json":
+        assert parts(quern("fit", source, *ROOM))["weights"] == round(expected / 1e6, 1)
+
+
+def test_scales_in_a_gguf_file_on_the_hub(quern, hub, tmp_path):
+    folder, _ = write_pair(tmp_path, DECODERS["llama"], quantizer("nvfp4"), MODELOPT)
+    quern("convert", folder, "-o", tmp_path / "m.gguf")
+    hub.files = {"m.gguf": (tmp_path / "m.gguf").read_bytes()}
+    assert b"ffn_up.scale" in hub.files["m.gguf"]
+    assert hub.quern("fit", REPO, *ROOM).out == quern("fit", folder, *ROOM).out
 
 
 def test_the_table_says_what_fits(quern, tmp_path):

@@ -10,11 +10,11 @@
 
 enum { MODULE_NAME_SIZE = 2 * TENSOR_NAME_SIZE };
 
-/* By the name of an algorithm or a format. FP8 is held as Q8_0. */
+/* By the name of an algorithm or a format. FP8 is held as Q8_0, unless a matrix has only one scale. */
 static enum type_id float_type(const char *name) {
     return contains_in_any_case(name, "nvfp4")   ? TYPE_NVFP4
            : contains_in_any_case(name, "mxfp4") ? TYPE_MXFP4
-                                                 : TYPE_Q8_0;
+           : equal_in_any_case(name, "fp8") ? TYPE_F8_E4M3 : TYPE_Q8_0;
 }
 
 /* An integer less a zero point needs one more bit, and a block needs one scale. */
@@ -57,6 +57,8 @@ static bool read_settings(struct published_types *types, json_object *settings,
         types->usual = integer_type(scheme);
     else if (!modules || strcmp(method, "fp8") == 0)
         types->usual = float_type(algorithm ? algorithm : format ? format : method);
+    if (types->usual == TYPE_F8_E4M3 && scheme->block[0])
+        types->usual = TYPE_Q8_0;
     return !modules || index_algorithms(types, modules, error);
 }
 
