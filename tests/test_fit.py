@@ -112,7 +112,9 @@ def test_a_family_needs_the_same_without_its_weights(quern, tmp_path, family):
     "name", ["fp8 by block", "nvfp4", "gptq", "gptq with zeros", "gptq act-order", "awq", "packed"]
 )
 def test_a_quantized_folder_needs_the_same_without_its_weights(quern, tmp_path, name):
-    model = decoder("llama", attention() | feed_forward(size=2048), intermediate_size=2048, dtype="float32")
+    model = decoder(
+        "llama", attention() | feed_forward(size=2048), intermediate_size=2048, dtype="float32"
+    )
     folder, _ = write_pair(tmp_path, model, quantizer(name), FORMATS[name][0])
     real = parts(quern("fit", folder, *ROOM))["weights"]
     assert parts(quern("fit", folder / "config.json", *ROOM))["weights"] == real
@@ -129,7 +131,10 @@ EXCLUSIONS = [
     ({"ignore": ["model.layers.1*", "*.layers.2.self_attn"]}, MLP + 2 * ATTENTION),
     ({"ignore": ["re:.*mlp\\.(gate|up|down)_proj"]}, LAYERS * MLP),
     ({"exclude_modules": ["q_proj"]}, LAYERS * WIDTH * WIDTH),
-    ({"quant_algo": "MIXED_PRECISION", "quantized_layers": FIRST_MLP}, LAYERS * (ATTENTION + MLP) - MLP),
+    (
+        {"quant_algo": "MIXED_PRECISION", "quantized_layers": FIRST_MLP},
+        LAYERS * (ATTENTION + MLP) - MLP,
+    ),
 ]
 
 
@@ -139,8 +144,12 @@ def test_modules_that_a_quantizer_left_out_count_in_full(quern, tmp_path, settin
     expected = (2 * VOCABULARY * WIDTH + plain) * plain_size + (2 * LAYERS + 1) * WIDTH * 4
     expected += (LAYERS * (ATTENTION + MLP) - plain) * packed_size
     (tmp_path / "config.json").write_text(json.dumps(CONFIG))
-    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": MODELOPT | settings}))
-    (tmp_path / "a.json").write_text(json.dumps(CONFIG | {"quantization_config": MODELOPT | settings}))
+    (tmp_path / "hf_quant_config.json").write_text(
+        json.dumps({"quantization": MODELOPT | settings})
+    )
+    (tmp_path / "a.json").write_text(
+        json.dumps(CONFIG | {"quantization_config": MODELOPT | settings})
+    )
     for source in tmp_path, tmp_path / "a.json":
         assert parts(quern("fit", source, *ROOM))["weights"] == round(expected / 1e6, 1)
 

@@ -61,7 +61,8 @@ static bool add_tensor(const struct outliner *outliner, const struct tensor_spec
     checkpoint->tensors[checkpoint->tensor_count++] = (struct tensor){
         .name = name,
         .from_quantized_folder = type->unpack != NULL,
-        .type = columns % type->block_values ? recipe_fit_row(type_by_id(TYPE_Q8_0), columns) : type,
+        .type =
+            columns % type->block_values ? recipe_fit_row(type_by_id(TYPE_Q8_0), columns) : type,
         .rank = spec->rows == DIM_ONE ? 1 : 2 + has_experts,
         .shape = {columns, config_dimension(config, layer, spec->rows),
                   has_experts ? config_dimension(config, layer, DIM_EXPERTS) : 1, 1}};

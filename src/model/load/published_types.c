@@ -10,16 +10,18 @@
 
 enum { MODULE_NAME_SIZE = 2 * TENSOR_NAME_SIZE };
 
-/* By the name of an algorithm or a format. FP8 is held as Q8_0, unless a matrix has only one scale. */
+/* By the name of an algorithm or a format. FP8 is held as Q8_0, unless a matrix has only one scale.
+ */
 static enum type_id float_type(const char *name) {
     return contains_in_any_case(name, "nvfp4")   ? TYPE_NVFP4
            : contains_in_any_case(name, "mxfp4") ? TYPE_MXFP4
-           : equal_in_any_case(name, "fp8") ? TYPE_F8_E4M3 : TYPE_Q8_0;
+           : equal_in_any_case(name, "fp8")      ? TYPE_F8_E4M3
+                                                 : TYPE_Q8_0;
 }
 
 /* An integer less a zero point needs one more bit, and a block needs one scale. */
 static enum type_id integer_type(const struct quant_scheme *scheme) {
-    unsigned widths = scheme->widths << !scheme->is_symmetric;
+    unsigned widths = (scheme->widths ? scheme->widths : 1u << 4) << !scheme->is_symmetric;
     if (scheme->reorders_columns || scheme->block[1] % 32 || widths >= 1u << 6)
         return TYPE_Q8_0;
     return widths >= 1u << 5 ? TYPE_Q5_0 : TYPE_Q4_0;
@@ -36,9 +38,9 @@ static bool index_algorithms(struct published_types *types, json_object *modules
     bool ok = (types->algorithms = json_object_new_object()) || FAIL_FOR_MEMORY(error);
     json_object_object_foreach(modules, module, settings) {
         json_object *algorithm = json_member(settings, "quant_algo", json_type_string);
-        ok = ok && (!algorithm || !from_layers(module) ||
-                    json_add(types->algorithms, from_layers(module), json_object_get(algorithm),
-                             error));
+        ok = ok &&
+             (!algorithm || !from_layers(module) ||
+              json_add(types->algorithms, from_layers(module), json_object_get(algorithm), error));
     }
     return ok;
 }
@@ -53,7 +55,7 @@ static bool read_settings(struct published_types *types, json_object *settings,
     const char *algorithm = json_member_string(settings, "quant_algo");
     const char *format = json_member_string(settings, "format");
     json_object *modules = json_member(settings, "quantized_layers", json_type_object);
-    if (scheme->widths)
+    if (scheme->widths || scheme->method == METHOD_GPTQ || scheme->method == METHOD_AWQ)
         types->usual = integer_type(scheme);
     else if (!modules || strcmp(method, "fp8") == 0)
         types->usual = float_type(algorithm ? algorithm : format ? format : method);
