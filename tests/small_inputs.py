@@ -141,6 +141,14 @@ class Inputs:
         return folder
 
     @functools.cached_property
+    def weightless(self):
+        folder = write_folder(self.root / "weightless")
+        (folder / "model.safetensors").unlink()
+        settings = {"ignore": ["re:.*q_proj"], "quantized_layers": {"a": {"quant_algo": "FP8"}}}
+        write_json(folder / "hf_quant_config.json", settings)
+        return folder
+
+    @functools.cached_property
     def tiktoken(self):
         folder = model_folder(self.root / "tiktoken", tokenizer_class="ChatGLM4Tokenizer")
         (folder / "a.tiktoken").write_bytes(tiktoken_file([*BYTES, b"ab"]))

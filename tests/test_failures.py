@@ -145,7 +145,7 @@ SCENARIOS = {
     "fit": lambda i: command("fit", i.llama, *ONE, "--memory", 1000, changing=NUMBERS),
     "fit hub": lambda i: from_hub(
         i, {"m.gguf": i.llama.read_bytes()}, "fit", REPO, *ONE, changing=NUMBERS),
-    "fit config": lambda i: command("fit", i.llama_folder / "config.json", *ONE, changing=NUMBERS),
+    "fit folder": lambda i: command("fit", i.weightless, *ONE, changing=NUMBERS),
     **{
         f"bench {form}": lambda i, form=form: command(
             "bench", i.llama, *ONE, "-p", 2, "-n", 0, "-d", 1, "-r", 1, "-o", form,

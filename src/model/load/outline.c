@@ -51,8 +51,12 @@ static bool add_tensor(const struct outliner *outliner, const struct tensor_spec
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, outliner->error);
     bool is_f32 =
         spec->rows == DIM_ONE || spec->rows == DIM_SINGLE || role_traits[spec->role].stays_f32;
+    /* An expert's matrices are quantized alike, and only the last is never fused. */
+    const struct tensor_spec *named = spec->flags & TENSOR_PER_EXPERT
+                                          ? family_tensor(outliner->hf.family, ROLE_EXPERT_DOWN)
+                                          : spec;
     enum type_id id = TYPE_F32;
-    if (!name || !(is_f32 || published_type(&outliner->types, spec, layer, &id, outliner->error)))
+    if (!name || !(is_f32 || published_type(&outliner->types, named, layer, &id, outliner->error)))
         return false;
     tensor_gguf_name(spec, layer, name);
     bool has_experts = spec->flags & TENSOR_PER_EXPERT;
