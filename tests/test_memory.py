@@ -164,6 +164,16 @@ def test_fit_counts_the_window_that_a_long_reply_leaves_behind(assert_fit_is_clo
 
 
 @pytest.mark.full
+def test_fit_counts_the_spans_that_many_threads_share_out(quern, peak, tmp_path):
+    """The prompt ends in a micro-batch that is just too small to give each thread a tile."""
+    shape = make_model.Shape("llama", 2, 64, 64, 2, 1, 128, 512)
+    flags = hollow_model(tmp_path / "m.gguf", shape, "Q8_0"), "-c", 8448, "-t", 16
+    prompt = "--temp", 0, "-no-cnv", "-n", 2, "-p", "7" * (8192 + 175)
+    measured, _ = peak("run", *flags, *prompt)
+    assert needs(quern("fit", *flags))[8448] == pytest.approx(measured, rel=0.05)
+
+
+@pytest.mark.full
 def test_fit_on_an_encoder(quern, peak):
     model = download(MINILM), "-t", 2
     measured, _ = peak("embed", *model, "-p", "\n".join(["word " * 254] * 3))

@@ -108,4 +108,4 @@ static enum status run(void *data, quern_error *error) {
 }
 
 COMMAND(fit, "fit-params",
-        "find the memory that a model needs, and the -c and -ngl that fit this machine");
+        "find the memory that a model needs, even from its config.json, and the flags that fit");
