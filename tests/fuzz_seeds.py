@@ -32,7 +32,7 @@ import tokenizer_files
 from conftest import ROOT
 from model_files import finish
 from pytorch_files import pickled_tensors
-from reply_formats import FORMATS
+from reply_formats import DERIVED, FORMATS
 from sentencepiece_files import trained_sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
@@ -217,12 +217,12 @@ def grammar_seeds(_):
 
 
 def reply_seeds(_):
-    for form in FORMATS.values():
+    for form in (FORMATS | DERIVED).values():
         think, calls = form.think.format("Hm"), form.write(test_tool_calls.calls_for(form))
         nested = form.write([("write", {"text": form.write(test_tool_calls.NOW)})])
         quoted = (form.say.format(quote.format(calls)) for quote in test_tool_calls.QUOTES[:5])
         for text in calls, nested, *quoted:
-            yield "good", parts(form.clues, think + text + "</s>")
+            yield "good", parts(form.source or form.clues, think + text + "</s>")
 
 
 # The seeds that Python makes, and the source whose strings make the dictionary.

@@ -4,6 +4,7 @@ import fcntl
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -41,3 +42,8 @@ def templates() -> dict[str, str]:
             path.with_suffix(".part").write_text(json.dumps(download()))
             path.with_suffix(".part").rename(path)
     return json.loads(path.read_text())
+
+
+def chat_templates() -> dict[str, str]:
+    """Those for speech and translation are not for chats, and take no free history."""
+    return {n: t for n, t in templates().items() if not re.search("tts$|translategemma", n)}

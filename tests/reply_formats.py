@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+import jinja2
 from tokenizer_files import model_folder, spelled
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -72,10 +73,14 @@ class Format:
     think: str = ""
     say: str = "{}"
     calls: tuple = ("", "\n", "")  # before, between and after; None between if there is only one
+    source: str = ""
 
     @property
     def template(self):
-        return "{# " + self.clues + " #}{% for m in messages %}{{ m.content }}{% endfor %}"
+        return (
+            self.source
+            or "{# " + self.clues + " #}{% for m in messages %}{{ m.content }}{% endfor %}"
+        )
 
     def write(self, calls):
         before, between, after = self.calls
@@ -129,6 +134,69 @@ FORMATS = {
 }
 
 
+def written_by(call, think, say="{}", calls=("", "\n", ""), header=""):
+    """A format that Quern has no row for, and a template that writes it. `call` is Jinja."""
+    macro = f"{{% macro call(name, arguments) %}}{call}{{% endmacro %}}"
+
+    def shown(form, variable):
+        return f"{{% if {variable} %}}{{{{ {dump(form)}.format({variable}) }}}}{{% endif %}}"
+
+    before, between, after = (f"{{{{ {dump(text)} }}}}" for text in calls)
+    source = (
+        f"{macro}{{{{ tools | tojson }}}}{{% for m in messages %}}"
+        "{% if m.role != 'assistant' %}<user>{{ m.content }}<|return|>{% else %}"
+        f"<bot>{header}{shown(think, 'm.reasoning_content')}{shown(say, 'm.content')}"
+        "{% for c in m.tool_calls %}"
+        f"{{% if loop.first %}}{before}{{% else %}}{between}{{% endif %}}"
+        "{{ call(c.function.name, c.function.arguments) }}"
+        f"{{% if loop.last %}}{after}{{% endif %}}{{% endfor %}}"
+        "<|return|>{% endif %}{% endfor %}"
+        f"{{% if add_generation_prompt %}}<bot>{header}{{% endif %}}"
+    )
+    environment = jinja2.Environment()
+    environment.filters["tojson"] = dump
+    return Format("", environment.from_string(macro).module.call, think, say, calls, source)
+
+
+EACH = "{% for k, v in arguments.items() %}"
+RAW = "{{ v if v is string else v | tojson }}"
+DERIVED = {
+    "tags": written_by(
+        f"<run>{{{{ name }}}}{EACH}<key>{{{{ k }}}}</key><is>{RAW}</is>{{% endfor %}}</run>",
+        "<muse>{}</muse>",
+    ),
+    "typed-tags": written_by(
+        f'<use tool="{{{{ name }}}}">{EACH}<arg key="{{{{ k }}}}" raw="{{{{ v is string }}}}">'
+        f"{RAW}</arg>{{% endfor %}}</use>",
+        "<muse>{}</muse>",
+        "<say>{}",
+        ("<tool_call>\n", "\n", "\n</tool_call>"),
+    ),
+    "elements": written_by(
+        "{% macro xml(v) %}{% if v is mapping %}{% for k, x in v.items() %}"
+        "^<{{ k }}>{{ xml(x) }}^</{{ k }}>{% endfor %}"
+        "{% elif v is iterable and v is not string %}{% for x in v %}^<li>{{ xml(x) }}^</li>"
+        f"{{% endfor %}}{{% else %}}{RAW}{{% endif %}}{{% endmacro %}}"
+        '^<use "{{ name }}">{{ xml(arguments) }}^</use>',
+        "<muse>{}</muse>",
+        calls=("<calls>", "", "</calls>"),
+    ),
+    "keywords": written_by(
+        f"{{{{ name }}}}({EACH}{{{{ ', ' * (not loop.first) ~ k }}}}="
+        "{{ v | tojson }}{% endfor %})",
+        "<muse>{}</muse>",
+        calls=("<|python_tag|>[", ", ", "]<|constrain|>"),
+    ),
+    "messages": written_by(
+        ' to={{ name }}<|message|>{"tool": "{{ name }}", "input": {{ arguments | tojson }}}',
+        " to=self<|message|>{}<|end|><|start|>",
+        " to=user<|message|>{}",
+        ("", "<|end|><|start|>", ""),
+        "<|start|>",
+    ),
+}
+
+
 def tool(name, strict=False, required=None, defs=None, **properties):
     required = list(properties) if required is None else required
     parameters = {"type": "object", "properties": properties, "required": required, **(defs or {})}
@@ -172,17 +240,17 @@ def reply_of(answer):
 class Replies:
     """A model whose markers are "control" tokens, "added" tokens, or plain "text"."""
 
-    def __init__(self, run, build_dir, folder, kind):
+    def __init__(self, run, build_dir, folder, kind, markers=MARKERS, ends=()):
         alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
         pieces = [spelled().pre_tokenize_str(piece)[0][0] for piece in PIECES]
         vocabulary = {text: id for id, text in enumerate([*alphabet, *pieces])}
         self.tokenizer = Tokenizer(models.BPE(vocabulary, []))
         self.tokenizer.pre_tokenizer = spelled()
-        self.tokenizer.add_special_tokens([END, "<|other|>"])
+        self.tokenizer.add_special_tokens([END, "<|other|>", *ends])
         if kind != "text":
             add = getattr(self.tokenizer, "add_tokens" if kind == "added" else "add_special_tokens")
-            add(MARKERS)
-        self.kind = kind
+            add([marker for marker in markers if marker not in ends])
+        self.kind, self.markers = kind, markers
         self.pieces = {tuple(self.tokens(text)): len(alphabet) + i for i, text in enumerate(PIECES)}
         rows = self.tokenizer.get_vocab_size()
         folder = model_folder(folder, self.tokenizer, rows, eos_token=END)
@@ -218,7 +286,7 @@ class Replies:
     def read(self, text, name=None, end=END, **options):
         """The reply to a text, which must be the same however it is cut into tokens."""
         if name:
-            options["template"] = FORMATS[name].template
+            options["template"] = (FORMATS | DERIVED)[name].template
         text += end
         cuts = self.tokens(text), self.merged(text)
         first, second = self.ask([{**options, "tokens": tokens} for tokens in cuts])

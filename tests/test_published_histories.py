@@ -7,7 +7,7 @@ import re
 
 import pytest
 from chat_driver import ask, reference_text, request
-from published import templates
+from published import chat_templates
 from server_fixtures import TOOLS
 from tokenizer_files import byte_level_bpe, model_folder
 
@@ -32,11 +32,6 @@ ODD_TOOLS = [
     {"type": "function", "function": {"name": "weather"}},
     {"type": "function", "function": {"name": "clock", "description": "", "parameters": SCHEMA}},
 ]
-
-
-def chat_templates():
-    """Those for speech and translation are not for chats, and take no free history."""
-    return {n: t for n, t in templates().items() if not re.search("tts$|translategemma", n)}
 
 
 class History:

@@ -1,7 +1,7 @@
 /* quern_chat.h, and quern_chat_prompt. */
 #include "quern_chat.h"
 
-#include "chat/template/template.h"
+#include "chat/reply/detect/detect.h"
 #include "engine/context.h"
 #include "os/text.h"
 #include "tokenizer/encoder.h"
@@ -32,7 +32,8 @@ struct quern_chat {
     const quern_tokenizer *tokenizer;
     struct chat_template usual, with_tools;
     struct turn_marks marks;
-    struct jinja jinja; /* holds all three */
+    struct reply_format reply_format;
+    struct jinja jinja; /* holds the templates and the marks */
 };
 
 static struct jinja limited_jinja(quern_error *error) {
@@ -69,6 +70,8 @@ static void load_templates(struct jinja *jinja, void *user) {
     else
         chat->with_tools = chat->usual;
     chat->marks = chat_template_find_marks(jinja, &chat->with_tools, chat->tokenizer);
+    reply_format_detect(jinja, &chat->with_tools, &chat->marks, chat->tokenizer,
+                        &chat->reply_format);
 }
 
 quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_template,
@@ -106,6 +109,10 @@ const char *quern_chat_source(const quern_chat *chat) {
 
 const struct turn_marks *chat_turn_marks(const quern_chat *chat) {
     return &chat->marks;
+}
+
+const struct reply_format *chat_reply_format(const quern_chat *chat) {
+    return &chat->reply_format;
 }
 
 /* Rendering */

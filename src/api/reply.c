@@ -19,13 +19,13 @@ quern_reply *quern_reply_new(const quern_tokenizer *tokenizer, const quern_reply
     if (options->chat) {
         const struct turn_marks *marks = chat_turn_marks(options->chat);
         reply->end_text = marks->end;
-        reply_format_detect(&reply->format, quern_chat_source(options->chat),
-                            &tokenizer->vocabulary);
+        reply->format = *chat_reply_format(options->chat);
         reply_follow_prompt(reply, marks, options->prompt);
+        reply_format_encode(&reply->format, tokenizer);
     }
     if (buffer_append(&reply->text, "", 0, error) && reply_set_stops(reply, options, error) &&
         reply_set_ends(reply, options, error) && reply_set_tools(reply, options, error) &&
-        reply_set_grammar(reply, options, error))
+        reply_set_grammar(reply, options, error) && reply_add_header(reply, error))
         return reply;
     quern_reply_free(reply);
     return NULL;

@@ -1,4 +1,4 @@
-/* The parts are a template's clues to its format, and what a model writes. */
+/* The parts are a template or just its clues to a format, and what a model writes. */
 #include "base/json.h"
 #include "fuzz.h"
 #include "quern_reply.h"
@@ -64,18 +64,28 @@ static void read_reply(const quern_chat *chat, struct slice text) {
     quern_reply_free(reply);
 }
 
+/* The format is derived from this, and may be anything. */
+static void read_with_template(struct slice source, struct slice text) {
+    char *copy = mem_copy_string(source.data, source.size, &fault);
+    CHECK(copy);
+    quern_chat *chat = quern_chat_new(the_tokenizer(), copy, &fault);
+    if (chat)
+        read_reply(chat, text);
+    quern_chat_free(chat);
+    free(copy);
+}
+
 void fuzz_reply(struct slice input) {
-    static const char *const clues[] = {"<|channel|>",
-                                        "<|tool_call>",
-                                        "<parameter=",
-                                        "[ARGS]",
-                                        "[TOOL_CALLS]",
-                                        "<｜tool▁sep｜> ```json",
-                                        "<｜tool▁sep｜>",
-                                        "\"parameters\": dictionary",
-                                        ""};
+    static const char *const clues[] = {
+        "<|channel|>",  "<|tool_call>",           "<parameter=",    "[ARGS]",
+        "[TOOL_CALLS]", "<｜tool▁sep｜> ```json", "<｜tool▁sep｜>", "\"parameters\": dictionary",
+        "<|open|>",     "List of tools: ",        ">>>all",         ""};
     static quern_chat *chats[COUNT_OF(clues)]; /* since loading takes longer than the rest */
     struct slice given = take_part(&input);
+    if (memmem(given.data, given.size, "{%", 2)) {
+        read_with_template(given, input);
+        return;
+    }
     size_t i = 0;
     while (!memmem(given.data, given.size, clues[i], strlen(clues[i])))
         i++;

@@ -10,17 +10,10 @@ void write_schema(struct gbnf_writer *writer, char *rules) {
     free(rules);
 }
 
-static void write_marker_rule(struct gbnf_writer *writer, const quern_reply *reply,
-                              const char *rule, const char *text) {
-    write_gbnf(writer, "@%s ::=", rule);
-    write_literal(writer, reply, slice_of(text));
-    write_gbnf(writer, "\n");
-}
-
 /* No text can be taken for a marker that has a control token. */
 static const char *if_plain_text(const char *text) {
     for (const char *at = text; *at; at++)
-        if (is_code(*at))
+        if (is_code(*at) || *at == *ANY_WORD)
             return NULL;
     return text;
 }
@@ -29,19 +22,20 @@ static const char *if_plain_text(const char *text) {
 static void write_native_arguments(struct gbnf_writer *writer, const quern_reply *reply,
                                    const struct tool *tool) {
     const struct call_syntax *syntax = reply->format.calls;
+    struct schema_options options = {.strict = tool->is_strict};
+    marker key_end = "";
+    memcpy(key_end, syntax->key_close, strcspn(syntax->key_close, CODES ANY_WORD));
     write_marker_rule(writer, reply, "key-open", syntax->key_open);
     write_marker_rule(writer, reply, "key-close", syntax->key_close);
     write_marker_rule(writer, reply, "quote", syntax->value_close);
     /* A forgotten closing tag leaves a value's end in doubt, so a strict tool must have it. */
     write_gbnf(writer, "@raw ::= reply--raw\n@value-close ::= %s\n",
-               tool->is_strict ? "reply--value-end" : "reply--value-end | \"\\n\"");
-    write_schema_rules(writer, tool->parameters,
-                       (struct schema_options){.strict = tool->is_strict,
-                                               .notation = syntax->body == BODY_BARE
-                                                               ? NOTATION_BARE_ARGUMENTS
-                                                               : NOTATION_TAGS,
-                                               .key_end = if_plain_text(syntax->key_close),
-                                               .string_end = if_plain_text(syntax->value_close)});
+               tool->is_strict || !pads_values(syntax) ? "reply--value-end"
+                                                       : "reply--value-end | \"\\n\"");
+    options.notation = syntax->body == BODY_BARE ? NOTATION_BARE_ARGUMENTS : NOTATION_TAGS;
+    options.key_end = *key_end ? key_end : NULL;
+    options.string_end = if_plain_text(syntax->value_close);
+    write_schema_rules(writer, tool->parameters, options);
 }
 
 static void write_arguments(struct gbnf_writer *writer, const quern_reply *reply, size_t index) {
@@ -73,13 +67,22 @@ static void write_arguments(struct gbnf_writer *writer, const quern_reply *reply
 }
 
 static void write_envelope_members(struct gbnf_writer *writer, const quern_reply *reply) {
-    write_gbnf(writer, "@comma ::= \",\" @gap\n");
-    write_gbnf(writer, "@id ::= \"\\\"id\\\":\" @gap [\"] [0-9A-Za-z_]{1,32} [\"]\n");
+    const struct call_syntax *syntax = reply->format.calls;
+    write_gbnf(writer, "@indent ::= [ \\t\\r\\n]{0,16}\n@comma ::= \",\" @indent\n");
+    write_markup(writer, reply, "@id ::= [\"] $ [\"] \":\" @gap [\"] @word [\"]\n",
+                 *syntax->id_key ? syntax->id_key : "id");
+    write_markup(
+        writer, reply,
+        "@name-key ::= [\"] $ [\"] \":\" @gap\n@arguments-key ::= [\"] $ [\"] \":\" @gap\n",
+        syntax->name_key, syntax->arguments_key);
     for (size_t i = 0; i < reply->tool_count; i++) {
-        write_gbnf(writer, "@name%zu ::= \"\\\"name\\\":\" @gap [\"]", i);
+        write_gbnf(writer, "@name%zu ::= @name-key [\"]", i);
         write_json_literal(writer, slice_of(reply->tools[i].name));
-        write_gbnf(writer, " [\"]\n@arguments%zu ::= [\"] \"%s\" [\"] \":\" @gap reply-tool%zu\n",
-                   i, reply->format.calls->arguments_key, i);
+        write_gbnf(writer, " [\"]\n@arguments%zu ::= @arguments-key reply-tool%zu\n", i, i);
+        write_gbnf(
+            writer,
+            "@members%zu ::= @name%zu @comma @arguments%zu | @arguments%zu @comma @name%zu\n", i, i,
+            i, i, i);
     }
 }
 
@@ -87,10 +90,10 @@ static void write_call(struct gbnf_writer *writer, const quern_reply *reply, siz
     const struct call_syntax *syntax = reply->format.calls;
     struct slice name = slice_of(reply->tools[index].name);
     if (syntax->body == BODY_ENVELOPE) {
-        write_gbnf(writer,
-                   " \"{\" @gap (@name%zu @comma @arguments%zu | @arguments%zu @comma @name%zu)",
-                   index, index, index, index);
-        write_gbnf(writer, " (@comma @id)? @gap \"}\"");
+        write_gbnf(
+            writer,
+            " \"{\" @indent (@id @comma @members%zu | @members%zu (@comma @id)?) @indent \"}\"",
+            index, index);
     } else {
         write_literal(writer, reply, name);
         write_gbnf(writer, " @separator reply-tool%zu", index);
@@ -112,21 +115,24 @@ static void write_marked_calls(struct gbnf_writer *writer, const quern_reply *re
     const struct call_syntax *syntax = reply->format.calls;
     bool is_envelope = syntax->body == BODY_ENVELOPE;
     const char *more = reply->one_call ? "{0}" : "*";
+    write_markup(writer, reply, "@between ::= $\n", syntax->between);
     write_gbnf(writer, "@shared ::= @call (@gap %s @call)%s\n",
-               is_envelope                 ? "([,;] @gap)?"
-               : syntax->body == BODY_TAGS ? ""
-                                           : "[]",
+               is_envelope                         ? "([,;] @gap)?"
+               : syntax->shares_markers            ? *syntax->between ? "@between @gap" : ""
+               : has_tags(syntax) && *syntax->head ? ""
+                                                   : "[]",
                more);
     write_markup(writer, reply,
                  syntax->is_unmarked ? "@group ::= ($)? @shared $\n"
                  : is_envelope       ? "@group ::= $ (@shared | \"[\" @gap @shared @gap \"]\") $\n"
                                      : "@group ::= $ @shared $\n",
-                 syntax->open, syntax->close);
+                 after_header(reply, syntax->open), syntax->close);
     /* Without the gap, a line break after the last call would force another. */
-    write_gbnf(writer, "@calls ::= @run @gap\n@groups ::= @group (@gap @group)%s\n", more);
+    write_gbnf(writer, "@calls ::= @run @gap\n@groups ::= @group (@gap %s @header @group)%s\n",
+               syntax->shares_markers ? "[]" : "@between", more);
     write_markup(writer, reply,
                  *syntax->end ? "@run ::= $ @groups @gap $\n" : "@run ::= $ @groups\n",
-                 syntax->begin, syntax->end);
+                 after_header(reply, syntax->begin), syntax->end);
     write_markup(writer, reply,
                  *syntax->id ? "@separator ::= ($ [0-9A-Za-z]{1,16})? $\n" : "@separator ::= $ $\n",
                  syntax->id, syntax->separator);
@@ -135,17 +141,22 @@ static void write_marked_calls(struct gbnf_writer *writer, const quern_reply *re
 /* A raw string holds anything but its own end, and that too inside an example of a call. */
 static void write_raw_strings(struct gbnf_writer *writer, const quern_reply *reply) {
     const struct call_syntax *syntax = reply->format.calls;
-    const char *end = syntax->value_close, *last = *syntax->foot ? syntax->foot : syntax->close;
+    const char *end = syntax->value_close, *last = inner_close(syntax);
     char ends[8 * MAX_MARKER];
     if (syntax->body == BODY_TAGS)
-        snprintf(ends, sizeof ends, "%s %s\1%s %s", end, syntax->key_open, end, syntax->foot);
+        snprintf(ends, sizeof ends, "%s %s\1%s %s", end, syntax->key_open, end, last);
+    else if (syntax->body == BODY_ELEMENTS)
+        snprintf(ends, sizeof ends, "%s", syntax->key_open);
     else
         snprintf(ends, sizeof ends, "%s ,\1%s }\1%s ]", end, end, end);
     write_free_text(writer, reply, (struct free_text){.rule = "plain", .banned = ends});
     write_free_text(writer, reply, (struct free_text){.rule = "example", .banned = last});
     write_markup(writer, reply, "@raw ::= @plain ($ $ @example $ @plain)*\n",
-                 *syntax->foot ? "" : syntax->open, syntax->head, last);
-    write_markup(writer, reply, "@value-end ::= \"\\n\"? $ @gap\n", end + strspn(end, "\n"));
+                 *syntax->foot && *syntax->head ? "" : syntax->open, syntax->head, last);
+    write_markup(writer, reply,
+                 pads_values(syntax) ? "@value-end ::= \"\\n\"? $ @gap\n"
+                                     : "@value-end ::= $ @gap\n",
+                 end + pads_values(syntax));
 }
 
 void write_calls(struct gbnf_writer *writer, const quern_reply *reply) {
@@ -159,7 +170,9 @@ void write_calls(struct gbnf_writer *writer, const quern_reply *reply) {
         write_gbnf(writer, " |");
         write_call(writer, reply, i);
     }
-    write_markup(writer, reply, ") $\n", syntax->foot);
+    write_markup(writer, reply,
+                 syntax->shares_markers && syntax->body == BODY_JSON ? ") @gap $\n" : ") $\n",
+                 syntax->foot);
     if (syntax->body == BODY_ENVELOPE)
         write_envelope_members(writer, reply);
     if (has_raw_strings(syntax))

@@ -39,7 +39,7 @@ void reply_pass_as_written(quern_reply *reply, size_t end) {
          reply->at++)
         reply->blanks++;
     reply_emit_blanks(reply);
-    reply_spell(reply, reply->at, end, &text);
+    reply_spell(reply, max_size(reply->at, reply->header_size), end, &text);
     emit(reply, (struct slice){text.data, text.size});
     buffer_free(&text);
     note_text(reply);
@@ -47,9 +47,9 @@ void reply_pass_as_written(quern_reply *reply, size_t end) {
     reply->quoting = quoting_step(reply->quoting, '<');
 }
 
-void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning) {
+static void pass_marker(quern_reply *reply, size_t end, bool starts_reasoning, bool is_shown) {
     bool leaves_reasoning = reply->in_reasoning && !starts_reasoning;
-    if (reply->reasoning_is_content) {
+    if (is_shown) {
         reply->in_reasoning = true; /* so that no stop string is looked for */
         reply_pass_as_written(reply, end);
     } else if (!reply->in_reasoning && reply->has_text) {
@@ -66,6 +66,14 @@ void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning) {
         reply->skippable = strspn(reply->format.reasoning.gap, "\n");
     else
         reply->skippable = SIZE_MAX;
+}
+
+void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning) {
+    pass_marker(reply, end, starts_reasoning, reply->reasoning_is_content);
+}
+
+void reply_drop_marker(quern_reply *reply, size_t end) {
+    pass_marker(reply, end, false, false);
 }
 
 static void pass_blank(quern_reply *reply, char byte) {

@@ -18,12 +18,16 @@ void write_text_beside_calls(struct gbnf_writer *writer, const quern_reply *repl
 
 /* These turn a code into its control token. */
 void write_literal(struct gbnf_writer *writer, const quern_reply *reply, struct slice text);
+void write_marker_rule(struct gbnf_writer *writer, const quern_reply *reply, const char *rule,
+                       const char *text);
+/* The marker without the header of its message, which a grammar writes apart. */
+const char *after_header(const quern_reply *reply, const char *text);
 /* Each $ is the next argument, a marker, in which each blank stands for a few, or none. */
 void write_markup(struct gbnf_writer *writer, const quern_reply *reply, const char *gbnf, ...);
 
 struct free_text {
     const char *rule; /* its name, after the writer's */
-    /* Markers, separated by a byte of 1. They must have under 56 characters in all. */
+    /* Up to six markers, separated by a byte of 1. Each counts as far as any wildcard. */
     const char *banned;
     /* A marker is then banned only where the parser would surely take it for a call's. */
     bool may_quote;

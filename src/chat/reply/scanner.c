@@ -50,17 +50,40 @@ bool take_exactly(struct scanner *scanner, const char *text) {
     return keep_if(scanner, start, !*text);
 }
 
+/* Takes what the wildcard that starts `text` stands for, which may be nothing. */
+static void take_wildcard(struct scanner *scanner, const char *text) {
+    const quern_reply *reply = scanner->reply;
+    size_t start = scanner->at;
+    size_t end = start + take_word(scanner, (char[]){'<', '>', '"', text[1], '\0'}).size;
+    for (size_t i = 0; *text == *ANY_TOOL && i < reply->tool_count; i++) {
+        scanner->at = start;
+        if (take_exactly(scanner, reply->tools[i].name))
+            end = max_size(end, scanner->at);
+    }
+    scanner->at = end;
+}
+
+/* A model may also put white space between two tags where its template has none. */
+static bool allows_blanks(const char *text, bool is_first) {
+    return is_blank(*text) || (!is_first && (text[-1] == '>' || is_code(text[-1])) &&
+                               (*text == '<' || is_code(*text)));
+}
+
 bool take(struct scanner *scanner, const char *text) {
     size_t start = scanner->at;
     text += strspn(text, " \n");
     for (; text[strspn(text, " \n")]; text++) {
-        for (int i = 0; is_blank(*text) && i < MAX_BLANKS_IN_MARKER && is_blank(peek(scanner)); i++)
+        bool skips = allows_blanks(text, scanner->at == start);
+        for (int i = 0; skips && i < MAX_BLANKS_IN_MARKER && is_blank(peek(scanner)); i++)
             scanner->at++;
         if (is_blank(*text))
             continue;
-        if (peek(scanner) != (uint8_t)*text)
+        if (*text == *ANY_WORD || *text == *ANY_TOOL)
+            take_wildcard(scanner, text);
+        else if (peek(scanner) == (uint8_t)*text)
+            scanner->at++;
+        else
             return keep_if(scanner, start, false);
-        scanner->at++;
     }
     return scanner->at > start;
 }
@@ -81,7 +104,8 @@ bool comes_next(struct scanner *scanner, const char *text) {
 
 struct slice take_word(struct scanner *scanner, const char *delimiters) {
     size_t start = scanner->at;
-    for (int byte; (byte = peek(scanner)) > ' ' && byte < OTHER_CODE && !strchr(delimiters, byte);)
+    for (int byte;
+         (byte = peek(scanner)) > ' ' && !is_code((char)byte) && !strchr(delimiters, byte);)
         scanner->at++;
     return scanned_since(scanner, start);
 }

@@ -20,7 +20,7 @@ struct scanner {
     int example_depth;       /* how many calls' values it lies in */
     /* A raw string may hold a whole call, so the readers of arguments call back to pass one. */
     bool (*skip_example)(struct scanner *scanner);
-    bool only_declared_examples;
+    bool only_declared_examples, has_python_escapes;
     bool is_ambiguous; /* a value may have run on into a next call, which is broken */
 };
 

@@ -48,6 +48,9 @@ struct quern_reply {
     bool reasoning_is_content, shows_controls, must_call, one_call;
     bool may_reason, holds_calls, holds_content; /* the last two, by the grammar */
 
+    bool has_header; /* the prompt ends with a message's header, which starts the text too */
+    size_t header_size;
+
     char partial[4]; /* the start of a character */
     size_t partial_size;
     struct buffer text;
@@ -80,6 +83,7 @@ struct quern_reply {
 /* text.c */
 
 bool reply_set_ends(quern_reply *reply, const quern_reply_options *options, quern_error *error);
+bool reply_add_header(quern_reply *reply, quern_error *error);
 void reply_take_token(quern_reply *reply, quern_token token);
 /* The byte at this offset of the text, or for a code the text of its token. */
 struct slice reply_spelling_at(const quern_reply *reply, size_t offset);
@@ -104,7 +108,7 @@ void reply_emit(quern_reply *reply, enum quern_part_kind kind, struct slice text
 
 enum progress { NOT_HERE, NEEDS_MORE, WAS_READ };
 
-/* Sets the place from the end of the prompt. */
+/* Sets the place from the end of the prompt. The format must not have its codes yet. */
 void reply_follow_prompt(quern_reply *reply, const struct turn_marks *marks,
                          const quern_prompt *prompt);
 void reply_parse(quern_reply *reply);
@@ -118,6 +122,8 @@ void reply_pass_byte(quern_reply *reply);
 void reply_pass_as_written(quern_reply *reply, size_t end);
 /* Drops the marker that ends at `end`, after which comes reasoning or content. */
 void reply_pass_marker(quern_reply *reply, size_t end, bool starts_reasoning);
+/* Likewise for a marker of the content, which is never shown. */
+void reply_drop_marker(quern_reply *reply, size_t end);
 
 /* verdict.c and harmony.c: each reads what starts at the parser's place. */
 
@@ -129,10 +135,21 @@ enum progress read_harmony(quern_reply *reply);
 bool reply_set_tools(quern_reply *reply, const quern_reply_options *options, quern_error *error);
 const struct tool *find_tool(const quern_reply *reply, struct slice name);
 
-/* argument_types.c: the types for which a tagged argument is read as JSON, and not as raw text.
- * `texts` has all the call's arguments as strings, which tell the branches of a union apart. */
-unsigned tool_json_types(quern_reply *reply, const struct tool *tool, json_object *texts,
-                         const char *key);
+/* argument_types.c: the types that an argument may have, where a model wrote it as raw text. */
+
+/* `texts` has all the call's arguments as strings, which tell the branches of a union apart. */
+unsigned tool_types(quern_reply *reply, const struct tool *tool, json_object *texts,
+                    const char *key);
+
+/* A step into an object, or else into a list. */
+struct argument_path {
+    const char *key;
+    size_t index;
+};
+
+/* For a part of an argument. Its text may be NULL. */
+unsigned tool_types_at(quern_reply *reply, const struct tool *tool,
+                       const struct argument_path *path, size_t depth, json_object *text);
 
 /* grammar.c */
 

@@ -71,6 +71,16 @@ static void add_control(quern_reply *reply, quern_token token, char code) {
     add_character(reply, &code, 1);
 }
 
+bool reply_add_header(quern_reply *reply, quern_error *error) {
+    for (const char *at = reply->format.content.header; reply->has_header && *at; at++)
+        if (is_code(*at))
+            add_control(reply, reply_format_token(&reply->format, *at), *at);
+        else
+            add_byte(reply, (uint8_t)*at);
+    reply->header_size = reply->text.size;
+    return !reply->failed || FAIL_FOR_MEMORY(error);
+}
+
 void reply_take_token(quern_reply *reply, quern_token token) {
     struct slice text;
     text.data = quern_token_text(reply->tokenizer, token, &text.size);

@@ -2,13 +2,13 @@
  * automaton becomes a rule. */
 #include "chat/reply/grammar.h"
 
-enum { MAX_PLACES = 64, MAX_SYMBOLS = 96 };
+enum { MAX_PLACES = 6 * MAX_MARKER, MAX_SYMBOLS = 96 };
 
 /* A symbol is a code point, or the negated byte of a control token's code. */
 enum { END_OF_MARKER = 1, ANY_BLANKS = ' ', ANY_OTHER = 0x10ffff };
 
 struct text_state {
-    uint64_t places; /* a bit for each place in a marker that the text has come to */
+    bool places[MAX_PLACES]; /* those in the markers that the text has come to */
     struct quoting quoting;
 };
 
@@ -16,7 +16,7 @@ struct text_automaton {
     struct free_text text;
     int32_t markers[MAX_PLACES], symbols[MAX_SYMBOLS];
     size_t place_count, symbol_count;
-    uint64_t starts, first_start;
+    bool starts[MAX_PLACES], first_start[MAX_PLACES];
     struct text_state *states;
     size_t state_count, state_capacity;
 };
@@ -29,12 +29,12 @@ static void add_symbol(struct text_automaton *machine, int32_t symbol) {
         machine->symbols[machine->symbol_count++] = symbol;
 }
 
-/* Returns the places where they start. */
-static uint64_t read_markers(struct text_automaton *machine, const char *markers) {
+static void read_markers(struct text_automaton *machine, const char *markers, bool *starts) {
     struct slice text = slice_of(markers);
-    uint64_t starts = 0;
     for (size_t at = 0, size; at <= text.size && machine->place_count < MAX_PLACES; at += size) {
         struct character character = {.code = END_OF_MARKER, .size = 1};
+        if (markers[at] == *ANY_WORD || markers[at] == *ANY_TOOL)
+            at += strcspn(markers + at, "\1");
         if (at < text.size)
             character = character_at(text, at);
         size = character.size;
@@ -45,33 +45,34 @@ static uint64_t read_markers(struct text_automaton *machine, const char *markers
         bool is_first = !place || machine->markers[place - 1] == END_OF_MARKER;
         if (is_first && (symbol == ANY_BLANKS || symbol == END_OF_MARKER))
             continue;
-        starts |= (uint64_t)is_first << place;
+        starts[place] = is_first;
         machine->markers[machine->place_count++] = symbol;
         if (symbol > END_OF_MARKER)
             add_symbol(machine, symbol);
     }
-    return starts;
 }
 
 /* False if the symbol completes a marker. */
 static bool follow(const struct text_automaton *machine, struct text_state *state, int32_t symbol) {
-    uint64_t places = state->places;
-    if (!is_quoted(state->quoting) && state->quoting.place != LINE_SENTENCE)
-        places |= machine->starts;
-    state->places = is_blank(symbol) ? places & machine->first_start : 0;
+    bool places[MAX_PLACES];
+    bool may_start = !is_quoted(state->quoting) && state->quoting.place != LINE_SENTENCE;
+    for (size_t i = 0; i < machine->place_count; i++) {
+        places[i] = state->places[i] || (may_start && machine->starts[i]);
+        state->places[i] = places[i] && machine->first_start[i] && is_blank(symbol);
+    }
     for (size_t i = 0; i + 1 < machine->place_count; i++) {
-        if (!(places >> i & 1))
+        if (!places[i])
             continue;
         if (machine->markers[i] == ANY_BLANKS) {
-            places |= (uint64_t)2 << i;
-            state->places |= (uint64_t)is_blank(symbol) << i;
+            places[i + 1] = true;
+            state->places[i] |= is_blank(symbol);
         } else if (machine->markers[i] == symbol) {
             size_t next = i + 1;
             while (next + 1 < machine->place_count && machine->markers[next] == ANY_BLANKS)
                 next++;
             if (machine->markers[next] == END_OF_MARKER)
                 return false;
-            state->places |= (uint64_t)2 << i;
+            state->places[i + 1] = true;
         }
     }
     if (machine->text.may_quote)
@@ -87,8 +88,8 @@ static size_t number_after(struct gbnf_writer *writer, struct text_automaton *ma
     if (!follow(machine, &state, symbol))
         return SIZE_MAX;
     for (size_t i = 0; i < machine->state_count; i++)
-        if (machine->states[i].places == state.places &&
-            memcmp(&machine->states[i].quoting, &state.quoting, sizeof state.quoting) == 0)
+        if (memcmp(&machine->states[i].quoting, &state.quoting, sizeof state.quoting) == 0 &&
+            memcmp(machine->states[i].places, state.places, machine->place_count) == 0)
             return i;
     writer->failed =
         writer->failed || !mem_reserve(&machine->states, &machine->state_capacity,
@@ -102,9 +103,8 @@ static size_t number_after(struct gbnf_writer *writer, struct text_automaton *ma
 static void write_state(struct gbnf_writer *writer, const quern_reply *reply,
                         struct text_automaton *machine, size_t number) {
     const char *rule = machine->text.rule;
-    if (machine->text.frees_rest && !machine->states[number].places) {
-        /* The characters finish the token that the text is in. */
-        write_gbnf(writer, "@%s-%zu ::= .* (!<[0]> | <[0]>)*\n", rule, number);
+    if (machine->text.frees_rest && !memchr(machine->states[number].places, true, MAX_PLACES)) {
+        write_gbnf(writer, "@%s-%zu ::= @rest\n", rule, number);
         return;
     }
     size_t after[MAX_SYMBOLS], usual = number_after(writer, machine, number, ANY_OTHER);
@@ -128,17 +128,17 @@ static void write_state(struct gbnf_writer *writer, const quern_reply *reply,
 
 void write_free_text(struct gbnf_writer *writer, const quern_reply *reply, struct free_text text) {
     struct text_automaton machine = {.text = text};
-    machine.starts = read_markers(&machine, text.banned);
-    machine.first_start = read_markers(&machine, text.banned_start ? text.banned_start : "");
+    read_markers(&machine, text.banned, machine.starts);
+    read_markers(&machine, text.banned_start ? text.banned_start : "", machine.first_start);
     for (const char *byte = QUOTING_BYTES; *byte; byte++)
         add_symbol(&machine, *byte);
     for (size_t i = reply->format.first_call_control; i < reply->format.control_count; i++)
         if (quern_token_is_control(reply->tokenizer, reply->format.controls[i]))
-            add_symbol(&machine, -(int32_t)(OTHER_CODE + i));
+            add_symbol(&machine, -(uint8_t)CODES[i]);
     machine.states = mem_alloc(1, sizeof *machine.states, writer->error);
     writer->failed |= !machine.states;
     if (machine.states)
-        machine.states->places = machine.first_start;
+        memcpy(machine.states->places, machine.first_start, sizeof machine.first_start);
     machine.state_count = machine.state_capacity = 1;
     write_gbnf(writer, "@%s ::= @%s-0\n", text.rule, text.rule);
     for (size_t i = 0; i < machine.state_count && !writer->failed; i++)
@@ -150,6 +150,7 @@ void write_free_text(struct gbnf_writer *writer, const quern_reply *reply, struc
 void write_short_text(struct gbnf_writer *writer, struct free_text text, size_t length) {
     const char *rule = text.rule;
     struct slice tag = slice_of(text.banned);
+    int32_t first = character_at(tag, 0).code;
     /* @RULE-begun is a start of the tag, and @RULE-broken one with a character that differs. */
     for (int broken = 0; broken < 2; broken++) {
         write_gbnf(writer, broken ? "@%s-broken ::=" : "@%s-begun ::=", rule);
@@ -157,7 +158,7 @@ void write_short_text(struct gbnf_writer *writer, struct free_text text, size_t 
         for (size_t at = 0, next; (next = at + character_at(tag, at).size) < tag.size; at = next) {
             write_gbnf(writer, " [\\U%08x] (", character_at(tag, at).code);
             if (broken)
-                write_gbnf(writer, "[^\\x%02x\\U%08x]", *tag.data, character_at(tag, next).code);
+                write_gbnf(writer, "[^\\U%08x\\U%08x]", first, character_at(tag, next).code);
             write_gbnf(writer, " |");
             depth++;
         }
@@ -166,8 +167,8 @@ void write_short_text(struct gbnf_writer *writer, struct free_text text, size_t 
             write_gbnf(writer, ")");
         write_gbnf(writer, "\n");
     }
-    write_gbnf(writer, "@%s ::= ([^\\x%02x] | @%s-begun{0,8} @%s-broken){0,%zu} @%s-begun{0,8}\n",
-               rule, *tag.data, rule, rule, length, rule);
+    write_gbnf(writer, "@%s ::= ([^\\U%08x] | @%s-begun{0,8} @%s-broken){0,%zu} @%s-begun{0,8}\n",
+               rule, first, rule, rule, length, rule);
 }
 
 /* Markers */
@@ -177,6 +178,8 @@ void write_literal(struct gbnf_writer *writer, const quern_reply *reply, struct 
     for (const char *at = text.data; at < text.data + text.size; at++)
         if (is_code(*at))
             write_gbnf(writer, "\" <[%d]> \"", reply_format_token(&reply->format, *at));
+        else if (*at == *ANY_WORD || *at == *ANY_TOOL)
+            write_gbnf(writer, "\" reply--%s \"", *at == *ANY_WORD ? "word" : "tool");
         else if ((uint8_t)*at < ' ' || *at == '"' || *at == '\\')
             write_gbnf(writer, "\\x%02x", *at);
         else
@@ -184,14 +187,26 @@ void write_literal(struct gbnf_writer *writer, const quern_reply *reply, struct 
     write_gbnf(writer, "\"");
 }
 
+void write_marker_rule(struct gbnf_writer *writer, const quern_reply *reply, const char *rule,
+                       const char *text) {
+    write_gbnf(writer, "@%s ::=", rule);
+    write_literal(writer, reply, slice_of(text));
+    write_gbnf(writer, "\n");
+}
+
 static void write_marker(struct gbnf_writer *writer, const quern_reply *reply, const char *text) {
-    for (;; text++) {
+    for (;; text += strspn(text, " \n")) {
         struct slice word = {text, strcspn(text, " \n")};
         write_literal(writer, reply, word);
         if (!*(text += word.size))
             return;
         write_gbnf(writer, " @gap");
     }
+}
+
+const char *after_header(const quern_reply *reply, const char *text) {
+    const char *header = reply->format.content.header;
+    return starts_with(text, header) ? text + strlen(header) : text;
 }
 
 void write_markup(struct gbnf_writer *writer, const quern_reply *reply, const char *gbnf, ...) {

@@ -17,15 +17,15 @@ static bool is_at_start(const void *user, const struct added_token *token, size_
     return offset == 0;
 }
 
-/* The size of the added token, <tag> or [TAG] that starts the text, or 0. */
-static size_t marker_size(const quern_tokenizer *tokenizer, struct slice text) {
+size_t leading_tag_size(const quern_tokenizer *tokenizer, struct slice text) {
+    text.size = min_size(text.size, MAX_TAG);
     struct added_match match =
         added_tokens_find(&tokenizer->raw_tokens, text, 0, is_at_start, NULL);
     if (match.token)
         return match.token->size;
     if (!text.size || (*text.data != '<' && *text.data != '['))
         return 0;
-    for (size_t i = 1; i < min_size(text.size, MAX_TAG) && (uint8_t)text.data[i] > ' '; i++)
+    for (size_t i = 1; i < text.size && (uint8_t)text.data[i] > ' '; i++)
         if (text.data[i] == (*text.data == '<' ? '>' : ']'))
             return i > 1 ? i + 1 : 0;
     return 0;
@@ -44,7 +44,7 @@ static struct text find_end(struct jinja *jinja, const struct chat_template *tem
                           .wants_reply = true};
     struct text after = between(jinja, probe_render(jinja, template, &probe), "@2", "@3");
     after = text_strip(jinja, after, LEFT_SIDE, NULL);
-    struct text marker = text_range(after, 0, marker_size(tokenizer, text_slice(after)));
+    struct text marker = text_range(after, 0, leading_tag_size(tokenizer, text_slice(after)));
     const char *reasons =
         ASK ",{\"role\": \"assistant\", \"thinking\": \"@2\", \"content\": \"@3\"}";
     const char *calls = ASK "," CALLS("\"content\": \"@2\", ", CALL("3")) "," RESULT("3", "R");

@@ -2,6 +2,7 @@
 #ifndef QUERN_CHAT_TEMPLATE_TURNS_H
 #define QUERN_CHAT_TEMPLATE_TURNS_H
 
+#include "base/unicode.h"
 #include "quern_chat.h"
 
 struct turn_marks {
@@ -14,5 +15,8 @@ struct turn_marks {
 
 /* Those of the template that quern_chat_source gives. They last as long as the chat. */
 const struct turn_marks *chat_turn_marks(const quern_chat *chat);
+
+/* The size of the added token, <tag> or [TAG] that starts the text, or 0. */
+size_t leading_tag_size(const quern_tokenizer *tokenizer, struct slice text);
 
 #endif

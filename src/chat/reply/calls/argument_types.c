@@ -94,8 +94,8 @@ static void look_up(struct type_lookup *lookup, const struct conjunction *all, i
         lookup->meant_types |= types;
 }
 
-unsigned tool_json_types(quern_reply *reply, const struct tool *tool, json_object *texts,
-                         const char *key) {
+unsigned tool_types(quern_reply *reply, const struct tool *tool, json_object *texts,
+                    const char *key) {
     quern_error error = {0};
     struct type_lookup lookup = {.converter = {.writer = {.error = &error},
                                                .root = tool ? tool->parameters : NULL,
@@ -108,5 +108,37 @@ unsigned tool_json_types(quern_reply *reply, const struct tool *tool, json_objec
     converter_free(&lookup.converter);
     reply->failed |= error.out_of_memory;
     unsigned types = lookup.meant_types ? lookup.meant_types : lookup.types;
-    return (types ? types : TYPE_ANY) & ~TYPE_STRING;
+    return types ? types : TYPE_ANY;
+}
+
+static unsigned types_at(struct converter *converter, const struct conjunction *all,
+                         const struct argument_path *path, size_t steps, json_object *text,
+                         int depth) {
+    struct case_split split;
+    unsigned types = 0;
+    if (!all->count || !steps)
+        return all->count ? value_types(converter, all, text, 0) : 0;
+    if (depth < MAX_SPLIT_DEPTH && find_union(all, &split)) {
+        for (size_t i = 0; i < array_size(split.branches) && may_go_on(converter); i++) {
+            struct conjunction branch = take_branch(converter, all, &split, i);
+            types |= types_at(converter, &branch, path, steps, text, depth + 1);
+        }
+        return types;
+    }
+    struct conjunction inner = path->key ? value_schemas(converter, all, path->key, 0, 0)
+                                         : item_schemas(converter, all, path->index);
+    return types_at(converter, &inner, path + 1, steps - 1, text, depth);
+}
+
+unsigned tool_types_at(quern_reply *reply, const struct tool *tool,
+                       const struct argument_path *path, size_t depth, json_object *text) {
+    quern_error error = {0};
+    struct converter converter = {
+        .writer = {.error = &error}, .root = tool ? tool->parameters : NULL, .is_frugal = true};
+    struct conjunction all = {0};
+    conjoin(&converter, &all, converter.root, false);
+    unsigned types = types_at(&converter, &all, path, depth, text, 0);
+    converter_free(&converter);
+    reply->failed |= error.out_of_memory;
+    return types ? types : TYPE_ANY;
 }

@@ -18,6 +18,7 @@ static void take_opening(struct call_run *run) {
         }
         enclosure->in_list |= take_after_blanks(scanner, "[");
     }
+    enclosure->in_list |= syntax->body == BODY_KEYWORDS && enclosure->is_marked;
     skip_blanks(scanner);
 }
 
@@ -25,13 +26,17 @@ static void take_closing(struct call_run *run, struct tool_call *call) {
     struct scanner *scanner = &run->scanner;
     const struct call_syntax *syntax = scanner->syntax;
     struct enclosure *enclosure = &run->enclosure;
+    const struct content_syntax *content = &scanner->reply->format.content;
     run->reaches_end = scanner->ran_out;
-    run->is_closed = scanner->ran_out = false;
+    run->is_closed = run->ends_message = scanner->ran_out = false;
     for (;;) {
         call->end = scanner->at;
         skip_blanks(scanner);
         if (take(scanner, syntax->close) || take(scanner, syntax->end)) {
             run->is_closed = run->was_marked = true;
+            *enclosure = (struct enclosure){0};
+        } else if (take(scanner, content->close) || take(scanner, content->end)) {
+            run->is_closed = run->ends_message = true;
             *enclosure = (struct enclosure){0};
         } else if (enclosure->in_list && take(scanner, "]")) {
             run->is_closed = !*syntax->close;
@@ -52,7 +57,7 @@ static void take_closing(struct call_run *run, struct tool_call *call) {
 }
 
 void take_separator(struct scanner *scanner) {
-    if (!take_after_blanks(scanner, ","))
+    if (!take_after_blanks(scanner, scanner->syntax->between) && !take_after_blanks(scanner, ","))
         take_after_blanks(scanner, ";");
     skip_blanks(scanner);
 }

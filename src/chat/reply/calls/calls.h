@@ -39,6 +39,8 @@ void call_release(struct tool_call *call);
 /* Takes a tool's name, which is declared or else a word, and tells the scanner of the tool. */
 bool take_name(struct scanner *scanner, struct tool_call *call);
 bool has_key(struct scanner *scanner, json_object *object, struct slice key);
+/* Appends a key, without the entities by which a tag spells one that is declared. */
+void append_key(struct scanner *scanner, struct slice key, struct buffer *out);
 /* Takes the longest key of the tool's schema that `key_close` follows, and that marker too. */
 bool take_declared_key(struct scanner *scanner, struct slice *key);
 /* Whether a key is declared once it has no spaces or quotes around it. If so, it loses them. */
@@ -57,10 +59,16 @@ bool read_json_text(struct scanner *scanner, struct slice text, json_object **va
 /* Takes over `value`, where NULL is null. A NUL must follow the key. False if the key holds one
  * too, or is there already. */
 bool add_argument(quern_reply *reply, json_object *object, struct slice key, json_object *value);
+/* Likewise for a list. */
+void add_item(quern_reply *reply, json_object *list, json_object *value);
+/* The value that a string spells, if it is of one of those types, or else a new reference to it. */
+json_object *typed_value(struct scanner *scanner, json_object *text, unsigned types);
 
-/* tag_arguments.c */
+/* Each of these is in a file of its own. */
 
 bool read_tag_arguments(struct scanner *scanner, json_object **arguments);
+bool read_element_arguments(struct scanner *scanner, json_object **arguments);
+bool read_keyword_arguments(struct scanner *scanner, json_object **arguments);
 
 static inline json_object *checked(quern_reply *reply, json_object *made) {
     reply->failed |= !made;
@@ -89,7 +97,8 @@ struct call_run {
     /* About the last whole call. */
     const struct call_syntax *syntax;
     bool was_marked, is_closed;
-    bool reaches_end; /* reading it looked past the end of the text */
+    bool ends_message; /* so that what follows is no part of its sentence */
+    bool reaches_end;  /* reading it looked past the end of the text */
 
     /* About what was tried after it. */
     enum call_outcome outcome;

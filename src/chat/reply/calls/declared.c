@@ -12,11 +12,14 @@ void call_release(struct tool_call *call) {
 
 bool take_name(struct scanner *scanner, struct tool_call *call) {
     const quern_reply *reply = scanner->reply;
-    size_t start = scanner->at, end = start + take_word(scanner, ENDS_NAME).size;
+    char ends[] = ENDS_NAME " ";
+    if (scanner->syntax)
+        ends[sizeof ends - 2] = *scanner->syntax->separator;
+    size_t start = scanner->at, end = start + take_word(scanner, ends).size;
     for (const struct tool *tool = reply->tools; tool < reply->tools + reply->tool_count; tool++) {
         scanner->at = start;
         if (*tool->name == scanner->text[start] && take_exactly(scanner, tool->name) &&
-            scanner->at >= end && !take_word(scanner, ENDS_NAME).size) {
+            scanner->at >= end && !take_word(scanner, ends).size) {
             end = scanner->at;
             call->tool = tool;
         }
@@ -27,9 +30,30 @@ bool take_name(struct scanner *scanner, struct tool_call *call) {
            (call->name = new_string(scanner->reply, scanned_since(scanner, start)));
 }
 
+static const struct entity {
+    const char *spelling;
+    char byte;
+} entities[] = {{"&amp;", '&'}, {"&quot;", '"'}, {"&#39;", '\''}, {"&lt;", '<'}, {"&gt;", '>'}};
+
+void append_key(struct scanner *scanner, struct slice key, struct buffer *out) {
+    append_scanned(scanner, key, out);
+    if (!scanner->tool || !memchr(key.data, '&', key.size) || scanner->reply->failed ||
+        json_object_object_get_ex(scanner->tool->keys, out->data, NULL))
+        return;
+    size_t size = 0;
+    for (const char *at = out->data; at < out->data + out->size;) {
+        size_t i = 0;
+        while (i < COUNT_OF(entities) && !starts_with(at, entities[i].spelling))
+            i++;
+        out->data[size++] = *(i < COUNT_OF(entities) ? &entities[i].byte : at);
+        at += i < COUNT_OF(entities) ? strlen(entities[i].spelling) : 1;
+    }
+    out->data[out->size = size] = '\0';
+}
+
 bool has_key(struct scanner *scanner, json_object *object, struct slice key) {
     struct buffer name = {0};
-    append_scanned(scanner, key, &name);
+    append_key(scanner, key, &name);
     bool is_there = json_object_object_get_ex(object, slice_of_buffer(&name).data, NULL);
     buffer_free(&name);
     return is_there;
@@ -47,12 +71,26 @@ bool trim_to_declared_key(struct scanner *scanner, struct slice *key) {
     return true;
 }
 
+static bool take_entity(struct scanner *scanner, const char *key) {
+    for (size_t i = 0; scanner->syntax->body == BODY_TAGS && i < COUNT_OF(entities); i++)
+        if (*key == entities[i].byte && !starts_with(key, entities[i].spelling) &&
+            take_exactly(scanner, entities[i].spelling))
+            return true;
+    return false;
+}
+
 /* A key may spell a control token. */
 static bool take_spelled(struct scanner *scanner, const char *key) {
-    for (struct slice next; *key && peek(scanner) >= 0; key += next.size, scanner->at++) {
-        next = reply_spelling_at(scanner->reply, scanner->at);
-        if (strncmp(key, next.data, next.size) != 0)
+    while (*key && peek(scanner) >= 0) {
+        struct slice next = reply_spelling_at(scanner->reply, scanner->at);
+        if (take_entity(scanner, key)) {
+            key++;
+        } else if (strncmp(key, next.data, next.size) == 0) {
+            key += next.size;
+            scanner->at++;
+        } else {
             return false;
+        }
     }
     return !*key;
 }
@@ -65,7 +103,7 @@ bool take_declared_key(struct scanner *scanner, struct slice *key) {
     json_object_object_foreachC(scanner->tool->keys, entry) {
         scanner->at = start;
         char first = scanner->text[start];
-        if ((*entry.key && *entry.key != first && !is_code(first)) ||
+        if ((*entry.key && *entry.key != first && first != '&' && !is_code(first)) ||
             !take_spelled(scanner, entry.key))
             continue;
         struct slice found = scanned_since(scanner, start);

@@ -5,7 +5,7 @@
 #include <ctype.h>
 #include <utf8proc.h>
 
-#define ENDS_WORD "{}[]<:,\"'"
+#define ENDS_WORD "{}[]<:,\"')"
 
 static bool read_value(struct scanner *scanner, int depth, char closer, json_object **value);
 
@@ -19,22 +19,36 @@ bool add_argument(quern_reply *reply, json_object *object, struct slice key, jso
     return false;
 }
 
+void add_item(quern_reply *reply, json_object *list, json_object *value) {
+    reply->failed |=
+        value ? !json_add(list, NULL, value, NULL) : json_object_array_add(list, NULL) != 0;
+}
+
 static bool has_raw_quotes(const struct scanner *scanner) {
     return scanner->syntax && scanner->syntax->body == BODY_BARE;
 }
 
 /* Strings */
 
-/* Reads \uXXXX, or gives -1. */
-static int32_t take_code_unit(struct scanner *scanner) {
+/* Reads an escape such as \uXXXX, or gives -1. */
+static int32_t take_hex(struct scanner *scanner, const char *escape, size_t count) {
     size_t start = scanner->at;
-    char digits[5] = "";
-    bool ok = take_exactly(scanner, "\\u");
-    for (size_t i = 0; ok && i < 4; i++, scanner->at++)
+    char digits[7] = "";
+    bool ok = take_exactly(scanner, escape);
+    for (size_t i = 0; ok && i < count; i++, scanner->at++)
         ok = isxdigit((uint8_t)(digits[i] = (char)peek(scanner)));
-    if (!ok)
-        scanner->at = start;
-    return ok ? (int32_t)strtol(digits, NULL, 16) : -1;
+    long code = ok ? strtol(digits, NULL, 16) : -1;
+    if (code >= 0 && code <= 0x10ffff)
+        return (int32_t)code;
+    scanner->at = start;
+    return -1;
+}
+
+static int32_t take_code_unit(struct scanner *scanner) {
+    int32_t code = take_hex(scanner, "\\u", 4);
+    if (code < 0 && scanner->has_python_escapes && (code = take_hex(scanner, "\\x", 2)) < 0)
+        code = take_hex(scanner, "\\U00", 6);
+    return code;
 }
 
 /* False for half of a surrogate pair. */
@@ -233,8 +247,7 @@ static bool read_container(struct scanner *scanner, int depth, json_object **con
         else if (closer == '}')
             ok = add_argument(reply, *container, slice_of_buffer(&key), value);
         else
-            reply->failed |= value ? !json_add(*container, NULL, value, NULL)
-                                   : json_object_array_add(*container, NULL) != 0;
+            add_item(reply, *container, value);
         if (ok && !take_after_blanks(scanner, ",")) {
             ok = take_after_blanks(scanner, (char[]){closer, '\0'});
             break;
@@ -302,8 +315,22 @@ bool read_json_object(struct scanner *scanner, json_object **object) {
 }
 
 bool read_json_text(struct scanner *scanner, struct slice text, json_object **value) {
-    struct scanner inner = {.reply = scanner->reply, .text = text.data, .end = text.size};
+    struct scanner inner = {.reply = scanner->reply,
+                            .text = text.data,
+                            .end = text.size,
+                            .has_python_escapes = scanner->has_python_escapes};
     bool ok = read_json_value(&inner, value);
     skip_blanks(&inner);
     return ok && inner.at == text.size;
+}
+
+/* A value that is not of a type that its schema allows stays text, for the tool to refuse. */
+json_object *typed_value(struct scanner *scanner, json_object *text, unsigned types) {
+    json_object *value = NULL;
+    types &= ~(unsigned)TYPE_STRING;
+    if (types && read_json_text(scanner, slice_of_string(text), &value) &&
+        types & (json_object_is_type(value, json_type_double) ? TYPE_NUMBER : type_of(value)))
+        return value;
+    json_object_put(value);
+    return json_object_get(text);
 }

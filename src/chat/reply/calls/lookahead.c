@@ -1,12 +1,13 @@
 /* What follows a marker in a raw string, which tells whether it really ends the call. */
 #include "chat/reply/calls/calls.h"
 
-/* Whether a call starts here. Without its opening marker, it must start a line or be declared. */
-static bool starts_call(struct scanner *scanner, bool must_be_declared) {
+/* Whether a call starts here. Without its opening marker, it must start a line, follow a call or be
+ * declared. */
+static bool starts_call(struct scanner *scanner, bool must_be_declared, bool follows_call) {
     struct scanner ahead = *scanner;
     struct tool_call next = {0};
     bool is_marked = take(&ahead, ahead.syntax->open);
-    bool is_set_apart = is_marked || ahead.text[ahead.at - 1] == '\n';
+    bool is_set_apart = is_marked || follows_call || ahead.text[ahead.at - 1] == '\n';
     bool starts = is_marked ? !*ahead.syntax->head || take_after_blanks(&ahead, ahead.syntax->head)
                             : take(&ahead, ahead.syntax->head);
     if (starts && (must_be_declared || !is_set_apart))
@@ -21,7 +22,7 @@ bool closer_follows(struct scanner *scanner, bool (*closer)(struct scanner *)) {
     bool follows = false, has_opener = false;
     for (size_t at = start; !scanner->example_depth && !follows; at++) {
         scanner->at = at;
-        if (peek(scanner) < 0 || starts_call(scanner, false))
+        if (peek(scanner) < 0 || starts_call(scanner, false, at == start))
             break;
         has_opener |= comes_next(scanner, scanner->syntax->open);
         follows = closer(scanner);
@@ -36,7 +37,7 @@ bool nothing_else_follows(struct scanner *scanner) {
     while (is_blank(peek(scanner)) || peek(scanner) == OTHER_CODE)
         scanner->at++;
     bool follows =
-        peek(scanner) < 0 ? scanner->ending == REPLY_ENDED_TURN : starts_call(scanner, true);
+        peek(scanner) < 0 ? scanner->ending == REPLY_ENDED_TURN : starts_call(scanner, true, false);
     scanner->at = start;
     return follows && !scanner->example_depth;
 }

@@ -1,44 +1,49 @@
-/* Arguments as <parameter=KEY>VALUE</parameter>. Nothing in them is escaped, so a tag is markup
- * only if the structure goes on after it. */
+/* Arguments between tags, such as <parameter=KEY>VALUE</parameter>. Nothing in them is escaped, so
+ * a tag is markup only if the structure goes on after it. */
 #include "chat/reply/calls/calls.h"
 
-/* Takes an opening tag. A key that is not declared runs to the > that ends a line, unless its value
- * is on the same one. */
+/* Takes an opening tag. A key that is not declared runs to the end of a tag as the template spells
+ * that, white space included, or else to the first in any spelling. */
 static bool take_key(struct scanner *scanner, struct slice *key, bool *is_declared) {
+    const struct call_syntax *syntax = scanner->syntax;
     size_t tag = scanner->at, first = 0;
-    if (!take(scanner, scanner->syntax->key_open))
+    if (!take(scanner, syntax->key_open))
         return false;
     if ((*is_declared = take_declared_key(scanner, key)))
         return true;
     size_t start = scanner->at;
-    for (int byte; (byte = peek(scanner)) >= 0 && scanner->at < start + MAX_NAME; scanner->at++) {
-        if (comes_next(scanner, scanner->syntax->value_close) && first)
+    for (; peek(scanner) >= 0 && scanner->at < start + MAX_NAME; scanner->at++) {
+        if (comes_next(scanner, syntax->value_close) && first)
             break;
         size_t here = scanner->at;
-        first = !first && byte == '>' ? here : first;
-        if (take_exactly(scanner, ">\n")) {
+        first = !first && comes_next(scanner, syntax->key_close) ? here : first;
+        if (take_exactly(scanner, syntax->key_close)) {
             first = here;
             break;
         }
     }
     *key = (struct slice){scanner->text + start, first ? first - start : 0};
-    scanner->at = first ? first + 1 : tag;
-    *is_declared = first && trim_to_declared_key(scanner, key);
+    scanner->at = first ? first : tag;
+    *is_declared = first && take(scanner, syntax->key_close) && trim_to_declared_key(scanner, key);
     return first;
 }
 
-/* A value's closing tag on a line of its own, as a template writes it, and more markup. */
+/* A value's closing tag, on a line of its own if a template writes it so, and more markup. */
 static bool take_closing_line(struct scanner *scanner) {
     const struct call_syntax *syntax = scanner->syntax;
-    return take_exactly(scanner, syntax->value_close) && take_exactly(scanner, "\n") &&
-           (take(scanner, syntax->key_open) || take(scanner, syntax->foot));
+    if (!take_exactly(scanner, syntax->value_close))
+        return false;
+    if (!pads_values(syntax))
+        skip_blanks(scanner);
+    return (!pads_values(syntax) || take_exactly(scanner, "\n")) &&
+           (take(scanner, syntax->key_open) || take(scanner, inner_close(syntax)));
 }
 
 /* Whether the call ends here, with or without the last value's closing tag before it. */
 static bool ends_function(struct scanner *scanner, bool is_closed) {
     const struct call_syntax *syntax = scanner->syntax;
     size_t start = scanner->at;
-    bool has_foot = take_after_blanks(scanner, syntax->foot), ends;
+    bool has_foot = take_after_blanks(scanner, inner_close(syntax)), ends;
     if (has_foot && is_closed)
         ends = !closer_follows(scanner, take_closing_line);
     else if (take_after_blanks(scanner, syntax->close))
@@ -56,7 +61,7 @@ static bool starts_argument(struct scanner *scanner, struct slice key) {
         struct slice later;
         bool is_declared;
         if (!take(scanner, scanner->syntax->value_close)) {
-            if (comes_next(scanner, scanner->syntax->foot) && ends_function(scanner, false))
+            if (comes_next(scanner, inner_close(scanner->syntax)) && ends_function(scanner, false))
                 return true;
             scanner->at++;
             continue;
@@ -74,6 +79,7 @@ static bool starts_argument(struct scanner *scanner, struct slice key) {
 struct tag_value {
     json_object *given; /* the arguments so far, this one among them */
     size_t start;
+    bool is_enclosed;  /* by the syntax's `string_open` */
     size_t open_tags;  /* opened in the value, and not yet closed */
     size_t open_lines; /* those of them that start a line */
     size_t first_end;  /* the first closing tag that one of those took, or 0 */
@@ -103,25 +109,42 @@ static bool closes_value(struct scanner *scanner, struct tag_value *value, size_
     return !value->open_lines;
 }
 
+static bool may_start_tag(const struct call_syntax *syntax, int byte) {
+    const char *const tags[] = {inner_open(syntax), syntax->key_open, syntax->value_close,
+                                syntax->foot, syntax->close};
+    for (size_t i = 0; i < COUNT_OF(tags); i++)
+        if (byte == (uint8_t)tags[i][*tags[i] == '\n'])
+            return true;
+    return false;
+}
+
+static bool ends_enclosed(const struct scanner *scanner, const struct tag_value *value) {
+    return slice_ends_with(scanned_since(scanner, value->start),
+                           slice_of(scanner->syntax->string_close));
+}
+
 /* Moves to the tag that ends the value. */
 static bool find_end(struct scanner *scanner, struct tag_value *value) {
     for (int byte; (byte = peek(scanner)) >= 0;) {
         size_t tag = scanner->at;
         struct slice key;
         bool ends = false, is_declared, starts_line = scanner->text[tag - 1] == '\n';
-        if (byte != '<' && !is_code((char)byte)) {
+        if (!may_start_tag(scanner->syntax, byte)) {
             scanner->at++;
             continue;
         }
         if (scanner->skip_example(scanner))
             continue;
-        if (take(scanner, scanner->syntax->value_close)) {
+        if (value->is_enclosed) {
+            ends = ends_enclosed(scanner, value) && take(scanner, scanner->syntax->value_close) &&
+                   closes_value(scanner, value, tag);
+        } else if (take(scanner, scanner->syntax->value_close)) {
             ends = closes_value(scanner, value, tag);
             value->open_tags -= !ends && value->open_tags;
             value->open_lines -= !ends && starts_line && value->open_lines;
         } else if (take_key(scanner, &key, &is_declared)) {
-            ends = starts_line && is_declared && !has_key(scanner, value->given, key) &&
-                   starts_argument(scanner, key);
+            ends = (starts_line || !pads_values(scanner->syntax)) && is_declared &&
+                   !has_key(scanner, value->given, key) && starts_argument(scanner, key);
             value->open_tags += !ends;
             value->open_lines += !ends && starts_line;
         } else {
@@ -136,18 +159,6 @@ static bool find_end(struct scanner *scanner, struct tag_value *value) {
     return false;
 }
 
-/* A value that is not of a type that its schema allows stays text, for the tool to refuse. */
-static json_object *typed_value(struct scanner *scanner, json_object *texts, const char *key) {
-    unsigned types = tool_json_types(scanner->reply, scanner->tool, texts, key);
-    struct slice text = slice_of_string(member_of(texts, key));
-    json_object *value = NULL;
-    if (types && read_json_text(scanner, text, &value) &&
-        types & (json_object_is_type(value, json_type_double) ? TYPE_NUMBER : type_of(value)))
-        return value;
-    json_object_put(value);
-    return json_object_get(member_of(texts, key));
-}
-
 /* Without the line break before its closing tag, and that tag's indentation. */
 static size_t trimmed_end(const struct scanner *scanner, size_t start) {
     size_t end = scanner->at;
@@ -156,26 +167,46 @@ static size_t trimmed_end(const struct scanner *scanner, size_t start) {
     return end > start && scanner->text[end - 1] == '\n' ? end - 1 : scanner->at;
 }
 
-static bool read_argument(struct scanner *scanner, json_object *arguments, struct slice key) {
-    quern_reply *reply = scanner->reply;
-    struct buffer name = {0}, text = {0};
-    append_scanned(scanner, key, &name);
+/* Returns whether the line ends with a carriage return too. */
+static bool skip_line_break(struct scanner *scanner) {
     size_t start = scanner->at;
     while (peek(scanner) == ' ')
         scanner->at++;
-    bool has_returns = take_exactly(scanner, "\r\n");
-    if (!has_returns && !take_exactly(scanner, "\n"))
+    bool has_return = take_exactly(scanner, "\r\n");
+    if (!has_return && !take_exactly(scanner, "\n"))
         scanner->at = start;
-    struct tag_value value = {.given = arguments, .start = scanner->at};
-    bool ok = !reply->failed && add_argument(reply, arguments, slice_of_buffer(&name), NULL) &&
+    return has_return;
+}
+
+static bool is_tagged_as_string(struct scanner *scanner, struct slice key) {
+    struct scanner tag = *scanner;
+    tag.at = (size_t)(key.data - scanner->text) + key.size;
+    return take(&tag, scanner->syntax->string_key_close);
+}
+
+/* `strings` gets the key if the markup says that the value is a string. */
+static bool read_argument(struct scanner *scanner, json_object *texts, json_object *strings,
+                          struct slice key) {
+    const struct call_syntax *syntax = scanner->syntax;
+    quern_reply *reply = scanner->reply;
+    struct buffer name = {0}, text = {0};
+    append_key(scanner, key, &name);
+    bool has_returns = pads_values(syntax) && skip_line_break(scanner);
+    bool is_enclosed = take(scanner, syntax->string_open);
+    struct tag_value value = {.given = texts, .start = scanner->at, .is_enclosed = is_enclosed};
+    bool ok = !reply->failed && add_argument(reply, texts, slice_of_buffer(&name), NULL) &&
               find_end(scanner, &value);
     if (ok) {
-        size_t end = trimmed_end(scanner, value.start);
+        size_t end = is_enclosed           ? scanner->at - strlen(syntax->string_close)
+                     : pads_values(syntax) ? trimmed_end(scanner, value.start)
+                                           : scanner->at;
         end -= has_returns && end > value.start && scanner->text[end - 1] == '\r';
         reply_spell(reply, value.start, end, &text);
-        json_object *string = new_string(reply, slice_of_buffer(&text));
-        reply->failed |= !json_add(arguments, name.data, string, NULL);
-        take(scanner, scanner->syntax->value_close);
+        reply->failed |=
+            !json_add(texts, name.data, new_string(reply, slice_of_buffer(&text)), NULL);
+        if (is_enclosed || is_tagged_as_string(scanner, key))
+            add_argument(reply, strings, slice_of_buffer(&name), NULL);
+        take(scanner, syntax->value_close);
     }
     buffer_free(&name);
     buffer_free(&text);
@@ -185,18 +216,25 @@ static bool read_argument(struct scanner *scanner, json_object *arguments, struc
 /* Values get their types last, since any argument may tell which branch of a union is meant. */
 bool read_tag_arguments(struct scanner *scanner, json_object **arguments) {
     quern_reply *reply = scanner->reply;
-    json_object *texts = json_object_new_object();
-    reply->failed |= !(*arguments = json_object_new_object()) || !texts;
+    json_object *texts = checked(reply, json_object_new_object());
+    json_object *strings = checked(reply, json_object_new_object());
+    *arguments = checked(reply, json_object_new_object());
     struct slice key;
     bool is_declared, ok = !reply->failed;
     for (skip_blanks(scanner); ok && take_key(scanner, &key, &is_declared); skip_blanks(scanner))
-        ok = read_argument(scanner, texts, key);
+        ok = read_argument(scanner, texts, strings, key);
     ok =
         ok && (take(scanner, scanner->syntax->foot) || comes_next(scanner, scanner->syntax->close));
     for (struct lh_entry *entry = first_entry(texts); ok && !reply->failed && entry;
-         entry = lh_entry_next(entry))
-        ok = add_argument(reply, *arguments, slice_of(lh_entry_k(entry)),
-                          typed_value(scanner, texts, lh_entry_k(entry)));
+         entry = lh_entry_next(entry)) {
+        const char *name = lh_entry_k(entry);
+        unsigned types = tool_types(reply, scanner->tool, texts, name);
+        if (types & TYPE_STRING && json_object_object_get_ex(strings, name, NULL))
+            types = TYPE_STRING;
+        ok = add_argument(reply, *arguments, slice_of(name),
+                          typed_value(scanner, lh_entry_v(entry), types));
+    }
     json_object_put(texts);
+    json_object_put(strings);
     return ok;
 }

@@ -51,7 +51,7 @@ static void weigh_text(struct call_run *run) {
     for (size_t i = 0; i < COUNT_OF(quote_ends); i++)
         is_mention |= comes_next(scanner, quote_ends[i]);
     /* An unescaped quote can end JSON early. Only a marker, or no later end, rules that out. */
-    bool is_whole = run->is_closed || run->syntax->body == BODY_TAGS;
+    bool is_whole = run->is_closed || has_tags(run->syntax);
     if (!is_mention && !is_whole && !*run->syntax->close)
         is_whole = !closer_follows(scanner, take_end_of_json);
     if (is_mention)
@@ -91,10 +91,11 @@ static bool weigh(struct call_run *run) {
     if (!run->count)
         return false;
     scanner->at = run->calls[run->count - 1].end;
+    scanner->syntax = run->syntax;
     take_separator(scanner);
     bool ends = is_cut || peek(scanner) < 0;
     size_t count = run->count;
-    if (!ends)
+    if (!ends && !run->ends_message)
         weigh_text(run);
     if (run->count < count || survives_cut(run))
         return ends;
