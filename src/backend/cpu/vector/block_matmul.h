@@ -108,18 +108,18 @@ INLINE void add_packed_parts(struct packed in, unpacker *unpack, size_t parts,
     }
 }
 
-/* A type's packed block. */
+/* The size of a type's packed block. */
 struct packing {
-    unpacker *unpack;
     size_t values, bytes;
 };
 
-INLINE void add_packed_block(struct packed in, struct packing packing, const uint8_t *stream,
-                             struct block_tile tile, vfloat sums[][TILE_VECTORS], float *out) {
+INLINE void add_packed_block(struct packed in, unpacker *unpack, struct packing packing,
+                             const uint8_t *stream, struct block_tile tile,
+                             vfloat sums[][TILE_VECTORS], float *out) {
     if (packing.values == 256)
-        add_packed_superblock(in, packing.unpack, packing.bytes, stream, tile, sums, out);
+        add_packed_superblock(in, unpack, packing.bytes, stream, tile, sums, out);
     else
-        add_packed_parts(in, packing.unpack, packing.values / 32, tile, sums, out);
+        add_packed_parts(in, unpack, packing.values / 32, tile, sums, out);
 }
 
 INLINE void prefetch_small_block(struct shape shape, const uint8_t *block, size_t block_bytes) {
@@ -129,8 +129,8 @@ INLINE void prefetch_small_block(struct shape shape, const uint8_t *block, size_
 
 /* Multiplies panels as they lie, by a constant number of tokens. Each token's sums are BAND_ROWS
  * after the last one's. Prefetching keeps ahead of `stream`, which takes a step for each block. */
-INLINE void multiply_packed(struct packing packing, struct shape shape, const uint8_t *panels,
-                            size_t panel_count, size_t blocks, int tokens,
+INLINE void multiply_packed(unpacker *unpack, struct packing packing, struct shape shape,
+                            const uint8_t *panels, size_t panel_count, size_t blocks, int tokens,
                             const uint8_t *first_input, size_t input_stride, const uint8_t *stream,
                             size_t stream_step, float *out) {
     bool sums_wait = sums_wait_in_output(shape) || tokens * GROUP_VECTORS > 4;
@@ -152,14 +152,14 @@ INLINE void multiply_packed(struct packing packing, struct shape shape, const ui
                     UNROLL
                     for (int t = 0; t < tokens; t++)
                         inputs[t] = tokens > 1 ? forget(inputs[t]) : inputs[t];
-                    add_packed_block((struct packed){panels, row, 0}, packing, stream, tile, NULL,
-                                     out);
+                    add_packed_block((struct packed){panels, row, 0}, unpack, packing, stream, tile,
+                                     NULL, out);
                 }
             } else {
                 UNROLL
                 for (size_t v = 0; v < GROUP_VECTORS; v++)
-                    add_packed_block((struct packed){panels, v * LANES, 0}, packing, stream, tile,
-                                     sums[v], out);
+                    add_packed_block((struct packed){panels, v * LANES, 0}, unpack, packing, stream,
+                                     tile, sums[v], out);
             }
             UNROLL
             for (int t = 0; t < tokens; t++)
@@ -173,11 +173,12 @@ INLINE void multiply_packed(struct packing packing, struct shape shape, const ui
     }
 }
 
-INLINE void multiply_few(struct packing packing, struct shape shape, const struct tile *work) {
+INLINE void multiply_few(unpacker *unpack, struct packing packing, struct shape shape,
+                         const struct tile *work) {
     size_t step = work->prefetch_step * (packing.values / 32) * PANEL_ROWS / BAND_ROWS;
 #define MULTIPLY_BAND(tokens)                                                                      \
-    multiply_packed(packing, shape, work->weights, BAND_ROWS / PANEL_ROWS, work->blocks, tokens,   \
-                    work->inputs, work->input_stride, work->prefetch, step, work->sums)
+    multiply_packed(unpack, packing, shape, work->weights, BAND_ROWS / PANEL_ROWS, work->blocks,   \
+                    tokens, work->inputs, work->input_stride, work->prefetch, step, work->sums)
     if (work->tokens == 2)
         MULTIPLY_BAND(2);
     else if (work->tokens == 3)
@@ -187,8 +188,8 @@ INLINE void multiply_few(struct packing packing, struct shape shape, const struc
 }
 
 /* Lays a band out in the order that multiply_tile reads it. */
-INLINE void unpack_band(struct packing packing, struct shape shape, const uint8_t *band,
-                        size_t blocks, vword *restrict ready) {
+INLINE void unpack_band(unpacker *unpack, struct packing packing, struct shape shape,
+                        const uint8_t *band, size_t blocks, vword *restrict ready) {
     size_t chunks = chunk_count(shape), parts = packing.values / (size_t)shape.block_values;
     size_t size = READY_VECTORS(shape.block_values);
     for (size_t first = 0; first < BAND_ROWS; first += TILE_VECTORS * LANES) {
@@ -200,10 +201,10 @@ INLINE void unpack_band(struct packing packing, struct shape shape, const uint8_
                 for (size_t chunk = 0; chunk < parts * chunks; chunk++) {
                     struct packed in = {bytes, row % PANEL_ROWS, chunk};
                     vword *own = ready + (chunk / chunks * TILE_VECTORS + v) * size;
-                    make_ready(in, packing.unpack, shape, own);
+                    make_ready(in, unpack, shape, own);
                     arrange_for_tiles(shape, chunk % chunks, own);
                     if ((chunk + 1) % chunks == 0)
-                        make_scales_ready(in, packing.unpack, shape, own);
+                        make_scales_ready(in, unpack, shape, own);
                 }
             }
         }
@@ -279,7 +280,7 @@ INLINE void multiply_tokens(struct shape shape, const struct tile *work, size_t 
 
 INLINE void multiply_tile(const struct weight_type *type, struct shape shape,
                           const struct tile *tile) {
-    size_t blocks = tile->blocks * type->block_values / (size_t)shape.block_values;
+    size_t blocks = tile->blocks * (shape.block_values == 32 ? type->block_values / 32 : 1);
     if (tile->tokens > TILE_TOKENS / 2)
         multiply_tokens(shape, tile, blocks, TILE_TOKENS);
     else

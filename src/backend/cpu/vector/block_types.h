@@ -23,13 +23,13 @@ SHAPES(DEFINE_TILE_KERNEL)
                                          size_t count, size_t blocks, const void *input,           \
                                          float *sums) {                                            \
         (void)type;                                                                                \
-        multiply_packed((struct packing){unpack, block_values, block_bytes}, shape, panels, count, \
+        multiply_packed(unpack, (struct packing){block_values, block_bytes}, shape, panels, count, \
                         blocks, 1, input, 0, panels, PANEL_ROWS *(block_bytes), sums);             \
     }                                                                                              \
     static void unpack##_band(const struct weight_type *type, const uint8_t *band, size_t blocks,  \
                               void *weights) {                                                     \
         (void)type;                                                                                \
-        unpack_band((struct packing){unpack, block_values, block_bytes}, shape_in_tiles(shape),    \
+        unpack_band(unpack, (struct packing){block_values, block_bytes}, shape_in_tiles(shape),    \
                     band, blocks, weights);                                                        \
     }                                                                                              \
     static const struct block_kernels unpack##_kernels = {                                         \
@@ -38,7 +38,7 @@ SHAPES(DEFINE_TILE_KERNEL)
 /* The same, with UNPACKER_few. */
 #define DEFINE_PLAIN_KERNELS(id, unpack, shape, block_values, block_bytes)                         \
     static void unpack##_few(const struct tile *tile) {                                            \
-        multiply_few((struct packing){unpack, block_values, block_bytes}, shape, tile);            \
+        multiply_few(unpack, (struct packing){block_values, block_bytes}, shape, tile);            \
     }                                                                                              \
     DEFINE_KERNELS(unpack, shape, block_values, block_bytes, unpack##_few)
 
