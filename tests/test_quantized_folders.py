@@ -160,6 +160,7 @@ def test_other_methods_are_refused_by_name(runs, settings, named):
         ("fp8 by block", ".weight_scale_inv", np.int32, "has the type I32"),
         ("fp8 by tensor", ".weight_scale_inv", lambda a: a * np.nan, "is damaged"),
         ("nvfp4", ".weight_scale", lambda a: (a[0], a[1] | 127), "NVFP4 cannot hold"),
+        ("nvfp4", ".weight_scale_2", None, "lacks its weight_scale_2"),
         ("nvfp4", ".weight_scale_2", lambda a: a.repeat(3), "has 3 scales"),
         ("nvfp4", ".pre_quant_scale", lambda _: np.ones(128, np.float32), "has no place"),
         ("gptq", ".qzeros", None, "lacks its qzeros"),

@@ -45,9 +45,9 @@ static struct tensor take(const struct joiner *joiner, const char *weight, const
     snprintf(name, sizeof name, "%.*s%s",
              (int)(strlen(weight) - (replaces ? strlen(".weight") : 0)), weight, suffix);
     const struct tensor *key = &(struct tensor){.name = name};
-    const struct tensor *const *found =
-        (const struct tensor *const *)bsearch((const void *)&key, (const void *)joiner->sorted,
-                                              store->tensor_count, sizeof key, compare_names);
+    const struct tensor *const *found = (const struct tensor *const *)bsearch(
+        (const void *)&key, (const void *)joiner->sorted, store->tensor_count,
+        sizeof(struct tensor *), compare_names);
     if (!found)
         return (struct tensor){0};
     joiner->is_part[*found - store->tensors] = true;
@@ -204,8 +204,12 @@ static bool find_plain(const struct joiner *joiner, const struct tensor *values,
                         ? 1
                         : scales->shape[scales->rank > values->rank && scales->shape[0] == 1];
     size_t down = max_size(element_count(scales) / across / weight->matrices, 1);
-    return find_format(joiner, values, weight) && place_scales(joiner, weight, down, across) &&
-           find_zeros(joiner, weight);
+    if (!find_format(joiner, values, weight))
+        return false;
+    if (weight->parts.format == NUMBERS_E2M1 && has_type(scales, "F8_E4M3") &&
+        !weight->outer_scales.name)
+        return fail_lacking(joiner, values->name, "weight_scale_2 or weight_global_scale");
+    return place_scales(joiner, weight, down, across) && find_zeros(joiner, weight);
 }
 
 static bool fit_fields(const struct joiner *joiner, struct found_weight *weight) {
@@ -278,8 +282,9 @@ static bool make_tensor(struct joiner *joiner, const struct found_weight *weight
     source->parts = parts;
     tensor->name = memcpy(source->name, weight->name, name_size);
     /* GPTQ stores the columns' groups even when they are in order. */
-    tensor->type = quantized_type(parts, joiner->scheme->is_symmetric,
-                                  !parts->strips || joiner->scheme->reorders_columns);
+    const struct quant_scheme *scheme = joiner->scheme;
+    tensor->type = quantized_type(parts, scheme->is_symmetric,
+                                  scheme->method != METHOD_GPTQ || scheme->reorders_columns);
     tensor->shape[0] = weight->columns;
     tensor->shape[1] = parts->rows;
     tensor->read = quantized_read;
