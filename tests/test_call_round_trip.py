@@ -254,7 +254,7 @@ def test_a_call_that_is_only_quoted_is_not_made(models):
 
 def shows_tools(each):
     """If not, the prompt and the grammar ask for calls in Hermes's form."""
-    return bool(re.search(r"\btools\b", each.source)) and "f(k=" not in each.with_value("")
+    return bool(re.search(r"\btools\b", each.source))
 
 
 @pytest.mark.parametrize("kind", ["control", "text"])

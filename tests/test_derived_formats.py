@@ -26,7 +26,6 @@ def test_reasoning_content_and_calls(replies, name):
     assert replies.read(think + form.write(CALLS), name, tools=TOOLS) == Reply(
         "", "Is 1 < 2?", CALLS
     )
-    form = FORMATS["qwen3"] if name == "keywords" else form
     reply = replies.read(think + form.write(NOW * 2), name, tools=TOOLS, tool_choice=REQUIRED)
     assert (reply.calls, reply.allows) == (NOW * 2, True)
     wrong = form.write([("now", {"a": "one"})])

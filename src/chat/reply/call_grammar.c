@@ -22,7 +22,11 @@ static const char *if_plain_text(const char *text) {
 static void write_native_arguments(struct gbnf_writer *writer, const quern_reply *reply,
                                    const struct tool *tool) {
     const struct call_syntax *syntax = reply->format.calls;
-    struct schema_options options = {.strict = tool->is_strict};
+    struct schema_options options = {.strict = tool->is_strict, .notation = NOTATION_KEYWORDS};
+    if (syntax->body == BODY_KEYWORDS) {
+        write_schema_rules(writer, tool->parameters, options);
+        return;
+    }
     marker key_end = "";
     memcpy(key_end, syntax->key_close, strcspn(syntax->key_close, CODES ANY_WORD));
     write_marker_rule(writer, reply, "key-open", syntax->key_open);
@@ -175,7 +179,7 @@ void write_calls(struct gbnf_writer *writer, const quern_reply *reply) {
                  syntax->foot);
     if (syntax->body == BODY_ENVELOPE)
         write_envelope_members(writer, reply);
-    if (has_raw_strings(syntax))
+    if (has_raw_strings(syntax) && syntax->body != BODY_KEYWORDS)
         write_raw_strings(writer, reply);
     for (size_t i = 0; i < reply->tool_count && !writer->failed; i++)
         write_arguments(writer, reply, i);

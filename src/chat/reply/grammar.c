@@ -205,9 +205,6 @@ bool reply_set_grammar(quern_reply *reply, const quern_reply_options *options, q
     if (!reply->holds_content && !reply->holds_calls && !budget)
         return true;
     reply->may_reason = reasons;
-    /* Schemas have no notation for keyword arguments, so the model must write the last syntax. */
-    if (reply->holds_calls && reply->format.calls->body == BODY_KEYWORDS)
-        *reply->format.calls = reply->format.calls[--reply->format.call_count];
     if (options->grammar && !reasons && !reply->holds_calls && !reply->format.is_harmony &&
         !*reply->format.content.open && !*reply->end_text && !reply->end_tokens.count)
         return (reply->grammar =

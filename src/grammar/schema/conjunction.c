@@ -133,7 +133,9 @@ struct conjunction inner_conjunction(const struct conjunction *all) {
                                           [NOTATION_BARE] = NOTATION_BARE,
                                           [NOTATION_BARE_ARGUMENTS] = NOTATION_BARE,
                                           [NOTATION_TAGS] = NOTATION_TAG_VALUE,
-                                          [NOTATION_TAG_VALUE] = NOTATION_JSON};
+                                          [NOTATION_TAG_VALUE] = NOTATION_JSON,
+                                          [NOTATION_KEYWORDS] = NOTATION_KEYWORD_VALUE,
+                                          [NOTATION_KEYWORD_VALUE] = NOTATION_KEYWORD_VALUE};
     return (struct conjunction){.notation = inner[all->notation], .is_open = all->is_open};
 }
 

@@ -13,26 +13,26 @@ enum { MAX_PATTERNS = 64, MAX_NAME_CLASSES = 128, MAX_NAME_SPLITS = 8 };
  * and not for each property. */
 static const struct punctuation {
     const char *open, *start, *separator, *end, *close;
-} punctuations[] = {[NOTATION_JSON] = {.open = "\"{\" @ws",
-                                       .start = "[\"]",
-                                       .separator = "@comma [\"]",
-                                       .end = "@ws",
-                                       .close = "\"}\""},
-                    [NOTATION_BARE] = {.open = "\"{\" \" \"?",
-                                       .start = "",
-                                       .separator = "\",\" \" \"?",
-                                       .end = "\" \"?",
-                                       .close = "\"}\""},
-                    [NOTATION_BARE_ARGUMENTS] = {.open = "",
-                                                 .start = "",
-                                                 .separator = "\",\" \" \"?",
-                                                 .end = "\" \"?",
-                                                 .close = "\"}\""},
-                    [NOTATION_TAGS] = {.open = "",
-                                       .start = "@key-open",
-                                       .separator = "@value-close @key-open",
-                                       .end = "@value-close",
-                                       .close = ""}};
+} punctuations[] = {
+    [NOTATION_JSON] = {.open = "\"{\" @ws",
+                       .start = "[\"]",
+                       .separator = "@comma [\"]",
+                       .end = "@ws",
+                       .close = "\"}\""},
+    [NOTATION_BARE] = {.open = "\"{\" \" \"?",
+                       .start = "",
+                       .separator = "\",\" \" \"?",
+                       .end = "\" \"?",
+                       .close = "\"}\""},
+    [NOTATION_BARE_ARGUMENTS] =
+        {.open = "", .start = "", .separator = "\",\" \" \"?", .end = "\" \"?", .close = "\"}\""},
+    [NOTATION_TAGS] = {.open = "",
+                       .start = "@key-open",
+                       .separator = "@value-close @key-open",
+                       .end = "@value-close",
+                       .close = ""},
+    [NOTATION_KEYWORDS] = {
+        .open = "@ws", .start = "", .separator = "@comma", .end = "@ws", .close = ""}};
 
 struct object_writer {
     struct converter *converter;
@@ -120,9 +120,10 @@ static void find_names(struct object_writer *object) {
 
 static void write_value(struct object_writer *object, const struct conjunction *value,
                         const char *count) {
-    const char *colon = object->notation == NOTATION_JSON   ? "[\"] @colon"
-                        : object->notation == NOTATION_TAGS ? "@key-close"
-                                                            : "@key-close \" \"?";
+    const char *colon = object->notation == NOTATION_JSON       ? "[\"] @colon"
+                        : object->notation == NOTATION_TAGS     ? "@key-close"
+                        : object->notation == NOTATION_KEYWORDS ? "\"=\""
+                                                                : "@key-close \" \"?";
     write_gbnf(&object->converter->writer, " %s @%d)%s", colon, rule_of(object->converter, value),
                count);
 }
@@ -131,7 +132,7 @@ static void write_key(struct object_writer *object, struct slice name) {
     struct converter *converter = object->converter;
     if (object->notation == NOTATION_JSON) {
         write_spellings(converter, name);
-    } else if (object->notation == NOTATION_TAGS) {
+    } else if (object->notation == NOTATION_TAGS || object->notation == NOTATION_KEYWORDS) {
         write_raw_literal(&converter->writer, name);
     } else {
         write_gbnf(&converter->writer, " ([]");
@@ -160,6 +161,12 @@ static void write_other_keys(struct object_writer *object, struct strings keys) 
     if (object->notation == NOTATION_JSON || object->notation == NOTATION_TAGS) {
         write_inside(converter, keys, object->notation == NOTATION_JSON,
                      converter->options.key_end);
+        return;
+    }
+    if (object->notation == NOTATION_KEYWORDS) {
+        regex word = pattern_regex(converter, "a key", "^[\\w.-]+$");
+        keys.texts = regex_and(&converter->regexes, keys.texts, word);
+        write_inside(converter, keys, false, NULL);
         return;
     }
     write_gbnf(&converter->writer, " (@quote");
@@ -236,8 +243,10 @@ static void write_members(struct object_writer *object, struct count_range count
 void write_objects(struct converter *converter, const struct conjunction *all) {
     struct object_writer object = {.converter = converter,
                                    .all = all,
-                                   .notation = all->notation == NOTATION_TAG_VALUE ? NOTATION_JSON
-                                                                                   : all->notation,
+                                   .notation = all->notation == NOTATION_TAG_VALUE ||
+                                                       all->notation == NOTATION_KEYWORD_VALUE
+                                                   ? NOTATION_JSON
+                                                   : all->notation,
                                    .names = json_object_new_object()};
     if (!object.names) {
         converter->writer.failed = !FAIL_FOR_MEMORY(converter->writer.error);

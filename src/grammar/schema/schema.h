@@ -30,7 +30,9 @@ enum notation {
     NOTATION_BARE,           /* JSON with bare keys, and raw strings between quotes */
     NOTATION_BARE_ARGUMENTS, /* such an object, after its opening brace */
     NOTATION_TAGS,           /* an object, with each key and value between tags */
-    NOTATION_TAG_VALUE       /* a raw string, one of Python's literals, or other JSON */
+    NOTATION_TAG_VALUE,      /* a raw string, one of Python's literals, or other JSON */
+    NOTATION_KEYWORDS,       /* an object as Python's keyword arguments, which needs no rules */
+    NOTATION_KEYWORD_VALUE   /* one of Python's literals, or JSON */
 };
 
 /* Start from {0}, which allows everything. */
@@ -255,6 +257,10 @@ bool find_split(struct converter *converter, const struct conjunction *all,
 /* arrays.c and objects.c */
 void write_arrays(struct converter *converter, const struct conjunction *all);
 void write_objects(struct converter *converter, const struct conjunction *all);
+
+static inline bool has_json_strings(enum notation notation) {
+    return notation == NOTATION_JSON || notation == NOTATION_KEYWORD_VALUE;
+}
 
 static inline size_t array_size(json_object *array) {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;

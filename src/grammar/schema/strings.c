@@ -117,12 +117,12 @@ void write_inside(struct converter *converter, struct strings strings, bool is_j
 }
 
 static const char *quote_of(enum notation notation) {
-    return notation == NOTATION_JSON ? " [\"]" : notation == NOTATION_BARE ? " @quote" : "";
+    return has_json_strings(notation) ? " [\"]" : notation == NOTATION_BARE ? " @quote" : "";
 }
 
 void write_strings(struct converter *converter, const struct conjunction *all) {
     struct strings strings = valid_strings(converter, all);
-    bool is_json = all->notation == NOTATION_JSON;
+    bool is_json = has_json_strings(all->notation);
     write_gbnf(&converter->writer, " |%s", quote_of(all->notation));
     if (!is_json && strings.texts == REGEX_ALL && !strings.length.min &&
         strings.length.max == UNBOUNDED)
@@ -134,7 +134,7 @@ void write_strings(struct converter *converter, const struct conjunction *all) {
 
 void write_listed_string(struct converter *converter, struct slice text, enum notation notation) {
     write_gbnf(&converter->writer, " |%s", quote_of(notation));
-    if (notation == NOTATION_JSON)
+    if (has_json_strings(notation))
         write_spellings(converter, text);
     else
         write_raw_literal(&converter->writer, text);
