@@ -6,7 +6,7 @@ The slopes and the attention bias are those of Press et al., "Train Short, Test 
 import math
 
 import numpy as np
-from family_files import HEADS
+from family_parts import HEADS
 
 
 def attend(queries, keys, values, causal):

@@ -1,155 +1,40 @@
 """A small random Hugging Face folder for each family, laid out as its publisher's are."""
 
-import json
-import zlib
-from dataclasses import dataclass, field
-
 import numpy as np
-from model_files import ABSENT, write_tokenizer
-from safetensors.numpy import save_file
-from tokenizer_files import wordpiece, wordpiece_tokens
+from attention_families import ATTENTION_MODELS
+from family_parts import (
+    DECODER,
+    EXPERT_FFN,
+    EXPERTS,
+    FFN,
+    GEMMA_NORMS,
+    HEAD,
+    HEADS,
+    KV_HEADS,
+    ROUTING,
+    SHARED_EXPERT,
+    SHARED_SIZE,
+    SIZES,
+    VOCABULARY,
+    WIDTH,
+    Model,
+    attention,
+    decoder,
+    each,
+    experts,
+    feed_forward,
+    fused_experts,
+    linear,
+    matrix,
+    norms,
+    under,
+    vector,
+)
+from hybrid_families import HYBRIDS
+from latent_families import LATENT_MODELS
+from model_files import ABSENT
+from tokenizer_files import wordpiece_tokens
 
-WIDTH, HEADS, KV_HEADS, HEAD, FFN, VOCABULARY = 128, 4, 2, 32, 96, 288
-EXPERTS, EXPERT_FFN = 6, 64
-TOKENS = np.random.default_rng(1).integers(VOCABULARY, size=300).tolist()
-SIZES = {
-    "vocab_size": VOCABULARY,
-    "hidden_size": WIDTH,
-    "intermediate_size": FFN,
-    "num_hidden_layers": 2,
-    "num_attention_heads": HEADS,
-    "max_position_embeddings": 512,
-}
-DECODER = SIZES | {"num_key_value_heads": KV_HEADS, "head_dim": HEAD, "tie_word_embeddings": False}
-DECODER |= {"bos_token_id": 258, "eos_token_id": 258, "pad_token_id": None}
-ROUTING = {"num_experts": EXPERTS, "num_experts_per_tok": 2, "moe_intermediate_size": EXPERT_FFN}
-
-
-@dataclass
-class Model:
-    """`tensors` gives each one's shape, and the mean and spread of its values."""
-
-    config: dict
-    tensors: dict
-    arrays: dict = field(default_factory=dict)
-
-    def weights(self):
-        def draw(name, shape, mean, spread):
-            random = np.random.default_rng(zlib.crc32(name.encode()))
-            return random.normal(mean, spread, shape).astype(np.float32)
-
-        return {name: draw(name, *form) for name, form in self.tensors.items()} | self.arrays
-
-    def write(self, folder, weights=None, **changes):
-        folder.mkdir(exist_ok=True)
-        config = {k: value for k, value in (self.config | changes).items() if value is not ABSENT}
-        (folder / "config.json").write_text(json.dumps(config))
-        save_file(weights or self.weights(), folder / "model.safetensors", {"format": "pt"})
-        if "type_vocab_size" in config:
-            wordpiece().save(str(folder / "tokenizer.json"))
-        else:
-            write_tokenizer(folder)
-        return folder
-
-
-def matrix(*shape, inputs=-1, gain=1):
-    return shape, 0, gain * shape[inputs] ** -0.5
-
-
-def vector(*shape, mean=0):
-    return shape, mean, 0.3
-
-
-def linear(name, outputs, inputs=WIDTH, bias=False):
-    tensors = {f"{name}.weight": matrix(outputs, inputs)}
-    return tensors | ({f"{name}.bias": vector(outputs)} if bias else {})
-
-
-def norms(*names, size=WIDTH, mean=1, bias=False):
-    tensors = {f"{name}.weight": vector(size, mean=mean) for name in names}
-    return tensors | {f"{name}.bias": vector(size) for name in names if bias}
-
-
-def under(prefix, tensors):
-    return {prefix + name: form for name, form in tensors.items()}
-
-
-def each(pattern, count, tensors):
-    """`tensors` may be a function of the index."""
-    groups = (tensors(i) if callable(tensors) else tensors for i in range(count))
-    return {pattern % i + name: form for i, own in enumerate(groups) for name, form in own.items()}
-
-
-def attention(biases="", head=HEAD, kv_heads=KV_HEADS, parts="qkvo", norm_mean=None, gates=1):
-    rows = {"q": gates * HEADS * head, "k": kv_heads * head, "v": kv_heads * head, "o": WIDTH}
-    tensors = {}
-    for part in parts:
-        inputs = HEADS * head if part == "o" else WIDTH
-        tensors |= linear(f"{part}_proj", rows[part], inputs, part in biases)
-        if part in "qk" and norm_mean is not None:
-            tensors |= norms(f"{part}_norm", size=head, mean=norm_mean)
-    return under("self_attn.", tensors)
-
-
-def feed_forward(prefix="mlp.", size=FFN, names=("gate_proj", "up_proj", "down_proj")):
-    gate, up, down = names
-    return under(prefix, linear(gate, size) | linear(up, size) | linear(down, WIDTH, size))
-
-
-def experts(prefix="mlp.", **names):
-    routed = each("experts.%d.", EXPERTS, feed_forward("", EXPERT_FFN, **names))
-    return under(prefix, routed | linear("gate", EXPERTS))
-
-
-def fused_experts(prefix):
-    return {
-        f"{prefix}gate_up_proj": matrix(EXPERTS, 2 * EXPERT_FFN, WIDTH),
-        f"{prefix}down_proj": matrix(EXPERTS, WIDTH, EXPERT_FFN),
-    }
-
-
-SHARED_EXPERT = feed_forward("mlp.shared_expert.") | linear("mlp.shared_expert_gate", 1)
-SHARED_SIZE = {"shared_expert_intermediate_size": FFN}
-
-
-def decoder(kind, layer, norm_mean=1, root="model.", **settings):
-    config = DECODER | {"model_type": kind} | settings
-    layers = config["num_hidden_layers"]
-    usual = norms("input_layernorm", "post_attention_layernorm", mean=norm_mean)
-    tensors = each("layers.%d.", layers, usual) | each("layers.%d.", layers, layer)
-    tensors |= linear("embed_tokens", VOCABULARY) | norms("norm", mean=norm_mean)
-    head = {} if config["tie_word_embeddings"] else linear("lm_head", VOCABULARY)
-    return Model(config, under(root, tensors) | head)
-
-
-def qwen35(kind, network, root="model.", **settings):
-    keys, values, size = 2, 6, 32
-    delta = (
-        linear("in_proj_qkv", (2 * keys + values) * size)
-        | linear("in_proj_z", values * size)
-        | linear("in_proj_a", values)
-        | linear("in_proj_b", values)
-        | linear("out_proj", WIDTH, values * size)
-        | norms("norm", size=size)
-        | {"conv1d.weight": matrix((2 * keys + values) * size, 1, 4)}
-        | {"A_log": vector(values, mean=-2), "dt_bias": vector(values)}
-    )
-    mixers = [under("linear_attn.", delta)] * 3 + [attention(head=64, norm_mean=0, gates=2)]
-    rope = {"rope_type": "default", "rope_theta": 1e5, "partial_rotary_factor": 0.25}
-    settings |= {
-        "num_hidden_layers": 4,
-        "head_dim": 64,
-        "linear_conv_kernel_dim": 4,
-        "linear_key_head_dim": size,
-        "linear_value_head_dim": size,
-        "linear_num_key_heads": keys,
-        "linear_num_value_heads": values,
-        "rope_parameters": rope | {"mrope_section": [3, 3, 2], "mrope_interleaved": True},
-    }
-    return decoder(kind, lambda i: mixers[i] | network, 0, root, **settings)
-
-
-GEMMA_NORMS = "pre_feedforward_layernorm", "post_feedforward_layernorm"
 GEMMA = {"sliding_window": 37, "tie_word_embeddings": True, "final_logit_softcapping": 4.0}
 
 
@@ -334,14 +219,6 @@ DECODERS = {
     "qwen3moe": decoder(
         "qwen3_moe", attention(norm_mean=1) | experts(), **ROUTING, norm_topk_prob=True
     ),
-    "qwen35": qwen35("qwen3_5_text", feed_forward(), tie_word_embeddings=True),
-    "qwen35moe": qwen35(
-        "qwen3_5_moe_text",
-        fused_experts("mlp.experts.") | linear("mlp.gate", EXPERTS) | SHARED_EXPERT,
-        **ROUTING,
-        **SHARED_SIZE,
-        intermediate_size=ABSENT,
-    ),
     "gemma3": gemma3(num_hidden_layers=3, sliding_window_pattern=3, query_pre_attn_scalar=HEAD),
     "gemma4": gemma4(small=True),
     "gemma4 experts": gemma4(small=False),
@@ -358,6 +235,7 @@ DECODERS = {
     "glm4moe": glm4moe(use_qk_norm=True, n_group=3, topk_group=2, routed_scaling_factor=2.5),
     "deci": deci((2, 1), (None, 2), ("linear", 1), (None, None), (1, 1), (4, 2), (2, 1)),
 }
+DECODERS |= ATTENTION_MODELS | HYBRIDS | LATENT_MODELS
 
 
 def encoder(kind, layer, root="", head=(), embeddings=None, prefix="layer", **settings):

@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-from family_files import TOKENS
+from family_parts import TOKENS
 from tokenizer_files import wordpiece, wordpiece_tokens
 
 WORDS = [word for word in wordpiece_tokens() if word.isascii() and word.isalpha()]

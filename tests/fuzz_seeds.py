@@ -227,7 +227,7 @@ def reply_seeds(_):
 
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
-    "gguf": (gguf_seeds, "formats/gguf/* formats/diagnosis.c model/[lmf]*/*"),
+    "gguf": (gguf_seeds, "formats/gguf/* formats/diagnosis.c model/[lm]*/* model/families/**/*.c"),
     "quantized": (quantized_seeds, "model/hf/quantized/scheme.c model/hf/quantized/join.c"),
     "safetensors": (safetensors_seeds, "formats/safetensors.c formats/pytorch/pytorch.c"),
     "pickle": (pickle_seeds, "formats/pytorch/pytorch.c"),

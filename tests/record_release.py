@@ -19,7 +19,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 from conftest import ROOT
-from family_files import Model, each, linear, matrix, norms, under, vector
+from family_parts import Model, each, linear, matrix, norms, under, vector
 from model_files import finish
 from server_process import serving
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors

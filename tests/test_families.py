@@ -1,21 +1,15 @@
 """Every family, from a folder and from GGUF: the same bits, and settings used or refused."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
-from family_files import (
-    DECODERS,
-    ENCODERS,
-    RERANKERS,
-    TOKENS,
-    baichuan,
-    deci,
-    gemma3,
-    gpt_oss,
-    phi3,
-)
+from family_files import DECODERS, ENCODERS, RERANKERS, baichuan, deci, gemma3, gpt_oss, phi3
+from family_parts import TOKENS
 from family_runs import TEXT
+from latent_families import LATENT_MODELS
 from model_files import ABSENT, edited, keys_of, renamed, tensors_of
 
 MODELS = DECODERS | ENCODERS | {"reranker": RERANKERS["bert"]}
@@ -49,6 +43,18 @@ def test_a_decoder_keeps_its_bits(runs, folder, instruction_sets, name):
         np.testing.assert_array_equal(actual, expected, option)
 
 
+@pytest.mark.parametrize("name", [*LATENT_MODELS, "qwen4exp", "gemma2", "mimo2"])
+def test_a_narrow_cache_only_rounds(runs, folder, name):
+    """All the tokens pass the indexers' top-k. A rounding that tips a choice of theirs, or of a
+    router's, makes a large error, so this judges the median. The logits are about 1."""
+    exact = runs.logits(DECODERS[name].write(folder))
+    for cache, bits in ("i16", 11), ("f16", 11), ("q8_0", 7):
+        rounded = runs.logits(folder, f"cache={cache}")
+        assert 0 < np.median(abs(rounded - exact)[100:]) < 16 * 2**-bits, cache
+        other = runs.logits(folder, f"cache={cache}", "isa=scalar", "threads=3", "micro_batch=7")
+        np.testing.assert_array_equal(other, rounded, cache)
+
+
 @pytest.mark.parametrize("name", ENCODERS)
 def test_an_encoder_keeps_its_bits(runs, folder, instruction_sets, name):
     expected = runs.states(ENCODERS[name].write(folder))
@@ -58,7 +64,23 @@ def test_an_encoder_keeps_its_bits(runs, folder, instruction_sets, name):
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("name", ["qwen35moe", "gemma4", "gemma4 experts", "gpt-oss", "gpt2"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen35moe",
+        "gemma4",
+        "gemma4 experts",
+        "gpt-oss",
+        "gpt2",
+        "deepseek2",
+        "deepseek4",
+        "deepseek41",
+        "glm5-next",
+        "qwen4exp",
+        "nemotron_h_moe",
+        "minicpm3",
+    ],
+)
 def test_quantizing_at_load_is_quantizing_the_file(runs, folder, tmp_path, name):
     exact = runs.logits(DECODERS[name].write(folder), tokens=SOME_TOKENS)
     runs.quern("convert", folder, "-o", tmp_path / "q.gguf", "--outtype", "q8_0", "-t", 3)
@@ -173,7 +195,10 @@ def test_a_setting_reaches_the_file(runs, folder, name, config, expected):
         ("gpt2", {"activation_function": "gelu"}),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
         ("gemma3", {"attn_logit_softcapping": 50}),
-        ("gemma3", {"use_bidirectional_attention": True}),
+        ("deepseek2", {"rope_interleave": False}),
+        ("deepseek4", {"compress_ratios": [0, 4]}),
+        ("llama4", {"no_rope_layers": [0, 1, 1, 0]}),
+        ("minicpm", {"sparse_config": {"topk": 64}}),
         ("gemma4", {"use_bidirectional_attention": "all"}),
         ("gemma4", {"per_layer_config": {"2": {"sliding_window": 5}}}),
         ("gpt-oss", {"swiglu_alpha": 1}),
@@ -271,11 +296,19 @@ def test_an_embedder_cannot_rank(runs, folder):
 # GGUF files as other programs write them
 
 
-def test_an_unknown_architecture_is_refused_with_the_list(runs, folder):
+def test_an_unknown_architecture_is_refused(runs, folder):
     error = runs.refusal(edited(runs.convert(DECODERS["llama"].write(folder)), architecture="rwkv"))
-    listed = error.split("'rwkv' is not supported; Quern runs ")[1].strip().split(", ")
-    families = {name.split()[0] for name in DECODERS | ENCODERS} - {"mixtral", "roberta"}
-    assert sorted(listed) == sorted(families)
+    assert "'rwkv' is not supported; docs/models.md lists" in error
+
+
+def test_each_family_is_tested_and_in_the_manual():
+    root = Path(__file__).parent.parent
+    source = "".join(path.read_text() for path in root.glob("src/model/families/*/*.c"))
+    families = set(re.findall(r'_family = {\s+.name = "(.*)"', source))
+    tested = {name.split()[0] for name in DECODERS | ENCODERS} - {"mixtral", "roberta"}
+    assert tested | {"gemma-embedding"} == families
+    section = (root / "docs/models.md").read_text().split("## Families")[1].split("\n## ")[0]
+    assert set(re.findall("`(.*?)`", "".join(re.findall(r"(?m)^\|.*?\|", section)))) == families
 
 
 @pytest.mark.parametrize(

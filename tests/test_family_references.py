@@ -1,26 +1,22 @@
 """Every family against transformers and llama.cpp, or NumPy where transformers lacks it."""
 
+import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from alibi_reference import baichuan_logits, jina_scores, jina_states
-from family_files import (
-    DECODERS,
-    ENCODERS,
-    RERANKERS,
-    TOKENS,
-    Model,
-    deci,
-    gemma3,
-    glm4moe,
-    gpt_oss,
-    phi2,
-    phi3,
-)
+from attention_families import exaone4, layer_types, llama4, mistral3
+from family_files import DECODERS, ENCODERS, RERANKERS, deci, gemma3, glm4moe, gpt_oss, phi2, phi3
+from family_parts import HEAD, TOKENS, WIDTH, Model, linear, matrix
 from family_runs import F32_CACHE, QUERY, TEXT, encode
-from model_files import ABSENT
+from hybrid_families import lfm2
+from latent_families import SHARPENED, deepseek, deepseek41
+from model_files import ABSENT, keys_of
+from safetensors.numpy import save_file
+from tokenizer_files import byte_level_bpe
 
 pytestmark = pytest.mark.full
 
@@ -52,11 +48,21 @@ VARIANTS = {
     "phi3 window": phi3(sliding_window=37),
     "phi2 grouped": phi2(),
     "glm4moe air": glm4moe(dense=2, shared=1, norm_topk_prob=False),
+    "gptneox sequential": changed("gptneox", use_parallel_residual=False),
+    "exaone4 windows": exaone4(**layer_types(1, 1, 1, 0)),
+    "mistral3 magnified": mistral3(mscale_all_dim=0.5),
+    "gemma2 27b": changed("gemma2", query_pre_attn_scalar=50),
+    "llama4 short chunks": llama4(attention_chunk_size=37, floor_scale=50, attn_scale=0.4),
+    "llama4 maverick": llama4(step=2, use_qk_norm=False),
+    "qwen4 silu": changed("qwen4exp", output_gate_type="silu"),
+    "lfm2 biased": lfm2(bias=True),
+    "deepseek v2 lite": deepseek("deepseek_v2", query_rank=None, **SHARPENED),
+    "glm-4.7-flash": deepseek("glm4_moe_lite"),
 }
 IN_TRANSFORMERS = {
     name: model
     for name, model in (DECODERS | VARIANTS).items()
-    if not re.search("baich|mxfp4|deci", name)
+    if not re.search("baich|mxfp4|deci|deepseek41|bailing|^(minicpm|chatglm)$", name)
 }
 
 
@@ -65,10 +71,15 @@ def load(folder, task="AutoModelForCausalLM", **options):
     import transformers
 
     torch.set_num_threads(1)
+    if "vision_config" in (Path(folder) / "config.json").read_text():
+        task = "AutoModelForImageTextToText"
     model, report = getattr(transformers, task).from_pretrained(
         folder, attn_implementation="eager", output_loading_info=True, **options
     )
-    assert not report["missing_keys"]
+    # Towers have no weights here, and the constants of an n-gram's hash follow from the settings.
+    assert all(
+        re.search("vis|modal|ple_embedding.[a-z_]*s$", key) for key in report["missing_keys"]
+    )
     return model.requires_grad_(False)
 
 
@@ -225,8 +236,23 @@ def test_a_rerankers_scores(check, runs, tmp_path, name):
     check(runs.scores, folder, expected)
 
 
+NEW_IN_LLAMA_CPP = (
+    "muse-glimmer qwen4exp lfm3 deepseek32 glm-dsa glm5-next deepseek4 deepseek41".split()
+)
+
+
+@pytest.fixture(scope="module")
+def llama_cpp_is_old(run, llama_cpp):
+    """Until 1.0, its version was the number of its build."""
+    return not re.search(r"version: \d+\.\d", run(llama_cpp("perplexity"), "--version").err)
+
+
 @pytest.mark.parametrize("name", DECODERS)
-def test_llama_cpp_runs_a_decoder_alike(divergence_from_llama_cpp, runs, tmp_path, name):
+def test_llama_cpp_runs_a_decoder_alike(
+    divergence_from_llama_cpp, llama_cpp_is_old, runs, tmp_path, name
+):
+    if llama_cpp_is_old and name in NEW_IN_LLAMA_CPP:
+        pytest.skip("needs llama.cpp 1.0: name its programs in QUERN_LLAMA_CPP")
     folder = DECODERS[name].write(tmp_path / "model")
     divergence = divergence_from_llama_cpp(runs.convert(folder), folder, *F32_CACHE, "-fa", "off")
     print(f"mean divergence {divergence:.1e}")
@@ -254,16 +280,75 @@ def test_perplexity_is_llama_cpps(run, quern, llama_cpp, tiny_model, prose, tmp_
     assert ratio == pytest.approx(1, abs=0.01)
 
 
-def test_gpt2_writes_transformers_greedy_text(quern):
-    from huggingface_hub import snapshot_download
-    from transformers import AutoTokenizer
+def embedding_gemma(folder):
+    """Gives the two matrices that follow its pooling."""
+    gemma3(num_hidden_layers=6, use_bidirectional_attention=True, query_pre_attn_scalar=HEAD).write(folder)
+    kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_Dense": "Dense"}
+    listed = [
+        {"type": f"sentence_transformers.models.{x}", "path": path} for path, x in kinds.items()
+    ]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    shapes = {"2_Dense": (160, WIDTH), "3_Dense": (WIDTH, 160)}
+    settings = {"1_Pooling": {"pooling_mode_mean_tokens": True}}
+    for path, (outputs, inputs) in shapes.items():
+        settings[path] = {"in_features": inputs, "out_features": outputs, "bias": False}
+        settings[path]["activation_function"] = "torch.nn.modules.linear.Identity"
+    for path, own in settings.items():
+        (folder / path).mkdir()
+        (folder / path / "config.json").write_text(json.dumps(own))
+    matrices = Model(
+        {}, {path: matrix(*shape, gain=1.3) for path, shape in shapes.items()}
+    ).weights()
+    for path, values in matrices.items():
+        save_file({"linear.weight": values}, folder / path / "model.safetensors")
+    return matrices.values()
 
-    wanted = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
-    folder = snapshot_download("openai-community/gpt2", allow_patterns=wanted)
-    prompt, tokenizer = (
-        "Alan Turing theorized that computers would",
-        AutoTokenizer.from_pretrained(folder),
-    )
-    ids = load(folder).generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=40)
-    flags = "-p", prompt, "-n", 40, "--temp", 0, "-no-cnv", "-t", 1
-    assert quern("run", folder, *flags).out.rstrip() == tokenizer.decode(ids[0]).rstrip()
+
+def test_embedding_gemma(check, runs, embeddings_from_llama_cpp, tmp_path):
+    import torch
+    from tokenizers import Tokenizer
+
+    folder = tmp_path / "model"
+    up, down = embedding_gemma(folder)
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(TEXT[:200]).ids
+    states = load(folder, "AutoModel")(torch.tensor([ids])).last_hidden_state[0].numpy()
+    check(lambda source: runs.embed(source, "-p", TEXT[:200], "--pooling", "none"), folder, states)
+    pooled = runs.embed(folder, "-p", TEXT[:200])[0]
+    assert abs(pooled - down @ up @ states.mean(axis=0)).max() < TOLERANCE < pooled.std() / 100
+    theirs = embeddings_from_llama_cpp("-m", runs.convert(folder), "-p", TEXT[:200], "-t", 1)[0]
+    assert theirs @ pooled / np.linalg.norm(pooled) > 0.99999
+
+
+def test_engrams_constants_are_those_of_tokenizers_and_numpy(runs, tmp_path):
+    from tokenizers import Regex, decoders, normalizers
+
+    steps = [
+        normalizers.NFKC(),
+        normalizers.NFD(),
+        normalizers.StripAccents(),
+        normalizers.Lowercase(),
+    ]
+    normalizer = normalizers.Sequence([*steps, normalizers.Replace(Regex(r"[ \t\r\n]+"), " ")])
+    tokenizer = byte_level_bpe()
+    tokenizer.decoder = decoders.ByteLevel()
+
+    def reading(token):
+        text = tokenizer.decode([token], skip_special_tokens=False)
+        if "\ufffd" in text:
+            return tokenizer.id_to_token(token)
+        plain = normalizer.normalize_str(text)
+        return plain if plain == " " else normalizers.Strip().normalize_str(plain) or text
+
+    ids = {}
+    expected = [ids.setdefault(reading(i), len(ids)) for i in range(tokenizer.get_vocab_size())]
+    model = deepseek41(tokens=len(ids))
+    model.tensors |= linear("embed", len(expected)) | linear("head", len(expected))
+    folder = model.write(tmp_path / "model", vocab_size=len(expected))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").unlink()
+    keys = keys_of(runs.convert(folder))
+    assert len(ids) < 0.9 * len(expected)
+    assert keys["deepseek41.engram.token_map"] == expected
+    bound = (2**63 - 1) // len(ids) // 2
+    draws = [np.random.default_rng(10007 * layer).integers(bound, size=4) for layer in (0, 2)]
+    assert keys["deepseek41.ple.layer_multipliers"] == (2 * np.ravel(draws) + 1).tolist()

@@ -6,7 +6,8 @@ import re
 import gguf
 import numpy as np
 import pytest
-from family_files import DECODERS, ENCODERS, attention, decoder, feed_forward
+from family_files import DECODERS, ENCODERS
+from family_parts import attention, decoder, feed_forward
 from mock_hub import REPO, MockHub
 from model_files import write_tokenizer
 from quantized_folders import FORMATS, MODELOPT, quantizer, write_pair

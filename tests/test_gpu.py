@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS
+from family_files import DECODERS, ENCODERS, RERANKERS
+from family_parts import TOKENS
 
 GENERATE = "-no-cnv", "-p", "Once", "--temp", 0, "--ignore-eos", "-t", 1, "--no-perf"
 ON_GPU = "gpu_layers=99"

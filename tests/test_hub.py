@@ -220,7 +220,8 @@ def test_takes_only_what_a_checkpoint_needs(hub, pull, weights, expected):
 def test_takes_the_files_of_sentence_transformers(hub, pull):
     wanted = ["1_Pooling/config.json", "modules.json", "sentence_bert_config.json"]
     wanted += ["config.json", "model.safetensors", "tokenizer.model"]
-    offer(hub, [*wanted, "onnx/config.json", "2_Dense/model.safetensors"])
+    wanted += ["2_Dense/config.json", "2_Dense/model.safetensors"]
+    offer(hub, [*wanted, "onnx/config.json", "2_Dense/pytorch_model.bin"])
     pull()
     assert downloaded(hub) == sorted(wanted)
 

@@ -7,9 +7,11 @@ import math
 
 import numpy as np
 import pytest
-from family_files import DECODERS, ENCODERS, RERANKERS, TOKENS, gemma3, gpt_oss, qwen35
+from family_files import DECODERS, ENCODERS, RERANKERS, gemma3, gpt_oss
 from family_files import feed_forward as dense_network
+from family_parts import TOKENS
 from family_runs import QUERY, TEXT
+from hybrid_families import qwen35
 from model_files import edited, renamed, tensors_of
 
 MODELS = DECODERS | ENCODERS
@@ -75,11 +77,13 @@ def test_an_attn_factor_that_cancels_yarns_own(runs, convert):
 
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - {"llama", "roberta", "gpt-oss mxfp4"}))
 def test_a_missing_key_takes_the_default_of_the_familys_config(assert_alike, name):
-    """The folders leave these settings out too."""
+    """The folders leave these settings out too, but for those that are named here."""
     keys = dict.fromkeys([EPSILON, "attention.layer_norm_epsilon", "expert_feed_forward_length"])
-    if name.startswith("qwen35"):
+    if name == "chatglm":
+        del keys[EPSILON]
+    elif name.startswith(("qwen35", "qwen3next", "qwen4exp")):
         keys["rope.dimension_count"] = None
-    elif name != "mixtral":
+    elif name not in ("mixtral", "exaone", "gptneox", "qwen3vl", "qwen3vlmoe", "step35"):
         keys["rope.freq_base"] = None
     assert_alike(MODELS[name], keys)
 

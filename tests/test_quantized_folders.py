@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from family_files import DECODERS, TOKENS, Model
+from family_files import DECODERS
+from family_parts import TOKENS, Model
 from quantized_folders import (
     FORMATS,
     FP8,

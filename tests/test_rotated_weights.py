@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from family_files import DECODERS, TOKENS
+from family_files import DECODERS
+from family_parts import TOKENS
 from rotated_files import rotated, scaled
 
 FEW = TOKENS[:12]

@@ -6,6 +6,7 @@
 #define QUERN_BACKEND_BACKEND_H
 
 #include "backend/constants.h"
+#include "backend/host_operations.h"
 #include "backend/kv_types.h"
 #include "formats/tensor.h"
 
@@ -18,9 +19,19 @@ struct kv_layout {
     size_t layers, heads, kv_heads, key_size, value_size;
     size_t window; /* of sliding-window attention, with the token itself; 0 for full attention */
     enum kv_type key_type, value_type; /* KV_Q8 needs a size that is a multiple of 32 */
+    size_t ratio;     /* if above 1, the cache has one entry for each so many positions */
+    size_t max_dense; /* if not 0, a token with more entries than this attends to a list of them */
+    /* Multi-head latent attention (MLA): an entry's value is also the start of its key, and the key
+     * that is stored is only the rest, which may be nothing. */
+    bool latent;
 };
 
-/* The size of a position in the canonical form that kv_cache_read and kv_cache_write use: for each
+/* How many entries the first `count` positions make. */
+static inline size_t kv_entries(const struct kv_layout *layout, size_t count) {
+    return layout->ratio > 1 ? count / layout->ratio : count;
+}
+
+/* The size of an entry in the canonical form that kv_cache_read and kv_cache_write use: for each
  * layer and each head, a key and then a value, little-endian. */
 static inline size_t kv_position_bytes(const struct kv_layout *layout) {
     return layout->layers * layout->kv_heads *
@@ -36,6 +47,7 @@ static inline size_t first_visible_page(const struct kv_layout *layout, size_t c
 
 struct delta_shape {
     size_t key_heads, value_heads, head_size, conv_size;
+    bool is_grouped; /* a key head's value heads are neighbours, and not key_heads apart */
 };
 
 /* The width of a delta net's input: all queries, then all keys, then all values. */
@@ -56,11 +68,21 @@ struct segment {
     size_t position; /* of the first token */
     /* The page table for each KV cache: position p is in pages[cache][p / PAGE_POSITIONS]. */
     const uint32_t *pages[MAX_KV_CACHES];
-    struct rows *state; /* the recurrent state: a row for each delta net layer */
+    size_t page_counts[MAX_KV_CACHES];
+    struct rows *state; /* the recurrent state: a row for each layer that has one */
 };
 
-/* What picks a token's row of an embedding. */
-enum lookup { LOOKUP_TOKEN, LOOKUP_POSITION, LOOKUP_TYPE, LOOKUPS };
+#define MAX_NGRAM 4
+
+/* What picks a token's row of an embedding. From LOOKUP_EARLIER on come the tokens before it, the
+ * nearest first, or -1 where the sequence has none. */
+enum lookup {
+    LOOKUP_TOKEN,
+    LOOKUP_POSITION,
+    LOOKUP_TYPE,
+    LOOKUP_EARLIER,
+    LOOKUPS = LOOKUP_EARLIER + MAX_NGRAM - 1
+};
 
 /* The tokens of one forward pass, a row for each. */
 struct batch {
@@ -72,9 +94,10 @@ struct batch {
     size_t output_count;
 };
 
-enum norm_type { NORM_RMS, NORM_LAYER };
+/* The last is RMSNorm with no weights, which only the CPU has, and only outside `linear`. */
+enum norm_type { NORM_RMS, NORM_LAYER, NORM_BARE };
 
-/* RMSNorm or LayerNorm. It does nothing if weights is NULL. */
+/* RMSNorm or LayerNorm. Those do nothing if weights is NULL. */
 struct norm {
     const struct rows *weights, *bias; /* only LayerNorm may have a bias */
     float epsilon;
@@ -93,13 +116,18 @@ struct matmul {
     float limit; /* of the activations that have one */
 };
 
-/* out = ((add ? out : 0) + norm(in) x sigmoid(gate)) x scale, over the width of out. The norm
- * applies to each part that is as wide as its weights. `in` may be `out`. */
+/* out = ((add ? out : 0) + norm(in) x gate) x scale, for each part of a row. `in` may be `out`. */
 struct norm_add {
     const struct rows *in;
     size_t first_column;
+    size_t width; /* 0 for all that both have */
+    /* The width of a part; 0 for that of the norm's weights, or with none for the whole. On the
+     * CPU, wider weights are shared out among the parts. */
+    size_t part;
     struct norm norm;
-    const struct rows *gates; /* one for each row, or NULL */
+    /* NULL, or a gate for each row, or with `part` for each part. */
+    const struct rows *gates;
+    enum activation gate_activation; /* none, or the sigmoid */
     bool add;
     float scale;
     struct rows *out;
@@ -127,8 +155,23 @@ struct attention {
     /* Each query is followed by value_size gates, whose sigmoids multiply its result. */
     bool gated;
     bool adjacent_pairs; /* RoPE's partners are neighbours, not half the rotated channels apart */
-    bool bidirectional;  /* no causal mask: a token sees all of its segment */
+    /* No causal mask: a token sees all of its segment, or half a window to each side. */
+    bool bidirectional;
     struct rows *out;
+
+    /* Only the CPU has the rest. With a latent cache, a head of `queries`, of `keys` and of `out`
+     * is as wide as a value and a key together, and the norms apply to its value. `values` is then
+     * unused, and `out` may be `queries`. */
+    float score_cap;                /* scores become cap x tanh(score / cap); 0 for none */
+    bool chunked;                   /* the window starts at a multiple of its size */
+    size_t rope_column;             /* the first channel that turns */
+    const struct rows *key_cos_sin; /* if set, the keys' RoPE */
+    bool unrotates;                 /* results turn back by their queries' RoPE */
+    const struct rows *list;        /* from `select`, for a cache with a max_dense */
+    /* One softmax may span two caches. The first call `pauses`, leaving its sums in `out` and two
+     * numbers for each head in `totals`, and the second `resumes`. */
+    struct rows *totals;
+    bool pauses, resumes;
 };
 
 /* One layer's gated delta net, with its causal convolution. */
@@ -141,6 +184,15 @@ struct delta_net {
     struct norm norm;
     size_t layer; /* the row of each segment's state */
     struct rows *out;
+
+    /* Only the CPU has the rest. */
+    bool sigmoid_gates; /* and not SiLU */
+    /* Kimi delta attention (KDA), if these are set: the keys and the values, and their
+     * convolutions, which `inputs` and `conv_weights` then lack. All three have one width. It has
+     * an alpha and a step bias for each channel of a key. */
+    struct rows *apart[2];
+    const struct rows *apart_weights[2];
+    float min_log_decay; /* if not 0, a decay's logarithm is this times a sigmoid */
 };
 
 /* Top-k MoE routing: a token takes `used` experts, from the best `groups_used` groups. */
@@ -158,6 +210,10 @@ struct router {
     /* NULL, or for each expert: what is added to its score for the choice alone, and what
      * multiplies its weight. */
     const struct rows *selection_bias, *expert_scales;
+
+    /* Only the CPU has the rest. Either may be NULL. */
+    const struct rows *table;   /* one row with each token id's experts, which replaces top-k */
+    struct rows *input_weights; /* gets each row's one weight, which its result then lacks */
 };
 
 /* What begin_batch must reserve memory for. */
@@ -235,6 +291,18 @@ struct backend {
 
     /* Moves the batch's output rows to the front. */
     void (*keep_output_rows)(struct backend *backend, struct rows *rows);
+
+    /* Only the CPU has the rest. See host_operations.h. */
+    void (*head_linear)(struct backend *backend, const struct head_linear *linear, size_t count);
+    /* Stores the batch's keys in a cache that has no values, and lists each token's best. */
+    void (*select)(struct backend *backend, const struct attention *attention,
+                   const struct selection *selection);
+    void (*causal_conv)(struct backend *backend, const struct causal_conv *conv);
+    void (*ssm_scan)(struct backend *backend, const struct ssm_scan *scan);
+    void (*compress)(struct backend *backend, const struct compression *compression);
+    void (*mix_streams)(struct backend *backend, const struct stream_mix *mix, size_t count);
+    void (*hyper_weights)(struct backend *backend, const struct hyper_weights *hyper, size_t count);
+    void (*match_streams)(struct backend *backend, const struct stream_match *match, size_t count);
 };
 
 #endif

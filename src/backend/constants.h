@@ -19,6 +19,11 @@ enum activation {
     ACTIVATION_TANH,         /* limit x tanh(x / limit) */
     ACTIVATION_CLAMPED_GATE, /* x sigmoid(1.702 x), with x at most the limit */
     ACTIVATION_CLAMPED_UP,   /* x + 1, with x within the limit */
+    ACTIVATION_RELU,
+    ACTIVATION_RELU_SQUARED,
+    ACTIVATION_CLAMP,          /* x within the limit */
+    ACTIVATION_SILU_OF_CAPPED, /* SiLU of x, with x at most the limit */
+    ACTIVATION_CAPPED_SILU,    /* SiLU of x, and then at most the limit */
     ACTIVATIONS
 };
 

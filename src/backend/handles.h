@@ -30,6 +30,18 @@ struct rows {
     size_t count, width, stride;
 };
 
+static inline size_t norm_add_width(const struct norm_add *norm_add) {
+    return norm_add->width
+               ? norm_add->width
+               : min_size(norm_add->in->width - norm_add->first_column, norm_add->out->width);
+}
+
+static inline size_t norm_add_part(const struct norm_add *norm_add) {
+    return norm_add->part           ? norm_add->part
+           : norm_add->norm.weights ? norm_add->norm.weights->width
+                                    : norm_add_width(norm_add);
+}
+
 /* Where a head's keys, or its values, lie among its bytes in a page. A position's numbers are cut
  * into groups of neighbouring channels. KV_Q8's scales are apart, one after another. */
 struct kv_plane {

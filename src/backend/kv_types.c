@@ -91,9 +91,9 @@ static float scale_for(enum kv_type type, enum kv_part part, const float *values
     }
     float top = largest_of(larger_magnitudes(largest[0], largest[1]));
     float sum = sum_of(squares[0] + squares[1]);
-    if (type == KV_I16 && part == KV_KEY)
-        return scale_by_length(top, sum);
-    return checked_scale(top / (float)(type == KV_I16 ? I16_MAX_VALUE : Q8_MAX), top, sum);
+    float of_value = type == KV_Q8 ? top / Q8_MAX : part == KV_KEY ? 0 : top / I16_MAX_VALUE;
+    float of_key = type == KV_I16 && part != KV_VALUE ? scale_by_length(top, sum) : 0;
+    return checked_scale(larger(of_key, of_value), top, sum);
 }
 
 /* Rounds up, so that the numbers stay within their limits. */

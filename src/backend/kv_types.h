@@ -9,7 +9,8 @@
 #include <math.h>
 #include <stdbool.h>
 
-enum kv_part { KV_KEY, KV_VALUE };
+/* A latent serves as both, and so keeps the limits of both. */
+enum kv_part { KV_KEY, KV_VALUE, KV_LATENT };
 
 /* The name that -ctk takes, or "unknown". */
 const char *kv_type_name(uint32_t type);
@@ -26,12 +27,12 @@ static inline size_t kv_number_bytes(enum kv_type type) {
 
 /* An int16 head is padded with zeros, to whole steps of the kernels and to hold its scale. */
 static inline size_t kv_stored_channels(enum kv_type type, size_t channels) {
-    return type == KV_I16 ? round_up(max_size(channels, I16_SCALE_BITS), 8) : channels;
+    return type == KV_I16 && channels ? round_up(max_size(channels, I16_SCALE_BITS), 8) : channels;
 }
 
 /* Of the scales that lie apart from the numbers. */
 static inline size_t kv_scale_bytes(enum kv_type type, size_t channels) {
-    return type == KV_Q8 ? 2 : type == KV_Q8_BLOCKS ? channels / 32 * 2 : 0;
+    return type == KV_Q8 && channels ? 2 : type == KV_Q8_BLOCKS ? channels / 32 * 2 : 0;
 }
 
 static inline size_t kv_head_bytes(enum kv_type type, size_t channels) {

@@ -29,6 +29,11 @@ bool character_is_space(struct character character) {
            (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
+bool character_is_mark(struct character character) {
+    utf8proc_category_t category = utf8proc_category(character.code);
+    return category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME;
+}
+
 bool character_is_word(struct character character) {
     int32_t code = character.code;
     utf8proc_category_t category = utf8proc_category(code);

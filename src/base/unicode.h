@@ -54,6 +54,7 @@ struct character {
 struct character character_at(struct slice text, size_t offset);
 struct character character_before(struct slice text, size_t offset);
 bool character_is_space(struct character character);
+bool character_is_mark(struct character character); /* an accent, or the like */
 bool character_is_word(struct character character);
 
 /* Where the run of valid characters, or of invalid bytes, that begins at `start` ends. */

@@ -69,7 +69,8 @@ size_t context_pages_used(const quern_context *context) {
 size_t context_position_bytes(const quern_context *context) {
     size_t bytes = 0;
     for (size_t i = 0; i < context->pool_count; i++)
-        bytes += kv_position_bytes(&context->pools[i].layout);
+        bytes +=
+            kv_entries(&context->pools[i].layout, kv_position_bytes(&context->pools[i].layout));
     return bytes;
 }
 

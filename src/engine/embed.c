@@ -88,9 +88,10 @@ static bool embed_together(quern_context *context, const quern_text *texts, size
         if (ok)
             inputs[i].sequence->second_start = texts[i].second_start;
     }
-    ok = ok && context_step(context, inputs, count,
-                            pooling == QUERN_POOLING_RANK ? RESULT_SCORES : RESULT_STATES,
-                            from_start, error);
+    enum forward_result kind = pooling == QUERN_POOLING_RANK   ? RESULT_SCORES
+                               : pooling == QUERN_POOLING_NONE ? RESULT_STATES
+                                                               : RESULT_STATES_TO_POOL;
+    ok = ok && context_step(context, inputs, count, kind, from_start, error);
     if (ok)
         *out = pool_results(context, inputs, count, pooling, *out);
     context->result_count = 0;

@@ -67,14 +67,18 @@ bool runner_open(struct runner *runner, const quern_model *model,
     *runner = (struct runner){.model = model,
                               .forward = {.config = config,
                                           .placement = &model->placement,
+                                          .ngram_table = &model->ngram_table,
                                           .observe_layer = options->observer,
                                           .layer_user = options->observer_user}};
     if (!kv_layouts_for(config, options, runner->layouts, error))
         return false;
-    rope_init(&runner->forward.ropes[MAIN_ROPE], &config->ropes[MAIN_ROPE],
-              rope_divisors(model, (size_t)options->context));
-    rope_init(&runner->forward.ropes[WINDOW_ROPE], &config->ropes[WINDOW_ROPE], NULL);
-    size_t floats = max_size(config->width, config->layer_count * config->layer_input), bytes = 0;
+    const float *divisors = rope_divisors(model, (size_t)options->context);
+    for (enum rope_kind kind = 0; kind < ROPES; kind++)
+        rope_init(&runner->forward.ropes[kind], &config->ropes[kind],
+                  kind == WINDOW_ROPE ? NULL : divisors);
+    size_t floats = max_size(max_size(config->streams.count, 1) * config->width,
+                             config->layer_count * config->layer_input),
+           bytes = 0;
     for (size_t i = 0; i < config->cache_count; i++)
         bytes = max_size(bytes, kv_position_bytes(&runner->layouts[i]));
     runner->row = mem_alloc(max_size(floats, config->recurrent_floats), sizeof(float), error);
@@ -102,32 +106,41 @@ void runner_close(struct runner *runner) {
     free(runner->page);
 }
 
-/* The residual stream, and then any per-layer embeddings. After the last layer only the wanted rows
- * are left. */
+/* The residual stream or streams, and what else the next layer reads. After the last layer only the
+ * wanted rows are left. */
 struct boundary {
-    size_t count, widths[2];
+    size_t count;
+    enum buffer_id buffers[2];
+    size_t widths[2];
 };
-
-static const enum buffer_id boundary_buffers[2] = {HIDDEN, LAYER_INPUTS};
 
 static struct boundary boundary_at(const struct model_config *config, size_t border,
                                    const struct batch *batch) {
+    size_t sizes[DIMENSIONS];
+    config_dimensions(config, 0, sizes);
     if (border == config->layer_count)
-        return (struct boundary){batch->output_count, {config->width}};
-    return (struct boundary){batch->count,
-                             {config->width, config->layer_count * config->layer_input}};
+        return (struct boundary){batch->output_count, {HIDDEN}, {config->width}};
+    if (border && config->streams.count)
+        return (struct boundary){
+            batch->count,
+            {STREAMS, STREAM_WEIGHTS},
+            {sizes[DIM_ALL_STREAMS], config->streams.lags ? sizes[DIM_STREAM_WEIGHTS] : 0}};
+    return (struct boundary){
+        batch->count, {HIDDEN, LAYER_INPUTS}, {config->width, sizes[DIM_LAYER_INPUTS]}};
 }
 
 size_t boundary_bytes(const struct model_config *config, size_t border, const struct batch *batch) {
-    struct boundary boundary = boundary_at(config, border, batch);
+    /* A message never grows on its way, so it has room for the streams before they open. */
+    struct boundary boundary =
+        boundary_at(config, border || config->layer_count == 1 ? border : 1, batch);
     return boundary.count * (boundary.widths[0] + boundary.widths[1]) * sizeof(float);
 }
 
 static void take_rows(struct runner *runner, enum side side, size_t border, const uint8_t *bytes) {
     struct layer layer = layer_on(&runner->forward, side, 0);
     struct boundary boundary = boundary_at(config_of(layer), border, &layer.device->batch);
-    for (size_t i = 0; i < COUNT_OF(boundary_buffers) && boundary.widths[i]; i++) {
-        struct rows *rows = write_rows(layer, boundary_buffers[i]);
+    for (size_t i = 0; i < COUNT_OF(boundary.buffers) && boundary.widths[i]; i++) {
+        struct rows *rows = write_rows(layer, boundary.buffers[i]);
         for (size_t row = 0; row < boundary.count; row++, bytes += 4 * boundary.widths[i]) {
             type_decode(type_by_id(TYPE_F32), bytes, boundary.widths[i], runner->row);
             layer.device->backend->rows_write(rows, row, runner->row);
@@ -138,11 +151,11 @@ static void take_rows(struct runner *runner, enum side side, size_t border, cons
 static void give_rows(struct forward *forward, const struct batch *batch, uint8_t *bytes) {
     struct boundary boundary =
         boundary_at(forward->config, forward->placement->borders[SIDES], batch);
-    for (size_t i = 0; i < COUNT_OF(boundary_buffers) && boundary.widths[i]; i++) {
-        const struct device_context *device = device_holding(forward, boundary_buffers[i]);
+    for (size_t i = 0; i < COUNT_OF(boundary.buffers) && boundary.widths[i]; i++) {
+        const struct device_context *device = device_holding(forward, boundary.buffers[i]);
         for (size_t row = 0; row < boundary.count; row++, bytes += 4 * boundary.widths[i])
             type_encode(type_by_id(TYPE_F32),
-                        device->backend->rows_read(device->rows[boundary_buffers[i]], row), NULL,
+                        device->backend->rows_read(device->rows[boundary.buffers[i]], row), NULL,
                         boundary.widths[i], bytes);
     }
 }
@@ -212,7 +225,8 @@ bool runner_run(struct runner *runner, const struct micro_batch *micro_batch,
         forward_embed(forward, micro_batch->media_rows);
     else
         take_rows(runner, side_of_layer(placement, first), first, boundary_rows);
-    forward_layers(forward);
+    if (!forward_layers(forward, error))
+        return false;
     if (!boundary_rows)
         return true;
     give_rows(forward, &micro_batch->batch, boundary_rows);

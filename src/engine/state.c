@@ -47,13 +47,24 @@ static size_t positions_in_page(size_t page, size_t count) {
     return min_size(PAGE_POSITIONS, count - page * PAGE_POSITIONS);
 }
 
+/* How many of a cache's entries follow a page of tokens in the file. A page of entries that stand
+ * for several positions each comes after the last of those. */
+static size_t entries_after(const struct kv_layout *layout, size_t page, size_t total) {
+    size_t ratio = max_size(layout->ratio, 1), before = page / ratio * PAGE_POSITIONS;
+    bool is_due = (page + 1) % ratio == 0 || (page + 1) * PAGE_POSITIONS >= total;
+    return is_due && page >= first_visible_page(layout, total)
+               ? min_size(PAGE_POSITIONS, kv_entries(layout, total) - before)
+               : 0;
+}
+
 static uint64_t file_bytes(const quern_context *context, size_t count, bool migrates) {
     uint64_t bytes = HEADER_BYTES + 4 * (uint64_t)count + CHECKSUM_BYTES;
     for (size_t layer = 0; layer < context->model->config.layer_count; layer++)
         bytes += recurrent_bytes(context, layer, count);
     for (size_t cache = 0; cache < context->pool_count; cache++) {
         const struct kv_layout *layout = &context->pools[cache].layout;
-        bytes += (uint64_t)(count - first_visible_page(layout, count) * PAGE_POSITIONS) *
+        bytes += (uint64_t)(kv_entries(layout, count) -
+                            first_visible_page(layout, count) * PAGE_POSITIONS) *
                  position_bytes(layout, migrates);
     }
     return bytes;
@@ -124,16 +135,17 @@ static bool stream_op(struct state_stream *stream, quern_context *context, struc
 /* A page of each KV cache that can still see it after `total` tokens. */
 static bool stream_page(struct state_stream *stream, const quern_sequence *sequence, size_t page,
                         size_t total, quern_error *error) {
-    size_t count = positions_in_page(page, total);
     for (uint32_t cache = 0; cache < sequence->context->pool_count; cache++) {
         const struct kv_layout *layout = &sequence->context->pools[cache].layout;
-        if (page < first_visible_page(layout, total))
+        size_t count = entries_after(layout, page, total);
+        if (!count)
             continue;
         const struct memory_op op = {.kind = stream->output     ? READ_PAGE
                                              : stream->migrates ? MIGRATE_PAGE
                                                                 : WRITE_PAGE,
                                      .which = cache,
-                                     .target = sequence->tables[cache].pages[page],
+                                     .target =
+                                         sequence->tables[cache].pages[kv_entries(layout, page)],
                                      .source = (uint32_t)count,
                                      .size = count * position_bytes(layout, stream->migrates)};
         if (!stream_op(stream, sequence->context, op, error))
@@ -251,8 +263,8 @@ quern_token *state_tokens(quern_context *context, const char *path, size_t *coun
         ok = read_tokens(&stream, tokens + page * PAGE_POSITIONS, positions, NULL);
         for (const struct page_pool *pool = context->pools;
              pool < context->pools + context->pool_count; pool++)
-            if (page >= first_visible_page(&pool->layout, *count))
-                stream.offset += positions * position_bytes(&pool->layout, stream.migrates);
+            stream.offset += entries_after(&pool->layout, page, *count) *
+                             position_bytes(&pool->layout, stream.migrates);
     }
     stream_end(&stream);
     if (ok)

@@ -76,6 +76,9 @@ static void add_token(struct batch_builder *builder, const quern_input *input, s
         (int32_t)rope_position(content, position);
     builder->media_rows[row] = media_row(content, position, builder->context->model->config.width);
     builder->ids[LOOKUP_TYPE * builder->capacity + row] = is_second;
+    for (size_t back = 1; back < MAX_NGRAM; back++)
+        builder->ids[(LOOKUP_EARLIER + back - 1) * builder->capacity + row] =
+            back <= position ? sequence->tokens[position - back] : -1;
     if (builder->from_start ? index < input->logit_rows : index >= input->count - input->logit_rows)
         builder->output_rows[builder->batch.output_count++] = (uint32_t)row;
 }
@@ -93,8 +96,10 @@ static bool add_input(struct batch_builder *builder, const quern_input *input, q
         struct segment *segment = &builder->segments[batch->segment_count++];
         *segment = (struct segment){
             .first_row = batch->count, .count = count, .position = sequence->count};
-        for (size_t i = 0; i < builder->context->pool_count; i++)
+        for (size_t i = 0; i < builder->context->pool_count; i++) {
             segment->pages[i] = sequence->tables[i].pages;
+            segment->page_counts[i] = sequence->tables[i].end;
+        }
         for (size_t end = next + count; next < end; next++)
             add_token(builder, input, next);
         if (batch->count == builder->capacity && !run_batch(builder, error))

@@ -252,6 +252,7 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         want(repo, settings[i]);
     want_matches(repo, "*Pooling/config.json");
+    want_matches(repo, "?_Dense/config.json");
     if (!want(repo, "tokenizer.json"))
         for (size_t i = 0; i < COUNT_OF(older_tokenizer); i++)
             want_matches(repo, older_tokenizer[i]);
@@ -260,6 +261,7 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
     if (!weights)
         return true;
     want(repo, weights);
+    want_matches(repo, "?_Dense/model.safetensors");
     if (hub_name_ends_with(weights, ".json") && !want_indexed_shards(repo, weights, error))
         return false;
     return hub_cache_fill(repo, error);

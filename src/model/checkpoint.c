@@ -8,8 +8,14 @@ struct checkpoint *checkpoint_new(quern_error *error) {
     return NULL;
 }
 
+struct checkpoint *checkpoint_keep(const struct checkpoint *checkpoint) {
+    struct checkpoint *kept = (struct checkpoint *)checkpoint;
+    atomic_fetch_add(&kept->keepers, 1);
+    return kept;
+}
+
 void checkpoint_free(struct checkpoint *checkpoint) {
-    if (!checkpoint)
+    if (!checkpoint || atomic_fetch_sub(&checkpoint->keepers, 1))
         return;
     meta_free(&checkpoint->meta);
     for (struct view_memory *memory = checkpoint->view_memory; memory; memory = memory->next)

@@ -5,6 +5,8 @@
 
 #include "formats/gguf/gguf.h"
 
+#include <stdatomic.h>
+
 /* Memory that a view allocates and frees as it is read. The checkpoint frees what is left. */
 struct view_memory {
     struct view_memory *next;
@@ -17,10 +19,13 @@ struct checkpoint {
     size_t tensor_count;
     struct tensor_store *storage;
     struct view_memory *view_memory;
-    bool is_random; /* made from a config.json alone, and so with no tokenizer */
+    atomic_size_t keepers; /* beside the one that made it */
+    bool is_random;        /* made from a config.json alone, and so with no tokenizer */
 };
 
 struct checkpoint *checkpoint_new(quern_error *error); /* an empty one */
+/* Keeps it and its files open until one more call of checkpoint_free. */
+struct checkpoint *checkpoint_keep(const struct checkpoint *checkpoint);
 void checkpoint_free(struct checkpoint *checkpoint);
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);
 

@@ -4,51 +4,127 @@
 
 #include <string.h>
 
+static struct kv_layout layout_for(const struct layer_state *state) {
+    return (struct kv_layout){.heads = state->heads,
+                              .kv_heads = state->kv_heads,
+                              .key_size = state->key_size,
+                              .value_size = state->value_size,
+                              .window = state->window,
+                              .ratio = state->ratio,
+                              .max_dense = state->max_dense,
+                              .latent = state->latent};
+}
+
 static bool fits_layout(const struct layer_state *state, const struct kv_layout *layout) {
     return state->heads == layout->heads && state->kv_heads == layout->kv_heads &&
            state->key_size == layout->key_size && state->value_size == layout->value_size &&
-           state->window == layout->window;
+           state->window == layout->window && state->ratio == layout->ratio &&
+           state->max_dense == layout->max_dense && state->latent == layout->latent;
 }
 
-static bool join_cache(struct model_config *config, struct layer_config *layer, size_t last_cache,
-                       quern_error *error) {
-    const struct layer_state *state = &layer->state;
-    while (layer->cache < config->cache_count && !fits_layout(state, &config->caches[layer->cache]))
-        layer->cache++;
-    if (layer->cache == MAX_KV_CACHES)
+static bool join_cache(struct model_config *config, struct layer_config *layer,
+                       enum layer_cache which, size_t last_cache, quern_error *error) {
+    const struct layer_state *state = cache_of(layer, which);
+    size_t cache = 0;
+    while (cache < config->cache_count && !fits_layout(state, &config->caches[cache]))
+        cache++;
+    if (cache == MAX_KV_CACHES)
         return FAIL(error, "the layers have more than %d different shapes of KV cache",
                     MAX_KV_CACHES);
-    if (state->shares_kv && layer->cache != last_cache)
+    if (state->shares_kv && cache != last_cache)
         return FAIL(error, "layer %zu has no earlier cache to share", layer->index);
-    struct kv_layout *layout = &config->caches[layer->cache];
-    if (layer->cache == config->cache_count) {
+    struct kv_layout *layout = &config->caches[cache];
+    if (cache == config->cache_count) {
         config->cache_count++;
-        *layout = (struct kv_layout){.heads = state->heads,
-                                     .kv_heads = state->kv_heads,
-                                     .key_size = state->key_size,
-                                     .value_size = state->value_size,
-                                     .window = state->window};
+        *layout = layout_for(state);
     }
     /* An encoder needs a layer's keys only during that layer. */
     if (!state->shares_kv)
         layout->layers = config->is_encoder ? 1 : layout->layers + 1;
-    layer->kv_slot = layout->layers - 1;
+    layer->caches[which] = (struct cache_slot){cache, layout->layers - 1};
+    if (state->shares_kv)
+        layer->first_source =
+            min_size(layer->first_source, kv_owner(config, cache, layout->layers - 1)->index);
     return true;
+}
+
+/* Saved states hold the caches in this order. */
+static bool join_caches(struct model_config *config, quern_error *error) {
+    for (size_t pass = 0; pass < 2 * LAYER_CACHES; pass++) {
+        enum layer_cache which = (enum layer_cache)(pass / 2);
+        size_t last_cache = MAX_KV_CACHES;
+        for (size_t i = 0; i < config->layer_count; i++) {
+            const struct layer_state *state = cache_of(&config->layers[i], which);
+            if (!state->kv_heads || (state->window > 0) != pass % 2)
+                continue;
+            if (!join_cache(config, &config->layers[i], which, last_cache, error))
+                return false;
+            last_cache = config->layers[i].caches[which].cache;
+        }
+    }
+    return true;
+}
+
+/* A layer with no indexer reads the last one's list, and an indexer may keep to the blocks that an
+ * earlier one has listed. Both must count the same entries. */
+static bool link_indexers(struct model_config *config, quern_error *error) {
+    const struct layer_config *chooser = NULL, *block_chooser = NULL;
+    for (struct layer_config *layer = config->layers; layer < config->layers + config->layer_count;
+         layer++) {
+        if (!layer->state.max_dense && !layer->compressed.max_dense)
+            continue;
+        chooser = layer->index_keys.kv_heads ? layer : chooser;
+        if (layer->indexer.top_blocks && !layer->indexer.within_blocks)
+            block_chooser = layer;
+        const struct layer_config *source = layer->indexer.within_blocks ? block_chooser : chooser;
+        if (!source || source->compressed.ratio != layer->compressed.ratio)
+            return FAIL(error, "layer %zu has no earlier indexer to follow", layer->index);
+        layer->first_source = min_size(layer->first_source, source->index);
+    }
+    return true;
+}
+
+static const char *what_gpus_lack(const struct model_config *config,
+                                  const struct layer_config *layer) {
+    const struct attention_config *attention = &layer->attention;
+    return layer->mixer && layer->mixer->gpu_lacks     ? layer->mixer->gpu_lacks
+           : config->streams.count                     ? "several residual streams"
+           : layer->state.max_dense                    ? "sparse indexers"
+           : attention->score_cap > 0                  ? "a cap on attention scores"
+           : attention->chunked                        ? "chunked attention"
+           : attention->normalize_heads                ? "norms without weights"
+           : attention->norms_by_head                  ? "a norm for each head"
+           : layer->sigmoid_gates                      ? "delta nets with sigmoid gates"
+           : layer->moe.is_hashed                      ? "hash routing"
+           : layer->moe.weighs_inputs                  ? "experts with weighted inputs"
+           : config->is_encoder && layer->state.window ? "two-way windows"
+                                                       : NULL;
+}
+
+/* A device holds consecutive slots, so all the layers that share a cache, or that have recurrent
+ * state, stay on the CPU if one does. */
+static void mark_host_layers(struct model_config *config) {
+    const char *lacks[SLOT_KINDS] = {0};
+    for (size_t pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < config->layer_count; i++) {
+            struct layer_config *layer = &config->layers[i];
+            const char **kind = layer->state.recurrent_floats ? &lacks[RECURRENT]
+                                : layer->state.kv_heads ? &lacks[layer->caches[MAIN_CACHE].cache]
+                                                        : &layer->gpu_lacks;
+            *kind = *kind ? *kind : what_gpus_lack(config, layer);
+            layer->gpu_lacks = *kind;
+        }
+    }
 }
 
 bool config_gather(struct model_config *config, quern_error *error) {
     struct layer_config *end = config->layers + config->layer_count;
-    /* Saved states hold the caches in this order. */
-    for (int has_window = 0; has_window < 2; has_window++) {
-        size_t last_cache = MAX_KV_CACHES;
-        for (struct layer_config *layer = config->layers; layer < end; layer++) {
-            if (!layer->state.kv_heads || (layer->state.window > 0) != has_window)
-                continue;
-            if (!join_cache(config, layer, last_cache, error))
-                return false;
-            last_cache = layer->cache;
-        }
-    }
+    for (struct layer_config *layer = config->layers; layer < end; layer++)
+        layer->first_source = layer->index;
+    if (!join_caches(config, error) || !link_indexers(config, error))
+        return false;
+    mark_host_layers(config);
+    uint64_t matrices = family_tensor(config->family, ROLE_EXPERT_GATE) ? 3 : 2;
     for (struct layer_config *layer = config->layers; layer < end; layer++) {
         const struct routing *routing = &layer->moe.routing;
         layer->recurrent_slot = config->recurrent_layers;
@@ -58,8 +134,8 @@ bool config_gather(struct model_config *config, quern_error *error) {
         config->has_windows |= layer->state.window > 0;
         config->experts = max_size(config->experts, routing->experts);
         config->experts_used = max_size(config->experts_used, routing->used);
-        config->expert_parameters +=
-            (uint64_t)3 * routing->experts * layer->moe.expert_width * config->width;
+        config->expert_parameters += matrices * routing->experts * layer->moe.expert_width *
+                                     config_dimension(config, layer->index, DIM_EXPERT_INPUT);
     }
     return true;
 }
@@ -74,7 +150,7 @@ bool config_copy(struct model_config *copy, const struct model_config *config, q
 
 const struct layer_config *kv_owner(const struct model_config *config, size_t cache, size_t slot) {
     const struct layer_config *layer = config->layers;
-    while (!layer->state.kv_heads || layer->cache != cache || layer->kv_slot != slot)
+    while (slot_in(layer, cache) != slot)
         layer++;
     return layer;
 }
@@ -82,73 +158,4 @@ const struct layer_config *kv_owner(const struct model_config *config, size_t ca
 void config_release(struct model_config *config) {
     free(config->layers);
     *config = (struct model_config){0};
-}
-
-size_t config_dimension(const struct model_config *config, size_t layer, enum dimension dimension) {
-    const struct layer_config *own = &config->layers[layer];
-    const struct layer_state *state = &own->state;
-    const struct delta_shape *delta = &own->delta;
-    size_t attended = state->heads * state->value_size;
-    size_t queries = state->heads * state->key_size + (own->attention.gated ? attended : 0);
-    size_t keys = state->kv_heads * state->key_size, values = state->kv_heads * state->value_size;
-    const size_t sizes[] = {
-        [DIM_ONE] = 1,
-        [DIM_SINGLE] = 1,
-        [DIM_WIDTH] = config->width,
-        [DIM_VOCABULARY] = config->vocabulary,
-        [DIM_POSITIONS] = config->positions,
-        [DIM_TOKEN_TYPES] = config->token_types,
-        [DIM_POOLED] = config->pooled,
-        [DIM_LABELS] = config->labels,
-        [DIM_HEADS] = state->heads,
-        [DIM_HEAD] = state->key_size,
-        [DIM_QUERIES] = queries,
-        [DIM_KEYS] = keys,
-        [DIM_VALUES] = values,
-        [DIM_QKV] = queries + keys + values,
-        [DIM_ATTENDED] = attended ? attended : config->width,
-        [DIM_ROPE_PAIRS] = config->ropes[MAIN_ROPE].size / 2,
-        [DIM_FFN] = own->ffn_width,
-        [DIM_GATE_UP] = 2 * own->ffn_width,
-        [DIM_EXPERTS] = own->moe.routing.experts,
-        [DIM_EXPERT_FFN] = own->moe.expert_width,
-        [DIM_EXPERT_GATE_UP] = 2 * own->moe.expert_width,
-        [DIM_SHARED_FFN] = own->moe.shared_width,
-        [DIM_DELTA_HEADS] = delta->value_heads,
-        [DIM_DELTA_HEAD] = delta->head_size,
-        [DIM_DELTA_VALUES] = delta->value_heads * delta->head_size,
-        [DIM_DELTA_QKV] = delta_channels(delta),
-        [DIM_DELTA_QKV_GATE] = delta_channels(delta) + delta->value_heads * delta->head_size,
-        [DIM_DELTA_BETA_ALPHA] = 2 * delta->value_heads,
-        [DIM_DELTA_CONV] = delta->conv_size,
-        [DIM_LAYER_INPUT] = config->layer_input,
-        [DIM_LAYER_INPUTS] = config->layer_count * config->layer_input,
-    };
-    return sizes[dimension];
-}
-
-static bool lists_role(const struct sublayer *sublayer, enum tensor_role role) {
-    for (size_t i = 0; sublayer && sublayer->roles[i]; i++)
-        if (sublayer->roles[i] == role)
-            return true;
-    return false;
-}
-
-bool layer_has_role(const struct model_config *config, size_t layer, enum tensor_role role) {
-    const struct layer_config *own = &config->layers[layer];
-    return (role_traits[role].scope != IN_SUBLAYERS || lists_role(own->mixer, role) ||
-            lists_role(own->ffn, role)) &&
-           config_dimension(config, layer, role_traits[role].needs) &&
-           !layer_spares_role(config, layer, role);
-}
-
-bool layer_spares_role(const struct model_config *config, size_t layer, enum tensor_role role) {
-    return role_traits[role].makes_kv && config->layers[layer].state.shares_kv;
-}
-
-enum tensor_role ffn_input_norm(const struct model_config *config, size_t layer) {
-    return config->layers[layer].topology == PARALLEL &&
-                   !family_tensor(config->family, ROLE_FFN_NORM)
-               ? ROLE_ATTENTION_NORM
-               : ROLE_FFN_NORM;
 }

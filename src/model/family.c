@@ -9,9 +9,11 @@ const char *const *activation_names(enum activation activation) {
     static const char *const silu[] = {"silu", "swish", "swiglu", NULL};
     static const char *const gelu[] = {"gelu", "gelu_python", NULL};
     static const char *const gelu_tanh[] = {"gelu_pytorch_tanh", "gelu_new", "gelu_fast", NULL};
-    return activation == ACTIVATION_GELU        ? gelu
-           : activation == ACTIVATION_GELU_TANH ? gelu_tanh
-                                                : silu;
+    static const char *const relu_squared[] = {"relu2", NULL};
+    return activation == ACTIVATION_RELU_SQUARED ? relu_squared
+           : activation == ACTIVATION_GELU       ? gelu
+           : activation == ACTIVATION_GELU_TANH  ? gelu_tanh
+                                                 : silu;
 }
 
 const struct tensor_spec *family_tensor(const struct family *family, enum tensor_role role) {
@@ -20,6 +22,14 @@ const struct tensor_spec *family_tensor(const struct family *family, enum tensor
             if (spec->role == role)
                 return spec->gguf_name[0] ? spec : NULL;
     return NULL;
+}
+
+bool tensor_may_have_bias(const struct family *family, const struct tensor_spec *spec) {
+    const struct role_traits *traits = &role_traits[spec->role];
+    if (tensor_is_matrix(spec))
+        return !traits->is_table && !traits->stack && spec->role != ROLE_LATENT_UP &&
+               !(spec->flags & (TENSOR_UNBIASED | TENSOR_BY_KEY_HEAD));
+    return spec->flags & TENSOR_BIASED || (spec->rows == DIM_ONE && family->norm == NORM_LAYER);
 }
 
 void tensor_gguf_name(const struct tensor_spec *spec, size_t layer, char name[TENSOR_NAME_SIZE]) {

@@ -1,5 +1,9 @@
 #include "model/forward.h"
 
+#include "base/memory.h"
+#include "model/residual/ngrams.h"
+#include "model/residual/streams.h"
+
 #include <math.h>
 
 static void embed(struct layer top, enum tensor_role role, enum lookup lookup, float scale,
@@ -29,6 +33,8 @@ static void make_layer_inputs(struct layer top) {
 void forward_embed(struct forward *forward, const float *const *media_rows) {
     struct layer top = layer_on(forward, forward->placement->embedder, 0);
     embed(top, ROLE_EMBEDDING, LOOKUP_TOKEN, forward->config->embedding_scale, false, HIDDEN);
+    if (forward->config->normalizes_embedding)
+        normalize_start(top, HIDDEN, bare_norm(top), 0);
     for (size_t row = 0; media_rows && row < forward->count; row++)
         if (media_rows[row])
             top.device->backend->rows_write(update_rows(top, HIDDEN), row, media_rows[row]);
@@ -38,11 +44,6 @@ void forward_embed(struct forward *forward, const float *const *media_rows) {
     if (forward->config->layer_input)
         make_layer_inputs(top);
     show_hidden(top, -1);
-}
-
-static void scale_rows(struct layer layer, enum buffer_id buffer, float scale) {
-    struct rows *rows = update_rows(layer, buffer);
-    norm_add(layer, (struct norm_add){.in = rows, .scale = scale, .out = rows});
 }
 
 /* hidden += scale x norm(matrix x in), where the matrix and the norm may each be absent */
@@ -73,6 +74,13 @@ static void add_sublayer(struct layer layer, const struct sublayer *sublayer,
                          enum tensor_role result_norm, enum tensor_role sum_norm) {
     if (!sublayer)
         return;
+    if (config_of(layer)->streams.count) {
+        if (sublayer->output_matrix)
+            linear(layer, sublayer->output, NO_ROLE,
+                   &(struct linear){.matrix = sublayer->output_matrix, .out = RESULT}, 1);
+        streams_write(layer, sublayer->output_matrix ? RESULT : sublayer->output);
+        return;
+    }
     add_residual(layer, sublayer->output, sublayer->output_matrix, result_norm,
                  layer.config->residual_scale);
     normalize(layer, HIDDEN, sum_norm, HIDDEN);
@@ -93,30 +101,38 @@ static void add_layer_input(struct layer layer) {
     add_residual(layer, LAYER_INPUT, ROLE_LAYER_INPUT_OUT, ROLE_LAYER_INPUT_RESULT_NORM, 1);
 }
 
-/* Drops the rows whose result is not wanted: from the residual stream, the per-layer embeddings,
+/* Drops the rows whose result is not wanted: from the residual streams, the per-layer embeddings,
  * and a mixer's output. */
 static void keep_output_rows(struct layer layer, const struct sublayer *mixer) {
-    const enum buffer_id live[] = {HIDDEN, LAYER_INPUTS, mixer ? mixer->output : NO_BUFFER};
-    for (const enum buffer_id *buffer = live; buffer < live + 3; buffer++)
+    const enum buffer_id live[] = {HIDDEN, STREAMS, STREAM_WEIGHTS, LAYER_INPUTS,
+                                   mixer ? mixer->output : NO_BUFFER};
+    for (const enum buffer_id *buffer = live; buffer < live + COUNT_OF(live); buffer++)
         if (device_holding(layer.forward, *buffer))
             layer.device->backend->keep_output_rows(layer.device->backend,
                                                     update_rows(layer, *buffer));
     layer.forward->count = layer.device->batch.output_count;
 }
 
+static void run_sublayer(struct layer layer, const struct sublayer *sublayer,
+                         enum stream_user user) {
+    if (!sublayer)
+        return;
+    if (config_of(layer)->streams.count)
+        streams_read(layer, user);
+    sublayer->run(layer);
+}
+
 static void run_layer(struct layer layer) {
     const struct layer_config *own = layer.config;
-    if (own->mixer)
-        own->mixer->run(layer);
+    run_sublayer(layer, own->mixer, FOR_MIXER);
     /* Once the last state is stored, only rows whose result is wanted matter. */
     if (own->index + 1 == config_of(layer)->layer_count && !is_observed(layer.forward))
         keep_output_rows(layer, own->mixer);
     if (own->topology == SEQUENTIAL)
         add_sublayer(layer, own->mixer, ROLE_ATTENTION_RESULT_NORM, ROLE_ATTENTION_SUM_NORM);
 
-    if (own->ffn)
-        own->ffn->run(layer);
-    if (own->topology == PARALLEL)
+    run_sublayer(layer, own->ffn, FOR_FFN);
+    if (own->topology != SEQUENTIAL)
         add_sublayer(layer, own->mixer, ROLE_ATTENTION_RESULT_NORM, ROLE_ATTENTION_SUM_NORM);
     add_sublayer(layer, own->ffn, ROLE_FFN_RESULT_NORM, ROLE_FFN_SUM_NORM);
 
@@ -126,19 +142,29 @@ static void run_layer(struct layer layer) {
         scale_rows(layer, HIDDEN, layer.device->weights->layers[own->index].scale);
 }
 
-void forward_layers(struct forward *forward) {
+bool forward_layers(struct forward *forward, quern_error *error) {
     const struct placement *placement = forward->placement;
+    bool has_streams = forward->config->streams.count;
     for (size_t index = placement->borders[HOST]; index < placement->borders[SIDES]; index++) {
         struct layer layer = layer_on(forward, side_of_layer(placement, index), index);
+        if (has_streams && !index)
+            streams_open(layer);
+        if (layer.config->ngram_reader && !add_ngrams(layer, error))
+            return false;
         run_layer(layer);
+        if (has_streams && index + 1 == forward->config->layer_count)
+            streams_read(layer, FOR_OUTPUT);
+        else if (has_streams && forward->observe_layer)
+            streams_average(layer);
         show_hidden(layer, (int32_t)index);
     }
+    return true;
 }
 
 size_t forward_result_width(const struct model_config *config, enum forward_result result) {
     return result == RESULT_LOGITS   ? config->vocabulary
-           : result == RESULT_STATES ? config->width
-                                     : config->labels;
+           : result == RESULT_SCORES ? config->labels
+                                     : config->width;
 }
 
 /* [width] -> [width] -> [labels], or in a decoder the second step alone */
@@ -153,6 +179,13 @@ static void score(struct layer top) {
            &(struct linear){.matrix = ROLE_CLASSIFIER, .out = OUTPUT}, 1);
 }
 
+/* The matrices have no bias, so they can come before a pooling as well as after it. */
+static void project_states(struct layer top) {
+    linear(top, HIDDEN, ROLE_OUTPUT_NORM,
+           &(struct linear){.matrix = ROLE_DENSE_UP, .out = FFN_HIDDEN}, 1);
+    linear(top, FFN_HIDDEN, NO_ROLE, &(struct linear){.matrix = ROLE_DENSE_DOWN, .out = OUTPUT}, 1);
+}
+
 void forward_output(struct forward *forward, enum forward_result result, size_t first_row) {
     struct layer top = layer_on(forward, forward->placement->outputter, 0);
     float cap = forward->config->logit_cap;
@@ -163,9 +196,16 @@ void forward_output(struct forward *forward, enum forward_result result, size_t 
     forward->first_output_row = first_row;
     if (is_observed(forward))
         keep_output_rows(top, NULL);
+    bool is_scaled = result == RESULT_LOGITS && forward->config->logit_scale > 0;
+    if (is_scaled) {
+        normalize(top, HIDDEN, ROLE_OUTPUT_NORM, HIDDEN);
+        scale_rows(top, HIDDEN, forward->config->logit_scale);
+    }
     if (result == RESULT_LOGITS)
-        linear(top, HIDDEN, ROLE_OUTPUT_NORM, &logits, 1);
-    else if (result == RESULT_STATES)
+        linear(top, HIDDEN, is_scaled ? NO_ROLE : ROLE_OUTPUT_NORM, &logits, 1);
+    else if (result == RESULT_STATES_TO_POOL && forward->config->dense_width)
+        project_states(top);
+    else if (result != RESULT_SCORES)
         normalize(top, HIDDEN, ROLE_OUTPUT_NORM, OUTPUT);
     else
         score(top);

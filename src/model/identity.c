@@ -66,10 +66,35 @@ static bool add_tensor(void *argument, size_t index, int thread, quern_error *er
     return true;
 }
 
+#define TABLE_TASK_ROWS ((size_t)4096)
+
+static bool add_table_rows(void *argument, size_t task, int thread, quern_error *error) {
+    (void)thread;
+    struct identity_job *job = argument;
+    const struct tensor *table = job->model->ngram_table.tensor;
+    size_t first = task * TABLE_TASK_ROWS,
+           count = min_size(TABLE_TASK_ROWS, table->shape[1] - first);
+    uint8_t *rows = mem_alloc(count, tensor_row_bytes(table), error);
+    bool ok = rows && table->read(table, first, count, rows, error);
+    uint64_t seed =
+        mix_number(mix_number(task, table->type->id), float_to_bits(tensor_scale(table, first)));
+    if (ok)
+        atomic_fetch_add(&job->sum,
+                         XXH3_64bits_withSeed(rows, count * tensor_row_bytes(table), seed));
+    free(rows);
+    return ok;
+}
+
 bool weights_digest(const quern_model *model, const struct device_weights *weights,
                     uint64_t *digest, quern_error *error) {
     struct identity_job job = {.model = model, .device = weights, .sum = 0};
     bool ok = pool_try(model->pool, add_tensor, &job, weights->tensor_count, error);
+    /* Every rank has the n-gram table, and the first counts it. */
+    const struct tensor *table = model->ngram_table.tensor;
+    if (ok && table && model->placement.embedder != ELSEWHERE &&
+        weights == &model->weights[model->placement.embedder])
+        ok = pool_try(model->pool, add_table_rows, &job,
+                      divide_up(table->shape[1], TABLE_TASK_ROWS), error);
     *digest = atomic_load(&job.sum);
     return ok;
 }
@@ -83,6 +108,10 @@ struct config_field {
 #define MODEL(name) FIELD(model_config, name)
 #define ROPE(name) FIELD(rope_config, name)
 #define LAYER(name) FIELD(layer_config, name)
+#define CACHE(name)                                                                                \
+    LAYER(name.heads), LAYER(name.kv_heads), LAYER(name.key_size), LAYER(name.value_size),         \
+        LAYER(name.window), LAYER(name.ratio), LAYER(name.max_dense), LAYER(name.latent),          \
+        LAYER(name.shares_kv), LAYER(name.recurrent_floats)
 
 /* A field is hashed with its place in its list, and not at all while it is 0. So add a new one at
  * the end, with 0 for what earlier releases did, and their saved states still match. */
@@ -90,7 +119,12 @@ struct config_field {
 static const struct config_field model_fields[] = {
     MODEL(layer_count), MODEL(width), MODEL(vocabulary), MODEL(norm), MODEL(norm_epsilon),
     MODEL(embedding_scale), MODEL(logit_cap), MODEL(layer_input), MODEL(alibi), MODEL(is_encoder),
-    MODEL(pooler_activation), MODEL(token_types), MODEL(pooled), MODEL(labels)};
+    MODEL(pooler_activation), MODEL(token_types), MODEL(pooled), MODEL(labels), MODEL(logit_scale),
+    MODEL(streams.count), MODEL(streams.rank), MODEL(streams.sinkhorn_rounds),
+    MODEL(streams.epsilon), MODEL(streams.lags), MODEL(ngrams.size), MODEL(ngrams.heads),
+    MODEL(ngrams.head_size), MODEL(ngrams.rows), MODEL(ngrams.conv_size), MODEL(ngrams.filler),
+    MODEL(ngrams.digest), MODEL(result_epsilon), MODEL(normalizes_embedding),
+    MODEL(dense_width)};
 static const struct config_field rope_fields[] = {
     ROPE(scaling), ROPE(size), ROPE(original_context), ROPE(base), ROPE(factor), ROPE(beta_fast),
     ROPE(beta_slow), ROPE(attention_factor), ROPE(yarn_magnitude), ROPE(exact_ramp),
@@ -104,7 +138,20 @@ static const struct config_field layer_fields[] = {
     LAYER(activation.gate), LAYER(activation.up), LAYER(activation.limit), LAYER(ffn_width),
     LAYER(moe.routing.experts), LAYER(moe.routing.used), LAYER(moe.routing.groups),
     LAYER(moe.routing.groups_used), LAYER(moe.routing.gating), LAYER(moe.routing.normalize),
-    LAYER(moe.routing.scale), LAYER(moe.expert_width), LAYER(moe.shared_width)};
+    LAYER(moe.routing.scale), LAYER(moe.expert_width), LAYER(moe.shared_width),
+    LAYER(state.ratio), LAYER(state.max_dense), LAYER(state.latent), LAYER(attention.score_cap),
+    LAYER(attention.value_scale), LAYER(attention.normalize_heads), LAYER(attention.chunked),
+    LAYER(attention.temperature.length), LAYER(attention.temperature.offset),
+    LAYER(attention.temperature.scale), LAYER(latent.query_rank), LAYER(latent.key_size),
+    LAYER(latent.value_size), LAYER(latent.output_groups), LAYER(latent.epsilon),
+    LAYER(latent.groups_overlap), LAYER(indexer.top), LAYER(indexer.top_blocks),
+    LAYER(indexer.block_size), LAYER(indexer.within_blocks), LAYER(indexer.has_layer_norm),
+    LAYER(indexer.keys_from_entries), LAYER(min_log_decay), LAYER(sigmoid_gates), LAYER(ssm.heads),
+    LAYER(ssm.head_size), LAYER(ssm.groups), LAYER(ssm.state_size), LAYER(ssm.conv_size),
+    LAYER(conv_size), LAYER(ngram_reader), LAYER(moe.latent_width),
+    LAYER(moe.activation.gate), LAYER(moe.activation.up), LAYER(moe.activation.limit),
+    LAYER(moe.is_hashed), LAYER(moe.weighs_inputs), CACHE(compressed), CACHE(index_keys),
+    LAYER(delta.is_grouped), LAYER(attention.norms_by_head)};
 /* clang-format on */
 
 static uint64_t mix_fields(uint64_t digest, const void *object, const struct config_field *fields,
@@ -132,7 +179,7 @@ static uint64_t mix_text(uint64_t digest, const char *text) {
 uint64_t config_hash(const struct model_config *config) {
     uint64_t digest =
         mix_fields(mix_text(0, config->family->name), config, model_fields, COUNT_OF(model_fields));
-    for (enum rope_kind kind = 0; kind < ROPES; kind++)
+    for (enum rope_kind kind = 0; kind < NO_ROPE; kind++)
         digest = mix_fields(digest, &config->ropes[kind], rope_fields, COUNT_OF(rope_fields));
     for (size_t i = 0; i < config->layer_count; i++) {
         const struct layer_config *layer = &config->layers[i];
@@ -208,5 +255,5 @@ bool blueprint_fingerprint(const struct blueprint *blueprint, uint64_t *fingerpr
         if (!mix_samples(fingerprint, tensors->sources[i], error))
             return false;
     }
-    return true;
+    return !tensors->ngram_table || mix_samples(fingerprint, tensors->ngram_table, error);
 }

@@ -54,6 +54,14 @@ size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, i
     return in_range(reader, value, min, max);
 }
 
+size_t key_element(struct key_reader *reader, const struct meta_entry *list, size_t index,
+                   int64_t min, int64_t max) {
+    bool whole = list->type != META_F32 && list->type != META_F64 && list->type != META_STRING &&
+                 list->type != META_ARRAY;
+    key_check(reader, whole && index < list->count, "must hold a whole number for every layer");
+    return in_range(reader, reader->ok ? meta_entry_int(list, index) : 0, min, max);
+}
+
 size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer, int64_t fallback,
                       int64_t min, int64_t max) {
     const struct meta_entry *entry = key_find(reader, name);
@@ -61,10 +69,26 @@ size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer,
         return key_flag(reader, name, false);
     if (!entry || !entry->is_array)
         return key_size(reader, name, fallback, min, max);
-    bool whole = entry->type != META_F32 && entry->type != META_F64 && entry->type != META_STRING &&
-                 entry->type != META_ARRAY;
-    key_check(reader, whole && layer < entry->count, "must hold a whole number for every layer");
-    return in_range(reader, reader->ok ? meta_entry_int(entry, layer) : 0, min, max);
+    return key_element(reader, entry, layer, min, max);
+}
+
+float key_layer_number(struct key_reader *reader, const char *name, size_t layer) {
+    const struct meta_entry *entry = key_find(reader, name);
+    if (!entry)
+        return 0;
+    size_t index = entry->is_array ? layer : 0;
+    bool is_there = entry->type != META_STRING && entry->type != META_ARRAY && index < entry->count;
+    float value = is_there ? (float)meta_entry_number(entry, index) : NAN;
+    key_check(reader, isfinite(value), "must hold a number for every layer");
+    return reader->ok ? value : 0;
+}
+
+bool key_lists(struct key_reader *reader, const char *name, size_t layer) {
+    const struct meta_entry *list = key_find(reader, name);
+    bool is_listed = false;
+    for (size_t i = 0; list && reader->ok && i < list->count; i++)
+        is_listed |= key_element(reader, list, i, 0, INT32_MAX) == layer;
+    return is_listed;
 }
 
 float key_positive(struct key_reader *reader, const char *name, float fallback) {

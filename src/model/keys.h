@@ -28,6 +28,13 @@ size_t key_size(struct key_reader *reader, const char *name, int64_t fallback, i
 /* For a key that holds one size or flag for all layers, or an array with one for each. */
 size_t key_layer_size(struct key_reader *reader, const char *name, size_t layer, int64_t fallback,
                       int64_t min, int64_t max);
+/* The same for any finite number, which is 0 if the key is absent. */
+float key_layer_number(struct key_reader *reader, const char *name, size_t layer);
+/* A whole number of the list that was found last. */
+size_t key_element(struct key_reader *reader, const struct meta_entry *list, size_t index,
+                   int64_t min, int64_t max);
+/* Whether a list of layers' numbers has this one. The list may be absent. */
+bool key_lists(struct key_reader *reader, const char *name, size_t layer);
 /* Converters write 0 for a setting that is not in use, so that gives the fallback too. */
 float key_positive(struct key_reader *reader, const char *name, float fallback);
 bool key_flag(struct key_reader *reader, const char *name, bool fallback);

@@ -19,10 +19,22 @@ const struct rows *vector_of(struct layer layer, enum tensor_role role) {
 struct norm norm_of(struct layer layer, enum tensor_role role) {
     if (role == NO_ROLE)
         return (struct norm){0};
+    bool has_own_epsilon = config_of(layer)->result_epsilon > 0 &&
+                           (role == ROLE_ATTENTION_RESULT_NORM || role == ROLE_FFN_RESULT_NORM);
     return (struct norm){.weights = vector_of(layer, role),
                          .bias = weights_of(layer, role)->bias[role],
-                         .epsilon = config_of(layer)->norm_epsilon,
+                         .epsilon = has_own_epsilon ? config_of(layer)->result_epsilon
+                                                    : config_of(layer)->norm_epsilon,
                          .type = config_of(layer)->norm};
+}
+
+struct norm bare_norm(struct layer layer) {
+    return (struct norm){.epsilon = config_of(layer)->norm_epsilon, .type = NORM_BARE};
+}
+
+struct state_place state_of(struct layer layer, size_t first) {
+    return (struct state_place){
+        layer.config->recurrent_slot - layer.device->weights->slots[RECURRENT].first, first};
 }
 
 struct layer routed_experts(struct layer layer) {
@@ -63,6 +75,23 @@ struct rows *update_rows(struct layer layer, enum buffer_id buffer) {
 
 void norm_add(struct layer layer, struct norm_add operation) {
     layer.device->backend->norm_add(layer.device->backend, &operation, layer.forward->count);
+}
+
+void scale_rows(struct layer layer, enum buffer_id buffer, float scale) {
+    struct rows *rows = update_rows(layer, buffer);
+    norm_add(layer, (struct norm_add){.in = rows, .scale = scale, .out = rows});
+}
+
+void normalize_start(struct layer layer, enum buffer_id buffer, struct norm norm, size_t width) {
+    struct rows *rows = update_rows(layer, buffer);
+    norm_add(layer,
+             (struct norm_add){.in = rows, .width = width, .norm = norm, .scale = 1, .out = rows});
+}
+
+void convolve(struct layer layer, enum tensor_role weights, struct causal_conv operation) {
+    operation.weights = vector_of(layer, weights);
+    operation.bias = weights_of(layer, weights)->bias[weights];
+    layer.device->backend->causal_conv(layer.device->backend, &operation);
 }
 
 void normalize(struct layer layer, enum buffer_id in, enum tensor_role norm, enum buffer_id out) {
@@ -160,4 +189,36 @@ void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
         backend->linear_to_experts(backend, rows, tokens, norm_of(layer, norm), matmuls, made);
     else
         backend->linear(backend, rows, tokens, norm_of(layer, norm), matmuls, made);
+}
+
+/* Each head's matrix is shown as an expert's is. */
+static void show_heads(struct layer layer, enum tensor_role stack,
+                       const struct head_linear *heads) {
+    const struct forward *forward = layer.forward;
+    const struct tensor_spec *spec = family_tensor(forward->config->family, stack);
+    char name[TENSOR_NAME_SIZE];
+    tensor_gguf_name(spec, layer.config->index, name);
+    struct matrix_input input = {
+        .tensor_name = name,
+        .experts = heads->heads,
+        .rows = forward->observed,
+        .row_count = forward->count,
+        .columns = config_dimension(forward->config, layer.config->index, spec->columns)};
+    for (; input.expert < input.experts; input.expert++) {
+        for (size_t row = 0; row < input.row_count; row++)
+            memcpy(forward->observed + row * input.columns,
+                   layer.device->backend->rows_read(heads->in, row) + input.expert * heads->in_step,
+                   input.columns * sizeof(float));
+        forward->observe_input(forward->input_user, &input);
+    }
+}
+
+void head_linear(struct layer layer, enum buffer_id in, enum tensor_role stack, enum buffer_id out,
+                 struct head_linear operation) {
+    operation.matrix = matrix_of(layer, stack);
+    operation.in = read_rows(layer, in);
+    operation.out = write_rows(layer, out);
+    if (layer.forward->observe_input && weights_of(layer, stack)->stored_role[stack] == stack)
+        show_heads(layer, stack, &operation);
+    layer.device->backend->head_linear(layer.device->backend, &operation, layer.forward->count);
 }

@@ -5,7 +5,7 @@
 #define QUERN_MODEL_LAYER_H
 
 #include "model/mixers/rope.h"
-#include "model/weights.h"
+#include "model/weights/weights.h"
 
 /* The rows that a matrix, or one expert's matrix, is about to multiply. */
 struct matrix_input {
@@ -39,6 +39,7 @@ struct forward {
     const struct placement *placement;
     struct device_context devices[SIDES];
     struct rope ropes[ROPES];
+    const struct ngram_table *ngram_table;
 
     size_t count;            /* rows still in play */
     size_t first_output_row; /* where this micro-batch's rows go in OUTPUT */
@@ -71,7 +72,10 @@ static inline bool is_observed(const struct forward *forward) {
 }
 
 static inline enum buffer_id cos_sin_buffer(enum rope_kind rope) {
-    return rope == MAIN_ROPE ? MAIN_COS_SIN : WINDOW_COS_SIN;
+    return rope == MAIN_ROPE     ? MAIN_COS_SIN
+           : rope == WINDOW_ROPE ? WINDOW_COS_SIN
+           : rope == INDEX_ROPE  ? INDEX_COS_SIN
+                                 : NO_BUFFER;
 }
 
 /* The same layer, on the device that has its routed experts. */
@@ -81,6 +85,9 @@ struct layer routed_experts(struct layer layer);
 const struct matrix *matrix_of(struct layer layer, enum tensor_role role);
 const struct rows *vector_of(struct layer layer, enum tensor_role role);
 struct norm norm_of(struct layer layer, enum tensor_role role);
+struct norm bare_norm(struct layer layer);
+/* The layer's recurrent state, from one of its floats on. */
+struct state_place state_of(struct layer layer, size_t first);
 
 /* A buffer on the layer's device, for an operation that reads it, overwrites it, or does both.
  * NULL for one that the model does not use. */
@@ -106,7 +113,15 @@ struct linear {
 void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
             const struct linear *linears, size_t count);
 
+/* These fill in the operation's weights, and its rows where buffers are given. */
+void head_linear(struct layer layer, enum buffer_id in, enum tensor_role stack, enum buffer_id out,
+                 struct head_linear operation);
+void convolve(struct layer layer, enum tensor_role weights, struct causal_conv operation);
+
 void norm_add(struct layer layer, struct norm_add operation);
+void scale_rows(struct layer layer, enum buffer_id buffer, float scale);
+/* Normalises the first `width` columns in place, or with 0 all. */
+void normalize_start(struct layer layer, enum buffer_id buffer, struct norm norm, size_t width);
 /* `out` may be `in`. A norm that the layer lacks changes nothing. */
 void normalize(struct layer layer, enum buffer_id in, enum tensor_role norm, enum buffer_id out);
 /* Shows HIDDEN to the observer of layers, if there is one. */

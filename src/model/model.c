@@ -94,7 +94,8 @@ static bool describe(quern_model *model, const struct blueprint *blueprint,
         .is_encoder = config->is_encoder,
         .device = device ? device->name : NULL,
         .device_description = model->device_description,
-        .gpu_layers = (int32_t)layers_on_device(&model->placement),
+        .gpu_layers = (int32_t)layers_run_on(&model->placement, DEVICE) +
+                      (model->placement.outputter == DEVICE),
     };
     return model->name != NULL;
 }
@@ -122,7 +123,7 @@ static bool load_on_host(quern_model *model, const struct model_tensors *tensors
                          const quern_model_options *options, quern_error *error) {
     uint64_t bytes = placed_bytes(tensors, &model->placement, HOST), available = usable_memory();
     /* Even a layer with no tensors needs a back end, to hand its rows on. */
-    if (!bytes && model->placement.borders[HOST] == model->placement.borders[DEVICE])
+    if (!bytes && !layers_run_on(&model->placement, HOST))
         return true;
     if (bytes > available)
         return FAIL(error,
@@ -137,6 +138,18 @@ static bool load_on_host(quern_model *model, const struct model_tensors *tensors
     if (options->lock_memory && !weights->backend->lock_matrices(weights->backend, &refusal))
         report_warning(&options->reporter, "%s", refusal.message);
     return true;
+}
+
+static void report_layers_left(const quern_model *model, const quern_reporter *reporter) {
+    const char *lacked = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < model->config.layer_count; i++)
+        if (model->placement.is_left_on_host[i] && !count++)
+            lacked = model->config.layers[i].gpu_lacks;
+    if (count)
+        report_warning(reporter,
+                       "the GPU back end lacks %s, so %zu of the %zu layers run on the CPU", lacked,
+                       count, model->config.layer_count);
 }
 
 static bool place(quern_model *model, const struct blueprint *blueprint,
@@ -155,6 +168,7 @@ static bool place(quern_model *model, const struct blueprint *blueprint,
         return true;
     }
     model->placement = placement;
+    report_layers_left(model, &options->reporter);
     model->device_description =
         mem_copy_string(device->description, strlen(device->description), error);
     return model->device_description != NULL;
@@ -175,8 +189,12 @@ quern_model *model_build(const struct blueprint *blueprint, const quern_model_op
         place(model, blueprint, options, range, device, open, error) &&
         describe(model, blueprint, options, error) &&
         load_on_device(model, &blueprint->tensors, options, error) &&
-        load_on_host(model, &blueprint->tensors, options, error))
+        load_on_host(model, &blueprint->tensors, options, error)) {
+        if (blueprint->tensors.ngram_table)
+            ngram_table_open(&model->ngram_table, blueprint->checkpoint,
+                             blueprint->tensors.ngram_table, model->pool);
         return model;
+    }
     model_free(model);
     return NULL;
 }
@@ -220,6 +238,7 @@ void model_free(quern_model *model) {
         return;
     for (enum side side = HOST; side < SIDES; side++)
         weights_release(&model->weights[side]);
+    ngram_table_close(&model->ngram_table);
     config_release(&model->config);
     pool_free(model->pool);
     quern_tokenizer_free(model->tokenizer);

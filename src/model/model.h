@@ -3,7 +3,8 @@
 #define QUERN_MODEL_MODEL_H
 
 #include "base/pool.h"
-#include "model/weights.h"
+#include "model/residual/ngram_table.h"
+#include "model/weights/weights.h"
 
 /* All that is known of a model before a weight is read. It refers to the checkpoint. */
 struct blueprint {
@@ -20,6 +21,7 @@ struct quern_model {
     struct pool *pool;
     struct placement placement;
     struct device_weights weights[SIDES];
+    struct ngram_table ngram_table;
     quern_ranks *ranks; /* which hold the rest of the layers, or NULL */
     char *name, *device_description;
 };

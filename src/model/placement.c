@@ -4,15 +4,11 @@
 
 #include <math.h>
 
-/* Whether no layer from `border` on reads keys and values that are stored before it. */
+/* Whether no layer from `border` on reads a cache or a list that is made before it. */
 static bool can_divide(const struct model_config *config, size_t border) {
-    bool stored[MAX_KV_CACHES] = {0};
-    for (const struct layer_config *layer = &config->layers[border];
-         layer < config->layers + config->layer_count; layer++) {
-        if (layer->state.shares_kv && !stored[layer->cache])
+    for (size_t i = border; i < config->layer_count; i++)
+        if (config->layers[i].first_source < border)
             return false;
-        stored[layer->cache] |= layer->state.kv_heads > 0;
-    }
     return true;
 }
 
@@ -39,7 +35,8 @@ struct placement place_on_device(const struct model_config *config, struct layer
                                   .embedder = ELSEWHERE,
                                   .outputter = ELSEWHERE};
     if (range.has_ends) {
-        placement.embedder = layers > range.end - range.first ? DEVICE : HOST;
+        placement.embedder =
+            layers > range.end - range.first && !config->normalizes_embedding ? DEVICE : HOST;
         placement.outputter = layers ? DEVICE : HOST;
         layers -= layers > 0;
     }
@@ -49,12 +46,21 @@ struct placement place_on_device(const struct model_config *config, struct layer
     placement.borders[HOST] = range.first;
     placement.borders[DEVICE] = border;
     placement.borders[SIDES] = range.end;
+    for (size_t i = border; i < range.end; i++)
+        placement.is_left_on_host[i] = config->layers[i].gpu_lacks;
     return placement;
 }
 
 size_t layers_on_device(const struct placement *placement) {
     return placement->borders[SIDES] - placement->borders[DEVICE] +
            (placement->outputter == DEVICE);
+}
+
+size_t layers_run_on(const struct placement *placement, enum side side) {
+    size_t count = 0;
+    for (size_t i = placement->borders[HOST]; i < placement->borders[SIDES]; i++)
+        count += side_of_layer(placement, i) == side;
+    return count;
 }
 
 static enum side home_of(const struct placement *placement, const struct model_tensor *tensor) {
@@ -74,8 +80,7 @@ static bool holds(const struct model_tensors *all, const struct placement *place
     enum side home = home_of(placement, tensor);
     return home == side ||
            (tensor->role == ROLE_EMBEDDING && all->is_tied && side == placement->outputter) ||
-           (role_traits[tensor->role].scope == BESIDE_LAYERS &&
-            placement->borders[side] < placement->borders[side + 1]) ||
+           (role_traits[tensor->role].scope == BESIDE_LAYERS && layers_run_on(placement, side)) ||
            (tensor->feeds_experts && home == DEVICE && tensor->layer < placement->experts_end);
 }
 
@@ -108,12 +113,10 @@ bool placed_tensors(const struct model_tensors *all, const struct placement *pla
 struct slots placed_slots(const struct model_config *config, const struct placement *placement,
                           enum side side, size_t kind) {
     struct slots slots = {0};
-    for (size_t i = placement->borders[side]; i < placement->borders[side + 1]; i++) {
-        const struct layer_config *layer = &config->layers[i];
-        if (kind == RECURRENT ? !layer->state.recurrent_floats
-                              : !layer->state.kv_heads || layer->cache != kind)
+    for (size_t i = placement->borders[HOST]; i < placement->borders[SIDES]; i++) {
+        size_t slot = slot_in(&config->layers[i], kind);
+        if (slot == NO_SLOT || side_of_layer(placement, i) != side)
             continue;
-        size_t slot = kind == RECURRENT ? layer->recurrent_slot : layer->kv_slot;
         if (!slots.count)
             slots.first = slot;
         slots.count = slot + 1 - slots.first;

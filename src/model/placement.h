@@ -2,7 +2,7 @@
 #ifndef QUERN_MODEL_PLACEMENT_H
 #define QUERN_MODEL_PLACEMENT_H
 
-#include "model/tensors.h"
+#include "model/weights/tensors.h"
 
 enum side { HOST, DEVICE, SIDES, ELSEWHERE = SIDES };
 
@@ -13,8 +13,9 @@ struct layer_range {
 };
 
 struct placement {
-    size_t borders[SIDES + 1]; /* a side runs the layers from its border to the next */
-    size_t experts_end;        /* the layers before this keep their routed experts on the host */
+    size_t borders[SIDES + 1];        /* a side runs the layers from its border to the next */
+    bool is_left_on_host[MAX_LAYERS]; /* for want of a part on the GPU, although past its border */
+    size_t experts_end; /* the layers before this keep their routed experts on the host */
     enum side embedder, outputter;
 };
 
@@ -33,10 +34,12 @@ struct placement place_on_device(const struct model_config *config, struct layer
                                  size_t layers, size_t experts_end);
 /* As that `layers` counts them. */
 size_t layers_on_device(const struct placement *placement);
+/* Those that a side really runs, not counting the output layer. */
+size_t layers_run_on(const struct placement *placement, enum side side);
 
 /* For a layer of this process. */
 static inline enum side side_of_layer(const struct placement *placement, size_t layer) {
-    return layer < placement->borders[DEVICE] ? HOST : DEVICE;
+    return layer < placement->borders[DEVICE] || placement->is_left_on_host[layer] ? HOST : DEVICE;
 }
 
 /* The tensors that a side holds. They refer to `all`, and have no totals. Free *held whatever the

@@ -14,18 +14,39 @@ enum buffer_id {
     QUERIES,
     KEYS,
     VALUES,
+    TEMPERATURES,
+    HEAD_GATES,
+    QUERY_LATENT,
+    LATENT_HEADS,
+    SOFTMAX_TOTALS,
+    POOLED_VALUES, /* these two are pooled into the next */
+    POOLED_GATES,
+    ENTRIES,
+    INDEX_QUERIES,
+    INDEX_WEIGHTS,
+    ENTRY_LIST, /* these two last until the next indexer */
+    BLOCK_LIST,
     MIXED, /* the input of a mixer's output matrix */
     LINEAR_MIXER_INPUT,
     FFN_HIDDEN,
     ROUTER_LOGITS,
     SHARED_EXPERT_GATES,
+    EXPERT_INPUT,
     EXPERT_HIDDEN, /* has a row for each assignment of a token to an expert */
     EXPERTS_SUM,
     LAYER_INPUTS,
     PROJECTED_INPUTS,
     LAYER_INPUT,
+    STREAMS,
+    NORMED_STREAMS,
+    STREAM_WEIGHTS,
+    STREAM_GATES,
+    NGRAM_ROWS,
+    NGRAM_KEYS,
     MAIN_COS_SIN,
     WINDOW_COS_SIN,
+    INDEX_COS_SIN,
+    GROUP_COS_SIN,
     OUTPUT, /* a step's results, of which each of its micro-batches writes some rows */
     BUFFERS
 };
@@ -51,6 +72,7 @@ struct sublayer {
     void (*run)(struct layer layer);
     enum buffer_id output;
     enum tensor_role output_matrix;
+    const char *gpu_lacks; /* its name for users, if only the CPU can run it */
 };
 
 #endif

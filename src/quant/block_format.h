@@ -38,6 +38,7 @@ enum type_id {
     TYPE_Q1_0 = 41,
     TYPE_Q2_0 = 42,
     TYPE_F8_E4M3 = 43,
+    TYPE_I32 = 26,     /* only for tables of experts */
     TYPE_F8Q8 = 0x5100 /* private: GGUF has no id for it */
 };
 

@@ -7,6 +7,9 @@ void decode_floats(enum type_id id, const uint8_t *bytes, size_t count, float *v
     else if (id == TYPE_BF16)
         for (size_t i = 0; i < count; i++)
             values[i] = bf16_to_float(load_le16(bytes + 2 * i));
+    else if (id == TYPE_I32)
+        for (size_t i = 0; i < count; i++)
+            values[i] = (float)(int32_t)load_le32(bytes + 4 * i);
     else if (id == TYPE_F8_E4M3)
         for (size_t i = 0; i < count; i++)
             values[i] = e4m3_to_float(bytes[i]);

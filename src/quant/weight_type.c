@@ -45,6 +45,8 @@ static const struct type_entry {
     {{"Q1_0",    TYPE_Q1_0,    128,  18, 32, false, 2, unpack_q1_0},    {{0, 2, 1, 0}}},
     {{"TQ2_0",   TYPE_TQ2_0,   256,  66, 32, false, 0, unpack_tq2_0},   {{64, 2, 1, 0}}},
     {{"TQ1_0",   TYPE_TQ1_0,   256,  54, 32, false, 0, unpack_tq1_0},   {{52, 2, 1, 0}}},
+    /* No matrix has this last one. */
+    {{"I32",     TYPE_I32,       1,   4,  0, false, 0, NULL},           {{0, 4, 1, 0}}},
     /* clang-format on */
 };
 
@@ -55,13 +57,13 @@ static const struct {
 } unread_types[] = {
     [4] = {"Q4_2", true},        [5] = {"Q4_3", true},        [9] = {"Q8_1", false},
     [15] = {"Q8_K", false},      [24] = {"I8", false},        [25] = {"I16", false},
-    [26] = {"I32", false},       [27] = {"I64", false},       [28] = {"F64", false},
-    [31] = {"Q4_0_4_4", true},   [32] = {"Q4_0_4_8", true},   [33] = {"Q4_0_8_8", true},
-    [36] = {"IQ4_NL_4_4", true}, [37] = {"IQ4_NL_4_8", true}, [38] = {"IQ4_NL_8_8", true},
+    [27] = {"I64", false},       [28] = {"F64", false},       [31] = {"Q4_0_4_4", true},
+    [32] = {"Q4_0_4_8", true},   [33] = {"Q4_0_8_8", true},   [36] = {"IQ4_NL_4_4", true},
+    [37] = {"IQ4_NL_4_8", true}, [38] = {"IQ4_NL_8_8", true},
 };
 
 const struct weight_type *type_at(size_t index) {
-    return index < COUNT_OF(entries) ? &entries[index].type : NULL;
+    return index + 1 < COUNT_OF(entries) ? &entries[index].type : NULL;
 }
 
 const struct weight_type *type_by_id(uint32_t id) {
@@ -72,7 +74,7 @@ const struct weight_type *type_by_id(uint32_t id) {
 }
 
 const struct weight_type *type_by_name(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(entries); i++)
+    for (size_t i = 0; type_at(i); i++)
         if (equal_in_any_case(entries[i].type.name, name))
             return &entries[i].type;
     return NULL;

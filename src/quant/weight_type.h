@@ -8,7 +8,7 @@
 /* NULL if there is none. Names match in either letter case. */
 const struct weight_type *type_by_id(uint32_t id);
 const struct weight_type *type_by_name(const char *name);
-/* For walking all types: NULL past the last. */
+/* For walking all the types of weights: NULL past the last. */
 const struct weight_type *type_at(size_t index);
 /* As type_by_id, but says what an id that we cannot read is: retired, unsupported or unknown. */
 const struct weight_type *type_require(uint32_t id, quern_error *error);

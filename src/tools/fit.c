@@ -52,8 +52,10 @@ static uint64_t cache_bytes(const struct fit_plan *plan, enum side side, size_t 
     for (size_t kind = 0; kind < config->cache_count; kind++) {
         struct kv_layout layout = plan->caches[kind];
         layout.layers = placed_slots(config, &plan->placement, side, kind).count;
-        bytes += (uint64_t)round_up(positions_held(plan, layout.window, context), PAGE_POSITIONS) *
-                 kv_position_bytes(&layout);
+        bytes +=
+            (uint64_t)round_up(kv_entries(&layout, positions_held(plan, layout.window, context)),
+                               PAGE_POSITIONS) *
+            kv_position_bytes(&layout);
     }
     return bytes;
 }

@@ -32,13 +32,15 @@ static void every_field_enters_the_hash(UNUSED_STATE) {
 #if __has_builtin(__builtin_clear_padding)
     /* Pointers, what follows from other fields, and what changes no token's result. */
     /* NOLINTBEGIN(bugprone-sizeof-expression) */
-    static const struct bytes model_exempt[] = {FROM_TO(model_config, family, layer_count),
-                                                FROM_TO(model_config, mtp_layers, sliding_window),
-                                                FROM_TO(model_config, pooling, pooling),
-                                                FROM_TO(model_config, caches, expert_parameters),
-                                                {0}};
+    static const struct bytes model_exempt[] = {
+        FROM_TO(model_config, family, layer_count),
+        FROM_TO(model_config, mtp_layers, sliding_window),
+        FROM_TO(model_config, pooling, pooling),
+        FROM_TO(model_config, ropes[NO_ROPE], ropes[INDEX_ROPE]),
+        FROM_TO(model_config, caches, expert_parameters),
+        {0}};
     static const struct bytes layer_exempt[] = {
-        FROM_TO(layer_config, mixer, ffn), FROM_TO(layer_config, index, recurrent_slot), {0}};
+        FROM_TO(layer_config, mixer, ffn), FROM_TO(layer_config, index, gpu_lacks), {0}};
     /* NOLINTEND(bugprone-sizeof-expression) */
     struct model_config model_data;
     struct layer_config layer_data;
@@ -96,7 +98,7 @@ static void layers_of_one_shape_share_a_kv_cache(UNUSED_STATE) {
     const struct model_config *config = &model->config;
     assert_int_equal(config->cache_count, 3);
     assert_int_equal(config->caches[0].layers, 2);
-    assert_true(config->layers[5].cache == 0 && config->layers[5].kv_slot == 1);
+    assert_true(slot_in(&config->layers[5], 0) == 1);
     assert_true(!config->layers[2].mixer && !config->layers[2].ffn);
     model_free(model);
 }

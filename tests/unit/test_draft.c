@@ -177,6 +177,8 @@ int main(void) {
         WITH_EACH_KIND(guesses_from_either_source_change_no_logit),
         WITH_KIND(the_same_model_guesses_every_random_token, delta_nets),
         WITH_KIND(the_same_model_guesses_every_random_token, mixed_windows),
+        WITH_KIND(the_same_model_guesses_every_random_token, kda_and_pooled_keys),
+        WITH_KIND(the_same_model_guesses_every_random_token, compressed_caches),
         cmocka_unit_test(sources_that_miss_are_given_up),
         cmocka_unit_test(a_reply_outlives_its_draft_model),
         WITH_KIND(a_guess_that_overflows_does_not_end_the_reply, delta_nets),

@@ -24,12 +24,13 @@ struct recipe {
     const char *const *types; /* taken in turn by matrices that they fit; ends with NULL */
     /* May change a tensor's values before they are encoded. */
     void (*edit)(const char *name, float *values, size_t columns, size_t rows);
-    struct tiny_key keys[10]; /* set after those that the sizes give */
-    /* Arrays with a number for each of block_count's layers, set last. */
+    struct tiny_key keys[24]; /* set after those that the sizes give */
+    /* Arrays, set last. Without a count, one has a number for each of block_count's layers. */
     struct {
         const char *name;
         const uint32_t *values;
-    } layer_keys[3];
+        size_t count;
+    } layer_keys[6];
     const char *cache_type; /* for tests to use; NULL for the default */
 };
 
@@ -83,8 +84,9 @@ static inline void set_tiny_keys(struct metadata *meta, const struct recipe *rec
     assert_ok(meta_get_int(meta, name, &layers, &error));
     for (size_t i = 0; i < COUNT_OF(recipe->layer_keys) && recipe->layer_keys[i].name; i++) {
         snprintf(name, sizeof name, "%s.%s", recipe->architecture, recipe->layer_keys[i].name);
-        assert_ok(meta_set_array(meta, name, META_U32, recipe->layer_keys[i].values, (size_t)layers,
-                                 &error));
+        size_t count = recipe->layer_keys[i].count ? recipe->layer_keys[i].count : (size_t)layers;
+        assert_ok(
+            meta_set_array(meta, name, META_U32, recipe->layer_keys[i].values, count, &error));
     }
 }
 
@@ -117,9 +119,9 @@ static inline void add_tiny_tensor(struct checkpoint *checkpoint, const struct r
     for (size_t i = 0; i < rows * columns; i++) {
         float unit = (float)next_random(&seed) * 0x1p-31f - 1;
         values[i] = rows == 1 ? 1 + unit / 4 : 2 * unit / sqrtf((float)columns);
-        /* A delta net's state must decay, and slowly enough to be seen many tokens later. */
-        if (strstr(name, "ssm_a") && rows == 1)
-            values[i] /= -50;
+        /* A recurrent state must decay, and slowly enough to be seen many tokens later. */
+        if (strstr(name, "ssm_a") && !strstr(name, "ssm_alpha"))
+            values[i] = (1 + unit / 4) / -50;
     }
     if (recipe->edit)
         recipe->edit(name, values, columns, rows);
@@ -143,24 +145,42 @@ static inline void add_tiny_role(struct checkpoint *checkpoint, const struct rec
     tensor_gguf_name(spec, layer, name);
     size_t columns = config_dimension(config, layer, spec->columns);
     size_t rows = config_dimension(config, layer, spec->rows);
-    size_t stack =
-        spec->flags & TENSOR_PER_EXPERT ? config_dimension(config, layer, DIM_EXPERTS) : 1;
-    bool takes_turn = spec->rows != DIM_ONE && columns % type_by_name(**type)->block_values == 0;
+    size_t stack = tensor_stack(config, layer, spec);
+    bool takes_turn = spec->rows != DIM_ONE && !role_traits[spec->role].is_floats &&
+                      columns % type_by_name(**type)->block_values == 0;
     add_tiny_tensor(checkpoint, recipe, name, type_by_name(takes_turn ? **type : "F32"), columns,
                     rows * stack);
     struct tensor *added = &checkpoint->tensors[checkpoint->tensor_count - 1];
     added->rank += stack > 1;
     added->shape[1] = rows;
     added->shape[2] = stack;
+    if (spec->role == ROLE_EXPERT_TABLE) {
+        added->type = type_by_id(TYPE_I32);
+        for (size_t i = 0; i < rows * columns; i++)
+            store_le32((uint8_t *)added->source + 4 * i,
+                       (uint32_t)((i / columns + i % columns) %
+                                  config_dimension(config, layer, DIM_EXPERTS)));
+    }
     if (takes_turn)
         *type = (*type)[1] ? *type + 1 : recipe->types;
+}
+
+static inline bool is_in_required_fusion(const struct family *family, enum tensor_role role) {
+    for (enum tensor_role fused = 0; fused < role; fused++) {
+        const struct tensor_spec *spec = family_tensor(family, fused);
+        for (size_t i = 0; spec && i < role_traits[fused].slice_count; i++)
+            if (role_traits[fused].slices[i].role == role && !(spec->flags & TENSOR_OPTIONAL))
+                return true;
+    }
+    return false;
 }
 
 /* Has the tensors that the family requires. */
 static inline struct checkpoint *tiny_checkpoint(struct recipe recipe) {
     struct checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     checkpoint->storage = calloc(1, sizeof *checkpoint->storage);
-    checkpoint->tensors = checkpoint_alloc(checkpoint, sizeof(struct tensor) * MAX_LAYERS, NULL);
+    checkpoint->tensors =
+        checkpoint_alloc(checkpoint, sizeof(struct tensor) * 2 * MAX_LAYERS, NULL);
     set_tiny_keys(&checkpoint->meta, &recipe);
     set_tiny_vocabulary(&checkpoint->meta);
     add_tiny_tensor(checkpoint, &recipe, "token_embd.weight", type_by_name(recipe.types[0]),
@@ -171,11 +191,9 @@ static inline struct checkpoint *tiny_checkpoint(struct recipe recipe) {
     for (size_t layer = 0; layer < config.layer_count; layer++) {
         for (int role = 0; role < ROLE_COUNT; role++) {
             const struct tensor_spec *spec = family_tensor(config.family, (enum tensor_role)role);
-            const struct tensor_spec *fused = family_tensor(config.family, ROLE_GATE_UP);
-            bool is_in_fused = (role == ROLE_GATE || role == ROLE_UP) && fused &&
-                               !(fused->flags & TENSOR_OPTIONAL);
             if (spec && !(spec->flags & TENSOR_OPTIONAL) && role != ROLE_EMBEDDING &&
-                !is_in_fused && (!layer || role_is_per_layer(spec->role)) &&
+                !is_in_required_fusion(config.family, spec->role) &&
+                (!layer || role_is_per_layer(spec->role)) &&
                 layer_has_role(&config, layer, spec->role))
                 add_tiny_role(checkpoint, &recipe, &config, layer, spec, &type);
         }

@@ -118,8 +118,14 @@ static struct attention make_attention(struct test_harness *test, size_t sample,
     attention.slopes = row_if(test, attention.bidirectional, own->heads);
     attention.query_norm.weights = row_if(test, own->features & NORMS, own->key_size);
     attention.key_norm.weights = row_if(test, own->features & NORMS, own->key_size);
-    struct kv_layout layout = {LAYERS,          own->heads,  own->kv_heads, own->key_size,
-                               own->value_size, own->window, own->keys,     own->values};
+    struct kv_layout layout = {.layers = LAYERS,
+                               .heads = own->heads,
+                               .kv_heads = own->kv_heads,
+                               .key_size = own->key_size,
+                               .value_size = own->value_size,
+                               .window = own->window,
+                               .key_type = own->keys,
+                               .value_type = own->values};
     add_cache(test, layout, attention.cache);
     return attention;
 }
@@ -161,9 +167,10 @@ bool delta_net_case(struct test_harness *test, size_t index) {
         struct delta_shape shape;
         size_t counts[BATCHES][TEST_SEGMENTS];
     } cases[] = {
-        {{1, 2, 16, 4}, {{5, 1}, {1, 2}}},
-        {{2, 4, 128, 4}, {{9}, {1}}},
-        {{1, 1, 176, 2}, {{3, 2}, {1, 1}}},
+        {{1, 2, 16, 4, false}, {{5, 1}, {1, 2}}},
+        {{2, 4, 128, 4, false}, {{9}, {1}}},
+        {{2, 6, 32, 4, true}, {{3}, {2}}},
+        {{1, 1, 176, 2, false}, {{3, 2}, {1, 1}}},
     };
     if (index >= COUNT_OF(cases))
         return false;
@@ -204,7 +211,15 @@ bool step_case(struct test_harness *test, size_t index) {
     if (index >= COUNT_OF(prompts))
         return false;
     test_name(test, "steps after %zu tokens", prompts[index]);
-    add_cache(test, (struct kv_layout){1, 2, 2, WIDTH / 2, WIDTH / 2, 0, KV_F32, KV_F32}, 0);
+    add_cache(test,
+              (struct kv_layout){.layers = 1,
+                                 .heads = 2,
+                                 .kv_heads = 2,
+                                 .key_size = WIDTH / 2,
+                                 .value_size = WIDTH / 2,
+                                 .key_type = KV_F32,
+                                 .value_type = KV_F32},
+              0);
     test_matrix(test, TYPE_Q8_0, WIDTH, VOCABULARY, 1);
     test_matrix(test, TYPE_F32, WIDTH, WIDTH, 1);
     struct rows *hidden = test_rows(test, prompts[index], WIDTH, FILL_RANDOM);

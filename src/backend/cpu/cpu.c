@@ -13,7 +13,7 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
                              input_bytes(&cpu->needs, format, batch->count, needs->experts_used),
                              error))
             return false;
-    size_t thread_bytes = cpu->needs.thread_bytes;
+    size_t thread_bytes = max_size(head_linear_thread_bytes(&cpu->needs), RECURRENCE_THREAD_BYTES);
     for (size_t index = 0; index < MAX_KV_CACHES; index++) {
         cpu->plans[index].cache = needs->caches[index];
         if (!needs->caches[index])
@@ -90,6 +90,14 @@ struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_er
         .linear_from_experts = cpu_linear_from_experts,
         .expert_assignments = cpu_expert_assignments,
         .keep_output_rows = cpu_keep_output_rows,
+        .head_linear = cpu_head_linear,
+        .select = cpu_select,
+        .causal_conv = cpu_causal_conv,
+        .ssm_scan = cpu_ssm_scan,
+        .compress = cpu_compress,
+        .mix_streams = cpu_mix_streams,
+        .hyper_weights = cpu_hyper_weights,
+        .match_streams = cpu_match_streams,
     };
     return &cpu->backend;
 }

@@ -132,24 +132,38 @@ struct epilogue {
 
 /* One token of a causal convolution of each channel, and then SiLU. */
 struct convolution {
-    float *values; /* in and out */
-    size_t count;  /* a multiple of 16 */
-    const float *conv_weights;
-    float *earlier; /* tap_count - 1 inputs, the oldest first; moves on by one */
+    float *values;                    /* in and out */
+    size_t count;                     /* a multiple of 16 */
+    const float *conv_weights, *bias; /* the second may be NULL */
+    bool is_linear;                   /* no SiLU */
+    float *earlier;                   /* tap_count - 1 inputs, the oldest first; moves on by one */
     size_t tap_count, tap_stride, earlier_stride;
 };
 
-/* The gated delta rule for one head, token by token: with S the state,
- *     d = beta (v - decay S'k),  S = decay S + k d',  out = S'q. */
+/* Tokens that pass through a head together. Their inputs stay in the second-level cache. */
+#define SCAN_TOKENS ((size_t)64)
+
+enum recurrence_rule {
+    RULE_DELTA,         /* d = beta (v - decay S'k) */
+    RULE_CHANNEL_DELTA, /* the same, with a decay for each channel of k */
+    RULE_ADDITIVE       /* d = beta v */
+};
+
+/* One head's recurrence, token by token: with S the state,  S = decay S + k d',  out = S'q. */
 struct delta_steps {
-    float *state; /* laid out as delta_state_floats says */
-    size_t size;  /* a multiple of 16 */
-    /* How many value channels to run, likewise. `state`, `values` and `out` start at the first. */
+    enum recurrence_rule rule;
+    float *state; /* as [value / 16][key][value % 16] */
+    size_t size;  /* of a key */
+    /* How many value channels to run, a multiple of 16. `state`, `values` and `out` start at the
+     * first. */
     size_t channels;
     size_t tokens;
     const float *queries, *keys, *values, *decays, *betas;
     float *out;
-    size_t in_stride, out_stride;
+    size_t query_stride, key_stride, value_stride, out_stride;
+    /* For RULE_CHANNEL_DELTA, a token's decays are followed by their products with its key. */
+    size_t decay_stride;
+    bool is_slice; /* another thread has the state that follows */
 };
 
 struct kernels {

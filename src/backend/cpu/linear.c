@@ -23,8 +23,24 @@ static size_t prepared_bytes(enum input_format format, size_t columns) {
                                          : columns / 32 * sizeof(struct input_block);
 }
 
-static size_t input_stride(enum input_format format, size_t columns) {
+size_t input_stride(enum input_format format, size_t columns) {
     return round_up(prepared_bytes(format, columns), 128) + 64;
+}
+
+void prepare_input(const struct kernels *kernels, enum input_format format, const float *values,
+                   size_t count, void *out) {
+    struct input_i16_block *block = out;
+    for (size_t i = 0; format == INPUT_I16 && i < count; i += I16_BLOCK, block++)
+        block->scale =
+            kernels->quantize_i16(values + i, min_size(I16_BLOCK, count - i), block->values);
+    if (format == INPUT_FLOATS)
+        memcpy(out, values, count * sizeof *values);
+    else if (format == INPUT_SUPERBLOCKS)
+        kernels->quantize_superblocks(values, count, out);
+    else if (format != INPUT_I16)
+        kernels->quantize_blocks(values, count, out);
+    if (format == INPUT_HALF_BLOCKS)
+        sum_input_halves(out, count);
 }
 
 struct matmul_needs matmul_needs(const struct kernels *kernels, const struct tensor *const *tensors,
@@ -94,18 +110,9 @@ static void prepare_part(const struct linear_job *job, size_t row, size_t column
         apply_norm(kernels, job->norm, values, width, floats);
         values = floats;
     }
-    struct input_i16_block *block = (void *)out[INPUT_I16];
-    for (size_t i = 0; block && i < width; i += I16_BLOCK, block++)
-        block->scale =
-            kernels->quantize_i16(values + i, min_size(I16_BLOCK, width - i), block->values);
-    if (out[INPUT_BLOCKS])
-        kernels->quantize_blocks(values, width, (void *)out[INPUT_BLOCKS]);
-    if (out[INPUT_HALF_BLOCKS]) {
-        kernels->quantize_blocks(values, width, (void *)out[INPUT_HALF_BLOCKS]);
-        sum_input_halves((void *)out[INPUT_HALF_BLOCKS], width);
-    }
-    if (out[INPUT_SUPERBLOCKS])
-        kernels->quantize_superblocks(values, width, (void *)out[INPUT_SUPERBLOCKS]);
+    for (enum input_format format = INPUT_I16; format < INPUT_FORMATS; format++)
+        if (out[format])
+            prepare_input(kernels, format, values, width, out[format]);
     for (enum input_format format = 0; places && format < INPUT_FORMATS; format++)
         for (size_t i = 1; out[format] && i < assignments->used; i++)
             memcpy(job->inputs[format] + places[i] * job->strides[format] +

@@ -24,6 +24,7 @@ bool assignments_reserve(struct expert_assignments *assignments, size_t count, s
 struct route_job {
     const struct kernels *kernels;
     const struct router *router;
+    const struct batch *batch;
     size_t count;
     /* Both [row][used], until they are sorted. */
     uint32_t *experts;
@@ -76,6 +77,14 @@ static void score_experts(const struct route_job *job, size_t row, float *scores
         scores[i] = sqrtf(softplus(scores[i]));
 }
 
+/* In the last layer, only the batch's output rows are left. */
+static const float *listed_experts(const struct route_job *job, size_t row) {
+    const struct batch *batch = job->batch;
+    int32_t token =
+        batch->ids[LOOKUP_TOKEN][job->count < batch->count ? batch->output_rows[row] : row];
+    return job->router->table->data + (size_t)token * job->router->routing.used;
+}
+
 static void choose(const struct route_job *job, size_t row) {
     const struct router *router = job->router;
     const struct routing *routing = &router->routing;
@@ -91,8 +100,12 @@ static void choose(const struct route_job *job, size_t row) {
     uint32_t *experts = job->experts + row * routing->used;
     float *weights = job->weights + row * routing->used, sum = 0;
     for (size_t i = 0; i < routing->used; i++) {
-        experts[i] = (uint32_t)take_best(ranks, taken, routing->experts);
-        weights[i] = scores[experts[i]];
+        float expert = router->table ? listed_experts(job, row)[i]
+                                     : (float)take_best(ranks, taken, routing->experts);
+        /* A damaged table shows in the logits. */
+        bool exists = expert >= 0 && expert < (float)routing->experts;
+        experts[i] = exists ? (uint32_t)expert : 0;
+        weights[i] = exists ? scores[experts[i]] : NAN;
     }
     if (routing->gating == GATING_SOFTMAX_OF_CHOSEN)
         softmax(job->kernels, weights, routing->used);
@@ -102,6 +115,10 @@ static void choose(const struct route_job *job, size_t row) {
     for (size_t i = 0; i < routing->used; i++)
         weights[i] *=
             router->expert_scales ? factor * router->expert_scales->data[experts[i]] : factor;
+    if (router->input_weights) {
+        *row_at(router->input_weights, row) = weights[0];
+        weights[0] = 1;
+    }
 }
 
 static void route_task(void *argument, size_t task, int thread) {
@@ -115,8 +132,9 @@ void cpu_route(struct backend *backend, const struct router *router, size_t coun
     struct cpu *cpu = cpu_of(backend);
     struct expert_assignments *assignments = &cpu->assignments;
     size_t experts = router->routing.experts, total = count * assignments->used;
-    struct route_job job = {&cpu->kernels, router, count, assignments->of_rows,
-                            assignments->weights + total};
+    struct route_job job = {&cpu->kernels,        router,
+                            cpu->batch,           count,
+                            assignments->of_rows, assignments->weights + total};
     pool_run(cpu->pool, route_task, &job, divide_up(count, ROUTE_ROWS));
 
     uint32_t next[MAX_EXPERTS] = {0};

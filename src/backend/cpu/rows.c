@@ -49,15 +49,23 @@ void cpu_keep_output_rows(struct backend *backend, struct rows *rows) {
             cpu_rows_write(rows, i, row_at(rows, batch->output_rows[i]));
 }
 
-void apply_norm(const struct kernels *kernels, struct norm norm, const float *values, size_t count,
-                float *out) {
-    if (!norm.weights)
+/* The weights are those from `first` on. */
+static void apply_norm_from(const struct kernels *kernels, struct norm norm, size_t first,
+                            const float *values, size_t count, float *out) {
+    if (norm.type == NORM_BARE)
+        kernels->rms_norm(values, NULL, count, norm.epsilon, out);
+    else if (!norm.weights)
         memmove(out, values, count * sizeof(float));
     else if (norm.type == NORM_LAYER)
-        kernels->layer_norm(values, norm.weights->data, norm.bias ? norm.bias->data : NULL, count,
-                            norm.epsilon, out);
+        kernels->layer_norm(values, norm.weights->data + first,
+                            norm.bias ? norm.bias->data + first : NULL, count, norm.epsilon, out);
     else
-        kernels->rms_norm(values, norm.weights->data, count, norm.epsilon, out);
+        kernels->rms_norm(values, norm.weights->data + first, count, norm.epsilon, out);
+}
+
+void apply_norm(const struct kernels *kernels, struct norm norm, const float *values, size_t count,
+                float *out) {
+    apply_norm_from(kernels, norm, 0, values, count, out);
 }
 
 struct norm_add_job {
@@ -70,16 +78,20 @@ static void norm_add_rows(void *argument, size_t task, int thread) {
     const struct norm_add_job *job = argument;
     const struct kernels *kernels = &job->cpu->kernels;
     const struct norm_add *norm_add = job->norm_add;
-    size_t width = norm_add->out->width;
-    size_t norm_width = norm_add->norm.weights ? norm_add->norm.weights->width : width;
+    size_t width = norm_add_width(norm_add), norm_width = norm_add_part(norm_add);
+    size_t weights = norm_add->norm.weights ? norm_add->norm.weights->width : norm_width;
     for (size_t row = task * NORM_ADD_ROWS; row < min_size(job->count, (task + 1) * NORM_ADD_ROWS);
          row++) {
         const float *in = row_at(norm_add->in, row) + norm_add->first_column;
         float *out = row_at(norm_add->out, norm_add->first_out_row + row);
-        float gate = norm_add->gates ? times_sigmoid(1, *row_at(norm_add->gates, row)) : 1;
         for (size_t i = 0; i < width; i += norm_width) {
+            float gate = norm_add->gates
+                             ? row_at(norm_add->gates, row)[norm_add->part ? i / norm_width : 0]
+                             : 1;
+            if (norm_add->gates && norm_add->gate_activation)
+                gate = times_sigmoid(1, gate);
             float *normed = norm_add->add ? thread_scratch(job->cpu, thread) : out + i;
-            apply_norm(kernels, norm_add->norm, in + i, norm_width, normed);
+            apply_norm_from(kernels, norm_add->norm, i % weights, in + i, norm_width, normed);
             if (norm_add->add)
                 kernels->blend(normed, norm_width, gate * norm_add->scale, norm_add->scale,
                                out + i);

@@ -41,6 +41,15 @@ static inline float *row_at(const struct rows *rows, size_t row) {
     return rows->data + row * rows->stride;
 }
 
+/* NULL if there are no rows. */
+static inline float *columns_at(struct columns columns, size_t row) {
+    return columns.rows ? row_at(columns.rows, row) + columns.first : NULL;
+}
+
+static inline float *state_at(const struct segment *segment, struct state_place place) {
+    return row_at(segment->state, place.row) + place.first;
+}
+
 /* Memory that only grows. Growing loses its contents. */
 struct scratch {
     uint8_t *data;
@@ -91,6 +100,7 @@ struct cpu_attention_plan {
     struct scratch query_tiles, span_results;
     size_t query_tile_count, tile_queries; /* the second is the most that a tile has */
     size_t shared_spans; /* if not 0, a task is one of this many spans, not all of them */
+    size_t score_stride; /* for an indexer, whose span_results are rows of scores */
 };
 
 /* Consecutive inputs of one expert, or of a plain matrix. */
@@ -154,6 +164,9 @@ void apply_norm(const struct kernels *kernels, struct norm norm, const float *va
                 float *out);
 
 /* linear.c */
+size_t input_stride(enum input_format format, size_t columns);
+void prepare_input(const struct kernels *kernels, enum input_format format, const float *values,
+                   size_t count, void *out);
 struct matmul_needs matmul_needs(const struct kernels *kernels, const struct tensor *const *tensors,
                                  size_t count);
 OPERATION(linear) cpu_linear;
@@ -166,8 +179,21 @@ bool assignments_reserve(struct expert_assignments *assignments, size_t count, s
 OPERATION(route) cpu_route;
 OPERATION(expert_assignments) cpu_expert_assignments;
 
-/* delta_net.c */
+/* head_linear.c */
+size_t head_linear_thread_bytes(const struct matmul_needs *needs);
+OPERATION(head_linear) cpu_head_linear;
+
+/* streams.c */
+OPERATION(mix_streams) cpu_mix_streams;
+OPERATION(hyper_weights) cpu_hyper_weights;
+OPERATION(match_streams) cpu_match_streams;
+
+/* recurrent/ */
+#define RECURRENCE_THREAD_BYTES (SCAN_TOKENS * 2 * MAX_HEAD_SIZE * sizeof(float))
 OPERATION(delta_net) cpu_delta_net;
+OPERATION(causal_conv) cpu_causal_conv;
+OPERATION(ssm_scan) cpu_ssm_scan;
+OPERATION(compress) cpu_compress;
 
 /* kv_cache.c */
 OPERATION(kv_cache_new) cpu_kv_cache_new;
@@ -175,9 +201,10 @@ OPERATION(kv_cache_alloc_page) cpu_kv_cache_alloc_page;
 OPERATION(kv_cache_free_page) cpu_kv_cache_free_page;
 OPERATION(kv_cache_copy_page) cpu_kv_cache_copy_page;
 
-/* attention/attend.c */
+/* attention/ */
 size_t attention_thread_bytes(const struct cpu_attention_plan *plan);
 bool attention_plan(const struct cpu *cpu, struct cpu_attention_plan *plan, quern_error *error);
 OPERATION(attend) cpu_attend;
+OPERATION(select) cpu_select;
 
 #endif

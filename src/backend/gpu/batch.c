@@ -90,7 +90,7 @@ static void put_segments(struct batch_writer *writer, const struct batch *batch,
 
 static void lay_out(struct gpu *gpu, const struct batch *batch, struct batch_writer *writer) {
     struct batch_plan *plan = &gpu->batch;
-    for (int lookup = 0; lookup < LOOKUPS; lookup++)
+    for (int lookup = 0; lookup < LOOKUP_EARLIER; lookup++)
         plan->ids[lookup] = put(writer, batch->ids[lookup], batch->count * sizeof(int32_t));
     plan->output_rows = put(writer, batch->output_rows, batch->output_count * sizeof(uint32_t));
     plan->row_segments = start_array(writer);

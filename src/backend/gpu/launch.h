@@ -119,7 +119,7 @@ struct norm_add_arguments {
     struct gpu_view in, gates, out;
     struct gpu_norm norm;
     float scale;
-    int norm_width, add, unused;
+    int norm_width, add, gate_step, gate_activation, unused;
 };
 
 struct keep_arguments {
@@ -202,6 +202,7 @@ struct delta_arguments {
     float *mixed; /* [row][channel], after the convolution */
     float *steps; /* [row][value head]: the decay and beta */
     int rows, key_heads, value_heads, head_size, tap_count, layer;
+    int sharing, unused; /* how many neighbouring value heads have one key head */
 };
 
 /* The last routing. */

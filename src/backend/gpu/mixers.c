@@ -92,6 +92,7 @@ void gpu_delta_net(struct backend *backend, const struct delta_net *net) {
         .steps = gpu_scratch(gpu, SCRATCH_RESULTS, rows * shape->value_heads * 2 * sizeof(float)),
         .rows = (int)rows,
         .key_heads = (int)shape->key_heads,
+        .sharing = shape->is_grouped ? (int)(shape->value_heads / shape->key_heads) : 1,
         .value_heads = (int)shape->value_heads,
         .head_size = (int)size,
         .tap_count = (int)shape->conv_size,

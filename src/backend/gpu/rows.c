@@ -96,15 +96,16 @@ void gpu_keep_output_rows(struct backend *backend, struct rows *rows) {
 }
 
 void gpu_norm_add(struct backend *backend, const struct norm_add *norm_add, size_t count) {
-    size_t width = norm_add->out->width;
-    size_t norm_width = norm_add->norm.weights ? norm_add->norm.weights->width : width;
+    size_t width = norm_add_width(norm_add), norm_width = norm_add_part(norm_add);
     struct norm_add_arguments job = {.in = view_of(norm_add->in, 0),
                                      .gates = view_of(norm_add->gates, 0),
                                      .out = view_of(norm_add->out, norm_add->first_out_row),
                                      .norm = gpu_norm_of(norm_add->norm),
                                      .scale = norm_add->scale,
                                      .norm_width = (int)norm_width,
-                                     .add = norm_add->add};
+                                     .add = norm_add->add,
+                                     .gate_step = norm_add->part > 0,
+                                     .gate_activation = (int)norm_add->gate_activation};
     job.in.data += norm_add->first_column;
     LAUNCH(gpu_of(backend), KERNEL_NORM_ADD, job, count, width / norm_width, 1);
 }

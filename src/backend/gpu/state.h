@@ -40,7 +40,7 @@ struct gpu_attention_plan {
 struct batch_plan {
     size_t count, segment_count, output_count;
     bool outputs_move;
-    const int32_t *ids[LOOKUPS];
+    const int32_t *ids[LOOKUP_EARLIER];
     const uint32_t *output_rows, *row_segments;
     const struct gpu_segment *segments;
     struct gpu_attention_plan attention[MAX_KV_CACHES];

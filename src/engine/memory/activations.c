@@ -4,21 +4,26 @@
 
 static void widen(const struct model_config *config, size_t layer, const struct buffer_use *uses,
                   size_t widths[BUFFERS]) {
+    size_t sizes[DIMENSIONS];
+    config_dimensions(config, layer, sizes);
     for (; uses->buffer; uses++)
-        widths[uses->buffer] =
-            max_size(widths[uses->buffer], config_dimension(config, layer, uses->width));
+        widths[uses->buffer] = max_size(widths[uses->buffer], sizes[uses->width]);
 }
 
 /* An unused buffer keeps its 0. */
 static void measure(const struct model_config *config, size_t widths[BUFFERS]) {
     widen(config, 0,
           BUFFER_USES({HIDDEN, DIM_WIDTH}, {NORMED, DIM_WIDTH}, {RESULT, DIM_WIDTH},
-                      {LAYER_INPUTS, DIM_LAYER_INPUTS}, {PROJECTED_INPUTS, DIM_LAYER_INPUTS},
-                      {LAYER_INPUT, DIM_LAYER_INPUT}),
+                      {FFN_HIDDEN, DIM_DENSE}, {LAYER_INPUTS, DIM_LAYER_INPUTS},
+                      {PROJECTED_INPUTS, DIM_LAYER_INPUTS}, {LAYER_INPUT, DIM_LAYER_INPUT},
+                      {STREAMS, DIM_ALL_STREAMS}, {NORMED_STREAMS, DIM_ALL_STREAMS},
+                      {STREAM_WEIGHTS, DIM_STREAM_WEIGHTS}, {STREAM_GATES, DIM_STREAM_DOWN_INJECT}),
           widths);
     for (enum rope_kind kind = 0; kind < ROPES; kind++)
         widths[cos_sin_buffer(kind)] = 2 * config->ropes[kind].size;
     for (size_t i = 0; i < config->layer_count; i++) {
+        widen(config, i, BUFFER_USES({NGRAM_ROWS, DIM_NGRAM_ROWS}, {NGRAM_KEYS, DIM_NGRAM_KEYS}),
+              widths);
         if (config->layers[i].mixer)
             widen(config, i, config->layers[i].mixer->buffers, widths);
         if (config->layers[i].ffn)
@@ -34,7 +39,7 @@ size_t activation_bytes(const struct model_config *config) {
     size_t widths[BUFFERS] = {0}, floats = 0;
     measure(config, widths);
     /* Memory costs nothing until it is written, and most results go straight into HIDDEN. */
-    bool has_results = family_tensor(config->family, ROLE_FFN_RESULT_NORM);
+    bool has_results = family_tensor(config->family, ROLE_FFN_RESULT_NORM) || config->streams.count;
     for (size_t i = 0; i < config->layer_count; i++)
         has_results |= config->layers[i].moe.shared_width || config->layers[i].residual_scale != 1;
     for (enum buffer_id i = HIDDEN; i < BUFFERS; i++)

@@ -63,8 +63,10 @@ static bool own_page(struct page_pool *pool, uint32_t *page, quern_error *error)
 
 bool pages_reserve(struct page_pool *pool, struct page_table *table, size_t count, size_t more,
                    quern_error *error) {
-    size_t end = divide_up(count + more, PAGE_POSITIONS);
-    if (!more)
+    size_t entries = kv_entries(&pool->layout, count + more),
+           end = divide_up(entries, PAGE_POSITIONS);
+    count = kv_entries(&pool->layout, count);
+    if (count == entries)
         return true;
     if (!mem_reserve(&table->pages, &table->capacity, end, sizeof *table->pages, error) ||
         (count % PAGE_POSITIONS && !own_page(pool, &table->pages[count / PAGE_POSITIONS], error)))
@@ -87,6 +89,7 @@ bool pages_share(struct page_pool *pool, struct page_table *copy, const struct p
 }
 
 void pages_keep(struct page_pool *pool, struct page_table *table, size_t first, size_t count) {
+    count = kv_entries(&pool->layout, count);
     while (table->end > max_size(table->first, divide_up(count, PAGE_POSITIONS)))
         release_page(pool, table->pages[--table->end]);
     while (table->first < min_size(first, table->end))

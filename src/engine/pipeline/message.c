@@ -65,11 +65,8 @@ size_t micro_batch_encode(const struct micro_batch *micro_batch, uint8_t *bytes)
         put_number(&writer, segment->count);
         put_number(&writer, segment->position);
         for (size_t cache = 0; cache < MAX_KV_CACHES; cache++) {
-            size_t pages = segment->pages[cache]
-                               ? divide_up(segment->position + segment->count, PAGE_POSITIONS)
-                               : 0;
-            put_number(&writer, pages);
-            put(&writer, segment->pages[cache], pages);
+            put_number(&writer, segment->page_counts[cache]);
+            put(&writer, segment->pages[cache], segment->page_counts[cache]);
         }
     }
     if (bytes)
@@ -108,8 +105,8 @@ bool micro_batch_decode(struct decoded_batch *decoded, const uint8_t *bytes, que
         segment->count = *cursor++;
         segment->position = *cursor++;
         for (size_t cache = 0; cache < MAX_KV_CACHES; cache++) {
-            size_t pages = *cursor++;
-            segment->pages[cache] = take(&cursor, pages);
+            segment->page_counts[cache] = *cursor++;
+            segment->pages[cache] = take(&cursor, segment->page_counts[cache]);
         }
     }
     return true;

@@ -50,6 +50,25 @@ const struct tensor_spec shared_expert_tensors[] = {
     {0},
 };
 
+/* DeepSeek's routing bias, and its experts that every token uses, which are stored as one. */
+const struct tensor_spec shared_experts_tensors[] = {
+    {ROLE_SELECTION_BIAS, "exp_probs_b.bias", "mlp.gate.e_score_correction_bias", DIM_EXPERTS, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_SHARED_GATE, "ffn_gate_shexp.weight", "mlp.shared_experts.gate_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
+    {ROLE_SHARED_UP, "ffn_up_shexp.weight", "mlp.shared_experts.up_proj.weight", DIM_WIDTH, DIM_SHARED_FFN, 0},
+    {ROLE_SHARED_DOWN, "ffn_down_shexp.weight", "mlp.shared_experts.down_proj.weight", DIM_SHARED_FFN, DIM_WIDTH, 0},
+    {0},
+};
+
+/* Gemma's norms around each sublayer, whose weights a folder holds less one. */
+const struct tensor_spec gemma_norm_tensors[] = {
+    {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_ATTENTION_RESULT_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_FFN_NORM, "ffn_norm.weight", "pre_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_FFN_RESULT_NORM, "post_ffw_norm.weight", "post_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {0},
+};
+
 /* The post-norm encoder, by BERT's names. */
 const struct tensor_spec encoder_tensors[] = {
     {ROLE_EMBEDDING, "token_embd.weight", "embeddings.word_embeddings.weight", DIM_WIDTH, DIM_VOCABULARY, 0},
@@ -67,3 +86,24 @@ const struct tensor_spec encoder_tensors[] = {
     {ROLE_FFN_SUM_NORM, "layer_output_norm.weight", "output.LayerNorm.weight", DIM_WIDTH, DIM_ONE, 0},
     {0},
 };
+
+bool key_has_tensor(const struct key_reader *reader, const struct family *family,
+                    enum tensor_role role, size_t layer) {
+    char name[TENSOR_NAME_SIZE];
+    tensor_gguf_name(family_tensor(family, role), layer, name);
+    return tensor_find(reader->tensors, reader->tensor_count, name);
+}
+
+bool has_kv_heads(struct key_reader *reader, const struct layer_config *layer) {
+    return key_layer_size(reader, "attention.head_count_kv", layer->index, 1, 0, MAX_HEADS);
+}
+
+void use_ffn_as_stored(struct key_reader *reader, const struct model_config *config,
+                       struct layer_config *layer) {
+    if (layer->index < key_size(reader, "leading_dense_block_count", 0, 0, MAX_LAYERS) ||
+        (reader->tensor_count &&
+         !key_has_tensor(reader, config->family, ROLE_ROUTER, layer->index)))
+        use_dense_ffn(reader, layer);
+    else
+        use_ffn(reader, config, layer);
+}

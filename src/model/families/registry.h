@@ -8,7 +8,6 @@
 /* The build lists every family that this folder defines. A NULL follows them. */
 extern const struct family *const families[];
 
-/* Both fail with the list of those that we have. */
 const struct family *family_by_name(const char *architecture, quern_error *error);
 const struct family *family_by_hf_type(const char *model_type, json_object *config,
                                        quern_error *error);

@@ -38,10 +38,11 @@ static bool read_settings(struct hf_reader *reader) {
     json_object *type = hf_find(reader, "model_type");
     if (!json_object_is_type(type, json_type_string))
         return FAIL(reader->error, "model_type is missing");
-    hf->family = family_by_hf_type(json_object_get_string(type), reader->root, reader->error);
-    if (!hf->family || !meta_set_string(&reader->checkpoint->meta, "general.architecture",
-                                        hf->family->name, reader->error))
+    const struct family *family =
+        family_by_hf_type(json_object_get_string(type), reader->root, reader->error);
+    if (!family)
         return false;
+    hf_set_family(reader, family);
     hf->is_multimodal = json_object_object_get_ex(reader->root, "text_config", NULL) ||
                         json_object_object_get_ex(reader->root, "vision_config", NULL) ||
                         json_object_object_get_ex(reader->root, "audio_config", NULL);

@@ -53,7 +53,8 @@ bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
     struct hf_config hf;
     struct quant_scheme scheme;
     if (!read_settings(checkpoint, folder, &hf, error) || !scheme_read(folder, &scheme, error) ||
-        !folder_read_tensors(folder, checkpoint->storage, error))
+        !folder_read_tensors(folder, checkpoint->storage, error) ||
+        (hf.has_dense_modules && !hf_read_dense_modules(folder, checkpoint, error)))
         return false;
     if (!quantized_join(checkpoint, &scheme, error) ||
         !hf_map_tensors(checkpoint, &hf, reporter, error) || !quantized_settle(checkpoint, error))
@@ -63,6 +64,8 @@ bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
     return recipe_declare(checkpoint, embedding->type, error) &&
            hf_read_generation(folder, meta, reporter, error) &&
            tokenizer_import(folder, tensor_rows(embedding), meta, reporter, error) &&
+           (!hf.engram_tokens || hf_map_engram_tokens(meta, &hf, error) ||
+            FAIL_IN(error, "%s", folder)) &&
            (!hf.is_qwen3_reranker || hf_complete_reranker(checkpoint, &hf, error) ||
             FAIL_IN(error, "%s", folder));
 }

@@ -2,10 +2,14 @@
 #include "model/hf/steps.h"
 
 #include "base/memory.h"
+#include "formats/safetensors.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define MODE_PREFIX "pooling_mode_"
+
+static const char *const dense_modules[] = {"2_Dense", "3_Dense", NULL};
 
 /* NULL if it is absent, or after a failure. */
 static json_object *read_file(struct hf_reader *reader, const char *folder, const char *inner,
@@ -73,6 +77,26 @@ static void read_pooling(struct hf_reader *reader, const char *folder, const cha
     json_object_put(settings);
 }
 
+/* The two matrices of EmbeddingGemma, whose weights hf_read_dense_modules adds. */
+static void read_dense(struct hf_reader *reader, const char *folder, const char *path) {
+    bool is_first = strcmp(path, "2_Dense") == 0;
+    json_object *settings = read_file(reader, folder, path, "config.json");
+    const char *activation = json_member_string(settings, "activation_function");
+    if (!activation || !strstr(activation, "Identity") ||
+        json_object_get_boolean(json_object_object_get(settings, "bias")))
+        hf_refuse(reader,
+                  "%s/config.json is missing, or has a bias or an activation_function, which is "
+                  "not supported",
+                  path);
+    hf_put_size(reader, is_first ? "dense_2_feat_in" : "dense_3_feat_in",
+                hf_size(reader, "in_features", json_object_object_get(settings, "in_features"), 0));
+    hf_put_size(
+        reader, is_first ? "dense_2_feat_out" : "dense_3_feat_out",
+        hf_size(reader, "out_features", json_object_object_get(settings, "out_features"), 0));
+    reader->hf->has_dense_modules = true;
+    json_object_put(settings);
+}
+
 static void read_module(struct hf_reader *reader, const char *folder, json_object *module) {
     const char *type = json_member_string(module, "type");
     if (!type) {
@@ -80,8 +104,12 @@ static void read_module(struct hf_reader *reader, const char *folder, json_objec
         return;
     }
     const char *name = strrchr(type, '.') ? strrchr(type, '.') + 1 : type;
+    const char *path = json_member_string(module, "path");
     if (strcmp(name, "Pooling") == 0)
-        read_pooling(reader, folder, json_member_string(module, "path"));
+        read_pooling(reader, folder, path);
+    else if (strcmp(name, "Dense") == 0 && family_tensor(reader->hf->family, ROLE_DENSE_UP) &&
+             path && is_in_list(path, dense_modules))
+        read_dense(reader, folder, path);
     else if (strcmp(name, "Transformer") != 0 && strcmp(name, "Normalize") != 0 &&
              !(strcmp(name, "LogitScore") == 0 && reader->hf->is_qwen3_reranker))
         hf_refuse(reader,
@@ -140,4 +168,26 @@ bool hf_read_modules(const char *folder, struct checkpoint *checkpoint, struct h
     }
     json_object_put(modules);
     return !reader.failed || FAIL_IN(error, "%s", folder);
+}
+
+bool hf_read_dense_modules(const char *folder, struct checkpoint *checkpoint, quern_error *error) {
+    struct tensor_store *store = checkpoint->storage;
+    for (const char *const *module = dense_modules; *module; module++) {
+        size_t first = store->tensor_count;
+        char *path = mem_format(error, "%s/%s/model.safetensors", folder, *module);
+        struct store_file *file = path ? store_open_file(store, path, error) : NULL;
+        free(path);
+        if (!file || !safetensors_read(store, file, error))
+            return false;
+        for (struct tensor *tensor = store->tensors + first;
+             tensor < store->tensors + store->tensor_count; tensor++) {
+            size_t size = strlen(*module) + strlen(tensor->name) + 2;
+            char *name = store_alloc(store, size, error);
+            if (!name)
+                return false;
+            snprintf(name, size, "%s.%s", *module, tensor->name);
+            tensor->name = name;
+        }
+    }
+    return true;
 }

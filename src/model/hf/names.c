@@ -15,6 +15,8 @@ static const struct name_layout {
     {"model.", ""},
     {"", ""},
     {"transformer.", ""},
+    {"gpt_neox.", ""},
+    {"backbone.", ""},
     {"bert.", ""},
     {"roberta.", ""},
     {"nomic_bert.", ""},
@@ -80,7 +82,7 @@ bool names_spell(const struct stored_names *names, const struct tensor_spec *spe
                    ? snprintf(name, STORED_NAME_SIZE, "%s%zu.", names->layer_prefix, layer)
                    : snprintf(name, STORED_NAME_SIZE, "%s",
                               is_head ? names->layout->head : names->layout->base);
-    int length = (int)strcspn(own, "|"), before = (int)strcspn(own, "#|");
+    int length = (int)strcspn(own, "|*"), before = (int)strcspn(own, "#|*");
     size_t room = (size_t)(STORED_NAME_SIZE - used);
     if (before < length)
         snprintf(name + used, room, "%.*s%zu%.*s", before, own, expert, length - before - 1,
@@ -93,10 +95,10 @@ bool names_spell(const struct stored_names *names, const struct tensor_spec *spe
 /* Takes the last layout that some layer's tensor has, or else the first. */
 static void choose_layout(struct stored_names *names) {
     const char *own = names->hf->family->hf_layer_prefix;
-    for (size_t layout = COUNT_OF(layouts); layout-- > 0;) {
-        names->layout = &layouts[layout];
+    for (size_t choice = 2 * COUNT_OF(layouts); choice-- > 0;) {
+        names->layout = &layouts[choice / 2];
         snprintf(names->layer_prefix, sizeof names->layer_prefix, "%s%s", names->layout->base,
-                 own ? own : "layers.");
+                 own && choice % 2 == 0 ? own : "layers.");
         for (size_t i = 0; i < names->store->tensor_count; i++)
             if (starts_with(names->sorted[i]->name, names->layer_prefix))
                 return;
@@ -178,7 +180,7 @@ bool names_check_leftovers(const struct stored_names *names, const quern_reporte
         const char *name = names->store->tensors[i].name;
         /* Old checkpoints saved RoPE's frequencies and tables, which follow from config.json. */
         if (names->used[i] || name_has_part(name, names->hf->family->hf_ignored) ||
-            strstr(name, "rotary_emb."))
+            name_has_part(name, names->hf->family->companions) || strstr(name, "rotary_emb."))
             continue;
         if (strstr(name, ".lora_"))
             return FAIL(

@@ -71,7 +71,13 @@ static const struct {
     {"num_experts_per_tok", "num_experts_per_token"},
     {"num_experts_per_tok", "experts_per_token"},
     {"num_hidden_layers", "n_layer"},
+    {"num_hidden_layers", "num_layers"},
+    {"num_experts_per_tok", "moe_top_k"},
+    {"n_routed_experts", "moe_num_experts"},
+    {"vocab_size", "padded_vocab_size"},
     {"num_local_experts", "num_experts"},
+    {"n_routed_experts", "num_experts"},
+    {"n_routed_experts", "num_local_experts"},
     {"layer_norm_eps", "layer_norm_epsilon"},
     {"layer_norm_eps", "norm_epsilon"},
     {"rms_norm_eps", "norm_eps"},
@@ -102,9 +108,15 @@ static const char *spelling_of(const struct hf_reader *reader, const char *key) 
     return key;
 }
 
+/* Each of these is another spelling of the other. */
+static bool counts_experts(const char *key) {
+    return is_in_list(key, NAMES("n_routed_experts", "num_local_experts"));
+}
+
 json_object *hf_find(struct hf_reader *reader, const char *key) {
     for (size_t i = 0; i < COUNT_OF(unsupported_keys); i++)
-        if (strcmp(unsupported_keys[i].key, key) == 0)
+        if (strcmp(unsupported_keys[i].key, key) == 0 ||
+            (counts_experts(key) && counts_experts(unsupported_keys[i].key)))
             reader->used_keys |= (uint64_t)1 << i;
     json_object *value = NULL;
     return is_given(reader, spelling_of(reader, key), &value)
@@ -131,6 +143,13 @@ static json_object *parse(struct hf_reader *reader, const char *json) {
     json_object *object = reader->failed ? NULL : json_parse(json, strlen(json), reader->error);
     reader->failed = !object;
     return object;
+}
+
+void hf_set_family(struct hf_reader *reader, const struct family *family) {
+    reader->hf->family = family;
+    reader->failed =
+        reader->failed || !meta_set_string(&reader->checkpoint->meta, "general.architecture",
+                                           family->name, reader->error);
 }
 
 void hf_assume(struct hf_reader *reader, const char *json) {
@@ -231,6 +250,20 @@ size_t hf_copy_size(struct hf_reader *reader, const char *key, const char *gguf_
 void hf_copy_number(struct hf_reader *reader, const char *key, const char *gguf_key) {
     if (hf_find(reader, key))
         hf_put_number(reader, gguf_key, hf_get_number(reader, key, 1));
+}
+
+float *hf_make_constant(struct hf_reader *reader, enum tensor_role role, size_t count,
+                        float value) {
+    if (count > MAX_WIDTH)
+        hf_refuse(reader, "head_dim is %zu, which is too large", count);
+    float *values = reader->failed ? NULL
+                                   : checkpoint_alloc(reader->checkpoint, count * sizeof *values,
+                                                      reader->error);
+    for (size_t i = 0; values && i < count; i++)
+        values[i] = value;
+    reader->hf->made_tensors[role] = values;
+    reader->failed = !values;
+    return values;
 }
 
 void hf_refuse_unused(struct hf_reader *reader) {

@@ -21,9 +21,12 @@ struct hf_config {
     bool names_classifier;
     bool is_multimodal;
     bool is_qwen3_reranker;
+    bool has_dense_modules;
     char origin[256];                   /* the start of _name_or_path */
     enum presence presence[ROLE_COUNT]; /* a tied ROLE_OUTPUT is absent */
-    /* The values of RoPE's divisors, by role. They live as long as the checkpoint. */
+    size_t engram_tokens;               /* how many tokens an n-gram's hash tells apart */
+    /* The values of vectors that follow from the settings, by role. They live as long as the
+     * checkpoint. */
     const float *made_tensors[ROLE_COUNT];
 };
 
@@ -33,6 +36,8 @@ struct hf_reader {
     uint64_t used_keys; /* of those that are refused if unused */
     struct checkpoint *checkpoint;
     struct hf_config *hf;
+    const char *rope_group;           /* the main RoPE's, if not that of full_attention */
+    const char *const *own_rope_keys; /* that the family reads from those groups; or NULL */
     bool has_read_layer_types, failed;
     quern_error *error;
 };
@@ -41,6 +46,9 @@ PRINTF_LIKE(2) void hf_refuse(struct hf_reader *reader, const char *format, ...)
 /* The message is "KEY is VALUE, REASON", so a reason reads like "which is not supported". */
 void hf_refuse_value(struct hf_reader *reader, const char *key, json_object *value,
                      const char *reason);
+
+/* Before any key is put, a hook may hand the model to another family. */
+void hf_set_family(struct hf_reader *reader, const struct family *family);
 
 #define JSON(...) "{" #__VA_ARGS__ "}"
 /* Sets what absent keys mean, as the model's configuration class does. A later call replaces all
@@ -79,6 +87,9 @@ bool hf_get_flag(struct hf_reader *reader, const char *key, bool fallback);
 size_t hf_copy_size(struct hf_reader *reader, const char *key, const char *gguf_key,
                     size_t fallback);
 void hf_copy_number(struct hf_reader *reader, const char *key, const char *gguf_key);
+
+/* Gives a role's vector, which folders lack, `count` copies of a value. NULL after a failure. */
+float *hf_make_constant(struct hf_reader *reader, enum tensor_role role, size_t count, float value);
 
 /* Refuses the keys that change the mathematics, and that no one has looked for. */
 void hf_refuse_unused(struct hf_reader *reader);

@@ -58,7 +58,8 @@ static json_object *check_group(struct hf_reader *reader, const char *name, json
         return NULL;
     }
     json_object_object_foreach(group, key, value) {
-        if (value && !is_in_list(key, known_keys))
+        if (value && !is_in_list(key, known_keys) &&
+            !(reader->own_rope_keys && is_in_list(key, reader->own_rope_keys)))
             hf_refuse(reader, "%s has the key %.100s, which is not supported", name, key);
     }
     return group;
@@ -67,8 +68,9 @@ static json_object *check_group(struct hf_reader *reader, const char *name, json
 /* A group holds the settings, or a group of them for each type of layer. */
 static struct rope_reader open_groups(struct hf_reader *reader, bool own_window_rope) {
     static const char *const names[] = {"rope_parameters", "rope_scaling"};
-    const char *layer_type =
-        own_window_rope || reader->hf->window ? "sliding_attention" : "full_attention";
+    const char *layer_type = own_window_rope || reader->hf->window ? "sliding_attention"
+                             : reader->rope_group                  ? reader->rope_group
+                                                                   : "full_attention";
     struct rope_reader rope = {.reader = reader};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         json_object *group = hf_find(reader, names[i]);
@@ -133,14 +135,9 @@ static void put_type(const struct rope_reader *rope, const char *name) {
 
 /* NULL after a failure. */
 static float *make_divisors(const struct rope_reader *rope, enum tensor_role role) {
-    struct hf_reader *reader = rope->reader;
-    if (reader->failed)
-        return NULL;
-    float *divisors = checkpoint_alloc(reader->checkpoint,
-                                       reader->hf->rope_size / 2 * sizeof(float), reader->error);
-    reader->hf->made_tensors[role] = divisors;
-    reader->failed = !divisors;
-    return divisors;
+    return hf_make_constant(rope->reader, role,
+                            max_size(rope->reader->hf->rope_size, rope->reader->hf->head_size) / 2,
+                            1);
 }
 
 static void read_linear(const struct rope_reader *rope) {
@@ -255,7 +252,7 @@ static json_object *scaling_type(struct hf_reader *reader, json_object *group) {
         type = json_object_object_get(group, "type");
     if (!type && json_object_object_get(group, "factor"))
         hf_refuse(reader, "a RoPE factor is given with no rope_type");
-    return type && !json_is_text(type, "default") ? type : NULL;
+    return type && !json_is_text(type, "default") && !json_is_text(type, "mrope") ? type : NULL;
 }
 
 /* NULL if nothing is scaled. */
@@ -290,7 +287,8 @@ void hf_read_rope(struct hf_reader *reader) {
                           find_anywhere(&rope, "partial_rotary_factor", partial_keys), 1);
     const char *type = find_scaling(&rope);
     double spanned = type && strcmp(type, "proportional") == 0 ? 1 : rope.part;
-    hf->rope_size = rope.part <= 1 ? (size_t)((double)hf->head_size * spanned) : 0;
+    if (!hf->rope_size)
+        hf->rope_size = rope.part <= 1 ? (size_t)((double)hf->head_size * spanned) : 0;
     if (hf->rope_size == 0 || hf->rope_size % 2 || hf->rope_size > MAX_ROPE_SIZE)
         hf_refuse(reader, "a partial_rotary_factor of %g and a head_dim of %zu cannot be used",
                   rope.part, hf->head_size);
@@ -300,11 +298,12 @@ void hf_read_rope(struct hf_reader *reader) {
         read_scaling(&rope, type);
 }
 
-void hf_read_window_rope(struct hf_reader *reader) {
+void hf_read_window_rope(struct hf_reader *reader, size_t size) {
     struct rope_reader rope = open_groups(reader, true);
     json_object *theta = find_anywhere(&rope, "rope_theta", window_theta_keys);
     hf_put_number(reader, "rope.freq_base_swa", hf_number(reader, "rope_theta", theta, 10000));
-    if (find_scaling(&rope) || number(&rope, "partial_rotary_factor", 1) != 1)
+    double turning = number(&rope, "partial_rotary_factor", 0) * (double)reader->hf->head_size;
+    if (find_scaling(&rope) || (turning > 0 && floor(turning) != (double)size))
         hf_refuse(reader,
                   "a rope_type or partial_rotary_factor for sliding_attention is not supported");
 }
@@ -312,4 +311,40 @@ void hf_read_window_rope(struct hf_reader *reader) {
 json_object *hf_find_in_rope(struct hf_reader *reader, const char *key) {
     struct rope_reader rope = open_groups(reader, false);
     return find(&rope, key);
+}
+
+void hf_read_rope_sections(struct hf_reader *reader, const int32_t usual[4]) {
+    int32_t sections[4];
+    json_object *given = hf_find_in_rope(reader, "mrope_section");
+    for (size_t i = 0; i < 4; i++)
+        sections[i] = json_object_is_type(given, json_type_array)
+                          ? json_object_get_int(json_object_array_get_idx(given, i))
+                          : usual[i];
+    hf_put_array(reader, "rope.dimension_sections", META_I32, sections, 4);
+}
+
+/* The member of that name, which is made an empty object if there is none. NULL after a failure. */
+static json_object *open_object(struct hf_reader *reader, json_object *parent, const char *name) {
+    json_object *object = json_member(parent, name, json_type_object);
+    if (!object && !reader->failed &&
+        (!(object = json_object_new_object()) || json_object_object_add(parent, name, object))) {
+        json_object_put(object);
+        reader->failed = !FAIL_FOR_MEMORY(reader->error);
+    }
+    return reader->failed ? NULL : object;
+}
+
+void hf_add_to_rope(struct hf_reader *reader, const char *group, const char *key,
+                    json_object *value) {
+    json_object *text = json_member(reader->root, "text_config", json_type_object);
+    json_object *own = open_object(
+        reader, open_object(reader, text ? text : reader->root, "rope_parameters"), group);
+    json_object *before = json_object_object_get(own, key);
+    if (before && !are_equal(before, value))
+        hf_refuse(reader, "the layers of %s differ in their %s, which is not supported", group,
+                  key);
+    if (own && !before && json_object_object_add(own, key, json_object_get(value))) {
+        json_object_put(value);
+        reader->failed = !FAIL_FOR_MEMORY(reader->error);
+    }
 }

@@ -15,21 +15,30 @@ static void check_activation(struct hf_reader *reader) {
     hf_refuse_value(reader, "hidden_activation", activation, reason);
 }
 
-void hf_read_sizes(struct hf_reader *reader) {
+void hf_read_layer_count(struct hf_reader *reader) {
     struct hf_config *hf = reader->hf;
-    check_activation(reader);
-    hf->layers = hf_copy_size(reader, "num_hidden_layers", "block_count", 0);
+    hf->layers = hf_get_size(reader, "num_hidden_layers", 0);
     if (hf->layers > MAX_LAYERS) {
         hf_refuse(reader, "num_hidden_layers is %zu, over the limit of %d", hf->layers, MAX_LAYERS);
         hf->layers = 1;
     }
+}
+
+void hf_read_sizes(struct hf_reader *reader) {
+    struct hf_config *hf = reader->hf;
+    check_activation(reader);
+    if (!hf->layers)
+        hf_read_layer_count(reader);
+    hf_put_size(reader, "block_count", hf->layers);
     hf->context = hf_copy_size(reader, "max_position_embeddings", "context_length", 2048);
     hf->width = hf_copy_size(reader, "hidden_size", "embedding_length", 0);
     if (hf_find(reader, "intermediate_size"))
         hf_copy_size(reader, "intermediate_size", "feed_forward_length", 0);
     hf->heads = hf_copy_size(reader, "num_attention_heads", "attention.head_count", 0);
     hf_copy_size(reader, "num_key_value_heads", "attention.head_count_kv", hf->heads);
-    hf->head_size = hf_copy_size(reader, "head_dim", "attention.key_length", hf->width / hf->heads);
+    if (!hf->head_size)
+        hf->head_size = hf_get_size(reader, "head_dim", hf->width / hf->heads);
+    hf_put_size(reader, "attention.key_length", hf->head_size);
     hf_put_size(reader, "attention.value_length", hf->head_size);
     if (hf->family->norm == NORM_LAYER)
         hf_put_number(reader, "attention.layer_norm_epsilon",
@@ -53,25 +62,92 @@ bool hf_read_layer_types(struct hf_reader *reader, const char *type, size_t peri
     for (size_t i = 0; i < layers; i++) {
         bool usual = (i + 1) % period;
         json_object *own = types ? json_object_array_get_idx(types, i) : NULL;
+        bool is_indexed = json_is_text(own, "indexed_attention") ||
+                          json_is_text(own, "deepseek_sparse_attention");
         marks[i] = types ? json_is_text(own, type) : usual;
-        if (types && !marks[i] && !json_is_text(own, "full_attention"))
+        if (types && !marks[i] && !json_is_text(own, "full_attention") &&
+            !(is_indexed && family_tensor(reader->hf->family, ROLE_INDEX_QUERY)))
             hf_refuse_value(reader, "one of layer_types", own, "which is not supported");
         is_periodic &= marks[i] == usual;
     }
     return is_periodic;
 }
 
-void hf_copy_layer_sizes(struct hf_reader *reader, const char *key, const char *gguf_key) {
+/* UINT32_MAX for one that is not allowed. */
+static uint32_t item_of(json_object *list, size_t index, const char *const *names) {
+    bool is_pattern = json_object_is_type(list, json_type_string) &&
+                      index < (size_t)json_object_get_string_len(list);
+    json_object *item =
+        json_object_is_type(list, json_type_array) ? json_object_array_get_idx(list, index) : NULL;
+    for (uint32_t i = 0; names && names[i]; i++)
+        if (is_pattern ? names[i][0] == json_object_get_string(list)[index] && !names[i][1]
+                       : json_is_text(item, names[i]))
+            return i;
+    bool is_whole =
+        json_object_is_type(item, json_type_int) || json_object_is_type(item, json_type_boolean);
+    return !names && is_whole && json_object_get_int(item) >= 0
+               ? (uint32_t)json_object_get_int(item)
+               : UINT32_MAX;
+}
+
+bool hf_read_layer_list(struct hf_reader *reader, const char *key, const char *const *names,
+                        uint32_t items[MAX_LAYERS]) {
     json_object *list = hf_find(reader, key);
-    uint32_t sizes[MAX_LAYERS];
-    for (size_t i = 0; list && i < reader->hf->layers; i++) {
-        json_object *size =
-            json_object_is_type(list, json_type_array) ? json_object_array_get_idx(list, i) : NULL;
-        if (!json_object_is_type(size, json_type_int) || json_object_get_int(size) < 0)
-            hf_refuse_value(reader, key, list, "and should list a whole number for every layer");
-        sizes[i] = (uint32_t)json_object_get_int(size);
+    for (size_t i = 0; i < reader->hf->layers; i++) {
+        items[i] = item_of(list, i, names);
+        if (list && items[i] == UINT32_MAX)
+            hf_refuse_value(reader, key, list,
+                            names ? "and should name a supported kind for every layer"
+                                  : "and should list a whole number for every layer");
+        items[i] = items[i] == UINT32_MAX ? 0 : items[i];
     }
-    if (list)
+    return list != NULL;
+}
+
+size_t hf_count_leading(struct hf_reader *reader, const char *key, const char *const *names,
+                        size_t fallback) {
+    uint32_t kinds[MAX_LAYERS];
+    if (!hf_read_layer_list(reader, key, names, kinds))
+        return fallback;
+    size_t count = 0;
+    for (size_t i = 0; i < reader->hf->layers; i++)
+        if (!kinds[i] && count++ != i)
+            hf_refuse_value(reader, key, hf_find(reader, key),
+                            "but those of the first kind must come first");
+    return count;
+}
+
+size_t hf_get_layers(struct hf_reader *reader, const char *key, size_t first,
+                     uint32_t layers[MAX_LAYERS]) {
+    json_object *list = hf_find(reader, key);
+    bool is_list = json_object_is_type(list, json_type_array), is_listed[MAX_LAYERS] = {0};
+    for (size_t i = 0; list && i < (is_list ? json_object_array_length(list) : 1); i++) {
+        size_t layer = item_of(list, i, NULL) - first;
+        if (layer < reader->hf->layers)
+            is_listed[layer] = true;
+        else
+            hf_refuse_value(reader, key, list, "and should list some of the layers");
+    }
+    size_t count = 0;
+    for (uint32_t i = 0; i < reader->hf->layers; i++)
+        if (is_listed[i])
+            layers[count++] = i;
+    return count;
+}
+
+void hf_put_kv_heads(struct hf_reader *reader, const uint32_t attends[MAX_LAYERS]) {
+    uint32_t counts[MAX_LAYERS];
+    for (size_t i = 0; i < reader->hf->layers; i++)
+        counts[i] = attends[i]
+                        ? (uint32_t)hf_get_size(reader, "num_key_value_heads", reader->hf->heads)
+                        : 0;
+    hf_put_array(reader, "attention.head_count_kv", META_U32, counts, reader->hf->layers);
+    reader->has_read_layer_types = true;
+}
+
+void hf_copy_layer_sizes(struct hf_reader *reader, const char *key, const char *gguf_key) {
+    uint32_t sizes[MAX_LAYERS];
+    if (hf_read_layer_list(reader, key, NULL, sizes))
         hf_put_array(reader, gguf_key, META_U32, sizes, reader->hf->layers);
 }
 
@@ -127,12 +203,41 @@ void hf_read_experts(struct hf_reader *reader, bool normalizes) {
     hf_copy_size(reader, "num_experts_per_tok", "expert_used_count", 0);
     hf_copy_size(reader, "moe_intermediate_size", "expert_feed_forward_length",
                  hf_get_count(reader, "intermediate_size"));
-    if (hf_find(reader, "shared_expert_intermediate_size"))
+    if (hf_get_count(reader, "shared_expert_intermediate_size"))
         hf_copy_size(reader, "shared_expert_intermediate_size", "expert_shared_feed_forward_length",
                      0);
     hf_put_flag(reader, "expert_weights_norm", hf_get_flag(reader, "norm_topk_prob", normalizes));
     hf_copy_number(reader, "routed_scaling_factor", "expert_weights_scale");
     hf_copy_number(reader, "expert_weights_scale", "expert_weights_scale");
+}
+
+void hf_read_routed_experts(struct hf_reader *reader) {
+    json_object *scoring = hf_find(reader, "scoring_func");
+    enum gating gating = json_is_text(scoring, "softmax")        ? GATING_SOFTMAX
+                         : json_is_text(scoring, "sqrtsoftplus") ? GATING_ROOT_SOFTPLUS
+                                                                 : GATING_SIGMOID;
+    if (scoring && gating == GATING_SIGMOID && !json_is_text(scoring, "sigmoid"))
+        hf_refuse_value(reader, "scoring_func", scoring, "which is not supported");
+    hf_put_size(reader, "expert_gating_func", gating + 1);
+    hf_copy_size(reader, "n_routed_experts", "expert_count", 0);
+    hf_copy_size(reader, "num_experts_per_tok", "expert_used_count", 0);
+    hf_copy_size(reader, "moe_intermediate_size", "expert_feed_forward_length",
+                 hf_get_count(reader, "intermediate_size"));
+    hf_copy_size(reader, "n_group", "expert_group_count", 1);
+    hf_copy_size(reader, "topk_group", "expert_group_used_count", 1);
+    hf_put_number(reader, "expert_weights_scale",
+                  hf_get_number(reader, "routed_scaling_factor", 1));
+    hf_put_flag(reader, "expert_weights_norm", hf_get_flag(reader, "norm_topk_prob", true));
+    if (!reader->hf->presence[ROLE_SELECTION_BIAS])
+        reader->hf->presence[ROLE_SELECTION_BIAS] = PRESENT;
+}
+
+void hf_read_shared_experts(struct hf_reader *reader) {
+    hf_read_routed_experts(reader);
+    hf_put_size(reader, "expert_shared_count", hf_get_count(reader, "n_shared_experts"));
+    hf_put_size(reader, "leading_dense_block_count",
+                hf_count_leading(reader, "mlp_layer_types", NAMES("dense", "sparse"),
+                                 hf_get_count(reader, "first_k_dense_replace")));
 }
 
 /* llama.cpp counts a classifier's outputs by these. transformers saves none if there are two. */

@@ -10,6 +10,8 @@ bool hf_read_config(const char *path, struct checkpoint *checkpoint, struct hf_c
 /* Sets the pooling and the longest input, if the folder has a modules.json. */
 bool hf_read_modules(const char *folder, struct checkpoint *checkpoint, struct hf_config *hf,
                      quern_error *error);
+/* Adds those modules' weights to the storage, each under the name of its folder. */
+bool hf_read_dense_modules(const char *folder, struct checkpoint *checkpoint, quern_error *error);
 /* Fills the checkpoint's list from its storage, and checks every shape. Vectors become F32. */
 bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *hf,
                     const quern_reporter *reporter, quern_error *error);
@@ -24,5 +26,8 @@ bool hf_recognize_reranker(const char *folder, const struct metadata *meta, stru
  * be in place. */
 bool hf_complete_reranker(struct checkpoint *checkpoint, const struct hf_config *hf,
                           quern_error *error);
+/* For a model with engram_tokens, gives one id to all the tokens that read alike. The tokenizer
+ * must be in place. */
+bool hf_map_engram_tokens(struct metadata *meta, const struct hf_config *hf, quern_error *error);
 
 #endif

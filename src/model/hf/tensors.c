@@ -3,11 +3,12 @@
 
 #include "base/memory.h"
 #include "model/hf/names.h"
+#include "model/hf/ngram_tensors.h"
 #include "model/hf/quantized/settle.h"
 #include "model/hf/transform.h"
 #include "model/hf/views.h"
 #include "model/load/read_config.h"
-#include "model/tensors.h"
+#include "model/weights/tensors.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -39,7 +40,10 @@ static bool fail_missing(const struct mapper *mapper, const char *name) {
 
 static bool stack_experts(const struct mapper *mapper, const struct tensor_spec *spec,
                           size_t spelling, struct tensor *found) {
-    size_t count = config_dimension(&mapper->config, mapper->layer, DIM_EXPERTS);
+    /* Or else they are a norm's vectors, one for each head. */
+    bool are_experts = spec->flags & TENSOR_PER_EXPERT;
+    size_t count =
+        config_dimension(&mapper->config, mapper->layer, are_experts ? DIM_EXPERTS : spec->rows);
     const struct tensor **experts = (const struct tensor **)checkpoint_alloc(
         mapper->checkpoint, count * sizeof(struct tensor *), mapper->error);
     for (size_t i = 0; experts && i < count; i++) {
@@ -48,7 +52,7 @@ static bool stack_experts(const struct mapper *mapper, const struct tensor_spec 
         experts[i] = names_take(&mapper->names, name, "");
         if (!experts[i])
             return fail_missing(mapper, name);
-        if (experts[i]->type != found->type || experts[i]->rank != 2 ||
+        if (experts[i]->type != found->type || experts[i]->rank != 1 + are_experts ||
             memcmp(experts[i]->shape, found->shape, sizeof found->shape) != 0)
             return FAIL(mapper->error, "the tensor %s is not a matrix like the first expert's",
                         name);
@@ -82,8 +86,11 @@ static bool find_weight(const struct mapper *mapper, const struct tensor_spec *s
         const struct tensor *stored = names_take(names, name, "");
         if (stored) {
             *found = *stored;
+            if (spec->role == ROLE_EXPERT_TABLE)
+                return view_as_i32(mapper->checkpoint, found, mapper->error);
             return check_type(mapper, stored) &&
-                   (!has_experts || stored->rank > 2 || stack_experts(mapper, spec, i, found));
+                   ((has_experts ? stored->rank > 2 : !strchr(spec->hf_name, '#')) ||
+                    stack_experts(mapper, spec, i, found));
         }
         if (has_experts && !join_mxfp4(mapper, name, found))
             return false;
@@ -95,18 +102,24 @@ static bool find_weight(const struct mapper *mapper, const struct tensor_spec *s
     return true;
 }
 
-static bool add_view(const struct mapper *mapper, const struct transform *transform,
-                     struct tensor tensor) {
+static bool add_named(const struct mapper *mapper, const struct tensor_spec *spec, bool is_bias,
+                      struct tensor tensor) {
     struct checkpoint *checkpoint = mapper->checkpoint;
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, mapper->error);
-    if (!name || !hf_transform(transform, &tensor, mapper->error))
+    if (!name)
         return false;
-    tensor_gguf_name(transform->made, mapper->layer, name);
-    if (transform->is_bias)
+    tensor_gguf_name(spec, mapper->layer, name);
+    if (is_bias)
         tensor_bias_name(name);
     tensor.name = name;
     checkpoint->tensors[checkpoint->tensor_count++] = tensor;
     return true;
+}
+
+static bool add_view(const struct mapper *mapper, const struct transform *transform,
+                     struct tensor tensor) {
+    return hf_transform(transform, &tensor, mapper->error) &&
+           add_named(mapper, transform->made, transform->is_bias, tensor);
 }
 
 /* Adds a stored tensor as one of GGUF's, or as one for each of its slices. */
@@ -139,17 +152,34 @@ static bool add_tensor(struct mapper *mapper, const struct tensor_spec *spec,
 }
 
 static bool add_made_tensor(const struct mapper *mapper, const struct tensor_spec *spec) {
-    struct checkpoint *checkpoint = mapper->checkpoint;
     if (!spec)
         return FAIL(mapper->error, "this rope_type is not supported for this model_type");
-    checkpoint->tensors[checkpoint->tensor_count++] =
-        (struct tensor){.name = spec->gguf_name,
-                        .type = type_by_id(TYPE_F32),
-                        .rank = 1,
-                        .shape = {mapper->hf->rope_size / 2, 1, 1, 1},
-                        .read = tensor_read_memory,
-                        .source = mapper->hf->made_tensors[spec->role]};
-    return true;
+    size_t count = config_dimension(&mapper->config, mapper->layer, spec->columns);
+    return add_named(mapper, spec, false,
+                     (struct tensor){.type = type_by_id(TYPE_F32),
+                                     .rank = 1,
+                                     .shape = {count, 1, 1, 1},
+                                     .read = tensor_read_memory,
+                                     .source = mapper->hf->made_tensors[spec->role]});
+}
+
+/* For a name like "a*b", multiplies the tensor that was found by the other. */
+static bool multiply_by_partner(const struct mapper *mapper, const struct tensor_spec *spec,
+                                struct tensor *found) {
+    const char *star = strchr(spec->hf_name, '*');
+    if (!star)
+        return true;
+    struct tensor_spec other = *spec;
+    struct tensor partner;
+    char name[STORED_NAME_SIZE];
+    other.hf_name = star + 1;
+    if (!find_weight(mapper, &other, &partner, name))
+        return false;
+    if (!partner.name)
+        return fail_missing(mapper, name);
+    return memcmp(partner.shape, found->shape, sizeof partner.shape) == 0
+               ? view_product(mapper->checkpoint, found, &partner, mapper->error)
+               : FAIL(mapper->error, "the tensor %s is not shaped as %.200s is", name, found->name);
 }
 
 static bool add_bias(struct mapper *mapper, const struct tensor_spec *spec, const char *weight) {
@@ -168,16 +198,21 @@ static bool map_role(struct mapper *mapper, enum tensor_role role, bool required
         return true;
     char name[STORED_NAME_SIZE];
     struct tensor weight;
+    if (role == ROLE_NGRAM_TABLE)
+        return hf_join_ngram_table(mapper->checkpoint, &mapper->names, &mapper->config, &weight,
+                                   mapper->error) &&
+               add_named(mapper, spec, false, weight);
     if (!find_weight(mapper, spec, &weight, name))
         return false;
+    if (is_spare && spec->flags & TENSOR_BIASED)
+        names_take_bias(&mapper->names, name);
     if (is_spare)
         return true;
     if (!weight.name)
         return (spec->flags & TENSOR_OPTIONAL && !required && presence != PRESENT) ||
                fail_missing(mapper, name);
-    return add_tensor(mapper, spec, &weight, false) &&
-           ((spec->rows == DIM_ONE && mapper->config.norm != NORM_LAYER) ||
-            add_bias(mapper, spec, name));
+    return multiply_by_partner(mapper, spec, &weight) && add_tensor(mapper, spec, &weight, false) &&
+           (!tensor_may_have_bias(mapper->hf->family, spec) || add_bias(mapper, spec, name));
 }
 
 static bool compare_tensors(const struct tensor *a, const struct tensor *b, bool *same,
@@ -272,7 +307,7 @@ static bool check_whole(struct mapper *mapper) {
 bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *hf,
                     const quern_reporter *reporter, quern_error *error) {
     struct mapper mapper = {.checkpoint = checkpoint, .hf = hf, .error = error};
-    size_t max = MAX_SLICES * checkpoint->storage->tensor_count + ROLE_COUNT;
+    size_t max = MAX_SLICES * checkpoint->storage->tensor_count + ROLE_COUNT + 2 * hf->layers;
     checkpoint->tensors = checkpoint_alloc(checkpoint, max * sizeof(struct tensor), error);
     bool ok = checkpoint->tensors && config_read_keys(checkpoint, &mapper.config, error) &&
               names_open(&mapper.names, checkpoint, hf, error) && map_embeddings(&mapper) &&

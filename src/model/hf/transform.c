@@ -2,6 +2,7 @@
 
 #include "base/portable_math.h"
 #include "model/hf/views.h"
+#include "model/weights/tensor_parts.h"
 
 static size_t size_of(const struct transform *transform, enum dimension dimension) {
     return config_dimension(transform->config, transform->layer, dimension);
@@ -13,7 +14,11 @@ static size_t skipped(const struct transform *transform, enum dimension dimensio
 
 /* Vectors and biases have their outputs in columns, as do matrices that are stored transposed. */
 static bool outputs_are_columns(const struct transform *transform, const struct tensor *tensor) {
-    bool is_transposed = transform->stored->flags & HF_TRANSPOSE && tensor->type->block_values == 1;
+    const struct tensor_spec *spec = transform->stored;
+    bool is_transposed =
+        tensor->type->block_values == 1 &&
+        (spec->flags & HF_TRANSPOSE ||
+         (spec->flags & HF_EITHER_WAY && tensor->shape[0] != size_of(transform, spec->columns)));
     return transform->is_bias || transform->stored->rows == DIM_ONE || is_transposed;
 }
 
@@ -28,18 +33,28 @@ static bool check_shape(const struct transform *transform, struct tensor *tensor
     const struct tensor_spec *spec = transform->stored;
     bool is_vector = transform->is_bias || spec->rows == DIM_ONE;
     int axis = !outputs_are_columns(transform, tensor);
-    size_t stack = spec->flags & TENSOR_PER_EXPERT ? size_of(transform, DIM_EXPERTS) : 1;
+    size_t stack = tensor_stack(transform->config, transform->layer, spec);
     size_t shape[2];
     shape[axis] = size_of(transform, outputs_of(spec)) + skipped(transform, spec->rows);
     shape[!axis] = is_vector ? 1 : size_of(transform, spec->columns);
     if (!shape[axis])
         shape[axis] = axis ? tensor_rows(tensor) : tensor->shape[0];
+    if (spec->flags & HF_RESHAPE && !transform->is_bias &&
+        tensor->shape[0] * tensor_rows(tensor) == shape[0] * shape[1]) {
+        tensor->shape[0] = shape[0];
+        tensor->shape[1] = shape[1];
+        tensor->shape[2] = tensor->shape[3] = 1;
+    }
     if (tensor->shape[0] != shape[0] || tensor_rows(tensor) != shape[1] * stack)
         return FAIL(error,
                     "config.json does not fit the weights: the tensor %.200s is %zu x %zu, but the "
                     "settings make it %zu x %zu",
                     tensor->name, tensor_rows(tensor), tensor->shape[0], shape[1] * stack,
                     shape[0]);
+    if (spec->flags & HF_UNSTACKED) {
+        shape[1] *= stack;
+        stack = 1;
+    }
     bool is_flat = is_vector || spec->rows == DIM_SINGLE;
     tensor->rank = (is_flat ? 1 : 2) + (stack > 1);
     tensor->shape[1] = is_flat ? stack : shape[1];
@@ -68,14 +83,21 @@ static size_t before_dealing(const struct delta_shape *delta, enum dimension dim
 
 static size_t stored_index(const struct transform *transform, enum dimension dimension,
                            bool is_output, size_t index) {
+    const struct delta_shape *delta = &transform->config->layers[transform->layer].delta;
     int flags = transform->made->flags;
-    if (flags & HF_DEAL_VALUE_HEADS &&
+    if (is_output && transform->stored != transform->made &&
+        transform->stored->flags & TENSOR_BY_KEY_HEAD)
+        return row_by_key_head(delta, transform->made->role, index);
+    if (flags & HF_DEAL_VALUE_HEADS && !delta->is_grouped &&
         (dimension == DIM_DELTA_QKV || dimension == DIM_DELTA_VALUES ||
          dimension == DIM_DELTA_HEADS))
-        index =
-            before_dealing(&transform->config->layers[transform->layer].delta, dimension, index);
+        index = before_dealing(delta, dimension, index);
     if (!is_output)
         return index;
+    if (flags & HF_QKV_BY_HEAD) {
+        size_t size = transform->hf->head_size, all = transform->hf->heads * size;
+        index = (index % all / size * 3 + index / all) * size + index % size;
+    }
     if (flags & HF_INTERLEAVE_HEADS)
         index = before_interleaving(transform->hf, index);
     return skipped(transform, dimension) + transform->first_output + index * transform->output_step;
@@ -86,7 +108,7 @@ static bool reorder(const struct transform *transform, struct tensor *tensor, in
     size_t count = size_of(transform, dimension), same = 0;
     while (same < count && stored_index(transform, dimension, is_output, same) == same)
         same++;
-    if (!count || same == tensor->shape[axis])
+    if (!count || same == tensor->shape[axis] || transform->stored->flags & HF_UNSTACKED)
         return true;
     uint32_t *order = checkpoint_alloc(transform->checkpoint, count * sizeof *order, error);
     for (size_t i = 0; order && i < count; i++)
@@ -104,34 +126,47 @@ static void negative_exp(float *row, size_t count) {
         row[i] = (float)-portable_exp(row[i]);
 }
 
-/* GGUF's readers want F32 for whatever is added or convolved, and for routers. */
-static bool is_kept_in_f32(const struct transform *transform) {
-    return transform->is_bias || transform->made->rows == DIM_ONE ||
-           transform->made->rows == DIM_SINGLE || role_traits[transform->made->role].stays_f32;
-}
-
 static bool change_values(const struct transform *transform, struct tensor *tensor,
                           quern_error *error) {
     const struct tensor_spec *spec = transform->made;
     row_change *change = NULL;
-    if (spec->flags & HF_ADD_ONE)
+    if (spec->flags & HF_ADD_ONE && !transform->is_bias)
         change = add_one;
     else if (spec->flags & HF_NEGATIVE_EXP)
         change = negative_exp;
     else if (spec->role == ROLE_OUTPUT && transform->hf->unit_output_rows)
         change = scale_to_unit;
-    enum type_id type = is_kept_in_f32(transform) ? TYPE_F32 : tensor->type->id;
+    if (spec->role == ROLE_EXPERT_TABLE)
+        return true;
+    enum type_id type = transform->is_bias || tensor_stays_f32(spec) ? TYPE_F32 : tensor->type->id;
     return (!change && type == tensor->type->id) ||
            view_changed(transform->checkpoint, tensor, type, change, error);
+}
+
+/* GGUF has these two in shapes that no choice of rows and columns gives. */
+static bool take_part(const struct transform *transform, struct tensor *tensor,
+                      quern_error *error) {
+    struct tensor_part *part = checkpoint_alloc(transform->checkpoint, sizeof *part, error);
+    if (part && transform->stored->role == ROLE_LATENT_UP)
+        *tensor = *part_of_latent_up(part, tensor, size_of(transform, DIM_HEADS),
+                                     size_of(transform, DIM_UP_KEY),
+                                     transform->made->role == ROLE_KEY_UP);
+    else if (part)
+        *tensor = *part_as_stack(part, tensor, tensor_rows(tensor));
+    return part != NULL;
 }
 
 bool hf_transform(const struct transform *transform, struct tensor *tensor, quern_error *error) {
     const struct tensor_spec *spec = transform->made;
     bool is_matrix = !transform->is_bias && spec->rows != DIM_ONE;
     int axis = !outputs_are_columns(transform, tensor);
-    return check_shape(transform, tensor, error) &&
-           reorder(transform, tensor, axis, outputs_of(spec), true, error) &&
+    if (!check_shape(transform, tensor, error))
+        return false;
+    if (transform->stored->role == ROLE_LATENT_UP && spec != transform->stored)
+        return take_part(transform, tensor, error);
+    return reorder(transform, tensor, axis, outputs_of(spec), true, error) &&
            (!is_matrix || reorder(transform, tensor, !axis, spec->columns, false, error)) &&
            (!is_matrix || axis || view_transposed(transform->checkpoint, tensor, error)) &&
-           change_values(transform, tensor, error);
+           change_values(transform, tensor, error) &&
+           (!(spec->flags & HF_THREE_DIMENSIONS) || take_part(transform, tensor, error));
 }

@@ -1,5 +1,6 @@
 #include "model/hf/views.h"
 
+#include "base/bytes.h"
 #include "base/memory.h"
 #include "os/thread.h"
 
@@ -19,6 +20,7 @@ struct tensor_view {
         struct held_matrix *held;
         row_change *change;
         const struct tensor *scales;
+        struct tensor factor;
     };
 };
 
@@ -185,13 +187,61 @@ bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum typ
     return true;
 }
 
+static bool read_as_i32(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                        quern_error *error) {
+    const struct tensor_view *view = tensor->source;
+    size_t size = view->inner.type->block_bytes;
+    uint8_t *stored = copy_rows(&view->inner, first, count, error);
+    for (size_t i = 0; stored && i < count * tensor->shape[0]; i++)
+        store_le32(rows + 4 * i, size > 4 && load_le32(stored + size * i + 4)
+                                     ? UINT32_MAX
+                                     : load_le32(stored + size * i));
+    free(stored);
+    return stored != NULL;
+}
+
+bool view_as_i32(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error) {
+    if (strcmp(tensor->type->name, "I32") != 0 && strcmp(tensor->type->name, "I64") != 0)
+        return FAIL(error, "the tensor %.200s has the type %.40s, not I32 or I64", tensor->name,
+                    tensor->type->name);
+    if (!wrap(checkpoint, tensor, read_as_i32, error))
+        return false;
+    tensor->type = type_by_id(TYPE_I32);
+    return true;
+}
+
+static bool read_product(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                         quern_error *error) {
+    const struct tensor_view *view = tensor->source;
+    size_t size = count * tensor->shape[0];
+    float *values = mem_alloc(size, 2 * sizeof *values, error);
+    bool ok = values && tensor_read_floats(&view->inner, first, count, values, error) &&
+              tensor_read_floats(&view->factor, first, count, values + size, error);
+    for (size_t i = 0; ok && i < size; i++)
+        values[i] *= values[size + i];
+    if (ok)
+        tensor_read_memory(&(struct tensor){.shape = {size}, .source = values}, 0, 1, rows, error);
+    free(values);
+    return ok;
+}
+
+bool view_product(struct checkpoint *checkpoint, struct tensor *tensor, const struct tensor *factor,
+                  quern_error *error) {
+    struct tensor_view *view = wrap(checkpoint, tensor, read_product, error);
+    if (!view)
+        return false;
+    view->factor = *factor;
+    tensor->type = type_by_id(TYPE_F32);
+    return true;
+}
+
 static bool read_stacked(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                          quern_error *error) {
     const struct tensor *const *matrices = (const struct tensor *const *)tensor->source;
     for (size_t done = 0, run; done < count; done += run) {
-        const struct tensor *matrix = matrices[(first + done) / tensor->shape[1]];
-        size_t row = (first + done) % tensor->shape[1];
-        run = min_size(count - done, tensor->shape[1] - row);
+        size_t height = matrices[0]->shape[1], row = (first + done) % height;
+        const struct tensor *matrix = matrices[(first + done) / height];
+        run = min_size(count - done, height - row);
         if (!matrix->read(matrix, row, run, rows + done * tensor_row_bytes(tensor), error))
             return false;
     }

@@ -20,6 +20,13 @@ row_change scale_to_unit;
 bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum type_id type,
                   row_change *change, quern_error *error);
 
+/* Fails unless it is I32 or I64. A number that does not fit becomes -1. */
+bool view_as_i32(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error);
+
+/* In F32, times another of its shape. */
+bool view_product(struct checkpoint *checkpoint, struct tensor *tensor, const struct tensor *factor,
+                  quern_error *error);
+
 /* Matrices of one shape and type, one after another. The list must live as long as the
  * checkpoint. */
 void view_stacked(struct tensor *tensor, const struct tensor *const *matrices, size_t count);

@@ -136,7 +136,7 @@ bool balance_keys(struct device_weights *device, const struct model_config *conf
     for (const struct layer_config *layer = config->layers; ok && layer < config->layers + count;
          layer++) {
         const struct layer_config *owner =
-            layer->state.shares_kv ? kv_owner(config, layer->cache, layer->kv_slot) : layer;
+            layer->state.shares_kv ? &config->layers[layer->first_source] : layer;
         if (job.factors[owner->index])
             ok = store_balance(device, layer, job.factors[owner->index], error);
     }

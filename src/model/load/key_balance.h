@@ -5,7 +5,7 @@
 #define QUERN_MODEL_LOAD_KEY_BALANCE_H
 
 #include "base/pool.h"
-#include "model/weights.h"
+#include "model/weights/weights.h"
 
 /* Sets `balance` in each layer's weights that need it. Saved states depend on the result, so
  * changing it means a new version of their format. */

@@ -49,27 +49,26 @@ static bool add_tensor(const struct outliner *outliner, const struct tensor_spec
     struct checkpoint *checkpoint = outliner->checkpoint;
     const struct model_config *config = &outliner->config;
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, outliner->error);
-    bool is_f32 =
-        spec->rows == DIM_ONE || spec->rows == DIM_SINGLE || role_traits[spec->role].stays_f32;
+    bool is_f32 = tensor_stays_f32(spec);
     /* An expert's matrices are quantized alike, and only the last is never fused. */
     const struct tensor_spec *named = spec->flags & TENSOR_PER_EXPERT
                                           ? family_tensor(outliner->hf.family, ROLE_EXPERT_DOWN)
                                           : spec;
-    enum type_id id = TYPE_F32;
+    enum type_id id = spec->role == ROLE_EXPERT_TABLE ? TYPE_I32 : TYPE_F32;
     if (!name || !(is_f32 || published_type(&outliner->types, named, layer, &id, outliner->error)))
         return false;
     tensor_gguf_name(spec, layer, name);
-    bool has_experts = spec->flags & TENSOR_PER_EXPERT;
     size_t columns = config_dimension(config, layer, spec->columns);
+    size_t rows = config_dimension(config, layer, spec->rows),
+           stack = tensor_stack(config, layer, spec);
     const struct weight_type *type = type_by_id(id);
     checkpoint->tensors[checkpoint->tensor_count++] = (struct tensor){
         .name = name,
         .from_quantized_folder = type->unpack != NULL,
         .type =
             columns % type->block_values ? recipe_fit_row(type_by_id(TYPE_Q8_0), columns) : type,
-        .rank = spec->rows == DIM_ONE ? 1 : 2 + has_experts,
-        .shape = {columns, config_dimension(config, layer, spec->rows),
-                  has_experts ? config_dimension(config, layer, DIM_EXPERTS) : 1, 1}};
+        .rank = spec->rows == DIM_ONE ? 1 : 2 + (stack > 1),
+        .shape = {columns, rows, stack, 1}};
     return true;
 }
 

@@ -1,9 +1,11 @@
 #include "model/load/random_weights.h"
 
+#include "base/bytes.h"
 #include "base/memory.h"
 #include "model/load/outline.h"
 #include "model/model.h"
 #include "model/quantize/recipe.h"
+#include "model/quantize/recipe_rules.h"
 #include "os/text.h"
 
 #include <math.h>
@@ -43,6 +45,26 @@ static bool read_stock(const struct tensor *tensor, size_t first, size_t count, 
     return true;
 }
 
+/* A table of each token's experts, which are different ones. */
+static bool read_experts(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                         quern_error *error) {
+    (void)error;
+    size_t experts = *(const size_t *)tensor->source, used = tensor->shape[0];
+    for (size_t i = 0; i < count * used; i++)
+        store_le32(rows + 4 * i,
+                   (uint32_t)((scramble(first + i / used) % experts + i % used) % experts));
+    return true;
+}
+
+static bool fill_experts(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error) {
+    size_t *experts = checkpoint_alloc(checkpoint, sizeof *experts, error);
+    if (experts)
+        *experts = recipe_model_count(checkpoint, "expert_count");
+    tensor->read = read_experts;
+    tensor->source = experts;
+    return experts != NULL;
+}
+
 /* Sizes that keep activations near 1, since infinities and denormals would change the time. */
 static struct stock stock_for(const struct tensor *tensor, size_t index) {
     struct stock stock = {.seed = scramble(index + 1), .mean = 1, .spread = 0.1f};
@@ -80,7 +102,9 @@ static bool make_checkpoint(struct checkpoint *checkpoint, const char *path,
     bool ok =
         outline_read_config(checkpoint, path, error) && recipe_apply(checkpoint, &recipe, error);
     for (size_t i = 0; ok && i < checkpoint->tensor_count; i++)
-        ok = fill_stock(checkpoint, i, error);
+        ok = checkpoint->tensors[i].type->id == TYPE_I32
+                 ? fill_experts(checkpoint, &checkpoint->tensors[i], error)
+                 : fill_stock(checkpoint, i, error);
     return ok;
 }
 

@@ -27,13 +27,14 @@ static bool is_harmless(const char *name, const struct model_config *config) {
     /* The first Qwen1.5 files have this set by mistake. */
     if (strcmp(name, "use_parallel_residual") == 0)
         return strcmp(config->family->name, "qwen2") == 0;
-    return (starts_with(name, "expert_") && !config->experts) ||
+    return ((starts_with(name, "expert_") || starts_with(name, "moe_")) && !config->experts) ||
            (strcmp(name, "expert_group_used_count") == 0 &&
             config->layers[config->layer_count - 1].moe.routing.groups == 1) ||
            ((strstr(name, "_swa") || strstr(name, "sliding_window_pattern")) &&
             !config->has_windows) ||
            (starts_with(name, "ssm.") && !config->recurrent_layers &&
-            family_tensor(config->family, ROLE_DELTA_CONV)) ||
+            (family_tensor(config->family, ROLE_DELTA_NORM) ||
+             family_tensor(config->family, ROLE_SSM_NORM))) ||
            (starts_with(name, "attention.") && !config->cache_count);
 }
 
@@ -82,12 +83,13 @@ static void check_fixed(struct key_reader *reader, const struct model_config *co
               "is set, but this architecture has no sliding window");
     key_require(reader, "attention.max_alibi_bias", config->alibi ? 8 : 0);
     key_require(reader, "embedding_scale", config->embedding_scale);
-    key_require(reader, "logit_scale", 1);
+    if (!(config->logit_scale > 0))
+        key_require(reader, "logit_scale", 1);
     key_require(reader, "residual_scale", config->layers[0].residual_scale);
     key_require(reader, "rope.freq_scale", 1);
     key_require(reader, "rope.partial_rotary_factor",
                 (double)config->ropes[MAIN_ROPE].size / (double)config->head_size);
-    if (config->has_windows)
+    if (config->has_windows && !config->layers[0].state.latent)
         check_window_layers(reader, config);
 }
 

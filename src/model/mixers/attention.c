@@ -1,52 +1,88 @@
 /* Softmax attention over a KV cache: multi-head or grouped-query (GQA), full or sliding-window. */
-#include "model/mixers/mixers.h"
+#include "model/mixers/indexer.h"
 
 #include "base/memory.h"
-#include "model/layer.h"
 
-#include <math.h>
+static void normalize_all_heads(struct layer layer, enum buffer_id buffer, enum tensor_role norm,
+                                size_t heads) {
+    size_t size = layer.config->state.key_size;
+    if (vector_of(layer, norm))
+        norm_add(layer, (struct norm_add){.in = read_rows(layer, buffer),
+                                          .width = heads * size,
+                                          .part = layer.config->attention.norms_by_head ? size : 0,
+                                          .norm = norm_of(layer, norm),
+                                          .scale = 1,
+                                          .out = update_rows(layer, buffer)});
+}
+
+static void make_heads(struct layer layer) {
+    const struct layer_config *own = layer.config;
+    const struct linear inputs[] = {{.matrix = ROLE_QUERY, .out = QUERIES},
+                                    {.matrix = ROLE_KEY, .out = KEYS},
+                                    {.matrix = ROLE_VALUE, .out = VALUES},
+                                    {.matrix = ROLE_HEAD_GATE, .out = HEAD_GATES}};
+    linear(layer, HIDDEN, ROLE_ATTENTION_NORM, inputs, COUNT_OF(inputs));
+    normalize_all_heads(layer, QUERIES, ROLE_QUERIES_NORM, own->state.heads);
+    normalize_all_heads(layer, KEYS, ROLE_KEYS_NORM, own->state.kv_heads);
+    if (own->attention.value_scale > 0)
+        scale_rows(layer, VALUES, own->attention.value_scale);
+    apply_temperature(layer, QUERIES);
+}
+
+static void gate_results(struct layer layer) {
+    const struct layer_state *state = &layer.config->state;
+    const struct linear gate = {.matrix = ROLE_ATTENTION_GATE,
+                                .out = MIXED,
+                                .combine = COMBINE_MULTIPLY,
+                                .activation = ACTIVATION_SIGMOID};
+    if (matrix_of(layer, ROLE_ATTENTION_GATE))
+        linear(layer, HIDDEN, ROLE_ATTENTION_NORM, &gate, 1);
+    if (matrix_of(layer, ROLE_HEAD_GATE))
+        norm_add(layer, (struct norm_add){.in = read_rows(layer, MIXED),
+                                          .width = state->heads * state->value_size,
+                                          .part = state->value_size,
+                                          .gates = read_rows(layer, HEAD_GATES),
+                                          .gate_activation = ACTIVATION_SIGMOID,
+                                          .scale = 1,
+                                          .out = update_rows(layer, MIXED)});
+}
 
 /* [width] -> queries, keys and values -> [heads x value size] */
 static void run(struct layer layer) {
     const struct layer_config *own = layer.config;
-    const struct linear qkv[] = {{.matrix = ROLE_QUERY, .out = QUERIES},
-                                 {.matrix = ROLE_KEY, .out = KEYS},
-                                 {.matrix = ROLE_VALUE, .out = VALUES}};
-    linear(layer, HIDDEN, ROLE_ATTENTION_NORM, qkv, COUNT_OF(qkv));
-
-    float usual_scale = 1 / sqrtf((float)own->state.key_size);
-    const struct attention attention = {
-        .queries = read_rows(layer, QUERIES),
-        .keys = own->state.shares_kv ? NULL : read_rows(layer, KEYS),
-        .values = own->state.shares_kv
-                      ? NULL
-                      : read_rows(layer, matrix_of(layer, ROLE_VALUE) ? VALUES : KEYS),
-        .query_norm = norm_of(layer, ROLE_QUERY_NORM),
-        .key_norm = norm_of(layer, ROLE_KEY_NORM),
-        .normalize_values = own->attention.normalize_values,
-        .gated = own->attention.gated,
-        .rope_cos_sin = own->attention.rope == NO_ROPE
-                            ? NULL
-                            : read_rows(layer, cos_sin_buffer(own->attention.rope)),
-        .adjacent_pairs = config_of(layer)->family->rope_adjacent_pairs,
-        .sinks = vector_of(layer, ROLE_SINKS),
-        .slopes = layer.device->weights->slopes,
-        .balance = layer.device->weights->layers[own->index].balance,
-        .bidirectional = config_of(layer)->is_encoder,
-        .cache = own->cache,
-        .layer = own->kv_slot - layer.device->weights->slots[own->cache].first,
-        .scale = own->attention.scale > 0 ? own->attention.scale : usual_scale,
-        .out = write_rows(layer, MIXED),
-    };
+    make_heads(layer);
+    run_indexer(layer);
+    struct attention attention = attention_over(layer, MAIN_CACHE, own->attention.rope);
+    attention.queries = read_rows(layer, QUERIES);
+    if (!own->state.shares_kv) {
+        attention.keys = read_rows(layer, KEYS);
+        attention.values = read_rows(layer, matrix_of(layer, ROLE_VALUE) ? VALUES : KEYS);
+    }
+    attention.query_norm = norm_of(layer, ROLE_QUERY_NORM);
+    attention.key_norm = norm_of(layer, ROLE_KEY_NORM);
+    if (own->attention.normalize_heads)
+        attention.query_norm = attention.key_norm = bare_norm(layer);
+    attention.normalize_values = own->attention.normalize_values;
+    attention.gated = own->attention.gated;
+    attention.sinks = vector_of(layer, ROLE_SINKS);
+    attention.slopes = layer.device->weights->slopes;
+    attention.balance = layer.device->weights->layers[own->index].balance;
+    attention.bidirectional = config_of(layer)->is_encoder;
+    attention.score_cap = own->attention.score_cap;
+    attention.chunked = own->attention.chunked;
+    attention.out = write_rows(layer, MIXED);
     layer.device->backend->attend(layer.device->backend, &attention);
+    gate_results(layer);
 }
 
 static const struct sublayer attention_mixer = {
     .name = "attention",
     .roles = ROLES(MIXER_NORMS, ROLE_QKV, ROLE_QUERY, ROLE_QUERY_NORM, ROLE_KEY, ROLE_KEY_NORM,
-                   ROLE_VALUE, ROLE_SINKS, ROLE_ATTENTION_OUT),
+                   ROLE_VALUE, ROLE_QUERIES_NORM, ROLE_KEYS_NORM, ROLE_SINKS, ROLE_ATTENTION_GATE,
+                   ROLE_HEAD_GATE, INDEXER_ROLES, ROLE_ATTENTION_OUT),
     .buffers = BUFFER_USES({QUERIES, DIM_QUERIES}, {KEYS, DIM_KEYS}, {VALUES, DIM_VALUES},
-                           {MIXED, DIM_ATTENDED}),
+                           {TEMPERATURES, DIM_TEMPERATURE}, {HEAD_GATES, DIM_HEADS},
+                           INDEXER_BUFFERS, {MIXED, DIM_ATTENDED}),
     .run = run,
     .output = MIXED,
     .output_matrix = ROLE_ATTENTION_OUT,

@@ -28,7 +28,8 @@ static void run(struct layer layer) {
         .decays = vector_of(layer, ROLE_DELTA_DECAY),
         .step_biases = vector_of(layer, ROLE_DELTA_STEP_BIAS),
         .norm = norm_of(layer, ROLE_DELTA_NORM),
-        .layer = layer.config->recurrent_slot - layer.device->weights->slots[RECURRENT].first,
+        .sigmoid_gates = layer.config->sigmoid_gates,
+        .layer = state_of(layer, 0).row,
         .out = write_rows(layer, MIXED),
     };
     layer.device->backend->delta_net(layer.device->backend, &net);
@@ -49,7 +50,7 @@ static const struct sublayer delta_net_mixer = {
 
 void use_delta_net(struct key_reader *reader, struct layer_config *layer) {
     struct delta_shape *delta = &layer->delta;
-    delta->conv_size = key_size(reader, "ssm.conv_kernel", KEY_REQUIRED, 2, 16);
+    delta->conv_size = key_size(reader, "ssm.conv_kernel", KEY_REQUIRED, 2, MAX_TAPS);
     delta->head_size = key_size(reader, "ssm.state_size", KEY_REQUIRED, 16, MAX_HEAD_SIZE);
     key_check(reader, delta->head_size % 16 == 0, "must be a multiple of 16");
     delta->key_heads = key_size(reader, "ssm.group_count", KEY_REQUIRED, 1, MAX_HEADS);

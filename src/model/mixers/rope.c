@@ -38,9 +38,10 @@ void rope_configure(struct key_reader *reader, struct model_config *config) {
     int64_t head_size = (int64_t)config->head_size;
     /* Beside a head_dim, Ollama writes width / heads here even if the heads have another size. */
     bool is_whole =
-        key_find(reader, "attention.head_dim") && key_find(reader, "rope.dimension_count");
-    rope->size = is_whole ? (size_t)head_size
-                          : key_size(reader, "rope.dimension_count", head_size, 2, head_size);
+        key_find(reader, "rope.dimension_count") && key_find(reader, "attention.head_dim");
+    rope->size = config->family->rope_base == 0 ? 0
+                 : is_whole                     ? (size_t)head_size
+                            : key_size(reader, "rope.dimension_count", head_size, 2, head_size);
     key_check(reader, rope->size % 2 == 0, "must be even");
     rope->base = key_positive(reader, "rope.freq_base", config->family->rope_base);
     rope->factor = key_positive(reader, "rope.scaling.factor", 1);
@@ -54,8 +55,6 @@ void rope_configure(struct key_reader *reader, struct model_config *config) {
     rope->attention_factor = key_positive(reader, "rope.scaling.attn_factor", 1);
     read_yarn(reader, rope);
     rope->adjacent_pairs = config->family->rope_adjacent_pairs;
-    if (config->family->rope_base == 0)
-        rope->size = 0;
 }
 
 void rope_configure_window(struct key_reader *reader, struct model_config *config,
@@ -67,6 +66,11 @@ void rope_configure_window(struct key_reader *reader, struct model_config *confi
         key_size(reader, "rope.dimension_count_swa", (int64_t)head_size, 2, (int64_t)head_size);
     key_check(reader, rope->size % 2 == 0, "must be even");
     rope->base = key_positive(reader, "rope.freq_base_swa", 10000);
+}
+
+void rope_configure_indexer(struct model_config *config) {
+    config->ropes[INDEX_ROPE] = config->ropes[MAIN_ROPE];
+    config->ropes[INDEX_ROPE].adjacent_pairs = !config->ropes[MAIN_ROPE].adjacent_pairs;
 }
 
 bool rope_override(struct model_config *config, const quern_model_options *options,
@@ -85,8 +89,12 @@ bool rope_override(struct model_config *config, const quern_model_options *optio
         if (rope->scaling == ROPE_PLAIN)
             rope->scaling = ROPE_LINEAR;
     }
-    return !options->rope_scaling ||
-           rope_scaling_by_name(options->rope_scaling, &rope->scaling, error);
+    if (options->rope_scaling &&
+        !rope_scaling_by_name(options->rope_scaling, &rope->scaling, error))
+        return false;
+    if (config->ropes[INDEX_ROPE].size)
+        rope_configure_indexer(config);
+    return true;
 }
 
 /* The pair, as a fraction, that makes `turns` turns in the original context. */

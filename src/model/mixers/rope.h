@@ -13,6 +13,8 @@ void rope_configure(struct key_reader *reader, struct model_config *config);
 /* Gives sliding-window layers a RoPE of their own, which is never scaled. */
 void rope_configure_window(struct key_reader *reader, struct model_config *config,
                            size_t head_size);
+/* Gives indexers the main RoPE, with its channels paired the other way. */
+void rope_configure_indexer(struct model_config *config);
 /* Applies the options' RoPE settings over those of the main RoPE. */
 bool rope_override(struct model_config *config, const quern_model_options *options,
                    quern_error *error);

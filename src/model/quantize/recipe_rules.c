@@ -60,7 +60,8 @@ enum trait {
     EIGHT_EXPERTS = 1 << 12,
     SEVENTY_BILLION = 1 << 13,
     IMATRIX = 1 << 14,
-    NO_IMATRIX = 1 << 15
+    NO_IMATRIX = 1 << 15,
+    SENSITIVE = 1 << 16
 };
 
 #define IN(id) (1u << (id))
@@ -77,6 +78,7 @@ static const struct rule {
     {0, IN(MXFP4_MOE) | IN(Q8_0), TYPE_Q8_0},
     {0, IN(F8Q8), TYPE_F8Q8},
     {OUTPUT, QUANTIZED, TYPE_Q6_K},
+    {SENSITIVE, QUANTIZED, TYPE_Q8_0},
 
     {KEY | EIGHT_EXPERTS, QUANTIZED, TYPE_Q8_0},
     {VALUE | EIGHT_EXPERTS, QUANTIZED, TYPE_Q8_0},
@@ -114,15 +116,25 @@ static const struct {
 };
 
 /* Small, and either sensitive or used other than in a matmul. */
-static const char *const widened_parts[] = {"_norm.weight", "ffn_gate_inp.weight", "position_embd",
-                                            "token_types",  "ssm_conv1d",          NULL};
+static const char *const widened_parts[] = {"_norm.weight",
+                                            "ffn_gate_inp.weight",
+                                            "position_embd",
+                                            "token_types",
+                                            "ssm_conv1d",
+                                            "ple_conv1d",
+                                            "ple_norm_",
+                                            "_ape.weight",
+                                            "engram_gate",
+                                            "_fn.weight",
+                                            NULL};
 
 /* Matrices that llama.cpp needs as its converter wrote them. */
 /* clang-format off */
 static const char *const kept_parts[] = {
     "per_layer_model_proj", "altup", "laurel", "shortconv.conv", "indexer.k_proj", "indexer.q_proj",
-    "attn_rel_b", "time_mix_first", "time_mix_w", "time_mix_a", "time_mix_v0", "time_mix_v1",
-    "time_mix_v2", "time_mix_g1", "time_mix_g2", "time_mix_decay_w", "time_mix_lerp_fused", NULL};
+    "tid2eid", "attn_rel_b", "time_mix_first", "time_mix_w", "time_mix_a", "time_mix_v0",
+    "time_mix_v1", "time_mix_v2", "time_mix_g1", "time_mix_g2", "time_mix_decay_w",
+    "time_mix_lerp_fused", NULL};
 /* clang-format on */
 
 const struct quant_recipe *recipe_by_name(const char *name, quern_error *error) {
@@ -229,6 +241,15 @@ static unsigned layer_traits(const struct checkpoint *checkpoint, const struct t
     return place_traits(place, role == VALUE ? count : layers);
 }
 
+/* The small matrices of glm5-next, which llama.cpp keeps at 8 bits or more. */
+static bool is_sensitive(const struct checkpoint *checkpoint, const struct tensor *tensor) {
+    static const char *const parts[] = {"indexer",  "ssm_f_",   "ssm_g_",        "ssm_beta",
+                                        "attn_q_a", "attn_q_b", "attn_kv_a_mqa", "attn_k_b",
+                                        "attn_v_b", NULL};
+    return meta_find(&checkpoint->meta, "glm5-next.block_count") &&
+           name_has_part(tensor->name, parts);
+}
+
 const struct weight_type *recipe_choose(const struct quant_recipe *recipe,
                                         const struct checkpoint *checkpoint,
                                         const struct tensor *tensor, bool has_imatrix,
@@ -236,7 +257,8 @@ const struct weight_type *recipe_choose(const struct quant_recipe *recipe,
     size_t id = (size_t)(recipe - recipes);
     unsigned traits = role_of(tensor) | layer_traits(checkpoint, tensor, overriding) |
                       model_traits(checkpoint) | (has_imatrix ? IMATRIX : NO_IMATRIX) |
-                      (tensor->shape[2] > 1 ? EXPERTS : 0) |
+                      (strstr(tensor->name, "_exps.") ? EXPERTS : 0) |
+                      (is_sensitive(checkpoint, tensor) ? SENSITIVE : 0) |
                       (recipe_is_output(checkpoint, tensor) ? OUTPUT : 0);
     for (size_t i = 0; i < COUNT_OF(rules); i++)
         if (rules[i].recipes & IN(id) && (traits & rules[i].traits) == rules[i].traits)

@@ -10,6 +10,16 @@ static struct position_range within(const struct span *span, struct position_ran
                                    min_size(max_size(range.end, first) - first, SPAN_POSITIONS)};
 }
 
+/* The cache's own page, or one made of the next entries of the list. */
+static const uint8_t *open_page(const struct tile_work *work, size_t position, size_t count) {
+    if (!work->list)
+        return head_at(work->job, work->tile.segment, position, work->kv_head);
+    uint8_t *page =
+        work->gathered + position / PAGE_POSITIONS % SPAN_PAGES * work->job->cache->head_bytes;
+    gather_entries(work, work->list + position, count, page);
+    return page;
+}
+
 /* Pages lie too far apart for the processor to foresee the next. One group reads each page once, so
  * it asks for a page's values as it reads the keys, and then for the next span's keys. Several
  * groups share the work of asking for the whole next span. */
@@ -25,6 +35,9 @@ void span_open(struct span *span, const struct tile_work *work, size_t index) {
     span->keys.channels = cache->keys.padded_channels;
     span->values.type = cache->values.type;
     span->values.channels = cache->values.padded_channels;
+    span->latents.type = span->values.type;
+    span->latents.channels = span->values.channels;
+    span->latents.ahead_step = 0;
     span->keys.ahead_step = span->values.ahead_step = divide_up(64, groups);
     struct position_range all = visible_to_tile(work), seen = within(span, all);
     for (size_t page = 0; page < SPAN_PAGES; page++) {
@@ -32,11 +45,17 @@ void span_open(struct span *span, const struct tile_work *work, size_t index) {
         span->keys.numbers[page] = span->values.numbers[page] = NULL;
         if (page < seen.begin / PAGE_POSITIONS || page * PAGE_POSITIONS >= seen.end)
             continue;
-        const uint8_t *head = head_at(work->job, work->tile.segment, position, work->kv_head);
+        size_t count = min_size(PAGE_POSITIONS, seen.end - page * PAGE_POSITIONS);
+        const uint8_t *head = open_page(work, position, count);
         const uint8_t *next =
-            position + SPAN_POSITIONS < all.end
+            position + SPAN_POSITIONS < all.end && !work->list
                 ? head_at(work->job, work->tile.segment, position + SPAN_POSITIONS, work->kv_head)
                 : head;
+        if (cache->layout.latent) {
+            uint8_t *keys = work->latent_keys + page * latent_page_bytes(cache);
+            values_as_keys(&cache->values, head + cache->values.numbers, count, keys);
+            span->latents.numbers[page] = span->latents.ahead[page] = keys;
+        }
         span->keys.numbers[page] = head + cache->keys.numbers;
         span->values.numbers[page] = head + cache->values.numbers;
         span->keys.ahead[page] =
@@ -59,31 +78,70 @@ static void move_ahead(struct span_plane *plane) {
 }
 
 /* Points a matmul at the page that holds `position`, from that position on. */
-static void aim(struct float_matmul *matmul, const struct kv_plane *plane,
-                const struct span_plane *own, size_t position) {
+static void aim(struct float_matmul *matmul, const struct span_plane *plane, size_t position,
+                size_t position_stride) {
     size_t page = position / PAGE_POSITIONS;
-    matmul->terms = own->numbers[page] + position % PAGE_POSITIONS * plane->position_stride;
-    matmul->ahead = own->ahead[page];
+    matmul->terms = plane->numbers[page] + position % PAGE_POSITIONS * position_stride;
+    matmul->ahead = plane->ahead[page];
     matmul->group_stride = 16 * kv_number_bytes(plane->type);
     matmul->format = plane->type == KV_F16 ? TERMS_F16 : TERMS_F32;
 }
 
-static void score_floats(const struct span *span, const struct query_group *group) {
-    const struct attention_job *job = span->work->job;
+static void score_plane(const struct kernels *kernels, const struct span_plane *keys,
+                        const struct query_group *group) {
+    if (kv_is_integer(keys->type)) {
+        kernels->score_integers(keys, group);
+        return;
+    }
     struct float_matmul matmul = {.factors = group->queries,
-                                  .factor_stride = job->stride,
+                                  .factor_stride = group->stride,
                                   .rows = group->count,
-                                  .depth = job->key_size,
-                                  .depth_stride = job->cache->keys.group_stride,
+                                  .depth = keys->channels,
+                                  .depth_stride = PAGE_POSITIONS * kv_number_bytes(keys->type),
                                   .sum_stride = SPAN_POSITIONS};
     struct position_range range = rounded_out(group->any, 16);
     for (size_t position = range.begin; position < range.end;
          position = page_end(position, range.end)) {
-        aim(&matmul, &job->cache->keys, &span->keys, position);
+        aim(&matmul, keys, position, kv_number_bytes(keys->type));
         matmul.groups = (page_end(position, range.end) - position) / 16;
         matmul.sums = group->scores + position;
-        job->kernels->multiply_floats(&matmul);
+        kernels->multiply_floats(&matmul);
     }
+}
+
+/* Passes the scores in `from` through an activation, and combines them with the group's. */
+static void finish_scores(const struct span *span, const struct query_group *group,
+                          const float *from, enum combine combine, enum activation activation) {
+    const struct attention_job *job = span->work->job;
+    struct position_range range = rounded_out(group->any, 16);
+    job->kernels->finish(&(struct epilogue){.sums = from + range.begin,
+                                            .out = group->scores + range.begin,
+                                            .rows = group->count,
+                                            .width = range.end - range.begin,
+                                            .sum_stride = SPAN_POSITIONS,
+                                            .out_stride = SPAN_POSITIONS,
+                                            .combine = combine,
+                                            .activation = activation,
+                                            .limit = job->attention->score_cap});
+}
+
+static void score_latents(const struct span *span, struct query_group group) {
+    const struct attention_job *job = span->work->job;
+    const struct query_group whole = group;
+    group.queries = (const float *)group.queries + latent_query_offset(job->cache);
+    group.scores += job->key_size ? GROUP_QUERIES * SPAN_POSITIONS : 0;
+    score_plane(job->kernels, &span->latents, &group);
+    if (job->key_size)
+        finish_scores(span, &whole, group.scores, COMBINE_ADD, ACTIVATION_NONE);
+}
+
+static void read_value_scales(struct span *span) {
+    if (span->has_value_scales || !kv_is_integer(span->values.type))
+        return;
+    read_scales(&span->work->job->cache->values, KV_VALUE, &span->values);
+    if (span->work->job->latent_size)
+        memcpy(span->latents.scales, span->values.scales, sizeof span->values.scales);
+    span->has_value_scales = true;
 }
 
 static void penalize_distance(const struct span *span, size_t query, float *scores,
@@ -121,7 +179,7 @@ static void add_values(const struct span *span, const struct query_group *group,
                                   .resume = true};
     for (size_t position = range.begin; position < range.end;
          position = page_end(position, range.end)) {
-        aim(&matmul, &job->cache->values, &span->values, position);
+        aim(&matmul, &span->values, position, matmul.depth_stride);
         matmul.factors = group->scores + first * SPAN_POSITIONS + position;
         matmul.depth = page_end(position, range.end) - position;
         job->kernels->multiply_floats(&matmul);
@@ -148,38 +206,46 @@ static void weigh_floats(const struct span *span, const struct query_group *grou
         add_values(span, group, i, 1, (struct position_range){all.end, ranges[i].end});
 }
 
-void span_attend(struct span *span, size_t first, size_t count, float *results) {
+struct query_group span_score(struct span *span, size_t first, size_t count) {
     const struct tile_work *work = span->work;
     const struct attention_job *job = work->job;
     struct query_group group = {.count = count,
                                 .queries = work->queries + first * job->stride,
                                 .scores = work->scores,
-                                .results = memset(results, 0, count * job->stride * sizeof(float)),
                                 .stride = job->stride};
     for (size_t i = 0; i < count; i++)
         group.ranges[i] = span->is_whole ? (struct position_range){0, SPAN_POSITIONS}
                                          : within(span, visible(work, first + i));
     group.any = (struct position_range){group.ranges[0].begin, group.ranges[count - 1].end};
-    if (first == 0 && kv_is_integer(span->keys.type))
+    if (first == 0 && job->key_size && kv_is_integer(span->keys.type))
         read_scales(&job->cache->keys, KV_KEY, &span->keys);
     if (group.any.begin >= group.any.end)
-        return;
+        return group;
 
-    if (kv_is_integer(span->keys.type))
-        job->kernels->score_integers(&span->keys, &group);
-    else
-        score_floats(span, &group);
+    if (job->key_size)
+        score_plane(job->kernels, &span->keys, &group);
+    move_ahead(&span->keys);
+    if (job->latent_size) {
+        read_value_scales(span);
+        score_latents(span, group);
+    }
+    if (job->attention->score_cap > 0)
+        finish_scores(span, &group, group.scores, COMBINE_STORE, ACTIVATION_TANH);
     for (size_t i = 0; job->attention->slopes && i < count; i++)
         penalize_distance(span, first + i, group.scores + i * SPAN_POSITIONS, group.ranges[i]);
-    if (kv_is_integer(span->values.type)) {
-        /* Not sooner, since the values have been on their way while the keys were read. */
-        if (!span->has_value_scales)
-            read_scales(&job->cache->values, KV_VALUE, &span->values);
-        span->has_value_scales = true;
-        job->kernels->weigh_integers(&span->values, &group);
-    } else {
+    return group;
+}
+
+void span_attend(struct span *span, size_t first, size_t count, float *results) {
+    struct query_group group = span_score(span, first, count);
+    group.results = memset(results, 0, count * group.stride * sizeof(float));
+    if (group.any.begin >= group.any.end)
+        return;
+    /* Not sooner, since the values have been on their way while the keys were read. */
+    read_value_scales(span);
+    if (kv_is_integer(span->values.type))
+        span->work->job->kernels->weigh_integers(&span->values, &group);
+    else
         weigh_floats(span, &group);
-    }
-    move_ahead(&span->keys);
     move_ahead(&span->values);
 }

@@ -13,6 +13,7 @@ static const uint16_t lengths[] = {1,  2,  3,  7,  8,   9,   15,  16,  17,   24,
                                    33, 48, 64, 80, 100, 128, 172, 256, 2307, 2304, 0};
 static const uint16_t span_cases[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, SPAN_CASES, 0};
 static const uint16_t whole_groups[] = {16, 48, 128, 768, 0};
+static const uint16_t activation_widths[] = {16, 48, 128, RESULT_FLOATS / ACTIVATIONS / 16 * 16, 0};
 static const uint16_t state_sizes[] = {16, 32, 48, 80, 64, 0};
 static const uint16_t whole_blocks[] = {32, 64, 96, 576, 4096, 0};
 static const uint16_t whole_superblocks[] = {256, 512, 768, 4096, 0};
@@ -169,6 +170,8 @@ static size_t convolve(const struct kernels *kernels, const struct sample *in, s
     enum { TOKENS = 5 };
     struct convolution convolution = {.count = count,
                                       .conv_weights = in->values,
+                                      .bias = count < 128 ? in->others : NULL,
+                                      .is_linear = count == 16 || count == 128,
                                       .earlier = out + TOKENS * count,
                                       .tap_count = count == 16 ? 2 : 4,
                                       .tap_stride = count + 16,
@@ -180,16 +183,18 @@ static size_t convolve(const struct kernels *kernels, const struct sample *in, s
     return TOKENS * count;
 }
 
-static size_t delta_rule(const struct kernels *kernels, const struct sample *in, size_t size,
-                         float *out) {
-    size_t tokens = size == 16 ? 1 : size / 8;
-    float decays[SAMPLE_TOKENS], betas[SAMPLE_TOKENS];
-    for (size_t i = 0; i < tokens; i++) {
-        decays[i] = 0.9f / (float)(i + 1);
+static size_t recur(const struct kernels *kernels, const struct sample *in,
+                    enum recurrence_rule rule, size_t size, float *out) {
+    enum { MAX_SIZE = 80, MAX_TOKENS = MAX_SIZE / 8 };
+    size_t tokens = size == 16 ? 1 : size / 8, stride = rule == RULE_CHANNEL_DELTA ? 2 * size : 1;
+    float decays[MAX_TOKENS * 2 * MAX_SIZE], betas[MAX_TOKENS];
+    for (size_t i = 0; i < tokens * stride; i++)
+        decays[i] = 0.9f / (float)(i % 13 + 1);
+    for (size_t i = 0; i < tokens; i++)
         betas[i] = decays[i] / (float)size;
-    }
     size_t channels = size == 48 ? 32 : size; /* a slice must leave the rest alone */
-    kernels->delta_rule(&(struct delta_steps){.state = out,
+    kernels->delta_rule(&(struct delta_steps){.rule = rule,
+                                              .state = out,
                                               .size = size,
                                               .channels = channels,
                                               .tokens = tokens,
@@ -199,9 +204,27 @@ static size_t delta_rule(const struct kernels *kernels, const struct sample *in,
                                               .decays = decays,
                                               .betas = betas,
                                               .out = out + size * size,
-                                              .in_stride = SAMPLE_COLUMNS,
-                                              .out_stride = size + 16});
-    return 4 * tokens * size * channels;
+                                              .query_stride = SAMPLE_COLUMNS,
+                                              .key_stride = SAMPLE_COLUMNS / 2,
+                                              .value_stride = SAMPLE_COLUMNS / 4,
+                                              .out_stride = size + 16,
+                                              .decay_stride = stride});
+    return (rule == RULE_ADDITIVE ? 3 : 4) * tokens * size * channels;
+}
+
+static size_t delta_rule(const struct kernels *kernels, const struct sample *in, size_t size,
+                         float *out) {
+    return recur(kernels, in, RULE_DELTA, size, out);
+}
+
+static size_t channel_delta_rule(const struct kernels *kernels, const struct sample *in,
+                                 size_t size, float *out) {
+    return recur(kernels, in, RULE_CHANNEL_DELTA, size, out);
+}
+
+static size_t additive_rule(const struct kernels *kernels, const struct sample *in, size_t size,
+                            float *out) {
+    return recur(kernels, in, RULE_ADDITIVE, size, out);
 }
 
 static size_t quantize_blocks(const struct kernels *kernels, const struct sample *in, size_t count,
@@ -293,9 +316,11 @@ const struct kernel_case kernel_cases[] = {
     {"attention, i16", attend_i16, span_cases, TAKES_NO_WEIGHTS, 0},
     {"attention, q8_0", attend_q8, span_cases, TAKES_NO_WEIGHTS, 0},
     {"finish", finish, token_counts, TAKES_NO_WEIGHTS, 0},
-    {"finish, activations", activate, whole_groups, TAKES_NO_WEIGHTS, 0},
+    {"finish, activations", activate, activation_widths, TAKES_NO_WEIGHTS, 0},
     {"convolve", convolve, whole_groups, TAKES_NO_WEIGHTS, 0},
     {"delta_rule", delta_rule, state_sizes, TAKES_NO_WEIGHTS, 0},
+    {"delta_rule, by channel", channel_delta_rule, state_sizes, TAKES_NO_WEIGHTS, 0},
+    {"delta_rule, additive", additive_rule, state_sizes, TAKES_NO_WEIGHTS, 0},
     {"quantize_blocks", quantize_blocks, whole_blocks, TAKES_NO_WEIGHTS, WRITES_BYTES},
     {"quantize_superblocks", quantize_superblocks, whole_superblocks, TAKES_NO_WEIGHTS,
      WRITES_BYTES},

@@ -115,6 +115,17 @@ static float activate(float x, enum activation activation, float limit) {
         return times_sigmoid(capped, capped * CLAMPED_GATE_SLOPE);
     case ACTIVATION_CLAMPED_UP:
         return (-limit > capped ? -limit : capped) + 1;
+    case ACTIVATION_RELU:
+        return 0 > x ? 0 : x;
+    case ACTIVATION_RELU_SQUARED:
+        return 0 > x ? 0 : x * x;
+    case ACTIVATION_CLAMP:
+        return -limit > capped ? -limit : capped;
+    case ACTIVATION_SILU_OF_CAPPED:
+        return times_sigmoid(capped, capped);
+    case ACTIVATION_CAPPED_SILU:
+        x = times_sigmoid(x, x);
+        return limit < x ? limit : x;
     default:
         return x;
     }

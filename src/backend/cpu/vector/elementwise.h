@@ -58,6 +58,16 @@ INLINE vfloat activate(vfloat x, enum activation activation, float limit) {
         return vector_times_sigmoid(capped, capped * CLAMPED_GATE_SLOPE);
     case ACTIVATION_CLAMPED_UP:
         return larger(splat(-limit), capped) + 1;
+    case ACTIVATION_RELU:
+        return larger(splat(0), x);
+    case ACTIVATION_RELU_SQUARED:
+        return larger(splat(0), x) * larger(splat(0), x);
+    case ACTIVATION_CLAMP:
+        return larger(splat(-limit), capped);
+    case ACTIVATION_SILU_OF_CAPPED:
+        return vector_times_sigmoid(capped, capped);
+    case ACTIVATION_CAPPED_SILU:
+        return smaller(splat(limit), vector_times_sigmoid(x, x));
     default:
         return x;
     }
@@ -87,6 +97,8 @@ static void finish(const struct epilogue *epilogue) {
         scalar_finish(epilogue);
     else if (epilogue->activation == ACTIVATION_NONE)
         finish_with(*epilogue, ACTIVATION_NONE);
+    else if (epilogue->activation == ACTIVATION_RELU)
+        finish_with(*epilogue, ACTIVATION_RELU);
     else
         finish_with(*epilogue, epilogue->activation);
 }

@@ -129,6 +129,16 @@ static __device__ __attribute__((noinline)) float activate(float x, int activati
         return capped * sigmoid(1.702f * capped);
     case ACTIVATION_CLAMPED_UP:
         return (-limit > capped ? -limit : capped) + 1;
+    case ACTIVATION_RELU:
+        return 0 > x ? 0 : x;
+    case ACTIVATION_RELU_SQUARED:
+        return 0 > x ? 0 : x * x;
+    case ACTIVATION_CLAMP:
+        return -limit > capped ? -limit : capped;
+    case ACTIVATION_SILU_OF_CAPPED:
+        return capped * sigmoid(capped);
+    case ACTIVATION_CAPPED_SILU:
+        return limit < x * sigmoid(x) ? limit : x * sigmoid(x);
     default:
         return x;
     }

@@ -79,7 +79,7 @@ template <int LARGEST> KERNEL(1) delta_rule(delta_arguments job) {
     }
     for (int row = segment.first_row, end = row + segment.count; row < end; row++) {
         const float *mixed = job.mixed + (size_t)row * channel_count(job);
-        const float *query = mixed + head % job.key_heads * size + lane;
+        const float *query = mixed + head / job.sharing % job.key_heads * size + lane;
         const float *key = query + job.key_heads * size;
         const float *step = job.steps + 2 * ((size_t)row * job.value_heads + head);
         float decay = step[0], recalled = 0, out = 0;

@@ -33,7 +33,9 @@ KERNEL(1) norm_add_rows(norm_add_arguments job) {
     int row = (int)blockIdx.x, first = (int)blockIdx.y * job.norm_width;
     const float *in = row_of(job.in, row) + first;
     float *out = row_of(job.out, row) + first;
-    float gate = job.gates.data ? sigmoid(*row_of(job.gates, row)) : 1;
+    float gate = job.gates.data ? activate(row_of(job.gates, row)[(int)blockIdx.y * job.gate_step],
+                                           job.gate_activation, 0)
+                                : 1;
     scaling by = measure<BLOCK_THREADS>(in, job.norm_width, job.norm);
     for (int i = thread_index(); i < job.norm_width; i += BLOCK_THREADS)
         out[i] = (normed(in, i, job.norm, by) * gate + (job.add ? out[i] : 0)) * job.scale;

@@ -155,7 +155,7 @@ static void read_hf_config(struct hf_reader *reader) {
     read_attention(reader);
     read_shared_kv(reader);
     hf_read_rope(reader);
-    hf_read_window_rope(reader);
+    hf_read_window_rope(reader, reader->hf->head_size);
     hf_put_size(reader, "embedding_length_per_layer_input",
                 is_unified(reader) ? 0 : hf_get_count(reader, "hidden_size_per_layer_input"));
     hf_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");

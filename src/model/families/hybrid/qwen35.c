@@ -1,8 +1,8 @@
 /* Qwen3.5: gated delta nets, with gated attention in every fourth layer. The large sizes have
  * routed experts beside a shared one. */
-#include "model/families/common.h"
+#include "model/families/hybrid/qwen35.h"
 
-static const struct tensor_spec tensors[] = {
+const struct tensor_spec qwen35_tensors[] = {
     {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_FFN_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
@@ -14,7 +14,7 @@ static const struct tensor_spec tensors[] = {
     {ROLE_DELTA_GATE, "attn_gate.weight", "linear_attn.in_proj_z.weight", DIM_WIDTH, DIM_DELTA_VALUES, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_ALPHA, "ssm_alpha.weight", "linear_attn.in_proj_a.weight", DIM_WIDTH, DIM_DELTA_HEADS, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_BETA, "ssm_beta.weight", "linear_attn.in_proj_b.weight", DIM_WIDTH, DIM_DELTA_HEADS, HF_DEAL_VALUE_HEADS},
-    {ROLE_DELTA_CONV, "ssm_conv1d.weight", "linear_attn.conv1d.weight", DIM_DELTA_CONV, DIM_DELTA_QKV, HF_DEAL_VALUE_HEADS},
+    {ROLE_DELTA_CONV, "ssm_conv1d.weight", "linear_attn.conv1d.weight", DIM_TAPS, DIM_DELTA_QKV, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_DECAY, "ssm_a", "linear_attn.A_log", DIM_DELTA_HEADS, DIM_ONE, HF_DEAL_VALUE_HEADS | HF_NEGATIVE_EXP},
     {ROLE_DELTA_STEP_BIAS, "ssm_dt.bias", "linear_attn.dt_bias", DIM_DELTA_HEADS, DIM_ONE, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_NORM, "ssm_norm.weight", "linear_attn.norm.weight", DIM_DELTA_HEAD, DIM_ONE, 0},
@@ -27,7 +27,7 @@ static const struct tensor_alias aliases[] = {
     {0},
 };
 
-static void configure(struct key_reader *reader, struct model_config *config) {
+void qwen35_configure(struct key_reader *reader, struct model_config *config) {
     /* By default a quarter of each head's pairs turn. */
     if (!key_find(reader, "rope.dimension_count"))
         config->ropes[MAIN_ROPE].size = 2 * (config->ropes[MAIN_ROPE].size / 8);
@@ -47,7 +47,7 @@ static bool is_recurrent(struct key_reader *reader, const struct model_config *c
     return is_marked;
 }
 
-static void configure_layer(struct key_reader *reader, const struct model_config *config,
+void qwen35_configure_layer(struct key_reader *reader, const struct model_config *config,
                             struct layer_config *layer) {
     if (is_recurrent(reader, config, layer->index)) {
         use_delta_net(reader, layer);
@@ -72,53 +72,43 @@ static void read_delta_nets(struct hf_reader *reader) {
         hf_put_array(reader, "attention.recurrent_layers", META_BOOL, marks, reader->hf->layers);
 }
 
-/* How pairs are shared among time, height and width. Text has one position for all three, so only
- * engines that read images need this. */
-static void read_rope_sections(struct hf_reader *reader) {
-    int32_t sections[4] = {11, 11, 10, 0};
-    json_object *given = hf_find_in_rope(reader, "mrope_section");
-    for (size_t i = 0; json_object_is_type(given, json_type_array) && i < 4; i++)
-        sections[i] = json_object_get_int(json_object_array_get_idx(given, i));
-    hf_put_array(reader, "rope.dimension_sections", META_I32, sections, 4);
-}
-
-static void read_hf_config(struct hf_reader *reader) {
+void qwen35_read_hf_config(struct hf_reader *reader) {
     hf_assume(reader, JSON("head_dim": 256, "partial_rotary_factor": 0.25,
                            "max_position_embeddings": 32768));
     hf_require(reader, JSON("attn_output_gate": true));
     hf_read_sizes(reader);
     hf_read_rope(reader);
-    read_rope_sections(reader);
+    hf_read_rope_sections(reader, (const int32_t[]){11, 11, 10, 0});
     read_delta_nets(reader);
 }
 
 static void read_moe_hf_config(struct hf_reader *reader) {
-    read_hf_config(reader);
+    qwen35_read_hf_config(reader);
     hf_read_experts(reader, true);
 }
 
 const struct family qwen35_family = {
     .name = "qwen35",
-    .tables = {tensors, decoder_tensors},
+    .tables = {qwen35_tensors, decoder_tensors},
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
-    .configure = configure,
-    .configure_layer = configure_layer,
+    .configure = qwen35_configure,
+    .configure_layer = qwen35_configure_layer,
     .hf_model_types = NAMES("qwen3_5", "qwen3_5_text"),
-    .hf_read_config = read_hf_config,
+    .hf_read_config = qwen35_read_hf_config,
 };
 
 const struct family qwen35moe_family = {
     .name = "qwen35moe",
-    .tables = {tensors, shared_expert_tensors, decoder_tensors},
+    .tables = {qwen35_tensors, shared_expert_tensors, decoder_tensors},
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
     .has_experts = true,
     .routing.normalize = true,
-    .configure = configure,
-    .configure_layer = configure_layer,
+    .configure = qwen35_configure,
+    .configure_layer = qwen35_configure_layer,
     .hf_model_types = NAMES("qwen3_5_moe", "qwen3_5_moe_text"),
     .hf_read_config = read_moe_hf_config,
 };

@@ -1,6 +1,6 @@
 /* The weights of a model that one back end holds. */
-#ifndef QUERN_MODEL_WEIGHTS_H
-#define QUERN_MODEL_WEIGHTS_H
+#ifndef QUERN_MODEL_WEIGHTS_WEIGHTS_H
+#define QUERN_MODEL_WEIGHTS_WEIGHTS_H
 
 #include "model/placement.h"
 

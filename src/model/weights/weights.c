@@ -1,4 +1,4 @@
-#include "model/weights.h"
+#include "model/weights/weights.h"
 
 #include "base/memory.h"
 #include "base/portable_math.h"

@@ -1,4 +1,5 @@
-/* Gemma 3's text model: five window layers to each full one, and norms around each sublayer. */
+/* Gemma 3's text model: five window layers to each full one, and norms around each sublayer.
+ * EmbeddingGemma is the same with two-way attention, and two matrices after its pooling. */
 #include "model/families/common.h"
 
 #include "base/memory.h"
@@ -6,13 +7,8 @@
 #include <math.h>
 
 static const struct tensor_spec tensors[] = {
-    {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
-    {ROLE_ATTENTION_NORM, "attn_norm.weight", "input_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {ROLE_QUERY_NORM, "attn_q_norm.weight", "self_attn.q_norm.weight", DIM_HEAD, DIM_ONE, HF_ADD_ONE},
     {ROLE_KEY_NORM, "attn_k_norm.weight", "self_attn.k_norm.weight", DIM_HEAD, DIM_ONE, HF_ADD_ONE},
-    {ROLE_ATTENTION_RESULT_NORM, "post_attention_norm.weight", "post_attention_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
-    {ROLE_FFN_NORM, "ffn_norm.weight", "pre_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
-    {ROLE_FFN_RESULT_NORM, "post_ffw_norm.weight", "post_feedforward_layernorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
     {0},
 };
 
@@ -50,10 +46,14 @@ static void correct_ollama(struct key_reader *reader, struct model_config *confi
         config->logit_cap = 0;
 }
 
-static void configure(struct key_reader *reader, struct model_config *config) {
+static void configure_gemma(struct key_reader *reader, struct model_config *config) {
     config->embedding_scale = sqrtf((float)config->width);
     config->sliding_window = key_size(reader, "attention.sliding_window", 0, 0, INT32_MAX);
     rope_configure_window(reader, config, config->head_size);
+}
+
+static void configure(struct key_reader *reader, struct model_config *config) {
+    configure_gemma(reader, config);
     if (is_from_ollama(reader))
         correct_ollama(reader, config);
 }
@@ -67,7 +67,13 @@ static void configure_layer(struct key_reader *reader, const struct model_config
     use_dense_ffn(reader, layer);
 }
 
+extern const struct family gemma_embedding_family;
+
 static void read_hf_config(struct hf_reader *reader) {
+    if (hf_get_flag(reader, "use_bidirectional_attention", false)) {
+        hf_set_family(reader, &gemma_embedding_family);
+        hf_put_flag(reader, "attention.causal", false);
+    }
     /* The multimodal models' files leave out every setting that has its default. */
     hf_assume(reader, JSON("hidden_size": 2304, "intermediate_size": 9216, "head_dim": 256,
                            "num_hidden_layers": 26, "num_attention_heads": 8,
@@ -76,7 +82,7 @@ static void read_hf_config(struct hf_reader *reader) {
     hf_read_sizes(reader);
     hf_read_mixed_windows(reader, hf_get_size(reader, "sliding_window_pattern", WINDOW_PERIOD));
     hf_read_rope(reader);
-    hf_read_window_rope(reader);
+    hf_read_window_rope(reader, reader->hf->head_size);
     hf_put_number(reader, "attention.scale",
                   1 / sqrt(hf_get_number(reader, "query_pre_attn_scalar", 256)));
     hf_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
@@ -84,7 +90,7 @@ static void read_hf_config(struct hf_reader *reader) {
 
 const struct family gemma3_family = {
     .name = "gemma3",
-    .tables = {tensors, decoder_tensors},
+    .tables = {tensors, gemma_norm_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e6f,
     .activation = ACTIVATION_GELU_TANH,
@@ -92,4 +98,28 @@ const struct family gemma3_family = {
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("gemma3", "gemma3_text"),
     .hf_read_config = read_hf_config,
+};
+
+static const struct tensor_spec embedding_tensors[] = {
+    {WITHOUT(ROLE_OUTPUT)},
+    {ROLE_DENSE_UP, "dense_2.weight", "../2_Dense.linear.weight", DIM_WIDTH, DIM_DENSE, 0},
+    {ROLE_DENSE_DOWN, "dense_3.weight", "../3_Dense.linear.weight", DIM_DENSE, DIM_WIDTH, 0},
+    {0},
+};
+
+static void configure_embedding(struct key_reader *reader, struct model_config *config) {
+    configure_gemma(reader, config);
+    config->dense_width = key_size(reader, "dense_2_feat_out", 0, 0, MAX_WIDTH);
+}
+
+const struct family gemma_embedding_family = {
+    .name = "gemma-embedding",
+    .tables = {embedding_tensors, tensors, gemma_norm_tensors, decoder_tensors},
+    .norm_epsilon = 1e-6f,
+    .rope_base = 1e6f,
+    .activation = ACTIVATION_GELU_TANH,
+    .is_encoder = true,
+    .configure = configure_embedding,
+    .configure_layer = configure_layer,
+    .hf_model_types = NAMES(NULL),
 };

@@ -1,12 +1,12 @@
-/* The gated delta net. Prompts take the same steps as single tokens, a head at a time. */
+/* The gated delta net and KDA. Prompts take the same steps as single tokens, a head at a time. */
 #include "backend/cpu/state.h"
 
 #include "backend/cpu/scalar/formulas.h"
 
 #include <stdatomic.h>
 
-/* Tokens that pass through a head together. Their inputs stay in the second-level cache. */
-#define STEP_TOKENS ((size_t)64)
+/* What KDA adds to the squared length of a query or a key. */
+#define KDA_EPSILON 1e-6f
 
 struct delta_job {
     const struct cpu *cpu;
@@ -15,6 +15,16 @@ struct delta_job {
     size_t slices;
     atomic_uchar *slices_done; /* for each head of each segment, if there are several slices */
 };
+
+/* Where a head lies, among all those of queries, keys and values: in the inputs, or in the weights
+ * of their convolution. */
+static struct columns head_in(const struct delta_net *net, size_t head, bool weights) {
+    size_t kind = net->apart[0] ? head / net->shape.key_heads : 0;
+    size_t first = (head - kind * net->shape.key_heads) * net->shape.head_size;
+    if (weights)
+        return (struct columns){kind ? net->apart_weights[kind - 1] : net->conv_weights, first};
+    return (struct columns){kind ? net->apart[kind - 1] : net->inputs, first};
+}
 
 /* A task is one segment's queries, keys or values for one head. */
 static void convolve_task(void *argument, size_t task, int thread) {
@@ -28,54 +38,99 @@ static void convolve_task(void *argument, size_t task, int thread) {
     size_t head = task % heads;
     float *earlier = row_at(segment->state, net->layer) + shape->value_heads * size * size;
     struct convolution convolution = {.count = size,
-                                      .conv_weights = net->conv_weights->data + head * size,
+                                      .conv_weights = columns_at(head_in(net, head, true), 0),
                                       .earlier = earlier + head * size,
                                       .tap_count = shape->conv_size,
                                       .tap_stride = net->conv_weights->stride,
                                       .earlier_stride = channels};
     /* Keys get a length of 1, and queries of 1 / sqrt(size). */
     float shrink = head < shape->key_heads ? 1 / (float)size : 1 / sqrtf((float)size);
+    float epsilon = net->apart[0] ? KDA_EPSILON : net->norm.epsilon;
+    struct columns inputs = head_in(net, head, false);
     for (size_t row = segment->first_row; row < segment->first_row + segment->count; row++) {
-        float *values = convolution.values = row_at(net->inputs, row) + head * size;
+        float *values = convolution.values = columns_at(inputs, row);
         for (size_t i = 0; i < size; i += 16)
-            __builtin_prefetch(values + 4 * net->inputs->stride + i, 1);
+            __builtin_prefetch(values + 4 * inputs.rows->stride + i, 1);
         kernels->convolve(&convolution);
         if (head < 2 * shape->key_heads) {
-            kernels->rms_norm(values, NULL, size, net->norm.epsilon / (float)size, values);
+            kernels->rms_norm(values, NULL, size, epsilon / (float)size, values);
             kernels->scale(values, size, shrink, values);
         }
     }
 }
 
+/* KDA's decays for one token's head, and then their products with its key. */
+static void find_decays(const struct delta_job *job, size_t head, size_t row, const float *key,
+                        float *out) {
+    const struct kernels *kernels = &job->cpu->kernels;
+    const struct delta_net *net = job->net;
+    size_t size = net->shape.head_size;
+    float rate = net->decays->data[head];
+    struct epilogue step = {.sums = row_at(net->alphas, row) + head * size,
+                            .bias = net->step_biases->data + head * size,
+                            .out = out,
+                            .rows = 1,
+                            .width = size};
+    kernels->finish(&step);
+    step.sums = out;
+    step.bias = NULL;
+    if (net->min_log_decay != 0) {
+        kernels->scale(out, size, -rate, out);
+        step.activation = ACTIVATION_SIGMOID;
+        step.factors = &net->min_log_decay;
+        kernels->finish(&step);
+    }
+    for (size_t i = 0; net->min_log_decay == 0 && i < size; i++)
+        out[i] = rate * softplus(out[i]);
+    kernels->exp_sum(out, size, 0, out);
+    memcpy(out + size, key, size * sizeof *key);
+    kernels->finish(&(struct epilogue){
+        .sums = out, .out = out + size, .rows = 1, .width = size, .combine = COMBINE_MULTIPLY});
+}
+
 static void step_slice(const struct delta_job *job, float *state, size_t head, size_t slice,
-                       size_t first_row, size_t tokens) {
+                       size_t first_row, size_t tokens, float *decays) {
     const struct kernels *kernels = &job->cpu->kernels;
     const struct delta_net *net = job->net;
     size_t size = net->shape.head_size, key_heads = net->shape.key_heads;
     size_t first = size / 16 * slice / job->slices * 16;
     size_t end = size / 16 * (slice + 1) / job->slices * 16;
-    const float *inputs = row_at(net->inputs, first_row);
-    float decays[STEP_TOKENS], betas[STEP_TOKENS];
-    struct delta_steps steps = {.state = state + first * size,
+    size_t key_head =
+        net->shape.is_grouped ? head / (net->shape.value_heads / key_heads) : head % key_heads;
+    struct columns queries = head_in(net, key_head, false),
+                   keys = head_in(net, key_heads + key_head, false);
+    struct columns values = head_in(net, 2 * key_heads + head, false);
+    float betas[SCAN_TOKENS];
+    struct delta_steps steps = {.rule = net->apart[0] ? RULE_CHANNEL_DELTA : RULE_DELTA,
+                                .state = state + first * size,
                                 .size = size,
                                 .channels = end - first,
                                 .tokens = tokens,
-                                .queries = inputs + head % key_heads * size,
-                                .keys = inputs + (key_heads + head % key_heads) * size,
-                                .values = inputs + (2 * key_heads + head) * size + first,
+                                .queries = columns_at(queries, first_row),
+                                .keys = columns_at(keys, first_row),
+                                .values = columns_at(values, first_row) + first,
                                 .decays = decays,
                                 .betas = betas,
                                 .out = row_at(net->out, first_row) + head * size + first,
-                                .in_stride = net->inputs->stride,
-                                .out_stride = net->out->stride};
+                                .query_stride = queries.rows->stride,
+                                .key_stride = keys.rows->stride,
+                                .value_stride = values.rows->stride,
+                                .out_stride = net->out->stride,
+                                .decay_stride = 2 * size,
+                                .is_slice = job->slices > 1};
     for (size_t t = 0; t < tokens; t++) {
-        for (size_t i = t * steps.in_stride; i < t * steps.in_stride + size; i += 16) {
-            __builtin_prefetch(steps.queries + i, 0, 2);
-            __builtin_prefetch(steps.keys + i, 0, 2);
-            __builtin_prefetch(steps.values + i, 0, 2);
+        for (size_t i = 0; i < size; i += 16) {
+            __builtin_prefetch(steps.queries + t * steps.query_stride + i, 0, 2);
+            __builtin_prefetch(steps.keys + t * steps.key_stride + i, 0, 2);
+            __builtin_prefetch(steps.values + t * steps.value_stride + i, 0, 2);
         }
-        float alpha = row_at(net->alphas, first_row + t)[head] + net->step_biases->data[head];
-        decays[t] = reference_exp(net->decays->data[head] * softplus(alpha));
+        if (steps.rule == RULE_CHANNEL_DELTA) {
+            find_decays(job, head, first_row + t, steps.keys + t * steps.key_stride,
+                        decays + t * steps.decay_stride);
+        } else {
+            float alpha = row_at(net->alphas, first_row + t)[head] + net->step_biases->data[head];
+            decays[t] = reference_exp(net->decays->data[head] * softplus(alpha));
+        }
         betas[t] = times_sigmoid(1, row_at(net->betas, first_row + t)[head]);
     }
     kernels->delta_rule(&steps);
@@ -96,21 +151,22 @@ static void norm_and_gate(const struct delta_job *job, size_t head, size_t first
                                        .sum_stride = net->gates->stride,
                                        .out_stride = stride,
                                        .combine = COMBINE_MULTIPLY,
-                                       .activation = ACTIVATION_SILU});
+                                       .activation = net->sigmoid_gates ? ACTIVATION_SIGMOID
+                                                                        : ACTIVATION_SILU});
 }
 
 static void slice_task(void *argument, size_t task, int thread) {
-    (void)thread;
     const struct delta_job *job = argument;
     const struct delta_shape *shape = &job->net->shape;
     size_t index = task / job->slices, head = index % shape->value_heads;
     const struct segment *segment = &job->cpu->batch->segments[index / shape->value_heads];
     float *state =
         row_at(segment->state, job->net->layer) + head * shape->head_size * shape->head_size;
-    for (size_t first = 0; first < segment->count; first += STEP_TOKENS) {
+    for (size_t first = 0; first < segment->count; first += SCAN_TOKENS) {
         size_t row = segment->first_row + first;
-        size_t tokens = min_size(STEP_TOKENS, segment->count - first);
-        step_slice(job, state, head, task % job->slices, row, tokens);
+        size_t tokens = min_size(SCAN_TOKENS, segment->count - first);
+        step_slice(job, state, head, task % job->slices, row, tokens,
+                   thread_scratch(job->cpu, thread));
         if (job->slices == 1)
             norm_and_gate(job, head, row, tokens);
     }

@@ -6,13 +6,15 @@ static void read_qwen(struct hf_reader *reader) {
     hf_read_decoder(reader);
 }
 
-/* Qwen2 and Qwen2.5: the plain decoder, whose files have biases on queries, keys and values. */
+/* Qwen2, Qwen2.5 and MiMo-7B: the plain decoder, whose files have biases on queries, keys and
+ * values. */
 const struct family qwen2_family = {
     .name = "qwen2",
     .tables = {decoder_tensors},
+    .hf_ignored = NAMES("mtp_layers."),
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
-    .hf_model_types = NAMES("qwen2"),
+    .hf_model_types = NAMES("qwen2", "mimo"),
     .hf_read_config = read_qwen,
 };
 

@@ -1,30 +1,9 @@
-#include "model/tensors.h"
+#include "model/weights/tensors.h"
 
 #include "base/memory.h"
+#include "model/weights/tensor_parts.h"
 
 #include <string.h>
-
-/* Some of the rows of each of a matrix's experts. */
-struct matrix_slice {
-    struct tensor tensor;
-    const struct tensor *whole;
-    size_t first_row, row_step;
-};
-
-static bool read_slice(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
-                       quern_error *error) {
-    const struct matrix_slice *slice = tensor->source;
-    for (size_t row = first, run; row < first + count; row += run) {
-        size_t expert = row / tensor->shape[1], within = row % tensor->shape[1];
-        run = slice->row_step > 1 ? 1 : min_size(first + count - row, tensor->shape[1] - within);
-        size_t stored =
-            expert * slice->whole->shape[1] + slice->first_row + within * slice->row_step;
-        if (!slice->whole->read(slice->whole, stored, run,
-                                rows + (row - first) * tensor_row_bytes(tensor), error))
-            return false;
-    }
-    return true;
-}
 
 struct finder {
     const struct checkpoint *checkpoint;
@@ -48,9 +27,16 @@ static const struct tensor *find(const struct finder *finder, const char *name) 
     return tensor;
 }
 
-static bool check_shape(const struct finder *finder, const struct tensor *tensor, size_t columns,
-                        size_t rows, size_t stack) {
-    return (tensor->shape[0] == columns && tensor->shape[1] == rows &&
+/* Converters differ in how they fold all but plain matrices and experts. */
+static bool check_shape(const struct finder *finder, const struct tensor *tensor,
+                        const struct role_traits *traits, size_t columns, size_t rows,
+                        size_t stack) {
+    if ((tensor->type->id == TYPE_I32) != (traits == &role_traits[ROLE_EXPERT_TABLE]))
+        return FAIL(finder->error, "the tensor %s cannot have the type %s", tensor->name,
+                    tensor->type->name);
+    bool may_fold = traits->is_convolution || (traits->stack && tensor->shape[2] == 1);
+    return (traits->is_floats && tensor->shape[0] * tensor_rows(tensor) == columns * rows) ||
+           (tensor->shape[0] == columns && (may_fold || tensor->shape[1] == rows) &&
             tensor_rows(tensor) == rows * stack) ||
            FAIL(finder->error,
                 "the tensor %s is %zu x %zu, but the model's settings make it %zu x %zu",
@@ -61,25 +47,30 @@ static bool check_shape(const struct finder *finder, const struct tensor *tensor
 static void add(const struct finder *finder, const struct tensor *tensor, struct model_tensor use,
                 size_t outputs) {
     struct model_tensors *found = finder->found;
+    struct tensor_part *part = &found->parts[found->count];
+    size_t stack = dimension(finder, role_traits[use.role].stack);
     if (finder->matrices != (use.use == USE_MATRIX))
         return;
-    if (finder->matrices && outputs != tensor->shape[1]) {
-        struct matrix_slice *slice = &found->slices[found->count];
-        *slice = (struct matrix_slice){.tensor = *tensor,
-                                       .whole = tensor,
-                                       .first_row = use.first_output,
-                                       .row_step = use.output_step};
-        slice->tensor.shape[1] = outputs;
-        slice->tensor.read = read_slice;
-        slice->tensor.source = slice;
-        tensor = &slice->tensor;
-    }
+    if (use.stored_role == ROLE_LATENT_UP)
+        tensor = part_of_latent_up(part, tensor, stack, dimension(finder, DIM_UP_KEY),
+                                   use.role == ROLE_KEY_UP);
+    else if (finder->matrices &&
+             family_tensor(finder->config->family, use.stored_role)->flags & TENSOR_BY_KEY_HEAD)
+        tensor = part_by_key_head(part, tensor, &finder->config->layers[finder->layer].delta,
+                                  use.role, outputs);
+    else if (stack > tensor->shape[2])
+        tensor = part_as_stack(part, tensor, stack);
+    else if (finder->matrices && outputs != tensor->shape[1])
+        tensor = part_of_rows(part, tensor, use.first_output, use.output_step, outputs);
     use.type = tensor->type;
     use.rows = tensor_rows(tensor);
     use.columns = finder->matrices ? tensor->shape[0] : outputs;
-    if (role_traits[use.role].is_convolution) {
+    if (role_traits[use.role].is_convolution && use.use == USE_VECTOR) {
         use.columns = use.rows;
         use.rows = outputs;
+    } else if (role_traits[use.role].is_floats) {
+        use.columns *= use.rows;
+        use.rows = 1;
     }
     found->matrix_count += finder->matrices;
     found->sources[found->count] = tensor;
@@ -134,15 +125,24 @@ static const struct tensor *find_weight(const struct finder *finder, const struc
     return tensor;
 }
 
+/* It stays in the file, and may have rows to spare. */
+static bool take_ngram_table(const struct finder *finder, const struct tensor *tensor) {
+    finder->found->ngram_table = tensor;
+    return check_shape(finder, tensor, &role_traits[ROLE_NGRAM_TABLE],
+                       dimension(finder, DIM_NGRAM_HEAD),
+                       max_size(dimension(finder, DIM_NGRAM_TABLE), tensor->shape[1]), 1);
+}
+
 static bool find_role(struct finder *finder, enum tensor_role role) {
     const struct model_config *config = finder->config;
     const struct tensor_spec *spec = family_tensor(config->family, role);
-    if (!spec || finder->filled[role])
+    if (!spec || finder->filled[role] || strcmp(spec->gguf_name, NOT_IN_GGUF) == 0)
         return true;
     char name[TENSOR_NAME_SIZE];
     tensor_gguf_name(spec, finder->layer, name);
     if (!layer_has_role(config, finder->layer, role)) {
-        if (layer_spares_role(config, finder->layer, role))
+        if (layer_spares_role(config, finder->layer, role) && find(finder, name) &&
+            spec->flags & TENSOR_BIASED && tensor_bias_name(name))
             find(finder, name);
         return true;
     }
@@ -150,17 +150,20 @@ static bool find_role(struct finder *finder, enum tensor_role role) {
     if (!tensor || is_up_alone(finder, spec, tensor))
         return spec->flags & TENSOR_OPTIONAL ||
                FAIL(finder->error, "the model lacks the tensor %s", name);
+    if (role == ROLE_NGRAM_TABLE)
+        return take_ngram_table(finder, tensor);
+    const struct role_traits *traits = &role_traits[role];
     size_t columns = dimension(finder, spec->columns), rows = dimension(finder, spec->rows);
-    size_t stack = spec->flags & TENSOR_PER_EXPERT ? dimension(finder, DIM_EXPERTS) : 1;
-    bool is_matrix = spec->rows != DIM_ONE && !role_traits[role].is_convolution;
-    if (!check_shape(finder, tensor, columns, rows, stack))
+    size_t stack = tensor_stack(config, finder->layer, spec);
+    if (!check_shape(finder, tensor, traits, columns, rows, stack))
         return false;
-    add_slices(finder, tensor, role, is_matrix ? USE_MATRIX : USE_VECTOR);
+    add_slices(finder, tensor, role, tensor_is_matrix(spec) ? USE_MATRIX : USE_VECTOR);
 
-    bool may_have_bias = (is_matrix ? !role_traits[role].is_table : config->norm == NORM_LAYER) &&
-                         tensor_bias_name(name);
-    const struct tensor *bias = may_have_bias ? find(finder, name) : NULL;
-    if (bias && !check_shape(finder, bias, is_matrix ? rows : columns, stack, 1))
+    const struct tensor *bias = tensor_may_have_bias(config->family, spec) && tensor_bias_name(name)
+                                    ? find(finder, name)
+                                    : NULL;
+    if (bias && !check_shape(finder, bias, &role_traits[NO_ROLE],
+                             spec->rows == DIM_ONE ? columns : rows, stack, 1))
         return false;
     if (bias)
         add_slices(finder, bias, role, USE_BIAS);
@@ -201,7 +204,8 @@ static bool refuse_strays(const struct finder *finder) {
                                ? has_mtp && strtoull(name + strlen("blk."), NULL, 10) >=
                                                 finder->config->layer_count
                                : tensor_is_companion(name);
-        if (!finder->seen[i] && !is_harmless)
+        if (!finder->seen[i] && !is_harmless &&
+            !name_has_part(name, finder->config->family->companions))
             return FAIL(finder->error, "the tensor %.200s has no place in a %s model", name,
                         finder->config->family->name);
     }
@@ -210,16 +214,16 @@ static bool refuse_strays(const struct finder *finder) {
 
 bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_config *config,
                         struct model_tensors *tensors, quern_error *error) {
-    size_t max = MAX_SLICES * checkpoint->tensor_count;
+    size_t max = MAX_SLICES * checkpoint->tensor_count + 1;
     *tensors = (struct model_tensors){.uses = mem_alloc(max, sizeof *tensors->uses, error),
                                       .sources = mem_alloc(max, sizeof(struct tensor *), error),
-                                      .slices = mem_alloc(max, sizeof *tensors->slices, error)};
+                                      .parts = mem_alloc(max, sizeof *tensors->parts, error)};
     struct finder finder = {.checkpoint = checkpoint,
                             .config = config,
                             .found = tensors,
                             .seen = mem_alloc(checkpoint->tensor_count, sizeof(bool), error),
                             .error = error};
-    bool ok = tensors->uses && tensors->sources && tensors->slices && finder.seen &&
+    bool ok = tensors->uses && tensors->sources && tensors->parts && finder.seen &&
               find_all(&finder, true) && find_all(&finder, false) && refuse_strays(&finder);
     free(finder.seen);
     tensors->is_tied = !config->is_encoder;
@@ -231,5 +235,5 @@ bool model_find_tensors(const struct checkpoint *checkpoint, const struct model_
 void model_tensors_free(struct model_tensors *tensors) {
     free(tensors->uses);
     free(tensors->sources);
-    free(tensors->slices);
+    free(tensors->parts);
 }

@@ -1,6 +1,6 @@
 /* Finds the tensors that a model's config calls for, and checks their shapes. */
-#ifndef QUERN_MODEL_TENSORS_H
-#define QUERN_MODEL_TENSORS_H
+#ifndef QUERN_MODEL_WEIGHTS_TENSORS_H
+#define QUERN_MODEL_WEIGHTS_TENSORS_H
 
 #include "model/checkpoint.h"
 #include "model/config.h"
@@ -26,8 +26,9 @@ struct model_tensors {
     struct model_tensor *uses;
     size_t count, matrix_count;
     uint64_t bytes, parameters;
-    bool is_tied; /* the embedding is the output matrix too */
-    struct matrix_slice *slices;
+    bool is_tied;                     /* the embedding is the output matrix too */
+    const struct tensor *ngram_table; /* in none of the above, since it is read on demand */
+    struct tensor_part *parts;
 };
 
 /* A tensor with no role is an error, unless it is known to be of no use. Free *tensors whatever the
