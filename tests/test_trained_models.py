@@ -40,7 +40,9 @@ def test_the_perplexity_is_llama_cpps(run, quern, llama_cpp, folder, prose, tmp_
         ("--kl-divergence-base", tmp_path / "base"),
     )
     quern("convert", folder, "-o", tmp_path / "f16.gguf", "--outtype", "f16")
-    run(llama_cpp("perplexity"), *model, *base, "-f", prose, "-c", 256, "--chunks", 2)
+    # Pythia's keys are too large for llama.cpp's usual F16 cache to agree with its F32 one.
+    exact = "-ctk", "f32", "-ctv", "f32", "-fa", "off"
+    run(llama_cpp("perplexity"), *model, *base, *exact, "-f", prose, "-c", 256, "--chunks", 2)
     report = quern("perplexity", *model, *base, "--kl-divergence").out
     (tmp_path / "f16.gguf").unlink()
     ratio = float(re.search(r"Mean PPL\(Q\)/PPL\(base\) *: *(\S+)", report)[1])
