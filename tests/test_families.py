@@ -9,6 +9,7 @@ import pytest
 from family_files import DECODERS, ENCODERS, RERANKERS, baichuan, deci, gemma3, gpt_oss, phi3
 from family_parts import TOKENS
 from family_runs import TEXT
+from hybrid_families import HYBRIDS
 from latent_families import LATENT_MODELS
 from model_files import ABSENT, edited, keys_of, renamed, tensors_of
 
@@ -89,6 +90,17 @@ def test_quantizing_at_load_is_quantizing_the_file(runs, folder, tmp_path, name)
     # Q4_0's steps are 16 times as large, but errors of their size no longer grow in proportion.
     coarse = runs.logits(folder, "quant=Q4_0", tokens=SOME_TOKENS)
     assert 0 < 4 * np.median(abs(rounded - exact)) < np.median(abs(coarse - exact))
+
+
+@pytest.mark.parametrize("name", HYBRIDS | LATENT_MODELS)
+def test_a_model_is_quantized_with_its_own_imatrix(runs, folder, tmp_path, prose, name):
+    wide, imatrix, narrow = (tmp_path / f"{x}.gguf" for x in ("wide", "imatrix", "narrow"))
+    exact = runs.logits(DECODERS[name].write(folder), tokens=SOME_TOKENS)
+    runs.quern("convert", folder, "-o", wide, "--outtype", "f32")
+    np.testing.assert_array_equal(runs.logits(wide, tokens=SOME_TOKENS), exact)
+    runs.quern("imatrix", wide, "-f", prose, "-c", 128, "--chunks", 1, "-t", 1, "-o", imatrix)
+    runs.quern("quantize", "--imatrix", imatrix, wide, narrow, "Q5_K_M", 1)
+    assert np.corrcoef(runs.logits(narrow, tokens=SOME_TOKENS).ravel(), exact.ravel())[0, 1] > 0.5
 
 
 def test_narrow_weights_keep_their_type_unless_gguf_wants_f32(runs, folder):
@@ -319,11 +331,13 @@ def test_each_family_is_tested_and_in_the_manual():
         ("gemma3", "attn_logit_softcapping", 50.0),
         ("llama", "attention.max_alibi_bias", 8.0),
         ("qwen2", "expert_count", 4),
+        ("deepseek41", "engram.token_map", [0, 1, 2]),
+        ("qwen4exp", "ple.eos_token_id", 99999),
     ],
 )
 def test_a_key_is_refused_by_name(runs, folder, name, key, value):
     converted = runs.convert(MODELS[name].write(folder))
-    assert f"{name.split()[0]}.{key}" in runs.refusal(edited(converted, {key: value}))
+    assert key in runs.refusal(edited(converted, {key: value}))
 
 
 @pytest.mark.parametrize("name", ["mixtral", "qwen2moe", "qwen3moe", "qwen35moe", "gpt-oss"])

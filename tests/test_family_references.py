@@ -13,7 +13,7 @@ from family_files import DECODERS, ENCODERS, RERANKERS, deci, gemma3, glm4moe, g
 from family_parts import HEAD, TOKENS, WIDTH, Model, linear, matrix
 from family_runs import F32_CACHE, QUERY, TEXT, encode
 from hybrid_families import lfm2
-from latent_families import SHARPENED, deepseek, deepseek41
+from latent_families import INDEXER, SHARPENED, deepseek, deepseek41
 from model_files import ABSENT, keys_of
 from safetensors.numpy import save_file
 from tokenizer_files import byte_level_bpe
@@ -57,6 +57,17 @@ VARIANTS = {
     "qwen4 silu": changed("qwen4exp", output_gate_type="silu"),
     "lfm2 biased": lfm2(bias=True),
     "deepseek v2 lite": deepseek("deepseek_v2", query_rank=None, **SHARPENED),
+    "deepseek v2": deepseek(
+        "deepseek_v2", topk_method="group_limited_greedy", n_group=2, topk_group=1
+    ),
+    "deepseek32 long": deepseek(
+        "deepseek_v32",
+        indexers=range(4),
+        **INDEXER,
+        num_hidden_layers=4,
+        max_position_embeddings=2**20,
+    ),
+    "gptneox 20b": changed("gptneox", hidden_act="gelu_fast"),
     "glm-4.7-flash": deepseek("glm4_moe_lite"),
 }
 IN_TRANSFORMERS = {
@@ -280,9 +291,30 @@ def test_perplexity_is_llama_cpps(run, quern, llama_cpp, tiny_model, prose, tmp_
     assert ratio == pytest.approx(1, abs=0.01)
 
 
+def test_an_fp8_table_of_ngrams_has_one_scale(runs, tmp_path):
+    import torch
+    from safetensors.torch import save_file as save_tensors
+
+    model = DECODERS["qwen4exp"]
+    weights, stored = model.weights(), {}
+    for name in [name for name in weights if ".shard_" in name]:
+        stored[name] = torch.tensor(weights[name] * 4).to(torch.float8_e4m3fn)
+        weights[name] = stored[name].float().numpy() / 4
+    expected = runs.logits(model.write(tmp_path / "plain", weights))
+    folder = model.write(tmp_path / "fp8", quantization_config={"quant_method": "fp8"})
+    stored = {name: torch.tensor(values) for name, values in weights.items()} | stored
+    save_tensors(stored, folder / "model.safetensors")
+    assert "lacks its scale" in runs.refusal(folder)
+    stored["model.layers.1.ple.ple_embedding.ngram_embedding.weight_scale"] = torch.tensor([0.25])
+    save_tensors(stored, folder / "model.safetensors")
+    np.testing.assert_array_equal(runs.logits(folder, "quant=f32"), expected)
+
+
 def embedding_gemma(folder):
     """Gives the two matrices that follow its pooling."""
-    gemma3(num_hidden_layers=6, use_bidirectional_attention=True, query_pre_attn_scalar=HEAD).write(folder)
+    gemma3(num_hidden_layers=6, use_bidirectional_attention=True, query_pre_attn_scalar=HEAD).write(
+        folder
+    )
     kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_Dense": "Dense"}
     listed = [
         {"type": f"sentence_transformers.models.{x}", "path": path} for path, x in kinds.items()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from family_files import DECODERS, ENCODERS, RERANKERS
 from family_parts import TOKENS
+from latent_families import LATENT_MODELS
 
 GENERATE = "-no-cnv", "-p", "Once", "--temp", 0, "--ignore-eos", "-t", 1, "--no-perf"
 ON_GPU = "gpu_layers=99"
@@ -42,13 +43,13 @@ def small(folder):
 def on_gpu(runs, simulate):
     """Gives logits, having made sure that the device was not passed over for the CPU."""
 
-    def logits(source, *options, tokens):
+    def logits(source, *options, tokens, least_launches=12):
         simulate(log=1)
         out = runs.scratch / "logits.f32"
         command = runs.build_dir / "tests/logits", source, out, *options, ON_GPU
         usual = "cache=f32", "context=320", "threads=1"
         done = runs.run(*command, *usual, stdin=" ".join(map(str, tokens)))
-        assert streams(done)[-1][0] > 12
+        assert streams(done)[-1][0] > least_launches
         return np.fromfile(out, np.float32).reshape(len(tokens), -1)
 
     return logits
@@ -106,11 +107,20 @@ def test_perplexity_is_the_cpus_at_any_batch_size(
         assert perplexity(cut, cpu[:count]) == pytest.approx(expected, rel=0.001)
 
 
+def test_a_layer_that_needs_what_gpus_lack_stays_on_the_cpu(runs, folder):
+    warning = runs.quern(
+        "run", DECODERS["nemotron_h"].write(folder), *GENERATE, "-n", 1, "-ngl", 99
+    ).err
+    assert "lacks Mamba-2, so 2 of the 5 layers run on the CPU" in warning
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", [name for name in DECODERS if "baichuan" not in name])
 def test_each_family_gives_the_cpus_logits(runs, on_gpu, folder, name):
     model, tokens = DECODERS[name].write(folder), TOKENS[:71]
-    found = on_gpu(model, "micro_batch=35", tokens=tokens)
+    # Of these, the device has only the embedding and the output.
+    is_left = name in (*LATENT_MODELS, "qwen4exp", "gemma2", "llama4", "stablelm 12b")
+    found = on_gpu(model, "micro_batch=35", tokens=tokens, least_launches=3 if is_left else 12)
     # Only MXFP4's products round their inputs.
     tolerance = 0.1 if "mxfp4" in name else 1e-3
     np.testing.assert_allclose(found, runs.logits(model, tokens=tokens), atol=tolerance)

@@ -88,6 +88,56 @@ def test_a_missing_key_takes_the_default_of_the_familys_config(assert_alike, nam
     assert_alike(MODELS[name], keys)
 
 
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("granite 4", {"ssm.conv_kernel": 4, "ssm.state_size": 256}),
+        ("mistral3", {"image_token_index": 10, "spatial_merge_size": 2}),
+        ("mistral3", {"rope.scaling_beta": 0.4, "attention.temperature_scale": None}),
+        (
+            "mistral3",
+            dict.fromkeys(["rope.scaling.yarn_log_multiplier", "rope.scaling.yarn_attn_factor"])
+            | {"rope.scaling.mscale": 2.0, "rope.scaling.mscale_all_dim": 2.0},
+        ),
+        ("llama", {"rope.scaling.type": ""}),
+        (
+            "llama4",
+            {
+                "attention.chunk_size": 8192,
+                "attention.sliding_window": None,
+                "use_qk_norm": True,
+                "attention.qk_norm": None,
+            },
+        ),
+        ("nemotron_h_moe", {"expert_used_count": [0, 2, 0, 0, 2]}),
+    ],
+)
+def test_other_converters_keys(assert_alike, name, keys):
+    assert_alike(DECODERS[name], keys)
+
+
+def test_ollamas_lfm2(assert_alike):
+    assert_alike(DECODERS["lfm2"], {}, lambda t: renamed(t, ("token_embd_norm", "output_norm")))
+
+
+@pytest.mark.parametrize("keeps_parts", [False, True])
+def test_an_up_projection_of_latents_that_is_whole(assert_alike, keeps_parts):
+    """llama.cpp's early files have only that, and ik_llama.cpp's have its parts too."""
+
+    def join(tensors):
+        for keys in [name for name in tensors if "attn_k_b" in name]:
+            values = keys.replace("k_b", "v_b")
+            whole = np.concatenate([tensors[keys].transpose(0, 2, 1), tensors[values]], axis=1)
+            tensors[keys.replace("k_b", "kv_b")] = whole.reshape(-1, whole.shape[-1])
+            if not keeps_parts:
+                del tensors[keys], tensors[values]
+        return tensors
+
+    keys = dict.fromkeys(["attention.key_length_mla", "attention.value_length_mla"])
+    keys |= {"attention.key_length": 96, "attention.value_length": 96, "attention.head_count_kv": 4}
+    assert_alike(DECODERS["deepseek2"], keys, join)
+
+
 def test_ollamas_gemma3(assert_alike):
     bases = {"rope.global.freq_base": 5e5, "rope.local.freq_base": 3000.0}
     keys = bases | dict.fromkeys(["rope.freq_base", "rope.freq_base_swa", EPSILON])

@@ -199,7 +199,8 @@ struct delta_net {
 struct routing {
     size_t experts, used, groups, groups_used;
     enum gating gating;
-    bool normalize; /* the chosen weights sum to 1 before they are scaled */
+    bool normalize;      /* the chosen weights sum to 1 before they are scaled */
+    bool groups_by_best; /* a group ranks by its best expert, not its top two; GPUs lack this */
     float scale;
 };
 
@@ -220,6 +221,7 @@ struct router {
 struct batch_needs {
     struct kv_cache *caches[MAX_KV_CACHES]; /* NULL for one that the batch does not use */
     size_t experts_used;
+    size_t head_columns; /* the widest input of a head_linear; 0 if there is none */
 };
 
 struct backend {

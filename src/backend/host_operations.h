@@ -46,6 +46,8 @@ static inline size_t convolution_floats(size_t channels, size_t taps, size_t dil
     return (taps - 1) * dilation * channels;
 }
 
+#define MAX_KDA_HEAD_SIZE 256
+
 struct ssm_shape {
     size_t heads, head_size, groups, state_size, conv_size;
 };

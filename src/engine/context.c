@@ -59,10 +59,18 @@ int32_t quern_context_limit(const quern_context *context) {
     return (int32_t)context->limit;
 }
 
-size_t context_pages_used(const quern_context *context) {
-    size_t pages = 0;
-    for (size_t i = 0; i < context->pool_count; i++)
-        pages = max_size(pages, pages_used(&context->pools[i]));
+size_t context_pages_used(const quern_context *context, size_t spare) {
+    /* The pages of a cache with still larger groups are too coarse to count by. */
+    size_t finest = SIZE_MAX, pages = 0;
+    const struct page_pool *end = context->pools + context->pool_count;
+    for (const struct page_pool *pool = context->pools; pool < end; pool++)
+        if (!pool->layout.window)
+            finest = min_size(finest, max_size(pool->layout.ratio, 1));
+    for (const struct page_pool *pool = context->pools; pool < end; pool++) {
+        size_t ratio = max_size(pool->layout.ratio, 1), used = pages_used(pool);
+        if (ratio <= finest)
+            pages = max_size(pages, (used - min_size(used, spare)) * ratio);
+    }
     return pages;
 }
 

@@ -40,8 +40,8 @@ struct quern_sequence {
 /* The longest sequence that this config and these options allow. */
 size_t context_limit(const struct model_config *config, const quern_context_options *options);
 
-/* In the fullest KV cache. */
-size_t context_pages_used(const quern_context *context);
+/* How many pages of tokens the fullest KV cache holds, leaving out `spare` of its own pages. */
+size_t context_pages_used(const quern_context *context, size_t spare);
 /* What one position takes in all the KV caches together. */
 size_t context_position_bytes(const quern_context *context);
 void context_observe_inputs(quern_context *context, input_observer *observer, void *user);

@@ -185,7 +185,8 @@ static bool begin_on(struct forward *forward, struct device_context *device,
     device->batch = micro_batch->batch;
     device->batch.segments = device->segments;
 
-    struct batch_needs needs = {.experts_used = forward->config->experts_used};
+    struct batch_needs needs = {.experts_used = forward->config->experts_used,
+                                .head_columns = forward->config->head_columns};
     bool attends = false;
     for (size_t i = 0; count && i < forward->config->cache_count; i++)
         attends |= (needs.caches[i] = device->caches[i]) != NULL;

@@ -134,6 +134,11 @@ bool config_gather(struct model_config *config, quern_error *error) {
         config->has_windows |= layer->state.window > 0;
         config->experts = max_size(config->experts, routing->experts);
         config->experts_used = max_size(config->experts_used, routing->used);
+        if (layer->state.latent)
+            config->head_columns =
+                max_size(max_size(config->head_columns,
+                                  config_dimension(config, layer->index, DIM_GROUP_HEADS)),
+                         max_size(layer->latent.key_size, layer->state.value_size));
         config->expert_parameters += matrices * routing->experts * layer->moe.expert_width *
                                      config_dimension(config, layer->index, DIM_EXPERT_INPUT);
     }

@@ -161,8 +161,9 @@ struct stream_config {
 struct ngram_config {
     size_t size; /* 0 if there is no table */
     size_t heads, head_size, rows, conv_size;
-    size_t filler;   /* the token that stands before the start */
-    uint64_t digest; /* of the hash's constants */
+    size_t filler;        /* the token that stands before the start */
+    size_t mapped_tokens; /* how many have an id of their own for the hash; 0 if none has */
+    uint64_t digest;      /* of the hash's constants */
 };
 
 /* A field that changes logits, here or in the structs above, needs a row in identity.c. */
@@ -204,6 +205,7 @@ struct model_config {
     size_t recurrent_layers, recurrent_floats; /* the second is the most that one has */
     bool has_windows;
     size_t experts, experts_used; /* the most of any layer */
+    size_t head_columns;          /* the widest input of a matrix for each head */
     uint64_t expert_parameters;
 };
 

@@ -124,7 +124,7 @@ static const struct config_field model_fields[] = {
     MODEL(streams.epsilon), MODEL(streams.lags), MODEL(ngrams.size), MODEL(ngrams.heads),
     MODEL(ngrams.head_size), MODEL(ngrams.rows), MODEL(ngrams.conv_size), MODEL(ngrams.filler),
     MODEL(ngrams.digest), MODEL(result_epsilon), MODEL(normalizes_embedding),
-    MODEL(dense_width)};
+    MODEL(dense_width), MODEL(ngrams.mapped_tokens)};
 static const struct config_field rope_fields[] = {
     ROPE(scaling), ROPE(size), ROPE(original_context), ROPE(base), ROPE(factor), ROPE(beta_fast),
     ROPE(beta_slow), ROPE(attention_factor), ROPE(yarn_magnitude), ROPE(exact_ramp),
@@ -151,7 +151,7 @@ static const struct config_field layer_fields[] = {
     LAYER(conv_size), LAYER(ngram_reader), LAYER(moe.latent_width),
     LAYER(moe.activation.gate), LAYER(moe.activation.up), LAYER(moe.activation.limit),
     LAYER(moe.is_hashed), LAYER(moe.weighs_inputs), CACHE(compressed), CACHE(index_keys),
-    LAYER(delta.is_grouped), LAYER(attention.norms_by_head)};
+    LAYER(delta.is_grouped), LAYER(attention.norms_by_head), LAYER(moe.routing.groups_by_best)};
 /* clang-format on */
 
 static uint64_t mix_fields(uint64_t digest, const void *object, const struct config_field *fields,

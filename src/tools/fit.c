@@ -76,10 +76,13 @@ static uint64_t working_bytes(const struct fit_plan *plan, enum side side, size_
         return 0;
     uint64_t activations = rows * activation_bytes(config);
     /* A GPU's scratch is at most another copy of the activations. */
-    return activations + (side == DEVICE
-                              ? activations
-                              : cpu_scratch_bytes(held->sources, held->matrix_count, rows,
-                                                  config->experts_used, plan->threads));
+    return activations +
+           (side == DEVICE
+                ? activations
+                : cpu_scratch_bytes(held->sources, held->matrix_count, rows,
+                                    &(struct batch_needs){.experts_used = config->experts_used,
+                                                          .head_columns = config->head_columns},
+                                    config->caches, config->cache_count, plan->threads));
 }
 
 static struct memory_needs needs_on(const struct fit_plan *plan, enum side side, size_t context) {

@@ -148,13 +148,26 @@ static void a_q8_0_cache_needs_whole_blocks(UNUSED_STATE) {
     finish(session);
 }
 
+static void a_compressed_page_counts_for_all_its_tokens(UNUSED_STATE) {
+    quern_token text[2 * 4 * PAGE_POSITIONS];
+    fill_tokens(text, COUNT_OF(text), 1);
+    quern_model *compressed = tiny_model(compressed_caches, (quern_model_options){.threads = 1});
+    struct session session = session_start(compressed, (quern_context_options){.micro_batch = 64});
+    assert_ok(feed(session, text, COUNT_OF(text)));
+    assert_int_equal(context_pages_used(session.context, 0), COUNT_OF(text) / PAGE_POSITIONS);
+    session_end(session);
+    quern_model_free(compressed);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {WITH_EACH_KIND(a_fork_outlives_what_its_source_does),
-                                       WITH_EACH_KIND(a_restored_state_continues),
-                                       WITH_EACH_KIND(going_back_is_exact_or_starts_again),
-                                       cmocka_unit_test(a_window_s_pages_stay_bounded),
-                                       cmocka_unit_test(a_q8_0_cache_is_close_to_the_default),
-                                       cmocka_unit_test(a_q8_0_cache_needs_whole_blocks)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_compressed_page_counts_for_all_its_tokens),
+        WITH_EACH_KIND(a_fork_outlives_what_its_source_does),
+        WITH_EACH_KIND(a_restored_state_continues),
+        WITH_EACH_KIND(going_back_is_exact_or_starts_again),
+        cmocka_unit_test(a_window_s_pages_stay_bounded),
+        cmocka_unit_test(a_q8_0_cache_is_close_to_the_default),
+        cmocka_unit_test(a_q8_0_cache_needs_whole_blocks)};
     /* As a group's fixture, the folder would replace each test's recipe. */
     void *folder;
     if (enter_scratch(&folder))

@@ -190,12 +190,12 @@ bool experts_case(struct test_harness *test, size_t index) {
         enum type_id type;
         bool biased;
     } cases[] = {
-        {1, {6, 2, 1, 1, GATING_SOFTMAX, true, 1}, TYPE_Q4_0, false},
-        {13, {12, 3, 4, 2, GATING_SIGMOID, true, 2.5f}, TYPE_Q8_0, true},
-        {150, {5, 2, 1, 1, GATING_SOFTMAX_OF_CHOSEN, false, 1}, TYPE_MXFP4, false},
-        {3, {300, 4, 1, 1, GATING_ROOT_SOFTPLUS, false, 0.5f}, TYPE_Q5_1, true},
-        {1, {8, 2, 8, 3, GATING_SOFTMAX, false, 1}, TYPE_F16, true},
-        {70, {3, 2, 1, 1, GATING_SOFTMAX, true, 1}, TYPE_BF16, false},
+        {1, {6, 2, 1, 1, GATING_SOFTMAX, true, false, 1}, TYPE_Q4_0, false},
+        {13, {12, 3, 4, 2, GATING_SIGMOID, true, false, 2.5f}, TYPE_Q8_0, true},
+        {150, {5, 2, 1, 1, GATING_SOFTMAX_OF_CHOSEN, false, false, 1}, TYPE_MXFP4, false},
+        {3, {300, 4, 1, 1, GATING_ROOT_SOFTPLUS, false, false, 0.5f}, TYPE_Q5_1, true},
+        {1, {8, 2, 8, 3, GATING_SOFTMAX, false, false, 1}, TYPE_F16, true},
+        {70, {3, 2, 1, 1, GATING_SOFTMAX, true, false, 1}, TYPE_BF16, false},
     };
     if (index >= COUNT_OF(cases))
         return false;

@@ -13,7 +13,8 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
                              input_bytes(&cpu->needs, format, batch->count, needs->experts_used),
                              error))
             return false;
-    size_t thread_bytes = max_size(head_linear_thread_bytes(&cpu->needs), RECURRENCE_THREAD_BYTES);
+    size_t thread_bytes = max_size(head_linear_thread_bytes(&cpu->needs, needs->head_columns),
+                                   RECURRENCE_THREAD_BYTES);
     for (size_t index = 0; index < MAX_KV_CACHES; index++) {
         cpu->plans[index].cache = needs->caches[index];
         if (!needs->caches[index])
@@ -29,11 +30,16 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
 }
 
 size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count,
-                         size_t experts_used, int threads) {
+                         const struct batch_needs *batch, const struct kv_layout *caches,
+                         size_t cache_count, int threads) {
     struct matmul_needs needs = matmul_needs(best_kernels(), tensors, tensor_count);
-    size_t bytes = needs.thread_bytes * (size_t)threads;
+    size_t bytes =
+        max_size(head_linear_thread_bytes(&needs, batch->head_columns), RECURRENCE_THREAD_BYTES);
+    for (size_t i = 0; i < cache_count; i++)
+        bytes = max_size(bytes, usual_attention_thread_bytes(&caches[i]));
+    bytes *= (size_t)threads;
     for (enum input_format format = 0; format < INPUT_FORMATS; format++)
-        bytes += input_bytes(&needs, format, count, experts_used);
+        bytes += input_bytes(&needs, format, count, batch->experts_used);
     return bytes;
 }
 

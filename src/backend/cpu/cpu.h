@@ -8,9 +8,11 @@
 /* `isa` caps the kernels used, and may be NULL. The pool must outlive the back end. */
 struct backend *cpu_backend_new(struct pool *pool, const char *isa, quern_error *error);
 
-/* The working memory that batches of `count` rows need, for matrices of these types and sizes. */
+/* The working memory that batches of `count` rows need, for matrices of these types and sizes.
+ * `caches` stand for the batch's own. */
 size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_count, size_t count,
-                         size_t experts_used, int threads);
+                         const struct batch_needs *batch, const struct kv_layout *caches,
+                         size_t cache_count, int threads);
 /* The most that attention adds to that, for one sequence of up to `context` positions. */
 size_t cpu_attention_bytes(const struct kv_layout *layout, size_t context, int threads);
 

@@ -13,11 +13,12 @@ struct head_job {
     size_t count, runs, parts, part_rows; /* the parts are of each NUMA node's share */
 };
 
-size_t head_linear_thread_bytes(const struct matmul_needs *needs) {
+size_t head_linear_thread_bytes(const struct matmul_needs *needs, size_t columns) {
     size_t stride = 0;
     for (enum input_format format = 0; format < INPUT_FORMATS; format++)
-        stride =
-            max_size(stride, max_size(needs->expert_stride[format], needs->input_stride[format]));
+        stride = max_size(
+            stride, min_size(max_size(needs->expert_stride[format], needs->input_stride[format]),
+                             input_stride(format, round_up(columns, MAX_BLOCK_VALUES))));
     return round_up(needs->thread_bytes, 64) + RUN_TOKENS * stride;
 }
 

@@ -48,14 +48,14 @@ static size_t take_best(const float *scores, bool *taken, size_t count) {
     return best;
 }
 
-/* Marks as taken the experts outside the best groups, which rank by the sum of their top two. */
+/* Marks as taken the experts outside the best groups. */
 static void exclude_groups(const struct routing *routing, const float *ranks, bool *taken) {
     size_t size = routing->experts / routing->groups;
     float totals[MAX_EXPERTS] = {0};
     bool kept[MAX_EXPERTS] = {0};
     for (size_t group = 0; group < routing->groups; group++) {
         const float *own = ranks + group * size;
-        for (size_t i = 0; i < min_size(2, size); i++)
+        for (size_t i = 0; i < min_size(routing->groups_by_best ? 1 : 2, size); i++)
             totals[group] += own[take_best(own, taken + group * size, size)];
     }
     for (size_t i = 0; i < routing->groups_used; i++)

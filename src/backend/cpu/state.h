@@ -180,7 +180,7 @@ OPERATION(route) cpu_route;
 OPERATION(expert_assignments) cpu_expert_assignments;
 
 /* head_linear.c */
-size_t head_linear_thread_bytes(const struct matmul_needs *needs);
+size_t head_linear_thread_bytes(const struct matmul_needs *needs, size_t columns);
 OPERATION(head_linear) cpu_head_linear;
 
 /* streams.c */
@@ -189,7 +189,7 @@ OPERATION(hyper_weights) cpu_hyper_weights;
 OPERATION(match_streams) cpu_match_streams;
 
 /* recurrent/ */
-#define RECURRENCE_THREAD_BYTES (SCAN_TOKENS * 2 * MAX_HEAD_SIZE * sizeof(float))
+#define RECURRENCE_THREAD_BYTES (SCAN_TOKENS * 2 * MAX_KDA_HEAD_SIZE * sizeof(float))
 OPERATION(delta_net) cpu_delta_net;
 OPERATION(causal_conv) cpu_causal_conv;
 OPERATION(ssm_scan) cpu_ssm_scan;
@@ -203,6 +203,8 @@ OPERATION(kv_cache_copy_page) cpu_kv_cache_copy_page;
 
 /* attention/ */
 size_t attention_thread_bytes(const struct cpu_attention_plan *plan);
+/* The same for the largest tiles and a cache of 16-bit numbers. */
+size_t usual_attention_thread_bytes(const struct kv_layout *layout);
 bool attention_plan(const struct cpu *cpu, struct cpu_attention_plan *plan, quern_error *error);
 OPERATION(attend) cpu_attend;
 OPERATION(select) cpu_select;

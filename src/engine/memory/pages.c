@@ -23,7 +23,7 @@ static bool take_page(struct page_pool *pool, uint32_t *page, quern_error *error
     if (!mem_reserve(&pool->users, &pool->capacity, index + 1, sizeof *pool->users, error) ||
         !ranks_apply(pool->runner, op, error))
         return FAIL_IN(error, "cannot grow the cache past %zu tokens",
-                       pages_used(pool) * PAGE_POSITIONS);
+                       pages_used(pool) * PAGE_POSITIONS * max_size(pool->layout.ratio, 1));
     pool->count = max_size(pool->count, index + 1);
     pool->users[index] = 1;
     pool->first_free = index + 1;

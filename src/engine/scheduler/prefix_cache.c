@@ -65,7 +65,7 @@ void prefix_cache_make_room(struct prefix_cache *cache, size_t tokens) {
     size_t max_pages = divide_up(cache->max_tokens, PAGE_POSITIONS);
     /* Each may have a last page of its own, beside the full ones that it shares. */
     while (cache->count &&
-           context_pages_used(cache->context) + tokens / PAGE_POSITIONS > max_pages + cache->count)
+           context_pages_used(cache->context, cache->count) + tokens / PAGE_POSITIONS > max_pages)
         evict_oldest(cache);
 }
 

@@ -59,6 +59,11 @@ const struct tensor_spec shared_experts_tensors[] = {
     {0},
 };
 
+const struct tensor_spec reranker_tensors[] = {
+    {ROLE_CLASSIFIER, "cls.output.weight", "../score.weight", DIM_WIDTH, DIM_LABELS, TENSOR_OPTIONAL},
+    {0},
+};
+
 /* Gemma's norms around each sublayer, whose weights a folder holds less one. */
 const struct tensor_spec gemma_norm_tensors[] = {
     {ROLE_OUTPUT_NORM, "output_norm.weight", "norm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},

@@ -9,7 +9,8 @@
 
 /* Tables of tensors that several families share. */
 extern const struct tensor_spec decoder_tensors[], llama_tensors[], head_norm_tensors[],
-    shared_expert_tensors[], shared_experts_tensors[], gemma_norm_tensors[], encoder_tensors[];
+    shared_expert_tensors[], shared_experts_tensors[], gemma_norm_tensors[], reranker_tensors[],
+    encoder_tensors[];
 
 /* An encoder's buffers, and the heads that it was trained with. */
 #define ENCODER_IGNORED \

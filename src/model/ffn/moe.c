@@ -99,15 +99,15 @@ static const struct sublayer moe_ffn = {
     .output = EXPERTS_SUM,
 };
 
-static void read_routing(struct key_reader *reader, struct routing *routing) {
+static void read_routing(struct key_reader *reader, size_t layer, struct routing *routing) {
     int64_t experts = (int64_t)routing->experts;
     routing->groups = max_size(key_size(reader, "expert_group_count", 0, 0, experts), 1);
     key_check(reader, routing->experts % routing->groups == 0, "must divide expert_count");
     int64_t groups = (int64_t)routing->groups;
     routing->groups_used =
         groups > 1 ? key_size(reader, "expert_group_used_count", KEY_REQUIRED, 1, groups) : 1;
-    routing->used = key_size(reader, "expert_used_count", KEY_REQUIRED, 1,
-                             experts / groups * (int64_t)routing->groups_used);
+    routing->used = key_layer_size(reader, "expert_used_count", layer, KEY_REQUIRED, 1,
+                                   experts / groups * (int64_t)routing->groups_used);
     /* GGUF numbers these from 1. */
     size_t gating = key_size(reader, "expert_gating_func", 0, 0, GATINGS);
     if (gating)
@@ -126,7 +126,7 @@ void use_ffn(struct key_reader *reader, const struct model_config *config,
         use_dense_ffn(reader, layer);
         return;
     }
-    read_routing(reader, &moe->routing);
+    read_routing(reader, layer->index, &moe->routing);
     /* Ollama's files and early ones leave the width's key out. */
     char name[TENSOR_NAME_SIZE];
     tensor_gguf_name(family_tensor(config->family, ROLE_EXPERT_DOWN), layer->index, name);

@@ -65,7 +65,8 @@ static bool take_scale(struct checkpoint *checkpoint, const struct stored_names 
     const struct tensor *stored =
         take(names, "ple.ple_embedding.ngram_embedding.weight_scale", 0, layer, 0);
     if (!stored)
-        return true;
+        return table->type->id != TYPE_F8_E4M3 || table->scales ||
+               FAIL(error, "the tensor %.200s lacks its scale", table->name);
     if (table->scales || !tensor_is_readable(stored) || stored->shape[0] * tensor_rows(stored) != 1)
         return FAIL(error, "the tensor %.200s should be one number, for one table", stored->name);
     float *scale = checkpoint_alloc(checkpoint, sizeof *scale, error);

@@ -14,9 +14,10 @@ enum presence { UNSTATED, PRESENT, ABSENT };
 struct hf_config {
     const struct family *family;
     size_t layers, width, heads, head_size, rope_size, context;
-    size_t window;         /* if every layer has it */
-    size_t first_position; /* earlier rows of the position table are for padding */
-    bool unit_output_rows; /* the model scales each row of its output matrix to length 1 */
+    size_t window;              /* if every layer has it */
+    size_t first_position;      /* earlier rows of the position table are for padding */
+    enum activation activation; /* if not the family's */
+    bool unit_output_rows;      /* the model scales each row of its output matrix to length 1 */
     bool has_output_bias;
     bool names_classifier;
     bool is_multimodal;

@@ -6,7 +6,9 @@
 #include <string.h>
 
 static void check_activation(struct hf_reader *reader) {
-    const char *const *names = activation_names(reader->hf->family->activation);
+    const struct hf_config *hf = reader->hf;
+    const char *const *names =
+        activation_names(hf->activation ? hf->activation : hf->family->activation);
     json_object *activation = hf_find(reader, "hidden_activation");
     if (!activation || is_in_list(json_name(activation), names))
         return;

@@ -102,6 +102,12 @@ static bool read_row_counts(const struct checkpoint *checkpoint, struct model_co
     const char *name = family_tensor(family, ROLE_EMBEDDING)->gguf_name;
     if (!config->vocabulary)
         return FAIL(error, "the model lacks the tensor %s", name);
+    const struct ngram_config *ngrams = &config->ngrams;
+    if (ngrams->mapped_tokens && ngrams->mapped_tokens < config->vocabulary)
+        return FAIL(error, "engram.token_map has %zu tokens, and the model %zu",
+                    ngrams->mapped_tokens, config->vocabulary);
+    if (!ngrams->mapped_tokens && ngrams->filler >= config->vocabulary)
+        return FAIL(error, "ple.eos_token_id is %zu, outside the vocabulary", ngrams->filler);
     return config->vocabulary <= INT32_MAX ||
            FAIL(error, "the tensor %s has %zu rows", name, config->vocabulary);
 }

@@ -13,6 +13,7 @@ static const char *const harmless[] = {
     "expert_shared_count", "expert_*feed_forward_length",
     /* Images and sound. Text has one position for all of M-RoPE's sections. */
     "vision[._]*", "audio[._]*", "mm[._]*", "*_token_id", "*deepstack*",
+    "image_token_index", "spatial_merge_size",
     "rope.dimension_sections", "rope.section_order", "*mrope_*",
     /* Notes, and settings of other programs' commands. */
     "rope.scaling.finetuned", "tensor_data_layout", "normalize_embeddings", "decision.*",
@@ -32,9 +33,7 @@ static bool is_harmless(const char *name, const struct model_config *config) {
             config->layers[config->layer_count - 1].moe.routing.groups == 1) ||
            ((strstr(name, "_swa") || strstr(name, "sliding_window_pattern")) &&
             !config->has_windows) ||
-           (starts_with(name, "ssm.") && !config->recurrent_layers &&
-            (family_tensor(config->family, ROLE_DELTA_NORM) ||
-             family_tensor(config->family, ROLE_SSM_NORM))) ||
+           (starts_with(name, "ssm.") && !config->recurrent_layers) ||
            (starts_with(name, "attention.") && !config->cache_count);
 }
 
@@ -64,7 +63,8 @@ static void check_fixed(struct key_reader *reader, const struct model_config *co
               unsupported);
     const char *activation = key_text(reader, "hidden_activation", NULL);
     key_check(reader,
-              !activation || is_in_list(activation, activation_names(config->family->activation)),
+              !activation ||
+                  is_in_list(activation, activation_names(config->layers[0].activation.gate)),
               unsupported);
     for (size_t i = 0; i < config->layer_count; i++) {
         bool rotates = config->layers[i].attention.rope != NO_ROPE;

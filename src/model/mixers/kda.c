@@ -66,7 +66,7 @@ void use_kda(struct key_reader *reader, const struct model_config *config,
              struct layer_config *layer) {
     struct delta_shape *delta = &layer->delta;
     delta->conv_size = key_size(reader, "ssm.conv_kernel", KEY_REQUIRED, 2, MAX_TAPS);
-    delta->head_size = key_size(reader, "kda.head_dim", KEY_REQUIRED, 16, MAX_HEAD_SIZE);
+    delta->head_size = key_size(reader, "kda.head_dim", KEY_REQUIRED, 16, MAX_KDA_HEAD_SIZE);
     key_check(reader, delta->head_size % 16 == 0, "must be a multiple of 16");
     delta->key_heads = delta->value_heads = config->heads;
     layer->min_log_decay = key_layer_number(reader, "kda.gate_lower_bound", layer->index);

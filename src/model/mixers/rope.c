@@ -49,9 +49,10 @@ void rope_configure(struct key_reader *reader, struct model_config *config) {
         key_size(reader, "rope.scaling.original_context_length", 0, 0, INT32_MAX);
     if (!rope->original_context)
         rope->original_context = config->positions;
-    const char *scaling =
-        key_text(reader, "rope.scaling.type", rope->factor == 1 ? "none" : "linear");
-    reader->ok = reader->ok && rope_scaling_by_name(scaling, &rope->scaling, reader->error);
+    const char *scaling = key_text(reader, "rope.scaling.type", ""); /* Ollama may write that */
+    rope->scaling = rope->factor == 1 ? ROPE_PLAIN : ROPE_LINEAR;
+    reader->ok =
+        reader->ok && (!*scaling || rope_scaling_by_name(scaling, &rope->scaling, reader->error));
     rope->attention_factor = key_positive(reader, "rope.scaling.attn_factor", 1);
     read_yarn(reader, rope);
     rope->adjacent_pairs = config->family->rope_adjacent_pairs;

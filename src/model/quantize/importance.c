@@ -17,14 +17,19 @@ static size_t importance_count(const struct tensor *tensor) {
 
 static bool copy_measured(const struct imatrix_entry *entry, const struct tensor *tensor,
                           float *importance, quern_error *error) {
-    size_t count = entry->columns * entry->matrices;
+    /* A matrix whose groups of rows read different inputs has an entry for each group. */
+    bool has_groups =
+        entry->columns == importance_count(tensor) && strstr(tensor->name, "attn_output_a");
+    size_t groups = has_groups ? entry->matrices : 1;
+    size_t count = has_groups ? entry->columns : entry->columns * entry->matrices;
     if (count != importance_count(tensor))
         return FAIL(error,
                     "the importance matrix is for another model: it has %zu values for %s, "
                     "which needs %zu",
                     count, tensor->name, importance_count(tensor));
-    for (size_t i = 0; i < count; i++)
-        importance[i] = imatrix_importance(entry, i);
+    memset(importance, 0, count * sizeof *importance);
+    for (size_t i = 0; i < groups * count; i++)
+        importance[i % count] += imatrix_importance(entry, i) / (float)groups;
     return true;
 }
 

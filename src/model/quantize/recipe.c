@@ -136,6 +136,8 @@ static const struct weight_type *wanted_type(const struct recipe_plan *plan,
 static const struct weight_type *final_type(struct recipe_plan *plan,
                                             const struct checkpoint *checkpoint,
                                             const struct tensor *tensor) {
+    if (tensor->type->id == TYPE_I32)
+        return tensor->type;
     enum tensor_treatment treatment = recipe_treatment(tensor);
     if (treatment == TENSOR_WIDENED || (treatment == TENSOR_KEPT && plan->recipe->type == TYPE_F32))
         return tensor->type->unpack ? tensor->type : type_by_id(TYPE_F32);

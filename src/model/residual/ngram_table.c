@@ -33,6 +33,7 @@ static void read_filler(struct key_reader *reader, struct ngram_config *ngrams) 
         ngrams->filler = key_size(reader, "ple.eos_token_id", KEY_REQUIRED, 0, INT32_MAX);
         return;
     }
+    ngrams->mapped_tokens = map->count;
     read_list(reader, ngrams, TOKEN_MAP_KEY, map->count, 0, INT32_MAX);
     ngrams->filler =
         key_size(reader, "engram.pad_token_id", KEY_REQUIRED, 0, (int64_t)map->count - 1);

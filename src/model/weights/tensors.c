@@ -136,10 +136,15 @@ static bool take_ngram_table(const struct finder *finder, const struct tensor *t
 static bool find_role(struct finder *finder, enum tensor_role role) {
     const struct model_config *config = finder->config;
     const struct tensor_spec *spec = family_tensor(config->family, role);
-    if (!spec || finder->filled[role] || strcmp(spec->gguf_name, NOT_IN_GGUF) == 0)
+    if (!spec || strcmp(spec->gguf_name, NOT_IN_GGUF) == 0)
         return true;
     char name[TENSOR_NAME_SIZE];
     tensor_gguf_name(spec, finder->layer, name);
+    /* ik_llama.cpp's files have the up-projection of latents both whole and in its two parts. */
+    if (finder->filled[role] && (role == ROLE_KEY_UP || role == ROLE_VALUE_UP))
+        find(finder, name);
+    if (finder->filled[role])
+        return true;
     if (!layer_has_role(config, finder->layer, role)) {
         if (layer_spares_role(config, finder->layer, role) && find(finder, name) &&
             spec->flags & TENSOR_BIASED && tensor_bias_name(name))

@@ -30,6 +30,14 @@ size_t attention_thread_bytes(const struct cpu_attention_plan *plan) {
                (latent_page_bytes(cache) + (cache->layout.max_dense ? cache->head_bytes : 0));
 }
 
+size_t usual_attention_thread_bytes(const struct kv_layout *layout) {
+    size_t keys = layout->key_size + 16, values = layout->value_size + 16;
+    size_t stride = layout->latent ? keys + values : max_size(keys, values);
+    size_t channels = (layout->latent ? values : 0) + (layout->max_dense ? keys + values : 0);
+    return (2 * MAX_TILE_QUERIES + GROUP_QUERIES) * stride * sizeof(float) +
+           SPAN_POSITIONS * channels * sizeof(int16_t);
+}
+
 /* How many of a segment's tokens come before the first that attends to a list. */
 static size_t dense_tokens(const struct kv_layout *layout, const struct segment *segment) {
     size_t end = (layout->max_dense + 1) * max_size(layout->ratio, 1) - 1;

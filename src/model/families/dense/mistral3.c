@@ -4,14 +4,18 @@
 
 #include "base/portable_math.h"
 
-/* llama.cpp's files have mscale_all_dim itself under this key, and take mscale for 1. */
+/* llama.cpp's files have mscale_all_dim itself under this key, and take mscale for 1. Ollama's have
+ * a key for each. */
 #define MSCALE_KEY "rope.scaling.yarn_log_multiplier"
 
 static void configure(struct key_reader *reader, struct model_config *config) {
     struct rope_config *rope = &config->ropes[MAIN_ROPE];
-    double all = key_positive(reader, MSCALE_KEY, 0), growth = 0.1 * portable_log(rope->factor);
+    double all = key_positive(reader, MSCALE_KEY,
+                              key_positive(reader, "rope.scaling.mscale_all_dim", 0));
+    double own = key_positive(reader, "rope.scaling.mscale", 1);
+    double growth = 0.1 * portable_log(rope->factor);
     if (all > 0 && rope->yarn_magnitude == 0 && growth > 0)
-        rope->yarn_magnitude = (float)((1 + growth) / (1 + all * growth));
+        rope->yarn_magnitude = (float)((1 + own * growth) / (1 + all * growth));
 }
 
 static void configure_layer(struct key_reader *reader, const struct model_config *config,

@@ -34,11 +34,6 @@ const struct family qwen2moe_family = {
     .hf_read_config = read_qwen2moe,
 };
 
-static const struct tensor_spec reranker_tensors[] = {
-    {ROLE_CLASSIFIER, "cls.output.weight", "../score.weight", DIM_WIDTH, DIM_LABELS, TENSOR_OPTIONAL},
-    {0},
-};
-
 static void read_qwen3(struct hf_reader *reader) {
     read_qwen(reader);
     if (reader->hf->names_classifier)

@@ -39,7 +39,7 @@ const struct family qwen2vl_family = {
 
 const struct family qwen3vl_family = {
     .name = "qwen3vl",
-    .tables = {head_norm_tensors, decoder_tensors},
+    .tables = {reranker_tensors, head_norm_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 5e5f,
     .hf_model_types = NAMES("qwen3_vl", "qwen3_vl_text"),

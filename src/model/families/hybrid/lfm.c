@@ -28,6 +28,8 @@ static const struct tensor_spec tensors[] = {
     {0},
 };
 
+static const struct tensor_alias aliases[] = {{ROLE_OUTPUT_NORM, "output_norm.weight"}, {0}};
+
 static const struct tensor_spec lfm3_tensors[] = {
     {ROLE_OUTPUT_NORM, "output_norm.weight", "embedding_norm.weight|norm.weight", DIM_WIDTH, DIM_ONE, 0},
     {ROLE_HEAD_GATE, "attn_gate.weight", "self_attn.g_proj.weight", DIM_WIDTH, DIM_HEADS, TENSOR_OPTIONAL},
@@ -122,6 +124,7 @@ static void read_lfm3(struct hf_reader *reader) {
 const struct family lfm2_family = {
     .name = "lfm2",
     .tables = {tensors, decoder_tensors},
+    .tensor_aliases = aliases,
     LFM_FAMILY,
     .hf_model_types = NAMES("lfm2"),
     .hf_read_config = read_lfm2,
@@ -130,6 +133,7 @@ const struct family lfm2_family = {
 const struct family lfm2moe_family = {
     .name = "lfm2moe",
     .tables = {tensors, decoder_tensors},
+    .tensor_aliases = aliases,
     LFM_FAMILY,
     .has_experts = true,
     .routing = {.gating = GATING_SIGMOID, .normalize = true},

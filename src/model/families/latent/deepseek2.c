@@ -22,11 +22,17 @@ static void configure_layer(struct key_reader *reader, const struct model_config
     if (key_has_tensor(reader, config->family, ROLE_SELECTION_BIAS, layer->index))
         layer->moe.routing.gating = GATING_SIGMOID;
     use_leading_dense_ffn(reader, config, layer);
+    /* No key says that V2 differs from its successors in this too. */
+    struct routing *routing = &layer->moe.routing;
+    routing->groups_by_best = routing->groups > 1 && routing->gating == GATING_SOFTMAX;
 }
+
+extern const struct family glm_dsa_family;
 
 static void configure_sparse_layer(struct key_reader *reader, const struct model_config *config,
                                    struct layer_config *layer) {
-    bool has_own = config->positions < SHARING_CONTEXT || layer->index < FIRST_SHARED ||
+    bool shares = config->family == &glm_dsa_family && config->positions >= SHARING_CONTEXT;
+    bool has_own = !shares || layer->index < FIRST_SHARED ||
                    (layer->index + 1 - FIRST_SHARED) % SHARING_PERIOD == 0;
     configure_layer(reader, config, layer);
     key_size(reader, "attention.q_lora_rank", KEY_REQUIRED, 1, MAX_WIDTH);
@@ -50,7 +56,9 @@ static void read_deepseek2(struct hf_reader *reader) {
     if (hf_is(reader, "model_type", "deepseek_v2")) {
         hf_assume(reader, JSON("q_lora_rank": 1536, "n_shared_experts": 2,
                                "scoring_func": "softmax", "norm_topk_prob": false));
-        hf_require(reader, JSON("topk_method": "greedy", "n_group": 1, "norm_topk_prob": false));
+        hf_require(reader, JSON("norm_topk_prob": false));
+        if (!hf_is(reader, "topk_method", "group_limited_greedy"))
+            hf_require(reader, JSON("topk_method": "greedy", "n_group": 1));
         reader->hf->presence[ROLE_SELECTION_BIAS] = ABSENT;
     } else if (hf_is(reader, "model_type", "glm4_moe_lite")) {
         hf_assume(reader, JSON("q_lora_rank": 768, "n_shared_experts": 1,

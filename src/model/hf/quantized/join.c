@@ -313,7 +313,9 @@ static bool join(struct joiner *joiner, struct tensor *tensor) {
         /* Some checkpoints are merely cast to FP8, but then they have no quantization_config. */
         bool is_cast = has_type(tensor, "F8_E4M3") && ends_with(tensor->name, ".weight");
         tensor->from_quantized_folder = is_cast;
-        return !(is_packed || (is_cast && joiner->scheme->method)) ||
+        /* An n-gram table's shards have one scale between them, which is taken later. */
+        bool is_shard = strstr(tensor->name, ".ngram_embedding.shard_");
+        return !(is_packed || (is_cast && joiner->scheme->method && !is_shard)) ||
                fail_lacking(joiner, tensor->name, "scales");
     }
     return (is_transposed ? find_transposed : find_plain)(joiner, tensor, &weight) &&
