@@ -247,9 +247,16 @@ def test_a_rerankers_scores(check, runs, tmp_path, name):
     check(runs.scores, folder, expected)
 
 
-NEW_IN_LLAMA_CPP = (
-    "muse-glimmer qwen4exp lfm3 deepseek32 glm-dsa glm5-next deepseek4 deepseek41".split()
-)
+NEW_IN_LLAMA_CPP = [
+    "muse-glimmer",
+    "qwen4exp",
+    "lfm3",
+    "deepseek32",
+    "glm-dsa",
+    "glm5-next",
+    "deepseek4",
+    "deepseek41",
+]
 
 
 @pytest.fixture(scope="module")

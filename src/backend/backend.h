@@ -162,16 +162,16 @@ struct attention {
     /* Only the CPU has the rest. With a latent cache, a head of `queries`, of `keys` and of `out`
      * is as wide as a value and a key together, and the norms apply to its value. `values` is then
      * unused, and `out` may be `queries`. */
-    float score_cap;                /* scores become cap x tanh(score / cap); 0 for none */
-    bool chunked;                   /* the window starts at a multiple of its size */
-    size_t rope_column;             /* the first channel that turns */
-    const struct rows *key_cos_sin; /* if set, the keys' RoPE */
-    bool unrotates;                 /* results turn back by their queries' RoPE */
-    const struct rows *list;        /* from `select`, for a cache with a max_dense */
+    float score_cap; /* scores become cap x tanh(score / cap); 0 for none */
+    bool chunked;    /* the window starts at a multiple of its size */
+    bool unrotates;  /* results turn back by their queries' RoPE */
     /* One softmax may span two caches. The first call `pauses`, leaving its sums in `out` and two
      * numbers for each head in `totals`, and the second `resumes`. */
-    struct rows *totals;
     bool pauses, resumes;
+    struct rows *totals;
+    size_t rope_column;             /* the first channel that turns */
+    const struct rows *key_cos_sin; /* if set, the keys' RoPE */
+    const struct rows *list;        /* from `select`, for a cache with a max_dense */
 };
 
 /* One layer's gated delta net, with its causal convolution. */

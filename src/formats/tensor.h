@@ -27,6 +27,7 @@ struct tensor {
     const char *name;
     const struct weight_type *type;
     int rank;
+    bool from_quantized_folder;
     size_t shape[TENSOR_MAX_RANK]; /* the contiguous dimension first; 1 past the rank */
     tensor_reader *read;
     const void *source; /* the reader's own */
@@ -35,7 +36,6 @@ struct tensor {
     const float *scales;
     size_t scale_count;
     const struct rotation *rotation; /* or NULL */
-    bool from_quantized_folder;
 };
 
 static inline size_t tensor_rows(const struct tensor *tensor) {

@@ -108,10 +108,12 @@ struct config_field {
 #define MODEL(name) FIELD(model_config, name)
 #define ROPE(name) FIELD(rope_config, name)
 #define LAYER(name) FIELD(layer_config, name)
+/* NOLINTBEGIN(bugprone-macro-parentheses): these are the names of members. */
 #define CACHE(name)                                                                                \
     LAYER(name.heads), LAYER(name.kv_heads), LAYER(name.key_size), LAYER(name.value_size),         \
         LAYER(name.window), LAYER(name.ratio), LAYER(name.max_dense), LAYER(name.latent),          \
         LAYER(name.shares_kv), LAYER(name.recurrent_floats)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A field is hashed with its place in its list, and not at all while it is 0. So add a new one at
  * the end, with 0 for what earlier releases did, and their saved states still match. */

@@ -14,9 +14,9 @@ static const struct recipe layer_inputs = {"gemma4", 32, 32, 2, 1, 32, TINY_WIND
 /* It has no KV cache, and a rank or a device may get only layers that have no tensors. */
 static const struct recipe no_attention = {"deci", 32, 32, 2, 1, 16, .types = mixed_types,
     .keys = {{"block_count", 4}},
-    .layer_keys = {{"attention.head_count",    (const uint32_t[]){0,  2, 0, 0}},
-                   {"attention.head_count_kv", (const uint32_t[]){0,  0, 0, 0}},
-                   {"feed_forward_length",     (const uint32_t[]){0, 32, 0, 0}}}};
+    .layer_keys = {{"attention.head_count",    LIST(0,  2, 0, 0)},
+                   {"attention.head_count_kv", LIST(0,  0, 0, 0)},
+                   {"feed_forward_length",     LIST(0, 32, 0, 0)}}};
 /* clang-format on */
 
 #define WITH_EACH_PLACED_KIND(test)                                                                \

@@ -42,11 +42,8 @@ static struct tensor random_tensor(const char *name, uint64_t *random) {
     size_t types = 1;
     while (type_at(types))
         types++;
-    struct tensor tensor = {name,
-                            type_at(below(types, random)),
-                            1 + (int)below(4, random),
-                            {1, 1, 1, 1},
-                            .read = read_tiny_rows};
+    struct tensor tensor = {name, type_at(below(types, random)), 1 + (int)below(4, random),
+                            .shape = {1, 1, 1, 1}, .read = read_tiny_rows};
     for (int i = 0; i < tensor.rank; i++)
         tensor.shape[i] = 1 + below(4, random);
     tensor.shape[0] *= tensor.type->block_values;

@@ -72,9 +72,10 @@ static void multiply_on(int node_count, int threads, size_t tokens,
     struct pool *pool = pool_on(node_count, threads);
     struct backend *cpu = cpu_backend_new(pool, NULL, NULL);
     const struct weight_type *q8 = type_by_name("Q8_0"), *f16 = type_by_name("F16");
-    const struct tensor plain = {"plain", q8, 2, {COLUMNS, ROWS, 1, 1}, .read = read_noise},
-                        up = {"up", f16, 3, {COLUMNS, 64, EXPERTS, 1}, .read = read_noise},
-                        down = {"down", q8, 3, {64, ROWS, EXPERTS, 1}, .read = read_noise};
+    const struct tensor plain = {"plain", q8, 2, .shape = {COLUMNS, ROWS, 1, 1},
+                                 .read = read_noise},
+                        up = {"up", f16, 3, .shape = {COLUMNS, 64, EXPERTS, 1}, .read = read_noise},
+                        down = {"down", q8, 3, .shape = {64, ROWS, EXPERTS, 1}, .read = read_noise};
     const struct matrix *matrices[3];
     assert_true(cpu->load_matrices(cpu, (const struct tensor *[]){&plain, &up, &down}, 3, matrices,
                                    NULL, NULL));
@@ -132,8 +133,8 @@ static void check_tall_product(int node_count, int threads) {
     enum { WIDTH = 160, HEIGHT = 2 * MAX_JOINED_ROWS + 500 };
     struct pool *pool = pool_on(node_count, threads);
     struct backend *cpu = cpu_backend_new(pool, NULL, NULL);
-    const struct tensor tall = {
-        "tall", type_by_name("Q8_0"), 2, {WIDTH, HEIGHT, 1, 1}, .read = read_noise};
+    const struct tensor tall = {"tall", type_by_name("Q8_0"), 2, .shape = {WIDTH, HEIGHT, 1, 1},
+                                .read = read_noise};
     const struct matrix *matrices[2];
     assert_true(
         cpu->load_matrices(cpu, (const struct tensor *[]){&tall, &tall}, 2, matrices, NULL, NULL));

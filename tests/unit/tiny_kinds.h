@@ -12,6 +12,7 @@ static const char *const mixed_types[] = {"Q8_0", "Q4_0", "F16", "Q5_1", NULL};
 #define DELTA_KEYS {"full_attention_interval", 2}, {"ssm.conv_kernel", 4}, {"ssm.state_size", 16}, \
                    {"ssm.group_count", 1}, {"ssm.time_step_rank", 2}
 #define EXPERT_KEYS {"expert_count", 6}, {"expert_used_count", 3}
+#define LIST(...) (const uint32_t[]){__VA_ARGS__}, sizeof (uint32_t[]){__VA_ARGS__} / sizeof(uint32_t)
 #define EVERY_OTHER_WINDOW {"attention.sliding_window_pattern", 2}
 
 static const struct recipe shared_expert = {"qwen2moe", 32, 32, 2, 1, 16, .types = mixed_types,
@@ -39,11 +40,10 @@ static const struct recipe wide_values = {"llama", 32, 32, 2, 1, 16, .types = mi
 /* Three shapes of KV cache, a linear mixer, and layers with no mixer, no FFN or neither. */
 static const struct recipe uneven_layers = {"deci", 32, 32, 4, 1, 16, .types = mixed_types,
     .keys = {{"block_count", 7}},
-    .layer_keys = {{"attention.head_count",    (const uint32_t[]){ 4, 4, 0,  4, 2,  4,  0}},
-                   {"attention.head_count_kv", (const uint32_t[]){ 2, 4, 0,  0, 1,  2,  0}},
-                   {"feed_forward_length",     (const uint32_t[]){32, 0, 0, 64, 32, 96, 32}}}};
+    .layer_keys = {{"attention.head_count",    LIST( 4, 4, 0,  4, 2,  4,  0)},
+                   {"attention.head_count_kv", LIST( 2, 4, 0,  0, 1,  2,  0)},
+                   {"feed_forward_length",     LIST(32, 0, 0, 64, 32, 96, 32)}}};
 
-#define LIST(...) (const uint32_t[]){__VA_ARGS__}, sizeof (uint32_t[]){__VA_ARGS__} / sizeof(uint32_t)
 #define SHARED_KEYS EXPERT_KEYS, {"expert_shared_count", 1}, {"expert_feed_forward_length", 32}
 #define LATENT_KEYS {"attention.kv_lora_rank", 64}, {"attention.value_length", 64}, \
     {"attention.q_lora_rank", 32}, {"attention.key_length_mla", 48}, {"attention.value_length_mla", 32}

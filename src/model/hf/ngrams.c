@@ -37,7 +37,7 @@ static bool read_sizes(struct hf_reader *reader, struct ngram_hash *hash, const 
         hash->size * hash->layer_count > MAX_MULTIPLIERS)
         hf_refuse(reader, "%s gives the layers more n-gram heads than are supported", heads_key);
     hf_put_array(reader, "ple.layers", META_U32, hash->layers, hash->layer_count);
-    return !reader->failed;
+    return !reader->failed && hash->heads;
 }
 
 /* Each head has the next prime number of rows, and each layer's table is padded to `unit` rows. */
@@ -76,9 +76,10 @@ void hf_read_qwen_ngrams(struct hf_reader *reader) {
         return;
     uint64_t seed = hf_find(reader, "seed") ? hf_get_count(reader, "seed") : 1234;
     uint64_t bound = multiplier_bound(hf_get_size(reader, "vocab_size", 0));
-    for (size_t i = 0; i < hash.layer_count * hash.size; i++)
-        hash.multipliers[i] =
-            2 * (split_mix(seed + SEED_STEP * (i / hash.size), i % hash.size + 1) % bound) + 1;
+    for (size_t layer = 0; layer < hash.layer_count; layer++)
+        for (size_t i = 0; i < hash.size; i++)
+            hash.multipliers[layer * hash.size + i] =
+                2 * (split_mix(seed + SEED_STEP * layer, i + 1) % bound) + 1;
     put_hash(reader, &hash, hf_get_size(reader, "ngram_vocab_size_base", 20000000),
              hf_get_size(reader, "make_ngram_vocab_size_divisible_by", 128));
     hf_put_size(reader, "embedding_length_per_layer_input",

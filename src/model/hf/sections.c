@@ -108,7 +108,7 @@ bool hf_read_layer_list(struct hf_reader *reader, const char *key, const char *c
 
 size_t hf_count_leading(struct hf_reader *reader, const char *key, const char *const *names,
                         size_t fallback) {
-    uint32_t kinds[MAX_LAYERS];
+    uint32_t kinds[MAX_LAYERS] = {0};
     if (!hf_read_layer_list(reader, key, names, kinds))
         return fallback;
     size_t count = 0;
