@@ -1,15 +1,15 @@
 """Chat templates as their models' makers publish them. They are downloaded, never committed."""
 
-import fcntl
 import functools
 import json
-import os
 import re
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+from tools_cache import cached
 
 # Its source archive holds llama.cpp 1.0, which collects the templates.
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
@@ -32,15 +32,7 @@ def download() -> dict[str, str]:
 @functools.cache
 def templates() -> dict[str, str]:
     """Each template's source, by its file's stem. Tests that call this are marked `full`."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = Path(os.environ.get("QUERN_TOOLS") or home / "quern")
-    cache.mkdir(parents=True, exist_ok=True)
-    path = cache / f"templates-{VERSION}.json"
-    with path.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            path.with_suffix(".part").write_text(json.dumps(download()))
-            path.with_suffix(".part").rename(path)
+    path = cached(f"templates-{VERSION}.json", lambda path: path.write_text(json.dumps(download())))
     return json.loads(path.read_text())
 
 

@@ -4,15 +4,14 @@ transformers behaves differently once it can import these packages, so they are 
 file runs as a program to use them: it turns a JSON list of texts into a list of their ids.
 """
 
-import fcntl
 import importlib
 import json
-import os
 import subprocess
 import sys
 import types
 import zlib
-from pathlib import Path
+
+from tools_cache import cached
 
 PACKAGES = [
     "dashscope==2.0.2",
@@ -30,19 +29,15 @@ FILES = {
 }
 
 
+def install(folder):
+    options = "--quiet", "--no-deps", "--no-compile", "--upgrade", "--target"
+    pip = sys.executable, "-m", "pip", "install"
+    subprocess.run([*pip, *options, folder, *PACKAGES], check=True)
+
+
 def installed():
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = Path(os.environ.get("QUERN_TOOLS") or home / "quern")
-    cache.mkdir(parents=True, exist_ok=True)
-    folder = cache / f"vocabularies-{zlib.crc32(repr([sys.version, PACKAGES]).encode()):08x}"
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            options = "--quiet", "--no-deps", "--no-compile", "--upgrade", "--target"
-            pip = sys.executable, "-m", "pip", "install"
-            subprocess.run([*pip, *options, folder.with_suffix(".part"), *PACKAGES], check=True)
-            folder.with_suffix(".part").rename(folder)
-    return folder
+    checksum = zlib.crc32(repr([sys.version, PACKAGES]).encode())
+    return cached(f"vocabularies-{checksum:08x}", install)
 
 
 def reference_ids(name, texts, pattern=""):

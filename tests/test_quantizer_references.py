@@ -1,11 +1,8 @@
 """Quantized folders against the libraries that write and read them."""
 
-import fcntl
-import os
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +17,7 @@ from quantized_folders import (
     types_in,
     write_pair,
 )
+from tools_cache import cached
 
 pytestmark = pytest.mark.full
 LLAMA = DECODERS["llama"]
@@ -29,19 +27,15 @@ LIBRARIES = "compressed-tensors==0.21.0", "loguru==0.8.0", "psutil==7.2.2", "aut
 AUTO_GPTQ = "--platform=manylinux2014_x86_64", "--python-version=3.11", "auto-gptq==0.7.1"
 
 
+def install(folder):
+    pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"
+    for wanted in LIBRARIES, AUTO_GPTQ:
+        subprocess.run([*pip, "--upgrade", "--target", folder, *wanted], check=True)
+
+
 @pytest.fixture(scope="module")
 def libraries():
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("QUERN_TOOLS") or home / "quern") / "quantizers-1"
-    pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            part = folder.with_suffix(".part")
-            for wanted in LIBRARIES, AUTO_GPTQ:
-                subprocess.run([*pip, "--upgrade", "--target", part, *wanted], check=True)
-            part.rename(folder)
+    folder = cached("quantizers-1", install)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         patch.setenv("TORCHDYNAMO_DISABLE", "1")

@@ -72,7 +72,7 @@ static bool read_entry(const struct tensor_store *store, const struct tensor *su
     name[name_size] = '\0';
     size_t matrices = tensor_rows(sums);
     struct imatrix_entry *entry = NULL;
-    if (!counts || counts->shape[0] * tensor_rows(counts) != matrices)
+    if (!counts || tensor_values(counts) != matrices)
         explain_damaged(error, "the sums of %s have no counts that match them", name);
     else
         entry = imatrix_add(imatrix, name, sums->shape[0], matrices, error);

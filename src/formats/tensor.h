@@ -42,6 +42,10 @@ static inline size_t tensor_rows(const struct tensor *tensor) {
     return tensor->shape[1] * tensor->shape[2] * tensor->shape[3];
 }
 
+static inline size_t tensor_values(const struct tensor *tensor) {
+    return tensor->shape[0] * tensor_rows(tensor);
+}
+
 static inline size_t tensor_row_bytes(const struct tensor *tensor) {
     return type_bytes(tensor->type, tensor->shape[0]);
 }

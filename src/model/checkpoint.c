@@ -1,5 +1,7 @@
 #include "model/checkpoint.h"
 
+#include <stdio.h>
+
 struct checkpoint *checkpoint_new(quern_error *error) {
     struct checkpoint *checkpoint = mem_alloc(1, sizeof *checkpoint, error);
     if (checkpoint && (checkpoint->storage = mem_alloc(1, sizeof *checkpoint->storage, error)))
@@ -27,6 +29,14 @@ void checkpoint_free(struct checkpoint *checkpoint) {
 
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name) {
     return tensor_find(checkpoint->tensors, checkpoint->tensor_count, name);
+}
+
+const struct meta_entry *checkpoint_setting(const struct checkpoint *checkpoint, const char *name) {
+    const char *architecture = "";
+    char key[256];
+    meta_get_string(&checkpoint->meta, "general.architecture", &architecture, NULL);
+    snprintf(key, sizeof key, "%s.%s", architecture, name);
+    return meta_find(&checkpoint->meta, key);
 }
 
 void *checkpoint_alloc(struct checkpoint *checkpoint, size_t size, quern_error *error) {

@@ -103,7 +103,7 @@ static struct summary summarize(const struct checkpoint *checkpoint) {
         .byte_order = store->file_count && store->files[0]->big_endian ? "big" : "little"};
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const struct tensor *tensor = &checkpoint->tensors[i];
-        summary.parameters += tensor->shape[0] * tensor_rows(tensor);
+        summary.parameters += tensor_values(tensor);
         summary.bytes += tensor_bytes(tensor);
     }
     return summary;

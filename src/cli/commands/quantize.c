@@ -95,7 +95,7 @@ static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const struct tensor *tensor = &checkpoint->tensors[i];
         bytes += tensor_bytes(tensor);
-        weights += tensor->shape[0] * tensor_rows(tensor);
+        weights += tensor_values(tensor);
         if (each_tensor)
             printf("%-40s %-7s %12zu\n", tensor->name, tensor->type->name, tensor_bytes(tensor));
     }

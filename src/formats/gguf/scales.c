@@ -43,7 +43,7 @@ static float *read_scales(const struct tensor *stored, const struct tensor *weig
     size_t count = weight->shape[2];
     if (stored->shape[0] != count || tensor_rows(stored) != 1) {
         error_set(error, "the tensor %s has %zu scales, but its weight needs %zu", stored->name,
-                  stored->shape[0] * tensor_rows(stored), count);
+                  tensor_values(stored), count);
         return NULL;
     }
     float *scales = store_alloc(memory, count * sizeof *scales, error);

@@ -3,8 +3,6 @@
 #include "base/bytes.h"
 #include "base/memory.h"
 
-#include <stdio.h>
-
 static bool read_joined(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                         quern_error *error) {
     for (const struct tensor *const *part = (const struct tensor *const *)tensor->source; count;
@@ -35,9 +33,7 @@ static bool check_constants(const struct checkpoint *checkpoint, const struct st
     const struct tensor *stored = take(names, name, 0, layer->index, 0);
     if (!stored)
         return true;
-    char full_key[TENSOR_NAME_SIZE];
-    snprintf(full_key, sizeof full_key, "%s.%s", names->hf->family->name, key);
-    const struct meta_entry *derived = meta_find(&checkpoint->meta, full_key);
+    const struct meta_entry *derived = checkpoint_setting(checkpoint, key);
     uint8_t *bytes = mem_alloc(count, sizeof(int64_t), error);
     bool agree = tensor_bytes(stored) == count * sizeof(int64_t);
     bool ok = bytes && (!agree || stored->read(stored, 0, tensor_rows(stored), bytes, error));
@@ -67,7 +63,7 @@ static bool take_scale(struct checkpoint *checkpoint, const struct stored_names 
     if (!stored)
         return table->type->id != TYPE_F8_E4M3 || table->scales ||
                FAIL(error, "the tensor %.200s lacks its scale", table->name);
-    if (table->scales || !tensor_is_readable(stored) || stored->shape[0] * tensor_rows(stored) != 1)
+    if (table->scales || !tensor_is_readable(stored) || tensor_values(stored) != 1)
         return FAIL(error, "the tensor %.200s should be one number, for one table", stored->name);
     float *scale = checkpoint_alloc(checkpoint, sizeof *scale, error);
     table->scales = scale;

@@ -240,6 +240,10 @@ bool hf_get_flag(struct hf_reader *reader, const char *key, bool fallback) {
     return hf_flag(reader, key, hf_find(reader, key), fallback);
 }
 
+enum presence hf_get_presence(struct hf_reader *reader, const char *key, bool fallback) {
+    return hf_get_flag(reader, key, fallback) ? PRESENT : ABSENT;
+}
+
 size_t hf_copy_size(struct hf_reader *reader, const char *key, const char *gguf_key,
                     size_t fallback) {
     size_t size = hf_get_size(reader, key, fallback);

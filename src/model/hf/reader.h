@@ -84,6 +84,8 @@ size_t hf_get_size(struct hf_reader *reader, const char *key, size_t fallback);
 size_t hf_get_count(struct hf_reader *reader, const char *key);
 double hf_get_number(struct hf_reader *reader, const char *key, double fallback);
 bool hf_get_flag(struct hf_reader *reader, const char *key, bool fallback);
+/* For a flag that says whether the model has an optional tensor. */
+enum presence hf_get_presence(struct hf_reader *reader, const char *key, bool fallback);
 /* These carry a value over to GGUF's key. An absent number is left out. */
 size_t hf_copy_size(struct hf_reader *reader, const char *key, const char *gguf_key,
                     size_t fallback);

@@ -40,7 +40,7 @@ static bool check_shape(const struct transform *transform, struct tensor *tensor
     if (!shape[axis])
         shape[axis] = axis ? tensor_rows(tensor) : tensor->shape[0];
     if (spec->flags & HF_RESHAPE && !transform->is_bias &&
-        tensor->shape[0] * tensor_rows(tensor) == shape[0] * shape[1]) {
+        tensor_values(tensor) == shape[0] * shape[1]) {
         tensor->shape[0] = shape[0];
         tensor->shape[1] = shape[1];
         tensor->shape[2] = tensor->shape[3] = 1;

@@ -230,7 +230,7 @@ static size_t values_of_type(const struct checkpoint *checkpoint, const struct w
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         if (checkpoint->tensors[i].type == type &&
             (of_all || checkpoint->tensors[i].from_quantized_folder))
-            count += checkpoint->tensors[i].shape[0] * tensor_rows(&checkpoint->tensors[i]);
+            count += tensor_values(&checkpoint->tensors[i]);
     return count;
 }
 

@@ -197,11 +197,7 @@ static size_t layer_of(const struct tensor *tensor) {
 }
 
 size_t recipe_model_count(const struct checkpoint *checkpoint, const char *suffix) {
-    const char *architecture = "";
-    char key[256];
-    meta_get_string(&checkpoint->meta, "general.architecture", &architecture, NULL);
-    snprintf(key, sizeof key, "%s.%s", architecture, suffix);
-    const struct meta_entry *entry = meta_find(&checkpoint->meta, key);
+    const struct meta_entry *entry = checkpoint_setting(checkpoint, suffix);
     int64_t count = entry && entry->count ? meta_entry_int(entry, 0) : 0;
     return count > 0 ? (size_t)count : 0;
 }

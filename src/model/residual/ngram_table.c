@@ -3,7 +3,6 @@
 #include "base/bytes.h"
 #include "base/memory.h"
 
-#include <stdio.h>
 #include <xxhash.h>
 
 #define LAYERS_KEY "ple.layers"
@@ -72,22 +71,14 @@ void use_ngrams(struct key_reader *reader, const struct model_config *config,
         layer->state.recurrent_floats += ngram_conv_floats(config);
 }
 
-static const struct meta_entry *find_list(const struct checkpoint *checkpoint, const char *name) {
-    const char *architecture = "";
-    char key[TENSOR_NAME_SIZE];
-    meta_get_string(&checkpoint->meta, "general.architecture", &architecture, NULL);
-    snprintf(key, sizeof key, "%s.%s", architecture, name);
-    return meta_find(&checkpoint->meta, key);
-}
-
 void ngram_table_open(struct ngram_table *table, const struct checkpoint *checkpoint,
                       const struct tensor *tensor, struct pool *pool) {
     *table = (struct ngram_table){.checkpoint = checkpoint_keep(checkpoint),
                                   .tensor = tensor,
-                                  .multipliers = find_list(checkpoint, MULTIPLIERS_KEY),
-                                  .offsets = find_list(checkpoint, OFFSETS_KEY),
-                                  .sizes = find_list(checkpoint, SIZES_KEY),
-                                  .token_map = find_list(checkpoint, TOKEN_MAP_KEY),
+                                  .multipliers = checkpoint_setting(checkpoint, MULTIPLIERS_KEY),
+                                  .offsets = checkpoint_setting(checkpoint, OFFSETS_KEY),
+                                  .sizes = checkpoint_setting(checkpoint, SIZES_KEY),
+                                  .token_map = checkpoint_setting(checkpoint, TOKEN_MAP_KEY),
                                   .pool = pool};
 }
 

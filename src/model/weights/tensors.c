@@ -35,7 +35,7 @@ static bool check_shape(const struct finder *finder, const struct tensor *tensor
         return FAIL(finder->error, "the tensor %s cannot have the type %s", tensor->name,
                     tensor->type->name);
     bool may_fold = traits->is_convolution || (traits->stack && tensor->shape[2] == 1);
-    return (traits->is_floats && tensor->shape[0] * tensor_rows(tensor) == columns * rows) ||
+    return (traits->is_floats && tensor_values(tensor) == columns * rows) ||
            (tensor->shape[0] == columns && (may_fold || tensor->shape[1] == rows) &&
             tensor_rows(tensor) == rows * stack) ||
            FAIL(finder->error,

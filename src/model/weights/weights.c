@@ -9,7 +9,7 @@
 /* `values` has room for the whole tensor, and then for a row. */
 static bool fill_rows(struct device_weights *device, const struct tensor *tensor,
                       const struct model_tensor *use, float *values, quern_error *error) {
-    size_t count = tensor_rows(tensor) * tensor->shape[0];
+    size_t count = tensor_values(tensor);
     if (!tensor_read_floats(tensor, 0, tensor_rows(tensor), values, error))
         return false;
     for (size_t i = 0; i < count; i++)
@@ -35,7 +35,7 @@ static bool fill_rows(struct device_weights *device, const struct tensor *tensor
 
 static bool load_floats(struct device_weights *device, const struct tensor *tensor,
                         const struct model_tensor *use, quern_error *error) {
-    float *values = mem_alloc(tensor_rows(tensor) * tensor->shape[0], 2 * sizeof(float), error);
+    float *values = mem_alloc(tensor_values(tensor), 2 * sizeof(float), error);
     bool ok = values && fill_rows(device, tensor, use, values, error);
     free(values);
     return ok;

@@ -33,7 +33,7 @@ static void read_hf_config(struct hf_reader *reader) {
     hf_put_flag(reader, "use_parallel_residual", is_parallel);
     presence[ROLE_FFN_NORM] = is_parallel ? ABSENT : PRESENT;
     presence[ROLE_QUERIES_NORM] = presence[ROLE_KEYS_NORM] =
-        hf_get_flag(reader, "qk_layernorm", false) ? PRESENT : ABSENT;
+        hf_get_presence(reader, "qk_layernorm", false);
 }
 
 const struct family stablelm_family = {

@@ -93,7 +93,7 @@ static void read_lfm2moe(struct hf_reader *reader) {
                            "max_position_embeddings": 128000, "num_dense_layers": 2));
     read_layers(reader, NAMES("conv", "full_attention"), kinds);
     reader->hf->presence[ROLE_SELECTION_BIAS] =
-        hf_get_flag(reader, "use_expert_bias", true) ? PRESENT : ABSENT;
+        hf_get_presence(reader, "use_expert_bias", true);
     hf_read_routed_experts(reader);
     hf_put_size(reader, "leading_dense_block_count", hf_get_count(reader, "num_dense_layers"));
 }
@@ -112,9 +112,9 @@ static void read_lfm3(struct hf_reader *reader) {
     hf_put_array(reader, "attention.sliding_window_pattern", META_BOOL, slides, reader->hf->layers);
     hf_copy_size(reader, "sliding_window", "attention.sliding_window", 256);
     hf_read_window_rope(reader, reader->hf->head_size);
-    presence[ROLE_HEAD_GATE] = hf_get_flag(reader, "use_attention_gate", true) ? PRESENT : ABSENT;
+    presence[ROLE_HEAD_GATE] = hf_get_presence(reader, "use_attention_gate", true);
     presence[ROLE_ATTENTION_RESULT_NORM] = presence[ROLE_FFN_RESULT_NORM] =
-        hf_get_flag(reader, "use_sandwich_norm", true) ? PRESENT : ABSENT;
+        hf_get_presence(reader, "use_sandwich_norm", true);
 }
 
 #define LFM_FAMILY                                                        \

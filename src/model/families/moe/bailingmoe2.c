@@ -24,7 +24,7 @@ static void read_hf_config(struct hf_reader *reader) {
     hf_require(reader, JSON("use_qk_norm": true, "norm_head": false, "use_rmsnorm": true));
     hf_read_decoder(reader);
     reader->hf->presence[ROLE_SELECTION_BIAS] =
-        hf_get_flag(reader, "moe_router_enable_expert_bias", true) ? PRESENT : ABSENT;
+        hf_get_presence(reader, "moe_router_enable_expert_bias", true);
     hf_read_shared_experts(reader);
     size_t width = hf_get_size(reader, "moe_intermediate_size", 0);
     if (hf_get_size(reader, "moe_shared_expert_intermediate_size", width) != width)

@@ -25,7 +25,7 @@ static void read_hf_config(struct hf_reader *reader) {
     hf_read_sizes(reader);
     hf_read_rope(reader);
     reader->hf->presence[ROLE_QUERY_NORM] = reader->hf->presence[ROLE_KEY_NORM] =
-        hf_get_flag(reader, "use_qk_norm", false) ? PRESENT : ABSENT;
+        hf_get_presence(reader, "use_qk_norm", false);
     hf_read_shared_experts(reader);
 }
 

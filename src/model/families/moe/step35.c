@@ -86,7 +86,7 @@ static void read_attention(struct hf_reader *reader) {
     if (hf_get_size(reader, "query_pre_attn_scalar", hf->head_size) != hf->head_size)
         hf_refuse(reader, "query_pre_attn_scalar must equal head_dim");
     hf->presence[ROLE_HEAD_GATE] =
-        hf_get_flag(reader, "use_head_wise_attn_gate", true) ? PRESENT : ABSENT;
+        hf_get_presence(reader, "use_head_wise_attn_gate", true);
     read_rope(reader, slides);
 }
 

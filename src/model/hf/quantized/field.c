@@ -23,7 +23,7 @@ bool field_fit(struct field *field, size_t rows, size_t matrices, quern_error *e
                         : divide_up(field->count * field->bits, 8 * element_bytes(field));
     field->height = field->is_transposed ? across : extent(field, rows);
     field->width = field->is_transposed ? extent(field, rows) : across;
-    size_t size = stored->shape[0] * tensor_rows(stored), each = field->height * field->width;
+    size_t size = tensor_values(stored), each = field->height * field->width;
     if (((const struct stored_tensor *)stored->source)->file->big_endian)
         return FAIL(error, "the tensor %.200s is big-endian, which is not supported", stored->name);
     /* A column of numbers may be stored as a vector, and a single one may serve every matrix. */

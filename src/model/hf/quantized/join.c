@@ -1,5 +1,6 @@
 #include "model/hf/quantized/join.h"
 
+#include "base/unicode.h"
 #include "model/hf/quantized/strips.h"
 #include "model/hf/quantized/weight.h"
 
@@ -27,8 +28,7 @@ struct found_weight {
 };
 
 static bool ends_with(const char *text, const char *suffix) {
-    size_t length = strlen(text), own = strlen(suffix);
-    return length >= own && strcmp(text + length - own, suffix) == 0;
+    return slice_ends_with(slice_of(text), slice_of(suffix));
 }
 
 static int compare_names(const void *a, const void *b) {
@@ -52,10 +52,6 @@ static struct tensor take(const struct joiner *joiner, const char *weight, const
         return (struct tensor){0};
     joiner->is_part[*found - store->tensors] = true;
     return **found;
-}
-
-static size_t element_count(const struct tensor *tensor) {
-    return tensor->shape[0] * tensor_rows(tensor);
 }
 
 static bool fail_lacking(const struct joiner *joiner, const char *weight, const char *part) {
@@ -203,7 +199,7 @@ static bool find_plain(const struct joiner *joiner, const struct tensor *values,
     size_t across = scales->rank < values->rank
                         ? 1
                         : scales->shape[scales->rank > values->rank && scales->shape[0] == 1];
-    size_t down = max_size(element_count(scales) / across / weight->matrices, 1);
+    size_t down = max_size(tensor_values(scales) / across / weight->matrices, 1);
     if (!find_format(joiner, values, weight))
         return false;
     if (weight->parts.format == NUMBERS_E2M1 && has_type(scales, "F8_E4M3") &&
@@ -230,7 +226,7 @@ static bool fit_fields(const struct joiner *joiner, struct found_weight *weight)
 /* Makes an array with one scale, or one for each matrix, the tensor's own. */
 static bool adopt_scales(const struct joiner *joiner, const struct tensor *stored, bool divide,
                          struct tensor *tensor) {
-    size_t count = element_count(stored), matrices = tensor_rows(tensor) / tensor->shape[1];
+    size_t count = tensor_values(stored), matrices = tensor_rows(tensor) / tensor->shape[1];
     if (count != 1 && count != matrices)
         return FAIL(joiner->error, "the tensor %.200s has %zu scales, and not one for each matrix",
                     stored->name, count);
@@ -263,7 +259,7 @@ static bool make_tensor(struct joiner *joiner, const struct found_weight *weight
                         struct tensor *tensor) {
     const struct quantized_weight *found = &weight->parts;
     tensor->from_quantized_folder = true;
-    if (found->format == NUMBERS_E4M3 && element_count(&found->scales.stored) <= weight->matrices &&
+    if (found->format == NUMBERS_E4M3 && tensor_values(&found->scales.stored) <= weight->matrices &&
         !weight->outer_scales.name && ends_with(tensor->name, weight->name))
         return adopt_scales(joiner, &found->scales.stored, false, tensor);
 

@@ -3,8 +3,8 @@
 #include "base/c_locale.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "model/family.h"
 
-#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define MAX_BLOCK_SIDE (1 << 24)
 
 static json_object *member(json_object *object, const char *key) {
@@ -71,8 +71,8 @@ static void read_group_size(json_object *object, struct quant_scheme *scheme) {
 /* The algorithms that are left out scale or rotate the activations too. */
 static bool check_algorithm(json_object *object, quern_error *error) {
     return allow(object, "quant_algo",
-                 CHOICES("FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "FP8_BLOCK_SCALES",
-                         "MXFP8", "NVFP4", "W4A16_NVFP4", "MXFP4", "MIXED_PRECISION"),
+                 NAMES("FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "FP8_BLOCK_SCALES", "MXFP8",
+                       "NVFP4", "W4A16_NVFP4", "MXFP4", "MIXED_PRECISION"),
                  error);
 }
 
@@ -96,7 +96,7 @@ static void read_gptq_flags(json_object *settings, struct quant_scheme *scheme) 
 
 static bool read_gptq(json_object *config, struct quant_scheme *scheme, quern_error *error) {
     const char *format = member(config, "checkpoint_format") ? "checkpoint_format" : "format";
-    scheme->lowers_zeros = !is_one_of(member(config, format), CHOICES("gptq_v2"));
+    scheme->lowers_zeros = !is_one_of(member(config, format), NAMES("gptq_v2"));
     read_group_size(config, scheme);
     read_gptq_flags(config, scheme);
     json_object *overrides = json_member(config, "dynamic", json_type_object);
@@ -109,8 +109,8 @@ static bool read_gptq(json_object *config, struct quant_scheme *scheme, quern_er
     if (flag(config, "is_marlin_format", false))
         return refuse("is_marlin_format", member(config, "is_marlin_format"), error);
     return read_width(config, "bits", 2, 8, scheme, error) &&
-           allow(config, format, CHOICES("gptq", "gptq_v2"), error) &&
-           allow(config, "pack_dtype", CHOICES("int32"), error);
+           allow(config, format, NAMES("gptq", "gptq_v2"), error) &&
+           allow(config, "pack_dtype", NAMES("int32"), error);
 }
 
 static bool read_awq(json_object *config, struct quant_scheme *scheme, quern_error *error) {
@@ -118,28 +118,28 @@ static bool read_awq(json_object *config, struct quant_scheme *scheme, quern_err
     read_group_size(config, scheme);
     return read_width(config, "bits", 4, 4, scheme, error) &&
            read_width(config, "w_bit", 4, 4, scheme, error) &&
-           allow(config, "version", CHOICES("gemm"), error) &&
-           allow(config, "format", CHOICES("gemm"), error);
+           allow(config, "version", NAMES("gemm"), error) &&
+           allow(config, "format", NAMES("gemm"), error);
 }
 
 static bool check_format(json_object *object, quern_error *error) {
     return allow(object, "format",
-                 CHOICES("dense", "int-quantized", "float-quantized", "naive-quantized",
-                         "pack-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
-                         "mxfp8-quantized", "mixed-precision"),
+                 NAMES("dense", "int-quantized", "float-quantized", "naive-quantized",
+                       "pack-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
+                       "mxfp8-quantized", "mixed-precision"),
                  error);
 }
 
 static bool read_config_group(json_object *group, struct quant_scheme *scheme, quern_error *error) {
     json_object *weights = member(group, "weights");
-    if (!check_format(group, error) || !allow(weights, "type", CHOICES("int", "float"), error) ||
-        !allow(weights, "strategy", CHOICES("tensor", "channel", "group", "tensor_group", "block"),
+    if (!check_format(group, error) || !allow(weights, "type", NAMES("int", "float"), error) ||
+        !allow(weights, "strategy", NAMES("tensor", "channel", "group", "tensor_group", "block"),
                error) ||
         !read_block(weights, "block_structure", scheme, error))
         return false;
     read_group_size(weights, scheme);
     json_object *bits = member(weights, "num_bits");
-    if (is_one_of(member(weights, "type"), CHOICES("float")))
+    if (is_one_of(member(weights, "type"), NAMES("float")))
         return !bits || is_within(bits, 4, 4) || is_within(bits, 8, 8) ||
                refuse("num_bits", bits, error);
     scheme->is_symmetric &= flag(weights, "symmetric", true);
@@ -150,7 +150,7 @@ static bool read_compressed(json_object *config, struct quant_scheme *scheme, qu
     json_object *transforms = json_member(config, "transform_config", json_type_object);
     if (transforms && json_object_object_length(transforms))
         return FAIL(error, "transform_config rotates the activations, which is not supported");
-    if (!allow(member(config, "sparsity_config"), "format", CHOICES("dense"), error))
+    if (!allow(member(config, "sparsity_config"), "format", NAMES("dense"), error))
         return FAIL_IN(error, "sparsity_config");
     json_object *groups = json_member(config, "config_groups", json_type_object);
     if (groups) {
