@@ -212,12 +212,18 @@ def runs(run, build_dir, tmp_path):
 
 @pytest.fixture(scope="session")
 def embeddings_from_llama_cpp(run, llama_cpp):
-    """llama-embedding prints through its log, and can exit before that is all written."""
+    """llama-embedding prints through its log, which can repeat a number or be cut short at exit.
+    So an output counts once two runs have printed it whole."""
 
     def embed(*flags):
         command = llama_cpp("embedding"), *flags, "--embd-output-format", "array"
-        outputs = (run(*command).out for _ in range(30))
-        return json.loads(next(out for out in outputs if out.rstrip().endswith("]]")))
+        seen = set()
+        for _ in range(60):
+            out = run(*command).out.rstrip()
+            if out.endswith("]]") and out in seen:
+                return json.loads(out)
+            seen.add(out)
+        pytest.fail("llama-embedding never printed the same embeddings twice")
 
     return embed
 
