@@ -51,6 +51,10 @@ void check_key(struct exchange *exchange, const struct caller *caller) {
     const char *bearer = caller->authorization, *keys = exchange->options->api_keys;
     if (bearer && starts_in_any_case(bearer, scheme))
         bearer += strlen(scheme);
-    if (keys && !list_has(keys, "\n", bearer) && !list_has(keys, "\n", caller->api_key))
+    if (list_has(keys, "\n", bearer))
+        exchange->key = bearer;
+    else if (list_has(keys, "\n", caller->api_key))
+        exchange->key = caller->api_key;
+    else if (keys)
         refuse(exchange, HTTP_UNAUTHORIZED, "the API key is missing or wrong");
 }

@@ -2,13 +2,15 @@
 
 #include "base/json_numbers.h"
 #include "os/socket.h"
+#include "server/admission.h"
 
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
-/* Parsed, a value takes some tens of bytes and an object nearly a thousand. */
 enum { MAX_VALUES = 1000000, MAX_OBJECTS = 100000 };
+/* What each takes once parsed. */
+enum { VALUE_BYTES = 128, OBJECT_BYTES = 1024 };
 
 void refuse(struct exchange *exchange, enum http_status status, const char *format, ...) {
     if (is_refused(exchange))
@@ -70,6 +72,7 @@ static void count_values(struct exchange *exchange, const struct buffer *text) {
                    "the body is past the limit of %d values or %d objects", MAX_VALUES,
                    MAX_OBJECTS);
     }
+    admit_bytes(exchange, values * VALUE_BYTES + objects * OBJECT_BYTES);
 }
 
 void parse_body(struct exchange *exchange, const struct buffer *text) {
@@ -158,6 +161,11 @@ int64_t integer_field(struct exchange *exchange, json_object *object, const char
     else
         return whole;
     return fallback;
+}
+
+int32_t count_field(struct exchange *exchange, const char *key, int32_t fallback) {
+    int64_t count = integer_field(exchange, exchange->body, key, -1, INT64_MAX, fallback);
+    return count < INT32_MAX ? (int32_t)count : INT32_MAX;
 }
 
 json_object *string_field(struct exchange *exchange, json_object *object, const char *key) {

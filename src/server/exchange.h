@@ -22,14 +22,29 @@ enum http_status {
 
 #define IGNORED_HEADER "Quern-Ignored"
 
+/* An answer that is sent as it is made. */
+struct stream {
+    /* Writes what has happened to exchange->out, after a short wait if need be. False once all is
+     * written, or the client has hung up. */
+    bool (*advance)(void *state);
+    void (*release)(void *state);
+    void *state;
+};
+
 struct exchange {
     const struct server_options *options;
-    const struct served_model *model; /* NULL while it loads */
+    const struct route *route; /* NULL for a preflight, and for some refusals */
+    const char *path;          /* without /v1 */
+    const char *key;           /* the API key that let the caller in, or "" */
+    struct registry *registry; /* NULL while the server starts */
+    const struct served_model *model;
+    double keep_seconds; /* how long the model then stays loaded: NAN as usual, or up to INFINITY */
+    uint64_t admitted_bytes;
     int socket;
     json_object *body;
     struct json_writer out;
     const char *content_type;
-    struct generation *stream; /* if it is set, the answer comes from generation_advance */
+    struct stream stream; /* if it is set, the rest of the answer comes from it */
     enum http_status status;
     const char *error_code;
     quern_error error;
@@ -52,6 +67,9 @@ bool check_client(struct exchange *exchange);
 /* The refusal, in a form that both OpenAI's and Anthropic's clients read. */
 void put_refusal(struct exchange *exchange);
 
+/* NULL if the address has no such argument. */
+const char *query_argument(const struct exchange *exchange, const char *name);
+
 void parse_body(struct exchange *exchange, const struct buffer *text);
 
 /* Fields of the request. One that is absent or null gives NULL or the fallback, and one of the
@@ -66,6 +84,8 @@ bool flag_field(struct exchange *exchange, json_object *object, const char *key,
 float number_field(struct exchange *exchange, json_object *object, const char *key, float fallback);
 int64_t integer_field(struct exchange *exchange, json_object *object, const char *key, int64_t min,
                       int64_t max, int64_t fallback);
+/* A number in the body itself, from -1 on. A larger one than INT32_MAX counts as that. */
+int32_t count_field(struct exchange *exchange, const char *key, int32_t fallback);
 /* A string that must be there. It may hold NUL. */
 json_object *string_field(struct exchange *exchange, json_object *object, const char *key);
 

@@ -177,7 +177,8 @@ static void ping_if_silent(struct generation *generation) {
         generation->last_write = now;
 }
 
-bool generation_advance(struct generation *generation) {
+static bool generation_advance(void *state) {
+    struct generation *generation = state;
     if (generation->is_over)
         return false;
     struct reply_choice *waiting = NULL;
@@ -236,6 +237,10 @@ static void make_choices(struct generation *generation) {
             .index = i, .prompt = &generation->prompts.items[i / generation->copies]};
 }
 
+static void release_stream(void *generation) {
+    generation_free(generation);
+}
+
 void generate(struct exchange *exchange, const struct protocol *protocol) {
     struct generation *generation = generation_read(exchange, protocol);
     if (!generation)
@@ -244,8 +249,10 @@ void generate(struct exchange *exchange, const struct protocol *protocol) {
     make_choices(generation);
     start_choices(generation);
     if (generation->is_streamed && !is_refused(exchange)) {
-        exchange->content_type = "text/event-stream";
-        exchange->stream = generation;
+        exchange->content_type =
+            protocol->stream_type ? protocol->stream_type : "text/event-stream";
+        exchange->stream = (struct stream){
+            .advance = generation_advance, .release = release_stream, .state = generation};
         generation->last_write = clock_seconds();
         announce(generation, STREAM_START, generation->choices);
         return;

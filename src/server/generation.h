@@ -64,6 +64,7 @@ struct protocol {
     /* An event that changes nothing, since some clients time out on comments. NULL for a comment.
      */
     void (*write_ping)(struct generation *generation);
+    const char *stream_type; /* NULL for server-sent events */
 };
 
 struct generation {
@@ -92,14 +93,15 @@ struct generation {
 
 /* Answers the request, or else starts it and leaves it in exchange->stream. */
 void generate(struct exchange *exchange, const struct protocol *protocol);
-/* Writes what has happened, after a short wait if need be. False once all is written. */
-bool generation_advance(struct generation *generation);
 /* Only reads the request. NULL if it is refused. */
 struct generation *generation_read(struct exchange *exchange, const struct protocol *protocol);
 void generation_free(struct generation *generation);
 
 /* Reads the sampling settings, stop strings and other fields that are alike in all protocols. */
 void read_settings(struct generation *generation);
+void read_sampling(struct generation *generation);
+/* The settings as members of an object, under llama.cpp's names. */
+void put_sampling(struct json_writer *out, const quern_sampler_options *sampling);
 /* Reads the request's grammar or schema, in each server's spelling. */
 void read_constraints(struct generation *generation);
 /* Reads `format` as OpenAI's response_format, or as its flat form. It may be NULL. */

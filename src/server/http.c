@@ -1,10 +1,12 @@
 /* libmicrohttpd, with a thread for each connection. A route may therefore wait. */
 #include "os/clock.h"
 #include "server/access.h"
+#include "server/admission.h"
 #include "server/foreign.h"
-#include "server/routes.h"
+#include "server/protocols/text_routes.h"
 
 #include <errno.h>
+#include <math.h>
 #include <microhttpd.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -22,24 +24,29 @@ struct server {
     struct server_options options;
     struct MHD_Daemon *daemon;
     struct os_listener listener;
-    const struct served_model *_Atomic model;
+    struct registry *_Atomic registry;
     atomic_int requests;
     atomic_bool is_stopping;
 };
 
 struct request {
-    struct exchange exchange;
+    struct exchange exchange; /* first, so that it leads to its request */
     struct server *server;
     struct MHD_Connection *connection;
-    const struct route *route; /* NULL for a preflight, and for some refusals */
-    const char *origin;        /* that may read the answer */
+    const char *origin; /* that may read the answer */
     struct buffer body;
+    uint64_t admitted;
     size_t received, sent;
     bool is_counted;
 };
 
 static const char *header(const struct request *request, const char *name) {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+const char *query_argument(const struct exchange *exchange, const char *name) {
+    return MHD_lookup_connection_value(((const struct request *)exchange)->connection,
+                                       MHD_GET_ARGUMENT_KIND, name);
 }
 
 /* The time-out is for a silent client, so it stops while the client waits for us. */
@@ -56,11 +63,11 @@ static void admit(struct request *request, const char *method, const char *path)
     if (!check_site(exchange, server->listener.is_local, &caller))
         return;
     request->origin = caller.origin;
-    if (strcmp(method, "OPTIONS") == 0 || !(request->route = find_route(exchange, method, path)))
+    if (strcmp(method, "OPTIONS") == 0 || !(exchange->route = find_route(exchange, method, path)))
         return;
-    if (request->route->handle == serve_page && !server->options.has_page)
+    if (exchange->route->handle == serve_page && !server->options.has_page)
         refuse(exchange, HTTP_NOT_FOUND, "the chat page is turned off, by --no-webui");
-    if (!request->route->is_public)
+    if (!exchange->route->is_public)
         check_key(exchange, &caller);
     /* Counted before the test of is_stopping, so that server_stop misses none. */
     request->is_counted = !is_refused(exchange) && strcmp(method, "POST") == 0;
@@ -69,7 +76,7 @@ static void admit(struct request *request, const char *method, const char *path)
                server->options.max_requests);
     if (server->is_stopping)
         refuse(exchange, HTTP_UNAVAILABLE, "the server is stopping");
-    if (!(exchange->model = server->model) && !request->route->is_static)
+    if (!(exchange->registry = server->registry) && exchange->route->need != NEEDS_NOTHING)
         refuse(exchange, HTTP_UNAVAILABLE, "the model is loading");
     if (request->is_counted && is_refused(exchange)) {
         request->is_counted = false;
@@ -84,7 +91,7 @@ static ssize_t read_stream(void *user, uint64_t position, char *block, size_t ro
     if (request->sent == out->text.size) {
         request->sent = out->text.size = 0;
         set_timeout(request, false);
-        while (!out->text.size && generation_advance(request->exchange.stream))
+        while (!out->text.size && request->exchange.stream.advance(request->exchange.stream.state))
             continue;
         set_timeout(request, true);
     }
@@ -105,7 +112,7 @@ static bool add_headers(const struct request *request, struct MHD_Response *resp
         {"Cache-Control", "no-store"},
         {"X-Content-Type-Options", "nosniff"},
         {"Content-Security-Policy", "frame-ancestors 'none'"},
-        {"X-Accel-Buffering", exchange->stream ? "no" : NULL},
+        {"X-Accel-Buffering", exchange->stream.advance ? "no" : NULL},
         {"Retry-After", exchange->status == HTTP_UNAVAILABLE ? "1" : NULL},
         {"WWW-Authenticate", exchange->status == HTTP_UNAUTHORIZED ? "Bearer" : NULL},
         {IGNORED_HEADER, *exchange->ignored ? exchange->ignored : NULL},
@@ -128,19 +135,18 @@ static enum MHD_Result answer(struct request *request) {
         parse_body(exchange, &request->body);
     buffer_free(&request->body);
     if (!is_refused(exchange) && request->is_counted)
-        check_foreign_fields(exchange, request->route->path);
-    if (!is_refused(exchange) && request->route && request->route->protocol)
-        generate(exchange, request->route->protocol);
-    else if (!is_refused(exchange) && request->route)
-        request->route->handle(exchange);
+        check_foreign_fields(exchange, exchange->route->path);
+    if (!is_refused(exchange) && exchange->route)
+        run_route(exchange);
     set_timeout(request, true);
     if (!check_memory(exchange, !out->failed) || is_refused(exchange)) {
         buffer_free(&out->text);
         out->failed = false;
-        put_refusal(exchange);
+        (exchange->route && exchange->route->put_refusal ? exchange->route->put_refusal
+                                                         : put_refusal)(exchange);
     }
     struct MHD_Response *response =
-        exchange->stream && !is_refused(exchange)
+        exchange->stream.advance && !is_refused(exchange)
             ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream,
                                                 request, NULL)
             : MHD_create_response_from_buffer(out->text.size, out->text.data,
@@ -164,6 +170,19 @@ static bool check_size(struct request *request, uint64_t size) {
     return size <= 4 * (uint64_t)MAX_BODY;
 }
 
+/* A text is held several times over: as it came, parsed, in the prompt, and while it is tokenized.
+ * A body of a stated length is admitted whole, so that two cannot each wait for the other's half.
+ */
+static void admit_body(struct request *request, uint64_t size) {
+    enum { BYTES_PER_BYTE = 16 };
+    if (!request->is_counted || size <= request->admitted)
+        return;
+    set_timeout(request, false);
+    admit_bytes(&request->exchange, (size - request->admitted) * BYTES_PER_BYTE);
+    set_timeout(request, true);
+    request->admitted = size;
+}
+
 /* Called for the headers, for each piece of the body, and at its end. */
 static enum MHD_Result receive(void *server, struct MHD_Connection *connection, const char *path,
                                const char *method, const char *version, const char *piece,
@@ -176,6 +195,8 @@ static enum MHD_Result receive(void *server, struct MHD_Connection *connection, 
         int socket =
             MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
         *request = (struct request){.exchange = {.options = &((struct server *)server)->options,
+                                                 .key = "",
+                                                 .keep_seconds = NAN,
                                                  .socket = socket,
                                                  .content_type = "application/json",
                                                  .status = HTTP_OK},
@@ -183,13 +204,17 @@ static enum MHD_Result receive(void *server, struct MHD_Connection *connection, 
                                     .connection = connection};
         admit(request, method, path);
         const char *length = header(request, "Content-Length");
-        return check_size(request, length ? strtoull(length, NULL, 10) : 0) ? MHD_YES
-                                                                            : answer(request);
+        uint64_t stated = length ? strtoull(length, NULL, 10) : 0;
+        if (!check_size(request, stated))
+            return answer(request);
+        admit_body(request, stated);
+        return MHD_YES;
     }
     if (!*size)
         return answer(request);
     if (!check_size(request, request->received += *size))
         return MHD_NO;
+    admit_body(request, request->received);
     if (request->is_counted && !is_refused(&request->exchange))
         check_memory(&request->exchange, buffer_append(&request->body, piece, *size, NULL));
     *size = 0;
@@ -199,7 +224,7 @@ static enum MHD_Result receive(void *server, struct MHD_Connection *connection, 
 static void log_request(const struct request *request) {
     const struct exchange *exchange = &request->exchange;
     char line[sizeof exchange->error.message + 64];
-    snprintf(line, sizeof line, "%s %d %s", request->route ? request->route->path : "-",
+    snprintf(line, sizeof line, "%s %d %s", exchange->route ? exchange->route->path : "-",
              exchange->status, exchange->error.message);
     for (char *c = line; *c; c++) /* a refusal may quote the client */
         *c = *c >= ' ' && *c <= '~' ? *c : '?';
@@ -215,10 +240,12 @@ static void finish(void *user, struct MHD_Connection *connection, void **state,
         return;
     if (server->options.log)
         log_request(request);
-    generation_free(request->exchange.stream);
+    if (request->exchange.stream.release)
+        request->exchange.stream.release(request->exchange.stream.state);
     json_object_put(request->exchange.body);
     buffer_free(&request->exchange.out.text);
     buffer_free(&request->body);
+    admission_release(&request->exchange);
     server->requests -= request->is_counted;
     free(request);
     *state = NULL;
@@ -253,8 +280,8 @@ const struct os_listener *server_listener(const struct server *server) {
     return &server->listener;
 }
 
-void server_offer(struct server *server, const struct served_model *model) {
-    server->model = model;
+void server_offer(struct server *server, struct registry *registry) {
+    server->registry = registry;
 }
 
 void server_stop(struct server *server) {

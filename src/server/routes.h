@@ -6,21 +6,33 @@
 
 typedef void route_handler(struct exchange *exchange);
 
+/* The model is the one that the body's "model" names, or else the query's. */
+enum route_need {
+    NEEDS_MODEL,
+    NEEDS_DESCRIPTION, /* of a model that may be asleep, and so lack its weights and scheduler */
+    NEEDS_REGISTRY,
+    NEEDS_NOTHING /* so it is served while the server starts */
+};
+
 struct route {
     const char *method, *path;
     route_handler *handle;
     const struct protocol *protocol; /* in place of that, for a route that generates */
-    bool is_public;                  /* needs no key */
-    bool is_static;                  /* is served while the model loads */
+    enum route_need need;
+    route_handler *handle_router; /* for a request to several models that names none, or NULL */
+    route_handler *put_refusal;   /* for an API with its own form of error, or NULL */
+    bool is_public;               /* needs no key */
 };
+
+/* Each ends with {0}. The first route that matches counts. */
+extern const struct route text_routes[], response_routes[], adapter_routes[], download_routes[],
+    model_routes[], ollama_routes[];
 
 /* Refuses, and returns NULL, if there is none. */
 const struct route *find_route(struct exchange *exchange, const char *method, const char *path);
+/* Gets what the route needs, and runs it. */
+void run_route(struct exchange *exchange);
 
-extern const struct protocol chat_protocol, completions_protocol, responses_protocol,
-    messages_protocol, llama_protocol;
-route_handler serve_template, serve_token_count, serve_embeddings, serve_rerank, serve_tokenize,
-    serve_detokenize, serve_health, serve_models, serve_model, serve_props, serve_slots,
-    serve_metrics, serve_page;
+route_handler serve_router_props;
 
 #endif

@@ -3,7 +3,7 @@
 #define QUERN_SERVER_SERVER_H
 
 #include "os/socket.h"
-#include "service/served_model.h"
+#include "service/registry.h"
 
 enum { MAX_STOPS = 256 }; /* in a request, and among the model's defaults */
 
@@ -20,6 +20,7 @@ struct server_options {
     int32_t normalize; /* of embeddings, as --embd-normalize */
     bool truncates;    /* a text to embed or rank that is too long */
     bool reuses_prefixes, has_page, has_slots, has_metrics;
+    bool allows_downloads; /* and deletions from the cache */
     quern_reporter reporter;
     void (*log)(const char *format, ...); /* hears of each request; may be NULL */
 };
@@ -29,7 +30,7 @@ struct server;
 /* Answers 503 until server_offer. What the options point to must outlive the server. */
 struct server *server_start(const struct server_options *options, quern_error *error);
 const struct os_listener *server_listener(const struct server *server);
-void server_offer(struct server *server, const struct served_model *model);
+void server_offer(struct server *server, struct registry *registry);
 /* Refuses new requests, and waits for those that it has. Accepts NULL. */
 void server_stop(struct server *server);
 

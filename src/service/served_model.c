@@ -59,6 +59,10 @@ void served_model_close(struct served_model *served) {
     defaults_free(&served->defaults);
 }
 
+quern_scheduler_status served_model_status(const struct served_model *served) {
+    return quern_scheduler_describe(served->scheduler);
+}
+
 bool served_model_render(const struct served_model *served, const quern_conversation *conversation,
                          quern_prompt *prompt, size_t *checkpoint, quern_error *error) {
     /* Finding the border takes a second rendering, which a model that can go back is spared. */

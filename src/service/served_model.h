@@ -45,6 +45,9 @@ bool served_model_open(struct served_model *served, const struct served_model_op
                        quern_error *error);
 void served_model_close(struct served_model *served);
 
+/* As quern_scheduler_describe, even while the model sleeps. */
+quern_scheduler_status served_model_status(const struct served_model *served);
+
 /* Renders a chat's prompt, and finds its checkpoint for quern_request. */
 bool served_model_render(const struct served_model *served, const quern_conversation *conversation,
                          quern_prompt *prompt, size_t *checkpoint, quern_error *error);

@@ -1,9 +1,8 @@
 #include "base/file.h"
 #include "cli/args/words.h"
-#include "cli/commands/serve/api_keys.h"
+#include "cli/commands/serve/http_options.h"
 #include "cli/options/serving.h"
 #include "os/signal.h"
-#include "server/server.h"
 
 #include <string.h>
 
@@ -12,49 +11,24 @@ enum { MAX_QUEUE = 100000 };
 
 struct serve_settings {
     struct serving_settings serving;
-    struct server_options server;
+    struct http_settings http;
     quern_scheduler_options scheduler;
-    struct text_list keys;
-    const char *name, *key_file, *pooling;
+    const char *name, *pooling;
     int32_t queue;
-    bool embeddings, reranking, verbose;
+    bool embeddings, reranking;
 };
 
 #define SETTING(field) FIELD(struct serve_settings, field)
 
 static const struct option options[] = {
-    {OPTION("--host", "HOST", "the address to listen on; 0.0.0.0 for all"), SETTING(server.host),
-     .initial = "127.0.0.1", .variables = "HOST"},
-    {OPTION("--port", "N", "0 for any that is free"), SETTING(server.port), .initial = "8080",
-     .max = UINT16_MAX, .variables = "PORT"},
+    {GROUP(http_options, struct serve_settings, http)},
     {OPTION("-a --alias", "NAME", "the model's name in answers"), SETTING(name),
      .variables = "ALIAS"},
-    {OPTION("--api-key", "KEYS", "let in only callers with one of these, as does LLAMA_API_KEY"),
-     SETTING(keys)},
-    {OPTION("--api-key-file", "FILE", "more keys, one to a line"), SETTING(key_file),
-     .variables = "API_KEY_FILE"},
-    {OPTION("--cors-origins", "ORIGINS", "other sites whose pages may call, or *"),
-     SETTING(server.origins), .variables = "CORS_ORIGINS"},
-    {OPTION("--allowed-hosts", "NAMES", "names besides localhost by which it is reached, or *"),
-     SETTING(server.host_names)},
     {OPTION("-np --parallel", "N", "the most replies generated together; -1 for 8"),
      SETTING(scheduler.parallel), .initial = "-1", .min = -1, .max = MAX_QUEUE,
      .variables = "N_PARALLEL"},
     {OPTION("--max-queue", "N", "the most requests that wait beyond those"), SETTING(queue),
      .initial = "128", .max = MAX_QUEUE},
-    {OPTION("-to --timeout", "SECONDS", "drop a client that neither sends nor reads for this long"),
-     SETTING(server.timeout_seconds), .initial = "60", .max = 1e6, .variables = "TIMEOUT"},
-    {OPTION("--sse-ping-interval", "SECONDS", "ping a silent stream this often; -1 for never"),
-     SETTING(server.ping_seconds), .initial = "15", .min = -1, .variables = "SSE_PING_INTERVAL"},
-    {OPTION("--ui --webui", NULL, "serve the chat page at /"), SETTING(server.has_page),
-     .negations = "--no-ui --no-webui", .initial = "on", .variables = "UI WEBUI"},
-    {OPTION("--slots", NULL, "serve /slots"), SETTING(server.has_slots), .negations = "--no-slots",
-     .initial = "on", .variables = "ENDPOINT_SLOTS"},
-    {OPTION("--metrics", NULL, "serve /metrics"), SETTING(server.has_metrics),
-     .negations = "--no-metrics", .initial = "on", .variables = "ENDPOINT_METRICS"},
-    {OPTION("--cache-prompt", NULL, "reuse the prefixes of earlier requests"),
-     SETTING(server.reuses_prefixes), .negations = "--no-cache-prompt", .initial = "on",
-     .variables = "CACHE_PROMPT"},
     {OPTION("--cache-dir", "FOLDER", "keep prefixes there, across restarts"),
      SETTING(scheduler.cache_folder)},
     {OPTION("--cache-dir-size", "SIZE", "the most that it holds, such as 500M"),
@@ -66,13 +40,6 @@ static const struct option options[] = {
      SETTING(reranking), .variables = "RERANKING"},
     {OPTION("--pooling", POOLINGS, "how tokens become one embedding, in place of the model's way"),
      SETTING(pooling), .variables = "POOLING"},
-    {OPTION("--embd-normalize", "N",
-            "divide by the N-norm; 0 for the range of int16, -1 for nothing"),
-     SETTING(server.normalize), .initial = "2", .min = -1},
-    {OPTION("--truncate", NULL,
-            "cut a text to embed or rank that is longer than -c, in place of refusing it"),
-     SETTING(server.truncates)},
-    {OPTION("-v --verbose --log-verbose", NULL, "print a line for each request"), SETTING(verbose)},
     {OPTION("-n --predict --n-predict", "N",
             "the most tokens where a request sets none; -1 for no limit"),
      SETTING(serving.max_tokens), .initial = "-1", .min = -2, .variables = "N_PREDICT"},
@@ -90,30 +57,9 @@ static const struct option options[] = {
     {GROUP(sampling_options, struct serve_settings, serving.sampling)},
     {GROUP(draft_options, struct serve_settings, serving.draft)},
     /* llama.cpp's options for what Quern does in one way, or does not do. */
-    {IGNORED("--perf --no-perf --cache-idle-slots --no-cache-idle-slots --no-display-prompt", NULL),
-     .variables = "CACHE_IDLE_SLOTS"},
-    {INSTEAD("--props", NULL, "/props can only be read"), .variables = "ENDPOINT_PROPS"},
-    {INSTEAD("--cors-credentials", NULL, "other sites' pages may send a key, but no cookies"),
-     .negations = "--no-cors-credentials", .variables = "CORS_CREDENTIALS"},
-    {INSTEAD("--skip-chat-parsing", NULL,
-             "calls are always read, and --reasoning-format none leaves reasoning in the text"),
-     .negations = "--no-skip-chat-parsing", .variables = "SKIP_CHAT_PARSING"},
-    {IGNORED("--threads-http --keep -sps --slot-prompt-similarity -cpent "
-             "--checkpoint-every-n-tokens --image-min-tokens --image-max-tokens --tags --chunks",
-             "N"),
-     .variables = "THREADS_HTTP"},
-    {IGNORED("-co --color", "[on|off|auto]")},
-    {INSTEAD("--verbose-prompt", NULL, "/apply-template and /tokenize show a prompt")},
-    {INSTEAD("-p --prompt -f --file -sys --system-prompt", "TEXT",
-             "each request brings its own prompt")},
-    {INSTEAD("--slot-save-path --prompt-cache", "PATH", "--cache-dir keeps prefixes on disk")},
     {INSTEAD("--sleep-idle-seconds", "N", "the model stays loaded"), .initial = "-1"},
-    {INSTEAD("--reasoning-budget-message", "TEXT", "reasoning is closed with no message")},
-    {INSTEAD("--prefill-assistant", NULL, "a last message from the assistant is continued"),
-     .negations = "--no-prefill-assistant", .initial = "on"},
-    {REFUSED("--ssl-key-file --ssl-cert-file --api-prefix --path --models-dir --models-preset",
-             "VALUE"),
-     .variables = "SSL_KEY_FILE SSL_CERT_FILE API_PREFIX STATIC_PATH MODELS_DIR MODELS_PRESET"},
+    {REFUSED("--models-dir --models-preset", "VALUE"), .variables = "MODELS_DIR MODELS_PRESET"},
+    {.group = server_idle_options},
     {0}};
 
 static bool choose_pooling(struct serve_settings *settings, struct served_model *served,
@@ -155,12 +101,8 @@ static bool open_service(struct serve_settings *settings, struct served_model *s
 static void serve_until_signal(const struct serve_settings *settings, struct server *server,
                                const struct served_model *served) {
     os_catch_stop();
-    if (!server_listener(server)->is_local && !settings->server.api_keys)
-        print_warning("anyone who can reach this machine can use the model: give --api-key");
-    server_offer(server, served);
-    const char *host = settings->server.host;
-    print_note(strchr(host, ':') ? "listening on http://[%s]:%d" : "listening on http://%s:%d",
-               host, server_listener(server)->port);
+    server_offer(server, (void *)served);
+    announce_server(&settings->http, server);
     os_await_stop();
     print_note("finishing the running requests; the same signal again stops at once");
 }
@@ -172,29 +114,26 @@ static enum status run(void *parsed, quern_error *error) {
         return STATUS_USAGE;
     if (settings->serving.stops.count > MAX_STOPS)
         return WRONG_USAGE(error, "-r is given more than the limit of %d times", MAX_STOPS);
-    if (settings->scheduler.cache_folder && !settings->server.reuses_prefixes) {
+    if (settings->scheduler.cache_folder && !settings->http.server.reuses_prefixes) {
         print_warning("--cache-dir is ignored: --no-cache-prompt turns the cache off");
         settings->scheduler.cache_folder = NULL;
     }
     if (settings->scheduler.parallel <= 0)
         settings->scheduler.parallel = USUAL_PARALLEL;
-    settings->server.max_requests = settings->scheduler.parallel + settings->queue;
-    settings->server.log = settings->verbose ? print_note : NULL;
-    settings->scheduler.reporter = settings->server.reporter = terminal_reporter;
+    settings->http.server.max_requests = settings->scheduler.parallel + settings->queue;
+    settings->scheduler.reporter = terminal_reporter;
     os_survive_broken_pipes();
-    struct buffer keys = {0};
     struct served_model served = {0};
     struct server *server = NULL;
-    bool ok = read_api_keys(&settings->keys, settings->key_file, &keys, error);
-    settings->server.api_keys = keys.data;
-    ok = ok && read_defaults(&settings->serving, &served.defaults, error) &&
-         (server = server_start(&settings->server, error)) &&
-         open_service(settings, &served, error);
+    bool ok = http_settings_read(&settings->http, error) == STATUS_OK &&
+              read_defaults(&settings->serving, &served.defaults, error) &&
+              (server = server_start(&settings->http.server, error)) &&
+              open_service(settings, &served, error);
     if (ok)
         serve_until_signal(settings, server, &served);
     server_stop(server);
     served_model_close(&served);
-    buffer_free(&keys);
+    http_settings_release(&settings->http);
     return status_of(ok);
 }
 

@@ -74,6 +74,8 @@ void warn_of_long_context(const struct source_settings *settings, const quern_mo
 /* For a command that generates nothing: accepts llama.cpp's common options that have no part in it.
  * It fills nothing, and goes last, so that the command's own rows count. */
 extern const struct option idle_options[];
+/* Likewise for `serve`. */
+extern const struct option server_idle_options[];
 
 /* Prompts */
 

@@ -19,3 +19,17 @@ const struct option idle_options[] = {
     {INSTEAD("--verbose-prompt", NULL, "'quern tokenize' lists a text's tokens")},
     {INSTEAD("--prompt-cache", "FILE", "only 'quern run' keeps a state")},
     {0}};
+
+const struct option server_idle_options[] = {
+    {IGNORED("--perf --no-perf --cache-idle-slots --no-cache-idle-slots --no-display-prompt", NULL),
+     .variables = "CACHE_IDLE_SLOTS"},
+    {IGNORED("--threads-http --keep -sps --slot-prompt-similarity -cpent "
+             "--checkpoint-every-n-tokens --image-min-tokens --image-max-tokens --tags --chunks",
+             "N"),
+     .variables = "THREADS_HTTP"},
+    {IGNORED("-co --color", "[on|off|auto]")},
+    {INSTEAD("--verbose-prompt", NULL, "/apply-template and /tokenize show a prompt")},
+    {INSTEAD("-p --prompt -f --file -sys --system-prompt", "TEXT",
+             "each request brings its own prompt")},
+    {INSTEAD("--reasoning-budget-message", "TEXT", "reasoning is closed with no message")},
+    {0}};

@@ -1,5 +1,5 @@
 /* The chat page, which cmake/page.cmake makes into one document from the files of this folder. */
-#include "server/routes.h"
+#include "server/protocols/text_routes.h"
 
 static const unsigned char document[] = {
 #include "page.inc"

@@ -1,6 +1,6 @@
 /* OpenAI's chat completions, and llama.cpp's view of their prompt. */
 #include "server/parts.h"
-#include "server/routes.h"
+#include "server/protocols/text_routes.h"
 #include "server/transcript.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* OpenAI's completions. */
 #include "base/unicode.h"
 #include "server/parts.h"
-#include "server/routes.h"
+#include "server/protocols/text_routes.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -143,4 +143,5 @@ static void write_event(struct generation *generation, enum stream_event event,
     put(generation->out, "]}\n\n");
 }
 
-const struct protocol completions_protocol = {read_request, write_whole, write_event, NULL};
+const struct protocol completions_protocol = {
+    .read = read_request, .write_whole = write_whole, .write_event = write_event};

@@ -3,7 +3,7 @@
 #include "base/c_locale.h"
 #include "base/json_string.h"
 #include "server/prompts.h"
-#include "server/routes.h"
+#include "server/protocols/text_routes.h"
 #include "tools/embedding.h"
 
 #include <openssl/evp.h>

@@ -1,6 +1,6 @@
 /* llama.cpp's own routes for text. */
 #include "server/parts.h"
-#include "server/routes.h"
+#include "server/protocols/text_routes.h"
 
 static void read_request(struct generation *generation) {
     json_object *body = generation->exchange->body;
@@ -64,7 +64,8 @@ static void write_event(struct generation *generation, enum stream_event event,
     put(generation->out, "\n\n");
 }
 
-const struct protocol llama_protocol = {read_request, write_whole, write_event, NULL};
+const struct protocol llama_protocol = {
+    .read = read_request, .write_whole = write_whole, .write_event = write_event};
 
 static void put_piece(struct exchange *exchange, quern_token token) {
     size_t size;

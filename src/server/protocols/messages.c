@@ -1,6 +1,6 @@
 /* Anthropic's messages. */
 #include "server/foreign.h"
-#include "server/routes.h"
+#include "server/protocols/text_routes.h"
 #include "server/transcript.h"
 
 #include <string.h>

@@ -205,7 +205,10 @@ static void write_ping(struct generation *generation) {
     write_response_event(generation, "in_progress");
 }
 
-const struct protocol responses_protocol = {.read = read_request,
-                                            .write_whole = put_response,
-                                            .write_event = write_event,
-                                            .write_ping = write_ping};
+static const struct protocol responses_protocol = {.read = read_request,
+                                                   .write_whole = put_response,
+                                                   .write_event = write_event,
+                                                   .write_ping = write_ping};
+
+const struct route response_routes[] = {
+    {.method = "POST", .path = "/responses", .protocol = &responses_protocol}, {0}};

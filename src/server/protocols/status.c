@@ -1,40 +1,16 @@
 /* What the server says about itself. None of it waits for the model. */
-#include "server/routes.h"
+#include "server/protocols/text_routes.h"
 
 void serve_health(struct exchange *exchange) {
     put(&exchange->out, "{'status':'ok'}");
 }
 
-/* With the fields of both OpenAI and Anthropic. Any name finds it. */
-void serve_model(struct exchange *exchange) {
-    const struct served_model *model = exchange->model;
-    const quern_model_info *info = model->info;
-    put(&exchange->out,
-        "{'id':%s,'object':'model','created':0,'owned_by':'quern','type':'model',"
-        "'display_name':%s,'created_at':'1970-01-01T00:00:00Z','lifecycle':'active',"
-        "'max_input_tokens':%zu,'meta':{'n_vocab':%d,'n_ctx':%zu,'n_ctx_train':%d,'n_embd':%d,"
-        "'n_params':%zu,'size':%zu}}",
-        model->name, model->name, model->context_size, info->vocabulary, model->context_size,
-        info->context, info->width, (size_t)info->parameters, (size_t)info->weight_bytes);
-}
-
-void serve_models(struct exchange *exchange) {
-    const char *name = exchange->model->name;
-    put(&exchange->out, "{'object':'list','data':[");
-    serve_model(exchange);
-    put(&exchange->out, "],'has_more':false,'first_id':%s,'last_id':%s}", name, name);
-}
-
 void serve_props(struct exchange *exchange) {
     const struct served_model *model = exchange->model;
-    const quern_sampler_options *sampling = &model->defaults.sampling;
-    put(&exchange->out,
-        "{'default_generation_settings':{'n_ctx':%zu,'params':{'temperature':%g,'top_k':%d,"
-        "'top_p':%g,'min_p':%g,'repeat_last_n':%d,'repeat_penalty':%g,'presence_penalty':%g,"
-        "'frequency_penalty':%g,'n_predict':%d}}",
-        model->context_size, sampling->temperature, sampling->top_k, sampling->top_p,
-        sampling->min_p, sampling->penalty_window, sampling->repeat_penalty,
-        sampling->presence_penalty, sampling->frequency_penalty, model->defaults.max_tokens);
+    put(&exchange->out, "{'default_generation_settings':{'n_ctx':%zu,'params':{'n_predict':%d",
+        model->context_size, model->defaults.max_tokens);
+    put_sampling(&exchange->out, &model->defaults.sampling);
+    put(&exchange->out, "}},'is_sleeping':%i", !model->scheduler);
     const quern_token tokens[] = {quern_token_bos(model->tokenizer),
                                   quern_token_eos(model->tokenizer)};
     for (size_t i = 0, size; i < COUNT_OF(tokens); i++) {
@@ -44,7 +20,7 @@ void serve_props(struct exchange *exchange) {
     put(&exchange->out,
         ",'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%s,"
         "'modalities':{'vision':false,'audio':false},'build_info':'quern " QUERN_VERSION "'}",
-        quern_scheduler_describe(model->scheduler).parallel, model->name, model->source,
+        served_model_status(model).parallel, model->name, model->source,
         model->chat ? quern_chat_source(model->chat) : "");
 }
 
@@ -52,7 +28,7 @@ void serve_props(struct exchange *exchange) {
 void serve_slots(struct exchange *exchange) {
     if (!exchange->options->has_slots)
         refuse(exchange, HTTP_UNSUPPORTED, "/slots is turned off, by --no-slots");
-    quern_scheduler_status status = quern_scheduler_describe(exchange->model->scheduler);
+    quern_scheduler_status status = served_model_status(exchange->model);
     put(&exchange->out, "[");
     for (int32_t i = 0; i < status.parallel; i++)
         put(&exchange->out, ",{'id':%d,'n_ctx':%zu,'is_processing':%i}", i,
@@ -66,7 +42,7 @@ void serve_metrics(struct exchange *exchange) {
         refuse(exchange, HTTP_UNSUPPORTED, "/metrics is turned off, by --no-metrics");
         return;
     }
-    quern_scheduler_status status = quern_scheduler_describe(exchange->model->scheduler);
+    quern_scheduler_status status = served_model_status(exchange->model);
     const struct {
         const char *name, *type, *help;
         size_t value;

@@ -1,0 +1,3 @@
+#include "server/routes.h"
+
+const struct route adapter_routes[] = {{0}};

@@ -1,0 +1,3 @@
+#include "server/routes.h"
+
+const struct route download_routes[] = {{0}};

@@ -1,0 +1,3 @@
+#include "server/routes.h"
+
+const struct route ollama_routes[] = {{0}};

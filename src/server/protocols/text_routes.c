@@ -1,0 +1,28 @@
+#include "server/protocols/text_routes.h"
+
+const struct route text_routes[] = {
+    {.method = "POST", .path = "/chat/completions", .protocol = &chat_protocol},
+    {.method = "POST", .path = "/completions", .protocol = &completions_protocol},
+    {.method = "POST", .path = "/embeddings", .handle = serve_embeddings},
+    {.method = "POST", .path = "/messages", .protocol = &messages_protocol},
+    {.method = "POST", .path = "/messages/count_tokens", .handle = serve_token_count},
+    {.method = "POST", .path = "/rerank", .handle = serve_rerank},
+    {.method = "POST", .path = "/reranking", .handle = serve_rerank},
+    {.method = "POST", .path = "/completion", .protocol = &llama_protocol},
+    {.method = "POST", .path = "/tokenize", .handle = serve_tokenize},
+    {.method = "POST", .path = "/detokenize", .handle = serve_detokenize},
+    {.method = "POST", .path = "/apply-template", .handle = serve_template},
+    {.method = "GET",
+     .path = "/props",
+     .handle = serve_props,
+     .need = NEEDS_DESCRIPTION,
+     .handle_router = serve_router_props},
+    {.method = "GET", .path = "/slots", .handle = serve_slots},
+    {.method = "GET", .path = "/metrics", .handle = serve_metrics, .need = NEEDS_DESCRIPTION},
+    {.method = "GET", .path = "/", .handle = serve_page, .need = NEEDS_NOTHING, .is_public = true},
+    {.method = "GET",
+     .path = "/health",
+     .handle = serve_health,
+     .need = NEEDS_REGISTRY,
+     .is_public = true},
+    {0}};

@@ -1,0 +1,11 @@
+/* The handlers of text_routes. */
+#ifndef QUERN_SERVER_PROTOCOLS_TEXT_ROUTES_H
+#define QUERN_SERVER_PROTOCOLS_TEXT_ROUTES_H
+
+#include "server/routes.h"
+
+extern const struct protocol chat_protocol, completions_protocol, messages_protocol, llama_protocol;
+route_handler serve_template, serve_token_count, serve_embeddings, serve_rerank, serve_tokenize,
+    serve_detokenize, serve_health, serve_props, serve_slots, serve_metrics, serve_page;
+
+#endif
