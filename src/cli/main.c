@@ -67,7 +67,8 @@ static enum status dispatch(const char *name, char *const *arguments, quern_erro
     }
     if (strcmp(name, "--man") == 0)
         return status_of(print_man_page(error));
-    if (strcmp(name, "--completion-bash") == 0)
+    if (strcmp(name, "--completion-bash") == 0 ||
+        (arguments[0] && strcmp(arguments[0], "--completion-bash") == 0))
         return status_of(print_bash_completion(error));
     if (strcmp(name, "--completion-zsh") == 0)
         return status_of(print_zsh_completion(error));

@@ -104,7 +104,7 @@ static const struct option options[] = {
      FIELD(struct bench_settings, warm_up), .negations = "--no-warmup", .initial = "on"},
     /* These take a list in llama-bench, and no value elsewhere. */
     {IGNORED("-fa --flash-attn -mmp --mmap -dio --direct-io -nkvo --no-kv-offload -nopo "
-             "--no-op-offload --no-host",
+             "--no-op-offload --no-host --repack -lm --load-mode",
              "LIST")},
     {IGNORED("--progress", NULL)},
     {INSTEAD("--delay", "N", "the tests follow each other at once"), .initial = "0"},

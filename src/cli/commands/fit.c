@@ -14,6 +14,8 @@ static const struct option options[] = {
     {OPTION("--memory", "MB", "fit into this much, in place of 95% of what is available now"),
      FIELD(struct fit_settings, megabytes), .min = 1},
     {INSTEAD("-np --parallel", "N", "the figures are for one sequence"), .initial = "1"},
+    {INSTEAD("-fitp --fit-print", "[on|off]", "the estimates are always printed, in Quern's form"),
+     .variables = "FIT_ESTIMATE"},
     {OPTION("-ngl --gpu-layers --n-gpu-layers", "N", "fit with this many layers on the GPU"),
      FIELD_SET_BY(set_gpu_layers, struct fit_settings, model.options.gpu_layers),
      .initial = "auto"},

@@ -32,7 +32,8 @@ static const struct option options[] = {
     {INSTEAD("-ofreq --output-frequency --save-frequency", "N",
              "the file is written once, at the end"),
      .initial = "0"},
-    {REFUSED("--show-statistics", NULL)},
+    {REFUSED("--show-statistics --nextn", NULL)},
+    {REFUSED("-md --model-draft --spec-draft-model", "MODEL")},
     {0}};
 
 /* Finds out before the long work whether its result can be kept. */

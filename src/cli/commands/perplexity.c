@@ -18,7 +18,9 @@ static const struct option options[] = {
      FIELD(struct perplexity_settings, compare)},
     {GROUP(scoring_options, struct perplexity_settings, scoring)},
     {REFUSED("--hellaswag --winogrande --multiple-choice", NULL)},
-    {REFUSED("--ppl-stride --ppl-output-type", "N")},
+    {REFUSED("--hellaswag-tasks --winogrande-tasks --multiple-choice-tasks --ppl-stride "
+             "--ppl-output-type",
+             "N")},
     {0}};
 
 static size_t vocabulary_of(const struct scoring *scoring) {

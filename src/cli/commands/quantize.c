@@ -48,6 +48,7 @@ static const struct option options[] = {
     {OPTION("--dry-run", NULL, "list each tensor's type and size, and write nothing"),
      SETTING(dry_run)},
     {GROUP(hub_options, struct quantize_settings, hub)},
+    {IGNORED("--max-buffer-size", "SIZE")},
     {REFUSED("--include-weights --exclude-weights --prune-layers --override-kv --tensor-type-file",
              "VALUE")},
     {0}};

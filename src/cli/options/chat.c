@@ -36,6 +36,16 @@ const struct option chat_options[] = {
      CHAT(reasoning_format), .initial = "auto", .variables = "THINK"},
     {OPTION("--reasoning-budget", "N", "the most tokens of reasoning; -1 for no limit"),
      CHAT(reasoning_budget), .initial = "-1", .min = -1, .variables = "THINK_BUDGET"},
+    /* llama.cpp's options for what Quern does not do. */
+    {INSTEAD("--reasoning-budget-message", "TEXT", "reasoning is closed with no message"),
+     .variables = "THINK_BUDGET_MESSAGE"},
+    {INSTEAD("--log-prompts-dir", "FOLDER", "prompts are not logged")},
+    /* These mean nothing without --mmproj, which is warned of. */
+    {IGNORED("-mmdev --mmproj-device --image-min-tokens --image-max-tokens --video-fps "
+             "--video-timestamp-interval --video-ffmpeg-dir",
+             "VALUE"),
+     .variables = "IMAGE_MIN_TOKENS IMAGE_MAX_TOKENS VIDEO_FPS VIDEO_TIMESTAMP_INTERVAL "
+                  "VIDEO_FFMPEG_DIR"},
     {0}};
 
 static bool read_template(const struct prompt_settings *settings, char **template,

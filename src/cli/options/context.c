@@ -6,7 +6,7 @@
 
 bool set_cache_type(const struct option *option, const char *text, void *field,
                     quern_error *error) {
-    if (words_contain("bf16 q4_0 q4_1 iq4_nl q5_0 q5_1", text)) {
+    if (words_contain("bf16 f8_e4m3 q4_0 q4_1 iq4_nl q5_0 q5_1", text)) {
         print_warning("there is no %s cache: i16 is used instead", text);
         text = "i16";
     }

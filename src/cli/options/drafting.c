@@ -9,7 +9,9 @@
 enum { KIND_NONE = 1, KIND_NGRAMS = 2, KIND_MODEL = 4 };
 
 static bool add_kind(const char *name, unsigned *kinds, quern_error *error) {
-    if (words_contain("draft-mtp draft-eagle3 draft-dflash draft-dspark", name)) {
+    if (words_contain(
+            "draft-mtp draft-eagle3 draft-dflash draft-dspark draft-dflash2 draft-lilicorr",
+            name)) {
         print_warning("there is no --spec-type %s: drafts come from n-grams instead", name);
         name = "ngram";
     }
@@ -54,9 +56,11 @@ const struct option draft_options[] = {
      DRAFT(options.least_probability), .initial = "0", .max = 1,
      .variables = "DRAFT_P_MIN SPEC_DRAFT_P_MIN"},
     {OPTION("-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", "-ctk for the draft model"),
-     FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "i16"},
+     FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "i16",
+     .variables = "SPEC_DRAFT_CACHE_TYPE_K"},
     {OPTION("-ctvd --cache-type-v-draft --spec-draft-type-v", "TYPE", "-ctv for the draft model"),
-     FIELD_SET_BY(set_cache_type, struct draft_settings, value_type), .initial = "i16"},
+     FIELD_SET_BY(set_cache_type, struct draft_settings, value_type), .initial = "i16",
+     .variables = "SPEC_DRAFT_CACHE_TYPE_V"},
     /* llama.cpp's options for what Quern does in one way. */
     {IGNORED(
          "-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft "
@@ -68,7 +72,7 @@ const struct option draft_options[] = {
          "--spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits --spec-ngram-map-k4v-size-n "
          "--spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits",
          "N"),
-     .variables = "N_GPU_LAYERS_DRAFT CTX_SIZE_DRAFT"},
+     .variables = "N_GPU_LAYERS_DRAFT CTX_SIZE_DRAFT SPEC_DRAFT_P_SPLIT"},
     {IGNORED("-otd --override-tensor-draft --spec-draft-override-tensor -ncmoed --n-cpu-moe-draft "
              "--spec-draft-n-cpu-moe --spec-draft-ncmoe -Cd --cpu-mask-draft --spec-draft-cpu-mask "
              "-Cbd --cpu-mask-batch-draft --spec-draft-cpu-mask-batch -Crd --cpu-range-draft "
@@ -76,11 +80,16 @@ const struct option draft_options[] = {
              "--cpu-strict-draft --spec-draft-cpu-strict --cpu-strict-batch-draft "
              "--spec-draft-cpu-strict-batch --poll-draft --spec-draft-poll --poll-batch-draft "
              "--spec-draft-poll-batch --prio-draft --spec-draft-prio --prio-batch-draft "
-             "--spec-draft-prio-batch",
-             "VALUE")},
+             "--spec-draft-prio-batch --spec-draft-n-ubatch --spec-draft-sampling",
+             "VALUE"),
+     .variables = "SPEC_DRAFT_N_CPU_MOE SPEC_DRAFT_N_UBATCH SPEC_DRAFT_SAMPLING"},
     {IGNORED("--spec-default -cmoed --cpu-moe-draft --spec-draft-cpu-moe "
              "--spec-draft-backend-sampling --no-spec-draft-backend-sampling",
-             NULL)},
+             NULL),
+     .variables = "SPEC_DRAFT_CPU_MOE SPEC_DRAFT_BACKEND_SAMPLING"},
+    {INSTEAD("--spec-synth-len --spec-synth-rates", "VALUE",
+             "a draft token is accepted only if it is right"),
+     .variables = "SPEC_SYNTH_LEN SPEC_SYNTH_RATES"},
     {INSTEAD("-lcs --lookup-cache-static -lcd --lookup-cache-dynamic", "FILE",
              "n-grams come from the reply and its prompt")},
     {0}};

@@ -74,7 +74,7 @@ void warn_of_long_context(const struct source_settings *settings, const quern_mo
 /* For a command that generates nothing: accepts llama.cpp's common options that have no part in it.
  * It fills nothing, and goes last, so that the command's own rows count. */
 extern const struct option idle_options[];
-/* Likewise for `serve`. */
+/* Likewise, for llama-server's options that Quern lacks. */
 extern const struct option server_idle_options[];
 
 /* Prompts */

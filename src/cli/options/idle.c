@@ -14,22 +14,48 @@ const struct option idle_options[] = {
              "--sampling-seq --typical --typical-p --top-nsigma --top-n-sigma --xtc-probability "
              "--xtc-threshold --dry-multiplier --dry-base --dry-allowed-length "
              "--dry-penalty-last-n --dry-sequence-breaker --dynatemp-range --dynatemp-exp "
-             "--mirostat --mirostat-lr --mirostat-ent --adaptive-target --adaptive-decay",
+             "--mirostat --mirostat-lr --mirostat-ent --adaptive-target --adaptive-decay "
+             "--grammar --grammar-file -j --json-schema -jf --json-schema-file -ctkd "
+             "--cache-type-k-draft --spec-draft-type-k -ctvd --cache-type-v-draft "
+             "--spec-draft-type-v",
              "VALUE")},
     {INSTEAD("--verbose-prompt", NULL, "'quern tokenize' lists a text's tokens")},
     {INSTEAD("--prompt-cache", "FILE", "only 'quern run' keeps a state")},
     {0}};
 
+#define NO_TOOLS "the server runs no tools: its clients do"
+
 const struct option server_idle_options[] = {
     {IGNORED("--perf --no-perf --cache-idle-slots --no-cache-idle-slots --no-display-prompt", NULL),
      .variables = "CACHE_IDLE_SLOTS"},
     {IGNORED("--threads-http --keep -sps --slot-prompt-similarity -cpent "
-             "--checkpoint-every-n-tokens --image-min-tokens --image-max-tokens --tags --chunks",
+             "--checkpoint-every-n-tokens --tags --chunks",
              "N"),
      .variables = "THREADS_HTTP"},
     {IGNORED("-co --color", "[on|off|auto]")},
     {INSTEAD("--verbose-prompt", NULL, "/apply-template and /tokenize show a prompt")},
     {INSTEAD("-p --prompt -f --file -sys --system-prompt", "TEXT",
              "each request brings its own prompt")},
-    {INSTEAD("--reasoning-budget-message", "TEXT", "reasoning is closed with no message")},
+    {IGNORED("-cms --checkpoint-min-step --mtmd-batch-max-tokens", "N"),
+     .variables = "CHECKPOINT_MIN_SPACING_NT MTMD_BATCH_MAX_TOKENS"},
+    {INSTEAD("--kv-unified-per-slot", "N", "one request may fill all of -c"), .initial = "0",
+     .variables = "KV_UNIFIED_PER_SLOT"},
+    {INSTEAD("--reuse-port", NULL, "the port is not shared"), .variables = "REUSE_PORT"},
+    {INSTEAD("--ui-config --webui-config --ui-config-file --webui-config-file", "SETTINGS",
+             "the chat page keeps its settings in the browser"),
+     .variables = "UI_CONFIG UI_CONFIG_FILE"},
+    {INSTEAD("--tools --tools-runtime --mcp-servers-config --mcp-servers-json", "VALUE", NO_TOOLS),
+     .variables = "TOOLS TOOLS_RUNTIME MCP_SERVERS_CONFIG MCP_SERVERS_JSON"},
+    {INSTEAD("-ag --agent --allow-unauthenticated-tools", NULL, NO_TOOLS),
+     .negations = "-no-ag --no-agent", .variables = "AGENT ALLOW_UNAUTHENTICATED_TOOLS"},
+    {INSTEAD("--ui-mcp-proxy --webui-mcp-proxy --ui-mcp-proxy-allow-private-urls", NULL,
+             "the server forwards no requests"),
+     .negations = "--no-ui-mcp-proxy --no-webui-mcp-proxy",
+     .variables = "UI_MCP_PROXY UI_MCP_PROXY_ALLOW_PRIVATE_URLS"},
+    {INSTEAD("--connect", NULL, "no tunnel is opened"), .variables = "CONNECT"},
+    {INSTEAD("--connect-code", "CODE", "no tunnel is opened"), .variables = "CONNECT_CODE"},
+    {INSTEAD("--media-path", "FOLDER", "requests hold only text")},
+    {INSTEAD("--media-allow-private-urls", NULL, "requests hold only text"),
+     .variables = "MEDIA_ALLOW_PRIVATE_URLS"},
+    {INSTEAD("--tts-lang --tts-voice", "VALUE", "the server makes no speech")},
     {0}};

@@ -21,6 +21,12 @@ static bool set_offline(const struct option *option, const char *text, void *fie
            (!offline || os_set_variable("HF_HUB_OFFLINE", "1") || FAIL_FOR_MEMORY(error));
 }
 
+static bool refuse_preset(const struct option *option, const char *text, void *field,
+                          quern_error *error) {
+    (void)option, (void)text, (void)field;
+    return FAIL(error, "Quern has no built-in models: name one with -hf");
+}
+
 const struct option hub_options[] = {
     {OPTION("-hff --hf-file", "FILE", "which file of the hub repository to use"), LOADING(hub_file),
      .variables = "HF_FILE"},
@@ -28,7 +34,14 @@ const struct option hub_options[] = {
      .set = set_token},
     {OPTION("--offline", NULL, "use only what is in the hub's cache"), .set = set_offline,
      .variables = "OFFLINE"},
-    {REFUSED("-mu --model-url -dr --docker-repo", "URL")},
+    {REFUSED("-mu --model-url -dr --docker-repo", "URL"), .variables = "MODEL_URL DOCKER_REPO"},
+    {REFUSED("--shard --ple", "FILES"), .variables = "SHARD"},
+    {OPTION("--embd-gemma-default --fim-qwen-1.5b-default --fim-qwen-3b-default "
+            "--fim-qwen-7b-default --fim-qwen-7b-spec --fim-qwen-14b-spec --fim-qwen-30b-default "
+            "--gpt-oss-20b-default --gpt-oss-120b-default --vision-gemma-4b-default "
+            "--vision-gemma-12b-default",
+            NULL, NULL),
+     .set = refuse_preset},
     {REFUSED("-cl --cache-list", NULL)},
     {0}};
 
@@ -67,6 +80,12 @@ static bool set_reciprocal(const struct option *option, const char *text, void *
     return true;
 }
 
+/* Weights are always read and packed, so only the lock is left to choose. */
+static bool set_load_mode(const struct option *option, const char *text, void *field,
+                          quern_error *error) {
+    return set_bool(option, strstr(text, "mlock") ? "on" : "off", field, error);
+}
+
 const struct option loading_options[] = {
     {OPTION("--quant", "TYPE", "quantize while loading, to a type such as Q8_0 or Q4_K_M"),
      FIELD_SET_BY(set_mix, quern_model_options, quant)},
@@ -74,6 +93,8 @@ const struct option loading_options[] = {
      LOADING(isa)},
     {OPTION("--mlock", NULL, "keep the weights from being swapped out"), LOADING(lock_memory),
      .variables = "MLOCK"},
+    {OPTION("-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", NULL),
+     FIELD_SET_BY(set_load_mode, quern_model_options, lock_memory), .variables = "LOAD_MODE"},
     {.group = placement_options},
     {OPTION("--rope-scaling", "none|linear|yarn",
             "how to stretch the context, in place of the model's way"),
@@ -99,16 +120,19 @@ const struct option loading_options[] = {
     {IGNORED("-tb --threads-batch --prio --prio-batch --poll --poll-batch --cpu-strict "
              "--cpu-strict-batch --numa -sm --split-mode -ot --override-tensor -fitt --fit-target "
              "-fitc --fit-ctx -dt --defrag-thold --cache-reuse -cram --cache-ram -ctxcp "
-             "--ctx-checkpoints --swa-checkpoints",
+             "--ctx-checkpoints --swa-checkpoints -lzm --lazy-mode --moe-cache-mib "
+             "--moe-cache-cpu-share",
              "VALUE"),
      .variables = "NUMA SPLIT_MODE OVERRIDE_TENSOR FIT_TARGET FIT_CTX DEFRAG_THOLD CACHE_REUSE "
-                  "CACHE_RAM CTX_CHECKPOINTS"},
+                  "CACHE_RAM CTX_CHECKPOINTS LAZY_MODE MOE_CACHE_MIB MOE_CACHE_CPU_SHARE"},
     {INSTEAD("--jinja", NULL, "chat templates are always Jinja"), .negations = "--no-jinja",
      .initial = "on", .variables = "JINJA"},
     {INSTEAD("--check-tensors", NULL, "each step checks that its results are finite")},
-    {INSTEAD("--rpc", "SERVERS", "--mpi splits a model over machines"), .variables = "RPC"},
-    {INSTEAD("-lm --load-mode", "MODE", "weights are read and packed; --mlock locks them"),
-     .variables = "LOAD_MODE"},
+    {INSTEAD("-rpc --rpc", "SERVERS", "--mpi splits a model over machines"), .variables = "RPC"},
+    {INSTEAD("-ncffn --n-cpu-ffn", "N", "only experts stay on the CPU apart from their layer"),
+     .initial = "0", .variables = "N_CPU_FFN"},
+    {INSTEAD("--log-jsonl", NULL, "messages are plain text"), .negations = "--no-log-jsonl",
+     .variables = "LOG_JSONL"},
     {INSTEAD("-C --cpu-mask -Cr --cpu-range -Cb --cpu-mask-batch -Crb --cpu-range-batch", "CPUS",
              "threads use the process's CPUs, which taskset can choose")},
     {INSTEAD("-mm --mmproj -mmu --mmproj-url", "FILE", "only the text model is loaded"),
@@ -117,7 +141,8 @@ const struct option loading_options[] = {
              "the model's own YaRN settings are used"),
      .initial = "-1",
      .variables = "YARN_EXT_FACTOR YARN_ATTN_FACTOR YARN_BETA_SLOW YARN_BETA_FAST"},
-    {REFUSED("--lora --lora-scaled --control-vector --control-vector-scaled --override-kv",
+    {REFUSED("--lora --lora-scaled", "VALUE")},
+    {REFUSED("--control-vector --control-vector-scaled --control-vector-layer-range --override-kv",
              "VALUE")},
     {0}};
 
