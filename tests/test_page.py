@@ -16,24 +16,44 @@ pytestmark = pytest.mark.full
 CHAT = "**/v1/chat/completions"
 ENDLESS = {"grammar": 'root ::= "First.\\n\\n" "more "+', "ignore_eos": True}
 PATIENCE_MS = 60_000
+# To the browser this name is another machine, so it withholds what needs a secure context.
+REMOTE_NAME = "quern.test"
+CLIPBOARD = ["clipboard-read", "clipboard-write"]
+PHONE = {"viewport": {"width": 320, "height": 560}, "is_mobile": True, "has_touch": True}
 
 
 @pytest.fixture(scope="module")
 def server(build_dir, tiny_model):
-    with chat_server(build_dir, tiny_model(), "-c", 65536, "--alias", "<b>tiny") as server:
+    flags = "-c", 65536, "--alias", "<b>tiny", "--allowed-hosts", REMOTE_NAME
+    with chat_server(build_dir, tiny_model(), *flags) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def browser():
+def launch():
+    """Starts Chromium, or with a folder, a window of it that keeps its profile there."""
     from playwright.sync_api import expect, sync_playwright
 
     program = shutil.which("chromium")
     assert program, "needs Chromium: run scripts/deps browser"
     expect.set_options(timeout=PATIENCE_MS)
-    only_loopback = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND,EXCLUDE 127.0.0.1"]
+    only_loopback = f"MAP {REMOTE_NAME} 127.0.0.1,MAP * ~NOTFOUND,EXCLUDE 127.0.0.1"
+    options = {
+        "executable_path": program,
+        "args": ["--no-proxy-server", f"--host-resolver-rules={only_loopback}"],
+    }
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=only_loopback)
+        chromium = playwright.chromium
+        yield lambda folder=None: (
+            chromium.launch_persistent_context(folder, **options)
+            if folder
+            else chromium.launch(**options)
+        )
+
+
+@pytest.fixture(scope="module")
+def browser(launch):
+    return launch()
 
 
 def expect(locator):
@@ -45,7 +65,7 @@ def expect(locator):
 class Chat:
     """A tab. `additions` join each chat request on its way, and `sent` has them as they left."""
 
-    def __init__(self, page, server):
+    def __init__(self, page, url):
         self.page, self.additions, self.sent = page, {}, []
         self.urls, self.faults = [], []
         page.set_default_timeout(PATIENCE_MS)
@@ -53,14 +73,17 @@ class Chat:
         page.on("pageerror", lambda error: self.faults.append(str(error)))
         page.on("console", self.note_violation)
         page.route(CHAT, self.pass_on)
-        page.goto(server.url)
-        self.origin = server.url + "/"
+        page.goto(url)
+        self.url = url
         self.draft = page.get_by_label("Message", exact=True)
-        self.questions = page.get_by_role("article", name="You")
+        self.questions = page.get_by_role("article", name="You").locator(".content")
         self.replies = page.get_by_role("article", name="Reply")
         self.content = self.replies.last.locator(".content")
-        self.note = self.replies.last.locator("> .note")
+        self.note = self.replies.last.locator(".speed")
         self.error = page.locator("#error")
+        self.texts = page.locator("article .content")
+        self.titles = page.locator("nav .open")
+        self.picker = page.get_by_label("Model")
 
     def note_violation(self, message):
         if "Content Security Policy" in message.text:
@@ -82,6 +105,37 @@ class Chat:
         self.start(message, grammar="root ::= " + json.dumps(reply), **additions)
         expect(self.button("Send")).to_be_visible()
 
+    def dictate(self, reply):
+        self.additions = {"grammar": "root ::= " + json.dumps(reply)}
+
+    def under(self, text, name):
+        """A button under the message that has that text."""
+        message = self.page.get_by_role("article").filter(has_text=text)
+        return message.get_by_role("button", name=name)
+
+    def edit(self, old, new):
+        self.under(old, "Edit").click()
+        self.page.get_by_label("Edited text").fill(new)
+        self.page.keyboard.press("Enter")
+
+    def shows(self, *texts):
+        expect(self.texts).to_have_text(list(texts))
+        expect(self.button("Send")).to_be_visible()
+
+    def history(self):
+        return [message["content"] for message in self.sent[-1]["messages"]]
+
+    def rename(self, old, new):
+        self.button(old).hover()
+        self.button(f"Rename {old}").click()
+        self.page.get_by_label("Title", exact=True).fill(new)
+        self.page.keyboard.press("Enter")
+
+    def delete(self, title, answer="Delete"):
+        self.button(title).hover()
+        self.button(f"Delete {title}").click()
+        self.button(answer).click()
+
     def start_endless(self):
         self.start("Go on", **ENDLESS)
         expect(self.content).to_contain_text("more more")
@@ -98,15 +152,16 @@ def open_chat(browser):
     """Every tab must end with no uncaught error, no breach of policy and no foreign request."""
     chats = []
 
-    def open_tab(server, **options):
-        chats.append(Chat(browser.new_page(**options), server))
+    def open_tab(server, window=None, url=None, **options):
+        window = window or browser.new_context(**options)
+        chats.append(Chat(window.new_page(), url or server.url))
         return chats[-1]
 
     yield open_tab
     for chat in chats:
-        chat.page.close()
+        chat.page.context.close()
         assert chat.faults == []
-        assert all(url.startswith(chat.origin) for url in chat.urls), chat.urls
+        assert all(f"{url}/".startswith(chat.url.rstrip("/") + "/") for url in chat.urls), chat.urls
 
 
 @pytest.fixture
@@ -141,7 +196,7 @@ def test_settings_that_a_release_stored_are_used(chat):
 
 
 def test_a_conversation_sends_its_history_and_settings_and_outlasts_a_reload(chat):
-    expect(chat.page.locator("#model")).to_have_text("<b>tiny")
+    expect(chat.picker).to_have_text("<b>tiny")
     chat.configure({"System prompt": "Be brief.", "Temperature": "0", "Seed": "7"})
     chat.say("Hello", "Grüß dich, 東京")
     expect(chat.note).to_have_text(re.compile(r"^\d+ tokens · [1-9]\d*\.\d tokens/s$"))
@@ -151,6 +206,7 @@ def test_a_conversation_sends_its_history_and_settings_and_outlasts_a_reload(cha
     expect(chat.draft).to_have_value("Half a thou")
     chat.say("Again")
     assert chat.sent[-1] == {
+        "model": "<b>tiny",
         "messages": [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": "Hello"},
@@ -231,7 +287,7 @@ def test_markdown(chat):
 
 
 def test_code_keeps_its_spaces_and_can_be_copied(open_chat, server):
-    chat = open_chat(server, permissions=["clipboard-read", "clipboard-write"])
+    chat = open_chat(server, permissions=CLIPBOARD)
     code = "if a:\n\n    b(*c, **d)  # e"
     indented = code.replace("\n", "\n   ")
     chat.say("Code", f"1. So:\n   ```py\n   {indented}\n   ```\n````\n```\nnever closed")
@@ -239,6 +295,22 @@ def test_code_keeps_its_spaces_and_can_be_copied(open_chat, server):
     chat.content.locator("li").get_by_role("button", name="Copy").click()
     expect(chat.button("Copied")).to_be_visible()
     assert chat.page.evaluate("navigator.clipboard.readText()") == code
+
+
+def test_copying_works_over_plain_http_from_another_machine(open_chat, server):
+    local = open_chat(server, permissions=CLIPBOARD)
+    chat = open_chat(server, local.page.context, f"http://{REMOTE_NAME}:{server.port}")
+    assert chat.page.evaluate("navigator.clipboard") is None
+    code = "\tx = '<b>'\n\n  東京"
+    chat.say("Code", f"So:\n```\n{code}\n```")
+    for part, expected in (".code", code), (".actions", f"So:\n```\n{code}\n```"):
+        copy = chat.replies.locator(part).get_by_role("button", name="Cop")
+        chat.page.bring_to_front()
+        copy.press("Enter")
+        expect(copy).to_have_text("Copied")
+        expect(copy).to_be_focused()
+        local.page.bring_to_front()
+        assert local.page.evaluate("navigator.clipboard.readText()") == expected
 
 
 def test_reasoning_is_folded(chat):
@@ -275,13 +347,158 @@ def test_a_reply_streams_until_it_is_stopped(chat, server, way):
     expect(chat.error).to_be_hidden()
 
 
-def test_new_chat_ends_a_running_reply(chat, server):
+def test_a_reply_goes_on_behind_another_conversation_until_it_is_deleted(chat, server):
     chat.start_endless()
     chat.button("New chat").click()
-    server.wait_for_jobs(0)
     chat.say("Anew")
-    expect(chat.page.get_by_role("article")).to_have_count(2)
-    assert chat.sent[-1]["messages"] == [{"role": "user", "content": "Anew"}]
+    chat.shows("Anew", "Yes.")
+    assert chat.history() == ["Anew"]
+    expect(chat.page.get_by_text("writing…")).to_be_visible()
+    chat.button("Go on").click()
+    expect(chat.button("Stop")).to_be_visible()
+    expect(chat.content).not_to_have_text(chat.content.text_content())
+    chat.delete("Go on")
+    server.wait_for_jobs(0)
+    chat.page.reload()
+    expect(chat.titles).to_have_text(["Anew"])
+
+
+def test_conversations_outlast_the_browser_and_the_key_does_not(
+    launch, open_chat, build_dir, tiny_model, tmp_path
+):
+    def open_browser():
+        chat = open_chat(server, launch(tmp_path))
+        chat.page.get_by_label("API key").fill("sesame")
+        chat.page.keyboard.press("Enter")
+        return chat
+
+    with chat_server(build_dir, tiny_model(), "--api-key", "sesame") as server:
+        chat = open_browser()
+        for topic in "Oats", "Rye", "Spelt":
+            chat.button("New chat").click()
+            chat.say(topic, f"Of {topic}")
+        chat.rename("Oats", "<i>Porridge")
+        chat.delete("Rye")
+        chat.delete("Spelt", "Cancel")
+        expect(chat.titles).to_have_text(["Spelt", "<i>Porridge"])
+        stored = json.dumps(chat.page.context.storage_state(indexed_db=True))
+        assert "Of Oats" in stored and "Rye" not in stored and "sesame" not in stored
+        chat.page.context.close()
+        chat = open_browser()
+        expect(chat.titles).to_have_text(["Spelt", "<i>Porridge"])
+        chat.button("<i>Porridge").click()
+        chat.shows("Oats", "Of Oats")
+        chat.say("More")
+        assert chat.history() == ["Oats", "Of Oats", "More"]
+        expect(chat.titles).to_have_text(["<i>Porridge", "Spelt"])
+
+
+def test_the_conversation_that_a_release_kept_in_its_tab_is_carried_over(open_chat, chat, server):
+    reply = {"role": "assistant", "content": "Hi.", "reasoning": "Hm.", "note": "3 tokens"}
+    old = {"messages": [{"role": "user", "content": "Hello"}, reply], "key": "", "draft": "Half"}
+    chat.page.goto(server.url + "/health")
+    chat.page.evaluate("text => sessionStorage['quern-chat'] = text", json.dumps(old))
+    chat.page.goto(server.url)
+    chat.shows("Hello", "Hi.")
+    chat.page.reload()
+    chat.shows("Hello", "Hi.")
+    expect(chat.draft).to_have_value("Half")
+    other = open_chat(server, chat.page.context)
+    expect(other.titles).to_have_text(["Hello"])
+    other.titles.click()
+    expect(other.note).to_have_text("3 tokens")
+    other.say("Again")
+    assert other.sent[-1]["messages"][1]["reasoning_content"] == "Hm."
+
+
+def test_editing_and_regenerating_keep_the_earlier_versions(chat):
+    chat.say("One", "Alpha")
+    chat.say("Two", "Beta")
+    chat.dictate("Gamma")
+    chat.under("Beta", "Regenerate").click()
+    chat.shows("One", "Alpha", "Two", "Gamma")
+    assert chat.history() == ["One", "Alpha", "Two"]
+    chat.dictate("Delta")
+    chat.edit("One", "Uno")
+    chat.shows("Uno", "Delta")
+    assert chat.history() == ["Uno"]
+    chat.under("Uno", "Previous version").click()
+    chat.shows("One", "Alpha", "Two", "Gamma")
+    expect(chat.under("One", "Previous version")).to_be_focused()
+    chat.under("Gamma", "Previous version").click()
+    chat.page.reload()
+    chat.shows("One", "Alpha", "Two", "Beta")
+    chat.edit("Beta", "Better")
+    expect(chat.replies.last).to_contain_text("3/3")
+    chat.say("Three")
+    assert chat.history() == ["One", "Alpha", "Two", "Better", "Three"]
+
+
+def test_a_failed_edit_or_regeneration_loses_nothing(chat):
+    chat.say("One", "Alpha")
+    chat.additions = {"grammar": "broken"}
+    chat.under("Alpha", "Regenerate").click()
+    expect(chat.error).to_contain_text("grammar")
+    chat.shows("One", "Alpha")
+    chat.edit("One", "Uno")
+    chat.shows("Uno")
+    chat.dictate("Beta")
+    chat.under("Uno", "Get a reply").click()
+    chat.shows("Uno", "Beta")
+    expect(chat.error).to_be_hidden()
+
+
+@pytest.mark.parametrize("hears", [True, False], ids=["told of changes", "not yet told"])
+def test_two_tabs_keep_each_others_work(open_chat, chat, server, hears):
+    chat.say("Start", "Begun")
+    other = open_chat(server, chat.page.context)
+    other.button("Start").click()
+    other.shows("Start", "Begun")
+    if not hears:
+        for tab in chat, other:
+            tab.page.evaluate("() => { BroadcastChannel.prototype.postMessage = () => {} }")
+    chat.rename("Start", "Shared")
+    chat.say("Left", "Port")
+    if hears:
+        other.shows("Start", "Begun", "Left", "Port")
+    other.say("Right", "Starboard")
+    expect(other.titles).to_have_text(["Shared"])
+    third = open_chat(server, chat.page.context)
+    third.button("Shared").click()
+    if hears:
+        third.shows("Start", "Begun", "Left", "Port", "Right", "Starboard")
+        third.delete("Shared")
+        chat.shows()
+        expect(other.titles).to_have_count(0)
+    else:
+        third.shows("Start", "Begun", "Right", "Starboard")
+        third.under("Right", "Previous version").click()
+        third.shows("Start", "Begun", "Left", "Port")
+
+
+def test_a_full_storage_is_reported_and_loses_nothing(open_chat, server):
+    chat = open_chat(server)
+    devtools = chat.page.context.new_cdp_session(chat.page)
+    devtools.send("Storage.overrideQuotaForOrigin", {"origin": server.url, "quotaSize": 1})
+    chat.say("Oats", "Of Oats")
+    alert = chat.page.locator("#storage-error")
+    expect(alert).to_contain_text("storage is full")
+    chat.button("New chat").click()
+    chat.say("Rye", "Of Rye")
+    expect(chat.page.locator("nav").get_by_text("not saved")).to_have_count(2)
+    asked = []
+    chat.page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.accept()))
+    chat.page.reload()
+    assert asked == ["beforeunload"]
+    chat.shows("Rye", "Of Rye")
+    expect(alert).to_contain_text("storage is full")
+    devtools.send("Storage.overrideQuotaForOrigin", {"origin": server.url})
+    chat.delete("Rye")
+    expect(alert).to_be_hidden()
+    other = open_chat(server, chat.page.context)
+    expect(other.titles).to_have_text(["Oats"])
+    other.titles.click()
+    other.shows("Oats", "Of Oats")
 
 
 def test_a_refused_message_returns_to_the_box(chat):
@@ -326,12 +543,13 @@ def test_the_key_is_asked_for(open_chat, build_dir, tiny_model):
         chat.start("Hello")
         expect(key).to_be_focused()
         expect(chat.draft).to_have_value("Hello")
+        expect(chat.titles).to_have_count(0)
         key.fill("barley")
         key.press("Enter")
         expect(chat.page.get_by_text("refused that key")).to_be_visible()
         key.fill("sesame ")
         key.press("Enter")
-        expect(chat.page.locator("#model")).to_have_text("tiny")
+        expect(chat.picker).to_have_text("tiny")
         chat.page.reload()
         chat.say("Hello")
         expect(chat.content).to_have_text("Yes.")
@@ -345,18 +563,37 @@ def test_the_keyboard_alone_is_enough(chat):
         chat.page.keyboard.press(key)
     expect(chat.note).to_contain_text("tokens/s")
     assert [request["messages"][-1]["content"] for request in chat.sent] == ["a\nb"]
-    for key in "Shift+Tab", "Shift+Tab", "Enter":
-        chat.page.keyboard.press(key)
+
+    def press(name, *keys):
+        """Goes back to the nearest button of that name, and presses it and then the keys."""
+        for _ in range(20):
+            chat.page.keyboard.press("Shift+Tab")
+            if chat.button(name).and_(chat.page.locator(":focus")).count():
+                break
+        else:
+            pytest.fail(f"the keyboard does not reach {name}")
+        for key in "Enter", *keys:
+            chat.page.keyboard.press(key)
+
+    press("Edit", "x", "Escape")
+    expect(chat.under("Yes.", "Edit")).to_be_focused()
+    press("Edit", "c", "Enter")
+    chat.shows("a\nbc", "Yes.")
+    press("Rename a b", "T", "Enter")
+    expect(chat.button("Rename T")).to_be_focused()
+    press("Settings")
     expect(chat.page.get_by_label("System prompt")).to_be_focused()
-    for key in "Escape", "Shift+Tab", "Enter":
+    for key in "Escape", "Tab", "Enter":
         chat.page.keyboard.press(key)
-    expect(chat.replies).to_have_count(0)
+    chat.shows()
     expect(chat.draft).to_be_focused()
+    press("Delete T", "Tab", "Enter")
+    expect(chat.titles).to_have_count(0)
+    expect(chat.button("New chat")).to_be_focused()
 
 
 def test_nothing_is_wider_than_a_phone(open_chat, server):
-    phone = {"viewport": {"width": 320, "height": 560}, "is_mobile": True, "has_touch": True}
-    chat = open_chat(server, **phone)
+    chat = open_chat(server, **PHONE)
     word = "w" * 80
     chat.say(word, f"{word}\n```\n{word}\n```\n|{word}|\n|-|\n" + "\n- a" * 20)
     expect(chat.draft).to_have_value(word + "\n")
@@ -365,13 +602,21 @@ def test_nothing_is_wider_than_a_phone(open_chat, server):
     expect(chat.note).to_be_in_viewport()
     for part in "html", "main":
         assert chat.page.locator(part).evaluate("node => node.scrollWidth") == 320
+    expect(chat.titles).to_be_hidden()
+    chat.button("Chats").tap()
+    expect(chat.page.get_by_title("Delete")).to_be_in_viewport(ratio=1)
+    chat.button("New chat").tap()
+    chat.shows()
+    chat.button("Chats").tap()
+    chat.titles.tap()
+    expect(chat.note).to_be_in_viewport()
 
 
 def test_the_page_waits_for_a_model_that_is_loading(open_chat, server):
     chat = open_chat(server)
     refusal = {"error": {"message": "the model is loading"}}
-    chat.page.route("**/props", lambda route: route.fulfill(status=503, json=refusal))
+    chat.page.route("**/models", lambda route: route.fulfill(status=503, json=refusal))
     chat.page.reload()
-    expect(chat.page.locator("#model")).to_have_text("the model is loading…")
-    chat.page.unroute("**/props")
-    expect(chat.page.locator("#model")).to_have_text("<b>tiny")
+    expect(chat.picker).to_have_text("the model is loading…")
+    chat.page.unroute("**/models")
+    expect(chat.picker).to_have_text("<b>tiny")

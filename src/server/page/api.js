@@ -1,12 +1,17 @@
-// Calls to the server. Paths are relative, so that the page works under a proxy's prefix.
+// Calls to the server.
+
+// The routes lie under the page's own path, which may be a prefix without a final slash.
+const API_ROOT = location.origin + location.pathname.replace(/\/*(index\.html)?$/, "/");
+
+let apiKey = "";
 
 class KeyError extends Error {}
 class UnavailableError extends Error {}
 
-async function call(path, key, options) {
+async function call(path, options) {
   const headers = { "Content-Type": "application/json" };
-  if (key) headers.Authorization = `Bearer ${key}`;
-  const response = await fetch(path, { headers, ...options }).catch(() => {
+  if (apiKey) headers.Authorization = `Bearer ${apiKey}`;
+  const response = await fetch(API_ROOT + path, { headers, ...options }).catch(() => {
     throw new Error("the server cannot be reached");
   });
   if (response.ok) return response;
@@ -15,11 +20,13 @@ async function call(path, key, options) {
   throw new ({ 401: KeyError, 503: UnavailableError }[response.status] ?? Error)(message);
 }
 
+const get = async (path) => (await call(path)).json();
+
 // Yields the chunks of a chat completion, and throws unless it reaches its end.
-async function* streamChat(request, key, signal) {
+async function* streamChat(request, signal) {
   const streaming = { stream: true, stream_options: { include_usage: true } };
   const body = JSON.stringify({ ...request, ...streaming });
-  const response = await call("v1/chat/completions", key, { method: "POST", body, signal });
+  const response = await call("v1/chat/completions", { method: "POST", body, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let unfinished = ""; ; ) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));

@@ -1,200 +1,292 @@
-// The conversation, its controls, and what the browser keeps of them.
+// What the controls do, and what the tab keeps.
 
-const $ = (id) => document.getElementById(id);
-const fields = [...$("settings").querySelectorAll("[name]")];
+const SAVE_INTERVAL_MS = 2000; // while a reply streams
 
-// A message is {role, content}, and a reply also has `reasoning` and a `note` on its speed and end.
-let messages = [];
-let key = "";
-let running = null; // the AbortController of the reply that is being written
+// By id: the conversation on show, and any that is still being written or is not yet saved.
+const held = new Map();
+let current;
+let summaries = [];
 
-function showError(text) {
-  $("error").textContent = text && `Error: ${text}`;
+function hold(conversation) {
+  held.set(conversation.record.id, conversation);
+  return conversation;
 }
 
-// Each tab has its own conversation and key, so that none overwrites another's.
-function save() {
-  try {
-    sessionStorage["quern-chat"] = JSON.stringify({ messages, key, draft: $("draft").value });
-  } catch {
-    showError("the browser will not store this conversation, so a reload would lose it");
-  }
+async function load(id) {
+  const record = held.has(id) || (await readRecord(id));
+  return held.get(id) ?? (record && hold(new Conversation(record)));
 }
 
-function saveSettings() {
-  localStorage["quern-settings"] = JSON.stringify(Object.fromEntries(new FormData($("settings"))));
+const refusedSave = () => [...held.values()].find(({ saveError }) => saveError)?.saveError;
+
+function describeRefusedSave() {
+  const error = refusedSave();
+  if (!error) return "";
+  const problem =
+    error.name === "QuotaExceededError"
+      ? "The browser's storage is full. Delete a conversation to make room."
+      : `The browser will not store conversations: ${error.message}`;
+  return `${problem} What is marked “not saved” is kept only in this tab.`;
 }
 
-function restore() {
-  try {
-    const settings = JSON.parse(localStorage["quern-settings"] ?? "{}");
-    for (const field of fields) field.value = settings[field.name] ?? "";
-    const saved = JSON.parse(sessionStorage["quern-chat"] ?? "{}");
-    ({ messages = [], key = "", draft: $("draft").value = "" } = saved);
-  } catch {
-    showError("the browser's storage cannot be read");
-  }
-  messages.forEach(addView);
-  takeBackUnanswered();
-  fitDraft();
-  scrollToEnd();
+function listEntries() {
+  const records = [...held.values()].map(({ record }) => record).filter(({ title }) => title);
+  return [...summaries.filter(({ id }) => !held.has(id)), ...records]
+    .sort((a, b) => b.usedAt - a.usedAt)
+    .map(({ id, title }) => {
+      const { saveError, writing, error } = held.get(id) ?? {};
+      const state = saveError ? "not saved" : writing ? "writing…" : error ? "failed" : "";
+      return { id, title, state, isCurrent: id === current.record.id };
+    });
 }
 
-function scrollToEnd() {
-  $("scroller").scrollTop = $("scroller").scrollHeight;
+// Assigning the same text again would have a screen reader repeat it.
+function showAlert(id, text) {
+  if ($(id).textContent !== text) $(id).textContent = text;
 }
 
-// Makes a change, and keeps the end in sight unless the reader has scrolled away from it.
-function following(change) {
-  const { scrollHeight, scrollTop, clientHeight } = $("scroller");
-  change();
-  if (scrollHeight - scrollTop - clientHeight < 8) scrollToEnd();
+function show() {
+  const hadFocus = document.activeElement.matches("#send, #stop");
+  showLog(current, logActions);
+  showList(listEntries(), listActions);
+  showAlert("error", current.error && `Error: ${current.error}`);
+  showAlert("storage-error", describeRefusedSave());
+  $("send").hidden = Boolean(current.writing);
+  $("stop").hidden = !current.writing;
+  if (hadFocus) $(current.writing ? "stop" : "send").focus();
 }
 
 function fitDraft() {
-  following(() => {
-    $("draft").style.height = "auto";
-    $("draft").style.height = `${$("draft").scrollHeight + 2}px`;
-  });
+  following(() => fitToText($("draft")));
 }
 
-// Returns a function that shows the message anew.
-function addView(message) {
-  const view = element("article", { className: message.role, dir: "auto" });
-  $("log").append(view);
-  view.ariaLabel = message.role === "user" ? "You" : "Reply";
-  if (message.role === "user") return view.append(message.content);
-  const reasoning = element("div", { className: "reasoning" });
-  const fold = element("details", {}, [element("summary", {}, ["Reasoning"]), reasoning]);
-  const content = element("div", { className: "content", dir: "auto" });
-  const note = element("p", { className: "note" });
-  view.append(fold, content, note);
-  const update = () => {
-    fold.hidden = !message.reasoning.trim();
-    if (fold.open) showMarkdown(reasoning, message.reasoning);
-    showMarkdown(content, message.content);
-    note.textContent = message.note;
-  };
-  fold.ontoggle = update;
-  update();
-  return update;
-}
-
-// A message that got no reply goes back to the box, ahead of anything typed since.
-function takeBackUnanswered() {
-  const reply = messages.at(-1);
-  if (!reply || reply.content || reply.reasoning) return;
-  const [question] = messages.splice(-2);
-  $("log").lastChild.remove();
-  $("log").lastChild.remove();
-  $("draft").value = [question.content, $("draft").value].filter(Boolean).join("\n\n");
-  fitDraft();
-}
-
-function makeRequest() {
-  const request = {
-    messages: messages.map(({ role, content, reasoning }) => ({
-      role,
-      content,
-      reasoning_content: reasoning || undefined,
-    })),
-  };
-  for (const { name, value } of fields.filter((field) => field.value.trim())) {
-    if (name === "system") request.messages.unshift({ role: "system", content: value });
-    else request[name] = Number(value);
+// The key is kept only here. So is what the database has not taken yet, since a page that is
+// closing cannot wait for the database.
+function saveTab() {
+  const tab = { key: apiKey, draft: $("draft").value, current: current.record.id };
+  const unsaved = [...held.values()].filter(({ isSaved }) => !isSaved).map(({ record }) => record);
+  for (const attempt of [{ ...tab, unsaved }, tab]) {
+    try {
+      sessionStorage["quern-chat"] = JSON.stringify(attempt);
+      return;
+    } catch {} // `onbeforeunload` asks before anything unsaved is lost
   }
-  return request;
+}
+
+// Saves every change, including those that the database refused before.
+async function saveAll() {
+  await Promise.all([...held.values()].map((conversation) => conversation.save()));
+  summaries = await readSummaries().catch(() => summaries);
+  for (const [id, conversation] of held) {
+    const { isSaved, writing, error } = conversation;
+    const isListed = summaries.some((summary) => summary.id === id) || !conversation.record.title;
+    if (conversation !== current && isSaved && isListed && !writing && !error) held.delete(id);
+  }
+  saveTab();
+  following(show);
+}
+
+function switchTo(conversation) {
+  if (current) current.error = "";
+  current = hold(conversation);
+  const { model } = current.path().findLast(({ model }) => model) ?? {};
+  if (model) wantModel(model);
+  show();
+  scrollToEnd();
+}
+
+function report(error, conversation = current) {
+  if (error instanceof KeyError) {
+    $("key-error").textContent = apiKey && "The server refused that key.";
+    $("key-dialog").showModal();
+    $("key").select();
+  } else {
+    conversation.error = error.message;
+    following(show);
+  }
 }
 
 // Until the server's own figures come at the end, each piece of text counts as a token.
-async function receive(chunks, reply, update) {
+async function receive(chunks, conversation, reply) {
   let pieces = 0;
   let start, frame, isCut;
+  let savedAt = performance.now();
   for await (const { choices, timings } of chunks) {
-    const { content = "", reasoning_content: reasoning = "" } = choices[0]?.delta ?? {};
-    reply.content += content;
-    reply.reasoning += reasoning;
+    const content = choices[0]?.delta?.content ?? "";
+    const reasoning = choices[0]?.delta?.reasoning_content ?? "";
+    let { note } = reply;
     isCut ||= choices[0]?.finish_reason === "length";
     if (timings) {
       const { predicted_n: count, predicted_per_second: speed } = timings;
-      reply.note = count === 1 ? "1 token" : `${count} tokens · ${speed.toFixed(1)} tokens/s`;
-      if (isCut) reply.note += " · cut short by the token limit or the context size";
+      note = count === 1 ? "1 token" : `${count} tokens · ${speed.toFixed(1)} tokens/s`;
+      if (isCut) note += " · cut short by the token limit or the context size";
     } else if (content || reasoning) {
       start ??= performance.now();
       const seconds = (performance.now() - start) / 1000;
-      if (seconds > 0.5) reply.note = `about ${(pieces / seconds).toFixed(1)} tokens/s`;
+      if (seconds > 0.5) note = `about ${(pieces / seconds).toFixed(1)} tokens/s`;
       pieces++;
+    }
+    conversation.change(reply, {
+      content: reply.content + content,
+      reasoning: reply.reasoning + reasoning,
+      note,
+    });
+    if (performance.now() - savedAt > SAVE_INTERVAL_MS) {
+      savedAt = performance.now();
+      saveAll();
     }
     frame ??= requestAnimationFrame(() => {
       frame = null;
-      following(update);
+      following(() => viewOf(reply)?.update());
     });
   }
 }
 
-function setRunning(controller) {
-  const hadFocus = document.activeElement.matches("#send, #stop");
-  running = controller;
-  $("log").ariaBusy = $("send").hidden = Boolean(running);
-  $("stop").hidden = !running;
-  if (hadFocus) $(running ? "stop" : "send").focus();
+// Adds a reply to the message of that id, beside any that it has. It goes on if the user turns to
+// another conversation. `onSilence` is called if no text came of it.
+async function answer(id, onSilence = () => {}) {
+  const conversation = current;
+  const { leaf } = conversation.record;
+  const request = makeRequest(conversation.pathTo(id));
+  const reply = conversation.add(id, { role: "assistant", content: "", isUnfinished: true });
+  const controller = new AbortController();
+  Object.assign(conversation, { writing: { reply, controller }, error: "" });
+  show();
+  scrollToEnd();
+  saveAll();
+  try {
+    if (!models.length) await refreshModels();
+    const model = pickedModel();
+    if (model?.state) conversation.change(reply, { model: model.id });
+    if (model && !isReady(model)) refreshModelsIn(300);
+    const chunks = streamChat({ model: model?.id, ...request }, controller.signal);
+    await receive(chunks, conversation, reply);
+    if (!hasText(reply)) throw new Error("the model's reply was empty");
+  } catch (error) {
+    const ending = controller.signal.aborted ? "stopped" : "interrupted";
+    conversation.change(reply, { note: [reply.note, ending].filter(Boolean).join(" · ") });
+    if (!controller.signal.aborted) report(error, conversation);
+  }
+  conversation.change(reply, { isUnfinished: false });
+  conversation.writing = null;
+  if (!hasText(reply)) {
+    conversation.record.leaf = leaf;
+    onSilence(conversation);
+  }
+  following(show);
+  refreshModelsIn(0);
+  saveAll();
 }
 
-async function send() {
-  if (running || !$("draft").value.trim()) return;
-  const question = { role: "user", content: $("draft").value };
-  const reply = { role: "assistant", content: "", reasoning: "", note: "" };
-  messages.push(question);
-  const request = makeRequest();
-  messages.push(reply);
-  setRunning(new AbortController());
-  addView(question);
-  const update = addView(reply);
+// A message that got no reply goes back to the box, ahead of anything typed since.
+function takeBack(conversation, question) {
+  if (conversation !== current || conversation.childrenOf(question.id).length) return;
+  $("draft").value = [question.content, $("draft").value].filter(Boolean).join("\n\n");
+  fitDraft();
+  conversation.change(question, { content: "" });
+  if (conversation.record.messages.some(hasText)) return;
+  const { id } = conversation.record;
+  forget(id);
+  current.error = conversation.error;
+  deleteRecord(id).then(saveAll, () => {});
+}
+
+function send() {
+  const content = $("draft").value;
+  if (current.writing || !content.trim()) return;
+  const question = current.add(current.record.leaf ?? null, { role: "user", content });
   $("draft").value = "";
   fitDraft();
-  showError("");
-  save();
-  scrollToEnd();
+  answer(question.id, (conversation) => takeBack(conversation, question));
+}
+
+// Drops a conversation from this tab.
+function forget(id) {
+  const conversation = held.get(id);
+  held.delete(id);
+  summaries = summaries.filter((summary) => summary.id !== id);
+  if (!conversation) return;
+  conversation.isDeleted = true;
+  conversation.writing?.controller.abort();
+  if (conversation === current) switchTo(new Conversation());
+}
+
+// On a touch screen, the focus would bring up the keyboard.
+function focusDraft() {
+  if (!matchMedia("(pointer: coarse)").matches) $("draft").focus();
+}
+
+const logActions = {
+  edit({ role, parent, reasoning }, content) {
+    if (current.writing) return;
+    const note = role === "user" ? "" : "edited";
+    const edited = current.add(parent, { role, content, reasoning, note });
+    if (role === "user") answer(edited.id);
+    show();
+    saveAll();
+    focusDraft();
+  },
+  regenerate({ role, id, parent }) {
+    answer(role === "user" ? id : parent);
+    focusDraft();
+  },
+  choose(version) {
+    current.choose(version);
+    show();
+    saveAll();
+  },
+};
+
+const listActions = {
+  async open(id) {
+    const conversation = id ? await load(id).catch(report) : new Conversation();
+    closeList();
+    if (conversation) switchTo(conversation);
+    focusDraft();
+    saveAll();
+  },
+  async rename(id, title) {
+    (await load(id).catch(report))?.rename(title);
+    saveAll();
+  },
+  async remove(id) {
+    forget(id);
+    await deleteRecord(id).catch(report);
+    saveAll();
+  },
+};
+
+// Another tab has changed or deleted that conversation. Work in progress here outlasts a deletion.
+otherTabs.onmessage = async ({ data: id }) => {
+  const conversation = held.get(id);
+  const wasIdle = conversation?.isSaved;
+  const record = conversation && (await readRecord(id));
+  if (record) conversation.merge(record);
+  else if (wasIdle && conversation.isSaved && !conversation.writing) forget(id);
+  summaries = await readSummaries();
+  following(show);
+};
+
+async function restore() {
+  let tab = {};
   try {
-    await receive(streamChat(request, key, running.signal), reply, update);
-    if (!reply.content && !reply.reasoning) throw new Error("the model's reply was empty");
-  } catch (error) {
-    const isStopped = running.signal.aborted;
-    reply.note += (reply.note && " · ") + (isStopped ? "stopped" : "interrupted");
-    if (!isStopped) following(() => report(error));
-  }
-  following(update);
-  setRunning(null);
-  takeBackUnanswered();
-  save();
+    tab = JSON.parse(sessionStorage["quern-chat"] ?? "{}");
+  } catch {} // the tab then starts afresh
+  apiKey = tab.key ?? "";
+  $("draft").value = tab.draft ?? $("draft").value;
+  fitDraft();
+  for (const record of tab.unsaved ?? []) hold(new Conversation(record)).changes++;
+  switchTo(held.get(tab.current) ?? new Conversation());
+  // Release 0.1.0 kept one conversation, as a list in the tab.
+  for (const message of tab.messages ?? []) current.add(current.record.leaf ?? null, message);
+  const kept = tab.current && (await load(tab.current).catch(() => null));
+  if (kept && !current.record.messages.length) switchTo(kept);
+  await saveAll();
 }
 
-function report(error) {
-  if (!(error instanceof KeyError)) return showError(error.message);
-  $("key-error").textContent = key && "The server refused that key.";
-  $("key-dialog").showModal();
-  $("key").select();
-}
-
-// Waits for a model that is loading, and says so in place of its name.
-async function fetchProps() {
-  for (;;) {
-    try {
-      return await (await call("props", key)).json();
-    } catch (error) {
-      if (!(error instanceof UnavailableError)) throw error;
-      $("model").textContent = `${error.message}…`;
-      await new Promise((resolve) => setTimeout(resolve, 1000));
-    }
-  }
-}
-
-async function describeServer() {
-  const props = await fetchProps();
-  $("model").textContent = props.model_alias;
-  const defaults = props.default_generation_settings.params;
-  for (const field of fields.filter(({ name }) => name in defaults))
-    field.placeholder = Number(defaults[field.name].toPrecision(6));
+// A server that is still starting says so in the picker.
+function findModels() {
+  refreshModels().catch((error) => error instanceof UnavailableError || report(error));
 }
 
 $("composer").onsubmit = (event) => {
@@ -202,32 +294,26 @@ $("composer").onsubmit = (event) => {
   send();
 };
 $("draft").oninput = fitDraft;
-$("draft").onkeydown = (event) => {
-  // A phone has no Shift+Enter. Safari ends a composition first, and marks its Enter with 229.
-  const isComposing = event.isComposing || event.keyCode === 229;
-  if (event.key !== "Enter" || event.shiftKey || isComposing) return;
-  if (!matchMedia("(pointer: coarse)").matches) $("composer").onsubmit(event);
-};
-$("stop").onclick = () => running.abort();
-$("new-chat").onclick = () => {
-  running?.abort();
-  messages = [];
-  $("log").replaceChildren();
-  showError("");
-  save();
-  $("draft").focus();
-};
-$("open-settings").onclick = () => $("settings-dialog").showModal();
-$("settings").oninput = saveSettings;
+$("draft").onkeydown = submitOnEnter;
+$("stop").onclick = () => current.writing.controller.abort();
+$("new-chat").onclick = () => listActions.open(null);
 $("key-form").onsubmit = () => {
-  key = $("key").value.trim();
-  save();
-  describeServer().catch(report);
+  apiKey = $("key").value.trim();
+  saveTab();
+  findModels();
 };
 document.onkeydown = (event) => {
-  if (event.key === "Escape" && !document.querySelector("dialog[open]")) running?.abort();
+  if (event.key !== "Escape" || document.querySelector("dialog[open]")) return;
+  if (isListOpen()) closeList();
+  else current.writing?.controller.abort();
 };
-document.onvisibilitychange = window.onpagehide = save;
+window.onbeforeunload = (event) => {
+  if (refusedSave()) event.preventDefault();
+};
 
-restore();
-describeServer().catch(report);
+await restore();
+document.onvisibilitychange = window.onpagehide = () => {
+  saveTab();
+  saveAll();
+};
+findModels();

@@ -2,12 +2,6 @@
 
 const MAX_DEPTH = 16;
 
-function element(tag, properties, children = []) {
-  const node = Object.assign(document.createElement(tag), properties);
-  for (const child of children) node.append(child);
-  return node;
-}
-
 // Spans have a bounded length, so that unmatched marks cost linear time. Emphasis never starts or
 // ends inside a word, nor ends on the second star that closes bold text within it.
 const EMPHASIS = new RegExp(
@@ -75,15 +69,8 @@ function readCode(lines) {
     .map((line) => unindent(line, indent.length))
     .join("\n");
   lines.shift();
-  // Browsers offer the clipboard only on localhost and over HTTPS.
-  const copy = element("button", { textContent: "Copy", hidden: !navigator.clipboard });
-  copy.onclick = async () => {
-    await navigator.clipboard.writeText(code);
-    copy.textContent = "Copied";
-  };
-  copy.onblur = () => (copy.textContent = "Copy");
   return element("div", { className: "code", dir: "ltr" }, [
-    element("div", { className: "note" }, [language.trim(), copy]),
+    element("div", { className: "note" }, [language.trim(), copyButton(() => code)]),
     element("pre", {}, [element("code", {}, [code])]),
   ]);
 }
@@ -152,11 +139,13 @@ function blocks(lines, depth) {
   return nodes;
 }
 
-// Blocks that did not change stay, so that a selection in them outlasts a growing reply.
+// Blocks that did not change stay, so that a selection in them outlasts a growing reply. They are
+// compared as they were made, since a Copy button changes its label.
 function showMarkdown(parent, text) {
   const nodes = blocks(text.split(/\r?\n/), 0);
   let kept = 0;
-  while (nodes[kept]?.isEqualNode(parent.children[kept] ?? null)) kept++;
+  while (nodes[kept]?.isEqualNode(parent.children[kept]?.asMade ?? null)) kept++;
   while (parent.children.length > kept) parent.lastChild.remove();
-  for (const node of nodes.slice(kept)) parent.append(node);
+  for (const node of nodes.slice(kept))
+    parent.append(Object.assign(node, { asMade: node.cloneNode(true) }));
 }
