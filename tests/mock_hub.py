@@ -112,7 +112,7 @@ class MockHub:
 
     def environment(self, home):
         """Sends Quern here, with that HF_HOME. None marks the user's own settings, to be unset."""
-        unset = "HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE"
+        unset = "LLAMA_CACHE HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE"
         own = {"HF_HOME": home, "HF_ENDPOINT": self.url, "no_proxy": "*"}
         return dict.fromkeys(unset.split()) | own
 

@@ -1,31 +1,70 @@
 #include "catalog/catalog.h"
 
-#include "base/c_locale.h"
-#include "base/memory.h"
+#include "base/file.h"
+#include "catalog/presets.h"
+#include "hub/inventory.h"
+#include "model/hf/folder.h"
+
+struct scan {
+    struct catalog *catalog;
+    enum model_origin origin;
+    const quern_reporter *reporter;
+};
+
+/* The cache holds other programs' models too, so only in --models-dir is one that Quern cannot run
+ * worth a warning. */
+static bool add_local_model(void *user, const struct local_model *model, quern_error *error) {
+    const struct scan *scan = user;
+    quern_error cause = {0};
+    if (model->is_checkpoint && !hf_check_settings(model->path, &cause)) {
+        if (scan->origin == ORIGIN_FOLDER && !cause.out_of_memory)
+            report_warning(scan->reporter, "%s is left out: %s", model->name, cause.message);
+        return may_pass_over(&cause, error);
+    }
+    const struct catalog_entry *rival = catalog_find_exact(scan->catalog, model->name);
+    if (rival) {
+        report_warning(scan->reporter, "%s is left out: %s is called %s too", model->path,
+                       rival->source, model->name);
+        return true;
+    }
+    struct catalog_entry *entry =
+        catalog_add(scan->catalog, model->name, model->path, scan->origin, error);
+    if (!entry)
+        return false;
+    entry->bytes = model->size;
+    entry->modified = model->modified;
+    entry->sidecars = model->sidecars;
+    entry->is_from_hub = scan->origin == ORIGIN_CACHE;
+    entry->is_default = model->is_default;
+    return true;
+}
+
+/* The paths are absolute, so that one whose file has gone is never taken for a name on the hub. */
+static bool add_folder(struct catalog *catalog, const struct catalog_options *options,
+                       quern_error *error) {
+    struct scan scan = {
+        .catalog = catalog, .origin = ORIGIN_FOLDER, .reporter = &options->reporter};
+    char *folder = os_resolve_path(options->folder);
+    bool ok = folder
+                  ? hub_list_folder(folder, &(struct local_visitor){add_local_model, &scan}, error)
+                  : FAIL_FOR_ERRNO(error, "cannot list %s", options->folder);
+    free(folder);
+    return ok || FAIL_IN(error, "--models-dir");
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const struct catalog_entry *)a)->name, ((const struct catalog_entry *)b)->name);
+}
 
 bool catalog_scan(struct catalog *catalog, const struct catalog_options *options,
                   quern_error *error) {
-    (void)catalog, (void)options;
-    return FAIL(error, "MODEL is missing");
-}
-
-void catalog_entry_free(struct catalog_entry *entry) {
-    for (size_t i = 0; i < entry->setting_count; i++) {
-        free(entry->settings[i].key);
-        free(entry->settings[i].value);
-    }
-    free(entry->settings);
-    free(entry->name);
-    free(entry->source);
-    free(entry->refusal);
-}
-
-void catalog_free(struct catalog *catalog) {
-    for (size_t i = 0; i < catalog->count; i++)
-        catalog_entry_free(&catalog->entries[i]);
-    free(catalog->entries);
-}
-
-bool catalog_entry_answers_to(const struct catalog_entry *entry, const char *name) {
-    return equal_in_any_case(entry->name, name);
+    struct scan cache = {
+        .catalog = catalog, .origin = ORIGIN_CACHE, .reporter = &options->reporter};
+    if ((options->folder && !add_folder(catalog, options, error)) ||
+        !hub_list_cache(&(struct local_visitor){add_local_model, &cache}, error) ||
+        (options->preset && !presets_apply(catalog, options, error)))
+        return false;
+    if (catalog->count)
+        qsort(catalog->entries, catalog->count, sizeof *catalog->entries, compare_names);
+    return true;
 }

@@ -7,9 +7,13 @@
  */
 #include "hub/repo.h"
 
+#include "os/clock.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+
+#define LOCK_POLL_SECONDS 0.1
 
 static bool cannot_write(const char *path, quern_error *error) {
     return FAIL_FOR_ERRNO(error, "cannot write %s", path);
@@ -31,11 +35,28 @@ bool hub_add_file(struct hub_repo *repo, const char *path, uint64_t size, const 
     return file->path != NULL;
 }
 
+void hub_forget_files(struct hub_repo *repo) {
+    while (repo->file_count)
+        free(repo->files[--repo->file_count].path);
+    free(repo->files);
+    repo->files = NULL;
+    repo->file_capacity = 0;
+}
+
+bool hub_name_repo(struct hub_repo *repo, const char *name, quern_error *error) {
+    const char *bare = hub_without_address(name);
+    size_t length = hub_repo_length(bare);
+    snprintf(repo->name, sizeof repo->name, "%.*s", (int)length, bare);
+    return length || FAIL(error,
+                          "\"%.200s\" is not a hub name, which has the form owner/repo[:QUANT]; "
+                          "--hf-file chooses a file there",
+                          name);
+}
+
 bool hub_cache_locate(struct hub_repo *repo, quern_error *error) {
     char root[OS_PATH_SIZE], name[OS_PATH_SIZE];
     int owner = (int)strcspn(repo->name, "/");
-    return hub_home_path(hub_setting("HF_HUB_CACHE") ? "HF_HUB_CACHE" : "HUGGINGFACE_HUB_CACHE",
-                         "hub", root, error) &&
+    return hub_cache_root(root, error) &&
            hub_format_path(name, error, "models--%.*s--%s", owner, repo->name,
                            repo->name + owner + 1) &&
            hub_format_path(repo->folder, error, "%s/%s", root, name) &&
@@ -44,8 +65,9 @@ bool hub_cache_locate(struct hub_repo *repo, quern_error *error) {
 
 bool hub_cache_path(const struct hub_repo *repo, const char *file, char path[OS_PATH_SIZE],
                     quern_error *error) {
-    return hub_format_path(path, error, "%s/snapshots/%s%s%s", repo->folder, repo->commit,
-                           *file ? "/" : "", file);
+    return hub_format_path(path, error, "%s%s%s%s%s", repo->folder,
+                           *repo->commit ? "/snapshots/" : "", repo->commit, *file ? "/" : "",
+                           file);
 }
 
 /* Reading */
@@ -74,7 +96,7 @@ static bool add_cached_files(struct hub_repo *repo, const char *path, size_t roo
         char *inner = mem_format(error, "%s/%s", path, folder.names[i]);
         struct os_file_info info;
         ok = inner != NULL;
-        if (ok && path_is_folder(inner) && !os_is_link(inner))
+        if (ok && *repo->commit && path_is_folder(inner) && !os_is_link(inner))
             ok = add_cached_files(repo, inner, root, error);
         else if (ok && os_path_info(inner, &info) && info.is_regular)
             ok = hub_add_file(repo, inner + root, info.size, "", error);
@@ -84,11 +106,14 @@ static bool add_cached_files(struct hub_repo *repo, const char *path, size_t roo
     return ok;
 }
 
-bool hub_cache_list(struct hub_repo *repo, quern_error *error) {
+bool hub_cache_list_commit(struct hub_repo *repo, quern_error *error) {
     char snapshot[OS_PATH_SIZE];
-    return read_main_commit(repo, repo->commit, error) &&
-           hub_cache_path(repo, "", snapshot, error) &&
+    return hub_cache_path(repo, "", snapshot, error) &&
            add_cached_files(repo, snapshot, strlen(snapshot) + 1, error);
+}
+
+bool hub_cache_list(struct hub_repo *repo, quern_error *error) {
+    return read_main_commit(repo, repo->commit, error) && hub_cache_list_commit(repo, error);
 }
 
 /* Writing */
@@ -119,7 +144,13 @@ static FILE *lock_blob(const struct hub_repo *repo, const struct hub_file *file,
         cannot_write(path, error);
     } else if (!os_lock_file(lock, false)) {
         report_warning(repo->reporter, "waiting for another download of %s", file->path);
-        os_lock_file(lock, true);
+        while (!os_lock_file(lock, !repo->watcher)) {
+            if (!hub_may_continue(repo->watcher, error)) {
+                fclose(lock);
+                return NULL;
+            }
+            os_sleep(LOCK_POLL_SECONDS);
+        }
     }
     return lock;
 }
@@ -177,8 +208,15 @@ static bool store_file(const struct hub_repo *repo, const struct hub_file *file,
 
 bool hub_cache_fill(const struct hub_repo *repo, quern_error *error) {
     for (size_t i = 0; repo->client && i < repo->file_count; i++)
-        if (repo->files[i].wanted && !store_file(repo, &repo->files[i], error))
-            return FAIL_IN(error, "%s", repo->files[i].path);
+        if (repo->files[i].wanted)
+            hub_tell_watcher(repo->watcher, &repo->files[i], 0);
+    for (size_t i = 0; repo->client && i < repo->file_count; i++) {
+        const struct hub_file *file = &repo->files[i];
+        if (file->wanted && !store_file(repo, file, error))
+            return FAIL_IN(error, "%s", file->path);
+        if (file->wanted)
+            hub_tell_watcher(repo->watcher, file, file->size);
+    }
     return true;
 }
 

@@ -13,6 +13,11 @@ static int compare_paths(const void *a, const void *b) {
     return strcmp(((const struct hub_file *)a)->path, ((const struct hub_file *)b)->path);
 }
 
+void hub_sort_files(struct hub_repo *repo) {
+    if (repo->file_count)
+        qsort(repo->files, repo->file_count, sizeof *repo->files, compare_paths);
+}
+
 /* The files must be sorted. */
 static struct hub_file *find_file(const struct hub_repo *repo, const char *path) {
     struct hub_file key = {.path = (char *)path};
@@ -48,8 +53,7 @@ static void name_shard(const char *path, struct hub_shard shard, char name[OS_PA
              shard.count);
 }
 
-/* Whether the file is a whole model, or the first of shards that are all there. */
-static bool starts_whole_model(const struct hub_repo *repo, const char *path) {
+bool hub_starts_whole_model(const struct hub_repo *repo, const char *path) {
     struct hub_shard shard = gguf_shard_of(path);
     if (shard.number > 1)
         return false;
@@ -90,18 +94,23 @@ static bool preview_shard(const struct hub_repo *repo, const struct hub_file *fi
     return ok;
 }
 
-/* Returns the first shard. */
-static const char *get_with_shards(struct hub_repo *repo, const char *path,
-                                   struct hub_preview *preview, quern_error *error) {
-    if (!require(repo, path, error))
-        return NULL;
+static bool want_shards(struct hub_repo *repo, const char *path, struct hub_preview *preview,
+                        quern_error *error) {
     for (size_t number = 1; number <= shard_count(path); number++) {
         struct hub_file *file = find_shard(repo, path, number, error);
         if (!file || (preview && !preview_shard(repo, file, number, preview, error)))
-            return NULL;
+            return false;
         file->wanted = true;
     }
-    return preview || hub_cache_fill(repo, error) ? find_shard(repo, path, 1, NULL)->path : NULL;
+    return true;
+}
+
+/* Returns the first shard. */
+static const char *get_with_shards(struct hub_repo *repo, const char *path,
+                                   struct hub_preview *preview, quern_error *error) {
+    bool ok = require(repo, path, error) && want_shards(repo, path, preview, error) &&
+              (preview || hub_cache_fill(repo, error));
+    return ok ? find_shard(repo, path, 1, NULL)->path : NULL;
 }
 
 static bool list_models(const struct hub_repo *repo, enum hub_kind kind,
@@ -110,7 +119,7 @@ static bool list_models(const struct hub_repo *repo, enum hub_kind kind,
         store_alloc(preview->store, repo->file_count * sizeof *preview->models, error);
     for (size_t i = 0; preview->models && i < repo->file_count; i++) {
         const char *path = repo->files[i].path;
-        if (repo->files[i].kind != kind || !starts_whole_model(repo, path))
+        if (repo->files[i].kind != kind || !hub_starts_whole_model(repo, path))
             continue;
         char *copy = store_alloc(preview->store, strlen(path) + 1, error);
         if (!copy)
@@ -131,7 +140,7 @@ static const char *find_gguf(const struct hub_repo *repo, enum hub_kind kind, co
         const char *path = repo->files[i].path;
         if (repo->files[i].kind != kind || (tag && !hub_name_has_tag(path, tag)))
             continue;
-        const char **best = starts_whole_model(repo, path) ? &whole : &incomplete;
+        const char **best = hub_starts_whole_model(repo, path) ? &whole : &incomplete;
         if (!*best || strlen(path) < strlen(*best))
             *best = path;
     }
@@ -142,10 +151,31 @@ static const char *find_usual_gguf(const struct hub_repo *repo, enum hub_kind ki
     static const char *const tags[] = {"Q4_K_M", "Q8_0", "Q4_0"};
     for (size_t i = 0; i < COUNT_OF(tags); i++) {
         const char *file = find_gguf(repo, kind, tags[i]);
-        if (file && starts_whole_model(repo, file))
+        if (file && hub_starts_whole_model(repo, file))
             return file;
     }
     return NULL;
+}
+
+/* One of each kind: that of the model's own type if there is one, or else the smallest. */
+static bool want_sidecars(struct hub_repo *repo, unsigned kinds, const char *tag,
+                          quern_error *error) {
+    for (unsigned kind = 1; kind <= kinds; kind *= 2) {
+        const struct hub_file *best = NULL;
+        for (size_t i = 0; i < repo->file_count; i++) {
+            const struct hub_file *file = &repo->files[i];
+            if (!(hub_sidecar_of(file->path) & kind & kinds))
+                continue;
+            bool has_tag = tag && hub_name_has_tag(file->path, tag);
+            if (has_tag || !best || file->size < best->size)
+                best = file;
+            if (has_tag)
+                break;
+        }
+        if (best && !want_shards(repo, best->path, NULL, error))
+            return false;
+    }
+    return true;
 }
 
 struct name_list {
@@ -222,7 +252,7 @@ static const char *find_only_match(const struct hub_repo *repo, const char *patt
 
 static const char *find_weights(const struct hub_repo *repo) {
     const char *found = NULL;
-    for (size_t i = 0; !found && folder_weight_patterns[i]; i++)
+    for (size_t i = 0; !found && find_file(repo, "config.json") && folder_weight_patterns[i]; i++)
         found = find_only_match(repo, folder_weight_patterns[i]);
     return found;
 }
@@ -275,22 +305,15 @@ static bool is_accepted(struct hub_repo *repo, const struct hub_request *request
             request->accepts(folder, error));
 }
 
-const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,
-                          quern_error *error) {
-    struct hub_preview *preview = request->preview;
-    if (preview) { /* which may hold what the cache had, before the hub answered */
-        meta_free(preview->meta);
-        store_free(preview->store);
-        *preview = (struct hub_preview){.meta = preview->meta, .store = preview->store};
-    }
-    if (repo->file_count)
-        qsort(repo->files, repo->file_count, sizeof *repo->files, compare_paths);
-    if (request->file)
-        return get_with_shards(repo, request->file, preview, error);
-    if (!hub_find_sidecars(repo, error))
-        return NULL;
+bool hub_want_checkpoint(struct hub_repo *repo, quern_error *error) {
+    const char *weights = find_weights(repo);
+    return weights ? get_checkpoint(repo, weights, error) : FAIL(error, "there is no checkpoint");
+}
 
-    const char *weights = find_file(repo, "config.json") ? find_weights(repo) : NULL;
+const char *hub_choose(struct hub_repo *repo, const struct hub_request *request, const char *tag,
+                       quern_error *error) {
+    struct hub_preview *preview = request->preview;
+    const char *weights = find_weights(repo);
     /* A doubtful name is taken for the model only where there is no other. */
     enum hub_kind kind = HUB_MODEL;
     while (kind < HUB_WORD_FIRST && (tag || !weights) && !find_gguf(repo, kind, NULL))
@@ -311,7 +334,23 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
     if (file && preview && !tag && !list_models(repo, kind, preview, error))
         return NULL;
     if (file)
-        return get_with_shards(repo, file, preview, error);
+        return want_sidecars(repo, request->sidecars, tag, error)
+                   ? get_with_shards(repo, file, preview, error)
+                   : NULL;
     explain_no_model(repo, kind, tag, error);
     return NULL;
+}
+
+const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,
+                          quern_error *error) {
+    struct hub_preview *preview = request->preview;
+    if (preview) { /* which may hold what the cache had, before the hub answered */
+        meta_free(preview->meta);
+        store_free(preview->store);
+        *preview = (struct hub_preview){.meta = preview->meta, .store = preview->store};
+    }
+    hub_sort_files(repo);
+    if (request->file)
+        return get_with_shards(repo, request->file, preview, error);
+    return hub_find_sidecars(repo, error) ? hub_choose(repo, request, tag, error) : NULL;
 }

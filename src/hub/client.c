@@ -68,7 +68,15 @@ static size_t receive(char *data, size_t unit, size_t count, void *user) {
         return 0;
     }
     report_progress(sink->reporter, path_name(sink->file->path), sink->size, sink->limit);
+    hub_tell_watcher(sink->watcher, sink->file, sink->size);
     return size;
+}
+
+/* libcurl calls this at least once a second, even while the hub is silent. */
+static int should_stop(void *watcher, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
+                       curl_off_t up) {
+    (void)down_total, (void)down, (void)up_total, (void)up;
+    return !hub_may_continue(watcher, NULL);
 }
 
 /* libcurl copies the text. */
@@ -95,16 +103,24 @@ static bool start_curl(struct hub_client *client, quern_error *error) {
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_stop);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client->watcher);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, client->watcher ? 0L : 1L);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* A download that is stopped does not wait for a slow name server. */
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, client->watcher ? 1L : 0L);
+#endif
     const char *certificates = hub_setting("SSL_CERT_FILE");
     return set_text(client, CURLOPT_PROTOCOLS_STR, secure ? "https" : "http,https", error) &&
            set_text(client, CURLOPT_USERAGENT, "quern/" QUERN_VERSION, error) &&
            (!certificates || set_text(client, CURLOPT_CAINFO, certificates, error));
 }
 
-struct hub_client *hub_client_new(quern_error *error) {
+struct hub_client *hub_client_new(const struct hub_watcher *watcher, quern_error *error) {
     struct hub_client *client = mem_alloc(1, sizeof *client, error);
     if (!client)
         return NULL;
+    client->watcher = watcher;
     const char *endpoint = hub_setting("HF_ENDPOINT");
     endpoint = endpoint ? endpoint : "https://huggingface.co";
     client->endpoint =
@@ -167,7 +183,7 @@ static enum outcome request_once(struct hub_client *client, const char *url, str
         code = CURLE_PARTIAL_FILE;
     if (code == CURLE_OK || (sink->range_of && sink->size == sink->limit))
         return DONE;
-    if (code == CURLE_WRITE_ERROR)
+    if (code == CURLE_WRITE_ERROR || !hub_may_continue(client->watcher, sink->error))
         return FAILED;
     if (code == CURLE_HTTP_RETURNED_ERROR)
         return explain_refusal(client, sink->error);

@@ -11,6 +11,7 @@ struct hub_client {
     CURL *curl;
     char *endpoint; /* ends in a slash */
     char *token;    /* or NULL */
+    const struct hub_watcher *watcher;
     char detail[CURL_ERROR_SIZE];
 };
 
@@ -24,6 +25,7 @@ struct sink {
     const struct hub_client *range_of;
     bool is_answered; /* the current request has begun to deliver */
     const quern_reporter *reporter;
+    const struct hub_watcher *watcher;
     quern_error *error;
 };
 

@@ -29,3 +29,10 @@ bool hub_home_path(const char *variable, const char *name, char path[OS_PATH_SIZ
         return FAIL(error, "neither HOME nor HF_HOME says where the cache is");
     return hub_format_path(path, error, "%s%s%s%s", home, root + in_home, between, name);
 }
+
+bool hub_cache_root(char path[OS_PATH_SIZE], quern_error *error) {
+    const char *variable = hub_setting("LLAMA_CACHE")    ? "LLAMA_CACHE"
+                           : hub_setting("HF_HUB_CACHE") ? "HF_HUB_CACHE"
+                                                         : "HUGGINGFACE_HUB_CACHE";
+    return hub_home_path(variable, "hub", path, error);
+}

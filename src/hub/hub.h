@@ -2,13 +2,13 @@
 #ifndef QUERN_HUB_HUB_H
 #define QUERN_HUB_HUB_H
 
+#include "hub/address.h"
 #include "hub/request.h"
-
-/* Whether `source` has the form owner/repo[:QUANT], alone or after the hub's address. */
-bool hub_is_name(const char *source);
 
 /* Downloads what is missing. Returns the path of a GGUF file or of a checkpoint's folder, for the
  * caller to free. After a preview, that GGUF file need not exist. */
 char *hub_fetch(const struct hub_request *request, quern_error *error);
+/* The path that hub_fetch would give offline. */
+char *hub_find_cached(const char *name, const char *file, quern_error *error);
 
 #endif

@@ -102,7 +102,7 @@ static bool is_imatrix(const char *name) {
 /* `is_firm` says that the word seldom has another meaning. */
 static enum hub_kind kind_by_word(const struct hub_repo *repo, const char *path, const char *word,
                                   bool is_firm) {
-    const char *own = strchr(repo->name, '/') + 1, *in_own = find_word(own, own, word, WORD_ENDS);
+    const char *own = path_name(repo->name), *in_own = find_word(own, own, word, WORD_ENDS);
     enum hub_kind kind = HUB_MODEL;
     for (const char *at = path; (at = find_word(path, at, word, WORD_ENDS)); at++) {
         if ((at == path || at[-1] == '/') && in_own != own)
@@ -133,4 +133,18 @@ enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path) {
         kind = by_word > kind ? by_word : kind;
     }
     return kind;
+}
+
+const char *const hub_sidecar_kinds[] = {"mmproj", "mtp", "dflash", "eagle3", "dspark", NULL};
+
+/* A projector has its word anywhere, and a drafting head has it first. */
+unsigned hub_sidecar_of(const char *path) {
+    const char *name = path_name(path);
+    for (size_t i = 0; hub_sidecar_kinds[i] && hub_name_ends_with(name, ".gguf"); i++) {
+        const char *word = hub_sidecar_kinds[i];
+        if (i ? starts_with(name, word) && name[strlen(word)] == '-'
+              : contains_in_any_case(name, word))
+            return 1U << i;
+    }
+    return 0;
 }

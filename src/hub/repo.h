@@ -3,9 +3,10 @@
 #define QUERN_HUB_REPO_H
 
 #include "base/file.h"
+#include "hub/address.h"
 #include "hub/request.h"
 
-enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64, HUB_MAX_NAME = 96 };
+enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 
 #define HUB_GATED                                                                                  \
     "the model is gated: accept its terms on its page, and set HF_TOKEN to a token of that "       \
@@ -32,13 +33,27 @@ struct hub_file {
 
 struct hub_repo {
     char name[2 * HUB_MAX_NAME + 2]; /* owner/repo */
-    char commit[SHA1_DIGITS + 1];
+    char commit[SHA1_DIGITS + 1]; /* empty for a folder outside the cache, with the files in it */
     char folder[OS_PATH_SIZE], locks[OS_PATH_SIZE];
     struct hub_file *files;
     size_t file_count, file_capacity;
     struct hub_client *client; /* NULL when the cache alone is used */
     const quern_reporter *reporter;
+    struct hub_watcher *watcher;
 };
+
+static inline bool hub_may_continue(const struct hub_watcher *watcher, quern_error *error) {
+    return !watcher || !watcher->stops || FAIL(error, "the download was stopped");
+}
+
+static inline void hub_tell_watcher(const struct hub_watcher *watcher, const struct hub_file *file,
+                                    uint64_t done) {
+    if (watcher)
+        watcher->progress(watcher->user, &(struct hub_transfer){.path = file->path,
+                                                                .hash = file->hash,
+                                                                .done = done,
+                                                                .size = file->size});
+}
 
 /* environment.c */
 
@@ -49,14 +64,20 @@ const char *hub_setting(const char *variable);
 /* The path in `variable`, or else `name` in Hugging Face's home folder. */
 bool hub_home_path(const char *variable, const char *name, char path[OS_PATH_SIZE],
                    quern_error *error);
+bool hub_cache_root(char path[OS_PATH_SIZE], quern_error *error);
 
 /* cache.c */
 
 bool hub_is_hash(const char *text, size_t digits);
 bool hub_add_file(struct hub_repo *repo, const char *path, uint64_t size, const char *hash,
                   quern_error *error);
+void hub_forget_files(struct hub_repo *repo);
 
+/* Takes owner/repo from a name as users give it. */
+bool hub_name_repo(struct hub_repo *repo, const char *name, quern_error *error);
 bool hub_cache_locate(struct hub_repo *repo, quern_error *error);
+/* Sets the files from what the cache has of the commit. */
+bool hub_cache_list_commit(struct hub_repo *repo, quern_error *error);
 /* Sets the commit and the files from what the cache has of the main branch. */
 bool hub_cache_list(struct hub_repo *repo, quern_error *error);
 /* Where a file of the commit is; with "", the commit's folder. */
@@ -69,7 +90,7 @@ bool hub_cache_advance(const struct hub_repo *repo, quern_error *error);
 
 /* client.c */
 
-struct hub_client *hub_client_new(quern_error *error);
+struct hub_client *hub_client_new(const struct hub_watcher *watcher, quern_error *error);
 void hub_client_free(struct hub_client *client);
 
 /* listing.c */
@@ -106,17 +127,29 @@ struct hub_bits {
 struct hub_bits hub_bits_of(const char *path);
 struct hub_shard hub_shard_of(const char *path);
 enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path);
+/* The bit of its kind among hub_sidecar_kinds, or 0. */
+unsigned hub_sidecar_of(const char *path);
 /* Both ignore the case of letters. */
 bool hub_name_has_tag(const char *path, const char *tag);
 bool hub_name_ends_with(const char *path, const char *end);
 
 /* sidecars.c */
 
+/* Makes a sidecar of a file on this machine whose header shows that it is one. */
+bool hub_judge_header(const struct hub_repo *repo, struct hub_file *file, quern_error *error);
 /* Sets the kind of each of the files, which must be sorted. All but GGUF files are sidecars. */
 bool hub_find_sidecars(struct hub_repo *repo, quern_error *error);
 
 /* choice.c */
 
+void hub_sort_files(struct hub_repo *repo);
+/* Whether the file is a whole model, or the first of shards that are all there. */
+bool hub_starts_whole_model(const struct hub_repo *repo, const char *path);
+/* As hub_get_model, for files that are sorted and have their kinds. */
+const char *hub_choose(struct hub_repo *repo, const struct hub_request *request, const char *tag,
+                       quern_error *error);
+/* Marks the files of a checkpoint as wanted. Fails unless all its weights are there. */
+bool hub_want_checkpoint(struct hub_repo *repo, quern_error *error);
 /* Chooses the files of one model and gets them. Returns the file to open, or "" for the folder.
  * `tag` may be NULL. */
 const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,

@@ -5,6 +5,8 @@
 #include "formats/metadata.h"
 #include "formats/tensor_store.h"
 
+#include <stdatomic.h>
+
 struct hub_model {
     const char *path; /* of its first shard */
     uint64_t size;    /* of all its shards */
@@ -21,6 +23,23 @@ struct hub_preview {
     size_t model_count;
 };
 
+/* How far one file of a download has come. */
+struct hub_transfer {
+    const char *path, *hash;
+    uint64_t done, size;
+};
+
+/* For a download that another thread follows, and may stop. */
+struct hub_watcher {
+    /* Hears of each file once it is chosen, even if the cache has it, and then as it grows. */
+    void (*progress)(void *user, const struct hub_transfer *transfer);
+    void *user;
+    atomic_bool stops; /* the download then fails within a second or so, and can be resumed */
+};
+
+/* llama.cpp's kinds of sidecar, ended by NULL. A set of them has a bit for each. */
+extern const char *const hub_sidecar_kinds[];
+
 struct hub_request {
     const char *name;
     const char *file;    /* one file of the repository, with its other shards; or NULL to choose */
@@ -28,7 +47,9 @@ struct hub_request {
     struct hub_preview *preview; /* if set, no weights are downloaded */
     /* May refuse a checkpoint by its settings, before its weights are downloaded; or NULL. */
     bool (*accepts)(const char *folder, quern_error *error);
+    unsigned sidecars; /* the kinds to get as well, where the repository has them */
     const quern_reporter *reporter;
+    struct hub_watcher *watcher; /* or NULL */
 };
 
 #endif

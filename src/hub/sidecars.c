@@ -28,7 +28,7 @@ static bool lacks_first_layer(const struct hub_file *file, const struct tensor_s
 }
 
 /* A file that cannot be read is left for the loader to explain. */
-static bool judge_header(const struct hub_repo *repo, struct hub_file *file, quern_error *error) {
+bool hub_judge_header(const struct hub_repo *repo, struct hub_file *file, quern_error *error) {
     char path[OS_PATH_SIZE];
     struct metadata meta = {0};
     struct tensor_store store = {0};
@@ -72,7 +72,7 @@ bool hub_find_sidecars(struct hub_repo *repo, quern_error *error) {
     for (size_t i = 0; i < repo->file_count; i += group.count) {
         struct hub_file *file = &repo->files[i];
         group = group_at(repo, file);
-        if (file->kind != HUB_SIDECAR && !repo->client && !judge_header(repo, file, error))
+        if (file->kind != HUB_SIDECAR && !repo->client && !hub_judge_header(repo, file, error))
             return false;
         double min = group.bits / hub_bits_of(file->path).max;
         if (file->kind != HUB_SIDECAR && min > weights && min >= MIN_WEIGHTS)

@@ -24,6 +24,8 @@ bool os_may_read(const char *path);
 bool os_may_write(const char *path);
 /* The absolute path with no links in it, to be freed. */
 char *os_resolve_path(const char *path);
+/* What a link holds. False for anything but a link. */
+bool os_read_link(const char *path, char target[OS_PATH_SIZE]);
 
 enum os_access {
     OS_READ,

@@ -48,6 +48,12 @@ char *os_resolve_path(const char *path) {
     return realpath(path, NULL);
 }
 
+bool os_read_link(const char *path, char target[OS_PATH_SIZE]) {
+    ssize_t size = readlink(path, target, OS_PATH_SIZE - 1);
+    target[size < 0 ? 0 : size] = '\0';
+    return size >= 0;
+}
+
 static FILE *open_stream(const char *path, int flags, mode_t permissions, const char *mode) {
     int descriptor = open(path, flags | O_CLOEXEC, permissions);
     FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, mode);

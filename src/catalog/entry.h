@@ -1,0 +1,65 @@
+/* A list of models, which each source of the catalog adds to. */
+#ifndef QUERN_CATALOG_ENTRY_H
+#define QUERN_CATALOG_ENTRY_H
+
+#include "base/error.h"
+
+enum model_origin { ORIGIN_CACHE, ORIGIN_FOLDER, ORIGIN_PRESET, ORIGIN_OLLAMA, ORIGIN_GIVEN };
+
+/* An option of `quern serve`. The key is a flag without its dashes, or a LLAMA_ARG_ variable. A
+ * flag that takes no value has "true" or "false", or a preset's other words for them. */
+struct model_setting {
+    char *key, *value;
+};
+
+/* It owns all that it points to. */
+struct catalog_entry {
+    char *name;
+    char *aliases, *tags; /* a preset's, separated by commas with no blanks; or NULL */
+    /* For quern_model_open: a path, or else a hub name that a preset gives and the cache lacks. */
+    char *source;
+    enum model_origin origin;
+    uint64_t bytes;
+    double modified;                /* in Unix seconds */
+    struct model_setting *settings; /* a later one replaces an earlier, unless it may be repeated */
+    size_t setting_count, setting_capacity;
+    char *refusal;     /* why it cannot run, or NULL */
+    unsigned sidecars; /* which of hub_sidecar_kinds lie with it */
+    bool is_from_hub;
+    bool is_default; /* it answers to its repository's name, with no :QUANT */
+    bool is_hidden;  /* from lists, but not from requests */
+    bool loads_at_start;
+};
+
+/* Start from {0}. */
+struct catalog {
+    struct catalog_entry *entries;
+    size_t count, capacity;
+};
+
+struct catalog_options {
+    const char *folder, *preset; /* --models-dir and --models-preset; either may be NULL */
+    bool allows_downloads;       /* or else a preset's model that is not in the cache is refused */
+    quern_reporter reporter;
+};
+
+/* Copies the texts. The entry stays where it is only until the next is added. */
+struct catalog_entry *catalog_add(struct catalog *catalog, const char *name, const char *source,
+                                  enum model_origin origin, quern_error *error);
+bool catalog_entry_set(struct catalog_entry *entry, const char *key, const char *value,
+                       quern_error *error);
+void catalog_entry_free(struct catalog_entry *entry);
+void catalog_free(struct catalog *catalog);
+
+/* Whether `name` is another spelling of the entry's, such as one without ":latest". An entry with
+ * the very name comes before one that only answers to it. */
+bool catalog_entry_answers_to(const struct catalog_entry *entry, const char *name);
+/* NULL if none has that very name. */
+struct catalog_entry *catalog_find_exact(const struct catalog *catalog, const char *name);
+/* That entry, or else the first that answers to the name. */
+struct catalog_entry *catalog_find(const struct catalog *catalog, const char *name);
+
+/* As llama.cpp names it: "cache", "models_dir" and so on. */
+const char *catalog_origin_name(enum model_origin origin);
+
+#endif
