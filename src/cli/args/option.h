@@ -42,6 +42,7 @@ struct option {
         void); /* in place of `set`: does all that is wanted, and the command is not run */
     const struct option *group; /* makes the row stand for another table */
     bool optional;              /* nothing in that group is required */
+    bool ignored;               /* that group's flags are accepted, and do nothing */
     bool required;
 };
 

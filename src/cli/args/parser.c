@@ -27,8 +27,14 @@ static bool spread(struct option_parser *parser, const struct option *table, siz
                    bool optional, quern_error *error) {
     for (const struct option *row = table; !is_end(row); row++) {
         if (row->group) {
+            size_t first = parser->count;
             if (!spread(parser, row->group, offset + row->offset, optional || row->optional, error))
                 return false;
+            for (size_t i = first; row->ignored && i < parser->count; i++) {
+                struct option *inner = &parser->rows[i].option;
+                *inner = (struct option){IGNORED(inner->names, inner->value),
+                                         .negations = inner->negations};
+            }
             continue;
         }
         if (!mem_reserve((void *)&parser->rows, &parser->capacity, parser->count + 1,

@@ -22,6 +22,11 @@ static const struct option options[] = {
     {OPTION("--no-parse-special", NULL, "read the names of control tokens as plain text"),
      SETTING(no_parse_special)},
     {OPTION("--show-count", NULL, "end with the number of tokens"), SETTING(show_count)},
+    /* llama-tokenize takes the flags of the programs that run a model. */
+    {IGNORED("-t --threads", "N")},
+    {.group = loading_options, .ignored = true},
+    {.group = context_options, .ignored = true},
+    {.group = idle_options, .ignored = true},
     {0}};
 
 static void print_ids(const quern_token *tokens, size_t count) {
