@@ -2,7 +2,9 @@
  * Answers a JSON list of requests on standard input, with a line of JSON for each. A request has
  * "template", and the members of quern_conversation as strings. The answer has "text" and
  * "tokens", or "error". A request with no "messages" renders the template with "variables" alone.
- * With "marks", the answer also has the template's turn marks. */
+ * With "marks", the answer also has the template's turn marks. A "go_template" is translated, and
+ * takes the place of "template"; the answer then has the result, as "jinja". */
+#include "catalog/ollama/go_template.h"
 #include "chat/jinja/value.h"
 #include "chat/template/turns.h"
 
@@ -52,12 +54,24 @@ static bool render_chat(const quern_tokenizer *tokenizer, struct exchange exchan
     return true;
 }
 
+static bool translate(struct exchange exchange, quern_error *error) {
+    const char *source = json_member_string(exchange.request, "go_template");
+    char *jinja = source ? go_template_translate(source, error) : NULL;
+    if (!jinja)
+        return !source;
+    json_object_object_add(exchange.request, "template", json_object_new_string(jinja));
+    json_object_object_add(exchange.answer, "jinja", json_object_new_string(jinja));
+    free(jinja);
+    return true;
+}
+
 static void answer(const quern_tokenizer *tokenizer, json_object *request) {
     quern_error error;
     struct exchange exchange = {request, json_object_new_object()};
     struct jinja jinja = {.memory_limit = 64 << 20, .step_limit = 5000000, .error = &error};
-    if (json_member_string(request, "messages") ? !render_chat(tokenizer, exchange, &error)
-                                                : !jinja_try(&jinja, render_plainly, &exchange))
+    if (!translate(exchange, &error) ||
+        (json_member_string(request, "messages") ? !render_chat(tokenizer, exchange, &error)
+                                                 : !jinja_try(&jinja, render_plainly, &exchange)))
         json_object_object_add(exchange.answer, "error", json_object_new_string(error.message));
     puts(json_object_to_json_string(exchange.answer));
     jinja_free(&jinja);

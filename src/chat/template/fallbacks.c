@@ -67,7 +67,9 @@ static void tag_history(struct fallback_search *search) {
     if (value_truth(search->input->tools)) {
         search->tagged.tools = probe_tools(jinja);
         struct value function = member(jinja, *search->tagged.tools.list->items, "function");
-        set_member(jinja, function, "description", new_tag(search, UNDEFINED));
+        struct value last = value_item(jinja, search->input->messages, int_value(-1));
+        if (!search->template->withdraws_tools || !has_role(jinja, last, "tool"))
+            set_member(jinja, function, "description", new_tag(search, UNDEFINED));
     }
     search->tagged.messages = value_copy(jinja, search->input->messages);
     for (size_t i = 0; i < search->tagged.messages.list->count; i++)

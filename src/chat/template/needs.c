@@ -81,3 +81,9 @@ unsigned chat_template_find_needs(struct jinja *loader, struct chat_template tem
     }
     return template.needs;
 }
+
+bool chat_template_withdraws_tools(struct jinja *loader, const struct chat_template *template) {
+    struct probe probe = {.messages = ASK "," ONE_CALL(""), .has_tools = true, .wants_reply = true};
+    struct text prompt = probe_render(loader, template, &probe);
+    return shows(loader, prompt, "@3") && !shows(loader, prompt, "@0");
+}

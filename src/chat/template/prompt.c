@@ -6,6 +6,7 @@ void chat_template_load(struct jinja *jinja, struct chat_template *template) {
     template->eos = text_as_markup(jinja, template->eos);
     template->body = jinja_compile(jinja, slice_of(template->source));
     template->needs = chat_template_find_needs(jinja, *template);
+    template->withdraws_tools = chat_template_withdraws_tools(jinja, template);
     template->efforts = chat_template_find_efforts(jinja, *template);
 }
 

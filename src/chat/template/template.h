@@ -16,6 +16,8 @@ struct chat_template {
     struct text bos, eos;
     unsigned needs;   /* those of every conversation */
     unsigned efforts; /* a bit for each reasoning effort that it has, from "none" up */
+    /* Ollama's templates for Llama 3 and Mistral offer the tools only until one has answered. */
+    bool withdraws_tools;
 };
 
 /* Compiles `source`, which must last, and tries it out to find its needs. */
@@ -29,6 +31,7 @@ struct text chat_template_run(struct jinja *jinja, const struct chat_template *t
 
 /* needs.c */
 unsigned chat_template_find_needs(struct jinja *loader, struct chat_template template);
+bool chat_template_withdraws_tools(struct jinja *loader, const struct chat_template *template);
 
 /* fallbacks.c: runs the template with the fewest more needs under which it shows this history. */
 struct text chat_template_run_checked(struct jinja *jinja, const struct chat_template *template,
