@@ -9,12 +9,12 @@ import threading
 
 import pytest
 from conftest import ROOT
-from server_fixtures import chat_server
+from server_fixtures import END_TOKEN, chat_server
 
 pytestmark = pytest.mark.full
 
 CHAT = "**/v1/chat/completions"
-ENDLESS = {"grammar": 'root ::= "First.\\n\\n" "more "+', "ignore_eos": True}
+ENDLESS = {"grammar": 'root ::= "First.\\n\\n" "more "+', "logit_bias": [[END_TOKEN, False]]}
 PATIENCE_MS = 60_000
 # To the browser this name is another machine, so it withholds what needs a secure context.
 REMOTE_NAME = "quern.test"
