@@ -19,6 +19,7 @@ import quantized_folders
 import rank_files
 import safetensors.numpy
 import test_bpe
+import test_catalog
 import test_chat_messages
 import test_encoder_tokenizers
 import test_gbnf
@@ -203,6 +204,13 @@ def jinja_seeds(_):
             yield "chat", parts(template, chat)
 
 
+def preset_seeds(_):
+    yield "good", parts(test_catalog.PRESET)
+    yield "good", parts("[*]\ntags = a, b\n[m] ; c\nm = x\nalias = y , z\nload-on-startup = 1")
+    for text, _cause in test_catalog.BAD_PRESETS:
+        yield "bad", parts(text)
+
+
 def grammar_seeds(_):
     for grammar, good, _bad in test_gbnf.CASES.values():
         for name, ours in (test_gbnf.START, "<t>"), (test_gbnf.END, "</s>"), ("283", "263"):
@@ -227,6 +235,7 @@ def reply_seeds(_):
 
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
+    "preset": (preset_seeds, "catalog/*.c"),
     "gguf": (gguf_seeds, "formats/gguf/* formats/diagnosis.c model/[lm]*/* model/families/**/*.c"),
     "quantized": (quantized_seeds, "model/hf/quantized/scheme.c model/hf/quantized/join.c"),
     "safetensors": (safetensors_seeds, "formats/safetensors.c formats/pytorch/pytorch.c"),

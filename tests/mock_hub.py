@@ -1,5 +1,6 @@
 """A model hub on loopback, which sends large files from a second server as the real one does."""
 
+import contextlib
 import hashlib
 import json
 import threading
@@ -32,7 +33,11 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            self.wfile.write(body[: len(body) // 2])
+            if self.server is self.server.hub.storage:
+                self.server.hub.flowing.wait()
+            with contextlib.suppress(ConnectionError):  # the client may have stopped meanwhile
+                self.wfile.write(body[len(body) // 2 :])
 
     def do_GET(self):
         hub, url = self.server.hub, urlsplit(self.path)
@@ -99,6 +104,8 @@ class MockHub:
         self.listing_changes = {}
         self.honours_ranges = True
         self.tamper = lambda body: body  # a shorter body is a lost connection
+        self.flowing = threading.Event()  # while it is clear, a large file stalls halfway
+        self.flowing.set()
         self.downloads, self.tokens, self.storage_tokens = [], [], []
         self.sent = 0  # bytes of files
         self.front, self.url = self.serve()
@@ -112,11 +119,14 @@ class MockHub:
 
     def environment(self, home):
         """Sends Quern here, with that HF_HOME. None marks the user's own settings, to be unset."""
-        unset = "LLAMA_CACHE HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE"
+        unset = "LLAMA_CACHE HF_HUB_CACHE HUGGINGFACE_HUB_CACHE"
+        unset += " HF_TOKEN HF_TOKEN_PATH HF_HUB_OFFLINE"
         own = {"HF_HOME": home, "HF_ENDPOINT": self.url, "no_proxy": "*"}
+        own["OLLAMA_MODELS"] = f"{home}/ollama"
         return dict.fromkeys(unset.split()) | own
 
     def close(self):
+        self.flowing.set()
         for server in self.front, self.storage:
             server.shutdown()
             server.server_close()

@@ -2,6 +2,7 @@
 
 #include "base/c_locale.h"
 #include "base/file.h"
+#include "catalog/ollama/names.h"
 #include "hub/address.h"
 
 struct catalog_entry *catalog_add(struct catalog *catalog, const char *name, const char *source,
@@ -38,6 +39,9 @@ void catalog_entry_free(struct catalog_entry *entry) {
     free(entry->aliases);
     free(entry->tags);
     free(entry->source);
+    free(entry->family);
+    free(entry->size_label);
+    free(entry->file_type);
     free(entry->refusal);
 }
 
@@ -70,6 +74,8 @@ static bool is_usual_tag(const char *tag) {
 bool catalog_entry_answers_to(const struct catalog_entry *entry, const char *name) {
     if (has_alias(entry, name))
         return true;
+    if (entry->origin == ORIGIN_OLLAMA)
+        name = ollama_short_name(name);
     const char *own = hub_without_address(entry->name), *own_tag = tag_of(own);
     const char *asked = hub_without_address(name), *tag = tag_of(asked);
     if (own_tag - own != tag - asked)
@@ -102,6 +108,32 @@ struct catalog_entry *catalog_find(const struct catalog *catalog, const char *na
         if (catalog_entry_answers_to(&catalog->entries[i], name))
             found = &catalog->entries[i];
     return found;
+}
+
+bool catalog_entry_is_removable(const struct catalog_entry *entry, const char *name,
+                                quern_error *error) {
+    if (entry->origin == ORIGIN_OLLAMA)
+        return FAIL(error, "%.300s is Ollama's model, which only `ollama rm` removes", entry->name);
+    if (entry->origin != ORIGIN_CACHE)
+        return FAIL(error, "%.300s is not removable: it comes from %s, not from the cache",
+                    entry->name,
+                    entry->origin == ORIGIN_PRESET   ? "--models-preset"
+                    : entry->origin == ORIGIN_FOLDER ? "--models-dir"
+                                                     : "the command line");
+    return !is_usual_tag(tag_of(name)) || is_usual_tag(tag_of(entry->name)) ||
+           FAIL(error, "%.300s is not found in the cache; name a quantization, as in %.300s", name,
+                entry->name);
+}
+
+bool catalog_entry_can_spare(const struct catalog_entry *entry, const char *path,
+                             quern_error *error) {
+    if (entry->origin == ORIGIN_CACHE)
+        return true;
+    bool needs = paths_are_same_file(entry->source, path);
+    for (size_t i = 0; i < entry->setting_count; i++)
+        needs |= !strcmp(entry->settings[i].key, DRAFT_MODEL_KEY) &&
+                 paths_are_same_file(entry->settings[i].value, path);
+    return !needs || FAIL(error, "the model %.300s needs its files", entry->name);
 }
 
 const char *catalog_origin_name(enum model_origin origin) {

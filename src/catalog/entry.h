@@ -6,6 +6,8 @@
 
 enum model_origin { ORIGIN_CACHE, ORIGIN_FOLDER, ORIGIN_PRESET, ORIGIN_OLLAMA, ORIGIN_GIVEN };
 
+#define DRAFT_MODEL_KEY "spec-draft-model" /* the one spelling that entries have for it */
+
 /* An option of `quern serve`. The key is a flag without its dashes, or a LLAMA_ARG_ variable. A
  * flag that takes no value has "true" or "false", or a preset's other words for them. */
 struct model_setting {
@@ -23,6 +25,8 @@ struct catalog_entry {
     double modified;                /* in Unix seconds */
     struct model_setting *settings; /* a later one replaces an earlier, unless it may be repeated */
     size_t setting_count, setting_capacity;
+    /* Such as "llama", "8.0B" and "Q4_K_M", where a source tells them unasked; or NULL. */
+    char *family, *size_label, *file_type;
     char *refusal;     /* why it cannot run, or NULL */
     unsigned sidecars; /* which of hub_sidecar_kinds lie with it */
     bool is_from_hub;
@@ -40,6 +44,7 @@ struct catalog {
 struct catalog_options {
     const char *folder, *preset; /* --models-dir and --models-preset; either may be NULL */
     bool allows_downloads;       /* or else a preset's model that is not in the cache is refused */
+    bool preset_is_from_hub;     /* and so may name no file on this machine */
     quern_reporter reporter;
 };
 
@@ -58,6 +63,13 @@ bool catalog_entry_answers_to(const struct catalog_entry *entry, const char *nam
 struct catalog_entry *catalog_find_exact(const struct catalog *catalog, const char *name);
 /* That entry, or else the first that answers to the name. */
 struct catalog_entry *catalog_find(const struct catalog *catalog, const char *name);
+
+/* Fails unless the entry is a model of the cache, and `name` says which quantization. */
+bool catalog_entry_is_removable(const struct catalog_entry *entry, const char *name,
+                                quern_error *error);
+/* Fails if the entry is a preset, or a link in --models-dir, that needs the cached model there. */
+bool catalog_entry_can_spare(const struct catalog_entry *entry, const char *path,
+                             quern_error *error);
 
 /* As llama.cpp names it: "cache", "models_dir" and so on. */
 const char *catalog_origin_name(enum model_origin origin);

@@ -166,7 +166,7 @@ static bool set_draft(const struct presets *presets, struct catalog_entry *entry
     if (!repo && !model)
         return true;
     char *path = locate(presets, entry, repo, model, repo ? model : NULL);
-    bool ok = path && catalog_entry_set(entry, "spec-draft-model", path, presets->error);
+    bool ok = path && catalog_entry_set(entry, DRAFT_MODEL_KEY, path, presets->error);
     if (ok && hides_cached)
         hide_cached(presets->catalog, path);
     free(path);
@@ -237,11 +237,32 @@ static bool apply_section(const struct presets *presets, const struct ini_sectio
     return true;
 }
 
+/* JSON and hub names are the only values that need a slash. */
+static bool names_no_local_file(const struct ini_section *section, quern_error *error) {
+    for (const struct ini_pair *pair = section->pairs; pair < section->pairs + section->count;
+         pair++) {
+        enum preset_key key = key_of(pair->key);
+        bool may_have_slash =
+            *pair->value == '{' || key == KEY_FILE ||
+            ((key == KEY_REPO || key == KEY_DRAFT_REPO) && hub_is_name(pair->value));
+        if ((!may_have_slash && strchr(pair->value, '/')) || path_exists(pair->value))
+            return FAIL(error,
+                        "[%.200s]: %.100s names a path, which a preset from the hub may not; "
+                        "if you trust it, give the file as --models-preset",
+                        section->name, pair->key);
+    }
+    return true;
+}
+
 static bool apply_sections(struct presets *presets, const struct ini *ini) {
     struct catalog *catalog = presets->catalog;
-    for (size_t i = 0; i < ini->count; i++)
+    for (size_t i = 0; i < ini->count; i++) {
         if (!strcmp(ini->sections[i].name, GLOBAL_SECTION))
             presets->global = &ini->sections[i];
+        if (presets->options->preset_is_from_hub &&
+            !names_no_local_file(&ini->sections[i], presets->error))
+            return false;
+    }
     /* The section of each entry. */
     const struct ini_section **applied = (const struct ini_section **)mem_alloc(
         catalog->count + ini->count, sizeof(const struct ini_section *), presets->error);
@@ -265,4 +286,20 @@ bool presets_apply(struct catalog *catalog, const struct catalog_options *option
               (apply_sections(&presets, &ini) || FAIL_IN(error, "%.600s", options->preset));
     ini_free(&ini);
     return ok;
+}
+
+/* The hub is asked only about a repository that has no model in the cache. */
+bool presets_fetch(const char *source, const quern_reporter *reporter, char **path,
+                   quern_error *error) {
+    quern_error cause = {0};
+    *path = NULL;
+    if (!hub_is_name(source) || strchr(hub_without_address(source), ':') || path_exists(source))
+        return true;
+    char *model = hub_find_cached(source, NULL, &cause);
+    if (!model && !cause.out_of_memory)
+        *path = hub_fetch(
+            &(struct hub_request){.name = source, .file = "preset.ini", .reporter = reporter},
+            &cause);
+    free(model);
+    return *path || may_pass_over(&cause, error);
 }

@@ -7,5 +7,9 @@
 /* Adds the file's models to the catalog, and its settings to those that are there. */
 bool presets_apply(struct catalog *catalog, const struct catalog_options *options,
                    quern_error *error);
+/* A repository may hold a preset in place of a model. Sets *path to its preset.ini, for the caller
+ * to free, or to NULL if `source` is anything else. */
+bool presets_fetch(const char *source, const quern_reporter *reporter, char **path,
+                   quern_error *error);
 
 #endif

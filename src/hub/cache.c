@@ -163,7 +163,8 @@ static bool blob_path(const struct hub_repo *repo, const struct hub_file *file,
 static bool download_blob(const struct hub_repo *repo, const struct hub_file *file, char *blob,
                           quern_error *error) {
     char partial[OS_PATH_SIZE];
-    return make_parents(blob, error) && hub_format_path(partial, error, "%s.incomplete", blob) &&
+    return make_parents(blob, error) &&
+           hub_format_path(partial, error, "%s" HUB_PARTIAL_SUFFIX, blob) &&
            hub_client_download(repo, file, partial, error) &&
            (os_rename(partial, blob) || cannot_write(blob, error));
 }
@@ -209,13 +210,13 @@ static bool store_file(const struct hub_repo *repo, const struct hub_file *file,
 bool hub_cache_fill(const struct hub_repo *repo, quern_error *error) {
     for (size_t i = 0; repo->client && i < repo->file_count; i++)
         if (repo->files[i].wanted)
-            hub_tell_watcher(repo->watcher, &repo->files[i], 0);
+            hub_tell_watcher(repo, &repo->files[i], 0);
     for (size_t i = 0; repo->client && i < repo->file_count; i++) {
         const struct hub_file *file = &repo->files[i];
         if (file->wanted && !store_file(repo, file, error))
             return FAIL_IN(error, "%s", file->path);
         if (file->wanted)
-            hub_tell_watcher(repo->watcher, file, file->size);
+            hub_tell_watcher(repo, file, file->size);
     }
     return true;
 }

@@ -67,8 +67,8 @@ static size_t receive(char *data, size_t unit, size_t count, void *user) {
         sink_cannot_store(sink);
         return 0;
     }
-    report_progress(sink->reporter, path_name(sink->file->path), sink->size, sink->limit);
-    hub_tell_watcher(sink->watcher, sink->file, sink->size);
+    report_progress(sink->repo->reporter, path_name(sink->file->path), sink->size, sink->limit);
+    hub_tell_watcher(sink->repo, sink->file, sink->size);
     return size;
 }
 

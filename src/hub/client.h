@@ -18,14 +18,13 @@ struct hub_client {
 /* Where an answer goes: to memory, or with `file` to the end of a partial download. */
 struct sink {
     struct buffer text;
+    const struct hub_repo *repo;
     const struct hub_file *file;
     FILE *stream; /* with no buffer, so that `size` is what the file holds */
     uint64_t size, limit;
     /* If set, the client that is to bring `text` up to a longer file's first `limit` bytes. */
     const struct hub_client *range_of;
     bool is_answered; /* the current request has begun to deliver */
-    const quern_reporter *reporter;
-    const struct hub_watcher *watcher;
     quern_error *error;
 };
 

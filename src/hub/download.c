@@ -33,12 +33,13 @@ static bool check_hash(const struct sink *sink, bool *matches) {
     EVP_MD_CTX *state = EVP_MD_CTX_new();
     bool ok = state && EVP_DigestInit(state, large ? EVP_sha256() : EVP_sha1()) &&
               EVP_DigestUpdate(state, chunk, large ? 0 : (size_t)header);
-    for (uint64_t done = 0; ok && done < sink->size && hub_may_continue(sink->watcher, NULL);) {
+    for (uint64_t done = 0;
+         ok && done < sink->size && hub_may_continue(sink->repo->watcher, NULL);) {
         ptrdiff_t count = os_read_at(sink->stream, done, chunk, sizeof chunk);
         ok = count > 0 && EVP_DigestUpdate(state, chunk, (size_t)count);
         done += (uint64_t)count;
         if (ok && large)
-            report_progress(sink->reporter, "checking", done, sink->size);
+            report_progress(sink->repo->reporter, "checking", done, sink->size);
     }
     unsigned char digest[EVP_MAX_MD_SIZE];
     unsigned size = 0;
@@ -48,7 +49,7 @@ static bool check_hash(const struct sink *sink, bool *matches) {
     for (size_t i = 0; i < size; i++)
         snprintf(hex + 2 * i, 3, "%02x", digest[i]);
     *matches = !strcmp(hex, sink->file->hash);
-    return hub_may_continue(sink->watcher, sink->error) &&
+    return hub_may_continue(sink->repo->watcher, sink->error) &&
            (ok || FAIL_FOR_ERRNO(sink->error, "cannot check the download"));
 }
 
@@ -77,11 +78,7 @@ static bool complete_and_check(struct hub_client *client, const char *url, struc
 
 bool hub_client_download(const struct hub_repo *repo, const struct hub_file *file,
                          const char *partial, quern_error *error) {
-    struct sink sink = {.file = file,
-                        .limit = file->size,
-                        .reporter = repo->reporter,
-                        .watcher = repo->watcher,
-                        .error = error};
+    struct sink sink = {.file = file, .limit = file->size, .repo = repo, .error = error};
     if (!(sink.stream = os_open(partial, OS_APPEND)))
         return FAIL_FOR_ERRNO(error, "cannot write %s", partial);
     setvbuf(sink.stream, NULL, _IONBF, 0);

@@ -50,7 +50,9 @@ static char *fetch(const struct hub_request *request, bool cache_only, quern_err
         return NULL;
     char *path = NULL;
     if (hub_cache_locate(&repo, error)) {
-        path = hub_cache_list(&repo, error) ? model_path(&repo, request, error) : NULL;
+        path = !request->must_ask && hub_cache_list(&repo, error)
+                   ? model_path(&repo, request, error)
+                   : NULL;
         if (!cache_only)
             path = fetch_online(&repo, request, path, error);
         else if (!path && is_offline())
@@ -66,7 +68,7 @@ static char *fetch(const struct hub_request *request, bool cache_only, quern_err
 }
 
 char *hub_fetch(const struct hub_request *request, quern_error *error) {
-    return fetch(request, is_offline(), error);
+    return fetch(request, is_offline() && !request->must_ask, error);
 }
 
 char *hub_find_cached(const char *name, const char *file, quern_error *error) {

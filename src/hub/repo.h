@@ -8,6 +8,7 @@
 
 enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
 
+#define HUB_PARTIAL_SUFFIX ".incomplete" /* of a blob that is being downloaded */
 #define HUB_GATED                                                                                  \
     "the model is gated: accept its terms on its page, and set HF_TOKEN to a token of that "       \
     "account"
@@ -46,13 +47,15 @@ static inline bool hub_may_continue(const struct hub_watcher *watcher, quern_err
     return !watcher || !watcher->stops || FAIL(error, "the download was stopped");
 }
 
-static inline void hub_tell_watcher(const struct hub_watcher *watcher, const struct hub_file *file,
+static inline void hub_tell_watcher(const struct hub_repo *repo, const struct hub_file *file,
                                     uint64_t done) {
-    if (watcher)
-        watcher->progress(watcher->user, &(struct hub_transfer){.path = file->path,
-                                                                .hash = file->hash,
-                                                                .done = done,
-                                                                .size = file->size});
+    struct hub_transfer transfer = {.commit = repo->commit,
+                                    .path = file->path,
+                                    .hash = file->hash,
+                                    .done = done,
+                                    .size = file->size};
+    if (repo->watcher)
+        repo->watcher->progress(repo->watcher->user, &transfer);
 }
 
 /* environment.c */

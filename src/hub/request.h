@@ -25,7 +25,7 @@ struct hub_preview {
 
 /* How far one file of a download has come. */
 struct hub_transfer {
-    const char *path, *hash;
+    const char *commit, *path, *hash;
     uint64_t done, size;
 };
 
@@ -48,6 +48,7 @@ struct hub_request {
     /* May refuse a checkpoint by its settings, before its weights are downloaded; or NULL. */
     bool (*accepts)(const char *folder, quern_error *error);
     unsigned sidecars; /* the kinds to get as well, where the repository has them */
+    bool must_ask;     /* even with HF_HUB_OFFLINE, and without falling back on the cache */
     const quern_reporter *reporter;
     struct hub_watcher *watcher; /* or NULL */
 };

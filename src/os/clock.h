@@ -10,5 +10,7 @@ double clock_seconds(void);
 void os_sleep(double seconds);
 /* The date and time now, in the user's zone. Safe from many threads. Returns `parts`. */
 struct tm *os_local_time(struct tm *parts);
+/* The same for a time since 1970, in UTC. */
+struct tm *os_utc_time(time_t seconds, struct tm *parts);
 
 #endif

@@ -17,8 +17,8 @@ static const struct {
 } targets[] = {{"--target=gguf", fuzz_gguf},           {"--target=safetensors", fuzz_safetensors},
                {"--target=quantized", fuzz_quantized}, {"--target=pickle", fuzz_pickle},
                {"--target=tokenizer", fuzz_tokenizer}, {"--target=jinja", fuzz_jinja},
-               {"--target=grammar", fuzz_grammar},     {"--target=reply", fuzz_reply},
-               {"--target=state", fuzz_state}};
+               {"--target=preset", fuzz_preset},       {"--target=grammar", fuzz_grammar},
+               {"--target=reply", fuzz_reply},         {"--target=state", fuzz_state}};
 
 quern_error fault;
 static fuzz_target *target;

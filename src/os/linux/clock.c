@@ -15,3 +15,7 @@ void os_sleep(double seconds) {
 struct tm *os_local_time(struct tm *parts) {
     return localtime_r(&(time_t){time(NULL)}, parts);
 }
+
+struct tm *os_utc_time(time_t seconds, struct tm *parts) {
+    return gmtime_r(&seconds, parts);
+}
