@@ -179,13 +179,13 @@ SCENARIOS = {
     },
     "serve quoted call": lambda i: scripted(i, f"<tool_call>\n{json.dumps(CALL)}\n</tool_call>"),
     "serve the rest": lambda i: serve(
-        i.llama, ("/completions", {"prompt": ["ab", [1, 2]], "echo": True, "logprobs": 1}),
+        i.llama, ("/v1/completions", {"prompt": ["ab", [1, 2]], "echo": True, "logprobs": 1}),
         ("/tokenize", {"content": "a", "with_pieces": True}), ("/detokenize", {"tokens": [1]}),
         ("/completion", {"prompt": "a", "min_tokens": 1, "guided_choice": ["a"], "mirostat": 1}),
         ("/models", None), ("/props", None), ("/", None),
         flags=["--grammar", GRAMMAR, "-r", "never", "-md", i.llama]),
     "serve embeddings": lambda i: serve(
-        i.embedder, ("/embeddings", {"input": ["a", "b"], "encoding_format": "base64"})),
+        i.embedder, ("/v1/embeddings", {"input": ["a", "b"], "encoding_format": "base64"})),
     "serve ranks": lambda i: serve(
         i.reranker, ("/rerank", {"query": "a", "documents": ["b", "c " * 600], "truncate": True})),
     "save prefixes": cache_folder,

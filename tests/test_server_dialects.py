@@ -257,7 +257,7 @@ def test_anthropics_client_reads_errors_and_models(message, claude, tiny_model):
 def test_llama_cpps_completion(server):
     prompt = server.post("/apply-template", messages=HELLO)["prompt"]
     request = {"prompt": prompt, "n_predict": 20, "n_probs": 2, **SEEDED}
-    plain = server.post("/completion", **request)
+    plain = server.post("/completion", **request, return_tokens=True)
     assert plain["content"] == text_of(server, HELLO, max_tokens=20, **SEEDED)
     assert (plain["stop"], plain["stop_type"], plain["tokens_predicted"]) == (True, "limit", 20)
     assert server.post("/detokenize", tokens=plain["tokens"])["content"] == plain["content"]

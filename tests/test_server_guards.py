@@ -205,10 +205,11 @@ def test_pages_of_other_sites_cannot_call(server):
     assert "listening on http://127.0.0.1:" in server.log
     assert server.request("/").headers["Content-Security-Policy"] == "frame-ancestors 'none'"
     for origin in "https://other.example", "http://127.0.0.1:1", "null":
-        for method in "POST", "OPTIONS":
+        for method, status in ("POST", 403), ("OPTIONS", 200):
             headers = {"Origin": origin, "Content-Type": "text/plain"}
             answer = server.request("/tokenize", {"content": "a"}, headers, method)
-            assert "--cors-origins" in refusal(answer, 403)
+            assert answer.status == status
+            assert method == "OPTIONS" or "--cors-origins" in answer.text
             assert "Access-Control-Allow-Origin" not in answer.headers
     for host in "rebound.example", "127.0.0.1.example:80", "localhost.example":
         assert "--allowed-hosts" in refusal(server.request("/props", None, {"Host": host}), 403)

@@ -79,7 +79,9 @@ def test_stop_tokens_end_a_reply_and_bad_ones_are_refused(server):
 
 
 def test_a_reply_has_its_least_length_unless_its_grammar_ends(server):
-    tokens = server.post("/completion", prompt="a", temperature=0, min_tokens=20)["tokens"]
+    tokens = server.post(
+        "/completion", prompt="a", temperature=0, min_tokens=20, return_tokens=True
+    )["tokens"]
     assert tokens.index(END) == 20
     assert said(server, min_tokens=20, grammar='root ::= "ab"', temperature=1) == "ab"
 

@@ -33,7 +33,9 @@ bool check_memory(struct exchange *exchange, bool allocated) {
 }
 
 bool check_client(struct exchange *exchange) {
-    if (os_peer_has_hung_up(exchange->socket))
+    if (exchange->is_cancelled && *exchange->is_cancelled)
+        REFUSE(exchange, "the request was cancelled");
+    else if (!exchange->is_cancelled && os_peer_has_hung_up(exchange->socket))
         REFUSE(exchange, "the client hung up");
     return !is_refused(exchange);
 }
@@ -47,10 +49,16 @@ void put_refusal(struct exchange *exchange) {
         [HTTP_FAILED] = "api_error",
         [HTTP_UNAVAILABLE] = "overloaded_error"};
     const char *type = types[exchange->status] ? types[exchange->status] : "invalid_request_error";
+    /* llama.cpp's type for it is unknown to Anthropic's clients. */
+    if (exchange->excess_tokens && !starts_with(exchange->path, "/messages"))
+        type = "exceed_context_size_error";
     put(&exchange->out, "{'type':'error','error':{'type':%s,'message':%s,'code':%s,'param':null",
         type, exchange->error.message, exchange->error_code);
     if (exchange->error_code) /* where Anthropic's clients look for it */
         put(&exchange->out, ",'details':{'error_code':%s}", exchange->error_code);
+    if (exchange->excess_tokens)
+        put(&exchange->out, ",'n_prompt_tokens':%zu,'n_ctx':%zu", exchange->excess_tokens,
+            exchange->model->context_size);
     put(&exchange->out, "}}");
 }
 

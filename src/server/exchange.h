@@ -7,8 +7,12 @@
 #include "server/server.h"
 #include "server/writer.h"
 
+#include <stdatomic.h>
+
 enum http_status {
     HTTP_OK = 200,
+    HTTP_NO_CONTENT = 204,
+    HTTP_MOVED = 308,
     HTTP_BAD_REQUEST = 400,
     HTTP_UNAUTHORIZED = 401,
     HTTP_FORBIDDEN = 403,
@@ -37,22 +41,29 @@ struct exchange {
     const char *path;          /* without /v1 */
     const char *key;           /* the API key that let the caller in, or "" */
     struct registry *registry; /* NULL while the server starts */
+    struct response_store *responses;
     const struct served_model *model;
     double keep_seconds; /* how long the model then stays loaded: NAN as usual, or up to INFINITY */
     uint64_t admitted_bytes;
+    struct MHD_Connection *connection;
     int socket;
+    struct replays *replays;
+    const atomic_bool *is_cancelled; /* if it is set, it counts in place of a hang-up */
     json_object *body;
     struct json_writer out;
     const char *content_type;
+    const char *header_name; /* of one more header, or NULL */
+    char header_value[256];
     struct stream stream; /* if it is set, the rest of the answer comes from it */
     enum http_status status;
     const char *error_code;
+    size_t excess_tokens; /* of a prompt that is refused as too long */
     quern_error error;
     char ignored[1024]; /* the request's fields that are not honoured, for IGNORED_HEADER */
 };
 
 static inline bool is_refused(const struct exchange *exchange) {
-    return exchange->status != HTTP_OK;
+    return exchange->status >= HTTP_BAD_REQUEST;
 }
 
 PRINTF_LIKE(3)

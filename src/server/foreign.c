@@ -11,10 +11,12 @@ struct foreign_field {
     const char *name;        /* or "OUTER.INNER" */
     double off_from, off_to; /* the numbers that turn it off */
     const char *off_text;
-    const char *read_by; /* a pattern of the routes that do read it, or NULL */
+    const char *read_by; /* patterns of the routes that do read it, or NULL */
     const char *advice;  /* makes it a refusal */
 };
 
+#define LLAMA_ROUTES "/completion* /infill"
+#define COMPLETION_ROUTES "*/completion* /infill"
 #define NO_MEDIA "only text is read and written"
 
 static const struct foreign_field fields[] = {
@@ -37,31 +39,32 @@ static const struct foreign_field fields[] = {
     {.name = "xtc_probability"},
     /* Where a reply ends. */
     {.name = "include_stop_str_in_output"},
-    {.name = "n_indent"},
-    {.name = "t_max_predict_ms", .off_from = -INFINITY},
+    {.name = "n_indent", .read_by = LLAMA_ROUTES},
+    {.name = "t_max_predict_ms", .off_from = -INFINITY, .read_by = LLAMA_ROUTES},
     /* What an answer shows. */
     {.name = "background"},
-    {.name = "best_of", .off_to = 1, .read_by = "/completions"},
-    {.name = "echo", .read_by = "/completions"},
+    {.name = "best_of", .off_to = 1, .read_by = "/v1/completions"},
+    {.name = "echo", .read_by = "/v1/completions"},
     {.name = "include_reasoning", .off_from = 1, .off_to = 1},
-    {.name = "logprobs", .read_by = "*/completion*"},
-    {.name = "n", .off_to = 1, .read_by = "*/completion*"},
-    {.name = "n_probs", .read_by = "/completion"},
-    {.name = "post_sampling_probs", .read_by = "/completion"},
+    {.name = "logprobs", .read_by = COMPLETION_ROUTES},
+    {.name = "n", .off_to = 1, .read_by = COMPLETION_ROUTES},
+    {.name = "n_probs", .read_by = LLAMA_ROUTES},
+    {.name = "post_sampling_probs", .read_by = LLAMA_ROUTES},
     {.name = "preserved_tokens"},
     {.name = "prompt_logprobs", .off_from = NAN},
     {.name = "reasoning_budget_message"},
-    {.name = "response_fields"},
+    {.name = "response_fields", .read_by = LLAMA_ROUTES},
     {.name = "return_token_ids"},
     {.name = "return_tokens_as_token_ids"},
-    {.name = "top_logprobs", .read_by = "/chat/completions"},
+    {.name = "store", .read_by = "/responses*"},
+    {.name = "top_logprobs", .read_by = "/chat/completions*"},
     /* What the model is given. */
     {.name = "documents", .read_by = "/rerank*"},
-    {.name = "input_extra"},
-    {.name = "input_prefix"},
-    {.name = "input_suffix"},
+    {.name = "input_extra", .read_by = "/infill"},
+    {.name = "input_prefix", .read_by = "/infill"},
+    {.name = "input_suffix", .read_by = "/infill"},
     {.name = "mcp_servers"},
-    {.name = "suffix", .read_by = "/completions"},
+    {.name = "suffix", .read_by = "/v1/completions"},
     {.name = "system_prompt"},
     {.name = "verbosity", .off_text = "medium"},
     {.name = "web_search_options"},
@@ -100,7 +103,6 @@ static const struct foreign_field conversation_fields[] = {
     {.name = "reasoning.generate_summary"},
     {.name = "reasoning.mode", .off_text = "standard"},
     {.name = "reasoning.summary", .off_text = "none"},
-    {.name = "store"},
     {.name = "text.verbosity", .off_text = "medium"},
     {.name = "thinking.display", .off_text = "summarized"},
     {.name = "thread"},
@@ -132,10 +134,20 @@ static bool is_off(const struct foreign_field *field, json_object *value) {
     }
 }
 
+static bool is_read_by(const struct foreign_field *field, const char *path) {
+    char patterns[64], *rest = patterns;
+    snprintf(patterns, sizeof patterns, "%s", field->read_by ? field->read_by : "");
+    while (rest)
+        if (os_matches(cut_field(&rest, ' '), path))
+            return true;
+    return false;
+}
+
 void check_foreign_fields(struct exchange *exchange, const char *path) {
+    if (starts_with(path, "/api/")) /* Ollama's are checked once they have the common form */
+        return;
     for (const struct foreign_field *field = fields; field < fields + COUNT_OF(fields); field++) {
-        if (is_off(field, any_field(exchange->body, field->name)) ||
-            (field->read_by && os_matches(field->read_by, path)))
+        if (is_off(field, any_field(exchange->body, field->name)) || is_read_by(field, path))
             continue;
         if (field->advice)
             REFUSE(exchange, "'%s' is not supported: %s", field->name, field->advice);

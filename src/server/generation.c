@@ -2,6 +2,7 @@
 
 #include "os/clock.h"
 #include "os/process.h"
+#include "server/admission.h"
 
 #include <math.h>
 #include <string.h>
@@ -9,6 +10,14 @@
 
 /* A wait is on one job, so it is shorter when there are others to look at. */
 enum { WAIT_MILLISECONDS = 50, SHARED_WAIT_MILLISECONDS = 5, EVENTS_IN_A_TURN = 64 };
+
+/* What a reply takes from the memory budget, with its answer, as its buffers double. */
+enum {
+    TOKEN_BYTES = 64,
+    LOGPROB_BYTES = 300,
+    GRAMMAR_BYTES_PER_BYTE = 48,
+    ADMITTED_BYTES = 1 << 18
+};
 
 static void make_id(char *id, size_t length) {
     static const char letters[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -59,20 +68,62 @@ static bool add_part(struct generation *generation, struct reply_choice *choice,
     return true;
 }
 
+/* Cuts off what lies past the limits on lines. */
+static void limit_lines(const struct generation *generation, struct reply_choice *choice,
+                        quern_part *part) {
+    bool is_late = generation->max_seconds > 0 &&
+                   choice->latest - choice->first_token > generation->max_seconds;
+    size_t size = 0;
+    for (; size < part->size && !choice->is_cut_short; size++) {
+        char byte = part->text[size];
+        bool is_blank = byte == ' ' || byte == '\t';
+        if (!is_blank && choice->indent < (size_t)generation->min_indent) {
+            choice->is_cut_short = true;
+            break;
+        }
+        if (byte == '\n') {
+            choice->indent = 0;
+            choice->has_new_line = true;
+            choice->is_cut_short = is_late;
+        } else if (choice->indent != SIZE_MAX) {
+            choice->indent = is_blank ? choice->indent + 1 : SIZE_MAX;
+        }
+    }
+    part->size = size;
+}
+
 static void read_reply(struct generation *generation, struct reply_choice *choice,
                        quern_token token, bool is_cut) {
     quern_error error;
     if (is_cut ? !quern_reply_cut(choice->reply, &error)
                : !quern_reply_add(choice->reply, token, &error))
         refuse_with(generation->exchange, HTTP_FAILED, &error);
-    for (quern_part part; quern_reply_next(choice->reply, &part);)
-        check_memory(generation->exchange, add_part(generation, choice, part));
+    for (quern_part part; quern_reply_next(choice->reply, &part);) {
+        if (part.kind == QUERN_PART_CONTENT)
+            limit_lines(generation, choice, &part);
+        if (part.size || !choice->is_cut_short)
+            check_memory(generation->exchange, add_part(generation, choice, part));
+    }
+}
+
+static bool admit_token(struct generation *generation) {
+    const quern_request *request = &generation->request;
+    uint64_t entries = request->logprobs ? 1 + (uint64_t)request->alternatives : 0;
+    uint64_t bytes = TOKEN_BYTES +
+                     entries * (generation->is_streamed ? 2 * sizeof(quern_choice) : LOGPROB_BYTES);
+    if (generation->unspent_bytes < bytes) {
+        generation->unspent_bytes += ADMITTED_BYTES;
+        admit_bytes(generation->exchange, ADMITTED_BYTES);
+    }
+    generation->unspent_bytes -= bytes;
+    return !is_refused(generation->exchange);
 }
 
 static void keep_token(struct generation *generation, struct reply_choice *choice,
                        const quern_event *event) {
     size_t alternatives = (size_t)generation->request.alternatives;
-    if (!check_memory(generation->exchange,
+    if (!admit_token(generation) ||
+        !check_memory(generation->exchange,
                       mem_reserve(&choice->tokens, &choice->token_capacity, choice->token_count + 1,
                                   (1 + alternatives) * sizeof *choice->tokens, NULL)))
         return;
@@ -86,15 +137,70 @@ static void end_choice(struct generation *generation, struct reply_choice *choic
     choice->job = NULL;
     read_reply(generation, choice, QUERN_NO_TOKEN, is_cut);
     const char *stop = quern_reply_stop(choice->reply);
-    choice->ending = stop && *stop     ? ENDING_STOP
-                     : is_cut && !stop ? ENDING_LIMIT
-                     : choice->calls   ? ENDING_CALLS
-                                       : ENDING_TURN;
-    choice->end = clock_seconds();
+    choice->ending = choice->is_cut_short ? ENDING_LIMIT
+                     : stop && *stop      ? ENDING_STOP
+                     : is_cut && !stop    ? ENDING_LIMIT
+                     : choice->calls      ? ENDING_CALLS
+                                          : ENDING_TURN;
     generation->ended++;
     if (choice->block_count)
         announce(generation, STREAM_BLOCK_END, choice);
     announce(generation, STREAM_CHOICE_END, choice);
+}
+
+/* Queues the sequence so far, as much of it as the context keeps. */
+static void submit(struct generation *generation, struct reply_choice *choice,
+                   const quern_token *tokens, size_t count) {
+    const struct served_model *model = generation->exchange->model;
+    quern_request request = generation->request;
+    request.prompt = tokens;
+    request.count = count;
+    request.max_tokens =
+        min_size(request.max_tokens - choice->generated, model->context_size - count);
+    request.sampling.seed += choice->index % generation->copies + choice->forgotten;
+    request.grammar = quern_reply_grammar(choice->reply);
+    if (choice->generated) {
+        request.min_tokens -= (int32_t)min_size(choice->generated, (size_t)request.min_tokens);
+        request.score_prompt = false;
+        request.checkpoint = 0;
+    }
+    quern_error error;
+    if (!(choice->job = quern_job_generate(model->scheduler, &request, &error)))
+        refuse_with(generation->exchange, HTTP_BAD_REQUEST, &error);
+}
+
+/* Forgets the oldest tokens that need not be kept, and evaluates the rest again. So, unlike a
+ * rotation of the KV cache, it works for every model. False if nothing can go. */
+static bool shift_context(struct generation *generation, struct reply_choice *choice) {
+    const struct served_model *model = generation->exchange->model;
+    const quern_prompt *prompt = choice->prompt;
+    size_t total = prompt->count + choice->generated;
+    size_t kept = generation->kept_tokens < 0 ? prompt->count
+                                              : (size_t)generation->kept_tokens +
+                                                    quern_tokenizer_adds_bos(model->tokenizer);
+    /* A grammar would start again from its root. */
+    if (!generation->may_shift || quern_reply_grammar(choice->reply) ||
+        kept + 2 > total - choice->forgotten)
+        return false;
+    size_t rest = total - choice->forgotten - kept;
+    choice->forgotten += generation->forgotten_tokens > 0
+                             ? min_size((size_t)generation->forgotten_tokens, rest - 1)
+                             : rest / 2;
+    size_t count = total - choice->forgotten;
+    quern_token *tokens = mem_alloc(count, sizeof *tokens, NULL);
+    for (size_t i = 0; tokens && i < count; i++) {
+        size_t at = i < kept ? i : i + choice->forgotten;
+        tokens[i] = at < prompt->count
+                        ? prompt->tokens[at]
+                        : token_at(generation, choice, choice->token_count - (total - at))->token;
+    }
+    quern_job_free(choice->job);
+    choice->job = NULL;
+    choice->earlier_drafts = choice->draft_counts;
+    if (check_memory(generation->exchange, tokens))
+        submit(generation, choice, tokens, count);
+    free(tokens);
+    return true;
 }
 
 static void take_event(struct generation *generation, struct reply_choice *choice,
@@ -103,10 +209,13 @@ static void take_event(struct generation *generation, struct reply_choice *choic
         keep_token(generation, choice, event);
         return;
     }
-    choice->cached = event->cached_tokens;
-    choice->draft_counts = event->guesses;
+    choice->latest = clock_seconds();
+    choice->draft_counts.drafted = choice->earlier_drafts.drafted + event->guesses.drafted;
+    choice->draft_counts.accepted = choice->earlier_drafts.accepted + event->guesses.accepted;
     if (!choice->generated) {
-        choice->first_token = clock_seconds();
+        choice->cached = event->cached_tokens;
+        choice->evaluated = choice->prompt->count;
+        choice->first_token = choice->latest;
         quern_part echo = {QUERN_PART_CONTENT, choice->prompt->text, choice->prompt->size};
         check_memory(generation->exchange,
                      !generation->echoes || add_part(generation, choice, echo));
@@ -117,8 +226,13 @@ static void take_event(struct generation *generation, struct reply_choice *choic
         read_reply(generation, choice, event->choice.token, false);
         choice->reasoned += choice->block_count && last_block(choice)->kind == QUERN_PART_REASONING;
     }
-    if (event->kind != QUERN_EVENT_TOKEN || quern_reply_stop(choice->reply))
-        end_choice(generation, choice, event->kind == QUERN_EVENT_LIMIT);
+    bool is_full =
+        event->kind == QUERN_EVENT_LIMIT && choice->generated < generation->request.max_tokens;
+    choice->is_truncated |= is_full;
+    if (is_full && shift_context(generation, choice))
+        return;
+    if (event->kind != QUERN_EVENT_TOKEN || quern_reply_stop(choice->reply) || choice->is_cut_short)
+        end_choice(generation, choice, event->kind == QUERN_EVENT_LIMIT || choice->is_cut_short);
 }
 
 /* Returns whether there were any. */
@@ -137,32 +251,33 @@ static bool take_events(struct generation *generation, struct reply_choice *choi
     return taken > 0;
 }
 
-static void start_choice(struct generation *generation, struct reply_choice *choice) {
-    const struct served_model *model = generation->exchange->model;
-    quern_request request = generation->request;
-    request.prompt = choice->prompt->tokens;
-    request.count = choice->prompt->count;
-    request.sampling.seed += choice->index % generation->copies;
-    generation->reply.prompt = choice->prompt;
-    choice->start = clock_seconds();
+static void start_choice(struct generation *generation, struct reply_choice *choice,
+                         size_t parallel) {
+    struct exchange *exchange = generation->exchange;
+    const quern_prompt *prompt = generation->reply.prompt = choice->prompt;
     quern_error error;
-    if ((choice->reply = quern_reply_new(model->tokenizer, &generation->reply, &error))) {
-        request.grammar = quern_reply_grammar(choice->reply);
-        choice->job = quern_job_generate(model->scheduler, &request, &error);
+    if (!(choice->reply =
+              quern_reply_new(exchange->model->tokenizer, &generation->reply, &error))) {
+        refuse_with(exchange, HTTP_BAD_REQUEST, &error);
+        return;
     }
-    if (!choice->job)
-        refuse_with(generation->exchange, HTTP_BAD_REQUEST, &error);
-    else if (request.score_prompt)
-        keep_token(generation, choice, &(quern_event){.choice = {request.prompt[0], NAN}});
+    /* Later choices take the place of earlier ones. */
+    const char *grammar = quern_reply_grammar(choice->reply);
+    if (grammar && choice->index < parallel &&
+        !admit_bytes(exchange, GRAMMAR_BYTES_PER_BYTE * (uint64_t)strlen(grammar)))
+        return;
+    choice->start = clock_seconds();
+    submit(generation, choice, prompt->tokens, prompt->count);
+    if (generation->request.score_prompt)
+        keep_token(generation, choice, &(quern_event){.choice = {prompt->tokens[0], NAN}});
 }
 
 /* No more are queued than can run together, so that a large batch lets other requests through. */
 static void start_choices(struct generation *generation) {
-    quern_scheduler *scheduler = generation->exchange->model->scheduler;
+    size_t parallel = (size_t)served_model_status(generation->exchange->model).parallel;
     while (generation->started < generation->choice_count && !is_refused(generation->exchange) &&
-           generation->started - generation->ended <
-               (size_t)quern_scheduler_describe(scheduler).parallel)
-        start_choice(generation, &generation->choices[generation->started++]);
+           generation->started - generation->ended < parallel)
+        start_choice(generation, &generation->choices[generation->started++], parallel);
 }
 
 static void ping_if_silent(struct generation *generation) {
@@ -233,8 +348,11 @@ static void make_choices(struct generation *generation) {
         generation->choice_count = count;
     check_memory(exchange, generation->choices);
     for (size_t i = 0; generation->choices && i < count; i++)
-        generation->choices[i] = (struct reply_choice){
-            .index = i, .prompt = &generation->prompts.items[i / generation->copies]};
+        generation->choices[i] =
+            (struct reply_choice){.index = i,
+                                  .prompt = &generation->prompts.items[i / generation->copies],
+                                  .indent = SIZE_MAX,
+                                  .is_truncated = generation->drops_input};
 }
 
 static void release_stream(void *generation) {
@@ -245,8 +363,10 @@ void generate(struct exchange *exchange, const struct protocol *protocol) {
     struct generation *generation = generation_read(exchange, protocol);
     if (!generation)
         return;
-    prompts_check(exchange, &generation->prompts, generation->request.max_tokens > 0);
+    prompts_check(exchange, &generation->prompts, generation->request.max_tokens > 0, "");
     make_choices(generation);
+    if (exchange->is_cancelled) /* perhaps while the model was loading */
+        check_client(exchange);
     start_choices(generation);
     if (generation->is_streamed && !is_refused(exchange)) {
         exchange->content_type =
@@ -261,6 +381,14 @@ void generate(struct exchange *exchange, const struct protocol *protocol) {
         continue;
     if (!is_refused(exchange))
         protocol->write_whole(generation);
+    generation_free(generation);
+}
+
+void count_input_tokens(struct exchange *exchange, const struct protocol *protocol) {
+    struct generation *generation = generation_read(exchange, protocol);
+    if (generation)
+        put(&exchange->out, "{'object':'response.input_tokens','input_tokens':%zu}",
+            generation->prompts.items->count);
     generation_free(generation);
 }
 

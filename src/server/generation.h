@@ -36,9 +36,15 @@ struct reply_choice {
     quern_choice *tokens;
     size_t token_count, token_capacity, tokens_sent;
     size_t text_offset; /* for the protocol's use */
-    size_t generated, reasoned, cached;
-    quern_draft_counts draft_counts;
-    double start, first_token, end;
+    size_t generated, reasoned, cached, evaluated;
+    size_t forgotten; /* tokens that shifts have taken out of the context */
+    int32_t slot;     /* from 0 */
+    quern_draft_counts draft_counts, earlier_drafts; /* in all, and before the last shift */
+    double start, first_token, latest;
+    size_t indent; /* of the line so far, or SIZE_MAX once something else has come */
+    bool has_new_line;
+    bool is_cut_short; /* by the limits on lines */
+    bool is_truncated; /* the context was too small */
     enum ending ending;
 };
 
@@ -64,6 +70,8 @@ struct protocol {
     /* An event that changes nothing, since some clients time out on comments. NULL for a comment.
      */
     void (*write_ping)(struct generation *generation);
+    /* An event that holds put_progress, if the protocol has one. */
+    void (*write_progress)(struct generation *generation, struct reply_choice *choice);
     const char *stream_type; /* NULL for server-sent events */
 };
 
@@ -82,11 +90,21 @@ struct generation {
     const char *stops[MAX_STOPS];
     quern_token stop_tokens[MAX_STOPS];
     json_object *tool_origins; /* by function name: the "name", "namespace" and "is_custom" */
-    bool is_streamed, echoes, wants_usage;
+    bool is_streamed, echoes, wants_usage, wants_timings, wants_tokens;
+    bool drops_input; /* to make a prompt fit */
+    /* A shift of the context keeps so many first tokens, and forgets so many, or else half. */
+    bool may_shift;
+    int32_t kept_tokens, forgotten_tokens;
+    /* For editors: a line that is indented less ends the reply, as does any line after so long. */
+    int32_t min_indent;
+    double max_seconds;
+    uint64_t unspent_bytes; /* admitted for the replies */
 
     struct reply_choice *choices;
     size_t choice_count, started, ended;
     size_t events_sent; /* for the protocol's use */
+    size_t own_items;   /* of a response's "input", which follow those of its stored history */
+    bool is_stored;     /* whether a response is to be, and at its end whether it was */
     double last_write;
     bool is_over;
 };
@@ -95,6 +113,8 @@ struct generation {
 void generate(struct exchange *exchange, const struct protocol *protocol);
 /* Only reads the request. NULL if it is refused. */
 struct generation *generation_read(struct exchange *exchange, const struct protocol *protocol);
+/* Reads the request, and answers with the length of its prompt. */
+void count_input_tokens(struct exchange *exchange, const struct protocol *protocol);
 void generation_free(struct generation *generation);
 
 /* Reads the sampling settings, stop strings and other fields that are alike in all protocols. */
@@ -108,6 +128,10 @@ void read_constraints(struct generation *generation);
 void read_format(struct generation *generation, json_object *format);
 /* Asks for log-probabilities if the field is there, with that many alternatives. */
 void read_alternatives(struct generation *generation, const char *key);
+
+bool can_infill(const quern_tokenizer *tokenizer);
+/* Makes the prompt that has the model write what comes between two JSON strings. */
+void read_infill(struct generation *generation, json_object *prefix, json_object *suffix);
 
 static inline struct reply_block *last_block(const struct reply_choice *choice) {
     return choice->block_count ? &choice->blocks[choice->block_count - 1] : NULL;

@@ -1,5 +1,7 @@
 #include "server/parts.h"
 
+#include <math.h>
+
 void put_joined(struct generation *generation, const char *key, const struct reply_choice *choice,
                 enum quern_part_kind kind) {
     put(generation->out, ",%s:'", key);
@@ -60,33 +62,71 @@ static void put_usage(struct generation *generation) {
         prompt, generated, prompt + generated, cached, reasoned);
 }
 
+static void put_speed(struct json_writer *out, const char *name, double seconds, size_t tokens) {
+    double milliseconds = round(seconds * 1e6) / 1e3, count = (double)tokens;
+    put(out, ",'%-s_ms':%f,'%-s_per_token_ms':%f,'%-s_per_second':%f", name, milliseconds, name,
+        tokens ? milliseconds / count : 0, name, milliseconds > 0 ? 1e3 * count / milliseconds : 0);
+}
+
 void put_timings(struct generation *generation, const struct reply_choice *choice) {
-    size_t read = choice->prompt->count - choice->cached;
-    double reading = choice->first_token - choice->start;
-    double writing = choice->end - choice->first_token;
+    size_t read = choice->evaluated - choice->cached;
+    double turn = choice->generated ? choice->first_token : choice->latest;
+    put(generation->out, ",'timings':{'cache_n':%zu,'prompt_n':%zu,'predicted_n':%zu",
+        choice->cached, read, choice->generated);
+    put_speed(generation->out, "prompt", read ? turn - choice->start : 0, read);
     /* The first token comes with the prompt. */
-    double speed = choice->generated > 1 ? (double)(choice->generated - 1) / writing : 0;
-    put(generation->out,
-        ",'timings':{'cache_n':%zu,'prompt_n':%zu,'prompt_ms':%g,'prompt_per_second':%g,"
-        "'predicted_n':%zu,'predicted_ms':%g,'predicted_per_second':%g",
-        choice->cached, read, reading * 1000, (double)read / reading, choice->generated,
-        writing * 1000, speed);
+    put_speed(generation->out, "predicted", choice->latest - turn,
+              choice->generated - (choice->generated > 0));
     if (choice->draft_counts.drafted)
         put(generation->out, ",'draft_n':%zu,'draft_n_accepted':%zu", choice->draft_counts.drafted,
             choice->draft_counts.accepted);
     put(generation->out, "}");
 }
 
+void put_progress(struct generation *generation, const struct reply_choice *choice) {
+    put(generation->out,
+        ",'prompt_progress':{'total':%zu,'cache':%zu,'processed':%zu,'time_ms':%zu}",
+        choice->prompt->count, choice->cached, choice->evaluated,
+        (size_t)((choice->latest - choice->start) * 1000));
+}
+
+void put_seen_prompt(struct generation *generation, const struct reply_choice *choice) {
+    struct json_writer text = {0};
+    for (size_t i = 0, size; i < choice->prompt->count; i++) {
+        const char *piece = quern_token_text(generation->exchange->model->tokenizer,
+                                             choice->prompt->tokens[i], &size);
+        put_bytes(&text, piece, size);
+    }
+    put(generation->out, ",'prompt':%.*s", (int)text.text.size, text.text.data);
+    generation->out->failed |= text.failed;
+    buffer_free(&text.text);
+}
+
 void open_completion(struct generation *generation, const char *prefix, const char *object) {
-    put(generation->out, "%-s{'id':'%-s-%-s','object':%s,'created':%zu,'model':%s,'choices':[",
+    put(generation->out,
+        "%-s{'id':'%-s-%-s','object':%s,'created':%zu,'model':%s,"
+        "'system_fingerprint':'" BUILD_NAME "','choices':[",
         generation->is_streamed ? "data: " : "", prefix, generation->id, object,
         generation->created, generation->exchange->model->name);
+}
+
+void close_chunk(struct generation *generation, const struct reply_choice *choice) {
+    put(generation->out, "]");
+    if (generation->wants_timings && choice->latest > 0)
+        put_timings(generation, choice);
+    put(generation->out, "}\n\n");
 }
 
 void close_completion(struct generation *generation) {
     put(generation->out, "]");
     put_usage(generation);
     put_timings(generation, generation->choices);
+    struct exchange *exchange = generation->exchange;
+    if (json_object_get_boolean(any_field(exchange->body, "verbose")) || exchange->options->log) {
+        put(generation->out, ",'__verbose':{");
+        put_seen_prompt(generation, generation->choices);
+        put(generation->out, "}");
+    }
     put(generation->out, "}");
 }
 

@@ -77,18 +77,48 @@ static bool is_batch(json_object *value) {
     return length_of(value) > 0;
 }
 
+/* A text that comes as llama.cpp's object, or as a message's parts, as a new string. */
+static json_object *unwrap_text(struct exchange *exchange, json_object *object) {
+    if (any_field(object, "multimodal_data"))
+        REFUSE(exchange, "'multimodal_data' is not supported: only text is read");
+    if (!any_field(object, "content"))
+        return json_object_get(string_field(exchange, object, "prompt_string"));
+    json_object *parts = typed_field(exchange, object, "content", json_type_array);
+    struct json_writer text = {0};
+    put_bytes(&text, "", 0);
+    for (size_t i = 0; i < length_of(parts); i++) {
+        if (!has_type(item_at(parts, i), "text"))
+            REFUSE(exchange, "each part of 'content' must have the type 'text'");
+        json_object *part = string_field(exchange, item_at(parts, i), "text");
+        if (part)
+            put_bytes(&text, json_object_get_string(part), slice_of_string(part).size);
+    }
+    json_object *string =
+        text.failed ? NULL : json_object_new_string_len(text.text.data, (int)text.text.size);
+    check_memory(exchange, string);
+    buffer_free(&text.text);
+    return string;
+}
+
 void prompts_read(struct exchange *exchange, struct prompts *prompts, const char *key,
                   prompt_reader *read) {
     json_object *value = required_field(exchange, exchange->body, key);
-    if (!is_string(value) && !is_array(value))
+    if (!is_string(value) && !is_array(value) && !json_object_is_type(value, json_type_object))
         REFUSE(exchange, "'%s' must be a string or an array", key);
     bool has_many = is_batch(value);
     prompts_reserve(exchange, prompts, has_many ? length_of(value) : 1);
-    for (size_t i = 0; i < prompts->count; i++)
-        read(exchange, &prompts->items[i], has_many ? item_at(value, i) : value);
+    for (size_t i = 0; i < prompts->count && !is_refused(exchange); i++) {
+        json_object *item = has_many ? item_at(value, i) : value;
+        item = json_object_is_type(item, json_type_object) ? unwrap_text(exchange, item)
+                                                           : json_object_get(item);
+        if (!is_refused(exchange))
+            read(exchange, &prompts->items[i], item);
+        json_object_put(item);
+    }
 }
 
-void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t room) {
+void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t room,
+                   const char *advice) {
     for (size_t i = 0; i < prompts->count && !is_refused(exchange); i++) {
         size_t count = prompts->items[i].count, limit = exchange->model->context_size - room;
         prompts->tokens += count;
@@ -98,8 +128,9 @@ void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t ro
             /* Agents look for these words. */
             REFUSE(exchange,
                    "prompt is too long: %zu tokens > %zu maximum, so it exceeds the available "
-                   "context size",
-                   count, limit);
+                   "context size%s",
+                   count, limit, advice);
+            exchange->excess_tokens = count;
             exchange->error_code = "context_length_exceeded";
         }
     }

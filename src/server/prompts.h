@@ -20,8 +20,9 @@ typedef void prompt_reader(struct exchange *exchange, quern_prompt *prompt, json
 void prompts_read(struct exchange *exchange, struct prompts *prompts, const char *key,
                   prompt_reader *read);
 /* Counts the tokens, and refuses an empty prompt or one that leaves less than `room` of the
- * context. */
-void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t room);
+ * context. The message for that ends with `advice`. */
+void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t room,
+                   const char *advice);
 void prompts_free(struct prompts *prompts);
 
 /* The flags for tokenizing a prompt, by the request's add_special_tokens. */

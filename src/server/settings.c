@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MAX_COPIES = 128 };
+enum { MAX_COPIES = 128, MAX_SHIFTED_TOKENS = 1 << 20 };
 
 static void read_stops(struct generation *generation, const char *key) {
     struct exchange *exchange = generation->exchange;
@@ -93,7 +93,11 @@ void read_settings(struct generation *generation) {
     int32_t limit = exchange->model->defaults.max_tokens;
     for (size_t i = 0; i < COUNT_OF(limits); i++)
         limit = count_field(exchange, limits[i], limit);
-    generation->request.max_tokens = min_size((size_t)limit, exchange->model->context_size);
+    generation->may_shift = exchange->options->shifts_context;
+    generation->kept_tokens = count_field(exchange, "n_keep", exchange->options->kept_tokens);
+    generation->forgotten_tokens = count_field(exchange, "n_discard", 0);
+    generation->request.max_tokens = min_size(
+        (size_t)limit, generation->may_shift ? MAX_SHIFTED_TOKENS : exchange->model->context_size);
     generation->copies =
         (size_t)integer_field(exchange, body, "n_cmpl", 1, MAX_COPIES,
                               integer_field(exchange, body, "n", 1, MAX_COPIES, 1));
@@ -104,6 +108,7 @@ void read_settings(struct generation *generation) {
     generation->wants_usage =
         flag_field(exchange, typed_field(exchange, body, "stream_options", json_type_object),
                    "include_usage", false);
+    generation->wants_timings = flag_field(exchange, body, "timings_per_token", false);
     read_sampling(generation);
 
     generation->reply = exchange->model->defaults.reply;
@@ -112,4 +117,7 @@ void read_settings(struct generation *generation) {
     read_endings(generation);
     read_reasoning_budget(generation);
     read_constraints(generation);
+    if (flag_field(exchange, body, "ignore_eos", false) &&
+        (generation->reply.grammar || generation->reply.schema))
+        REFUSE(exchange, "'ignore_eos' cannot go with a grammar or a schema, which must end");
 }

@@ -54,6 +54,10 @@ void transcript_render(struct transcript *transcript) {
     put_variables(transcript, &variables);
     read_tools(generation);
     check_conversation_fields(exchange);
+    if (flag_field(exchange, exchange->body, "add_generation_prompt", false) &&
+        flag_field(exchange, exchange->body, "continue_final_message", false))
+        REFUSE(exchange,
+               "'add_generation_prompt' and 'continue_final_message' cannot both be true");
     quern_conversation conversation = {
         .messages = messages.text.data,
         .tools = generation->reply.tools,

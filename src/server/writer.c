@@ -76,7 +76,7 @@ static size_t put_argument(struct json_writer *writer, const char *conversion, v
     } else {
         double value = va_arg(*arguments, double);
         if (isfinite(value))
-            snprintf(number, sizeof number, "%.9g", value);
+            snprintf(number, sizeof number, "%.*g", *conversion == 'f' ? 15 : 9, value);
     }
     writer->failed |= !text;
     put_valid(writer, text, text ? strlen(text) : 0, false);

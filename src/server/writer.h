@@ -15,7 +15,7 @@ struct json_writer {
  *     %s     a string, or null        %d %zu   an integer
  *     %.*s   a string of that size    %i       true or false
  *     %-s    text, unquoted           %g       a number, or null if it is not finite
- *     %p     a json_object
+ *     %p     a json_object            %f       likewise, with the digits of a double
  */
 PRINTF_LIKE(2) void put(struct json_writer *writer, const char *pattern, ...);
 /* The inside of a string. Invalid bytes become U+FFFD, here and in `put`. */

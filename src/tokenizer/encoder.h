@@ -8,6 +8,7 @@
 #include "tokenizer/models/models.h"
 #include "tokenizer/pattern.h"
 #include "tokenizer/post_processor.h"
+#include "tokenizer/tokenizer.h"
 
 struct quern_tokenizer {
     struct vocabulary vocabulary;
@@ -19,6 +20,7 @@ struct quern_tokenizer {
     struct added_tokens raw_tokens, normalized_tokens;
     quern_token bos, eos;
     quern_token after_bos; /* GLM-4 starts a text with two tokens; or QUERN_NO_TOKEN */
+    quern_token infill_markers[INFILL_ROLES];
     bool add_bos, add_eos;
     struct token_template pair;
     struct token_list reply_ends, suppressed;

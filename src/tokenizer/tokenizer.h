@@ -30,6 +30,19 @@ bool is_named_end(struct slice name);
 quern_tokenizer *tokenizer_new(const struct metadata *meta, const char *pretokenizer,
                                const quern_reporter *reporter, quern_error *error);
 
+enum infill_role {
+    INFILL_PREFIX,
+    INFILL_SUFFIX,
+    INFILL_MIDDLE,
+    INFILL_PADDING,
+    INFILL_REPOSITORY,
+    INFILL_FILE,
+    INFILL_ROLES
+};
+
+/* A marker for filling in the middle (FIM), or QUERN_NO_TOKEN if the vocabulary lacks it. */
+quern_token tokenizer_infill_marker(const quern_tokenizer *tokenizer, enum infill_role role);
+
 /* The tokens that the model must never generate. All are in the vocabulary. The array belongs to
  * the tokenizer, and may be NULL if `count` is 0. */
 const quern_token *tokenizer_suppressed(const quern_tokenizer *tokenizer, size_t *count);

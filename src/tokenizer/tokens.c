@@ -31,6 +31,10 @@ const quern_token *tokenizer_suppressed(const quern_tokenizer *tokenizer, size_t
     return tokenizer->suppressed.items;
 }
 
+quern_token tokenizer_infill_marker(const quern_tokenizer *tokenizer, enum infill_role role) {
+    return tokenizer->infill_markers[role];
+}
+
 quern_token quern_token_bos(const quern_tokenizer *tokenizer) {
     return tokenizer->bos;
 }

@@ -28,7 +28,7 @@ const struct option idle_options[] = {
 const struct option server_idle_options[] = {
     {IGNORED("--perf --no-perf --cache-idle-slots --no-cache-idle-slots --no-display-prompt", NULL),
      .variables = "CACHE_IDLE_SLOTS"},
-    {IGNORED("--threads-http --keep -sps --slot-prompt-similarity -cpent "
+    {IGNORED("--threads-http -sps --slot-prompt-similarity -cpent "
              "--checkpoint-every-n-tokens --tags --chunks",
              "N"),
      .variables = "THREADS_HTTP"},

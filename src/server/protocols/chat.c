@@ -106,7 +106,7 @@ static void write_chunk(struct generation *generation, enum stream_event event,
     open_completion(generation, ID_PREFIX, CHUNK);
     put(out, "{'index':%zu,'delta':{", choice->index);
     if (event == STREAM_START) {
-        put(out, "'role':'assistant','content':''");
+        put(out, "'role':'assistant','content':null");
     } else if (event != STREAM_CHOICE_END && block->name) {
         put(out, "'tool_calls':[{'index':%zu", choice->calls - 1);
         put_call(generation, block, event == STREAM_BLOCK_START);
@@ -117,7 +117,7 @@ static void write_chunk(struct generation *generation, enum stream_event event,
     }
     put(out, "}");
     close_choice(generation, choice);
-    put(out, "]}\n\n");
+    close_chunk(generation, choice);
 }
 
 static void write_event(struct generation *generation, enum stream_event event,
@@ -141,10 +141,23 @@ static void write_ping(struct generation *generation) {
         choice->index);
 }
 
+static void write_progress(struct generation *generation, struct reply_choice *choice) {
+    open_completion(generation, ID_PREFIX, CHUNK);
+    put(generation->out, "{'index':%zu,'delta':{},'finish_reason':null,'logprobs':null}]",
+        choice->index);
+    put_progress(generation, choice);
+    put(generation->out, "}\n\n");
+}
+
 const struct protocol chat_protocol = {.read = read_request,
                                        .write_whole = write_whole,
                                        .write_event = write_event,
-                                       .write_ping = write_ping};
+                                       .write_ping = write_ping,
+                                       .write_progress = write_progress};
+
+void serve_input_tokens(struct exchange *exchange) {
+    count_input_tokens(exchange, &chat_protocol);
+}
 
 void serve_template(struct exchange *exchange) {
     struct generation *generation = generation_read(exchange, &chat_protocol);

@@ -11,15 +11,19 @@
 
 static void read_request(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
-    if (*text_field(exchange, exchange->body, "suffix", ""))
-        REFUSE(exchange, "'suffix' is not supported");
     if (integer_field(exchange, exchange->body, "best_of", 1, INT64_MAX, 1) >
         (int64_t)generation->copies)
         REFUSE(exchange, "'best_of' is not supported: ask for 'n' choices");
     read_alternatives(generation, "logprobs");
     generation->echoes = flag_field(exchange, exchange->body, "echo", false);
     generation->request.score_prompt = generation->echoes && generation->request.logprobs;
-    prompts_read(exchange, &generation->prompts, "prompt", prompt_read_items);
+    json_object *suffix = typed_field(exchange, exchange->body, "suffix", json_type_string);
+    if (json_object_get_string_len(suffix) && generation->echoes)
+        REFUSE(exchange, "'echo' cannot go with 'suffix'");
+    if (json_object_get_string_len(suffix))
+        read_infill(generation, string_field(exchange, exchange->body, "prompt"), suffix);
+    else
+        prompts_read(exchange, &generation->prompts, "prompt", prompt_read_items);
 }
 
 static struct slice piece_of(const struct generation *generation, quern_token token) {
@@ -140,7 +144,7 @@ static void write_event(struct generation *generation, enum stream_event event,
         return;
     open_completion(generation, ID_PREFIX, OBJECT);
     put_choice(generation, choice);
-    put(generation->out, "]}\n\n");
+    close_chunk(generation, choice);
 }
 
 const struct protocol completions_protocol = {

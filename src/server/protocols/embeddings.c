@@ -1,7 +1,8 @@
-/* OpenAI's embeddings, and reranking in the form of Jina and Cohere. */
+/* OpenAI's and llama.cpp's embeddings, and reranking in the forms of Jina, Cohere and TEI. */
 #include "base/bytes.h"
 #include "base/c_locale.h"
 #include "base/json_string.h"
+#include "server/admission.h"
 #include "server/prompts.h"
 #include "server/protocols/text_routes.h"
 #include "tools/embedding.h"
@@ -10,6 +11,10 @@
 
 /* A query is tokenized with each document, so their product is bounded too. */
 enum { WAIT_MILLISECONDS = 50, MAX_QUERY_MIB = 64 };
+
+/* What is taken from the memory budget for a value, in the job and in an answer whose buffer
+ * doubles, and for each byte of a query that is paired with a document. */
+enum { FLOAT_BYTES = 44, BASE64_BYTES = 20, PAIR_BYTES = 8 };
 
 /* Start from {0}. */
 struct embedding_batch {
@@ -90,9 +95,12 @@ static void read_input(struct exchange *exchange, quern_prompt *prompt, json_obj
 
 /* The rows last as long as the batch. NULL after a refusal. */
 static const float *run_batch(struct exchange *exchange, struct embedding_batch *batch,
-                              enum quern_pooling pooling) {
-    prompts_check(exchange, &batch->prompts, 0);
+                              enum quern_pooling pooling, uint64_t row_bytes) {
+    prompts_check(exchange, &batch->prompts, 0, "; 'truncate' cuts a text that is too large");
     size_t count = batch->prompts.count;
+    if (!is_refused(exchange))
+        admit_bytes(exchange,
+                    (pooling == QUERN_POOLING_NONE ? batch->prompts.tokens : count) * row_bytes);
     quern_text *texts = mem_alloc(count, sizeof *texts, NULL);
     check_memory(exchange, texts);
     for (size_t i = 0; texts && i < count; i++)
@@ -113,12 +121,15 @@ static const float *run_batch(struct exchange *exchange, struct embedding_batch 
     return NULL;
 }
 
-static void close_answer(struct exchange *exchange, struct embedding_batch *batch) {
-    put(&exchange->out,
-        "],'object':'list','model':%s,'usage':{'prompt_tokens':%zu,'total_tokens':%zu}}",
-        exchange->model->name, batch->prompts.tokens, batch->prompts.tokens);
+static void batch_free(struct embedding_batch *batch) {
     quern_job_free(batch->job);
     prompts_free(&batch->prompts);
+}
+
+static void close_answer(struct exchange *exchange, size_t tokens) {
+    put(&exchange->out,
+        "],'object':'list','model':%s,'usage':{'prompt_tokens':%zu,'total_tokens':%zu}}",
+        exchange->model->name, tokens, tokens);
 }
 
 /* Base64 is of little-endian floats, three of which need no padding. */
@@ -150,8 +161,15 @@ static int32_t read_normalization(struct exchange *exchange) {
                                   power);
 }
 
-void serve_embeddings(struct exchange *exchange) {
+/* llama.cpp's has a list of rows for each text: one, or one for each token. */
+enum embedding_form { FORM_ARRAYS, FORM_OPENAI, FORM_LLAMA };
+
+/* Writes an array's items, one for each text, and returns the count of tokens. */
+static size_t put_embeddings(struct exchange *exchange, enum embedding_form form) {
     const struct served_model *model = exchange->model;
+    bool is_pooled = model->pooling != QUERN_POOLING_NONE;
+    if (form != FORM_LLAMA && !is_pooled)
+        REFUSE(exchange, "with --pooling none, only /embedding has room for each token's row");
     if (model->pooling == QUERN_POOLING_DEFAULT || model->pooling == QUERN_POOLING_RANK)
         refuse(exchange, HTTP_UNSUPPORTED,
                "this is not an embedding model: start the server with --pooling mean, cls or last");
@@ -162,16 +180,41 @@ void serve_embeddings(struct exchange *exchange) {
     if (!as_base64 && strcmp(format, "float") != 0)
         REFUSE(exchange, "'encoding_format' must be float or base64");
     struct embedding_batch batch = {0};
-    int32_t power = read_normalization(exchange);
-    prompts_read(exchange, &batch.prompts, "input", read_input);
-    const float *rows = run_batch(exchange, &batch, model->pooling);
-    put(&exchange->out, "{'data':[");
-    for (size_t i = 0; rows && i < batch.prompts.count; i++) {
-        put(&exchange->out, ",{'object':'embedding','index':%zu,'embedding':", i);
-        put_embedding(&exchange->out, rows + i * (size_t)width, (size_t)kept, power, as_base64);
-        put(&exchange->out, "}");
+    int32_t power = is_pooled ? read_normalization(exchange) : NORMALIZE_NONE;
+    bool has_content = !any_field(exchange->body, "input") && any_field(exchange->body, "content");
+    prompts_read(exchange, &batch.prompts, has_content ? "content" : "input", read_input);
+    const float *row = run_batch(exchange, &batch, model->pooling,
+                                 (uint64_t)width * (as_base64 ? BASE64_BYTES : FLOAT_BYTES));
+    struct json_writer *out = &exchange->out;
+    for (size_t i = 0; row && i < batch.prompts.count; i++) {
+        put(out, ",");
+        if (form != FORM_ARRAYS)
+            put(out, "{'object':'embedding','index':%zu,'embedding':%-s", i,
+                form == FORM_LLAMA ? "[" : "");
+        for (size_t j = 0; j < (is_pooled ? 1 : batch.prompts.items[i].count); j++, row += width) {
+            put(out, "%-s", j ? "," : "");
+            put_embedding(out, row, (size_t)kept, power, as_base64);
+        }
+        if (form != FORM_ARRAYS)
+            put(out, form == FORM_LLAMA ? "]}" : "}");
     }
-    close_answer(exchange, &batch);
+    batch_free(&batch);
+    return batch.prompts.tokens;
+}
+
+size_t put_embedding_arrays(struct exchange *exchange) {
+    return put_embeddings(exchange, FORM_ARRAYS);
+}
+
+void serve_embeddings(struct exchange *exchange) {
+    put(&exchange->out, "{'data':[");
+    close_answer(exchange, put_embeddings(exchange, FORM_OPENAI));
+}
+
+void serve_embedding_rows(struct exchange *exchange) {
+    put(&exchange->out, "[");
+    put_embeddings(exchange, FORM_LLAMA);
+    put(&exchange->out, "]");
 }
 
 struct rank {
@@ -194,10 +237,12 @@ static void read_pairs(struct exchange *exchange, struct embedding_batch *batch,
     json_object *query = string_field(exchange, exchange->body, "query");
     if (!length_of(documents))
         REFUSE(exchange, "'documents' must be an array of one text or more");
-    if ((uint64_t)json_object_get_string_len(query) * length_of(documents) >> 20 >= MAX_QUERY_MIB)
+    uint64_t query_bytes = (uint64_t)json_object_get_string_len(query) * length_of(documents);
+    if (query_bytes >> 20 >= MAX_QUERY_MIB)
         REFUSE(exchange, "the query, once for each document, passes the limit of %d MiB",
                MAX_QUERY_MIB);
-    prompts_reserve(exchange, &batch->prompts, length_of(documents));
+    if (prompts_reserve(exchange, &batch->prompts, length_of(documents)))
+        admit_bytes(exchange, query_bytes * PAIR_BYTES);
     for (size_t i = 0; i < batch->prompts.count; i++) {
         json_object *document = document_at(exchange, documents, i);
         quern_prompt *pair = &batch->prompts.items[i];
@@ -219,7 +264,9 @@ static float relevance(const quern_model_info *info, const float *scores) {
 }
 
 void serve_rerank(struct exchange *exchange) {
-    json_object *body = exchange->body, *documents = any_field(body, "documents");
+    json_object *body = exchange->body;
+    bool as_tei = !any_field(body, "documents") && any_field(body, "texts");
+    json_object *documents = any_field(body, as_tei ? "texts" : "documents");
     size_t labels = (size_t)exchange->model->info->labels;
     if (!labels)
         refuse(exchange, HTTP_UNSUPPORTED, "this model is not a reranker");
@@ -228,23 +275,29 @@ void serve_rerank(struct exchange *exchange) {
                "this model has %zu labels, and so no one score of relevance", labels);
     int64_t wanted = integer_field(exchange, body, "top_k", 0, INT64_MAX, 0);
     wanted = integer_field(exchange, body, "top_n", 0, INT64_MAX, wanted);
-    bool with_documents = flag_field(exchange, body, "return_documents", false);
+    bool with_documents =
+        flag_field(exchange, body, as_tei ? "return_text" : "return_documents", false);
     struct embedding_batch batch = {0};
     read_pairs(exchange, &batch, documents);
-    const float *scores = run_batch(exchange, &batch, QUERN_POOLING_RANK);
+    const float *scores = run_batch(exchange, &batch, QUERN_POOLING_RANK, FLOAT_BYTES);
     struct rank ranks[MAX_PROMPTS];
     size_t count = 0;
     for (; scores && count < batch.prompts.count; count++)
         ranks[count] = (struct rank){
             .score = relevance(exchange->model->info, scores + count * labels), .index = count};
     qsort(ranks, count, sizeof *ranks, compare_ranks);
-    put(&exchange->out, "{'results':[");
+    put(&exchange->out, as_tei ? "[" : "{'results':[");
     for (size_t i = 0; i < count && (!wanted || (int64_t)i < wanted); i++) {
-        put(&exchange->out, ",{'index':%zu,'relevance_score':%g", ranks[i].index, ranks[i].score);
+        put(&exchange->out, ",{'index':%zu,%s:%g", ranks[i].index,
+            as_tei ? "score" : "relevance_score", ranks[i].score);
         if (with_documents)
-            put(&exchange->out, ",'document':{'text':%p}",
+            put(&exchange->out, as_tei ? ",'text':%p" : ",'document':{'text':%p}",
                 document_at(exchange, documents, ranks[i].index));
         put(&exchange->out, "}");
     }
-    close_answer(exchange, &batch);
+    if (as_tei)
+        put(&exchange->out, "]");
+    else
+        close_answer(exchange, batch.prompts.tokens);
+    batch_free(&batch);
 }

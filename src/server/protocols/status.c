@@ -1,4 +1,5 @@
 /* What the server says about itself. None of it waits for the model. */
+#include "server/parts.h"
 #include "server/protocols/text_routes.h"
 
 void serve_health(struct exchange *exchange) {
@@ -19,7 +20,7 @@ void serve_props(struct exchange *exchange) {
     }
     put(&exchange->out,
         ",'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%s,"
-        "'modalities':{'vision':false,'audio':false},'build_info':'quern " QUERN_VERSION "'}",
+        "'modalities':{'vision':false,'audio':false},'build_info':'" BUILD_NAME "'}",
         served_model_status(model).parallel, model->name, model->source,
         model->chat ? quern_chat_source(model->chat) : "");
 }

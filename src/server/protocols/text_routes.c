@@ -1,17 +1,31 @@
 #include "server/protocols/text_routes.h"
 
+#include "server/replays.h"
+
 const struct route text_routes[] = {
     {.method = "POST", .path = "/chat/completions", .protocol = &chat_protocol},
-    {.method = "POST", .path = "/completions", .protocol = &completions_protocol},
-    {.method = "POST", .path = "/embeddings", .handle = serve_embeddings},
+    {.method = "POST", .path = "/chat/completions/input_tokens", .handle = serve_input_tokens},
+    {.method = "POST", .path = "/v1/completions", .protocol = &completions_protocol},
+    {.method = "POST", .path = "/v1/embeddings", .handle = serve_embeddings},
     {.method = "POST", .path = "/messages", .protocol = &messages_protocol},
     {.method = "POST", .path = "/messages/count_tokens", .handle = serve_token_count},
     {.method = "POST", .path = "/rerank", .handle = serve_rerank},
     {.method = "POST", .path = "/reranking", .handle = serve_rerank},
     {.method = "POST", .path = "/completion", .protocol = &llama_protocol},
+    {.method = "POST", .path = "/completions", .protocol = &llama_protocol},
+    {.method = "POST", .path = "/infill", .protocol = &infill_protocol},
+    {.method = "POST", .path = "/embedding", .handle = serve_embedding_rows},
+    {.method = "POST", .path = "/embeddings", .handle = serve_embedding_rows},
     {.method = "POST", .path = "/tokenize", .handle = serve_tokenize},
     {.method = "POST", .path = "/detokenize", .handle = serve_detokenize},
     {.method = "POST", .path = "/apply-template", .handle = serve_template},
+    {.method = "POST", .path = "/predict", .handle = serve_predict, .need = NEEDS_REGISTRY},
+    {.method = "GET", .path = "/stream", .handle = serve_replay, .need = NEEDS_NOTHING},
+    {.method = "DELETE", .path = "/stream", .handle = serve_replay_stop, .need = NEEDS_NOTHING},
+    {.method = "POST",
+     .path = "/streams/lookup",
+     .handle = serve_replay_lookup,
+     .need = NEEDS_NOTHING},
     {.method = "GET",
      .path = "/props",
      .handle = serve_props,

@@ -31,12 +31,12 @@ static const char *const end_names[] = {"<|im_end|>",
 static const char *const header_names[] = {"<|im_start|>", "<|start|>", "<|channel|>",
                                            "<|message|>", "<|constrain|>"};
 
-/* The markers of filling in the middle. A name counts only in a file that lacks the key. */
+/* In the order of their roles. A name counts only in a file that lacks the key. */
 static const struct infill_marker {
     const char *key, *older_key;
     bool ends_reply;
     const char *names[10];
-} infill_markers[] = {
+} infill_markers[INFILL_ROLES] = {
     {.key = "tokenizer.ggml.fim_pre_token_id",
      .older_key = "tokenizer.ggml.prefix_token_id",
      .names = {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "▁<PRE>",
@@ -105,23 +105,27 @@ static bool add_keyed_id(const struct loader *loader, const char *key, struct to
     return meta_get_int(loader->meta, key, &id, loader->error) && add_id(loader, id, list);
 }
 
-static bool load_infill_marker(const struct loader *loader, const struct infill_marker *marker,
+static bool load_infill_marker(const struct loader *loader, enum infill_role role,
                                struct token_list *ends) {
-    if (meta_find(loader->meta, marker->key))
-        return !marker->ends_reply || add_keyed_id(loader, marker->key, ends);
-    bool has_key = marker->older_key && meta_find(loader->meta, marker->older_key);
-    quern_token token = QUERN_NO_TOKEN;
-    for (size_t i = 0; !has_key && marker->names[i] && token == QUERN_NO_TOKEN; i++)
-        token = claim(loader, marker->names[i]);
-    return !marker->ends_reply || add_id(loader, token, ends);
+    const struct infill_marker *marker = &infill_markers[role];
+    const char *key = marker->older_key && !meta_find(loader->meta, marker->key) ? marker->older_key
+                                                                                 : marker->key;
+    int64_t id = QUERN_NO_TOKEN;
+    if (!meta_get_int(loader->meta, key, &id, loader->error))
+        return false;
+    for (size_t i = 0; !meta_find(loader->meta, key) && marker->names[i] && id < 0; i++)
+        id = claim(loader, marker->names[i]);
+    bool is_token = id >= 0 && id < loader->tokenizer->vocabulary.count;
+    loader->tokenizer->infill_markers[role] = is_token ? (quern_token)id : QUERN_NO_TOKEN;
+    return !marker->ends_reply || add_id(loader, id, ends);
 }
 
 static bool add_named_ends(const struct loader *loader, struct token_list *ends) {
     bool ok = true;
     for (size_t i = 0; ok && i < COUNT_OF(end_names); i++)
         ok = add_id(loader, claim(loader, end_names[i]), ends);
-    for (size_t i = 0; ok && i < COUNT_OF(infill_markers); i++)
-        ok = load_infill_marker(loader, &infill_markers[i], ends);
+    for (enum infill_role role = 0; ok && role < INFILL_ROLES; role++)
+        ok = load_infill_marker(loader, role, ends);
     if (strcmp(loader->pretokenizer, "flint") == 0)
         ok = ok && add_id(loader, claim(loader, "<|user|>"), ends) &&
              add_id(loader, claim(loader, "<|observation|>"), ends);
