@@ -223,6 +223,7 @@ def test_a_bad_preset_is_refused_with_its_place(machine, tmp_path, text, cause):
 def test_what_a_preset_may_lose_is_warned_of(machine, tmp_path):
     err = machine("list", *preset(tmp_path, "[a]\nm = x\n[a]\nm = C#/y.gguf")).err
     assert "line 3: [a] replaces the earlier section" in err
+    assert "[a]: cannot find C\n" in err
     assert "line 4: # starts a comment, which ends the value of m" in err
 
 

@@ -23,6 +23,11 @@ static char *trim(char *text, char *end) {
     return text + strspn(text, BLANKS);
 }
 
+/* True of a comment, and of the line's end. */
+static bool says_nothing(const char *text) {
+    return strchr(COMMENT_MARKS, text[strspn(text, BLANKS)]);
+}
+
 static bool start_section(struct ini_reader *reader, const char *name) {
     struct ini *ini = reader->ini;
     for (size_t i = 0; i < ini->count; i++) {
@@ -50,8 +55,7 @@ static bool read_heading(struct ini_reader *reader, char *line) {
     char *end = strchr(line, ']');
     if (!end)
         return FAIL(reader->error, "the heading has no ]");
-    const char *rest = end + 1 + strspn(end + 1, BLANKS);
-    if (!strchr(COMMENT_MARKS, *rest))
+    if (!says_nothing(end + 1))
         return FAIL(reader->error, "only a comment may follow the heading");
     const char *name = trim(line + 1, end);
     return *name ? start_section(reader, name) : FAIL(reader->error, "the heading has no name");
@@ -71,6 +75,23 @@ static bool add_pair(struct ini_section *section, struct ini_pair pair, quern_er
     return true;
 }
 
+/* Quotes count only if they are around all of the value, and are its only ones. */
+static const char *read_value(const struct ini_reader *reader, const char *key, char *text) {
+    char *start = text + strspn(text, BLANKS),
+         *quote = *start == '"' ? strchr(start + 1, '"') : NULL;
+    if (quote && says_nothing(quote + 1)) {
+        *quote = '\0';
+        return start + 1;
+    }
+    char *comment = text + strcspn(text, COMMENT_MARKS);
+    /* A mark inside a word may not be meant as a comment. */
+    if (*comment && (comment == text || !strchr(BLANKS, comment[-1])))
+        report_warning(reader->reporter,
+                       "%.600s: line %zu: %c starts a comment, which ends the value of %.100s",
+                       reader->path, reader->line, *comment, key);
+    return trim(text, comment);
+}
+
 static bool read_pair(struct ini_reader *reader, char *line) {
     char *end = line;
     while (is_ascii_letter(*end) || *end == '_' ||
@@ -80,16 +101,10 @@ static bool read_pair(struct ini_reader *reader, char *line) {
     if (end == line || *equals != '=')
         return FAIL(reader->error,
                     "expected [NAME] or KEY = VALUE, where KEY is a flag without its dashes");
-    char *comment = equals + strcspn(equals, COMMENT_MARKS);
     *end = '\0';
-    /* No quoting protects these marks, so one inside a word may not be meant as a comment. */
-    if (*comment && !strchr(BLANKS, comment[-1]))
-        report_warning(reader->reporter,
-                       "%.600s: line %zu: %c starts a comment, which ends the value of %.100s",
-                       reader->path, reader->line, *comment, line);
+    struct ini_pair pair = {line, read_value(reader, line, equals + 1)};
     return (reader->section || start_section(reader, "default")) &&
-           add_pair(reader->section, (struct ini_pair){line, trim(equals + 1, comment)},
-                    reader->error);
+           add_pair(reader->section, pair, reader->error);
 }
 
 bool ini_read(struct ini *ini, const char *path, const quern_reporter *reporter,
@@ -102,7 +117,7 @@ bool ini_read(struct ini *ini, const char *path, const quern_reporter *reporter,
         rest = end + (*end != '\0');
         *end = '\0';
         reader.line++;
-        if (!strchr(COMMENT_MARKS, *line) &&
+        if (!says_nothing(line) &&
             !(*line == '[' ? read_heading(&reader, line) : read_pair(&reader, line)))
             return FAIL_IN(error, "%.600s: line %zu", path, reader.line);
     }

@@ -59,12 +59,19 @@ static const char *value_in(const struct ini_section *section, enum preset_key k
     return value;
 }
 
+static const char *unless_empty(const char *value) {
+    return value && *value ? value : NULL;
+}
+
+static bool names_model(const struct ini_section *section) {
+    return unless_empty(value_in(section, KEY_REPO)) || unless_empty(value_in(section, KEY_MODEL));
+}
+
 /* An empty value takes back that of [*]. */
 static const char *value_of(const struct presets *presets, const struct ini_section *section,
                             enum preset_key key) {
     const char *value = value_in(section, key);
-    value = value ? value : value_in(presets->global, key);
-    return value && *value ? value : NULL;
+    return unless_empty(value ? value : value_in(presets->global, key));
 }
 
 static bool read_flag(const struct presets *presets, const struct ini_section *section,
@@ -132,9 +139,8 @@ static void hide_cached(struct catalog *catalog, const char *path) {
 /* What the entry said of the model that it had before goes with that model. */
 static bool set_source(const struct presets *presets, struct catalog_entry *entry,
                        const struct ini_section *section) {
-    const struct ini_section *giver =
-        value_in(section, KEY_REPO) || value_in(section, KEY_MODEL) ? section : presets->global;
-    const char *repo = value_in(giver, KEY_REPO), *model = value_in(giver, KEY_MODEL);
+    const struct ini_section *giver = names_model(section) ? section : presets->global;
+    const char *repo = unless_empty(value_in(giver, KEY_REPO)), *model = value_in(giver, KEY_MODEL);
     const char *file = value_of(presets, section, KEY_FILE);
     struct catalog_entry fresh = {.origin = ORIGIN_PRESET, .is_from_hub = repo != NULL};
     bool ok = (fresh.name = mem_format(presets->error, "%s", entry->name)) &&
@@ -149,6 +155,9 @@ static bool set_source(const struct presets *presets, struct catalog_entry *entr
     } else if (ok && os_path_info(fresh.source, &info)) {
         fresh.bytes = info.is_regular ? info.size : 0;
         fresh.modified = info.modified;
+    } else if (ok && !hub_is_name(fresh.source)) {
+        report_warning(&presets->options->reporter, "%s: [%s]: cannot find %s",
+                       presets->options->preset, section->name, fresh.source);
     } else if (ok && file) {
         ok = catalog_entry_set(&fresh, "hf-file", file, presets->error);
     }
@@ -200,10 +209,6 @@ static bool apply_settings(const struct presets *presets, struct catalog_entry *
            add_options(entry, presets->global, section, error) &&
            add_options(entry, section, NULL, error) &&
            set_draft(presets, entry, section, section && hides_cached);
-}
-
-static bool names_model(const struct ini_section *section) {
-    return value_in(section, KEY_REPO) || value_in(section, KEY_MODEL);
 }
 
 /* A section that names its own model is not taken for one with a similar name, unless both are

@@ -12,7 +12,8 @@ static void check_round_trip(const struct ini *ini) {
          ini->count && each < ini->sections + ini->count; each++) {
         fprintf(file, "[%s]\n", each->name);
         for (size_t i = 0; i < each->count; i++)
-            fprintf(file, "%s = %s\n", each->pairs[i].key, each->pairs[i].value);
+            fprintf(file, strchr(each->pairs[i].value, '"') ? "%s = %s\n" : "%s = \"%s\"\n",
+                    each->pairs[i].key, each->pairs[i].value);
     }
     struct ini again = {0};
     CHECK(!fclose(file) && ini_read(&again, path, NULL, &fault) && again.count == ini->count);

@@ -15,8 +15,8 @@ enum { SEEDS = 500, MAX_SECTIONS = 5, MAX_PAIRS = 6 };
 
 static const char *const names[] = {"*", "a", "owner/repo:Q8_0", "two words", "a=b;#[", "模型"};
 static const char *const keys[] = {"c", "n-gpu-layers", "LLAMA_ARG_CTX_SIZE", "_x.1", "m", "hf"};
-static const char *const values[] = {"",    "-1",        "a = b", "{\"a\": [1, \"é\"]}",
-                                     "[x]", "C:\\a b\\", "\"q\""};
+static const char *const values[] = {"",    "-1",        "a = b",    "{\"a\": [1, \"é\"]}",
+                                     "[x]", "C:\\a b\\", "\"q\" | r"};
 
 static size_t below(uint64_t *state, size_t limit) {
     *state = *state * 6364136223846793005U + 1442695040888963407U;
@@ -53,7 +53,10 @@ static void write_section(FILE *file, uint64_t *state, struct meant_section *sec
         section->values[key] = PICK(state, values);
         end_line(file, state);
         fprintf(file, "%s%s=", keys[key], blanks(state));
-        fprintf(file, "%s%s", blanks(state), section->values[key]);
+        const char *quote = strchr(section->values[key], '"') || below(state, 3) ? "" : "\"";
+        if (*quote && below(state, 2))
+            section->values[key] = " C#; ";
+        fprintf(file, "%s%s%s%s", blanks(state), quote, section->values[key], quote);
     }
 }
 
