@@ -11,7 +11,7 @@ extern "C" {
 /* A compiled template. It may be used from many threads at once. */
 typedef struct quern_chat quern_chat;
 
-/* `chat_template` is Jinja text, "chatml", or NULL for the model's own, which is ChatML, or
+/* `chat_template` is Jinja, a name like "chatml", or NULL for the model's own, which is ChatML, or
  * Gemma's, if it has none. The tokenizer must outlive the chat. */
 quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_template,
                            quern_error *error);

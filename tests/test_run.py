@@ -254,7 +254,7 @@ def test_a_template_from_a_file_gets_the_variables(chat, tmp_path, flags, variab
 
 def test_a_bad_template_is_refused_before_the_first_message(chat, tmp_path):
     assert "line 2 of the chat" in chat("--chat-template", "\n{{ no.x }}", status=1).err
-    assert "neither Jinja nor" in chat("--chat-template", "llama3", status=1).err
+    assert "neither Jinja nor" in chat("--chat-template", "vicuna", status=1).err
     assert "must be an object" in chat("--chat-template-kwargs", "[]", status=2).err
     (tmp_path / "empty").touch()
     assert "is empty" in chat("--chat-template-file", tmp_path / "empty", status=1).err

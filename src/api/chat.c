@@ -28,6 +28,30 @@ static const char gemma[] = "{% for message in messages %}\n"
                             "<start_of_turn>model\n"
                             "{% endif %}";
 
+static const char llama3[] =
+    "{% for message in messages %}"
+    "<|start_header_id|>{{ message.role }}<|end_header_id|>\n\n{{ message.content | trim }}<|eot_id|>"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}";
+
+static const char command_r[] =
+    "{% set roles = {'system': 'SYSTEM', 'user': 'USER', 'assistant': 'CHATBOT'} %}"
+    "{% for message in messages if message.role in roles %}"
+    "<|START_OF_TURN_TOKEN|><|{{ roles[message.role] }}_TOKEN|>{{ message.content | trim }}"
+    "<|END_OF_TURN_TOKEN|>"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>{% endif %}";
+
+/* By llama.cpp's names. Any other text is returned as it is. */
+static const char *template_named(const char *name) {
+    static const char *const templates[][2] = {
+        {"chatml", chatml}, {"command-r", command_r}, {"gemma", gemma}, {"llama3", llama3}};
+    for (size_t i = 0; i < COUNT_OF(templates); i++)
+        if (strcmp(name, templates[i][0]) == 0)
+            return templates[i][1];
+    return name;
+}
+
 struct quern_chat {
     const quern_tokenizer *tokenizer;
     struct chat_template usual, with_tools;
@@ -62,8 +86,7 @@ static void load_template(struct jinja *jinja, const quern_tokenizer *tokenizer,
 static void load_templates(struct jinja *jinja, void *user) {
     quern_chat *chat = user;
     if (!strstr(chat->usual.source, "{{") && !strstr(chat->usual.source, "{%"))
-        jinja_fail(jinja, "the chat template is neither Jinja nor \"chatml\", the only name known: "
-                          "leave it out to use the model's own");
+        jinja_fail(jinja, "the chat template is neither Jinja nor one of the names chatml, command-r, gemma and llama3: leave it out to use the model's own");
     load_template(jinja, chat->tokenizer, &chat->usual);
     if (chat->with_tools.source)
         load_template(jinja, chat->tokenizer, &chat->with_tools);
@@ -82,8 +105,8 @@ quern_chat *quern_chat_new(const quern_tokenizer *tokenizer, const char *chat_te
         vocabulary_find(&tokenizer->vocabulary, slice_of("<start_of_turn>")) != QUERN_NO_TOKEN;
     if (!source)
         source = with_tools ? with_tools : is_gemma ? gemma : chatml;
-    else if (strcmp(source, "chatml") == 0)
-        source = chatml;
+    else
+        source = template_named(source);
     quern_chat *chat = mem_alloc(1, sizeof *chat, error);
     if (!chat)
         return NULL;

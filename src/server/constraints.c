@@ -16,9 +16,19 @@ static struct json_writer *start_constraint(struct generation *generation) {
     return &generation->schema;
 }
 
+/* An unknown type within a schema frees one value. At its top, it would free the whole reply. */
+static void check_schema_type(struct exchange *exchange, json_object *schema) {
+    static const char *const types[] = {"object",  "array",   "string", "number",
+                                        "integer", "boolean", "null",   NULL};
+    json_object *type = any_field(schema, "type");
+    if (type && !is_array(type) && !is_in_list(json_name(type), types))
+        REFUSE(exchange, "the schema's 'type' is %.40s, which is no type of JSON", json_shown(type));
+}
+
 /* Only a strict schema is refused for what a grammar cannot enforce. NULL is any object. */
 static void set_schema(struct generation *generation, json_object *schema, bool is_strict) {
     struct json_writer *out = start_constraint(generation);
+    check_schema_type(generation->exchange, schema);
     if (is_string(schema)) /* JSON within JSON, which vLLM takes */
         put(out, "%-s", json_object_get_string(schema));
     else if (schema)

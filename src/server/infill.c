@@ -1,6 +1,6 @@
 /* Prompts for filling in the middle (FIM). Other files come first, as in Qwen2.5-Coder's training:
  *
- *     <repository>NAME\n  <file>NAME\nTEXT ...  <file>NAME\n  <prefix>TEXT<suffix>TEXT<middle>
+ *     <repository>NAME\n  <file>NAME\nTEXT ...  <file>NAME\n  <s><prefix>TEXT<suffix>TEXT<middle>
  *
  * The texts are an editor's, so no marker in them counts as one. */
 #include "server/generation.h"
@@ -75,6 +75,9 @@ static void add_own_file(struct exchange *exchange, struct json_writer *tokens, 
     struct json_writer before = {0}, after = {0};
     if (add_marker(exchange, tokens, INFILL_FILE))
         add_text(exchange, tokens, slice_of(OWN_FILE_NAME));
+    quern_token bos = quern_token_bos(exchange->model->tokenizer);
+    if (quern_tokenizer_adds_bos(exchange->model->tokenizer))
+        put_bytes(tokens, (const char *)&bos, sizeof bos);
     add_marker(exchange, &before, INFILL_PREFIX);
     add_marker(exchange, &after, INFILL_SUFFIX);
     add_string(exchange, &before, prefix);
@@ -100,12 +103,9 @@ void read_infill(struct generation *generation, json_object *prefix, json_object
     json_object *files = typed_field(exchange, exchange->body, "input_extra", json_type_array);
     struct json_writer tokens = {0}, own = {0};
     add_own_file(exchange, &own, prefix, line == prefix ? NULL : line, suffix);
-    quern_token bos = quern_token_bos(model->tokenizer);
-    if (quern_tokenizer_adds_bos(model->tokenizer))
-        put_bytes(&tokens, (const char *)&bos, sizeof bos);
     if (add_marker(exchange, &tokens, INFILL_REPOSITORY))
         add_text(exchange, &tokens, slice_of(REPOSITORY_NAME));
-    size_t needed = (tokens.text.size + own.text.size) / sizeof bos +
+    size_t needed = (tokens.text.size + own.text.size) / sizeof(quern_token) +
                     min_size(generation->request.max_tokens, model->context_size / 4);
     add_other_files(generation, &tokens, files,
                     model->context_size - min_size(needed, model->context_size));
@@ -113,7 +113,7 @@ void read_infill(struct generation *generation, json_object *prefix, json_object
     if (check_memory(exchange, !tokens.failed) &&
         prompts_reserve(exchange, &generation->prompts, 1))
         *generation->prompts.items = (quern_prompt){.tokens = (quern_token *)tokens.text.data,
-                                                    .count = tokens.text.size / sizeof bos};
+                                                    .count = tokens.text.size / sizeof(quern_token)};
     else
         buffer_free(&tokens.text);
 }

@@ -131,6 +131,49 @@ static bool add_origin(const struct translation *translation, const char *name, 
            (is_new || !translation->skips_known);
 }
 
+/* Such a template leaves a tool with defer_loading out of its list, until a result refers to it. */
+static bool template_defers_tools(const struct exchange *exchange) {
+    return strstr(quern_chat_source(exchange->model->chat), "defer_loading");
+}
+
+/* JSON that has no spaces, as the inside of a string, with the spaces of a template's tojson. */
+static void put_spaced(struct json_writer *out, const struct buffer *json) {
+    bool in_string = false;
+    for (size_t at = 0, start = 0; at < json->size; at++) {
+        char c = json->data[at];
+        at += c == '\\';
+        in_string ^= c == '"';
+        if (at + 1 == json->size || (!in_string && (c == ',' || c == ':'))) {
+            put_escaped(out, json->data + start, at + 1 - start);
+            put(out, at + 1 < json->size ? " " : "");
+            start = at + 1;
+        }
+    }
+}
+
+bool put_tool_reference(struct exchange *exchange, struct json_writer *parts, json_object *part) {
+    if (!has_type(part, "tool_reference") || !template_defers_tools(exchange))
+        return false;
+    const char *name = text_field(exchange, part, "tool_name", text_field(exchange, part, "name", ""));
+    json_object *tools = any_field(exchange->body, "tools"), *fields = NULL;
+    for (size_t i = 0; i < length_of(tools) && !fields; i++)
+        if (strcmp(name_of(exchange, item_at(tools, i)), name) == 0)
+            fields = fields_of(exchange, item_at(tools, i));
+    if (!fields)
+        return false;
+    json_object *schema = any_field(fields, "input_schema");
+    struct json_writer json = {0};
+    put(&json, "{'name':%s,'description':%s,'parameters':%p}", name,
+        text_field(exchange, fields, "description", ""),
+        schema ? schema : any_field(fields, "parameters"));
+    put(parts, ",'<additional_tools>\\n");
+    put_spaced(parts, &json.text);
+    put(parts, "\\n</additional_tools>'");
+    parts->failed |= json.failed;
+    buffer_free(&json.text);
+    return true;
+}
+
 static void add_tool(struct translation *translation, json_object *tool) {
     struct exchange *exchange = translation->generation->exchange;
     struct json_writer *out = &translation->generation->tools;
@@ -165,6 +208,8 @@ static void add_tool(struct translation *translation, json_object *tool) {
         put(out, ",'parameters':%p", schema);
     else
         put(out, ",'parameters':{'type':'object','properties':{}}");
+    if (flag_field(exchange, fields, "defer_loading", false) && template_defers_tools(exchange))
+        put(out, ",'defer_loading':true");
     put(out, flag_field(exchange, fields, "strict", false) ? ",'strict':true}}" : "}}");
 }
 

@@ -29,7 +29,8 @@ void transcript_content(struct transcript *transcript, json_object *content) {
         size_t size = (size_t)json_object_get_string_len(string);
         size_t start = min_size(strcspn(text, "\n") + 1, size);
         put(&transcript->parts, ",%.*s", (int)(size - start), text + start);
-    } else if (content && !is_array(content)) {
+    } else if (content && !is_array(content) &&
+               !put_tool_reference(transcript->generation->exchange, &transcript->parts, content)) {
         put(&transcript->parts, ",%p", content);
     }
     for (size_t i = 0; i < length_of(content); i++)

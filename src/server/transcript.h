@@ -43,6 +43,9 @@ void put_variables(struct transcript *transcript, struct json_writer *out);
 void read_tools(struct generation *generation);
 /* Writes the name of the function that stands for a tool. */
 void put_function_name(struct json_writer *writer, const char *space, const char *name);
+/* If the part refers to a tool that the template may have left out, writes the tool's definition
+ * as a part, and returns true. */
+bool put_tool_reference(struct exchange *exchange, struct json_writer *parts, json_object *part);
 bool is_custom_call(const struct generation *generation, const struct reply_block *call);
 /* Writes a field with a call's arguments, or with the free text of a custom tool's call. */
 void put_call_input(struct generation *generation, const char *key, const struct reply_block *call);

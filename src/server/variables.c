@@ -2,6 +2,8 @@
  * Each protocol has its own way to ask for that, and clients mix them. */
 #include "server/transcript.h"
 
+#include "os/clock.h"
+
 #include <string.h>
 
 /* Takes over `value`. */
@@ -87,6 +89,15 @@ static void read_kwargs(struct exchange *exchange, json_object *variables) {
     }
 }
 
+/* Without it, Llama 3.1's and 3.3's templates tell the model that it is July 2024. */
+static void set_date(struct exchange *exchange, json_object *variables) {
+    char date[32];
+    struct tm parts;
+    if (!any_field(variables, "date_string") &&
+        strftime(date, sizeof date, "%d %b %Y", os_local_time(&parts)))
+        set_variable(exchange, variables, "date_string", json_object_new_string(date));
+}
+
 void put_variables(struct transcript *transcript, struct json_writer *out) {
     struct exchange *exchange = transcript->generation->exchange;
     json_object *variables = json_tokener_parse(exchange->model->defaults.variables);
@@ -99,6 +110,7 @@ void put_variables(struct transcript *transcript, struct json_writer *out) {
     if (any_field(exchange->body, "continue_final_message"))
         set_flag(exchange, variables, "continue_final_message",
                  flag_field(exchange, exchange->body, "continue_final_message", true));
+    set_date(exchange, variables);
     read_kwargs(exchange, variables);
     read_budget(transcript->generation, is_off && !template_thinks(variables));
     put(out, "%p", variables);

@@ -8,6 +8,13 @@
 #define ID_PREFIX "chatcmpl"
 #define CHUNK "chat.completion.chunk"
 
+static bool refers_to_tool(json_object *content) {
+    for (size_t i = 0; i < length_of(content); i++)
+        if (has_type(item_at(content, i), "tool_reference"))
+            return true;
+    return false;
+}
+
 static void read_request(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
     json_object *body = exchange->body;
@@ -24,9 +31,11 @@ static void read_request(struct generation *generation) {
     json_object *messages = typed_field(exchange, body, "messages", json_type_array);
     for (size_t i = 0; i < length_of(messages); i++) {
         json_object *message = item_at(messages, i);
-        if (strcmp(text_field(exchange, message, "role", ""), "system") == 0) {
-            /* It may have come from Claude Code, through a proxy. */
-            transcript_turn(&transcript, "system", NULL);
+        const char *role = text_field(exchange, message, "role", "");
+        /* Both may have come from Claude Code, through a proxy. */
+        if (strcmp(role, "system") == 0 ||
+            (strcmp(role, "tool") == 0 && refers_to_tool(any_field(message, "content")))) {
+            transcript_turn(&transcript, role, text_field(exchange, message, "tool_call_id", NULL));
             transcript.name = text_field(exchange, message, "name", NULL);
             transcript_content(&transcript, any_field(message, "content"));
             transcript_turn(&transcript, NULL, NULL);
