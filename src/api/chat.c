@@ -30,7 +30,8 @@ static const char gemma[] = "{% for message in messages %}\n"
 
 static const char llama3[] =
     "{% for message in messages %}"
-    "<|start_header_id|>{{ message.role }}<|end_header_id|>\n\n{{ message.content | trim }}<|eot_id|>"
+    "<|start_header_id|>{{ message.role }}<|end_header_id|>\n\n{{ message.content | trim "
+    "}}<|eot_id|>"
     "{% endfor %}"
     "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}";
 
@@ -86,7 +87,8 @@ static void load_template(struct jinja *jinja, const quern_tokenizer *tokenizer,
 static void load_templates(struct jinja *jinja, void *user) {
     quern_chat *chat = user;
     if (!strstr(chat->usual.source, "{{") && !strstr(chat->usual.source, "{%"))
-        jinja_fail(jinja, "the chat template is neither Jinja nor one of the names chatml, command-r, gemma and llama3: leave it out to use the model's own");
+        jinja_fail(jinja, "the chat template is neither Jinja nor one of the names chatml, "
+                          "command-r, gemma and llama3: leave it out to use the model's own");
     load_template(jinja, chat->tokenizer, &chat->usual);
     if (chat->with_tools.source)
         load_template(jinja, chat->tokenizer, &chat->with_tools);

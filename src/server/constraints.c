@@ -22,7 +22,8 @@ static void check_schema_type(struct exchange *exchange, json_object *schema) {
                                         "integer", "boolean", "null",   NULL};
     json_object *type = any_field(schema, "type");
     if (type && !is_array(type) && !is_in_list(json_name(type), types))
-        REFUSE(exchange, "the schema's 'type' is %.40s, which is no type of JSON", json_shown(type));
+        REFUSE(exchange, "the schema's 'type' is %.40s, which is no type of JSON",
+               json_shown(type));
 }
 
 /* Only a strict schema is refused for what a grammar cannot enforce. NULL is any object. */

@@ -42,6 +42,7 @@ struct exchange {
     const char *key;           /* the API key that let the caller in, or "" */
     struct registry *registry; /* NULL while the server starts */
     struct response_store *responses;
+    struct downloader *downloader;
     const struct served_model *model;
     double keep_seconds; /* how long the model then stays loaded: NAN as usual, or up to INFINITY */
     uint64_t admitted_bytes;

@@ -1,4 +1,5 @@
 /* libmicrohttpd, with a thread for each connection. A route may therefore wait. */
+#include "catalog/downloader.h"
 #include "os/clock.h"
 #include "server/access.h"
 #include "server/admission.h"
@@ -35,6 +36,7 @@ struct server {
     struct endpoint endpoints[MAX_HOSTS];
     size_t endpoint_count;
     struct replays replays;
+    struct downloader downloader;
     struct response_store responses;
     struct registry *_Atomic registry;
     atomic_int requests;
@@ -271,6 +273,7 @@ static enum MHD_Result receive(void *user, struct MHD_Connection *connection, co
                                                  .connection = connection,
                                                  .socket = socket,
                                                  .replays = &endpoint->server->replays,
+                                                 .downloader = &endpoint->server->downloader,
                                                  .responses = &endpoint->server->responses,
                                                  .content_type = "application/json",
                                                  .status = HTTP_OK},
@@ -411,11 +414,13 @@ void server_stop(struct server *server) {
     if (!server)
         return;
     server->is_stopping = true;
+    downloader_close(&server->downloader);
     while (server->requests)
         os_sleep(STOP_POLL_SECONDS);
     for (size_t i = 0; i < server->endpoint_count; i++)
         MHD_stop_daemon(server->endpoints[i].daemon);
     response_store_clear(&server->responses);
+    downloader_free(&server->downloader);
     replays_free(&server->replays);
     free(server);
 }

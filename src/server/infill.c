@@ -112,8 +112,9 @@ void read_infill(struct generation *generation, json_object *prefix, json_object
     put_writer(&tokens, &own);
     if (check_memory(exchange, !tokens.failed) &&
         prompts_reserve(exchange, &generation->prompts, 1))
-        *generation->prompts.items = (quern_prompt){.tokens = (quern_token *)tokens.text.data,
-                                                    .count = tokens.text.size / sizeof(quern_token)};
+        *generation->prompts.items =
+            (quern_prompt){.tokens = (quern_token *)tokens.text.data,
+                           .count = tokens.text.size / sizeof(quern_token)};
     else
         buffer_free(&tokens.text);
 }

@@ -154,7 +154,8 @@ static void put_spaced(struct json_writer *out, const struct buffer *json) {
 bool put_tool_reference(struct exchange *exchange, struct json_writer *parts, json_object *part) {
     if (!has_type(part, "tool_reference") || !template_defers_tools(exchange))
         return false;
-    const char *name = text_field(exchange, part, "tool_name", text_field(exchange, part, "name", ""));
+    const char *name =
+        text_field(exchange, part, "tool_name", text_field(exchange, part, "name", ""));
     json_object *tools = any_field(exchange->body, "tools"), *fields = NULL;
     for (size_t i = 0; i < length_of(tools) && !fields; i++)
         if (strcmp(name_of(exchange, item_at(tools, i)), name) == 0)
