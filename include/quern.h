@@ -259,7 +259,11 @@ typedef struct quern_logit_bias {
     float bias; /* -INFINITY bans the token */
 } quern_logit_bias;
 
-/* Zero turns each stage off, so that all zeros is greedy. */
+#define QUERN_MAX_DRY_BREAKERS 64
+#define QUERN_MAX_DRY_BREAKER_BYTES 64
+
+/* Zero turns each stage off, so that all zeros is greedy. The members mean what they do in
+ * llama.cpp, and quern_model_sampling gives its defaults for them. */
 typedef struct quern_sampler_options {
     uint64_t seed;
     float temperature;
@@ -273,18 +277,35 @@ typedef struct quern_sampler_options {
     bool ignore_eos;        /* ban the tokens that end a reply */
     const quern_logit_bias *biases;
     size_t bias_count;
-    uint64_t reserved[16];
+
+    /* The stages that run, by default "edskypmxt": penalties, DRY, top-n-sigma, top-k, typical,
+     * top-p, min-p, XTC and temperature. "-" runs none. */
+    char order[16];
+    float typical_p, top_n_sigma;
+    float xtc_probability, xtc_threshold;
+    float dynatemp_range, dynatemp_exponent;
+    float dry_multiplier, dry_base; /* a base under 1 stands for 1.75 */
+    int32_t dry_allowed_length;
+    int32_t dry_window; /* how many of the latest tokens are searched; -1 for all */
+    /* Texts that end a run, with a NULL after the last. By default a newline, :, " and *. */
+    const char *const *dry_breakers;
+    int32_t min_keep; /* typical, top-p, min-p and XTC leave at least this many tokens */
+    int32_t mirostat; /* 1 or 2, in place of every stage but a fixed temperature */
+    float mirostat_tau, mirostat_eta;
+    uint64_t reserved[6];
 } quern_sampler_options;
 
 /* The settings that the model's file recommends, with llama.cpp's defaults for those that it does
  * not. The seed is 0. `quern run` and `quern serve` start from these. */
 quern_sampler_options quern_model_sampling(const quern_model *model);
 
-/* Whatever the options, it never picks a token that the model's file suppresses. */
+/* Whatever the options, it never picks a token that the model's file suppresses. With DRY, the
+ * model must outlive the sampler. */
 quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_options *options,
                                  quern_error *error);
 void quern_sampler_free(quern_sampler *sampler);
-/* Picks the token that follows `history`. The same arguments always give the same token. */
+/* Picks the token that follows `history`. The same arguments give the same token. But Mirostat
+ * follows the sampler's earlier picks, so with it make a sampler for each reply. */
 quern_token quern_sample(quern_sampler *sampler, const float *logits, const quern_token *history,
                          size_t history_count);
 

@@ -142,8 +142,8 @@ def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model, line):
         "--context-shift",
         "--no-jinja",
         "--skip-chat-parsing",
-        "--samplers temperature;penalties;top_k;top_p;min_p",
-        "--dry-multiplier 0.8",
+        "--samplers top_k;top_p;min_p;temperature;top_a",
+        "--adaptive-target 0.5",
         "-sys Hello",
     ],
 )

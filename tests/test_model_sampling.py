@@ -14,6 +14,7 @@ DEFAULTS = {
     "presence_penalty": 0,
     "frequency_penalty": 0,
     "n_predict": -1,
+    "samplers": "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature".split(),
 }
 
 
@@ -38,15 +39,35 @@ def sampling_keys(**values):
         (
             {"sequence": "penalties;dry;Top-K;temp", "mirostat": 0, "mirostat_tau": 5.0},
             "",
-            {"top_p": 1, "min_p": 0},
+            {"samplers": ["penalties", "dry", "top_k", "temperature"]},
         ),
-        ({}, "--sampler-seq ekpm", {"temperature": 1}),
+        ({"sequence": "top_k"}, "--sampler-seq tm", {"samplers": ["temperature", "min_p"]}),
+        (
+            {"mirostat": 2, "mirostat_tau": 3.0, "xtc_probability": 0.5, "xtc_threshold": 0.25},
+            "--mirostat-lr 0.5 --mirostat 1",
+            {"mirostat": 1, "mirostat_tau": 3, "mirostat_eta": 0.5}
+            | {"xtc_probability": 0.5, "xtc_threshold": 0.25},
+        ),
+        (
+            {},
+            "--dry-multiplier 2 --dry-base 3 --dry-allowed-length 4 --dry-penalty-last-n 5 "
+            "--dry-sequence-breaker a --dry-sequence-breaker none --dry-sequence-breaker \\t",
+            {"dry_multiplier": 2, "dry_base": 3, "dry_allowed_length": 4, "dry_penalty_last_n": 5}
+            | {"dry_sequence_breakers": ["\t"]},
+        ),
+        (
+            {},
+            "--typical 0.5 --top-nsigma 2 --dynatemp-range 3 --dynatemp-exp 4 --min-keep 5",
+            {"typical_p": 0.5, "top_n_sigma": 2, "min_keep": 5}
+            | {"dynatemp_range": 3, "dynatemp_exponent": 4},
+        ),
     ],
 )
 def test_the_server_s_defaults(build_dir, keys, flags, changed):
     with serving_puppet(build_dir, TEMPLATE, *flags.split(), keys=sampling_keys(**keys)) as server:
         found = server.request("/props").json["default_generation_settings"]["params"]
-        assert found == pytest.approx(DEFAULTS | changed)
+        for name, value in (DEFAULTS | changed).items():
+            assert found[name] == pytest.approx(value), name
         assert "warning" not in server.log
 
 
@@ -72,9 +93,9 @@ def test_run_and_a_request_follow_the_same_order(build_dir, complete):
 @pytest.mark.parametrize(
     "keys",
     [
-        {"mirostat": 2},
-        {"xtc_probability": 0.5},
-        {"sequence": "temperature;top_k"},
+        {"mirostat": 3},
+        {"top_a": 0.5},
+        {"sequence": "temperature;top_a"},
         {"top_p": "high"},
         {"min_p": -1.0},
         {"temp": float("nan")},

@@ -8,5 +8,6 @@ double portable_log(double x);
 void portable_sincos(double angle, double *sine, double *cosine); /* |angle| under 1e9 */
 
 #define PI 3.14159265358979323846
+#define LN2 0.69314718055994530942
 
 #endif

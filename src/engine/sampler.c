@@ -1,11 +1,16 @@
-/* Sampling, in llama.cpp's order: biases, penalties, top-k, top-p, min-p, temperature. */
+/* Sampling: biases, then the stages in their order, then the draw. The usual stages in the usual
+ * order have a shortcut, which need not list the tokens that one stage hands to the next. */
 #include "engine/sampler.h"
 
 #include "backend/cpu/softmax.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/portable_math.h"
+#include "engine/sampling/penalties.h"
+#include "engine/sampling/random.h"
+#include "engine/sampling/stages.h"
 #include "grammar/grammar.h"
+#include "model/load/sampling.h"
 #include "model/model.h"
 #include "tokenizer/tokenizer.h"
 
@@ -13,50 +18,38 @@
 #include <math.h>
 #include <string.h>
 
-/* Biases and penalties stop here, which keeps logits finite unless they are banned. */
-#define LARGEST_SHIFT 1e20f
+/* Stages are named by llama.cpp's letters, and by T for a dynamic temperature, and 1 and 2 for
+ * Mirostat. */
+#define PENALTY_STAGES "ed"
+#define USUAL_STAGES "kpmt"
 
-/* Logits are passed over this many at a time while none of them is good enough. */
-enum { GLANCE = 64 };
-/* Without a top-k, this many of the best tokens often suffice. */
-enum { FIRST_SELECTION = 32 };
-/* A histogram of weights has this many bins for each factor of e, down to exp(-32). */
-enum { BINS_PER_UNIT = 8, BINS = 32 * BINS_PER_UNIT };
-/* Fewer candidates than RADIX_MIN are sorted faster by comparing them. */
-enum { RADIX_MIN = 128, RADIX_BITS = 8, RADIX = 1 << RADIX_BITS };
-
-struct sampler_candidate {
-    float logit;
-    quern_token token;
-};
+/* Mirostat's mu is kept for each position, so that what a draft picks further on is overwritten
+ * when the reply gets there. */
+enum { KEPT_MUS = 2 * QUERN_MAX_DRAFT };
 
 struct quern_sampler {
-    quern_sampler_options options;
-    size_t vocabulary;
+    quern_sampler_options options; /* with only the stages that do something, and the others off */
+    size_t first_stage;            /* that is no penalty */
+    bool is_usual;
     quern_logit_bias *biases; /* one for each token that has any */
     size_t bias_count, bias_capacity;
     quern_token *ends; /* those that end a reply, if there is a min_length */
     size_t end_count, end_capacity, min_length;
-    uint32_t *repeats; /* all 0 between calls */
-    float *logits, *weights;
-    struct sampler_candidate *candidates; /* and as many again, for sorting */
+    struct penalties penalties;
+    struct candidates all;
+    struct twister twister;
+    size_t reply_start;
+    struct {
+        size_t position;
+        double mu;
+    } mus[KEPT_MUS];
 };
 
 static bool check_options(const quern_sampler_options *options, size_t vocabulary,
                           quern_error *error) {
-    const struct {
-        const char *name;
-        float value;
-        bool may_be_negative;
-    } numbers[] = {{"the temperature", options->temperature, true},
-                   {"top-p", options->top_p, false},
-                   {"min-p", options->min_p, false},
-                   {"the repeat penalty", options->repeat_penalty, false},
-                   {"the presence penalty", options->presence_penalty, true},
-                   {"the frequency penalty", options->frequency_penalty, true}};
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        if (!isfinite(numbers[i].value) || (numbers[i].value < 0 && !numbers[i].may_be_negative))
-            return FAIL(error, "%s cannot be %g", numbers[i].name, numbers[i].value);
+    if (!OPTIONS_ARE_KNOWN(quern_sampler_options, options, error) ||
+        !sampling_check(options, error))
+        return false;
     for (size_t i = 0; i < options->bias_count; i++) {
         quern_logit_bias bias = options->biases[i];
         if (bias.token < 0 || (size_t)bias.token >= vocabulary)
@@ -65,7 +58,7 @@ static bool check_options(const quern_sampler_options *options, size_t vocabular
         if (isnan(bias.bias))
             return FAIL(error, "the logit bias of the token %d is not a number", bias.token);
     }
-    return OPTIONS_ARE_KNOWN(quern_sampler_options, options, error);
+    return true;
 }
 
 static bool set_biases(quern_sampler *sampler, const quern_model *model, quern_error *error) {
@@ -75,14 +68,14 @@ static bool set_biases(quern_sampler *sampler, const quern_model *model, quern_e
         model->tokenizer ? tokenizer_suppressed(model->tokenizer, &suppressed_count) : NULL;
     if (!options->bias_count && !options->ignore_eos && !suppressed_count)
         return true;
-    float *sums = sampler->weights; /* still all 0 */
+    float *sums = sampler->all.weights; /* still all 0 */
     for (size_t i = 0; i < options->bias_count; i++)
         sums[options->biases[i].token] += fminf(options->biases[i].bias, LARGEST_SHIFT);
     for (size_t i = 0; i < suppressed_count; i++)
-        if ((size_t)suppressed[i] < sampler->vocabulary)
+        if ((size_t)suppressed[i] < sampler->all.vocabulary)
             sums[suppressed[i]] = -INFINITY;
     bool any_left = false;
-    for (size_t token = 0; token < sampler->vocabulary; token++) {
+    for (size_t token = 0; token < sampler->all.vocabulary; token++) {
         if (options->ignore_eos && quern_token_ends_reply(model->tokenizer, (quern_token)token))
             sums[token] = -INFINITY;
         any_left |= isfinite(sums[token]) != 0;
@@ -97,6 +90,51 @@ static bool set_biases(quern_sampler *sampler, const quern_model *model, quern_e
     return any_left || FAIL(error, "the logit biases ban every token");
 }
 
+static bool does_something(const quern_sampler_options *options, size_t vocabulary, char stage) {
+    switch (stage) {
+    case 'd':
+        return options->dry_multiplier != 0 && options->dry_window;
+    case 's':
+        return options->top_n_sigma > 0;
+    case 'k':
+        return options->top_k > 0 && (size_t)options->top_k < vocabulary;
+    case 'y':
+        return options->typical_p > 0 && options->typical_p < 1;
+    case 'p':
+        return options->top_p > 0 && options->top_p < 1;
+    case 'm':
+        return options->min_p > 0;
+    case 'x':
+        return options->xtc_probability > 0 && options->xtc_threshold <= 0.5f;
+    default:
+        return stage != NO_SAMPLERS[0];
+    }
+}
+
+static void choose_stages(quern_sampler *sampler) {
+    quern_sampler_options *options = &sampler->options;
+    const char *order = options->mirostat == 1   ? "t1"
+                        : options->mirostat == 2 ? "t2"
+                                                 : sampling_order(options);
+    char stages[sizeof options->order] = "";
+    bool is_dynamic = options->dynatemp_range > 0 && !options->mirostat;
+    for (size_t count = 0; *order; order++)
+        if (does_something(options, sampler->all.vocabulary, *order))
+            stages[count++] = (char)(*order == 't' && is_dynamic ? 'T' : *order);
+    memcpy(options->order, stages, sizeof stages);
+    options->dry_multiplier = strchr(stages, 'd') ? options->dry_multiplier : 0;
+    options->top_k = strchr(stages, 'k') ? options->top_k : 0;
+    options->top_p = strchr(stages, 'p') ? options->top_p : 0;
+    options->min_p = strchr(stages, 'm') ? options->min_p : 0;
+    options->temperature = strpbrk(stages, "tT") ? options->temperature : 1;
+
+    sampler->first_stage = strspn(stages, PENALTY_STAGES);
+    const char *rest = stages + sampler->first_stage;
+    for (const char *usual = USUAL_STAGES; *usual; usual++)
+        rest += *rest == *usual;
+    sampler->is_usual = !*rest && options->min_keep <= 1;
+}
+
 quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_options *options,
                                  quern_error *error) {
     quern_sampler *sampler = mem_alloc(1, sizeof *sampler, error);
@@ -104,22 +142,50 @@ quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_o
         return NULL;
     if (options)
         sampler->options = *options;
-    size_t vocabulary = sampler->vocabulary = model->config.vocabulary;
-    sampler->repeats = mem_alloc(vocabulary, sizeof *sampler->repeats, error);
-    sampler->logits = mem_alloc(vocabulary, sizeof *sampler->logits, error);
-    sampler->weights = mem_alloc(vocabulary, sizeof *sampler->weights, error);
-    sampler->candidates = mem_alloc(2 * vocabulary, sizeof *sampler->candidates, error);
-    if (sampler->repeats && sampler->logits && sampler->weights && sampler->candidates &&
-        check_options(&sampler->options, vocabulary, error) && set_biases(sampler, model, error))
-        return sampler;
+    options = &sampler->options;
+    size_t vocabulary = sampler->all.vocabulary = model->config.vocabulary;
+    if (check_options(options, vocabulary, error)) {
+        choose_stages(sampler);
+        if (penalties_open(&sampler->penalties, options, vocabulary, model->tokenizer, error) &&
+            sampler_wake(sampler, error) && set_biases(sampler, model, error))
+            return sampler;
+    }
     quern_sampler_free(sampler);
     return NULL;
+}
+
+size_t sampler_scratch_bytes(const quern_sampler *sampler) {
+    size_t vocabulary = sampler->all.vocabulary;
+    return vocabulary * (2 * sizeof(struct sampler_candidate) + 2 * sizeof(float)) +
+           (vocabulary + sampler->penalties.longest_run) * sizeof(uint32_t);
+}
+
+bool sampler_wake(quern_sampler *sampler, quern_error *error) {
+    struct candidates *all = &sampler->all;
+    if (all->items)
+        return true;
+    if (!(all->items = mem_alloc(sampler_scratch_bytes(sampler), 1, error)))
+        return false;
+    all->logits = (float *)(all->items + 2 * all->vocabulary);
+    all->weights = all->logits + all->vocabulary;
+    sampler->penalties.by_token = (uint32_t *)(all->weights + all->vocabulary);
+    sampler->penalties.runs = sampler->penalties.by_token + all->vocabulary;
+    return true;
+}
+
+void sampler_rest(quern_sampler *sampler) {
+    free(sampler->all.items);
+    sampler->all.items = NULL;
+}
+
+void sampler_set_reply_start(quern_sampler *sampler, size_t position) {
+    sampler->reply_start = position;
 }
 
 bool sampler_set_min_length(quern_sampler *sampler, const quern_tokenizer *tokenizer, size_t length,
                             quern_error *error) {
     sampler->min_length = length;
-    for (quern_token token = 0; (size_t)token < sampler->vocabulary; token++) {
+    for (quern_token token = 0; (size_t)token < sampler->all.vocabulary; token++) {
         if (!quern_token_ends_reply(tokenizer, token))
             continue;
         if (!mem_reserve(&sampler->ends, &sampler->end_capacity, sampler->end_count + 1,
@@ -135,255 +201,230 @@ void quern_sampler_free(quern_sampler *sampler) {
         return;
     free(sampler->biases);
     free(sampler->ends);
-    free(sampler->repeats);
-    free(sampler->logits);
-    free(sampler->weights);
-    free(sampler->candidates);
+    penalties_close(&sampler->penalties);
+    sampler_rest(sampler);
     free(sampler);
 }
 
-static void penalize(quern_sampler *sampler, const quern_token *history, size_t count) {
-    const quern_sampler_options *options = &sampler->options;
-    size_t first =
-        options->penalty_window < 0 ? 0 : count - min_size(count, (size_t)options->penalty_window);
-    for (size_t i = first; i < count; i++)
-        if ((size_t)history[i] < sampler->vocabulary)
-            sampler->repeats[history[i]]++;
-    float repeat = options->repeat_penalty > 0 ? options->repeat_penalty : 1;
-    for (size_t i = first; i < count; i++) {
-        if ((size_t)history[i] >= sampler->vocabulary || !sampler->repeats[history[i]])
-            continue;
-        float *logit = &sampler->logits[history[i]];
-        float penalized = (*logit > 0 ? *logit / repeat : *logit * repeat) -
-                          ((float)sampler->repeats[history[i]] * options->frequency_penalty +
-                           options->presence_penalty);
-        if (isfinite(*logit))
-            *logit = fminf(fmaxf(penalized, -LARGEST_SHIFT), LARGEST_SHIFT);
-        sampler->repeats[history[i]] = 0;
-    }
+/* As in llama.cpp, a token takes two outputs, the low half of its draw first. */
+static uint64_t draw_bits(quern_sampler *sampler, size_t position) {
+    size_t first = 2 * (position - min_size(position, sampler->reply_start));
+    uint64_t low = twister_output(&sampler->twister, sampler->options.seed, first);
+    return (uint64_t)twister_output(&sampler->twister, sampler->options.seed, first + 1) << 32 |
+           low;
 }
 
-/* Best first; ties go to the lower id. */
-static int compare_candidates(const void *left, const void *right) {
-    const struct sampler_candidate *a = left, *b = right;
-    return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->token - b->token;
-}
-
-/* A key that falls as the logit rises. Adding 0 makes the two zeros equal. */
-static uint32_t sort_key(float logit) {
-    uint32_t bits;
-    logit += 0.0f;
-    memcpy(&bits, &logit, sizeof bits);
-    return bits >> 31 ? bits : bits ^ INT32_MAX;
-}
-
-/* As compare_candidates orders them. Ties must be in order already, as a radix sort keeps them. */
-static void sort_candidates(quern_sampler *sampler, size_t count) {
-    struct sampler_candidate *from = sampler->candidates, *to = from + sampler->vocabulary;
-    if (count < RADIX_MIN) {
-        qsort(from, count, sizeof *from, compare_candidates);
-        return;
-    }
-    /* The passes are even in number, so the result ends where it began. */
-    for (int shift = 0; shift < 32; shift += RADIX_BITS) {
-        uint32_t places[RADIX + 1] = {0};
-        for (size_t i = 0; i < count; i++)
-            places[(sort_key(from[i].logit) >> shift) % RADIX + 1]++;
-        for (size_t digit = 1; digit < RADIX; digit++)
-            places[digit] += places[digit - 1];
-        for (size_t i = 0; i < count; i++)
-            to[places[(sort_key(from[i].logit) >> shift) % RADIX]++] = from[i];
-        struct sampler_candidate *sorted = to;
-        to = from;
-        from = sorted;
-    }
-}
-
-/* Sorts the best `max` tokens that reach `min` to the front, without sorting the rest: whenever
- * twice as many have gathered, the worse half goes and the bar rises. So the grammar, if there is
- * one, is asked about few tokens. */
-static size_t select_best(quern_sampler *sampler, size_t max, float min, quern_grammar *grammar) {
-    struct sampler_candidate *candidates = sampler->candidates;
-    size_t count = 0;
-    for (size_t token = 0; token < sampler->vocabulary; token++) {
-        while (token % GLANCE == 0 && token + GLANCE < sampler->vocabulary &&
-               largest_value(sampler->logits + token, GLANCE) < min)
-            token += GLANCE;
-        if (!(sampler->logits[token] >= min) ||
-            (grammar && !grammar_allows(grammar, (quern_token)token)))
-            continue;
-        candidates[count++] =
-            (struct sampler_candidate){sampler->logits[token], (quern_token)token};
-        if (count == 2 * max) {
-            sort_candidates(sampler, count);
-            count = max;
-            min = nextafterf(candidates[max - 1].logit, INFINITY);
-        }
-    }
-    sort_candidates(sampler, count);
-    return min_size(count, max);
-}
-
-/* Fills in the candidates' weights, relative to the best one's, and returns their sum. */
-static double weigh(quern_sampler *sampler, size_t count, float temperature) {
-    for (size_t i = 0; i < count; i++)
-        sampler->weights[i] =
-            (sampler->candidates[i].logit - sampler->candidates[0].logit) / temperature;
-    exp_shifted(sampler->weights, count, 0, sampler->weights);
-    double sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += sampler->weights[i];
-    return sum;
-}
-
-/* How many of the first candidates it takes for their weights to pass `mass`. */
-static size_t count_past(const quern_sampler *sampler, size_t count, double mass) {
-    size_t taken = 1;
-    for (double sum = sampler->weights[0]; taken < count && sum <= mass; taken++)
-        sum += sampler->weights[taken];
-    return taken;
-}
-
-/* SplitMix64's output function. */
-static uint64_t scramble(uint64_t value) {
-    value += 0x9e3779b97f4a7c15;
-    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
-    value = (value ^ value >> 27) * 0x94d049bb133111eb;
-    return value ^ value >> 31;
-}
+/* The shortcut */
 
 /* How many of the best tokens are all that matters; 0 if there is no such limit. */
 static size_t best_needed(const quern_sampler *sampler) {
-    const quern_sampler_options *options = &sampler->options;
-    bool has_top_k = options->top_k > 0 && (size_t)options->top_k < sampler->vocabulary;
-    return options->temperature <= 0 ? 1 : has_top_k ? (size_t)options->top_k : 0;
-}
-
-static bool has_top_p(const quern_sampler *sampler) {
-    return sampler->options.top_p > 0 && sampler->options.top_p < 1;
+    return sampler->options.temperature <= 0 ? 1 : (size_t)sampler->options.top_k;
 }
 
 static bool keeps_all(const quern_sampler *sampler) {
-    return !best_needed(sampler) && !has_top_p(sampler) && sampler->options.min_p == 0;
+    return !best_needed(sampler) && sampler->options.top_p == 0 && sampler->options.min_p == 0;
 }
 
 /* The sum over all tokens cannot go with asking a grammar about a few. */
 static bool needs_total(const quern_sampler *sampler) {
-    return keeps_all(sampler) || (!best_needed(sampler) && has_top_p(sampler));
-}
-
-/* A logit such that the tokens that reach it should weigh more than `mass`, but not much more. */
-static float estimate_bar(quern_sampler *sampler, float temperature, double mass) {
-    enum { CHUNK = 256 };
-    float best = sampler->candidates[0].logit, exponents[CHUNK], weights[CHUNK];
-    double bins[BINS] = {0};
-    for (size_t first = 0; first < sampler->vocabulary; first += CHUNK) {
-        size_t count = min_size(CHUNK, sampler->vocabulary - first);
-        for (size_t i = 0; i < count; i++)
-            exponents[i] = (sampler->logits[first + i] - best) / temperature;
-        exp_shifted(exponents, count, 0, weights);
-        for (size_t i = 0; i < count; i++)
-            if (exponents[i] <= 0 && exponents[i] * -BINS_PER_UNIT < BINS)
-                bins[(int)(exponents[i] * -BINS_PER_UNIT)] += weights[i];
-    }
-    for (int bin = 0; bin < BINS; bin++)
-        if ((mass -= bins[bin]) < 0)
-            return best - temperature * (float)(bin + 1) / BINS_PER_UNIT;
-    return -INFINITY;
-}
-
-/* As count_past, among all tokens that reach `min`, but sorts little more than it takes. The
- * estimate only saves time: if it falls short, they are all sorted. */
-static size_t select_past(quern_sampler *sampler, float min, float temperature, double mass) {
-    size_t count = select_best(sampler, FIRST_SELECTION, min, NULL);
-    if (weigh(sampler, count, temperature) <= mass && count == FIRST_SELECTION) {
-        float bar = fmaxf(min, estimate_bar(sampler, temperature, mass));
-        count = select_best(sampler, sampler->vocabulary, bar, NULL);
-        if (weigh(sampler, count, temperature) <= mass && bar > min) {
-            count = select_best(sampler, sampler->vocabulary, min, NULL);
-            weigh(sampler, count, temperature);
-        }
-    }
-    return count_past(sampler, count, mass);
+    if (sampler->is_usual)
+        return keeps_all(sampler) || (!best_needed(sampler) && sampler->options.top_p > 0);
+    const char *order = sampler->options.order, *first = order + strspn(order, PENALTY_STAGES "t");
+    return !*first || !strchr("km1", *first);
 }
 
 /* Tokens further down have no weight. */
 static float min_with_weight(const quern_sampler *sampler) {
-    return fmaxf(sampler->candidates[0].logit - 60 * fmaxf(sampler->options.temperature, 1),
+    return fmaxf(sampler->all.items[0].logit - 60 * fmaxf(sampler->options.temperature, 1),
                  -FLT_MAX);
 }
 
 /* Applies top-p and min-p to the `count` best tokens, or without a top-k to all. */
-static size_t shortlist(quern_sampler *sampler, quern_grammar *grammar, size_t count) {
+static size_t shortlist(quern_sampler *sampler, size_t count) {
     const quern_sampler_options *options = &sampler->options;
-    float best = sampler->candidates[0].logit;
+    struct candidates *all = &sampler->all;
+    float best = all->items[0].logit;
     float min =
         fmaxf(min_with_weight(sampler), best + (float)portable_log(fminf(options->min_p, 1)));
     if (needs_total(sampler)) {
-        double sum = portable_exp(log_sum_exp(sampler->logits, sampler->vocabulary, NULL) - best);
-        return select_past(sampler, min, 1, options->top_p * sum);
+        double sum = portable_exp(log_sum_exp(all->logits, all->vocabulary, NULL) - best);
+        return candidates_select_past(all, min, 1, options->top_p * sum);
     }
     if (!best_needed(sampler))
-        return select_best(sampler, sampler->vocabulary, min, grammar);
+        return candidates_select(all, all->vocabulary, min);
     /* Top-p counts all of a top-k, even those below min-p. */
-    if (has_top_p(sampler))
-        count = count_past(sampler, count, options->top_p * weigh(sampler, count, 1));
-    while (count > 1 && sampler->candidates[count - 1].logit < min)
+    if (options->top_p > 0)
+        count = candidates_count_past(all, count, options->top_p * candidates_weigh(all, count, 1));
+    while (count > 1 && all->items[count - 1].logit < min)
         count--;
     return count;
 }
 
 /* The token whose weight spans that share of the whole vocabulary's, counting from the best. */
 static quern_token draw_from_all(quern_sampler *sampler, double share) {
-    float best = sampler->candidates[0].logit, temperature = sampler->options.temperature;
-    for (size_t token = 0; token < sampler->vocabulary; token++)
-        sampler->weights[token] = (sampler->logits[token] - best) / temperature;
-    double sum = portable_exp(log_sum_exp(sampler->weights, sampler->vocabulary, NULL));
-    size_t count = select_past(sampler, min_with_weight(sampler), temperature, share * sum);
+    struct candidates *all = &sampler->all;
+    float best = all->items[0].logit, temperature = sampler->options.temperature;
+    for (size_t token = 0; token < all->vocabulary; token++)
+        all->weights[token] = (all->logits[token] - best) / temperature;
+    double sum = portable_exp(log_sum_exp(all->weights, all->vocabulary, NULL));
+    size_t count = candidates_select_past(all, min_with_weight(sampler), temperature, share * sum);
     /* Rounding may leave the mass unreached, and the last tokens may have no weight. */
-    while (count > 1 && sampler->weights[count - 1] == 0)
+    while (count > 1 && all->weights[count - 1] == 0)
         count--;
-    return sampler->candidates[count - 1].token;
+    return all->items[count - 1].token;
+}
+
+/* Stages in any order */
+
+static double mu_at(const quern_sampler *sampler, size_t position) {
+    bool follows = position && sampler->mus[position % KEPT_MUS].position == position;
+    return follows ? sampler->mus[position % KEPT_MUS].mu : 2.0 * sampler->options.mirostat_tau;
+}
+
+static void move_mu(quern_sampler *sampler, size_t position, double chance) {
+    double excess = -portable_log(chance) / LN2 - sampler->options.mirostat_tau;
+    size_t next = position + 1;
+    sampler->mus[next % KEPT_MUS].mu =
+        mu_at(sampler, position) - sampler->options.mirostat_eta * excess;
+    sampler->mus[next % KEPT_MUS].position = next;
+}
+
+/* Penalties find a token by its id, so listed candidates go back to their places for them. */
+static void penalize(quern_sampler *sampler, char stage, struct history history) {
+    struct candidates *all = &sampler->all;
+    for (size_t i = 0; i < all->count; i++)
+        all->logits[all->items[i].token] = all->items[i].logit;
+    (stage == 'd' ? penalize_runs : penalize_repeats)(&sampler->penalties, &sampler->options,
+                                                      history, all->logits);
+    for (size_t i = 0; i < all->count; i++)
+        all->items[i].logit = all->logits[all->items[i].token];
+    candidates_sort(all, all->count);
+}
+
+static void run_stage(quern_sampler *sampler, char stage, struct history history) {
+    const quern_sampler_options *options = &sampler->options;
+    struct candidates *all = &sampler->all;
+    size_t min_keep = (size_t)options->min_keep;
+    double temperature = fmaxf(options->temperature, 0), range = options->dynatemp_range;
+    switch (stage) {
+    case 's':
+        keep_top_n_sigma(all, options->top_n_sigma);
+        break;
+    case 'k':
+        keep_top_k(all, (size_t)options->top_k);
+        break;
+    case 'y':
+        keep_typical(all, options->typical_p, min_keep);
+        break;
+    case 'p':
+        keep_top_p(all, options->top_p, min_keep);
+        break;
+    case 'm':
+        keep_min_p(all, options->min_p, min_keep);
+        break;
+    case 'x':
+        /* The low half of the draw has next to no say in the token. */
+        if ((uint32_t)draw_bits(sampler, history.count) * 0x1p-32 < options->xtc_probability)
+            exclude_top_choices(all, options->xtc_threshold, min_keep);
+        break;
+    case 't':
+        temper_logits(all, temperature);
+        break;
+    case 'T':
+        temper_by_entropy(all, fmax(temperature - range, 0), temperature + range,
+                          options->dynatemp_exponent);
+        break;
+    case '1':
+        keep_by_zipf(all, mu_at(sampler, history.count));
+        break;
+    case '2':
+        keep_unsurprising(all, mu_at(sampler, history.count));
+        break;
+    default:
+        penalize(sampler, stage, history);
+    }
+}
+
+static void run_stages(quern_sampler *sampler, struct history history) {
+    struct candidates *all = &sampler->all;
+    /* If something else is allowed, no stage may count an early end or reach down to it. */
+    bool holds_ends = history.count < sampler->min_length && all->items[0].logit > -LARGEST_SHIFT;
+    for (size_t i = 0; holds_ends && i < sampler->end_count; i++)
+        all->logits[sampler->ends[i]] = -INFINITY;
+    for (const char *stage = sampler->options.order + sampler->first_stage; *stage; stage++)
+        run_stage(sampler, *stage, history);
+    keep_all(all);
+}
+
+/* What is left to apply to the candidates that a pick has kept. */
+static float last_temperature(const quern_sampler *sampler) {
+    return sampler->is_usual && sampler->options.temperature > 0 ? sampler->options.temperature : 1;
 }
 
 /* Picks from the sampler's copy of the logits. QUERN_NO_TOKEN if every token is ruled out. */
-static quern_token pick(quern_sampler *sampler, quern_grammar *grammar, const quern_token *history,
-                        size_t history_count) {
+static quern_token pick(quern_sampler *sampler, quern_grammar *grammar, struct history history) {
+    struct candidates *all = &sampler->all;
+    all->grammar = grammar;
+    all->count = 0;
     for (size_t i = 0; i < sampler->bias_count; i++)
-        sampler->logits[sampler->biases[i].token] += sampler->biases[i].bias;
-    penalize(sampler, history, history_count);
+        all->logits[sampler->biases[i].token] += sampler->biases[i].bias;
+    for (size_t i = 0; i < sampler->first_stage; i++)
+        penalize(sampler, sampler->options.order[i], history);
     /* Still finite, since a grammar may allow nothing else. */
-    for (size_t i = 0; history_count < sampler->min_length && i < sampler->end_count; i++)
-        sampler->logits[sampler->ends[i]] =
-            fminf(sampler->logits[sampler->ends[i]], -LARGEST_SHIFT);
-    size_t max = best_needed(sampler);
-    size_t count = select_best(sampler, max_size(max, 1), -FLT_MAX, grammar);
-    if (count == 0 || max == 1 || isinf(sampler->candidates[0].logit))
-        return count ? sampler->candidates[0].token : QUERN_NO_TOKEN;
-    uint64_t draw = scramble(scramble(sampler->options.seed) + history_count);
-    double share = (double)(draw >> 11) * 0x1p-53;
-    if (keeps_all(sampler))
+    for (size_t i = 0; history.count < sampler->min_length && i < sampler->end_count; i++)
+        all->logits[sampler->ends[i]] = fminf(all->logits[sampler->ends[i]], -LARGEST_SHIFT);
+    size_t max = sampler->is_usual ? best_needed(sampler) : 0;
+    size_t count = candidates_select(all, max_size(max, 1), -FLT_MAX);
+    if (count == 0 || max == 1 || isinf(all->items[0].logit)) {
+        all->count = min_size(count, 1);
+        return count ? all->items[0].token : QUERN_NO_TOKEN;
+    }
+    double share = (double)(draw_bits(sampler, history.count) >> 11) * 0x1p-53;
+    if (!sampler->is_usual)
+        run_stages(sampler, history);
+    else if (keeps_all(sampler))
         return draw_from_all(sampler, share);
-    count = shortlist(sampler, grammar, count);
-    double mass = weigh(sampler, count, sampler->options.temperature) * share;
-    return sampler->candidates[count_past(sampler, count, mass) - 1].token;
+    else
+        all->count = shortlist(sampler, count);
+    double total = candidates_weigh(all, all->count, last_temperature(sampler));
+    size_t place = candidates_count_past(all, all->count, total * share) - 1;
+    if (sampler->options.mirostat)
+        move_mu(sampler, history.count, all->weights[place] / total);
+    return all->items[place].token;
+}
+
+void sampler_describe_pick(quern_sampler *sampler, quern_choice *choices, size_t alternatives) {
+    struct candidates *all = &sampler->all;
+    keep_all(all);
+    float temperature = last_temperature(sampler);
+    double log_total = portable_log(candidates_weigh(all, all->count, temperature));
+    for (size_t i = 1; i <= alternatives; i++)
+        choices[i] = (quern_choice){QUERN_NO_TOKEN, -INFINITY};
+    for (size_t i = 0; i < all->count && all->weights[i] > 0; i++) {
+        float gap = (all->items[i].logit - all->items[0].logit) / temperature;
+        quern_choice choice = {all->items[i].token, (float)(gap - log_total)};
+        if (choice.token == choices->token)
+            *choices = choice;
+        if (i < alternatives)
+            choices[1 + i] = choice;
+    }
 }
 
 quern_token quern_sample(quern_sampler *sampler, const float *logits, const quern_token *history,
                          size_t history_count) {
-    memcpy(sampler->logits, logits, sampler->vocabulary * sizeof *logits);
-    quern_token token = pick(sampler, NULL, history, history_count);
+    memcpy(sampler->all.logits, logits, sampler->all.vocabulary * sizeof *logits);
+    quern_token token = pick(sampler, NULL, (struct history){history, history_count});
     return token == QUERN_NO_TOKEN ? 0 : token;
 }
 
 static void copy_allowed(quern_sampler *sampler, const float *logits,
                          const struct token_list *allowed) {
-    float *copy = sampler->logits;
+    float *copy = sampler->all.logits;
     copy[0] = -INFINITY;
-    for (size_t done = 1; done < sampler->vocabulary; done *= 2)
-        memcpy(copy + done, copy, min_size(done, sampler->vocabulary - done) * sizeof *copy);
+    for (size_t done = 1; done < sampler->all.vocabulary; done *= 2)
+        memcpy(copy + done, copy, min_size(done, sampler->all.vocabulary - done) * sizeof *copy);
     for (size_t i = 0; i < allowed->count; i++)
-        if ((size_t)allowed->items[i] < sampler->vocabulary)
+        if ((size_t)allowed->items[i] < sampler->all.vocabulary)
             copy[allowed->items[i]] = logits[allowed->items[i]];
 }
 
@@ -398,7 +439,8 @@ quern_token quern_sample_within(quern_sampler *sampler, quern_grammar *grammar, 
     if (allowed)
         copy_allowed(sampler, logits, allowed);
     else
-        memcpy(sampler->logits, logits, sampler->vocabulary * sizeof *logits);
-    quern_token token = pick(sampler, allowed ? NULL : grammar, history, history_count);
+        memcpy(sampler->all.logits, logits, sampler->all.vocabulary * sizeof *logits);
+    quern_token token =
+        pick(sampler, allowed ? NULL : grammar, (struct history){history, history_count});
     return grammar_accept(grammar, token, error) ? token : QUERN_NO_TOKEN;
 }

@@ -4,7 +4,6 @@
 #include "model/load/sampling.h"
 #include "server/foreign.h"
 
-#include <float.h>
 #include <math.h>
 
 /* `target` is a token id, or a text whose tokens all get the bias. False bans them. */
@@ -51,18 +50,53 @@ static void read_biases(struct generation *generation, json_object *biases) {
 }
 
 /* llama.cpp's array of names, or its string of letters. */
-static void read_sampler_chain(struct generation *generation) {
-    struct exchange *exchange = generation->exchange;
-    json_object *samplers = any_field(exchange->body, "samplers");
-    struct sampler_chain chain = {0};
-    if (!is_array(samplers))
-        sampler_chain_add_letters(&chain, text_field(exchange, exchange->body, "samplers", ""));
+static void read_order(struct exchange *exchange, json_object *samplers,
+                       quern_sampler_options *sampling) {
+    sampler_order_clear(sampling);
+    bool ok =
+        is_array(samplers) ||
+        sampler_order_add_letters(sampling, text_field(exchange, exchange->body, "samplers", ""));
     for (size_t i = 0; i < length_of(samplers); i++)
-        sampler_chain_add_names(&chain, is_string(item_at(samplers, i))
-                                            ? json_object_get_string(item_at(samplers, i))
-                                            : "?");
-    if (samplers && !sampler_chain_apply(&chain, &generation->request.sampling))
+        ok &= is_string(item_at(samplers, i)) &&
+              sampler_order_add_names(sampling, json_object_get_string(item_at(samplers, i)));
+    if (!ok)
         warn_of_field(exchange, "samplers");
+}
+
+/* The list is freed with the body, which holds its texts. */
+static void read_breakers(struct exchange *exchange, quern_sampler_options *sampling) {
+    json_object *texts =
+        typed_field(exchange, exchange->body, "dry_sequence_breakers", json_type_array);
+    if (!texts)
+        return;
+    const char **list = mem_alloc(QUERN_MAX_DRY_BREAKERS + 1, sizeof *list, NULL);
+    if (!check_memory(exchange, list))
+        return;
+    json_object_set_userdata(texts, (void *)list, json_object_free_userdata);
+    sampling->dry_breakers = list;
+    for (size_t i = 0, count = 0; i < length_of(texts) && !is_refused(exchange); i++) {
+        json_object *item = item_at(texts, i);
+        const char *text = is_string(item) ? json_object_get_string(item) : NULL;
+        if (!text || strlen(text) != (size_t)json_object_get_string_len(item))
+            REFUSE(exchange, "'dry_sequence_breakers' must hold strings, without \\u0000");
+        else if (is_in_list(text, list))
+            continue;
+        else if (count == QUERN_MAX_DRY_BREAKERS)
+            REFUSE(exchange, "'dry_sequence_breakers' must contain at most %d distinct strings",
+                   QUERN_MAX_DRY_BREAKERS);
+        else
+            list[count++] = text;
+    }
+}
+
+/* The key that other servers' clients use for a setting, if the request lacks llama.cpp's. */
+static const char *key_of(json_object *body, const char *name) {
+    static const char *const others[][2] = {{"repeat_penalty", "repetition_penalty"},
+                                            {"mirostat", "mirostat_mode"}};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (strcmp(name, others[i][0]) == 0 && !any_field(body, name))
+            return others[i][1];
+    return name;
 }
 
 void read_sampling(struct generation *generation) {
@@ -70,36 +104,41 @@ void read_sampling(struct generation *generation) {
     json_object *body = exchange->body;
     quern_sampler_options *sampling = &generation->request.sampling;
     *sampling = exchange->model->defaults.sampling;
-    const struct {
-        const char *key;
-        float *value;
-    } numbers[] = {{"temperature", &sampling->temperature},
-                   {"top_p", &sampling->top_p},
-                   {"min_p", &sampling->min_p},
-                   {"repetition_penalty", &sampling->repeat_penalty},
-                   {"repeat_penalty", &sampling->repeat_penalty},
-                   {"presence_penalty", &sampling->presence_penalty},
-                   {"frequency_penalty", &sampling->frequency_penalty}};
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        *numbers[i].value = number_field(exchange, body, numbers[i].key, *numbers[i].value);
-    if (sampling->top_p == 0)
-        sampling->top_p = FLT_MIN; /* 0 keeps one token; to the library it is off */
-    sampling->top_k = count_field(exchange, "top_k", sampling->top_k);
-    sampling->penalty_window = count_field(exchange, "repeat_last_n", sampling->penalty_window);
+    for (const struct sampling_setting *setting = sampling_table; setting->name; setting++) {
+        const char *key = key_of(body, setting->name);
+        if (any_field(body, key))
+            sampling_set(sampling, setting,
+                         setting->is_count
+                             ? (double)integer_field(exchange, body, key, -1, INT64_MAX, 0)
+                             : number_field(exchange, body, key, 0));
+    }
+    read_breakers(exchange, sampling);
     sampling->ignore_eos = flag_field(exchange, body, "ignore_eos", sampling->ignore_eos);
     int64_t seed =
         integer_field(exchange, body, "seed", INT64_MIN, INT64_MAX, (int64_t)sampling->seed);
     sampling->seed = resolve_seed((uint64_t)seed);
     if (any_field(body, "logit_bias"))
         read_biases(generation, any_field(body, "logit_bias"));
-    read_sampler_chain(generation);
+    if (any_field(body, "samplers"))
+        read_order(exchange, any_field(body, "samplers"), sampling);
 }
 
 void put_sampling(struct json_writer *out, const quern_sampler_options *sampling) {
-    put(out,
-        ",'temperature':%g,'top_k':%d,'top_p':%g,'min_p':%g,'repeat_last_n':%d,"
-        "'repeat_penalty':%g,'presence_penalty':%g,'frequency_penalty':%g",
-        sampling->temperature, sampling->top_k, sampling->top_p, sampling->min_p,
-        sampling->penalty_window, sampling->repeat_penalty, sampling->presence_penalty,
-        sampling->frequency_penalty);
+    put(out, ",'seed':%zu", sampling->seed == UINT64_MAX ? UINT32_MAX : (size_t)sampling->seed);
+    for (const struct sampling_setting *setting = sampling_table; setting->name; setting++) {
+        double value = sampling_get(sampling, setting);
+        if (setting->is_count)
+            put(out, ",%s:%d", setting->name, (int)value);
+        else
+            put(out, ",%s:%g", setting->name, value);
+    }
+    /* Clients send these back. The target turns off adaptive-p, which Quern lacks. */
+    put(out, ",'adaptive_target':-1,'adaptive_decay':0.9,'ignore_eos':%i,'dry_sequence_breakers':[",
+        sampling->ignore_eos);
+    for (const char *const *breaker = sampling_breakers(sampling); *breaker; breaker++)
+        put(out, ",%s", *breaker);
+    put(out, "],'samplers':[");
+    for (const char *letter = sampling_order(sampling); sampler_name(*letter); letter++)
+        put(out, ",%s", sampler_name(*letter));
+    put(out, "]");
 }

@@ -118,24 +118,24 @@ void list_tokens(const quern_tokenizer *tokenizer, const quern_token *tokens, si
 /* A setting that is the model's own unless a flag gives it. */
 struct sampling_number {
     bool is_given;
-    float value;
+    double value;
 };
 
 struct sampling_settings {
-    struct sampling_number temperature, top_k, top_p, min_p;
-    struct sampling_number penalty_window, repeat_penalty, presence_penalty, frequency_penalty;
+    /* Each is at the place of its 32-bit member in quern_sampler_options. */
+    struct sampling_number numbers[sizeof(quern_sampler_options) / sizeof(float)];
     const char *sampler_names, *sampler_letters;
     bool ignore_eos;
     int64_t seed;
-    struct text_list biases;
+    struct text_list biases, breakers;
 };
 
 extern const struct option sampling_options[];
 
 /* Tells wrong usage from other failures, so call it before loading a model. */
 bool check_sampling(const struct sampling_settings *settings, quern_error *error);
-/* The model's settings, replaced by the flags that were given. The biases are the caller's, even
- * after a failure. */
+/* The model's settings, replaced by the flags that were given. The biases and the breakers are
+ * the caller's, one allocation each, even after a failure. */
 bool sampler_options_of(const quern_model *model, const struct sampling_settings *settings,
                         quern_sampler_options *options, quern_error *error);
 

@@ -6,7 +6,9 @@
 #include <math.h>
 
 #define SAMPLING(field) FIELD(struct sampling_settings, field)
-#define OVERRIDE(setter, field) FIELD_SET_BY(setter, struct sampling_settings, field)
+#define OVERRIDE(setter, member)                                                                   \
+    FIELD_SET_BY(setter, struct sampling_settings,                                                 \
+                 numbers[offsetof(quern_sampler_options, member) / sizeof(float)])
 
 /* Reads TOKEN+BIAS or TOKEN-BIAS. */
 static bool parse_bias(const char *text, quern_logit_bias *bias, quern_error *error) {
@@ -22,17 +24,17 @@ static bool parse_bias(const char *text, quern_logit_bias *bias, quern_error *er
 
 static bool override_real(const struct option *option, const char *text, void *field,
                           quern_error *error) {
-    struct sampling_number *number = field;
-    number->is_given = true;
-    return set_float(option, text, &number->value, error);
+    float value = 0;
+    bool ok = set_float(option, text, &value, error);
+    *(struct sampling_number *)field = (struct sampling_number){.is_given = true, .value = value};
+    return ok;
 }
 
 static bool override_count(const struct option *option, const char *text, void *field,
                            quern_error *error) {
     int32_t count = 0;
     bool ok = set_int32(option, text, &count, error);
-    *(struct sampling_number *)field =
-        (struct sampling_number){.is_given = true, .value = fminf((float)count, 0x1p30f)};
+    *(struct sampling_number *)field = (struct sampling_number){.is_given = true, .value = count};
     return ok;
 }
 
@@ -63,21 +65,59 @@ const struct option sampling_options[] = {
     {OPTION("--frequency-penalty", "X",
             "subtract X for each time that they came (default the model's, or 0)"),
      OVERRIDE(override_real, frequency_penalty), .min = -FLT_MAX, .variables = "FREQUENCY_PENALTY"},
-    {OPTION("--samplers", "NAMES", "use only these of penalties;top_k;top_p;min_p;temperature"),
+    {OPTION("--top-n-sigma --top-nsigma", "X",
+            "keep logits within X standard deviations of the best (default -1, off)"),
+     OVERRIDE(override_real, top_n_sigma), .min = -FLT_MAX},
+    {OPTION(
+         "--typical --typical-p", "X",
+         "keep the tokens of the most typical surprise, up to this much probability (default 1)"),
+     OVERRIDE(override_real, typical_p)},
+    {OPTION("--xtc-probability", "X",
+            "how often XTC drops the likeliest tokens (default the model's, or 0)"),
+     OVERRIDE(override_real, xtc_probability), .max = 1},
+    {OPTION("--xtc-threshold", "X",
+            "of the tokens this likely, XTC keeps only the last (default the model's, or 0.1)"),
+     OVERRIDE(override_real, xtc_threshold), .max = 1},
+    {OPTION("--min-keep", "N", "typical, top-p, min-p and XTC leave at least N tokens"),
+     OVERRIDE(override_count, min_keep)},
+    {OPTION("--dynatemp-range", "X",
+            "vary the temperature by up to X each way, with the entropy (default 0)"),
+     OVERRIDE(override_real, dynatemp_range), .min = -FLT_MAX},
+    {OPTION("--dynatemp-exp", "X", "the power of the entropy that it follows (default 1)"),
+     OVERRIDE(override_real, dynatemp_exponent), .min = -FLT_MAX},
+    {OPTION("--dry-multiplier", "X",
+            "DRY's penalty for a token that extends a repeated run (default 0, off)"),
+     OVERRIDE(override_real, dry_multiplier), .min = -FLT_MAX},
+    {OPTION("--dry-base", "X", "it grows by this factor with each token of the run (default 1.75)"),
+     OVERRIDE(override_real, dry_base), .min = -FLT_MAX},
+    {OPTION("--dry-allowed-length", "N", "a run of N tokens may repeat freely (default 2)"),
+     OVERRIDE(override_count, dry_allowed_length)},
+    {OPTION("--dry-penalty-last-n", "N",
+            "how many of the latest tokens DRY searches; -1 for all (default 64)"),
+     OVERRIDE(override_count, dry_window), .min = -1},
+    {OPTION("--dry-sequence-breaker", "TEXT",
+            "a text that ends a run, or none, in place of a newline, :, \" and *; may be repeated"),
+     SAMPLING(breakers)},
+    {OPTION("--mirostat", "N",
+            "1 or 2 uses Mirostat, in place of every stage but the temperature (default the "
+            "model's, or 0)"),
+     OVERRIDE(override_count, mirostat), .max = 2},
+    {OPTION("--mirostat-ent", "X",
+            "the surprise that it aims for, in bits (default the model's, or 5)"),
+     OVERRIDE(override_real, mirostat_tau), .min = -FLT_MAX},
+    {OPTION("--mirostat-lr", "X", "its learning rate (default the model's, or 0.1)"),
+     OVERRIDE(override_real, mirostat_eta), .min = -FLT_MAX},
+    {OPTION("--samplers", "NAMES",
+            "the stages to run, in order (default the model's, or " SAMPLER_NAMES ")"),
      SAMPLING(sampler_names)},
-    {OPTION("--sampler-seq --sampling-seq", "LETTERS", NULL), SAMPLING(sampler_letters)},
+    {OPTION("--sampler-seq --sampling-seq", "LETTERS", "the same as letters, as in edskypmxt"),
+     SAMPLING(sampler_letters)},
     {OPTION("-l --logit-bias", "TOKEN+X",
             "add to a token's logit, or ban it by TOKEN-inf; may be repeated"),
      SAMPLING(biases)},
     {OPTION("--ignore-eos", NULL, "ban the tokens that end a reply"), SAMPLING(ignore_eos)},
-    /* The stages of llama.cpp's sampler that Quern lacks, each with the value that turns it off. */
-    {INSTEAD("--typical --typical-p", "X", OUR_SAMPLERS), .initial = "1"},
-    {INSTEAD("--top-nsigma --top-n-sigma --adaptive-target", "X", OUR_SAMPLERS), .initial = "-1"},
-    {INSTEAD("--xtc-probability --dry-multiplier --dynatemp-range --mirostat", "X", OUR_SAMPLERS),
-     .initial = "0"},
-    {IGNORED("--xtc-threshold --dry-base --dry-allowed-length --dry-penalty-last-n "
-             "--dry-sequence-breaker --adaptive-decay --dynatemp-exp --mirostat-lr --mirostat-ent",
-             "X")},
+    {INSTEAD("--adaptive-target", "X", "there is no adaptive-p sampler"), .initial = "-1"},
+    {IGNORED("--adaptive-decay", "X")},
     {IGNORED("-bs --backend-sampling", NULL), .variables = "BACKEND_SAMPLING"},
     {0}};
 
@@ -89,31 +129,46 @@ bool check_sampling(const struct sampling_settings *settings, quern_error *error
     return true;
 }
 
-static float chosen(struct sampling_number number, float fallback) {
-    return number.is_given ? number.value : fallback;
-}
-
 static void apply_flags(const struct sampling_settings *settings, quern_sampler_options *options) {
     options->seed = (uint64_t)settings->seed;
-    options->temperature = chosen(settings->temperature, options->temperature);
-    options->top_k = (int32_t)chosen(settings->top_k, (float)options->top_k);
-    /* 0 keeps one token; to the library it is off. */
-    options->top_p = fmaxf(chosen(settings->top_p, options->top_p), FLT_MIN);
-    options->min_p = chosen(settings->min_p, options->min_p);
-    options->penalty_window =
-        (int32_t)chosen(settings->penalty_window, (float)options->penalty_window);
-    options->repeat_penalty = chosen(settings->repeat_penalty, options->repeat_penalty);
-    options->presence_penalty = chosen(settings->presence_penalty, options->presence_penalty);
-    options->frequency_penalty = chosen(settings->frequency_penalty, options->frequency_penalty);
     options->ignore_eos = settings->ignore_eos;
-
+    for (const struct sampling_setting *setting = sampling_table; setting->name; setting++) {
+        struct sampling_number number = settings->numbers[setting->offset / sizeof(float)];
+        if (number.is_given)
+            sampling_set(options, setting, number.value);
+    }
     const char *names = settings->sampler_names, *letters = settings->sampler_letters;
-    struct sampler_chain chain = {0};
-    sampler_chain_add_names(&chain, names ? names : "");
-    sampler_chain_add_letters(&chain, letters ? letters : "");
-    if ((names || letters) && !sampler_chain_apply(&chain, options))
-        print_warning("%s is not followed: " OUR_SAMPLERS ", in that order",
+    if (names && letters)
+        print_warning("--sampler-seq is ignored: --samplers gives the order");
+    if (!names && !letters)
+        return;
+    sampler_order_clear(options);
+    if (!(names ? sampler_order_add_names(options, names)
+                : sampler_order_add_letters(options, letters)))
+        print_warning("a part of %s is ignored: Quern runs up to 15 of " SAMPLER_NAMES,
                       names ? "--samplers" : "--sampler-seq");
+}
+
+/* The texts follow the list in its allocation. "none" drops those before it. */
+static bool read_breakers(const struct text_list *texts, quern_sampler_options *options,
+                          quern_error *error) {
+    size_t size = 0, count = 0;
+    for (size_t i = 0; i < texts->count; i++)
+        size += strlen(texts->items[i]) + 1;
+    const char **list = mem_alloc((texts->count + 1) * sizeof *list + size, 1, error);
+    if (!(options->dry_breakers = list))
+        return false;
+    char *room = (char *)(list + texts->count + 1);
+    for (size_t i = 0; i < texts->count; i++) {
+        struct buffer text = {.data = room, .size = strlen(texts->items[i])};
+        memcpy(room, texts->items[i], text.size);
+        room += text.size + 1;
+        expand_escapes(&text);
+        list[count] = text.data;
+        count = strcmp(text.data, "none") == 0 ? 0 : count + 1;
+    }
+    list[count] = NULL;
+    return true;
 }
 
 bool sampler_options_of(const quern_model *model, const struct sampling_settings *settings,
@@ -126,5 +181,5 @@ bool sampler_options_of(const quern_model *model, const struct sampling_settings
         ok = parse_bias(settings->biases.items[options->bias_count], &biases[options->bias_count],
                         error);
     options->biases = biases;
-    return ok;
+    return ok && (!settings->breakers.count || read_breakers(&settings->breakers, options, error));
 }

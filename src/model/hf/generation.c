@@ -18,6 +18,7 @@ static const struct sampling_key {
     {.name = "top_k", .key = SAMPLING "top_k", .type = META_I32},
     {.name = "top_p", .key = SAMPLING "top_p", .type = META_F32},
     {.name = "min_p", .key = SAMPLING "min_p", .type = META_F32},
+    {.name = "typical_p", .key = SAMPLING "typical_p", .type = META_F32},
     {.name = "repetition_penalty", .key = SAMPLING "penalty_repeat", .type = META_F32},
     {.name = "penalty_repeat", .key = SAMPLING "penalty_repeat", .type = META_F32},
     {.name = "penalty_last_n", .key = SAMPLING "penalty_last_n", .type = META_I32},
@@ -50,7 +51,6 @@ static const struct {
     {.name = "sequence_bias"},
     {.name = "stop_strings"},
     {.name = "top_h"},
-    {.name = "typical_p", .neutral = 1},
 };
 
 static bool copy_setting(const struct sampling_key *setting, json_object *value,
