@@ -1,6 +1,7 @@
 #include "cli/options/groups.h"
 
 #include "base/pool.h"
+#include "catalog/catalog.h"
 #include "model/quantize/recipe.h"
 #include "os/process.h"
 
@@ -27,6 +28,24 @@ static bool refuse_preset(const struct option *option, const char *text, void *f
     return FAIL(error, "Quern has no built-in models: name one with -hf");
 }
 
+/* In llama.cpp's form, which scripts read. */
+static void list_cache(void) {
+    struct catalog catalog = {0};
+    quern_error error;
+    size_t count = 0;
+    if (!catalog_scan(&catalog, &(struct catalog_options){0}, &error)) {
+        print_error(error.message);
+        exit(EXIT_FAILURE);
+    }
+    for (size_t i = 0; i < catalog.count; i++)
+        count += catalog.entries[i].origin == ORIGIN_CACHE;
+    printf("number of models in cache: %zu\n", count);
+    for (size_t i = 0, number = 0; i < catalog.count; i++)
+        if (catalog.entries[i].origin == ORIGIN_CACHE)
+            printf("%4zu. %s\n", ++number, catalog.entries[i].name);
+    catalog_free(&catalog);
+}
+
 const struct option hub_options[] = {
     {OPTION("-hff --hf-file", "FILE", "which file of the hub repository to use"), LOADING(hub_file),
      .variables = "HF_FILE"},
@@ -42,7 +61,8 @@ const struct option hub_options[] = {
             "--vision-gemma-12b-default",
             NULL, NULL),
      .set = refuse_preset},
-    {REFUSED("-cl --cache-list", NULL)},
+    {OPTION("-cl --cache-list", NULL, "list the models in the cache, and do nothing else"),
+     .answer = list_cache},
     {0}};
 
 const struct option source_options[] = {
