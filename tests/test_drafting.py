@@ -9,7 +9,7 @@ from server_process import serving
 
 OFF = "--spec-type", "none"
 # Mostly "a", and now and then "b" or "c": so n-grams are often right, and sometimes wrong.
-BIASES = {64: 1056, 65: 1000, 66: 1000}
+BIASES = {64: 1048, 65: 1000, 66: 1000}
 REPETITIVE = "--temp", 16, "--min-p", 0, "--top-p", 1
 REPETITIVE += tuple(word for token, bias in BIASES.items() for word in ("-l", f"{token}+{bias}"))
 SHAPES = "tiny-llama", "tiny-qwen35"

@@ -16,7 +16,7 @@ static void assert_refused(bool succeeded, const char *type) {
 
 static void try_models(size_t word) {
     quern_model_options options = {0};
-    options.reserved[word] = 1;
+    options.reserved[word % COUNT_OF(options.reserved)] = 1;
     assert_refused(quern_model_open("./absent", &options, &error), "quern_model_options");
     assert_refused(quern_tokenizer_open("./absent", &options, &error), "quern_model_options");
     quern_ranks worker = {.ring = &(struct ring){.rank = 1, .size = 2}};
@@ -32,7 +32,8 @@ static void try_replies(size_t word) {
     quern_sampler_options sampling = {0};
     quern_draft_options draft = {0};
     quern_reply_options reply = {0};
-    context.reserved[word] = sampling.reserved[word] = (uint64_t)1 << 63;
+    context.reserved[word] = sampling.reserved[word % COUNT_OF(sampling.reserved)] = (uint64_t)1
+                                                                                     << 63;
     draft.reserved[word] = reply.reserved[word % COUNT_OF(reply.reserved)] = 1;
     assert_refused(quern_context_new(model, &context, &error), "quern_context_options");
     assert_refused(quern_sampler_new(model, &sampling, &error), "quern_sampler_options");
@@ -50,14 +51,15 @@ static void try_schedulers(size_t word) {
     quern_scheduler *scheduler = quern_scheduler_new(session.context, NULL, &error);
     assert_non_null(scheduler);
     quern_request request = {.prompt = &(quern_token){1}, .count = 1}, sampled = request;
-    request.reserved[word % COUNT_OF(request.reserved)] = sampled.sampling.reserved[word] = 1;
+    request.reserved[word % COUNT_OF(request.reserved)] = 1;
+    sampled.sampling.reserved[word % COUNT_OF(sampled.sampling.reserved)] = 1;
     assert_refused(quern_job_generate(scheduler, &request, &error), "quern_request");
     assert_refused(quern_job_generate(scheduler, &sampled, &error), "quern_sampler_options");
     quern_scheduler_free(scheduler);
 }
 
 static void later_options_are_refused(UNUSED_STATE) {
-    for (size_t word = 0; word < COUNT_OF((quern_model_options){0}.reserved); word++) {
+    for (size_t word = 0; word < COUNT_OF((quern_ranks_options){0}.reserved); word++) {
         try_models(word);
         try_replies(word);
         try_schedulers(word);
