@@ -25,6 +25,7 @@ CHANGING = re.compile(
     r'|,"draft_n\w*":\d+'
 )
 DROPPED = "the connection was closed"
+LAST_RESPONSE = "resp_LAST"  # in a request, it stands for the id of the latest response
 
 
 @dataclass
@@ -74,10 +75,12 @@ class Run:
     answers: list  # for each request, its attempts
 
 
-def ask(connection, path, body):
+def ask(connection, response_ids, path, body):
     """Returns the headers and the text, or else an error's text."""
+    path = path.replace(LAST_RESPONSE, response_ids[-1])
+    body = body and json.dumps(body).replace(LAST_RESPONSE, response_ids[-1])
     try:
-        connection.request("GET" if body is None else "POST", path, body and json.dumps(body))
+        connection.request("GET" if body is None else "POST", path, body)
         response = connection.getresponse()
         text = response.read().decode()
     except (OSError, http.client.HTTPException):
@@ -85,6 +88,7 @@ def ask(connection, path, body):
         return DROPPED
     if response.status >= 500 or (response.status == 200 and re.search(r'"error":\{', text)):
         return text
+    response_ids += re.findall(r'"id":"(resp_\w+)"', text)
     headers = {name: response.headers[name] for name in response.headers}
     kept = [item for item in headers.items() if item[0] not in ("Date", "Content-Length")]
     return response.status, kept, CHANGING.sub("", text)
@@ -130,12 +134,13 @@ class Sweep:
             if not os.path.exists(f"/proc/{child}"):
                 return []
             time.sleep(0.001)
-        answers, self.borders = [], []
+        answers, self.borders, ids = [], [], [""]
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port[1]))) as client:
             for request in self.scenario.requests:
                 self.borders.append(self.read("report").count("\n"))
-                first = ask(client, *request)
-                answers.append([first, ask(client, *request)] if type(first) is str else [first])
+                first = ask(client, ids, *request)
+                again = [ask(client, ids, *request)] if type(first) is str else []
+                answers.append([first, *again])
         with contextlib.suppress(ProcessLookupError):
             os.kill(child, signal.SIGTERM)
         return answers

@@ -7,7 +7,7 @@ import os
 from types import SimpleNamespace
 
 import pytest
-from failure_sweep import Scenario, Sweep
+from failure_sweep import LAST_RESPONSE, Scenario, Sweep
 from mock_hub import REPO, MockHub
 from reply_formats import FORMATS
 from server_fixtures import HELLO, TEMPLATE, TOOLS
@@ -171,6 +171,11 @@ SCENARIOS = {
         i.llama, "/responses", tools=[{"type": "custom", "name": "shell"}], max_output_tokens=60,
         input=[*HELLO, {"type": "custom_tool_call", "name": "shell", "input": "ls"}],
         tool_choice="required"),
+    "serve stored responses": lambda i: serve(
+        i.llama, ("/responses", {"input": "a"}),
+        ("/responses", {"input": HELLO, "previous_response_id": LAST_RESPONSE, "stream": True}),
+        (f"/responses/{LAST_RESPONSE}", None), (f"/responses/{LAST_RESPONSE}/input_items", None),
+        flags=["--chat-template", TEMPLATE, "-rea", "off"]),
     **{
         f"serve {name} calls": lambda i, name=name: chat(
             i.llama, "/chat/completions", FORMATS[name].template, messages=HELLO, tools=TOOLS,

@@ -128,11 +128,9 @@ static void read_event(struct transcript *transcript, json_object *item, const c
 
 void read_response_item(struct transcript *transcript, json_object *item) {
     struct exchange *exchange = transcript->generation->exchange;
-    /* An item with nothing but an id is a reference too. */
-    bool is_bare = any_field(item, "id") && !any_field(item, "role");
-    const char *type = text_field(exchange, item, "type", is_bare ? "item_reference" : "message");
-    if (strcmp(type, "item_reference") == 0)
-        REFUSE(exchange, "'item_reference' is not supported: send the item itself");
+    const char *type = text_field(exchange, item, "type", "message");
+    if (!json_object_is_type(item, json_type_object))
+        REFUSE(exchange, "each item of 'input' must be an object");
     else if (strcmp(type, "message") == 0)
         read_message(transcript, item);
     else if (strcmp(type, "reasoning") == 0)

@@ -1,17 +1,19 @@
-/* OpenAI's responses. Nothing is stored, so each request brings its whole conversation. */
-#include "server/routes.h"
+/* OpenAI's responses. */
+#include "server/protocols/response_history.h"
 #include "server/transcript.h"
 
 #include <string.h>
 
 static void read_request(struct generation *generation) {
-    static const char *const stored[] = {"previous_response_id", "conversation", "prompt"};
     struct exchange *exchange = generation->exchange;
-    json_object *body = exchange->body, *input = required_field(exchange, body, "input");
-    for (size_t i = 0; i < COUNT_OF(stored); i++)
-        if (any_field(body, stored[i]))
-            REFUSE(exchange, "'%s' is not supported: nothing is stored, so send it all as 'input'",
-                   stored[i]);
+    json_object *body = exchange->body;
+    if (any_field(body, "conversation"))
+        REFUSE(exchange, "'conversation' is not supported: use 'previous_response_id'");
+    if (any_field(body, "prompt"))
+        REFUSE(exchange, "'prompt' is not supported: send 'instructions' and 'input'");
+    generation->is_stored = flag_field(exchange, body, "store", true);
+    expand_input(generation);
+    json_object *input = any_field(body, "input");
     generation->copies = 1;
     read_format(generation, any_field(any_field(body, "text"), "format"));
     struct transcript transcript = {.generation = generation};
@@ -19,9 +21,9 @@ static void read_request(struct generation *generation) {
         transcript_turn(&transcript, "system", NULL);
         transcript_content(&transcript, any_field(body, "instructions"));
     }
-    if (!is_array(input)) {
+    if (is_string(input)) {
         transcript_turn(&transcript, "user", NULL);
-        transcript_content(&transcript, typed_field(exchange, body, "input", json_type_string));
+        transcript_content(&transcript, input);
     }
     for (size_t i = 0; i < length_of(input); i++)
         read_response_item(&transcript, item_at(input, i));
@@ -99,15 +101,16 @@ static const char *status_of(const struct generation *generation) {
 }
 
 static void put_response(struct generation *generation) {
-    static const char *const echoed[][2] = {{"instructions", "null"},
-                                            {"tools", "[]"},
-                                            {"tool_choice", "\"auto\""},
-                                            {"parallel_tool_calls", "true"}};
+    static const char *const echoed[][2] = {
+        {"instructions", "null"},    {"previous_response_id", "null"},
+        {"metadata", "{}"},          {"tools", "[]"},
+        {"tool_choice", "\"auto\""}, {"parallel_tool_calls", "true"}};
     struct json_writer *out = generation->out;
     const struct reply_choice *choice = generation->choices;
     put(out, "{'id':'resp_%-s','object':'response','created_at':%zu,'model':%s,'status':%s",
         generation->id, generation->created, generation->exchange->model->name,
         status_of(generation));
+    put(out, ",'store':%i", generation->is_stored && !is_refused(generation->exchange));
     for (size_t i = 0; i < COUNT_OF(echoed); i++) {
         json_object *value = any_field(generation->exchange->body, echoed[i][0]);
         if (value)
@@ -133,6 +136,27 @@ static void put_response(struct generation *generation) {
         put_item(generation, i, true);
     }
     put(out, "]}");
+}
+
+/* Before the answer is sent, so that the client's next request finds it. */
+static void keep_response(struct generation *generation) {
+    if (!generation->is_stored)
+        return;
+    struct json_writer lines = {0}, *out = generation->out;
+    generation->out = &lines;
+    put_response(generation);
+    put(&lines, "\n");
+    for (size_t i = 0; i < generation->choices->block_count; i++) {
+        put_item(generation, i, true);
+        put(&lines, "\n");
+    }
+    generation->out = out;
+    generation->is_stored = store_response(generation, &lines);
+}
+
+static void write_whole(struct generation *generation) {
+    keep_response(generation);
+    put_response(generation);
 }
 
 /* Its type is response.SUBJECT.STEP, or response.STEP. */
@@ -197,6 +221,8 @@ static void write_event(struct generation *generation, enum stream_event event,
         write_block_event(generation, true, "done");
         write_item_event(generation, choice->block_count - 1, true);
     } else if (event == STREAM_END || event == STREAM_FAILURE) {
+        if (event == STREAM_END)
+            keep_response(generation);
         write_response_event(generation, status_of(generation));
     }
 }
@@ -206,9 +232,22 @@ static void write_ping(struct generation *generation) {
 }
 
 static const struct protocol responses_protocol = {.read = read_request,
-                                                   .write_whole = put_response,
+                                                   .write_whole = write_whole,
                                                    .write_event = write_event,
                                                    .write_ping = write_ping};
 
 const struct route response_routes[] = {
-    {.method = "POST", .path = "/responses", .protocol = &responses_protocol}, {0}};
+    {.method = "POST", .path = "/responses", .protocol = &responses_protocol},
+    {.method = "GET",
+     .path = "/responses/*/input_items",
+     .handle = serve_input_items,
+     .need = NEEDS_REGISTRY},
+    {.method = "GET",
+     .path = "/responses/*",
+     .handle = serve_stored_response,
+     .need = NEEDS_REGISTRY},
+    {.method = "DELETE",
+     .path = "/responses/*",
+     .handle = serve_response_deletion,
+     .need = NEEDS_REGISTRY},
+    {0}};
