@@ -62,7 +62,13 @@ def test_a_chain_gives_the_reply_of_its_whole_history(api, stream):
     assert [item.type for item in first.output] == ["reasoning", "message"]
     calls = {"tools": [WEATHER], "tool_choice": "required", "parallel_tool_calls": False}
     second = respond(
-        api, [user("Oslo?")], None, stream, previous_response_id=first.id, max_output_tokens=200, **calls
+        api,
+        [user("Oslo?")],
+        None,
+        stream,
+        previous_response_id=first.id,
+        max_output_tokens=200,
+        **calls,
     )
     result = {"type": "function_call_output", "call_id": second.output[-1].call_id, "output": "Sun"}
     history = [user('A "line"\nof 東京'), *output_of(first), user("Oslo?"), *output_of(second)]
@@ -171,6 +177,18 @@ def test_a_history_with_a_gap_is_refused(api):
     assert second.id in refusal(api.input_items.list, third.id).message
     assert api.retrieve(third.id).id == third.id
     assert respond(api, previous_response_id=first.id).store
+
+
+@pytest.mark.parametrize("telemetry", [False, True])
+def test_a_cut_stream_ends_as_its_client_expects(api, telemetry):
+    more = {"timings_per_token": telemetry, "min_tokens": 3}
+    *events, last = api.create(
+        model="m", input="Hi", max_output_tokens=3, stream=True, extra_body=more
+    )
+    assert last.type == ("response.completed" if telemetry else "response.incomplete")
+    assert last.response.status == "incomplete" and last.timings["predicted_n"] == 3
+    deltas = [event for event in events if event.type.endswith(".delta")]
+    assert {hasattr(event, "timings") for event in deltas} == {telemetry}
 
 
 def test_a_failed_stream_is_not_stored(api):

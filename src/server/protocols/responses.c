@@ -1,4 +1,5 @@
 /* OpenAI's responses. */
+#include "server/parts.h"
 #include "server/protocols/response_history.h"
 #include "server/transcript.h"
 
@@ -167,10 +168,27 @@ static void open_event(struct generation *generation, const char *subject, const
         subject, dot, step, subject, dot, step, generation->events_sent++);
 }
 
-static void write_response_event(struct generation *generation, const char *step) {
+static void open_response_event(struct generation *generation, const char *step) {
     open_event(generation, "", step);
     put(generation->out, ",'response':");
     put_response(generation);
+}
+
+static void write_response_event(struct generation *generation, const char *step) {
+    open_response_event(generation, step);
+    put(generation->out, "}\n\n");
+}
+
+/* llama.cpp has no response.incomplete, so a client that asks for its telemetry waits for
+ * response.completed. The response's own status still tells that it was cut. */
+static void write_last_event(struct generation *generation) {
+    json_object *progress = any_field(generation->exchange->body, "return_progress");
+    bool is_for_llama = generation->wants_timings || json_object_get_boolean(progress);
+    bool has_failed = is_refused(generation->exchange);
+    open_response_event(generation,
+                        is_for_llama && !has_failed ? "completed" : status_of(generation));
+    if (!has_failed)
+        put_timings(generation, generation->choices);
     put(generation->out, "}\n\n");
 }
 
@@ -203,6 +221,8 @@ static void write_block_event(struct generation *generation, bool is_part, const
     } else {
         put(out, ",'delta':%.*s", NEW_TEXT(block));
     }
+    if (generation->wants_timings && !is_part && !is_done)
+        put_timings(generation, generation->choices);
     put(out, spelling == &message && !is_part ? ",'logprobs':[]}\n\n" : "}\n\n");
 }
 
@@ -223,7 +243,7 @@ static void write_event(struct generation *generation, enum stream_event event,
     } else if (event == STREAM_END || event == STREAM_FAILURE) {
         if (event == STREAM_END)
             keep_response(generation);
-        write_response_event(generation, status_of(generation));
+        write_last_event(generation);
     }
 }
 
@@ -231,13 +251,25 @@ static void write_ping(struct generation *generation) {
     write_response_event(generation, "in_progress");
 }
 
+static void write_progress(struct generation *generation, struct reply_choice *choice) {
+    open_response_event(generation, "in_progress");
+    put_progress(generation, choice);
+    put(generation->out, "}\n\n");
+}
+
 static const struct protocol responses_protocol = {.read = read_request,
                                                    .write_whole = write_whole,
                                                    .write_event = write_event,
-                                                   .write_ping = write_ping};
+                                                   .write_ping = write_ping,
+                                                   .write_progress = write_progress};
+
+static void serve_input_tokens(struct exchange *exchange) {
+    count_input_tokens(exchange, &responses_protocol);
+}
 
 const struct route response_routes[] = {
     {.method = "POST", .path = "/responses", .protocol = &responses_protocol},
+    {.method = "POST", .path = "/responses/input_tokens", .handle = serve_input_tokens},
     {.method = "GET",
      .path = "/responses/*/input_items",
      .handle = serve_input_items,
