@@ -5,7 +5,7 @@
 #include "hub/inventory.h"
 #include "model/hf/folder.h"
 
-struct scan {
+struct source_scan {
     struct catalog *catalog;
     enum model_origin origin;
     const quern_reporter *reporter;
@@ -14,7 +14,7 @@ struct scan {
 /* The cache holds other programs' models too, so only in --models-dir is one that Quern cannot run
  * worth a warning. */
 static bool add_local_model(void *user, const struct local_model *model, quern_error *error) {
-    const struct scan *scan = user;
+    const struct source_scan *scan = user;
     quern_error cause = {0};
     if (model->is_checkpoint && !hf_check_settings(model->path, &cause)) {
         if (scan->origin == ORIGIN_FOLDER && !cause.out_of_memory)
@@ -42,7 +42,7 @@ static bool add_local_model(void *user, const struct local_model *model, quern_e
 /* The paths are absolute, so that one whose file has gone is never taken for a name on the hub. */
 static bool add_folder(struct catalog *catalog, const struct catalog_options *options,
                        quern_error *error) {
-    struct scan scan = {
+    struct source_scan scan = {
         .catalog = catalog, .origin = ORIGIN_FOLDER, .reporter = &options->reporter};
     char *folder = os_resolve_path(options->folder);
     bool ok = folder
@@ -58,7 +58,7 @@ static int compare_names(const void *a, const void *b) {
 
 bool catalog_scan(struct catalog *catalog, const struct catalog_options *options,
                   quern_error *error) {
-    struct scan cache = {
+    struct source_scan cache = {
         .catalog = catalog, .origin = ORIGIN_CACHE, .reporter = &options->reporter};
     if ((options->folder && !add_folder(catalog, options, error)) ||
         !hub_list_cache(&(struct local_visitor){add_local_model, &cache}, error) ||

@@ -23,12 +23,12 @@ static bool add_file(struct download *download, const struct hub_transfer *trans
                      sizeof *download->files, NULL))
         return false;
     struct hub_transfer file = *transfer;
-    char *texts = mem_format(NULL, "%s %s %s", file.commit, file.hash, file.path);
+    char *texts = mem_format(NULL, "%s%c%s%c%s", file.commit, 0, file.hash, 0, file.path);
     if (!texts)
         return false;
-    file.commit = cut_field(&texts, ' ');
-    file.hash = cut_field(&texts, ' ');
-    file.path = texts;
+    file.commit = texts;
+    file.hash = file.commit + strlen(transfer->commit) + 1;
+    file.path = file.hash + strlen(transfer->hash) + 1;
     download->files[download->file_count++] = file;
     return true;
 }

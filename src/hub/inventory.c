@@ -41,7 +41,7 @@ static bool find_tag(struct hub_repo *repo, const char *path, char tag[HUB_MAX_N
         const char *chosen;
         if (!choose(repo, tag, &chosen, error))
             return false;
-        if (chosen == path)
+        if (chosen && !strcmp(chosen, path))
             return true;
     }
     *tag = '\0';
