@@ -15,6 +15,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+import ollama_files
 import quantized_folders
 import rank_files
 import safetensors.numpy
@@ -25,6 +26,7 @@ import test_encoder_tokenizers
 import test_gbnf
 import test_gguf_faults
 import test_gguf_writing
+import test_go_templates
 import test_jinja
 import test_json_schema
 import test_sentencepiece
@@ -233,6 +235,33 @@ def reply_seeds(_):
             yield "good", parts(form.source or form.clues, think + text + "</s>")
 
 
+def go_template_seeds(_):
+    for template, *_others in test_go_templates.CASES + test_go_templates.RANDOM_CASES[:10]:
+        yield "good", parts(template)
+    for template in test_go_templates.REFUSALS:
+        yield "bad", parts(template)
+
+
+def manifest_seeds(scratch):
+    writer = gguf.GGUFWriter(scratch / "m.gguf", "llama")
+    writer.add_context_length(64)
+    writer.add_chat_template("{{ tools }}")
+    finish(writer)
+    blobs = {
+        "config": ollama_files.CONFIG | {"parser": "p"},
+        "model": (scratch / "m.gguf").read_bytes(),
+        "template": "{{ .Prompt }}",
+        "system": "Be brief.",
+        "params": {"stop": ["a"], "num_ctx": 99, "temperature": 0.5, "num_gpu": 1},
+        "messages": [{"role": "user", "content": "Hi"}],
+        "adapter": "GGUF",
+    }
+    config, *layers = (ollama_files.layer(kind, f"{i:064}") for i, kind in enumerate(blobs))
+    for count in range(len(layers) + 1):
+        manifest = {"config": config, "layers": layers[:count]}
+        yield "good" if count else "bad", parts(manifest, *blobs.values())
+
+
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
     "preset": (preset_seeds, "catalog/*.c"),
@@ -244,6 +273,8 @@ TARGETS = {
     "jinja": (jinja_seeds, "chat/jinja/* chat/template/*"),
     "grammar": (grammar_seeds, "grammar/**/*.[ch]"),
     "reply": (reply_seeds, "chat/reply/**/*.[ch]"),
+    "go_template": (go_template_seeds, "catalog/ollama/go_*"),
+    "manifest": (manifest_seeds, "catalog/ollama/[mpt]*.c"),
     "state": (lambda _: [], "engine/state.c"),
 }
 

@@ -1,6 +1,7 @@
 #include "catalog/catalog.h"
 
 #include "base/file.h"
+#include "catalog/ollama/store.h"
 #include "catalog/presets.h"
 #include "hub/inventory.h"
 #include "model/hf/folder.h"
@@ -62,6 +63,7 @@ bool catalog_scan(struct catalog *catalog, const struct catalog_options *options
         .catalog = catalog, .origin = ORIGIN_CACHE, .reporter = &options->reporter};
     if ((options->folder && !add_folder(catalog, options, error)) ||
         !hub_list_cache(&(struct local_visitor){add_local_model, &cache}, error) ||
+        !ollama_add_models(catalog, &options->reporter, error) ||
         (options->preset && !presets_apply(catalog, options, error)))
         return false;
     if (catalog->count)
