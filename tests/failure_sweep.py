@@ -21,7 +21,8 @@ NAMES_CAUSE = re.compile(
     re.I | re.M,
 )
 CHANGING = re.compile(
-    r'"(\w*id|created(_at)?|\w*cache\w*|\w+_ms|\w+_per_second|prompt_n|input_tokens)":("\S*?"|[\d.e+]+)'
+    r'"(\w*id|created(_at)?|\w*cache\w*|\w+_(ms|per_second|duration)|prompt_n|input_tokens)"'
+    r':("\S*?"|[\d.e+]+)'
     r'|,"draft_n\w*":\d+'
 )
 DROPPED = "the connection was closed"
@@ -86,7 +87,7 @@ def ask(connection, response_ids, path, body):
     except (OSError, http.client.HTTPException):
         connection.close()
         return DROPPED
-    if response.status >= 500 or (response.status == 200 and re.search(r'"error":\{', text)):
+    if response.status >= 500 or (response.status == 200 and re.search(r'"error":[{"]', text)):
         return text
     response_ids += re.findall(r'"id":"(resp_\w+)"', text)
     headers = {name: response.headers[name] for name in response.headers}

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from failure_sweep import LAST_RESPONSE, Scenario, Sweep
 from mock_hub import REPO, MockHub
+from ollama_files import GO_TEMPLATE, add_model
 from reply_formats import FORMATS
 from server_fixtures import HELLO, TEMPLATE, TOOLS
 from small_inputs import GRAMMAR, HISTORY, RICH_TEMPLATE, SCHEMA, TEXT, Inputs
@@ -74,6 +75,14 @@ def cache_folder(i):
 def offline(i):
     scenario = from_hub(i, {"a/m-Q4_0.gguf": b"GGUF"}, "pull", REPO)
     return after(i, scenario, env=scenario.env | {"HF_HUB_OFFLINE": "1"})
+
+
+def ollama_store(i):
+    store = i.llama.parent / "ollama"
+    layers = {"template": GO_TEMPLATE, "system": "S", "params": {"stop": ["a"], "top_k": 1}}
+    add_model(store, "m/latest", model=i.llama, messages=HELLO, **layers)
+    add_model(store, "m/refused", model=i.llama, template="{{ js . }}")
+    return command("list", env={"OLLAMA_MODELS": str(store), "HF_HUB_CACHE": "none"})
 
 
 def merge(i):
@@ -191,6 +200,12 @@ SCENARIOS = {
         flags=["--grammar", GRAMMAR, "-r", "never", "-md", i.llama]),
     "serve embeddings": lambda i: serve(
         i.embedder, ("/v1/embeddings", {"input": ["a", "b"], "encoding_format": "base64"})),
+    "serve ollama": lambda i: serve(
+        i.llama, ("/api/chat", {"messages": HELLO, "format": "json", "think": False}),
+        ("/api/generate", {"prompt": "a", "context": [1], "options": {"top_k": 2}}),
+        ("/api/tags", None), ("/api/show", {"model": "m"})),
+    "serve ollama embeddings": lambda i: serve(i.embedder, ("/api/embeddings", {"prompt": "a"})),
+    "list ollama": ollama_store,
     "serve ranks": lambda i: serve(
         i.reranker, ("/rerank", {"query": "a", "documents": ["b", "c " * 600], "truncate": True})),
     "save prefixes": cache_folder,

@@ -1,3 +1,0 @@
-#include "server/routes.h"
-
-const struct route ollama_routes[] = {{0}};

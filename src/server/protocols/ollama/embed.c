@@ -1,0 +1,47 @@
+/* Ollama's /api/embed, and the older /api/embeddings. */
+#include "server/protocols/ollama/ollama.h"
+#include "server/protocols/text_routes.h"
+#include "tools/embedding.h"
+
+/* With no text, a request only loads the model. */
+static bool has_text(json_object *input) {
+    return is_string(input)  ? json_object_get_string_len(input) > 0
+           : is_array(input) ? length_of(input) > 0
+                             : input != NULL;
+}
+
+void serve_ollama_embed(struct exchange *exchange) {
+    json_object *request = ollama_translate(exchange), *input = any_field(request, "input");
+    int64_t dimensions = integer_field(exchange, request, "dimensions", 0, INT32_MAX, 0);
+    if (!ollama_admit(exchange))
+        return;
+    ollama_copy(exchange, "input", request, "input");
+    ollama_copy(exchange, "truncate", request, "truncate");
+    if (dimensions)
+        ollama_copy(exchange, "dimensions", request, "dimensions");
+    open_ollama_answer(exchange);
+    put(&exchange->out, ",'embeddings':[");
+    size_t tokens = has_text(input) ? put_embedding_arrays(exchange) : 0;
+    put(&exchange->out, "],'prompt_eval_count':%zu", tokens);
+    put_ollama_durations(exchange);
+    put(&exchange->out, "}");
+}
+
+/* Its one vector is not normalised. */
+void serve_ollama_embeddings(struct exchange *exchange) {
+    json_object *request = ollama_translate(exchange);
+    json_object *prompt = typed_field(exchange, request, "prompt", json_type_string);
+    if (!ollama_admit(exchange))
+        return;
+    ollama_copy(exchange, "input", request, "prompt");
+    ollama_set(exchange, "embd_normalize", json_object_new_int(NORMALIZE_NONE));
+    if (has_text(prompt))
+        put_embedding_arrays(exchange);
+    else
+        put(&exchange->out, "[]");
+    struct json_writer vector = exchange->out;
+    exchange->out = (struct json_writer){0};
+    put(&exchange->out, "{'embedding':");
+    put_writer(&exchange->out, &vector);
+    put(&exchange->out, "}");
+}
