@@ -53,7 +53,7 @@ class Server:
     def wait_until_ready(self):
         def port():
             assert self.process.poll() is None, self.log
-            return re.search(r"listening on http://.*:(\d+)\n", self.log)
+            return re.search(r"listening on https?://.*:(\d+)(/.*)?\n", self.log)
 
         self.port = int(wait_until(port, "the server to listen")[1])
         self.url = f"http://127.0.0.1:{self.port}"

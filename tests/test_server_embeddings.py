@@ -33,6 +33,11 @@ def test_embeddings(build_dir, quern, tiny_model):
             [short] = client.embeddings.create(model="any", input=TEXTS[0], dimensions=5).data
         start = rows[0, :5]
         np.testing.assert_allclose(short.embedding, start / np.linalg.norm(start), atol=1e-6)
+        own = server.post("/embeddings", input=TEXTS)
+        np.testing.assert_array_equal(
+            np.float32([item["embedding"] for item in own]), rows[:, None]
+        )
+        assert server.post("/embedding", content=TEXTS[0]) == own[:1]
         for bad in "", [], ["a", ""], ["a"] * 2049:
             assert server.request("/v1/embeddings", {"input": bad}).status == 400
 
@@ -43,6 +48,8 @@ def test_reranking(build_dir, quern, tmp_path):
     order = np.argsort(-scores).tolist()
     with serving(build_dir, model, "--reranking") as server:
         results = server.post("/v1/rerank", query="q r", documents=TEXTS)["results"]
+        best = {"index": order[0], "score": results[0]["relevance_score"], "text": TEXTS[order[0]]}
+        assert server.post("/rerank", query="q r", texts=TEXTS, top_n=1, return_text=True) == [best]
         assert [result["index"] for result in results] == order
         assert [r["relevance_score"] for r in results] == pytest.approx(scores[order], abs=1e-6)
         wrapped = [{"text": text} for text in TEXTS]
