@@ -72,6 +72,13 @@ def test_a_bad_request(editor, change, cause):
     assert answer.status == 400 and cause in answer.text
 
 
+def test_a_files_keys_name_its_markers(build_dir):
+    ids = {"fim_pre": END + 3, "suffix": END + 2, "fim_mid": END + 1}
+    keys = {f"tokenizer.ggml.{name}_token_id": value for name, value in ids.items()}
+    with serving_puppet(build_dir, None, control=["<a>", "<b>", "<c>"], keys=keys) as server:
+        assert server.post("/infill", **EDIT)["prompt"] == "<c>a\nb<b>c<a>"
+
+
 def test_a_model_without_markers_says_so(build_dir):
     with serving_puppet(build_dir, None, control=MARKERS[:2]) as server:
         assert "no FIM tokens" in server.request("/infill", EDIT).text
@@ -102,14 +109,7 @@ def llama_server(llama_cpp, model, *flags):
     [
         (REPOSITORY, {}, ["--chat-template", "llama3"]),
         (MARKERS, {"tokenizer.ggml.add_bos_token": True}, ["--chat-template", "command-r"]),
-        (
-            ["<a>", "<b>", "<c>"],
-            {
-                f"tokenizer.ggml.fim_{name}_token_id": END + 3 - i
-                for i, name in enumerate(["pre", "suf", "mid"])
-            },
-            ["--chat-template", "gemma", "--spm-infill"],
-        ),
+        (["<PRE>", "<SUF>", "<MID>"], {}, ["--chat-template", "gemma", "--spm-infill"]),
     ],
 )
 def test_prompts_equal_llama_servers(build_dir, llama_cpp, tmp_path, markers, keys, flags):

@@ -114,10 +114,9 @@ def test_only_a_strict_schema_is_refused_for_what_it_cannot_enforce(server):
 @pytest.mark.parametrize(
     "body",
     [
-        {"dry_multiplier": 0.8},
-        {"mirostat": 2},
-        {"typical_p": 0.5},
-        {"samplers": "tk"},
+        {"adaptive_target": 0.5},
+        {"top_a": 0.5},
+        {"samplers": "tk?"},
         {"prompt_logprobs": 0},
         {"truncate_prompt_tokens": 5},
         {"include_reasoning": False},

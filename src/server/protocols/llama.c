@@ -43,7 +43,7 @@ static void read_infill_request(struct generation *generation) {
 static void put_biases(struct generation *generation) {
     const struct served_model *model = generation->exchange->model;
     const quern_sampler_options *sampling = &generation->request.sampling;
-    put(generation->out, ",'ignore_eos':%i,'logit_bias':[", sampling->ignore_eos);
+    put(generation->out, ",'logit_bias':[");
     for (size_t i = 0; i < sampling->bias_count; i++)
         put(generation->out, ",{'token':%d,'bias':%g}", sampling->biases[i].token,
             sampling->biases[i].bias);
