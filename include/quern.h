@@ -71,7 +71,12 @@ typedef struct quern_model_options {
     quern_ranks *ranks;
     const char *tensor_split; /* each rank's share of the layers, such as "3,2"; by default equal */
 
-    uint64_t reserved[16];
+    /* Keys that replace the model's own, each "KEY=TYPE:VALUE" or several with commas between. A
+     * type is int, float, bool or str. */
+    const char *const *overrides;
+    size_t override_count;
+
+    uint64_t reserved[14];
 } quern_model_options;
 
 /* How the states of a text's tokens become its embedding. */

@@ -29,6 +29,7 @@ import test_gguf_writing
 import test_go_templates
 import test_jinja
 import test_json_schema
+import test_overrides
 import test_sentencepiece
 import test_tool_calls
 import tokenizer_files
@@ -213,6 +214,13 @@ def preset_seeds(_):
         yield "bad", parts(text)
 
 
+def override_seeds(_):
+    yield "good", parts('count=int:-1,scale=int:2,a=float:1e-5,"b=str:x,""y""",c=bool:true')
+    yield "good", parts("tokenizer.quern.rules=str:{},tokenizer.ggml.pre=str:gpt-2")
+    for row in "count=str:1", *test_overrides.BAD:
+        yield "bad", parts(row)
+
+
 def grammar_seeds(_):
     for grammar, good, _bad in test_gbnf.CASES.values():
         for name, ours in (test_gbnf.START, "<t>"), (test_gbnf.END, "</s>"), ("283", "263"):
@@ -275,6 +283,7 @@ TARGETS = {
     "reply": (reply_seeds, "chat/reply/**/*.[ch]"),
     "go_template": (go_template_seeds, "catalog/ollama/go_*"),
     "manifest": (manifest_seeds, "catalog/ollama/[mpt]*.c"),
+    "override": (override_seeds, "model/load/overrides.c"),
     "state": (lambda _: [], "engine/state.c"),
 }
 

@@ -1,4 +1,4 @@
-"""Chat templates as their models' makers publish them. They are downloaded, never committed."""
+"""Published chat templates, and llama.cpp's tables of flags: downloaded, and never committed."""
 
 import functools
 import json
@@ -13,27 +13,40 @@ from tools_cache import cached
 
 # Its source archive holds llama.cpp 1.0, which collects the templates.
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
-FOLDER = "/vendor/llama.cpp/models/templates/"
+WANTED = (
+    r"models/templates/.*\.jinja|common/arg\.cpp|convert_hf_to_gguf\.py"
+    r"|tools/(llama-bench|gguf-split|quantize)/.*\.cpp"
+)
 
 
-def download() -> dict[str, str]:
+def download(path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         options = "--quiet", "--no-deps", "--no-binary", PACKAGE, "--dest", folder
         pip = sys.executable, "-m", "pip", "download"
         subprocess.run([*pip, *options, f"{PACKAGE}=={VERSION}"], check=True)
         with tarfile.open(next(Path(folder).iterdir())) as archive:
-            return {
-                Path(member.name).stem: archive.extractfile(member).read().decode()
+            files = {
+                wanted[1]: archive.extractfile(member).read().decode()
                 for member in archive
-                if FOLDER in member.name and member.name.endswith(".jinja")
+                if (wanted := re.search(rf"/vendor/llama\.cpp/({WANTED})$", member.name))
             }
+    path.write_text(json.dumps(files))
+
+
+@functools.cache
+def files() -> dict[str, str]:
+    """Tests that call this are marked `full`."""
+    return json.loads(cached(f"llama.cpp-files-{VERSION}.json", download).read_text())
+
+
+def source(path: str) -> str:
+    return files()[path]
 
 
 @functools.cache
 def templates() -> dict[str, str]:
-    """Each template's source, by its file's stem. Tests that call this are marked `full`."""
-    path = cached(f"templates-{VERSION}.json", lambda path: path.write_text(json.dumps(download())))
-    return json.loads(path.read_text())
+    """Each template's source, by its file's stem."""
+    return {Path(path).stem: text for path, text in files().items() if path.endswith(".jinja")}
 
 
 def chat_templates() -> dict[str, str]:

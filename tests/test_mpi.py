@@ -93,6 +93,7 @@ def test_rank_0_alone_prints(quern, ranks, tiny_model, prose):
     alone, split = quern(*generate), ranks(3, *generate, "-ts", "2,0,1")
     assert (split.raw, split.err) == (alone.raw, alone.err)
     measure = "perplexity", tiny_model(), "-f", prose, "-c", 128, "--chunks", 2, "-t", 1
+    measure += "--override-kv", "llama.attention.layer_norm_rms_epsilon=float:0.5"
     assert ranks(2, *measure).out == quern(*measure).out
 
 

@@ -9,6 +9,8 @@
 static struct checkpoint *open_keys(const char *source, const quern_model_options *options,
                                     quern_error *error) {
     struct checkpoint_options wanted = {.hub_file = options->hub_file,
+                                        .overrides = options->overrides,
+                                        .override_count = options->override_count,
                                         .reporter = &options->reporter};
     quern_error cause = {0};
     struct checkpoint *whole =

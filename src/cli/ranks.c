@@ -1,7 +1,7 @@
 #include "cli/ranks.h"
 
 #include "base/memory.h"
-#include "cli/terminal/report.h"
+#include "cli/options/groups.h"
 #include "os/process.h"
 
 static struct {
@@ -46,6 +46,7 @@ bool ranks_join_if_asked(const struct command *command, char *const *arguments, 
 enum status ranks_run_command(quern_ranks *ranks, const struct command *command,
                               const struct option_parser *parser, quern_error *error) {
     quern_model_options *options = NULL;
+    struct text_list overrides = {0};
     const char *source = NULL; /* stays so for a command that takes a list of models */
     for (const struct parsed_option *row = parser->rows; row < parser->rows + parser->count;
          row++) {
@@ -54,6 +55,12 @@ enum status ranks_run_command(quern_ranks *ranks, const struct command *command,
             options = field;
         else if (row->option.set == set_text && starts_with(row->option.names, "MODEL "))
             source = *(const char **)field;
+        else if (row->option.names == override_options->names)
+            overrides = *(struct text_list *)field;
+    }
+    if (options) {
+        options->overrides = overrides.items;
+        options->override_count = overrides.count;
     }
     if (quern_rank(ranks) != 0)
         return status_of(quern_ranks_work(ranks, source, options, error));

@@ -14,17 +14,12 @@ enum { MAX_PATHS = 32 };
 static const struct {
     const char *argument;
     fuzz_target *run;
-} targets[] = {{"--target=gguf", fuzz_gguf},
-               {"--target=safetensors", fuzz_safetensors},
-               {"--target=quantized", fuzz_quantized},
-               {"--target=pickle", fuzz_pickle},
-               {"--target=tokenizer", fuzz_tokenizer},
-               {"--target=jinja", fuzz_jinja},
-               {"--target=preset", fuzz_preset},
-               {"--target=grammar", fuzz_grammar},
-               {"--target=reply", fuzz_reply},
-               {"--target=state", fuzz_state},
-               {"--target=go_template", fuzz_go_template},
+} targets[] = {{"--target=gguf", fuzz_gguf},           {"--target=safetensors", fuzz_safetensors},
+               {"--target=quantized", fuzz_quantized}, {"--target=pickle", fuzz_pickle},
+               {"--target=tokenizer", fuzz_tokenizer}, {"--target=jinja", fuzz_jinja},
+               {"--target=preset", fuzz_preset},       {"--target=grammar", fuzz_grammar},
+               {"--target=reply", fuzz_reply},         {"--target=state", fuzz_state},
+               {"--target=override", fuzz_override},   {"--target=go_template", fuzz_go_template},
                {"--target=manifest", fuzz_manifest}};
 
 quern_error fault;

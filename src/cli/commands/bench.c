@@ -110,6 +110,7 @@ static const struct option options[] = {
     {INSTEAD("--delay", "N", "the tests follow each other at once"), .initial = "0"},
     {INSTEAD("-oe --output-err", "FORMAT", "results go to standard output"), .initial = "none"},
     {INSTEAD("-embd --embeddings", "LIST", "logits are computed"), .initial = "0"},
+    {GROUP(override_options, struct bench_settings, model.overrides)},
     {GROUP(hub_options, struct bench_settings, model.options)},
     {GROUP(loading_options, struct bench_settings, model.options)},
     {0}};
@@ -157,7 +158,8 @@ static quern_model *open_timed_model(const struct source_settings *settings, que
 
 static bool time_model(const struct bench_settings *settings, const char *source,
                        struct bench_table *table, quern_error *error) {
-    struct source_settings loading = {.source = source, .options = settings->model.options};
+    struct source_settings loading = settings->model;
+    loading.source = source;
     quern_model *model = NULL;
     size_t places[AXES] = {0};
     bool ok = true;

@@ -32,7 +32,7 @@ static const struct option options[] = {
     {OPTION("-t --threads", "N", "threads to use; by default every core"),
      FIELD_SET_BY(set_threads, struct convert_settings, convert.threads)},
     /* The options of llama.cpp's converter. A hub name is always downloaded, as with --remote. */
-    {IGNORED("--use-temp-file --no-lazy --verbose --remote --no-mtp", NULL)},
+    {IGNORED("--use-temp-file --no-lazy --verbose --remote --no-mtp --no-nextn", NULL)},
     {REFUSED("--dry-run --print-supported-models --mmproj --mtp --ple-only --no-ple --dspark "
              "--mistral-format --disable-mistral-community-chat-template "
              "--sentence-transformers-dense-modules --fuse-gate-up-exps --fuse-qkv --fp8-as-q8",

@@ -17,6 +17,7 @@ struct info_settings {
 
 static const struct option options[] = {
     {GROUP(source_options, struct info_settings, model), .optional = true},
+    {GROUP(override_options, struct info_settings, model.overrides)},
     {OPTION("--json", NULL, "print everything, as JSON"), FIELD(struct info_settings, json)},
     {0}};
 
@@ -188,6 +189,8 @@ static enum status run(void *data, quern_error *error) {
         return STATUS_OK;
     }
     struct checkpoint_options open = {.hub_file = settings->model.options.hub_file,
+                                      .overrides = settings->model.overrides.items,
+                                      .override_count = settings->model.overrides.count,
                                       .reporter = &terminal_reporter};
     struct checkpoint *checkpoint = checkpoint_open(settings->model.source, &open, error);
     if (!checkpoint)

@@ -13,7 +13,7 @@ struct quantize_settings {
     const char *source, *output, *imatrix;
     quern_model_options hub;
     struct recipe_options recipe;
-    struct text_list overrides;
+    struct text_list overrides, keys;
     int32_t threads;
     bool keep_split, dry_run;
 };
@@ -47,10 +47,10 @@ static const struct option options[] = {
     {OPTION("--keep-split", NULL, "write the same shards as the input has"), SETTING(keep_split)},
     {OPTION("--dry-run", NULL, "list each tensor's type and size, and write nothing"),
      SETTING(dry_run)},
+    {GROUP(override_options, struct quantize_settings, keys)},
     {GROUP(hub_options, struct quantize_settings, hub)},
     {IGNORED("--max-buffer-size", "SIZE")},
-    {REFUSED("--include-weights --exclude-weights --prune-layers --override-kv --tensor-type-file",
-             "VALUE")},
+    {REFUSED("--include-weights --exclude-weights --prune-layers --tensor-type-file", "VALUE")},
     {0}};
 
 /* The model may be published, so it is told the files' names and not their folders. */
@@ -159,6 +159,8 @@ static enum status run(void *parsed, quern_error *error) {
         return STATUS_FAILED;
 
     struct checkpoint_options opening = {.hub_file = settings->hub.hub_file,
+                                         .overrides = settings->keys.items,
+                                         .override_count = settings->keys.count,
                                          .reporter = &terminal_reporter};
     struct checkpoint *checkpoint = checkpoint_open(settings->source, &opening, error);
     bool ok = checkpoint &&

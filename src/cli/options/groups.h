@@ -12,19 +12,22 @@
 struct source_settings {
     const char *source; /* NULL only if the group was marked .optional */
     quern_model_options options;
+    struct text_list overrides;
 };
 
 /* Each of these three includes the one before it. */
 extern const struct option source_options[];    /* MODEL, -m, -hf, --hf-file, --offline */
-extern const struct option tokenizer_options[]; /* --pretokenizer */
+extern const struct option tokenizer_options[]; /* --pretokenizer, and override_options */
 extern const struct option model_options[];     /* -t, and loading_options */
 /* These two are parts of those, and fill a quern_model_options. */
 extern const struct option hub_options[];     /* --hf-file, --hf-token, --offline */
 extern const struct option loading_options[]; /* --quant, --isa, RoPE and hardware */
+/* --override-kv, which fills a struct text_list. */
+extern const struct option override_options[];
 /* A part of loading_options: -ngl, --mpi and their kin. */
 extern const struct option placement_options[];
 
-/* The options, with the terminal as their reporter. */
+/* The options, with the overrides, and with the terminal as their reporter. */
 quern_model_options model_options_of(const struct source_settings *settings);
 
 static inline quern_model *open_model(const struct source_settings *settings, quern_error *error) {

@@ -74,8 +74,15 @@ const struct option source_options[] = {
     {0},
 };
 
+const struct option override_options[] = {
+    {OPTION("--override-kv", "KEY=TYPE:VALUE",
+            "replace one of the model's keys with an int, float, bool or str; may be repeated"),
+     .set = add_text},
+    {0}};
+
 const struct option tokenizer_options[] = {
     {.group = source_options},
+    {GROUP(override_options, struct source_settings, overrides)},
     {OPTION("--pretokenizer", "NAME",
             "split text by these rules, in place of the file's tokenizer.ggml.pre"),
      SOURCE(options.pretokenizer)},
@@ -162,8 +169,7 @@ const struct option loading_options[] = {
      .initial = "-1",
      .variables = "YARN_EXT_FACTOR YARN_ATTN_FACTOR YARN_BETA_SLOW YARN_BETA_FAST"},
     {REFUSED("--lora --lora-scaled", "VALUE")},
-    {REFUSED("--control-vector --control-vector-scaled --control-vector-layer-range --override-kv",
-             "VALUE")},
+    {REFUSED("--control-vector --control-vector-scaled --control-vector-layer-range", "VALUE")},
     {0}};
 
 const struct option model_options[] = {
@@ -176,6 +182,8 @@ const struct option model_options[] = {
 
 quern_model_options model_options_of(const struct source_settings *settings) {
     quern_model_options options = settings->options;
+    options.overrides = settings->overrides.items;
+    options.override_count = settings->overrides.count;
     options.reporter = terminal_reporter;
     return options;
 }

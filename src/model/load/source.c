@@ -4,6 +4,7 @@
 #include "hub/hub.h"
 #include "model/hf/folder.h"
 #include "model/load/outline.h"
+#include "model/load/overrides.h"
 #include "os/text.h"
 #include "tokenizer/tokenizer.h"
 
@@ -72,7 +73,15 @@ struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_o
     static const struct checkpoint_options defaults;
     struct checkpoint *checkpoint = checkpoint_new(error);
     options = options ? options : &defaults;
-    if (!checkpoint || !read_source(checkpoint, source, options, error)) {
+    /* The overrides are parsed first, since reading the source may take a long download. */
+    struct metadata overrides = {0};
+    bool ok = checkpoint != NULL;
+    for (size_t i = 0; ok && i < options->override_count; i++)
+        ok = overrides_parse(options->overrides[i], &overrides, options->reporter, error);
+    ok = ok && read_source(checkpoint, source, options, error) &&
+         overrides_apply(&overrides, &checkpoint->meta, options->reporter, error);
+    meta_free(&overrides);
+    if (!ok) {
         checkpoint_free(checkpoint);
         return NULL;
     }
