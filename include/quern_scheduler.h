@@ -21,12 +21,12 @@ typedef struct quern_scheduler_options {
     uint64_t cache_folder_bytes;
     quern_reporter reporter; /* hears warnings, on the scheduler's thread */
     quern_draft_options draft;
-    uint64_t memory_bytes; /* for the caches; by default half of what is free */
+    uint64_t memory_bytes; /* for caches and running jobs; by default half of what is free */
     uint64_t reserved[16];
 } quern_scheduler_options;
 
 /* Starts a thread, which has the context and its model until the scheduler is freed. The context's
- * limit bounds the tokens that all running jobs hold together. */
+ * limit bounds the tokens that all running jobs hold together, and shared ones count once. */
 quern_scheduler *quern_scheduler_new(quern_context *context, const quern_scheduler_options *options,
                                      quern_error *error);
 /* Free its jobs first. */
@@ -39,7 +39,11 @@ typedef struct quern_scheduler_status {
     uint64_t steps, prompt_tokens, cached_tokens, generated_tokens, pauses;
     double busy_seconds;
     uint64_t drafts, drafted_tokens, accepted_tokens;
-    uint64_t reserved[16];
+    double prompt_seconds, generation_seconds; /* the two parts of busy_seconds */
+    uint64_t step_jobs;                        /* the jobs in each step, summed */
+    uint64_t longest_sequence;
+    uint64_t cache_bytes; /* now, in KV-cache pages, recurrent states and logits */
+    uint64_t reserved[11];
 } quern_scheduler_status;
 
 /* Never waits for a step. */
@@ -69,7 +73,12 @@ typedef struct quern_request {
     /* A model that cannot go back keeps a checkpoint after this many tokens of the prompt, from
      * which later prompts resume. A chat's is quern_chat_border; by default all but the last 16. */
     uint64_t checkpoint;
-    uint64_t reserved[14];
+    int32_t slot;          /* from 1 to `parallel`, or 0 for any; it only labels the request */
+    bool reports_progress; /* with QUERN_EVENT_PROGRESS */
+    /* A reply's log-probabilities are then those of the distribution that it was drawn from, after
+     * sampling. The alternatives past the tokens that were kept are QUERN_NO_TOKEN. */
+    bool post_sampling;
+    uint64_t reserved[13];
 } quern_request;
 
 /* Both copy what they need, and fail only over what they are given or for lack of memory. */
@@ -89,10 +98,11 @@ enum quern_event_kind {
     QUERN_EVENT_NONE, /* the time ran out */
     QUERN_EVENT_PROMPT_TOKEN,
     QUERN_EVENT_TOKEN,
-    /* Each of these is the last, and repeats. */
+    /* Each of these three is the last, and repeats. */
     QUERN_EVENT_END,   /* after a token that ends a reply, or with the embeddings */
     QUERN_EVENT_LIMIT, /* max_tokens, or a full context */
-    QUERN_EVENT_FAILURE
+    QUERN_EVENT_FAILURE,
+    QUERN_EVENT_PROGRESS /* when the job starts, and after each step of its prompt */
 };
 
 typedef struct quern_event {
@@ -102,7 +112,9 @@ typedef struct quern_event {
     size_t cached_tokens;                              /* of the prompt */
     const float *embeddings;    /* as quern_embed writes them; they last as long as the job */
     quern_draft_counts guesses; /* so far */
-    uint64_t reserved[16];
+    uint64_t evaluated_tokens;  /* of the prompt, cached ones included, with QUERN_EVENT_PROGRESS */
+    int64_t slot;
+    uint64_t reserved[14];
 } quern_event;
 
 /* Waits up to that long for the job's next event. A failure's cause goes to `error`. */

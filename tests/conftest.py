@@ -28,6 +28,8 @@ for sanitizer in "ASAN", "LSAN", "UBSAN", "TSAN":
 os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_NUM_THREADS="1")
 for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
     del os.environ[name]
+# A developer's own models must not answer to the tests' names.
+os.environ["OLLAMA_MODELS"] = os.devnull
 
 
 def pytest_report_header():

@@ -281,7 +281,6 @@ def test_the_commands_of_model_cards_start_it(build_dir, tiny_model):
         defaults = server.request("/props").json["default_generation_settings"]
         assert (defaults["n_ctx"], defaults["params"]["top_k"]) == (40960, 20)
         assert text_of(server, HELLO, max_tokens=9) == text_of(server, HELLO, max_tokens=9, seed=5)
-        assert "each request brings its own prompt" in server.log
 
 
 def test_only_the_page_is_served_while_the_model_loads(build_dir, tmp_path):

@@ -253,6 +253,6 @@ def test_flags_set_the_defaults_of_requests(build_dir, tiny_model):
     flags = "--grammar", 'root ::= "abc"', "-n", 2, *variables
     with chat_server(build_dir, tiny_model(), *flags) as server:
         assert text_of(server, HELLO) == "ab"
-        assert text_of(server, HELLO, max_tokens=9, json_schema={"const": 123}) == "123"
+        assert text_of(server, HELLO, max_tokens=9, json_schema={"const": True}) == "true"
         assert "(1)" in prompt_of(server, HELLO)
         assert "(low)" in prompt_of(server, HELLO, reasoning_effort="low")

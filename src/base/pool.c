@@ -32,6 +32,7 @@ struct pool_group {
 
 struct pool {
     int size, started, nodes, group_count;
+    struct pool *delegate;
     pool_stretch *run;
     void *job;
     atomic_bool takes_several;
@@ -228,14 +229,23 @@ struct pool *pool_new_on(const struct numa_nodes *nodes, int threads, quern_erro
     return pool;
 }
 
+static void stop_threads(struct pool *pool) {
+    atomic_store(&pool->stopping, true);
+    advance(pool, &pool->jobs_posted, 1);
+    for (; pool->started > 1; pool->started--)
+        os_thread_join(pool->workers[pool->started - 1].thread);
+}
+
 void pool_free(struct pool *pool) {
     if (!pool)
         return;
-    atomic_store(&pool->stopping, true);
-    advance(pool, &pool->jobs_posted, 1);
-    for (int i = 1; i < pool->started; i++)
-        os_thread_join(pool->workers[i].thread);
+    stop_threads(pool);
     pages_free(pool, pool_bytes(pool->size));
+}
+
+void pool_delegate(struct pool *pool, struct pool *other) {
+    stop_threads(pool);
+    pool->delegate = other;
 }
 
 int pool_size(const struct pool *pool) {
@@ -278,6 +288,7 @@ static void run_job(struct pool *pool, pool_stretch *run, void *job, size_t coun
         run(job, 0, count, 0);
         return;
     }
+    pool = pool->delegate ? pool->delegate : pool;
     pool->run = run;
     pool->job = job;
     atomic_store_explicit(&pool->takes_several, takes_several, memory_order_relaxed);

@@ -17,6 +17,9 @@ struct pool *pool_new(int threads, quern_error *error);
 /* The same, on these nodes instead of the machine's. */
 struct pool *pool_new_on(const struct numa_nodes *nodes, int threads, quern_error *error);
 void pool_free(struct pool *pool);
+/* Ends the pool's threads. From then on its jobs run on `other`, which has as many and must last.
+ */
+void pool_delegate(struct pool *pool, struct pool *other);
 int pool_size(const struct pool *pool);
 /* With n nodes, the k-th n-th of a job's tasks runs on node k, but for those that are stolen. The
  * system puts a page on the node that first touches it. */

@@ -28,6 +28,7 @@ static enum status execute(const struct command *command, char *const *arguments
     if (!ranks_join_if_asked(command, arguments, &ranks, error))
         return STATUS_FAILED;
     struct option_parser parser;
+    command_parser = &parser;
     enum status status = STATUS_OK;
     if (!parser_init(&parser, command, error))
         status = STATUS_FAILED;
@@ -41,6 +42,7 @@ static enum status execute(const struct command *command, char *const *arguments
         status = ranks_run_command(ranks, command, &parser, error);
     else
         status = command->run(parser.settings, error);
+    command_parser = NULL;
     parser_free(&parser);
     quern_ranks_free(ranks);
     return status;

@@ -51,12 +51,10 @@ void context_observe_inputs(quern_context *context, input_observer *observer, vo
 bool context_step(quern_context *context, const quern_input *inputs, size_t input_count,
                   enum forward_result result, bool from_start, quern_error *error);
 
-/* What a step or quern_embed would refuse. The last also resolves the default pooling. */
+/* What a step would refuse. */
 bool context_predicts(const quern_context *context, quern_error *error);
 bool context_knows(const quern_context *context, const quern_token *tokens, size_t count,
                    quern_error *error);
-bool embed_admits(const quern_context *context, const quern_text *texts, size_t count,
-                  enum quern_pooling *pooling, quern_error *error);
 
 /* Sets the identity, which reads all the weights the first time. */
 bool context_identify(quern_context *context, quern_error *error);

@@ -54,6 +54,15 @@ void quern_grammar_free(quern_grammar *grammar) {
     free(grammar);
 }
 
+size_t grammar_working_bytes(const quern_grammar *grammar) {
+    const struct set_store *store = &grammar->automaton.store;
+    return max_size(GRAMMAR_SPARE_BYTES, store->items.capacity * sizeof(struct item) +
+                                             store->set_capacity * sizeof(struct item_set) +
+                                             store->moves_capacity * sizeof(struct moves) +
+                                             store->slot_mask * sizeof *store->slots +
+                                             grammar->allowed.capacity * sizeof(quern_token));
+}
+
 /* A token that ends a reply must find the grammar at its end, or be named as its last. */
 static uint32_t state_after(quern_grammar *grammar, quern_token token) {
     const quern_tokenizer *tokenizer = grammar->tokenizer;

@@ -1,8 +1,9 @@
 /* Stores each of an automaton's sets of items once, and forgets those no longer in use. */
 #include "grammar/item_sets.h"
 
-/* The store is tidied when it holds this much more than twice what was in use. */
-enum { SPARE_BYTES = 4 << 20, MAX_BYTES = 256 << 20 };
+#include "grammar/grammar.h"
+
+enum { MAX_BYTES = 256 << 20 };
 
 static size_t bytes_of(const struct set_store *store) {
     return store->items.count * sizeof(struct item) + store->set_count * sizeof(struct item_set) +
@@ -118,7 +119,7 @@ static bool counts_members(const struct automaton *automaton, struct item item) 
 bool automaton_settle(struct automaton *automaton, uint32_t *state) {
     struct set_store old = automaton->store;
     automaton->work = 0;
-    if (bytes_of(&old) < 2 * automaton->kept_bytes + SPARE_BYTES)
+    if (bytes_of(&old) < 2 * automaton->kept_bytes + GRAMMAR_SPARE_BYTES)
         return false;
     for (uint32_t i = 0; i <= *state; i++)
         old.sets[i].moves = i == *state;

@@ -45,8 +45,8 @@ struct exchange {
     struct downloader *downloader;
     const struct served_model *model;
     double keep_seconds; /* how long the model then stays loaded: NAN as usual, or up to INFINITY */
-    uint64_t admitted_bytes;
     struct MHD_Connection *connection;
+    struct lease lease;
     int socket;
     struct replays *replays;
     const atomic_bool *is_cancelled; /* if it is set, it counts in place of a hang-up */

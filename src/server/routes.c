@@ -34,8 +34,7 @@ const struct route *find_route(struct exchange *exchange, const char *method, co
 
 void run_route(struct exchange *exchange) {
     const struct route *route = exchange->route;
-    const char *name = json_member_string(exchange->body, "model");
-    name = name && *name ? name : query_argument(exchange, "model");
+    const char *name = requested_model(exchange);
     if (!name && route->handle_router && registry_is_router(exchange->registry)) {
         route->handle_router(exchange);
         return;

@@ -18,10 +18,10 @@ struct route {
     const char *method, *path;
     route_handler *handle;
     const struct protocol *protocol; /* in place of that, for a route that generates */
+    route_handler *handle_router;    /* for a request to several models that names none, or NULL */
+    route_handler *put_refusal;      /* for an API with its own form of error, or NULL */
     enum route_need need;
-    route_handler *handle_router; /* for a request to several models that names none, or NULL */
-    route_handler *put_refusal;   /* for an API with its own form of error, or NULL */
-    bool is_public;               /* needs no key */
+    bool is_public; /* needs no key */
 };
 
 /* Each ends with {0}. The first route that matches counts. */

@@ -1,11 +1,12 @@
 #include "service/served_model.h"
 
 #include "base/memory.h"
+#include "engine/scheduler/scheduler.h"
 #include "os/process.h"
+#include "service/model_memory.h"
 
-quern_model *language_model_open(const char *source, const quern_model_options *options,
-                                 quern_error *error) {
-    quern_model *model = quern_model_open(source, options, error);
+/* Frees an encoder. */
+static quern_model *refuse_encoder(quern_model *model, const char *source, quern_error *error) {
     if (!model || !quern_model_describe(model)->is_encoder)
         return model;
     error_set(error, "%s is a %s encoder, which predicts no tokens: use 'quern embed'", source,
@@ -14,11 +15,26 @@ quern_model *language_model_open(const char *source, const quern_model_options *
     return NULL;
 }
 
+quern_model *language_model_open(const char *source, const quern_model_options *options,
+                                 quern_error *error) {
+    return refuse_encoder(quern_model_open(source, options, error), source, error);
+}
+
+static quern_model *open_model(struct served_model *served, const char *source,
+                               const quern_model_options *options,
+                               const quern_context_options *context, quern_error *error) {
+    return served->host ? open_within_budget(served->host, &served->fixed_bytes, source, options,
+                                             context, error)
+                        : quern_model_open(source, options, error);
+}
+
 static bool open_draft_model(struct served_model *served,
                              const struct served_model_options *options, quern_error *error) {
     quern_context_options context = options->draft_context;
     context.context = quern_context_limit(served->context);
-    served->draft_model = language_model_open(options->draft_source, &options->draft_model, error);
+    const char *source = options->draft_source;
+    served->draft_model = refuse_encoder(
+        open_model(served, source, &options->draft_model, &context, error), source, error);
     return (served->draft_model &&
             (served->draft.context = quern_context_new(served->draft_model, &context, error))) ||
            FAIL_IN(error, "the draft model");
@@ -26,8 +42,9 @@ static bool open_draft_model(struct served_model *served,
 
 bool served_model_open(struct served_model *served, const struct served_model_options *options,
                        quern_error *error) {
-    served->model = (options->must_generate ? language_model_open : quern_model_open)(
-        options->source, &options->model, error);
+    served->model = open_model(served, options->source, &options->model, &options->context, error);
+    if (options->must_generate)
+        served->model = refuse_encoder(served->model, options->source, error);
     if (!served->model ||
         !(served->context = quern_context_new(served->model, &options->context, error)))
         return false;
@@ -39,28 +56,97 @@ bool served_model_open(struct served_model *served, const struct served_model_op
     return !options->draft_source || open_draft_model(served, options, error);
 }
 
+/* A model that barely fits is better served with a useful context than with room for large bodies.
+ */
+static size_t longest_request(const struct served_model *served) {
+    const struct model_host *host = served->host;
+    uint64_t room = host->room - served->fixed_bytes;
+    return scheduler_longest_sequence(
+        served->scheduler,
+        room - (room / 4 < host->request_bytes ? room / 4 : host->request_bytes));
+}
+
+bool served_model_start(struct served_model *served, quern_scheduler_options options,
+                        bool keeps_slots, size_t max_context, quern_error *error) {
+    struct model_host *host = served->host;
+    struct scheduler_setting setting = {
+        .group = host->group, .keeps_slots = keeps_slots, .status = host->status};
+    options.draft = served->draft;
+    if (!host->reserve(host, served->fixed_bytes, 0, error) ||
+        !(served->scheduler = scheduler_new(served->context, &options, setting, error)))
+        return false;
+    size_t wanted = min_size(served->context_size, max_context), fitting = longest_request(served);
+    if (!fitting)
+        return FAIL(error, "the model takes %.0f MB, which leaves no memory for its context",
+                    (double)served->fixed_bytes / 1e6);
+    if (fitting < wanted)
+        report_warning(&options.reporter,
+                       "the context of %s is cut from %zu tokens to the %zu that fit in memory",
+                       served->name, wanted, fitting);
+    /* RoPE's settings stay those of the context that was asked for, whatever the machine. */
+    served->context->limit = served->context_size = min_size(wanted, fitting);
+    return true;
+}
+
+static void free_models(struct served_model *served) {
+    quern_scheduler_free(served->scheduler);
+    quern_context_free(served->draft.context);
+    quern_model_free(served->draft_model);
+    quern_context_free(served->context);
+    quern_model_free(served->model);
+    served->scheduler = NULL;
+    served->context = served->draft.context = NULL;
+    served->model = served->draft_model = NULL;
+}
+
+uint64_t served_model_sleep(struct served_model *served) {
+    quern_model *model = served->model;
+    struct model_remains *remains = &served->remains;
+    *remains = (struct model_remains){.info = model->info,
+                                      .name = model->name,
+                                      .tokenizer = model->tokenizer,
+                                      .status = quern_scheduler_describe(served->scheduler)};
+    remains->info.device = remains->info.device_description = NULL;
+    remains->status.running = remains->status.waiting = 0;
+    remains->status.held_tokens = remains->status.cache_bytes = 0;
+    served->info = &remains->info;
+    model->name = NULL;
+    model->tokenizer = NULL;
+    free_models(served);
+    return tokenizer_bytes(&remains->info);
+}
+
 static void defaults_free(struct generation_defaults *defaults) {
     for (size_t i = 0; i < defaults->reply.stop_count; i++)
         free((void *)defaults->reply.stops[i]);
     free((void *)defaults->reply.stops);
     free((void *)defaults->reply.grammar);
     free((void *)defaults->sampling.biases);
+    free((void *)defaults->sampling.dry_breakers);
     free(defaults->template);
     free(defaults->variables);
+    free(defaults->system);
 }
 
 void served_model_close(struct served_model *served) {
-    quern_scheduler_free(served->scheduler);
     quern_chat_free(served->chat);
-    quern_context_free(served->draft.context);
-    quern_model_free(served->draft_model);
-    quern_context_free(served->context);
-    quern_model_free(served->model);
+    free_models(served);
+    quern_tokenizer_free(served->remains.tokenizer);
+    free(served->remains.name);
     defaults_free(&served->defaults);
 }
 
 quern_scheduler_status served_model_status(const struct served_model *served) {
-    return quern_scheduler_describe(served->scheduler);
+    return served->scheduler ? quern_scheduler_describe(served->scheduler) : served->remains.status;
+}
+
+quern_scheduler_status served_model_scrape(const struct served_model *served,
+                                           quern_scheduler_status now) {
+    os_lock(&served->last_scrape->lock);
+    quern_scheduler_status before = served->last_scrape->status;
+    served->last_scrape->status = now;
+    os_unlock(&served->last_scrape->lock);
+    return before;
 }
 
 bool served_model_render(const struct served_model *served, const quern_conversation *conversation,

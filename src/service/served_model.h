@@ -2,22 +2,45 @@
 #ifndef QUERN_SERVICE_SERVED_MODEL_H
 #define QUERN_SERVICE_SERVED_MODEL_H
 
+#include "os/thread.h"
 #include "quern_reply.h"
 #include "quern_scheduler.h"
+
+struct scheduler_group;
+
+struct last_scrape {
+    os_mutex lock;
+    quern_scheduler_status status;
+};
 
 /* What a request gets where it does not choose. All that it points to is the served model's. */
 struct generation_defaults {
     quern_sampler_options sampling; /* whose seed may ask for a random one */
     int32_t max_tokens;             /* negative for no limit */
     char *template;                 /* for quern_chat_new; may be NULL */
+    char *system;                   /* the system message of a chat that has none; may be NULL */
     char *variables;                /* for that template, as a JSON object */
     quern_reply_options reply; /* the stop strings, the grammar, and what becomes of reasoning */
     bool stops_thinking;       /* even if the template cannot */
 };
 
-/* Start from {0}, and close it even after a failure. Its opener sets the fields from `defaults` on.
- */
+/* The server in which a model runs beside others. */
+struct model_host {
+    struct scheduler_group *group;
+    /* Counts `bytes` for the model in place of what it had, and `spare` too if other models can
+     * make way for that. It may wait for them. */
+    bool (*reserve)(struct model_host *host, uint64_t bytes, uint64_t spare, quern_error *error);
+    uint64_t room;                 /* for this model if it were alone */
+    uint64_t request_bytes;        /* the part of that which requests may take */
+    quern_scheduler_status status; /* from before it slept */
+    bool is_quiet;                 /* other threads may be printing, so it shows no progress */
+};
+
+/* Start from {0}, or from its host, and close it even after a failure. Its opener sets the fields
+ * from `defaults` to `chat`. While it sleeps it has no models, contexts or scheduler. */
 struct served_model {
+    struct model_host *host; /* only while it is opened; NULL outside a server */
+    uint64_t fixed_bytes;    /* all but its caches, if it has a host */
     const char *source;
     quern_model *model, *draft_model;
     quern_context *context;
@@ -30,6 +53,14 @@ struct served_model {
     enum quern_pooling pooling; /* QUERN_POOLING_DEFAULT if it gives no embeddings */
     quern_chat *chat;           /* NULL if it does not chat */
     quern_scheduler *scheduler;
+
+    struct model_remains {
+        quern_model_info info;
+        char *name;
+        quern_tokenizer *tokenizer;
+        quern_scheduler_status status;
+    } remains;                       /* of a model that sleeps */
+    struct last_scrape *last_scrape; /* its host's */
 };
 
 struct served_model_options {
@@ -43,10 +74,18 @@ struct served_model_options {
 /* Loads the models. The draft model's context is as long as the main one's. */
 bool served_model_open(struct served_model *served, const struct served_model_options *options,
                        quern_error *error);
+/* In a server. The context is cut to `max_context`, and to what one request can fill in memory. */
+bool served_model_start(struct served_model *served, quern_scheduler_options options,
+                        bool keeps_slots, size_t max_context, quern_error *error);
+/* Frees all but what describes it. Returns the bytes that are left. */
+uint64_t served_model_sleep(struct served_model *served);
 void served_model_close(struct served_model *served);
 
 /* As quern_scheduler_describe, even while the model sleeps. */
 quern_scheduler_status served_model_status(const struct served_model *served);
+/* Returns what the last call was given, for rates over the time between two. */
+quern_scheduler_status served_model_scrape(const struct served_model *served,
+                                           quern_scheduler_status now);
 
 /* Renders a chat's prompt, and finds its checkpoint for quern_request. */
 bool served_model_render(const struct served_model *served, const quern_conversation *conversation,

@@ -67,7 +67,7 @@ static void later_options_are_refused(UNUSED_STATE) {
 }
 
 static void later_results_are_zero(UNUSED_STATE) {
-    const uint64_t zeros[COUNT_OF((quern_event){0}.reserved)] = {0};
+    const uint64_t zeros[16] = {0};
     quern_scheduler *scheduler = quern_scheduler_new(session.context, NULL, &error);
     assert_non_null(scheduler);
     quern_request request = {.prompt = &(quern_token){1}, .count = 1, .max_tokens = 1};
@@ -76,8 +76,8 @@ static void later_results_are_zero(UNUSED_STATE) {
     quern_event event = quern_job_next(job, INT32_MAX, &error);
     quern_scheduler_status status = quern_scheduler_describe(scheduler);
     assert_int_equal(event.kind, QUERN_EVENT_TOKEN);
-    assert_memory_equal(event.reserved, zeros, sizeof zeros);
-    assert_memory_equal(status.reserved, zeros, sizeof zeros);
+    assert_memory_equal(event.reserved, zeros, sizeof event.reserved);
+    assert_memory_equal(status.reserved, zeros, sizeof status.reserved);
     assert_memory_equal(quern_model_describe(model)->reserved, zeros, sizeof zeros);
     quern_job_free(job);
     quern_scheduler_free(scheduler);

@@ -2,7 +2,7 @@
 #include "backend/cpu/softmax.h"
 #include "base/bytes.h"
 #include "drafted_models.h"
-#include "quern_scheduler.h"
+#include "engine/sampler.h"
 
 #include <glob.h>
 #include <pthread.h>
@@ -74,6 +74,7 @@ static struct text plain_loop(quern_model *model, struct text text) {
     struct session session = session_start(model, (quern_context_options){0});
     quern_sampler_options options = request_for(&text).sampling;
     quern_sampler *sampler = quern_sampler_new(model, &options, &error);
+    sampler_set_reply_start(sampler, PROMPT);
     for (size_t done = 0, count = PROMPT; count < PROMPT + REPLY; done = count++) {
         assert_ok(feed(session, text.tokens + done, count - done));
         text.tokens[count] = quern_sample(sampler, quern_logits(session.context, count - done - 1),
@@ -206,7 +207,7 @@ static void drafts_change_no_token_or_probability_even_with_pauses(void **state)
     struct replies plain =
         replies_to(model, 3, 3 * (PROMPT + LONG_REPLY), (quern_draft_options){0});
     assert_int_equal(plain.guesses.drafted, 0);
-    struct replies drafted = replies_to(model, 3, 2 * PROMPT + LONG_REPLY,
+    struct replies drafted = replies_to(model, 3, PROMPT + 2 * LONG_REPLY,
                                         (quern_draft_options){true, .context = understudy});
     assert_memory_equal(drafted.choices, plain.choices, sizeof plain.choices);
     assert_some_were_right_and_some_wrong(drafted.guesses);

@@ -19,6 +19,8 @@ static const struct option logging_options[] = {
     {INSTEAD("--log-file", "FILE", "messages go to standard error"), .variables = "LOG_FILE"},
     {0}};
 
+struct option_parser *command_parser;
+
 static bool is_end(const struct option *row) {
     return !row->names && !row->group;
 }
@@ -49,7 +51,8 @@ static bool spread(struct option_parser *parser, const struct option *table, siz
 }
 
 bool parser_init(struct option_parser *parser, const struct command *command, quern_error *error) {
-    *parser = (struct option_parser){.settings = mem_alloc(1, command->settings_size, error)};
+    *parser = (struct option_parser){.settings = mem_alloc(1, command->settings_size, error),
+                                     .settings_size = command->settings_size};
     return parser->settings && spread(parser, command->options, 0, false, error) &&
            spread(parser, logging_options, 0, false, error);
 }
@@ -68,6 +71,39 @@ void parser_free(struct option_parser *parser) {
     }
     free(parser->rows);
     free(parser->settings);
+}
+
+/* Several rows may add to one list. */
+static bool is_first_row_of_list(const struct option_parser *parser, size_t index) {
+    const struct option *option = &parser->rows[index].option;
+    for (size_t i = 0; i < index; i++)
+        if (parser->rows[i].option.set == add_text &&
+            parser->rows[i].option.offset == option->offset)
+            return false;
+    return option->set == add_text;
+}
+
+bool parser_copy(struct option_parser *copy, const struct option_parser *parser,
+                 quern_error *error) {
+    *copy = (struct option_parser){.rows = mem_alloc(parser->count, sizeof *parser->rows, error),
+                                   .settings = mem_alloc(1, parser->settings_size, error),
+                                   .settings_size = parser->settings_size};
+    bool ok = copy->rows && copy->settings;
+    if (!ok)
+        return false;
+    memcpy(copy->rows, parser->rows, parser->count * sizeof *parser->rows);
+    memcpy(copy->settings, parser->settings, parser->settings_size);
+    copy->count = copy->capacity = parser->count;
+    for (size_t i = 0; i < parser->count; i++) {
+        if (!is_first_row_of_list(parser, i))
+            continue;
+        const struct text_list *list = field_of(parser, &parser->rows[i].option);
+        struct text_list *own = field_of(copy, &copy->rows[i].option);
+        *own = (struct text_list){0};
+        for (size_t j = 0; ok && j < list->count; j++)
+            ok = add_text(NULL, list->items[j], own, error);
+    }
+    return ok;
 }
 
 static bool turns_feature_off(const struct option *option, const char *text) {
@@ -191,6 +227,44 @@ static bool read_flag(struct option_parser *parser, char *const **cursor, quern_
         return FAIL(error, "%s needs a value: %s", name, option->value);
     ++*cursor;
     return assign(parser, option, name, next, error);
+}
+
+/* *negates says whether the key is a negation's. */
+static struct parsed_option *find_key(const struct option_parser *parser, const char *key,
+                                      bool *negates) {
+    char flag[WORD_SIZE];
+    snprintf(flag, sizeof flag, "--%s", key);
+    for (char *c = flag; (c = strchr(c, '_'));)
+        *c = '-';
+    const char *variable = starts_with(key, VARIABLE_PREFIX) ? key + strlen(VARIABLE_PREFIX) : "";
+    for (struct parsed_option *row = parser->rows; row < parser->rows + parser->count; row++) {
+        const struct option *option = &row->option;
+        *negates = words_contain(option->negations, flag) ||
+                   words_contain(option->negations, flag + 1) ||
+                   (option->negations && starts_with(variable, "NO_") &&
+                    words_contain(option->variables, variable + strlen("NO_")));
+        if (*negates || words_contain(option->names, flag) ||
+            words_contain(option->names, flag + 1) || words_contain(option->variables, variable))
+            return row;
+    }
+    return NULL;
+}
+
+const struct parsed_option *parser_set(struct option_parser *parser, const char *key,
+                                       const char *value, quern_error *error) {
+    bool negates, is_on = true;
+    const struct parsed_option *row = find_key(parser, key, &negates);
+    if (!row || row->option.answer) {
+        error_set(error, "there is no option '%.100s'", key);
+        return NULL;
+    }
+    if ((negates || !row->option.value) && !set_bool(&row->option, value, &is_on, error)) {
+        error_prefix(error, "%s", key);
+        return NULL;
+    }
+    if (negates || !row->option.value)
+        value = is_on != negates ? "on" : "off";
+    return row->from_arguments || assign(parser, &row->option, key, value, error) ? row : NULL;
 }
 
 static bool read_operand(const struct option_parser *parser, const char *text, quern_error *error) {

@@ -18,6 +18,7 @@ struct option_parser {
     struct parsed_option *rows;
     size_t count, capacity;
     void *settings;
+    size_t settings_size;
     bool wants_help;
     void (*answer)(void); /* of an option that was given */
 };
@@ -27,6 +28,17 @@ void parser_free(struct option_parser *parser);
 
 /* Fills the settings from arguments that end with NULL. Failure is wrong usage. */
 bool parser_read(struct option_parser *parser, char *const *arguments, quern_error *error);
+
+/* The parser that filled the running command's settings. */
+extern struct option_parser *command_parser;
+
+/* A parser with a copy of the settings so far. Free it even after a failure. */
+bool parser_copy(struct option_parser *copy, const struct option_parser *parser,
+                 quern_error *error);
+/* Sets an option by a flag's name without its dashes, or by its variable's, unless the arguments
+ * gave it. Returns its row, or NULL after a failure. */
+const struct parsed_option *parser_set(struct option_parser *parser, const char *key,
+                                       const char *value, quern_error *error);
 
 static inline bool option_is_operand(const struct option *option) {
     return option->names[0] != '-';

@@ -1,4 +1,5 @@
 #include "cli/commands/run/conversation.h"
+#include "cli/options/entry.h"
 #include "cli/terminal/piped_input.h"
 #include "os/terminal.h"
 
@@ -73,9 +74,24 @@ struct run_texts {
     bool left_input; /* since it was silent */
 };
 
+/* One of Ollama's models brings settings of its own, whose texts have no escapes. */
+static bool follow_entry(struct run_settings *settings, struct catalog_entry *entry,
+                         quern_error *error) {
+    struct serving_settings *serving = &settings->generator.serving;
+    bool has_system = has_prompt(&settings->system);
+    struct prompt_settings system = settings->system;
+    system.escape = settings->prompt.escape;
+    serving->escape = settings->prompt.escape && serving->stops.count;
+    if (!find_ollama_model(serving->model.source, entry, error) ||
+        !apply_entry(command_parser, entry, 0, error))
+        return false;
+    settings->system = has_system ? system : settings->system;
+    serving->model.source = entry->source ? entry->source : serving->model.source;
+    return true;
+}
+
 /* Files are read before the model is loaded, so that a wrong path fails at once. */
 static bool read_texts(struct run_settings *settings, struct run_texts *texts, quern_error *error) {
-    settings->system.escape = settings->generator.serving.escape = settings->prompt.escape;
     texts->is_piped = os_input_is_piped();
     return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
            read_prompt(&settings->system, false, &texts->system, error);
@@ -153,9 +169,11 @@ static enum status run(void *argument, quern_error *error) {
         return STATUS_USAGE;
     struct run_texts texts = {0};
     struct generator generator = {.settings = &settings->generator};
-    bool ok = read_texts(settings, &texts, error) && generator_open(&generator, error) &&
-              talk(&generator, settings, &texts, error);
+    struct catalog_entry entry = {0};
+    bool ok = follow_entry(settings, &entry, error) && read_texts(settings, &texts, error) &&
+              generator_open(&generator, error) && talk(&generator, settings, &texts, error);
     generator_close(&generator);
+    catalog_entry_free(&entry);
     buffer_free(&texts.prompt);
     buffer_free(&texts.system);
     /* A shell stops a script only if the program dies of the signal. */

@@ -50,8 +50,11 @@ bool open_served_model(const struct serving_settings *settings, bool must_genera
                                            .model = model_options_of(&settings->model),
                                            .context = context_options_of(&settings->context),
                                            .must_generate = must_generate};
-    if (!choose_drafting(&settings->draft, &options, error) ||
-        !served_model_open(served, &options, error))
+    if (!choose_drafting(&settings->draft, &options, error))
+        return false;
+    if (served->host && served->host->is_quiet)
+        options.model.reporter.progress = options.draft_model.reporter.progress = NULL;
+    if (!served_model_open(served, &options, error))
         return false;
     warn_of_long_context(&settings->model, served->model, served->context,
                          served->info->is_encoder ? 0 : options.context.context);

@@ -31,17 +31,25 @@ static bool take_page(struct page_pool *pool, uint32_t *page, quern_error *error
     return true;
 }
 
-static void release_page(struct page_pool *pool, uint32_t page) {
-    if (--pool->users[page])
-        return;
-    if (pool->spare_count < MAX_SPARE_PAGES) {
-        pool->spares[pool->spare_count++] = page;
-        return;
-    }
+static void free_page(struct page_pool *pool, uint32_t page) {
     /* If this fails, a pipeline rank keeps the memory for the page's next use. */
     ranks_apply(pool->runner,
                 (struct memory_op){.kind = FREE_PAGE, .which = pool->cache, .target = page}, NULL);
     pool->first_free = min_size(pool->first_free, page);
+}
+
+static void release_page(struct page_pool *pool, uint32_t page) {
+    if (--pool->users[page])
+        return;
+    if (pool->spare_count < MAX_SPARE_PAGES)
+        pool->spares[pool->spare_count++] = page;
+    else
+        free_page(pool, page);
+}
+
+void pages_free_spares(struct page_pool *pool) {
+    while (pool->spare_count)
+        free_page(pool, pool->spares[--pool->spare_count]);
 }
 
 /* A shared page is copied before it is written. */

@@ -26,6 +26,7 @@ struct page_table {
 };
 
 size_t pages_used(const struct page_pool *pool);
+void pages_free_spares(struct page_pool *pool);
 
 /* Gives a table of `count` positions room for `more`, in pages that it shares with no other. */
 bool pages_reserve(struct page_pool *pool, struct page_table *table, size_t count, size_t more,

@@ -29,6 +29,7 @@ void quern_job_free(quern_job *job) {
     free(job->texts);
     free(job->embeddings);
     free(job->choices);
+    free(job->progress);
     free(job);
 }
 
@@ -66,20 +67,21 @@ quern_job *job_for_request(const quern_context *context, const quern_request *re
     job->alternatives = (size_t)request->alternatives;
     job->logprobs = request->logprobs || request->score_prompt || job->alternatives;
     job->caching = request->caching;
+    job->post_sampling = request->post_sampling;
+    job->slot = request->slot;
+    job->reports_progress = request->reports_progress;
     if ((job->sampler = quern_sampler_new(model, &request->sampling, error)) &&
         (request->min_tokens <= 0 ||
          sampler_set_min_length(job->sampler, model->tokenizer,
                                 job->count + (size_t)request->min_tokens, error)) &&
         (!request->grammar ||
-         (job->grammar = quern_grammar_new(model->tokenizer, request->grammar, error))))
+         (job->grammar = quern_grammar_new(model->tokenizer, request->grammar, error)))) {
+        sampler_set_reply_start(job->sampler, job->count);
+        sampler_rest(job->sampler); /* it may wait long, among many */
         return job;
+    }
     quern_job_free(job);
     return NULL;
-}
-
-static size_t embedding_width(const quern_job *job, const quern_context *context) {
-    const quern_model_info *info = &context->model->info;
-    return (size_t)(job->pooling == QUERN_POOLING_RANK ? info->labels : info->width);
 }
 
 quern_job *job_for_texts(const quern_context *context, const quern_text *texts, size_t count,
@@ -92,10 +94,9 @@ quern_job *job_for_texts(const quern_context *context, const quern_text *texts, 
         embed_admits(context, texts, count, &pooling, error) ? job_new(tokens, error) : NULL;
     if (!job)
         return NULL;
-    job->pooling = pooling;
-    job->texts = mem_alloc(job->text_count = count, sizeof *job->texts, error);
+    job->texts = mem_alloc(count, sizeof *job->texts, error);
     job->embeddings = mem_alloc(pooling == QUERN_POOLING_NONE ? tokens : count,
-                                embedding_width(job, context) * sizeof(float), error);
+                                embedding_width(context, pooling) * sizeof(float), error);
     if (!job->texts || !job->embeddings) {
         quern_job_free(job);
         return NULL;
@@ -104,7 +105,12 @@ quern_job *job_for_texts(const quern_context *context, const quern_text *texts, 
     for (size_t i = 0; i < count; copy += texts[i++].count) {
         job->texts[i] = texts[i];
         job->texts[i].tokens = memcpy(copy, texts[i].tokens, texts[i].count * sizeof *copy);
+        job->count = max_size(job->count, texts[i].count);
     }
+    job->tokens_left = tokens;
+    job->embedding = (struct embedding_run){
+        .texts = job->texts, .count = count, .pooling = pooling, .out = job->embeddings};
+    job->end = count ? QUERN_EVENT_NONE : QUERN_EVENT_END;
     return job;
 }
 
@@ -133,7 +139,9 @@ static void find_likeliest(const float *logits, size_t vocabulary, quern_choice 
 static bool report(quern_job *job, quern_token token, const float *logits, size_t vocabulary) {
     size_t stride = 1 + job->alternatives;
     quern_choice choices[1 + QUERN_MAX_ALTERNATIVES] = {{.token = token}};
-    if (job->logprobs) {
+    if (job->logprobs && job->post_sampling && job->written >= job->prompt_events) {
+        sampler_describe_pick(job->sampler, choices, job->alternatives);
+    } else if (job->logprobs) {
         double total = log_sum_exp(logits, vocabulary, NULL);
         choices->logprob = logits[token];
         find_likeliest(logits, vocabulary, choices + 1, job->alternatives);
@@ -185,33 +193,37 @@ void job_advance(quern_job *job, const quern_context *context, const float *logi
         job_end(job, QUERN_EVENT_LIMIT);
 }
 
-size_t job_embed(quern_job *job, quern_context *context) {
-    const quern_text *texts = job->texts + job->texts_done;
-    size_t count = 0, tokens = 0;
-    while (job->texts_done + count < job->text_count &&
-           (!count || tokens + texts[count].count <= context->micro_batch))
-        tokens += texts[count++].count;
-    float *out = job->embeddings + job->rows_done * embedding_width(job, context);
-    job->texts_done += count;
-    job->rows_done += job->pooling == QUERN_POOLING_NONE ? tokens : count;
-    if (!quern_embed(context, texts, count, job->pooling, out, &job->failure))
-        job_end(job, QUERN_EVENT_FAILURE);
-    else if (job->texts_done == job->text_count)
-        job_end(job, QUERN_EVENT_END);
-    return tokens;
+/* A job that is paused may go back, which is no news. */
+void job_report_progress(quern_job *job, size_t evaluated) {
+    size_t count = job->progress_written;
+    if (!job->reports_progress || (count && evaluated <= job->progress[count - 1]))
+        return;
+    os_lock(&job->lock);
+    if (mem_reserve(&job->progress, &job->progress_capacity, count + 1, sizeof *job->progress,
+                    &job->failure))
+        job->progress[job->progress_written++] = evaluated;
+    else
+        job->end = QUERN_EVENT_FAILURE;
+    os_wake(&job->changed);
+    os_unlock(&job->lock);
 }
 
 quern_event quern_job_next(quern_job *job, int32_t milliseconds, quern_error *error) {
     double deadline = clock_seconds() + milliseconds / 1e3;
     os_lock(&job->lock);
-    while (!job->end && job->read == job->written &&
+    while (!job->end && job->read == job->written && job->progress_read == job->progress_written &&
            os_wait_until(&job->changed, &job->lock, deadline))
         continue;
     quern_event event = {
         .kind = job->end, .embeddings = job->embeddings, .guesses = job->draft_counts};
-    if (job->end || job->written)
+    if (job->end || job->written || job->progress_written) {
         event.cached_tokens = job->cached_tokens;
-    if (job->read < job->written) {
+        event.slot = job->slot;
+    }
+    if (job->progress_read < job->progress_written) {
+        event.kind = QUERN_EVENT_PROGRESS;
+        event.evaluated_tokens = job->progress[job->progress_read++];
+    } else if (job->read < job->written) {
         event.kind = job->read < job->prompt_events ? QUERN_EVENT_PROMPT_TOKEN : QUERN_EVENT_TOKEN;
         const quern_choice *choices = job->choices + job->read++ * (1 + job->alternatives);
         event.choice = *choices;

@@ -2,6 +2,7 @@
 #ifndef QUERN_ENGINE_SCHEDULER_JOB_H
 #define QUERN_ENGINE_SCHEDULER_JOB_H
 
+#include "engine/embed.h"
 #include "engine/speculative/draft.h"
 #include "os/thread.h"
 #include "quern_scheduler.h"
@@ -21,6 +22,8 @@ struct quern_job {
     quern_job *next;
     quern_sequence *sequence; /* NULL while it waits */
     size_t checkpoints[2];    /* lengths at which to keep a fork, ascending */
+    size_t last_shared;       /* the tokens that it shared with older jobs when it last ran */
+    int32_t slot;             /* from 1, once it has started */
     bool has_started;
     bool is_suspect; /* it was in a step that failed, and runs alone until its next token */
     struct draft draft;
@@ -33,14 +36,14 @@ struct quern_job {
     size_t reported;   /* the position of the next token to score or to sample */
     quern_sampler *sampler;
     quern_grammar *grammar;
-    bool logprobs;
+    bool logprobs, post_sampling, reports_progress;
     size_t alternatives;
     enum quern_caching caching;
 
-    /* Or texts to embed, whose tokens are those above. */
+    /* Or texts to embed, whose tokens are those above. `count` is the longest one's. */
     quern_text *texts;
-    size_t text_count, texts_done, rows_done;
-    enum quern_pooling pooling;
+    struct embedding_run embedding;
+    size_t tokens_left;
     float *embeddings;
 
     /* Shared with the reader. */
@@ -49,6 +52,8 @@ struct quern_job {
     os_condition changed;
     quern_choice *choices; /* for each event, its token and then the alternatives */
     size_t choice_capacity, written, read, prompt_events, cached_tokens;
+    size_t *progress; /* the prompt's evaluated tokens, for each such event */
+    size_t progress_capacity, progress_written, progress_read;
     quern_draft_counts draft_counts;
     enum quern_event_kind end;
     quern_error failure;
@@ -60,6 +65,11 @@ quern_job *job_for_request(const quern_context *context, const quern_request *re
 quern_job *job_for_texts(const quern_context *context, const quern_text *texts, size_t count,
                          enum quern_pooling pooling, quern_error *error);
 
+/* Its first `count` tokens, as the prefix cache compares them. */
+static inline struct sequence_content job_content(const quern_job *job, size_t count) {
+    return text_content(job->tokens, count);
+}
+
 /* Whether its reader has gone. Ask only once the scheduler owns it too. */
 static inline bool job_is_abandoned(const quern_job *job) {
     return atomic_load(&job->owners) == 1;
@@ -68,8 +78,8 @@ static inline bool job_is_abandoned(const quern_job *job) {
 /* Scores or samples the token at `reported` from its logits. It may end the job. Different jobs
  * may advance on different threads at once. */
 void job_advance(quern_job *job, const quern_context *context, const float *logits);
-/* Embeds about a micro-batch of its texts, and returns their tokens. It may end the job. */
-size_t job_embed(quern_job *job, quern_context *context);
+/* It may end the job, for lack of memory. */
+void job_report_progress(quern_job *job, size_t evaluated);
 /* With QUERN_EVENT_FAILURE, set `failure` first. */
 void job_end(quern_job *job, enum quern_event_kind kind);
 

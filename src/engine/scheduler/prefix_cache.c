@@ -6,30 +6,35 @@
 
 bool prefix_cache_open(struct prefix_cache *cache, const char *folder, quern_error *error) {
     cache->disk.context = cache->context;
-    return (cache->kept = mem_alloc(cache->max, sizeof(quern_sequence *), error)) &&
+    return (cache->kept = mem_alloc(cache->max, sizeof *cache->kept, error)) &&
            (!folder || prefix_disk_open(&cache->disk, folder, error));
 }
 
 static quern_sequence *take(struct prefix_cache *cache, size_t index) {
-    quern_sequence *sequence = cache->kept[index];
+    quern_sequence *sequence = cache->kept[index].sequence;
     memmove(cache->kept + index, cache->kept + index + 1,
-            (--cache->count - index) * sizeof(quern_sequence *));
+            (--cache->count - index) * sizeof *cache->kept);
     return sequence;
 }
 
-static void touch(struct prefix_cache *cache, size_t index) {
-    quern_sequence *sequence = take(cache, index);
-    cache->kept[cache->count++] = sequence;
+static void add(struct prefix_cache *cache, quern_sequence *sequence, int32_t slot) {
+    cache->kept[cache->count++] = (struct kept_sequence){
+        .sequence = sequence, .last_use = cache->clock ? ++*cache->clock : 0, .slot = slot};
 }
 
-static void evict_oldest(struct prefix_cache *cache) {
-    prefix_disk_save(&cache->disk, cache->kept[0]);
+static void touch(struct prefix_cache *cache, size_t index) {
+    int32_t slot = cache->kept[index].slot;
+    add(cache, take(cache, index), slot);
+}
+
+void prefix_cache_evict(struct prefix_cache *cache) {
+    prefix_disk_save(&cache->disk, cache->kept->sequence);
     quern_sequence_free(take(cache, 0));
 }
 
 void prefix_cache_give_up(struct prefix_cache *cache) {
     while (cache->count)
-        evict_oldest(cache);
+        prefix_cache_evict(cache);
 }
 
 void prefix_cache_close(struct prefix_cache *cache) {
@@ -43,13 +48,24 @@ static bool replaces(const quern_sequence *sequence, const quern_sequence *other
            sequence_reusable(sequence, sequence_content(other)) == other->count;
 }
 
-void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence) {
+/* The count if there is none. */
+static size_t find_slot(const struct prefix_cache *cache, int32_t slot) {
+    size_t index = slot ? 0 : cache->count;
+    while (index < cache->count && cache->kept[index].slot != slot)
+        index++;
+    return index;
+}
+
+/* A slot's sequence is kept as it is, even if another holds all that it does. */
+void prefix_cache_keep_in_slot(struct prefix_cache *cache, quern_sequence *sequence, int32_t slot) {
+    if (find_slot(cache, slot) < cache->count)
+        cache->kept[find_slot(cache, slot)].slot = 0;
     bool is_new = sequence && sequence->count;
     for (size_t i = cache->count; is_new && i-- > 0;) {
-        is_new = !replaces(cache->kept[i], sequence);
+        is_new = slot || !replaces(cache->kept[i].sequence, sequence);
         if (!is_new)
             touch(cache, i);
-        else if (replaces(sequence, cache->kept[i]))
+        else if (!cache->kept[i].slot && replaces(sequence, cache->kept[i].sequence))
             quern_sequence_free(take(cache, i));
     }
     if (!is_new) {
@@ -57,8 +73,29 @@ void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence) {
         return;
     }
     if (cache->count == cache->max)
-        evict_oldest(cache);
-    cache->kept[cache->count++] = sequence;
+        prefix_cache_evict(cache);
+    add(cache, sequence, slot);
+}
+
+void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence) {
+    prefix_cache_keep_in_slot(cache, sequence, 0);
+}
+
+const quern_sequence *prefix_cache_in_slot(const struct prefix_cache *cache, int32_t slot) {
+    size_t index = find_slot(cache, slot);
+    return index < cache->count ? cache->kept[index].sequence : NULL;
+}
+
+void prefix_cache_erase_slot(struct prefix_cache *cache, int32_t slot) {
+    size_t index = find_slot(cache, slot);
+    quern_sequence *erased = index < cache->count ? take(cache, index) : NULL;
+    for (size_t i = cache->count; erased && i-- > 0;) {
+        const quern_sequence *kept = cache->kept[i].sequence;
+        if (!cache->kept[i].slot &&
+            shared_prefix(sequence_content(kept), sequence_content(erased)) == kept->count)
+            quern_sequence_free(take(cache, i));
+    }
+    quern_sequence_free(erased);
 }
 
 void prefix_cache_make_room(struct prefix_cache *cache, size_t tokens) {
@@ -66,14 +103,14 @@ void prefix_cache_make_room(struct prefix_cache *cache, size_t tokens) {
     /* Each may have a last page of its own, beside the full ones that it shares. */
     while (cache->count &&
            context_pages_used(cache->context, cache->count) + tokens / PAGE_POSITIONS > max_pages)
-        evict_oldest(cache);
+        prefix_cache_evict(cache);
 }
 
 size_t prefix_cache_shared(const struct prefix_cache *cache, struct sequence_content prompt,
                            size_t *reusable) {
     size_t longest = *reusable = 0;
     for (size_t i = 0; i < cache->count; i++) {
-        const quern_sequence *kept = cache->kept[i];
+        const quern_sequence *kept = cache->kept[i].sequence;
         longest = max_size(longest, shared_prefix(sequence_content(kept), prompt));
         *reusable = max_size(*reusable, sequence_reusable(kept, prompt));
     }
@@ -84,10 +121,10 @@ quern_sequence *prefix_cache_start(struct prefix_cache *cache, const quern_seque
                                    struct sequence_content prompt, quern_error *error) {
     size_t longest = rival ? sequence_reusable(rival, prompt) : 0, best = cache->count;
     for (size_t i = 0; i < cache->count; i++) {
-        size_t length = sequence_reusable(cache->kept[i], prompt);
+        size_t length = sequence_reusable(cache->kept[i].sequence, prompt);
         if (length && length >= longest) {
             longest = length;
-            rival = cache->kept[best = i];
+            rival = cache->kept[best = i].sequence;
         }
     }
     /* A few tokens of markup in common are no sign that a sequence is still wanted. */

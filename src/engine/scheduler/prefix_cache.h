@@ -4,14 +4,21 @@
 
 #include "engine/scheduler/prefix_disk.h"
 
-/* Its owner sets the first five fields. */
+struct kept_sequence {
+    quern_sequence *sequence;
+    uint64_t last_use;
+    int32_t slot; /* whose latest sequence it is, from 1; or 0 */
+};
+
+/* Its owner sets the fields before `kept`. */
 struct prefix_cache {
     quern_context *context;
-    size_t max;              /* sequences */
-    size_t max_tokens;       /* in memory, with those of running jobs */
-    bool is_single;          /* for one client: starting a sequence empties the cache */
-    struct prefix_disk disk; /* takes those that leave memory */
-    quern_sequence **kept;   /* the least recently used first */
+    size_t max;                 /* sequences */
+    size_t max_tokens;          /* in memory, with those of running jobs */
+    bool is_single;             /* for one client: starting a sequence empties the cache */
+    struct prefix_disk disk;    /* takes those that leave memory */
+    uint64_t *clock;            /* shared with the caches that compete for its memory, or NULL */
+    struct kept_sequence *kept; /* the least recently used first */
     size_t count;
 };
 
@@ -28,6 +35,14 @@ void prefix_cache_close(struct prefix_cache *cache);
 
 /* Takes over a sequence, which may be NULL. */
 void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence);
+/* The same, and it becomes that slot's, unless that is 0. NULL empties the slot. */
+void prefix_cache_keep_in_slot(struct prefix_cache *cache, quern_sequence *sequence, int32_t slot);
+/* NULL if the slot has none, or its sequence has been evicted. */
+const quern_sequence *prefix_cache_in_slot(const struct prefix_cache *cache, int32_t slot);
+/* Forgets the slot's sequence, and the checkpoints on the way to it. */
+void prefix_cache_erase_slot(struct prefix_cache *cache, int32_t slot);
+/* Gives up the least recently used. There must be one. */
+void prefix_cache_evict(struct prefix_cache *cache);
 /* Gives up the oldest until the context has room for that many more tokens, or none is left. */
 void prefix_cache_make_room(struct prefix_cache *cache, size_t tokens);
 void prefix_cache_give_up(struct prefix_cache *cache);

@@ -1,5 +1,6 @@
 #include "engine/scheduler/prefix_disk.h"
 
+#include "engine/memory/footprint.h"
 #include "os/text.h"
 
 #include <inttypes.h>
@@ -147,7 +148,8 @@ quern_sequence *prefix_disk_load(struct prefix_disk *disk, struct sequence_conte
         const struct prefix_file *file = &disk->files[i];
         size_t length = reusable(disk, text_content(file->tokens, file->count), prompt);
         /* Reading a token's state is far quicker than computing it, but not free. */
-        if (length > min + file->count / 64) {
+        if (length > min + file->count / 64 &&
+            sequence_footprint(disk->context, file->count, 0, 0) <= disk->room) {
             min = length;
             best = i;
         }

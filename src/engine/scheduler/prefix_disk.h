@@ -10,6 +10,7 @@ struct prefix_disk {
     uint64_t max_bytes;
     quern_reporter reporter;
 
+    uint64_t room; /* the memory for a state that is loaded; set it before each load */
     char *path;
     struct prefix_file *files; /* the least recently used first */
     size_t count, capacity;

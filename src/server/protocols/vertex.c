@@ -29,7 +29,7 @@ static void predict(struct exchange *exchange, json_object *body) {
     struct exchange instance = *exchange;
     instance.body = body;
     instance.out = (struct json_writer){0};
-    instance.admitted_bytes = 0;
+    instance.lease = (struct lease){0};
     instance.route = route_of(&instance);
     if (instance.route && instance.route->need != NEEDS_MODEL)
         REFUSE(&instance, "%s is not a prediction", instance.route->path);

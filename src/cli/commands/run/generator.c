@@ -64,8 +64,9 @@ bool generator_open(struct generator *generator, quern_error *error) {
               open_served_model(settings, true, served, error) && restore_cache(generator, error);
     served->defaults.sampling.seed = resolve_seed(served->defaults.sampling.seed);
     quern_scheduler_options options = {.draft = served->draft};
-    return ok &&
-           (served->scheduler = scheduler_new(served->context, &options, (size_t)chunk, error));
+    return ok && (served->scheduler = scheduler_new(
+                      served->context, &options,
+                      (struct scheduler_setting){.single_chunk = (size_t)chunk}, error));
 }
 
 void generator_close(struct generator *generator) {

@@ -76,6 +76,7 @@ static void put_process(void *out, const struct model_view *view) {
 
 static void put_models(struct exchange *exchange, model_visitor *put_model) {
     put(&exchange->out, "{'models':[");
+    registry_refresh(exchange->registry);
     registry_visit(exchange->registry, NULL, put_model, &exchange->out);
     put(&exchange->out, "]}");
 }

@@ -1,0 +1,112 @@
+#include "cli/commands/serve/settings.h"
+
+#include "cli/args/words.h"
+#include "cli/options/entry.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+bool check_model_settings(const struct serve_settings *settings, quern_error *error) {
+    return check_sampling(&settings->serving.sampling, error) &&
+           (settings->serving.stops.count <= MAX_STOPS ||
+            FAIL(error, "-r is given more than the limit of %d times", MAX_STOPS));
+}
+
+static bool choose_pooling(const struct serve_settings *settings, struct served_model *served,
+                           quern_error *error) {
+    const quern_model_info *info = served->info;
+    enum quern_pooling pooling = info->pooling == QUERN_POOLING_NONE ? 0 : info->pooling;
+    if (settings->pooling)
+        pooling = (enum quern_pooling)word_number(POOLINGS, settings->pooling);
+    if (settings->reranking)
+        pooling = QUERN_POOLING_RANK;
+    if (!pooling && (settings->embeddings || info->is_encoder)) {
+        pooling = info->is_encoder ? QUERN_POOLING_MEAN : QUERN_POOLING_LAST;
+        print_warning("the model names no pooling, so it gets --pooling %s",
+                      info->is_encoder ? "mean" : "last");
+    }
+    served->pooling = pooling;
+    /* With no texts, this only checks the pooling. */
+    return !pooling || quern_embed(served->context, NULL, 0, pooling, NULL, error);
+}
+
+static bool read_system(const struct prompt_settings *settings, char **system, quern_error *error) {
+    struct buffer text = {0};
+    bool ok =
+        read_prompt(settings, false, &text, error) &&
+        (strlen(text.data) == text.size || FAIL(error, "a system prompt cannot hold a NUL byte"));
+    if (!ok || !text.size)
+        buffer_free(&text);
+    *system = text.data;
+    return ok;
+}
+
+static size_t context_for_request(const struct serve_settings *settings, size_t context,
+                                  int32_t parallel) {
+    if (settings->slot_context)
+        return (size_t)settings->slot_context;
+    return settings->shares_context ? context : max_size(context / (size_t)parallel, 1);
+}
+
+/* One of several models has a folder of its own, so that each keeps to the size alone. */
+static bool choose_cache_folder(const struct serve_settings *settings,
+                                const struct catalog_entry *entry, char **folder,
+                                quern_error *error) {
+    const char *path = settings->scheduler.cache_folder;
+    if (!path || !settings->http.server.reuses_prefixes)
+        return true;
+    if (settings->has_one_model)
+        return (*folder = mem_format(error, "%s", path)) != NULL;
+    return (os_make_folder(path, true) ||
+            FAIL_FOR_ERRNO(error, "cannot keep prefixes in %s", path)) &&
+           (*folder = mem_format(error, "%s/model-%016" PRIx64, path,
+                                 XXH3_64bits(entry->name, strlen(entry->name))));
+}
+
+static bool start(const struct serve_settings *settings, const struct catalog_entry *entry,
+                  struct served_model *served, quern_error *error) {
+    quern_scheduler_options options = settings->scheduler;
+    options.parallel = options.parallel > 0 ? options.parallel : USUAL_PARALLEL;
+    options.reporter = terminal_reporter;
+    char *folder = NULL;
+    bool ok = choose_cache_folder(settings, entry, &folder, error);
+    options.cache_folder = folder;
+    ok = ok && served_model_start(
+                   served, options, settings->http.server.slot_folder != NULL,
+                   context_for_request(settings, served->context_size, options.parallel), error);
+    free(folder);
+    return ok;
+}
+
+static bool open_with(struct serve_settings *settings, const struct catalog_entry *entry,
+                      struct served_model *served, quern_error *error) {
+    settings->serving.model.source = entry->source;
+    return check_model_settings(settings, error) &&
+           read_defaults(&settings->serving, &served->defaults, error) &&
+           read_system(&settings->system, &served->defaults.system, error) &&
+           open_served_model(&settings->serving, false, served, error) &&
+           choose_pooling(settings, served, error) &&
+           (served->info->is_encoder ||
+            (served->chat = quern_chat_new(served->tokenizer, served->defaults.template, error))) &&
+           start(settings, entry, served, error);
+}
+
+bool open_entry(void *parser, const struct catalog_entry *entry, struct served_model *served,
+                quern_error *error) {
+    const struct serve_settings *shared = ((const struct option_parser *)parser)->settings;
+    struct option_parser own;
+    bool ok = parser_copy(&own, parser, error) &&
+              apply_entry(&own, entry, offsetof(struct serve_settings, serving), error);
+    if (ok) {
+        struct serve_settings *settings = own.settings;
+        settings->http.server = shared->http.server;
+        if (has_prompt(&shared->system))
+            settings->system = shared->system;
+        /* Ollama's stop strings are written as they are meant. */
+        if (entry->origin == ORIGIN_OLLAMA && !shared->serving.stops.count)
+            settings->serving.escape = false;
+        ok = open_with(settings, entry, served, error);
+    }
+    parser_free(&own);
+    return ok;
+}

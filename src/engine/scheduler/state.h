@@ -1,0 +1,80 @@
+/* What the scheduler's files share. Call these with the group's turn. */
+#ifndef QUERN_ENGINE_SCHEDULER_STATE_H
+#define QUERN_ENGINE_SCHEDULER_STATE_H
+
+#include "base/memory.h"
+#include "engine/memory/footprint.h"
+#include "engine/scheduler/scheduler.h"
+
+enum {
+    MAX_PARALLEL = 256,
+    /* A row of logits is up to a megabyte. */
+    MAX_SCORED_ROWS = 64
+};
+
+struct quern_scheduler {
+    struct scheduler_group *group, own_group;
+    quern_scheduler *next; /* in the group */
+    quern_context *context;
+    struct prefix_cache prefix_cache;
+    quern_drafter *drafter;
+    quern_job *jobs; /* in order of arrival */
+    quern_job *running[MAX_PARALLEL];
+    size_t running_count, prompt_chunk;
+    bool keeps_slots;
+    uint64_t slot_uses[MAX_PARALLEL]; /* by the group's clock */
+
+    /* In bytes. The budget is charged with what it holds, or with what its running jobs will hold
+     * once their prompts are read if that is more. */
+    uint64_t charged, planned;
+    bool is_short; /* a job waits for memory alone */
+
+    os_mutex lock; /* for the rest */
+    quern_job *arrivals;
+    quern_scheduler_status status;
+};
+
+static inline void add_to_status(quern_scheduler *scheduler, uint64_t *counter, size_t amount) {
+    os_lock(&scheduler->lock);
+    *counter += amount;
+    os_unlock(&scheduler->lock);
+}
+
+static inline void append_jobs(quern_job **list, quern_job *jobs) {
+    while (*list)
+        list = &(*list)->next;
+    *list = jobs;
+}
+
+/* running.c */
+
+/* Drops the jobs that are over, and lists those that run in this round. */
+void choose_running(quern_scheduler *scheduler);
+/* Gives a running job its sequence, unless it had better wait for another job's. */
+void start_job(quern_scheduler *scheduler, quern_job *job);
+/* Keeps a fork if the job's sequence has come to a checkpoint. It may free the step's logits. */
+void keep_checkpoint(quern_scheduler *scheduler, const quern_job *job);
+/* Tells the job's reader how much of the prompt is evaluated. */
+void note_progress(quern_job *job);
+void fail_stalled_job(quern_scheduler *scheduler);
+
+/* round.c */
+
+/* Gives each running job its share of one step. */
+void scheduler_round(quern_scheduler *scheduler);
+
+/* room.c */
+
+/* What a job holds once it has read its tokens, less the pages of the first `shared`. */
+uint64_t job_footprint(const quern_scheduler *scheduler, const quern_job *job, size_t shared);
+/* Raises the plan by `bytes`, if other schedulers' kept sequences and the budget can give them. */
+bool plan_room(quern_scheduler *scheduler, uint64_t bytes);
+/* Charges for `bytes` beyond what it holds now, and evicts kept sequences if need be. That may
+ * free the last step's results. */
+bool make_room(quern_scheduler *scheduler, uint64_t bytes);
+/* Corrects the charge, after a change in what it holds or plans. */
+void settle_room(quern_scheduler *scheduler);
+/* Takes from the budget, by evicting what members other than `spared` keep if that is enough. */
+bool take_by_evicting(struct scheduler_group *group, const quern_scheduler *spared, uint64_t bytes);
+
+#endif

@@ -1,0 +1,160 @@
+/* What requests hold of a registry: a model each, and bytes of the memory budget. */
+#include "service/registry_state.h"
+
+#include "os/memory.h"
+
+#include <math.h>
+
+/* A request of up to this size is no threat, so large ones never keep it waiting. */
+#define SMALL_BYTES ((uint64_t)256 << 10)
+/* After one of this size, the allocator may be sitting on much of it. */
+#define TRIM_BYTES ((uint64_t)2 << 20)
+/* A request that already holds memory may be what another is waiting for. */
+#define PATIENCE_SECONDS 60.0
+
+static bool is_ready(const struct registry_model *model, const struct lease *lease) {
+    if (model->is_closing || model->must_unload)
+        return false;
+    return model->state == MODEL_LOADED
+               ? lease->only_looks || model->drains_until <= clock_seconds()
+               : model->state == MODEL_SLEEPING && lease->only_looks && !model->waiters;
+}
+
+static bool is_still_wanted(struct registry *registry, const struct lease *lease) {
+    os_unlock(&registry->lock);
+    bool is_wanted = lease->is_wanted(lease->user);
+    os_lock(&registry->lock);
+    return is_wanted;
+}
+
+enum wait_result { WAIT_READY, WAIT_STALE, WAIT_FAILED };
+
+/* The caller is then a user, if the model is ready. */
+static enum wait_result await_model(struct registry *registry, struct registry_model *model,
+                                    const struct lease *lease, quern_error *error) {
+    uint64_t loads = model->loads, failures = model->failures;
+    bool is_wanted = true;
+    if (is_ready(model, lease)) {
+        model->users++;
+        return WAIT_READY;
+    }
+    queue_load(registry, model);
+    model->waiters++;
+    /* The end of a load counts each waiter out, and its model stays for them. */
+    while (model->loads == loads && model->failures == failures) {
+        bool has_come = model->state == MODEL_LOADED && is_ready(model, lease);
+        if (has_come || model->is_stale || !is_wanted) {
+            model->waiters--;
+            model->users += has_come;
+            os_wake(&registry->changed);
+            error_set(error, "the client hung up");
+            return has_come ? WAIT_READY : is_wanted ? WAIT_STALE : WAIT_FAILED;
+        }
+        await_change(registry);
+        is_wanted = is_still_wanted(registry, lease);
+    }
+    if (model->failures == failures)
+        return WAIT_READY;
+    error_copy(error, &model->failure);
+    return WAIT_FAILED;
+}
+
+static enum lease_result take_model(struct registry *registry, struct lease *lease,
+                                    const char *name, bool may_load, quern_error *error) {
+    for (;;) {
+        struct registry_model *model = find_model(registry, name, error);
+        if (!model)
+            return LEASE_UNKNOWN;
+        if (model->entry.refusal) {
+            error_set(error, "%s: %s", model->entry.name, model->entry.refusal);
+            return LEASE_NOT_LOADED;
+        }
+        if (!may_load && registry->is_router && model->state == MODEL_UNLOADED &&
+            !model->is_asked_for) {
+            error_set(error, "the model '%s' is not loaded: POST it to /models/load first",
+                      model->entry.name);
+            return LEASE_NOT_LOADED;
+        }
+        if (lease->only_looks && model->is_closing) { /* which is no reason to wake it */
+            await_change(registry);
+            continue;
+        }
+        model->visitors++;
+        enum wait_result result = await_model(registry, model, lease, error);
+        model->visitors--;
+        if (result == WAIT_STALE)
+            continue;
+        if (result == WAIT_FAILED)
+            return LEASE_FAILED;
+        lease->model = model;
+        lease->served = &model->served;
+        model->last_use = lease->only_looks ? model->last_use : clock_seconds();
+        return LEASE_GRANTED;
+    }
+}
+
+enum lease_result lease_model(struct registry *registry, struct lease *lease, const char *name,
+                              bool may_load, quern_error *error) {
+    os_lock(&registry->lock);
+    enum lease_result result = take_model(registry, lease, name, may_load, error);
+    os_unlock(&registry->lock);
+    return result;
+}
+
+/* Requests together keep to their share, so that they leave jobs the memory to end. One that has
+ * begun may go past it, or two could each wait for the other. */
+static bool take_bytes(struct registry *registry, const struct lease *lease, uint64_t bytes) {
+    if (!lease->bytes && bytes > SMALL_BYTES &&
+        registry->request_bytes + bytes > registry->request_limit)
+        return false;
+    registry->request_bytes += bytes;
+    bool taken;
+    do {
+        os_unlock(&registry->lock);
+        taken = group_take_bytes(&registry->group, bytes);
+        os_lock(&registry->lock);
+    } while (!taken && make_way(registry, lease->model, false));
+    registry->request_bytes -= taken ? 0 : bytes;
+    return taken;
+}
+
+enum lease_result lease_bytes(struct registry *registry, struct lease *lease, uint64_t bytes,
+                              quern_error *error) {
+    uint64_t total = lease->bytes + bytes;
+    if (total > registry->request_limit && total > SMALL_BYTES) {
+        error_set(error,
+                  "the request needs %.1f MB of memory, and this server's budget allows requests "
+                  "%.1f MB",
+                  (double)total / 1e6, (double)registry->request_limit / 1e6);
+        return LEASE_TOO_LARGE;
+    }
+    double deadline = lease->bytes ? clock_seconds() + PATIENCE_SECONDS : INFINITY;
+    os_lock(&registry->lock);
+    bool taken;
+    while (!(taken = take_bytes(registry, lease, bytes)) && clock_seconds() < deadline &&
+           is_still_wanted(registry, lease))
+        await_change(registry);
+    os_unlock(&registry->lock);
+    lease->bytes = taken ? total : lease->bytes;
+    if (!taken)
+        error_set(error, "the server's memory is all in use");
+    return taken ? LEASE_GRANTED : LEASE_BUSY;
+}
+
+void lease_end(struct registry *registry, struct lease *lease, double idle_seconds) {
+    if (lease->bytes >= TRIM_BYTES)
+        os_trim_heap();
+    budget_settle(&registry->group.budget, lease->bytes, 0);
+    os_lock(&registry->lock);
+    registry->request_bytes -= lease->bytes;
+    struct registry_model *model = lease->model;
+    if (model && !lease->only_looks) {
+        model->last_use = clock_seconds();
+        model->idle_seconds = isnan(idle_seconds) ? model->idle_seconds : idle_seconds;
+    }
+    if (model)
+        model->users--;
+    os_wake(&registry->changed);
+    os_unlock(&registry->lock);
+    *lease = (struct lease){0};
+}

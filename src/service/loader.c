@@ -1,0 +1,264 @@
+/* Loading models one at a time, in the order in which they were asked for, and unloading others to
+ * make way. */
+#include "service/registry_state.h"
+
+#include "os/memory.h"
+
+#include <math.h>
+
+static bool is_resident(const struct registry_model *model) {
+    return model->state == MODEL_LOADED || model->state == MODEL_SLEEPING;
+}
+
+static bool is_idle(const struct registry_model *model) {
+    return is_resident(model) && !model->users && !model->is_closing;
+}
+
+static bool is_wanted(const struct registry_model *model) {
+    return model->waiters || model->is_asked_for;
+}
+
+static void set_bytes(struct registry *registry, struct registry_model *model, uint64_t bytes) {
+    budget_settle(&registry->group.budget, model->bytes, bytes);
+    model->bytes = bytes;
+}
+
+static void log_change(const struct registry *registry, const struct registry_model *model,
+                       const char *change) {
+    if (registry->is_router && registry->options.log && !registry->stopping)
+        registry->options.log("%s: %s", model->entry.name, change);
+}
+
+void put_away(struct registry *registry, struct registry_model *model, bool sleeps) {
+    bool was_loaded = model->state == MODEL_LOADED;
+    model->is_closing = true;
+    model->must_unload = false;
+    os_unlock(&registry->lock);
+    uint64_t left = was_loaded ? served_model_sleep(&model->served) : model->bytes;
+    quern_scheduler_status status = served_model_status(&model->served);
+    if (!sleeps)
+        served_model_close(&model->served);
+    os_trim_heap();
+    os_lock(&registry->lock);
+    set_bytes(registry, model, sleeps ? left : 0);
+    model->status = status;
+    model->state = sleeps ? MODEL_SLEEPING : MODEL_UNLOADED;
+    model->idle_seconds = registry->options.idle_seconds;
+    model->drains_until = 0;
+    model->is_closing = false;
+    if (was_loaded)
+        log_change(registry, model, "unloaded");
+    os_wake(&registry->changed);
+}
+
+static double expiry(const struct registry_model *model) {
+    return is_idle(model) && model->state == MODEL_LOADED ? model->last_use + model->idle_seconds
+                                                          : INFINITY;
+}
+
+/* A server's only model always keeps its description. */
+bool put_away_if_due(struct registry *registry, struct registry_model *model) {
+    bool must_go = model->must_unload || model->is_stale;
+    if (!is_idle(model) || (!must_go && clock_seconds() < expiry(model)))
+        return false;
+    put_away(registry, model, !registry->is_router || (!must_go && model->idle_seconds > 0));
+    return true;
+}
+
+/* Sleeping models come before loaded ones, since all that they lose is a description. */
+static bool goes_before(const struct registry_model *model, const struct registry_model *other) {
+    return !other || (is_idle(model) != is_idle(other) ? is_idle(model)
+                      : model->state != other->state   ? model->state == MODEL_SLEEPING
+                                                       : model->last_use < other->last_use);
+}
+
+static bool unload_or_drain(struct registry *registry, const struct registry_model *spared,
+                            bool takes_sleepers, bool drains) {
+    struct registry_model *victim = NULL, *draining = NULL;
+    for (struct registry_model *model = registry->models; model; model = model->next) {
+        if (model->is_closing)
+            return false; /* that may be enough */
+        if (model == spared || !is_resident(model) ||
+            (model->state == MODEL_SLEEPING && !takes_sleepers))
+            continue;
+        victim = goes_before(model, victim) ? model : victim;
+        draining = model->drains_until > clock_seconds() ? model : draining;
+    }
+    if (victim && is_idle(victim)) {
+        put_away(registry, victim, false);
+        return true;
+    }
+    /* It lapses by itself, so a client that gives up costs no model its place. */
+    if (victim && drains)
+        (draining ? draining : victim)->drains_until = clock_seconds() + 10 * POLL_SECONDS;
+    return false;
+}
+
+bool make_way(struct registry *registry, const struct registry_model *spared, bool drains) {
+    return registry->is_router && unload_or_drain(registry, spared, true, drains);
+}
+
+void relieve_shortage(void *user, const quern_scheduler *scheduler, bool is_stalled) {
+    struct registry *registry = user;
+    os_lock(&registry->lock);
+    const struct registry_model *model = registry->models;
+    while (model && (model->state != MODEL_LOADED || model->is_closing ||
+                     model->served.scheduler != scheduler))
+        model = model->next;
+    if (model)
+        make_way(registry, model, is_stalled);
+    os_unlock(&registry->lock);
+}
+
+static size_t count_others(const struct registry *registry, const struct registry_model *own,
+                           bool counts_sleepers) {
+    size_t count = 0;
+    for (const struct registry_model *model = registry->models; model; model = model->next)
+        count +=
+            model != own && (counts_sleepers ? is_resident(model) : model->state == MODEL_LOADED);
+    return count;
+}
+
+struct model_load {
+    struct model_host host; /* first, so that it leads to the rest */
+    struct registry *registry;
+    struct registry_model *model;
+    bool is_cancelled;
+};
+
+/* The lock is left, since taking may wait for a step. */
+static bool take_bytes(struct registry *registry, struct registry_model *model, uint64_t bytes) {
+    if (bytes <= model->bytes) {
+        set_bytes(registry, model, bytes);
+        return true;
+    }
+    uint64_t more = bytes - model->bytes;
+    os_unlock(&registry->lock);
+    bool taken = group_take_bytes(&registry->group, more);
+    os_lock(&registry->lock);
+    model->bytes += taken ? more : 0;
+    return taken;
+}
+
+static bool reserve(struct model_host *host, uint64_t bytes, uint64_t spare, quern_error *error) {
+    struct model_load *load = (struct model_load *)host;
+    struct registry *registry = load->registry;
+    struct registry_model *model = load->model;
+    if (bytes > host->room)
+        return FAIL(error,
+                    "the model needs %.0f MB of memory, but %.0f MB is available; use a smaller "
+                    "model or type",
+                    (double)bytes / 1e6, (double)host->room / 1e6);
+    os_lock(&registry->lock);
+    while (!take_bytes(registry, model, bytes + spare)) {
+        if (!count_others(registry, model, true)) {
+            /* Only requests hold memory now, and they may be waiting for this very model. */
+            set_bytes(registry, model, bytes);
+            break;
+        }
+        if ((load->is_cancelled = !is_wanted(model) || registry->stopping))
+            break;
+        if (!make_way(registry, model, true))
+            await_change(registry);
+    }
+    os_unlock(&registry->lock);
+    return !load->is_cancelled || FAIL(error, "the model is no longer wanted");
+}
+
+static void load_model(struct registry *registry, struct registry_model *model) {
+    struct model_load load = {.host = {.group = &registry->group,
+                                       .reserve = reserve,
+                                       .room = registry->model_room,
+                                       .request_bytes = registry->request_limit,
+                                       .status = model->status,
+                                       .is_quiet = registry->has_started},
+                              .registry = registry,
+                              .model = model};
+    model->state = MODEL_LOADING;
+    model->served = (struct served_model){
+        .host = &load.host, .name = model->entry.name, .last_scrape = &model->last_scrape};
+    os_unlock(&registry->lock);
+    quern_error error = {0};
+    bool ok = registry->options.open(registry->options.user, &model->entry, &model->served, &error);
+    model->served.host = NULL;
+    if (!ok)
+        served_model_close(&model->served);
+    os_trim_heap();
+    os_lock(&registry->lock);
+    model->state = ok ? MODEL_LOADED : MODEL_UNLOADED;
+    model->has_failed = !ok && !load.is_cancelled;
+    if (ok) {
+        model->loads++;
+        model->users += model->waiters;
+        model->last_use = clock_seconds();
+    } else {
+        set_bytes(registry, model, 0);
+        model->must_unload = false;
+        model->failures += model->has_failed;
+        model->failure = error;
+    }
+    if (!load.is_cancelled) {
+        model->waiters = 0;
+        model->is_asked_for = false;
+        log_change(registry, model, ok ? "loaded" : error.message);
+    }
+    os_wake(&registry->changed);
+}
+
+static struct registry_model *next_to_load(const struct registry *registry) {
+    struct registry_model *next = NULL;
+    for (struct registry_model *model = registry->models; model; model = model->next)
+        if (is_wanted(model) && model->state != MODEL_LOADED && !model->is_stale &&
+            (!next || model->ticket < next->ticket))
+            next = model;
+    return next;
+}
+
+/* Takes one step towards loading it. False if that must wait. */
+static bool work_on(struct registry *registry, struct registry_model *model) {
+    size_t max = (size_t)registry->options.max_loaded;
+    if (model->users || model->is_closing)
+        return false;
+    if (max && count_others(registry, model, false) >= max)
+        return unload_or_drain(registry, model, false, true);
+    if (model->state == MODEL_SLEEPING)
+        put_away(registry, model, false);
+    else
+        load_model(registry, model);
+    return true;
+}
+
+/* Returns whether it did anything, in which case the list may have changed. */
+static bool tidy(struct registry *registry, double *next_expiry) {
+    for (struct registry_model **link = &registry->models, *model; (model = *link);
+         link = &model->next) {
+        if (put_away_if_due(registry, model))
+            return true;
+        if (model->is_stale && model->state == MODEL_UNLOADED && !model->visitors) {
+            *link = model->next;
+            catalog_entry_free(&model->entry);
+            free(model);
+            return true;
+        }
+        *next_expiry = fmin(*next_expiry, expiry(model));
+    }
+    return false;
+}
+
+void *loader_main(void *argument) {
+    enum { LONGEST_WAIT_SECONDS = 3600 };
+    struct registry *registry = argument;
+    os_lock(&registry->lock);
+    while (!registry->stopping) {
+        double deadline = clock_seconds() + LONGEST_WAIT_SECONDS;
+        if (tidy(registry, &deadline))
+            continue;
+        struct registry_model *model = next_to_load(registry);
+        if (!model)
+            os_wait_until(&registry->changed, &registry->lock, deadline);
+        else if (!work_on(registry, model))
+            await_change(registry);
+    }
+    os_unlock(&registry->lock);
+    return NULL;
+}

@@ -1,0 +1,16 @@
+/* Opening a model only once its server's memory budget has room for it. */
+#ifndef QUERN_SERVICE_MODEL_MEMORY_H
+#define QUERN_SERVICE_MODEL_MEMORY_H
+
+#include "service/served_model.h"
+
+/* As quern_model_open. Adds to *bytes all that the model takes in such a context, but its caches.
+ */
+quern_model *open_within_budget(struct model_host *host, uint64_t *bytes, const char *source,
+                                const quern_model_options *options,
+                                const quern_context_options *context, quern_error *error);
+
+/* An estimate, with the trie that grammars use. */
+uint64_t tokenizer_bytes(const quern_model_info *info);
+
+#endif
