@@ -284,7 +284,7 @@ typedef struct quern_sampler_options {
     size_t bias_count;
 
     /* The stages that run, by default "edskypmxt": penalties, DRY, top-n-sigma, top-k, typical,
-     * top-p, min-p, XTC and temperature. "-" runs none. */
+     * top-p, min-p, XTC and temperature. "i" is infill, and "-" runs none. */
     char order[16];
     float typical_p, top_n_sigma;
     float xtc_probability, xtc_threshold;
@@ -304,8 +304,8 @@ typedef struct quern_sampler_options {
  * not. The seed is 0. `quern run` and `quern serve` start from these. */
 quern_sampler_options quern_model_sampling(const quern_model *model);
 
-/* Whatever the options, it never picks a token that the model's file suppresses. With DRY, the
- * model must outlive the sampler. */
+/* Whatever the options, it never picks a token that the model's file suppresses. With DRY or
+ * infill, the model must outlive the sampler. */
 quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_options *options,
                                  quern_error *error);
 void quern_sampler_free(quern_sampler *sampler);

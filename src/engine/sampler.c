@@ -31,7 +31,8 @@ struct quern_sampler {
     quern_sampler_options options; /* with only the stages that do something, and the others off */
     size_t first_stage;            /* that is no penalty */
     bool is_usual;
-    quern_logit_bias *biases; /* one for each token that has any */
+    const quern_tokenizer *tokenizer; /* or NULL */
+    quern_logit_bias *biases;         /* one for each token that has any */
     size_t bias_count, bias_capacity;
     quern_token *ends; /* those that end a reply, if there is a min_length */
     size_t end_count, end_capacity, min_length;
@@ -143,6 +144,7 @@ quern_sampler *quern_sampler_new(const quern_model *model, const quern_sampler_o
     if (options)
         sampler->options = *options;
     options = &sampler->options;
+    sampler->tokenizer = model->tokenizer;
     size_t vocabulary = sampler->all.vocabulary = model->config.vocabulary;
     if (check_options(options, vocabulary, error)) {
         choose_stages(sampler);
@@ -326,6 +328,10 @@ static void run_stage(quern_sampler *sampler, char stage, struct history history
         /* The low half of the draw has next to no say in the token. */
         if ((uint32_t)draw_bits(sampler, history.count) * 0x1p-32 < options->xtc_probability)
             exclude_top_choices(all, options->xtc_threshold, min_keep);
+        break;
+    case 'i':
+        if (sampler->tokenizer)
+            keep_for_infill(all, sampler->tokenizer);
         break;
     case 't':
         temper_logits(all, temperature);

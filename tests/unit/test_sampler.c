@@ -310,7 +310,7 @@ static quern_sampler_options odd_options(uint64_t *seed) {
     options.min_keep = (int32_t)fminf(odd_number(seed), 1000);
     options.mirostat = next_random(seed) % 4 ? 0 : (int32_t)(1 + *seed / 8 % 2);
     for (size_t i = 0, count = next_random(seed) % sizeof options.order; i < count; i++)
-        options.order[i] = "edskypmxt"[next_random(seed) % 9];
+        options.order[i] = "edskypmxti"[next_random(seed) % 10];
     return options;
 }
 

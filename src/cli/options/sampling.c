@@ -108,7 +108,7 @@ const struct option sampling_options[] = {
     {OPTION("--mirostat-lr", "X", "its learning rate (default the model's, or 0.1)"),
      OVERRIDE(override_real, mirostat_eta), .min = -FLT_MAX},
     {OPTION("--samplers", "NAMES",
-            "the stages to run, in order (default the model's, or " SAMPLER_NAMES ")"),
+            "the stages to run, in order (default the model's, or " USUAL_SAMPLERS ")"),
      SAMPLING(sampler_names)},
     {OPTION("--sampler-seq --sampling-seq", "LETTERS", "the same as letters, as in edskypmxt"),
      SAMPLING(sampler_letters)},

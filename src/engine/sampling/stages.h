@@ -20,6 +20,8 @@ void keep_typical(struct candidates *all, float p, size_t min_keep);
 void keep_unsurprising(struct candidates *all, double mu);
 /* XTC drops all but the least likely of the tokens whose chance reaches the threshold. */
 void exclude_top_choices(struct candidates *all, float threshold, size_t min_keep);
+/* Keeps the tokens of which the model is sure, or ends the reply. */
+void keep_for_infill(struct candidates *all, const quern_tokenizer *tokenizer);
 /* From `min` for a certain token to `max` for equal chances, by a power of their entropy. */
 void temper_by_entropy(struct candidates *all, double min, double max, float exponent);
 

@@ -8,6 +8,7 @@
 
 #define KEY_PREFIX "general.sampling."
 #define USUAL_ORDER "edskypmxt"
+#define LETTERS USUAL_ORDER "i"
 /* Adaptive-p does nothing without a target, which is warned of itself. */
 #define IDLE_LETTER 'a'
 
@@ -77,10 +78,8 @@ bool sampling_check(const quern_sampler_options *options, quern_error *error) {
         if (!is_valid(setting, sampling_get(options, setting)))
             return FAIL(error, "%s cannot be %g", setting->title, sampling_get(options, setting));
     const char *order = options->order;
-    if (!memchr(order, '\0', sizeof options->order) ||
-        order[strspn(order, USUAL_ORDER NO_SAMPLERS)])
-        return FAIL(error,
-                    "the samplers' order '%.16s' is not up to 15 of the letters " USUAL_ORDER,
+    if (!memchr(order, '\0', sizeof options->order) || order[strspn(order, LETTERS NO_SAMPLERS)])
+        return FAIL(error, "the samplers' order '%.16s' is not up to 15 of the letters " LETTERS,
                     order);
     return true;
 }
@@ -100,7 +99,7 @@ static const struct {
 } stages[] = {{"e", "penalties"},   {"d", "dry"},     {"s", "top_n_sigma"}, {"k", "top_k"},
               {"y", "typ_p"},       {"y", "typ"},     {"y", "typical_p"},   {"y", "typical"},
               {"p", "top_p"},       {"p", "nucleus"}, {"m", "min_p"},       {"x", "xtc"},
-              {"t", "temperature"}, {"t", "temp"},    {"a", "adaptive_p"}};
+              {"t", "temperature"}, {"t", "temp"},    {"i", "infill"},      {"a", "adaptive_p"}};
 
 const char *sampler_name(char letter) {
     for (size_t i = 0; i < COUNT_OF(stages); i++)
@@ -127,7 +126,7 @@ bool sampler_order_add_letters(quern_sampler_options *options, const char *lette
     bool ok = true;
     for (; *letters; letters++) {
         size_t count = strcspn(options->order, NO_SAMPLERS);
-        if (strchr(USUAL_ORDER, *letters) && count + 1 < sizeof options->order)
+        if (strchr(LETTERS, *letters) && count + 1 < sizeof options->order)
             options->order[count] = *letters;
         else
             ok &= *letters == IDLE_LETTER;

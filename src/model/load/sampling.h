@@ -37,7 +37,8 @@ const char *const *sampling_breakers(const quern_sampler_options *options);
 
 /* llama.cpp names a stage by a word, such as top_k, or by a letter, such as k. */
 #define NO_SAMPLERS "-"
-#define SAMPLER_NAMES "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature"
+#define USUAL_SAMPLERS "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature"
+#define SAMPLER_NAMES USUAL_SAMPLERS ";infill"
 
 /* NULL for another letter. */
 const char *sampler_name(char letter);
