@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from mock_hub import REPO, MockHub, blob_name
 from model_files import finish
+from ollama_files import add_model
 
 SHARDS = [f"Q5_K_M/m-Q5_K_M-0000{i}-of-00002.gguf" for i in (1, 2)]
 CONFIG = {
@@ -320,12 +321,14 @@ def test_rm_refuses_all_but_a_cached_model_that_nothing_needs(machine, tmp_path)
     write_files(folder, {"own.gguf": b"own"})
     (folder / "link.gguf").symlink_to(machine.list()[f"{REPO}:F16"][1])
     flags = "--models-dir", folder, *preset(tmp_path, f"[p]\nm = x\nhfd = {REPO}:Q4_0")
+    add_model(machine.home / "ollama", "theirs/latest", model=b"GGUF")
     before = machine.files()
     for name, cause in {
         REPO: f"name a quantization, as in {REPO}:Q8_0",
         f"{REPO}:Q2_K": f"not found in the cache; it has {REPO}:F16, ",
         f"{REPO}:F16": "the model link needs its files",
         f"{REPO}:Q4_0": "the model p needs its files",
+        "theirs": "only `ollama rm` removes",
         "own": "comes from --models-dir",
         "p": "comes from --models-preset",
         str(folder / "own.gguf"): "not found",

@@ -23,6 +23,6 @@ void put_downloads(struct exchange *exchange);
 /* The member "progress". */
 void put_download_progress(struct json_writer *out, const struct download *download);
 
-route_handler serve_download, serve_deletion, serve_model_events, serve_pull, put_pull_refusal;
+route_handler serve_download, serve_deletion, serve_model_events, serve_pull;
 
 #endif

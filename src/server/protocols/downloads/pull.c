@@ -1,5 +1,6 @@
 /* Ollama's /api/pull, from the Hugging Face hub. */
 #include "server/protocols/downloads/downloads.h"
+#include "server/protocols/ollama/ollama.h"
 
 #define ADVICE                                                                                     \
     "Quern does not download from Ollama's registry: run `ollama pull`, or name a model on "       \
@@ -12,10 +13,6 @@ struct pull {
     size_t finished; /* files that have been written as complete */
     bool is_over;
 };
-
-void put_pull_refusal(struct exchange *exchange) {
-    put(&exchange->out, "{'error':%s}", exchange->error.message);
-}
 
 /* Files are downloaded in their order. Git's SHA-1 names the small ones. */
 static void put_progress(struct pull *pull) {
@@ -55,11 +52,12 @@ static bool advance_pull(void *state) {
     struct exchange *exchange = pull->exchange;
     if (pull->is_over || await_change(pull, true))
         return !pull->is_over;
+    size_t start = exchange->out.text.size;
     if (is_refused(exchange))
-        put_pull_refusal(exchange);
+        put_ollama_refusal(exchange);
     else
         put(&exchange->out, "{'status':'success'}");
-    put(&exchange->out, "\n");
+    end_ollama_line(&exchange->out, start);
     pull->is_over = true;
     return false;
 }
@@ -134,5 +132,5 @@ void serve_pull(struct exchange *exchange) {
     else if (check_downloads_allowed(exchange))
         pull_from_hub(exchange, name, is_streamed);
     if (is_streamed && !is_refused(exchange))
-        exchange->content_type = "application/x-ndjson";
+        exchange->content_type = OLLAMA_STREAM_TYPE;
 }
