@@ -17,37 +17,36 @@
     .is_count = _Generic((quern_sampler_options){0}.member, int32_t                                \
                          : true, float                                                             \
                          : false)
-#define SIGNED .min = -FLT_MAX
 
 const struct sampling_setting sampling_table[] = {
     {SETTING("temperature", temperature, "the temperature"), .key = "temp", .initial = 0.8f,
-     SIGNED},
-    {SETTING("dynatemp_range", dynatemp_range, "the temperature's range"), SIGNED},
+     .min = -FLT_MAX},
+    {SETTING("dynatemp_range", dynatemp_range, "the temperature's range"), .min = -FLT_MAX},
     {SETTING("dynatemp_exponent", dynatemp_exponent, "the temperature's exponent"), .initial = 1,
-     SIGNED},
-    {SETTING("top_k", top_k, "top-k"), .initial = 40, SIGNED},
+     .min = -FLT_MAX},
+    {SETTING("top_k", top_k, "top-k"), .initial = 40, .min = -FLT_MAX},
     {SETTING("top_p", top_p, "top-p"), .initial = 0.95f},
     {SETTING("min_p", min_p, "min-p"), .initial = 0.05f},
-    {SETTING("top_n_sigma", top_n_sigma, "top-n-sigma"), .initial = -1, SIGNED},
+    {SETTING("top_n_sigma", top_n_sigma, "top-n-sigma"), .initial = -1, .min = -FLT_MAX},
     {SETTING("typical_p", typical_p, "typical-p"), .initial = 1},
     {SETTING("xtc_probability", xtc_probability, "XTC's probability")},
     {SETTING("xtc_threshold", xtc_threshold, "XTC's threshold"), .initial = 0.1f},
     {SETTING("min_keep", min_keep, "min-keep")},
     {SETTING("repeat_last_n", penalty_window, "the penalties' window"), .key = "penalty_last_n",
-     .initial = 64, SIGNED},
+     .initial = 64, .min = -FLT_MAX},
     {SETTING("repeat_penalty", repeat_penalty, "the repeat penalty"), .key = "penalty_repeat",
      .initial = 1},
     {SETTING("presence_penalty", presence_penalty, "the presence penalty"),
-     .key = "penalty_present", SIGNED},
+     .key = "penalty_present", .min = -FLT_MAX},
     {SETTING("frequency_penalty", frequency_penalty, "the frequency penalty"),
-     .key = "penalty_freq", SIGNED},
-    {SETTING("dry_multiplier", dry_multiplier, "DRY's multiplier"), SIGNED},
-    {SETTING("dry_base", dry_base, "DRY's base"), .initial = USUAL_DRY_BASE, SIGNED},
+     .key = "penalty_freq", .min = -FLT_MAX},
+    {SETTING("dry_multiplier", dry_multiplier, "DRY's multiplier"), .min = -FLT_MAX},
+    {SETTING("dry_base", dry_base, "DRY's base"), .initial = USUAL_DRY_BASE, .min = -FLT_MAX},
     {SETTING("dry_allowed_length", dry_allowed_length, "DRY's allowed length"), .initial = 2},
-    {SETTING("dry_penalty_last_n", dry_window, "DRY's window"), .initial = 64, SIGNED},
+    {SETTING("dry_penalty_last_n", dry_window, "DRY's window"), .initial = 64, .min = -FLT_MAX},
     {SETTING("mirostat", mirostat, "Mirostat's version"), .max = 2},
-    {SETTING("mirostat_tau", mirostat_tau, "Mirostat's tau"), .initial = 5, SIGNED},
-    {SETTING("mirostat_eta", mirostat_eta, "Mirostat's eta"), .initial = 0.1f, SIGNED},
+    {SETTING("mirostat_tau", mirostat_tau, "Mirostat's tau"), .initial = 5, .min = -FLT_MAX},
+    {SETTING("mirostat_eta", mirostat_eta, "Mirostat's eta"), .initial = 0.1f, .min = -FLT_MAX},
     {0}};
 
 double sampling_get(const quern_sampler_options *options, const struct sampling_setting *setting) {
