@@ -196,6 +196,7 @@ SCENARIOS = {
         i.llama, ("/v1/completions", {"prompt": ["ab", [1, 2]], "echo": True, "logprobs": 1}),
         ("/tokenize", {"content": "a", "with_pieces": True}), ("/detokenize", {"tokens": [1]}),
         ("/completion", {"prompt": "a", "min_tokens": 1, "guided_choice": ["a"], "mirostat": 1}),
+        ("/completion", {"prompt": {"content": [{"type": "text", "text": "a"}]}, "response_fields": ["prompt"]}),
         ("/models", None), ("/props", None), ("/", None),
         flags=["--grammar", GRAMMAR, "-r", "never", "-md", i.llama]),
     "serve embeddings": lambda i: serve(

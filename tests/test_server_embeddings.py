@@ -42,6 +42,14 @@ def test_embeddings(build_dir, quern, tiny_model):
             assert server.request("/v1/embeddings", {"input": bad}).status == 400
 
 
+def test_a_row_for_each_token(build_dir, quern, tiny_model):
+    expected = embed(quern, tiny_model(), TEXTS, "--pooling", "none", "--embd-normalize", -1)
+    with serving(build_dir, tiny_model(), "--pooling", "none") as server:
+        texts = [item["embedding"] for item in server.post("/embedding", content=TEXTS)]
+        np.testing.assert_allclose(np.concatenate(texts), expected, atol=1e-6)
+        assert "--pooling none" in server.request("/v1/embeddings", {"input": "a"}).text
+
+
 def test_reranking(build_dir, quern, tmp_path):
     model = write_bert(tmp_path, 1)
     scores = embed(quern, model, [f"q r\t{text}" for text in TEXTS])[:, 0]

@@ -69,8 +69,8 @@ def test_a_bad_key_never_gives_plain_http(quern, tiny_model, key_pairs, tmp_path
     def failure(*flags, status=1):
         return quern("serve", tiny_model(), "--port", 0, *flags, status=status, timeout=60).err
 
-    assert "needs both" in failure("--ssl-key-file", key, status=None)
-    assert "needs both" in failure("--ssl-cert-file", certificate, status=None)
+    assert "needs both" in failure("--ssl-key-file", key, status=2)
+    assert "needs both" in failure("--ssl-cert-file", certificate, status=2)
     for wrong in other, certificate, tmp_path / "empty":
         assert "must be a pair" in failure("--ssl-key-file", wrong, "--ssl-cert-file", certificate)
     assert "absent" in failure("--ssl-key-file", "absent", "--ssl-cert-file", certificate)

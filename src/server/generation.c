@@ -161,7 +161,7 @@ static void submit(struct generation *generation, struct reply_choice *choice,
     request.grammar = quern_reply_grammar(choice->reply);
     if (choice->generated) {
         request.min_tokens -= (int32_t)min_size(choice->generated, (size_t)request.min_tokens);
-        request.score_prompt = false;
+        request.score_prompt = request.reports_progress = false;
         request.checkpoint = 0;
     }
     quern_error error;
@@ -210,6 +210,13 @@ static void take_event(struct generation *generation, struct reply_choice *choic
         return;
     }
     choice->latest = clock_seconds();
+    choice->slot = (int32_t)event->slot - 1;
+    if (event->kind == QUERN_EVENT_PROGRESS) {
+        choice->cached = event->cached_tokens;
+        choice->evaluated = (size_t)event->evaluated_tokens;
+        generation->protocol->write_progress(generation, choice);
+        return;
+    }
     choice->draft_counts.drafted = choice->earlier_drafts.drafted + event->guesses.drafted;
     choice->draft_counts.accepted = choice->earlier_drafts.accepted + event->guesses.accepted;
     if (!choice->generated) {

@@ -392,6 +392,7 @@ struct server *server_start(const struct server_options *options, quern_error *e
     if (!server)
         return NULL;
     server->options = *options;
+    server->options.start_time = time(NULL);
     if (start_endpoints(server, error))
         return server;
     server_stop(server);

@@ -15,10 +15,11 @@ void put_joined(struct generation *generation, const char *key, const struct rep
 }
 
 static void open_token(struct generation *generation, quern_choice token) {
+    bool is_sampled = generation->request.post_sampling;
     size_t size;
     const char *text = quern_token_text(generation->exchange->model->tokenizer, token.token, &size);
-    put(generation->out, ",{'id':%d,'token':%.*s,'logprob':%g,'bytes':", token.token, (int)size,
-        text, token.logprob);
+    put(generation->out, ",{'id':%d,'token':%.*s,%s:%g,'bytes':", token.token, (int)size, text,
+        is_sampled ? "prob" : "logprob", is_sampled ? expf(token.logprob) : token.logprob);
     put_byte_values(generation->out, text, size);
 }
 
@@ -29,8 +30,10 @@ void put_logprobs(struct generation *generation, const char *key, struct reply_c
         if (quern_token_ends_reply(generation->exchange->model->tokenizer, token->token))
             continue;
         open_token(generation, *token);
-        put(generation->out, ",'top_logprobs':[");
-        for (int32_t i = 1; i <= generation->request.alternatives; i++) {
+        put(generation->out, ",%s:[",
+            generation->request.post_sampling ? "top_probs" : "top_logprobs");
+        for (int32_t i = 1;
+             i <= generation->request.alternatives && token[i].token != QUERN_NO_TOKEN; i++) {
             open_token(generation, token[i]);
             put(generation->out, "}");
         }

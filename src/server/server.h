@@ -5,6 +5,8 @@
 #include "os/socket.h"
 #include "service/registry.h"
 
+#include <time.h>
+
 enum {
     MAX_STOPS = 256, /* in a request, and among the model's defaults */
     MAX_HOSTS = 16
@@ -34,6 +36,7 @@ struct server_options {
     bool truncates;       /* a text to embed or rank that is too long */
     bool reuses_prefixes, has_page, has_slots, has_metrics;
     bool allows_downloads; /* and deletions from the cache */
+    time_t start_time;     /* server_start sets it */
     quern_reporter reporter;
     void (*log)(const char *format, ...); /* hears of each request; may be NULL */
 };

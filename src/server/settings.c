@@ -109,6 +109,12 @@ void read_settings(struct generation *generation) {
         flag_field(exchange, typed_field(exchange, body, "stream_options", json_type_object),
                    "include_usage", false);
     generation->wants_timings = flag_field(exchange, body, "timings_per_token", false);
+    generation->request.reports_progress = flag_field(exchange, body, "return_progress", false) &&
+                                           generation->is_streamed &&
+                                           generation->protocol->write_progress;
+    generation->request.slot =
+        1 + (int32_t)integer_field(exchange, body, "id_slot", -1,
+                                   served_model_status(exchange->model).parallel - 1, -1);
     read_sampling(generation);
 
     generation->reply = exchange->model->defaults.reply;

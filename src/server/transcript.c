@@ -44,6 +44,25 @@ void transcript_open_call(struct transcript *transcript, const char *id, const c
     put(&transcript->calls, ",'arguments':");
 }
 
+/* Puts the model's own system message first, unless the conversation starts with one. */
+static void add_default_system(struct exchange *exchange, struct json_writer *messages) {
+    static const char *const roles[] = {"system", "developer", NULL};
+    const char *system = exchange->model->defaults.system;
+    if (!system || !*system || messages->failed)
+        return;
+    quern_error cause = {0};
+    json_object *all = json_parse(messages->text.data, messages->text.size, &cause);
+    const char *role = json_member_string(item_at(all, 0), "role");
+    if (role && !is_in_list(role, roles)) {
+        struct json_writer longer = {0};
+        put(&longer, "[{'role':'system','content':%s},%-s", system, messages->text.data + 1);
+        buffer_free(&messages->text);
+        *messages = longer;
+    }
+    messages->failed |= cause.out_of_memory;
+    json_object_put(all);
+}
+
 void transcript_render(struct transcript *transcript) {
     struct generation *generation = transcript->generation;
     struct exchange *exchange = generation->exchange;
@@ -52,6 +71,7 @@ void transcript_render(struct transcript *transcript) {
     put(&messages, "[");
     put_writer(&messages, &transcript->messages);
     put(&messages, "]");
+    add_default_system(exchange, &messages);
     put_variables(transcript, &variables);
     read_tools(generation);
     check_conversation_fields(exchange);

@@ -13,8 +13,7 @@ static void read_options(struct generation *generation) {
                      json_object_is_type(any_field(body, "logprobs"), json_type_int);
     read_alternatives(generation, has_alias ? "logprobs" : "n_probs");
     generation->request.logprobs = generation->request.alternatives > 0;
-    if (flag_field(exchange, body, "post_sampling_probs", false))
-        REFUSE(exchange, "'post_sampling_probs' is not supported");
+    generation->request.post_sampling = flag_field(exchange, body, "post_sampling_probs", false);
     generation->min_indent = (int32_t)integer_field(exchange, body, "n_indent", 0, INT32_MAX, 0);
     generation->max_seconds = number_field(exchange, body, "t_max_predict_ms", 0) / 1000;
     generation->wants_tokens =

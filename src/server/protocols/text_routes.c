@@ -32,6 +32,7 @@ const struct route text_routes[] = {
      .need = NEEDS_DESCRIPTION,
      .handle_router = serve_router_props},
     {.method = "GET", .path = "/slots", .handle = serve_slots},
+    {.method = "POST", .path = "/slots/*", .handle = serve_slot_action},
     {.method = "GET", .path = "/metrics", .handle = serve_metrics, .need = NEEDS_DESCRIPTION},
     {.method = "GET", .path = "/", .handle = serve_page, .need = NEEDS_NOTHING, .is_public = true},
     {.method = "GET",
