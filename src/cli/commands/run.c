@@ -65,7 +65,10 @@ static const struct option options[] = {
              "a chat reads messages, and -no-cnv only continues its prompt")},
     {INSTEAD("--in-prefix --in-suffix", "TEXT", "the chat template frames each message")},
     {INSTEAD("--in-prefix-bos", NULL, "the chat template frames each message")},
-    {REFUSED("--image --audio --video", "FILE")},
+    {INSTEAD("-gan --grp-attn-n", "N", "--rope-scaling stretches the context"), .initial = "1",
+     .variables = "GRP_ATTN_N"},
+    {IGNORED("-gaw --grp-attn-w", "N"), .variables = "GRP_ATTN_W"},
+    {REFUSED("--image --audio --video -o --output --output-file --server-base", "VALUE")},
     {0}};
 
 struct run_texts {
