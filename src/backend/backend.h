@@ -104,8 +104,11 @@ struct norm {
     enum norm_type type;
 };
 
-/* Computes activation(matrix x input + bias), and combines that with `out`. For a gated FFN, a
- * COMBINE_MULTIPLY matmul comes right after the one that stores its `out`, in the same call. */
+#define MAX_MATMULS 4 /* in one operation */
+
+/* Computes activation(matrix x input + addends + bias), and combines that with `out`. For a gated
+ * FFN, a COMBINE_MULTIPLY matmul comes right after the one that stores its `out`, in the same call.
+ */
 struct matmul {
     const struct matrix *matrix;
     const struct rows *bias; /* may be NULL */
@@ -114,6 +117,9 @@ struct matmul {
     enum combine combine;
     enum activation activation;
     float limit; /* of the activations that have one */
+    /* Only the CPU has these. A row takes those that are for it, in order. */
+    const struct addend *addends;
+    size_t addend_count;
 };
 
 /* out = ((add ? out : 0) + norm(in) x gate) x scale, for each part of a row. `in` may be `out`. */
@@ -222,6 +228,8 @@ struct batch_needs {
     struct kv_cache *caches[MAX_KV_CACHES]; /* NULL for one that the batch does not use */
     size_t experts_used;
     size_t head_columns; /* the widest input of a head_linear; 0 if there is none */
+    /* Where a row's last addend in an operation ends, and the widest input that has an addend. */
+    size_t addend_ranks, addend_columns;
 };
 
 struct backend {
@@ -295,6 +303,9 @@ struct backend {
     void (*keep_output_rows)(struct backend *backend, struct rows *rows);
 
     /* Only the CPU has the rest. See host_operations.h. */
+    /* Adds to the rows that `embed` has made. */
+    void (*embed_addends)(struct backend *backend, const struct addend *addends, size_t count,
+                          enum lookup lookup, struct rows *out);
     void (*head_linear)(struct backend *backend, const struct head_linear *linear, size_t count);
     /* Stores the batch's keys in a cache that has no values, and lists each token's best. */
     void (*select)(struct backend *backend, const struct attention *attention,

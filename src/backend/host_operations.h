@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+struct low_rank; /* see cpu/lora/low_rank.h */
 struct matrix;
 struct rows;
 
@@ -17,6 +18,14 @@ struct columns {
 /* Part of each segment's recurrent state. */
 struct state_place {
     size_t row, first;
+};
+
+/* A LoRA adapter's term in some rows of a matmul: scale x B x A x input. */
+struct addend {
+    const struct low_rank *update;
+    float scale;
+    size_t first_row, end_row; /* of the batch, even for experts */
+    size_t first_rank; /* A's outputs are kept side by side, for all of a row's addends in a call */
 };
 
 /* A head's outputs must be a multiple of this, since matmuls store whole bands. */

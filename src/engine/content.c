@@ -1,6 +1,13 @@
 #include "engine/content.h"
 
 #include "base/memory.h"
+#include "model/adapter/adapter.h"
+
+struct sequence_content adapted_content(const quern_token *tokens, size_t count,
+                                        const quern_adapter *adapter) {
+    return (struct sequence_content){
+        .tokens = tokens, .count = count, .adapter = adapter, .salt = adapter_salt(adapter)};
+}
 
 static size_t span_start(struct sequence_content content, size_t span) {
     return span < content.span_count ? content.spans[span].first : SIZE_MAX;

@@ -2,7 +2,7 @@
 #ifndef QUERN_ENGINE_CONTENT_H
 #define QUERN_ENGINE_CONTENT_H
 
-#include "quern.h"
+#include "quern_adapter.h"
 
 /* Placeholder tokens whose embeddings come from an image or a sound. */
 struct media_span {
@@ -17,12 +17,17 @@ struct sequence_content {
     size_t count;
     const struct media_span *spans; /* in order, with no overlap */
     size_t span_count;
-    uint64_t salt; /* of the adapters that it is evaluated with; 0 for none */
+    const quern_adapter *adapter; /* borrowed; NULL for none, or if only the salt is known */
+    uint64_t salt;                /* of that adapter's weights and scales; 0 for none */
 };
 
 static inline struct sequence_content text_content(const quern_token *tokens, size_t count) {
     return (struct sequence_content){.tokens = tokens, .count = count};
 }
+
+/* The adapter may be NULL. */
+struct sequence_content adapted_content(const quern_token *tokens, size_t count,
+                                        const quern_adapter *adapter);
 
 static inline bool is_text(struct sequence_content content) {
     return !content.span_count && !content.salt;

@@ -101,6 +101,7 @@ void runner_close(struct runner *runner) {
         free((void *)device->states);
         free(device->segments);
     }
+    addends_release(&runner->forward.addends);
     free(runner->forward.observed);
     free(runner->row);
     free(runner->page);
@@ -172,7 +173,8 @@ static void write_cos_sin(struct forward *forward, struct device_context *device
 }
 
 static bool begin_on(struct forward *forward, struct device_context *device,
-                     const struct micro_batch *micro_batch, quern_error *error) {
+                     const struct micro_batch *micro_batch, struct batch_needs needs,
+                     quern_error *error) {
     size_t count = micro_batch->batch.segment_count;
     if (!mem_reserve(&device->segments, &device->segment_capacity, count, sizeof *device->segments,
                      error))
@@ -185,8 +187,6 @@ static bool begin_on(struct forward *forward, struct device_context *device,
     device->batch = micro_batch->batch;
     device->batch.segments = device->segments;
 
-    struct batch_needs needs = {.experts_used = forward->config->experts_used,
-                                .head_columns = forward->config->head_columns};
     bool attends = false;
     for (size_t i = 0; count && i < forward->config->cache_count; i++)
         attends |= (needs.caches[i] = device->caches[i]) != NULL;
@@ -202,12 +202,16 @@ static bool begin_on(struct forward *forward, struct device_context *device,
 static bool begin(struct forward *forward, const struct micro_batch *micro_batch,
                   quern_error *error) {
     forward->count = micro_batch->batch.count;
+    struct batch_needs needs = {.experts_used = forward->config->experts_used,
+                                .head_columns = forward->config->head_columns};
+    if (!addends_plan(&forward->addends, &micro_batch->batch, micro_batch->adapters, &needs, error))
+        return false;
     for (enum side side = HOST; side < SIDES; side++) {
         struct device_context *device = &forward->devices[side];
         memset(device->is_current, 0, sizeof device->is_current);
         if (device->backend &&
             (micro_batch->batch.segment_count || side == forward->placement->outputter) &&
-            !begin_on(forward, device, micro_batch, error))
+            !begin_on(forward, device, micro_batch, needs, error))
             return false;
     }
     return true;

@@ -26,8 +26,9 @@ void runner_close(struct runner *runner);
 
 struct micro_batch {
     struct batch batch;
-    const uint32_t *states;         /* the number of each segment's recurrent state */
-    const float *const *media_rows; /* as forward_embed takes them */
+    const uint32_t *states;               /* the number of each segment's recurrent state */
+    const float *const *media_rows;       /* as forward_embed takes them */
+    const quern_adapter *const *adapters; /* each segment's; NULL if none has one */
 };
 
 /* The size of the rows that pass from the layer before `border` to the one after it. */

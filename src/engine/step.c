@@ -41,15 +41,18 @@ struct batch_builder {
     const float **media_rows;
     uint32_t *output_rows;
     struct segment *segments;
-    quern_sequence **sequences; /* of each segment */
-    uint32_t *states;           /* likewise */
+    quern_sequence **sequences;     /* of each segment */
+    uint32_t *states;               /* likewise */
+    const quern_adapter **adapters; /* likewise */
 };
 
 static bool run_batch(struct batch_builder *builder, quern_error *error) {
     quern_context *context = builder->context;
     struct batch *batch = &builder->batch;
-    const struct micro_batch micro_batch = {
-        .batch = *batch, .states = builder->states, .media_rows = builder->media_rows};
+    const struct micro_batch micro_batch = {.batch = *batch,
+                                            .states = builder->states,
+                                            .media_rows = builder->media_rows,
+                                            .adapters = builder->adapters};
     struct destination destination = {builder->result, context->result_count, batch->output_count};
     struct runner *runner = &context->runner;
     if (!(runner->rank_context ? ranks_run(runner, &micro_batch, destination, error)
@@ -93,6 +96,7 @@ static bool add_input(struct batch_builder *builder, const quern_input *input, q
             return false;
         builder->sequences[batch->segment_count] = sequence;
         builder->states[batch->segment_count] = sequence->state;
+        builder->adapters[batch->segment_count] = sequence_content(sequence).adapter;
         struct segment *segment = &builder->segments[batch->segment_count++];
         *segment = (struct segment){
             .first_row = batch->count, .count = count, .position = sequence->count};
@@ -132,11 +136,12 @@ static bool run_inputs(struct batch_builder *builder, const quern_input *inputs,
     builder->media_rows = mem_alloc(capacity, sizeof(float *), error);
     builder->sequences = mem_alloc(input_count, sizeof(quern_sequence *), error);
     builder->states = mem_alloc(input_count, sizeof *builder->states, error);
+    builder->adapters = mem_alloc(input_count, sizeof(quern_adapter *), error);
     batch->segments = builder->segments = mem_alloc(input_count, sizeof *builder->segments, error);
     batch->output_rows = builder->output_rows =
         mem_alloc(capacity, sizeof *builder->output_rows, error);
     bool ok = builder->ids && builder->media_rows && builder->sequences && builder->states &&
-              builder->segments && builder->output_rows &&
+              builder->adapters && builder->segments && builder->output_rows &&
               runner_reserve_results(&context->runner, result_rows,
                                      forward_result_width(config, builder->result), error);
     for (size_t lookup = 0; ok && lookup < LOOKUPS; lookup++)
@@ -150,6 +155,7 @@ static bool run_inputs(struct batch_builder *builder, const quern_input *inputs,
     free((void *)builder->media_rows);
     free(builder->sequences);
     free(builder->states);
+    free((void *)builder->adapters);
     free(builder->segments);
     free(builder->output_rows);
     return ok;

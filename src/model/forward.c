@@ -9,8 +9,13 @@
 static void embed(struct layer top, enum tensor_role role, enum lookup lookup, float scale,
                   bool add, enum buffer_id out) {
     struct backend *backend = top.device->backend;
-    if (matrix_of(top, role))
-        backend->embed(backend, matrix_of(top, role), lookup, scale, add, write_rows(top, out));
+    if (!matrix_of(top, role))
+        return;
+    backend->embed(backend, matrix_of(top, role), lookup, scale, add, write_rows(top, out));
+    size_t count;
+    const struct addend *addends = addends_for(&top.forward->addends, 0, role, 0, scale, &count);
+    if (count)
+        backend->embed_addends(backend, addends, count, lookup, update_rows(top, out));
 }
 
 /* [layers x layer input]: a table's row, plus the norm of a projection of the embedding */
@@ -111,6 +116,7 @@ static void keep_output_rows(struct layer layer, const struct sublayer *mixer) {
             layer.device->backend->keep_output_rows(layer.device->backend,
                                                     update_rows(layer, *buffer));
     layer.forward->count = layer.device->batch.output_count;
+    addends_keep_output_rows(&layer.forward->addends, &layer.device->batch);
 }
 
 static void run_sublayer(struct layer layer, const struct sublayer *sublayer,

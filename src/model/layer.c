@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#define MAX_LINEARS 4
-
 static const struct weights *weights_of(struct layer layer, enum tensor_role role) {
     return weights_for(layer.device->weights, layer.config->index, role);
 }
@@ -164,22 +162,27 @@ static void show_input(struct layer layer, enum buffer_id in, enum tensor_role n
 void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
             const struct linear *linears, size_t count) {
     struct backend *backend = layer.device->backend;
-    struct matmul matmuls[MAX_LINEARS];
+    struct matmul matmuls[MAX_MATMULS];
     size_t made = 0, tokens = layer.forward->count;
     if (!tokens)
         return;
     if (layer.forward->observe_input)
         show_input(layer, in, norm, linears, count);
-    for (const struct linear *one = linears; one < linears + count; one++)
-        if (matrix_of(layer, one->matrix))
-            matmuls[made++] = (struct matmul){
-                .matrix = matrix_of(layer, one->matrix),
-                .bias = weights_of(layer, one->matrix)->bias[one->matrix],
-                .out = (one->combine == COMBINE_STORE ? write_rows : update_rows)(layer, one->out),
-                .first_out_row = one->out == OUTPUT ? layer.forward->first_output_row : 0,
-                .combine = one->combine,
-                .activation = one->activation,
-                .limit = one->limit};
+    for (const struct linear *one = linears; one < linears + count; one++) {
+        if (!matrix_of(layer, one->matrix))
+            continue;
+        struct matmul *matmul = &matmuls[made];
+        *matmul = (struct matmul){
+            .matrix = matrix_of(layer, one->matrix),
+            .bias = weights_of(layer, one->matrix)->bias[one->matrix],
+            .out = (one->combine == COMBINE_STORE ? write_rows : update_rows)(layer, one->out),
+            .first_out_row = one->out == OUTPUT ? layer.forward->first_output_row : 0,
+            .combine = one->combine,
+            .activation = one->activation,
+            .limit = one->limit};
+        matmul->addends = addends_for(&layer.forward->addends, layer.config->index, one->matrix,
+                                      made++, 1, &matmul->addend_count);
+    }
     if (!made)
         return;
     const struct rows *rows = read_rows(layer, in);

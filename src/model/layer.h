@@ -4,6 +4,7 @@
 #ifndef QUERN_MODEL_LAYER_H
 #define QUERN_MODEL_LAYER_H
 
+#include "model/adapter/addends.h"
 #include "model/mixers/rope.h"
 #include "model/weights/weights.h"
 
@@ -44,6 +45,7 @@ struct forward {
     size_t count;            /* rows still in play */
     size_t first_output_row; /* where this micro-batch's rows go in OUTPUT */
     size_t output_capacity, output_width;
+    struct addend_plan addends;
 
     quern_layer_observer *observe_layer;
     input_observer *observe_input;
@@ -97,8 +99,8 @@ struct rows *update_rows(struct layer layer, enum buffer_id buffer);
 /* A device that has the buffer's latest rows; NULL if this pass has not written any. */
 struct device_context *device_holding(struct forward *forward, enum buffer_id buffer);
 
-/* out = activation(matrix x input + bias), stored or combined with what is there. One whose matrix
- * the layer lacks is left out. */
+/* out = activation(matrix x input + bias), stored or combined with what is there. Each row's
+ * adapter adds to the matrix. One whose matrix the layer lacks is left out. */
 struct linear {
     enum tensor_role matrix;
     enum buffer_id out;

@@ -3,16 +3,17 @@
 #include "base/c_locale.h"
 #include "model/load/source.h"
 #include "model/quantize/recipe.h"
+#include "tools/convert_adapter.h"
 
 #include <ctype.h>
 #include <string.h>
 
 static bool change(struct checkpoint *checkpoint, const struct convert_options *options,
-                   quern_error *error) {
+                   bool is_adapter, quern_error *error) {
     struct recipe_options recipe = {.name = options->type,
                                     .allow_requantize = options->allow_requantize,
                                     .reporter = options->write.reporter};
-    return (!options->type || recipe_apply(checkpoint, &recipe, error)) &&
+    return (!options->type || is_adapter || recipe_apply(checkpoint, &recipe, error)) &&
            (!options->name ||
             meta_set_string(&checkpoint->meta, "general.name", options->name, error));
 }
@@ -37,12 +38,16 @@ bool convert_model(const char *source, const char *output, const struct convert_
                    quern_error *error) {
     struct gguf_write_options write = options->write;
     struct checkpoint_options reading = {.hub_file = options->hub_file, .reporter = write.reporter};
-    struct checkpoint *checkpoint = checkpoint_open(source, &reading, error);
+    bool is_adapter = options->base || is_peft_folder(source);
+    struct checkpoint *checkpoint =
+        is_adapter
+            ? adapter_for_writing(source, options->base, options->type, write.reporter, error)
+            : checkpoint_open(source, &reading, error);
     if (!checkpoint)
         return false;
     write.pool = pool_new(options->threads, error);
     struct buffer path = {0};
-    bool ok = write.pool && change(checkpoint, options, error) &&
+    bool ok = write.pool && change(checkpoint, options, is_adapter, error) &&
               fill_in_type(output, recipe_describe(checkpoint), &path, error);
     if (options->keys_only)
         checkpoint->tensor_count = 0;

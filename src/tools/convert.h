@@ -6,6 +6,7 @@
 
 struct convert_options {
     const char *hub_file;
+    const char *base; /* the model that the source is a LoRA adapter for; may be NULL */
     const char *type; /* a type or recipe; NULL keeps each tensor's own */
     const char *name; /* replaces general.name */
     bool allow_requantize;

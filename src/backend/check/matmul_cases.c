@@ -221,7 +221,10 @@ bool experts_case(struct test_harness *test, size_t index) {
     struct backend *backend = test->backend;
     const struct matmul gate_and_up[] = {
         {.matrix = test->matrices[0], .bias = up_bias, .out = chosen},
-        {test->matrices[1], NULL, chosen, 0, COMBINE_MULTIPLY, ACTIVATION_SILU, 0}};
+        {.matrix = test->matrices[1],
+         .out = chosen,
+         .combine = COMBINE_MULTIPLY,
+         .activation = ACTIVATION_SILU}};
     backend->route(backend, &router, count);
     keep_assignments(test, experts);
     backend->linear_to_experts(backend, in, count, norm, gate_and_up, 2);

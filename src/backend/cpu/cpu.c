@@ -23,9 +23,11 @@ static bool begin_batch(struct backend *backend, const struct batch *batch,
             return false;
         thread_bytes = max_size(thread_bytes, attention_thread_bytes(&cpu->plans[index]));
     }
-    cpu->thread_bytes = round_up(thread_bytes, PAGES_ALIGNMENT);
+    cpu->thread_bytes =
+        round_up(max_size(thread_bytes, addend_thread_bytes(needs)), PAGES_ALIGNMENT);
     return scratch_reserve(&cpu->threads, cpu->thread_bytes * (size_t)pool_size(cpu->pool),
                            error) &&
+           reduced_inputs_reserve(&cpu->reduced, batch->count, needs, error) &&
            assignments_reserve(&cpu->assignments, batch->count, needs->experts_used, error);
 }
 
@@ -49,6 +51,7 @@ static void cpu_free(struct backend *backend) {
     scratch_free(&cpu->multipliers);
     scratch_free(&cpu->threads);
     scratch_free(&cpu->assignments.memory);
+    scratch_free(&cpu->reduced.memory);
     for (int format = 0; format < INPUT_FORMATS; format++)
         scratch_free(&cpu->inputs[format]);
     for (size_t index = 0; index < MAX_KV_CACHES; index++) {
@@ -96,6 +99,7 @@ struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_er
         .linear_from_experts = cpu_linear_from_experts,
         .expert_assignments = cpu_expert_assignments,
         .keep_output_rows = cpu_keep_output_rows,
+        .embed_addends = cpu_embed_addends,
         .head_linear = cpu_head_linear,
         .select = cpu_select,
         .causal_conv = cpu_causal_conv,

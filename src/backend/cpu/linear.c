@@ -161,7 +161,8 @@ static struct matmul_task task_of(const struct linear_job *job, const struct mat
                                 .end_row = min_size(first + parts * job->task_rows, end),
                                 .run = run,
                                 .inputs = job->inputs[format],
-                                .input_stride = job->strides[format]};
+                                .input_stride = job->strides[format],
+                                .reduced = &job->cpu->reduced};
 }
 
 /* Such a matmul has no tasks of its own: each task of the one before it goes on to it. */
@@ -275,6 +276,8 @@ static void multiply_plain(struct linear_job job) {
 
 void cpu_linear(struct backend *backend, const struct rows *in, size_t count, struct norm norm,
                 const struct matmul *matmuls, size_t matmul_count) {
+    reduce_inputs(cpu_of(backend),
+                  &(struct reduction){NO_EXPERTS, in, count, norm, matmuls, matmul_count});
     for (size_t done = 0; done < matmul_count;) {
         struct linear_job job =
             job_for(backend, in, count, norm, matmuls + done, matmul_count - done);
@@ -285,6 +288,8 @@ void cpu_linear(struct backend *backend, const struct rows *in, size_t count, st
 
 void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_t count,
                            struct norm norm, const struct matmul *matmuls, size_t matmul_count) {
+    reduce_inputs(cpu_of(backend),
+                  &(struct reduction){TO_EXPERTS, in, count, norm, matmuls, matmul_count});
     for (size_t done = 0; done < matmul_count;) {
         struct linear_job job =
             job_for(backend, in, count, norm, matmuls + done, matmul_count - done);
@@ -318,6 +323,8 @@ void cpu_linear_from_experts(struct backend *backend, const struct rows *in,
     struct linear_job job =
         job_for(backend, in, cpu->assignments.runs[cpu->assignments.run_count - 1].end,
                 (struct norm){0}, matmul, 1);
+    reduce_inputs(cpu_of(backend),
+                  &(struct reduction){FROM_EXPERTS, in, job.count, job.norm, matmul, 1});
     prepare_inputs(&job);
     bool is_one_token = job.count == cpu->assignments.used;
     pool_run(cpu->pool, sum_experts_task, &job, plan_tasks(&job, MAX_TASK_ROWS, 1, is_one_token));

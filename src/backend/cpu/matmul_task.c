@@ -16,6 +16,9 @@ static void finish(const struct matmul_task *task, float *sums, size_t token, si
     const float *scales = cpu_matrix_of(matmul->matrix)->scales;
     if (scales)
         task->kernels->scale(sums, tokens * rows, scales[task->run.expert], sums);
+    for (size_t i = 0; i < matmul->addend_count; i++)
+        add_addend(task->kernels, task->reduced, &matmul->addends[i],
+                   (struct token_run){task->run.expert, token, token + tokens}, row, rows, sums);
     task->kernels->finish(&(struct epilogue){
         .sums = sums,
         .bias = matmul->bias ? row_at(matmul->bias, task->run.expert) + row : NULL,

@@ -20,6 +20,7 @@ struct matmul_task {
     size_t input_stride;
     /* If not NULL, the inputs are assignments, whose weighted results go to their rows. */
     const struct expert_assignments *assignments;
+    const struct reduced_inputs *reduced; /* for a matmul that has addends */
 };
 
 /* `scratch` has room for an unpacked band, or else I16_SCRATCH_BYTES. */

@@ -120,6 +120,13 @@ struct expert_assignments {
     size_t run_count;
 };
 
+/* Each input's products with the A of its addends, for the operation under way. */
+struct reduced_inputs {
+    struct scratch memory;
+    size_t stride;
+    const uint32_t *rows; /* each input's row of the batch; NULL unless they are assignments */
+};
+
 struct cpu {
     struct backend backend; /* first, so that each converts to the other */
     struct pool *pool;
@@ -135,6 +142,7 @@ struct cpu {
     size_t thread_bytes;
     struct cpu_attention_plan plans[MAX_KV_CACHES];
     struct expert_assignments assignments;
+    struct reduced_inputs reduced;
 };
 
 static inline struct cpu *cpu_of(struct backend *backend) {
@@ -172,6 +180,26 @@ struct matmul_needs matmul_needs(const struct kernels *kernels, const struct ten
 OPERATION(linear) cpu_linear;
 OPERATION(linear_to_experts) cpu_linear_to_experts;
 OPERATION(linear_from_experts) cpu_linear_from_experts;
+
+/* lora/addends.c */
+struct reduction {
+    enum { NO_EXPERTS, TO_EXPERTS, FROM_EXPERTS } path;
+    const struct rows *in;
+    size_t count;
+    struct norm norm;
+    const struct matmul *matmuls;
+    size_t matmul_count;
+};
+size_t addend_thread_bytes(const struct batch_needs *needs);
+bool reduced_inputs_reserve(struct reduced_inputs *reduced, size_t count,
+                            const struct batch_needs *needs, quern_error *error);
+/* Does nothing for matmuls that have no addends. */
+void reduce_inputs(struct cpu *cpu, const struct reduction *reduction);
+/* `sums` has a run's outputs from `row` on, as [token][rows]. */
+void add_addend(const struct kernels *kernels, const struct reduced_inputs *reduced,
+                const struct addend *addend, struct token_run run, size_t row, size_t rows,
+                float *sums);
+OPERATION(embed_addends) cpu_embed_addends;
 
 /* routing.c */
 bool assignments_reserve(struct expert_assignments *assignments, size_t count, size_t used,

@@ -23,6 +23,9 @@ static const struct option options[] = {
     {OPTION("--outtype", "TYPE",
             "a type or recipe, such as f16, bf16 or q4_k_m; auto keeps the source's"),
      FIELD_SET_BY(set_type, struct convert_settings, convert.type), .initial = "auto"},
+    {OPTION("--base --base-model-id", "MODEL",
+            "for a LoRA adapter, its base model; by default the one that it names"),
+     SETTING(convert.base)},
     {OPTION("--bigendian", NULL, "write a big-endian file"), SETTING(convert.write.big_endian)},
     {OPTION("--allow-requantize", NULL, "allow quantizing tensors that are already quantized"),
      SETTING(convert.allow_requantize)},
@@ -49,4 +52,4 @@ static enum status run(void *data, quern_error *error) {
     return status_of(convert_model(settings->model.source, settings->output, convert, error));
 }
 
-COMMAND(convert, NULL, "write any model as a GGUF file");
+COMMAND(convert, NULL, "write any model or LoRA adapter as a GGUF file");

@@ -130,24 +130,13 @@ static bool add_tensor(struct mapper *mapper, const struct tensor_spec *spec,
                                   .config = &mapper->config,
                                   .layer = mapper->layer,
                                   .stored = spec,
-                                  .made = spec,
-                                  .output_step = 1,
                                   .is_bias = is_bias};
     const struct role_traits *traits = &role_traits[spec->role];
     for (size_t i = 0; i < traits->slice_count; i++)
         mapper->filled[traits->slices[i].role] = true;
-    if (!(spec->flags & HF_SPLIT))
-        return add_view(mapper, &transform, *stored);
-    bool alternate = spec->flags & TENSOR_ALTERNATING;
-    transform.output_step = alternate ? traits->slice_count : 1;
-    for (size_t i = 0; i < traits->slice_count; i++) {
-        transform.made = family_tensor(mapper->hf->family, traits->slices[i].role);
+    for (size_t slice = 0; hf_choose_slice(&transform, slice); slice++)
         if (!add_view(mapper, &transform, *stored))
             return false;
-        transform.first_output +=
-            alternate ? 1
-                      : config_dimension(&mapper->config, mapper->layer, traits->slices[i].rows);
-    }
     return true;
 }
 

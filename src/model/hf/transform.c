@@ -81,8 +81,24 @@ static size_t before_dealing(const struct delta_shape *delta, enum dimension dim
     return index - head * head_size + stored_head * head_size;
 }
 
-static size_t stored_index(const struct transform *transform, enum dimension dimension,
-                           bool is_output, size_t index) {
+bool hf_choose_slice(struct transform *transform, size_t slice) {
+    const struct tensor_spec *spec = transform->stored;
+    const struct role_traits *traits = &role_traits[spec->role];
+    bool is_split = spec->flags & HF_SPLIT,
+         alternates = is_split && spec->flags & TENSOR_ALTERNATING;
+    if (slice >= (is_split ? traits->slice_count : 1))
+        return false;
+    transform->made =
+        is_split ? family_tensor(transform->hf->family, traits->slices[slice].role) : spec;
+    transform->output_step = alternates ? traits->slice_count : 1;
+    if (slice)
+        transform->first_output +=
+            alternates ? 1 : size_of(transform, traits->slices[slice - 1].rows);
+    return true;
+}
+
+size_t hf_stored_index(const struct transform *transform, bool is_output, size_t index) {
+    enum dimension dimension = is_output ? outputs_of(transform->made) : transform->made->columns;
     const struct delta_shape *delta = &transform->config->layers[transform->layer].delta;
     int flags = transform->made->flags;
     if (is_output && transform->stored != transform->made &&
@@ -106,13 +122,13 @@ static size_t stored_index(const struct transform *transform, enum dimension dim
 static bool reorder(const struct transform *transform, struct tensor *tensor, int axis,
                     enum dimension dimension, bool is_output, quern_error *error) {
     size_t count = size_of(transform, dimension), same = 0;
-    while (same < count && stored_index(transform, dimension, is_output, same) == same)
+    while (same < count && hf_stored_index(transform, is_output, same) == same)
         same++;
     if (!count || same == tensor->shape[axis] || transform->stored->flags & HF_UNSTACKED)
         return true;
     uint32_t *order = checkpoint_alloc(transform->checkpoint, count * sizeof *order, error);
     for (size_t i = 0; order && i < count; i++)
-        order[i] = (uint32_t)stored_index(transform, dimension, is_output, i);
+        order[i] = (uint32_t)hf_stored_index(transform, is_output, i);
     return order && view_chosen(transform->checkpoint, tensor, axis, order, count, error);
 }
 

@@ -15,6 +15,12 @@ struct transform {
     bool is_bias;
 };
 
+/* Sets `made` and its place, for one of the tensors that GGUF makes of the stored one. Take them in
+ * order. False if there are not so many. */
+bool hf_choose_slice(struct transform *transform, size_t slice);
+/* Where an output or an input of the matrix to make lies in the stored one. */
+size_t hf_stored_index(const struct transform *transform, bool is_output, size_t index);
+
 /* Checks the stored tensor's shape, and turns it into a view that is as GGUF has it. */
 bool hf_transform(const struct transform *transform, struct tensor *tensor, quern_error *error);
 
