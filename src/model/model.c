@@ -33,8 +33,11 @@ static bool repair(struct checkpoint *checkpoint, quern_error *error) {
 
 struct checkpoint *model_preview_checkpoint(const char *source, const quern_model_options *options,
                                             struct hub_preview *preview, quern_error *error) {
-    struct checkpoint_options open = {
-        .hub_file = options->hub_file, .preview = preview, .reporter = &options->reporter};
+    struct checkpoint_options open = {.hub_file = options->hub_file,
+                                      .overrides = options->overrides,
+                                      .override_count = options->override_count,
+                                      .preview = preview,
+                                      .reporter = &options->reporter};
     struct recipe_options recipe = {
         .name = options->quant, .types_only = preview != NULL, .reporter = &options->reporter};
     size_t isa; /* checked here, since opening may take a long download */
