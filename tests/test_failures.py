@@ -85,6 +85,23 @@ def ollama_store(i):
     return command("list", env={"OLLAMA_MODELS": str(store), "HF_HUB_CACHE": "none"})
 
 
+def with_cache(i, *arguments):
+    """Two cached models, a folder of models and a preset."""
+    repo, commit = "home/hub/models--owner--model", "1" * 40
+    preset = f"[*]\ntags = a\nc = 8\n[p]\nhf = {REPO}:F16\nalias = q\nhfd = no/such"
+    files = {f"{repo}/refs/main": commit.encode(), "p.ini": preset.encode()}
+    for folder in f"{repo}/snapshots/{commit}", "models", "models/inner":
+        files |= {f"{folder}/m-{tag}.gguf": b"GGUF" for tag in ("F16", "Q8_0")}
+    flags = "--models-dir", "models", "--models-preset", "p.ini"
+    return command(*arguments, *flags, files=files, env=i.hub.environment("home"))
+
+
+def download(i):
+    requests = [("/api/pull", {"model": REPO, "stream": False})]
+    arguments = "serve", "--port", 0, *ONE, "--allow-downloads"
+    return from_hub(i, {"m-Q8_0.gguf": b"GGUF"}, *arguments, requests=requests)
+
+
 def merge(i):
     files = i.left_by(command("split", i.llama, "m", *SHARDS))
     return command("split", "--merge", min(files), "whole.gguf", files=files)
@@ -163,6 +180,9 @@ SCENARIOS = {
     },
     "pull": lambda i: from_hub(i, i.small_repository, "pull", REPO),
     "pull offline": offline,
+    "list": lambda i: with_cache(i, "list"),
+    "rm": lambda i: with_cache(i, "rm", f"{REPO}:Q8_0", "--all-revisions"),
+    "serve download": download,
     "serve chat": lambda i: chat(
         i.llama, "/chat/completions", messages=HISTORY, tools=TOOLS, tool_choice="required",
         reasoning_effort="none", chat_template_kwargs={"x": 1}, logit_bias={"5": 1, "a": 1},

@@ -45,7 +45,7 @@ static void note_progress(void *user, const struct hub_transfer *transfer) {
         download->files[i].done = transfer->done;
     /* Followers look again soon enough, so progress alone wakes nobody. */
     download->changed = ++download->downloader->changes;
-    if (download->state == DOWNLOAD_CHOOSING)
+    if (download->state == DOWNLOAD_CHOOSING && download->file_count)
         set_state(download, DOWNLOAD_RUNNING);
     os_unlock(&download->downloader->lock);
 }
@@ -55,7 +55,7 @@ static void *run_download(void *argument) {
     struct hub_request request = {.name = download->name,
                                   .accepts = hf_check_settings,
                                   .sidecars = download->sidecars,
-                                  .must_ask = true,
+                                  .only_downloads = true,
                                   .watcher = &download->watcher};
     quern_error error = {0};
     char *path = hub_fetch(&request, &error);

@@ -38,9 +38,15 @@ static char *fetch_online(struct hub_repo *repo, const struct hub_request *reque
     free(cached);
     char *path = model_path(repo, request, error);
     advances &= !request->preview || !request->preview->size;
+    if (!path || !advances || hub_cache_advance(repo, &cause))
+        return path;
+    if (request->only_downloads) {
+        error_copy(error, &cause);
+        free(path);
+        return NULL;
+    }
     /* A cache that is read-only still serves what it has. */
-    if (path && advances && !hub_cache_advance(repo, &cause))
-        report_warning(repo->reporter, "%s", cause.message);
+    report_warning(repo->reporter, "%s", cause.message);
     return path;
 }
 
@@ -50,7 +56,7 @@ static char *fetch(const struct hub_request *request, bool cache_only, quern_err
         return NULL;
     char *path = NULL;
     if (hub_cache_locate(&repo, error)) {
-        path = !request->must_ask && hub_cache_list(&repo, error)
+        path = !request->only_downloads && hub_cache_list(&repo, error)
                    ? model_path(&repo, request, error)
                    : NULL;
         if (!cache_only)
@@ -68,7 +74,7 @@ static char *fetch(const struct hub_request *request, bool cache_only, quern_err
 }
 
 char *hub_fetch(const struct hub_request *request, quern_error *error) {
-    return fetch(request, is_offline() && !request->must_ask, error);
+    return fetch(request, is_offline() && !request->only_downloads, error);
 }
 
 char *hub_find_cached(const char *name, const char *file, quern_error *error) {

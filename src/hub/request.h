@@ -48,7 +48,8 @@ struct hub_request {
     /* May refuse a checkpoint by its settings, before its weights are downloaded; or NULL. */
     bool (*accepts)(const char *folder, quern_error *error);
     unsigned sidecars; /* the kinds to get as well, where the repository has them */
-    bool must_ask;     /* even with HF_HUB_OFFLINE, and without falling back on the cache */
+    /* Brings the cache up to date or fails, even with HF_HUB_OFFLINE set. */
+    bool only_downloads;
     const quern_reporter *reporter;
     struct hub_watcher *watcher; /* or NULL */
 };

@@ -220,7 +220,7 @@ static bool holds_files(const char *path) {
     return found;
 }
 
-static void remove_tree(const char *path) {
+static bool remove_tree(const char *path) {
     struct os_listing listing = {0};
     if (!os_is_link(path))
         os_list_folder(path, &listing);
@@ -230,20 +230,20 @@ static void remove_tree(const char *path) {
             remove_tree(inner);
     }
     os_listing_free(&listing);
-    remove(path);
+    return !remove(path) || errno == ENOENT;
 }
 
 /* Removing the folder of blobs fails if it holds any, such as that of a download on its way. */
 static void remove_repo_if_empty(const struct hub_repo *repo) {
-    static const char *const records[] = {"refs", "snapshots", "trees", ".no_exist"};
+    static const char *const records[] = {"trees", ".no_exist", "refs", "snapshots"};
     char path[OS_PATH_SIZE];
     if (os_is_link(repo->folder) || !hub_format_path(path, NULL, "%s/snapshots", repo->folder) ||
         holds_files(path) || !hub_format_path(path, NULL, "%s/blobs", repo->folder) ||
         (remove(path) && errno != ENOENT))
         return;
     for (size_t i = 0; i < COUNT_OF(records); i++)
-        if (hub_format_path(path, NULL, "%s/%s", repo->folder, records[i]))
-            remove_tree(path);
+        if (!hub_format_path(path, NULL, "%s/%s", repo->folder, records[i]) || !remove_tree(path))
+            return;
     /* huggingface_hub takes a repository with no snapshots folder for a damaged one. */
     if (remove(repo->folder) && hub_format_path(path, NULL, "%s/snapshots", repo->folder))
         os_make_folder(path, false);
