@@ -167,7 +167,8 @@ SCENARIOS = {
     "perplexity": lambda i: after(i, kl_base(i)),
     "divergence": lambda i: after(
         i, kl_base(i), arguments=[*kl_base(i).arguments, "--kl-divergence"]),
-    "trace": lambda i: command("trace", i.llama, *ONE, "-p", "ab"),
+    "trace": lambda i: command(
+        "trace", i.llama, *ONE, "-p", "ab", "--override-kv", "general.name=str:a"),
     "fit": lambda i: command("fit", i.llama, *ONE, "--memory", 1000, changing=NUMBERS),
     "fit hub": lambda i: from_hub(
         i, {"m.gguf": i.llama.read_bytes()}, "fit", REPO, *ONE, changing=NUMBERS),
@@ -216,9 +217,10 @@ SCENARIOS = {
         i.llama, ("/v1/completions", {"prompt": ["ab", [1, 2]], "echo": True, "logprobs": 1}),
         ("/tokenize", {"content": "a", "with_pieces": True}), ("/detokenize", {"tokens": [1]}),
         ("/completion", {"prompt": "a", "min_tokens": 1, "guided_choice": ["a"], "mirostat": 1}),
+        ("/completion", {"prompt": "a", "dry_multiplier": 1, "dry_sequence_breakers": ["b"]}),
         ("/completion", {"prompt": {"content": [{"type": "text", "text": "a"}]}, "response_fields": ["prompt"]}),
         ("/models", None), ("/props", None), ("/", None),
-        flags=["--grammar", GRAMMAR, "-r", "never", "-md", i.llama]),
+        flags=["--grammar", GRAMMAR, "-r", "never", "-md", i.llama, "--dry-sequence-breaker", "a"]),
     "serve embeddings": lambda i: serve(
         i.embedder, ("/v1/embeddings", {"input": ["a", "b"], "encoding_format": "base64"})),
     "serve ollama": lambda i: serve(
