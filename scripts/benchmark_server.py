@@ -71,9 +71,12 @@ def time_throughput(server: Server, args: argparse.Namespace, rng: random.Random
     prompts = [tokens(rng, args.prompt) for _ in range(args.clients)]
     with ThreadPoolExecutor(args.clients) as clients:
         start = time.monotonic()
-        list(clients.map(lambda prompt: complete(server, prompt, args.generate), prompts))
+        timings = list(clients.map(lambda text: complete(server, text, args.generate), prompts))
         seconds = time.monotonic() - start
     yield f"{args.clients} clients, tokens/s", args.clients * args.generate / seconds
+    waits = [1000 * timing.first for timing in timings]
+    yield f"{args.clients} clients, median first token, ms", statistics.median(waits)
+    yield f"{args.clients} clients, last first token, ms", max(waits)
 
 
 def time_prefix(server: Server, args: argparse.Namespace, rng: random.Random) -> Figures:

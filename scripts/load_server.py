@@ -68,8 +68,7 @@ def on_the_wire(path: str, body: object) -> bytes:
     return head.encode() + text
 
 
-def send_sound(server: Server, rng: random.Random, replies: dict[str, list[bytes]]) -> None:
-    path, body = sound_request(rng)
+def check_answer(server: Server, path: str, body: object, replies: dict[str, list[bytes]]) -> None:
     with server.ask(path, body) as response:
         answer = response.read()
     if response.status != 200:
@@ -136,7 +135,7 @@ def send(server: Server, number: int, replies: dict[str, list[bytes]]) -> str | 
         elif number % 10 == 7:
             hang_up(server, rng)
         else:
-            send_sound(server, rng, replies)
+            check_answer(server, *sound_request(rng), replies)
     except TimeoutError:
         return "a request was stuck"
     except (WrongAnswer, ValueError, *NETWORK_ERRORS) as error:

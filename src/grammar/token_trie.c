@@ -1,5 +1,7 @@
 #include "grammar/token_trie.h"
 
+#include "os/thread.h"
+
 #include <stdatomic.h>
 
 struct trie_entry {
@@ -52,11 +54,7 @@ static struct token_trie *build(struct trie_entry *entries, size_t count, quern_
     return trie;
 }
 
-const struct token_trie *token_trie_of(const quern_tokenizer *tokenizer, quern_error *error) {
-    struct token_trie *_Atomic *shared = &((quern_tokenizer *)tokenizer)->trie;
-    struct token_trie *trie = *shared, *earlier = NULL;
-    if (trie)
-        return trie;
+static struct token_trie *trie_for(const quern_tokenizer *tokenizer, quern_error *error) {
     struct trie_entry *entries =
         mem_alloc((size_t)tokenizer->vocabulary.count, sizeof *entries, error);
     if (!entries)
@@ -66,10 +64,19 @@ const struct token_trie *token_trie_of(const quern_tokenizer *tokenizer, quern_e
         entries[count] = (struct trie_entry){matchable_text(tokenizer, token), token, 0};
         count += entries[count].text.size > 0;
     }
-    trie = build(entries, count, error);
+    struct token_trie *trie = build(entries, count, error);
     free(entries);
-    if (!trie || atomic_compare_exchange_strong(shared, &earlier, trie))
-        return trie;
-    free(trie); /* another thread was faster */
-    return earlier;
+    return trie;
+}
+
+/* One thread builds it while the others wait, since each would take tens of megabytes. */
+const struct token_trie *token_trie_of(const quern_tokenizer *tokenizer, quern_error *error) {
+    static os_mutex lock;
+    struct token_trie *_Atomic *shared = &((quern_tokenizer *)tokenizer)->trie;
+    if (*shared)
+        return *shared;
+    os_lock(&lock);
+    const struct token_trie *trie = *shared ? *shared : (*shared = trie_for(tokenizer, error));
+    os_unlock(&lock);
+    return trie;
 }

@@ -16,5 +16,8 @@ void os_discard_pages(void *memory, size_t size);
 bool os_lock_memory(const void *memory, size_t size);
 /* Gives the system what malloc holds of freed blocks. */
 void os_trim_heap(void);
+/* From now on a large block goes back as it is freed. Otherwise each thread's heap keeps its own.
+ */
+void os_return_large_blocks(void);
 
 #endif

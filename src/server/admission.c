@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+/* Its thread's stack, its buffers and its heap. */
+enum { CONNECTION_BYTES = 128 << 10 };
+
 static bool is_wanted(void *exchange) {
     return check_client(exchange);
 }
@@ -26,6 +29,7 @@ bool check_lease(struct exchange *exchange, enum lease_result result, const quer
 }
 
 bool admit_bytes(struct exchange *exchange, uint64_t bytes) {
+    bytes += exchange->lease.bytes ? 0 : CONNECTION_BYTES;
     quern_error error;
     return !is_refused(exchange) &&
            check_lease(exchange, lease_bytes(exchange->registry, lease_of(exchange), bytes, &error),

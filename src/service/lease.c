@@ -2,11 +2,12 @@
 #include "service/registry_state.h"
 
 #include "os/memory.h"
+#include "service/model_memory.h"
 
 #include <math.h>
 
 /* A request of up to this size is no threat, so large ones never keep it waiting. */
-#define SMALL_BYTES ((uint64_t)256 << 10)
+#define SMALL_BYTES ((uint64_t)512 << 10)
 /* After one of this size, the allocator may be sitting on much of it. */
 #define TRIM_BYTES ((uint64_t)2 << 20)
 /* A request that already holds memory may be what another is waiting for. */
@@ -101,11 +102,17 @@ enum lease_result lease_model(struct registry *registry, struct lease *lease, co
     return result;
 }
 
+/* A model that the request needs cannot make way for it. */
+static uint64_t request_limit(const struct registry *registry, const struct lease *lease) {
+    const struct registry_model *model = registry->is_router ? lease->model : registry->models;
+    return request_share(registry->model_room - (model ? model->served_bytes : 0));
+}
+
 /* Requests together keep to their share, so that they leave jobs the memory to end. One that has
  * begun may go past it, or two could each wait for the other. */
 static bool take_bytes(struct registry *registry, const struct lease *lease, uint64_t bytes) {
     if (!lease->bytes && bytes > SMALL_BYTES &&
-        registry->request_bytes + bytes > registry->request_limit)
+        registry->request_bytes + bytes > request_limit(registry, lease))
         return false;
     registry->request_bytes += bytes;
     bool taken;
@@ -121,11 +128,14 @@ static bool take_bytes(struct registry *registry, const struct lease *lease, uin
 enum lease_result lease_bytes(struct registry *registry, struct lease *lease, uint64_t bytes,
                               quern_error *error) {
     uint64_t total = lease->bytes + bytes;
-    if (total > registry->request_limit && total > SMALL_BYTES) {
+    os_lock(&registry->lock);
+    uint64_t limit = request_limit(registry, lease);
+    os_unlock(&registry->lock);
+    if (total > limit && total > SMALL_BYTES) {
         error_set(error,
                   "the request needs %.1f MB of memory, and this server's budget allows requests "
                   "%.1f MB",
-                  (double)total / 1e6, (double)registry->request_limit / 1e6);
+                  (double)total / 1e6, (double)limit / 1e6);
         return LEASE_TOO_LARGE;
     }
     double deadline = lease->bytes ? clock_seconds() + PATIENCE_SECONDS : INFINITY;

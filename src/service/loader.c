@@ -169,7 +169,6 @@ static void load_model(struct registry *registry, struct registry_model *model) 
     struct model_load load = {.host = {.group = &registry->group,
                                        .reserve = reserve,
                                        .room = registry->model_room,
-                                       .request_bytes = registry->request_limit,
                                        .status = model->status,
                                        .is_quiet = registry->has_started},
                               .registry = registry,
@@ -188,6 +187,7 @@ static void load_model(struct registry *registry, struct registry_model *model) 
     model->state = ok ? MODEL_LOADED : MODEL_UNLOADED;
     model->has_failed = !ok && !load.is_cancelled;
     if (ok) {
+        model->served_bytes = model->bytes;
         model->loads++;
         model->users += model->waiters;
         model->last_use = clock_seconds();

@@ -10,6 +10,12 @@ quern_model *open_within_budget(struct model_host *host, uint64_t *bytes, const 
                                 const quern_model_options *options,
                                 const quern_context_options *context, quern_error *error);
 
+/* What requests may take of the memory that a model leaves. The rest is for its caches. */
+static inline uint64_t request_share(uint64_t room) {
+    const uint64_t max = (uint64_t)2 << 30;
+    return room / 4 < max ? room / 4 : max;
+}
+
 /* An estimate, with the trie that grammars use. */
 uint64_t tokenizer_bytes(const quern_model_info *info);
 

@@ -230,7 +230,6 @@ static uint64_t share_of(uint64_t limit, uint64_t parts, uint64_t max) {
 static bool divide_memory(struct registry *registry, quern_error *error) {
     uint64_t limit = registry->options.memory_bytes;
     registry->store_bytes = share_of(limit, 64, MEGABYTES(64));
-    registry->request_limit = share_of(limit, 8, MEGABYTES(2048));
     uint64_t fixed = resident_memory() + MEGABYTES(4) + share_of(limit, 32, MEGABYTES(128)) +
                      registry->store_bytes;
     registry->group.budget.figures.limit = limit;

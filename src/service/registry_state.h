@@ -18,6 +18,7 @@ struct registry_model {
     struct last_scrape last_scrape;
     quern_scheduler_status status; /* when it last had a scheduler */
     uint64_t bytes;                /* that the budget counts for it, beside its caches */
+    uint64_t served_bytes;         /* the same, when it last was loaded */
 
     size_t visitors; /* threads that point to it while they wait */
     size_t users;    /* leases */
@@ -38,7 +39,7 @@ struct registry {
     struct registry_options options;
     struct scheduler_group group;
     uint64_t store_bytes, model_room;
-    uint64_t request_limit, request_bytes;
+    uint64_t request_bytes;
     bool is_router, has_started, has_thread, stopping;
 
     os_mutex lock, scan_lock; /* the second comes first */

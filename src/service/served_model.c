@@ -56,14 +56,9 @@ bool served_model_open(struct served_model *served, const struct served_model_op
     return !options->draft_source || open_draft_model(served, options, error);
 }
 
-/* A model that barely fits is better served with a useful context than with room for large bodies.
- */
 static size_t longest_request(const struct served_model *served) {
-    const struct model_host *host = served->host;
-    uint64_t room = host->room - served->fixed_bytes;
-    return scheduler_longest_sequence(
-        served->scheduler,
-        room - (room / 4 < host->request_bytes ? room / 4 : host->request_bytes));
+    uint64_t room = served->host->room - served->fixed_bytes;
+    return scheduler_longest_sequence(served->scheduler, room - request_share(room));
 }
 
 bool served_model_start(struct served_model *served, quern_scheduler_options options,
@@ -110,6 +105,8 @@ uint64_t served_model_sleep(struct served_model *served) {
     remains->status.running = remains->status.waiting = 0;
     remains->status.held_tokens = remains->status.cache_bytes = 0;
     served->info = &remains->info;
+    quern_scheduler_free(served->scheduler); /* whose last step may still need the tokenizer */
+    served->scheduler = NULL;
     model->name = NULL;
     model->tokenizer = NULL;
     free_models(served);

@@ -31,7 +31,6 @@ struct model_host {
      * make way for that. It may wait for them. */
     bool (*reserve)(struct model_host *host, uint64_t bytes, uint64_t spare, quern_error *error);
     uint64_t room;                 /* for this model if it were alone */
-    uint64_t request_bytes;        /* the part of that which requests may take */
     quern_scheduler_status status; /* from before it slept */
     bool is_quiet;                 /* other threads may be printing, so it shows no progress */
 };

@@ -20,7 +20,7 @@ typedef bool option_setter(const struct option *option, const char *text, void *
                            quern_error *error);
 
 /* Settings start as zeros, then take `initial`, then the environment, then the arguments.
- * A table ends with {0}. Where two rows have the same name, the first counts. */
+ * A table ends with {0}. Where two rows have the same name or variable, the first counts. */
 struct option {
     /* Separated by spaces. A first name without a dash makes this an operand; operands are filled
      * in the table's order, and a list takes all that remain. */

@@ -133,6 +133,14 @@ static bool assign(const struct option_parser *parser, const struct option *opti
     return option->set(option, text, field_of(parser, option), error) || FAIL_IN(error, "%s", name);
 }
 
+static bool is_read_earlier(const struct option_parser *parser, const struct parsed_option *row,
+                            const char *variable) {
+    for (const struct parsed_option *earlier = parser->rows; earlier < row; earlier++)
+        if (words_contain(earlier->option.variables, variable))
+            return true;
+    return false;
+}
+
 /* LLAMA_ARG_NO_X turns off what LLAMA_ARG_X turns on. */
 static bool read_variables(const struct option_parser *parser, struct parsed_option *row,
                            quern_error *error) {
@@ -144,7 +152,8 @@ static bool read_variables(const struct option_parser *parser, struct parsed_opt
             snprintf(name, sizeof name, VARIABLE_PREFIX "%s", word);
             text = getenv(name);
         }
-        if (text && !assign(parser, &row->option, name, text, error))
+        if (text && !is_read_earlier(parser, row, word) &&
+            !assign(parser, &row->option, name, text, error))
             return false;
         row->from_environment |= text != NULL;
     }

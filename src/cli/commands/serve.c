@@ -2,6 +2,7 @@
 #include "cli/commands/serve/settings.h"
 #include "cli/options/entry.h"
 #include "os/machine.h"
+#include "os/memory.h"
 #include "os/process.h"
 #include "os/signal.h"
 
@@ -206,6 +207,7 @@ static enum status run(void *parsed, quern_error *error) {
     settings->http.server.max_requests =
         (parallel > 0 ? parallel : USUAL_PARALLEL) + settings->queue;
     os_survive_broken_pipes();
+    os_return_large_blocks();
     struct server *server = NULL;
     char *preset = NULL;
     struct registry *registry = NULL;

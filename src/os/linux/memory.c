@@ -42,3 +42,9 @@ void os_trim_heap(void) {
     malloc_trim(0);
 #endif
 }
+
+void os_return_large_blocks(void) {
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, 128 << 10); /* glibc's first value, which it then stops raising */
+#endif
+}

@@ -60,7 +60,8 @@ static void put_model(void *user, const struct model_view *view) {
     put_list(out, "tags", entry->tags);
     put_status(out, view);
     if (entry->origin != ORIGIN_GIVEN)
-        put(out, ",'source':%s", catalog_origin_name(entry->origin));
+        put(out, ",'source':%s,'can_remove':%i", catalog_origin_name(entry->origin),
+            entry->origin == ORIGIN_CACHE && listing->exchange->options->allows_downloads);
     if (entry->is_from_hub)
         put_sidecars(out, entry->sidecars);
     if (view->served)

@@ -1,0 +1,95 @@
+"""The server keeps to --memory, as the system measures it."""
+
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+from server_process import serving
+
+
+@pytest.fixture(scope="module")
+def is_sanitized(run, build_dir):
+    return "san.so" in run("ldd", build_dir / "quern").out
+
+
+@pytest.fixture(autouse=True)
+def plain_build(is_sanitized):
+    if is_sanitized:
+        pytest.skip("a sanitizer has memory of its own")
+
+
+def peak_megabytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+def memory(server):
+    return server.request("/props").json["memory"]
+
+
+def idle_megabytes(build_dir, model):
+    """What the budget counts with the model loaded, and no request."""
+    with serving(build_dir, model) as server:
+        figures = memory(server)
+    # The margin and the store of responses are shares of the limit, up to 128 and 64 MiB.
+    shares = min(figures["limit"] / 32, 2**27) + min(figures["limit"] / 64, 2**26)
+    return round((figures["used"] - shares) / 1e6)
+
+
+def test_kept_recurrent_states_stay_within_the_limit(build_dir, tiny_model):
+    """Each request leaves two sequences, of a state and a page, and 64 slots keep 200 of them."""
+
+    def peak(*flags):
+        with serving(build_dir, model, "-np", 64, *flags) as server, ThreadPoolExecutor(16) as pool:
+            bodies = ({"prompt": [i] * 20, "max_tokens": 2} for i in range(128))
+            list(pool.map(lambda body: server.post("/v1/completions", **body), bodies))
+            return peak_megabytes(server)
+
+    model = tiny_model("tiny-qwen35")
+    limit = idle_megabytes(build_dir, model) + 20
+    assert peak("--memory", limit) <= limit < peak() / 1.5
+
+
+def test_large_bodies_wait_for_memory_and_one_too_large_is_refused(build_dir, tiny_model):
+    limit = idle_megabytes(build_dir, tiny_model()) + 100
+    with serving(build_dir, tiny_model(), "--memory", limit) as server:
+        refused = server.request("/tokenize", {"content": "a" * 8_000_000})
+        assert refused.status == 413 and "budget" in refused.text
+        with ThreadPoolExecutor(32) as pool:
+            bodies = [{"content": "many words " * 40_000}] * 32
+            assert all(pool.map(lambda body: server.post("/tokenize", **body)["tokens"], bodies))
+        assert peak_megabytes(server) <= limit
+
+
+def test_the_context_is_cut_to_what_fits_and_can_be_filled(build_dir, tiny_model):
+    limit = idle_megabytes(build_dir, tiny_model()) + 14
+    with serving(build_dir, tiny_model(), "--memory", limit) as server:
+        context = server.request("/props").json["default_generation_settings"]["n_ctx"]
+        assert f"from 32768 tokens to the {context} that fit" in server.log
+        with ThreadPoolExecutor(3) as pool:
+            bodies = ({"prompt": [i] * (context - 8), "ignore_eos": True} for i in range(3))
+            answers = list(pool.map(lambda body: server.post("/v1/completions", **body), bodies))
+        assert [answer["usage"]["completion_tokens"] for answer in answers] == [8] * 3
+        assert server.request("/v1/completions", {"prompt": [1] * context}).status == 400
+        assert peak_megabytes(server) <= limit
+
+
+def test_a_model_that_does_not_fit_is_refused(quern, build_dir, tiny_model):
+    limit = idle_megabytes(build_dir, tiny_model()) - 5
+    assert "MB" in quern("serve", tiny_model(), "--port", 0, "--memory", limit, status=1).err
+
+
+def test_three_models_under_a_limit_that_fits_two(run, build_dir, tiny_model):
+    def load(*flags, **options):
+        script = ROOT / "scripts/load_models.py"
+        program = "--quern", build_dir / "quern", "--flags=-t 1", "--prompt", 200
+        return run(sys.executable, script, *models, *program, "--memory", limit, *flags, **options)
+
+    models = [tiny_model(shape) for shape in ("tiny-llama", "tiny-qwen35", "tiny-qwen3")]
+    limit = idle_megabytes(build_dir, models[1]) + 26
+    seen = re.search(r"(\d+) loads, and up to (\d) models", load("--seconds", 5).out)
+    assert int(seen[1]) > 3 and int(seen[2]) >= 2
+    assert "passed its limit" in load("--seconds", 0, "--resident", 1, status=1).err
