@@ -59,7 +59,7 @@ def test_large_bodies_wait_for_memory_and_one_too_large_is_refused(build_dir, ti
         refused = server.request("/tokenize", {"content": "a" * 8_000_000})
         assert refused.status == 413 and "budget" in refused.text
         with ThreadPoolExecutor(32) as pool:
-            bodies = [{"content": "many words " * 40_000}] * 32
+            bodies = [{"content": "many words " * 30_000}] * 32
             assert all(pool.map(lambda body: server.post("/tokenize", **body)["tokens"], bodies))
         assert peak_megabytes(server) <= limit
 

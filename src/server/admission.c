@@ -36,6 +36,17 @@ bool admit_bytes(struct exchange *exchange, uint64_t bytes) {
                        &error);
 }
 
+bool admit_reading_bytes(struct exchange *exchange, uint64_t bytes) {
+    bool is_admitted = admit_bytes(exchange, bytes);
+    exchange->lease.reading_bytes += is_admitted ? bytes : 0;
+    return is_admitted;
+}
+
+void release_reading_bytes(struct exchange *exchange) {
+    lease_return_bytes(exchange->registry, &exchange->lease, exchange->lease.reading_bytes);
+    exchange->lease.reading_bytes = 0;
+}
+
 const char *requested_model(const struct exchange *exchange) {
     const char *name = json_member_string(exchange->body, "model");
     name = name && *name ? name : query_argument(exchange, "model");

@@ -151,12 +151,19 @@ enum lease_result lease_bytes(struct registry *registry, struct lease *lease, ui
     return taken ? LEASE_GRANTED : LEASE_BUSY;
 }
 
-void lease_end(struct registry *registry, struct lease *lease, double idle_seconds) {
-    if (lease->bytes >= TRIM_BYTES)
+void lease_return_bytes(struct registry *registry, struct lease *lease, uint64_t bytes) {
+    if (bytes >= TRIM_BYTES)
         os_trim_heap();
-    budget_settle(&registry->group.budget, lease->bytes, 0);
+    budget_settle(&registry->group.budget, bytes, 0);
+    lease->bytes -= bytes;
     os_lock(&registry->lock);
-    registry->request_bytes -= lease->bytes;
+    registry->request_bytes -= bytes;
+    os_unlock(&registry->lock);
+}
+
+void lease_end(struct registry *registry, struct lease *lease, double idle_seconds) {
+    lease_return_bytes(registry, lease, lease->bytes);
+    os_lock(&registry->lock);
     struct registry_model *model = lease->model;
     if (model && !lease->only_looks) {
         model->last_use = clock_seconds();

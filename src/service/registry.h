@@ -37,6 +37,7 @@ struct lease {
     const struct served_model *served;
     bool only_looks; /* so it does not keep the model awake */
     uint64_t bytes;
+    uint64_t reading_bytes; /* of those, what its holder needs only until its jobs start */
 };
 
 enum lease_result {
@@ -53,6 +54,7 @@ enum lease_result lease_model(struct registry *registry, struct lease *lease, co
                               bool may_load, quern_error *error);
 enum lease_result lease_bytes(struct registry *registry, struct lease *lease, uint64_t bytes,
                               quern_error *error);
+void lease_return_bytes(struct registry *registry, struct lease *lease, uint64_t bytes);
 /* From now on the model sleeps after `idle_seconds`, unless that is NAN. */
 void lease_end(struct registry *registry, struct lease *lease, double idle_seconds);
 
