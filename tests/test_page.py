@@ -9,12 +9,13 @@ import threading
 
 import pytest
 from conftest import ROOT
-from server_fixtures import END_TOKEN, chat_server
+from server_fixtures import chat_server
+from server_process import serving
 
 pytestmark = pytest.mark.full
 
-CHAT = "**/v1/chat/completions"
-ENDLESS = {"grammar": 'root ::= "First.\\n\\n" "more "+', "logit_bias": [[END_TOKEN, False]]}
+CHAT = "**/v1/chat/completions?*"
+ENDLESS = {"grammar": 'root ::= "First.\\n\\n" "more "+ "~"', "logit_bias": {"~": False}}
 PATIENCE_MS = 60_000
 # To the browser this name is another machine, so it withholds what needs a secure context.
 REMOTE_NAME = "quern.test"
@@ -44,10 +45,12 @@ def launch():
     }
     with sync_playwright() as playwright:
         chromium = playwright.chromium
-        yield lambda folder=None: (
-            chromium.launch_persistent_context(folder, **options)
-            if folder
-            else chromium.launch(**options)
+        yield (
+            lambda folder=None: (
+                chromium.launch_persistent_context(folder, **options)
+                if folder
+                else chromium.launch(**options)
+            )
         )
 
 
@@ -620,3 +623,65 @@ def test_the_page_waits_for_a_model_that_is_loading(open_chat, server):
     expect(chat.picker).to_have_text("the model is loading…")
     chat.page.unroute("**/models")
     expect(chat.picker).to_have_text("<b>tiny")
+
+
+def test_the_page_works_under_a_prefix(open_chat, build_dir, tiny_model):
+    with chat_server(build_dir, tiny_model(), "--api-prefix", "/a/b", "--alias", "tiny") as server:
+        chat = open_chat(server, url=server.url + "/a/b")
+        expect(chat.picker).to_have_text("tiny")
+        chat.say("Hello")
+        chat.shows("Hello", "Yes.")
+
+
+def test_the_picker_chooses_among_several_models(
+    open_chat, build_dir, tiny_model, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+    preset = tmp_path / "models.ini"
+    sections = {"oats": 0.25, "rye&co": 0.5}
+    preset.write_text(
+        "".join(
+            f"[{name}]\nmodel = {tiny_model()}\nchat-template = chatml\ntemp = {temperature}\n"
+            for name, temperature in sections.items()
+        )
+    )
+
+    def loaded():
+        models = server.request("/models").json["data"]
+        return [model["id"] for model in models if model["status"]["value"] != "unloaded"]
+
+    flags = "--no-models-autoload", "--models-preset", preset, "--models-max", 1
+    with serving(build_dir, *flags) as server:
+        chat = open_chat(server)
+        options, default = chat.picker.locator("option"), chat.page.get_by_label("Temperature")
+        expect(options).to_have_text(["oats", "rye&co"])
+        chat.picker.select_option("rye&co")
+        chat.page.reload()
+        expect(chat.picker).to_have_value("rye&co")
+        assert loaded() == []
+        chat.say("First")
+        expect(options).to_have_text(["oats", "rye&co (loaded)"])
+        expect(default).to_have_attribute("placeholder", "0.5")
+        chat.picker.select_option("oats")
+        expect(default).to_have_attribute("placeholder", "")
+        chat.say("Second")
+        expect(default).to_have_attribute("placeholder", "0.25")
+        expect(chat.replies.locator(".model")).to_have_text(["rye&co", "oats"])
+        assert loaded() == ["oats"]
+        chat.button("New chat").click()
+        chat.picker.select_option("rye&co")
+        chat.button("First").click()
+        expect(chat.picker).to_have_value("oats")
+
+
+def test_the_picker_leaves_out_embedders_and_follows_a_download(chat):
+    models = [
+        {"id": "embedder", "status": {"value": "loaded"}, "can_chat": False},
+        {"id": "a", "status": {"value": "downloading"}},
+        {"id": "b", "status": {"value": "sleeping"}},
+    ]
+    chat.page.route("**/models", lambda route: route.fulfill(json={"data": models}))
+    chat.page.reload()
+    expect(chat.picker.locator("option")).to_have_text(["a (downloading)", "b (sleeping)"])
+    models[1]["status"]["value"] = "unloaded"
+    expect(chat.picker.locator("option")).to_have_text(["a", "b (sleeping)"])

@@ -208,20 +208,38 @@ def test_a_salted_history_stays_out_of_the_prefix_cache(api, salt):
     assert (cached < 20) if salt else (cached > first.usage.input_tokens - 20)
 
 
-def test_the_least_recently_used_go_first_and_a_chain_is_stored_once(api):
-    """The store holds at most 64 MiB, so copies of this chain's history would overflow it."""
-    idle = respond(api, says="Yes.")
-    named = respond(api, says="Yes.")
-    last = first = respond(api, ballast(2), "Yes.")
-    for _ in range(35):
-        last = respond(api, "", "Y", previous_response_id=last.id)
-    assert api.retrieve(idle.id).id == idle.id
-    for _ in range(17):
-        respond(api, ballast(4))
-        api.retrieve(last.id)
-        respond(api, [{"id": named.output[0].id}, user("Hello")], store=False)
-    assert refusal(api.retrieve, idle.id).status_code == 404
-    assert respond(api, previous_response_id=last.id).usage.input_tokens > first.usage.input_tokens
+@pytest.fixture(scope="module")
+def small(build_dir, tiny_model):
+    """A client of a server whose store gets a 64th of 512 MB."""
+    with chat_server(build_dir, tiny_model(), "-c", 4096, "--memory", 512) as server:
+        yield server.openai().responses
+
+
+def test_a_chain_is_stored_once_and_the_least_recently_used_go_first(small):
+    idle, named = respond(small, says="Yes."), respond(small, says="Yes.")
+    last = first = respond(small, ballast(1), "Yes.")
+    for _ in range(10):
+        last = respond(small, "", "Y", previous_response_id=last.id)
+    assert small.retrieve(idle.id).id == idle.id
+    for _ in range(9):
+        respond(small, ballast(1))
+        small.retrieve(last.id)
+        respond(small, [{"id": named.output[0].id}, user("Hello")], store=False)
+    assert refusal(small.retrieve, idle.id).status_code == 404
+    assert (
+        respond(small, previous_response_id=last.id).usage.input_tokens > first.usage.input_tokens
+    )
+
+
+def test_a_response_that_does_not_fit_says_so_and_evicts_nothing(small):
+    large = {"metadata": {"note": "x" * 3 * MIB}}
+    first, other = respond(small, **large), respond(small)
+    second = respond(small, previous_response_id=first.id, **large)
+    third = respond(small, previous_response_id=second.id, **large)
+    assert second.store and not third.store
+    assert refusal(respond, small, previous_response_id=third.id).status_code == 400
+    for response in first, second, other:
+        assert small.retrieve(response.id).id == response.id
 
 
 def test_references_cannot_make_a_request_larger_than_a_body(api):

@@ -22,11 +22,13 @@ async function call(path, options) {
 
 const get = async (path) => (await call(path)).json();
 
-// Yields the chunks of a chat completion, and throws unless it reaches its end.
+// Yields the chunks of a chat completion, and throws unless it reaches its end. The user chose the
+// model, so it is loaded even under --no-models-autoload.
 async function* streamChat(request, signal) {
   const streaming = { stream: true, stream_options: { include_usage: true } };
   const body = JSON.stringify({ ...request, ...streaming });
-  const response = await call("v1/chat/completions", { method: "POST", body, signal });
+  const path = "v1/chat/completions?autoload=true";
+  const response = await call(path, { method: "POST", body, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let unfinished = ""; ; ) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));

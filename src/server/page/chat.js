@@ -157,7 +157,7 @@ async function answer(id, onSilence = () => {}) {
   try {
     if (!models.length) await refreshModels();
     const model = pickedModel();
-    if (model?.state) conversation.change(reply, { model: model.id });
+    if (models.length > 1) conversation.change(reply, { model: model.id });
     if (model && !isReady(model)) refreshModelsIn(300);
     const chunks = streamChat({ model: model?.id, ...request }, controller.signal);
     await receive(chunks, conversation, reply);

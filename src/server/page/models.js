@@ -1,13 +1,13 @@
 // The model picker. Picking loads nothing: the server loads a model when a message names it.
 
-let models = []; // those that can chat, as {id, state}; a server of one model gives no state
+let models = []; // those that can chat, as {id, state}
 let wantedModel = "";
 let describedModel = ""; // whose defaults the settings show
 let modelsTimer;
 
 const findModel = (name) => models.find(({ id }) => id === name);
 const pickedModel = () => findModel($("model").value);
-const isReady = ({ state }) => !state || state === "loaded";
+const isReady = ({ state }) => state === "loaded";
 
 // The options are left alone unless they changed, since the list may be open.
 function showOptions(options) {
@@ -19,7 +19,8 @@ function showOptions(options) {
 
 function showModels() {
   const picked = findModel(wantedModel) ?? pickedModel() ?? models.find(isReady) ?? models[0];
-  const label = ({ id, state }) => (state && state !== "unloaded" ? `${id} (${state})` : id);
+  const usual = models.length > 1 ? "unloaded" : "loaded";
+  const label = ({ id, state }) => (state === usual ? id : `${id} (${state})`);
   if (!picked) return;
   showOptions(models.map((model) => new Option(label(model), model.id)));
   $("model").value = picked.id;
@@ -32,8 +33,9 @@ async function describeModel(model) {
   describedModel = "";
   showDefaults({});
   if (!isReady(model)) return;
-  const props = await get(`props?model=${encodeURIComponent(model.id)}`).catch(() => null);
-  if (!props?.default_generation_settings || pickedModel()?.id !== model.id) return;
+  const query = new URLSearchParams({ model: model.id, autoload: false });
+  const props = await get(`props?${query}`).catch(() => null);
+  if (!props || pickedModel()?.id !== model.id) return;
   describedModel = model.id;
   showDefaults(props.default_generation_settings.params);
 }
@@ -59,7 +61,7 @@ async function refreshModels() {
   });
   models = list.data
     .filter((model) => model.can_chat !== false)
-    .map(({ id, status }) => ({ id, state: status?.value }));
+    .map(({ id, status }) => ({ id, state: status.value }));
   if (!models.length) showOptions([new Option("no model to chat with", "")]);
   if (models.some(({ state }) => ["loading", "downloading"].includes(state))) refreshModelsIn(1000);
   showModels();
