@@ -168,7 +168,8 @@ void folder_explain_no_model(const char *folder, quern_error *error) {
     if (count_matches(&listing, "*.gguf", &name))
         error_set(error, "%.600s is a folder; name a GGUF file in it, such as %s", folder, name);
     else if (count_matches(&listing, "adapter_config.json", &name))
-        error_set(error, "%.600s is a folder with a LoRA adapter; merge that into its base model",
+        error_set(error,
+                  "%.600s is a folder with a LoRA adapter; give it to its base model with --lora",
                   folder);
     else
         error_set(error, "%.600s is a folder with no model: it has no config.json and no GGUF file",

@@ -29,7 +29,16 @@ static struct checkpoint *open_base(const char *base, const quern_reporter *repo
         return NULL;
     const struct checkpoint_options options = {.preview = lacks_weights ? &preview : NULL,
                                                .reporter = reporter};
-    return checkpoint_open(base, &options, error);
+    struct checkpoint *checkpoint = checkpoint_open(base, &options, error);
+    /* With no weights, it would not know of any file that it has read. */
+    char *config = checkpoint ? mem_format(error, "%s/config.json", base) : NULL;
+    bool ok = config && store_note_input(checkpoint->storage, base, error) &&
+              store_note_input(checkpoint->storage, config, error);
+    free(config);
+    if (ok)
+        return checkpoint;
+    checkpoint_free(checkpoint);
+    return NULL;
 }
 
 static struct checkpoint *open_named_base(const char *folder, const quern_reporter *reporter,

@@ -114,21 +114,20 @@ static bool fit(struct peft_module *module, const struct model_config *config,
     return pair_is_supported(spec, module->name, error) && check_shapes(module, shape, error);
 }
 
-/* A name can fit several roles: the stacks of experts all have their parent's. Shapes then decide.
- */
+/* A name can fit several roles: stacks of experts all have their parent's. Shapes then decide. */
 bool module_locate(struct peft_module *module, const struct model_config *config,
                    quern_error *error) {
     const char *inner = within_layer(module->name, config->family, &module->layer);
     if (!inner)
         module->layer = 0;
+    bool is_past = module->layer >= config->layer_count;
     if (tensor_is_companion(module->name) ||
-        (module->layer >= config->layer_count &&
-         module->layer < config->layer_count + config->mtp_layers))
+        (is_past && module->layer < config->layer_count + config->mtp_layers))
         return true;
-    error_set(error, "%.200s has no place in this %s model of %zu layers, " OTHER_BASE_MODEL,
+    quern_error misfit;
+    error_set(&misfit, "%.200s has no place in this %s model of %zu layers, " OTHER_BASE_MODEL,
               module->name, config->family->name, config->layer_count);
-    for (enum tensor_role role = 0; role < ROLE_COUNT && module->layer < config->layer_count;
-         role++) {
+    for (enum tensor_role role = 0; role < ROLE_COUNT && !is_past; role++) {
         const struct tensor_spec *spec = family_tensor(config->family, role);
         size_t expert;
         const char *parameter = spec && role_is_per_layer(role) == (inner != NULL)
@@ -143,12 +142,12 @@ bool module_locate(struct peft_module *module, const struct model_config *config
             return true;
         }
         if (!layer_has_role(config, module->layer, role) ||
-            !fit(module, config, spec, expert, error))
+            !fit(module, config, spec, expert, &misfit))
             continue;
         if (module->experts > 1)
             snprintf(module->name + strlen(module->name), MODULE_NAME_SIZE, "%.*s",
                      (int)strcspn(parameter, "|"), parameter);
         return true;
     }
-    return false;
+    return FAIL_WITH(error, &misfit);
 }

@@ -51,12 +51,10 @@ static bool fail_stray(const struct update_loader *loader, const struct tensor *
 }
 
 static void count_update(const struct update_loader *loader, enum tensor_role role,
-                         const struct low_rank *update) {
+                         const char *name, const struct low_rank *update) {
     struct adapter_updates *updates = loader->updates;
     const struct low_rank_factor *a = &update->a, *b = &update->b;
-    /* Roles' numbers differ between releases, and saved states depend on the digest. */
-    char name[TENSOR_NAME_SIZE];
-    tensor_gguf_name(family_tensor(loader->model->config.family, role), loader->layer, name);
+    /* Saved states depend on the digest, so it has the tensor's name and not the role's number. */
     uint8_t header[12];
     store_le32(header, float_to_bits(update->scale));
     store_le32(header + 4, a->type->id);
@@ -85,7 +83,7 @@ static bool add_update(const struct update_loader *loader, enum tensor_role role
     *update = low_rank_new(a, b, role_traits[role].is_table,
                            (float)pair_scale(loader->alpha, b->shape[0]), loader->error);
     if (*update)
-        count_update(loader, role, *update);
+        count_update(loader, role, a->name, *update);
     return *update != NULL;
 }
 
