@@ -2,7 +2,7 @@
 #ifndef QUERN_SERVER_PROTOCOLS_RESPONSE_HISTORY_H
 #define QUERN_SERVER_PROTOCOLS_RESPONSE_HISTORY_H
 
-#include "server/routes.h"
+#include "server/generation.h"
 
 /* Rewrites the body's "input" as a client would send it to a server that stores nothing: with the
  * history of previous_response_id in front, and each item_reference replaced by its item. */
@@ -11,6 +11,9 @@ void expand_input(struct generation *generation);
  * to it, and frees it. Returns whether the response is now stored. */
 bool store_response(struct generation *generation, struct json_writer *lines);
 
-route_handler serve_stored_response, serve_response_deletion, serve_input_items;
+/* The routes under /responses/ID. */
+void serve_stored_response(struct exchange *exchange);
+void serve_response_deletion(struct exchange *exchange);
+void serve_input_items(struct exchange *exchange);
 
 #endif

@@ -10,8 +10,14 @@ static struct stored_response **bucket_for(struct response_store *store, const c
 }
 
 static void unlist(struct response_store *store, struct stored_response *response) {
-    *(response->older ? &response->older->newer : &store->oldest) = response->newer;
-    *(response->newer ? &response->newer->older : &store->newest) = response->older;
+    if (response == store->oldest)
+        store->oldest = response->newer;
+    else
+        response->older->newer = response->newer;
+    if (response == store->newest)
+        store->newest = response->older;
+    else
+        response->newer->older = response->older;
 }
 
 static void list_as_newest(struct response_store *store, struct stored_response *response) {
@@ -49,7 +55,7 @@ struct stored_response *response_store_chain(struct response_store *store,
 
 void response_store_remove(struct response_store *store, struct stored_response *response) {
     struct stored_response **link = bucket_for(store, response->id);
-    while (*link != response)
+    while (*link && *link != response)
         link = &(*link)->next_in_bucket;
     *link = response->next_in_bucket;
     unlist(store, response);

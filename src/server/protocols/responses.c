@@ -1,6 +1,7 @@
 /* OpenAI's responses. */
 #include "server/parts.h"
 #include "server/protocols/response_history.h"
+#include "server/routes.h"
 #include "server/transcript.h"
 
 #include <string.h>
