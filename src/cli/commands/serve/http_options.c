@@ -74,7 +74,7 @@ const struct option http_options[] = {
      .negations = "--no-skip-chat-parsing", .variables = "SKIP_CHAT_PARSING"},
     {INSTEAD("--prompt-cache", "PATH", "--cache-dir keeps prefixes on disk")},
     {INSTEAD("--prefill-assistant", NULL, "a last message from the assistant is continued"),
-     .negations = "--no-prefill-assistant", .initial = "on"},
+     .negations = "--no-prefill-assistant", .initial = "on", .variables = "PREFILL_ASSISTANT"},
     {0}};
 
 static bool read_tls_files(struct http_settings *settings, quern_error *error) {
