@@ -21,7 +21,8 @@ NAMES_CAUSE = re.compile(
     re.I | re.M,
 )
 CHANGING = re.compile(
-    r'"(\w*id|created(_at)?|\w*cache\w*|\w+_(ms|per_second|duration)|prompt_n|input_tokens)"'
+    r'"(\w*id|created(_at)?|\w*cache\w*|\w+_(ms|per_second|duration)|prompt_n|input_tokens'
+    r'|id_slot|n_erased|memory_bytes|used|peak|limit)"'
     r':("\S*?"|[\d.e+]+)'
     r'|,"draft_n\w*":\d+'
 )
@@ -35,7 +36,7 @@ class Scenario:
     files: dict = field(default_factory=dict)  # that are in its folder at first
     stdin: str = ""
     env: dict = field(default_factory=dict)
-    requests: list = field(default_factory=list)  # a server's: each a path and a body
+    requests: list = field(default_factory=list)  # a server's: each a path, a body and any headers
     changing: str = "$^"  # the parts of its output that differ from run to run
     resumes: bool = False  # it keeps what it has done, for the next run
 
@@ -76,12 +77,12 @@ class Run:
     answers: list  # for each request, its attempts
 
 
-def ask(connection, response_ids, path, body):
+def ask(connection, response_ids, path, body, own_headers=None):
     """Returns the headers and the text, or else an error's text."""
     path = path.replace(LAST_RESPONSE, response_ids[-1])
     body = body and json.dumps(body).replace(LAST_RESPONSE, response_ids[-1])
     try:
-        connection.request("GET" if body is None else "POST", path, body)
+        connection.request("GET" if body is None else "POST", path, body, own_headers or {})
         response = connection.getresponse()
         text = response.read().decode()
     except (OSError, http.client.HTTPException):

@@ -10,6 +10,7 @@ import pytest
 from failure_sweep import LAST_RESPONSE, Scenario, Sweep
 from mock_hub import REPO, MockHub
 from ollama_files import GO_TEMPLATE, add_model
+from puppet import write_puppet
 from reply_formats import FORMATS
 from server_fixtures import HELLO, TEMPLATE, TOOLS
 from small_inputs import GRAMMAR, HISTORY, RICH_TEMPLATE, SCHEMA, TEXT, Inputs
@@ -26,6 +27,7 @@ ON_TEXT = *ONE, "-p", TEXT, "-c", 16, "--chunks", 2
 SHARDS = "--split-max-tensors", 8
 NUMBERS = r"[\d.]+ *"
 CALL = {"name": "weather", "arguments": '{"city": "Oslo"}'}
+FIM_MARKERS = "<PRE>", "<SUF>", "<MID>", "<|file_sep|>"
 FUNCTION = TOOLS[0]["function"]
 
 
@@ -213,12 +215,25 @@ SCENARIOS = {
         for name in ["qwen3.5", "gemma4"]
     },
     "serve quoted call": lambda i: scripted(i, f"<tool_call>\n{json.dumps(CALL)}\n</tool_call>"),
+    "serve infill": lambda i: serve(
+        write_puppet(i.root / "infill.gguf", None, control=FIM_MARKERS),
+        ("/infill", {"input_prefix": "a", "input_suffix": "b", "input_extra": [{"text": "c"}]})),
+    "serve replay": lambda i: serve(
+        i.llama, ("/completion", {"prompt": [1] * 30, "stream": True}, {"X-Conversation-Id": "a"}),
+        ("/v1/stream?conv_id=a", None), flags=["-c", 32, "--context-shift"]),
+    "serve files": lambda i: serve(
+        i.llama, ("/", None), flags=["--path", "site"], files={"site/index.html": b"a"}),
+    "serve slots": lambda i: serve(
+        i.llama, ("/completion", {"prompt": "a", "id_slot": 0}),
+        ("/slots/0?action=erase", {"a": 1}),
+        ("/slots", None), flags=["--slot-save-path", "."]),
     "serve the rest": lambda i: serve(
         i.llama, ("/v1/completions", {"prompt": ["ab", [1, 2]], "echo": True, "logprobs": 1}),
         ("/tokenize", {"content": "a", "with_pieces": True}), ("/detokenize", {"tokens": [1]}),
         ("/completion", {"prompt": "a", "min_tokens": 1, "guided_choice": ["a"], "mirostat": 1}),
         ("/completion", {"prompt": "a", "dry_multiplier": 1, "dry_sequence_breakers": ["b"]}),
-        ("/completion", {"prompt": {"content": [{"type": "text", "text": "a"}]}, "response_fields": ["prompt"]}),
+        ("/completion", {"prompt": {"content": [{"type": "text", "text": "a"}]},
+                         "response_fields": ["prompt"]}),
         ("/models", None), ("/props", None), ("/", None),
         flags=["--grammar", GRAMMAR, "-r", "never", "-md", i.llama, "--dry-sequence-breaker", "a"]),
     "serve embeddings": lambda i: serve(
