@@ -42,8 +42,9 @@ typedef struct quern_scheduler_status {
     double prompt_seconds, generation_seconds; /* the two parts of busy_seconds */
     uint64_t step_jobs;                        /* the jobs in each step, summed */
     uint64_t longest_sequence;
-    uint64_t cache_bytes; /* now, in KV-cache pages, recurrent states and logits */
-    uint64_t reserved[11];
+    uint64_t cache_bytes;   /* now, in KV-cache pages, recurrent states and logits */
+    uint64_t busy_slots[4]; /* a bit for each slot that a running job has, from the lowest */
+    uint64_t reserved[7];
 } quern_scheduler_status;
 
 /* Never waits for a step. */

@@ -44,6 +44,30 @@ def test_a_saved_slot_spares_another_server_the_prompt(build_dir, tiny_model, tm
     assert resumed["tokens"] == fresh["tokens"]
 
 
+def test_a_named_slot_gives_only_what_it_holds(server):
+    def cached(**slot):
+        return server.post("/completion", **REQUEST, **slot)["timings"]["cache_n"]
+
+    server.post("/slots/1?action=erase")
+    cached(id_slot=0)
+    assert [cached(id_slot=1), cached(id_slot=1), cached()] == [0, 99, 99]
+
+
+def test_older_prefixes_keep_within_cache_ram(build_dir, tiny_model):
+    def survivors(*flags):
+        with serving(build_dir, tiny_model(), "-np", 1, *flags) as server:
+            for first in 3, 2, 1:
+                server.post("/completion", prompt=[first] * 400, n_predict=1)
+            per_sequence = server.request("/props").json["memory"]["cache"] / 3
+            again = [server.post("/completion", prompt=[first] * 400, n_predict=1) for first in (1, 2, 3)]
+        return [answer["timings"]["cache_n"] > 0 for answer in again], per_sequence
+
+    kept, size = survivors()
+    assert kept == [True] * 3 and 2**19 < size < 2**20
+    assert survivors("--cache-ram", 1)[0] == [True, True, False]
+    assert survivors("--cache-ram", 0)[0] == [True, False, False]
+
+
 def test_a_name_cannot_leave_the_folder(server, folder):
     outside = folder.parent / "outside"
     outside.write_text("mine")
@@ -75,7 +99,7 @@ def test_a_bad_action_or_file_is_refused(build_dir, tiny_model, server, folder):
 def test_an_action_waits_for_its_slot(server):
     with contextlib.closing(server.send("/completion", REQUEST | {"n_predict": -1, "id_slot": 1})):
         server.wait_for_jobs(1)
-        assert sum(slot["is_processing"] for slot in server.request("/slots").json) == 1
+        assert [slot["is_processing"] for slot in server.request("/slots").json] == [False, True]
         erasing = server.send("/slots/1?action=erase", {})
         with contextlib.closing(server.send("/completion", REQUEST | {"n_predict": -1})):
             server.wait_for_jobs(2)

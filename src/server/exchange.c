@@ -11,6 +11,8 @@
 enum { MAX_VALUES = 1000000, MAX_OBJECTS = 100000 };
 /* What each takes once parsed. */
 enum { VALUE_BYTES = 128, OBJECT_BYTES = 1024 };
+/* A message is parsed again for its template. A string may be a single word to the tokenizer. */
+enum { OBJECT_READING_BYTES = 2048, LONGEST_STRING_BYTES = 40 };
 
 void refuse(struct exchange *exchange, enum http_status status, const char *format, ...) {
     if (is_refused(exchange))
@@ -63,12 +65,14 @@ void put_refusal(struct exchange *exchange) {
 }
 
 static void count_values(struct exchange *exchange, const struct buffer *text) {
-    size_t values = 0, objects = 0;
+    size_t values = 0, objects = 0, length = 0, longest = 0;
     bool in_string = false;
     for (size_t i = 0; i < text->size && !is_refused(exchange); i++) {
         char c = text->data[i];
         i += c == '\\';
         in_string ^= c == '"';
+        length = in_string ? length + 1 : 0;
+        longest = max_size(longest, length);
         if (in_string)
             continue;
         if (c == '\'') /* which json-c would take around a key */
@@ -81,6 +85,8 @@ static void count_values(struct exchange *exchange, const struct buffer *text) {
                    MAX_OBJECTS);
     }
     admit_bytes(exchange, values * VALUE_BYTES + objects * OBJECT_BYTES);
+    admit_reading_bytes(exchange,
+                        objects * OBJECT_READING_BYTES + (uint64_t)longest * LONGEST_STRING_BYTES);
 }
 
 void parse_body(struct exchange *exchange, const struct buffer *text) {

@@ -258,10 +258,18 @@ static bool take_events(struct generation *generation, struct reply_choice *choi
     return taken > 0;
 }
 
+/* A schema's patterns become automata, one at a time, of up to this size. */
+enum { PATTERN_BYTES = 12 << 20 };
+
 static void start_choice(struct generation *generation, struct reply_choice *choice,
                          size_t parallel) {
     struct exchange *exchange = generation->exchange;
     const quern_prompt *prompt = generation->reply.prompt = choice->prompt;
+    const char *texts[] = {generation->reply.schema, generation->reply.tools};
+    for (size_t i = 0; !choice->index && i < COUNT_OF(texts); i++)
+        if (texts[i] && strstr(texts[i], "\"pattern") &&
+            !admit_reading_bytes(exchange, PATTERN_BYTES))
+            return;
     quern_error error;
     if (!(choice->reply =
               quern_reply_new(exchange->model->tokenizer, &generation->reply, &error))) {
@@ -375,6 +383,7 @@ void generate(struct exchange *exchange, const struct protocol *protocol) {
     if (exchange->is_cancelled) /* perhaps while the model was loading */
         check_client(exchange);
     start_choices(generation);
+    release_reading_bytes(exchange);
     if (generation->is_streamed && !is_refused(exchange)) {
         exchange->content_type =
             protocol->stream_type ? protocol->stream_type : "text/event-stream";

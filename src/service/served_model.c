@@ -1,7 +1,6 @@
 #include "service/served_model.h"
 
 #include "base/memory.h"
-#include "engine/scheduler/scheduler.h"
 #include "os/process.h"
 #include "service/model_memory.h"
 
@@ -62,10 +61,10 @@ static size_t longest_request(const struct served_model *served) {
 }
 
 bool served_model_start(struct served_model *served, quern_scheduler_options options,
-                        bool keeps_slots, size_t max_context, quern_error *error) {
+                        struct scheduler_setting setting, size_t max_context, quern_error *error) {
     struct model_host *host = served->host;
-    struct scheduler_setting setting = {
-        .group = host->group, .keeps_slots = keeps_slots, .status = host->status};
+    setting.group = host->group;
+    setting.status = host->status;
     options.draft = served->draft;
     if (!host->reserve(host, served->fixed_bytes, 0, error) ||
         !(served->scheduler = scheduler_new(served->context, &options, setting, error)))
@@ -127,6 +126,7 @@ static void defaults_free(struct generation_defaults *defaults) {
 
 void served_model_close(struct served_model *served) {
     quern_chat_free(served->chat);
+    free(served->file);
     free_models(served);
     quern_tokenizer_free(served->remains.tokenizer);
     free(served->remains.name);

@@ -2,6 +2,7 @@
 #ifndef QUERN_SERVICE_SERVED_MODEL_H
 #define QUERN_SERVICE_SERVED_MODEL_H
 
+#include "engine/scheduler/scheduler.h"
 #include "os/thread.h"
 #include "quern_reply.h"
 #include "quern_scheduler.h"
@@ -41,6 +42,7 @@ struct served_model {
     struct model_host *host; /* only while it is opened; NULL outside a server */
     uint64_t fixed_bytes;    /* all but its caches, if it has a host */
     const char *source;
+    char *file; /* that a name on the hub led to, or NULL */
     quern_model *model, *draft_model;
     quern_context *context;
     quern_draft_options draft; /* with the draft model's context */
@@ -75,7 +77,7 @@ bool served_model_open(struct served_model *served, const struct served_model_op
                        quern_error *error);
 /* In a server. The context is cut to `max_context`, and to what one request can fill in memory. */
 bool served_model_start(struct served_model *served, quern_scheduler_options options,
-                        bool keeps_slots, size_t max_context, quern_error *error);
+                        struct scheduler_setting setting, size_t max_context, quern_error *error);
 /* Frees all but what describes it. Returns the bytes that are left. */
 uint64_t served_model_sleep(struct served_model *served);
 void served_model_close(struct served_model *served);

@@ -1,6 +1,7 @@
 #include "engine/scheduler/prefix_cache.h"
 
 #include "base/memory.h"
+#include "engine/memory/footprint.h"
 
 #include <string.h>
 
@@ -56,6 +57,18 @@ static size_t find_slot(const struct prefix_cache *cache, int32_t slot) {
     return index;
 }
 
+/* Each counts whole, even if it shares pages. */
+static void bound_older(struct prefix_cache *cache) {
+    uint64_t bytes = 0;
+    size_t first = cache->latest ? cache->count - min_size(cache->latest, cache->count) : 0;
+    for (; first > 0; first--)
+        if ((bytes += sequence_footprint(cache->context, cache->kept[first - 1].sequence->count, 0,
+                                         0)) > cache->older_bytes)
+            break;
+    while (first-- > 0)
+        prefix_cache_evict(cache);
+}
+
 /* A slot's sequence is kept as it is, even if another holds all that it does. */
 void prefix_cache_keep_in_slot(struct prefix_cache *cache, quern_sequence *sequence, int32_t slot) {
     if (find_slot(cache, slot) < cache->count)
@@ -75,6 +88,7 @@ void prefix_cache_keep_in_slot(struct prefix_cache *cache, quern_sequence *seque
     if (cache->count == cache->max)
         prefix_cache_evict(cache);
     add(cache, sequence, slot);
+    bound_older(cache);
 }
 
 void prefix_cache_keep(struct prefix_cache *cache, quern_sequence *sequence) {

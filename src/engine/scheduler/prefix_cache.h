@@ -13,8 +13,10 @@ struct kept_sequence {
 /* Its owner sets the fields before `kept`. */
 struct prefix_cache {
     quern_context *context;
-    size_t max;                 /* sequences */
-    size_t max_tokens;          /* in memory, with those of running jobs */
+    size_t max;        /* sequences */
+    size_t max_tokens; /* in memory, with those of running jobs */
+    size_t latest;     /* unless it is 0, all but so many take at most older_bytes */
+    uint64_t older_bytes;
     bool is_single;             /* for one client: starting a sequence empties the cache */
     struct prefix_disk disk;    /* takes those that leave memory */
     uint64_t *clock;            /* shared with the caches that compete for its memory, or NULL */

@@ -13,10 +13,17 @@ enum {
 
 /* The part of its tokens that it may take from others. The last is needed for its logits, and a
  * paused job may resume from what it left even if it reused nothing at first. */
-static struct sequence_content reusable_content(const quern_job *job) {
+static struct sequence_content reusable_content(const quern_scheduler *scheduler,
+                                                const quern_job *job) {
     bool reuses = job->caching == QUERN_CACHE_SHARED ||
                   (job->caching == QUERN_CACHE_NO_REUSE && job->has_started);
-    return job_content(job, reuses && !job->texts ? job->reported - 1 : 0);
+    struct sequence_content content =
+        job_content(job, reuses && !job->texts ? job->reported - 1 : 0);
+    if (!scheduler->keeps_slots || !job->slot || job->has_started)
+        return content;
+    /* A client that manages its slots gets what it put in one, and after an erasure nothing. */
+    const quern_sequence *own = prefix_cache_in_slot(&scheduler->prefix_cache, job->slot);
+    return job_content(job, own ? shared_prefix(sequence_content(own), content) : 0);
 }
 
 static bool gives_prefix(const quern_job *job) {
@@ -32,8 +39,8 @@ static size_t shared_tokens(const quern_scheduler *scheduler, const quern_job *j
         if (job->sequence && other->sequence)
             shared = max_size(shared, sequences_overlap(job->sequence, other->sequence));
         else if (!job->sequence && gives_prefix(other))
-            shared = max_size(
-                shared, shared_prefix(job_content(other, other->count), reusable_content(job)));
+            shared = max_size(shared, shared_prefix(job_content(other, other->count),
+                                                    reusable_content(scheduler, job)));
     }
     shared = job->has_started && !job->sequence ? min_size(shared, job->last_shared) : shared;
     return shared - shared % PAGE_POSITIONS;
@@ -90,6 +97,12 @@ static bool admit(quern_scheduler *scheduler, quern_job *job, size_t *held) {
     return true;
 }
 
+/* Under the lock. */
+static void mark_busy(quern_scheduler *scheduler, const quern_job *job) {
+    if (job->slot)
+        scheduler->status.busy_slots[(job->slot - 1) / 64] |= (uint64_t)1 << (job->slot - 1) % 64;
+}
+
 /* A job that no longer fits is paused. When it comes back, it finds its prefix or computes the same
  * bits again. */
 void choose_running(quern_scheduler *scheduler) {
@@ -113,6 +126,9 @@ void choose_running(quern_scheduler *scheduler) {
     for (const quern_job *job = scheduler->arrivals; job; job = job->next)
         waiting++;
     scheduler->status.running = (int32_t)scheduler->running_count;
+    memset(scheduler->status.busy_slots, 0, sizeof scheduler->status.busy_slots);
+    for (size_t i = 0; i < scheduler->running_count; i++)
+        mark_busy(scheduler, scheduler->running[i]);
     scheduler->status.waiting = (int32_t)waiting;
     scheduler->status.held_tokens = held;
     scheduler->status.pauses += pauses;
@@ -183,11 +199,12 @@ static bool take_sequence(quern_scheduler *scheduler, quern_job *job, const quer
     cache->disk.room =
         make_room(scheduler, bytes) ? bytes + budget_free_bytes(&scheduler->group->budget) / 2 : 0;
     return sampler_wake(job->sampler, &job->failure) &&
-           (job->sequence = prefix_cache_start(cache, rival, reusable_content(job), &job->failure));
+           (job->sequence =
+                prefix_cache_start(cache, rival, reusable_content(scheduler, job), &job->failure));
 }
 
 void start_job(quern_scheduler *scheduler, quern_job *job) {
-    struct sequence_content wanted = reusable_content(job);
+    struct sequence_content wanted = reusable_content(scheduler, job);
     size_t longest = 0;
     size_t kept, shared = prefix_cache_shared(&scheduler->prefix_cache, wanted, &kept);
     const quern_sequence *rival = NULL;
@@ -216,6 +233,9 @@ void start_job(quern_scheduler *scheduler, quern_job *job) {
         job->cached_tokens = job->sequence->count;
         job->slot = job->slot ? job->slot : free_slot(scheduler);
         scheduler->slot_uses[job->slot - 1] = ++scheduler->group->clock;
+        os_lock(&scheduler->lock);
+        mark_busy(scheduler, job);
+        os_unlock(&scheduler->lock);
         add_to_status(scheduler, &scheduler->status.cached_tokens, job->cached_tokens);
     }
     job->has_started = true;

@@ -12,8 +12,9 @@ static uint64_t memory_for_caches(const quern_scheduler_options *options) {
 }
 
 static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_options *options,
-                        bool is_single, quern_error *error) {
+                        const struct scheduler_setting *setting, quern_error *error) {
     quern_context *context = scheduler->context;
+    bool is_single = setting->single_chunk > 0;
     uint64_t memory = memory_for_caches(options);
     const quern_context *draft = options->draft.context;
     size_t each = context_position_bytes(context) + (draft ? context_position_bytes(draft) : 0);
@@ -21,11 +22,14 @@ static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_option
         is_single ? context->limit : min_size(context->shared_limit, memory / max_size(each, 1));
     /* A job leaves up to two checkpoints and its last state. */
     size_t kept = is_single ? KEPT_FOR_ONE_CLIENT : 3 * (size_t)scheduler->status.parallel + 8;
+    size_t latest = (context->model->info.rewinds ? 1 : 3) * (size_t)scheduler->status.parallel;
     scheduler->prefix_cache = (struct prefix_cache){
         .context = context,
         .clock = &scheduler->group->clock,
         .max = kept,
         .max_tokens = tokens,
+        .latest = setting->bounds_older ? latest : 0,
+        .older_bytes = setting->older_bytes,
         .is_single = is_single,
         .disk = {.max_bytes = options->cache_folder_bytes, .reporter = options->reporter}};
     if (!prefix_cache_open(&scheduler->prefix_cache, options->cache_folder, error) ||
@@ -52,7 +56,7 @@ quern_scheduler *scheduler_new(quern_context *context, const quern_scheduler_opt
         (options->parallel <= MAX_PARALLEL ||
          FAIL(error, "%d parallel requests is more than the limit of %d", options->parallel,
               MAX_PARALLEL)) &&
-        open_caches(scheduler, options, is_single, error) &&
+        open_caches(scheduler, options, &setting, error) &&
         group_join(scheduler->group, scheduler, error) &&
         (is_single || setting.group || group_start(scheduler->group, error)))
         return scheduler;

@@ -14,6 +14,8 @@ struct scheduler_setting {
     size_t single_chunk;
     struct scheduler_group *group; /* that has started; its models must be freed before it stops */
     bool keeps_slots;              /* for scheduler_slot_action */
+    bool bounds_older; /* the kept sequences beyond each slot's latest, to older_bytes */
+    uint64_t older_bytes;
     quern_scheduler_status status; /* to count on from */
 };
 

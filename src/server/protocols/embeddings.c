@@ -111,6 +111,7 @@ static const float *run_batch(struct exchange *exchange, struct embedding_batch 
         !(batch->job = quern_job_embed(exchange->model->scheduler, texts, count, pooling, &error)))
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
     free(texts);
+    release_reading_bytes(exchange);
     while (check_client(exchange)) {
         quern_event event = quern_job_next(batch->job, WAIT_MILLISECONDS, &error);
         if (event.kind == QUERN_EVENT_END)

@@ -16,7 +16,7 @@ void serve_slots(struct exchange *exchange) {
     put(&exchange->out, "[");
     for (int32_t i = 0; i < status.parallel; i++)
         put(&exchange->out, ",{'id':%d,'n_ctx':%zu,'is_processing':%i}", i,
-            exchange->model->context_size, i < status.running);
+            exchange->model->context_size, (status.busy_slots[i / 64] >> i % 64 & 1) != 0);
     put(&exchange->out, "]");
 }
 

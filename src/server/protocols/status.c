@@ -28,7 +28,7 @@ void serve_props(struct exchange *exchange) {
     put(&exchange->out,
         ",'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%s,"
         "'modalities':{'vision':false,'audio':false},'build_info':'" BUILD_NAME "'}",
-        served_model_status(model).parallel, model->name, model->source,
+        served_model_status(model).parallel, model->name, model->file ? model->file : model->source,
         model->chat ? quern_chat_source(model->chat) : "");
 }
 

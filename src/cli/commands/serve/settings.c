@@ -2,6 +2,7 @@
 
 #include "cli/args/words.h"
 #include "cli/options/entry.h"
+#include "hub/hub.h"
 
 #include <inttypes.h>
 #include <xxhash.h>
@@ -45,7 +46,10 @@ static size_t context_for_request(const struct serve_settings *settings, size_t 
                                   int32_t parallel) {
     if (settings->slot_context)
         return (size_t)settings->slot_context;
-    return settings->shares_context ? context : max_size(context / (size_t)parallel, 1);
+    /* An encoder's context may be less than -c, which is what the slots divide. */
+    size_t whole =
+        max_size(context, (size_t)context_options_of(&settings->serving.context).context);
+    return settings->shares_context ? context : max_size(whole / (size_t)parallel, 1);
 }
 
 /* One of several models has a folder of its own, so that each keeps to the size alone. */
@@ -71,11 +75,23 @@ static bool start(const struct serve_settings *settings, const struct catalog_en
     char *folder = NULL;
     bool ok = choose_cache_folder(settings, entry, &folder, error);
     options.cache_folder = folder;
+    struct scheduler_setting setting = {.keeps_slots = settings->http.server.slot_folder != NULL,
+                                        .bounds_older = settings->cache_mib >= 0,
+                                        .older_bytes = (uint64_t)settings->cache_mib << 20};
     ok = ok && served_model_start(
-                   served, options, settings->http.server.slot_folder != NULL,
+                   served, options, setting,
                    context_for_request(settings, served->context_size, options.parallel), error);
     free(folder);
     return ok;
+}
+
+static bool find_file(const struct serve_settings *settings, struct served_model *served,
+                      quern_error *error) {
+    quern_error cause = {0};
+    if (!path_exists(served->source))
+        served->file =
+            hub_find_cached(served->source, settings->serving.model.options.hub_file, &cause);
+    return may_pass_over(&cause, error);
 }
 
 static bool open_with(struct serve_settings *settings, const struct catalog_entry *entry,
@@ -85,7 +101,7 @@ static bool open_with(struct serve_settings *settings, const struct catalog_entr
            read_defaults(&settings->serving, &served->defaults, error) &&
            read_system(&settings->system, &served->defaults.system, error) &&
            open_served_model(&settings->serving, false, served, error) &&
-           choose_pooling(settings, served, error) &&
+           find_file(settings, served, error) && choose_pooling(settings, served, error) &&
            (served->info->is_encoder ||
             (served->chat = quern_chat_new(served->tokenizer, served->defaults.template, error))) &&
            start(settings, entry, served, error);

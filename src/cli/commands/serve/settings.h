@@ -22,7 +22,7 @@ struct serve_settings {
     quern_scheduler_options scheduler;
     struct prompt_settings system;
     const char *pooling;
-    int32_t slot_context;
+    int32_t slot_context, cache_mib;
     bool embeddings, reranking, shares_context;
 };
 
