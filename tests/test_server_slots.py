@@ -59,7 +59,9 @@ def test_older_prefixes_keep_within_cache_ram(build_dir, tiny_model):
             for first in 3, 2, 1:
                 server.post("/completion", prompt=[first] * 400, n_predict=1)
             per_sequence = server.request("/props").json["memory"]["cache"] / 3
-            again = [server.post("/completion", prompt=[first] * 400, n_predict=1) for first in (1, 2, 3)]
+            again = [
+                server.post("/completion", prompt=[first] * 400, n_predict=1) for first in (1, 2, 3)
+            ]
         return [answer["timings"]["cache_n"] > 0 for answer in again], per_sequence
 
     kept, size = survivors()
