@@ -5,6 +5,7 @@
 #include "server/admission.h"
 
 #include <math.h>
+#include <microhttpd.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -62,6 +63,10 @@ void put_refusal(struct exchange *exchange) {
         put(&exchange->out, ",'n_prompt_tokens':%zu,'n_ctx':%zu", exchange->excess_tokens,
             exchange->model->context_size);
     put(&exchange->out, "}}");
+}
+
+const char *query_argument(const struct exchange *exchange, const char *name) {
+    return MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
 static void count_values(struct exchange *exchange, const struct buffer *text) {

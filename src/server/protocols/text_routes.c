@@ -1,6 +1,6 @@
 #include "server/protocols/text_routes.h"
 
-#include "server/replays.h"
+#include "server/http/replays.h"
 
 const struct route text_routes[] = {
     {.method = "POST", .path = "/chat/completions", .protocol = &chat_protocol},
@@ -19,7 +19,6 @@ const struct route text_routes[] = {
     {.method = "POST", .path = "/tokenize", .handle = serve_tokenize},
     {.method = "POST", .path = "/detokenize", .handle = serve_detokenize},
     {.method = "POST", .path = "/apply-template", .handle = serve_template},
-    {.method = "POST", .path = "/predict", .handle = serve_predict, .need = NEEDS_REGISTRY},
     {.method = "GET", .path = "/stream", .handle = serve_replay, .need = NEEDS_NOTHING},
     {.method = "DELETE", .path = "/stream", .handle = serve_replay_stop, .need = NEEDS_NOTHING},
     {.method = "POST",

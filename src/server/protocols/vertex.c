@@ -1,8 +1,8 @@
-/* Vertex AI's prediction protocol, in which each instance is a request to another route. */
+#include "server/protocols/vertex.h"
+
 #include "base/c_locale.h"
 #include "server/admission.h"
 #include "server/foreign.h"
-#include "server/protocols/text_routes.h"
 
 enum { MAX_INSTANCES = 128 };
 
@@ -50,9 +50,7 @@ static void predict(struct exchange *exchange, json_object *body) {
     admission_release(&instance);
 }
 
-void serve_predict(struct exchange *exchange) {
-    if (!exchange->options->predict_route)
-        refuse(exchange, HTTP_NOT_FOUND, "/predict is served only if AIP_MODE is PREDICTION");
+static void serve_predict(struct exchange *exchange) {
     required_field(exchange, exchange->body, "instances");
     json_object *instances = typed_field(exchange, exchange->body, "instances", json_type_array);
     if (length_of(instances) > MAX_INSTANCES)
@@ -62,3 +60,6 @@ void serve_predict(struct exchange *exchange) {
         predict(exchange, item_at(instances, i));
     put(&exchange->out, "]}");
 }
+
+const struct route predict_route = {
+    .method = "POST", .path = "/predict", .handle = serve_predict, .need = NEEDS_REGISTRY};

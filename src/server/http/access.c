@@ -1,4 +1,4 @@
-#include "server/access.h"
+#include "server/http/access.h"
 
 #include "base/c_locale.h"
 #include "os/socket.h"

@@ -1,4 +1,4 @@
-#include "server/replays.h"
+#include "server/http/replays.h"
 
 #include "os/clock.h"
 #include "server/admission.h"
@@ -15,8 +15,8 @@ enum {
 #define WAIT_SECONDS 0.1
 
 /* All but is_cancelled is under the lock. */
-struct replay {
-    struct replay *older;
+struct stream_replay {
+    struct stream_replay *older;
     char *id, *key;
     const char *type; /* of the content; NULL until the stream has begun */
     struct buffer text;
@@ -28,11 +28,11 @@ struct replay {
 
 struct replay_reader {
     struct exchange *exchange;
-    struct replay *replay;
+    struct stream_replay *replay;
     size_t offset;
 };
 
-static void release(struct replay *replay) {
+static void release(struct stream_replay *replay) {
     if (--replay->users)
         return;
     free(replay->id);
@@ -41,8 +41,8 @@ static void release(struct replay *replay) {
     free(replay);
 }
 
-static void remove_at(struct replay **link) {
-    struct replay *replay = *link;
+static void remove_at(struct stream_replay **link) {
+    struct stream_replay *replay = *link;
     *link = replay->older;
     replay->is_cancelled = true;
     release(replay);
@@ -50,8 +50,8 @@ static void remove_at(struct replay **link) {
 
 static void remove_old(struct replays *replays) {
     size_t count = 0, bytes = 0;
-    for (struct replay **link = &replays->newest; *link;) {
-        const struct replay *replay = *link;
+    for (struct stream_replay **link = &replays->newest; *link;) {
+        const struct stream_replay *replay = *link;
         /* One that never began was refused. */
         if (replay->ended &&
             (!replay->type || difftime(time(NULL), replay->ended) > KEPT_SECONDS ||
@@ -63,20 +63,20 @@ static void remove_old(struct replays *replays) {
 }
 
 /* The link to it, or else the empty one at the list's end. */
-static struct replay **find(const struct exchange *exchange, const char *id) {
+static struct stream_replay **find(const struct exchange *exchange, const char *id) {
     remove_old(exchange->replays);
-    struct replay **link = &exchange->replays->newest;
+    struct stream_replay **link = &exchange->replays->newest;
     while (*link && (strcmp((*link)->id, id) != 0 || strcmp((*link)->key, exchange->key) != 0))
         link = &(*link)->older;
     return link;
 }
 
-struct replay *replay_start(struct exchange *exchange, const char *id) {
+struct stream_replay *replay_start(struct exchange *exchange, const char *id) {
     if (strlen(id) > MAX_ID_BYTES)
         REFUSE(exchange, "X-Conversation-Id is longer than the limit of %d bytes", MAX_ID_BYTES);
     if (is_refused(exchange) || !admit_bytes(exchange, MAX_STREAM_BYTES))
         return NULL;
-    struct replay *replay = mem_alloc(1, sizeof *replay, NULL);
+    struct stream_replay *replay = mem_alloc(1, sizeof *replay, NULL);
     if (!check_memory(exchange, replay) || !replay)
         return NULL;
     replay->users = 1;
@@ -89,7 +89,7 @@ struct replay *replay_start(struct exchange *exchange, const char *id) {
     }
     struct replays *replays = exchange->replays;
     os_lock(&replays->lock);
-    struct replay **former = find(exchange, id);
+    struct stream_replay **former = find(exchange, id);
     if (*former)
         remove_at(former);
     replay->users++;
@@ -100,7 +100,7 @@ struct replay *replay_start(struct exchange *exchange, const char *id) {
     return replay;
 }
 
-void replay_record(struct replay *replay, struct exchange *exchange) {
+void replay_record(struct stream_replay *replay, struct exchange *exchange) {
     struct buffer *text = &replay->text, *piece = &exchange->out.text;
     os_lock(&exchange->replays->lock);
     replay->type = exchange->content_type;
@@ -115,7 +115,7 @@ void replay_record(struct replay *replay, struct exchange *exchange) {
     os_unlock(&exchange->replays->lock);
 }
 
-void replay_end(struct exchange *exchange, struct replay *replay) {
+void replay_end(struct exchange *exchange, struct stream_replay *replay) {
     exchange->is_cancelled = NULL;
     os_lock(&exchange->replays->lock);
     replay->ended = time(NULL);
@@ -133,7 +133,7 @@ void replays_free(struct replays *replays) {
 static bool advance_reader(void *state) {
     struct replay_reader *reader = state;
     struct replays *replays = reader->exchange->replays;
-    const struct replay *replay = reader->replay;
+    const struct stream_replay *replay = reader->replay;
     struct json_writer *out = &reader->exchange->out;
     os_lock(&replays->lock);
     if (!replay->ended && reader->offset == replay->dropped + replay->text.size)
@@ -172,7 +172,7 @@ void serve_replay(struct exchange *exchange) {
     struct replay_reader *reader = mem_alloc(1, sizeof *reader, NULL);
     check_memory(exchange, reader);
     os_lock(&exchange->replays->lock);
-    struct replay *replay = *find(exchange, id);
+    struct stream_replay *replay = *find(exchange, id);
     if (!replay)
         refuse(exchange, HTTP_NOT_FOUND, "there is no stream of '%.100s'", id);
     else if (!replay->type)
@@ -194,7 +194,7 @@ void serve_replay(struct exchange *exchange) {
 void serve_replay_stop(struct exchange *exchange) {
     const char *id = asked_id(exchange);
     os_lock(&exchange->replays->lock);
-    struct replay **link = find(exchange, id);
+    struct stream_replay **link = find(exchange, id);
     if (*link)
         remove_at(link);
     os_unlock(&exchange->replays->lock);
@@ -223,7 +223,7 @@ void serve_replay_lookup(struct exchange *exchange) {
     put(&exchange->out, "[");
     os_lock(&exchange->replays->lock);
     remove_old(exchange->replays);
-    for (const struct replay *replay = exchange->replays->newest; replay; replay = replay->older)
+    for (const struct stream_replay *replay = exchange->replays->newest; replay; replay = replay->older)
         if (strcmp(replay->key, exchange->key) == 0 && is_asked_for(ids, replay->id))
             put(&exchange->out,
                 ",{'conversation_id':%s,'is_done':%i,'total_bytes':%zu,'started_at':%zu,"

@@ -1,7 +1,7 @@
 /* Streams that outlive their connections, so that a client can come back for the rest. Each is
  * known by its conversation's id, and only to the API key that started it. */
-#ifndef QUERN_SERVER_REPLAYS_H
-#define QUERN_SERVER_REPLAYS_H
+#ifndef QUERN_SERVER_HTTP_REPLAYS_H
+#define QUERN_SERVER_HTTP_REPLAYS_H
 
 #include "os/thread.h"
 #include "server/exchange.h"
@@ -10,15 +10,15 @@
 struct replays {
     os_mutex lock;
     os_condition changed;
-    struct replay *newest;
+    struct stream_replay *newest;
 };
 
 /* Cancels any other stream of that id. From now on only a cancellation ends the request. NULL after
  * a refusal. */
-struct replay *replay_start(struct exchange *exchange, const char *id);
+struct stream_replay *replay_start(struct exchange *exchange, const char *id);
 /* Adds what exchange->out holds. */
-void replay_record(struct replay *replay, struct exchange *exchange);
-void replay_end(struct exchange *exchange, struct replay *replay);
+void replay_record(struct stream_replay *replay, struct exchange *exchange);
+void replay_end(struct exchange *exchange, struct stream_replay *replay);
 /* Once no request is left. */
 void replays_free(struct replays *replays);
 

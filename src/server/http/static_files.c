@@ -1,4 +1,4 @@
-#include "server/static_files.h"
+#include "server/http/static_files.h"
 
 #include "base/c_locale.h"
 #include "base/file.h"

@@ -1,7 +1,7 @@
 /* Who may call. Any web page can make its visitor's browser send a request here, either to this
  * address or to a name of its own that it has pointed here. */
-#ifndef QUERN_SERVER_ACCESS_H
-#define QUERN_SERVER_ACCESS_H
+#ifndef QUERN_SERVER_HTTP_ACCESS_H
+#define QUERN_SERVER_HTTP_ACCESS_H
 
 #include "server/exchange.h"
 

@@ -1,6 +1,6 @@
 /* The files of --path. */
-#ifndef QUERN_SERVER_STATIC_FILES_H
-#define QUERN_SERVER_STATIC_FILES_H
+#ifndef QUERN_SERVER_HTTP_STATIC_FILES_H
+#define QUERN_SERVER_HTTP_STATIC_FILES_H
 
 #include "server/routes.h"
 

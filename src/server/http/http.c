@@ -1,13 +1,14 @@
 /* libmicrohttpd, with a thread for each connection. A route may therefore wait. */
 #include "catalog/downloader.h"
 #include "os/clock.h"
-#include "server/access.h"
+#include "server/http/access.h"
 #include "server/admission.h"
 #include "server/foreign.h"
 #include "server/protocols/response_store.h"
 #include "server/protocols/text_routes.h"
-#include "server/replays.h"
-#include "server/static_files.h"
+#include "server/protocols/vertex.h"
+#include "server/http/replays.h"
+#include "server/http/static_files.h"
 
 #include <errno.h>
 #include <math.h>
@@ -46,7 +47,7 @@ struct server {
 struct request {
     struct exchange exchange;
     struct server *server;
-    struct replay *replay; /* that records the answer, or NULL */
+    struct stream_replay *replay; /* that records the answer, or NULL */
     const char *origin;    /* that may read the answer */
     struct buffer body;
     uint64_t admitted;
@@ -56,10 +57,6 @@ struct request {
 
 static const char *header(const struct request *request, const char *name) {
     return MHD_lookup_connection_value(request->exchange.connection, MHD_HEADER_KIND, name);
-}
-
-const char *query_argument(const struct exchange *exchange, const char *name) {
-    return MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
 /* The time-out is for a silent client, so it stops while the client waits for us. */
@@ -81,8 +78,11 @@ static const struct route *choose_route(struct exchange *exchange, const char *m
     static const struct route redirect = {
         .path = "/", .handle = redirect_to_page, .need = NEEDS_NOTHING, .is_public = true};
     const struct server_options *options = exchange->options;
-    if (options->predict_route && strcmp(path, options->predict_route) == 0)
-        return find_route(exchange, method, "/predict");
+    if (options->predict_route && strcmp(path, options->predict_route) == 0 &&
+        strcmp(method, predict_route.method) == 0) {
+        exchange->path = predict_route.path;
+        return &predict_route;
+    }
     if (options->health_route && strcmp(path, options->health_route) == 0)
         return find_route(exchange, method, "/health");
     const char *rest = starts_with(path, options->prefix) ? path + strlen(options->prefix) : NULL;
