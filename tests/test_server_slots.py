@@ -44,13 +44,14 @@ def test_a_saved_slot_spares_another_server_the_prompt(build_dir, tiny_model, tm
     assert resumed["tokens"] == fresh["tokens"]
 
 
-def test_a_named_slot_gives_only_what_it_holds(server):
-    def cached(**slot):
-        return server.post("/completion", **REQUEST, **slot)["timings"]["cache_n"]
+def test_a_named_slot_takes_nothing_from_another(server):
+    def cached(token, **slot):
+        answer = server.post("/completion", prompt=[token] * 100, n_predict=1, **slot)
+        return answer["timings"]["cache_n"]
 
-    server.post("/slots/1?action=erase")
-    cached(id_slot=0)
-    assert [cached(id_slot=1), cached(id_slot=1), cached()] == [0, 99, 99]
+    assert [cached(7, id_slot=0), cached(7, id_slot=1), cached(7, id_slot=1)] == [0, 0, 99]
+    assert [cached(8, id_slot=0), cached(8)] == [0, 99]
+    assert [cached(9, id_slot=0), cached(9, id_slot=1), cached(7, id_slot=1)] == [0, 0, 99]
 
 
 def test_older_prefixes_keep_within_cache_ram(build_dir, tiny_model):

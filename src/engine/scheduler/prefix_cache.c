@@ -131,6 +131,15 @@ size_t prefix_cache_shared(const struct prefix_cache *cache, struct sequence_con
     return longest;
 }
 
+size_t prefix_cache_shared_outside_slots(const struct prefix_cache *cache,
+                                         struct sequence_content prompt, int32_t own) {
+    size_t longest = 0;
+    for (const struct kept_sequence *kept = cache->kept; kept < cache->kept + cache->count; kept++)
+        if (!kept->slot || kept->slot == own)
+            longest = max_size(longest, shared_prefix(sequence_content(kept->sequence), prompt));
+    return longest;
+}
+
 quern_sequence *prefix_cache_start(struct prefix_cache *cache, const quern_sequence *rival,
                                    struct sequence_content prompt, quern_error *error) {
     size_t longest = rival ? sequence_reusable(rival, prompt) : 0, best = cache->count;

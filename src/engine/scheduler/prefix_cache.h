@@ -53,6 +53,9 @@ void prefix_cache_give_up(struct prefix_cache *cache);
  * can rewind to. */
 size_t prefix_cache_shared(const struct prefix_cache *cache, struct sequence_content prompt,
                            size_t *reusable);
+/* The same, among those that are in no slot, or in the slot `own`. */
+size_t prefix_cache_shared_outside_slots(const struct prefix_cache *cache,
+                                         struct sequence_content prompt, int32_t own);
 /* A new sequence that holds as much of the prompt as any kept one gives, or `rival`, which may be
  * NULL. */
 quern_sequence *prefix_cache_start(struct prefix_cache *cache, const quern_sequence *rival,

@@ -21,9 +21,9 @@ static struct sequence_content reusable_content(const quern_scheduler *scheduler
         job_content(job, reuses && !job->texts ? job->reported - 1 : 0);
     if (!scheduler->keeps_slots || !job->slot || job->has_started)
         return content;
-    /* A client that manages its slots gets what it put in one, and after an erasure nothing. */
-    const quern_sequence *own = prefix_cache_in_slot(&scheduler->prefix_cache, job->slot);
-    return job_content(job, own ? shared_prefix(sequence_content(own), content) : 0);
+    /* As in llama.cpp, a client that manages its slots gets nothing from another slot. */
+    return job_content(
+        job, prefix_cache_shared_outside_slots(&scheduler->prefix_cache, content, job->slot));
 }
 
 static bool gives_prefix(const quern_job *job) {
