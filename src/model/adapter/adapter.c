@@ -1,9 +1,7 @@
 #include "model/adapter/adapter.h"
 
 #include "base/bytes.h"
-#include "base/options.h"
-#include "model/adapter/source.h"
-#include "model/model.h"
+#include "base/memory.h"
 
 #include <math.h>
 #include <xxhash.h>
@@ -36,22 +34,9 @@ static void settle(quern_adapter *adapter) {
     }
 }
 
-quern_adapter *quern_adapter_open(const quern_model *model, const char *source,
-                                  const quern_adapter_options *options, quern_error *error) {
-    static const quern_adapter_options defaults;
-    options = options ? options : &defaults;
-    if (!OPTIONS_ARE_KNOWN(quern_adapter_options, options, error))
-        return NULL;
-    if (model->ranks) {
-        error_set(error, "a model on several ranks takes no adapter; run it without --mpi");
-        return NULL;
-    }
-    struct checkpoint *checkpoint = adapter_checkpoint_open(source, &model->config, options, error);
-    struct adapter_updates *updates = checkpoint ? updates_load(checkpoint, model, error) : NULL;
-    if (checkpoint && !updates)
-        error_prefix(error, "%s", source);
-    checkpoint_free(checkpoint);
-    quern_adapter *adapter = updates ? adapter_new(1, error) : NULL;
+quern_adapter *adapter_of(struct adapter_updates *updates, const quern_model *model,
+                          quern_error *error) {
+    quern_adapter *adapter = adapter_new(1, error);
     if (!adapter) {
         updates_free(updates);
         return NULL;

@@ -19,6 +19,10 @@ struct quern_adapter {
     struct adapter_part parts[]; /* in an order that follows from their contents */
 };
 
+/* Takes over the updates, even if it fails. */
+quern_adapter *adapter_of(struct adapter_updates *updates, const quern_model *model,
+                          quern_error *error);
+
 /* These three accept NULL, which is no adapter. */
 
 /* Keeps it until one more call of quern_adapter_free. */

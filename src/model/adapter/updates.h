@@ -1,11 +1,11 @@
-/* One adapter file's updates, fitted to a loaded model's matrices. */
+/* One adapter file's updates, by the matrices that they change. */
 #ifndef QUERN_MODEL_ADAPTER_UPDATES_H
 #define QUERN_MODEL_ADAPTER_UPDATES_H
 
 #include "backend/cpu/lora/low_rank.h"
-#include "model/checkpoint.h"
 #include "model/roles.h"
-#include "quern.h"
+
+#include <stdatomic.h>
 
 struct adapter_updates {
     atomic_size_t keepers;     /* beside the one that made it */
@@ -21,9 +21,6 @@ static inline struct low_rank **update_at(const struct adapter_updates *updates,
     return &updates->by_role[(role_is_per_layer(role) ? layer : 0) * ROLE_COUNT + role];
 }
 
-/* It only reads the model, which another thread may be running. */
-struct adapter_updates *updates_load(const struct checkpoint *adapter, const quern_model *model,
-                                     quern_error *error);
 void updates_free(struct adapter_updates *updates);
 
 #endif
