@@ -46,6 +46,17 @@ typedef struct quern_scaled_adapter {
 quern_adapter *quern_adapter_combine(const quern_scaled_adapter *parts, size_t count,
                                      quern_error *error);
 
+/* Evaluates the sequence with that adapter from now on, or with none for NULL. It loses its tokens,
+ * unless the weights and scales are those that it had. A fork has the same adapter, and a state is
+ * restored only into a sequence that has the one that it was saved with. */
+bool quern_sequence_set_adapter(quern_sequence *sequence, const quern_adapter *adapter,
+                                quern_error *error);
+
+/* As quern_embed. The adapter may be NULL. */
+bool quern_embed_adapted(quern_context *context, const quern_adapter *adapter,
+                         const quern_text *texts, size_t count, enum quern_pooling pooling,
+                         float *out, quern_error *error);
+
 #ifdef __cplusplus
 }
 #endif

@@ -3,6 +3,7 @@
 #ifndef QUERN_SCHEDULER_H
 #define QUERN_SCHEDULER_H
 
+#include "quern_adapter.h"
 #include "quern_draft.h"
 #include "quern_grammar.h"
 
@@ -79,14 +80,18 @@ typedef struct quern_request {
     /* A reply's log-probabilities are then those of the distribution that it was drawn from, after
      * sampling. The alternatives past the tokens that were kept are QUERN_NO_TOKEN. */
     bool post_sampling;
-    uint64_t reserved[13];
+    const quern_adapter *adapter; /* or NULL; prefixes are shared only among equal ones */
+    uint64_t reserved[12];
 } quern_request;
 
-/* Both copy what they need, and fail only over what they are given or for lack of memory. */
+/* These copy what they need, and fail only over what they are given or for lack of memory. */
 quern_job *quern_job_generate(quern_scheduler *scheduler, const quern_request *request,
                               quern_error *error);
 quern_job *quern_job_embed(quern_scheduler *scheduler, const quern_text *texts, size_t count,
                            enum quern_pooling pooling, quern_error *error);
+quern_job *quern_job_embed_adapted(quern_scheduler *scheduler, const quern_adapter *adapter,
+                                   const quern_text *texts, size_t count,
+                                   enum quern_pooling pooling, quern_error *error);
 /* Cancels it if need be, and never waits for a step. */
 void quern_job_free(quern_job *job);
 

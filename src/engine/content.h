@@ -29,10 +29,6 @@ static inline struct sequence_content text_content(const quern_token *tokens, si
 struct sequence_content adapted_content(const quern_token *tokens, size_t count,
                                         const quern_adapter *adapter);
 
-static inline bool is_text(struct sequence_content content) {
-    return !content.span_count && !content.salt;
-}
-
 /* The length of the common prefix. It never ends within a span, whose tokens may see each other. */
 size_t shared_prefix(struct sequence_content a, struct sequence_content b);
 /* The position for RoPE of the token at that index of the KV cache. */

@@ -28,6 +28,7 @@ struct quern_sequence {
     size_t count, token_capacity;
     struct media_span *spans; /* past `count` too, for the tokens that are yet to come */
     size_t span_count, span_capacity;
+    quern_adapter *adapter; /* kept; may be NULL */
     uint64_t salt;
     struct page_table tables[MAX_KV_CACHES];
     uint32_t state;      /* the number of its recurrent layers' state; 0 while it has none */
@@ -60,14 +61,15 @@ bool context_knows(const quern_context *context, const quern_token *tokens, size
 bool context_identify(quern_context *context, quern_error *error);
 /* The size of a saved state of that many tokens. */
 uint64_t state_bytes(const quern_context *context, size_t count);
-/* The tokens of a saved state, which are the caller's; NULL if this context cannot restore it. */
-quern_token *state_tokens(quern_context *context, const char *path, size_t *count);
+/* The tokens of a saved state, which are the caller's; NULL if this context cannot restore it.
+ * Another model's state may pass for one with a salt that no adapter has. */
+quern_token *state_tokens(quern_context *context, const char *path, size_t *count, uint64_t *salt);
 
 /* What the sequence has evaluated. It lasts until the sequence changes. */
 struct sequence_content sequence_content(const quern_sequence *sequence);
 /* How many of its tokens the sequence could keep, to go on as `content`. */
 size_t sequence_reusable(const quern_sequence *sequence, struct sequence_content content);
-/* Keeps those, and takes the content's media spans and salt for the steps that follow. */
+/* Keeps those, and takes the content's media spans and adapter for the steps that follow. */
 bool sequence_follow(quern_sequence *sequence, struct sequence_content content, quern_error *error);
 /* Fails if `more` tokens would take the sequence past the context's limit. */
 bool sequence_admits(const quern_sequence *sequence, size_t more, quern_error *error);

@@ -141,7 +141,9 @@ size_t embed_advance(quern_context *context, struct embedding_run *run, size_t m
     for (size_t i = 0; ok && i < count; i++) {
         inputs[i] = input_at(context, run, i, max);
         inputs[i].sequence = !i && run->partial ? run->partial : quern_sequence_new(context, error);
-        if ((ok = inputs[i].sequence != NULL))
+        ok = inputs[i].sequence &&
+             quern_sequence_set_adapter(inputs[i].sequence, run->adapter, error);
+        if (ok)
             inputs[i].sequence->second_start = run->texts[i].second_start;
         tokens += inputs[i].count;
     }
@@ -167,13 +169,20 @@ void embed_pause(struct embedding_run *run) {
     run->partial = NULL;
 }
 
-bool quern_embed(quern_context *context, const quern_text *texts, size_t count,
-                 enum quern_pooling pooling, float *out, quern_error *error) {
+bool quern_embed_adapted(quern_context *context, const quern_adapter *adapter,
+                         const quern_text *texts, size_t count, enum quern_pooling pooling,
+                         float *out, quern_error *error) {
     bool ok = embed_admits(context, texts, count, &pooling, error);
-    struct embedding_run run = {.texts = texts, .count = count, .pooling = pooling};
+    struct embedding_run run = {
+        .texts = texts, .count = count, .pooling = pooling, .adapter = adapter};
     run.out = out;
     while (ok && run.count)
         ok = embed_advance(context, &run, context->micro_batch, error) > 0;
     embed_pause(&run);
     return ok;
+}
+
+bool quern_embed(quern_context *context, const quern_text *texts, size_t count,
+                 enum quern_pooling pooling, float *out, quern_error *error) {
+    return quern_embed_adapted(context, NULL, texts, count, pooling, out, error);
 }

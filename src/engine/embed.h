@@ -4,13 +4,14 @@
 
 #include "engine/context.h"
 
-/* Start from the first four fields, once embed_admits has accepted them. */
+/* Start from the first five fields, once embed_admits has accepted them. */
 struct embedding_run {
     const quern_text *texts; /* those that are left */
     size_t count;
     enum quern_pooling pooling;
-    float *out;              /* for the first of those */
-    quern_sequence *partial; /* what a decoder has read of it, or NULL */
+    float *out;                   /* for the first of those */
+    const quern_adapter *adapter; /* may be NULL */
+    quern_sequence *partial;      /* what a decoder has read of it, or NULL */
 };
 
 /* What quern_embed would refuse. It also resolves the default pooling. */

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "engine/pipeline/ranks.h"
+#include "model/adapter/adapter.h"
 
 bool sequence_admits(const quern_sequence *sequence, size_t more, quern_error *error) {
     size_t limit = sequence->context->limit;
@@ -85,7 +86,10 @@ static bool take_media(quern_sequence *sequence, struct sequence_content content
     for (size_t i = 0; i < content.span_count; i++)
         sequence->spans[i] = content.spans[i];
     sequence->span_count = content.span_count;
+    quern_adapter *former = sequence->adapter;
+    sequence->adapter = adapter_keep(content.adapter);
     sequence->salt = content.salt;
+    quern_adapter_free(former);
     return true;
 }
 
@@ -121,6 +125,7 @@ void quern_sequence_free(quern_sequence *sequence) {
         free(sequence->tables[cache].pages);
     free(sequence->tokens);
     free(sequence->spans);
+    quern_adapter_free(sequence->adapter);
     free(sequence);
 }
 
@@ -134,6 +139,7 @@ struct sequence_content sequence_content(const quern_sequence *sequence) {
                                      .count = sequence->count,
                                      .spans = sequence->spans,
                                      .span_count = sequence->span_count,
+                                     .adapter = sequence->adapter,
                                      .salt = sequence->salt};
 }
 
@@ -154,6 +160,13 @@ bool sequence_follow(quern_sequence *sequence, struct sequence_content content,
 size_t quern_sequence_keep_prefix(quern_sequence *sequence, const quern_token *tokens,
                                   size_t count) {
     /* With no spans to copy, this cannot fail. */
-    sequence_follow(sequence, text_content(tokens, count), NULL);
+    sequence_follow(sequence, adapted_content(tokens, count, sequence->adapter), NULL);
     return sequence->count;
+}
+
+bool quern_sequence_set_adapter(quern_sequence *sequence, const quern_adapter *adapter,
+                                quern_error *error) {
+    return adapter_serves(adapter, sequence->context->model, error) &&
+           sequence_follow(sequence, adapted_content(sequence->tokens, sequence->count, adapter),
+                           error);
 }

@@ -30,6 +30,8 @@ struct state_stream {
     struct input_file input;
     uint64_t offset;
     uint8_t *piece;
+    uint64_t salt;   /* of the adapter, which is XORed with the model's identity */
+    bool finds_salt; /* from the file, in place of requiring that one */
     bool migrates; /* the file's KV caches have the types of version 1, and the context's do not */
 };
 
@@ -185,7 +187,7 @@ static bool write_state(struct state_stream *stream, const quern_sequence *seque
     store_le32(header + AT_TOKEN_COUNT, (uint32_t)sequence->count);
     store_le32(header + AT_KEY_TYPE, context->runner.layouts->key_type);
     store_le32(header + AT_VALUE_TYPE, context->runner.layouts->value_type);
-    store_le64(header + AT_IDENTITY, context->identity);
+    store_le64(header + AT_IDENTITY, context->identity ^ sequence->salt);
     if (!put(stream, header, sizeof header, error))
         return false;
     for (size_t page = 0; page * PAGE_POSITIONS < sequence->count; page++)
@@ -199,8 +201,8 @@ static bool write_state(struct state_stream *stream, const quern_sequence *seque
 
 bool quern_sequence_save(const quern_sequence *sequence, const char *path, quern_error *error) {
     /* Its tokens alone would pass for another prompt's. */
-    if (!is_text(sequence_content(sequence)))
-        return FAIL(error, "a sequence with media or an adapter cannot be saved");
+    if (sequence->span_count)
+        return FAIL(error, "a sequence with media cannot be saved");
     struct state_stream stream = {.output = output_open(path, error)};
     bool ok = stream.output && stream_start(&stream, sequence->context, error) &&
               write_state(&stream, sequence, error);
@@ -222,10 +224,12 @@ static bool read_header(struct state_stream *stream, const quern_context *contex
     if (version < 1 || version > VERSION)
         return FAIL(error, "the saved state has format version %u, and this Quern reads 1 to %d",
                     version, VERSION);
-    if (load_le64(header + AT_IDENTITY) !=
-        (version == 1 ? context->identity_v1 : context->identity))
-        return FAIL(error, "the state was saved from another model, or with another quantization "
-                           "or other settings, such as RoPE's");
+    uint64_t salt =
+        load_le64(header + AT_IDENTITY) ^ (version == 1 ? context->identity_v1 : context->identity);
+    if (salt != stream->salt && !stream->finds_salt)
+        return FAIL(error, "the state was saved from another model, or with another quantization, "
+                           "other adapters or other settings, such as RoPE's");
+    stream->salt = salt;
     uint32_t key_type = load_le32(header + AT_KEY_TYPE),
              value_type = load_le32(header + AT_VALUE_TYPE);
     const struct kv_layout *own = context->runner.layouts;
@@ -252,8 +256,8 @@ static bool read_tokens(struct state_stream *stream, quern_token *tokens, size_t
     return true;
 }
 
-quern_token *state_tokens(quern_context *context, const char *path, size_t *count) {
-    struct state_stream stream = {0};
+quern_token *state_tokens(quern_context *context, const char *path, size_t *count, uint64_t *salt) {
+    struct state_stream stream = {.finds_salt = true};
     quern_token *tokens = NULL;
     bool ok = input_open(&stream.input, path, NULL) && stream_start(&stream, context, NULL) &&
               read_header(&stream, context, count, NULL) && *count <= context->limit &&
@@ -267,6 +271,7 @@ quern_token *state_tokens(quern_context *context, const char *path, size_t *coun
                              position_bytes(&pool->layout, stream.migrates);
     }
     stream_end(&stream);
+    *salt = stream.salt;
     if (ok)
         return tokens;
     free(tokens);
@@ -311,9 +316,10 @@ static bool read_state(struct state_stream *stream, quern_sequence *sequence, qu
 }
 
 bool quern_sequence_restore(quern_sequence *sequence, const char *path, quern_error *error) {
-    struct state_stream stream = {0};
+    struct state_stream stream = {.salt = sequence->salt};
     quern_sequence *restored = quern_sequence_new(sequence->context, error);
-    bool ok = restored && input_open(&stream.input, path, error) &&
+    bool ok = restored && quern_sequence_set_adapter(restored, sequence->adapter, error) &&
+              input_open(&stream.input, path, error) &&
               stream_start(&stream, sequence->context, error) &&
               (read_state(&stream, restored, error) || FAIL_IN(error, "%s", path));
     if (ok) {

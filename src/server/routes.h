@@ -21,7 +21,8 @@ struct route {
     route_handler *handle_router;    /* for a request to several models that names none, or NULL */
     route_handler *put_refusal;      /* for an API with its own form of error, or NULL */
     enum route_need need;
-    bool is_public; /* needs no key */
+    bool takes_array; /* as its body, and not only an object */
+    bool is_public;   /* needs no key */
 };
 
 /* Each ends with {0}. The first route that matches counts. */

@@ -1,44 +1,44 @@
 #include "service/adapter_list.h"
 
-#include "base/memory.h"
-#include "os/thread.h"
+#include "base/file.h"
+#include "model/adapter/peft.h"
 
-struct adapter_scales {
-    os_mutex lock;
-    float values[MAX_ADAPTERS];
-};
-
-static bool copy_once(char **copy, const char *text, quern_error *error) {
-    return *copy || (*copy = mem_copy_string(text, strlen(text), error));
+static bool copy_text(char **copy, const char *text, quern_error *error) {
+    return (*copy = mem_copy_string(text, strlen(text), error)) != NULL;
 }
 
 bool adapter_list_add(struct adapter_list *list, const char *source, float scale,
                       quern_error *error) {
     if (list->count == MAX_ADAPTERS)
         return FAIL(error, "a model can have at most %d adapters", MAX_ADAPTERS);
-    struct listed_adapter item = {0};
-    if (!(list->scales || (list->scales = mem_alloc(1, sizeof *list->scales, error))) ||
-        !mem_reserve(&list->items, &list->capacity, list->count + 1, sizeof item, error) ||
-        !copy_once(&item.source, source, error))
+    struct listed_adapter item = {.scale = scale};
+    if (!mem_reserve(&list->items, &list->capacity, list->count + 1, sizeof item, error) ||
+        !copy_text(&item.source, source, error))
         return false;
-    list->scales->values[list->count] = scale;
     list->items[list->count++] = item;
     return true;
 }
 
-bool adapter_list_load(struct adapter_list *list, const quern_model *model, quern_reporter reporter,
-                       quern_error *error) {
-    const quern_adapter_options options = {.reporter = reporter};
-    for (size_t i = 0; i < list->count; i++) {
-        struct listed_adapter *item = &list->items[i];
-        if (!(item->adapter = quern_adapter_open(model, item->source, &options, error)))
-            return false;
-        const quern_adapter_info *info = quern_adapter_describe(item->adapter);
-        if (!copy_once(&item->task_name, info->task_name, error) ||
-            !copy_once(&item->prompt_prefix, info->prompt_prefix, error))
-            return false;
+uint64_t listed_adapter_file_bytes(const struct listed_adapter *item) {
+    static const char *const endings[] = {"/" PEFT_WEIGHTS, "/" PEFT_OLDER_WEIGHTS, ""};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        char path[OS_PATH_SIZE];
+        struct os_file_info info;
+        snprintf(path, sizeof path, "%s%s", item->source, endings[i]);
+        if (os_path_info(path, &info))
+            return info.size;
     }
-    return true;
+    return 0;
+}
+
+bool listed_adapter_load(struct listed_adapter *item, const quern_model *model,
+                         quern_reporter reporter, quern_error *error) {
+    const quern_adapter_options options = {.reporter = reporter};
+    if (!(item->adapter = quern_adapter_open(model, item->source, &options, error)))
+        return false;
+    const quern_adapter_info *info = quern_adapter_describe(item->adapter);
+    return copy_text(&item->task_name, info->task_name, error) &&
+           copy_text(&item->prompt_prefix, info->prompt_prefix, error);
 }
 
 void adapter_list_unload(struct adapter_list *list) {
@@ -56,24 +56,25 @@ void adapter_list_free(struct adapter_list *list) {
         free(list->items[i].prompt_prefix);
     }
     free(list->items);
-    free(list->scales);
     *list = (struct adapter_list){0};
 }
 
-static void copy_scales(const struct adapter_list *list, float *to, const float *from) {
-    os_lock(&list->scales->lock);
-    memcpy(to, from, list->count * sizeof *to);
-    os_unlock(&list->scales->lock);
-}
-
 void adapter_list_get_scales(const struct adapter_list *list, float *scales) {
-    if (list->count)
-        copy_scales(list, scales, list->scales->values);
+    for (size_t i = 0; i < list->count; i++)
+        scales[i] = list->items[i].scale;
+    if (!list->chosen)
+        return;
+    os_lock(&list->chosen->lock);
+    if (list->chosen->is_set)
+        memcpy(scales, list->chosen->values, list->count * sizeof *scales);
+    os_unlock(&list->chosen->lock);
 }
 
 void adapter_list_set_scales(const struct adapter_list *list, const float *scales) {
-    if (list->count)
-        copy_scales(list, list->scales->values, scales);
+    os_lock(&list->chosen->lock);
+    memcpy(list->chosen->values, scales, list->count * sizeof *scales);
+    list->chosen->is_set = true;
+    os_unlock(&list->chosen->lock);
 }
 
 quern_adapter *adapter_list_combine(const struct adapter_list *list, const float *scales,

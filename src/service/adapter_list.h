@@ -1,29 +1,40 @@
 /* The LoRA adapters that a model is served with, and the scales that apply unless a request gives
- * its own. The list and its scales outlast the weights, while the model sleeps. */
+ * its own. The list outlasts the weights, while the model sleeps. */
 #ifndef QUERN_SERVICE_ADAPTER_LIST_H
 #define QUERN_SERVICE_ADAPTER_LIST_H
 
+#include "os/thread.h"
 #include "quern_adapter.h"
 
 #define MAX_ADAPTERS 256
 
 struct listed_adapter {
     char *source;
-    char *task_name, *prompt_prefix; /* NULL until it is first loaded */
+    float scale;                     /* until a client chooses another */
+    char *task_name, *prompt_prefix; /* NULL until it is loaded */
     quern_adapter *adapter;          /* NULL while it is not */
+};
+
+/* What a client has chosen. A server keeps this while the model is unloaded. Start from {0}. */
+struct chosen_scales {
+    os_mutex lock;
+    bool is_set;
+    float values[MAX_ADAPTERS];
 };
 
 /* Start from {0}. An adapter's id is its index. */
 struct adapter_list {
     struct listed_adapter *items;
     size_t count, capacity;
-    struct adapter_scales *scales; /* these change even in a list that is const */
+    struct chosen_scales *chosen; /* borrowed; NULL outside a server */
 };
 
 bool adapter_list_add(struct adapter_list *list, const char *source, float scale,
                       quern_error *error);
-bool adapter_list_load(struct adapter_list *list, const quern_model *model, quern_reporter reporter,
-                       quern_error *error);
+/* 0 for a name on the hub. */
+uint64_t listed_adapter_file_bytes(const struct listed_adapter *item);
+bool listed_adapter_load(struct listed_adapter *item, const quern_model *model,
+                         quern_reporter reporter, quern_error *error);
 void adapter_list_unload(struct adapter_list *list);
 void adapter_list_free(struct adapter_list *list);
 

@@ -174,8 +174,10 @@ static void load_model(struct registry *registry, struct registry_model *model) 
                               .registry = registry,
                               .model = model};
     model->state = MODEL_LOADING;
-    model->served = (struct served_model){
-        .host = &load.host, .name = model->entry.name, .last_scrape = &model->last_scrape};
+    model->served = (struct served_model){.host = &load.host,
+                                          .name = model->entry.name,
+                                          .last_scrape = &model->last_scrape,
+                                          .adapters.chosen = &model->adapter_scales};
     os_unlock(&registry->lock);
     quern_error error = {0};
     bool ok = registry->options.open(registry->options.user, &model->entry, &model->served, &error);

@@ -16,6 +16,7 @@ struct registry_model {
     enum model_state state;
     struct served_model served;
     struct last_scrape last_scrape;
+    struct chosen_scales adapter_scales;
     quern_scheduler_status status; /* when it last had a scheduler */
     uint64_t bytes;                /* that the budget counts for it, beside its caches */
     uint64_t served_bytes;         /* the same, when it last was loaded */

@@ -39,12 +39,27 @@ static bool open_draft_model(struct served_model *served,
            FAIL_IN(error, "the draft model");
 }
 
+/* While it loads, a PEFT folder of 16-bit floats is also held as F32. */
+static bool load_adapters(struct served_model *served, quern_reporter reporter,
+                          quern_error *error) {
+    for (size_t i = 0; i < served->adapters.count; i++) {
+        struct listed_adapter *item = &served->adapters.items[i];
+        uint64_t stored = listed_adapter_file_bytes(item);
+        if ((served->host && !served->host->reserve(served->host, served->fixed_bytes + stored,
+                                                    2 * stored, error)) ||
+            !listed_adapter_load(item, served->model, reporter, error))
+            return false;
+        served->fixed_bytes += quern_adapter_describe(item->adapter)->weight_bytes;
+    }
+    return true;
+}
+
 bool served_model_open(struct served_model *served, const struct served_model_options *options,
                        quern_error *error) {
     served->model = open_model(served, options->source, &options->model, &options->context, error);
     if (options->must_generate)
         served->model = refuse_encoder(served->model, options->source, error);
-    if (!served->model ||
+    if (!served->model || !load_adapters(served, options->model.reporter, error) ||
         !(served->context = quern_context_new(served->model, &options->context, error)))
         return false;
     served->source = options->source;
@@ -87,6 +102,7 @@ static void free_models(struct served_model *served) {
     quern_context_free(served->draft.context);
     quern_model_free(served->draft_model);
     quern_context_free(served->context);
+    adapter_list_unload(&served->adapters);
     quern_model_free(served->model);
     served->scheduler = NULL;
     served->context = served->draft.context = NULL;
@@ -128,6 +144,7 @@ void served_model_close(struct served_model *served) {
     quern_chat_free(served->chat);
     free(served->file);
     free_models(served);
+    adapter_list_free(&served->adapters);
     quern_tokenizer_free(served->remains.tokenizer);
     free(served->remains.name);
     defaults_free(&served->defaults);

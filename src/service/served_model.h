@@ -6,6 +6,7 @@
 #include "os/thread.h"
 #include "quern_reply.h"
 #include "quern_scheduler.h"
+#include "service/adapter_list.h"
 
 struct scheduler_group;
 
@@ -50,6 +51,7 @@ struct served_model {
     const quern_tokenizer *tokenizer;
     size_t context_size;
     struct generation_defaults defaults;
+    struct adapter_list adapters; /* served_model_open loads them */
     const char *name;
     enum quern_pooling pooling; /* QUERN_POOLING_DEFAULT if it gives no embeddings */
     quern_chat *chat;           /* NULL if it does not chat */

@@ -75,7 +75,8 @@ bool perplexity_measure(const struct perplexity_run *run, struct moments *losses
                                 mem_alloc(run->corpus->chunk_size, sizeof(quern_token), error),
                             .vocabulary = (size_t)quern_model_describe(run->model)->vocabulary,
                             .losses = losses};
-    bool ok = scorer.sequence && scorer.tokens;
+    bool ok = scorer.sequence && scorer.tokens &&
+              quern_sequence_set_adapter(scorer.sequence, run->adapter, error);
     for (size_t chunk = 0; ok && chunk < run->corpus->chunk_count; chunk++)
         ok = score_chunk(&scorer, chunk, error);
     quern_sequence_free(scorer.sequence);

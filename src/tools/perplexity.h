@@ -2,6 +2,7 @@
 #ifndef QUERN_TOOLS_PERPLEXITY_H
 #define QUERN_TOOLS_PERPLEXITY_H
 
+#include "quern_adapter.h"
 #include "tools/corpus.h"
 #include "tools/statistics.h"
 
@@ -21,6 +22,7 @@ static inline double prediction_loss(const struct prediction *prediction) {
 struct perplexity_run {
     const quern_model *model;
     quern_context *context;
+    const quern_adapter *adapter; /* may be NULL */
     const struct corpus *corpus;
     bool all_logits; /* compute them for the positions that are not scored too */
     const quern_reporter *reporter;

@@ -1,7 +1,7 @@
 /* logits MODEL OUT [threads=N] [micro_batch=N] [isa=NAME] [cache=TYPE] [context=N] [quant=TYPE]
- *        [gpu_layers=N] [cpu_experts=N] [mpi=1] [split=SHARES]
+ *        [gpu_layers=N] [cpu_experts=N] [mpi=1] [split=SHARES] [lora=ADAPTER[:SCALE]]...
  * Reads token ids from standard input, and writes every row of logits as raw floats. */
-#include "quern.h"
+#include "quern_adapter.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,6 +29,29 @@ static bool write_logits(const char *path, const quern_context *context, size_t 
     return out && fclose(out) == 0 && ok;
 }
 
+static bool add_adapters(char **argv, const quern_model *model, quern_sequence *sequence,
+                         quern_error *error) {
+    quern_adapter *sum = NULL;
+    for (argv += 3; *argv; argv++) {
+        if (strncmp(*argv, "lora=", 5) != 0)
+            continue;
+        char *colon = strchr(*argv, ':');
+        if (colon)
+            *colon = '\0';
+        quern_adapter *former = sum, *next = quern_adapter_open(model, *argv + 5, NULL, error);
+        const quern_scaled_adapter parts[] = {{former, 1},
+                                              {next, colon ? strtof(colon + 1, NULL) : 1}};
+        sum = next ? quern_adapter_combine(parts, 2, error) : NULL;
+        quern_adapter_free(former);
+        quern_adapter_free(next);
+        if (!sum)
+            return false;
+    }
+    bool ok = quern_sequence_set_adapter(sequence, sum, error);
+    quern_adapter_free(sum);
+    return ok;
+}
+
 static bool evaluate(char **argv, const quern_model_options *model_options,
                      const quern_context_options *context_options, quern_error *error) {
     static quern_token tokens[MAX_TOKENS];
@@ -39,7 +62,7 @@ static bool evaluate(char **argv, const quern_model_options *model_options,
     quern_model *model = quern_model_open(argv[1], model_options, error);
     quern_context *context = model ? quern_context_new(model, context_options, error) : NULL;
     quern_sequence *sequence = context ? quern_sequence_new(context, error) : NULL;
-    bool ok = sequence &&
+    bool ok = sequence && add_adapters(argv, model, sequence, error) &&
               quern_step(context, &(quern_input){sequence, tokens, count, count}, 1, error) &&
               write_logits(argv[2], context, (size_t)quern_model_describe(model)->vocabulary);
     quern_sequence_free(sequence);

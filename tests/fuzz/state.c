@@ -63,8 +63,9 @@ static size_t pages_of(const quern_context *context) {
 static void check_restored(struct session session, struct slice file, const char *path) {
     size_t count, listed_count;
     const quern_token *tokens = quern_sequence_tokens(session.sequence, &count);
-    quern_token *listed = state_tokens(session.context, path, &listed_count);
-    CHECK(listed && listed_count == count &&
+    uint64_t salt;
+    quern_token *listed = state_tokens(session.context, path, &listed_count, &salt);
+    CHECK(listed && !salt && listed_count == count &&
           shared_prefix(text_content(tokens, count), text_content(listed, count)) == count);
     CHECK(context_knows(session.context, tokens, count, &fault));
     free(listed);

@@ -128,14 +128,10 @@ static void a_prefix_is_shared_only_with_the_same_media_and_salt(UNUSED_STATE) {
 static void a_state_that_tokens_do_not_describe_is_not_saved(UNUSED_STATE) {
     struct session session = begin(plain, 0, NULL);
     const struct media_span span = image(1, SPAN);
-    const struct sequence_content contents[] = {holding(&span, COUNT),
-                                                {.tokens = tokens, .salt = 1}};
-    for (size_t i = 0; i < COUNT_OF(contents); i++) {
-        assert_ok(sequence_follow(session.sequence, contents[i], &error) &&
-                  feed(session, tokens, COUNT));
-        assert_false(quern_sequence_save(session.sequence, "never.state", &error));
-        assert_mentions(error.message, "media or an adapter");
-    }
+    assert_ok(sequence_follow(session.sequence, holding(&span, COUNT), &error) &&
+              feed(session, tokens, COUNT));
+    assert_false(quern_sequence_save(session.sequence, "never.state", &error));
+    assert_mentions(error.message, "with media");
     finish(session);
 }
 

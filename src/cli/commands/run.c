@@ -52,6 +52,7 @@ static const struct option options[] = {
     {OPTION("--show-timings --perf", NULL, "print the speed and the seed after each reply"),
      SETTING(generator.show_timings), .negations = "--no-show-timings --no-perf", .initial = "on",
      .variables = "SHOW_TIMINGS PERF"},
+    {GROUP(adapter_options, struct run_settings, generator.serving.adapters)},
     {GROUP(model_options, struct run_settings, generator.serving.model)},
     {GROUP(context_options, struct run_settings, generator.serving.context)},
     {GROUP(sampling_options, struct run_settings, generator.serving.sampling)},

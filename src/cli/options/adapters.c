@@ -87,10 +87,10 @@ bool list_adapters(const struct adapter_settings *settings, struct adapter_list 
 quern_adapter *open_adapters(const struct adapter_settings *settings, const quern_model *model,
                              quern_error *error) {
     struct adapter_list list = {0};
-    quern_adapter *sum = list_adapters(settings, &list, error) &&
-                                 adapter_list_load(&list, model, terminal_reporter, error)
-                             ? adapter_list_combine(&list, NULL, error)
-                             : NULL;
+    bool ok = list_adapters(settings, &list, error);
+    for (size_t i = 0; ok && i < list.count; i++)
+        ok = listed_adapter_load(&list.items[i], model, terminal_reporter, error);
+    quern_adapter *sum = ok ? adapter_list_combine(&list, NULL, error) : NULL;
     adapter_list_free(&list);
     return sum;
 }

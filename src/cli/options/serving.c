@@ -50,7 +50,8 @@ bool open_served_model(const struct serving_settings *settings, bool must_genera
                                            .model = model_options_of(&settings->model),
                                            .context = context_options_of(&settings->context),
                                            .must_generate = must_generate};
-    if (!choose_drafting(&settings->draft, &options, error))
+    if (!list_adapters(&settings->adapters, &served->adapters, error) ||
+        !choose_drafting(&settings->draft, &options, error))
         return false;
     if (served->host && served->host->is_quiet)
         options.model.reporter.progress = options.draft_model.reporter.progress = NULL;

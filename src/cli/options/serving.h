@@ -2,6 +2,7 @@
 #ifndef QUERN_CLI_OPTIONS_SERVING_H
 #define QUERN_CLI_OPTIONS_SERVING_H
 
+#include "cli/options/adapters.h"
 #include "cli/options/groups.h"
 
 struct chat_settings {
@@ -33,6 +34,7 @@ bool choose_drafting(const struct draft_settings *settings, struct served_model_
 
 struct serving_settings {
     struct source_settings model;
+    struct adapter_settings adapters;
     struct context_settings context;
     struct sampling_settings sampling;
     struct draft_settings draft;

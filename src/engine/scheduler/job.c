@@ -4,18 +4,22 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "engine/sampler.h"
+#include "model/adapter/adapter.h"
 #include "os/clock.h"
 
 #include <math.h>
 #include <string.h>
 
-static quern_job *job_new(size_t tokens, quern_error *error) {
-    quern_job *job = mem_alloc(1, sizeof *job, error);
+static quern_job *job_new(const quern_context *context, const quern_adapter *adapter, size_t tokens,
+                          quern_error *error) {
+    quern_job *job =
+        adapter_serves(adapter, context->model, error) ? mem_alloc(1, sizeof *job, error) : NULL;
     if (!job ||
         !mem_reserve(&job->tokens, &job->token_capacity, tokens + 1, sizeof *job->tokens, error)) {
         free(job);
         return NULL;
     }
+    job->adapter = adapter_keep(adapter);
     atomic_init(&job->owners, 1);
     return job;
 }
@@ -23,6 +27,7 @@ static quern_job *job_new(size_t tokens, quern_error *error) {
 void quern_job_free(quern_job *job) {
     if (!job || atomic_fetch_sub(&job->owners, 1) > 1)
         return;
+    quern_adapter_free(job->adapter);
     quern_sampler_free(job->sampler);
     quern_grammar_free(job->grammar);
     free(job->tokens);
@@ -54,7 +59,9 @@ static bool check_request(const quern_context *context, const quern_request *req
 
 quern_job *job_for_request(const quern_context *context, const quern_request *request,
                            quern_error *error) {
-    quern_job *job = check_request(context, request, error) ? job_new(request->count, error) : NULL;
+    quern_job *job = check_request(context, request, error)
+                         ? job_new(context, request->adapter, request->count, error)
+                         : NULL;
     if (!job)
         return NULL;
     const quern_model *model = context->model;
@@ -84,14 +91,16 @@ quern_job *job_for_request(const quern_context *context, const quern_request *re
     return NULL;
 }
 
-quern_job *job_for_texts(const quern_context *context, const quern_text *texts, size_t count,
-                         enum quern_pooling pooling, quern_error *error) {
+quern_job *job_for_texts(const quern_context *context, const quern_adapter *adapter,
+                         const quern_text *texts, size_t count, enum quern_pooling pooling,
+                         quern_error *error) {
     size_t tokens = 0;
     for (size_t i = 0; i < count; tokens += texts[i++].count)
         if (!context_knows(context, texts[i].tokens, texts[i].count, error))
             return NULL;
-    quern_job *job =
-        embed_admits(context, texts, count, &pooling, error) ? job_new(tokens, error) : NULL;
+    quern_job *job = embed_admits(context, texts, count, &pooling, error)
+                         ? job_new(context, adapter, tokens, error)
+                         : NULL;
     if (!job)
         return NULL;
     job->texts = mem_alloc(count, sizeof *job->texts, error);
@@ -108,8 +117,11 @@ quern_job *job_for_texts(const quern_context *context, const quern_text *texts, 
         job->count = max_size(job->count, texts[i].count);
     }
     job->tokens_left = tokens;
-    job->embedding = (struct embedding_run){
-        .texts = job->texts, .count = count, .pooling = pooling, .out = job->embeddings};
+    job->embedding = (struct embedding_run){.texts = job->texts,
+                                            .count = count,
+                                            .pooling = pooling,
+                                            .adapter = adapter,
+                                            .out = job->embeddings};
     job->end = count ? QUERN_EVENT_NONE : QUERN_EVENT_END;
     return job;
 }

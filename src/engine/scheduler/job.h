@@ -39,6 +39,7 @@ struct quern_job {
     bool logprobs, post_sampling, reports_progress;
     size_t alternatives;
     enum quern_caching caching;
+    quern_adapter *adapter; /* kept, for texts too; may be NULL */
 
     /* Or texts to embed, whose tokens are those above. `count` is the longest one's. */
     quern_text *texts;
@@ -62,12 +63,13 @@ struct quern_job {
 /* These only read the context, so any thread may call them. A new job has one owner. */
 quern_job *job_for_request(const quern_context *context, const quern_request *request,
                            quern_error *error);
-quern_job *job_for_texts(const quern_context *context, const quern_text *texts, size_t count,
-                         enum quern_pooling pooling, quern_error *error);
+quern_job *job_for_texts(const quern_context *context, const quern_adapter *adapter,
+                         const quern_text *texts, size_t count, enum quern_pooling pooling,
+                         quern_error *error);
 
 /* Its first `count` tokens, as the prefix cache compares them. */
 static inline struct sequence_content job_content(const quern_job *job, size_t count) {
-    return text_content(job->tokens, count);
+    return adapted_content(job->tokens, count, job->adapter);
 }
 
 /* Whether its reader has gone. Ask only once the scheduler owns it too. */

@@ -18,7 +18,13 @@ struct prefix_file {
     /* None for a state that this context cannot restore, which still counts towards the size. */
     quern_token *tokens;
     size_t count;
+    uint64_t salt;
 };
+
+static struct sequence_content content_of(const struct prefix_file *file) {
+    return (struct sequence_content){
+        .tokens = file->tokens, .count = file->count, .salt = file->salt};
+}
 
 static void release(struct prefix_file file) {
     free(file.path);
@@ -59,7 +65,7 @@ static bool add(struct prefix_disk *disk, char *path, quern_error *error) {
         return ok;
     }
     struct prefix_file file = {.path = path, .bytes = info.size, .used = info.modified};
-    file.tokens = state_tokens(disk->context, path, &file.count);
+    file.tokens = state_tokens(disk->context, path, &file.count, &file.salt);
     disk->files[disk->count++] = file;
     return true;
 }
@@ -105,7 +111,8 @@ static size_t reusable(const struct prefix_disk *disk, struct sequence_content s
 static char *path_for(const struct prefix_disk *disk, const quern_sequence *sequence,
                       quern_error *error) {
     const struct kv_layout *layout = disk->context->runner.layouts;
-    uint64_t seed = disk->context->identity ^ layout->key_type ^ (uint64_t)layout->value_type << 16;
+    uint64_t seed = disk->context->identity ^ sequence->salt ^ layout->key_type ^
+                    (uint64_t)layout->value_type << 16;
     uint64_t hash =
         XXH3_64bits_withSeed(sequence->tokens, sequence->count * sizeof(quern_token), seed);
     return mem_format(error, "%s/" NAME_FORMAT, disk->path, hash);
@@ -113,12 +120,11 @@ static char *path_for(const struct prefix_disk *disk, const quern_sequence *sequ
 
 void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence) {
     uint64_t bytes = state_bytes(disk->context, sequence->count);
-    if (!disk->path || bytes > disk->max_bytes || !is_text(sequence_content(sequence)))
+    if (!disk->path || bytes > disk->max_bytes || sequence->span_count)
         return;
     for (size_t i = 0; i < disk->count; i++) {
         const struct prefix_file *file = &disk->files[i];
-        if (reusable(disk, text_content(file->tokens, file->count), sequence_content(sequence)) ==
-            sequence->count) {
+        if (reusable(disk, content_of(file), sequence_content(sequence)) == sequence->count) {
             touch(disk, i);
             return;
         }
@@ -127,8 +133,7 @@ void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence) 
     char *path = path_for(disk, sequence, &error);
     for (size_t i = disk->count; path && i-- > 0;) {
         const struct prefix_file *file = &disk->files[i];
-        size_t served =
-            reusable(disk, sequence_content(sequence), text_content(file->tokens, file->count));
+        size_t served = reusable(disk, sequence_content(sequence), content_of(file));
         if ((served && served == file->count) || strcmp(file->path, path) == 0)
             discard(disk, i);
     }
@@ -146,7 +151,7 @@ quern_sequence *prefix_disk_load(struct prefix_disk *disk, struct sequence_conte
     size_t best = disk->count;
     for (size_t i = 0; i < disk->count; i++) {
         const struct prefix_file *file = &disk->files[i];
-        size_t length = reusable(disk, text_content(file->tokens, file->count), prompt);
+        size_t length = reusable(disk, content_of(file), prompt);
         /* Reading a token's state is far quicker than computing it, but not free. */
         if (length > min + file->count / 64 &&
             sequence_footprint(disk->context, file->count, 0, 0) <= disk->room) {
@@ -158,7 +163,8 @@ quern_sequence *prefix_disk_load(struct prefix_disk *disk, struct sequence_conte
         return NULL;
     quern_error error;
     quern_sequence *sequence = quern_sequence_new(disk->context, &error);
-    if (sequence && quern_sequence_restore(sequence, disk->files[best].path, &error)) {
+    if (sequence && quern_sequence_set_adapter(sequence, prompt.adapter, &error) &&
+        quern_sequence_restore(sequence, disk->files[best].path, &error)) {
         touch(disk, best);
         return sequence;
     }

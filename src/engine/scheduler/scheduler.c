@@ -117,7 +117,14 @@ quern_job *quern_job_generate(quern_scheduler *scheduler, const quern_request *r
 
 quern_job *quern_job_embed(quern_scheduler *scheduler, const quern_text *texts, size_t count,
                            enum quern_pooling pooling, quern_error *error) {
-    return submit(scheduler, job_for_texts(scheduler->context, texts, count, pooling, error));
+    return quern_job_embed_adapted(scheduler, NULL, texts, count, pooling, error);
+}
+
+quern_job *quern_job_embed_adapted(quern_scheduler *scheduler, const quern_adapter *adapter,
+                                   const quern_text *texts, size_t count,
+                                   enum quern_pooling pooling, quern_error *error) {
+    return submit(scheduler,
+                  job_for_texts(scheduler->context, adapter, texts, count, pooling, error));
 }
 
 quern_event scheduler_run(quern_scheduler *scheduler, const quern_request *request,

@@ -13,8 +13,10 @@ struct slot_result {
 };
 
 /* Slots count from 1. It waits for the round in progress. A slot is empty unless the scheduler was
- * made with keeps_slots, and once its sequence has been evicted. Saving an empty one fails. */
+ * made with keeps_slots, and once its sequence has been evicted. Saving an empty one fails. A state
+ * is restored only with the adapter that it was saved with. */
 bool scheduler_slot_action(quern_scheduler *scheduler, enum slot_action action, int32_t slot,
-                           const char *path, struct slot_result *result, quern_error *error);
+                           const char *path, const quern_adapter *adapter,
+                           struct slot_result *result, quern_error *error);
 
 #endif

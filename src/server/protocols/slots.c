@@ -2,6 +2,7 @@
 #include "engine/scheduler/slots.h"
 #include "base/file.h"
 #include "os/clock.h"
+#include "server/protocols/lora_field.h"
 #include "server/protocols/text_routes.h"
 
 enum { MAX_NAME_BYTES = 255 };
@@ -58,15 +59,17 @@ static int32_t asked_slot(struct exchange *exchange) {
 static size_t act_when_idle(struct exchange *exchange, enum slot_action action, int32_t slot,
                             const char *path) {
     struct slot_result result = {0};
+    quern_adapter *adapter = action == SLOT_RESTORE ? read_adapters(exchange) : NULL;
     while (check_client(exchange)) {
         quern_error error;
-        if (!scheduler_slot_action(exchange->model->scheduler, action, slot + 1, path, &result,
-                                   &error))
+        if (!scheduler_slot_action(exchange->model->scheduler, action, slot + 1, path, adapter,
+                                   &result, &error))
             refuse_with(exchange, HTTP_BAD_REQUEST, &error);
         if (!result.is_busy)
             break;
         os_sleep(BUSY_POLL_SECONDS);
     }
+    quern_adapter_free(adapter);
     return result.tokens;
 }
 

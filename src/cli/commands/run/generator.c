@@ -42,6 +42,7 @@ static bool restore_cache(struct generator *generator, quern_error *error) {
     const char *path = generator->settings->cache_path;
     struct os_file_info file;
     return (generator->restored = quern_sequence_new(generator->served.context, error)) &&
+           quern_sequence_set_adapter(generator->restored, generator->adapter, error) &&
            (!path || !os_path_info(path, &file) || (file.is_regular && file.size == 0) ||
             quern_sequence_restore(generator->restored, path, error));
 }
@@ -61,7 +62,9 @@ bool generator_open(struct generator *generator, quern_error *error) {
     bool ok = read_defaults(settings, &served->defaults, error) &&
               (!saves_cache(generator->settings) ||
                check_can_write(generator->settings->cache_path, error)) &&
-              open_served_model(settings, true, served, error) && restore_cache(generator, error);
+              open_served_model(settings, true, served, error) &&
+              (generator->adapter = adapter_list_combine(&served->adapters, NULL, error)) &&
+              restore_cache(generator, error);
     served->defaults.sampling.seed = resolve_seed(served->defaults.sampling.seed);
     quern_scheduler_options options = {.draft = served->draft};
     return ok && (served->scheduler = scheduler_new(
@@ -73,6 +76,7 @@ void generator_close(struct generator *generator) {
     buffer_free(&generator->content);
     buffer_free(&generator->reasoning);
     quern_sequence_free(generator->restored);
+    quern_adapter_free(generator->adapter);
     served_model_close(&generator->served);
 }
 
@@ -146,7 +150,8 @@ static bool run_turn(struct generator_turn *turn, size_t checkpoint) {
                              .max_tokens = (size_t)served->defaults.max_tokens,
                              .sampling = served->defaults.sampling,
                              .grammar = quern_reply_grammar(turn->reply),
-                             .checkpoint = checkpoint ? checkpoint : prompt->count - 1};
+                             .checkpoint = checkpoint ? checkpoint : prompt->count - 1,
+                             .adapter = generator->adapter};
     if (generator->restored) {
         size_t reusable = served->info->rewinds ? prompt->count : prompt->count - 1;
         turn->save_at = served->info->rewinds ? prompt->count : (size_t)request.checkpoint;

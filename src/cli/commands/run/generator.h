@@ -17,6 +17,7 @@ struct generator_settings {
 struct generator {
     const struct generator_settings *settings;
     struct served_model served;
+    quern_adapter *adapter;
     quern_sequence *restored;         /* from the --prompt-cache, until the first prompt */
     struct buffer content, reasoning; /* of the latest reply */
     bool starts_text; /* so the space that a tokenizer puts before the first word is dropped */
