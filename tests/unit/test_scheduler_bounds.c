@@ -1,5 +1,5 @@
-/* What one job may cost the others, counted in steps and bytes. The tests take the rounds of a group
- * that has no thread, so every count is exact. */
+/* What one job may cost the others, counted in steps and bytes. The tests take the rounds of a
+ * group that has no thread, so every count is exact. */
 #include "drafted_models.h"
 #include "engine/scheduler/slots.h"
 #include "engine/scheduler/state.h"
@@ -259,7 +259,8 @@ static void embeddings_do_not_depend_on_their_pieces(void **state) {
 
 static size_t act(struct member member, enum slot_action action, int32_t slot) {
     struct slot_result result;
-    assert_ok(scheduler_slot_action(member.scheduler, action, slot, "slot.state", &result, &error));
+    assert_ok(
+        scheduler_slot_action(member.scheduler, action, slot, "slot.state", NULL, &result, &error));
     assert_false(result.is_busy);
     return result.tokens;
 }
@@ -272,12 +273,13 @@ static void a_slot_is_saved_erased_and_restored(UNUSED_STATE) {
     request.slot = 2;
     quern_job *job = submit(member, request);
     struct slot_result result;
-    assert_ok(scheduler_slot_action(member.scheduler, SLOT_ERASE, 2, NULL, &result, &error));
+    assert_ok(scheduler_slot_action(member.scheduler, SLOT_ERASE, 2, NULL, NULL, &result, &error));
     assert_true(result.is_busy);
     finish(member, job);
     assert_int_equal(act(member, SLOT_SAVE, 2), SAVED);
     assert_int_equal(act(member, SLOT_ERASE, 2), SAVED);
-    assert_false(scheduler_slot_action(member.scheduler, SLOT_SAVE, 2, "empty", &result, &error));
+    assert_false(
+        scheduler_slot_action(member.scheduler, SLOT_SAVE, 2, "empty", NULL, &result, &error));
     assert_int_equal(finish(member, submit(member, request)), 0);
     act(member, SLOT_ERASE, 2);
     assert_int_equal(act(member, SLOT_RESTORE, 1), SAVED);
