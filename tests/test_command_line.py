@@ -37,7 +37,7 @@ WRONG_USAGE = {
     "run model -l 12": "is not like 15043+1",
     "run model -ctk f64": "'f64' is not i16, q8_0, f16 or f32",
     "run model --rope-scaling long": "not one of none|linear|yarn",
-    "run model --lora x": "--lora: Quern lacks this feature",
+    "trace model --lora x": "--lora: only run, serve, embed",
     "perplexity model": "give -f FILE",
     "perplexity model --kl-divergence": "needs --kl-divergence-base",
     "imatrix -p text": "MODEL is missing",

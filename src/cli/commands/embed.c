@@ -1,5 +1,6 @@
 #include "cli/args/words.h"
 #include "cli/commands/embed/output.h"
+#include "cli/options/adapters.h"
 #include "cli/options/groups.h"
 #include "cli/terminal/piped_input.h"
 #include "os/clock.h"
@@ -15,6 +16,7 @@ enum { BATCHES_IN_A_ROUND = 16 };
 
 struct embed_settings {
     struct source_settings model;
+    struct adapter_settings adapters;
     struct context_settings context;
     struct prompt_settings prompt;
     const char *pooling, *format, *attention, *separator, *pair_separator;
@@ -48,6 +50,7 @@ static const struct option options[] = {
     {OPTION("--attention", "causal|non-causal", NULL), SETTING(attention)},
     {IGNORED("--embedding --embeddings", NULL), .variables = "EMBEDDINGS"},
     {INSTEAD("--chunks", "N", "every text is embedded"), .initial = "-1"},
+    {GROUP(adapter_options, struct embed_settings, adapters)},
     {GROUP(model_options, struct embed_settings, model)},
     {GROUP(context_options, struct embed_settings, context)},
     {.group = idle_options},
@@ -57,6 +60,7 @@ struct embed_state {
     const struct embed_settings *settings;
     struct buffer contents, separator, pair_separator;
     quern_model *model;
+    quern_adapter *adapter;
     quern_context *context;
     struct embedding_input input;
     struct embedding_output output;
@@ -132,7 +136,8 @@ static bool embed_round(struct embed_state *state, const quern_text *texts, size
     struct embedding_output *output = &state->output;
     size_t row_count = output->pooling == QUERN_POOLING_NONE ? tokens : count;
     float *rows = mem_alloc(row_count, output->width * sizeof *rows, error);
-    bool ok = rows && quern_embed(state->context, texts, count, output->pooling, rows, error);
+    bool ok = rows && quern_embed_adapted(state->context, state->adapter, texts, count,
+                                          output->pooling, rows, error);
     erase_progress();
     ok =
         ok && embedding_output_add(output, rows, row_count, error) &&
@@ -172,6 +177,7 @@ static enum status run(void *parsed, quern_error *error) {
               read_separator(settings->separator, &state.separator, error) &&
               read_separator(settings->pair_separator, &state.pair_separator, error) &&
               (state.model = open_model(&settings->model, error)) &&
+              (state.adapter = open_adapters(&settings->adapters, state.model, error)) &&
               (state.context = quern_context_new(state.model, &context, error)) &&
               plan_output(&state, error) && read_input(&state, error) &&
               embed_all(&state, (size_t)context.micro_batch, error);
@@ -180,6 +186,7 @@ static enum status run(void *parsed, quern_error *error) {
     free(state.output.directions);
     embedding_input_free(&state.input);
     quern_context_free(state.context);
+    quern_adapter_free(state.adapter);
     quern_model_free(state.model);
     buffer_free(&state.contents);
     buffer_free(&state.separator);

@@ -46,6 +46,12 @@ static void list_cache(void) {
     catalog_free(&catalog);
 }
 
+static bool refuse_adapter(const struct option *option, const char *text, void *field,
+                           quern_error *error) {
+    (void)option, (void)text, (void)field;
+    return FAIL(error, "only run, serve, embed, perplexity and imatrix take an adapter");
+}
+
 const struct option hub_options[] = {
     {OPTION("-hff --hf-file", "FILE", "which file of the hub repository to use"), LOADING(hub_file),
      .variables = "HF_FILE"},
@@ -168,7 +174,7 @@ const struct option loading_options[] = {
              "the model's own YaRN settings are used"),
      .initial = "-1",
      .variables = "YARN_EXT_FACTOR YARN_ATTN_FACTOR YARN_BETA_SLOW YARN_BETA_FAST"},
-    {REFUSED("--lora --lora-scaled", "VALUE")},
+    {OPTION("--lora --lora-scaled", "ADAPTER", NULL), .set = refuse_adapter},
     {REFUSED("--control-vector --control-vector-scaled --control-vector-layer-range", "VALUE")},
     {0}};
 

@@ -14,6 +14,7 @@ const struct option scoring_options[] = {
      SCORING(context.options.context), .initial = "512", .variables = "CTX_SIZE"},
     {OPTION("--chunks", "N", "the most chunks to evaluate; -1 for all"), SCORING(chunks),
      .initial = "-1", .min = -1},
+    {GROUP(adapter_options, struct scoring_settings, adapters)},
     {GROUP(model_options, struct scoring_settings, model)},
     {GROUP(cache_options, struct scoring_settings, context)},
     {.group = idle_options},
@@ -47,13 +48,15 @@ static bool print_running(void *user, size_t chunk, struct moments losses, quern
 bool scoring_prepare(struct scoring *scoring, const struct scoring_settings *settings,
                      quern_error *error) {
     struct corpus *corpus = &scoring->corpus;
-    if (!corpus_select(corpus, (size_t)settings->first_chunk, settings->chunks, error))
+    if (!corpus_select(corpus, (size_t)settings->first_chunk, settings->chunks, error) ||
+        !(scoring->adapter = open_adapters(&settings->adapters, scoring->model, error)))
         return false;
     quern_context_options options = context_options_of(&settings->context);
     options.context = (int32_t)corpus->chunk_size;
     scoring->run =
         (struct perplexity_run){.model = scoring->model,
                                 .context = quern_context_new(scoring->model, &options, error),
+                                .adapter = scoring->adapter,
                                 .corpus = corpus,
                                 .reporter = &terminal_reporter,
                                 .on_chunk = print_running};
@@ -70,6 +73,7 @@ bool scoring_prepare(struct scoring *scoring, const struct scoring_settings *set
 
 void scoring_close(struct scoring *scoring) {
     quern_context_free(scoring->run.context);
+    quern_adapter_free(scoring->adapter);
     quern_model_free(scoring->model);
     free(scoring->corpus.tokens);
 }
@@ -79,7 +83,8 @@ bool scoring_check_output(const struct scoring_settings *settings, const char *p
     if (!path_exists(path))
         return true;
     const char *text = prompt_file(&settings->text);
-    bool is_input = text && paths_are_same_file(path, text);
+    bool is_input =
+        (text && paths_are_same_file(path, text)) || is_adapter_file(&settings->adapters, path);
     if (!is_input && settings->model.source) {
         struct checkpoint_options options = {.hub_file = settings->model.options.hub_file};
         struct checkpoint *checkpoint = checkpoint_open(settings->model.source, &options, error);

@@ -2,11 +2,13 @@
 #ifndef QUERN_CLI_OPTIONS_SCORING_H
 #define QUERN_CLI_OPTIONS_SCORING_H
 
+#include "cli/options/adapters.h"
 #include "cli/options/groups.h"
 #include "tools/perplexity.h"
 
 struct scoring_settings {
     struct source_settings model;
+    struct adapter_settings adapters;
     struct context_settings context;
     struct prompt_settings text;
     int32_t chunks, first_chunk;
@@ -18,6 +20,7 @@ extern const struct option scoring_options[];
 /* Start from {0}, and close it even after a failure. */
 struct scoring {
     quern_model *model;
+    quern_adapter *adapter;
     struct corpus corpus;
     struct perplexity_run run;
 };
@@ -30,7 +33,7 @@ bool scoring_prepare(struct scoring *scoring, const struct scoring_settings *set
                      quern_error *error);
 void scoring_close(struct scoring *scoring);
 
-/* Refuses a path that is the text, or one of the model's files. */
+/* Refuses a path that is the text, or one of the model's or the adapters' files. */
 bool scoring_check_output(const struct scoring_settings *settings, const char *path,
                           quern_error *error);
 

@@ -129,7 +129,7 @@ const char *config_read_architecture(const struct metadata *meta, quern_error *e
 /* Repositories keep these GGUF files beside their models. */
 static const char *companion_role(const struct metadata *meta, const char *architecture) {
     if (is_of_type(meta, "adapter"))
-        return "a LoRA adapter; merge it into its base model";
+        return "a LoRA adapter; give it to its base model with --lora";
     return strcmp(architecture, "clip") ? NULL : "a vision or audio projector (mmproj) for one";
 }
 
