@@ -12,6 +12,9 @@
 #define DEAD 0 /* the empty set; from any other state, some text leads to the end */
 #define NOT_YET_KNOWN UINT32_MAX
 
+/* Unused states are forgotten when all take this much more than twice what was in use. */
+#define GRAMMAR_SPARE_BYTES ((size_t)4 << 20)
+
 struct item {
     uint32_t node, returns;
     /* A repeat's finished rounds, what a budget has spent, or the set of a permutation's members

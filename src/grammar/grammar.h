@@ -5,9 +5,6 @@
 #include "quern_grammar.h"
 #include "tokenizer/vocabulary.h"
 
-/* Unused states are forgotten when all take this much more than twice what was in use. */
-#define GRAMMAR_SPARE_BYTES ((size_t)4 << 20)
-
 /* What the states that it has built take, with room for more. */
 size_t grammar_working_bytes(const quern_grammar *grammar);
 

@@ -1,8 +1,6 @@
 /* Stores each of an automaton's sets of items once, and forgets those no longer in use. */
 #include "grammar/item_sets.h"
 
-#include "grammar/grammar.h"
-
 enum { MAX_BYTES = 256 << 20 };
 
 static size_t bytes_of(const struct set_store *store) {

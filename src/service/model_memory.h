@@ -2,7 +2,20 @@
 #ifndef QUERN_SERVICE_MODEL_MEMORY_H
 #define QUERN_SERVICE_MODEL_MEMORY_H
 
-#include "service/served_model.h"
+#include "quern_scheduler.h"
+
+struct scheduler_group;
+
+/* The server in which a model runs beside others. */
+struct model_host {
+    struct scheduler_group *group;
+    /* Counts `bytes` for the model in place of what it had, and `spare` too if other models can
+     * make way for that. It may wait for them. */
+    bool (*reserve)(struct model_host *host, uint64_t bytes, uint64_t spare, quern_error *error);
+    uint64_t room;                 /* for this model if it were alone */
+    quern_scheduler_status status; /* from before it slept */
+    bool is_quiet;                 /* other threads may be printing, so it shows no progress */
+};
 
 /* As quern_model_open. Adds to *bytes all that the model takes in such a context, but its caches.
  */

@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "os/process.h"
-#include "service/model_memory.h"
 
 /* Frees an encoder. */
 static quern_model *refuse_encoder(quern_model *model, const char *source, quern_error *error) {

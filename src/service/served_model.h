@@ -7,8 +7,7 @@
 #include "quern_reply.h"
 #include "quern_scheduler.h"
 #include "service/adapter_list.h"
-
-struct scheduler_group;
+#include "service/model_memory.h"
 
 struct last_scrape {
     os_mutex lock;
@@ -24,17 +23,6 @@ struct generation_defaults {
     char *variables;                /* for that template, as a JSON object */
     quern_reply_options reply; /* the stop strings, the grammar, and what becomes of reasoning */
     bool stops_thinking;       /* even if the template cannot */
-};
-
-/* The server in which a model runs beside others. */
-struct model_host {
-    struct scheduler_group *group;
-    /* Counts `bytes` for the model in place of what it had, and `spare` too if other models can
-     * make way for that. It may wait for them. */
-    bool (*reserve)(struct model_host *host, uint64_t bytes, uint64_t spare, quern_error *error);
-    uint64_t room;                 /* for this model if it were alone */
-    quern_scheduler_status status; /* from before it slept */
-    bool is_quiet;                 /* other threads may be printing, so it shows no progress */
 };
 
 /* Start from {0}, or from its host, and close it even after a failure. Its opener sets the fields

@@ -1,6 +1,7 @@
 /* What one job may cost the others, counted in steps and bytes. The tests take the rounds of a
  * group that has no thread, so every count is exact. */
 #include "drafted_models.h"
+#include "engine/scheduler/scheduler.h"
 #include "engine/scheduler/slots.h"
 #include "engine/scheduler/state.h"
 

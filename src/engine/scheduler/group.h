@@ -5,8 +5,6 @@
 #include "engine/memory/budget.h"
 #include "quern_scheduler.h"
 
-#include <stdatomic.h>
-
 /* Hears, on the group's thread but outside a turn, that a job of that scheduler lacks memory.
  * `is_stalled` says that none of its jobs can run. */
 typedef void shortage_handler(void *user, const quern_scheduler *scheduler, bool is_stalled);

@@ -2,6 +2,7 @@
 #include "engine/scheduler/state.h"
 
 #include "engine/sampler.h"
+#include "grammar/automaton.h"
 #include "grammar/grammar.h"
 
 static quern_context *draft_context(const quern_scheduler *scheduler) {
@@ -38,16 +39,10 @@ uint64_t job_footprint(const quern_scheduler *scheduler, const quern_job *job, s
     return generation_footprint(scheduler, job->count, shared, pending, rows) + working_bytes(job);
 }
 
-size_t scheduler_longest_sequence(const quern_scheduler *scheduler, uint64_t bytes) {
-    /* A sampler, and a grammar's usual states. */
-    uint64_t working = logit_bytes(scheduler->context, 8) + GRAMMAR_SPARE_BYTES;
-    size_t fitting = 0, too_many = scheduler->context->limit + 1;
-    while (fitting + 1 < too_many) {
-        size_t count = fitting + (too_many - fitting) / 2;
-        bool fits = generation_footprint(scheduler, count, 0, count, 1) + working <= bytes;
-        *(fits ? &fitting : &too_many) = count;
-    }
-    return fitting;
+uint64_t usual_job_footprint(const quern_scheduler *scheduler, size_t count) {
+    /* The last two stand for its sampler and a grammar's states. */
+    return generation_footprint(scheduler, count, 0, count, 1) +
+           logit_bytes(scheduler->context, 8) + GRAMMAR_SPARE_BYTES;
 }
 
 static uint64_t cache_bytes(const quern_scheduler *scheduler) {

@@ -1,7 +1,8 @@
 /* A scheduler's life, and the ways in which jobs reach it. */
-#include "engine/scheduler/state.h"
+#include "engine/scheduler/scheduler.h"
 
 #include "base/options.h"
+#include "engine/scheduler/state.h"
 #include "os/machine.h"
 
 enum { DEFAULT_PARALLEL = 8 };
@@ -80,6 +81,15 @@ void quern_scheduler_free(quern_scheduler *scheduler) {
     context_trim(scheduler->context);
     budget_settle(&scheduler->group->budget, scheduler->charged, 0);
     free(scheduler);
+}
+
+size_t scheduler_longest_sequence(const quern_scheduler *scheduler, uint64_t bytes) {
+    size_t fitting = 0, too_many = scheduler->context->limit + 1;
+    while (fitting + 1 < too_many) {
+        size_t count = fitting + (too_many - fitting) / 2;
+        *(usual_job_footprint(scheduler, count) <= bytes ? &fitting : &too_many) = count;
+    }
+    return fitting;
 }
 
 quern_scheduler_status quern_scheduler_describe(quern_scheduler *scheduler) {

@@ -4,7 +4,8 @@
 
 #include "base/memory.h"
 #include "engine/memory/footprint.h"
-#include "engine/scheduler/scheduler.h"
+#include "engine/scheduler/group.h"
+#include "engine/scheduler/job.h"
 
 enum {
     MAX_PARALLEL = 256,
@@ -67,6 +68,8 @@ void scheduler_round(quern_scheduler *scheduler);
 
 /* What a job holds once it has read its tokens, less the pages of the first `shared`. */
 uint64_t job_footprint(const quern_scheduler *scheduler, const quern_job *job, size_t shared);
+/* The same for a reply that reaches `count` tokens, and shares none. */
+uint64_t usual_job_footprint(const quern_scheduler *scheduler, size_t count);
 /* Raises the plan by `bytes`, if other schedulers' kept sequences and the budget can give them. */
 bool plan_room(quern_scheduler *scheduler, uint64_t bytes);
 /* Charges for `bytes` beyond what it holds now, and evicts kept sequences if need be. That may

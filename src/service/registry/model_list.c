@@ -1,14 +1,12 @@
-/* The registry's life, and its list of models. */
-#include "service/registry_state.h"
-
-#include "os/machine.h"
+/* The registry's list of models: keeping it in step with the catalog, and finding and showing them.
+ */
+#include "service/registry/state.h"
 
 #include <math.h>
 #include <time.h>
 
 /* The catalog is read again for a list or an unknown name, but no more often than this. */
 #define SCAN_SECONDS 1.0
-#define MEGABYTES(count) ((uint64_t)(count) << 20)
 
 static bool is_same_text(const char *a, const char *b) {
     return a && b ? strcmp(a, b) == 0 : a == b;
@@ -31,8 +29,7 @@ static void swap_texts(char **a, char **b) {
     *b = text;
 }
 
-/* Takes over the entry, unless it fails. */
-static bool add_model(struct registry *registry, struct catalog_entry *entry, quern_error *error) {
+bool enlist_model(struct registry *registry, struct catalog_entry *entry, quern_error *error) {
     struct registry_model *model = mem_alloc(1, sizeof *model, error), **link = &registry->models;
     if (!model)
         return false;
@@ -68,7 +65,7 @@ static bool merge(struct registry *registry, struct catalog *catalog, quern_erro
             update_entry(&model->entry, entry);
     }
     for (size_t i = 0; i < catalog->count; i++)
-        if (catalog->entries[i].name && !add_model(registry, &catalog->entries[i], error))
+        if (catalog->entries[i].name && !enlist_model(registry, &catalog->entries[i], error))
             return false;
     return true;
 }
@@ -115,7 +112,8 @@ static struct registry_model *look_up(const struct registry *registry, const cha
     return near;
 }
 
-struct registry_model *find_model(struct registry *registry, const char *name, quern_error *error) {
+struct registry_model *find_listed_model(struct registry *registry, const char *name,
+                                         quern_error *error) {
     struct registry_model *model = look_up(registry, name);
     /* One that is about to be loaded may have changed since it was listed. */
     if (!model || model->state != MODEL_LOADED) {
@@ -133,7 +131,7 @@ void queue_load(struct registry *registry, struct registry_model *model) {
     os_wake(&registry->changed);
 }
 
-static void ask_for(struct registry *registry, struct registry_model *model) {
+void ask_for_model(struct registry *registry, struct registry_model *model) {
     queue_load(registry, model);
     model->must_unload = false;
     model->is_asked_for = model->state != MODEL_LOADED || model->is_closing;
@@ -142,12 +140,12 @@ static void ask_for(struct registry *registry, struct registry_model *model) {
 
 enum lease_result registry_load(struct registry *registry, const char *name, quern_error *error) {
     os_lock(&registry->lock);
-    struct registry_model *model = find_model(registry, name, error);
+    struct registry_model *model = find_listed_model(registry, name, error);
     enum lease_result result = !model                 ? LEASE_UNKNOWN
                                : model->entry.refusal ? LEASE_NOT_LOADED
                                                       : LEASE_GRANTED;
     if (result == LEASE_GRANTED)
-        ask_for(registry, model);
+        ask_for_model(registry, model);
     else if (model)
         error_set(error, "%s: %s", model->entry.name, model->entry.refusal);
     os_unlock(&registry->lock);
@@ -156,7 +154,7 @@ enum lease_result registry_load(struct registry *registry, const char *name, que
 
 bool registry_unload(struct registry *registry, const char *name) {
     os_lock(&registry->lock);
-    struct registry_model *model = find_model(registry, name, NULL);
+    struct registry_model *model = find_listed_model(registry, name, NULL);
     if (model) {
         model->is_asked_for = false;
         model->must_unload = model->state != MODEL_UNLOADED && !model->is_closing;
@@ -186,7 +184,7 @@ static struct model_view view_of(const struct registry_model *model) {
 size_t registry_visit(struct registry *registry, const char *name, model_visitor *visit,
                       void *user) {
     os_lock(&registry->lock);
-    const struct registry_model *named = name ? find_model(registry, name, NULL) : NULL;
+    const struct registry_model *named = name ? find_listed_model(registry, name, NULL) : NULL;
     size_t count = 0;
     for (const struct registry_model *model = registry->models; model; model = model->next) {
         if (name ? model != named : model->is_stale)
@@ -203,105 +201,4 @@ void registry_refresh(struct registry *registry) {
     os_lock(&registry->lock);
     refresh(registry);
     os_unlock(&registry->lock);
-}
-
-bool registry_is_router(const struct registry *registry) {
-    return registry->is_router;
-}
-
-const struct registry_options *registry_options(const struct registry *registry) {
-    return &registry->options;
-}
-
-struct budget_figures registry_memory(struct registry *registry) {
-    return budget_describe(&registry->group.budget);
-}
-
-uint64_t registry_store_bytes(const struct registry *registry) {
-    return registry->store_bytes;
-}
-
-static uint64_t share_of(uint64_t limit, uint64_t parts, uint64_t max) {
-    return limit / parts < max ? limit / parts : max;
-}
-
-/* The program is what is resident now, with a margin for threads' stacks, code that is yet to be
- * touched and the allocator's slack. */
-static bool divide_memory(struct registry *registry, quern_error *error) {
-    uint64_t limit = registry->options.memory_bytes;
-    registry->store_bytes = share_of(limit, 64, MEGABYTES(64));
-    uint64_t fixed = resident_memory() + MEGABYTES(4) + share_of(limit, 32, MEGABYTES(128)) +
-                     registry->store_bytes;
-    registry->group.budget.figures.limit = limit;
-    registry->model_room = limit - fixed;
-    return budget_take(&registry->group.budget, fixed) ||
-           FAIL(error, "the server needs %.0f MB of memory with no model, but has %.0f MB",
-                (double)fixed / 1e6, (double)limit / 1e6);
-}
-
-/* Only the one given model's failure ends the server. */
-static bool load_at_start(struct registry *registry, quern_error *error) {
-    os_lock(&registry->lock);
-    for (struct registry_model *model = registry->models; model; model = model->next) {
-        if (registry->is_router && (!model->entry.loads_at_start || model->entry.refusal))
-            continue;
-        ask_for(registry, model);
-        while (model->is_asked_for)
-            os_wait(&registry->changed, &registry->lock);
-    }
-    registry->has_started = true;
-    bool ok = registry->is_router || !registry->models->has_failed ||
-              FAIL_WITH(error, &registry->models->failure);
-    os_unlock(&registry->lock);
-    return ok;
-}
-
-static bool start_threads(struct registry *registry, quern_error *error) {
-    if (!group_start(&registry->group, error))
-        return false;
-    int status = os_thread_start(&registry->thread, loader_main, registry);
-    registry->has_thread = status == 0;
-    return status == 0 || FAIL(error, "cannot start a thread: %s", strerror(status));
-}
-
-struct registry *registry_new(const struct registry_options *options, struct catalog_entry *given,
-                              quern_error *error) {
-    struct registry *registry = mem_alloc(1, sizeof *registry, error);
-    if (!registry)
-        return NULL;
-    *registry = (struct registry){.options = *options,
-                                  .group = {.on_shortage = relieve_shortage, .user = registry},
-                                  .is_router = !given};
-    if ((given ? add_model(registry, given, error) : scan(registry, true, error)) &&
-        divide_memory(registry, error) && start_threads(registry, error) &&
-        load_at_start(registry, error))
-        return registry;
-    registry_free(registry);
-    return NULL;
-}
-
-void registry_free(struct registry *registry) {
-    if (!registry)
-        return;
-    os_lock(&registry->lock);
-    registry->stopping = true;
-    os_wake(&registry->changed);
-    os_unlock(&registry->lock);
-    if (registry->has_thread)
-        os_thread_join(registry->thread);
-    os_lock(&registry->lock);
-    for (struct registry_model *model = registry->models; model; model = model->next) {
-        while (model->is_closing)
-            os_wait(&registry->changed, &registry->lock);
-        if (model->state != MODEL_UNLOADED)
-            put_away(registry, model, false);
-    }
-    os_unlock(&registry->lock);
-    group_stop(&registry->group);
-    for (struct registry_model *model; (model = registry->models);) {
-        registry->models = model->next;
-        catalog_entry_free(&model->entry);
-        free(model);
-    }
-    free(registry);
 }

@@ -1,8 +1,7 @@
 /* What requests hold of a registry: a model each, and bytes of the memory budget. */
-#include "service/registry_state.h"
+#include "service/registry/state.h"
 
 #include "os/memory.h"
-#include "service/model_memory.h"
 
 #include <math.h>
 
@@ -63,7 +62,7 @@ static enum wait_result await_model(struct registry *registry, struct registry_m
 static enum lease_result take_model(struct registry *registry, struct lease *lease,
                                     const char *name, bool may_load, quern_error *error) {
     for (;;) {
-        struct registry_model *model = find_model(registry, name, error);
+        struct registry_model *model = find_listed_model(registry, name, error);
         if (!model)
             return LEASE_UNKNOWN;
         if (model->entry.refusal) {

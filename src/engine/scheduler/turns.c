@@ -1,5 +1,4 @@
-#include "engine/scheduler/group.h"
-
+/* A group's thread, and the turns in which it and others touch the members. */
 #include "engine/scheduler/state.h"
 #include "os/clock.h"
 

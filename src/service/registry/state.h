@@ -64,12 +64,17 @@ void put_away(struct registry *registry, struct registry_model *model, bool slee
 /* Does that if its time has come, and returns whether it did. */
 bool put_away_if_due(struct registry *registry, struct registry_model *model);
 
-/* registry.c */
+/* model_list.c */
 
+/* Takes over the entry, unless it fails. */
+bool enlist_model(struct registry *registry, struct catalog_entry *entry, quern_error *error);
 /* NULL, with the cause, if there is none. It may leave the lock to read the catalog again. */
-struct registry_model *find_model(struct registry *registry, const char *name, quern_error *error);
+struct registry_model *find_listed_model(struct registry *registry, const char *name,
+                                         quern_error *error);
 /* Gives it a place in the queue of loads, if it has none. */
 void queue_load(struct registry *registry, struct registry_model *model);
+/* The same for a load that no request waits for. */
+void ask_for_model(struct registry *registry, struct registry_model *model);
 
 static inline void await_change(struct registry *registry) {
     os_wait_until(&registry->changed, &registry->lock, clock_seconds() + POLL_SECONDS);

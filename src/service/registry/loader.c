@@ -1,6 +1,6 @@
 /* Loading models one at a time, in the order in which they were asked for, and unloading others to
  * make way. */
-#include "service/registry_state.h"
+#include "service/registry/state.h"
 
 #include "os/memory.h"
 
