@@ -14,7 +14,17 @@ DEFAULTS = {
     "presence_penalty": 0,
     "frequency_penalty": 0,
     "n_predict": -1,
-    "samplers": "penalties dry top_n_sigma top_k typ_p top_p min_p xtc temperature".split(),
+    "samplers": [
+        "penalties",
+        "dry",
+        "top_n_sigma",
+        "top_k",
+        "typ_p",
+        "top_p",
+        "min_p",
+        "xtc",
+        "temperature",
+    ],
 }
 
 

@@ -45,7 +45,9 @@ SETTINGS = {
         "samplers": ["temperature", "top_k", "infill"],
         "temperature": 4,
         "top_k": 7,
-        "logit_bias": [[TOKENS.index(token), 30] for token in "a ax ay b bc bd x".split()],
+        "logit_bias": [
+            [TOKENS.index(token), 30] for token in ["a", "ax", "ay", "b", "bc", "bd", "x"]
+        ],
     },
     "Mirostat 1": {"mirostat": 1, "mirostat_tau": 4, "temperature": 1.5},
     "Mirostat 2": {"mirostat": 2, "mirostat_tau": 4, "mirostat_eta": 0.2, "temperature": 1.5},

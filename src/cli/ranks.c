@@ -1,7 +1,6 @@
 #include "cli/ranks.h"
 
 #include "base/memory.h"
-#include "cli/options/groups.h"
 #include "os/process.h"
 
 static struct {
@@ -55,7 +54,7 @@ enum status ranks_run_command(quern_ranks *ranks, const struct command *command,
             options = field;
         else if (row->option.set == set_text && starts_with(row->option.names, "MODEL "))
             source = *(const char **)field;
-        else if (row->option.names == override_options->names)
+        else if (row->option.set == add_text && strcmp(row->option.names, "--override-kv") == 0)
             overrides = *(struct text_list *)field;
     }
     if (options) {
