@@ -1,6 +1,7 @@
 #include "cli/ranks.h"
 
 #include "base/memory.h"
+#include "cli/terminal/report.h"
 #include "os/process.h"
 
 static struct {
