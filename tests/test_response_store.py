@@ -180,12 +180,12 @@ def test_a_history_with_a_gap_is_refused(api):
 
 
 @pytest.mark.parametrize("telemetry", [False, True])
-def test_a_cut_stream_ends_as_its_client_expects(api, telemetry):
+def test_a_cut_stream_ends_as_incomplete(api, telemetry):
     more = {"timings_per_token": telemetry, "min_tokens": 3}
     *events, last = api.create(
         model="m", input="Hi", max_output_tokens=3, stream=True, extra_body=more
     )
-    assert last.type == ("response.completed" if telemetry else "response.incomplete")
+    assert last.type == "response.incomplete"
     assert last.response.status == "incomplete" and last.timings["predicted_n"] == 3
     deltas = [event for event in events if event.type.endswith(".delta")]
     assert {hasattr(event, "timings") for event in deltas} == {telemetry}

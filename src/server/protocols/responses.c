@@ -180,15 +180,9 @@ static void write_response_event(struct generation *generation, const char *step
     put(generation->out, "}\n\n");
 }
 
-/* llama.cpp has no response.incomplete, so a client that asks for its telemetry waits for
- * response.completed. The response's own status still tells that it was cut. */
 static void write_last_event(struct generation *generation) {
-    json_object *progress = any_field(generation->exchange->body, "return_progress");
-    bool is_for_llama = generation->wants_timings || json_object_get_boolean(progress);
-    bool has_failed = is_refused(generation->exchange);
-    open_response_event(generation,
-                        is_for_llama && !has_failed ? "completed" : status_of(generation));
-    if (!has_failed)
+    open_response_event(generation, status_of(generation));
+    if (!is_refused(generation->exchange))
         put_timings(generation, generation->choices);
     put(generation->out, "}\n\n");
 }
