@@ -12,15 +12,17 @@ enum { MOST_TOKENS = 64 };
 
 static bool generate(quern_model *model, const char *text, quern_error *error) {
     const quern_tokenizer *tokenizer = quern_model_tokenizer(model);
+    quern_token *prompt = NULL, next = QUERN_NO_TOKEN;
+    size_t count = 0, size = 0;
+    if (!quern_tokenize(tokenizer, text, strlen(text), QUERN_ADD_SPECIAL, &prompt, &count, error))
+        return false;
     quern_sampler_options sampling = quern_model_sampling(model);
     sampling.seed = 1;
+    sampling.reply_start = count;
     quern_sampler *sampler = quern_sampler_new(model, &sampling, error);
     quern_context *context = sampler ? quern_context_new(model, NULL, error) : NULL;
     quern_sequence *sequence = context ? quern_sequence_new(context, error) : NULL;
-    quern_token *prompt = NULL, next = QUERN_NO_TOKEN;
-    size_t count = 0, size = 0;
-    bool ok = sequence && quern_tokenize(tokenizer, text, strlen(text), QUERN_ADD_SPECIAL, &prompt,
-                                         &count, error);
+    bool ok = sequence != NULL;
 
     quern_input input = {.sequence = sequence, .tokens = prompt, .count = count, .logit_rows = 1};
     for (int i = 0; ok && i < MOST_TOKENS && (ok = quern_step(context, &input, 1, error)); i++) {

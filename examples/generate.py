@@ -61,7 +61,9 @@ class SamplerOptions(Structure):
         ("ignore_eos", c_bool),
         ("biases", c_void_p),
         ("bias_count", c_size_t),
-        ("reserved", c_uint64 * 16),  # needed, since the library reads it
+        ("other_samplers", c_uint64 * 10),
+        ("reply_start", c_uint64),
+        ("reserved", c_uint64 * 5),  # needed, since the library reads it
     )
 
 
@@ -105,10 +107,6 @@ def generate(source: bytes, text: bytes) -> Iterator[bytes]:
     with ExitStack() as cleanup:
         model = checked(lib.quern_model_open, source, None)
         cleanup.callback(lib.quern_model_free, model)
-        sampling = lib.quern_model_sampling(model)
-        sampling.seed = 1
-        sampler = checked(lib.quern_sampler_new, model, sampling)
-        cleanup.callback(lib.quern_sampler_free, sampler)
         context = checked(lib.quern_context_new, model, None)
         cleanup.callback(lib.quern_context_free, context)
         sequence = checked(lib.quern_sequence_new, context)
@@ -117,6 +115,10 @@ def generate(source: bytes, text: bytes) -> Iterator[bytes]:
         prompt, count, size = Tokens(), c_size_t(), c_size_t()
         checked(lib.quern_tokenize, tokenizer, text, len(text), ADD_SPECIAL, byref(prompt), count)
         cleanup.callback(lib.quern_free, prompt)
+        sampling = lib.quern_model_sampling(model)
+        sampling.seed, sampling.reply_start = 1, count.value
+        sampler = checked(lib.quern_sampler_new, model, sampling)
+        cleanup.callback(lib.quern_sampler_free, sampler)
 
         step = Input(sequence, prompt, count, logit_rows=1)
         for _ in range(MOST_TOKENS):

@@ -297,7 +297,10 @@ typedef struct quern_sampler_options {
     int32_t min_keep; /* typical, top-p, min-p and XTC leave at least this many tokens */
     int32_t mirostat; /* 1 or 2, in place of every stage but a fixed temperature */
     float mirostat_tau, mirostat_eta;
-    uint64_t reserved[6];
+    /* The length of the prompt. The token after it takes the seed's first random number, so a loop
+     * that sets this gets the reply that a job does. */
+    uint64_t reply_start;
+    uint64_t reserved[5];
 } quern_sampler_options;
 
 /* The settings that the model's file recommends, with llama.cpp's defaults for those that it does

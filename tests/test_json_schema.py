@@ -14,6 +14,12 @@ import pydantic
 import pytest
 
 
+def exact_if_whole(text):
+    """A float would round 6e30 to what is no multiple of 60."""
+    number = decimal.Decimal(text)
+    return int(number) if number == number.to_integral_value() else float(text)
+
+
 def record(required=None, **properties):
     required = list(properties) if required is None else required
     return {"type": "object", "properties": properties, "required": required}
@@ -191,7 +197,7 @@ def test_replies_are_valid_and_valid_values_match(grammars, name):
     assert answer["matches"] == [validator.is_valid(json.loads(text)) for text in texts]
     assert len(answer["replies"]) == 20
     for reply in answer["replies"]:
-        validator.validate(json.loads(reply))
+        validator.validate(json.loads(reply, parse_float=exact_if_whole))
         if name == "pydantic":
             Owner.model_validate_json(reply)
 

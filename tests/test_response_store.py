@@ -232,7 +232,7 @@ def test_a_chain_is_stored_once_and_the_least_recently_used_go_first(small):
 
 
 def test_a_response_that_does_not_fit_says_so_and_evicts_nothing(small):
-    large = {"metadata": {"note": "x" * 3 * MIB}}
+    large = {"metadata": dict.fromkeys("abcdef", "x" * (MIB // 2))}
     first, other = respond(small, **large), respond(small)
     second = respond(small, previous_response_id=first.id, **large)
     third = respond(small, previous_response_id=second.id, **large)

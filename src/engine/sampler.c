@@ -39,7 +39,6 @@ struct quern_sampler {
     struct penalties penalties;
     struct candidates all;
     struct twister twister;
-    size_t reply_start;
     struct {
         size_t position;
         double mu;
@@ -180,10 +179,6 @@ void sampler_rest(quern_sampler *sampler) {
     sampler->all.items = NULL;
 }
 
-void sampler_set_reply_start(quern_sampler *sampler, size_t position) {
-    sampler->reply_start = position;
-}
-
 bool sampler_set_min_length(quern_sampler *sampler, const quern_tokenizer *tokenizer, size_t length,
                             quern_error *error) {
     sampler->min_length = length;
@@ -210,7 +205,7 @@ void quern_sampler_free(quern_sampler *sampler) {
 
 /* As in llama.cpp, a token takes two outputs, the low half of its draw first. */
 static uint64_t draw_bits(quern_sampler *sampler, size_t position) {
-    size_t first = 2 * (position - min_size(position, sampler->reply_start));
+    size_t first = 2 * (position - min_size(position, (size_t)sampler->options.reply_start));
     uint64_t low = twister_output(&sampler->twister, sampler->options.seed, first);
     return (uint64_t)twister_output(&sampler->twister, sampler->options.seed, first + 1) << 32 |
            low;

@@ -4,9 +4,6 @@
 
 #include "quern_scheduler.h"
 
-/* The reply's first token follows this many, and takes the seed's first draw. By default 0. */
-void sampler_set_reply_start(quern_sampler *sampler, size_t position);
-
 /* While the history is shorter than `length`, a token that ends a reply is picked only if no other
  * is allowed. */
 bool sampler_set_min_length(quern_sampler *sampler, const quern_tokenizer *tokenizer, size_t length,

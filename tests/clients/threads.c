@@ -48,11 +48,13 @@ static quern_prompt render(void) {
 static void *answer_by_own_model(void *user) {
     struct answer *answer = user;
     quern_model *model = open_model();
-    quern_sampler *sampler = quern_sampler_new(shared_model, &sampling, &error);
+    quern_prompt prompt = render();
+    quern_sampler_options own = sampling;
+    own.reply_start = prompt.count;
+    quern_sampler *sampler = quern_sampler_new(shared_model, &own, &error);
     quern_context *context = sampler ? quern_context_new(model, NULL, &error) : NULL;
     quern_sequence *sequence = context ? quern_sequence_new(context, &error) : NULL;
     check(sequence);
-    quern_prompt prompt = render();
     quern_input input = {sequence, prompt.tokens, prompt.count, 1};
     for (size_t i = 0, count; i < REPLY; i++) {
         check(quern_step(context, &input, 1, &error));

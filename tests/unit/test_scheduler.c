@@ -2,7 +2,7 @@
 #include "backend/cpu/softmax.h"
 #include "base/bytes.h"
 #include "drafted_models.h"
-#include "engine/sampler.h"
+#include "quern_scheduler.h"
 
 #include <glob.h>
 #include <pthread.h>
@@ -73,8 +73,8 @@ static quern_request request_for(const struct text *text) {
 static struct text plain_loop(quern_model *model, struct text text) {
     struct session session = session_start(model, (quern_context_options){0});
     quern_sampler_options options = request_for(&text).sampling;
+    options.reply_start = PROMPT;
     quern_sampler *sampler = quern_sampler_new(model, &options, &error);
-    sampler_set_reply_start(sampler, PROMPT);
     for (size_t done = 0, count = PROMPT; count < PROMPT + REPLY; done = count++) {
         assert_ok(feed(session, text.tokens + done, count - done));
         text.tokens[count] = quern_sample(sampler, quern_logits(session.context, count - done - 1),

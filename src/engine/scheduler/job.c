@@ -77,13 +77,14 @@ quern_job *job_for_request(const quern_context *context, const quern_request *re
     job->post_sampling = request->post_sampling;
     job->slot = request->slot;
     job->reports_progress = request->reports_progress;
-    if ((job->sampler = quern_sampler_new(model, &request->sampling, error)) &&
+    quern_sampler_options sampling = request->sampling;
+    sampling.reply_start = job->count;
+    if ((job->sampler = quern_sampler_new(model, &sampling, error)) &&
         (request->min_tokens <= 0 ||
          sampler_set_min_length(job->sampler, model->tokenizer,
                                 job->count + (size_t)request->min_tokens, error)) &&
         (!request->grammar ||
          (job->grammar = quern_grammar_new(model->tokenizer, request->grammar, error)))) {
-        sampler_set_reply_start(job->sampler, job->count);
         sampler_rest(job->sampler); /* it may wait long, among many */
         return job;
     }

@@ -11,6 +11,7 @@
 
 /* One prompt and its reply. */
 struct generator_turn {
+    uint64_t seed; /* a random one is new for each reply, or all would draw the same numbers */
     struct generator *generator;
     const quern_prompt *prompt;
     quern_reply *reply;
@@ -65,7 +66,6 @@ bool generator_open(struct generator *generator, quern_error *error) {
               open_served_model(settings, true, served, error) &&
               (generator->adapter = adapter_list_combine(&served->adapters, NULL, error)) &&
               restore_cache(generator, error);
-    served->defaults.sampling.seed = resolve_seed(served->defaults.sampling.seed);
     quern_scheduler_options options = {.draft = served->draft};
     return ok && (served->scheduler = scheduler_new(
                       served->context, &options,
@@ -152,6 +152,7 @@ static bool run_turn(struct generator_turn *turn, size_t checkpoint) {
                              .grammar = quern_reply_grammar(turn->reply),
                              .checkpoint = checkpoint ? checkpoint : prompt->count - 1,
                              .adapter = generator->adapter};
+    request.sampling.seed = turn->seed = resolve_seed(request.sampling.seed);
     if (generator->restored) {
         size_t reusable = served->info->rewinds ? prompt->count : prompt->count - 1;
         turn->save_at = served->info->rewinds ? prompt->count : (size_t)request.checkpoint;
@@ -196,7 +197,7 @@ static void report_turn(const struct generator_turn *turn) {
                    "%s seed %" PRIu64 "]",
                    last->cached_tokens, read, speed(read, turn->prompt_end - turn->start),
                    turn->generated, speed(timed, turn->reply_end - turn->prompt_end), draft,
-                   turn->generator->served.defaults.sampling.seed);
+                   turn->seed);
 }
 
 bool generator_reply(struct generator *generator, const quern_prompt *prompt, size_t checkpoint,
