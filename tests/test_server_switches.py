@@ -135,7 +135,6 @@ def test_an_ignored_field_is_named_in_each_answer_and_once_in_the_log(server, bo
 @pytest.mark.parametrize(
     "body",
     [
-        {"lora": [{"id": 0, "scale": 0.5}]},
         {"allowed_token_ids": [0]},
         {"bad_words": ["one"]},
         {"guided_regex": "a+"},

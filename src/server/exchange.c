@@ -102,8 +102,6 @@ void parse_body(struct exchange *exchange, const struct buffer *text) {
     if (!(exchange->body = json_parse(text->data, text->size, &error))) {
         error_prefix(&error, "the body");
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
-    } else if (is_array(exchange->body)) {
-        REFUSE(exchange, "the body must be a JSON object");
     } else {
         check_memory(exchange, json_keep_integers(exchange->body, text->data, text->size, NULL));
     }

@@ -78,7 +78,6 @@ static const struct foreign_field fields[] = {
     {.name = "chat_template", .advice = "start the server with --chat-template"},
     {.name = "grammar_lazy", .advice = "a 'grammar' holds from the first token"},
     {.name = "image_data", .advice = NO_MEDIA},
-    {.name = "lora", .advice = "merge the adapter into the model"},
     {.name = "modalities", .off_text = "text", .advice = NO_MEDIA},
     {.name = "prompt_embeds", .advice = "give a text or token ids"},
 };
@@ -100,11 +99,10 @@ static const struct foreign_field conversation_fields[] = {
     {.name = "thread"},
     {.name = "truncation", .off_text = "disabled"}};
 
-/* An item of a list is off if it is the usual word, or an adapter with a scale of 0. */
+/* An item of a list is off if it is the usual word. */
 static bool item_is_off(const struct foreign_field *field, json_object *item) {
-    if (is_string(item))
-        return field->off_text && strcmp(json_object_get_string(item), field->off_text) == 0;
-    return any_field(item, "scale") && json_object_get_double(any_field(item, "scale")) == 0;
+    return is_string(item) && field->off_text &&
+           strcmp(json_object_get_string(item), field->off_text) == 0;
 }
 
 static bool is_off(const struct foreign_field *field, json_object *value) {

@@ -3,6 +3,7 @@
 #include "os/clock.h"
 #include "os/process.h"
 #include "server/admission.h"
+#include "server/protocols/lora_field.h"
 
 #include <math.h>
 #include <string.h>
@@ -346,6 +347,7 @@ struct generation *generation_read(struct exchange *exchange, const struct proto
                                           .created = (size_t)time(NULL)};
         make_id(generation->id, ID_LENGTH);
         read_settings(generation);
+        generation->request.adapter = generation->adapter = read_adapters(exchange);
         protocol->read(generation);
     }
     if (!is_refused(exchange))
@@ -423,6 +425,7 @@ void generation_free(struct generation *generation) {
         free(choice->tokens);
     }
     free(generation->choices);
+    quern_adapter_free(generation->adapter);
     prompts_free(&generation->prompts);
     buffer_free(&generation->biases.text);
     buffer_free(&generation->tools.text);

@@ -85,6 +85,7 @@ struct generation {
     struct prompts prompts;
     size_t copies; /* choices for each prompt */
     quern_request request;
+    quern_adapter *adapter;
     quern_reply_options reply;
     struct json_writer biases, tools, schema;
     const char *stops[MAX_STOPS];

@@ -1,14 +1,14 @@
 /* libmicrohttpd, with a thread for each connection. A route may therefore wait. */
 #include "catalog/downloader.h"
 #include "os/clock.h"
-#include "server/http/access.h"
 #include "server/admission.h"
 #include "server/foreign.h"
+#include "server/http/access.h"
+#include "server/http/replays.h"
+#include "server/http/static_files.h"
 #include "server/protocols/response_store.h"
 #include "server/protocols/text_routes.h"
 #include "server/protocols/vertex.h"
-#include "server/http/replays.h"
-#include "server/http/static_files.h"
 
 #include <errno.h>
 #include <math.h>
@@ -48,7 +48,7 @@ struct request {
     struct exchange exchange;
     struct server *server;
     struct stream_replay *replay; /* that records the answer, or NULL */
-    const char *origin;    /* that may read the answer */
+    const char *origin;           /* that may read the answer */
     struct buffer body;
     uint64_t admitted;
     size_t received, sent;
@@ -199,6 +199,8 @@ static enum MHD_Result answer(struct request *request) {
         (request->body.size || !query_argument(exchange, "action")))
         parse_body(exchange, &request->body);
     buffer_free(&request->body);
+    if (is_array(exchange->body) && !exchange->route->takes_array)
+        REFUSE(exchange, "the body must be a JSON object");
     if (!is_refused(exchange) && request->is_counted)
         check_foreign_fields(exchange, exchange->route->path);
     const char *conversation = header(request, "X-Conversation-Id");

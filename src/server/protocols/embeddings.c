@@ -4,6 +4,7 @@
 #include "base/json_string.h"
 #include "server/admission.h"
 #include "server/prompts.h"
+#include "server/protocols/lora_field.h"
 #include "server/protocols/text_routes.h"
 #include "tools/embedding.h"
 
@@ -106,10 +107,13 @@ static const float *run_batch(struct exchange *exchange, struct embedding_batch 
     for (size_t i = 0; texts && i < count; i++)
         texts[i] = (quern_text){batch->prompts.items[i].tokens, batch->prompts.items[i].count,
                                 batch->second_starts[i]};
+    quern_adapter *adapter = read_adapters(exchange);
     quern_error error;
     if (!is_refused(exchange) &&
-        !(batch->job = quern_job_embed(exchange->model->scheduler, texts, count, pooling, &error)))
+        !(batch->job = quern_job_embed_adapted(exchange->model->scheduler, adapter, texts, count,
+                                               pooling, &error)))
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
+    quern_adapter_free(adapter);
     free(texts);
     release_reading_bytes(exchange);
     while (check_client(exchange)) {
