@@ -4,6 +4,7 @@ import json
 import math
 
 import pytest
+from family_files import ENCODERS
 from puppet import END, saying, serving_puppet
 from server_fixtures import CITY, HELLO, TEMPLATE, TOOLS, chat_server
 from server_process import serving
@@ -217,13 +218,20 @@ def test_embeddings(embedder):
     (short,) = embedder.post("/api/embed", input="a", dimensions=4)["embeddings"]
     assert (len(short), math.hypot(*short)) == (4, pytest.approx(1))
     older = embedder.post("/api/embeddings", prompt="a")["embedding"]
-    assert math.hypot(*older) != pytest.approx(1)
-    assert [x / math.hypot(*older) for x in older] == pytest.approx(ours["embeddings"][0])
+    assert older == pytest.approx(ours["embeddings"][0])
     assert embedder.post("/api/embed", input=[])["embeddings"] == []
     assert embedder.request("/api/embed", {"input": "a " * 600}).status == 400
     assert len(embedder.post("/api/embed", input="a " * 600, truncate=True)["embeddings"]) == 1
     assert embedder.post("/api/show", model="m")["capabilities"] == ["embedding"]
     assert embedder.request("/api/chat", {"messages": HELLO}).status == 400
+
+
+def test_the_older_route_leaves_nomics_vectors_unscaled(build_dir, tmp_path):
+    with serving(build_dir, ENCODERS["nomic-bert"].write(tmp_path / "nomic")) as server:
+        older = server.post("/api/embeddings", prompt="a")["embedding"]
+        (scaled,) = server.post("/api/embed", input="a")["embeddings"]
+    assert math.hypot(*older) != pytest.approx(1)
+    assert [x / math.hypot(*older) for x in older] == pytest.approx(scaled, abs=1e-6)
 
 
 @pytest.mark.full

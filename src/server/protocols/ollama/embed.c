@@ -1,6 +1,7 @@
 /* Ollama's /api/embed, and the older /api/embeddings. */
 #include "server/protocols/ollama/ollama.h"
 #include "server/protocols/text_routes.h"
+#include "tokenizer/encoder.h"
 #include "tools/embedding.h"
 
 /* With no text, a request only loads the model. */
@@ -27,14 +28,21 @@ void serve_ollama_embed(struct exchange *exchange) {
     put(&exchange->out, "}");
 }
 
-/* Its one vector is not normalised. */
+/* Ollama's older route leaves these models' vectors unscaled, and users' indexes hold them so. */
+static bool stays_raw(const struct served_model *model) {
+    const char *family = model->info->architecture;
+    return starts_with(family, "nomic-bert") ||
+           (strcmp(family, "bert") == 0 && model->tokenizer->spec.algorithm != ALGORITHM_WORDPIECE);
+}
+
 void serve_ollama_embeddings(struct exchange *exchange) {
     json_object *request = ollama_translate(exchange);
     json_object *prompt = typed_field(exchange, request, "prompt", json_type_string);
     if (!ollama_admit(exchange))
         return;
     ollama_copy(exchange, "input", request, "prompt");
-    ollama_set(exchange, "embd_normalize", json_object_new_int(NORMALIZE_NONE));
+    if (stays_raw(exchange->model))
+        ollama_set(exchange, "embd_normalize", json_object_new_int(NORMALIZE_NONE));
     if (has_text(prompt))
         put_embedding_arrays(exchange);
     else
