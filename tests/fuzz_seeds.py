@@ -13,6 +13,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import adapter_files
 import gguf
 import numpy as np
 import ollama_files
@@ -270,6 +271,34 @@ def manifest_seeds(scratch):
         yield "good" if count else "bad", parts(manifest, *blobs.values())
 
 
+def adapter_seeds(scratch):
+    """For the first three of the target's models."""
+    config = {"peft_type": "LORA", "lora_alpha": 2, "alpha_pattern": {"^model.*[qv]_proj": 3}}
+    layer = "model.layers.1."
+    for name, kind, module, outputs in (
+        ("good", 0, layer + "self_attn.q_proj", 32),
+        ("good", 0, layer + "mlp.experts.2.up_proj", 64),
+        ("good", 1, "model.layers.0.linear_attn.in_proj_b", 2),
+        ("good", 2, "transformer.h.0.attn.c_attn", 96),
+        ("bad", 0, "lm_head", 7),
+    ):
+        pair = adapter_files.random_pair(module, outputs, 32, rank=2)
+        tensors = safetensors.numpy.save(adapter_files.pair_tensors(module, *pair))
+        yield name, bytes([kind]) + parts(config, tensors)
+    writer = gguf.GGUFWriter(scratch / "adapter", "qwen2moe")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", 2)
+    for name, a, b in (
+        ("token_embd", (259, 1), (32, 1)),
+        ("blk.1.ffn_up_exps", (6, 1, 32), (6, 64, 1)),
+    ):
+        writer.add_tensor(f"{name}.weight.lora_a", np.ones(a, np.float16))
+        writer.add_tensor(f"{name}.weight.lora_b", np.ones(b, np.float16))
+    finish(writer)
+    yield "good", b"\0" + (scratch / "adapter").read_bytes()
+
+
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
     "preset": (preset_seeds, "catalog/*.c"),
@@ -284,6 +313,7 @@ TARGETS = {
     "go_template": (go_template_seeds, "catalog/ollama/go_*"),
     "manifest": (manifest_seeds, "catalog/ollama/[mpt]*.c"),
     "override": (override_seeds, "model/load/overrides.c"),
+    "adapter": (adapter_seeds, "model/adapter/*.c model/families/common.c"),
     "state": (lambda _: [], "engine/state.c"),
 }
 

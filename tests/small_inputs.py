@@ -3,6 +3,7 @@
 import functools
 import json
 
+from adapter_files import projections, write_adapter
 from family_files import DECODERS, ENCODERS, RERANKERS
 from model_files import random_weights, write_folder
 from pytorch_files import pickled_tensors, write_archive
@@ -96,6 +97,12 @@ class Inputs:
         path = self.root / "llama.gguf"
         self.quern("convert", self.llama_folder, "-o", path, "-t", 1)
         return path
+
+    @functools.cached_property
+    def adapter(self):
+        embedding = {"model.embed_tokens.weight": random_weights()["model.embed_tokens.weight"]}
+        tensors = projections(random_weights()) | embedding
+        return write_adapter(self.root / "adapter", tensors, alpha_pattern={"q_proj": 3})
 
     @functools.cached_property
     def embedder(self):

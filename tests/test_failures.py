@@ -144,6 +144,11 @@ SCENARIOS = {
         "embed", i.embedder, *ONE, "-p", f"a\n{TEXT}", "-c", 8, "--truncate",
         "--embd-output-format", "json+"),
     "rank": lambda i: command("embed", i.reranker, *ONE, "-p", "a\tb\nc\td"),
+    "adapter": lambda i: serve(
+        i.llama, ("/v1/completions", {"prompt": TEXT, "lora": [{"id": 0, "scale": 2}]}),
+        ("/lora-adapters", None), flags=["--lora", i.adapter]),
+    "convert adapter": lambda i: command(
+        "convert", i.adapter, "--base", i.llama, *ONE, "-o", "m", "--outtype", "f16"),
     "convert": lambda i: convert(i.llama_folder, files={"m": b"old"}),
     **{
         f"convert {name}": lambda i, name=name: convert(i.folder(name))

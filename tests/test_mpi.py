@@ -148,6 +148,10 @@ def test_what_needs_one_process(ranks, tiny_model, command):
     assert "run this without --mpi" in ranks(2, command, tiny_model(), status=1).err
 
 
+def test_an_adapter_is_refused(ranks, tiny_model):
+    assert "takes no adapter" in ranks(2, "run", tiny_model(), "--lora", "a.gguf", status=1).err
+
+
 def test_a_chat_says_when_it_is_ready(quern, ranks, tiny_model):
     chat = "run", tiny_model(), "-n", 4, "-s", 1, "-t", 1
     split = ranks(2, *chat, stdin="One\nTwo\n")

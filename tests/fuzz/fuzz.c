@@ -20,7 +20,7 @@ static const struct {
                {"--target=preset", fuzz_preset},       {"--target=grammar", fuzz_grammar},
                {"--target=reply", fuzz_reply},         {"--target=state", fuzz_state},
                {"--target=override", fuzz_override},   {"--target=go_template", fuzz_go_template},
-               {"--target=manifest", fuzz_manifest}};
+               {"--target=manifest", fuzz_manifest},   {"--target=adapter", fuzz_adapter}};
 
 quern_error fault;
 static fuzz_target *target;
