@@ -130,3 +130,18 @@ def test_adapters_count_in_the_memory_budget(quern, files, tmp_path):
     large = write_adapter(tmp_path, projections(random_weights(), rank=4096))
     flags = "--port", 0, "-t", 1, "--memory", 200, "--lora", ",".join([str(large)] * 8)
     assert "memory" in quern("serve", files[0], *flags, status=1, timeout=60).err
+
+
+def test_a_preset_gives_each_model_its_own(build_dir, files, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "none"))
+    preset = tmp_path / "models.ini"
+    preset.write_text(
+        f"[tuned]\nmodel = {files[0]}\nlora = {files[1]}\n[plain]\nmodel = {files[0]}\n"
+    )
+    with serving(build_dir, f"--models-preset={preset}", "--models-max", 1) as server:
+        tuned, plain = (complete(server, model=name)[0] for name in ("tuned", "plain"))
+        assert tuned != plain
+        assert server.request("/lora-adapters?model=plain").json == []
+        assert server.request("/lora-adapters?model=tuned", "[]").status == 200
+        complete(server, model="plain")  # which unloads the other
+        assert complete(server, model="tuned")[0] == plain
