@@ -46,12 +46,7 @@ def test_an_answer_shows_its_settings_or_only_some_fields(server):
     assert server.request("/completion", request | {"response_fields": [1]}).status == 400
 
 
-def test_a_reply_that_cannot_end_is_refused_at_once(server):
-    for constraint in {"grammar": 'root ::= "a"'}, {"json_schema": {"type": "object"}}:
-        assert (
-            "'ignore_eos'"
-            in server.request("/completion", {"prompt": "a", **GREEDY} | constraint).text
-        )
+def test_a_schema_of_no_known_type_is_refused(server):
     answer = server.request("/completion", {"prompt": "a", "json_schema": {"type": "dict"}})
     assert "no type of JSON" in answer.text
 

@@ -119,9 +119,12 @@ def test_a_page_that_sends_no_origin_is_still_another_sites(build_dir, tiny_mode
         assert server.request(*COUNT, {"Host": "example"}).status == 403
 
 
-def test_a_key_lets_in_any_site_unless_sites_are_listed(build_dir, tiny_model):
+def test_a_site_must_be_listed_even_if_it_has_a_key(build_dir, tiny_model):
     page, key = {"Origin": "https://a.example"}, {"X-Api-Key": "k"}
+    # A proxy may have added the key.
     with serving(build_dir, tiny_model(), "--api-key", "k") as server:
+        assert server.request(*COUNT, page | key).status == 403
+    with serving(build_dir, tiny_model(), "--api-key", "k", "--cors-origins", "*") as server:
         headers = server.request("/tokenize", None, page, "OPTIONS").headers
         assert headers["Access-Control-Allow-Origin"] == page["Origin"]
         assert "DELETE" in headers["Access-Control-Allow-Methods"]

@@ -82,8 +82,6 @@ void put_refusal(struct exchange *exchange);
 /* NULL if the address has no such argument. */
 const char *query_argument(const struct exchange *exchange, const char *name);
 
-void parse_body(struct exchange *exchange, const struct buffer *text);
-
 /* Fields of the request. One that is absent or null gives NULL or the fallback, and one of the
  * wrong type is refused as well. `object` may be NULL. */
 json_object *any_field(json_object *object, const char *key);

@@ -29,11 +29,6 @@ struct route {
 extern const struct route text_routes[], response_routes[], adapter_routes[], download_routes[],
     model_routes[], ollama_routes[];
 
-/* Refuses, and returns NULL, if there is none. */
-const struct route *find_route(struct exchange *exchange, const char *method, const char *path);
-/* Gets what the route needs, and runs it. */
-void run_route(struct exchange *exchange);
-
 route_handler serve_router_props;
 
 #endif

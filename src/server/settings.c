@@ -123,7 +123,4 @@ void read_settings(struct generation *generation) {
     read_endings(generation);
     read_reasoning_budget(generation);
     read_constraints(generation);
-    if (flag_field(exchange, body, "ignore_eos", false) &&
-        (generation->reply.grammar || generation->reply.schema))
-        REFUSE(exchange, "'ignore_eos' cannot go with a grammar or a schema, which must end");
 }

@@ -64,9 +64,7 @@ bool is_welcome_site(const struct server_options *options, const struct caller *
     bool is_own =
         origin ? site && caller->host && equal_in_any_case(site + strlen("://"), caller->host)
                : !caller->fetch_site || !strstr(caller->fetch_site, "-site");
-    /* Where there are keys, they decide, unless the sites are listed too. */
-    return is_own || list_allows(options->origins, origin) ||
-           (options->api_keys && !options->origins);
+    return is_own || list_allows(options->origins, origin);
 }
 
 void check_site(struct exchange *exchange, const struct caller *caller) {

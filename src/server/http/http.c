@@ -4,6 +4,8 @@
 #include "server/admission.h"
 #include "server/foreign.h"
 #include "server/http/access.h"
+#include "server/http/body.h"
+#include "server/http/dispatch.h"
 #include "server/http/replays.h"
 #include "server/http/static_files.h"
 #include "server/protocols/response_store.h"

@@ -8,7 +8,6 @@ enum {
     MAX_STREAM_BYTES = 4 << 20, /* past which its older half goes */
     /* Of those that have ended, the newest are kept. */
     MAX_ENDED = 256,
-    MAX_ENDED_BYTES = 16 << 20,
     KEPT_SECONDS = 300,
     READ_BYTES = 64 << 10
 };
@@ -48,14 +47,15 @@ static void remove_at(struct stream_replay **link) {
     release(replay);
 }
 
-static void remove_old(struct replays *replays) {
+static void remove_old(const struct exchange *exchange) {
+    struct replays *replays = exchange->replays;
+    uint64_t max_bytes = registry_store_bytes(exchange->registry) / 4;
     size_t count = 0, bytes = 0;
     for (struct stream_replay **link = &replays->newest; *link;) {
         const struct stream_replay *replay = *link;
         /* One that never began was refused. */
-        if (replay->ended &&
-            (!replay->type || difftime(time(NULL), replay->ended) > KEPT_SECONDS ||
-             ++count > MAX_ENDED || (bytes += replay->text.capacity) > MAX_ENDED_BYTES))
+        if (replay->ended && (!replay->type || difftime(time(NULL), replay->ended) > KEPT_SECONDS ||
+                              ++count > MAX_ENDED || (bytes += replay->text.capacity) > max_bytes))
             remove_at(link);
         else
             link = &(*link)->older;
@@ -64,7 +64,7 @@ static void remove_old(struct replays *replays) {
 
 /* The link to it, or else the empty one at the list's end. */
 static struct stream_replay **find(const struct exchange *exchange, const char *id) {
-    remove_old(exchange->replays);
+    remove_old(exchange);
     struct stream_replay **link = &exchange->replays->newest;
     while (*link && (strcmp((*link)->id, id) != 0 || strcmp((*link)->key, exchange->key) != 0))
         link = &(*link)->older;
@@ -120,7 +120,7 @@ void replay_end(struct exchange *exchange, struct stream_replay *replay) {
     os_lock(&exchange->replays->lock);
     replay->ended = time(NULL);
     release(replay);
-    remove_old(exchange->replays);
+    remove_old(exchange);
     os_wake(&exchange->replays->changed);
     os_unlock(&exchange->replays->lock);
 }
@@ -222,8 +222,9 @@ void serve_replay_lookup(struct exchange *exchange) {
     }
     put(&exchange->out, "[");
     os_lock(&exchange->replays->lock);
-    remove_old(exchange->replays);
-    for (const struct stream_replay *replay = exchange->replays->newest; replay; replay = replay->older)
+    remove_old(exchange);
+    for (const struct stream_replay *replay = exchange->replays->newest; replay;
+         replay = replay->older)
         if (strcmp(replay->key, exchange->key) == 0 && is_asked_for(ids, replay->id))
             put(&exchange->out,
                 ",{'conversation_id':%s,'is_done':%i,'total_bytes':%zu,'started_at':%zu,"

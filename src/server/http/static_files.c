@@ -3,6 +3,7 @@
 #include "base/c_locale.h"
 #include "base/file.h"
 #include "server/admission.h"
+#include "server/http/dispatch.h"
 
 #include <errno.h>
 

@@ -2,6 +2,7 @@
 
 #include "base/json_numbers.h"
 #include "server/admission.h"
+#include "server/http/body.h"
 #include "server/protocols/response_store.h"
 
 #include <stdio.h>

@@ -3,6 +3,7 @@
 #include "base/c_locale.h"
 #include "server/admission.h"
 #include "server/foreign.h"
+#include "server/http/dispatch.h"
 
 enum { MAX_INSTANCES = 128 };
 

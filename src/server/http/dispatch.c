@@ -1,4 +1,4 @@
-#include "server/routes.h"
+#include "server/http/dispatch.h"
 
 #include "os/text.h"
 #include "server/admission.h"
