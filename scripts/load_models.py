@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 from load_server import CHAT, Request, WrongAnswer, check_answer, sound_request
@@ -112,7 +113,7 @@ def main() -> None:
             status = Path(f"/proc/{server.pid}/status").read_text()
     counts = sum((client.result() for client in clients), Counter[str]())
     peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-    loads = sum(len(now - before) for before, now in zip(seen, seen[1:], strict=False))
+    loads = sum(len(now - before) for before, now in pairwise(seen))
     print("answered:", ", ".join(f"{counts.pop(model, 0)} by {model}" for model in models))
     print(f"seen: {loads} loads, and up to {max(map(len, seen))} models at once")
     print(f"peak resident memory: {peak:.0f} MB of {args.memory}")
