@@ -85,6 +85,18 @@ def test_a_name_cannot_leave_the_folder(server, folder):
     assert {path.name for path in folder.parent.rglob("*")} == {"slots", "outside", "link", "inner"}
 
 
+def test_a_save_replaces_only_a_saved_state(server, folder):
+    (folder / "notes").write_text("These are mine.")
+    server.post("/completion", **REQUEST, id_slot=0)
+    answer = server.request("/slots/0?action=save", {"filename": "notes"})
+    assert answer.status == 400 and "not replaced" in answer.text
+    assert (folder / "notes").read_text() == "These are mine."
+    (folder / "notes").unlink()
+    for _ in range(2):
+        assert server.post("/slots/0?action=save", filename="notes")["n_saved"] >= len(PROMPT)
+    (folder / "notes").unlink()
+
+
 def test_a_bad_action_or_file_is_refused(build_dir, tiny_model, server, folder):
     for path in "/slots/2", "/slots/-1", "/slots/x", "/slots/", f"/slots/{10**30}":
         assert "from 0 to 1" in server.request(path + "?action=erase", {}).text

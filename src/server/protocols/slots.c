@@ -29,8 +29,18 @@ static bool is_plain_name(const char *name) {
     return *name && *name != '.' && strlen(name) <= MAX_NAME_BYTES;
 }
 
-/* To be freed. NULL after a refusal. */
-static char *path_of(struct exchange *exchange, const char *name) {
+static bool is_saved_state(const char *path) {
+    static const char magic[] = "QUERNSEQ";
+    char start[sizeof magic] = "";
+    FILE *file = os_open(path, OS_READ);
+    bool is_read = file && fread(start, strlen(magic), 1, file);
+    if (file)
+        fclose(file);
+    return is_read && !strcmp(start, magic);
+}
+
+/* To be freed. The folder may hold other files, such as the model, which no save may replace. */
+static char *path_of(struct exchange *exchange, const char *name, bool saves) {
     if (!is_plain_name(name))
         REFUSE(exchange,
                "'filename' must be a name of 1 to %d bytes, with no slash, backslash, colon, "
@@ -43,6 +53,8 @@ static char *path_of(struct exchange *exchange, const char *name) {
     if (check_memory(exchange, path) &&
         (os_is_link(path) || (os_path_info(path, &info) && !info.is_regular)))
         REFUSE(exchange, "'%s' is not a regular file", name);
+    if (!is_refused(exchange) && saves && path_exists(path) && !is_saved_state(path))
+        REFUSE(exchange, "'%s' is not a state that Quern saved, so it is not replaced", name);
     return path;
 }
 
@@ -92,7 +104,7 @@ void serve_slot_action(struct exchange *exchange) {
     }
     int32_t slot = asked_slot(exchange);
     const char *name = text_field(exchange, exchange->body, "filename", "");
-    char *path = asked->bytes ? path_of(exchange, name) : NULL;
+    char *path = asked->bytes ? path_of(exchange, name, asked->action == SLOT_SAVE) : NULL;
     double start = clock_seconds();
     put(&exchange->out, "{'id_slot':%d,%s:%zu", slot, asked->tokens,
         act_when_idle(exchange, asked->action, slot, path));
