@@ -266,10 +266,21 @@ def test_a_repository_may_hold_a_preset_that_names_no_path(router, hub, quern):
     hub.files["preset.ini"] = f"[theirs]\nhf = {NAME}\nc = 32".encode()
     with router("-hf", REPO, ALLOW) as server:
         generate(server, "theirs")
-    hub.commit = "2" * 40
-    hub.files["preset.ini"] += b"\nchat-template-file = ../notes"
-    quern("rm", NAME)
-    assert "names a path" in quern("serve", "-hf", REPO, "--port", 0, status=1).err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "chat-template-file = ../notes",
+        "lora = a.gguf,b.gguf",
+        "lora_scaled = {:0,../a.gguf:1",
+        "cache-dir = new",
+        "hft = theirs",
+    ],
+)
+def test_a_preset_from_the_hub_reaches_nothing_on_the_machine(hub, quern, line):
+    hub.files["preset.ini"] = f"[theirs]\nhf = {NAME}\n{line}".encode()
+    assert "names a path" in quern("serve", "-hf", REPO, "--port", 0, status=1, timeout=60).err
 
 
 # quern ps

@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "catalog/ini.h"
 #include "hub/hub.h"
+#include "os/text.h"
 
 #define GLOBAL_SECTION "*"
 
@@ -242,6 +243,16 @@ static bool apply_section(const struct presets *presets, const struct ini_sectio
     return true;
 }
 
+/* These reach the machine with no slash: by a list of files, a new folder, or the hub's token. */
+static bool is_operators_key(const char *key) {
+    static const char *const patterns[] = {"*lora", "*lora?scaled", "*cache?dir", "*hf?token",
+                                           "hft"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (os_matches(patterns[i], key))
+            return true;
+    return false;
+}
+
 /* JSON and hub names are the only values that need a slash. */
 static bool names_no_local_file(const struct ini_section *section, quern_error *error) {
     for (const struct ini_pair *pair = section->pairs; pair < section->pairs + section->count;
@@ -250,10 +261,11 @@ static bool names_no_local_file(const struct ini_section *section, quern_error *
         bool may_have_slash =
             *pair->value == '{' || key == KEY_FILE ||
             ((key == KEY_REPO || key == KEY_DRAFT_REPO) && hub_is_name(pair->value));
-        if ((!may_have_slash && strchr(pair->value, '/')) || path_exists(pair->value))
+        if ((!may_have_slash && strchr(pair->value, '/')) || path_exists(pair->value) ||
+            is_operators_key(pair->key))
             return FAIL(error,
-                        "[%.200s]: %.100s names a path, which a preset from the hub may not; "
-                        "if you trust it, give the file as --models-preset",
+                        "[%.200s]: %.100s names a path or a token, which a preset from the hub "
+                        "may not; if you trust it, give the file as --models-preset",
                         section->name, pair->key);
     }
     return true;
