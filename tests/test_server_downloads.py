@@ -117,6 +117,13 @@ def test_without_the_flag_no_request_reaches_the_hub_or_deletes(router, hub, que
     assert hub.tokens == []
 
 
+def test_the_flag_warns_that_it_overrides_offline(router, server):
+    assert "--offline" not in server.log
+    with router(ALLOW, "--offline") as offline:
+        assert "even with --offline" in offline.log
+        assert offline.post("/api/pull", model=NAME, stream=False) == {"status": "success"}
+
+
 def test_a_request_names_no_path_and_no_other_host(server, hub, tiny_model):
     for name in str(tiny_model()), "../a/b", "a/../b", "a/b.gguf", f"{hub.storage_url}/{REPO}":
         assert "owner/repo" in refusal(server.request("/models", {"model": name}), 400)

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-static bool is_offline(void) {
+bool hub_is_offline(void) {
     const char *value = hub_setting("HF_HUB_OFFLINE");
     return value && (!strcmp(value, "1") || equal_in_any_case(value, "on") ||
                      equal_in_any_case(value, "yes") || equal_in_any_case(value, "true"));
@@ -61,7 +61,7 @@ static char *fetch(const struct hub_request *request, bool cache_only, quern_err
                    : NULL;
         if (!cache_only)
             path = fetch_online(&repo, request, path, error);
-        else if (!path && is_offline())
+        else if (!path && hub_is_offline())
             error_prefix(error, "HF_HUB_OFFLINE is set, so only the cache was searched");
         else if (path && !request->file && hub_name_ends_with(path, ".gguf"))
             report_warning(repo.reporter, "offline, so using the cached %s", path);
@@ -74,7 +74,7 @@ static char *fetch(const struct hub_request *request, bool cache_only, quern_err
 }
 
 char *hub_fetch(const struct hub_request *request, quern_error *error) {
-    return fetch(request, is_offline() && !request->only_downloads, error);
+    return fetch(request, hub_is_offline() && !request->only_downloads, error);
 }
 
 char *hub_find_cached(const char *name, const char *file, quern_error *error) {

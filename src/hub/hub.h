@@ -5,6 +5,8 @@
 #include "hub/address.h"
 #include "hub/request.h"
 
+/* By --offline or HF_HUB_OFFLINE. */
+bool hub_is_offline(void);
 /* Downloads what is missing. Returns the path of a GGUF file or of a checkpoint's folder, for the
  * caller to free. After a preview, that GGUF file need not exist. */
 char *hub_fetch(const struct hub_request *request, quern_error *error);

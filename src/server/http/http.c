@@ -1,5 +1,6 @@
 /* libmicrohttpd, with a thread for each connection. A route may therefore wait. */
 #include "catalog/downloader.h"
+#include "hub/hub.h"
 #include "os/clock.h"
 #include "server/admission.h"
 #include "server/foreign.h"
@@ -397,6 +398,9 @@ struct server *server_start(const struct server_options *options, quern_error *e
         return NULL;
     server->options = *options;
     server->options.start_time = time(NULL);
+    if (options->allows_downloads && hub_is_offline())
+        report_warning(&options->reporter, "--allow-downloads lets requests download from the "
+                                           "hub, even with --offline or HF_HUB_OFFLINE");
     if (start_endpoints(server, error))
         return server;
     server_stop(server);
