@@ -301,6 +301,7 @@ def test_ps_shows_the_loaded_models(router, quern, tiny_model):
         assert server.request("/completion", body, {"X-Api-Key": "k"}).status == 200
         assert "--api-key" in quern("ps", "--port", server.port, status=1).err
         env = {"LLAMA_API_KEY": "k", "LLAMA_ARG_PORT": server.port}
+        env["LLAMA_ARG_HOST"] = "127.0.0.1,::1"
         _, row = quern("ps", env=env).out.splitlines()
     assert re.fullmatch(rf"{NAME} +loaded +\d+ [kM]B +in 10 min", row)
 

@@ -108,10 +108,13 @@ static enum status run(void *argument, quern_error *error) {
     const struct ps_settings *settings = argument;
     if (strchr(settings->host, '/'))
         return WRONG_USAGE(error, "--host takes a name or an address, not a URL");
-    /* The server's own variables may be set here too, and it may listen on all addresses. */
-    const char *host = !strcmp(settings->host, "0.0.0.0") ? "127.0.0.1"
-                       : !strcmp(settings->host, "::")    ? "::1"
-                                                          : settings->host;
+    /* The server's own variables may be set here too. It may listen on several addresses, or all.
+     */
+    char first[256];
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(settings->host, ", "), settings->host);
+    const char *host = !strcmp(first, "0.0.0.0") ? "127.0.0.1"
+                       : !strcmp(first, "::")    ? "::1"
+                                                 : first;
     const char *prefix = settings->prefix ? settings->prefix + strspn(settings->prefix, "/") : "";
     bool is_ipv6 = strchr(host, ':'), needs_slash = *prefix && prefix[strlen(prefix) - 1] != '/';
     char *url = mem_format(error, "http%s://%s%s%s:%d/%s%smodels", settings->uses_tls ? "s" : "",
