@@ -61,6 +61,12 @@ def test_timings_for_each_token(server):
         assert last["predicted_per_token_ms"] == pytest.approx(last["predicted_ms"] / 5)
 
 
+def test_a_chat_stream_starts_with_a_text_that_clients_can_append(server):
+    request = {"messages": HELLO, "max_tokens": 1, "stream": True}
+    first = server.request("/v1/chat/completions", request).events[0]
+    assert first["choices"][0]["delta"] == {"role": "assistant", "content": ""}
+
+
 def test_a_prompt_is_counted_and_shown(server):
     answer = server.post("/v1/chat/completions", messages=HELLO, max_tokens=1, verbose=True)
     assert answer["__verbose"]["prompt"] == prompt_of(server, HELLO)

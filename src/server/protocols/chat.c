@@ -115,7 +115,7 @@ static void write_chunk(struct generation *generation, enum stream_event event,
     open_completion(generation, ID_PREFIX, CHUNK);
     put(out, "{'index':%zu,'delta':{", choice->index);
     if (event == STREAM_START) {
-        put(out, "'role':'assistant','content':null");
+        put(out, "'role':'assistant','content':''");
     } else if (event != STREAM_CHOICE_END && block->name) {
         put(out, "'tool_calls':[{'index':%zu", choice->calls - 1);
         put_call(generation, block, event == STREAM_BLOCK_START);
