@@ -100,6 +100,7 @@ def test_a_save_replaces_only_a_saved_state(server, folder):
 def test_a_bad_action_or_file_is_refused(build_dir, tiny_model, server, folder):
     for path in "/slots/2", "/slots/-1", "/slots/x", "/slots/", f"/slots/{10**30}":
         assert "from 0 to 1" in server.request(path + "?action=erase", {}).text
+    assert server.request("/api/chat?action=erase", method="POST").status == 400
     assert "'action'" in server.request("/slots/0?action=drop", {}).text
     assert "at most 1" in server.request("/completion", REQUEST | {"id_slot": 2}).text
     (folder / "noise").write_text("noise" * 99)

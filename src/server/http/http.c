@@ -197,9 +197,9 @@ static enum MHD_Result answer(struct request *request) {
     struct exchange *exchange = &request->exchange;
     struct json_writer *out = &exchange->out;
     set_timeout(request, false);
-    /* A POST needs no body if its address says what to do. */
+    /* A slot's action needs no body, since its address says what to do. */
     if (!is_refused(exchange) && request->is_counted &&
-        (request->body.size || !query_argument(exchange, "action")))
+        (request->body.size || exchange->route->handle != serve_slot_action))
         parse_body(exchange, &request->body);
     buffer_free(&request->body);
     if (is_array(exchange->body) && !exchange->route->takes_array)
