@@ -7,7 +7,8 @@ import re
 import signal
 import socket
 
-import huggingface_hub
+# It reads HF_ENDPOINT once, which must be before a test points that at its mock.
+import huggingface_hub.constants
 import pytest
 from mock_hub import REPO, MockHub, blob_name
 from ollama_files import add_model

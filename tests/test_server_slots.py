@@ -5,7 +5,7 @@ import math
 
 import pytest
 from server_fixtures import HELLO, prompt_of
-from server_process import receive, serving
+from server_process import receive, serving, wait_until
 
 PROMPT = list(range(1, 101))
 REQUEST = {"prompt": PROMPT, "n_predict": 8, "ignore_eos": True, "return_tokens": True}
@@ -57,9 +57,13 @@ def test_a_named_slot_takes_nothing_from_another(server):
 def test_older_prefixes_keep_within_cache_ram(build_dir, tiny_model):
     def survivors(*flags):
         with serving(build_dir, tiny_model(), "-np", 1, *flags) as server:
-            for first in 3, 2, 1:
+            server.post("/completion", prompt=[3] * 400, n_predict=1)
+            # The answer may come before the sequence is in the cache.
+            per_sequence = wait_until(
+                lambda: server.request("/props").json["memory"]["cache"], "it"
+            )
+            for first in 2, 1:
                 server.post("/completion", prompt=[first] * 400, n_predict=1)
-            per_sequence = server.request("/props").json["memory"]["cache"] / 3
             again = [
                 server.post("/completion", prompt=[first] * 400, n_predict=1) for first in (1, 2, 3)
             ]
@@ -113,7 +117,9 @@ def test_a_bad_action_or_file_is_refused(build_dir, tiny_model, server, folder):
 
 
 def test_an_action_waits_for_its_slot(server):
+    generated = server.metric("tokens_predicted_total")
     with contextlib.closing(server.send("/completion", REQUEST | {"n_predict": -1, "id_slot": 1})):
+        wait_until(lambda: server.metric("tokens_predicted_total") > generated, "a token")
         server.wait_for_jobs(1)
         assert [slot["is_processing"] for slot in server.request("/slots").json] == [False, True]
         erasing = server.send("/slots/1?action=erase", {})
