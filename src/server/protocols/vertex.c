@@ -34,8 +34,7 @@ static void predict(struct exchange *exchange, json_object *body) {
     instance.route = route_of(&instance);
     if (instance.route && instance.route->need != NEEDS_MODEL)
         REFUSE(&instance, "%s is not a prediction", instance.route->path);
-    /* Ollama's routes stream unless they are told not to. */
-    if (flag_field(&instance, body, "stream", starts_with(instance.path, "/api/")))
+    if (flag_field(&instance, body, "stream", false))
         REFUSE(&instance, "a prediction cannot be streamed");
     if (instance.route && !is_refused(&instance))
         check_foreign_fields(&instance, instance.route->path);
