@@ -9,8 +9,8 @@ struct scheduler_group;
 /* The server in which a model runs beside others. */
 struct model_host {
     struct scheduler_group *group;
-    /* Counts `bytes` for the model in place of what it had, and `spare` too if other models can
-     * make way for that. It may wait for them. */
+    /* Counts at least `bytes` for the model while it loads, and `spare` too if other models can
+     * make way for that. It may wait for them, or fail so that the load starts again. */
     bool (*reserve)(struct model_host *host, uint64_t bytes, uint64_t spare, quern_error *error);
     uint64_t room;                 /* for this model if it were alone */
     quern_scheduler_status status; /* from before it slept */

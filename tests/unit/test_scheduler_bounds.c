@@ -17,8 +17,8 @@ struct member {
 };
 
 /* With a handler, a job waits for memory in place of passing the limit. */
-static void ignore_shortage(void *user, const quern_scheduler *scheduler, bool is_stalled) {
-    (void)user, (void)scheduler, (void)is_stalled;
+static void ignore_shortage(void *user, const quern_scheduler *scheduler, enum shortage shortage) {
+    (void)user, (void)scheduler, (void)shortage;
 }
 
 static void open_group(uint64_t bytes) {

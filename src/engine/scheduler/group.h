@@ -5,9 +5,11 @@
 #include "engine/memory/budget.h"
 #include "quern_scheduler.h"
 
-/* Hears, on the group's thread but outside a turn, that a job of that scheduler lacks memory.
- * `is_stalled` says that none of its jobs can run. */
-typedef void shortage_handler(void *user, const quern_scheduler *scheduler, bool is_stalled);
+/* Which of a scheduler's jobs lack memory. */
+enum shortage { SHORTAGE_NONE, SHORTAGE_OF_NEWER, SHORTAGE_OF_OLDEST };
+
+/* Hears of each round with a shortage, and of the next, on the group's thread outside a turn. */
+typedef void shortage_handler(void *user, const quern_scheduler *scheduler, enum shortage shortage);
 
 /* Start from the first three fields, and stop it even after a failure. */
 struct scheduler_group {

@@ -28,7 +28,8 @@ struct quern_scheduler {
     /* In bytes. The budget is charged with what it holds, or with what its running jobs will hold
      * once their prompts are read if that is more. */
     uint64_t charged, planned;
-    bool is_short; /* a job waits for memory alone */
+    bool is_short;          /* a job waits for memory alone */
+    enum shortage shortage; /* that the group's handler last heard of */
 
     os_mutex lock; /* for the rest */
     quern_job *arrivals;

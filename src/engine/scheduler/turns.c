@@ -35,15 +35,21 @@ static quern_scheduler *member_at(const struct scheduler_group *group, size_t in
     return member;
 }
 
+static enum shortage shortage_of(const quern_scheduler *member) {
+    bool oldest_runs = member->running_count && member->running[0] == member->jobs;
+    return !member->is_short ? SHORTAGE_NONE : oldest_runs ? SHORTAGE_OF_NEWER : SHORTAGE_OF_OLDEST;
+}
+
 /* Gives the member a round. False if there is no such member. */
 static bool take_round(struct scheduler_group *group, size_t index, bool *ran, bool *waits) {
     group_take_turn(group);
     quern_scheduler *member = member_at(group, index);
-    bool is_short = false, is_stalled = false;
+    enum shortage before = SHORTAGE_NONE, now = SHORTAGE_NONE;
     if (member) {
         scheduler_round(member);
-        is_short = member->is_short;
-        is_stalled = is_short && !member->running_count;
+        before = member->shortage;
+        now = member->shortage = shortage_of(member);
+        bool is_stalled = member->is_short && !member->running_count;
         *ran |= member->running_count > 0;
         *waits |= is_stalled;
         if (member->running_count)
@@ -54,8 +60,8 @@ static bool take_round(struct scheduler_group *group, size_t index, bool *ran, b
         }
     }
     group_end_turn(group);
-    if (is_short && group->on_shortage)
-        group->on_shortage(group->user, member, is_stalled);
+    if ((before || now) && group->on_shortage)
+        group->on_shortage(group->user, member, now);
     return member != NULL;
 }
 

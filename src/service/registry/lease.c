@@ -16,7 +16,7 @@ static bool is_ready(const struct registry_model *model, const struct lease *lea
     if (model->is_closing || model->must_unload)
         return false;
     return model->state == MODEL_LOADED
-               ? lease->only_looks || model->drains_until <= clock_seconds()
+               ? lease->only_looks || !model->claimant
                : model->state == MODEL_SLEEPING && lease->only_looks && !model->waiters;
 }
 
@@ -119,7 +119,7 @@ static bool take_bytes(struct registry *registry, const struct lease *lease, uin
         os_unlock(&registry->lock);
         taken = group_take_bytes(&registry->group, bytes);
         os_lock(&registry->lock);
-    } while (!taken && make_way(registry, lease->model, false));
+    } while (!taken && make_way(registry, lease->model, NULL));
     registry->request_bytes -= taken ? 0 : bytes;
     return taken;
 }

@@ -29,6 +29,11 @@ static void log_change(const struct registry *registry, const struct registry_mo
         registry->options.log("%s: %s", model->entry.name, change);
 }
 
+static void drop_claims(struct registry *registry, const void *claimant) {
+    for (struct registry_model *model = registry->models; model; model = model->next)
+        model->claimant = model->claimant == claimant ? NULL : model->claimant;
+}
+
 void put_away(struct registry *registry, struct registry_model *model, bool sleeps) {
     bool was_loaded = model->state == MODEL_LOADED;
     model->is_closing = true;
@@ -44,7 +49,8 @@ void put_away(struct registry *registry, struct registry_model *model, bool slee
     model->status = status;
     model->state = sleeps ? MODEL_SLEEPING : MODEL_UNLOADED;
     model->idle_seconds = registry->options.idle_seconds;
-    model->drains_until = 0;
+    model->claimant = NULL;
+    drop_claims(registry, model);
     model->is_closing = false;
     if (was_loaded)
         log_change(registry, model, "unloaded");
@@ -73,7 +79,7 @@ static bool goes_before(const struct registry_model *model, const struct registr
 }
 
 static bool unload_or_drain(struct registry *registry, const struct registry_model *spared,
-                            bool takes_sleepers, bool drains) {
+                            bool takes_sleepers, const void *claimant) {
     struct registry_model *victim = NULL, *draining = NULL;
     for (struct registry_model *model = registry->models; model; model = model->next) {
         if (model->is_closing)
@@ -82,31 +88,32 @@ static bool unload_or_drain(struct registry *registry, const struct registry_mod
             (model->state == MODEL_SLEEPING && !takes_sleepers))
             continue;
         victim = goes_before(model, victim) ? model : victim;
-        draining = model->drains_until > clock_seconds() ? model : draining;
+        draining = model->claimant ? model : draining;
     }
     if (victim && is_idle(victim)) {
         put_away(registry, victim, false);
         return true;
     }
-    /* It lapses by itself, so a client that gives up costs no model its place. */
-    if (victim && drains)
-        (draining ? draining : victim)->drains_until = clock_seconds() + 10 * POLL_SECONDS;
+    if (victim && claimant)
+        (draining ? draining : victim)->claimant = claimant;
     return false;
 }
 
-bool make_way(struct registry *registry, const struct registry_model *spared, bool drains) {
-    return registry->is_router && unload_or_drain(registry, spared, true, drains);
+bool make_way(struct registry *registry, const struct registry_model *spared, const void *claimant) {
+    return registry->is_router && unload_or_drain(registry, spared, true, claimant);
 }
 
-void relieve_shortage(void *user, const quern_scheduler *scheduler, bool is_stalled) {
+void relieve_shortage(void *user, const quern_scheduler *scheduler, enum shortage shortage) {
     struct registry *registry = user;
     os_lock(&registry->lock);
     const struct registry_model *model = registry->models;
     while (model && (model->state != MODEL_LOADED || model->is_closing ||
                      model->served.scheduler != scheduler))
         model = model->next;
-    if (model)
-        make_way(registry, model, is_stalled);
+    if (model && shortage != SHORTAGE_OF_OLDEST)
+        drop_claims(registry, model);
+    if (model && shortage)
+        make_way(registry, model, shortage == SHORTAGE_OF_OLDEST ? model : NULL);
     os_unlock(&registry->lock);
 }
 
@@ -128,10 +135,8 @@ struct model_load {
 
 /* The lock is left, since taking may wait for a step. */
 static bool take_bytes(struct registry *registry, struct registry_model *model, uint64_t bytes) {
-    if (bytes <= model->bytes) {
-        set_bytes(registry, model, bytes);
+    if (bytes <= model->bytes)
         return true;
-    }
     uint64_t more = bytes - model->bytes;
     os_unlock(&registry->lock);
     bool taken = group_take_bytes(&registry->group, more);
@@ -158,9 +163,17 @@ static bool reserve(struct model_host *host, uint64_t bytes, uint64_t spare, que
         }
         if ((load->is_cancelled = !is_wanted(model) || registry->stopping))
             break;
-        if (!make_way(registry, model, true))
-            await_change(registry);
+        if (make_way(registry, model, registry))
+            continue;
+        /* A busy model may need what this load holds before it can end, so the load starts again. */
+        if ((load->is_cancelled = model->bytes > 0)) {
+            model->awaited_bytes = bytes + spare;
+            break;
+        }
+        await_change(registry);
     }
+    if (!load->is_cancelled)
+        drop_claims(registry, registry);
     os_unlock(&registry->lock);
     return !load->is_cancelled || FAIL(error, "the model is no longer wanted");
 }
@@ -180,7 +193,8 @@ static void load_model(struct registry *registry, struct registry_model *model) 
                                           .adapters.chosen = &model->adapter_scales};
     os_unlock(&registry->lock);
     quern_error error = {0};
-    bool ok = registry->options.open(registry->options.user, &model->entry, &model->served, &error);
+    bool ok = reserve(&load.host, 0, model->awaited_bytes, &error) &&
+              registry->options.open(registry->options.user, &model->entry, &model->served, &error);
     model->served.host = NULL;
     if (!ok)
         served_model_close(&model->served);
@@ -189,7 +203,7 @@ static void load_model(struct registry *registry, struct registry_model *model) 
     model->state = ok ? MODEL_LOADED : MODEL_UNLOADED;
     model->has_failed = !ok && !load.is_cancelled;
     if (ok) {
-        model->served_bytes = model->bytes;
+        set_bytes(registry, model, model->served_bytes = model->served.fixed_bytes);
         model->loads++;
         model->users += model->waiters;
         model->last_use = clock_seconds();
@@ -222,7 +236,8 @@ static bool work_on(struct registry *registry, struct registry_model *model) {
     if (model->users || model->is_closing)
         return false;
     if (max && count_others(registry, model, false) >= max)
-        return unload_or_drain(registry, model, false, true);
+        return unload_or_drain(registry, model, false, registry);
+    drop_claims(registry, registry);
     if (model->state == MODEL_SLEEPING)
         put_away(registry, model, false);
     else
@@ -256,10 +271,12 @@ void *loader_main(void *argument) {
         if (tidy(registry, &deadline))
             continue;
         struct registry_model *model = next_to_load(registry);
-        if (!model)
+        if (!model) {
+            drop_claims(registry, registry);
             os_wait_until(&registry->changed, &registry->lock, deadline);
-        else if (!work_on(registry, model))
+        } else if (!work_on(registry, model)) {
             await_change(registry);
+        }
     }
     os_unlock(&registry->lock);
     return NULL;

@@ -20,6 +20,7 @@ struct registry_model {
     quern_scheduler_status status; /* when it last had a scheduler */
     uint64_t bytes;                /* that the budget counts for it, beside its caches */
     uint64_t served_bytes;         /* the same, when it last was loaded */
+    uint64_t awaited_bytes;        /* that a load had to wait for, and the next takes first */
 
     size_t visitors; /* threads that point to it while they wait */
     size_t users;    /* leases */
@@ -31,8 +32,10 @@ struct registry_model {
     bool is_asked_for; /* by registry_load, and so wanted with no waiter */
 
     double last_use, idle_seconds;
-    double drains_until; /* new leases wait till then, so that it falls idle and can make way */
-    bool is_closing;     /* outside the lock, so leave it alone */
+    /* While another model claims its place, or the registry does for a load, new leases wait, so
+     * that it falls idle and can make way. */
+    const void *claimant;
+    bool is_closing; /* outside the lock, so leave it alone */
     bool must_unload, is_stale; /* once it is idle; a stale one then leaves the list */
 };
 
@@ -56,9 +59,9 @@ struct registry {
 /* The registry's thread, which loads models and puts idle ones away. */
 void *loader_main(void *registry);
 shortage_handler relieve_shortage;
-/* Unloads the least recently used idle model, and returns true. Or else, if `drains`, it makes the
- * least recently used busy one fall idle. It may leave the lock for a while. */
-bool make_way(struct registry *registry, const struct registry_model *spared, bool drains);
+/* Unloads the least recently used idle model, and returns true. Or else a claimant, if there is
+ * one, claims the least recently used busy one. It may leave the lock for a while. */
+bool make_way(struct registry *registry, const struct registry_model *spared, const void *claimant);
 /* Frees an idle model, or all but its description. It leaves the lock for a while. */
 void put_away(struct registry *registry, struct registry_model *model, bool sleeps);
 /* Does that if its time has come, and returns whether it did. */
