@@ -71,6 +71,6 @@ bool admit_model(struct exchange *exchange, const char *name, bool may_sleep) {
 }
 
 void admission_release(struct exchange *exchange) {
-    if (exchange->lease.model || exchange->lease.bytes)
+    if (exchange->lease.user)
         lease_end(exchange->registry, &exchange->lease, exchange->keep_seconds);
 }

@@ -38,6 +38,7 @@ struct lease {
     bool only_looks; /* so it does not keep the model awake */
     uint64_t bytes;
     uint64_t reading_bytes; /* of those, what its holder needs only until its jobs start */
+    bool has_small_pass;    /* to go past the requests' share */
 };
 
 enum lease_result {

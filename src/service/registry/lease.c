@@ -7,9 +7,10 @@
 
 /* A request of up to this size is no threat, so large ones never keep it waiting. */
 #define SMALL_BYTES ((uint64_t)512 << 10)
+enum { MAX_SMALL_PASSES = 8 };
 /* After one of this size, the allocator may be sitting on much of it. */
 #define TRIM_BYTES ((uint64_t)2 << 20)
-/* A request that already holds memory may be what another is waiting for. */
+/* A request that holds a model may be what another is waiting for. */
 #define PATIENCE_SECONDS 60.0
 
 static bool is_ready(const struct registry_model *model, const struct lease *lease) {
@@ -107,11 +108,35 @@ static uint64_t request_limit(const struct registry *registry, const struct leas
     return request_share(registry->model_room - (model ? model->served_bytes : 0));
 }
 
-/* Requests together keep to their share, so that they leave jobs the memory to end. One that has
- * begun may go past it, or two could each wait for the other. */
-static bool take_bytes(struct registry *registry, const struct lease *lease, uint64_t bytes) {
-    if (!lease->bytes && bytes > SMALL_BYTES &&
-        registry->request_bytes + bytes > request_limit(registry, lease))
+/* Of what the largest model in use leaves. */
+static uint64_t common_share(const struct registry *registry) {
+    uint64_t largest = 0;
+    for (const struct registry_model *model = registry->models; model; model = model->next)
+        if ((model->state != MODEL_UNLOADED || !registry->is_router) &&
+            model->served_bytes > largest)
+            largest = model->served_bytes;
+    return request_share(registry->model_room - largest);
+}
+
+/* Until they have a model, requests together keep to their share, so that those that wait leave
+ * jobs the memory to end. A few small ones may go past it. So may one that could otherwise wait for
+ * ever, since it has begun or is larger than the share. */
+static bool may_take(struct registry *registry, struct lease *lease, uint64_t bytes) {
+    uint64_t share = common_share(registry);
+    if (lease->model || !bytes || registry->request_bytes + bytes <= share)
+        return true;
+    if (lease->bytes + bytes <= SMALL_BYTES &&
+        (lease->has_small_pass || registry->small_passes < MAX_SMALL_PASSES)) {
+        registry->small_passes += !lease->has_small_pass;
+        return lease->has_small_pass = true;
+    }
+    if (!registry->large_pass && (lease->bytes || bytes > share))
+        registry->large_pass = lease;
+    return registry->large_pass == lease;
+}
+
+static bool take_bytes(struct registry *registry, struct lease *lease, uint64_t bytes) {
+    if (!may_take(registry, lease, bytes))
         return false;
     registry->request_bytes += bytes;
     bool taken;
@@ -137,7 +162,7 @@ enum lease_result lease_bytes(struct registry *registry, struct lease *lease, ui
                   (double)total / 1e6, (double)limit / 1e6);
         return LEASE_TOO_LARGE;
     }
-    double deadline = lease->bytes ? clock_seconds() + PATIENCE_SECONDS : INFINITY;
+    double deadline = lease->model ? clock_seconds() + PATIENCE_SECONDS : INFINITY;
     os_lock(&registry->lock);
     bool taken;
     while (!(taken = take_bytes(registry, lease, bytes)) && clock_seconds() < deadline &&
@@ -170,6 +195,8 @@ void lease_end(struct registry *registry, struct lease *lease, double idle_secon
     }
     if (model)
         model->users--;
+    registry->small_passes -= lease->has_small_pass;
+    registry->large_pass = registry->large_pass == lease ? NULL : registry->large_pass;
     os_wake(&registry->changed);
     os_unlock(&registry->lock);
     *lease = (struct lease){0};

@@ -44,6 +44,8 @@ struct registry {
     struct scheduler_group group;
     uint64_t store_bytes, model_room;
     uint64_t request_bytes;
+    size_t small_passes;            /* that leases have */
+    const struct lease *large_pass; /* the lease that has it, or NULL */
     bool is_router, has_started, has_thread, stopping;
 
     os_mutex lock, scan_lock; /* the second comes first */
