@@ -5,7 +5,7 @@
 #include <math.h>
 #include <time.h>
 
-/* The catalog is read again for a list or an unknown name, but no more often than this. */
+/* The catalog is read again for a list or a name, but no more often than this. */
 #define SCAN_SECONDS 1.0
 
 static bool is_same_text(const char *a, const char *b) {
@@ -114,12 +114,8 @@ static struct registry_model *look_up(const struct registry *registry, const cha
 
 struct registry_model *find_listed_model(struct registry *registry, const char *name,
                                          quern_error *error) {
+    refresh(registry);
     struct registry_model *model = look_up(registry, name);
-    /* One that is about to be loaded may have changed since it was listed. */
-    if (!model || model->state != MODEL_LOADED) {
-        refresh(registry);
-        model = look_up(registry, name);
-    }
     if (!model)
         error_set(error, "the model '%.200s' is not found; /v1/models lists this server's", name);
     return model;
