@@ -19,12 +19,13 @@ static uint64_t working_bytes(const quern_job *job) {
            (job->grammar ? grammar_working_bytes(job->grammar) : 0);
 }
 
+/* Running jobs do not share the pages of a draft model. */
 static uint64_t generation_footprint(const quern_scheduler *scheduler, size_t count, size_t shared,
                                      size_t pending, size_t rows) {
     const quern_context *draft = draft_context(scheduler);
     return sequence_footprint(scheduler->context, count, shared, pending) +
            logit_bytes(scheduler->context, rows) +
-           (draft ? sequence_footprint(draft, count, shared, count) : 0);
+           (draft ? sequence_footprint(draft, count, 0, count) : 0);
 }
 
 uint64_t job_footprint(const quern_scheduler *scheduler, const quern_job *job, size_t shared) {
