@@ -172,6 +172,15 @@ def test_a_damaged_model_fails_alone_and_is_read_again_when_it_changes(router, f
         assert reply(server, "d") == reply(server, "e") == expected
 
 
+def test_a_loaded_model_whose_file_changes_is_read_again(router, folder, tiny_model):
+    with router() as server:
+        expected = reply(server, "c")
+        assert reply(server, "a") != expected
+        (folder / "a.gguf").unlink()
+        (folder / "a.gguf").symlink_to(tiny_model(SHAPES["c"]))
+        wait_until(lambda: reply(server, "a") == expected, "the new file to answer")
+
+
 def test_a_preset_sets_a_model_s_options_and_the_command_line_wins(router, folder, tmp_path):
     (tmp_path / "models.ini").write_text(
         "[*]\nc = 300\ntop-k = 3\n"

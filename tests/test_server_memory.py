@@ -1,5 +1,6 @@
 """The server keeps to --memory, as the system measures it."""
 
+import contextlib
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from server_process import serving
+from server_process import serving, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,54 @@ def test_the_context_is_cut_to_what_fits_and_can_be_filled(build_dir, tiny_model
         assert [answer["usage"]["completion_tokens"] for answer in answers] == [8] * 3
         assert server.request("/v1/completions", {"prompt": [1] * context}).status == 400
         assert peak_megabytes(server) <= limit
+
+
+def test_queued_requests_leave_the_oldest_its_memory(build_dir, tiny_model):
+    limit = idle_megabytes(build_dir, tiny_model()) + 14
+    with serving(build_dir, tiny_model(), "--memory", limit) as server:
+        context = server.request("/props").json["default_generation_settings"]["n_ctx"]
+        with ThreadPoolExecutor(24) as pool:
+            bodies = ({"prompt": [100] * (context - 8) + [i], "max_tokens": 4} for i in range(24))
+            assert all(pool.map(lambda body: server.post("/v1/completions", **body), bodies))
+        assert peak_megabytes(server) <= limit
+
+
+@pytest.fixture
+def two_models(build_dir, tiny_model, tmp_path):
+    for name, shape in ("a", "tiny-llama"), ("b", "tiny-qwen35"):
+        (tmp_path / f"{name}.gguf").symlink_to(tiny_model(shape))
+    return lambda *flags: serving(build_dir, f"--models-dir={tmp_path}", *flags)
+
+
+def test_a_load_that_waits_leaves_a_busy_model_the_memory_to_end(two_models, build_dir, tiny_model):
+    """Opening b takes as much as its file, which is more than a full context leaves."""
+    limit = idle_megabytes(build_dir, tiny_model()) + 14
+    with two_models("--memory", limit) as server:
+        context = server.request("/props?model=a").json["default_generation_settings"]["n_ctx"]
+        body = {"model": "a", "prompt": [5] * (context - 2000), "ignore_eos": True, "stream": True}
+        with contextlib.closing(server.send("/v1/completions", body)) as connection:
+            stream = connection.getresponse()
+            server.post("/models/load", model="b")
+            assert b'"finish_reason":"length"' in stream.read()
+
+
+def test_a_busy_model_makes_way_however_long_its_steps_are(two_models, build_dir, tiny_model):
+    def keep_busy(client):
+        body = {"model": "a", "prompt": [client] * 2000, "max_tokens": 1, "cache_salt": "private"}
+        while "b: loaded" not in server.log and len(answers) < 20:
+            answers.append(server.post("/v1/completions", **body))
+
+    answers = []
+    limit = idle_megabytes(build_dir, tiny_model("tiny-qwen35")) + 32
+    with two_models("--memory", limit, "-ub", 2048) as server, ThreadPoolExecutor(3) as pool:
+        clients = pool.map(keep_busy, range(3))
+        wait_until(lambda: answers, "the first answer")
+        server.post("/models/load", model="b")
+        before = len(answers)
+        wait_until(lambda: "b: loaded" in server.log, "b to be loaded")
+        # Each client has one request under way, and may start another before the claim.
+        assert len(answers) - before <= 6
+        list(clients)
 
 
 def test_a_model_that_does_not_fit_is_refused(quern, build_dir, tiny_model):

@@ -9,7 +9,7 @@
 #define SMALL_BYTES ((uint64_t)512 << 10)
 enum { MAX_SMALL_PASSES = 8 };
 /* After one of this size, the allocator may be sitting on much of it. */
-#define TRIM_BYTES ((uint64_t)2 << 20)
+#define TRIM_BYTES ((uint64_t)512 << 10)
 /* A request that holds a model may be what another is waiting for. */
 #define PATIENCE_SECONDS 60.0
 
