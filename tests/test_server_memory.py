@@ -1,6 +1,7 @@
 """The server keeps to --memory, as the system measures it."""
 
 import contextlib
+import random
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -31,9 +32,9 @@ def memory(server):
     return server.request("/props").json["memory"]
 
 
-def idle_megabytes(build_dir, model):
+def idle_megabytes(build_dir, model, *flags):
     """What the budget counts with the model loaded, and no request."""
-    with serving(build_dir, model) as server:
+    with serving(build_dir, model, *flags) as server:
         figures = memory(server)
     # The margin and the store of responses are shares of the limit, up to 128 and 64 MiB.
     shares = min(figures["limit"] / 32, 2**27) + min(figures["limit"] / 64, 2**26)
@@ -97,10 +98,9 @@ def two_models(build_dir, tiny_model, tmp_path):
 
 def test_a_load_that_waits_leaves_a_busy_model_the_memory_to_end(two_models, build_dir, tiny_model):
     """Opening b takes as much as its file, which is more than a full context leaves."""
-    limit = idle_megabytes(build_dir, tiny_model()) + 14
+    limit = idle_megabytes(build_dir, tiny_model()) + 12
     with two_models("--memory", limit) as server:
-        context = server.request("/props?model=a").json["default_generation_settings"]["n_ctx"]
-        body = {"model": "a", "prompt": [5] * (context - 2000), "ignore_eos": True, "stream": True}
+        body = {"model": "a", "prompt": "a", "ignore_eos": True, "stream": True}
         with contextlib.closing(server.send("/v1/completions", body)) as connection:
             stream = connection.getresponse()
             server.post("/models/load", model="b")
@@ -109,13 +109,13 @@ def test_a_load_that_waits_leaves_a_busy_model_the_memory_to_end(two_models, bui
 
 def test_a_busy_model_makes_way_however_long_its_steps_are(two_models, build_dir, tiny_model):
     def keep_busy(client):
-        body = {"model": "a", "prompt": [client] * 2000, "max_tokens": 1, "cache_salt": "private"}
-        while "b: loaded" not in server.log and len(answers) < 20:
+        body = {"model": "a", "prompt": [client] * 5000, "max_tokens": 1, "cache_salt": "private"}
+        while "b: loaded" not in server.log and len(answers) < 12:
             answers.append(server.post("/v1/completions", **body))
 
     answers = []
-    limit = idle_megabytes(build_dir, tiny_model("tiny-qwen35")) + 32
-    with two_models("--memory", limit, "-ub", 2048) as server, ThreadPoolExecutor(3) as pool:
+    limit = idle_megabytes(build_dir, tiny_model("tiny-qwen35"), "-ub", 5000) + 30
+    with two_models("--memory", limit, "-ub", 5000) as server, ThreadPoolExecutor(3) as pool:
         clients = pool.map(keep_busy, range(3))
         wait_until(lambda: answers, "the first answer")
         server.post("/models/load", model="b")
@@ -124,6 +124,18 @@ def test_a_busy_model_makes_way_however_long_its_steps_are(two_models, build_dir
         # Each client has one request under way, and may start another before the claim.
         assert len(answers) - before <= 6
         list(clients)
+
+
+def test_each_choice_s_draft_pages_are_counted(quern, build_dir, tiny_model, tmp_path):
+    """The choices share the prompt's pages in the main model, and not in the draft model."""
+    quern("quantize", tiny_model(), tmp_path / "draft.gguf", "Q2_K")
+    flags = tiny_model("tiny-qwen3"), "-md", tmp_path / "draft.gguf", "--spec-draft-n-min", 2
+    limit = idle_megabytes(build_dir, *flags) + 40
+    with serving(build_dir, *flags, "--memory", limit) as server:
+        prompt = random.Random(1).choices(range(3, 250), k=4300)
+        server.post("/v1/completions", prompt=prompt, n=3, max_tokens=700, ignore_eos=True)
+        figures = memory(server)
+        assert figures["peak"] <= figures["limit"]
 
 
 def test_a_model_that_does_not_fit_is_refused(quern, build_dir, tiny_model):
