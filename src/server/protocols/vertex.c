@@ -44,6 +44,7 @@ static void predict(struct exchange *exchange, json_object *body) {
         buffer_free(&instance.out.text);
         put_refusal(&instance);
     }
+    admit_bytes(exchange, 2 * (uint64_t)instance.out.text.size); /* the answers add up */
     put(&exchange->out, ",");
     put_writer(&exchange->out, &instance.out);
     memcpy(exchange->ignored, instance.ignored, sizeof instance.ignored);
