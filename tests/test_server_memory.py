@@ -36,8 +36,8 @@ def idle_megabytes(build_dir, model, *flags):
     """What the budget counts with the model loaded, and no request."""
     with serving(build_dir, model, *flags) as server:
         figures = memory(server)
-    # The margin and the store of responses are shares of the limit, up to 128 and 64 MiB.
-    shares = min(figures["limit"] / 32, 2**27) + min(figures["limit"] / 64, 2**26)
+    # The margin, the stored responses and the ended streams get shares of the first 4 GiB.
+    shares = min(figures["limit"], 2**32) * (1 / 32 + 1 / 64 + 1 / 256)
     return round((figures["used"] - shares) / 1e6)
 
 

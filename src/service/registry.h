@@ -81,8 +81,9 @@ size_t registry_visit(struct registry *registry, const char *name, model_visitor
 bool registry_is_router(const struct registry *registry);
 const struct registry_options *registry_options(const struct registry *registry);
 struct budget_figures registry_memory(struct registry *registry);
-/* The part of the memory budget that is set aside for stored responses. */
+/* The parts of the memory budget that are set aside for stored responses and for ended streams. */
 uint64_t registry_store_bytes(const struct registry *registry);
+uint64_t registry_replay_bytes(const struct registry *registry);
 /* Reads the catalog again. A model whose entry has changed or gone is unloaded once it is idle. */
 bool registry_rescan(struct registry *registry, quern_error *error);
 /* The same before a list, so that it shows new models. It does nothing if it has just done so. */

@@ -49,7 +49,7 @@ static void remove_at(struct stream_replay **link) {
 
 static void remove_old(const struct exchange *exchange) {
     struct replays *replays = exchange->replays;
-    uint64_t max_bytes = registry_store_bytes(exchange->registry) / 4;
+    uint64_t max_bytes = registry_replay_bytes(exchange->registry);
     size_t count = 0, bytes = 0;
     for (struct stream_replay **link = &replays->newest; *link;) {
         const struct stream_replay *replay = *link;

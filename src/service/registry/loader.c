@@ -99,7 +99,8 @@ static bool unload_or_drain(struct registry *registry, const struct registry_mod
     return false;
 }
 
-bool make_way(struct registry *registry, const struct registry_model *spared, const void *claimant) {
+bool make_way(struct registry *registry, const struct registry_model *spared,
+              const void *claimant) {
     return registry->is_router && unload_or_drain(registry, spared, true, claimant);
 }
 
@@ -165,7 +166,8 @@ static bool reserve(struct model_host *host, uint64_t bytes, uint64_t spare, que
             break;
         if (make_way(registry, model, registry))
             continue;
-        /* A busy model may need what this load holds before it can end, so the load starts again. */
+        /* A busy model may need what this load holds before it can end, so the load starts again.
+         */
         if ((load->is_cancelled = model->bytes > 0)) {
             model->awaited_bytes = bytes + spare;
             break;

@@ -17,21 +17,24 @@ struct budget_figures registry_memory(struct registry *registry) {
     return budget_describe(&registry->group.budget);
 }
 
-uint64_t registry_store_bytes(const struct registry *registry) {
-    return registry->store_bytes;
-}
-
 static uint64_t share_of(uint64_t limit, uint64_t parts, uint64_t max) {
     return limit / parts < max ? limit / parts : max;
+}
+
+uint64_t registry_store_bytes(const struct registry *registry) {
+    return share_of(registry->options.memory_bytes, 64, MEGABYTES(64));
+}
+
+uint64_t registry_replay_bytes(const struct registry *registry) {
+    return share_of(registry->options.memory_bytes, 256, MEGABYTES(16));
 }
 
 /* The program is what is resident now, with a margin for threads' stacks, code that is yet to be
  * touched and the allocator's slack. */
 static bool divide_memory(struct registry *registry, quern_error *error) {
     uint64_t limit = registry->options.memory_bytes;
-    registry->store_bytes = share_of(limit, 64, MEGABYTES(64));
     uint64_t fixed = resident_memory() + MEGABYTES(4) + share_of(limit, 32, MEGABYTES(128)) +
-                     registry->store_bytes;
+                     registry_store_bytes(registry) + registry_replay_bytes(registry);
     registry->group.budget.figures.limit = limit;
     registry->model_room = limit - fixed;
     return budget_take(&registry->group.budget, fixed) ||

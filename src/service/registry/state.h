@@ -35,15 +35,14 @@ struct registry_model {
     /* While another model claims its place, or the registry does for a load, new leases wait, so
      * that it falls idle and can make way. */
     const void *claimant;
-    bool is_closing; /* outside the lock, so leave it alone */
+    bool is_closing;            /* outside the lock, so leave it alone */
     bool must_unload, is_stale; /* once it is idle; a stale one then leaves the list */
 };
 
 struct registry {
     struct registry_options options;
     struct scheduler_group group;
-    uint64_t store_bytes, model_room;
-    uint64_t request_bytes;
+    uint64_t model_room, request_bytes;
     size_t small_passes;            /* that leases have */
     const struct lease *large_pass; /* the lease that has it, or NULL */
     bool is_router, has_started, has_thread, stopping;
