@@ -9,7 +9,11 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from server_process import serving, wait_until
+from server_process import receive, serving, wait_until
+from test_router import occupy
+
+PLENTY = 150
+REPLY = {"prompt": "a", "max_tokens": 200, "ignore_eos": True}
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +93,25 @@ def test_queued_requests_leave_the_oldest_its_memory(build_dir, tiny_model):
         assert peak_megabytes(server) <= limit
 
 
+@contextlib.contextmanager
+def steady_clients(server, count, path, **body):
+    """Yields the list of their answers. If it reaches PLENTY, something waited for them to stop."""
+
+    def keep_busy(_):
+        while not has_ended and len(answers) < PLENTY:
+            answers.append(server.post(path, **body))
+
+    answers, has_ended = [], False
+    with ThreadPoolExecutor(count) as pool:
+        clients = pool.map(keep_busy, range(count))
+        try:
+            wait_until(lambda: len(answers) >= count, "the first answers")
+            yield answers
+        finally:
+            has_ended = True
+        list(clients)
+
+
 @pytest.fixture
 def two_models(build_dir, tiny_model, tmp_path):
     for name, shape in ("a", "tiny-llama"), ("b", "tiny-qwen35"):
@@ -124,6 +147,30 @@ def test_a_busy_model_makes_way_however_long_its_steps_are(two_models, build_dir
         # Each client has one request under way, and may start another before the claim.
         assert len(answers) - before <= 6
         list(clients)
+
+
+def test_two_stalled_models_get_memory_from_a_third(two_models, build_dir, tiny_model, tmp_path):
+    """Neither of the two can end, so it is no use for them to wait for each other."""
+
+    def is_queued(model):
+        return "requests_deferred 0" not in server.request(f"/metrics?model={model}").text
+
+    (tmp_path / "c.gguf").symlink_to(tiny_model())
+    limit = idle_megabytes(build_dir, tiny_model()) + 40
+    with (
+        two_models("--memory", limit, "-np", 1) as server,
+        steady_clients(server, 3, "/v1/completions", model="b", **REPLY) as answers,
+    ):
+        with occupy(server, "a"), occupy(server, "c"):
+            context = server.request("/props?model=a").json["default_generation_settings"]["n_ctx"]
+            # While the first prompts are answered, b becomes the most recently used.
+            body = REPLY | {"prompt": [[5], [5] * (context * 2 // 3)], "max_tokens": 500}
+            waiting = [server.send("/v1/completions", body | {"model": name}) for name in "ac"]
+            wait_until(lambda: is_queued("a") and is_queued("c"), "both to have their model")
+            assert "unloaded" not in server.log
+        wait_until(lambda: "b: unloaded" in server.log, "b to make way")
+        assert len(answers) < PLENTY
+        assert [receive(connection).status for connection in waiting] == [200, 200]
 
 
 def test_each_choice_s_draft_pages_are_counted(quern, build_dir, tiny_model, tmp_path):

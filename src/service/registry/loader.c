@@ -50,6 +50,7 @@ void put_away(struct registry *registry, struct registry_model *model, bool slee
     model->state = sleeps ? MODEL_SLEEPING : MODEL_UNLOADED;
     model->idle_seconds = registry->options.idle_seconds;
     model->claimant = NULL;
+    model->is_stalled = false;
     drop_claims(registry, model);
     model->is_closing = false;
     if (was_loaded)
@@ -71,16 +72,21 @@ bool put_away_if_due(struct registry *registry, struct registry_model *model) {
     return true;
 }
 
-/* Sleeping models come before loaded ones, since all that they lose is a description. */
+/* Sleeping models come before loaded ones, since all that they lose is a description. Of the busy
+ * ones, one that is already making way may be enough, unless it cannot end its jobs. */
+static int rank_as_victim(const struct registry_model *model) {
+    int rank = is_idle(model) ? 4 : 2 * !model->is_stalled + (model->claimant != NULL);
+    return 2 * rank + (model->state == MODEL_SLEEPING);
+}
+
 static bool goes_before(const struct registry_model *model, const struct registry_model *other) {
-    return !other || (is_idle(model) != is_idle(other) ? is_idle(model)
-                      : model->state != other->state   ? model->state == MODEL_SLEEPING
-                                                       : model->last_use < other->last_use);
+    int lead = other ? rank_as_victim(model) - rank_as_victim(other) : 1;
+    return lead ? lead > 0 : model->last_use < other->last_use;
 }
 
 static bool unload_or_drain(struct registry *registry, const struct registry_model *spared,
                             bool takes_sleepers, const void *claimant) {
-    struct registry_model *victim = NULL, *draining = NULL;
+    struct registry_model *victim = NULL;
     for (struct registry_model *model = registry->models; model; model = model->next) {
         if (model->is_closing)
             return false; /* that may be enough */
@@ -88,14 +94,13 @@ static bool unload_or_drain(struct registry *registry, const struct registry_mod
             (model->state == MODEL_SLEEPING && !takes_sleepers))
             continue;
         victim = goes_before(model, victim) ? model : victim;
-        draining = model->claimant ? model : draining;
     }
     if (victim && is_idle(victim)) {
         put_away(registry, victim, false);
         return true;
     }
-    if (victim && claimant)
-        (draining ? draining : victim)->claimant = claimant;
+    if (victim && !victim->claimant)
+        victim->claimant = claimant;
     return false;
 }
 
@@ -107,14 +112,14 @@ bool make_way(struct registry *registry, const struct registry_model *spared,
 void relieve_shortage(void *user, const quern_scheduler *scheduler, enum shortage shortage) {
     struct registry *registry = user;
     os_lock(&registry->lock);
-    const struct registry_model *model = registry->models;
+    struct registry_model *model = registry->models;
     while (model && (model->state != MODEL_LOADED || model->is_closing ||
                      model->served.scheduler != scheduler))
         model = model->next;
-    if (model && shortage != SHORTAGE_OF_OLDEST)
+    if (model && !(model->is_stalled = shortage == SHORTAGE_OF_OLDEST))
         drop_claims(registry, model);
     if (model && shortage)
-        make_way(registry, model, shortage == SHORTAGE_OF_OLDEST ? model : NULL);
+        make_way(registry, model, model->is_stalled ? model : NULL);
     os_unlock(&registry->lock);
 }
 

@@ -35,6 +35,7 @@ struct registry_model {
     /* While another model claims its place, or the registry does for a load, new leases wait, so
      * that it falls idle and can make way. */
     const void *claimant;
+    bool is_stalled;            /* its oldest job lacks memory, so it may never fall idle */
     bool is_closing;            /* outside the lock, so leave it alone */
     bool must_unload, is_stale; /* once it is idle; a stale one then leaves the list */
 };
@@ -57,8 +58,8 @@ struct registry {
 
 /* loader.c */
 
-/* The registry's thread, which loads models and puts idle ones away. */
-void *loader_main(void *registry);
+/* The thread of the registry that is its argument. It loads models and puts idle ones away. */
+void *loader_main(void *argument);
 shortage_handler relieve_shortage;
 /* Unloads the least recently used idle model, and returns true. Or else a claimant, if there is
  * one, claims the least recently used busy one. It may leave the lock for a while. */
