@@ -1,6 +1,7 @@
 """The server keeps to --memory, as the system measures it."""
 
 import contextlib
+import json
 import random
 import re
 import sys
@@ -112,6 +113,22 @@ def steady_clients(server, count, path, **body):
         list(clients)
 
 
+def body_of(megabytes, **fields):
+    """Counts as that much, since a body counts as 16 times its size."""
+    return json.dumps(fields).ljust(int(megabytes * 1e6 / 16))
+
+
+def test_steady_small_requests_do_not_keep_a_large_one_waiting(build_dir, tiny_model):
+    """It fits in the requests' share only when it has all of it."""
+    limit = idle_megabytes(build_dir, tiny_model()) + 20
+    with serving(build_dir, tiny_model(), "--memory", limit, "-np", 1) as server:
+        figures = memory(server)
+        share = (figures["limit"] - figures["used"]) / 4e6
+        with steady_clients(server, 3, "/v1/completions", **REPLY) as answers:
+            assert server.request("/tokenize", body_of(share - 0.3, content="a")).status == 200
+            assert len(answers) < PLENTY
+
+
 @pytest.fixture
 def two_models(build_dir, tiny_model, tmp_path):
     for name, shape in ("a", "tiny-llama"), ("b", "tiny-qwen35"):
@@ -171,6 +188,36 @@ def test_two_stalled_models_get_memory_from_a_third(two_models, build_dir, tiny_
         wait_until(lambda: "b: unloaded" in server.log, "b to make way")
         assert len(answers) < PLENTY
         assert [receive(connection).status for connection in waiting] == [200, 200]
+
+
+def test_a_busy_model_makes_way_for_a_large_body(two_models, build_dir, tiny_model, tmp_path):
+    """Each of the three takes 20 MB. They leave 9, and one alone would allow a request 12."""
+    for name in "cd":
+        (tmp_path / f"{name}.gguf").symlink_to(tiny_model())
+    flags = "-np", 1, "-ub", 8192
+    limit = round((idle_megabytes(build_dir, tiny_model(), *flags) + 50) / 0.95)
+    with two_models("--memory", limit, *flags) as server, contextlib.ExitStack() as stack:
+        for name in "acd":
+            server.post("/tokenize", model=name, content="a")
+        answers = [
+            stack.enter_context(steady_clients(server, 3, "/v1/completions", model=name, **REPLY))
+            for name in "acd"
+        ]
+        assert "unloaded" not in server.log
+        assert server.request("/tokenize", body_of(11, model="a", content="a")).status == 200
+        assert "unloaded" in server.log and max(map(len, answers)) < PLENTY
+
+
+def test_a_body_that_cannot_fit_beside_its_model_is_refused(two_models, build_dir, tiny_model):
+    """b takes 33 MB and leaves 8, so the body is within a quarter of the memory without it."""
+    limit = round((idle_megabytes(build_dir, tiny_model("tiny-qwen35"), "-ub", 8192) + 8) / 0.95)
+    with two_models("--memory", limit, "-ub", 8192) as server:
+        for _ in range(2):
+            refused = server.request("/tokenize", body_of(9.3, model="b", content="a"))
+            assert refused.status == 413 and "budget" in refused.text
+            assert server.log.count("b: loaded") == 1  # and then its size is known
+            server.post("/models/unload", model="b")
+        assert server.post("/tokenize", model="b", content="a")["tokens"]
 
 
 def test_each_choice_s_draft_pages_are_counted(quern, build_dir, tiny_model, tmp_path):

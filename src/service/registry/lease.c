@@ -28,6 +28,19 @@ static bool is_still_wanted(struct registry *registry, const struct lease *lease
     return is_wanted;
 }
 
+/* A model that the request needs cannot make way for it. Until one has loaded, it counts as 0. */
+static uint64_t room_beside(const struct registry *registry, const struct registry_model *model) {
+    return registry->model_room - (model ? model->served_bytes : 0);
+}
+
+static bool is_within(uint64_t bytes, uint64_t limit, quern_error *error) {
+    return bytes <= limit || bytes <= SMALL_BYTES ||
+           FAIL(error,
+                "the request needs %.1f MB of memory, and this server's budget allows requests "
+                "%.1f MB",
+                (double)bytes / 1e6, (double)limit / 1e6);
+}
+
 enum wait_result { WAIT_READY, WAIT_STALE, WAIT_FAILED };
 
 /* The caller is then a user, if the model is ready. */
@@ -76,6 +89,8 @@ static enum lease_result take_model(struct registry *registry, struct lease *lea
                       model->entry.name);
             return LEASE_NOT_LOADED;
         }
+        if (!is_within(lease->bytes, room_beside(registry, model), error))
+            return LEASE_TOO_LARGE;
         if (lease->only_looks && model->is_closing) { /* which is no reason to wake it */
             await_change(registry);
             continue;
@@ -90,7 +105,8 @@ static enum lease_result take_model(struct registry *registry, struct lease *lea
         lease->model = model;
         lease->served = &model->served;
         model->last_use = lease->only_looks ? model->last_use : clock_seconds();
-        return LEASE_GRANTED;
+        return is_within(lease->bytes, room_beside(registry, model), error) ? LEASE_GRANTED
+                                                                            : LEASE_TOO_LARGE;
     }
 }
 
@@ -100,12 +116,6 @@ enum lease_result lease_model(struct registry *registry, struct lease *lease, co
     enum lease_result result = take_model(registry, lease, name, may_load, error);
     os_unlock(&registry->lock);
     return result;
-}
-
-/* A model that the request needs cannot make way for it. */
-static uint64_t request_limit(const struct registry *registry, const struct lease *lease) {
-    const struct registry_model *model = registry->is_router ? lease->model : registry->models;
-    return request_share(registry->model_room - (model ? model->served_bytes : 0));
 }
 
 /* Of what the largest model in use leaves. */
@@ -119,60 +129,75 @@ static uint64_t common_share(const struct registry *registry) {
 }
 
 /* Until they have a model, requests together keep to their share, so that those that wait leave
- * jobs the memory to end. A few small ones may go past it. So may one that could otherwise wait for
- * ever, since it has begun or is larger than the share. */
-static bool may_take(struct registry *registry, struct lease *lease, uint64_t bytes) {
-    uint64_t share = common_share(registry);
-    if (lease->model || !bytes || registry->request_bytes + bytes <= share)
+ * jobs the memory to end. A few small ones may go past it. So may the first in line, one at a time,
+ * since the share might never have room for it. */
+static bool may_take(struct registry *registry, struct lease *lease, uint64_t bytes,
+                     bool is_first) {
+    bool is_small = lease->bytes + bytes <= SMALL_BYTES;
+    if (lease->model || !bytes ||
+        ((is_first || is_small) && registry->request_bytes + bytes <= common_share(registry)))
         return true;
-    if (lease->bytes + bytes <= SMALL_BYTES &&
-        (lease->has_small_pass || registry->small_passes < MAX_SMALL_PASSES)) {
+    if (is_small && (lease->has_small_pass || registry->small_passes < MAX_SMALL_PASSES)) {
         registry->small_passes += !lease->has_small_pass;
         return lease->has_small_pass = true;
     }
-    if (!registry->large_pass && (lease->bytes || bytes > share))
+    if (!registry->large_pass && is_first)
         registry->large_pass = lease;
     return registry->large_pass == lease;
 }
 
-static bool take_bytes(struct registry *registry, struct lease *lease, uint64_t bytes) {
-    if (!may_take(registry, lease, bytes))
+static bool keep_waiting(struct registry *registry, const struct lease *lease, double deadline) {
+    if (clock_seconds() >= deadline || !is_still_wanted(registry, lease))
         return false;
+    await_change(registry);
+    return true;
+}
+
+/* Requests wait in order of arrival, but one that holds bytes already goes ahead of new ones. */
+static bool await_share(struct registry *registry, struct lease *lease, uint64_t bytes) {
+    struct place_in_line own, **link = &registry->line;
+    while (*link && !lease->bytes)
+        link = &(*link)->next;
+    own.next = *link;
+    *link = &own;
+    bool may, has_waited = false;
+    while (!(may = may_take(registry, lease, bytes, registry->line == &own)) &&
+           keep_waiting(registry, lease, INFINITY))
+        has_waited = true;
+    for (link = &registry->line; *link != &own;)
+        link = &(*link)->next;
+    *link = own.next;
+    if (has_waited)
+        os_wake(&registry->changed);
+    return may;
+}
+
+static bool take_bytes(struct registry *registry, struct lease *lease, uint64_t bytes) {
+    double deadline = lease->model ? clock_seconds() + PATIENCE_SECONDS : INFINITY;
     registry->request_bytes += bytes;
     bool taken;
     do {
         os_unlock(&registry->lock);
         taken = group_take_bytes(&registry->group, bytes);
         os_lock(&registry->lock);
-    } while (!taken && make_way(registry, lease->model, NULL));
+    } while (!taken &&
+             (make_way(registry, lease->model, lease) || keep_waiting(registry, lease, deadline)));
+    drop_claims(registry, lease);
     registry->request_bytes -= taken ? 0 : bytes;
     return taken;
 }
 
 enum lease_result lease_bytes(struct registry *registry, struct lease *lease, uint64_t bytes,
                               quern_error *error) {
-    uint64_t total = lease->bytes + bytes;
     os_lock(&registry->lock);
-    uint64_t limit = request_limit(registry, lease);
+    uint64_t room = room_beside(registry, registry->is_router ? lease->model : registry->models);
+    bool fits = is_within(lease->bytes + bytes, request_share(room), error);
+    bool taken = fits && await_share(registry, lease, bytes) && take_bytes(registry, lease, bytes);
     os_unlock(&registry->lock);
-    if (total > limit && total > SMALL_BYTES) {
-        error_set(error,
-                  "the request needs %.1f MB of memory, and this server's budget allows requests "
-                  "%.1f MB",
-                  (double)total / 1e6, (double)limit / 1e6);
-        return LEASE_TOO_LARGE;
-    }
-    double deadline = lease->model ? clock_seconds() + PATIENCE_SECONDS : INFINITY;
-    os_lock(&registry->lock);
-    bool taken;
-    while (!(taken = take_bytes(registry, lease, bytes)) && clock_seconds() < deadline &&
-           is_still_wanted(registry, lease))
-        await_change(registry);
-    os_unlock(&registry->lock);
-    lease->bytes = taken ? total : lease->bytes;
-    if (!taken)
+    lease->bytes += taken ? bytes : 0;
+    if (fits && !taken)
         error_set(error, "the server's memory is all in use");
-    return taken ? LEASE_GRANTED : LEASE_BUSY;
+    return taken ? LEASE_GRANTED : fits ? LEASE_BUSY : LEASE_TOO_LARGE;
 }
 
 void lease_return_bytes(struct registry *registry, struct lease *lease, uint64_t bytes) {

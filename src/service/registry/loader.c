@@ -29,7 +29,7 @@ static void log_change(const struct registry *registry, const struct registry_mo
         registry->options.log("%s: %s", model->entry.name, change);
 }
 
-static void drop_claims(struct registry *registry, const void *claimant) {
+void drop_claims(struct registry *registry, const void *claimant) {
     for (struct registry_model *model = registry->models; model; model = model->next)
         model->claimant = model->claimant == claimant ? NULL : model->claimant;
 }

@@ -32,18 +32,23 @@ struct registry_model {
     bool is_asked_for; /* by registry_load, and so wanted with no waiter */
 
     double last_use, idle_seconds;
-    /* While another model claims its place, or the registry does for a load, new leases wait, so
-     * that it falls idle and can make way. */
+    /* While another model or a lease claims its place, or the registry does for a load, new leases
+     * wait, so that it falls idle and can make way. */
     const void *claimant;
     bool is_stalled;            /* its oldest job lacks memory, so it may never fall idle */
     bool is_closing;            /* outside the lock, so leave it alone */
     bool must_unload, is_stale; /* once it is idle; a stale one then leaves the list */
 };
 
+struct place_in_line {
+    struct place_in_line *next;
+};
+
 struct registry {
     struct registry_options options;
     struct scheduler_group group;
     uint64_t model_room, request_bytes;
+    struct place_in_line *line;     /* of the requests that wait for their share */
     size_t small_passes;            /* that leases have */
     const struct lease *large_pass; /* the lease that has it, or NULL */
     bool is_router, has_started, has_thread, stopping;
@@ -64,6 +69,7 @@ shortage_handler relieve_shortage;
 /* Unloads the least recently used idle model, and returns true. Or else a claimant, if there is
  * one, claims the least recently used busy one. It may leave the lock for a while. */
 bool make_way(struct registry *registry, const struct registry_model *spared, const void *claimant);
+void drop_claims(struct registry *registry, const void *claimant);
 /* Frees an idle model, or all but its description. It leaves the lock for a while. */
 void put_away(struct registry *registry, struct registry_model *model, bool sleeps);
 /* Does that if its time has come, and returns whether it did. */
