@@ -1,4 +1,4 @@
-/* What one job may cost the others, counted in steps and bytes. The tests take the rounds of a
+/* What one job may cost the others, counted in steps and bytes. Most tests take the rounds of a
  * group that has no thread, so every count is exact. */
 #include "drafted_models.h"
 #include "engine/scheduler/scheduler.h"
@@ -17,8 +17,9 @@ struct member {
 };
 
 /* With a handler, a job waits for memory in place of passing the limit. */
-static void ignore_shortage(void *user, const quern_scheduler *scheduler, enum shortage shortage) {
+static bool ignore_shortage(void *user, const quern_scheduler *scheduler, enum shortage shortage) {
     (void)user, (void)scheduler, (void)shortage;
+    return false;
 }
 
 static void open_group(uint64_t bytes) {
@@ -195,6 +196,41 @@ static void one_budget_holds_for_two_models_and_for_other_uses(void **state) {
     close_group(second);
 }
 
+struct stall {
+    quern_job *jobs[2];
+    size_t rounds, failed_in[2];
+};
+
+enum { HOPEFUL_ROUNDS = 10 };
+
+/* Each round seems to take 11 seconds. */
+static bool pass_time(void *user, const quern_scheduler *scheduler, enum shortage shortage) {
+    (void)scheduler, (void)shortage;
+    struct stall *stall = user;
+    stall->rounds++;
+    for (size_t i = 0; i < COUNT_OF(stall->jobs); i++)
+        if (stall->jobs[i]->end && !stall->failed_in[i])
+            stall->failed_in[i] = stall->rounds;
+    group.last_progress -= 11;
+    return stall->rounds <= HOPEFUL_ROUNDS;
+}
+
+static void stalled_jobs_wait_while_memory_is_coming_and_then_fail_in_turn(UNUSED_STATE) {
+    struct stall stall = {0};
+    group = (struct scheduler_group){.on_shortage = pass_time, .user = &stall};
+    struct member member = join(odd_recipe());
+    for (size_t i = 0; i < COUNT_OF(stall.jobs); i++)
+        stall.jobs[i] = submit(member, request_for(SHORT_PROMPT, i, REPLY));
+    assert_ok(group_start(&group, &error));
+    for (size_t i = 0; i < COUNT_OF(stall.jobs); i++)
+        assert_int_equal(quern_job_next(stall.jobs[i], 60000, NULL).kind, QUERN_EVENT_FAILURE);
+    close_group(member);
+    assert_true(stall.failed_in[0] > HOPEFUL_ROUNDS);
+    assert_int_equal(stall.failed_in[1], stall.failed_in[0] + 1);
+    quern_job_free(stall.jobs[0]);
+    quern_job_free(stall.jobs[1]);
+}
+
 static void a_grammar_counts_while_it_runs(UNUSED_STATE) {
     open_group(UINT64_MAX);
     struct member member = join(odd_recipe());
@@ -299,6 +335,7 @@ int main(void) {
         WITH_EACH_STATE(choices_on_one_prompt_run_together),
         cmocka_unit_test(kept_states_are_counted_and_go_first),
         WITH_EACH_STATE(one_budget_holds_for_two_models_and_for_other_uses),
+        cmocka_unit_test(stalled_jobs_wait_while_memory_is_coming_and_then_fail_in_turn),
         cmocka_unit_test(a_grammar_counts_while_it_runs),
         WITH_EACH_STATE(a_large_embedding_holds_up_no_reply_and_can_be_cancelled),
         WITH_EACH_STATE(embeddings_do_not_depend_on_their_pieces),

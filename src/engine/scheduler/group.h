@@ -8,8 +8,9 @@
 /* Which of a scheduler's jobs lack memory. */
 enum shortage { SHORTAGE_NONE, SHORTAGE_OF_NEWER, SHORTAGE_OF_OLDEST };
 
-/* Hears of each round with a shortage, and of the next, on the group's thread outside a turn. */
-typedef void shortage_handler(void *user, const quern_scheduler *scheduler, enum shortage shortage);
+/* Hears of each round with a shortage, and of the next, on the group's thread outside a turn.
+ * Returns whether memory is on its way, so that a stalled job should go on waiting. */
+typedef bool shortage_handler(void *user, const quern_scheduler *scheduler, enum shortage shortage);
 
 /* Start from the first three fields, and stop it even after a failure. */
 struct scheduler_group {
@@ -22,7 +23,8 @@ struct scheduler_group {
     quern_scheduler *members;
     struct pool *pool;
     uint64_t clock; /* orders the uses of kept sequences */
-    double last_progress;
+
+    double last_progress; /* the group's thread's own */
 
     os_thread thread;
     os_mutex lock;

@@ -5,6 +5,8 @@
 /* How often stalled jobs look for memory again, and how long they wait if nothing at all runs. */
 #define RETRY_SECONDS 0.02
 #define PATIENCE_SECONDS 30.0
+/* For a failed job's request to give up what it holds. If that is not enough, the next fails. */
+#define RELEASE_SECONDS 2.0
 
 /* Turns are taken in order of arrival, since the group's thread asks again at once. */
 void group_take_turn(struct scheduler_group *group) {
@@ -56,12 +58,12 @@ static bool take_round(struct scheduler_group *group, size_t index, bool *ran, b
             group->last_progress = clock_seconds();
         if (is_stalled && clock_seconds() - group->last_progress > PATIENCE_SECONDS) {
             fail_stalled_job(member);
-            group->last_progress = clock_seconds();
+            group->last_progress = clock_seconds() - PATIENCE_SECONDS + RELEASE_SECONDS;
         }
     }
     group_end_turn(group);
-    if ((before || now) && group->on_shortage)
-        group->on_shortage(group->user, member, now);
+    if ((before || now) && group->on_shortage && group->on_shortage(group->user, member, now))
+        group->last_progress = clock_seconds();
     return member != NULL;
 }
 

@@ -109,7 +109,15 @@ bool make_way(struct registry *registry, const struct registry_model *spared,
     return registry->is_router && unload_or_drain(registry, spared, true, claimant);
 }
 
-void relieve_shortage(void *user, const quern_scheduler *scheduler, enum shortage shortage) {
+/* A load or an unloading may outlast any patience, and the memory can be had after it. */
+static bool is_any_in_transit(const struct registry *registry) {
+    const struct registry_model *model = registry->models;
+    while (model && !model->is_closing && !(model->state == MODEL_LOADING && model->bytes))
+        model = model->next;
+    return model != NULL;
+}
+
+bool relieve_shortage(void *user, const quern_scheduler *scheduler, enum shortage shortage) {
     struct registry *registry = user;
     os_lock(&registry->lock);
     struct registry_model *model = registry->models;
@@ -118,9 +126,11 @@ void relieve_shortage(void *user, const quern_scheduler *scheduler, enum shortag
         model = model->next;
     if (model && !(model->is_stalled = shortage == SHORTAGE_OF_OLDEST))
         drop_claims(registry, model);
-    if (model && shortage)
-        make_way(registry, model, model->is_stalled ? model : NULL);
+    bool is_coming =
+        (model && shortage && make_way(registry, model, model->is_stalled ? model : NULL)) ||
+        is_any_in_transit(registry);
     os_unlock(&registry->lock);
+    return is_coming;
 }
 
 static size_t count_others(const struct registry *registry, const struct registry_model *own,
