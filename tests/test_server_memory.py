@@ -71,6 +71,14 @@ def test_large_bodies_wait_for_memory_and_one_too_large_is_refused(build_dir, ti
         assert peak_megabytes(server) <= limit
 
 
+def test_many_descriptions_of_a_file_stay_within_the_limit(build_dir, trained_gguf):
+    flags = f"--models-dir={trained_gguf.parent}", "--memory", 80
+    with serving(build_dir, *flags) as server, ThreadPoolExecutor(32) as pool:
+        bodies = [{"model": trained_gguf.stem, "verbose": True}] * 64
+        assert all(pool.map(lambda body: server.post("/api/show", **body)["model_info"], bodies))
+        assert peak_megabytes(server) <= 80
+
+
 def test_the_context_is_cut_to_what_fits_and_can_be_filled(build_dir, tiny_model):
     limit = idle_megabytes(build_dir, tiny_model()) + 14
     with serving(build_dir, tiny_model(), "--memory", limit) as server:

@@ -13,8 +13,8 @@ enum { BYTES_PER_TOKEN = 200 };
 /* A folder's tokenizer.json takes about this many times its size while it is parsed. */
 enum { JSON_EXPANSION = 16 };
 
-uint64_t tokenizer_bytes(const quern_model_info *info) {
-    return (uint64_t)info->vocabulary * BYTES_PER_TOKEN;
+uint64_t tokenizer_bytes(size_t vocabulary) {
+    return (uint64_t)vocabulary * BYTES_PER_TOKEN;
 }
 
 static uint64_t at_most(uint64_t bytes, uint64_t limit) {
@@ -76,7 +76,7 @@ quern_model *open_within_budget(struct model_host *host, uint64_t *bytes, const 
                              : NULL;
     checkpoint_free(checkpoint);
     if (model)
-        *bytes += tokenizer_bytes(&model->info);
+        *bytes += tokenizer_bytes((size_t)model->info.vocabulary);
     else
         error_prefix(error, "%s", source);
     return model;

@@ -30,6 +30,6 @@ static inline uint64_t request_share(uint64_t room) {
 }
 
 /* An estimate, with the trie that grammars use. */
-uint64_t tokenizer_bytes(const quern_model_info *info);
+uint64_t tokenizer_bytes(size_t vocabulary);
 
 #endif

@@ -124,7 +124,7 @@ uint64_t served_model_sleep(struct served_model *served) {
     model->name = NULL;
     model->tokenizer = NULL;
     free_models(served);
-    return tokenizer_bytes(&remains->info);
+    return tokenizer_bytes((size_t)remains->info.vocabulary);
 }
 
 static void defaults_free(struct generation_defaults *defaults) {

@@ -5,6 +5,7 @@
 #include "chat/reply/formats.h"
 #include "model/load/source.h"
 #include "model/quantize/recipe.h"
+#include "server/admission.h"
 #include "server/protocols/ollama/ollama.h"
 #include "tokenizer/tokenizer.h"
 
@@ -233,19 +234,38 @@ static bool describe_checkpoint(const struct showing *showing, const struct chec
     return ok;
 }
 
+/* A file's keys, and the tokenizer or the answer that is made of them, grow with its vocabulary.
+ * That is known only once it is open, so requests open their files in turn. */
+static struct checkpoint *open_admitted(const struct showing *showing, bool is_verbose,
+                                        quern_error *error) {
+    static os_mutex lock;
+    os_lock(&lock);
+    struct checkpoint *checkpoint =
+        checkpoint_open(showing->path, &(struct checkpoint_options){0}, error);
+    const struct meta_entry *tokens =
+        checkpoint ? meta_find(&checkpoint->meta, "tokenizer.ggml.tokens") : NULL;
+    uint64_t bytes = tokenizer_bytes(tokens ? tokens->count : 0);
+    bool is_only_keys = showing->is_described && !is_verbose;
+    if (checkpoint && !admit_bytes(showing->exchange, is_only_keys ? bytes / 3 : bytes)) {
+        checkpoint_free(checkpoint);
+        checkpoint = NULL;
+    }
+    os_unlock(&lock);
+    return checkpoint;
+}
+
 static void describe_file(const struct showing *showing) {
     struct exchange *exchange = showing->exchange;
     quern_error error;
-    struct checkpoint *checkpoint =
-        checkpoint_open(showing->path, &(struct checkpoint_options){0}, &error);
+    bool is_verbose = flag_field(exchange, exchange->body, "verbose", false);
+    struct checkpoint *checkpoint = open_admitted(showing, is_verbose, &error);
     uint64_t parameters = 0;
     for (size_t i = 0; checkpoint && i < checkpoint->tensor_count; i++)
         parameters += tensor_rows(&checkpoint->tensors[i]) * checkpoint->tensors[i].shape[0];
     if (checkpoint &&
         (showing->is_described || describe_checkpoint(showing, checkpoint, parameters, &error)))
-        put_keys(&exchange->out, &checkpoint->meta, parameters,
-                 flag_field(exchange, exchange->body, "verbose", false));
-    else
+        put_keys(&exchange->out, &checkpoint->meta, parameters, is_verbose);
+    else if (!is_refused(exchange))
         refuse_with(exchange, HTTP_FAILED, &error);
     checkpoint_free(checkpoint);
 }
