@@ -1,6 +1,7 @@
 /* llama.cpp's routes for slots. */
 #include "engine/scheduler/slots.h"
 #include "base/file.h"
+#include "engine/context.h"
 #include "os/clock.h"
 #include "server/protocols/lora_field.h"
 #include "server/protocols/text_routes.h"
@@ -30,7 +31,7 @@ static bool is_plain_name(const char *name) {
 }
 
 static bool is_saved_state(const char *path) {
-    static const char magic[] = "QUERNSEQ";
+    static const char magic[] = STATE_MAGIC;
     char start[sizeof magic] = "";
     FILE *file = os_open(path, OS_READ);
     bool is_read = file && fread(start, strlen(magic), 1, file);
