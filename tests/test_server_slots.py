@@ -75,6 +75,13 @@ def test_older_prefixes_keep_within_cache_ram(build_dir, tiny_model):
     assert survivors("--cache-ram", 0)[0] == [True, False, False]
 
 
+@pytest.mark.parametrize(("flags", "cached"), [([], 399), (["--cache-ram", 0], 0)])
+def test_prompts_that_each_fill_the_context_can_take_turns(build_dir, tiny_model, flags, cached):
+    with serving(build_dir, tiny_model(), "-c", 448, *flags) as server:
+        answers = [server.post("/completion", prompt=[i] * 400, n_predict=1) for i in (1, 2, 1)]
+    assert answers[-1]["timings"]["cache_n"] == cached
+
+
 def test_a_name_cannot_leave_the_folder(server, folder):
     outside = folder.parent / "outside"
     outside.write_text("mine")

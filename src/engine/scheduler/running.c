@@ -86,7 +86,7 @@ static bool admit(quern_scheduler *scheduler, quern_job *job, size_t *held) {
     size_t shared = shared_tokens(scheduler, job), tokens = job->texts ? 0 : job->count - shared;
     if (job->sequence)
         job->last_shared = shared;
-    if (*held && tokens && *held + tokens > scheduler->prefix_cache.max_tokens)
+    if (*held && tokens && *held + tokens > scheduler->max_held)
         return false;
     if (!plan_room(scheduler, job_footprint(scheduler, job, shared)) &&
         (scheduler->running_count || scheduler->group->on_shortage)) {

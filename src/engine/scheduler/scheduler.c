@@ -12,6 +12,11 @@ static uint64_t memory_for_caches(const quern_scheduler_options *options) {
     return options->memory_bytes ? options->memory_bytes : usable_memory() / 2;
 }
 
+/* No budget counts a GPU's pages or another process's, so only the context's limit bounds those. */
+static bool is_budgeted(const quern_context *context) {
+    return !context->model->info.device && !context->model->ranks;
+}
+
 static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_options *options,
                         const struct scheduler_setting *setting, quern_error *error) {
     quern_context *context = scheduler->context;
@@ -19,8 +24,12 @@ static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_option
     uint64_t memory = memory_for_caches(options);
     const quern_context *draft = options->draft.context;
     size_t each = context_position_bytes(context) + (draft ? context_position_bytes(draft) : 0);
-    size_t tokens =
-        is_single ? context->limit : min_size(context->shared_limit, memory / max_size(each, 1));
+    size_t fitting = memory / max_size(each, 1);
+    size_t tokens = is_single ? context->limit : min_size(context->shared_limit, fitting);
+    scheduler->max_held = tokens;
+    size_t more = is_single || !is_budgeted(context) || (draft && !is_budgeted(draft))
+                      ? 0
+                      : min_size(setting->older_bytes / max_size(each, 1), fitting - tokens);
     /* A job leaves up to two checkpoints and its last state. */
     size_t kept = is_single ? KEPT_FOR_ONE_CLIENT : 3 * (size_t)scheduler->status.parallel + 8;
     size_t latest = (context->model->info.rewinds ? 1 : 3) * (size_t)scheduler->status.parallel;
@@ -28,7 +37,7 @@ static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_option
         .context = context,
         .clock = &scheduler->group->clock,
         .max = kept,
-        .max_tokens = tokens,
+        .max_tokens = tokens + more,
         .latest = setting->bounds_older ? latest : 0,
         .older_bytes = setting->older_bytes,
         .is_single = is_single,

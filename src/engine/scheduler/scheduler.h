@@ -14,8 +14,8 @@ struct scheduler_setting {
     size_t single_chunk;
     struct scheduler_group *group; /* that has started; its models must be freed before it stops */
     bool keeps_slots;              /* for scheduler_slot_action */
-    bool bounds_older; /* the kept sequences beyond each slot's latest, to older_bytes */
-    uint64_t older_bytes;
+    bool bounds_older;    /* the kept sequences beyond each slot's latest, to older_bytes */
+    uint64_t older_bytes; /* by which the prefix cache may also pass the context's limit */
     quern_scheduler_status status; /* to count on from */
 };
 

@@ -22,6 +22,7 @@ struct quern_scheduler {
     quern_job *jobs; /* in order of arrival */
     quern_job *running[MAX_PARALLEL];
     size_t running_count, prompt_chunk;
+    size_t max_held; /* tokens, by running jobs together */
     bool keeps_slots;
     uint64_t slot_uses[MAX_PARALLEL]; /* by the group's clock */
 

@@ -75,9 +75,10 @@ static bool start(const struct serve_settings *settings, const struct catalog_en
     char *folder = NULL;
     bool ok = choose_cache_folder(settings, entry, &folder, error);
     options.cache_folder = folder;
-    struct scheduler_setting setting = {.keeps_slots = settings->http.server.slot_folder != NULL,
-                                        .bounds_older = settings->cache_mib >= 0,
-                                        .older_bytes = (uint64_t)settings->cache_mib << 20};
+    struct scheduler_setting setting = {
+        .keeps_slots = settings->http.server.slot_folder != NULL,
+        .bounds_older = settings->cache_mib >= 0,
+        .older_bytes = settings->cache_mib < 0 ? UINT64_MAX : (uint64_t)settings->cache_mib << 20};
     ok = ok && served_model_start(
                    served, options, setting,
                    context_for_request(settings, served->context_size, options.parallel), error);
