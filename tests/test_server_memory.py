@@ -71,6 +71,34 @@ def test_large_bodies_wait_for_memory_and_one_too_large_is_refused(build_dir, ti
         assert peak_megabytes(server) <= limit
 
 
+def test_answers_that_do_not_fit_together_are_made_in_turn(build_dir, tiny_model):
+    """Each is counted as 3 MB by its end."""
+    limit = idle_megabytes(build_dir, tiny_model()) + 24
+    body = {"prompt": "a", "max_tokens": 480, "ignore_eos": True, "logprobs": 20}
+    with serving(build_dir, tiny_model(), "--memory", limit, "-np", 16) as server:
+        with ThreadPoolExecutor(16) as pool:
+            answers = pool.map(lambda _: server.post("/v1/completions", **body), range(16))
+            assert {answer["usage"]["completion_tokens"] for answer in answers} == {480}
+        assert peak_megabytes(server) <= limit
+
+
+def test_the_grammars_of_queued_requests_leave_half_the_memory_to_jobs(build_dir, tiny_model):
+    """They may have 3/8 of it, and one of them more. All together would take most of it."""
+    limit = idle_megabytes(build_dir, tiny_model()) + 80
+    fields = {f"key{i}": {"type": "integer", "minimum": i, "maximum": 12345} for i in range(80)}
+    body = {"prompt": "a", "max_tokens": 1, "json_schema": {"type": "object", "properties": fields}}
+    with serving(build_dir, tiny_model(), "--memory", limit, "-np", 1) as server:
+        first = {"prompt": "a", "max_tokens": 8000, "ignore_eos": True, "stream": True}
+        with contextlib.closing(server.send("/v1/completions", first)) as connection:
+            stream = connection.getresponse()
+            with ThreadPoolExecutor(32) as pool:
+                answers = pool.map(lambda _: server.post("/v1/completions", **body), range(32))
+                assert b'"finish_reason":"length"' in stream.read()
+                assert all(answers)
+        figures = memory(server)
+        assert figures["peak"] - figures["used"] < 40e6
+
+
 def test_many_descriptions_of_a_file_stay_within_the_limit(build_dir, trained_gguf):
     flags = f"--models-dir={trained_gguf.parent}", "--memory", 80
     with serving(build_dir, *flags) as server, ThreadPoolExecutor(32) as pool:

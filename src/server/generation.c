@@ -17,7 +17,7 @@ enum {
     TOKEN_BYTES = 64,
     LOGPROB_BYTES = 300,
     GRAMMAR_BYTES_PER_BYTE = 48,
-    ADMITTED_BYTES = 1 << 18
+    ADMITTED_BYTES = 1 << 16
 };
 
 static void make_id(char *id, size_t length) {

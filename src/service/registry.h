@@ -36,7 +36,7 @@ struct lease {
     struct registry_model *model;
     const struct served_model *served;
     bool only_looks; /* so it does not keep the model awake */
-    uint64_t bytes;
+    uint64_t bytes, bytes_before_model;
     uint64_t reading_bytes; /* of those, what its holder needs only until its jobs start */
     bool has_small_pass;    /* to go past the requests' share */
 };

@@ -8,6 +8,8 @@
 /* A request of up to this size is no threat, so large ones never keep it waiting. */
 #define SMALL_BYTES ((uint64_t)512 << 10)
 enum { MAX_SMALL_PASSES = 8 };
+/* Enough for a usual reply, which therefore never waits for others to end. */
+#define FREE_GROWTH_BYTES ((uint64_t)256 << 10)
 /* After one of this size, the allocator may be sitting on much of it. */
 #define TRIM_BYTES ((uint64_t)512 << 10)
 /* A request that holds a model may be what another is waiting for. */
@@ -104,6 +106,7 @@ static enum lease_result take_model(struct registry *registry, struct lease *lea
             return LEASE_FAILED;
         lease->model = model;
         lease->served = &model->served;
+        lease->bytes_before_model = lease->bytes;
         model->last_use = lease->only_looks ? model->last_use : clock_seconds();
         return is_within(lease->bytes, room_beside(registry, model), error) ? LEASE_GRANTED
                                                                             : LEASE_TOO_LARGE;
@@ -134,7 +137,7 @@ static uint64_t common_share(const struct registry *registry) {
 static bool may_take(struct registry *registry, struct lease *lease, uint64_t bytes,
                      bool is_first) {
     bool is_small = lease->bytes + bytes <= SMALL_BYTES;
-    if (lease->model || !bytes ||
+    if (!bytes ||
         ((is_first || is_small) && registry->request_bytes + bytes <= common_share(registry)))
         return true;
     if (is_small && (lease->has_small_pass || registry->small_passes < MAX_SMALL_PASSES)) {
@@ -172,6 +175,23 @@ static bool await_share(struct registry *registry, struct lease *lease, uint64_t
     return may;
 }
 
+/* Requests that have their models may take half a share more, for grammars and answers. If all went
+ * on from there, they could fill the memory with none complete, so only one does. */
+static bool may_grow(struct registry *registry, const struct lease *lease, uint64_t bytes) {
+    if (lease->bytes + bytes <= lease->bytes_before_model + FREE_GROWTH_BYTES ||
+        registry->request_bytes + bytes <= common_share(registry) / 2 * 3)
+        return true;
+    registry->growth_pass = registry->growth_pass ? registry->growth_pass : lease;
+    return registry->growth_pass == lease;
+}
+
+static bool await_growth(struct registry *registry, const struct lease *lease, uint64_t bytes) {
+    while (!may_grow(registry, lease, bytes))
+        if (!keep_waiting(registry, lease, INFINITY))
+            return false;
+    return true;
+}
+
 static bool take_bytes(struct registry *registry, struct lease *lease, uint64_t bytes) {
     double deadline = lease->model ? clock_seconds() + PATIENCE_SECONDS : INFINITY;
     registry->request_bytes += bytes;
@@ -192,7 +212,10 @@ enum lease_result lease_bytes(struct registry *registry, struct lease *lease, ui
     os_lock(&registry->lock);
     uint64_t room = room_beside(registry, registry->is_router ? lease->model : registry->models);
     bool fits = is_within(lease->bytes + bytes, request_share(room), error);
-    bool taken = fits && await_share(registry, lease, bytes) && take_bytes(registry, lease, bytes);
+    bool taken = fits &&
+                 (lease->model ? await_growth(registry, lease, bytes)
+                               : await_share(registry, lease, bytes)) &&
+                 take_bytes(registry, lease, bytes);
     os_unlock(&registry->lock);
     lease->bytes += taken ? bytes : 0;
     if (fits && !taken)
@@ -222,6 +245,7 @@ void lease_end(struct registry *registry, struct lease *lease, double idle_secon
         model->users--;
     registry->small_passes -= lease->has_small_pass;
     registry->large_pass = registry->large_pass == lease ? NULL : registry->large_pass;
+    registry->growth_pass = registry->growth_pass == lease ? NULL : registry->growth_pass;
     os_wake(&registry->changed);
     os_unlock(&registry->lock);
     *lease = (struct lease){0};

@@ -48,9 +48,9 @@ struct registry {
     struct registry_options options;
     struct scheduler_group group;
     uint64_t model_room, request_bytes;
-    struct place_in_line *line;     /* of the requests that wait for their share */
-    size_t small_passes;            /* that leases have */
-    const struct lease *large_pass; /* the lease that has it, or NULL */
+    struct place_in_line *line;                   /* of the requests that wait for their share */
+    size_t small_passes;                          /* that leases have */
+    const struct lease *large_pass, *growth_pass; /* the leases that have them, or NULL */
     bool is_router, has_started, has_thread, stopping;
 
     os_mutex lock, scan_lock; /* the second comes first */
