@@ -44,11 +44,11 @@ static void predict(struct exchange *exchange, json_object *body) {
         buffer_free(&instance.out.text);
         put_refusal(&instance);
     }
+    admission_release(&instance); /* first, since others may be waiting for its model */
     admit_bytes(exchange, 2 * (uint64_t)instance.out.text.size); /* the answers add up */
     put(&exchange->out, ",");
     put_writer(&exchange->out, &instance.out);
     memcpy(exchange->ignored, instance.ignored, sizeof instance.ignored);
-    admission_release(&instance);
 }
 
 static void serve_predict(struct exchange *exchange) {
