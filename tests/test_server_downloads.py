@@ -195,7 +195,7 @@ def test_stalled_downloads_hold_up_neither_generation_nor_the_stop(router, hub, 
         generate(server, tiny_model().stem)
         with events_of(server):
             server.process.send_signal(signal.SIGTERM)
-            assert "stopped" in refusal(receive(pull), 500)
+            assert "stopped" in refusal(receive(pull), 503)
             server.process.wait(30)
 
 

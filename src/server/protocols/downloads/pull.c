@@ -42,7 +42,9 @@ static bool await_change(struct pull *pull, bool shows_progress) {
         put_progress(pull);
     bool is_active = download_is_active(pull->download);
     if (!is_active && pull->download->state != DOWNLOAD_FINISHED)
-        refuse_with(exchange, HTTP_FAILED, &pull->download->error);
+        refuse_with(exchange,
+                    pull->download->state == DOWNLOAD_PAUSED ? HTTP_UNAVAILABLE : HTTP_FAILED,
+                    &pull->download->error);
     os_unlock(&exchange->downloader->lock);
     return is_active && check_client(exchange);
 }
