@@ -76,7 +76,9 @@ const struct token_trie *token_trie_of(const quern_tokenizer *tokenizer, quern_e
     if (*shared)
         return *shared;
     os_lock(&lock);
-    const struct token_trie *trie = *shared ? *shared : (*shared = trie_for(tokenizer, error));
+    struct token_trie *trie = *shared;
+    if (!trie)
+        *shared = trie = trie_for(tokenizer, error);
     os_unlock(&lock);
     return trie;
 }
