@@ -30,10 +30,11 @@ static const char closing[] =
     ".SH SEE ALSO\n"
     "The manual, in share/doc/quern under the prefix where Quern is installed.\n";
 
-/* Left alone, these would be escapes or typographers' marks, which a shell does not take. */
+/* Left alone, these would be escapes or typographers' marks, which a shell does not take. A long
+ * list may break after a semicolon. */
 static void print_text(const char *text) {
     static const char *const escapes[] = {
-        ['\\'] = "\\e", ['-'] = "\\-", ['\''] = "\\(aq", ['"'] = "\\(dq"};
+        ['\\'] = "\\e", ['-'] = "\\-", ['\''] = "\\(aq", ['"'] = "\\(dq", [';'] = ";\\:"};
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
         if (*c < COUNT_OF(escapes) && escapes[*c])
             fputs(escapes[*c], stdout);
