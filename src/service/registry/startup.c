@@ -53,8 +53,8 @@ static bool load_at_start(struct registry *registry, quern_error *error) {
             os_wait(&registry->changed, &registry->lock);
     }
     registry->has_started = true;
-    bool ok = registry->is_router || !registry->models->has_failed ||
-              FAIL_WITH(error, &registry->models->failure);
+    const struct registry_model *given = registry->is_router ? NULL : registry->models;
+    bool ok = !given || !given->has_failed || FAIL_WITH(error, &given->failure);
     os_unlock(&registry->lock);
     return ok;
 }
