@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from model_files import rewrite
 from server_process import PATIENCE, Server, serving, wait_until
-from test_drafting import OFF, REPETITIVE, counts
+from test_drafting import OFF, counts
 from test_memory import hollow_model, make_model
 from test_server_sharing import ENDLESS, reply
 
@@ -161,9 +161,10 @@ def test_a_chat_says_when_it_is_ready(quern, ranks, tiny_model):
 
 @pytest.mark.parametrize("shape", ["tiny-llama", "tiny-qwen35"])
 def test_drafts_change_no_text_and_no_saved_state(quern, ranks, tiny_model, tmp_path, shape):
-    command = "run", tiny_model(shape), *SHORT[:-1], "-n", 90, *REPETITIVE, "--prompt-cache-all"
+    command = "run", tiny_model(shape), *SHORT[:-1], "-n", 90, "--temp", 0, "--prompt-cache-all"
     plain = quern(*command, "--prompt-cache", tmp_path / "plain", *OFF)
-    drafted = ranks(3, *command, "--prompt-cache", tmp_path / "drafted", "-md", tiny_model(shape))
+    draft = "-md", tiny_model(shape), "--quant-draft", "Q4_0"  # so that it is sometimes wrong
+    drafted = ranks(3, *command, "--prompt-cache", tmp_path / "drafted", *draft)
     assert 0 < counts(drafted)[0] < counts(drafted)[1]
     assert drafted.raw == plain.raw
     assert (tmp_path / "drafted").read_bytes() == (tmp_path / "plain").read_bytes()
