@@ -59,7 +59,8 @@ bool context_knows(const quern_context *context, const quern_token *tokens, size
 
 /* Sets the identity, which reads all the weights the first time. */
 bool context_identify(quern_context *context, quern_error *error);
-#define STATE_MAGIC "QUERNSEQ" /* with which a saved state starts */
+/* Whether the file starts as a saved state does, of any model. */
+bool is_saved_state(const char *path);
 /* The size of a saved state of that many tokens. */
 uint64_t state_bytes(const quern_context *context, size_t count);
 /* The tokens of a saved state, which are the caller's; NULL if this context cannot restore it.

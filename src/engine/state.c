@@ -9,6 +9,7 @@
 
 #include <xxhash.h>
 
+#define MAGIC "QUERNSEQ"
 #define VERSION 3
 
 /* Offsets in the header. */
@@ -181,7 +182,7 @@ static bool write_page(struct state_stream *stream, const quern_sequence *sequen
 static bool write_state(struct state_stream *stream, const quern_sequence *sequence,
                         quern_error *error) {
     const quern_context *context = sequence->context;
-    uint8_t header[HEADER_BYTES] = STATE_MAGIC, checksum[CHECKSUM_BYTES];
+    uint8_t header[HEADER_BYTES] = MAGIC, checksum[CHECKSUM_BYTES];
     store_le32(header + AT_VERSION, VERSION);
     store_le32(header + AT_TOKEN_COUNT, (uint32_t)sequence->count);
     store_le32(header + AT_KEY_TYPE, context->runner.layouts->key_type);
@@ -215,7 +216,7 @@ static bool read_header(struct state_stream *stream, const quern_context *contex
     uint64_t size = stream->input.size;
     if (!get(stream, header, min_size(size, sizeof header), error))
         return false;
-    if (memcmp(header, STATE_MAGIC, min_size(size, strlen(STATE_MAGIC))) != 0)
+    if (memcmp(header, MAGIC, min_size(size, strlen(MAGIC))) != 0)
         return FAIL(error, "this is not a state that Quern saved");
     if (size < sizeof header)
         return FAIL(error, "the saved state is cut short, in its header");
@@ -253,6 +254,15 @@ static bool read_tokens(struct state_stream *stream, quern_token *tokens, size_t
     for (size_t i = 0; i < count; i++)
         tokens[i] = (quern_token)load_le32(stream->piece + 4 * i);
     return true;
+}
+
+bool is_saved_state(const char *path) {
+    char start[sizeof MAGIC] = "";
+    FILE *file = os_open(path, OS_READ);
+    bool is_read = file && fread(start, strlen(MAGIC), 1, file);
+    if (file)
+        fclose(file);
+    return is_read && !strcmp(start, MAGIC);
 }
 
 quern_token *state_tokens(quern_context *context, const char *path, size_t *count, uint64_t *salt) {

@@ -30,16 +30,6 @@ static bool is_plain_name(const char *name) {
     return *name && *name != '.' && strlen(name) <= MAX_NAME_BYTES;
 }
 
-static bool is_saved_state(const char *path) {
-    static const char magic[] = STATE_MAGIC;
-    char start[sizeof magic] = "";
-    FILE *file = os_open(path, OS_READ);
-    bool is_read = file && fread(start, strlen(magic), 1, file);
-    if (file)
-        fclose(file);
-    return is_read && !strcmp(start, magic);
-}
-
 /* To be freed. The folder may hold other files, such as the model, which no save may replace. */
 static char *path_of(struct exchange *exchange, const char *name, bool saves) {
     if (!is_plain_name(name))
