@@ -14,7 +14,7 @@ static uint64_t memory_for_caches(const quern_scheduler_options *options) {
 
 /* No budget counts a GPU's pages or another process's, so only the context's limit bounds those. */
 static bool is_budgeted(const quern_context *context) {
-    return !context->model->info.device && !context->model->ranks;
+    return !context || (!context->model->info.device && !context->model->ranks);
 }
 
 static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_options *options,
@@ -23,13 +23,14 @@ static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_option
     bool is_single = setting->single_chunk > 0;
     uint64_t memory = memory_for_caches(options);
     const quern_context *draft = options->draft.context;
-    size_t each = context_position_bytes(context) + (draft ? context_position_bytes(draft) : 0);
-    size_t fitting = memory / max_size(each, 1);
+    size_t each =
+        max_size(context_position_bytes(context) + (draft ? context_position_bytes(draft) : 0), 1);
+    size_t fitting = memory / each;
     size_t tokens = is_single ? context->limit : min_size(context->shared_limit, fitting);
     scheduler->max_held = tokens;
-    size_t more = is_single || !is_budgeted(context) || (draft && !is_budgeted(draft))
-                      ? 0
-                      : min_size(setting->older_bytes / max_size(each, 1), fitting - tokens);
+    size_t more = !is_single && is_budgeted(context) && is_budgeted(draft)
+                      ? min_size(setting->older_bytes / each, fitting - tokens)
+                      : 0;
     /* A job leaves up to two checkpoints and its last state. */
     size_t kept = is_single ? KEPT_FOR_ONE_CLIENT : 3 * (size_t)scheduler->status.parallel + 8;
     size_t latest = (context->model->info.rewinds ? 1 : 3) * (size_t)scheduler->status.parallel;

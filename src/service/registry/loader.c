@@ -181,8 +181,7 @@ static bool reserve(struct model_host *host, uint64_t bytes, uint64_t spare, que
             break;
         if (make_way(registry, model, registry))
             continue;
-        /* A busy model may need what this load holds before it can end, so the load starts again.
-         */
+        /* A busy model may need what this load holds to end, so the load starts again. */
         if ((load->is_cancelled = model->bytes > 0)) {
             model->awaited_bytes = bytes + spare;
             break;

@@ -256,7 +256,7 @@ static struct checkpoint *open_admitted(const struct showing *showing, bool is_v
 
 static void describe_file(const struct showing *showing) {
     struct exchange *exchange = showing->exchange;
-    quern_error error;
+    quern_error error = {0};
     bool is_verbose = flag_field(exchange, exchange->body, "verbose", false);
     struct checkpoint *checkpoint = open_admitted(showing, is_verbose, &error);
     uint64_t parameters = 0;
@@ -265,7 +265,7 @@ static void describe_file(const struct showing *showing) {
     if (checkpoint &&
         (showing->is_described || describe_checkpoint(showing, checkpoint, parameters, &error)))
         put_keys(&exchange->out, &checkpoint->meta, parameters, is_verbose);
-    else if (!is_refused(exchange))
+    else
         refuse_with(exchange, HTTP_FAILED, &error);
     checkpoint_free(checkpoint);
 }
