@@ -133,10 +133,15 @@ def test_completion(complete, helps):
     assert complete("quern help q") == {"quantize"}
     for name, flags in helps.items():
         assert complete(f"quern {name} -") == {"--help", *flags}
-    assert complete("quern server model --api-k") == {"--api-key", "--api-key-file"}
+    assert complete("quern server model --api") == {"--api-key", "--api-key-file", "--api-prefix"}
     assert complete("quern bench -o js") == {"json", "jsonl"}
     assert complete("quern run --color ") == {"on", "off", "auto"}
-    assert complete("quern run --color --top-n") == {"--top-n-sigma", "--top-nsigma"}
+    assert complete("quern run --color --top-") == {
+        "--top-k",
+        "--top-p",
+        "--top-n-sigma",
+        "--top-nsigma",
+    }
     assert complete("quern run -m ") == set()
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from model_files import rewrite
 from server_process import PATIENCE, Server, serving, wait_until
-from test_drafting import OFF, counts
+from test_drafting import OFF, REPETITIVE, counts
 from test_memory import hollow_model, make_model
 from test_server_sharing import ENDLESS, reply
 
@@ -160,10 +160,17 @@ def test_a_chat_says_when_it_is_ready(quern, ranks, tiny_model):
 
 
 @pytest.mark.parametrize("shape", ["tiny-llama", "tiny-qwen35"])
-def test_drafts_change_no_text_and_no_saved_state(quern, ranks, tiny_model, tmp_path, shape):
-    command = "run", tiny_model(shape), *SHORT[:-1], "-n", 90, "--temp", 0, "--prompt-cache-all"
+@pytest.mark.parametrize("source", ["ngrams", "model"])
+def test_drafts_change_no_text_and_no_saved_state(
+    quern, ranks, tiny_model, tmp_path, shape, source
+):
+    # Each source must sometimes be wrong, which an exact copy of the model never is.
+    sampling, draft = {
+        "ngrams": (REPETITIVE, ()),
+        "model": (("--temp", 0), ("-md", tiny_model(shape), "--quant-draft", "Q4_0")),
+    }[source]
+    command = "run", tiny_model(shape), *SHORT[:-1], "-n", 90, *sampling, "--prompt-cache-all"
     plain = quern(*command, "--prompt-cache", tmp_path / "plain", *OFF)
-    draft = "-md", tiny_model(shape), "--quant-draft", "Q4_0"  # so that it is sometimes wrong
     drafted = ranks(3, *command, "--prompt-cache", tmp_path / "drafted", *draft)
     assert 0 < counts(drafted)[0] < counts(drafted)[1]
     assert drafted.raw == plain.raw
