@@ -76,7 +76,12 @@ typedef struct quern_model_options {
     const char *const *overrides;
     size_t override_count;
 
-    uint64_t reserved[14];
+    /* The GGUF file with the model's vision tower. A folder or a name on the hub brings its own. */
+    const char *mmproj;
+    int32_t image_min_tokens, image_max_tokens; /* for one image; by default the model's own */
+    bool no_mmproj;                             /* neither fetch nor use a vision tower */
+
+    uint64_t reserved[11];
 } quern_model_options;
 
 /* How the states of a text's tokens become its embedding. */

@@ -6,6 +6,7 @@
 #include "quern_adapter.h"
 #include "quern_draft.h"
 #include "quern_grammar.h"
+#include "quern_image.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -81,7 +82,10 @@ typedef struct quern_request {
      * sampling. The alternatives past the tokens that were kept are QUERN_NO_TOKEN. */
     bool post_sampling;
     const quern_adapter *adapter; /* or NULL; prefixes are shared only among equal ones */
-    uint64_t reserved[12];
+    /* In ascending order. The prompt must have each image's tokens at its place. */
+    const quern_placed_image *images;
+    size_t image_count;
+    uint64_t reserved[10];
 } quern_request;
 
 /* These copy what they need, and fail only over what they are given or for lack of memory. */

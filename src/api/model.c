@@ -1,6 +1,7 @@
 /* quern.h's models. */
 #include "base/options.h"
 #include "engine/pipeline/ranks.h"
+#include "model/vision/vision.h"
 
 #include <stdlib.h>
 
@@ -25,12 +26,17 @@ quern_model *quern_model_open(const char *source, const quern_model_options *opt
     if (!model)
         error_prefix(error, "%s", source);
     checkpoint_free(checkpoint);
-    return model;
+    if (!model || vision_attach(model, source, options, error))
+        return model;
+    quern_model_free(model);
+    return NULL;
 }
 
 void quern_model_free(quern_model *model) {
     if (model && model->ranks)
         ranks_close_model(model->ranks);
+    if (model)
+        vision_free(model->vision);
     model_free(model);
 }
 

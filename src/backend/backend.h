@@ -66,6 +66,8 @@ static inline size_t delta_state_floats(const struct delta_shape *shape) {
 struct segment {
     size_t first_row, count;
     size_t position; /* of the first token */
+    /* If block_end is not 0, the tokens are among those of an image, which has these positions. */
+    size_t block_begin, block_end;
     /* The page table for each KV cache: position p is in pages[cache][p / PAGE_POSITIONS]. */
     const uint32_t *pages[MAX_KV_CACHES];
     size_t page_counts[MAX_KV_CACHES];
@@ -75,13 +77,15 @@ struct segment {
 #define MAX_NGRAM 4
 
 /* What picks a token's row of an embedding. From LOOKUP_EARLIER on come the tokens before it, the
- * nearest first, or -1 where the sequence has none. */
+ * nearest first, or -1 where the sequence has none. The last two are M-RoPE's other positions. */
 enum lookup {
     LOOKUP_TOKEN,
     LOOKUP_POSITION,
     LOOKUP_TYPE,
     LOOKUP_EARLIER,
-    LOOKUPS = LOOKUP_EARLIER + MAX_NGRAM - 1
+    LOOKUP_HEIGHT = LOOKUP_EARLIER + MAX_NGRAM - 1,
+    LOOKUP_WIDTH,
+    LOOKUPS
 };
 
 /* The tokens of one forward pass, a row for each. */
@@ -143,7 +147,7 @@ struct norm_add {
 /* One layer's attention. A head's query and key have key_size channels; its value and its result
  * have value_size. */
 struct attention {
-    const struct rows *queries;
+    const struct rows *queries;       /* on the CPU, NULL only stores the keys and values */
     const struct rows *keys, *values; /* NULL if an earlier layer has stored them */
     struct norm query_norm, key_norm; /* of each head */
     /* RoPE, or NULL. A row for each token: a cosine for each rotated channel, then the signed sine
@@ -161,8 +165,10 @@ struct attention {
     /* Each query is followed by value_size gates, whose sigmoids multiply its result. */
     bool gated;
     bool adjacent_pairs; /* RoPE's partners are neighbours, not half the rotated channels apart */
-    /* No causal mask: a token sees all of its segment, or half a window to each side. */
+    /* No causal mask: a token sees all of its segment, or half a window to each side. On the CPU,
+     * a segment that has a block sees just that block. */
     bool bidirectional;
+    bool unmasks_blocks; /* beside what the causal mask allows, a token sees all of its block */
     struct rows *out;
 
     /* Only the CPU has the rest. With a latent cache, a head of `queries`, of `keys` and of `out`

@@ -21,6 +21,9 @@ struct rope_config {
     float yarn_magnitude;   /* YaRN's own factor; 0 for the usual 1 + 0.1 ln(factor) */
     bool exact_ramp;        /* the ends of YaRN's ramp are not rounded to whole pairs */
     bool adjacent_pairs;    /* channel 2i turns with 2i + 1, and not i with i + size / 2 */
+    /* M-RoPE: how many pairs turn by an image token's time, by its row and by its column. */
+    size_t sections[3];
+    bool interleaves_sections;
 };
 
 /* Sliding-window layers may have a RoPE of their own, and indexers may pair other channels. The
@@ -53,6 +56,7 @@ struct attention_config {
     bool normalize_heads;  /* the same for queries, and for keys that are no latents */
     bool norms_by_head;    /* ROLE_QUERIES_NORM and ROLE_KEYS_NORM take each head by itself */
     bool chunked;          /* the window starts at a multiple of its size */
+    bool unmasks_images;   /* an image's tokens all see each other */
     struct temperature_config temperature;
 };
 

@@ -22,7 +22,8 @@ struct quern_model {
     struct placement placement;
     struct device_weights weights[SIDES];
     struct ngram_table ngram_table;
-    quern_ranks *ranks; /* which hold the rest of the layers, or NULL */
+    struct vision *vision; /* NULL unless quern_model_open opened it */
+    quern_ranks *ranks;    /* which hold the rest of the layers, or NULL */
     char *name, *device_description;
 };
 

@@ -159,6 +159,8 @@ void cpu_attend(struct backend *backend, const struct attention *attention) {
     size_t tasks = job.plan->query_tile_count * job.cache->layout.kv_heads;
     if (attention->keys)
         store_keys_and_values(&job);
+    if (!attention->queries)
+        return;
     pool_run(cpu->pool, span_task, &job, tasks * job.plan->shared_spans);
     pool_run(cpu->pool, tile_task, &job, tasks);
 }

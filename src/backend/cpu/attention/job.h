@@ -99,8 +99,11 @@ static inline struct position_range visible(const struct tile_work *work, size_t
     size_t position = position_of(work, query), window = layout->window;
     if (work->list)
         return (struct position_range){0, work->list[-1]};
+    const struct segment *segment = work->tile.segment;
+    if (attention->bidirectional && segment->block_end)
+        return (struct position_range){segment->block_begin, segment->block_end};
     if (attention->bidirectional) {
-        size_t count = work->tile.segment->position + work->tile.segment->count;
+        size_t count = segment->position + segment->count;
         size_t reach = window ? window / 2 : count;
         return (struct position_range){position - min_size(position, reach),
                                        min_size(position + reach + 1, count)};
@@ -108,7 +111,10 @@ static inline struct position_range visible(const struct tile_work *work, size_t
     size_t end = kv_entries(layout, position + 1);
     if (attention->chunked)
         return (struct position_range){position / window * window, end};
-    return (struct position_range){window && end > window ? end - window : 0, end};
+    size_t begin = window && end > window ? end - window : 0;
+    if (attention->unmasks_blocks && segment->block_end)
+        return (struct position_range){min_size(begin, segment->block_begin), segment->block_end};
+    return (struct position_range){begin, end};
 }
 
 /* What any query of the tile sees. */

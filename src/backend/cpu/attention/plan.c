@@ -76,9 +76,12 @@ static size_t indexer_bytes(size_t entries, size_t tokens) {
 bool attention_plan(const struct cpu *cpu, struct cpu_attention_plan *plan, quern_error *error) {
     const struct batch *batch = cpu->batch;
     const struct kv_layout *layout = &plan->cache->layout;
-    size_t threads = (size_t)pool_size(cpu->pool), longest = 0;
-    for (size_t i = 0; i < batch->segment_count; i++)
-        longest = max_size(longest, batch->segments[i].position + batch->segments[i].count);
+    size_t threads = (size_t)pool_size(cpu->pool), longest = 0, widest_block = 0;
+    for (const struct segment *own = batch->segments; own < batch->segments + batch->segment_count;
+         own++) {
+        longest = max_size(longest, max_size(own->position + own->count, own->block_end));
+        widest_block = max_size(widest_block, own->block_end - own->block_begin);
+    }
     longest = most_attended(layout, longest);
     if (!layout->value_size) {
         plan->tile_queries = layout->heads;
@@ -96,7 +99,8 @@ bool attention_plan(const struct cpu *cpu, struct cpu_attention_plan *plan, quer
     size_t tasks = plan->query_tile_count * layout->kv_heads;
     size_t spans = divide_up(longest, SPAN_POSITIONS);
     if (layout->window)
-        spans = min_size(spans, divide_up(layout->window + size, SPAN_POSITIONS) + 1);
+        spans =
+            min_size(spans, divide_up(layout->window + size + widest_block, SPAN_POSITIONS) + 1);
     bool shares = threads > 1 && tasks < 4 * threads && for_thread < min_tile_queries(layout);
     plan->shared_spans = shares && spans > 1 ? spans : 0;
     size_t results = tasks * plan->shared_spans * plan->tile_queries;

@@ -1,0 +1,39 @@
+/* A vision tower's description, from the keys of a projector (mmproj) file. */
+#ifndef QUERN_MODEL_VISION_CONFIG_H
+#define QUERN_MODEL_VISION_CONFIG_H
+
+#include "model/checkpoint.h"
+
+/* llama.cpp's clip.projector_type. */
+enum projector_type {
+    PROJECTOR_IDEFICS3,
+    PROJECTOR_QWEN2VL,
+    PROJECTOR_QWEN25VL,
+    PROJECTOR_QWEN3VL,
+    PROJECTOR_GEMMA3,
+    PROJECTOR_GEMMA4,
+    PROJECTOR_GEMMA4_UNIFIED,
+    PROJECTOR_PIXTRAL,
+    PROJECTOR_TYPES
+};
+
+struct vision_config {
+    enum projector_type type;
+    size_t patch_size; /* in pixels */
+    size_t merge;      /* a token is made from merge x merge patches */
+    size_t image_size; /* clip.vision.image_size */
+    float mean[3], deviation[3];
+    size_t text_width;
+    size_t deepstack_layers; /* how many of the text model's first layers an image adds to */
+};
+
+/* A token's embedding, and then what it adds after each of the deepstack layers. */
+static inline size_t vision_row_width(const struct vision_config *config) {
+    return config->text_width * (1 + config->deepstack_layers);
+}
+
+/* Checks the keys and every tensor's name and shape, but reads no weights. */
+bool vision_config_read(const struct checkpoint *projector, struct vision_config *config,
+                        quern_error *error);
+
+#endif

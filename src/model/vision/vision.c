@@ -1,0 +1,88 @@
+#include "model/vision/vision.h"
+
+#include "base/memory.h"
+#include "model/vision/source.h"
+
+static bool fits_text_model(const struct vision_config *tower, const struct model_config *text,
+                            quern_error *error) {
+    return tower->text_width == text->width ||
+           FAIL(error,
+                "the projector is for a model of width %zu, and this one's is %zu; use the mmproj "
+                "file that was published with the model",
+                tower->text_width, text->width);
+}
+
+static bool open_projector(struct vision *vision, const quern_model *model, const char *source,
+                           const quern_model_options *options, quern_error *error) {
+    if (options->no_mmproj)
+        return FAIL(error, "images are turned off by --no-mmproj");
+    if (model->config.is_encoder || !model->tokenizer)
+        return FAIL(error, "this %s model reads only text", model->info.architecture);
+    return (vision->projector = projector_open(source, options, error)) &&
+           vision_config_read(vision->projector, &vision->config, error) &&
+           fits_text_model(&vision->config, &model->config, error) &&
+           processor_init(&vision->processor, &vision->projector->meta, &vision->config,
+                          model->tokenizer, (size_t)options->image_min_tokens,
+                          (size_t)options->image_max_tokens, error);
+}
+
+bool vision_attach(quern_model *model, const char *source, const quern_model_options *options,
+                   quern_error *error) {
+    if (options->image_min_tokens < 0 || options->image_max_tokens < 0)
+        return FAIL(error, "the bounds on an image's tokens must be positive");
+    struct vision *vision = model->vision = mem_alloc(1, sizeof *vision, error);
+    if (!vision || open_projector(vision, model, source, options, &vision->blindness))
+        return vision != NULL;
+    checkpoint_free(vision->projector);
+    vision->projector = NULL;
+    if (options->mmproj && !options->no_mmproj)
+        return FAIL_WITH(error, &vision->blindness);
+    return may_pass_over(&vision->blindness, error);
+}
+
+void vision_free(struct vision *vision) {
+    if (vision)
+        checkpoint_free(vision->projector);
+    free(vision);
+}
+
+bool quern_model_sees(const quern_model *model, quern_error *error) {
+    if (!model->vision)
+        return FAIL(error, "this model reads only text");
+    return model->vision->projector || FAIL_WITH(error, &model->vision->blindness);
+}
+
+bool image_estimate(const quern_model *model, const void *file, size_t size,
+                    struct image_cost *cost, quern_error *error) {
+    struct image_header header;
+    if (!quern_model_sees(model, error) || !image_read_header(file, size, &header, error) ||
+        !processor_estimate(&model->vision->processor, header.width, header.height, cost, error))
+        return false;
+    cost->working_bytes += header.decoding_bytes;
+    return true;
+}
+
+quern_image *quern_image_new(const quern_model *model, const void *file, size_t size,
+                             quern_error *error) {
+    struct pixels pixels;
+    struct image_cost cost;
+    if (!image_estimate(model, file, size, &cost, error) ||
+        !image_decode(file, size, &pixels, error))
+        return NULL;
+    quern_image *image = processor_run(&model->vision->processor, &pixels, error);
+    free(pixels.rgb);
+    return image;
+}
+
+quern_image *quern_image_from_rgb(const quern_model *model, const uint8_t *rgb, int32_t width,
+                                  int32_t height, quern_error *error) {
+    if (width <= 0 || height <= 0 || (int64_t)width * height > QUERN_MAX_IMAGE_PIXELS) {
+        error_set(error, "an image must have from 1 to %d pixels, not %d x %d",
+                  QUERN_MAX_IMAGE_PIXELS, width, height);
+        return NULL;
+    }
+    const struct pixels pixels = {
+        .width = (size_t)width, .height = (size_t)height, .rgb = (uint8_t *)rgb};
+    return quern_model_sees(model, error) ? processor_run(&model->vision->processor, &pixels, error)
+                                          : NULL;
+}

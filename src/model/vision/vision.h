@@ -1,0 +1,25 @@
+/* What lets a model see: its projector, its image processor and, once an image has come, its tower.
+ */
+#ifndef QUERN_MODEL_VISION_VISION_H
+#define QUERN_MODEL_VISION_VISION_H
+
+#include "model/model.h"
+#include "model/vision/tower/tower.h"
+
+struct vision {
+    struct checkpoint *projector; /* NULL if the model cannot see */
+    quern_error blindness;        /* why it cannot */
+    struct vision_config config;
+    struct processor processor;
+};
+
+/* Fails only if the options name a projector that does not serve, or for lack of memory. */
+bool vision_attach(quern_model *model, const char *source, const quern_model_options *options,
+                   quern_error *error);
+void vision_free(struct vision *vision);
+
+/* What quern_image_new would make of the file. The working bytes include those for decoding. */
+bool image_estimate(const quern_model *model, const void *file, size_t size,
+                    struct image_cost *cost, quern_error *error);
+
+#endif
