@@ -91,8 +91,8 @@ void transcript_render(struct transcript *transcript) {
     quern_error error;
     size_t checkpoint = 0;
     if (prompts_reserve(exchange, &generation->prompts, 1) &&
-        !served_model_render(exchange->model, &conversation, generation->prompts.items, &checkpoint,
-                             &error))
+        !served_model_render(exchange->model, &conversation, NULL, 0, generation->prompts.items,
+                             NULL, &checkpoint, &error))
         refuse_with(exchange, HTTP_BAD_REQUEST, &error);
     generation->request.checkpoint = checkpoint;
     buffer_free(&messages.text);

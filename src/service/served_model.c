@@ -163,11 +163,15 @@ quern_scheduler_status served_model_scrape(const struct served_model *served,
 }
 
 bool served_model_render(const struct served_model *served, const quern_conversation *conversation,
-                         quern_prompt *prompt, size_t *checkpoint, quern_error *error) {
+                         const quern_image *const *images, size_t count, quern_prompt *prompt,
+                         quern_placed_image *placed, size_t *checkpoint, quern_error *error) {
     /* Finding the border takes a second rendering, which a model that can go back is spared. */
     bool rewinds = served->info->rewinds &&
                    (!served->draft_model || quern_model_describe(served->draft_model)->rewinds);
     *checkpoint = 0;
+    if (count)
+        return quern_chat_render_images(served->chat, conversation, images, count, prompt, placed,
+                                        rewinds ? NULL : checkpoint, error);
     return quern_chat_render(served->chat, conversation, prompt, error) &&
            (rewinds || quern_chat_border(served->chat, conversation, prompt, checkpoint, error));
 }

@@ -78,9 +78,10 @@ quern_scheduler_status served_model_status(const struct served_model *served);
 quern_scheduler_status served_model_scrape(const struct served_model *served,
                                            quern_scheduler_status now);
 
-/* Renders a chat's prompt, and finds its checkpoint for quern_request. */
+/* As quern_chat_render_images, with the checkpoint for quern_request. `count` may be 0. */
 bool served_model_render(const struct served_model *served, const quern_conversation *conversation,
-                         quern_prompt *prompt, size_t *checkpoint, quern_error *error);
+                         const quern_image *const *images, size_t count, quern_prompt *prompt,
+                         quern_placed_image *placed, size_t *checkpoint, quern_error *error);
 /* As quern_tokenize. BOS comes once, even if the text came from a template that wrote its own. */
 bool served_model_tokenize(const struct served_model *served, const char *text, size_t size,
                            int flags, quern_prompt *prompt, quern_error *error);

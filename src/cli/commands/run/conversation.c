@@ -39,7 +39,8 @@ static bool ask(struct conversation *chat, const char *message, quern_prompt *pr
         return false;
     quern_conversation all = {.messages = json_print(chat->messages, JSON_C_TO_STRING_PLAIN, error),
                               .variables = served->defaults.variables};
-    return all.messages && served_model_render(served, &all, prompt, checkpoint, error);
+    return all.messages &&
+           served_model_render(served, &all, NULL, 0, prompt, NULL, checkpoint, error);
 }
 
 /* So that nobody types a message for a template that fails. */
