@@ -179,7 +179,7 @@ def qwen2(kind, name, layer, has_biases, **tower):
 
 def qwen2_vl():
     layer = linear("mlp.fc1", 2 * TOWER, TOWER, True) | linear("mlp.fc2", TOWER, 2 * TOWER, True)
-    sizes = {"depth": 2, "embed_dim": TOWER, "mlp_ratio": 2, "hidden_size": WIDTH}
+    sizes = {"depth": 3, "embed_dim": TOWER, "mlp_ratio": 2, "hidden_size": WIDTH}
     return qwen2("qwen2_vl", "Qwen2VL", layer, True, **sizes)
 
 
@@ -328,12 +328,12 @@ def pixtral():
     for part in "gate", "up":
         layer |= linear(f"feed_forward.{part}_proj", TOWER_FFN, TOWER)
     layer |= linear("feed_forward.down_proj", TOWER, TOWER_FFN)
-    tensors = each("transformer.layers.%d.", 2, layer) | norms("ln_pre", size=TOWER)
+    tensors = each("transformer.layers.%d.", 3, layer) | norms("ln_pre", size=TOWER)
     tensors = under("vision_tower.", tensors | convolution("patch_conv", 14, 14, bias=False))
     projector = norms("norm", size=TOWER) | linear("patch_merger.merging_layer", TOWER, 4 * TOWER)
     projector |= linear("linear_1", WIDTH, TOWER) | linear("linear_2", WIDTH)
     tower = {"model_type": "pixtral", "hidden_size": TOWER, "intermediate_size": TOWER_FFN}
-    tower |= {"num_hidden_layers": 2, "num_attention_heads": TOWER_HEADS, "head_dim": 24}
+    tower |= {"num_hidden_layers": 3, "num_attention_heads": TOWER_HEADS, "head_dim": 24}
     tower |= {"image_size": 224, "patch_size": 14, "hidden_act": "silu", "rope_theta": 10000.0}
     settings = {"spatial_merge_size": 2, "projector_hidden_act": "gelu", "vision_feature_layer": -1}
     settings |= {"multimodal_projector_bias": False}
