@@ -1,8 +1,10 @@
-/* quern_chat.h, and quern_chat_prompt. */
+/* quern_chat.h, quern_chat_render_images and quern_chat_prompt. */
 #include "quern_chat.h"
 
+#include "api/prompt_tokens.h"
 #include "chat/reply/detect/detect.h"
 #include "engine/context.h"
+#include "model/vision/processor/processor.h"
 #include "os/text.h"
 #include "tokenizer/encoder.h"
 
@@ -148,7 +150,10 @@ struct rendering {
     const quern_message *messages;
     size_t count;
     bool is_next_turn; /* of that conversation */
-    struct text text;
+    const quern_image *const *images;
+    size_t image_count;
+    quern_placed_image *placed; /* may be NULL */
+    struct pictured_text result;
 };
 
 static struct value read_json(struct jinja *jinja, const char *json, const char *name,
@@ -174,10 +179,10 @@ static struct chat_input read_input(struct jinja *jinja, const struct rendering 
     const quern_conversation *given = rendering->conversation;
     if (given)
         return (struct chat_input){
-            read_json(jinja, given->messages, "the messages", VALUE_LIST),
-            read_json(jinja, given->tools, "the tools", VALUE_LIST),
-            read_json(jinja, given->variables, "the template's variables", VALUE_DICT),
-            !given->no_generation_prompt};
+            .messages = read_json(jinja, given->messages, "the messages", VALUE_LIST),
+            .tools = read_json(jinja, given->tools, "the tools", VALUE_LIST),
+            .variables = read_json(jinja, given->variables, "the template's variables", VALUE_DICT),
+            .wants_reply = !given->no_generation_prompt};
     struct value messages = container_new(jinja, VALUE_LIST);
     for (size_t i = 0; i < rendering->count; i++)
         add_message(jinja, messages, rendering->messages[i].role, rendering->messages[i].content);
@@ -201,42 +206,32 @@ static void render(struct jinja *jinja, void *user) {
     struct rendering *rendering = user;
     const quern_chat *chat = rendering->chat;
     struct chat_input input = read_input(jinja, rendering);
+    size_t count = rendering->image_count;
+    if (count)
+        images_stand_in(jinja, input.messages, count);
     if (rendering->is_next_turn)
         add_next_turn(jinja, &input);
-    rendering->text = chat_template_render(
-        jinja, value_truth(input.tools) ? &chat->with_tools : &chat->usual, &input);
-}
-
-/* BOS comes once, whether the vocabulary asks for it, the template writes it, or both. */
-static bool encode(const quern_tokenizer *tokenizer, struct text text, struct token_list *tokens,
-                   quern_error *error) {
-    struct marked_text marked = {text_slice(text), true, text.is_markup};
-    if ((tokenizer->add_bos && !token_list_add(tokens, tokenizer->bos, error)) ||
-        !encode_text(tokenizer, marked, tokens, error))
-        return false;
-    size_t extra = 0;
-    while (extra + 1 < tokens->count && tokens->items[extra] == tokenizer->bos &&
-           tokens->items[extra + 1] == tokenizer->bos)
-        extra++;
-    tokens->count -= extra;
-    if (extra)
-        memmove(tokens->items, tokens->items + extra, tokens->count * sizeof *tokens->items);
-    return tokens->count || FAIL(error, "the chat template writes nothing");
+    const struct chat_template *template =
+        value_truth(input.tools) ? &chat->with_tools : &chat->usual;
+    if (count)
+        rendering->result = chat_template_render_images(jinja, template, &input, count,
+                                                        rendering->images[0]->marker);
+    else
+        rendering->result.text = chat_template_render(jinja, template, &input);
 }
 
 static bool make_prompt(struct rendering rendering, quern_prompt *prompt, quern_error *error) {
     struct jinja jinja = limited_jinja(error);
-    struct token_list tokens = {0};
-    char *text = NULL;
-    if (try_in_c_locale(&jinja, render, &rendering) &&
-        encode(rendering.chat->tokenizer, rendering.text, &tokens, error))
-        text = mem_copy_string(rendering.text.data, rendering.text.size, error);
+    *prompt = (quern_prompt){0};
+    bool ok = try_in_c_locale(&jinja, render, &rendering);
+    struct prompt_source source = {.text = text_slice(rendering.result.text),
+                                   .is_markup = rendering.result.text.is_markup,
+                                   .images = rendering.images,
+                                   .slots = rendering.result.slots,
+                                   .image_count = rendering.image_count};
+    ok = ok && prompt_encode(rendering.chat->tokenizer, &source, prompt, rendering.placed, error);
     jinja_free(&jinja);
-    *prompt = text ? (quern_prompt){text, rendering.text.size, tokens.items, tokens.count}
-                   : (quern_prompt){0};
-    if (!text)
-        free(tokens.items);
-    return text != NULL;
+    return ok;
 }
 
 bool quern_chat_render(const quern_chat *chat, const quern_conversation *conversation,
@@ -245,9 +240,10 @@ bool quern_chat_render(const quern_chat *chat, const quern_conversation *convers
                        error);
 }
 
-bool quern_chat_border(const quern_chat *chat, const quern_conversation *conversation,
-                       const quern_prompt *prompt, size_t *border, quern_error *error) {
-    struct rendering rendering = {.chat = chat, .conversation = conversation, .is_next_turn = true};
+static bool find_border(struct rendering rendering, const quern_prompt *prompt, size_t *border,
+                        quern_error *error) {
+    rendering.is_next_turn = true;
+    rendering.placed = NULL;
     quern_prompt next;
     quern_error cause = {0};
     bool ok = make_prompt(rendering, &next, &cause) || may_pass_over(&cause, error);
@@ -258,6 +254,29 @@ bool quern_chat_border(const quern_chat *chat, const quern_conversation *convers
     free(next.text);
     free(next.tokens);
     return ok;
+}
+
+bool quern_chat_border(const quern_chat *chat, const quern_conversation *conversation,
+                       const quern_prompt *prompt, size_t *border, quern_error *error) {
+    return find_border((struct rendering){.chat = chat, .conversation = conversation}, prompt,
+                       border, error);
+}
+
+bool quern_chat_render_images(const quern_chat *chat, const quern_conversation *conversation,
+                              const quern_image *const *images, size_t count, quern_prompt *prompt,
+                              quern_placed_image *placed, size_t *border, quern_error *error) {
+    struct rendering rendering = {.chat = chat,
+                                  .conversation = conversation,
+                                  .images = images,
+                                  .image_count = count,
+                                  .placed = placed};
+    if (make_prompt(rendering, prompt, error) &&
+        (!border || find_border(rendering, prompt, border, error)))
+        return true;
+    free(prompt->text);
+    free(prompt->tokens);
+    *prompt = (quern_prompt){0};
+    return false;
 }
 
 bool quern_chat_prompt(const quern_tokenizer *tokenizer, const char *chat_template,

@@ -169,11 +169,8 @@ bool served_model_render(const struct served_model *served, const quern_conversa
     bool rewinds = served->info->rewinds &&
                    (!served->draft_model || quern_model_describe(served->draft_model)->rewinds);
     *checkpoint = 0;
-    if (count)
-        return quern_chat_render_images(served->chat, conversation, images, count, prompt, placed,
-                                        rewinds ? NULL : checkpoint, error);
-    return quern_chat_render(served->chat, conversation, prompt, error) &&
-           (rewinds || quern_chat_border(served->chat, conversation, prompt, checkpoint, error));
+    return quern_chat_render_images(served->chat, conversation, images, count, prompt, placed,
+                                    rewinds ? NULL : checkpoint, error);
 }
 
 bool served_model_tokenize(const struct served_model *served, const char *text, size_t size,

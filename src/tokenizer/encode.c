@@ -28,9 +28,10 @@ bool add_normalized_token(quern_tokenizer *tokenizer, struct added_token token, 
 
 static bool counts(const void *user, const struct added_token *token, size_t offset) {
     const struct marked_text *input = user;
-    if (token->control && input->is_markup)
+    bool is_control = token->control || token_list_has(&input->more_control, token->token);
+    if (is_control && input->is_markup)
         return !memchr(input->is_markup + offset, 0, token->size);
-    return !token->normalized && (!token->control || input->parse_control);
+    return !token->normalized && (!is_control || input->parse_control);
 }
 
 /* Added tokens are looked for in the raw text, and again in each gap once it is normalized. That
@@ -41,7 +42,7 @@ static bool encode_fragment(struct encoder *encoder, struct fragment fragment, b
         is_raw ? &tokenizer->raw_tokens : &tokenizer->normalized_tokens;
     struct marked_text marks = encoder->input;
     if (!is_raw && marks.is_markup)
-        marks = (struct marked_text){.parse_control = false};
+        marks = (struct marked_text){.parse_control = false, .more_control = marks.more_control};
     for (size_t done = 0; done < fragment.text.size;) {
         struct added_match match = added_tokens_find(set, fragment.text, done, counts, &marks);
         struct fragment gap = fragment_range(fragment, done, match.start);
@@ -62,8 +63,8 @@ bool encode_text(const quern_tokenizer *tokenizer, struct marked_text input,
                               .tokens = tokens,
                               .room = room_for(input.text),
                               .error = error};
-    bool ok =
-        encode_fragment(&encoder, (struct fragment){.text = input.text, .is_first = true}, true);
+    struct fragment whole = {.text = input.text, .is_first = !input.follows_token};
+    bool ok = encode_fragment(&encoder, whole, true);
     encoder_free(&encoder);
     return ok;
 }

@@ -33,6 +33,8 @@ struct marked_text {
     struct slice text;
     bool parse_control;
     const char *is_markup; /* if not NULL, control tokens count only on bytes where this is not 0 */
+    struct token_list more_control; /* added tokens to treat as control tokens too */
+    bool follows_token;             /* so it is not the start of a text */
 };
 
 /* Appends the tokens of `input`, with no BOS or EOS. */

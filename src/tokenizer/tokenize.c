@@ -18,7 +18,8 @@ static bool encode_template(const quern_tokenizer *tokenizer, struct slice first
             memset(is_markup.data + is_markup.size - next.size, is_own, next.size);
         rest = slice_range(rest, is_own ? 1 : is_query ? query.size : document.size, rest.size);
     }
-    struct marked_text input = {slice_of_buffer(&text), true, is_markup.data};
+    struct marked_text input = {
+        .text = slice_of_buffer(&text), .parse_control = true, .is_markup = is_markup.data};
     ok = ok && encode_text(tokenizer, input, tokens, error);
     buffer_free(&text);
     buffer_free(&is_markup);

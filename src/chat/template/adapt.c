@@ -1,5 +1,5 @@
 /* From OpenAI's form of a conversation to the form that a template takes. */
-#include "chat/template/history.h"
+#include "chat/template/images.h"
 
 struct adapter {
     struct jinja *jinja;
@@ -205,14 +205,8 @@ static void announce_speaker(struct adapter *adapter, struct value message) {
              true);
 }
 
-static void add_part(struct jinja *jinja, struct value parts, const char *type, struct value text) {
-    struct value part = container_new(jinja, VALUE_DICT);
-    set_member(jinja, part, "type", string_value(type));
-    set_member(jinja, part, type, text);
-    list_add(jinja, parts.list, part);
-}
-
-static void adapt_content(struct jinja *jinja, struct value turn, unsigned needs) {
+static void adapt_content(struct jinja *jinja, struct value turn, unsigned needs,
+                          unsigned image_roles) {
     struct value reasoning = member(jinja, turn, "reasoning_content");
     bool has_thought = needs & NEEDS_REASONING_AS_PART && value_truth(reasoning);
     if (needs & NEEDS_REASONING && has_role(jinja, turn, "assistant") && !value_is_given(reasoning))
@@ -223,7 +217,12 @@ static void adapt_content(struct jinja *jinja, struct value turn, unsigned needs
     struct value content = member(jinja, turn, "content"), parts = container_new(jinja, VALUE_LIST);
     if (has_thought)
         add_part(jinja, parts, "thinking", reasoning);
-    if (value_is_given(content) && (has_thought || needs & NEEDS_PARTS))
+    bool has_images = has_stand_in(content), takes_images = image_roles & role_bit(jinja, turn);
+    if (has_images && !takes_images)
+        set_member(jinja, turn, "content", content = with_images_inline(jinja, content.text));
+    if (has_images && takes_images)
+        add_image_parts(jinja, parts, content.text);
+    else if (value_is_given(content) && (has_thought || needs & NEEDS_PARTS))
         add_part(jinja, parts, "text", content);
     if (parts.list->count)
         set_member(jinja, turn, "content", parts);
@@ -258,6 +257,6 @@ struct value history_adapt(struct jinja *jinja, const struct chat_input *input, 
     if (needs & NEEDS_USER_FIRST && !adapter.has_begun)
         add_turn(&adapter, message_new(jinja, "user", string_value("")), false);
     for (size_t i = 0; i < adapter.turns.count; i++)
-        adapt_content(jinja, adapter.turns.items[i], needs);
+        adapt_content(jinja, adapter.turns.items[i], needs, input->image_roles);
     return container_of(jinja, VALUE_LIST, adapter.turns);
 }

@@ -1,5 +1,5 @@
 /* The parts of a message's content, as text. */
-#include "chat/template/history.h"
+#include "chat/template/images.h"
 
 static bool is_one_of(struct value value, const char *const *words) {
     while (*words && !value_is_string(value, *words))
@@ -79,6 +79,9 @@ static struct value text_of_value(struct jinja *jinja, struct value value, bool 
 struct content content_of_parts(struct jinja *jinja, struct list parts) {
     static const char *const thoughts[] = {"thinking", "reasoning", "reasoning_text", NULL};
     struct content content = {.text = string_value(""), .reasoning = string_value("")};
+    bool has_images = false, has_begun = false;
+    for (size_t i = 0; i < parts.count; i++)
+        has_images |= has_stand_in(parts.items[i]);
     for (size_t i = 0; i < parts.count; i++) {
         struct value part = parts.items[i], type = member(jinja, part, "type");
         if (value_is_string(type, "redacted_thinking"))
@@ -86,9 +89,14 @@ struct content content_of_parts(struct jinja *jinja, struct list parts) {
         bool is_thought = is_one_of(type, thoughts), is_unseen = false;
         struct value inner =
             is_thought ? member(jinja, part, text_terminated(jinja, type.text)) : NONE;
-        struct value *all = is_thought ? &content.reasoning : &content.text;
-        *all = joined(jinja, *all, "\n",
-                      text_of_value(jinja, value_is_given(inner) ? inner : part, &is_unseen));
+        struct value text = text_of_value(jinja, value_is_given(inner) ? inner : part, &is_unseen);
+        if (is_thought)
+            content.reasoning = joined(jinja, content.reasoning, "\n", text);
+        else if (has_images && has_begun)
+            content.text = joined_as_parts(jinja, content.text, text);
+        else
+            content.text = joined(jinja, content.text, "\n", text);
+        has_begun |= !is_thought;
         if (is_unseen)
             content.unseen = type;
     }

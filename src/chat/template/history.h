@@ -13,8 +13,12 @@
 /* Beside true and false, a byte's flag of markup may be one of these. */
 enum {
     FLAG_CUT = 2, /* the end of the text that is to be continued */
-    FLAG_MASKED   /* the end of a tag that is only mentioned */
+    FLAG_MASKED,  /* the end of a tag that is only mentioned */
+    FLAG_IMAGE,   /* an image's stand-in */
+    FLAG_GAP      /* between two parts of a message that has images */
 };
+
+enum { ROLE_BIT_SYSTEM = 1, ROLE_BIT_USER = 2, ROLE_BIT_ASSISTANT = 4, ROLE_BIT_TOOL = 8 };
 
 /* Among the needs that one trial may find, the earlier are preferred. */
 enum need {
@@ -50,6 +54,7 @@ enum need {
 struct chat_input {
     struct value messages, tools, variables; /* as from JSON; the last two may be undefined */
     bool wants_reply;
+    unsigned image_roles; /* those whose images the template gets as parts; ROLE_BIT_USER etc. */
 };
 
 /* history.c: a checked copy of the messages, with one spelling for each thing. Content is a string,

@@ -42,6 +42,14 @@ void add_content(struct jinja *jinja, struct value message, const char *gap, str
                joined(jinja, member(jinja, message, "content"), gap, more));
 }
 
+void add_part(struct jinja *jinja, struct value parts, const char *type, struct value text) {
+    struct value part = container_new(jinja, VALUE_DICT);
+    set_member(jinja, part, "type", string_value(type));
+    if (value_is_given(text))
+        set_member(jinja, part, type, text);
+    list_add(jinja, parts.list, part);
+}
+
 void set_reasoning(struct jinja *jinja, struct value message, struct value reasoning) {
     set_member(jinja, message, "reasoning_content", reasoning);
     set_member(jinja, message, "thinking", reasoning);

@@ -28,6 +28,8 @@ struct value joined(struct jinja *jinja, struct value a, const char *gap, struct
 struct value message_new(struct jinja *jinja, const char *role, struct value content);
 void set_role(struct jinja *jinja, struct value message, const char *role);
 void add_content(struct jinja *jinja, struct value message, const char *gap, struct value more);
+/* Adds {"type": TYPE, TYPE: text} to a list, or only the type if `text` is undefined. */
+void add_part(struct jinja *jinja, struct value parts, const char *type, struct value text);
 /* Under each name that templates read. */
 void set_reasoning(struct jinja *jinja, struct value message, struct value reasoning);
 /* Appends the content, reasoning and calls of `later`. */

@@ -19,12 +19,16 @@ static void render(struct jinja *jinja, void *user) {
     const struct probe *probe = task->probe;
     struct text list =
         text_join(jinja, text_join(jinja, text_of("["), text_of(probe->messages)), text_of("]"));
+    struct value messages = value_from_json(jinja, text_slice(list), NULL);
+    if (probe->image_count)
+        images_stand_in(jinja, messages, probe->image_count);
     struct chat_input input = {
-        .messages = history_read(jinja, value_from_json(jinja, text_slice(list), NULL)),
+        .messages = history_read(jinja, messages),
         .tools = probe->has_tools ? probe_tools(jinja) : NONE,
         .variables =
             probe->variables ? value_from_json(jinja, slice_of(probe->variables), NULL) : NONE,
-        .wants_reply = probe->wants_reply};
+        .wants_reply = probe->wants_reply,
+        .image_roles = probe->image_roles};
     task->prompt = chat_template_run(jinja, task->template, &input, task->template->needs);
 }
 

@@ -17,6 +17,8 @@ struct probe {
     const char *messages;  /* JSON objects, with commas between */
     const char *variables; /* a JSON object, or NULL */
     bool has_tools, wants_reply;
+    size_t image_count;
+    unsigned image_roles;
 };
 
 /* The one tool that CALL calls. Its description is @0. */

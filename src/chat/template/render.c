@@ -21,7 +21,8 @@ struct text chat_template_run(struct jinja *jinja, const struct chat_template *t
                               const struct chat_input *input, unsigned needs) {
     /* Adapting changes values, and so may the template. */
     struct chat_input own = {.messages = value_copy(jinja, input->messages),
-                             .tools = value_copy(jinja, input->tools)};
+                             .tools = value_copy(jinja, input->tools),
+                             .image_roles = input->image_roles};
     struct value variables = input->variables.kind == VALUE_DICT
                                  ? value_copy(jinja, input->variables)
                                  : container_new(jinja, VALUE_DICT);

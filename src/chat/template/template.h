@@ -2,7 +2,7 @@
 #ifndef QUERN_CHAT_TEMPLATE_TEMPLATE_H
 #define QUERN_CHAT_TEMPLATE_TEMPLATE_H
 
-#include "chat/template/history.h"
+#include "chat/template/images.h"
 #include "chat/template/turns.h"
 
 enum { EFFORT_NONE = 0, EFFORT_MEDIUM = 3, EFFORT_COUNT = 7 };
@@ -28,6 +28,17 @@ struct text chat_template_render(struct jinja *jinja, const struct chat_template
 /* render.c: the messages are from history_read. They are changed as `needs` says, and no more. */
 struct text chat_template_run(struct jinja *jinja, const struct chat_template *template,
                               const struct chat_input *input, unsigned needs);
+
+struct pictured_text {
+    struct text text;
+    const struct image_slot *slots; /* one for each image, in the text's order */
+};
+/* image_places.c: as chat_template_render, for messages that have passed through images_stand_in.
+ * `marker` is what the model's own template writes for an image. */
+struct pictured_text chat_template_render_images(struct jinja *jinja,
+                                                 const struct chat_template *template,
+                                                 const struct chat_input *input, size_t count,
+                                                 const char *marker);
 
 /* needs.c */
 unsigned chat_template_find_needs(struct jinja *loader, struct chat_template template);
