@@ -31,6 +31,12 @@ const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const 
     return tensor_find(checkpoint->tensors, checkpoint->tensor_count, name);
 }
 
+bool checkpoint_is_projector(const struct checkpoint *checkpoint) {
+    const char *architecture = "";
+    meta_get_string(&checkpoint->meta, "general.architecture", &architecture, NULL);
+    return strcmp(architecture, "clip") == 0;
+}
+
 const struct meta_entry *checkpoint_setting(const struct checkpoint *checkpoint, const char *name) {
     const char *architecture = "";
     char key[256];

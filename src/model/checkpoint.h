@@ -28,6 +28,8 @@ struct checkpoint *checkpoint_new(quern_error *error); /* an empty one */
 struct checkpoint *checkpoint_keep(const struct checkpoint *checkpoint);
 void checkpoint_free(struct checkpoint *checkpoint);
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);
+/* Whether it is a projector (mmproj), and so not a model. */
+bool checkpoint_is_projector(const struct checkpoint *checkpoint);
 /* The key "ARCHITECTURE.NAME", or NULL. */
 const struct meta_entry *checkpoint_setting(const struct checkpoint *checkpoint, const char *name);
 

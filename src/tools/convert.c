@@ -1,8 +1,10 @@
 #include "tools/convert.h"
 
 #include "base/c_locale.h"
+#include "model/family.h"
 #include "model/load/source.h"
 #include "model/quantize/recipe.h"
+#include "model/vision/hf/import.h"
 #include "tools/convert_adapter.h"
 
 #include <ctype.h>
@@ -11,9 +13,14 @@
 static bool change(struct checkpoint *checkpoint, const struct convert_options *options,
                    bool is_adapter, quern_error *error) {
     struct recipe_options recipe = {.name = options->type,
+                                    .converts = true,
                                     .allow_requantize = options->allow_requantize,
                                     .reporter = options->write.reporter};
-    return (!options->type || is_adapter || recipe_apply(checkpoint, &recipe, error)) &&
+    /* Even in the source's own type, some of a projector's tensors have a type of their own. */
+    if (options->projector && !recipe.name &&
+        is_in_list(recipe_describe(checkpoint), NAMES("F32", "F16", "BF16")))
+        recipe.name = recipe_describe(checkpoint);
+    return (!recipe.name || is_adapter || recipe_apply(checkpoint, &recipe, error)) &&
            (!options->name ||
             meta_set_string(&checkpoint->meta, "general.name", options->name, error));
 }
@@ -34,6 +41,15 @@ static bool fill_in_type(const char *pattern, const char *type, struct buffer *p
     return ok;
 }
 
+static struct checkpoint *open_tower(const char *source, const struct checkpoint_options *reading,
+                                     quern_error *error) {
+    quern_model_options options = {.hub_file = reading->hub_file};
+    quern_tokenizer *tokenizer = quern_tokenizer_open(source, &options, error);
+    struct checkpoint *projector = tokenizer ? hf_open_tower(source, tokenizer, error) : NULL;
+    quern_tokenizer_free(tokenizer);
+    return projector;
+}
+
 bool convert_model(const char *source, const char *output, const struct convert_options *options,
                    quern_error *error) {
     struct gguf_write_options write = options->write;
@@ -42,7 +58,8 @@ bool convert_model(const char *source, const char *output, const struct convert_
     struct checkpoint *checkpoint =
         is_adapter
             ? adapter_for_writing(source, options->base, options->type, write.reporter, error)
-            : checkpoint_open(source, &reading, error);
+        : options->projector ? open_tower(source, &reading, error)
+                             : checkpoint_open(source, &reading, error);
     if (!checkpoint)
         return false;
     write.pool = pool_new(options->threads, error);

@@ -10,6 +10,7 @@ struct convert_options {
     const char *type; /* a type or recipe; NULL keeps each tensor's own */
     const char *name; /* replaces general.name */
     bool allow_requantize;
+    bool projector; /* writes the folder's vision tower, and not its text model */
     bool keys_only; /* leaves out the tensors */
     int32_t threads;
     struct gguf_write_options write; /* but for its pool */

@@ -26,6 +26,8 @@ static const struct option options[] = {
     {OPTION("--base --base-model-id", "MODEL",
             "for a LoRA adapter, its base model; by default the one that it names"),
      SETTING(convert.base)},
+    {OPTION("--mmproj", NULL, "write the vision tower, and not the text model"),
+     SETTING(convert.projector)},
     {OPTION("--bigendian", NULL, "write a big-endian file"), SETTING(convert.write.big_endian)},
     {OPTION("--allow-requantize", NULL, "allow quantizing tensors that are already quantized"),
      SETTING(convert.allow_requantize)},
@@ -36,7 +38,7 @@ static const struct option options[] = {
      FIELD_SET_BY(set_threads, struct convert_settings, convert.threads)},
     /* The options of llama.cpp's converter. A hub name is always downloaded, as with --remote. */
     {IGNORED("--use-temp-file --no-lazy --verbose --remote --no-mtp --no-nextn", NULL)},
-    {REFUSED("--dry-run --print-supported-models --mmproj --mtp --ple-only --no-ple --dspark "
+    {REFUSED("--dry-run --print-supported-models --mtp --ple-only --no-ple --dspark "
              "--mistral-format --disable-mistral-community-chat-template "
              "--sentence-transformers-dense-modules --fuse-gate-up-exps --fuse-qkv --fp8-as-q8",
              NULL)},

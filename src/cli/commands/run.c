@@ -53,6 +53,7 @@ static const struct option options[] = {
      SETTING(generator.show_timings), .negations = "--no-show-timings --no-perf", .initial = "on",
      .variables = "SHOW_TIMINGS PERF"},
     {GROUP(adapter_options, struct run_settings, generator.serving.adapters)},
+    {GROUP(projector_options, struct run_settings, generator.serving.model.options)},
     {GROUP(model_options, struct run_settings, generator.serving.model)},
     {GROUP(context_options, struct run_settings, generator.serving.context)},
     {GROUP(sampling_options, struct run_settings, generator.serving.sampling)},

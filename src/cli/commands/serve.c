@@ -77,6 +77,7 @@ static const struct option options[] = {
     {GROUP(adapter_options, struct serve_settings, serving.adapters)},
     {OPTION("--lora-init-without-apply", NULL, "start with every adapter's scale at 0"),
      SETTING(serving.adapters.starts_unapplied)},
+    {GROUP(projector_options, struct serve_settings, serving.model.options)},
     {GROUP(model_options, struct serve_settings, serving.model), .optional = true},
     {GROUP(context_options, struct serve_settings, serving.context)},
     {GROUP(sampling_options, struct serve_settings, serving.sampling)},

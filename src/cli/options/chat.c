@@ -40,12 +40,9 @@ const struct option chat_options[] = {
     {INSTEAD("--reasoning-budget-message", "TEXT", "reasoning is closed with no message"),
      .variables = "THINK_BUDGET_MESSAGE"},
     {INSTEAD("--log-prompts-dir", "FOLDER", "prompts are not logged")},
-    /* These mean nothing without --mmproj, which is warned of. */
-    {IGNORED("-mmdev --mmproj-device --image-min-tokens --image-max-tokens --video-fps "
-             "--video-timestamp-interval --video-ffmpeg-dir",
-             "VALUE"),
-     .variables = "IMAGE_MIN_TOKENS IMAGE_MAX_TOKENS VIDEO_FPS VIDEO_TIMESTAMP_INTERVAL "
-                  "VIDEO_FFMPEG_DIR"},
+    /* These mean nothing without a video, which is refused. */
+    {IGNORED("--video-fps --video-timestamp-interval --video-ffmpeg-dir", "VALUE"),
+     .variables = "VIDEO_FPS VIDEO_TIMESTAMP_INTERVAL VIDEO_FFMPEG_DIR"},
     {0}};
 
 static bool read_template(const struct prompt_settings *settings, char **template,

@@ -115,6 +115,7 @@ bool choose_drafting(const struct draft_settings *settings, struct served_model_
                                                  .isa = options->model.isa,
                                                  .threads = options->model.threads,
                                                  .lock_memory = options->model.lock_memory,
+                                                 .no_mmproj = true,
                                                  .reporter = terminal_reporter};
     options->draft_context = options->context;
     options->draft_context.key_type = settings->key_type;

@@ -22,6 +22,10 @@ extern const struct option model_options[];     /* -t, and loading_options */
 /* These two are parts of those, and fill a quern_model_options. */
 extern const struct option hub_options[];     /* --hf-file, --hf-token, --offline */
 extern const struct option loading_options[]; /* --quant, --isa, RoPE and hardware */
+/* --mmproj and its kin, which fill a quern_model_options. A command that shows images lists them
+ * before loading_options, where they only warn. */
+extern const struct option projector_options[];
+extern const struct option fetch_projector_options[]; /* a part of those: --no-mmproj */
 /* --override-kv, which fills a struct text_list. */
 extern const struct option override_options[];
 /* A part of loading_options: -ngl, --mpi and their kin. */
@@ -30,8 +34,10 @@ extern const struct option placement_options[];
 /* The options, with the overrides, and with the terminal as their reporter. */
 quern_model_options model_options_of(const struct source_settings *settings);
 
+/* For text alone, and so with no vision tower. */
 static inline quern_model *open_model(const struct source_settings *settings, quern_error *error) {
     quern_model_options options = model_options_of(settings);
+    options.no_mmproj = true;
     return quern_model_open(settings->source, &options, error);
 }
 

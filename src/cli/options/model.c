@@ -196,5 +196,6 @@ quern_model_options model_options_of(const struct source_settings *settings) {
 
 quern_model *open_language_model(const struct source_settings *settings, quern_error *error) {
     quern_model_options options = model_options_of(settings);
+    options.no_mmproj = true;
     return language_model_open(settings->source, &options, error);
 }

@@ -4,6 +4,7 @@
 #include "model/families/registry.h"
 #include "model/hf/quantized/scheme.h"
 #include "model/hf/sections.h"
+#include "model/vision/hf/families.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -46,6 +47,7 @@ static bool read_settings(struct hf_reader *reader) {
     hf->is_multimodal = json_object_object_get_ex(reader->root, "text_config", NULL) ||
                         json_object_object_get_ex(reader->root, "vision_config", NULL) ||
                         json_object_object_get_ex(reader->root, "audio_config", NULL);
+    hf->tower = hf_tower_of(reader->root, NULL);
     const char *origin = json_member_string(reader->root, "_name_or_path");
     snprintf(hf->origin, sizeof hf->origin, "%s", origin ? origin : "");
     read_head(reader);

@@ -9,8 +9,7 @@
 
 #include <string.h>
 
-/* The folder's name or, in the hub's cache, REPO from models--OWNER--REPO/snapshots/COMMIT. */
-static bool put_name(struct metadata *meta, const char *folder, quern_error *error) {
+bool hf_put_name(struct metadata *meta, const char *folder, quern_error *error) {
     char *path = os_resolve_path(folder);
     if (!path)
         return FAIL_FOR_ERRNO(error, "cannot resolve the path");
@@ -32,7 +31,7 @@ static bool read_settings(struct checkpoint *checkpoint, const char *folder, str
     if (path && !ok)
         folder_explain_no_model(folder, error);
     ok = ok && hf_read_config(path, checkpoint, hf, error) &&
-         (put_name(&checkpoint->meta, folder, error) || FAIL_IN(error, "%s", folder)) &&
+         (hf_put_name(&checkpoint->meta, folder, error) || FAIL_IN(error, "%s", folder)) &&
          hf_recognize_reranker(folder, &checkpoint->meta, hf, error) &&
          hf_read_modules(folder, checkpoint, hf, error);
     free(path);

@@ -1,6 +1,7 @@
 #include "model/hf/names.h"
 
 #include "base/memory.h"
+#include "model/vision/hf/families.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -105,8 +106,7 @@ static void choose_layout(struct stored_names *names) {
     }
 }
 
-/* Training code saves a wrapped module's tensors under the wrapper's attribute. */
-static void unwrap(char *name) {
+void name_unwrap(char *name) {
     static const char *const wrappers[] = {"_orig_mod.",
                                            "module.",
                                            "base_model.model.",
@@ -138,7 +138,7 @@ bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
         return false;
     for (size_t i = 0; i < count; i++) {
         names->sorted[i] = &names->store->tensors[i];
-        unwrap(((struct stored_tensor *)names->sorted[i]->source)->name);
+        name_unwrap(((struct stored_tensor *)names->sorted[i]->source)->name);
     }
     if (!store_check_unique_names(names->store, error))
         return false;
@@ -187,6 +187,8 @@ bool names_check_leftovers(const struct stored_names *names, const quern_reporte
                 error,
                 "the tensor %.200s belongs to a LoRA adapter; merge that into the model's weights",
                 name);
+        if (names->hf->tower && hf_tower_part(names->hf->tower, name))
+            continue;
         if (!is_harmless(names, name))
             return FAIL(error, "the tensor %.200s has no place in a %s model", name,
                         names->hf->family->name);

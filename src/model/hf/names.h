@@ -15,6 +15,9 @@ struct stored_names {
     char layer_prefix[TENSOR_NAME_SIZE]; /* all that precedes a layer's number */
 };
 
+/* Training code saves a wrapped module's tensors under the wrapper's attribute. Removes those. */
+void name_unwrap(char *name);
+
 /* What it allocates lives as long as the checkpoint. */
 bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
                 const struct hf_config *hf, quern_error *error);

@@ -21,6 +21,7 @@ struct hf_config {
     bool has_output_bias;
     bool names_classifier;
     bool is_multimodal;
+    const struct hf_tower *tower; /* if it has one that is supported, which is read apart */
     bool is_qwen3_reranker;
     bool has_dense_modules;
     char origin[256];                   /* the start of _name_or_path */

@@ -21,6 +21,7 @@ struct tensor_view {
         row_change *change;
         const struct tensor *scales;
         struct tensor factor;
+        struct tensor_walk walk;
     };
 };
 
@@ -149,6 +150,48 @@ bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern
     tensor->shape[0] = view->inner.shape[1];
     tensor->shape[1] = view->inner.shape[0];
     return true;
+}
+
+/* Where step `index` of the walk lies, and how many steps up to `end` stay in the innermost loop. */
+static size_t walk_to(const struct tensor_walk *walk, size_t index, size_t end, size_t *run) {
+    size_t place = walk->first;
+    *run = min_size(end - index, walk->counts[0] - index % walk->counts[0]);
+    for (size_t loop = 0; loop < TENSOR_MAX_RANK; index /= walk->counts[loop++])
+        place += index % walk->counts[loop] * walk->strides[loop];
+    return place;
+}
+
+static bool read_walked(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                        quern_error *error) {
+    const struct tensor_view *view = tensor->source;
+    size_t start = first * tensor->shape[0], end = start + count * tensor->shape[0], run;
+    size_t size = tensor->type->block_bytes, stride = view->walk.strides[0];
+    size_t columns = view->inner.shape[0], top = tensor_rows(&view->inner) - 1, bottom = 0;
+    for (size_t index = start; index < end; index += run) {
+        size_t place = walk_to(&view->walk, index, end, &run);
+        top = min_size(top, place / columns);
+        bottom = max_size(bottom, (place + (run - 1) * stride) / columns);
+    }
+    uint8_t *held = copy_rows(&view->inner, top, max_size(top, bottom) - top + 1, error);
+    for (size_t index = start; held && index < end; index += run) {
+        const uint8_t *from = held + (walk_to(&view->walk, index, end, &run) - top * columns) * size;
+        size_t piece = stride == 1 ? run : 1;
+        for (size_t i = 0; i < run; i += piece)
+            memcpy(rows + (index - start + i) * size, from + i * stride * size, piece * size);
+    }
+    free(held);
+    return held != NULL;
+}
+
+bool view_walked(struct checkpoint *checkpoint, struct tensor *tensor,
+                 const struct tensor_walk *walk, quern_error *error) {
+    if ((tensor->type->block_values > 1 || tensor->scales) &&
+        !view_changed(checkpoint, tensor, TYPE_F32, NULL, error))
+        return false;
+    struct tensor_view *view = wrap(checkpoint, tensor, read_walked, error);
+    if (view)
+        view->walk = *walk;
+    return view != NULL;
 }
 
 void scale_to_unit(float *row, size_t count) {

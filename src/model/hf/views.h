@@ -14,6 +14,16 @@ bool view_chosen(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
 /* Each matrix of floats is transposed. It is held in memory until all its rows have been read. */
 bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error);
 
+/* Nested loops over a tensor's values, the innermost first. */
+struct tensor_walk {
+    size_t first, counts[TENSOR_MAX_RANK], strides[TENSOR_MAX_RANK];
+};
+
+/* The values that the walk visits. The caller then gives the tensor any shape that holds them. A
+ * quantized tensor becomes F32. */
+bool view_walked(struct checkpoint *checkpoint, struct tensor *tensor,
+                 const struct tensor_walk *walk, quern_error *error);
+
 typedef void row_change(float *row, size_t count);
 row_change scale_to_unit;
 /* In another type, or in F32 if that cannot be written, after `change`, which may be NULL. */

@@ -90,6 +90,14 @@ struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_o
     return checkpoint;
 }
 
+struct checkpoint *checkpoint_open_file(const char *path, quern_error *error) {
+    struct checkpoint *checkpoint = checkpoint_new(error);
+    if (checkpoint && read_path(checkpoint, path, &(struct checkpoint_options){0}, error))
+        return checkpoint;
+    checkpoint_free(checkpoint);
+    return NULL;
+}
+
 bool source_lacks_weights(const char *source, bool *lacks, quern_error *error) {
     *lacks = is_on_hub(source) || os_matches("*.json", source);
     if (!path_is_folder(source))

@@ -19,6 +19,8 @@ struct checkpoint_options {
 /* `source` is as for quern_model_open. Reads no weights, but checks that all are there. */
 struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_options *options,
                                    quern_error *error);
+/* A GGUF file, whose path is never taken for a name on the hub. */
+struct checkpoint *checkpoint_open_file(const char *path, quern_error *error);
 /* True of a hub name, a config.json, and a folder that has a config.json but no weights. */
 bool source_lacks_weights(const char *source, bool *lacks, quern_error *error);
 

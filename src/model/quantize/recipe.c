@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "model/load/read_config.h"
 #include "model/quantize/importance.h"
+#include "model/quantize/projector_rules.h"
 #include "model/quantize/recipe_rules.h"
 #include "model/quantize/type_view.h"
 
@@ -133,22 +134,43 @@ static const struct weight_type *wanted_type(const struct recipe_plan *plan,
                          plan->overriding);
 }
 
+static const struct weight_type *fitting_type(struct recipe_plan *plan,
+                                              const struct weight_type *wanted,
+                                              const struct tensor *tensor) {
+    const struct weight_type *type = recipe_fit_row(wanted, tensor->shape[0]);
+    if (type != wanted && plan->substituted++ == 0)
+        plan->first_substituted = tensor->name;
+    return type;
+}
+
+/* A recipe's rules are for a language model's layers, so every matrix gets its main type. */
+static const struct weight_type *projector_type(struct recipe_plan *plan,
+                                                const struct checkpoint *checkpoint,
+                                                const struct tensor *tensor) {
+    const struct weight_type *main = type_by_id(plan->recipe->type);
+    const struct weight_type *fixed = projector_fixed_type(checkpoint, tensor, main);
+    if (fixed)
+        return fixed;
+    const struct weight_type *overriding = plan->overriding[tensor - checkpoint->tensors];
+    const struct weight_type *wanted = overriding ? overriding : main;
+    const struct weight_type *type = fitting_type(plan, wanted, tensor);
+    return wanted->unpack && !type->unpack && !plan->options->converts ? tensor->type : type;
+}
+
 static const struct weight_type *final_type(struct recipe_plan *plan,
                                             const struct checkpoint *checkpoint,
                                             const struct tensor *tensor) {
     if (tensor->type->id == TYPE_I32)
         return tensor->type;
+    if (checkpoint_is_projector(checkpoint))
+        return projector_type(plan, checkpoint, tensor);
     enum tensor_treatment treatment = recipe_treatment(tensor);
     if (treatment == TENSOR_WIDENED || (treatment == TENSOR_KEPT && plan->recipe->type == TYPE_F32))
         return tensor->type->unpack ? tensor->type : type_by_id(TYPE_F32);
     if (treatment == TENSOR_KEPT ||
         (plan->options->leave_output && !strcmp(tensor->name, "output.weight")))
         return tensor->type;
-    const struct weight_type *wanted = wanted_type(plan, checkpoint, tensor);
-    const struct weight_type *type = recipe_fit_row(wanted, tensor->shape[0]);
-    if (type != wanted && plan->substituted++ == 0)
-        plan->first_substituted = tensor->name;
-    return type;
+    return fitting_type(plan, wanted_type(plan, checkpoint, tensor), tensor);
 }
 
 /* Only the layers are normally measured. */

@@ -10,6 +10,7 @@ struct recipe_options {
     bool allow_requantize;
     bool pure;         /* every matrix gets the recipe's main type */
     bool leave_output; /* output.weight stays as it is */
+    bool converts;     /* a projector's rows that no block fits become F16, and do not stay */
     bool types_only;   /* to learn sizes: no weight is read, and none can be afterwards */
     /* These name types, or are NULL. The first also applies to a tied embedding. */
     const char *output_type, *embedding_type;

@@ -18,7 +18,7 @@ static bool open_projector(struct vision *vision, const quern_model *model, cons
         return FAIL(error, "images are turned off by --no-mmproj");
     if (model->config.is_encoder || !model->tokenizer)
         return FAIL(error, "this %s model reads only text", model->info.architecture);
-    return (vision->projector = projector_open(source, options, error)) &&
+    return (vision->projector = projector_open(source, model->tokenizer, options, error)) &&
            vision_config_read(vision->projector, &vision->config, error) &&
            fits_text_model(&vision->config, &model->config, error) &&
            processor_init(&vision->processor, &vision->projector->meta, &vision->config,

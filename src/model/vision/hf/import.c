@@ -1,0 +1,77 @@
+#include "model/vision/hf/import.h"
+
+#include "formats/folder.h"
+#include "model/family.h"
+#include "model/hf/folder.h"
+#include "model/hf/quantized/join.h"
+#include "model/hf/quantized/settle.h"
+#include "model/quantize/recipe.h"
+#include "model/vision/hf/tensors.h"
+#include "model/vision/processor/processor.h"
+
+static bool read_keys(struct checkpoint *checkpoint, json_object *config,
+                      const struct hf_tower *tower, quern_error *error) {
+    static const struct family clip = {.name = "clip"};
+    struct hf_reader reader = {
+        .root = config, .checkpoint = checkpoint, .hf = &(struct hf_config){0}, .error = error};
+    hf_set_family(&reader, &clip);
+    hf_put_flag(&reader, "has_vision_encoder", true);
+    hf_copy_size(&reader, "hidden_size", "vision.projection_dim", tower->usual_text_width);
+    tower->read_config(&reader);
+    json_object_put(reader.defaults);
+    return (!reader.failed || FAIL_IN(error, "config.json's vision tower")) &&
+           meta_set_string(&checkpoint->meta, "general.type", "mmproj", error);
+}
+
+static bool find_break(const struct hf_tower *tower, const quern_tokenizer *tokenizer, size_t *id,
+                       quern_error *error) {
+    if (!tower->break_token)
+        return true;
+    for (quern_token token = 0; token < quern_tokenizer_size(tokenizer); token++) {
+        size_t size;
+        const char *text = quern_token_text(tokenizer, token, &size);
+        if (size == strlen(tower->break_token) && memcmp(text, tower->break_token, size) == 0) {
+            *id = (size_t)token;
+            return true;
+        }
+    }
+    return FAIL(error, "the tokenizer lacks the token %s", tower->break_token);
+}
+
+/* Many of the tensors are F32 whatever the folder has. */
+static bool declare_type(struct checkpoint *checkpoint, quern_error *error) {
+    const struct weight_type *type = type_by_id(TYPE_F32);
+    for (size_t i = 0; i < checkpoint->tensor_count && type->id == TYPE_F32; i++)
+        type = checkpoint->tensors[i].type;
+    return recipe_declare(checkpoint, type, error);
+}
+
+static bool read_tower(struct checkpoint *checkpoint, const char *folder, json_object *config,
+                       const quern_tokenizer *tokenizer, quern_error *error) {
+    const struct hf_tower *tower = hf_tower_of(config, error);
+    struct quant_scheme scheme;
+    size_t break_id = 0;
+    return tower && read_keys(checkpoint, config, tower, error) &&
+           hf_put_name(&checkpoint->meta, folder, error) &&
+           folder_read_tensors(folder, checkpoint->storage, error) &&
+           hf_keep_tower(checkpoint->storage, tower, error) &&
+           processor_import(folder, config, &checkpoint->meta, error) &&
+           find_break(tower, tokenizer, &break_id, error) && scheme_read(folder, &scheme, error) &&
+           quantized_join(checkpoint, &scheme, error) &&
+           hf_map_tower(checkpoint, tower, break_id, error) &&
+           quantized_settle(checkpoint, error) && declare_type(checkpoint, error);
+}
+
+struct checkpoint *hf_open_tower(const char *folder, const quern_tokenizer *tokenizer,
+                                 quern_error *error) {
+    char *path = mem_format(error, "%s/config.json", folder);
+    json_object *config = path ? json_read_file(path, error) : NULL;
+    struct checkpoint *checkpoint = config ? checkpoint_new(error) : NULL;
+    if (checkpoint && !read_tower(checkpoint, folder, config, tokenizer, error)) {
+        checkpoint_free(checkpoint);
+        checkpoint = NULL;
+    }
+    json_object_put(config);
+    free(path);
+    return checkpoint;
+}

@@ -1,0 +1,13 @@
+/* A Hugging Face folder's vision tower, presented as a projector (mmproj) file. */
+#ifndef QUERN_MODEL_VISION_HF_IMPORT_H
+#define QUERN_MODEL_VISION_HF_IMPORT_H
+
+#include "model/checkpoint.h"
+#include "quern.h"
+
+/* Reads no weights, and leaves it to vision_config_read to check that they fit the keys. The
+ * tokenizer is the model's, and is not needed afterwards. */
+struct checkpoint *hf_open_tower(const char *folder, const quern_tokenizer *tokenizer,
+                                 quern_error *error);
+
+#endif
