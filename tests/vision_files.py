@@ -41,7 +41,9 @@ def convert_pair(quern, folder, *options):
 def seeing(quern, tmp_path_factory):
     """Tests share its files: copy one to change it."""
     folder = tmp_path_factory.mktemp("seeing") / "tiny-smolvlm"
-    return convert_pair(quern, VISION_MODELS["idefics3"].write(folder, context=8192))
+    model = VISION_MODELS["idefics3"]
+    text = model.config["text_config"] | {"max_position_embeddings": 4096}
+    return convert_pair(quern, model.write(folder, text_config=text))
 
 
 def png_of(pixels):
