@@ -14,12 +14,15 @@ struct run_settings {
     struct generator_settings generator;
     struct prompt_settings prompt, system;
     struct conversation_settings conversation;
+    struct text_list images;
     enum toggle chat, color;
     bool show_prompt;
 };
 
 static const struct option options[] = {
     {GROUP(prompt_options, struct run_settings, prompt)},
+    {OPTION("--image", "FILE", "a JPEG, PNG, WebP or GIF to show with the text; may be repeated"),
+     SETTING(images)},
     {OPTION("-cnv --conversation", NULL,
             "chat, or only continue the text; by default a model with a chat template chats"),
      SETTING(chat), .negations = "-no-cnv --no-conversation"},
@@ -70,7 +73,7 @@ static const struct option options[] = {
     {INSTEAD("-gan --grp-attn-n", "N", "--rope-scaling stretches the context"), .initial = "1",
      .variables = "GRP_ATTN_N"},
     {IGNORED("-gaw --grp-attn-w", "N"), .variables = "GRP_ATTN_W"},
-    {REFUSED("--image --audio --video -o --output --output-file --server-base", "VALUE")},
+    {REFUSED("--audio --video -o --output --output-file --server-base", "VALUE")},
     {0}};
 
 struct run_texts {
@@ -99,7 +102,8 @@ static bool follow_entry(struct run_settings *settings, struct catalog_entry *en
 static bool read_texts(struct run_settings *settings, struct run_texts *texts, quern_error *error) {
     texts->is_piped = os_input_is_piped();
     return read_prompt(&settings->prompt, false, &texts->prompt, error) &&
-           read_prompt(&settings->system, false, &texts->system, error);
+           read_prompt(&settings->system, false, &texts->system, error) &&
+           image_list_add_flags(NULL, &settings->images, error);
 }
 
 static bool wants_color(const struct run_settings *settings) {
@@ -121,15 +125,18 @@ static bool complete(struct generator *generator, const struct run_settings *set
     if (has_prompt(&settings->system))
         print_warning("the system prompt is ignored: this is no chat");
     quern_prompt input = {0};
+    struct image_list *images = &generator->images;
     generator->starts_text = prompt->size == 0;
-    if (!served_model_tokenize(&generator->served, prompt->data, prompt->size,
-                               QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input, error))
+    if (images->count
+            ? !image_list_tokenize(images, prompt, &input, error)
+            : !served_model_tokenize(&generator->served, prompt->data, prompt->size,
+                                     QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &input, error))
         return false;
     bool ok = (input.count || FAIL(error, "this model needs a text to continue: give -p or -f")) &&
               generator_admits(generator, input.count, error) &&
               (!settings->show_prompt || !prompt->size || print_prompt(settings, prompt, error)) &&
               generator_reply(generator, &input, 0, error);
-    quern_free(input.tokens);
+    prompt_release(&input);
     return ok;
 }
 
@@ -147,12 +154,19 @@ static bool chat(struct generator *generator, const struct run_settings *setting
 
 /* All that is piped in joins the prompt, except in a chat of one message to a line. */
 static bool join_piped_input(const struct run_settings *settings, bool is_chat,
-                             struct run_texts *texts, quern_error *error) {
+                             struct run_texts *texts, struct image_list *images,
+                             quern_error *error) {
     bool is_only_text = is_chat && !has_prompt(&settings->prompt);
     if (!texts->is_piped || (is_only_text && !settings->conversation.single_turn))
         return true;
     texts->left_input = !is_only_text && !await_piped_input();
-    return texts->left_input || append_piped_text(&texts->prompt, error);
+    struct buffer input = {0};
+    bool ok = texts->left_input ||
+              (read_piped_input(&input, error) &&
+               (starts_as_image(&input) ? image_list_add(images, &input, "standard input", error)
+                                        : append_piped_text(&texts->prompt, &input, error)));
+    buffer_free(&input);
+    return ok;
 }
 
 static bool talk(struct generator *generator, const struct run_settings *settings,
@@ -162,7 +176,8 @@ static bool talk(struct generator *generator, const struct run_settings *setting
     bool is_chat = settings->chat == TOGGLE_ON || (settings->chat == TOGGLE_AUTO && has_template);
     if (!is_chat && settings->chat == TOGGLE_AUTO)
         print_note("the model has no chat template, so it continues the text");
-    return join_piped_input(settings, is_chat, texts, error) &&
+    return image_list_add_flags(&generator->images, &settings->images, error) &&
+           join_piped_input(settings, is_chat, texts, &generator->images, error) &&
            (is_chat ? chat(generator, settings, texts, error)
                     : complete(generator, settings, &texts->prompt, error)) &&
            (!texts->left_input || generator->was_interrupted || check_no_late_input(error));

@@ -112,8 +112,8 @@ static inline bool has_prompt(const struct prompt_settings *settings) {
  * and a final newline. */
 bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,
                  quern_error *error);
-/* Appends standard input likewise. */
-bool append_piped_text(struct buffer *prompt, quern_error *error);
+/* Appends what came on standard input likewise, and changes it. */
+bool append_piped_text(struct buffer *prompt, struct buffer *text, quern_error *error);
 /* Reads a grammar or a template. Its file replaces its text, and may neither be empty nor hold a
  * NUL. */
 bool read_source(const struct prompt_settings *settings, struct buffer *source, quern_error *error);

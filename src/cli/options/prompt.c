@@ -78,25 +78,29 @@ static bool trim(struct buffer *text, const char *name, bool is_corpus, quern_er
     return true;
 }
 
-/* A NULL path is standard input. */
+static bool append_on_new_line(struct buffer *prompt, const struct buffer *text,
+                               quern_error *error) {
+    bool needs_break = text->size && prompt->size && prompt->data[prompt->size - 1] != '\n';
+    return buffer_append(prompt, "\n", needs_break, error) &&
+           buffer_append(prompt, text->data, text->size, error);
+}
+
 static bool append_file(struct buffer *prompt, const char *path, bool exact, bool is_corpus,
                         quern_error *error) {
     /* Opening /dev/stdin fails for a socket, and leaves a redirected file to be read again. */
-    bool is_piped = !path || (os_input_is_piped() &&
-                              words_contain("/dev/stdin /dev/fd/0 /proc/self/fd/0", path));
+    bool is_piped =
+        os_input_is_piped() && words_contain("/dev/stdin /dev/fd/0 /proc/self/fd/0", path);
     struct buffer text = {0};
     bool ok =
         is_piped ? read_piped_input(&text, error) : file_read_all(path, PROMPT_LIMIT, &text, error);
-    ok = ok && (exact || trim(&text, path ? path : "standard input", is_corpus, error));
-    bool needs_break = text.size && prompt->size && prompt->data[prompt->size - 1] != '\n';
-    ok = ok && buffer_append(prompt, "\n", needs_break, error) &&
-         buffer_append(prompt, text.data, text.size, error);
+    ok = ok && (exact || trim(&text, path, is_corpus, error)) &&
+         append_on_new_line(prompt, &text, error);
     buffer_free(&text);
     return ok;
 }
 
-bool append_piped_text(struct buffer *prompt, quern_error *error) {
-    return append_file(prompt, NULL, false, false, error);
+bool append_piped_text(struct buffer *prompt, struct buffer *text, quern_error *error) {
+    return trim(text, "standard input", false, error) && append_on_new_line(prompt, text, error);
 }
 
 bool read_prompt(const struct prompt_settings *settings, bool exact, struct buffer *prompt,

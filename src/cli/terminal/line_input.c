@@ -2,6 +2,7 @@
 
 #include "base/text_file.h"
 #include "cli/terminal/keyboard.h"
+#include "cli/terminal/piped_input.h"
 #include "os/signal.h"
 #include "os/terminal.h"
 
@@ -107,6 +108,8 @@ static bool read_piped_line(char **line, quern_error *error) {
     for (int byte = 0; ok && byte != '\n' && (byte = getchar()) != EOF;)
         ok = buffer_append(&text, &(char){(char)byte}, byte != '\n', error);
     ok = ok && (!ferror(stdin) || FAIL_FOR_ERRNO(error, "cannot read standard input"));
+    ok = ok && (!starts_as_image(&text) ||
+                FAIL(error, "standard input is an image: ask about it with -p, or give -st"));
     *line = text.data;
     if (ok && text.size && text.data[text.size - 1] == '\r')
         text.data[--text.size] = '\0';

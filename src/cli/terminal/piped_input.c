@@ -34,6 +34,14 @@ bool read_piped_input(struct buffer *text, quern_error *error) {
     }
 }
 
+bool starts_as_image(const struct buffer *input) {
+    if (!input->size)
+        return false;
+    bool has_nul = memchr(input->data, '\0', input->size);
+    return starts_with(input->data, "\x89PNG") || starts_with(input->data, "\xff\xd8\xff") ||
+           (has_nul && (starts_with(input->data, "GIF8") || starts_with(input->data, "RIFF")));
+}
+
 bool check_no_late_input(quern_error *error) {
     return os_unread_input() <= 0 ||
            FAIL(error, "standard input came too late, and the model did not see it: "

@@ -11,6 +11,9 @@ bool await_piped_input(void);
 /* Appends all of standard input. */
 bool read_piped_input(struct buffer *text, quern_error *error);
 
+/* Whether this is a JPEG, PNG, WebP or GIF file, or its first line, and so cannot be text. */
+bool starts_as_image(const struct buffer *input);
+
 /* Fails if input has come that await_piped_input gave up on. */
 bool check_no_late_input(quern_error *error);
 

@@ -66,6 +66,7 @@ bool generator_open(struct generator *generator, quern_error *error) {
               open_served_model(settings, true, served, error) &&
               (generator->adapter = adapter_list_combine(&served->adapters, NULL, error)) &&
               restore_cache(generator, error);
+    generator->images.model = served->model;
     quern_scheduler_options options = {.draft = served->draft};
     return ok && (served->scheduler = scheduler_new(
                       served->context, &options,
@@ -75,6 +76,7 @@ bool generator_open(struct generator *generator, quern_error *error) {
 void generator_close(struct generator *generator) {
     buffer_free(&generator->content);
     buffer_free(&generator->reasoning);
+    image_list_free(&generator->images);
     quern_sequence_free(generator->restored);
     quern_adapter_free(generator->adapter);
     served_model_close(&generator->served);
@@ -151,7 +153,9 @@ static bool run_turn(struct generator_turn *turn, size_t checkpoint) {
                              .sampling = served->defaults.sampling,
                              .grammar = quern_reply_grammar(turn->reply),
                              .checkpoint = checkpoint ? checkpoint : prompt->count - 1,
-                             .adapter = generator->adapter};
+                             .adapter = generator->adapter,
+                             .images = generator->images.placed,
+                             .image_count = generator->images.count};
     request.sampling.seed = turn->seed = resolve_seed(request.sampling.seed);
     if (generator->restored) {
         size_t reusable = served->info->rewinds ? prompt->count : prompt->count - 1;
@@ -177,6 +181,19 @@ static double speed(size_t tokens, double seconds) {
     return seconds > 0 ? (double)tokens / seconds : 0;
 }
 
+/* Their encoding is part of the prompt's time. */
+static size_t images_read(const struct generator_turn *turn) {
+    const struct image_list *images = &turn->generator->images;
+    size_t read = 0;
+    for (size_t i = 0, count; i < images->count; i++) {
+        size_t first = images->placed[i].first;
+        quern_image_tokens(images->placed[i].image, &count);
+        /* The last token only closes the image. */
+        read += first < turn->read && first + count - 1 > turn->last.cached_tokens;
+    }
+    return read;
+}
+
 static void report_turn(const struct generator_turn *turn) {
     const struct generator_settings *settings = turn->generator->settings;
     const quern_event *last = &turn->last;
@@ -189,13 +206,18 @@ static void report_turn(const struct generator_turn *turn) {
     if (last->guesses.drafted)
         snprintf(draft, sizeof draft, " draft: %zu accepted of %zu;", last->guesses.accepted,
                  last->guesses.drafted);
+    char images[48] = "";
+    size_t image_count = images_read(turn);
+    if (image_count)
+        snprintf(images, sizeof images, ", with %zu image%s", image_count,
+                 image_count > 1 ? "s" : "");
     size_t read = turn->read - min_size(turn->read, last->cached_tokens);
     /* The first token comes from the prompt's logits, and takes no time. */
     size_t timed = turn->generated - (turn->generated > 0);
     if (settings->show_timings)
-        print_note("[prompt: %zu tokens reused, %zu read at %.1f/s; reply: %zu tokens at %.1f/s;"
+        print_note("[prompt: %zu tokens reused, %zu read at %.1f/s%s; reply: %zu tokens at %.1f/s;"
                    "%s seed %" PRIu64 "]",
-                   last->cached_tokens, read, speed(read, turn->prompt_end - turn->start),
+                   last->cached_tokens, read, speed(read, turn->prompt_end - turn->start), images,
                    turn->generated, speed(timed, turn->reply_end - turn->prompt_end), draft,
                    turn->seed);
 }

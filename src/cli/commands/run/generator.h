@@ -2,6 +2,7 @@
 #ifndef QUERN_CLI_COMMANDS_RUN_GENERATOR_H
 #define QUERN_CLI_COMMANDS_RUN_GENERATOR_H
 
+#include "cli/commands/run/images.h"
 #include "cli/options/serving.h"
 
 enum { UNTIL_CONTEXT_IS_FULL = -2 }; /* for -n: no limit, and no warning there */
@@ -19,6 +20,7 @@ struct generator {
     struct served_model served;
     quern_adapter *adapter;
     quern_sequence *restored;         /* from the --prompt-cache, until the first prompt */
+    struct image_list images;         /* all of which the next prompt shows */
     struct buffer content, reasoning; /* of the latest reply */
     bool starts_text; /* so the space that a tokenizer puts before the first word is dropped */
     bool was_interrupted;
