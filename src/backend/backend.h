@@ -168,7 +168,7 @@ struct attention {
     /* No causal mask: a token sees all of its segment, or half a window to each side. On the CPU,
      * a segment that has a block sees just that block. */
     bool bidirectional;
-    bool unmasks_blocks; /* beside what the causal mask allows, a token sees all of its block */
+    bool unmasks_blocks; /* a token also sees the rest of its block, which is its segment */
     struct rows *out;
 
     /* Only the CPU has the rest. With a latent cache, a head of `queries`, of `keys` and of `out`

@@ -288,7 +288,8 @@ static void run_job(struct pool *pool, pool_stretch *run, void *job, size_t coun
         run(job, 0, count, 0);
         return;
     }
-    pool = pool->delegate ? pool->delegate : pool;
+    while (pool->delegate)
+        pool = pool->delegate;
     pool->run = run;
     pool->job = job;
     atomic_store_explicit(&pool->takes_several, takes_several, memory_order_relaxed);

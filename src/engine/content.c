@@ -14,8 +14,8 @@ static size_t span_start(struct sequence_content content, size_t span) {
 }
 
 static bool are_alike(const struct media_span *a, const struct media_span *b) {
-    return a->first == b->first && a->count == b->count && a->positions == b->positions &&
-           a->hash == b->hash;
+    return a->first == b->first && a->count == b->count && a->columns == b->columns &&
+           memcmp(a->digest, b->digest, sizeof a->digest) == 0;
 }
 
 size_t shared_prefix(struct sequence_content a, struct sequence_content b) {
@@ -25,24 +25,32 @@ size_t shared_prefix(struct sequence_content a, struct sequence_content b) {
         shared++;
     while (span < min_size(a.span_count, b.span_count) &&
            are_alike(&a.spans[span], &b.spans[span]) &&
-           a.spans[span].first + a.spans[span].count <= shared)
+           span_end(&a.spans[span]) <= shared)
         span++;
     return min_size(shared, min_size(span_start(a, span), span_start(b, span)));
 }
 
-size_t rope_position(struct sequence_content content, size_t index) {
-    size_t position = index;
-    for (size_t i = 0; span_start(content, i) < index; i++) {
-        const struct media_span *span = &content.spans[i];
-        size_t passed = min_size(index - span->first, span->count);
-        position = position - passed + passed * span->positions / span->count;
-    }
-    return position;
+const struct media_span *span_from(struct sequence_content content, size_t index) {
+    for (size_t i = 0; i < content.span_count; i++)
+        if (span_end(&content.spans[i]) > index)
+            return &content.spans[i];
+    return NULL;
 }
 
-const float *media_row(struct sequence_content content, size_t index, size_t width) {
-    for (size_t i = 0; span_start(content, i) <= index; i++)
-        if (index - content.spans[i].first < content.spans[i].count)
-            return content.spans[i].rows + (index - content.spans[i].first) * width;
-    return NULL;
+/* A grid's tokens share one time, and the text after it goes on from its longer side. */
+struct rope_position rope_position(struct sequence_content content, size_t index) {
+    size_t saved = 0;
+    for (size_t i = 0; span_start(content, i) <= index; i++) {
+        const struct media_span *span = &content.spans[i];
+        if (!span->columns)
+            continue;
+        size_t start = span->first - saved, within = index - span->first;
+        if (within < span->count)
+            return (struct rope_position){.time = start,
+                                          .height = start + within / span->columns,
+                                          .width = start + within % span->columns};
+        saved += span->count - max_size(span->columns, span->count / span->columns);
+    }
+    size_t position = index - saved;
+    return (struct rope_position){.time = position, .height = position, .width = position};
 }

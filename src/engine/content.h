@@ -4,13 +4,23 @@
 
 #include "quern_adapter.h"
 
-/* Placeholder tokens whose embeddings come from an image or a sound. */
+#define MEDIA_DIGEST_BYTES 16
+
+/* Placeholder tokens whose embeddings come from a crop of an image. */
 struct media_span {
     size_t first, count;
-    size_t positions;  /* how far RoPE advances over them, which may be less than their count */
-    uint64_t hash;     /* of all that decides the rows */
-    const float *rows; /* [count][width]; borrowed until those tokens are evaluated */
+    size_t columns; /* of the grid in which M-RoPE places them; 0 if they follow each other */
+    uint8_t digest[MEDIA_DIGEST_BYTES]; /* of the pixels */
+
+    /* The rest is borrowed, and only until those tokens are evaluated. */
+    struct quern_image *image;
+    const struct crop *crop;
+    const float *rows; /* [count][vision_row_width]; NULL until the crop is encoded */
 };
+
+static inline size_t span_end(const struct media_span *span) {
+    return span->first + span->count;
+}
 
 struct sequence_content {
     const quern_token *tokens;
@@ -31,9 +41,14 @@ struct sequence_content adapted_content(const quern_token *tokens, size_t count,
 
 /* The length of the common prefix. It never ends within a span, whose tokens may see each other. */
 size_t shared_prefix(struct sequence_content a, struct sequence_content b);
-/* The position for RoPE of the token at that index of the KV cache. */
-size_t rope_position(struct sequence_content content, size_t index);
-/* What replaces the embedding of the token at that index; NULL for text. */
-const float *media_row(struct sequence_content content, size_t index, size_t width);
+/* The span that has the token at that index of the KV cache, or else the next; NULL if none. */
+const struct media_span *span_from(struct sequence_content content, size_t index);
+
+/* M-RoPE's positions, which for text are all the same. Plain RoPE takes the first. */
+struct rope_position {
+    size_t time, height, width;
+};
+
+struct rope_position rope_position(struct sequence_content content, size_t index);
 
 #endif

@@ -24,7 +24,7 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
     quern_context *context = mem_alloc(1, sizeof *context, error);
     if (!context)
         return NULL;
-    context->model = model;
+    context->model = context->encoder.model = model;
     context->limit = context_limit(&model->config, options);
     context->shared_limit = options->context > 0 ? (size_t)options->context : context->limit;
     context->micro_batch =
@@ -36,6 +36,7 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
         quern_context_free(context);
         return NULL;
     }
+    context->encoder.is_exact = context->runner.layouts->key_type == KV_F32;
     context->pool_count = model->config.cache_count;
     for (uint32_t i = 0; i < context->pool_count; i++)
         context->pools[i] = (struct page_pool){
@@ -48,6 +49,7 @@ void quern_context_free(quern_context *context) {
         return;
     if (context->runner.rank_context)
         ranks_close_context(&context->runner);
+    encoder_clear(&context->encoder);
     runner_close(&context->runner);
     for (size_t cache = 0; cache < context->pool_count; cache++)
         free(context->pools[cache].users);

@@ -2,7 +2,7 @@
 #ifndef QUERN_ENGINE_CONTEXT_H
 #define QUERN_ENGINE_CONTEXT_H
 
-#include "engine/content.h"
+#include "engine/images/encoder.h"
 #include "engine/memory/pages.h"
 
 #define DEFAULT_MICRO_BATCH 512
@@ -17,6 +17,7 @@ struct quern_context {
     bool *states; /* which numbers are in use, from 1 on */
     size_t state_count, state_capacity;
     size_t result_count;
+    struct image_encoder encoder;
 
     uint64_t steps;
     uint64_t identity, identity_v1; /* 0 until a saved state needs them */
@@ -61,11 +62,12 @@ bool context_knows(const quern_context *context, const quern_token *tokens, size
 bool context_identify(quern_context *context, quern_error *error);
 /* Whether the file starts as a saved state does, of any model. */
 bool is_saved_state(const char *path);
-/* The size of a saved state of that many tokens. */
-uint64_t state_bytes(const quern_context *context, size_t count);
-/* The tokens of a saved state, which are the caller's; NULL if this context cannot restore it.
- * Another model's state may pass for one with a salt that no adapter has. */
-quern_token *state_tokens(quern_context *context, const char *path, size_t *count, uint64_t *salt);
+/* The size of a saved state of that many tokens and media spans. */
+uint64_t state_bytes(const quern_context *context, size_t count, size_t span_count);
+/* What a saved state holds; nothing if this context cannot restore it. Another model's state may
+ * pass for one with a salt that no adapter has. */
+struct sequence_content state_content(quern_context *context, const char *path);
+void state_content_free(struct sequence_content content);
 
 /* What the sequence has evaluated. It lasts until the sequence changes. */
 struct sequence_content sequence_content(const quern_sequence *sequence);
@@ -73,6 +75,10 @@ struct sequence_content sequence_content(const quern_sequence *sequence);
 size_t sequence_reusable(const quern_sequence *sequence, struct sequence_content content);
 /* Keeps those, and takes the content's media spans and adapter for the steps that follow. */
 bool sequence_follow(quern_sequence *sequence, struct sequence_content content, quern_error *error);
+/* Adds a span, after the others, for tokens that are yet to come. */
+bool sequence_add_media(quern_sequence *sequence, struct media_span span, quern_error *error);
+/* Forgets the spans whose tokens it does not have, and all that the others borrowed. */
+void sequence_forget_pending_media(quern_sequence *sequence);
 /* Fails if `more` tokens would take the sequence past the context's limit. */
 bool sequence_admits(const quern_sequence *sequence, size_t more, quern_error *error);
 /* Gives the sequence room of its own for `more` tokens. */

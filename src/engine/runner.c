@@ -166,8 +166,11 @@ static void write_cos_sin(struct forward *forward, struct device_context *device
     struct rows *rows = device->rows[cos_sin_buffer(kind)];
     for (size_t row = 0; rows && row < forward->count; row++) {
         float values[2 * MAX_HEAD_SIZE];
-        rope_cos_sin(&forward->ropes[kind], (size_t)device->batch.ids[LOOKUP_POSITION][row],
-                     values);
+        const int32_t *const *ids = device->batch.ids;
+        const size_t positions[] = {(size_t)ids[LOOKUP_POSITION][row],
+                                    (size_t)ids[LOOKUP_HEIGHT][row],
+                                    (size_t)ids[LOOKUP_WIDTH][row]};
+        rope_cos_sin(&forward->ropes[kind], positions, values);
         device->backend->rows_write(rows, row, values);
     }
 }
@@ -226,8 +229,11 @@ bool runner_run(struct runner *runner, const struct micro_batch *micro_batch,
         return true;
     if (!begin(forward, micro_batch, error))
         return false;
+    forward->row = runner->row;
+    forward->media_rows = micro_batch->media_rows;
+    forward->deepstack_layers = runner->model->deepstack_layers;
     if (placement->embedder != ELSEWHERE)
-        forward_embed(forward, micro_batch->media_rows);
+        forward_embed(forward);
     else
         take_rows(runner, side_of_layer(placement, first), first, boundary_rows);
     if (!forward_layers(forward, error))

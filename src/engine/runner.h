@@ -27,7 +27,7 @@ void runner_close(struct runner *runner);
 struct micro_batch {
     struct batch batch;
     const uint32_t *states;               /* the number of each segment's recurrent state */
-    const float *const *media_rows;       /* as forward_embed takes them */
+    const float *const *media_rows;       /* as in struct forward */
     const quern_adapter *const *adapters; /* each segment's; NULL if none has one */
 };
 

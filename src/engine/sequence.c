@@ -93,6 +93,21 @@ static bool take_media(quern_sequence *sequence, struct sequence_content content
     return true;
 }
 
+bool sequence_add_media(quern_sequence *sequence, struct media_span span, quern_error *error) {
+    if (!mem_reserve(&sequence->spans, &sequence->span_capacity, sequence->span_count + 1,
+                     sizeof span, error))
+        return false;
+    sequence->spans[sequence->span_count++] = span;
+    return true;
+}
+
+void sequence_forget_pending_media(quern_sequence *sequence) {
+    size_t kept = 0;
+    while (kept < sequence->span_count && sequence->spans[kept].first < sequence->count)
+        sequence->spans[kept++].rows = NULL;
+    sequence->span_count = kept;
+}
+
 quern_sequence *quern_sequence_new(quern_context *context, quern_error *error) {
     quern_sequence *sequence = mem_alloc(1, sizeof *sequence, error);
     if (sequence)
@@ -166,7 +181,12 @@ size_t quern_sequence_keep_prefix(quern_sequence *sequence, const quern_token *t
 
 bool quern_sequence_set_adapter(quern_sequence *sequence, const quern_adapter *adapter,
                                 quern_error *error) {
-    return adapter_serves(adapter, sequence->context->model, error) &&
-           sequence_follow(sequence, adapted_content(sequence->tokens, sequence->count, adapter),
-                           error);
+    if (!adapter_serves(adapter, sequence->context->model, error))
+        return false;
+    struct sequence_content content = adapted_content(sequence->tokens, sequence->count, adapter);
+    if (content.salt == sequence->salt) {
+        content.spans = sequence->spans;
+        content.span_count = sequence->span_count;
+    }
+    return sequence_follow(sequence, content, error);
 }

@@ -10,7 +10,8 @@
 #include <xxhash.h>
 
 #define MAGIC "QUERNSEQ"
-#define VERSION 3
+#define TEXT_VERSION 3
+#define VERSION 4 /* which adds media spans, and is written only if there are some */
 
 /* Offsets in the header. */
 enum {
@@ -23,6 +24,10 @@ enum {
     CHECKSUM_BYTES = 8
 };
 
+/* Offsets in what follows the header in version 4, and in each of the spans after that. */
+enum { AT_SPAN_COUNT = 8, MEDIA_HEADER_BYTES = 12 };
+enum { AT_LENGTH = 4, AT_COLUMNS = 8, AT_DIGEST = 12, SPAN_BYTES = AT_DIGEST + MEDIA_DIGEST_BYTES };
+
 /* A file being read or written, with the checksum so far and room for its largest piece. */
 struct state_stream {
     XXH3_state_t *checksum;
@@ -30,6 +35,7 @@ struct state_stream {
     struct input_file input;
     uint64_t offset;
     uint8_t *piece;
+    size_t span_count;
     uint64_t salt;   /* of the adapter, which is XORed with the model's identity */
     bool finds_salt; /* from the file, in place of requiring that one */
     bool migrates; /* the file's KV caches have the types of version 1, and the context's do not */
@@ -72,8 +78,12 @@ static uint64_t file_bytes(const quern_context *context, size_t count, bool migr
     return bytes;
 }
 
-uint64_t state_bytes(const quern_context *context, size_t count) {
-    return file_bytes(context, count, false);
+static uint64_t media_bytes(size_t span_count) {
+    return span_count ? MEDIA_HEADER_BYTES + (uint64_t)span_count * SPAN_BYTES : 0;
+}
+
+uint64_t state_bytes(const quern_context *context, size_t count, size_t span_count) {
+    return file_bytes(context, count, false) + media_bytes(span_count);
 }
 
 bool context_identify(quern_context *context, quern_error *error) {
@@ -179,16 +189,39 @@ static bool write_page(struct state_stream *stream, const quern_sequence *sequen
            stream_page(stream, sequence, page, sequence->count, error);
 }
 
+static bool write_media(struct state_stream *stream, const quern_sequence *sequence,
+                        quern_error *error) {
+    struct image_encoder *encoder = &sequence->context->encoder;
+    uint8_t bytes[SPAN_BYTES];
+    bool ok = encoder_identify(encoder, error);
+    store_le64(bytes, encoder->identity);
+    store_le32(bytes + AT_SPAN_COUNT, (uint32_t)stream->span_count);
+    ok = ok && put(stream, bytes, MEDIA_HEADER_BYTES, error);
+    for (size_t i = 0; ok && i < stream->span_count; i++) {
+        const struct media_span *span = &sequence->spans[i];
+        store_le32(bytes, (uint32_t)span->first);
+        store_le32(bytes + AT_LENGTH, (uint32_t)span->count);
+        store_le32(bytes + AT_COLUMNS, (uint32_t)span->columns);
+        memcpy(bytes + AT_DIGEST, span->digest, sizeof span->digest);
+        ok = put(stream, bytes, SPAN_BYTES, error);
+    }
+    return ok;
+}
+
 static bool write_state(struct state_stream *stream, const quern_sequence *sequence,
                         quern_error *error) {
     const quern_context *context = sequence->context;
     uint8_t header[HEADER_BYTES] = MAGIC, checksum[CHECKSUM_BYTES];
-    store_le32(header + AT_VERSION, VERSION);
+    while (stream->span_count < sequence->span_count &&
+           sequence->spans[stream->span_count].first < sequence->count)
+        stream->span_count++;
+    store_le32(header + AT_VERSION, stream->span_count ? VERSION : TEXT_VERSION);
     store_le32(header + AT_TOKEN_COUNT, (uint32_t)sequence->count);
     store_le32(header + AT_KEY_TYPE, context->runner.layouts->key_type);
     store_le32(header + AT_VALUE_TYPE, context->runner.layouts->value_type);
     store_le64(header + AT_IDENTITY, context->identity ^ sequence->salt);
-    if (!put(stream, header, sizeof header, error))
+    if (!put(stream, header, sizeof header, error) ||
+        (stream->span_count && !write_media(stream, sequence, error)))
         return false;
     for (size_t page = 0; page * PAGE_POSITIONS < sequence->count; page++)
         if (!write_page(stream, sequence, page, error))
@@ -200,9 +233,6 @@ static bool write_state(struct state_stream *stream, const quern_sequence *seque
 }
 
 bool quern_sequence_save(const quern_sequence *sequence, const char *path, quern_error *error) {
-    /* Its tokens alone would pass for another prompt's. */
-    if (sequence->span_count)
-        return FAIL(error, "a sequence with media cannot be saved");
     struct state_stream stream = {.output = output_open(path, error)};
     bool ok = stream.output && stream_start(&stream, sequence->context, error) &&
               write_state(&stream, sequence, error);
@@ -210,7 +240,21 @@ bool quern_sequence_save(const quern_sequence *sequence, const char *path, quern
     return ok;
 }
 
-static bool read_header(struct state_stream *stream, const quern_context *context, size_t *count,
+static bool read_media_header(struct state_stream *stream, quern_context *context,
+                              quern_error *error) {
+    uint8_t bytes[MEDIA_HEADER_BYTES];
+    if (stream->input.size < HEADER_BYTES + sizeof bytes)
+        return FAIL(error, "the saved state is cut short, in its header");
+    if (!get(stream, bytes, sizeof bytes, error))
+        return false;
+    if (!encoder_identify(&context->encoder, error))
+        return FAIL_IN(error, "the saved state has images");
+    stream->span_count = load_le32(bytes + AT_SPAN_COUNT);
+    return load_le64(bytes) == context->encoder.identity ||
+           FAIL(error, "the state's images were encoded by another projector");
+}
+
+static bool read_header(struct state_stream *stream, quern_context *context, size_t *count,
                         quern_error *error) {
     uint8_t header[HEADER_BYTES];
     uint64_t size = stream->input.size;
@@ -239,11 +283,36 @@ static bool read_header(struct state_stream *stream, const quern_context *contex
         return FAIL(error, "the state was saved with other cache types: %s keys and %s values",
                     kv_type_name(key_type), kv_type_name(value_type));
     *count = load_le32(header + AT_TOKEN_COUNT);
-    uint64_t expected = file_bytes(context, *count, stream->migrates);
+    if (version > TEXT_VERSION && !read_media_header(stream, context, error))
+        return false;
+    uint64_t expected =
+        file_bytes(context, *count, stream->migrates) + media_bytes(stream->span_count);
     if (size != expected)
         return FAIL(error, "the saved state is %s: it has %llu bytes, not %llu",
                     size < expected ? "cut short" : "damaged", (unsigned long long)size,
                     (unsigned long long)expected);
+    return true;
+}
+
+/* The last span may go on past the `total` tokens, if the state was saved within it. */
+static bool read_spans(struct state_stream *stream, size_t total, struct media_span **spans,
+                       quern_error *error) {
+    if (!(*spans = mem_alloc(stream->span_count, sizeof **spans, error)))
+        return false;
+    for (size_t i = 0, earliest = 0; i < stream->span_count; i++) {
+        uint8_t bytes[SPAN_BYTES];
+        if (!get(stream, bytes, sizeof bytes, error))
+            return false;
+        struct media_span *span = &(*spans)[i];
+        *span = (struct media_span){.first = load_le32(bytes),
+                                    .count = load_le32(bytes + AT_LENGTH),
+                                    .columns = load_le32(bytes + AT_COLUMNS)};
+        memcpy(span->digest, bytes + AT_DIGEST, sizeof span->digest);
+        if (span->first < earliest || span->first >= total || !span->count ||
+            (span->columns && span->count % span->columns))
+            return FAIL(error, "the saved state is damaged, in its list of images");
+        earliest = span_end(span);
+    }
     return true;
 }
 
@@ -265,27 +334,38 @@ bool is_saved_state(const char *path) {
     return is_read && !strcmp(start, MAGIC);
 }
 
-quern_token *state_tokens(quern_context *context, const char *path, size_t *count, uint64_t *salt) {
+void state_content_free(struct sequence_content content) {
+    free((void *)content.tokens);
+    free((void *)content.spans);
+}
+
+struct sequence_content state_content(quern_context *context, const char *path) {
     struct state_stream stream = {.finds_salt = true};
     quern_token *tokens = NULL;
+    struct media_span *spans = NULL;
+    size_t count = 0;
     bool ok = input_open(&stream.input, path, NULL) && stream_start(&stream, context, NULL) &&
-              read_header(&stream, context, count, NULL) && *count <= context->limit &&
-              (tokens = mem_alloc(*count, sizeof *tokens, NULL));
-    for (size_t page = 0; ok && page * PAGE_POSITIONS < *count; page++) {
-        size_t positions = positions_in_page(page, *count);
+              read_header(&stream, context, &count, NULL) && count <= context->limit &&
+              read_spans(&stream, count, &spans, NULL) &&
+              (tokens = mem_alloc(count, sizeof *tokens, NULL));
+    for (size_t page = 0; ok && page * PAGE_POSITIONS < count; page++) {
+        size_t positions = positions_in_page(page, count);
         ok = read_tokens(&stream, tokens + page * PAGE_POSITIONS, positions, NULL);
         for (const struct page_pool *pool = context->pools;
              pool < context->pools + context->pool_count; pool++)
-            stream.offset += entries_after(&pool->layout, page, *count) *
+            stream.offset += entries_after(&pool->layout, page, count) *
                              position_bytes(&pool->layout, stream.migrates);
     }
     stream_end(&stream);
-    *salt = stream.salt;
+    const struct sequence_content content = {.tokens = tokens,
+                                             .count = count,
+                                             .spans = spans,
+                                             .span_count = stream.span_count,
+                                             .salt = stream.salt};
     if (ok)
-        return tokens;
-    free(tokens);
-    *count = 0;
-    return NULL;
+        return content;
+    state_content_free(content);
+    return (struct sequence_content){0};
 }
 
 /* Appends the next page, of a sequence that will have `total` tokens. */
@@ -307,8 +387,10 @@ static bool read_page(struct state_stream *stream, quern_sequence *sequence, siz
 static bool read_state(struct state_stream *stream, quern_sequence *sequence, quern_error *error) {
     size_t total;
     if (!read_header(stream, sequence->context, &total, error) ||
-        !sequence_admits(sequence, total, error))
+        !sequence_admits(sequence, total, error) ||
+        (stream->span_count && !read_spans(stream, total, &sequence->spans, error)))
         return false;
+    sequence->span_count = sequence->span_capacity = stream->span_count;
     while (sequence->count < total)
         if (!read_page(stream, sequence, total, error))
             return false;

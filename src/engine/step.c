@@ -2,6 +2,7 @@
 #include "engine/context.h"
 
 #include "base/memory.h"
+#include "engine/memory/activations.h"
 #include "engine/pipeline/ranks.h"
 
 #include <math.h>
@@ -16,6 +17,24 @@ bool context_knows(const quern_context *context, const quern_token *tokens, size
     return true;
 }
 
+/* The span that the next tokens of the sequence reach; NULL if they reach none. */
+static const struct media_span *span_within(const quern_sequence *sequence, size_t first,
+                                            size_t end) {
+    const struct media_span *span = span_from(sequence_content(sequence), first);
+    return span && span->first < end && first < end ? span : NULL;
+}
+
+static bool admit_media(const quern_input *input, quern_error *error) {
+    const quern_sequence *sequence = input->sequence;
+    size_t first = sequence->count, end = first + input->count;
+    bool is_whole = sequence->context->model->config.unmasks_images;
+    for (const struct media_span *span; (span = span_within(sequence, first, end));
+         first = span_end(span))
+        if (!span->rows || (is_whole && (span->first < first || span_end(span) > end)))
+            return FAIL(error, "the sequence ends within an image, and cannot go on from there");
+    return true;
+}
+
 static bool admit(quern_context *context, const quern_input *input, quern_error *error) {
     if (!input->sequence || input->sequence->context != context)
         return FAIL(error, "an input's sequence does not belong to this context");
@@ -27,7 +46,7 @@ static bool admit(quern_context *context, const quern_input *input, quern_error 
         return FAIL(error, "an input of %zu tokens cannot give %zu rows of logits", input->count,
                     input->logit_rows);
     return context_knows(context, input->tokens, input->count, error) &&
-           sequence_admits(input->sequence, input->count, error);
+           sequence_admits(input->sequence, input->count, error) && admit_media(input, error);
 }
 
 /* The micro-batch being filled. */
@@ -49,6 +68,12 @@ struct batch_builder {
 static bool run_batch(struct batch_builder *builder, quern_error *error) {
     quern_context *context = builder->context;
     struct batch *batch = &builder->batch;
+    /* A page table moves as it grows, and a sequence with images has several segments. */
+    for (size_t i = 0; i < batch->segment_count; i++)
+        for (size_t cache = 0; cache < context->pool_count; cache++) {
+            builder->segments[i].pages[cache] = builder->sequences[i]->tables[cache].pages;
+            builder->segments[i].page_counts[cache] = builder->sequences[i]->tables[cache].end;
+        }
     const struct micro_batch micro_batch = {.batch = *batch,
                                             .states = builder->states,
                                             .media_rows = builder->media_rows,
@@ -67,17 +92,29 @@ static bool run_batch(struct batch_builder *builder, quern_error *error) {
     return true;
 }
 
+static void add_embedding(struct batch_builder *builder, const quern_sequence *sequence, size_t row,
+                          size_t position) {
+    const quern_model *model = builder->context->model;
+    const struct media_span *span = span_within(sequence, position, position + 1);
+    struct rope_position rope = rope_position(sequence_content(sequence), position);
+    int32_t *ids = builder->ids + row;
+    /* Gemma 4 gives an image's tokens the per-layer embeddings of its padding token. */
+    ids[LOOKUP_TOKEN * builder->capacity] =
+        span && model->config.layer_input ? 0 : sequence->tokens[position];
+    ids[LOOKUP_POSITION * builder->capacity] = (int32_t)rope.time;
+    ids[LOOKUP_HEIGHT * builder->capacity] = (int32_t)rope.height;
+    ids[LOOKUP_WIDTH * builder->capacity] = (int32_t)rope.width;
+    size_t width = model->config.width * (1 + model->deepstack_layers);
+    builder->media_rows[row] = span ? span->rows + (position - span->first) * width : NULL;
+}
+
 static void add_token(struct batch_builder *builder, const quern_input *input, size_t index) {
     quern_sequence *sequence = input->sequence;
     size_t row = builder->batch.count++, position = sequence->count++;
     bool is_second = sequence->second_start && position >= sequence->second_start &&
                      builder->context->model->config.token_types > 1;
-    struct sequence_content content = sequence_content(sequence);
     sequence->tokens[position] = input->tokens[index];
-    builder->ids[LOOKUP_TOKEN * builder->capacity + row] = input->tokens[index];
-    builder->ids[LOOKUP_POSITION * builder->capacity + row] =
-        (int32_t)rope_position(content, position);
-    builder->media_rows[row] = media_row(content, position, builder->context->model->config.width);
+    add_embedding(builder, sequence, row, position);
     builder->ids[LOOKUP_TYPE * builder->capacity + row] = is_second;
     for (size_t back = 1; back < MAX_NGRAM; back++)
         builder->ids[(LOOKUP_EARLIER + back - 1) * builder->capacity + row] =
@@ -86,24 +123,37 @@ static void add_token(struct batch_builder *builder, const quern_input *input, s
         builder->output_rows[builder->batch.output_count++] = (uint32_t)row;
 }
 
+/* As above, but only if the span's tokens see each other. It is then a segment of its own. */
+static const struct media_span *block_within(const quern_sequence *sequence, size_t first,
+                                             size_t end) {
+    return sequence->context->model->config.unmasks_images ? span_within(sequence, first, end)
+                                                           : NULL;
+}
+
 /* Pages are taken a micro-batch at a time, so that a sliding window can reuse its old ones. */
 static bool add_input(struct batch_builder *builder, const quern_input *input, quern_error *error) {
     struct batch *batch = &builder->batch;
     quern_sequence *sequence = input->sequence;
     for (size_t next = 0; next < input->count;) {
         size_t count = min_size(input->count - next, builder->capacity - batch->count);
+        const struct media_span *block =
+            block_within(sequence, sequence->count, sequence->count + count);
+        bool is_block = block && block->first == sequence->count;
+        if (is_block && block->count > count && !run_batch(builder, error))
+            return false;
+        if (block)
+            count = is_block ? block->count : block->first - sequence->count;
         if (!sequence_reserve(sequence, count, error))
             return false;
         builder->sequences[batch->segment_count] = sequence;
         builder->states[batch->segment_count] = sequence->state;
         builder->adapters[batch->segment_count] = sequence_content(sequence).adapter;
-        struct segment *segment = &builder->segments[batch->segment_count++];
-        *segment = (struct segment){
-            .first_row = batch->count, .count = count, .position = sequence->count};
-        for (size_t i = 0; i < builder->context->pool_count; i++) {
-            segment->pages[i] = sequence->tables[i].pages;
-            segment->page_counts[i] = sequence->tables[i].end;
-        }
+        builder->segments[batch->segment_count++] =
+            (struct segment){.first_row = batch->count,
+                             .count = count,
+                             .position = sequence->count,
+                             .block_begin = is_block ? block->first : 0,
+                             .block_end = is_block ? span_end(block) : 0};
         for (size_t end = next + count; next < end; next++)
             add_token(builder, input, next);
         if (batch->count == builder->capacity && !run_batch(builder, error))
@@ -124,20 +174,24 @@ static bool run_inputs(struct batch_builder *builder, const quern_input *inputs,
                        quern_error *error) {
     quern_context *context = builder->context;
     const struct model_config *config = &context->model->config;
-    size_t tokens = 0, result_rows = 0;
+    size_t tokens = 0, result_rows = 0, segments = input_count, longest_block = 0;
     for (size_t i = 0; i < input_count; i++) {
+        size_t first = inputs[i].sequence->count, end = first + inputs[i].count;
+        for (const struct media_span *block; (block = block_within(inputs[i].sequence, first, end));
+             first = span_end(block), segments += 2)
+            longest_block = max_size(longest_block, block->count);
         tokens += inputs[i].count;
         result_rows += inputs[i].logit_rows;
     }
-    size_t capacity = micro_batch_for(context, tokens);
+    size_t capacity = max_size(micro_batch_for(context, tokens), longest_block);
     struct batch *batch = &builder->batch;
     builder->capacity = capacity;
     builder->ids = mem_alloc(LOOKUPS * capacity, sizeof *builder->ids, error);
     builder->media_rows = mem_alloc(capacity, sizeof(float *), error);
-    builder->sequences = mem_alloc(input_count, sizeof(quern_sequence *), error);
-    builder->states = mem_alloc(input_count, sizeof *builder->states, error);
-    builder->adapters = mem_alloc(input_count, sizeof(quern_adapter *), error);
-    batch->segments = builder->segments = mem_alloc(input_count, sizeof *builder->segments, error);
+    builder->sequences = mem_alloc(segments, sizeof(quern_sequence *), error);
+    builder->states = mem_alloc(segments, sizeof *builder->states, error);
+    builder->adapters = mem_alloc(segments, sizeof(quern_adapter *), error);
+    batch->segments = builder->segments = mem_alloc(segments, sizeof *builder->segments, error);
     batch->output_rows = builder->output_rows =
         mem_alloc(capacity, sizeof *builder->output_rows, error);
     bool ok = builder->ids && builder->media_rows && builder->sequences && builder->states &&
@@ -151,6 +205,8 @@ static bool run_inputs(struct batch_builder *builder, const quern_input *inputs,
     ok = ok && (!batch->count || run_batch(builder, error));
     if (context->runner.rank_context)
         ok = ranks_drain(&context->runner, ok ? error : NULL) && ok;
+    if (longest_block > context->micro_batch)
+        activations_release(&context->runner.forward);
     free(builder->ids);
     free((void *)builder->media_rows);
     free(builder->sequences);

@@ -170,7 +170,8 @@ struct ngram_config {
     uint64_t digest;      /* of the hash's constants */
 };
 
-/* A field that changes logits, here or in the structs above, needs a row in identity.c. */
+/* A field that changes logits, here or in the structs above, needs a row in identity.c, or if
+ * only images meet it in vision/identity.c. */
 struct model_config {
     const struct family *family;
     struct layer_config *layers;
@@ -207,7 +208,7 @@ struct model_config {
     struct kv_layout caches[MAX_KV_CACHES]; /* those with no window first; a context adds types */
     size_t cache_count;
     size_t recurrent_layers, recurrent_floats; /* the second is the most that one has */
-    bool has_windows;
+    bool has_windows, unmasks_images;
     size_t experts, experts_used; /* the most of any layer */
     size_t head_columns;          /* the widest input of a matrix for each head */
     uint64_t expert_parameters;

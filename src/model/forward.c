@@ -35,7 +35,8 @@ static void make_layer_inputs(struct layer top) {
                                     .out = update_rows(top, LAYER_INPUTS)});
 }
 
-void forward_embed(struct forward *forward, const float *const *media_rows) {
+void forward_embed(struct forward *forward) {
+    const float *const *media_rows = forward->media_rows;
     struct layer top = layer_on(forward, forward->placement->embedder, 0);
     embed(top, ROLE_EMBEDDING, LOOKUP_TOKEN, forward->config->embedding_scale, false, HIDDEN);
     if (forward->config->normalizes_embedding)
@@ -148,6 +149,25 @@ static void run_layer(struct layer layer) {
         scale_rows(layer, HIDDEN, layer.device->weights->layers[own->index].scale);
 }
 
+/* Qwen3-VL's DeepStack: features from within the vision tower join the residual stream. */
+static void add_deepstack(struct layer layer) {
+    struct forward *forward = layer.forward;
+    const struct batch *batch = &layer.device->batch;
+    struct backend *backend = layer.device->backend;
+    size_t width = forward->config->width;
+    for (size_t row = 0; row < forward->count; row++) {
+        const float *added =
+            forward->media_rows[forward->count < batch->count ? batch->output_rows[row] : row];
+        if (!added)
+            continue;
+        added += (1 + layer.config->index) * width;
+        const float *hidden = backend->rows_read(read_rows(layer, HIDDEN), row);
+        for (size_t i = 0; i < width; i++)
+            forward->row[i] = hidden[i] + added[i];
+        backend->rows_write(update_rows(layer, HIDDEN), row, forward->row);
+    }
+}
+
 bool forward_layers(struct forward *forward, quern_error *error) {
     const struct placement *placement = forward->placement;
     bool has_streams = forward->config->streams.count;
@@ -158,6 +178,8 @@ bool forward_layers(struct forward *forward, quern_error *error) {
         if (layer.config->ngram_reader && !add_ngrams(layer, error))
             return false;
         run_layer(layer);
+        if (forward->media_rows && index < forward->deepstack_layers)
+            add_deepstack(layer);
         if (has_streams && index + 1 == forward->config->layer_count)
             streams_read(layer, FOR_OUTPUT);
         else if (has_streams && forward->observe_layer)

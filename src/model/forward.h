@@ -8,8 +8,7 @@ enum forward_result { RESULT_LOGITS, RESULT_STATES, RESULT_STATES_TO_POOL, RESUL
 
 size_t forward_result_width(const struct model_config *config, enum forward_result result);
 
-/* `media_rows` is NULL, or has for each row NULL or what replaces its token's embedding. */
-void forward_embed(struct forward *forward, const float *const *media_rows);
+void forward_embed(struct forward *forward);
 /* Runs the layers that this process has. Only reading a table on demand can fail. */
 bool forward_layers(struct forward *forward, quern_error *error);
 /* Writes the results of the batch's output rows to OUTPUT, from `first_row` on. */

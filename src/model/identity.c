@@ -17,7 +17,7 @@ struct identity_job {
     _Atomic uint64_t sum;
 };
 
-static uint64_t mix_number(uint64_t digest, uint64_t number) {
+uint64_t mix_number(uint64_t digest, uint64_t number) {
     uint8_t bytes[8];
     store_le64(bytes, number);
     return XXH3_64bits_withSeed(bytes, sizeof bytes, digest);
@@ -174,7 +174,7 @@ static uint64_t mix_fields(uint64_t digest, const void *object, const struct con
     return mix_number(digest, UINT64_MAX);
 }
 
-static uint64_t mix_text(uint64_t digest, const char *text) {
+uint64_t mix_text(uint64_t digest, const char *text) {
     return XXH3_64bits_withSeed(text, strlen(text), digest);
 }
 
@@ -196,7 +196,7 @@ uint64_t config_hash(const struct model_config *config) {
 static uint64_t mix_ropes(uint64_t digest, const struct rope ropes[ROPES]) {
     for (enum rope_kind kind = 0; kind < ROPES; kind++) {
         float row[2 * MAX_HEAD_SIZE];
-        rope_cos_sin(&ropes[kind], 1, row);
+        rope_cos_sin(&ropes[kind], (const size_t[]){1, 1, 1}, row);
         digest = mix_floats(digest, row, 4 * ropes[kind].pairs);
     }
     return digest;

@@ -5,7 +5,11 @@
 #include "model/mixers/rope.h"
 #include "model/model.h"
 
-/* Of every setting that can change a result. */
+/* Each gives the same digest in either byte order. */
+uint64_t mix_number(uint64_t digest, uint64_t number);
+uint64_t mix_text(uint64_t digest, const char *text);
+
+/* Of every setting that can change the result for a text. */
 uint64_t config_hash(const struct model_config *config);
 /* Reads every weight on a device. The digests of all devices and ranks add up to the model's. */
 bool weights_digest(const quern_model *model, const struct device_weights *weights,

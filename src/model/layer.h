@@ -46,6 +46,11 @@ struct forward {
     size_t first_output_row; /* where this micro-batch's rows go in OUTPUT */
     size_t output_capacity, output_width;
     struct addend_plan addends;
+    /* NULL, or for each row NULL or an image's vectors: the one that replaces its token's
+     * embedding, and then one to add after each of the first deepstack_layers. */
+    const float *const *media_rows;
+    size_t deepstack_layers;
+    float *row; /* room for one of HIDDEN's */
 
     quern_layer_observer *observe_layer;
     input_observer *observe_input;

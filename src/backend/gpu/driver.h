@@ -7,7 +7,7 @@
 
 #define GPU_DRIVER_SYMBOL "quern_gpu_driver"
 /* Raise it with any change to this file or to launch.h. */
-#define GPU_DRIVER_VERSION 4
+#define GPU_DRIVER_VERSION 5
 
 struct gpu_stream;
 struct gpu_graph;

@@ -78,7 +78,7 @@ struct gpu_norm {
 struct gpu_segment {
     uint8_t *const *pages[MAX_KV_CACHES];
     struct gpu_view state;
-    int first_row, count, position, unused;
+    int first_row, count, position, is_block;
 };
 
 /* The tables of quant/codebooks.h, four values to a word. */
@@ -189,7 +189,7 @@ struct attention_arguments {
     size_t layer_offset, head_bytes;
     struct gpu_plane key_plane, value_plane;
     int rows, heads, kv_heads, window, cache, splits;
-    int rotated, adjacent_pairs, gated, bidirectional, unused;
+    int rotated, adjacent_pairs, gated, bidirectional, unmasks_blocks;
     float scale;
 };
 

@@ -63,6 +63,7 @@ void gpu_attend(struct backend *backend, const struct attention *attention) {
         .adjacent_pairs = attention->adjacent_pairs,
         .gated = attention->gated,
         .bidirectional = attention->bidirectional,
+        .unmasks_blocks = attention->unmasks_blocks,
         .scale = attention->scale};
     size_t stored = attention->keys ? 2 * layout->kv_heads * batch->count : 0;
     LAUNCH(gpu, KERNEL_PREPARE_HEADS, job, blocks_for_teams(queries + stored), 1, 1);

@@ -70,3 +70,14 @@ bool activations_reserve(struct forward *forward, struct device_context *device,
     return !is_observed(forward) || mem_reserve(&forward->observed, &forward->observed_capacity,
                                                 count * widest, sizeof(float), error);
 }
+
+void activations_release(struct forward *forward) {
+    for (struct device_context *device = forward->devices; device < forward->devices + SIDES;
+         device++) {
+        for (enum buffer_id i = HIDDEN; device->backend && i < OUTPUT; i++) {
+            device->backend->rows_free(device->rows[i]);
+            device->rows[i] = NULL;
+        }
+        device->row_capacity = 0;
+    }
+}

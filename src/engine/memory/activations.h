@@ -9,5 +9,7 @@ size_t activation_bytes(const struct model_config *config);
 /* Makes room on a device for forward->count tokens. */
 bool activations_reserve(struct forward *forward, struct device_context *device,
                          quern_error *error);
+/* Frees the buffers, but for the results. */
+void activations_release(struct forward *forward);
 
 #endif

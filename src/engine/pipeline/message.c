@@ -64,6 +64,8 @@ size_t micro_batch_encode(const struct micro_batch *micro_batch, uint8_t *bytes)
          segment < batch->segments + batch->segment_count; segment++) {
         put_number(&writer, segment->count);
         put_number(&writer, segment->position);
+        put_number(&writer, segment->block_begin);
+        put_number(&writer, segment->block_end);
         for (size_t cache = 0; cache < MAX_KV_CACHES; cache++) {
             put_number(&writer, segment->page_counts[cache]);
             put(&writer, segment->pages[cache], segment->page_counts[cache]);
@@ -104,6 +106,8 @@ bool micro_batch_decode(struct decoded_batch *decoded, const uint8_t *bytes, que
         *segment = (struct segment){.first_row = row};
         segment->count = *cursor++;
         segment->position = *cursor++;
+        segment->block_begin = *cursor++;
+        segment->block_end = *cursor++;
         for (size_t cache = 0; cache < MAX_KV_CACHES; cache++) {
             segment->page_counts[cache] = *cursor++;
             segment->pages[cache] = take(&cursor, segment->page_counts[cache]);

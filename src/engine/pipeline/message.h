@@ -9,7 +9,7 @@
 #include "engine/memory/memory_op.h"
 
 /* Its last number changes when the messages do. */
-#define RANKS_VERSION "Quern " QUERN_VERSION " (protocol 3)"
+#define RANKS_VERSION "Quern " QUERN_VERSION " (protocol 4)"
 
 enum rank_op_kind {
     OPEN_CONTEXT = MEMORY_OPS, /* with the key type `which`, the value type `target`, and the

@@ -30,6 +30,7 @@ void quern_job_free(quern_job *job) {
     quern_adapter_free(job->adapter);
     quern_sampler_free(job->sampler);
     quern_grammar_free(job->grammar);
+    image_spans_free(&job->spans);
     free(job->tokens);
     free(job->texts);
     free(job->embeddings);
@@ -50,11 +51,25 @@ static bool check_request(const quern_context *context, const quern_request *req
                     request->alternatives);
     if ((unsigned)request->caching > QUERN_CACHE_PRIVATE)
         return FAIL(error, "the request's caching needs a newer libquern");
+    if (request->score_prompt && request->image_count)
+        return FAIL(error, "a prompt with images cannot be scored");
     if (request->checkpoint > request->count)
         return FAIL(error, "the checkpoint is past the end of a prompt of %zu tokens",
                     request->count);
     return OPTIONS_ARE_KNOWN(quern_request, request, error) && context_predicts(context, error) &&
            context_knows(context, request->prompt, request->count, error);
+}
+
+/* No prefix ends within a span, so a checkpoint there would serve nobody. */
+static bool take_images(quern_job *job, const quern_model *model, const quern_request *request,
+                        quern_error *error) {
+    if (!image_spans_find(&job->spans, model, text_content(job->tokens, job->count),
+                          request->images, request->image_count, error))
+        return false;
+    const struct media_span *span = span_from(job_content(job, job->count), job->checkpoint);
+    if (span && span->first < job->checkpoint)
+        job->checkpoint = span_end(span);
+    return true;
 }
 
 quern_job *job_for_request(const quern_context *context, const quern_request *request,
@@ -79,7 +94,8 @@ quern_job *job_for_request(const quern_context *context, const quern_request *re
     job->reports_progress = request->reports_progress;
     quern_sampler_options sampling = request->sampling;
     sampling.reply_start = job->count;
-    if ((job->sampler = quern_sampler_new(model, &sampling, error)) &&
+    if (take_images(job, model, request, error) &&
+        (job->sampler = quern_sampler_new(model, &sampling, error)) &&
         (request->min_tokens <= 0 ||
          sampler_set_min_length(job->sampler, model->tokenizer,
                                 job->count + (size_t)request->min_tokens, error)) &&

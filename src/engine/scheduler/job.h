@@ -3,6 +3,7 @@
 #define QUERN_ENGINE_SCHEDULER_JOB_H
 
 #include "engine/embed.h"
+#include "engine/images/spans.h"
 #include "engine/speculative/draft.h"
 #include "os/thread.h"
 #include "quern_scheduler.h"
@@ -11,7 +12,8 @@
 
 /* Follows one job. Either function ends it by returning false. */
 struct job_listener {
-    /* Gets the prefix that was reused, and then the sequence after each step of the prompt. */
+    /* Gets the prefix that was reused, and then the sequence after each step of the prompt, and
+     * after each piece of an image's encoding. */
     bool (*on_prompt)(void *user, const quern_sequence *sequence);
     bool (*on_token)(void *user, quern_token token);
     void *user;
@@ -27,11 +29,14 @@ struct quern_job {
     bool has_started;
     bool is_suspect; /* it was in a step that failed, and runs alone until its next token */
     struct draft draft;
+    struct encoding *encoding; /* NULL, or that of the span with the next index */
+    size_t encoded_span;
     const struct job_listener *listener; /* NULL if its reader is another thread */
 
     /* The prompt, and then the reply so far. */
     quern_token *tokens;
     size_t count, token_capacity, prompt_count, max_count;
+    struct image_spans spans;
     size_t checkpoint; /* where the next prompt is expected to part from this one */
     size_t reported;   /* the position of the next token to score or to sample */
     quern_sampler *sampler;
@@ -69,7 +74,10 @@ quern_job *job_for_texts(const quern_context *context, const quern_adapter *adap
 
 /* Its first `count` tokens, as the prefix cache compares them. */
 static inline struct sequence_content job_content(const quern_job *job, size_t count) {
-    return adapted_content(job->tokens, count, job->adapter);
+    struct sequence_content content = adapted_content(job->tokens, count, job->adapter);
+    content.spans = job->spans.items;
+    content.span_count = job->spans.count;
+    return content;
 }
 
 /* Whether its reader has gone. Ask only once the scheduler owns it too. */

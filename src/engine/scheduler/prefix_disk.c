@@ -15,20 +15,13 @@ struct prefix_file {
     char *path;
     uint64_t bytes;
     double used;
-    /* None for a state that this context cannot restore, which still counts towards the size. */
-    quern_token *tokens;
-    size_t count;
-    uint64_t salt;
+    /* Empty for a state that this context cannot restore, which still counts towards the size. */
+    struct sequence_content content;
 };
-
-static struct sequence_content content_of(const struct prefix_file *file) {
-    return (struct sequence_content){
-        .tokens = file->tokens, .count = file->count, .salt = file->salt};
-}
 
 static void release(struct prefix_file file) {
     free(file.path);
-    free(file.tokens);
+    state_content_free(file.content);
 }
 
 static struct prefix_file take(struct prefix_disk *disk, size_t index) {
@@ -65,7 +58,7 @@ static bool add(struct prefix_disk *disk, char *path, quern_error *error) {
         return ok;
     }
     struct prefix_file file = {.path = path, .bytes = info.size, .used = info.modified};
-    file.tokens = state_tokens(disk->context, path, &file.count, &file.salt);
+    file.content = state_content(disk->context, path);
     disk->files[disk->count++] = file;
     return true;
 }
@@ -115,16 +108,18 @@ static char *path_for(const struct prefix_disk *disk, const quern_sequence *sequ
                     (uint64_t)layout->value_type << 16;
     uint64_t hash =
         XXH3_64bits_withSeed(sequence->tokens, sequence->count * sizeof(quern_token), seed);
+    for (size_t i = 0; i < sequence->span_count && sequence->spans[i].first < sequence->count; i++)
+        hash = XXH3_64bits_withSeed(sequence->spans[i].digest, MEDIA_DIGEST_BYTES, hash);
     return mem_format(error, "%s/" NAME_FORMAT, disk->path, hash);
 }
 
 void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence) {
-    uint64_t bytes = state_bytes(disk->context, sequence->count);
-    if (!disk->path || bytes > disk->max_bytes || sequence->span_count)
+    uint64_t bytes = state_bytes(disk->context, sequence->count, sequence->span_count);
+    if (!disk->path || bytes > disk->max_bytes)
         return;
     for (size_t i = 0; i < disk->count; i++) {
         const struct prefix_file *file = &disk->files[i];
-        if (reusable(disk, content_of(file), sequence_content(sequence)) == sequence->count) {
+        if (reusable(disk, file->content, sequence_content(sequence)) == sequence->count) {
             touch(disk, i);
             return;
         }
@@ -133,8 +128,8 @@ void prefix_disk_save(struct prefix_disk *disk, const quern_sequence *sequence) 
     char *path = path_for(disk, sequence, &error);
     for (size_t i = disk->count; path && i-- > 0;) {
         const struct prefix_file *file = &disk->files[i];
-        size_t served = reusable(disk, sequence_content(sequence), content_of(file));
-        if ((served && served == file->count) || strcmp(file->path, path) == 0)
+        size_t served = reusable(disk, sequence_content(sequence), file->content);
+        if ((served && served == file->content.count) || strcmp(file->path, path) == 0)
             discard(disk, i);
     }
     make_room(disk, bytes);
@@ -151,10 +146,10 @@ quern_sequence *prefix_disk_load(struct prefix_disk *disk, struct sequence_conte
     size_t best = disk->count;
     for (size_t i = 0; i < disk->count; i++) {
         const struct prefix_file *file = &disk->files[i];
-        size_t length = reusable(disk, content_of(file), prompt);
+        size_t length = reusable(disk, file->content, prompt);
         /* Reading a token's state is far quicker than computing it, but not free. */
-        if (length > min + file->count / 64 &&
-            sequence_footprint(disk->context, file->count, 0, 0) <= disk->room) {
+        if (length > min + file->content.count / 64 &&
+            sequence_footprint(disk->context, file->content.count, 0, 0) <= disk->room) {
             min = length;
             best = i;
         }

@@ -37,7 +37,8 @@ uint64_t job_footprint(const quern_scheduler *scheduler, const quern_job *job, s
     }
     size_t pending = job->count - (job->sequence ? job->sequence->count : 0);
     size_t rows = min_size(job->count - job->reported + 1, MAX_SCORED_ROWS);
-    return generation_footprint(scheduler, job->count, shared, pending, rows) + working_bytes(job);
+    return generation_footprint(scheduler, job->count, shared, pending, rows) + working_bytes(job) +
+ images_footprint(scheduler, job);
 }
 
 uint64_t usual_job_footprint(const quern_scheduler *scheduler, size_t count) {
@@ -52,7 +53,7 @@ static uint64_t cache_bytes(const quern_scheduler *scheduler) {
 }
 
 static uint64_t held_bytes(const quern_scheduler *scheduler) {
-    uint64_t bytes = cache_bytes(scheduler);
+    uint64_t bytes = cache_bytes(scheduler) + encoder_bytes(&scheduler->context->encoder);
     for (size_t i = 0; i < scheduler->running_count; i++)
         bytes += working_bytes(scheduler->running[i]);
     return bytes;
@@ -86,12 +87,12 @@ static bool can_give(const quern_scheduler *member) {
     return member->charged > member->planned;
 }
 
-/* Frees some spare pages, or else the least recently used sequence: of the members that can give,
- * but for `spared`, and of `own`. Either may be NULL. */
+/* Frees some spare pages, or else the least recently used sequence, or else an image's rows or a
+ * tower: of the members that can give, but for `spared`, and of `own`. Either may be NULL. */
 static bool evict_one(struct scheduler_group *group, const quern_scheduler *spared,
                       quern_scheduler *own) {
     struct prefix_cache *oldest = NULL;
-    quern_scheduler *owner = NULL;
+    quern_scheduler *owner = NULL, *seer = NULL;
     bool has_trimmed = false;
     for (quern_scheduler *member = group->members; member && !has_trimmed; member = member->next) {
         if (member != own && (member == spared || !can_give(member)))
@@ -101,7 +102,11 @@ static bool evict_one(struct scheduler_group *group, const quern_scheduler *spar
         has_trimmed = trim(member);
         owner = has_trimmed || cache != oldest ? member : owner;
         oldest = cache;
+        if (encoder_can_evict(&member->context->encoder, !needs_tower(member)))
+            seer = member;
     }
+    if (!owner && (owner = seer))
+        encoder_evict(&owner->context->encoder);
     if (!has_trimmed && oldest)
         prefix_cache_evict(oldest);
     if (owner && owner != own)

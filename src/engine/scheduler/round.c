@@ -11,6 +11,7 @@ static quern_input next_input(const quern_job *job, size_t max) {
     for (size_t i = 0; i < COUNT_OF(job->checkpoints); i++)
         if (job->checkpoints[i] > first)
             end = min_size(end, job->checkpoints[i]);
+    end = end_among_images(job, end);
     return (quern_input){job->sequence, job->tokens + first, end - first,
                          end - min_size(end, first_logits)};
 }
@@ -40,6 +41,7 @@ static void blame(quern_scheduler *scheduler, const struct scheduled_step *step,
         }
         job->is_suspect = true;
         draft_release(&job->draft);
+        release_encoding(scheduler, job);
         job->draft.drafter = NULL;
         quern_sequence_free(job->sequence);
         job->sequence = NULL;
@@ -148,6 +150,8 @@ static uint64_t step_growth(const quern_scheduler *scheduler, const struct sched
     size_t rows = 0;
     for (size_t i = 0; i < step->count; i++) {
         bytes += sequence_growth(step->jobs[i]->sequence, step->inputs[i].count + more);
+        if (step->jobs[i]->encoding)
+            bytes += oversize_footprint(scheduler->context, step->inputs[i].count);
         rows += step->inputs[i].logit_rows + more;
     }
     return bytes + rows_footprint(rows, scheduler->context->model->config.vocabulary);
@@ -230,10 +234,19 @@ static void embed_piece(quern_scheduler *scheduler, quern_job *job, size_t max) 
         job_end(job, tokens ? QUERN_EVENT_END : QUERN_EVENT_FAILURE);
 }
 
+static bool encode_share(quern_scheduler *scheduler, quern_job *job, size_t tokens) {
+    double started = clock_seconds();
+    bool has_worked = encode_piece(scheduler, job, tokens);
+    if (has_worked)
+        count_time(scheduler, 1, 0, 1, clock_seconds() - started);
+    return has_worked;
+}
+
 /* A job that is reading its prompt or its texts. */
 struct prompt_share {
     quern_job *job;
     size_t left, usable, given; /* tokens: in all, in one step, and in this one */
+    bool encodes;               /* an image, in place of reading that many */
 };
 
 static size_t give(struct prompt_share *share, size_t tokens) {
@@ -263,7 +276,13 @@ static size_t list_prompts(quern_scheduler *scheduler, struct prompt_share *shar
         quern_job *job = scheduler->running[i];
         if (!job->texts && !job->sequence)
             start_job(scheduler, job);
-        if (job->texts)
+        if (job->sequence && !job->end && must_encode(scheduler, job))
+            shares[count++] = (struct prompt_share){
+                .job = job,
+                .left = job->count - job->sequence->count + encoding_tokens_left(scheduler, job),
+                .usable = chunk,
+                .encodes = true};
+        else if (job->texts)
             shares[count++] = (struct prompt_share){
                 .job = job, .left = job->tokens_left, .usable = job->tokens_left};
         else if (job->sequence && !job->end && !is_generating(job))
@@ -293,9 +312,12 @@ static void run_jobs(quern_scheduler *scheduler) {
     size_t generating = step.count;
     share_out(shares, prompts,
               divide_up(scheduler->prompt_chunk, generating || others_run(scheduler) ? 4 : 1));
+    uint64_t steps_before = scheduler->context->steps;
     for (const struct prompt_share *share = shares; share < shares + prompts; share++) {
         struct scheduled_step alone = {0};
-        if (share->given && share->job->texts)
+        if (share->given && share->encodes)
+            scheduler->awaits_tower = !encode_share(scheduler, share->job, share->given);
+        else if (share->given && share->job->texts)
             embed_piece(scheduler, share->job, share->given);
         else if (share->given)
             add_to_step(share->job->is_suspect ? &alone : &step, share->job, share->given);
@@ -305,10 +327,12 @@ static void run_jobs(quern_scheduler *scheduler) {
     add_draft_tokens(scheduler, &step, generating);
     if (step.count)
         run_step(scheduler, &step);
+    scheduler->awaits_tower &= scheduler->context->steps == steps_before;
 }
 
 void scheduler_round(quern_scheduler *scheduler) {
     choose_running(scheduler);
+    scheduler->awaits_tower = false;
     if (scheduler->running_count)
         run_jobs(scheduler);
     settle_room(scheduler);

@@ -48,6 +48,7 @@ static size_t shared_tokens(const quern_scheduler *scheduler, const quern_job *j
 
 static void preempt(quern_scheduler *scheduler, quern_job *job) {
     draft_release(&job->draft);
+    release_encoding(scheduler, job);
     job->tokens_left += job->embedding.partial ? job->embedding.partial->count : 0;
     embed_pause(&job->embedding);
     if (job->sampler)

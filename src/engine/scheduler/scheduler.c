@@ -88,6 +88,7 @@ void quern_scheduler_free(quern_scheduler *scheduler) {
     group_stop(&scheduler->own_group);
     quern_drafter_free(scheduler->drafter);
     prefix_cache_close(&scheduler->prefix_cache);
+    encoder_clear(&scheduler->context->encoder);
     context_trim(scheduler->context);
     budget_settle(&scheduler->group->budget, scheduler->charged, 0);
     free(scheduler);

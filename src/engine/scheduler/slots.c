@@ -8,9 +8,9 @@ static bool restore(quern_scheduler *scheduler, int32_t slot, const char *path,
     if (!context_identify(context, error))
         return false;
     /* A file that cannot be read counts as empty here, and restoring it says why. */
-    *tokens = 0;
-    uint64_t salt;
-    free(state_tokens(context, path, tokens, &salt));
+    struct sequence_content saved = state_content(context, path);
+    *tokens = saved.count;
+    state_content_free(saved);
     if (!make_room(scheduler, sequence_footprint(context, *tokens, 0, 0)))
         return FAIL(error, "the memory budget has no room now for a state of %zu tokens", *tokens);
     quern_sequence *sequence = quern_sequence_new(context, error);

@@ -24,6 +24,7 @@ struct quern_scheduler {
     size_t running_count, prompt_chunk;
     size_t max_held; /* tokens, by running jobs together */
     bool keeps_slots;
+    bool awaits_tower; /* and so did nothing in its last round */
     uint64_t slot_uses[MAX_PARALLEL]; /* by the group's clock */
 
     /* In bytes. The budget is charged with what it holds, or with what its running jobs will hold
@@ -65,6 +66,25 @@ void fail_stalled_job(quern_scheduler *scheduler);
 
 /* Gives each running job its share of one step. */
 void scheduler_round(quern_scheduler *scheduler);
+
+/* images.c */
+
+/* Whether a running job has an image left to read. */
+bool needs_tower(const quern_scheduler *scheduler);
+/* What the job's images take at their peak, with the tower unless a running job needs it too. */
+uint64_t images_footprint(const quern_scheduler *scheduler, const quern_job *job);
+/* What a step of one input takes beyond the micro-batch that was planned for. */
+uint64_t oversize_footprint(const quern_context *context, size_t tokens);
+/* Call it in each round, for a job that has its sequence. If it is true, the job's share goes to
+ * encode_piece. It may end the job. */
+bool must_encode(quern_scheduler *scheduler, quern_job *job);
+/* Does as much work as that many tokens of a prompt would be. False while the tower is loading. */
+bool encode_piece(quern_scheduler *scheduler, quern_job *job, size_t tokens);
+size_t encoding_tokens_left(const quern_scheduler *scheduler, const quern_job *job);
+/* Moves the end of the job's next input: before a span that is not encoded, or past one that
+ * cannot be cut. */
+size_t end_among_images(const quern_job *job, size_t end);
+void release_encoding(quern_scheduler *scheduler, quern_job *job);
 
 /* room.c */
 

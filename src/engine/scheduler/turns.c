@@ -2,7 +2,8 @@
 #include "engine/scheduler/state.h"
 #include "os/clock.h"
 
-/* How often stalled jobs look for memory again, and how long they wait if nothing at all runs. */
+/* How often waiting jobs look for memory or a tower again, and how long they wait for memory if
+ * nothing at all runs. */
 #define RETRY_SECONDS 0.02
 #define PATIENCE_SECONDS 30.0
 /* For a failed job's request to give up what it holds. If that is not enough, the next fails. */
@@ -52,8 +53,8 @@ static bool take_round(struct scheduler_group *group, size_t index, bool *ran, b
         before = member->shortage;
         now = member->shortage = shortage_of(member);
         bool is_stalled = member->is_short && !member->running_count;
-        *ran |= member->running_count > 0;
-        *waits |= is_stalled;
+        *ran |= member->running_count && !member->awaits_tower;
+        *waits |= is_stalled || member->awaits_tower;
         if (member->running_count)
             group->last_progress = clock_seconds();
         if (is_stalled && clock_seconds() - group->last_progress > PATIENCE_SECONDS) {

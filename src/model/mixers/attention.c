@@ -68,6 +68,7 @@ static void run(struct layer layer) {
     attention.slopes = layer.device->weights->slopes;
     attention.balance = layer.device->weights->layers[own->index].balance;
     attention.bidirectional = config_of(layer)->is_encoder;
+    attention.unmasks_blocks = own->attention.unmasks_images;
     attention.score_cap = own->attention.score_cap;
     attention.chunked = own->attention.chunked;
     attention.out = write_rows(layer, MIXED);

@@ -69,6 +69,16 @@ void rope_configure_window(struct key_reader *reader, struct model_config *confi
     rope->base = key_positive(reader, "rope.freq_base_swa", 10000);
 }
 
+void rope_configure_sections(struct key_reader *reader, struct model_config *config,
+                             const size_t usual[3], bool interleaved) {
+    struct rope_config *rope = &config->ropes[MAIN_ROPE];
+    const struct meta_entry *given = key_find(reader, "rope.dimension_sections");
+    bool is_given = given && given->count >= 3 && (given->type == META_I32 || given->type == META_U32);
+    for (size_t i = 0; i < 3; i++)
+        rope->sections[i] = is_given ? key_element(reader, given, i, 0, MAX_HEAD_SIZE) : usual[i];
+    rope->interleaves_sections = interleaved;
+}
+
 void rope_configure_indexer(struct model_config *config) {
     config->ropes[INDEX_ROPE] = config->ropes[MAIN_ROPE];
     config->ropes[INDEX_ROPE].adjacent_pairs = !config->ropes[MAIN_ROPE].adjacent_pairs;
@@ -113,6 +123,15 @@ static double yarn_ramp(const struct rope_config *rope, size_t pair) {
     return fmin(fmax(((double)pair - low) / fmax(high - low, 0.001), 0), 1);
 }
 
+static uint8_t axis_of(const struct rope_config *rope, size_t pair) {
+    const size_t *sections = rope->sections;
+    if (rope->interleaves_sections)
+        return pair / 3 < sections[pair % 3] ? (uint8_t)(pair % 3) : 0;
+    if (pair < sections[0] || !sections[1])
+        return 0;
+    return pair < sections[0] + sections[1] ? 1 : 2;
+}
+
 void rope_init(struct rope *rope, const struct rope_config *config, const float *divisors) {
     rope->pairs = config->size / 2;
     rope->adjacent_pairs = config->adjacent_pairs;
@@ -128,17 +147,18 @@ void rope_init(struct rope *rope, const struct rope_config *config, const float 
         double stretch =
             config->scaling == ROPE_YARN ? yarn_ramp(config, pair) : config->scaling == ROPE_LINEAR;
         frequency *= 1 - stretch + stretch / config->factor;
+        rope->axes[pair] = axis_of(config, pair);
         float divisor = divisors ? divisors[pair] : 1;
         /* Dividing by it would make denormal sines. */
         rope->frequencies[pair] = divisor >= ROPE_STILL_DIVISOR ? 0 : frequency / divisor;
     }
 }
 
-void rope_cos_sin(const struct rope *rope, size_t position, float *row) {
+void rope_cos_sin(const struct rope *rope, const size_t positions[3], float *row) {
     float *cosines = row, *sines = row + 2 * rope->pairs;
     for (size_t pair = 0; pair < rope->pairs; pair++) {
         double sine, cosine;
-        portable_sincos((double)position * rope->frequencies[pair], &sine, &cosine);
+        portable_sincos((double)positions[rope->axes[pair]] * rope->frequencies[pair], &sine, &cosine);
         size_t first = rope->adjacent_pairs ? 2 * pair : pair;
         size_t second = rope->adjacent_pairs ? first + 1 : first + rope->pairs;
         cosines[first] = cosines[second] = (float)(cosine * rope->magnitude);

@@ -11,6 +11,8 @@ struct vision {
     quern_error blindness;        /* why it cannot */
     struct vision_config config;
     struct processor processor;
+    uint64_t tower_bytes;
+    bool uses_grid; /* M-RoPE places its tokens by their rows and columns */
 };
 
 /* Fails only if the options name a projector that does not serve, or for lack of memory. */

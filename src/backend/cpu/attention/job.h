@@ -111,10 +111,9 @@ static inline struct position_range visible(const struct tile_work *work, size_t
     size_t end = kv_entries(layout, position + 1);
     if (attention->chunked)
         return (struct position_range){position / window * window, end};
-    size_t begin = window && end > window ? end - window : 0;
-    if (attention->unmasks_blocks && segment->block_end)
-        return (struct position_range){min_size(begin, segment->block_begin), segment->block_end};
-    return (struct position_range){begin, end};
+    bool sees_ahead = attention->unmasks_blocks && segment->block_end;
+    return (struct position_range){window && end > window ? end - window : 0,
+                                   sees_ahead ? segment->block_end : end};
 }
 
 /* What any query of the tile sees. */

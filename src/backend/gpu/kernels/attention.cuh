@@ -12,8 +12,10 @@ struct positions {
 };
 
 DEVICE positions visible(const attention_arguments &job, const gpu_segment &segment, int token) {
-    int end = segment.position + (job.bidirectional ? segment.count : token + 1);
-    return {job.window && !job.bidirectional ? max_of(end - job.window, 0) : 0, end};
+    int end = segment.position + token + 1;
+    bool sees_ahead = job.bidirectional || (job.unmasks_blocks && segment.is_block);
+    return {job.window && !job.bidirectional ? max_of(end - job.window, 0) : 0,
+            sees_ahead ? segment.position + segment.count : end};
 }
 
 struct query_state {

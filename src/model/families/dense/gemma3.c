@@ -64,6 +64,7 @@ static void configure_layer(struct key_reader *reader, const struct model_config
     /* llama.cpp's files do not record that this one size scales its scores differently. */
     if (layer->attention.scale == 0 && config->layer_count == LAYERS_OF_27B)
         layer->attention.scale = 1 / sqrtf((float)config->width / (float)config->heads);
+    layer->attention.unmasks_images = !config->is_encoder;
     use_dense_ffn(reader, layer);
 }
 

@@ -1,4 +1,4 @@
-/* The text models of Qwen2-VL, Qwen2.5-VL and Qwen3-VL. For text, their M-RoPE is plain RoPE. */
+/* The text models of Qwen2-VL, Qwen2.5-VL and Qwen3-VL, which place an image's tokens by M-RoPE. */
 #include "model/families/common.h"
 
 /* The publisher's experts have their inputs as rows, and transformers saves them the usual way. */
@@ -7,6 +7,14 @@ static const struct tensor_spec expert_tensors[] = {
     {ROLE_EXPERT_DOWN, "ffn_down_exps.weight", "mlp.experts.down_proj|mlp.experts.#.down_proj.weight", DIM_EXPERT_FFN, DIM_WIDTH, TENSOR_PER_EXPERT | HF_EITHER_WAY},
     {0},
 };
+
+static void configure_qwen2vl(struct key_reader *reader, struct model_config *config) {
+    rope_configure_sections(reader, config, (const size_t[]){16, 24, 24}, false);
+}
+
+static void configure_qwen3vl(struct key_reader *reader, struct model_config *config) {
+    rope_configure_sections(reader, config, (const size_t[]){24, 20, 20}, true);
+}
 
 static void read_qwen2vl(struct hf_reader *reader) {
     hf_assume(reader, JSON("rope_theta": 1e6, "rms_norm_eps": 1e-5,
@@ -33,6 +41,7 @@ const struct family qwen2vl_family = {
     .tables = {decoder_tensors},
     .norm_epsilon = 1e-5f,
     .rope_base = 1e6f,
+    .configure = configure_qwen2vl,
     .hf_model_types = NAMES("qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"),
     .hf_read_config = read_qwen2vl,
 };
@@ -42,6 +51,7 @@ const struct family qwen3vl_family = {
     .tables = {reranker_tensors, head_norm_tensors, decoder_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 5e5f,
+    .configure = configure_qwen3vl,
     .hf_model_types = NAMES("qwen3_vl", "qwen3_vl_text"),
     .hf_read_config = read_qwen3vl,
 };
@@ -53,6 +63,7 @@ const struct family qwen3vlmoe_family = {
     .rope_base = 5e5f,
     .has_experts = true,
     .routing.normalize = true,
+    .configure = configure_qwen3vl,
     .hf_model_types = NAMES("qwen3_vl_moe", "qwen3_vl_moe_text"),
     .hf_read_config = read_qwen3vl,
 };

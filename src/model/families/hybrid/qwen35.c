@@ -31,6 +31,7 @@ void qwen35_configure(struct key_reader *reader, struct model_config *config) {
     /* By default a quarter of each head's pairs turn. */
     if (!key_find(reader, "rope.dimension_count"))
         config->ropes[MAIN_ROPE].size = 2 * (config->ropes[MAIN_ROPE].size / 8);
+    rope_configure_sections(reader, config, (const size_t[]){11, 11, 10}, true);
 }
 
 static bool is_recurrent(struct key_reader *reader, const struct model_config *config,

@@ -44,6 +44,7 @@ static const struct tensor_alias aliases[] = {
 };
 
 enum { WINDOW_PERIOD = 6 };
+#define BIDIRECTIONAL_IMAGES "attention.bidirectional_images"
 
 static size_t window_head_size(struct key_reader *reader) {
     return key_size(reader, "attention.key_length_swa", KEY_REQUIRED, 2, MAX_HEAD_SIZE);
@@ -71,6 +72,9 @@ static void configure_layer(struct key_reader *reader, const struct model_config
     state->shares_kv = layer->index + sharing >= config->layer_count;
     layer->attention.scale = key_positive(reader, "attention.scale", 1);
     layer->attention.normalize_values = true;
+    /* llama.cpp's files do not record this. The sizes with per-layer inputs are the causal ones. */
+    layer->attention.unmasks_images =
+        key_flag(reader, BIDIRECTIONAL_IMAGES, !config->layer_input) && state->window;
     use_ffn(reader, config, layer);
 }
 
@@ -156,8 +160,11 @@ static void read_hf_config(struct hf_reader *reader) {
     read_shared_kv(reader);
     hf_read_rope(reader);
     hf_read_window_rope(reader, reader->hf->head_size);
-    hf_put_size(reader, "embedding_length_per_layer_input",
-                is_unified(reader) ? 0 : hf_get_count(reader, "hidden_size_per_layer_input"));
+    size_t layer_input = is_unified(reader) ? 0 : hf_get_count(reader, "hidden_size_per_layer_input");
+    hf_put_size(reader, "embedding_length_per_layer_input", layer_input);
+    bool unmasks = hf_find(reader, "use_bidirectional_attention") != NULL;
+    if (hf_find(reader, "vision_config") && unmasks != !layer_input)
+        hf_put_flag(reader, BIDIRECTIONAL_IMAGES, unmasks);
     hf_copy_number(reader, "final_logit_softcapping", "final_logit_softcapping");
     if (hf_get_count(reader, "num_local_experts") && hf_get_flag(reader, "enable_moe_block", false))
         hf_read_experts(reader, true);
