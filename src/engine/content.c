@@ -24,8 +24,7 @@ size_t shared_prefix(struct sequence_content a, struct sequence_content b) {
            a.tokens[shared] == b.tokens[shared])
         shared++;
     while (span < min_size(a.span_count, b.span_count) &&
-           are_alike(&a.spans[span], &b.spans[span]) &&
-           span_end(&a.spans[span]) <= shared)
+           are_alike(&a.spans[span], &b.spans[span]) && span_end(&a.spans[span]) <= shared)
         span++;
     return min_size(shared, min_size(span_start(a, span), span_start(b, span)));
 }

@@ -131,6 +131,7 @@ bool config_gather(struct model_config *config, quern_error *error) {
         config->recurrent_layers += layer->state.recurrent_floats > 0;
         config->recurrent_floats =
             max_size(config->recurrent_floats, layer->state.recurrent_floats);
+        config->unmasks_images |= layer->attention.unmasks_images;
         config->has_windows |= layer->state.window > 0;
         config->experts = max_size(config->experts, routing->experts);
         config->experts_used = max_size(config->experts_used, routing->used);

@@ -22,9 +22,9 @@ struct quern_model {
     struct placement placement;
     struct device_weights weights[SIDES];
     struct ngram_table ngram_table;
-    struct vision *vision; /* NULL unless quern_model_open opened it */
+    struct vision *vision;   /* NULL unless quern_model_open opened it */
     size_t deepstack_layers; /* as in its vision_config */
-    quern_ranks *ranks;    /* which hold the rest of the layers, or NULL */
+    quern_ranks *ranks;      /* which hold the rest of the layers, or NULL */
     char *name, *device_description;
 };
 

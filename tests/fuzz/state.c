@@ -41,7 +41,7 @@ static void repair(struct buffer *file, const quern_context *context, int repair
         return;
     size_t count = load_le32(file->data + AT_TOKEN_COUNT);
     if (repairs & REPAIRS_SIZE && count <= CONTEXT + 1) {
-        size_t size = state_bytes(context, count);
+        size_t size = state_bytes(context, count, 0);
         CHECK(mem_reserve(&file->data, &file->capacity, size, 1, &fault));
         if (size > file->size)
             memset(file->data + file->size, 0, size - file->size);
@@ -61,14 +61,13 @@ static size_t pages_of(const quern_context *context) {
 
 /* It must be saved as it came, and go on, unless its numbers are not finite or it is full. */
 static void check_restored(struct session session, struct slice file, const char *path) {
-    size_t count, listed_count;
+    size_t count;
     const quern_token *tokens = quern_sequence_tokens(session.sequence, &count);
-    uint64_t salt;
-    quern_token *listed = state_tokens(session.context, path, &listed_count, &salt);
-    CHECK(listed && !salt && listed_count == count &&
-          shared_prefix(text_content(tokens, count), text_content(listed, count)) == count);
+    struct sequence_content listed = state_content(session.context, path);
+    CHECK(listed.tokens && !listed.salt && listed.count == count &&
+          shared_prefix(text_content(tokens, count), listed) == count);
     CHECK(context_knows(session.context, tokens, count, &fault));
-    free(listed);
+    state_content_free(listed);
     struct buffer again = saved(session.sequence);
     CHECK(slice_equals(file, (struct slice){again.data, again.size}));
     buffer_free(&again);

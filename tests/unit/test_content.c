@@ -32,9 +32,12 @@ static void finish(struct session session) {
     model_free(model);
 }
 
-static struct media_span image(uint64_t hash, size_t positions) {
-    return (struct media_span){
-        .first = FIRST, .count = SPAN, .positions = positions, .hash = hash, .rows = *rows};
+static struct media_span image(size_t digest, size_t columns) {
+    return (struct media_span){.first = FIRST,
+                               .count = SPAN,
+                               .columns = columns,
+                               .digest = {(uint8_t)digest},
+                               .rows = *rows};
 }
 
 static struct sequence_content holding(const struct media_span *span, size_t count) {
@@ -45,7 +48,7 @@ static struct sequence_content holding(const struct media_span *span, size_t cou
 static void a_span_s_rows_replace_embeddings(void **state) {
     logit_row *expected;
     struct session session = begin(recipe_of(state), 7, &expected);
-    const struct media_span span = image(1, SPAN);
+    const struct media_span span = image(1, 0);
     assert_ok(sequence_follow(session.sequence, holding(&span, COUNT), &error));
     assert_continues(session, tokens, 0, FIRST + 5, expected);
     struct session fork = fork_of(session);
@@ -56,10 +59,10 @@ static void a_span_s_rows_replace_embeddings(void **state) {
 }
 
 /* How far the last logits move when two of the span's rows change places. */
-static float effect_of_order(struct session session, size_t positions) {
+static float effect_of_order(struct session session, size_t columns) {
     logit_row logits[2];
     for (size_t turn = 0; turn < 2; turn++) {
-        const struct media_span span = image(turn, positions);
+        const struct media_span span = image(turn, columns);
         assert_ok(sequence_follow(session.sequence, holding(&span, 0), &error) &&
                   feed(session, tokens, FIRST + SPAN + 1));
         memcpy(logits[turn], quern_logits(session.context, FIRST + SPAN), sizeof *logits);
@@ -75,24 +78,31 @@ static float effect_of_order(struct session session, size_t positions) {
     return distance;
 }
 
-/* One layer of attention tells earlier tokens apart only by their RoPE positions. */
+/* One layer of attention tells earlier tokens apart only by their RoPE positions, and plain
+ * RoPE gives a grid's tokens one position. */
 static void tokens_at_one_position_have_no_order(UNUSED_STATE) {
     struct recipe recipe = plain;
     recipe.keys[0] = (struct tiny_key){"block_count", 1};
     /* Integer weights of the softmax are rounded by the page, and so depend on the order. */
     recipe.cache_type = "f32";
     struct session session = begin(recipe, 0, NULL);
-    assert_true(1000 * effect_of_order(session, 1) < effect_of_order(session, SPAN));
+    assert_true(1000 * effect_of_order(session, SPAN) < effect_of_order(session, 0));
     finish(session);
 }
 
 static void text_resumes_after_a_span_s_positions(UNUSED_STATE) {
-    const struct media_span spans[] = {{.first = 2, .count = 6, .positions = 3},
-                                       {.first = 9, .count = 2, .positions = 1}};
+    const struct media_span spans[] = {{.first = 2, .count = 6, .columns = 3},
+                                       {.first = 9, .count = 2, .columns = 1},
+                                       {.first = 12, .count = 2}};
     const struct sequence_content content = {.spans = spans, .span_count = COUNT_OF(spans)};
-    const size_t expected[] = {0, 1, 2, 2, 3, 3, 4, 4, 5, 6, 6, 7, 8};
-    for (size_t i = 0; i < COUNT_OF(expected); i++)
-        assert_int_equal(rope_position(content, i), expected[i]);
+    const size_t times[] = {0, 1, 2, 2, 2, 2, 2, 2, 5, 6, 6, 8, 9, 10, 11};
+    const size_t heights[] = {0, 1, 2, 2, 2, 3, 3, 3, 5, 6, 7, 8, 9, 10, 11};
+    const size_t widths[] = {0, 1, 2, 3, 4, 2, 3, 4, 5, 6, 6, 8, 9, 10, 11};
+    for (size_t i = 0; i < COUNT_OF(times); i++) {
+        assert_int_equal(rope_position(content, i).time, times[i]);
+        assert_int_equal(rope_position(content, i).height, heights[i]);
+        assert_int_equal(rope_position(content, i).width, widths[i]);
+    }
 }
 
 static size_t reused(struct prefix_cache *cache, struct sequence_content prompt) {
@@ -125,13 +135,13 @@ static void a_prefix_is_shared_only_with_the_same_media_and_salt(UNUSED_STATE) {
     finish(session);
 }
 
-static void a_state_that_tokens_do_not_describe_is_not_saved(UNUSED_STATE) {
+static void a_state_with_images_is_not_saved_without_a_projector(UNUSED_STATE) {
     struct session session = begin(plain, 0, NULL);
-    const struct media_span span = image(1, SPAN);
+    const struct media_span span = image(1, 0);
     assert_ok(sequence_follow(session.sequence, holding(&span, COUNT), &error) &&
               feed(session, tokens, COUNT));
     assert_false(quern_sequence_save(session.sequence, "never.state", &error));
-    assert_mentions(error.message, "with media");
+    assert_mentions(error.message, "reads only text");
     finish(session);
 }
 
@@ -143,6 +153,6 @@ int main(void) {
         cmocka_unit_test(tokens_at_one_position_have_no_order),
         cmocka_unit_test(text_resumes_after_a_span_s_positions),
         cmocka_unit_test(a_prefix_is_shared_only_with_the_same_media_and_salt),
-        cmocka_unit_test(a_state_that_tokens_do_not_describe_is_not_saved)};
+        cmocka_unit_test(a_state_with_images_is_not_saved_without_a_projector)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,7 +78,7 @@ static void put_segments(struct batch_writer *writer, const struct batch *batch,
                                   .first_row = (int)segment->first_row,
                                   .count = (int)segment->count,
                                   .position = (int)segment->position,
- .is_block = segment->block_end != 0};
+                                  .is_block = segment->block_end != 0};
         for (size_t index = 0; index < MAX_KV_CACHES; index++) {
             if (!plan->attention[index].cache)
                 continue;

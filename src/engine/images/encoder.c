@@ -215,7 +215,8 @@ void encoding_release(struct image_encoder *encoder, struct encoding *encoding) 
     else
         move_to_front(encoder, encoding);
     uint64_t kept;
-    for (struct encoding *oldest; (oldest = oldest_unused(encoder, &kept)) && kept > MAX_KEPT_BYTES;)
+    for (struct encoding *oldest;
+         (oldest = oldest_unused(encoder, &kept)) && kept > MAX_KEPT_BYTES;)
         discard(encoder, oldest);
 }
 

@@ -277,11 +277,11 @@ static size_t list_prompts(quern_scheduler *scheduler, struct prompt_share *shar
         if (!job->texts && !job->sequence)
             start_job(scheduler, job);
         if (job->sequence && !job->end && must_encode(scheduler, job))
-            shares[count++] = (struct prompt_share){
-                .job = job,
-                .left = job->count - job->sequence->count + encoding_tokens_left(scheduler, job),
-                .usable = chunk,
-                .encodes = true};
+            shares[count++] = (struct prompt_share){.job = job,
+                                                    .left = job->count - job->sequence->count +
+                                                            encoding_tokens_left(scheduler, job),
+                                                    .usable = chunk,
+                                                    .encodes = true};
         else if (job->texts)
             shares[count++] = (struct prompt_share){
                 .job = job, .left = job->tokens_left, .usable = job->tokens_left};

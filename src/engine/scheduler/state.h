@@ -24,7 +24,7 @@ struct quern_scheduler {
     size_t running_count, prompt_chunk;
     size_t max_held; /* tokens, by running jobs together */
     bool keeps_slots;
-    bool awaits_tower; /* and so did nothing in its last round */
+    bool awaits_tower;                /* and so did nothing in its last round */
     uint64_t slot_uses[MAX_PARALLEL]; /* by the group's clock */
 
     /* In bytes. The budget is charged with what it holds, or with what its running jobs will hold

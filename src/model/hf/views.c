@@ -152,7 +152,8 @@ bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern
     return true;
 }
 
-/* Where step `index` of the walk lies, and how many steps up to `end` stay in the innermost loop. */
+/* Where step `index` of the walk lies, and how many steps up to `end` stay in the innermost loop.
+ */
 static size_t walk_to(const struct tensor_walk *walk, size_t index, size_t end, size_t *run) {
     size_t place = walk->first;
     *run = min_size(end - index, walk->counts[0] - index % walk->counts[0]);
@@ -174,7 +175,8 @@ static bool read_walked(const struct tensor *tensor, size_t first, size_t count,
     }
     uint8_t *held = copy_rows(&view->inner, top, max_size(top, bottom) - top + 1, error);
     for (size_t index = start; held && index < end; index += run) {
-        const uint8_t *from = held + (walk_to(&view->walk, index, end, &run) - top * columns) * size;
+        const uint8_t *from =
+            held + (walk_to(&view->walk, index, end, &run) - top * columns) * size;
         size_t piece = stride == 1 ? run : 1;
         for (size_t i = 0; i < run; i += piece)
             memcpy(rows + (index - start + i) * size, from + i * stride * size, piece * size);

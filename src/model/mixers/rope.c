@@ -73,7 +73,8 @@ void rope_configure_sections(struct key_reader *reader, struct model_config *con
                              const size_t usual[3], bool interleaved) {
     struct rope_config *rope = &config->ropes[MAIN_ROPE];
     const struct meta_entry *given = key_find(reader, "rope.dimension_sections");
-    bool is_given = given && given->count >= 3 && (given->type == META_I32 || given->type == META_U32);
+    bool is_given =
+        given && given->count >= 3 && (given->type == META_I32 || given->type == META_U32);
     for (size_t i = 0; i < 3; i++)
         rope->sections[i] = is_given ? key_element(reader, given, i, 0, MAX_HEAD_SIZE) : usual[i];
     rope->interleaves_sections = interleaved;
@@ -158,7 +159,8 @@ void rope_cos_sin(const struct rope *rope, const size_t positions[3], float *row
     float *cosines = row, *sines = row + 2 * rope->pairs;
     for (size_t pair = 0; pair < rope->pairs; pair++) {
         double sine, cosine;
-        portable_sincos((double)positions[rope->axes[pair]] * rope->frequencies[pair], &sine, &cosine);
+        portable_sincos((double)positions[rope->axes[pair]] * rope->frequencies[pair], &sine,
+                        &cosine);
         size_t first = rope->adjacent_pairs ? 2 * pair : pair;
         size_t second = rope->adjacent_pairs ? first + 1 : first + rope->pairs;
         cosines[first] = cosines[second] = (float)(cosine * rope->magnitude);

@@ -3,13 +3,28 @@
 #include "base/memory.h"
 #include "model/vision/source.h"
 
-static bool fits_text_model(const struct vision_config *tower, const struct model_config *text,
+static bool uses_grid(const struct vision_config *tower) {
+    return tower->type == PROJECTOR_QWEN2VL || tower->type == PROJECTOR_QWEN25VL ||
+           tower->type == PROJECTOR_QWEN3VL;
+}
+
+static bool fits_text_model(const struct vision_config *tower, const quern_model *model,
                             quern_error *error) {
-    return tower->text_width == text->width ||
-           FAIL(error,
-                "the projector is for a model of width %zu, and this one's is %zu; use the mmproj "
-                "file that was published with the model",
-                tower->text_width, text->width);
+    const struct model_config *text = &model->config;
+    if (tower->text_width != text->width)
+        return FAIL(error,
+                    "the projector is for a model of width %zu, and this one's is %zu; use the "
+                    "mmproj file that was published with the model",
+                    tower->text_width, text->width);
+    if (uses_grid(tower) && !text->ropes[MAIN_ROPE].sections[1])
+        return FAIL(error, "the projector is for a Qwen model with M-RoPE, and this %s has none",
+                    text->family->name);
+    size_t own_layers = model->placement.borders[SIDES];
+    if (tower->deepstack_layers > own_layers)
+        return FAIL(error, "an image adds to the first %zu layers, and this process has only %zu",
+                    tower->deepstack_layers, own_layers);
+    return !tower->deepstack_layers || !text->streams.count ||
+           FAIL(error, "DeepStack is not supported with several residual streams");
 }
 
 static bool open_projector(struct vision *vision, const quern_model *model, const char *source,
@@ -20,7 +35,7 @@ static bool open_projector(struct vision *vision, const quern_model *model, cons
         return FAIL(error, "this %s model reads only text", model->info.architecture);
     return (vision->projector = projector_open(source, model->tokenizer, options, error)) &&
            vision_config_read(vision->projector, &vision->config, error) &&
-           fits_text_model(&vision->config, &model->config, error) &&
+           fits_text_model(&vision->config, model, error) &&
            processor_init(&vision->processor, &vision->projector->meta, &vision->config,
                           model->tokenizer, (size_t)options->image_min_tokens,
                           (size_t)options->image_max_tokens, error);
@@ -31,8 +46,14 @@ bool vision_attach(quern_model *model, const char *source, const quern_model_opt
     if (options->image_min_tokens < 0 || options->image_max_tokens < 0)
         return FAIL(error, "the bounds on an image's tokens must be positive");
     struct vision *vision = model->vision = mem_alloc(1, sizeof *vision, error);
-    if (!vision || open_projector(vision, model, source, options, &vision->blindness))
-        return vision != NULL;
+    if (!vision)
+        return false;
+    if (open_projector(vision, model, source, options, &vision->blindness)) {
+        vision->tower_bytes = tower_bytes(vision->projector, &vision->config);
+        vision->uses_grid = uses_grid(&vision->config);
+        model->deepstack_layers = vision->config.deepstack_layers;
+        return true;
+    }
     checkpoint_free(vision->projector);
     vision->projector = NULL;
     if (options->mmproj && !options->no_mmproj)

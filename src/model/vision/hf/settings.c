@@ -196,7 +196,8 @@ void hf_read_qwen25_tower(struct hf_reader *reader) {
 }
 
 static void read_qwen3(struct hf_reader *reader, bool has_deepstack) {
-    enter(reader, JSON("patch_size": 16, "depth": 27, "deepstack_visual_indexes": [8, 16, 24],
+    enter(reader,
+          JSON("patch_size": 16, "depth": 27, "deepstack_visual_indexes": [8, 16, 24],
                        "hidden_activation": "gelu_pytorch_tanh"));
     double positions = (double)hf_get_size(reader, "num_position_embeddings", 2304);
     struct tower_sizes sizes = {.width = hf_get_size(reader, "hidden_size", 1152)};

@@ -247,8 +247,8 @@ bool hf_map_tower(struct checkpoint *checkpoint, const struct hf_tower *tower, s
         ok = hf_tower_part(tower, store->tensors[i].name)
                  ? map_tensor(&mapper, &store->tensors[i])
                  : add_break(&mapper, &store->tensors[i], break_id);
-    return ok && store_check_unique_names(&(struct tensor_store){.tensors = checkpoint->tensors,
-                                                                 .tensor_count =
-                                                                     checkpoint->tensor_count},
-                                          error);
+    return ok && store_check_unique_names(
+                     &(struct tensor_store){.tensors = checkpoint->tensors,
+                                            .tensor_count = checkpoint->tensor_count},
+                     error);
 }
