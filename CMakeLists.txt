@@ -33,7 +33,10 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET
-  json-c libpcre2-8 libutf8proc libcurl libcrypto libzip libxxhash)
+  json-c libpcre2-8 libutf8proc libcurl libcrypto libzip libxxhash
+  libjpeg libpng libwebp libwebpdemux libexif)
+# giflib has a pkg-config file only on some systems.
+find_package(GIF 5.2 REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX
@@ -41,7 +44,7 @@ list(FILTER library_sources EXCLUDE REGEX
 add_library(libquern STATIC ${library_sources})
 set_target_properties(libquern PROPERTIES OUTPUT_NAME quern)
 target_include_directories(libquern PUBLIC include src)
-target_link_libraries(libquern PUBLIC PkgConfig::DEPS Threads::Threads m)
+target_link_libraries(libquern PUBLIC PkgConfig::DEPS GIF::GIF Threads::Threads m)
 
 include(cmake/kernels.cmake)
 include(cmake/encoders.cmake)

@@ -1,7 +1,7 @@
 # These lean on the compiler to vectorise their loops, which sanitizers prevent.
 if(NOT QUERN_SANITIZE)
   set_source_files_properties(src/quant/blocks.c src/quant/floats.c src/quant/search.c
-    PROPERTIES COMPILE_OPTIONS -O3)
+    src/image/resize.c PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 
 # The library has the portable search. On x86-64 it gets the same source with wider vectors too.

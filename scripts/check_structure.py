@@ -38,7 +38,8 @@ ISO_HEADERS = re.compile(r"\w+\.h").findall(
 )
 # Those of the libraries that we link, the compiler's for each instruction set, and generated ones.
 OTHER_HEADERS = re.compile(
-    r"(curl|editline|json-c|openssl)/.*|(microhttpd|pcre2|utf8proc|xxhash|zip)\.h"
+    r"(curl|editline|json-c|libexif|openssl|webp)/.*"
+    r"|(gif_lib|jerror|jpeglib|microhttpd|pcre2|png|utf8proc|xxhash|zip)\.h"
     r"|(\w+intrin|arm_\w+|cpuid)\.h|\w+\.inc"
 )
 # These are not in C11, but every system has them.

@@ -2,12 +2,7 @@
 #ifndef QUERN_IMAGE_IMAGE_H
 #define QUERN_IMAGE_IMAGE_H
 
-#include "base/error.h"
-
-struct pixels {
-    size_t width, height;
-    uint8_t *rgb; /* [height][width][3] */
-};
+#include "image/pixels.h"
 
 struct image_header {
     size_t width, height;    /* once it is turned upright */
@@ -17,7 +12,8 @@ struct image_header {
 /* Reads no pixels. It refuses another format by name, and more than QUERN_MAX_IMAGE_PIXELS. */
 bool image_read_header(const uint8_t *file, size_t size, struct image_header *header,
                        quern_error *error);
-/* The pixels are upright, and the caller's. A cut or damaged file is refused. */
+/* The pixels are upright, and the caller's. What is transparent is shown over white, and an
+ * animation gives its first frame. A cut or damaged file is refused. */
 bool image_decode(const uint8_t *file, size_t size, struct pixels *pixels, quern_error *error);
 
 #endif

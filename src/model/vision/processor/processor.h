@@ -3,7 +3,7 @@
 #define QUERN_MODEL_VISION_PROCESSOR_PROCESSOR_H
 
 #include "image/image.h"
-#include "model/vision/config.h"
+#include "model/vision/processor/rules.h"
 #include "quern_image.h"
 
 #include <json-c/json.h>
@@ -13,6 +13,10 @@ struct processor {
     /* What the family's chat template writes for an image, such as "<image>", and the text that
      * goes before and after the image's tokens. */
     const char *marker, *margin;
+    struct sizing sizing;
+    const quern_tokenizer *tokenizer;
+    const char *filler; /* the name of the token that holds the place of a row of the tower's */
+    quern_token filler_token, row_break; /* QUERN_NO_TOKEN if rows have no break */
 };
 
 /* What one pass of the tower sees: the whole picture, or a tile of it. */
@@ -34,7 +38,8 @@ struct quern_image {
     uint64_t bytes; /* that it holds */
 };
 
-/* With 0, the bounds on an image's tokens are the model's own. It owns no memory. */
+/* With 0, the bounds on an image's tokens are the model's own. It owns no memory, and the
+ * tokenizer must outlast it. */
 bool processor_init(struct processor *processor, const struct metadata *meta,
                     const struct vision_config *tower, const quern_tokenizer *tokenizer,
                     size_t min_tokens, size_t max_tokens, quern_error *error);
