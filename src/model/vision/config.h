@@ -2,6 +2,7 @@
 #ifndef QUERN_MODEL_VISION_CONFIG_H
 #define QUERN_MODEL_VISION_CONFIG_H
 
+#include "backend/constants.h"
 #include "model/checkpoint.h"
 
 /* llama.cpp's clip.projector_type. */
@@ -25,6 +26,18 @@ struct vision_config {
     float mean[3], deviation[3];
     size_t text_width;
     size_t deepstack_layers; /* how many of the text model's first layers an image adds to */
+
+    /* The rest is the tower's own. */
+    size_t layers, width, ffn_width, heads, kv_heads, head_size;
+    /* In pixels, and in patches. Gemma 4's unified model takes all of a token as one patch. */
+    size_t patch_side, token_side;
+    size_t positions; /* learned ones, along each side of an image */
+    /* If not 0, attention stays within squares of so many tokens each way, but for the last of each
+     * `full_period` layers. */
+    size_t window, full_period;
+    enum activation activation;
+    float epsilon, rope_base;
+    uint64_t weight_bytes; /* once they are loaded */
 };
 
 /* A token's embedding, and then what it adds after each of the deepstack layers. */
