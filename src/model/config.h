@@ -170,8 +170,7 @@ struct ngram_config {
     uint64_t digest;      /* of the hash's constants */
 };
 
-/* A field that changes logits, here or in the structs above, needs a row in identity.c, or if
- * only images meet it in vision/identity.c. */
+/* A field that changes logits, here or in the structs above, needs a row in identity.c. */
 struct model_config {
     const struct family *family;
     struct layer_config *layers;

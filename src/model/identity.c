@@ -154,6 +154,8 @@ static const struct config_field layer_fields[] = {
     LAYER(moe.activation.gate), LAYER(moe.activation.up), LAYER(moe.activation.limit),
     LAYER(moe.is_hashed), LAYER(moe.weighs_inputs), CACHE(compressed), CACHE(index_keys),
     LAYER(delta.is_grouped), LAYER(attention.norms_by_head), LAYER(moe.routing.groups_by_best)};
+static const struct config_field image_rope_fields[] = {
+    ROPE(sections[0]), ROPE(sections[1]), ROPE(sections[2]), ROPE(interleaves_sections)};
 /* clang-format on */
 
 static uint64_t mix_fields(uint64_t digest, const void *object, const struct config_field *fields,
@@ -189,6 +191,16 @@ uint64_t config_hash(const struct model_config *config) {
         digest = mix_text(digest, layer->ffn ? layer->ffn->name : "");
         digest = mix_fields(digest, layer, layer_fields, COUNT_OF(layer_fields));
     }
+    return digest;
+}
+
+uint64_t image_config_hash(const struct model_config *config) {
+    uint64_t digest = 0;
+    for (enum rope_kind kind = 0; kind < NO_ROPE; kind++)
+        digest = mix_fields(digest, &config->ropes[kind], image_rope_fields,
+                            COUNT_OF(image_rope_fields));
+    for (size_t i = 0; i < config->layer_count; i++)
+        digest = mix_number(digest, config->layers[i].attention.unmasks_images);
     return digest;
 }
 

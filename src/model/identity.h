@@ -11,6 +11,8 @@ uint64_t mix_text(uint64_t digest, const char *text);
 
 /* Of every setting that can change the result for a text. */
 uint64_t config_hash(const struct model_config *config);
+/* Of those that only an image's tokens meet. */
+uint64_t image_config_hash(const struct model_config *config);
 /* Reads every weight on a device. The digests of all devices and ranks add up to the model's. */
 bool weights_digest(const quern_model *model, const struct device_weights *weights,
                     uint64_t *digest, quern_error *error);

@@ -10,11 +10,15 @@ struct bytes {
 #define FROM_TO(type, first, last)                                                                 \
     { offsetof(struct type, first), offsetof(struct type, last) + sizeof((struct type *)0)->last }
 
+static uint64_t both_hashes(const struct model_config *config) {
+    return config_hash(config) + image_config_hash(config);
+}
+
 /* Flips each byte that is no padding and not exempt. So a field that is added to a struct, but not
  * to the hash, fails here. */
 static void assert_all_hashed(const struct model_config *config, uint8_t *object,
                               const uint8_t *is_data, size_t size, const struct bytes *exempt) {
-    uint64_t hash = config_hash(config);
+    uint64_t hash = both_hashes(config);
     for (size_t i = 0; i < size; i++) {
         bool counts = is_data[i];
         for (const struct bytes *range = exempt; range->end; range++)
@@ -22,7 +26,7 @@ static void assert_all_hashed(const struct model_config *config, uint8_t *object
         if (!counts)
             continue;
         object[i] ^= 1;
-        if (config_hash(config) == hash)
+        if (both_hashes(config) == hash)
             fail_msg("the byte at %zu of %zu is not hashed", i, size);
         object[i] ^= 1;
     }

@@ -46,11 +46,6 @@ bool vision_identify(const quern_model *model, uint64_t *identity, quern_error *
     for (size_t i = 0; i < projector->tensor_count; i++)
         if (!add_tensor(&projector->tensors[i], &sum, error))
             return false;
-    const struct model_config *text = &model->config;
-    for (size_t i = 0; i < COUNT_OF(text->ropes->sections); i++)
-        sum = mix_number(sum, text->ropes[MAIN_ROPE].sections[i]);
-    for (size_t i = 0; i < text->layer_count; i++)
-        sum = mix_number(sum, text->layers[i].attention.unmasks_images);
-    *identity = sum;
+    *identity = mix_number(sum, image_config_hash(&model->config));
     return true;
 }
