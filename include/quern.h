@@ -80,6 +80,7 @@ typedef struct quern_model_options {
     const char *mmproj;
     int32_t image_min_tokens, image_max_tokens; /* for one image; by default the model's own */
     bool no_mmproj;                             /* neither fetch nor use a vision tower */
+    bool mmproj_is_optional; /* if `mmproj` does not serve, the model still opens, for text */
 
     uint64_t reserved[11];
 } quern_model_options;

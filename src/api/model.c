@@ -25,8 +25,9 @@ quern_model *quern_model_open(const char *source, const quern_model_options *opt
                                         : model_load(checkpoint, options, error);
     if (!model)
         error_prefix(error, "%s", source);
+    bool ok = model && vision_attach(model, checkpoint, options, error);
     checkpoint_free(checkpoint);
-    if (!model || vision_attach(model, source, options, error))
+    if (ok)
         return model;
     quern_model_free(model);
     return NULL;

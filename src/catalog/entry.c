@@ -39,6 +39,7 @@ void catalog_entry_free(struct catalog_entry *entry) {
     free(entry->aliases);
     free(entry->tags);
     free(entry->source);
+    free(entry->mmproj);
     free(entry->family);
     free(entry->size_label);
     free(entry->file_type);

@@ -20,6 +20,7 @@ struct catalog_entry {
     char *aliases, *tags; /* a preset's, separated by commas with no blanks; or NULL */
     /* For quern_model_open: a path, or else a hub name that a preset gives and the cache lacks. */
     char *source;
+    char *mmproj; /* the projector that was found with it, or NULL */
     enum model_origin origin;
     uint64_t bytes;
     double modified;                /* in Unix seconds */

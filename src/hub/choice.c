@@ -157,10 +157,14 @@ static const char *find_usual_gguf(const struct hub_repo *repo, enum hub_kind ki
     return NULL;
 }
 
-/* One of each kind: that of the model's own type if there is one, or else the smallest. */
-static bool want_sidecars(struct hub_repo *repo, unsigned kinds, const char *tag,
+/* One of each kind. A drafting head is that of the model's own type if there is one, or else the
+ * smallest. */
+static bool want_sidecars(struct hub_repo *repo, unsigned kinds, const char *model, const char *tag,
                           quern_error *error) {
-    for (unsigned kind = 1; kind <= kinds; kind *= 2) {
+    const struct hub_file *projector = kinds & HUB_MMPROJ ? hub_projector_of(repo, model) : NULL;
+    if (projector && !want_shards(repo, projector->path, NULL, error))
+        return false;
+    for (unsigned kind = 2 * HUB_MMPROJ; kind <= kinds; kind *= 2) {
         const struct hub_file *best = NULL;
         for (size_t i = 0; i < repo->file_count; i++) {
             const struct hub_file *file = &repo->files[i];
@@ -176,6 +180,28 @@ static bool want_sidecars(struct hub_repo *repo, unsigned kinds, const char *tag
             return false;
     }
     return true;
+}
+
+static bool get_projector(struct hub_repo *repo, const char *model, char path[OS_PATH_SIZE],
+                          quern_error *error) {
+    const struct hub_file *file = hub_projector_of(repo, model);
+    quern_error cause = {0};
+    if (!file || (get_with_shards(repo, file->path, NULL, &cause) &&
+                  hub_cache_path(repo, file->path, path, &cause)))
+        return true;
+    *path = '\0';
+    report_warning(repo->reporter, "the model will read no images: %s", cause.message);
+    return may_pass_over(&cause, error);
+}
+
+static const char *get_gguf(struct hub_repo *repo, const struct hub_request *request,
+                            const char *path, const char *tag, quern_error *error) {
+    const char *first = want_sidecars(repo, request->sidecars, path, tag, error)
+                            ? get_with_shards(repo, path, request->preview, error)
+                            : NULL;
+    return first && (!request->projector || get_projector(repo, first, request->projector, error))
+               ? first
+               : NULL;
 }
 
 struct name_list {
@@ -267,6 +293,8 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
                                            "special_tokens_map.json",
                                            "chat_template.json",
                                            "additional_chat_templates/tool_use.jinja",
+                                           "preprocessor_config.json",
+                                           "processor_config.json",
                                            "modules.json",
                                            "sentence_bert_config.json",
                                            "config_sentence_transformers.json",
@@ -334,9 +362,7 @@ const char *hub_choose(struct hub_repo *repo, const struct hub_request *request,
     if (file && preview && !tag && !list_models(repo, kind, preview, error))
         return NULL;
     if (file)
-        return want_sidecars(repo, request->sidecars, tag, error)
-                   ? get_with_shards(repo, file, preview, error)
-                   : NULL;
+        return get_gguf(repo, request, file, tag, error);
     explain_no_model(repo, kind, tag, error);
     return NULL;
 }
@@ -349,8 +375,10 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
         store_free(preview->store);
         *preview = (struct hub_preview){.meta = preview->meta, .store = preview->store};
     }
+    if (request->projector)
+        *request->projector = '\0';
     hub_sort_files(repo);
     if (request->file)
-        return get_with_shards(repo, request->file, preview, error);
+        return get_gguf(repo, request, request->file, tag, error);
     return hub_find_sidecars(repo, error) ? hub_choose(repo, request, tag, error) : NULL;
 }

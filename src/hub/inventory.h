@@ -7,8 +7,9 @@
 
 struct local_model {
     const char *name;
-    const char *path; /* a GGUF file, the first of its shards, or a checkpoint's folder */
-    uint64_t size;    /* of all its files */
+    const char *path;      /* a GGUF file, the first of its shards, or a checkpoint's folder */
+    const char *projector; /* the path of its mmproj file, or NULL */
+    uint64_t size;         /* of all its files */
     double modified;
     unsigned sidecars; /* the kinds that lie with it */
     bool is_checkpoint;

@@ -88,6 +88,15 @@ struct hub_bits hub_bits_of(const char *path) {
     return bits;
 }
 
+int hub_named_bits(const char *path) {
+    size_t stem = hub_shard_of(path).stem;
+    const char *end = stem ? path + stem : strrchr(path, '.'), *word = end;
+    while (word > path && !strchr("-./", word[-1]))
+        word--;
+    word += strcspn(word, DIGITS);
+    return word < end ? (int)(strtoul(word, NULL, 10) % 1000) : 0;
+}
+
 /* Sidecars */
 
 #define WORD_ENDS "-._/ " DIGITS

@@ -132,6 +132,8 @@ struct hub_shard hub_shard_of(const char *path);
 enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path);
 /* The bit of its kind among hub_sidecar_kinds, or 0. */
 unsigned hub_sidecar_of(const char *path);
+/* The number in the last word of a GGUF file's name, such as 4 for Q4_K_M; or else 0. */
+int hub_named_bits(const char *path);
 /* Both ignore the case of letters. */
 bool hub_name_has_tag(const char *path, const char *tag);
 bool hub_name_ends_with(const char *path, const char *end);
@@ -142,6 +144,8 @@ bool hub_name_ends_with(const char *path, const char *end);
 bool hub_judge_header(const struct hub_repo *repo, struct hub_file *file, quern_error *error);
 /* Sets the kind of each of the files, which must be sorted. All but GGUF files are sidecars. */
 bool hub_find_sidecars(struct hub_repo *repo, quern_error *error);
+/* The mmproj file that goes with a GGUF model, or NULL. The files must be sorted. */
+struct hub_file *hub_projector_of(const struct hub_repo *repo, const char *model);
 
 /* choice.c */
 

@@ -39,6 +39,7 @@ struct hub_watcher {
 
 /* llama.cpp's kinds of sidecar, ended by NULL. A set of them has a bit for each. */
 extern const char *const hub_sidecar_kinds[];
+enum { HUB_MMPROJ = 1 };
 
 struct hub_request {
     const char *name;
@@ -48,6 +49,9 @@ struct hub_request {
     /* May refuse a checkpoint by its settings, before its weights are downloaded; or NULL. */
     bool (*accepts)(const char *folder, quern_error *error);
     unsigned sidecars; /* the kinds to get as well, where the repository has them */
+    /* If set, gets the path of a GGUF model's mmproj file, or "", in OS_PATH_SIZE bytes. That file
+     * is fetched after the model, and a failure to get it is only warned of. */
+    char *projector;
     /* Brings the cache up to date or fails, even with HF_HUB_OFFLINE set. */
     bool only_downloads;
     const quern_reporter *reporter;

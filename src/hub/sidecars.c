@@ -88,3 +88,26 @@ bool hub_find_sidecars(struct hub_repo *repo, quern_error *error) {
     }
     return true;
 }
+
+/* As in llama.cpp, it lies in the model's folder or else in the nearest one above. Among those, it
+ * is the first whose bits are closest to the model's. */
+struct hub_file *hub_projector_of(const struct hub_repo *repo, const char *model) {
+    if (!hub_name_ends_with(model, ".gguf") || hub_sidecar_of(model) == HUB_MMPROJ)
+        return NULL;
+    struct hub_file *best = NULL;
+    size_t best_depth = 0;
+    int best_distance = 0;
+    for (struct hub_file *file = repo->files; file < repo->files + repo->file_count; file++) {
+        size_t depth = (size_t)(path_name(file->path) - file->path);
+        if (hub_sidecar_of(file->path) != HUB_MMPROJ || hub_shard_of(file->path).number > 1 ||
+            *path_name(file->path) == '.' || strncmp(file->path, model, depth) != 0)
+            continue;
+        int distance = abs(hub_named_bits(file->path) - hub_named_bits(model));
+        if (!best || depth > best_depth || (depth == best_depth && distance < best_distance)) {
+            best = file;
+            best_depth = depth;
+            best_distance = distance;
+        }
+    }
+    return best;
+}

@@ -19,8 +19,9 @@ struct checkpoint {
     size_t tensor_count;
     struct tensor_store *storage;
     struct view_memory *view_memory;
-    atomic_size_t keepers; /* beside the one that made it */
-    bool is_random;        /* made from a config.json alone, and so with no tokenizer */
+    const char *projector_path; /* its folder, or the mmproj file from its repository; or NULL */
+    atomic_size_t keepers;      /* beside the one that made it */
+    bool is_random;             /* made from a config.json alone, and so with no tokenizer */
 };
 
 struct checkpoint *checkpoint_new(quern_error *error); /* an empty one */

@@ -37,6 +37,7 @@ struct checkpoint *model_preview_checkpoint(const char *source, const quern_mode
                                       .overrides = options->overrides,
                                       .override_count = options->override_count,
                                       .preview = preview,
+                                      .wants_projector = !options->mmproj && !options->no_mmproj,
                                       .reporter = &options->reporter};
     struct recipe_options recipe = {
         .name = options->quant, .types_only = preview != NULL, .reporter = &options->reporter};

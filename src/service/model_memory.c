@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "model/model.h"
+#include "model/vision/vision.h"
 #include "os/machine.h"
 #include "tools/fit.h"
 
@@ -74,10 +75,14 @@ quern_model *open_within_budget(struct model_host *host, uint64_t *bytes, const 
     quern_model *model = reserve_for(host, bytes, checkpoint, options, context, error)
                              ? model_load(checkpoint, options, error)
                              : NULL;
-    checkpoint_free(checkpoint);
     if (model)
         *bytes += tokenizer_bytes((size_t)model->info.vocabulary);
     else
         error_prefix(error, "%s", source);
-    return model;
+    bool ok = model && vision_attach(model, checkpoint, options, error);
+    checkpoint_free(checkpoint);
+    if (ok)
+        return model;
+    quern_model_free(model);
+    return NULL;
 }

@@ -5,6 +5,8 @@
 #include "model/load/source.h"
 #include "model/quantize/recipe.h"
 #include "model/vision/hf/import.h"
+#include "model/vision/source.h"
+#include "tokenizer/tokenizer.h"
 #include "tools/convert_adapter.h"
 
 #include <ctype.h>
@@ -41,31 +43,74 @@ static bool fill_in_type(const char *pattern, const char *type, struct buffer *p
     return ok;
 }
 
-static struct checkpoint *open_tower(const char *source, const struct checkpoint_options *reading,
-                                     quern_error *error) {
-    quern_model_options options = {.hub_file = reading->hub_file};
-    quern_tokenizer *tokenizer = quern_tokenizer_open(source, &options, error);
-    struct checkpoint *projector = tokenizer ? hf_open_tower(source, tokenizer, error) : NULL;
+/* The folder's tower; or the source itself, if that is a projector already. */
+static struct checkpoint *open_tower(const struct checkpoint *text, quern_error *error) {
+    if (checkpoint_is_projector(text))
+        return checkpoint_keep(text);
+    if (!text->projector_path) {
+        error_set(error, "--mmproj converts the vision tower of a Hugging Face folder, and this "
+                         "model is a GGUF file");
+        return NULL;
+    }
+    quern_tokenizer *tokenizer = tokenizer_new(&text->meta, NULL, NULL, error);
+    struct checkpoint *tower = tokenizer ? projector_open(NULL, text, tokenizer, error) : NULL;
     quern_tokenizer_free(tokenizer);
-    return projector;
+    return tower;
+}
+
+static bool mention_tower(const struct checkpoint *text, const quern_reporter *reporter,
+                          quern_error *error) {
+    quern_error cause = {0};
+    if (text->projector_path && hf_has_tower(text->projector_path, &cause))
+        report_warning(reporter, "this file will hold only the text model; to read images, also "
+                                 "convert the vision tower, with --mmproj");
+    return may_pass_over(&cause, error);
+}
+
+static struct checkpoint *open_part(const char *source, const struct convert_options *options,
+                                    quern_error *error) {
+    const quern_reporter *reporter = options->write.reporter;
+    struct checkpoint *text = checkpoint_open(
+        source, &(struct checkpoint_options){.hub_file = options->hub_file, .reporter = reporter},
+        error);
+    if (!text)
+        return NULL;
+    struct checkpoint *part = options->projector                     ? open_tower(text, error)
+                              : mention_tower(text, reporter, error) ? checkpoint_keep(text)
+                                                                     : NULL;
+    checkpoint_free(text);
+    return part;
+}
+
+/* llama.cpp, and --models-dir, know a projector by the word in its name. */
+static bool name_output(const struct checkpoint *checkpoint, const char *output,
+                        struct buffer *path, quern_error *error) {
+    const char *type = recipe_describe(checkpoint), *name = "model";
+    if (!checkpoint_is_projector(checkpoint) || !path_is_folder(output))
+        return fill_in_type(output, type, path, error);
+    meta_get_string(&checkpoint->meta, "general.name", &name, NULL);
+    path->data = mem_format(error, "%s/mmproj-%s-%s.gguf", output, path_name(name), type);
+    return path->data &&
+           (!path_exists(path->data) ||
+            FAIL(error, "%.800s exists; to replace it, give it as --outfile", path->data));
 }
 
 bool convert_model(const char *source, const char *output, const struct convert_options *options,
                    quern_error *error) {
     struct gguf_write_options write = options->write;
-    struct checkpoint_options reading = {.hub_file = options->hub_file, .reporter = write.reporter};
     bool is_adapter = options->base || is_peft_folder(source);
+    if (is_adapter && options->projector)
+        return FAIL(error, "--mmproj converts a model's vision tower, and not a LoRA adapter");
     struct checkpoint *checkpoint =
         is_adapter
             ? adapter_for_writing(source, options->base, options->type, write.reporter, error)
-        : options->projector ? open_tower(source, &reading, error)
-                             : checkpoint_open(source, &reading, error);
+            : open_part(source, options, error);
     if (!checkpoint)
         return false;
     write.pool = pool_new(options->threads, error);
     struct buffer path = {0};
     bool ok = write.pool && change(checkpoint, options, is_adapter, error) &&
-              fill_in_type(output, recipe_describe(checkpoint), &path, error);
+              name_output(checkpoint, output, &path, error);
     if (options->keys_only)
         checkpoint->tensor_count = 0;
     ok = ok && checkpoint_write(checkpoint, path.data, &write, error);

@@ -17,7 +17,7 @@ struct convert_options {
 };
 
 /* In `output`, {ftype} and {outtype} stand for the type in small letters, and in capitals for it in
- * capitals. */
+ * capitals. For a projector it may be a folder, which gets mmproj-NAME-TYPE.gguf. */
 bool convert_model(const char *source, const char *output, const struct convert_options *options,
                    quern_error *error);
 

@@ -63,8 +63,8 @@ static bool read_system(struct catalog_entry *entry, const char *path, quern_err
 
 static bool read_layer(struct manifest_reader *reader, const char *type, const char *path,
                        quern_error *error) {
-    /* None of these changes a reply to text. Ollama itself ignores "embed". */
-    static const char *const idle[] = {"license", "projector", "draft", "embed", NULL};
+    /* None of these changes a reply. Ollama itself ignores "embed". */
+    static const char *const idle[] = {"license", "draft", "embed", NULL};
     const char *kind = starts_with(type, LAYER_PREFIX) ? type + strlen(LAYER_PREFIX) : "";
     struct catalog_entry *entry = reader->entry;
     if (strcmp(kind, "model") == 0) {
@@ -83,6 +83,8 @@ static bool read_layer(struct manifest_reader *reader, const char *type, const c
         return read_json(path, json_type_object, &reader->parameters, error);
     if (strcmp(kind, "messages") == 0)
         return read_json(path, json_type_array, &reader->messages, error);
+    if (strcmp(kind, "projector") == 0)
+        return entry->mmproj || (entry->mmproj = mem_format(error, "%s", path));
     if (strcmp(kind, "adapter") == 0)
         return catalog_entry_set(entry, "lora", path, error);
     return is_in_list(kind, idle) ||

@@ -19,7 +19,7 @@ static bool set_type(const struct option *option, const char *text, void *field,
 static const struct option options[] = {
     {GROUP(source_options, struct convert_settings, model)},
     {OPTION("--outfile -o", "FILE", "the GGUF file to write, in which {ftype} stands for its type"),
-     SETTING(output), .required = true},
+     SETTING(output)},
     {OPTION("--outtype", "TYPE",
             "a type or recipe, such as f16, bf16 or q4_k_m; auto keeps the source's"),
      FIELD_SET_BY(set_type, struct convert_settings, convert.type), .initial = "auto"},
@@ -48,10 +48,15 @@ static const struct option options[] = {
 static enum status run(void *data, quern_error *error) {
     struct convert_settings *settings = data;
     struct convert_options *convert = &settings->convert;
+    const char *source = settings->model.source;
+    if (!settings->output && !convert->projector)
+        return WRONG_USAGE(error, "--outfile is required");
+    if (!settings->output)
+        settings->output = path_is_folder(source) ? source : ".";
     convert->hub_file = settings->model.options.hub_file;
     convert->write.task = "converting";
     convert->write.reporter = &terminal_reporter;
-    return status_of(convert_model(settings->model.source, settings->output, convert, error));
+    return status_of(convert_model(source, settings->output, convert, error));
 }
 
 COMMAND(convert, NULL, "write any model or LoRA adapter as a GGUF file");

@@ -4,10 +4,16 @@
 
 #include <stdio.h>
 
+static const struct option options[] = {
+    {.group = source_options},
+    {GROUP(fetch_projector_options, struct source_settings, options)},
+    {0}};
+
 static enum status run(void *argument, quern_error *error) {
     const struct source_settings *settings = argument;
     struct hub_request request = {.name = settings->source,
                                   .file = settings->options.hub_file,
+                                  .sidecars = settings->options.no_mmproj ? 0 : HUB_MMPROJ,
                                   .reporter = &terminal_reporter};
     char *path = hub_fetch(&request, error);
     if (!path)
@@ -21,6 +27,6 @@ const struct command pull_command = {
     .name = "pull",
     .aliases = "download",
     .summary = "fetch a model into the Hugging Face cache, and print its path",
-    .options = source_options,
+    .options = options,
     .settings_size = sizeof(struct source_settings),
     .run = run};

@@ -16,6 +16,13 @@ bool find_ollama_model(const char *source, struct catalog_entry *entry, quern_er
     return ok && (!entry->refusal || FAIL(error, "%s: %s", entry->name, entry->refusal));
 }
 
+void use_found_projector(const struct catalog_entry *entry, quern_model_options *options) {
+    if (entry->mmproj && !options->mmproj) {
+        options->mmproj = entry->mmproj;
+        options->mmproj_is_optional = true;
+    }
+}
+
 bool apply_entry(struct option_parser *parser, const struct catalog_entry *entry, size_t fixed,
                  quern_error *error) {
     for (size_t i = 0; i < entry->setting_count; i++) {

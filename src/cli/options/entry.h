@@ -4,6 +4,7 @@
 
 #include "catalog/entry.h"
 #include "cli/args/parser.h"
+#include "quern.h"
 
 /* Fills an empty entry if the source is the name of one of Ollama's models, and no file's. */
 bool find_ollama_model(const char *source, struct catalog_entry *entry, quern_error *error);
@@ -12,5 +13,7 @@ bool find_ollama_model(const char *source, struct catalog_entry *entry, quern_er
  * settings cannot differ between models, and get a warning. The entry must outlive the settings. */
 bool apply_entry(struct option_parser *parser, const struct catalog_entry *entry, size_t fixed,
                  quern_error *error);
+/* Unless the options name a projector of their own. */
+void use_found_projector(const struct catalog_entry *entry, quern_model_options *options);
 
 #endif

@@ -57,6 +57,7 @@ static bool check_model(struct rank_worker *worker, const struct memory_op *op,
     quern_model_options *options = &worker->options;
     *options = *worker->own_options;
     options->reporter = (quern_reporter){0};
+    options->no_mmproj = true; /* only rank 0 runs a vision tower */
     if (!source) {
         source = (const char *)borders + 4 * ((size_t)worker->ring->size + 1);
         options->threads = (int32_t)op->which;

@@ -130,7 +130,9 @@ const char *config_read_architecture(const struct metadata *meta, quern_error *e
 static const char *companion_role(const struct metadata *meta, const char *architecture) {
     if (is_of_type(meta, "adapter"))
         return "a LoRA adapter; give it to its base model with --lora";
-    return strcmp(architecture, "clip") ? NULL : "a vision or audio projector (mmproj) for one";
+    return strcmp(architecture, "clip")
+               ? NULL
+               : "a projector (mmproj) for one; give it to that model with --mmproj";
 }
 
 bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *config,

@@ -19,6 +19,12 @@ static bool list_stored(struct checkpoint *checkpoint, quern_error *error) {
     return checkpoint->tensors != NULL;
 }
 
+static bool note_projector(struct checkpoint *checkpoint, const char *path, quern_error *error) {
+    char *copy = checkpoint_alloc(checkpoint, strlen(path) + 1, error);
+    checkpoint->projector_path = copy ? memcpy(copy, path, strlen(path) + 1) : NULL;
+    return copy != NULL;
+}
+
 static bool read_path(struct checkpoint *checkpoint, const char *path,
                       const struct checkpoint_options *options, quern_error *error) {
     if (options->preview)
@@ -28,7 +34,8 @@ static bool read_path(struct checkpoint *checkpoint, const char *path,
     if (path_is_folder(path))
         return options->tokenizer_only
                    ? tokenizer_import(path, 0, &checkpoint->meta, options->reporter, error)
-                   : hf_read_folder(checkpoint, path, options->reporter, error);
+                   : hf_read_folder(checkpoint, path, options->reporter, error) &&
+                         note_projector(checkpoint, path, error);
     return gguf_read(path, options->tokenizer_only, &checkpoint->meta, checkpoint->storage,
                      error) &&
            list_stored(checkpoint, error);
@@ -45,17 +52,21 @@ static bool read_source(struct checkpoint *checkpoint, const char *source,
     struct hub_preview *preview = options->preview;
     if (preview)
         *preview = (struct hub_preview){.meta = &checkpoint->meta, .store = checkpoint->storage};
+    char projector[OS_PATH_SIZE] = "";
     struct hub_request request = {.name = source,
                                   .file = options->hub_file,
                                   .tokenizer_only = options->tokenizer_only,
                                   .preview = preview,
+                                  .projector =
+                                      options->wants_projector && !preview ? projector : NULL,
                                   .accepts = hf_check_settings,
                                   .reporter = options->reporter};
     char *path = hub_fetch(&request, error);
     bool ok = path && (preview && preview->size ? list_stored(checkpoint, error)
                                                 : read_path(checkpoint, path, options, error));
     free(path);
-    return ok && (!checkpoint->is_random || FAIL(error, "%s has no tokenizer", source));
+    return ok && (!*projector || note_projector(checkpoint, projector, error)) &&
+           (!checkpoint->is_random || FAIL(error, "%s has no tokenizer", source));
 }
 
 /* Opening a model looks at a few weights, such as the scales of other tensors. */

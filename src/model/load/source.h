@@ -9,7 +9,8 @@ struct checkpoint_options {
     const char *hub_file;
     const char *const *overrides; /* as in quern_model_options */
     size_t override_count;
-    bool tokenizer_only; /* only the tokenizer.* keys are needed */
+    bool tokenizer_only;  /* only the tokenizer.* keys are needed */
+    bool wants_projector; /* a GGUF file on the hub brings its mmproj file */
     /* For a source that lacks weights. The checkpoint's tensors then have their shapes and types,
      * and stand-ins for their values. */
     struct hub_preview *preview;

@@ -5,9 +5,9 @@
 #include "model/checkpoint.h"
 #include "quern.h"
 
-/* The options' mmproj, or else the tower in the source's folder, or the projector beside it on the
- * hub. NULL if there is none, and `error` then tells the user how to get one. */
-struct checkpoint *projector_open(const char *source, const quern_tokenizer *tokenizer,
-                                  const quern_model_options *options, quern_error *error);
+/* Opens `path`, a GGUF file or a folder, or if that is NULL the projector that came with the text
+ * model. NULL if there is none, and `error` then tells the user how to get one. */
+struct checkpoint *projector_open(const char *path, const struct checkpoint *text,
+                                  const quern_tokenizer *tokenizer, quern_error *error);
 
 #endif

@@ -27,13 +27,14 @@ static bool fits_text_model(const struct vision_config *tower, const quern_model
            FAIL(error, "DeepStack is not supported with several residual streams");
 }
 
-static bool open_projector(struct vision *vision, const quern_model *model, const char *source,
-                           const quern_model_options *options, quern_error *error) {
+static bool open_projector(struct vision *vision, const quern_model *model,
+                           const struct checkpoint *text, const quern_model_options *options,
+                           quern_error *error) {
     if (options->no_mmproj)
         return FAIL(error, "images are turned off by --no-mmproj");
     if (model->config.is_encoder || !model->tokenizer)
         return FAIL(error, "this %s model reads only text", model->info.architecture);
-    return (vision->projector = projector_open(source, model->tokenizer, options, error)) &&
+    return (vision->projector = projector_open(options->mmproj, text, model->tokenizer, error)) &&
            vision_config_read(vision->projector, &vision->config, error) &&
            fits_text_model(&vision->config, model, error) &&
            processor_init(&vision->processor, &vision->projector->meta, &vision->config,
@@ -41,14 +42,14 @@ static bool open_projector(struct vision *vision, const quern_model *model, cons
                           (size_t)options->image_max_tokens, error);
 }
 
-bool vision_attach(quern_model *model, const char *source, const quern_model_options *options,
-                   quern_error *error) {
+bool vision_attach(quern_model *model, const struct checkpoint *text,
+                   const quern_model_options *options, quern_error *error) {
     if (options->image_min_tokens < 0 || options->image_max_tokens < 0)
         return FAIL(error, "the bounds on an image's tokens must be positive");
     struct vision *vision = model->vision = mem_alloc(1, sizeof *vision, error);
     if (!vision)
         return false;
-    if (open_projector(vision, model, source, options, &vision->blindness)) {
+    if (open_projector(vision, model, text, options, &vision->blindness)) {
         vision->tower_bytes = tower_bytes(vision->projector, &vision->config);
         vision->uses_grid = uses_grid(&vision->config);
         model->deepstack_layers = vision->config.deepstack_layers;
@@ -56,7 +57,7 @@ bool vision_attach(quern_model *model, const char *source, const quern_model_opt
     }
     checkpoint_free(vision->projector);
     vision->projector = NULL;
-    if (options->mmproj && !options->no_mmproj)
+    if (options->mmproj && !options->no_mmproj && !options->mmproj_is_optional)
         return FAIL_WITH(error, &vision->blindness);
     return may_pass_over(&vision->blindness, error);
 }

@@ -16,8 +16,8 @@ struct vision {
 };
 
 /* Fails only if the options name a projector that does not serve, or for lack of memory. */
-bool vision_attach(quern_model *model, const char *source, const quern_model_options *options,
-                   quern_error *error);
+bool vision_attach(quern_model *model, const struct checkpoint *text,
+                   const quern_model_options *options, quern_error *error);
 void vision_free(struct vision *vision);
 
 /* What quern_image_new would make of the file. The working bytes include those for decoding. */

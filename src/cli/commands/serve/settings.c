@@ -98,6 +98,7 @@ static bool find_file(const struct serve_settings *settings, struct served_model
 static bool open_with(struct serve_settings *settings, const struct catalog_entry *entry,
                       struct served_model *served, quern_error *error) {
     settings->serving.model.source = entry->source;
+    use_found_projector(entry, &settings->serving.model.options);
     return check_model_settings(settings, error) &&
            read_defaults(&settings->serving, &served->defaults, error) &&
            read_system(&settings->system, &served->defaults.system, error) &&

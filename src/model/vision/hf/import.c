@@ -62,16 +62,28 @@ static bool read_tower(struct checkpoint *checkpoint, const char *folder, json_o
            quantized_settle(checkpoint, error) && declare_type(checkpoint, error);
 }
 
-struct checkpoint *hf_open_tower(const char *folder, const quern_tokenizer *tokenizer,
-                                 quern_error *error) {
+static json_object *read_config(const char *folder, quern_error *error) {
     char *path = mem_format(error, "%s/config.json", folder);
     json_object *config = path ? json_read_file(path, error) : NULL;
+    free(path);
+    return config;
+}
+
+bool hf_has_tower(const char *folder, quern_error *error) {
+    json_object *config = read_config(folder, error);
+    bool has = config && hf_tower_of(config, error);
+    json_object_put(config);
+    return has;
+}
+
+struct checkpoint *hf_open_tower(const char *folder, const quern_tokenizer *tokenizer,
+                                 quern_error *error) {
+    json_object *config = read_config(folder, error);
     struct checkpoint *checkpoint = config ? checkpoint_new(error) : NULL;
     if (checkpoint && !read_tower(checkpoint, folder, config, tokenizer, error)) {
         checkpoint_free(checkpoint);
         checkpoint = NULL;
     }
     json_object_put(config);
-    free(path);
     return checkpoint;
 }

@@ -9,5 +9,7 @@
  * tokenizer is the model's, and is not needed afterwards. */
 struct checkpoint *hf_open_tower(const char *folder, const quern_tokenizer *tokenizer,
                                  quern_error *error);
+/* Whether its config.json describes a tower of a family that is supported. `error` says why not. */
+bool hf_has_tower(const char *folder, quern_error *error);
 
 #endif

@@ -78,8 +78,8 @@ static void pull_from_hub(struct exchange *exchange, const char *name, bool is_s
     if (!check_memory(exchange, pull) || !pull)
         return;
     os_lock(&exchange->downloader->lock);
-    *pull =
-        (struct pull){.exchange = exchange, .download = follow_download(exchange, name, 0, false)};
+    *pull = (struct pull){.exchange = exchange,
+                          .download = follow_download(exchange, name, HUB_MMPROJ, false)};
     os_unlock(&exchange->downloader->lock);
     /* Ollama's own registry has names of the same form. */
     if (exchange->status == HTTP_BAD_REQUEST && name == hub_without_address(name)) {
