@@ -135,7 +135,8 @@ def test_sampling_flags_do_not_change_a_measurement(quern, tiny_model, line):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--mmproj vision.gguf",
+        "--mmproj-url vision.gguf",
+        "--mmproj-offload",
         "-ctk q4_0",
         "-dev CUDA0",
         "--rpc 127.0.0.1:1",

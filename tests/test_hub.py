@@ -88,8 +88,11 @@ def leave_partial(cache, data):
 )
 def test_chooses_among_ggufs(hub, pull, args, expected):
     offer(hub, GGUFS)
-    assert pull(*args).path.read_text() == expected[0]
+    assert pull(*args, "--no-mmproj").path.read_text() == expected[0]
     assert downloaded(hub) == expected
+    assert pull(*args).path.read_text() == expected[0]
+    projector = "mmproj-F16.gguf" if "f16" in expected[0] else "mmproj-Q8_0.gguf"
+    assert downloaded(hub) == sorted([*expected, projector])
 
 
 def test_takes_the_only_model_whatever_its_name(hub, pull):
@@ -120,7 +123,7 @@ def test_a_sidecar_never_stands_in_for_the_model(hub, pull):
     offer(hub, [*SIDECARS, "m-MTP-Q8_0.gguf", model])
     assert pull().path.read_text() == model
     assert "--hf-file" in pull(f"{REPO}:Q8_0", status=1).err
-    assert downloaded(hub) == [model]
+    assert downloaded(hub) == [model, "m.mmproj-Q8_0.gguf"]
 
 
 def header(folder, architecture="llama", kind="model", layer=0):
@@ -319,7 +322,7 @@ def test_huggingface_hub_reads_our_cache(hub, pull, cache):
     assert ours.readlink() == Path("../../../blobs", blob_name(SHARDS[0], SHARDS[0].encode()))
     scan = huggingface_hub.scan_cache_dir(cache)
     assert not scan.warnings
-    assert [repo.nb_files for repo in scan.repos] == [3]
+    assert [repo.nb_files for repo in scan.repos] == [len(SHARDS) + 1]  # with a projector
 
 
 @pytest.mark.parametrize("offline", ["1", "0"])
@@ -378,7 +381,7 @@ def test_a_new_commit_keeps_what_has_not_changed(hub, pull):
     hub.commit, hub.files[MODEL] = "2" * 40, b"better"
     assert pull().path.read_bytes() == b"better"
     assert pull(f"{REPO}:Q8_0", "--offline").path.parent.name == hub.commit
-    assert downloaded(hub) == [MODEL, MODEL, "model-q8_0.gguf"]
+    assert downloaded(hub) == [MODEL, MODEL, "mmproj-Q8_0.gguf", "model-q8_0.gguf"]
 
 
 def test_replaces_a_blob_that_was_cut_short(pull):

@@ -50,7 +50,7 @@ static enum status run(void *data, quern_error *error) {
     struct convert_options *convert = &settings->convert;
     const char *source = settings->model.source;
     if (!settings->output && !convert->projector)
-        return WRONG_USAGE(error, "--outfile is required");
+        return WRONG_USAGE(error, "--outfile is missing");
     if (!settings->output)
         settings->output = path_is_folder(source) ? source : ".";
     convert->hub_file = settings->model.options.hub_file;
