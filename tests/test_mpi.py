@@ -89,7 +89,7 @@ def test_each_rank_may_have_a_gpu(run, launcher, build_dir, tiny_model, tmp_path
 
 
 def test_rank_0_alone_prints(quern, ranks, tiny_model, prose):
-    generate = "run", tiny_model(), *SHORT, "--mmproj", "absent"
+    generate = "run", tiny_model(), *SHORT, "--mmproj-url", "absent"
     alone, split = quern(*generate), ranks(3, *generate, "-ts", "2,0,1")
     assert (split.raw, split.err) == (alone.raw, alone.err)
     measure = "perplexity", tiny_model(), "-f", prose, "-c", 128, "--chunks", 2, "-t", 1

@@ -4,6 +4,7 @@
 #include "model/family.h"
 #include "model/load/source.h"
 #include "model/quantize/recipe.h"
+#include "model/vision/config.h"
 #include "model/vision/hf/import.h"
 #include "model/vision/source.h"
 #include "tokenizer/tokenizer.h"
@@ -55,7 +56,10 @@ static struct checkpoint *open_tower(const struct checkpoint *text, quern_error 
     quern_tokenizer *tokenizer = tokenizer_new(&text->meta, NULL, NULL, error);
     struct checkpoint *tower = tokenizer ? projector_open(NULL, text, tokenizer, error) : NULL;
     quern_tokenizer_free(tokenizer);
-    return tower;
+    if (!tower || vision_config_read(tower, &(struct vision_config){0}, error))
+        return tower;
+    checkpoint_free(tower);
+    return NULL;
 }
 
 static bool mention_tower(const struct checkpoint *text, const quern_reporter *reporter,

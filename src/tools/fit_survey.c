@@ -3,6 +3,8 @@
 #include "model/load/source.h"
 #include "model/model.h"
 #include "model/quantize/recipe.h"
+#include "model/vision/source.h"
+#include "model/vision/tower/tower.h"
 
 #include <stdio.h>
 
@@ -64,6 +66,21 @@ static bool add_variants(struct checkpoint *checkpoint, const struct hub_preview
     return true;
 }
 
+static bool measure_tower(const struct checkpoint *text, const quern_model_options *options,
+                          uint64_t *bytes, quern_error *error) {
+    if (options->no_mmproj)
+        return true;
+    quern_error cause = {0};
+    struct vision_config config;
+    struct checkpoint *projector = projector_open(options->mmproj, text, NULL, &cause);
+    bool ok = projector && vision_config_read(projector, &config, &cause);
+    *bytes = ok ? tower_bytes(projector, &config) : 0;
+    checkpoint_free(projector);
+    if (!ok && options->mmproj)
+        report_warning(&options->reporter, "the vision tower is left out: %s", cause.message);
+    return may_pass_over(&cause, error);
+}
+
 bool fit_survey(const char *source, struct fit_request request, struct fit_survey *survey,
                 quern_error *error) {
     const quern_model_options *options = request.model;
@@ -79,6 +96,7 @@ bool fit_survey(const char *source, struct fit_request request, struct fit_surve
     if (!checkpoint)
         return false;
     bool ok = fit_checkpoint(checkpoint, &request, &survey->fit, error) &&
+              measure_tower(checkpoint, options, &survey->tower_bytes, error) &&
               (!survey->lacks_weights || options->quant ||
                add_variants(checkpoint, &preview, request, survey, error));
     checkpoint_free(checkpoint);

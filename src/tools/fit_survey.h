@@ -11,7 +11,8 @@ struct fit_variant {
 
 struct fit_survey {
     struct fit fit;
-    bool lacks_weights; /* the source is a hub name, or has only settings */
+    uint64_t tower_bytes; /* of a vision tower whose file is here, which `fit` does not count */
+    bool lacks_weights;   /* the source is a hub name, or has only settings */
     /* For such a source, unless one quantization was asked for. The largest comes first, and the
      * caller frees the array. */
     struct fit_variant *variants;

@@ -19,6 +19,7 @@ static const struct option options[] = {
     {OPTION("-ngl --gpu-layers --n-gpu-layers", "N", "fit with this many layers on the GPU"),
      FIELD_SET_BY(set_gpu_layers, struct fit_settings, model.options.gpu_layers),
      .initial = "auto"},
+    {GROUP(projector_options, struct fit_settings, model.options)},
     {GROUP(model_options, struct fit_settings, model)},
     {GROUP(context_options, struct fit_settings, context)},
     {.group = idle_options},
@@ -63,6 +64,10 @@ static void show_variants(const struct fit_survey *survey) {
 
 static void show_survey(const struct fit_survey *survey) {
     const struct fit *fit = &survey->fit;
+    if (survey->tower_bytes)
+        print_note("the first image also loads a vision tower of %.1f MB, which these figures "
+                   "leave out",
+                   megabytes(survey->tower_bytes));
     if (!survey->lacks_weights)
         return;
     print_note("Quern runs this model: %s, with %.0f million parameters", fit->architecture,

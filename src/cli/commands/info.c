@@ -4,6 +4,7 @@
 #include "cli/options/groups.h"
 #include "model/load/source.h"
 #include "model/quantize/recipe.h"
+#include "model/vision/config.h"
 #include "os/machine.h"
 
 #include <inttypes.h>
@@ -141,13 +142,30 @@ static void print_row_start(const char *name, const char *type) {
     printf("%*s %-7s ", (int)(NAME_COLUMNS - min_size(used, NAME_COLUMNS)), "", type);
 }
 
+static void print_projector(const struct checkpoint *projector) {
+    struct vision_config config;
+    quern_error cause;
+    if (vision_config_read(projector, &config, &cause)) {
+        printf("a vision projector (mmproj) for a model of width %zu: %zu layers, and a token for "
+               "each %zu x %zu pixels\n",
+               config.text_width, config.layers, config.patch_size * config.merge,
+               config.patch_size * config.merge);
+        return;
+    }
+    fputs("a projector (mmproj) that Quern cannot use: ", stdout);
+    print_escaped(slice_of(cause.message), SIZE_MAX);
+    putchar('\n');
+}
+
 static void print_model(const struct checkpoint *checkpoint) {
     struct summary summary = summarize(checkpoint);
     size_t files = checkpoint->storage->file_count;
-    printf("%s, %.2f million parameters, %.1f MB of weights in %zu %s-endian file%s\n\n%zu keys\n",
+    printf("%s, %.2f million parameters, %.1f MB of weights in %zu %s-endian file%s\n",
            recipe_describe(checkpoint), (double)summary.parameters / 1e6,
-           (double)summary.bytes / 1e6, files, summary.byte_order, files == 1 ? "" : "s",
-           checkpoint->meta.count);
+           (double)summary.bytes / 1e6, files, summary.byte_order, files == 1 ? "" : "s");
+    if (checkpoint_is_projector(checkpoint))
+        print_projector(checkpoint);
+    printf("\n%zu keys\n", checkpoint->meta.count);
     for (size_t i = 0; i < checkpoint->meta.count; i++) {
         const struct meta_entry *entry = &checkpoint->meta.entries[i];
         print_row_start(entry->key, meta_type_name(entry->type));

@@ -196,6 +196,8 @@ static void warn_of_idle_options(const struct serve_settings *settings) {
         print_warning("--cache-dir is ignored: --no-cache-prompt turns the cache off");
     if (!settings->has_one_model && (settings->aliases || settings->tags))
         print_warning("--alias and --tags are ignored: with no MODEL, a preset gives them");
+    if (!settings->has_one_model && settings->serving.model.options.mmproj)
+        print_warning("--mmproj is ignored: with no MODEL, each model brings its own");
 }
 
 static enum status run(void *parsed, quern_error *error) {
@@ -210,6 +212,8 @@ static enum status run(void *parsed, quern_error *error) {
     if (!settings->has_one_model && settings->serving.model.options.ranks)
         return WRONG_USAGE(error, "--mpi needs a MODEL");
     warn_of_idle_options(settings);
+    if (!settings->has_one_model)
+        settings->serving.model.options.mmproj = NULL;
     int32_t parallel = settings->scheduler.parallel;
     settings->http.server.max_requests =
         (parallel > 0 ? parallel : USUAL_PARALLEL) + settings->queue;

@@ -19,6 +19,10 @@ static bool read_stops(const struct text_list *texts, bool escape, quern_reply_o
 
 bool read_defaults(const struct serving_settings *settings, struct generation_defaults *defaults,
                    quern_error *error) {
+    const quern_model_options *model = &settings->model.options;
+    if (model->mmproj && !model->no_mmproj && !model->mmproj_is_optional &&
+        !path_exists(model->mmproj))
+        return FAIL(error, "--mmproj: cannot find %s", model->mmproj);
     defaults->max_tokens = settings->max_tokens;
     defaults->reply.show_control_tokens = settings->show_control_tokens;
     struct buffer gbnf = {0};

@@ -48,5 +48,7 @@ static inline size_t vision_row_width(const struct vision_config *config) {
 /* Checks the keys and every tensor's name and shape, but reads no weights. */
 bool vision_config_read(const struct checkpoint *projector, struct vision_config *config,
                         quern_error *error);
+/* False for a type of projector that Quern lacks, such as one for audio. */
+bool vision_type_is_supported(const struct checkpoint *projector);
 
 #endif

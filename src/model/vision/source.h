@@ -6,7 +6,8 @@
 #include "quern.h"
 
 /* Opens `path`, a GGUF file or a folder, or if that is NULL the projector that came with the text
- * model. NULL if there is none, and `error` then tells the user how to get one. */
+ * model. NULL if there is none, and `error` then tells the user how to get one. The tokenizer
+ * may be NULL if only sizes are wanted. */
 struct checkpoint *projector_open(const char *path, const struct checkpoint *text,
                                   const quern_tokenizer *tokenizer, quern_error *error);
 

@@ -55,10 +55,17 @@ bool vision_attach(quern_model *model, const struct checkpoint *text,
         model->deepstack_layers = vision->config.deepstack_layers;
         return true;
     }
+    bool is_named = options->mmproj && !options->no_mmproj && !options->mmproj_is_optional;
+    bool is_foreign = vision->projector && !vision_type_is_supported(vision->projector);
     checkpoint_free(vision->projector);
     vision->projector = NULL;
-    if (options->mmproj && !options->no_mmproj && !options->mmproj_is_optional)
-        return FAIL_WITH(error, &vision->blindness);
+    if (is_named && !is_foreign) {
+        error_copy(error, &vision->blindness);
+        return FAIL_IN(error, "--mmproj");
+    }
+    if (is_named)
+        report_warning(&options->reporter, "only the text model is loaded: %s",
+                       vision->blindness.message);
     return may_pass_over(&vision->blindness, error);
 }
 

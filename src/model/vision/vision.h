@@ -15,7 +15,8 @@ struct vision {
     bool uses_grid; /* M-RoPE places its tokens by their rows and columns */
 };
 
-/* Fails only if the options name a projector that does not serve, or for lack of memory. */
+/* Fails only for lack of memory, or if the options name a projector that is missing, damaged or for
+ * another model. One of a type that is not supported gets a warning. */
 bool vision_attach(quern_model *model, const struct checkpoint *text,
                    const quern_model_options *options, quern_error *error);
 void vision_free(struct vision *vision);

@@ -25,7 +25,7 @@ static bool read_keys(struct checkpoint *checkpoint, json_object *config,
 
 static bool find_break(const struct hf_tower *tower, const quern_tokenizer *tokenizer, size_t *id,
                        quern_error *error) {
-    if (!tower->break_token)
+    if (!tower->break_token || !tokenizer)
         return true;
     for (quern_token token = 0; token < quern_tokenizer_size(tokenizer); token++) {
         size_t size;
@@ -36,6 +36,25 @@ static bool find_break(const struct hf_tower *tower, const quern_tokenizer *toke
         }
     }
     return FAIL(error, "the tokenizer lacks the token %s", tower->break_token);
+}
+
+/* A projector has no keys for these, and goes by its tensors alone. */
+static bool check_flags(const struct checkpoint *checkpoint, json_object *config,
+                        quern_error *error) {
+    static const struct {
+        const char *key, *tensor;
+    } flags[] = {{"use_clipped_linears", "v.blk.0.attn_q.input_min"},
+                 {"standardize", "v.std_bias"},
+                 {"multimodal_projector_bias", "mm.1.bias"}};
+    json_object *own = json_member(config, "vision_config", json_type_object);
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        json_object *flag = json_member(own, flags[i].key, json_type_boolean);
+        flag = flag ? flag : json_member(config, flags[i].key, json_type_boolean);
+        if (flag && json_object_get_boolean(flag) == !checkpoint_find(checkpoint, flags[i].tensor))
+            return FAIL(error, "%s is %s in config.json, which does not fit the weights",
+                        flags[i].key, json_shown(flag));
+    }
+    return true;
 }
 
 /* Many of the tensors are F32 whatever the folder has. */
@@ -59,7 +78,8 @@ static bool read_tower(struct checkpoint *checkpoint, const char *folder, json_o
            find_break(tower, tokenizer, &break_id, error) && scheme_read(folder, &scheme, error) &&
            quantized_join(checkpoint, &scheme, error) &&
            hf_map_tower(checkpoint, tower, break_id, error) &&
-           quantized_settle(checkpoint, error) && declare_type(checkpoint, error);
+           check_flags(checkpoint, config, error) && quantized_settle(checkpoint, error) &&
+           declare_type(checkpoint, error);
 }
 
 static json_object *read_config(const char *folder, quern_error *error) {

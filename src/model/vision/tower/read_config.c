@@ -9,6 +9,17 @@
 #define MAX_WIDTH (1 << 16)
 #define MAX_MERGE 16
 
+/* PROJECTOR_TYPES if it is none of ours. */
+static enum projector_type find_type(const char *name) {
+    for (size_t type = 0; type < PROJECTOR_TYPES; type++) {
+        const struct tower_family *family = &tower_families[type];
+        if (!strcmp(name, family->name) ||
+            (family->other_name && !strcmp(name, family->other_name)))
+            return (enum projector_type)type;
+    }
+    return PROJECTOR_TYPES;
+}
+
 static void read_type(struct key_reader *reader, struct vision_config *config) {
     key_check(reader, key_flag(reader, "has_vision_encoder", true),
               "is false: this projector is not for images");
@@ -16,12 +27,9 @@ static void read_type(struct key_reader *reader, struct vision_config *config) {
         key_text(reader, "vision.projector_type", key_text(reader, "projector_type", NULL));
     if (!reader->ok)
         return;
-    for (size_t type = 0; name && type < PROJECTOR_TYPES; type++) {
-        const struct tower_family *family = &tower_families[type];
-        config->type = (enum projector_type)type;
-        if (!strcmp(name, family->name) ||
-            (family->other_name && !strcmp(name, family->other_name)))
-            return;
+    if (name && find_type(name) < PROJECTOR_TYPES) {
+        config->type = find_type(name);
+        return;
     }
     reader->ok = name ? FAIL(reader->error, "projectors of the type '%s' are not supported", name)
                       : FAIL(reader->error, "the projector lacks the key clip.projector_type");
@@ -154,4 +162,11 @@ bool vision_config_read(const struct checkpoint *projector, struct vision_config
     bool ok = reader.ok && check_tensors(&reader, projector, config);
     free(reader.was_read);
     return ok;
+}
+
+bool vision_type_is_supported(const struct checkpoint *projector) {
+    const char *name = "";
+    meta_get_string(&projector->meta, "clip.projector_type", &name, NULL);
+    meta_get_string(&projector->meta, "clip.vision.projector_type", &name, NULL);
+    return find_type(name) < PROJECTOR_TYPES;
 }
