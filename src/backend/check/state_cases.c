@@ -63,7 +63,8 @@ enum {
     SINKS = 1 << 3,
     ENCODER = 1 << 4, /* with slopes */
     BORROWS = 1 << 5,
-    BALANCED = 1 << 6
+    BALANCED = 1 << 6,
+    IMAGE = 1 << 7 /* the first segment's tokens see each other */
 };
 
 /* Those without counts share the batches of the last that has them, each in a cache of its own. */
@@ -87,6 +88,7 @@ static const struct attention_sample {
     {4, 2, 10, 6, 0, 0, KV_I16, KV_I16, SINKS, {{66, 3}, {1, 1}}},
     {2, 1, 132, 70, 64, 40, KV_I16, KV_I16, NORMS | BALANCED, {{0}}},
     {2, 2, 64, 64, 0, 0, KV_F16, KV_F16, BALANCED, {{0}}},
+    {2, 1, 16, 16, 16, 40, KV_F32, KV_F32, IMAGE, {{70, 3}, {9, 2}}},
 };
 
 static struct rows *row_if(struct test_harness *test, bool wanted, size_t width) {
@@ -101,6 +103,7 @@ static struct attention make_attention(struct test_harness *test, size_t sample,
                                   .gated = own->features & GATED,
                                   .adjacent_pairs = own->features & ADJACENT,
                                   .bidirectional = own->features & ENCODER,
+                                  .unmasks_blocks = own->features & IMAGE,
                                   .cache = 3 * sample % MAX_KV_CACHES,
                                   .layer = LAYERS - 1,
                                   .scale = 2 / sqrtf((float)own->key_size)};
@@ -156,9 +159,15 @@ bool attention_case(struct test_harness *test, size_t index) {
     do
         layers[count] = make_attention(test, index + count, rows);
     while (index + ++count < COUNT_OF(attention_samples) && !own[count].counts[0][0]);
-    for (size_t i = 0; i < BATCHES && own->counts[i][0] && test_begin(test, own->counts[i], 1); i++)
+    for (size_t i = 0; i < BATCHES && own->counts[i][0] && !test->failed; i++) {
+        if (own->features & IMAGE) {
+            test->segments->block_begin = test->segments->block_end;
+            test->segments->block_end += own->counts[i][0];
+        }
+        test_begin(test, own->counts[i], 1);
         for (size_t layer = 0; layer < count && !test->failed; layer++)
             attend(test, &own[layer], layers[layer]);
+    }
     return true;
 }
 
