@@ -1,5 +1,7 @@
 #include "cli/commands/run/generator.h"
 
+#include "engine/context.h"
+#include "engine/images/spans.h"
 #include "engine/scheduler/scheduler.h"
 #include "os/clock.h"
 #include "os/signal.h"
@@ -142,6 +144,29 @@ static bool on_token(void *user, quern_token token) {
     return !turn->has_failed && !quern_reply_stop(turn->reply);
 }
 
+/* Keeps as much of the --prompt-cache as the first prompt starts with. */
+static bool resume_from_cache(struct generator_turn *turn, const quern_request *request) {
+    struct generator *generator = turn->generator;
+    bool rewinds = generator->served.info->rewinds;
+    struct sequence_content content =
+        adapted_content(request->prompt, request->count, generator->adapter);
+    struct image_spans spans = {0};
+    bool ok = image_spans_find(&spans, generator->served.model, content, request->images,
+                               request->image_count, turn->error);
+    content.count -= !rewinds;
+    content.spans = spans.items;
+    content.span_count = spans.count;
+    if ((ok = ok && sequence_follow(generator->restored, content, turn->error))) {
+        sequence_forget_pending_media(generator->restored);
+        quern_sequence_tokens(generator->restored, &turn->saved);
+        turn->save_at = rewinds ? request->count : (size_t)request->checkpoint;
+        turn->sequence = generator->restored;
+        generator->restored = NULL;
+    }
+    image_spans_free(&spans);
+    return ok;
+}
+
 static bool run_turn(struct generator_turn *turn, size_t checkpoint) {
     struct generator *generator = turn->generator;
     const struct served_model *served = &generator->served;
@@ -157,13 +182,8 @@ static bool run_turn(struct generator_turn *turn, size_t checkpoint) {
                              .images = generator->images.placed,
                              .image_count = generator->images.count};
     request.sampling.seed = turn->seed = resolve_seed(request.sampling.seed);
-    if (generator->restored) {
-        size_t reusable = served->info->rewinds ? prompt->count : prompt->count - 1;
-        turn->save_at = served->info->rewinds ? prompt->count : (size_t)request.checkpoint;
-        turn->saved = quern_sequence_keep_prefix(generator->restored, prompt->tokens, reusable);
-        turn->sequence = generator->restored;
-        generator->restored = NULL;
-    }
+    if (generator->restored && !resume_from_cache(turn, &request))
+        return false;
     struct job_listener listener = {.on_prompt = on_prompt, .on_token = on_token, .user = turn};
     turn->start = clock_seconds();
     turn->last =
