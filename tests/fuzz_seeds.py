@@ -22,6 +22,7 @@ import rank_files
 import safetensors.numpy
 import test_bpe
 import test_catalog
+import test_chat_images
 import test_chat_messages
 import test_encoder_tokenizers
 import test_gbnf
@@ -40,6 +41,7 @@ from pytorch_files import pickled_tensors
 from reply_formats import DERIVED, FORMATS
 from sentencepiece_files import trained_sentencepiece
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+from vision_families import VISION_MODELS
 
 LARGEST = 8192  # the cases that test a limit would only slow a fuzzer down
 ARRAYS = {"a.weight": np.arange(6, dtype=np.float16).reshape(2, 3), "b": np.ones(4, np.float16)}
@@ -205,6 +207,10 @@ def jinja_seeds(_):
     for number, (template, sent, _) in enumerate(test_chat_messages.ADAPTATIONS.values()):
         for needs in 0, 2**27 - 1, 1 << number % 27:
             chat = {"needs": needs, "messages": sent, "tools": test_chat_messages.TOOLS}
+            yield "chat", parts(template, chat)
+    for template in test_chat_images.TEXT_ONLY, VISION_MODELS["idefics3"].template:
+        for sent in test_chat_images.CHATS:
+            chat = {"needs": 0, "messages": sent, "images": json.dumps(sent).count('"image"')}
             yield "chat", parts(template, chat)
 
 

@@ -12,6 +12,8 @@ from safetensors.numpy import save_file
 from sentencepiece_files import trained_sentencepiece, unigram
 from server_fixtures import HELLO, TEMPLATE
 from tokenizer_files import byte_level_bpe, model_folder, wordpiece_tokens
+from vision_families import VISION_MODELS
+from vision_files import png
 
 TEXT = "The cat sat. The cat sat. The cat sat on the mat, and then the cat sat."
 GRAMMAR = """# A list
@@ -97,6 +99,15 @@ class Inputs:
         path = self.root / "llama.gguf"
         self.quern("convert", self.llama_folder, "-o", path, "-t", 1)
         return path
+
+    @functools.cached_property
+    def seeing(self):
+        return VISION_MODELS["qwen3_5"].write(self.root / "seeing")
+
+    @functools.cached_property
+    def picture(self):
+        (self.root / "picture.png").write_bytes(png())
+        return self.root / "picture.png"
 
     @functools.cached_property
     def adapter(self):

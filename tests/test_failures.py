@@ -129,6 +129,11 @@ SCENARIOS = {
         "run", i.llama, *SHORT, "-sysf", i.file("system", "Be brief."), "-rea", "on",
         "--chat-template-file", i.file("template", RICH_TEMPLATE), "--chat-template-kwargs",
         '{"x": 1}', stdin="Hello\nAgain\n"),
+    "chat with images": lambda i: command(
+        "run", i.seeing, *SHORT, "--image", i.picture, "--prompt-cache", "state",
+        stdin=f"A <__media__>\n/image '{i.picture}'\nB\n"),
+    "complete with an image": lambda i: command(
+        "run", i.seeing, *SHORT, "-no-cnv", "--image", i.picture, "-p", "A <__media__> B"),
     "grammar": lambda i: command(
         "run", i.llama, *SHORT, "-p", "a", "--grammar-file", i.file("grammar", GRAMMAR)),
     "schema": lambda i: command(

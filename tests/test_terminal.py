@@ -54,6 +54,12 @@ class Terminal:
     def status(self):
         return self.process.wait(60)
 
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.keyboard)
+        os.close(self.device)
+
 
 @pytest.fixture
 def start(build_dir, tiny_model):
@@ -65,10 +71,7 @@ def start(build_dir, tiny_model):
 
     yield start_command
     for terminal in terminals:
-        terminal.process.kill()
-        terminal.process.wait()
-        os.close(terminal.keyboard)
-        os.close(terminal.device)
+        terminal.close()
 
 
 def listed_ids(text):

@@ -1,5 +1,5 @@
 /* The parts are a template and its variables, as JSON. If those have "needs", the messages among
- * them take a chat's way, as for a template with those needs. */
+ * them take a chat's way, as for a template with those needs. "images" is their number. */
 #include "chat/template/template.h"
 #include "fuzz.h"
 
@@ -23,6 +23,20 @@ static void compile(struct jinja *jinja, void *user) {
     CHECK(jinja->depth == 0);
 }
 
+static struct text render_images(struct jinja *jinja, const struct chat_template *template,
+                                 const struct chat_input *input, size_t count) {
+    images_stand_in(jinja, input->messages, count);
+    struct pictured_text prompt =
+        chat_template_render_images(jinja, template, input, count, "<image>");
+    for (size_t i = 0, done = 0; i < count; done = prompt.slots[i++].end) {
+        struct image_slot slot = prompt.slots[i];
+        CHECK(done <= slot.start && slot.start < slot.end && slot.end <= prompt.text.size);
+        for (size_t j = 0; j < i; j++)
+            CHECK(slot.image < count && slot.image != prompt.slots[j].image);
+    }
+    return prompt.text;
+}
+
 static void render(struct jinja *jinja, void *user) {
     struct job *job = user;
     struct value variables = value_from_json(jinja, job->variables, NULL);
@@ -36,7 +50,10 @@ static void render(struct jinja *jinja, void *user) {
                                    .variables = variables,
                                    .wants_reply = true};
         job->template.needs = (unsigned)needs.integer;
-        job->result = chat_template_render(jinja, &job->template, &input);
+        struct value images = member(jinja, variables, "images");
+        job->result = images.kind == VALUE_INT && images.integer > 0 && images.integer < 100
+                          ? render_images(jinja, &job->template, &input, (size_t)images.integer)
+                          : chat_template_render(jinja, &job->template, &input);
     } else {
         job->result = jinja_render(jinja, job->template.body, variables).text;
     }

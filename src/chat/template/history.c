@@ -180,6 +180,14 @@ static void mark_telling_names(struct jinja *jinja, struct list messages) {
     }
 }
 
+_Noreturn static void refuse_unseen(struct jinja *jinja, struct text type) {
+    bool is_image = text_find(jinja, type, text_of("image"), 0) != NOT_FOUND;
+    jinja_fail(jinja,
+               "the last message has a part of type '%.*s', but %s: send it without that part",
+               SHOWN(type),
+               is_image ? "only text is supported" : "sounds, videos and files are not supported");
+}
+
 struct value history_read(struct jinja *jinja, struct value messages) {
     if (messages.kind != VALUE_LIST || !messages.list->count)
         jinja_fail(jinja, "the messages must be a list of at least one");
@@ -192,10 +200,7 @@ struct value history_read(struct jinja *jinja, struct value messages) {
     /* A person can send the newest message again without the image. An agent cannot, and it passes
      * a tool's screenshot as the user's. */
     if (value_is_given(reader.unseen) && has_role(jinja, last, "user") && !reader.has_tool_use)
-        jinja_fail(jinja,
-                   "the last message has a part of type '%.*s', but only text is supported: "
-                   "send it without that part",
-                   SHOWN(value_str(jinja, reader.unseen)));
+        refuse_unseen(jinja, value_str(jinja, reader.unseen));
     mark_telling_names(jinja, *history.list);
     return history;
 }
