@@ -356,7 +356,11 @@ def pixtral():
     )
 
 
-QWEN4_DENSE = qwen4("qwen4_text", feed_forward(), ple_layer_ids=[], num_experts=ABSENT)
+# A delta net's norm magnifies the rounding of a head that is nearly zero. With the usual epsilon,
+# that alone puts transformers' F32 logits for this one 9e-5 from its F64 logits.
+QWEN4_DENSE = qwen4(
+    "qwen4_text", feed_forward(), ple_layer_ids=[], num_experts=ABSENT, rms_norm_eps=1e-4
+)
 VISION_MODELS = {
     "idefics3": idefics3("idefics3", "Idefics3"),
     "smolvlm": idefics3("smolvlm", "SmolVLM"),

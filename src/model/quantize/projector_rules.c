@@ -23,7 +23,7 @@ const struct weight_type *projector_fixed_type(const struct checkpoint *projecto
     /* llama.cpp transposes this one as it runs. */
     if (strcmp(tensor->name, "mm.input_projection.weight") == 0 &&
         is_of_type(projector, NAMES("gemma3")))
-        return type_by_id(TYPE_F16);
+        return type_by_id(main->id == TYPE_F32 ? TYPE_F32 : TYPE_F16);
     /* It runs these as convolutions. */
     bool is_patch = starts_with(tensor->name, "v.patch_embd.weight");
     if (is_patch || strcmp(tensor->name, "mm.patch_merger.weight") == 0) {
