@@ -212,6 +212,13 @@ def runs(run, build_dir, tmp_path):
     return Runs(run, build_dir, tmp_path)
 
 
+@pytest.fixture
+def towers(run, build_dir, tmp_path):
+    from tower_runs import Towers
+
+    return Towers(run, build_dir, tmp_path)
+
+
 @pytest.fixture(scope="session")
 def embeddings_from_llama_cpp(run, llama_cpp):
     """llama-embedding prints through its log, which can repeat a number or be cut short at exit.

@@ -1,19 +1,19 @@
 """Every family that sees, against transformers on the same pixels."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 import pytest
 from family_parts import TOKENS
 from test_family_references import assert_close, load
-from tower_runs import inputs_for, picture, sizes_for, towers  # noqa: F401
+from tower_runs import inputs_for, picture, sizes_for
 from vision_families import FIRST_SPECIAL, VISION_MODELS
 from vision_files import convert_pair
 
 pytestmark = pytest.mark.full
 
 WORDS = [token for token in TOKENS if token < FIRST_SPECIAL - 1]
-# How far the real tower's rows may lie from transformers', beside their root mean square.
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
@@ -63,3 +63,26 @@ def test_logits(run, quern, build_dir, tmp_path, name):
     files = convert_pair(quern, folder, "--outtype", "f32")
     _, converted = ours(pictures, files.gguf, f"mmproj={files.mmproj}", "micro_batch=96")
     np.testing.assert_array_equal(converted, logits)
+
+
+@pytest.fixture(scope="module")
+def smolvlm_rows():
+    """The trained tower's folder, a tile, and transformers' rows for it."""
+    from huggingface_hub import snapshot_download
+
+    folder = Path(snapshot_download(SMOLVLM, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+    tile = picture(512, 512)
+    inputs = inputs_for(folder, [tile], do_image_splitting=False, do_resize=False)
+    rows = load(folder, dtype="float32").get_image_features(**inputs).pooler_output
+    return folder, tile, np.ravel(rows[0].numpy())
+
+
+# A trained tower has outliers that a random one lacks. Each bound is on the error's length, beside
+# that of the rows. BF16 arithmetic, which the model was published for, has a step of 2^-8.
+@pytest.mark.parametrize(("kind", "bound"), [("f32", 1e-4), ("f16", 2**-8), ("q8_0", 0.05)])
+def test_a_trained_towers_rows(towers, smolvlm_rows, kind, bound):
+    folder, tile, expected = smolvlm_rows
+    rows = towers.rows(towers.convert(folder, kind), tile, f"exact={int(kind == 'f32')}")
+    error = np.linalg.norm(rows - expected) / np.linalg.norm(expected)
+    print(f"relative error {error:.1e}")
+    assert error < bound

@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import pytest
 
 # Each family's processor leaves these sizes as they are. Idefics3 cuts its own into tiles.
 SIZES = {
@@ -59,11 +58,6 @@ class Towers:
 
     def refusal(self, mmproj, pixels):
         return self.start(mmproj, pixels, status=1).err
-
-
-@pytest.fixture
-def towers(run, build_dir, tmp_path):
-    return Towers(run, build_dir, tmp_path)
 
 
 def unified_inputs(pictures):

@@ -356,11 +356,16 @@ def pixtral():
     )
 
 
-# A delta net's norm magnifies the rounding of a head that is nearly zero. With the usual epsilon,
-# that alone puts transformers' F32 logits for this one 9e-5 from its F64 logits.
-QWEN4_DENSE = qwen4(
-    "qwen4_text", feed_forward(), ple_layer_ids=[], num_experts=ABSENT, rms_norm_eps=1e-4
-)
+def qwen4_dense():
+    """A delta net's norm magnifies the rounding of a head that is nearly zero. With the usual norm
+    weights, that puts transformers' own F32 logits for this model 9e-5 from its F64 logits."""
+    settings = {"ple_layer_ids": [], "num_experts": ABSENT, "output_gate_type": "silu"}
+    model = qwen4("qwen4_text", feed_forward(), **settings)
+    for name in [name for name in model.tensors if name.endswith("linear_attn.norm.weight")]:
+        model.tensors[name] = model.tensors[name][0], 0.2, 0.05
+    return model
+
+
 VISION_MODELS = {
     "idefics3": idefics3("idefics3", "Idefics3"),
     "smolvlm": idefics3("smolvlm", "SmolVLM"),
@@ -376,7 +381,7 @@ VISION_MODELS = {
     "qwen3_5_moe": qwen3(multimodal("qwen3_5_moe", DECODERS["qwen35moe"]), "Qwen3_5Moe"),
     "qwen4_exp": qwen3(multimodal("qwen4_exp", qwen4()), "Qwen4Exp"),
     "qwen4_moe": qwen3(multimodal("qwen4_moe", qwen4("qwen4_moe_text")), "Qwen4Moe"),
-    "qwen4": qwen3(multimodal("qwen4", QWEN4_DENSE), "Qwen4"),
+    "qwen4": qwen3(multimodal("qwen4", qwen4_dense()), "Qwen4"),
     "gemma3": gemma3(),
     "gemma4": gemma4_vision(small=True),
     "gemma4 experts": gemma4_vision(small=False),
