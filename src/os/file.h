@@ -36,6 +36,8 @@ enum os_access {
 
 /* No other program inherits the streams that are opened here. Close them with fclose. */
 FILE *os_open(const char *path, enum os_access access);
+/* As OS_READ_AT_ONCE, for what os_resolve_path gave. Fails if a link has since come into it. */
+FILE *os_open_without_links(const char *path);
 /* These two create a file to write, with the permissions of `like` if that exists. */
 FILE *os_create(const char *path, const char *like);
 /* A file with no name vanishes with the process, however that ends. Until then `path` leads to it.

@@ -21,6 +21,17 @@ void refuse_with(struct exchange *exchange, enum http_status status, const quern
     refuse(exchange, cause->out_of_memory ? HTTP_FAILED : status, "%s", cause->message);
 }
 
+void refuse_long_prompt(struct exchange *exchange, size_t tokens, size_t limit,
+                        const char *advice) {
+    /* Agents look for these words. */
+    REFUSE(exchange,
+           "prompt is too long: %zu tokens > %zu maximum, so it exceeds the available "
+           "context size%s",
+           tokens, limit, advice);
+    exchange->excess_tokens = tokens;
+    exchange->error_code = "context_length_exceeded";
+}
+
 bool check_memory(struct exchange *exchange, bool allocated) {
     if (!allocated)
         refuse(exchange, HTTP_FAILED, "out of memory");

@@ -72,6 +72,8 @@ void refuse(struct exchange *exchange, enum http_status status, const char *form
 #define REFUSE(exchange, ...) refuse(exchange, HTTP_BAD_REQUEST, __VA_ARGS__)
 /* A lack of memory is the server's fault, whatever `status` says. */
 void refuse_with(struct exchange *exchange, enum http_status status, const quern_error *cause);
+/* The message ends with `advice`. */
+void refuse_long_prompt(struct exchange *exchange, size_t tokens, size_t limit, const char *advice);
 /* Returns `allocated`, and refuses unless it is true. */
 bool check_memory(struct exchange *exchange, bool allocated);
 /* Refuses if the client has hung up, and returns whether the answer is still wanted. */

@@ -17,7 +17,8 @@ struct foreign_field {
 
 #define LLAMA_ROUTES "/completion* /infill"
 #define COMPLETION_ROUTES "*/completion* /infill"
-#define NO_MEDIA "only text is read and written"
+#define NO_MEDIA "only text is written"
+#define IMAGE_PLACES "an image goes in a message, or in the multimodal_data of a prompt's object"
 
 static const struct foreign_field fields[] = {
     /* Samplers. */
@@ -77,7 +78,9 @@ static const struct foreign_field fields[] = {
     {.name = "bad_words", .advice = "ban tokens with 'logit_bias'"},
     {.name = "chat_template", .advice = "start the server with --chat-template"},
     {.name = "grammar_lazy", .advice = "a 'grammar' holds from the first token"},
-    {.name = "image_data", .advice = NO_MEDIA},
+    {.name = "image_data", .advice = IMAGE_PLACES},
+    {.name = "images", .advice = IMAGE_PLACES},
+    {.name = "multimodal_data", .advice = IMAGE_PLACES},
     {.name = "modalities", .off_text = "text", .advice = NO_MEDIA},
     {.name = "prompt_embeds", .advice = "give a text or token ids"},
 };

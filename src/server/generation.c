@@ -156,6 +156,7 @@ static void submit(struct generation *generation, struct reply_choice *choice,
     quern_request request = generation->request;
     request.prompt = tokens;
     request.count = count;
+    prompts_place_images(&generation->prompts, choice->index / generation->copies, &request);
     request.max_tokens =
         min_size(request.max_tokens - choice->generated, model->context_size - count);
     request.sampling.seed += choice->index % generation->copies + choice->forgotten;
@@ -170,6 +171,17 @@ static void submit(struct generation *generation, struct reply_choice *choice,
         refuse_with(generation->exchange, HTTP_BAD_REQUEST, &error);
 }
 
+static size_t end_of_images(const struct generation *generation,
+                            const struct reply_choice *choice) {
+    quern_request request = {0};
+    prompts_place_images(&generation->prompts, choice->index / generation->copies, &request);
+    if (!request.image_count)
+        return 0;
+    size_t count;
+    quern_image_tokens(request.images[request.image_count - 1].image, &count);
+    return request.images[request.image_count - 1].first + count;
+}
+
 /* Forgets the oldest tokens that need not be kept, and evaluates the rest again. So, unlike a
  * rotation of the KV cache, it works for every model. False if nothing can go. */
 static bool shift_context(struct generation *generation, struct reply_choice *choice) {
@@ -179,6 +191,7 @@ static bool shift_context(struct generation *generation, struct reply_choice *ch
     size_t kept = generation->kept_tokens < 0 ? prompt->count
                                               : (size_t)generation->kept_tokens +
                                                     quern_tokenizer_adds_bos(model->tokenizer);
+    kept = max_size(kept, end_of_images(generation, choice));
     /* A grammar would start again from its root. */
     if (!generation->may_shift || quern_reply_grammar(choice->reply) ||
         kept + 2 > total - choice->forgotten)
@@ -333,18 +346,21 @@ static bool generation_advance(void *state) {
     return !generation->is_over;
 }
 
-struct generation *generation_read(struct exchange *exchange, const struct protocol *protocol) {
+static struct generation *read_request(struct exchange *exchange, const struct protocol *protocol,
+                                       bool will_run) {
     const struct served_model *model = exchange->model;
     if (model->info->is_encoder)
         refuse(exchange, HTTP_UNSUPPORTED, "this %s model embeds or ranks, and cannot generate",
                model->info->architecture);
     struct generation *generation = mem_alloc(1, sizeof *generation, NULL);
     if (check_memory(exchange, generation) && generation && !is_refused(exchange)) {
-        *generation = (struct generation){.exchange = exchange,
-                                          .out = &exchange->out,
-                                          .protocol = protocol,
-                                          .copies = 1,
-                                          .created = (size_t)time(NULL)};
+        *generation = (struct generation){
+            .exchange = exchange,
+            .out = &exchange->out,
+            .protocol = protocol,
+            .prompts = {.takes_images = true, .images = {.may_overflow = !will_run}},
+            .copies = 1,
+            .created = (size_t)time(NULL)};
         make_id(generation->id, ID_LENGTH);
         read_settings(generation);
         generation->request.adapter = generation->adapter = read_adapters(exchange);
@@ -354,6 +370,10 @@ struct generation *generation_read(struct exchange *exchange, const struct proto
         return generation;
     generation_free(generation);
     return NULL;
+}
+
+struct generation *generation_read(struct exchange *exchange, const struct protocol *protocol) {
+    return read_request(exchange, protocol, false);
 }
 
 static void make_choices(struct generation *generation) {
@@ -377,7 +397,7 @@ static void release_stream(void *generation) {
 }
 
 void generate(struct exchange *exchange, const struct protocol *protocol) {
-    struct generation *generation = generation_read(exchange, protocol);
+    struct generation *generation = read_request(exchange, protocol, true);
     if (!generation)
         return;
     prompts_check(exchange, &generation->prompts, generation->request.max_tokens > 0, "");

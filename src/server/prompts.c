@@ -1,6 +1,8 @@
 #include "server/prompts.h"
 
 #include "base/json_string.h"
+#include "model/vision/processor/processor.h"
+#include "os/text.h"
 
 /* A prompt under construction. */
 struct pieces {
@@ -17,14 +19,30 @@ bool prompt_tokenize(struct exchange *exchange, quern_prompt *prompt, json_objec
     return false;
 }
 
+static void add_tokens(struct exchange *exchange, struct pieces *pieces, struct slice text,
+                       int flags) {
+    quern_prompt added = {0};
+    quern_error error;
+    if (served_model_tokenize(exchange->model, text.data, text.size, flags, &added, &error))
+        put_bytes(&pieces->tokens, (const char *)added.tokens, added.count * sizeof *added.tokens);
+    else
+        refuse_with(exchange, HTTP_BAD_REQUEST, &error);
+    prompt_release(&added);
+}
+
 static void add_text(struct exchange *exchange, struct pieces *pieces, json_object *string,
                      int flags) {
-    quern_prompt added = {0};
-    if (!prompt_tokenize(exchange, &added, string, flags))
-        return;
-    put_bytes(&pieces->text, json_object_get_string(string), slice_of_string(string).size);
-    put_bytes(&pieces->tokens, (const char *)added.tokens, added.count * sizeof *added.tokens);
-    prompt_release(&added);
+    struct slice text = slice_of_string(string);
+    put_bytes(&pieces->text, text.data, text.size);
+    add_tokens(exchange, pieces, text, flags);
+}
+
+static void join_pieces(struct exchange *exchange, const struct pieces *pieces,
+                        quern_prompt *prompt) {
+    const struct buffer *text = &pieces->text.text, *tokens = &pieces->tokens.text;
+    *prompt = (quern_prompt){text->data, text->size, (quern_token *)tokens->data,
+                             tokens->size / sizeof(quern_token)};
+    check_memory(exchange, !pieces->text.failed && !pieces->tokens.failed);
 }
 
 static void add_id(struct exchange *exchange, struct pieces *pieces, json_object *id) {
@@ -54,10 +72,59 @@ void prompt_read_items(struct exchange *exchange, quern_prompt *prompt, json_obj
         else
             add_id(exchange, &pieces, item);
     }
-    const struct buffer *text = &pieces.text.text, *tokens = &pieces.tokens.text;
-    *prompt = (quern_prompt){text->data, text->size, (quern_token *)tokens->data,
-                             tokens->size / sizeof(quern_token)};
-    check_memory(exchange, !pieces.text.failed && !pieces.tokens.failed);
+    join_pieces(exchange, &pieces, prompt);
+}
+
+/* What comes before the next marker, which *rest then moves past. Its data is NULL after the last.
+ */
+static struct slice take_until_marker(struct slice *rest) {
+    struct slice text = *rest;
+    const char *marker = os_find_bytes(text.data, text.size, MEDIA_MARKER, strlen(MEDIA_MARKER));
+    size_t size = marker ? (size_t)(marker - text.data) : text.size;
+    *rest = marker ? slice_range(text, size + strlen(MEDIA_MARKER), text.size) : (struct slice){0};
+    return slice_range(text, 0, size);
+}
+
+/* The margins are tokenized with the text beside them, as they are in a chat. */
+static void add_between(struct exchange *exchange, struct pieces *pieces, const quern_image *before,
+                        struct slice text, const quern_image *after) {
+    struct json_writer joined = {0};
+    put(&joined, "%-s", before ? before->margin : "");
+    put_bytes(&joined, text.data, text.size);
+    put(&joined, "%-s", after ? after->margin : "");
+    if (check_memory(exchange, !joined.failed))
+        add_tokens(exchange, pieces, slice_of_buffer(&joined.text),
+                   before ? QUERN_PARSE_SPECIAL : special_token_flags(exchange));
+    buffer_free(&joined.text);
+}
+
+/* A prompt in which each marker stands for the next of the `sources`. */
+static void read_with_images(struct exchange *exchange, struct request_images *images,
+                             quern_prompt *prompt, struct slice text, json_object *sources) {
+    size_t first = images->count, markers = 0;
+    for (size_t i = 0; i < length_of(sources); i++)
+        images_add(exchange, images, item_at(sources, i));
+    for (struct slice rest = text; take_until_marker(&rest), rest.data;)
+        markers++;
+    if (markers != length_of(sources))
+        REFUSE(exchange,
+               "the prompt must have one " MEDIA_MARKER " for each image, but has %zu "
+               "for %zu",
+               markers, length_of(sources));
+    if (!images_decode(exchange, images))
+        return;
+    struct pieces pieces = {0};
+    put_bytes(&pieces.text, text.data, text.size);
+    const quern_image *before = NULL;
+    for (size_t i = first; i < images->count; before = images->decoded[i++]) {
+        const quern_image *image = images->decoded[i];
+        add_between(exchange, &pieces, before, take_until_marker(&text), image);
+        images->placed[i] = (quern_placed_image){
+            .image = image, .first = pieces.tokens.text.size / sizeof(quern_token)};
+        put_bytes(&pieces.tokens, (const char *)image->tokens, image->count * sizeof(quern_token));
+    }
+    add_between(exchange, &pieces, before, text, NULL);
+    join_pieces(exchange, &pieces, prompt);
 }
 
 bool prompts_reserve(struct exchange *exchange, struct prompts *prompts, size_t count) {
@@ -66,8 +133,9 @@ bool prompts_reserve(struct exchange *exchange, struct prompts *prompts, size_t 
     if (is_refused(exchange))
         return false;
     prompts->items = mem_alloc(count, sizeof *prompts->items, NULL);
-    prompts->count = prompts->items ? count : 0;
-    return check_memory(exchange, prompts->items);
+    prompts->image_ends = mem_alloc(count, sizeof *prompts->image_ends, NULL);
+    prompts->count = prompts->items && prompts->image_ends ? count : 0;
+    return check_memory(exchange, prompts->items && prompts->image_ends);
 }
 
 static bool is_batch(json_object *value) {
@@ -79,8 +147,6 @@ static bool is_batch(json_object *value) {
 
 /* A text that comes as llama.cpp's object, or as a message's parts, as a new string. */
 static json_object *unwrap_text(struct exchange *exchange, json_object *object) {
-    if (any_field(object, "multimodal_data"))
-        REFUSE(exchange, "'multimodal_data' is not supported: only text is read");
     if (!any_field(object, "content"))
         return json_object_get(string_field(exchange, object, "prompt_string"));
     json_object *parts = typed_field(exchange, object, "content", json_type_array);
@@ -88,7 +154,8 @@ static json_object *unwrap_text(struct exchange *exchange, json_object *object) 
     put_bytes(&text, "", 0);
     for (size_t i = 0; i < length_of(parts); i++) {
         if (!has_type(item_at(parts, i), "text"))
-            REFUSE(exchange, "each part of 'content' must have the type 'text'");
+            REFUSE(exchange, "each part of 'content' must have the type 'text', and not '%.40s'",
+                   text_field(exchange, item_at(parts, i), "type", ""));
         json_object *part = string_field(exchange, item_at(parts, i), "text");
         if (part)
             put_bytes(&text, json_object_get_string(part), slice_of_string(part).size);
@@ -109,10 +176,17 @@ void prompts_read(struct exchange *exchange, struct prompts *prompts, const char
     prompts_reserve(exchange, prompts, has_many ? length_of(value) : 1);
     for (size_t i = 0; i < prompts->count && !is_refused(exchange); i++) {
         json_object *item = has_many ? item_at(value, i) : value;
+        json_object *sources = typed_field(exchange, item, "multimodal_data", json_type_array);
+        if (length_of(sources) && !prompts->takes_images)
+            REFUSE(exchange, "'multimodal_data' is not supported here: only text is embedded");
         item = json_object_is_type(item, json_type_object) ? unwrap_text(exchange, item)
                                                            : json_object_get(item);
-        if (!is_refused(exchange))
+        if (!is_refused(exchange) && length_of(sources))
+            read_with_images(exchange, &prompts->images, &prompts->items[i], slice_of_string(item),
+                             sources);
+        else if (!is_refused(exchange))
             read(exchange, &prompts->items[i], item);
+        prompts->image_ends[i] = prompts->images.count;
         json_object_put(item);
     }
 }
@@ -124,20 +198,21 @@ void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t ro
         prompts->tokens += count;
         if (!count)
             REFUSE(exchange, "a text is empty, and this model adds no token to it");
-        if (count > limit) {
-            /* Agents look for these words. */
-            REFUSE(exchange,
-                   "prompt is too long: %zu tokens > %zu maximum, so it exceeds the available "
-                   "context size%s",
-                   count, limit, advice);
-            exchange->excess_tokens = count;
-            exchange->error_code = "context_length_exceeded";
-        }
+        if (count > limit)
+            refuse_long_prompt(exchange, count, limit, advice);
     }
+}
+
+void prompts_place_images(const struct prompts *prompts, size_t index, quern_request *request) {
+    size_t first = index ? prompts->image_ends[index - 1] : 0;
+    request->image_count = prompts->image_ends[index] - first;
+    request->images = request->image_count ? prompts->images.placed + first : NULL;
 }
 
 void prompts_free(struct prompts *prompts) {
     for (size_t i = 0; i < prompts->count; i++)
         prompt_release(&prompts->items[i]);
     free(prompts->items);
+    free(prompts->image_ends);
+    images_free(&prompts->images);
 }

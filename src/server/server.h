@@ -23,6 +23,8 @@ struct server_options {
     const char *prefix;                       /* of every path, or "" */
     const char *static_folder;                /* without links in its path; may be NULL */
     const char *slot_folder;                  /* may be NULL */
+    const char *media_folder;                 /* without links in its path; may be NULL */
+    const char *media_networks;               /* private ones that images may be fetched from */
     const char *predict_route, *health_route; /* Vertex AI's; each may be NULL */
     int32_t port;                             /* 0 for any that is free */
     int32_t max_requests;                     /* running and waiting */
@@ -35,6 +37,7 @@ struct server_options {
     bool allows_cookies;  /* from other sites' pages */
     bool truncates;       /* a text to embed or rank that is too long */
     bool reuses_prefixes, has_page, has_slots, has_metrics;
+    bool fetches_media;
     bool allows_downloads; /* and deletions from the cache */
     time_t start_time;     /* server_start sets it */
     quern_reporter reporter;

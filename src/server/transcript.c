@@ -2,6 +2,7 @@
 
 #include "base/unicode.h"
 #include "server/foreign.h"
+#include "server/http/body.h"
 
 #include <string.h>
 
@@ -20,6 +21,17 @@ void transcript_turn(struct transcript *transcript, const char *role, const char
     transcript->name = NULL;
 }
 
+void transcript_put(struct transcript *transcript, struct json_writer *out, json_object *content) {
+    struct generation *generation = transcript->generation;
+    put_with_images(generation->exchange, &generation->prompts.images, out, content);
+}
+
+void transcript_put_image(struct transcript *transcript, struct json_writer *out,
+                          json_object *source) {
+    struct generation *generation = transcript->generation;
+    put_image_part(generation->exchange, &generation->prompts.images, out, source);
+}
+
 void transcript_content(struct transcript *transcript, json_object *content) {
     /* Claude Code's first line differs in each request, so no prefix would ever be reused. */
     static const char billing[] = "x-anthropic-billing-header:";
@@ -31,7 +43,8 @@ void transcript_content(struct transcript *transcript, json_object *content) {
         put(&transcript->parts, ",%.*s", (int)(size - start), text + start);
     } else if (content && !is_array(content) &&
                !put_tool_reference(transcript->generation->exchange, &transcript->parts, content)) {
-        put(&transcript->parts, ",%p", content);
+        put(&transcript->parts, ",");
+        transcript_put(transcript, &transcript->parts, content);
     }
     for (size_t i = 0; i < length_of(content); i++)
         transcript_content(transcript, item_at(content, i));
@@ -63,6 +76,24 @@ static void add_default_system(struct exchange *exchange, struct json_writer *me
     json_object_put(all);
 }
 
+static void render(struct generation *generation, const quern_conversation *conversation) {
+    struct exchange *exchange = generation->exchange;
+    struct prompts *prompts = &generation->prompts;
+    struct request_images *images = &prompts->images;
+    if (!prompts_reserve(exchange, prompts, 1) || !images_decode(exchange, images))
+        return;
+    *prompts->image_ends = images->count;
+    quern_error error, blindness;
+    if (served_model_render(exchange->model, conversation, images->decoded, images->count,
+                            prompts->items, images->placed, &generation->request.checkpoint,
+                            &error))
+        return;
+    if (images->has_unseen && !error.out_of_memory &&
+        !quern_model_sees(exchange->model->model, &blindness))
+        REFUSE(exchange, "%s; %s", error.message, blindness.message);
+    refuse_with(exchange, HTTP_BAD_REQUEST, &error);
+}
+
 void transcript_render(struct transcript *transcript) {
     struct generation *generation = transcript->generation;
     struct exchange *exchange = generation->exchange;
@@ -88,13 +119,10 @@ void transcript_render(struct transcript *transcript) {
             !flag_field(exchange, exchange->body, "continue_final_message", false)};
     generation->reply.chat = exchange->model->chat;
     check_memory(exchange, !messages.failed && !variables.failed);
-    quern_error error;
-    size_t checkpoint = 0;
-    if (prompts_reserve(exchange, &generation->prompts, 1) &&
-        !served_model_render(exchange->model, &conversation, NULL, 0, generation->prompts.items,
-                             NULL, &checkpoint, &error))
-        refuse_with(exchange, HTTP_BAD_REQUEST, &error);
-    generation->request.checkpoint = checkpoint;
+    admit_false_images(exchange, &messages.text);
+    admit_false_images(exchange, &variables.text);
+    admit_false_images(exchange, &generation->tools.text);
+    render(generation, &conversation);
     buffer_free(&messages.text);
     buffer_free(&variables.text);
 }

@@ -20,6 +20,11 @@ void transcript_turn(struct transcript *transcript, const char *role, const char
 /* Adds a string, a part or an array of them to the turn. The chat layer reads any protocol's parts.
  */
 void transcript_content(struct transcript *transcript, json_object *content);
+/* Writes content to one of the transcript's writers, and takes the images out of it. */
+void transcript_put(struct transcript *transcript, struct json_writer *out, json_object *content);
+/* Likewise writes a part for an image that is given as base64 or a URL. */
+void transcript_put_image(struct transcript *transcript, struct json_writer *out,
+                          json_object *source);
 /* Adds a call up to its arguments. The caller then writes those to `calls`, as an object or a
  * string that holds one, and "}}". `space` is a namespace, or NULL. */
 void transcript_open_call(struct transcript *transcript, const char *id, const char *space,

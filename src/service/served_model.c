@@ -65,6 +65,7 @@ bool served_model_open(struct served_model *served, const struct served_model_op
     served->info = quern_model_describe(served->model);
     served->tokenizer = quern_model_tokenizer(served->model);
     served->context_size = (size_t)quern_context_limit(served->context);
+    served->sees = quern_model_sees(served->model, NULL);
     served->draft = options->draft;
     return !options->draft_source || open_draft_model(served, options, error);
 }

@@ -40,6 +40,7 @@ struct served_model {
     size_t context_size;
     struct generation_defaults defaults;
     struct adapter_list adapters; /* served_model_open loads them */
+    bool sees;                    /* as quern_model_sees, even while it sleeps */
     const char *name;
     enum quern_pooling pooling; /* QUERN_POOLING_DEFAULT if it gives no embeddings */
     quern_chat *chat;           /* NULL if it does not chat */

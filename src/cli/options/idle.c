@@ -51,8 +51,5 @@ const struct option server_idle_options[] = {
      .variables = "UI_MCP_PROXY UI_MCP_PROXY_ALLOW_PRIVATE_URLS"},
     {INSTEAD("--connect", NULL, "no tunnel is opened"), .variables = "CONNECT"},
     {INSTEAD("--connect-code", "CODE", "no tunnel is opened"), .variables = "CONNECT_CODE"},
-    {INSTEAD("--media-path", "FOLDER", "requests hold only text")},
-    {INSTEAD("--media-allow-private-urls", NULL, "requests hold only text"),
-     .variables = "MEDIA_ALLOW_PRIVATE_URLS"},
     {INSTEAD("--tts-lang --tts-voice", "VALUE", "the server makes no speech")},
     {0}};

@@ -54,12 +54,15 @@ bool os_read_link(const char *path, char target[OS_PATH_SIZE]) {
     return size >= 0;
 }
 
-static FILE *open_stream(const char *path, int flags, mode_t permissions, const char *mode) {
-    int descriptor = open(path, flags | O_CLOEXEC, permissions);
+static FILE *stream_of(int descriptor, const char *mode) {
     FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, mode);
     if (descriptor >= 0 && !stream)
         close(descriptor);
     return stream;
+}
+
+static FILE *open_stream(const char *path, int flags, mode_t permissions, const char *mode) {
+    return stream_of(open(path, flags | O_CLOEXEC, permissions), mode);
 }
 
 FILE *os_open(const char *path, enum os_access access) {
@@ -67,6 +70,20 @@ FILE *os_open(const char *path, enum os_access access) {
         return open_stream(path, O_RDWR | O_CREAT | O_APPEND, access == OS_LOCK ? 0664 : 0666,
                            "a+");
     return open_stream(path, O_RDONLY | (access == OS_READ_AT_ONCE ? O_NONBLOCK : 0), 0, "r");
+}
+
+FILE *os_open_without_links(const char *path) {
+    char names[OS_PATH_SIZE];
+    snprintf(names, sizeof names, "%s", path);
+    int descriptor = open("/", O_PATH | O_CLOEXEC);
+    for (char *name = names + 1, *slash; descriptor >= 0 && name; name = slash ? slash + 1 : NULL) {
+        if ((slash = strchr(name, '/')))
+            *slash = '\0';
+        int folder = descriptor, flags = slash ? O_PATH | O_DIRECTORY : O_RDONLY | O_NONBLOCK;
+        descriptor = openat(folder, name, flags | O_NOFOLLOW | O_CLOEXEC);
+        close(folder);
+    }
+    return stream_of(descriptor, "r");
 }
 
 static FILE *create(const char *path, int flags, const char *like) {

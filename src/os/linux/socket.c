@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <netdb.h>
 #include <poll.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,4 +45,31 @@ bool os_peer_has_hung_up(int socket) {
 bool os_is_ipv4_address(const char *text) {
     struct in_addr address;
     return inet_pton(AF_INET, text, &address) == 1;
+}
+
+static bool map_ipv4(const void *ipv4, struct os_address *address) {
+    *address = (struct os_address){.bytes = {[10] = 0xff, [11] = 0xff}};
+    memcpy(address->bytes + 12, ipv4, sizeof(struct in_addr));
+    return true;
+}
+
+bool os_parse_address(const char *text, struct os_address *address) {
+    struct in_addr ipv4;
+    return inet_pton(AF_INET, text, &ipv4) == 1 ? map_ipv4(&ipv4, address)
+                                                : inet_pton(AF_INET6, text, address->bytes) == 1;
+}
+
+bool os_address_of(const void *socket_address, struct os_address *address) {
+    const char *bytes = socket_address;
+    sa_family_t family = ((const struct sockaddr *)socket_address)->sa_family;
+    if (family == AF_INET)
+        return map_ipv4(bytes + offsetof(struct sockaddr_in, sin_addr), address);
+    if (family == AF_INET6)
+        memcpy(address->bytes, bytes + offsetof(struct sockaddr_in6, sin6_addr),
+               sizeof address->bytes);
+    return family == AF_INET6;
+}
+
+int os_open_socket(int family, int type, int protocol) {
+    return socket(family, type | SOCK_CLOEXEC, protocol);
 }

@@ -21,7 +21,6 @@
 #include <string.h>
 
 enum {
-    MAX_BODY_MIB = 16,
     MAX_BODY = MAX_BODY_MIB << 20,
     SPARE_CONNECTIONS = 512, /* idle ones, and those for /health and refusals */
     STREAM_BLOCK = 16 << 10
@@ -242,20 +241,17 @@ static enum MHD_Result answer(struct request *request) {
  * since many clients look for no answer until they have sent it all. */
 static bool check_size(struct request *request, uint64_t size) {
     if (size > MAX_BODY)
-        refuse(&request->exchange, HTTP_TOO_LARGE, "the body is larger than the limit of %d MiB",
-               MAX_BODY_MIB);
-    return size <= 4 * (uint64_t)MAX_BODY;
+        refuse(&request->exchange, HTTP_TOO_LARGE, "the body is larger than " BODY_LIMITS);
+    return size <= 2 * (uint64_t)MAX_BODY;
 }
 
-/* A text is held several times over: as it came, parsed, in the prompt, and while it is tokenized.
- * A body of a stated length is admitted whole, so that two cannot each wait for the other's half.
+/* A body of a stated length is admitted whole, so that two cannot each wait for the other's half.
  */
 static void admit_body(struct request *request, uint64_t size) {
-    enum { BYTES_PER_BYTE = 16 };
     if (!request->is_counted || size <= request->admitted)
         return;
     set_timeout(request, false);
-    admit_bytes(&request->exchange, (size - request->admitted) * BYTES_PER_BYTE);
+    admit_bytes(&request->exchange, (size - request->admitted) * BODY_BYTES_PER_BYTE);
     set_timeout(request, true);
     request->admitted = size;
 }

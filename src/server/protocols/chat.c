@@ -15,6 +15,28 @@ static bool refers_to_tool(json_object *content) {
     return false;
 }
 
+/* Any field may matter to the template. The chat layer refuses what is no object. */
+static void copy_message(struct transcript *transcript, json_object *message) {
+    struct json_writer *out = &transcript->messages;
+    if (!json_object_is_type(message, json_type_object)) {
+        put(out, ",%p", message);
+        return;
+    }
+    if (length_of(any_field(message, "images")))
+        REFUSE(transcript->generation->exchange,
+               "a message's 'images' is not supported here: send each as an image_url part");
+    put(out, ",{");
+    json_object_iter field;
+    json_object_object_foreachC(message, field) {
+        put(out, ",%s:", field.key);
+        if (strcmp(field.key, "content") == 0)
+            transcript_put(transcript, out, field.val);
+        else
+            put(out, "%p", field.val);
+    }
+    put(out, "}");
+}
+
 static void read_request(struct generation *generation) {
     struct exchange *exchange = generation->exchange;
     json_object *body = exchange->body;
@@ -40,7 +62,7 @@ static void read_request(struct generation *generation) {
             transcript_content(&transcript, any_field(message, "content"));
             transcript_turn(&transcript, NULL, NULL);
         } else {
-            put(&transcript.messages, ",%p", message);
+            copy_message(&transcript, message);
         }
     }
     transcript_render(&transcript);

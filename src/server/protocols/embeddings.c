@@ -234,6 +234,8 @@ static int compare_ranks(const void *left, const void *right) {
 
 static json_object *document_at(struct exchange *exchange, json_object *documents, size_t index) {
     json_object *document = item_at(documents, index);
+    if (any_field(document, "image"))
+        REFUSE(exchange, "a document's 'image' is not supported: only text is ranked");
     return is_string(document) ? document : string_field(exchange, document, "text");
 }
 

@@ -43,6 +43,8 @@ static void put_description(struct json_writer *out, const struct served_model *
         "'n_embd':%d,'n_params':%zu,'size':%zu}",
         model->chat != NULL, model->context_size, info->vocabulary, model->context_size,
         info->context, info->width, (size_t)info->parameters, (size_t)info->weight_bytes);
+    put(out, ",'architecture':{'input_modalities':['text'");
+    put(out, model->sees ? ",'image']}" : "]}");
 }
 
 /* With the fields of OpenAI, Anthropic and llama.cpp. */
@@ -73,6 +75,16 @@ static void put_model(void *user, const struct model_view *view) {
     put(&listing->last, "%s", entry->name);
 }
 
+/* llama.cpp's second list, in which its clients look for "multimodal". */
+static void put_capabilities(void *out, const struct model_view *view) {
+    if (!view->served || view->entry->is_hidden)
+        return;
+    put(out, ",{'name':%s,'model':%s,'capabilities':[", view->entry->name, view->entry->name);
+    if (view->served->chat)
+        put(out, "'completion'");
+    put(out, view->served->sees ? ",'multimodal']}" : "]}");
+}
+
 static void serve_models(struct exchange *exchange) {
     quern_error error;
     const char *reload = query_argument(exchange, "reload");
@@ -86,6 +98,8 @@ static void serve_models(struct exchange *exchange) {
     registry_visit(exchange->registry, NULL, put_model, &listing);
     put_downloads(exchange);
     os_unlock(&exchange->downloader->lock);
+    put(out, "],'models':[");
+    registry_visit(exchange->registry, NULL, put_capabilities, out);
     put(out, listing.first.text.size ? "],'has_more':false,'first_id':"
                                      : "],'has_more':false,'first_id':null");
     put_writer(out, &listing.first);

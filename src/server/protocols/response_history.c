@@ -7,8 +7,6 @@
 
 #include <stdio.h>
 
-/* Stored items are held to a body's limit, and count in the memory budget as a body does. */
-enum { MAX_RECALLED_MIB = 16, PARSED_BYTES_PER_BYTE = 16 };
 enum { USUAL_PAGE = 20, MAX_PAGE = 100, ITEM_ID_SIZE = 64 };
 
 #define NOT_STORED "is not stored: it is unknown, deleted or evicted, or its 'store' was false"
@@ -58,10 +56,9 @@ struct recall {
 static void recall_item(struct recall *recall, const struct stored_response *response,
                         size_t index) {
     recall->bytes += response->items[index].size + 1;
-    if (recall->bytes > (size_t)MAX_RECALLED_MIB << 20)
+    if (recall->bytes > (size_t)MAX_BODY_MIB << 20)
         refuse(recall->generation->exchange, HTTP_TOO_LARGE,
-               "the stored items that the request names are larger than the limit of %d MiB",
-               MAX_RECALLED_MIB);
+               "the stored items that the request names are larger than " BODY_LIMITS);
     /* A later request without the salt must not put a private text in the prefix cache. */
     if (response->is_private)
         recall->generation->request.caching = QUERN_CACHE_PRIVATE;
@@ -133,7 +130,7 @@ void expand_input(struct generation *generation) {
                                 ? length_of(input)
                                 : typed_field(exchange, body, "input", json_type_string) != NULL;
     size_t bytes = put_whole_input(generation, NULL);
-    if (!bytes || is_refused(exchange) || !admit_bytes(exchange, bytes * PARSED_BYTES_PER_BYTE))
+    if (!bytes || is_refused(exchange) || !admit_bytes(exchange, bytes * BODY_BYTES_PER_BYTE))
         return;
     struct json_writer text = {0};
     put(&text, "{'input':[");

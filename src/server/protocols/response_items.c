@@ -14,7 +14,8 @@ static void join_reply(struct transcript *transcript) {
 enum { INPUTS = 1, OUTPUTS = 2 };
 
 /* Writes an object of those fields of a built-in tool's item. Returns whether there are any. */
-static bool put_fields(struct json_writer *out, json_object *item, int wanted) {
+static bool put_fields(struct transcript *transcript, struct json_writer *out, json_object *item,
+                       int wanted) {
     static const char *const outputs[] = {"error", "output", "outputs", "result", "results", NULL};
     static const char *const unshown[] = {"call_id", "caller", "execution", "fingerprint",
                                           "id",      "status", "type",      NULL};
@@ -24,7 +25,11 @@ static bool put_fields(struct json_writer *out, json_object *item, int wanted) {
     json_object_object_foreachC(item, entry) {
         if (entry.val && !is_in_list(entry.key, unshown) &&
             wanted & (is_in_list(entry.key, outputs) ? OUTPUTS : INPUTS)) {
-            put(out, ",%s:%p", entry.key, entry.val);
+            put(out, ",%s:", entry.key);
+            if (out == &transcript->parts)
+                transcript_put(transcript, out, entry.val);
+            else
+                put(out, "%p", entry.val);
             has_any = true;
         }
     }
@@ -58,14 +63,14 @@ static void read_builtin_call(struct transcript *transcript, json_object *item, 
     if (any_field(item, "arguments"))
         put(&transcript->calls, "%p", any_field(item, "arguments"));
     else
-        put_fields(&transcript->calls, item, INPUTS);
+        put_fields(transcript, &transcript->calls, item, INPUTS);
     put(&transcript->calls, "}}");
     if (call_id)
         return;
     transcript_turn(transcript, "tool", id);
     if (has_type(item, "image_generation_call") && any_field(item, "result"))
-        put(&transcript->parts, "{'type':'image'}");
-    else if (!put_fields(&transcript->parts, item, OUTPUTS))
+        transcript_put_image(transcript, &transcript->parts, any_field(item, "result"));
+    else if (!put_fields(transcript, &transcript->parts, item, OUTPUTS))
         put(&transcript->parts, ",{'status':%s}", text_field(exchange, item, "status", NULL));
 }
 
@@ -83,7 +88,7 @@ static void read_output(struct transcript *transcript, json_object *item) {
     }
     if (strcmp(text_field(exchange, item, "status", ""), "failed") == 0)
         put(&transcript->parts, "'Error:',");
-    put_fields(&transcript->parts, item, INPUTS | OUTPUTS);
+    put_fields(transcript, &transcript->parts, item, INPUTS | OUTPUTS);
 }
 
 static void read_message(struct transcript *transcript, json_object *item) {
@@ -121,7 +126,7 @@ static void read_configuration(struct transcript *transcript, json_object *item)
 static void read_event(struct transcript *transcript, json_object *item, const char *type) {
     transcript_turn(transcript, "user", NULL);
     put(&transcript->parts, "{'event':%s},", type);
-    put_fields(&transcript->parts, item, INPUTS | OUTPUTS);
+    put_fields(transcript, &transcript->parts, item, INPUTS | OUTPUTS);
     if (any_field(item, "encrypted_content"))
         put(&transcript->parts, ",'[Its content is encrypted, and you cannot read it.]'");
 }

@@ -27,9 +27,10 @@ void serve_props(struct exchange *exchange) {
     }
     put(&exchange->out,
         ",'total_slots':%d,'model_alias':%s,'model_path':%s,'chat_template':%s,"
-        "'modalities':{'vision':false,'audio':false},'build_info':'" BUILD_NAME "'}",
+        "'modalities':{'vision':%i,'audio':false,'video':false},'media_marker':'" MEDIA_MARKER "',"
+        "'build_info':'" BUILD_NAME "'}",
         served_model_status(model).parallel, model->name, model->file ? model->file : model->source,
-        model->chat ? quern_chat_source(model->chat) : "");
+        model->chat ? quern_chat_source(model->chat) : "", model->sees);
 }
 
 static double ratio(double amount, double whole) {

@@ -4,6 +4,7 @@
 #include "base/text_file.h"
 #include "cli/commands/serve/api_keys.h"
 #include "cli/terminal/report.h"
+#include "server/images/network.h"
 
 #define SETTING(field) FIELD(struct http_settings, field)
 
@@ -43,6 +44,12 @@ const struct option http_options[] = {
      SETTING(static_folder), .variables = "STATIC_PATH"},
     {OPTION("--slot-save-path", "FOLDER", "let requests save and restore slots there"),
      SETTING(server.slot_folder), .variables = "SLOT_SAVE_PATH"},
+    {OPTION("--media-path", "FOLDER", "let requests name the images there by file:// URLs"),
+     SETTING(media_folder)},
+    {OPTION("--media-urls", NULL, "fetch the images that requests name, from public addresses"),
+     SETTING(server.fetches_media)},
+    {OPTION("--media-networks", "NETWORKS", "and from these private ones, such as 10.1.0.0/16"),
+     SETTING(server.media_networks)},
     {OPTION("--slots", NULL, "serve /slots"), SETTING(server.has_slots), .negations = "--no-slots",
      .initial = "on", .variables = "ENDPOINT_SLOTS"},
     {OPTION("--metrics", NULL, "serve /metrics"), SETTING(server.has_metrics),
@@ -72,6 +79,9 @@ const struct option http_options[] = {
     {INSTEAD("--skip-chat-parsing", NULL,
              "calls are always read, and --reasoning-format none leaves reasoning in the text"),
      .negations = "--no-skip-chat-parsing", .variables = "SKIP_CHAT_PARSING"},
+    {INSTEAD("--media-allow-private-urls", NULL,
+             "--media-networks lists the private addresses that --media-urls may reach"),
+     .variables = "MEDIA_ALLOW_PRIVATE_URLS"},
     {INSTEAD("--prompt-cache", "PATH", "--cache-dir keeps prefixes on disk")},
     {INSTEAD("--prefill-assistant", NULL, "a last message from the assistant is continued"),
      .negations = "--no-prefill-assistant", .initial = "on", .variables = "PREFILL_ASSISTANT"},
@@ -106,14 +116,22 @@ static bool check_folder(const char *flag, const char *path, quern_error *error)
     return !path || path_is_folder(path) || FAIL(error, "%s: %s is not a folder", flag, path);
 }
 
-static bool read_static_folder(struct http_settings *settings, quern_error *error) {
-    if (!settings->static_folder)
-        return true;
-    settings->server.static_folder = settings->own_static_folder =
-        os_resolve_path(settings->static_folder);
-    if (!settings->own_static_folder)
+static bool resolve_folder(const char *flag, const char *path, char **real, quern_error *error) {
+    if (!check_folder(flag, path, error))
+        return false;
+    if (path && !(*real = os_resolve_path(path)))
         error_from_errno(error);
-    return settings->own_static_folder;
+    return !path || *real;
+}
+
+static bool read_folders(struct http_settings *settings, quern_error *error) {
+    bool ok =
+        check_folder("--slot-save-path", settings->server.slot_folder, error) &&
+        resolve_folder("--path", settings->static_folder, &settings->own_static_folder, error) &&
+        resolve_folder("--media-path", settings->media_folder, &settings->own_media_folder, error);
+    settings->server.static_folder = settings->own_static_folder;
+    settings->server.media_folder = settings->own_media_folder;
+    return ok;
 }
 
 /* Vertex AI tells a container by these variables where to listen. */
@@ -138,14 +156,18 @@ enum status http_settings_read(struct http_settings *settings, quern_error *erro
         return WRONG_USAGE(error, "TLS needs both --ssl-key-file and --ssl-cert-file");
     if (strlen(settings->prefix) > MAX_PREFIX)
         return WRONG_USAGE(error, "--api-prefix is longer than the limit of %d bytes", MAX_PREFIX);
+    if (server->media_networks && !server->fetches_media)
+        return WRONG_USAGE(error, "--media-networks needs --media-urls");
+    if (server->media_networks && !networks_check(server->media_networks, error)) {
+        error_prefix(error, "--media-networks");
+        return STATUS_USAGE;
+    }
     server->log = settings->verbose ? print_note : NULL;
     server->reporter = terminal_reporter;
     bool ok = read_api_keys(&settings->keys, settings->key_file, &settings->key_lines, error);
     server->api_keys = settings->key_lines.data;
     return status_of(ok && read_tls_files(settings, error) && read_prefix(settings, error) &&
-                     check_folder("--slot-save-path", server->slot_folder, error) &&
-                     check_folder("--path", settings->static_folder, error) &&
-                     read_static_folder(settings, error) && read_vertex_variables(server, error));
+                     read_folders(settings, error) && read_vertex_variables(server, error));
 }
 
 void http_settings_release(struct http_settings *settings) {
@@ -154,6 +176,7 @@ void http_settings_release(struct http_settings *settings) {
     buffer_free(&settings->tls_certificate);
     free(settings->own_prefix);
     free(settings->own_static_folder);
+    free(settings->own_media_folder);
 }
 
 void announce_server(const struct http_settings *settings, const struct server *server) {

@@ -9,9 +9,10 @@ struct http_settings {
     struct server_options server;
     struct text_list keys;
     const char *key_file, *tls_key_file, *tls_certificate_file, *prefix, *static_folder;
+    const char *media_folder;
     bool verbose;
     struct buffer key_lines, tls_key, tls_certificate;
-    char *own_prefix, *own_static_folder;
+    char *own_prefix, *own_static_folder, *own_media_folder;
 };
 
 extern const struct option http_options[];

@@ -11,10 +11,16 @@ static bool has_text(json_object *input) {
                              : input != NULL;
 }
 
+static bool admit(struct exchange *exchange, json_object *request) {
+    if (length_of(any_field(request, "images")))
+        REFUSE(exchange, "'images' is not supported here: only text is embedded");
+    return !is_refused(exchange) && ollama_admit(exchange);
+}
+
 void serve_ollama_embed(struct exchange *exchange) {
     json_object *request = ollama_translate(exchange), *input = any_field(request, "input");
     int64_t dimensions = integer_field(exchange, request, "dimensions", 0, INT32_MAX, 0);
-    if (!ollama_admit(exchange))
+    if (!admit(exchange, request))
         return;
     ollama_copy(exchange, "input", request, "input");
     ollama_copy(exchange, "truncate", request, "truncate");
@@ -38,7 +44,7 @@ static bool stays_raw(const struct served_model *model) {
 void serve_ollama_embeddings(struct exchange *exchange) {
     json_object *request = ollama_translate(exchange);
     json_object *prompt = typed_field(exchange, request, "prompt", json_type_string);
-    if (!ollama_admit(exchange))
+    if (!admit(exchange, request))
         return;
     ollama_copy(exchange, "input", request, "prompt");
     if (stays_raw(exchange->model))

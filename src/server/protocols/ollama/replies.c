@@ -64,16 +64,17 @@ static const char *role_of(struct exchange *exchange, json_object *message) {
     return role;
 }
 
-/* Opens a message, and writes its text and images. The chat layer says what becomes of those. */
+/* Opens a message, and writes its images and then its text, which is Ollama's order. */
 static void open_message(struct transcript *transcript, const char *role, json_object *owner,
                          const char *key) {
     struct exchange *exchange = transcript->generation->exchange;
     json_object *text = typed_field(exchange, owner, key, json_type_string);
+    json_object *images = typed_field(exchange, owner, "images", json_type_array);
     put(&transcript->messages, ",{'role':%s,'content':[", role);
+    for (size_t i = 0; i < length_of(images); i++)
+        transcript_put_image(transcript, &transcript->messages, item_at(images, i));
     if (text)
-        put(&transcript->messages, "%p", text);
-    for (size_t i = length_of(typed_field(exchange, owner, "images", json_type_array)); i > 0; i--)
-        put(&transcript->messages, ",{'type':'image'}");
+        put(&transcript->messages, ",%p", text);
     put(&transcript->messages, "]");
 }
 
@@ -143,10 +144,25 @@ static void add_context(struct generation *generation, json_object *context) {
         prompt->tokens = tokens;
         prompt->count = count;
         generation->request.checkpoint = 0;
+        for (size_t i = 0; i < generation->prompts.images.count; i++)
+            generation->prompts.images.placed[i].first += earlier.count - skipped;
     } else {
         free(tokens);
     }
     prompt_release(&earlier);
+}
+
+/* In the form of llama.cpp's prompts, where markers say where the images go. */
+static void read_raw(struct generation *generation, json_object *request) {
+    struct exchange *exchange = generation->exchange;
+    json_object *prompt = json_object_new_object();
+    json_object *images = typed_field(exchange, request, "images", json_type_array);
+    json_object *text = string_field(exchange, request, "prompt");
+    check_memory(exchange, json_add(prompt, "prompt_string", json_object_get(text), NULL) &&
+                               (!images || json_add(prompt, "multimodal_data",
+                                                    json_object_get(images), NULL)));
+    ollama_set(exchange, "prompt", prompt);
+    prompts_read(exchange, &generation->prompts, "prompt", prompt_read_items);
 }
 
 static void read_generate(struct generation *generation) {
@@ -161,16 +177,11 @@ static void read_generate(struct generation *generation) {
         REFUSE(exchange, "'template' is not supported: write the whole prompt, and set 'raw'");
     if (is_raw && (has_system || has_suffix || length_of(context)))
         REFUSE(exchange, "'raw' cannot go with 'system', 'suffix' or 'context'");
-    if ((is_raw || has_suffix) && length_of(any_field(request, "images")))
-        REFUSE(exchange, "'images' is not supported: only text is read and written");
+    if (has_suffix && length_of(any_field(request, "images")))
+        REFUSE(exchange, "'images' cannot go with 'suffix'");
     if (has_suffix && has_system)
         warn_of_field(exchange, "system");
-    if (is_raw) {
-        ollama_copy(exchange, "prompt", request, "prompt");
-        prompts_read(exchange, &generation->prompts, "prompt", prompt_read_items);
-    } else {
-        (has_suffix ? read_gap : read_one_turn)(generation, request);
-    }
+    (is_raw ? read_raw : has_suffix ? read_gap : read_one_turn)(generation, request);
     if (length_of(context) && !is_refused(exchange))
         add_context(generation, context);
 }
@@ -224,7 +235,8 @@ static void put_ending(struct generation *generation, const struct reply_choice 
     struct exchange *exchange = generation->exchange;
     struct json_writer *out = generation->out;
     put(out, ",'done_reason':%s", choice->ending == ENDING_LIMIT ? "length" : "stop");
-    if (generation->protocol != &chat_protocol_of_ollama &&
+    /* Tokens alone would bring an image's place back without the image. */
+    if (generation->protocol != &chat_protocol_of_ollama && !generation->prompts.images.count &&
         !flag_field(exchange, ollama_request(exchange), "raw", false))
         put_context(generation, choice);
     put_ollama_durations(exchange);
@@ -303,11 +315,14 @@ static void serve_reply(struct exchange *exchange, bool is_chat) {
                                  : typed_field(exchange, request, "prompt", json_type_string);
     translate_format(exchange, any_field(request, "format"));
     translate_think(exchange, any_field(request, "think"));
+    if (is_chat && length_of(any_field(request, "images")))
+        REFUSE(exchange, "'images' belongs in a message");
     if (is_chat)
         ollama_copy(exchange, "tools", request, "tools");
     if (is_refused(exchange))
         return;
-    if (!length_of(input) && !json_object_get_string_len(input))
+    if (!length_of(input) && !json_object_get_string_len(input) &&
+        !length_of(any_field(request, "images")))
         load_or_unload(exchange, is_chat);
     else if (ollama_admit(exchange) && exchange->model->info->is_encoder)
         REFUSE(exchange, "this model embeds or ranks, and does not support %s",
