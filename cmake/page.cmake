@@ -30,7 +30,7 @@ function(write_page output)
   read_page_files(html page.html)
   read_page_files(style page.css)
   read_page_files(script dom.js markdown.js api.js settings.js models.js database.js
-    conversation.js log.js list.js chat.js)
+    conversation.js images.js log.js list.js chat.js)
   policy_hash(style_hash "${style}")
   policy_hash(script_hash "${script}")
   string(CONFIGURE "${html}" document @ONLY)

@@ -40,11 +40,6 @@ function listEntries() {
     });
 }
 
-// Assigning the same text again would have a screen reader repeat it.
-function showAlert(id, text) {
-  if ($(id).textContent !== text) $(id).textContent = text;
-}
-
 function show() {
   const hadFocus = document.activeElement.matches("#send, #stop");
   showLog(current, logActions);
@@ -65,7 +60,7 @@ function fitDraft() {
 function saveTab() {
   const tab = { key: apiKey, draft: $("draft").value, current: current.record.id };
   const unsaved = [...held.values()].filter(({ isSaved }) => !isSaved).map(({ record }) => record);
-  for (const attempt of [{ ...tab, unsaved }, tab]) {
+  for (const attempt of [{ ...tab, unsaved, draftImages }, { ...tab, unsaved }, tab]) {
     try {
       sessionStorage["quern-chat"] = JSON.stringify(attempt);
       return;
@@ -161,7 +156,7 @@ async function answer(id, onSilence = () => {}) {
     if (model && !isReady(model)) refreshModelsIn(300);
     const chunks = streamChat({ model: model?.id, ...request }, controller.signal);
     await receive(chunks, conversation, reply);
-    if (!hasText(reply)) throw new Error("the model's reply was empty");
+    if (!hasContent(reply)) throw new Error("the model's reply was empty");
   } catch (error) {
     const ending = controller.signal.aborted ? "stopped" : "interrupted";
     conversation.change(reply, { note: [reply.note, ending].filter(Boolean).join(" · ") });
@@ -169,7 +164,7 @@ async function answer(id, onSilence = () => {}) {
   }
   conversation.change(reply, { isUnfinished: false });
   conversation.writing = null;
-  if (!hasText(reply)) {
+  if (!hasContent(reply)) {
     conversation.record.leaf = leaf;
     onSilence(conversation);
   }
@@ -183,8 +178,9 @@ function takeBack(conversation, question) {
   if (conversation !== current || conversation.childrenOf(question.id).length) return;
   $("draft").value = [question.content, $("draft").value].filter(Boolean).join("\n\n");
   fitDraft();
-  conversation.change(question, { content: "" });
-  if (conversation.record.messages.some(hasText)) return;
+  setDraftImages([...(question.images ?? []), ...draftImages]);
+  conversation.change(question, { content: "", images: undefined });
+  if (conversation.record.messages.some(hasContent)) return;
   const { id } = conversation.record;
   forget(id);
   current.error = conversation.error;
@@ -193,9 +189,11 @@ function takeBack(conversation, question) {
 
 function send() {
   const content = $("draft").value;
-  if (current.writing || !content.trim()) return;
-  const question = current.add(current.record.leaf ?? null, { role: "user", content });
+  if (current.writing || isBlindToDraft() || !(content.trim() || draftImages.length)) return;
+  const fields = { role: "user", content, ...imagesField(draftImages) };
+  const question = current.add(current.record.leaf ?? null, fields);
   $("draft").value = "";
+  setDraftImages([]);
   fitDraft();
   answer(question.id, (conversation) => takeBack(conversation, question));
 }
@@ -217,10 +215,10 @@ function focusDraft() {
 }
 
 const logActions = {
-  edit({ role, parent, reasoning }, content) {
+  edit({ role, parent, reasoning }, content, images) {
     if (current.writing) return;
     const note = role === "user" ? "" : "edited";
-    const edited = current.add(parent, { role, content, reasoning, note });
+    const edited = current.add(parent, { role, content, reasoning, note, ...imagesField(images) });
     if (role === "user") answer(edited.id);
     show();
     saveAll();
@@ -275,6 +273,7 @@ async function restore() {
   apiKey = tab.key ?? "";
   $("draft").value = tab.draft ?? $("draft").value;
   fitDraft();
+  setDraftImages(tab.draftImages ?? []);
   for (const record of tab.unsaved ?? []) hold(new Conversation(record)).changes++;
   switchTo(held.get(tab.current) ?? new Conversation());
   // Release 0.1.0 kept one conversation, as a list in the tab.
@@ -291,7 +290,8 @@ function findModels() {
 
 $("composer").onsubmit = (event) => {
   event.preventDefault();
-  send();
+  if (attaching) attaching.then(send);
+  else send();
 };
 $("draft").oninput = fitDraft;
 $("draft").onkeydown = submitOnEnter;

@@ -6,7 +6,10 @@ const TITLE_LENGTH = 60;
 // crypto.randomUUID is absent over plain HTTP.
 const newId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
 
-const hasText = (message) => Boolean(message.content || message.reasoning);
+const hasContent = ({ content, reasoning, images }) => Boolean(content || reasoning || images);
+
+// A message without images has no such field.
+const imagesField = (images) => (images.length ? { images } : {});
 
 function titleFor(text) {
   const start = text.trim().slice(0, 4 * TITLE_LENGTH);
@@ -31,7 +34,7 @@ class Conversation {
 
   // A reply that never began, or a message that went back to the box, is left in the tree empty.
   isShown(message) {
-    return hasText(message) || message === this.writing?.reply;
+    return hasContent(message) || message === this.writing?.reply;
   }
 
   childrenOf(id) {
@@ -62,7 +65,7 @@ class Conversation {
     this.record.messages.push(message);
     this.record.leaf = message.id;
     this.record.usedAt = madeAt;
-    this.record.title ||= titleFor(message.content);
+    this.record.title ||= titleFor(message.content) || "Image";
     this.changes++;
     return message;
   }

@@ -38,6 +38,11 @@ function copyButton(getText) {
   return copy;
 }
 
+// Assigning the same text again would have a screen reader repeat it.
+function showAlert(id, text) {
+  if ($(id).textContent !== text) $(id).textContent = text;
+}
+
 function fitToText(box) {
   box.style.height = "auto";
   box.style.height = `${box.scrollHeight + 2}px`;

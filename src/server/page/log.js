@@ -22,7 +22,14 @@ function openEditor(view, onEdit) {
   const { content: value, role } = view.message;
   const box = element("textarea", { value, rows: 1, dir: "auto", ariaLabel: "Edited text" });
   const submit = element("button", { className: "primary" }, [role === "user" ? "Resend" : "Save"]);
-  const form = element("form", { className: "editor" }, [box, button("Cancel", close), submit]);
+  const gallery = element("ul", { className: "images" });
+  const controls = [gallery, box, button("Cancel", close), submit];
+  const form = element("form", { className: "editor" }, controls);
+  let images;
+  const setImages = (kept) => {
+    gallery.replaceChildren(...makeThumbnails((images = kept), setImages));
+    box.focus();
+  };
   box.oninput = () => fitToText(box);
   box.onkeydown = submitOnEnter;
   form.onkeydown = (event) => {
@@ -32,11 +39,11 @@ function openEditor(view, onEdit) {
   };
   form.onsubmit = (event) => {
     event.preventDefault();
-    if (box.value.trim()) onEdit(box.value);
+    if (box.value.trim() || images.length) onEdit(box.value, images);
   };
   view.replaceChildren(form);
   fitToText(box);
-  box.focus();
+  setImages(view.message.images ?? []);
 }
 
 // The buttons that step through a message's versions, with a method `update`.
@@ -73,17 +80,18 @@ function makeView(conversation, message, actions) {
   const reasoning = element("div", { className: "reasoning" });
   const fold = element("details", {}, [element("summary", {}, ["Reasoning"]), reasoning]);
   const content = element("div", { className: "content", dir: "auto" });
+  const gallery = element("ul", { className: "images" }, makeThumbnails(message.images ?? []));
   const model = element("span", { className: "model" });
   const note = element("span", { className: "speed" });
   const stepper = makeStepper(conversation, message, actions);
-  const edit = button("Edit", () => openEditor(view, (text) => actions.edit(message, text)));
+  const edit = button("Edit", () => openEditor(view, (...made) => actions.edit(message, ...made)));
   const again = button(isUser ? "Get a reply" : "Regenerate", () => actions.regenerate(message));
   const copy = copyButton(() => message.content);
   const row = [model, note, element("div", {}, [stepper, copy, edit, again])];
   const view = element(
     "article",
     { className: message.role, ariaLabel: isUser ? "You" : "Reply", message },
-    [...(isUser ? [] : [fold]), content, element("div", { className: "actions note" }, row)],
+    [isUser ? gallery : fold, content, element("div", { className: "actions note" }, row)],
   );
   let shownRevision;
   const showReasoning = () => fold.open && showMarkdown(reasoning, message.reasoning);

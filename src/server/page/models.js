@@ -1,6 +1,6 @@
 // The model picker. Picking loads nothing: the server loads a model when a message names it.
 
-let models = []; // those that can chat, as {id, state}
+let models = []; // those that can chat, as {id, state, sees}
 let wantedModel = "";
 let describedModel = ""; // whose defaults the settings show
 let modelsTimer;
@@ -25,6 +25,7 @@ function showModels() {
   showOptions(models.map((model) => new Option(label(model), model.id)));
   $("model").value = picked.id;
   describeModel(picked);
+  showImageError();
 }
 
 // Only a loaded model has defaults to show.
@@ -61,7 +62,11 @@ async function refreshModels() {
   });
   models = list.data
     .filter((model) => model.can_chat !== false)
-    .map(({ id, status }) => ({ id, state: status.value }));
+    .map(({ id, status, architecture }) => ({
+      id,
+      state: status.value,
+      sees: architecture?.input_modalities.includes("image"),
+    }));
   if (!models.length) showOptions([new Option("no model to chat with", "")]);
   if (models.some(({ state }) => ["loading", "downloading"].includes(state))) refreshModelsIn(1000);
   showModels();

@@ -31,10 +31,10 @@ function showDefaults(defaults) {
 
 function makeRequest(history) {
   const request = {
-    messages: history.map(({ role, content, reasoning }) => ({
-      role,
-      content,
-      reasoning_content: reasoning || undefined,
+    messages: history.map((message) => ({
+      role: message.role,
+      content: contentWithImages(message),
+      reasoning_content: message.reasoning || undefined,
     })),
   };
   for (const { name, value } of fields.filter((field) => field.value.trim())) {
