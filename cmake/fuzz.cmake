@@ -3,7 +3,7 @@ option(QUERN_FUZZ "Build the fuzzer, which needs clang" OFF)
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*.c)
 list(FILTER fuzz_sources EXCLUDE REGEX "/(replay|mutator)\\.c$")
-add_library(fuzz_targets OBJECT ${fuzz_sources})
+add_library(fuzz_targets OBJECT ${fuzz_sources} src/server/images/data_url.c)
 add_library(fuzz_mutator OBJECT tests/fuzz/mutator.c)
 add_executable(replay tests/fuzz/replay.c)
 set_target_properties(replay PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
@@ -28,6 +28,7 @@ if(QUERN_FUZZ)
   # Paths through arithmetic would only distract the fuzzer.
   set(guiding_sources ${library_sources})
   list(FILTER guiding_sources INCLUDE REGEX "/src/(formats|tokenizer|grammar|chat|model|catalog|engine)/|/base/(json|unicode)")
+  list(APPEND guiding_sources src/server/images/data_url.c)
   set_property(SOURCE ${guiding_sources} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 
   add_executable(fuzz)

@@ -1,5 +1,6 @@
 #include "server/prompts.h"
 
+#include "api/prompt_tokens.h"
 #include "base/json_string.h"
 #include "model/vision/processor/processor.h"
 #include "os/text.h"
@@ -19,30 +20,14 @@ bool prompt_tokenize(struct exchange *exchange, quern_prompt *prompt, json_objec
     return false;
 }
 
-static void add_tokens(struct exchange *exchange, struct pieces *pieces, struct slice text,
-                       int flags) {
-    quern_prompt added = {0};
-    quern_error error;
-    if (served_model_tokenize(exchange->model, text.data, text.size, flags, &added, &error))
-        put_bytes(&pieces->tokens, (const char *)added.tokens, added.count * sizeof *added.tokens);
-    else
-        refuse_with(exchange, HTTP_BAD_REQUEST, &error);
-    prompt_release(&added);
-}
-
 static void add_text(struct exchange *exchange, struct pieces *pieces, json_object *string,
                      int flags) {
-    struct slice text = slice_of_string(string);
-    put_bytes(&pieces->text, text.data, text.size);
-    add_tokens(exchange, pieces, text, flags);
-}
-
-static void join_pieces(struct exchange *exchange, const struct pieces *pieces,
-                        quern_prompt *prompt) {
-    const struct buffer *text = &pieces->text.text, *tokens = &pieces->tokens.text;
-    *prompt = (quern_prompt){text->data, text->size, (quern_token *)tokens->data,
-                             tokens->size / sizeof(quern_token)};
-    check_memory(exchange, !pieces->text.failed && !pieces->tokens.failed);
+    quern_prompt added = {0};
+    if (!prompt_tokenize(exchange, &added, string, flags))
+        return;
+    put_bytes(&pieces->text, json_object_get_string(string), slice_of_string(string).size);
+    put_bytes(&pieces->tokens, (const char *)added.tokens, added.count * sizeof *added.tokens);
+    prompt_release(&added);
 }
 
 static void add_id(struct exchange *exchange, struct pieces *pieces, json_object *id) {
@@ -72,59 +57,65 @@ void prompt_read_items(struct exchange *exchange, quern_prompt *prompt, json_obj
         else
             add_id(exchange, &pieces, item);
     }
-    join_pieces(exchange, &pieces, prompt);
+    const struct buffer *text = &pieces.text.text, *tokens = &pieces.tokens.text;
+    *prompt = (quern_prompt){text->data, text->size, (quern_token *)tokens->data,
+                             tokens->size / sizeof(quern_token)};
+    check_memory(exchange, !pieces.text.failed && !pieces.tokens.failed);
 }
 
-/* What comes before the next marker, which *rest then moves past. Its data is NULL after the last.
- */
-static struct slice take_until_marker(struct slice *rest) {
-    struct slice text = *rest;
-    const char *marker = os_find_bytes(text.data, text.size, MEDIA_MARKER, strlen(MEDIA_MARKER));
-    size_t size = marker ? (size_t)(marker - text.data) : text.size;
-    *rest = marker ? slice_range(text, size + strlen(MEDIA_MARKER), text.size) : (struct slice){0};
-    return slice_range(text, 0, size);
-}
-
-/* The margins are tokenized with the text beside them, as they are in a chat. */
-static void add_between(struct exchange *exchange, struct pieces *pieces, const quern_image *before,
-                        struct slice text, const quern_image *after) {
-    struct json_writer joined = {0};
-    put(&joined, "%-s", before ? before->margin : "");
-    put_bytes(&joined, text.data, text.size);
-    put(&joined, "%-s", after ? after->margin : "");
-    if (check_memory(exchange, !joined.failed))
-        add_tokens(exchange, pieces, slice_of_buffer(&joined.text),
-                   before ? QUERN_PARSE_SPECIAL : special_token_flags(exchange));
-    buffer_free(&joined.text);
+/* Returns how many times the text has the marker, and notes the first `count` of them. */
+static size_t find_markers(struct slice text, const char *marker, struct image_slot *slots,
+                           size_t count) {
+    size_t found = 0, size = strlen(marker);
+    const char *end = text.data + text.size;
+    for (const char *at = text.data; (at = os_find_bytes(at, (size_t)(end - at), marker, size));
+         at += size, found++) {
+        size_t start = (size_t)(at - text.data);
+        if (found < count)
+            slots[found] = (struct image_slot){.start = start, .end = start + size, .image = found};
+    }
+    return found;
 }
 
 /* A prompt in which each marker stands for the next of the `sources`. */
 static void read_with_images(struct exchange *exchange, struct request_images *images,
                              quern_prompt *prompt, struct slice text, json_object *sources) {
-    size_t first = images->count, markers = 0;
-    for (size_t i = 0; i < length_of(sources); i++)
+    size_t first = images->count, count = length_of(sources);
+    for (size_t i = 0; i < count && !is_refused(exchange); i++)
         images_add(exchange, images, item_at(sources, i));
-    for (struct slice rest = text; take_until_marker(&rest), rest.data;)
-        markers++;
-    if (markers != length_of(sources))
-        REFUSE(exchange,
-               "the prompt must have one " MEDIA_MARKER " for each image, but has %zu "
-               "for %zu",
-               markers, length_of(sources));
-    if (!images_decode(exchange, images))
-        return;
-    struct pieces pieces = {0};
-    put_bytes(&pieces.text, text.data, text.size);
-    const quern_image *before = NULL;
-    for (size_t i = first; i < images->count; before = images->decoded[i++]) {
-        const quern_image *image = images->decoded[i];
-        add_between(exchange, &pieces, before, take_until_marker(&text), image);
-        images->placed[i] = (quern_placed_image){
-            .image = image, .first = pieces.tokens.text.size / sizeof(quern_token)};
-        put_bytes(&pieces.tokens, (const char *)image->tokens, image->count * sizeof(quern_token));
+    struct image_slot *slots = mem_alloc(count, sizeof *slots, NULL);
+    size_t markers = find_markers(text, MEDIA_MARKER, slots, slots ? count : 0);
+    if (markers != count)
+        REFUSE(exchange, "the prompt must have one %s for each image, but has %zu for %zu",
+               MEDIA_MARKER, markers, count);
+    if (!(special_token_flags(exchange) & QUERN_ADD_SPECIAL))
+        REFUSE(exchange, "'add_special_tokens' cannot be false for a prompt with images");
+    if (check_memory(exchange, slots) && images_decode(exchange, images)) {
+        struct prompt_source source = {
+            .text = text, .images = images->decoded + first, .slots = slots, .image_count = count};
+        quern_error error;
+        if (!prompt_encode(exchange->model->tokenizer, &source, prompt, images->placed + first,
+                           &error))
+            refuse_with(exchange, HTTP_BAD_REQUEST, &error);
     }
-    add_between(exchange, &pieces, before, text, NULL);
-    join_pieces(exchange, &pieces, prompt);
+    free(slots);
+}
+
+void put_raw_prompt(struct exchange *exchange, const struct prompts *prompts) {
+    struct slice text = {prompts->items->text, prompts->items->size};
+    size_t count = prompts->images.count, done = 0;
+    const char *marker = count ? prompts->images.decoded[0]->marker : NULL;
+    struct image_slot *slots = mem_alloc(count, sizeof *slots, NULL);
+    if (check_memory(exchange, slots) && count && find_markers(text, marker, slots, count) != count)
+        REFUSE(exchange, "a message spells %s, which a raw prompt cannot tell from an image", marker);
+    put(&exchange->out, "'");
+    for (size_t i = 0; slots && i < count && !is_refused(exchange); done = slots[i++].end) {
+        put_escaped(&exchange->out, text.data + done, slots[i].start - done);
+        put(&exchange->out, MEDIA_MARKER);
+    }
+    put_escaped(&exchange->out, text.data + done, text.size - done);
+    put(&exchange->out, "'");
+    free(slots);
 }
 
 bool prompts_reserve(struct exchange *exchange, struct prompts *prompts, size_t count) {

@@ -28,6 +28,8 @@ void prompts_check(struct exchange *exchange, struct prompts *prompts, size_t ro
                    const char *advice);
 /* Gives the request that prompt's images. */
 void prompts_place_images(const struct prompts *prompts, size_t index, quern_request *request);
+/* Writes the first one's text as a string that prompts_read would take with the same images. */
+void put_raw_prompt(struct exchange *exchange, const struct prompts *prompts);
 void prompts_free(struct prompts *prompts);
 
 /* The flags for tokenizing a prompt, by the request's add_special_tokens. */

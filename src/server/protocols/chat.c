@@ -192,8 +192,9 @@ void serve_input_tokens(struct exchange *exchange) {
 
 void serve_template(struct exchange *exchange) {
     struct generation *generation = generation_read(exchange, &chat_protocol);
+    put(&exchange->out, "{'prompt':");
     if (generation)
-        put(&exchange->out, "{'prompt':%.*s}", (int)generation->prompts.items->size,
-            generation->prompts.items->text);
+        put_raw_prompt(exchange, &generation->prompts);
+    put(&exchange->out, "}");
     generation_free(generation);
 }
