@@ -228,6 +228,13 @@ def override_seeds(_):
         yield "bad", parts(row)
 
 
+def data_url_seeds(_):
+    for text in "QUJD", "QQ", "QU\r\nI=\n", "_-8=", "data:image/png;a=b;base64,/9j/":
+        yield "good", parts(text)
+    for text in "Q", "QQ==QQ==", "data:image/png,QUJD", "data:;base64,", "a.png":
+        yield "bad", parts(text)
+
+
 def grammar_seeds(_):
     for grammar, good, _bad in test_gbnf.CASES.values():
         for name, ours in (test_gbnf.START, "<t>"), (test_gbnf.END, "</s>"), ("283", "263"):
@@ -319,6 +326,7 @@ TARGETS = {
     "go_template": (go_template_seeds, "catalog/ollama/go_*"),
     "manifest": (manifest_seeds, "catalog/ollama/[mpt]*.c"),
     "override": (override_seeds, "model/load/overrides.c"),
+    "data_url": (data_url_seeds, "server/images/data_url.c"),
     "adapter": (adapter_seeds, "model/adapter/*.c model/families/common.c"),
     "state": (lambda _: [], "engine/state.c"),
 }

@@ -9,8 +9,10 @@ import threading
 
 import pytest
 from conftest import ROOT
-from server_fixtures import chat_server
+from image_requests import asking, data_url, encoded
+from server_fixtures import chat_server, text_of
 from server_process import serving
+from vision_files import png, seeing  # noqa: F401
 
 pytestmark = pytest.mark.full
 
@@ -86,6 +88,8 @@ class Chat:
         self.error = page.locator("#error")
         self.texts = page.locator("article .content")
         self.titles = page.locator("nav .open")
+        self.thumbnails = page.get_by_label("Images to send").get_by_role("img")
+        self.images = page.get_by_role("article").get_by_role("img")
         self.picker = page.get_by_label("Model")
 
     def note_violation(self, message):
@@ -138,6 +142,26 @@ class Chat:
         self.button(title).hover()
         self.button(f"Delete {title}").click()
         self.button(answer).click()
+
+    def paste(self, file):
+        """Through the browser's real clipboard, which encodes the picture anew."""
+        script = """async (text) => {
+            const bytes = Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
+            const blob = new Blob([bytes], {type: "image/png"});
+            await navigator.clipboard.write([new ClipboardItem({"image/png": blob})]);
+        }"""
+        self.page.evaluate(script, encoded(file))
+        self.draft.press("Control+V")
+
+    def drop(self, file, name="a.png", kind="image/png"):
+        script = """([text, name, type]) => {
+            const bytes = Uint8Array.from(atob(text), (c) => c.charCodeAt(0));
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([bytes], name, {type}));
+            return transfer;
+        }"""
+        transfer = self.page.evaluate_handle(script, [encoded(file), name, kind])
+        self.page.dispatch_event("main", "drop", {"dataTransfer": transfer})
 
     def start_endless(self):
         self.start("Go on", **ENDLESS)
@@ -685,3 +709,81 @@ def test_the_picker_leaves_out_embedders_and_follows_a_download(chat):
     expect(chat.picker.locator("option")).to_have_text(["a (downloading)", "b (sleeping)"])
     models[1]["status"]["value"] = "unloaded"
     expect(chat.picker.locator("option")).to_have_text(["a", "b (sleeping)"])
+
+
+@pytest.fixture(scope="module")
+def seer(build_dir, seeing):  # noqa: F811
+    with serving(build_dir, *seeing.files) as server:
+        yield server
+
+
+def test_a_pasted_picture_gets_the_reply_that_the_api_gives_to_it(open_chat, seer):
+    """The grammar only keeps the reply to letters, which Markdown leaves alone."""
+    settings = {"grammar": "root ::= [a-zA-Z]{40}", "temperature": 0}
+    chat, replies = open_chat(seer, permissions=CLIPBOARD), set()
+    for picture in png(1), png(2):
+        expected = text_of(seer, [asking(picture, text="Look")], **settings)
+        replies.add(expected)
+        chat.button("New chat").click()
+        chat.paste(picture)
+        expect(chat.thumbnails).to_have_count(1)
+        chat.start("Look", **settings)
+        chat.shows("Look", expected)
+        expect(chat.images).to_have_js_property("naturalWidth", 48)
+        expect(chat.thumbnails).to_have_count(0)
+    assert len(replies) == 2
+
+
+def test_images_are_dropped_picked_removed_and_kept(open_chat, seer):
+    chat, pictures = open_chat(seer, **PHONE), [png(seed) for seed in range(3)]
+    chat.drop(pictures[0])
+    expect(chat.thumbnails).to_have_count(1)
+    with chat.page.expect_file_chooser() as chooser:
+        chat.button("Add images").click()
+    files = [{"name": "a.png", "mimeType": "image/png", "buffer": each} for each in pictures[1:]]
+    chooser.value.set_files(files)
+    expect(chat.thumbnails).to_have_count(3)
+    chat.button("Remove image 2").click()
+    chat.page.reload()
+    expect(chat.thumbnails).to_have_count(2)
+    chat.dictate("Alpha")
+    chat.button("Send").click()
+    chat.shows("", "Alpha")
+    both = asking(pictures[0], pictures[2])["content"][:2]
+    assert chat.history() == [both]
+    assert chat.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    chat = open_chat(seer, chat.page.context)
+    chat.button("Chats").click()
+    chat.button("Image").click()
+    expect(chat.images.last).to_have_attribute("src", data_url(pictures[2]))
+    chat.dictate("Beta")
+    chat.under("Alpha", "Regenerate").click()
+    chat.shows("", "Beta")
+    assert chat.history() == [both]
+    chat.button("Edit").first.click()
+    chat.button("Remove image 1").click()
+    chat.page.get_by_label("Edited text").fill("This one")
+    chat.button("Resend").click()
+    chat.shows("This one", "Beta")
+    assert chat.history() == [asking(pictures[2], text="This one")["content"]]
+    chat.under("This one", "Previous version").click()
+    expect(chat.images).to_have_count(2)
+
+
+def test_an_image_that_cannot_be_shown_says_why_and_is_not_lost(open_chat, chat, seer):
+    chat.drop(png())
+    expect(chat.page.locator("#image-error")).to_contain_text("<b>tiny cannot see images")
+    chat.start("Look")
+    chat.button("Remove image 1").click()
+    expect(chat.page.locator("#image-error")).to_be_hidden()
+    assert chat.sent == []
+
+    chat = open_chat(seer)
+    chat.drop(b"<svg/>", "a.svg", "image/svg+xml")
+    expect(chat.page.locator("#image-error")).to_contain_text("a.svg is not a JPEG")
+    chat.drop(png()[:-30])
+    chat.start("Look")
+    expect(chat.error).to_contain_text("image 1: ")
+    expect(chat.draft).to_have_value("Look")
+    expect(chat.thumbnails).to_have_count(1)

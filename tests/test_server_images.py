@@ -10,7 +10,7 @@ import pytest
 from image_requests import CHAT, QUESTION, asking, chat, data_url, encoded, refusal, scores, seen
 from server_fixtures import HELLO
 from server_process import serving, wait_until
-from vision_files import png, seeing  # noqa: F401
+from vision_files import TILE_TOKENS, png, seeing  # noqa: F401
 
 MIB = 1 << 20
 FIRST, SECOND = png(1), png(2)
@@ -171,17 +171,17 @@ def tool_results(file):
 
 @pytest.mark.parametrize("case", range(len(tool_results(FIRST))))
 def test_an_image_in_a_tools_result(server, blind, case):
-    def reply(server, file):
-        path, key, history = tool_results(file)[case]
-        settings = {"temperature": 0, "max_tokens": 16, "stream": False}
-        options = GREEDY | {"num_predict": 16}
-        answer = server.post(path, **{key: [*HELLO, *history]}, **settings, options=options)
-        if "output" in answer:
-            return [item["content"] for item in answer["output"]]
-        return answer.get("content") or answer.get("message") or text_of(answer)
+    def evaluated(server, seed):
+        """The tokens of the prompt that were not in the cache."""
+        path, key, history = tool_results(png(100 * seed + case))[case]
+        before = server.metric("prompt_tokens_total")
+        server.post(path, **{key: [*HELLO, *history]}, max_tokens=1, stream=False, options=GREEDY)
+        return server.metric("prompt_tokens_total") - before
 
-    assert reply(server, FIRST) == reply(server, FIRST) != reply(server, SECOND)
-    assert reply(blind, FIRST) == reply(blind, SECOND)
+    _, again, other = (evaluated(server, seed) for seed in (1, 1, 2))
+    assert again == 1 and other > 4 * TILE_TOKENS
+    _, other = (evaluated(blind, seed) for seed in (1, 2))
+    assert other == 1
 
 
 # The cache and the context
@@ -196,7 +196,7 @@ def test_a_prefix_ends_where_two_images_differ_and_a_second_turn_reuses_the_firs
     before = len(server.post("/tokenize", content=opening, add_special=True)["tokens"])
     first, second = (chat(server, asking(png(seed))) for seed in (11, 12))
     length = first["usage"]["prompt_tokens"]
-    assert second["usage"]["prompt_tokens"] == length > before + 4 * 16
+    assert second["usage"]["prompt_tokens"] == length > before + 4 * TILE_TOKENS
     assert scores(first) != scores(second)
     assert cached(second) <= before + 2  # the two tags that open the first tile
     history = asking(png(11)), {"role": "assistant", "content": "Dots."}, *HELLO

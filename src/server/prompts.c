@@ -107,7 +107,8 @@ void put_raw_prompt(struct exchange *exchange, const struct prompts *prompts) {
     const char *marker = count ? prompts->images.decoded[0]->marker : NULL;
     struct image_slot *slots = mem_alloc(count, sizeof *slots, NULL);
     if (check_memory(exchange, slots) && count && find_markers(text, marker, slots, count) != count)
-        REFUSE(exchange, "a message spells %s, which a raw prompt cannot tell from an image", marker);
+        REFUSE(exchange, "a message spells %s, which a raw prompt cannot tell from an image",
+               marker);
     put(&exchange->out, "'");
     for (size_t i = 0; slots && i < count && !is_refused(exchange); done = slots[i++].end) {
         put_escaped(&exchange->out, text.data + done, slots[i].start - done);

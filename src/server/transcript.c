@@ -88,7 +88,8 @@ static void render(struct generation *generation, const quern_conversation *conv
                             prompts->items, images->placed, &generation->request.checkpoint,
                             &error))
         return;
-    if (images->has_unseen && !error.out_of_memory &&
+    /* The chat layer decides whether an image is refused, but does not know why it is unseen. */
+    if (images->has_unseen && strstr(error.message, "only text is supported") &&
         !quern_model_sees(exchange->model->model, &blindness))
         REFUSE(exchange, "%s; %s", error.message, blindness.message);
     refuse_with(exchange, HTTP_BAD_REQUEST, &error);

@@ -18,6 +18,9 @@ struct registry_options {
     /* Opens an entry's model, and starts its scheduler, on a thread of the registry's. */
     bool (*open)(void *user, const struct catalog_entry *entry, struct served_model *served,
                  quern_error *error);
+    /* Says what that would do about images, without opening anything. The path is the caller's. */
+    bool (*find_projector)(void *user, const struct catalog_entry *entry, bool *is_off, char **path,
+                           quern_error *error);
     void *user;
     void (*log)(const char *format, ...); /* hears when one of several models comes or goes */
 };

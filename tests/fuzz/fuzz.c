@@ -20,7 +20,8 @@ static const struct {
                {"--target=preset", fuzz_preset},       {"--target=grammar", fuzz_grammar},
                {"--target=reply", fuzz_reply},         {"--target=state", fuzz_state},
                {"--target=override", fuzz_override},   {"--target=go_template", fuzz_go_template},
-               {"--target=manifest", fuzz_manifest},   {"--target=adapter", fuzz_adapter}};
+               {"--target=manifest", fuzz_manifest},   {"--target=adapter", fuzz_adapter},
+               {"--target=data_url", fuzz_data_url}};
 
 quern_error fault;
 static fuzz_target *target;

@@ -26,8 +26,7 @@ static void check_ipv4(uint32_t address, bool is_public) {
     snprintf(text, sizeof text, "%u.%u.%u.%u", address >> 24, address >> 16 & 255,
              address >> 8 & 255, address & 255);
     check(text, is_public);
-    static const char *const wrappers[][2] = {
-        {"::ffff:", ""}, {"64:ff9b::", ""}, {"2002:", "::1"}};
+    static const char *const wrappers[][2] = {{"::ffff:", ""}, {"64:ff9b::", ""}, {"2002:", "::1"}};
     for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
         snprintf(text, sizeof text, "%s%x:%x%s", wrappers[i][0], address >> 16, address & 0xffff,
                  wrappers[i][1]);
@@ -67,8 +66,9 @@ static void ipv4_blocks_are_private_from_end_to_end_and_no_further(void **state)
 static void only_global_ipv6_is_public(void **state) {
     (void)state;
     static const char *const private_ones[] = {
-        "::",      "::1",     "::a00:1", "::ffff:0:a00:1", "64:ff9b:1::1", "100::1",      "2001::1",
-        "fc00::1", "fdff::1", "fe80::1", "febf::1",        "fec0::1",      "2001:db8::1", "ff02::1"};
+        "::",      "::1",     "::a00:1",     "::ffff:0:a00:1", "64:ff9b:1::1",
+        "100::1",  "2001::1", "fc00::1",     "fdff::1",        "fe80::1",
+        "febf::1", "fec0::1", "2001:db8::1", "ff02::1"};
     for (size_t i = 0; i < COUNT_OF(private_ones); i++)
         check(private_ones[i], false);
     check("2001:200::1", true);
@@ -78,7 +78,8 @@ static void only_global_ipv6_is_public(void **state) {
 static void a_list_holds_just_its_networks(void **state) {
     (void)state;
     const char *list = " 10.1.0.0/17,192.168.0.7, fd00::/8,";
-    static const char *const inside[] = {"10.1.0.0", "10.1.127.255", "::ffff:192.168.0.7", "fd12::1"};
+    static const char *const inside[] = {"10.1.0.0", "10.1.127.255", "::ffff:192.168.0.7",
+                                         "fd12::1"};
     static const char *const outside[] = {"10.1.128.0", "192.168.0.6", "fc00::1", "64:ff9b::a01:1"};
     assert_true(networks_check(list, NULL));
     for (size_t i = 0; i < COUNT_OF(inside); i++) {

@@ -152,6 +152,7 @@ static struct registry *open_registry(struct serve_settings *settings, quern_err
     own->catalog.allows_downloads = settings->http.server.allows_downloads;
     own->catalog.reporter = terminal_reporter;
     own->open = open_entry;
+    own->find_projector = find_entry_projector;
     own->user = command_parser;
     own->log = print_note;
     if (!settings->has_one_model)

@@ -1,5 +1,6 @@
 #include "cli/commands/serve/settings.h"
 
+#include "base/c_locale.h"
 #include "cli/args/words.h"
 #include "cli/options/entry.h"
 #include "hub/hub.h"
@@ -124,6 +125,27 @@ bool open_entry(void *parser, const struct catalog_entry *entry, struct served_m
         if (entry->origin == ORIGIN_OLLAMA && !shared->serving.stops.count)
             settings->serving.escape = false;
         ok = open_with(settings, entry, served, error);
+    }
+    parser_free(&own);
+    return ok;
+}
+
+bool find_entry_projector(void *parser, const struct catalog_entry *entry, bool *is_off,
+                          char **path, quern_error *error) {
+    struct option_parser own;
+    bool ok = parser_copy(&own, parser, error);
+    /* Other settings are left for the load, since some warn or change the environment. */
+    for (size_t i = 0; ok && i < entry->setting_count; i++) {
+        const struct model_setting *setting = &entry->settings[i];
+        if (contains_in_any_case(setting->key, "mmproj") || strcmp(setting->key, "mm") == 0)
+            ok = parser_set(&own, setting->key, setting->value, error) != NULL;
+    }
+    if (ok) {
+        quern_model_options *options =
+            &((struct serve_settings *)own.settings)->serving.model.options;
+        use_found_projector(entry, options);
+        *is_off = options->no_mmproj;
+        ok = !options->mmproj || (*path = mem_format(error, "%s", options->mmproj));
     }
     parser_free(&own);
     return ok;

@@ -32,5 +32,8 @@ bool check_model_settings(const struct serve_settings *settings, quern_error *er
 /* For registry_options.open, with the parser that holds the server's settings. */
 bool open_entry(void *parser, const struct catalog_entry *entry, struct served_model *served,
                 quern_error *error);
+/* Likewise the registry's `find_projector`. */
+bool find_entry_projector(void *parser, const struct catalog_entry *entry, bool *is_off,
+                          char **path, quern_error *error);
 
 #endif

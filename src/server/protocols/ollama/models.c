@@ -5,6 +5,8 @@
 #include "chat/reply/formats.h"
 #include "model/load/source.h"
 #include "model/quantize/recipe.h"
+#include "model/vision/processor/processor.h"
+#include "model/vision/source.h"
 #include "server/admission.h"
 #include "server/protocols/ollama/ollama.h"
 #include "tokenizer/tokenizer.h"
@@ -95,19 +97,22 @@ void serve_ollama_ps(struct exchange *exchange) {
 /* What is left to do once the registry's lock is free. */
 struct showing {
     struct exchange *exchange;
-    char *path, *template; /* either may be NULL */
-    bool is_described;     /* but for its file's keys */
+    char *path, *template, *projector; /* each may be NULL */
+    bool is_blind;                     /* whatever projector it has */
+    bool is_described;                 /* but for its file's keys */
 };
 
 /* Every model that chats can be offered tools. `chat` is NULL for one that does not. */
 static void put_abilities(struct json_writer *out, const quern_tokenizer *tokenizer,
-                          const quern_chat *chat, bool embeds) {
+                          const quern_chat *chat, bool embeds, bool sees) {
     const char *source = chat ? quern_chat_source(chat) : "";
     put(out, ",'template':%s,'capabilities':[", source);
     if (embeds)
         put(out, "'embedding'");
     if (chat)
         put(out, ",'completion','tools'");
+    if (sees)
+        put(out, ",'vision'");
     if (chat && chat_reply_format(chat)->reasons)
         put(out, ",'thinking'");
     if (chat && (strstr(source, GO_SUFFIX_VARIABLE) || can_infill(tokenizer)))
@@ -164,7 +169,15 @@ static void describe_entry(void *user, const struct model_view *view) {
     if ((showing->is_described = served || !has_file)) {
         put_known_details(out, view);
         put_abilities(out, served ? served->tokenizer : NULL, served ? served->chat : NULL,
-                      served && served->pooling && served->pooling != QUERN_POOLING_RANK);
+                      served && served->pooling && served->pooling != QUERN_POOLING_RANK,
+                      served && served->sees);
+    } else {
+        const struct registry_options *options = registry_options(showing->exchange->registry);
+        quern_error error = {0};
+        if (!options->find_projector(options->user, entry, &showing->is_blind, &showing->projector,
+                                     &error))
+            showing->is_blind = true;
+        out->failed |= error.out_of_memory;
     }
     if (has_file) {
         out->failed |= !(showing->path = mem_format(NULL, "%s", entry->source)) ||
@@ -214,6 +227,24 @@ static void put_keys(struct json_writer *out, const struct metadata *meta, uint6
     put(out, "}");
 }
 
+/* Whether the model will see once it is loaded, as far as the keys of its files tell. */
+static bool will_see(const struct showing *showing, const struct checkpoint *text,
+                     const quern_tokenizer *tokenizer) {
+    const struct meta_entry *width = checkpoint_setting(text, "embedding_length");
+    if (showing->is_blind || !width || width->is_array || width->type == META_STRING)
+        return false;
+    quern_error error = {0};
+    struct vision_config tower;
+    struct processor processor;
+    struct checkpoint *projector = projector_open(showing->projector, text, tokenizer, &error);
+    bool sees = projector && vision_config_read(projector, &tower, &error) &&
+                (double)tower.text_width == meta_entry_number(width, 0) &&
+                processor_init(&processor, &projector->meta, &tower, tokenizer, 0, 0, &error);
+    checkpoint_free(projector);
+    showing->exchange->out.failed |= error.out_of_memory;
+    return sees;
+}
+
 static bool describe_checkpoint(const struct showing *showing, const struct checkpoint *checkpoint,
                                 uint64_t parameters, quern_error *error) {
     struct json_writer *out = &showing->exchange->out;
@@ -222,13 +253,13 @@ static bool describe_checkpoint(const struct showing *showing, const struct chec
         return false;
     put_counted_details(out, family, parameters, recipe_describe(checkpoint));
     if (checkpoint_setting(checkpoint, "pooling_type")) {
-        put_abilities(out, NULL, NULL, true);
+        put_abilities(out, NULL, NULL, true, false);
         return true;
     }
     quern_tokenizer *tokenizer = tokenizer_new(&checkpoint->meta, NULL, NULL, error);
     quern_chat *chat = tokenizer ? quern_chat_new(tokenizer, showing->template, error) : NULL;
     bool ok = chat;
-    put_abilities(out, tokenizer, chat, false);
+    put_abilities(out, tokenizer, chat, false, chat && will_see(showing, checkpoint, tokenizer));
     quern_chat_free(chat);
     quern_tokenizer_free(tokenizer);
     return ok;
@@ -282,4 +313,5 @@ void serve_ollama_show(struct exchange *exchange) {
     put(&exchange->out, "}");
     free(showing.path);
     free(showing.template);
+    free(showing.projector);
 }
