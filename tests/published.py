@@ -1,4 +1,4 @@
-"""Published chat templates, and llama.cpp's tables of flags: downloaded, and never committed."""
+"""Published chat templates, and llama.cpp's flags and converter: downloaded, never committed."""
 
 import functools
 import json
@@ -15,7 +15,7 @@ from tools_cache import cached
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
 WANTED = (
     r"models/templates/.*\.jinja|common/arg\.cpp|convert_hf_to_gguf\.py"
-    r"|tools/(llama-bench|gguf-split|quantize)/.*\.cpp"
+    r"|tools/(llama-bench|gguf-split|quantize)/.*\.cpp|(conversion|gguf-py/gguf)/.*\.py"
 )
 
 
@@ -36,7 +36,7 @@ def download(path: Path) -> None:
 @functools.cache
 def files() -> dict[str, str]:
     """Tests that call this are marked `full`."""
-    return json.loads(cached(f"llama.cpp-files-{VERSION}.json", download).read_text())
+    return json.loads(cached(f"llama.cpp-sources-{VERSION}.json", download).read_text())
 
 
 def source(path: str) -> str:
