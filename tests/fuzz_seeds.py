@@ -94,6 +94,35 @@ def quantized_seeds(_):
         yield "good", parts(json.dumps({"quantization_config": settings}), *file)
 
 
+def tower_folder_seeds(_):
+    """Each kind of rearrangement, on tensors that are far smaller than the settings say."""
+    qwen = {"visual.patch_embed.proj.weight": (2, 3, 2, 2, 2), "visual.blocks.0.attn.qkv.bias": 6}
+    towers = {
+        "qwen2_5_vl": qwen | {"visual.blocks.0.attn.qkv.weight": (6, 2)},
+        "qwen3_vl": qwen | {"visual.deepstack_merger_list.1.norm.weight": 2},
+        "gemma3": {"multi_modal_projector.mm_soft_emb_norm.weight": 2},
+        "gemma4": {
+            "vision_tower.patch_embedder.input_proj.weight": (2, 12),
+            "vision_tower.encoder.layers.0.self_attn.q_proj.input_min": (),
+        },
+        "gemma4_unified": {
+            "vision_embedder.pos_embedding": (3, 2, 2),
+            "vision_embedder.patch_ln1.bias": 12,
+        },
+        "mistral3": {
+            "vision_tower.transformer.layers.0.attention.q_proj.weight": (16, 2),
+            "language_model.model.embed_tokens.weight": (3, 2),
+        },
+    }
+    for name, shapes in towers.items():
+        config = VISION_MODELS[name].config | {"text_config": {"hidden_size": 2}}
+        arrays = {
+            tensor: np.arange(np.prod(shape), dtype=np.float16).reshape(shape)
+            for tensor, shape in shapes.items()
+        }
+        yield "good", parts(config, *quantized_folders.safetensors_parts(arrays))
+
+
 def pickle_seeds(scratch):
     code, storage = pickled_tensors(ARRAYS), bytes(range(20))
     for order in "little", "big":
@@ -317,6 +346,7 @@ TARGETS = {
     "preset": (preset_seeds, "catalog/*.c"),
     "gguf": (gguf_seeds, "formats/gguf/* formats/diagnosis.c model/[lm]*/* model/families/**/*.c"),
     "quantized": (quantized_seeds, "model/hf/quantized/scheme.c model/hf/quantized/join.c"),
+    "tower_folder": (tower_folder_seeds, "model/vision/hf/*.c"),
     "safetensors": (safetensors_seeds, "formats/safetensors.c formats/pytorch/pytorch.c"),
     "pickle": (pickle_seeds, "formats/pytorch/pytorch.c"),
     "tokenizer": (tokenizer_seeds, "tokenizer/**/*.[ch]"),

@@ -14,6 +14,7 @@ from puppet import write_puppet
 from reply_formats import FORMATS
 from server_fixtures import HELLO, TEMPLATE, TOOLS
 from small_inputs import GRAMMAR, HISTORY, RICH_TEMPLATE, SCHEMA, TEXT, Inputs
+from vision_families import VISION_MODELS
 
 # A point is tried if it brings something that has not yet seen a failure.
 THOROUGHNESS = {
@@ -93,7 +94,7 @@ def with_cache(i, *arguments):
     preset = f"[*]\ntags = a\nc = 8\n[p]\nhf = {REPO}:F16\nalias = q\nhfd = no/such"
     files = {f"{repo}/refs/main": commit.encode(), "p.ini": preset.encode()}
     for folder in f"{repo}/snapshots/{commit}", "models", "models/inner":
-        files |= {f"{folder}/m-{tag}.gguf": b"GGUF" for tag in ("F16", "Q8_0")}
+        files |= {f"{folder}/m-{tag}.gguf": b"GGUF" for tag in ("F16", "Q8_0", "mmproj")}
     flags = "--models-dir", "models", "--models-preset", "p.ini"
     return command(*arguments, *flags, files=files, env=i.hub.environment("home"))
 
@@ -170,6 +171,12 @@ SCENARIOS = {
     "quantize": lambda i: command(
         "quantize", i.llama, "m", "q4_0", 1, "--imatrix", "earlier", "--tensor-type", "up=q8_0",
         files=importance(i)),
+    **{
+        f"convert {name}'s tower": lambda i, name=name: command(
+            "convert", VISION_MODELS[name].write(i.root / f"{name} tower"), "--mmproj", *ONE,
+            "-o", ".", "--outtype", "q8_0")
+        for name in ["qwen2_5_vl", "mistral3"]
+    },
     "split": lambda i: command(
         "split", i.llama, "m", *SHARDS,
         files={f"m-0000{n}-of-00003.gguf": b"old" for n in (1, 2, 3)}),

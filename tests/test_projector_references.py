@@ -95,8 +95,7 @@ def test_llama_cpp_runs_what_we_convert_and_quantize(run, quern, llama_cpp, tmp_
     quern("quantize", model.mmproj, tmp_path / "small.gguf", "q4_k_m")
     (tmp_path / "image.png").write_bytes(png())
     flags = "--image", tmp_path / "image.png", "-p", "Hi", "-n", 2, "-t", 1, "-c", 2048, "--jinja"
+    flags += ("--no-warmup",)
     for projector in model.mmproj, tmp_path / "small.gguf":
-        result = run(
-            llama_cpp("mtmd-cli"), "-m", model.gguf, "--mmproj", projector, *flags, "--no-warmup"
-        )
-        assert "image decoded" in result.err + result.out
+        result = run(llama_cpp("mtmd-cli"), "-m", model.gguf, "--mmproj", projector, *flags, "-v")
+        assert "image decoded" in result.err

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shutil
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -48,7 +49,7 @@ def types_of(path):
 
 
 def changed_projector(model, tmp_path, keys=None, change=dict):
-    return edited(type(tmp_path)(shutil.copy(model.mmproj, tmp_path)), keys, change)
+    return edited(Path(shutil.copy(model.mmproj, tmp_path)), keys, change)
 
 
 # Folders
@@ -69,7 +70,10 @@ def test_a_folder_and_its_files_see_the_same(model, look):
         ("qwen2_5_vl", [("model.", "model.language_model."), ("visual.", "model.visual.")]),
         ("qwen3_5", [("model.visual.", "model.language_model.visual.")]),
         ("idefics3", [("model.vision", "_orig_mod.model.vision")]),
-        ("gemma3", [("vision_tower.vision_model.", "model.vision_tower."), ("multi", "model.multi")]),
+        (
+            "gemma3",
+            [("vision_tower.vision_model.", "model.vision_tower."), ("multi", "model.multi")],
+        ),
         (
             "mistral3",
             [
@@ -131,7 +135,10 @@ def test_a_setting_that_a_projector_cannot_hold_is_refused_by_name(
     [
         (lambda w: w | {"model.vision_model.extra.weight": np.ones(4, "f")}, "extra.weight has no"),
         (lambda w: {k: v for k, v in w.items() if "post_layernorm" not in k}, "v.post_ln"),
-        (lambda w: {k: v for k, v in w.items() if "text_" in k or "head" in k}, "lacks its weights"),
+        (
+            lambda w: {k: v for k, v in w.items() if "text_" in k or "head" in k},
+            "lacks its weights",
+        ),
         (lambda w: w | {"model.vision_model.post_layernorm.bias": np.arange(96)}, "type I64"),
     ],
 )
@@ -201,16 +208,20 @@ def test_info_and_fit_describe_the_tower(quern, model, tmp_path):
     assert "for a model of width 128: 2 layers" in quern("info", model.mmproj).out
     foreign = changed_projector(model, tmp_path, {"projector_type": "ldp"})
     assert "cannot use: projectors of the type 'ldp'" in quern("info", foreign).out
-    for source in [model.folder], model.files:
-        stated = re.search(r"vision tower of ([\d.]+) MB", quern("fit", *source).err)
-        assert float(stated[1]) == pytest.approx(model.mmproj.stat().st_size / 1e6, abs=0.1)
+    small = tmp_path / "small.gguf"
+    quern("quantize", model.mmproj, small, "q8_0")
+    folder, whole, shrunk = (
+        float(re.search(r"vision tower of ([\d.]+) MB", quern("fit", *source).err)[1])
+        for source in ([model.folder], model.files, [model.gguf, "-mm", small])
+    )
+    assert folder == whole > shrunk > small.stat().st_size / 1e6
     assert "tower" not in quern("fit", model.folder, "--no-mmproj").err
 
 
 # --mmproj
 
 
-def test_a_named_projector_that_does_not_serve_is_an_error(quern, model, tiny_model, tmp_path):
+def test_a_named_projector_that_does_not_serve_is_an_error(quern, model, tmp_path):
     (tmp_path / "cut.gguf").write_bytes(model.mmproj.read_bytes()[:-100])
     for text, projector, cause in (
         (model.gguf, "owner/absent", "cannot find owner/absent"),
@@ -236,7 +247,7 @@ def test_a_model_without_a_tower_says_why(model, look, tmp_path):
     off = {"LLAMA_ARG_MMPROJ_AUTO": "0"}
     assert "--no-mmproj" in look(model.folder, env=off, status=1).err
     look(model.folder, "--mmproj-auto", "--image-max-tokens", -1, env=off)
-    text = type(tmp_path)(shutil.copy(model.gguf, tmp_path))
+    text = Path(shutil.copy(model.gguf, tmp_path))
     joined = edited(text, change=lambda tensors: tensors | tensors_of(model.mmproj))
     assert "inside the model's own file" in look(joined, status=1).err
 
@@ -247,7 +258,10 @@ def test_a_model_without_a_tower_says_why(model, look, tmp_path):
 @pytest.fixture
 def hub(model, tmp_path, monkeypatch):
     hub = MockHub()
-    hub.files = {"m-F32.gguf": model.gguf.read_bytes(), "mmproj-F32.gguf": model.mmproj.read_bytes()}
+    hub.files = {
+        "m-F32.gguf": model.gguf.read_bytes(),
+        "mmproj-F32.gguf": model.mmproj.read_bytes(),
+    }
     for name, value in hub.environment(tmp_path / "home").items():
         monkeypatch.setenv(name, str(value))
         if value is None:

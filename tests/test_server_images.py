@@ -125,8 +125,12 @@ def test_ollamas_client(server, expected):
 def test_raw_prompts_with_markers(server, expected):
     prompt, images = prompt_of(server, asking(FIRST, SECOND)), [encoded(FIRST), encoded(SECOND)]
     assert prompt.count(server.request("/props").json["media_marker"]) == 2
-    prompts = [{"prompt_string": prompt, "multimodal_data": each} for each in (images[::-1], images)]
-    other, _, answer = server.post("/completion", prompt=[prompts[0], "a", prompts[1]], **GREEDY_RAW)
+    prompts = [
+        {"prompt_string": prompt, "multimodal_data": each} for each in (images[::-1], images)
+    ]
+    other, _, answer = server.post(
+        "/completion", prompt=[prompts[0], "a", prompts[1]], **GREEDY_RAW
+    )
     assert (answer["content"], answer["tokens_evaluated"]) == expected
     assert other["content"] != answer["content"]
     request = {"prompt": prompt, "images": images, "options": GREEDY, "stream": False}

@@ -4,6 +4,7 @@
 #include "formats/safetensors.h"
 #include "fuzz.h"
 #include "model/hf/quantized/join.h"
+#include "model/vision/hf/import.h"
 
 #include <zip.h>
 
@@ -27,7 +28,7 @@ static void check_archive(const char *path, archive_reader *read, struct slice v
 }
 
 /* The parts are the header, without its size, and the values, which are left in *input. */
-static const char *write_safetensors(struct slice *input) {
+static const char *write_safetensors(const char *name, struct slice *input) {
     struct buffer file = {0};
     if (has_parts(*input)) {
         struct slice header = take_part(input);
@@ -37,13 +38,13 @@ static const char *write_safetensors(struct slice *input) {
               buffer_append(&file, header.data, header.size, &fault));
     }
     CHECK(buffer_append(&file, input->data, input->size, &fault));
-    const char *path = scratch_write("model", (struct slice){file.data, file.size});
+    const char *path = scratch_write(name, (struct slice){file.data, file.size});
     buffer_free(&file);
     return path;
 }
 
 void fuzz_safetensors(struct slice input) {
-    const char *path = write_safetensors(&input);
+    const char *path = write_safetensors("model", &input);
     check_archive(path, safetensors_read, input);
 }
 
@@ -64,7 +65,7 @@ void fuzz_quantized(struct slice input) {
     struct checkpoint *checkpoint = checkpoint_new(&fault);
     CHECK(checkpoint);
     struct tensor_store *store = checkpoint->storage;
-    struct store_file *file = store_open_file(store, write_safetensors(&input), &fault);
+    struct store_file *file = store_open_file(store, write_safetensors("model", &input), &fault);
     CHECK(file);
     struct quant_scheme scheme;
     bool ok = succeeded(scheme_read(scratch_folder(), &scheme, &fault) &&
@@ -74,6 +75,16 @@ void fuzz_quantized(struct slice input) {
         if (store->tensors[i].from_quantized_folder)
             check_rows_alone(&store->tensors[i]);
     checkpoint_free(checkpoint);
+}
+
+/* The parts are those of fuzz_quantized. */
+void fuzz_tower_folder(struct slice input) {
+    scratch_write("config.json", take_part(&input));
+    write_safetensors("model.safetensors", &input);
+    struct checkpoint *projector = hf_open_tower(scratch_folder(), NULL, &fault);
+    for (size_t i = 0; succeeded(projector) && i < projector->tensor_count; i++)
+        check_rows_alone(&projector->tensors[i]);
+    checkpoint_free(projector);
 }
 
 static void add_record(zip_t *zip, const char *name, struct slice contents) {
