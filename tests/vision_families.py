@@ -357,12 +357,10 @@ def pixtral():
 
 
 def qwen4_dense():
-    """A delta net's norm magnifies the rounding of a head that is nearly zero. With the usual norm
-    weights, that puts transformers' own F32 logits for this model 9e-5 from its F64 logits."""
-    settings = {"ple_layer_ids": [], "num_experts": ABSENT, "output_gate_type": "silu"}
-    model = qwen4("qwen4_text", feed_forward(), **settings)
-    for name in [name for name in model.tensors if name.endswith("linear_attn.norm.weight")]:
-        model.tensors[name] = model.tensors[name][0], 0.2, 0.05
+    """Its embeddings are as large as an image's rows. With the usual small ones, one token is so
+    ill-conditioned that transformers' own F32 logits lie 9e-5 from its F64 logits."""
+    model = qwen4("qwen4_text", feed_forward(), ple_layer_ids=[], num_experts=ABSENT)
+    model.tensors["model.embed_tokens.weight"] = (VOCABULARY, WIDTH), 0, 0.7
     return model
 
 
