@@ -151,7 +151,7 @@ void scalar_finish(const struct epilogue *epilogue) {
     }
 }
 
-void scalar_rms_norm(const float *values, const float *weights, size_t count, float epsilon,
+static void rms_norm(const float *values, const float *weights, size_t count, float epsilon,
                      float *out) {
     float squares[REDUCTION_LANES] = {0};
     for (size_t i = 0; i < count; i++)
@@ -169,7 +169,7 @@ void scalar_layer_norm(const float *values, const float *weights, const float *b
     float mean = tree_sum(sums) / (float)count;
     for (size_t i = 0; i < count; i++)
         out[i] = values[i] - mean;
-    scalar_rms_norm(out, weights, count, epsilon, out);
+    rms_norm(out, weights, count, epsilon, out);
     for (size_t i = 0; bias && i < count; i++)
         out[i] += bias[i];
 }
@@ -224,7 +224,7 @@ void install_scalar(struct kernels *kernels) {
     kernels->quantize_i16 = quantize_i16;
     kernels->finish = scalar_finish;
     kernels->layer_norm = scalar_layer_norm;
-    kernels->rms_norm = scalar_rms_norm;
+    kernels->rms_norm = rms_norm;
     kernels->rotate = scalar_rotate;
     kernels->scale = scale;
     kernels->blend = blend;

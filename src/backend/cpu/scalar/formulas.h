@@ -142,8 +142,6 @@ static inline void set_input_sum(struct input_block *block, int32_t sum) {
 }
 
 /* Vector kernels leave to these the sizes that are no multiple of their width. */
-void scalar_rms_norm(const float *values, const float *weights, size_t count, float epsilon,
-                     float *out);
 void scalar_layer_norm(const float *values, const float *weights, const float *bias, size_t count,
                        float epsilon, float *out);
 void scalar_finish(const struct epilogue *epilogue);

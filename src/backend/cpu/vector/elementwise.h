@@ -105,23 +105,31 @@ static void finish(const struct epilogue *epilogue) {
 
 static void rms_norm(const float *values, const float *weights, size_t count, float epsilon,
                      float *out) {
-    if (count % REDUCTION_LANES) {
-        scalar_rms_norm(values, weights, count, epsilon, out);
-        return;
-    }
     vfloat squares[GROUP_VECTORS] = {0};
-    for (size_t i = 0; i < count; i += REDUCTION_LANES) {
+    size_t whole = count - count % REDUCTION_LANES;
+    for (size_t i = 0; i < whole; i += REDUCTION_LANES) {
         UNROLL
         for (size_t v = 0; v < GROUP_VECTORS; v++) {
             vfloat value = load_floats(values + i + v * LANES);
             squares[v] = fused(value, value, squares[v]);
         }
     }
+    if (whole < count) {
+        float rest[REDUCTION_LANES] = {0};
+        memcpy(rest, values + whole, (count - whole) * sizeof *rest);
+        UNROLL
+        for (size_t v = 0; v < GROUP_VECTORS; v++) {
+            vfloat value = load_floats(rest + v * LANES);
+            squares[v] = fused(value, value, squares[v]);
+        }
+    }
     float factor = rms_factor(sum_group(squares), count, epsilon);
-    for (size_t i = 0; i < count; i += LANES) {
+    for (size_t i = 0; i < whole; i += LANES) {
         vfloat value = load_floats(values + i) * factor;
         store_floats(out + i, weights ? value * load_floats(weights + i) : value);
     }
+    for (size_t i = whole; i < count; i++)
+        out[i] = weights ? values[i] * factor * weights[i] : values[i] * factor;
 }
 
 static void layer_norm(const float *values, const float *weights, const float *bias, size_t count,
@@ -156,12 +164,18 @@ static void rotate(float *head, const float *rotation, size_t count, bool adjace
             vfloat own = load_floats(head + i);
             rotate_vector(head, rotation, count, i, own, swap_neighbours(own));
         }
-    } else if (!adjacent_pairs && count / 2 % LANES == 0) {
-        for (size_t i = 0, j = count / 2; j < count; i += LANES, j += LANES) {
+    } else if (!adjacent_pairs && count / 2 >= LANES) {
+        /* The last vectors may overlap those before them, as in a vision tower's heads of 72. */
+        size_t last = count - LANES, last_partner = last - count / 2;
+        vfloat last_first = load_floats(head + last_partner),
+               last_second = load_floats(head + last);
+        for (size_t i = 0, j = count / 2; j < last; i += LANES, j += LANES) {
             vfloat first = load_floats(head + i), second = load_floats(head + j);
             rotate_vector(head, rotation, count, i, first, second);
             rotate_vector(head, rotation, count, j, second, first);
         }
+        rotate_vector(head, rotation, count, last_partner, last_first, last_second);
+        rotate_vector(head, rotation, count, last, last_second, last_first);
     } else {
         scalar_rotate(head, rotation, count, adjacent_pairs);
     }
