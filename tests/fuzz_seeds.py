@@ -341,6 +341,67 @@ def adapter_seeds(scratch):
     yield "good", b"\0" + (scratch / "adapter").read_bytes()
 
 
+def projector_seeds(scratch):
+    """One layer of 8 channels, with patches of 2 x 2 pixels, and 2 x 2 patches in a token."""
+
+    def linear(name, rows, columns, bias=True):
+        return {f"{name}.weight": (rows, columns)} | ({f"{name}.bias": (rows,)} if bias else {})
+
+    def norms(*names, size=8, bias=True):
+        return {
+            f"{name}.{part}": (size,) for name in names for part in ("weight", "bias")[: 1 + bias]
+        }
+
+    def layer(bias, gate, norm_bias):
+        own = norms("ln1", "ln2", bias=norm_bias) | linear("ffn_down", 8, 6, bias)
+        for name in "attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", *["ffn_gate"][:gate]:
+            own |= linear(name, 6 if "ffn" in name else 8, 8, bias)
+        return {f"v.blk.0.{k}": x for k, x in own.items()} | {"v.patch_embd.weight": (8, 3, 2, 2)}
+
+    learned = {"v.patch_embd.bias": (8,), "v.position_embd.weight": (16, 8)}
+    siglip = layer(True, False, True) | learned | norms("v.post_ln")
+    qwen = linear("mm.0", 32, 32) | linear("mm.2", 4, 32) | {"v.patch_embd.weight.1": (8, 3, 2, 2)}
+    gemma = {"v.position_embd.weight": (2, 10, 8)} | linear("mm.input_projection", 4, 8, False)
+    bounds = {f"v.blk.0.attn_k.{x}put_{y}": (1,) for x in ("in", "out") for y in ("min", "max")}
+    towers = {
+        "idefics3": siglip | linear("mm.model.fc", 4, 32, False),
+        "gemma3": siglip | {"mm.input_projection.weight": (8, 4), "mm.soft_emb_norm.weight": (8,)},
+        "qwen3vl_merger": siglip | qwen,
+        "qwen2.5vl_merger": layer(True, True, False) | qwen | norms("v.post_ln", bias=False),
+        "gemma4v": layer(False, True, False)
+        | gemma
+        | bounds
+        | norms("v.blk.0.attn_post_norm", "v.blk.0.ffn_post_norm", bias=False)
+        | norms("v.blk.0.attn_q_norm", "v.blk.0.attn_k_norm", size=4, bias=False),
+        "gemma4uv": gemma
+        | linear("v.patch_embd", 8, 48)
+        | norms("v.patch_norm.1", size=48)
+        | norms("v.patch_norm.2", "v.patch_norm.3"),
+        "pixtral": layer(False, True, False)
+        | norms("v.pre_ln", "mm.input_norm", bias=False)
+        | linear("mm.patch_merger", 8, 32, False)
+        | linear("mm.1", 4, 8)
+        | linear("mm.2", 4, 4)
+        | {"v.token_embd.img_break": (4,)},
+    }
+    sizes = {"patch_size": 2, "image_size": 8, "embedding_length": 8, "attention.head_count": 2}
+    sizes |= {"spatial_merge_size": 2, "projector.scale_factor": 2, "window_size": 8}
+    random = np.random.default_rng(1)
+    for kind, tensors in towers.items():
+        writer = gguf.GGUFWriter(scratch / "mmproj", "clip")
+        writer.add_string("clip.projector_type", kind)
+        own = {"block_count": int(kind != "gemma4uv"), "n_wa_pattern": 2 * ("2.5" in kind)}
+        for key, value in (sizes | own).items():
+            writer.add_uint32(f"clip.vision.{key}", value)
+        for key in "image_mean", "image_std":
+            writer.add_array(f"clip.vision.{key}", [0.5] * 3)
+        for name, shape in tensors.items():
+            mean = 3 * (name.endswith("_max") - name.endswith("_min"))
+            writer.add_tensor(name, random.normal(mean, 0.5, shape).astype(np.float16))
+        finish(writer)
+        yield "good", (scratch / "mmproj").read_bytes()
+
+
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
     "preset": (preset_seeds, "catalog/*.c"),
@@ -358,6 +419,7 @@ TARGETS = {
     "override": (override_seeds, "model/load/overrides.c"),
     "data_url": (data_url_seeds, "server/images/data_url.c"),
     "adapter": (adapter_seeds, "model/adapter/*.c model/families/common.c"),
+    "projector": (projector_seeds, "model/vision/tower/*.c"),
     "state": (lambda _: [], "engine/state.c"),
 }
 

@@ -14,15 +14,23 @@ enum { MAX_PATHS = 32 };
 static const struct {
     const char *argument;
     fuzz_target *run;
-} targets[] = {
-    {"--target=gguf", fuzz_gguf},           {"--target=safetensors", fuzz_safetensors},
-    {"--target=quantized", fuzz_quantized}, {"--target=pickle", fuzz_pickle},
-    {"--target=tokenizer", fuzz_tokenizer}, {"--target=jinja", fuzz_jinja},
-    {"--target=preset", fuzz_preset},       {"--target=grammar", fuzz_grammar},
-    {"--target=reply", fuzz_reply},         {"--target=state", fuzz_state},
-    {"--target=override", fuzz_override},   {"--target=go_template", fuzz_go_template},
-    {"--target=manifest", fuzz_manifest},   {"--target=adapter", fuzz_adapter},
-    {"--target=data_url", fuzz_data_url},   {"--target=tower_folder", fuzz_tower_folder}};
+} targets[] = {{"--target=gguf", fuzz_gguf},
+               {"--target=safetensors", fuzz_safetensors},
+               {"--target=quantized", fuzz_quantized},
+               {"--target=pickle", fuzz_pickle},
+               {"--target=tokenizer", fuzz_tokenizer},
+               {"--target=jinja", fuzz_jinja},
+               {"--target=preset", fuzz_preset},
+               {"--target=grammar", fuzz_grammar},
+               {"--target=reply", fuzz_reply},
+               {"--target=state", fuzz_state},
+               {"--target=override", fuzz_override},
+               {"--target=go_template", fuzz_go_template},
+               {"--target=manifest", fuzz_manifest},
+               {"--target=adapter", fuzz_adapter},
+               {"--target=projector", fuzz_projector},
+               {"--target=data_url", fuzz_data_url},
+               {"--target=tower_folder", fuzz_tower_folder}};
 
 quern_error fault;
 static fuzz_target *target;

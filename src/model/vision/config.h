@@ -36,7 +36,7 @@ struct vision_config {
      * `full_period` layers. */
     size_t window, full_period;
     enum activation activation;
-    float epsilon, rope_base;
+    float epsilon;
     uint64_t weight_bytes; /* once they are loaded */
 };
 

@@ -36,11 +36,12 @@ struct tower_family {
     /* Defaults. `gelu` is what clip.use_gelu means. */
     size_t merge;
     enum activation activation, gelu;
-    float epsilon, rope_base;
+    float epsilon;
 
     enum norm_type norm;
     enum patch_positions positions;
     enum patch_rope rope;
+    float rope_base;
     enum patch_merging merging;
     bool has_biases, has_patch_bias, has_gate, has_windows;
     bool has_two_frames; /* it takes a picture as a video that shows it twice */

@@ -10,7 +10,7 @@
 #include "model/vision/tower/weights.h"
 
 /* A longer piece leaves the processor's cache, and a shorter one reads the weights more often. */
-#define MAX_PIECE_PATCHES ((size_t)576)
+#define MAX_PIECE_PATCHES ((size_t)528)
 
 /* Nothing stays in these from one piece to the next. The last two are for piece_multiply alone. */
 enum workspace { FIRST_SPACE, SECOND_SPACE, CLIPPED_INPUT, CLIPPED_OUTPUT, WORKSPACES };

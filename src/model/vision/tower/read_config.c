@@ -71,8 +71,6 @@ static void read_attention(struct key_reader *reader, const struct tower_family 
     config->kv_heads =
         key_size(reader, "vision.attention.head_count_kv", (int64_t)config->heads, 1, 1024);
     key_check(reader, config->heads % config->kv_heads == 0, "must divide the number of heads");
-    config->rope_base = key_positive(reader, "vision.rope.freq_base", family->rope_base);
-    key_check(reader, !family->rope || config->rope_base >= 1, "must be at least 1");
     if (!family->has_windows)
         return;
     config->full_period = key_size(reader, "vision.n_wa_pattern", KEY_REQUIRED, 0, INT32_MAX);

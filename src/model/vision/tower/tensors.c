@@ -129,7 +129,10 @@ static void bind_linear(struct finder *finder, struct tower_linear *linear,
     }
     if (finder->family->has_gemma_layers && find(finder, form.stem, bounds[0]))
         for (size_t i = 0; i < BOUNDS; i++)
-            bind_values(finder, &linear->bounds[i], form.stem, bounds[i], EXTENT(1));
+            bind(finder, (struct tower_binding){
+                             .view.stored = take(finder, form.stem, bounds[i], EXTENT(1)),
+                             .values = &linear->bounds[i],
+                             .is_upper_bound = i == INPUT_MAX || i == OUTPUT_MAX});
 }
 
 static struct linear_form form_of(const char *stem, size_t inputs, size_t outputs, bool has_bias) {

@@ -43,7 +43,8 @@ static void fill_tables(struct tower *tower) {
     for (size_t pair = 0; pair < 2 * quarter; pair++) {
         bool is_between = tower->family->rope == PATCH_ROPE_PIXTRAL && pair >= quarter;
         double share = ((double)(pair % quarter) + (is_between ? 0.5 : 0)) / (double)quarter;
-        tower->frequencies[pair] = (float)portable_exp(-share * portable_log(config->rope_base));
+        tower->frequencies[pair] =
+            (float)portable_exp(-share * portable_log(tower->family->rope_base));
     }
 }
 

@@ -41,6 +41,7 @@ struct tower_binding {
     const struct rows **vector;
     size_t vector_size;
     const float **values;
+    bool is_upper_bound; /* and so follows its lower bound */
 };
 
 struct tower_weights {
