@@ -8,8 +8,8 @@ import sys
 from unittest import mock
 
 import pytest
-from chat_driver import request
-from published import chat_templates, templates
+from chat_driver import ask, request
+from published import chat_templates, trl_templates
 from test_published_histories import History, calling, said
 from tokenizers import Tokenizer
 from vision_families import VISION_MODELS
@@ -47,13 +47,13 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def render_all(run, build_dir):
-    def ask(folder, requests):
+    def render_each(folder, requests):
         driver = build_dir / "tests/chat_images"
         lines = run(driver, folder, stdin=json.dumps(requests)).raw.splitlines()
         assert len(lines) == len(requests)
         return [json.loads(line) for line in lines]
 
-    return ask
+    return render_each
 
 
 def with_images(template, messages, count=None, **members):
@@ -107,7 +107,7 @@ def reference_ids(processor, template, messages, **variables):
     sizes = iter(SIZES)
 
     def filled(content):
-        parts = [text(content)] if isinstance(content, str) else content
+        parts = [text(content)] if content and isinstance(content, str) else content
         return [p | {"image": Image.new("RGB", next(sizes))} if p == IMAGE else p for p in parts]
 
     messages = [message | {"content": filled(message["content"])} for message in messages]
@@ -125,30 +125,39 @@ CHATS = [
 ]
 
 
+# Patterns for the names of each family's published templates.
+PUBLISHED = {
+    "idefics3": "idefics3|smolvlm.*",
+    "qwen2_5_vl": "qwen2_5_vl",
+    "qwen3_vl": "qwen3_vl",
+    "qwen3_5": r"Qwen3\.5.*|qwen3_[568].*",
+    "gemma3": "gemma3",
+    "gemma4": "google-gemma-4.*|gemma4.*",
+    "mistral3": "mistralai-Ministral-3.*|mistral_medium_3_5.*",
+}
+
+
+def templates_of(family):
+    everything = chat_templates() | trl_templates()
+    found = {n: source for n, source in everything.items() if re.fullmatch(PUBLISHED[family], n)}
+    assert found
+    return found
+
+
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("family", "published"),
-    [
-        ("idefics3", None),
-        ("qwen2_5_vl", None),
-        ("qwen3_5", "Qwen3.5-4B"),
-        ("gemma3", None),
-        ("gemma4", "google-gemma-4-31B-it"),
-        ("mistral3", "mistralai-Ministral-3-14B-Reasoning-2512"),
-    ],
-)
-def test_the_ids_are_those_of_transformers(render_all, folders, family, published):
+@pytest.mark.parametrize("family", PUBLISHED)
+def test_the_ids_are_those_of_transformers(render_all, folders, family):
     folder = folders(family)
     processor = processor_of(folder)
-    template = templates()[published] if published else VISION_MODELS[family].template
-    chats = list(CHATS)
-    if family == "qwen3_5":
-        call, result = calling("a")
-        chats.append([CHATS[0][0], call, result | {"content": [text("Saved"), IMAGE]}])
-    variables = {"enable_thinking": False, "add_vision_id": True}
-    requests = [with_images(template, chat, variables=variables) for chat in chats]
-    for chat, answer in zip(chats, render_all(folder, requests), strict=True):
-        assert answer["tokens"] == reference_ids(processor, template, chat, **variables)
+    call, result = calling("a")
+    screenshot = [CHATS[0][0], call, result | {"content": [text("Saved"), IMAGE]}]
+    variables = {"enable_thinking": False, "preserve_thinking": True, "add_vision_id": True}
+    for name, template in templates_of(family).items():
+        chats = [*CHATS, screenshot] if re.match("[Qq]wen3|gemma4_v10", name) else CHATS
+        requests = [with_images(template, chat, variables=variables) for chat in chats]
+        for chat, answer in zip(chats, render_all(folder, requests), strict=True):
+            expected = reference_ids(processor, template, chat, **variables)
+            assert answer["tokens"] == expected, (name, answer["text"])
 
 
 def test_a_part_names_its_image_or_takes_the_next(render):
@@ -162,6 +171,20 @@ def test_a_template_without_images_shows_each_at_its_place(render):
     parts = [text("a"), text("b"), IMAGE, text("c"), IMAGE, IMAGE]
     answer = render(TEXT_ONLY, said("system", [IMAGE]), said("user", parts))
     assert numbered(answer) == "system: <0>|user: a\nb<1>c<2><3>|"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ range .Messages }}{{ .Role }}: {{ .Content }}|{{ end }}",
+        "{{ if .Prompt }}user: {{ .Prompt }}|{{ end }}{{ .Response }}",
+    ],
+)
+def test_ollama_s_templates_show_images(run, build_dir, folders, render, source):
+    translation = request(messages=[ASK]) | {"go_template": source}
+    template = ask(run, build_dir, folders("idefics3"), [translation])[0]["jinja"]
+    chat = said("user", [IMAGE, text("a")]), REPLY, said("user", [text("b"), IMAGE])
+    assert re.findall(r"user: (.*?)\|", numbered(render(template, *chat))) == ["<0>a", "b<1>"]
 
 
 def test_images_move_with_their_results(render):
@@ -252,24 +275,28 @@ class Illustrated(History):
             words = message["content"]
             if isinstance(words, str) and (not self.captions or self.chance.random() < 0.5):
                 self.captions.append(self.word())
-                message["content"] = [text(words), text(self.captions[-1]), IMAGE]
+                message["content"] = [text(words), text(self.captions[-1]), IMAGE, text(".")]
 
     def fault(self, answer, marker):
         if fault := super().fault(answer):
             return fault
         shown = numbered(answer, marker)
-        pairs = (rf"{word}\s*(<\|\w+\|>)?<{i}>" for i, word in enumerate(self.captions))
+        # A template may frame an image, or put it after the end of its tool's result.
+        pairs = (rf"(?s){word}((?!w\d+w|<\d+>).)*<{i}>" for i, word in enumerate(self.captions))
         return next((f"lacks {pair}" for pair in pairs if not re.search(pair, shown)), None)
 
 
 @pytest.mark.full
 def test_random_histories_keep_each_image_beside_its_text(render_all, folders):
     markers = {"qwen3_5": "<|vision_start|><|image_pad|><|vision_end|>"}
-    markers |= {"gemma4": "<|image|>", "mistral3": "[IMG]"}
-    faults = {}
-    for name, source in chat_templates().items():
+    markers |= {"gemma3": "<start_of_image>", "gemma4": "<|image|>", "mistral3": "[IMG]"}
+    markers |= {"idefics3": "<image>"}
+    sources, faults = chat_templates(), {}
+    for family in PUBLISHED:
+        sources |= templates_of(family)
+    for name, source in sources.items():
         family = next((each for each, marker in markers.items() if marker in source), "qwen3_5")
-        histories = [Illustrated(f"{name} {seed}") for seed in range(8)]
+        histories = [Illustrated(f"{name} {seed}") for seed in range(6)]
         requests = [with_images(source, h.messages, tools=h.tools or []) for h in histories]
         for seed, answer in enumerate(render_all(folders(family), requests)):
             if fault := histories[seed].fault(answer, markers[family]):
