@@ -1,5 +1,5 @@
 /* From OpenAI's form of a conversation to the form that a template takes. */
-#include "chat/template/images.h"
+#include "chat/template/history.h"
 
 struct adapter {
     struct jinja *jinja;

@@ -1,5 +1,5 @@
 /* The parts of a message's content, as text. */
-#include "chat/template/images.h"
+#include "chat/template/history.h"
 
 static bool is_one_of(struct value value, const char *const *words) {
     while (*words && !value_is_string(value, *words))

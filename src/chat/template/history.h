@@ -2,23 +2,13 @@
 #ifndef QUERN_CHAT_TEMPLATE_HISTORY_H
 #define QUERN_CHAT_TEMPLATE_HISTORY_H
 
-#include "chat/template/message.h"
+#include "chat/template/images.h"
 
 #define THINK "<think>"
 #define THINK_END "</think>"
 
 /* The key by which history_read marks a message whose name the model must see. */
 #define SHOWS_NAME "quern_shows_name"
-
-/* Beside true and false, a byte's flag of markup may be one of these. */
-enum {
-    FLAG_CUT = 2, /* the end of the text that is to be continued */
-    FLAG_MASKED,  /* the end of a tag that is only mentioned */
-    FLAG_IMAGE,   /* an image's stand-in */
-    FLAG_GAP      /* between two parts of a message that has images */
-};
-
-enum { ROLE_BIT_SYSTEM = 1, ROLE_BIT_USER = 2, ROLE_BIT_ASSISTANT = 4, ROLE_BIT_TOOL = 8 };
 
 /* Among the needs that one trial may find, the earlier are preferred. */
 enum need {

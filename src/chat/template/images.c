@@ -125,8 +125,8 @@ struct value with_images_inline(struct jinja *jinja, struct text content) {
     struct text_writer *out = writer_new(jinja);
     for (size_t at = 0; at <= content.size;) {
         struct text part = next_part(content, &at);
-        if (out->size && out->is_markup[out->size - 1] != FLAG_IMAGE && part.size &&
-            part.is_markup[0] != FLAG_IMAGE)
+        bool follows_text = out->size && out->is_markup[out->size - 1] != FLAG_IMAGE;
+        if (follows_text && find_flag(part, 0, FLAG_IMAGE) > 0)
             write_string(out, "\n");
         write_text(out, part);
     }

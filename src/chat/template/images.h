@@ -5,7 +5,7 @@
 #ifndef QUERN_CHAT_TEMPLATE_IMAGES_H
 #define QUERN_CHAT_TEMPLATE_IMAGES_H
 
-#include "chat/template/history.h"
+#include "chat/template/message.h"
 
 #define ANY_IMAGE SIZE_MAX
 
@@ -14,8 +14,6 @@ struct image_slot {
     size_t start, end;
     size_t image; /* its index, or ANY_IMAGE for a template's marker */
 };
-
-/* images.c */
 
 /* Replaces each part {"type": "image"} in the messages, however deep, with its stand-in. */
 void images_stand_in(struct jinja *jinja, struct value messages, size_t count);
@@ -31,6 +29,8 @@ struct value joined_as_parts(struct jinja *jinja, struct value a, struct value b
 void add_image_parts(struct jinja *jinja, struct value parts, struct text content);
 /* Such a text for a template that takes a string: a line break parts two texts. */
 struct value with_images_inline(struct jinja *jinja, struct text content);
+
+enum { ROLE_BIT_SYSTEM = 1, ROLE_BIT_USER = 2, ROLE_BIT_ASSISTANT = 4, ROLE_BIT_TOOL = 8 };
 
 /* A bit for the message's role, for chat_input's image_roles. 0 unless the role is standard. */
 unsigned role_bit(struct jinja *jinja, struct value message);

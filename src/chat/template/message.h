@@ -4,6 +4,14 @@
 
 #include "chat/jinja/value.h"
 
+/* Beside true and false, a byte's flag of markup may be one of these. */
+enum {
+    FLAG_CUT = 2, /* the end of the text that is to be continued */
+    FLAG_MASKED,  /* the end of a tag that is only mentioned */
+    FLAG_IMAGE,   /* an image's stand-in */
+    FLAG_GAP      /* between two parts of a message that has images */
+};
+
 /* Undefined unless it is a dict with that key. */
 static inline struct value member(struct jinja *jinja, struct value dict, const char *key) {
     const struct value *found =

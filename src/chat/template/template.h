@@ -2,7 +2,7 @@
 #ifndef QUERN_CHAT_TEMPLATE_TEMPLATE_H
 #define QUERN_CHAT_TEMPLATE_TEMPLATE_H
 
-#include "chat/template/images.h"
+#include "chat/template/history.h"
 #include "chat/template/turns.h"
 
 enum { EFFORT_NONE = 0, EFFORT_MEDIUM = 3, EFFORT_COUNT = 7 };
