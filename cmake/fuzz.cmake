@@ -27,7 +27,7 @@ if(QUERN_FUZZ)
 
   # Paths through arithmetic would only distract the fuzzer.
   set(guiding_sources ${library_sources})
-  list(FILTER guiding_sources INCLUDE REGEX "/src/(formats|tokenizer|grammar|chat|model|catalog|engine)/|/base/(json|unicode)")
+  list(FILTER guiding_sources INCLUDE REGEX "/src/(formats|tokenizer|grammar|chat|model|catalog|engine)/|/base/(json|unicode)|/image/(image|jpeg|png|webp|gif)")
   list(APPEND guiding_sources src/server/images/data_url.c)
   set_property(SOURCE ${guiding_sources} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 

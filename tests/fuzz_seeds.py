@@ -15,6 +15,7 @@ from pathlib import Path
 
 import adapter_files
 import gguf
+import image_files
 import numpy as np
 import ollama_files
 import quantized_folders
@@ -402,6 +403,13 @@ def projector_seeds(scratch):
         yield "good", (scratch / "mmproj").read_bytes()
 
 
+def image_seeds(_):
+    for file in image_files.each_kind().values():
+        yield "good", file
+        yield "bad", file[: len(file) // 2]
+    yield "good", image_files.animation("GIF", 9, 9)
+
+
 # The seeds that Python makes, and the source whose strings make the dictionary.
 TARGETS = {
     "preset": (preset_seeds, "catalog/*.c"),
@@ -420,6 +428,7 @@ TARGETS = {
     "data_url": (data_url_seeds, "server/images/data_url.c"),
     "adapter": (adapter_seeds, "model/adapter/*.c model/families/common.c"),
     "projector": (projector_seeds, "model/vision/tower/*.c"),
+    "image": (image_seeds, "image/*.c"),
     "state": (lambda _: [], "engine/state.c"),
 }
 

@@ -30,7 +30,8 @@ static const struct {
                {"--target=adapter", fuzz_adapter},
                {"--target=projector", fuzz_projector},
                {"--target=data_url", fuzz_data_url},
-               {"--target=tower_folder", fuzz_tower_folder}};
+               {"--target=tower_folder", fuzz_tower_folder},
+               {"--target=image", fuzz_image}};
 
 quern_error fault;
 static fuzz_target *target;
