@@ -115,7 +115,8 @@ def assert_as_transformers(folder, pictures):
     empty = reference.apply_chat_template([{"role": "user", "content": []}])
     for picture, answer in zip(pictures, answers, strict=True):
         assert reference.apply_chat_template(chat).replace(answer["marker"], "", 1) == empty
-        output = reference(images=[picture], text=answer["marker"], add_special_tokens=False)
+        plain = {"add_special_tokens": False, "padding": False}
+        output = reference(images=[picture], text=answer["marker"], **plain)
         margin = reference.tokenizer.encode(answer["margin"], add_special_tokens=False)
         assert margin + answer["tokens"] + margin == list(map(int, output["input_ids"][0]))
         theirs = crops_from_transformers(output, FAMILIES[folder.family][0][1])
