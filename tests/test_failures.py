@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from failure_sweep import LAST_RESPONSE, Scenario, Sweep
+from image_files import each_kind
 from mock_hub import REPO, MockHub
 from ollama_files import GO_TEMPLATE, add_model
 from puppet import write_puppet
@@ -105,6 +106,13 @@ def download(i):
     return from_hub(i, {"m-Q8_0.gguf": b"GGUF"}, *arguments, requests=requests)
 
 
+def each_image(i):
+    files = each_kind()
+    for name in "jpeg", "png", "lossy webp", "animated webp", "gif":
+        (i.root / name).write_bytes(files[name])
+        yield from ("--image", i.root / name)
+
+
 def merge(i):
     files = i.left_by(command("split", i.llama, "m", *SHARDS))
     return command("split", "--merge", min(files), "whole.gguf", files=files)
@@ -133,6 +141,8 @@ SCENARIOS = {
     "chat with images": lambda i: command(
         "run", i.seeing, *SHORT, "--image", i.picture, "--prompt-cache", "state",
         stdin=f"A <__media__>\n/image '{i.picture}'\nB\n"),
+    "each format of image": lambda i: command(
+        "run", i.seeing, *SHORT, "-p", "A", "--image-max-tokens", 1, *each_image(i)),
     "complete with an image": lambda i: command(
         "run", i.seeing, *SHORT, "-no-cnv", "--image", i.picture, "-p", "A <__media__> B"),
     "grammar": lambda i: command(

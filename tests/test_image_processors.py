@@ -125,9 +125,20 @@ def assert_as_transformers(folder, pictures):
             np.testing.assert_allclose(ours, levels, 0, 0.01, err_msg=str(picture.size))
 
 
+def resize_as_torchvision(image, size, resample):
+    """The call that torchvision makes for a picture of bytes."""
+    import torch
+
+    batch = torch.from_numpy(image.copy())[None]
+    return torch.nn.functional.interpolate(batch, size, mode="bicubic", antialias=True)[0].numpy()
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("family", FAMILIES)
-def test_pixels_and_tokens_are_transformers(folder_of, family):
+def test_pixels_and_tokens_are_transformers(folder_of, family, monkeypatch):
+    if family == "gemma4_unified":
+        module = importlib.import_module("transformers.models.gemma4.image_processing_pil_gemma4")
+        monkeypatch.setattr(module, "resize", resize_as_torchvision)
     random = np.random.default_rng(0)
     sizes = [tuple(map(int, random.integers(8, 600, 2))) for _ in range(8)]
     pictures = [make(*size) for size in SIZES for make in (noise, photograph)]
@@ -181,7 +192,7 @@ def test_the_processor_s_own_file_comes_first(folder_of):
         ("mistral3", (999, 999), 64),
     ],
 )
-def test_a_projector_without_keys_takes_its_family_s(folder_of, family, size, rows):
+def test_a_folder_without_settings_takes_its_family_s(folder_of, family, size, rows):
     folder = folder_of(family)
     folder.settings.unlink()
     assert folder.rows(*size) == rows

@@ -51,11 +51,12 @@ static size_t max_taps_of(size_t from, size_t to, enum resize_filter filter) {
     return min_size(from, 2 * (size_t)ceil(radius_of(filter) * stretch_of(from, to)) + 1);
 }
 
+/* Fills the windows, and `exact` with weights that add up to 1 in each. */
 static void weigh(struct axis *axis, size_t from, size_t to, enum resize_filter filter,
                   double *exact) {
     double scale = (double)from / (double)to, stretch = stretch_of(from, to);
     double reach = radius_of(filter) * stretch, inverse = 1 / stretch;
-    for (size_t i = 0; i < to; i++) {
+    for (size_t i = 0; i < to; i++, exact += axis->max_taps) {
         double centre = ((double)i + 0.5) * scale, sum = 0;
         size_t first = centre > reach ? (size_t)(centre - reach + 0.5) : 0;
         size_t taps = min_size((size_t)(centre + reach + 0.5), from) - first;
@@ -64,22 +65,34 @@ static void weigh(struct axis *axis, size_t from, size_t to, enum resize_filter 
             exact[k] = filter_at(filter, fabs(((double)(first + k) - centre + 0.5) * inverse));
             sum += exact[k];
         }
-        for (size_t k = 0; k < taps; k++) {
-            double weight = exact[k] / sum * (1 << FRACTION_BITS);
-            axis->weights[i * axis->max_taps + k] = (int32_t)(weight + (weight < 0 ? -0.5 : 0.5));
-        }
+        for (size_t k = 0; k < taps; k++)
+            exact[k] /= sum;
     }
 }
 
+/* Keeps as many bits of each weight's fraction as let the largest stay under `limit`. */
+static void round_weights(int32_t *weights, const double *exact, size_t count, double limit) {
+    int bits = FRACTION_BITS;
+    for (size_t i = 0; i < count; i++)
+        while (exact[i] * (1 << bits) + 0.5 >= limit)
+            bits--;
+    for (size_t i = 0; i < count; i++)
+        weights[i] = (int32_t)(exact[i] * (1 << bits) + (exact[i] < 0 ? -0.5 : 0.5)) *
+                     (1 << (FRACTION_BITS - bits));
+}
+
 /* Free its arrays even if it fails. */
-static bool axis_init(struct axis *axis, size_t from, size_t to, enum resize_filter filter,
+static bool axis_init(struct axis *axis, size_t from, size_t to, struct resize_method method,
                       quern_error *error) {
-    *axis = (struct axis){.max_taps = max_taps_of(from, to, filter)};
-    double *exact = mem_alloc(axis->max_taps, sizeof *exact, error);
+    *axis = (struct axis){.max_taps = max_taps_of(from, to, method.filter)};
+    size_t count = to * axis->max_taps;
+    double *exact = mem_alloc(count, sizeof *exact, error);
     bool ok = exact && (axis->windows = mem_alloc(to, sizeof *axis->windows, error)) &&
-              (axis->weights = mem_alloc(to * axis->max_taps, sizeof *axis->weights, error));
-    if (ok)
-        weigh(axis, from, to, filter, exact);
+              (axis->weights = mem_alloc(count, sizeof *axis->weights, error));
+    if (ok) {
+        weigh(axis, from, to, method.filter, exact);
+        round_weights(axis->weights, exact, count, method.as_torchvision ? 0x1p15 : 0x1p31);
+    }
     free(exact);
     return ok;
 }
@@ -165,50 +178,52 @@ static bool resize_across(const struct pixels *from, const struct pixels *to,
 
 /* For pictures that differ in one side at most. */
 static bool resize_axis(const struct pixels *from, const struct pixels *to,
-                        enum resize_filter filter, quern_error *error) {
+                        struct resize_method method, quern_error *error) {
     struct axis axis = {0};
     bool ok = true;
     if (from->width != to->width)
-        ok = axis_init(&axis, from->width, to->width, filter, error) &&
+        ok = axis_init(&axis, from->width, to->width, method, error) &&
              resize_across(from, to, &axis, error);
     else if (from->height == to->height)
         memcpy(to->rgb, from->rgb, 3 * to->width * to->height);
-    else if ((ok = axis_init(&axis, from->height, to->height, filter, error)))
+    else if ((ok = axis_init(&axis, from->height, to->height, method, error)))
         blend(to->rgb, from->rgb, 3 * to->width, &axis, to->height);
     free(axis.windows);
     free(axis.weights);
     return ok;
 }
 
-/* The size between the passes. Their order changes the rounding, so it is Pillow's: across first,
+/* The size between the passes. Their order changes the rounding, and Pillow goes across first,
  * unless the height shrinks by more than twice what the width does. */
-static struct pixels halfway(const struct pixels *from, const struct pixels *to) {
-    if (from->height > to->height && from->height + 2 * to->width > to->height + 2 * from->width)
+static struct pixels halfway(const struct pixels *from, const struct pixels *to,
+                             struct resize_method method) {
+    if (!method.as_torchvision && from->height > to->height &&
+        from->height + 2 * to->width > to->height + 2 * from->width)
         return (struct pixels){.width = from->width, .height = to->height};
     return (struct pixels){.width = to->width, .height = from->height};
 }
 
-bool pixels_resize(const struct pixels *from, const struct pixels *to, enum resize_filter filter,
+bool pixels_resize(const struct pixels *from, const struct pixels *to, struct resize_method method,
                    quern_error *error) {
     if (from->width == to->width || from->height == to->height)
-        return resize_axis(from, to, filter, error);
-    struct pixels between = halfway(from, to);
+        return resize_axis(from, to, method, error);
+    struct pixels between = halfway(from, to, method);
     bool ok = pixels_alloc(&between, between.width, between.height, error) &&
-              resize_axis(from, &between, filter, error) &&
-              resize_axis(&between, to, filter, error);
+              resize_axis(from, &between, method, error) &&
+              resize_axis(&between, to, method, error);
     free(between.rgb);
     return ok;
 }
 
-static uint64_t axis_bytes(size_t from, size_t to, enum resize_filter filter) {
-    uint64_t taps = max_taps_of(from, to, filter);
-    return to * (sizeof(struct window) + taps * sizeof(int32_t)) + taps * sizeof(double);
+static uint64_t axis_bytes(size_t from, size_t to, struct resize_method method) {
+    uint64_t taps = max_taps_of(from, to, method.filter);
+    return to * (sizeof(struct window) + taps * (sizeof(int32_t) + sizeof(double)));
 }
 
 uint64_t resize_working_bytes(const struct pixels *from, const struct pixels *to,
-                              enum resize_filter filter) {
-    const struct pixels between = halfway(from, to);
+                              struct resize_method method) {
+    const struct pixels between = halfway(from, to, method);
     return 3 * (uint64_t)between.width * between.height + RUN * (from->width + to->width) +
-           axis_bytes(from->width, to->width, filter) +
-           axis_bytes(from->height, to->height, filter);
+           axis_bytes(from->width, to->width, method) +
+           axis_bytes(from->height, to->height, method);
 }

@@ -1,6 +1,6 @@
 /* WebP, through libwebp. */
 #include "base/bytes.h"
-#include "base/sizes.h"
+#include "base/memory.h"
 #include "image/decoder.h"
 
 #include <webp/decode.h>
@@ -21,6 +21,11 @@ static uint64_t library_bytes(const WebPIterator *frame) {
 
 /* An animation's frame may cover only part of the canvas, and the rest stays transparent. */
 static bool read_frame(struct decoding *decoding, const WebPIterator *frame) {
+    /* Debian 12's libwebp crashes if it cannot allocate its Huffman tables, so try that first. */
+    void *room = pages_alloc(decoding->library_bytes, decoding->error);
+    if (!room)
+        return false;
+    pages_free(room, decoding->library_bytes);
     size_t stride = decoding->width * decoding->channels;
     size_t start = (size_t)frame->y_offset * stride + (size_t)frame->x_offset * decoding->channels;
     return (decoding->channels == 4 ? WebPDecodeRGBAInto : WebPDecodeRGBInto)(

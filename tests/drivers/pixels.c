@@ -16,7 +16,7 @@
 extern int (*VP8GetCPUInfo)(int feature) __attribute__((weak));
 
 struct pixels_job {
-    enum resize_filter filter;
+    struct resize_method method;
     struct pixels size;          /* 0 x 0 for no resizing */
     struct processor *processor; /* or NULL */
 };
@@ -76,7 +76,7 @@ static bool resize(const struct pixels_job *job, const struct pixels *pixels, FI
     struct pixels resized;
     clock_t start = clock();
     bool ok = pixels_alloc(&resized, job->size.width, job->size.height, error) &&
-              pixels_resize(pixels, &resized, job->filter, error);
+              pixels_resize(pixels, &resized, job->method, error);
     printf("\"resize_ms\": %.1f, ", milliseconds_since(start));
     if (ok)
         write_pixels(&resized, out);
@@ -183,9 +183,9 @@ int main(int argc, char **argv) {
     quern_tokenizer *tokenizer = NULL;
     int first = 2;
     if (argc > 5 && strcmp(argv[1], "resize") == 0) {
-        while (job.filter + 1 < RESIZE_FILTERS &&
-               strcmp(resize_filter_names[job.filter], argv[2]) != 0)
-            job.filter++;
+        while (job.method.filter + 1 < RESIZE_FILTERS &&
+               strcmp(resize_filter_names[job.method.filter], argv[2]) != 0)
+            job.method.filter++;
         job.size = (struct pixels){.width = number(argv[3]), .height = number(argv[4])};
         first = 5;
     } else if (argc >= 9 && strcmp(argv[1], "process") == 0) {

@@ -121,6 +121,15 @@ WRAP_JSON(json_tokener_parse_ex, void *, (void *in, char *text, int size), (in, 
 WRAP_FAILING(zip_fopen_index, void *, (void *zip, zip_uint64_t index, zip_flags_t flags),
              (zip, index, flags), ENOMEM, NULL, ONLY_COUNTED)
 
+/* Debian 12's libwebp crashes if the allocation of its Huffman tables fails. */
+
+#define WRAP_WEBP(name)                                                                            \
+    WRAP_FAILING(name, void *, (void *in, size_t size, void *out, size_t room, int stride),        \
+                 (in, size, out, room, stride), ENOMEM, NULL, ONLY_COUNTED)
+
+WRAP_WEBP(WebPDecodeRGBInto)
+WRAP_WEBP(WebPDecodeRGBAInto)
+
 /* libcurl and OpenSSL set much up on first use, and keep it. */
 
 WRAP_FAILING(curl_easy_perform, CURLcode, (CURL *curl), (curl), ENOMEM, CURLE_OUT_OF_MEMORY, IGNORED)

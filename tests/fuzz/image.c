@@ -7,7 +7,9 @@
 static void check_resizing(const struct pixels *pixels, size_t choice) {
     struct pixels resized;
     CHECK(pixels_alloc(&resized, 1 + choice % 61, 1 + choice % 37, &fault));
-    CHECK(pixels_resize(pixels, &resized, (enum resize_filter)(choice % RESIZE_FILTERS), &fault));
+    const struct resize_method method = {.filter = (enum resize_filter)(choice % RESIZE_FILTERS),
+                                         .as_torchvision = choice % 2};
+    CHECK(pixels_resize(pixels, &resized, method, &fault));
     free(resized.rgb);
 }
 

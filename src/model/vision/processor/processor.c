@@ -168,7 +168,7 @@ bool processor_estimate(const struct processor *processor, size_t width, size_t 
     struct pixels from = {.width = width, .height = height};
     for (size_t i = 0; i < layout.plan.count; i++) {
         const struct pixels *to = &layout.plan.sizes[i];
-        uint64_t held = resize_working_bytes(&from, to, processor->sizing.filter) +
+        uint64_t held = resize_working_bytes(&from, to, processor->sizing.method) +
                         (i > 0 ? bytes_of_pixels(&from) : 0) +
                         (i + 1 < layout.plan.count ? bytes_of_pixels(to) : 0);
         cost->working_bytes = held > cost->working_bytes ? held : cost->working_bytes;
@@ -204,7 +204,7 @@ static bool fill_crops(const struct processor *processor, const struct image_lay
         if (i && next.width == made->width && next.height == made->height)
             continue;
         bool ok = pixels_alloc(&next, next.width, next.height, error) &&
-                  pixels_resize(from, &next, processor->sizing.filter, error);
+                  pixels_resize(from, &next, processor->sizing.method, error);
         free(made->rgb);
         *made = next;
         if (!ok)

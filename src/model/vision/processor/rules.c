@@ -247,14 +247,17 @@ bool sizing_read(struct sizing *sizing, const struct metadata *meta,
     size_t unit = tower->patch_size * tower->merge, tile = tower->image_size;
     if (!unit || unit > MAX_IMAGE_SIDE)
         return FAIL(error, "a token cannot stand for a square of %zu pixels a side", unit);
-    *sizing = (struct sizing){.filter = rules->filter,
+    /* transformers has a processor on Pillow for every other family. */
+    const struct resize_method method = {.filter = rules->filter,
+                                         .as_torchvision = tower->type == PROJECTOR_GEMMA4_UNIFIED};
+    *sizing = (struct sizing){.method = method,
                               .unit = unit,
                               .tile = tile,
                               .longest_edge = rules->longest_edge * tile,
                               .min_pixels = rules->min_tokens * unit * unit,
                               .max_pixels = rules->max_tokens * unit * unit,
                               .splits = true};
-    if (!read_filter(meta, &sizing->filter, error) ||
+    if (!read_filter(meta, &sizing->method.filter, error) ||
         !read_size(meta, LONGEST_EDGE_KEY, &sizing->longest_edge, error) ||
         !read_size(meta, MIN_PIXELS_KEY, &sizing->min_pixels, error) ||
         !read_size(meta, MAX_PIXELS_KEY, &sizing->max_pixels, error) ||

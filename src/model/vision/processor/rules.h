@@ -17,7 +17,7 @@
 extern const char *const resize_filter_names[RESIZE_FILTERS];
 
 struct sizing {
-    enum resize_filter filter;
+    struct resize_method method;
     size_t unit;                   /* the side of the square of pixels that makes one token */
     size_t tile;                   /* the tower's own side, in pixels */
     size_t longest_edge;           /* in pixels */
