@@ -224,6 +224,17 @@ def test_random_damage_is_an_error_or_a_picture(pixels):
     assert {answer["ok"] for answer in answers} == {False, True}
 
 
+def test_a_jpeg_with_impossible_blocks_is_refused(pixels):
+    """Its SIMD and portable decodings would differ. The harshest real pictures are accepted."""
+    harsh = noise(64, 64, "L").point(lambda level: 255 * (level > 127))
+    pictures = harsh, Image.new("L", (8, 8)), Image.new("L", (8, 8), 255)
+    files = [saved(each, "JPEG", quality=quality) for each in pictures for quality in (1, 30, 100)]
+    assert_decoded(pixels, dict(enumerate(files)))
+    steps = files[2].index(b"\xff\xdb") + 5
+    doubled = files[2][:steps] + b"\2" * 64 + files[2][steps + 64 :]
+    assert "damaged: it has values that no picture could give" in pixels.error(doubled)
+
+
 def test_other_formats_are_refused_by_name(pixels):
     cases = {saved(noise(16, 16), kind): kind for kind in ("AVIF", "BMP", "TIFF", "PDF", "ICO")}
     cases[b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"] = "HEIC"

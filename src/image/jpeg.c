@@ -16,7 +16,6 @@ enum { MAX_SCANS = 100 };
 struct jpeg_reader {
     struct jpeg_decompress_struct info; /* first, so that a callback's pointer is the reader's */
     struct jpeg_error_mgr errors;
-    struct jpeg_progress_mgr progress;
     jmp_buf escape;
     struct decoding *decoding;
 };
@@ -63,14 +62,6 @@ static void hear_message(j_common_ptr common, int level) {
         fail(common);
 }
 
-static void count_scans(j_common_ptr common) {
-    struct jpeg_reader *reader = (struct jpeg_reader *)common;
-    if (reader->info.input_scan_number > MAX_SCANS) {
-        error_set(reader->decoding->error, "the JPEG image has more than %d scans", MAX_SCANS);
-        longjmp(reader->escape, 1);
-    }
-}
-
 /* Notes where the first EXIF block is, and copies nothing. */
 static boolean read_app1(j_decompress_ptr info) {
     struct decoding *decoding = ((struct jpeg_reader *)info)->decoding;
@@ -87,17 +78,57 @@ static boolean read_app1(j_decompress_ptr info) {
     return TRUE;
 }
 
-/* A few rows of blocks, and with several scans every 16-bit coefficient of the picture. */
-static uint64_t library_bytes(struct jpeg_decompress_struct *info) {
+/* A few rows of blocks, and every 16-bit coefficient of the picture. */
+static uint64_t library_bytes(const struct jpeg_decompress_struct *info) {
     uint64_t bytes = 0;
+    for (int i = 0; i < info->num_components; i++)
+        bytes += 64 * (uint64_t)info->image_width +
+                 sizeof(JBLOCK) * (info->comp_info[i].width_in_blocks + MAX_SAMP_FACTOR) *
+                     (uint64_t)(info->comp_info[i].height_in_blocks + MAX_SAMP_FACTOR);
+    return bytes;
+}
+
+static bool read_scans(struct jpeg_decompress_struct *info, quern_error *error) {
+    info->buffered_image = TRUE;
+    jpeg_start_decompress(info);
+    while (jpeg_consume_input(info) != JPEG_REACHED_EOI)
+        if (info->input_scan_number > MAX_SCANS)
+            return FAIL(error, "the JPEG image has more than %d scans", MAX_SCANS);
+    return true;
+}
+
+/* The DCT keeps a block's norm, which for 64 samples within 128 of grey is at most 1024. Each
+ * coefficient is allowed a step for its rounding, and the norm a half more for encoders that
+ * overshoot white on purpose. */
+static bool is_possible(const JCOEF *block, const UINT16 *steps) {
+    enum { MAX_NORM = 1536 };
+    int32_t squares = 0;
+    for (size_t i = 0; i < DCTSIZE2; i++) {
+        uint16_t count = (uint16_t)(abs(block[i]) - (block[i] != 0));
+        uint32_t product = (uint32_t)count * steps[i];
+        int16_t size = (int16_t)(product < MAX_NORM ? product : MAX_NORM);
+        squares += size * size;
+    }
+    return squares < MAX_NORM * MAX_NORM;
+}
+
+/* JPEG has no checksum, and a decoder soon falls back into step after damage. What is left is often
+ * a block that no picture has, for which the SIMD and the portable code give different pixels. */
+static bool check_blocks(struct jpeg_decompress_struct *info, const struct decoding *decoding) {
+    jvirt_barray_ptr *planes = jpeg_read_coefficients(info);
     for (int i = 0; i < info->num_components; i++) {
         const jpeg_component_info *component = &info->comp_info[i];
-        bytes += 64 * (uint64_t)info->image_width;
-        if (jpeg_has_multiple_scans(info))
-            bytes += sizeof(JBLOCK) * (component->width_in_blocks + MAX_SAMP_FACTOR) *
-                     (uint64_t)(component->height_in_blocks + MAX_SAMP_FACTOR);
+        if (!component->quant_table)
+            return refuse_damaged(decoding, "one of its colours has no scan");
+        for (JDIMENSION y = 0; y < component->height_in_blocks; y++) {
+            JBLOCKROW row =
+                *info->mem->access_virt_barray((j_common_ptr)info, planes[i], y, 1, FALSE);
+            for (JDIMENSION x = 0; x < component->width_in_blocks; x++)
+                if (!is_possible(row[x], component->quant_table->quantval))
+                    return refuse_damaged(decoding, "it has values that no picture could give");
+        }
     }
-    return bytes;
+    return true;
 }
 
 /* Inks are stored inverted, as Adobe's programs write them. */
@@ -108,11 +139,8 @@ static void cmyk_to_rgb(const uint8_t *cmyk, uint8_t *rgb, size_t count) {
 }
 
 static void read_rows(struct jpeg_decompress_struct *info, uint8_t *rgb) {
-    bool has_inks = info->out_color_space == JCS_CMYK; /* as it is for YCCK too */
-    if (!has_inks)
-        info->out_color_space = JCS_RGB;
-    info->dct_method = JDCT_ISLOW; /* the one whose SIMD forms give the portable code's bits */
-    jpeg_start_decompress(info);
+    bool has_inks = info->out_color_space == JCS_CMYK;
+    jpeg_start_output(info, info->input_scan_number);
     JSAMPARRAY inks = has_inks ? info->mem->alloc_sarray((j_common_ptr)info, JPOOL_IMAGE,
                                                          4 * info->output_width, 1)
                                : NULL;
@@ -122,7 +150,6 @@ static void read_rows(struct jpeg_decompress_struct *info, uint8_t *rgb) {
         if (inks)
             cmyk_to_rgb(inks[0], row, info->output_width);
     }
-    jpeg_finish_decompress(info);
 }
 
 static bool read_jpeg(struct jpeg_reader *reader) {
@@ -131,7 +158,6 @@ static bool read_jpeg(struct jpeg_reader *reader) {
     struct jpeg_decompress_struct *info = &reader->info;
     struct decoding *decoding = reader->decoding;
     jpeg_create_decompress(info);
-    info->progress = &reader->progress;
     jpeg_mem_src(info, decoding->file, decoding->size);
     jpeg_set_marker_processor(info, JPEG_APP0 + 1, read_app1);
     jpeg_read_header(info, TRUE);
@@ -141,13 +167,19 @@ static bool read_jpeg(struct jpeg_reader *reader) {
     decoding->library_bytes = library_bytes(info);
     if (!decoding_begin(decoding))
         return false;
-    if (!decoding->header_only)
-        read_rows(info, decoding->samples);
+    if (decoding->header_only)
+        return true;
+    if (info->out_color_space != JCS_CMYK) /* as it is for YCCK too */
+        info->out_color_space = JCS_RGB;
+    info->dct_method = JDCT_ISLOW; /* the one whose SIMD forms give the portable code's bits */
+    if (!read_scans(info, decoding->error) || !check_blocks(info, decoding))
+        return false;
+    read_rows(info, decoding->samples);
     return true;
 }
 
 bool decode_jpeg(struct decoding *decoding) {
-    struct jpeg_reader reader = {.decoding = decoding, .progress.progress_monitor = count_scans};
+    struct jpeg_reader reader = {.decoding = decoding};
     reader.info.err = jpeg_std_error(&reader.errors);
     reader.errors.error_exit = fail;
     reader.errors.emit_message = hear_message;
