@@ -48,14 +48,14 @@ void fuzz_projector(struct slice input) {
     CHECK(truncate(path, (off_t)input.size + PADDED_BYTES) == 0);
     struct tensor_store store = {0};
     struct checkpoint projector = {0};
-    struct vision_config config;
+    struct vision_config config = {0};
     bool ok = gguf_read(path, false, &projector.meta, &store, &fault);
     projector.tensors = store.tensors;
     projector.tensor_count = store.tensor_count;
     struct tower *tower = ok && vision_config_read(&projector, &config, &fault)
                               ? tower_load(&projector, &config, &options, &fault)
                               : NULL;
-    if (succeeded(tower))
+    if (succeeded(tower) && tower)
         show_image(tower, &config);
     tower_free(tower);
     store_free(&store);

@@ -259,7 +259,7 @@ bool tower_pass_advance(struct tower_pass *pass, uint64_t work, quern_error *err
         size_t rest = all - pass->next_token;
         size_t tokens = divide_up(rest, divide_up(rest, max_piece_tokens(config)));
         size_t min = min_size(rest, divide_up(MIN_PIECE_PATCHES, patches_in_token(config)));
-        uint64_t cost = token_cost(pass, pass->stage), afforded = work / cost;
+        uint64_t cost = token_cost(pass, pass->stage), afforded = cost ? work / cost : rest;
         if (afforded < min && !is_first)
             break;
         if (afforded < tokens)

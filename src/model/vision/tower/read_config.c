@@ -38,7 +38,7 @@ static void read_type(struct key_reader *reader, struct vision_config *config) {
 static void read_colours(struct key_reader *reader, const char *name, float min, float values[3]) {
     const struct meta_entry *list = key_find(reader, name);
     key_check(reader, list && list->count == 3, "must hold a number for each of three colours");
-    for (size_t i = 0; reader->ok && i < 3; i++) {
+    for (size_t i = 0; list && reader->ok && i < 3; i++) {
         values[i] = list->type == META_STRING ? NAN : (float)meta_entry_number(list, i);
         key_check(reader, isfinite(values[i]) && values[i] > min, "holds an impossible value");
     }

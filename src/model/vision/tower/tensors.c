@@ -9,7 +9,7 @@
 /* PyTorch's default, which Gemma 4's unified model leaves as it is. */
 #define DEFAULT_LAYER_NORM_EPSILON 1e-5f
 
-struct finder {
+struct tower_finder {
     const struct checkpoint *projector;
     const struct vision_config *config;
     const struct tower_family *family;
@@ -27,7 +27,8 @@ struct extent {
 
 #define EXTENT(...) ((struct extent){{__VA_ARGS__}})
 
-static const struct tensor *find(struct finder *finder, const char *stem, const char *suffix) {
+static const struct tensor *find(struct tower_finder *finder, const char *stem,
+                                 const char *suffix) {
     snprintf(finder->name, sizeof finder->name, "%s%s%s", finder->prefix, stem, suffix);
     return checkpoint_find(finder->projector, finder->name);
 }
@@ -41,7 +42,7 @@ static void describe(const size_t sizes[TENSOR_MAX_RANK], char *text, size_t roo
 }
 
 /* NULL after any failure. */
-static const struct tensor *take(struct finder *finder, const char *stem, const char *suffix,
+static const struct tensor *take(struct tower_finder *finder, const char *stem, const char *suffix,
                                  struct extent extent) {
     const struct tensor *tensor = finder->ok ? find(finder, stem, suffix) : NULL;
     if (!tensor) {
@@ -67,7 +68,7 @@ static const struct tensor *take(struct finder *finder, const char *stem, const 
     return tensor;
 }
 
-static struct tower_view *bind(struct finder *finder, struct tower_binding binding) {
+static struct tower_view *add_binding(struct tower_finder *finder, struct tower_binding binding) {
     if (!finder->ok)
         return NULL;
     struct tower_binding *own = &finder->weights->bindings[finder->weights->binding_count++];
@@ -75,18 +76,19 @@ static struct tower_view *bind(struct finder *finder, struct tower_binding bindi
     return &own->view;
 }
 
-static void bind_values(struct finder *finder, const float **values, const char *stem,
+static void bind_values(struct tower_finder *finder, const float **values, const char *stem,
                         const char *suffix, struct extent extent) {
-    bind(finder, (struct tower_binding){.view.stored = take(finder, stem, suffix, extent),
-                                        .values = values});
+    add_binding(finder, (struct tower_binding){.view.stored = take(finder, stem, suffix, extent),
+                                               .values = values});
 }
 
-static void bind_vector(struct finder *finder, const struct rows **vector, struct tower_view view,
-                        size_t size) {
-    bind(finder, (struct tower_binding){.view = view, .vector = vector, .vector_size = size});
+static void bind_vector(struct tower_finder *finder, const struct rows **vector,
+                        struct tower_view view, size_t size) {
+    add_binding(finder,
+                (struct tower_binding){.view = view, .vector = vector, .vector_size = size});
 }
 
-static void bind_norm(struct finder *finder, struct norm *norm, const char *stem,
+static void bind_norm(struct tower_finder *finder, struct norm *norm, const char *stem,
                       enum norm_type type, size_t size, size_t swapped_head) {
     *norm = (struct norm){.type = type, .epsilon = finder->config->epsilon};
     struct tower_view view = {.stored = take(finder, stem, ".weight", EXTENT(size)),
@@ -98,7 +100,7 @@ static void bind_norm(struct finder *finder, struct norm *norm, const char *stem
     bind_vector(finder, &norm->bias, view, size);
 }
 
-static void bind_usual_norm(struct finder *finder, struct norm *norm, const char *stem) {
+static void bind_usual_norm(struct tower_finder *finder, struct norm *norm, const char *stem) {
     bind_norm(finder, norm, stem, finder->family->norm, finder->config->width, 0);
 }
 
@@ -111,14 +113,14 @@ struct linear_form {
     bool is_padded; /* zeros follow its input, up to a multiple of FAST_COLUMNS */
 };
 
-static void bind_linear(struct finder *finder, struct tower_linear *linear,
+static void bind_linear(struct tower_finder *finder, struct tower_linear *linear,
                         struct linear_form form) {
     static const char *const bounds[] = {".input_min", ".input_max", ".output_min", ".output_max"};
     size_t rows = form.stored_rows ? form.stored_rows : form.outputs;
     struct tower_view view = {.first_row = form.first_row, .swapped_head = form.swapped_head};
     view.stored = take(finder, form.stem, ".weight", EXTENT(form.inputs, rows));
     struct tower_view *matrix =
-        bind(finder, (struct tower_binding){.view = view, .matrix = &linear->matrix});
+        add_binding(finder, (struct tower_binding){.view = view, .matrix = &linear->matrix});
     if (matrix && view.stored)
         view_as_matrix(matrix, view.stored->type,
                        form.is_padded ? round_up(form.inputs, FAST_COLUMNS) : form.inputs,
@@ -129,10 +131,10 @@ static void bind_linear(struct finder *finder, struct tower_linear *linear,
     }
     if (finder->family->has_gemma_layers && find(finder, form.stem, bounds[0]))
         for (size_t i = 0; i < BOUNDS; i++)
-            bind(finder, (struct tower_binding){
-                             .view.stored = take(finder, form.stem, bounds[i], EXTENT(1)),
-                             .values = &linear->bounds[i],
-                             .is_upper_bound = i == INPUT_MAX || i == OUTPUT_MAX});
+            add_binding(finder, (struct tower_binding){
+                                    .view.stored = take(finder, form.stem, bounds[i], EXTENT(1)),
+                                    .values = &linear->bounds[i],
+                                    .lower_bound = i % 2 ? &linear->bounds[i - 1] : NULL});
 }
 
 static struct linear_form form_of(const char *stem, size_t inputs, size_t outputs, bool has_bias) {
@@ -141,17 +143,17 @@ static struct linear_form form_of(const char *stem, size_t inputs, size_t output
 }
 
 /* Files keep the patches' kernels in F32 whatever their type, but F16 is twice as fast. */
-static void bind_rearranged(struct finder *finder, struct tower_linear *linear,
+static void bind_rearranged(struct tower_finder *finder, struct tower_linear *linear,
                             struct tower_view view, size_t columns, size_t rows) {
     const struct tensor *usual = find(finder, "v.blk.0.attn_out", ".weight");
     struct tower_view *own =
-        bind(finder, (struct tower_binding){.view = view, .matrix = &linear->matrix});
+        add_binding(finder, (struct tower_binding){.view = view, .matrix = &linear->matrix});
     if (own)
         view_as_matrix(own, type_by_id(usual && usual->type->id == TYPE_F32 ? TYPE_F32 : TYPE_F16),
                        columns, rows);
 }
 
-static void bind_convolution(struct finder *finder) {
+static void bind_convolution(struct tower_finder *finder) {
     size_t side = finder->config->patch_side, width = finder->config->width;
     struct extent extent = EXTENT(side, side, 3, width);
     struct tower_view view = {.form = VIEW_FLATTENED};
@@ -166,7 +168,7 @@ static void bind_convolution(struct finder *finder) {
     bind_vector(finder, &patch->bias, view, width);
 }
 
-static void bind_patches(struct finder *finder) {
+static void bind_patches(struct tower_finder *finder) {
     struct tower_weights *weights = finder->weights;
     size_t width = finder->config->width, count = finder->config->positions;
     size_t pixels = 3 * finder->config->patch_side * finder->config->patch_side;
@@ -188,7 +190,7 @@ static void bind_patches(struct finder *finder) {
         bind_usual_norm(finder, &weights->first_norm, "v.pre_ln");
 }
 
-static void bind_attention(struct finder *finder, struct tower_layer *layer) {
+static void bind_attention(struct tower_finder *finder, struct tower_layer *layer) {
     static const char *const stems[] = {"attn_q", "attn_k", "attn_v"};
     const struct vision_config *config = finder->config;
     struct tower_linear *parts[] = {&layer->query, &layer->key, &layer->value};
@@ -213,7 +215,7 @@ static void bind_attention(struct finder *finder, struct tower_layer *layer) {
     bind_usual_norm(finder, &layer->attention_result_norm, "attn_post_norm");
 }
 
-static void bind_ffn(struct finder *finder, struct tower_layer *layer) {
+static void bind_ffn(struct tower_finder *finder, struct tower_layer *layer) {
     size_t width = finder->config->width, inner = finder->config->ffn_width;
     bool has_bias = finder->family->has_biases;
     /* Older converters gave each of these two the other's name. */
@@ -235,7 +237,7 @@ static size_t merged_width(const struct vision_config *config) {
     return config->width * config->token_side * config->token_side;
 }
 
-static void bind_deepstack(struct finder *finder, struct tower_layer *layer) {
+static void bind_deepstack(struct tower_finder *finder, struct tower_layer *layer) {
     size_t merged = merged_width(finder->config);
     layer->has_deepstack =
         finder->config->type == PROJECTOR_QWEN3VL && find(finder, "fc1", ".weight");
@@ -247,7 +249,7 @@ static void bind_deepstack(struct finder *finder, struct tower_layer *layer) {
     bind_linear(finder, &merger->down, form_of("fc2", merged, finder->config->text_width, true));
 }
 
-static void bind_gemma3_merger(struct finder *finder, struct merger *merger) {
+static void bind_gemma3_merger(struct tower_finder *finder, struct merger *merger) {
     size_t width = finder->config->width, text = finder->config->text_width;
     bind_usual_norm(finder, &merger->patch_norm, "v.post_ln");
     bind_norm(finder, &merger->token_norm, "mm.soft_emb_norm", NORM_RMS, width, 0);
@@ -256,7 +258,7 @@ static void bind_gemma3_merger(struct finder *finder, struct merger *merger) {
     bind_rearranged(finder, &merger->down, view, width, text);
 }
 
-static void bind_gemma4_merger(struct finder *finder, struct merger *merger) {
+static void bind_gemma4_merger(struct tower_finder *finder, struct merger *merger) {
     size_t width = finder->config->width, text = finder->config->text_width;
     if (find(finder, "v.std_bias", "")) {
         bind_values(finder, &merger->centres, "v.std_bias", "", EXTENT(width));
@@ -267,7 +269,7 @@ static void bind_gemma4_merger(struct finder *finder, struct merger *merger) {
 }
 
 /* Pixtral itself merges no patches, and has biases. Mistral 3 is the other way round. */
-static void bind_pixtral_merger(struct finder *finder, struct merger *merger) {
+static void bind_pixtral_merger(struct tower_finder *finder, struct merger *merger) {
     const struct vision_config *config = finder->config;
     size_t width = config->width, text = config->text_width;
     if (config->merge > 1 || find(finder, "mm.patch_merger", ".weight")) {
@@ -281,7 +283,7 @@ static void bind_pixtral_merger(struct finder *finder, struct merger *merger) {
     bind_values(finder, &finder->weights->row_break, "v.token_embd.img_break", "", EXTENT(text));
 }
 
-static void bind_merger(struct finder *finder, struct merger *merger) {
+static void bind_merger(struct tower_finder *finder, struct merger *merger) {
     size_t merged = merged_width(finder->config), text = finder->config->text_width;
     bool has_bias = finder->config->type != PROJECTOR_IDEFICS3;
     switch (finder->config->type) {
@@ -305,7 +307,7 @@ static void bind_merger(struct finder *finder, struct merger *merger) {
 }
 
 /* A file may also hold a tower for sound. */
-static void refuse_unused(struct finder *finder) {
+static void refuse_unused(struct tower_finder *finder) {
     for (size_t i = 0; finder->ok && i < finder->projector->tensor_count; i++) {
         const char *name = finder->projector->tensors[i].name;
         if (!finder->is_used[i] && !starts_with(name, "a.") && !starts_with(name, "mm.a."))
@@ -321,11 +323,11 @@ struct tower_weights *tower_weights_find(const struct checkpoint *projector,
     struct tower_weights *weights = mem_alloc(1, sizeof *weights, error);
     if (!weights)
         return NULL;
-    struct finder finder = {.projector = projector,
-                            .config = config,
-                            .family = &tower_families[config->type],
-                            .weights = weights,
-                            .error = error};
+    struct tower_finder finder = {.projector = projector,
+                                  .config = config,
+                                  .family = &tower_families[config->type],
+                                  .weights = weights,
+                                  .error = error};
     finder.ok = (finder.is_used = mem_alloc(projector->tensor_count, sizeof(bool), error)) &&
                 (weights->bindings = mem_alloc(MAX_BINDINGS_OF_TENSOR * projector->tensor_count,
                                                sizeof *weights->bindings, error));

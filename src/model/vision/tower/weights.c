@@ -42,9 +42,9 @@ bool tower_weights_load(struct tower_weights *weights, struct backend *backend,
         const struct tower_binding *own = &weights->bindings[i];
         if (own->values && !(*own->values = view_read_all(own->view.stored, error)))
             return false;
-        if (own->values && own->is_upper_bound && !(**own[-1].values <= **own->values))
-            return FAIL(error, "the projector's bounds %s and %s leave no range",
-                        own[-1].view.stored->name, own->view.stored->name);
+        if (own->values && own->lower_bound && !(**own->lower_bound <= **own->values))
+            return FAIL(error, "the projector's %s leaves no range between its bounds",
+                        own->view.stored->name);
         if (own->vector &&
             (!(*own->vector = backend->rows_new(backend, 1, own->vector_size, error)) ||
              !view_read_vector(&own->view, own->vector_size, (*own->vector)->data, error)))

@@ -41,7 +41,7 @@ struct tower_binding {
     const struct rows **vector;
     size_t vector_size;
     const float **values;
-    bool is_upper_bound; /* and so follows its lower bound */
+    const float *const *lower_bound; /* for an upper bound, which is loaded after that */
 };
 
 struct tower_weights {
