@@ -19,7 +19,7 @@ if(QUERN_FUZZ)
   add_library(portable STATIC ${library_sources} ${CMAKE_CURRENT_BINARY_DIR}/families.c
     $<$<BOOL:${avx2_flags}>:src/backend/cpu/x86/processor.c>)
   target_include_directories(portable PUBLIC include src)
-  target_link_libraries(portable PUBLIC PkgConfig::DEPS Threads::Threads m)
+  target_link_libraries(portable PUBLIC PkgConfig::DEPS GIF::GIF Threads::Threads m)
   target_link_options(portable PUBLIC ${kernel_sources}
     LINKER:--defsym=search_avx2=search_portable LINKER:--defsym=search_avx512=search_portable)
   # With blocks of their own, Jinja's values have bounds that AddressSanitizer sees.
