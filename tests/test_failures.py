@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from failure_sweep import LAST_RESPONSE, Scenario, Sweep
 from image_files import each_kind
+from image_requests import asking, encoded
 from mock_hub import REPO, MockHub
 from ollama_files import GO_TEMPLATE, add_model
 from puppet import write_puppet
@@ -111,6 +112,25 @@ def each_image(i):
     for name in "jpeg", "png", "lossy webp", "animated webp", "gif":
         (i.root / name).write_bytes(files[name])
         yield from ("--image", i.root / name)
+
+
+def served_images(i):
+    """As base64, from a file, and from the mock hub as a web site."""
+    file = i.picture.read_bytes()
+    i.hub.files, i.hub.gate = {"a.png": file}, None
+    message = asking(file, "file://a.png", f"{i.hub.url}/{REPO}/resolve/main/a.png")
+    raw = {"prompt": "<__media__>", "images": [encoded(file)], "raw": True}
+    requests = [("/chat/completions", {"messages": [message]}), ("/api/generate", raw)]
+    requests += [("/apply-template", {"messages": [asking(file)]})]
+    flags = "--media-path", ".", "--media-urls", "--media-networks", "127.0.0.1"
+    return serve(i.seeing, *requests, flags=flags, files={"a.png": file})
+
+
+def shown_unloaded(i):
+    preset = f"[m]\nmodel = {i.llama}\nmmproj = {i.seeing}\n"
+    requests = [("/api/show", {"model": "m"})]
+    arguments = "serve", "--port", 0, *ONE, "--models-preset", i.file("seeing.ini", preset)
+    return command(*arguments, requests=requests, env=i.hub.environment("home"))
 
 
 def merge(i):
@@ -269,6 +289,8 @@ SCENARIOS = {
         i.llama, ("/api/chat", {"messages": HELLO, "format": "json", "think": False}),
         ("/api/generate", {"prompt": "a", "context": [1], "options": {"top_k": 2}}),
         ("/api/tags", None), ("/api/show", {"model": "m"})),
+    "serve images": served_images,
+    "serve unloaded": shown_unloaded,
     "serve ollama embeddings": lambda i: serve(i.embedder, ("/api/embeddings", {"prompt": "a"})),
     "list ollama": ollama_store,
     "serve ranks": lambda i: serve(

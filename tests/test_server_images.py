@@ -159,18 +159,23 @@ def tool_results(file):
     output = {"type": "function_call_output", "call_id": "a", "output": [input_image(file)]}
     click = {"type": "computer_call", "call_id": "a", "action": {"type": "screenshot"}}
     screen = {"type": "computer_screenshot", "image_url": data_url(file)}
+    clicked = {"type": "computer_call_output", "call_id": "a", "output": screen}
+    drawn = {"type": "image_generation_call", "id": "a", "result": encoded(file)}
+    document = {"type": "document", "source": {"type": "content", "content": result["content"]}}
     calling = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "look"}}]}
     from_mcp = {"type": "image", "data": encoded(file), "mimeType": "image/png"}
     blocks = {"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}
+    quoting = {"role": "user", "content": [result | {"content": [document]}]}
     return [
         ("/v1/messages", "messages", blocks),
+        ("/v1/messages", "messages", [blocks[0], quoting]),
         ("/v1/responses", "input", [call, output]),
-        ("/v1/responses", "input", [click, output | {"type": "computer_call_output", "output": screen}]),
-        ("/v1/responses", "input", [{"type": "image_generation_call", "id": "a", "result": encoded(file)}]),
+        ("/v1/responses", "input", [click, clicked]),
+        ("/v1/responses", "input", [drawn]),
         (CHAT, "messages", [calling, asking(file) | {"role": "tool", "tool_call_id": "a"}]),
         (CHAT, "messages", [calling, {"role": "tool", "tool_call_id": "a", "content": [from_mcp]}]),
         ("/api/chat", "messages", [calling, {"role": "tool", "images": [encoded(file)]}]),
-    ]  # fmt: skip
+    ]
 
 
 @pytest.mark.parametrize("case", range(len(tool_results(FIRST))))

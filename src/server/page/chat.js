@@ -182,8 +182,9 @@ function takeBack(conversation, question) {
   conversation.change(question, { content: "", images: undefined });
   if (conversation.record.messages.some(hasContent)) return;
   const { id } = conversation.record;
+  const { error } = conversation; // which leaving it clears
   forget(id);
-  current.error = conversation.error;
+  current.error = error;
   deleteRecord(id).then(saveAll, () => {});
 }
 
