@@ -212,9 +212,9 @@ static bool add_renamed(const struct tower_mapper *mapper, const struct hf_renam
     return check_type(mapper, stored) && rearrange(mapper, rename->rearrangement, name, *stored);
 }
 
-static bool map_tensor(const struct tower_mapper *mapper, const struct tensor *stored) {
+static bool map_tensor(const struct tower_mapper *mapper, const struct tensor *stored,
+                       const char *part) {
     const struct hf_tower *tower = mapper->tower;
-    const char *part = hf_tower_part(tower, stored->name);
     for (size_t i = 0; i < COUNT_OF(tower->tables) && tower->tables[i]; i++) {
         for (const struct hf_rename *rename = tower->tables[i]; rename->from; rename++) {
             size_t number = 0;
@@ -243,10 +243,11 @@ bool hf_map_tower(struct checkpoint *checkpoint, const struct hf_tower *tower, s
     checkpoint->tensors =
         checkpoint_alloc(checkpoint, 3 * store->tensor_count * sizeof(struct tensor), error);
     bool ok = checkpoint->tensors != NULL;
-    for (size_t i = 0; ok && i < store->tensor_count; i++)
-        ok = hf_tower_part(tower, store->tensors[i].name)
-                 ? map_tensor(&mapper, &store->tensors[i])
-                 : add_break(&mapper, &store->tensors[i], break_id);
+    for (size_t i = 0; ok && i < store->tensor_count; i++) {
+        const struct tensor *stored = &store->tensors[i];
+        const char *part = hf_tower_part(tower, stored->name);
+        ok = part ? map_tensor(&mapper, stored, part) : add_break(&mapper, stored, break_id);
+    }
     return ok && store_check_unique_names(
                      &(struct tensor_store){.tensors = checkpoint->tensors,
                                             .tensor_count = checkpoint->tensor_count},
