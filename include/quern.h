@@ -81,6 +81,7 @@ typedef struct quern_model_options {
     int32_t image_min_tokens, image_max_tokens; /* for one image; by default the model's own */
     bool no_mmproj;                             /* neither fetch nor use a vision tower */
     bool mmproj_is_optional; /* if `mmproj` does not serve, the model still opens, for text */
+    uint8_t unused[6];
 
     uint64_t reserved[11];
 } quern_model_options;

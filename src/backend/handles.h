@@ -1,5 +1,5 @@
-/* What lies behind backend.h's opaque handles, for back ends alone. A back end's own struct may
- * start with one of these, so that each converts to the other. */
+/* What lies behind backend.h's opaque handles, for back ends and the vision tower. A back end's
+ * own struct may start with one of these, so that each converts to the other. */
 #ifndef QUERN_BACKEND_HANDLES_H
 #define QUERN_BACKEND_HANDLES_H
 

@@ -6,8 +6,8 @@
 /* Of rows that nobody uses. The prefix cache serves most repeats, so these need not be many. */
 #define MAX_KEPT_BYTES ((uint64_t)256 << 20)
 
-struct encoding {
-    struct encoding *next;
+struct crop_encoding {
+    struct crop_encoding *next;
     uint8_t digest[MEDIA_DIGEST_BYTES];
     quern_image *image; /* kept, with the crop, until the rows are complete; then NULL */
     const struct crop *crop;
@@ -90,21 +90,21 @@ static bool seek_tower(struct image_encoder *encoder, bool may_wait, quern_error
 
 /* Memory */
 
-static uint64_t held_by(const struct encoding *encoding) {
+static uint64_t held_by(const struct crop_encoding *encoding) {
     return (encoding->rows ? encoding->row_bytes : 0) + (encoding->pass ? encoding->pass_bytes : 0);
 }
 
-static struct encoding sized_for(const struct image_encoder *encoder,
-                                 const struct media_span *span) {
+static struct crop_encoding sized_for(const struct image_encoder *encoder,
+                                      const struct media_span *span) {
     const struct vision_config *config = &vision_of(encoder)->config;
     const struct tower_options options = options_of(encoder, encoder->model->pool);
-    return (struct encoding){.row_bytes =
-                                 (uint64_t)span->count * vision_row_width(config) * sizeof(float),
-                             .pass_bytes = tower_pass_bytes(config, span->crop, &options)};
+    return (struct crop_encoding){.row_bytes = (uint64_t)span->count * vision_row_width(config) *
+                                               sizeof(float),
+                                  .pass_bytes = tower_pass_bytes(config, span->crop, &options)};
 }
 
 uint64_t encoder_span_bytes(const struct image_encoder *encoder, const struct media_span *span) {
-    const struct encoding sizes = sized_for(encoder, span);
+    const struct crop_encoding sizes = sized_for(encoder, span);
     return sizes.row_bytes + sizes.pass_bytes;
 }
 
@@ -114,35 +114,36 @@ uint64_t encoder_tower_bytes(const struct image_encoder *encoder) {
 
 uint64_t encoder_bytes(const struct image_encoder *encoder) {
     uint64_t bytes = holds_tower(encoder) ? encoder_tower_bytes(encoder) : 0;
-    for (const struct encoding *own = encoder->encodings; own; own = own->next)
+    for (const struct crop_encoding *own = encoder->encodings; own; own = own->next)
         bytes += held_by(own);
     return bytes;
 }
 
-uint64_t encoding_growth(const struct image_encoder *encoder, const struct encoding *encoding) {
+uint64_t encoding_growth(const struct image_encoder *encoder,
+                         const struct crop_encoding *encoding) {
     return (holds_tower(encoder) ? 0 : encoder_tower_bytes(encoder)) + encoding->row_bytes +
            encoding->pass_bytes - held_by(encoding);
 }
 
-static void detach(struct image_encoder *encoder, const struct encoding *encoding) {
-    struct encoding **link = &encoder->encodings;
+static void detach(struct image_encoder *encoder, const struct crop_encoding *encoding) {
+    struct crop_encoding **link = &encoder->encodings;
     while (*link != encoding)
         link = &(*link)->next;
     *link = encoding->next;
 }
 
-static void move_to_front(struct image_encoder *encoder, struct encoding *encoding) {
+static void move_to_front(struct image_encoder *encoder, struct crop_encoding *encoding) {
     detach(encoder, encoding);
     encoding->next = encoder->encodings;
     encoder->encodings = encoding;
 }
 
-static void end_pass(struct encoding *encoding) {
+static void end_pass(struct crop_encoding *encoding) {
     tower_pass_free(encoding->pass);
     encoding->pass = NULL;
 }
 
-static void discard(struct image_encoder *encoder, struct encoding *encoding) {
+static void discard(struct image_encoder *encoder, struct crop_encoding *encoding) {
     detach(encoder, encoding);
     end_pass(encoding);
     quern_image_free(encoding->image);
@@ -150,10 +151,11 @@ static void discard(struct image_encoder *encoder, struct encoding *encoding) {
     free(encoding);
 }
 
-static struct encoding *oldest_unused(const struct image_encoder *encoder, uint64_t *kept_bytes) {
-    struct encoding *oldest = NULL;
+static struct crop_encoding *oldest_unused(const struct image_encoder *encoder,
+                                           uint64_t *kept_bytes) {
+    struct crop_encoding *oldest = NULL;
     *kept_bytes = 0;
-    for (struct encoding *own = encoder->encodings; own; own = own->next) {
+    for (struct crop_encoding *own = encoder->encodings; own; own = own->next) {
         oldest = own->users ? oldest : own;
         *kept_bytes += own->users ? 0 : own->row_bytes;
     }
@@ -168,7 +170,7 @@ bool encoder_can_evict(const struct image_encoder *encoder, bool tower_too) {
 
 void encoder_evict(struct image_encoder *encoder) {
     uint64_t kept;
-    struct encoding *oldest = oldest_unused(encoder, &kept);
+    struct crop_encoding *oldest = oldest_unused(encoder, &kept);
     if (oldest)
         discard(encoder, oldest);
     else
@@ -187,9 +189,9 @@ bool encoder_identify(struct image_encoder *encoder, quern_error *error) {
 
 /* Encodings */
 
-struct encoding *encoding_take(struct image_encoder *encoder, const struct media_span *span,
-                               enum quern_caching caching, quern_error *error) {
-    struct encoding *own = caching == QUERN_CACHE_SHARED ? encoder->encodings : NULL;
+struct crop_encoding *encoding_take(struct image_encoder *encoder, const struct media_span *span,
+                                    enum quern_caching caching, quern_error *error) {
+    struct crop_encoding *own = caching == QUERN_CACHE_SHARED ? encoder->encodings : NULL;
     while (own && (own->is_private || memcmp(own->digest, span->digest, sizeof own->digest) != 0))
         own = own->next;
     if (!own) {
@@ -207,7 +209,7 @@ struct encoding *encoding_take(struct image_encoder *encoder, const struct media
     return own;
 }
 
-void encoding_release(struct image_encoder *encoder, struct encoding *encoding) {
+void encoding_release(struct image_encoder *encoder, struct crop_encoding *encoding) {
     if (!encoding || --encoding->users)
         return;
     if (encoding->is_private || !encoding_rows(encoding))
@@ -215,20 +217,20 @@ void encoding_release(struct image_encoder *encoder, struct encoding *encoding) 
     else
         move_to_front(encoder, encoding);
     uint64_t kept;
-    for (struct encoding *oldest;
+    for (struct crop_encoding *oldest;
          (oldest = oldest_unused(encoder, &kept)) && kept > MAX_KEPT_BYTES;)
         discard(encoder, oldest);
 }
 
-const float *encoding_rows(const struct encoding *encoding) {
+const float *encoding_rows(const struct crop_encoding *encoding) {
     return encoding->image ? NULL : encoding->rows;
 }
 
-uint64_t encoding_work_left(const struct encoding *encoding) {
+uint64_t encoding_work_left(const struct crop_encoding *encoding) {
     return encoding->pass ? tower_pass_left(encoding->pass) : 0;
 }
 
-static bool begin_pass(struct image_encoder *encoder, struct encoding *encoding,
+static bool begin_pass(struct image_encoder *encoder, struct crop_encoding *encoding,
                        quern_error *error) {
     if (!encoding->rows)
         encoding->rows = pages_alloc((size_t)encoding->row_bytes, error);
@@ -236,7 +238,7 @@ static bool begin_pass(struct image_encoder *encoder, struct encoding *encoding,
            (encoding->pass = tower_pass_new(encoder->tower, encoding->crop, encoding->rows, error));
 }
 
-bool encoding_advance(struct image_encoder *encoder, struct encoding *encoding, uint64_t work,
+bool encoding_advance(struct image_encoder *encoder, struct crop_encoding *encoding, uint64_t work,
                       bool may_wait, quern_error *error) {
     if (encoding_rows(encoding))
         return true;

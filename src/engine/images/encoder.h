@@ -9,7 +9,7 @@
 
 #include <stdatomic.h>
 
-struct encoding;
+struct crop_encoding;
 
 /* Start from its first two fields. */
 struct image_encoder {
@@ -23,8 +23,8 @@ struct image_encoder {
     atomic_bool loader_has_ended; /* until then, the tower and the next are the loader's */
     quern_error load_failure;
 
-    struct encoding *encodings; /* the most recently used first */
-    uint64_t identity;          /* 0 until a saved state needs it */
+    struct crop_encoding *encodings; /* the most recently used first */
+    uint64_t identity;               /* 0 until a saved state needs it */
 };
 
 /* Frees the tower and all rows. Release every encoding first. */
@@ -42,18 +42,18 @@ uint64_t encoder_tower_bytes(const struct image_encoder *encoder);
 uint64_t encoder_span_bytes(const struct image_encoder *encoder, const struct media_span *span);
 
 /* The encoding of a span's crop, which may be complete, under way or new. */
-struct encoding *encoding_take(struct image_encoder *encoder, const struct media_span *span,
-                               enum quern_caching caching, quern_error *error);
-void encoding_release(struct image_encoder *encoder, struct encoding *encoding);
+struct crop_encoding *encoding_take(struct image_encoder *encoder, const struct media_span *span,
+                                    enum quern_caching caching, quern_error *error);
+void encoding_release(struct image_encoder *encoder, struct crop_encoding *encoding);
 /* NULL until it is complete. */
-const float *encoding_rows(const struct encoding *encoding);
+const float *encoding_rows(const struct crop_encoding *encoding);
 /* The multiply-adds that are left, once it has begun. */
-uint64_t encoding_work_left(const struct encoding *encoding);
+uint64_t encoding_work_left(const struct crop_encoding *encoding);
 /* How much the next encoding_advance adds to encoder_bytes. */
-uint64_t encoding_growth(const struct image_encoder *encoder, const struct encoding *encoding);
+uint64_t encoding_growth(const struct image_encoder *encoder, const struct crop_encoding *encoding);
 /* Does about `work` multiply-adds. If `may_wait` is false, the tower is loaded by another thread,
  * and calls do nothing while is_loading. */
-bool encoding_advance(struct image_encoder *encoder, struct encoding *encoding, uint64_t work,
+bool encoding_advance(struct image_encoder *encoder, struct crop_encoding *encoding, uint64_t work,
                       bool may_wait, quern_error *error);
 
 #endif

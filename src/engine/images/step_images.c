@@ -4,7 +4,7 @@
 #include "engine/images/spans.h"
 
 static bool encode_whole(struct image_encoder *encoder, struct media_span *span,
-                         struct encoding **encoding, quern_error *error) {
+                         struct crop_encoding **encoding, quern_error *error) {
     bool ok = (*encoding = encoding_take(encoder, span, QUERN_CACHE_SHARED, error)) != NULL;
     while (ok && !(span->rows = encoding_rows(*encoding)))
         ok = encoding_advance(encoder, *encoding, UINT64_MAX, true, error);
@@ -14,7 +14,8 @@ static bool encode_whole(struct image_encoder *encoder, struct media_span *span,
 static bool step_with(quern_context *context, const quern_input *input, struct image_spans *spans,
                       quern_error *error) {
     quern_sequence *sequence = input->sequence;
-    struct encoding **encodings = mem_alloc(spans->count, sizeof(struct encoding *), error);
+    struct crop_encoding **encodings =
+        mem_alloc(spans->count, sizeof(struct crop_encoding *), error);
     bool ok = encodings != NULL;
     sequence_forget_pending_media(sequence);
     for (size_t i = 0; ok && i < spans->count; i++) {

@@ -80,27 +80,10 @@ size_t end_among_images(const quern_job *job, size_t end) {
     return end;
 }
 
-/* About the multiply-adds of a prompt's token. */
-static uint64_t token_work(const quern_model *model) {
+uint64_t token_work(const quern_model *model) {
     const struct model_config *config = &model->config;
     uint64_t idle = config->experts ? config->expert_parameters / config->experts *
                                           (config->experts - config->experts_used)
                                     : 0;
     return idle < model->info.parameters ? model->info.parameters - idle : 1;
-}
-
-size_t encoding_tokens_left(const quern_scheduler *scheduler, const quern_job *job) {
-    return (size_t)(encoding_work_left(job->encoding) / token_work(scheduler->context->model));
-}
-
-bool encode_piece(quern_scheduler *scheduler, quern_job *job, size_t tokens) {
-    struct image_encoder *encoder = &scheduler->context->encoder;
-    make_room(scheduler, encoding_growth(encoder, job->encoding));
-    /* A single client has nobody to hold up. */
-    if (!encoding_advance(encoder, job->encoding, tokens * token_work(scheduler->context->model),
-                          job->listener != NULL, &job->failure))
-        job_end(job, QUERN_EVENT_FAILURE);
-    else if (job->listener)
-        note_progress(job);
-    return !encoder->is_loading;
 }

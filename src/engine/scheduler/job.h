@@ -29,7 +29,7 @@ struct quern_job {
     bool has_started;
     bool is_suspect; /* it was in a step that failed, and runs alone until its next token */
     struct draft draft;
-    struct encoding *encoding; /* NULL, or that of the span with the next index */
+    struct crop_encoding *encoding; /* NULL, or that of the span with the next index */
     size_t encoded_span;
     const struct job_listener *listener; /* NULL if its reader is another thread */
 

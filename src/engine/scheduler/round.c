@@ -234,12 +234,20 @@ static void embed_piece(quern_scheduler *scheduler, quern_job *job, size_t max) 
         job_end(job, tokens ? QUERN_EVENT_END : QUERN_EVENT_FAILURE);
 }
 
-static bool encode_share(quern_scheduler *scheduler, quern_job *job, size_t tokens) {
+/* Does as much of a job's encoding as that many tokens of a prompt would cost. A single client has
+ * nobody to hold up, so it waits for the tower to load. */
+static void encode_piece(quern_scheduler *scheduler, quern_job *job, size_t tokens) {
+    struct image_encoder *encoder = &scheduler->context->encoder;
+    make_room(scheduler, encoding_growth(encoder, job->encoding));
     double started = clock_seconds();
-    bool has_worked = encode_piece(scheduler, job, tokens);
-    if (has_worked)
+    if (!encoding_advance(encoder, job->encoding, tokens * token_work(encoder->model),
+                          job->listener != NULL, &job->failure))
+        job_end(job, QUERN_EVENT_FAILURE);
+    else if (job->listener)
+        note_progress(job);
+    scheduler->awaits_tower = encoder->is_loading;
+    if (!encoder->is_loading)
         count_time(scheduler, 1, 0, 1, clock_seconds() - started);
-    return has_worked;
 }
 
 /* A job that is reading its prompt or its texts. */
@@ -277,11 +285,12 @@ static size_t list_prompts(quern_scheduler *scheduler, struct prompt_share *shar
         if (!job->texts && !job->sequence)
             start_job(scheduler, job);
         if (job->sequence && !job->end && must_encode(scheduler, job))
-            shares[count++] = (struct prompt_share){.job = job,
-                                                    .left = job->count - job->sequence->count +
-                                                            encoding_tokens_left(scheduler, job),
-                                                    .usable = chunk,
-                                                    .encodes = true};
+            shares[count++] = (struct prompt_share){
+                .job = job,
+                .left = job->count - job->sequence->count +
+                        encoding_work_left(job->encoding) / token_work(scheduler->context->model),
+                .usable = chunk,
+                .encodes = true};
         else if (job->texts)
             shares[count++] = (struct prompt_share){
                 .job = job, .left = job->tokens_left, .usable = job->tokens_left};
@@ -316,7 +325,7 @@ static void run_jobs(quern_scheduler *scheduler) {
     for (const struct prompt_share *share = shares; share < shares + prompts; share++) {
         struct scheduled_step alone = {0};
         if (share->given && share->encodes)
-            scheduler->awaits_tower = !encode_share(scheduler, share->job, share->given);
+            encode_piece(scheduler, share->job, share->given);
         else if (share->given && share->job->texts)
             embed_piece(scheduler, share->job, share->given);
         else if (share->given)

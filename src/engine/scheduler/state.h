@@ -76,11 +76,10 @@ uint64_t images_footprint(const quern_scheduler *scheduler, const quern_job *job
 /* What a step of one input takes beyond the micro-batch that was planned for. */
 uint64_t oversize_footprint(const quern_context *context, size_t tokens);
 /* Call it in each round, for a job that has its sequence. If it is true, the job's share goes to
- * encode_piece. It may end the job. */
+ * its encoding. It may end the job. */
 bool must_encode(quern_scheduler *scheduler, quern_job *job);
-/* Does as much work as that many tokens of a prompt would be. False while the tower is loading. */
-bool encode_piece(quern_scheduler *scheduler, quern_job *job, size_t tokens);
-size_t encoding_tokens_left(const quern_scheduler *scheduler, const quern_job *job);
+/* About the multiply-adds of a prompt's token. */
+uint64_t token_work(const quern_model *model);
 /* Moves the end of the job's next input: before a span that is not encoded, or past one that
  * cannot be cut. */
 size_t end_among_images(const quern_job *job, size_t end);

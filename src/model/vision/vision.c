@@ -52,6 +52,10 @@ bool vision_attach(quern_model *model, const struct checkpoint *text,
     if (open_projector(vision, model, text, options, &vision->blindness)) {
         vision->tower_bytes = tower_bytes(vision->projector, &vision->config);
         vision->uses_grid = uses_grid(&vision->config);
+        if (vision->config.type == PROJECTOR_GEMMA3 &&
+            (options->image_min_tokens || options->image_max_tokens))
+            report_warning(&options->reporter,
+                           "the bounds on an image's tokens are ignored: Gemma 3's count is fixed");
         model->deepstack_layers = vision->config.deepstack_layers;
         return true;
     }

@@ -164,7 +164,7 @@ const struct hf_tower *hf_tower_of(json_object *config, quern_error *error) {
         if (is_in_list(type, towers[i].model_types))
             return &towers[i];
     error_set(error,
-              "the vision tower of the model_type '%.80s' is not supported; docs/images.md lists "
+              "the vision tower of the model_type '%.80s' is not supported; docs/models.md lists "
               "those that are",
               type);
     return NULL;
