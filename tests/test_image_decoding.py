@@ -271,6 +271,16 @@ def test_a_jpeg_of_endless_scans_is_refused(pixels):
     assert "more than 100 scans" in pixels.error(file[:start] + scan * 101 + file[-2:])
 
 
+@pytest.mark.parametrize("interlaced", [False, True])
+def test_a_png_of_endless_data_for_one_pixel_is_refused(pixels, interlaced):
+    """libpng would inflate it all, and a megabyte can hold a thousand."""
+    surplus = np.random.default_rng(0).bytes(100_000)
+    assert pixels.error(png_of(1, 1, 8, 0, interlaced, bytes(2) + surplus[:5000])) == ""
+    assert "more data than" in pixels.error(png_of(1, 1, 8, 0, interlaced, bytes(2) + surplus))
+    plain = png_of(1, 1, 8, 0, interlaced, bytes(2))
+    assert pixels.error(plain[:-12] + chunk(b"paDd", surplus) + plain[-12:]) == ""
+
+
 @pytest.mark.full
 def test_decoding_takes_about_the_memory_that_the_header_says(run, build_dir, tmp_path):
     def measure(file):

@@ -4,9 +4,12 @@
 
 #include <png.h>
 
+/* libpng inflates whatever data follows the last row, and each byte can give a thousand. */
+enum { MAX_SURPLUS = 64 << 10 };
+
 struct png_reader {
     struct decoding *decoding;
-    size_t position;
+    size_t position, surplus;
 };
 
 static void fail(png_structp png, const char *cause) {
@@ -19,12 +22,21 @@ static void ignore_warning(png_structp png, const char *message) {
     (void)message;
 }
 
+static bool is_reading_surplus(png_structp png, size_t height) {
+    return png_get_io_chunk_type(png) == png_get_uint_32((png_const_bytep) "IDAT") &&
+           (png_get_current_row_number(png) >= height ||
+            png_get_current_pass_number(png) >= PNG_INTERLACE_ADAM7_PASSES);
+}
+
 static void read_bytes(png_structp png, png_bytep bytes, size_t count) {
     struct png_reader *reader = png_get_io_ptr(png);
     if (count > reader->decoding->size - reader->position) {
         refuse_cut(reader->decoding);
         png_longjmp(png, 1);
     }
+    if (is_reading_surplus(png, reader->decoding->height) &&
+        (reader->surplus += count) > MAX_SURPLUS)
+        png_error(png, "it has far more data than its pixels take");
     memcpy(bytes, reader->decoding->file + reader->position, count);
     reader->position += count;
 }
