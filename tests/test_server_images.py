@@ -229,6 +229,11 @@ def test_images_that_pass_the_context_are_refused_before_any_is_decoded(server):
     assert error["code"] == "context_length_exceeded" and "only its images" in error["message"]
     counted = server.post(CHAT + "/input_tokens", messages=[asking(*[FIRST] * 70)])
     assert counted["input_tokens"] > error["n_ctx"]
+    # An agent shortens its history by the excess, so every image counts.
+    one, two = (
+        server.post(CHAT + "/input_tokens", messages=[asking(*[FIRST] * n)]) for n in (1, 2)
+    )
+    assert error["n_prompt_tokens"] == 100 * (two["input_tokens"] - one["input_tokens"])
 
 
 # Bad input
@@ -307,6 +312,15 @@ def test_a_model_that_cannot_see_says_why(blind):
     assert UNSEEN in prompt_of(blind, asking(b"damaged"), {"role": "assistant"}, *HELLO)
 
 
+def test_only_a_model_that_cannot_see_is_told_that_it_reads_only_text(server, blind):
+    history = *with_part(type="input_audio")["messages"], {"role": "assistant"}, *HELLO
+    note = "[There is a sound here, which you cannot see"
+    assert note + ".]" in prompt_of(server, *history)
+    assert note + ": you read only text.]" in prompt_of(blind, *history)
+    assert "only text" not in server.request(CHAT, with_part(type="image_file")).text
+    assert "--no-mmproj" not in blind.request(CHAT, with_part(type="input_audio")).text
+
+
 # Size and memory
 
 
@@ -323,6 +337,21 @@ def test_a_body_may_be_larger_by_its_images_and_not_by_its_text(server):
     disguised = with_part(type="note", url="data:" + "a" * (16 * MIB))
     answer = server.request(CHAT, json.dumps(disguised).encode())
     assert answer.status == 413 and "16 MiB, or 64 MiB with images" in answer.text
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (CHAT, {"messages": [{"role": "user", "content": [asking(FIRST)["content"][0], "@"]}]}),
+        ("/completion", {"prompt": [{"prompt_string": "a", "data": []}, "@"]}),
+        ("/completion", {"prompt": "a", "data": 0, "@": 0}),
+        ("/completion", {"prompt": "a", "data": [{"@": 0}]}),
+    ],
+    ids=range(4),
+)
+def test_text_that_only_follows_an_images_key_is_held_to_the_limit_on_text(server, path, body):
+    text = json.dumps(body).replace("@", "data:" + "a" * (16 * MIB))
+    assert server.request(path, text.encode()).status == 413
 
 
 def test_decoding_is_counted_in_the_memory_budget_and_given_back(build_dir, model, server):

@@ -60,6 +60,8 @@ struct quern_chat {
     struct chat_template usual, with_tools;
     struct turn_marks marks;
     struct reply_format reply_format;
+    struct sight sight;
+    quern_error blindness;
     struct jinja jinja; /* holds the templates and the marks */
 };
 
@@ -142,6 +144,11 @@ const struct reply_format *chat_reply_format(const quern_chat *chat) {
     return &chat->reply_format;
 }
 
+void chat_learn_sight(quern_chat *chat, const quern_model *model) {
+    chat->sight = (struct sight){.sees = quern_model_sees(model, &chat->blindness),
+                                 .blindness = chat->blindness.message};
+}
+
 /* Rendering */
 
 struct rendering {
@@ -192,7 +199,7 @@ static struct chat_input read_input(struct jinja *jinja, const struct rendering 
 /* A reply and the user's next message are likely to follow. After a tool's result, though, more
  * calls are, and templates keep the reasoning of those until the user speaks again. */
 static void add_next_turn(struct jinja *jinja, struct chat_input *input) {
-    struct value history = history_read(jinja, value_copy(jinja, input->messages));
+    struct value history = history_read(jinja, value_copy(jinja, input->messages), input->sight);
     struct value last = value_item(jinja, history, int_value(-1));
     input->wants_reply = !has_role(jinja, last, "tool");
     if (!input->wants_reply)
@@ -207,6 +214,7 @@ static void render(struct jinja *jinja, void *user) {
     const quern_chat *chat = rendering->chat;
     struct chat_input input = read_input(jinja, rendering);
     size_t count = rendering->image_count;
+    input.sight = count ? (struct sight){.sees = true} : chat->sight;
     if (count)
         images_stand_in(jinja, input.messages, count);
     if (rendering->is_next_turn)

@@ -83,16 +83,11 @@ static void render(struct generation *generation, const quern_conversation *conv
     if (!prompts_reserve(exchange, prompts, 1) || !images_decode(exchange, images))
         return;
     *prompts->image_ends = images->count;
-    quern_error error, blindness;
-    if (served_model_render(exchange->model, conversation, images->decoded, images->count,
-                            prompts->items, images->placed, &generation->request.checkpoint,
-                            &error))
-        return;
-    /* The chat layer decides whether an image is refused, but does not know why it is unseen. */
-    if (images->has_unseen && strstr(error.message, "only text is supported") &&
-        !quern_model_sees(exchange->model->model, &blindness))
-        REFUSE(exchange, "%s; %s", error.message, blindness.message);
-    refuse_with(exchange, HTTP_BAD_REQUEST, &error);
+    quern_error error;
+    if (!served_model_render(exchange->model, conversation, images->decoded, images->count,
+                             prompts->items, images->placed, &generation->request.checkpoint,
+                             &error))
+        refuse_with(exchange, HTTP_BAD_REQUEST, &error);
 }
 
 void transcript_render(struct transcript *transcript) {

@@ -1,6 +1,7 @@
 #include "service/served_model.h"
 
 #include "base/memory.h"
+#include "chat/template/sight.h"
 #include "os/process.h"
 
 /* Frees an encoder. */
@@ -68,6 +69,12 @@ bool served_model_open(struct served_model *served, const struct served_model_op
     served->sees = quern_model_sees(served->model, NULL);
     served->draft = options->draft;
     return !options->draft_source || open_draft_model(served, options, error);
+}
+
+bool served_model_open_chat(struct served_model *served, quern_error *error) {
+    if ((served->chat = quern_chat_new(served->tokenizer, served->defaults.template, error)))
+        chat_learn_sight(served->chat, served->model);
+    return served->chat != NULL;
 }
 
 static size_t longest_request(const struct served_model *served) {

@@ -79,6 +79,8 @@ quern_scheduler_status served_model_status(const struct served_model *served);
 quern_scheduler_status served_model_scrape(const struct served_model *served,
                                            quern_scheduler_status now);
 
+/* Sets `chat`, with the template of the defaults. */
+bool served_model_open_chat(struct served_model *served, quern_error *error);
 /* As quern_chat_render_images, with the checkpoint for quern_request. `count` may be 0. */
 bool served_model_render(const struct served_model *served, const quern_conversation *conversation,
                          const quern_image *const *images, size_t count, quern_prompt *prompt,

@@ -3,6 +3,7 @@
 
 struct history_reader {
     struct jinja *jinja;
+    struct sight sight;
     size_t number;       /* of the message, from 1 */
     bool has_tool_use;   /* so far */
     struct value unseen; /* the type of a part of this message that is not text */
@@ -95,7 +96,7 @@ static void read_parts(struct history_reader *reader, struct value message, stru
     for (size_t i = 0; i < parts.count; i++)
         if (parts.items[i].kind != VALUE_DICT && parts.items[i].kind != VALUE_STRING)
             refuse(reader, "has a part that is not an object");
-    struct content content = content_of_parts(jinja, parts);
+    struct content content = content_of_parts(jinja, parts, reader->sight.sees);
     struct value reasoning = member(jinja, message, "reasoning_content");
     if (!has_role(jinja, message, "assistant"))
         content.text = joined(jinja, content.reasoning, "\n", content.text);
@@ -180,18 +181,20 @@ static void mark_telling_names(struct jinja *jinja, struct list messages) {
     }
 }
 
-_Noreturn static void refuse_unseen(struct jinja *jinja, struct text type) {
-    bool is_image = text_find(jinja, type, text_of("image"), 0) != NOT_FOUND;
+_Noreturn static void refuse_unseen(struct jinja *jinja, struct text type, struct sight sight) {
+    bool is_image = !sight.sees && text_find(jinja, type, text_of("image"), 0) != NOT_FOUND;
+    const char *cause = is_image ? sight.blindness : NULL;
     jinja_fail(jinja,
-               "the last message has a part of type '%.*s', but %s: send it without that part",
+               "the last message has a part of type '%.*s', but %s: send it without that part%s%s",
                SHOWN(type),
-               is_image ? "only text is supported" : "sounds, videos and files are not supported");
+               is_image ? "only text is supported" : "sounds, videos and files are not supported",
+               cause ? "; " : "", cause ? cause : "");
 }
 
-struct value history_read(struct jinja *jinja, struct value messages) {
+struct value history_read(struct jinja *jinja, struct value messages, struct sight sight) {
     if (messages.kind != VALUE_LIST || !messages.list->count)
         jinja_fail(jinja, "the messages must be a list of at least one");
-    struct history_reader reader = {.jinja = jinja};
+    struct history_reader reader = {.jinja = jinja, .sight = sight};
     struct value history = container_new(jinja, VALUE_LIST), last;
     do {
         last = read_message(&reader, messages.list->items[reader.number++]);
@@ -200,7 +203,7 @@ struct value history_read(struct jinja *jinja, struct value messages) {
     /* A person can send the newest message again without the image. An agent cannot, and it passes
      * a tool's screenshot as the user's. */
     if (value_is_given(reader.unseen) && has_role(jinja, last, "user") && !reader.has_tool_use)
-        refuse_unseen(jinja, value_str(jinja, reader.unseen));
+        refuse_unseen(jinja, value_str(jinja, reader.unseen), sight);
     mark_telling_names(jinja, *history.list);
     return history;
 }

@@ -3,6 +3,7 @@
 #define QUERN_CHAT_TEMPLATE_HISTORY_H
 
 #include "chat/template/images.h"
+#include "chat/template/sight.h"
 
 #define THINK "<think>"
 #define THINK_END "</think>"
@@ -45,11 +46,12 @@ struct chat_input {
     struct value messages, tools, variables; /* as from JSON; the last two may be undefined */
     bool wants_reply;
     unsigned image_roles; /* those whose images the template gets as parts; ROLE_BIT_USER etc. */
+    struct sight sight;
 };
 
 /* history.c: a checked copy of the messages, with one spelling for each thing. Content is a string,
  * which only a message with calls may lack. */
-struct value history_read(struct jinja *jinja, struct value messages);
+struct value history_read(struct jinja *jinja, struct value messages, struct sight sight);
 
 /* content_parts.c */
 
@@ -58,7 +60,7 @@ struct content {
     struct value unseen; /* the type of a part, such as an image, that became a note */
 };
 /* From a list of parts, in the form of any of the protocols. */
-struct content content_of_parts(struct jinja *jinja, struct list parts);
+struct content content_of_parts(struct jinja *jinja, struct list parts, bool sees);
 
 /* These change the messages that they are given. */
 

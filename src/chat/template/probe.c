@@ -23,7 +23,7 @@ static void render(struct jinja *jinja, void *user) {
     if (probe->image_count)
         images_stand_in(jinja, messages, probe->image_count);
     struct chat_input input = {
-        .messages = history_read(jinja, messages),
+        .messages = history_read(jinja, messages, (struct sight){0}),
         .tools = probe->has_tools ? probe_tools(jinja) : NONE,
         .variables =
             probe->variables ? value_from_json(jinja, slice_of(probe->variables), NULL) : NONE,

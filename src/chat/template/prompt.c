@@ -13,7 +13,7 @@ void chat_template_load(struct jinja *jinja, struct chat_template *template) {
 struct text chat_template_render(struct jinja *jinja, const struct chat_template *template,
                                  const struct chat_input *input) {
     struct chat_input read = *input;
-    read.messages = history_read(jinja, input->messages);
+    read.messages = history_read(jinja, input->messages, input->sight);
     struct value last = value_item(jinja, read.messages, int_value(-1));
     struct value may_continue = member(jinja, input->variables, "continue_final_message");
     bool continues = input->wants_reply && has_role(jinja, last, "assistant") &&

@@ -31,13 +31,18 @@ static bool looks_like_image(const char *key, const char *string) {
 
 static struct json_census take_census(const struct buffer *text) {
     struct json_census census = {0};
-    const char *key = NULL, *string = NULL;
+    const char *key = NULL, *string = NULL; /* a key lasts for its value, or its list's items */
+    bool is_list = false;
     for (size_t i = 0; i < text->size; i++) {
         char c = text->data[i];
         census.values += c == ',' || c == '[';
         census.objects += c == '{';
         census.has_single_quote |= c == '\'';
-        key = c == ':' ? string : key;
+        is_list = c == '[' || (is_list && c != ':');
+        if (c == ':')
+            key = string;
+        else if (c == '{' || c == '}' || c == ']' || (c == ',' && !is_list))
+            key = NULL;
         if (c != '"')
             continue;
         size_t start = i, length = 0;

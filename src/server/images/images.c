@@ -8,8 +8,6 @@
 #include "server/images/data_url.h"
 #include "server/images/sources.h"
 
-#include <stdio.h>
-
 /* For fetching, if --timeout is 0. */
 enum { USUAL_SECONDS = 60 };
 
@@ -36,7 +34,6 @@ static void put_part(struct exchange *exchange, struct request_images *images,
         images_add(exchange, images, source);
         return;
     }
-    images->has_unseen = true;
     put(out, "{'type':%s,'filename':%s}", part ? json_member_string(part, "type") : "image",
         json_member_string(part, "filename"));
 }
@@ -133,12 +130,10 @@ static bool measure(struct exchange *exchange, struct request_images *images,
         all.bytes += cost.bytes;
         all.working_bytes =
             cost.working_bytes > all.working_bytes ? cost.working_bytes : all.working_bytes;
-        if (all.tokens >= model->context_size && !images->may_overflow) {
-            char advice[64];
-            snprintf(advice, sizeof advice, ", counting only its images up to image %zu", i + 1);
-            refuse_long_prompt(exchange, all.tokens, model->context_size - 1, advice);
-        }
     }
+    if (all.tokens >= model->context_size && !images->may_overflow && !is_refused(exchange))
+        refuse_long_prompt(exchange, all.tokens, model->context_size - 1,
+                           ", counting only its images");
     return admit_bytes(exchange, all.bytes) && admit_reading_bytes(exchange, all.working_bytes);
 }
 

@@ -16,7 +16,6 @@ struct request_images {
     size_t count, decoded_count, source_capacity, decoded_capacity, placed_capacity;
     size_t named_bytes;   /* read from files and URLs */
     double fetch_seconds; /* spent on that */
-    bool has_unseen;      /* the model is blind, and got a part without its picture */
     bool may_overflow;    /* the context, since the tokens are only counted */
 };
 

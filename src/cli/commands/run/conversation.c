@@ -163,11 +163,10 @@ bool converse(struct generator *generator, const struct conversation_settings *s
                                 .settings = settings,
                                 .is_typed = os_is_terminal(stdin) && !settings->single_turn};
     struct served_model *served = &generator->served;
-    const char *source = served->defaults.template;
-    if (!source && !quern_chat_template(served->tokenizer))
+    if (!served->defaults.template && !quern_chat_template(served->tokenizer))
         print_warning("the model has no chat template, so the chat is in ChatML");
     bool ok = ((chat.messages = json_object_new_array()) || FAIL_FOR_MEMORY(error)) &&
-              (served->chat = quern_chat_new(served->tokenizer, source, error)) &&
+              served_model_open_chat(served, error) &&
               (!settings->system || remember(&chat, "system", settings->system, NULL, error)) &&
               check_template(&chat, error);
     if (ok && chat.is_typed)

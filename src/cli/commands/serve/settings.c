@@ -105,8 +105,7 @@ static bool open_with(struct serve_settings *settings, const struct catalog_entr
            read_system(&settings->system, &served->defaults.system, error) &&
            open_served_model(&settings->serving, false, served, error) &&
            find_file(settings, served, error) && choose_pooling(settings, served, error) &&
-           (served->info->is_encoder ||
-            (served->chat = quern_chat_new(served->tokenizer, served->defaults.template, error))) &&
+           (served->info->is_encoder || served_model_open_chat(served, error)) &&
            start(settings, entry, served, error);
 }
 
