@@ -110,10 +110,7 @@ def tower_folder_seeds(_):
             "vision_embedder.pos_embedding": (3, 2, 2),
             "vision_embedder.patch_ln1.bias": 12,
         },
-        "mistral3": {
-            "vision_tower.transformer.layers.0.attention.q_proj.weight": (16, 2),
-            "language_model.model.embed_tokens.weight": (3, 2),
-        },
+        "mistral3": {"vision_tower.transformer.layers.0.attention.q_proj.weight": (16, 2)},
     }
     for name, shapes in towers.items():
         config = VISION_MODELS[name].config | {"text_config": {"hidden_size": 2}}

@@ -192,9 +192,9 @@ def test_the_processor_s_own_file_comes_first(folder_of):
         ("mistral3", (999, 999), 64),
     ],
 )
-def test_a_folder_without_settings_takes_its_family_s(folder_of, family, size, rows):
+def test_a_projector_without_settings_takes_its_family_s(folder_of, family, size, rows):
     folder = folder_of(family)
-    folder.settings.unlink()
+    (folder.path / "config.json").unlink()
     assert folder.rows(*size) == rows
 
 

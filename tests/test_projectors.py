@@ -15,7 +15,7 @@ from model_files import assert_same_tensors, edited, keys_of, renamed, tensors_o
 from ollama_files import add_model
 from server_process import serving
 from vision_families import VISION_MODELS
-from vision_files import png, seeing  # noqa: F401
+from vision_files import convert_pair, png, seeing  # noqa: F401
 
 SHORT = "-p", "Hi", "-st", "-n", 12, "--temp", 0, "-t", 1, "--no-perf"
 
@@ -165,6 +165,21 @@ def test_a_quantized_tower_has_the_values_that_it_stands_for(convert, tmp_path, 
     assert_same_tensors(*(tensors_of(convert(f, "--outtype", "f32")) for f in folders))
 
 
+def test_a_mistral_projector_without_its_break_takes_the_models(quern, look, tmp_path):
+    """llama.cpp 1.0's converter writes such files."""
+    family, name = VISION_MODELS["mistral3"], "v.token_embd.img_break"
+    pair = convert_pair(quern, family.write(tmp_path / "model"))
+    table = family.weights()["language_model.model.embed_tokens.weight"]
+    np.testing.assert_array_equal(tensors_of(pair.mmproj)[name], table[family.token("[IMG_BREAK]")])
+    bare = changed_projector(pair, tmp_path, change=lambda t: {k: t[k] for k in t if k != name})
+    assert "for a model of width 128" in quern("info", bare).out
+    (tmp_path / "tall.png").write_bytes(png(0, 28, 112))
+    tall = "--image", tmp_path / "tall.png"
+    assert look(pair.gguf, "-mm", bare, *tall).raw == look(*pair.files, *tall).raw
+    other = write_folder(tmp_path / "other")
+    assert "[IMG_BREAK]" in quern("run", other, "-mm", bare, *SHORT, status=1).err
+
+
 # The commands
 
 
@@ -292,6 +307,23 @@ def test_a_checkpoint_on_the_hub_brings_its_processor(hub, model, look, convert)
     hub.files = {path.name: path.read_bytes() for path in model.folder.iterdir()}
     assert look(REPO).raw == look(model.folder).raw
     assert_same_tensors(tensors_of(convert(REPO)), tensors_of(model.mmproj))
+
+
+def test_a_checkpoint_that_was_cached_without_its_processor_runs_only_text(quern, hub, model, look):
+    """Earlier releases did not fetch those files, and a gated model may have lost its token."""
+    files = {path.name: path.read_bytes() for path in model.folder.iterdir()}
+    hub.files = {name: data for name, data in files.items() if "processor" not in name}
+    text = quern("run", REPO, *SHORT)
+    hub.files, hub.gate = files, "secret"
+    offline = quern("run", REPO, *SHORT, "--offline")
+    assert (offline.raw, offline.err) == (text.raw, "")
+    assert "no preprocessor_config.json" in look(REPO, "--offline", status=1).err
+    online = quern("run", REPO, *SHORT)
+    assert (online.raw, "will read no images" in online.err) == (text.raw, True)
+    assert "gated" in quern("pull", REPO, status=1).err
+    hub.gate = None
+    quern("pull", REPO)
+    assert look(REPO, "--offline").raw == look(model.folder).raw
 
 
 def test_only_a_model_that_may_be_shown_images_fetches_one(quern, hub, model):

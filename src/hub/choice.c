@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define NO_IMAGES "the model will read no images: %s"
+
 static int compare_paths(const void *a, const void *b) {
     return strcmp(((const struct hub_file *)a)->path, ((const struct hub_file *)b)->path);
 }
@@ -190,7 +192,7 @@ static bool get_projector(struct hub_repo *repo, const char *model, char path[OS
                   hub_cache_path(repo, file->path, path, &cause)))
         return true;
     *path = '\0';
-    report_warning(repo->reporter, "the model will read no images: %s", cause.message);
+    report_warning(repo->reporter, NO_IMAGES, cause.message);
     return may_pass_over(&cause, error);
 }
 
@@ -293,8 +295,6 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
                                            "special_tokens_map.json",
                                            "chat_template.json",
                                            "additional_chat_templates/tool_use.jinja",
-                                           "preprocessor_config.json",
-                                           "processor_config.json",
                                            "modules.json",
                                            "sentence_bert_config.json",
                                            "config_sentence_transformers.json",
@@ -325,6 +325,25 @@ static bool get_checkpoint(struct hub_repo *repo, const char *weights, quern_err
     return hub_cache_fill(repo, error);
 }
 
+static void want_processor(struct hub_repo *repo) {
+    want(repo, "preprocessor_config.json");
+    want(repo, "processor_config.json");
+}
+
+/* Text runs without these files, which a cache may lack and be unable to get. */
+static bool get_processor(struct hub_repo *repo, const struct hub_request *request,
+                          quern_error *error) {
+    quern_error cause = {0};
+    want_processor(repo);
+    if (hub_cache_fill(repo, &cause))
+        return true;
+    if (request->only_downloads || request->sidecars & HUB_MMPROJ)
+        return FAIL_WITH(error, &cause);
+    if (request->projector)
+        report_warning(repo->reporter, NO_IMAGES, cause.message);
+    return may_pass_over(&cause, error);
+}
+
 static bool is_accepted(struct hub_repo *repo, const struct hub_request *request,
                         quern_error *error) {
     char folder[OS_PATH_SIZE];
@@ -335,6 +354,7 @@ static bool is_accepted(struct hub_repo *repo, const struct hub_request *request
 
 bool hub_want_checkpoint(struct hub_repo *repo, quern_error *error) {
     const char *weights = find_weights(repo);
+    want_processor(repo);
     return weights ? get_checkpoint(repo, weights, error) : FAIL(error, "there is no checkpoint");
 }
 
@@ -355,8 +375,10 @@ const char *hub_choose(struct hub_repo *repo, const struct hub_request *request,
                                      !find_gguf(repo, kind, NULL)))))
             return get_checkpoint(repo, NULL, error) ? "" : NULL;
         if (weights)
-            return is_accepted(repo, request, error) && get_checkpoint(repo, weights, error) ? ""
-                                                                                             : NULL;
+            return is_accepted(repo, request, error) && get_checkpoint(repo, weights, error) &&
+                           get_processor(repo, request, error)
+                       ? ""
+                       : NULL;
         file = find_gguf(repo, kind, NULL);
     }
     if (file && preview && !tag && !list_models(repo, kind, preview, error))

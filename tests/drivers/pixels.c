@@ -134,7 +134,8 @@ static void print_channels(const struct metadata *meta, const char *name, const 
     printf("\"%s\": [%.9g, %.9g, %.9g], ", name, values[0], values[1], values[2]);
 }
 
-/* Prints a line for the processor itself. */
+/* Prints a line for the processor itself. A folder with no config.json stands for a projector that
+ * has none of the processor's keys. */
 static bool open_processor(char **arguments, struct processor *processor,
                            quern_tokenizer **tokenizer, quern_error *error) {
     static const char *const types[PROJECTOR_TYPES] = {[PROJECTOR_IDEFICS3] = "idefics3",
@@ -153,18 +154,19 @@ static bool open_processor(char **arguments, struct processor *processor,
         tower.type++;
     struct metadata meta = {0};
     char *path = mem_format(error, "%s/config.json", folder);
-    json_object *config = path ? json_read_file(path, error) : NULL;
-    bool ok = config && tokenizer_import(folder, 0, &meta, NULL, error) &&
+    json_object *config = path && path_exists(path) ? json_read_file(path, error) : NULL;
+    bool ok = path && (config || !path_exists(path)) &&
+              tokenizer_import(folder, 0, &meta, NULL, error) &&
               (*tokenizer = tokenizer_new(&meta, NULL, NULL, error)) &&
               meta_set_string(&meta, "clip.projector_type", arguments[1], error) &&
-              processor_import(folder, config, &meta, error) &&
+              (!config || processor_import(folder, config, &meta, error)) &&
               processor_init(processor, &meta, &tower, *tokenizer, number(arguments[5]),
                              number(arguments[6]), error);
     printf("{");
-    if (ok) {
+    if (ok && config) {
         print_channels(&meta, "mean", "clip.vision.image_mean");
         print_channels(&meta, "deviation", "clip.vision.image_std");
-    } else {
+    } else if (!ok) {
         print_text("error", error->message);
     }
     printf("\"ok\": %s}\n", ok ? "true" : "false");

@@ -80,8 +80,9 @@ void fuzz_quantized(struct slice input) {
 /* The parts are those of fuzz_quantized. */
 void fuzz_tower_folder(struct slice input) {
     scratch_write("config.json", take_part(&input));
+    scratch_write("preprocessor_config.json", slice_of("{}"));
     write_safetensors("model.safetensors", &input);
-    struct checkpoint *projector = hf_open_tower(scratch_folder(), NULL, &fault);
+    struct checkpoint *projector = hf_open_tower(scratch_folder(), &fault);
     for (size_t i = 0; succeeded(projector) && i < projector->tensor_count; i++)
         check_rows_alone(&projector->tensors[i]);
     checkpoint_free(projector);

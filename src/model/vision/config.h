@@ -5,6 +5,9 @@
 #include "backend/constants.h"
 #include "model/checkpoint.h"
 
+/* Pixtral's embedding of [IMG_BREAK]. A projector that lacks it can be sized, but cannot run. */
+#define ROW_BREAK_TENSOR "v.token_embd.img_break"
+
 /* llama.cpp's clip.projector_type. */
 enum projector_type {
     PROJECTOR_IDEFICS3,

@@ -150,8 +150,7 @@ static const struct hf_tower towers[] = {
     {.model_types = NAMES("mistral3"),
      .roots = NAMES("vision_tower.", "multi_modal_projector."),
      .tables = {pixtral},
-     .read_config = hf_read_pixtral_tower,
-     .break_token = "[IMG_BREAK]"},
+     .read_config = hf_read_pixtral_tower},
 };
 
 const struct hf_tower *hf_tower_of(json_object *config, quern_error *error) {

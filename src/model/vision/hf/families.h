@@ -31,7 +31,6 @@ struct hf_tower {
     /* Starts at the root of config.json, and puts the keys under "clip". */
     void (*read_config)(struct hf_reader *reader);
     size_t usual_text_width; /* if config.json may leave it out */
-    const char *break_token; /* whose embedding the projector has a copy of; or NULL */
 };
 
 /* By the root of config.json. NULL if it describes no tower, or one that is not supported. */

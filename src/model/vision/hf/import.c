@@ -23,21 +23,6 @@ static bool read_keys(struct checkpoint *checkpoint, json_object *config,
            meta_set_string(&checkpoint->meta, "general.type", "mmproj", error);
 }
 
-static bool find_break(const struct hf_tower *tower, const quern_tokenizer *tokenizer, size_t *id,
-                       quern_error *error) {
-    if (!tower->break_token || !tokenizer)
-        return true;
-    for (quern_token token = 0; token < quern_tokenizer_size(tokenizer); token++) {
-        size_t size;
-        const char *text = quern_token_text(tokenizer, token, &size);
-        if (size == strlen(tower->break_token) && memcmp(text, tower->break_token, size) == 0) {
-            *id = (size_t)token;
-            return true;
-        }
-    }
-    return FAIL(error, "the tokenizer lacks the token %s", tower->break_token);
-}
-
 /* A projector has no keys for these, and goes by its tensors alone. */
 static bool check_flags(const struct checkpoint *checkpoint, json_object *config,
                         quern_error *error) {
@@ -66,20 +51,17 @@ static bool declare_type(struct checkpoint *checkpoint, quern_error *error) {
 }
 
 static bool read_tower(struct checkpoint *checkpoint, const char *folder, json_object *config,
-                       const quern_tokenizer *tokenizer, quern_error *error) {
+                       quern_error *error) {
     const struct hf_tower *tower = hf_tower_of(config, error);
     struct quant_scheme scheme;
-    size_t break_id = 0;
     return tower && read_keys(checkpoint, config, tower, error) &&
            hf_put_name(&checkpoint->meta, folder, error) &&
            folder_read_tensors(folder, checkpoint->storage, error) &&
            hf_keep_tower(checkpoint->storage, tower, error) &&
            processor_import(folder, config, &checkpoint->meta, error) &&
-           find_break(tower, tokenizer, &break_id, error) && scheme_read(folder, &scheme, error) &&
-           quantized_join(checkpoint, &scheme, error) &&
-           hf_map_tower(checkpoint, tower, break_id, error) &&
-           check_flags(checkpoint, config, error) && quantized_settle(checkpoint, error) &&
-           declare_type(checkpoint, error);
+           scheme_read(folder, &scheme, error) && quantized_join(checkpoint, &scheme, error) &&
+           hf_map_tower(checkpoint, tower, error) && check_flags(checkpoint, config, error) &&
+           quantized_settle(checkpoint, error) && declare_type(checkpoint, error);
 }
 
 static json_object *read_config(const char *folder, quern_error *error) {
@@ -96,11 +78,10 @@ bool hf_has_tower(const char *folder, quern_error *error) {
     return has;
 }
 
-struct checkpoint *hf_open_tower(const char *folder, const quern_tokenizer *tokenizer,
-                                 quern_error *error) {
+struct checkpoint *hf_open_tower(const char *folder, quern_error *error) {
     json_object *config = read_config(folder, error);
     struct checkpoint *checkpoint = config ? checkpoint_new(error) : NULL;
-    if (checkpoint && !read_tower(checkpoint, folder, config, tokenizer, error)) {
+    if (checkpoint && !read_tower(checkpoint, folder, config, error)) {
         checkpoint_free(checkpoint);
         checkpoint = NULL;
     }

@@ -5,11 +5,8 @@
 #include "model/checkpoint.h"
 #include "quern.h"
 
-/* Reads no weights, and leaves it to vision_config_read to check that they fit the keys. The
- * tokenizer is the model's, and is not needed afterwards. It may be NULL if only sizes are wanted.
- */
-struct checkpoint *hf_open_tower(const char *folder, const quern_tokenizer *tokenizer,
-                                 quern_error *error);
+/* Reads no weights, and leaves it to vision_config_read to check that they fit the keys. */
+struct checkpoint *hf_open_tower(const char *folder, quern_error *error);
 /* Whether its config.json describes a tower of a family that is supported. `error` says why not. */
 bool hf_has_tower(const char *folder, quern_error *error);
 

@@ -13,26 +13,19 @@ struct tower_mapper {
     quern_error *error;
 };
 
-static bool is_text_embedding(const char *name) {
-    const char *end = strstr(name, "embed_tokens.weight");
-    return end && strcmp(end, "embed_tokens.weight") == 0;
-}
-
 bool hf_keep_tower(struct tensor_store *store, const struct hf_tower *tower, quern_error *error) {
-    size_t kept = 0, own = 0;
+    size_t kept = 0;
     for (size_t i = 0; i < store->tensor_count; i++) {
         struct stored_tensor *stored = (struct stored_tensor *)store->tensors[i].source;
         struct store_file *file = (struct store_file *)stored->file;
         name_unwrap(stored->name);
-        bool is_own = hf_tower_part(tower, stored->name) != NULL;
-        own += is_own;
-        if (is_own || (tower->break_token && is_text_embedding(stored->name)))
+        if (hf_tower_part(tower, stored->name))
             store->tensors[kept++] = store->tensors[i];
         else if (--file->tensor_count == 0)
             input_close(&file->input);
     }
     store->tensor_count = kept;
-    return own ||
+    return kept ||
            FAIL(error, "config.json describes a vision tower, but the folder lacks its weights");
 }
 
@@ -212,9 +205,9 @@ static bool add_renamed(const struct tower_mapper *mapper, const struct hf_renam
     return check_type(mapper, stored) && rearrange(mapper, rename->rearrangement, name, *stored);
 }
 
-static bool map_tensor(const struct tower_mapper *mapper, const struct tensor *stored,
-                       const char *part) {
+static bool map_tensor(const struct tower_mapper *mapper, const struct tensor *stored) {
     const struct hf_tower *tower = mapper->tower;
+    const char *part = hf_tower_part(tower, stored->name);
     for (size_t i = 0; i < COUNT_OF(tower->tables) && tower->tables[i]; i++) {
         for (const struct hf_rename *rename = tower->tables[i]; rename->from; rename++) {
             size_t number = 0;
@@ -228,26 +221,14 @@ static bool map_tensor(const struct tower_mapper *mapper, const struct tensor *s
     return FAIL(mapper->error, "the tensor %.200s has no place in the vision tower", stored->name);
 }
 
-static bool add_break(const struct tower_mapper *mapper, const struct tensor *embedding,
-                      size_t id) {
-    struct tensor form = {.rank = 1, .shape = {embedding->shape[0], 1, 1, 1}};
-    return check_type(mapper, embedding) &&
-           (id < tensor_rows(embedding) || fail_shape(mapper, embedding)) &&
-           add_run(mapper, "v.token_embd.img_break", embedding, &form, id);
-}
-
-bool hf_map_tower(struct checkpoint *checkpoint, const struct hf_tower *tower, size_t break_id,
-                  quern_error *error) {
+bool hf_map_tower(struct checkpoint *checkpoint, const struct hf_tower *tower, quern_error *error) {
     const struct tower_mapper mapper = {.checkpoint = checkpoint, .tower = tower, .error = error};
     const struct tensor_store *store = checkpoint->storage;
     checkpoint->tensors =
         checkpoint_alloc(checkpoint, 3 * store->tensor_count * sizeof(struct tensor), error);
     bool ok = checkpoint->tensors != NULL;
-    for (size_t i = 0; ok && i < store->tensor_count; i++) {
-        const struct tensor *stored = &store->tensors[i];
-        const char *part = hf_tower_part(tower, stored->name);
-        ok = part ? map_tensor(&mapper, stored, part) : add_break(&mapper, stored, break_id);
-    }
+    for (size_t i = 0; ok && i < store->tensor_count; i++)
+        ok = map_tensor(&mapper, &store->tensors[i]);
     return ok && store_check_unique_names(
                      &(struct tensor_store){.tensors = checkpoint->tensors,
                                             .tensor_count = checkpoint->tensor_count},

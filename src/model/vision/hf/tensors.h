@@ -8,9 +8,8 @@
  * none of the tower's is there. */
 bool hf_keep_tower(struct tensor_store *store, const struct hf_tower *tower, quern_error *error);
 
-/* Fills the checkpoint's list from its storage, once it has its keys. `break_id` is the id of the
- * tower's break_token. Only shapes that must be rearranged are checked. */
-bool hf_map_tower(struct checkpoint *checkpoint, const struct hf_tower *tower, size_t break_id,
-                  quern_error *error);
+/* Fills the checkpoint's list from its storage, once it has its keys. Only shapes that must be
+ * rearranged are checked. */
+bool hf_map_tower(struct checkpoint *checkpoint, const struct hf_tower *tower, quern_error *error);
 
 #endif

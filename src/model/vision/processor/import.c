@@ -1,5 +1,5 @@
 /* A folder's image processor, as a projector's keys. A setting that its file leaves out takes the
- * default of transformers' class. With no file, all are those of the family's published models. */
+ * default of transformers' class. */
 #include "base/file.h"
 #include "base/json.h"
 #include "model/vision/processor/processor.h"
@@ -7,8 +7,8 @@
 #include <math.h>
 
 struct processor_source {
-    json_object *settings; /* NULL if the folder has none */
-    json_object *tower;    /* config.json's vision_config */
+    json_object *settings;
+    json_object *tower; /* config.json's vision_config */
     struct metadata *meta;
     quern_error *error;
 };
@@ -78,15 +78,14 @@ static bool require_towers(const struct processor_source *source, const char *ke
                  json_shown(towers)));
 }
 
-/* A value of 0 leaves the key out. */
 static bool set_count(const struct processor_source *source, const char *key, uint32_t value) {
-    return !value || meta_set_u32(source->meta, key, value, source->error);
+    return meta_set_u32(source->meta, key, value, source->error);
 }
 
 /* Families */
 
 static bool import_idefics3(const struct processor_source *source) {
-    uint32_t edge = source->settings ? 4 * 364 : 0;
+    uint32_t edge = 4 * 364;
     bool splits = true;
     return require_towers(source, "max_image_size", "longest_edge", "image_size") &&
            read_count(source, "size", "longest_edge", &edge) &&
@@ -101,7 +100,7 @@ static bool import_qwen_bound(const struct processor_source *source, const char 
     const char *part = member(member(source->settings, "size"), name) ? name : edge;
     return (member(source->settings, name) ? read_count(source, name, NULL, &value)
                                            : read_count(source, "size", part, &value)) &&
-           set_count(source, key, source->settings ? value : 0);
+           set_count(source, key, value);
 }
 
 static bool import_qwen(const struct processor_source *source) {
@@ -127,14 +126,13 @@ static bool import_gemma4(const struct processor_source *source) {
         !read_count(source, "max_soft_tokens", NULL, &tokens))
         return false;
     double unit = (double)patch * pooling, pixels = tokens * unit * unit;
-    return pixels <= QUERN_MAX_IMAGE_PIXELS
-               ? set_count(source, MAX_PIXELS_KEY, source->settings ? (uint32_t)pixels : 0)
-               : refuse(source, "max_soft_tokens");
+    return pixels <= QUERN_MAX_IMAGE_PIXELS ? set_count(source, MAX_PIXELS_KEY, (uint32_t)pixels)
+                                            : refuse(source, "max_soft_tokens");
 }
 
 /* Its patch_size is not read: transformers puts the tower's in its place. */
 static bool import_pixtral(const struct processor_source *source) {
-    uint32_t edge = source->settings ? 1024 : 0;
+    uint32_t edge = 1024;
     return read_count(source, "size", "longest_edge", &edge) &&
            set_count(source, LONGEST_EDGE_KEY, edge);
 }
@@ -215,12 +213,9 @@ static bool import_settings(const struct processor_source *source, const char *t
     while (!starts_with(type, family->projector))
         if (++family == families + COUNT_OF(families))
             return FAIL(source->error, "no image processor is known for \"%s\"", type);
-    /* Qwen3-VL shares Qwen2-VL's class, but not its statistics. */
-    bool is_bare_qwen3 = !source->settings && starts_with(type, "qwen3");
     return check_class(source, family) && require_flag(source, "do_resize", true) &&
            require_flag(source, "do_center_crop", false) && import_filter(source) &&
-           import_normalization(source, is_bare_qwen3 ? NORMALIZE_BY_HALVES : family->usual) &&
-           family->import(source);
+           import_normalization(source, family->usual) && family->import(source);
 }
 
 /* *file is NULL if there is none. */
@@ -250,9 +245,13 @@ bool processor_import(const char *folder, json_object *config, struct metadata *
         name = "preprocessor_config.json";
         if (!read_optional(folder, name, &file, error))
             return false;
-        source.settings = file;
+        if (!(source.settings = file))
+            return FAIL(error,
+                        "the folder has no %s, which says how to resize an image; for a model from "
+                        "the hub, `quern pull` fetches it",
+                        name);
     }
-    bool ok = !source.settings || json_object_is_type(source.settings, json_type_object)
+    bool ok = json_object_is_type(source.settings, json_type_object)
                   ? import_settings(&source, type)
                   : FAIL(error, "the image processor's settings are not an object");
     json_object_put(file);

@@ -280,7 +280,8 @@ static void bind_pixtral_merger(struct tower_finder *finder, struct merger *merg
     bool has_bias = find(finder, "mm.1", ".bias");
     bind_linear(finder, &merger->up, form_of("mm.1", width, text, has_bias));
     bind_linear(finder, &merger->down, form_of(finder->family->last_matrix, text, text, has_bias));
-    bind_values(finder, &finder->weights->row_break, "v.token_embd.img_break", "", EXTENT(text));
+    if (find(finder, ROW_BREAK_TENSOR, ""))
+        bind_values(finder, &finder->weights->row_break, ROW_BREAK_TENSOR, "", EXTENT(text));
 }
 
 static void bind_merger(struct tower_finder *finder, struct merger *merger) {
