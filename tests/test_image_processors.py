@@ -19,7 +19,7 @@ from vision_families import VISION_MODELS
 QWEN = "qwen2_vl.Qwen2VL"
 FAMILIES = {
     "idefics3": (("idefics3", 16, 2, 128), "idefics3.Idefics3", "idefics3.Idefics3"),
-    "smolvlm": (("idefics3", 16, 2, 128), "smolvlm.SmolVLM", "idefics3.Idefics3"),
+    "smolvlm": (("idefics3", 15, 2, 128), "smolvlm.SmolVLM", "idefics3.Idefics3"),
     "qwen2_vl": (("qwen2vl_merger", 14, 2, 560), QWEN, QWEN),
     "qwen2_5_vl": (("qwen2.5vl_merger", 14, 2, 560), QWEN, "qwen2_5_vl.Qwen2_5_VL"),
     "qwen3_vl": (("qwen3vl_merger", 16, 2, 96), QWEN, "qwen3_vl.Qwen3VL"),
@@ -55,7 +55,8 @@ class Folder:
         """How many rows the tower makes of a picture."""
         _, patch, merge, _ = FAMILIES[self.family][0]
         crops = self.image(width, height, **bounds)["crops"]
-        return sum(crop["width"] * crop["height"] for crop in crops) // (patch * merge) ** 2
+        unit = patch * merge
+        return sum((crop["width"] // unit) * (crop["height"] // unit) for crop in crops)
 
     def reference(self):
         """Built by hand, since AutoProcessor wants torchvision for the processor of videos."""

@@ -100,13 +100,13 @@ def siglip(side, patch):
     return config | {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}, tensors
 
 
-def idefics3(kind, name):
+def idefics3(kind, name, patch=16):
     """A tile has 128 x 128 pixels and 16 tokens, and a picture has up to 3 x 3 tiles."""
     rows = VOCABULARY + 32
     text = multimodal(kind, DECODERS["llama"], "model.text_model.")
     text.config["text_config"]["vocab_size"] = rows
     text.tensors |= linear("model.text_model.embed_tokens", rows) | linear("lm_head", rows)
-    tower, tensors = siglip(8, 16)
+    tower, tensors = siglip(8, patch)
     tensors = under("model.vision_model.", tensors)
     tensors |= linear("model.connector.modality_projection.proj", WIDTH, 4 * TOWER)
     specials = ["<fake_token_around_image>", "<image>", "<global-img>", "<end_of_utterance>"]
@@ -115,7 +115,7 @@ def idefics3(kind, name):
     sizes |= {"do_image_splitting": True, "resample": 1}
     return joined(
         text,
-        tower | {"model_type": f"{kind}_vision"},
+        tower | {"model_type": f"{kind}_vision", "image_size": 128},
         tensors,
         specials,
         {"image_token_id": "<image>"},
@@ -366,7 +366,8 @@ def qwen4_dense():
 
 VISION_MODELS = {
     "idefics3": idefics3("idefics3", "Idefics3"),
-    "smolvlm": idefics3("smolvlm", "SmolVLM"),
+    # As in the 2.2B models, the patches leave out the last pixels of a tile.
+    "smolvlm": idefics3("smolvlm", "SmolVLM", patch=15),
     "qwen2_vl": qwen2_vl(),
     "qwen2_5_vl": qwen2_5_vl(),
     "qwen3_vl": qwen3(

@@ -55,13 +55,14 @@ static void plan_tiles(const struct sizing *sizing, size_t width, size_t height,
 static bool plan_idefics3(const struct sizing *sizing, size_t width, size_t height,
                           struct resize_plan *plan, quern_error *error) {
     size_t tile = sizing->tile, edge = sizing->longest_edge;
+    size_t used = tile - tile % sizing->unit;
     if (edge > MAX_TILES_A_SIDE * tile)
         return FAIL(error, "%s is more than %d tiles", LONGEST_EDGE_KEY, MAX_TILES_A_SIDE);
     for (;; edge = round_up(edge, tile) - tile) {
         plan_tiles(sizing, width, height, edge, plan);
         size_t tiles = plan->tile_rows * plan->tile_columns;
         if (!tiles || edge <= tile || !sizing->max_pixels ||
-            (tiles + 1) * tile * tile <= sizing->max_pixels)
+            (tiles + 1) * used * used <= sizing->max_pixels)
             return true;
     }
 }
@@ -264,7 +265,8 @@ bool sizing_read(struct sizing *sizing, const struct metadata *meta,
         !meta_get_bool(meta, SPLITS_KEY, &sizing->splits, error))
         return false;
     bool is_square = rules->plan == plan_idefics3 || rules->plan == plan_gemma3;
-    if ((is_square && (!tile || tile % unit || tile > MAX_IMAGE_SIDE)) ||
+    /* Less than a patch may be left over: the 2.2B SmolVLM has 27 patches of 14 in 384 pixels. */
+    if ((is_square && (tile < unit || tile % unit >= tower->patch_size || tile > MAX_IMAGE_SIDE)) ||
         (rules->longest_edge && !sizing->longest_edge))
         return FAIL(error, "clip.vision.image_size cannot be %zu, with %zu pixels to a token", tile,
                     unit);
