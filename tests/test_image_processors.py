@@ -247,8 +247,6 @@ def test_bounds_on_tokens(folder_of, family):
     assert folder.rows(403, 301, max_tokens=13) == 12
     assert folder.rows(403, 301, max_tokens=1) == 1
     assert folder.rows(32, 32, min_tokens=256) == 256
-    (answer,) = folder.ask([], min_tokens=9, max_tokens=8)
-    assert "--image-min-tokens (9) is more than --image-max-tokens (8)" in answer["error"]
     assert "once it is resized" in folder.image(9, 9, min_tokens=2**31 - 1)["error"]
 
 

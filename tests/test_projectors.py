@@ -248,6 +248,12 @@ def test_a_named_projector_that_does_not_serve_is_an_error(quern, model, tmp_pat
         assert cause in quern("run", text, "-mm", projector, *SHORT, status=1).err
 
 
+def test_bounds_that_contradict_each_other_stop_the_model_from_opening(quern, model):
+    bounds = "--image-min-tokens", 9, "--image-max-tokens", 8
+    error = quern("run", model.folder, *SHORT, *bounds, status=1).err
+    assert "--image-min-tokens (9) is more than --image-max-tokens (8)" in error
+
+
 def test_a_projector_of_another_type_only_warns(quern, model, look, tmp_path):
     foreign = changed_projector(model, tmp_path, {"projector_type": "ldp"})
     result = quern("run", model.gguf, "-mm", foreign, *SHORT)

@@ -46,6 +46,9 @@ bool vision_attach(quern_model *model, const struct checkpoint *text,
                    const quern_model_options *options, quern_error *error) {
     if (options->image_min_tokens < 0 || options->image_max_tokens < 0)
         return FAIL(error, "the bounds on an image's tokens must be positive");
+    if (options->image_max_tokens && options->image_min_tokens > options->image_max_tokens)
+        return FAIL(error, "--image-min-tokens (%d) is more than --image-max-tokens (%d)",
+                    options->image_min_tokens, options->image_max_tokens);
     struct vision *vision = model->vision = mem_alloc(1, sizeof *vision, error);
     if (!vision)
         return false;

@@ -208,7 +208,7 @@ static bool add_renamed(const struct tower_mapper *mapper, const struct hf_renam
 static bool map_tensor(const struct tower_mapper *mapper, const struct tensor *stored) {
     const struct hf_tower *tower = mapper->tower;
     const char *part = hf_tower_part(tower, stored->name);
-    for (size_t i = 0; i < COUNT_OF(tower->tables) && tower->tables[i]; i++) {
+    for (size_t i = 0; part && i < COUNT_OF(tower->tables) && tower->tables[i]; i++) {
         for (const struct hf_rename *rename = tower->tables[i]; rename->from; rename++) {
             size_t number = 0;
             const char *rest = match(part, rename->from, &number);

@@ -223,12 +223,8 @@ static bool read_filter(const struct metadata *meta, enum resize_filter *filter,
 }
 
 /* A bound that the user gives also moves the model's other bound out of its way. */
-static bool bound_tokens(struct sizing *sizing, size_t min_tokens, size_t max_tokens,
-                         quern_error *error) {
+static void bound_tokens(struct sizing *sizing, size_t min_tokens, size_t max_tokens) {
     size_t area = sizing->unit * sizing->unit;
-    if (max_tokens && min_tokens > max_tokens)
-        return FAIL(error, "--image-min-tokens (%zu) is more than --image-max-tokens (%zu)",
-                    min_tokens, max_tokens);
     if (min_tokens) {
         sizing->min_pixels = min_tokens * area;
         if (sizing->max_pixels)
@@ -238,7 +234,6 @@ static bool bound_tokens(struct sizing *sizing, size_t min_tokens, size_t max_to
         sizing->max_pixels = max_tokens * area;
         sizing->min_pixels = min_size(sizing->min_pixels, sizing->max_pixels);
     }
-    return true;
 }
 
 bool sizing_read(struct sizing *sizing, const struct metadata *meta,
@@ -270,5 +265,6 @@ bool sizing_read(struct sizing *sizing, const struct metadata *meta,
         (rules->longest_edge && !sizing->longest_edge))
         return FAIL(error, "clip.vision.image_size cannot be %zu, with %zu pixels to a token", tile,
                     unit);
-    return bound_tokens(sizing, min_tokens, max_tokens, error);
+    bound_tokens(sizing, min_tokens, max_tokens);
+    return true;
 }
