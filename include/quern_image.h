@@ -44,7 +44,8 @@ bool quern_chat_render_images(const quern_chat *chat, const quern_conversation *
                               quern_placed_image *placed, size_t *border, quern_error *error);
 
 /* As quern_step for one sequence, with tokens among which images are placed, in ascending order.
- * It encodes them first, and loads the tower if these are the model's first. */
+ * It encodes them first, and loads the tower if these are the context's first. Tokens alone do not
+ * identify an image, so quern_sequence_keep_prefix keeps nothing from the first image on. */
 bool quern_step_images(quern_context *context, const quern_input *input,
                        const quern_placed_image *images, size_t count, quern_error *error);
 

@@ -1,11 +1,16 @@
 """An image follows the same rules as text: in the scheduler, in any batch, and on every device."""
 
+import json
 import platform
+import shutil
 
 import numpy as np
 import pytest
+from model_files import edited
+from safetensors.numpy import load_file, save_file
 from tower_runs import picture
 from vision_families import VISION_MODELS
+from vision_files import convert_pair
 
 # Tiles; M-RoPE with DeepStack; recurrent layers; and two kinds of masks that see ahead.
 KINDS = "idefics3", "qwen3_vl", "qwen3_5", "gemma3", "gemma4 experts"
@@ -31,10 +36,10 @@ def logits(run, build_dir, folders, tmp_path):
         picture(width, height, seed).tofile(tmp_path / f"{seed}.rgb")
         words += [f"{width}x{height}:{tmp_path}/{seed}.rgb", "21 22 23 24"]
 
-    def compute(name, *options, start=(), build=build_dir, byte_order="<", **more):
+    def compute(name, *options, model=None, start=(), build=build_dir, byte_order="<", **more):
         out = tmp_path / "logits"
         out.unlink(missing_ok=True)
-        command = *start, build / "tests/logits", folders(name), out, *options
+        command = *start, build / "tests/logits", model or folders(name), out, *options
         run(*command, "context=1024", stdin=" ".join(words), **more)
         found = np.fromfile(out, byte_order + "f4").astype(np.float32)
         assert len(np.unique(found)) > 1000
@@ -57,6 +62,30 @@ def test_logits_are_the_same_in_any_batch(logits, name):
     expected = logits(name, "threads=1")
     assert_same_bits(logits(name, "threads=3", "micro_batch=5"), expected)
     assert_same_bits(logits(name, "threads=2", "micro_batch=41", "isa=scalar"), expected)
+
+
+def test_a_folder_whose_tower_has_a_shard_of_its_own(logits, folders, tmp_path):
+    folder = shutil.copytree(folders("qwen3_vl"), tmp_path / "sharded")
+    weights = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    places = {name: f"{int('visual' in name)}.safetensors" for name in weights}
+    for shard in set(places.values()):
+        save_file({k: v for k, v in weights.items() if places[k] == shard}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    assert_same_bits(logits("qwen3_vl", "threads=1", model=folder), logits("qwen3_vl", "threads=1"))
+
+
+def test_ollamas_names_for_the_sections_of_m_rope(logits, quern, folders):
+    pair = convert_pair(quern, folders("qwen2_vl"))
+
+    def with_keys(keys):
+        model = edited(pair.gguf, {"rope.dimension_sections": None} | keys)
+        return logits("qwen2_vl", "threads=1", f"mmproj={pair.mmproj}", model=model)
+
+    expected = with_keys({"rope.dimension_sections": [6, 5, 5, 0]})
+    assert (with_keys({}) != expected).any()
+    for name in "rope.mrope_section", "mrope_sections":
+        assert_same_bits(with_keys({name: [6, 5, 5]}), expected)
 
 
 @pytest.mark.full

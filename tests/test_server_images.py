@@ -354,6 +354,16 @@ def test_text_that_only_follows_an_images_key_is_held_to_the_limit_on_text(serve
     assert server.request(path, text.encode()).status == 413
 
 
+def test_a_projector_that_is_written_over_is_not_read(build_dir, model, tmp_path):
+    weights, path = model.mmproj.read_bytes(), tmp_path / "mmproj.gguf"
+    path.write_bytes(weights)
+    with serving(build_dir, model.gguf, "--mmproj", path) as server:
+        path.write_bytes(weights[:-64] + bytes(64))
+        answer = server.request(CHAT, {"messages": [asking(FIRST)], "max_tokens": 1})
+        assert answer.status == 500 and "has changed since it was opened" in answer.text
+        assert scores(chat(server, asking()))
+
+
 def test_decoding_is_counted_in_the_memory_budget_and_given_back(build_dir, model, server):
     def used(server):
         return server.request("/props").json["memory"]["used"]

@@ -26,8 +26,10 @@ bool input_open(struct input_file *file, const char *path, quern_error *error) {
     if (!os_stream_info(stream, &info))
         cannot("open", path, error);
     else if (require_regular(&info, path, error))
-        *file = (struct input_file){
-            .path = mem_format(error, "%s", path), .stream = stream, .size = info.size};
+        *file = (struct input_file){.path = mem_format(error, "%s", path),
+                                    .stream = stream,
+                                    .size = info.size,
+                                    .modified = info.modified};
     if (!file->path)
         fclose(stream);
     return file->path != NULL;
@@ -50,6 +52,14 @@ bool input_read(const struct input_file *file, uint64_t offset, void *data, size
             return cannot("read", file->path, error);
     }
     return true;
+}
+
+bool input_is_unchanged(const struct input_file *file, quern_error *error) {
+    struct os_file_info info;
+    if (!os_stream_info(file->stream, &info))
+        return cannot("read", file->path, error);
+    return (info.size == file->size && info.modified == file->modified) ||
+           FAIL(error, "%.800s has changed since it was opened", file->path);
 }
 
 void input_close(struct input_file *file) {

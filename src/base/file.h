@@ -13,6 +13,7 @@ struct input_file {
     char *path;   /* NULL when closed, so {0} is safe to close */
     FILE *stream; /* only for os_read_at */
     uint64_t size;
+    double modified; /* when it was opened */
     /* For a file that is elsewhere: takes the place of the stream. It is never opened or closed. */
     bool (*fetch)(void *source, uint64_t offset, void *data, size_t size, quern_error *error);
     void *source;
@@ -23,6 +24,8 @@ bool input_open(struct input_file *file, const char *path, quern_error *error);
 /* Reads exactly `size` bytes. Safe from many threads. */
 bool input_read(const struct input_file *file, uint64_t offset, void *data, size_t size,
                 quern_error *error);
+/* Fails if the file has been written since it was opened. One that took its name is no harm. */
+bool input_is_unchanged(const struct input_file *file, quern_error *error);
 void input_close(struct input_file *file);
 
 /* Appends all of a file or pipe, refusing one of more than `limit` bytes. */

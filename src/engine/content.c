@@ -23,8 +23,9 @@ size_t shared_prefix(struct sequence_content a, struct sequence_content b) {
     while (a.salt == b.salt && shared < min_size(a.count, b.count) &&
            a.tokens[shared] == b.tokens[shared])
         shared++;
-    while (span < min_size(a.span_count, b.span_count) &&
-           are_alike(&a.spans[span], &b.spans[span]) && span_end(&a.spans[span]) <= shared)
+    while (
+        span < min_size(a.span_count, b.span_count) && are_alike(&a.spans[span], &b.spans[span]) &&
+        (span_end(&a.spans[span]) <= shared || a.spans[span].is_causal || b.spans[span].is_causal))
         span++;
     return min_size(shared, min_size(span_start(a, span), span_start(b, span)));
 }

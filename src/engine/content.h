@@ -11,6 +11,7 @@ struct media_span {
     size_t first, count;
     size_t columns; /* of the grid in which M-RoPE places them; 0 if they follow each other */
     uint8_t digest[MEDIA_DIGEST_BYTES]; /* of the pixels */
+    bool is_causal;                     /* its tokens are known not to see those after them */
 
     /* The rest is borrowed, and only until those tokens are evaluated. */
     struct quern_image *image;
@@ -39,7 +40,7 @@ static inline struct sequence_content text_content(const quern_token *tokens, si
 struct sequence_content adapted_content(const quern_token *tokens, size_t count,
                                         const quern_adapter *adapter);
 
-/* The length of the common prefix. It never ends within a span, whose tokens may see each other. */
+/* The length of the common prefix. It ends within a span only if that is causal. */
 size_t shared_prefix(struct sequence_content a, struct sequence_content b);
 /* The span that has the token at that index of the KV cache, or else the next; NULL if none. */
 const struct media_span *span_from(struct sequence_content content, size_t index);

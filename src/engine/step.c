@@ -242,8 +242,10 @@ bool context_step(quern_context *context, const quern_input *inputs, size_t inpu
     struct batch_builder builder = {.context = context, .result = result, .from_start = from_start};
     if (run_inputs(&builder, inputs, input_count, error) && check_results(context, result, error))
         return true;
-    for (size_t i = 0; i < input_count; i++)
+    for (size_t i = 0; i < input_count; i++) {
         sequence_rewind(inputs[i].sequence, inputs[i].sequence->count_before_step);
+        sequence_forget_pending_media(inputs[i].sequence);
+    }
     context->result_count = 0;
     return false;
 }

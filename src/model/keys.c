@@ -19,6 +19,8 @@ static const struct {
     {.name = "attention.temperature_scale", .other = "rope.scaling_beta"},
     {.name = "rope.freq_base", .other = "rope.global.freq_base"},
     {.name = "rope.freq_base_swa", .other = "rope.local.freq_base"},
+    {.name = "rope.dimension_sections", .other = "rope.mrope_section"},
+    {.name = "rope.dimension_sections", .other = "mrope_sections"},
     {.name = "rope.scaling.type", .other = "rope.type"},
     {.name = "rope.scaling.yarn_beta_fast", .other = "rope.scaling.beta_fast"},
     {.name = "rope.scaling.yarn_beta_slow", .other = "rope.scaling.beta_slow"},

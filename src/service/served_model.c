@@ -77,9 +77,9 @@ bool served_model_open_chat(struct served_model *served, quern_error *error) {
     return served->chat != NULL;
 }
 
-static size_t longest_request(const struct served_model *served) {
+static uint64_t room_for_jobs(const struct served_model *served) {
     uint64_t room = served->host->room - served->fixed_bytes;
-    return scheduler_longest_sequence(served->scheduler, room - request_share(room));
+    return room - request_share(room);
 }
 
 bool served_model_start(struct served_model *served, quern_scheduler_options options,
@@ -87,11 +87,13 @@ bool served_model_start(struct served_model *served, quern_scheduler_options opt
     struct model_host *host = served->host;
     setting.group = host->group;
     setting.status = host->status;
+    setting.max_job_bytes = room_for_jobs(served);
     options.draft = served->draft;
     if (!host->reserve(host, served->fixed_bytes, 0, error) ||
         !(served->scheduler = scheduler_new(served->context, &options, setting, error)))
         return false;
-    size_t wanted = min_size(served->context_size, max_context), fitting = longest_request(served);
+    size_t wanted = min_size(served->context_size, max_context);
+    size_t fitting = scheduler_longest_sequence(served->scheduler, setting.max_job_bytes);
     if (!fitting)
         return FAIL(error, "the model takes %.0f MB, which leaves no memory for its context",
                     (double)served->fixed_bytes / 1e6);

@@ -178,6 +178,22 @@ static void other_streams_get_a_token_in_every_round(UNUSED_STATE) {
     stop();
 }
 
+static void other_prompts_are_read_while_the_tower_loads(UNUSED_STATE) {
+    struct prompt text = {0};
+    add_text(&text, 2, prompt_of(first_image, 1, 1).count + 1);
+    start(NULL);
+    quern_job *job = submit(prompt_of(first_image, 1, 1));
+    context->encoder.is_loading = true; /* as from a slow disk */
+    quern_job *reader = submit(text);
+    for (size_t round = 0; round < text.count && !reader->end; round++)
+        take_round();
+    assert_int_equal(reader->end, QUERN_EVENT_LIMIT);
+    context->encoder.is_loading = false;
+    finish(reader);
+    finish(job);
+    stop();
+}
+
 static void an_image_is_encoded_once_and_never_taken_for_another(UNUSED_STATE) {
     const struct prompt prompt = prompt_of(first_image, 1, 1), moved = prompt_of(first_image, 2, 1),
                         asked_again = prompt_of(first_image, 1, 2),
@@ -212,6 +228,24 @@ static void a_shared_encoding_outlives_the_job_that_began_it(UNUSED_STATE) {
         take_round();
     quern_job_free(leaver);
     assert_true(are_same(finish(stayer), expected));
+    stop();
+}
+
+/* As when it is paused, or when a client that gave up asks again. */
+static void a_prompt_goes_on_from_within_an_image(UNUSED_STATE) {
+    const struct prompt prompt = prompt_of(first_image, 1, 1);
+    const size_t first = TEXT + first_image->crops->first;
+    struct outcome expected = alone(prompt);
+    start(NULL);
+    quern_job *job = submit(prompt);
+    while (!job->sequence || job->sequence->count <= first)
+        take_round();
+    size_t read = job->sequence->count;
+    assert_true(model->config.unmasks_images || read < first + first_image->crops->count);
+    quern_job_free(job);
+    struct outcome resumed = finish(submit(prompt));
+    assert_int_equal(resumed.cached, read);
+    assert_true(are_same(resumed, expected));
     stop();
 }
 
@@ -322,16 +356,33 @@ static void a_misplaced_image_is_refused(UNUSED_STATE) {
     stop();
 }
 
+static void an_image_that_could_never_fit_is_refused_at_once(UNUSED_STATE) {
+    const struct prompt prompt = prompt_of(first_image, 1, 1);
+    start(NULL);
+    quern_job *job = submit(prompt);
+    scheduler->max_job_bytes = job_footprint(scheduler, job, 0) - 1;
+    assert_refused(request_for(&prompt), "raise --memory");
+    assert_false(error.out_of_memory);
+    finish(job);
+    finish(submit(prompt_of(NULL, 1, 1)));
+    scheduler->max_job_bytes += 1 + usual_job_footprint(scheduler, prompt.count);
+    finish(submit(prompt));
+    stop();
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(other_streams_get_a_token_in_every_round),
+        cmocka_unit_test(other_prompts_are_read_while_the_tower_loads),
         cmocka_unit_test(an_image_is_encoded_once_and_never_taken_for_another),
         cmocka_unit_test(a_shared_encoding_outlives_the_job_that_began_it),
+        cmocka_unit_test(a_prompt_goes_on_from_within_an_image),
         cmocka_unit_test(a_private_job_neither_takes_rows_nor_leaves_them),
         cmocka_unit_test(the_tower_keeps_within_the_budget_and_gives_way),
         SCRATCH_TEST(a_folder_of_prefixes_tells_images_apart),
         SCRATCH_TEST(a_saved_state_goes_on_after_its_image),
-        cmocka_unit_test(a_misplaced_image_is_refused)};
+        cmocka_unit_test(a_misplaced_image_is_refused),
+        cmocka_unit_test(an_image_that_could_never_fit_is_refused_at_once)};
     if (argc != 2)
         return 2;
     model = quern_model_open(argv[1], &(quern_model_options){.threads = 2}, &error);

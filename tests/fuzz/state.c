@@ -8,6 +8,7 @@
 
 enum { KIND_BITS = 7, REPAIRS_SIZE = 8, REPAIRS_CHECKSUM = 16 };
 enum { AT_TOKEN_COUNT = 12, HEADER_BYTES = 32, CHECKSUM_BYTES = 8, CONTEXT = 200, OWN_TOKENS = 3 };
+enum { AT_VERSION = 8, IMAGES_VERSION = 4, AT_SPAN_COUNT = 40 };
 
 static const struct recipe *const recipes[] = {&shared_expert,     &grouped_experts, &delta_nets,
                                                &mixed_windows,     &sinks_and_q8_0,  &shared_caches,
@@ -24,6 +25,7 @@ static struct session session_of_kind(size_t kind) {
         sessions[kind] =
             session_start(tiny_model(*recipes[kind], (quern_model_options){.threads = 1}), options);
         assert_ok(feed(sessions[kind], tokens, OWN_TOKENS));
+        sessions[kind].context->encoder.identity = 1; /* in place of a projector's */
     }
     return sessions[kind];
 }
@@ -40,8 +42,11 @@ static void repair(struct buffer *file, const quern_context *context, int repair
     if (file->size < HEADER_BYTES)
         return;
     size_t count = load_le32(file->data + AT_TOKEN_COUNT);
-    if (repairs & REPAIRS_SIZE && count <= CONTEXT + 1) {
-        size_t size = state_bytes(context, count, 0);
+    bool has_images =
+        file->size >= AT_SPAN_COUNT + 4 && load_le32(file->data + AT_VERSION) == IMAGES_VERSION;
+    size_t spans = has_images ? load_le32(file->data + AT_SPAN_COUNT) : 0;
+    if (repairs & REPAIRS_SIZE && max_size(count, spans) <= CONTEXT + 1) {
+        size_t size = state_bytes(context, count, spans);
         CHECK(mem_reserve(&file->data, &file->capacity, size, 1, &fault));
         if (size > file->size)
             memset(file->data + file->size, 0, size - file->size);
@@ -59,13 +64,14 @@ static size_t pages_of(const quern_context *context) {
     return pages;
 }
 
-/* It must be saved as it came, and go on, unless its numbers are not finite or it is full. */
+/* It must be saved as it came, and go on, unless it is not finite, full or within an image. */
 static void check_restored(struct session session, struct slice file, const char *path) {
     size_t count;
     const quern_token *tokens = quern_sequence_tokens(session.sequence, &count);
     struct sequence_content listed = state_content(session.context, path);
+    const struct media_span *cut = span_from(sequence_content(session.sequence), count);
     CHECK(listed.tokens && !listed.salt && listed.count == count &&
-          shared_prefix(text_content(tokens, count), listed) == count);
+          shared_prefix(sequence_content(session.sequence), listed) == (cut ? cut->first : count));
     CHECK(context_knows(session.context, tokens, count, &fault));
     state_content_free(listed);
     struct buffer again = saved(session.sequence);
@@ -73,7 +79,7 @@ static void check_restored(struct session session, struct slice file, const char
     buffer_free(&again);
     quern_input input = {session.sequence, (quern_token[]){1}, 1, 1};
     CHECK(quern_step(session.context, &input, 1, &fault) || fault_mentions("not finite") ||
-          count == CONTEXT);
+          count == CONTEXT || (cut && fault_mentions("within an image")));
 }
 
 void fuzz_state(struct slice input) {
@@ -98,13 +104,18 @@ void fuzz_state(struct slice input) {
 
 /* Seeds */
 
-static void write_state_seed(const char *path, size_t kind, size_t count) {
+static void write_state_seed(const char *path, size_t kind, size_t count, size_t spans) {
     enum { KEPT_BYTES = 1024 };
     struct session session = fork_of(session_of_kind(kind));
     quern_token tokens[CONTEXT];
     struct buffer bytes = {0};
     fill_tokens(tokens, count, 2);
-    assert_ok(feed(session, tokens, count) && quern_sequence_save(session.sequence, path, &error) &&
+    assert_ok(feed(session, tokens, count));
+    for (size_t i = 0; i < spans; i++) {
+        const struct media_span span = {.first = 1 + 7 * i, .count = 6, .columns = 3 * i};
+        assert_ok(sequence_add_media(session.sequence, span, &error));
+    }
+    assert_ok(quern_sequence_save(session.sequence, path, &error) &&
               file_read_all(path, SIZE_MAX / 2, &bytes, &error));
     size_t size = min_size(bytes.size, KEPT_BYTES);
     FILE *file = fopen(path, "wb");
@@ -164,7 +175,9 @@ void write_tiny_seeds(const char *folder) {
         write_model_seed(path, kind);
         for (size_t i = 0; i < COUNT_OF(counts); i++) {
             snprintf(path, sizeof path, "%s/state/good-%s-%zu", folder, name, counts[i]);
-            write_state_seed(path, kind, counts[i]);
+            write_state_seed(path, kind, counts[i], 0);
         }
+        snprintf(path, sizeof path, "%s/state/good-%s-images", folder, name);
+        write_state_seed(path, kind, 16, 2);
     }
 }

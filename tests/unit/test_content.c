@@ -58,6 +58,16 @@ static void a_span_s_rows_replace_embeddings(void **state) {
     finish(session);
 }
 
+static void a_failed_step_forgets_the_spans_that_it_went_back_over(UNUSED_STATE) {
+    struct session session = begin(delta_nets, 0, NULL);
+    const struct media_span span = image(1, 0);
+    assert_ok(sequence_follow(session.sequence, holding(&span, COUNT), &error));
+    rows[0][0] = NAN;
+    assert_false(feed(session, tokens, COUNT));
+    assert_ok(feed(session, tokens, COUNT));
+    finish(session);
+}
+
 /* How far the last logits move when two of the span's rows change places. */
 static float effect_of_order(struct session session, size_t columns) {
     logit_row logits[2];
@@ -150,6 +160,7 @@ int main(void) {
         WITH_KIND(a_span_s_rows_replace_embeddings, plain),
         WITH_KIND(a_span_s_rows_replace_embeddings, delta_nets),
         WITH_KIND(a_span_s_rows_replace_embeddings, learned_positions),
+        cmocka_unit_test(a_failed_step_forgets_the_spans_that_it_went_back_over),
         cmocka_unit_test(tokens_at_one_position_have_no_order),
         cmocka_unit_test(text_resumes_after_a_span_s_positions),
         cmocka_unit_test(a_prefix_is_shared_only_with_the_same_media_and_salt),

@@ -38,6 +38,10 @@ static void load_tower(struct image_encoder *encoder, struct pool *pool) {
     const struct tower_options options = options_of(encoder, pool);
     encoder->tower =
         tower_load(vision->projector, &vision->config, &options, &encoder->load_failure);
+    if (!vision_is_unchanged(vision, &encoder->load_failure)) {
+        tower_free(encoder->tower);
+        encoder->tower = NULL;
+    }
 }
 
 static void *loader_main(void *argument) {

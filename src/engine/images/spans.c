@@ -37,6 +37,7 @@ bool image_spans_find(struct image_spans *spans, const quern_model *model,
             *span = (struct media_span){.first = images[i].first + crop->first,
                                         .count = crop->count,
                                         .columns = model->vision->uses_grid ? crop->columns : 0,
+                                        .is_causal = !model->config.unmasks_images,
                                         .image = image_keep(image),
                                         .crop = crop};
             memcpy(span->digest, crop->digest, sizeof span->digest);

@@ -34,8 +34,7 @@ uint64_t oversize_footprint(const quern_context *context, size_t tokens) {
            (activation_bytes(&context->model->config) + context_position_bytes(context));
 }
 
-uint64_t images_footprint(const quern_scheduler *scheduler, const quern_job *job) {
-    const quern_context *context = scheduler->context;
+uint64_t images_footprint(const quern_context *context, const quern_job *job, bool with_tower) {
     uint64_t most = 0;
     for (size_t i = pending_span(job); i < job->spans.count; i++) {
         const struct media_span *span = &job->spans.items[i];
@@ -43,7 +42,7 @@ uint64_t images_footprint(const quern_scheduler *scheduler, const quern_job *job
             encoder_span_bytes(&context->encoder, span) + oversize_footprint(context, span->count);
         most = bytes > most ? bytes : most;
     }
-    return most + (most && !needs_tower(scheduler) ? encoder_tower_bytes(&context->encoder) : 0);
+    return most + (most && with_tower ? encoder_tower_bytes(&context->encoder) : 0);
 }
 
 void release_encoding(quern_scheduler *scheduler, quern_job *job) {
@@ -80,10 +79,12 @@ size_t end_among_images(const quern_job *job, size_t end) {
     return end;
 }
 
+/* Embeddings are only looked up, and in a small Gemma 4 they are most of the parameters. */
 uint64_t token_work(const quern_model *model) {
     const struct model_config *config = &model->config;
     uint64_t idle = config->experts ? config->expert_parameters / config->experts *
                                           (config->experts - config->experts_used)
                                     : 0;
+    idle += config->vocabulary * (config->width + config->layer_count * config->layer_input);
     return idle < model->info.parameters ? model->info.parameters - idle : 1;
 }

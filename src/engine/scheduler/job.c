@@ -60,7 +60,7 @@ static bool check_request(const quern_context *context, const quern_request *req
            context_knows(context, request->prompt, request->count, error);
 }
 
-/* No prefix ends within a span, so a checkpoint there would serve nobody. */
+/* Prompts never part within a span, so a checkpoint there moves to its end. */
 static bool take_images(quern_job *job, const quern_model *model, const quern_request *request,
                         quern_error *error) {
     if (!image_spans_find(&job->spans, model, text_content(job->tokens, job->count),

@@ -38,7 +38,7 @@ uint64_t job_footprint(const quern_scheduler *scheduler, const quern_job *job, s
     size_t pending = job->count - (job->sequence ? job->sequence->count : 0);
     size_t rows = min_size(job->count - job->reported + 1, MAX_SCORED_ROWS);
     return generation_footprint(scheduler, job->count, shared, pending, rows) + working_bytes(job) +
-           images_footprint(scheduler, job);
+           images_footprint(context, job, job->spans.count && !needs_tower(scheduler));
 }
 
 uint64_t usual_job_footprint(const quern_scheduler *scheduler, size_t count) {

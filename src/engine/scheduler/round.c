@@ -289,7 +289,8 @@ static size_t list_prompts(quern_scheduler *scheduler, struct prompt_share *shar
                 .job = job,
                 .left = job->count - job->sequence->count +
                         encoding_work_left(job->encoding) / token_work(scheduler->context->model),
-                .usable = chunk,
+                /* Until the tower has loaded, other prompts make better use of its share. */
+                .usable = scheduler->context->encoder.is_loading ? 1 : chunk,
                 .encodes = true};
         else if (job->texts)
             shares[count++] = (struct prompt_share){

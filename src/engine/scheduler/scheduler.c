@@ -60,6 +60,7 @@ quern_scheduler *scheduler_new(quern_context *context, const quern_scheduler_opt
     scheduler->group = setting.group ? setting.group : &scheduler->own_group;
     scheduler->context = context;
     scheduler->keeps_slots = setting.keeps_slots;
+    scheduler->max_job_bytes = setting.max_job_bytes;
     scheduler->prompt_chunk = is_single ? setting.single_chunk : context->micro_batch;
     scheduler->status = setting.status;
     scheduler->status.parallel = options->parallel > 0 ? options->parallel : DEFAULT_PARALLEL;
@@ -127,13 +128,33 @@ static quern_job *submit(quern_scheduler *scheduler, quern_job *job) {
     return job;
 }
 
+/* The context's limit sees to it that text fits, but it leaves no room for a tower. */
+static bool images_fit(const quern_scheduler *scheduler, const quern_job *job, quern_error *error) {
+    if (!scheduler->max_job_bytes || !job->spans.count)
+        return true;
+    const quern_context *context = scheduler->context;
+    uint64_t bytes =
+        usual_job_footprint(scheduler, job->count) + images_footprint(context, job, true);
+    return bytes <= scheduler->max_job_bytes ||
+           FAIL(error,
+                "the prompt and its images need %.0f MB, of which the vision tower takes %.0f, "
+                "and the memory budget has %.0f MB for them; raise --memory, or lower "
+                "--image-max-tokens",
+                (double)bytes / 1e6, (double)encoder_tower_bytes(&context->encoder) / 1e6,
+                (double)scheduler->max_job_bytes / 1e6);
+}
+
 quern_job *quern_job_generate(quern_scheduler *scheduler, const quern_request *request,
                               quern_error *error) {
     if (request->slot < 0 || request->slot > scheduler->status.parallel) {
         error_set(error, "there are only %d slots", scheduler->status.parallel);
         return NULL;
     }
-    return submit(scheduler, job_for_request(scheduler->context, request, error));
+    quern_job *job = job_for_request(scheduler->context, request, error);
+    if (!job || images_fit(scheduler, job, error))
+        return submit(scheduler, job);
+    quern_job_free(job);
+    return NULL;
 }
 
 quern_job *quern_job_embed(quern_scheduler *scheduler, const quern_text *texts, size_t count,

@@ -16,6 +16,8 @@ struct scheduler_setting {
     bool keeps_slots;              /* for scheduler_slot_action */
     bool bounds_older;    /* the kept sequences beyond each slot's latest, to older_bytes */
     uint64_t older_bytes; /* by which the prefix cache may also pass the context's limit */
+    /* 0, or what one job can be sure to get. One whose images need more is refused. */
+    uint64_t max_job_bytes;
     quern_scheduler_status status; /* to count on from */
 };
 

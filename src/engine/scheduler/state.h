@@ -30,6 +30,7 @@ struct quern_scheduler {
     /* In bytes. The budget is charged with what it holds, or with what its running jobs will hold
      * once their prompts are read if that is more. */
     uint64_t charged, planned;
+    uint64_t max_job_bytes; /* as in struct scheduler_setting */
     bool is_short;          /* a job waits for memory alone */
     enum shortage shortage; /* that the group's handler last heard of */
 
@@ -71,8 +72,8 @@ void scheduler_round(quern_scheduler *scheduler);
 
 /* Whether a running job has an image left to read. */
 bool needs_tower(const quern_scheduler *scheduler);
-/* What the job's images take at their peak, with the tower unless a running job needs it too. */
-uint64_t images_footprint(const quern_scheduler *scheduler, const quern_job *job);
+/* What the images that the job has yet to read take at their peak. */
+uint64_t images_footprint(const quern_context *context, const quern_job *job, bool with_tower);
 /* What a step of one input takes beyond the micro-batch that was planned for. */
 uint64_t oversize_footprint(const quern_context *context, size_t tokens);
 /* Call it in each round, for a job that has its sequence. If it is true, the job's share goes to

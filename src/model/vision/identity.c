@@ -46,6 +46,8 @@ bool vision_identify(const quern_model *model, uint64_t *identity, quern_error *
     for (size_t i = 0; i < projector->tensor_count; i++)
         if (!add_tensor(&projector->tensors[i], &sum, error))
             return false;
+    if (!vision_is_unchanged(model->vision, error))
+        return false;
     *identity = mix_number(sum, image_config_hash(&model->config));
     return true;
 }

@@ -76,6 +76,17 @@ bool vision_attach(quern_model *model, const struct checkpoint *text,
     return may_pass_over(&vision->blindness, error);
 }
 
+bool vision_is_unchanged(const struct vision *vision, quern_error *error) {
+    const struct tensor_store *store = vision->projector->storage;
+    for (size_t i = 0; i < store->file_count; i++) {
+        const struct input_file *file = &store->files[i]->input;
+        /* A folder's files that have none of the tower are closed. */
+        if (file->path && !input_is_unchanged(file, error))
+            return FAIL_IN(error, "the model must be loaded again");
+    }
+    return true;
+}
+
 void vision_free(struct vision *vision) {
     if (vision)
         checkpoint_free(vision->projector);

@@ -19,6 +19,8 @@ struct vision {
  * another model. One of a type that is not supported gets a warning. */
 bool vision_attach(quern_model *model, const struct checkpoint *text,
                    const quern_model_options *options, quern_error *error);
+/* The projector is read long after it was opened, so ask this after reading it. */
+bool vision_is_unchanged(const struct vision *vision, quern_error *error);
 void vision_free(struct vision *vision);
 
 /* What quern_image_new would make of the file. The working bytes include those for decoding. */
