@@ -18,8 +18,10 @@ static struct scheduler_group group;
 static size_t pieces; /* of encodings, since the scheduler started */
 
 static void assert_ok(bool ok) {
-    if (!ok)
-        fail_msg("%s", error.message);
+    if (ok)
+        return;
+    fail_msg("%s", error.message);
+    abort(); /* never reached, which the analyser cannot know */
 }
 
 /* With a handler, a job waits for memory in place of passing the limit. */
