@@ -186,6 +186,7 @@ def test_a_mistral_projector_without_its_break_takes_the_models(quern, look, tmp
 def test_convert_names_the_file_and_mentions_the_tower(quern, model, tmp_path):
     folder = shutil.copytree(model.folder, tmp_path / "small")
     assert "--mmproj" in quern("convert", folder, "-o", tmp_path / "text.gguf").err
+    assert "--mmproj" in quern("quantize", folder, tmp_path / "small.gguf", "Q8_0").err
     quern("convert", folder, "--mmproj")
     quern("convert", folder, "--mmproj", "--outtype", "q8_0", "-o", tmp_path)
     assert keys_of(folder / "mmproj-small-F32.gguf")["general.type"] == "mmproj"

@@ -62,12 +62,12 @@ static struct checkpoint *open_tower(const struct checkpoint *text, quern_error 
     return NULL;
 }
 
-static bool mention_tower(const struct checkpoint *text, const quern_reporter *reporter,
-                          quern_error *error) {
+bool mention_tower(const struct checkpoint *text, const quern_reporter *reporter,
+                   quern_error *error) {
     quern_error cause = {0};
     if (text->projector_path && hf_has_tower(text->projector_path, &cause))
         report_warning(reporter, "this file will hold only the text model; to read images, also "
-                                 "convert the vision tower, with --mmproj");
+                                 "write the vision tower, with `quern convert --mmproj`");
     return may_pass_over(&cause, error);
 }
 

@@ -21,4 +21,10 @@ struct convert_options {
 bool convert_model(const char *source, const char *output, const struct convert_options *options,
                    quern_error *error);
 
+struct checkpoint;
+/* Warns if the checkpoint's folder has a vision tower, which a file of its text model leaves out.
+ */
+bool mention_tower(const struct checkpoint *text, const quern_reporter *reporter,
+                   quern_error *error);
+
 #endif

@@ -5,6 +5,7 @@
 #include "cli/args/words.h"
 #include "model/load/source.h"
 #include "model/quantize/recipe.h"
+#include "tools/convert.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -163,7 +164,7 @@ static enum status run(void *parsed, quern_error *error) {
                                          .override_count = settings->keys.count,
                                          .reporter = &terminal_reporter};
     struct checkpoint *checkpoint = checkpoint_open(settings->source, &opening, error);
-    bool ok = checkpoint &&
+    bool ok = checkpoint && mention_tower(checkpoint, &terminal_reporter, error) &&
               (is_copy(settings->recipe.name) || apply_recipe(settings, checkpoint, error)) &&
               (settings->dry_run || write_model(settings, checkpoint, error));
     if (ok)
