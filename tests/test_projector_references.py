@@ -97,5 +97,6 @@ def test_llama_cpp_runs_what_we_convert_and_quantize(run, quern, llama_cpp, tmp_
     flags = "--image", tmp_path / "image.png", "-p", "Hi", "-n", 2, "-t", 1, "-c", 2048, "--jinja"
     flags += ("--no-warmup",)
     for projector in model.mmproj, tmp_path / "small.gguf":
-        result = run(llama_cpp("mtmd-cli"), "-m", model.gguf, "--mmproj", projector, *flags, "-v")
-        assert "image decoded" in result.err
+        command = llama_cpp("mtmd-cli"), "-m", model.gguf, "--mmproj", projector, *flags, "-v"
+        # Every run must succeed. But it exits without flushing its log, so many logs are cut short.
+        assert any("image decoded" in run(*command).err for _ in range(30))
