@@ -1,7 +1,20 @@
 #include "api/prompt_tokens.h"
 
 #include "model/vision/processor/processor.h"
+#include "os/text.h"
 #include "tokenizer/encoder.h"
+
+size_t find_markers(struct slice text, const char *marker, struct image_slot *slots, size_t count) {
+    size_t found = 0, size = strlen(marker);
+    const char *end = text.data + text.size;
+    for (const char *at = text.data; (at = os_find_bytes(at, (size_t)(end - at), marker, size));
+         at += size, found++) {
+        size_t start = (size_t)(at - text.data);
+        if (found < count)
+            slots[found] = (struct image_slot){.start = start, .end = start + size, .image = found};
+    }
+    return found;
+}
 
 struct prompt_encoder {
     const quern_tokenizer *tokenizer;

@@ -5,6 +5,12 @@
 #include "chat/template/images.h"
 #include "quern_image.h"
 
+/* What stands for an image in a raw prompt, as in llama.cpp. */
+#define MEDIA_MARKER "<__media__>"
+
+/* Returns how many times the text has the marker, and notes the first `count` of them. */
+size_t find_markers(struct slice text, const char *marker, struct image_slot *slots, size_t count);
+
 struct prompt_source {
     struct slice text;
     const char *is_markup; /* as in marked_text; NULL if any of it may spell a control token */

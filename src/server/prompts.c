@@ -3,7 +3,6 @@
 #include "api/prompt_tokens.h"
 #include "base/json_string.h"
 #include "model/vision/processor/processor.h"
-#include "os/text.h"
 
 /* A prompt under construction. */
 struct pieces {
@@ -61,20 +60,6 @@ void prompt_read_items(struct exchange *exchange, quern_prompt *prompt, json_obj
     *prompt = (quern_prompt){text->data, text->size, (quern_token *)tokens->data,
                              tokens->size / sizeof(quern_token)};
     check_memory(exchange, !pieces.text.failed && !pieces.tokens.failed);
-}
-
-/* Returns how many times the text has the marker, and notes the first `count` of them. */
-static size_t find_markers(struct slice text, const char *marker, struct image_slot *slots,
-                           size_t count) {
-    size_t found = 0, size = strlen(marker);
-    const char *end = text.data + text.size;
-    for (const char *at = text.data; (at = os_find_bytes(at, (size_t)(end - at), marker, size));
-         at += size, found++) {
-        size_t start = (size_t)(at - text.data);
-        if (found < count)
-            slots[found] = (struct image_slot){.start = start, .end = start + size, .image = found};
-    }
-    return found;
 }
 
 /* A prompt in which each marker stands for the next of the `sources`. */

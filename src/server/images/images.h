@@ -5,9 +5,6 @@
 
 #include "server/exchange.h"
 
-/* What stands for an image in a raw prompt, as in llama.cpp. */
-#define MEDIA_MARKER "<__media__>"
-
 /* Start from {0}. Each array has `count` entries. */
 struct request_images {
     json_object **sources; /* strings of the body: base64, or URLs */

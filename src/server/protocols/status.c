@@ -1,4 +1,5 @@
 /* What the server says about itself. None of it waits for the model. */
+#include "api/prompt_tokens.h"
 #include "server/parts.h"
 #include "server/protocols/text_routes.h"
 

@@ -5,9 +5,6 @@
 #include "cli/args/words.h"
 #include "cli/options/groups.h"
 #include "model/vision/processor/processor.h"
-#include "os/text.h"
-
-#define MEDIA_MARKER "<__media__>" /* llama.cpp's */
 
 void image_list_keep(struct image_list *list, size_t count) {
     while (list->count > count)
@@ -107,23 +104,14 @@ bool image_list_add_typed(struct image_list *list, const char *typed, quern_erro
 
 /* Prompts */
 
-static const char *find_marker(struct slice text, size_t from, const char *marker) {
-    return os_find_bytes(text.data + from, text.size - from, marker, strlen(marker));
-}
-
 /* The caller's slots for the images from `first` on. With no marker, all are at the start. */
 static struct image_slot *find_slots(const struct image_list *list, size_t first, struct slice text,
                                      const char *marker, quern_error *error) {
-    size_t count = list->count - first, found = 0, done = 0;
+    size_t count = list->count - first;
     struct image_slot *slots = mem_alloc(count, sizeof *slots, error);
     if (!slots)
         return NULL;
-    for (const char *at; (at = find_marker(text, done, marker)); found++) {
-        size_t start = (size_t)(at - text.data);
-        done = start + strlen(marker);
-        if (found < count)
-            slots[found] = (struct image_slot){.start = start, .end = done};
-    }
+    size_t found = find_markers(text, marker, slots, count);
     for (size_t i = 0; i < count; i++)
         slots[i].image = first + i;
     if (!found || found == count)
@@ -167,7 +155,8 @@ bool image_list_add_parts(const struct image_list *list, size_t first, const cha
 bool image_list_tokenize(struct image_list *list, const struct buffer *text, quern_prompt *prompt,
                          quern_error *error) {
     struct slice all = slice_of_buffer(text);
-    const char *marker = find_marker(all, 0, MEDIA_MARKER) ? MEDIA_MARKER : list->items[0]->marker;
+    const char *marker =
+        find_markers(all, MEDIA_MARKER, NULL, 0) ? MEDIA_MARKER : list->items[0]->marker;
     struct image_slot *slots = find_slots(list, 0, all, marker, error);
     struct prompt_source source = {.text = all,
                                    .images = (const quern_image *const *)list->items,
