@@ -1,4 +1,6 @@
 /* quern.h's models. */
+#include "api/model.h"
+
 #include "base/options.h"
 #include "engine/pipeline/ranks.h"
 #include "model/vision/vision.h"
@@ -13,6 +15,19 @@ void quern_free(void *memory) {
     free(memory);
 }
 
+quern_model *model_finish_opening(quern_model *model, struct checkpoint *checkpoint,
+                                  const char *source, const quern_model_options *options,
+                                  quern_error *error) {
+    if (!model)
+        error_prefix(error, "%s", source);
+    bool ok = model && vision_attach(model, checkpoint, options, error);
+    checkpoint_free(checkpoint);
+    if (ok)
+        return model;
+    quern_model_free(model);
+    return NULL;
+}
+
 quern_model *quern_model_open(const char *source, const quern_model_options *options,
                               quern_error *error) {
     options = options ? options : &(quern_model_options){0};
@@ -23,14 +38,7 @@ quern_model *quern_model_open(const char *source, const quern_model_options *opt
         return NULL;
     quern_model *model = options->ranks ? ranks_load_model(source, checkpoint, options, error)
                                         : model_load(checkpoint, options, error);
-    if (!model)
-        error_prefix(error, "%s", source);
-    bool ok = model && vision_attach(model, checkpoint, options, error);
-    checkpoint_free(checkpoint);
-    if (ok)
-        return model;
-    quern_model_free(model);
-    return NULL;
+    return model_finish_opening(model, checkpoint, source, options, error);
 }
 
 void quern_model_free(quern_model *model) {

@@ -1,8 +1,8 @@
 #include "service/model_memory.h"
 
+#include "api/model.h"
 #include "base/file.h"
 #include "model/model.h"
-#include "model/vision/vision.h"
 #include "os/machine.h"
 #include "tools/fit.h"
 
@@ -77,12 +77,5 @@ quern_model *open_within_budget(struct model_host *host, uint64_t *bytes, const 
                              : NULL;
     if (model)
         *bytes += tokenizer_bytes((size_t)model->info.vocabulary);
-    else
-        error_prefix(error, "%s", source);
-    bool ok = model && vision_attach(model, checkpoint, options, error);
-    checkpoint_free(checkpoint);
-    if (ok)
-        return model;
-    quern_model_free(model);
-    return NULL;
+    return model_finish_opening(model, checkpoint, source, options, error);
 }
