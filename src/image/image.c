@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "image/decoder.h"
 #include "image/orientation.h"
+#include "os/text.h"
 
 #include <errno.h>
 
@@ -37,11 +38,7 @@ static const struct format {
 
 /* A declaration or a comment may come before the first element. */
 static bool has_early(const uint8_t *file, size_t size, const char *text) {
-    size_t length = strlen(text);
-    for (size_t i = 0; i + length <= min_size(size, 1024); i++)
-        if (memcmp(file + i, text, length) == 0)
-            return true;
-    return false;
+    return size && os_find_bytes((const char *)file, min_size(size, 1024), text, strlen(text));
 }
 
 static bool refuse_format(const char *name, quern_error *error) {

@@ -53,5 +53,7 @@ bool vision_config_read(const struct checkpoint *projector, struct vision_config
                         quern_error *error);
 /* False for a type of projector that Quern lacks, such as one for audio. */
 bool vision_type_is_supported(const struct checkpoint *projector);
+/* Empty if the projector names none. */
+const char *vision_type_name(const struct checkpoint *projector);
 
 #endif

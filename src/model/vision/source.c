@@ -22,10 +22,8 @@ static void explain_absence(const struct checkpoint *text, quern_error *error) {
 }
 
 static bool lacks_row_break(const struct checkpoint *projector) {
-    const char *type = "";
-    meta_get_string(&projector->meta, "clip.projector_type", &type, NULL);
-    meta_get_string(&projector->meta, "clip.vision.projector_type", &type, NULL);
-    return strcmp(type, "pixtral") == 0 && !checkpoint_find(projector, ROW_BREAK_TENSOR);
+    return strcmp(vision_type_name(projector), "pixtral") == 0 &&
+           !checkpoint_find(projector, ROW_BREAK_TENSOR);
 }
 
 /* It is a row of the text model's embedding. A folder's tower has no copy of it, and neither has a

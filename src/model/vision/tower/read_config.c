@@ -162,9 +162,13 @@ bool vision_config_read(const struct checkpoint *projector, struct vision_config
     return ok;
 }
 
-bool vision_type_is_supported(const struct checkpoint *projector) {
+const char *vision_type_name(const struct checkpoint *projector) {
     const char *name = "";
     meta_get_string(&projector->meta, "clip.projector_type", &name, NULL);
     meta_get_string(&projector->meta, "clip.vision.projector_type", &name, NULL);
-    return find_type(name) < PROJECTOR_TYPES;
+    return name;
+}
+
+bool vision_type_is_supported(const struct checkpoint *projector) {
+    return find_type(vision_type_name(projector)) < PROJECTOR_TYPES;
 }
