@@ -123,7 +123,7 @@ static void add_token(struct batch_builder *builder, const quern_input *input, s
         builder->output_rows[builder->batch.output_count++] = (uint32_t)row;
 }
 
-/* As above, but only if the span's tokens see each other. It is then a segment of its own. */
+/* The span in this range, if its tokens see each other. It is then a segment of its own. */
 static const struct media_span *block_within(const quern_sequence *sequence, size_t first,
                                              size_t end) {
     return sequence->context->model->config.unmasks_images ? span_within(sequence, first, end)

@@ -74,7 +74,7 @@ static bool measure_tower(const struct checkpoint *text, const quern_model_optio
     struct vision_config config;
     struct checkpoint *projector = projector_open(options->mmproj, text, NULL, &cause);
     bool ok = projector && vision_config_read(projector, &config, &cause);
-    *bytes = ok ? tower_bytes(projector, &config) : 0;
+    *bytes = ok ? tower_bytes(&config) : 0;
     checkpoint_free(projector);
     if (!ok && options->mmproj)
         report_warning(&options->reporter, "the vision tower is left out: %s", cause.message);

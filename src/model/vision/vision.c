@@ -53,7 +53,7 @@ bool vision_attach(quern_model *model, const struct checkpoint *text,
     if (!vision)
         return false;
     if (open_projector(vision, model, text, options, &vision->blindness)) {
-        vision->tower_bytes = tower_bytes(vision->projector, &vision->config);
+        vision->tower_bytes = tower_bytes(&vision->config);
         vision->uses_grid = uses_grid(&vision->config);
         if (vision->config.type == PROJECTOR_GEMMA3 &&
             (options->image_min_tokens || options->image_max_tokens))

@@ -1,5 +1,4 @@
-/* What lets a model see: its projector, its image processor and, once an image has come, its tower.
- */
+/* What lets a model see: its projector and image processor. Each context loads its own tower. */
 #ifndef QUERN_MODEL_VISION_VISION_H
 #define QUERN_MODEL_VISION_VISION_H
 

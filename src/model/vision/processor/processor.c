@@ -41,8 +41,10 @@ bool processor_init(struct processor *processor, const struct metadata *meta,
                     const struct vision_config *tower, const quern_tokenizer *tokenizer,
                     size_t min_tokens, size_t max_tokens, quern_error *error) {
     const struct processor_rules *rules = processor_rules_of(tower->type);
-    *processor = (struct processor){
-        .tower = *tower, .marker = rules->marker, .margin = rules->margin, .tokenizer = tokenizer};
+    *processor = (struct processor){.type = tower->type,
+                                    .marker = rules->marker,
+                                    .margin = rules->margin,
+                                    .tokenizer = tokenizer};
     quern_token unused;
     return sizing_read(&processor->sizing, meta, tower, min_tokens, max_tokens, error) &&
            find_token(tokenizer, rules->opening, &unused, error) &&
@@ -63,7 +65,7 @@ struct image_layout {
 
 static bool append_crop(const struct processor *processor, const char *label, struct buffer *text,
                         quern_error *error) {
-    const char *opening = processor_rules_of(processor->tower.type)->opening;
+    const char *opening = processor_rules_of(processor->type)->opening;
     return buffer_append_string(text, opening ? opening : "", error) &&
            buffer_append_string(text, label, error) &&
            buffer_append_string(text, processor->filler, error);
@@ -82,7 +84,7 @@ static bool write_outline(const struct processor *processor, const struct resize
         if (!buffer_append_string(text, row < plan->tile_rows ? "\n" : "\n\n", error))
             return false;
     }
-    enum projector_type type = processor->tower.type;
+    enum projector_type type = processor->type;
     return append_crop(processor, type == PROJECTOR_IDEFICS3 ? "<global-img>" : "", text, error) &&
            buffer_append_string(text, processor_rules_of(type)->closing, error);
 }
@@ -103,8 +105,7 @@ static bool lay_out(const struct processor *processor, size_t width, size_t heig
     *layout = (struct image_layout){0};
     struct resize_plan *plan = &layout->plan;
     if (!pixels_check_size(width, height, error) ||
-        !processor_rules_of(processor->tower.type)
-             ->plan(&processor->sizing, width, height, plan, error))
+        !processor_rules_of(processor->type)->plan(&processor->sizing, width, height, plan, error))
         return false;
     for (size_t i = 0; i < plan->count; i++)
         if (!pixels_check_size(plan->sizes[i].width, plan->sizes[i].height, error))
@@ -235,7 +236,6 @@ static bool fill_image(const struct processor *processor, const struct image_lay
     image->maker = processor;
     image->marker = processor->marker;
     image->margin = processor->margin;
-    image->bytes = bytes_of(layout);
     if (!(image->tokens = mem_alloc(tokens_of(layout), sizeof *image->tokens, error)) ||
         !(image->crops = mem_alloc(layout->crop_count, sizeof *image->crops, error)))
         return false;

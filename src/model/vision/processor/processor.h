@@ -9,7 +9,7 @@
 #include <json-c/json.h>
 
 struct processor {
-    struct vision_config tower;
+    enum projector_type type;
     /* What the family's chat template writes for an image, such as "<image>", and the text that
      * goes before and after the image's tokens. */
     const char *marker, *margin;
@@ -35,7 +35,6 @@ struct quern_image {
     size_t count;
     struct crop *crops;
     size_t crop_count;
-    uint64_t bytes; /* that it holds */
 };
 
 /* With 0, the bounds on an image's tokens are the model's own. It owns no memory, and the

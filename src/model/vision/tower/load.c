@@ -23,8 +23,7 @@ static size_t workspace_count(const struct vision_config *config) {
     return tower_families[config->type].has_gemma_layers ? WORKSPACES : CLIPPED_INPUT;
 }
 
-uint64_t tower_bytes(const struct checkpoint *projector, const struct vision_config *config) {
-    (void)projector;
+uint64_t tower_bytes(const struct vision_config *config) {
     /* The back end keeps room for a piece's rounded inputs, at the widest matrix's width. */
     size_t inputs = MAX_PIECE_PATCHES * max_size(widest_patch(config), widest_token(config));
     return sizeof(struct tower) + config->weight_bytes + inputs * sizeof(float) +

@@ -15,7 +15,7 @@ struct tower_options {
 };
 
 /* What a loaded tower holds, and what a pass holds beside its result. */
-uint64_t tower_bytes(const struct checkpoint *projector, const struct vision_config *config);
+uint64_t tower_bytes(const struct vision_config *config);
 uint64_t tower_pass_bytes(const struct vision_config *config, const struct crop *crop,
                           const struct tower_options *options);
 
