@@ -81,9 +81,15 @@ typedef struct quern_model_options {
     int32_t image_min_tokens, image_max_tokens; /* for one image; by default the model's own */
     bool no_mmproj;                             /* neither fetch nor use a vision tower */
     bool mmproj_is_optional; /* if `mmproj` does not serve, the model still opens, for text */
-    uint8_t unused[6];
 
-    uint64_t reserved[11];
+    /* Load a next-token (MTP) head to draft with: the one in `mtp`, or else the model's own, or
+     * else the one that lies beside a model on the hub. */
+    bool use_mtp;
+    bool mtp_is_optional; /* if `mtp` does not serve, the model still opens, without it */
+    uint8_t unused[4];
+    const char *mtp; /* a source that holds only a head, such as a Gemma assistant */
+
+    uint64_t reserved[10];
 } quern_model_options;
 
 /* How the states of a text's tokens become its embedding. */
