@@ -62,6 +62,12 @@ static inline size_t delta_state_floats(const struct delta_shape *shape) {
            (shape->conv_size - 1) * delta_channels(shape);
 }
 
+/* What a tentative token leaves in the journal for one layer: its inputs before and after the
+ * convolution, and then each value head's decay and beta. */
+static inline size_t delta_journal_floats(const struct delta_shape *shape) {
+    return 2 * delta_channels(shape) + 2 * shape->value_heads;
+}
+
 /* Consecutive tokens of one sequence, which are consecutive rows of a batch. */
 struct segment {
     size_t first_row, count;
@@ -72,6 +78,9 @@ struct segment {
     const uint32_t *pages[MAX_KV_CACHES];
     size_t page_counts[MAX_KV_CACHES];
     struct rows *state; /* the recurrent state: a row for each layer that has one */
+    /* Its last tokens may be tentative. They leave the state as it was, and go to the journal
+     * instead, from the token `journal_token` on. Only the CPU's delta nets can do that. */
+    size_t tentative, journal_token;
 };
 
 #define MAX_NGRAM 4
@@ -109,6 +118,7 @@ struct norm {
 };
 
 #define MAX_MATMULS 4 /* in one operation */
+#define SHORTLIST_ROWS ((size_t)32)
 
 /* Computes activation(matrix x input + addends + bias), and combines that with `out`. For a gated
  * FFN, a COMBINE_MULTIPLY matmul comes right after the one that stores its `out`, in the same call.
@@ -124,6 +134,9 @@ struct matmul {
     /* Only the CPU has these. A row takes those that are for it, in order. */
     const struct addend *addends;
     size_t addend_count;
+    /* If set, a lone matmul in `linear` computes only these bands of SHORTLIST_ROWS rows. */
+    const uint32_t *shortlist; /* ascending */
+    size_t shortlist_count;
 };
 
 /* out = ((add ? out : 0) + norm(in) x gate) x scale, for each part of a row. `in` may be `out`. */
@@ -198,13 +211,24 @@ struct delta_net {
     struct rows *out;
 
     /* Only the CPU has the rest. */
-    bool sigmoid_gates; /* and not SiLU */
+    bool sigmoid_gates;   /* and not SiLU */
+    struct rows *journal; /* for each tentative token, a row for each row of a state */
     /* Kimi delta attention (KDA), if these are set: the keys and the values, and their
      * convolutions, which `inputs` and `conv_weights` then lack. All three have one width. It has
      * an alpha and a step bias for each channel of a key. */
     struct rows *apart[2];
     const struct rows *apart_weights[2];
     float min_log_decay; /* if not 0, a decay's logarithm is this times a sigmoid */
+};
+
+#define MAX_JOURNAL_HEAD_SIZE 256
+
+/* Advances all the layers of one state through tokens of the journal. */
+struct delta_replay {
+    struct delta_shape shape;
+    const struct rows *journal;
+    size_t first_token, count;
+    struct rows *state;
 };
 
 /* Top-k MoE routing: a token takes `used` experts, from the best `groups_used` groups. */
@@ -316,6 +340,7 @@ struct backend {
     /* Stores the batch's keys in a cache that has no values, and lists each token's best. */
     void (*select)(struct backend *backend, const struct attention *attention,
                    const struct selection *selection);
+    void (*delta_replay)(struct backend *backend, const struct delta_replay *replay);
     void (*causal_conv)(struct backend *backend, const struct causal_conv *conv);
     void (*ssm_scan)(struct backend *backend, const struct ssm_scan *scan);
     void (*compress)(struct backend *backend, const struct compression *compression);

@@ -3,6 +3,7 @@
 #define QUERN_ENGINE_CONTEXT_H
 
 #include "engine/images/encoder.h"
+#include "engine/memory/journal.h"
 #include "engine/memory/pages.h"
 
 #define DEFAULT_MICRO_BATCH 512
@@ -17,6 +18,7 @@ struct quern_context {
     bool *states; /* which numbers are in use, from 1 on */
     size_t state_count, state_capacity;
     size_t result_count;
+    quern_sequence *unsettled; /* a list of the sequences that have tentative tokens */
     struct image_encoder encoder;
 
     uint64_t steps;
@@ -34,6 +36,7 @@ struct quern_sequence {
     struct page_table tables[MAX_KV_CACHES];
     uint32_t state;      /* the number of its recurrent layers' state; 0 while it has none */
     size_t second_start; /* as in quern_text */
+    struct tentative_tokens tentative;
 
     uint64_t last_step;
     size_t count_before_step;

@@ -98,6 +98,7 @@ void runner_close(struct runner *runner) {
             device->backend->kv_cache_free(device->caches[i]);
         for (size_t i = 0; i < device->state_count; i++)
             device->backend->rows_free(device->states[i]);
+        device->backend->rows_free(device->journal);
         free((void *)device->states);
         free(device->segments);
     }

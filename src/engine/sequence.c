@@ -59,13 +59,15 @@ static bool can_rewind(const quern_sequence *sequence, size_t count) {
         if (first_visible_page(&sequence->context->pools[i].layout, count) <
             sequence->tables[i].first)
             return false;
-    return !sequence->state || count >= sequence->count;
+    return !sequence->state || count + sequence->tentative.count >= sequence->count;
 }
 
 void sequence_rewind(quern_sequence *sequence, size_t count) {
     quern_context *context = sequence->context;
     if (!can_rewind(sequence, count))
         count = 0;
+    journal_settle(sequence, count);
+    sequence->tentative.wanted = 0;
     sequence->count = count;
     for (size_t cache = 0; cache < sequence->context->pool_count; cache++)
         pages_keep(&context->pools[cache], &sequence->tables[cache], 0, count);
@@ -117,6 +119,7 @@ quern_sequence *quern_sequence_new(quern_context *context, quern_error *error) {
 
 quern_sequence *quern_sequence_fork(const quern_sequence *sequence, quern_error *error) {
     quern_context *context = sequence->context;
+    journal_settle((quern_sequence *)sequence, sequence->count);
     quern_sequence *copy = quern_sequence_new(context, error);
     bool ok = copy && take_media(copy, sequence_content(sequence), error) &&
               reserve_tokens_and_state(copy, sequence->count, sequence->state, error);

@@ -233,6 +233,7 @@ static bool write_state(struct state_stream *stream, const quern_sequence *seque
 }
 
 bool quern_sequence_save(const quern_sequence *sequence, const char *path, quern_error *error) {
+    journal_settle((quern_sequence *)sequence, sequence->count);
     struct state_stream stream = {.output = output_open(path, error)};
     bool ok = stream.output && stream_start(&stream, sequence->context, error) &&
               write_state(&stream, sequence, error);

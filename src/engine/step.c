@@ -143,6 +143,8 @@ static bool add_input(struct batch_builder *builder, const quern_input *input, q
             return false;
         if (block)
             count = is_block ? block->count : block->first - sequence->count;
+        if (sequence->tentative.wanted && count < input->count)
+            return FAIL(error, "the draft tokens do not fit the micro-batch");
         if (!sequence_reserve(sequence, count, error))
             return false;
         builder->sequences[batch->segment_count] = sequence;
@@ -153,7 +155,9 @@ static bool add_input(struct batch_builder *builder, const quern_input *input, q
                              .count = count,
                              .position = sequence->count,
                              .block_begin = is_block ? block->first : 0,
-                             .block_end = is_block ? span_end(block) : 0};
+                             .block_end = is_block ? span_end(block) : 0,
+                             .tentative = sequence->tentative.wanted,
+                             .journal_token = sequence->tentative.journal_token};
         for (size_t end = next + count; next < end; next++)
             add_token(builder, input, next);
         if (batch->count == builder->capacity && !run_batch(builder, error))
@@ -240,8 +244,11 @@ bool context_step(quern_context *context, const quern_input *inputs, size_t inpu
         if (!admit(context, &inputs[i], error))
             return false;
     struct batch_builder builder = {.context = context, .result = result, .from_start = from_start};
-    if (run_inputs(&builder, inputs, input_count, error) && check_results(context, result, error))
+    if (journal_begin(context, inputs, input_count, error) &&
+        run_inputs(&builder, inputs, input_count, error) && check_results(context, result, error)) {
+        journal_end(context, inputs, input_count);
         return true;
+    }
     for (size_t i = 0; i < input_count; i++) {
         sequence_rewind(inputs[i].sequence, inputs[i].sequence->count_before_step);
         sequence_forget_pending_media(inputs[i].sequence);

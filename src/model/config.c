@@ -117,6 +117,20 @@ static void mark_host_layers(struct model_config *config) {
     }
 }
 
+/* A layer may have other recurrent floats beside its delta net's. */
+static size_t common_journal_floats(const struct model_config *config) {
+    size_t floats = 0;
+    for (size_t i = 0; i < config->layer_count; i++) {
+        const struct layer_config *layer = &config->layers[i];
+        if (!layer->state.recurrent_floats)
+            continue;
+        floats = layer->state.journal_floats;
+        if (!floats || layer->state.recurrent_floats != delta_state_floats(&layer->delta))
+            return 0;
+    }
+    return floats;
+}
+
 bool config_gather(struct model_config *config, quern_error *error) {
     struct layer_config *end = config->layers + config->layer_count;
     for (struct layer_config *layer = config->layers; layer < end; layer++)
@@ -124,6 +138,7 @@ bool config_gather(struct model_config *config, quern_error *error) {
     if (!join_caches(config, error) || !link_indexers(config, error))
         return false;
     mark_host_layers(config);
+    config->journal_floats = common_journal_floats(config);
     uint64_t matrices = family_tensor(config->family, ROLE_EXPERT_GATE) ? 3 : 2;
     for (struct layer_config *layer = config->layers; layer < end; layer++) {
         const struct routing *routing = &layer->moe.routing;

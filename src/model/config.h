@@ -38,6 +38,7 @@ struct layer_state {
     bool latent;
     bool shares_kv;          /* it reads the KV cache of the last earlier layer with its window */
     size_t recurrent_floats; /* a state of fixed size, which cannot go back to an earlier token */
+    size_t journal_floats;   /* that a tentative token takes; 0 if that state allows none */
 };
 
 /* A query is multiplied by 1 + scale x ln(1 + floor((position + offset) / length)). */
@@ -207,6 +208,7 @@ struct model_config {
     struct kv_layout caches[MAX_KV_CACHES]; /* those with no window first; a context adds types */
     size_t cache_count;
     size_t recurrent_layers, recurrent_floats; /* the second is the most that one has */
+    size_t journal_floats;                     /* 0 unless all of those layers have some */
     bool has_windows, unmasks_images;
     size_t experts, experts_used; /* the most of any layer */
     size_t head_columns;          /* the widest input of a matrix for each head */

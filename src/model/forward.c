@@ -238,3 +238,16 @@ void forward_output(struct forward *forward, enum forward_result result, size_t 
     else
         score(top);
 }
+
+void forward_replay(struct forward *forward, uint32_t state, size_t first_token, size_t count) {
+    const struct device_context *device = &forward->devices[HOST];
+    const struct layer_config *layer = forward->config->layers;
+    while (!layer->state.journal_floats)
+        layer++;
+    device->backend->delta_replay(device->backend,
+                                  &(struct delta_replay){.shape = layer->delta,
+                                                         .journal = device->journal,
+                                                         .first_token = first_token,
+                                                         .count = count,
+                                                         .state = device->states[state]});
+}

@@ -13,5 +13,7 @@ void forward_embed(struct forward *forward);
 bool forward_layers(struct forward *forward, quern_error *error);
 /* Writes the results of the batch's output rows to OUTPUT, from `first_row` on. */
 void forward_output(struct forward *forward, enum forward_result result, size_t first_row);
+/* Advances a recurrent state on the CPU through tokens of the journal. */
+void forward_replay(struct forward *forward, uint32_t state, size_t first_token, size_t count);
 
 #endif

@@ -25,6 +25,8 @@ struct device_context {
     struct kv_cache *caches[MAX_KV_CACHES]; /* NULL for one that has no layer here */
     struct rows **states;                   /* recurrent states, by number */
     size_t state_count, state_capacity;
+    struct rows *journal;    /* of the last step's tentative tokens */
+    size_t journal_capacity; /* in tokens */
 
     struct batch batch;
     struct segment *segments; /* the batch's, with this device's states */

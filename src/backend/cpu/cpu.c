@@ -62,6 +62,14 @@ static void cpu_free(struct backend *backend) {
     free(cpu);
 }
 
+void cpu_backend_borrow(struct backend *backend, struct backend *lender) {
+    struct matmul_needs *own = &cpu_of(backend)->needs;
+    const struct matmul_needs *lent = &cpu_of(lender)->needs;
+    for (enum input_format format = 0; format < INPUT_FORMATS; format++)
+        own->input_stride[format] = max_size(own->input_stride[format], lent->input_stride[format]);
+    own->thread_bytes = max_size(own->thread_bytes, lent->thread_bytes);
+}
+
 struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_error *error) {
     size_t isa;
     struct cpu *cpu = isa_choose(isa_cap, &isa, error) ? mem_alloc(1, sizeof *cpu, error) : NULL;
@@ -102,6 +110,7 @@ struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_er
         .embed_addends = cpu_embed_addends,
         .head_linear = cpu_head_linear,
         .select = cpu_select,
+        .delta_replay = cpu_delta_replay,
         .causal_conv = cpu_causal_conv,
         .ssm_scan = cpu_ssm_scan,
         .compress = cpu_compress,

@@ -7,6 +7,8 @@
 
 /* `isa` caps the kernels used, and may be NULL. The pool must outlive the back end. */
 struct backend *cpu_backend_new(struct pool *pool, const char *isa, quern_error *error);
+/* Once it has loaded its own matrices, lets it use another CPU back end's resident ones too. */
+void cpu_backend_borrow(struct backend *backend, struct backend *lender);
 
 /* The working memory that batches of `count` rows need, for matrices of these types and sizes.
  * `caches` stand for the batch's own. */

@@ -260,10 +260,33 @@ static struct linear_job job_for(struct backend *backend, const struct rows *in,
                                .matmul_count = taken};
 }
 
+_Static_assert(SHORTLIST_ROWS == BAND_ROWS, "a task of a shortlist is one band");
+
+/* Neighbouring bands of one NUMA node's share are joined. */
+static void multiply_shortlist(void *argument, size_t task, size_t end_task, int thread) {
+    const struct linear_job *job = argument;
+    const uint32_t *bands = job->matmuls->shortlist;
+    size_t share = cpu_matrix_of(job->matmuls->matrix)->share_rows / BAND_ROWS;
+    for (size_t count; task < end_task; task += count) {
+        size_t part = bands[task] % share;
+        size_t max = min_size(min_size(end_task - task, share - part), MAX_JOINED_ROWS / BAND_ROWS);
+        for (count = 1; count < max && bands[task + count] == bands[task] + count;)
+            count++;
+        struct matmul_task joined = task_of(job, job->matmuls, bands[task] / share, part, count,
+                                            (struct token_run){.end = job->count});
+        matmul_task_run(&joined, thread_scratch(job->cpu, thread));
+    }
+}
+
 static void multiply_plain(struct linear_job job) {
     const struct matrix *first = job.matmuls->matrix;
     size_t count = job.count;
     prepare_inputs(&job);
+    if (job.matmuls->shortlist) {
+        job.task_rows = BAND_ROWS;
+        pool_run_stretches(job.cpu->pool, multiply_shortlist, &job, job.matmuls->shortlist_count);
+        return;
+    }
     size_t longest = format_of(first) == INPUT_I16 ? I16_TOKENS /* it takes a block at a time */
                                                    : RUN_BYTES / job.strides[format_of(first)];
     size_t for_threads = count / divide_up(wanted_tasks(&job), divide_up(first->rows, BAND_ROWS));

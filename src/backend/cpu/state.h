@@ -219,6 +219,7 @@ OPERATION(match_streams) cpu_match_streams;
 /* recurrent/ */
 #define RECURRENCE_THREAD_BYTES (SCAN_TOKENS * 2 * MAX_KDA_HEAD_SIZE * sizeof(float))
 OPERATION(delta_net) cpu_delta_net;
+OPERATION(delta_replay) cpu_delta_replay;
 OPERATION(causal_conv) cpu_causal_conv;
 OPERATION(ssm_scan) cpu_ssm_scan;
 OPERATION(compress) cpu_compress;

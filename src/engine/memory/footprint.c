@@ -24,7 +24,8 @@ uint64_t state_footprint(const quern_context *context) {
 
 uint64_t context_footprint(const quern_context *context) {
     const struct forward *forward = &context->runner.forward;
-    uint64_t bytes = rows_footprint(forward->output_capacity, forward->output_width);
+    uint64_t bytes = rows_footprint(forward->output_capacity, forward->output_width) +
+                     journal_bytes(context, forward->devices[HOST].journal_capacity);
     for (const struct page_pool *pool = context->pools; pool < context->pools + context->pool_count;
          pool++)
         bytes += (pages_used(pool) + pool->spare_count) * page_bytes(context, pool);
@@ -36,6 +37,7 @@ uint64_t context_footprint(const quern_context *context) {
 void context_trim(quern_context *context) {
     for (size_t i = 0; i < context->pool_count; i++)
         pages_free_spares(&context->pools[i]);
+    journal_release(context);
     context->result_count = 0;
     if (context->runner.forward.output_capacity)
         runner_reserve_results(&context->runner, 0, 0, NULL);

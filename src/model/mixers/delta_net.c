@@ -29,6 +29,7 @@ static void run(struct layer layer) {
         .step_biases = vector_of(layer, ROLE_DELTA_STEP_BIAS),
         .norm = norm_of(layer, ROLE_DELTA_NORM),
         .sigmoid_gates = layer.config->sigmoid_gates,
+        .journal = layer.device->journal,
         .layer = state_of(layer, 0).row,
         .out = write_rows(layer, MIXED),
     };
@@ -64,5 +65,7 @@ void use_delta_net(struct key_reader *reader, struct layer_config *layer) {
                   delta->value_heads == delta->key_heads,
               "is false, which is not supported");
     layer->state.recurrent_floats = delta_state_floats(delta);
+    if (delta->head_size <= MAX_JOURNAL_HEAD_SIZE)
+        layer->state.journal_floats = delta_journal_floats(delta);
     layer->mixer = &delta_net_mixer;
 }

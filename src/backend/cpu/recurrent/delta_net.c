@@ -1,5 +1,5 @@
 /* The gated delta net and KDA. Prompts take the same steps as single tokens, a head at a time. */
-#include "backend/cpu/state.h"
+#include "backend/cpu/recurrent/delta_journal.h"
 
 #include "backend/cpu/scalar/formulas.h"
 
@@ -7,6 +7,11 @@
 
 /* What KDA adds to the squared length of a query or a key. */
 #define KDA_EPSILON 1e-6f
+#define TENTATIVE_CHANNELS ((size_t)64)
+
+_Static_assert((SCAN_TOKENS + TENTATIVE_CHANNELS * MAX_JOURNAL_HEAD_SIZE) * sizeof(float) <=
+                   RECURRENCE_THREAD_BYTES,
+               "a thread has room for a part of a state");
 
 struct delta_job {
     const struct cpu *cpu;
@@ -26,9 +31,29 @@ static struct columns head_in(const struct delta_net *net, size_t head, bool wei
     return (struct columns){kind ? net->apart[kind - 1] : net->inputs, first};
 }
 
+/* Where the tentative tokens of a segment start. */
+static size_t tentative_row(const struct segment *segment) {
+    return segment->first_row + segment->count - segment->tentative;
+}
+
+static struct delta_entry entry_of(const struct delta_net *net, const struct segment *segment,
+                                   size_t row) {
+    return delta_entry_at(&net->shape, net->journal, segment->state,
+                          segment->journal_token + row - tentative_row(segment), net->layer);
+}
+
+/* Makes the convolution go on with a copy of its earlier inputs. */
+static void detach(struct convolution *convolution, float *copy) {
+    for (size_t tap = 0; tap + 1 < convolution->tap_count; tap++)
+        memcpy(copy + tap * convolution->count,
+               convolution->earlier + tap * convolution->earlier_stride,
+               convolution->count * sizeof(float));
+    convolution->earlier = copy;
+    convolution->earlier_stride = convolution->count;
+}
+
 /* A task is one segment's queries, keys or values for one head. */
 static void convolve_task(void *argument, size_t task, int thread) {
-    (void)thread;
     const struct delta_job *job = argument;
     const struct kernels *kernels = &job->cpu->kernels;
     const struct delta_net *net = job->net;
@@ -51,11 +76,18 @@ static void convolve_task(void *argument, size_t task, int thread) {
         float *values = convolution.values = columns_at(inputs, row);
         for (size_t i = 0; i < size; i += 16)
             __builtin_prefetch(values + 4 * inputs.rows->stride + i, 1);
+        if (row == tentative_row(segment))
+            detach(&convolution, thread_scratch(job->cpu, thread));
+        if (row >= tentative_row(segment))
+            memcpy(entry_of(net, segment, row).inputs + head * size, values, size * sizeof *values);
         kernels->convolve(&convolution);
         if (head < 2 * shape->key_heads) {
             kernels->rms_norm(values, NULL, size, epsilon / (float)size, values);
             kernels->scale(values, size, shrink, values);
         }
+        if (row >= tentative_row(segment))
+            memcpy(entry_of(net, segment, row).convolved + head * size, values,
+                   size * sizeof *values);
     }
 }
 
@@ -88,15 +120,30 @@ static void find_decays(const struct delta_job *job, size_t head, size_t row, co
         .sums = out, .out = out + size, .rows = 1, .width = size, .combine = COMBINE_MULTIPLY});
 }
 
-static void step_slice(const struct delta_job *job, float *state, size_t head, size_t slice,
-                       size_t first_row, size_t tokens, float *decays) {
+/* Takes the steps on a copy of the state, in parts that stay in the first-level cache. */
+static void step_tentatively(const struct kernels *kernels, struct delta_steps steps, float *copy) {
+    const float *state = steps.state;
+    steps.state = copy;
+    steps.is_slice = true;
+    for (size_t left = steps.channels; left; left -= steps.channels) {
+        steps.channels = min_size(left, TENTATIVE_CHANNELS);
+        memcpy(copy, state, steps.channels * steps.size * sizeof *copy);
+        kernels->delta_rule(&steps);
+        state += steps.channels * steps.size;
+        steps.values += steps.channels;
+        steps.out += steps.channels;
+    }
+}
+
+static void step_slice(const struct delta_job *job, const struct segment *segment, size_t head,
+                       size_t slice, size_t first_row, size_t tokens, float *decays) {
     const struct kernels *kernels = &job->cpu->kernels;
     const struct delta_net *net = job->net;
     size_t size = net->shape.head_size, key_heads = net->shape.key_heads;
     size_t first = size / 16 * slice / job->slices * 16;
     size_t end = size / 16 * (slice + 1) / job->slices * 16;
-    size_t key_head =
-        net->shape.is_grouped ? head / (net->shape.value_heads / key_heads) : head % key_heads;
+    size_t key_head = key_head_of(&net->shape, head);
+    float *state = row_at(segment->state, net->layer) + head * size * size;
     struct columns queries = head_in(net, key_head, false),
                    keys = head_in(net, key_heads + key_head, false);
     struct columns values = head_in(net, 2 * key_heads + head, false);
@@ -133,7 +180,16 @@ static void step_slice(const struct delta_job *job, float *state, size_t head, s
         }
         betas[t] = times_sigmoid(1, row_at(net->betas, first_row + t)[head]);
     }
-    kernels->delta_rule(&steps);
+    if (first_row < tentative_row(segment)) {
+        kernels->delta_rule(&steps);
+        return;
+    }
+    for (size_t t = 0; !slice && t < tokens; t++) {
+        struct delta_entry entry = entry_of(net, segment, first_row + t);
+        entry.decays[head] = decays[t];
+        entry.betas[head] = betas[t];
+    }
+    step_tentatively(kernels, steps, decays + SCAN_TOKENS);
 }
 
 static void norm_and_gate(const struct delta_job *job, size_t head, size_t first_row,
@@ -160,12 +216,10 @@ static void slice_task(void *argument, size_t task, int thread) {
     const struct delta_shape *shape = &job->net->shape;
     size_t index = task / job->slices, head = index % shape->value_heads;
     const struct segment *segment = &job->cpu->batch->segments[index / shape->value_heads];
-    float *state =
-        row_at(segment->state, job->net->layer) + head * shape->head_size * shape->head_size;
-    for (size_t first = 0; first < segment->count; first += SCAN_TOKENS) {
-        size_t row = segment->first_row + first;
-        size_t tokens = min_size(SCAN_TOKENS, segment->count - first);
-        step_slice(job, state, head, task % job->slices, row, tokens,
+    size_t end = segment->first_row + segment->count, border = tentative_row(segment);
+    for (size_t row = segment->first_row, tokens; row < end; row += tokens) {
+        tokens = min_size(SCAN_TOKENS, (row < border ? border : end) - row);
+        step_slice(job, segment, head, task % job->slices, row, tokens,
                    thread_scratch(job->cpu, thread));
         if (job->slices == 1)
             norm_and_gate(job, head, row, tokens);
