@@ -37,7 +37,7 @@ static bool add_local_model(void *user, const struct local_model *model, quern_e
     entry->sidecars = model->sidecars;
     entry->is_from_hub = scan->origin == ORIGIN_CACHE;
     entry->is_default = model->is_default;
-    return !model->projector || (entry->mmproj = mem_format(error, "%s", model->projector));
+    return catalog_entry_set_sidecars(entry, model->projector, model->mtp, error);
 }
 
 /* The paths are absolute, so that one whose file has gone is never taken for a name on the hub. */

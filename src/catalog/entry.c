@@ -29,6 +29,12 @@ bool catalog_entry_set(struct catalog_entry *entry, const char *key, const char 
     return setting->key && setting->value;
 }
 
+bool catalog_entry_set_sidecars(struct catalog_entry *entry, const char *mmproj, const char *mtp,
+                                quern_error *error) {
+    return (!mmproj || (entry->mmproj = mem_format(error, "%s", mmproj))) &&
+           (!mtp || (entry->mtp = mem_format(error, "%s", mtp)));
+}
+
 void catalog_entry_free(struct catalog_entry *entry) {
     for (size_t i = 0; i < entry->setting_count; i++) {
         free(entry->settings[i].key);
@@ -40,6 +46,7 @@ void catalog_entry_free(struct catalog_entry *entry) {
     free(entry->tags);
     free(entry->source);
     free(entry->mmproj);
+    free(entry->mtp);
     free(entry->family);
     free(entry->size_label);
     free(entry->file_type);

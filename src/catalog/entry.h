@@ -20,7 +20,7 @@ struct catalog_entry {
     char *aliases, *tags; /* a preset's, separated by commas with no blanks; or NULL */
     /* For quern_model_open: a path, or else a hub name that a preset gives and the cache lacks. */
     char *source;
-    char *mmproj; /* the projector that was found with it, or NULL */
+    char *mmproj, *mtp; /* the projector and the MTP head that were found with it, or NULL */
     enum model_origin origin;
     uint64_t bytes;
     double modified;                /* in Unix seconds */
@@ -54,6 +54,9 @@ struct catalog_entry *catalog_add(struct catalog *catalog, const char *name, con
                                   enum model_origin origin, quern_error *error);
 bool catalog_entry_set(struct catalog_entry *entry, const char *key, const char *value,
                        quern_error *error);
+/* For an entry that has neither yet. Either path may be NULL. */
+bool catalog_entry_set_sidecars(struct catalog_entry *entry, const char *mmproj, const char *mtp,
+                                quern_error *error);
 void catalog_entry_free(struct catalog_entry *entry);
 void catalog_free(struct catalog *catalog);
 

@@ -153,7 +153,7 @@ static bool set_source(const struct presets *presets, struct catalog_entry *entr
         fresh.modified = cached->modified;
         fresh.sidecars = cached->sidecars;
         fresh.is_default = cached == entry && entry->is_default;
-        ok = !cached->mmproj || (fresh.mmproj = mem_format(presets->error, "%s", cached->mmproj));
+        ok = catalog_entry_set_sidecars(&fresh, cached->mmproj, cached->mtp, presets->error);
     } else if (ok && os_path_info(fresh.source, &info)) {
         fresh.bytes = info.is_regular ? info.size : 0;
         fresh.modified = info.modified;

@@ -9,7 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#define NO_IMAGES "the model will read no images: %s"
+#define NO_IMAGES "the model will read no images"
+#define NO_HEAD "the model will run without its MTP head"
 
 static int compare_paths(const void *a, const void *b) {
     return strcmp(((const struct hub_file *)a)->path, ((const struct hub_file *)b)->path);
@@ -159,41 +160,50 @@ static const char *find_usual_gguf(const struct hub_repo *repo, enum hub_kind ki
     return NULL;
 }
 
-/* One of each kind. A drafting head is that of the model's own type if there is one, or else the
- * smallest. */
+/* That of the model's own type if there is one, or else the smallest. */
+static const struct hub_file *find_drafting_head(const struct hub_repo *repo, unsigned kind,
+                                                 const char *tag) {
+    const struct hub_file *best = NULL;
+    for (const struct hub_file *file = repo->files; file < repo->files + repo->file_count; file++) {
+        if (hub_sidecar_of(file->path) != kind)
+            continue;
+        if (tag && hub_name_has_tag(file->path, tag))
+            return file;
+        if (!best || file->size < best->size)
+            best = file;
+    }
+    return best;
+}
+
+/* One of each kind. */
 static bool want_sidecars(struct hub_repo *repo, unsigned kinds, const char *model, const char *tag,
                           quern_error *error) {
-    const struct hub_file *projector = kinds & HUB_MMPROJ ? hub_projector_of(repo, model) : NULL;
-    if (projector && !want_shards(repo, projector->path, NULL, error))
-        return false;
-    for (unsigned kind = 2 * HUB_MMPROJ; kind <= kinds; kind *= 2) {
-        const struct hub_file *best = NULL;
-        for (size_t i = 0; i < repo->file_count; i++) {
-            const struct hub_file *file = &repo->files[i];
-            if (!(hub_sidecar_of(file->path) & kind & kinds))
-                continue;
-            bool has_tag = tag && hub_name_has_tag(file->path, tag);
-            if (has_tag || !best || file->size < best->size)
-                best = file;
-            if (has_tag)
-                break;
-        }
-        if (best && !want_shards(repo, best->path, NULL, error))
+    for (unsigned i = 0, kind = 1; hub_sidecar_kinds[i]; i++, kind *= 2) {
+        if (!(kinds & kind))
+            continue;
+        const struct hub_file *file = kind <= HUB_MTP ? hub_sidecar_for(repo, model, kind) : NULL;
+        if (!file && kind != HUB_MMPROJ)
+            file = find_drafting_head(repo, kind, tag);
+        if (file && !want_shards(repo, file->path, NULL, error))
             return false;
     }
     return true;
 }
 
-static bool get_projector(struct hub_repo *repo, const char *model, char path[OS_PATH_SIZE],
-                          quern_error *error) {
-    const struct hub_file *file = hub_projector_of(repo, model);
+/* For a sidecar that the model can do without. `file` and `path` may be NULL. */
+static bool try_sidecar(struct hub_repo *repo, const struct hub_file *file, const char *loss,
+                        char *path, quern_error *error) {
     quern_error cause = {0};
     if (!file || (get_with_shards(repo, file->path, NULL, &cause) &&
-                  hub_cache_path(repo, file->path, path, &cause)))
+                  (!path || hub_cache_path(repo, file->path, path, &cause))))
         return true;
-    *path = '\0';
-    report_warning(repo->reporter, NO_IMAGES, cause.message);
-    return may_pass_over(&cause, error);
+    if (path)
+        *path = '\0';
+    /* The next sidecar must not fail for this one. */
+    for (size_t i = 0; i < repo->file_count; i++)
+        repo->files[i].wanted &= hub_sidecar_of(repo->files[i].path) != hub_sidecar_of(file->path);
+    report_warning(repo->reporter, "%s: %s", loss, cause.message);
+    return may_pass_over(&cause, error) && hub_may_continue(repo->watcher, error);
 }
 
 static const char *get_gguf(struct hub_repo *repo, const struct hub_request *request,
@@ -201,9 +211,14 @@ static const char *get_gguf(struct hub_repo *repo, const struct hub_request *req
     const char *first = want_sidecars(repo, request->sidecars, path, tag, error)
                             ? get_with_shards(repo, path, request->preview, error)
                             : NULL;
-    return first && (!request->projector || get_projector(repo, first, request->projector, error))
-               ? first
-               : NULL;
+    const struct hub_file *head = NULL;
+    bool ok = first &&
+              (!request->projector || try_sidecar(repo, hub_sidecar_for(repo, first, HUB_MMPROJ),
+                                                  NO_IMAGES, request->projector, error)) &&
+              (!(request->sidecars & HUB_MISSING_MTP) ||
+               hub_find_missing_mtp(repo, first, &head, error)) &&
+              try_sidecar(repo, head, NO_HEAD, request->mtp, error);
+    return ok ? first : NULL;
 }
 
 struct name_list {
@@ -340,7 +355,7 @@ static bool get_processor(struct hub_repo *repo, const struct hub_request *reque
     if (request->only_downloads || request->sidecars & HUB_MMPROJ)
         return FAIL_WITH(error, &cause);
     if (request->projector)
-        report_warning(repo->reporter, NO_IMAGES, cause.message);
+        report_warning(repo->reporter, NO_IMAGES ": %s", cause.message);
     return may_pass_over(&cause, error);
 }
 
@@ -399,6 +414,8 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
     }
     if (request->projector)
         *request->projector = '\0';
+    if (request->mtp)
+        *request->mtp = '\0';
     hub_sort_files(repo);
     if (request->file)
         return get_gguf(repo, request, request->file, tag, error);

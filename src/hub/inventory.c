@@ -51,7 +51,7 @@ static bool find_tag(struct hub_repo *repo, const char *path, char tag[HUB_MAX_N
 /* `file` is "" for a checkpoint. */
 static bool visit_wanted(const struct hub_repo *repo, const char *name, const char *file,
                          bool is_default, const struct local_visitor *visitor, quern_error *error) {
-    char path[OS_PATH_SIZE], projector_path[OS_PATH_SIZE];
+    char path[OS_PATH_SIZE], projector_path[OS_PATH_SIZE], mtp_path[OS_PATH_SIZE];
     struct os_file_info info;
     if (!hub_cache_path(repo, file, path, NULL) || !os_path_info(path, &info))
         return true;
@@ -60,10 +60,15 @@ static bool visit_wanted(const struct hub_repo *repo, const char *name, const ch
                                 .modified = info.modified,
                                 .is_checkpoint = !*file,
                                 .is_default = is_default};
-    /* Loose files have no repository's name, and no projector is known to be theirs. */
-    const struct hub_file *projector = *repo->name ? hub_projector_of(repo, file) : NULL;
+    /* Loose files have no repository's name, and no sidecar is known to be theirs. */
+    const struct hub_file *projector = *repo->name ? hub_sidecar_for(repo, file, HUB_MMPROJ) : NULL;
+    const struct hub_file *head = NULL;
+    if (*repo->name && !hub_find_missing_mtp(repo, file, &head, error))
+        return false;
     if (projector && hub_cache_path(repo, projector->path, projector_path, NULL))
         model.projector = projector_path;
+    if (head && hub_cache_path(repo, head->path, mtp_path, NULL))
+        model.mtp = mtp_path;
     for (size_t i = 0; i < repo->file_count; i++) {
         model.size += repo->files[i].wanted ? repo->files[i].size : 0;
         model.sidecars |= hub_sidecar_of(repo->files[i].path);

@@ -9,6 +9,7 @@ struct local_model {
     const char *name;
     const char *path;      /* a GGUF file, the first of its shards, or a checkpoint's folder */
     const char *projector; /* the path of its mmproj file, or NULL */
+    const char *mtp;       /* that of its MTP head, if that is in a file of its own */
     uint64_t size;         /* of all its files */
     double modified;
     unsigned sidecars; /* the kinds that lie with it */

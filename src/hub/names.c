@@ -88,13 +88,27 @@ struct hub_bits hub_bits_of(const char *path) {
     return bits;
 }
 
-int hub_named_bits(const char *path) {
+/* Of a GGUF file's name, which ends at *end. */
+static const char *last_word(const char *path, const char **end) {
     size_t stem = hub_shard_of(path).stem;
-    const char *end = stem ? path + stem : strrchr(path, '.'), *word = end;
+    const char *word = *end = stem ? path + stem : strrchr(path, '.');
     while (word > path && !strchr("-./", word[-1]))
         word--;
+    return word;
+}
+
+int hub_named_bits(const char *path) {
+    const char *end, *word = last_word(path, &end);
     word += strcspn(word, DIGITS);
     return word < end ? (int)(strtoul(word, NULL, 10) % 1000) : 0;
+}
+
+bool hub_names_end_alike(const char *one, const char *other) {
+    const char *end, *word = last_word(one, &end);
+    const char *other_end, *other_word = last_word(other, &other_end);
+    while (word < end && other_word < other_end && ascii_lower(*word) == ascii_lower(*other_word))
+        word++, other_word++;
+    return word == end && other_word == other_end;
 }
 
 /* Sidecars */

@@ -134,7 +134,8 @@ enum hub_kind hub_kind_of(const struct hub_repo *repo, const char *path);
 unsigned hub_sidecar_of(const char *path);
 /* The number in the last word of a GGUF file's name, such as 4 for Q4_K_M; or else 0. */
 int hub_named_bits(const char *path);
-/* Both ignore the case of letters. */
+/* These ignore the case of letters. The first compares two GGUF files' last words. */
+bool hub_names_end_alike(const char *one, const char *other);
 bool hub_name_has_tag(const char *path, const char *tag);
 bool hub_name_ends_with(const char *path, const char *end);
 
@@ -144,8 +145,12 @@ bool hub_name_ends_with(const char *path, const char *end);
 bool hub_judge_header(const struct hub_repo *repo, struct hub_file *file, quern_error *error);
 /* Sets the kind of each of the files, which must be sorted. All but GGUF files are sidecars. */
 bool hub_find_sidecars(struct hub_repo *repo, quern_error *error);
-/* The mmproj file that goes with a GGUF model, or NULL. The files must be sorted. */
-struct hub_file *hub_projector_of(const struct hub_repo *repo, const char *model);
+/* The file of that kind that goes with a GGUF model, or NULL. The files must be sorted. */
+struct hub_file *hub_sidecar_for(const struct hub_repo *repo, const char *model, unsigned kind);
+/* The same for an MTP head, but *file is NULL unless the model, which must be on this machine, has
+ * no head of its own. */
+bool hub_find_missing_mtp(const struct hub_repo *repo, const char *model,
+                          const struct hub_file **file, quern_error *error);
 
 /* choice.c */
 

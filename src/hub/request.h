@@ -39,7 +39,14 @@ struct hub_watcher {
 
 /* llama.cpp's kinds of sidecar, ended by NULL. A set of them has a bit for each. */
 extern const char *const hub_sidecar_kinds[];
-enum { HUB_MMPROJ = 1 };
+enum {
+    HUB_MMPROJ = 1,
+    HUB_MTP = 2,
+    /* No kind, but a wish: the MTP head's file, if the model's own has no head. It is fetched after
+     * the model, and a failure to get it is only warned of. */
+    HUB_MISSING_MTP = 1 << 8,
+    HUB_USUAL_SIDECARS = HUB_MMPROJ | HUB_MISSING_MTP
+};
 
 struct hub_request {
     const char *name;
@@ -52,6 +59,7 @@ struct hub_request {
     /* If set, gets the path of a GGUF model's mmproj file, or "", in OS_PATH_SIZE bytes. That file
      * is fetched after the model, and a failure to get it is only warned of. */
     char *projector;
+    char *mtp; /* if set, gets the path of HUB_MISSING_MTP's file in the same way */
     /* Brings the cache up to date or fails, even with HF_HUB_OFFLINE set. */
     bool only_downloads;
     const quern_reporter *reporter;

@@ -90,19 +90,22 @@ bool hub_find_sidecars(struct hub_repo *repo, quern_error *error) {
 }
 
 /* As in llama.cpp, it lies in the model's folder or else in the nearest one above. Among those, it
- * is the first whose bits are closest to the model's. */
-struct hub_file *hub_projector_of(const struct hub_repo *repo, const char *model) {
-    if (!hub_name_ends_with(model, ".gguf") || hub_sidecar_of(model) == HUB_MMPROJ)
+ * is the first whose bits are closest to the model's. A head of the model's very type is closer
+ * than any other. */
+struct hub_file *hub_sidecar_for(const struct hub_repo *repo, const char *model, unsigned kind) {
+    if (!hub_name_ends_with(model, ".gguf") || hub_sidecar_of(model) & (HUB_MMPROJ | kind))
         return NULL;
     struct hub_file *best = NULL;
     size_t best_depth = 0;
     int best_distance = 0;
     for (struct hub_file *file = repo->files; file < repo->files + repo->file_count; file++) {
         size_t depth = (size_t)(path_name(file->path) - file->path);
-        if (hub_sidecar_of(file->path) != HUB_MMPROJ || hub_shard_of(file->path).number > 1 ||
+        if (hub_sidecar_of(file->path) != kind || hub_shard_of(file->path).number > 1 ||
             *path_name(file->path) == '.' || strncmp(file->path, model, depth) != 0)
             continue;
-        int distance = abs(hub_named_bits(file->path) - hub_named_bits(model));
+        int distance = kind != HUB_MMPROJ && hub_names_end_alike(file->path, model)
+                           ? -1
+                           : abs(hub_named_bits(file->path) - hub_named_bits(model));
         if (!best || depth > best_depth || (depth == best_depth && distance < best_distance)) {
             best = file;
             best_depth = depth;
@@ -110,4 +113,23 @@ struct hub_file *hub_projector_of(const struct hub_repo *repo, const char *model
         }
     }
     return best;
+}
+
+/* A file that cannot be read is left for the loader to explain, and needs no head. */
+bool hub_find_missing_mtp(const struct hub_repo *repo, const char *model,
+                          const struct hub_file **file, quern_error *error) {
+    if (!(*file = hub_sidecar_for(repo, model, HUB_MTP)))
+        return true;
+    char path[OS_PATH_SIZE];
+    struct metadata meta = {0};
+    struct tensor_store store = {0};
+    quern_error cause = {0};
+    bool needs = hub_cache_path(repo, model, path, &cause) &&
+                 gguf_read(path, false, &meta, &store, &cause) && !has_sidecars_keys(&meta);
+    for (size_t i = 0; needs && i < store.tensor_count; i++)
+        needs = !strstr(store.tensors[i].name, ".nextn.");
+    *file = needs ? *file : NULL;
+    meta_free(&meta);
+    store_free(&store);
+    return may_pass_over(&cause, error);
 }

@@ -38,6 +38,7 @@ struct checkpoint *model_preview_checkpoint(const char *source, const quern_mode
                                       .override_count = options->override_count,
                                       .preview = preview,
                                       .wants_projector = !options->mmproj && !options->no_mmproj,
+                                      .wants_mtp = options->use_mtp && !options->mtp,
                                       .reporter = &options->reporter};
     struct recipe_options recipe = {
         .name = options->quant, .types_only = preview != NULL, .reporter = &options->reporter};

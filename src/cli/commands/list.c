@@ -25,10 +25,11 @@ static bool add_row(struct table *table, const struct catalog_entry *entry, bool
     if (entry->refusal)
         print_warning("%s cannot run: %s", entry->name, entry->refusal);
     char size[64];
-    snprintf(size, sizeof size, "%s + mmproj", describe_size(entry->bytes).text);
+    snprintf(size, sizeof size, "%s%s%s", describe_size(entry->bytes).text,
+             entry->mmproj ? " + mmproj" : "", entry->mtp ? " + mtp" : "");
     return table_add(table, entry->name, error) &&
-           (entry->mmproj ? table_add(table, size, error)
-                          : table_add_size(table, entry->bytes, error)) &&
+           (entry->mmproj || entry->mtp ? table_add(table, size, error)
+                                        : table_add_size(table, entry->bytes, error)) &&
            table_add(table, catalog_origin_name(entry->origin), error) &&
            (!shows_paths || table_add(table, entry->source, error));
 }

@@ -7,13 +7,17 @@
 static const struct option options[] = {
     {.group = source_options},
     {GROUP(fetch_projector_options, struct source_settings, options)},
+    {OPTION("--mtp", NULL, "fetch the model's MTP head, if that is in a file of its own"),
+     FIELD(struct source_settings, options.use_mtp), .initial = "on", .negations = "--no-mtp"},
     {0}};
 
 static enum status run(void *argument, quern_error *error) {
     const struct source_settings *settings = argument;
+    unsigned sidecars = (settings->options.no_mmproj ? 0 : HUB_MMPROJ) |
+                        (settings->options.use_mtp ? HUB_MISSING_MTP : 0);
     struct hub_request request = {.name = settings->source,
                                   .file = settings->options.hub_file,
-                                  .sidecars = settings->options.no_mmproj ? 0 : HUB_MMPROJ,
+                                  .sidecars = sidecars,
                                   .reporter = &terminal_reporter};
     char *path = hub_fetch(&request, error);
     if (!path)

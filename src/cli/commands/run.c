@@ -95,7 +95,7 @@ static bool follow_entry(struct run_settings *settings, struct catalog_entry *en
         return false;
     settings->system = has_system ? system : settings->system;
     serving->model.source = entry->source ? entry->source : serving->model.source;
-    use_found_projector(entry, &serving->model.options);
+    use_found_sidecars(entry, &serving->model.options);
     return true;
 }
 

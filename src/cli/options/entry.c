@@ -16,10 +16,14 @@ bool find_ollama_model(const char *source, struct catalog_entry *entry, quern_er
     return ok && (!entry->refusal || FAIL(error, "%s: %s", entry->name, entry->refusal));
 }
 
-void use_found_projector(const struct catalog_entry *entry, quern_model_options *options) {
+void use_found_sidecars(const struct catalog_entry *entry, quern_model_options *options) {
     if (entry->mmproj && !options->mmproj) {
         options->mmproj = entry->mmproj;
         options->mmproj_is_optional = true;
+    }
+    if (entry->mtp && !options->mtp) {
+        options->mtp = entry->mtp;
+        options->mtp_is_optional = true;
     }
 }
 

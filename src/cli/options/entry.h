@@ -13,7 +13,7 @@ bool find_ollama_model(const char *source, struct catalog_entry *entry, quern_er
  * settings cannot differ between models, and get a warning. The entry must outlive the settings. */
 bool apply_entry(struct option_parser *parser, const struct catalog_entry *entry, size_t fixed,
                  quern_error *error);
-/* Unless the options name a projector of their own. */
-void use_found_projector(const struct catalog_entry *entry, quern_model_options *options);
+/* Unless the options name a projector or a head of their own. */
+void use_found_sidecars(const struct catalog_entry *entry, quern_model_options *options);
 
 #endif

@@ -19,9 +19,13 @@ static bool list_stored(struct checkpoint *checkpoint, quern_error *error) {
     return checkpoint->tensors != NULL;
 }
 
-static bool note_projector(struct checkpoint *checkpoint, const char *path, quern_error *error) {
+/* An empty path is none. */
+static bool note_path(struct checkpoint *checkpoint, const char **field, const char *path,
+                      quern_error *error) {
+    if (!*path)
+        return true;
     char *copy = checkpoint_alloc(checkpoint, strlen(path) + 1, error);
-    checkpoint->projector_path = copy ? memcpy(copy, path, strlen(path) + 1) : NULL;
+    *field = copy ? memcpy(copy, path, strlen(path) + 1) : NULL;
     return copy != NULL;
 }
 
@@ -35,7 +39,7 @@ static bool read_path(struct checkpoint *checkpoint, const char *path,
         return options->tokenizer_only
                    ? tokenizer_import(path, 0, &checkpoint->meta, options->reporter, error)
                    : hf_read_folder(checkpoint, path, options->reporter, error) &&
-                         note_projector(checkpoint, path, error);
+                         note_path(checkpoint, &checkpoint->projector_path, path, error);
     return gguf_read(path, options->tokenizer_only, &checkpoint->meta, checkpoint->storage,
                      error) &&
            list_stored(checkpoint, error);
@@ -52,20 +56,23 @@ static bool read_source(struct checkpoint *checkpoint, const char *source,
     struct hub_preview *preview = options->preview;
     if (preview)
         *preview = (struct hub_preview){.meta = &checkpoint->meta, .store = checkpoint->storage};
-    char projector[OS_PATH_SIZE] = "";
+    char projector[OS_PATH_SIZE] = "", mtp[OS_PATH_SIZE] = "";
     struct hub_request request = {.name = source,
                                   .file = options->hub_file,
                                   .tokenizer_only = options->tokenizer_only,
                                   .preview = preview,
                                   .projector =
                                       options->wants_projector && !preview ? projector : NULL,
+                                  .sidecars = options->wants_mtp && !preview ? HUB_MISSING_MTP : 0,
+                                  .mtp = mtp,
                                   .accepts = hf_check_settings,
                                   .reporter = options->reporter};
     char *path = hub_fetch(&request, error);
     bool ok = path && (preview && preview->size ? list_stored(checkpoint, error)
                                                 : read_path(checkpoint, path, options, error));
     free(path);
-    return ok && (!*projector || note_projector(checkpoint, projector, error)) &&
+    return ok && note_path(checkpoint, &checkpoint->projector_path, projector, error) &&
+           note_path(checkpoint, &checkpoint->mtp_path, mtp, error) &&
            (!checkpoint->is_random || FAIL(error, "%s has no tokenizer", source));
 }
 

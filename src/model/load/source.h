@@ -11,6 +11,7 @@ struct checkpoint_options {
     size_t override_count;
     bool tokenizer_only;  /* only the tokenizer.* keys are needed */
     bool wants_projector; /* a GGUF file on the hub brings its mmproj file */
+    bool wants_mtp;       /* and its MTP head's file, unless it has a head of its own */
     /* For a source that lacks weights. The checkpoint's tensors then have their shapes and types,
      * and stand-ins for their values. */
     struct hub_preview *preview;

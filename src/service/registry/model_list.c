@@ -15,8 +15,9 @@ static bool is_same_text(const char *a, const char *b) {
 /* Whether a model that was loaded from one would be the other's. */
 static bool is_same_model(const struct catalog_entry *a, const struct catalog_entry *b) {
     bool is_same = strcmp(a->name, b->name) == 0 && is_same_text(a->source, b->source) &&
-                   is_same_text(a->mmproj, b->mmproj) && a->bytes == b->bytes &&
-                   a->modified == b->modified && a->setting_count == b->setting_count;
+                   is_same_text(a->mmproj, b->mmproj) && is_same_text(a->mtp, b->mtp) &&
+                   a->bytes == b->bytes && a->modified == b->modified &&
+                   a->setting_count == b->setting_count;
     for (size_t i = 0; is_same && i < a->setting_count; i++)
         is_same = is_same_text(a->settings[i].key, b->settings[i].key) &&
                   is_same_text(a->settings[i].value, b->settings[i].value);

@@ -99,7 +99,7 @@ static bool find_file(const struct serve_settings *settings, struct served_model
 static bool open_with(struct serve_settings *settings, const struct catalog_entry *entry,
                       struct served_model *served, quern_error *error) {
     settings->serving.model.source = entry->source;
-    use_found_projector(entry, &settings->serving.model.options);
+    use_found_sidecars(entry, &settings->serving.model.options);
     return check_model_settings(settings, error) &&
            read_defaults(&settings->serving, &served->defaults, error) &&
            read_system(&settings->system, &served->defaults.system, error) &&
@@ -142,7 +142,7 @@ bool find_entry_projector(void *parser, const struct catalog_entry *entry, bool 
     if (ok) {
         quern_model_options *options =
             &((struct serve_settings *)own.settings)->serving.model.options;
-        use_found_projector(entry, options);
+        use_found_sidecars(entry, options);
         *is_off = options->no_mmproj;
         ok = !options->mmproj || (*path = mem_format(error, "%s", options->mmproj));
     }

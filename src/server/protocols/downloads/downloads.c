@@ -130,7 +130,7 @@ void serve_download(struct exchange *exchange) {
     if (!hub_is_name(name))
         REFUSE(exchange, "'model' must be a name on the hub, of the form owner/repo[:QUANT]");
     json_object *kinds = typed_field(exchange, exchange->body, "sidecars", json_type_array);
-    unsigned sidecars = kinds ? 0 : HUB_MMPROJ;
+    unsigned sidecars = kinds ? 0 : HUB_USUAL_SIDECARS;
     for (size_t i = 0; i < length_of(kinds); i++)
         sidecars |= read_sidecar(exchange, json_name(item_at(kinds, i)));
     if (is_refused(exchange))

@@ -79,7 +79,7 @@ static void pull_from_hub(struct exchange *exchange, const char *name, bool is_s
         return;
     os_lock(&exchange->downloader->lock);
     *pull = (struct pull){.exchange = exchange,
-                          .download = follow_download(exchange, name, HUB_MMPROJ, false)};
+                          .download = follow_download(exchange, name, HUB_USUAL_SIDECARS, false)};
     os_unlock(&exchange->downloader->lock);
     /* Ollama's own registry has names of the same form. */
     if (exchange->status == HTTP_BAD_REQUEST && name == hub_without_address(name)) {
