@@ -4,6 +4,7 @@
 #include "model/families/registry.h"
 #include "model/hf/quantized/scheme.h"
 #include "model/hf/sections.h"
+#include "model/load/draft_kinds.h"
 #include "model/vision/hf/families.h"
 
 #include <stdio.h>
@@ -36,6 +37,8 @@ static void read_head(struct hf_reader *reader) {
 
 static bool read_settings(struct hf_reader *reader) {
     struct hf_config *hf = reader->hf;
+    if (!draft_config_is_supported(reader->root, reader->error))
+        return false;
     json_object *type = hf_find(reader, "model_type");
     if (!json_object_is_type(type, json_type_string))
         return FAIL(reader->error, "model_type is missing");

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "model/families/registry.h"
 #include "model/ffn/ffn.h"
+#include "model/load/draft_kinds.h"
 #include "model/load/unread_keys.h"
 #include "model/mixers/mixers.h"
 #include "model/mixers/rope.h"
@@ -145,7 +146,8 @@ bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *
     const char *role = companion_role(meta, architecture);
     if (role)
         return FAIL(error, "this is not a model, but %s", role);
-    const struct family *family = family_by_name(architecture, error);
+    const struct family *family =
+        draft_kind_is_supported(checkpoint, error) ? family_by_name(architecture, error) : NULL;
     if (!family)
         return false;
     config->family = family;
