@@ -28,6 +28,11 @@ bool input_read(const struct input_file *file, uint64_t offset, void *data, size
 bool input_is_unchanged(const struct input_file *file, quern_error *error);
 void input_close(struct input_file *file);
 
+/* What holds `size` bytes from any offset, when they are read past the page cache. */
+static inline size_t direct_buffer_bytes(size_t size) {
+    return round_up(size, OS_DIRECT_ALIGNMENT) + OS_DIRECT_ALIGNMENT;
+}
+
 /* Appends all of a file or pipe, refusing one of more than `limit` bytes. */
 bool file_read_all(const char *path, size_t limit, struct buffer *contents, quern_error *error);
 /* What follows the last slash. */

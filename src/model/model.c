@@ -135,6 +135,7 @@ static bool load_on_host(quern_model *model, const struct model_tensors *tensors
                     "the weights need %.0f MB of memory, but %.0f MB is available; use a smaller "
                     "model or type",
                     (double)bytes / 1e6, (double)available / 1e6);
+    model->paging = paging_plan(&model->config, tensors, &model->placement, bytes, NULL);
     struct device_weights *weights = &model->weights[HOST];
     weights->backend = cpu_backend_new(model->pool, options->isa, error);
     if (!weights->backend || !load_side(model, HOST, tensors, options, error))
@@ -227,15 +228,26 @@ quern_model *model_load_range(const struct blueprint *blueprint, const quern_mod
                        error);
 }
 
-quern_model *model_load(const struct checkpoint *checkpoint, const quern_model_options *options,
-                        quern_error *error) {
+quern_model *model_load_within(const struct checkpoint *checkpoint,
+                               const quern_model_options *options, uint64_t host_limit,
+                               quern_error *error) {
     struct blueprint blueprint;
+    bool ok = blueprint_read(&blueprint, checkpoint, options, error);
+    blueprint.host_limit = host_limit;
     quern_model *model =
-        blueprint_read(&blueprint, checkpoint, options, error)
-            ? model_load_range(&blueprint, options, all_layers(&blueprint.config), error)
-            : NULL;
+        ok ? model_load_range(&blueprint, options, all_layers(&blueprint.config), error) : NULL;
     blueprint_release(&blueprint);
     return model;
+}
+
+quern_model *model_load(const struct checkpoint *checkpoint, const quern_model_options *options,
+                        quern_error *error) {
+    return model_load_within(checkpoint, options, 0, error);
+}
+
+struct paging_counts model_paging_counts(const quern_model *model) {
+    (void)model;
+    return (struct paging_counts){0};
 }
 
 void model_free(quern_model *model) {

@@ -2,8 +2,10 @@
 #ifndef QUERN_MODEL_MODEL_H
 #define QUERN_MODEL_MODEL_H
 
+#include "backend/cpu/paging/counts.h"
 #include "base/pool.h"
 #include "model/residual/ngram_table.h"
+#include "model/weights/paging_plan.h"
 #include "model/weights/weights.h"
 
 /* All that is known of a model before a weight is read. It refers to the checkpoint. */
@@ -11,6 +13,9 @@ struct blueprint {
     const struct checkpoint *checkpoint;
     struct model_config config;
     struct model_tensors tensors;
+    /* What the host's weights may take. With 0, as blueprint_read leaves it, loading takes
+     * paging_default_limit. */
+    uint64_t host_limit;
 };
 
 struct quern_model {
@@ -21,6 +26,7 @@ struct quern_model {
     struct pool *pool;
     struct placement placement;
     struct device_weights weights[SIDES];
+    struct paging_plan paging; /* of the host's weights */
     struct ngram_table ngram_table;
     struct vision *vision;   /* NULL unless quern_model_open opened it */
     size_t deepstack_layers; /* as in its vision_config */
@@ -53,6 +59,12 @@ quern_model *model_load_range(const struct blueprint *blueprint, const quern_mod
                               struct layer_range range, quern_error *error);
 quern_model *model_load(const struct checkpoint *checkpoint, const quern_model_options *options,
                         quern_error *error);
+/* The same, with a blueprint's host_limit. */
+quern_model *model_load_within(const struct checkpoint *checkpoint,
+                               const quern_model_options *options, uint64_t host_limit,
+                               quern_error *error);
+/* All 0 for a resident model. Safe from any thread. */
+struct paging_counts model_paging_counts(const quern_model *model);
 void model_free(quern_model *model);
 
 #endif

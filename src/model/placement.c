@@ -75,7 +75,7 @@ static enum side home_of(const struct placement *placement, const struct model_t
 }
 
 /* Some tensors are needed away from their home too. */
-static bool holds(const struct model_tensors *all, const struct placement *placement,
+bool is_placed_on(const struct model_tensors *all, const struct placement *placement,
                   enum side side, const struct model_tensor *tensor) {
     enum side home = home_of(placement, tensor);
     return home == side ||
@@ -88,7 +88,7 @@ uint64_t placed_bytes(const struct model_tensors *all, const struct placement *p
                       enum side side) {
     uint64_t bytes = 0;
     for (const struct model_tensor *use = all->uses; use < all->uses + all->count; use++)
-        if (holds(all, placement, side, use))
+        if (is_placed_on(all, placement, side, use))
             bytes += type_bytes(use->type, use->rows * use->columns);
     return bytes;
 }
@@ -100,7 +100,7 @@ bool placed_tensors(const struct model_tensors *all, const struct placement *pla
     if (!held->sources || !held->uses)
         return false;
     for (size_t i = 0; i < all->count; i++) {
-        if (!holds(all, placement, side, &all->uses[i]))
+        if (!is_placed_on(all, placement, side, &all->uses[i]))
             continue;
         held->matrix_count += i < all->matrix_count;
         held->sources[held->count] = all->sources[i];

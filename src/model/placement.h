@@ -42,6 +42,8 @@ static inline enum side side_of_layer(const struct placement *placement, size_t 
     return layer < placement->borders[DEVICE] || placement->is_left_on_host[layer] ? HOST : DEVICE;
 }
 
+bool is_placed_on(const struct model_tensors *all, const struct placement *placement,
+                  enum side side, const struct model_tensor *tensor);
 /* The tensors that a side holds. They refer to `all`, and have no totals. Free *held whatever the
  * result. */
 bool placed_tensors(const struct model_tensors *all, const struct placement *placement,

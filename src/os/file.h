@@ -8,6 +8,8 @@
 #include <stdio.h>
 
 #define OS_PATH_SIZE 4096
+/* Of the offset, the size and the memory of a read that bypasses the page cache. */
+#define OS_DIRECT_ALIGNMENT ((size_t)4096)
 
 struct os_file_info {
     bool is_regular, is_folder;
