@@ -22,9 +22,14 @@ typedef struct quern_draft_options {
     quern_context *context; /* of a smaller model that guesses, and that must outlive the drafter */
     int32_t most;           /* guesses in a step; by default 16, and never past QUERN_MAX_DRAFT */
     int32_t least;          /* a step has this many, or none */
-    float least_probability; /* that the smaller model must give a guess */
-    quern_reporter reporter; /* hears if that model fails, since a reply goes on without it */
-    uint64_t reserved[16];
+    float least_probability; /* that a head or the smaller model must give a guess */
+    quern_reporter reporter; /* hears if either fails, since a reply goes on without it */
+    bool mtp;                /* guess with the model's next-token head, if it was opened with one */
+    /* Do not time the steps to learn what guesses cost. A reply then makes the same ones each time.
+     */
+    bool assume_costs;
+    uint8_t unused[6];
+    uint64_t reserved[15];
 } quern_draft_options;
 
 typedef struct quern_draft_counts {

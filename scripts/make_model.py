@@ -81,10 +81,10 @@ CHATML_WITH_IMAGES = CHATML.replace(
 )
 
 
-def add_hyperparameters(out: gguf.GGUFWriter, s: Shape) -> None:
+def add_hyperparameters(out: gguf.GGUFWriter, s: Shape, mtp: bool = False) -> None:
     counts = {
         "context_length": 32768,
-        "block_count": s.layers,
+        "block_count": s.layers + mtp,
         "embedding_length": s.width,
         "feed_forward_length": s.ffn,
         "attention.head_count": s.heads,
@@ -109,6 +109,8 @@ def add_hyperparameters(out: gguf.GGUFWriter, s: Shape) -> None:
             "ssm.inner_size": s.delta_heads * DELTA_HEAD_SIZE,
         }
         out.add_array(f"{s.arch}.rope.dimension_sections", [11, 11, 10, 0])
+    if mtp:
+        counts["nextn_predict_layers"] = 1
     if s.arch == "qwen3vl":
         counts["n_deepstack_layers"] = 3
         out.add_array(f"{s.arch}.rope.dimension_sections", [24, 20, 20, 0])
@@ -141,7 +143,7 @@ def add_vocabulary(out: gguf.GGUFWriter, size: int, sees: bool = False) -> None:
     out.add_chat_template(CHATML_WITH_IMAGES if sees else CHATML)
 
 
-def tensors(s: Shape, seed: int) -> Iterator[tuple[str, np.ndarray]]:
+def tensors(s: Shape, seed: int, mtp: bool = False) -> Iterator[tuple[str, np.ndarray]]:
     rng = np.random.default_rng(seed)
 
     def noise(*dims: int, spread: float) -> np.ndarray:
@@ -194,6 +196,12 @@ def tensors(s: Shape, seed: int) -> Iterator[tuple[str, np.ndarray]]:
     yield "output_norm.weight", norm(s.width)
     if not s.tied:
         yield "output.weight", matrix(s.vocab, s.width, gain=2)
+    if mtp:
+        for name, values in layer(3):  # one with attention
+            yield f"blk.{s.layers}.{name}", values
+        yield f"blk.{s.layers}.nextn.eh_proj.weight", matrix(s.width, 2 * s.width)
+        for name in "enorm", "hnorm", "shared_head_norm":
+            yield f"blk.{s.layers}.nextn.{name}.weight", norm(s.width)
 
 
 def add_tower_keys(out: gguf.GGUFWriter, t: Tower, text_width: int) -> None:
@@ -272,10 +280,13 @@ def main() -> None:
     parser.add_argument("--big-endian", action="store_true")
     parser.add_argument("--mmproj", metavar="PATH", help="where to write the vision tower")
     parser.add_argument("--tower", choices=TOWERS, help="its shape; by default the model's own")
+    parser.add_argument("--mtp", action="store_true", help="add a next-token head")
     args = parser.parse_args()
     shape, tower = SHAPES[args.shape], TOWERS.get(args.tower or args.shape)
     if args.mmproj and not (tower and args.shape in TOWERS):
         parser.error(f"{args.shape} cannot be shown images")
+    if args.mtp and shape.arch != "qwen35":
+        parser.error(f"{args.shape} has no next-token head")
     order = gguf.GGUFEndian.BIG if args.big_endian else gguf.GGUFEndian.LITTLE
 
     def start(path: str, arch: str) -> gguf.GGUFWriter:
@@ -285,9 +296,9 @@ def main() -> None:
         return out
 
     out = start(args.path, shape.arch)
-    add_hyperparameters(out, shape)
+    add_hyperparameters(out, shape, args.mtp)
     add_vocabulary(out, shape.vocab, sees=bool(args.mmproj))
-    write(out, tensors(shape, args.seed))
+    write(out, tensors(shape, args.seed, args.mtp))
     if args.mmproj and tower:
         out = start(args.mmproj, "clip")
         add_tower_keys(out, tower, shape.width)

@@ -2,6 +2,7 @@
 #include "engine/speculative/draft.h"
 
 #include "base/memory.h"
+#include "os/clock.h"
 
 #include <string.h>
 
@@ -47,7 +48,12 @@ static bool step(quern_draft *draft, size_t room, quern_error *error) {
     quern_input input = draft_extend(&draft->core, *draft->sequence, draft->tokens, draft->count,
                                      room, &(struct step_forecast){.tokens = 1, .yield = 1});
     draft->row = 0;
-    return quern_step(input.sequence->context, &input, 1, error);
+    double started = clock_seconds();
+    if (!quern_step(input.sequence->context, &input, 1, error))
+        return false;
+    if (draft->core.drafter)
+        drafter_time_step(draft->core.drafter, 1, input.count, clock_seconds() - started);
+    return true;
 }
 
 const float *quern_draft_append(quern_draft *draft, quern_token token, size_t more,

@@ -3,6 +3,7 @@
 
 #include "base/options.h"
 #include "engine/pipeline/ranks.h"
+#include "model/mtp/mtp.h"
 #include "model/vision/vision.h"
 
 #include <stdlib.h>
@@ -20,7 +21,8 @@ quern_model *model_finish_opening(quern_model *model, struct checkpoint *checkpo
                                   quern_error *error) {
     if (!model)
         error_prefix(error, "%s", source);
-    bool ok = model && vision_attach(model, checkpoint, options, error);
+    bool ok = model && vision_attach(model, checkpoint, options, error) &&
+              mtp_attach(model, checkpoint, options, error);
     checkpoint_free(checkpoint);
     if (ok)
         return model;

@@ -49,6 +49,7 @@ void quern_context_free(quern_context *context) {
         return;
     if (context->runner.rank_context)
         ranks_close_context(&context->runner);
+    mtp_feed_close(&context->mtp);
     encoder_clear(&context->encoder);
     runner_close(&context->runner);
     for (size_t cache = 0; cache < context->pool_count; cache++)

@@ -5,6 +5,7 @@
 #include "engine/images/encoder.h"
 #include "engine/memory/journal.h"
 #include "engine/memory/pages.h"
+#include "engine/mtp/track.h"
 
 #define DEFAULT_MICRO_BATCH 512
 
@@ -20,6 +21,7 @@ struct quern_context {
     size_t result_count;
     quern_sequence *unsettled; /* a list of the sequences that have tentative tokens */
     struct image_encoder encoder;
+    struct mtp_feed mtp;
 
     uint64_t steps;
     uint64_t identity, identity_v1; /* 0 until a saved state needs them */
@@ -37,6 +39,7 @@ struct quern_sequence {
     uint32_t state;      /* the number of its recurrent layers' state; 0 while it has none */
     size_t second_start; /* as in quern_text */
     struct tentative_tokens tentative;
+    struct mtp_track mtp;
 
     uint64_t last_step;
     size_t count_before_step;

@@ -76,7 +76,7 @@ bool runner_open(struct runner *runner, const quern_model *model,
     for (enum rope_kind kind = 0; kind < ROPES; kind++)
         rope_init(&runner->forward.ropes[kind], &config->ropes[kind],
                   kind == WINDOW_ROPE ? NULL : divisors);
-    size_t floats = max_size(max_size(config->streams.count, 1) * config->width,
+    size_t floats = max_size(max_size(config->streams.count, 2) * config->width,
                              config->layer_count * config->layer_input),
            bytes = 0;
     for (size_t i = 0; i < config->cache_count; i++)

@@ -68,6 +68,7 @@ void sequence_rewind(quern_sequence *sequence, size_t count) {
         count = 0;
     journal_settle(sequence, count);
     sequence->tentative.wanted = 0;
+    mtp_track_rewind(sequence, count);
     sequence->count = count;
     for (size_t cache = 0; cache < sequence->context->pool_count; cache++)
         pages_keep(&context->pools[cache], &sequence->tables[cache], 0, count);
@@ -132,6 +133,7 @@ quern_sequence *quern_sequence_fork(const quern_sequence *sequence, quern_error 
     }
     for (; copy->count < sequence->count; copy->count++)
         copy->tokens[copy->count] = sequence->tokens[copy->count];
+    mtp_track_fork(copy, sequence);
     return copy;
 }
 

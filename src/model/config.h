@@ -171,12 +171,19 @@ struct ngram_config {
     uint64_t digest;      /* of the hash's constants */
 };
 
+/* What makes a config that of a next-token (MTP) head. */
+struct mtp_config {
+    size_t hidden_width; /* of the rows that it takes and gives; 0 for any other model */
+    size_t first_block;  /* the number of its layer in the file */
+    bool takes_raw_rows; /* those from before the output norm */
+};
+
 /* A field that changes logits, here or in the structs above, needs a row in identity.c. */
 struct model_config {
     const struct family *family;
     struct layer_config *layers;
     size_t layer_count, width, vocabulary;
-    size_t mtp_layers; /* follow the others in the file, to predict further tokens; never run */
+    size_t mtp_layers; /* follow the others in the file; the first is its MTP head */
     size_t positions;  /* the longest sequence that its weights allow */
     size_t context;    /* the same, or less for an embedder that was tuned on shorter texts */
     /* From the keys: the largest head count, the usual head size, and window layers' window. */
@@ -203,6 +210,7 @@ struct model_config {
     struct stream_config streams;
     struct ngram_config ngrams;
     struct rope_config ropes[ROPES];
+    struct mtp_config mtp;
 
     /* The rest follows from the layers, by config_gather. */
     struct kv_layout caches[MAX_KV_CACHES]; /* those with no window first; a context adds types */
@@ -214,6 +222,12 @@ struct model_config {
     size_t head_columns;          /* the widest input of a matrix for each head */
     uint64_t expert_parameters;
 };
+
+/* For a family's configure_layer, which is asked for an MTP head's layer after the others. */
+static inline bool is_mtp_layer(const struct model_config *config,
+                                const struct layer_config *layer) {
+    return layer->index >= config->layer_count;
+}
 
 static inline size_t ngram_conv_floats(const struct model_config *config) {
     return convolution_floats(config->streams.count * config->width,

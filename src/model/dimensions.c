@@ -125,6 +125,8 @@ void config_dimensions(const struct model_config *config, size_t layer, size_t s
     sizes[DIM_DENSE] = config->dense_width;
     sizes[DIM_LAYER_INPUT] = config->layer_input;
     sizes[DIM_LAYER_INPUTS] = config->layer_count * config->layer_input;
+    sizes[DIM_MTP_HIDDEN] = config->mtp.hidden_width;
+    sizes[DIM_MTP_INPUT] = config->mtp.hidden_width ? 2 * config->width : 0;
     size_attention(config, own, sizes);
     if (own->state.latent)
         size_latents(own, sizes);

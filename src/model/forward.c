@@ -1,6 +1,7 @@
 #include "model/forward.h"
 
 #include "base/memory.h"
+#include "model/mtp/rows.h"
 #include "model/residual/ngrams.h"
 #include "model/residual/streams.h"
 
@@ -49,6 +50,8 @@ void forward_embed(struct forward *forward) {
     normalize(top, HIDDEN, ROLE_EMBEDDING_NORM, HIDDEN);
     if (forward->config->layer_input)
         make_layer_inputs(top);
+    if (forward->mtp.given)
+        mtp_take_rows(top);
     show_hidden(top, -1);
 }
 
@@ -107,6 +110,11 @@ static void add_layer_input(struct layer layer) {
     add_residual(layer, LAYER_INPUT, ROLE_LAYER_INPUT_OUT, ROLE_LAYER_INPUT_RESULT_NORM, 1);
 }
 
+/* Whether the last layer must compute even the rows that give no result. */
+static bool wants_all_rows(const struct forward *forward) {
+    return is_observed(forward) || (forward->mtp.wanted && !forward->mtp.given);
+}
+
 /* Drops the rows whose result is not wanted: from the residual streams, the per-layer embeddings,
  * and a mixer's output. */
 static void keep_output_rows(struct layer layer, const struct sublayer *mixer) {
@@ -133,7 +141,7 @@ static void run_layer(struct layer layer) {
     const struct layer_config *own = layer.config;
     run_sublayer(layer, own->mixer, FOR_MIXER);
     /* Once the last state is stored, only rows whose result is wanted matter. */
-    if (own->index + 1 == config_of(layer)->layer_count && !is_observed(layer.forward))
+    if (own->index + 1 == config_of(layer)->layer_count && !wants_all_rows(layer.forward))
         keep_output_rows(layer, own->mixer);
     if (own->topology == SEQUENTIAL)
         add_sublayer(layer, own->mixer, ROLE_ATTENTION_RESULT_NORM, ROLE_ATTENTION_SUM_NORM);
@@ -220,17 +228,20 @@ void forward_output(struct forward *forward, enum forward_result result, size_t 
     const struct linear logits = {.matrix = ROLE_OUTPUT,
                                   .out = OUTPUT,
                                   .activation = cap > 0 ? ACTIVATION_TANH : ACTIVATION_NONE,
-                                  .limit = cap};
+                                  .limit = cap,
+                                  .shortlist = forward->mtp.shortlist};
     forward->first_output_row = first_row;
-    if (is_observed(forward))
+    if (forward->mtp.wanted)
+        mtp_give_rows(top, forward->mtp.reader, forward->mtp.wanted);
+    if (wants_all_rows(forward))
         keep_output_rows(top, NULL);
     bool is_scaled = result == RESULT_LOGITS && forward->config->logit_scale > 0;
     if (is_scaled) {
-        normalize(top, HIDDEN, ROLE_OUTPUT_NORM, HIDDEN);
+        normalize(top, HIDDEN, output_norm_role(top), HIDDEN);
         scale_rows(top, HIDDEN, forward->config->logit_scale);
     }
     if (result == RESULT_LOGITS)
-        linear(top, HIDDEN, is_scaled ? NO_ROLE : ROLE_OUTPUT_NORM, &logits, 1);
+        linear(top, HIDDEN, is_scaled ? NO_ROLE : output_norm_role(top), &logits, 1);
     else if (result == RESULT_STATES_TO_POOL && forward->config->dense_width)
         project_states(top);
     else if (result != RESULT_SCORES)

@@ -179,7 +179,9 @@ void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
             .first_out_row = one->out == OUTPUT ? layer.forward->first_output_row : 0,
             .combine = one->combine,
             .activation = one->activation,
-            .limit = one->limit};
+            .limit = one->limit,
+            .shortlist = one->shortlist.bands,
+            .shortlist_count = one->shortlist.count};
         matmul->addends = addends_for(&layer.forward->addends, layer.config->index, one->matrix,
                                       made++, 1, &matmul->addend_count);
     }

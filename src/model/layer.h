@@ -36,6 +36,20 @@ struct device_context {
     bool is_current[BUFFERS]; /* no other device has written the buffer since */
 };
 
+/* Some bands of SHORTLIST_ROWS tokens, in ascending order. */
+struct shortlist {
+    uint32_t *bands;
+    size_t count;
+};
+
+/* What a pass exchanges with a next-token (MTP) head, or as one. */
+struct mtp_exchange {
+    const float *given; /* to a head: a hidden row for each token */
+    float *wanted;      /* NULL, or where the rows go: all of a model's, or a head's output rows */
+    const struct mtp_config *reader; /* of those rows */
+    struct shortlist shortlist;      /* the only logits that a head computes, if it has bands */
+};
+
 /* A context's forward passes in one process. */
 struct forward {
     const struct model_config *config;
@@ -52,7 +66,8 @@ struct forward {
      * embedding, and then one to add after each of the first deepstack_layers. */
     const float *const *media_rows;
     size_t deepstack_layers;
-    float *row; /* room for one of HIDDEN's */
+    float *row; /* room for two of HIDDEN's */
+    struct mtp_exchange mtp;
 
     quern_layer_observer *observe_layer;
     input_observer *observe_input;
@@ -114,6 +129,7 @@ struct linear {
     enum combine combine;
     enum activation activation;
     float limit;
+    struct shortlist shortlist;
 };
 
 /* Multiplies the norm of `in` by up to four matrices. Into EXPERT_HIDDEN, each row goes to the

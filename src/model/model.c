@@ -253,11 +253,13 @@ struct paging_counts model_paging_counts(const quern_model *model) {
 void model_free(quern_model *model) {
     if (!model)
         return;
+    model_free(model->mtp);
     for (enum side side = HOST; side < SIDES; side++)
         weights_release(&model->weights[side]);
     ngram_table_close(&model->ngram_table);
     config_release(&model->config);
-    pool_free(model->pool);
+    if (!model->target)
+        pool_free(model->pool);
     quern_tokenizer_free(model->tokenizer);
     free(model->name);
     free(model->device_description);

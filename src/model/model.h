@@ -28,9 +28,11 @@ struct quern_model {
     struct device_weights weights[SIDES];
     struct paging_plan paging; /* of the host's weights */
     struct ngram_table ngram_table;
-    struct vision *vision;   /* NULL unless quern_model_open opened it */
-    size_t deepstack_layers; /* as in its vision_config */
-    quern_ranks *ranks;      /* which hold the rest of the layers, or NULL */
+    struct vision *vision;     /* NULL unless quern_model_open opened it */
+    quern_model *mtp;          /* its next-token head, or NULL */
+    const quern_model *target; /* of such a head, which borrows its thread pool */
+    size_t deepstack_layers;   /* as in its vision_config */
+    quern_ranks *ranks;        /* which hold the rest of the layers, or NULL */
     char *name, *device_description;
 };
 

@@ -31,6 +31,10 @@ const struct role_traits role_traits[ROLE_COUNT] = {
     [ROLE_LAYER_INPUT_GATE] = {.scope = IN_ALL_LAYERS, .needs = DIM_LAYER_INPUT},
     [ROLE_LAYER_INPUT_OUT] = {.scope = IN_ALL_LAYERS, .needs = DIM_LAYER_INPUT},
     [ROLE_LAYER_INPUT_RESULT_NORM] = {.scope = IN_ALL_LAYERS, .needs = DIM_LAYER_INPUT},
+    [ROLE_MTP_EMBEDDING_NORM] = {.scope = IN_ALL_LAYERS, .needs = DIM_MTP_INPUT},
+    [ROLE_MTP_HIDDEN_NORM] = {.scope = IN_ALL_LAYERS, .needs = DIM_MTP_INPUT},
+    [ROLE_MTP_PROJECTION] = {.scope = IN_ALL_LAYERS, .needs = DIM_MTP_INPUT},
+    [ROLE_MTP_OUTPUT_NORM] = {.scope = IN_ALL_LAYERS, .needs = DIM_MTP_INPUT},
 
     [ROLE_MIXER_STREAM_MIX] = {.scope = IN_ALL_LAYERS, .stays_f32 = true},
     [ROLE_MIXER_STREAM_BIASES] = {.scope = IN_ALL_LAYERS},

@@ -179,6 +179,12 @@ enum tensor_role {
     ROLE_LAYER_INPUT_OUT,
     ROLE_LAYER_INPUT_RESULT_NORM,
 
+    /* An MTP head's layer reads PROJECTION x the norms of an embedding and of a hidden row. */
+    ROLE_MTP_EMBEDDING_NORM,
+    ROLE_MTP_HIDDEN_NORM,
+    ROLE_MTP_PROJECTION,
+    ROLE_MTP_OUTPUT_NORM, /* replaces OUTPUT_NORM */
+
     ROLE_COUNT
 };
 
@@ -272,6 +278,8 @@ enum dimension {
     DIM_NGRAM_KEYS,
     DIM_NGRAM_KEYS_VALUE,
     DIM_NGRAM_TAPS,
+    DIM_MTP_HIDDEN, /* a hidden row; these two are 0 outside an MTP head */
+    DIM_MTP_INPUT,  /* an embedding, and then that row */
     DIMENSIONS
 };
 

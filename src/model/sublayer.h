@@ -43,6 +43,7 @@ enum buffer_id {
     STREAM_GATES,
     NGRAM_ROWS,
     NGRAM_KEYS,
+    MTP_INPUT,
     MAIN_COS_SIN,
     WINDOW_COS_SIN,
     INDEX_COS_SIN,

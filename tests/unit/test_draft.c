@@ -14,6 +14,7 @@ struct reply {
 static struct reply reply_of(quern_model *model, struct recipe recipe,
                              quern_sampler_options sampling, quern_draft_options options) {
     struct reply reply = {0};
+    options.assume_costs = true;
     quern_context_options context = tiny_options(recipe, 0);
     context.context = TOTAL;
     struct session session = session_start(model, context);

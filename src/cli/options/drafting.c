@@ -6,12 +6,11 @@
 
 #define DRAFT(field) FIELD(struct draft_settings, field)
 
-enum { KIND_NONE = 1, KIND_NGRAMS = 2, KIND_MODEL = 4 };
+enum { KIND_NONE = 1, KIND_NGRAMS = 2, KIND_MODEL = 4, KIND_MTP = 8 };
 
 static bool add_kind(const char *name, unsigned *kinds, quern_error *error) {
-    if (words_contain(
-            "draft-mtp draft-eagle3 draft-dflash draft-dspark draft-dflash2 draft-lilicorr",
-            name)) {
+    if (words_contain("draft-eagle3 draft-dflash draft-dspark draft-dflash2 draft-lilicorr",
+                      name)) {
         print_warning("there is no --spec-type %s: drafts come from n-grams instead", name);
         name = "ngram";
     }
@@ -19,10 +18,12 @@ static bool add_kind(const char *name, unsigned *kinds, quern_error *error) {
         *kinds |= KIND_NGRAMS;
     else if (words_contain("draft draft-simple", name))
         *kinds |= KIND_MODEL;
+    else if (words_contain("mtp draft-mtp", name))
+        *kinds |= KIND_MTP;
     else if (strcmp(name, "none") == 0)
         *kinds |= KIND_NONE;
     else
-        return FAIL(error, "'%s' is not none, ngram or draft", name);
+        return FAIL(error, "'%s' is not none, ngram, mtp or draft", name);
     return true;
 }
 
@@ -38,7 +39,7 @@ static bool set_kinds(const struct option *option, const char *text, void *field
 }
 
 const struct option draft_options[] = {
-    {OPTION("--spec-type", "KINDS", "where draft tokens come from: none, or ngram,draft"),
+    {OPTION("--spec-type", "KINDS", "where draft tokens come from: none, or ngram,mtp,draft"),
      FIELD_SET_BY(set_kinds, struct draft_settings, kinds), .variables = "SPEC_TYPE"},
     {OPTION("-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf",
             "MODEL", "a small model with the same vocabulary, to propose draft tokens"),
@@ -52,9 +53,12 @@ const struct option draft_options[] = {
             "propose at least that many draft tokens, or none"),
      DRAFT(options.least), .initial = "0", .variables = "DRAFT_MIN SPEC_DRAFT_N_MIN"},
     {OPTION("--draft-p-min --spec-draft-p-min", "X",
-            "the draft model stops at a draft token less likely than X"),
+            "a head or a draft model stops at a draft token less likely than X"),
      DRAFT(options.least_probability), .initial = "0", .max = 1,
      .variables = "DRAFT_P_MIN SPEC_DRAFT_P_MIN"},
+    {OPTION("--draft-assume-costs", NULL,
+            "do not measure what drafts cost, so that each run drafts the same tokens"),
+     DRAFT(options.assume_costs), .variables = "DRAFT_ASSUME_COSTS"},
     {OPTION("-ctkd --cache-type-k-draft --spec-draft-type-k", "TYPE", "-ctk for the draft model"),
      FIELD_SET_BY(set_cache_type, struct draft_settings, key_type), .initial = "i16",
      .variables = "SPEC_DRAFT_CACHE_TYPE_K"},
@@ -95,11 +99,12 @@ const struct option draft_options[] = {
 
 bool choose_drafting(const struct draft_settings *settings, struct served_model_options *options,
                      quern_error *error) {
-    unsigned kinds = settings->kinds ? settings->kinds : KIND_NGRAMS | KIND_MODEL;
+    unsigned kinds = settings->kinds ? settings->kinds : KIND_NGRAMS | KIND_MTP | KIND_MODEL;
     if (!settings->options.most)
         kinds = KIND_NONE;
     options->draft = settings->options;
     options->draft.ngrams = kinds & KIND_NGRAMS;
+    options->draft.mtp = options->model.use_mtp = kinds & KIND_MTP;
     options->draft.reporter = terminal_reporter;
     if (!settings->source)
         return !(settings->kinds & KIND_MODEL) ||

@@ -17,7 +17,8 @@ static void measure(const struct model_config *config, size_t widths[BUFFERS]) {
                       {FFN_HIDDEN, DIM_DENSE}, {LAYER_INPUTS, DIM_LAYER_INPUTS},
                       {PROJECTED_INPUTS, DIM_LAYER_INPUTS}, {LAYER_INPUT, DIM_LAYER_INPUT},
                       {STREAMS, DIM_ALL_STREAMS}, {NORMED_STREAMS, DIM_ALL_STREAMS},
-                      {STREAM_WEIGHTS, DIM_STREAM_WEIGHTS}, {STREAM_GATES, DIM_STREAM_DOWN_INJECT}),
+                      {STREAM_WEIGHTS, DIM_STREAM_WEIGHTS}, {STREAM_GATES, DIM_STREAM_DOWN_INJECT},
+                      {MTP_INPUT, DIM_MTP_INPUT}),
           widths);
     for (enum rope_kind kind = 0; kind < ROPES; kind++)
         widths[cos_sin_buffer(kind)] = 2 * config->ropes[kind].size;

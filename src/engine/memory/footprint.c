@@ -22,6 +22,12 @@ uint64_t state_footprint(const quern_context *context) {
     return rows_footprint(host_layers(context, RECURRENT), context->model->config.recurrent_floats);
 }
 
+/* A sequence's hidden rows that its MTP head has not read. */
+static uint64_t unread_footprint(const quern_context *context) {
+    const quern_context *head = context->mtp.head;
+    return head ? rows_footprint(MAX_UNREAD_ROWS, head->model->config.mtp.hidden_width) : 0;
+}
+
 uint64_t context_footprint(const quern_context *context) {
     const struct forward *forward = &context->runner.forward;
     uint64_t bytes = rows_footprint(forward->output_capacity, forward->output_width) +
@@ -31,13 +37,17 @@ uint64_t context_footprint(const quern_context *context) {
         bytes += (pages_used(pool) + pool->spare_count) * page_bytes(context, pool);
     for (size_t i = 0; i < context->state_count; i++)
         bytes += context->states[i] ? state_footprint(context) : 0;
-    return bytes;
+    return bytes + (context->mtp.head ? context_footprint(context->mtp.head) +
+                                            context->mtp.tracks * unread_footprint(context)
+                                      : 0);
 }
 
 void context_trim(quern_context *context) {
     for (size_t i = 0; i < context->pool_count; i++)
         pages_free_spares(&context->pools[i]);
     journal_release(context);
+    if (context->mtp.head)
+        context_trim(context->mtp.head);
     context->result_count = 0;
     if (context->runner.forward.output_capacity)
         runner_reserve_results(&context->runner, 0, 0, NULL);
@@ -46,6 +56,10 @@ void context_trim(quern_context *context) {
 uint64_t sequence_footprint(const quern_context *context, size_t count, size_t shared,
                             size_t pending) {
     uint64_t bytes = state_footprint(context);
+    if (context->mtp.head)
+        bytes += unread_footprint(context) +
+                 sequence_footprint(context->mtp.head, count,
+                                    shared - min_size(shared, MAX_UNREAD_ROWS + 1), pending);
     for (const struct page_pool *pool = context->pools; pool < context->pools + context->pool_count;
          pool++) {
         size_t pages = pages_for(pool, count), window = pool->layout.window;
@@ -60,9 +74,19 @@ uint64_t sequence_footprint(const quern_context *context, size_t count, size_t s
     return bytes;
 }
 
+static uint64_t track_growth(const quern_sequence *sequence, size_t more) {
+    const struct mtp_track *track = &sequence->mtp;
+    size_t unread = track->row_count + more;
+    return (track->rows ? 0 : unread_footprint(sequence->context)) +
+           (track->sequence ? sequence_growth(track->sequence, unread)
+                            : sequence_footprint(sequence->context->mtp.head, unread, 0, unread));
+}
+
 uint64_t sequence_growth(const quern_sequence *sequence, size_t more) {
     const quern_context *context = sequence->context;
     uint64_t bytes = sequence->state ? 0 : state_footprint(context);
+    if (context->mtp.head)
+        bytes += track_growth(sequence, more);
     for (size_t i = 0; i < context->pool_count; i++) {
         const struct page_pool *pool = &context->pools[i];
         const struct page_table *table = &sequence->tables[i];

@@ -20,6 +20,7 @@ struct scheduled_step {
     quern_job *jobs[MAX_PARALLEL];
     quern_input inputs[MAX_PARALLEL];
     size_t count, tokens;
+    size_t generating; /* how many of the first jobs are past their prompts */
 };
 
 static void add_to_step(struct scheduled_step *step, quern_job *job, size_t max) {
@@ -75,6 +76,8 @@ static void count_step(quern_scheduler *scheduler, const struct scheduled_step *
         status->longest_sequence = max_size(status->longest_sequence, job->count);
     }
     os_unlock(&scheduler->lock);
+    if (step->generating == step->count)
+        drafter_time_step(scheduler->drafter, step->count, step->tokens, seconds);
     count_time(scheduler, step->count, prompt_tokens, (double)prompt_tokens / (double)step->tokens,
                seconds);
 }
@@ -182,13 +185,16 @@ static bool is_generating(const quern_job *job) {
            !job->is_suspect;
 }
 
-/* Drafting may fork the sequence, and has the draft model read up to a micro-batch and fork too. */
+/* Drafting may take a journal or fork the sequence, and has the draft model read up to a
+ * micro-batch and fork too. */
 static uint64_t draft_growth(const quern_scheduler *scheduler, const quern_job *job) {
     const quern_context *draft = scheduler->drafter->options.context;
     const quern_sequence *own = job->draft.model.sequence;
-    uint64_t bytes = scheduler->context->model->info.rewinds
-                         ? 0
-                         : sequence_footprint(scheduler->context, 1, 0, 0);
+    const quern_context *context = scheduler->context;
+    uint64_t bytes = journal_is_possible(context)
+                         ? journal_bytes(context, (size_t)scheduler->drafter->options.most)
+                     : context->model->info.rewinds ? 0
+                                                    : sequence_footprint(context, 1, 0, 0);
     if (!draft)
         return bytes;
     size_t more =
@@ -201,15 +207,14 @@ static uint64_t draft_growth(const quern_scheduler *scheduler, const quern_job *
 
 /* The fuller a step is, the better a draft token must be to earn a place in it. One that is bound
  * by arithmetic without draft tokens has nothing to gain. */
-static void add_draft_tokens(quern_scheduler *scheduler, struct scheduled_step *step,
-                             size_t generating) {
+static void add_draft_tokens(quern_scheduler *scheduler, struct scheduled_step *step) {
     size_t useful = step->tokens;
-    for (size_t i = 0; i < generating; i++)
+    for (size_t i = 0; i < step->generating; i++)
         useful -= step->jobs[i]->draft.carried;
     if (useful >= MEMORY_BOUND_TOKENS)
         return;
     struct step_forecast forecast = {.tokens = useful, .yield = (double)useful};
-    for (size_t i = 0; i < generating; i++) {
+    for (size_t i = 0; i < step->generating; i++) {
         quern_job *job = step->jobs[i];
         size_t max = (size_t)scheduler->drafter->options.most;
         if (!job->draft.has_begun || !job->draft.drafter ||
@@ -319,9 +324,9 @@ static void run_jobs(quern_scheduler *scheduler) {
     for (size_t i = 0; i < scheduler->running_count; i++)
         if (is_generating(scheduler->running[i]) && !scheduler->running[i]->end)
             add_to_step(&step, scheduler->running[i], SIZE_MAX);
-    size_t generating = step.count;
+    step.generating = step.count;
     share_out(shares, prompts,
-              divide_up(scheduler->prompt_chunk, generating || others_run(scheduler) ? 4 : 1));
+              divide_up(scheduler->prompt_chunk, step.generating || others_run(scheduler) ? 4 : 1));
     uint64_t steps_before = scheduler->context->steps;
     for (const struct prompt_share *share = shares; share < shares + prompts; share++) {
         struct scheduled_step alone = {0};
@@ -334,7 +339,7 @@ static void run_jobs(quern_scheduler *scheduler) {
         if (alone.count)
             run_step(scheduler, &alone);
     }
-    add_draft_tokens(scheduler, &step, generating);
+    add_draft_tokens(scheduler, &step);
     if (step.count)
         run_step(scheduler, &step);
     scheduler->awaits_tower &= scheduler->context->steps == steps_before;

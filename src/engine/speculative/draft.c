@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "os/clock.h"
 
 enum { DEFAULT_MAX_DRAFT = 16 };
 
@@ -24,19 +25,30 @@ quern_drafter *drafter_new(quern_context *context, const quern_draft_options *op
     own->least = own->least > 0 ? (int32_t)min_size((size_t)own->least, (size_t)own->most) : 0;
     drafter->context = context;
     const quern_model *model = context->model;
-    drafter->costs = draft_costs_of(model, own->context ? own->context->model : NULL);
     drafter->model.prefix_cache =
         (struct prefix_cache){.context = own->context, .max = max_kept, .max_tokens = max_tokens};
-    if (!own->context || draft_model_open(&drafter->model, own, model, error))
+    if ((!own->context || draft_model_open(&drafter->model, own, model, error)) &&
+        (!own->mtp || !model->mtp || mtp_drafter_open(&drafter->mtp, context, error))) {
+        drafter->costs = draft_costs_of(context, own, drafter->mtp.common_bytes);
         return drafter;
+    }
     quern_drafter_free(drafter);
     return NULL;
 }
 
 void quern_drafter_free(quern_drafter *drafter) {
-    if (drafter)
-        draft_model_close(&drafter->model);
+    if (!drafter)
+        return;
+    draft_model_close(&drafter->model);
+    mtp_drafter_close(&drafter->mtp);
     free(drafter);
+}
+
+void drafter_time_step(quern_drafter *drafter, size_t replies, size_t tokens, double seconds) {
+    costs_learn_step(&drafter->costs, (struct timed_step){.number = drafter->context->steps,
+                                                          .replies = replies,
+                                                          .tokens = tokens,
+                                                          .seconds = seconds});
 }
 
 /* Nothing follows a token that ends the reply, so drafting it saves no step. */
@@ -48,24 +60,92 @@ static size_t before_end(const quern_drafter *drafter, const quern_token *tokens
     return length;
 }
 
-/* N-grams cost nothing, so they go first unless the draft model has been doing better. */
-static size_t propose(struct draft *draft, quern_token *tokens, size_t count,
-                      struct draft_offer offer, struct step_forecast *step) {
-    quern_drafter *drafter = draft->drafter;
+static size_t propose_ngrams(const struct draft *draft, quern_token *tokens, size_t count,
+                             struct draft_offer offer, struct step_forecast *step) {
+    const quern_drafter *drafter = draft->drafter;
     float chances[QUERN_MAX_DRAFT];
     size_t found = ngrams_propose(&draft->ngrams, tokens, count, offer.max, chances);
-    if (drafter->options.context && (!found || chances[0] < draft->model.hit_rate)) {
-        size_t length = draft_model_propose(&drafter->model, &draft->model, draft->sampler, tokens,
-                                            count, &drafter->costs, offer, step);
-        if (length)
-            return length;
-        found = ngrams_propose(&draft->ngrams, tokens, count, offer.max, chances);
-    }
     if (!found || (drafter->costs.needs_checkpoint && chances[0] < MIN_CHANCE_FOR_CHECKPOINT))
         return 0;
     offer.chances = chances;
     offer.max = offer.made = before_end(drafter, tokens + count, found);
     return choose_draft_length(&drafter->costs, &offer, step);
+}
+
+/* What a predictor works on. */
+struct drafted_sequence {
+    struct draft *draft;
+    quern_sequence *sequence;
+};
+
+static bool predict_by_head(void *own, struct draft_chain *chain, quern_error *error) {
+    const struct drafted_sequence *drafted = own;
+    return mtp_drafter_predict(&drafted->draft->drafter->mtp, &drafted->draft->mtp,
+                               drafted->sequence, chain, error);
+}
+
+static bool predict_by_model(void *own, struct draft_chain *chain, quern_error *error) {
+    struct draft *draft = ((const struct drafted_sequence *)own)->draft;
+    return draft_model_predict(&draft->drafter->model, &draft->model, chain, error);
+}
+
+/* False if there is no such predictor, or it cannot draft up to the position `end`. */
+static bool find_predictor(struct drafted_sequence *drafted, enum draft_work work, size_t count,
+                           size_t end, struct predictor *predictor) {
+    struct draft *draft = drafted->draft;
+    quern_drafter *drafter = draft->drafter;
+    const quern_context *small = drafter->options.context;
+    *predictor =
+        (struct predictor){.work = work,
+                           .name = work == WORK_MTP ? "MTP head" : "draft model",
+                           .predict = work == WORK_MTP ? predict_by_head : predict_by_model,
+                           .own = drafted,
+                           .record = &draft->records[work],
+                           .costs = &drafter->costs,
+                           .options = &drafter->options,
+                           .tokenizer = drafter->context->model->tokenizer,
+                           .sampler = draft->sampler};
+    return !predictor->record->has_failed &&
+           (work == WORK_MTP ? drafter->mtp.context && mtp_track_reaches(drafted->sequence, count)
+                             : small && end <= small->limit + 1);
+}
+
+/* Takes the source that promises the most speed. If none promises any, a predictor may get a trial.
+ * N-grams cost nothing, so they also stand in for a predictor that comes up empty. */
+static size_t propose(struct draft *draft, quern_sequence *sequence, quern_token *tokens,
+                      size_t count, struct draft_offer offer, struct step_forecast *step) {
+    struct drafted_sequence drafted = {.draft = draft, .sequence = sequence};
+    struct step_forecast copying = *step;
+    double best = propose_ngrams(draft, tokens, count, offer, &copying)
+                      ? forecast_speed(&draft->drafter->costs, &copying)
+                      : 0;
+    struct predictor chosen = {0}, next;
+    for (enum draft_work work = 0; work < PREDICTORS; work++) {
+        if (!find_predictor(&drafted, work, count, count + offer.max, &next))
+            continue;
+        double speed = predictor_promise(&next, offer, *step);
+        if (speed > best || (best == 0 && predictor_is_due(&next))) {
+            best = speed;
+            chosen = next;
+        }
+    }
+    size_t length = chosen.predict ? predictor_propose(&chosen, tokens, count, offer, step) : 0;
+    if (chosen.predict == predict_by_head)
+        mtp_track_drop_drafts(sequence, count);
+    return length ? length : propose_ngrams(draft, tokens, count, offer, step);
+}
+
+/* Makes sure that the sequence can forget that many of its next step's tokens. */
+static bool prepare_rollback(struct draft *draft, quern_sequence *sequence, size_t length) {
+    struct draft_costs *costs = &draft->drafter->costs;
+    if (!costs->needs_checkpoint) {
+        sequence->tentative.wanted = journal_is_possible(sequence->context) ? length : 0;
+        return true;
+    }
+    double started = clock_seconds();
+    draft->checkpoint = quern_sequence_fork(sequence, NULL);
+    costs_learn_work(costs, WORK_ROLLBACK, clock_seconds() - started);
+    return draft->checkpoint != NULL;
 }
 
 quern_input draft_extend(struct draft *draft, quern_sequence *sequence, quern_token *tokens,
@@ -78,9 +158,8 @@ quern_input draft_extend(struct draft *draft, quern_sequence *sequence, quern_to
         struct draft_offer offer = {.min = (size_t)drafter->options.least,
                                     .max = min_size(room, (size_t)drafter->options.most),
                                     .carried = draft->carried};
-        length = propose(draft, tokens, count, offer, step);
-        if (length && drafter->costs.needs_checkpoint &&
-            !(draft->checkpoint = quern_sequence_fork(sequence, NULL)))
+        length = propose(draft, sequence, tokens, count, offer, step);
+        if (length && !prepare_rollback(draft, sequence, length))
             length = 0;
     }
     draft->in_step = length;
@@ -93,8 +172,8 @@ bool draft_confirm(struct draft *draft, const quern_sequence *sequence, const qu
     draft->has_begun = true;
     if (draft->drafter && draft->drafter->options.ngrams)
         ngrams_follow(&draft->ngrams, tokens, count);
-    if (draft->drafter && draft->drafter->options.context)
-        model_draft_follow(&draft->model, tokens, count);
+    for (enum draft_work work = 0; work < PREDICTORS; work++)
+        record_follow(&draft->records[work], tokens, count);
     bool is_right = sequence->count >= count && sequence->tokens[count - 1] == tokens[count - 1];
     draft->counts.accepted += is_right;
     return is_right;
@@ -105,6 +184,7 @@ void draft_retract(struct draft *draft, quern_sequence **sequence, size_t right)
     if (spare && (*sequence)->count != right) {
         spare = *sequence;
         *sequence = draft->checkpoint;
+        mtp_track_move(*sequence, spare, right);
     } else if (draft->in_step) {
         sequence_rewind(*sequence, min_size((*sequence)->count, right));
     }
@@ -122,6 +202,7 @@ bool draft_catch_up(quern_sequence *sequence, const quern_token *tokens, size_t 
 
 void draft_release(struct draft *draft) {
     ngrams_release(&draft->ngrams);
+    free(draft->mtp.is_listed);
     if (draft->model.sequence)
         prefix_cache_keep(&draft->drafter->model.prefix_cache, draft->model.sequence);
     quern_sequence_free(draft->checkpoint);

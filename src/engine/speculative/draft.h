@@ -5,6 +5,7 @@
 #define QUERN_ENGINE_SPECULATIVE_DRAFT_H
 
 #include "engine/speculative/draft_model.h"
+#include "engine/speculative/draft_mtp.h"
 #include "engine/speculative/draft_ngrams.h"
 
 struct quern_drafter {
@@ -12,6 +13,7 @@ struct quern_drafter {
     quern_context *context;
     struct draft_costs costs;
     struct draft_model model;
+    struct mtp_drafter mtp;
 };
 
 /* The last reply, and the checkpoint in its prompt. */
@@ -21,6 +23,9 @@ enum { KEPT_FOR_ONE_CLIENT = 2 };
 quern_drafter *drafter_new(quern_context *context, const quern_draft_options *options,
                            size_t max_kept, size_t max_tokens, quern_error *error);
 
+/* Hears how long the latest step took, if it had only replies in it. */
+void drafter_time_step(quern_drafter *drafter, size_t replies, size_t tokens, double seconds);
+
 /* Start from the first two fields and model.checkpoint. With no drafter it makes no draft tokens.
  */
 struct draft {
@@ -28,6 +33,8 @@ struct draft {
     quern_sampler *sampler;
     struct ngrams ngrams;
     struct model_draft model;
+    struct mtp_draft mtp;
+    struct predictor_record records[PREDICTORS];
     bool has_begun;             /* it has heard of a token, and so can draft */
     size_t in_step;             /* draft tokens in the step that is under way */
     quern_sequence *checkpoint; /* from before that step, if the sequence cannot go back */

@@ -59,6 +59,15 @@ const struct tensor_spec shared_experts_tensors[] = {
     {0},
 };
 
+/* What a next-token (MTP) head has beside a layer. A family without them has no such head. */
+const struct tensor_spec mtp_tensors[] = {
+    {ROLE_MTP_EMBEDDING_NORM, "nextn.enorm.weight", NULL, DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_MTP_HIDDEN_NORM, "nextn.hnorm.weight", NULL, DIM_MTP_HIDDEN, DIM_ONE, 0},
+    {ROLE_MTP_PROJECTION, "nextn.eh_proj.weight", NULL, DIM_MTP_INPUT, DIM_WIDTH, 0},
+    {ROLE_MTP_OUTPUT_NORM, "nextn.shared_head_norm.weight", NULL, DIM_WIDTH, DIM_ONE, TENSOR_OPTIONAL},
+    {0},
+};
+
 const struct tensor_spec reranker_tensors[] = {
     {ROLE_CLASSIFIER, "cls.output.weight", "../score.weight", DIM_WIDTH, DIM_LABELS, TENSOR_OPTIONAL},
     {0},

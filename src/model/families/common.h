@@ -9,7 +9,7 @@
 
 /* Tables of tensors that several families share. */
 extern const struct tensor_spec decoder_tensors[], llama_tensors[], head_norm_tensors[],
-    shared_expert_tensors[], shared_experts_tensors[], gemma_norm_tensors[], reranker_tensors[],
+    shared_expert_tensors[], shared_experts_tensors[], gemma_norm_tensors[], mtp_tensors[], reranker_tensors[],
     encoder_tensors[];
 
 /* An encoder's buffers, and the heads that it was trained with. */

@@ -41,12 +41,12 @@ static void read_common(struct key_reader *reader, struct model_config *config) 
     rope_configure(reader, config);
 }
 
-static void read_layers(struct key_reader *reader, struct model_config *config) {
+static void read_layers(struct key_reader *reader, struct model_config *config, size_t count) {
     const struct family *family = config->family;
     if (reader->ok)
-        config->layers = mem_alloc(config->layer_count, sizeof *config->layers, reader->error);
+        config->layers = mem_alloc(count, sizeof *config->layers, reader->error);
     reader->ok = config->layers != NULL;
-    for (size_t i = 0; reader->ok && i < config->layer_count; i++) {
+    for (size_t i = 0; reader->ok && i < count; i++) {
         struct layer_config *layer = &config->layers[i];
         *layer = (struct layer_config){.index = i,
                                        .residual_scale = 1,
@@ -136,8 +136,18 @@ static const char *companion_role(const struct metadata *meta, const char *archi
                : "a projector (mmproj) for one; give it to that model with --mmproj";
 }
 
-bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *config,
-                      quern_error *error) {
+/* Leaves the one layer that follows the model's own. */
+static void keep_mtp_layer(struct model_config *config) {
+    config->mtp.first_block = config->layer_count;
+    config->mtp.hidden_width = config->width * max_size(config->streams.count, 1);
+    config->layers[0] = config->layers[config->layer_count];
+    config->layers[0].index = 0;
+    config->layer_count = 1;
+    config->mtp_layers = 0;
+}
+
+static bool read_keys(const struct checkpoint *checkpoint, bool wants_mtp,
+                      struct model_config *config, quern_error *error) {
     const struct metadata *meta = &checkpoint->meta;
     const char *architecture = config_read_architecture(meta, error);
     *config = (struct model_config){.embedding_scale = 1};
@@ -167,13 +177,25 @@ bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *
     read_common(&reader, config);
     if (family->configure && reader.ok)
         family->configure(&reader, config);
-    read_layers(&reader, config);
+    read_layers(&reader, config, config->layer_count + wants_mtp);
+    if (wants_mtp && reader.ok)
+        keep_mtp_layer(config);
     read_epsilon(&reader, config);
     read_classifier(&reader, config);
-    if ((reader.ok = reader.ok && config_gather(config, error)))
+    if ((reader.ok = reader.ok && config_gather(config, error)) && !wants_mtp)
         refuse_unread_keys(&reader, config);
     free(reader.was_read);
     return reader.ok;
+}
+
+bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *config,
+                      quern_error *error) {
+    return read_keys(checkpoint, false, config, error);
+}
+
+bool config_read_mtp(const struct checkpoint *checkpoint, struct model_config *config,
+                     quern_error *error) {
+    return read_keys(checkpoint, true, config, error);
 }
 
 bool config_read(const struct checkpoint *checkpoint, struct model_config *config,

@@ -14,5 +14,8 @@ bool config_read_keys(const struct checkpoint *checkpoint, struct model_config *
 /* Reads those too, which are the row counts of their tensors. */
 bool config_read(const struct checkpoint *checkpoint, struct model_config *config,
                  quern_error *error);
+/* The keys of the checkpoint's MTP head, as a model of one layer. */
+bool config_read_mtp(const struct checkpoint *checkpoint, struct model_config *config,
+                     quern_error *error);
 
 #endif

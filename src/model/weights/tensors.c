@@ -20,6 +20,11 @@ static size_t dimension(const struct finder *finder, enum dimension which) {
     return config_dimension(finder->config, finder->layer, which);
 }
 
+static void name_of(const struct finder *finder, const struct tensor_spec *spec,
+                    char name[TENSOR_NAME_SIZE]) {
+    tensor_gguf_name(spec, finder->config->mtp.first_block + finder->layer, name);
+}
+
 static const struct tensor *find(const struct finder *finder, const char *name) {
     const struct tensor *tensor = checkpoint_find(finder->checkpoint, name);
     if (tensor)
@@ -117,10 +122,9 @@ static const struct tensor *find_weight(const struct finder *finder, const struc
     for (; !tensor && alias && alias->name; alias++) {
         if (alias->role != spec->role)
             continue;
-        tensor_gguf_name(&(struct tensor_spec){.role = spec->role, .gguf_name = alias->name},
-                         finder->layer, name);
+        name_of(finder, &(struct tensor_spec){.role = spec->role, .gguf_name = alias->name}, name);
         if (!(tensor = find(finder, name)))
-            tensor_gguf_name(spec, finder->layer, name);
+            name_of(finder, spec, name);
     }
     return tensor;
 }
@@ -133,13 +137,18 @@ static bool take_ngram_table(const struct finder *finder, const struct tensor *t
                        max_size(dimension(finder, DIM_NGRAM_TABLE), tensor->shape[1]), 1);
 }
 
+/* An MTP head borrows its model's matrices from outside the layers. */
+static bool is_borrowed(const struct model_config *config, const struct tensor_spec *spec) {
+    return config->mtp.first_block && !role_is_per_layer(spec->role) && tensor_is_matrix(spec);
+}
+
 static bool find_role(struct finder *finder, enum tensor_role role) {
     const struct model_config *config = finder->config;
     const struct tensor_spec *spec = family_tensor(config->family, role);
-    if (!spec || strcmp(spec->gguf_name, NOT_IN_GGUF) == 0)
+    if (!spec || strcmp(spec->gguf_name, NOT_IN_GGUF) == 0 || is_borrowed(config, spec))
         return true;
     char name[TENSOR_NAME_SIZE];
-    tensor_gguf_name(spec, finder->layer, name);
+    name_of(finder, spec, name);
     /* ik_llama.cpp's files have the up-projection of latents both whole and in its two parts. */
     if (finder->filled[role] && (role == ROLE_KEY_UP || role == ROLE_VALUE_UP))
         find(finder, name);
@@ -202,6 +211,8 @@ static bool has_mtp_layers(const struct finder *finder) {
 
 /* Leaving out such a tensor could silently change the mathematics. */
 static bool refuse_strays(const struct finder *finder) {
+    if (finder->config->mtp.first_block)
+        return true; /* a head only makes drafts, which the model checks */
     bool has_mtp = has_mtp_layers(finder);
     for (size_t i = 0; i < finder->checkpoint->tensor_count; i++) {
         const char *name = finder->checkpoint->tensors[i].name;

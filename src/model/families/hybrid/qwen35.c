@@ -50,7 +50,7 @@ static bool is_recurrent(struct key_reader *reader, const struct model_config *c
 
 void qwen35_configure_layer(struct key_reader *reader, const struct model_config *config,
                             struct layer_config *layer) {
-    if (is_recurrent(reader, config, layer->index)) {
+    if (!is_mtp_layer(config, layer) && is_recurrent(reader, config, layer->index)) {
         use_delta_net(reader, layer);
     } else {
         use_attention(reader, config, layer);
@@ -90,7 +90,7 @@ static void read_moe_hf_config(struct hf_reader *reader) {
 
 const struct family qwen35_family = {
     .name = "qwen35",
-    .tables = {qwen35_tensors, decoder_tensors},
+    .tables = {qwen35_tensors, decoder_tensors, mtp_tensors},
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
@@ -102,7 +102,7 @@ const struct family qwen35_family = {
 
 const struct family qwen35moe_family = {
     .name = "qwen35moe",
-    .tables = {qwen35_tensors, shared_expert_tensors, decoder_tensors},
+    .tables = {qwen35_tensors, shared_expert_tensors, decoder_tensors, mtp_tensors},
     .tensor_aliases = aliases,
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,

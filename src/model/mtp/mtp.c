@@ -1,0 +1,110 @@
+#include "model/mtp/mtp.h"
+
+#include "backend/cpu/cpu.h"
+#include "model/families/registry.h"
+#include "model/load/key_balance.h"
+#include "model/load/read_config.h"
+#include "model/mixers/rope.h"
+
+bool mtp_is_in(const struct checkpoint *checkpoint) {
+    const char *architecture = config_read_architecture(&checkpoint->meta, NULL);
+    const struct family *family = architecture ? family_by_name(architecture, NULL) : NULL;
+    const struct tensor_spec *spec = family ? family_tensor(family, ROLE_MTP_PROJECTION) : NULL;
+    for (size_t i = 0; spec && i < checkpoint->tensor_count; i++)
+        if (strstr(checkpoint->tensors[i].name, spec->gguf_name))
+            return true;
+    return false;
+}
+
+bool mtp_blueprint_read(struct blueprint *blueprint, const struct checkpoint *checkpoint,
+                        const struct model_config *target, const quern_model_options *options,
+                        quern_error *error) {
+    *blueprint = (struct blueprint){.checkpoint = checkpoint};
+    struct model_config *config = &blueprint->config;
+    if (!mtp_is_in(checkpoint))
+        return FAIL(error, "it holds no MTP head that can run");
+    if (!config_read_mtp(checkpoint, config, error))
+        return false;
+    if (config->family != target->family || config->width != target->width)
+        return FAIL(error, "it is for a %s model of width %zu, and this is a %s model of width %zu",
+                    config->family->name, config->width, target->family->name, target->width);
+    config->vocabulary = target->vocabulary;
+    return rope_override(config, options, error) &&
+           model_find_tensors(checkpoint, config, &blueprint->tensors, error);
+}
+
+static bool load_weights(quern_model *head, const struct model_tensors *tensors,
+                         const quern_model_options *options, quern_error *error) {
+    struct device_weights *own = &head->weights[HOST];
+    const struct device_weights *lent = &head->target->weights[HOST];
+    if (!(own->backend = cpu_backend_new(head->pool, options->isa, error)) ||
+        !weights_load(own, &head->config, tensors, &head->placement, HOST, &(quern_reporter){0},
+                      error) ||
+        !balance_keys(own, &head->config, tensors, head->pool, error))
+        return false;
+    cpu_backend_borrow(own->backend, lent->backend);
+    own->shared->matrix[ROLE_EMBEDDING] = lent->shared->matrix[ROLE_EMBEDDING];
+    own->shared->matrix[ROLE_OUTPUT] = lent->shared->matrix[ROLE_OUTPUT];
+    if (options->lock_memory)
+        own->backend->lock_matrices(own->backend, NULL);
+    return true;
+}
+
+static quern_model *build(const quern_model *target, const struct blueprint *blueprint,
+                          const quern_model_options *options, quern_error *error) {
+    quern_model *head = mem_alloc(1, sizeof *head, error);
+    if (!head)
+        return NULL;
+    const struct model_config *config = &blueprint->config;
+    *head = (quern_model){.info = {.architecture = config->family->name,
+                                   .parameters = blueprint->tensors.parameters,
+                                   .weight_bytes = blueprint->tensors.bytes},
+                          .pool = target->pool,
+                          .placement = place_on_device(config, all_layers(config), 0, 0),
+                          .target = target};
+    if (config_copy(&head->config, config, error) &&
+        load_weights(head, &blueprint->tensors, options, error))
+        return head;
+    model_free(head);
+    return NULL;
+}
+
+static bool load(quern_model *model, const struct checkpoint *checkpoint,
+                 const quern_model_options *options, quern_error *error) {
+    struct blueprint blueprint;
+    if (mtp_blueprint_read(&blueprint, checkpoint, &model->config, options, error))
+        model->mtp = build(model, &blueprint, options, error);
+    blueprint_release(&blueprint);
+    return model->mtp != NULL;
+}
+
+static bool load_apart(quern_model *model, const char *source, const quern_model_options *options,
+                       quern_error *error) {
+    const quern_model_options own = {
+        .isa = options->isa, .no_mmproj = true, .reporter = options->reporter};
+    struct checkpoint *checkpoint = model_open_checkpoint(source, &own, error);
+    bool ok = checkpoint && (load(model, checkpoint, options, error) || FAIL_IN(error, "%s", source));
+    checkpoint_free(checkpoint);
+    return ok;
+}
+
+bool mtp_attach(quern_model *model, const struct checkpoint *checkpoint,
+                const quern_model_options *options, quern_error *error) {
+    bool is_own = !options->mtp && mtp_is_in(checkpoint);
+    const char *source = options->mtp ? options->mtp : checkpoint->mtp_path;
+    if (!options->use_mtp || (!is_own && !source))
+        return true;
+    quern_error cause;
+    if (model->ranks || model->weights[DEVICE].backend) {
+        if (options->mtp && !options->mtp_is_optional)
+            report_warning(&options->reporter, "the MTP head is not used: it needs the whole model "
+                                               "on this process's CPU");
+        return true;
+    }
+    if (is_own ? load(model, checkpoint, options, &cause) : load_apart(model, source, options, &cause))
+        return true;
+    if (options->mtp && !options->mtp_is_optional)
+        return FAIL(error, "the MTP head: %s", cause.message);
+    report_warning(&options->reporter, "the MTP head is not used: %s", cause.message);
+    return true;
+}

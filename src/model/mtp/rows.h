@@ -1,0 +1,17 @@
+/* The hidden rows that pass from a model to its MTP head, and from one draft to the next. */
+#ifndef QUERN_MODEL_MTP_ROWS_H
+#define QUERN_MODEL_MTP_ROWS_H
+
+#include "model/layer.h"
+
+/* In a head, joins the tokens' embeddings with the given rows, as its layer's input. */
+void mtp_take_rows(struct layer top);
+/* After the layers of a model or of its head, copies out the rows that are still in play. */
+void mtp_give_rows(struct layer top, const struct mtp_config *head, float *rows);
+
+/* The norm before the output matrix. */
+static inline enum tensor_role output_norm_role(struct layer top) {
+    return vector_of(top, ROLE_MTP_OUTPUT_NORM) ? ROLE_MTP_OUTPUT_NORM : ROLE_OUTPUT_NORM;
+}
+
+#endif
