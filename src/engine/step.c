@@ -5,8 +5,6 @@
 #include "engine/memory/activations.h"
 #include "engine/pipeline/ranks.h"
 
-#include <math.h>
-
 bool context_knows(const quern_context *context, const quern_token *tokens, size_t count,
                    quern_error *error) {
     size_t vocabulary = context->model->config.vocabulary;
@@ -234,10 +232,12 @@ static bool run_inputs(struct batch_builder *builder, const quern_input *inputs,
 
 static bool check_results(const quern_context *context, enum forward_result result,
                           quern_error *error) {
+    const struct forward *forward = &context->runner.forward;
     bool finite = true;
-    for (size_t row = 0; finite && row < context->result_count; row++)
-        finite = isfinite(
-            largest_magnitude(quern_logits(context, row), context->runner.forward.output_width));
+    /* Whoever asks for a shortlist checks its logits. */
+    for (size_t row = 0; finite && !forward->mtp.shortlist.bands && row < context->result_count;
+         row++)
+        finite = all_finite(quern_logits(context, row), forward->output_width);
     return runner_finish(&context->runner, error) &&
            (finite || FAIL(error,
                            "the model's %s are not finite, so its weights are damaged or "

@@ -27,6 +27,15 @@ float largest_magnitude(const float *values, size_t count) {
     return float_from_bits((uint32_t)largest);
 }
 
+/* Only an exponent of all ones carries into the sign. That needs no vector maximum of integers,
+ * which a baseline processor lacks. */
+bool all_finite(const float *values, size_t count) {
+    uint32_t carried = 0;
+    for (size_t i = 0; i < count; i++)
+        carried |= (float_to_bits(values[i]) & 0x7f800000) + 0x00800000;
+    return !(carried >> 31);
+}
+
 void encode_floats(enum type_id id, const float *values, size_t count, uint8_t *bytes) {
     if (id == TYPE_F16)
         for (size_t i = 0; i < count; i++)

@@ -16,5 +16,6 @@ void encode_floats(enum type_id id, const float *values, size_t count, uint8_t *
 void decode_floats(enum type_id id, const uint8_t *bytes, size_t count, float *values);
 /* NaN if any value is. */
 float largest_magnitude(const float *values, size_t count);
+bool all_finite(const float *values, size_t count);
 
 #endif

@@ -12,13 +12,15 @@
 /* A draft model is there because it was asked for, so even a large one gets its turn. */
 #define MAX_PREDICTOR_STEP 0.25
 
-/* How far a cost moves towards a measurement, and at each step back towards what was assumed. The
- * second lets a length that was given up be tried again. */
-#define LEARNING (1.0 / 8)
+/* A cost is the mean of the assumed one and its measurements, of which the latest few count. */
+#define REMEMBERED 8.0
+/* How far it moves back at each step, so that a length that was given up is tried again. */
 #define FORGETTING (1.0 / 512)
 /* A step may be late for reasons of its own, so no measurement counts as further off than this. */
 #define MAX_SURPRISE 0.25
 #define MIN_TOKEN_COST 0.005
+/* Steps without drafts come less often for as long as they bring no surprise. */
+enum { MIN_DRAFTED_STEPS = 8, MAX_DRAFTED_STEPS = 256 };
 
 /* The share of a layer's experts that a token picks. */
 static double expert_use(const quern_model *model) {
@@ -66,7 +68,8 @@ struct draft_costs draft_costs_of(const quern_context *context, const quern_draf
     return (struct draft_costs){.assumed = table,
                                 .current = table,
                                 .is_measured = !options->assume_costs,
-                                .needs_checkpoint = is_recurrent && forks};
+                                .needs_checkpoint = is_recurrent && forks,
+                                .max_drafted_steps = MIN_DRAFTED_STEPS};
 }
 
 double token_cost(const struct draft_costs *costs, size_t tokens) {
@@ -90,8 +93,19 @@ static void compare(struct draft_costs *costs, struct timed_step small, struct t
     double base = step_cost(costs, small.tokens);
     double surprise = large.seconds / small.seconds * base - step_cost(costs, large.tokens);
     double each = clamp(surprise / (double)(large.tokens - small.tokens), MAX_SURPRISE);
-    for (size_t i = small.tokens; i < min_size(large.tokens, COSTED_TOKENS); i++)
-        costs->current.tokens[i] = fmax(costs->current.tokens[i] + each * LEARNING, MIN_TOKEN_COST);
+    for (size_t i = small.tokens; i < min_size(large.tokens, COSTED_TOKENS); i++) {
+        costs->comparisons[i] = fmin(costs->comparisons[i] + 1, REMEMBERED);
+        costs->current.tokens[i] =
+            fmax(costs->current.tokens[i] + each / (costs->comparisons[i] + 1), MIN_TOKEN_COST);
+    }
+    if (small.tokens == small.replies)
+        costs->max_drafted_steps = each < MAX_SURPRISE
+                                       ? min_size(2 * costs->max_drafted_steps, MAX_DRAFTED_STEPS)
+                                       : MIN_DRAFTED_STEPS;
+}
+
+bool costs_want_plain_step(const struct draft_costs *costs) {
+    return costs->drafted_steps >= costs->max_drafted_steps;
 }
 
 static void forget(double *current, const double *assumed, size_t count) {
@@ -112,11 +126,12 @@ void costs_learn_step(struct draft_costs *costs, struct timed_step step) {
     forget(costs->current.works, costs->assumed.works, DRAFT_WORKS);
     double seconds = step.seconds / step_cost(costs, step.tokens);
     costs->step_seconds = follows ? (costs->step_seconds + seconds) / 2 : seconds;
+    costs->drafted_steps = step.tokens > step.replies ? costs->drafted_steps + 1 : 0;
     costs->last = step;
 }
 
 void costs_learn_work(struct draft_costs *costs, enum draft_work work, double seconds) {
     double *cost = &costs->current.works[work];
     if (costs->step_seconds > 0)
-        *cost += clamp(seconds / costs->step_seconds - *cost, *cost + MIN_TOKEN_COST) * LEARNING;
+        *cost += clamp(seconds / costs->step_seconds - *cost, *cost + MIN_TOKEN_COST) / REMEMBERED;
 }

@@ -84,7 +84,8 @@ static bool make_shortlist(struct mtp_drafter *drafter, struct mtp_draft *draft,
     return true;
 }
 
-static void take_logits(struct mtp_drafter *drafter, struct draft_chain *chain) {
+static bool take_logits(struct mtp_drafter *drafter, struct draft_chain *chain,
+                        quern_error *error) {
     const float *logits = quern_logits(drafter->context->mtp.head, 0);
     size_t vocabulary = drafter->context->model->config.vocabulary, listed = 0;
     for (size_t i = 0; i < drafter->shortlist.count; i++) {
@@ -94,8 +95,11 @@ static void take_logits(struct mtp_drafter *drafter, struct draft_chain *chain) 
         memcpy(drafter->listed + listed, logits + first, count * sizeof *logits);
         listed += count;
     }
+    if (!all_finite(drafter->listed, listed))
+        return FAIL(error, "its logits are not finite, so its weights are damaged or overflow");
     chain->logits = drafter->logits;
     chain->log_total = log_sum_exp(drafter->listed, listed, NULL);
+    return true;
 }
 
 static bool read_draft_token(struct mtp_drafter *drafter, quern_sequence *sequence,
@@ -111,7 +115,5 @@ bool mtp_drafter_predict(struct mtp_drafter *drafter, struct mtp_draft *draft,
                           : make_shortlist(drafter, draft, chain, error) &&
                                 mtp_track_predict(sequence, chain->tokens, chain->count,
                                                   drafter->shortlist, drafter->row, error);
-    if (ok)
-        take_logits(drafter, chain);
-    return ok;
+    return ok && take_logits(drafter, chain, error);
 }

@@ -11,8 +11,9 @@
 /* In trials: what that guess weighs, and how many an average remembers. */
 #define FIRST_WEIGHT 2.0f
 #define MAX_WEIGHT 24.0f
-/* One that was given up gets this share of the time for trials, since the text may change. */
-#define TRIAL_SHARE 0.005
+/* One that was given up gets some time for trials, since the text may change: this share of all the
+ * time, multiplied by its hit rate. */
+#define TRIAL_SHARE 0.025
 
 static void learn(struct hit_rate *hits, bool was_right) {
     hits->weight = fminf(hits->weight + 1, MAX_WEIGHT);
@@ -26,7 +27,7 @@ void record_follow(struct predictor_record *record, const quern_token *tokens, s
             record->by_grade[i] =
                 (struct hit_rate){.rate = 0.5f + 0.1f * (float)i, .weight = FIRST_WEIGHT};
     }
-    record->allowance += TRIAL_SHARE;
+    record->allowance += TRIAL_SHARE * record->overall.rate;
     if (record->judged == record->count)
         return;
     bool was_right = record->tokens[record->judged] == tokens[count - 1];

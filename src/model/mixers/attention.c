@@ -15,13 +15,19 @@ static void normalize_all_heads(struct layer layer, enum buffer_id buffer, enum 
                                           .out = update_rows(layer, buffer)});
 }
 
+/* An MTP head's one layer reads a prompt only for its keys and values. */
+static bool only_stores(struct layer layer) {
+    return layer.forward->mtp.given && !layer.device->batch.output_count;
+}
+
 static void make_heads(struct layer layer) {
     const struct layer_config *own = layer.config;
     const struct linear inputs[] = {{.matrix = ROLE_QUERY, .out = QUERIES},
                                     {.matrix = ROLE_KEY, .out = KEYS},
                                     {.matrix = ROLE_VALUE, .out = VALUES},
                                     {.matrix = ROLE_HEAD_GATE, .out = HEAD_GATES}};
-    linear(layer, HIDDEN, ROLE_ATTENTION_NORM, inputs, COUNT_OF(inputs));
+    size_t skipped = only_stores(layer);
+    linear(layer, HIDDEN, ROLE_ATTENTION_NORM, inputs + skipped, COUNT_OF(inputs) - skipped);
     normalize_all_heads(layer, QUERIES, ROLE_QUERIES_NORM, own->state.heads);
     normalize_all_heads(layer, KEYS, ROLE_KEYS_NORM, own->state.kv_heads);
     if (own->attention.value_scale > 0)
@@ -53,7 +59,7 @@ static void run(struct layer layer) {
     make_heads(layer);
     run_indexer(layer);
     struct attention attention = attention_over(layer, MAIN_CACHE, own->attention.rope);
-    attention.queries = read_rows(layer, QUERIES);
+    attention.queries = only_stores(layer) ? NULL : read_rows(layer, QUERIES);
     if (!own->state.shares_kv) {
         attention.keys = read_rows(layer, KEYS);
         attention.values = read_rows(layer, matrix_of(layer, ROLE_VALUE) ? VALUES : KEYS);
