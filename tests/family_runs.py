@@ -23,15 +23,21 @@ class Runs:
     def quern(self, *arguments, **options):
         return self.run(self.build_dir / "quern", *arguments, **options)
 
-    def convert(self, source):
-        self.quern("convert", source, "--outfile", self.scratch / "model.gguf", "-t", 1)
-        return self.scratch / "model.gguf"
+    def convert(self, source, *flags, name="model.gguf"):
+        self.quern("convert", source, "--outfile", self.scratch / name, "-t", 1, *flags)
+        return self.scratch / name
 
     def logits(self, source, *options, tokens=TOKENS):
         out, ids = self.scratch / "logits.f32", " ".join(map(str, tokens))
         usual = "cache=f32", "context=320", "threads=1"
         self.run(self.build_dir / "tests/logits", source, out, *options, *usual, stdin=ids)
         return np.fromfile(out, np.float32).reshape(len(tokens), -1)
+
+    def head_logits(self, source, *head, tokens=TOKENS, chained=3):
+        """The last `chained` tokens are drafts. `head` is the head's file, if it has one."""
+        out, ids = self.scratch / "logits.f32", " ".join(map(str, tokens))
+        self.run(self.build_dir / "tests/mtp_logits", source, out, chained, *head, stdin=ids)
+        return np.fromfile(out, np.float32).reshape(len(tokens) - 1, -1)
 
     def embed(self, source, *flags):
         plain = "--embd-normalize", -1, "--embd-output-format", "array", "-t", 1, *F32_CACHE

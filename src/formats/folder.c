@@ -5,6 +5,7 @@
 #include "formats/safetensors.h"
 #include "os/text.h"
 
+#include <stdio.h>
 #include <string.h>
 
 const char *const folder_weight_patterns[] = {"model.safetensors",
@@ -51,8 +52,22 @@ static bool is_open(const struct tensor_store *store, const char *path) {
     return false;
 }
 
+/* A head has names of its own, or is a further layer that has a norm for the next token. */
+bool folder_is_mtp_tensor(const char *name, bool (*has)(const void *names, const char *name),
+                          const void *names) {
+    const char *layer = strstr(name, "layers.");
+    const char *end = layer ? strchr(layer + strlen("layers."), '.') : NULL;
+    char norm[256];
+    snprintf(norm, sizeof norm, "%.*s.enorm.weight", end ? (int)(end - name) : 0, name);
+    return strstr(name, "mtp.") || (end && has(names, norm));
+}
+
+static bool index_has(const void *map, const char *name) {
+    return json_object_object_get_ex(map, name, NULL);
+}
+
 static bool read_shard(struct tensor_store *store, const char *folder, const char *index_path,
-                       json_object *name_value, quern_error *error) {
+                       json_object *name_value, bool is_optional, quern_error *error) {
     const char *name = json_name(name_value);
     if (!json_object_is_type(name_value, json_type_string) || name[0] == '/' || strstr(name, "../"))
         return FAIL(error, "%.600s lists %.200s, which is not a file inside the folder", index_path,
@@ -60,8 +75,9 @@ static bool read_shard(struct tensor_store *store, const char *folder, const cha
     char *path = mem_format(error, "%s/%s", folder, name);
     bool ok = path != NULL;
     if (ok && !is_open(store, path))
-        ok = path_exists(path) ? read_weights(store, path, error)
-                               : FAIL(error, "a shard is missing: download %.800s", path);
+        ok = path_exists(path)
+                 ? read_weights(store, path, error)
+                 : is_optional || FAIL(error, "a shard is missing: download %.800s", path);
     free(path);
     return ok;
 }
@@ -73,8 +89,8 @@ static bool read_index(struct tensor_store *store, const char *folder, const cha
     bool ok = map || (index && FAIL(error, "%.800s has no weight_map", path));
     if (ok) {
         json_object_object_foreach(map, tensor, file) {
-            (void)tensor;
-            ok = ok && read_shard(store, folder, path, file, error);
+            ok = ok && read_shard(store, folder, path, file,
+                                  folder_is_mtp_tensor(tensor, index_has, map), error);
         }
     }
     json_object_put(index);

@@ -22,6 +22,7 @@ struct checkpoint {
     const char *projector_path; /* its folder, or the mmproj file from its repository; or NULL */
     const char *mtp_path;       /* the next-token head's file from its repository, or NULL */
     atomic_size_t keepers;      /* beside the one that made it */
+    bool is_folder;             /* it has a Hugging Face folder's tensors */
     bool is_random;             /* made from a config.json alone, and so with no tokenizer */
 };
 

@@ -173,9 +173,10 @@ struct ngram_config {
 
 /* What makes a config that of a next-token (MTP) head. */
 struct mtp_config {
-    size_t hidden_width; /* of the rows that it takes and gives; 0 for any other model */
-    size_t first_block;  /* the number of its layer in the file */
-    bool takes_raw_rows; /* those from before the output norm */
+    size_t hidden_width;            /* of the rows that it takes and gives; 0 for any other model */
+    size_t first_block;             /* the number of its layer in the file */
+    bool takes_raw_rows;            /* those from before the output norm */
+    bool has_embedding, has_output; /* of its own, and not its model's */
 };
 
 /* A field that changes logits, here or in the structs above, needs a row in identity.c. */

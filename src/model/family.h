@@ -48,9 +48,10 @@ struct tensor_spec {
     enum tensor_role role;
     /* For a layer's tensor, what follows "blk.N.". */
     const char *gguf_name;
-    /* The name within the base model or its layer; "../" leaves the base model, for a head. A "|"
-     * separates other spellings, and "#" stands for an expert's or a shard's number. "a*b" is the
-     * product of two. NULL for one that folders lack. */
+    /* The name within the base model or its layer; "../" leaves the base model, for a head, or an
+     * MTP head's layer. A "|" separates other spellings, and "#" stands for an expert's or a
+     * shard's number. "a*b" is the product of two, and "a+b" has the columns of both. NULL for one
+     * that folders lack. */
     const char *hf_name;
     enum dimension columns, rows;
     int flags;
@@ -91,6 +92,9 @@ struct family {
     struct routing routing;   /* the gating and normalize that absent keys mean */
     bool rope_adjacent_pairs; /* rotate 2i with 2i + 1, not i with i + n/2 */
     bool has_sliding_window;  /* attention.sliding_window, if set, applies to every layer */
+    /* Its MTP head reads the residual streams as the last layer leaves them. Other heads read the
+     * output norm's result, and have one stream. */
+    bool mtp_takes_raw_rows;
     /* Sets what holds for the whole model, once the common keys are read. May be NULL. */
     void (*configure)(struct key_reader *reader, struct model_config *config);
     /* Gives a layer its mixer and FFN. NULL means use_attention and use_ffn. */

@@ -181,7 +181,7 @@ bool forward_layers(struct forward *forward, quern_error *error) {
     bool has_streams = forward->config->streams.count;
     for (size_t index = placement->borders[HOST]; index < placement->borders[SIDES]; index++) {
         struct layer layer = layer_on(forward, side_of_layer(placement, index), index);
-        if (has_streams && !index)
+        if (has_streams && !index && !forward->mtp.given)
             streams_open(layer);
         if (layer.config->ngram_reader && !add_ngrams(layer, error))
             return false;
@@ -237,11 +237,11 @@ void forward_output(struct forward *forward, enum forward_result result, size_t 
         keep_output_rows(top, NULL);
     bool is_scaled = result == RESULT_LOGITS && forward->config->logit_scale > 0;
     if (is_scaled) {
-        normalize(top, HIDDEN, output_norm_role(top), HIDDEN);
+        normalize(top, HIDDEN, ROLE_OUTPUT_NORM, HIDDEN);
         scale_rows(top, HIDDEN, forward->config->logit_scale);
     }
     if (result == RESULT_LOGITS)
-        linear(top, HIDDEN, is_scaled ? NO_ROLE : output_norm_role(top), &logits, 1);
+        linear(top, HIDDEN, is_scaled ? NO_ROLE : ROLE_OUTPUT_NORM, &logits, 1);
     else if (result == RESULT_STATES_TO_POOL && forward->config->dense_width)
         project_states(top);
     else if (result != RESULT_SCORES)

@@ -183,7 +183,16 @@ enum tensor_role {
     ROLE_MTP_EMBEDDING_NORM,
     ROLE_MTP_HIDDEN_NORM,
     ROLE_MTP_PROJECTION,
-    ROLE_MTP_OUTPUT_NORM, /* replaces OUTPUT_NORM */
+    /* Each of these takes the place of one of the model's own. */
+    ROLE_MTP_EMBEDDING,
+    ROLE_MTP_OUTPUT_NORM,
+    ROLE_MTP_OUTPUT,
+    ROLE_MTP_STREAM_MIX,
+    ROLE_MTP_STREAM_BIASES,
+    ROLE_MTP_STREAM_SCALES,
+    ROLE_MTP_STREAM_NORM,
+    ROLE_MTP_STREAM_DOWN,
+    ROLE_MTP_STREAM_UP,
 
     ROLE_COUNT
 };
@@ -296,15 +305,16 @@ enum role_scope {
 
 struct role_traits {
     enum role_scope scope;
-    enum dimension needs; /* the role is absent where this dimension is 0 */
-    enum dimension stack; /* it has a matrix for each of these */
-    bool is_table;        /* its rows are looked up, so it has no bias */
-    bool is_convolution;  /* it has a row of weights for each channel, and is kept as floats */
-    bool is_floats;       /* it is no matrix, whatever its shape, and is loaded as one row */
-    bool is_indexers;     /* unused in a layer that follows another's indexer */
-    bool is_routed;       /* it goes with the routed experts, which --cpu-moe keeps on the CPU */
-    bool makes_kv;        /* unused in a layer that shares another's keys and values */
-    bool stays_f32;       /* GGUF's readers want this matrix in F32 */
+    enum dimension needs;      /* the role is absent where this dimension is 0 */
+    enum dimension stack;      /* it has a matrix for each of these */
+    enum tensor_role replaces; /* an MTP head loads it in this role from outside the layers */
+    bool is_table;             /* its rows are looked up, so it has no bias */
+    bool is_convolution;       /* it has a row of weights for each channel, and is kept as floats */
+    bool is_floats;            /* it is no matrix, whatever its shape, and is loaded as one row */
+    bool is_indexers;          /* unused in a layer that follows another's indexer */
+    bool is_routed; /* it goes with the routed experts, which --cpu-moe keeps on the CPU */
+    bool makes_kv;  /* unused in a layer that shares another's keys and values */
+    bool stays_f32; /* GGUF's readers want this matrix in F32 */
     /* For a fused tensor: the roles whose outputs it holds, one after another. */
     size_t slice_count;
     struct {

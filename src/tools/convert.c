@@ -3,6 +3,7 @@
 #include "base/c_locale.h"
 #include "model/family.h"
 #include "model/load/source.h"
+#include "model/mtp/blocks.h"
 #include "model/quantize/recipe.h"
 #include "model/vision/config.h"
 #include "model/vision/hf/import.h"
@@ -71,6 +72,23 @@ bool mention_tower(const struct checkpoint *text, const quern_reporter *reporter
     return may_pass_over(&cause, error);
 }
 
+bool part_with_mtp(struct checkpoint *text, const quern_reporter *reporter, quern_error *error) {
+    if (mtp_can_share_file(text))
+        return true;
+    report_warning(reporter, "this model's MTP head needs a file of its own; to draft with it, "
+                             "also write that, with `quern convert --mtp`");
+    return mtp_remove(text, error);
+}
+
+static bool choose_text_part(struct checkpoint *text, const struct convert_options *options,
+                             quern_error *error) {
+    const quern_reporter *reporter = options->write.reporter;
+    if (options->mtp_only)
+        return mtp_isolate(text, error);
+    return mention_tower(text, reporter, error) &&
+           (options->no_mtp ? mtp_remove(text, error) : part_with_mtp(text, reporter, error));
+}
+
 static struct checkpoint *open_part(const char *source, const struct convert_options *options,
                                     quern_error *error) {
     const quern_reporter *reporter = options->write.reporter;
@@ -79,21 +97,22 @@ static struct checkpoint *open_part(const char *source, const struct convert_opt
         error);
     if (!text)
         return NULL;
-    struct checkpoint *part = options->projector                     ? open_tower(text, error)
-                              : mention_tower(text, reporter, error) ? checkpoint_keep(text)
-                                                                     : NULL;
+    struct checkpoint *part = options->projector                       ? open_tower(text, error)
+                              : choose_text_part(text, options, error) ? checkpoint_keep(text)
+                                                                       : NULL;
     checkpoint_free(text);
     return part;
 }
 
-/* llama.cpp, and --models-dir, know a projector by the word in its name. */
-static bool name_output(const struct checkpoint *checkpoint, const char *output,
+/* llama.cpp, and --models-dir, know a projector or a head by the word in its name. */
+static bool name_output(const struct checkpoint *checkpoint, bool is_head, const char *output,
                         struct buffer *path, quern_error *error) {
     const char *type = recipe_describe(checkpoint), *name = "model";
-    if (!checkpoint_is_projector(checkpoint) || !path_is_folder(output))
+    if (!(is_head || checkpoint_is_projector(checkpoint)) || !path_is_folder(output))
         return fill_in_type(output, type, path, error);
     meta_get_string(&checkpoint->meta, "general.name", &name, NULL);
-    path->data = mem_format(error, "%s/mmproj-%s-%s.gguf", output, path_name(name), type);
+    path->data = mem_format(error, "%s/%s-%s-%s.gguf", output, is_head ? "mtp" : "mmproj",
+                            path_name(name), type);
     return path->data &&
            (!path_exists(path->data) ||
             FAIL(error, "%.800s exists; to replace it, give it as --outfile", path->data));
@@ -105,6 +124,8 @@ bool convert_model(const char *source, const char *output, const struct convert_
     bool is_adapter = options->base || is_peft_folder(source);
     if (is_adapter && options->projector)
         return FAIL(error, "--mmproj converts a model's vision tower, and not a LoRA adapter");
+    if (is_adapter && options->mtp_only)
+        return FAIL(error, "--mtp converts a model's next-token head, and not a LoRA adapter");
     struct checkpoint *checkpoint =
         is_adapter
             ? adapter_for_writing(source, options->base, options->type, write.reporter, error)
@@ -114,7 +135,7 @@ bool convert_model(const char *source, const char *output, const struct convert_
     write.pool = pool_new(options->threads, error);
     struct buffer path = {0};
     bool ok = write.pool && change(checkpoint, options, is_adapter, error) &&
-              name_output(checkpoint, output, &path, error);
+              name_output(checkpoint, options->mtp_only, output, &path, error);
     if (options->keys_only)
         checkpoint->tensor_count = 0;
     ok = ok && checkpoint_write(checkpoint, path.data, &write, error);

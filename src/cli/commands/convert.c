@@ -28,6 +28,8 @@ static const struct option options[] = {
      SETTING(convert.base)},
     {OPTION("--mmproj", NULL, "write the vision tower, and not the text model"),
      SETTING(convert.projector)},
+    {OPTION("--mtp", NULL, "write only the next-token (MTP) head"), SETTING(convert.mtp_only)},
+    {OPTION("--no-mtp --no-nextn", NULL, "leave out the next-token head"), SETTING(convert.no_mtp)},
     {OPTION("--bigendian", NULL, "write a big-endian file"), SETTING(convert.write.big_endian)},
     {OPTION("--allow-requantize", NULL, "allow quantizing tensors that are already quantized"),
      SETTING(convert.allow_requantize)},
@@ -37,8 +39,8 @@ static const struct option options[] = {
     {OPTION("-t --threads", "N", "threads to use; by default every core"),
      FIELD_SET_BY(set_threads, struct convert_settings, convert.threads)},
     /* The options of llama.cpp's converter. A hub name is always downloaded, as with --remote. */
-    {IGNORED("--use-temp-file --no-lazy --verbose --remote --no-mtp --no-nextn", NULL)},
-    {REFUSED("--dry-run --print-supported-models --mtp --ple-only --no-ple --dspark "
+    {IGNORED("--use-temp-file --no-lazy --verbose --remote", NULL)},
+    {REFUSED("--dry-run --print-supported-models --ple-only --no-ple --dspark "
              "--mistral-format --disable-mistral-community-chat-template "
              "--sentence-transformers-dense-modules --fuse-gate-up-exps --fuse-qkv --fp8-as-q8",
              NULL)},
@@ -49,7 +51,9 @@ static enum status run(void *data, quern_error *error) {
     struct convert_settings *settings = data;
     struct convert_options *convert = &settings->convert;
     const char *source = settings->model.source;
-    if (!settings->output && !convert->projector)
+    if (convert->mtp_only && (convert->no_mtp || convert->projector))
+        return WRONG_USAGE(error, "--mtp cannot go with --no-mtp or --mmproj");
+    if (!settings->output && !convert->projector && !convert->mtp_only)
         return WRONG_USAGE(error, "--outfile is missing");
     if (!settings->output)
         settings->output = path_is_folder(source) ? source : ".";

@@ -3,6 +3,8 @@
 #include "base/json_string.h"
 #include "cli/options/groups.h"
 #include "model/load/source.h"
+#include "model/mtp/blocks.h"
+#include "model/mtp/mtp.h"
 #include "model/quantize/recipe.h"
 #include "model/vision/config.h"
 #include "os/machine.h"
@@ -114,9 +116,10 @@ static struct summary summarize(const struct checkpoint *checkpoint) {
 static void print_model_json(const struct checkpoint *checkpoint) {
     struct summary summary = summarize(checkpoint);
     printf("{\"file_type\": \"%s\", \"parameters\": %" PRIu64 ", \"weight_bytes\": %" PRIu64
-           ", \"files\": %zu, \"byte_order\": \"%s\",\n \"metadata\": {",
+           ", \"files\": %zu, \"byte_order\": \"%s\", \"mtp\": %s,\n \"metadata\": {",
            recipe_describe(checkpoint), summary.parameters, summary.bytes,
-           checkpoint->storage->file_count, summary.byte_order);
+           checkpoint->storage->file_count, summary.byte_order,
+           mtp_is_in(checkpoint) ? "true" : "false");
     for (size_t i = 0; i < checkpoint->meta.count; i++) {
         fputs(i ? ",\n  " : "\n  ", stdout);
         print_string(slice_of(checkpoint->meta.entries[i].key), SIZE_MAX);
@@ -165,6 +168,10 @@ static void print_model(const struct checkpoint *checkpoint) {
            (double)summary.bytes / 1e6, files, summary.byte_order, files == 1 ? "" : "s");
     if (checkpoint_is_projector(checkpoint))
         print_projector(checkpoint);
+    if (mtp_is_in(checkpoint))
+        puts("with a next-token (MTP) head");
+    else if (mtp_is_present(checkpoint))
+        puts("with a next-token (MTP) head that Quern cannot run");
     printf("\n%zu keys\n", checkpoint->meta.count);
     for (size_t i = 0; i < checkpoint->meta.count; i++) {
         const struct meta_entry *entry = &checkpoint->meta.entries[i];

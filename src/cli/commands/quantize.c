@@ -165,6 +165,7 @@ static enum status run(void *parsed, quern_error *error) {
                                          .reporter = &terminal_reporter};
     struct checkpoint *checkpoint = checkpoint_open(settings->source, &opening, error);
     bool ok = checkpoint && mention_tower(checkpoint, &terminal_reporter, error) &&
+              part_with_mtp(checkpoint, &terminal_reporter, error) &&
               (is_copy(settings->recipe.name) || apply_recipe(settings, checkpoint, error)) &&
               (settings->dry_run || write_model(settings, checkpoint, error));
     if (ok)

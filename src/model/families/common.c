@@ -61,10 +61,12 @@ const struct tensor_spec shared_experts_tensors[] = {
 
 /* What a next-token (MTP) head has beside a layer. A family without them has no such head. */
 const struct tensor_spec mtp_tensors[] = {
-    {ROLE_MTP_EMBEDDING_NORM, "nextn.enorm.weight", NULL, DIM_WIDTH, DIM_ONE, 0},
-    {ROLE_MTP_HIDDEN_NORM, "nextn.hnorm.weight", NULL, DIM_MTP_HIDDEN, DIM_ONE, 0},
-    {ROLE_MTP_PROJECTION, "nextn.eh_proj.weight", NULL, DIM_MTP_INPUT, DIM_WIDTH, 0},
-    {ROLE_MTP_OUTPUT_NORM, "nextn.shared_head_norm.weight", NULL, DIM_WIDTH, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_MTP_EMBEDDING_NORM, "nextn.enorm.weight", "enorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_MTP_HIDDEN_NORM, "nextn.hnorm.weight", "hnorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_MTP_PROJECTION, "nextn.eh_proj.weight", "eh_proj.weight", DIM_MTP_INPUT, DIM_WIDTH, 0},
+    {ROLE_MTP_EMBEDDING, "nextn.embed_tokens.weight", "embed_tokens.weight|emb.tok_emb.weight|../embed_tokens.weight", DIM_WIDTH, DIM_VOCABULARY, TENSOR_OPTIONAL},
+    {ROLE_MTP_OUTPUT_NORM, "nextn.shared_head_norm.weight", "shared_head.norm.weight|norm.weight", DIM_WIDTH, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_MTP_OUTPUT, "nextn.shared_head_head.weight", "shared_head.head.weight|transformer.shared_head.output.weight|head.weight", DIM_WIDTH, DIM_VOCABULARY, TENSOR_OPTIONAL},
     {0},
 };
 

@@ -51,12 +51,14 @@ bool hf_read_folder(struct checkpoint *checkpoint, const char *folder,
     struct metadata *meta = &checkpoint->meta;
     struct hf_config hf;
     struct quant_scheme scheme;
+    checkpoint->is_folder = true;
     if (!read_settings(checkpoint, folder, &hf, error) || !scheme_read(folder, &scheme, error) ||
         !folder_read_tensors(folder, checkpoint->storage, error) ||
         (hf.has_dense_modules && !hf_read_dense_modules(folder, checkpoint, error)))
         return false;
     if (!quantized_join(checkpoint, &scheme, error) ||
-        !hf_map_tensors(checkpoint, &hf, reporter, error) || !quantized_settle(checkpoint, error))
+        !hf_map_tensors(checkpoint, &hf, reporter, error) ||
+        !hf_map_mtp(checkpoint, &hf, reporter, error) || !quantized_settle(checkpoint, error))
         return FAIL_IN(error, "%s", folder);
     const struct tensor *embedding =
         checkpoint_find(checkpoint, family_tensor(hf.family, ROLE_EMBEDDING)->gguf_name);

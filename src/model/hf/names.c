@@ -79,11 +79,16 @@ bool names_spell(const struct stored_names *names, const struct tensor_spec *spe
         return false;
     bool is_head = starts_with(own, HEAD_MARK);
     own += is_head ? strlen(HEAD_MARK) : 0;
-    int used = role_is_per_layer(spec->role)
-                   ? snprintf(name, STORED_NAME_SIZE, "%s%zu.", names->layer_prefix, layer)
-                   : snprintf(name, STORED_NAME_SIZE, "%s",
-                              is_head ? names->layout->head : names->layout->base);
-    int length = (int)strcspn(own, "|*"), before = (int)strcspn(own, "#|*");
+    int used;
+    if (!role_is_per_layer(spec->role))
+        used = snprintf(name, STORED_NAME_SIZE, "%s",
+                        is_head ? names->layout->head : names->layout->base);
+    else if (is_head && names->mtp_root)
+        used = snprintf(name, STORED_NAME_SIZE, "%.*s", (int)names->mtp_root, names->mtp_prefix);
+    else
+        used = snprintf(name, STORED_NAME_SIZE, "%s%zu.", names->layer_prefix,
+                        names->first_layer + layer);
+    int length = (int)strcspn(own, "|*+"), before = (int)strcspn(own, "#|*+");
     size_t room = (size_t)(STORED_NAME_SIZE - used);
     if (before < length)
         snprintf(name + used, room, "%.*s%zu%.*s", before, own, expert, length - before - 1,
@@ -104,6 +109,59 @@ static void choose_layout(struct stored_names *names) {
             if (starts_with(names->sorted[i]->name, names->layer_prefix))
                 return;
     }
+}
+
+/* Heads lie under "mtp.", with or without "layers.", or else they follow the model's layers. */
+static void find_mtp_heads(struct stored_names *names) {
+    char next[STORED_NAME_SIZE];
+    snprintf(next, sizeof next, "%s%zu.", names->layer_prefix, names->hf->layers);
+    names->has_mtp = find(names, next, strlen(next), "enorm.weight");
+    for (size_t i = 0; !names->has_mtp && i < names->store->tensor_count; i++) {
+        const char *name = names->sorted[i]->name, *own = strstr(name, "mtp.");
+        if (!own || own - name > TENSOR_NAME_SIZE / 2)
+            continue;
+        own += strlen("mtp.");
+        const char *number = starts_with(own, "layers.") ? own + strlen("layers.") : own;
+        if (!(names->has_mtp = starts_with(number, "0.")))
+            continue;
+        memcpy(names->mtp_prefix, name, (size_t)(number - name));
+        names->mtp_root = (size_t)(own - name);
+    }
+}
+
+struct stored_names names_of_mtp_head(const struct stored_names *names, size_t head) {
+    struct stored_names own = *names;
+    if (names->mtp_root)
+        memcpy(own.layer_prefix, names->mtp_prefix, sizeof own.layer_prefix);
+    own.first_layer = head + (names->mtp_root ? 0 : names->hf->layers);
+    return own;
+}
+
+static bool has_mtp_head(const struct stored_names *names, size_t head) {
+    struct stored_names own = names_of_mtp_head(names, head);
+    char prefix[STORED_NAME_SIZE];
+    snprintf(prefix, sizeof prefix, "%s%zu.", own.layer_prefix, own.first_layer);
+    for (size_t i = 0; i < names->store->tensor_count; i++)
+        if (starts_with(names->sorted[i]->name, prefix))
+            return true;
+    return false;
+}
+
+size_t names_count_mtp_heads(const struct stored_names *names) {
+    size_t count = 0;
+    while (names->has_mtp && count < MAX_LAYERS && has_mtp_head(names, count))
+        count++;
+    return count;
+}
+
+static bool is_past_layers(const struct stored_names *names, const char *name) {
+    return starts_with(name, names->layer_prefix) &&
+           strtoull(name + strlen(names->layer_prefix), NULL, 10) >= names->hf->layers;
+}
+
+bool names_is_in_mtp(const struct stored_names *names, const char *name) {
+    return names->has_mtp && (names->mtp_root ? !strncmp(name, names->mtp_prefix, names->mtp_root)
+                                              : is_past_layers(names, name));
 }
 
 void name_unwrap(char *name) {
@@ -144,13 +202,15 @@ bool names_open(struct stored_names *names, struct checkpoint *checkpoint,
         return false;
     qsort((void *)names->sorted, count, sizeof(struct tensor *), compare_tensors);
     choose_layout(names);
+    if (family_tensor(hf->family, ROLE_MTP_PROJECTION))
+        find_mtp_heads(names);
     return true;
 }
 
 /* Whether the model gives the same results without it. */
 static bool is_harmless(const struct stored_names *names, const char *name) {
     if (starts_with(name, names->layer_prefix))
-        return strtoull(name + strlen(names->layer_prefix), NULL, 10) >= names->hf->layers;
+        return is_past_layers(names, name);
     /* Reinforcement learning adds a value head, which generating never uses. */
     if (tensor_is_companion(name) || starts_with(name, "v_head."))
         return true;
@@ -172,15 +232,19 @@ const char *names_find_similar(const struct stored_names *names, const char *nam
     return NULL;
 }
 
+/* Old checkpoints saved RoPE's frequencies and tables, which follow from config.json. */
+bool names_is_ignored(const struct stored_names *names, const char *name) {
+    return name_has_part(name, names->hf->family->hf_ignored) ||
+           name_has_part(name, names->hf->family->companions) || strstr(name, "rotary_emb.");
+}
+
 bool names_check_leftovers(const struct stored_names *names, const quern_reporter *reporter,
                            quern_error *error) {
     const char *example = NULL;
     size_t count = 0;
     for (size_t i = 0; i < names->store->tensor_count; i++) {
         const char *name = names->store->tensors[i].name;
-        /* Old checkpoints saved RoPE's frequencies and tables, which follow from config.json. */
-        if (names->used[i] || name_has_part(name, names->hf->family->hf_ignored) ||
-            name_has_part(name, names->hf->family->companions) || strstr(name, "rotary_emb."))
+        if (names->used[i] || names_is_ignored(names, name) || names_is_in_mtp(names, name))
             continue;
         if (strstr(name, ".lora_"))
             return FAIL(

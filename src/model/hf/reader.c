@@ -223,6 +223,13 @@ void hf_put_flag(struct hf_reader *reader, const char *key, bool value) {
     hf_put(reader, key, META_BOOL, &value);
 }
 
+void hf_put_mtp_item(struct hf_reader *reader, const char *key, double value) {
+    struct mtp_item *items = reader->hf->mtp_items, *item = items;
+    while (item->key && item < items + MTP_LISTS - 1)
+        item++;
+    *item = (struct mtp_item){.key = key, .value = value};
+}
+
 size_t hf_get_size(struct hf_reader *reader, const char *key, size_t fallback) {
     return hf_size(reader, key, hf_find(reader, key), fallback);
 }

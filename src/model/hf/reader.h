@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "model/checkpoint.h"
 #include "model/config.h"
+#include "model/mtp/blocks.h"
 
 /* What config.json says of an optional tensor. */
 enum presence { UNSTATED, PRESENT, ABSENT };
@@ -30,6 +31,7 @@ struct hf_config {
     /* The values of vectors that follow from the settings, by role. They live as long as the
      * checkpoint. */
     const float *made_tensors[ROLE_COUNT];
+    struct mtp_item mtp_items[MTP_LISTS + 1];
 };
 
 /* Only the first failure is kept, so a run of reads needs one check at its end. */
@@ -79,6 +81,9 @@ void hf_put_flag(struct hf_reader *reader, const char *key, bool value);
 /* A count of 0 puts a single value. */
 void hf_put_array(struct hf_reader *reader, const char *key, enum meta_type type,
                   const void *values, size_t count);
+
+/* What an MTP head adds to one of GGUF's lists, if not the last layer's item. */
+void hf_put_mtp_item(struct hf_reader *reader, const char *key, double value);
 
 /* These find a key and check it. A count may be 0, as it is when absent. */
 size_t hf_get_size(struct hf_reader *reader, const char *key, size_t fallback);

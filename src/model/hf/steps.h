@@ -15,6 +15,14 @@ bool hf_read_dense_modules(const char *folder, struct checkpoint *checkpoint, qu
 /* Fills the checkpoint's list from its storage, and checks every shape. Vectors become F32. */
 bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *hf,
                     const quern_reporter *reporter, quern_error *error);
+/* Then adds the folder's next-token heads, if the family can run them. Odd ones are left out, with
+ * a warning. */
+bool hf_map_mtp(struct checkpoint *checkpoint, const struct hf_config *hf,
+                const quern_reporter *reporter, quern_error *error);
+struct stored_names;
+/* For that, adds the tensors of the one head that `names` and `config` describe. */
+bool hf_map_mtp_layer(struct checkpoint *checkpoint, const struct stored_names *names,
+                      const struct model_config *config, quern_error *error);
 /* Reads generation_config.json, if there is one. Warns of settings that have no key. */
 bool hf_read_generation(const char *folder, struct metadata *meta, const quern_reporter *reporter,
                         quern_error *error);

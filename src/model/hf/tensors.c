@@ -108,7 +108,7 @@ static bool add_named(const struct mapper *mapper, const struct tensor_spec *spe
     char *name = checkpoint_alloc(checkpoint, TENSOR_NAME_SIZE, mapper->error);
     if (!name)
         return false;
-    tensor_gguf_name(spec, mapper->layer, name);
+    tensor_gguf_name(spec, mapper->config.mtp.first_block + mapper->layer, name);
     if (is_bias)
         tensor_bias_name(name);
     tensor.name = name;
@@ -152,22 +152,23 @@ static bool add_made_tensor(const struct mapper *mapper, const struct tensor_spe
                                      .source = mapper->hf->made_tensors[spec->role]});
 }
 
-/* For a name like "a*b", multiplies the tensor that was found by the other. */
-static bool multiply_by_partner(const struct mapper *mapper, const struct tensor_spec *spec,
-                                struct tensor *found) {
-    const char *star = strchr(spec->hf_name, '*');
-    if (!star)
+/* For a name like "a*b" or "a+b", combines the tensor that was found with the other. */
+static bool combine_with_partner(const struct mapper *mapper, const struct tensor_spec *spec,
+                                 struct tensor *found) {
+    const char *sign = strpbrk(spec->hf_name, "*+");
+    if (!sign)
         return true;
     struct tensor_spec other = *spec;
     struct tensor partner;
     char name[STORED_NAME_SIZE];
-    other.hf_name = star + 1;
+    other.hf_name = sign + 1;
     if (!find_weight(mapper, &other, &partner, name))
         return false;
     if (!partner.name)
         return fail_missing(mapper, name);
     return memcmp(partner.shape, found->shape, sizeof partner.shape) == 0
-               ? view_product(mapper->checkpoint, found, &partner, mapper->error)
+               ? (*sign == '*' ? view_product : view_side_by_side)(mapper->checkpoint, found,
+                                                                   &partner, mapper->error)
                : FAIL(mapper->error, "the tensor %s is not shaped as %.200s is", name, found->name);
 }
 
@@ -200,7 +201,8 @@ static bool map_role(struct mapper *mapper, enum tensor_role role, bool required
     if (!weight.name)
         return (spec->flags & TENSOR_OPTIONAL && !required && presence != PRESENT) ||
                fail_missing(mapper, name);
-    return multiply_by_partner(mapper, spec, &weight) && add_tensor(mapper, spec, &weight, false) &&
+    return combine_with_partner(mapper, spec, &weight) &&
+           add_tensor(mapper, spec, &weight, false) &&
            (!tensor_may_have_bias(mapper->hf->family, spec) || add_bias(mapper, spec, name));
 }
 
@@ -269,17 +271,27 @@ static bool map_classifier(struct mapper *mapper) {
                          mapper->error));
 }
 
+/* A GGUF file's head may fall back on the model's norm, but a folder's has lost its own. */
+static bool is_needed_by_mtp(enum tensor_role role) {
+    return role_traits[role].replaces && role != ROLE_MTP_EMBEDDING && role != ROLE_MTP_OUTPUT;
+}
+
+static bool map_layer(struct mapper *mapper) {
+    memset(mapper->filled, 0, sizeof mapper->filled);
+    for (enum tensor_role role = 0; role < ROLE_COUNT; role++)
+        if (role_is_per_layer(role) && !map_role(mapper, role, is_needed_by_mtp(role)))
+            return false;
+    return true;
+}
+
 static bool map_other_roles(struct mapper *mapper) {
     for (enum tensor_role role = 0; role < ROLE_COUNT; role++)
         if (!role_is_per_layer(role) && role != ROLE_EMBEDDING && role != ROLE_OUTPUT &&
             role != ROLE_POOLER && role != ROLE_CLASSIFIER && !map_role(mapper, role, false))
             return false;
-    for (; mapper->layer < mapper->config.layer_count; mapper->layer++) {
-        memset(mapper->filled, 0, sizeof mapper->filled);
-        for (enum tensor_role role = 0; role < ROLE_COUNT; role++)
-            if (role_is_per_layer(role) && !map_role(mapper, role, false))
-                return false;
-    }
+    for (; mapper->layer < mapper->config.layer_count; mapper->layer++)
+        if (!map_layer(mapper))
+            return false;
     return true;
 }
 
@@ -304,4 +316,20 @@ bool hf_map_tensors(struct checkpoint *checkpoint, const struct hf_config *hf,
               names_check_leftovers(&mapper.names, reporter, error) && check_whole(&mapper);
     config_release(&mapper.config);
     return ok;
+}
+
+bool hf_map_mtp_layer(struct checkpoint *checkpoint, const struct stored_names *names,
+                      const struct model_config *config, quern_error *error) {
+    struct mapper mapper = {.checkpoint = checkpoint,
+                            .hf = names->hf,
+                            .config = *config,
+                            .names = *names,
+                            .error = error};
+    /* Heads may share the tensors beside their layers, so the list can outgrow the storage. */
+    size_t count = checkpoint->tensor_count;
+    struct tensor *tensors =
+        checkpoint_alloc(checkpoint, (count + (size_t)2 * ROLE_COUNT) * sizeof *tensors, error);
+    if (tensors)
+        checkpoint->tensors = memcpy(tensors, checkpoint->tensors, count * sizeof *tensors);
+    return tensors && map_layer(&mapper);
 }

@@ -20,7 +20,7 @@ struct tensor_view {
         struct held_matrix *held;
         row_change *change;
         const struct tensor *scales;
-        struct tensor factor;
+        struct tensor partner;
         struct tensor_walk walk;
     };
 };
@@ -261,7 +261,7 @@ static bool read_product(const struct tensor *tensor, size_t first, size_t count
     size_t size = count * tensor->shape[0];
     float *values = mem_alloc(size, 2 * sizeof *values, error);
     bool ok = values && tensor_read_floats(&view->inner, first, count, values, error) &&
-              tensor_read_floats(&view->factor, first, count, values + size, error);
+              tensor_read_floats(&view->partner, first, count, values + size, error);
     for (size_t i = 0; ok && i < size; i++)
         values[i] *= values[size + i];
     if (ok)
@@ -275,8 +275,39 @@ bool view_product(struct checkpoint *checkpoint, struct tensor *tensor, const st
     struct tensor_view *view = wrap(checkpoint, tensor, read_product, error);
     if (!view)
         return false;
-    view->factor = *factor;
+    view->partner = *factor;
     tensor->type = type_by_id(TYPE_F32);
+    return true;
+}
+
+static bool read_side_by_side(const struct tensor *tensor, size_t first, size_t count,
+                              uint8_t *rows, quern_error *error) {
+    const struct tensor_view *view = tensor->source;
+    size_t half = tensor_row_bytes(&view->inner);
+    uint8_t *left = copy_rows(&view->inner, first, count, error);
+    uint8_t *right = left ? copy_rows(&view->partner, first, count, error) : NULL;
+    bool ok = right != NULL;
+    for (size_t row = 0; ok && row < count; row++) {
+        memcpy(rows + 2 * row * half, left + row * half, half);
+        memcpy(rows + (2 * row + 1) * half, right + row * half, half);
+    }
+    free(left);
+    free(right);
+    return ok;
+}
+
+bool view_side_by_side(struct checkpoint *checkpoint, struct tensor *tensor,
+                       const struct tensor *right, quern_error *error) {
+    struct tensor other = *right;
+    if ((tensor->type != other.type || tensor->scales || other.scales) &&
+        !(view_changed(checkpoint, tensor, TYPE_F32, NULL, error) &&
+          view_changed(checkpoint, &other, TYPE_F32, NULL, error)))
+        return false;
+    struct tensor_view *view = wrap(checkpoint, tensor, read_side_by_side, error);
+    if (!view)
+        return false;
+    view->partner = other;
+    tensor->shape[0] *= 2;
     return true;
 }
 

@@ -37,6 +37,11 @@ bool view_as_i32(struct checkpoint *checkpoint, struct tensor *tensor, quern_err
 bool view_product(struct checkpoint *checkpoint, struct tensor *tensor, const struct tensor *factor,
                   quern_error *error);
 
+/* Each row goes on with that of another matrix of its shape. Unless both are stored alike, in F32.
+ */
+bool view_side_by_side(struct checkpoint *checkpoint, struct tensor *tensor,
+                       const struct tensor *right, quern_error *error);
+
 /* Matrices of one shape and type, one after another. The list must live as long as the
  * checkpoint. */
 void view_stacked(struct tensor *tensor, const struct tensor *const *matrices, size_t count);

@@ -139,6 +139,10 @@ static const char *companion_role(const struct metadata *meta, const char *archi
 /* Leaves the one layer that follows the model's own. */
 static void keep_mtp_layer(struct model_config *config) {
     config->mtp.first_block = config->layer_count;
+    config->mtp.takes_raw_rows = config->family->mtp_takes_raw_rows;
+    config->ngrams = (struct ngram_config){0};
+    if (!config->mtp.takes_raw_rows)
+        config->streams = (struct stream_config){0};
     config->mtp.hidden_width = config->width * max_size(config->streams.count, 1);
     config->layers[0] = config->layers[config->layer_count];
     config->layers[0].index = 0;

@@ -5,6 +5,7 @@
 #include "model/hf/folder.h"
 #include "model/load/outline.h"
 #include "model/load/overrides.h"
+#include "model/mtp/blocks.h"
 #include "os/text.h"
 #include "tokenizer/tokenizer.h"
 
@@ -86,6 +87,16 @@ static bool read_stand_in(const struct tensor *tensor, size_t first, size_t coun
     return true;
 }
 
+/* A folder's head counts as a block, so an override of their number would shift the model's. */
+static bool drop_miscounted_head(struct checkpoint *checkpoint, const struct metadata *overrides,
+                                 quern_error *error) {
+    const struct meta_entry *blocks = checkpoint_setting(checkpoint, "block_count"),
+                            *heads = checkpoint_setting(checkpoint, "nextn_predict_layers");
+    return !checkpoint->is_folder || !heads ||
+           !(meta_find(overrides, blocks->key) || meta_find(overrides, heads->key)) ||
+           mtp_remove(checkpoint, error);
+}
+
 struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_options *options,
                                    quern_error *error) {
     static const struct checkpoint_options defaults;
@@ -97,6 +108,7 @@ struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_o
     for (size_t i = 0; ok && i < options->override_count; i++)
         ok = overrides_parse(options->overrides[i], &overrides, options->reporter, error);
     ok = ok && read_source(checkpoint, source, options, error) &&
+         drop_miscounted_head(checkpoint, &overrides, error) &&
          overrides_apply(&overrides, &checkpoint->meta, options->reporter, error);
     meta_free(&overrides);
     if (!ok) {

@@ -5,6 +5,7 @@
 #include "model/load/key_balance.h"
 #include "model/load/read_config.h"
 #include "model/mixers/rope.h"
+#include "model/mtp/copies.h"
 
 bool mtp_is_in(const struct checkpoint *checkpoint) {
     const char *architecture = config_read_architecture(&checkpoint->meta, NULL);
@@ -30,6 +31,7 @@ bool mtp_blueprint_read(struct blueprint *blueprint, const struct checkpoint *ch
                     config->family->name, config->width, target->family->name, target->width);
     config->vocabulary = target->vocabulary;
     return rope_override(config, options, error) &&
+           mtp_find_own_matrices(checkpoint, config, error) &&
            model_find_tensors(checkpoint, config, &blueprint->tensors, error);
 }
 
@@ -43,8 +45,10 @@ static bool load_weights(quern_model *head, const struct model_tensors *tensors,
         !balance_keys(own, &head->config, tensors, head->pool, error))
         return false;
     cpu_backend_borrow(own->backend, lent->backend);
-    own->shared->matrix[ROLE_EMBEDDING] = lent->shared->matrix[ROLE_EMBEDDING];
-    own->shared->matrix[ROLE_OUTPUT] = lent->shared->matrix[ROLE_OUTPUT];
+    if (!head->config.mtp.has_embedding)
+        own->shared->matrix[ROLE_EMBEDDING] = lent->shared->matrix[ROLE_EMBEDDING];
+    if (!head->config.mtp.has_output)
+        own->shared->matrix[ROLE_OUTPUT] = lent->shared->matrix[ROLE_OUTPUT];
     if (options->lock_memory)
         own->backend->lock_matrices(own->backend, NULL);
     return true;
@@ -83,7 +87,8 @@ static bool load_apart(quern_model *model, const char *source, const quern_model
     const quern_model_options own = {
         .isa = options->isa, .no_mmproj = true, .reporter = options->reporter};
     struct checkpoint *checkpoint = model_open_checkpoint(source, &own, error);
-    bool ok = checkpoint && (load(model, checkpoint, options, error) || FAIL_IN(error, "%s", source));
+    bool ok =
+        checkpoint && (load(model, checkpoint, options, error) || FAIL_IN(error, "%s", source));
     checkpoint_free(checkpoint);
     return ok;
 }
@@ -101,7 +106,8 @@ bool mtp_attach(quern_model *model, const struct checkpoint *checkpoint,
                                                "on this process's CPU");
         return true;
     }
-    if (is_own ? load(model, checkpoint, options, &cause) : load_apart(model, source, options, &cause))
+    if (is_own ? load(model, checkpoint, options, &cause)
+               : load_apart(model, source, options, &cause))
         return true;
     if (options->mtp && !options->mtp_is_optional)
         return FAIL(error, "the MTP head: %s", cause.message);

@@ -9,9 +9,4 @@ void mtp_take_rows(struct layer top);
 /* After the layers of a model or of its head, copies out the rows that are still in play. */
 void mtp_give_rows(struct layer top, const struct mtp_config *head, float *rows);
 
-/* The norm before the output matrix. */
-static inline enum tensor_role output_norm_role(struct layer top) {
-    return vector_of(top, ROLE_MTP_OUTPUT_NORM) ? ROLE_MTP_OUTPUT_NORM : ROLE_OUTPUT_NORM;
-}
-
 #endif

@@ -1,6 +1,7 @@
 #include "model/quantize/importance.h"
 
 #include "base/memory.h"
+#include "model/mtp/blocks.h"
 #include "model/quantize/recipe_rules.h"
 
 #include <math.h>
@@ -72,7 +73,7 @@ static bool is_vector(const struct tensor *tensor, size_t size) {
 static bool find_last_layer(const struct checkpoint *checkpoint, const struct imatrix *imatrix,
                             size_t columns, struct last_layer *last) {
     char name[64];
-    size_t layer = recipe_model_count(checkpoint, "block_count") - 1;
+    size_t layer = mtp_first_block(checkpoint) - 1;
     snprintf(name, sizeof name, "blk.%zu.ffn_up.weight", layer);
     last->input = imatrix_find(imatrix, name);
     snprintf(name, sizeof name, "blk.%zu.ffn_norm.weight", layer);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "model/load/read_config.h"
+#include "model/mtp/blocks.h"
 #include "model/quantize/importance.h"
 #include "model/quantize/projector_rules.h"
 #include "model/quantize/recipe_rules.h"
@@ -173,11 +174,13 @@ static const struct weight_type *final_type(struct recipe_plan *plan,
     return fitting_type(plan, wanted_type(plan, checkpoint, tensor), tensor);
 }
 
-/* Only the layers are normally measured. */
-static void note_if_unmeasured(struct recipe_plan *plan, const char *name) {
+/* Only the model's own layers are normally measured. */
+static void note_if_unmeasured(struct recipe_plan *plan, const struct checkpoint *checkpoint,
+                               const struct tensor *tensor) {
     const struct imatrix *imatrix = plan->options->imatrix;
+    const char *name = tensor->name;
     if (imatrix && !strncmp(name, "blk.", 4) && !imatrix_find(imatrix, name) &&
-        plan->unweighted++ == 0)
+        !mtp_owns(checkpoint, tensor) && plan->unweighted++ == 0)
         plan->first_unweighted = name;
 }
 
@@ -200,7 +203,7 @@ static bool retype(struct recipe_plan *plan, struct checkpoint *checkpoint, stru
     }
     const float *importance = NULL;
     if (type->unpack) {
-        note_if_unmeasured(plan, tensor->name);
+        note_if_unmeasured(plan, checkpoint, tensor);
         if (!importance_of(checkpoint, tensor, plan->options->imatrix, &importance, error))
             return false;
     }

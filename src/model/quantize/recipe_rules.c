@@ -4,6 +4,7 @@
 #include "base/c_locale.h"
 #include "base/memory.h"
 #include "model/family.h"
+#include "model/mtp/blocks.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -202,13 +203,22 @@ size_t recipe_model_count(const struct checkpoint *checkpoint, const char *suffi
     return count > 0 ? (size_t)count : 0;
 }
 
-static unsigned model_traits(const struct checkpoint *checkpoint) {
+/* llama-quantize counts a file's next-token heads among its layers. A folder's layers get the same
+ * types whether or not its head is kept, so that saved states do not depend on that. */
+static bool ignores_heads(const struct checkpoint *checkpoint, const struct tensor *tensor) {
+    return checkpoint->is_folder && !mtp_owns(checkpoint, tensor);
+}
+
+static size_t layer_count(const struct checkpoint *checkpoint, const struct tensor *tensor) {
+    return ignores_heads(checkpoint, tensor) ? mtp_first_block(checkpoint)
+                                             : recipe_model_count(checkpoint, "block_count");
+}
+
+static unsigned model_traits(const struct checkpoint *checkpoint, size_t layers) {
     size_t heads = recipe_model_count(checkpoint, "attention.head_count");
     size_t kv_heads = recipe_model_count(checkpoint, "attention.head_count_kv");
     size_t sharing = kv_heads ? heads / kv_heads : 1;
-    return (sharing >= 4 ? GQA : 0) |
-           (sharing > 1 && recipe_model_count(checkpoint, "block_count") == 80 ? SEVENTY_BILLION
-                                                                               : 0) |
+    return (sharing >= 4 ? GQA : 0) | (sharing > 1 && layers == 80 ? SEVENTY_BILLION : 0) |
            (recipe_model_count(checkpoint, "expert_count") == 8 ? EIGHT_EXPERTS : 0);
 }
 
@@ -224,12 +234,12 @@ static unsigned place_traits(size_t place, size_t count) {
 static unsigned layer_traits(const struct checkpoint *checkpoint, const struct tensor *tensor,
                              const struct weight_type *const *overriding) {
     unsigned role = role_of(tensor);
-    size_t layer = layer_of(tensor), layers = recipe_model_count(checkpoint, "block_count");
+    size_t layer = layer_of(tensor), layers = layer_count(checkpoint, tensor);
     if (role != VALUE && (role != DOWN || recipe_model_count(checkpoint, "expert_count") > 1))
         return place_traits(layer, layers);
-    size_t place = 0, count = 0;
+    size_t place = 0, count = 0, end = ignores_heads(checkpoint, tensor) ? layers : SIZE_MAX;
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
-        if (role_of(&checkpoint->tensors[i]) == role &&
+        if (role_of(&checkpoint->tensors[i]) == role && layer_of(&checkpoint->tensors[i]) < end &&
             recipe_treatment(&checkpoint->tensors[i]) == TENSOR_BY_RECIPE) {
             place += !overriding[i] && layer_of(&checkpoint->tensors[i]) < layer;
             count++;
@@ -239,9 +249,9 @@ static unsigned layer_traits(const struct checkpoint *checkpoint, const struct t
 
 /* The small matrices of glm5-next, which llama.cpp keeps at 8 bits or more. */
 static bool is_sensitive(const struct checkpoint *checkpoint, const struct tensor *tensor) {
-    static const char *const parts[] = {"indexer",  "ssm_f_",   "ssm_g_",        "ssm_beta",
-                                        "attn_q_a", "attn_q_b", "attn_kv_a_mqa", "attn_k_b",
-                                        "attn_v_b", NULL};
+    static const char *const parts[] = {
+        "indexer",       "ssm_f_",   "ssm_g_",   "ssm_beta", "attn_q_a", "attn_q_b",
+        "attn_kv_a_mqa", "attn_k_b", "attn_v_b", "eh_proj",  NULL};
     return meta_find(&checkpoint->meta, "glm5-next.block_count") &&
            name_has_part(tensor->name, parts);
 }
@@ -252,7 +262,8 @@ const struct weight_type *recipe_choose(const struct quant_recipe *recipe,
                                         const struct weight_type *const *overriding) {
     size_t id = (size_t)(recipe - recipes);
     unsigned traits = role_of(tensor) | layer_traits(checkpoint, tensor, overriding) |
-                      model_traits(checkpoint) | (has_imatrix ? IMATRIX : NO_IMATRIX) |
+                      model_traits(checkpoint, layer_count(checkpoint, tensor)) |
+                      (has_imatrix ? IMATRIX : NO_IMATRIX) |
                       (strstr(tensor->name, "_exps.") ? EXPERTS : 0) |
                       (is_sensitive(checkpoint, tensor) ? SENSITIVE : 0) |
                       (recipe_is_output(checkpoint, tensor) ? OUTPUT : 0);

@@ -11,8 +11,9 @@ struct finder {
     struct model_tensors *found;
     bool *seen; /* for each of the checkpoint's tensors */
     size_t layer;
-    bool matrices;           /* what this pass collects */
-    bool filled[ROLE_COUNT]; /* by a slice, in this layer */
+    bool matrices;             /* what this pass collects */
+    bool filled[ROLE_COUNT];   /* by a slice, in this layer */
+    bool replaced[ROLE_COUNT]; /* by an MTP head's own tensor */
     quern_error *error;
 };
 
@@ -88,7 +89,8 @@ static void add_slices(struct finder *finder, const struct tensor *tensor, enum 
                        enum tensor_use kind) {
     const struct role_traits *traits = &role_traits[role];
     bool alternates = family_tensor(finder->config->family, role)->flags & TENSOR_ALTERNATING;
-    struct model_tensor use = {.role = role,
+    finder->replaced[traits->replaces] = true;
+    struct model_tensor use = {.role = traits->replaces ? traits->replaces : role,
                                .stored_role = role,
                                .use = kind,
                                .layer = finder->layer,
@@ -137,22 +139,26 @@ static bool take_ngram_table(const struct finder *finder, const struct tensor *t
                        max_size(dimension(finder, DIM_NGRAM_TABLE), tensor->shape[1]), 1);
 }
 
-/* An MTP head borrows its model's matrices from outside the layers. */
-static bool is_borrowed(const struct model_config *config, const struct tensor_spec *spec) {
-    return config->mtp.first_block && !role_is_per_layer(spec->role) && tensor_is_matrix(spec);
+/* An MTP head borrows its model's embedding and output matrix, or else has its own. */
+static bool is_borrowed(const struct model_config *config, enum tensor_role role) {
+    const struct mtp_config *head = &config->mtp;
+    return head->first_block && (role == ROLE_EMBEDDING || role == ROLE_OUTPUT ||
+                                 (role == ROLE_MTP_EMBEDDING && !head->has_embedding) ||
+                                 (role == ROLE_MTP_OUTPUT && !head->has_output));
 }
 
 static bool find_role(struct finder *finder, enum tensor_role role) {
     const struct model_config *config = finder->config;
     const struct tensor_spec *spec = family_tensor(config->family, role);
-    if (!spec || strcmp(spec->gguf_name, NOT_IN_GGUF) == 0 || is_borrowed(config, spec))
+    if (!spec || strcmp(spec->gguf_name, NOT_IN_GGUF) == 0 || finder->replaced[role])
         return true;
     char name[TENSOR_NAME_SIZE];
     name_of(finder, spec, name);
     /* ik_llama.cpp's files have the up-projection of latents both whole and in its two parts. */
-    if (finder->filled[role] && (role == ROLE_KEY_UP || role == ROLE_VALUE_UP))
+    if ((finder->filled[role] && (role == ROLE_KEY_UP || role == ROLE_VALUE_UP)) ||
+        is_borrowed(config, role))
         find(finder, name);
-    if (finder->filled[role])
+    if (finder->filled[role] || is_borrowed(config, role))
         return true;
     if (!layer_has_role(config, finder->layer, role)) {
         if (layer_spares_role(config, finder->layer, role) && find(finder, name) &&
@@ -211,15 +217,15 @@ static bool has_mtp_layers(const struct finder *finder) {
 
 /* Leaving out such a tensor could silently change the mathematics. */
 static bool refuse_strays(const struct finder *finder) {
-    if (finder->config->mtp.first_block)
-        return true; /* a head only makes drafts, which the model checks */
+    size_t head = finder->config->mtp.first_block;
     bool has_mtp = has_mtp_layers(finder);
     for (size_t i = 0; i < finder->checkpoint->tensor_count; i++) {
         const char *name = finder->checkpoint->tensors[i].name;
-        bool is_harmless = starts_with(name, "blk.")
-                               ? has_mtp && strtoull(name + strlen("blk."), NULL, 10) >=
-                                                finder->config->layer_count
-                               : tensor_is_companion(name);
+        bool is_block = starts_with(name, "blk.");
+        size_t block = is_block ? strtoull(name + strlen("blk."), NULL, 10) : 0;
+        bool is_harmless = head       ? block != head
+                           : is_block ? has_mtp && block >= finder->config->layer_count
+                                      : tensor_is_companion(name);
         if (!finder->seen[i] && !is_harmless &&
             !name_has_part(name, finder->config->family->companions))
             return FAIL(finder->error, "the tensor %.200s has no place in a %s model", name,

@@ -19,6 +19,10 @@ const struct tensor_spec qwen35_tensors[] = {
     {ROLE_DELTA_STEP_BIAS, "ssm_dt.bias", "linear_attn.dt_bias", DIM_DELTA_HEADS, DIM_ONE, HF_DEAL_VALUE_HEADS},
     {ROLE_DELTA_NORM, "ssm_norm.weight", "linear_attn.norm.weight", DIM_DELTA_HEAD, DIM_ONE, 0},
     {ROLE_DELTA_OUT, "ssm_out.weight", "linear_attn.out_proj.weight", DIM_DELTA_VALUES, DIM_WIDTH, HF_DEAL_VALUE_HEADS},
+    {ROLE_MTP_EMBEDDING_NORM, "nextn.enorm.weight", "../pre_fc_norm_embedding.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_MTP_HIDDEN_NORM, "nextn.hnorm.weight", "../pre_fc_norm_hidden.weight", DIM_MTP_HIDDEN, DIM_ONE, HF_ADD_ONE},
+    {ROLE_MTP_PROJECTION, "nextn.eh_proj.weight", "../fc.weight", DIM_MTP_INPUT, DIM_WIDTH, 0},
+    {ROLE_MTP_OUTPUT_NORM, "nextn.shared_head_norm.weight", "../norm.weight", DIM_WIDTH, DIM_ONE, TENSOR_OPTIONAL | HF_ADD_ONE},
     {0},
 };
 
@@ -71,6 +75,7 @@ static void read_delta_nets(struct hf_reader *reader) {
     bool marks[MAX_LAYERS];
     if (!hf_read_layer_types(reader, "linear_attention", period, marks))
         hf_put_array(reader, "attention.recurrent_layers", META_BOOL, marks, reader->hf->layers);
+    hf_put_mtp_item(reader, "attention.recurrent_layers", false);
 }
 
 void qwen35_read_hf_config(struct hf_reader *reader) {

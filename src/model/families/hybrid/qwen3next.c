@@ -20,7 +20,7 @@ static void read_hf_config(struct hf_reader *reader) {
 
 const struct family qwen3next_family = {
     .name = "qwen3next",
-    .tables = {tensors, qwen35_tensors, shared_expert_tensors, decoder_tensors},
+    .tables = {tensors, qwen35_tensors, shared_expert_tensors, decoder_tensors, mtp_tensors},
     .tensor_aliases =
         (const struct tensor_alias[]){{.role = ROLE_DELTA_STEP_BIAS, .name = "ssm_dt"}, {0}},
     .norm_epsilon = 1e-6f,

@@ -38,6 +38,11 @@ static const struct tensor_spec tensors[] = {
     {ROLE_INDEX_KEY, "indexer.k_proj.weight", "self_attn.indexer.index_qk_proj.weight", DIM_WIDTH, DIM_INDEX_KEY, 0},
     {ROLE_INDEX_QUERY_NORM, "indexer.q_norm.weight", "self_attn.indexer.q_layernorm.weight", DIM_INDEX_HEAD, DIM_ONE, HF_ADD_ONE},
     {ROLE_INDEX_KEY_NORM, "indexer.k_norm.weight", "self_attn.indexer.k_layernorm.weight", DIM_INDEX_KEY, DIM_ONE, HF_ADD_ONE},
+    {WITHOUT(ROLE_MTP_OUTPUT_NORM)},
+    {ROLE_MTP_PROJECTION, "nextn.eh_proj.weight", "../fc_embedding.weight+../fc_hidden.weight", DIM_MTP_INPUT, DIM_WIDTH, 0},
+    {ROLE_MTP_STREAM_NORM, "nextn.hc_head_norm.weight", "../hyper_connection_mixer.hc_norm.weight", DIM_WIDTH, DIM_STREAMS, STREAM_NORM},
+    {ROLE_MTP_STREAM_DOWN, "nextn.hc_head_down.weight", "../hyper_connection_mixer.input_mix_weight_down.weight", DIM_ALL_STREAMS, DIM_STREAM_RANK, 0},
+    {ROLE_MTP_STREAM_UP, "nextn.hc_head_up.weight", "../hyper_connection_mixer.input_mix_weight_up.weight", DIM_STREAM_RANK, DIM_ALL_STREAMS, 0},
     {0},
 };
 
@@ -71,6 +76,7 @@ static void read_indexer(struct hf_reader *reader) {
     for (size_t i = 0; i < reader->hf->layers; i++)
         ratios[i] = is_linear[i] ? 0 : ratio;
     hf_put_array(reader, "attention.compress_ratios", META_U32, ratios, reader->hf->layers);
+    hf_put_mtp_item(reader, "attention.compress_ratios", ratio);
     hf_require(reader, JSON("indexer_kv_heads": 1));
     hf_copy_size(reader, "indexer_n_heads", "attention.indexer.head_count", 4);
     hf_copy_size(reader, "indexer_head_dim", "attention.indexer.key_length", 256);
@@ -94,11 +100,12 @@ static void read_hf_config(struct hf_reader *reader) {
 
 const struct family qwen4exp_family = {
     .name = "qwen4exp",
-    .tables = {tensors, qwen35_tensors, shared_expert_tensors, decoder_tensors},
+    .tables = {tensors, qwen35_tensors, shared_expert_tensors, decoder_tensors, mtp_tensors},
     .norm_epsilon = 1e-6f,
     .rope_base = 1e4f,
     .has_experts = true,
     .routing.normalize = true,
+    .mtp_takes_raw_rows = true,
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types =

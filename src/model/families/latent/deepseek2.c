@@ -37,7 +37,8 @@ static void configure_sparse_layer(struct key_reader *reader, const struct model
     configure_layer(reader, config, layer);
     key_size(reader, "attention.q_lora_rank", KEY_REQUIRED, 1, MAX_WIDTH);
     use_indexer(reader, config, layer, 1,
-                key_layer_size(reader, "attention.indexer.types", layer->index, has_own, 0, 1));
+                is_mtp_layer(config, layer) ||
+                    key_layer_size(reader, "attention.indexer.types", layer->index, has_own, 0, 1));
     layer->indexer.has_layer_norm = true;
 }
 
@@ -91,8 +92,8 @@ static void read_glm_dsa(struct hf_reader *reader) {
     hf_read_indexer_types(reader);
 }
 
-#define LATENT_FAMILY                                                                       \
-    .tables = {latent_tensors, shared_experts_tensors, decoder_tensors}, .rope_base = 1e4f, \
+#define LATENT_FAMILY                                                                                    \
+    .tables = {latent_tensors, shared_experts_tensors, decoder_tensors, mtp_tensors}, .rope_base = 1e4f, \
     .rope_adjacent_pairs = true, .has_experts = true
 
 const struct family deepseek2_family = {

@@ -46,6 +46,11 @@ static const struct tensor_spec v4_tensors[] = {
     {ROLE_INDEX_GATE, "indexer_compressor_gate.weight", "attn.indexer.compressor.wgate.weight|self_attn.compressor.indexer.gate_proj.weight", DIM_WIDTH, DIM_INDEX_POOLED, 0},
     {ROLE_INDEX_PLACES, "indexer_compressor_ape.weight", "attn.indexer.compressor.ape|self_attn.compressor.indexer.position_bias", DIM_INDEX_POOLED, DIM_RATIO, 0},
     {ROLE_INDEX_KEY_NORM, "indexer_compressor_norm.weight", "attn.indexer.compressor.norm.weight|self_attn.compressor.indexer.kv_norm.weight", DIM_INDEX_KEY, DIM_ONE, 0},
+    {ROLE_MTP_PROJECTION, "nextn.eh_proj.weight", "e_proj.weight+h_proj.weight", DIM_MTP_INPUT, DIM_WIDTH, 0},
+    /* llama.cpp has no names for these. Its heads lie in files of their own, as output_hc_*. */
+    {ROLE_MTP_STREAM_MIX, "nextn.output_hc_fn.weight", "hc_head_fn", DIM_ALL_STREAMS, DIM_STREAMS, TENSOR_OPTIONAL},
+    {ROLE_MTP_STREAM_BIASES, "nextn.output_hc_base.weight", "hc_head_base", DIM_STREAMS, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_MTP_STREAM_SCALES, "nextn.output_hc_scale.weight", "hc_head_scale", DIM_ONE, DIM_ONE, TENSOR_OPTIONAL},
     {0},
 };
 
@@ -211,6 +216,7 @@ static void read_v4(struct hf_reader *reader) {
         hf_find(reader, "num_hash_layers") ? hf_get_count(reader, "num_hash_layers") : 3;
     hf_put_size(reader, "hash_layer_count",
                 hf_count_leading(reader, "mlp_layer_types", NAMES("hash_moe", "moe"), hashed));
+    hf_put_mtp_item(reader, "attention.compress_ratios", 0);
     hf_put_size(reader, "embedding_length_out",
                 reader->hf->width * hf_get_size(reader, "hc_mult", 4));
 }
@@ -242,8 +248,9 @@ static void read_v41(struct hf_reader *reader) {
 
 const struct family deepseek4_family = {
     .name = "deepseek4",
-    .tables = {v4_tensors, tensors, hyper_connection_tensors, decoder_tensors},
+    .tables = {v4_tensors, tensors, hyper_connection_tensors, decoder_tensors, mtp_tensors},
     V4_FAMILY,
+    .mtp_takes_raw_rows = true,
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("deepseek_v4"),

@@ -35,13 +35,14 @@ static void configure(struct key_reader *reader, struct model_config *config) {
 
 static void configure_layer(struct key_reader *reader, const struct model_config *config,
                             struct layer_config *layer) {
-    if (has_kv_heads(reader, layer)) {
+    if (is_mtp_layer(config, layer) || has_kv_heads(reader, layer)) {
         use_latent_attention(reader, config, layer);
         layer->latent.epsilon = 0;
         key_size(reader, "attention.q_lora_rank", KEY_REQUIRED, 1, MAX_WIDTH);
         size_t group = key_size(reader, "attention.indexer.kpool", KEY_REQUIRED, 2, MAX_RATIO);
         use_indexer(reader, config, layer, group,
-                    key_layer_size(reader, "attention.indexer.types", layer->index, 1, 0, 1));
+                    is_mtp_layer(config, layer) ||
+                        key_layer_size(reader, "attention.indexer.types", layer->index, 1, 0, 1));
         layer->indexer.has_layer_norm = true;
         use_compression(config, layer, &layer->index_keys);
     } else {
@@ -64,6 +65,7 @@ static void read_kda(struct hf_reader *reader) {
     for (size_t i = 0; i < reader->hf->layers; i++)
         kv_heads[i] = !is_linear[i];
     hf_put_array(reader, "attention.head_count_kv", META_U32, kv_heads, reader->hf->layers);
+    hf_put_mtp_item(reader, "attention.head_count_kv", 1);
     if (hf_size(reader, "linear_num_heads", find_linear(reader, "num_heads", "linear_num_heads"),
                 64) != reader->hf->heads)
         hf_refuse(reader, "linear_num_heads must equal num_attention_heads");
@@ -106,7 +108,7 @@ static void read_hf_config(struct hf_reader *reader) {
 const struct family glm5_next_family = {
     .name = "glm5-next",
     .tables = {tensors, hyper_connection_tensors, latent_tensors, shared_experts_tensors,
-               decoder_tensors},
+               decoder_tensors, mtp_tensors},
     .norm_epsilon = 1e-5f,
     .has_experts = true,
     .routing.gating = GATING_SIGMOID,

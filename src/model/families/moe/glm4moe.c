@@ -31,7 +31,7 @@ static void read_hf_config(struct hf_reader *reader) {
 
 const struct family glm4moe_family = {
     .name = "glm4moe",
-    .tables = {tensors, shared_experts_tensors, decoder_tensors},
+    .tables = {tensors, shared_experts_tensors, decoder_tensors, mtp_tensors},
     .norm_epsilon = 1e-5f,
     .rope_base = 1e4f,
     .has_experts = true,

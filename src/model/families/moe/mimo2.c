@@ -4,6 +4,13 @@
 static const struct tensor_spec tensors[] = {
     {ROLE_SINKS, "attn_sinks.weight", "self_attn.attention_sink_bias|self_attn.sinks", DIM_HEADS, DIM_ONE, TENSOR_OPTIONAL},
     {ROLE_SELECTION_BIAS, "exp_probs_b.bias", "mlp.gate.e_score_correction_bias", DIM_EXPERTS, DIM_ONE, TENSOR_OPTIONAL},
+    {ROLE_FFN_NORM, "ffn_norm.weight", "post_attention_layernorm.weight|pre_mlp_layernorm.weight", DIM_WIDTH, DIM_ONE, 0},
+    {ROLE_MTP_OUTPUT_NORM, "layer_output_norm.weight", "final_layernorm.weight", DIM_WIDTH, DIM_ONE, TENSOR_OPTIONAL},
+    {0},
+};
+
+static const struct tensor_alias aliases[] = {
+    {.role = ROLE_MTP_OUTPUT_NORM, .name = "nextn.shared_head_norm.weight"},
     {0},
 };
 
@@ -29,14 +36,16 @@ static void read_attention(struct hf_reader *reader) {
     bool has_pattern = hf_read_layer_list(reader, "hybrid_layer_pattern", NULL, pattern);
     size_t full = hf_get_size(reader, "num_key_value_heads", 4);
     size_t value_size = hf_copy_size(reader, "v_head_dim", "attention.value_length", 128);
+    size_t sliding = hf_get_size(reader, "swa_num_key_value_heads", 2 * full);
     for (size_t i = 0; i < hf->layers; i++) {
         slides[i] = has_types ? slides[i] : has_pattern ? pattern[i]
                                                         : slides[i] && i;
-        kv_heads[i] =
-            (uint32_t)(slides[i] ? hf_get_size(reader, "swa_num_key_value_heads", 2 * full) : full);
+        kv_heads[i] = (uint32_t)(slides[i] ? sliding : full);
     }
     hf_put_array(reader, "attention.sliding_window_pattern", META_BOOL, slides, hf->layers);
     hf_put_array(reader, "attention.head_count_kv", META_U32, kv_heads, hf->layers);
+    hf_put_mtp_item(reader, "attention.sliding_window_pattern", true);
+    hf_put_mtp_item(reader, "attention.head_count_kv", (double)sliding);
     if (hf_get_size(reader, "swa_num_attention_heads", hf->heads) != hf->heads ||
         hf_get_size(reader, "swa_head_dim", hf->head_size) != hf->head_size ||
         hf_get_size(reader, "swa_v_head_dim", value_size) != value_size)
@@ -68,12 +77,14 @@ static void read_hf_config(struct hf_reader *reader) {
 
 const struct family mimo2_family = {
     .name = "mimo2",
-    .tables = {tensors, decoder_tensors},
+    .tables = {tensors, decoder_tensors, mtp_tensors},
+    .tensor_aliases = aliases,
     .norm_epsilon = 1e-5f,
     .rope_base = 5e6f,
     .has_sliding_window = true,
     .has_experts = true,
     .routing = {.gating = GATING_SIGMOID, .normalize = true},
+    .mtp_takes_raw_rows = true,
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("mimo_v2_flash", "mimo_v2"),

@@ -18,6 +18,9 @@ static const struct tensor_spec tensors[] = {
     {ROLE_EXPERT_GATE, "ffn_gate_exps.weight", "moe.gate_proj.weight", DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
     {ROLE_EXPERT_UP, "ffn_up_exps.weight", "moe.up_proj.weight", DIM_WIDTH, DIM_EXPERT_FFN, TENSOR_PER_EXPERT},
     {ROLE_EXPERT_DOWN, "ffn_down_exps.weight", "moe.down_proj.weight|mlp.experts.down_proj", DIM_EXPERT_FFN, DIM_WIDTH, TENSOR_PER_EXPERT},
+    {ROLE_MTP_EMBEDDING_NORM, "nextn.enorm.weight", "enorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_MTP_HIDDEN_NORM, "nextn.hnorm.weight", "hnorm.weight", DIM_WIDTH, DIM_ONE, HF_ADD_ONE},
+    {ROLE_MTP_OUTPUT_NORM, "nextn.shared_head_norm.weight", "transformer.shared_head.norm.weight", DIM_WIDTH, DIM_ONE, TENSOR_OPTIONAL | HF_ADD_ONE},
     {0},
 };
 
@@ -61,6 +64,15 @@ static void read_rope(struct hf_reader *reader, const bool *slides) {
     hf_put_size(reader, FULL_ROPE_KEY, hf->rope_size);
 }
 
+/* The publisher's list goes on past the layers, and transformers' has the rest apart. */
+static bool mtp_head_slides(struct hf_reader *reader) {
+    json_object *own = hf_find(reader, "mtp_layer_types");
+    json_object *list = own ? own : hf_find(reader, "layer_types");
+    return !json_object_is_type(list, json_type_array) ||
+           !json_is_text(json_object_array_get_idx(list, own ? 0 : reader->hf->layers),
+                         "full_attention");
+}
+
 static void read_attention(struct hf_reader *reader) {
     struct hf_config *hf = reader->hf;
     bool slides[MAX_LAYERS];
@@ -72,16 +84,19 @@ static void read_attention(struct hf_reader *reader) {
         hf_get_size(reader, "num_attention_groups", hf_get_size(reader, "num_key_value_heads", 8));
     size_t own_groups = hf_size(reader, "attention_other_setting",
                                 json_object_object_get(other, "num_attention_groups"), groups);
+    own_heads = hf_get_size(reader, "num_sliding_attention_heads", own_heads);
     hf_read_layer_types(reader, "sliding_attention", 1, slides);
     for (size_t i = 0; i < hf->layers; i++) {
-        heads[i] =
-            (uint32_t)(slides[i] ? hf_get_size(reader, "num_sliding_attention_heads", own_heads)
-                                 : hf->heads);
+        heads[i] = (uint32_t)(slides[i] ? own_heads : hf->heads);
         kv_heads[i] = (uint32_t)(slides[i] ? own_groups : groups);
     }
     hf_put_array(reader, "attention.head_count", META_U32, heads, hf->layers);
     hf_put_array(reader, "attention.head_count_kv", META_U32, kv_heads, hf->layers);
     hf_put_array(reader, "attention.sliding_window_pattern", META_BOOL, slides, hf->layers);
+    bool head_slides = mtp_head_slides(reader);
+    hf_put_mtp_item(reader, "attention.head_count", (double)(head_slides ? own_heads : hf->heads));
+    hf_put_mtp_item(reader, "attention.head_count_kv", (double)(head_slides ? own_groups : groups));
+    hf_put_mtp_item(reader, "attention.sliding_window_pattern", head_slides);
     hf_put_size(reader, "attention.sliding_window", hf_get_count(reader, "sliding_window"));
     if (hf_get_size(reader, "query_pre_attn_scalar", hf->head_size) != hf->head_size)
         hf_refuse(reader, "query_pre_attn_scalar must equal head_dim");
@@ -96,6 +111,9 @@ static void copy_limits(struct hf_reader *reader, const char *key, const char *g
     for (size_t i = 0; json_object_is_type(list, json_type_array) && i < reader->hf->layers; i++)
         limits[i] = (float)json_object_get_double(json_object_array_get_idx(list, i));
     hf_put_array(reader, gguf_key, META_F32, limits, reader->hf->layers);
+    if (json_object_is_type(list, json_type_array))
+        hf_put_mtp_item(reader, gguf_key,
+                        json_object_get_double(json_object_array_get_idx(list, reader->hf->layers)));
 }
 
 static void read_hf_config(struct hf_reader *reader) {
@@ -123,13 +141,14 @@ static void read_hf_config(struct hf_reader *reader) {
 
 const struct family step35_family = {
     .name = "step35",
-    .tables = {tensors, decoder_tensors},
+    .tables = {tensors, decoder_tensors, mtp_tensors},
     .hf_ignored = NAMES("vit_"),
     .norm_epsilon = 1e-5f,
     .rope_base = 1e4f,
     .has_sliding_window = true,
     .has_experts = true,
     .routing.gating = GATING_SIGMOID,
+    .mtp_takes_raw_rows = true,
     .configure = configure,
     .configure_layer = configure_layer,
     .hf_model_types = NAMES("step3p5", "step3p7"),

@@ -1,6 +1,7 @@
 #include "model/hf/quantized/join.h"
 
 #include "base/unicode.h"
+#include "formats/folder.h"
 #include "model/hf/quantized/strips.h"
 #include "model/hf/quantized/weight.h"
 
@@ -36,6 +37,14 @@ static int compare_names(const void *a, const void *b) {
                   (*(const struct tensor *const *)b)->name);
 }
 
+static const struct tensor *find(const struct joiner *joiner, const char *name) {
+    const struct tensor *key = &(struct tensor){.name = name};
+    const struct tensor *const *found = (const struct tensor *const *)bsearch(
+        (const void *)&key, (const void *)joiner->sorted, joiner->checkpoint->storage->tensor_count,
+        sizeof(struct tensor *), compare_names);
+    return found ? *found : NULL;
+}
+
 /* A suffix that starts with a dot takes the place of the weight's ".weight". The result has no name
  * if there is no such array. */
 static struct tensor take(const struct joiner *joiner, const char *weight, const char *suffix) {
@@ -44,14 +53,11 @@ static struct tensor take(const struct joiner *joiner, const char *weight, const
     bool replaces = *suffix == '.' && ends_with(weight, ".weight");
     snprintf(name, sizeof name, "%.*s%s",
              (int)(strlen(weight) - (replaces ? strlen(".weight") : 0)), weight, suffix);
-    const struct tensor *key = &(struct tensor){.name = name};
-    const struct tensor *const *found = (const struct tensor *const *)bsearch(
-        (const void *)&key, (const void *)joiner->sorted, store->tensor_count,
-        sizeof(struct tensor *), compare_names);
+    const struct tensor *found = find(joiner, name);
     if (!found)
         return (struct tensor){0};
-    joiner->is_part[*found - store->tensors] = true;
-    return **found;
+    joiner->is_part[found - store->tensors] = true;
+    return *found;
 }
 
 static bool fail_lacking(const struct joiner *joiner, const char *weight, const char *part) {
@@ -318,6 +324,23 @@ static bool join(struct joiner *joiner, struct tensor *tensor) {
            fit_fields(joiner, &weight) && make_tensor(joiner, &weight, tensor);
 }
 
+static bool is_stored(const void *joiner, const char *name) {
+    return find(joiner, name) != NULL;
+}
+
+/* A next-token head's weight that cannot be joined is dropped, and so the head is left out. */
+static bool join_or_drop(struct joiner *joiner, size_t index, struct tensor *tensor) {
+    quern_error cause = {0}, *error = joiner->error;
+    const char *name = tensor->name;
+    joiner->error = &cause;
+    bool is_joined = join(joiner, tensor);
+    joiner->error = error;
+    joiner->is_part[index] |= !is_joined;
+    return is_joined ||
+           (folder_is_mtp_tensor(name, is_stored, joiner) ? may_pass_over(&cause, error)
+                                                          : FAIL_WITH(error, &cause));
+}
+
 static bool is_for_activations(const char *name) {
     static const char *const suffixes[] = {
         ".input_scale",      "_proj_input_scale", ".input_scale_ub",    ".input_global_scale",
@@ -348,7 +371,7 @@ bool quantized_join(struct checkpoint *checkpoint, const struct quant_scheme *sc
         qsort((void *)joiner.sorted, count, sizeof(struct tensor *), compare_names);
     for (size_t i = 0; ok && i < count; i++) {
         joined[i] = store->tensors[i];
-        ok = join(&joiner, &joined[i]);
+        ok = join_or_drop(&joiner, i, &joined[i]);
         is_quantized |= joined[i].from_quantized_folder;
     }
     for (size_t i = 0; ok && i < count; i++)
