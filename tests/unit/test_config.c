@@ -41,7 +41,7 @@ static void every_field_enters_the_hash(UNUSED_STATE) {
         FROM_TO(model_config, mtp_layers, sliding_window),
         FROM_TO(model_config, pooling, pooling),
         FROM_TO(model_config, ropes[NO_ROPE], ropes[INDEX_ROPE]),
-        FROM_TO(model_config, caches, expert_parameters),
+        FROM_TO(model_config, mtp, expert_parameters),
         {0}};
     static const struct bytes layer_exempt[] = {
         FROM_TO(layer_config, mixer, ffn), FROM_TO(layer_config, index, gpu_lacks), {0}};
