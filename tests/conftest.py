@@ -120,8 +120,8 @@ def tiny_model(run, tmp_path_factory):
 
     @functools.cache
     def make(shape="tiny-llama"):
-        path = tmp_path_factory.mktemp("model") / f"{shape}.gguf"
-        run(sys.executable, ROOT / "scripts/make_model.py", shape, path)
+        path = tmp_path_factory.mktemp("model") / f"{shape.split()[0]}.gguf"
+        run(sys.executable, ROOT / "scripts/make_model.py", *shape.split(), path)
         return path
 
     return make

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from model_files import rewrite
 from server_process import PATIENCE, Server, serving, wait_until
-from test_drafting import OFF, REPETITIVE, counts
+from test_drafting import OFF, REPETITIVE, STEADY, counts
 from test_memory import hollow_model, make_model
 from test_server_sharing import ENDLESS, reply
 
@@ -171,7 +171,7 @@ def test_drafts_change_no_text_and_no_saved_state(
     }[source]
     command = "run", tiny_model(shape), *SHORT[:-1], "-n", 90, *sampling, "--prompt-cache-all"
     plain = quern(*command, "--prompt-cache", tmp_path / "plain", *OFF)
-    drafted = ranks(3, *command, "--prompt-cache", tmp_path / "drafted", *draft)
+    drafted = ranks(3, *command, "--prompt-cache", tmp_path / "drafted", *draft, STEADY)
     assert 0 < counts(drafted)[0] < counts(drafted)[1]
     assert drafted.raw == plain.raw
     assert (tmp_path / "drafted").read_bytes() == (tmp_path / "plain").read_bytes()

@@ -7,7 +7,7 @@ import re
 import gguf
 import numpy as np
 import pytest
-from test_drafting import OFF, counts
+from test_drafting import OFF, STEADY, counts
 
 GENERATE = "-no-cnv", "-p", "Once", "-n", 2, "--temp", 0, "--ignore-eos", "-t", 1, "--no-perf"
 
@@ -72,7 +72,7 @@ def test_bench_takes_a_list_of_expert_layers(with_gpu, tiny_model):
 def test_wrong_guesses_are_taken_back_on_both_sides(with_gpu, tiny_model):
     model = tiny_model("tiny-qwen35")
     command = "run", model, *GENERATE[:-1], "-n", 24, "-ngl", 3
-    drafted = with_gpu(*command, "-md", model, "--quant-draft", "Q4_0")
+    drafted = with_gpu(*command, "-md", model, "--quant-draft", "Q4_0", STEADY)
     assert 0 < counts(drafted)[0] < counts(drafted)[1]
     assert drafted.raw == with_gpu(*command, *OFF).raw
 

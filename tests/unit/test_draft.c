@@ -102,6 +102,28 @@ static void sources_that_miss_are_given_up(UNUSED_STATE) {
     quern_model_free(model);
 }
 
+/* The steps that a reply of 7 equal tokens takes. */
+static size_t steps_for_a_short_run(struct recipe recipe) {
+    quern_model *model = one_thread(recipe);
+    struct session session = session_start(model, tiny_options(recipe, 0));
+    quern_drafter *drafter = quern_drafter_new(
+        session.context, &(quern_draft_options){.ngrams = true, .assume_costs = true}, &error);
+    quern_draft *draft = quern_draft_new(drafter, &session.sequence, NULL, &error);
+    for (size_t left = 7; left--;)
+        assert_ok(quern_draft_append(draft, 5, left, &error));
+    size_t steps = session.context->steps;
+    quern_draft_free(draft);
+    quern_drafter_free(drafter);
+    session_end(session);
+    quern_model_free(model);
+    return steps;
+}
+
+static void a_short_match_is_not_worth_a_checkpoint(UNUSED_STATE) {
+    assert_true(steps_for_a_short_run(delta_nets) < 7);
+    assert_int_equal(steps_for_a_short_run(state_spaces), 7);
+}
+
 static int warnings;
 
 static void count_warning(void *user, const char *message) {
@@ -181,6 +203,7 @@ int main(void) {
         WITH_KIND(the_same_model_guesses_every_random_token, kda_and_pooled_keys),
         WITH_KIND(the_same_model_guesses_every_random_token, compressed_caches),
         cmocka_unit_test(sources_that_miss_are_given_up),
+        cmocka_unit_test(a_short_match_is_not_worth_a_checkpoint),
         cmocka_unit_test(a_reply_outlives_its_draft_model),
         WITH_KIND(a_guess_that_overflows_does_not_end_the_reply, delta_nets),
         WITH_KIND(a_guess_that_overflows_does_not_end_the_reply, mixed_windows),

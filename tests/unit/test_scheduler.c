@@ -169,6 +169,7 @@ struct replies {
 
 static struct replies replies_to(quern_model *model, size_t crowd, int32_t context,
                                  quern_draft_options draft) {
+    draft.assume_costs = true;
     struct service service = serve(model, context, (quern_scheduler_options){.draft = draft});
     struct replies replies = {0};
     quern_job *jobs[CROWD];

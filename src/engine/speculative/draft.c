@@ -154,8 +154,8 @@ quern_input draft_extend(struct draft *draft, quern_sequence *sequence, quern_to
     size_t first = sequence->count, length = 0, micro_batch = sequence->context->micro_batch;
     /* Draft tokens that spilled into another micro-batch would read the weights again. */
     room = min_size(room, micro_batch - min_size(micro_batch, step->tokens + draft->carried));
-    if (drafter && room && draft->carried <= QUERN_MAX_DRAFT &&
-        !costs_want_plain_step(&drafter->costs)) {
+    room = drafter ? min_size(room, costs_draft_limit(&drafter->costs)) : 0;
+    if (room && draft->carried <= QUERN_MAX_DRAFT) {
         struct draft_offer offer = {.min = (size_t)drafter->options.least,
                                     .max = min_size(room, (size_t)drafter->options.most),
                                     .carried = draft->carried};

@@ -13,14 +13,15 @@
 #define MAX_PREDICTOR_STEP 0.25
 
 /* A cost is the mean of the assumed one and its measurements, of which the latest few count. */
-#define REMEMBERED 8.0
+#define REMEMBERED 4.0
 /* How far it moves back at each step, so that a length that was given up is tried again. */
 #define FORGETTING (1.0 / 512)
-/* A step may be late for reasons of its own, so no measurement counts as further off than this. */
-#define MAX_SURPRISE 0.25
+/* A step may be late for reasons of its own. So a measurement counts as no further off than the
+ * cost itself and this much. */
+#define SURPRISE 0.25
 #define MIN_TOKEN_COST 0.005
-/* Steps without drafts come less often for as long as they bring no surprise. */
-enum { MIN_DRAFTED_STEPS = 8, MAX_DRAFTED_STEPS = 256 };
+/* Drafts are cut less often for as long as that brings no surprise. */
+enum { MIN_PATIENCE = 4, MAX_PATIENCE = 64 };
 
 /* The share of a layer's experts that a token picks. */
 static double expert_use(const quern_model *model) {
@@ -69,7 +70,7 @@ struct draft_costs draft_costs_of(const quern_context *context, const quern_draf
                                 .current = table,
                                 .is_measured = !options->assume_costs,
                                 .needs_checkpoint = is_recurrent && forks,
-                                .max_drafted_steps = MIN_DRAFTED_STEPS};
+                                .patience = MIN_PATIENCE};
 }
 
 double token_cost(const struct draft_costs *costs, size_t tokens) {
@@ -87,25 +88,42 @@ static double clamp(double value, double limit) {
     return fmax(-limit, fmin(value, limit));
 }
 
-/* Only neighbouring steps are compared, since the context and the machine's load change. Their
- * difference is shared among the tokens that only the larger one had. */
-static void compare(struct draft_costs *costs, struct timed_step small, struct timed_step large) {
-    double base = step_cost(costs, small.tokens);
-    double surprise = large.seconds / small.seconds * base - step_cost(costs, large.tokens);
-    double each = clamp(surprise / (double)(large.tokens - small.tokens), MAX_SURPRISE);
-    for (size_t i = small.tokens; i < min_size(large.tokens, COSTED_TOKENS); i++) {
+/* Shares a surprise among the tokens from `first` to `end`. The dearer ones take more of it, which
+ * soon finds the one token that starts another pass over the weights. */
+static void revise(struct draft_costs *costs, size_t first, size_t end, double surprise) {
+    double *tokens = costs->current.tokens, total = 0;
+    for (size_t i = first; i < end; i++)
+        total += tokens[i] + CHEAP_TOKEN / 2;
+    for (size_t i = first; i < end; i++) {
         costs->comparisons[i] = fmin(costs->comparisons[i] + 1, REMEMBERED);
-        costs->current.tokens[i] =
-            fmax(costs->current.tokens[i] + each / (costs->comparisons[i] + 1), MIN_TOKEN_COST);
+        double share = (tokens[i] + CHEAP_TOKEN / 2) / total / (costs->comparisons[i] + 1);
+        tokens[i] = fmax(tokens[i] + share * surprise, MIN_TOKEN_COST);
     }
-    if (small.tokens == small.replies)
-        costs->max_drafted_steps = each < MAX_SURPRISE
-                                       ? min_size(2 * costs->max_drafted_steps, MAX_DRAFTED_STEPS)
-                                       : MIN_DRAFTED_STEPS;
+    /* Tokens that no step has reached are taken to be like the last that one has. */
+    for (size_t i = end; i < COSTED_TOKENS && costs->comparisons[i] == 0; i++)
+        tokens[i] = tokens[i - 1] * costs->assumed.tokens[i] / costs->assumed.tokens[i - 1];
 }
 
-bool costs_want_plain_step(const struct draft_costs *costs) {
-    return costs->drafted_steps >= costs->max_drafted_steps;
+/* Only neighbouring steps are compared, since the context and the machine's load change. */
+static void compare(struct draft_costs *costs, struct timed_step small, struct timed_step large) {
+    double ratio = large.seconds / small.seconds;
+    /* More tokens save no time, and cost no more than a step each. Otherwise a step was held up. */
+    if (large.tokens > COSTED_TOKENS || ratio < 1 - SURPRISE ||
+        ratio > (1 + SURPRISE) * (double)large.tokens / (double)small.tokens)
+        return;
+    double base = step_cost(costs, small.tokens), added = step_cost(costs, large.tokens) - base;
+    double surprise = (ratio - 1) * base - added;
+    revise(costs, small.tokens, large.tokens,
+           clamp(surprise, added + (double)(large.tokens - small.tokens) * SURPRISE));
+    costs->patience = fabs(surprise) > SURPRISE * base
+                          ? MIN_PATIENCE
+                          : min_size(costs->patience + 2, MAX_PATIENCE);
+}
+
+/* The cuts go through each shorter length in turn, starting from none at all. */
+size_t costs_draft_limit(const struct draft_costs *costs) {
+    size_t length = costs->last.tokens - costs->last.replies;
+    return length && costs->drafted_steps >= costs->patience ? costs->cuts % length : SIZE_MAX;
 }
 
 static void forget(double *current, const double *assumed, size_t count) {
@@ -117,6 +135,9 @@ void costs_learn_step(struct draft_costs *costs, struct timed_step step) {
     if (!costs->is_measured || !(step.seconds > 0))
         return;
     struct timed_step last = costs->last;
+    bool was_cut = costs_draft_limit(costs) != SIZE_MAX;
+    costs->cuts += was_cut;
+    costs->drafted_steps = was_cut || step.tokens == step.replies ? 0 : costs->drafted_steps + 1;
     bool follows = last.number + 1 == step.number && last.replies == step.replies;
     if (follows && last.tokens < step.tokens)
         compare(costs, last, step);
@@ -126,7 +147,6 @@ void costs_learn_step(struct draft_costs *costs, struct timed_step step) {
     forget(costs->current.works, costs->assumed.works, DRAFT_WORKS);
     double seconds = step.seconds / step_cost(costs, step.tokens);
     costs->step_seconds = follows ? (costs->step_seconds + seconds) / 2 : seconds;
-    costs->drafted_steps = step.tokens > step.replies ? costs->drafted_steps + 1 : 0;
     costs->last = step;
 }
 

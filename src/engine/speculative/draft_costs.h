@@ -31,8 +31,9 @@ struct draft_costs {
     double step_seconds;   /* of one token; 0 until a step has been timed */
     struct timed_step last;
     double comparisons[COSTED_TOKENS]; /* how many each token's cost rests on */
-    /* Steps with drafts since the last one without, and how many may follow each other. */
-    size_t drafted_steps, max_drafted_steps;
+    /* A draft is now and then cut short, to show what its other tokens cost. */
+    size_t drafted_steps, patience; /* since the last cut or plain step, and how many may be */
+    size_t cuts;
 };
 
 /* The bytes of weights that one token reads. */
@@ -45,8 +46,8 @@ struct draft_costs draft_costs_of(const quern_context *context, const quern_draf
 double token_cost(const struct draft_costs *costs, size_t tokens);
 double step_cost(const struct draft_costs *costs, size_t tokens);
 
-/* Whether the next step should have no drafts, to show what they add. */
-bool costs_want_plain_step(const struct draft_costs *costs);
+/* The most draft tokens that the next step should have. */
+size_t costs_draft_limit(const struct draft_costs *costs);
 void costs_learn_step(struct draft_costs *costs, struct timed_step step);
 void costs_learn_work(struct draft_costs *costs, enum draft_work work, double seconds);
 

@@ -1,7 +1,11 @@
 #include "engine/speculative/draft_length.h"
 
-/* Longer odds would gain little, and their rates are known too poorly. */
+#include <math.h>
+
+/* Longer odds would gain little, and their rates are known too poorly. A token that is nearly free
+ * needs only a chance of some times its cost. */
 #define MIN_CHANCE 0.3
+#define MIN_RETURN 2.5
 
 double forecast_speed(const struct draft_costs *costs, const struct step_forecast *step) {
     return step->yield / (step_cost(costs, step->tokens) + step->overhead);
@@ -16,7 +20,8 @@ size_t choose_draft_length(const struct draft_costs *costs, const struct draft_o
     for (size_t length = 1; length <= offer->max; length++) {
         double first_miss = all_right * (1 - offer->chances[length - 1]);
         all_right -= first_miss;
-        if (all_right < MIN_CHANCE && length > offer->min)
+        if (all_right < fmin(MIN_CHANCE, MIN_RETURN * token_cost(costs, longer.tokens)) &&
+            length > offer->min)
             break;
         longer.tokens++;
         longer.yield += all_right;
