@@ -35,23 +35,94 @@ bool input_open(struct input_file *file, const char *path, quern_error *error) {
     return file->path != NULL;
 }
 
-bool input_read(const struct input_file *file, uint64_t offset, void *data, size_t size,
-                quern_error *error) {
-    if (file->fetch)
-        return file->fetch(file->source, offset, data, size, error);
-    for (size_t done = 0; done < size;) {
+/* Reads `size` bytes, or as few as `needed` where the file ends. */
+static bool read_from(const struct input_file *file, FILE *stream, uint64_t offset, void *data,
+                      size_t size, size_t needed, quern_error *error) {
+    for (size_t done = 0; done < needed;) {
         ptrdiff_t count = 0;
         if (offset <= file->size)
-            count = os_read_at(file->stream, offset + done, (char *)data + done, size - done);
+            count = os_read_at(stream, offset + done, (char *)data + done, size - done);
         if (count > 0)
             done += (size_t)count;
         else if (count == 0)
             return FAIL(error, "%.800s is cut short: it lacks the %zu bytes at offset %" PRIu64,
-                        file->path, size, offset);
+                        file->path, needed, offset);
         else
             return cannot("read", file->path, error);
     }
     return true;
+}
+
+static void *take_buffer(struct direct_buffers *buffers) {
+    os_lock(&buffers->lock);
+    while (!buffers->first_free)
+        os_wait(&buffers->returned, &buffers->lock);
+    void *buffer = buffers->first_free;
+    memcpy((void *)&buffers->first_free, buffer, sizeof buffer);
+    os_unlock(&buffers->lock);
+    return buffer;
+}
+
+static void give_buffer(struct direct_buffers *buffers, void *buffer) {
+    os_lock(&buffers->lock);
+    memcpy(buffer, (void *)&buffers->first_free, sizeof buffer);
+    buffers->first_free = buffer;
+    os_wake_one(&buffers->returned);
+    os_unlock(&buffers->lock);
+}
+
+bool direct_buffers_make(struct direct_buffers *buffers, size_t count, size_t size,
+                         quern_error *error) {
+    buffers->size = direct_buffer_bytes(size);
+    buffers->memory_bytes = count * buffers->size + OS_DIRECT_ALIGNMENT;
+    uint8_t *memory = buffers->memory = pages_alloc(buffers->memory_bytes, error);
+    for (size_t i = 0; memory && i < count; i++)
+        give_buffer(buffers, memory + -(uintptr_t)memory % OS_DIRECT_ALIGNMENT + i * buffers->size);
+    return memory != NULL;
+}
+
+void direct_buffers_free(const struct direct_buffers *buffers) {
+    pages_free(buffers->memory, buffers->memory_bytes);
+}
+
+void input_bypass_cache(struct input_file *file, struct direct_buffers *buffers) {
+    file->buffers = buffers;
+    file->direct = os_reopen_direct(file->stream);
+    os_expect_random_reads(file->stream);
+}
+
+static bool read_direct(const struct input_file *file, uint64_t offset, uint8_t *data, size_t size,
+                        quern_error *error) {
+    uint8_t *buffer = take_buffer(file->buffers);
+    bool ok = true;
+    for (size_t done = 0, part; ok && done < size; done += part) {
+        size_t lead = (offset + done) % OS_DIRECT_ALIGNMENT;
+        part = min_size(size - done, file->buffers->size - lead);
+        ok = read_from(file, file->direct, offset + done - lead, buffer,
+                       round_up(lead + part, OS_DIRECT_ALIGNMENT), lead + part, error);
+        if (ok)
+            memcpy(data + done, buffer + lead, part);
+    }
+    give_buffer(file->buffers, buffer);
+    return ok;
+}
+
+/* A smaller read is a row of a table, or a row that a view puts in another place. Those are better
+ * served by the page cache. */
+#define MIN_DIRECT_BYTES ((size_t)32 << 10)
+
+/* A write sets the file's time before it changes a byte, so checking afterwards leaves no gap. */
+bool input_read(const struct input_file *file, uint64_t offset, void *data, size_t size,
+                quern_error *error) {
+    if (file->fetch)
+        return file->fetch(file->source, offset, data, size, error);
+    bool bypasses = file->buffers && size >= MIN_DIRECT_BYTES;
+    bool ok = bypasses && file->direct
+                  ? read_direct(file, offset, data, size, error)
+                  : read_from(file, file->stream, offset, data, size, size, error);
+    if (bypasses && !file->direct)
+        os_uncache(file->stream, offset, size);
+    return (!file->is_watched || input_is_unchanged(file, error)) && ok;
 }
 
 bool input_is_unchanged(const struct input_file *file, quern_error *error) {
@@ -65,6 +136,8 @@ bool input_is_unchanged(const struct input_file *file, quern_error *error) {
 void input_close(struct input_file *file) {
     if (file->path)
         fclose(file->stream);
+    if (file->direct)
+        fclose(file->direct);
     free(file->path);
     *file = (struct input_file){0};
 }

@@ -4,16 +4,29 @@
 
 #include "base/memory.h"
 #include "os/file.h"
+#include "os/thread.h"
 
 /* What a clone without Git LFS has in place of a large file. */
 #define LFS_POINTER_START "version https://git-lfs"
 #define LFS_POINTER_MEANING "a Git LFS pointer; run `git lfs pull`, or download the file itself"
 
+/* Aligned memory that threads take turns with, to read past the page cache. */
+struct direct_buffers {
+    os_mutex lock;
+    os_condition returned;
+    void *memory;
+    size_t memory_bytes, size;
+    void *first_free; /* each starts with the address of the next */
+};
+
 struct input_file {
     char *path;   /* NULL when closed, so {0} is safe to close */
     FILE *stream; /* only for os_read_at */
     uint64_t size;
-    double modified; /* when it was opened */
+    double modified;                /* when it was opened */
+    bool is_watched;                /* a read fails if the file has changed by its end */
+    struct direct_buffers *buffers; /* if set, large reads leave nothing in the page cache */
+    FILE *direct;                   /* NULL where the file system cannot bypass that */
     /* For a file that is elsewhere: takes the place of the stream. It is never opened or closed. */
     bool (*fetch)(void *source, uint64_t offset, void *data, size_t size, quern_error *error);
     void *source;
@@ -32,6 +45,13 @@ void input_close(struct input_file *file);
 static inline size_t direct_buffer_bytes(size_t size) {
     return round_up(size, OS_DIRECT_ALIGNMENT) + OS_DIRECT_ALIGNMENT;
 }
+
+/* Makes `count` that each serve a read of `size` bytes. Start from {0}. */
+bool direct_buffers_make(struct direct_buffers *buffers, size_t count, size_t size,
+                         quern_error *error);
+void direct_buffers_free(const struct direct_buffers *buffers);
+/* The buffers must outlive the file. No read may be under way. */
+void input_bypass_cache(struct input_file *file, struct direct_buffers *buffers);
 
 /* Appends all of a file or pipe, refusing one of more than `limit` bytes. */
 bool file_read_all(const char *path, size_t limit, struct buffer *contents, quern_error *error);

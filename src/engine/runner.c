@@ -289,6 +289,10 @@ const float *runner_result(const struct runner *runner, size_t row) {
 }
 
 bool runner_finish(const struct runner *runner, quern_error *error) {
-    struct backend *gpu = runner->forward.devices[DEVICE].backend;
-    return !gpu || gpu->finish(gpu, error);
+    bool ok = true;
+    for (enum side side = HOST; side < SIDES; side++) {
+        struct backend *backend = runner->forward.devices[side].backend;
+        ok = (!backend || backend->finish(backend, ok ? error : NULL)) && ok;
+    }
+    return ok;
 }

@@ -13,6 +13,7 @@ void store_free(struct tensor_store *store) {
         input_close(&store->files[i]->input);
     for (size_t i = 0; i < store->allocation_count; i++)
         free(store->allocations[i]);
+    direct_buffers_free(&store->direct_buffers);
     buffer_free(&store->input_paths);
     free(store->tensors);
     free((void *)store->files);
@@ -48,6 +49,24 @@ bool store_reads_file(const struct tensor_store *store, const char *path) {
         if (paths_are_same_file(paths->data + at, path))
             return true;
     return false;
+}
+
+void store_watch(struct tensor_store *store) {
+    for (size_t i = 0; i < store->file_count; i++)
+        if (!store->files[i]->input.is_watched)
+            store->files[i]->input.is_watched = true;
+}
+
+bool store_bypass_cache(struct tensor_store *store, size_t readers, size_t size,
+                        quern_error *error) {
+    if (store->direct_buffers.memory)
+        return true;
+    if (!direct_buffers_make(&store->direct_buffers, readers, size, error))
+        return false;
+    for (size_t i = 0; i < store->file_count; i++)
+        if (store->files[i]->input.stream)
+            input_bypass_cache(&store->files[i]->input, &store->direct_buffers);
+    return true;
 }
 
 static bool read_stored(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,

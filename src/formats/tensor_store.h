@@ -24,6 +24,7 @@ struct tensor_store {
     size_t file_count, file_capacity;
     bool is_gguf_shards;
     struct buffer input_paths; /* each followed by a NUL */
+    struct direct_buffers direct_buffers;
     void **allocations;
     size_t allocation_count, allocation_capacity;
 };
@@ -44,6 +45,12 @@ struct store_file *store_open_file(struct tensor_store *store, const char *path,
 /* Counts a file that was read in some other way among those that store_reads_file knows. */
 bool store_note_input(struct tensor_store *store, const char *path, quern_error *error);
 bool store_reads_file(const struct tensor_store *store, const char *path);
+/* For weights that are read long after loading. From now on, a read of a changed file fails. */
+void store_watch(struct tensor_store *store);
+/* From now on, large reads leave no copy in the page cache. So many of `size` bytes can be under
+ * way at once. Only the first call counts. */
+bool store_bypass_cache(struct tensor_store *store, size_t readers, size_t size,
+                        quern_error *error);
 
 /* Adds a tensor with the name, type and shape of `description`, whose rows start at `offset`.
  * Checks that the shape is sound and that all rows are inside the file. */

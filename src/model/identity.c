@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #define SAMPLE_SPACING_BYTES 8000000
+#define READ_BYTES ((size_t)256 << 10)
 
 /* Tensors' digests are seeded by name and added, so neither the order of loading nor the sharing
  * among threads matters. */
@@ -52,15 +53,20 @@ static bool add_tensor(void *argument, size_t index, int thread, quern_error *er
             digest = mix_floats(digest, device->backend->rows_read(rows, row), tensor->columns);
     } else {
         size_t row_bytes = type_bytes(tensor->type, tensor->columns);
-        uint8_t *blocks = mem_alloc(row_bytes, 1, error);
-        if (!blocks)
-            return false;
+        size_t band = weights->in_file[tensor->role] ? divide_up(READ_BYTES, row_bytes) : 1;
+        uint8_t *blocks = mem_alloc(band, row_bytes, error);
+        bool ok = blocks != NULL;
         digest = mix_number(digest, tensor->type->id + weights->extras[tensor->role]);
-        for (size_t row = 0; row < tensor->rows; row++) {
-            device->backend->matrix_read(weights->matrix[tensor->role], row, blocks);
-            digest = XXH3_64bits_withSeed(blocks, row_bytes, digest);
+        for (size_t row = 0; ok && row < tensor->rows; row++) {
+            if (row % band == 0)
+                ok =
+                    weights_read_rows(device, weights, tensor->role, row,
+                                      min_size(band, tensor->rows - row), row_bytes, blocks, error);
+            digest = XXH3_64bits_withSeed(blocks + row % band * row_bytes, row_bytes, digest);
         }
         free(blocks);
+        if (!ok)
+            return false;
     }
     atomic_fetch_add(&job->sum, digest);
     return true;

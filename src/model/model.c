@@ -2,6 +2,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/isa.h"
+#include "backend/cpu/paging/paging.h"
 #include "base/memory.h"
 #include "formats/gguf/scales.h"
 #include "model/families/registry.h"
@@ -124,22 +125,56 @@ static bool load_on_device(quern_model *model, const struct model_tensors *tenso
                weights->backend->name);
 }
 
-static bool load_on_host(quern_model *model, const struct model_tensors *tensors,
+static bool plan_host(quern_model *model, const struct blueprint *blueprint, quern_error *error) {
+    const struct model_tensors *tensors = &blueprint->tensors;
+    uint64_t available = usable_memory(), limit = blueprint->host_limit;
+    if (!limit)
+        limit = paging_default_limit(placed_bytes(tensors, &model->placement, HOST), available);
+    enum residence *residences = mem_alloc(tensors->matrix_count, sizeof *residences, error);
+    if (!residences)
+        return false;
+    model->paging = paging_plan(&model->config, tensors, &model->placement, limit, residences);
+    uint64_t allowed = blueprint->host_limit && limit < available ? limit : available;
+    if (model->paging.is_paged && model->paging.bytes <= allowed)
+        return weights_page(&model->weights[HOST], blueprint->checkpoint, residences,
+                            model->paging.sizes, error);
+    free(residences);
+    return model->paging.bytes <= allowed ||
+           FAIL(error, "the weights need %.1f MB of memory, but %.1f MB is available",
+                (double)model->paging.bytes / 1e6, (double)allowed / 1e6);
+}
+
+static void report_paging(const quern_model *model, bool was_asked,
+                          const quern_reporter *reporter) {
+    const struct paging_plan *plan = &model->paging;
+    double read = (double)plan->token_read_bytes;
+    double speed = plan->streamed_bytes ? cpu_measure_stream(model->weights[HOST].backend) : 0;
+    if (speed > 0)
+        report_warning(
+            reporter,
+            "only %.0f of the weights' %.0f MB fit in memory, so each token reads %.0f MB "
+            "from the file; at %.0f MB/s, that allows %.3g tokens a second",
+            (double)plan->resident_bytes / 1e6, (double)plan->whole_bytes / 1e6, read / 1e6,
+            speed / 1e6, speed / read);
+    else if (plan->expert_bytes && !was_asked)
+        report_warning(reporter,
+                       "the weights' %.0f MB do not fit in memory, so experts are read from the "
+                       "file: up to about %.0f MB for each token",
+                       (double)plan->whole_bytes / 1e6, read / 1e6);
+}
+
+static bool load_on_host(quern_model *model, const struct blueprint *blueprint,
                          const quern_model_options *options, quern_error *error) {
-    uint64_t bytes = placed_bytes(tensors, &model->placement, HOST), available = usable_memory();
+    const struct model_tensors *tensors = &blueprint->tensors;
     /* Even a layer with no tensors needs a back end, to hand its rows on. */
-    if (!bytes && !layers_run_on(&model->placement, HOST))
+    if (!placed_bytes(tensors, &model->placement, HOST) && !layers_run_on(&model->placement, HOST))
         return true;
-    if (bytes > available)
-        return FAIL(error,
-                    "the weights need %.0f MB of memory, but %.0f MB is available; use a smaller "
-                    "model or type",
-                    (double)bytes / 1e6, (double)available / 1e6);
-    model->paging = paging_plan(&model->config, tensors, &model->placement, bytes, NULL);
     struct device_weights *weights = &model->weights[HOST];
     weights->backend = cpu_backend_new(model->pool, options->isa, error);
-    if (!weights->backend || !load_side(model, HOST, tensors, options, error))
+    if (!weights->backend || !plan_host(model, blueprint, error) ||
+        !load_side(model, HOST, tensors, options, error))
         return false;
+    report_paging(model, blueprint->host_limit, &options->reporter);
     quern_error refusal;
     if (options->lock_memory && !weights->backend->lock_matrices(weights->backend, &refusal))
         report_warning(&options->reporter, "%s", refusal.message);
@@ -195,7 +230,7 @@ quern_model *model_build(const struct blueprint *blueprint, const quern_model_op
         place(model, blueprint, options, range, device, open, error) &&
         describe(model, blueprint, options, error) &&
         load_on_device(model, &blueprint->tensors, options, error) &&
-        load_on_host(model, &blueprint->tensors, options, error)) {
+        load_on_host(model, blueprint, options, error)) {
         if (blueprint->tensors.ngram_table)
             ngram_table_open(&model->ngram_table, blueprint->checkpoint,
                              blueprint->tensors.ngram_table, model->pool);
@@ -246,8 +281,8 @@ quern_model *model_load(const struct checkpoint *checkpoint, const quern_model_o
 }
 
 struct paging_counts model_paging_counts(const quern_model *model) {
-    (void)model;
-    return (struct paging_counts){0};
+    return model->paging.is_paged ? cpu_paging_counts(model->weights[HOST].backend)
+                                  : (struct paging_counts){0};
 }
 
 void model_free(quern_model *model) {

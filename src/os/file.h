@@ -53,6 +53,11 @@ bool os_create_temporary(const char *prefix, char path[OS_PATH_SIZE]);
 /* Bypasses the stream's buffer and position, and so is safe from many threads. Returns the count,
  * which may be short, and is 0 at the end; or -1. */
 ptrdiff_t os_read_at(FILE *stream, uint64_t offset, void *data, size_t size);
+/* Opens the same file again, for os_read_at past the page cache. NULL where that cannot be done. */
+FILE *os_reopen_direct(FILE *stream);
+/* Hints: that the system should read no more than is asked, and drop these bytes from its cache. */
+void os_expect_random_reads(FILE *stream);
+void os_uncache(FILE *stream, uint64_t offset, size_t size);
 uint64_t os_position(FILE *stream);
 bool os_empty_file(FILE *stream);
 /* Waits until the disk has what was flushed. */

@@ -22,5 +22,6 @@ void os_wait(os_condition *condition, os_mutex *mutex);
 bool os_wait_until(os_condition *condition, os_mutex *mutex, double deadline);
 /* Wakes every thread that waits. */
 void os_wake(os_condition *condition);
+void os_wake_one(os_condition *condition);
 
 #endif

@@ -2,12 +2,20 @@
 #include "backend/cpu/cpu.h"
 
 #include "backend/cpu/isa.h"
-#include "backend/cpu/state.h"
+#include "backend/cpu/paging/pager.h"
+
+/* Operations are done when they return, and only their reading of paged weights can fail. */
+static bool finish(struct backend *backend, quern_error *error) {
+    struct pager *pager = cpu_of(backend)->pager;
+    return !pager || pager_check(pager, error);
+}
 
 static bool begin_batch(struct backend *backend, const struct batch *batch,
                         const struct batch_needs *needs, quern_error *error) {
     struct cpu *cpu = cpu_of(backend);
     cpu->batch = batch;
+    if (!finish(backend, error))
+        return false;
     for (enum input_format format = 0; format < INPUT_FORMATS; format++)
         if (!scratch_reserve(&cpu->inputs[format],
                              input_bytes(&cpu->needs, format, batch->count, needs->experts_used),
@@ -47,6 +55,7 @@ size_t cpu_scratch_bytes(const struct tensor *const *tensors, size_t tensor_coun
 
 static void cpu_free(struct backend *backend) {
     struct cpu *cpu = cpu_of(backend);
+    pager_free(cpu->pager);
     scratch_free(&cpu->weights);
     scratch_free(&cpu->multipliers);
     scratch_free(&cpu->threads);
@@ -80,7 +89,7 @@ struct backend *cpu_backend_new(struct pool *pool, const char *isa_cap, quern_er
     cpu->backend = (struct backend){
         .name = isa_name(isa),
         .free = cpu_free,
-        .finish = nothing_to_do, /* operations are done when they return */
+        .finish = finish,
         .load_matrices = cpu_load_matrices,
         .lock_matrices = cpu_lock_matrices,
         .matrix_read = cpu_matrix_read,

@@ -1,5 +1,5 @@
 /* Linear layers: prepares the input once, and shares the outputs among threads. */
-#include "backend/cpu/matmul_task.h"
+#include "backend/cpu/paging/waves.h"
 #include "backend/cpu/scalar/inputs.h"
 
 enum {
@@ -278,10 +278,19 @@ static void multiply_shortlist(void *argument, size_t task, size_t end_task, int
     }
 }
 
+static bool is_paged(const struct matmul *matmul) {
+    return cpu_matrix_of(matmul->matrix)->paged;
+}
+
+/* For all of the first `count` inputs. */
+static struct matmul_task whole_task(const struct linear_job *job, const struct matmul *matmul,
+                                     size_t count) {
+    return task_of(job, matmul, 0, 0, 0, (struct token_run){.end = count});
+}
+
 static void multiply_plain(struct linear_job job) {
     const struct matrix *first = job.matmuls->matrix;
     size_t count = job.count;
-    prepare_inputs(&job);
     if (job.matmuls->shortlist) {
         job.task_rows = BAND_ROWS;
         pool_run_stretches(job.cpu->pool, multiply_shortlist, &job, job.matmuls->shortlist_count);
@@ -293,6 +302,11 @@ static void multiply_plain(struct linear_job job) {
     longest = max_size(min_size(longest, for_threads), MIN_RUN_TOKENS);
     size_t unit = job.cpu->kernels.for_prompts ? MAX_TILE_TOKENS : 24; /* suits every tile */
     job.run_tokens = round_up(divide_up(count, divide_up(count, longest)), unit);
+    if (is_paged(job.matmuls)) {
+        struct matmul_task whole = whole_task(&job, job.matmuls, count);
+        multiply_in_waves(job.cpu, &whole, job.run_tokens);
+        return;
+    }
     size_t rows = count <= STREAMING_TOKENS ? TASK_BYTES / first->row_bytes : 0;
     multiply_all(&job, plan_tasks(&job, rows, divide_up(count, job.run_tokens), count == 1));
 }
@@ -304,8 +318,14 @@ void cpu_linear(struct backend *backend, const struct rows *in, size_t count, st
     for (size_t done = 0; done < matmul_count;) {
         struct linear_job job =
             job_for(backend, in, count, norm, matmuls + done, matmul_count - done);
-        multiply_plain(job);
+        prepare_inputs(&job);
+        const struct matmul *end = job.matmuls + job.matmul_count;
         done += job.matmul_count;
+        /* Beside a paged matrix, each goes alone. */
+        for (const struct matmul *matmul = job.matmuls; matmul < end; matmul++)
+            job.matmul_count = is_paged(matmul) ? 1 : job.matmul_count;
+        for (; job.matmuls < end; job.matmuls += job.matmul_count)
+            multiply_plain(job);
     }
 }
 
@@ -319,7 +339,12 @@ void cpu_linear_to_experts(struct backend *backend, const struct rows *in, size_
         job.to_experts = true;
         prepare_inputs(&job);
         size_t rows = TASK_BYTES / job.matmuls->matrix->row_bytes;
-        multiply_all(&job, plan_tasks(&job, rows, job.cpu->assignments.run_count, count == 1));
+        for (size_t i = 0; is_paged(matmuls) && i < job.matmul_count; i++) {
+            struct matmul_task whole = whole_task(&job, job.matmuls + i, 0);
+            multiply_in_waves(job.cpu, &whole, RUN_ASSIGNMENTS);
+        }
+        if (!is_paged(matmuls))
+            multiply_all(&job, plan_tasks(&job, rows, job.cpu->assignments.run_count, count == 1));
         done += job.matmul_count;
     }
 }
@@ -349,6 +374,12 @@ void cpu_linear_from_experts(struct backend *backend, const struct rows *in,
     reduce_inputs(cpu_of(backend),
                   &(struct reduction){FROM_EXPERTS, in, job.count, job.norm, matmul, 1});
     prepare_inputs(&job);
+    if (is_paged(matmul)) {
+        struct matmul_task whole = whole_task(&job, matmul, job.count);
+        whole.assignments = &cpu->assignments;
+        multiply_in_waves(cpu, &whole, RUN_ASSIGNMENTS);
+        return;
+    }
     bool is_one_token = job.count == cpu->assignments.used;
     pool_run(cpu->pool, sum_experts_task, &job, plan_tasks(&job, MAX_TASK_ROWS, 1, is_one_token));
 }

@@ -4,6 +4,12 @@
 /* In each of the panels that a matmul of floats reads side by side. */
 #define FLOAT_PREFETCH_BYTES 2048
 
+static inline const uint8_t *weights_at(const struct matmul_task *task, size_t row) {
+    const struct matrix *matrix = task->matmul->matrix;
+    return task->slab ? task->slab + (row - task->slab_row) * matrix->row_bytes
+                      : panel_at(matrix, task->run.expert, row);
+}
+
 static float *output_at(const struct matmul_task *task, size_t token, size_t row) {
     size_t out_row = task->assignments ? task->assignments->rows[token] : token;
     return row_at(task->matmul->out, task->matmul->first_out_row + out_row) + row;
@@ -47,12 +53,12 @@ static void multiply_floats(const struct matmul_task *task) {
                 .factor_stride = task->input_stride / sizeof(float),
                 .rows = tokens,
                 .depth = matrix->columns,
-                .terms = panel_at(matrix, task->run.expert, row),
+                .terms = weights_at(task, row),
                 .format = term_format_of(matrix->type),
                 .groups = rows / PANEL_ROWS,
                 .group_stride = PANEL_ROWS * matrix->row_bytes,
                 .depth_stride = PANEL_ROWS * matrix->type->block_bytes,
-                .ahead = panel_at(matrix, task->run.expert, row) + FLOAT_PREFETCH_BYTES,
+                .ahead = weights_at(task, row) + FLOAT_PREFETCH_BYTES,
                 .sums = sums,
                 .sum_stride = rows,
             });
@@ -67,7 +73,7 @@ static void multiply_as_i16(const struct matmul_task *task, uint8_t *scratch) {
     size_t step = divide_up(count, divide_up(count, I16_TOKENS));
     for (size_t row = task->first_row; row < task->end_row; row += FLOAT_ROWS) {
         for (size_t token = task->run.first; token < task->run.end; token += step) {
-            struct i16_matmul matmul = {.panels = panel_at(matrix, task->run.expert, row),
+            struct i16_matmul matmul = {.panels = weights_at(task, row),
                                         .rows = min_size(FLOAT_ROWS, task->end_row - row),
                                         .columns = matrix->columns,
                                         .format = term_format_of(matrix->type),
@@ -89,8 +95,8 @@ static void multiply_single_token(const struct matmul_task *task) {
     size_t rows = task->end_row - task->first_row;
     _Alignas(64) float sums[MAX_JOINED_ROWS];
     task->kernels->for_type(matrix->type)
-        ->multiply_one(matrix->type, panel_at(matrix, task->run.expert, task->first_row),
-                       rows / PANEL_ROWS, matrix->columns / matrix->type->block_values,
+        ->multiply_one(matrix->type, weights_at(task, task->first_row), rows / PANEL_ROWS,
+                       matrix->columns / matrix->type->block_values,
                        task->inputs + task->run.first * task->input_stride, sums);
     finish(task, sums, task->run.first, 1, task->first_row, rows);
 }
@@ -106,7 +112,7 @@ static void multiply_few_tokens(const struct matmul_task *task) {
                         .sums = sums,
                         .prefetch_step = divide_up(band_bytes, passes * matrix->columns / 32)};
     for (size_t row = task->first_row; row < task->end_row; row += BAND_ROWS) {
-        const uint8_t *band = panel_at(matrix, task->run.expert, row);
+        const uint8_t *band = weights_at(task, row);
         tile.weights = band;
         for (size_t pass = 0, token = task->run.first; pass < passes;
              pass++, token += tile.tokens) {
@@ -124,7 +130,7 @@ static void multiply_band(const struct matmul_task *task, size_t row, void *unpa
     const struct matrix *matrix = task->matmul->matrix;
     const struct block_kernels *kernels =
         kernels_for(task->kernels, matrix->type, task->run.end - task->run.first);
-    const uint8_t *band = panel_at(matrix, task->run.expert, row);
+    const uint8_t *band = weights_at(task, row);
     size_t band_bytes = BAND_ROWS * matrix->row_bytes, chunks = matrix->columns / 32;
     size_t tiles = divide_up(task->run.end - task->run.first, kernels->tile_tokens);
     _Alignas(64) float sums[MAX_TILE_TOKENS * BAND_ROWS];

@@ -15,6 +15,8 @@ struct matmul_task {
     const struct kernels *kernels;
     const struct matmul *matmul;
     size_t first_row, end_row; /* multiples of BAND_ROWS, or for one token of PANEL_ROWS */
+    const uint8_t *slab;       /* of a paged matrix: the panels from slab_row on */
+    size_t slab_row;
     struct token_run run;
     const uint8_t *inputs;
     size_t input_stride;

@@ -2,6 +2,7 @@
  * one copy of the weights in the process. */
 #include "backend/cpu/state.h"
 
+#include "backend/cpu/paging/pager.h"
 #include "backend/cpu/scalar/inputs.h"
 #include "os/memory.h"
 
@@ -48,7 +49,7 @@ static bool plan_share(struct load_job *job, size_t index, size_t node, quern_er
 static bool plan_load(struct load_job *job, size_t count, quern_error *error) {
     for (size_t node = 0; node < pool_numa_nodes(job->cpu->pool); node++)
         for (size_t i = 0; i < count; i++)
-            if (!plan_share(job, i, node, error))
+            if (job->cpu->matrices[i].panels && !plan_share(job, i, node, error))
                 return false;
     return scratch_reserve(&job->staging, job->staging_bytes * (size_t)pool_size(job->cpu->pool),
                            error);
@@ -63,16 +64,8 @@ static bool load_rows(void *argument, size_t index, int thread, quern_error *err
     if (!tensor->read(tensor, task.expert * matrix->rows + task.first_row, task.rows, staging,
                       error))
         return false;
-    memset(staging + task.rows * matrix->row_bytes, 0, -task.rows % PANEL_ROWS * matrix->row_bytes);
-    for (size_t row = 0; row < task.rows; row += PANEL_ROWS) {
-        uint8_t *panel = panel_at(matrix, task.expert, task.first_row + row);
-        panel_pack(matrix->type, staging + row * matrix->row_bytes,
-                   matrix->columns / matrix->type->block_values, panel);
-        if (format_of(matrix) == INPUT_I16)
-            job->cpu->kernels.measure_panel(
-                panel, term_format_of(matrix->type), matrix->columns,
-                multipliers_at(matrix, task.expert, task.first_row + row));
-    }
+    pack_rows(&job->cpu->kernels, matrix, task.expert, task.first_row, task.rows, staging,
+              panel_at(matrix, task.expert, task.first_row));
     size_t done = atomic_fetch_add(&job->done, 1);
     if (thread == 0)
         report_progress(job->reporter, "loading", done, job->task_count);
@@ -104,10 +97,9 @@ static void place_sides(struct cpu_matrix *own, const struct tensor *tensor, uin
     }
 }
 
-bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tensors, size_t count,
-                       const struct matrix **matrices, const quern_reporter *reporter,
-                       quern_error *error) {
-    struct cpu *cpu = cpu_of(backend);
+bool load_resident(struct cpu *cpu, const struct tensor *const *tensors,
+                   const enum residence *residences, size_t count, const struct matrix **matrices,
+                   const quern_reporter *reporter, quern_error *error) {
     cpu->needs = matmul_needs(&cpu->kernels, tensors, count);
     cpu->matrices = mem_alloc(count, sizeof *cpu->matrices, error);
     if (!cpu->matrices)
@@ -118,19 +110,23 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
         cpu->matrices[i].share_rows =
             round_up(divide_up(tensors[i]->shape[1], numa_nodes), BAND_ROWS);
         matrices[i] = &cpu->matrices[i].matrix;
-        share_bytes += tensors[i]->shape[2] * expert_bytes(matrices[i]);
+        if (!residences || residences[i] == RESIDENT)
+            share_bytes += tensors[i]->shape[2] * expert_bytes(matrices[i]);
         sides += side_bytes(matrices[i], tensors[i]);
     }
     /* One allocation, so that small matrices get huge pages too. */
     if (!scratch_reserve(&cpu->weights, numa_nodes * share_bytes, error) ||
         !scratch_reserve(&cpu->multipliers, sides, error))
         return false;
+    uint8_t *panels = cpu->weights.data;
     for (size_t i = 0, offset = 0; i < count; i++) {
         place_sides(&cpu->matrices[i], tensors[i], cpu->multipliers.data + offset);
         offset += side_bytes(matrices[i], tensors[i]);
+        if (residences && residences[i] != RESIDENT)
+            continue;
         cpu->matrices[i].share_stride = share_bytes;
-        cpu->matrices[i].panels =
-            i ? panel_at(matrices[i - 1], tensors[i - 1]->shape[2], 0) : cpu->weights.data;
+        cpu->matrices[i].panels = panels;
+        panels = panel_at(matrices[i], tensors[i]->shape[2], 0);
     }
 
     struct load_job job = {.cpu = cpu, .tensors = tensors, .reporter = reporter};
@@ -143,11 +139,21 @@ bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tens
     return ok;
 }
 
-bool cpu_lock_matrices(struct backend *backend, quern_error *error) {
-    const struct scratch *weights = &cpu_of(backend)->weights;
+bool cpu_load_matrices(struct backend *backend, const struct tensor *const *tensors, size_t count,
+                       const struct matrix **matrices, const quern_reporter *reporter,
+                       quern_error *error) {
+    return load_resident(cpu_of(backend), tensors, NULL, count, matrices, reporter, error);
+}
+
+static bool lock(const struct scratch *weights, quern_error *error) {
     return os_lock_memory(weights->data, weights->size) ||
            FAIL(error, "cannot lock %zu MB of weights in memory (see ulimit -l): %s",
                 weights->size / 1000000, strerror(errno));
+}
+
+bool cpu_lock_matrices(struct backend *backend, quern_error *error) {
+    const struct cpu *cpu = cpu_of(backend);
+    return lock(&cpu->weights, error) && (!cpu->pager || lock(pager_cache(cpu->pager), error));
 }
 
 void cpu_matrix_read(const struct matrix *matrix, size_t row, uint8_t *blocks) {
@@ -171,9 +177,12 @@ static void embed_row(void *argument, size_t row, int thread) {
     size_t width = job->embedding->columns;
     float *values = thread_scratch(job->cpu, thread), *out = row_at(job->out, row);
     uint8_t *blocks = (uint8_t *)(values + width);
-    cpu_matrix_read(job->embedding, (size_t)job->ids[row], blocks);
-    type_decode(job->embedding->type, blocks, width, values);
     const struct cpu_matrix *own = cpu_matrix_of(job->embedding);
+    if (own->paged)
+        pager_read_row(job->cpu->pager, own->paged, (size_t)job->ids[row], blocks);
+    else
+        cpu_matrix_read(job->embedding, (size_t)job->ids[row], blocks);
+    type_decode(job->embedding->type, blocks, width, values);
     if (own->rotation.block)
         undo_rotation(&own->rotation, values, width);
     if (job->add)

@@ -4,14 +4,12 @@
 #include "backend/cpu/scalar/formulas.h"
 
 #define ROUTE_ROWS ((size_t)8)
-/* A multiple of every tile size, whose inputs stay in the second-level cache. */
-#define RUN_ASSIGNMENTS ((size_t)144)
 
 bool assignments_reserve(struct expert_assignments *assignments, size_t count, size_t used,
                          quern_error *error) {
     size_t total = count * used;
     if (!scratch_reserve(&assignments->memory,
-                         total * (sizeof(struct token_run) + 4 * sizeof(float)), error))
+                         total * (sizeof(struct token_run) + 5 * sizeof(float)), error))
         return false;
     assignments->used = used;
     assignments->runs = (void *)assignments->memory.data;
@@ -155,6 +153,20 @@ void cpu_route(struct backend *backend, const struct router *router, size_t coun
         assignments->weights[assignment] = job.weights[i];
         assignments->of_rows[i] = assignment;
     }
+}
+
+void mark_chosen_experts(struct cpu *cpu, const struct router *router, size_t count, bool *flags) {
+    size_t total = count * router->routing.used;
+    float *spare = cpu->assignments.weights + total;
+    struct route_job job = {.kernels = &cpu->kernels,
+                            .router = router,
+                            .batch = cpu->batch,
+                            .count = count,
+                            .experts = (uint32_t *)(spare + total),
+                            .weights = spare};
+    pool_run(cpu->pool, route_task, &job, divide_up(count, ROUTE_ROWS));
+    for (size_t i = 0; i < total; i++)
+        flags[job.experts[i]] = true;
 }
 
 const uint32_t *cpu_expert_assignments(struct backend *backend, size_t expert, size_t *count) {

@@ -3,6 +3,7 @@
 #define QUERN_BACKEND_CPU_STATE_H
 
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/paging/sizes.h"
 #include "backend/handles.h"
 #include "base/pool.h"
 
@@ -14,6 +15,7 @@ struct cpu_matrix {
     uint8_t *multipliers; /* of each row, if the matrix takes INPUT_I16 */
     const float *scales;  /* of each expert, or NULL */
     struct rotation rotation;
+    struct paged_matrix *paged; /* if set, it stays in its file and has no panels */
 };
 
 static inline const struct cpu_matrix *cpu_matrix_of(const struct matrix *matrix) {
@@ -81,6 +83,21 @@ static inline enum input_format format_of(const struct matrix *matrix) {
     return input_format_for(matrix->type, matrix->columns);
 }
 
+/* Packs an expert's rows from `first` on. `rows` must have room to be padded to whole panels. */
+static inline void pack_rows(const struct kernels *kernels, const struct matrix *matrix,
+                             size_t expert, size_t first, size_t count, uint8_t *rows,
+                             uint8_t *panels) {
+    memset(rows + count * matrix->row_bytes, 0, -count % PANEL_ROWS * matrix->row_bytes);
+    for (size_t row = 0; row < count; row += PANEL_ROWS) {
+        uint8_t *panel = panels + row * matrix->row_bytes;
+        panel_pack(matrix->type, rows + row * matrix->row_bytes,
+                   matrix->columns / matrix->type->block_values, panel);
+        if (format_of(matrix) == INPUT_I16)
+            kernels->measure_panel(panel, term_format_of(matrix->type), matrix->columns,
+                                   multipliers_at(matrix, expert, first + row));
+    }
+}
+
 /* The sizes that a model's matmuls need. */
 struct matmul_needs {
     /* Of the widest row, for plain matrices and for experts. */
@@ -107,6 +124,9 @@ struct cpu_attention_plan {
 struct token_run {
     size_t expert, first, end;
 };
+
+/* A multiple of every tile size, whose inputs stay in the second-level cache. */
+#define RUN_ASSIGNMENTS ((size_t)144)
 
 /* Which rows go to which experts, as the last routing chose. */
 struct expert_assignments {
@@ -135,6 +155,7 @@ struct cpu {
     struct cpu_matrix *matrices;
     struct scratch weights, multipliers;
     struct matmul_needs needs;
+    struct pager *pager; /* NULL if all matrices are resident */
 
     const struct batch *batch;
     struct scratch inputs[INPUT_FORMATS];
@@ -154,6 +175,10 @@ static inline void *thread_scratch(const struct cpu *cpu, int thread) {
 }
 
 /* matrices.c */
+/* `residences` may be NULL, for all. */
+bool load_resident(struct cpu *cpu, const struct tensor *const *tensors,
+                   const enum residence *residences, size_t count, const struct matrix **matrices,
+                   const quern_reporter *reporter, quern_error *error);
 OPERATION(load_matrices) cpu_load_matrices;
 OPERATION(lock_matrices) cpu_lock_matrices;
 OPERATION(matrix_read) cpu_matrix_read;
@@ -205,6 +230,8 @@ OPERATION(embed_addends) cpu_embed_addends;
 bool assignments_reserve(struct expert_assignments *assignments, size_t count, size_t used,
                          quern_error *error);
 OPERATION(route) cpu_route;
+/* Sets the flag of each expert that `route` would choose, and leaves the assignments alone. */
+void mark_chosen_experts(struct cpu *cpu, const struct router *router, size_t count, bool *flags);
 OPERATION(expert_assignments) cpu_expert_assignments;
 
 /* head_linear.c */

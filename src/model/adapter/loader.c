@@ -174,7 +174,9 @@ static bool compare_copy(const struct update_loader *loader, const struct device
         if (!tensor_read_floats(copy, row, 1, rows, loader->error))
             return false;
         if (type) {
-            home->backend->matrix_read(matrix, row, (uint8_t *)(rows + 2 * width));
+            if (!weights_read_rows(home, weights, role, row, 1, type_bytes(type, width),
+                                   (uint8_t *)(rows + 2 * width), loader->error))
+                return false;
             type_decode(type, (uint8_t *)(rows + 2 * width), width, rows + width);
         }
         if (!rows_agree(rows,

@@ -1,6 +1,7 @@
 /* A mixture of experts (MoE): a router, the experts that it picks, and perhaps a shared one. */
 #include "model/ffn/ffn.h"
 
+#include "backend/cpu/paging/paging.h"
 #include "base/memory.h"
 
 #include <math.h>
@@ -9,13 +10,8 @@ static enum tensor_role own_or_ffn_norm(struct layer layer, enum tensor_role nor
     return vector_of(layer, norm) ? norm : ffn_input_norm(config_of(layer), layer.config->index);
 }
 
-/* [width] -> [experts] -> each token's few assignments */
-static void route(struct layer layer, struct layer experts) {
-    const struct linear logits[] = {
-        {.matrix = ROLE_ROUTER, .out = ROUTER_LOGITS},
-        {.matrix = ROLE_SHARED_EXPERT_GATE, .out = SHARED_EXPERT_GATES}};
-    linear(layer, HIDDEN, own_or_ffn_norm(layer, ROLE_ROUTER_NORM), logits, COUNT_OF(logits));
-    const struct router router = {
+static struct router router_of(struct layer layer, struct layer experts) {
+    return (struct router){
         .routing = layer.config->moe.routing,
         .logits = read_rows(experts, ROUTER_LOGITS),
         .logit_scale =
@@ -23,10 +19,49 @@ static void route(struct layer layer, struct layer experts) {
         .selection_bias = vector_of(experts, ROLE_SELECTION_BIAS),
         .expert_scales = vector_of(experts, ROLE_EXPERT_SCALES),
         .table = vector_of(experts, ROLE_EXPERT_TABLE),
-        .input_weights =
-            layer.config->moe.weighs_inputs ? write_rows(experts, SHARED_EXPERT_GATES) : NULL,
     };
+}
+
+/* [width] -> [experts] -> each token's few assignments */
+static void route(struct layer layer, struct layer experts) {
+    const struct linear logits[] = {
+        {.matrix = ROLE_ROUTER, .out = ROUTER_LOGITS},
+        {.matrix = ROLE_SHARED_EXPERT_GATE, .out = SHARED_EXPERT_GATES}};
+    linear(layer, HIDDEN, own_or_ffn_norm(layer, ROLE_ROUTER_NORM), logits, COUNT_OF(logits));
+    struct router router = router_of(layer, experts);
+    if (layer.config->moe.weighs_inputs)
+        router.input_weights = write_rows(experts, SHARED_EXPERT_GATES);
     experts.device->backend->route(experts.device->backend, &router, layer.forward->count);
+}
+
+static bool is_paged(struct layer layer, enum tensor_role role) {
+    return layer.device->weights->layers[layer.config->index].in_file[role];
+}
+
+#define MATRICES_OF(experts)                                                                       \
+    ((const struct matrix *[EXPERT_MATRICES]){matrix_of(experts, ROLE_EXPERT_UP),                  \
+                                              matrix_of(experts, ROLE_EXPERT_GATE),                \
+                                              matrix_of(experts, ROLE_EXPERT_DOWN)})
+
+/* The residual stream changes little from layer to layer, so the next router can already tell most
+ * of what it will choose. The last layer routes only the output rows. */
+static void guess_next_experts(struct layer layer) {
+    struct forward *forward = layer.forward;
+    size_t index = layer.config->index + 1, end = forward->placement->borders[SIDES];
+    while (index < end && forward->config->layers[index].ffn != layer.config->ffn)
+        index++;
+    if (index >= end || is_observed(forward) ||
+        (index + 1 == forward->config->layer_count &&
+         layer.device->batch.output_count < forward->count))
+        return;
+    struct layer next = layer_on(forward, side_of_layer(forward->placement, index), index);
+    struct layer experts = routed_experts(next);
+    if (!is_paged(experts, ROLE_EXPERT_DOWN) || is_paged(next, ROLE_ROUTER))
+        return;
+    linear(next, HIDDEN, own_or_ffn_norm(next, ROLE_ROUTER_NORM),
+           &(struct linear){.matrix = ROLE_ROUTER, .out = ROUTER_LOGITS}, 1);
+    struct router router = router_of(next, experts);
+    cpu_guess_experts(experts.device->backend, MATRICES_OF(experts), &router, forward->count);
 }
 
 /* [width] -> [shared ffn] -> [width], added to the routed experts' sum */
@@ -67,6 +102,10 @@ static void run(struct layer layer) {
     const struct moe_config *moe = &layer.config->moe;
     struct layer experts = routed_experts(layer);
     route(layer, experts);
+    if (is_paged(experts, ROLE_EXPERT_DOWN)) {
+        cpu_fetch_experts(experts.device->backend, MATRICES_OF(experts), layer.forward->count);
+        guess_next_experts(layer);
+    }
     bool has_input = make_expert_input(layer);
     ffn_up(experts, moe->activation.gate ? &moe->activation : &layer.config->activation,
            has_input ? EXPERT_INPUT : HIDDEN,

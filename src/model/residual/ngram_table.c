@@ -73,6 +73,7 @@ void use_ngrams(struct key_reader *reader, const struct model_config *config,
 
 void ngram_table_open(struct ngram_table *table, const struct checkpoint *checkpoint,
                       const struct tensor *tensor, struct pool *pool) {
+    store_watch(checkpoint->storage);
     *table = (struct ngram_table){.checkpoint = checkpoint_keep(checkpoint),
                                   .tensor = tensor,
                                   .multipliers = checkpoint_setting(checkpoint, MULTIPLIERS_KEY),

@@ -114,8 +114,8 @@ static size_t take_spare(size_t *spare, size_t size, size_t max) {
 }
 
 /* Keeps up to `room` bytes of plain matrices, and returns how many. The output matrix comes first,
- * since a prompt uses it only at its end. The others are evenly spaced, so that the disk reads while
- * they are multiplied. */
+ * since a prompt uses it only at its end. The others are evenly spaced, so that the disk reads
+ * while they are multiplied. */
 static size_t choose(const struct paging_survey *survey, const struct paging_plan *plan,
                      size_t room, enum residence *residences) {
     size_t output = 0, kept = 0, seen = 0;

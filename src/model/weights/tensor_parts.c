@@ -112,3 +112,12 @@ const struct tensor *part_of_latent_up(struct tensor_part *part, const struct te
         tensor->type = type_by_id(key_rows % 32 ? TYPE_F16 : TYPE_Q8_0);
     return tensor;
 }
+
+const struct tensor *part_keep(struct tensor_part *room, const struct tensor *tensor) {
+    if (tensor->read != read_rows && tensor->read != read_by_key_head &&
+        tensor->read != read_transposed)
+        return tensor;
+    *room = *(const struct tensor_part *)tensor->source;
+    room->tensor.source = room;
+    return &room->tensor;
+}

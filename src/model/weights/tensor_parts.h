@@ -29,4 +29,7 @@ const struct tensor *part_as_stack(struct tensor_part *part, const struct tensor
 const struct tensor *part_of_latent_up(struct tensor_part *part, const struct tensor *whole,
                                        size_t heads, size_t key_rows, bool for_keys);
 
+/* The same tensor, in a form that outlives the part that it may be. That is copied to `room`. */
+const struct tensor *part_keep(struct tensor_part *room, const struct tensor *tensor);
+
 #endif

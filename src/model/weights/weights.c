@@ -1,7 +1,9 @@
 #include "model/weights/weights.h"
 
+#include "backend/cpu/paging/paging.h"
 #include "base/memory.h"
 #include "base/portable_math.h"
+#include "model/weights/tensor_parts.h"
 
 #include <math.h>
 #include <xxhash.h>
@@ -76,12 +78,55 @@ uint64_t extras_digest(const struct tensor *matrix) {
     return XXH3_64bits_withSeed(rotation->signs, matrix->shape[0], digest);
 }
 
-static bool load_matrices(struct device_weights *device, const struct model_tensors *tensors,
+bool weights_page(struct device_weights *host, const struct checkpoint *checkpoint,
+                  enum residence *residences, struct paging_sizes sizes, quern_error *error) {
+    host->paging = (struct weights_paging){
+        .checkpoint = checkpoint_keep(checkpoint), .residences = residences, .sizes = sizes};
+    store_watch(checkpoint->storage);
+    return store_bypass_cache(checkpoint->storage, sizes.readers, sizes.piece_bytes, error);
+}
+
+#define SWAP_WITH_NEXT(items, index)                                                               \
+    do {                                                                                           \
+        __typeof__(*(items)) first = (items)[index];                                               \
+        (items)[index] = (items)[(index) + 1];                                                     \
+        (items)[(index) + 1] = first;                                                              \
+    } while (0)
+
+static bool load_paged(struct device_weights *host, struct model_tensors *tensors,
+                       const struct matrix **loaded, const quern_reporter *reporter,
+                       quern_error *error) {
+    struct weights_paging *paging = &host->paging;
+    size_t count = tensors->matrix_count;
+    if (!(paging->parts = mem_alloc(count, sizeof *paging->parts, error)))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        /* Reading ahead follows this order, and an FFN multiplies by UP first. */
+        enum tensor_role role = tensors->uses[i].role;
+        enum tensor_role next = i + 1 < count ? tensors->uses[i + 1].role : NO_ROLE;
+        if ((role == ROLE_GATE && next == ROLE_UP) ||
+            (role == ROLE_SHARED_GATE && next == ROLE_SHARED_UP)) {
+            SWAP_WITH_NEXT(tensors->uses, i);
+            SWAP_WITH_NEXT(tensors->sources, i);
+            SWAP_WITH_NEXT(paging->residences, i);
+        }
+        const struct model_tensor *use = &tensors->uses[i];
+        if (paging->residences[i] != RESIDENT)
+            weights_for(host, use->layer, use->role)->in_file[use->role] = tensors->sources[i] =
+                part_keep(&paging->parts[i], tensors->sources[i]);
+    }
+    return cpu_load_paged(host->backend, tensors->sources, paging->residences, count,
+                          &paging->sizes, loaded, reporter, error);
+}
+
+static bool load_matrices(struct device_weights *device, struct model_tensors *tensors,
                           const quern_reporter *reporter, quern_error *error) {
     size_t count = tensors->matrix_count;
     const struct matrix **loaded = mem_alloc(count, sizeof(const struct matrix *), error);
-    bool ok = loaded && device->backend->load_matrices(device->backend, tensors->sources, count,
-                                                       loaded, reporter, error);
+    bool ok = loaded && (device->paging.checkpoint
+                             ? load_paged(device, tensors, loaded, reporter, error)
+                             : device->backend->load_matrices(device->backend, tensors->sources,
+                                                              count, loaded, reporter, error));
     for (size_t i = 0; ok && i < count; i++) {
         const struct model_tensor *use = &tensors->uses[i];
         struct weights *weights = weights_for(device, use->layer, use->role);
@@ -91,6 +136,7 @@ static bool load_matrices(struct device_weights *device, const struct model_tens
     }
     if (!device->shared->matrix[ROLE_OUTPUT]) {
         device->shared->matrix[ROLE_OUTPUT] = device->shared->matrix[ROLE_EMBEDDING];
+        device->shared->in_file[ROLE_OUTPUT] = device->shared->in_file[ROLE_EMBEDDING];
         device->shared->stored_role[ROLE_OUTPUT] = ROLE_OUTPUT;
     }
     free(loaded);
@@ -134,4 +180,18 @@ void weights_release(struct device_weights *device) {
     device->backend->free(device->backend);
     free(device->layers);
     free(device->tensors);
+    checkpoint_free(device->paging.checkpoint);
+    free(device->paging.residences);
+    free(device->paging.parts);
+}
+
+bool weights_read_rows(const struct device_weights *device, const struct weights *weights,
+                       enum tensor_role role, size_t first, size_t count, size_t row_bytes,
+                       uint8_t *blocks, quern_error *error) {
+    const struct tensor *tensor = weights->in_file[role];
+    if (tensor)
+        return tensor->read(tensor, first, count, blocks, error);
+    for (size_t i = 0; i < count; i++)
+        device->backend->matrix_read(weights->matrix[role], first + i, blocks + i * row_bytes);
+    return true;
 }

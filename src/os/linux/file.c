@@ -120,6 +120,29 @@ ptrdiff_t os_read_at(FILE *stream, uint64_t offset, void *data, size_t size) {
     return TEMP_FAILURE_RETRY(pread(fileno(stream), data, size, (off_t)offset));
 }
 
+/* Some file systems take the flag, and refuse only the reads. */
+FILE *os_reopen_direct(FILE *stream) {
+    char path[32];
+    _Alignas(OS_DIRECT_ALIGNMENT) char probe[OS_DIRECT_ALIGNMENT];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(stream));
+    FILE *direct = open_stream(path, O_RDONLY | O_DIRECT, 0, "r");
+    if (!direct || os_read_at(direct, 0, probe, sizeof probe) >= 0)
+        return direct;
+    fclose(direct);
+    return NULL;
+}
+
+void os_expect_random_reads(FILE *stream) {
+    posix_fadvise(fileno(stream), 0, 0, POSIX_FADV_RANDOM);
+}
+
+/* Only whole pages are dropped. */
+void os_uncache(FILE *stream, uint64_t offset, size_t size) {
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), lead = offset % page, length = lead + size;
+    posix_fadvise(fileno(stream), (off_t)(offset - lead), (off_t)(length + -length % page),
+                  POSIX_FADV_DONTNEED);
+}
+
 uint64_t os_position(FILE *stream) {
     return (uint64_t)ftello(stream);
 }

@@ -41,3 +41,7 @@ bool os_wait_until(os_condition *condition, os_mutex *mutex, double deadline) {
 void os_wake(os_condition *condition) {
     pthread_cond_broadcast(condition);
 }
+
+void os_wake_one(os_condition *condition) {
+    pthread_cond_signal(condition);
+}
