@@ -100,10 +100,10 @@ bool mtp_attach(quern_model *model, const struct checkpoint *checkpoint,
     if (!options->use_mtp || (!is_own && !source))
         return true;
     quern_error cause;
-    if (model->ranks || model->weights[DEVICE].backend) {
+    if (model->ranks || model->weights[DEVICE].backend || model->paging.is_paged) {
         if (options->mtp && !options->mtp_is_optional)
             report_warning(&options->reporter, "the MTP head is not used: it needs the whole model "
-                                               "on this process's CPU");
+                                               "in this process's memory, on the CPU");
         return true;
     }
     if (is_own ? load(model, checkpoint, options, &cause)
