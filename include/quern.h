@@ -120,7 +120,9 @@ typedef struct quern_model_info {
     bool is_encoder;            /* it embeds or ranks, and cannot generate */
     int32_t gpu_layers;         /* those that did go to a GPU */
     const char *device, *device_description; /* its vendor and its own name, or NULL */
-    uint64_t reserved[16];
+    bool has_mtp;                            /* a next-token head was loaded with it */
+    uint8_t unused[7];
+    uint64_t reserved[15];
 } quern_model_info;
 
 /* `source` is a GGUF file or any of its shards, a Hugging Face folder, or owner/repo[:QUANT]. */

@@ -120,6 +120,11 @@ def test_a_head_is_used_by_default_and_a_useless_one_is_given_up(complete):
     assert counts(ngrams) == (0, 0)
 
 
+def test_ngrams_stand_in_for_a_head_that_is_not_there(complete):
+    result = complete("-l", "64+100", *HEAD)
+    assert "no MTP head in use" in result.err and counts(result)[0] > 60
+
+
 def test_a_head_drafts_after_a_restored_state(complete, tmp_path):
     flags = *REPETITIVE, *HEAD, "--prompt-cache", tmp_path / "state", "-p", "Once upon a time" * 9
     first, second = (complete(*flags, shape=WITH_HEAD) for _ in range(2))

@@ -24,8 +24,10 @@ quern_model *model_finish_opening(quern_model *model, struct checkpoint *checkpo
     bool ok = model && vision_attach(model, checkpoint, options, error) &&
               mtp_attach(model, checkpoint, options, error);
     checkpoint_free(checkpoint);
-    if (ok)
+    if (ok) {
+        model->info.has_mtp = model->mtp != NULL;
         return model;
+    }
     quern_model_free(model);
     return NULL;
 }

@@ -127,3 +127,10 @@ bool choose_drafting(const struct draft_settings *settings, struct served_model_
     options->draft_context.value_type = settings->value_type;
     return true;
 }
+
+void settle_drafting(const struct draft_settings *settings, struct served_model *served) {
+    if (!(settings->kinds & KIND_MTP) || !served->draft.mtp || served->info->has_mtp)
+        return;
+    print_warning("the model has no MTP head in use: drafts come from n-grams instead");
+    served->draft.ngrams = true;
+}

@@ -61,6 +61,7 @@ bool open_served_model(const struct serving_settings *settings, bool must_genera
         options.model.reporter.progress = options.draft_model.reporter.progress = NULL;
     if (!served_model_open(served, &options, error))
         return false;
+    settle_drafting(&settings->draft, served);
     warn_of_long_context(&settings->model, served->model, served->context,
                          served->info->is_encoder ? 0 : options.context.context);
     return sampler_options_of(served->model, &settings->sampling, &served->defaults.sampling,

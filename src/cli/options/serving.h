@@ -31,6 +31,8 @@ extern const struct option draft_options[];
 /* Adds speculative decoding to options that already describe the main model. */
 bool choose_drafting(const struct draft_settings *settings, struct served_model_options *options,
                      quern_error *error);
+/* Once the model is open: n-grams stand in for a head that was asked for, and is not there. */
+void settle_drafting(const struct draft_settings *settings, struct served_model *served);
 
 struct serving_settings {
     struct source_settings model;
