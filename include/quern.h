@@ -89,7 +89,14 @@ typedef struct quern_model_options {
     uint8_t unused[4];
     const char *mtp; /* a source that holds only a head, such as a Gemma assistant */
 
-    uint64_t reserved[10];
+    /* The most that the whole process may hold, with one full sequence in one context; by default
+     * 95% of what is available. Weights that do not fit are read from the file as they are needed.
+     * That context has these options, and gets a length and micro-batch that fit if they give none.
+     */
+    uint64_t memory_bytes;
+    const struct quern_context_options *memory_context;
+
+    uint64_t reserved[8];
 } quern_model_options;
 
 /* How the states of a text's tokens become its embedding. */
@@ -122,7 +129,8 @@ typedef struct quern_model_info {
     const char *device, *device_description; /* its vendor and its own name, or NULL */
     bool has_mtp;                            /* a next-token head was loaded with it */
     uint8_t unused[7];
-    uint64_t reserved[15];
+    uint64_t paged_bytes; /* of the weights, that stay in the file; 0 if all are in memory */
+    uint64_t reserved[14];
 } quern_model_info;
 
 /* `source` is a GGUF file or any of its shards, a Hugging Face folder, or owner/repo[:QUANT]. */
@@ -132,6 +140,8 @@ void quern_model_free(quern_model *model);
 /* Both results last as long as the model. */
 const quern_model_info *quern_model_describe(const quern_model *model);
 const quern_tokenizer *quern_model_tokenizer(const quern_model *model);
+/* How much of its paged weights the model has read since it was opened. */
+uint64_t quern_model_bytes_read(const quern_model *model);
 
 /* Several machines */
 

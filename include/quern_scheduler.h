@@ -46,7 +46,8 @@ typedef struct quern_scheduler_status {
     uint64_t longest_sequence;
     uint64_t cache_bytes;   /* now, in KV-cache pages, recurrent states and logits */
     uint64_t busy_slots[4]; /* a bit for each slot that a running job has, from the lowest */
-    uint64_t reserved[7];
+    uint64_t read_bytes;    /* since the start, as quern_model_bytes_read counts them */
+    uint64_t reserved[6];
 } quern_scheduler_status;
 
 /* Never waits for a step. */

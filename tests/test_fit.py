@@ -166,10 +166,11 @@ def test_scales_in_a_gguf_file_on_the_hub(quern, hub, tmp_path):
 def test_the_table_says_what_fits(quern, tmp_path):
     large = CONFIG | {"hidden_size": 4096, "num_attention_heads": 32, "intermediate_size": 16384}
     (tmp_path / "config.json").write_text(json.dumps(large))
-    result = quern("fit", tmp_path, "--memory", 2000, status=1)
+    result = quern("fit", tmp_path, "--memory", 30, status=1)
     assert "no context fits" in result.err
-    rows = table(result)
-    assert [rows[kind][2] for kind in ("F16", "Q8_0")] == ["nothing", "nothing"]
+    assert {flags for _, _, flags in table(result).values()} == {"nothing"}
+    rows = table(quern("fit", tmp_path, "--memory", 2000))
+    assert [rows[kind][2] for kind in ("F16", "Q8_0")] == ["-c 2048 -ngl 0, paged"] * 2
     chosen = quern("fit", tmp_path, "--memory", 2000, "--quant", "Q4_K_M")
     assert rows["Q4_K_M"][2] == chosen.out.strip() == "-c 2048 -ngl 0"
 

@@ -194,16 +194,17 @@ def test_fit_gives_the_longest_context_that_fits(quern, tmp_path):
     assert quern("fit", model, "--memory", 1000, "-c", 100).out == "-c 100 -ngl 0\n"
     too_long = quern("fit", model, "--memory", 1000, "-c", 9000, status=1)
     assert "-c 9000 does not fit in 1000 MB" in too_long.err
-    assert "no context fits" in quern("fit", model, "--memory", 400, status=1).err
+    assert "with layers streamed" in quern("fit", model, "--memory", 400).err
+    assert "no context fits" in quern("fit", model, "--memory", 200, status=1).err
 
 
-def test_a_model_too_large_for_the_machine_is_refused_unread(quern, peak, tmp_path):
+def test_what_is_too_large_for_the_machine_is_paged_or_refused_unread(quern, peak, tmp_path):
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     shape = make_model.Shape("qwen3", memory // 2**31 + 2, 4096, 2**17, 32, 8, 128, 512)
     model = hollow_model(tmp_path / "m.gguf", shape, "F16")
-    assert "no context fits" in quern("fit", model, status=1).err
-    measured, error = peak("run", model, *GENERATE, "-p", "a", status=1)
-    assert "the weights need" in error
+    assert "with layers streamed" in quern("fit", model).err
+    measured, error = peak("run", model, *GENERATE, "-c", 2**30, "-p", "a", status=1)
+    assert "the model needs at least" in error
     assert measured < 200e6
 
 

@@ -12,15 +12,21 @@ size_t context_limit(const struct model_config *config, const quern_context_opti
                : limit;
 }
 
+size_t default_micro_batch(const quern_model *model) {
+    return model->allowance.micro_batch ? model->allowance.micro_batch : DEFAULT_MICRO_BATCH;
+}
+
+bool context_options_check(const quern_context_options *options, quern_error *error) {
+    return OPTIONS_ARE_KNOWN(quern_context_options, options, error) &&
+           ((options->context >= 0 && options->micro_batch >= 0) ||
+            FAIL(error, "the context and the micro-batch cannot be negative"));
+}
+
 quern_context *quern_context_new(quern_model *model, const quern_context_options *options,
                                  quern_error *error) {
     options = options ? options : &(quern_context_options){0};
-    if (!OPTIONS_ARE_KNOWN(quern_context_options, options, error))
+    if (!context_options_check(options, error))
         return NULL;
-    if (options->context < 0 || options->micro_batch < 0) {
-        error_set(error, "the context and the micro-batch cannot be negative");
-        return NULL;
-    }
     quern_context *context = mem_alloc(1, sizeof *context, error);
     if (!context)
         return NULL;
@@ -28,7 +34,7 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
     context->limit = context_limit(&model->config, options);
     context->shared_limit = options->context > 0 ? (size_t)options->context : context->limit;
     context->micro_batch =
-        options->micro_batch ? (size_t)options->micro_batch : DEFAULT_MICRO_BATCH;
+        options->micro_batch ? (size_t)options->micro_batch : default_micro_batch(model);
     quern_context_options resolved = *options;
     resolved.context = (int32_t)context->limit;
     if (!runner_open(&context->runner, model, &resolved, error) ||
@@ -36,6 +42,9 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
         quern_context_free(context);
         return NULL;
     }
+    /* RoPE's settings stay those of the model's own context, whatever the memory. */
+    if (!options->context && model->allowance.context)
+        context->limit = context->shared_limit = min_size(context->limit, model->allowance.context);
     context->encoder.is_exact = context->runner.layouts->key_type == KV_F32;
     context->pool_count = model->config.cache_count;
     for (uint32_t i = 0; i < context->pool_count; i++)

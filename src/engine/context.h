@@ -45,6 +45,8 @@ struct quern_sequence {
     size_t count_before_step;
 };
 
+bool context_options_check(const quern_context_options *options, quern_error *error);
+size_t default_micro_batch(const quern_model *model);
 /* The longest sequence that this config and these options allow. */
 size_t context_limit(const struct model_config *config, const quern_context_options *options);
 

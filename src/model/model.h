@@ -5,6 +5,7 @@
 #include "backend/cpu/paging/counts.h"
 #include "base/pool.h"
 #include "model/residual/ngram_table.h"
+#include "model/weights/allowance.h"
 #include "model/weights/paging_plan.h"
 #include "model/weights/weights.h"
 
@@ -27,6 +28,7 @@ struct quern_model {
     struct placement placement;
     struct device_weights weights[SIDES];
     struct paging_plan paging; /* of the host's weights */
+    struct allowance allowance;
     struct ngram_table ngram_table;
     struct vision *vision;     /* NULL unless quern_model_open opened it */
     quern_model *mtp;          /* its next-token head, or NULL */

@@ -25,6 +25,8 @@ struct numa_nodes os_numa_nodes(int threads);
 
 /* Bytes that can be allocated without swapping, capped by the control group's limit. */
 uint64_t usable_memory(void);
+/* The same, with what the process already has: the most that it can grow to. */
+uint64_t memory_ceiling(void);
 /* Bytes that this process has in memory now. */
 uint64_t resident_memory(void);
 

@@ -31,6 +31,14 @@ uint64_t listed_adapter_file_bytes(const struct listed_adapter *item) {
     return 0;
 }
 
+/* 16-bit floats become F32. */
+uint64_t adapter_list_bytes(const struct adapter_list *list) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < list->count; i++)
+        bytes += 2 * listed_adapter_file_bytes(&list->items[i]);
+    return bytes;
+}
+
 bool listed_adapter_load(struct listed_adapter *item, const quern_model *model,
                          quern_reporter reporter, quern_error *error) {
     const quern_adapter_options options = {.reporter = reporter};

@@ -33,6 +33,8 @@ bool adapter_list_add(struct adapter_list *list, const char *source, float scale
                       quern_error *error);
 /* 0 for a name on the hub. */
 uint64_t listed_adapter_file_bytes(const struct listed_adapter *item);
+/* The most that they will take, but for names on the hub. */
+uint64_t adapter_list_bytes(const struct adapter_list *list);
 bool listed_adapter_load(struct listed_adapter *item, const quern_model *model,
                          quern_reporter reporter, quern_error *error);
 void adapter_list_unload(struct adapter_list *list);

@@ -1,22 +1,13 @@
 #include "service/model_memory.h"
 
-#include "api/model.h"
 #include "base/file.h"
-#include "model/model.h"
+#include "engine/scheduler/group.h"
 #include "os/machine.h"
-#include "tools/fit.h"
 
-/* A model that is loaded beside others should have room for a sequence of this many tokens. */
-enum { USEFUL_CONTEXT = 2048 };
-enum { BYTES_PER_TOKEN = 200 };
 /* Loading holds the file's keys, a tokenizer in the making and each thread's buffers. */
 #define LOADING_BYTES ((uint64_t)64 << 20)
 /* A folder's tokenizer.json takes about this many times its size while it is parsed. */
 enum { JSON_EXPANSION = 16 };
-
-uint64_t tokenizer_bytes(size_t vocabulary) {
-    return (uint64_t)vocabulary * BYTES_PER_TOKEN;
-}
 
 static uint64_t at_most(uint64_t bytes, uint64_t limit) {
     return bytes < limit ? bytes : limit;
@@ -31,25 +22,20 @@ static uint64_t opening_bytes(const char *source) {
                                          : 0;
 }
 
-static bool reserve_for(struct model_host *host, uint64_t *bytes,
-                        const struct checkpoint *checkpoint, const quern_model_options *options,
-                        const quern_context_options *context, quern_error *error) {
-    /* The program is counted elsewhere, and 0 would have it measured. */
-    struct fit_request request = {
-        .model = options, .context = context, .memory = UINT64_MAX, .program = 1};
-    struct fit whole, useful;
-    if (!fit_checkpoint(checkpoint, &request, &whole, error))
-        return false;
-    request.context =
-        &(quern_context_options){.context = (int32_t)at_most(whole.asked.context, USEFUL_CONTEXT),
-                                 .micro_batch = context->micro_batch,
-                                 .key_type = context->key_type,
-                                 .value_type = context->value_type};
-    const struct memory_needs *needs = &whole.asked.host;
-    *bytes += needs->weights + needs->working;
-    return fit_checkpoint(checkpoint, &request, &useful, error) &&
-           host->reserve(host, *bytes,
-                         useful.asked.host.cache + at_most(needs->weights, LOADING_BYTES), error);
+struct hosted_opening {
+    struct model_opening opening; /* first, so that it leads to the rest */
+    struct model_host *host;
+    uint64_t bytes;
+};
+
+/* A model that is loaded beside others should have room for a useful context. */
+static bool reserve_for(struct model_opening *opening, quern_error *error) {
+    struct hosted_opening *hosted = (struct hosted_opening *)opening;
+    const struct memory_division *division = &opening->division;
+    hosted->bytes += division->needs.weights + division->needs.working;
+    uint64_t loading = at_most(division->needs.weights, LOADING_BYTES);
+    return hosted->host->reserve(hosted->host, hosted->bytes,
+                                 division->useful_cache_bytes + loading, error);
 }
 
 /* Which layers stay in this process is settled only as they load. */
@@ -63,19 +49,24 @@ static quern_model *open_over_ranks(uint64_t *bytes, const char *source,
 }
 
 quern_model *open_within_budget(struct model_host *host, uint64_t *bytes, const char *source,
-                                const quern_model_options *options,
-                                const quern_context_options *context, quern_error *error) {
+                                const quern_model_options *options, struct model_opening *opening,
+                                quern_error *error) {
     if (options->ranks)
         return open_over_ranks(bytes, source, options, error);
-    struct checkpoint *checkpoint = host->reserve(host, *bytes, opening_bytes(source), error)
-                                        ? model_open_checkpoint(source, options, error)
-                                        : NULL;
-    if (!checkpoint)
-        return NULL;
-    quern_model *model = reserve_for(host, bytes, checkpoint, options, context, error)
-                             ? model_load(checkpoint, options, error)
+    struct hosted_opening hosted = {.opening = *opening, .host = host, .bytes = *bytes};
+    struct memory_request *request = &hosted.opening.request;
+    hosted.opening.approve = reserve_for;
+    request->bytes = budget_describe(&host->group->budget).limit;
+    request->extra_bytes += request->bytes - host->room + *bytes;
+    request->is_served = request->may_cut_context = true;
+    quern_model *model = host->reserve(host, *bytes, opening_bytes(source), error)
+                             ? model_open(source, options, &hosted.opening, error)
                              : NULL;
-    if (model)
-        *bytes += tokenizer_bytes((size_t)model->info.vocabulary);
-    return model_finish_opening(model, checkpoint, source, options, error);
+    if (!model)
+        return NULL;
+    *opening = hosted.opening;
+    *bytes = hosted.bytes + tokenizer_bytes((size_t)model->info.vocabulary);
+    /* The server's own budget bounds its sequences. */
+    model->allowance.context = model->allowance.job_bytes = 0;
+    return model;
 }

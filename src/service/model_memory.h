@@ -2,6 +2,7 @@
 #ifndef QUERN_SERVICE_MODEL_MEMORY_H
 #define QUERN_SERVICE_MODEL_MEMORY_H
 
+#include "api/model.h"
 #include "quern_scheduler.h"
 
 struct scheduler_group;
@@ -17,19 +18,10 @@ struct model_host {
     bool is_quiet;                 /* other threads may be printing, so it shows no progress */
 };
 
-/* As quern_model_open. Adds to *bytes all that the model takes in such a context, but its caches.
- */
+/* As model_open. Adds to *bytes all that the model takes in such a context, but its caches. It is
+ * paged only if it could not fit alone. */
 quern_model *open_within_budget(struct model_host *host, uint64_t *bytes, const char *source,
-                                const quern_model_options *options,
-                                const quern_context_options *context, quern_error *error);
-
-/* What requests may take of the memory that a model leaves. The rest is for its caches. */
-static inline uint64_t request_share(uint64_t room) {
-    const uint64_t max = (uint64_t)2 << 30;
-    return room / 4 < max ? room / 4 : max;
-}
-
-/* An estimate, with the trie that grammars use. */
-uint64_t tokenizer_bytes(size_t vocabulary);
+                                const quern_model_options *options, struct model_opening *opening,
+                                quern_error *error);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "chat/template/sight.h"
+#include "engine/context.h"
 #include "os/process.h"
 
 /* Frees an encoder. */
@@ -15,28 +16,51 @@ static quern_model *refuse_encoder(quern_model *model, const char *source, quern
 }
 
 quern_model *language_model_open(const char *source, const quern_model_options *options,
-                                 quern_error *error) {
-    return refuse_encoder(quern_model_open(source, options, error), source, error);
+                                 struct model_opening *opening, quern_error *error) {
+    return refuse_encoder(model_open(source, options, opening, error), source, error);
 }
 
 static quern_model *open_model(struct served_model *served, const char *source,
-                               const quern_model_options *options,
-                               const quern_context_options *context, quern_error *error) {
+                               const quern_model_options *options, struct model_opening *opening,
+                               quern_error *error) {
     return served->host ? open_within_budget(served->host, &served->fixed_bytes, source, options,
-                                             context, error)
-                        : quern_model_open(source, options, error);
+                                             opening, error)
+                        : model_open(source, options, opening, error);
 }
 
+/* It is loaded first, and never paged, so that the main model's request can count it. Its weights
+ * are by then a part of the program, or of a server's fixed bytes. */
 static bool open_draft_model(struct served_model *served,
-                             const struct served_model_options *options, quern_error *error) {
-    quern_context_options context = options->draft_context;
-    context.context = quern_context_limit(served->context);
+                             const struct served_model_options *options,
+                             struct memory_request *main, quern_error *error) {
+    struct model_opening opening = {.request = {.bytes = options->model.memory_bytes,
+                                                .context = options->draft_context,
+                                                .max_context = DEFAULT_MICRO_BATCH,
+                                                .never_pages = true}};
+    opening.request.context.context = 0;
     const char *source = options->draft_source;
     served->draft_model = refuse_encoder(
-        open_model(served, source, &options->draft_model, &context, error), source, error);
-    return (served->draft_model &&
-            (served->draft.context = quern_context_new(served->draft_model, &context, error))) ||
+        open_model(served, source, &options->draft_model, &opening, error), source, error);
+    main->extra_bytes += served->host ? 0 : opening.division.needs.working;
+    main->extra_position_bytes = opening.position_bytes;
+    return served->draft_model || FAIL_IN(error, "the draft model");
+}
+
+static bool open_draft_context(struct served_model *served, quern_context_options context,
+                               quern_error *error) {
+    context.context = quern_context_limit(served->context);
+    return (served->draft.context = quern_context_new(served->draft_model, &context, error)) ||
            FAIL_IN(error, "the draft model");
+}
+
+/* A server does the same once it has a scheduler. */
+static void cut_context(struct served_model *served, const quern_reporter *reporter) {
+    size_t fitting = served->model->allowance.context;
+    if (!fitting || fitting >= served->context->limit)
+        return;
+    report_warning(reporter, "the context is cut from %zu tokens to the %zu that fit in memory",
+                   served->context->limit, fitting);
+    served->context->limit = fitting;
 }
 
 /* While it loads, a PEFT folder of 16-bit floats is also held as F32. */
@@ -56,19 +80,26 @@ static bool load_adapters(struct served_model *served, quern_reporter reporter,
 
 bool served_model_open(struct served_model *served, const struct served_model_options *options,
                        quern_error *error) {
-    served->model = open_model(served, options->source, &options->model, &options->context, error);
+    struct model_opening opening = options->opening;
+    opening.request.context = options->context;
+    opening.request.extra_bytes = adapter_list_bytes(&served->adapters);
+    opening.request.may_cut_context = !options->model.memory_bytes;
+    if (options->draft_source && !open_draft_model(served, options, &opening.request, error))
+        return false;
+    served->model = open_model(served, options->source, &options->model, &opening, error);
     if (options->must_generate)
         served->model = refuse_encoder(served->model, options->source, error);
     if (!served->model || !load_adapters(served, options->model.reporter, error) ||
         !(served->context = quern_context_new(served->model, &options->context, error)))
         return false;
+    cut_context(served, &options->model.reporter);
     served->source = options->source;
     served->info = quern_model_describe(served->model);
     served->tokenizer = quern_model_tokenizer(served->model);
     served->context_size = (size_t)quern_context_limit(served->context);
     served->sees = quern_model_sees(served->model, NULL);
     served->draft = options->draft;
-    return !options->draft_source || open_draft_model(served, options, error);
+    return !options->draft_source || open_draft_context(served, options->draft_context, error);
 }
 
 bool served_model_open_chat(struct served_model *served, quern_error *error) {

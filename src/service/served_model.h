@@ -60,7 +60,8 @@ struct served_model_options {
     quern_model_options model, draft_model;
     quern_context_options context, draft_context;
     quern_draft_options draft;
-    bool must_generate; /* refuses an encoder */
+    struct model_opening opening; /* what only the caller knows of the main model's use */
+    bool must_generate;           /* refuses an encoder */
 };
 
 /* Loads the models. The draft model's context is as long as the main one's. */
@@ -93,8 +94,8 @@ void prompt_release(quern_prompt *prompt);
 /* As in llama.cpp, -1 and UINT32_MAX ask for a random seed. */
 uint64_t resolve_seed(uint64_t seed);
 
-/* As quern_model_open, but refuses a model that predicts no tokens. */
+/* As model_open, but refuses a model that predicts no tokens. */
 quern_model *language_model_open(const char *source, const quern_model_options *options,
-                                 quern_error *error);
+                                 struct model_opening *opening, quern_error *error);
 
 #endif

@@ -1,19 +1,8 @@
-/* The memory that running a model takes, found without reading its weights. */
+/* How a model would use a machine's memory and its GPU's, found without reading its weights. */
 #ifndef QUERN_TOOLS_FIT_H
 #define QUERN_TOOLS_FIT_H
 
-#include "model/checkpoint.h"
-#include "quern.h"
-
-/* In bytes, for one sequence that fills its context. */
-struct memory_needs {
-    uint64_t weights, cache, working;
-    uint64_t program; /* code, libraries and the tokenizer, as this process holds them */
-};
-
-static inline uint64_t memory_total(const struct memory_needs *needs) {
-    return needs->weights + needs->cache + needs->working + needs->program;
-}
+#include "engine/memory/division.h"
 
 struct fitting {
     size_t context;
@@ -21,10 +10,17 @@ struct fitting {
 };
 
 struct fit {
-    struct fitting asked;
+    struct fitting asked; /* with all its weights resident */
     /* For the longest context, up to the one asked for, that fits; that is 0 if none does. */
     struct fitting fitted;
-    size_t gpu_layers;
+    size_t micro_batch, gpu_layers;
+    struct paging_plan paging;
+    /* As in struct memory_division, with the bytes that a token then reads from the disk. */
+    struct budget_cost {
+        uint64_t bytes, token_read_bytes;
+    } least, unstreamed;
+    uint64_t head_bytes; /* of the fitted needs, for an MTP head */
+    uint64_t program;    /* as it was measured */
     uint64_t device_memory;
     const char *architecture, *type; /* static storage */
     uint64_t parameters;
@@ -36,8 +32,7 @@ static inline uint64_t fit_weights(const struct fit *fit) {
 
 struct fit_request {
     const quern_model_options *model;
-    const quern_context_options *context;
-    uint64_t memory;
+    struct memory_request memory;
     uint64_t program;     /* 0 to measure it */
     double extra_weights; /* the bytes by which another file of the same model differs */
 };

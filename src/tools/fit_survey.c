@@ -4,7 +4,6 @@
 #include "model/model.h"
 #include "model/quantize/recipe.h"
 #include "model/vision/source.h"
-#include "model/vision/tower/tower.h"
 
 #include <stdio.h>
 
@@ -58,7 +57,11 @@ static int compare_weights(const void *a, const void *b) {
 static bool add_variants(struct checkpoint *checkpoint, const struct hub_preview *preview,
                          struct fit_request request, struct fit_survey *survey,
                          quern_error *error) {
-    request.program = survey->fit.asked.host.program;
+    /* Another file may lack the head, or have it in another type. */
+    quern_model_options options = *request.model;
+    options.use_mtp = false;
+    request.model = &options;
+    request.program = survey->fit.program;
     if (!(preview->size ? add_files(checkpoint, preview, request, survey, error)
                         : add_recipes(checkpoint, &request, survey, error)))
         return false;
@@ -71,12 +74,8 @@ static bool measure_tower(const struct checkpoint *text, const quern_model_optio
     if (options->no_mmproj)
         return true;
     quern_error cause = {0};
-    struct vision_config config;
-    struct checkpoint *projector = projector_open(options->mmproj, text, NULL, &cause);
-    bool ok = projector && vision_config_read(projector, &config, &cause);
-    *bytes = ok ? tower_bytes(&config) : 0;
-    checkpoint_free(projector);
-    if (!ok && options->mmproj)
+    *bytes = projector_tower_bytes(options->mmproj, text, &cause);
+    if (!*bytes && options->mmproj)
         report_warning(&options->reporter, "the vision tower is left out: %s", cause.message);
     return may_pass_over(&cause, error);
 }

@@ -4,10 +4,6 @@
 
 #include <string.h>
 
-/* A chunk goes through the model in steps, so that few rows of logits exist at once. */
-#define STEP_LOGIT_BYTES ((size_t)32 << 20)
-enum { STEP_MIN_ROWS = 64, STEP_MAX_TOKENS = 512 };
-
 struct scorer {
     const struct perplexity_run *run;
     quern_sequence *sequence;

@@ -6,6 +6,10 @@
 #include "tools/corpus.h"
 #include "tools/statistics.h"
 
+/* A chunk goes through the model in steps, so that few rows of logits exist at once. */
+#define STEP_LOGIT_BYTES ((size_t)32 << 20)
+enum { STEP_MIN_ROWS = 64, STEP_MAX_TOKENS = 512 };
+
 /* What the model expected at one scored position. */
 struct prediction {
     const float *logits;

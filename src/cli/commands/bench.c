@@ -3,6 +3,7 @@
 #include "cli/commands/bench/number_list.h"
 #include "cli/commands/bench/table.h"
 #include "cli/options/groups.h"
+#include "engine/context.h"
 #include "model/load/random_weights.h"
 
 #include <string.h>
@@ -92,8 +93,10 @@ static const struct option options[] = {
      .initial = "5", .min = 1, .max = 1e6},
     {OPTION("-b --batch-size", "LIST", "a prompt's tokens in one step"), NUMBERS(axes[BATCH]),
      .initial = "2048", .min = 1},
-    {OPTION("-ub --ubatch-size", "LIST", "tokens that pass through the layers together"),
-     NUMBERS(axes[MICRO_BATCH]), .initial = "512", .min = 1},
+    {OPTION(
+         "-ub --ubatch-size", "LIST",
+         "tokens that pass through the layers together; 0 for 512, or what suits a tight memory"),
+     NUMBERS(axes[MICRO_BATCH]), .initial = "0"},
     {OPTION("-ctk --cache-type-k", "LIST", "i16, q8_0, f16 or f32, for the cache's keys"),
      FIELD_SET_BY(add_cache_types, struct bench_settings, axes[KEY_TYPE]), .initial = "i16"},
     {OPTION("-ctv --cache-type-v", "LIST", "i16, q8_0, f16 or f32, for the cache's values"),
@@ -148,12 +151,50 @@ static int next_combination(const struct number_list *axes, size_t *places) {
     return axis;
 }
 
-static quern_model *open_timed_model(const struct source_settings *settings, quern_error *error) {
+static int64_t largest(const struct number_list *list) {
+    int64_t max = 0;
+    for (size_t i = 0; i < list->count; i++)
+        max = list->items[i] > max ? list->items[i] : max;
+    return max;
+}
+
+static const char *widest_type(const struct number_list *list) {
+    const char *widest = "q8_0";
+    for (size_t i = 0; i < list->count && strcmp(widest, "f32") != 0; i++)
+        if (strcmp(cache_types[list->items[i]], "q8_0") != 0)
+            widest = cache_types[list->items[i]];
+    return widest;
+}
+
+/* A model is loaded for many tests, so its memory is divided for the largest of everything. */
+static struct model_opening opening_for_tests(const struct bench_settings *settings) {
+    const struct number_list *axes = settings->axes, *pairs = &settings->pairs;
+    size_t length =
+        max_size((size_t)largest(&settings->prompts), (size_t)largest(&settings->generations));
+    for (size_t i = 0; i < pairs->count; i += 2)
+        length = max_size(length, (size_t)pairs->items[i] + (size_t)pairs->items[i + 1]);
+    length = max_size(length + (size_t)largest(&axes[DEPTH]), 1);
+    const struct context_settings context = {
+        .options = {.context = (int32_t)min_size(length, INT32_MAX),
+                    .micro_batch = (int32_t)largest(&axes[MICRO_BATCH]),
+                    .key_type = widest_type(&axes[KEY_TYPE]),
+                    .value_type = widest_type(&axes[VALUE_TYPE])},
+        .batch = (int32_t)largest(&axes[BATCH])};
+    struct model_opening opening = opening_for(&context);
+    opening.sequences = (size_t)largest(&axes[SEQUENCES]);
+    return opening;
+}
+
+static quern_model *open_timed_model(const struct source_settings *settings,
+                                     struct model_opening opening, quern_error *error) {
     const char *suffix = strrchr(settings->source, '.');
     if (!suffix || strcmp(suffix, ".json") != 0)
-        return open_language_model(settings, error);
+        return open_language_model(settings, opening, error);
     quern_model_options loading = model_options_of(settings);
-    return random_model_open(settings->source, &loading, error);
+    if (!loading.memory_bytes)
+        return random_model_open(settings->source, &loading, error);
+    error_set(error, "--memory needs a model with a file to read from, and not a config.json");
+    return NULL;
 }
 
 static bool time_model(const struct bench_settings *settings, const char *source,
@@ -161,7 +202,7 @@ static bool time_model(const struct bench_settings *settings, const char *source
     struct source_settings loading = settings->model;
     loading.source = source;
     quern_model *model = NULL;
-    size_t places[AXES] = {0};
+    size_t places[AXES] = {0}, drawn = 0;
     bool ok = true;
     for (int changed = 0; ok && changed >= 0; changed = next_combination(settings->axes, places)) {
         int32_t values[AXES];
@@ -173,8 +214,10 @@ static bool time_model(const struct bench_settings *settings, const char *source
             if (settings->axes[CPU_EXPERTS].is_given)
                 loading.options.cpu_expert_layers = values[CPU_EXPERTS];
             quern_model_free(model);
-            model = open_timed_model(&loading, error);
+            model = open_timed_model(&loading, opening_for_tests(settings), error);
         }
+        if (model && !values[MICRO_BATCH])
+            values[MICRO_BATCH] = (int32_t)default_micro_batch(model);
         struct context_settings context = {
             .options = {.micro_batch = values[MICRO_BATCH],
                         .key_type = cache_types[values[KEY_TYPE]],
@@ -188,7 +231,8 @@ static bool time_model(const struct bench_settings *settings, const char *source
                                     .sequences = values[SEQUENCES],
                                     .repetitions = values[REPETITIONS],
                                     .depth = values[DEPTH],
-                                    .warm_up = settings->warm_up};
+                                    .warm_up = settings->warm_up,
+                                    .drawn = &drawn};
         ok = model && time_tests(settings, &trial, table, error);
     }
     quern_model_free(model);
@@ -201,7 +245,8 @@ static enum status run(void *argument, quern_error *error) {
         [MICRO_BATCH] = "n_ubatch",    [KEY_TYPE] = "type_k",       [VALUE_TYPE] = "type_v",
         [SEQUENCES] = "n_parallel"};
     const struct bench_settings *settings = argument;
-    struct bench_table table = {.format = settings->format};
+    struct bench_table table = {.format = settings->format,
+                                .shows_reads = settings->model.options.memory_bytes != 0};
     for (int axis = 0, columns = 0; axis < AXES; axis++)
         if (fields[axis] && settings->axes[axis].is_given)
             table.columns[columns++] = fields[axis];

@@ -138,7 +138,9 @@ static enum status run(void *data, quern_error *error) {
         return STATUS_FAILED;
     if (settings->limits)
         return status_of(show_limits(isa, settings->model.options.threads, error));
-    quern_model *model = settings->model.source ? open_model(&settings->model, error) : NULL;
+    quern_model *model = settings->model.source
+                             ? open_model(&settings->model, opening_for(&settings->context), error)
+                             : NULL;
     bool ok = (model || !settings->model.source) && check_isas(isa, settings->bench, error) &&
               (!model || check_state(model, &settings->context, error));
     quern_model_free(model);

@@ -3,6 +3,7 @@
 #include "cli/options/adapters.h"
 #include "cli/options/groups.h"
 #include "cli/terminal/piped_input.h"
+#include "engine/context.h"
 #include "os/clock.h"
 
 #include <stdio.h>
@@ -172,15 +173,18 @@ static enum status run(void *parsed, quern_error *error) {
     if (!has_prompt(&settings->prompt))
         return WRONG_USAGE(error, "give the texts with -p or -f, one to a line");
     quern_context_options context = context_options_of(&settings->context);
+    struct model_opening opening = opening_for(&settings->context);
+    opening.request.may_cut_context = !settings->model.options.memory_bytes;
     struct embed_state state = {.settings = settings};
     bool ok = read_prompt(&settings->prompt, false, &state.contents, error) &&
               read_separator(settings->separator, &state.separator, error) &&
               read_separator(settings->pair_separator, &state.pair_separator, error) &&
-              (state.model = open_model(&settings->model, error)) &&
+              count_adapters(&settings->adapters, &opening, error) &&
+              (state.model = open_model(&settings->model, opening, error)) &&
               (state.adapter = open_adapters(&settings->adapters, state.model, error)) &&
               (state.context = quern_context_new(state.model, &context, error)) &&
               plan_output(&state, error) && read_input(&state, error) &&
-              embed_all(&state, (size_t)context.micro_batch, error);
+              embed_all(&state, state.context->micro_batch, error);
     if (ok)
         warn_of_unread_input();
     free(state.output.directions);

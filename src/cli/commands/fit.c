@@ -1,5 +1,5 @@
 #include "cli/options/groups.h"
-#include "os/machine.h"
+#include "engine/context.h"
 #include "tools/fit_survey.h"
 
 #include <stdio.h>
@@ -7,12 +7,14 @@
 struct fit_settings {
     struct source_settings model;
     struct context_settings context;
-    int32_t megabytes;
+    int32_t disk_speed;
 };
 
 static const struct option options[] = {
     {OPTION("--memory", "MB", "fit into this much, in place of 95% of what is available now"),
-     FIELD(struct fit_settings, megabytes), .min = 1},
+     FIELD_SET_BY(set_megabytes, struct fit_settings, model.options.memory_bytes)},
+    {OPTION("--disk-speed", "MB", "what the disk reads in a second, for a paged model's speed"),
+     FIELD(struct fit_settings, disk_speed), .initial = "2000", .min = 1},
     {INSTEAD("-np --parallel", "N", "the figures are for one sequence"), .initial = "1"},
     {INSTEAD("-fitp --fit-print", "[on|off]", "the estimates are always printed, in Quern's form"),
      .variables = "FIT_ESTIMATE"},
@@ -54,7 +56,8 @@ static void show_variants(const struct fit_survey *survey) {
         const struct fit *fit = &survey->variants[i].fit;
         char flags[64] = "nothing";
         if (fit->fitted.context)
-            snprintf(flags, sizeof flags, "-c %zu -ngl %zu", fit->fitted.context, fit->gpu_layers);
+            snprintf(flags, sizeof flags, "-c %zu -ngl %zu%s", fit->fitted.context, fit->gpu_layers,
+                     fit->paging.is_paged ? ", paged" : "");
         print_note("%-*s  %10.1f  %*.1f  %s", width, survey->variants[i].name,
                    megabytes(fit_weights(fit)), (int)strlen(total),
                    megabytes(memory_total(&fit->asked.host) + memory_total(&fit->asked.device)),
@@ -77,41 +80,83 @@ static void show_survey(const struct fit_survey *survey) {
     print_note("as %s:", fit->type);
 }
 
+static void show_reads(const char *subject, uint64_t bytes, double disk_speed) {
+    if (bytes)
+        print_note("%s: a token reads %.1f MB, so %.0f MB/s of disk allow %.3g tokens a second",
+                   subject, megabytes(bytes), disk_speed, disk_speed / megabytes(bytes));
+    else
+        print_note("%s", subject);
+}
+
+static void show_budget(const char *claim, struct budget_cost cost, double disk_speed) {
+    char subject[96];
+    snprintf(subject, sizeof subject, "%s --memory %.0f", claim, megabytes(cost.bytes));
+    show_reads(subject, cost.token_read_bytes, disk_speed);
+}
+
+static void show_paging(const struct fit *fit, double disk_speed) {
+    char subject[96];
+    snprintf(subject, sizeof subject, "paged, with -ub %zu and -c %zu, it", fit->micro_batch,
+             fit->fitted.context);
+    show_parts(subject, &fit->fitted.host);
+    if (fit->fitted.device.weights)
+        show_parts("  and the GPU", &fit->fitted.device);
+    if (fit->paging.token_read_bytes)
+        show_reads(fit->paging.expert_bytes ? "with even routing" : "with layers streamed",
+                   fit->paging.token_read_bytes, disk_speed);
+}
+
 /* Standard output gets only flags, so that a script can pass them on. */
-static bool show_fit(const struct fit *fit, uint64_t memory, bool context_is_given,
-                     quern_error *error) {
+static bool show_fit(const struct fit *fit, const struct fit_settings *settings, uint64_t memory,
+                     double disk_speed, quern_error *error) {
     char room[96];
     int size = snprintf(room, sizeof room, "%.0f MB", megabytes(memory));
     if (fit->gpu_layers)
         snprintf(room + size, sizeof room - (size_t)size, " and the GPU's %.0f MB",
                  megabytes(fit->device_memory));
     show_needs(&fit->asked);
+    bool is_cut = fit->fitted.context < fit->asked.context;
+    bool is_met = fit->fitted.context && !(is_cut && settings->context.options.context);
+    bool is_tight =
+        !settings->context.options.micro_batch && fit->micro_batch < DEFAULT_MICRO_BATCH;
+    if (is_met && fit->paging.is_paged)
+        show_paging(fit, disk_speed);
+    else if (is_met && (is_cut || is_tight))
+        show_needs(&fit->fitted);
+    if (is_met && fit->head_bytes)
+        print_note("an MTP head takes %.1f MB of that", megabytes(fit->head_bytes));
+    if (is_met)
+        print_note("that fits in %s", room);
+    if (fit->unstreamed.bytes > fit->least.bytes)
+        show_budget("all but the experts stay in memory from", fit->unstreamed, disk_speed);
+    show_budget("the least that works is", fit->least, disk_speed);
     if (!fit->fitted.context)
         return FAIL(error, "no context fits in %s; use a smaller model or type", room);
-    if (fit->fitted.context < fit->asked.context) {
-        if (context_is_given)
-            return FAIL(error, "-c %zu does not fit in %s; -c %zu does", fit->asked.context, room,
-                        fit->fitted.context);
-        show_needs(&fit->fitted);
-    }
-    print_note("that fits in %s", room);
-    printf("-c %zu -ngl %zu\n", fit->fitted.context, fit->gpu_layers);
+    if (!is_met)
+        return FAIL(error, "-c %zu does not fit in %s; -c %zu does", fit->asked.context, room,
+                    fit->fitted.context);
+    printf("-c %zu -ngl %zu", fit->fitted.context, fit->gpu_layers);
+    if (settings->model.options.memory_bytes && (fit->paging.is_paged || is_tight))
+        printf(" --memory %.0f", megabytes(memory));
+    putchar('\n');
     return true;
 }
 
 static enum status run(void *data, quern_error *error) {
     const struct fit_settings *settings = data;
     quern_model_options model = model_options_of(&settings->model);
-    quern_context_options context = context_options_of(&settings->context);
-    uint64_t memory =
-        settings->megabytes ? (uint64_t)settings->megabytes * 1000000 : usable_memory() / 20 * 19;
-    struct fit_request request = {.model = &model, .context = &context, .memory = memory};
+    model.use_mtp = true;
+    struct fit_request request = {.model = &model,
+                                  .memory = opening_for(&settings->context).request};
+    request.memory.bytes = model.memory_bytes ? model.memory_bytes : default_memory_budget();
+    request.memory.may_cut_context = !model.memory_bytes;
     struct fit_survey survey;
     bool ok = fit_survey(settings->model.source, request, &survey, error);
     if (ok)
         show_survey(&survey);
     free(survey.variants);
-    return status_of(ok && show_fit(&survey.fit, memory, context.context != 0, error));
+    return status_of(
+        ok && show_fit(&survey.fit, settings, request.memory.bytes, settings->disk_speed, error));
 }
 
 COMMAND(fit, "fit-params",

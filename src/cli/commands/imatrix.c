@@ -60,7 +60,7 @@ static bool measure(const struct imatrix_settings *settings, struct imatrix *ima
     const char *file = prompt_file(&settings->scoring.text);
     free(imatrix->dataset);
     imatrix->dataset = mem_format(error, "%s", file ? path_name(file) : "");
-    struct scoring scoring = {0};
+    struct scoring scoring = {.sums_inputs = true};
     struct moments losses = {0};
     bool ok = imatrix->dataset && scoring_load(&scoring, &settings->scoring, error) &&
               scoring_prepare(&scoring, &settings->scoring, error);

@@ -126,7 +126,7 @@ static bool compare(struct scoring *scoring, const struct perplexity_settings *s
                     quern_error *error) {
     struct comparison comparison = {0};
     struct moments losses = {0};
-    bool ok = (scoring->model = open_language_model(&settings->scoring.model, error)) &&
+    bool ok = scoring_open(scoring, &settings->scoring, error) &&
               comparison_open(&comparison, settings->base, vocabulary_of(scoring), &scoring->corpus,
                               error) &&
               scoring_prepare(scoring, &settings->scoring, error);

@@ -188,6 +188,7 @@ static enum status run(void *argument, quern_error *error) {
     struct run_settings *settings = argument;
     if (!check_sampling(&settings->generator.serving.sampling, error))
         return STATUS_USAGE;
+    settings->generator.serving.shows_images = settings->images.count > 0;
     struct run_texts texts = {0};
     struct generator generator = {.settings = &settings->generator};
     struct catalog_entry entry = {0};

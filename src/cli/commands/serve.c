@@ -1,7 +1,6 @@
 #include "catalog/presets.h"
 #include "cli/commands/serve/settings.h"
 #include "cli/options/entry.h"
-#include "os/machine.h"
 #include "os/memory.h"
 #include "os/process.h"
 #include "os/signal.h"
@@ -17,7 +16,7 @@ enum { USUAL_IDLE_SECONDS = 1800 };
 static const struct option options[] = {
     {GROUP(http_options, struct serve_settings, http)},
     {OPTION("--memory", "MB", "the most that the server may take, in place of 95% of what is free"),
-     SETTING(megabytes), .min = 1},
+     FIELD_SET_BY(set_megabytes, struct serve_settings, registry.memory_bytes)},
     {OPTION("--models-dir", "FOLDER", "with no MODEL, offer the models there, beside the cache's"),
      SETTING(registry.catalog.folder), .variables = "MODELS_DIR"},
     {OPTION("--models-preset", "FILE", "likewise those of an INI file, each with its own options"),
@@ -147,8 +146,7 @@ static struct registry *open_registry(struct serve_settings *settings, quern_err
                    : settings->has_one_model ? -1
                                              : USUAL_IDLE_SECONDS;
     own->idle_seconds = idle < 0 ? INFINITY : (double)idle;
-    own->memory_bytes =
-        settings->megabytes ? (uint64_t)settings->megabytes * 1000000 : usable_memory() / 20 * 19;
+    own->memory_bytes = own->memory_bytes ? own->memory_bytes : default_memory_budget();
     own->catalog.allows_downloads = settings->http.server.allows_downloads;
     own->catalog.reporter = terminal_reporter;
     own->open = open_entry;

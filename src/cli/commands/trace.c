@@ -1,6 +1,7 @@
 #include "base/bytes.h"
 #include "cli/options/groups.h"
 #include "cli/terminal/piped_input.h"
+#include "engine/context.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -86,7 +87,7 @@ static bool trace(quern_model *model, quern_context_options setup, const quern_t
                FAIL(error, "the prompt's %zu tokens exceed the available context size of %d (-c)",
                     count, quern_context_limit(context)));
     for (size_t done = 0; ok && done < count;) {
-        size_t rows = min_size(count - done, (size_t)setup.micro_batch);
+        size_t rows = min_size(count - done, context->micro_batch);
         ok = quern_step(context, &(quern_input){sequence, tokens + done, rows, rows}, 1, error);
         for (size_t row = 0; ok && row < rows; row++)
             observe(digests, info->layers, quern_logits(context, row), 1, (size_t)info->vocabulary);
@@ -104,12 +105,15 @@ static enum status run(void *argument, quern_error *error) {
     struct trace_settings *settings = argument;
     if (!has_prompt(&settings->prompt))
         settings->prompt.text = DEFAULT_PROMPT;
+    struct model_opening opening = opening_for(&settings->context);
+    opening.logit_rows = SIZE_MAX;
+    opening.request.may_cut_context = !settings->model.options.memory_bytes;
     struct buffer text = {0};
     quern_model *model = NULL;
     quern_token *tokens = NULL;
     size_t count = 0;
     bool ok = read_prompt(&settings->prompt, false, &text, error) &&
-              (model = open_language_model(&settings->model, error)) &&
+              (model = open_language_model(&settings->model, opening, error)) &&
               quern_tokenize(quern_model_tokenizer(model), text.data, text.size,
                              QUERN_ADD_SPECIAL | QUERN_PARSE_SPECIAL, &tokens, &count, error) &&
               (count > 0 || FAIL(error, "the prompt is empty")) &&

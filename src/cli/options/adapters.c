@@ -84,6 +84,15 @@ bool list_adapters(const struct adapter_settings *settings, struct adapter_list 
     return ok;
 }
 
+bool count_adapters(const struct adapter_settings *settings, struct model_opening *opening,
+                    quern_error *error) {
+    struct adapter_list list = {0};
+    bool ok = list_adapters(settings, &list, error);
+    opening->request.extra_bytes += adapter_list_bytes(&list);
+    adapter_list_free(&list);
+    return ok;
+}
+
 quern_adapter *open_adapters(const struct adapter_settings *settings, const quern_model *model,
                              quern_error *error) {
     struct adapter_list list = {0};

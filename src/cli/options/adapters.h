@@ -2,6 +2,7 @@
 #ifndef QUERN_CLI_OPTIONS_ADAPTERS_H
 #define QUERN_CLI_OPTIONS_ADAPTERS_H
 
+#include "api/model.h"
 #include "cli/args/option.h"
 #include "service/adapter_list.h"
 
@@ -22,6 +23,9 @@ extern const struct option adapter_options[];
 /* Adds the adapters to the list, and loads none. */
 bool list_adapters(const struct adapter_settings *settings, struct adapter_list *list,
                    quern_error *error);
+/* Adds their bytes to the request of a model that has yet to open. */
+bool count_adapters(const struct adapter_settings *settings, struct model_opening *opening,
+                    quern_error *error);
 /* Their sum, for a command that never changes the scales. */
 quern_adapter *open_adapters(const struct adapter_settings *settings, const quern_model *model,
                              quern_error *error);

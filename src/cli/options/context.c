@@ -1,6 +1,7 @@
 #include "cli/options/groups.h"
 
 #include "cli/args/words.h"
+#include "engine/context.h"
 
 #define CONTEXT(field) FIELD(struct context_settings, field)
 
@@ -18,8 +19,9 @@ bool set_cache_type(const struct option *option, const char *text, void *field,
 const struct option cache_options[] = {
     {OPTION("-b --batch-size", "N", "an upper limit on -ub"), CONTEXT(batch), .initial = "2048",
      .min = 1, .variables = "BATCH"},
-    {OPTION("-ub --ubatch-size", "N", "tokens that pass through the layers together"),
-     CONTEXT(options.micro_batch), .initial = "512", .min = 1, .variables = "UBATCH"},
+    {OPTION("-ub --ubatch-size", "N",
+            "tokens that pass through the layers together: 512, or what suits a tight memory"),
+     CONTEXT(options.micro_batch), .min = 1, .variables = "UBATCH"},
     {OPTION("-ctk --cache-type-k", "TYPE", "i16, q8_0, f16 or f32, for the cache's keys"),
      FIELD_SET_BY(set_cache_type, struct context_settings, options.key_type), .initial = "i16",
      .variables = "CACHE_TYPE_K"},
@@ -38,9 +40,14 @@ const struct option context_options[] = {
 
 quern_context_options context_options_of(const struct context_settings *settings) {
     quern_context_options options = settings->options;
-    if (options.micro_batch > settings->batch)
+    if ((options.micro_batch ? options.micro_batch : DEFAULT_MICRO_BATCH) > settings->batch)
         options.micro_batch = settings->batch;
     return options;
+}
+
+struct model_opening opening_for(const struct context_settings *settings) {
+    return (struct model_opening){.request = {.context = context_options_of(settings),
+                                              .max_micro_batch = (size_t)settings->batch}};
 }
 
 void warn_of_long_context(const struct source_settings *settings, const quern_model *model,

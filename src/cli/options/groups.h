@@ -35,15 +35,19 @@ extern const struct option placement_options[];
 quern_model_options model_options_of(const struct source_settings *settings);
 
 /* For text alone, and so with no vision tower. */
-static inline quern_model *open_model(const struct source_settings *settings, quern_error *error) {
+static inline quern_model *open_model(const struct source_settings *settings,
+                                      struct model_opening opening, quern_error *error) {
     quern_model_options options = model_options_of(settings);
     options.no_mmproj = true;
-    return quern_model_open(settings->source, &options, error);
+    return model_open(settings->source, &options, &opening, error);
 }
 
 /* The same, but refuses a model that predicts no tokens. */
-quern_model *open_language_model(const struct source_settings *settings, quern_error *error);
+quern_model *open_language_model(const struct source_settings *settings,
+                                 struct model_opening opening, quern_error *error);
 
+/* For a uint64_t of bytes. */
+option_setter set_megabytes;
 /* For an int32_t. Both -1 and 0 mean every core. */
 option_setter set_threads;
 /* For an int32_t, from a number, "all" or "auto". */
@@ -76,6 +80,8 @@ extern const struct option context_options[]; /* those, and -c */
 option_setter set_cache_type;
 
 quern_context_options context_options_of(const struct context_settings *settings);
+/* For a model that will have such a context. */
+struct model_opening opening_for(const struct context_settings *settings);
 /* Warns of a -c, `asked`, that is more than the model has, or than it was trained for. */
 void warn_of_long_context(const struct source_settings *settings, const quern_model *model,
                           const quern_context *context, int32_t asked);

@@ -104,6 +104,15 @@ bool set_mix(const struct option *option, const char *text, void *field, quern_e
            set_text(option, text, field, error);
 }
 
+bool set_megabytes(const struct option *option, const char *text, void *field, quern_error *error) {
+    (void)option;
+    int64_t megabytes;
+    if (!parse_integer(text, 1, INT32_MAX, &megabytes, error))
+        return false;
+    *(uint64_t *)field = (uint64_t)megabytes * 1000000;
+    return true;
+}
+
 static bool set_reciprocal(const struct option *option, const char *text, void *field,
                            quern_error *error) {
     float *value = field;
@@ -124,6 +133,9 @@ const struct option loading_options[] = {
      FIELD_SET_BY(set_mix, quern_model_options, quant)},
     {OPTION("--isa", "NAME", "use no kernels beyond this instruction set, such as scalar or avx2"),
      LOADING(isa)},
+    {OPTION("--memory", "MB",
+            "the most that the process may take, in place of 95% of what is free"),
+     FIELD_SET_BY(set_megabytes, quern_model_options, memory_bytes)},
     {OPTION("--mlock", NULL, "keep the weights from being swapped out"), LOADING(lock_memory),
      .variables = "MLOCK"},
     {OPTION("-lm --load-mode", "auto|none|mmap|mlock|mmap+mlock|dio", NULL),
@@ -194,8 +206,9 @@ quern_model_options model_options_of(const struct source_settings *settings) {
     return options;
 }
 
-quern_model *open_language_model(const struct source_settings *settings, quern_error *error) {
+quern_model *open_language_model(const struct source_settings *settings,
+                                 struct model_opening opening, quern_error *error) {
     quern_model_options options = model_options_of(settings);
     options.no_mmproj = true;
-    return language_model_open(settings->source, &options, error);
+    return language_model_open(settings->source, &options, &opening, error);
 }

@@ -20,13 +20,22 @@ const struct option scoring_options[] = {
     {.group = idle_options},
     {0}};
 
+bool scoring_open(struct scoring *scoring, const struct scoring_settings *settings,
+                  quern_error *error) {
+    struct model_opening opening = opening_for(&settings->context);
+    opening.logit_rows = STEP_MIN_ROWS;
+    opening.request.extra_bytes = STEP_LOGIT_BYTES;
+    opening.sums_inputs = scoring->sums_inputs;
+    return count_adapters(&settings->adapters, &opening, error) &&
+           (scoring->model = open_language_model(&settings->model, opening, error));
+}
+
 bool scoring_load(struct scoring *scoring, const struct scoring_settings *settings,
                   quern_error *error) {
     struct buffer text = {0};
     struct prompt_settings corpus = settings->text;
     corpus.is_corpus = true;
-    bool ok = read_prompt(&corpus, false, &text, error) &&
-              (scoring->model = open_language_model(&settings->model, error));
+    bool ok = read_prompt(&corpus, false, &text, error) && scoring_open(scoring, settings, error);
     int32_t chunk_size = settings->context.options.context;
     if (ok && chunk_size == 0)
         chunk_size = quern_model_describe(scoring->model)->context;

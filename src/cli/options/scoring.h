@@ -17,15 +17,18 @@ struct scoring_settings {
 
 extern const struct option scoring_options[];
 
-/* Start from {0}, and close it even after a failure. */
+/* Start from its first field, and close it even after a failure. */
 struct scoring {
+    bool sums_inputs; /* as in struct model_opening */
     quern_model *model;
     quern_adapter *adapter;
     struct corpus corpus;
     struct perplexity_run run;
 };
 
-/* Loads the model, and makes the corpus of the text that the settings give. */
+bool scoring_open(struct scoring *scoring, const struct scoring_settings *settings,
+                  quern_error *error);
+/* Loads the model with that, and makes the corpus of the text that the settings give. */
 bool scoring_load(struct scoring *scoring, const struct scoring_settings *settings,
                   quern_error *error);
 /* Chooses the chunks, and readies a run that prints the perplexity so far after each. */

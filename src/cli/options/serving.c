@@ -53,7 +53,9 @@ bool open_served_model(const struct serving_settings *settings, bool must_genera
     struct served_model_options options = {.source = settings->model.source,
                                            .model = model_options_of(&settings->model),
                                            .context = context_options_of(&settings->context),
+                                           .opening = opening_for(&settings->context),
                                            .must_generate = must_generate};
+    options.opening.sees = settings->shows_images;
     if (!list_adapters(&settings->adapters, &served->adapters, error) ||
         !choose_drafting(&settings->draft, &options, error))
         return false;

@@ -44,6 +44,7 @@ struct serving_settings {
     struct grammar_settings grammar;
     struct text_list stops;
     int32_t max_tokens;
+    bool shows_images;                /* from the start */
     bool show_control_tokens, escape; /* the second is for the stop strings */
 };
 

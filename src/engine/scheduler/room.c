@@ -64,8 +64,11 @@ void settle_room(quern_scheduler *scheduler) {
     uint64_t charge = held > scheduler->planned ? held : scheduler->planned;
     budget_settle(&scheduler->group->budget, scheduler->charged, charge);
     scheduler->charged = charge;
+    uint64_t read = model_paging_counts(scheduler->context->model).read_bytes;
     os_lock(&scheduler->lock);
     scheduler->status.cache_bytes = caches;
+    scheduler->status.read_bytes += read - scheduler->read_bytes;
+    scheduler->read_bytes = read;
     os_unlock(&scheduler->lock);
 }
 

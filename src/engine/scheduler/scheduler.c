@@ -8,8 +8,10 @@
 enum { DEFAULT_PARALLEL = 8 };
 
 /* A model's own context may be more than the machine holds, and busy clients would fill it. */
-static uint64_t memory_for_caches(const quern_scheduler_options *options) {
-    return options->memory_bytes ? options->memory_bytes : usable_memory() / 2;
+static uint64_t memory_for_caches(const quern_context *context,
+                                  const quern_scheduler_options *options) {
+    uint64_t allowed = context->model->allowance.job_bytes;
+    return options->memory_bytes ? options->memory_bytes : allowed ? allowed : usable_memory() / 2;
 }
 
 /* No budget counts a GPU's pages or another process's, so only the context's limit bounds those. */
@@ -21,7 +23,7 @@ static bool open_caches(quern_scheduler *scheduler, const quern_scheduler_option
                         const struct scheduler_setting *setting, quern_error *error) {
     quern_context *context = scheduler->context;
     bool is_single = setting->single_chunk > 0;
-    uint64_t memory = memory_for_caches(options);
+    uint64_t memory = memory_for_caches(context, options);
     const quern_context *draft = options->draft.context;
     size_t each =
         max_size(context_position_bytes(context) + (draft ? context_position_bytes(draft) : 0), 1);
@@ -56,7 +58,9 @@ quern_scheduler *scheduler_new(quern_context *context, const quern_scheduler_opt
     if (!scheduler)
         return NULL;
     bool is_single = setting.single_chunk > 0;
-    scheduler->own_group.budget.figures.limit = is_single ? UINT64_MAX : memory_for_caches(options);
+    scheduler->own_group.budget.figures.limit = !is_single ? memory_for_caches(context, options)
+                                                : setting.max_job_bytes ? setting.max_job_bytes
+                                                                        : UINT64_MAX;
     scheduler->group = setting.group ? setting.group : &scheduler->own_group;
     scheduler->context = context;
     scheduler->keeps_slots = setting.keeps_slots;

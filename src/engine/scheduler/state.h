@@ -31,6 +31,7 @@ struct quern_scheduler {
      * once their prompts are read if that is more. */
     uint64_t charged, planned;
     uint64_t max_job_bytes; /* as in struct scheduler_setting */
+    uint64_t read_bytes;    /* the model's, when the status last counted them */
     bool is_short;          /* a job waits for memory alone */
     enum shortage shortage; /* that the group's handler last heard of */
 

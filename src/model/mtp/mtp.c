@@ -114,3 +114,13 @@ bool mtp_attach(quern_model *model, const struct checkpoint *checkpoint,
     report_warning(&options->reporter, "the MTP head is not used: %s", cause.message);
     return true;
 }
+
+struct checkpoint *mtp_open_checkpoint(const struct checkpoint *target,
+                                       const quern_model_options *options, quern_error *error) {
+    const char *source = options->mtp ? options->mtp : target->mtp_path;
+    if (options->use_mtp && !options->mtp && mtp_is_in(target))
+        return checkpoint_keep(target);
+    const quern_model_options own = {
+        .isa = options->isa, .no_mmproj = true, .reporter = options->reporter};
+    return options->use_mtp && source ? model_open_checkpoint(source, &own, error) : NULL;
+}

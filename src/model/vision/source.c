@@ -3,6 +3,7 @@
 #include "model/load/source.h"
 #include "model/vision/config.h"
 #include "model/vision/hf/import.h"
+#include "model/vision/tower/tower.h"
 #include "tokenizer/encoder.h"
 
 static bool has_inner_tower(const struct checkpoint *text) {
@@ -68,4 +69,14 @@ struct checkpoint *projector_open(const char *path, const struct checkpoint *tex
         return projector;
     checkpoint_free(projector);
     return NULL;
+}
+
+uint64_t projector_tower_bytes(const char *path, const struct checkpoint *text,
+                               quern_error *error) {
+    struct vision_config config;
+    struct checkpoint *projector = projector_open(path, text, NULL, error);
+    uint64_t bytes =
+        projector && vision_config_read(projector, &config, error) ? tower_bytes(&config) : 0;
+    checkpoint_free(projector);
+    return bytes;
 }

@@ -11,4 +11,7 @@
 struct checkpoint *projector_open(const char *path, const struct checkpoint *text,
                                   const quern_tokenizer *tokenizer, quern_error *error);
 
+/* What that projector's tower takes once it is loaded; 0, with the cause, if it cannot be read. */
+uint64_t projector_tower_bytes(const char *path, const struct checkpoint *text, quern_error *error);
+
 #endif

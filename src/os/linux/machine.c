@@ -160,16 +160,24 @@ struct numa_nodes os_numa_nodes(int threads) {
     return nodes_for_threads("/sys/devices/system/node", &allowed, threads);
 }
 
-uint64_t usable_memory(void) {
+static uint64_t memory_with(uint64_t held) {
     char text[PATH_MAX];
     uint64_t bytes = UINT64_MAX;
     if (find_in_file("/proc/meminfo", "MemAvailable:", text))
-        bytes = strtoull(text, NULL, 10) * 1024;
+        bytes = held + strtoull(text, NULL, 10) * 1024;
     if (find_in_file("/proc/self/cgroup", "0::", text))
         bytes = tighter(bytes, cgroup_limit(CGROUP_ROOT, text, CGROUP_MEMORY));
     if (find_in_file("/proc/self/cgroup", ":memory:", text))
         bytes = tighter(bytes, cgroup_limit(CGROUP_ROOT "/memory", text, CGROUP_MEMORY));
     return bytes;
+}
+
+uint64_t usable_memory(void) {
+    return memory_with(0);
+}
+
+uint64_t memory_ceiling(void) {
+    return memory_with(resident_memory());
 }
 
 uint64_t resident_memory(void) {

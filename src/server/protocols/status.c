@@ -17,9 +17,11 @@ void serve_props(struct exchange *exchange) {
     put_sampling(&exchange->out, &model->defaults.sampling);
     put(&exchange->out, "}},'is_sleeping':%i", !model->scheduler);
     struct budget_figures memory = registry_memory(exchange->registry);
-    put(&exchange->out, ",'memory':{'limit':%f,'used':%f,'peak':%f,'cache':%f}",
+    put(&exchange->out,
+        ",'memory':{'limit':%f,'used':%f,'peak':%f,'cache':%f,'paged':%f,'read':%f}",
         (double)memory.limit, (double)memory.used, (double)memory.peak,
-        (double)served_model_status(model).cache_bytes);
+        (double)served_model_status(model).cache_bytes, (double)model->info->paged_bytes,
+        (double)served_model_status(model).read_bytes);
     const quern_token tokens[] = {quern_token_bos(model->tokenizer),
                                   quern_token_eos(model->tokenizer)};
     for (size_t i = 0, size; i < COUNT_OF(tokens); i++) {
@@ -89,7 +91,16 @@ void serve_metrics(struct exchange *exchange) {
         {"quern:memory_limit_bytes", "gauge", "The memory budget of all models.",
          (double)memory.limit},
         {"quern:memory_peak_bytes", "gauge", "The most of it that has been in use.",
-         (double)memory.peak}};
+         (double)memory.peak},
+        {"quern:paged_bytes", "gauge", "Weights that stay in the model's file.",
+         (double)exchange->model->info->paged_bytes},
+        {"quern:read_bytes_total", "counter", "Bytes of those that were read.",
+         (double)now.read_bytes},
+        {"quern:read_bytes_per_token", "gauge",
+         "The same for each token evaluated or generated, since the last scrape.",
+         ratio((double)now.read_bytes - (double)last.read_bytes,
+               (double)(now.prompt_tokens + now.generated_tokens) -
+                   (double)(last.prompt_tokens + last.generated_tokens))}};
     exchange->content_type = "text/plain; version=0.0.4";
     exchange->header_name = "Process-Start-Time-Unix";
     snprintf(exchange->header_value, sizeof exchange->header_value, "%lld",

@@ -84,6 +84,8 @@ static void put_times(struct bench_record *record, const struct bench_trial *tri
     put_integer(record, "stddev_ns", (int64_t)moments_deviation(times));
     put_field(record, "avg_ts", new_real(moments_mean(speeds).value));
     put_field(record, "stddev_ts", new_real(moments_deviation(speeds)));
+    put_integer(record, "read_bytes_per_token",
+                (int64_t)((double)trial->read_bytes / tokens / trial->repetitions));
     put_field(record, "samples_ns", time_samples);
     put_field(record, "samples_ts", speed_samples);
 }
@@ -106,11 +108,12 @@ static void print_markdown_header(const struct bench_table *table) {
     printf("| %-20s | %11s | %9s | backend | threads |", "model", "size", "params");
     for (const char *const *column = table->columns; *column; column++)
         printf(" %10s |", *column);
-    printf(" %19s | %20s |\n", "test", "t/s");
+    printf(" %19s | %20s |%s\n", "test", "t/s", table->shows_reads ? " MB read/t |" : "");
     fputs("| -------------------- | ----------: | --------: | ------- | ------: |", stdout);
     for (const char *const *column = table->columns; *column; column++)
         printf(" %.*s: |", column_width(*column) - 1, "--------------------");
-    puts(" ------------------: | -------------------: |");
+    printf(" ------------------: | -------------------: |%s\n",
+           table->shows_reads ? " --------: |" : "");
 }
 
 static void print_markdown(const struct bench_table *table, const struct bench_trial *trial,
@@ -134,8 +137,11 @@ static void print_markdown(const struct bench_table *table, const struct bench_t
                          trial->generated);
     if (trial->depth)
         snprintf(test + size, sizeof test - (size_t)size, " @ d%d", trial->depth);
-    printf(" %19s | %10.2f ± %7.2f |\n", test, number_of(record, "avg_ts"),
+    printf(" %19s | %10.2f ± %7.2f |", test, number_of(record, "avg_ts"),
            number_of(record, "stddev_ts"));
+    if (table->shows_reads)
+        printf(" %9.2f |", number_of(record, "read_bytes_per_token") / 1e6);
+    putchar('\n');
 }
 
 static void print_quoted(const char *text) {
@@ -187,6 +193,7 @@ static void print_record(const struct bench_table *table, const struct bench_tri
 bool bench_table_add(struct bench_table *table, const struct bench_trial *trial,
                      const double *seconds, quern_error *error) {
     struct bench_record record = {.fields = json_object_new_object()};
+    table->shows_reads |= !table->rows && quern_model_describe(trial->model)->paged_bytes;
     put_setup(&record, trial);
     put_times(&record, trial, seconds);
     if (!record.failed)

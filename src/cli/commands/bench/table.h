@@ -7,6 +7,7 @@
 struct bench_table {
     const char *format;     /* md, csv, json or jsonl */
     const char *columns[8]; /* fields that Markdown adds to its usual ones, ended by NULL */
+    bool shows_reads;       /* in Markdown, as it also does if its first model is paged */
     size_t rows;
 };
 

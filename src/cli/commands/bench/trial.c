@@ -12,8 +12,16 @@ struct bench_run {
     quern_input *inputs;
     quern_sequence **starts; /* forks at the depth, since not every model can rewind to it */
     quern_token *tokens;     /* sequence i starts at token i, so that no two are alike */
+    size_t count;
     uint64_t done, total;
 };
+
+/* Each repetition has new ones, or a paged model would find its experts in memory. */
+static void draw_tokens(struct bench_run *run) {
+    size_t vocabulary = (size_t)quern_model_describe(run->trial->model)->vocabulary;
+    for (size_t i = 0; i < run->count; i++)
+        run->tokens[i] = (quern_token)((*run->trial->drawn)++ * 2654435761U % vocabulary);
+}
 
 static bool bench_run_open(struct bench_run *run, quern_error *error) {
     const struct bench_trial *trial = run->trial;
@@ -22,15 +30,13 @@ static bool bench_run_open(struct bench_run *run, quern_error *error) {
         return FAIL(error, "a test of %lld tokens is too long", (long long)length);
     quern_context_options options = trial->options;
     options.context = (int32_t)length;
-    size_t count = (size_t)length + (size_t)trial->sequences;
+    run->count = (size_t)length + (size_t)trial->sequences;
     if (!(run->context = quern_context_new(trial->model, &options, error)) ||
         !(run->inputs = mem_alloc((size_t)trial->sequences, sizeof *run->inputs, error)) ||
         !(run->starts = mem_alloc((size_t)trial->sequences, sizeof(quern_sequence *), error)) ||
-        !(run->tokens = mem_alloc(count, sizeof *run->tokens, error)))
+        !(run->tokens = mem_alloc(run->count, sizeof *run->tokens, error)))
         return false;
-    size_t vocabulary = (size_t)quern_model_describe(trial->model)->vocabulary;
-    for (size_t i = 0; i < count; i++)
-        run->tokens[i] = (quern_token)(i * 2654435761U % vocabulary);
+    draw_tokens(run);
     for (int32_t i = 0; i < trial->sequences; i++)
         if (!(run->inputs[i].sequence = quern_sequence_new(run->context, error)))
             return false;
@@ -81,13 +87,14 @@ static bool time_once(struct bench_run *run, int32_t generated, double *seconds,
     for (int32_t i = 0; i < trial->sequences; i++)
         if (!return_to_depth(&run->inputs[i].sequence, &run->starts[i], error))
             return false;
+    draw_tokens(run);
     double start = clock_seconds();
     bool ok = advance(run, trial->prompt, trial->batch, error) && advance(run, generated, 1, error);
     *seconds = clock_seconds() - start;
     return ok;
 }
 
-bool trial_run(const struct bench_trial *trial, double *seconds, quern_error *error) {
+bool trial_run(struct bench_trial *trial, double *seconds, quern_error *error) {
     int32_t first_token = trial->generated > 0;
     uint64_t prompt = (uint64_t)trial->prompt;
     struct bench_run run = {
@@ -96,8 +103,10 @@ bool trial_run(const struct bench_trial *trial, double *seconds, quern_error *er
                  (prompt + (uint64_t)trial->generated) * (uint64_t)trial->repetitions};
     bool ok = bench_run_open(&run, error) && advance(&run, trial->depth, trial->batch, error) &&
               (!trial->warm_up || time_once(&run, first_token, seconds, error));
+    uint64_t read_before = quern_model_bytes_read(trial->model);
     for (int32_t i = 0; ok && i < trial->repetitions; i++)
         ok = time_once(&run, trial->generated, &seconds[i], error);
+    trial->read_bytes = quern_model_bytes_read(trial->model) - read_before;
     bench_run_close(&run);
     return ok;
 }

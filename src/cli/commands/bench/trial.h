@@ -11,9 +11,11 @@ struct bench_trial {
     int32_t cpu_expert_layers, batch, sequences, repetitions;
     int32_t depth, prompt, generated; /* tokens of each sequence */
     bool warm_up;
+    size_t *drawn;       /* the tokens that the model's tests have made up so far */
+    uint64_t read_bytes; /* by a paged model, in all the timed repetitions */
 };
 
-/* Fills in the seconds that each repetition took. */
-bool trial_run(const struct bench_trial *trial, double *seconds, quern_error *error);
+/* Fills in the seconds that each repetition took, and `read_bytes`. */
+bool trial_run(struct bench_trial *trial, double *seconds, quern_error *error);
 
 #endif

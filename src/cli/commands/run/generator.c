@@ -58,10 +58,6 @@ static bool save_cache(const struct generator_settings *settings, const quern_se
 bool generator_open(struct generator *generator, quern_error *error) {
     const struct serving_settings *settings = &generator->settings->serving;
     struct served_model *served = &generator->served;
-    /* The pipeline of several ranks empties after each step. */
-    int32_t chunk = settings->model.options.ranks
-                        ? settings->context.batch
-                        : context_options_of(&settings->context).micro_batch;
     bool ok = read_defaults(settings, &served->defaults, error) &&
               (!saves_cache(generator->settings) ||
                check_can_write(generator->settings->cache_path, error)) &&
@@ -69,10 +65,15 @@ bool generator_open(struct generator *generator, quern_error *error) {
               (generator->adapter = adapter_list_combine(&served->adapters, NULL, error)) &&
               restore_cache(generator, error);
     generator->images.model = served->model;
+    if (!ok)
+        return false;
     quern_scheduler_options options = {.draft = served->draft};
-    return ok && (served->scheduler = scheduler_new(
-                      served->context, &options,
-                      (struct scheduler_setting){.single_chunk = (size_t)chunk}, error));
+    /* The pipeline of several ranks empties after each step. */
+    struct scheduler_setting setting = {.single_chunk = settings->model.options.ranks
+                                                            ? (size_t)settings->context.batch
+                                                            : served->context->micro_batch,
+                                        .max_job_bytes = served->model->allowance.job_bytes};
+    return (served->scheduler = scheduler_new(served->context, &options, setting, error)) != NULL;
 }
 
 void generator_close(struct generator *generator) {

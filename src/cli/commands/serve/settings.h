@@ -14,7 +14,7 @@ struct serve_settings {
     struct http_settings http;
     struct registry_options registry;
     const char *aliases, *tags;
-    int32_t queue, megabytes, idle_seconds;
+    int32_t queue, idle_seconds;
     bool has_one_model;
 
     /* For each model, whose entry may change them. */
