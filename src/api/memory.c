@@ -41,7 +41,8 @@ static bool add_tower(const struct model_opening *opening, const struct blueprin
                       quern_error *error) {
     uint64_t bytes = 0;
     quern_error cause = {0};
-    if (!options->no_mmproj && (opening->sees || request->is_served || !blueprint->config.experts))
+    if (!options->no_mmproj &&
+        (opening->sees || request->is_served || request->locks || !blueprint->config.experts))
         bytes = projector_tower_bytes(options->mmproj, blueprint->checkpoint, &cause);
     request->image_bytes = bytes + bytes / 2;
     request->sees = opening->sees;
@@ -106,6 +107,7 @@ bool opening_divide_memory(struct model_opening *opening, const struct blueprint
     struct memory_request request = opening->request;
     struct memory_division *division = &opening->division;
     struct estimator estimator;
+    request.locks = options->lock_memory;
     request.extra_bytes += opening->sums_inputs ? sum_bytes(&blueprint->tensors) : 0;
     bool ok = estimator_open(&estimator, blueprint, options, &request.context, error) &&
               place(&estimator, options, error) &&

@@ -31,6 +31,7 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
     if (!context)
         return NULL;
     context->model = context->encoder.model = model;
+    context->loan = &model->allowance.loan;
     context->limit = context_limit(&model->config, options);
     context->shared_limit = options->context > 0 ? (size_t)options->context : context->limit;
     context->micro_batch =
@@ -58,6 +59,7 @@ void quern_context_free(quern_context *context) {
         return;
     if (context->runner.rank_context)
         ranks_close_context(&context->runner);
+    context->loan->borrowed_bytes -= context->borrowed_bytes;
     mtp_feed_close(&context->mtp);
     encoder_clear(&context->encoder);
     runner_close(&context->runner);

@@ -20,6 +20,9 @@ struct quern_context {
     size_t state_count, state_capacity;
     size_t result_count;
     quern_sequence *unsettled; /* a list of the sequences that have tentative tokens */
+    struct loan *loan;         /* its model's */
+    uint64_t borrowed_bytes;
+    size_t planned_rows; /* of the last step's micro-batches */
     struct image_encoder encoder;
     struct mtp_feed mtp;
 

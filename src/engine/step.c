@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "engine/memory/activations.h"
+#include "engine/memory/loan.h"
 #include "engine/pipeline/ranks.h"
 
 bool context_knows(const quern_context *context, const quern_token *tokens, size_t count,
@@ -197,6 +198,7 @@ static bool run_inputs(struct batch_builder *builder, const quern_input *inputs,
         result_rows += inputs[i].logit_rows;
     }
     size_t capacity = max_size(micro_batch_for(context, tokens), longest_block);
+    loan_begin_step(context, capacity, result_rows, forward_result_width(config, builder->result));
     struct batch *batch = &builder->batch;
     builder->capacity = capacity;
     builder->ids = mem_alloc(LOOKUPS * capacity, sizeof *builder->ids, error);

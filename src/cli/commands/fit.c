@@ -149,6 +149,7 @@ static enum status run(void *data, quern_error *error) {
     struct fit_request request = {.model = &model,
                                   .memory = opening_for(&settings->context).request};
     request.memory.bytes = model.memory_bytes ? model.memory_bytes : default_memory_budget();
+    request.memory.locks = model.lock_memory;
     request.memory.may_cut_context = !model.memory_bytes;
     struct fit_survey survey;
     bool ok = fit_survey(settings->model.source, request, &survey, error);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "engine/context.h"
+#include "engine/memory/activations.h"
 #include "grammar/automaton.h"
 #include "os/machine.h"
 
@@ -99,6 +100,38 @@ static struct paging_plan plan_for(const struct estimator *estimator, uint64_t l
     return paging_plan(&model->config, &model->tensors, &estimator->placement, limit, NULL);
 }
 
+/* The cache of experts starts with the memory of a context that is still empty, and lends it as
+ * that fills. But it stays short of all the experts, which would then be resident and have no
+ * cache. */
+static void plan_loan(const struct tier *tier, struct memory_division *division) {
+    const struct estimator *estimator = tier->estimator;
+    bool covers_sequences = !tier->request->is_served;
+    struct run_shape shape = division->shape;
+    size_t rows = min_size(shape.micro_batch, shape.context * estimator->sequences);
+    uint64_t batch = estimate_batch_bytes(estimator, rows) - estimate_batch_bytes(estimator, 0);
+    uint64_t sequences = estimate_needs(estimator, HOST, shape).cache + image_bytes(tier) +
+                         estimate_logit_bytes(estimator, shape);
+    uint64_t lent = batch + (covers_sequences ? sequences : 0);
+    const struct paging_plan *low = &division->paging;
+    uint64_t lacking = low->expert_bytes -
+                       min_size(low->expert_bytes, low->sizes.expert_bytes + low->reader_bytes);
+    struct paging_plan high = plan_for(estimator, low->bytes + min_size(lent, lacking));
+    uint64_t least = plan_for(estimator, 0).sizes.expert_bytes;
+    uint64_t shared = low->bytes + lent - (high.bytes - high.sizes.expert_bytes);
+    if (!high.expert_bytes || shared < lent + least)
+        return;
+    uint64_t activations = activation_bytes(&estimator->model->config);
+    division->host_limit = high.bytes;
+    division->paging = high;
+    division->allowance.job_bytes += shared - lent - least;
+    division->allowance.loan = (struct loan){.shared_bytes = shared,
+                                             .least_cache_bytes = least,
+                                             .cache_bytes = high.sizes.expert_bytes,
+                                             .covers_sequences = covers_sequences,
+                                             .activation_bytes = activations,
+                                             .scratch_bytes = divide_up(batch, rows) - activations};
+}
+
 static void settle(const struct tier *tier, struct run_shape shape,
                    struct memory_division *division) {
     const struct estimator *estimator = tier->estimator;
@@ -118,6 +151,8 @@ static void settle(const struct tier *tier, struct run_shape shape,
                                              .micro_batch = shape.micro_batch,
                                              .job_bytes = spare + division->needs.cache +
                                                           estimate_result_bytes(estimator, shape)};
+    if (division->paging.expert_bytes && !division->paging.streamed_bytes && !request->locks)
+        plan_loan(tier, division);
     shape.context = min_size(shape.context, USEFUL_CONTEXT);
     division->useful_cache_bytes = estimate_needs(estimator, HOST, shape).cache;
 }
@@ -129,7 +164,7 @@ static size_t list_tiers(const struct estimator *estimator, const struct memory_
     struct paging_plan plan = plan_for(estimator, whole - 1);
     bool pages = !request->never_pages && plan.is_paged;
     /* What a cache of experts lends costs nothing until it is used. */
-    size_t expert_parts = request->is_served ? 8 : 2, count = 0;
+    size_t expert_parts = request->is_served || request->locks ? 8 : 2, count = 0;
     const struct {
         bool exists;
         uint64_t weights;

@@ -15,6 +15,7 @@ struct memory_request {
     size_t max_context, max_micro_batch; /* for those choices; 0 for the usual bounds */
     bool may_cut_context;                /* rather than page a model for a context that was given */
     bool never_pages;
+    bool locks;     /* the weights' memory, which therefore cannot be lent */
     bool is_served; /* a server's budget counts its KV cache, and requests need room too */
     uint64_t extra_bytes, extra_position_bytes; /* of adapters, a draft model and their like */
     /* A vision tower's. They are no reason to page a model, unless images are sure to come. */

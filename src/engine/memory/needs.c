@@ -169,12 +169,18 @@ static size_t batch_rows(const struct estimator *estimator, struct run_shape sha
 }
 
 /* An encoder gives a state for each token. */
-uint64_t estimate_result_bytes(const struct estimator *estimator, struct run_shape shape) {
+uint64_t estimate_logit_bytes(const struct estimator *estimator, struct run_shape shape) {
     const struct model_config *config = &estimator->model->config;
     size_t rows = batch_rows(estimator, shape);
     size_t logit_rows = max_size(min_size(estimator->logit_rows, rows), estimator->sequences);
-    return sizeof(float) * (config->is_encoder ? rows * config->width
-                                               : (logit_rows + SAMPLER_ROWS) * config->vocabulary);
+    return sizeof(float) *
+           (config->is_encoder ? rows * config->width : logit_rows * config->vocabulary);
+}
+
+uint64_t estimate_result_bytes(const struct estimator *estimator, struct run_shape shape) {
+    const struct model_config *config = &estimator->model->config;
+    return estimate_logit_bytes(estimator, shape) +
+           (config->is_encoder ? 0 : SAMPLER_ROWS * sizeof(float) * config->vocabulary);
 }
 
 struct memory_needs estimate_needs(const struct estimator *estimator, enum side side,

@@ -64,6 +64,8 @@ struct memory_needs estimate_head_needs(const struct estimator *estimator, struc
 /* Parts of the host's: for a batch, for its results, and for a position in every KV cache. */
 uint64_t estimate_batch_bytes(const struct estimator *estimator, size_t rows);
 uint64_t estimate_result_bytes(const struct estimator *estimator, struct run_shape shape);
+/* Of the results, all but what a sampler holds. */
+uint64_t estimate_logit_bytes(const struct estimator *estimator, struct run_shape shape);
 uint64_t estimate_position_bytes(const struct estimator *estimator);
 
 /* The longest context, up to the shape's, for which `fits` holds; 0 if there is none. */

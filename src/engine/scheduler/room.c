@@ -1,6 +1,7 @@
 /* A scheduler's part of the memory budget. What is only kept for reuse gives way to all else. */
 #include "engine/scheduler/state.h"
 
+#include "engine/memory/loan.h"
 #include "engine/sampler.h"
 #include "grammar/automaton.h"
 #include "grammar/grammar.h"
@@ -142,6 +143,7 @@ bool plan_room(quern_scheduler *scheduler, uint64_t bytes) {
 }
 
 bool make_room(quern_scheduler *scheduler, uint64_t bytes) {
+    loan_grow(scheduler->context, bytes);
     for (uint64_t wanted; (wanted = held_bytes(scheduler) + bytes) > scheduler->charged;) {
         if (budget_take(&scheduler->group->budget, wanted - scheduler->charged))
             scheduler->charged = wanted;

@@ -40,7 +40,7 @@ struct pager {
     os_condition has_work, has_read;
     struct slab_queue lanes[LANES];
     struct paged_matrix *last_streamed;
-    bool trusts_guesses, is_stopping, has_failed;
+    bool trusts_guesses, is_stopping, is_resizing, has_failed;
     size_t busy_readers;
     quern_error failure;
     struct paging_counts counts;
@@ -73,7 +73,7 @@ static struct slab *first_unread(struct pager *pager, enum lane lane) {
 
 /* The one whose next piece should be read now, or NULL. */
 static struct slab *next_to_read(struct pager *pager) {
-    if (pager->has_failed)
+    if (pager->has_failed || pager->is_resizing)
         return NULL;
     struct slab *routed = first_unread(pager, ROUTED), *slab;
     if (routed && slab_admit(routed))
@@ -142,7 +142,8 @@ static void *reader_main(void *argument) {
         }
         if (++slab->ended == slab->begun && slab->is_broken)
             slab->begun = slab->ended = slab->is_broken = 0;
-        if (pager->has_failed || slab_is_ready(slab))
+        if (pager->has_failed || slab_is_ready(slab) ||
+            (pager->is_resizing && !pager->busy_readers))
             os_wake(&pager->has_read);
     }
     os_unlock(&pager->lock);
@@ -307,6 +308,18 @@ bool pager_check(struct pager *pager, quern_error *error) {
     return ok || FAIL_IN(error, "cannot read the model's weights");
 }
 
+void pager_resize(struct pager *pager, size_t expert_bytes) {
+    os_lock(&pager->lock);
+    pager->is_resizing = true;
+    while (pager->busy_readers)
+        os_wait(&pager->has_read, &pager->lock);
+    clear_lane(pager, ROUTED);
+    clear_lane(pager, GUESSED);
+    shelves_resize(pager->shelves + 1, pager->shelf_count - 1, expert_bytes);
+    pager->is_resizing = false;
+    unlock_and_rouse(pager);
+}
+
 struct paging_counts pager_counts(struct pager *pager) {
     os_lock(&pager->lock);
     struct paging_counts counts = pager->counts;
@@ -403,6 +416,7 @@ static bool make_cache(struct pager *pager, struct pool *pool, const struct pagi
     bytes = 0;
     for (struct shelf *shelf = shelves; shelf < end; shelf++) {
         shelf->memory = pager->cache.data + bytes;
+        shelf->capacity = shelf->slot_count;
         shelf->holders = pager->pointers + slots;
         bytes += shelf->slot_count * shelf->slot_bytes;
         slots += shelf->slot_count;

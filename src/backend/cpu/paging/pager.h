@@ -36,6 +36,7 @@ void pager_read_row(struct pager *pager, const struct paged_matrix *matrix, size
                     uint8_t *blocks);
 /* Reports the first failure since the last call. Reading stops from a failure until then. */
 bool pager_check(struct pager *pager, quern_error *error);
+void pager_resize(struct pager *pager, size_t expert_bytes);
 struct paging_counts pager_counts(struct pager *pager);
 
 #endif

@@ -35,6 +35,10 @@ void cpu_guess_experts(struct backend *backend, const struct matrix *const *matr
     pager_guess(cpu->pager, paged, list_paged(matrices, paged), is_likely);
 }
 
+void cpu_resize_experts(struct backend *backend, size_t bytes) {
+    pager_resize(cpu_of(backend)->pager, bytes);
+}
+
 double cpu_measure_stream(struct backend *backend) {
     return pager_measure(cpu_of(backend)->pager);
 }

@@ -24,6 +24,10 @@ void cpu_fetch_experts(struct backend *backend, const struct matrix *const *matr
 void cpu_guess_experts(struct backend *backend, const struct matrix *const *matrices,
                        const struct router *router, size_t count);
 
+/* Between batches, gives the cache of experts that many bytes: from a slot of each size, up to what
+ * it was loaded with. */
+void cpu_resize_experts(struct backend *backend, size_t bytes);
+
 /* Reads the first of the streamed matrices, and returns the bytes a second; 0 if there are none. */
 double cpu_measure_stream(struct backend *backend);
 struct paging_counts cpu_paging_counts(struct backend *backend);

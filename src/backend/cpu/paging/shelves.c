@@ -2,6 +2,8 @@
  * miss every time on a prompt, which goes through all the experts in a cycle. */
 #include "backend/cpu/paging/shelves.h"
 
+#include "os/memory.h"
+
 #include <math.h>
 
 /* Use is averaged over about this many tokens, of which one batch counts as at most a quarter. */
@@ -24,6 +26,21 @@ void shelves_divide(struct shelf *shelves, size_t count, size_t bytes) {
         shelf->slot_count = 1 + more;
         bytes -= more * shelf->slot_bytes;
         rest -= own;
+    }
+}
+
+void shelves_resize(struct shelf *shelves, size_t count, size_t bytes) {
+    shelves_divide(shelves, count, bytes);
+    for (struct shelf *shelf = shelves; shelf < shelves + count; shelf++) {
+        shelf->slot_count = min_size(shelf->slot_count, shelf->capacity);
+        while (shelf->filled > shelf->slot_count) {
+            struct slab *slab = shelf->holders[--shelf->filled];
+            shelf->holders[shelf->filled] = NULL;
+            slab->panels = NULL;
+            slab->begun = slab->ended = 0;
+        }
+        os_discard_pages(shelf->memory + shelf->slot_count * shelf->slot_bytes,
+                         (shelf->capacity - shelf->slot_count) * shelf->slot_bytes);
     }
 }
 

@@ -22,6 +22,7 @@ struct slab {
 /* Slots of one size, so that there is no fragmentation. */
 struct shelf {
     size_t slot_bytes, slot_count;
+    size_t capacity;   /* the slots that its memory has room for */
     size_t slab_count; /* of those that compete for them */
     uint8_t *memory;
     struct slab **holders;
@@ -62,6 +63,10 @@ static inline bool slab_is_ready(const struct slab *slab) {
 
 /* Shares out `bytes`, which is enough for a slot on each, in proportion to their slabs. */
 void shelves_divide(struct shelf *shelves, size_t count, size_t bytes);
+
+/* The same again, within their capacities. The system gets the memory of the slots that go, none of
+ * whose slabs may be wanted or being read. */
+void shelves_resize(struct shelf *shelves, size_t count, size_t bytes);
 
 /* Gives a wanted slab a slot if it has none, and marks it as being read. False if it must wait
  * until others have been used. */
