@@ -6,6 +6,7 @@ QUERN_BUILD_DIR names the build under test, or QUERN_EMULATE an architecture of 
 import functools
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -169,6 +170,12 @@ def llama_cpp():
         return Path(program)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def llama_cpp_is_old(run, llama_cpp):
+    """Until 1.0, its version was the number of its build."""
+    return not re.search(r"version: \d+\.\d", run(llama_cpp("perplexity"), "--version").err)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from mtp_families import text_config
 from transformers.modeling_layers import MtpModel
 
 # Their heads read the residual streams as the last layer leaves them, and not the final norm's
-# result. transformers gives Step's head the latter, unlike its publisher's code in SGLang.
+# result. transformers gives Step's head the latter, unlike llama.cpp.
 BEFORE_NORM = "qwen4exp", "deepseek4", "mimo2", "step35"
 
 

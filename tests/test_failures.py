@@ -11,6 +11,7 @@ from failure_sweep import LAST_RESPONSE, Scenario, Sweep
 from image_files import each_kind
 from image_requests import asking, encoded
 from mock_hub import REPO, MockHub
+from mtp_families import HEADED
 from ollama_files import GO_TEMPLATE, add_model
 from puppet import write_puppet
 from reply_formats import FORMATS
@@ -190,6 +191,8 @@ SCENARIOS = {
         f"convert {name}": lambda i, name=name: convert(i.folder(name))
         for name in ["gemma4", "gpt-oss mxfp4", "phi3", "gpt2", "qwen35moe"]
     },
+    "convert a head": lambda i: command(
+        "convert", HEADED["qwen4exp"].model.write(i.root / "headed"), "--mtp", *ONE, "-o", "m"),
     **{
         f"convert {name}": lambda i, name=name: convert(getattr(i, name))
         for name in ["pytorch", "older_bpe"]

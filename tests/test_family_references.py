@@ -259,12 +259,6 @@ NEW_IN_LLAMA_CPP = [
 ]
 
 
-@pytest.fixture(scope="module")
-def llama_cpp_is_old(run, llama_cpp):
-    """Until 1.0, its version was the number of its build."""
-    return not re.search(r"version: \d+\.\d", run(llama_cpp("perplexity"), "--version").err)
-
-
 @pytest.mark.parametrize("name", DECODERS)
 def test_llama_cpp_runs_a_decoder_alike(
     divergence_from_llama_cpp, llama_cpp_is_old, runs, tmp_path, name

@@ -44,7 +44,12 @@ static void every_field_enters_the_hash(UNUSED_STATE) {
         FROM_TO(model_config, mtp, expert_parameters),
         {0}};
     static const struct bytes layer_exempt[] = {
-        FROM_TO(layer_config, mixer, ffn), FROM_TO(layer_config, index, gpu_lacks), {0}};
+        FROM_TO(layer_config, mixer, ffn),
+        FROM_TO(layer_config, state.journal_floats, state.journal_floats),
+        FROM_TO(layer_config, compressed.journal_floats, compressed.journal_floats),
+        FROM_TO(layer_config, index_keys.journal_floats, index_keys.journal_floats),
+        FROM_TO(layer_config, index, gpu_lacks),
+        {0}};
     /* NOLINTEND(bugprone-sizeof-expression) */
     struct model_config model_data;
     struct layer_config layer_data;
