@@ -135,8 +135,9 @@ bool balance_keys(struct device_weights *device, const struct model_config *conf
     bool ok = job.factors && pool_try(pool, balance_layer, &job, count, error);
     for (const struct layer_config *layer = config->layers; ok && layer < config->layers + count;
          layer++) {
+        struct cache_slot place = layer->caches[MAIN_CACHE];
         const struct layer_config *owner =
-            layer->state.shares_kv ? &config->layers[layer->first_source] : layer;
+            layer->state.shares_kv ? kv_owner(config, place.cache, place.slot) : layer;
         if (job.factors[owner->index])
             ok = store_balance(device, layer, job.factors[owner->index], error);
     }
