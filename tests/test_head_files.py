@@ -1,10 +1,14 @@
 """MTP heads in files of their own: how they are fetched, listed and told from other drafters."""
 
+import sys
+
 import gguf
 import numpy as np
 import pytest
+from conftest import ROOT
 from mock_hub import REPO, MockHub
-from model_files import finish, write_folder
+from model_files import edited, finish, keys_of, write_folder
+from test_drafting import OFF, REPETITIVE, counts
 
 MODEL, HEAD = "m-Q4_K_M.gguf", "mtp-m-Q8_0.gguf"
 
@@ -136,3 +140,43 @@ def test_other_drafters_folders_are_refused(quern, tiny_model, tmp_path, kind):
 def test_an_eagle3_folder_may_name_an_ordinary_class(quern, tiny_model, tmp_path):
     folder = write_folder(tmp_path, num_hidden_layers=1, draft_vocab_size=16)
     assert_refused(quern, tiny_model(), folder, "EAGLE3")
+
+
+# A head's own file
+
+
+@pytest.fixture(scope="module")
+def parted(run, tmp_path_factory):
+    """A model without its head, and the head alone, as llama.cpp's converter parts them."""
+    root = tmp_path_factory.mktemp("parted")
+    run(sys.executable, ROOT / "scripts/make_model.py", "tiny-qwen35", root / "whole.gguf", "--mtp")
+    blocks = keys_of(root / "whole.gguf")["qwen35.block_count"]
+
+    def part(name, keys, keeps):
+        def change(tensors):
+            return {name: values for name, values in tensors.items() if keeps(name)}
+
+        return edited(root / "whole.gguf", keys, change).rename(root / name)
+
+    own = f"blk.{blocks - 1}."
+    keys = {"block_count": blocks - 1, "nextn_predict_layers": None}
+    return (
+        part("model.gguf", keys, lambda name: not name.startswith(own)),
+        part("head.gguf", {}, lambda name: name.startswith(own) or not name.startswith("blk.")),
+    )
+
+
+@pytest.mark.parametrize("flags", [(), ("--spec-type", "draft-mtp"), ("--spec-type", "draft")])
+def test_md_takes_a_head(quern, parted, flags):
+    model, head = parted
+    basics = "run", model, "-no-cnv", "-p", "Once", "-n", 60, "-s", 1, "-t", 1, *REPETITIVE
+    drafted = quern(*basics, "-md", head, *flags)
+    assert drafted.raw == quern(*basics, *OFF).raw
+    assert "warning" not in drafted.err and counts(drafted)[0] > 0
+
+
+def test_a_head_is_no_model_and_serves_no_other(quern, parted, tiny_model):
+    head = parted[1]
+    assert "give it to that model with -md" in quern("run", head, "-p", "a", status=1).err
+    message = quern("run", tiny_model(), "-p", "a", "-md", head, status=1).err
+    assert "it is for a qwen35 model" in message and "this is a llama model" in message

@@ -47,7 +47,7 @@ quern_context *quern_context_new(quern_model *model, const quern_context_options
     if (!options->context && model->allowance.context)
         context->limit = context->shared_limit = min_size(context->limit, model->allowance.context);
     context->encoder.is_exact = context->runner.layouts->key_type == KV_F32;
-    context->pool_count = model->config.cache_count;
+    context->pool_count = model->config.family->assists ? 0 : model->config.cache_count;
     for (uint32_t i = 0; i < context->pool_count; i++)
         context->pools[i] = (struct page_pool){
             .runner = &context->runner, .cache = i, .layout = context->runner.layouts[i]};

@@ -79,6 +79,7 @@ bool runner_open(struct runner *runner, const quern_model *model,
     size_t floats = max_size(max_size(config->streams.count, 2) * config->width,
                              config->layer_count * config->layer_input),
            bytes = 0;
+    floats = max_size(floats, config_dimension(config, 0, DIM_MTP_INPUT));
     for (size_t i = 0; i < config->cache_count; i++)
         bytes = max_size(bytes, kv_position_bytes(&runner->layouts[i]));
     runner->row = mem_alloc(max_size(floats, config->recurrent_floats), sizeof(float), error);

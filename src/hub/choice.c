@@ -1,6 +1,7 @@
 /* Which of a repository's files make up the model that was asked for. */
 #include "hub/repo.h"
 
+#include "base/c_locale.h"
 #include "base/json.h"
 #include "formats/folder.h"
 #include "formats/gguf/gguf.h"
@@ -404,6 +405,18 @@ const char *hub_choose(struct hub_repo *repo, const struct hub_request *request,
     return NULL;
 }
 
+static void take_heads_for_models(struct hub_repo *repo) {
+    struct hub_file *end = repo->files + repo->file_count;
+    for (const struct hub_file *file = repo->files; file < end; file++)
+        if (file->kind != HUB_SIDECAR)
+            return;
+    for (struct hub_file *file = repo->files; file < end; file++)
+        if (hub_sidecar_of(file->path) == HUB_MTP ||
+            (hub_name_ends_with(file->path, ".gguf") &&
+             contains_in_any_case(file->path, "assistant")))
+            file->kind = HUB_MODEL;
+}
+
 const char *hub_get_model(struct hub_repo *repo, const struct hub_request *request, const char *tag,
                           quern_error *error) {
     struct hub_preview *preview = request->preview;
@@ -419,5 +432,9 @@ const char *hub_get_model(struct hub_repo *repo, const struct hub_request *reque
     hub_sort_files(repo);
     if (request->file)
         return get_gguf(repo, request, request->file, tag, error);
-    return hub_find_sidecars(repo, error) ? hub_choose(repo, request, tag, error) : NULL;
+    if (!hub_find_sidecars(repo, error))
+        return NULL;
+    if (request->may_be_head && repo->file_count && !find_weights(repo))
+        take_heads_for_models(repo);
+    return hub_choose(repo, request, tag, error);
 }

@@ -52,6 +52,7 @@ struct hub_request {
     const char *name;
     const char *file;    /* one file of the repository, with its other shards; or NULL to choose */
     bool tokenizer_only; /* a checkpoint's weights are not needed */
+    bool may_be_head;    /* a repository that has no model may give an MTP head instead */
     struct hub_preview *preview; /* if set, no weights are downloaded */
     /* May refuse a checkpoint by its settings, before its weights are downloaded; or NULL. */
     bool (*accepts)(const char *folder, quern_error *error);

@@ -31,7 +31,8 @@ static bool join_cache(struct model_config *config, struct layer_config *layer,
     if (cache == MAX_KV_CACHES)
         return FAIL(error, "the layers have more than %d different shapes of KV cache",
                     MAX_KV_CACHES);
-    if (state->shares_kv && cache != last_cache)
+    bool is_lent = config->family->assists;
+    if (state->shares_kv && cache != last_cache && !is_lent)
         return FAIL(error, "layer %zu has no earlier cache to share", layer->index);
     struct kv_layout *layout = &config->caches[cache];
     if (cache == config->cache_count) {
@@ -39,8 +40,8 @@ static bool join_cache(struct model_config *config, struct layer_config *layer,
         *layout = layout_for(state);
     }
     /* An encoder needs a layer's keys only during that layer. */
-    if (!state->shares_kv)
-        layout->layers = config->is_encoder ? 1 : layout->layers + 1;
+    if (!state->shares_kv || is_lent)
+        layout->layers = config->is_encoder || is_lent ? 1 : layout->layers + 1;
     layer->caches[which] = (struct cache_slot){cache, layout->layers - 1};
     if (state->shares_kv)
         layer->first_source =

@@ -127,6 +127,8 @@ void config_dimensions(const struct model_config *config, size_t layer, size_t s
     sizes[DIM_LAYER_INPUTS] = config->layer_count * config->layer_input;
     sizes[DIM_MTP_HIDDEN] = config->mtp.hidden_width;
     sizes[DIM_MTP_INPUT] = config->mtp.hidden_width ? 2 * config->width : 0;
+    if (config->family->assists)
+        sizes[DIM_MTP_INPUT] = 2 * config->mtp.hidden_width;
     size_attention(config, own, sizes);
     if (own->state.latent)
         size_latents(own, sizes);

@@ -79,6 +79,8 @@ struct tensor_alias {
 struct family {
     const char *name;  /* general.architecture */
     const char *alias; /* what Ollama calls it; may be NULL */
+    /* If set, it is no model but an MTP head for that family's, whose KV caches it reads. */
+    const struct family *assists;
     /* A role's row comes from the first table that has one. Each ends with an empty row. */
     const struct tensor_spec *tables[FAMILY_TABLES];
     const struct tensor_alias *tensor_aliases; /* ended by an empty row; may be NULL */

@@ -39,7 +39,8 @@ static void make_layer_inputs(struct layer top) {
 void forward_embed(struct forward *forward) {
     const float *const *media_rows = forward->media_rows;
     struct layer top = layer_on(forward, forward->placement->embedder, 0);
-    embed(top, ROLE_EMBEDDING, LOOKUP_TOKEN, forward->config->embedding_scale, false, HIDDEN);
+    embed(top, ROLE_EMBEDDING, LOOKUP_TOKEN, forward->config->embedding_scale, false,
+          forward->config->family->assists ? MTP_INPUT : HIDDEN);
     if (forward->config->normalizes_embedding)
         normalize_start(top, HIDDEN, bare_norm(top), 0);
     for (size_t row = 0; media_rows && row < forward->count; row++)

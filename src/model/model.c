@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "formats/gguf/scales.h"
 #include "model/families/registry.h"
+#include "model/load/draft_kinds.h"
 #include "model/load/key_balance.h"
 #include "model/load/offload.h"
 #include "model/load/read_config.h"
@@ -61,7 +62,8 @@ struct checkpoint *model_open_checkpoint(const char *source, const quern_model_o
 bool blueprint_read(struct blueprint *blueprint, const struct checkpoint *checkpoint,
                     const quern_model_options *options, quern_error *error) {
     *blueprint = (struct blueprint){.checkpoint = checkpoint};
-    return config_read(checkpoint, &blueprint->config, error) &&
+    return checkpoint_is_no_head(checkpoint, error) &&
+           config_read(checkpoint, &blueprint->config, error) &&
            rope_override(&blueprint->config, options, error) &&
            model_find_tensors(checkpoint, &blueprint->config, &blueprint->tensors, error);
 }

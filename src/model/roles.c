@@ -16,6 +16,8 @@ const struct role_traits role_traits[ROLE_COUNT] = {
     [ROLE_CLASSIFIER] = {.scope = AFTER_LAYERS},
     [ROLE_DENSE_UP] = {.scope = AFTER_LAYERS, .needs = DIM_DENSE},
     [ROLE_DENSE_DOWN] = {.scope = AFTER_LAYERS, .needs = DIM_DENSE},
+    [ROLE_ASSISTANT_IN] = {.scope = BEFORE_LAYERS},
+    [ROLE_ASSISTANT_OUT] = {.scope = AFTER_LAYERS},
     [ROLE_ROPE_DIVISORS] = {.scope = BESIDE_LAYERS},
     [ROLE_ROPE_DIVISORS_SHORT] = {.scope = BESIDE_LAYERS},
     [ROLE_ROPE_DIVISORS_LONG] = {.scope = BESIDE_LAYERS},

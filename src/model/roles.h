@@ -193,6 +193,9 @@ enum tensor_role {
     ROLE_MTP_STREAM_NORM,
     ROLE_MTP_STREAM_DOWN,
     ROLE_MTP_STREAM_UP,
+    /* An assistant's way from an embedding and a hidden row to its own width, and back to a row. */
+    ROLE_ASSISTANT_IN,
+    ROLE_ASSISTANT_OUT,
 
     ROLE_COUNT
 };

@@ -1,4 +1,4 @@
-/* mtp_logits MODEL OUT DRAFTS [HEAD]
+/* mtp_logits MODEL OUT DRAFTS [HEAD [CACHE_TYPE]]
  * Reads token ids from standard input, of which the last DRAFTS stand for draft tokens. For each of
  * the others but the first, it writes as raw floats the MTP head's logits for the token after it.
  * Then it writes those for each draft token, where the head reads its own hidden rows. */
@@ -28,7 +28,8 @@ static bool predict(quern_sequence *sequence, size_t drafts, FILE *out, quern_er
         ok = (i + drafts < count
                   ? quern_step(sequence->context, &input, 1, error) &&
                         mtp_track_predict(sequence, tokens, i + 1, all, row, error)
-                  : mtp_predict_further(sequence->mtp.sequence, tokens[i], all, row, error)) &&
+                  : mtp_predict_further(sequence->mtp.sequence ? sequence->mtp.sequence : sequence,
+                                        tokens[i], all, row, error)) &&
              write_row(out, head);
     }
     free(row);
@@ -42,8 +43,10 @@ int main(int argc, char **argv) {
     quern_error error = {.message = "the model has no MTP head"};
     quern_model *model =
         quern_model_open(argv[1], &(quern_model_options){.use_mtp = true, .mtp = argv[4]}, &error);
-    const quern_context_options exact = {.key_type = "f32", .value_type = "f32"};
-    quern_context *context = model && model->mtp ? quern_context_new(model, &exact, &error) : NULL;
+    const char *type = argc > 5 ? argv[5] : "f32";
+    const quern_context_options options = {.key_type = type, .value_type = type};
+    quern_context *context =
+        model && model->mtp ? quern_context_new(model, &options, &error) : NULL;
     quern_sequence *sequence = context ? quern_sequence_new(context, &error) : NULL;
     bool ok = sequence && mtp_feed_join(context, &error) &&
               predict(sequence, strtoul(argv[3], NULL, 10), out, &error);

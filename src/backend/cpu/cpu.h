@@ -9,6 +9,9 @@
 struct backend *cpu_backend_new(struct pool *pool, const char *isa, quern_error *error);
 /* Once it has loaded its own matrices, lets it use another CPU back end's resident ones too. */
 void cpu_backend_borrow(struct backend *backend, struct backend *lender);
+/* Lets a cache that has no pages read those of another, whose layout may differ in its layers and
+ * query heads. The lender must not change until they are given back, by a lender of NULL. */
+void cpu_kv_cache_borrow(struct kv_cache *cache, const struct kv_cache *lender);
 
 /* The working memory that batches of `count` rows need, for matrices of these types and sizes.
  * `caches` stand for the batch's own. */

@@ -1,6 +1,8 @@
 /* A KV cache's pages in the host's memory. */
 #include "backend/cpu/state.h"
 
+#include "backend/cpu/cpu.h"
+
 #include "os/memory.h"
 
 /* Heads come first because threads share them out, so that a head tends to lie on its thread's
@@ -29,4 +31,13 @@ void cpu_kv_cache_free_page(struct kv_cache *cache, uint32_t page) {
 
 void cpu_kv_cache_copy_page(struct kv_cache *cache, uint32_t to, uint32_t from) {
     memcpy(cache->pages[to], cache->pages[from], cache->page_bytes);
+}
+
+void cpu_kv_cache_borrow(struct kv_cache *cache, const struct kv_cache *lender) {
+    cache->pages = lender ? lender->pages : NULL;
+    cache->page_count = lender ? lender->page_count : 0;
+    if (lender) {
+        cache->layer_stride = lender->layer_stride;
+        cache->head_stride = lender->head_stride;
+    }
 }

@@ -1,6 +1,7 @@
 #include "cli/options/serving.h"
 
 #include "cli/args/words.h"
+#include "model/load/source.h"
 
 #include <string.h>
 
@@ -42,7 +43,7 @@ const struct option draft_options[] = {
     {OPTION("--spec-type", "KINDS", "where draft tokens come from: none, or ngram,mtp,draft"),
      FIELD_SET_BY(set_kinds, struct draft_settings, kinds), .variables = "SPEC_TYPE"},
     {OPTION("-md --model-draft --spec-draft-model -hfd -hfrd --hf-repo-draft --spec-draft-hf",
-            "MODEL", "a small model with the same vocabulary, to propose draft tokens"),
+            "MODEL", "an MTP head, or a small model with the same vocabulary, to draft tokens"),
      DRAFT(source), .variables = "MODEL_DRAFT SPEC_DRAFT_MODEL HFD_REPO SPEC_DRAFT_HF_REPO"},
     {OPTION("--quant-draft", "TYPE", "quantize that model while loading"),
      FIELD_SET_BY(set_mix, struct draft_settings, quant)},
@@ -98,7 +99,7 @@ const struct option draft_options[] = {
     {0}};
 
 bool choose_drafting(const struct draft_settings *settings, struct served_model_options *options,
-                     quern_error *error) {
+                     char **path, quern_error *error) {
     unsigned kinds = settings->kinds ? settings->kinds : KIND_NGRAMS | KIND_MTP | KIND_MODEL;
     if (!settings->options.most)
         kinds = KIND_NONE;
@@ -109,19 +110,32 @@ bool choose_drafting(const struct draft_settings *settings, struct served_model_
     if (!settings->source)
         return !(settings->kinds & KIND_MODEL) ||
                FAIL(error, "--spec-type draft needs a draft model: give -md");
+    bool is_head = false;
+    if (kinds & (KIND_MODEL | KIND_MTP) &&
+        !(*path =
+              source_locate_drafter(settings->source, &options->model.reporter, &is_head, error)))
+        return FAIL_IN(error, "the draft model");
+    if (is_head) {
+        if (settings->quant)
+            print_warning("--quant-draft is ignored: -md gives an MTP head");
+        options->model.mtp = *path;
+        options->model.mtp_is_optional = false;
+        options->draft.mtp = options->model.use_mtp = true;
+        return true;
+    }
     if (!(kinds & KIND_MODEL)) {
         print_warning("-md is ignored: --spec-type or --draft-max leaves the draft model out");
         return true;
     }
     /* It runs on the CPU, and otherwise as the main model does. */
-    options->draft_source = settings->source;
+    options->draft_source = *path;
     options->draft_model = (quern_model_options){.quant = settings->quant,
                                                  .pretokenizer = options->model.pretokenizer,
                                                  .isa = options->model.isa,
                                                  .threads = options->model.threads,
                                                  .lock_memory = options->model.lock_memory,
                                                  .no_mmproj = true,
-                                                 .reporter = terminal_reporter};
+                                                 .reporter = options->model.reporter};
     options->draft_context = options->context;
     options->draft_context.key_type = settings->key_type;
     options->draft_context.value_type = settings->value_type;

@@ -56,12 +56,14 @@ bool open_served_model(const struct serving_settings *settings, bool must_genera
                                            .opening = opening_for(&settings->context),
                                            .must_generate = must_generate};
     options.opening.sees = settings->shows_images;
-    if (!list_adapters(&settings->adapters, &served->adapters, error) ||
-        !choose_drafting(&settings->draft, &options, error))
-        return false;
     if (served->host && served->host->is_quiet)
-        options.model.reporter.progress = options.draft_model.reporter.progress = NULL;
-    if (!served_model_open(served, &options, error))
+        options.model.reporter.progress = NULL;
+    char *drafter = NULL;
+    bool is_open = list_adapters(&settings->adapters, &served->adapters, error) &&
+                   choose_drafting(&settings->draft, &options, &drafter, error) &&
+                   served_model_open(served, &options, error);
+    free(drafter);
+    if (!is_open)
         return false;
     settle_drafting(&settings->draft, served);
     warn_of_long_context(&settings->model, served->model, served->context,

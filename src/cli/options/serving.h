@@ -28,9 +28,10 @@ struct draft_settings {
 
 extern const struct option draft_options[];
 
-/* Adds speculative decoding to options that already describe the main model. */
+/* Adds speculative decoding to options that already describe the main model. They may then
+ * refer to *path, which the caller frees. */
 bool choose_drafting(const struct draft_settings *settings, struct served_model_options *options,
-                     quern_error *error);
+                     char **path, quern_error *error);
 /* Once the model is open: n-grams stand in for a head that was asked for, and is not there. */
 void settle_drafting(const struct draft_settings *settings, struct served_model *served);
 

@@ -19,6 +19,10 @@ static void clear(quern_sequence *sequence) {
     *track = (struct mtp_track){0};
 }
 
+bool mtp_is_assistant(const quern_context *context) {
+    return context->model->mtp->config.family->assists;
+}
+
 bool mtp_feed_join(quern_context *context, quern_error *error) {
     struct mtp_feed *feed = &context->mtp;
     const struct kv_layout *layout = context->runner.layouts;
@@ -69,10 +73,18 @@ static bool step(quern_sequence *own, const quern_token *tokens, size_t count,
 static bool read_tokens(quern_sequence *sequence, const quern_token *tokens, size_t count,
                         struct mtp_exchange exchange, quern_error *error) {
     struct mtp_track *track = &sequence->mtp;
+    track->row_count = 0;
+    if (mtp_is_assistant(sequence->context)) {
+        track->first += count;
+        if (!exchange.wanted)
+            return true;
+        exchange.given += (count - 1) * row_width(sequence);
+        return assistant_predict(sequence, tokens[track->first - 1], exchange, error);
+    }
     if (!track->sequence)
         track->sequence = quern_sequence_new(sequence->context->mtp.head, error);
-    track->row_count = 0;
-    if (track->sequence && step(track->sequence, tokens + next_token(track), count, exchange, error))
+    if (track->sequence &&
+        step(track->sequence, tokens + next_token(track), count, exchange, error))
         return true;
     clear(sequence);
     return false;
@@ -151,7 +163,9 @@ void mtp_track_move(quern_sequence *checkpoint, quern_sequence *sequence, size_t
 
 bool mtp_track_reaches(const quern_sequence *sequence, size_t count) {
     const struct mtp_track *track = &sequence->mtp;
-    return track->row_count && next_token(track) + track->row_count == count;
+    return track->row_count && next_token(track) + track->row_count == count &&
+           (!mtp_is_assistant(sequence->context) ||
+            (count == sequence->count + 1 && assistant_can_read(sequence)));
 }
 
 bool mtp_track_predict(quern_sequence *sequence, const quern_token *tokens, size_t count,
@@ -164,8 +178,10 @@ bool mtp_track_predict(quern_sequence *sequence, const quern_token *tokens, size
 
 bool mtp_predict_further(quern_sequence *own, quern_token token, struct shortlist shortlist,
                          float *row, quern_error *error) {
-    return step(own, &token, 1,
-                (struct mtp_exchange){.given = row, .wanted = row, .shortlist = shortlist}, error);
+    const struct mtp_exchange exchange = {.given = row, .wanted = row, .shortlist = shortlist};
+    bool is_models = own->context->mtp.head;
+    return is_models ? assistant_predict(own, token, exchange, error)
+                     : step(own, &token, 1, exchange, error);
 }
 
 void mtp_track_drop_drafts(quern_sequence *sequence, size_t count) {

@@ -22,10 +22,12 @@ struct mtp_feed {
     quern_context *head; /* NULL until a drafter wants it */
     size_t users;
     size_t tracks; /* that have rows */
-    float *rows; /* a micro-batch's */
+    float *rows;   /* a micro-batch's */
     size_t row_capacity;
 };
 
+/* Whether the head is an assistant, which has no sequences and needs only the latest row. */
+bool mtp_is_assistant(const quern_context *context);
 /* While it has users, the context's steps keep their sequences' tracks. */
 bool mtp_feed_join(quern_context *context, quern_error *error);
 void mtp_feed_close(struct mtp_feed *feed);
@@ -44,10 +46,20 @@ bool mtp_track_reaches(const quern_sequence *sequence, size_t count);
 /* Has it read them. It then has the shortlist's logits for the last, and its own row in `row`. */
 bool mtp_track_predict(quern_sequence *sequence, const quern_token *tokens, size_t count,
                        struct shortlist shortlist, float *row, quern_error *error);
-/* Goes on from that with a draft token, on a sequence of the head's. It replaces `row`. */
+/* Goes on from that with a draft token, on a sequence of the head's, or for an assistant on the
+ * model's own. It replaces `row`. */
 bool mtp_predict_further(quern_sequence *own, quern_token token, struct shortlist shortlist,
                          float *row, quern_error *error);
 /* Leaves the head with the tokens that mtp_track_predict was given. */
 void mtp_track_drop_drafts(quern_sequence *sequence, size_t count);
+
+/* assistant.c */
+
+/* Whether the sequence still has all that its last token saw. */
+bool assistant_can_read(const quern_sequence *sequence);
+/* Runs Gemma 4's assistant on one token. It only reads the sequence's KV caches. The caller
+ * checks that the logits are finite. */
+bool assistant_predict(const quern_sequence *sequence, quern_token token,
+                       struct mtp_exchange exchange, quern_error *error);
 
 #endif

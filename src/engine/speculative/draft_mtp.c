@@ -25,15 +25,21 @@ static double output_row_bytes(const quern_model *model) {
 
 static void find_common(struct mtp_drafter *drafter, const quern_model *model) {
     const struct vocabulary *vocabulary = &model->tokenizer->vocabulary;
-    double row_bytes = output_row_bytes(model);
+    bool has_own_output = model->mtp->config.family->assists;
+    double row_bytes = output_row_bytes(has_own_output ? model->mtp : model);
     double common = fmin(fmax(COMMON_SHARE * bytes_read(model) / row_bytes, MIN_COMMON_TOKENS),
                          (double)model->config.vocabulary);
-    drafter->common_bytes = common * row_bytes;
+    /* An assistant's own bytes count the whole matrix already. */
+    drafter->common_bytes =
+        (common - (has_own_output ? (double)model->config.vocabulary : 0)) * row_bytes;
+    /* SentencePiece puts single characters last, as Gemma's "." and "," are. */
     for (size_t token = 0; token < model->config.vocabulary; token++)
         drafter->is_common[token / SHORTLIST_ROWS] |=
             (double)token < common ||
-            (token < (size_t)vocabulary->count && (vocabulary->types[token] == TOKEN_CONTROL ||
-                                                   vocabulary->types[token] == TOKEN_USER_DEFINED));
+            (token < (size_t)vocabulary->count &&
+             (vocabulary->types[token] == TOKEN_CONTROL ||
+              vocabulary->types[token] == TOKEN_USER_DEFINED ||
+              string_at(&vocabulary->texts, (quern_token)token).size == 1));
 }
 
 bool mtp_drafter_open(struct mtp_drafter *drafter, quern_context *context, quern_error *error) {
@@ -104,8 +110,10 @@ static bool take_logits(struct mtp_drafter *drafter, struct draft_chain *chain,
 
 static bool read_draft_token(struct mtp_drafter *drafter, quern_sequence *sequence,
                              struct draft_chain *chain, quern_error *error) {
-    quern_sequence *own = chain_sequence(chain, sequence->mtp.sequence, error);
     quern_token token = chain->tokens[chain->count + chain->made - 1];
+    quern_sequence *own = mtp_is_assistant(drafter->context)
+                              ? sequence
+                              : chain_sequence(chain, sequence->mtp.sequence, error);
     return own && mtp_predict_further(own, token, drafter->shortlist, drafter->row, error);
 }
 

@@ -12,6 +12,8 @@ extern const struct tensor_spec decoder_tensors[], llama_tensors[], head_norm_te
     shared_expert_tensors[], shared_experts_tensors[], gemma_norm_tensors[], mtp_tensors[], reranker_tensors[],
     encoder_tensors[];
 
+extern const struct family gemma4_family; /* which its assistant builds on */
+
 /* An encoder's buffers, and the heads that it was trained with. */
 #define ENCODER_IGNORED \
     NAMES("position_ids", "token_type_ids", "pooler.", "cls.", "lm_head.", "qa_outputs.")

@@ -38,10 +38,14 @@ static bool read_settings(struct checkpoint *checkpoint, const char *folder, str
     return ok;
 }
 
+bool hf_read_keys(struct checkpoint *checkpoint, const char *folder, quern_error *error) {
+    struct hf_config hf;
+    return read_settings(checkpoint, folder, &hf, error);
+}
+
 bool hf_check_settings(const char *folder, quern_error *error) {
     struct checkpoint *scratch = checkpoint_new(error);
-    struct hf_config hf;
-    bool ok = scratch && read_settings(scratch, folder, &hf, error);
+    bool ok = scratch && hf_read_keys(scratch, folder, error);
     checkpoint_free(scratch);
     return ok;
 }

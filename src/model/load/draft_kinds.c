@@ -60,3 +60,9 @@ bool checkpoint_is_head(const struct checkpoint *checkpoint) {
     return has_architecture(checkpoint, "gemma4-assistant") ||
            (has_tensor(checkpoint, ".nextn.") && !has_tensor(checkpoint, "blk.0."));
 }
+
+bool checkpoint_is_no_head(const struct checkpoint *checkpoint, quern_error *error) {
+    return !checkpoint_is_head(checkpoint) ||
+           FAIL(error, "this is not a model, but a next-token (MTP) head for one; give it to that "
+                       "model with -md");
+}

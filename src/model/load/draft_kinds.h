@@ -12,5 +12,7 @@ bool draft_config_is_supported(json_object *config, quern_error *error);
 
 /* Whether it has a next-token (MTP) head, and not the model that the head is for. */
 bool checkpoint_is_head(const struct checkpoint *checkpoint);
+/* Fails if so, for a checkpoint that is to run as a model. */
+bool checkpoint_is_no_head(const struct checkpoint *checkpoint, quern_error *error);
 
 #endif

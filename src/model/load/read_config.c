@@ -23,7 +23,8 @@ static void read_heads(struct key_reader *reader, struct model_config *config) {
 
 static void read_common(struct key_reader *reader, struct model_config *config) {
     int64_t blocks = (int64_t)key_size(reader, "block_count", KEY_REQUIRED, 1, MAX_LAYERS);
-    config->mtp_layers = key_size(reader, "nextn_predict_layers", 0, 0, blocks - 1);
+    if (!config->family->assists)
+        config->mtp_layers = key_size(reader, "nextn_predict_layers", 0, 0, blocks - 1);
     config->layer_count = (size_t)blocks - (reader->ok ? config->mtp_layers : 0);
     config->width = key_size(reader, "embedding_length", KEY_REQUIRED, 1, MAX_WIDTH);
     read_heads(reader, config);

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "hub/hub.h"
 #include "model/hf/folder.h"
+#include "model/load/draft_kinds.h"
 #include "model/load/outline.h"
 #include "model/load/overrides.h"
 #include "model/mtp/blocks.h"
@@ -125,6 +126,30 @@ struct checkpoint *checkpoint_open_file(const char *path, quern_error *error) {
     if (checkpoint && read_path(checkpoint, path, &(struct checkpoint_options){0}, error))
         return checkpoint;
     checkpoint_free(checkpoint);
+    return NULL;
+}
+
+/* What cannot be read is left for the loader to explain. */
+static bool is_head_at(const char *path, bool *is_head, quern_error *error) {
+    quern_error cause = {0};
+    struct checkpoint *scratch = checkpoint_new(&cause);
+    *is_head = scratch &&
+               (path_is_folder(path)
+                    ? hf_read_keys(scratch, path, &cause)
+                    : read_path(scratch, path, &(struct checkpoint_options){0}, &cause)) &&
+               checkpoint_is_head(scratch);
+    checkpoint_free(scratch);
+    return may_pass_over(&cause, error);
+}
+
+char *source_locate_drafter(const char *source, const quern_reporter *reporter, bool *is_head,
+                            quern_error *error) {
+    const struct hub_request request = {
+        .name = source, .may_be_head = true, .accepts = hf_check_settings, .reporter = reporter};
+    char *path = is_on_hub(source) ? hub_fetch(&request, error) : mem_format(error, "%s", source);
+    if (!path || is_head_at(path, is_head, error))
+        return path;
+    free(path);
     return NULL;
 }
 

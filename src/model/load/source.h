@@ -23,6 +23,10 @@ struct checkpoint *checkpoint_open(const char *source, const struct checkpoint_o
                                    quern_error *error);
 /* A GGUF file, whose path is never taken for a name on the hub. */
 struct checkpoint *checkpoint_open_file(const char *path, quern_error *error);
+/* Downloads a source of drafts if need be, and tells whether it is an MTP head and not a model.
+ * Returns its path, for the caller to free. */
+char *source_locate_drafter(const char *source, const quern_reporter *reporter, bool *is_head,
+                            quern_error *error);
 /* True of a hub name, a config.json, and a folder that has a config.json but no weights. */
 bool source_lacks_weights(const char *source, bool *lacks, quern_error *error);
 

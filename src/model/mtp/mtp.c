@@ -1,15 +1,22 @@
 #include "model/mtp/mtp.h"
 
 #include "backend/cpu/cpu.h"
+#include "base/file.h"
 #include "model/families/registry.h"
+#include "model/load/draft_kinds.h"
 #include "model/load/key_balance.h"
 #include "model/load/read_config.h"
 #include "model/mixers/rope.h"
+#include "model/mtp/assistant.h"
 #include "model/mtp/copies.h"
 
-bool mtp_is_in(const struct checkpoint *checkpoint) {
+static const struct family *family_of(const struct checkpoint *checkpoint) {
     const char *architecture = config_read_architecture(&checkpoint->meta, NULL);
-    const struct family *family = architecture ? family_by_name(architecture, NULL) : NULL;
+    return architecture ? family_by_name(architecture, NULL) : NULL;
+}
+
+bool mtp_is_in(const struct checkpoint *checkpoint) {
+    const struct family *family = family_of(checkpoint);
     const struct tensor_spec *spec = family ? family_tensor(family, ROLE_MTP_PROJECTION) : NULL;
     for (size_t i = 0; spec && i < checkpoint->tensor_count; i++)
         if (strstr(checkpoint->tensors[i].name, spec->gguf_name))
@@ -17,21 +24,46 @@ bool mtp_is_in(const struct checkpoint *checkpoint) {
     return false;
 }
 
+/* A head's own file may lack an embedding, since it borrows its target's. */
+static size_t stated_vocabulary(const struct checkpoint *checkpoint,
+                                const struct model_config *config) {
+    const struct tensor *embedding =
+        checkpoint_find(checkpoint, family_tensor(config->family, ROLE_EMBEDDING)->gguf_name);
+    const struct meta_entry *tokens = meta_find(&checkpoint->meta, "tokenizer.ggml.tokens");
+    return embedding ? embedding->shape[1] : tokens ? tokens->count : 0;
+}
+
+static bool is_for(const struct model_config *target, const struct checkpoint *checkpoint,
+                   const struct model_config *config, quern_error *error) {
+    const struct family *assisted = config->family->assists;
+    const struct family *family = assisted ? assisted : config->family;
+    size_t width = assisted ? config->mtp.hidden_width : config->width;
+    size_t vocabulary = stated_vocabulary(checkpoint, config);
+    if (family != target->family || width != target->width)
+        return FAIL(error, "it is for a %s model of width %zu, and this is a %s model of width %zu",
+                    family->name, width, target->family->name, target->width);
+    if (vocabulary && vocabulary != target->vocabulary)
+        return FAIL(error, "it is for a vocabulary of %zu tokens, and this model has %zu",
+                    vocabulary, target->vocabulary);
+    return !assisted || assistant_fits(config, target, error);
+}
+
 bool mtp_blueprint_read(struct blueprint *blueprint, const struct checkpoint *checkpoint,
                         const struct model_config *target, const quern_model_options *options,
                         quern_error *error) {
     *blueprint = (struct blueprint){.checkpoint = checkpoint};
     struct model_config *config = &blueprint->config;
-    if (!mtp_is_in(checkpoint))
-        return FAIL(error, "it holds no MTP head that can run");
-    if (!config_read_mtp(checkpoint, config, error))
+    const struct family *family = family_of(checkpoint);
+    bool is_assistant = family && family->assists;
+    if (!is_assistant && !mtp_is_in(checkpoint))
+        return draft_kind_is_supported(checkpoint, error) &&
+               FAIL(error, "it holds no MTP head that can run");
+    if (!(is_assistant ? config_read : config_read_mtp)(checkpoint, config, error) ||
+        !is_for(target, checkpoint, config, error))
         return false;
-    if (config->family != target->family || config->width != target->width)
-        return FAIL(error, "it is for a %s model of width %zu, and this is a %s model of width %zu",
-                    config->family->name, config->width, target->family->name, target->width);
     config->vocabulary = target->vocabulary;
     return rope_override(config, options, error) &&
-           mtp_find_own_matrices(checkpoint, config, error) &&
+           (is_assistant || mtp_find_own_matrices(checkpoint, config, error)) &&
            model_find_tensors(checkpoint, config, &blueprint->tensors, error);
 }
 
@@ -47,11 +79,11 @@ static bool load_weights(quern_model *head, const struct model_tensors *tensors,
     cpu_backend_borrow(own->backend, lent->backend);
     if (!head->config.mtp.has_embedding)
         own->shared->matrix[ROLE_EMBEDDING] = lent->shared->matrix[ROLE_EMBEDDING];
-    if (!head->config.mtp.has_output)
+    if (!head->config.mtp.has_output && !head->config.family->assists)
         own->shared->matrix[ROLE_OUTPUT] = lent->shared->matrix[ROLE_OUTPUT];
     if (options->lock_memory)
         own->backend->lock_matrices(own->backend, NULL);
-    return true;
+    return !head->config.family->assists || assistant_link(head, error);
 }
 
 static quern_model *build(const quern_model *target, const struct blueprint *blueprint,
@@ -84,8 +116,11 @@ static bool load(quern_model *model, const struct checkpoint *checkpoint,
 
 static bool load_apart(quern_model *model, const char *source, const quern_model_options *options,
                        quern_error *error) {
-    const quern_model_options own = {
-        .isa = options->isa, .no_mmproj = true, .reporter = options->reporter};
+    /* A folder's weights are not quantized yet. */
+    const quern_model_options own = {.quant = path_is_folder(source) ? options->quant : NULL,
+                                     .isa = options->isa,
+                                     .no_mmproj = true,
+                                     .reporter = options->reporter};
     struct checkpoint *checkpoint = model_open_checkpoint(source, &own, error);
     bool ok =
         checkpoint && (load(model, checkpoint, options, error) || FAIL_IN(error, "%s", source));

@@ -35,8 +35,25 @@ static void project_streams(struct layer top) {
     }
 }
 
+/* [target's width] and [target's width] -> [width]. The embeddings are already in MTP_INPUT. */
+static void project_for_assistant(struct layer top) {
+    struct forward *forward = top.forward;
+    size_t width = config_of(top)->mtp.hidden_width;
+    for (size_t row = 0; row < forward->count; row++) {
+        memcpy(forward->row, row_of(top, MTP_INPUT, row), width * sizeof(float));
+        memcpy(forward->row + width, forward->mtp.given + row * width, width * sizeof(float));
+        top.device->backend->rows_write(write_rows(top, MTP_INPUT), row, forward->row);
+    }
+    linear(top, MTP_INPUT, NO_ROLE, &(struct linear){.matrix = ROLE_ASSISTANT_IN, .out = HIDDEN},
+           1);
+}
+
 void mtp_take_rows(struct layer top) {
     const struct model_config *config = config_of(top);
+    if (config->family->assists) {
+        project_for_assistant(top);
+        return;
+    }
     struct rows *given = write_rows(top, config->streams.count ? STREAMS : RESULT);
     for (size_t row = 0; row < top.forward->count; row++)
         top.device->backend->rows_write(given, row,
@@ -50,11 +67,21 @@ void mtp_take_rows(struct layer top) {
     project(top, RESULT, 0, HIDDEN);
 }
 
+/* Returns the buffer that has them. */
+static enum buffer_id make_rows(struct layer top, const struct mtp_config *head) {
+    if (config_of(top)->family->assists) {
+        linear(top, HIDDEN, ROLE_OUTPUT_NORM,
+               &(struct linear){.matrix = ROLE_ASSISTANT_OUT, .out = MTP_INPUT}, 1);
+        return MTP_INPUT;
+    }
+    if (head->takes_raw_rows)
+        return config_of(top)->streams.count ? STREAMS : HIDDEN;
+    normalize(top, HIDDEN, ROLE_OUTPUT_NORM, RESULT);
+    return RESULT;
+}
+
 void mtp_give_rows(struct layer top, const struct mtp_config *head, float *rows) {
-    if (!head->takes_raw_rows)
-        normalize(top, HIDDEN, ROLE_OUTPUT_NORM, RESULT);
-    enum buffer_id raw = config_of(top)->streams.count ? STREAMS : HIDDEN;
-    const struct rows *from = read_rows(top, head->takes_raw_rows ? raw : RESULT);
+    const struct rows *from = read_rows(top, make_rows(top, head));
     for (size_t row = 0; row < top.forward->count; row++)
         memcpy(rows + row * head->hidden_width, top.device->backend->rows_read(from, row),
                head->hidden_width * sizeof(float));
