@@ -3,12 +3,44 @@
 #include "base/bytes.h"
 
 #define WORD ((size_t)4)
+/* A panel is seldom in any cache, and the stores to it would wait for each line. */
+#define PREFETCH_BYTES 2048
 
 /* Inlined with a constant size, each copy is one move. */
 static inline void interleave(const uint8_t *field, size_t row_bytes, size_t size, uint8_t *out) {
+    __builtin_prefetch(out + PREFETCH_BYTES, 1);
 #pragma GCC unroll 16
     for (size_t row = 0; row < PANEL_ROWS; row++)
         memcpy(out + row * size, field + row * row_bytes, size);
+}
+
+/* Every processor has a vector of this size, and an instruction for each shuffle below. */
+#define HALVES ((size_t)8)
+typedef uint16_t halves __attribute__((vector_size(2 * HALVES), aligned(1), may_alias));
+
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (halves){__VA_ARGS__})
+#endif
+
+/* Interleaves 8 fields of 16 bits from each of 8 rows. Zipping them three times transposes them. */
+static inline void interleave_halves(const uint8_t *fields, size_t row_bytes, uint8_t *out) {
+    halves rows[4][HALVES];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < HALVES; i++)
+        rows[0][i] = *(const halves *)(fields + i * row_bytes);
+#pragma GCC unroll 12
+    for (size_t i = 0; i < 12; i++) {
+        halves a = rows[i / 4][i % 4], b = rows[i / 4][4 + i % 4];
+        rows[i / 4 + 1][i % 4 * 2] = SHUFFLE(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+        rows[i / 4 + 1][i % 4 * 2 + 1] = SHUFFLE(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+    }
+#pragma GCC unroll 8
+    for (size_t i = 0; i < HALVES; i++) {
+        __builtin_prefetch(out + i * 2 * PANEL_ROWS + PREFETCH_BYTES, 1);
+        *(halves *)(out + i * 2 * PANEL_ROWS) = rows[3][i];
+    }
 }
 
 static size_t field_size(const struct weight_type *type, size_t offset) {
@@ -19,8 +51,12 @@ static size_t field_size(const struct weight_type *type, size_t offset) {
 
 void panel_interleave(const struct weight_type *type, const uint8_t *rows, size_t blocks,
                       uint8_t *panel) {
-    size_t row_bytes = blocks * type->block_bytes;
-    for (size_t block = 0; block < row_bytes; block += type->block_bytes) {
+    size_t row_bytes = blocks * type->block_bytes, block = 0;
+    for (; type->block_bytes == 2 && block + sizeof(halves) <= row_bytes; block += sizeof(halves))
+        for (size_t row = 0; row < PANEL_ROWS; row += HALVES)
+            interleave_halves(rows + row * row_bytes + block, row_bytes,
+                              panel + block * PANEL_ROWS + 2 * row);
+    for (; block < row_bytes; block += type->block_bytes) {
         for (size_t offset = 0, size; offset < type->block_bytes; offset += size) {
             size = field_size(type, offset);
             const uint8_t *field = rows + block + offset;
@@ -54,8 +90,9 @@ void panel_separate(const struct weight_type *type, const uint8_t *panel, size_t
 /* Q6_K. A file has 128 bytes of nibbles, 64 of high bits, 16 of scales, and then an F16. */
 enum { Q6_K_GROUPS = 16, Q6_K_SCALES = 192, Q6_K_WORD_BYTES = 208 };
 
-/* A word of each row of a panel. */
-typedef uint32_t words __attribute__((vector_size(WORD * PANEL_ROWS), aligned(1), may_alias));
+/* A word of each of four rows. */
+typedef uint32_t words __attribute__((vector_size(4 * WORD), aligned(1), may_alias));
+#define WORDS_STEP (PANEL_ROWS / 4)
 
 /* Where a file keeps a word's four values: two bytes' offsets, and the bits' places in them. */
 struct q6_k_place {
@@ -71,9 +108,12 @@ static inline struct q6_k_place q6_k_place(size_t group, size_t word) {
 
 static void reorder_q6_k(words *block) {
     words file[Q6_K_WORD_BYTES / WORD], values[4];
-    memcpy(file, block, sizeof file);
+#pragma GCC unroll 52
+    for (size_t i = 0; i < Q6_K_WORD_BYTES / WORD; i++)
+        file[i] = block[i * WORDS_STEP];
+#pragma GCC unroll 16
     for (size_t group = 0; group < Q6_K_GROUPS; group++) {
-        block[q6_k_scales_offset(group) / WORD] = file[(Q6_K_SCALES + group) / WORD];
+        block[q6_k_scales_offset(group) / WORD * WORDS_STEP] = file[(Q6_K_SCALES + group) / WORD];
 #pragma GCC unroll 4
         for (size_t i = 0; i < 4; i++) {
             struct q6_k_place at = q6_k_place(group, i);
@@ -82,7 +122,7 @@ static void reorder_q6_k(words *block) {
         }
 #pragma GCC unroll 3
         for (size_t i = 0; i < 3; i++)
-            block[q6_k_values_offset(group) / WORD + i] =
+            block[(q6_k_values_offset(group) / WORD + i) * WORDS_STEP] =
                 values[i] | (values[3] << (6 - 2 * i) & 0xc0c0c0c0u);
     }
 }
@@ -141,7 +181,8 @@ void panel_pack(const struct weight_type *type, const uint8_t *rows, size_t bloc
                 uint8_t *panel) {
     panel_interleave(type, rows, blocks, panel);
     for (size_t block = 0; type->id == TYPE_Q6_K && block < blocks; block++)
-        reorder_q6_k((void *)(panel + block * PANEL_ROWS * type->block_bytes));
+        for (size_t i = 0; i < WORDS_STEP; i++)
+            reorder_q6_k((words *)(panel + block * PANEL_ROWS * type->block_bytes) + i);
     if (type->id == TYPE_Q1_0)
         change_words(transpose_q1_0, PANEL_ROWS, panel, blocks);
     if (type->id == TYPE_Q2_0)
