@@ -4,8 +4,8 @@
 
 /* A piece is enough to make a read's overhead small, and stays in the processor's cache until it is
  * packed. So many at once keep an NVMe drive busy. */
-#define PIECE_BYTES ((size_t)256 << 10)
-#define MAX_READERS ((size_t)16)
+#define PIECE_BYTES ((size_t)512 << 10)
+#define MAX_READERS ((size_t)8)
 #define STREAM_SLOT_BYTES ((size_t)2 << 20)
 /* Reading further ahead than this gains less than keeping the same bytes resident. */
 #define READ_AHEAD_BYTES ((size_t)32 << 20)
