@@ -5,10 +5,12 @@ import re
 
 import numpy as np
 import pytest
+from adapter_files import projections, write_adapter
 from family_parts import TOKENS, WIDTH, under
 from model_files import assert_same_tensors, edited, keys_of, tensors_of
 from mtp_families import HEADED
 from quantized_files import types_of, write_imatrix
+from quantized_folders import FORMATS, quantizer, write_pair
 from safetensors.numpy import save_file
 
 TEXT = TOKENS[:12]
@@ -182,6 +184,27 @@ def test_a_folders_layers_are_quantized_alike_with_a_head(runs, tmp_path):
     assert re.search(
         r"[1-9]\d* tokens reused", runs.quern("run", folder, *state, tmp_path / "state").err
     )
+
+
+@pytest.mark.parametrize("kind", ["fp8 by block", "fp8 by tensor"])
+def test_quantized_halves_of_a_projection_are_joined(runs, tmp_path, kind):
+    pair = write_pair(tmp_path, HEADED["deepseek4"].model, quantizer(kind), FORMATS[kind][0])
+    heads = [tensors_of(runs.convert(folder, "--mtp", "--outtype", "f32")) for folder in pair]
+    joined = [head["blk.4.nextn.eh_proj.weight"] for head in heads]
+    np.testing.assert_allclose(*joined, rtol=1e-6)
+
+
+def test_an_adapter_may_cover_a_head(runs, tmp_path):
+    folder, plain = GLM.model.write(tmp_path / "model"), headless(runs, GLM)
+
+    def adapter(name, model):
+        weights = {key: x for key, x in model.weights().items() if "experts" not in key}
+        return write_adapter(tmp_path / name, projections(weights))
+
+    expected = runs.logits(plain, f"lora={adapter('layers', GLM.base)}", tokens=TEXT)
+    converted = runs.convert(adapter("all", GLM.model), "--base", folder)
+    np.testing.assert_array_equal(runs.logits(folder, f"lora={converted}", tokens=TEXT), expected)
+    assert abs(expected - runs.logits(plain, tokens=TEXT)).max() > 0.01
 
 
 def test_an_importance_matrix_need_not_cover_a_head(runs, tmp_path):
