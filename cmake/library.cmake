@@ -19,6 +19,7 @@ if(QUERN_TESTS)
   add_client(generate examples/generate.c)
   add_client(describe examples/describe.c)
   add_client(host tests/clients/host.c)
+  add_client(budget tests/clients/budget.c)
   add_client(threads tests/clients/threads.c)
   target_link_libraries(threads PRIVATE Threads::Threads)
 

@@ -116,6 +116,11 @@ def quern(run, build_dir):
 
 
 @pytest.fixture(scope="session")
+def is_sanitized(run, build_dir):
+    return "san.so" in run("ldd", build_dir / "quern").out
+
+
+@pytest.fixture(scope="session")
 def tiny_model(run, tmp_path_factory):
     """Gives the path of a seeded F16 GGUF of that shape. Tests share it: copy it to change it."""
 

@@ -52,6 +52,8 @@ def layer_shapes(s, index):
 def hollow_model(path, s, kind, keys=()):
     """A model whose weights are a hole in the file. Zeros take as much memory as any."""
     shapes = {"token_embd": (s.vocab, s.width), "output_norm": (s.width,)}
+    if not s.tied:
+        shapes["output"] = s.vocab, s.width
     for i in range(s.layers):
         shapes |= {f"blk.{i}.{name}": shape for name, shape in layer_shapes(s, i).items()}
     writer = gguf.GGUFWriter(path, s.arch)

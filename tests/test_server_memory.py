@@ -17,11 +17,6 @@ PLENTY = 150
 REPLY = {"prompt": "a", "max_tokens": 200, "ignore_eos": True}
 
 
-@pytest.fixture(scope="module")
-def is_sanitized(run, build_dir):
-    return "san.so" in run("ldd", build_dir / "quern").out
-
-
 @pytest.fixture(autouse=True)
 def plain_build(is_sanitized):
     if is_sanitized:

@@ -34,6 +34,7 @@ struct fit_request {
     const quern_model_options *model;
     struct memory_request memory;
     uint64_t program;     /* 0 to measure it */
+    bool times_disk;      /* for fit_survey */
     double extra_weights; /* the bytes by which another file of the same model differs */
 };
 

@@ -4,6 +4,7 @@
 #include "model/model.h"
 #include "model/quantize/recipe.h"
 #include "model/vision/source.h"
+#include "tools/disk_speed.h"
 
 #include <stdio.h>
 
@@ -94,10 +95,14 @@ bool fit_survey(const char *source, struct fit_request request, struct fit_surve
                                         : model_open_checkpoint(source, options, error);
     if (!checkpoint)
         return false;
-    bool ok = fit_checkpoint(checkpoint, &request, &survey->fit, error) &&
-              measure_tower(checkpoint, options, &survey->tower_bytes, error) &&
-              (!survey->lacks_weights || options->quant ||
-               add_variants(checkpoint, &preview, request, survey, error));
+    bool ok =
+        fit_checkpoint(checkpoint, &request, &survey->fit, error) &&
+        measure_tower(checkpoint, options, &survey->tower_bytes, error) &&
+        (!request.times_disk || survey->lacks_weights || !survey->fit.paging.token_read_bytes ||
+         measure_disk_speed(checkpoint->storage, survey->fit.paging.sizes, &survey->disk_speed,
+                            error)) &&
+        (!survey->lacks_weights || options->quant ||
+         add_variants(checkpoint, &preview, request, survey, error));
     checkpoint_free(checkpoint);
     return ok || FAIL_IN(error, "%s", source);
 }

@@ -4,6 +4,9 @@
 
 #include <stdio.h>
 
+/* In MB a second, for a disk that is not timed. An ordinary NVMe drive reads about this. */
+enum { USUAL_DISK_SPEED = 2000 };
+
 struct fit_settings {
     struct source_settings model;
     struct context_settings context;
@@ -13,8 +16,8 @@ struct fit_settings {
 static const struct option options[] = {
     {OPTION("--memory", "MB", "fit into this much, in place of 95% of what is available now"),
      FIELD_SET_BY(set_megabytes, struct fit_settings, model.options.memory_bytes)},
-    {OPTION("--disk-speed", "MB", "what the disk reads in a second, for a paged model's speed"),
-     FIELD(struct fit_settings, disk_speed), .initial = "2000", .min = 1},
+    {OPTION("--disk-speed", "MB", "what the disk reads in a second, in place of timing it"),
+     FIELD(struct fit_settings, disk_speed), .min = 1},
     {INSTEAD("-np --parallel", "N", "the figures are for one sequence"), .initial = "1"},
     {INSTEAD("-fitp --fit-print", "[on|off]", "the estimates are always printed, in Quern's form"),
      .variables = "FIT_ESTIMATE"},
@@ -151,13 +154,19 @@ static enum status run(void *data, quern_error *error) {
     request.memory.bytes = model.memory_bytes ? model.memory_bytes : default_memory_budget();
     request.memory.locks = model.lock_memory;
     request.memory.may_cut_context = !model.memory_bytes;
+    request.times_disk = !settings->disk_speed;
     struct fit_survey survey;
     bool ok = fit_survey(settings->model.source, request, &survey, error);
     if (ok)
         show_survey(&survey);
     free(survey.variants);
-    return status_of(
-        ok && show_fit(&survey.fit, settings, request.memory.bytes, settings->disk_speed, error));
+    double disk_speed = settings->disk_speed    ? settings->disk_speed
+                        : survey.disk_speed > 0 ? survey.disk_speed / 1e6
+                                                : USUAL_DISK_SPEED;
+    if (ok && survey.disk_speed > 0)
+        print_note("the disk reads %.0f MB a second", disk_speed);
+    return status_of(ok &&
+                     show_fit(&survey.fit, settings, request.memory.bytes, disk_speed, error));
 }
 
 COMMAND(fit, "fit-params",

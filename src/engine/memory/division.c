@@ -33,7 +33,9 @@ uint64_t default_memory_budget(void) {
 
 /* For the allocator's slack and partly used huge pages. A server keeps a margin of its own. */
 static uint64_t margin_for(const struct tier *tier, uint64_t weights) {
-    return tier->request->is_served ? 0 : min_size(weights / 128, MAX_MARGIN_BYTES);
+    return tier->request->is_served
+               ? 0
+               : min_size(weights / (tier->is_paged ? 64 : 128), MAX_MARGIN_BYTES);
 }
 
 static uint64_t image_bytes(const struct tier *tier) {

@@ -114,14 +114,27 @@ static bool load(quern_model *model, const struct checkpoint *checkpoint,
     return model->mtp != NULL;
 }
 
-static bool load_apart(quern_model *model, const char *source, const quern_model_options *options,
-                       quern_error *error) {
+static struct checkpoint *open_apart(const char *source, const quern_model_options *options,
+                                     quern_error *error) {
     /* A folder's weights are not quantized yet. */
     const quern_model_options own = {.quant = path_is_folder(source) ? options->quant : NULL,
                                      .isa = options->isa,
                                      .no_mmproj = true,
                                      .reporter = options->reporter};
-    struct checkpoint *checkpoint = model_open_checkpoint(source, &own, error);
+    return model_open_checkpoint(source, &own, error);
+}
+
+struct checkpoint *mtp_open_checkpoint(const struct checkpoint *target,
+                                       const quern_model_options *options, quern_error *error) {
+    const char *source = options->mtp ? options->mtp : target->mtp_path;
+    if (options->use_mtp && !options->mtp && mtp_is_in(target))
+        return checkpoint_keep(target);
+    return options->use_mtp && source ? open_apart(source, options, error) : NULL;
+}
+
+static bool load_apart(quern_model *model, const char *source, const quern_model_options *options,
+                       quern_error *error) {
+    struct checkpoint *checkpoint = open_apart(source, options, error);
     bool ok =
         checkpoint && (load(model, checkpoint, options, error) || FAIL_IN(error, "%s", source));
     checkpoint_free(checkpoint);
@@ -148,14 +161,4 @@ bool mtp_attach(quern_model *model, const struct checkpoint *checkpoint,
         return FAIL(error, "the MTP head: %s", cause.message);
     report_warning(&options->reporter, "the MTP head is not used: %s", cause.message);
     return true;
-}
-
-struct checkpoint *mtp_open_checkpoint(const struct checkpoint *target,
-                                       const quern_model_options *options, quern_error *error) {
-    const char *source = options->mtp ? options->mtp : target->mtp_path;
-    if (options->use_mtp && !options->mtp && mtp_is_in(target))
-        return checkpoint_keep(target);
-    const quern_model_options own = {
-        .isa = options->isa, .no_mmproj = true, .reporter = options->reporter};
-    return options->use_mtp && source ? model_open_checkpoint(source, &own, error) : NULL;
 }

@@ -118,11 +118,12 @@ static size_t take_spare(size_t *spare, size_t size, size_t max) {
  * while they are multiplied. */
 static size_t choose(const struct paging_survey *survey, const struct paging_plan *plan,
                      size_t room, enum residence *residences) {
-    size_t output = 0, kept = 0, seen = 0;
+    size_t output = 0, kept = 0, seen = 0, others = survey->bytes[PLAIN];
     for (size_t i = 0; i < survey->tensors->matrix_count; i++)
-        if (is_output(survey, i) && bytes_of(survey, i) <= room)
-            output = bytes_of(survey, i);
-    size_t others = survey->bytes[PLAIN] - output;
+        if (is_output(survey, i)) {
+            others -= bytes_of(survey, i);
+            output = bytes_of(survey, i) <= room ? bytes_of(survey, i) : 0;
+        }
     room -= output;
     for (size_t i = 0; i < survey->tensors->matrix_count; i++) {
         if (!is_held(survey, i))
@@ -131,7 +132,9 @@ static size_t choose(const struct paging_survey *survey, const struct paging_pla
         enum residence residence = kind == TABLE && plan->table_bytes      ? BY_ROW
                                    : kind == EXPERTS && plan->expert_bytes ? IN_SLABS
                                                                            : RESIDENT;
-        if (kind == PLAIN && !(output && is_output(survey, i))) {
+        if (is_output(survey, i)) {
+            residence = output ? RESIDENT : IN_SLABS;
+        } else if (kind == PLAIN) {
             size_t bytes = bytes_of(survey, i);
             seen += bytes;
             size_t due =
