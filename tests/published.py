@@ -46,6 +46,15 @@ def source(path: str) -> str:
     return files()[path]
 
 
+def write_converter(folder: Path) -> None:
+    """Its packages `conversion` and `gguf`, for a Python that starts in that folder."""
+    for path, text in files().items():
+        if path.startswith(("conversion/", "gguf-py/")):
+            copy = folder / path.removeprefix("gguf-py/")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(text, encoding="utf-8")
+
+
 @functools.cache
 def templates() -> dict[str, str]:
     """Each template's source, by its file's stem."""

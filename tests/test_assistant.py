@@ -100,6 +100,11 @@ def test_a_quantized_assistant_drafts(quern, files, tmp_path):
     assert drafted.raw == quern("run", files[2], *BASICS, *OFF).raw and head_was_right(drafted)
 
 
+def test_converting_only_the_head_gives_the_whole_assistant(quern, files, tmp_path):
+    quern("convert", files[1], "--mtp", "--outfile", tmp_path / "a.gguf", "--outtype", "f32")
+    assert (tmp_path / "a.gguf").read_bytes() == files[3].read_bytes()
+
+
 def test_an_assistant_is_no_model(quern, files):
     for source in files[1], files[3]:
         for command in ("run", "-p", "a"), ("fit",):

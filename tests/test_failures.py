@@ -7,6 +7,7 @@ import os
 from types import SimpleNamespace
 
 import pytest
+from assistant_files import PAIRS
 from failure_sweep import LAST_RESPONSE, Scenario, Sweep
 from image_files import each_kind
 from image_requests import asking, encoded
@@ -97,7 +98,8 @@ def with_cache(i, *arguments):
     preset = f"[*]\ntags = a\nc = 8\n[p]\nhf = {REPO}:F16\nalias = q\nhfd = no/such"
     files = {f"{repo}/refs/main": commit.encode(), "p.ini": preset.encode()}
     for folder in f"{repo}/snapshots/{commit}", "models", "models/inner":
-        files |= {f"{folder}/m-{tag}.gguf": b"GGUF" for tag in ("F16", "Q8_0", "mmproj")}
+        files |= {f"{folder}/{name}.gguf": b"GGUF" for name in ("m-mmproj", "mtp-m")}
+        files |= {f"{folder}/{name}.gguf": i.llama.read_bytes() for name in ("m-F16", "m-Q8_0")}
     flags = "--models-dir", "models", "--models-preset", "p.ini"
     return command(*arguments, *flags, files=files, env=i.hub.environment("home"))
 
@@ -173,6 +175,9 @@ SCENARIOS = {
     "draft": lambda i: command(
         "run", i.family("qwen35"), *SHORT, "-p", TEXT, "--temp", 0, "-md", i.llama,
         "--draft-min", 2),
+    "assistant": lambda i: command(
+        "run", i.family("gemma4"), *SHORT, "-p", "a", "--spec-type", "mtp", "--draft-min", 2,
+        "-md", PAIRS["small"][1].write(i.root / "assistant")),
     "save prompt": lambda i: cached_prompt(i, i.family("gemma3")),
     "restore prompt": lambda i: after(i, cached_prompt(i, i.family("qwen35"))),
     "experts": lambda i: command(

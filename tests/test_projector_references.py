@@ -36,11 +36,7 @@ for folder in Path(sys.argv[1]).iterdir():
 def converted(run, tmp_path_factory):
     """A folder for each family, which also holds llama.cpp 1.0's file of each type."""
     source, models = tmp_path_factory.mktemp("converter"), tmp_path_factory.mktemp("models")
-    for path, text in published.files().items():
-        if path.startswith(("conversion/", "gguf-py/")):
-            copy = source / path.removeprefix("gguf-py/")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_text(text, encoding="utf-8")
+    published.write_converter(source)
     for name in CONVERTED:
         audio = {"audio_config": {"audio_embed_dim": 8}} if name == "gemma4_unified" else {}
         VISION_MODELS[name].write(models / name, **audio)

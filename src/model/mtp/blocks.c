@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "model/family.h"
+#include "model/load/draft_kinds.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -130,8 +131,9 @@ bool mtp_can_share_file(const struct checkpoint *checkpoint) {
 }
 
 bool mtp_isolate(struct checkpoint *checkpoint, quern_error *error) {
-    if (!mtp_is_present(checkpoint))
-        return FAIL(error, "the model has no next-token (MTP) head");
+    if (!mtp_is_present(checkpoint)) /* an assistant is alone already */
+        return checkpoint_is_head(checkpoint) ||
+               FAIL(error, "the model has no next-token (MTP) head");
     keep_tensors(checkpoint, NAMES("token_embd.", "output_norm.", "output.", "rope_"));
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const char *part = strstr(checkpoint->tensors[i].name, UNSHARED_PART);

@@ -18,6 +18,7 @@ static void configure(struct key_reader *reader, struct model_config *config) {
     gemma4_family.configure(reader, config);
     key_require(reader, "embedding_length_per_layer_input", 0);
     key_require(reader, "nextn_predict_layers", (double)config->layer_count);
+    key_find(reader, "expert_count"); /* llama.cpp's converter copies it, even if it is unused */
     config->mtp.hidden_width = key_size(reader, "embedding_length_out", KEY_REQUIRED, 1, MAX_WIDTH);
     config->embedding_scale = sqrtf((float)config->mtp.hidden_width); /* of the target's table */
     config->logit_cap = 0;                                            /* transformers applies none, whatever the settings say */
