@@ -60,7 +60,8 @@ void quern_context_free(quern_context *context) {
     if (context->runner.rank_context)
         ranks_close_context(&context->runner);
     context->loan->borrowed_bytes -= context->borrowed_bytes;
-    mtp_feed_close(&context->mtp);
+    quern_context_free(context->mtp.head);
+    free(context->mtp.rows);
     encoder_clear(&context->encoder);
     runner_close(&context->runner);
     for (size_t cache = 0; cache < context->pool_count; cache++)

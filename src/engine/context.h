@@ -3,9 +3,8 @@
 #define QUERN_ENGINE_CONTEXT_H
 
 #include "engine/images/encoder.h"
-#include "engine/memory/journal.h"
 #include "engine/memory/pages.h"
-#include "engine/mtp/track.h"
+#include "engine/mtp/feed.h"
 
 #define DEFAULT_MICRO_BATCH 512
 
@@ -28,6 +27,14 @@ struct quern_context {
 
     uint64_t steps;
     uint64_t identity, identity_v1; /* 0 until a saved state needs them */
+};
+
+/* See memory/journal.h. */
+struct tentative_tokens {
+    size_t wanted;        /* this many of the last tokens of its next step, in one micro-batch */
+    size_t count;         /* at the end of the sequence */
+    size_t journal_token; /* where they start in the journal */
+    quern_sequence *next; /* in the context's list */
 };
 
 struct quern_sequence {

@@ -2,6 +2,7 @@
 #include "engine/context.h"
 
 #include "base/memory.h"
+#include "engine/memory/journal.h"
 #include "engine/memory/loan.h"
 #include "engine/pipeline/ranks.h"
 #include "model/adapter/adapter.h"
@@ -70,7 +71,8 @@ void sequence_rewind(quern_sequence *sequence, size_t count) {
         count = 0;
     journal_settle(sequence, count);
     sequence->tentative.wanted = 0;
-    mtp_track_rewind(sequence, count);
+    if (context->mtp.hooks)
+        context->mtp.hooks->rewind(sequence, count);
     sequence->count = count;
     for (size_t cache = 0; cache < sequence->context->pool_count; cache++)
         pages_keep(&context->pools[cache], &sequence->tables[cache], 0, count);
@@ -135,7 +137,8 @@ quern_sequence *quern_sequence_fork(const quern_sequence *sequence, quern_error 
     }
     for (; copy->count < sequence->count; copy->count++)
         copy->tokens[copy->count] = sequence->tokens[copy->count];
-    mtp_track_fork(copy, sequence);
+    if (context->mtp.hooks)
+        context->mtp.hooks->fork(copy, sequence);
     return copy;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "engine/memory/journal.h"
 #include "engine/memory/migration.h"
 #include "engine/pipeline/ranks.h"
 #include "model/identity.h"

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "engine/memory/activations.h"
+#include "engine/memory/journal.h"
 #include "engine/memory/loan.h"
 #include "engine/pipeline/ranks.h"
 
@@ -79,9 +80,10 @@ static bool run_batch(struct batch_builder *builder, quern_error *error) {
                                             .adapters = builder->adapters};
     struct destination destination = {builder->result, context->result_count, batch->output_count};
     struct runner *runner = &context->runner;
-    if (context->mtp.head)
+    const struct mtp_hooks *hooks = context->mtp.hooks;
+    if (hooks)
         runner->forward.mtp = builder->result == RESULT_LOGITS
-                                  ? mtp_feed_exchange(context, batch->count)
+                                  ? hooks->exchange(context, batch->count)
                                   : (struct mtp_exchange){0};
     if (!(runner->rank_context ? ranks_run(runner, &micro_batch, destination, error)
                                : runner_run(runner, &micro_batch, NULL, error)))
@@ -92,10 +94,10 @@ static bool run_batch(struct batch_builder *builder, quern_error *error) {
     const struct mtp_exchange *mtp = &runner->forward.mtp;
     for (size_t i = 0; i < batch->segment_count; i++) {
         const struct segment *segment = &builder->segments[i];
-        if (context->mtp.head && mtp->wanted)
-            mtp_track_receive(builder->sequences[i], segment->position,
-                              mtp->wanted + segment->first_row * mtp->reader->hidden_width,
-                              segment->count);
+        if (hooks && mtp->wanted)
+            hooks->receive(builder->sequences[i], segment->position,
+                           mtp->wanted + segment->first_row * mtp->reader->hidden_width,
+                           segment->count);
         sequence_slide(builder->sequences[i]);
     }
     batch->count = batch->segment_count = batch->output_count = 0;

@@ -3,6 +3,7 @@
  * the others but the first, it writes as raw floats the MTP head's logits for the token after it.
  * Then it writes those for each draft token, where the head reads its own hidden rows. */
 #include "engine/context.h"
+#include "engine/mtp/track.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -53,9 +53,8 @@ static bool generate(struct replay *replay, struct draft *draft, quern_sequence 
         if (draft_confirm(draft, *sequence, tokens, count))
             continue;
         draft_retract(draft, sequence, count - 1);
-        const quern_input input =
-            draft_extend(draft, *sequence, tokens, count, replay->end - count,
-                         &(struct step_forecast){.tokens = 1, .yield = 1});
+        const quern_input input = draft_extend(draft, *sequence, tokens, count, replay->end - count,
+                                               &(struct step_forecast){.tokens = 1, .yield = 1});
         double started = clock_seconds();
         if (!quern_step(replay->context, &input, 1, error))
             return false;
@@ -102,8 +101,8 @@ int main(int argc, char **argv) {
         double plain = time_reply(&replay, false, &error);
         double drafted = plain > 0 ? time_reply(&replay, true, &error) : 0;
         if ((ok = drafted > 0))
-            printf("plain %.1f drafted %.1f ratio %.3f yield %.2f acceptance %.3f\n", plain, drafted,
-                   drafted / plain, (double)length / (double)replay.steps,
+            printf("plain %.1f drafted %.1f ratio %.3f yield %.2f acceptance %.3f\n", plain,
+                   drafted, drafted / plain, (double)length / (double)replay.steps,
                    (double)replay.right / (double)replay.judged);
     }
     if (!ok)

@@ -1,6 +1,7 @@
 /* An MTP head's logits depend only on the text, however its sequence came by that text. Other tests
  * compare them with references. */
 #include "drafted_models.h"
+#include "engine/mtp/track.h"
 #include "model/mtp/mtp.h"
 
 enum { TOTAL = 200 };

@@ -1,5 +1,7 @@
 #include "engine/memory/footprint.h"
 
+#include "engine/memory/journal.h"
+
 static size_t host_layers(const quern_context *context, size_t cache) {
     return context->model->weights[HOST].slots[cache].count;
 }

@@ -1,4 +1,4 @@
-#include "engine/context.h"
+#include "engine/memory/journal.h"
 
 #include "base/memory.h"
 

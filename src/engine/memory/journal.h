@@ -3,14 +3,7 @@
 #ifndef QUERN_ENGINE_MEMORY_JOURNAL_H
 #define QUERN_ENGINE_MEMORY_JOURNAL_H
 
-#include "quern.h"
-
-struct tentative_tokens {
-    size_t wanted;        /* this many of the last tokens of its next step, in one micro-batch */
-    size_t count;         /* at the end of the sequence */
-    size_t journal_token; /* where they start in the journal */
-    quern_sequence *next; /* in the context's list */
-};
+#include "engine/context.h"
 
 /* Whether the context's recurrent layers can take tentative tokens. */
 bool journal_is_possible(const quern_context *context);

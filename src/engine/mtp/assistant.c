@@ -1,6 +1,6 @@
 /* A step of Gemma 4's assistant. It has no sequence of its own. Every draft token takes the place
  * after the target sequence's last, and sees what that last token saw. */
-#include "engine/context.h"
+#include "engine/mtp/assistant.h"
 
 #include "backend/cpu/cpu.h"
 

@@ -1,6 +1,7 @@
-#include "engine/context.h"
+#include "engine/mtp/track.h"
 
 #include "base/memory.h"
+#include "engine/mtp/assistant.h"
 
 static size_t row_width(const quern_sequence *sequence) {
     return sequence->context->model->mtp->config.mtp.hidden_width;
@@ -23,25 +24,7 @@ bool mtp_is_assistant(const quern_context *context) {
     return context->model->mtp->config.family->assists;
 }
 
-bool mtp_feed_join(quern_context *context, quern_error *error) {
-    struct mtp_feed *feed = &context->mtp;
-    const struct kv_layout *layout = context->runner.layouts;
-    const quern_context_options options = {.context = (int32_t)context->limit,
-                                           .micro_batch = (int32_t)context->micro_batch,
-                                           .key_type = kv_type_name(layout->key_type),
-                                           .value_type = kv_type_name(layout->value_type)};
-    if (!feed->head && !(feed->head = quern_context_new(context->model->mtp, &options, error)))
-        return false;
-    feed->users++;
-    return true;
-}
-
-void mtp_feed_close(struct mtp_feed *feed) {
-    quern_context_free(feed->head);
-    free(feed->rows);
-}
-
-struct mtp_exchange mtp_feed_exchange(quern_context *context, size_t count) {
+static struct mtp_exchange exchange_for(quern_context *context, size_t count) {
     struct mtp_feed *feed = &context->mtp;
     const struct mtp_config *reader = feed->users ? &feed->head->model->config.mtp : NULL;
     if (!reader || !mem_reserve(&feed->rows, &feed->row_capacity, count,
@@ -110,7 +93,7 @@ static void append(quern_sequence *sequence, const float *rows, size_t count) {
     track->row_count += count;
 }
 
-void mtp_track_receive(quern_sequence *sequence, size_t position, const float *rows, size_t count) {
+static void receive(quern_sequence *sequence, size_t position, const float *rows, size_t count) {
     struct mtp_track *track = &sequence->mtp;
     size_t width = row_width(sequence);
     /* After a restored state, for one, the head starts late. */
@@ -130,7 +113,7 @@ void mtp_track_receive(quern_sequence *sequence, size_t position, const float *r
         append(sequence, rows + at_once * width, count - at_once);
 }
 
-void mtp_track_rewind(quern_sequence *sequence, size_t count) {
+static void rewind_track(quern_sequence *sequence, size_t count) {
     struct mtp_track *track = &sequence->mtp;
     if (!count || count < track->first) {
         clear(sequence);
@@ -145,7 +128,7 @@ void mtp_track_rewind(quern_sequence *sequence, size_t count) {
     }
 }
 
-void mtp_track_fork(quern_sequence *copy, const quern_sequence *sequence) {
+static void fork_track(quern_sequence *copy, const quern_sequence *sequence) {
     const struct mtp_track *track = &sequence->mtp;
     if (track->sequence && !(copy->mtp.sequence = quern_sequence_fork(track->sequence, NULL)))
         return;
@@ -154,11 +137,27 @@ void mtp_track_fork(quern_sequence *copy, const quern_sequence *sequence) {
         append(copy, track->rows, track->row_count);
 }
 
+bool mtp_feed_join(quern_context *context, quern_error *error) {
+    static const struct mtp_hooks hooks = {
+        .exchange = exchange_for, .receive = receive, .rewind = rewind_track, .fork = fork_track};
+    struct mtp_feed *feed = &context->mtp;
+    const struct kv_layout *layout = context->runner.layouts;
+    const quern_context_options options = {.context = (int32_t)context->limit,
+                                           .micro_batch = (int32_t)context->micro_batch,
+                                           .key_type = kv_type_name(layout->key_type),
+                                           .value_type = kv_type_name(layout->value_type)};
+    if (!feed->head && !(feed->head = quern_context_new(context->model->mtp, &options, error)))
+        return false;
+    feed->hooks = &hooks;
+    feed->users++;
+    return true;
+}
+
 void mtp_track_move(quern_sequence *checkpoint, quern_sequence *sequence, size_t count) {
     clear(checkpoint);
     checkpoint->mtp = sequence->mtp;
     sequence->mtp = (struct mtp_track){0};
-    mtp_track_rewind(checkpoint, count);
+    rewind_track(checkpoint, count);
 }
 
 bool mtp_track_reaches(const quern_sequence *sequence, size_t count) {

@@ -2,6 +2,7 @@
  * logits. */
 #include "engine/scheduler/state.h"
 
+#include "engine/memory/journal.h"
 #include "os/clock.h"
 
 static quern_input next_input(const quern_job *job, size_t max) {

@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "engine/memory/journal.h"
+#include "engine/mtp/track.h"
 #include "os/clock.h"
 
 enum { DEFAULT_MAX_DRAFT = 16 };

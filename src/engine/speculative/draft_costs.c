@@ -1,6 +1,7 @@
 #include "engine/speculative/draft_costs.h"
 
 #include "base/memory.h"
+#include "engine/memory/journal.h"
 
 #include <math.h>
 

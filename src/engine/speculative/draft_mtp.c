@@ -2,6 +2,7 @@
 
 #include "backend/cpu/softmax.h"
 #include "base/memory.h"
+#include "engine/mtp/track.h"
 #include "tokenizer/encoder.h"
 
 #include <math.h>
