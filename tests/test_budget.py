@@ -92,16 +92,16 @@ def test_a_model_that_fits_is_paged_only_for_a_context_that_is_asked_for(quern, 
 def test_a_draft_model_counts(generate, large, tmp_path):
     shape = make_model.Shape("qwen3", 8, 512, 2048, 8, 4, 64, 512)
     draft = hollow_model(tmp_path / "draft.gguf", shape, "F16")
-    flags = "-md", draft, "--draft-min", 2, "-c", 1024, "--memory", BUDGET
-    _, size, messages = generate(large, 1000, *flags)
-    assert "draft:" in messages and 0.85 * BUDGET <= size <= BUDGET
+    assert draft.stat().st_size > 0.2e6 * BUDGET
+    _, size, _ = generate(large, 480, "-md", draft, "-c", 576, "--memory", BUDGET)
+    assert 0.85 * BUDGET <= size <= BUDGET
 
 
 def test_fit_tells_what_bench_reads(quern, large):
     flags = large, "--memory", BUDGET, "-t", 2
     said = quern("fit", *flags, "--disk-speed", 500).err
-    reads, speed = re.search(r"routing: a token reads (\S+) MB.* allow (\S+) tokens", said).groups()
-    assert float(speed) == pytest.approx(500 / float(reads), rel=0.01)
+    reads, speed = re.search(r"routing: a token reads (\S+) MB.* (\S+) tokens", said).groups()
+    assert 0.5 < float(speed) / (500 / float(reads)) < 1.01  # the memory takes some time too
     lines = quern("bench", *flags, "-p", 1500, "-n", 100, "-r", 1, "--no-warmup", "-o", "jsonl").out
     prompt, generation = map(json.loads, lines.splitlines())
     # The whole prompt is one micro-batch, which reads each expert at most once.

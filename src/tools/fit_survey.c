@@ -4,7 +4,7 @@
 #include "model/model.h"
 #include "model/quantize/recipe.h"
 #include "model/vision/source.h"
-#include "tools/disk_speed.h"
+#include "tools/read_speeds.h"
 
 #include <stdio.h>
 
@@ -81,6 +81,15 @@ static bool measure_tower(const struct checkpoint *text, const quern_model_optio
     return may_pass_over(&cause, error);
 }
 
+static bool measure_speeds(const struct checkpoint *checkpoint, const struct fit_request *request,
+                           struct fit_survey *survey, quern_error *error) {
+    const struct paging_plan *plan = &survey->fit.paging;
+    return !plan->token_read_bytes ||
+           (measure_memory_speed(request->model->threads, &survey->memory_speed, error) &&
+            (!request->times_disk || survey->lacks_weights ||
+             measure_disk_speed(checkpoint->storage, plan->sizes, &survey->disk_speed, error)));
+}
+
 bool fit_survey(const char *source, struct fit_request request, struct fit_survey *survey,
                 quern_error *error) {
     const quern_model_options *options = request.model;
@@ -95,14 +104,11 @@ bool fit_survey(const char *source, struct fit_request request, struct fit_surve
                                         : model_open_checkpoint(source, options, error);
     if (!checkpoint)
         return false;
-    bool ok =
-        fit_checkpoint(checkpoint, &request, &survey->fit, error) &&
-        measure_tower(checkpoint, options, &survey->tower_bytes, error) &&
-        (!request.times_disk || survey->lacks_weights || !survey->fit.paging.token_read_bytes ||
-         measure_disk_speed(checkpoint->storage, survey->fit.paging.sizes, &survey->disk_speed,
-                            error)) &&
-        (!survey->lacks_weights || options->quant ||
-         add_variants(checkpoint, &preview, request, survey, error));
+    bool ok = fit_checkpoint(checkpoint, &request, &survey->fit, error) &&
+              measure_tower(checkpoint, options, &survey->tower_bytes, error) &&
+              measure_speeds(checkpoint, &request, survey, error) &&
+              (!survey->lacks_weights || options->quant ||
+               add_variants(checkpoint, &preview, request, survey, error));
     checkpoint_free(checkpoint);
     return ok || FAIL_IN(error, "%s", source);
 }

@@ -12,8 +12,9 @@ struct fit_variant {
 struct fit_survey {
     struct fit fit;
     uint64_t tower_bytes; /* of a vision tower whose file is here, which `fit` does not count */
-    double disk_speed;    /* in bytes a second; 0 unless the model is paged and that was measured */
-    bool lacks_weights;   /* the source is a hub name, or has only settings */
+    /* In bytes a second. Each is 0 unless the model is paged, and that could be measured. */
+    double disk_speed, memory_speed;
+    bool lacks_weights; /* the source is a hub name, or has only settings */
     /* For such a source, unless one quantization was asked for. The largest comes first, and the
      * caller frees the array. */
     struct fit_variant *variants;

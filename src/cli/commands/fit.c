@@ -4,8 +4,8 @@
 
 #include <stdio.h>
 
-/* In MB a second, for a disk that is not timed. An ordinary NVMe drive reads about this. */
-enum { USUAL_DISK_SPEED = 2000 };
+/* In bytes a second, for a disk that is not timed. An ordinary NVMe drive reads about this. */
+#define USUAL_DISK_SPEED 2e9
 
 struct fit_settings {
     struct source_settings model;
@@ -83,21 +83,31 @@ static void show_survey(const struct fit_survey *survey) {
     print_note("as %s:", fit->type);
 }
 
-static void show_reads(const char *subject, uint64_t bytes, double disk_speed) {
+/* In bytes a second. The memory's may be 0, for unknown. */
+struct read_speeds {
+    double disk, memory;
+    uint64_t token_bytes; /* of the weights that a token multiplies */
+};
+
+/* A token waits for its reads, and then multiplies at the speed of the memory. */
+static void show_reads(const char *subject, uint64_t bytes, struct read_speeds speeds) {
+    double seconds = (double)bytes / speeds.disk +
+                     (speeds.memory > 0 ? (double)speeds.token_bytes / speeds.memory : 0);
     if (bytes)
-        print_note("%s: a token reads %.1f MB, so %.0f MB/s of disk allow %.3g tokens a second",
-                   subject, megabytes(bytes), disk_speed, disk_speed / megabytes(bytes));
+        print_note("%s: a token reads %.1f MB, for %s %.3g tokens a second at %.0f MB/s", subject,
+                   megabytes(bytes), speeds.memory > 0 ? "about" : "at most", 1 / seconds,
+                   speeds.disk / 1e6);
     else
         print_note("%s", subject);
 }
 
-static void show_budget(const char *claim, struct budget_cost cost, double disk_speed) {
+static void show_budget(const char *claim, struct budget_cost cost, struct read_speeds speeds) {
     char subject[96];
     snprintf(subject, sizeof subject, "%s --memory %.0f", claim, megabytes(cost.bytes));
-    show_reads(subject, cost.token_read_bytes, disk_speed);
+    show_reads(subject, cost.token_read_bytes, speeds);
 }
 
-static void show_paging(const struct fit *fit, double disk_speed) {
+static void show_paging(const struct fit *fit, struct read_speeds speeds) {
     char subject[96];
     snprintf(subject, sizeof subject, "paged, with -ub %zu and -c %zu, it", fit->micro_batch,
              fit->fitted.context);
@@ -106,12 +116,12 @@ static void show_paging(const struct fit *fit, double disk_speed) {
         show_parts("  and the GPU", &fit->fitted.device);
     if (fit->paging.token_read_bytes)
         show_reads(fit->paging.expert_bytes ? "with even routing" : "with layers streamed",
-                   fit->paging.token_read_bytes, disk_speed);
+                   fit->paging.token_read_bytes, speeds);
 }
 
 /* Standard output gets only flags, so that a script can pass them on. */
 static bool show_fit(const struct fit *fit, const struct fit_settings *settings, uint64_t memory,
-                     double disk_speed, quern_error *error) {
+                     struct read_speeds speeds, quern_error *error) {
     char room[96];
     int size = snprintf(room, sizeof room, "%.0f MB", megabytes(memory));
     if (fit->gpu_layers)
@@ -123,7 +133,7 @@ static bool show_fit(const struct fit *fit, const struct fit_settings *settings,
     bool is_tight =
         !settings->context.options.micro_batch && fit->micro_batch < DEFAULT_MICRO_BATCH;
     if (is_met && fit->paging.is_paged)
-        show_paging(fit, disk_speed);
+        show_paging(fit, speeds);
     else if (is_met && (is_cut || is_tight))
         show_needs(&fit->fitted);
     if (is_met && fit->head_bytes)
@@ -131,8 +141,8 @@ static bool show_fit(const struct fit *fit, const struct fit_settings *settings,
     if (is_met)
         print_note("that fits in %s", room);
     if (fit->unstreamed.bytes > fit->least.bytes)
-        show_budget("all but the experts stay in memory from", fit->unstreamed, disk_speed);
-    show_budget("the least that works is", fit->least, disk_speed);
+        show_budget("all but the experts stay in memory from", fit->unstreamed, speeds);
+    show_budget("the least that works is", fit->least, speeds);
     if (!fit->fitted.context)
         return FAIL(error, "no context fits in %s; use a smaller model or type", room);
     if (!is_met)
@@ -160,13 +170,14 @@ static enum status run(void *data, quern_error *error) {
     if (ok)
         show_survey(&survey);
     free(survey.variants);
-    double disk_speed = settings->disk_speed    ? settings->disk_speed
-                        : survey.disk_speed > 0 ? survey.disk_speed / 1e6
-                                                : USUAL_DISK_SPEED;
+    struct read_speeds speeds = {.disk = settings->disk_speed    ? settings->disk_speed * 1e6
+                                         : survey.disk_speed > 0 ? survey.disk_speed
+                                                                 : USUAL_DISK_SPEED,
+                                 .memory = survey.memory_speed,
+                                 .token_bytes = survey.fit.paging.token_bytes};
     if (ok && survey.disk_speed > 0)
-        print_note("the disk reads %.0f MB a second", disk_speed);
-    return status_of(ok &&
-                     show_fit(&survey.fit, settings, request.memory.bytes, disk_speed, error));
+        print_note("the disk reads %.0f MB a second", survey.disk_speed / 1e6);
+    return status_of(ok && show_fit(&survey.fit, settings, request.memory.bytes, speeds, error));
 }
 
 COMMAND(fit, "fit-params",

@@ -27,6 +27,9 @@ struct machine_limits {
     double integer_peak;   /* int8 multiply-adds a second, in registers */
 };
 
+/* The first of those, on up to `max_bytes`. The kernels must have `read_memory`. */
+bool measure_bandwidth(const struct kernels *kernels, struct pool *pool, size_t max_bytes,
+                       double *bandwidth, quern_error *error);
 bool measure_limits(const struct kernels *kernels, struct pool *pool, struct machine_limits *limits,
                     quern_error *error);
 

@@ -47,11 +47,9 @@ static double tasks_per_second(struct pool *pool, pool_task *run, void *job, siz
     return best;
 }
 
-bool measure_limits(const struct kernels *kernels, struct pool *pool, struct machine_limits *limits,
-                    quern_error *error) {
-    if (!kernels->read_memory || !kernels->integer_peak)
-        return FAIL(error, "portable kernels cannot measure the machine's limits");
-    size_t tasks = divide_up(min_size(MAX_BYTES, usable_memory() / 2), TASK_BYTES);
+bool measure_bandwidth(const struct kernels *kernels, struct pool *pool, size_t max_bytes,
+                       double *bandwidth, quern_error *error) {
+    size_t tasks = divide_up(min_size(max_bytes, usable_memory() / 2), TASK_BYTES);
     struct limits_job job = {.kernels = kernels, .memory = pages_alloc(tasks * TASK_BYTES, error)};
     if (!job.memory)
         return false;
@@ -59,9 +57,18 @@ bool measure_limits(const struct kernels *kernels, struct pool *pool, struct mac
     /* Some processors read a plain stream faster if their own prefetcher is left alone. */
     double unaided = tasks_per_second(pool, read_task, &job, tasks);
     job.asks_ahead = true;
-    limits->read_bandwidth =
-        TASK_BYTES * fmax(unaided, tasks_per_second(pool, read_task, &job, tasks));
+    *bandwidth = TASK_BYTES * fmax(unaided, tasks_per_second(pool, read_task, &job, tasks));
     pages_free(job.memory, tasks * TASK_BYTES);
+    return true;
+}
+
+bool measure_limits(const struct kernels *kernels, struct pool *pool, struct machine_limits *limits,
+                    quern_error *error) {
+    if (!kernels->read_memory || !kernels->integer_peak)
+        return FAIL(error, "portable kernels cannot measure the machine's limits");
+    if (!measure_bandwidth(kernels, pool, MAX_BYTES, &limits->read_bandwidth, error))
+        return false;
+    struct limits_job job = {.kernels = kernels};
     limits->integer_peak =
         kernels->integer_peak(PEAK_ROUNDS) *
         tasks_per_second(pool, peak_task, &job, PEAK_TASKS_PER_THREAD * (size_t)pool_size(pool));

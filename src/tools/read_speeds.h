@@ -1,6 +1,6 @@
-/* How fast a paged model's weights can be read. */
-#ifndef QUERN_TOOLS_DISK_SPEED_H
-#define QUERN_TOOLS_DISK_SPEED_H
+/* How fast a paged model's weights can be read, from the disk and from memory. */
+#ifndef QUERN_TOOLS_READ_SPEEDS_H
+#define QUERN_TOOLS_READ_SPEEDS_H
 
 #include "backend/cpu/paging/sizes.h"
 #include "formats/tensor_store.h"
@@ -9,5 +9,7 @@
  * bytes a second, or to 0 if the file is small or cannot be read past the page cache. */
 bool measure_disk_speed(const struct tensor_store *store, struct paging_sizes sizes, double *speed,
                         quern_error *error);
+/* Likewise for the memory, with that many threads; 0 with only the portable kernels. */
+bool measure_memory_speed(int threads, double *speed, quern_error *error);
 
 #endif

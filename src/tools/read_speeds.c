@@ -1,5 +1,7 @@
-#include "tools/disk_speed.h"
+#include "tools/read_speeds.h"
 
+#include "backend/cpu/check/check.h"
+#include "backend/cpu/isa.h"
 #include "base/pool.h"
 #include "os/clock.h"
 #include "os/memory.h"
@@ -7,6 +9,7 @@
 #include <stdatomic.h>
 
 #define SECONDS 0.25
+#define MEMORY_BYTES ((size_t)256 << 20)
 enum { MIN_PIECES = 64, MAX_PIECES = 1024 };
 
 struct disk_trial {
@@ -51,5 +54,16 @@ bool measure_disk_speed(const struct tensor_store *store, struct paging_sizes si
     pages_free(trial.buffers, bytes);
     pool_free(pool);
     fclose(trial.file);
+    return ok;
+}
+
+bool measure_memory_speed(int threads, double *speed, quern_error *error) {
+    const struct kernels *kernels = best_kernels();
+    *speed = 0;
+    if (!kernels->read_memory)
+        return true;
+    struct pool *pool = pool_new(threads, error);
+    bool ok = pool && measure_bandwidth(kernels, pool, MEMORY_BYTES, speed, error);
+    pool_free(pool);
     return ok;
 }
