@@ -87,7 +87,8 @@ import gguf
 from conversion import get_model_class
 
 for folder in map(Path, sys.argv[1:]):
-    converter = get_model_class(json.loads((folder / "config.json").read_text())["architectures"][0])
+    name = json.loads((folder / "config.json").read_text())["architectures"][0]
+    converter = get_model_class(name)
     converter.set_vocab = lambda self: None
     converter(folder, gguf.LlamaFileType.MOSTLY_F16, folder / "theirs.gguf").write()
 """

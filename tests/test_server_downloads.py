@@ -171,6 +171,14 @@ def test_a_damaged_download_fails_with_its_cause(server, hub):
     assert "checksum" in failure["message"]
 
 
+def test_a_download_brings_the_models_head(server, hub):
+    hub.files["mtp-m.gguf"] = b"mtp"
+    with events_of(server) as next_event:
+        server.post("/models", model=NAME)
+        next_event("download_finished")
+    assert models(server)[NAME]["sidecars"] == ["mtp"]
+
+
 def test_sidecars_come_and_go_only_when_they_are_named(server, hub):
     hub.files |= {"mmproj-F16.gguf": b"f16", "mmproj-Q8_0.gguf": b"q8_0", "mtp-m.gguf": b"mtp"}
     with events_of(server) as next_event:

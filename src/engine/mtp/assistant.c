@@ -29,7 +29,7 @@ bool assistant_predict(const quern_sequence *sequence, quern_token token,
         segment.pages[i] = sequence->tables[i].pages;
         segment.page_counts[i] = sequence->tables[i].end;
     }
-    int32_t position = (int32_t)rope_position(sequence_content(sequence), sequence->count).time;
+    int32_t position = (int32_t)sequence->count; /* Gemma has no M-RoPE, even for images */
     const struct micro_batch one = {.batch = {.count = 1,
                                               .ids = {[LOOKUP_TOKEN] = &token,
                                                       [LOOKUP_POSITION] = &position,
