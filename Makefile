@@ -106,7 +106,7 @@ test-portability:
 	QUERN_BUILD_DIR=build-clang scripts/with test $(PYTEST) -m 'not full' \
 		tests/test_check.py $(TEXT_TESTS:%=tests/test_%.py)
 	$(call cross_compile,aarch64,$(STRICT),quern logits pixels)
-	$(call cross_compile,s390x,$(STRICT),quern logits pixels test_bytes)
+	$(call cross_compile,s390x,$(STRICT),quern logits paged pixels test_bytes)
 	scripts/tidy build-aarch64 src/backend/cpu/isa.c src/backend/cpu/arm/*.c
 	scripts/tidy build-s390x src/backend/cpu/isa.c src/backend/cpu/s390x/*.c
 	$(CTEST) build-s390x -R test_bytes

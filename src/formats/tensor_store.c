@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <xxhash.h>
 
 /* Far past any real tensor, and far from overflow. */
 #define MAX_TENSOR_VALUES ((uint64_t)1 << 48)
@@ -28,6 +29,12 @@ void *store_alloc(struct tensor_store *store, size_t size, quern_error *error) {
     return store->allocations[store->allocation_count++] = mem_alloc(1, size, error);
 }
 
+static void stamp(struct tensor_store *store, const struct os_file_info *info) {
+    uint64_t facts[4] = {info->volume, info->number, info->size};
+    memcpy(&facts[3], &info->modified, sizeof *facts);
+    store->stamp = XXH3_64bits_withSeed(facts, sizeof facts, store->stamp);
+}
+
 struct store_file *store_open_file(struct tensor_store *store, const char *path,
                                    quern_error *error) {
     struct store_file *file = store_alloc(store, sizeof *file, error);
@@ -36,10 +43,15 @@ struct store_file *store_open_file(struct tensor_store *store, const char *path,
                      sizeof(struct store_file *), error) ||
         !store_note_input(store, path, error) || !input_open(&file->input, path, error))
         return NULL;
+    stamp(store,
+          &(struct os_file_info){.size = file->input.size, .modified = file->input.modified});
     return store->files[store->file_count++] = file;
 }
 
 bool store_note_input(struct tensor_store *store, const char *path, quern_error *error) {
+    struct os_file_info info;
+    if (os_path_info(path, &info))
+        stamp(store, &info);
     return buffer_append(&store->input_paths, path, strlen(path) + 1, error);
 }
 

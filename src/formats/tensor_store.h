@@ -24,6 +24,8 @@ struct tensor_store {
     size_t file_count, file_capacity;
     bool is_gguf_shards;
     struct buffer input_paths; /* each followed by a NUL */
+    /* A hash of each input's identity, size and time, as they were when it was opened. */
+    uint64_t stamp;
     struct direct_buffers direct_buffers;
     void **allocations;
     size_t allocation_count, allocation_capacity;

@@ -105,6 +105,20 @@ bool weights_digest(const quern_model *model, const struct device_weights *weigh
     return ok;
 }
 
+uint64_t weights_stamp(const quern_model *model) {
+    const struct checkpoint *checkpoint = model->paging.is_paged
+                                              ? model->weights[HOST].paging.checkpoint
+                                              : model->ngram_table.checkpoint;
+    if (!checkpoint || !checkpoint->storage->stamp || model->ranks)
+        return 0;
+    uint64_t stamp = mix_text(checkpoint->storage->stamp, QUERN_VERSION);
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        const struct tensor *tensor = &checkpoint->tensors[i];
+        stamp = mix_number(mix_text(stamp, tensor->name), tensor->type->id + extras_digest(tensor));
+    }
+    return stamp;
+}
+
 struct config_field {
     size_t offset, size;
 };

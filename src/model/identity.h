@@ -17,6 +17,10 @@ uint64_t image_config_hash(const struct model_config *config);
 bool weights_digest(const quern_model *model, const struct device_weights *weights,
                     uint64_t *digest, quern_error *error);
 
+/* Stands for the weights of a model that keeps its files open, without reading them: it changes
+ * with the files' sizes and times, the tensors' types and the release. 0 for any other model. */
+uint64_t weights_stamp(const quern_model *model);
+
 /* Saved states hold these, so they must stay the same for a model in every release. The RoPEs are
  * the context's. The second is that of version 1 states, which covers only some settings. */
 uint64_t model_identity(const struct model_config *config, const struct rope ropes[ROPES],

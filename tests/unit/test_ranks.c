@@ -121,6 +121,38 @@ static void any_split_gives_the_same_bits(void **state) {
     quern_model_free(whole);
 }
 
+static _Atomic uint64_t available = UINT64_MAX;
+
+/* NOLINTBEGIN(*reserved-identifier,cert-dcl*): the linker's name */
+uint64_t __wrap_usable_memory(void);
+uint64_t __wrap_usable_memory(void) {
+    return available;
+}
+/* NOLINTEND(*reserved-identifier,cert-dcl*) */
+
+static void each_rank_pages_what_it_cannot_hold(UNUSED_STATE) {
+    const struct recipe recipe = {"llama",
+                                  64,
+                                  128,
+                                  2,
+                                  1,
+                                  32,
+                                  .types = mixed_types,
+                                  .keys = {EXPERT_KEYS, {"block_count", 4}}};
+    write_model(recipe, "model");
+    quern_model *whole = open_over(NULL, NULL);
+    available = whole->paging.whole_bytes / 3;
+    quern_ranks *ranks = start(2);
+    quern_model *model = open_over(ranks, NULL);
+    available = UINT64_MAX;
+    assert_ok(model);
+    assert_true(model->paging.expert_bytes);
+    assert_same_model(model, whole, recipe);
+    quern_model_free(model);
+    stop(ranks);
+    quern_model_free(whole);
+}
+
 static const struct recipe six_layers = {
     "llama", 32, 32, 2, 1, 16, .types = mixed_types, .keys = {{"block_count", 6}}};
 
@@ -233,6 +265,7 @@ static void bad_shares_are_refused(UNUSED_STATE) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {WITH_EACH_PLACED_KIND(any_split_gives_the_same_bits),
+                                       cmocka_unit_test(each_rank_pages_what_it_cannot_hold),
                                        cmocka_unit_test(rank_0_holds_only_its_share),
                                        cmocka_unit_test(a_step_keeps_every_rank_busy),
                                        cmocka_unit_test(a_rank_with_another_model_is_refused),

@@ -1,6 +1,8 @@
 #include "engine/scheduler/prefix_disk.h"
 
+#include "base/bytes.h"
 #include "engine/memory/footprint.h"
+#include "model/identity.h"
 #include "os/text.h"
 
 #include <inttypes.h>
@@ -10,6 +12,7 @@
 /* Nothing else in the folder is ever read or removed. */
 #define NAME_FORMAT "prefix-%016" PRIx64 ".state"
 #define NAME_PATTERN "prefix-????????????????.state"
+#define NOTE_FORMAT "identity-%016" PRIx64
 
 struct prefix_file {
     char *path;
@@ -68,6 +71,39 @@ static int compare_use(const void *left, const void *right) {
     return (a->used > b->used) - (a->used < b->used);
 }
 
+/* Hashing weights that stay in their file means reading them all, so the result is noted for the
+ * next start. A note has both identities and a checksum, and one that cannot be used is made anew.
+ */
+static bool identify(const struct prefix_disk *disk, quern_error *error) {
+    quern_context *context = disk->context;
+    uint64_t stamp = weights_stamp(context->model);
+    if (!stamp)
+        return context_identify(context, error);
+    uint64_t key = model_identity(&context->model->config, context->runner.forward.ropes, stamp);
+    char path[OS_PATH_SIZE];
+    snprintf(path, sizeof path, "%s/" NOTE_FORMAT, disk->path, key);
+    uint8_t note[24];
+    struct input_file in;
+    bool is_sound = input_open(&in, path, NULL) && input_read(&in, 0, note, sizeof note, NULL) &&
+                    load_le64(note + 16) == XXH3_64bits_withSeed(note, 16, key);
+    input_close(&in);
+    if (is_sound) {
+        context->identity = load_le64(note);
+        context->identity_v1 = load_le64(note + 8);
+        return true;
+    }
+    if (!context_identify(context, error))
+        return false;
+    store_le64(note, context->identity);
+    store_le64(note + 8, context->identity_v1);
+    store_le64(note + 16, XXH3_64bits_withSeed(note, 16, key));
+    struct output_file *out = output_open(path, NULL);
+    if (out && output_write(out, note, sizeof note, NULL))
+        output_commit(out, NULL);
+    output_close(out);
+    return true;
+}
+
 bool prefix_disk_open(struct prefix_disk *disk, const char *path, quern_error *error) {
     if (!(disk->path = mem_format(error, "%s", path)))
         return false;
@@ -76,7 +112,7 @@ bool prefix_disk_open(struct prefix_disk *disk, const char *path, quern_error *e
     bool ok = ((os_make_folder(disk->path, true) && os_may_write(disk->path) &&
                 os_list_folder(disk->path, &listing)) ||
                FAIL_FOR_ERRNO(error, "cannot keep prefixes in %s", disk->path)) &&
-              context_identify(disk->context, error);
+              identify(disk, error);
     for (size_t i = 0; ok && i < listing.count; i++)
         if (os_matches(NAME_PATTERN, listing.names[i]))
             ok = add(disk, mem_format(error, "%s/%s", disk->path, listing.names[i]), error);

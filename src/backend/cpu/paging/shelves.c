@@ -29,21 +29,6 @@ void shelves_divide(struct shelf *shelves, size_t count, size_t bytes) {
     }
 }
 
-void shelves_resize(struct shelf *shelves, size_t count, size_t bytes) {
-    shelves_divide(shelves, count, bytes);
-    for (struct shelf *shelf = shelves; shelf < shelves + count; shelf++) {
-        shelf->slot_count = min_size(shelf->slot_count, shelf->capacity);
-        while (shelf->filled > shelf->slot_count) {
-            struct slab *slab = shelf->holders[--shelf->filled];
-            shelf->holders[shelf->filled] = NULL;
-            slab->panels = NULL;
-            slab->begun = slab->ended = 0;
-        }
-        os_discard_pages(shelf->memory + shelf->slot_count * shelf->slot_bytes,
-                         (shelf->capacity - shelf->slot_count) * shelf->slot_bytes);
-    }
-}
-
 static bool is_wanted_after(const struct slab *slab, const struct slab *other) {
     return slab->lane != other->lane ? slab->lane > other->lane : slab->place > other->place;
 }
@@ -74,6 +59,36 @@ static struct slab **find_slot(struct shelf *shelf, const struct slab *slab) {
     return best;
 }
 
+static void evict(struct slab *slab) {
+    slab->panels = NULL;
+    slab->begun = slab->ended = 0;
+}
+
+/* A slab whose slot goes takes that of a colder one, since copying is cheaper than reading. */
+static void vacate_last(struct shelf *shelf) {
+    struct slab *slab = shelf->holders[--shelf->filled];
+    shelf->holders[shelf->filled] = NULL;
+    struct slab **holder = find_slot(shelf, slab), *colder = *holder;
+    if (colder->use >= slab->use || !slab_is_ready(slab)) {
+        evict(slab);
+        return;
+    }
+    slab->panels = memcpy(colder->panels, slab->panels, shelf->slot_bytes);
+    *holder = slab;
+    evict(colder);
+}
+
+void shelves_resize(struct shelf *shelves, size_t count, size_t bytes) {
+    shelves_divide(shelves, count, bytes);
+    for (struct shelf *shelf = shelves; shelf < shelves + count; shelf++) {
+        shelf->slot_count = min_size(shelf->slot_count, shelf->capacity);
+        while (shelf->filled > shelf->slot_count)
+            vacate_last(shelf);
+        os_discard_pages(shelf->memory + shelf->slot_count * shelf->slot_bytes,
+                         (shelf->capacity - shelf->slot_count) * shelf->slot_bytes);
+    }
+}
+
 /* Reading ahead takes little more than the coldest quarter of a shelf, so that a prompt leaves the
  * rest alone. Guesses stop sooner, which always leaves room for what is certain. */
 static bool may_read_ahead(const struct slab *slab) {
@@ -90,10 +105,8 @@ bool slab_admit(struct slab *slab) {
         struct slab **holder = find_slot(shelf, slab);
         if (!holder)
             return false;
-        if (*holder) {
-            (*holder)->panels = NULL;
-            (*holder)->begun = (*holder)->ended = 0;
-        }
+        if (*holder)
+            evict(*holder);
         *holder = slab;
         slab->panels = shelf->memory + (size_t)(holder - shelf->holders) * shelf->slot_bytes;
     }
