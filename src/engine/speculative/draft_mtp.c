@@ -15,13 +15,13 @@ enum { MIN_COMMON_TOKENS = 16384 };
 
 static double output_row_bytes(const quern_model *model) {
     const struct device_weights *weights = &model->weights[HOST];
-    const struct weight_type *type = NULL;
+    size_t bytes = 0;
     for (const struct model_tensor *use = weights->tensors;
          use < weights->tensors + weights->tensor_count; use++)
         if (use->use == USE_MATRIX &&
-            (use->role == ROLE_OUTPUT || (use->role == ROLE_EMBEDDING && !type)))
-            type = use->type;
-    return (double)type_bytes(type, model->config.width);
+            (use->role == ROLE_OUTPUT || (use->role == ROLE_EMBEDDING && !bytes)))
+            bytes = type_bytes(use->type, use->columns);
+    return (double)bytes;
 }
 
 static void find_common(struct mtp_drafter *drafter, const quern_model *model) {
