@@ -36,8 +36,10 @@ def test_every_family_keeps_its_bits(sweep, runs, tmp_path, name):
     sweep(runs.convert(folder), *([] if "mxfp4" in name else ["quant=Q8_0"]))
 
 
-@pytest.mark.threads
-@pytest.mark.parametrize("kind", ["Q4_K_M", "MXFP4_MOE", "IQ4_XS", "Q2_K", "BF16"])
+@pytest.mark.parametrize(
+    "kind",
+    ["Q4_K_M", "MXFP4_MOE", "IQ4_XS", "Q2_K", pytest.param("BF16", marks=pytest.mark.threads)],
+)
 def test_types_keep_their_bits_in_shards(sweep, quern, tiny_model, tmp_path, kind):
     """These reads are large enough to bypass the page cache."""
     quern("quantize", tiny_model("tiny-qwen3moe"), tmp_path / "whole.gguf", kind, 1)

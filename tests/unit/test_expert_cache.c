@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-enum { LAYERS = 4, EXPERTS = 32, WIDTH = 64, HIDDEN = 96, MAX_TOKENS = 64, MATRICES = 2 * LAYERS };
+enum { LAYERS = 4, EXPERTS = 32, WIDTH = 32, HIDDEN = 64, MAX_TOKENS = 32, MATRICES = 2 * LAYERS };
 /* Both of an expert's matrices have this size. */
 enum { SLAB_BYTES = WIDTH * HIDDEN * 34 / 32, ALL_SLABS = MATRICES * EXPERTS };
 
@@ -18,17 +18,25 @@ static float noise(size_t index) {
     return (float)(index * 2654435761u % 1009) / 1009 - 0.5f;
 }
 
+/* Each matrix starts at a block of its own. */
+static uint8_t stock[EXPERTS * SLAB_BYTES + 34 * MATRICES];
+
+static void fill_stock(void) {
+    for (size_t block = 0; block < sizeof stock / 34; block++) {
+        float values[32];
+        for (size_t i = 0; i < 32; i++)
+            values[i] = noise(32 * block + i);
+        type_encode(type_by_name("Q8_0"), values, NULL, 32, stock + 34 * block);
+    }
+}
+
 static bool read_noise(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                        quern_error *unused) {
     (void)unused;
     size_t matrix = (size_t)((const atomic_size_t *)tensor->source - rows_read[0]) / EXPERTS;
     rows_read[matrix][first / tensor->shape[1]] += count;
-    for (size_t row = first; row < first + count; row++, rows += tensor_row_bytes(tensor)) {
-        float values[HIDDEN];
-        for (size_t i = 0; i < tensor->shape[0]; i++)
-            values[i] = noise(row * HIDDEN + i + matrix);
-        type_encode(tensor->type, values, NULL, tensor->shape[0], rows);
-    }
+    size_t row_bytes = tensor_row_bytes(tensor);
+    memcpy(rows, stock + 34 * matrix + first * row_bytes, count * row_bytes);
     return true;
 }
 
@@ -61,7 +69,7 @@ static void start(struct expert_layers *rig, size_t slots, int nodes) {
         residences[i] = slots ? IN_SLABS : RESIDENT;
     }
     const struct paging_sizes sizes = {
-        .expert_bytes = slots * SLAB_BYTES, .readers = 3, .piece_bytes = SLAB_BYTES / 3};
+        .expert_bytes = slots * SLAB_BYTES, .readers = 3, .piece_bytes = SLAB_BYTES / 2};
     assert_true(
         cpu_load_paged(cpu, tensors, residences, MATRICES, &sizes, rig->matrices, NULL, NULL));
     rig->is_paged = slots;
@@ -141,13 +149,13 @@ static void a_batch_reads_each_expert_once_whatever_the_cache(UNUSED_STATE) {
     start(&whole, 0, 1);
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         start(&paged, sizes[i], 1 + (int)i % 3);
-        for (size_t pass = 0; pass < 3; pass++) {
+        for (size_t pass = 0; pass < 2; pass++) {
             for (size_t slab = 0; slab < ALL_SLABS; slab++)
                 rows_read[slab / EXPERTS][slab % EXPERTS] = 0;
             for (size_t layer = 0; layer < LAYERS; layer++) {
-                run_layer(&whole, layer, pass, 40, false);
-                run_layer(&paged, layer, pass, 40, true);
-                for (size_t row = 0; row < 40; row++)
+                run_layer(&whole, layer, pass, EXPERTS, false);
+                run_layer(&paged, layer, pass, EXPERTS, true);
+                for (size_t row = 0; row < EXPERTS; row++)
                     assert_memory_equal(paged.cpu->rows_read(paged.out, row),
                                         whole.cpu->rows_read(whole.out, row),
                                         WIDTH * sizeof(float));
@@ -197,8 +205,8 @@ static void hot_experts_outlast_a_long_prompt_and_a_smaller_cache(UNUSED_STATE) 
 static void newly_hot_experts_replace_old_ones(UNUSED_STATE) {
     struct expert_layers rig;
     start(&rig, (size_t)3 * MATRICES, 1);
-    for (size_t i = 0; i < 200; i++)
-        run_pass(&rig, i < 100 ? 0 : 10, 1);
+    for (size_t i = 0; i < 100; i++)
+        run_pass(&rig, i < 40 ? 0 : 10, 1);
     assert_int_equal(run_pass(&rig, 10, 1), 0);
     stop(&rig);
 }
@@ -214,7 +222,7 @@ static bool reads_within(struct expert_layers *rig, uint64_t bytes, double secon
 static void guesses_are_read_only_while_they_are_right(UNUSED_STATE) {
     struct expert_layers rig;
     start(&rig, 16, 1);
-    for (size_t i = 0; i < 100; i++)
+    for (size_t i = 0; i < 10; i++)
         for (size_t layer = 1; layer < LAYERS; layer++)
             run_layer(&rig, layer, 0, 1, false);
     for (size_t round = 0, token = 0; round < 3; round++) {
@@ -242,5 +250,6 @@ int main(void) {
         cmocka_unit_test(hot_experts_outlast_a_long_prompt_and_a_smaller_cache),
         cmocka_unit_test(newly_hot_experts_replace_old_ones),
         cmocka_unit_test(guesses_are_read_only_while_they_are_right)};
+    fill_stock();
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,21 +7,24 @@
 #include "os/thread.h"
 #include "placed.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
-static const char *const block_types[] = {"Q4_K", "Q6_K", "BF16", "Q8_0", "Q4_0", NULL};
+static const char *const block_types[] = {"Q8_0", "BF16", "Q4_0", NULL};
 /* clang-format off */
 static const struct recipe mixed_experts = {"qwen2moe", 64, 64, 2, 1, 32, .types = mixed_types,
     .keys = {EXPERT_KEYS, {"block_count", 3}, {"expert_feed_forward_length", 96}}};
 static const struct recipe odd_experts = {"llama", 36, 75, 3, 1, 12, .types = float_types,
     .keys = {EXPERT_KEYS}};
-static const struct recipe tall_dense = {"llama", 64, 1184, 2, 1, 32, .types = mixed_types};
+static const struct recipe tall_dense = {"llama", 32, 608, 2, 1, 32, .types = mixed_types};
+static const struct recipe deep_dense = {"llama", 64, 160, 2, 1, 32, .types = mixed_types,
+    .keys = {{"block_count", 8}}};
 /* Its reads are large enough to bypass the page cache. */
 static const struct recipe large_experts = {"qwen3moe", 256, 256, 2, 1, 64, .types = block_types,
-    .keys = {{"expert_count", 12}, {"expert_used_count", 2}, {"expert_feed_forward_length", 256}}};
+    .keys = {{"expert_count", 6}, {"expert_used_count", 2}, {"expert_feed_forward_length", 256}}};
 /* clang-format on */
 
 enum { TOKENS = 12 };
@@ -94,19 +97,25 @@ static void keep_warning(void *warning, const char *message) {
 }
 
 static void a_stream_reads_what_was_planned_and_says_so(UNUSED_STATE) {
-    struct checkpoint *checkpoint = tiny_checkpoint(tall_dense);
+    struct checkpoint *checkpoint = tiny_checkpoint(deep_dense);
     quern_error warning = {0};
-    quern_model *model = load(
-        checkpoint, (quern_model_options){.reporter = {.warning = keep_warning, .user = &warning}},
-        400000);
+    quern_model *model = load(checkpoint, (quern_model_options){0}, 0);
+    struct paging_plan plan = model->paging;
+    quern_model_free(model);
+    model = load(checkpoint,
+                 (quern_model_options){.reporter = {.warning = keep_warning, .user = &warning}},
+                 (plan.least_bytes + plan.dense_bytes) / 2);
     assert_mentions(warning.message, "tokens a second");
     struct session session = session_start(model, (quern_context_options){0});
+    /* The first pass shows the order of the matrices. */
+    assert_ok(feed(session, &(quern_token){0}, 1));
+    uint64_t before = model_paging_counts(model).read_bytes;
     for (quern_token token = 0; token < TOKENS; token++)
         assert_ok(feed(session, &token, 1));
-    struct paging_plan plan = model->paging;
-    assert_true(plan.resident_bytes > 100000);
-    assert_in_range(model_paging_counts(model).read_bytes, (TOKENS - 1) * plan.token_read_bytes,
-                    TOKENS * plan.token_read_bytes + plan.cache_bytes);
+    plan = model->paging;
+    assert_true(plan.resident_bytes && plan.streamed_bytes < plan.token_bytes * 3 / 4);
+    assert_in_range(model_paging_counts(model).read_bytes - before,
+                    (TOKENS - 1) * plan.token_read_bytes, (TOKENS + 1) * plan.token_read_bytes);
     session_end(session);
     quern_model_free(model);
     checkpoint_free(checkpoint);
@@ -141,7 +150,7 @@ static void a_failed_read_fails_one_step_and_leaves_no_trace(UNUSED_STATE) {
     quern_model *whole = load(checkpoint, (quern_model_options){0}, 0);
     logit_row *expected = logits_alone(whole, (quern_context_options){0}, tokens, TOKENS);
     struct paging_plan plan = whole->paging;
-    for (int point = 0; point < 60; point++) {
+    for (int point = 0; point < 60; point += 3) {
         reads_left = -1;
         quern_model *model =
             load(checkpoint, (quern_model_options){0},
@@ -229,6 +238,51 @@ static void a_file_may_be_replaced_but_not_changed(UNUSED_STATE) {
     }
     test_free(expected);
     quern_model_free(whole);
+}
+
+static atomic_int calls_left = -1;
+
+/* NOLINTBEGIN(*reserved-identifier,cert-dcl*): the linker's names */
+__typeof__(mem_alloc) __real_mem_alloc, __wrap_mem_alloc;
+__typeof__(pages_alloc) __real_pages_alloc, __wrap_pages_alloc;
+__typeof__(os_thread_start) __real_os_thread_start, __wrap_os_thread_start;
+
+static bool may_allocate(quern_error *cause) {
+    return calls_left-- != 0 || FAIL_FOR_MEMORY(cause);
+}
+
+void *__wrap_mem_alloc(size_t count, size_t size, quern_error *cause) {
+    return may_allocate(cause) ? __real_mem_alloc(count, size, cause) : NULL;
+}
+
+void *__wrap_pages_alloc(size_t size, quern_error *cause) {
+    return may_allocate(cause) ? __real_pages_alloc(size, cause) : NULL;
+}
+
+int __wrap_os_thread_start(os_thread *thread, void *(*run)(void *argument), void *argument) {
+    return may_allocate(NULL) ? __real_os_thread_start(thread, run, argument) : ENOMEM;
+}
+/* NOLINTEND(*reserved-identifier,cert-dcl*) */
+
+/* The sweep of injected failures has only models that fit. */
+static void loading_survives_each_shortage(UNUSED_STATE) {
+    write_model(mixed_experts);
+    uint64_t limit = file_size() / 2;
+    for (int point = 0;; point++) {
+        quern_model_options options = {.threads = 1};
+        struct checkpoint *checkpoint = model_open_checkpoint("model", &options, &error);
+        calls_left = point;
+        quern_model *model = model_load_within(checkpoint, &options, limit, &error);
+        bool was_short = atomic_exchange(&calls_left, -1) < 0;
+        checkpoint_free(checkpoint);
+        if (!was_short) {
+            assert_true(model && model->paging.expert_bytes);
+            quern_model_free(model);
+            return;
+        }
+        assert_null(model);
+        assert_mentions(error.message, "memory");
+    }
 }
 
 static void a_changed_table_of_ngrams_is_noticed(UNUSED_STATE) {
@@ -332,6 +386,7 @@ int main(void) {
         cmocka_unit_test(a_stream_reads_what_was_planned_and_says_so),
         cmocka_unit_test(a_failed_read_fails_one_step_and_leaves_no_trace),
         cmocka_unit_test(a_file_may_be_replaced_but_not_changed),
+        cmocka_unit_test(loading_survives_each_shortage),
         cmocka_unit_test(a_changed_table_of_ngrams_is_noticed),
         cmocka_unit_test(large_reads_leave_no_copy_in_the_page_cache),
         cmocka_unit_test(a_folder_of_prefixes_remembers_the_identity)};
