@@ -53,10 +53,10 @@ struct model_opening opening_for(const struct context_settings *settings) {
 void warn_of_long_context(const struct source_settings *settings, const quern_model *model,
                           const quern_context *context, int32_t asked) {
     int32_t own = quern_model_describe(model)->context;
-    if (asked > quern_context_limit(context))
-        print_warning("-c %d is cut to %d: the model has no more positions", asked,
-                      quern_context_limit(context));
-    else if (asked > own && settings->options.rope_scale == 0)
+    size_t limit = context_limit(&model->config, &(quern_context_options){.context = asked});
+    if ((size_t)asked > limit)
+        print_warning("-c %d is cut to %zu: the model has no more positions", asked, limit);
+    else if (asked > own && quern_context_limit(context) > own && settings->options.rope_scale == 0)
         print_warning("-c %d exceeds the model's own context: expect worse results past %d tokens",
                       asked, own);
 }

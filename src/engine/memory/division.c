@@ -31,11 +31,11 @@ uint64_t default_memory_budget(void) {
     return memory_ceiling() / 20 * 19;
 }
 
-/* For the allocator's slack and partly used huge pages. A server keeps a margin of its own. */
-static uint64_t margin_for(const struct tier *tier, uint64_t weights) {
+/* For the allocator's slack, which is greater for working memory than for weights. A server keeps a margin of its own. */
+static uint64_t margin_for(const struct tier *tier, uint64_t bytes) {
     return tier->request->is_served
                ? 0
-               : min_size(weights / (tier->is_paged ? 64 : 128), MAX_MARGIN_BYTES);
+               : min_size(bytes / (tier->is_paged ? 64 : 128), MAX_MARGIN_BYTES);
 }
 
 static uint64_t image_bytes(const struct tier *tier) {
@@ -52,7 +52,7 @@ static struct memory_needs needs_in(const struct tier *tier, struct run_shape sh
         needs.working =
             estimate_needs(tier->estimator, HOST, (struct run_shape){rows, shape.micro_batch})
                 .working;
-    needs.program += margin_for(tier, tier->weights);
+    needs.program += margin_for(tier, tier->weights + (tier->is_paged ? 0 : 4 * needs.working));
     needs.program += request->extra_bytes + (tier->is_paged ? PAGED_MARGIN_BYTES : 0);
     needs.cache +=
         request->extra_position_bytes * round_up(shape.context, PAGE_POSITIONS) + image_bytes(tier);

@@ -115,8 +115,9 @@ quern_model *random_model_open(const char *config_path, const quern_model_option
         return NULL;
     }
     struct checkpoint *checkpoint = checkpoint_new(error);
+    /* Weights with no file are never paged, since that would time no disk. */
     quern_model *model = checkpoint && make_checkpoint(checkpoint, config_path, options, error)
-                             ? model_load(checkpoint, options, error)
+                             ? model_load_within(checkpoint, options, UINT64_MAX, error)
                              : NULL;
     checkpoint_free(checkpoint);
     if (!model || !model->config.is_encoder)
