@@ -3,11 +3,40 @@
 #define QUERN_TESTS_DRAFTED_MODELS_H
 
 #include "engine/context.h"
+#include "model/mtp/mtp.h"
 #include "quern_draft.h"
 #include "tiny_kinds.h"
 
 static inline quern_model *one_thread(struct recipe recipe) {
     return tiny_model(recipe, (quern_model_options){.threads = 1});
+}
+
+static inline quern_model *model_with_head(int32_t threads) {
+    struct recipe recipe = delta_nets;
+    struct checkpoint *checkpoint = tiny_checkpoint(recipe);
+    set_tiny_key(&checkpoint->meta, recipe.architecture, (struct tiny_key){"block_count", 4});
+    set_tiny_key(&checkpoint->meta, recipe.architecture,
+                 (struct tiny_key){"nextn_predict_layers", 1});
+    struct model_config config;
+    assert_ok(config_read_mtp(checkpoint, &config, &error));
+    /* The tiny tensors are named after their layer's place in the config. */
+    struct layer_config layers[4] = {[0] = config.layers[0], [3] = config.layers[0]};
+    struct model_config placed = config;
+    placed.layers = layers;
+    const char *const *type = recipe.types;
+    for (enum tensor_role role = 0; role < ROLE_COUNT; role++) {
+        const struct tensor_spec *spec = family_tensor(config.family, role);
+        if (role_is_per_layer(role) && layer_has_role(&config, 0, role) &&
+            !(spec->flags & TENSOR_OPTIONAL))
+            add_tiny_role(checkpoint, &recipe, &placed, 3, spec, &type);
+    }
+    config_release(&config);
+    const quern_model_options options = {.threads = threads, .use_mtp = true};
+    quern_model *model = model_load(checkpoint, &options, &error);
+    assert_ok(model && mtp_attach(model, checkpoint, &options, &error));
+    assert_non_null(model->mtp);
+    checkpoint_free(checkpoint);
+    return model;
 }
 
 /* Mostly one token, which n-grams then guess, and now and then another. */

@@ -26,16 +26,20 @@ static void open_group(uint64_t bytes) {
     group = (struct scheduler_group){.budget.figures.limit = bytes, .on_shortage = ignore_shortage};
 }
 
-static struct member join(struct recipe recipe) {
-    struct member member = {.model = one_thread(recipe)};
+static struct member join_with(quern_model *model, quern_draft_options draft) {
+    struct member member = {.model = model};
     member.context = quern_context_new(
         member.model, &(quern_context_options){.context = CONTEXT, .micro_batch = CHUNK}, &error);
     assert_ok(member.context);
     member.scheduler =
-        scheduler_new(member.context, &(quern_scheduler_options){0},
+        scheduler_new(member.context, &(quern_scheduler_options){.draft = draft},
                       (struct scheduler_setting){.group = &group, .keeps_slots = true}, &error);
     assert_ok(member.scheduler);
     return member;
+}
+
+static struct member join(struct recipe recipe) {
+    return join_with(one_thread(recipe), (quern_draft_options){0});
 }
 
 static void leave(struct member member) {
@@ -196,6 +200,44 @@ static void one_budget_holds_for_two_models_and_for_other_uses(void **state) {
     close_group(second);
 }
 
+/* Returns how many draft tokens were accepted. */
+static uint64_t draft_within(quern_model *model, quern_draft_options draft, double jobs_that_fit) {
+    enum { JOBS = 3, PROMPT = 100 };
+    open_group(UINT64_MAX);
+    struct member member = join_with(model, draft);
+    quern_job *jobs[JOBS];
+    for (size_t i = 0; i < JOBS; i++) {
+        quern_request request = request_for(PROMPT, i % 2, 3 * REPLY);
+        request.sampling = repetitive_sampling(i);
+        request.checkpoint = PROMPT - REPLY;
+        jobs[i] = submit(member, request);
+    }
+    group.budget.figures.limit =
+        (uint64_t)(jobs_that_fit * (double)job_footprint(member.scheduler, jobs[0], 0));
+    for (size_t i = 0; i < JOBS; i++)
+        finish(member, jobs[i]);
+    uint64_t accepted = quern_scheduler_describe(member.scheduler).accepted_tokens;
+    close_group(member);
+    return accepted;
+}
+
+/* Each budget leaves another amount over, for the journal and for the tracks of forks. */
+static void drafts_stay_within_the_budget(UNUSED_STATE) {
+    struct recipe wide = delta_nets;
+    for (struct tiny_key *key = wide.keys; key->name; key++)
+        key->value *= strcmp(key->name, "ssm.time_step_rank") ? 1 : 16;
+    uint64_t by_ngrams = 0, by_head = 0;
+    for (int eighths = 16; eighths < 64; eighths++) {
+        by_ngrams += draft_within(
+            one_thread(wide),
+            (quern_draft_options){.ngrams = true, .most = 2, .assume_costs = true}, eighths / 8.0);
+        by_head +=
+            draft_within(model_with_head(1),
+                         (quern_draft_options){.mtp = true, .assume_costs = true}, eighths / 8.0);
+    }
+    assert_true(by_ngrams > 0 && by_head > 0);
+}
+
 struct stall {
     quern_job *jobs[2];
     size_t rounds, failed_in[2];
@@ -335,6 +377,7 @@ int main(void) {
         WITH_EACH_STATE(choices_on_one_prompt_run_together),
         cmocka_unit_test(kept_states_are_counted_and_go_first),
         WITH_EACH_STATE(one_budget_holds_for_two_models_and_for_other_uses),
+        cmocka_unit_test(drafts_stay_within_the_budget),
         cmocka_unit_test(stalled_jobs_wait_while_memory_is_coming_and_then_fail_in_turn),
         cmocka_unit_test(a_grammar_counts_while_it_runs),
         WITH_EACH_STATE(a_large_embedding_holds_up_no_reply_and_can_be_cancelled),

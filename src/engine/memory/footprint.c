@@ -20,7 +20,7 @@ uint64_t rows_footprint(size_t rows, size_t width) {
     return (uint64_t)rows * width * sizeof(float);
 }
 
-uint64_t state_footprint(const quern_context *context) {
+static uint64_t state_footprint(const quern_context *context) {
     return rows_footprint(host_layers(context, RECURRENT), context->model->config.recurrent_floats);
 }
 
@@ -28,6 +28,12 @@ uint64_t state_footprint(const quern_context *context) {
 static uint64_t unread_footprint(const quern_context *context) {
     const quern_context *head = context->mtp.head;
     return head ? rows_footprint(MAX_UNREAD_ROWS, head->model->config.mtp.hidden_width) : 0;
+}
+
+uint64_t fork_footprint(const quern_context *context) {
+    const quern_context *head = context->mtp.head;
+    return state_footprint(context) + unread_footprint(context) +
+           (head ? state_footprint(head) : 0);
 }
 
 uint64_t context_footprint(const quern_context *context) {

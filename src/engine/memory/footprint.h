@@ -9,8 +9,8 @@ uint64_t context_footprint(const quern_context *context);
 /* Frees the spare pages and the rows of results, so quern_logits has none afterwards. */
 void context_trim(quern_context *context);
 
-/* One sequence's recurrent state, and so the cost of a fork. */
-uint64_t state_footprint(const quern_context *context);
+/* What a fork copies: a recurrent state, and what an MTP head has yet to read. */
+uint64_t fork_footprint(const quern_context *context);
 /* A sequence of `count` tokens, less the full pages of the first `shared`. The last `pending` are
  * yet to be evaluated, which a sliding window needs room for. */
 uint64_t sequence_footprint(const quern_context *context, size_t count, size_t shared,

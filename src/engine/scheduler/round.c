@@ -186,22 +186,23 @@ static bool is_generating(const quern_job *job) {
            !job->is_suspect;
 }
 
-/* Drafting may take a journal or fork the sequence, and has the draft model read up to a
- * micro-batch and fork too. */
-static uint64_t draft_growth(const quern_scheduler *scheduler, const quern_job *job) {
+/* Drafting may fork the sequence, or take a journal for the whole step's `drafts` tokens. It has
+ * the draft model read up to a micro-batch and fork too. */
+static uint64_t draft_growth(const quern_scheduler *scheduler, const quern_job *job,
+                             size_t drafts) {
     const quern_context *draft = scheduler->drafter->options.context;
     const quern_sequence *own = job->draft.model.sequence;
     const quern_context *context = scheduler->context;
-    uint64_t bytes = journal_is_possible(context)
-                         ? journal_bytes(context, (size_t)scheduler->drafter->options.most)
+    uint64_t bytes = journal_is_possible(context)   ? journal_bytes(context, drafts)
                      : context->model->info.rewinds ? 0
                                                     : sequence_footprint(context, 1, 0, 0);
+    bytes += rows_footprint(context->mtp.head != NULL, context->model->config.vocabulary);
     if (!draft)
         return bytes;
     size_t more =
         min_size(job->count - (own ? min_size(own->count, job->count) : 0), draft->micro_batch) +
         QUERN_MAX_DRAFT;
-    return bytes + 2 * state_footprint(draft) +
+    return bytes + 2 * fork_footprint(draft) +
            (own ? sequence_growth(own, more)
                 : sequence_footprint(draft, more + PAGE_POSITIONS, 0, more));
 }
@@ -219,7 +220,8 @@ static void add_draft_tokens(quern_scheduler *scheduler, struct scheduled_step *
         quern_job *job = step->jobs[i];
         size_t max = (size_t)scheduler->drafter->options.most;
         if (!job->draft.has_begun || !job->draft.drafter ||
-            !make_room(scheduler, step_growth(scheduler, step, max) + draft_growth(scheduler, job)))
+            !make_room(scheduler, step_growth(scheduler, step, max) +
+                                      draft_growth(scheduler, job, forecast.tokens - useful + max)))
             continue;
         step->inputs[i] = draft_extend(&job->draft, job->sequence, job->tokens, job->count,
                                        job->max_count - job->count - 1, &forecast);

@@ -159,7 +159,7 @@ static void plan_checkpoints(const quern_scheduler *scheduler, quern_job *job, s
 void keep_checkpoint(quern_scheduler *scheduler, const quern_job *job) {
     size_t length = job->sequence->count;
     if (length && (length == job->checkpoints[0] || length == job->checkpoints[1]) &&
-        make_room(scheduler, state_footprint(scheduler->context)))
+        make_room(scheduler, fork_footprint(scheduler->context)))
         prefix_cache_keep(&scheduler->prefix_cache, quern_sequence_fork(job->sequence, NULL));
 }
 
@@ -196,7 +196,7 @@ static int32_t free_slot(const quern_scheduler *scheduler) {
 static bool take_sequence(quern_scheduler *scheduler, quern_job *job, const quern_sequence *rival) {
     struct prefix_cache *cache = &scheduler->prefix_cache;
     uint64_t bytes = cache->disk.count ? sequence_footprint(scheduler->context, job->count, 0, 0)
-                                       : state_footprint(scheduler->context);
+                                       : fork_footprint(scheduler->context);
     cache->disk.room =
         make_room(scheduler, bytes) ? bytes + budget_free_bytes(&scheduler->group->budget) / 2 : 0;
     return sampler_wake(job->sampler, &job->failure) &&
