@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from adapter_files import projections, write_adapter
 from family_parts import TOKENS, WIDTH, under
+from hybrid_families import ALL_STREAMS, STREAMS
 from model_files import assert_same_tensors, edited, keys_of, tensors_of
 from mtp_families import HEADED
 from quantized_files import types_of, write_imatrix
@@ -139,6 +140,21 @@ def test_a_files_odd_head_is_not_used(runs, tmp_path):
         assert "the MTP head is not used" in warnings and cause in warnings
 
 
+def test_a_head_for_other_residual_streams_is_refused(runs, tmp_path):
+    def widened(name, x):
+        is_by_stream = "hc_" in name or "hnorm" in name
+        return np.tile(x, [1 + (is_by_stream and n in (STREAMS, ALL_STREAMS)) for n in x.shape])
+
+    folder = HEADED["qwen4exp"].model.write(tmp_path / "model")
+    head = edited(
+        runs.convert(folder, "--mtp"),
+        {"hyper_connection.count": 2 * STREAMS},
+        lambda tensors: {name: widened(name, x) for name, x in tensors.items()},
+    )
+    refusal = runs.quern("run", folder, "-md", head, "-p", "Once", "-n", 4, status=1).err
+    assert "a model with 8 residual streams, and this one has 4" in refusal
+
+
 @pytest.mark.parametrize("flags", [(), ("--quant", "q8_0")])
 def test_a_head_of_nans_changes_no_text(runs, tmp_path, flags):
     weights = QWEN.model.weights()
@@ -239,3 +255,6 @@ def test_a_head_alone_is_named_for_its_model(runs, tmp_path):
     plain = headless(runs, GLM)
     refusal = runs.quern("convert", plain, "--mtp", "-o", tmp_path / "out.gguf", status=1).err
     assert "has no next-token (MTP) head" in refusal
+    head = folder / "mtp-model-Q8_0.gguf"
+    refusal = runs.quern("convert", head, "--no-mtp", "-o", tmp_path / "out.gguf", status=1).err
+    assert "--no-mtp would leave nothing" in refusal

@@ -2,6 +2,7 @@
 
 #include "base/c_locale.h"
 #include "model/family.h"
+#include "model/load/draft_kinds.h"
 #include "model/load/source.h"
 #include "model/mtp/blocks.h"
 #include "model/quantize/recipe.h"
@@ -85,6 +86,9 @@ static bool choose_text_part(struct checkpoint *text, const struct convert_optio
     const quern_reporter *reporter = options->write.reporter;
     if (options->mtp_only)
         return mtp_isolate(text, error);
+    if (options->no_mtp && checkpoint_is_head(text))
+        return FAIL(error,
+                    "this is a next-token (MTP) head alone, so --no-mtp would leave nothing");
     return mention_tower(text, reporter, error) &&
            (options->no_mtp ? mtp_remove(text, error) : part_with_mtp(text, reporter, error));
 }

@@ -42,6 +42,9 @@ static bool is_for(const struct model_config *target, const struct checkpoint *c
     if (family != target->family || width != target->width)
         return FAIL(error, "it is for a %s model of width %zu, and this is a %s model of width %zu",
                     family->name, width, target->family->name, target->width);
+    if (config->mtp.takes_raw_rows && config->streams.count != target->streams.count)
+        return FAIL(error, "it is for a model with %zu residual streams, and this one has %zu",
+                    config->streams.count, target->streams.count);
     if (vocabulary && vocabulary != target->vocabulary)
         return FAIL(error, "it is for a vocabulary of %zu tokens, and this model has %zu",
                     vocabulary, target->vocabulary);
