@@ -227,7 +227,7 @@ static void guesses_are_read_only_while_they_are_right(UNUSED_STATE) {
             run_layer(&rig, layer, 0, 1, false);
     for (size_t round = 0, token = 0; round < 3; round++) {
         bool is_right = round != 1;
-        for (size_t end = token + 30; token < end; token++) {
+        for (size_t end = token + 60; token < end; token++) {
             guess(&rig, 0, 2 * token + (is_right ? 0 : 8), 1);
             run_layer(&rig, 0, 2 * token, 1, false);
         }

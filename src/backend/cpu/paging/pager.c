@@ -9,6 +9,9 @@
  */
 #define MIN_ACCURACY 0.5f
 #define GUESS_FADING 0.95f
+/* On a slow disk, even good guesses are still under way when routing comes, and the wrong ones hold
+ * it up. After such a loss, guessing rests until that has faded to this many pieces. */
+#define MAX_LOSS 0.25f
 
 _Static_assert(sizeof(struct slab) + 4 * sizeof(struct slab *) <= SLAB_RECORD_BYTES,
                "the plan counts a slab, its slot's holder and its places in the lanes");
@@ -157,10 +160,14 @@ static void judge_guesses(struct pager *pager) {
         return;
     struct paged_matrix *first = queue->slabs[0]->matrix;
     float made = 0, right = 0;
+    first->pieces_gained *= GUESS_FADING;
     for (struct slab **slab = queue->slabs; slab < queue->slabs + queue->count; slab++) {
         bool counts = (*slab)->is_fresh || !slab_is_ready(*slab);
         made += (float)counts;
         right += (float)(counts && (*slab)->lane == ROUTED);
+        if ((*slab)->is_fresh)
+            first->pieces_gained +=
+                (float)(*slab)->ended - ((*slab)->lane == ROUTED ? 0 : (float)(*slab)->begun);
     }
     if (!(made > 0))
         return;
@@ -191,7 +198,8 @@ void pager_guess(struct pager *pager, struct paged_matrix *const *matrices, size
         for (size_t expert = 0; expert < matrices[i]->slab_count; expert++)
             if (is_likely[expert])
                 want(pager, GUESSED, &matrices[i]->slabs[expert]);
-    pager->trusts_guesses = matrices[0]->right_guesses >= MIN_ACCURACY * matrices[0]->guesses;
+    pager->trusts_guesses = matrices[0]->right_guesses >= MIN_ACCURACY * matrices[0]->guesses &&
+                            matrices[0]->pieces_gained >= -MAX_LOSS;
     unlock_and_rouse(pager);
 }
 

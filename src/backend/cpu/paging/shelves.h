@@ -38,6 +38,7 @@ struct paged_matrix {
     struct paged_matrix *next; /* the streamed matrix that followed this one last time */
     float tokens_seen;
     float right_guesses, guesses; /* of recent ones that would need a read */
+    float pieces_gained; /* right ones read in time, less wrong ones that were still under way */
 };
 
 static inline size_t slab_expert(const struct slab *slab) {
