@@ -7,7 +7,7 @@
 #define MAX_GUESSING_READERS 4
 /* Guesses are read while at least this share of them is right. Each batch fades the earlier ones.
  */
-#define MIN_ACCURACY 0.5f
+#define MIN_ACCURACY 0.67f
 #define GUESS_FADING 0.95f
 /* On a slow disk, even good guesses are still under way when routing comes, and the wrong ones hold
  * it up. After such a loss, guessing rests until that has faded to this many pieces. */
