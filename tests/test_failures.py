@@ -175,6 +175,9 @@ SCENARIOS = {
     "draft": lambda i: command(
         "run", i.family("qwen35"), *SHORT, "-p", TEXT, "--temp", 0, "-md", i.llama,
         "--draft-min", 2),
+    "head": lambda i: command(
+        "run", HEADED["qwen35"].model.write(i.root / "own head"), *SHORT, "-p", TEXT, "-ub", 8,
+        "--spec-type", "mtp", "--draft-min", 2),
     "assistant": lambda i: command(
         "run", i.family("gemma4"), *SHORT, "-p", "a", "--spec-type", "mtp", "--draft-min", 2,
         "-md", PAIRS["small"][1].write(i.root / "assistant")),

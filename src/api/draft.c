@@ -11,7 +11,8 @@ struct quern_draft {
     quern_sequence **sequence;
     quern_token *tokens;
     size_t count, capacity;
-    size_t row; /* of the last step's logits, that follows the tokens */
+    size_t span_count; /* of the images that the sequence came with */
+    size_t row;        /* of the last step's logits, that follows the tokens */
 };
 
 quern_drafter *quern_drafter_new(quern_context *context, const quern_draft_options *options,
@@ -32,6 +33,7 @@ quern_draft *quern_draft_new(quern_drafter *drafter, quern_sequence **sequence,
         return NULL;
     draft->sequence = sequence;
     draft->count = (*sequence)->count;
+    draft->span_count = (*sequence)->span_count;
     draft->core = (struct draft){
         .drafter = drafter, .sampler = sampler, .model.checkpoint = stable_part(draft->count)};
     if (!make_room(draft, error)) {
@@ -43,8 +45,15 @@ quern_draft *quern_draft_new(quern_drafter *drafter, quern_sequence **sequence,
     return draft;
 }
 
+/* A failed step empties a sequence that cannot go back. Its tokens can be evaluated again, but
+ * its images cannot. */
+static bool retract(quern_draft *draft, size_t right, quern_error *error) {
+    draft_retract(&draft->core, draft->sequence, right);
+    return (*draft->sequence)->span_count >= draft->span_count ||
+           FAIL(error, "the sequence lost its images in a step that failed");
+}
+
 static bool step(quern_draft *draft, size_t room, quern_error *error) {
-    draft_retract(&draft->core, draft->sequence, draft->count - 1);
     quern_input input = draft_extend(&draft->core, *draft->sequence, draft->tokens, draft->count,
                                      room, &(struct step_forecast){.tokens = 1, .yield = 1});
     draft->row = 0;
@@ -66,7 +75,8 @@ const float *quern_draft_append(quern_draft *draft, quern_token token, size_t mo
         return quern_logits(context, ++draft->row);
     size_t room = min_size(more, context->limit - min_size(context->limit, draft->count));
     /* A draft token may be what failed, and that must not end the reply. */
-    if (step(draft, room, error) || (draft->core.in_step && step(draft, 0, error)))
+    if ((retract(draft, draft->count - 1, error) && step(draft, room, error)) ||
+        (draft->core.in_step && retract(draft, draft->count - 1, NULL) && step(draft, 0, error)))
         return quern_logits(context, 0);
     draft->count--;
     draft_release(&draft->core);
@@ -83,8 +93,8 @@ quern_draft_counts quern_draft_describe(const quern_draft *draft) {
 }
 
 bool quern_draft_finish(quern_draft *draft, quern_error *error) {
-    draft_retract(&draft->core, draft->sequence, draft->count);
-    return draft_catch_up(*draft->sequence, draft->tokens, draft->count, error);
+    return retract(draft, draft->count, error) &&
+           draft_catch_up(*draft->sequence, draft->tokens, draft->count, error);
 }
 
 void quern_draft_free(quern_draft *draft) {

@@ -177,6 +177,37 @@ static void a_guess_that_overflows_does_not_end_the_reply(void **state) {
     quern_model_free(model);
 }
 
+/* A failed step empties a recurrent sequence, and its placeholder tokens are not its image. */
+static void a_reply_does_not_go_on_without_its_image(UNUSED_STATE) {
+    struct recipe recipe = delta_nets;
+    recipe.types = odd_recipe().types;
+    recipe.edit = lay_traps;
+    quern_model *model = model_with_a_bad_token(recipe);
+    struct session session = session_start(model, (quern_context_options){0});
+    quern_token prompt[PROMPT];
+    fill_tokens(prompt, PROMPT, 1);
+    const struct media_span image = {.first = 1, .count = 1, .rows = (const float[32]){1}};
+    assert_ok(sequence_add_media(session.sequence, image, &error) && feed(session, prompt, PROMPT));
+
+    const quern_draft_options options = {.context = understudy_of(odd_recipe()), .least = 3};
+    quern_sampler *sampler = quern_sampler_new(model, &warm, &error);
+    quern_drafter *drafter = quern_drafter_new(session.context, &options, &error);
+    quern_draft *draft = quern_draft_new(drafter, &session.sequence, sampler, &error);
+    size_t count = 0;
+    while (quern_draft_append(draft, prompt[count], SIZE_MAX, &error))
+        assert_true(session.sequence->span_count == 1 && ++count < PROMPT);
+    assert_non_null(strstr(error.message, "not finite"));
+    assert_null(quern_draft_append(draft, prompt[count], 0, &error));
+    assert_false(quern_draft_finish(draft, &error));
+    assert_non_null(strstr(error.message, "images"));
+    quern_draft_free(draft);
+    quern_drafter_free(drafter);
+    quern_sampler_free(sampler);
+    dismiss(options.context);
+    session_end(session);
+    quern_model_free(model);
+}
+
 static void a_long_text_has_a_small_index_that_finds_its_start(UNUSED_STATE) {
     enum { LONG = 400000, QUOTED = 24, FROM = 1000, DRAFT_TOKENS = 4 };
     quern_token *tokens = test_malloc((LONG + QUOTED + DRAFT_TOKENS) * sizeof *tokens);
@@ -207,6 +238,7 @@ int main(void) {
         cmocka_unit_test(a_reply_outlives_its_draft_model),
         WITH_KIND(a_guess_that_overflows_does_not_end_the_reply, delta_nets),
         WITH_KIND(a_guess_that_overflows_does_not_end_the_reply, mixed_windows),
+        cmocka_unit_test(a_reply_does_not_go_on_without_its_image),
         cmocka_unit_test(a_long_text_has_a_small_index_that_finds_its_start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
