@@ -2,6 +2,7 @@
  * compare them with references. */
 #include "drafted_models.h"
 #include "engine/mtp/track.h"
+#include "engine/speculative/draft_mtp.h"
 
 enum { TOTAL = 200 };
 
@@ -144,6 +145,35 @@ static void a_shortlist_has_the_same_logits_and_computes_no_others(UNUSED_STATE)
     quern_model_free(model);
 }
 
+/* All of a tiny vocabulary would be common, so here only its first band is. */
+static void a_shortlist_has_the_common_tokens_and_only_its_own_reply_s(UNUSED_STATE) {
+    quern_model *model = model_with_head(1);
+    struct session session = session_start(model, (quern_context_options){0});
+    struct mtp_drafter drafter = {0};
+    assert_ok(mtp_drafter_open(&drafter, session.context, &error));
+    memset(drafter.is_common + 1, 0, (drafter.band_count - 1) * sizeof(bool));
+    const quern_token rare[] = {3 * SHORTLIST_ROWS + 5, TINY_VOCABULARY - 2, SHORTLIST_ROWS};
+    for (size_t i = 0; i < COUNT_OF(rare); i++) {
+        struct mtp_draft draft = {0};
+        struct draft_chain chain = {.tokens = (quern_token[]){1, rare[i], 2}, .count = 3};
+        sequence_rewind(session.sequence, 0);
+        assert_ok(feed(session, chain.tokens, chain.count - 1) &&
+                  mtp_drafter_predict(&drafter, &draft, session.sequence, &chain, &error));
+        double total = 0;
+        for (size_t token = 0; token < TINY_VOCABULARY; token++) {
+            size_t band = token / SHORTLIST_ROWS;
+            assert_int_equal(chain.logits[token] > -INFINITY,
+                             !band || band == (size_t)rare[i] / SHORTLIST_ROWS);
+            total += exp(chain.logits[token] - chain.log_total);
+        }
+        assert_true(fabs(total - 1) < 1e-5);
+        free(draft.is_listed);
+    }
+    mtp_drafter_close(&drafter);
+    session_end(session);
+    quern_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_head_reads_any_batches_alike),
@@ -152,6 +182,7 @@ int main(void) {
         cmocka_unit_test(tentative_tokens_outlast_a_fork_and_another_sequence_s_step),
         cmocka_unit_test(a_head_starts_late_on_a_sequence_that_it_has_not_followed),
         cmocka_unit_test(a_shortlist_has_the_same_logits_and_computes_no_others),
+        cmocka_unit_test(a_shortlist_has_the_common_tokens_and_only_its_own_reply_s),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
