@@ -2,12 +2,12 @@
  * Loads the model whole, and then within each of several limits down to the least, with varying
  * threads and micro-batches. For each, prints a line of JSON with the plan, the counts, and digests
  * of the weights and of the results of a prompt and of some single tokens after it. */
+#include "base/bytes.h"
 #include "engine/context.h"
 #include "model/identity.h"
 #include "quern_adapter.h"
 
 #include <inttypes.h>
-#include <xxhash.h>
 
 enum { PROMPT_TOKENS = 24, TOKENS = 28 };
 
@@ -46,9 +46,8 @@ static uint64_t digest_results(quern_model *model, const char *lora, int32_t mic
         check(context_step(context, &(quern_input){sequence, tokens + first, count, rows}, 1,
                            result, false, &error));
         for (size_t row = 0; row < rows; row++)
-            digest = XXH3_64bits_withSeed(
-                quern_logits(context, row),
-                forward_result_width(&model->config, result) * sizeof(float), digest);
+            for (size_t i = 0; i < forward_result_width(&model->config, result); i++)
+                digest = mix_number(digest, float_to_bits(quern_logits(context, row)[i]));
     }
     quern_adapter_free(adapter);
     quern_sequence_free(sequence);

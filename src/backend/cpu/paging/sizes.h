@@ -29,10 +29,11 @@ static inline size_t packed_bytes(const struct tensor *tensor, size_t rows) {
     return round_up(round_up(rows, BAND_ROWS) * tensor_row_bytes(tensor), PAGES_ALIGNMENT);
 }
 
+/* A stream's slots must have room for a band of any plain matrix. */
 static inline size_t slab_rows(const struct tensor *tensor, size_t stream_slot_bytes) {
     return tensor->shape[2] > 1
                ? round_up(tensor->shape[1], BAND_ROWS)
-               : stream_slot_bytes / tensor_row_bytes(tensor) / BAND_ROWS * BAND_ROWS;
+               : max_size(stream_slot_bytes / tensor_row_bytes(tensor) / BAND_ROWS, 1) * BAND_ROWS;
 }
 
 static inline size_t slab_count(const struct tensor *tensor, size_t stream_slot_bytes) {
