@@ -3,7 +3,8 @@
 
 Each run has a new memory control group, below this script's own, which limits the page cache too.
 It starts with the model out of the page cache, and does each test once to warm up. Runs alternate
-between the engines, and the table gives medians. It needs the right to make such a group.
+between the engines, and the table gives medians, with the faster of two thread counts for
+llama.cpp. It needs the right to make such a group.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from pathlib import Path
 from tool_arguments import QUERN
 
 GROUPS = Path("/sys/fs/cgroup")
+PEER_FLAGS = "-lm mmap --repack 0 -fa on --poll 0"  # a copy of the weights would pass the limit
 
 
 @dataclass(frozen=True)
@@ -94,11 +96,21 @@ def measure(command: list[str], group: Path) -> dict[str, Sample]:
     return samples
 
 
+def median(samples: list[Sample]) -> Sample:
+    return Sample(
+        statistics.median(one.speed for one in samples),
+        statistics.median(one.read for one in samples),
+    )
+
+
 def compare(model: Path, ratio: float, args: argparse.Namespace) -> None:
     limit = int(model.stat().st_size / ratio)
-    common = ["-m", str(model), "-t", str(args.threads), "-r", "1", "--no-warmup", "-o", "jsonl"]
+    common = ["-m", str(model), "-r", "1", "--no-warmup", "-o", "jsonl"]
     common += ["-p", f"{args.prompt},{args.prompt}", "-n", f"{args.warm_up},{args.generate}"]
-    engines = {"ours": [args.quern, "bench"], "peer": [args.llama_bench, *args.peer_flags]}
+    engines = {"Quern": [args.quern, "bench", "-t", str(args.threads)]}
+    # More threads than cores keep more page faults under way, which speeds llama.cpp's generation.
+    for threads in args.threads, 4 * args.threads:
+        engines[f"peer {threads}"] = [args.llama_bench, "-t", str(threads), *args.peer_flags]
     order = list(engines)
     samples: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(args.rounds):
@@ -109,11 +121,11 @@ def compare(model: Path, ratio: float, args: argparse.Namespace) -> None:
                     samples[test][engine].append(sample)
         order.reverse()
     for test, sides in samples.items():
-        speeds = [statistics.median(one.speed for one in sides[name]) for name in engines]
-        reads = [statistics.median(one.read for one in sides[name]) / 1e6 for name in engines]
+        ours, *peers = (median(sides[name]) for name in engines)
+        peer = max(peers, key=lambda one: one.speed)
         print(
-            f"| {model.stem} | {limit / 1e6:.0f} | {test} | {speeds[0]:.1f} | {speeds[1]:.1f} "
-            f"| {speeds[0] / speeds[1]:.2f} | {reads[0]:.1f} | {reads[1]:.1f} |",
+            f"| {model.stem} | {limit / 1e6:.0f} | {test} | {ours.speed:.1f} | {peer.speed:.1f} "
+            f"| {ours.speed / peer.speed:.1f} | {ours.read / 1e6:.1f} | {peer.read / 1e6:.1f} |",
             flush=True,
         )
 
@@ -126,11 +138,11 @@ def main() -> None:
     add("models", nargs="+", type=Path, help="GGUF files")
     add("--llama-bench", required=True, help="llama.cpp's program")
     add("--quern", default=QUERN, help="our program")
-    add("--peer-flags", type=shlex.split, default="-lm mmap --repack 0 -fa on", help="for that")
+    add("--peer-flags", type=shlex.split, default=PEER_FLAGS, help="for llama-bench")
     add("--ratios", nargs="+", type=float, default=[2, 3], help="of a file's size to the limit")
     add("-p", "--prompt", type=int, default=512, help="tokens of a prompt; 0 for no such test")
-    add("-n", "--generate", type=int, default=64, help="tokens to generate")
-    add("--warm-up", type=int, default=32, help="tokens to generate before those")
+    add("-n", "--generate", type=int, default=32, help="tokens to generate")
+    add("--warm-up", type=int, default=16, help="tokens to generate before those")
     add("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="for each engine")
     add("--rounds", type=int, default=3, help="of a run with each engine")
     args = parser.parse_args()

@@ -105,6 +105,6 @@ def test_fields_are_those_of_llama_bench(bench, run, llama_cpp, tiny_model):
     line = "-p 4 -n 0 -d 2 -t 1 -r 1 -ctk f16 -o json"
     (ours,) = json.loads(bench(line))
     (theirs,) = json.loads(run(llama_cpp("bench"), "-m", tiny_model(), *line.split()).out)
-    assert ours.keys() - theirs.keys() == {"isa", "n_parallel"}
+    assert ours.keys() - theirs.keys() == {"isa", "n_parallel", "read_bytes_per_token"}
     for field in "model_size", "model_n_params", "n_batch", "n_ubatch", "type_k", "n_depth":
         assert ours[field] == theirs[field]

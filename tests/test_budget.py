@@ -11,8 +11,12 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from server_process import serving
-from test_memory import hollow_model, make_model
+from test_memory import hollow_model
 from test_server_memory import peak_megabytes
+
+sys.path.append(str(ROOT / "scripts"))
+import benchmark_memory
+import make_model
 
 # 610 MB as F16, of which 604 are experts.
 EXPERTS = make_model.Shape("qwen3moe", 3, 512, 512, 8, 4, 64, 512, False, 128, 4)
@@ -215,3 +219,20 @@ def test_the_routing_tool_sets_the_skew(run, build_dir, tmp_path):
     # Zipf's law gives the first 16 of 64 experts 66%, once none has more than 40% of the tokens.
     assert busiest_quarter(0) < 40
     assert busiest_quarter(1) == pytest.approx(66, abs=8)
+
+
+def test_the_benchmark_counts_the_reads_of_its_timed_tests(build_dir, large, tmp_path, monkeypatch):
+    """A plain folder stands for the control group, which few machines let a test make."""
+    command = [build_dir / "quern", "bench", large, "--memory", BUDGET, "-t", 2, "-r", 1]
+    command += ["--no-warmup", "-o", "jsonl", "-p", "64,64", "-n", "50,50"]
+    benchmark_memory.evict(large)
+    samples = benchmark_memory.measure([str(word) for word in command], tmp_path)
+    assert (tmp_path / "cgroup.procs").read_text().strip().isdigit()
+    if not samples["prompt"].read:
+        pytest.skip("the temporary folder is on no disk")
+    # A token has 19 MB of experts, and the cache holds about a third of them all.
+    assert 6e6 < samples["generation"].read < 19e6 and samples["generation"].speed > 0
+    monkeypatch.setattr(benchmark_memory, "own_group", lambda: (tmp_path, "memory.max"))
+    with pytest.raises(SystemExit, match="memory controller"), benchmark_memory.limited_group(1):
+        pass
+    assert not list(tmp_path.glob("quern-*"))

@@ -47,7 +47,8 @@ static bool spread(struct option_parser *parser, const struct option *table, siz
         option.required = row->required && !optional;
         /* The first row with these names is the one that counts, and that the help shows. */
         for (size_t i = 0; option.help && i < parser->count; i++)
-            if (parser->rows[i].option.help && strcmp(parser->rows[i].option.names, row->names) == 0)
+            if (parser->rows[i].option.help &&
+                strcmp(parser->rows[i].option.names, row->names) == 0)
                 option.help = NULL;
         parser->rows[parser->count++] = (struct parsed_option){.option = option};
     }

@@ -89,10 +89,11 @@ struct read_speeds {
     uint64_t token_bytes; /* of the weights that a token multiplies */
 };
 
-/* A token waits for its reads, and then multiplies at the speed of the memory. */
+/* A token waits for its reads. Packing those and multiplying go at the speed of the memory. */
 static void show_reads(const char *subject, uint64_t bytes, struct read_speeds speeds) {
-    double seconds = (double)bytes / speeds.disk +
-                     (speeds.memory > 0 ? (double)speeds.token_bytes / speeds.memory : 0);
+    double seconds =
+        (double)bytes / speeds.disk +
+        (speeds.memory > 0 ? (double)(2 * bytes + speeds.token_bytes) / speeds.memory : 0);
     if (bytes)
         print_note("%s: a token reads %.1f MB, for %s %.3g tokens a second at %.0f MB/s", subject,
                    megabytes(bytes), speeds.memory > 0 ? "about" : "at most", 1 / seconds,

@@ -31,7 +31,8 @@ uint64_t default_memory_budget(void) {
     return memory_ceiling() / 20 * 19;
 }
 
-/* For the allocator's slack, which is greater for working memory than for weights. A server keeps a margin of its own. */
+/* For the allocator's slack, which is greater for working memory than for weights. A server keeps a
+ * margin of its own. */
 static uint64_t margin_for(const struct tier *tier, uint64_t bytes) {
     return tier->request->is_served
                ? 0
