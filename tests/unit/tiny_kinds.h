@@ -34,7 +34,8 @@ static const struct recipe learned_positions = {"gpt2", 32, 32, 2, 2, 16, .types
 static const struct recipe parallel_layers = {"phi2", 32, 32, 2, 2, 16, .types = mixed_types};
 static const struct recipe dense_then_experts = {"glm4moe", 32, 64, 2, 1, 16, .types = mixed_types,
     .keys = {EXPERT_KEYS, {"block_count", 3}, {"leading_dense_block_count", 1},
-             {"expert_shared_count", 2}, {"expert_feed_forward_length", 32}}};
+             {"expert_shared_count", 2}, {"expert_feed_forward_length", 32}},
+    .layer_keys = {{"expert_used_count", LIST(0, 4, 2)}}};
 static const struct recipe wide_values = {"llama", 32, 32, 2, 1, 16, .types = mixed_types,
     .keys = {{"attention.value_length", 48}}};
 /* Three shapes of KV cache, a linear mixer, and layers with no mixer, no FFN or neither. */

@@ -11,7 +11,6 @@ bool assignments_reserve(struct expert_assignments *assignments, size_t count, s
     if (!scratch_reserve(&assignments->memory,
                          total * (sizeof(struct token_run) + 5 * sizeof(float)), error))
         return false;
-    assignments->used = used;
     assignments->runs = (void *)assignments->memory.data;
     assignments->of_rows = (uint32_t *)(assignments->runs + total);
     assignments->rows = assignments->of_rows + total;
@@ -129,6 +128,7 @@ static void route_task(void *argument, size_t task, int thread) {
 void cpu_route(struct backend *backend, const struct router *router, size_t count) {
     struct cpu *cpu = cpu_of(backend);
     struct expert_assignments *assignments = &cpu->assignments;
+    assignments->used = router->routing.used;
     size_t experts = router->routing.experts, total = count * assignments->used;
     struct route_job job = {&cpu->kernels,        router,
                             cpu->batch,           count,
@@ -157,7 +157,7 @@ void cpu_route(struct backend *backend, const struct router *router, size_t coun
 
 void mark_chosen_experts(struct cpu *cpu, const struct router *router, size_t count, bool *flags) {
     size_t total = count * router->routing.used;
-    float *spare = cpu->assignments.weights + total;
+    float *spare = cpu->assignments.weights + count * cpu->assignments.used;
     struct route_job job = {.kernels = &cpu->kernels,
                             .router = router,
                             .batch = cpu->batch,
