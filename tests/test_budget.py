@@ -24,20 +24,24 @@ BUDGET = 240
 GENERATE = "-no-cnv", "--ignore-eos", "--no-display-prompt", "-s", 1, "-t", 2
 
 
-@pytest.fixture(scope="module")
-def large(is_sanitized, tmp_path_factory):
+def quick_model(path, shape):
     """Its weights repeat a short stock, since drawing them all would take a while."""
-    if is_sanitized:
-        pytest.skip("a sanitizer has memory of its own")
-    path = hollow_model(tmp_path_factory.mktemp("budget") / "large.gguf", EXPERTS, "F16")
     rng = np.random.default_rng(1)
-    stock = rng.standard_normal(1_000_003) * EXPERTS.width**-0.5
+    stock = rng.standard_normal(1_000_003) * shape.width**-0.5
     # With these, each token has experts of its own, which still have a large part in its logits.
     gains = {"token_embd": 20, "attn_output": 0.05}
-    for tensor in gguf.GGUFReader(path, "r+").tensors:
+    for tensor in gguf.GGUFReader(hollow_model(path, shape, "F16"), "r+").tensors:
         values = gains.get(tensor.name.split(".")[-2], 1) * np.roll(stock, rng.integers(len(stock)))
-        shape = tensor.data.shape
-        tensor.data[...] = np.resize(values.astype(np.float16), shape) if len(shape) > 1 else 1
+        size = tensor.data.shape
+        tensor.data[...] = np.resize(values.astype(np.float16), size) if len(size) > 1 else 1
+    return path
+
+
+@pytest.fixture(scope="module")
+def large(is_sanitized, tmp_path_factory):
+    if is_sanitized:
+        pytest.skip("a sanitizer has memory of its own")
+    path = quick_model(tmp_path_factory.mktemp("budget") / "large.gguf", EXPERTS)
     yield path
     path.unlink()
 
@@ -72,6 +76,19 @@ def test_a_paged_run_writes_the_same_text_and_fills_its_budget(generate, large, 
     assert reply == expected and len(set(reply)) > 4
     assert 0.95 * BUDGET <= size <= BUDGET
     assert "so it is paged" in messages
+
+
+@pytest.mark.threads
+def test_the_cache_of_experts_shrinks_and_grows_with_no_change_in_the_text(quern, tmp_path):
+    """A prompt's batch takes from the cache, and gives that back once the reply starts."""
+    shape = make_model.Shape("qwen3moe", 2, 256, 256, 4, 2, 64, 512, False, 96, 4)
+    flags = quick_model(tmp_path / "m.gguf", shape), "-c", 512, "-t", 2
+    floor = re.search(
+        r"stay in memory from --memory (\d+)|is --memory (\d+)", quern("fit", *flags).err
+    )
+    command = "run", *flags, *GENERATE, "-p", text(300), "-n", 24
+    paged = quern(*command, "--memory", int(floor[1] or floor[2]) + 35)
+    assert "so it is paged" in paged.err and paged.out == quern(*command).out
 
 
 def test_the_least_budget_works_and_a_smaller_one_is_refused(quern, generate, large):

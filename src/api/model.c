@@ -1,7 +1,6 @@
 /* quern.h's models. */
 #include "api/model.h"
 
-#include "api/memory.h"
 #include "base/options.h"
 #include "engine/context.h"
 #include "engine/pipeline/ranks.h"

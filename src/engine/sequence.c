@@ -3,7 +3,6 @@
 
 #include "base/memory.h"
 #include "engine/memory/journal.h"
-#include "engine/memory/loan.h"
 #include "engine/pipeline/ranks.h"
 #include "model/adapter/adapter.h"
 
@@ -39,7 +38,6 @@ static bool reserve_tokens_and_state(quern_sequence *sequence, size_t count, uin
 }
 
 bool sequence_reserve(quern_sequence *sequence, size_t more, quern_error *error) {
-    loan_grow_sequence(sequence, more);
     bool ok = reserve_tokens_and_state(sequence, sequence->count + more, 0, error);
     for (size_t cache = 0; ok && cache < sequence->context->pool_count; cache++)
         ok = pages_reserve(&sequence->context->pools[cache], &sequence->tables[cache],

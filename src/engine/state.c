@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "engine/memory/journal.h"
+#include "engine/memory/loan.h"
 #include "engine/memory/migration.h"
 #include "engine/pipeline/ranks.h"
 #include "model/identity.h"
@@ -374,6 +375,7 @@ struct sequence_content state_content(quern_context *context, const char *path) 
 static bool read_page(struct state_stream *stream, quern_sequence *sequence, size_t total,
                       quern_error *error) {
     size_t page = sequence->count / PAGE_POSITIONS, count = positions_in_page(page, total);
+    loan_grow_sequence(sequence, count);
     if (!sequence_reserve(sequence, count, error) ||
         !read_tokens(stream, sequence->tokens + sequence->count, count, error))
         return false;

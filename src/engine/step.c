@@ -157,6 +157,7 @@ static bool add_input(struct batch_builder *builder, const quern_input *input, q
             count = is_block ? block->count : block->first - sequence->count;
         if (sequence->tentative.wanted && count < input->count)
             return FAIL(error, "the draft tokens do not fit the micro-batch");
+        loan_grow_sequence(sequence, count);
         if (!sequence_reserve(sequence, count, error))
             return false;
         builder->sequences[batch->segment_count] = sequence;
