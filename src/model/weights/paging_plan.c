@@ -17,7 +17,7 @@ struct paging_survey {
     const struct placement *placement;
     size_t bytes[KINDS];
     size_t expert_token_bytes;
-    size_t one_of_each_expert; /* a slot on each shelf */
+    size_t one_of_each_expert; /* a slot in each size class */
     size_t stream_slot_bytes, piece_bytes, record_bytes;
 };
 

@@ -14,10 +14,10 @@
 #define MAX_LOSS 0.25f
 
 _Static_assert(sizeof(struct slab) + 4 * sizeof(struct slab *) <= SLAB_RECORD_BYTES,
-               "the plan counts a slab, its slot's holder and its places in the lanes");
+               "the plan counts a slab, its slot's holder and its places in the queues");
 
 struct slab_queue {
-    struct slab **slabs; /* one whose lane has changed is no longer in it */
+    struct slab **slabs; /* one whose queue has changed is no longer in it */
     size_t count;
     size_t unread, untaken; /* none before these has a piece left to read, or is yet to be taken */
 };
@@ -33,15 +33,15 @@ struct pager {
     struct paged_matrix *matrices;
     struct slab *slabs;
     struct slab **pointers;
-    struct shelf *shelves; /* the first is for streamed slabs */
-    size_t matrix_count, slab_count, shelf_count;
+    struct size_class *size_classes; /* the first is for streamed slabs */
+    size_t matrix_count, slab_count, class_count;
     struct scratch cache, staging;
     struct slab_reader *readers;
     size_t reader_count;
 
-    os_mutex lock; /* of the rest, and of the slabs and shelves */
+    os_mutex lock; /* of the rest, and of the slabs and size classes */
     os_condition has_work, has_read;
-    struct slab_queue lanes[LANES];
+    struct slab_queue queues[QUEUES];
     struct paged_matrix *last_streamed;
     bool trusts_guesses, is_stopping, is_resizing, has_failed;
     size_t busy_readers;
@@ -49,26 +49,26 @@ struct pager {
     struct paging_counts counts;
 };
 
-static void clear_lane(struct pager *pager, enum lane lane) {
-    struct slab_queue *queue = &pager->lanes[lane];
+static void clear_queue(struct pager *pager, enum queue_kind kind) {
+    struct slab_queue *queue = &pager->queues[kind];
     for (size_t i = 0; i < queue->count; i++)
-        if (queue->slabs[i]->lane == lane)
+        if (queue->slabs[i]->queue == kind)
             slab_unwant(queue->slabs[i]);
     *queue = (struct slab_queue){.slabs = queue->slabs};
 }
 
-static void want(struct pager *pager, enum lane lane, struct slab *slab) {
-    struct slab_queue *queue = &pager->lanes[lane];
-    slab->lane = lane;
+static void want(struct pager *pager, enum queue_kind kind, struct slab *slab) {
+    struct slab_queue *queue = &pager->queues[kind];
+    slab->queue = kind;
     slab->place = (uint32_t)queue->count;
     queue->slabs[queue->count++] = slab;
 }
 
-static struct slab *first_unread(struct pager *pager, enum lane lane) {
-    struct slab_queue *queue = &pager->lanes[lane];
+static struct slab *first_unread(struct pager *pager, enum queue_kind kind) {
+    struct slab_queue *queue = &pager->queues[kind];
     for (; queue->unread < queue->count; queue->unread++) {
         struct slab *slab = queue->slabs[queue->unread];
-        if (slab->lane == lane && slab->begun < slab_pieces(slab))
+        if (slab->queue == kind && slab->begun < slab_pieces(slab))
             return slab;
     }
     return NULL;
@@ -155,7 +155,7 @@ static void *reader_main(void *argument) {
 
 /* A guess that was in the cache anyway says nothing of whether guessing pays. */
 static void judge_guesses(struct pager *pager) {
-    const struct slab_queue *queue = &pager->lanes[GUESSED];
+    const struct slab_queue *queue = &pager->queues[GUESSED];
     if (!queue->count)
         return;
     struct paged_matrix *first = queue->slabs[0]->matrix;
@@ -164,10 +164,10 @@ static void judge_guesses(struct pager *pager) {
     for (struct slab **slab = queue->slabs; slab < queue->slabs + queue->count; slab++) {
         bool counts = (*slab)->is_fresh || !slab_is_ready(*slab);
         made += (float)counts;
-        right += (float)(counts && (*slab)->lane == ROUTED);
+        right += (float)(counts && (*slab)->queue == ROUTED);
         if ((*slab)->is_fresh)
             first->pieces_gained +=
-                (float)(*slab)->ended - ((*slab)->lane == ROUTED ? 0 : (float)(*slab)->begun);
+                (float)(*slab)->ended - ((*slab)->queue == ROUTED ? 0 : (float)(*slab)->begun);
     }
     if (!(made > 0))
         return;
@@ -178,7 +178,7 @@ static void judge_guesses(struct pager *pager) {
 void pager_route(struct pager *pager, struct paged_matrix *const *matrices, size_t count,
                  const struct expert_assignments *assignments, size_t tokens) {
     os_lock(&pager->lock);
-    clear_lane(pager, ROUTED);
+    clear_queue(pager, ROUTED);
     for (size_t i = 0; i < count; i++) {
         note_routing(matrices[i], assignments->starts, tokens);
         for (size_t expert = 0; expert < matrices[i]->slab_count; expert++)
@@ -186,14 +186,14 @@ void pager_route(struct pager *pager, struct paged_matrix *const *matrices, size
                 want(pager, ROUTED, &matrices[i]->slabs[expert]);
     }
     judge_guesses(pager);
-    clear_lane(pager, GUESSED);
+    clear_queue(pager, GUESSED);
     unlock_and_rouse(pager);
 }
 
 void pager_guess(struct pager *pager, struct paged_matrix *const *matrices, size_t count,
                  const bool *is_likely) {
     os_lock(&pager->lock);
-    clear_lane(pager, GUESSED);
+    clear_queue(pager, GUESSED);
     for (size_t i = 0; i < count; i++)
         for (size_t expert = 0; expert < matrices[i]->slab_count; expert++)
             if (is_likely[expert])
@@ -208,10 +208,10 @@ static struct slab *streamed_after(struct slab *slab) {
     return slab + 1 < matrix->slabs + matrix->slab_count ? slab + 1 : matrix->next->slabs;
 }
 
-/* The lane has no more slabs than the shelf has slots, so none of them evicts another. */
+/* The queue has no more slabs than the size class has slots, so none of them evicts another. */
 static void stream_from(struct pager *pager, struct slab *slab) {
-    clear_lane(pager, STREAMED);
-    for (size_t i = 0; i < pager->shelves->slot_count && slab->lane == UNWANTED; i++) {
+    clear_queue(pager, STREAMED);
+    for (size_t i = 0; i < pager->size_classes->slot_count && slab->queue == UNWANTED; i++) {
         want(pager, STREAMED, slab);
         slab = streamed_after(slab);
     }
@@ -232,7 +232,7 @@ double pager_measure(struct pager *pager) {
     os_lock(&pager->lock);
     stream_from(pager, pager->last_streamed->next->slabs);
     os_wake(&pager->has_work);
-    const struct slab_queue *queue = &pager->lanes[STREAMED];
+    const struct slab_queue *queue = &pager->queues[STREAMED];
     for (size_t i = 0; i < queue->count; i++)
         while (!pager->has_failed && !slab_is_ready(queue->slabs[i]))
             os_wait(&pager->has_read, &pager->lock);
@@ -244,14 +244,14 @@ double pager_measure(struct pager *pager) {
 /* Returns whether the matrix has any left to wait for. */
 static bool take_ready(struct pager *pager, const struct paged_matrix *matrix, bool in_order,
                        struct slab **slabs, size_t max, size_t *count) {
-    enum lane lane = matrix->shelf == pager->shelves ? STREAMED : ROUTED;
-    struct slab_queue *queue = &pager->lanes[lane];
-    while (queue->untaken < queue->count && queue->slabs[queue->untaken]->lane != lane)
+    enum queue_kind kind = matrix->size_class == pager->size_classes ? STREAMED : ROUTED;
+    struct slab_queue *queue = &pager->queues[kind];
+    while (queue->untaken < queue->count && queue->slabs[queue->untaken]->queue != kind)
         queue->untaken++;
     bool has_more = false;
     for (size_t i = queue->untaken; i < queue->count && *count < max; i++) {
         struct slab *slab = queue->slabs[i];
-        if (slab->lane != lane || slab->matrix != matrix)
+        if (slab->queue != kind || slab->matrix != matrix)
             continue;
         has_more = true;
         if (slab_is_ready(slab)) {
@@ -276,9 +276,9 @@ size_t pager_take(struct pager *pager, const struct paged_matrix *matrix, bool i
 
 void pager_release(struct pager *pager, struct slab *const *slabs, size_t count) {
     os_lock(&pager->lock);
-    if (slabs[0]->lane == STREAMED)
+    if (slabs[0]->queue == STREAMED)
         stream_from(pager, streamed_after(slabs[count - 1]));
-    for (size_t i = 0; i < count && slabs[i]->lane == ROUTED; i++) {
+    for (size_t i = 0; i < count && slabs[i]->queue == ROUTED; i++) {
         pager->counts.hits += !slabs[i]->is_fresh;
         pager->counts.misses += slabs[i]->is_fresh;
         pager->counts.early_misses += slabs[i]->is_early;
@@ -307,8 +307,8 @@ bool pager_check(struct pager *pager, quern_error *error) {
     if (!ok) {
         while (pager->busy_readers)
             os_wait(&pager->has_read, &pager->lock);
-        for (enum lane lane = 0; lane < LANES; lane++)
-            clear_lane(pager, lane);
+        for (enum queue_kind kind = 0; kind < QUEUES; kind++)
+            clear_queue(pager, kind);
         error_copy(error, &pager->failure);
         pager->has_failed = false;
     }
@@ -321,9 +321,9 @@ void pager_resize(struct pager *pager, size_t expert_bytes) {
     pager->is_resizing = true;
     while (pager->busy_readers)
         os_wait(&pager->has_read, &pager->lock);
-    clear_lane(pager, ROUTED);
-    clear_lane(pager, GUESSED);
-    shelves_resize(pager->shelves + 1, pager->shelf_count - 1, expert_bytes);
+    clear_queue(pager, ROUTED);
+    clear_queue(pager, GUESSED);
+    size_classes_resize(pager->size_classes + 1, pager->class_count - 1, expert_bytes);
     pager->is_resizing = false;
     unlock_and_rouse(pager);
 }
@@ -339,15 +339,15 @@ const struct scratch *pager_cache(const struct pager *pager) {
     return &pager->cache;
 }
 
-static struct shelf *shelf_for(struct pager *pager, const struct tensor *tensor) {
+static struct size_class *size_class_for(struct pager *pager, const struct tensor *tensor) {
     if (tensor->shape[2] == 1)
-        return pager->shelves;
+        return pager->size_classes;
     size_t bytes = packed_bytes(tensor, tensor->shape[1]), index = 1;
-    while (index < pager->shelf_count && pager->shelves[index].slot_bytes != bytes)
+    while (index < pager->class_count && pager->size_classes[index].slot_bytes != bytes)
         index++;
-    pager->shelf_count = max_size(pager->shelf_count, index + 1);
-    pager->shelves[index].slot_bytes = bytes;
-    return &pager->shelves[index];
+    pager->class_count = max_size(pager->class_count, index + 1);
+    pager->size_classes[index].slot_bytes = bytes;
+    return &pager->size_classes[index];
 }
 
 static void cut_into_slabs(struct pager *pager, struct paged_matrix *matrix,
@@ -360,10 +360,10 @@ static void cut_into_slabs(struct pager *pager, struct paged_matrix *matrix,
     matrix->slabs = pager->slabs + pager->slab_count;
     matrix->slab_count = slab_count(tensor, sizes->stream_slot_bytes);
     for (size_t i = 0; i < matrix->slab_count; i++)
-        pager->slabs[pager->slab_count++] = (struct slab){.matrix = matrix, .lane = UNWANTED};
-    matrix->shelf = shelf_for(pager, tensor);
-    matrix->shelf->slab_count += matrix->slab_count;
-    if (matrix->shelf != pager->shelves)
+        pager->slabs[pager->slab_count++] = (struct slab){.matrix = matrix, .queue = UNWANTED};
+    matrix->size_class = size_class_for(pager, tensor);
+    matrix->size_class->slab_count += matrix->slab_count;
+    if (matrix->size_class != pager->size_classes)
         return;
     /* Until a pass has shown better, they follow one another in a ring. */
     matrix->next = pager->last_streamed ? pager->last_streamed->next : matrix;
@@ -379,14 +379,14 @@ static bool list_matrices(struct pager *pager, struct cpu *cpu, const struct ten
     for (size_t i = 0; i < count; i++)
         slabs += residences[i] == IN_SLABS ? slab_count(tensors[i], sizes->stream_slot_bytes) : 0;
     if (!(pager->matrices = mem_alloc(count, sizeof *pager->matrices, error)) ||
-        !(pager->shelves = mem_alloc(count + 1, sizeof *pager->shelves, error)) ||
+        !(pager->size_classes = mem_alloc(count + 1, sizeof *pager->size_classes, error)) ||
         !(pager->slabs = mem_alloc(slabs, sizeof *pager->slabs, error)) ||
         !(pager->pointers =
-              (struct slab **)mem_alloc(slabs, (LANES + 1) * sizeof(struct slab *), error)))
+              (struct slab **)mem_alloc(slabs, (QUEUES + 1) * sizeof(struct slab *), error)))
         return false;
-    for (enum lane lane = 0; lane < LANES; lane++)
-        pager->lanes[lane].slabs = pager->pointers + (lane + 1) * slabs;
-    pager->shelf_count = 1;
+    for (enum queue_kind kind = 0; kind < QUEUES; kind++)
+        pager->queues[kind].slabs = pager->pointers + (kind + 1) * slabs;
+    pager->class_count = 1;
     for (size_t i = 0; i < count; i++) {
         if (residences[i] == RESIDENT)
             continue;
@@ -412,22 +412,22 @@ static void touch(void *argument, size_t task, int thread) {
  * also spreads it over the NUMA nodes. */
 static bool make_cache(struct pager *pager, struct pool *pool, const struct paging_sizes *sizes,
                        quern_error *error) {
-    struct shelf *shelves = pager->shelves, *end = shelves + pager->shelf_count;
-    shelves->slot_bytes = sizes->stream_slot_bytes;
-    shelves->slot_count = min_size(sizes->stream_slots, shelves->slab_count);
-    shelves_divide(shelves + 1, pager->shelf_count - 1, sizes->expert_bytes);
+    struct size_class *size_classes = pager->size_classes, *end = size_classes + pager->class_count;
+    size_classes->slot_bytes = sizes->stream_slot_bytes;
+    size_classes->slot_count = min_size(sizes->stream_slots, size_classes->slab_count);
+    size_classes_divide(size_classes + 1, pager->class_count - 1, sizes->expert_bytes);
     size_t bytes = 0, slots = 0;
-    for (const struct shelf *shelf = shelves; shelf < end; shelf++)
-        bytes += shelf->slot_count * shelf->slot_bytes;
+    for (const struct size_class *size_class = size_classes; size_class < end; size_class++)
+        bytes += size_class->slot_count * size_class->slot_bytes;
     if (!scratch_reserve(&pager->cache, bytes, error))
         return false;
     bytes = 0;
-    for (struct shelf *shelf = shelves; shelf < end; shelf++) {
-        shelf->memory = pager->cache.data + bytes;
-        shelf->capacity = shelf->slot_count;
-        shelf->holders = pager->pointers + slots;
-        bytes += shelf->slot_count * shelf->slot_bytes;
-        slots += shelf->slot_count;
+    for (struct size_class *size_class = size_classes; size_class < end; size_class++) {
+        size_class->memory = pager->cache.data + bytes;
+        size_class->capacity = size_class->slot_count;
+        size_class->holders = pager->pointers + slots;
+        bytes += size_class->slot_count * size_class->slot_bytes;
+        slots += size_class->slot_count;
     }
     pool_run(pool, touch, &pager->cache, divide_up(bytes, TOUCH_BYTES));
     return true;
@@ -479,7 +479,7 @@ void pager_free(struct pager *pager) {
     scratch_free(&pager->staging);
     free(pager->readers);
     free(pager->matrices);
-    free(pager->shelves);
+    free(pager->size_classes);
     free(pager->slabs);
     free((void *)pager->pointers);
     free(pager);

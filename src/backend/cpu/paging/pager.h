@@ -4,7 +4,7 @@
 #define QUERN_BACKEND_CPU_PAGING_PAGER_H
 
 #include "backend/cpu/paging/counts.h"
-#include "backend/cpu/paging/shelves.h"
+#include "backend/cpu/paging/size_classes.h"
 #include "backend/cpu/state.h"
 
 /* Takes over those of the back end's matrices that are not RESIDENT. */

@@ -13,10 +13,11 @@ enum residence {
 };
 
 /* A slab is what the cache holds or lacks as a whole: one expert's matrix, or some rows of a plain
- * one. Slabs of one size share a shelf of slots. A reader reads and packs a piece of one at a time.
+ * one. Slabs of one size share a size class's slots. A reader reads and packs a piece of one at a
+ * time.
  */
 struct paging_sizes {
-    size_t expert_bytes; /* of all the experts' shelves together */
+    size_t expert_bytes; /* of all the experts' size classes together */
     size_t stream_slots, stream_slot_bytes;
     size_t readers, piece_bytes;
 };

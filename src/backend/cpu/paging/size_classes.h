@@ -1,18 +1,18 @@
 /* The cache of slabs, and the choice of which to evict. It has no lock of its own. */
-#ifndef QUERN_BACKEND_CPU_PAGING_SHELVES_H
-#define QUERN_BACKEND_CPU_PAGING_SHELVES_H
+#ifndef QUERN_BACKEND_CPU_PAGING_SIZE_CLASSES_H
+#define QUERN_BACKEND_CPU_PAGING_SIZE_CLASSES_H
 
 #include "backend/cpu/paging/sizes.h"
 
 /* Why a slab is wanted, the most urgent first. */
-enum lane { ROUTED, STREAMED, GUESSED, LANES, UNWANTED = LANES };
+enum queue_kind { ROUTED, STREAMED, GUESSED, QUEUES, UNWANTED = QUEUES };
 
 struct slab {
     struct paged_matrix *matrix;
     uint8_t *panels; /* NULL without a slot */
     float use;       /* the share of recent tokens that took this expert */
-    enum lane lane;
-    uint32_t place;        /* in its lane */
+    enum queue_kind queue;
+    uint32_t place;        /* in its queue */
     uint32_t begun, ended; /* pieces */
     bool is_fresh;         /* an expert that was read for the use that it is now wanted for */
     bool is_early;         /* and whose reading began on a guess */
@@ -20,7 +20,7 @@ struct slab {
 };
 
 /* Slots of one size, so that there is no fragmentation. */
-struct shelf {
+struct size_class {
     size_t slot_bytes, slot_count;
     size_t capacity;   /* the slots that its memory has room for */
     size_t slab_count; /* of those that compete for them */
@@ -32,7 +32,7 @@ struct shelf {
 struct paged_matrix {
     const struct tensor *tensor;
     const struct matrix *matrix;
-    struct shelf *shelf; /* NULL for one that is read by row */
+    struct size_class *size_class; /* NULL for one that is read by row */
     struct slab *slabs;
     size_t slab_count, slab_rows, piece_rows;
     struct paged_matrix *next; /* the streamed matrix that followed this one last time */
@@ -62,17 +62,17 @@ static inline bool slab_is_ready(const struct slab *slab) {
     return slab->ended == slab_pieces(slab);
 }
 
-/* Shares out `bytes`, which is enough for a slot on each, in proportion to their slabs. */
-void shelves_divide(struct shelf *shelves, size_t count, size_t bytes);
+/* Shares out `bytes`, which is enough for a slot in each, in proportion to their slabs. */
+void size_classes_divide(struct size_class *size_classes, size_t count, size_t bytes);
 
 /* The same again, within their capacities. The system gets the memory of the slots that go, none of
  * whose slabs may be wanted or being read. */
-void shelves_resize(struct shelf *shelves, size_t count, size_t bytes);
+void size_classes_resize(struct size_class *size_classes, size_t count, size_t bytes);
 
 /* Gives a wanted slab a slot if it has none, and marks it as being read. False if it must wait
  * until others have been used. */
 bool slab_admit(struct slab *slab);
-/* Takes it out of its lane. It keeps its slot until another needs that. */
+/* Takes it out of its queue. It keeps its slot until another needs that. */
 void slab_unwant(struct slab *slab);
 
 /* Notes that `starts[e + 1] - starts[e]` of a batch's tokens went to expert e. */
