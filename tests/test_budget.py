@@ -5,11 +5,15 @@ import random
 import re
 import shutil
 import sys
+from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
 from conftest import ROOT
+from family_files import DECODERS
+from family_parts import EXPERTS as FEW_EXPERTS
+from family_parts import FFN
 from server_process import serving
 from test_memory import hollow_model
 from test_server_memory import peak_megabytes
@@ -116,6 +120,24 @@ def test_a_draft_model_counts(generate, large, tmp_path):
     assert draft.stat().st_size > 0.2e6 * BUDGET
     _, size, _ = generate(large, 480, "-md", draft, "-c", 576, "--memory", BUDGET)
     assert 0.85 * BUDGET <= size <= BUDGET
+
+
+def test_transposed_experts_keep_to_a_budget(generate, is_sanitized, tmp_path):
+    """Reading any row of one reads all of it. Each holds both gate and up, which are cached apart."""
+    if is_sanitized:
+        pytest.skip("a sanitizer has memory of its own")
+    small = DECODERS["gpt-oss"]
+    sizes = {FEW_EXPERTS: 32, FFN: 4096, 2 * FFN: 8192}
+    tensors = {
+        name: (tuple(sizes.get(size, size) for size in shape) if ".mlp." in name else shape, *rest)
+        for name, (shape, *rest) in small.tensors.items()
+    }
+    folder = replace(small, tensors=tensors).write(
+        tmp_path / "model", num_local_experts=32, intermediate_size=4096
+    )
+    expected, whole, _ = generate(folder, 30, "-c", 64)
+    reply, size, _ = generate(folder, 30, "-c", 64, "--memory", 50)
+    assert reply == expected and size <= 50 < whole / 3
 
 
 def test_fit_tells_what_bench_reads(quern, large):

@@ -36,6 +36,7 @@ struct tensor {
     const float *scales;
     size_t scale_count;
     const struct rotation *rotation; /* or NULL */
+    size_t strip_bytes; /* the most that a read leaves in its store's cache of strips */
 };
 
 static inline size_t tensor_rows(const struct tensor *tensor) {

@@ -14,6 +14,7 @@ void store_free(struct tensor_store *store) {
         input_close(&store->files[i]->input);
     for (size_t i = 0; i < store->allocation_count; i++)
         free(store->allocations[i]);
+    strips_reset(&store->strips, 0);
     direct_buffers_free(&store->direct_buffers);
     buffer_free(&store->input_paths);
     free(store->tensors);

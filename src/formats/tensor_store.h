@@ -3,7 +3,7 @@
 #define QUERN_FORMATS_TENSOR_STORE_H
 
 #include "base/file.h"
-#include "formats/tensor.h"
+#include "formats/strips.h"
 
 #define GGUF_MAX_TENSORS 100000
 /* A quantized folder has up to four arrays for each matrix of each expert. */
@@ -27,6 +27,7 @@ struct tensor_store {
     /* A hash of each input's identity, size and time, as they were when it was opened. */
     uint64_t stamp;
     struct direct_buffers direct_buffers;
+    struct strip_cache strips; /* for views of the tensors */
     void **allocations;
     size_t allocation_count, allocation_capacity;
 };

@@ -20,8 +20,6 @@ void checkpoint_free(struct checkpoint *checkpoint) {
     if (!checkpoint || atomic_fetch_sub(&checkpoint->keepers, 1))
         return;
     meta_free(&checkpoint->meta);
-    for (struct view_memory *memory = checkpoint->view_memory; memory; memory = memory->next)
-        free(memory->data);
     store_free(checkpoint->storage);
     free(checkpoint->storage);
     free(checkpoint);

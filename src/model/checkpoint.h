@@ -7,18 +7,11 @@
 
 #include <stdatomic.h>
 
-/* Memory that a view allocates and frees as it is read. The checkpoint frees what is left. */
-struct view_memory {
-    struct view_memory *next;
-    uint8_t *data;
-};
-
 struct checkpoint {
     struct metadata meta;
     struct tensor *tensors;
     size_t tensor_count;
     struct tensor_store *storage;
-    struct view_memory *view_memory;
     const char *projector_path; /* its folder, or the mmproj file from its repository; or NULL */
     const char *mtp_path;       /* the next-token head's file from its repository, or NULL */
     atomic_size_t keepers;      /* beside the one that made it */

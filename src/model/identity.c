@@ -94,7 +94,12 @@ static bool add_table_rows(void *argument, size_t task, int thread, quern_error 
 bool weights_digest(const quern_model *model, const struct device_weights *weights,
                     uint64_t *digest, quern_error *error) {
     struct identity_job job = {.model = model, .device = weights, .sum = 0};
-    bool ok = pool_try(model->pool, add_tensor, &job, weights->tensor_count, error);
+    /* A paged model has room for only a few strips, which many threads would take from each other.
+     */
+    bool is_serial = model->paging.has_strips;
+    bool ok = is_serial || pool_try(model->pool, add_tensor, &job, weights->tensor_count, error);
+    for (size_t i = 0; ok && is_serial && i < weights->tensor_count; i++)
+        ok = add_tensor(&job, i, 0, error);
     /* Every rank has the n-gram table, and the first counts it. */
     const struct tensor *table = model->ngram_table.tensor;
     if (ok && table && model->placement.embedder != ELSEWHERE &&

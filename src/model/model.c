@@ -176,6 +176,8 @@ static bool load_on_host(quern_model *model, const struct blueprint *blueprint,
     if (!weights->backend || !plan_host(model, blueprint, error) ||
         !load_side(model, HOST, tensors, options, error))
         return false;
+    if (model->paging.is_paged)
+        strips_reset(&blueprint->checkpoint->storage->strips, model->paging.sizes.readers);
     report_paging(model, blueprint->host_limit, &options->reporter);
     quern_error refusal;
     if (options->lock_memory && !weights->backend->lock_matrices(weights->backend, &refusal))
@@ -223,6 +225,8 @@ quern_model *model_build(const struct blueprint *blueprint, const quern_model_op
     quern_model *model = mem_alloc(1, sizeof *model, error);
     if (!model)
         return NULL;
+    strips_reset(&blueprint->checkpoint->storage->strips,
+                 (size_t)(options->threads > 0 ? options->threads : usable_cores()));
     model->sampling = sampling_read(&blueprint->checkpoint->meta, &options->reporter);
     if (config_copy(&model->config, &blueprint->config, error) &&
         (model->pool = pool_new(options->threads, error)) &&

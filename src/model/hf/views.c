@@ -2,22 +2,15 @@
 
 #include "base/bytes.h"
 #include "base/memory.h"
-#include "os/thread.h"
 
 #include <math.h>
 #include <string.h>
-
-struct held_matrix {
-    struct view_memory memory;
-    os_mutex lock;
-    size_t rows_read;
-};
 
 struct tensor_view {
     struct tensor inner;
     union {
         const uint32_t *order;
-        struct held_matrix *held;
+        struct strip_cache *strips;
         row_change *change;
         const struct tensor *scales;
         struct tensor partner;
@@ -96,59 +89,58 @@ bool view_chosen(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
     return true;
 }
 
-static void copy_transposed(const struct tensor *tensor, const uint8_t *matrix, size_t first,
+/* So many stored rows fill whole cache lines of the transposed ones. */
+#define TRANSPOSED_BAND ((size_t)64)
+
+/* Fills `width` columns of `count` rows, from the stored rows in `band`. */
+static void copy_transposed(const struct tensor *tensor, const uint8_t *band, size_t width,
                             size_t count, uint8_t *rows) {
-    size_t size = tensor->type->block_bytes;
-    for (size_t column = 0; column < tensor->shape[0]; column++) {
-        const uint8_t *from = matrix + (column * tensor->shape[1] + first) * size;
-        for (size_t row = 0; size == 1 && row < count; row++)
-            rows[row * tensor->shape[0] + column] = from[row];
-        for (size_t row = 0; size > 1 && row < count; row++)
+    size_t size = tensor->type->block_bytes, stride = tensor->shape[1] * size;
+    for (size_t row = 0; row < count; row++) {
+        const uint8_t *from = band + row * size;
+        uint8_t *to = rows + row * tensor->shape[0] * size;
+        for (size_t column = 0; size == 1 && column < width; column++)
+            to[column] = from[column * stride];
+        for (size_t column = 0; size > 1 && column < width; column++)
             for (size_t half = 0; half < size; half += 2)
-                memcpy(rows + (row * tensor->shape[0] + column) * size + half,
-                       from + row * size + half, 2);
+                memcpy(to + column * size + half, from + column * stride + half, 2);
     }
+}
+
+/* The rows are all of one matrix. */
+static bool transpose_rows(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
+                           quern_error *error) {
+    const struct tensor_view *view = tensor->source;
+    size_t size = tensor->type->block_bytes, columns = tensor->shape[0];
+    size_t matrix = first / tensor->shape[1], row = first % tensor->shape[1];
+    for (size_t column = 0; column < columns; column += TRANSPOSED_BAND) {
+        size_t width = min_size(TRANSPOSED_BAND, columns - column);
+        uint8_t *band = copy_rows(&view->inner, matrix * columns + column, width, error);
+        if (!band)
+            return false;
+        copy_transposed(tensor, band + row * size, width, count, rows + column * size);
+        free(band);
+    }
+    return true;
 }
 
 static bool read_transposed(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                             quern_error *error) {
     const struct tensor_view *view = tensor->source;
-    size_t height = tensor->shape[1], inner_height = tensor->shape[0];
-    bool ok = true;
-    for (size_t done = 0, run; ok && done < count; done += run) {
-        size_t matrix = (first + done) / height, row = (first + done) % height;
-        struct held_matrix *held = &view->held[matrix];
-        run = min_size(count - done, height - row);
-        os_lock(&held->lock);
-        if (!held->memory.data)
-            held->memory.data = copy_rows(&view->inner, matrix * inner_height, inner_height, error);
-        ok = held->memory.data != NULL;
-        if (ok)
-            copy_transposed(tensor, held->memory.data, row, run,
-                            rows + done * tensor_row_bytes(tensor));
-        if ((held->rows_read += run) >= height) {
-            free(held->memory.data);
-            held->memory.data = NULL;
-            held->rows_read = 0;
-        }
-        os_unlock(&held->lock);
-    }
-    return ok;
+    struct tensor uncached = *tensor;
+    uncached.read = transpose_rows;
+    return strips_read(view->strips, &uncached, tensor->shape[1], first, count, rows, error);
 }
 
 bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error) {
-    size_t matrices = tensor->shape[2];
-    struct held_matrix *held = checkpoint_alloc(checkpoint, matrices * sizeof *held, error);
-    struct tensor_view *view = held ? wrap(checkpoint, tensor, read_transposed, error) : NULL;
+    struct tensor_view *view = wrap(checkpoint, tensor, read_transposed, error);
     if (!view)
         return false;
-    for (size_t i = 0; i < matrices; i++) {
-        held[i] = (struct held_matrix){.memory.next = checkpoint->view_memory};
-        checkpoint->view_memory = &held[i].memory;
-    }
-    view->held = held;
+    view->strips = &checkpoint->storage->strips;
     tensor->shape[0] = view->inner.shape[1];
     tensor->shape[1] = view->inner.shape[0];
+    tensor->strip_bytes =
+        max_size(tensor->strip_bytes, tensor->shape[1] * tensor_row_bytes(tensor));
     return true;
 }
 

@@ -11,7 +11,7 @@
 bool view_chosen(struct checkpoint *checkpoint, struct tensor *tensor, int axis,
                  const uint32_t *order, size_t count, quern_error *error);
 
-/* Each matrix of floats is transposed. It is held in memory until all its rows have been read. */
+/* Each matrix of floats is transposed. Reading any of its rows makes a strip of all. */
 bool view_transposed(struct checkpoint *checkpoint, struct tensor *tensor, quern_error *error);
 
 /* Nested loops over a tensor's values, the innermost first. */

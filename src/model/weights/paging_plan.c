@@ -1,6 +1,7 @@
 #include "model/weights/paging_plan.h"
 
 #include "base/file.h"
+#include "formats/strips.h"
 
 /* A piece is enough to make a read's overhead small, and stays in the processor's cache until it is
  * packed. So many at once keep an NVMe drive busy. */
@@ -18,7 +19,7 @@ struct paging_survey {
     size_t bytes[KINDS];
     size_t expert_token_bytes;
     size_t one_of_each_expert; /* a slot in each size class */
-    size_t stream_slot_bytes, piece_bytes, record_bytes;
+    size_t stream_slot_bytes, piece_bytes, strip_bytes, record_bytes;
 };
 
 static bool is_held(const struct paging_survey *survey, size_t index) {
@@ -67,6 +68,7 @@ static void survey_tensor(struct paging_survey *survey, const struct model_confi
         return;
     size_t one = packed_bytes(tensor, tensor->shape[1]);
     survey->piece_bytes = max_size(survey->piece_bytes, PANEL_ROWS * tensor_row_bytes(tensor));
+    survey->strip_bytes = max_size(survey->strip_bytes, tensor->strip_bytes);
     if (kind == PLAIN) {
         survey->stream_slot_bytes = max_size(survey->stream_slot_bytes, packed_bytes(tensor, 1));
         return;
@@ -102,8 +104,9 @@ static struct paging_survey survey_host(const struct model_config *config,
 
 /* A piece passes through an aligned buffer, and then through the reader's own. */
 static size_t bytes_for_readers(const struct paging_survey *survey, size_t readers) {
-    return survey->record_bytes + readers * (direct_buffer_bytes(survey->piece_bytes) +
-                                             survey->piece_bytes + READER_STACK_BYTES);
+    return survey->record_bytes +
+           readers * (direct_buffer_bytes(survey->piece_bytes) + survey->piece_bytes +
+                      READER_STACK_BYTES + STRIPS_PER_THREAD * survey->strip_bytes);
 }
 
 /* Takes as many as fit in a sixteenth of what is spare, up to `max`. */
@@ -195,6 +198,7 @@ struct paging_plan paging_plan(const struct model_config *config,
         return plan;
     }
     plan.is_paged = true;
+    plan.has_strips = survey.strip_bytes;
     plan.table_bytes = survey.bytes[TABLE];
     plan.sizes = (struct paging_sizes){.stream_slot_bytes = survey.stream_slot_bytes,
                                        .readers = 1,

@@ -16,6 +16,7 @@ struct paging_plan {
      * below least_bytes. */
     uint64_t bytes;
     uint64_t resident_bytes, cache_bytes, reader_bytes;
+    bool has_strips; /* which count among reader_bytes */
     /* What stays in the file. Every pass reads all of streamed_bytes. */
     uint64_t table_bytes, expert_bytes, streamed_bytes;
     /* Of the weights that a generated token multiplies, and of those that it is expected to read

@@ -2,7 +2,6 @@
 
 #include "base/unicode.h"
 #include "formats/folder.h"
-#include "model/hf/quantized/strips.h"
 #include "model/hf/quantized/weight.h"
 
 #include <math.h>
@@ -15,7 +14,6 @@ struct joiner {
     const struct quant_scheme *scheme;
     const struct tensor **sorted;
     bool *is_part; /* for each stored tensor */
-    struct strip_cache *strips;
     quern_error *error;
 };
 
@@ -274,12 +272,10 @@ static bool make_tensor(struct joiner *joiner, const struct found_weight *weight
         checkpoint_alloc(joiner->checkpoint, sizeof *source + name_size, joiner->error);
     struct quantized_weight *parts =
         checkpoint_alloc(joiner->checkpoint, sizeof *parts, joiner->error);
-    if (!source || !parts ||
-        (found->values.is_transposed && !joiner->strips &&
-         !(joiner->strips = strips_new(joiner->checkpoint, joiner->error))))
+    if (!source || !parts)
         return false;
     *parts = *found;
-    parts->strips = found->values.is_transposed ? joiner->strips : NULL;
+    parts->strips = found->values.is_transposed ? &joiner->checkpoint->storage->strips : NULL;
     *source = *(const struct stored_tensor *)tensor->source;
     source->parts = parts;
     tensor->name = memcpy(source->name, weight->name, name_size);
@@ -289,6 +285,8 @@ static bool make_tensor(struct joiner *joiner, const struct found_weight *weight
                                   scheme->method != METHOD_GPTQ || scheme->reorders_columns);
     tensor->shape[0] = weight->columns;
     tensor->shape[1] = parts->rows;
+    tensor->strip_bytes =
+        parts->strips ? quantized_strip_rows(tensor) * tensor_row_bytes(tensor) : 0;
     tensor->read = quantized_read;
     tensor->source = source;
     return !weight->outer_scales.name ||

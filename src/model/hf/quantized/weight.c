@@ -1,6 +1,6 @@
 #include "model/hf/quantized/weight.h"
 
-#include "model/hf/quantized/strips.h"
+#include "formats/strips.h"
 #include "quant/codebooks.h"
 
 #include <math.h>
@@ -182,6 +182,14 @@ static bool read_rows(const struct tensor *tensor, size_t first, size_t count, u
     return true;
 }
 
+#define MAX_STRIP_ROWS ((size_t)512)
+#define STRIP_BYTES ((size_t)8 << 20)
+
+size_t quantized_strip_rows(const struct tensor *tensor) {
+    size_t rows = round_up(divide_up(STRIP_BYTES, tensor_row_bytes(tensor)), 32);
+    return min_size(min_size(rows, MAX_STRIP_ROWS), tensor_rows(tensor));
+}
+
 bool quantized_read(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                     quern_error *error) {
     /* A view may have given the tensor other dimensions, but not other rows. */
@@ -191,6 +199,7 @@ bool quantized_read(const struct tensor *tensor, size_t first, size_t count, uin
     whole.shape[2] = tensor_rows(tensor) / weight->rows;
     whole.shape[3] = 1;
     whole.read = read_rows;
-    return weight->strips ? strips_read(weight->strips, &whole, first, count, rows, error)
+    return weight->strips ? strips_read(weight->strips, &whole, quantized_strip_rows(&whole), first,
+                                        count, rows, error)
                           : read_rows(&whole, first, count, rows, error);
 }

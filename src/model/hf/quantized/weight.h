@@ -22,6 +22,9 @@ struct quantized_weight {
 const struct weight_type *quantized_type(const struct quantized_weight *weight, bool is_symmetric,
                                          bool reorders_columns);
 
+/* How many rows are read at once, if the values are transposed. */
+size_t quantized_strip_rows(const struct tensor *tensor);
+
 /* For a tensor of that type, whose source is a stored_tensor with the weight for its parts. */
 tensor_reader quantized_read;
 

@@ -1,48 +1,28 @@
-#include "model/hf/quantized/strips.h"
+#include "formats/strips.h"
 
-#include "os/thread.h"
+#include "base/memory.h"
 
-#define STRIPS 128 /* enough for each thread to have its own */
-#define MAX_STRIP_ROWS ((size_t)512)
-#define STRIP_BYTES ((size_t)8 << 20)
-
-struct strip {
-    struct view_memory memory;
-    os_mutex filling;
-    /* The cache's lock guards the rest. */
-    const void *source;
-    size_t first, rows_left, readers;
-    uint64_t last_use;
-};
-
-struct strip_cache {
-    os_mutex lock;
-    uint64_t uses;
-    struct strip strips[STRIPS];
-};
-
-struct strip_cache *strips_new(struct checkpoint *checkpoint, quern_error *error) {
-    struct strip_cache *cache = checkpoint_alloc(checkpoint, sizeof *cache, error);
-    for (size_t i = 0; cache && i < STRIPS; i++) {
-        cache->strips[i].memory.next = checkpoint->view_memory;
-        checkpoint->view_memory = &cache->strips[i].memory;
-    }
-    return cache;
-}
+#include <string.h>
 
 static void empty(struct strip *strip) {
-    free(strip->memory.data);
-    strip->memory.data = NULL;
+    free(strip->data);
+    strip->data = NULL;
     strip->source = NULL;
     strip->last_use = 0;
+}
+
+void strips_reset(struct strip_cache *cache, size_t threads) {
+    for (size_t i = 0; i < MAX_STRIPS; i++)
+        empty(&cache->strips[i]);
+    cache->unusable = MAX_STRIPS - min_size(STRIPS_PER_THREAD * threads, MAX_STRIPS);
 }
 
 /* The strip that has those rows, or else the one least recently used. NULL if all are in use. */
 static struct strip *acquire(struct strip_cache *cache, const void *source, size_t first,
                              size_t rows) {
-    struct strip *found = NULL, *oldest = NULL;
+    struct strip *found = NULL, *oldest = NULL, *end = cache->strips + MAX_STRIPS - cache->unusable;
     os_lock(&cache->lock);
-    for (struct strip *strip = cache->strips; !found && strip < cache->strips + STRIPS; strip++) {
+    for (struct strip *strip = cache->strips; !found && strip < end; strip++) {
         if (strip->source == source && strip->first == first)
             found = strip;
         else if (!strip->readers && (!oldest || strip->last_use < oldest->last_use))
@@ -74,22 +54,21 @@ static void release(struct strip_cache *cache, struct strip *strip, size_t rows_
 static bool fill(struct strip *strip, const struct tensor *tensor, size_t first, size_t rows,
                  quern_error *error) {
     os_lock(&strip->filling);
-    if (!strip->memory.data) {
+    if (!strip->data) {
         uint8_t *data = mem_alloc(rows, tensor_row_bytes(tensor), error);
         if (data && tensor->read(tensor, first, rows, data, error))
-            strip->memory.data = data;
+            strip->data = data;
         else
             free(data);
     }
-    bool ok = strip->memory.data != NULL;
+    bool ok = strip->data != NULL;
     os_unlock(&strip->filling);
     return ok;
 }
 
-bool strips_read(struct strip_cache *cache, const struct tensor *tensor, size_t first, size_t count,
-                 uint8_t *rows, quern_error *error) {
+bool strips_read(struct strip_cache *cache, const struct tensor *tensor, size_t height,
+                 size_t first, size_t count, uint8_t *rows, quern_error *error) {
     size_t row_bytes = tensor_row_bytes(tensor);
-    size_t height = min_size(MAX_STRIP_ROWS, round_up(divide_up(STRIP_BYTES, row_bytes), 32));
     bool ok = true;
     for (size_t row = first, run; ok && row < first + count; row += run, rows += run * row_bytes) {
         size_t start = row - row % height, size = min_size(height, tensor_rows(tensor) - start);
@@ -98,7 +77,7 @@ bool strips_read(struct strip_cache *cache, const struct tensor *tensor, size_t 
         ok = strip ? fill(strip, tensor, start, size, error)
                    : tensor->read(tensor, row, run, rows, error);
         if (ok && strip)
-            memcpy(rows, strip->memory.data + (row - start) * row_bytes, run * row_bytes);
+            memcpy(rows, strip->data + (row - start) * row_bytes, run * row_bytes);
         if (strip)
             release(cache, strip, run);
     }
