@@ -114,6 +114,23 @@ def test_a_model_that_fits_is_paged_only_for_a_context_that_is_asked_for(quern, 
     assert least(refusal) > 660 and re.search(r"but has 660 MB; \d+ tokens fit", refusal)
 
 
+def test_a_shorter_context_is_named_if_it_would_help(quern, is_sanitized, tmp_path):
+    def start(*flags, status=0):
+        return quern("run", model, *GENERATE, "-p", "a", "-n", 1, *flags, status=status).err
+
+    if is_sanitized:
+        pytest.skip("a sanitizer has memory of its own")
+    # 2,048 tokens take 67 MB, and the weights 46.
+    shape = make_model.Shape("qwen3", 8, 512, 512, 8, 8, 128, 512)
+    model = hollow_model(tmp_path / "m.gguf", shape, "F16")
+    context = int(re.search(r"(\d+) tokens fit \(-c\)", start("--memory", 50, status=1))[1])
+    assert "from the file" in start("--memory", 51, "-c", context)
+    start("--memory", 50, "-c", context + 128, status=1)
+    context = int(re.search(r"with -c (\d+), none would be", start("--memory", 100))[1])
+    assert "warning" not in start("--memory", 101, "-c", context)
+    assert "from the file" in start("--memory", 100, "-c", context + 128)
+
+
 def test_a_draft_model_counts(generate, large, tmp_path):
     shape = make_model.Shape("qwen3", 8, 512, 2048, 8, 4, 64, 512)
     draft = hollow_model(tmp_path / "draft.gguf", shape, "F16")

@@ -208,6 +208,9 @@ def test_what_is_too_large_for_the_machine_is_paged_or_refused_unread(quern, pea
     measured, error = peak("run", model, *GENERATE, "-c", 2**30, "-p", "a", status=1)
     assert "the model needs at least" in error
     assert measured < 200e6
+    measured, error = peak("run", model, *GENERATE, "--memory", 2**30, "-p", "a", status=1)
+    assert "give a lower --memory" in error
+    assert measured < 200e6
 
 
 def test_fit_refuses_what_could_not_load(quern, tiny_model, tmp_path):

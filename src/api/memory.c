@@ -1,6 +1,7 @@
 #include "api/memory.h"
 
 #include "base/memory.h"
+#include "engine/context.h"
 #include "model/load/offload.h"
 #include "model/vision/source.h"
 
@@ -49,18 +50,38 @@ static bool add_tower(const struct model_opening *opening, const struct blueprin
     return may_pass_over(&cause, error);
 }
 
+struct context_search {
+    const struct estimator *estimator;
+    const struct memory_request *request;
+    bool may_stream;
+};
+
+static bool context_fits(const void *user, struct run_shape shape) {
+    const struct context_search *search = user;
+    struct memory_request request = *search->request;
+    request.context.context = (int32_t)shape.context;
+    request.may_cut_context = false;
+    struct memory_division division = memory_divide(search->estimator, &request);
+    return division.shape.context && (search->may_stream || !division.paging.streamed_bytes);
+}
+
+/* The longest -c that would work, up to the one that was asked for; or 0. */
+static size_t shorter_context(const struct estimator *estimator,
+                              const struct memory_request *request, bool may_stream) {
+    const struct context_search search = {
+        .estimator = estimator, .request = request, .may_stream = may_stream};
+    size_t asked = context_limit(&estimator->model->config, &request->context);
+    return longest_context((struct run_shape){.context = asked}, context_fits, &search);
+}
+
 static bool refuse(const struct estimator *estimator, const struct memory_request *request,
                    uint64_t least, quern_error *error) {
     char use[48] = "", advice[64] = "";
-    if (request->context.context) {
-        struct memory_request shorter = *request;
-        shorter.context.context = 0;
-        shorter.max_context = (size_t)request->context.context;
-        size_t context = memory_divide(estimator, &shorter).shape.context;
+    size_t context = shorter_context(estimator, request, true);
+    if (request->context.context)
         snprintf(use, sizeof use, " with a context of %d tokens", request->context.context);
-        if (context)
-            snprintf(advice, sizeof advice, "; %zu tokens fit", context);
-    }
+    if (context)
+        snprintf(advice, sizeof advice, "; %zu tokens fit (-c)", context);
     /* A server's margins grow with its budget. */
     least += request->is_served ? (least - request->bytes) / 16 : 0;
     return FAIL(error, "the model needs at least %.0f MB of memory%s (--memory), but has %.0f MB%s",
@@ -68,15 +89,20 @@ static bool refuse(const struct estimator *estimator, const struct memory_reques
 }
 
 /* Loading warns of streamed layers, once it has timed the disk. */
-static void announce(const struct memory_division *division, uint64_t budget,
-                     const quern_reporter *reporter) {
-    const struct paging_plan *plan = &division->paging;
+static void announce(const struct estimator *estimator, const struct memory_request *request,
+                     const struct paging_plan *plan, const quern_reporter *reporter) {
+    size_t context = plan->streamed_bytes ? shorter_context(estimator, request, false) : 0;
+    if (context)
+        report_warning(
+            reporter,
+            "layers are streamed to make room for the context; with -c %zu, none would be",
+            context);
     if (plan->expert_bytes && !plan->streamed_bytes)
         report_warning(
             reporter,
             "the model and its context do not fit in %.0f MB, so it is paged: each token "
             "reads up to %.1f MB of experts from the disk",
-            megabytes(budget), megabytes(plan->token_read_bytes));
+            megabytes(request->bytes), megabytes(plan->token_read_bytes));
 }
 
 /* Measuring the program takes a tokenizer, which a model that easily fits is spared. */
@@ -124,7 +150,7 @@ bool opening_divide_memory(struct model_opening *opening, const struct blueprint
         if (opening->omits_head && options->mtp && !options->mtp_is_optional)
             report_warning(&options->reporter,
                            "the MTP head is not used: it does not fit in memory");
-        announce(division, request.bytes, &options->reporter);
+        announce(&estimator, &request, &division->paging, &options->reporter);
     }
     estimator_close(&estimator);
     return ok;

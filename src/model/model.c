@@ -141,9 +141,12 @@ static bool plan_host(quern_model *model, const struct blueprint *blueprint, que
         return weights_page(&model->weights[HOST], blueprint->checkpoint, residences,
                             model->paging.sizes, error);
     free(residences);
+    /* Such weights would have been paged, but for a budget that the machine cannot give. */
+    bool is_overdrawn = blueprint->host_limit && model->paging.least_bytes <= allowed;
     return model->paging.bytes <= allowed ||
-           FAIL(error, "the weights need %.1f MB of memory, but %.1f MB is available",
-                (double)model->paging.bytes / 1e6, (double)allowed / 1e6);
+           FAIL(error, "the weights %s %.1f MB of memory, but %.1f MB is available%s",
+                is_overdrawn ? "would take" : "need", (double)model->paging.bytes / 1e6,
+                (double)allowed / 1e6, is_overdrawn ? "; give a lower --memory, or none" : "");
 }
 
 static void report_paging(const quern_model *model, bool was_asked,
