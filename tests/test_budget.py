@@ -114,15 +114,10 @@ def test_a_model_that_fits_is_paged_only_for_a_context_that_is_asked_for(quern, 
     assert least(refusal) > 660 and re.search(r"but has 660 MB; \d+ tokens fit", refusal)
 
 
-def test_a_shorter_context_is_named_if_it_would_help(quern, is_sanitized, tmp_path):
+def test_a_shorter_context_is_named_if_it_would_help(quern, wide_cache):
     def start(*flags, status=0):
-        return quern("run", model, *GENERATE, "-p", "a", "-n", 1, *flags, status=status).err
+        return quern("run", wide_cache, *GENERATE, "-p", "a", "-n", 1, *flags, status=status).err
 
-    if is_sanitized:
-        pytest.skip("a sanitizer has memory of its own")
-    # 2,048 tokens take 67 MB, and the weights 46.
-    shape = make_model.Shape("qwen3", 8, 512, 512, 8, 8, 128, 512)
-    model = hollow_model(tmp_path / "m.gguf", shape, "F16")
     context = int(re.search(r"(\d+) tokens fit \(-c\)", start("--memory", 50, status=1))[1])
     assert "from the file" in start("--memory", 51, "-c", context)
     start("--memory", 50, "-c", context + 128, status=1)
@@ -140,7 +135,7 @@ def test_a_draft_model_counts(generate, large, tmp_path):
 
 
 def test_transposed_experts_keep_to_a_budget(generate, is_sanitized, tmp_path):
-    """Reading any row of one reads all of it. Each holds both gate and up, which are cached apart."""
+    """Reading any row of one reads all of it: both gate and up, which are cached apart."""
     if is_sanitized:
         pytest.skip("a sanitizer has memory of its own")
     small = DECODERS["gpt-oss"]
@@ -185,6 +180,36 @@ def test_other_commands_keep_to_a_budget(run, build_dir, large, tmp_path, comman
 
     results, size = measure("--memory", BUDGET)
     assert int(size) <= BUDGET * 1e6 and results == measure()[0]
+
+
+@pytest.fixture(scope="module")
+def wide_cache(is_sanitized, tmp_path_factory):
+    """Its weights take 46 MB, and each 64 tokens 2 MB."""
+    if is_sanitized:
+        pytest.skip("a sanitizer has memory of its own")
+    shape = make_model.Shape("qwen3", 8, 512, 512, 8, 8, 128, 512)
+    return quick_model(tmp_path_factory.mktemp("budget") / "wide.gguf", shape)
+
+
+@pytest.mark.parametrize(("pooling", "length"), [("last", 1), ("none", 32)])
+def test_many_short_texts_keep_to_a_budget(run, build_dir, wide_cache, pooling, length):
+    def embed(*flags):
+        program = build_dir / "tests/peak_memory", build_dir / "quern", "embed", wide_cache
+        texts = "-p", "\n".join([text(length)] * 80), "--pooling", pooling, "-c", 64, "-t", 2
+        return run(*program, *texts, *flags).out.rstrip().rsplit("\n", 1)
+
+    results, size = embed("--memory", 75)
+    assert int(size) <= 75e6 and results == embed()[0]
+
+
+def test_chunks_count_whatever_sets_their_size(quern, wide_cache, tmp_path):
+    command = "perplexity", wide_cache, "-p", text(2048), "--chunks", 1, "-t", 2
+    refusal = quern(*command, "-c", 0, "--memory", 200, status=1).err
+    assert "with a context of 32768 tokens" in refusal
+    base = "--kl-divergence-base", tmp_path / "base.kld"
+    quern(*command, *base, "-c", 1024)
+    refusal = quern(*command, *base, "--kl-divergence", "--memory", 10, status=1).err
+    assert "with a context of 1024 tokens" in refusal
 
 
 def test_a_server_pages_only_a_model_that_cannot_fit_alone(build_dir, large, tmp_path):

@@ -133,6 +133,8 @@ bool opening_divide_memory(struct model_opening *opening, const struct blueprint
     struct memory_request request = opening->request;
     struct memory_division *division = &opening->division;
     struct estimator estimator;
+    if (opening->fills_context && !request.context.context)
+        request.context.context = (int32_t)blueprint->config.context;
     request.locks = options->lock_memory;
     request.extra_bytes += opening->sums_inputs ? sum_bytes(&blueprint->tensors) : 0;
     bool ok = estimator_open(&estimator, blueprint, options, &request.context, error) &&
@@ -140,6 +142,7 @@ bool opening_divide_memory(struct model_opening *opening, const struct blueprint
               estimator_find_head(&estimator, options, &request.context, error) &&
               add_tower(opening, blueprint, options, &request, error);
     estimator.sequences = max_size(opening->sequences, 1);
+    estimator.embeds = opening->embeds;
     estimator.logit_rows = max_size(opening->logit_rows, 1);
     ok = ok && divide(&estimator, options, &request, division, error) &&
          (division->shape.context || refuse(&estimator, &request, division->least_bytes, error)) &&

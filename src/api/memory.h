@@ -8,8 +8,10 @@
 struct model_opening {
     struct memory_request request;
     size_t sequences, logit_rows; /* as in struct estimator; 0 for 1 */
-    bool sums_inputs;             /* of each matrix, for an importance matrix */
-    bool sees;                    /* images are sure to come, so the vision tower counts */
+    bool embeds;                  /* likewise */
+    bool fills_context; /* so a default context is all of the model's, and cannot be cut */
+    bool sums_inputs;   /* of each matrix, for an importance matrix */
+    bool sees;          /* images are sure to come, so the vision tower counts */
     /* Is told of the division before any weight is read, and may stop the load. */
     bool (*approve)(struct model_opening *opening, quern_error *error);
 

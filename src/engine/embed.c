@@ -66,6 +66,12 @@ static size_t tokens_done(const struct embedding_run *run) {
     return run->partial ? run->partial->count : 0;
 }
 
+/* What a text takes of the memory for jobs: its sequence, and its states with their copy. */
+static uint64_t text_footprint(const quern_context *context, const quern_text *text) {
+    return sequence_footprint(context, text->count, 0, text->count) +
+           2 * rows_footprint(text->count, context->model->config.width);
+}
+
 /* The next piece has a part of the first text, or else the rest of it and other whole ones. Returns
  * how many texts that is. */
 static size_t texts_in_piece(const quern_context *context, const struct embedding_run *run,
@@ -73,7 +79,10 @@ static size_t texts_in_piece(const quern_context *context, const struct embeddin
     /* However short a text is, it takes a page of each cache and any recurrent state. */
     size_t min = context->model->info.is_encoder ? 1 : PAGE_POSITIONS / 2;
     size_t tokens = max_size(run->texts->count - tokens_done(run), min), count = 1;
-    while (count < run->count && (tokens += max_size(run->texts[count].count, min)) <= max)
+    uint64_t allowed = context->model->allowance.job_bytes,
+             bytes = text_footprint(context, run->texts);
+    while (count < run->count && (tokens += max_size(run->texts[count].count, min)) <= max &&
+           (!allowed || (bytes += text_footprint(context, &run->texts[count])) <= allowed))
         count++;
     return count;
 }

@@ -117,6 +117,16 @@ static bool read_header(const struct input_file *file, size_t vocabulary, struct
                 corpus->chunk_count);
 }
 
+int32_t comparison_chunk_size(const char *path) {
+    struct input_file file;
+    struct corpus corpus = {0};
+    uint8_t header[HEADER_BYTES];
+    bool ok = input_open(&file, path, NULL) && input_read(&file, 0, header, sizeof header, NULL) &&
+              read_header(&file, load_le32(header + 12), &corpus, NULL);
+    input_close(&file);
+    return ok ? (int32_t)corpus.chunk_size : 0;
+}
+
 static bool read_tokens(const struct input_file *file, size_t vocabulary, struct corpus *corpus,
                         quern_error *error) {
     size_t count = corpus->chunk_count * corpus->chunk_size;

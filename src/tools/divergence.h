@@ -32,6 +32,8 @@ struct comparison {
     float *base_logs, *logits, *probabilities; /* of the tokens that the base finds likely */
 };
 
+/* A base file's chunk size, or 0 if comparison_open will refuse it. */
+int32_t comparison_chunk_size(const char *path);
 /* Opens a base file for a model with that vocabulary, and fills `corpus` with its tokens. */
 bool comparison_open(struct comparison *comparison, const char *path, size_t vocabulary,
                      struct corpus *corpus, quern_error *error);

@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 /* Results are printed after about this many micro-batches, so memory does not grow with them. */
+/* A round also ends once it has a micro-batch's worth of results. */
 enum { BATCHES_IN_A_ROUND = 16 };
 
 /* In the order of their enums, after the default. */
@@ -154,7 +155,8 @@ static bool embed_all(struct embed_state *state, size_t micro_batch, quern_error
     for (size_t first = 0, end = 0, done = 0; first < input->count; first = end) {
         report_progress(&terminal_reporter, "embedding", done, input->tokens);
         size_t tokens = 0;
-        while (end < input->count && tokens < BATCHES_IN_A_ROUND * micro_batch)
+        while (end < input->count && tokens < BATCHES_IN_A_ROUND * micro_batch &&
+               (state->output.pooling == QUERN_POOLING_NONE ? tokens : end - first) < micro_batch)
             tokens += input->texts[end++].count;
         if (!embed_round(state, input->texts + first, end - first, tokens, error))
             return false;
@@ -174,6 +176,7 @@ static enum status run(void *parsed, quern_error *error) {
         return WRONG_USAGE(error, "give the texts with -p or -f, one to a line");
     quern_context_options context = context_options_of(&settings->context);
     struct model_opening opening = opening_for(&settings->context);
+    opening.embeds = true;
     opening.request.may_cut_context = !settings->model.options.memory_bytes;
     struct embed_state state = {.settings = settings};
     bool ok = read_prompt(&settings->prompt, false, &state.contents, error) &&

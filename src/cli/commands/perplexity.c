@@ -126,7 +126,12 @@ static bool compare(struct scoring *scoring, const struct perplexity_settings *s
                     quern_error *error) {
     struct comparison comparison = {0};
     struct moments losses = {0};
-    bool ok = scoring_open(scoring, &settings->scoring, error) &&
+    /* The memory is divided for the base's chunks, whatever -c says. */
+    struct scoring_settings loading = settings->scoring;
+    int32_t chunk_size = comparison_chunk_size(settings->base);
+    if (chunk_size)
+        loading.context.options.context = chunk_size;
+    bool ok = scoring_open(scoring, &loading, error) &&
               comparison_open(&comparison, settings->base, vocabulary_of(scoring), &scoring->corpus,
                               error) &&
               scoring_prepare(scoring, &settings->scoring, error);

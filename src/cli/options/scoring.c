@@ -25,6 +25,7 @@ bool scoring_open(struct scoring *scoring, const struct scoring_settings *settin
     struct model_opening opening = opening_for(&settings->context);
     opening.logit_rows = STEP_MIN_ROWS;
     opening.request.extra_bytes = STEP_LOGIT_BYTES;
+    opening.fills_context = true;
     opening.sums_inputs = scoring->sums_inputs;
     return count_adapters(&settings->adapters, &opening, error) &&
            (scoring->model = open_language_model(&settings->model, opening, error));

@@ -110,7 +110,7 @@ static void plan_loan(const struct tier *tier, struct memory_division *division)
     const struct estimator *estimator = tier->estimator;
     bool covers_sequences = !tier->request->is_served;
     struct run_shape shape = division->shape;
-    size_t rows = min_size(shape.micro_batch, shape.context * estimator->sequences);
+    size_t rows = estimate_batch_rows(estimator, shape);
     uint64_t batch = estimate_batch_bytes(estimator, rows) - estimate_batch_bytes(estimator, 0);
     uint64_t sequences = estimate_needs(estimator, HOST, shape).cache + image_bytes(tier) +
                          estimate_logit_bytes(estimator, shape);

@@ -163,18 +163,21 @@ uint64_t estimate_batch_bytes(const struct estimator *estimator, size_t rows) {
 }
 
 /* An encoder takes a text whole. */
-static size_t batch_rows(const struct estimator *estimator, struct run_shape shape) {
-    return (estimator->model->config.is_encoder ? max_size : min_size)(
-        shape.micro_batch, shape.context * estimator->sequences);
+size_t estimate_batch_rows(const struct estimator *estimator, struct run_shape shape) {
+    size_t tokens = shape.context * estimator->sequences;
+    return estimator->model->config.is_encoder ? max_size(shape.micro_batch, tokens)
+           : estimator->embeds                 ? shape.micro_batch
+                                               : min_size(shape.micro_batch, tokens);
 }
 
-/* An encoder gives a state for each token. */
+/* An encoder gives a state for each token. Whoever embeds keeps a copy of the states. */
 uint64_t estimate_logit_bytes(const struct estimator *estimator, struct run_shape shape) {
     const struct model_config *config = &estimator->model->config;
-    size_t rows = batch_rows(estimator, shape);
+    size_t rows = estimate_batch_rows(estimator, shape);
     size_t logit_rows = max_size(min_size(estimator->logit_rows, rows), estimator->sequences);
-    return sizeof(float) *
-           (config->is_encoder ? rows * config->width : logit_rows * config->vocabulary);
+    return sizeof(float) * (estimator->embeds    ? 2 * rows * config->width
+                            : config->is_encoder ? rows * config->width
+                                                 : logit_rows * config->vocabulary);
 }
 
 uint64_t estimate_result_bytes(const struct estimator *estimator, struct run_shape shape) {
@@ -189,7 +192,7 @@ struct memory_needs estimate_needs(const struct estimator *estimator, enum side 
     uint64_t weights = placed_bytes(&estimator->model->tensors, &estimator->placement, side);
     if (side == DEVICE && !weights)
         return (struct memory_needs){0};
-    size_t rows = batch_rows(estimator, shape);
+    size_t rows = estimate_batch_rows(estimator, shape);
     /* A GPU's scratch is at most another copy of the activations. */
     uint64_t working = side == DEVICE ? 2 * rows * activation_bytes(config)
                                       : estimate_batch_bytes(estimator, rows) +
@@ -206,7 +209,7 @@ struct memory_needs estimate_head_needs(const struct estimator *estimator, struc
     const struct head_estimator *head = estimator->head;
     struct memory_needs needs = estimate_needs(&head->estimator, HOST, shape);
     uint64_t row = head->blueprint.config.mtp.hidden_width * sizeof(float);
-    needs.working += row * batch_rows(estimator, shape);
+    needs.working += row * estimate_batch_rows(estimator, shape);
     needs.cache += row * 2 * MAX_UNREAD_ROWS;
     return needs;
 }

@@ -27,6 +27,7 @@ struct estimator {
     struct kv_layout caches[MAX_KV_CACHES];
     int threads;
     size_t sequences, logit_rows; /* 1 by default; a step has no more logits than tokens */
+    bool embeds; /* short texts share a micro-batch, and each token may give a state */
     uint64_t program;
     double weight_scale;         /* for another file of the same model */
     struct head_estimator *head; /* NULL if it would have no MTP head */
@@ -61,6 +62,7 @@ uint64_t tokenizer_bytes(size_t vocabulary);
 struct memory_needs estimate_needs(const struct estimator *estimator, enum side side,
                                    struct run_shape shape);
 struct memory_needs estimate_head_needs(const struct estimator *estimator, struct run_shape shape);
+size_t estimate_batch_rows(const struct estimator *estimator, struct run_shape shape);
 /* Parts of the host's: for a batch, for its results, and for a position in every KV cache. */
 uint64_t estimate_batch_bytes(const struct estimator *estimator, size_t rows);
 uint64_t estimate_result_bytes(const struct estimator *estimator, struct run_shape shape);
