@@ -34,7 +34,8 @@ static void try_replies(size_t word) {
     quern_reply_options reply = {0};
     context.reserved[word] = sampling.reserved[word % COUNT_OF(sampling.reserved)] = (uint64_t)1
                                                                                      << 63;
-    draft.reserved[word] = reply.reserved[word % COUNT_OF(reply.reserved)] = 1;
+    draft.reserved[word % COUNT_OF(draft.reserved)] =
+        reply.reserved[word % COUNT_OF(reply.reserved)] = 1;
     assert_refused(quern_context_new(model, &context, &error), "quern_context_options");
     assert_refused(quern_sampler_new(model, &sampling, &error), "quern_sampler_options");
     assert_refused(quern_drafter_new(session.context, &draft, &error), "quern_draft_options");
@@ -44,7 +45,7 @@ static void try_replies(size_t word) {
 
 static void try_schedulers(size_t word) {
     quern_scheduler_options outer = {0}, inner = {0};
-    outer.reserved[word] = inner.draft.reserved[word] = 1;
+    outer.reserved[word] = inner.draft.reserved[word % COUNT_OF(inner.draft.reserved)] = 1;
     assert_refused(quern_scheduler_new(session.context, &outer, &error), "quern_scheduler_options");
     assert_refused(quern_scheduler_new(session.context, &inner, &error), "quern_draft_options");
 
@@ -78,7 +79,7 @@ static void later_results_are_zero(UNUSED_STATE) {
     assert_int_equal(event.kind, QUERN_EVENT_TOKEN);
     assert_memory_equal(event.reserved, zeros, sizeof event.reserved);
     assert_memory_equal(status.reserved, zeros, sizeof status.reserved);
-    assert_memory_equal(quern_model_describe(model)->reserved, zeros, sizeof zeros);
+    assert_memory_equal(quern_model_describe(model)->reserved, zeros, sizeof model->info.reserved);
     quern_job_free(job);
     quern_scheduler_free(scheduler);
 }
