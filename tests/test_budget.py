@@ -239,6 +239,19 @@ def test_a_server_pages_only_a_model_that_cannot_fit_alone(build_dir, large, tmp
         assert peak_megabytes(server) <= BUDGET
 
 
+def test_a_server_gives_no_token_from_a_changed_file(build_dir, large, tmp_path):
+    model = shutil.copy(large, tmp_path / "m.gguf")
+    body = {"prompt": text(70), "max_tokens": 2, "ignore_eos": True}
+    with serving(build_dir, model, "--memory", BUDGET) as server:
+        assert server.metric("paged_bytes") and server.post("/v1/completions", **body)["choices"]
+        with model.open("r+b") as file:
+            file.seek(model.stat().st_size // 2)
+            file.write(bytes(1 << 20))
+        for _ in range(2):
+            answer = server.request("/v1/completions", body | {"prompt": text(140)})
+            assert answer.status == 500 and "has changed since it was opened" in answer.text
+
+
 def test_a_server_names_a_budget_that_works(quern, build_dir, large):
     budget = least(quern("serve", large, "--port", 0, "-t", 1, "--memory", 30, status=1).err)
     with serving(build_dir, large, "--memory", budget) as server:
