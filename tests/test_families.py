@@ -318,6 +318,7 @@ def test_each_family_is_tested_and_in_the_manual():
     source = "".join(path.read_text() for path in root.glob("src/model/families/*/*.c"))
     families = set(re.findall(r'_family = {\s+.name = "(.*)"', source))
     tested = {name.split()[0] for name in DECODERS | ENCODERS} - {"mixtral", "roberta"}
+    families.remove("gemma4-assistant")  # a drafter, which test_assistant.py covers
     assert tested | {"gemma-embedding"} == families
     section = (root / "docs/models.md").read_text().split("## Families")[1].split("\n## ")[0]
     assert set(re.findall("`(.*?)`", "".join(re.findall(r"(?m)^\|.*?\|", section)))) == families

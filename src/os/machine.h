@@ -29,6 +29,8 @@ uint64_t usable_memory(void);
 uint64_t memory_ceiling(void);
 /* Bytes that this process has in memory now. */
 uint64_t resident_memory(void);
+/* The part of that which is mapped from files, such as its code. */
+uint64_t resident_file_memory(void);
 
 /* The name is empty if it is not known. Fails only for lack of memory. */
 bool os_processor_name(char *name, size_t size);

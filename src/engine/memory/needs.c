@@ -10,8 +10,11 @@
 #include "os/memory.h"
 #include "tokenizer/tokenizer.h"
 
-/* What only a run touches: the kernels' code, threads' stacks and the allocator's slack. */
-#define RUNNING_BYTES ((uint64_t)2 << 20)
+/* What only a run touches: threads' stacks and the allocator's slack. */
+#define RUNNING_BYTES ((uint64_t)1 << 20)
+/* How much of its code and libraries a process has mapped depends on the page cache. Counting at
+ * least this, which is more than usual, lets `fit` and a later run find the same size. */
+#define CODE_BYTES ((uint64_t)12 << 20)
 /* The sampler's copy of a row of logits, with its weights and candidates. */
 enum { SAMPLER_ROWS = 6 };
 /* Byte-level BPE with its merges takes about the first. The second has room for a grammar's trie.
@@ -77,9 +80,13 @@ uint64_t tokenizer_bytes(size_t vocabulary) {
     return (uint64_t)vocabulary * MAX_BYTES_PER_TOKEN;
 }
 
+static uint64_t program_bytes(void) {
+    uint64_t code = resident_file_memory();
+    return resident_memory() + (code < CODE_BYTES ? CODE_BYTES - code : 0) + RUNNING_BYTES;
+}
+
 void estimator_guess_program(struct estimator *estimator) {
-    estimator->program =
-        resident_memory() + RUNNING_BYTES + tokenizer_bytes(estimator->model->config.vocabulary);
+    estimator->program = program_bytes() + tokenizer_bytes(estimator->model->config.vocabulary);
 }
 
 /* Building the tokenizer both checks it and shows what it takes. */
@@ -93,7 +100,7 @@ bool estimator_measure_program(struct estimator *estimator, const quern_model_op
     else if (!(tokenizer = tokenizer_new(&checkpoint->meta, options->pretokenizer,
                                          &options->reporter, error)))
         return false;
-    estimator->program += resident_memory() + RUNNING_BYTES;
+    estimator->program += program_bytes();
     quern_tokenizer_free(tokenizer);
     os_trim_heap();
     return true;

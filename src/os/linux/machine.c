@@ -180,9 +180,17 @@ uint64_t memory_ceiling(void) {
     return memory_with(resident_memory());
 }
 
-uint64_t resident_memory(void) {
+static uint64_t status_bytes(const char *field) {
     char text[PATH_MAX];
-    return find_in_file("/proc/self/status", "VmRSS:", text) ? strtoull(text, NULL, 10) * 1024 : 0;
+    return find_in_file("/proc/self/status", field, text) ? strtoull(text, NULL, 10) * 1024 : 0;
+}
+
+uint64_t resident_memory(void) {
+    return status_bytes("VmRSS:");
+}
+
+uint64_t resident_file_memory(void) {
+    return status_bytes("RssFile:");
 }
 
 bool os_processor_name(char *name, size_t size) {
