@@ -11,10 +11,10 @@
 #include "tokenizer/tokenizer.h"
 
 /* What only a run touches: threads' stacks and the allocator's slack. */
-#define RUNNING_BYTES ((uint64_t)1 << 20)
+#define RUNNING_BYTES ((uint64_t)256 << 10)
 /* How much of its code and libraries a process has mapped depends on the page cache. Counting at
  * least this, which is more than usual, lets `fit` and a later run find the same size. */
-#define CODE_BYTES ((uint64_t)12 << 20)
+#define CODE_BYTES ((uint64_t)11776 << 10)
 /* The sampler's copy of a row of logits, with its weights and candidates. */
 enum { SAMPLER_ROWS = 6 };
 /* Byte-level BPE with its merges takes about the first. The second has room for a grammar's trie.
