@@ -167,7 +167,7 @@ def test_drafts_change_no_text_and_no_saved_state(
     # Each source must sometimes be wrong, which an exact copy of the model never is.
     sampling, draft = {
         "ngrams": (REPETITIVE, ()),
-        "model": (("--temp", 0), ("-md", tiny_model(shape), "--quant-draft", "Q4_0")),
+        "model": (("--temp", 0), ("-md", tiny_model(shape), "--quant-draft", "Q5_1")),
     }[source]
     command = "run", tiny_model(shape), *SHORT[:-1], "-n", 90, *sampling, "--prompt-cache-all"
     plain = quern(*command, "--prompt-cache", tmp_path / "plain", *OFF)

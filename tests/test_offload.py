@@ -71,8 +71,8 @@ def test_bench_takes_a_list_of_expert_layers(with_gpu, tiny_model):
 @pytest.mark.full
 def test_wrong_guesses_are_taken_back_on_both_sides(with_gpu, tiny_model):
     model = tiny_model("tiny-qwen35")
-    command = "run", model, *GENERATE[:-1], "-n", 24, "-ngl", 3
-    drafted = with_gpu(*command, "-md", model, "--quant-draft", "Q4_0", STEADY)
+    command = "run", model, *GENERATE[:-1], "-n", 48, "-ngl", 3
+    drafted = with_gpu(*command, "-md", model, "--quant-draft", "Q5_1", STEADY)
     assert 0 < counts(drafted)[0] < counts(drafted)[1]
     assert drafted.raw == with_gpu(*command, *OFF).raw
 

@@ -8,8 +8,10 @@
 
 /* Hopeful, so that a predictor is tried even where drafts are dear. */
 #define FIRST_HIT_RATE 0.8f
-/* In trials: what that guess weighs, and how many an average remembers. */
+/* In trials: what that guess weighs, what an average must weigh before a predictor is given up,
+ * and how many it remembers. */
 #define FIRST_WEIGHT 2.0f
+#define SETTLED_WEIGHT 6.0f
 #define MAX_WEIGHT 24.0f
 /* One that was given up gets some time for trials, since the text may change: this share of all the
  * time, multiplied by its hit rate. */
@@ -34,8 +36,8 @@ void record_follow(struct predictor_record *record, const quern_token *tokens, s
     learn(&record->overall, was_right);
     learn(&record->by_grade[record->grades[record->judged]], was_right);
     record->judged = was_right ? record->judged + 1 : record->count;
-    /* A hit that surprises earns the next trial at once. */
-    if (was_right && record->overall.rate < 0.5f)
+    /* A hit earns the next trial at once, if it surprises or the record is still short. */
+    if (was_right && (record->overall.rate < 0.5f || record->overall.weight < MAX_WEIGHT))
         record->allowance = INFINITY;
 }
 
@@ -66,7 +68,8 @@ double predictor_promise(const struct predictor *predictor, struct draft_offer o
 }
 
 bool predictor_is_due(const struct predictor *predictor) {
-    return predictor->record->allowance >= predictor->costs->current.works[predictor->work];
+    return predictor->record->overall.weight < SETTLED_WEIGHT ||
+           predictor->record->allowance >= predictor->costs->current.works[predictor->work];
 }
 
 /* Draws the next token as the model will, with the same random number, so that two that agree pick
