@@ -56,7 +56,7 @@ def test_a_bad_scale_is_wrong_usage(reply, value):
 
 
 def test_drafts_change_nothing(reply, base, adapter):
-    drafted = reply("--lora", adapter, "-md", base, "--draft-min", 3)
+    drafted = reply("--lora", adapter, "-md", base, "--draft-min", 3, "--draft-assume-costs")
     assert "accepted of" in drafted.err
     assert drafted.out == reply("--lora", adapter, "--spec-type", "none").out
 

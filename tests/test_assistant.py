@@ -10,11 +10,11 @@ from family_parts import TOKENS, linear
 from mock_hub import REPO, MockHub
 from model_files import keys_of, tensors_of
 from server_process import serving
-from test_drafting import OFF, REPETITIVE, counts
+from test_drafting import OFF, REPETITIVE, STEADY, counts
 
 ONLY_HEAD = "--spec-type", "mtp"
 # The prompt is longer than the window, and the reply passes the ends of several pages.
-BASICS = "-no-cnv", "-p", "Once upon a time " * 5, "-n", 220, "-s", 1, "-t", 1, *REPETITIVE
+BASICS = "-no-cnv", "-p", "Once upon a time " * 5, "-n", 220, "-s", 1, "-t", 1, *REPETITIVE, STEADY
 
 
 def head_was_right(result):
@@ -54,7 +54,7 @@ def test_run_gives_the_same_text_and_saved_state(quern, files, tmp_path, flags):
 def test_serve_gives_the_same_replies(build_dir, files):
     def replies(*flags):
         """Later prompts go back into the earlier ones' cached sequences."""
-        with serving(build_dir, files[2], "-np", 2, *REPETITIVE, *flags) as server:
+        with serving(build_dir, files[2], "-np", 2, *REPETITIVE, STEADY, *flags) as server:
             request = {"n_predict": 70, "seed": 1, "ignore_eos": True}
             prompts = [TOKENS[:100]], [TOKENS[:99], TOKENS[:130]], [TOKENS[:1], TOKENS[:64]]
             answers = [server.post("/completion", prompt=[*own, [1]], **request) for own in prompts]
@@ -184,7 +184,7 @@ def test_the_server_uses_a_head_in_the_models_folder(build_dir, files, tmp_path,
     (tmp_path / "own").mkdir()
     for path in files[2:]:
         (tmp_path / "own" / path.name).symlink_to(path)
-    with serving(build_dir, f"--models-dir={tmp_path}", *ONLY_HEAD, *REPETITIVE) as server:
+    with serving(build_dir, f"--models-dir={tmp_path}", *ONLY_HEAD, *REPETITIVE, STEADY) as server:
         answer = server.post("/completion", model="own", prompt=TOKENS[:9], n_predict=70, seed=1)
         assert "MTP head" not in server.log
     assert answer["timings"]["draft_n_accepted"] > 0

@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT
 from mock_hub import REPO, MockHub
 from model_files import edited, finish, keys_of, write_folder
-from test_drafting import OFF, REPETITIVE, counts
+from test_drafting import OFF, REPETITIVE, STEADY, counts
 
 MODEL, HEAD = "m-Q4_K_M.gguf", "mtp-m-Q8_0.gguf"
 
@@ -169,7 +169,7 @@ def parted(run, tmp_path_factory):
 @pytest.mark.parametrize("flags", [(), ("--spec-type", "draft-mtp"), ("--spec-type", "draft")])
 def test_md_takes_a_head(quern, parted, flags):
     model, head = parted
-    basics = "run", model, "-no-cnv", "-p", "Once", "-n", 60, "-s", 1, "-t", 1, *REPETITIVE
+    basics = "run", model, "-no-cnv", "-p", "Once", "-n", 60, "-s", 1, "-t", 1, *REPETITIVE, STEADY
     drafted = quern(*basics, "-md", head, *flags)
     assert drafted.raw == quern(*basics, *OFF).raw
     assert "warning" not in drafted.err and counts(drafted)[0] > 0

@@ -67,6 +67,7 @@ def test_a_head_changes_no_text_and_no_saved_state(runs, tmp_path, name):
 
     def complete(kind):
         flags = "-no-cnv", "-p", "Once", "-n", 90, "--temp", 0, "-t", 1, "--spec-type", kind
+        flags += ("--draft-assume-costs",)
         state = "--prompt-cache", tmp_path / kind, "--prompt-cache-all"
         return runs.quern("run", folder, *flags, *state, "--grammar", "root ::= [ab]{200}")
 

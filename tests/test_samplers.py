@@ -174,7 +174,9 @@ def test_a_seed_gives_one_reply(build_dir, server, model, how):
         return complete(running, n_predict=200, **body)["tokens"]
 
     expected = [tokens(server, body) for body in STATEFUL]
-    with serving(build_dir, model, "-ctk", "f32", "-ctv", "f32", *flags) as other:
+    with serving(
+        build_dir, model, "-ctk", "f32", "-ctv", "f32", "--draft-assume-costs", *flags
+    ) as other:
         assert [tokens(other, body) for body in STATEFUL] == expected
         with ThreadPoolExecutor(len(STATEFUL)) as pool:
             assert list(pool.map(lambda body: tokens(other, body), STATEFUL)) == expected

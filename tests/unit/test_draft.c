@@ -189,7 +189,8 @@ static void a_reply_does_not_go_on_without_its_image(UNUSED_STATE) {
     const struct media_span image = {.first = 1, .count = 1, .rows = (const float[32]){1}};
     assert_ok(sequence_add_media(session.sequence, image, &error) && feed(session, prompt, PROMPT));
 
-    const quern_draft_options options = {.context = understudy_of(odd_recipe()), .least = 3};
+    const quern_draft_options options = {
+        .context = understudy_of(odd_recipe()), .least = 3, .assume_costs = true};
     quern_sampler *sampler = quern_sampler_new(model, &warm, &error);
     quern_drafter *drafter = quern_drafter_new(session.context, &options, &error);
     quern_draft *draft = quern_draft_new(drafter, &session.sequence, sampler, &error);

@@ -44,8 +44,10 @@ static inline struct recipe odd_recipe(void) {
 static quern_error error;
 
 static inline void assert_ok(bool ok) {
-    if (!ok)
-        fail_msg("%s", error.message);
+    if (ok)
+        return;
+    fail_msg("%s", error.message);
+    abort(); /* cmocka never comes back, but does not tell the analyzer so */
 }
 
 static inline uint32_t next_random(uint64_t *state) {
