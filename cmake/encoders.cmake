@@ -1,12 +1,13 @@
 # These lean on the compiler to vectorise their loops, which sanitizers prevent.
 if(NOT QUERN_SANITIZE)
   set_source_files_properties(src/quant/blocks.c src/quant/floats.c src/quant/search.c
+    src/quant/feedback_levels.c
     src/image/resize.c PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 
 # The library has the portable search. On x86-64 it gets the same source with wider vectors too.
 function(add_search name flag)
-  add_library(${name} OBJECT src/quant/search.c)
+  add_library(${name} OBJECT src/quant/search.c src/quant/feedback_levels.c)
   target_include_directories(${name} PRIVATE include src)
   target_compile_definitions(${name} PRIVATE SEARCH_FUNCTION=${name})
   target_compile_options(${name} PRIVATE ${flag})

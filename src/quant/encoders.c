@@ -1,6 +1,7 @@
 /* What the search must know of each quantized type that we write. */
 #include "base/memory.h"
 #include "quant/codebooks.h"
+#include "quant/feedback.h"
 #include "quant/search.h"
 #include "quant/weight_type.h"
 
@@ -42,15 +43,14 @@ const struct encoding *encoding_of(enum type_id id) {
     return NULL;
 }
 
-static block_search *fastest_search(void) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f"))
-        return search_avx512;
-    if (__builtin_cpu_supports("avx2"))
-        return search_avx2;
+#define FASTEST(name)                                                                              \
+    (__builtin_cpu_supports("avx512f") ? name##_avx512                                             \
+     : __builtin_cpu_supports("avx2")  ? name##_avx2                                               \
+                                       : name##_portable)
+#else
+#define FASTEST(name) name##_portable
 #endif
-    return search_portable;
-}
 
 bool type_is_writable(const struct weight_type *type) {
     return type->unpack ? encoding_of(type->id) != NULL : type->id != TYPE_F8_E4M3;
@@ -59,9 +59,17 @@ bool type_is_writable(const struct weight_type *type) {
 void type_encode(const struct weight_type *type, const float *values, const float *importance,
                  size_t count, uint8_t *blocks) {
     if (type->unpack)
-        fastest_search()(type, encoding_of(type->id), values, importance, count, blocks);
+        FASTEST(search)(type, encoding_of(type->id), values, importance, count, blocks);
     else
         encode_floats(type->id, values, count, blocks);
+}
+
+bool type_has_grid(const struct weight_type *type) {
+    return type->unpack && !encoding_of(type->id);
+}
+
+void type_round_group(struct group_task *task) {
+    FASTEST(round_level_group)(task);
 }
 
 void type_pack(const struct weight_type *type, const struct unpacked_block *block, uint8_t *bytes) {
