@@ -6,15 +6,17 @@ if(NOT QUERN_SANITIZE)
 endif()
 
 # The library has the portable search. On x86-64 it gets the same source with wider vectors too.
-function(add_search name flag)
+function(add_search isa flag)
+  set(name search_${isa})
   add_library(${name} OBJECT src/quant/search.c src/quant/feedback_levels.c)
   target_include_directories(${name} PRIVATE include src)
-  target_compile_definitions(${name} PRIVATE SEARCH_FUNCTION=${name})
+  target_compile_definitions(${name} PRIVATE SEARCH_FUNCTION=${name}
+    ROUND_LEVELS_FUNCTION=round_level_group_${isa})
   target_compile_options(${name} PRIVATE ${flag})
   target_sources(libquern PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  add_search(search_avx2 -mavx2)
-  add_search(search_avx512 -mavx512f)
+  add_search(avx2 -mavx2)
+  add_search(avx512 -mavx512f)
 endif()
