@@ -248,6 +248,12 @@ def preset_seeds(_):
         yield "bad", parts(text)
 
 
+def type_list_seeds(_):
+    yield "good", parts("attn_q=q8_0 ffn_(up|gate)=Q4_K\r\n\r\nblk\\.1\\.=f16", "3, 10,3")
+    for file, layers in ("up=q9", "1"), ("(=f16", "1"), ("up=f16", "1,,2"), ("up=f16", "512"):
+        yield "bad", parts(file, layers)
+
+
 def override_seeds(_):
     yield "good", parts('count=int:-1,scale=int:2,a=float:1e-5,"b=str:x,""y""",c=bool:true')
     yield "good", parts("tokenizer.quern.rules=str:{},tokenizer.ggml.pre=str:gpt-2")
@@ -422,6 +428,7 @@ TARGETS = {
     "go_template": (go_template_seeds, "catalog/ollama/go_*"),
     "manifest": (manifest_seeds, "catalog/ollama/[mpt]*.c"),
     "override": (override_seeds, "model/load/overrides.c"),
+    "type_list": (type_list_seeds, "model/quantize/type_list.c quant/weight_type.c"),
     "data_url": (data_url_seeds, "server/images/data_url.c"),
     "adapter": (adapter_seeds, "model/adapter/*.c model/families/common.c"),
     "projector": (projector_seeds, "model/vision/tower/*.c"),

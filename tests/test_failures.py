@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from assistant_files import PAIRS
 from failure_sweep import LAST_RESPONSE, Scenario, Sweep
+from family_files import DECODERS
 from image_files import each_kind
 from image_requests import asking, encoded
 from mock_hub import REPO, MockHub
@@ -212,6 +213,9 @@ SCENARIOS = {
     "quantize": lambda i: command(
         "quantize", i.llama, "m", "q4_0", 1, "--imatrix", "earlier", "--tensor-type", "up=q8_0",
         files=importance(i)),
+    "prune": lambda i: command(
+        "quantize", DECODERS["gemma4"].write(i.root / "pruned"), "m", "COPY", 1,
+        "--prune-layers", 0, "--tensor-type-file", "types", files={"types": b"up=q8_0"}),
     **{
         f"convert {name}'s tower": lambda i, name=name: command(
             "convert", VISION_MODELS[name].write(i.root / f"{name} tower"), "--mmproj", *ONE,

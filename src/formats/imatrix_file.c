@@ -12,12 +12,27 @@
 #define CHUNK_SIZE_KEY "imatrix.chunk_size"
 #define DAT_NAME_LIMIT 4096
 
-void imatrix_free(struct imatrix *imatrix) {
+static void entry_free(struct imatrix_entry *entry) {
+    free(entry->name);
+    free(entry->sums);
+    free(entry->counts);
+}
+
+void imatrix_keep(struct imatrix *imatrix, bool (*keeps)(const void *context, char *name),
+                  const void *context) {
+    size_t kept = 0;
     for (size_t i = 0; i < imatrix->count; i++) {
-        free(imatrix->entries[i].name);
-        free(imatrix->entries[i].sums);
-        free(imatrix->entries[i].counts);
+        if (keeps(context, imatrix->entries[i].name))
+            imatrix->entries[kept++] = imatrix->entries[i];
+        else
+            entry_free(&imatrix->entries[i]);
     }
+    imatrix->count = kept;
+}
+
+void imatrix_free(struct imatrix *imatrix) {
+    for (size_t i = 0; i < imatrix->count; i++)
+        entry_free(&imatrix->entries[i]);
     free(imatrix->entries);
     free(imatrix->dataset);
     *imatrix = (struct imatrix){0};

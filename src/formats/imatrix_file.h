@@ -25,6 +25,9 @@ struct imatrix_entry *imatrix_find(const struct imatrix *imatrix, const char *na
 /* Adds an entry of zeros. Earlier entries may move. After a failure, only free the matrix. */
 struct imatrix_entry *imatrix_add(struct imatrix *imatrix, const char *name, size_t columns,
                                   size_t matrices, quern_error *error);
+/* Drops the entries that `keeps` is false for. It may also shorten their names. */
+void imatrix_keep(struct imatrix *imatrix, bool (*keeps)(const void *context, char *name),
+                  const void *context);
 
 /* Value `index` of matrices × columns: the mean squared input, or 1 where none was seen. */
 static inline float imatrix_importance(const struct imatrix_entry *entry, size_t index) {

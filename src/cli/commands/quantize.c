@@ -4,7 +4,9 @@
 #include "base/file.h"
 #include "cli/args/words.h"
 #include "model/load/source.h"
+#include "model/quantize/prune.h"
 #include "model/quantize/recipe.h"
+#include "model/quantize/type_list.h"
 #include "tools/convert.h"
 
 #include <ctype.h>
@@ -14,12 +16,25 @@ struct quantize_settings {
     const char *source, *output, *imatrix;
     quern_model_options hub;
     struct recipe_options recipe;
-    struct text_list overrides, keys;
+    struct text_list overrides; /* in their order; a NULL stands before a file's name */
+    struct text_list included, excluded, keys;
+    struct pruning pruning;
     int32_t threads;
     bool keep_split, dry_run;
 };
 
 #define SETTING(field) FIELD(struct quantize_settings, field)
+
+static bool add_type_file(const struct option *option, const char *path, void *overrides,
+                          quern_error *error) {
+    return add_text(option, NULL, overrides, error) && add_text(option, path, overrides, error);
+}
+
+static bool add_layers(const struct option *option, const char *list, void *pruning,
+                       quern_error *error) {
+    (void)option;
+    return pruning_parse(pruning, list, error);
+}
 
 static const struct option options[] = {
     {OPTION("IN -m --model -hf -hfr --hf-repo", "MODEL",
@@ -33,10 +48,17 @@ static const struct option options[] = {
      FIELD_SET_BY(set_threads, struct quantize_settings, threads)},
     {OPTION("--imatrix", "FILE", "favour the weights that this importance matrix marks"),
      SETTING(imatrix)},
+    {OPTION("--include-weights", "TEXT",
+            "use --imatrix only for weights whose names contain this; may be repeated"),
+     SETTING(included)},
+    {OPTION("--exclude-weights", "TEXT", "use --imatrix for all other weights; may be repeated"),
+     SETTING(excluded)},
     {OPTION("--pure", NULL, "give every matrix the recipe's main type"), SETTING(recipe.pure)},
     {OPTION("--tensor-type", "PATTERN=TYPE",
             "the type of matrices whose names match; may be repeated"),
      SETTING(overrides)},
+    {OPTION("--tensor-type-file", "FILE", "a file of such PATTERN=TYPE words"),
+     FIELD_SET_BY(add_type_file, struct quantize_settings, overrides)},
     {OPTION("--output-tensor-type", "TYPE", "the type of the output matrix"),
      SETTING(recipe.output_type)},
     {OPTION("--token-embedding-type", "TYPE", "the type of the embedding"),
@@ -45,13 +67,14 @@ static const struct option options[] = {
      SETTING(recipe.leave_output)},
     {OPTION("--allow-requantize", NULL, "accept weights that are already quantized"),
      SETTING(recipe.allow_requantize)},
+    {OPTION("--prune-layers", "N,N...", "remove these layers, which are numbered from 0"),
+     FIELD_SET_BY(add_layers, struct quantize_settings, pruning)},
     {OPTION("--keep-split", NULL, "write the same shards as the input has"), SETTING(keep_split)},
     {OPTION("--dry-run", NULL, "list each tensor's type and size, and write nothing"),
      SETTING(dry_run)},
     {GROUP(override_options, struct quantize_settings, keys)},
     {GROUP(hub_options, struct quantize_settings, hub)},
     {IGNORED("--max-buffer-size", "SIZE")},
-    {REFUSED("--include-weights --exclude-weights --prune-layers --tensor-type-file", "VALUE")},
     {0}};
 
 /* The model may be published, so it is told the files' names and not their folders. */
@@ -64,15 +87,38 @@ static bool record_imatrix(struct metadata *meta, const char *path, const struct
            meta_set_u32(meta, "quantize.imatrix.chunks_count", imatrix->chunk_count, error);
 }
 
+static bool admits_entry(const void *filter, char *name) {
+    return weight_filter_admits(filter, name);
+}
+
+/* Its names, and so the filter's, are those of the input. */
+static bool read_imatrix(const struct quantize_settings *settings, struct imatrix *imatrix,
+                         quern_error *error) {
+    const struct weight_filter *filter = &settings->recipe.measured;
+    if (!imatrix_read(settings->imatrix, imatrix, error))
+        return false;
+    for (size_t i = 0; i < filter->count; i++) {
+        size_t entry = 0;
+        while (entry < imatrix->count && !strstr(imatrix->entries[entry].name, filter->parts[i]))
+            entry++;
+        if (entry == imatrix->count)
+            report_warning(&terminal_reporter, "no name in the importance matrix contains '%s'",
+                           filter->parts[i]);
+    }
+    imatrix_keep(imatrix, admits_entry, filter);
+    return true;
+}
+
 static bool apply_recipe(const struct quantize_settings *settings, struct checkpoint *checkpoint,
                          quern_error *error) {
     struct recipe_options recipe = settings->recipe;
     struct imatrix imatrix = {0};
-    bool ok = true;
-    if (settings->imatrix) {
+    bool ok = !settings->imatrix || read_imatrix(settings, &imatrix, error);
+    /* As in llama-quantize, a filter that leaves nothing gives the types of no --imatrix. */
+    if (ok && settings->imatrix && (imatrix.count || !recipe.measured.count)) {
         recipe.imatrix = &imatrix;
-        ok = imatrix_read(settings->imatrix, &imatrix, error) &&
-             record_imatrix(&checkpoint->meta, settings->imatrix, &imatrix, error);
+        ok = record_imatrix(&checkpoint->meta, settings->imatrix, &imatrix, error);
+        prune_imatrix(&imatrix, &settings->pruning);
     }
     ok = ok && recipe_apply(checkpoint, &recipe, error);
     imatrix_free(&imatrix);
@@ -83,6 +129,10 @@ static bool write_model(const struct quantize_settings *settings,
                         const struct checkpoint *checkpoint, quern_error *error) {
     if (settings->imatrix && paths_are_same_file(settings->imatrix, settings->output))
         return refuse_to_write_over(settings->output, error);
+    const struct text_list *given = &settings->overrides;
+    for (size_t i = 0; i < given->count; i++)
+        if (!given->items[i] && paths_are_same_file(given->items[i + 1], settings->output))
+            return refuse_to_write_over(settings->output, error);
     struct gguf_write_options writing = {.keep_shards = settings->keep_split,
                                          .pool = pool_new(settings->threads, error),
                                          .task = "quantizing",
@@ -148,12 +198,33 @@ static bool name_output(struct quantize_settings *settings, char path[OS_PATH_SI
     return !path_exists(path) || FAIL(error, "%.800s exists; to replace it, give it as OUT", path);
 }
 
-static enum status run(void *parsed, quern_error *error) {
-    struct quantize_settings *settings = parsed;
-    settings->recipe.overrides = settings->overrides.items;
-    settings->recipe.override_count = settings->overrides.count;
-    settings->recipe.reporter = &terminal_reporter;
-    if (!read_operands(settings, error))
+static bool choose_filter(struct quantize_settings *settings, quern_error *error) {
+    bool excludes = settings->excluded.count;
+    const struct text_list *parts = excludes ? &settings->excluded : &settings->included;
+    if (excludes && settings->included.count)
+        return FAIL(error, "give --include-weights or --exclude-weights, but not both");
+    if (parts->count && !settings->imatrix)
+        report_warning(&terminal_reporter, "--%s-weights does nothing without --imatrix",
+                       excludes ? "exclude" : "include");
+    settings->recipe.measured =
+        (struct weight_filter){.parts = parts->items, .count = parts->count, .excludes = excludes};
+    return true;
+}
+
+static enum status gather_overrides(const struct text_list *given, struct type_list *overrides,
+                                    quern_error *error) {
+    for (size_t i = 0; i < given->count; i++) {
+        const char *text = given->items[i];
+        if (text && !type_list_add(overrides, text, strlen(text), error))
+            return STATUS_USAGE;
+        if (!text && !type_list_read(overrides, given->items[++i], error))
+            return STATUS_FAILED;
+    }
+    return STATUS_OK;
+}
+
+static enum status quantize(struct quantize_settings *settings, quern_error *error) {
+    if (!read_operands(settings, error) || !choose_filter(settings, error))
         return STATUS_USAGE;
     char default_output[OS_PATH_SIZE];
     if (!settings->output && !settings->dry_run && !name_output(settings, default_output, error))
@@ -166,12 +237,26 @@ static enum status run(void *parsed, quern_error *error) {
     struct checkpoint *checkpoint = checkpoint_open(settings->source, &opening, error);
     bool ok = checkpoint && mention_tower(checkpoint, &terminal_reporter, error) &&
               part_with_mtp(checkpoint, &terminal_reporter, error) &&
+              prune_checkpoint(checkpoint, &settings->pruning, &terminal_reporter, error) &&
               (is_copy(settings->recipe.name) || apply_recipe(settings, checkpoint, error)) &&
               (settings->dry_run || write_model(settings, checkpoint, error));
     if (ok)
         print_sizes(checkpoint, settings->dry_run);
     checkpoint_free(checkpoint);
     return status_of(ok);
+}
+
+static enum status run(void *parsed, quern_error *error) {
+    struct quantize_settings *settings = parsed;
+    struct type_list overrides = {0};
+    enum status status = gather_overrides(&settings->overrides, &overrides, error);
+    settings->recipe.overrides = (const char *const *)overrides.items;
+    settings->recipe.override_count = overrides.count;
+    settings->recipe.reporter = &terminal_reporter;
+    if (status == STATUS_OK)
+        status = quantize(settings, error);
+    type_list_free(&overrides);
+    return status;
 }
 
 COMMAND(quantize, NULL, "write a model with smaller weights");

@@ -29,11 +29,18 @@ static bool add_shard(struct gguf_writer *writer, size_t first, size_t count, qu
     return true;
 }
 
+/* If some tensors were dropped, each shard keeps its share of the rest. */
 static bool divide_as_inputs(struct gguf_writer *writer, quern_error *error) {
     const struct tensor_store *inputs = writer->contents->inputs;
-    for (size_t i = 0, first = 0; i < inputs->file_count; first += inputs->files[i++]->tensor_count)
-        if (!add_shard(writer, first, inputs->files[i]->tensor_count, error))
+    uint64_t passed = 0;
+    for (size_t i = 0, first = 0; i < inputs->file_count; i++) {
+        passed += inputs->files[i]->tensor_count;
+        size_t end =
+            (size_t)(passed * writer->contents->tensor_count / max_size(inputs->tensor_count, 1));
+        if (!add_shard(writer, first, end - first, error))
             return false;
+        first = end;
+    }
     return true;
 }
 
@@ -63,8 +70,7 @@ static bool divide_by_limits(struct gguf_writer *writer, quern_error *error) {
 static bool divide(struct gguf_writer *writer, quern_error *error) {
     const struct gguf_write_options *options = &writer->options;
     const struct tensor_store *inputs = writer->contents->inputs;
-    bool as_inputs = options->keep_shards && inputs && inputs->is_gguf_shards &&
-                     inputs->tensor_count == writer->contents->tensor_count;
+    bool as_inputs = options->keep_shards && inputs && inputs->is_gguf_shards;
     writer->is_sharded = as_inputs || options->shard_max_tensors || options->shard_max_bytes ||
                          options->first_shard_empty;
     return as_inputs ? divide_as_inputs(writer, error) : divide_by_limits(writer, error);

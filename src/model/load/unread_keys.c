@@ -30,7 +30,7 @@ static bool is_harmless(const char *name, const struct model_config *config) {
         return strcmp(config->family->name, "qwen2") == 0;
     return ((starts_with(name, "expert_") || starts_with(name, "moe_")) && !config->experts) ||
            (strcmp(name, "expert_group_used_count") == 0 &&
-            config->layers[config->layer_count - 1].moe.routing.groups == 1) ||
+            config->layers[config->layer_count - 1].moe.routing.groups <= 1) ||
            ((strstr(name, "_swa") || strstr(name, "sliding_window_pattern")) &&
             !config->has_windows) ||
            (starts_with(name, "ssm.") && !config->recurrent_layers) ||

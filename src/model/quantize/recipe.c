@@ -35,6 +35,13 @@ struct recipe_plan {
     const char *first_substituted, *first_unweighted;
 };
 
+bool weight_filter_admits(const struct weight_filter *filter, const char *name) {
+    for (size_t i = 0; i < filter->count; i++)
+        if (strstr(name, filter->parts[i]))
+            return !filter->excludes;
+    return filter->excludes || !filter->count;
+}
+
 /* Leaves *type alone if `name` is NULL. */
 static bool find_writable_type(const char *name, const struct weight_type **type,
                                quern_error *error) {
@@ -174,13 +181,13 @@ static const struct weight_type *final_type(struct recipe_plan *plan,
     return fitting_type(plan, wanted_type(plan, checkpoint, tensor), tensor);
 }
 
-/* Only the model's own layers are normally measured. */
+/* Only the model's own layers are normally measured, and a filter leaves gaps on purpose. */
 static void note_if_unmeasured(struct recipe_plan *plan, const struct checkpoint *checkpoint,
                                const struct tensor *tensor) {
     const struct imatrix *imatrix = plan->options->imatrix;
     const char *name = tensor->name;
     if (imatrix && !strncmp(name, "blk.", 4) && !imatrix_find(imatrix, name) &&
-        !mtp_owns(checkpoint, tensor) && plan->unweighted++ == 0)
+        !plan->options->measured.count && !mtp_owns(checkpoint, tensor) && plan->unweighted++ == 0)
         plan->first_unweighted = name;
 }
 
@@ -204,7 +211,11 @@ static bool retype(struct recipe_plan *plan, struct checkpoint *checkpoint, stru
     const float *importance = NULL;
     if (type->unpack) {
         note_if_unmeasured(plan, checkpoint, tensor);
-        if (!importance_of(checkpoint, tensor, plan->options->imatrix, &importance, error))
+        /* The output matrix would otherwise borrow the last layer's measurements. */
+        bool is_left_out = recipe_is_output(checkpoint, tensor) &&
+                           !weight_filter_admits(&plan->options->measured, "output.weight");
+        if (!importance_of(checkpoint, tensor, is_left_out ? NULL : plan->options->imatrix,
+                           &importance, error))
             return false;
     }
     return type_view_install(checkpoint, tensor, type, importance, error);

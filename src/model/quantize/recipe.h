@@ -5,6 +5,15 @@
 #include "formats/imatrix_file.h"
 #include "model/checkpoint.h"
 
+/* Chooses weights by parts of their names. With no parts, it admits all. */
+struct weight_filter {
+    const char *const *parts;
+    size_t count;
+    bool excludes; /* it admits the names that have none of the parts */
+};
+
+bool weight_filter_admits(const struct weight_filter *filter, const char *name);
+
 struct recipe_options {
     const char *name; /* a type or recipe such as "Q8_0" or "q4_k_m" */
     bool allow_requantize;
@@ -18,6 +27,7 @@ struct recipe_options {
     const char *const *overrides;
     size_t override_count;
     const struct imatrix *imatrix; /* or NULL; not needed after the call */
+    struct weight_filter measured; /* what the caller has left in the importance matrix */
     const quern_reporter *reporter;
 };
 
