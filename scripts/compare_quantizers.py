@@ -80,8 +80,12 @@ def cells(pair: Pair) -> str:
     )
 
 
-def plot(rows: dict[str, list[Pair]], path: Path) -> None:
+def set_plot_style() -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "quern", "font.size": 9})
+
+
+def plot(rows: dict[str, list[Pair]], path: Path) -> None:
+    set_plot_style()
     figure, panels = plt.subplots(2, figsize=(9, 9), sharey=True, layout="constrained")
     for column, title in enumerate(["without an importance matrix", "with an importance matrix"]):
         panel, pairs = panels[column], [row[column] for row in rows.values()]
