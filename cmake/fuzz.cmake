@@ -20,8 +20,11 @@ if(QUERN_FUZZ)
     $<$<BOOL:${avx2_flags}>:src/backend/cpu/x86/processor.c>)
   target_include_directories(portable PUBLIC include src)
   target_link_libraries(portable PUBLIC PkgConfig::DEPS GIF::GIF Threads::Threads m)
-  target_link_options(portable PUBLIC ${kernel_sources}
-    LINKER:--defsym=search_avx2=search_portable LINKER:--defsym=search_avx512=search_portable)
+  target_link_options(portable PUBLIC ${kernel_sources})
+  foreach(name search search_grid round_level_group round_grid_group)
+    target_link_options(portable PUBLIC
+      LINKER:--defsym=${name}_avx2=${name}_portable LINKER:--defsym=${name}_avx512=${name}_portable)
+  endforeach()
   # With blocks of their own, Jinja's values have bounds that AddressSanitizer sees.
   set_property(SOURCE src/chat/jinja/jinja.c APPEND PROPERTY COMPILE_DEFINITIONS BLOCK_SIZE=1)
 

@@ -141,11 +141,11 @@ def test_a_dry_run_lists_types_and_writes_nothing(quern, tiny_model, tmp_path):
     ("arguments", "words"),
     [
         ([], "TYPE is missing"),
-        (["IQ2_XS"], "Q4_K_M"),
+        (["F8_E4M3"], "Q4_K_M"),
         (["Q4_0", "--tensor-type", "ffn_up"], "PATTERN=TYPE"),
         (["Q4_0", "--tensor-type", "(=Q8_0"], "bad pattern"),
         (["Q4_0", "--tensor-type", "ffn=Q4_K_M"], "not a weight type"),
-        (["Q4_0", "--output-tensor-type", "IQ1_S"], "read but not written"),
+        (["Q4_0", "--output-tensor-type", "F8_E4M3"], "read but not written"),
     ],
 )
 def test_wrong_usage_is_explained(quern, tiny_model, out, arguments, words):

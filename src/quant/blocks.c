@@ -130,6 +130,15 @@ SPECIALISED void unpack(struct block_layout layout, const uint8_t *block,
         out->values[i] = layout.table[out->values[i]];
 }
 
+SPECIALISED void find_indices(const int8_t *table, const int8_t *values, int count,
+                              int8_t *indices) {
+    for (int i = 0; i < count; i++) {
+        indices[i] = 0;
+        for (int8_t index = 15; index >= 0; index--)
+            indices[i] = values[i] == table[index] ? index : indices[i];
+    }
+}
+
 SPECIALISED void pack(struct block_layout layout, const struct unpacked_block *in, uint8_t *block) {
     if (layout.scale_of_byte)
         block[0] = find_scale_byte(in->scale, layout.scale_of_byte, layout.max_scale_byte);
@@ -144,11 +153,8 @@ SPECIALISED void pack(struct block_layout layout, const struct unpacked_block *i
     for (int g = 0; layout.paired_bits == 4 && g < 16; g++)
         block[g] = (uint8_t)(in->group_scales[g] | in->group_mins[g] << 4);
     int8_t indices[MAX_BLOCK_VALUES];
-    for (int i = 0; layout.table && i < layout.values.count; i++) {
-        indices[i] = 0;
-        for (int8_t index = 15; index >= 0; index--)
-            indices[i] = in->values[i] == layout.table[index] ? index : indices[i];
-    }
+    if (layout.table)
+        find_indices(layout.table, in->values, layout.values.count, indices);
     write_field(layout.values, layout.table ? indices : in->values, block);
 }
 
@@ -202,7 +208,7 @@ DEFINE_TYPE(unpack_q5_k, pack_q5_k, q5_k)
 DEFINE_TYPE(unpack_f8q8, pack_f8q8, f8q8)
 DEFINE_TYPE(unpack_mxfp4, pack_mxfp4, mxfp4)
 
-/* The types below are only read. */
+/* No block_layout describes the types below. */
 
 static void set_unit_groups(struct unpacked_block *out) {
     memset(out->group_scales, 1, sizeof out->group_scales);
@@ -218,6 +224,23 @@ SPECIALISED void unpack_few_bits(int count, int bits, const uint8_t *block,
         out->values[i] = (int8_t)(16 / bits * out->values[i] - 8);
 }
 
+SPECIALISED void pack_few_bits(int count, int bits, const struct unpacked_block *in,
+                               uint8_t *block) {
+    int8_t numbers[MAX_BLOCK_VALUES];
+    for (int i = 0; i < count; i++)
+        numbers[i] = (int8_t)((in->values[i] + 8) / (16 / bits));
+    store_le16(block, float_to_f16(in->scale * 8));
+    write_field((struct bit_field){count, 0, {2, bits, 1}, {0}}, numbers, block);
+}
+
+void pack_q1_0(const struct unpacked_block *in, uint8_t *block) {
+    pack_few_bits(128, 1, in, block);
+}
+
+void pack_q2_0(const struct unpacked_block *in, uint8_t *block) {
+    pack_few_bits(64, 2, in, block);
+}
+
 void unpack_q1_0(const uint8_t *block, struct unpacked_block *out) {
     unpack_few_bits(128, 1, block, out);
 }
@@ -226,10 +249,17 @@ void unpack_q2_0(const uint8_t *block, struct unpacked_block *out) {
     unpack_few_bits(64, 2, block, out);
 }
 
+static const struct bit_field tq2_0_values = {256, 1, {0, 2, 32}, {0}};
+
+void pack_tq2_0(const struct unpacked_block *in, uint8_t *block) {
+    store_le16(block + 64, float_to_f16(in->scale));
+    write_field(tq2_0_values, in->values, block);
+}
+
 void unpack_tq2_0(const uint8_t *block, struct unpacked_block *out) {
     out->scale = f16_to_float(load_le16(block + 64));
     set_unit_groups(out);
-    read_field((struct bit_field){256, 1, {0, 2, 32}, {0}}, block, out->values);
+    read_field(tq2_0_values, block, out->values);
 }
 
 /* A byte is a fraction of 256, whose digits in base 3 go to values `run` apart. */
@@ -238,6 +268,24 @@ SPECIALISED void read_trits(const uint8_t *restrict bytes, int run, int digits,
     for (int digit = 0, power = 1; digit < digits; digit++, power *= 3)
         for (int i = 0; i < run; i++)
             values[digit * run + i] = (int8_t)(((uint8_t)(bytes[i] * power) * 3 >> 8) - 1);
+}
+
+/* Rounds the fraction up, since reading rounds each digit down. */
+SPECIALISED void write_trits(const int8_t *restrict values, int run, int digits,
+                             uint8_t *restrict bytes) {
+    for (int i = 0; i < run; i++) {
+        int number = 0;
+        for (int digit = 0; digit < 5; digit++)
+            number = 3 * number + (digit < digits ? values[digit * run + i] + 1 : 0);
+        bytes[i] = (uint8_t)((number * 256 + 242) / 243);
+    }
+}
+
+void pack_tq1_0(const struct unpacked_block *in, uint8_t *block) {
+    store_le16(block + 52, float_to_f16(in->scale));
+    write_trits(in->values, 32, 5, block);
+    write_trits(in->values + 160, 16, 5, block + 32);
+    write_trits(in->values + 240, 4, 4, block + 48);
 }
 
 void unpack_tq1_0(const uint8_t *block, struct unpacked_block *out) {
@@ -254,12 +302,24 @@ static float nvfp4_scale(uint8_t byte) {
     return byte == 0x7f ? 0 : 128 * f16_to_float((uint16_t)((byte & 0x7f) << 7));
 }
 
+static const struct bit_field nvfp4_values = {64, 0, {4, 4, 8}, {0}};
+
+void pack_nvfp4(const struct unpacked_block *in, uint8_t *block) {
+    for (int group = 0; group < 4; group++)
+        block[group] = in->half_scales[group] == nvfp4_scale(0xff)
+                           ? 0xff
+                           : find_scale_byte(in->half_scales[group], nvfp4_scale, 0x7e);
+    int8_t indices[64];
+    find_indices(mxfp4_values, in->values, 64, indices);
+    write_field(nvfp4_values, indices, block);
+}
+
 void unpack_nvfp4(const uint8_t *block, struct unpacked_block *out) {
     out->scale = 1;
     set_unit_groups(out);
     for (int group = 0; group < 4; group++)
         out->half_scales[group] = nvfp4_scale(block[group]);
-    read_field((struct bit_field){64, 0, {4, 4, 8}, {0}}, block, out->values);
+    read_field(nvfp4_values, block, out->values);
     for (int i = 0; i < 64; i++)
         out->values[i] = mxfp4_values[out->values[i]];
 }

@@ -2,11 +2,14 @@
 #include "base/memory.h"
 #include "quant/codebooks.h"
 #include "quant/feedback.h"
+#include "quant/grids.h"
 #include "quant/search.h"
 #include "quant/weight_type.h"
 
 #define F16_NUMBERS                                                                                \
     { -65504, 65504, 0x1p-24f, 0x1p-10f }
+#define F16_SIZES                                                                                  \
+    { 0, 65504, 0x1p-24f, 0x1p-10f }
 #define E4M3_NUMBERS                                                                               \
     { 0, 448, 0x1p-9f, 0x1p-3f }
 #define POWERS_OF_TWO                                                                              \
@@ -14,6 +17,9 @@
 
 static const int8_t mxfp4_levels[TABLE_SIZE] = {-12, -8, -6, -4, -3, -2, -1, 0,
                                                 0,   1,  2,  3,  4,  6,  8,  12};
+static const int8_t q1_0_levels[TABLE_SIZE] = {-8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8, 8};
+static const int8_t q2_0_levels[TABLE_SIZE] = {-8, 0,  8,  16, 16, 16, 16, 16,
+                                               16, 16, 16, 16, 16, 16, 16, 16};
 
 /* The last three columns were tuned for the least weighted error on a trained model's weights. */
 static const struct encoding encodings[] = {
@@ -33,6 +39,19 @@ static const struct encoding encodings[] = {
     {TYPE_Q4_K,   pack_q4_k,      0,  15, NULL,         F16_NUMBERS,   1,             0,  63, 24,  1.0f,  0.9f},
     {TYPE_Q5_K,   pack_q5_k,      0,  31, NULL,         F16_NUMBERS,   1,             0,  63, 24,  1.5f,  0.9f},
     {TYPE_Q6_K,   pack_q6_k,    -32,  31, NULL,         F16_NUMBERS,   1,          -128, 127, 24,  9.0f,  1.5f},
+    {TYPE_NVFP4,  pack_nvfp4,   -12,  12, mxfp4_levels, E4M3_NUMBERS,  0.5f,          0,   0, 12,  5.0f,  3.0f},
+    {TYPE_Q2_0,   pack_q2_0,     -8,  16, q2_0_levels,  F16_NUMBERS,   0.125f,        0,   0,  8,  0.0f, 20.0f},
+    {TYPE_Q1_0,   pack_q1_0,     -8,   8, q1_0_levels,  F16_SIZES,     0.125f,        0,   0,  1,  0.0f,  1.0f},
+    {TYPE_TQ2_0,  pack_tq2_0,    -1,   1, NULL,         F16_SIZES,     1,             0,   0,  8,  0.0f,  4.0f},
+    {TYPE_TQ1_0,  pack_tq1_0,    -1,   1, NULL,         F16_SIZES,     1,             0,   0,  8,  0.0f,  4.0f},
+    /* These have a grid. */
+    {TYPE_IQ3_S,   pack_iq3_s,   -15, 15, NULL,         F16_SIZES,     1,             1,  31,  5,  3.0f,  3.0f},
+    {TYPE_IQ3_XXS, pack_iq3_xxs, -62, 62, NULL,         F16_SIZES,     0.25f,         1,  31,  3, 14.0f,  8.0f},
+    {TYPE_IQ2_S,   pack_iq2_s,   -43, 43, NULL,         F16_SIZES,     0.125f,        1,  31,  3, 10.0f, 16.0f},
+    {TYPE_IQ2_XS,  pack_iq2_xs,  -43, 43, NULL,         F16_SIZES,     0.125f,        1,  31,  3, 10.0f, 16.0f},
+    {TYPE_IQ2_XXS, pack_iq2_xxs, -43, 43, NULL,         F16_SIZES,     0.125f,        1,  31,  5, 10.0f, 16.0f},
+    {TYPE_IQ1_M,   pack_iq1_m,    -9,  9, NULL,         F16_SIZES,     0.125f,        1,  15,  2,  0.0f,  8.0f},
+    {TYPE_IQ1_S,   pack_iq1_s,    -9,  9, NULL,         F16_SIZES,     0.125f,        1,  15,  2, -3.0f,  9.0f},
     /* clang-format on */
 };
 
@@ -53,23 +72,28 @@ const struct encoding *encoding_of(enum type_id id) {
 #endif
 
 bool type_is_writable(const struct weight_type *type) {
-    return type->unpack ? encoding_of(type->id) != NULL : type->id != TYPE_F8_E4M3;
+    return type->id != TYPE_F8_E4M3;
 }
 
 void type_encode(const struct weight_type *type, const float *values, const float *importance,
                  size_t count, uint8_t *blocks) {
-    if (type->unpack)
+    if (type_has_grid(type))
+        FASTEST(search_grid)(type, encoding_of(type->id), values, importance, count, blocks);
+    else if (type->unpack)
         FASTEST(search)(type, encoding_of(type->id), values, importance, count, blocks);
     else
         encode_floats(type->id, values, count, blocks);
 }
 
 bool type_has_grid(const struct weight_type *type) {
-    return type->unpack && !encoding_of(type->id);
+    return grid_of(type->id) != NULL;
 }
 
 void type_round_group(struct group_task *task) {
-    FASTEST(round_level_group)(task);
+    if (type_has_grid(task->type))
+        FASTEST(round_grid_group)(task);
+    else
+        FASTEST(round_level_group)(task);
 }
 
 void type_pack(const struct weight_type *type, const struct unpacked_block *block, uint8_t *bytes) {

@@ -33,5 +33,6 @@ void type_round_group(struct group_task *task);
 /* For src/quant alone: one source, built for each instruction set. */
 typedef void group_rounder(struct group_task *task);
 group_rounder round_level_group_portable, round_level_group_avx2, round_level_group_avx512;
+group_rounder round_grid_group_portable, round_grid_group_avx2, round_grid_group_avx512;
 
 #endif

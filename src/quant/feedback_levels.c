@@ -113,7 +113,8 @@ static struct line describe_store(struct fed_group *fed, size_t first_row, bool 
     struct line block = {0}, multiples = {0};
     for (size_t lane = 0; lane < LANES; lane++) {
         const struct unpacked_block *own = fed->task->blocks[first_row + lane];
-        block.scale[lane] = own->scale;
+        block.scale[lane] =
+            has_half_scales(fed->task->type) ? own->half_scales[fed->task->group] : own->scale;
         multiples.scale[lane] = own->group_scales[fed->task->group];
         block.min[lane] = fed->group.has_min ? own->min_scale : 0;
         multiples.min[lane] = fed->group.has_min ? (float)own->group_mins[fed->task->group] : 0;
@@ -121,6 +122,8 @@ static struct line describe_store(struct fed_group *fed, size_t first_row, bool 
     if (has_multiples) {
         struct number_format whole = {(float)encoding->group_low, (float)encoding->group_high, 1,
                                       0};
+        if (has_one_scale(fed->task->type, encoding))
+            whole.low = whole.high = 1;
         fed->store = (struct line_store){store_of(whole, block.scale), store_of(whole, block.min)};
         fed->group.lowest = lesser(fed->group.lowest, splat(0));
     } else {
@@ -139,6 +142,8 @@ static void store_group(struct group_task *task, const struct fed_group *fed,
         if (has_multiples) {
             block->group_scales[task->group] = (int8_t)multiples.scale[lane];
             block->group_mins[task->group] = (int8_t)multiples.min[lane];
+        } else if (has_half_scales(task->type)) {
+            block->half_scales[task->group] = line.scale[lane];
         } else {
             block->scale = line.scale[lane];
             block->min_scale = line.min[lane];
@@ -155,7 +160,8 @@ static void store_group(struct group_task *task, const struct fed_group *fed,
 
 void ROUND_LEVELS_FUNCTION(struct group_task *task) {
     const struct encoding *encoding = encoding_of(task->type->id);
-    bool has_multiples = task->type->block_values > task->type->group_values;
+    bool has_multiples =
+        task->type->block_values > task->type->group_values && !has_half_scales(task->type);
     struct levels levels;
     prepare_levels(encoding, &levels);
     for (size_t row = 0; row < FEEDBACK_ROWS; row += LANES) {
@@ -168,6 +174,8 @@ void ROUND_LEVELS_FUNCTION(struct group_task *task) {
         struct best_try best = {
             .fit = {.line = describe_store(&fed, row, has_multiples), .error = splat(FLT_MAX)}};
         int tries = encoding->tries * EFFORT * (task->type->has_mins ? 2 : 1);
+        if (has_multiples && has_one_scale(task->type, encoding))
+            tries = 1;
         for (int first = 0; first < tries; first += TRIES_AT_ONCE - 1) {
             /* A line that has moved may round some values to better levels. */
             struct line lines[TRIES_AT_ONCE] = {best.fit.line};

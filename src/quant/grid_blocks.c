@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "quant/codebooks.h"
+#include "quant/grids.h"
 
 #define OCTETS 32
 
@@ -108,5 +109,116 @@ void unpack_iq1_m(const uint8_t *block, struct unpacked_block *out) {
     for (size_t o = 0; o < OCTETS; o++) {
         unsigned high = nibble(block + 32, o);
         put_ternary_octet(out, o, block[o] | (high & 7) << 8, high >> 3);
+    }
+}
+
+/* An octet as it is stored. */
+struct stored_octet {
+    unsigned first, last; /* the indices of its two points, or `first` of its only one */
+    unsigned signs, down;
+    unsigned scale; /* its group's */
+};
+
+static struct stored_octet store_octet(enum type_id id, const struct unpacked_block *in,
+                                       size_t octet, size_t group_octets) {
+    const struct grid *grid = grid_of(id);
+    const int8_t *values = in->values + 8 * octet;
+    struct stored_octet out = {.first = grid_index(grid, values),
+                               .last = grid->point_values == 4 ? grid_index(grid, values + 4) : 0,
+                               .down = (values[0] & 7) == 7,
+                               .scale = (unsigned)in->group_scales[octet / group_octets] / 2};
+    for (size_t i = 0; i < 8; i++)
+        out.signs |= (unsigned)(values[i] < 0) << i;
+    return out;
+}
+
+static void start_block(uint8_t *block, size_t size, float scale) {
+    memset(block, 0, size);
+    store_le16(block, float_to_f16(scale));
+}
+
+static void add_nibble(uint8_t *bytes, size_t index, unsigned value) {
+    bytes[index / 2] |= (uint8_t)(value << index % 2 * 4);
+}
+
+static void add_to_le16(uint8_t *word, unsigned bits) {
+    store_le16(word, (uint16_t)(load_le16(word) | bits));
+}
+
+static void add_signs_and_scale(uint8_t *word, size_t o, struct stored_octet octet) {
+    store_le32(word, load_le32(word) | (octet.signs & 127) << o % 4 * 7 | octet.scale << 28);
+}
+
+void pack_iq2_xxs(const struct unpacked_block *in, uint8_t *block) {
+    start_block(block, 66, in->scale * 8);
+    for (size_t o = 0; o < OCTETS; o++) {
+        struct stored_octet octet = store_octet(TYPE_IQ2_XXS, in, o, 4);
+        uint8_t *group = block + 2 + o / 4 * 8;
+        group[o % 4] = (uint8_t)octet.first;
+        add_signs_and_scale(group + 4, o, octet);
+    }
+}
+
+void pack_iq2_xs(const struct unpacked_block *in, uint8_t *block) {
+    start_block(block, 74, in->scale * 8);
+    for (size_t o = 0; o < OCTETS; o++) {
+        struct stored_octet octet = store_octet(TYPE_IQ2_XS, in, o, 2);
+        add_to_le16(block + 2 + 2 * o, octet.first | octet.signs << 9);
+        add_nibble(block + 66, o / 2, octet.scale);
+    }
+}
+
+void pack_iq2_s(const struct unpacked_block *in, uint8_t *block) {
+    start_block(block, 82, in->scale * 8);
+    for (size_t o = 0; o < OCTETS; o++) {
+        struct stored_octet octet = store_octet(TYPE_IQ2_S, in, o, 2);
+        block[2 + o] = (uint8_t)octet.first;
+        block[34 + o] = (uint8_t)octet.signs;
+        block[66 + o / 4] |= (uint8_t)(octet.first >> 8 << o % 4 * 2);
+        add_nibble(block + 74, o / 2, octet.scale);
+    }
+}
+
+void pack_iq3_xxs(const struct unpacked_block *in, uint8_t *block) {
+    start_block(block, 98, in->scale * 4);
+    for (size_t o = 0; o < OCTETS; o++) {
+        struct stored_octet octet = store_octet(TYPE_IQ3_XXS, in, o, 4);
+        block[2 + 2 * o] = (uint8_t)octet.first;
+        block[3 + 2 * o] = (uint8_t)octet.last;
+        add_signs_and_scale(block + 66 + o / 4 * 4, o, octet);
+    }
+}
+
+void pack_iq3_s(const struct unpacked_block *in, uint8_t *block) {
+    start_block(block, 110, in->scale);
+    for (size_t o = 0; o < OCTETS; o++) {
+        struct stored_octet octet = store_octet(TYPE_IQ3_S, in, o, 4);
+        block[2 + 2 * o] = (uint8_t)octet.first;
+        block[3 + 2 * o] = (uint8_t)octet.last;
+        block[66 + o / 4] |= (uint8_t)((octet.first >> 8 | octet.last >> 8 << 1) << o % 4 * 2);
+        block[74 + o] = (uint8_t)octet.signs;
+        add_nibble(block + 106, o / 4, octet.scale);
+    }
+}
+
+void pack_iq1_s(const struct unpacked_block *in, uint8_t *block) {
+    start_block(block, 50, in->scale * 8);
+    for (size_t o = 0; o < OCTETS; o++) {
+        struct stored_octet octet = store_octet(TYPE_IQ1_S, in, o, 4);
+        block[2 + o] = (uint8_t)octet.first;
+        add_to_le16(block + 34 + o / 4 * 2,
+                    octet.first >> 8 << o % 4 * 3 | octet.scale << 12 | octet.down << 15);
+    }
+}
+
+void pack_iq1_m(const struct unpacked_block *in, uint8_t *block) {
+    unsigned half = float_to_f16(in->scale * 8);
+    memset(block, 0, 56);
+    for (size_t o = 0; o < OCTETS; o++) {
+        struct stored_octet octet = store_octet(TYPE_IQ1_M, in, o, 2);
+        block[o] = (uint8_t)octet.first;
+        add_nibble(block + 32, o, octet.first >> 8 | octet.down << 3);
+        add_to_le16(block + 48 + o / 8 * 2, octet.scale << o / 2 % 4 * 3 | (half >> o / 8 * 4 & 15)
+                                                                               << 12);
     }
 }

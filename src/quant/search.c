@@ -4,19 +4,13 @@
  * the line to the storable one that fits those levels best. The best of many tries is kept. */
 #include "quant/search.h"
 
-#include "quant/lines.h"
+#include "quant/lane_blocks.h"
 
 #include <float.h>
 
 #ifndef SEARCH_FUNCTION
 #define SEARCH_FUNCTION search_portable
 #endif
-
-#define MIN_IMPORTANCE 1e-7f /* relative to the block's greatest */
-
-/* Least squares alone shrinks large weights, an error that adds up from layer to layer. So a value
- * counts this much more for each multiple of its block's mean square. */
-#define SIZE_EMPHASIS 0.3f
 
 static inline __attribute__((always_inline)) struct level_sums
 sum_group(const struct value_group *group, struct line line, bool has_min, bool is_table) {
@@ -84,7 +78,7 @@ struct search_tile {
     struct value_group groups[MAX_BLOCK_GROUPS];
     struct line block;                       /* the result: the block's scale and minimum, */
     struct line multiples[MAX_BLOCK_GROUPS]; /* and each group's as multiples of those */
-    lanes values[MAX_BLOCK_VALUES], weights[MAX_BLOCK_VALUES];
+    struct lane_blocks loaded;
 };
 
 static struct line group_line(const struct search_tile *tile, int g) {
@@ -144,7 +138,11 @@ static void search_tile(struct search_tile *tile) {
     const struct encoding *encoding = tile->encoding;
     lanes unit = splat(encoding->scale_unit);
     struct line_store store = {store_of(encoding->scale, unit), store_of(encoding->scale, unit)};
-    if (tile->group_count > 1) {
+    if (has_half_scales(tile->type)) {
+        tile->block = (struct line){splat(1), splat(0)};
+        for (int g = 0; g < tile->group_count; g++)
+            tile->multiples[g] = search_group(&tile->groups[g], encoding->tries, &store, NULL);
+    } else if (tile->group_count > 1) {
         search_groups(tile, &store);
     } else {
         tile->block = search_group(&tile->groups[0], encoding->tries, &store, NULL);
@@ -152,46 +150,15 @@ static void search_tile(struct search_tile *tile) {
     }
 }
 
-/* Lanes past the last block repeat it. */
-static void transpose(const float *rows, size_t blocks, size_t size, lanes *columns) {
-    for (size_t lane = 0; lane < LANES; lane++) {
-        const float *row = rows + (lane < blocks ? lane : blocks - 1) * size;
-        for (size_t i = 0; i < size; i++)
-            ((float *)columns)[i * LANES + lane] = row[i];
-    }
-}
-
-static void load_tile(struct search_tile *tile, const float *values, const float *importance,
-                      size_t blocks) {
-    size_t size = tile->type->block_values;
-    lanes energy = splat(0), greatest = splat(0);
-    transpose(values, blocks, size, tile->values);
-    if (importance)
-        transpose(importance, blocks, size, tile->weights);
-    for (size_t i = 0; i < size; i++) {
-        lanes value = clamp(tile->values[i], -LARGEST_VALUE, LARGEST_VALUE);
-        tile->values[i] = value = choose(magnitude(value) < SMALLEST_VALUE, splat(0), value);
-        energy += value * value;
-        tile->weights[i] = importance ? clamp(tile->weights[i], 0, 1e30f) : splat(1);
-        greatest = greater(greatest, tile->weights[i]);
-    }
-    lanes per_greatest = ratio(splat(1), greatest), per_energy = ratio(splat((float)size), energy);
-    for (size_t i = 0; i < size; i++) {
-        lanes relative = tile->values[i] * tile->values[i] * per_energy;
-        lanes weight = tile->weights[i] * per_greatest + MIN_IMPORTANCE;
-        tile->weights[i] = weight * (1 + SIZE_EMPHASIS * relative);
-    }
-}
-
 static void describe_group(struct search_tile *tile, int g) {
-    int size = tile->type->group_values;
+    int size = tile->type->block_values / tile->group_count;
     struct value_group *group = &tile->groups[g];
     *group = (struct value_group){.encoding = tile->encoding,
                                   .levels = &tile->levels,
                                   .size = size,
                                   .has_min = tile->type->has_mins,
-                                  .values = tile->values + g * size,
-                                  .weights = tile->weights + g * size,
+                                  .values = tile->loaded.values + g * size,
+                                  .weights = tile->loaded.weights + g * size,
                                   .total_weight = splat(0)};
     group->lowest = group->highest = group->values[0];
     for (int i = 0; i < size; i++) {
@@ -217,7 +184,10 @@ static void store_tile(const struct search_tile *tile, size_t blocks, uint8_t *b
                 out[lane].values[g * group->size + i] = (int8_t)whole[lane];
         }
         for (size_t lane = 0; lane < LANES; lane++) {
-            out[lane].group_scales[g] = (int8_t)tile->multiples[g].scale[lane];
+            if (has_half_scales(tile->type))
+                out[lane].half_scales[g] = tile->multiples[g].scale[lane];
+            else
+                out[lane].group_scales[g] = (int8_t)tile->multiples[g].scale[lane];
             out[lane].group_mins[g] = (int8_t)tile->multiples[g].min[lane];
         }
     }
@@ -230,12 +200,13 @@ static void store_tile(const struct search_tile *tile, size_t blocks, uint8_t *b
 
 void SEARCH_FUNCTION(const struct weight_type *type, const struct encoding *encoding,
                      const float *values, const float *importance, size_t count, uint8_t *blocks) {
-    struct search_tile tile = {
-        .encoding = encoding, .type = type, .group_count = type->block_values / type->group_values};
+    int group_count = has_one_scale(type, encoding) ? 1 : type->block_values / type->group_values;
+    struct search_tile tile = {.encoding = encoding, .type = type, .group_count = group_count};
     prepare_levels(encoding, &tile.levels);
     for (size_t done = 0; done < count; done += (size_t)LANES * type->block_values) {
         size_t left = (count - done) / type->block_values, taken = left < LANES ? left : LANES;
-        load_tile(&tile, values + done, importance ? importance + done : NULL, taken);
+        load_blocks(&tile.loaded, values + done, importance ? importance + done : NULL, taken,
+                    type->block_values);
         for (int g = 0; g < tile.group_count; g++)
             describe_group(&tile, g);
         search_tile(&tile);

@@ -23,18 +23,26 @@ struct encoding {
     float scale_unit;           /* multiplies it */
     int group_low, group_high;  /* of a group's scale and minimum, if a block has several groups */
     /* Each try puts a group's extremes between `inside` levels short of the end levels and
-     * `outside` levels beyond them. */
+     * `outside` levels beyond them. With a grid, only the first few tries do, and `tries` more
+     * are made of the odd multiples that a group can store. */
     int tries;
     float inside, outside;
 };
 
-/* NULL for a float type, or one that is only read. */
+/* NULL for a float type. */
 const struct encoding *encoding_of(enum type_id id);
+
+/* Whether all of a block's values have the same scale. */
+static inline bool has_one_scale(const struct weight_type *type, const struct encoding *encoding) {
+    return !encoding->group_high && !has_half_scales(type);
+}
 
 typedef void block_search(const struct weight_type *type, const struct encoding *encoding,
                           const float *values, const float *importance, size_t count,
                           uint8_t *blocks);
 /* One source, built for each instruction set. All give the same bytes. */
 block_search search_portable, search_avx2, search_avx512;
+/* Likewise for the types that have a grid. */
+block_search search_grid_portable, search_grid_avx2, search_grid_avx512;
 
 #endif

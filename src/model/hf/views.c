@@ -219,7 +219,7 @@ bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum typ
     if (!view)
         return false;
     view->change = change;
-    tensor->type = type_by_id(type_is_writable(type_by_id(type)) ? type : TYPE_F32);
+    tensor->type = type_by_id(type == TYPE_F8_E4M3 || type == TYPE_NVFP4 ? TYPE_F32 : type);
     tensor->scales = NULL;
     return true;
 }

@@ -26,7 +26,7 @@ bool view_walked(struct checkpoint *checkpoint, struct tensor *tensor,
 
 typedef void row_change(float *row, size_t count);
 row_change scale_to_unit;
-/* In another type, or in F32 if that cannot be written, after `change`, which may be NULL. */
+/* In another type, or in F32 if that needs a tensor scale, after `change`, which may be NULL. */
 bool view_changed(struct checkpoint *checkpoint, struct tensor *tensor, enum type_id type,
                   row_change *change, quern_error *error);
 
