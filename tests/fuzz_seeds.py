@@ -34,6 +34,7 @@ import test_jinja
 import test_json_schema
 import test_overrides
 import test_sentencepiece
+import test_tasks
 import test_tool_calls
 import tokenizer_files
 from conftest import ROOT
@@ -248,6 +249,13 @@ def preset_seeds(_):
         yield "bad", parts(text)
 
 
+def task_seeds(_):
+    for kind, write in test_tasks.WRITERS.items():
+        yield "good", kind[:1].encode() + write(test_tasks.random_tasks(kind, 5, letters='AB ,"'))
+    for kind, contents, _cause in test_tasks.BAD:
+        yield "bad", kind[:1].encode() + contents
+
+
 def type_list_seeds(_):
     yield "good", parts("attn_q=q8_0 ffn_(up|gate)=Q4_K\r\n\r\nblk\\.1\\.=f16", "3, 10,3")
     for file, layers in ("up=q9", "1"), ("(=f16", "1"), ("up=f16", "1,,2"), ("up=f16", "512"):
@@ -429,6 +437,7 @@ TARGETS = {
     "manifest": (manifest_seeds, "catalog/ollama/[mpt]*.c"),
     "override": (override_seeds, "model/load/overrides.c"),
     "type_list": (type_list_seeds, "model/quantize/type_list.c quant/weight_type.c"),
+    "tasks": (task_seeds, "tools/tasks/task_set.c"),
     "data_url": (data_url_seeds, "server/images/data_url.c"),
     "adapter": (adapter_seeds, "model/adapter/*.c model/families/common.c"),
     "projector": (projector_seeds, "model/vision/tower/*.c"),

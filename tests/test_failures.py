@@ -229,6 +229,8 @@ SCENARIOS = {
     "imatrix": lambda i: command(
         "imatrix", i.llama, *ON_TEXT, "--in-file", "earlier", files=importance(i)),
     "perplexity": lambda i: after(i, kl_base(i)),
+    "winogrande": lambda i: command(
+        "perplexity", i.llama, *ONE, "--winogrande", "-p", "0,A _ B C D,E,F,1\n1,G _.,H,I,2"),
     "divergence": lambda i: after(
         i, kl_base(i), arguments=[*kl_base(i).arguments, "--kl-divergence"]),
     "trace": lambda i: command(

@@ -243,3 +243,14 @@ def test_llama_quantize_writes_the_same_tensors(
         # Older builds write other values for a layer that has moved.
         if tensor.data.ndim == 1 and not (llama_cpp_is_old and "blk.1." in tensor.name):
             np.testing.assert_array_equal(ours[tensor.name], tensor.data)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["gemma3", "gemma4", "qwen35", "glm4moe"])
+def test_llama_cpp_runs_a_pruned_model(
+    runs, out, llama_cpp_is_old, divergence_from_llama_cpp, name
+):
+    if llama_cpp_is_old and name in ("gemma3", "qwen35"):
+        pytest.skip("llama.cpp reads a list of this family's kinds of layers only since 1.0")
+    prune(runs, converted(runs, DECODERS[name]), [0])
+    assert divergence_from_llama_cpp(out, out, "-ctk", "f32", "-ctv", "f32", "-fa", "off") < 1e-3

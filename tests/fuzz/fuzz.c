@@ -26,6 +26,7 @@ static const struct {
                {"--target=state", fuzz_state},
                {"--target=override", fuzz_override},
                {"--target=type_list", fuzz_type_list},
+               {"--target=tasks", fuzz_tasks},
                {"--target=go_template", fuzz_go_template},
                {"--target=manifest", fuzz_manifest},
                {"--target=adapter", fuzz_adapter},

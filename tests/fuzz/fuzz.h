@@ -12,7 +12,7 @@ typedef void fuzz_target(struct slice input);
 fuzz_target fuzz_gguf, fuzz_safetensors, fuzz_pickle, fuzz_quantized, fuzz_tokenizer, fuzz_jinja,
     fuzz_grammar, fuzz_reply, fuzz_preset, fuzz_state, fuzz_override, fuzz_go_template,
     fuzz_manifest, fuzz_adapter, fuzz_projector, fuzz_data_url, fuzz_tower_folder, fuzz_image,
-    fuzz_type_list;
+    fuzz_type_list, fuzz_tasks;
 
 /* libFuzzer's entry points. The first argument must be --target=NAME. */
 int LLVMFuzzerInitialize(int *argc, char ***argv);

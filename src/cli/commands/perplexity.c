@@ -1,10 +1,11 @@
-#include "cli/options/scoring.h"
+#include "cli/commands/perplexity/tasks.h"
 #include "tools/divergence.h"
 
 #include <stdio.h>
 
 struct perplexity_settings {
     struct scoring_settings scoring;
+    struct task_settings tasks;
     const char *base;
     bool compare;
 };
@@ -16,11 +17,9 @@ static const struct option options[] = {
     {OPTION("--kl-divergence", NULL,
             "compare with the base file, which also supplies the text and -c"),
      FIELD(struct perplexity_settings, compare)},
+    {GROUP(task_options, struct perplexity_settings, tasks)},
     {GROUP(scoring_options, struct perplexity_settings, scoring)},
-    {REFUSED("--hellaswag --winogrande --multiple-choice", NULL)},
-    {REFUSED("--hellaswag-tasks --winogrande-tasks --multiple-choice-tasks --ppl-stride "
-             "--ppl-output-type",
-             "N")},
+    {REFUSED("--ppl-stride --ppl-output-type", "N")},
     {0}};
 
 static size_t vocabulary_of(const struct scoring *scoring) {
@@ -153,14 +152,24 @@ static bool compare(struct scoring *scoring, const struct perplexity_settings *s
 
 static enum status run(void *argument, quern_error *error) {
     const struct perplexity_settings *settings = argument;
+    size_t modes = settings->base != NULL;
+    for (enum task_format format = 0; format < TASK_FORMATS; format++)
+        modes += settings->tasks.is_wanted[format];
+    if (modes > 1)
+        return WRONG_USAGE(error, "give only one of --hellaswag, --winogrande, --multiple-choice "
+                                  "and --kl-divergence-base");
     if (settings->compare && !settings->base)
         return WRONG_USAGE(error, "--kl-divergence needs --kl-divergence-base FILE");
     if (!settings->compare && !has_prompt(&settings->scoring.text))
         return WRONG_USAGE(error, "a text is needed: give -f FILE");
+    for (enum task_format format = 0; format < TASK_FORMATS; format++)
+        if (settings->tasks.is_wanted[format])
+            return status_of(run_tasks(&settings->scoring, format,
+                                       (size_t)settings->tasks.counts[format], error));
     struct scoring scoring = {0};
     bool ok = (settings->compare ? compare : measure)(&scoring, settings, error);
     scoring_close(&scoring);
     return status_of(ok);
 }
 
-COMMAND(perplexity, NULL, "measure perplexity on a text, or KL divergence from another model");
+COMMAND(perplexity, NULL, "measure perplexity, KL divergence or accuracy on a benchmark");

@@ -26,6 +26,7 @@ bool scoring_open(struct scoring *scoring, const struct scoring_settings *settin
     opening.logit_rows = STEP_MIN_ROWS;
     opening.request.extra_bytes = STEP_LOGIT_BYTES;
     opening.fills_context = true;
+    opening.sequences = scoring->sequences;
     opening.sums_inputs = scoring->sums_inputs;
     return count_adapters(&settings->adapters, &opening, error) &&
            (scoring->model = open_language_model(&settings->model, opening, error));

@@ -17,9 +17,10 @@ struct scoring_settings {
 
 extern const struct option scoring_options[];
 
-/* Start from its first field, and close it even after a failure. */
+/* Start from its first two fields, and close it even after a failure. */
 struct scoring {
     bool sums_inputs; /* as in struct model_opening */
+    size_t sequences; /* likewise */
     quern_model *model;
     quern_adapter *adapter;
     struct corpus corpus;
