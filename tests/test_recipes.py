@@ -1,5 +1,8 @@
 """The type that each mix and option gives to each tensor, and llama-quantize's choices."""
 
+import re
+
+import gguf
 import numpy as np
 import pytest
 from model_files import keys_of
@@ -10,6 +13,8 @@ MIXES = [
     *["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS", "MXFP4_MOE", "BF16"],
 ]
 MIXES_WITH_IMATRIX = ["Q2_K_S", "Q4_0", "Q5_0", "Q4_K_M", "IQ4_NL", "IQ4_XS"]
+SMALL_MIXES = ["IQ3_M", "IQ3_S", "IQ3_XS", "IQ3_XXS", "IQ2_M", "IQ2_S", "IQ2_XS", "IQ2_XXS"]
+SMALL_MIXES += ["IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0"]
 ATTENTION = ["attn_q", "attn_k", "attn_v", "attn_output"]
 DENSE = ["ffn_gate", "ffn_up", "ffn_down"]
 EXPERTS = ["ffn_gate_inp", "ffn_gate_inp_shexp", "ffn_up_exps", "ffn_down_exps", "ffn_down_shexp"]
@@ -90,6 +95,35 @@ def test_choices_are_llama_quantize_s(quern, run, llama_cpp, tmp_path, out, name
         run(llama_cpp("quantize"), *flags, source, theirs, mix, 1)
         assert types_of(out) == types_of(theirs), (flags, mix)
         assert keys_of(out)["general.file_type"] == keys_of(theirs)["general.file_type"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", MODELS)
+def test_small_choices_are_llama_quantize_s(
+    quern, run, llama_cpp, llama_cpp_is_old, tmp_path, name
+):
+    """By dry runs, since llama-quantize takes seconds to prepare each grid."""
+    source = write_tensors(tmp_path / "in.gguf", *MODELS[name])
+    sums = {key: np.ones(w.shape[:-2] + w.shape[-1:]) for key, w in MODELS[name][0].items()}
+    imatrix = ["--imatrix", write_imatrix(tmp_path / "imatrix.gguf", sums)]
+    cases = [([], mix) for mix in SMALL_MIXES]
+    cases += [([], "Q2_0")] * (not llama_cpp_is_old)
+    cases += [([], "Q1_0")] * (name != "rows of 576")  # for which it has no fallback
+    cases += [(imatrix, "IQ3_XXS")]
+    cases += [(["--tensor-type", r"blk\.0\.ffn_=q5_k"], mix) for mix in ("IQ3_XS", "IQ2_XS")]
+    for flags, mix in cases:
+        log = run(llama_cpp("quantize"), "--dry-run", *flags, source, mix).err
+        lines = re.findall(r"\] (\S+) +- \[.*type = +(\w+), size.*?(?:\((\w+)\))?$", log, re.M)
+        theirs = {tensor: (new or old).upper() for tensor, old, new in lines}
+        listing = quern("quantize", "--dry-run", *flags, source, mix).out.splitlines()
+        ours = {words[0]: words[1] for words in map(str.split, listing) if ".weight" in words[0]}
+        assert ours == theirs and len(ours) == len(MODELS[name][0]), (flags, mix)
+
+
+@pytest.mark.parametrize("mix", [*SMALL_MIXES, "Q1_0", "NVFP4"])
+def test_a_small_mix_has_llama_cpp_s_number(quern, tmp_path, out, mix):
+    quern("quantize", write_tensors(tmp_path / "in.gguf", {"a.weight": noise(2, 256)}), out, mix)
+    assert keys_of(out)["general.file_type"] == gguf.LlamaFileType[f"MOSTLY_{mix}"]
 
 
 @pytest.mark.parametrize("spelling", ["Q4_K_M", "q4_k_m", "Q4_K", "q4_K"])

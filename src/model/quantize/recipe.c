@@ -1,6 +1,7 @@
 #include "model/quantize/recipe.h"
 
 #include "base/memory.h"
+#include "formats/gguf/scales.h"
 #include "model/load/read_config.h"
 #include "model/mtp/blocks.h"
 #include "model/quantize/importance.h"
@@ -32,7 +33,8 @@ struct recipe_plan {
     const struct weight_type **overriding; /* for each tensor, or NULL */
     pcre2_match_data *match;
     size_t substituted, unweighted;
-    const char *first_substituted, *first_unweighted;
+    const char *first_substituted, *first_unweighted, *first_unscalable;
+    const struct weight_type *unguided; /* a type that needed an importance matrix */
 };
 
 bool weight_filter_admits(const struct weight_filter *filter, const char *name) {
@@ -148,6 +150,10 @@ static const struct weight_type *fitting_type(struct recipe_plan *plan,
     const struct weight_type *type = recipe_fit_row(wanted, tensor->shape[0]);
     if (type != wanted && plan->substituted++ == 0)
         plan->first_substituted = tensor->name;
+    if (type->id == TYPE_NVFP4 && type != tensor->type && !gguf_can_scale(tensor->name)) {
+        plan->first_unscalable = plan->first_unscalable ? plan->first_unscalable : tensor->name;
+        return type_by_id(TYPE_IQ4_NL);
+    }
     return type;
 }
 
@@ -211,6 +217,8 @@ static bool retype(struct recipe_plan *plan, struct checkpoint *checkpoint, stru
     const float *importance = NULL;
     if (type->unpack) {
         note_if_unmeasured(plan, checkpoint, tensor);
+        if (!plan->options->imatrix && recipe_needs_importance(tensor, type))
+            plan->unguided = type;
         /* The output matrix would otherwise borrow the last layer's measurements. */
         bool is_left_out = recipe_is_output(checkpoint, tensor) &&
                            !weight_filter_admits(&plan->options->measured, "output.weight");
@@ -228,6 +236,16 @@ static void warn_of_surprises(const struct recipe_plan *plan) {
                        "a larger type is used where rows are no whole number of blocks: for %zu of "
                        "the tensors, starting with %s",
                        plan->substituted, plan->first_substituted);
+    if (plan->first_unscalable)
+        report_warning(options->reporter,
+                       "IQ4_NL is used for the tensors that cannot have the scale that NVFP4 "
+                       "needs, starting with %s",
+                       plan->first_unscalable);
+    if (plan->unguided)
+        report_warning(options->reporter,
+                       "%s gives a poor model without measurements: use quantize with --calibrate "
+                       "or --imatrix",
+                       plan->unguided->name);
     if (plan->unweighted)
         report_warning(options->reporter,
                        "the importance matrix lacks %zu of the tensors, starting with %s",

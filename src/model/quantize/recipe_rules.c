@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "model/family.h"
 #include "model/mtp/blocks.h"
+#include "quant/feedback.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -345,4 +346,9 @@ const struct weight_type *recipe_fit_row(const struct weight_type *type, size_t 
         return type_by_id(TYPE_F16);
     bool is_listed = type->id < COUNT_OF(substitutes) && substitutes[type->id];
     return type_by_id(is_listed ? substitutes[type->id] : TYPE_IQ4_NL);
+}
+
+bool recipe_needs_importance(const struct tensor *tensor, const struct weight_type *type) {
+    return type_has_grid(type) && type->id != TYPE_IQ3_S && !recipe_is_embedding(tensor) &&
+           strcmp(tensor->name, "output.weight") != 0;
 }

@@ -33,5 +33,7 @@ const struct weight_type *recipe_choose(const struct quant_recipe *recipe,
                                         const struct weight_type *const *overriding);
 /* `type`, or its substitute if a row of `columns` is no whole number of its blocks. */
 const struct weight_type *recipe_fit_row(const struct weight_type *type, size_t columns);
+/* Whether llama-quantize refuses to give the tensor this type without an importance matrix. */
+bool recipe_needs_importance(const struct tensor *tensor, const struct weight_type *type);
 
 #endif

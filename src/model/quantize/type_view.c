@@ -7,10 +7,12 @@
 
 /* Encoders take up to 16 blocks at once, so this many rows leave them no tail. */
 #define BAND_ROWS 16
+#define SMALLEST_SCALE 0x1p-40f
 
 struct type_view {
     struct tensor original;
     float limit;             /* the largest magnitude that the new type holds */
+    float scale;             /* the tensor's, if it has one */
     const float *importance; /* [matrices][columns], or NULL */
 };
 
@@ -37,6 +39,13 @@ static void spread_importance(const struct tensor *tensor, size_t first, size_t 
                columns * sizeof(float));
 }
 
+static void encode_band(const struct tensor *tensor, float *values, const float *importance,
+                        size_t count, uint8_t *rows) {
+    for (size_t i = 0; tensor->scales && i < count; i++)
+        values[i] /= tensor->scales[0];
+    type_encode(tensor->type, values, importance, count, rows);
+}
+
 static bool read_encoded(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
                          quern_error *error) {
     const struct type_view *view = tensor->source;
@@ -53,7 +62,7 @@ static bool read_encoded(const struct tensor *tensor, size_t first, size_t count
         ok = tensor_read_floats(&view->original, first + done, band, values, error) &&
              check_weights(tensor, values, band * columns, error);
         if (ok)
-            type_encode(tensor->type, values, importance, band * columns,
+            encode_band(tensor, values, importance, band * columns,
                         rows + done * tensor_row_bytes(tensor));
     }
     free(values);
@@ -71,6 +80,28 @@ static float type_limit(const struct weight_type *type) {
     return fabsf(values[0]);
 }
 
+/* NVFP4's own scales are too coarse for small weights. So the tensor gets a power of two that puts
+ * its largest weight between a quarter and a half of the type's limit. */
+static bool choose_scale(struct tensor *tensor, struct type_view *view, quern_error *error) {
+    size_t columns = tensor->shape[0], rows = tensor_rows(tensor);
+    float *values = mem_alloc(BAND_ROWS, columns * sizeof(float), error), peak = 0;
+    bool ok = values != NULL;
+    for (size_t first = 0; ok && first < rows; first += BAND_ROWS) {
+        size_t band = min_size(rows - first, BAND_ROWS);
+        ok = tensor_read_floats(&view->original, first, band, values, error);
+        float own = ok ? largest_magnitude(values, band * columns) : 0;
+        peak = isfinite(own) && own > peak ? own : peak;
+    }
+    free(values);
+    view->scale = SMALLEST_SCALE;
+    while (view->scale < 1 && view->scale * view->limit < 2 * peak)
+        view->scale *= 2;
+    view->limit *= view->scale;
+    tensor->scales = &view->scale;
+    tensor->scale_count = 1;
+    return ok;
+}
+
 bool type_view_install(struct checkpoint *checkpoint, struct tensor *tensor,
                        const struct weight_type *type, const float *importance,
                        quern_error *error) {
@@ -84,7 +115,7 @@ bool type_view_install(struct checkpoint *checkpoint, struct tensor *tensor,
     tensor->read = read_encoded;
     tensor->source = view;
     tensor->scales = NULL;
-    return true;
+    return type->id != TYPE_NVFP4 || choose_scale(tensor, view, error);
 }
 
 void type_view_remove(struct tensor *tensor) {
