@@ -43,10 +43,11 @@ round_to_lines(const struct fed_group *fed, const struct line *lines, bool has_m
     }
     for (int k = 0; k < fed->group.size; k++) {
         lanes earlier[TRIES_AT_ONCE] = {{0}};
-        for (int j = 0; j < k; j++)
+        for (int j = 0; j < k; j++) {
 #pragma GCC unroll 4
             for (int t = 0; t < TRIES_AT_ONCE; t++)
                 earlier[t] += levels[j][t] * fed->task->feedback[k][j];
+        }
 #pragma GCC unroll 4
         for (int t = 0; t < TRIES_AT_ONCE; t++) {
             lanes value = has_min ? fed->targets[k] - lines[t].min * fed->ones[k] : fed->targets[k];

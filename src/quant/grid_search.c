@@ -179,7 +179,7 @@ static void search_blocks(const struct weight_type *type, const struct encoding 
     lanes qq = splat(0), qt = splat(0);
     for (int g = 0; g < group_count; g++) {
         struct grid_group group = group_of(type, blocks, g);
-        struct grid_fit fit;
+        struct grid_fit fit = {0};
         lanes lowest =
             nearest_odd(wanted[g].scale / scale - (float)reach, encoding->group_high - 2 * reach);
         try_multiples(&group, scale, lowest, encoding->tries, &fit);
@@ -232,7 +232,7 @@ void ROUND_GRID_FUNCTION(struct group_task *task) {
             scale[lane] = task->blocks[row + lane]->scale;
         for (int k = 0; k < group.size; k++)
             memcpy(&targets[k], &task->targets[k][row], sizeof(lanes));
-        struct grid_fit fit;
+        struct grid_fit fit = {0};
         try_multiples(&group, scale, splat(1), encoding_of(task->type->id)->group_high / 2 + 1,
                       &fit);
         for (int k = 0; k < group.size; k++) {

@@ -30,7 +30,7 @@ static uint8_t half_code(const struct grid *grid, const uint8_t *half) {
     int code = 0;
     for (int i = grid->point_values / 2 - 1; i >= 0; i--) {
         int digit = grid_has_shift(grid) ? half[i] : 0;
-        while (!grid_has_shift(grid) && grid->levels[digit] != half[i])
+        while (!grid_has_shift(grid) && (uint8_t)grid->levels[digit] != half[i])
             digit++;
         code = code * grid->level_count + digit;
     }

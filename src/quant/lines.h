@@ -3,8 +3,8 @@
 #ifndef QUERN_QUANT_LINES_H
 #define QUERN_QUANT_LINES_H
 
+#include "quant/encoding.h"
 #include "quant/lanes.h"
-#include "quant/search.h"
 
 /* Between these bounds no sum overflows, and few are subnormal. */
 #define SMALLEST_VALUE 1e-12f

@@ -2,8 +2,6 @@
  *
  * A try rounds a group's values to the levels of some line, scale * level + min, and then moves
  * the line to the storable one that fits those levels best. The best of many tries is kept. */
-#include "quant/search.h"
-
 #include "quant/lane_blocks.h"
 
 #include <float.h>

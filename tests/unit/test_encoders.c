@@ -1,7 +1,7 @@
 /* Encoders give the same bytes on every instruction set and host, however the work is divided. */
 #include "base/memory.h"
+#include "quant/encoding.h"
 #include "quant/feedback.h"
-#include "quant/search.h"
 #include "quant/weight_type.h"
 #include "scratch.h"
 

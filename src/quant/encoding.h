@@ -1,6 +1,6 @@
-/* One search, which encodes every quantized type from a description of it. */
-#ifndef QUERN_QUANT_SEARCH_H
-#define QUERN_QUANT_SEARCH_H
+/* What the searches must know of each quantized type. */
+#ifndef QUERN_QUANT_ENCODING_H
+#define QUERN_QUANT_ENCODING_H
 
 #include "quant/blocks.h"
 
