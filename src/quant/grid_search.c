@@ -63,15 +63,70 @@ static lanes round_at(const struct grid_group *group, lanes scale, float shift, 
     return cost;
 }
 
-/* Tries `count` odd multiples of the block's scale, from `lowest` up. */
-static void try_multiples(const struct grid_group *group, lanes block_scale, lanes lowest,
+/* Gives each term of the task's cost its unsquared error, and returns the cost. */
+static lanes feel_errors(const struct grid_group *group, lanes scale, const lanes *levels,
+                         lanes *felt) {
+    lanes errors[MAX_GROUP_VALUES], cost = splat(0);
+    for (int k = 0; k < group->size; k++) {
+        errors[k] = group->targets[k] - scale * levels[k];
+        felt[k] = errors[k] + fed_back(group->task, k, errors, 0, k);
+        cost += group->task->weights[k] * felt[k] * felt[k];
+    }
+    return cost;
+}
+
+/* How much a value's error counts in the terms of the cost up to `end`, if there is no other. */
+static float lone_weight(const struct group_task *task, int j, int end) {
+    float weight = task->weights[j];
+    for (int k = j + 1; k < end; k++)
+        weight += task->weights[k] * task->feedback[k][j] * task->feedback[k][j];
+    return weight;
+}
+
+/* Chooses each span again, now that all the errors are known. Each value aims at where it would
+ * cost least if no other moved, and the result is kept where the exact cost falls. */
+static void reconsider(const struct grid_group *group, lanes scale, float shift,
+                       struct grid_fit *fit) {
+    const struct group_task *task = group->task;
+    lanes per_scale = ratio(splat(1), scale), felt[MAX_GROUP_VALUES];
+    for (int first = 0, span = grid_span(group->grid); first < group->size; first += span) {
+        lanes positions[OCTET] = {0}, weights[OCTET] = {0}, before[OCTET];
+        feel_errors(group, scale, fit->levels, felt);
+        for (int i = 0, j = first; i < span; i++, j++) {
+            lanes pull = task->weights[j] * felt[j];
+            for (int k = j + 1; k < group->size; k++)
+                pull += task->weights[k] * task->feedback[k][j] * felt[k];
+            weights[i] = splat(lone_weight(task, j, group->size));
+            before[i] = fit->levels[j];
+            positions[i] = clamp(before[i] + pull / weights[i] * per_scale, -FARTHEST_POSITION,
+                                 FARTHEST_POSITION);
+        }
+        nearest_point(group->grid, positions, weights, shift, fit->levels + first);
+        lanes cost = feel_errors(group, scale, fit->levels, felt);
+        for (int i = 0; i < span; i++)
+            fit->levels[first + i] = choose(cost < fit->cost, fit->levels[first + i], before[i]);
+        fit->cost = lesser(cost, fit->cost);
+    }
+}
+
+static lanes nearest_odd(lanes value, int high) {
+    return round_to(clamp(value, 1, (float)high) - 1, splat(2)) + 1;
+}
+
+/* Tries the `count` odd multiples of the block's scale that are nearest to `wanted`. */
+static void try_multiples(const struct grid_group *group, lanes block_scale, lanes wanted,
                           int count, struct grid_fit *best) {
-    int shifts = group->grid->extra == GROUP_SHIFT ? 2 : 1;
+    int shifts = group->grid->extra == GROUP_SHIFT ? 2 : 1, reach = count - 1;
+    lanes lowest = nearest_odd(ratio(wanted, block_scale) - (float)reach,
+                               encoding_of(group->grid->id)->group_high - 2 * reach);
     for (int index = 0; index < count * shifts; index++) {
         int step = index / shifts;
         struct grid_fit other, *fit = index ? &other : best;
         fit->multiple = lowest + (float)(2 * step);
-        fit->cost = round_at(group, block_scale * fit->multiple, index % 2 ? -1 : 1, fit->levels);
+        float shift = index % 2 ? -1 : 1;
+        fit->cost = round_at(group, block_scale * fit->multiple, shift, fit->levels);
+        if (group->task)
+            reconsider(group, block_scale * fit->multiple, shift, fit);
         lane_mask better = fit->cost < best->cost;
         best->cost = choose(better, fit->cost, best->cost);
         best->multiple = choose(better, fit->multiple, best->multiple);
@@ -126,10 +181,6 @@ static struct scale_fit free_scale(const struct grid_group *group,
     return best;
 }
 
-static lanes nearest_odd(lanes value, int high) {
-    return round_to(clamp(value, 1, (float)high) - 1, splat(2)) + 1;
-}
-
 static lanes stored_scale(const struct encoding *encoding, lanes scale) {
     struct number_store store = store_of(encoding->scale, splat(encoding->scale_unit));
     return nearest_stored(&store, scale);
@@ -169,7 +220,7 @@ static struct grid_group group_of(const struct weight_type *type, const struct l
  * and the block's scale is fitted to the result. */
 static void search_blocks(const struct weight_type *type, const struct encoding *encoding,
                           const struct lane_blocks *blocks, struct unpacked_block *out) {
-    int group_count = type->block_values / type->group_values, reach = encoding->tries - 1;
+    int group_count = type->block_values / type->group_values;
     struct scale_fit wanted[MAX_BLOCK_GROUPS];
     for (int g = 0; g < group_count; g++) {
         struct grid_group group = group_of(type, blocks, g);
@@ -180,9 +231,7 @@ static void search_blocks(const struct weight_type *type, const struct encoding 
     for (int g = 0; g < group_count; g++) {
         struct grid_group group = group_of(type, blocks, g);
         struct grid_fit fit = {0};
-        lanes lowest =
-            nearest_odd(wanted[g].scale / scale - (float)reach, encoding->group_high - 2 * reach);
-        try_multiples(&group, scale, lowest, encoding->tries, &fit);
+        try_multiples(&group, scale, wanted[g].scale, encoding->tries, &fit);
         struct scale_fit own = fit_scale(&group, fit.levels);
         qq += own.stiffness * fit.multiple * fit.multiple;
         qt += own.stiffness * fit.multiple * own.scale;
@@ -209,12 +258,24 @@ void SEARCH_GRID_FUNCTION(const struct weight_type *type, const struct encoding 
     }
 }
 
-/* How much a value's error counts within its span, when the span's other errors are 0. */
-static float weight_in_span(const struct group_task *task, int j, int span) {
-    float weight = task->weights[j];
-    for (int k = j + 1; k % span; k++)
-        weight += task->weights[k] * task->feedback[k][j] * task->feedback[k][j];
-    return weight;
+/* The scale at which the group's present levels would be as large as its targets. */
+static lanes scale_for_targets(const struct grid_group *group, size_t first_row) {
+    const struct group_task *task = group->task;
+    lanes targets = splat(0), levels = splat(0);
+    for (int k = 0; k < group->size; k++) {
+        size_t place = task->group * (size_t)group->size + (size_t)k;
+        lanes level = splat(0);
+        for (size_t lane = 0; lane < LANES; lane++)
+            level[lane] = task->blocks[first_row + lane]->values[place];
+        targets += group->weights[k] * magnitude(group->targets[k]);
+        levels += group->weights[k] * magnitude(level);
+    }
+    return ratio(targets, levels);
+}
+
+/* More would lower a trained model's cost by under 0.5%. */
+static int feedback_tries(const struct grid *grid) {
+    return grid_has_shift(grid) ? 5 : grid->point_values == OCTET ? 9 : 7;
 }
 
 void ROUND_GRID_FUNCTION(struct group_task *task) {
@@ -224,8 +285,9 @@ void ROUND_GRID_FUNCTION(struct group_task *task) {
                                      .targets = targets,
                                      .weights = weights,
                                      .task = task};
+    int span = grid_span(group.grid), tries = feedback_tries(group.grid);
     for (int k = 0; k < group.size; k++)
-        weights[k] = splat(weight_in_span(task, k, grid_span(group.grid)));
+        weights[k] = splat(lone_weight(task, k, (k / span + 1) * span));
     for (size_t row = 0; row < FEEDBACK_ROWS; row += LANES) {
         lanes scale = splat(0);
         for (size_t lane = 0; lane < LANES; lane++)
@@ -233,8 +295,7 @@ void ROUND_GRID_FUNCTION(struct group_task *task) {
         for (int k = 0; k < group.size; k++)
             memcpy(&targets[k], &task->targets[k][row], sizeof(lanes));
         struct grid_fit fit = {0};
-        try_multiples(&group, scale, splat(1), encoding_of(task->type->id)->group_high / 2 + 1,
-                      &fit);
+        try_multiples(&group, scale, scale_for_targets(&group, row), tries, &fit);
         for (int k = 0; k < group.size; k++) {
             lanes rounded = scale * fit.multiple * fit.levels[k];
             memcpy(&task->rounded[k][row], &rounded, sizeof rounded);
