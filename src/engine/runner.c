@@ -207,6 +207,7 @@ static bool begin_on(struct forward *forward, struct device_context *device,
 static bool begin(struct forward *forward, const struct micro_batch *micro_batch,
                   quern_error *error) {
     forward->count = micro_batch->batch.count;
+    forward->call = 0;
     struct batch_needs needs = {.experts_used = forward->config->experts_used,
                                 .head_columns = forward->config->head_columns};
     if (!addends_plan(&forward->addends, &micro_batch->batch, micro_batch->adapters, &needs, error))
@@ -240,7 +241,7 @@ bool runner_run(struct runner *runner, const struct micro_batch *micro_batch,
         take_rows(runner, side_of_layer(placement, first), first, boundary_rows);
     if (!forward_layers(forward, error))
         return false;
-    if (!boundary_rows)
+    if (!boundary_rows || has_stopped(forward))
         return true;
     give_rows(forward, &micro_batch->batch, boundary_rows);
     return runner_finish(runner, error);

@@ -131,7 +131,7 @@ static void keep_output_rows(struct layer layer, const struct sublayer *mixer) {
 
 static void run_sublayer(struct layer layer, const struct sublayer *sublayer,
                          enum stream_user user) {
-    if (!sublayer)
+    if (!sublayer || has_stopped(layer.forward))
         return;
     if (config_of(layer)->streams.count)
         streams_read(layer, user);
@@ -187,6 +187,8 @@ bool forward_layers(struct forward *forward, quern_error *error) {
         if (layer.config->ngram_reader && !add_ngrams(layer, error))
             return false;
         run_layer(layer);
+        if (has_stopped(forward))
+            break;
         if (forward->media_rows && index < forward->deepstack_layers)
             add_deepstack(layer);
         if (has_streams && index + 1 == forward->config->layer_count)

@@ -121,7 +121,13 @@ void show_hidden(struct layer layer, int32_t number) {
     forward->observe_layer(forward->layer_user, number, forward->observed, forward->count, width);
 }
 
-static void show_matrix_input(struct layer layer, enum buffer_id in,
+/* Returns whether the call's input is to be shown. */
+static bool count_call(struct forward *forward) {
+    bool had_stopped = has_stopped(forward);
+    return ++forward->call >= forward->first_shown_call && forward->observe_input && !had_stopped;
+}
+
+static void show_matrix_input(struct layer layer, enum buffer_id in, enum tensor_role norm,
                               const struct tensor_spec *spec) {
     const struct forward *forward = layer.forward;
     struct backend *backend = layer.device->backend;
@@ -130,6 +136,9 @@ static void show_matrix_input(struct layer layer, enum buffer_id in,
     bool has_experts = spec->flags & TENSOR_PER_EXPERT;
     struct matrix_input input = {
         .tensor_name = name,
+        .layer = layer.config->index,
+        .role = spec->role,
+        .norm = norm,
         .experts = has_experts ? layer.config->moe.routing.experts : 1,
         .rows = forward->observed,
         .row_count = forward->count,
@@ -155,7 +164,8 @@ static void show_input(struct layer layer, enum buffer_id in, enum tensor_role n
         if (!matrix_of(layer, one->matrix) || stored == shown)
             continue;
         shown = stored;
-        show_matrix_input(layer, shown_rows, family_tensor(config_of(layer)->family, stored));
+        show_matrix_input(layer, shown_rows, vector_of(layer, norm) ? norm : NO_ROLE,
+                          family_tensor(config_of(layer)->family, stored));
     }
 }
 
@@ -166,8 +176,10 @@ void linear(struct layer layer, enum buffer_id in, enum tensor_role norm,
     size_t made = 0, tokens = layer.forward->count;
     if (!tokens)
         return;
-    if (layer.forward->observe_input)
+    if (count_call(layer.forward))
         show_input(layer, in, norm, linears, count);
+    if (has_stopped(layer.forward))
+        return;
     for (const struct linear *one = linears; one < linears + count; one++) {
         if (!matrix_of(layer, one->matrix))
             continue;
@@ -205,6 +217,8 @@ static void show_heads(struct layer layer, enum tensor_role stack,
     tensor_gguf_name(spec, layer.config->index, name);
     struct matrix_input input = {
         .tensor_name = name,
+        .layer = layer.config->index,
+        .role = stack,
         .experts = heads->heads,
         .rows = forward->observed,
         .row_count = forward->count,
@@ -223,7 +237,7 @@ void head_linear(struct layer layer, enum buffer_id in, enum tensor_role stack, 
     operation.matrix = matrix_of(layer, stack);
     operation.in = read_rows(layer, in);
     operation.out = write_rows(layer, out);
-    if (layer.forward->observe_input && weights_of(layer, stack)->stored_role[stack] == stack)
+    if (count_call(layer.forward) && weights_of(layer, stack)->stored_role[stack] == stack)
         show_heads(layer, stack, &operation);
     layer.device->backend->head_linear(layer.device->backend, &operation, layer.forward->count);
 }

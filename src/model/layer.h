@@ -11,6 +11,9 @@
 /* The rows that a matrix, or one expert's matrix, is about to multiply. */
 struct matrix_input {
     const char *tensor_name;
+    size_t layer;
+    enum tensor_role role;  /* as the tensor is stored */
+    enum tensor_role norm;  /* what the rows have just passed through, if anything */
     size_t expert, experts; /* 0 and 1 for a plain matrix */
     const float *rows;
     size_t row_count, columns;
@@ -72,6 +75,10 @@ struct forward {
     quern_layer_observer *observe_layer;
     input_observer *observe_input;
     void *layer_user, *input_user;
+    /* A pass counts its calls of linear and head_linear. The inputs of those before
+     * first_shown_call go unobserved. If `last_call` is not 0, the pass is only for an observer,
+     * and stops once it has shown the input of that call. */
+    size_t call, first_shown_call, last_call;
     float *observed;
     size_t observed_capacity;
 };
@@ -93,6 +100,10 @@ static inline const struct model_config *config_of(struct layer layer) {
 
 static inline bool is_observed(const struct forward *forward) {
     return forward->observe_layer || forward->observe_input;
+}
+
+static inline bool has_stopped(const struct forward *forward) {
+    return forward->last_call && forward->call >= forward->last_call;
 }
 
 static inline enum buffer_id cos_sin_buffer(enum rope_kind rope) {

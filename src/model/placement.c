@@ -4,8 +4,7 @@
 
 #include <math.h>
 
-/* Whether no layer from `border` on reads a cache or a list that is made before it. */
-static bool can_divide(const struct model_config *config, size_t border) {
+bool can_divide(const struct model_config *config, size_t border) {
     for (size_t i = border; i < config->layer_count; i++)
         if (config->layers[i].first_source < border)
             return false;

@@ -23,6 +23,9 @@ static inline struct layer_range all_layers(const struct model_config *config) {
     return (struct layer_range){0, config->layer_count, true};
 }
 
+/* Whether no layer from `border` on reads a cache or a list that is made before it. */
+bool can_divide(const struct model_config *config, size_t border);
+
 /* Divides the layers in proportion to `count` weights, which are not all 0. Process i gets those
  * from borders[i] to borders[i + 1]. No border divides layers that share a KV cache. */
 void place_borders(const struct model_config *config, const double *weights, size_t count,

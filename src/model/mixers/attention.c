@@ -57,6 +57,8 @@ static void gate_results(struct layer layer) {
 static void run(struct layer layer) {
     const struct layer_config *own = layer.config;
     make_heads(layer);
+    if (has_stopped(layer.forward))
+        return;
     run_indexer(layer);
     struct attention attention = attention_over(layer, MAIN_CACHE, own->attention.rope);
     attention.queries = only_stores(layer) ? NULL : read_rows(layer, QUERIES);
