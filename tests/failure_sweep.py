@@ -181,6 +181,8 @@ class Sweep:
             whole = name.removesuffix(".incomplete")
             if name != whole and after.get(whole, b"").startswith(data):
                 continue
+            if name.endswith(".record"):  # a calibration's, which the next run checks
+                continue
             if data not in (before.get(name), after.get(name)):
                 yield f"{name} is damaged or left over"
         again = self.run()

@@ -213,6 +213,9 @@ SCENARIOS = {
     "quantize": lambda i: command(
         "quantize", i.llama, "m", "q4_0", 1, "--imatrix", "earlier", "--tensor-type", "up=q8_0",
         files=importance(i)),
+    "calibrate": lambda i: command(
+        "quantize", "--calibrate", "--save-text", "text", "--bpw", 8, "-c", 16, "--chunks", 2,
+        DECODERS["mixtral"].write(i.root / "calibrated"), "m", *ONE, resumes=True),
     "prune": lambda i: command(
         "quantize", DECODERS["gemma4"].write(i.root / "pruned"), "m", "COPY", 1,
         "--prune-layers", 0, "--tensor-type-file", "types", files={"types": b"up=q8_0"}),

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 from conftest import ROOT
+from family_files import DECODERS
 from quantized_files import noise, types_of, write_every_type, write_imatrix, write_tensors
 
 pytestmark = [
@@ -77,6 +78,17 @@ def assert_same_logits(run, build_dir, models, tmp_path):
 @each_processor
 def test_logits_are_the_host_s(assert_same_logits, emulated, processor):
     assert_same_logits(emulated(*processor), ">" if processor[0] == "s390x" else "<")
+
+
+@pytest.mark.parametrize(
+    "processor", [("aarch64", "cortex-a53"), ("s390x", "max"), ("x86_64", "Haswell")], ids=" ".join
+)
+def test_calibration_gives_the_host_s_bytes(run, build_dir, emulated, tmp_path, processor):
+    folder = DECODERS["mixtral"].write(tmp_path / "folder")
+    flags = "--calibrate", "--bpw", 6, "-c", 16, "--chunks", 2, "-t", 1
+    for name, build in ("host", build_dir), ("other", emulated(*processor)):
+        run(build / "quern", "quantize", *flags, folder, tmp_path / name)
+    assert (tmp_path / "other").read_bytes() == (tmp_path / "host").read_bytes()
 
 
 def test_clang_s_logits_are_gcc_s(assert_same_logits):

@@ -29,6 +29,13 @@ const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const 
     return tensor_find(checkpoint->tensors, checkpoint->tensor_count, name);
 }
 
+uint64_t checkpoint_values(const struct checkpoint *checkpoint) {
+    uint64_t count = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        count += tensor_values(&checkpoint->tensors[i]);
+    return count;
+}
+
 bool checkpoint_is_projector(const struct checkpoint *checkpoint) {
     const char *architecture = "";
     meta_get_string(&checkpoint->meta, "general.architecture", &architecture, NULL);

@@ -7,6 +7,10 @@
 
 #include <stdatomic.h>
 
+/* True in a file whose channels calibration has rescaled. It computes what its source does, but its
+ * weights no longer match a LoRA adapter's. */
+#define RESCALED_KEY "quantize.calibration.rescaled"
+
 struct checkpoint {
     struct metadata meta;
     struct tensor *tensors;
@@ -24,6 +28,8 @@ struct checkpoint *checkpoint_new(quern_error *error); /* an empty one */
 struct checkpoint *checkpoint_keep(const struct checkpoint *checkpoint);
 void checkpoint_free(struct checkpoint *checkpoint);
 const struct tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);
+/* How many numbers its tensors hold. */
+uint64_t checkpoint_values(const struct checkpoint *checkpoint);
 /* Whether it is a projector (mmproj), and so not a model. */
 bool checkpoint_is_projector(const struct checkpoint *checkpoint);
 /* The key "ARCHITECTURE.NAME", or NULL. */

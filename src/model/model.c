@@ -21,7 +21,7 @@
 #include <string.h>
 
 /* What is no model of a known family is refused later, with its config. */
-static bool repair(struct checkpoint *checkpoint, quern_error *error) {
+bool checkpoint_repair(struct checkpoint *checkpoint, quern_error *error) {
     const char *architecture = config_read_architecture(&checkpoint->meta, NULL);
     const struct family *family = architecture ? family_by_name(architecture, NULL) : NULL;
     if (!family)
@@ -47,7 +47,7 @@ struct checkpoint *model_preview_checkpoint(const char *source, const quern_mode
     size_t isa; /* checked here, since opening may take a long download */
     struct checkpoint *checkpoint =
         isa_choose(options->isa, &isa, error) ? checkpoint_open(source, &open, error) : NULL;
-    if (!checkpoint || (repair(checkpoint, error) &&
+    if (!checkpoint || (checkpoint_repair(checkpoint, error) &&
                         (!options->quant || recipe_apply(checkpoint, &recipe, error))))
         return checkpoint;
     checkpoint_free(checkpoint);
@@ -81,6 +81,7 @@ static bool describe(quern_model *model, const struct blueprint *blueprint,
     const char *name = config->family->name;
     size_t isa;
     if (!meta_get_string(&blueprint->checkpoint->meta, "general.name", &name, error) ||
+        !meta_get_bool(&blueprint->checkpoint->meta, RESCALED_KEY, &model->is_rescaled, error) ||
         !isa_choose(options->isa, &isa, error))
         return false;
     model->name = mem_copy_string(name, strlen(name), error);

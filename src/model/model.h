@@ -34,10 +34,14 @@ struct quern_model {
     quern_model *mtp;          /* its next-token head, or NULL */
     const quern_model *target; /* of such a head, which borrows its thread pool */
     size_t deepstack_layers;   /* as in its vision_config */
+    bool is_rescaled;          /* see RESCALED_KEY */
     quern_ranks *ranks;        /* which hold the rest of the layers, or NULL */
     char *name, *device_description;
 };
 
+/* Turns the tensors that a file has into those that a model runs: scales and rotations join their
+ * matrices. */
+bool checkpoint_repair(struct checkpoint *checkpoint, quern_error *error);
 /* The checkpoint that `source` and the options describe, quantized if they say so. */
 struct checkpoint *model_open_checkpoint(const char *source, const quern_model_options *options,
                                          quern_error *error);

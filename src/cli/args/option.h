@@ -40,6 +40,8 @@ struct option {
     const char *instead;
     void (*answer)(
         void); /* in place of `set`: does all that is wanted, and the command is not run */
+    /* For a value such as "[FILE]": whether the next word is one. If not, the option gets "". */
+    bool (*is_value)(const char *word);
     const struct option *group; /* makes the row stand for another table */
     bool optional;              /* nothing in that group is required */
     bool ignored;               /* that group's flags are accepted, and do nothing */

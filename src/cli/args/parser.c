@@ -234,8 +234,10 @@ static bool read_flag(struct option_parser *parser, char *const **cursor, quern_
                               : assign(parser, option, name, "off", error);
     if (argument[size])
         return assign(parser, option, name, argument + size + 1, error);
-    if (!option->value ||
-        (value_is_optional(option) && !(next && set_toggle(option, next, &toggle, NULL))))
+    if (option->is_value && !(next && option->is_value(next)))
+        return assign(parser, option, name, "", error);
+    if (!option->value || (value_is_optional(option) && !option->is_value &&
+                           !(next && set_toggle(option, next, &toggle, NULL))))
         return assign(parser, option, name, "on", error);
     if (!next)
         return FAIL(error, "%s needs a value: %s", name, option->value);

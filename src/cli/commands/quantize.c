@@ -3,6 +3,7 @@
 #include "base/c_locale.h"
 #include "base/file.h"
 #include "cli/args/words.h"
+#include "cli/commands/quantize/calibration.h"
 #include "model/load/source.h"
 #include "model/quantize/prune.h"
 #include "model/quantize/recipe.h"
@@ -19,6 +20,7 @@ struct quantize_settings {
     struct text_list overrides; /* in their order; a NULL stands before a file's name */
     struct text_list included, excluded, keys;
     struct pruning pruning;
+    struct calibration_settings calibration;
     int32_t threads;
     bool keep_split, dry_run;
 };
@@ -46,6 +48,7 @@ static const struct option options[] = {
      SETTING(recipe.name)},
     {OPTION("THREADS -t --threads", "N", "by default, every core"),
      FIELD_SET_BY(set_threads, struct quantize_settings, threads)},
+    {GROUP(calibration_flags, struct quantize_settings, calibration)},
     {OPTION("--imatrix", "FILE", "favour the weights that this importance matrix marks"),
      SETTING(imatrix)},
     {OPTION("--include-weights", "TEXT",
@@ -114,6 +117,10 @@ static bool apply_recipe(const struct quantize_settings *settings, struct checkp
     struct recipe_options recipe = settings->recipe;
     struct imatrix imatrix = {0};
     bool ok = !settings->imatrix || read_imatrix(settings, &imatrix, error);
+    if (calibrates(&settings->calibration)) { /* a dry run, which gets calibration's types */
+        recipe.imatrix = &imatrix;
+        recipe.types_only = true;
+    }
     /* As in llama-quantize, a filter that leaves nothing gives the types of no --imatrix. */
     if (ok && settings->imatrix && (imatrix.count || !recipe.measured.count)) {
         recipe.imatrix = &imatrix;
@@ -125,14 +132,19 @@ static bool apply_recipe(const struct quantize_settings *settings, struct checkp
     return ok;
 }
 
-static bool write_model(const struct quantize_settings *settings,
-                        const struct checkpoint *checkpoint, quern_error *error) {
-    if (settings->imatrix && paths_are_same_file(settings->imatrix, settings->output))
-        return refuse_to_write_over(settings->output, error);
+static bool check_output(const struct quantize_settings *settings, const char *output,
+                         quern_error *error) {
+    if (settings->imatrix && paths_are_same_file(settings->imatrix, output))
+        return refuse_to_write_over(output, error);
     const struct text_list *given = &settings->overrides;
     for (size_t i = 0; i < given->count; i++)
-        if (!given->items[i] && paths_are_same_file(given->items[i + 1], settings->output))
-            return refuse_to_write_over(settings->output, error);
+        if (!given->items[i] && paths_are_same_file(given->items[i + 1], output))
+            return refuse_to_write_over(output, error);
+    return true;
+}
+
+static bool write_model(const struct quantize_settings *settings,
+                        const struct checkpoint *checkpoint, quern_error *error) {
     struct gguf_write_options writing = {.keep_shards = settings->keep_split,
                                          .pool = pool_new(settings->threads, error),
                                          .task = "quantizing",
@@ -140,6 +152,28 @@ static bool write_model(const struct quantize_settings *settings,
     bool ok = writing.pool && checkpoint_write(checkpoint, settings->output, &writing, error);
     pool_free(writing.pool);
     return ok;
+}
+
+static bool is_copy(const char *type) {
+    return equal_in_any_case(type, "COPY");
+}
+
+static bool convert(const struct quantize_settings *settings, struct checkpoint *checkpoint,
+                    quern_error *error) {
+    if (settings->dry_run || !calibrates(&settings->calibration))
+        return (is_copy(settings->recipe.name) || apply_recipe(settings, checkpoint, error)) &&
+               (settings->dry_run || write_model(settings, checkpoint, error));
+    const struct calibration_options calibration = {
+        .source = settings->source,
+        .model = {.hub_file = settings->hub.hub_file,
+                  .overrides = settings->keys.items,
+                  .override_count = settings->keys.count,
+                  .threads = settings->threads,
+                  .reporter = terminal_reporter},
+        .recipe = settings->recipe,
+        .keep_shards = settings->keep_split};
+    return run_calibration(&settings->calibration, calibration, checkpoint, settings->output,
+                           error);
 }
 
 static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
@@ -155,10 +189,6 @@ static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
            8.0 * (double)bytes / (double)max_size(weights, 1));
 }
 
-static bool is_copy(const char *type) {
-    return equal_in_any_case(type, "COPY");
-}
-
 /* In IN TYPE [THREADS], the last two were read as OUT and TYPE. */
 static bool shift_operands(struct quantize_settings *settings, quern_error *error) {
     const char *type = settings->output, *threads = settings->recipe.name;
@@ -168,10 +198,25 @@ static bool shift_operands(struct quantize_settings *settings, quern_error *erro
            FAIL_IN(error, "THREADS");
 }
 
+static bool read_size_operands(struct quantize_settings *settings, bool second_is_type,
+                               quern_error *error) {
+    if (second_is_type || settings->recipe.name || settings->recipe.pure)
+        return FAIL(error, "--size and --bpw choose the types, so give no TYPE and no --pure");
+    if (settings->dry_run)
+        return FAIL(error, "--size and --bpw must run the model, so they have no --dry-run");
+    if (!settings->output)
+        return FAIL(error, "OUT is missing: with --size or --bpw, quantize takes IN OUT");
+    struct recipe_options flags = settings->recipe;
+    flags.name = "Q8_0"; /* any will do, to check the rest */
+    return recipe_check(&flags, error);
+}
+
 static bool read_operands(struct quantize_settings *settings, quern_error *error) {
     const char *second = settings->output;
     bool lacks_output =
         second && (is_copy(second) || recipe_check(&(struct recipe_options){.name = second}, NULL));
+    if (has_size(&settings->calibration))
+        return read_size_operands(settings, lacks_output, error);
     /* A dry run needs no OUT, so its last operand is a type, even if it is mistyped. */
     lacks_output |= settings->dry_run && !settings->recipe.name;
     if (lacks_output && !shift_operands(settings, error))
@@ -180,6 +225,8 @@ static bool read_operands(struct quantize_settings *settings, quern_error *error
         return FAIL(error, "TYPE is missing or unknown: quantize takes IN [OUT] TYPE");
     if (lacks_output && settings->keep_split && !settings->dry_run)
         return FAIL(error, "OUT is missing: --keep-split needs it for the shards' names");
+    if (is_copy(settings->recipe.name) && calibrates(&settings->calibration))
+        return FAIL(error, "COPY changes no tensor, so there is nothing to calibrate");
     return is_copy(settings->recipe.name) || recipe_check(&settings->recipe, error);
 }
 
@@ -201,6 +248,8 @@ static bool name_output(struct quantize_settings *settings, char path[OS_PATH_SI
 static bool choose_filter(struct quantize_settings *settings, quern_error *error) {
     bool excludes = settings->excluded.count;
     const struct text_list *parts = excludes ? &settings->excluded : &settings->included;
+    if (settings->imatrix && calibrates(&settings->calibration))
+        return FAIL(error, "calibration measures importance itself, so give no --imatrix with it");
     if (excludes && settings->included.count)
         return FAIL(error, "give --include-weights or --exclude-weights, but not both");
     if (parts->count && !settings->imatrix)
@@ -224,10 +273,15 @@ static enum status gather_overrides(const struct text_list *given, struct type_l
 }
 
 static enum status quantize(struct quantize_settings *settings, quern_error *error) {
-    if (!read_operands(settings, error) || !choose_filter(settings, error))
+    if (!calibration_check(&settings->calibration, error) || !read_operands(settings, error) ||
+        !choose_filter(settings, error))
         return STATUS_USAGE;
     char default_output[OS_PATH_SIZE];
     if (!settings->output && !settings->dry_run && !name_output(settings, default_output, error))
+        return STATUS_FAILED;
+    const char *saved_text = settings->calibration.saved_text;
+    if (!settings->dry_run && (!check_output(settings, settings->output, error) ||
+                               (saved_text && !check_output(settings, saved_text, error))))
         return STATUS_FAILED;
 
     struct checkpoint_options opening = {.hub_file = settings->hub.hub_file,
@@ -238,8 +292,7 @@ static enum status quantize(struct quantize_settings *settings, quern_error *err
     bool ok = checkpoint && mention_tower(checkpoint, &terminal_reporter, error) &&
               part_with_mtp(checkpoint, &terminal_reporter, error) &&
               prune_checkpoint(checkpoint, &settings->pruning, &terminal_reporter, error) &&
-              (is_copy(settings->recipe.name) || apply_recipe(settings, checkpoint, error)) &&
-              (settings->dry_run || write_model(settings, checkpoint, error));
+              convert(settings, checkpoint, error);
     if (ok)
         print_sizes(checkpoint, settings->dry_run);
     checkpoint_free(checkpoint);

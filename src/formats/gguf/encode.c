@@ -178,6 +178,16 @@ static bool write_tensors(struct output_file *output, const struct gguf_contents
     return ok;
 }
 
+bool gguf_file_size(const struct gguf_contents *file, uint64_t *size, quern_error *error) {
+    struct gguf_header header = {.error = error};
+    put_header(&header, file, &(struct metadata){0});
+    *size = header.bytes.size;
+    for (size_t i = 0; i < file->tensor_count; i++)
+        *size += gguf_padded_bytes(&file->tensors[i]);
+    buffer_free(&header.bytes);
+    return !header.failed;
+}
+
 bool gguf_encode(struct output_file *output, const struct gguf_contents *file,
                  const struct metadata *extra_keys, const struct gguf_write_options *options,
                  struct gguf_progress *progress, quern_error *error) {

@@ -13,6 +13,9 @@ bool gguf_encode(struct output_file *output, const struct gguf_contents *file,
                  const struct metadata *extra_keys, const struct gguf_write_options *options,
                  struct gguf_progress *progress, quern_error *error);
 
+/* Of one file with these contents. */
+bool gguf_file_size(const struct gguf_contents *file, uint64_t *size, quern_error *error);
+
 static inline size_t gguf_padded_bytes(const struct tensor *tensor) {
     return round_up(tensor_bytes(tensor), GGUF_DEFAULT_ALIGNMENT);
 }

@@ -37,7 +37,7 @@ static struct tensor *find_with_stem(struct tensor *tensors, size_t count, const
     return found ? tensors + (found - tensors) : NULL;
 }
 
-/* One for each of the weight's matrices. */
+/* One for each of the weight's matrices, times any that it has already. */
 static float *read_scales(const struct tensor *stored, const struct tensor *weight,
                           struct tensor_store *memory, quern_error *error) {
     size_t count = weight->shape[2];
@@ -51,6 +51,8 @@ static float *read_scales(const struct tensor *stored, const struct tensor *weig
     for (size_t i = 0; ok && i < count; i++)
         ok = isfinite(scales[i]) ||
              FAIL(error, "the tensor %s is damaged: it holds %g", stored->name, scales[i]);
+    for (size_t i = 0; ok && i < count; i++)
+        scales[i] *= tensor_scale(weight, i * weight->shape[1]);
     return ok ? scales : NULL;
 }
 
@@ -63,8 +65,8 @@ static bool list_scales(const struct tensor *weight, struct tensor *tensors, siz
     struct tensor *own = find_with_stem(tensors, *count, weight->name, ".scale", name);
     float *scales = own ? read_scales(own, weight, memory, error)
                         : store_alloc(memory, weight->shape[2] * sizeof *scales, error);
-    for (size_t i = 0; scales && i < weight->shape[2]; i++)
-        scales[i] = (own ? scales[i] : 1) * tensor_scale(weight, i * weight->shape[1]);
+    for (size_t i = 0; scales && !own && i < weight->shape[2]; i++)
+        scales[i] = tensor_scale(weight, i * weight->shape[1]);
     *(own ? own : &tensors[(*count)++]) = (struct tensor){.name = name,
                                                           .type = type_by_id(TYPE_F32),
                                                           .rank = 1,
@@ -106,9 +108,9 @@ bool gguf_attach_scales(struct tensor *tensors, size_t *count, const char *spare
         struct tensor *weight =
             is_scale ? find_with_stem(tensors, *count, name, ".weight", whole) : NULL;
         if (weight) {
-            weight->scale_count = weight->shape[2];
             if (!(weight->scales = read_scales(&tensors[i], weight, memory, error)))
                 return false;
+            weight->scale_count = weight->shape[2];
         }
         if (weight || stem_length(name, ".input_scale") || stem_length(name, ".k_scale") ||
             stem_length(name, ".v_scale"))

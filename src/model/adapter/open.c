@@ -15,6 +15,11 @@ quern_adapter *quern_adapter_open(const quern_model *model, const char *source,
         error_set(error, "a model on several ranks takes no adapter; run it without --mpi");
         return NULL;
     }
+    if (model->is_rescaled) {
+        error_set(error, "calibration has rescaled this model's channels, so no adapter fits it; "
+                         "quantize it again with --no-rescale");
+        return NULL;
+    }
     struct checkpoint *checkpoint = adapter_checkpoint_open(source, &model->config, options, error);
     struct adapter_updates *updates = checkpoint ? updates_load(checkpoint, model, error) : NULL;
     if (checkpoint && !updates)

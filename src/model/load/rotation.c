@@ -132,6 +132,10 @@ static bool attach_all(struct checkpoint *checkpoint, const struct rotation_keys
     return true;
 }
 
+bool checkpoint_is_rotated(const struct checkpoint *checkpoint) {
+    return meta_find(&checkpoint->meta, KEY("version")) != NULL;
+}
+
 bool rotation_attach(struct checkpoint *checkpoint, quern_error *error) {
     static const char *const understood[] = {KEY("version"),      KEY("tied_output"),
                                              KEY("block_size"),   KEY("transform"),
@@ -140,7 +144,7 @@ bool rotation_attach(struct checkpoint *checkpoint, quern_error *error) {
                                              KEY("weight_names"), KEY("inverse_weight_names"),
                                              KEY("gdn_v_grouped")};
     struct rotation_keys keys = {0};
-    if (!meta_find(&checkpoint->meta, KEY("version")))
+    if (!checkpoint_is_rotated(checkpoint))
         return true;
     if (!read_keys(&checkpoint->meta, &keys, error) ||
         !attach_all(checkpoint, &keys, keys.names, error) ||

@@ -4,6 +4,7 @@
 
 #include "model/checkpoint.h"
 
+bool checkpoint_is_rotated(const struct checkpoint *checkpoint);
 /* Gives each rotated tensor its rotation, and removes the keys that were understood. */
 bool rotation_attach(struct checkpoint *checkpoint, quern_error *error);
 

@@ -140,6 +140,8 @@ static const struct weight_type *wanted_type(const struct recipe_plan *plan,
         return overriding;
     if (plan->options->pure)
         return type_by_id(plan->recipe->type);
+    if (plan->options->choose)
+        return plan->options->choose(plan->options->chooser, tensor);
     return recipe_choose(plan->recipe, checkpoint, tensor, plan->options->imatrix != NULL,
                          plan->overriding);
 }

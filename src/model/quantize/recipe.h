@@ -26,6 +26,9 @@ struct recipe_options {
     /* Each is PATTERN=TYPE, with a regular expression to find in names. The first match counts. */
     const char *const *overrides;
     size_t override_count;
+    /* If set, it takes the place of the recipe's rules, but not of the options above. */
+    const struct weight_type *(*choose)(void *chooser, const struct tensor *tensor);
+    void *chooser;
     const struct imatrix *imatrix; /* or NULL; not needed after the call */
     struct weight_filter measured; /* what the caller has left in the importance matrix */
     const quern_reporter *reporter;

@@ -12,7 +12,7 @@
 struct type_view {
     struct tensor original;
     float limit;             /* the largest magnitude that the new type holds */
-    float scale;             /* the tensor's, if it has one */
+    float scale;             /* that the new type's values are multiplied by */
     const float *importance; /* [matrices][columns], or NULL */
 };
 
@@ -29,6 +29,17 @@ static bool check_weights(const struct tensor *tensor, const float *values, size
     return true;
 }
 
+bool type_view_read_floats(const struct tensor *tensor, size_t first, size_t count, float *values,
+                           quern_error *error) {
+    const struct type_view *view = tensor->source;
+    if (!tensor_read_floats(&view->original, first, count, values, error) ||
+        !check_weights(tensor, values, count * tensor->shape[0], error))
+        return false;
+    for (size_t i = 0; view->scale != 1 && i < count * tensor->shape[0]; i++)
+        values[i] /= view->scale;
+    return true;
+}
+
 static void spread_importance(const struct tensor *tensor, size_t first, size_t count,
                               float *importance) {
     const struct type_view *view = tensor->source;
@@ -37,13 +48,6 @@ static void spread_importance(const struct tensor *tensor, size_t first, size_t 
         memcpy(importance + row * columns,
                view->importance + (first + row) / tensor->shape[1] * columns,
                columns * sizeof(float));
-}
-
-static void encode_band(const struct tensor *tensor, float *values, const float *importance,
-                        size_t count, uint8_t *rows) {
-    for (size_t i = 0; tensor->scales && i < count; i++)
-        values[i] /= tensor->scales[0];
-    type_encode(tensor->type, values, importance, count, rows);
 }
 
 static bool read_encoded(const struct tensor *tensor, size_t first, size_t count, uint8_t *rows,
@@ -59,10 +63,9 @@ static bool read_encoded(const struct tensor *tensor, size_t first, size_t count
         size_t band = min_size(count - done, BAND_ROWS);
         if (importance)
             spread_importance(tensor, first + done, band, importance);
-        ok = tensor_read_floats(&view->original, first + done, band, values, error) &&
-             check_weights(tensor, values, band * columns, error);
+        ok = type_view_read_floats(tensor, first + done, band, values, error);
         if (ok)
-            encode_band(tensor, values, importance, band * columns,
+            type_encode(tensor->type, values, importance, band * columns,
                         rows + done * tensor_row_bytes(tensor));
     }
     free(values);
@@ -110,6 +113,7 @@ bool type_view_install(struct checkpoint *checkpoint, struct tensor *tensor,
         return false;
     view->original = *tensor;
     view->limit = type_limit(type);
+    view->scale = 1;
     view->importance = importance;
     tensor->type = type;
     tensor->read = read_encoded;

@@ -1,11 +1,11 @@
-#include "tools/calibration/self_text.h"
+#include "tools/calibration/text/self_text.h"
 
 #include "api/model.h"
 #include "chat/template/turns.h"
 #include "engine/runner.h"
 #include "model/model.h"
 #include "tokenizer/encoder.h"
-#include "tools/calibration/prompts.h"
+#include "tools/calibration/text/prompts.h"
 
 #define TASK "writing text"
 enum { SLOTS = 16, MAX_REPLY = 400, MAX_PASSAGE = 768, TYPICAL_PASSAGE = 300, MICRO_BATCH = 256 };
@@ -239,9 +239,8 @@ static bool start(struct self_writer *writer, struct passage *passage) {
     if (count >= room)
         return finish(writer, passage, "");
     passage->limit = min_size(count + MAX_REPLY, room);
-    /* The tail is cut so that a small model stays coherent. */
-    quern_sampler_options sampling = {
-        .seed = writer->started, .temperature = 1, .top_k = 100, .min_p = 0.03f};
+    /* Rare tokens are worth more to calibration than a coherent text is. */
+    quern_sampler_options sampling = {.seed = writer->started, .temperature = 1, .top_k = 2000};
     passage->sampler = quern_sampler_new(writer->model, &sampling, writer->error);
     passage->sequence =
         passage->sampler ? quern_sequence_new(writer->context, writer->error) : NULL;

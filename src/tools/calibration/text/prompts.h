@@ -1,6 +1,6 @@
 /* The prompts from which a model writes its own calibration text. */
-#ifndef QUERN_TOOLS_CALIBRATION_PROMPTS_H
-#define QUERN_TOOLS_CALIBRATION_PROMPTS_H
+#ifndef QUERN_TOOLS_CALIBRATION_TEXT_PROMPTS_H
+#define QUERN_TOOLS_CALIBRATION_TEXT_PROMPTS_H
 
 #include <stddef.h>
 

@@ -1,4 +1,4 @@
-#include "tools/calibration/prompts.h"
+#include "tools/calibration/text/prompts.h"
 
 #include "base/memory.h"
 

@@ -1,6 +1,6 @@
 /* Calibration text that a model writes itself. */
-#ifndef QUERN_TOOLS_CALIBRATION_SELF_TEXT_H
-#define QUERN_TOOLS_CALIBRATION_SELF_TEXT_H
+#ifndef QUERN_TOOLS_CALIBRATION_TEXT_SELF_TEXT_H
+#define QUERN_TOOLS_CALIBRATION_TEXT_SELF_TEXT_H
 
 #include "base/memory.h"
 #include "quern.h"
