@@ -123,8 +123,11 @@ static bool take_text(struct calibrator *run, quern_error *error) {
                           strlen(options->model.overrides[i]));
     struct buffer text = {0};
     bool ok = get_text(run, tokens_to_calibrate(chunks, size), &text, error) &&
-              (!options->saved_text_path || save_text(run, &text, error)) &&
-              calibration_take_text(calibration, &text, chunks, size, error);
+              (!options->saved_text_path || save_text(run, &text, error));
+    /* So that the saved text, read as any other file, gives the same weights. */
+    if (ok && !options->text_path)
+        text_tidy(&text);
+    ok = ok && calibration_take_text(calibration, &text, chunks, size, error);
     buffer_free(&text);
     if (ok)
         journal_depend_on(&run->journal, calibration->text.tokens,
