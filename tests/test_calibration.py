@@ -124,10 +124,10 @@ def test_error_feedback_beats_plain_rounding_in_every_type(quern, tiny_model, le
 
 
 @pytest.mark.threads
-def test_threads_change_no_byte(quern, tiny_model, letters, tmp_path):
-    model = tiny_model("tiny-qwen3moe")
+def test_threads_change_no_byte(quern, letters, tmp_path):
+    model = DECODERS["mixtral"].write(tmp_path / "folder")
     for threads in 1, 3:
-        flags = "--calibrate", letters, *BRIEF, "--bpw", 4, "-t", threads
+        flags = "--calibrate", letters, *BRIEF, "--bpw", 6, "-t", threads
         quern("quantize", *flags, model, tmp_path / str(threads))
     assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
 

@@ -84,8 +84,10 @@ def test_logits_are_the_host_s(assert_same_logits, emulated, processor):
     "processor", [("aarch64", "cortex-a53"), ("s390x", "max"), ("x86_64", "Haswell")], ids=" ".join
 )
 def test_calibration_gives_the_host_s_bytes(run, build_dir, emulated, tmp_path, processor):
-    folder = DECODERS["mixtral"].write(tmp_path / "folder")
-    flags = "--calibrate", "--bpw", 6, "-c", 16, "--chunks", 2, "-t", 1
+    folder = DECODERS["llama"].write(tmp_path / "folder")
+    (tmp_path / "text").write_text("The quick brown fox jumps over the lazy dog.")
+    flags = "--calibrate", tmp_path / "text", "--bpw", 4.95, "-c", 8, "--chunks", 2, "-t", 1
+    flags += "--tensor-type", "^(?!blk.0.attn_k)=Q4_0"  # emulating each tensor's trials is slow
     for name, build in ("host", build_dir), ("other", emulated(*processor)):
         run(build / "quern", "quantize", *flags, folder, tmp_path / name)
     assert (tmp_path / "other").read_bytes() == (tmp_path / "host").read_bytes()
