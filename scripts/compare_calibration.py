@@ -160,7 +160,7 @@ def compare(args: argparse.Namespace) -> None:
         print_pair(args, recipe, ours, {recipe: theirs[recipe]})
     for recipe in args.sizes:
         size = theirs[recipe].file_bytes
-        ours = measure(args, f"quern-size-{recipe}", [*program, "--size", size])
+        ours = measure(args, f"quern-size-{recipe}", [*program, "--size", f"{size / 1000}K"])
         rivals = {name: rival for name, rival in theirs.items() if rival.file_bytes <= size}
         print_pair(args, f"`--size` of {recipe}", ours, rivals)
 
