@@ -187,7 +187,7 @@ bool calibrate_and_write(struct checkpoint *checkpoint, const char *output,
                compare_held_out(&run.calibration, run.original, fidelity, error)) &&
               checkpoint_write(checkpoint, output, &writing, error);
     if (ok)
-        journal_delete(&run.journal);
+        journal_delete(&run.journal, run.calibration.reporter);
     free(run.original);
     free(run.planned);
     free(run.floats);

@@ -89,18 +89,26 @@ bool journal_attach(const struct journal *journal, struct checkpoint *checkpoint
     return true;
 }
 
-void journal_delete(const struct journal *journal) {
+void journal_delete(const struct journal *journal, const quern_reporter *reporter) {
+    if (!path_exists(journal->folder))
+        return;
     struct os_listing listing;
-    bool is_listed = os_list_folder(journal->folder, &listing);
-    for (size_t i = 0; is_listed && i < listing.count; i++) {
+    bool ok = os_list_folder(journal->folder, &listing);
+    for (size_t i = 0; ok && i < listing.count; i++) {
         const char *name = listing.names[i];
         char path[RECORD_PATH_SIZE];
         if (strspn(name, "0123456789abcdef") == HASH_DIGITS &&
             strcmp(name + HASH_DIGITS, RECORD_SUFFIX) == 0 &&
             snprintf(path, sizeof path, "%s/%s", journal->folder, name) > 0)
-            remove(path);
+            ok = remove(path) == 0;
+    }
+    if (ok) {
+        remove(journal->folder);
+    } else {
+        quern_error cause;
+        error_from_errno(&cause);
+        report_warning(reporter, "cannot delete %.800s, which is no longer needed: %s",
+                       journal->folder, cause.message);
     }
     os_listing_free(&listing);
-    if (is_listed)
-        remove(journal->folder);
 }

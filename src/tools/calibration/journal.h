@@ -26,7 +26,7 @@ bool journal_read(const struct journal *journal, const char *name, size_t size, 
 /* Makes a tensor read its rows from the record that has its name. */
 bool journal_attach(const struct journal *journal, struct checkpoint *checkpoint,
                     struct tensor *tensor, quern_error *error);
-/* Deletes all records, and the folder if it holds nothing else. */
-void journal_delete(const struct journal *journal);
+/* Deletes all records, and the folder if it holds nothing else. Warns of any that stay. */
+void journal_delete(const struct journal *journal, const quern_reporter *reporter);
 
 #endif
