@@ -240,11 +240,6 @@ bool comparison_add(struct comparison *comparison, const struct prediction *pred
     return true;
 }
 
-static int compare_floats(const void *a, const void *b) {
-    float x = *(const float *)a, y = *(const float *)b;
-    return (x > y) - (x < y);
-}
-
 void comparison_sort(struct comparison *comparison) {
     size_t count = (size_t)comparison->divergence.count;
     qsort(comparison->divergences, count, sizeof(float), compare_floats);

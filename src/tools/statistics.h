@@ -45,4 +45,9 @@ static inline struct estimate moments_root_of_mean(struct moments moments) {
     return (struct estimate){value, value > 0 ? mean.error / (2 * value) : 0};
 }
 
+/* For qsort, in rising order. */
+static inline int compare_floats(const void *a, const void *b) {
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
 #endif

@@ -177,11 +177,10 @@ static bool convert(const struct quantize_settings *settings, struct checkpoint 
 }
 
 static void print_sizes(const struct checkpoint *checkpoint, bool each_tensor) {
-    size_t bytes = 0, weights = 0;
+    size_t bytes = 0, weights = checkpoint_values(checkpoint);
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const struct tensor *tensor = &checkpoint->tensors[i];
         bytes += tensor_bytes(tensor);
-        weights += tensor_values(tensor);
         if (each_tensor)
             printf("%-40s %-7s %12zu\n", tensor->name, tensor->type->name, tensor_bytes(tensor));
     }

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/isa.h"
 #include "backend/cpu/kernels.h"
+#include "tools/statistics.h"
 
 #include <math.h>
 
@@ -59,10 +60,6 @@ static float length_of(const float *values, size_t count) {
     for (size_t i = 0; i < 16; i++)
         sum += sums[i] + (whole + i < count ? values[whole + i] * values[whole + i] : 0);
     return isnan(sum) ? INFINITY : sqrtf(sum);
-}
-
-static int compare_floats(const void *a, const void *b) {
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
 /* Sets each row's weight, so that none is then longer than `limit` times the median. */
