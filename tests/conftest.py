@@ -218,6 +218,11 @@ def grammars(run, build_dir, tiny_model):
 
 
 @pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.gguf"
+
+
+@pytest.fixture
 def runs(run, build_dir, tmp_path):
     from family_runs import Runs
 

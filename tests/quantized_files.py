@@ -9,6 +9,10 @@ def noise(*shape, seed=1):
     return np.random.default_rng(seed).normal(0, 0.05, shape).astype(np.float32)
 
 
+def rms(values):
+    return np.sqrt(np.mean(np.square(values, dtype=np.float64)))
+
+
 def write_tensors(path, tensors, architecture="llama", keys=None):
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in (keys or {}).items():

@@ -24,11 +24,6 @@ TYPES += ["IQ1_M", "IQ1_S", "Q2_0", "Q1_0", "TQ2_0", "TQ1_0"]
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.gguf"
-
-
-@pytest.fixture
 def letters(tmp_path):
     (tmp_path / "letters.txt").write_text(LETTERS)
     return tmp_path / "letters.txt"

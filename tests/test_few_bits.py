@@ -4,21 +4,12 @@ import gguf
 import numpy as np
 import pytest
 from model_files import tensors_of
-from quantized_files import GRID_TYPES, noise, types_of, write_imatrix, write_tensors
+from quantized_files import GRID_TYPES, noise, rms, types_of, write_imatrix, write_tensors
 
 BITS = {"IQ3_S": 3.4375, "IQ3_XXS": 3.0625, "IQ2_S": 2.5625, "IQ2_XS": 2.3125, "IQ2_XXS": 2.0625}
 BITS |= {"IQ1_M": 1.75, "IQ1_S": 1.5625, "TQ2_0": 2.0625, "TQ1_0": 1.6875}
 BITS |= {"Q2_0": 2.25, "Q1_0": 1.125, "NVFP4": 4.5}
 UP, SCALE = "blk.0.ffn_up.weight", "blk.0.ffn_up.scale"
-
-
-def rms(values):
-    return np.sqrt(np.mean(np.square(values, dtype=np.float64)))
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.gguf"
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 from model_files import assert_same_tensors, keys_of, tensors_of
-from quantized_files import noise, types_of, write_imatrix, write_tensors
+from quantized_files import noise, rms, types_of, write_imatrix, write_tensors
 
 # The most relative RMS error that each type may leave in normally distributed weights.
 ERRORS = {"Q2_K": 0.27, "Q3_K": 0.15, "Q4_K": 0.072, "Q5_K": 0.036, "Q6_K": 0.018}
@@ -13,15 +13,6 @@ ERRORS |= {"IQ4_NL": 0.077, "IQ4_XS": 0.078, "MXFP4": 0.116, "F8Q8": 0.006}
 UP, EXPERTS = "blk.0.ffn_up.weight", "blk.0.ffn_up_exps.weight"
 
 every_type = pytest.mark.parametrize("name", ERRORS)
-
-
-def rms(values):
-    return np.sqrt(np.mean(np.square(values, dtype=np.float64)))
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.gguf"
 
 
 @pytest.fixture

@@ -29,11 +29,6 @@ REFUSALS = {
 }
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.gguf"
-
-
 @pytest.fixture(scope="module")
 def imatrix(tiny_model, tmp_path_factory):
     matrices = [(n, t) for n, t in tensors_of(tiny_model()).items() if t.ndim == 2 and "blk." in n]

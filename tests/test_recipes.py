@@ -64,11 +64,6 @@ MODELS = {
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out.gguf"
-
-
-@pytest.fixture
 def choices(quern, tmp_path, out):
     def quantize(name, mix, *flags):
         quern("quantize", *flags, write_tensors(tmp_path / "in.gguf", *MODELS[name]), out, mix)
